@@ -1,0 +1,157 @@
+//! Kernels compute in four machine types, and every other element type is converted on the way
+//! in and out. That keeps the kernels few and the build short.
+
+use std::ops::Deref;
+
+use bytemuck::Pod;
+use bytes::Bytes;
+use half::{bf16, f16};
+
+use crate::DType;
+
+/// A machine type that elements are read as and written from: `f32`, `f64`, `i64` or `u64`.
+///
+/// Conversions behave like `as`, except that any non-zero value is `true`.
+pub trait Carrier: Pod + PartialOrd + Send + Sync + sealed::Convert {}
+
+pub(crate) mod sealed {
+    use super::{Bytes, DType};
+
+    pub trait Convert: Sized {
+        const DTYPE: DType;
+        fn load(dtype: DType, bytes: &[u8]) -> Vec<Self>;
+        fn store(values: Vec<Self>, dtype: DType) -> Bytes;
+    }
+}
+
+fn load_as<S: Pod, T>(bytes: &[u8], convert: impl Fn(S) -> T) -> Vec<T> {
+    bytes
+        .chunks_exact(size_of::<S>())
+        .map(|chunk| convert(bytemuck::pod_read_unaligned(chunk)))
+        .collect()
+}
+
+fn store_as<S, T: Pod + Send>(values: Vec<S>, convert: impl Fn(S) -> T) -> Bytes {
+    share(values.into_iter().map(convert).collect())
+}
+
+/// Wraps a vector without copying it.
+fn share<T: Pod + Send>(values: Vec<T>) -> Bytes {
+    struct Owner<T>(Vec<T>);
+    impl<T: Pod> AsRef<[u8]> for Owner<T> {
+        fn as_ref(&self) -> &[u8] {
+            bytemuck::cast_slice(&self.0)
+        }
+    }
+    Bytes::from_owner(Owner(values))
+}
+
+macro_rules! carriers {
+    ($($carrier:ident $dtype:ident),*) => {$(
+        impl Carrier for $carrier {}
+
+        impl sealed::Convert for $carrier {
+            const DTYPE: DType = DType::$dtype;
+
+            fn load(dtype: DType, bytes: &[u8]) -> Vec<Self> {
+                match dtype {
+                    DType::Bool => load_as(bytes, |x: u8| u8::from(x != 0) as Self),
+                    DType::I4 | DType::I8 => load_as(bytes, |x: i8| x as Self),
+                    DType::I16 => load_as(bytes, |x: i16| x as Self),
+                    DType::I32 => load_as(bytes, |x: i32| x as Self),
+                    DType::I64 => load_as(bytes, |x: i64| x as Self),
+                    DType::U4 | DType::U8 => load_as(bytes, |x: u8| x as Self),
+                    DType::U16 => load_as(bytes, |x: u16| x as Self),
+                    DType::U32 => load_as(bytes, |x: u32| x as Self),
+                    DType::U64 | DType::String => load_as(bytes, |x: u64| x as Self),
+                    DType::F16 => load_as(bytes, |x: f16| x.to_f32() as Self),
+                    DType::BF16 => load_as(bytes, |x: bf16| x.to_f32() as Self),
+                    DType::F32 => load_as(bytes, |x: f32| x as Self),
+                    DType::F64 => load_as(bytes, |x: f64| x as Self),
+                    DType::C64 => load_as(bytes, |[real, _]: [f32; 2]| real as Self),
+                    DType::C128 => load_as(bytes, |[real, _]: [f64; 2]| real as Self),
+                }
+            }
+
+            fn store(values: Vec<Self>, dtype: DType) -> Bytes {
+                if dtype == Self::DTYPE {
+                    return share(values);
+                }
+                match dtype {
+                    DType::Bool => store_as(values, |x| u8::from(x != 0 as Self)),
+                    DType::I4 => store_as(values, |x| (x as i8) << 4 >> 4),
+                    DType::I8 => store_as(values, |x| x as i8),
+                    DType::I16 => store_as(values, |x| x as i16),
+                    DType::I32 => store_as(values, |x| x as i32),
+                    DType::I64 => store_as(values, |x| x as i64),
+                    DType::U4 => store_as(values, |x| x as u8 & 0xf),
+                    DType::U8 => store_as(values, |x| x as u8),
+                    DType::U16 => store_as(values, |x| x as u16),
+                    DType::U32 => store_as(values, |x| x as u32),
+                    DType::U64 | DType::String => store_as(values, |x| x as u64),
+                    DType::F16 => store_as(values, |x| f16::from_f64(x as f64)),
+                    DType::BF16 => store_as(values, |x| bf16::from_f32(x as f32)),
+                    DType::F32 => store_as(values, |x| x as f32),
+                    DType::F64 => store_as(values, |x| x as f64),
+                    DType::C64 => store_as(values, |x| [x as f32, 0.0]),
+                    DType::C128 => store_as(values, |x| [x as f64, 0.0]),
+                }
+            }
+        }
+    )*};
+}
+
+carriers!(f32 F32, f64 F64, i64 I64, u64 U64);
+
+/// Evaluates `$body` with `$T` naming the carrier that holds every value of `$dtype`.
+macro_rules! with_carrier {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        match $dtype {
+            $crate::DType::F64 => {
+                type $T = f64;
+                $body
+            }
+            $crate::DType::U64 => {
+                type $T = u64;
+                $body
+            }
+            dtype if dtype.is_float() => {
+                type $T = f32;
+                $body
+            }
+            _ => {
+                type $T = i64;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_carrier;
+
+/// Row-major elements, shared with their tensor where its bytes are usable as they are.
+pub(crate) enum Elements<T> {
+    Shared(Bytes),
+    Owned(Vec<T>),
+}
+
+impl<T: Carrier> Elements<T> {
+    pub(crate) fn new(dtype: DType, bytes: Bytes) -> Self {
+        // A mapped file may hold its tensors at any alignment.
+        if dtype == T::DTYPE && bytemuck::try_cast_slice::<u8, T>(&bytes).is_ok() {
+            Self::Shared(bytes)
+        } else {
+            Self::Owned(T::load(dtype, &bytes))
+        }
+    }
+}
+
+impl<T: Carrier> Deref for Elements<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::Shared(bytes) => bytemuck::cast_slice(bytes),
+            Self::Owned(values) => values,
+        }
+    }
+}

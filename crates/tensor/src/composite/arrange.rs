@@ -1,0 +1,183 @@
+//! Adding, removing, splitting and repeating axes.
+
+use crate::shape::resolve_axis;
+use crate::{Dim, Error, Result, Shape, Span, Term, ensure};
+
+/// Whether mirror padding repeats the border.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mirror {
+    /// `abc` becomes `cb abc ba`.
+    Reflect,
+    /// `abc` becomes `ba abc cb`.
+    Symmetric,
+}
+
+impl Term {
+    /// Reshapes to the sizes in the vector `shape`, in which -1 stands for whatever is left.
+    pub fn reshape_by(&self, shape: &Term) -> Result<Term> {
+        let sizes = shape.partial_ints()?;
+        let negative: Vec<_> = sizes.iter().flatten().filter(|&&size| size < 0).collect();
+        ensure!(
+            matches!(negative[..], [] | [-1]),
+            "a shape may have one -1 and no other negative size"
+        );
+        self.reshape(
+            &sizes.iter().map(|size| Dim::from_signed(size.unwrap_or(-1))).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Transposes by the permutation in the vector `permutation`.
+    pub fn transpose_by(&self, permutation: &Term) -> Result<Term> {
+        let axes = permutation.ints()?;
+        self.transpose(
+            &axes.iter().map(|&axis| resolve_axis(axis, axes.len())).collect::<Result<Vec<_>>>()?,
+        )
+    }
+
+    /// Inserts an axis of size 1, whose position counts from the result's end when negative.
+    pub fn expand_dims(&self, axis: i64) -> Result<Term> {
+        let mut dims = self.dims()?.to_vec();
+        dims.insert(resolve_axis(axis, dims.len() + 1)?, Dim::ONE);
+        self.reshape(&dims)
+    }
+
+    /// Removes the given axes, which have size 1, or every such axis if none is given.
+    pub fn squeeze(&self, axes: &[i64]) -> Result<Term> {
+        let (dims, axes) = (self.dims()?, self.axes(axes)?);
+        if axes.is_empty() && dims.contains(&Dim::UNKNOWN) {
+            return Err(Error::Unknown("which axes have size 1"));
+        }
+        for &axis in &axes {
+            ensure!(
+                dims[axis].unify(Dim::ONE).is_ok(),
+                "cannot squeeze axis {axis} of {}",
+                self.shape()
+            );
+        }
+        let goes = |axis: usize| {
+            if axes.is_empty() { dims[axis] == Dim::ONE } else { axes.contains(&axis) }
+        };
+        self.reshape(
+            &(0..dims.len()).filter(|&axis| !goes(axis)).map(|axis| dims[axis]).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Joins tensors of one shape along a new axis.
+    pub fn stack(parts: &[Term], axis: i64) -> Result<Term> {
+        Term::concat(
+            &parts.iter().map(|part| part.expand_dims(axis)).collect::<Result<Vec<_>>>()?,
+            axis,
+        )
+    }
+
+    /// Splits an axis of size `count` into that many tensors, which do not have it.
+    pub fn unstack(&self, axis: i64, count: usize) -> Result<Vec<Term>> {
+        self.split(axis, &vec![1; count])?.iter().map(|part| part.squeeze(&[axis])).collect()
+    }
+
+    /// Cuts an axis into `count` equal parts.
+    pub fn split_evenly(&self, axis: i64, count: usize) -> Result<Vec<Term>> {
+        match self.dims()?[self.axis(axis)?].divide(count)?.get() {
+            Some(length) => self.split(axis, &vec![length as i64; count]),
+            None => Ok(vec![Term::unknown(self.dtype(), self.shape().clone()); count]),
+        }
+    }
+
+    /// Cuts an axis into parts of the given lengths, of which one may be -1 for the rest.
+    pub fn split(&self, axis: i64, lengths: &[i64]) -> Result<Vec<Term>> {
+        let (axis, dims) = (self.axis(axis)?, self.dims()?);
+        let fixed = lengths
+            .iter()
+            .filter(|&&length| length >= 0)
+            .fold(0_i64, |sum, &length| sum.saturating_add(length));
+        let fits = match lengths.iter().filter(|&&length| length < 0).collect::<Vec<_>>()[..] {
+            [] => dims[axis].unify(Dim::from_signed(fixed)).is_ok(),
+            [-1] => dims[axis].get().is_none_or(|size| size as i64 >= fixed),
+            _ => false,
+        };
+        ensure!(fits, "cannot split an axis of size {} into {lengths:?}", dims[axis]);
+        let rest = dims[axis].map(|size| size - fixed as usize);
+        let mut start = 0;
+        let part = |&length: &i64| {
+            let length = if length < 0 { rest } else { Dim::from_signed(length) };
+            if dims[axis] == Dim::UNKNOWN {
+                return Ok(self.unknown_with(axis, length));
+            }
+            start += length.known()?;
+            self.slice_axis(axis, Span::at(start - length.known()?, length.known()?))
+        };
+        lengths.iter().map(part).collect()
+    }
+
+    fn unknown_with(&self, axis: usize, dim: Dim) -> Term {
+        let dims = self.dims().unwrap_or_default().iter().enumerate();
+        Term::unknown(
+            self.dtype(),
+            Shape::new(dims.map(|(index, &own)| if index == axis { dim } else { own })),
+        )
+    }
+
+    /// Keeps a span of one axis, and all of the others.
+    pub fn slice_axis(&self, axis: usize, span: Span) -> Result<Term> {
+        let spans: Vec<Span> =
+            (0..self.rank()?).map(|index| if index == axis { span } else { Span::ALL }).collect();
+        self.slice(&spans)
+    }
+
+    /// Reverses the order along `axes`.
+    pub fn reverse(&self, axes: &[usize]) -> Result<Term> {
+        axes.iter().try_fold(self.clone(), |x, &axis| x.slice_axis(axis, Span::REVERSED))
+    }
+
+    /// Repeats the whole tensor `repeats[axis]` times along each axis.
+    pub fn tile(&self, repeats: &[Dim]) -> Result<Term> {
+        let x = self.with_rank(repeats.len())?;
+        let axes = || repeats.iter().copied().zip(x.dims().unwrap_or_default().iter().copied());
+        let spread = x.reshape(&axes().flat_map(|(_, dim)| [Dim::ONE, dim]).collect::<Vec<_>>())?;
+        let repeated = spread
+            .broadcast_to(&axes().flat_map(|(count, dim)| [count, dim]).collect::<Vec<_>>())?;
+        repeated.reshape(&axes().map(|(count, dim)| count * dim).collect::<Vec<_>>())
+    }
+
+    /// Reads a matrix with one row of `[before, after]` per axis.
+    pub fn to_paddings(&self) -> Result<Vec<[usize; 2]>> {
+        let amounts = self.with_shape(&Shape::new([Dim::UNKNOWN, Dim::new(2)]))?.sizes()?;
+        Ok(amounts.chunks_exact(2).map(|pair| [pair[0], pair[1]]).collect())
+    }
+
+    /// Pads by the amounts in the matrix `paddings`, which may be known only in part.
+    pub fn pad_by(&self, paddings: &Term, filler: &Term) -> Result<Term> {
+        if paddings.tensor().is_ok() {
+            return self.pad(&paddings.to_paddings()?, filler);
+        }
+        let amounts = paddings.to_dims()?;
+        let x = self.with_rank(amounts.len() / 2)?;
+        let dims = x
+            .dims()?
+            .iter()
+            .zip(amounts.chunks_exact(2))
+            .map(|(&dim, pair)| dim + pair[0] + pair[1]);
+        Ok(Term::unknown(self.dtype(), Shape::new(dims)))
+    }
+
+    /// Pads each axis with a mirror image of its ends.
+    pub fn mirror_pad(&self, amounts: &[[usize; 2]], mode: Mirror) -> Result<Term> {
+        let skipped = usize::from(mode == Mirror::Reflect);
+        let mut x = self.with_rank(amounts.len())?;
+        for (axis, &[before, after]) in
+            amounts.iter().enumerate().filter(|(_, amount)| **amount != [0, 0])
+        {
+            let dim = x.dims()?[axis];
+            let fits = dim.get().is_none_or(|size| before.max(after) + skipped <= size);
+            ensure!(
+                fits,
+                "an axis of size {dim} is too short to mirror {} elements",
+                before.max(after)
+            );
+            let head = x.slice_axis(axis, Span::at(skipped, before))?.reverse(&[axis])?;
+            let tail = x.reverse(&[axis])?.slice_axis(axis, Span::at(skipped, after))?;
+            x = Term::concat(&[head, x, tail], axis as i64)?;
+        }
+        Ok(x)
+    }
+}

@@ -1,0 +1,89 @@
+use super::{Rule, common_dtype};
+use crate::carrier::with_carrier;
+use crate::{DType, Result, Shape, Tensor, Term, ensure};
+
+/// A relation between two numbers. Only `NotEqual` holds for NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "these are the relations of their names")]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+    Greater,
+    GreaterEqual,
+}
+
+impl Term {
+    /// Compares pairs of elements, with broadcasting.
+    pub fn compare(&self, relation: Comparison, other: &Term) -> Result<Term> {
+        Term::apply(relation, &[self, other])
+    }
+
+    /// Picks an element of one operand for each of these booleans, with broadcasting.
+    pub fn select(&self, if_true: &Term, if_false: &Term) -> Result<Term> {
+        Term::apply(Select, &[self, if_true, if_false])
+    }
+}
+
+impl Comparison {
+    fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
+        match self {
+            Comparison::Equal => a == b,
+            Comparison::NotEqual => a != b,
+            Comparison::Less => a < b,
+            Comparison::LessEqual => a <= b,
+            Comparison::Greater => a > b,
+            Comparison::GreaterEqual => a >= b,
+        }
+    }
+}
+
+impl Rule for Comparison {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        common_dtype(operands)?;
+        Ok((DType::Bool, operands[0].shape().broadcast(operands[1].shape())?))
+    }
+
+    fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
+        let flags = with_carrier!(operands[0].dtype(), T => {
+            let [lhs, rhs] = [0, 1].map(|index| operands[index].broadcast(sizes).elements::<T>());
+            lhs.iter().zip(rhs.iter()).map(|(a, b)| u8::from(self.holds(a, b))).collect()
+        });
+        Tensor::dense(dtype, sizes, flags)
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Select;
+
+impl Rule for Select {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        let condition = operands[0];
+        ensure!(
+            condition.dtype() == DType::Bool,
+            "a condition must be boolean, not {}",
+            condition.dtype()
+        );
+        let shape =
+            condition.shape().broadcast(operands[1].shape())?.broadcast(operands[2].shape())?;
+        Ok((common_dtype(&operands[1..])?, shape))
+    }
+
+    fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
+        let [conditions, if_true, if_false] =
+            [0, 1, 2].map(|index| operands[index].broadcast(sizes).to_bytes());
+        let pairs = if_true.chunks_exact(dtype.size()).zip(if_false.chunks_exact(dtype.size()));
+        let chosen =
+            conditions.iter().zip(pairs).flat_map(|(&flag, (a, b))| if flag != 0 { a } else { b });
+        Tensor::dense(dtype, sizes, chosen.copied().collect())
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
+    }
+}

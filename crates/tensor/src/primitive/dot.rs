@@ -1,0 +1,99 @@
+use rayon::prelude::*;
+
+use super::binary::Arithmetic;
+use super::{Rule, common_dtype};
+use crate::carrier::with_carrier;
+use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
+
+/// Which axes of two tensors a product pairs up, each as `[left, right]`.
+///
+/// The result has the batch axes, then the left operand's other axes, then the right one's.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Contraction {
+    /// Axes that run in step.
+    pub batch: Vec<[usize; 2]>,
+    /// Axes that are summed over.
+    pub summed: Vec<[usize; 2]>,
+}
+
+impl Term {
+    /// The general product of two tensors.
+    pub fn dot(&self, other: &Term, contraction: Contraction) -> Result<Term> {
+        Term::apply(contraction, &[self, other])
+    }
+}
+
+/// Adds `factors · rows` to `sums`, where `rows` starts each of its rows `stride` elements apart.
+pub(super) fn add_vector_matrix_product<T: Arithmetic>(
+    sums: &mut [T],
+    factors: &[T],
+    rows: &[T],
+    stride: usize,
+) {
+    for (&factor, row) in factors.iter().zip(rows.chunks(stride)) {
+        for (sum, &element) in sums.iter_mut().zip(row) {
+            *sum = sum.add_product(factor, element);
+        }
+    }
+}
+
+impl Contraction {
+    /// The batch, free and summed axes of the operand on `side`.
+    fn axes(&self, side: usize, rank: usize) -> [Vec<usize>; 3] {
+        let [batch, summed] = [&self.batch, &self.summed]
+            .map(|pairs| pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>());
+        let free =
+            (0..rank).filter(|axis| !batch.contains(axis) && !summed.contains(axis)).collect();
+        [batch, free, summed]
+    }
+
+    fn multiply<T: Arithmetic>(&self, lhs: &Tensor, rhs: &Tensor, count: usize) -> Vec<T> {
+        let [left_batch, left_free, left_summed] = self.axes(0, lhs.sizes().len());
+        let [right_batch, right_free, right_summed] = self.axes(1, rhs.sizes().len());
+        let extent = |x: &Tensor, axes: &[usize]| {
+            axes.iter().map(|&axis| x.sizes()[axis]).product::<usize>()
+        };
+        let (rows, depth, columns) =
+            (extent(lhs, &left_free), extent(lhs, &left_summed), extent(rhs, &right_free));
+        let left = lhs.transposed(&[left_batch, left_free, left_summed].concat()).elements::<T>();
+        let right =
+            rhs.transposed(&[right_batch, right_summed, right_free].concat()).elements::<T>();
+        let mut result = vec![T::zeroed(); count];
+        result.par_chunks_mut(columns).enumerate().with_min_len(16).for_each(|(row, sums)| {
+            let matrix = &right[row / rows * depth * columns..];
+            add_vector_matrix_product(sums, &left[row * depth..][..depth], matrix, columns);
+        });
+        result
+    }
+}
+
+impl Rule for Contraction {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        let sides = [operands[0].dims()?, operands[1].dims()?];
+        let mut free = Vec::new();
+        for (side, dims) in sides.iter().enumerate() {
+            let axes = self.axes(side, dims.len());
+            ensure!(
+                axes.concat().len() == dims.len(),
+                "{self:?} does not name distinct axes of {dims:?}"
+            );
+            free.extend(axes[1].iter().map(|&axis| dims[axis]));
+        }
+        let paired = |pairs: &[[usize; 2]]| -> Result<Vec<Dim>> {
+            pairs.iter().map(|&[left, right]| sides[0][left].unify(sides[1][right])).collect()
+        };
+        ensure!(
+            paired(&self.summed).is_ok(),
+            "cannot multiply shapes {:?} and {:?}",
+            sides[0],
+            sides[1]
+        );
+        Ok((common_dtype(operands)?, Shape::new([paired(&self.batch)?, free].concat())))
+    }
+
+    fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
+        with_carrier!(dtype, T => {
+            Tensor::from_carrier(dtype, sizes, self.multiply::<T>(&operands[0], &operands[1], sizes.iter().product()))
+        })
+    }
+}

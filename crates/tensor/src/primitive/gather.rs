@@ -1,0 +1,92 @@
+//! Primitives that make and follow indices.
+
+use super::{Flow, Rule, split_at_axis};
+use crate::strided::View;
+use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
+
+impl Term {
+    /// Replaces `axis` by the axes of `indices`, each of which picks a position along it. The
+    /// first `batch_axes` axes of both tensors run in step. An index out of range is an error.
+    pub fn gather(&self, indices: &Term, axis: usize, batch_axes: usize) -> Result<Term> {
+        Term::apply(Gather { axis, batch_axes }, &[self, indices])
+    }
+
+    /// The vector `0, 1, .., length - 1`.
+    pub fn iota(dtype: DType, length: Dim) -> Result<Term> {
+        Term::apply(Iota { dtype, length }, &[])
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Gather {
+    axis: usize,
+    batch_axes: usize,
+}
+
+impl Rule for Gather {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        let Gather { axis, batch_axes } = *self;
+        let (data, indices) = (operands[0].dims()?, operands[1].dims()?);
+        ensure!(
+            operands[1].dtype().is_integer(),
+            "indices must be integers, not {}",
+            operands[1].dtype()
+        );
+        ensure!(axis < data.len(), "axis {axis} is out of range for rank {}", data.len());
+        ensure!(
+            batch_axes <= axis.min(indices.len()),
+            "cannot gather along axis {axis} with {batch_axes} batch axes"
+        );
+        let mut dims = [&data[..axis], &indices[batch_axes..], &data[axis + 1..]].concat();
+        for (dim, &other) in dims.iter_mut().zip(&indices[..batch_axes]) {
+            *dim = dim.unify(other)?;
+        }
+        Ok((operands[0].dtype(), Shape::new(dims)))
+    }
+
+    fn check(&self, operands: &[Tensor]) -> Result<()> {
+        let size = operands[0].sizes()[self.axis];
+        for &index in operands[1].elements::<i64>().iter() {
+            ensure!(
+                (0..size as i64).contains(&index),
+                "index {index} is out of range for an axis of size {size}"
+            );
+        }
+        Ok(())
+    }
+
+    fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
+        let (data, indices) = (operands[0].to_bytes(), operands[1].elements::<i64>());
+        let (outer, size, inner) = split_at_axis(operands[0].sizes(), self.axis);
+        let batches: usize = sizes[..self.batch_axes].iter().product();
+        let (length, per_batch) = (inner * dtype.size(), indices.len() / batches);
+        let mut bytes = Vec::with_capacity(outer * per_batch * length);
+        for (position, plane) in data.chunks_exact(size * length).enumerate() {
+            let batch = position / (outer / batches);
+            for &index in &indices[batch * per_batch..][..per_batch] {
+                bytes.extend_from_slice(&plane[index as usize * length..][..length]);
+            }
+        }
+        operands[0].with_view(sizes, View::dense(bytes.into(), sizes))
+    }
+
+    fn flow(&self) -> Flow {
+        Flow::Indexes
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Iota {
+    dtype: DType,
+    length: Dim,
+}
+
+impl Rule for Iota {
+    fn infer(&self, _: &[&Term]) -> Result<(DType, Shape)> {
+        Ok((self.dtype, Shape::new([self.length])))
+    }
+
+    fn compute(&self, _: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
+        Tensor::from_carrier(dtype, sizes, (0..sizes[0] as i64).collect())
+    }
+}

@@ -1,0 +1,207 @@
+//! Primitives that rearrange one tensor. Most results are views.
+
+use super::{Flow, Rule};
+use crate::strided::{View, broadcast_strides};
+use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
+
+impl Term {
+    /// The same elements under another shape. A single unknown size is inferred from the rest.
+    pub fn reshape(&self, dims: &[Dim]) -> Result<Term> {
+        Term::apply(Reshape(dims.to_vec()), &[self])
+    }
+
+    /// Axis `i` of the result is axis `permutation[i]` of this tensor.
+    pub fn transpose(&self, permutation: &[usize]) -> Result<Term> {
+        Term::apply(Transpose(permutation.to_vec()), &[&self.with_rank(permutation.len())?])
+    }
+
+    /// Repeats this tensor along new leading axes and axes of size 1.
+    pub fn broadcast_to(&self, dims: &[Dim]) -> Result<Term> {
+        Term::apply(Broadcast(dims.to_vec()), &[self])
+    }
+
+    /// Keeps one span of each axis.
+    pub fn slice(&self, spans: &[Span]) -> Result<Term> {
+        Term::apply(Slice(spans.to_vec()), &[&self.with_rank(spans.len())?])
+    }
+}
+
+impl Tensor {
+    pub(crate) fn transposed(&self, permutation: &[usize]) -> Tensor {
+        let view = self.to_view();
+        let sizes: Vec<usize> = permutation.iter().map(|&axis| self.sizes()[axis]).collect();
+        let strides = permutation.iter().map(|&axis| view.strides[axis]).collect();
+        self.with_view(&sizes, View { strides, ..view })
+    }
+
+    pub(crate) fn broadcast(&self, sizes: &[usize]) -> Tensor {
+        let view = self.to_view();
+        let strides = broadcast_strides(self.sizes(), &view.strides, sizes.len());
+        self.with_view(sizes, View { strides, ..view })
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Reshape(Vec<Dim>);
+
+impl Rule for Reshape {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        let (x, mut dims) = (operands[0], self.0.clone());
+        if let Some(count) = x.shape().element_count() {
+            let known: Vec<Dim> = dims.iter().copied().filter(|&dim| dim != Dim::UNKNOWN).collect();
+            let (product, open) = (Dim::product(&known).known()?, dims.len() - known.len());
+            let fits = if open == 0 { count == product } else { count.is_multiple_of(product) };
+            ensure!(fits, "cannot reshape {} to {dims:?}", x.shape());
+            if open == 1 && product > 0 {
+                dims.iter_mut()
+                    .filter(|dim| **dim == Dim::UNKNOWN)
+                    .for_each(|dim| *dim = Dim::new(count / product));
+            }
+        }
+        Ok((x.dtype(), Shape::new(dims)))
+    }
+
+    fn view(&self, operands: &[Tensor], sizes: &[usize]) -> Option<Tensor> {
+        let (x, view) = (&operands[0], operands[0].view()?);
+        let mut own = x.sizes().iter().zip(&view.strides).filter(|(size, _)| **size != 1);
+        let strides = if view.is_dense(x.sizes()) || x.is_empty() {
+            crate::strided::row_major_strides(sizes)
+        } else if view.is_splat(x.sizes()) {
+            vec![0; sizes.len()]
+        } else {
+            // Any view can gain or lose axes of size 1.
+            let stride = |&size: &usize| match size {
+                1 => Some(0),
+                _ => {
+                    own.next().filter(|(own_size, _)| **own_size == size).map(|(_, &stride)| stride)
+                }
+            };
+            sizes.iter().map(stride).collect::<Option<_>>()?
+        };
+        Some(x.with_view(sizes, View { strides, ..view.clone() }))
+    }
+
+    fn compute(&self, operands: &[Tensor], _: DType, sizes: &[usize]) -> Tensor {
+        operands[0].with_view(sizes, View::dense(operands[0].to_bytes(), sizes))
+    }
+
+    fn flow(&self) -> Flow {
+        Flow::Moves
+    }
+}
+
+/// The methods shared by primitives whose kernel only makes a view.
+macro_rules! always_a_view {
+    () => {
+        fn view(&self, operands: &[Tensor], sizes: &[usize]) -> Option<Tensor> {
+            operands[0].view().map(|_| self.compute(operands, operands[0].dtype(), sizes))
+        }
+
+        fn flow(&self) -> Flow {
+            Flow::Moves
+        }
+    };
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Transpose(Vec<usize>);
+
+impl Rule for Transpose {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        let dims = operands[0].dims()?;
+        ensure!(
+            (0..dims.len()).all(|axis| self.0.contains(&axis)),
+            "{:?} is not a permutation",
+            self.0
+        );
+        Ok((operands[0].dtype(), Shape::new(self.0.iter().map(|&axis| dims[axis]))))
+    }
+
+    fn compute(&self, operands: &[Tensor], _: DType, _: &[usize]) -> Tensor {
+        operands[0].transposed(&self.0)
+    }
+
+    always_a_view!();
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Broadcast(Vec<Dim>);
+
+impl Rule for Broadcast {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        let (x, target) = (operands[0], Shape::new(self.0.iter().copied()));
+        let shape = x.shape().broadcast(&target).and_then(|shape| shape.unify(&target));
+        ensure!(shape.is_ok(), "cannot broadcast {} to {target}", x.shape());
+        Ok((x.dtype(), shape?))
+    }
+
+    fn compute(&self, operands: &[Tensor], _: DType, sizes: &[usize]) -> Tensor {
+        operands[0].broadcast(sizes)
+    }
+
+    always_a_view!();
+}
+
+/// Positions along an axis, as in Python's `begin:end:step`: bounds count from the end when
+/// negative, and are clamped to the axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The first position; `None` starts at the edge.
+    pub begin: Option<i64>,
+    /// The position to stop before; `None` runs to the other edge.
+    pub end: Option<i64>,
+    /// The distance between positions, negative to go backwards.
+    pub step: i64,
+}
+
+impl Span {
+    /// The whole axis.
+    pub const ALL: Span = Span { begin: None, end: None, step: 1 };
+    /// The whole axis, backwards.
+    pub const REVERSED: Span = Span { begin: None, end: None, step: -1 };
+
+    /// The `length` positions from `start` on.
+    pub fn at(start: usize, length: usize) -> Span {
+        let signed = |position| Some(Dim::new(position).signed());
+        Span { begin: signed(start), end: signed(start.saturating_add(length)), step: 1 }
+    }
+
+    /// The first position and the number of positions, on an axis of `size`. The step is not 0.
+    pub fn resolve(self, size: usize) -> (i64, usize) {
+        let size = size as i64;
+        let (low, high) = if self.step > 0 { (0, size) } else { (-1, size - 1) };
+        let clamp = |bound: i64| if bound < 0 { bound + size } else { bound }.clamp(low, high);
+        let (first, last) = if self.step > 0 { (low, high) } else { (high, low) };
+        let (begin, end) = (self.begin.map_or(first, clamp), self.end.map_or(last, clamp));
+        let distance = ((end - begin) * self.step.signum()).max(0) as u64;
+        (begin, distance.div_ceil(self.step.unsigned_abs()) as usize)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Slice(Vec<Span>);
+
+impl Rule for Slice {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        ensure!(self.0.iter().all(|span| span.step != 0), "the step of a slice must not be 0");
+        let dims = operands[0]
+            .dims()?
+            .iter()
+            .zip(&self.0)
+            .map(|(dim, span)| dim.map(|size| span.resolve(size).1));
+        Ok((operands[0].dtype(), Shape::new(dims)))
+    }
+
+    fn compute(&self, operands: &[Tensor], _: DType, sizes: &[usize]) -> Tensor {
+        let mut view = operands[0].to_view();
+        for ((span, &size), stride) in self.0.iter().zip(operands[0].sizes()).zip(&mut view.strides)
+        {
+            let (begin, length) = span.resolve(size);
+            view.offset += if length > 0 { begin as isize * *stride } else { 0 };
+            *stride *= if length > 1 { span.step as isize } else { 1 };
+        }
+        operands[0].with_view(sizes, view)
+    }
+
+    always_a_view!();
+}
