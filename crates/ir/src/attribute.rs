@@ -1,0 +1,231 @@
+//! The constant data that ops carry.
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use crate::intern::{DynValue, compare_by_value};
+use crate::tensor::{Bytes, Tensor};
+use crate::{AttrValue, Symbol, Type, intern};
+
+/// An attribute. It is cheap to clone, and not interned, so that dead weights are freed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Attr {
+    /// `unit`: present, with no value.
+    Unit,
+    /// `true` or `false`.
+    Bool(bool),
+    /// An integer. One of type `ui64` keeps its bits.
+    Int(i64, Type),
+    /// A float, as the bits of the `f64` that equals it.
+    Float(u64, Type),
+    /// A string, which need not be UTF-8.
+    String(Bytes),
+    /// A type.
+    Type(Type),
+    /// `[a, b]`.
+    Array(Arc<[Attr]>),
+    /// `{key = value}`.
+    Dict(Attrs),
+    /// `@outer::@inner`: a path of at least one symbol.
+    Symbol(Arc<[Symbol]>),
+    /// `dense<[1, 2]> : tensor<2xi32>`.
+    Dense(Dense),
+    /// `array<i32: 1, 2>`.
+    DenseArray(Dense),
+    /// An attribute that a dialect defines.
+    Dialect(Arc<dyn DialectAttr>),
+    /// An attribute that nothing here understands, as it was spelled, and its type if it has one.
+    Opaque(Arc<str>, Option<Type>),
+}
+
+/// An attribute that a dialect defines. `Display` gives its whole text, from the `#` on.
+pub trait DialectAttr: DynValue + fmt::Debug + fmt::Display {
+    /// The attributes inside this one, so that the symbols they name count as used.
+    fn nested(&self) -> Vec<Attr> {
+        Vec::new()
+    }
+}
+
+compare_by_value!(dyn DialectAttr);
+
+impl Attr {
+    /// Wraps a dialect's attribute.
+    pub fn dialect(attr: impl DialectAttr) -> Self {
+        Self::Dialect(Arc::new(attr))
+    }
+
+    /// This attribute as the dialect attribute `T`.
+    pub fn downcast<T: DialectAttr>(&self) -> Option<&T> {
+        let Self::Dialect(attr) = self else { return None };
+        (&**attr as &dyn Any).downcast_ref()
+    }
+
+    /// The text of a string attribute that is UTF-8.
+    pub fn as_str(&self) -> Option<&str> {
+        let Self::String(bytes) = self else { return None };
+        std::str::from_utf8(bytes).ok()
+    }
+
+    /// The type of the value that this attribute denotes.
+    pub fn ty(&self) -> Option<Type> {
+        match self {
+            Self::Bool(_) => Some(crate::tensor::DType::Bool.into()),
+            Self::Int(_, ty) | Self::Float(_, ty) => Some(*ty),
+            Self::Dense(dense) => Some(dense.ty),
+            Self::Opaque(_, ty) => *ty,
+            _ => None,
+        }
+    }
+}
+
+impl<T: AttrValue> From<Vec<T>> for Attr {
+    fn from(items: Vec<T>) -> Self {
+        items.into_attr()
+    }
+}
+
+impl From<&str> for Attr {
+    fn from(text: &str) -> Self {
+        Self::String(Bytes::copy_from_slice(text.as_bytes()))
+    }
+}
+
+/// A tensor with its IR type, which may say more than the tensor's `DType` does.
+#[derive(Clone, Debug, Eq)]
+pub struct Dense {
+    ty: Type,
+    tensor: Tensor,
+}
+
+impl Dense {
+    /// `tensor` with elements of type `element`, if that type is stored as the tensor is.
+    pub fn with_element(tensor: Tensor, element: Type) -> Option<Self> {
+        (element.dtype() == Some(tensor.dtype()))
+            .then(|| Self { ty: Type::tensor(tensor.shape(), element), tensor })
+    }
+
+    /// The tensor type.
+    pub fn ty(&self) -> Type {
+        self.ty
+    }
+
+    /// The elements.
+    pub fn tensor(&self) -> &Tensor {
+        &self.tensor
+    }
+}
+
+impl From<Tensor> for Dense {
+    fn from(tensor: Tensor) -> Self {
+        Self { ty: Type::tensor(tensor.shape(), tensor.dtype()), tensor }
+    }
+}
+
+impl PartialEq for Dense {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty
+            && (self.tensor.identity() == other.tensor.identity() || self.tensor == other.tensor)
+    }
+}
+
+impl Hash for Dense {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.ty.hash(state);
+        // Hashing weights would page them in.
+        if self.tensor.is_small() {
+            self.tensor.identity().hash(state);
+        }
+    }
+}
+
+/// Named attributes, sorted by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Attrs(Vec<Entry>);
+
+#[derive(Clone, Debug, Eq)]
+struct Entry {
+    name: &'static str,
+    value: Attr,
+    /// Written between `<{` and `}>`. For an op that does not declare the attribute, this is the
+    /// only record of where to print it.
+    is_property: bool,
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.value == other.value
+    }
+}
+
+impl Hash for Entry {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.name, &self.value).hash(state);
+    }
+}
+
+impl Attrs {
+    /// No attributes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The attribute called `name`.
+    pub fn attr(&self, name: &str) -> Option<&Attr> {
+        self.position(name).ok().map(|at| &self.0[at].value)
+    }
+
+    /// The attribute called `name`, if it is there and is a `T`.
+    pub fn get<T: AttrValue>(&self, name: &str) -> Option<T> {
+        T::from_attr(self.attr(name)?)
+    }
+
+    /// Whether there is an attribute called `name`.
+    pub fn contains(&self, name: &str) -> bool {
+        self.position(name).is_ok()
+    }
+
+    /// Adds or replaces an attribute.
+    pub fn set(&mut self, name: &str, value: impl AttrValue) {
+        let value = value.into_attr();
+        match self.position(name) {
+            Ok(at) => self.0[at].value = value,
+            Err(at) => self.0.insert(at, Entry { name: intern(name), value, is_property: false }),
+        }
+    }
+
+    /// These attributes and one more.
+    pub fn with(mut self, name: &str, value: impl AttrValue) -> Self {
+        self.set(name, value);
+        self
+    }
+
+    /// Takes an attribute out.
+    pub fn remove(&mut self, name: &str) -> Option<Attr> {
+        self.position(name).ok().map(|at| self.0.remove(at).value)
+    }
+
+    /// The names and values, sorted by name.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &Attr)> + Clone {
+        self.0.iter().map(|entry| (entry.name, &entry.value))
+    }
+
+    pub(crate) fn mark_as_properties(&mut self) {
+        self.0.iter_mut().for_each(|entry| entry.is_property = true);
+    }
+
+    pub(crate) fn is_property(&self, name: &str) -> bool {
+        self.position(name).is_ok_and(|at| self.0[at].is_property)
+    }
+
+    fn position(&self, name: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|entry| entry.name.cmp(name))
+    }
+}

@@ -1,0 +1,63 @@
+//! Errors that point at a place in a program.
+
+use std::fmt;
+
+use thiserror::Error;
+
+use crate::{Ir, Location, OpId};
+
+/// One fault, and where it is.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// Where the fault is.
+    pub location: Location,
+    /// What is wrong.
+    pub message: String,
+}
+
+impl Diagnostic {
+    /// A fault at `location`.
+    pub fn new(location: Location, message: impl fmt::Display) -> Self {
+        Self { location, message: message.to_string() }
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.location.to_string().as_str() {
+            "" => f.write_str(&self.message),
+            place => write!(f, "{place}: {}", self.message),
+        }
+    }
+}
+
+/// Every fault that a step found, so that users can fix them in one go.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
+pub struct Diagnostics(Vec<Diagnostic>);
+
+impl Diagnostics {
+    /// Fails if there is any fault.
+    pub fn check(faults: Vec<Diagnostic>) -> Result<(), Self> {
+        if faults.is_empty() { Ok(()) } else { Err(Self(faults)) }
+    }
+
+    /// The faults, in the order found. There is at least one.
+    pub fn faults(&self) -> &[Diagnostic] {
+        &self.0
+    }
+}
+
+impl From<Diagnostic> for Diagnostics {
+    fn from(fault: Diagnostic) -> Self {
+        Self(vec![fault])
+    }
+}
+
+impl Ir {
+    /// A fault of `op`, worded as MLIR does: `'dialect.name' op {message}`.
+    pub fn fault(&self, op: OpId, message: impl fmt::Display) -> Diagnostic {
+        Diagnostic::new(self.location(op).clone(), format!("'{}' op {message}", self.name(op)))
+    }
+}

@@ -1,0 +1,202 @@
+//! Runs a program on tensors, through the ops' own definitions.
+
+use rustc_hash::FxHashMap;
+
+use crate::dialects::func;
+use crate::tensor::{self, Tensor};
+use crate::{BlockId, Diagnostic, Ir, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value};
+
+/// Keeps endless recursion in a program from overflowing the stack.
+const MAX_CALL_DEPTH: usize = 200;
+
+/// What a value holds while a program runs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Datum {
+    /// A tensor.
+    Tensor(Tensor),
+    /// No data: a control dependency, or an operand that is left out.
+    Nothing,
+}
+
+impl Datum {
+    /// The tensor that this is.
+    pub fn tensor(&self) -> tensor::Result<&Tensor> {
+        match self {
+            Self::Tensor(tensor) => Ok(tensor),
+            Self::Nothing => Err(tensor::Error::Invalid("a tensor is needed here".into())),
+        }
+    }
+}
+
+/// An op that [`Semantics`](crate::Semantics) cannot describe, such as control flow.
+pub trait Execute {
+    /// Runs `op` on its operands, and gives its results.
+    fn execute(
+        &self,
+        interpreter: &mut Interpreter<'_>,
+        op: OpId,
+        operands: Vec<Datum>,
+    ) -> Result<Vec<Datum>, Diagnostic>;
+}
+
+/// Runs the functions of a verified program.
+pub struct Interpreter<'a> {
+    ir: &'a Ir,
+    symbols: SymbolTable,
+    /// The values of the innermost running function.
+    frame: FxHashMap<Value, Datum>,
+    depth: usize,
+}
+
+impl<'a> Interpreter<'a> {
+    /// An interpreter for the functions of the outermost module.
+    pub fn new(ir: &'a Ir) -> Self {
+        Self { ir, symbols: SymbolTable::of(ir, ir.root()), frame: FxHashMap::default(), depth: 0 }
+    }
+
+    /// The program.
+    pub fn ir(&self) -> &'a Ir {
+        self.ir
+    }
+
+    /// Runs the function called `name`.
+    pub fn run(&mut self, name: &str, inputs: &[Tensor]) -> Result<Vec<Tensor>, Diagnostic> {
+        let root = self.ir.root();
+        let inputs = inputs.iter().cloned().map(Datum::Tensor).collect();
+        let outputs = self.call(root, Symbol::new(name), inputs)?;
+        let tensors = outputs.iter().map(|output| output.tensor().cloned());
+        tensors.collect::<Result<_, _>>().map_err(|error| self.ir.fault(root, error))
+    }
+
+    /// Runs `callee` on behalf of the op `caller`.
+    pub fn call(
+        &mut self,
+        caller: OpId,
+        callee: Symbol,
+        arguments: Vec<Datum>,
+    ) -> Result<Vec<Datum>, Diagnostic> {
+        let function = self.symbols.lookup(callee).and_then(|op| self.ir.get::<func::Func>(op));
+        let Some(function) = function else {
+            return Err(self.ir.fault(caller, format!("finds no function {callee}")));
+        };
+        if self.depth == MAX_CALL_DEPTH {
+            return Err(self.ir.fault(caller, format!("nests more than {MAX_CALL_DEPTH} calls")));
+        }
+        let outer = std::mem::take(&mut self.frame);
+        self.depth += 1;
+        let results = self.run_region(caller, function.body, arguments);
+        self.depth -= 1;
+        self.frame = outer;
+        results
+    }
+
+    /// Runs `region` on behalf of the op `owner`, and gives the operands of the terminator that
+    /// leaves it.
+    pub fn run_region(
+        &mut self,
+        owner: OpId,
+        region: RegionId,
+        mut data: Vec<Datum>,
+    ) -> Result<Vec<Datum>, Diagnostic> {
+        let ir = self.ir;
+        let mut block = ir.entry(region).ok_or_else(|| ir.fault(owner, "has no body to run"))?;
+        loop {
+            self.bind(owner, ir.arguments(block), data)?;
+            let terminator = self.run_block(block)?;
+            data = self.operands(terminator)?;
+            match ir.successors(terminator) {
+                [] => return Ok(data),
+                [next] => block = *next,
+                _ => return Err(ir.fault(terminator, "cannot be run")),
+            }
+        }
+    }
+
+    /// Runs all of `block` but its terminator, which it returns.
+    fn run_block(&mut self, block: BlockId) -> Result<OpId, Diagnostic> {
+        let ir = self.ir;
+        let mut dying = last_uses(ir, block);
+        for op in ir.ops(block) {
+            if ir.next_op(op).is_none() {
+                return Ok(op);
+            }
+            let results = self.run_op(op)?;
+            self.bind(op, ir.results(op), results)?;
+            for value in dying.remove(&op).unwrap_or_default() {
+                self.frame.remove(&value);
+            }
+        }
+        Err(Diagnostic::new(crate::Location::UNKNOWN, "an empty block cannot be run"))
+    }
+
+    fn run_op(&mut self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {
+        let ir = self.ir;
+        if let Some(hook) = ir.interface::<dyn Execute>(op) {
+            let operands = self.operands(op)?;
+            return hook.execute(self, op, operands);
+        }
+        if let Some(callee) = ir.callee(op) {
+            return self.call(op, callee, self.operands(op)?);
+        }
+        if ir.has(op, Traits::FORWARDS) {
+            return self.operands(op);
+        }
+        let operand = |value| {
+            let datum = self.frame.get(&value).ok_or(tensor::Error::Unknown("an operand"))?;
+            Ok(datum.tensor()?.clone().into())
+        };
+        // Computed now, or each user would compute its operands over again.
+        let computed = |term: &tensor::Term| Ok(Datum::Tensor(term.tensor()?.computed()));
+        let results =
+            ir.evaluate(op, operand).and_then(|terms| terms.iter().map(computed).collect());
+        results.map_err(|error| ir.fault(op, format!("cannot run: {error}")))
+    }
+
+    fn operands(&self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {
+        let data = self.ir.operands(op).iter().map(|operand| self.frame.get(operand).cloned());
+        data.collect::<Option<_>>().ok_or_else(|| self.ir.fault(op, "runs before its operands"))
+    }
+
+    /// Checks every tensor against its declared type, so that wrong inference does not go unseen.
+    fn bind(&mut self, op: OpId, values: &[Value], data: Vec<Datum>) -> Result<(), Diagnostic> {
+        if values.len() != data.len() {
+            let message = format!("gives {} values where {} are needed", data.len(), values.len());
+            return Err(self.ir.fault(op, message));
+        }
+        for (&value, datum) in values.iter().zip(data) {
+            let declared = self.ir.ty(value);
+            if let Datum::Tensor(tensor) = &datum
+                && !fits(tensor, declared)
+            {
+                let found = Type::tensor(tensor.shape(), tensor.dtype());
+                return Err(self.ir.fault(op, format!("gives {found} where {declared} is needed")));
+            }
+            self.frame.insert(value, datum);
+        }
+        Ok(())
+    }
+}
+
+fn fits(tensor: &Tensor, ty: Type) -> bool {
+    ty.term().is_ok_and(|declared| {
+        declared.dtype() == tensor.dtype() && declared.shape().unify(&tensor.shape()).is_ok()
+    })
+}
+
+/// For each op of `block`, the results of that block which nothing needs after it.
+fn last_uses(ir: &Ir, block: BlockId) -> FxHashMap<OpId, Vec<Value>> {
+    let mut dying = FxHashMap::<_, Vec<_>>::default();
+    for op in ir.ops(block) {
+        for &result in ir.results(op) {
+            let last = ir.users(result).try_fold(op, |last, user| {
+                let user = ir.ancestor_in(block, user)?;
+                Some(if ir.is_before(last, user) { user } else { last })
+            });
+            if let Some(last) = last {
+                dying.entry(last).or_default().push(result);
+            }
+        }
+    }
+    dying
+}

@@ -1,0 +1,97 @@
+//! Where an op came from.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Attr, intern};
+
+/// The origin of an op: a line of text, a node of a graph, or a combination. Cheap to clone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Location(Option<Arc<LocationKind>>);
+
+/// The forms that a known [`Location`] takes.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields' names say it all")]
+pub enum LocationKind {
+    /// A position in a text file, counted from 1.
+    File { file: &'static str, line: u32, column: u32 },
+    /// A named thing, such as a TensorFlow node.
+    Name { name: Box<str>, within: Location },
+    /// Code that was inlined.
+    CallSite { callee: Location, caller: Location },
+    /// Several origins at once.
+    Fused { parts: Vec<Location>, metadata: Option<Attr> },
+}
+
+impl Location {
+    /// No known origin.
+    pub const UNKNOWN: Self = Self(None);
+
+    /// A position in a text file.
+    pub fn file(file: &str, line: u32, column: u32) -> Self {
+        LocationKind::File { file: intern(file), line, column }.into()
+    }
+
+    /// A named thing, such as a TensorFlow node.
+    pub fn named(name: &str) -> Self {
+        LocationKind::Name { name: name.into(), within: Self::UNKNOWN }.into()
+    }
+
+    /// This location after inlining at `caller`.
+    pub fn called_from(&self, caller: &Self) -> Self {
+        match (&self.0, &caller.0) {
+            (None, _) => caller.clone(),
+            (_, None) => self.clone(),
+            _ => LocationKind::CallSite { callee: self.clone(), caller: caller.clone() }.into(),
+        }
+    }
+
+    /// The form of this location, unless it is unknown.
+    pub fn kind(&self) -> Option<&LocationKind> {
+        self.0.as_deref()
+    }
+
+    /// The innermost name, which for an imported op is that of its node.
+    pub fn name(&self) -> Option<&str> {
+        match self.kind()? {
+            LocationKind::File { .. } => None,
+            LocationKind::Name { name, .. } => Some(name),
+            LocationKind::CallSite { callee, caller } => callee.name().or_else(|| caller.name()),
+            // TensorFlow puts the op's type first and the node's name last.
+            LocationKind::Fused { parts, .. } => parts.iter().rev().find_map(Self::name),
+        }
+    }
+
+    /// The innermost file, line and column.
+    pub fn position(&self) -> Option<(&'static str, u32, u32)> {
+        match self.kind()? {
+            LocationKind::File { file, line, column } => Some((file, *line, *column)),
+            LocationKind::Name { within, .. } => within.position(),
+            LocationKind::CallSite { callee, caller } => {
+                callee.position().or_else(|| caller.position())
+            }
+            LocationKind::Fused { parts, .. } => parts.iter().find_map(Self::position),
+        }
+    }
+}
+
+impl From<LocationKind> for Location {
+    fn from(kind: LocationKind) -> Self {
+        Self(Some(Arc::new(kind)))
+    }
+}
+
+/// The short form for messages. It is empty when nothing is known.
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.position(), self.name()) {
+            (Some((file, line, column)), Some(name)) => {
+                write!(f, "{file}:{line}:{column}: node {name:?}")
+            }
+            (Some((file, line, column)), None) => write!(f, "{file}:{line}:{column}"),
+            (None, Some(name)) => write!(f, "node {name:?}"),
+            (None, None) => Ok(()),
+        }
+    }
+}

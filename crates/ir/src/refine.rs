@@ -1,0 +1,66 @@
+//! Changing a value's type, or replacing it with one of a compatible type, without breaking the
+//! users that need the type they have.
+
+use crate::dialects::{builtin, tensor};
+use crate::{At, Dialect, Ir, OpState, Owner, Traits, Type, Use, Value};
+
+impl Ir {
+    /// Whether the user stays valid if this operand's type comes to say more.
+    pub fn accepts_refinement(&self, operand: Use) -> bool {
+        let def = self.def(operand.user);
+        def.dialect().is_some_and(|dialect| dialect.accepts_refined_operands)
+            && !def.has(Traits::EXACT_OPERANDS)
+    }
+
+    /// Whether [`replace_uses_casting`](Self::replace_uses_casting) would add a cast.
+    pub fn needs_cast(&self, old: Value, new: Value) -> bool {
+        let (from, to) = (self.ty(old), self.ty(new));
+        from != to
+            && self.uses(old).any(|operand| !to.refines(from) || !self.accepts_refinement(operand))
+    }
+
+    /// Makes every use of `old` a use of `new`, whose type is compatible. Users that need the old
+    /// type share one cast, from `dialect` if it has one.
+    pub fn replace_uses_casting(&mut self, old: Value, new: Value, dialect: Option<&Dialect>) {
+        if self.needs_cast(old, new) {
+            let refined = self.ty(new).refines(self.ty(old));
+            let cast = self.cast(new, self.ty(old), dialect);
+            self.replace_uses_if(old, cast, |ir, used| !refined || !ir.accepts_refinement(used));
+        }
+        self.replace_uses(old, new);
+    }
+
+    /// Gives `value` the more refined type `ty`. The uses that fail `accepts` share one cast back
+    /// to the old type.
+    pub fn refine_type(
+        &mut self,
+        value: Value,
+        ty: Type,
+        dialect: &Dialect,
+        accepts: impl Fn(&Ir, Use) -> bool,
+    ) {
+        let strict: Vec<Use> = self.uses(value).filter(|&used| !accepts(self, used)).collect();
+        if !strict.is_empty() {
+            let cast = self.cast(value, self.ty(value), Some(dialect));
+            strict.into_iter().for_each(|used| self.set_operand(used, cast));
+        }
+        self.set_type(value, ty);
+    }
+
+    /// Casts `value` to the compatible type `ty`, right after its definition.
+    pub fn cast(&mut self, value: Value, ty: Type, dialect: Option<&Dialect>) -> Value {
+        let state = match dialect.and_then(|dialect| dialect.cast) {
+            Some(cast) => cast(value),
+            None if ty.element() == self.ty(value).element() => {
+                OpState::of(tensor::Cast { source: value })
+            }
+            None => OpState::of(builtin::UnrealizedConversionCast { inputs: vec![value] }),
+        };
+        let at = match self.owner(value) {
+            Owner::Result(op, _) => At::After(op),
+            Owner::Argument(block, _) => At::Start(block),
+        };
+        let cast = self.insert(at, state.located(self.value_location(value)).returning(&[ty]));
+        self.result(cast)
+    }
+}

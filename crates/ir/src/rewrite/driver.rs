@@ -1,0 +1,140 @@
+//! Applies rules, folds constants and removes dead ops until nothing changes.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::fold::fold;
+use super::{Declined, Rewrite, Rewriter, Rule};
+use crate::{Diagnostic, Ir, OpDef, OpId, Value};
+
+/// How many rewrites per op are taken as a sign that rules undo each other.
+const FUEL_PER_OP: usize = 200;
+
+/// Why rules declined the ops that are left. Of several reasons for one op, it keeps the last.
+pub type Reasons = FxHashMap<OpId, String>;
+
+/// A set of rules, ready to apply.
+pub struct Driver {
+    by_kind: FxHashMap<&'static OpDef, Vec<Rule>>,
+    for_any_op: Vec<Rule>,
+    folds: bool,
+}
+
+impl Driver {
+    /// A driver that folds, and tries rules in the order given, those for one kind of op first.
+    pub fn new(rules: impl IntoIterator<Item = Rule>) -> Self {
+        let mut driver =
+            Self { by_kind: FxHashMap::default(), for_any_op: Vec::new(), folds: true };
+        for rule in rules {
+            match rule.kind {
+                Some(kind) => driver.by_kind.entry(kind).or_default().push(rule),
+                None => driver.for_any_op.push(rule),
+            }
+        }
+        driver
+    }
+
+    /// The same driver, but it does not fold constants.
+    pub fn without_folding(self) -> Self {
+        Self { folds: false, ..self }
+    }
+
+    /// Rewrites the ops inside `scope`.
+    pub fn run(&self, ir: &mut Ir, scope: OpId) -> Result<Reasons, Diagnostic> {
+        let mut fuel = FUEL_PER_OP * ir.walk(scope).len();
+        // A change requeues only its neighbours, and a rule may look further, so sweep until calm.
+        loop {
+            let mut sweep = Sweep::over(ir, scope);
+            let fuel_before = fuel;
+            while let Some(op) = sweep.next(ir) {
+                let Some(rule) = self.visit(ir, op, &mut sweep) else { continue };
+                let endless = || ir.fault(op, format!("is rewritten without end, last by {rule}"));
+                fuel = fuel.checked_sub(1).ok_or_else(endless)?;
+            }
+            if fuel == fuel_before {
+                return Ok(sweep.reasons);
+            }
+        }
+    }
+
+    /// Gives the name of the rule that changed something.
+    fn visit(&self, ir: &mut Ir, op: OpId, sweep: &mut Sweep) -> Option<&'static str> {
+        if ir.is_dead(op) {
+            sweep.replace(ir, op, &[]);
+            return Some("dead code removal");
+        }
+        if self.folds && sweep.attempt(ir, op, fold) {
+            return Some("folding");
+        }
+        let mut rules = self.by_kind.get(ir.def(op)).into_iter().flatten().chain(&self.for_any_op);
+        rules.find(|rule| sweep.attempt(ir, op, &rule.apply)).map(Rule::name)
+    }
+}
+
+/// One round over all ops, from the top down, with what it changes visited again.
+struct Sweep {
+    stack: Vec<OpId>,
+    queued: FxHashSet<OpId>,
+    reasons: Reasons,
+}
+
+impl Sweep {
+    fn over(ir: &mut Ir, scope: OpId) -> Self {
+        let mut stack = ir.walk(scope).split_off(1);
+        stack.reverse();
+        // Dead users would make values look shared.
+        for &op in &stack {
+            if !ir.is_erased(op) && ir.is_dead(op) {
+                ir.erase(op);
+            }
+        }
+        Self { queued: stack.iter().copied().collect(), stack, reasons: Reasons::default() }
+    }
+
+    fn next(&mut self, ir: &Ir) -> Option<OpId> {
+        let op = std::iter::from_fn(|| self.stack.pop()).find(|&op| !ir.is_erased(op))?;
+        self.queued.remove(&op);
+        Some(op)
+    }
+
+    fn queue(&mut self, ops: impl IntoIterator<Item = OpId>) {
+        self.stack.extend(ops.into_iter().filter(|&op| self.queued.insert(op)));
+    }
+
+    fn attempt(
+        &mut self,
+        ir: &mut Ir,
+        op: OpId,
+        rule: impl FnOnce(&mut Rewriter<'_>) -> Rewrite,
+    ) -> bool {
+        match Rewriter::attempt(ir, op, rule) {
+            Ok((values, added)) => {
+                self.replace(ir, op, &values);
+                self.queue(added.into_iter().rev());
+                true
+            }
+            Err(Declined(reason)) => {
+                self.reasons.extend(reason.map(|reason| (op, reason)));
+                false
+            }
+        }
+    }
+
+    /// Replaces `op`, and at once erases what only it kept alive, so that use counts stay true.
+    fn replace(&mut self, ir: &mut Ir, op: OpId, values: &[Value]) {
+        for &result in ir.results(op) {
+            self.queue(ir.users(result));
+        }
+        let mut released = ir.operands(op).to_vec();
+        ir.replace_op(op, values);
+        while let Some(value) = released.pop() {
+            match ir.defining_op(value).filter(|&op| !ir.is_erased(op) && ir.is_dead(op)) {
+                Some(dead) => {
+                    released.extend(ir.operands(dead));
+                    ir.erase(dead);
+                }
+                None if ir.has_one_use(value) => self.queue(ir.users(value)),
+                None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Constant folding, and the one policy on when it pays.
+
+use super::{Matched, Rewrite, Rewriter};
+use crate::tensor::Tensor;
+use crate::{Dense, Traits, require};
+
+/// A fold may yield this many bytes whatever its operands weigh. More must not outweigh them, or
+/// folding would undo a tiling or a compression and grow the file.
+const FREE_BYTES: usize = 32 * 1024;
+
+/// Replaces an op with constants if all its results are known.
+pub(super) fn fold(rw: &mut Rewriter<'_>) -> Rewrite {
+    let op = rw.root();
+    let dialect = rw.def(op).dialect().matched()?;
+    let is_transparent = rw.has(op, Traits::CONSTANT) || rw.has(op, Traits::FORWARDS);
+    require!(rw.has(op, Traits::PURE) && !is_transparent && !rw.results(op).is_empty());
+    let terms = rw.result_terms(op).ok().matched()?;
+    let tensors: Option<Vec<&Tensor>> = terms.iter().map(|term| term.tensor().ok()).collect();
+    let tensors = tensors.matched()?;
+
+    let consumed = rw.operands(op).iter().filter_map(|&operand| rw.constant(operand));
+    let budget = consumed.map(weight).sum::<usize>().max(FREE_BYTES);
+    require!(
+        tensors.iter().try_fold(budget, |left, tensor| left.checked_sub(weight(tensor))).is_some()
+    );
+
+    let mut constants = Vec::new();
+    for (tensor, result) in tensors.into_iter().zip(rw.results(op).to_vec()) {
+        let declared = rw.ty(result);
+        let value = Dense::with_element(tensor.clone(), declared.element()).matched()?;
+        require!(value.ty().refines(declared));
+        let mut constant = (dialect.constant)(value);
+        let is_lenient = constant.def.dialect().is_some_and(|own| own.accepts_refined_operands);
+        if is_lenient && rw.uses(result).any(|used| !rw.accepts_refinement(used)) {
+            constant.result_types = vec![declared];
+        }
+        let constant = rw.add_state(constant);
+        constants.push(rw.result(constant));
+    }
+    rw.replace_all(&constants).ok().matched()
+}
+
+/// A splat weighs one element. Whoever writes a file must keep large ones from being spelled out.
+fn weight(tensor: &Tensor) -> usize {
+    if tensor.is_splat() { tensor.dtype().size() } else { tensor.byte_len() }
+}

@@ -1,0 +1,162 @@
+//! What ops mean. One definition per op serves for type inference, folding and interpretation.
+
+use std::ops::Index;
+
+use rustc_hash::FxHashMap;
+
+use crate::tensor::{DType, Error, Result, Tensor, Term, ensure};
+use crate::{Attr, Ir, OpId, Traits, Type, Value};
+
+/// An op whose results are a function of its operands and attributes.
+pub trait Semantics {
+    /// The results, written in the operations of [`Term`]. They say as much as the operands
+    /// allow: at least a type, and at most every element.
+    fn define(&self, m: &Math) -> Result<Terms>;
+}
+
+/// An op that has no [`Semantics`], but whose result types follow from its operands.
+pub trait InferTypes {
+    /// The types of the results.
+    fn infer_types(&self, ir: &Ir) -> Result<Vec<Type>>;
+}
+
+/// The results of an op's definition. Make them from a [`Term`] or a `Vec` of them.
+#[derive(Clone, Debug)]
+pub struct Terms(Vec<Term>);
+
+impl From<Term> for Terms {
+    fn from(term: Term) -> Self {
+        Self(vec![term])
+    }
+}
+
+impl From<Vec<Term>> for Terms {
+    fn from(terms: Vec<Term>) -> Self {
+        Self(terms)
+    }
+}
+
+/// What is known while one op is being defined. `m[value]` is the term of an operand.
+pub struct Math {
+    /// An operand of type `none` has no entry.
+    operands: FxHashMap<Value, Term>,
+    /// Stands in for a required operand that was left out. No number has its type.
+    missing: Term,
+    declared: Vec<Type>,
+}
+
+impl Math {
+    /// The term of an operand that may be left out.
+    pub fn optional(&self, operand: Value) -> Option<&Term> {
+        self.operands.get(&operand)
+    }
+
+    /// The terms of several operands.
+    pub fn all(&self, operands: &[Value]) -> Vec<Term> {
+        operands.iter().map(|&operand| self[operand].clone()).collect()
+    }
+
+    /// How many results the op is declared to have.
+    pub fn result_count(&self) -> usize {
+        self.declared.len()
+    }
+
+    /// The declared element type of the first result, for ops such as casts.
+    pub fn result_dtype(&self) -> Result<DType> {
+        Ok(self.declared.first().ok_or(Error::Unknown("the result type"))?.term()?.dtype())
+    }
+}
+
+impl Index<Value> for Math {
+    type Output = Term;
+
+    fn index(&self, operand: Value) -> &Term {
+        self.optional(operand).unwrap_or(&self.missing)
+    }
+}
+
+/// Bounds the work of one [`Ir::term`] query, which keeps inference linear in the program's size.
+const OPS_PER_QUERY: usize = 96;
+
+impl Ir {
+    /// The elements of `value`, if a constant op defines it.
+    pub fn constant(&self, value: Value) -> Option<&Tensor> {
+        let op = self.defining_op(value).filter(|&op| self.has(op, Traits::CONSTANT))?;
+        let Attr::Dense(dense) = self.attrs(op).attr("value")? else { return None };
+        Some(dense.tensor())
+    }
+
+    /// What is known about `value` before the program runs. Beyond its type, that is the elements
+    /// of a constant, and of a small integer tensor as far as they follow from shapes.
+    pub fn term(&self, value: Value) -> Result<Term> {
+        self.term_within(value, &mut { OPS_PER_QUERY })
+    }
+
+    fn term_within(&self, value: Value, budget: &mut usize) -> Result<Term> {
+        if let Some(tensor) = self.constant(value) {
+            return Ok(tensor.clone().into());
+        }
+        let declared = self.ty(value).term()?;
+        let may_be_shape = (declared.dtype().is_integer() || declared.dtype() == DType::Bool)
+            && declared.shape().element_count().is_some_and(|count| count <= Term::MAX_PARTIAL);
+        let crate::Owner::Result(op, index) = self.owner(value) else { return Ok(declared) };
+        if !may_be_shape || *budget == 0 {
+            return Ok(declared);
+        }
+        *budget -= 1;
+        let computed = self.evaluate(op, |operand| self.term_within(operand, budget));
+        let computed = computed.ok().and_then(|terms| terms.into_iter().nth(index));
+        let fits =
+            |term: &Term| term.dtype() == declared.dtype() && term.shape() == declared.shape();
+        Ok(computed.filter(fits).unwrap_or(declared))
+    }
+
+    /// What is known about the results of `op` before the program runs.
+    pub fn result_terms(&self, op: OpId) -> Result<Vec<Term>> {
+        self.evaluate(op, |operand| self.term(operand))
+    }
+
+    /// Runs the definition of `op` on the terms that `operand` supplies.
+    pub(crate) fn evaluate(
+        &self,
+        op: OpId,
+        mut operand: impl FnMut(Value) -> Result<Term>,
+    ) -> Result<Vec<Term>> {
+        if self.has(op, Traits::FORWARDS) {
+            return self.operands(op).iter().map(|&value| operand(value)).collect();
+        }
+        if let Some(tensor) = self.results(op).first().and_then(|&result| self.constant(result)) {
+            return Ok(vec![tensor.clone().into()]);
+        }
+        let undefined = || Error::Unsupported(format!("computing '{}'", self.name(op)));
+        let semantics = self.interface::<dyn Semantics>(op).ok_or_else(undefined)?;
+        let present = self.operands(op).iter().filter(|&&value| !self.ty(value).is_none());
+        let math = Math {
+            operands: present.map(|&value| Ok((value, operand(value)?))).collect::<Result<_>>()?,
+            missing: Term::unknown(DType::String, crate::tensor::Shape::UNRANKED),
+            declared: self.types(self.results(op)),
+        };
+        let Terms(terms) = semantics.define(&math)?;
+        // An op that is still being built has no results yet.
+        let (defined, declared) = (terms.len(), math.result_count());
+        ensure!(declared == 0 || defined == declared, "{declared} results, not {defined}");
+        Ok(terms)
+    }
+
+    /// The types that the results of `op` must have, given its operands.
+    pub fn infer_types(&self, op: OpId) -> Result<Vec<Type>> {
+        if self.has(op, Traits::FORWARDS) {
+            return Ok(self.types(self.operands(op)));
+        }
+        if let Some(inference) = self.interface::<dyn InferTypes>(op) {
+            return inference.infer_types(self);
+        }
+        let typed = |(index, term): (usize, &Term)| {
+            // Several element types share a `DType`, as `index` and `i64` do.
+            let declared = self.results(op).get(index).map(|&result| self.ty(result).element());
+            let element = declared.filter(|element| element.dtype() == Some(term.dtype()));
+            Type::tensor(term.shape().clone(), element.unwrap_or_else(|| term.dtype().into()))
+        };
+        Ok(self.result_terms(op)?.iter().enumerate().map(typed).collect())
+    }
+}

@@ -1,0 +1,100 @@
+//! Named ops, such as functions, and references to them.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+
+use crate::{Attr, Ir, OpId, intern, text};
+
+/// The name by which an op is referred to. It displays as `@name`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Symbol(&'static str);
+
+impl Symbol {
+    /// The symbol `@name`.
+    pub fn new(name: &str) -> Self {
+        Self(intern(name))
+    }
+
+    /// The name, without the `@`.
+    pub fn as_str(self) -> &'static str {
+        self.0
+    }
+}
+
+impl fmt::Display for Symbol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "@{}", text::Name(self.0))
+    }
+}
+
+/// A snapshot of the symbols that one module defines, in the module's order.
+#[derive(Clone, Debug, Default)]
+pub struct SymbolTable(IndexMap<Symbol, OpId>);
+
+impl SymbolTable {
+    /// The symbols directly inside `module`.
+    pub fn of(ir: &Ir, module: OpId) -> Self {
+        let ops = ir.body(module).into_iter().flat_map(|body| ir.ops(body));
+        Self(ops.filter_map(|op| Some((ir.symbol(op)?, op))).collect())
+    }
+
+    /// The op that defines `symbol`.
+    pub fn lookup(&self, symbol: Symbol) -> Option<OpId> {
+        self.0.get(&symbol).copied()
+    }
+
+    /// Every symbol with its op.
+    pub fn iter(&self) -> impl Iterator<Item = (Symbol, OpId)> {
+        self.0.iter().map(|(&symbol, &op)| (symbol, op))
+    }
+
+    /// Records `op` under a name that is still free: `wanted`, or that with a number after it.
+    pub fn insert_unique(&mut self, ir: &mut Ir, op: OpId, wanted: &str) -> Symbol {
+        let mut symbol = Symbol::new(wanted);
+        for number in 0.. {
+            if !self.0.contains_key(&symbol) {
+                break;
+            }
+            symbol = Symbol::new(&format!("{wanted}_{number}"));
+        }
+        ir.attrs_mut(op).set("sym_name", Attr::from(symbol.as_str()));
+        self.0.insert(symbol, op);
+        symbol
+    }
+}
+
+impl Ir {
+    /// The symbol that `op` defines.
+    pub fn symbol(&self, op: OpId) -> Option<Symbol> {
+        self.attrs(op).attr("sym_name")?.as_str().map(Symbol::new)
+    }
+
+    /// Whether only its own module can refer to `op`.
+    pub fn is_private(&self, op: OpId) -> bool {
+        self.attrs(op).attr("sym_visibility").and_then(Attr::as_str) == Some("private")
+    }
+
+    /// The symbols that the attributes of `op` itself name, once per mention. Of a path, that is
+    /// the outermost.
+    pub fn symbols_named_by(&self, op: OpId) -> Vec<Symbol> {
+        fn collect(attr: &Attr, found: &mut Vec<Symbol>) {
+            match attr {
+                Attr::Symbol(path) => found.extend(path.first()),
+                Attr::Array(items) => items.iter().for_each(|item| collect(item, found)),
+                Attr::Dict(entries) => entries.iter().for_each(|(_, item)| collect(item, found)),
+                Attr::Dialect(attr) => attr.nested().iter().for_each(|item| collect(item, found)),
+                Attr::Opaque(spelling, _) => found.extend(text::symbols_in(spelling)),
+                _ => {}
+            }
+        }
+        let mut found = Vec::new();
+        self.attrs(op).iter().for_each(|(_, attr)| collect(attr, &mut found));
+        found
+    }
+
+    /// The symbols that `op` and everything in it name, once per mention.
+    pub fn symbols_used_within(&self, op: OpId) -> Vec<Symbol> {
+        self.walk(op).into_iter().flat_map(|inner| self.symbols_named_by(inner)).collect()
+    }
+}

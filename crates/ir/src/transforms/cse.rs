@@ -1,0 +1,67 @@
+use rustc_hash::FxHashMap;
+
+use crate::pass::{Anchor, Context, Pass, PassResult};
+use crate::{Attr, Attrs, BlockId, Ir, OpDef, OpId, Traits, Type, Value};
+
+/// Replaces each pure op with an equal one before it, in its block or in one around it.
+pub static CSE: Pass = Pass::new("cse", Anchor::Any, "Merge pure ops that compute the same", run);
+
+/// All that determines what an op computes.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Computation {
+    def: &'static OpDef,
+    operands: Vec<Value>,
+    attrs: Attrs,
+    results: Vec<Type>,
+}
+
+type Available = FxHashMap<Computation, OpId>;
+
+fn run(ir: &mut Ir, scope: OpId, _: &mut Context<'_>) -> PassResult {
+    merge_within(ir, scope, &mut Available::default());
+    Ok(())
+}
+
+fn merge_within(ir: &mut Ir, op: OpId, outer: &mut Available) {
+    let sees_outside = ir.def(op).is_declared() && !ir.has(op, Traits::ISOLATED);
+    let available = if sees_outside { outer } else { &mut Available::default() };
+    let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
+    for block in blocks.copied().collect::<Vec<_>>() {
+        merge_in_block(ir, block, available);
+    }
+}
+
+fn merge_in_block(ir: &mut Ir, block: BlockId, available: &mut Available) {
+    let mut introduced = Vec::new();
+    for op in ir.ops(block).collect::<Vec<_>>() {
+        merge_within(ir, op, available);
+        let Some(computation) = computation_of(ir, op) else { continue };
+        if let Some(&earlier) = available.get(&computation) {
+            let results = ir.results(earlier).to_vec();
+            ir.replace_op(op, &results);
+        } else {
+            available.insert(computation.clone(), op);
+            introduced.push(computation);
+        }
+    }
+    for computation in introduced {
+        available.remove(&computation);
+    }
+}
+
+fn computation_of(ir: &Ir, op: OpId) -> Option<Computation> {
+    // Comparing weights would read them. Writers share those by identity.
+    let is_heavy = |attr: &Attr| matches!(attr, Attr::Dense(dense) if !dense.tensor().is_small());
+    let is_candidate = ir.has(op, Traits::PURE)
+        && !ir.has(op, Traits::TERMINATOR)
+        && ir.regions(op).is_empty()
+        && !ir.attrs(op).iter().any(|(_, attr)| is_heavy(attr));
+    is_candidate.then(|| {
+        let mut operands = ir.operands(op).to_vec();
+        if ir.has(op, Traits::COMMUTATIVE) {
+            operands.sort_unstable();
+        }
+        let (attrs, results) = (ir.attrs(op).clone(), ir.types(ir.results(op)));
+        Computation { def: ir.def(op), operands, attrs, results }
+    })
+}
