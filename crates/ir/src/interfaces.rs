@@ -1,7 +1,7 @@
 //! Constant data that an op attaches with `#[op(with = ...)]`, so that passes which do not know
 //! its dialect can still ask what it does.
 
-use crate::tensor::{Binary, Unary};
+use crate::tensor::{Binary, Error, Result, Term, Unary};
 use crate::{Ir, OpId, Symbol};
 
 /// The op calls a function with its operands and returns that function's results.
@@ -29,5 +29,18 @@ impl Ir {
     /// The function that `op` calls, if it is a [`Call`].
     pub fn callee(&self, op: OpId) -> Option<Symbol> {
         self.attrs(op).get(self.def(op).get::<Call>()?.callee)
+    }
+}
+
+impl Pointwise {
+    /// The function's value on `operands`.
+    pub fn apply(self, operands: &[&Term]) -> Result<Term> {
+        match (self, operands) {
+            (Self::Unary(function), [x]) => x.unary(function),
+            (Self::Binary(function), [x, y]) => x.binary(function, y),
+            (Self::Square, [x]) => x.square(),
+            (Self::Clamp(low, high), [x]) => x.clamp(low, high),
+            _ => Err(Error::Invalid(format!("{self:?} does not take {} operands", operands.len()))),
+        }
     }
 }

@@ -77,6 +77,8 @@ impl Index<Value> for Math {
 
 /// Bounds the work of one [`Ir::term`] query, which keeps inference linear in the program's size.
 const OPS_PER_QUERY: usize = 96;
+/// Sizes pass through floats too, as when an image is scaled by a factor.
+const MAX_FLOAT_SIZES: usize = 4;
 
 impl Ir {
     /// The elements of `value`, if a constant op defines it.
@@ -87,7 +89,7 @@ impl Ir {
     }
 
     /// What is known about `value` before the program runs. Beyond its type, that is the elements
-    /// of a constant, and of a small integer tensor as far as they follow from shapes.
+    /// of a constant, and of a small tensor as far as they follow from shapes.
     pub fn term(&self, value: Value) -> Result<Term> {
         self.term_within(value, &mut { OPS_PER_QUERY })
     }
@@ -97,8 +99,8 @@ impl Ir {
             return Ok(tensor.clone().into());
         }
         let declared = self.ty(value).term()?;
-        let may_be_shape = (declared.dtype().is_integer() || declared.dtype() == DType::Bool)
-            && declared.shape().element_count().is_some_and(|count| count <= Term::MAX_PARTIAL);
+        let limit = if declared.dtype().is_float() { MAX_FLOAT_SIZES } else { Term::MAX_PARTIAL };
+        let may_be_shape = declared.shape().element_count().is_some_and(|count| count <= limit);
         let crate::Owner::Result(op, index) = self.owner(value) else { return Ok(declared) };
         if !may_be_shape || *budget == 0 {
             return Ok(declared);

@@ -56,6 +56,9 @@ impl<'a> Parser<'a> {
     /// Reads any number of operands with commas between. It leaves a comma that no operand follows.
     pub fn operands(&mut self) -> ParseResult<Vec<Operand<'a>>> {
         let mut operands = Vec::new();
+        if self.sees_result_names() {
+            return Ok(operands);
+        }
         loop {
             let before = self.at;
             if !((operands.is_empty() || self.eat(",")) && self.sees("%")) {
@@ -64,6 +67,12 @@ impl<'a> Parser<'a> {
             }
             operands.push(self.operand()?);
         }
+    }
+
+    /// Whether the next op starts here, which an empty operand list must not run into.
+    fn sees_result_names(&mut self) -> bool {
+        let in_names = |c: char| c.is_ascii_alphanumeric() || "%_$.-:, ".contains(c);
+        self.rest().trim_start_matches(in_names).starts_with('=')
     }
 
     /// The values that `operands` name, which must have the given types.

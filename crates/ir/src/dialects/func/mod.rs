@@ -1,6 +1,9 @@
 //! Functions, calls and returns.
 
+mod entry_point;
 mod syntax;
+
+pub use entry_point::{EntryPoint, Port};
 
 use crate::interfaces;
 use crate::text::Syntax;

@@ -1,0 +1,89 @@
+//! The names by which users call a function. They are stored in the attributes that TensorFlow
+//! uses, and they live here because readers and writers of different dialects share them.
+
+use super::Func;
+use crate::{Attr, Attrs, Ir, OpId};
+
+const TENSOR_NAMES: &str = "tf.entry_function";
+const EXPORTED_NAMES: &str = "tf_saved_model.exported_names";
+const INDEX_PATH: &str = "tf_saved_model.index_path";
+
+/// The names of a public function's inputs and outputs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EntryPoint {
+    /// The key of the signature, if the function is one.
+    pub signature: Option<String>,
+    /// The names of the first arguments. Further arguments are bound to variables.
+    pub inputs: Vec<Port>,
+    /// The names of the results.
+    pub outputs: Vec<Port>,
+}
+
+/// The names of one input or output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// The name in the signature, or else the tensor's.
+    pub name: String,
+    /// The name of the tensor in the graph, such as `serving_default_x:0`.
+    pub tensor: String,
+}
+
+impl EntryPoint {
+    /// Whether `function` states the names of its tensors.
+    pub fn is_declared(ir: &Ir, function: OpId) -> bool {
+        ir.attrs(function).contains(TENSOR_NAMES)
+    }
+
+    /// The names that `function` has. Where it has none, they are made up from positions.
+    pub fn of(ir: &Ir, function: OpId) -> Self {
+        let tensor_names: Attrs = ir.attrs(function).get(TENSOR_NAMES).unwrap_or_default();
+        let ports = |side: &str, each: Vec<Attrs>| {
+            let listed: String = tensor_names.get(&format!("{side}s")).unwrap_or_default();
+            let mut listed = listed.split(',').filter(|name| !name.is_empty());
+            let port = |(index, attrs): (usize, &Attrs)| {
+                let name = attrs.get::<Vec<String>>(INDEX_PATH).and_then(|mut path| path.pop());
+                let tensor = listed.next().map(str::to_owned).or(name.clone());
+                let tensor = tensor.unwrap_or_else(|| format!("{side}_{index}"));
+                Port { name: name.unwrap_or_else(|| tensor.clone()), tensor }
+            };
+            each.iter().enumerate().map(port).collect()
+        };
+        Self {
+            signature: (ir.attrs(function).get::<Vec<String>>(EXPORTED_NAMES))
+                .and_then(|names| names.into_iter().next()),
+            inputs: ports("input", Func::argument_attrs(ir, function)),
+            outputs: ports("output", Func::result_attrs(ir, function)),
+        }
+    }
+
+    /// Gives `function` these names.
+    pub fn attach(&self, ir: &mut Ir, function: OpId) {
+        let tensors = |ports: &[Port]| {
+            ports.iter().map(|port| port.tensor.as_str()).collect::<Vec<_>>().join(",")
+        };
+        let names = Attrs::new()
+            .with("control_outputs", Attr::from(""))
+            .with("inputs", tensors(&self.inputs))
+            .with("outputs", tensors(&self.outputs));
+        ir.attrs_mut(function).set(TENSOR_NAMES, names);
+
+        let Some(signature) = &self.signature else { return };
+        ir.attrs_mut(function).set(EXPORTED_NAMES, vec![signature.clone()]);
+        let named = |mut each: Vec<Attrs>, ports: &[Port]| {
+            for (attrs, port) in each.iter_mut().zip(ports) {
+                attrs.set(INDEX_PATH, vec![port.name.clone()]);
+            }
+            each
+        };
+        Func::set_argument_attrs(
+            ir,
+            function,
+            named(Func::argument_attrs(ir, function), &self.inputs),
+        );
+        Func::set_result_attrs(
+            ir,
+            function,
+            named(Func::result_attrs(ir, function), &self.outputs),
+        );
+    }
+}

@@ -1,0 +1,47 @@
+//! The `tf` dialect, which has an op for each of TensorFlow's, and `tf_saved_model`.
+//!
+//! Ops and attributes are spelled as TensorFlow spells them. The dialect accepts ops that it does
+//! not declare, and checks the others no more strictly than TensorFlow does: an op whose
+//! definition fails is neither inferred nor folded, and is an error only once it has to run.
+//!
+//! ```
+//! use tensorkiln_ir::{Registry, pass::Pipeline, text};
+//! use tensorkiln_tf_dialect as tf;
+//!
+//! let registry = Registry::new().with_dialect(&tf::DIALECT);
+//! let source = r#"func.func @f(%x: tensor<?x3xf32>) -> tensor<*xf32> {
+//!     %y = "tf.MatMul"(%x, %x) {transpose_a = true}
+//!         : (tensor<?x3xf32>, tensor<?x3xf32>) -> tensor<*xf32>
+//!     return %y : tensor<*xf32>
+//! }"#;
+//! let mut ir = text::parse(&registry, "gram.mlir", source)?;
+//! Pipeline::of(&[&tf::passes::SHAPE_INFERENCE]).run(&mut ir)?;
+//! assert!(ir.to_string().contains("-> tensor<3x3xf32>"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod canonical;
+mod ops;
+pub mod outputs;
+pub mod passes;
+pub mod saved_model;
+mod transfer;
+
+pub use ops::*;
+
+use tensorkiln_ir::{Attr, Dialect, OpState};
+
+/// The `tf` dialect.
+pub static DIALECT: Dialect = Dialect {
+    ops: ops::FAMILIES,
+    passes: &[&passes::SHAPE_INFERENCE],
+    allows_undeclared_ops: true,
+    accepts_refined_operands: true,
+    constant: |value| {
+        let ty = value.ty();
+        OpState::of(Const { value: Attr::Dense(value) }).returning(&[ty])
+    },
+    cast: Some(|x| OpState::of(Cast { x, truncate: false })),
+    canonical_rules: canonical::rules,
+    ..Dialect::named("tf")
+};

@@ -1,0 +1,161 @@
+//! Ops that pick parts of a tensor.
+
+use tensorkiln_ir::tensor::{SliceMasks, Subscript};
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList =
+    ops![Slice, StridedSlice, Split, SplitV, Unpack, Gather, GatherV2, OneHot];
+
+/// The block that starts at `begin`. A size of -1 takes the rest of its axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Slice", pure, implements(Semantics))]
+pub struct Slice {
+    pub input: Value,
+    pub begin: Value,
+    pub size: Value,
+}
+
+impl Semantics for Slice {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].slice_block(&m[self.begin], &m[self.size])?.into())
+    }
+}
+
+/// NumPy's basic indexing. Bit `i` of a mask is about entry `i`; see [`SliceMasks`].
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.StridedSlice", pure, implements(Semantics))]
+pub struct StridedSlice {
+    pub input: Value,
+    pub begin: Value,
+    pub end: Value,
+    pub strides: Value,
+    #[op(default)]
+    pub begin_mask: i64,
+    #[op(default)]
+    pub end_mask: i64,
+    #[op(default)]
+    pub ellipsis_mask: i64,
+    #[op(default)]
+    pub new_axis_mask: i64,
+    #[op(default)]
+    pub shrink_axis_mask: i64,
+}
+
+impl StridedSlice {
+    /// What happens to each axis, given the terms of `input`, `begin`, `end` and `strides`.
+    pub fn subscripts(&self, [input, begin, end, strides]: [&Term; 4]) -> Result<Vec<Subscript>> {
+        let masks = SliceMasks {
+            begin: self.begin_mask,
+            end: self.end_mask,
+            ellipsis: self.ellipsis_mask,
+            new_axis: self.new_axis_mask,
+            shrink_axis: self.shrink_axis_mask,
+        };
+        masks.decode(input.rank()?, begin, end, strides)
+    }
+}
+
+impl Semantics for StridedSlice {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let operands = [self.input, self.begin, self.end, self.strides].map(|operand| &m[operand]);
+        Ok(m[self.input].subscript(&self.subscripts(operands)?)?.into())
+    }
+}
+
+const PARTS: Outputs = Outputs(&[Output::named("output").times("num_split")]);
+
+/// Cuts an axis into as many equal parts as there are results.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Split", variadic_results, pure, implements(Semantics), with = PARTS)]
+pub struct Split {
+    pub split_dim: Value,
+    pub value: Value,
+}
+
+impl Semantics for Split {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.value].split_evenly(m[self.split_dim].int()?, m.result_count())?.into())
+    }
+}
+
+/// Cuts an axis into parts of given lengths, of which one may be -1 for the rest.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.SplitV", variadic_results, pure, implements(Semantics), with = PARTS)]
+pub struct SplitV {
+    pub value: Value,
+    pub size_splits: Value,
+    pub split_dim: Value,
+}
+
+impl Semantics for SplitV {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.value].split(m[self.split_dim].int()?, &m[self.size_splits].ints()?)?.into())
+    }
+}
+
+/// One result per position along an axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Unpack", variadic_results, pure, implements(Semantics))]
+#[op(with = Outputs(&[Output::named("output").times("num")]))]
+pub struct Unpack {
+    pub value: Value,
+    #[op(default)]
+    pub axis: i64,
+}
+
+impl Semantics for Unpack {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.value].unstack(self.axis, m.result_count())?.into())
+    }
+}
+
+/// Picks rows.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Gather", pure, implements(Semantics))]
+pub struct Gather {
+    pub params: Value,
+    pub indices: Value,
+}
+
+impl Semantics for Gather {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.params].take(&m[self.indices], 0, 0)?.into())
+    }
+}
+
+/// Picks positions along an axis. The first `batch_dims` axes of both operands run in step.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.GatherV2", pure, implements(Semantics))]
+pub struct GatherV2 {
+    pub params: Value,
+    pub indices: Value,
+    pub axis: Value,
+    #[op(default)]
+    pub batch_dims: i64,
+}
+
+impl Semantics for GatherV2 {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.params].take(&m[self.indices], m[self.axis].int()?, self.batch_dims)?.into())
+    }
+}
+
+/// Expands indices along a new axis: `on_value` at the index, and `off_value` elsewhere.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.OneHot", pure, implements(Semantics))]
+pub struct OneHot {
+    pub indices: Value,
+    pub depth: Value,
+    pub on_value: Value,
+    pub off_value: Value,
+    #[op(default = -1)]
+    pub axis: i64,
+}
+
+impl Semantics for OneHot {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let depth = m[self.depth].with_rank(0)?.to_dims()?[0];
+        Ok(m[self.indices].one_hot(depth, self.axis, &m[self.on_value], &m[self.off_value])?.into())
+    }
+}

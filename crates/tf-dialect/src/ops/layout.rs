@@ -1,0 +1,253 @@
+//! Ops that rearrange, repeat, join and pad.
+
+use tensorkiln_ir::string_enum;
+use tensorkiln_ir::tensor::Mirror;
+
+use super::DataFormat;
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![
+    Reshape,
+    Transpose,
+    ExpandDims,
+    Squeeze,
+    ReverseV2,
+    Tile,
+    ConcatV2,
+    Pack,
+    Pad,
+    PadV2,
+    MirrorPad,
+    SpaceToDepth,
+    DepthToSpace,
+    SpaceToBatchND,
+    BatchToSpaceND,
+];
+
+/// The same elements under another shape, in which one -1 stands for whatever is left.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Reshape", pure, implements(Semantics))]
+pub struct Reshape {
+    pub tensor: Value,
+    pub shape: Value,
+}
+
+impl Semantics for Reshape {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.tensor].reshape_by(&m[self.shape])?.into())
+    }
+}
+
+/// Reorders the axes.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Transpose", pure, implements(Semantics))]
+pub struct Transpose {
+    pub x: Value,
+    pub perm: Value,
+}
+
+impl Semantics for Transpose {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.x].transpose_by(&m[self.perm])?.into())
+    }
+}
+
+/// Inserts an axis of size 1.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.ExpandDims", pure, implements(Semantics))]
+pub struct ExpandDims {
+    pub input: Value,
+    pub dim: Value,
+}
+
+impl Semantics for ExpandDims {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].expand_dims(m[self.dim].int()?)?.into())
+    }
+}
+
+/// Removes the given axes of size 1, or all such axes if none is given.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Squeeze", pure, implements(Semantics))]
+pub struct Squeeze {
+    pub input: Value,
+    #[op(default)]
+    pub squeeze_dims: Vec<i64>,
+}
+
+impl Semantics for Squeeze {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].squeeze(&self.squeeze_dims)?.into())
+    }
+}
+
+/// Reverses the order along some axes.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.ReverseV2", pure, implements(Semantics))]
+pub struct ReverseV2 {
+    pub tensor: Value,
+    pub axis: Value,
+}
+
+impl Semantics for ReverseV2 {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let x = &m[self.tensor];
+        Ok(x.reverse(&x.axes(&m[self.axis].ints()?)?)?.into())
+    }
+}
+
+/// Repeats the whole tensor along each axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Tile", pure, implements(Semantics))]
+pub struct Tile {
+    pub input: Value,
+    pub multiples: Value,
+}
+
+impl Semantics for Tile {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].tile(&m[self.multiples].to_dims()?)?.into())
+    }
+}
+
+/// Joins tensors along an axis that they have.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.ConcatV2", pure, implements(Semantics))]
+pub struct ConcatV2 {
+    pub values: Vec<Value>,
+    pub axis: Value,
+}
+
+impl Semantics for ConcatV2 {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(Term::concat(&m.all(&self.values), m[self.axis].int()?)?.into())
+    }
+}
+
+/// Joins tensors along a new axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Pack", pure, implements(Semantics))]
+pub struct Pack {
+    pub values: Vec<Value>,
+    #[op(default)]
+    pub axis: i64,
+}
+
+impl Semantics for Pack {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(Term::stack(&m.all(&self.values), self.axis)?.into())
+    }
+}
+
+/// Pads with zeros.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Pad", pure, implements(Semantics))]
+pub struct Pad {
+    pub input: Value,
+    pub paddings: Value,
+}
+
+impl Semantics for Pad {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].pad_by(&m[self.paddings], &m[self.input].literal(0.0))?.into())
+    }
+}
+
+/// Pads with a scalar.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.PadV2", pure, implements(Semantics))]
+pub struct PadV2 {
+    pub input: Value,
+    pub paddings: Value,
+    pub constant_values: Value,
+}
+
+impl Semantics for PadV2 {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].pad_by(&m[self.paddings], &m[self.constant_values])?.into())
+    }
+}
+
+string_enum! {
+    /// Whether a mirror image leaves out the edge or repeats it.
+    pub enum MirrorMode { Reflect = "REFLECT", Symmetric = "SYMMETRIC" }
+}
+
+/// Pads with a mirror image.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.MirrorPad", pure, implements(Semantics))]
+pub struct MirrorPad {
+    pub input: Value,
+    pub paddings: Value,
+    pub mode: MirrorMode,
+}
+
+impl Semantics for MirrorPad {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let mode =
+            if self.mode == MirrorMode::Reflect { Mirror::Reflect } else { Mirror::Symmetric };
+        Ok(m[self.input].mirror_pad(&m[self.paddings].to_paddings()?, mode)?.into())
+    }
+}
+
+/// Moves each square of pixels into the channels.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.SpaceToDepth", pure, implements(Semantics))]
+pub struct SpaceToDepth {
+    pub input: Value,
+    pub block_size: i64,
+    #[op(default = DataFormat::Nhwc)]
+    pub data_format: DataFormat,
+}
+
+impl Semantics for SpaceToDepth {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        self.data_format.channels_last(&m[self.input], |x| x.space_to_depth(self.block_size))
+    }
+}
+
+/// The inverse of [`SpaceToDepth`].
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.DepthToSpace", pure, implements(Semantics))]
+pub struct DepthToSpace {
+    pub input: Value,
+    pub block_size: i64,
+    #[op(default = DataFormat::Nhwc)]
+    pub data_format: DataFormat,
+}
+
+impl Semantics for DepthToSpace {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        self.data_format.channels_last(&m[self.input], |x| x.depth_to_space(self.block_size))
+    }
+}
+
+/// Pads, then makes each offset within a block a batch of its own.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.SpaceToBatchND", pure, implements(Semantics))]
+pub struct SpaceToBatchND {
+    pub input: Value,
+    pub block_shape: Value,
+    pub paddings: Value,
+}
+
+impl Semantics for SpaceToBatchND {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].space_to_batch(&m[self.block_shape].sizes()?, &m[self.paddings])?.into())
+    }
+}
+
+/// The inverse of [`SpaceToBatchND`].
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.BatchToSpaceND", pure, implements(Semantics))]
+pub struct BatchToSpaceND {
+    pub input: Value,
+    pub block_shape: Value,
+    pub crops: Value,
+}
+
+impl Semantics for BatchToSpaceND {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].batch_to_space(&m[self.block_shape].sizes()?, &m[self.crops])?.into())
+    }
+}

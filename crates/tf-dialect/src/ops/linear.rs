@@ -1,0 +1,72 @@
+//! Matrix products.
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![MatMul, BatchMatMul, BatchMatMulV2, BatchMatMulV3, Einsum];
+
+/// The product of two matrices.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.MatMul", pure, implements(Semantics))]
+pub struct MatMul {
+    pub a: Value,
+    pub b: Value,
+    #[op(default)]
+    pub transpose_a: bool,
+    #[op(default)]
+    pub transpose_b: bool,
+}
+
+impl Semantics for MatMul {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let (a, b) = (m[self.a].with_rank(2)?, m[self.b].with_rank(2)?);
+        Ok(a.matmul(&b, [self.transpose_a, self.transpose_b])?.into())
+    }
+}
+
+macro_rules! batched_products {
+    ($($(#[$doc:meta])* $name:ident: $element:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics))]
+        #[op(with = Outputs(&[Output::only($element)]))]
+        pub struct $name {
+            pub x: Value,
+            pub y: Value,
+            #[op(default)]
+            pub adj_x: bool,
+            #[op(default)]
+            pub adj_y: bool,
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                let dtype = m.result_dtype().unwrap_or(m[self.x].dtype());
+                let (x, y) = (m[self.x].convert(dtype)?, m[self.y].convert(dtype)?);
+                Ok(x.matmul(&y, [self.adj_x, self.adj_y])?.into())
+            }
+        }
+    )*};
+}
+
+batched_products! {
+    /// The products of the matrices in the last two axes.
+    BatchMatMul: Element::Usual;
+    /// [`BatchMatMul`] with broadcasting.
+    BatchMatMulV2: Element::Usual;
+    /// [`BatchMatMulV2`], computed in the result's type.
+    BatchMatMulV3: Element::Attr("Tout");
+}
+
+/// A sum of products in Einstein's notation.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Einsum", pure, implements(Semantics))]
+pub struct Einsum {
+    pub inputs: Vec<Value>,
+    pub equation: String,
+}
+
+impl Semantics for Einsum {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(Term::einsum(&self.equation, &m.all(&self.inputs))?.into())
+    }
+}

@@ -1,0 +1,120 @@
+//! Constants, inputs, and ops that pass a value on.
+
+use tensorkiln_ir::Attr;
+use tensorkiln_ir::tensor::Shape;
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![
+    Const,
+    Placeholder,
+    PlaceholderWithDefault,
+    Identity,
+    IdentityN,
+    StopGradient,
+    PreventGradient,
+    Snapshot,
+    CheckNumerics,
+    EnsureShape,
+    NoOp,
+    Assert,
+];
+
+const OF_DTYPE: Outputs = Outputs(&[Output::only(Element::Attr("dtype"))]);
+
+/// A constant. Its result's type may say less than its value's.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Const", pure, constant, with = OF_DTYPE)]
+pub struct Const {
+    pub value: Attr,
+}
+
+/// An input of a graph that nothing feeds.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Placeholder", removable, with = OF_DTYPE)]
+pub struct Placeholder {}
+
+/// An input of a graph that nothing feeds, and so has its default.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.PlaceholderWithDefault", pure, forwards, with = OF_DTYPE)]
+pub struct PlaceholderWithDefault {
+    pub input: Value,
+}
+
+macro_rules! identities {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tf.", stringify!($name)), pure, forwards)]
+        pub struct $name {
+            pub input: Value,
+        }
+    )*};
+}
+
+identities! {
+    /// Its operand.
+    Identity;
+    /// Its operand, with no gradient.
+    StopGradient;
+    /// Its operand, with an error for a gradient.
+    PreventGradient;
+    /// A copy of its operand.
+    Snapshot;
+}
+
+/// Its operands.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.IdentityN", variadic_results, pure, forwards)]
+#[op(with = Outputs(&[Output::only(Element::Attr("T"))]))]
+pub struct IdentityN {
+    pub input: Vec<Value>,
+}
+
+/// Its operand. TensorFlow stops if that holds an infinity or a NaN.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.CheckNumerics", forwards)]
+pub struct CheckNumerics {
+    pub tensor: Value,
+}
+
+/// Its operand, which must have the given shape.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.EnsureShape", pure, implements(Semantics))]
+pub struct EnsureShape {
+    pub input: Value,
+    pub shape: Shape,
+}
+
+impl Semantics for EnsureShape {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].with_shape(&self.shape)?.into())
+    }
+}
+
+/// Does nothing. Graphs use it to gather control dependencies.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.NoOp", results = 0, pure, implements(Semantics))]
+pub struct NoOp {}
+
+impl Semantics for NoOp {
+    fn define(&self, _: &Math) -> Result<Terms> {
+        Ok(Vec::new().into())
+    }
+}
+
+/// Stops the program unless a condition holds.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Assert", results = 0, implements(Semantics))]
+pub struct Assert {
+    pub condition: Value,
+    /// What to show on failure.
+    pub data: Vec<Value>,
+}
+
+impl Semantics for Assert {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        ensure!(m[self.condition].tensor()?.uniform_value() == Some(1.0), "the assertion fails");
+        Ok(Vec::new().into())
+    }
+}

@@ -1,0 +1,44 @@
+//! The `tf_saved_model` dialect: a module's variables, and their binding to its signatures.
+
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::{Attr, Dialect, Ir, Op, OpId, Symbol, Type, Value, ops};
+
+use crate::passes;
+
+/// The `tf_saved_model` dialect.
+pub static DIALECT: Dialect = Dialect {
+    ops: &[ops![GlobalTensor]],
+    passes: &[&passes::OPTIMIZE_GLOBAL_TENSORS, &passes::FREEZE_GLOBAL_TENSORS],
+    allows_undeclared_ops: true,
+    ..Dialect::named("tf_saved_model")
+};
+
+/// The unit attribute that marks a module as a SavedModel.
+pub const SEMANTICS: &str = "tf_saved_model.semantics";
+/// The attribute of an argument that names the [`GlobalTensor`] to which it is a handle.
+pub const BOUND_INPUT: &str = "tf_saved_model.bound_input";
+
+/// A variable with its stored value.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf_saved_model.global_tensor", dialect = DIALECT, results = 0)]
+pub struct GlobalTensor {
+    /// Its name.
+    pub sym_name: String,
+    /// Its value when the model is loaded.
+    pub value: Option<Attr>,
+    /// The type of every value that it may hold.
+    #[op(name = "type")]
+    pub ty: Type,
+    /// Present if the model may change it.
+    pub is_mutable: Option<()>,
+}
+
+/// Every argument in `module` that is bound to a symbol, with that symbol.
+pub(crate) fn bound_inputs(ir: &Ir, module: OpId) -> Vec<(Symbol, Value)> {
+    let of_function = |function| {
+        let arguments = ir.body(function).map_or(&[][..], |entry| ir.arguments(entry));
+        let attrs = Func::argument_attrs(ir, function).into_iter().zip(arguments);
+        attrs.filter_map(|(attrs, &argument)| Some((attrs.get(BOUND_INPUT)?, argument)))
+    };
+    Func::all_in(ir, module).into_iter().flat_map(of_function).collect()
+}
