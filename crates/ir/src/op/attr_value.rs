@@ -103,7 +103,7 @@ macro_rules! string_enum {
         }
 
         impl $crate::AttrValue for $name {
-            fn description() -> String {
+            fn description() -> ::std::string::String {
                 format!("one of {}", [$($text),+].join(", "))
             }
 

@@ -1,6 +1,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::pass::{Anchor, Context, Pass, PassResult};
+use crate::tensor::Identity;
 use crate::{Attr, Attrs, BlockId, Ir, OpDef, OpId, Traits, Type, Value};
 
 /// Replaces each pure op with an equal one before it, in its block or in one around it.
@@ -12,6 +13,8 @@ struct Computation {
     def: &'static OpDef,
     operands: Vec<Value>,
     attrs: Attrs,
+    /// The tensors among the attributes, kept apart so that comparing never reads weights.
+    tensors: Vec<(&'static str, Type, Identity)>,
     results: Vec<Type>,
 }
 
@@ -50,18 +53,20 @@ fn merge_in_block(ir: &mut Ir, block: BlockId, available: &mut Available) {
 }
 
 fn computation_of(ir: &Ir, op: OpId) -> Option<Computation> {
-    // Comparing weights would read them. Writers share those by identity.
-    let is_heavy = |attr: &Attr| matches!(attr, Attr::Dense(dense) if !dense.tensor().is_small());
-    let is_candidate = ir.has(op, Traits::PURE)
-        && !ir.has(op, Traits::TERMINATOR)
-        && ir.regions(op).is_empty()
-        && !ir.attrs(op).iter().any(|(_, attr)| is_heavy(attr));
-    is_candidate.then(|| {
-        let mut operands = ir.operands(op).to_vec();
-        if ir.has(op, Traits::COMMUTATIVE) {
-            operands.sort_unstable();
+    if !ir.has(op, Traits::PURE) || ir.has(op, Traits::TERMINATOR) || !ir.regions(op).is_empty() {
+        return None;
+    }
+    let mut operands = ir.operands(op).to_vec();
+    if ir.has(op, Traits::COMMUTATIVE) {
+        operands.sort_unstable();
+    }
+    let (mut attrs, mut tensors) = (Attrs::new(), Vec::new());
+    for (name, attr) in ir.attrs(op).iter() {
+        match attr {
+            Attr::Dense(dense) => tensors.push((name, dense.ty(), dense.tensor().identity())),
+            _ => attrs.set(name, attr.clone()),
         }
-        let (attrs, results) = (ir.attrs(op).clone(), ir.types(ir.results(op)));
-        Computation { def: ir.def(op), operands, attrs, results }
-    })
+    }
+    let results = ir.types(ir.results(op));
+    Some(Computation { def: ir.def(op), operands, attrs, tensors, results })
 }

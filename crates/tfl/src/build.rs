@@ -1,0 +1,84 @@
+//! Shorthands for rules that build `tfl` ops.
+
+use tensorkiln_ir::rewrite::{Declined, Rewriter};
+use tensorkiln_ir::tensor::{DType, Dim, Tensor};
+use tensorkiln_ir::{Type, Value, require};
+
+use crate::{Cast, NoValue, Reshape, Transpose};
+
+/// A constant vector of `i32`.
+pub fn ints(rw: &mut Rewriter, values: impl IntoIterator<Item = i64>) -> Result<Value, Declined> {
+    let values: Vec<i64> = values.into_iter().collect();
+    fit_in_i32(&values)?;
+    Ok(rw.add_constant(Tensor::vector(DType::I32, values)))
+}
+
+/// A constant vector of `i32` that lists axes.
+pub fn axes(rw: &mut Rewriter, axes: &[usize]) -> Result<Value, Declined> {
+    ints(rw, axes.iter().map(|&axis| axis as i64))
+}
+
+/// A scalar constant with the element type of `like`.
+pub fn scalar(rw: &mut Rewriter, like: Value, value: f64) -> Result<Value, Declined> {
+    let literal = rw.ty(like).term()?.literal(value);
+    rw.add_known(&literal)
+}
+
+/// The operand that stands for one that is left out.
+pub fn no_value(rw: &mut Rewriter) -> Value {
+    rw.add_typed(NoValue { value: () }, Type::none())
+}
+
+/// `value` with elements of `dtype`.
+pub fn cast(rw: &mut Rewriter, value: Value, dtype: DType) -> Result<Value, Declined> {
+    let term = rw.ty(value).term()?;
+    if term.dtype() == dtype {
+        return Ok(value);
+    }
+    Ok(rw.add_typed(Cast { input: value }, Type::tensor(term.shape().clone(), dtype)))
+}
+
+/// Sizes, axes or offsets as `i32`, which is all that most kernels read.
+pub fn narrow(rw: &mut Rewriter, indices: Value) -> Result<Value, Declined> {
+    if let Some(known) = rw.constant(indices) {
+        fit_in_i32(&known.to_vec())?;
+    }
+    cast(rw, indices, DType::I32)
+}
+
+fn fit_in_i32(values: &[i64]) -> Result<(), Declined> {
+    require!(
+        values.iter().all(|&value| i32::try_from(value).is_ok()),
+        "LiteRT keeps sizes in 32 bits"
+    );
+    Ok(())
+}
+
+/// Whether one constant can describe `dims` to a reshape, which infers a single unknown size.
+pub fn is_describable(dims: &[Dim]) -> bool {
+    match dims.iter().filter(|dim| dim.get().is_none()).count() {
+        0 => true,
+        1 => !dims.contains(&Dim::new(0)),
+        _ => false,
+    }
+}
+
+/// `value` under a shape that [`is_describable`].
+pub fn reshape(rw: &mut Rewriter, value: Value, dims: &[Dim]) -> Result<Value, Declined> {
+    require!(is_describable(dims), "more than one size is unknown");
+    let shape = ints(rw, dims.iter().map(|dim| dim.signed()))?;
+    rw.add(Reshape { input: value, shape })
+}
+
+/// `value` with its axes reordered.
+pub fn transpose(
+    rw: &mut Rewriter,
+    value: Value,
+    permutation: &[usize],
+) -> Result<Value, Declined> {
+    if permutation.is_sorted() {
+        return Ok(value);
+    }
+    let perm = axes(rw, permutation)?;
+    rw.add(Transpose { input: value, perm })
+}

@@ -1,0 +1,208 @@
+//! What LiteRT knows about an op: its code, the layout of its options, the tensors that its kernel
+//! accepts, and which version of it a use needs.
+
+use std::fmt;
+
+use tensorkiln_ir::tensor::DType;
+use tensorkiln_ir::{Ir, OpId, Value};
+
+/// An op as LiteRT sees it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Builtin {
+    /// Its value in the schema's `BuiltinOperator`.
+    pub code: i32,
+    /// Its table's position in the schema's `BuiltinOptions`, and that table's fields in order.
+    pub options: Option<(u8, &'static [Slot])>,
+    /// The operand whose element type selects the kernel.
+    principal: usize,
+    dtypes: &'static [DType],
+    max_rank: usize,
+    max_broadcast_rank: usize,
+    first: Version,
+    later: &'static [(When, Version)],
+}
+
+/// One field of an op's options.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Slot {
+    /// An integer attribute.
+    Int(&'static str),
+    /// A boolean attribute.
+    Bool(&'static str),
+    /// A float attribute.
+    Float(&'static str),
+    /// An attribute that is an array of integers.
+    Ints(&'static str),
+    /// An attribute whose text ends in one of these words, stored as that word's position.
+    Choice(&'static str, &'static [&'static str]),
+    /// The element type of the first operand.
+    OperandType,
+    /// The element type of the first result.
+    ResultType,
+    /// A field that keeps its default.
+    Unused,
+}
+
+/// A release of the runtime, as major, minor and patch number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(pub u16, pub u16, pub u16);
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
+}
+
+/// A version of an op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    /// Its number.
+    pub number: i32,
+    /// The first runtime that has it.
+    pub since: Release,
+}
+
+/// A use of an op that its first version does not cover.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum When {
+    /// The principal operand has one of these element types.
+    Holds(&'static [DType]),
+    /// The principal operand or the result has one of these element types.
+    Involves(&'static [DType]),
+    RankAbove(usize),
+    BroadcastsAbove(usize),
+    /// This attribute is true, or an integer other than 0.
+    Sets(&'static str),
+    Test(fn(&Ir, OpId) -> bool),
+}
+
+/// Version `number`, first in release `major.minor`, is needed `when`.
+pub(crate) const fn version(
+    number: i32,
+    (major, minor): (u16, u16),
+    when: When,
+) -> (When, Version) {
+    (when, Version { number, since: Release(major, minor, 0) })
+}
+
+impl Builtin {
+    /// An op that takes `f32` of any rank, and has been there since release `major.minor`.
+    pub(crate) const fn new(code: i32, (major, minor): (u16, u16)) -> Self {
+        Self {
+            code,
+            options: None,
+            principal: 0,
+            dtypes: &[DType::F32],
+            max_rank: usize::MAX,
+            max_broadcast_rank: usize::MAX,
+            first: Version { number: 1, since: Release(major, minor, 0) },
+            later: &[],
+        }
+    }
+
+    pub(crate) const fn patch(mut self, patch: u16) -> Self {
+        self.first.since.2 = patch;
+        self
+    }
+
+    pub(crate) const fn first_version(mut self, number: i32) -> Self {
+        self.first.number = number;
+        self
+    }
+
+    pub(crate) const fn options(self, table: u8, slots: &'static [Slot]) -> Self {
+        Self { options: Some((table, slots)), ..self }
+    }
+
+    pub(crate) const fn takes(self, dtypes: &'static [DType]) -> Self {
+        Self { dtypes, ..self }
+    }
+
+    pub(crate) const fn in_operand(self, principal: usize) -> Self {
+        Self { principal, ..self }
+    }
+
+    pub(crate) const fn max_rank(self, max_rank: usize) -> Self {
+        Self { max_rank, ..self }
+    }
+
+    pub(crate) const fn max_broadcast_rank(self, max_broadcast_rank: usize) -> Self {
+        Self { max_broadcast_rank, ..self }
+    }
+
+    pub(crate) const fn versions(self, later: &'static [(When, Version)]) -> Self {
+        Self { later, ..self }
+    }
+
+    /// The description of `op`, if it is a built-in op.
+    pub fn of(ir: &Ir, op: OpId) -> Option<&'static Self> {
+        ir.def(op).get()
+    }
+
+    /// The lowest version that can run `op`.
+    pub fn version(&self, ir: &Ir, op: OpId) -> Version {
+        let needed = self.later.iter().filter(|(when, _)| self.applies(*when, ir, op));
+        needed.fold(self.first, |so_far, (_, version)| Version {
+            number: so_far.number.max(version.number),
+            since: so_far.since.max(version.since),
+        })
+    }
+
+    /// Says why the kernel cannot run `op`, if it cannot.
+    pub fn check(&self, ir: &Ir, op: OpId) -> Result<(), String> {
+        let element = self.principal(ir, op).map(|operand| ir.ty(operand).element());
+        if let Some(element) = element.filter(|_| !self.applies(When::Holds(self.dtypes), ir, op)) {
+            let accepted: Vec<_> = self.dtypes.iter().map(|dtype| dtype.name()).collect();
+            return Err(format!(
+                "LiteRT's kernel takes {}, but not {element}",
+                accepted.join(", ")
+            ));
+        }
+        if self.applies(When::RankAbove(self.max_rank), ir, op) {
+            return Err(format!("LiteRT's kernel takes at most {} axes", self.max_rank));
+        }
+        if self.applies(When::BroadcastsAbove(self.max_broadcast_rank), ir, op) {
+            return Err(format!(
+                "LiteRT's kernel broadcasts at most {} axes",
+                self.max_broadcast_rank
+            ));
+        }
+        Ok(())
+    }
+
+    fn principal(&self, ir: &Ir, op: OpId) -> Option<Value> {
+        ir.operands(op).get(self.principal).copied()
+    }
+
+    fn applies(&self, when: When, ir: &Ir, op: OpId) -> bool {
+        let (principal, result) = (self.principal(ir, op), ir.results(op).first().copied());
+        let holds = |value: Option<Value>, dtypes: &[DType]| {
+            value
+                .and_then(|value| ir.ty(value).dtype())
+                .is_some_and(|dtype| dtypes.contains(&dtype))
+        };
+        let rank = |value: Option<Value>| {
+            value.and_then(|value| ir.ty(value).shape()?.rank()).unwrap_or(0)
+        };
+        match when {
+            When::Holds(dtypes) => holds(principal, dtypes),
+            When::Involves(dtypes) => holds(principal, dtypes) || holds(result, dtypes),
+            When::RankAbove(limit) => rank(principal).max(rank(result)) > limit,
+            When::BroadcastsAbove(limit) => {
+                let shape = |value: Value| ir.ty(value).shape();
+                rank(result) > limit
+                    && ir
+                        .operands(op)
+                        .iter()
+                        .any(|&operand| shape(operand) != result.and_then(shape))
+            }
+            When::Sets(name) => {
+                ir.attrs(op).get(name) == Some(true)
+                    || ir.attrs(op).get(name).is_some_and(|n: i64| n != 0)
+            }
+            When::Test(test) => test(ir, op),
+        }
+    }
+}

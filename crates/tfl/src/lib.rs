@@ -1,0 +1,38 @@
+//! The `tfl` dialect: the built-in ops of LiteRT (TensorFlow Lite), and the passes that fuse them.
+//!
+//! Ops and attributes are spelled as TensorFlow's converter spells them. Each op carries a
+//! [`Builtin`](builtin::Builtin), which says how files encode it and what its kernel accepts.
+//!
+//! ```
+//! use tensorkiln_ir::{Registry, pass::Pipeline, text};
+//! use tensorkiln_tfl as tfl;
+//!
+//! let registry = Registry::new().with_dialect(&tfl::DIALECT);
+//! let source = r#"func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
+//!     %sum = tfl.add %x, %x {fused_activation_function = "NONE"} : tensor<4xf32>
+//!     %y = "tfl.relu"(%sum) : (tensor<4xf32>) -> tensor<4xf32>
+//!     return %y : tensor<4xf32>
+//! }"#;
+//! let mut ir = text::parse(&registry, "sum.mlir", source)?;
+//! Pipeline::of(&[&tfl::passes::OPTIMIZE]).run(&mut ir)?;
+//! assert!(ir.to_string().contains(r#"{fused_activation_function = "RELU"}"#));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod build;
+pub mod builtin;
+mod ops;
+pub mod passes;
+
+pub use ops::*;
+
+use tensorkiln_ir::Dialect;
+
+/// The `tfl` dialect.
+pub static DIALECT: Dialect = Dialect {
+    ops: ops::FAMILIES,
+    passes: &[&passes::RECOVER_ACTIVATIONS, &passes::OPTIMIZE, &passes::RUNTIME_VERIFY],
+    allows_undeclared_ops: true,
+    accepts_refined_operands: true,
+    ..Dialect::named("tfl")
+};

@@ -1,0 +1,147 @@
+//! Activations: those that other ops apply to their result, and those that are ops.
+
+use tensorkiln_ir::string_enum;
+use tensorkiln_ir::tensor::Unary;
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList =
+    ops![Elu, HardSwish, Gelu, LeakyRelu, Softmax, LogSoftmax, LocalResponseNormalization];
+
+string_enum! {
+    /// A function that an op applies to its result.
+    pub enum Activation {
+        None = "NONE",
+        Relu = "RELU",
+        ReluN1To1 = "RELU_N1_TO_1",
+        Relu6 = "RELU6",
+        Tanh = "TANH",
+    }
+}
+
+impl Activation {
+    /// The name of the attribute that holds an op's activation.
+    pub const ATTRIBUTE: &str = "fused_activation_function";
+    pub(super) const SLOT: Slot =
+        Slot::Choice(Self::ATTRIBUTE, &["NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH"]);
+    /// The activations that limit to a range, which are those that kernels apply.
+    pub(crate) const CLAMPS: [(Self, f64, f64); 3] =
+        [(Self::Relu, 0.0, f64::INFINITY), (Self::Relu6, 0.0, 6.0), (Self::ReluN1To1, -1.0, 1.0)];
+
+    pub(super) fn apply(self, x: Term) -> Result<Terms> {
+        Ok(match Self::CLAMPS.into_iter().find(|(clamp, ..)| *clamp == self) {
+            Some((_, low, high)) => x.clamp(low, high)?,
+            None if self == Self::Tanh => x.unary(Unary::Tanh)?,
+            None => x,
+        }
+        .into())
+    }
+}
+
+/// The exponential linear unit.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.elu", pure, implements(Semantics), with = Builtin::new(111, (1, 14)))]
+pub struct Elu {
+    pub x: Value,
+}
+
+impl Semantics for Elu {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.x].elu()?.into())
+    }
+}
+
+/// `x * relu6(x + 3) / 6`.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(117, (1, 15)))]
+pub struct HardSwish {
+    pub x: Value,
+}
+
+impl Semantics for HardSwish {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.x].hard_swish()?.into())
+    }
+}
+
+/// The Gaussian error linear unit.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.gelu", pure, implements(Semantics))]
+#[op(with = Builtin::new(150, (2, 9)).options(116, &[Slot::Bool("approximate")]))]
+pub struct Gelu {
+    pub x: Value,
+    /// Whether `tanh` stands in for `erf`.
+    #[op(default)]
+    pub approximate: bool,
+}
+
+impl Semantics for Gelu {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.x].gelu(self.approximate)?.into())
+    }
+}
+
+/// Scales negative elements by `alpha`.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.leaky_relu", pure, implements(Semantics))]
+#[op(with = Builtin::new(98, (1, 13)).patch(1).options(75, &[Slot::Float("alpha")]))]
+pub struct LeakyRelu {
+    pub x: Value,
+    pub alpha: f32,
+}
+
+impl Semantics for LeakyRelu {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.x].leaky_relu(&m[self.x].literal(self.alpha.into()))?.into())
+    }
+}
+
+/// The softmax of `beta * input` along the last axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.softmax", pure, implements(Semantics))]
+#[op(with = Builtin::new(25, (1, 5)).options(9, &[Slot::Float("beta")]))]
+pub struct Softmax {
+    pub input: Value,
+    pub beta: f32,
+}
+
+impl Semantics for Softmax {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].mul(&m[self.input].literal(self.beta.into()))?.softmax()?.into())
+    }
+}
+
+/// The logarithm of the softmax along the last axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.log_softmax", pure, implements(Semantics), with = Builtin::new(50, (1, 14)))]
+pub struct LogSoftmax {
+    pub input: Value,
+}
+
+impl Semantics for LogSoftmax {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].log_softmax()?.into())
+    }
+}
+
+/// Normalizes by the squares of the neighbouring channels.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.local_response_normalization", pure, implements(Semantics))]
+#[op(with = Builtin::new(13, (1, 5)).options(
+    13,
+    &[Slot::Int("radius"), Slot::Float("bias"), Slot::Float("alpha"), Slot::Float("beta")],
+))]
+pub struct LocalResponseNormalization {
+    pub input: Value,
+    pub radius: i32,
+    pub bias: f32,
+    pub alpha: f32,
+    pub beta: f32,
+}
+
+impl Semantics for LocalResponseNormalization {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let image = m[self.input].with_rank(4)?;
+        Ok(image.local_response_norm(self.radius.into(), self.bias, self.alpha, self.beta)?.into())
+    }
+}

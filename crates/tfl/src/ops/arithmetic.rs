@@ -1,0 +1,188 @@
+//! Functions of several elements, with broadcasting.
+
+use tensorkiln_ir::interfaces::Pointwise;
+use tensorkiln_ir::tensor::{Binary, Comparison};
+use tensorkiln_ir::text::Syntax;
+
+use super::Activation;
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![
+    Add,
+    Sub,
+    Mul,
+    Div,
+    FloorDiv,
+    FloorMod,
+    Pow,
+    Maximum,
+    Minimum,
+    LogicalAnd,
+    LogicalOr,
+    SquaredDifference,
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+    Greater,
+    GreaterEqual,
+    SelectV2,
+];
+
+/// Marks an op of two operands that it broadcasts against each other.
+pub(crate) struct Broadcasts;
+
+/// `%a, %b {attrs} : type`, or the generic form without quotes when the types differ.
+const SYNTAX: Syntax = Syntax::Custom {
+    parse: |p, state| {
+        if p.sees("(") {
+            return p.generic_form(state);
+        }
+        let operands = p.operands()?;
+        p.optional_attrs(&mut state.attrs)?;
+        p.expect(":")?;
+        let ty = p.ty()?;
+        state.operands = p.resolve(&operands, &[ty, ty])?;
+        state.result_types.push(ty);
+        Ok(())
+    },
+    print: |p, op| {
+        let (ir, operands) = (p.ir(), p.ir().operands(op));
+        let ty = ir.ty(ir.result(op));
+        (ir.types(operands) == [ty, ty]).then_some(())?;
+        p.space().values(operands).attrs(op, &[]).text(" : ").text(ty);
+        Some(())
+    },
+};
+
+macro_rules! activated {
+    ($($name:ident $text:literal, $builtin:expr;)*) => {$(
+        #[doc = concat!("[`Binary::", stringify!($name), "`] of each pair of elements, then an activation.")]
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
+        #[op(with = Broadcasts, with = SYNTAX, with = $builtin)]
+        pub struct $name {
+            pub lhs: Value,
+            pub rhs: Value,
+            #[op(name = "fused_activation_function")]
+            pub activation: Activation,
+        }
+
+        impl $name {
+            /// The op without an activation.
+            pub fn of(lhs: Value, rhs: Value) -> Self {
+                Self { lhs, rhs, activation: Activation::None }
+            }
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                self.activation.apply(m[self.lhs].binary(Binary::$name, &m[self.rhs])?)
+            }
+        }
+    )*};
+}
+
+activated! {
+    Add "add", Builtin::new(0, (1, 5)).options(11, &[Activation::SLOT]).takes(NUMBERS)
+        .max_broadcast_rank(6)
+        .versions(&[version(4, (2, 6), Holds(&[I64]))]);
+    Sub "sub", Builtin::new(41, (1, 6)).options(28, &[Activation::SLOT]).takes(NUMBERS)
+        .max_broadcast_rank(6)
+        .versions(&[version(3, (2, 3), BroadcastsAbove(4)), version(4, (2, 4), Holds(&[I64]))]);
+    Mul "mul", Builtin::new(18, (1, 5)).options(21, &[Activation::SLOT]).takes(NUMBERS)
+        .max_broadcast_rank(6)
+        .versions(&[version(5, (2, 6), Holds(&[I64]))]);
+    Div "div", Builtin::new(42, (1, 6)).options(29, &[Activation::SLOT]).takes(&[F32, I32])
+        .max_broadcast_rank(5)
+        .versions(&[version(2, (2, 3), BroadcastsAbove(4))]);
+}
+
+macro_rules! plain {
+    ($($(#[$meta:meta])* $name:ident $text:literal = |$x:ident, $y:ident| $formula:expr, $builtin:expr;)*) => {$(
+        #[derive(Clone, Debug, Op)]
+        $(#[$meta])*
+        #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
+        #[op(with = Broadcasts, with = SYNTAX, with = $builtin)]
+        pub struct $name {
+            pub lhs: Value,
+            pub rhs: Value,
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                let ($x, $y) = (&m[self.lhs], &m[self.rhs]);
+                Ok($formula?.into())
+            }
+        }
+    )*};
+}
+
+const fn extremum(code: i32) -> Builtin {
+    const LATER: &[(crate::builtin::When, crate::builtin::Version)] = &[
+        version(2, (1, 14), Holds(&[I8])),
+        version(3, (2, 3), BroadcastsAbove(4)),
+        version(4, (2, 3), Holds(&[I16])),
+    ];
+    Builtin::new(code, (1, 14)).takes(MOVABLE_NUMBERS).max_broadcast_rank(5).versions(LATER)
+}
+
+const fn comparison(code: i32, dtypes: &'static [DType]) -> Builtin {
+    Builtin::new(code, (1, 14)).takes(dtypes).max_broadcast_rank(4)
+}
+
+plain! {
+    /// The quotient, rounded down.
+    FloorDiv "floor_div" = |x, y| x.binary(Binary::FloorDiv, y),
+        Builtin::new(90, (1, 14)).takes(&[F32, I32]).max_broadcast_rank(4)
+            .versions(&[version(2, (1, 14), Holds(&[F32]))]);
+    /// The remainder that has the divisor's sign.
+    FloorMod "floor_mod" = |x, y| x.binary(Binary::FloorMod, y),
+        Builtin::new(95, (1, 13)).takes(NUMBERS).max_broadcast_rank(4);
+    /// The power.
+    Pow "pow" = |x, y| x.binary(Binary::Pow, y),
+        Builtin::new(78, (1, 10)).takes(&[F32, I32]).max_broadcast_rank(4);
+    /// The greater element.
+    #[op(with = Pointwise::Binary(Binary::Max))]
+    Maximum "maximum" = |x, y| x.max(y), extremum(55);
+    /// The lesser element.
+    #[op(with = Pointwise::Binary(Binary::Min))]
+    Minimum "minimum" = |x, y| x.min(y), extremum(57);
+    /// Whether both hold.
+    LogicalAnd "logical_and" = |x, y| x.binary(Binary::And, y),
+        Builtin::new(86, (1, 11)).takes(&[Bool]).max_broadcast_rank(4);
+    /// Whether either holds.
+    LogicalOr "logical_or" = |x, y| x.binary(Binary::Or, y),
+        Builtin::new(84, (1, 11)).takes(&[Bool]).max_broadcast_rank(4);
+    /// `(lhs - rhs)²`.
+    SquaredDifference "squared_difference" = |x, y| x.sub(y)?.square(),
+        Builtin::new(99, (1, 13)).patch(1).takes(&[F32, I32]).max_broadcast_rank(4);
+    /// `lhs == rhs`.
+    Equal "equal" = |x, y| x.compare(Comparison::Equal, y), comparison(71, &[F32, I32, I64, Bool]);
+    /// `lhs != rhs`.
+    NotEqual "not_equal" = |x, y| x.compare(Comparison::NotEqual, y), comparison(72, &[F32, I32, I64, Bool]);
+    /// `lhs < rhs`.
+    Less "less" = |x, y| x.compare(Comparison::Less, y), comparison(58, NUMBERS);
+    /// `lhs <= rhs`.
+    LessEqual "less_equal" = |x, y| x.compare(Comparison::LessEqual, y), comparison(63, NUMBERS);
+    /// `lhs > rhs`.
+    Greater "greater" = |x, y| x.compare(Comparison::Greater, y), comparison(61, NUMBERS);
+    /// `lhs >= rhs`.
+    GreaterEqual "greater_equal" = |x, y| x.compare(Comparison::GreaterEqual, y), comparison(62, NUMBERS);
+}
+
+/// Picks from two tensors.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.select_v2", pure, implements(Semantics))]
+#[op(with = Builtin::new(123, (2, 2)).takes(MOVABLE).in_operand(1).max_broadcast_rank(5))]
+pub struct SelectV2 {
+    pub condition: Value,
+    pub x: Value,
+    pub y: Value,
+}
+
+impl Semantics for SelectV2 {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.condition].select(&m[self.x], &m[self.y])?.into())
+    }
+}

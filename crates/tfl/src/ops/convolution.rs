@@ -1,0 +1,225 @@
+//! Ops that slide a window over an NHWC image, or resample it.
+
+use tensorkiln_ir::tensor::{self, Interpolation, Sampling, Window};
+use tensorkiln_ir::{Ir, OpId, string_enum};
+
+use super::linear::finish;
+use super::prelude::*;
+use super::{Activation, Weighted};
+
+pub(super) const OPS: OpList = ops![
+    Conv2d,
+    DepthwiseConv2d,
+    TransposeConv,
+    MaxPool2d,
+    AveragePool2d,
+    ResizeBilinear,
+    ResizeNearestNeighbor,
+];
+
+string_enum! {
+    /// How far a window reaches past the edges.
+    pub enum Padding { Same = "SAME", Valid = "VALID" }
+}
+
+const PADDING: Slot = Slot::Choice("padding", &["SAME", "VALID"]);
+const STRIDE_W: Slot = Slot::Int("stride_w");
+const STRIDE_H: Slot = Slot::Int("stride_h");
+const DILATION_W: Slot = Slot::Int("dilation_w_factor");
+const DILATION_H: Slot = Slot::Int("dilation_h_factor");
+
+/// From a filter of `[out, height, width, in]` to one of `[height, width, in, out]`.
+const OUT_CHANNELS_LAST: [usize; 4] = [1, 2, 3, 0];
+
+fn windows(padding: Padding, strides: [i32; 2], dilations: [i32; 2]) -> Result<[Window; 2]> {
+    let padding =
+        if padding == Padding::Same { tensor::Padding::Same } else { tensor::Padding::Valid };
+    let window = |axis: usize| Window::new(strides[axis].into(), dilations[axis].into(), padding);
+    Ok([window(0)?, window(1)?])
+}
+
+/// A convolution with a filter of `[out, height, width, in]`. It is grouped if the input has a
+/// multiple of the filter's channels.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.conv_2d", pure, implements(Semantics), with = Weighted::USUAL)]
+#[op(with = Builtin::new(3, (1, 5))
+    .options(1, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, DILATION_W, DILATION_H])
+    .versions(&[version(6, (2, 9), Test(is_grouped))]))]
+pub struct Conv2d {
+    pub input: Value,
+    pub filter: Value,
+    pub bias: Value,
+    pub padding: Padding,
+    pub stride_h: i32,
+    pub stride_w: i32,
+    pub dilation_h_factor: i32,
+    pub dilation_w_factor: i32,
+    #[op(name = "fused_activation_function")]
+    pub activation: Activation,
+}
+
+fn is_grouped(ir: &Ir, op: OpId) -> bool {
+    let channels =
+        |operand: usize| ir.ty(ir.operands(op)[operand]).shape()?.dims().ok()?.last()?.get();
+    channels(0).zip(channels(1)).is_some_and(|(input, filter)| input != filter)
+}
+
+/// A convolution of each channel apart, with a filter of `[1, height, width, out]`.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.depthwise_conv_2d", pure, implements(Semantics))]
+#[op(with = Weighted { channel_axis: 3, ..Weighted::USUAL })]
+#[op(with = Builtin::new(4, (1, 5))
+    .options(2, &[
+        PADDING, STRIDE_W, STRIDE_H, Slot::Int("depth_multiplier"), Activation::SLOT, DILATION_W, DILATION_H,
+    ])
+    .versions(&[version(2, (1, 12), Test(is_dilated))]))]
+pub struct DepthwiseConv2d {
+    pub input: Value,
+    pub filter: Value,
+    pub bias: Value,
+    pub padding: Padding,
+    pub stride_h: i32,
+    pub stride_w: i32,
+    pub dilation_h_factor: i32,
+    pub dilation_w_factor: i32,
+    pub depth_multiplier: i32,
+    #[op(name = "fused_activation_function")]
+    pub activation: Activation,
+}
+
+fn is_dilated(ir: &Ir, op: OpId) -> bool {
+    ir.get(op).is_some_and(|conv: DepthwiseConv2d| {
+        (conv.dilation_h_factor, conv.dilation_w_factor) != (1, 1)
+    })
+}
+
+macro_rules! convolutions {
+    ($($name:ident: $to_hwio:expr),*) => {$(
+        impl $name {
+            /// How the filter moves along the height and the width.
+            pub fn windows(&self) -> Result<[Window; 2]> {
+                let dilations = [self.dilation_h_factor, self.dilation_w_factor];
+                windows(self.padding, [self.stride_h, self.stride_w], dilations)
+            }
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                let product = m[self.input].convolve(&m[self.filter].transpose(&$to_hwio)?, &self.windows()?)?;
+                finish(product, m.optional(self.bias), self.activation)
+            }
+        }
+    )*};
+}
+
+convolutions!(Conv2d: OUT_CHANNELS_LAST, DepthwiseConv2d: [1, 2, 0, 3]);
+
+/// The transposed convolution, with weights of `[out, height, width, in]`.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.transpose_conv", pure, implements(Semantics))]
+#[op(with = Weighted { input: 2, bias: 3, ..Weighted::USUAL })]
+#[op(with = Builtin::new(67, (1, 9)).options(49, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT])
+    .in_operand(2)
+    .versions(&[
+        version(3, (2, 3), Test(|ir, op| !ir.ty(ir.operands(op)[3]).is_none())),
+        version(4, (2, 13), Test(|ir, op| ir.attrs(op).get(Activation::ATTRIBUTE) != Some(Activation::None))),
+    ]))]
+pub struct TransposeConv {
+    pub output_shape: Value,
+    pub weights: Value,
+    pub input: Value,
+    pub bias: Value,
+    pub padding: Padding,
+    pub stride_h: i32,
+    pub stride_w: i32,
+    #[op(name = "fused_activation_function")]
+    pub activation: Activation,
+}
+
+impl Semantics for TransposeConv {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let windows = windows(self.padding, [self.stride_h, self.stride_w], [1, 1])?;
+        let forward_filter = m[self.weights].transpose(&[1, 2, 0, 3])?;
+        let product = m[self.input].convolve_transposed(
+            &forward_filter,
+            &windows,
+            &m[self.output_shape].to_dims()?,
+        )?;
+        finish(product, m.optional(self.bias), self.activation)
+    }
+}
+
+macro_rules! pools {
+    ($($(#[$doc:meta])* $name:ident $text:literal $code:literal = $method:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
+        #[op(with = Builtin::new($code, (1, 5)).options(
+            5,
+            &[PADDING, STRIDE_W, STRIDE_H, Slot::Int("filter_width"), Slot::Int("filter_height"), Activation::SLOT],
+        ))]
+        pub struct $name {
+            pub input: Value,
+            pub padding: Padding,
+            pub stride_h: i32,
+            pub stride_w: i32,
+            pub filter_height: i32,
+            pub filter_width: i32,
+            #[op(name = "fused_activation_function")]
+            pub activation: Activation,
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                ensure!(self.filter_height > 0 && self.filter_width > 0, "a window must not be empty");
+                let [down, across] = windows(self.padding, [self.stride_h, self.stride_w], [1, 1])?;
+                let windows = [(self.filter_height as usize, down), (self.filter_width as usize, across)];
+                self.activation.apply(m[self.input].$method(&windows)?)
+            }
+        }
+    )*};
+}
+
+pools! {
+    /// The greatest element under a window.
+    MaxPool2d "max_pool_2d" 17 = max_pool;
+    /// The mean under a window, not counting padding.
+    AveragePool2d "average_pool_2d" 1 = average_pool;
+}
+
+const ALIGN_CORNERS: Slot = Slot::Bool("align_corners");
+const HALF_PIXEL_CENTERS: Slot = Slot::Bool("half_pixel_centers");
+
+macro_rules! resizes {
+    ($($(#[$doc:meta])* $name:ident $text:literal = $interpolation:ident, $builtin:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tfl.", $text), pure, implements(Semantics), with = $builtin)]
+        pub struct $name {
+            pub input: Value,
+            pub size: Value,
+            pub align_corners: bool,
+            #[op(default)]
+            pub half_pixel_centers: bool,
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                let sampling = Sampling::from_flags(self.align_corners, self.half_pixel_centers)?;
+                Ok(m[self.input].resize(&m[self.size], Interpolation::$interpolation, sampling)?.into())
+            }
+        }
+    )*};
+}
+
+resizes! {
+    /// Resizes by blending pixels.
+    ResizeBilinear "resize_bilinear" = Bilinear, Builtin::new(23, (1, 7))
+        .options(15, &[Slot::Unused, Slot::Unused, ALIGN_CORNERS, HALF_PIXEL_CENTERS])
+        .versions(&[version(3, (2, 2), Sets("half_pixel_centers"))]);
+    /// Resizes by copying pixels.
+    ResizeNearestNeighbor "resize_nearest_neighbor" = Nearest, Builtin::new(97, (1, 13)).patch(1)
+        .options(74, &[ALIGN_CORNERS, HALF_PIXEL_CENTERS])
+        .takes(&[F32, U8])
+        .versions(&[version(3, (2, 3), Sets("half_pixel_centers")), version(3, (2, 3), Sets("align_corners"))]);
+}

@@ -1,0 +1,191 @@
+//! Ops that pick parts of a tensor.
+
+use tensorkiln_ir::tensor::SliceMasks;
+
+use super::layout::INT8_IN_2;
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![Slice, StridedSlice, Split, SplitV, Unpack, Gather, OneHot];
+
+/// The block that starts at `begin`. A size of -1 takes the rest of its axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.slice", pure, implements(Semantics))]
+#[op(with = Builtin::new(65, (1, 14)).takes(MOVABLE).max_rank(5)
+    .versions(&[INT8_IN_2, version(4, (2, 4), Holds(&[I16])), version(5, (2, 5), RankAbove(4))]))]
+pub struct Slice {
+    pub input: Value,
+    pub begin: Value,
+    pub size: Value,
+}
+
+impl Semantics for Slice {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].slice_block(&m[self.begin], &m[self.size])?.into())
+    }
+}
+
+/// NumPy's basic indexing. Bit `i` of a mask is about entry `i`; see [`SliceMasks`].
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.strided_slice", pure, implements(Semantics))]
+#[op(with = Builtin::new(45, (1, 6)).takes(MOVABLE).max_rank(5)
+    .options(32, &[
+        Slot::Int("begin_mask"),
+        Slot::Int("end_mask"),
+        Slot::Int("ellipsis_mask"),
+        Slot::Int("new_axis_mask"),
+        Slot::Int("shrink_axis_mask"),
+        Slot::Bool("offset"),
+    ])
+    .versions(&[
+        INT8_IN_2,
+        version(3, (2, 1), Holds(&[Bool])),
+        version(4, (2, 2), RankAbove(4)),
+        version(6, (2, 6), Sets("ellipsis_mask")),
+        version(6, (2, 6), Sets("new_axis_mask")),
+        version(8, (2, 14), Sets("offset")),
+    ]))]
+pub struct StridedSlice {
+    pub input: Value,
+    pub begin: Value,
+    pub end: Value,
+    pub strides: Value,
+    pub begin_mask: i32,
+    pub end_mask: i32,
+    pub ellipsis_mask: i32,
+    pub new_axis_mask: i32,
+    pub shrink_axis_mask: i32,
+    /// Whether `end` counts from `begin`.
+    #[op(default)]
+    pub offset: bool,
+}
+
+impl Semantics for StridedSlice {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let masks = SliceMasks {
+            begin: self.begin_mask.into(),
+            end: self.end_mask.into(),
+            ellipsis: self.ellipsis_mask.into(),
+            new_axis: self.new_axis_mask.into(),
+            shrink_axis: self.shrink_axis_mask.into(),
+        };
+        let (x, begin) = (&m[self.input], &m[self.begin]);
+        let end = if self.offset { begin.add(&m[self.end])? } else { m[self.end].clone() };
+        Ok(x.subscript(&masks.decode(x.rank()?, begin, &end, &m[self.strides])?)?.into())
+    }
+}
+
+fn part_count(m: &Math, declared: i32) -> Result<usize> {
+    ensure!(m.result_count() as i32 == declared, "{declared} parts need as many results");
+    Ok(m.result_count())
+}
+
+/// Cuts an axis into equal parts.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.split", variadic_results, pure, implements(Semantics))]
+#[op(with = Builtin::new(49, (1, 5)).options(35, &[Slot::Int("num_splits")])
+    .takes(MOVABLE_NUMBERS)
+    .in_operand(1)
+    .versions(&[INT8_IN_2, version(3, (1, 14), Holds(&[I32])), version(4, (2, 3), Holds(&[I16]))]))]
+pub struct Split {
+    pub split_dim: Value,
+    pub value: Value,
+    pub num_splits: i32,
+}
+
+impl Semantics for Split {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.value]
+            .split_evenly(m[self.split_dim].int()?, part_count(m, self.num_splits)?)?
+            .into())
+    }
+}
+
+/// Cuts an axis into parts of given lengths, of which one may be -1 for the rest.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.split_v", variadic_results, pure, implements(Semantics))]
+#[op(with = Builtin::new(102, (1, 13)).patch(1).options(79, &[Slot::Int("num_splits")])
+    .takes(MOVABLE_NUMBERS)
+    .versions(&[version(2, (2, 3), Holds(&[I8]))]))]
+pub struct SplitV {
+    pub value: Value,
+    pub size_splits: Value,
+    pub split_dim: Value,
+    pub num_splits: i32,
+}
+
+impl Semantics for SplitV {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        part_count(m, self.num_splits)?;
+        Ok(m[self.value].split(m[self.split_dim].int()?, &m[self.size_splits].ints()?)?.into())
+    }
+}
+
+/// One result per position along an axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.unpack", variadic_results, pure, implements(Semantics))]
+#[op(with = Builtin::new(88, (1, 11)).options(64, &[Slot::Int("num"), Slot::Int("axis")])
+    .takes(&[F32, I32, I16, I8, U8, Bool])
+    .versions(&[
+        version(2, (1, 14), Holds(&[I8, U8])),
+        version(3, (2, 2), Holds(&[Bool])),
+        version(4, (2, 3), Holds(&[I16])),
+    ]))]
+pub struct Unpack {
+    pub input: Value,
+    pub num: i32,
+    pub axis: i32,
+}
+
+impl Semantics for Unpack {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].unstack(self.axis.into(), part_count(m, self.num)?)?.into())
+    }
+}
+
+/// Picks positions along an axis. The first `batch_dims` axes of both operands run in step.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.gather", pure, implements(Semantics))]
+#[op(with = Builtin::new(36, (1, 6)).options(23, &[Slot::Int("axis"), Slot::Int("batch_dims")])
+    .takes(MOVABLE)
+    .versions(&[
+        INT8_IN_2,
+        version(3, (1, 15), Holds(&[Bool])),
+        version(4, (2, 4), Holds(&[I16])),
+        version(5, (2, 5), Sets("batch_dims")),
+    ]))]
+pub struct Gather {
+    pub params: Value,
+    pub indices: Value,
+    pub axis: i32,
+    #[op(default)]
+    pub batch_dims: i32,
+}
+
+impl Semantics for Gather {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.params].take(&m[self.indices], self.axis.into(), self.batch_dims.into())?.into())
+    }
+}
+
+/// Expands indices along a new axis: `on_value` at the index, and `off_value` elsewhere.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.one_hot", pure, implements(Semantics))]
+#[op(with = Builtin::new(85, (1, 11)).options(61, &[Slot::Int("axis")])
+    .takes(&[F32, I32, I64, I8, U8, Bool])
+    .in_operand(2))]
+pub struct OneHot {
+    pub indices: Value,
+    pub depth: Value,
+    pub on_value: Value,
+    pub off_value: Value,
+    pub axis: i32,
+}
+
+impl Semantics for OneHot {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let depth = m[self.depth].reshape(&[])?.to_dims()?[0];
+        Ok(m[self.indices]
+            .one_hot(depth, self.axis.into(), &m[self.on_value], &m[self.off_value])?
+            .into())
+    }
+}

@@ -1,0 +1,337 @@
+//! Ops that rearrange, repeat, join and pad.
+
+use tensorkiln_ir::tensor::Mirror;
+use tensorkiln_ir::{Attr, AttrValue, Ir, OpId};
+
+use super::Activation;
+use super::prelude::*;
+use crate::builtin::{Version, When};
+
+pub(super) const OPS: OpList = ops![
+    Reshape,
+    Transpose,
+    ExpandDims,
+    Squeeze,
+    ReverseV2,
+    Tile,
+    BroadcastTo,
+    Concatenation,
+    Pack,
+    Pad,
+    PadV2,
+    MirrorPad,
+    SpaceToDepth,
+    DepthToSpace,
+    SpaceToBatchNd,
+    BatchToSpaceNd,
+];
+
+pub(super) const INT8_IN_2: (When, Version) = version(2, (1, 14), Holds(&[I8]));
+
+/// The same elements under another shape, in which one -1 stands for whatever is left.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.reshape", pure, implements(Semantics), with = Builtin::new(22, (1, 5)).takes(DType::ALL))]
+pub struct Reshape {
+    pub input: Value,
+    pub shape: Value,
+}
+
+impl Semantics for Reshape {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].reshape_by(&m[self.shape])?.into())
+    }
+}
+
+/// Reorders the axes.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.transpose", pure, implements(Semantics))]
+#[op(with = Builtin::new(39, (1, 6)).takes(MOVABLE).max_rank(6).versions(&[
+    INT8_IN_2,
+    version(3, (1, 15), Holds(&[Bool])),
+    version(4, (2, 3), RankAbove(4)),
+    version(5, (2, 4), Holds(&[I16])),
+    version(6, (2, 12), RankAbove(5)),
+]))]
+pub struct Transpose {
+    pub input: Value,
+    pub perm: Value,
+}
+
+impl Semantics for Transpose {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].transpose_by(&m[self.perm])?.into())
+    }
+}
+
+/// Inserts an axis of size 1.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.expand_dims", pure, implements(Semantics), with = Builtin::new(70, (1, 10)).takes(DType::ALL))]
+pub struct ExpandDims {
+    pub input: Value,
+    pub dim: Value,
+}
+
+impl Semantics for ExpandDims {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].expand_dims(m[self.dim].int()?)?.into())
+    }
+}
+
+/// Removes the given axes of size 1, or all such axes if none is given.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.squeeze", pure, implements(Semantics))]
+#[op(with = Builtin::new(43, (1, 6)).options(30, &[Slot::Ints("squeeze_dims")]).takes(MOVABLE).max_rank(8))]
+pub struct Squeeze {
+    pub input: Value,
+    #[op(default)]
+    pub squeeze_dims: Vec<i64>,
+}
+
+impl Semantics for Squeeze {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].squeeze(&self.squeeze_dims)?.into())
+    }
+}
+
+/// Reverses the order along an axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.reverse_v2", pure, implements(Semantics))]
+#[op(with = Builtin::new(105, (1, 14)).takes(MOVABLE).max_rank(8)
+    .versions(&[version(2, (2, 2), Holds(&[Bool])), version(3, (2, 5), Holds(&[I8]))]))]
+pub struct ReverseV2 {
+    pub input: Value,
+    pub axis: Value,
+}
+
+impl Semantics for ReverseV2 {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let x = &m[self.input];
+        Ok(x.reverse(&x.axes(&m[self.axis].ints()?)?)?.into())
+    }
+}
+
+/// Repeats the whole tensor along each axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.tile", pure, implements(Semantics))]
+#[op(with = Builtin::new(69, (1, 10)).patch(1).takes(&[F32, I32, I64, I8, U8, Bool])
+    .versions(&[version(3, (2, 8), Holds(&[I8]))]))]
+pub struct Tile {
+    pub input: Value,
+    pub multiples: Value,
+}
+
+impl Semantics for Tile {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].tile(&m[self.multiples].to_dims()?)?.into())
+    }
+}
+
+/// Repeats a tensor along new leading axes and axes of size 1.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.broadcast_to", pure, implements(Semantics))]
+#[op(with = Builtin::new(130, (2, 5)).first_version(2).takes(MOVABLE).max_rank(8)
+    .versions(&[version(3, (2, 5), Holds(&[I8, I16]))]))]
+pub struct BroadcastTo {
+    pub input: Value,
+    pub shape: Value,
+}
+
+impl Semantics for BroadcastTo {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].broadcast_to(&m[self.shape].to_dims()?)?.into())
+    }
+}
+
+/// Joins tensors along an axis that they have.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.concatenation", pure, implements(Semantics))]
+#[op(with = Builtin::new(2, (1, 5)).options(10, &[Slot::Int("axis"), Activation::SLOT]).takes(MOVABLE)
+    .versions(&[INT8_IN_2, version(3, (2, 3), Holds(&[I16]))]))]
+pub struct Concatenation {
+    pub values: Vec<Value>,
+    pub axis: i32,
+    /// The kernel refuses any but `None`.
+    #[op(name = "fused_activation_function")]
+    pub activation: Activation,
+}
+
+impl Semantics for Concatenation {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        self.activation.apply(Term::concat(&m.all(&self.values), self.axis.into())?)
+    }
+}
+
+/// Joins tensors along a new axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.pack", pure, implements(Semantics))]
+#[op(with = Builtin::new(83, (1, 11)).options(59, &[Slot::Int("values_count"), Slot::Int("axis")])
+    .takes(MOVABLE_NUMBERS)
+    .versions(&[INT8_IN_2, version(3, (2, 3), Holds(&[I16]))]))]
+pub struct Pack {
+    pub values: Vec<Value>,
+    pub values_count: i32,
+    pub axis: i32,
+}
+
+impl Semantics for Pack {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        ensure!(
+            self.values.len() as i32 == self.values_count,
+            "'values_count' must count the operands"
+        );
+        Ok(Term::stack(&m.all(&self.values), self.axis.into())?.into())
+    }
+}
+
+const fn padding(code: i32, since: (u16, u16)) -> Builtin {
+    const LATER: &[(When, Version)] =
+        &[version(4, (2, 6), RankAbove(4)), version(5, (2, 20), Holds(&[Bool]))];
+    Builtin::new(code, since).takes(&[F32, I32, I64, U8, Bool]).max_rank(5).versions(LATER)
+}
+
+/// Pads with zeros.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.pad", pure, implements(Semantics), with = padding(34, (1, 5)))]
+pub struct Pad {
+    pub input: Value,
+    pub padding: Value,
+}
+
+impl Semantics for Pad {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].pad_by(&m[self.padding], &m[self.input].literal(0.0))?.into())
+    }
+}
+
+/// Pads with a scalar.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.padv2", pure, implements(Semantics), with = padding(60, (1, 9)))]
+pub struct PadV2 {
+    pub input: Value,
+    pub padding: Value,
+    pub constant_values: Value,
+}
+
+impl Semantics for PadV2 {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].pad_by(&m[self.padding], &m[self.constant_values])?.into())
+    }
+}
+
+/// `#tfl<mirror_pad_attr REFLECT>` or `#tfl<mirror_pad_attr SYMMETRIC>`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MirrorMode(pub Mirror);
+
+impl AttrValue for MirrorMode {
+    fn description() -> String {
+        "#tfl<mirror_pad_attr REFLECT> or #tfl<mirror_pad_attr SYMMETRIC>".to_owned()
+    }
+
+    fn from_attr(attr: &Attr) -> Option<Self> {
+        [Mirror::Reflect, Mirror::Symmetric]
+            .map(Self)
+            .into_iter()
+            .find(|mode| mode.into_attr() == *attr)
+    }
+
+    fn into_attr(self) -> Attr {
+        let word = if self.0 == Mirror::Reflect { "REFLECT" } else { "SYMMETRIC" };
+        Attr::Opaque(format!("#tfl<mirror_pad_attr {word}>").into(), None)
+    }
+}
+
+/// Pads with a mirror image.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.mirror_pad", pure, implements(Semantics))]
+#[op(with = Builtin::new(100, (1, 13)).patch(1).takes(&[F32, I32, I64, U8])
+    .options(77, &[Slot::Choice("mode", &["REFLECT", "SYMMETRIC"])]))]
+pub struct MirrorPad {
+    pub input: Value,
+    pub pad: Value,
+    pub mode: MirrorMode,
+}
+
+impl Semantics for MirrorPad {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].mirror_pad(&m[self.pad].to_paddings()?, self.mode.0)?.into())
+    }
+}
+
+const BLOCKABLE: &[DType] = &[F32, I32, I64, U8];
+
+/// Moves each square of pixels into the channels.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.space_to_depth", pure, implements(Semantics))]
+#[op(with = Builtin::new(26, (1, 5)).options(19, &[Slot::Int("block_size")]).takes(BLOCKABLE))]
+pub struct SpaceToDepth {
+    pub input: Value,
+    pub block_size: i32,
+}
+
+impl Semantics for SpaceToDepth {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].space_to_depth(self.block_size.into())?.into())
+    }
+}
+
+/// The inverse of [`SpaceToDepth`].
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.depth_to_space", pure, implements(Semantics))]
+#[op(with = Builtin::new(5, (2, 1)).options(94, &[Slot::Int("block_size")]).takes(BLOCKABLE))]
+pub struct DepthToSpace {
+    pub input: Value,
+    pub block_size: i32,
+}
+
+impl Semantics for DepthToSpace {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].depth_to_space(self.block_size.into())?.into())
+    }
+}
+
+const fn batch_blocks(code: i32) -> Builtin {
+    fn is_one_dimensional(ir: &Ir, op: OpId) -> bool {
+        ir.ty(ir.result(op)).shape().and_then(|shape| shape.rank()) == Some(3)
+    }
+    const LATER: &[(When, Version)] = &[version(3, (2, 3), Test(is_one_dimensional))];
+    Builtin::new(code, (1, 6)).takes(BLOCKABLE).max_rank(4).versions(LATER)
+}
+
+/// The sizes of the blocks. The kernels want one for each axis between batch and channels.
+fn blocks(input: &Term, block_shape: &Term) -> Result<Vec<usize>> {
+    let blocks = block_shape.sizes()?;
+    ensure!(input.rank()? == blocks.len() + 2, "LiteRT needs one block size per spatial axis");
+    Ok(blocks)
+}
+
+/// Pads, then makes each offset within a block a batch of its own.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.space_to_batch_nd", pure, implements(Semantics), with = batch_blocks(38))]
+pub struct SpaceToBatchNd {
+    pub input: Value,
+    pub block_shape: Value,
+    pub paddings: Value,
+}
+
+impl Semantics for SpaceToBatchNd {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let x = &m[self.input];
+        Ok(x.space_to_batch(&blocks(x, &m[self.block_shape])?, &m[self.paddings])?.into())
+    }
+}
+
+/// The inverse of [`SpaceToBatchNd`].
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.batch_to_space_nd", pure, implements(Semantics), with = batch_blocks(37))]
+pub struct BatchToSpaceNd {
+    pub input: Value,
+    pub block_shape: Value,
+    pub crops: Value,
+}
+
+impl Semantics for BatchToSpaceNd {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let x = &m[self.input];
+        Ok(x.batch_to_space(&blocks(x, &m[self.block_shape])?, &m[self.crops])?.into())
+    }
+}

@@ -1,0 +1,95 @@
+//! Matrix products.
+
+use tensorkiln_ir::string_enum;
+use tensorkiln_ir::tensor::{Contraction, Dim, Shape};
+
+use super::Activation;
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![FullyConnected, BatchMatMul];
+
+/// Describes an op that computes `activation(linear(input, filter) + bias)`, and has its channels
+/// last in both input and result. The first three fields are positions among the operands.
+#[derive(Clone, Copy)]
+pub(crate) struct Weighted {
+    pub(crate) input: usize,
+    pub(crate) filter: usize,
+    pub(crate) bias: usize,
+    /// The axis of the filter that runs along the result's channels. The input's run along the last.
+    pub(crate) channel_axis: usize,
+}
+
+impl Weighted {
+    pub(super) const USUAL: Self = Self { input: 0, filter: 1, bias: 2, channel_axis: 0 };
+}
+
+/// The last two steps of a [`Weighted`] op.
+pub(super) fn finish(product: Term, bias: Option<&Term>, activation: Activation) -> Result<Terms> {
+    let Some(bias) = bias else { return activation.apply(product) };
+    let channels = product.dims()?.last().copied();
+    activation.apply(product.add(&bias.with_shape(&Shape::new(channels))?)?)
+}
+
+string_enum! {
+    /// How the weights of a [`FullyConnected`] are laid out.
+    pub enum WeightsFormat { Default = "DEFAULT", Shuffled = "SHUFFLED4x16INT8" }
+}
+
+/// A dense layer, with a filter of `[out, in]`.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.fully_connected", pure, implements(Semantics), with = Weighted::USUAL)]
+#[op(with = Builtin::new(9, (1, 5))
+    .options(8, &[
+        Activation::SLOT,
+        Slot::Choice("weights_format", &["DEFAULT", "SHUFFLED4x16INT8"]),
+        Slot::Bool("keep_num_dims"),
+    ])
+    .versions(&[version(5, (2, 0), Sets("keep_num_dims"))]))]
+pub struct FullyConnected {
+    pub input: Value,
+    pub filter: Value,
+    pub bias: Value,
+    #[op(name = "fused_activation_function")]
+    pub activation: Activation,
+    pub weights_format: WeightsFormat,
+    /// Whether the result keeps the input's leading axes. Otherwise it is a matrix.
+    pub keep_num_dims: bool,
+}
+
+impl Semantics for FullyConnected {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        ensure!(
+            self.weights_format == WeightsFormat::Default,
+            "only quantized weights are shuffled"
+        );
+        let [_, depth] = m[self.filter].dims_array()?;
+        let rows = match m[self.input].dims()? {
+            [.., _] if self.keep_num_dims => m[self.input].clone(),
+            [leading @ .., last] if *last == depth => {
+                m[self.input].reshape(&[Dim::product(leading), depth])?
+            }
+            _ => m[self.input].reshape(&[Dim::UNKNOWN, depth])?,
+        };
+        let contraction = Contraction { batch: Vec::new(), summed: vec![[rows.rank()? - 1, 1]] };
+        finish(rows.dot(&m[self.filter], contraction)?, m.optional(self.bias), self.activation)
+    }
+}
+
+/// The products of the matrices in the last two axes. The axes before them broadcast.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.batch_matmul", pure, implements(Semantics))]
+#[op(with = Builtin::new(126, (2, 3)).options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y")]).max_rank(5))]
+pub struct BatchMatMul {
+    pub x: Value,
+    pub y: Value,
+    #[op(default)]
+    pub adj_x: bool,
+    #[op(default)]
+    pub adj_y: bool,
+}
+
+impl Semantics for BatchMatMul {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.x].matmul(&m[self.y], [self.adj_x, self.adj_y])?.into())
+    }
+}

@@ -1,0 +1,77 @@
+//! Ops that combine the elements along axes.
+
+use tensorkiln_ir::tensor::{Binary, Extreme};
+
+use super::layout::INT8_IN_2;
+use super::prelude::*;
+
+pub(super) const OPS: OpList =
+    ops![Sum, ReduceProd, ReduceMax, ReduceMin, ReduceAll, ReduceAny, Mean, ArgMax, ArgMin];
+
+macro_rules! reductions {
+    ($($(#[$doc:meta])* $name:ident $text:literal = $method:ident($($function:expr)?), $builtin:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
+        #[op(with = $builtin.options(27, &[Slot::Bool("keep_dims")]))]
+        pub struct $name {
+            pub input: Value,
+            pub axes: Value,
+            pub keep_dims: bool,
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                let x = &m[self.input];
+                Ok(x.$method($($function,)? &x.axes(&m[self.axes].ints()?)?, self.keep_dims)?.into())
+            }
+        }
+    )*};
+}
+
+reductions! {
+    /// The sum along axes.
+    Sum "sum" = reduce(Binary::Add), Builtin::new(74, (1, 10)).takes(NUMBERS);
+    /// The product along axes.
+    ReduceProd "reduce_prod" = reduce(Binary::Mul), Builtin::new(81, (1, 11)).takes(NUMBERS);
+    /// The greatest element along axes.
+    ReduceMax "reduce_max" = reduce(Binary::Max), Builtin::new(82, (1, 11)).takes(&[F32, I32, I64, U8]);
+    /// The least element along axes.
+    ReduceMin "reduce_min" = reduce(Binary::Min), Builtin::new(89, (1, 11)).takes(&[F32, I32, I64, U8]);
+    /// Whether all elements along axes are true.
+    ReduceAll "reduce_all" = reduce(Binary::And), Builtin::new(140, (2, 6)).takes(&[Bool]);
+    /// Whether any element along axes is true.
+    ReduceAny "reduce_any" = reduce(Binary::Or), Builtin::new(91, (1, 11)).takes(&[Bool]);
+    /// The mean along axes.
+    Mean "mean" = mean(), Builtin::new(40, (1, 6)).takes(NUMBERS);
+}
+
+macro_rules! searches {
+    ($($(#[$doc:meta])* $name:ident $text:literal = $extreme:ident, $code:literal, $table:literal;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
+        #[op(with = Builtin::new($code, (1, 9)).options($table, &[Slot::ResultType])
+            .takes(&[F32, I32, I8, U8, Bool])
+            .versions(&[INT8_IN_2, version(3, (2, 9), Holds(&[Bool]))]))]
+        pub struct $name {
+            pub input: Value,
+            pub dim: Value,
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                let (x, dtype) = (&m[self.input], m.result_dtype()?);
+                ensure!(matches!(dtype, I32 | I64), "positions are i32 or i64, not {dtype}");
+                Ok(x.arg_reduce(Extreme::$extreme, x.axis(m[self.dim].int()?)?, dtype)?.into())
+            }
+        }
+    )*};
+}
+
+searches! {
+    /// The position of the first greatest element along an axis.
+    ArgMax "arg_max" = Max, 56, 40;
+    /// The position of the first least element along an axis.
+    ArgMin "arg_min" = Min, 79, 57;
+}

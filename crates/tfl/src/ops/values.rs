@@ -1,0 +1,78 @@
+//! Constants, and ops that make a tensor from a few numbers.
+
+use tensorkiln_ir::{Attr, Datum, Diagnostic, Execute, Interpreter, OpId};
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![PseudoConst, NoValue, Shape, Fill, Range];
+
+/// A constant, which files store as a tensor and not as an op.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.pseudo_const", pure, constant)]
+pub struct PseudoConst {
+    pub value: Attr,
+}
+
+/// Stands for an operand that is left out. Its result has the type `none`.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.no_value", pure, implements(Execute))]
+pub struct NoValue {
+    pub value: (),
+}
+
+impl Execute for NoValue {
+    fn execute(
+        &self,
+        _: &mut Interpreter<'_>,
+        _: OpId,
+        _: Vec<Datum>,
+    ) -> Result<Vec<Datum>, Diagnostic> {
+        Ok(vec![Datum::Nothing])
+    }
+}
+
+/// The size of each axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.shape", pure, implements(Semantics))]
+#[op(with = Builtin::new(77, (1, 10)).options(55, &[Slot::ResultType]).takes(DType::ALL))]
+pub struct Shape {
+    pub input: Value,
+}
+
+impl Semantics for Shape {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].shape_vector(m.result_dtype().unwrap_or(I32)).into())
+    }
+}
+
+/// A tensor that repeats a scalar.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.fill", pure, implements(Semantics))]
+#[op(with = Builtin::new(94, (1, 13)).takes(&[F32, I32, I64, I16, I8, Bool]).in_operand(1)
+    .versions(&[version(2, (2, 3), Holds(&[Bool])), version(3, (2, 5), Holds(&[I8, I16]))]))]
+pub struct Fill {
+    pub dims: Value,
+    pub input: Value,
+}
+
+impl Semantics for Fill {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].with_rank(0)?.broadcast_to(&m[self.dims].to_dims()?)?.into())
+    }
+}
+
+/// The numbers from `start` up to but excluding `limit`, `delta` apart.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.range", pure, implements(Semantics))]
+#[op(with = Builtin::new(96, (1, 13)).takes(NUMBERS).versions(&[version(2, (2, 14), Holds(&[I64]))]))]
+pub struct Range {
+    pub start: Value,
+    pub limit: Value,
+    pub delta: Value,
+}
+
+impl Semantics for Range {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(Term::range(&m[self.start], &m[self.limit], &m[self.delta])?.into())
+    }
+}

@@ -1,0 +1,98 @@
+//! Recognizes the clamps that kernels can apply, and fuses them.
+
+use tensorkiln_ir::interfaces::Pointwise;
+use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Root, Rule};
+use tensorkiln_ir::tensor::Binary;
+use tensorkiln_ir::{Ir, OpId, Value, require, rules};
+
+use super::{is_float, keeps_shape};
+use crate::{Activation, Concatenation, Relu, Relu6, ReluN1To1};
+
+pub(super) fn rules() -> Vec<Rule> {
+    rules![fuse_clamp_into_producer, merge_clamps, name_clamp]
+}
+
+/// Any op that limits `x` to a range: a relu, or a maximum or minimum with one number.
+#[derive(Clone, Copy)]
+struct Clamp {
+    x: Value,
+    range: (f64, f64),
+    /// The operand that holds the number, if one does.
+    bound: Option<Value>,
+}
+
+impl Root for Clamp {
+    fn bind(ir: &Ir, op: OpId) -> Option<Self> {
+        let (function, operands) = (*ir.def(op).get()?, ir.operands(op));
+        if let Pointwise::Clamp(low, high) = function {
+            return Some(Self { x: *operands.first()?, range: (low, high), bound: None });
+        }
+        let &[left, right] = operands else { return None };
+        let (x, bound) = if ir.constant(right).is_some() { (left, right) } else { (right, left) };
+        let number = ir.constant(bound)?.uniform_value()?;
+        let range = match function {
+            Pointwise::Binary(Binary::Max) => (number, f64::INFINITY),
+            Pointwise::Binary(Binary::Min) => (f64::NEG_INFINITY, number),
+            _ => return None,
+        };
+        (!number.is_nan()).then_some(Self { x, range, bound: Some(bound) })
+    }
+}
+
+impl Clamp {
+    /// Declines unless the op is a float `tfl` op that does nothing but clamp.
+    fn check(self, rw: &Rewriter, op: OpId) -> Result<Self, Declined> {
+        require!(rw.def(op).is_in(&crate::DIALECT) && is_float(rw, self.x));
+        require!(self.bound.is_none_or(|bound| keeps_shape(rw, self.x, bound)));
+        Ok(self)
+    }
+}
+
+/// The activation that equals clamping to `inner` and then to `outer`.
+fn combined(inner: (f64, f64), outer: (f64, f64)) -> Result<Activation, Declined> {
+    let range = (inner.0.max(outer.0), inner.1.min(outer.1));
+    let clamp = Activation::CLAMPS.into_iter().find(|&(_, low, high)| (low, high) == range);
+    clamp.map(|(activation, ..)| activation).matched()
+}
+
+const UNLIMITED: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
+
+fn replace_with_op(rw: &mut Rewriter, activation: Activation, x: Value) -> Rewrite {
+    match activation {
+        Activation::Relu6 => rw.replace_with(Relu6 { x }),
+        Activation::ReluN1To1 => rw.replace_with(ReluN1To1 { x }),
+        _ => rw.replace_with(Relu { x }),
+    }
+}
+
+fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
+    let Clamp { x, range, .. } = clamp.check(rw, rw.root())?;
+    let producer = rw.defining_op(x).matched()?;
+    require!(
+        rw.def(producer).declares_attr(Activation::ATTRIBUTE) && !rw.is::<Concatenation>(producer)
+    );
+    require!(rw.has_one_use(x));
+    let so_far = match rw.attrs(producer).get(Activation::ATTRIBUTE).matched()? {
+        Activation::None => UNLIMITED,
+        fused => Activation::CLAMPS
+            .into_iter()
+            .find(|it| it.0 == fused)
+            .map(|it| (it.1, it.2))
+            .matched()?,
+    };
+    let mut fused = rw.state(producer);
+    fused.attrs.set(Activation::ATTRIBUTE, combined(so_far, range)?);
+    rw.replace_with_state(fused)
+}
+
+fn merge_clamps(rw: &mut Rewriter, outer: Clamp) -> Rewrite {
+    let producer = rw.defining_op(outer.check(rw, rw.root())?.x).matched()?;
+    let inner = Clamp::bind(rw, producer).matched()?.check(rw, producer)?;
+    require!(rw.has_one_use(outer.x));
+    replace_with_op(rw, combined(inner.range, outer.range)?, inner.x)
+}
+
+fn name_clamp(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
+    require!(clamp.check(rw, rw.root())?.bound.is_some());
+    replace_with_op(rw, combined(UNLIMITED, clamp.range)?, clamp.x)
+}

@@ -1,0 +1,95 @@
+//! Brings arithmetic with a constant into the two forms `x + c` and `x * c`, which the other rules
+//! look for, and simplifies it.
+
+use tensorkiln_ir::rewrite::{Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::tensor::{Term, Unary};
+use tensorkiln_ir::{Value, require, rules};
+
+use super::{is_float, keeps_shape};
+use crate::{Activation, Add, Div, Mul, Square, SquaredDifference, Sub};
+
+pub(super) fn rules() -> Vec<Rule> {
+    rules![
+        move_addend_right,
+        move_factor_right,
+        add_instead_of_subtracting,
+        multiply_instead_of_dividing,
+        drop_added_zero,
+        drop_factor_one,
+        merge_factors,
+        fuse_square_into_difference,
+    ]
+}
+
+fn move_addend_right(rw: &mut Rewriter, add: Add) -> Rewrite {
+    require!(rw.constant(add.lhs).is_some() && rw.constant(add.rhs).is_none());
+    rw.replace_with(Add { lhs: add.rhs, rhs: add.lhs, ..add })
+}
+
+fn move_factor_right(rw: &mut Rewriter, mul: Mul) -> Rewrite {
+    require!(rw.constant(mul.lhs).is_some() && rw.constant(mul.rhs).is_none());
+    rw.replace_with(Mul { lhs: mul.rhs, rhs: mul.lhs, ..mul })
+}
+
+/// The constant `value`, if a changed copy of it would not make the file larger.
+pub(super) fn replaceable(rw: &Rewriter, value: Value) -> Option<Term> {
+    let constant = rw.constant(value)?;
+    (constant.is_small() || constant.is_splat() || rw.has_one_use(value))
+        .then(|| constant.clone().into())
+}
+
+/// Whether no element has overflowed or underflowed. A zero counts as one that has.
+fn is_normal(term: &Term) -> bool {
+    term.tensor()
+        .is_ok_and(|tensor| tensor.to_vec::<f32>().iter().all(|element| element.is_normal()))
+}
+
+fn add_instead_of_subtracting(rw: &mut Rewriter, sub: Sub) -> Rewrite {
+    require!(is_float(rw, sub.rhs));
+    let rhs = rw.add_known(&replaceable(rw, sub.rhs).matched()?.unary(Unary::Neg)?)?;
+    rw.replace_with(Add { lhs: sub.lhs, rhs, activation: sub.activation })
+}
+
+fn multiply_instead_of_dividing(rw: &mut Rewriter, div: Div) -> Rewrite {
+    let divisor = replaceable(rw, div.rhs).filter(|_| is_float(rw, div.rhs)).matched()?;
+    let reciprocal = divisor.literal(1.0).div(&divisor)?;
+    require!(is_normal(&reciprocal));
+    let rhs = rw.add_known(&reciprocal)?;
+    rw.replace_with(Mul { lhs: div.lhs, rhs, activation: div.activation })
+}
+
+fn drop_added_zero(rw: &mut Rewriter, add: Add) -> Rewrite {
+    require!(
+        add.activation == Activation::None
+            && rw.constant(add.rhs).matched()?.uniform_value() == Some(0.0)
+    );
+    require!(keeps_shape(rw, add.lhs, add.rhs));
+    rw.replace(add.lhs)
+}
+
+fn drop_factor_one(rw: &mut Rewriter, mul: Mul) -> Rewrite {
+    require!(
+        mul.activation == Activation::None
+            && rw.constant(mul.rhs).matched()?.uniform_value() == Some(1.0)
+    );
+    require!(keeps_shape(rw, mul.lhs, mul.rhs));
+    rw.replace(mul.lhs)
+}
+
+fn merge_factors(rw: &mut Rewriter, outer: Mul) -> Rewrite {
+    let inner: Mul = rw.single_use_producer(outer.lhs)?;
+    require!(inner.activation == Activation::None && is_float(rw, inner.lhs));
+    let (first, second) =
+        (replaceable(rw, inner.rhs).matched()?, replaceable(rw, outer.rhs).matched()?);
+    require!(keeps_shape(rw, inner.rhs, outer.rhs) || keeps_shape(rw, outer.rhs, inner.rhs));
+    let product = first.mul(&second)?;
+    require!(is_normal(&product));
+    let rhs = rw.add_known(&product)?;
+    rw.replace_with(Mul { lhs: inner.lhs, rhs, ..outer })
+}
+
+fn fuse_square_into_difference(rw: &mut Rewriter, square: Square) -> Rewrite {
+    let Sub { lhs, rhs, activation } = rw.single_use_producer(square.x)?;
+    require!(activation == Activation::None && super::dims(rw, square.x)?.len() <= 4);
+    rw.replace_with(SquaredDifference { lhs, rhs })
+}

@@ -1,0 +1,77 @@
+//! Keeps repeated values from being spelled out, in the file or at run time.
+
+use tensorkiln_ir::dialects::arith;
+use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::tensor::Dim;
+use tensorkiln_ir::{OpId, Use, Value, require, rules};
+
+use super::dims;
+use crate::builtin::Builtin;
+use crate::{BroadcastTo, Broadcasts, Fill, Tile, Weighted, build};
+
+pub(super) fn rules() -> Vec<Rule> {
+    rules![leave_repeating_to_the_user]
+}
+
+/// Folding would undo these.
+pub(super) fn final_rules() -> Vec<Rule> {
+    rules![fill_instead_of_storing]
+}
+
+/// A smaller tensor of which `value` is a broadcast.
+fn before_repeating(rw: &mut Rewriter, value: Value) -> Result<Value, Declined> {
+    if let Some(constant) = rw.constant(value) {
+        let element =
+            (constant.len() > 1 && constant.is_splat()).then(|| constant.uniform()).flatten();
+        return Ok(rw.add_constant(element.matched()?));
+    }
+    if let Ok(tile) = rw.producer::<Tile>(value) {
+        let mut repeats = dims(rw, tile.input)?.iter().zip(rw.known(tile.multiples)?.ints()?);
+        require!(repeats.all(|(&size, times)| size == Dim::ONE || times == 1));
+        return Ok(tile.input);
+    }
+    rw.producer(value)
+        .map(|fill: Fill| fill.input)
+        .or_else(|_| rw.producer(value).map(|to: BroadcastTo| to.input))
+}
+
+/// An op that broadcasts anyway needs no operand to be repeated first, if its other operand has
+/// the sizes that the repeating gave.
+fn leave_repeating_to_the_user(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.def(op).get::<Broadcasts>().is_some());
+    let side = |rw: &mut Rewriter, index: usize| {
+        let (repeated, other) = (rw.operands(op)[index], rw.operands(op)[1 - index]);
+        let source = before_repeating(rw, repeated)?;
+        let (small, full, other) = (dims(rw, source)?, dims(rw, repeated)?, dims(rw, other)?);
+        require!(full.len() <= small.len().max(other.len()) && full.len().max(other.len()) <= 4);
+        let from_end =
+            |sizes: &[Dim], axis: usize| sizes.iter().rev().nth(axis).copied().unwrap_or(Dim::ONE);
+        let is_covered = |axis| {
+            let size = from_end(full, axis);
+            size.get().is_some() && (size == from_end(small, axis) || size == from_end(other, axis))
+        };
+        require!((0..full.len()).all(is_covered));
+        let mut state = rw.state(op);
+        state.operands[index] = source;
+        rw.replace_with_state(state)
+    };
+    side(rw, 1).or_else(|_| side(rw, 0))
+}
+
+/// A large tensor of one value is made at run time, unless it is a layer's weights, which
+/// delegates need to be constant.
+fn fill_instead_of_storing(rw: &mut Rewriter, _: arith::Constant) -> Rewrite {
+    const MAX_STORED_BYTES: usize = 32 * 1024;
+    let constant = rw.constant(rw.output()).matched()?.clone();
+    require!(constant.is_splat() && constant.byte_len() > MAX_STORED_BYTES);
+    let is_weight = |used: Use| {
+        rw.def(used.user).get::<Weighted>().is_some_and(|roles| used.index() != roles.input)
+    };
+    require!(!rw.uses(rw.output()).any(is_weight));
+    let dims = build::ints(rw, constant.sizes().iter().map(|&size| size as i64))?;
+    let input = rw.add_constant(constant.uniform().matched()?);
+    let filled = rw.add(Fill { dims, input })?;
+    let fill = rw.defining_op(filled).matched()?;
+    require!(Builtin::of(rw, fill).matched()?.check(rw, fill).is_ok());
+    rw.replace(filled)
+}

@@ -1,0 +1,141 @@
+//! Merges and drops reshapes and transposes.
+
+use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::tensor::Dim;
+use tensorkiln_ir::{Value, require, rules};
+
+use super::dims;
+use crate::build::{self, is_describable};
+use crate::{BatchMatMul, ExpandDims, FullyConnected, Reshape, Squeeze, Transpose};
+
+pub(super) fn rules() -> Vec<Rule> {
+    rules![
+        drop_idle_reshape,
+        merge_reshapes,
+        make_shape_constant,
+        fuse_reshape_into_reduction,
+        fuse_reshapes_into_dense_layer,
+        squeeze_as_reshape,
+        expand_dims_as_reshape,
+        drop_idle_transpose,
+        merge_transposes,
+        transpose_as_reshape,
+        fuse_transpose_into_product,
+    ]
+}
+
+/// Whether tensors of these shapes that have equally many elements have the same shape.
+fn must_match(a: &[Dim], b: &[Dim]) -> bool {
+    a == b && is_describable(a)
+}
+
+fn drop_idle_reshape(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
+    require!(must_match(dims(rw, reshape.input)?, dims(rw, rw.output())?));
+    rw.replace(reshape.input)
+}
+
+fn merge_reshapes(rw: &mut Rewriter, outer: Reshape) -> Rewrite {
+    let inner: Reshape = rw.producer(outer.input)?;
+    rw.replace_with(Reshape { input: inner.input, ..outer })
+}
+
+fn replace_with_reshape(rw: &mut Rewriter, input: Value) -> Rewrite {
+    let sizes = dims(rw, rw.output())?;
+    require!(is_describable(sizes));
+    let shape = build::ints(rw, sizes.iter().map(|size| size.signed()))?;
+    rw.replace_with(Reshape { input, shape })
+}
+
+/// With one unknown size, such as the batch, no ops need to compute the shape.
+fn make_shape_constant(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
+    require!(rw.constant(reshape.shape).is_none());
+    replace_with_reshape(rw, reshape.input)
+}
+
+fn squeeze_as_reshape(rw: &mut Rewriter, squeeze: Squeeze) -> Rewrite {
+    replace_with_reshape(rw, squeeze.input)
+}
+
+fn expand_dims_as_reshape(rw: &mut Rewriter, expand: ExpandDims) -> Rewrite {
+    replace_with_reshape(rw, expand.input)
+}
+
+/// A reshape that adds or removes just the reduced axes is the other setting of `keep_dims`.
+fn fuse_reshape_into_reduction(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
+    const KEEP_DIMS: &str = "keep_dims";
+    let reduction = rw.defining_op(reshape.input).matched()?;
+    let def = rw.def(reduction);
+    require!(
+        def.is_in(&crate::DIALECT) && def.declares_attr(KEEP_DIMS) && rw.has_one_use(reshape.input)
+    );
+    let mut flipped = rw.state(reduction);
+    flipped.attrs.set(KEEP_DIMS, flipped.attrs.get(KEEP_DIMS) == Some(false));
+    let flipped = rw.add_state(flipped.returning(&[rw.ty(rw.output())]));
+    let inferred = rw.infer_types(flipped)?[0].shape().matched()?.dims()?;
+    require!(must_match(inferred, dims(rw, rw.output())?));
+    rw.replace(rw.result(flipped))
+}
+
+/// Flattening the rows before a dense layer and restoring them after it is `keep_num_dims`.
+fn fuse_reshapes_into_dense_layer(rw: &mut Rewriter, restore: Reshape) -> Rewrite {
+    let dense: FullyConnected = rw.single_use_producer(restore.input)?;
+    let Reshape { input, .. } = rw.producer(dense.input)?;
+    let (&[channels, depth], Some((&last, rows))) =
+        (dims(rw, dense.filter)?, dims(rw, input)?.split_last())
+    else {
+        return Err(Declined::NO_MATCH);
+    };
+    require!(last == depth && depth.get().is_some() && channels.get().is_some());
+    require!(must_match(&[rows, &[channels]].concat(), dims(rw, rw.output())?));
+    rw.replace_with(FullyConnected { input, keep_num_dims: true, ..dense })
+}
+
+fn permutation(rw: &Rewriter, transpose: &Transpose) -> Result<Vec<usize>, Declined> {
+    let input = rw.ty(transpose.input).term()?;
+    let listed = rw.known(transpose.perm)?.ints()?;
+    require!(input.axes(&listed)?.len() == input.rank()? && listed.len() == input.rank()?);
+    Ok(listed.into_iter().map(|axis| input.axis(axis)).collect::<Result<_, _>>()?)
+}
+
+fn drop_idle_transpose(rw: &mut Rewriter, transpose: Transpose) -> Rewrite {
+    require!(permutation(rw, &transpose)?.is_sorted());
+    rw.replace(transpose.input)
+}
+
+fn merge_transposes(rw: &mut Rewriter, outer: Transpose) -> Rewrite {
+    let inner: Transpose = rw.producer(outer.input)?;
+    let (first, second) = (permutation(rw, &inner)?, permutation(rw, &outer)?);
+    require!(first.len() == second.len());
+    let perm = build::axes(rw, &second.into_iter().map(|axis| first[axis]).collect::<Vec<_>>())?;
+    rw.replace_with(Transpose { input: inner.input, perm })
+}
+
+/// Moving only axes of size 1 moves no element.
+fn transpose_as_reshape(rw: &mut Rewriter, transpose: Transpose) -> Rewrite {
+    let sizes = dims(rw, transpose.input)?;
+    require!(
+        permutation(rw, &transpose)?
+            .into_iter()
+            .filter(|&axis| sizes[axis] != Dim::ONE)
+            .is_sorted()
+    );
+    replace_with_reshape(rw, transpose.input)
+}
+
+fn fuse_transpose_into_product(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
+    if let Ok(x) = before_matrix_transpose(rw, product.x) {
+        return rw.replace_with(BatchMatMul { x, adj_x: !product.adj_x, ..product });
+    }
+    let y = before_matrix_transpose(rw, product.y)?;
+    rw.replace_with(BatchMatMul { y, adj_y: !product.adj_y, ..product })
+}
+
+/// The operand of the transpose that gives `value` by swapping just the last two axes.
+fn before_matrix_transpose(rw: &Rewriter, value: Value) -> Result<Value, Declined> {
+    let transpose: Transpose = rw.producer(value)?;
+    let mut order = permutation(rw, &transpose)?;
+    let last = order.len().checked_sub(2).matched()? + 1;
+    order.swap(last - 1, last);
+    require!(order.is_sorted());
+    Ok(transpose.input)
+}

@@ -1,0 +1,48 @@
+//! Fusion and simplification, a file per kind of rule.
+//!
+//! Rules may change a float's rounding, but not by cancellation or overflow. So scales are merged
+//! and moved into weights, whereas a shift moves only into the bias that it directly follows.
+
+mod activations;
+mod arithmetic;
+mod broadcasts;
+mod layout;
+mod weights;
+
+use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
+use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewriter};
+use tensorkiln_ir::tensor::Dim;
+use tensorkiln_ir::{Ir, OpId, Value};
+
+/// Fuses batch norms, biases, padding and activations into their ops, and drops needless ones.
+pub static OPTIMIZE: Pass =
+    Pass::new("tfl-optimize", Anchor::Function, "Fuse and simplify TFLite ops", run);
+
+fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
+    let rules = [
+        arithmetic::rules(),
+        activations::rules(),
+        weights::rules(),
+        layout::rules(),
+        broadcasts::rules(),
+    ];
+    Driver::new(rules.into_iter().flatten()).run(ir, function)?;
+    Driver::new(broadcasts::final_rules()).without_folding().run(ir, function)?;
+    Ok(())
+}
+
+/// The sizes of `value`, which must have a rank.
+fn dims(rw: &Rewriter, value: Value) -> Result<&'static [Dim], Declined> {
+    rw.ty(value).shape().and_then(|shape| shape.dims().ok()).matched()
+}
+
+fn is_float(rw: &Rewriter, value: Value) -> bool {
+    rw.ty(value).dtype().is_some_and(|dtype| dtype.is_float())
+}
+
+/// Whether combining `x` with the constant `other` certainly gives a tensor of the shape of `x`.
+fn keeps_shape(rw: &Rewriter, x: Value, other: Value) -> bool {
+    let (Ok(x), Ok(other)) = (dims(rw, x), dims(rw, other)) else { return false };
+    other.len() <= x.len()
+        && other.iter().rev().zip(x.iter().rev()).all(|(&a, &b)| a == Dim::ONE || a == b)
+}

@@ -1,0 +1,185 @@
+//! Folds scales, shifts and padding into convolutions and dense layers. A batch norm is a scale
+//! and a shift.
+
+use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Root, Rule};
+use tensorkiln_ir::tensor::{self, Dim, Term, Window};
+use tensorkiln_ir::{Ir, OpId, OpState, Value, require, rules};
+
+use super::arithmetic::replaceable;
+use super::{dims, is_float, keeps_shape};
+use crate::{Activation, Add, Conv2d, DepthwiseConv2d, Mul, Pad, Padding, Reshape, Weighted};
+
+pub(super) fn rules() -> Vec<Rule> {
+    rules![
+        fuse_shift_into_bias,
+        fuse_scale_into_filter,
+        fuse_input_scale_into_filter,
+        fuse_padding_into_conv,
+        fuse_padding_into_depthwise_conv,
+    ]
+}
+
+/// Any [`Weighted`] op, as a description that a rule edits into its replacement.
+struct Layer {
+    state: OpState,
+    roles: Weighted,
+}
+
+impl Root for Layer {
+    fn bind(ir: &Ir, op: OpId) -> Option<Self> {
+        Some(Self { roles: *ir.def(op).get()?, state: ir.state(op) })
+    }
+}
+
+impl Layer {
+    fn filter(&self) -> Value {
+        self.state.operands[self.roles.filter]
+    }
+
+    fn channels(&self, rw: &Rewriter) -> Result<Dim, Declined> {
+        dims(rw, self.filter())?.get(self.roles.channel_axis).copied().matched()
+    }
+
+    /// The bias, which must be constant if there is one.
+    fn bias(&self, rw: &Rewriter) -> Result<Option<Term>, Declined> {
+        let bias = self.state.operands[self.roles.bias];
+        if rw.ty(bias).is_none() { Ok(None) } else { rw.known(bias).map(Some) }
+    }
+
+    fn set(&mut self, rw: &mut Rewriter, operand: usize, constant: &Term) -> Result<(), Declined> {
+        self.state.operands[operand] = rw.add_known(constant)?;
+        Ok(())
+    }
+
+    /// Multiplies the filter by the vector `factors` along `axis`.
+    fn scale_filter(
+        &mut self,
+        rw: &mut Rewriter,
+        axis: usize,
+        factors: &Term,
+    ) -> Result<(), Declined> {
+        // An infinite factor would turn the weights that are zero into NaN.
+        require!(factors.tensor()?.to_vec::<f64>().iter().all(|factor| factor.is_finite()));
+        let filter = replaceable(rw, self.filter()).matched()?;
+        let mut spread = vec![Dim::ONE; filter.rank()? - axis];
+        [spread[0]] = factors.dims_array()?;
+        self.set(rw, self.roles.filter, &filter.mul(&factors.reshape(&spread)?)?)
+    }
+}
+
+/// A constant that is combined with the result of a layer, with at most a reshape between.
+struct Epilogue {
+    layer: Layer,
+    /// The constant, as one number for each of the layer's channels.
+    per_channel: Term,
+    reshape: Option<Reshape>,
+}
+
+impl Epilogue {
+    fn of(rw: &Rewriter, x: Value, constant: Value) -> Result<Self, Declined> {
+        let known = rw.known(constant)?;
+        require!(rw.has_one_use(x) && is_float(rw, x) && keeps_shape(rw, x, constant));
+        let reshape = rw.producer::<Reshape>(x).ok();
+        let output = reshape.as_ref().map_or(x, |reshape| reshape.input);
+        let layer = rw.defining_op(output).and_then(|op| Layer::bind(rw, op)).matched()?;
+        require!(
+            rw.has_one_use(output)
+                && layer.state.attrs.get(Activation::ATTRIBUTE) == Some(Activation::None)
+        );
+
+        // The constant may vary only along the last axes of `x`, those that make up the channels.
+        let (sizes, channels) = (dims(rw, x)?, layer.channels(rw)?);
+        let per_channel = if known.shape().element_count() == Some(1) {
+            known.reshape(&[])?.broadcast_to(&[channels])?
+        } else {
+            let mut suffixes = (0..sizes.len()).rev().map(|start| &sizes[start..]);
+            let block = suffixes.find(|block| Dim::product(block) == channels).matched()?;
+            let varying = known.dims()?.iter().skip_while(|&&size| size == Dim::ONE);
+            known
+                .reshape(&varying.copied().collect::<Vec<_>>())?
+                .broadcast_to(block)?
+                .reshape(&[channels])?
+        };
+        Ok(Self { layer, per_channel, reshape })
+    }
+
+    fn replace(self, rw: &mut Rewriter, activation: Activation) -> Rewrite {
+        let mut state = self.layer.state;
+        state.attrs.set(Activation::ATTRIBUTE, activation);
+        let Some(reshape) = self.reshape else { return rw.replace_with_state(state) };
+        let layer = rw.add_state(state);
+        rw.replace_with(Reshape { input: rw.result(layer), ..reshape })
+    }
+}
+
+fn fuse_shift_into_bias(rw: &mut Rewriter, add: Add) -> Rewrite {
+    let mut epilogue = Epilogue::of(rw, add.lhs, add.rhs)?;
+    let (layer, shift) = (&mut epilogue.layer, &epilogue.per_channel);
+    let bias = layer.bias(rw)?.map_or(Ok(shift.clone()), |bias| bias.add(shift))?;
+    layer.set(rw, layer.roles.bias, &bias)?;
+    epilogue.replace(rw, add.activation)
+}
+
+fn fuse_scale_into_filter(rw: &mut Rewriter, mul: Mul) -> Rewrite {
+    let mut epilogue = Epilogue::of(rw, mul.lhs, mul.rhs)?;
+    let (layer, scale) = (&mut epilogue.layer, &epilogue.per_channel);
+    if let Some(bias) = layer.bias(rw)? {
+        layer.set(rw, layer.roles.bias, &bias.mul(scale)?)?;
+    }
+    layer.scale_filter(rw, layer.roles.channel_axis, scale)?;
+    epilogue.replace(rw, mul.activation)
+}
+
+/// Padding is no obstacle, because scaled zeros are zeros.
+fn fuse_input_scale_into_filter(rw: &mut Rewriter, mut layer: Layer) -> Rewrite {
+    let mul: Mul = rw.single_use_producer(layer.state.operands[layer.roles.input])?;
+    let scale = rw.known(mul.rhs)?;
+    require!(
+        mul.activation == Activation::None
+            && is_float(rw, mul.lhs)
+            && keeps_shape(rw, mul.lhs, mul.rhs)
+    );
+    let (filter, count) = (dims(rw, layer.filter())?, Dim::product(scale.dims()?));
+    let is_per_channel = scale.dims()?.last() == Some(&count) && filter.last() == Some(&count);
+    require!(!filter.is_empty() && (count == Dim::ONE || is_per_channel));
+    layer.scale_filter(rw, filter.len() - 1, &scale.reshape(&[count])?)?;
+    layer.state.operands[layer.roles.input] = mul.lhs;
+    rw.replace_with_state(layer.state)
+}
+
+fn fuse_padding_into_conv(rw: &mut Rewriter, conv: Conv2d) -> Rewrite {
+    let input = without_same_padding(rw, conv.input, conv.filter, conv.windows()?)?;
+    rw.replace_with(Conv2d { input, padding: Padding::Same, ..conv })
+}
+
+fn fuse_padding_into_depthwise_conv(rw: &mut Rewriter, conv: DepthwiseConv2d) -> Rewrite {
+    let input = without_same_padding(rw, conv.input, conv.filter, conv.windows()?)?;
+    rw.replace_with(DepthwiseConv2d { input, padding: Padding::Same, ..conv })
+}
+
+/// The image inside `padded`, if `SAME` windows on it cover what the `VALID` ones cover on `padded`.
+fn without_same_padding(
+    rw: &Rewriter,
+    padded: Value,
+    filter: Value,
+    windows: [Window; 2],
+) -> Result<Value, Declined> {
+    let pad: Pad = rw.producer(padded)?;
+    let amounts = rw.known(pad.padding)?.to_paddings()?;
+    let &[[0, 0], vertical, horizontal, [0, 0]] = amounts.as_slice() else {
+        return Err(Declined::NO_MATCH);
+    };
+    let (image, taps) =
+        (rw.ty(pad.input).term()?.dims_array::<4>()?, rw.ty(filter).term()?.dims_array::<4>()?);
+
+    for (axis, valid, [before, after]) in [(1, windows[0], vertical), (2, windows[1], horizontal)] {
+        let same = Window { padding: tensor::Padding::Same, ..valid };
+        // With a stride of 1 the amounts are the same for every size.
+        let size = image[axis].get().or((valid.stride == 1).then_some(1)).matched()?;
+        require!(valid.padding == tensor::Padding::Valid);
+        require!(same.padding_amounts(size, taps[axis].known()?)[0] == before as i64);
+        let positions = valid.positions(Dim::new(size + before + after), taps[axis])?;
+        require!(positions == same.positions(Dim::new(size), taps[axis])?);
+    }
+    Ok(pad.input)
+}

@@ -1,0 +1,73 @@
+use rustc_hash::FxHashSet;
+use tensorkiln_ir::dialects::func::{EntryPoint, Func, Return};
+use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
+use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId, Value, tensor};
+
+use crate::builtin::Builtin;
+use crate::{Activation, NoValue};
+
+/// Fails unless LiteRT can run every op. It reports all that it cannot, each with the reason that
+/// a conversion recorded, and leaves out those that fail only because an earlier one did.
+pub static RUNTIME_VERIFY: Pass = Pass::new(
+    "tfl-runtime-verify",
+    Anchor::Function,
+    "Report every op that LiteRT cannot run",
+    run,
+);
+
+fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
+    let Some(body) = ir.only_block(function) else {
+        return Err(ir.fault(function, "has several blocks, but a LiteRT graph has one").into());
+    };
+    let mut faults = Vec::new();
+    // Values about which nothing is known because of a fault that is already reported.
+    let mut obscured = FxHashSet::default();
+    for (&argument, port) in ir.arguments(body).iter().zip(EntryPoint::of(ir, function).inputs) {
+        if is_unranked(ir, argument) {
+            let name = port.name;
+            let message =
+                format!("the input '{name}' has no known rank; pass --input-shape {name}=1,2,3");
+            faults.push(Diagnostic::new(ir.value_location(argument).clone(), message));
+            obscured.insert(argument);
+        }
+    }
+    for op in ir.ops(body) {
+        let recorded = context.reasons.get(&op);
+        let Err(reason) = check(ir, op, recorded) else { continue };
+        let is_lowerable = recorded.is_some() || Builtin::of(ir, op).is_some();
+        if !is_lowerable || !ir.operands(op).iter().any(|operand| obscured.contains(operand)) {
+            faults.push(ir.fault(op, format!("cannot be converted: {reason}")));
+        }
+        obscured.extend(ir.results(op).iter().filter(|&&result| is_unranked(ir, result)));
+    }
+    if faults.is_empty() && Func::signature(ir, function).1.is_empty() {
+        faults.push(ir.fault(function, "has no outputs"));
+    }
+    Diagnostics::check(faults)
+}
+
+fn is_unranked(ir: &Ir, value: Value) -> bool {
+    ir.ty(value).shape().is_some_and(|shape| shape.rank().is_none())
+}
+
+fn check(ir: &Ir, op: OpId, recorded: Option<&String>) -> Result<(), String> {
+    let is_constant = ir.results(op).first().is_some_and(|&result| ir.constant(result).is_some());
+    if is_constant || ir.is::<NoValue>(op) || ir.is::<Return>(op) {
+        return Ok(());
+    }
+    let Some(builtin) = Builtin::of(ir, op) else {
+        return Err(recorded
+            .cloned()
+            .unwrap_or_else(|| "no conversion to LiteRT's ops is known".into()));
+    };
+    if let Err(error @ tensor::Error::Invalid(_)) = ir.infer_types(op) {
+        return Err(error.to_string());
+    }
+    if ir.results(op).iter().any(|&result| is_unranked(ir, result)) {
+        return Err("the rank of its result is not known before the model runs".into());
+    }
+    if ir.attrs(op).get(Activation::ATTRIBUTE) == Some(Activation::Tanh) {
+        return Err("LiteRT's kernel would ignore the fused TANH".into());
+    }
+    builtin.check(ir, op)
+}
