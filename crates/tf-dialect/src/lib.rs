@@ -31,6 +31,9 @@ pub use ops::*;
 
 use tensorkiln_ir::{Attr, Dialect, OpState};
 
+/// The boolean attribute by which an undeclared op says that it has no side effects.
+pub const IS_STATELESS: &str = "is_stateless";
+
 /// The `tf` dialect.
 pub static DIALECT: Dialect = Dialect {
     ops: ops::FAMILIES,

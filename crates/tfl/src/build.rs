@@ -66,6 +66,9 @@ pub fn is_describable(dims: &[Dim]) -> bool {
 /// `value` under a shape that [`is_describable`].
 pub fn reshape(rw: &mut Rewriter, value: Value, dims: &[Dim]) -> Result<Value, Declined> {
     require!(is_describable(dims), "more than one size is unknown");
+    if rw.ty(value).term()?.dims() == Ok(dims) {
+        return Ok(value);
+    }
     let shape = ints(rw, dims.iter().map(|dim| dim.signed()))?;
     rw.add(Reshape { input: value, shape })
 }

@@ -46,7 +46,7 @@ pub enum Slot {
 }
 
 /// A release of the runtime, as major, minor and patch number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Release(pub u16, pub u16, pub u16);
 
 impl fmt::Display for Release {
@@ -56,7 +56,7 @@ impl fmt::Display for Release {
 }
 
 /// A version of an op.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Version {
     /// Its number.
     pub number: i32,

@@ -5,8 +5,8 @@ use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Root, Rule};
 use tensorkiln_ir::tensor::Binary;
 use tensorkiln_ir::{Ir, OpId, Value, require, rules};
 
-use super::{is_float, keeps_shape};
-use crate::{Activation, Concatenation, Relu, Relu6, ReluN1To1};
+use super::{is_float, keeps_shape, replace_before_reshape};
+use crate::{Activation, Concatenation, Relu, Relu6, ReluN1To1, Reshape};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![fuse_clamp_into_producer, merge_clamps, name_clamp]
@@ -67,11 +67,13 @@ fn replace_with_op(rw: &mut Rewriter, activation: Activation, x: Value) -> Rewri
 
 fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
     let Clamp { x, range, .. } = clamp.check(rw, rw.root())?;
-    let producer = rw.defining_op(x).matched()?;
+    let reshape = rw.producer::<Reshape>(x).ok();
+    let source = reshape.as_ref().map_or(x, |reshape| reshape.input);
+    let producer = rw.defining_op(source).matched()?;
     require!(
         rw.def(producer).declares_attr(Activation::ATTRIBUTE) && !rw.is::<Concatenation>(producer)
     );
-    require!(rw.has_one_use(x));
+    require!(rw.has_one_use(x) && rw.has_one_use(source));
     let so_far = match rw.attrs(producer).get(Activation::ATTRIBUTE).matched()? {
         Activation::None => UNLIMITED,
         fused => Activation::CLAMPS
@@ -82,7 +84,7 @@ fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
     };
     let mut fused = rw.state(producer);
     fused.attrs.set(Activation::ATTRIBUTE, combined(so_far, range)?);
-    rw.replace_with_state(fused)
+    replace_before_reshape(rw, fused, reshape)
 }
 
 fn merge_clamps(rw: &mut Rewriter, outer: Clamp) -> Rewrite {

@@ -10,9 +10,11 @@ mod layout;
 mod weights;
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
-use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewriter};
+use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::Dim;
-use tensorkiln_ir::{Ir, OpId, Value};
+use tensorkiln_ir::{Ir, OpId, OpState, Value};
+
+use crate::Reshape;
 
 /// Fuses batch norms, biases, padding and activations into their ops, and drops needless ones.
 pub static OPTIMIZE: Pass =
@@ -45,4 +47,11 @@ fn keeps_shape(rw: &Rewriter, x: Value, other: Value) -> bool {
     let (Ok(x), Ok(other)) = (dims(rw, x), dims(rw, other)) else { return false };
     other.len() <= x.len()
         && other.iter().rev().zip(x.iter().rev()).all(|(&a, &b)| a == Dim::ONE || a == b)
+}
+
+/// Replaces the root with the op into which it was fused, and the reshape between them, if any.
+fn replace_before_reshape(rw: &mut Rewriter, fused: OpState, reshape: Option<Reshape>) -> Rewrite {
+    let Some(reshape) = reshape else { return rw.replace_with_state(fused) };
+    let fused = rw.add_state(fused);
+    rw.replace_with(Reshape { input: rw.result(fused), ..reshape })
 }

@@ -6,7 +6,7 @@ use tensorkiln_ir::tensor::{self, Dim, Term, Window};
 use tensorkiln_ir::{Ir, OpId, OpState, Value, require, rules};
 
 use super::arithmetic::replaceable;
-use super::{dims, is_float, keeps_shape};
+use super::{dims, is_float, keeps_shape, replace_before_reshape};
 use crate::{Activation, Add, Conv2d, DepthwiseConv2d, Mul, Pad, Padding, Reshape, Weighted};
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -106,9 +106,7 @@ impl Epilogue {
     fn replace(self, rw: &mut Rewriter, activation: Activation) -> Rewrite {
         let mut state = self.layer.state;
         state.attrs.set(Activation::ATTRIBUTE, activation);
-        let Some(reshape) = self.reshape else { return rw.replace_with_state(state) };
-        let layer = rw.add_state(state);
-        rw.replace_with(Reshape { input: rw.result(layer), ..reshape })
+        replace_before_reshape(rw, state, self.reshape)
     }
 }
 

@@ -1,0 +1,30 @@
+//! Whatever names the ops of two dialects: conversions, and the pipelines that compose them. Each
+//! conversion is a module behind a Cargo feature of the same name.
+//!
+//! ```
+//! # #[cfg(feature = "tf-to-tfl")] {
+//! let source = r#"func.func @main(%x: tensor<4xf32>) -> tensor<*xf32> {
+//!     %sum = "tf.AddV2"(%x, %x) : (tensor<4xf32>, tensor<4xf32>) -> tensor<*xf32>
+//!     %y = "tf.Relu6"(%sum) : (tensor<*xf32>) -> tensor<*xf32>
+//!     return %y : tensor<*xf32>
+//! }"#;
+//! let mut ir = tensorkiln_ir::text::parse(&tensorkiln_passes::registry(), "sum.mlir", source)?;
+//! tensorkiln_passes::tf_to_tfl::pipeline().run(&mut ir)?;
+//! assert!(ir.to_string().contains(r#"tfl.add %arg0, %arg0 {fused_activation_function = "RELU6"}"#));
+//! # }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#[cfg(feature = "tf-to-tfl")]
+pub mod tf_to_tfl;
+
+use tensorkiln_ir::Registry;
+
+/// The dialects and passes of every conversion that is enabled.
+pub fn registry() -> Registry {
+    let conversions: &[fn(Registry) -> Registry] = &[
+        #[cfg(feature = "tf-to-tfl")]
+        tf_to_tfl::register,
+    ];
+    conversions.iter().fold(Registry::new(), |registry, register| register(registry))
+}

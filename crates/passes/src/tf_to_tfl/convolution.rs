@@ -1,0 +1,238 @@
+//! Convolutions, pooling and resizing.
+
+use tensorkiln_ir::Op;
+use tensorkiln_ir::tensor::{Padding, Tensor, Window};
+use tensorkiln_tf_dialect::DataFormat;
+
+use super::prelude::*;
+
+pub(super) fn rules() -> Vec<Rule> {
+    rules![
+        lower_conv,
+        lower_depthwise_conv,
+        lower_transposed_conv,
+        lower_max_pool,
+        lower_average_pool,
+        lower_resize_bilinear,
+        lower_resize_nearest,
+    ]
+}
+
+/// Replaces the root with `op`, which is for NHWC images, transposing around it if need be.
+pub(super) fn in_nhwc(
+    rw: &mut Rewriter,
+    format: DataFormat,
+    image: Value,
+    op: impl FnOnce(&mut Rewriter, Value) -> Result<Value, Declined>,
+) -> Rewrite {
+    check_root(rw)?;
+    let [there, back] = if format.is_channels_first() {
+        [DataFormat::TO_NHWC, DataFormat::TO_NCHW]
+    } else {
+        [[0, 1, 2, 3]; 2]
+    };
+    let image = build::transpose(rw, image, &there)?;
+    let result = op(rw, image)?;
+    let result = build::transpose(rw, result, &back)?;
+    rw.replace(result)
+}
+
+/// An image with windows on it, in the terms of LiteRT's attributes.
+struct Sliding {
+    input: Value,
+    padding: tfl::Padding,
+    strides: [i32; 2],
+    dilations: [i32; 2],
+}
+
+impl Sliding {
+    /// Explicit padding becomes an op of its own, which pads with `filler`.
+    fn new(
+        rw: &mut Rewriter,
+        mut input: Value,
+        [down, across]: [Window; 2],
+        filler: f64,
+    ) -> Result<Self, Declined> {
+        if let (Padding::Explicit(top, bottom), Padding::Explicit(left, right)) =
+            (down.padding, across.padding)
+        {
+            let amounts = Tensor::from_values(
+                DType::I64,
+                &[4, 2],
+                vec![0, 0, top, bottom, left, right, 0, 0],
+            )?;
+            let (paddings, constant_values) =
+                (rw.add_constant(amounts), build::scalar(rw, input, filler)?);
+            input = rw.add(tf::PadV2 { input, paddings, constant_values })?;
+        }
+        Ok(Self {
+            input,
+            padding: if down.padding == Padding::Same {
+                tfl::Padding::Same
+            } else {
+                tfl::Padding::Valid
+            },
+            strides: [int32(down.stride)?, int32(across.stride)?],
+            dilations: [int32(down.dilation)?, int32(across.dilation)?],
+        })
+    }
+}
+
+/// The kernels of convolutions need a bias.
+fn zero_bias(rw: &mut Rewriter, filter: &Term, channels: Dim) -> Result<Value, Declined> {
+    rw.add_known(&filter.literal(0.0).broadcast_to(&[channels])?)
+}
+
+fn lower_conv(rw: &mut Rewriter, conv: tf::Conv2D) -> Rewrite {
+    in_nhwc(rw, conv.data_format, conv.input, |rw, image| {
+        let (sliding, taps) =
+            (Sliding::new(rw, image, conv.windows()?, 0.0)?, rw.ty(conv.filter).term()?);
+        let ([.., channels], [.., per_group, outputs]) =
+            (rw.ty(image).term()?.dims_array::<4>()?, taps.dims_array::<4>()?);
+        if per_group == Dim::ONE && channels.get().is_some_and(|channels| channels > 1) {
+            return depthwise(rw, sliding, conv.filter, channels);
+        }
+        let Sliding {
+            input,
+            padding,
+            strides: [stride_h, stride_w],
+            dilations: [dilation_h_factor, dilation_w_factor],
+        } = sliding;
+        let (filter, bias) =
+            (build::transpose(rw, conv.filter, &[3, 0, 1, 2])?, zero_bias(rw, &taps, outputs)?);
+        let activation = Activation::None;
+        rw.add(tfl::Conv2d {
+            input,
+            filter,
+            bias,
+            padding,
+            stride_h,
+            stride_w,
+            dilation_h_factor,
+            dilation_w_factor,
+            activation,
+        })
+    })
+}
+
+fn lower_depthwise_conv(rw: &mut Rewriter, conv: tf::DepthwiseConv2dNative) -> Rewrite {
+    in_nhwc(rw, conv.data_format, conv.input, |rw, image| {
+        let [.., channels, _] = rw.ty(conv.filter).term()?.dims_array::<4>()?;
+        let sliding = Sliding::new(rw, image, conv.windows()?, 0.0)?;
+        depthwise(rw, sliding, conv.filter, channels)
+    })
+}
+
+/// The last two axes of `filter` together run along the result's channels.
+fn depthwise(
+    rw: &mut Rewriter,
+    sliding: Sliding,
+    filter: Value,
+    channels: Dim,
+) -> Result<Value, Declined> {
+    let taps = rw.ty(filter).term()?;
+    let [height, width, outer, inner] = taps.dims_array()?;
+    let outputs = outer * inner;
+    let Sliding {
+        input,
+        padding,
+        strides: [stride_h, stride_w],
+        dilations: [dilation_h_factor, dilation_w_factor],
+    } = sliding;
+    let (filter, bias) = (
+        build::reshape(rw, filter, &[Dim::ONE, height, width, outputs])?,
+        zero_bias(rw, &taps, outputs)?,
+    );
+    rw.add(tfl::DepthwiseConv2d {
+        input,
+        filter,
+        bias,
+        padding,
+        stride_h,
+        stride_w,
+        dilation_h_factor,
+        dilation_w_factor,
+        depth_multiplier: int32(outputs.divide(channels.known()?)?.known()?)?,
+        activation: Activation::None,
+    })
+}
+
+fn lower_transposed_conv(rw: &mut Rewriter, conv: tf::Conv2DBackpropInput) -> Rewrite {
+    require!(
+        conv.padding != tf::Padding::Explicit,
+        "LiteRT's transposed convolution pads only as SAME or VALID"
+    );
+    require!(
+        rw.term(conv.input_sizes)?.to_dims()?.len() == 4,
+        "LiteRT needs all four sizes of the result"
+    );
+    in_nhwc(rw, conv.data_format, conv.out_backprop, |rw, image| {
+        let Sliding { input, padding, strides: [stride_h, stride_w], dilations } =
+            Sliding::new(rw, image, conv.windows()?, 0.0)?;
+        require!(dilations == [1, 1], "LiteRT's transposed convolution has no dilation");
+        let mut output_shape = conv.input_sizes;
+        if conv.data_format.is_channels_first() {
+            let indices = build::axes(rw, &DataFormat::TO_NHWC)?;
+            output_shape =
+                rw.add(tfl::Gather { params: output_shape, indices, axis: 0, batch_dims: 0 })?;
+        }
+        let (weights, bias) =
+            (build::transpose(rw, conv.filter, &[2, 0, 1, 3])?, build::no_value(rw));
+        rw.add(tfl::TransposeConv {
+            output_shape,
+            weights,
+            input,
+            bias,
+            padding,
+            stride_h,
+            stride_w,
+            activation: Activation::None,
+        })
+    })
+}
+
+macro_rules! pools {
+    ($($rule:ident: $source:ident => $target:ident, pads with $filler:expr;)*) => {$(
+        fn $rule(rw: &mut Rewriter, pool: tf::$source) -> Rewrite {
+            let filler: Option<f64> = $filler;
+            require!(filler.is_some() || pool.padding != tf::Padding::Explicit, "LiteRT pads only as SAME or VALID");
+            in_nhwc(rw, pool.data_format, pool.input, |rw, image| {
+                let [(height, down), (width, across)] = pool.windows()?;
+                let Sliding { input, padding, strides: [stride_h, stride_w], .. } =
+                    Sliding::new(rw, image, [down, across], filler.unwrap_or_default())?;
+                let (filter_height, filter_width) = (int32(height)?, int32(width)?);
+                let activation = Activation::None;
+                rw.add(tfl::$target { input, padding, stride_h, stride_w, filter_height, filter_width, activation })
+            })
+        }
+    )*};
+}
+
+pools! {
+    lower_max_pool: MaxPool => MaxPool2d, pads with Some(f32::MIN.into());
+    lower_average_pool: AvgPool => AveragePool2d, pads with None;
+}
+
+fn lower_resize_bilinear(rw: &mut Rewriter, resize: tf::ResizeBilinear) -> Rewrite {
+    let tf::ResizeBilinear { images, size, align_corners, half_pixel_centers } = resize;
+    let input = build::cast(rw, images, DType::F32)?;
+    replace_with_resize(rw, tfl::ResizeBilinear { input, size, align_corners, half_pixel_centers })
+}
+
+fn lower_resize_nearest(rw: &mut Rewriter, resize: tf::ResizeNearestNeighbor) -> Rewrite {
+    let tf::ResizeNearestNeighbor { images, size, align_corners, half_pixel_centers } = resize;
+    replace_with_resize(
+        rw,
+        tfl::ResizeNearestNeighbor { input: images, size, align_corners, half_pixel_centers },
+    )
+}
+
+/// Resizing to the same size changes nothing, in any way of sampling.
+fn replace_with_resize(rw: &mut Rewriter, resize: impl Op) -> Rewrite {
+    let resized = rw.add(resize)?;
+    let input = rw.operands(rw.defining_op(resized).matched()?)[0];
+    let (before, after) =
+        (rw.ty(input).term()?.dims_array::<4>()?, rw.ty(resized).term()?.dims_array::<4>()?);
+    let is_idle = before == after && before[1..3].iter().all(|size| size.get().is_some());
+    rw.replace(if is_idle { input } else { resized })
+}

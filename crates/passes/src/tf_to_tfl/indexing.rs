@@ -1,0 +1,168 @@
+//! Ops that pick parts of a tensor.
+
+use tensorkiln_ir::tensor::{Span, Subscript, Tensor};
+
+use super::prelude::*;
+
+pub(super) fn rules() -> Vec<Rule> {
+    rules![
+        lower_slice,
+        lower_strided_slice,
+        lower_split,
+        lower_split_v,
+        lower_unpack,
+        lower_gather,
+        lower_gather_v2,
+        lower_one_hot,
+    ]
+}
+
+fn lower_slice(rw: &mut Rewriter, slice: tf::Slice) -> Rewrite {
+    let (begin, size) = (build::narrow(rw, slice.begin)?, build::narrow(rw, slice.size)?);
+    rw.replace_with(tfl::Slice { input: slice.input, begin, size })
+}
+
+/// The kernel is given one entry per axis, with no ellipsis and no new axis. The entries are picked
+/// from the op's own vectors, so they need not be constant.
+fn lower_strided_slice(rw: &mut Rewriter, slice: tf::StridedSlice) -> Rewrite {
+    check_root(rw)?;
+    let [input, begin, end, strides] =
+        [slice.input, slice.begin, slice.end, slice.strides].map(|it| rw.term(it));
+    let (input, begin, end, strides) = (input?, begin?, end?, strides?);
+    let subscripts = slice.subscripts([&input, &begin, &end, &strides])?;
+    let entries = entries_per_axis(&slice, begin.partial_ints()?.len(), input.rank()?);
+
+    let mut result = slice.input;
+    let per_axis = || subscripts.iter().filter(|&&subscript| subscript != Subscript::NewAxis);
+    if per_axis().any(|&subscript| subscript != Subscript::Span(Some(Span::ALL))) {
+        let mask = |flags: i64, absent: bool| {
+            let is_set =
+                |entry: &Option<usize>| entry.map_or(absent, |entry| flags >> entry & 1 == 1);
+            entries.iter().rev().fold(0, |mask, entry| mask << 1 | i32::from(is_set(entry)))
+        };
+        let shrink_axis_mask = mask(slice.shrink_axis_mask, false);
+        let (begin, end) =
+            (spread(rw, slice.begin, &entries, 0)?, spread(rw, slice.end, &entries, 0)?);
+        let strides = spread(rw, slice.strides, &entries, 1)?;
+        result = rw.add(tfl::StridedSlice {
+            input: result,
+            begin,
+            end,
+            strides,
+            // TensorFlow ignores these masks for an axis that it drops, and LiteRT does not.
+            begin_mask: mask(slice.begin_mask, true) & !shrink_axis_mask,
+            end_mask: mask(slice.end_mask, true) & !shrink_axis_mask,
+            ellipsis_mask: 0,
+            new_axis_mask: 0,
+            shrink_axis_mask,
+            offset: false,
+        })?;
+    }
+    let kept = subscripts.iter().filter(|subscript| !matches!(subscript, Subscript::Index(_)));
+    for (axis, _) in kept.enumerate().filter(|(_, subscript)| **subscript == Subscript::NewAxis) {
+        let dim = build::axes(rw, &[axis])?;
+        result = rw.add(tfl::ExpandDims { input: result, dim })?;
+    }
+    rw.replace(result)
+}
+
+/// For each axis of the input, which of the `count` entries is about it, if any is.
+fn entries_per_axis(slice: &tf::StridedSlice, count: usize, rank: usize) -> Vec<Option<usize>> {
+    let is_set = |mask: i64, entry: usize| mask >> entry & 1 == 1;
+    let ellipsis = (0..count).find(|&entry| is_set(slice.ellipsis_mask, entry)).unwrap_or(count);
+    let real = |range: std::ops::Range<usize>| {
+        range.filter(|&entry| !is_set(slice.new_axis_mask, entry)).map(Some)
+    };
+    let mut entries: Vec<_> = real(0..ellipsis).collect();
+    entries.resize(rank - real(ellipsis + 1..count).count(), None);
+    entries.extend(real(ellipsis + 1..count));
+    entries
+}
+
+/// The elements of `vector` at `entries`, and `filler` where there is none.
+fn spread(
+    rw: &mut Rewriter,
+    vector: Value,
+    entries: &[Option<usize>],
+    filler: i64,
+) -> Result<Value, Declined> {
+    let known = rw.term(vector)?.partial_ints()?;
+    let picked = entries.iter().map(|entry| entry.map_or(Some(filler), |entry| known[entry]));
+    if let Some(picked) = picked.collect::<Option<Vec<i64>>>() {
+        // Bounds are clamped to the axis anyway.
+        let limit = i64::from(i32::MAX);
+        return build::ints(rw, picked.into_iter().map(|bound| bound.clamp(-limit, limit)));
+    }
+    let vector = build::narrow(rw, vector)?;
+    if entries.iter().copied().eq((0..known.len()).map(Some)) {
+        return Ok(vector);
+    }
+    let values = vec![vector, build::ints(rw, [filler])?];
+    let params = rw.add(tfl::Concatenation { values, axis: 0, activation: Activation::None })?;
+    let indices = build::axes(
+        rw,
+        &entries.iter().map(|entry| entry.unwrap_or(known.len())).collect::<Vec<_>>(),
+    )?;
+    rw.add(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })
+}
+
+/// The axis of `value` that the constant `axis` names, as the constant that kernels read.
+fn axis_operand(rw: &mut Rewriter, value: Value, axis: Value) -> Result<Value, Declined> {
+    let axis = rw.ty(value).term()?.axis(rw.term(axis)?.int()?)?;
+    Ok(rw.add_constant(Tensor::scalar(DType::I32, axis as i64)))
+}
+
+fn lower_split(rw: &mut Rewriter, tf::Split { split_dim, value }: tf::Split) -> Rewrite {
+    let split_dim = axis_operand(rw, value, split_dim)?;
+    rw.replace_with(tfl::Split {
+        split_dim,
+        value,
+        num_splits: int32(rw.results(rw.root()).len())?,
+    })
+}
+
+fn lower_split_v(rw: &mut Rewriter, split: tf::SplitV) -> Rewrite {
+    let (split_dim, size_splits) =
+        (axis_operand(rw, split.value, split.split_dim)?, build::narrow(rw, split.size_splits)?);
+    let num_splits = int32(rw.results(rw.root()).len())?;
+    rw.replace_with(tfl::SplitV { value: split.value, size_splits, split_dim, num_splits })
+}
+
+fn lower_unpack(rw: &mut Rewriter, tf::Unpack { value, axis }: tf::Unpack) -> Rewrite {
+    let axis = int32(rw.ty(value).term()?.axis(axis)?)?;
+    rw.replace_with(tfl::Unpack { input: value, num: int32(rw.results(rw.root()).len())?, axis })
+}
+
+/// `indices` in a type that kernels read.
+fn wide_indices(rw: &mut Rewriter, indices: Value) -> Result<Value, Declined> {
+    if rw.ty(indices).dtype() == Some(DType::I64) {
+        Ok(indices)
+    } else {
+        build::cast(rw, indices, DType::I32)
+    }
+}
+
+fn lower_gather(rw: &mut Rewriter, tf::Gather { params, indices }: tf::Gather) -> Rewrite {
+    let indices = wide_indices(rw, indices)?;
+    rw.replace_with(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })
+}
+
+fn lower_gather_v2(rw: &mut Rewriter, gather: tf::GatherV2) -> Rewrite {
+    check_root(rw)?;
+    let axis = int32(rw.ty(gather.params).term()?.axis(rw.term(gather.axis)?.int()?)?)?;
+    let from_end =
+        if gather.batch_dims < 0 { rw.ty(gather.indices).term()?.rank()? as i64 } else { 0 };
+    let indices = wide_indices(rw, gather.indices)?;
+    rw.replace_with(tfl::Gather {
+        params: gather.params,
+        indices,
+        axis,
+        batch_dims: int32(gather.batch_dims + from_end)?,
+    })
+}
+
+fn lower_one_hot(rw: &mut Rewriter, op: tf::OneHot) -> Rewrite {
+    let tf::OneHot { indices, depth, on_value, off_value, axis } = op;
+    let indices = wide_indices(rw, indices)?;
+    rw.replace_with(tfl::OneHot { indices, depth, on_value, off_value, axis: int32(axis)? })
+}

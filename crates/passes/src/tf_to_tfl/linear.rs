@@ -1,0 +1,54 @@
+//! Matrix products.
+
+use super::prelude::*;
+
+macro_rules! batched_products {
+    ($($source:ident),*) => {
+        [$(Rule::new("lower_batch_mat_mul", |rw, tf::$source { x, y, adj_x, adj_y }| {
+            lower_product(rw, tfl::BatchMatMul { x, y, adj_x, adj_y })
+        })),*]
+    };
+}
+
+pub(super) fn rules() -> Vec<Rule> {
+    let mut rules = rules![lower_mat_mul];
+    rules.extend(batched_products!(BatchMatMul, BatchMatMulV2, BatchMatMulV3));
+    rules
+}
+
+fn lower_mat_mul(rw: &mut Rewriter, op: tf::MatMul) -> Rewrite {
+    lower_product(
+        rw,
+        tfl::BatchMatMul { x: op.a, y: op.b, adj_x: op.transpose_a, adj_y: op.transpose_b },
+    )
+}
+
+/// A product with one constant matrix is a dense layer, into which more can be fused.
+fn lower_product(rw: &mut Rewriter, product: tfl::BatchMatMul) -> Rewrite {
+    check_root(rw)?;
+    let rank = rw.ty(product.x).term()?.rank()?;
+    let matrix = match rw.constant(product.y).map(|y| y.sizes()) {
+        Some(sizes @ [batch @ .., rows, columns])
+            if sizes.len() <= rank && batch.iter().all(|&size| size == 1) =>
+        {
+            [Dim::new(*rows), Dim::new(*columns)]
+        }
+        _ => return rw.replace_with(product),
+    };
+    let mut order: Vec<usize> = (0..rank).collect();
+    if product.adj_x {
+        order.swap(rank - 2, rank - 1);
+    }
+    let (input, weights) =
+        (build::transpose(rw, product.x, &order)?, build::reshape(rw, product.y, &matrix)?);
+    let filter = build::transpose(rw, weights, if product.adj_y { &[0, 1] } else { &[1, 0] })?;
+    let (bias, weights_format) = (build::no_value(rw), tfl::WeightsFormat::Default);
+    rw.replace_with(tfl::FullyConnected {
+        input,
+        filter,
+        bias,
+        activation: Activation::None,
+        weights_format,
+        keep_num_dims: rank > 2,
+    })
+}

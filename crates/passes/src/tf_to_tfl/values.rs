@@ -1,0 +1,92 @@
+//! Constants, shapes, and the ops that are left only if the model cannot be converted.
+
+use tensorkiln_ir::Type;
+use tensorkiln_ir::dialects::tf_type::resource_subtypes;
+use tensorkiln_ir::tensor::Shape;
+
+use super::prelude::*;
+
+pub(super) fn rules() -> Vec<Rule> {
+    let mut rules = rules![
+        lower_const,
+        lower_shapes,
+        lower_size,
+        lower_fill,
+        explain_placeholder,
+        explain_read
+    ];
+    rules.extend(renames! {
+        Shape { input } => tfl::Shape { input };
+        Range { start, limit, delta } => tfl::Range { start, limit, delta };
+    });
+    rules.extend([
+        Rule::new("lower_zeros_like", |rw, tf::ZerosLike { x }| fill_like(rw, x, 0.0)),
+        Rule::new("lower_ones_like", |rw, tf::OnesLike { x }| fill_like(rw, x, 1.0)),
+        Rule::new("explain_handle", |_, _: tf::VarHandleOp| {
+            Err(Declined::because(NO_STORED_VALUE))
+        }),
+        Rule::new("explain_write", |_, _: tf::AssignVariableOp| {
+            Err(Declined::because(CHANGING_STATE))
+        }),
+    ]);
+    rules
+}
+
+const NO_STORED_VALUE: &str =
+    "no value is stored for this variable; freeze the graph, or save it as a SavedModel";
+const CHANGING_STATE: &str =
+    "variables that change are not supported; choose a --signature that only reads them";
+
+fn lower_const(rw: &mut Rewriter, _: tf::Const) -> Rewrite {
+    let tensor = rw.term(rw.output())?.tensor()?.clone();
+    let constant = rw.add_constant(tensor);
+    rw.replace(constant)
+}
+
+fn shape_of(rw: &mut Rewriter, input: Value, dtype: DType) -> Result<Value, Declined> {
+    let rank = rw.ty(input).term()?.rank()?;
+    Ok(rw.add_typed(tfl::Shape { input }, Type::tensor(Shape::of(&[rank]), dtype)))
+}
+
+fn lower_shapes(rw: &mut Rewriter, shapes: tf::ShapeN) -> Rewrite {
+    let dtype = check_root(rw)?.first().matched()?.dtype();
+    let each = shapes
+        .input
+        .into_iter()
+        .map(|input| shape_of(rw, input, dtype))
+        .collect::<Result<Vec<_>, _>>()?;
+    rw.replace_all(&each)
+}
+
+fn lower_size(rw: &mut Rewriter, size: tf::Size) -> Rewrite {
+    let input = shape_of(rw, size.input, check_root(rw)?[0].dtype())?;
+    let axes = build::axes(rw, &[0])?;
+    rw.replace_with(tfl::ReduceProd { input, axes, keep_dims: false })
+}
+
+fn lower_fill(rw: &mut Rewriter, fill: tf::Fill) -> Rewrite {
+    let input = build::reshape(rw, fill.value, &[])?;
+    rw.replace_with(tfl::Fill { dims: fill.dims, input })
+}
+
+fn fill_like(rw: &mut Rewriter, like: Value, value: f64) -> Rewrite {
+    check_root(rw)?;
+    let (dims, input) = (shape_of(rw, like, DType::I32)?, build::scalar(rw, like, value)?);
+    rw.replace_with(tfl::Fill { dims, input })
+}
+
+fn explain_placeholder(_: &mut Rewriter, _: tf::Placeholder) -> Rewrite {
+    Err(Declined::because(
+        "the outputs need it, but it is not among the inputs; add it to --inputs",
+    ))
+}
+
+fn explain_read(rw: &mut Rewriter, read: tf::ReadVariableOp) -> Rewrite {
+    let is_stored = rw.defining_op(read.resource).is_none()
+        && resource_subtypes(rw.ty(read.resource)).is_some();
+    Err(Declined::because(if is_stored {
+        "another op may change its variable"
+    } else {
+        NO_STORED_VALUE
+    }))
+}

@@ -1,0 +1,75 @@
+//! The `tensorkiln` command. It exits with 1 for a bad input or a failed conversion, and with 2
+//! for bad usage.
+
+mod convert;
+mod expectations;
+mod opt;
+mod selection;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Command, FromArgMatches};
+
+/// Why a command failed.
+enum Failure {
+    Usage(String),
+    /// The messages to show.
+    Errors(Vec<String>),
+}
+
+impl From<tensorkiln::Error> for Failure {
+    fn from(error: tensorkiln::Error) -> Self {
+        match error {
+            tensorkiln::Error::Text(faults) => faults.into(),
+            other => Self::Errors(vec![other.to_string()]),
+        }
+    }
+}
+
+impl From<tensorkiln::ir::Diagnostics> for Failure {
+    fn from(faults: tensorkiln::ir::Diagnostics) -> Self {
+        Self::Errors(faults.faults().iter().map(ToString::to_string).collect())
+    }
+}
+
+/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::Errors(vec![format!("cannot write to standard output: {error}")]))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error, where a failure has nowhere to be reported.
+fn report(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+fn main() -> ExitCode {
+    let registry = tensorkiln::registry();
+    let command = Command::new("tensorkiln")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommand(convert::Arguments::augment_args(Command::new("convert")))
+        .subcommand(opt::command(&registry));
+    let matches = command.get_matches_from(opt::with_two_dashes(std::env::args_os().collect()));
+    let outcome = match matches.subcommand() {
+        Some(("opt", matches)) => opt::run(matches, registry),
+        Some((_, matches)) => convert::run(
+            convert::Arguments::from_arg_matches(matches).unwrap_or_else(|error| error.exit()),
+        ),
+        None => unreachable!("a subcommand is required"),
+    };
+    let (status, messages) = match outcome {
+        Ok(()) => (0, Vec::new()),
+        Err(Failure::Errors(messages)) => (1, messages),
+        Err(Failure::Usage(message)) => (2, vec![message]),
+    };
+    messages.iter().for_each(|message| report(format_args!("error: {message}")));
+    ExitCode::from(status)
+}

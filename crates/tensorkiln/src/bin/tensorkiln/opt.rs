@@ -1,0 +1,214 @@
+//! `tensorkiln opt`, with the flags of `mlir-opt`.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use tensorkiln::ir::pass::{Pass, Pipeline};
+use tensorkiln::ir::text::{self, PrintOptions};
+use tensorkiln::ir::{Diagnostics, Ir, Registry};
+use tensorkiln::{Selection, Source};
+
+use crate::selection::SelectionFlags;
+use crate::{Failure, expectations, print, report};
+
+const SPLIT_MARKER: &str = "// -----";
+
+#[derive(Args)]
+#[command(about = "Run passes on a model or on MLIR text, and print the IR", long_about = None)]
+struct Arguments {
+    /// MLIR text, any model that `convert` takes, or `-` for standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// Where to write the IR
+    #[arg(short, default_value = "-", value_name = "FILE")]
+    output: PathBuf,
+    /// The passes to run, as in `builtin.module(func.func(cse), symbol-dce)`
+    #[arg(long, value_name = "PIPELINE")]
+    pass_pipeline: Option<String>,
+    /// Treat the parts between `// -----` lines as separate inputs
+    #[arg(long)]
+    split_input_file: bool,
+    /// Succeed if the errors are just those that `// expected-error {{text}}` comments announce
+    #[arg(long)]
+    verify_diagnostics: bool,
+    /// Verify after each pass, and not only after the last
+    #[arg(long, default_value = "true", default_missing_value = "true", value_name = "BOOL")]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_parser = clap::builder::BoolishValueParser::new())]
+    verify_each: bool,
+    /// Accept ops of unknown dialects
+    #[arg(long)]
+    allow_unregistered_dialect: bool,
+    /// Print every op in the generic form
+    #[arg(long)]
+    mlir_print_op_generic: bool,
+    /// Print locations
+    #[arg(long)]
+    mlir_print_debuginfo: bool,
+    /// Leave out tensors with more elements than this
+    #[arg(long, value_name = "COUNT")]
+    mlir_elide_elementsattrs_if_larger: Option<usize>,
+    /// Print the IR to standard error after each pass
+    #[arg(long)]
+    mlir_print_ir_after_all: bool,
+    /// Print the time of each pass to standard error
+    #[arg(long)]
+    mlir_timing: bool,
+}
+
+/// The subcommand, with a flag for each pass of `registry`.
+pub(crate) fn command(registry: &Registry) -> Command {
+    let flag = |pass: &Pass| {
+        let options: String = pass
+            .options
+            .iter()
+            .map(|option| format!("\n  {}: {}", option.name, option.help))
+            .collect();
+        let flag = Arg::new(pass.name).long(pass.name).help(format!("{}{options}", pass.summary));
+        let flag = flag
+            .value_name("OPTIONS")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("");
+        flag.action(ArgAction::Append)
+            .conflicts_with("pass_pipeline")
+            .help_heading("Passes, run in the order given")
+    };
+    Arguments::augment_args(
+        SelectionFlags::augment_args(Command::new("opt")).next_help_heading(None::<&str>),
+    )
+    .args(registry.passes().map(flag))
+}
+
+/// LLVM's tools take `-flag` for `--flag`.
+pub(crate) fn with_two_dashes(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    if arguments.get(1).is_some_and(|subcommand| subcommand == "opt") {
+        for argument in arguments.iter_mut().take_while(|argument| *argument != "--") {
+            let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
+            if name.is_some_and(|name| name.len() > 1 && !name.starts_with('-')) {
+                *argument = [OsString::from("-"), argument.clone()].into_iter().collect();
+            }
+        }
+    }
+    arguments
+}
+
+pub(crate) fn run(matches: &ArgMatches, registry: Registry) -> Result<(), Failure> {
+    let arguments = Arguments::from_arg_matches(matches).unwrap_or_else(|error| error.exit());
+    let selection: Selection =
+        SelectionFlags::from_arg_matches(matches).unwrap_or_else(|error| error.exit()).into();
+    let registry = registry.allowing_unregistered_dialects(arguments.allow_unregistered_dialect);
+    let pipeline = match &arguments.pass_pipeline {
+        Some(text) => Pipeline::parse(&registry, text),
+        None => flagged_passes(matches, &registry)
+            .try_fold(Pipeline::default(), |so_far, (pass, options)| {
+                so_far.then_with(pass, options)
+            }),
+    };
+    let job =
+        Job { pipeline: pipeline.map_err(|error| Failure::Usage(error.to_string()))?, arguments };
+
+    let is_standard = |path: &Path| path == Path::new("-");
+    let Arguments { file, output, .. } = &job.arguments;
+    let source = if is_standard(file) {
+        Source::read_text("<stdin>".as_ref(), io::stdin())?
+    } else {
+        Source::open(file)?
+    };
+    let printed = match &source {
+        Source::Text(name, text) if selection == Selection::default() => {
+            job.on_text(&registry, &name.to_string_lossy(), text)?
+        }
+        model => {
+            model.check_is_not_overwritten_by(output)?;
+            job.transform(model.load(&registry, &selection)?)?
+        }
+    };
+    if is_standard(output) {
+        return print(&printed);
+    }
+    Ok(tensorkiln::write_atomically(output, |file| file.write_all(printed.as_bytes()))?)
+}
+
+/// The passes that have their flag on the command line, in order, each with its options.
+fn flagged_passes<'a>(
+    matches: &'a ArgMatches,
+    registry: &Registry,
+) -> impl Iterator<Item = (&'static Pass, &'a str)> {
+    let mut flagged = Vec::new();
+    for pass in registry.passes() {
+        let uses = matches.indices_of(pass.name).into_iter().flatten();
+        flagged.extend(
+            uses.zip(matches.get_many::<String>(pass.name).into_iter().flatten())
+                .map(|(at, options)| (at, pass, options)),
+        );
+    }
+    flagged.sort_by_key(|&(at, ..)| at);
+    flagged.into_iter().map(|(_, pass, options)| (pass, options.as_str()))
+}
+
+struct Job {
+    arguments: Arguments,
+    pipeline: Pipeline,
+}
+
+impl Job {
+    fn on_text(&self, registry: &Registry, name: &str, text: &str) -> Result<String, Failure> {
+        let (mut printed, mut errors) = (Vec::new(), Vec::new());
+        for part in
+            if self.arguments.split_input_file { split(text) } else { vec![text.to_owned()] }
+        {
+            let outcome = text::parse(registry, name, &part).and_then(|ir| self.transform(ir));
+            let faults = outcome.as_ref().err().map_or(&[][..], Diagnostics::faults);
+            if self.arguments.verify_diagnostics {
+                errors.extend(expectations::mismatches(name, &part, faults));
+            } else {
+                errors.extend(faults.iter().map(ToString::to_string));
+            }
+            printed.push(outcome.unwrap_or_default());
+        }
+        if errors.is_empty() {
+            Ok(printed.join(&format!("{SPLIT_MARKER}\n")))
+        } else {
+            Err(Failure::Errors(errors))
+        }
+    }
+
+    fn transform(&self, mut ir: Ir) -> Result<String, Diagnostics> {
+        let flags = &self.arguments;
+        let mut options = PrintOptions::default();
+        options.generic = flags.mlir_print_op_generic;
+        options.locations = flags.mlir_print_debuginfo;
+        options.elide_above = flags.mlir_elide_elementsattrs_if_larger;
+        self.pipeline.run_observed(&mut ir, |pass, ir, time| {
+            if flags.mlir_timing {
+                report(format_args!("{:10.3} ms  {}", time.as_secs_f64() * 1e3, pass.name));
+            }
+            if flags.mlir_print_ir_after_all {
+                report(format_args!(
+                    "// -----// IR Dump After {} //----- //\n{}",
+                    pass.name,
+                    text::print(ir, ir.root(), &options)
+                ));
+            }
+            if flags.verify_each { ir.verify() } else { Ok(()) }
+        })?;
+        if !flags.verify_each {
+            ir.verify()?;
+        }
+        Ok(text::print(&ir, ir.root(), &options))
+    }
+}
+
+/// The parts of `text`, each with blank lines for those before it, so that line numbers stay true.
+fn split(text: &str) -> Vec<String> {
+    let mut parts = vec![String::new()];
+    for (index, line) in text.split_inclusive('\n').enumerate() {
+        match parts.last_mut() {
+            Some(part) if line.trim() != SPLIT_MARKER => part.push_str(line),
+            _ => parts.push("\n".repeat(index + 1)),
+        }
+    }
+    parts
+}

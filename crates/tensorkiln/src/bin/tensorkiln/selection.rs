@@ -1,0 +1,56 @@
+//! The flags that select a part of a model.
+
+use clap::Args;
+use tensorkiln::Selection;
+use tensorkiln::ir::tensor::{Dim, Shape};
+
+#[derive(Args)]
+#[command(next_help_heading = "Part of the model")]
+pub(crate) struct SelectionFlags {
+    /// The signature of a SavedModel; repeat it for several [default: all]
+    #[arg(long = "signature", value_name = "KEY")]
+    signatures: Vec<String>,
+    /// The tags of a SavedModel's graph [default: its only graph, or else `serve`]
+    #[arg(long, value_name = "T", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// The inputs, in order: names in the signature, or tensors of a GraphDef
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    inputs: Vec<String>,
+    /// The outputs, in order
+    #[arg(long, value_name = "C,D", value_delimiter = ',')]
+    outputs: Vec<String>,
+    /// The shape of an input; `?` leaves a size open, and `NAME=` is a scalar; repeat it for several
+    #[arg(long = "input-shape", value_name = "NAME=1,224,224,3", value_parser = parse_shape)]
+    input_shapes: Vec<(String, Shape)>,
+}
+
+impl From<SelectionFlags> for Selection {
+    fn from(flags: SelectionFlags) -> Self {
+        let trimmed =
+            |names: Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();
+        let mut selection = Self::default();
+        selection.signatures = flags.signatures;
+        selection.tags = trimmed(flags.tags);
+        selection.inputs = trimmed(flags.inputs);
+        selection.outputs = trimmed(flags.outputs);
+        selection.input_shapes = flags.input_shapes;
+        selection
+    }
+}
+
+fn parse_shape(text: &str) -> Result<(String, Shape), String> {
+    let (name, sizes) = text
+        .rsplit_once('=')
+        .ok_or("write the input's name, `=` and its sizes, as in image=1,224,224,3")?;
+    let dim = |size: &str| match (size.trim(), size.trim().parse::<i32>()) {
+        ("?" | "-1" | "None", _) => Ok(Dim::UNKNOWN),
+        (_, Ok(size @ 0..)) => Ok(Dim::from_signed(size.into())),
+        _ => Err(format!("'{size}' is not a size; use a number from 0 to {}, or `?`", i32::MAX)),
+    };
+    let dims = if sizes.trim().is_empty() {
+        Vec::new()
+    } else {
+        sizes.split(',').map(dim).collect::<Result<_, _>>()?
+    };
+    Ok((name.trim().to_owned(), Shape::new(dims)))
+}

@@ -1,0 +1,32 @@
+//! What can go wrong between a path to read and a path to write.
+
+use std::io;
+use std::path::PathBuf;
+
+use tensorkiln_ir::Diagnostics;
+use thiserror::Error;
+
+/// Why a model could not be read, converted or written.
+#[derive(Debug, Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it all")]
+pub enum Error {
+    #[error("{}: cannot read it: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{}: cannot write it: {cause}", path.display())]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("{}: {problem}", path.display())]
+    Unsuitable { path: PathBuf, problem: &'static str },
+    #[error(transparent)]
+    Import(#[from] tensorkiln_tf_import::Error),
+    #[error(transparent)]
+    Text(#[from] Diagnostics),
+    #[error("{}: the model cannot be converted:{}", path.display(), indented(faults))]
+    Conversion { path: PathBuf, faults: Diagnostics },
+    #[error("{}: {cause}", path.display())]
+    Encoding { path: PathBuf, cause: tensorkiln_tflite_file::Error },
+}
+
+fn indented(faults: &Diagnostics) -> String {
+    faults.faults().iter().map(|fault| format!("\n  {fault}")).collect()
+}

@@ -1,0 +1,105 @@
+//! What a conversion wrote.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use indexmap::IndexMap;
+use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
+use tensorkiln_ir::{Ir, Type};
+use tensorkiln_tfl::builtin::Builtin;
+use tensorkiln_tflite_file::Layout;
+
+/// What a conversion wrote. It displays as a few lines for a terminal.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The subgraphs, in the file's order.
+    pub graphs: Vec<GraphSummary>,
+    /// Each kind of op with its count, the most frequent first.
+    pub ops: Vec<(&'static str, usize)>,
+    /// The length of the file in bytes.
+    pub size: u64,
+    /// The oldest runtime that can run it, such as `2.9.0`.
+    pub min_runtime_version: String,
+}
+
+/// The interface of one subgraph.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GraphSummary {
+    /// The key of its signature, if it has one.
+    pub signature: Option<String>,
+    /// Its inputs, in order.
+    pub inputs: Vec<TensorSummary>,
+    /// Its outputs, in order.
+    pub outputs: Vec<TensorSummary>,
+}
+
+/// An input or output.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TensorSummary {
+    /// Its name in the signature, or else the tensor's.
+    pub name: String,
+    /// Its shape and element type.
+    pub ty: Type,
+}
+
+impl Summary {
+    pub(crate) fn of(ir: &Ir, layout: &Layout) -> Self {
+        let functions =
+            Func::all_in(ir, ir.root()).into_iter().filter(|&function| !ir.is_private(function));
+        let (mut graphs, mut counts) = (Vec::new(), IndexMap::<_, usize>::new());
+        for function in functions {
+            let tensors = |ports: Vec<Port>, types: &[Type]| {
+                ports
+                    .into_iter()
+                    .zip(types)
+                    .map(|(port, &ty)| TensorSummary { name: port.name, ty })
+                    .collect()
+            };
+            let (entry, (inputs, outputs)) =
+                (EntryPoint::of(ir, function), Func::signature(ir, function));
+            let (inputs, outputs) =
+                (tensors(entry.inputs, inputs), tensors(entry.outputs, outputs));
+            graphs.push(GraphSummary { signature: entry.signature, inputs, outputs });
+            for op in ir.walk(function).into_iter().filter(|&op| Builtin::of(ir, op).is_some()) {
+                *counts.entry(ir.def(op).short_name()).or_default() += 1;
+            }
+        }
+        let mut ops: Vec<_> = counts.into_iter().collect();
+        ops.sort_by_key(|&(name, count)| (Reverse(count), name));
+        Self {
+            graphs,
+            ops,
+            size: layout.size(),
+            min_runtime_version: layout.min_runtime_version().to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for graph in &self.graphs {
+            if let Some(signature) = &graph.signature {
+                writeln!(f, "signature {}", signature.escape_debug())?;
+            }
+            for (role, tensors) in [("input", &graph.inputs), ("output", &graph.outputs)] {
+                for TensorSummary { name, ty } in tensors {
+                    let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
+                    writeln!(f, "{role:<9} {}: {}{shape}", name.escape_debug(), ty.element())?;
+                }
+            }
+        }
+        let kinds: Vec<_> =
+            self.ops.iter().map(|(name, count)| format!("{count} {name}")).collect();
+        let total: usize = self.ops.iter().map(|(_, count)| count).sum();
+        writeln!(f, "ops       {total}{}{}", if total == 0 { "" } else { ": " }, kinds.join(", "))?;
+        let size = match self.size {
+            0..1_000 => format!("{} bytes", self.size),
+            1_000..1_000_000 => format!("{:.1} kB", self.size as f64 / 1e3),
+            _ => format!("{:.1} MB", self.size as f64 / 1e6),
+        };
+        write!(f, "size      {size}, for runtime {} or later", self.min_runtime_version)
+    }
+}

@@ -1,0 +1,149 @@
+//! TensorFlow's tensor bundle: an index file, and shards that hold the tensors' bytes.
+
+mod slices;
+mod table;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use prost::Message;
+use rayon::prelude::*;
+use tensorkiln_ir::tensor::{DType, Tensor};
+
+use crate::error::{Error, Fault};
+use crate::mapping::map;
+use crate::proto::{BundleEntryProto, BundleHeaderProto};
+use crate::tensors::{element_type, shape};
+
+pub(crate) struct Checkpoint {
+    prefix: PathBuf,
+    index: BTreeMap<Vec<u8>, Bytes>,
+    shard_count: i32,
+    shards: BTreeMap<i32, Bytes>,
+    /// What has been handed out, to be checked all at once.
+    unchecked: Vec<Stored>,
+}
+
+struct Stored {
+    name: String,
+    shard: i32,
+    bytes: Bytes,
+    checksum: u32,
+}
+
+/// The form in which files store a CRC-32C, so that the checksum of a checksum is not trivial.
+fn masked_checksum(bytes: &[u8]) -> u32 {
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xA282_EAD8)
+}
+
+impl Checkpoint {
+    /// Opens the index `prefix.index`.
+    pub(crate) fn open(prefix: &Path) -> Result<Self, Error> {
+        let path = prefix.with_extension("index");
+        let index = table::read(&map(&path)?).map_err(|fault| fault.in_file(&path))?;
+        let header = index
+            .get([].as_slice())
+            .and_then(|header| BundleHeaderProto::decode(header.clone()).ok());
+        let header = header.ok_or_else(|| Fault::corrupt("it has no header").in_file(&path))?;
+        if header.endianness != 0 {
+            return Err(
+                Fault::Refused("big-endian checkpoints are not supported".into()).in_file(&path)
+            );
+        }
+        let (shards, unchecked) = Default::default();
+        Ok(Self {
+            prefix: prefix.to_owned(),
+            index,
+            shard_count: header.num_shards,
+            shards,
+            unchecked,
+        })
+    }
+
+    /// The part of the tensor `key` that `slice` describes, or all of it if `slice` is empty.
+    /// `None` for a tensor that does not hold numbers.
+    pub(crate) fn read(&mut self, key: &[u8], slice: &[u8]) -> Result<Option<Tensor>, Error> {
+        let name = String::from_utf8_lossy(key).into_owned();
+        let entry = self.entry(key, &name)?;
+        let Some(dtype) = element_type(entry.dtype).dtype().filter(|&dtype| dtype != DType::String)
+        else {
+            return Ok(None);
+        };
+        let wanted = slices::parse(slice)
+            .ok_or_else(|| self.corrupt(format!("{name:?} has an invalid slice")))?;
+        let tensor = if entry.slices.is_empty() {
+            slices::cut(self.stored(&entry, dtype, &name)?, &wanted)
+        } else if entry.slices.iter().any(|stored| stored.extent == wanted) {
+            Ok(self.stored(&self.entry(&slices::key(key, &wanted), &name)?, dtype, &name)?)
+        } else {
+            let mut parts = Vec::new();
+            for part in &entry.slices {
+                let stored = self.entry(&slices::key(key, &part.extent), &name)?;
+                parts.push((part.extent.as_slice(), self.stored(&stored, dtype, &name)?));
+            }
+            slices::assemble(parts, &shape(&entry.shape))
+                .and_then(|whole| slices::cut(whole, &wanted))
+        };
+        tensor
+            .map(Some)
+            .map_err(|error| self.corrupt(format!("the parts of {name:?} do not fit: {error}")))
+    }
+
+    /// Checks the bytes of every tensor that has been read, on all cores.
+    pub(crate) fn verify_checksums(&self) -> Result<(), Error> {
+        match self
+            .unchecked
+            .par_iter()
+            .find_first(|stored| masked_checksum(&stored.bytes) != stored.checksum)
+        {
+            Some(bad) => Err(Fault::Checksum(format!("the variable {:?}", bad.name))
+                .in_file(&self.shard_path(bad.shard))),
+            None => Ok(()),
+        }
+    }
+
+    fn corrupt(&self, what: String) -> Error {
+        Fault::Corrupt(what).in_file(&self.prefix.with_extension("index"))
+    }
+
+    fn entry(&self, key: &[u8], name: &str) -> Result<BundleEntryProto, Error> {
+        let encoded = self
+            .index
+            .get(key)
+            .ok_or_else(|| self.corrupt(format!("it lacks the variable {name:?}")))?;
+        BundleEntryProto::decode(encoded.clone()).map_err(|error| self.corrupt(error.to_string()))
+    }
+
+    fn shard_path(&self, shard: i32) -> PathBuf {
+        self.prefix.with_extension(format!("data-{shard:05}-of-{:05}", self.shard_count))
+    }
+
+    fn stored(
+        &mut self,
+        entry: &BundleEntryProto,
+        dtype: DType,
+        name: &str,
+    ) -> Result<Tensor, Error> {
+        let path = self.shard_path(entry.shard_id);
+        let shard = match self.shards.entry(entry.shard_id) {
+            Entry::Occupied(mapped) => mapped.into_mut(),
+            Entry::Vacant(unmapped) => unmapped.insert(map(&path)?),
+        };
+        let cut_short =
+            || Fault::corrupt(format!("it ends before the variable {name:?} does")).in_file(&path);
+        let bytes =
+            table::range(shard, entry.offset as u64, entry.size as u64).ok_or_else(cut_short)?;
+        let tensor = shape(&entry.shape)
+            .sizes()
+            .and_then(|sizes| Tensor::from_bytes(dtype, &sizes, bytes.clone()).ok());
+        self.unchecked.push(Stored {
+            name: name.to_owned(),
+            shard: entry.shard_id,
+            bytes,
+            checksum: entry.crc32c,
+        });
+        tensor.ok_or_else(|| self.corrupt(format!("the size of {name:?} does not fit its shape")))
+    }
+}

@@ -1,0 +1,84 @@
+//! What can be wrong with a model's files.
+
+use std::path::{Path, PathBuf};
+
+use tensorkiln_ir::Diagnostics;
+use thiserror::Error;
+
+/// A fault, and the file in which it is.
+#[derive(Debug, Error)]
+#[error("{}: {fault}", path.display())]
+#[non_exhaustive]
+pub struct Error {
+    /// The file.
+    pub path: PathBuf,
+    /// What is wrong.
+    pub fault: Fault,
+}
+
+/// What is wrong with a file, or with what was asked of it.
+#[derive(Debug, Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it all")]
+pub enum Fault {
+    #[error("cannot read it: {0}")]
+    Unreadable(#[from] std::io::Error),
+    #[error("the file is truncated or corrupt ({0}); copy or export the model again")]
+    Corrupt(String),
+    #[error(
+        "the checksum of {0} does not match, so the file is corrupt; copy or export the model again"
+    )]
+    Checksum(String),
+    #[error("there is no {kind} '{wanted}'; the model has {}", listed(known))]
+    NotFound { kind: &'static str, wanted: String, known: Vec<String> },
+    #[error("node {node:?} {problem}")]
+    Node { node: String, problem: String },
+    #[error("the graph is malformed:\n{0}")]
+    Malformed(#[from] Diagnostics),
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+
+fn listed(names: &[String]) -> String {
+    const MAX_LISTED: usize = 20;
+    let shown: Vec<_> = names.iter().take(MAX_LISTED).map(|name| format!("'{name}'")).collect();
+    match names.len() {
+        0 => "none".to_owned(),
+        1..=MAX_LISTED => shown.join(", "),
+        all => format!("{} and {} more", shown.join(", "), all - MAX_LISTED),
+    }
+}
+
+impl Fault {
+    pub(crate) fn in_file(self, path: &Path) -> Error {
+        Error { path: path.to_owned(), fault: self }
+    }
+
+    pub(crate) fn corrupt(what: impl ToString) -> Self {
+        Self::Corrupt(what.to_string())
+    }
+
+    pub(crate) fn node(node: &str, problem: impl ToString) -> Self {
+        Self::Node { node: node.to_owned(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn not_found<'a>(
+        kind: &'static str,
+        wanted: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        Self::NotFound {
+            kind,
+            wanted: wanted.to_owned(),
+            known: known.into_iter().map(str::to_owned).collect(),
+        }
+    }
+}
+
+impl From<prost::DecodeError> for Fault {
+    fn from(error: prost::DecodeError) -> Self {
+        Self::corrupt(error)
+    }
+}

@@ -1,0 +1,31 @@
+//! Reads TensorFlow's SavedModels and frozen GraphDefs into `tf_executor` graphs, without
+//! TensorFlow. Weights stay in the mapped files until something asks for their elements.
+//!
+//! ```no_run
+//! use tensorkiln_tf_import::{Selection, read_saved_model};
+//!
+//! let mut selection = Selection::default();
+//! selection.signatures.push("serving_default".into());
+//! println!("{}", read_saved_model("my_model".as_ref(), &selection)?);
+//! # Ok::<(), tensorkiln_tf_import::Error>(())
+//! ```
+
+mod attrs;
+mod body;
+mod checkpoint;
+mod error;
+mod graph_def;
+mod importer;
+mod mapping;
+mod nodes;
+mod outputs;
+mod proto;
+mod saved_model;
+mod selection;
+mod tensors;
+mod variables;
+
+pub use error::{Error, Fault};
+pub use graph_def::read_graph_def;
+pub use saved_model::read_saved_model;
+pub use selection::Selection;

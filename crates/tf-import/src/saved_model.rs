@@ -1,0 +1,206 @@
+//! Reading a SavedModel. TF1 and TF2 models are read alike, as a graph whose signatures name the
+//! tensors to feed and to fetch.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use prost::Message;
+use tensorkiln_ir::dialects::func::Port;
+use tensorkiln_ir::tensor::Shape;
+use tensorkiln_ir::{Ir, Type};
+use tensorkiln_tf_dialect::saved_model::SEMANTICS;
+
+use crate::error::{Error, Fault, Result};
+use crate::importer::{Entry, Importer, Input, Kinds};
+use crate::mapping::map;
+use crate::nodes::{Edge, Library, Nodes};
+use crate::proto::{AttrKind, GraphDef, MetaGraphDef, SavedModel, SignatureDef, TensorInfo};
+use crate::selection::{Selection, check_distinct};
+use crate::tensors::{element_type, shape};
+use crate::variables::Variables;
+
+const DEFAULT_SIGNATURE: &str = "serving_default";
+
+/// Reads the SavedModel in `folder`, as a function per signature and a global tensor per variable.
+/// Inputs and outputs are in the natural order of their names, unless `selection` lists them.
+pub fn read_saved_model(folder: &Path, selection: &Selection) -> Result<Ir, Error> {
+    let path = folder.join("saved_model.pb");
+    let in_file = |fault: Fault| fault.in_file(&path);
+    let model = SavedModel::decode(map(&path)?).map_err(Fault::from).map_err(in_file)?;
+    let meta_graph = choose_meta_graph(&model, &selection.tags).map_err(in_file)?;
+    let graph =
+        GraphDef::decode(meta_graph.graph_def.clone()).map_err(Fault::from).map_err(in_file)?;
+    let (nodes, library) =
+        (Nodes::new(&graph.node).map_err(in_file)?, Library::of(&graph).map_err(in_file)?);
+    let entries = entries(meta_graph, &nodes, &library, selection).map_err(in_file)?;
+
+    let mut importer =
+        Importer::new(Kinds::new(&library, &meta_graph.meta_info_def.stripped_op_list.op));
+    let root = importer.ir.root();
+    importer.ir.attrs_mut(root).set(SEMANTICS, ());
+    let mut variables = Variables::trace(folder, meta_graph, &nodes, &library).map_err(in_file)?;
+    for (key, mut entry) in entries {
+        let used: Vec<_> =
+            entry.nodes(&nodes).into_iter().filter(|node| node.is_variable()).collect();
+        for node in used.into_iter().filter_map(|node| nodes.get(&node.name)).collect::<Vec<_>>() {
+            let bound = variables.bind(&mut importer.ir, node)?;
+            entry.variables.extend(bound.map(|(symbol, ty)| (node, symbol, ty)));
+        }
+        importer.add_entry(key, &nodes, entry).map_err(in_file)?;
+    }
+    // Nothing has read the weights yet, so the two can overlap.
+    let (ir, checked) = rayon::join(|| importer.finish(), || variables.verify_checksums());
+    checked.and(ir.map_err(in_file))
+}
+
+fn choose_meta_graph<'a>(model: &'a SavedModel, tags: &[String]) -> Result<&'a MetaGraphDef> {
+    let spell = |tags: &[String]| {
+        let mut sorted = tags.to_vec();
+        sorted.sort();
+        sorted.dedup();
+        sorted.join(",")
+    };
+    let wanted = match model.meta_graphs.as_slice() {
+        [] => return Err(Fault::corrupt("it holds no graph")),
+        [only] if tags.is_empty() => return Ok(only),
+        _ if tags.is_empty() => "serve".to_owned(),
+        _ => spell(tags),
+    };
+    let known: Vec<String> =
+        model.meta_graphs.iter().map(|graph| spell(&graph.meta_info_def.tags)).collect();
+    match known.iter().position(|tags| *tags == wanted) {
+        Some(at) => Ok(&model.meta_graphs[at]),
+        None => {
+            Err(Fault::not_found("graph with the tags", &wanted, known.iter().map(String::as_str)))
+        }
+    }
+}
+
+fn entries<'a>(
+    meta_graph: &'a MetaGraphDef,
+    nodes: &Nodes<'a>,
+    library: &Library,
+    selection: &'a Selection,
+) -> Result<Vec<(&'a str, Entry<'a>)>> {
+    let signatures = &meta_graph.signature_def;
+    let mut keys: Vec<&str> = signatures.keys().map(String::as_str).collect();
+    keys.retain(|key| !key.starts_with("__saved_model_"));
+    check_distinct("signature", &selection.signatures)?;
+    if let Some(unknown) = selection.signatures.iter().find(|key| !keys.contains(&key.as_str())) {
+        return Err(Fault::not_found("signature", unknown, keys));
+    }
+    if !selection.signatures.is_empty() {
+        keys = selection.signatures.iter().map(String::as_str).collect();
+    } else if is_keras_alias(signatures, nodes, library) {
+        keys.retain(|&key| key != "serve");
+    }
+    if selection.signatures.is_empty() {
+        keys.sort_by_key(|&key| key != DEFAULT_SIGNATURE);
+    }
+    if keys.is_empty() {
+        return Err(Fault::Refused(
+            "the model has no signature; pass `signatures=` when saving it".into(),
+        ));
+    }
+    if keys.len() > 1 && !(selection.inputs.is_empty() && selection.outputs.is_empty()) {
+        let keys = keys.join(", ");
+        return Err(Fault::Refused(format!(
+            "--inputs and --outputs need one --signature out of {keys}"
+        )));
+    }
+    let inputs = keys.iter().flat_map(|&key| signatures[key].inputs.keys());
+    selection.check_shapes_against(&inputs.map(String::as_str).collect::<Vec<_>>())?;
+    keys.into_iter().map(|key| Ok((key, entry(key, &signatures[key], nodes, selection)?))).collect()
+}
+
+/// Keras 3 exports one function as both `serve` and `serving_default`, each behind a wrapper.
+fn is_keras_alias(
+    signatures: &BTreeMap<String, SignatureDef>,
+    nodes: &Nodes<'_>,
+    library: &Library,
+) -> bool {
+    let wrapped = |key: &str| {
+        let signature = signatures.get(key)?;
+        let call = nodes.get(Edge::parse(&signature.outputs.values().next()?.name).node)?;
+        let wrapper = library.decode(call.callee()?).ok()?;
+        let mut work =
+            wrapper.node_def.iter().filter(|node| !matches!(node.op.as_str(), "Identity" | "NoOp"));
+        let inner = work.next().filter(|_| work.next().is_none())?.callee()?.to_owned();
+        Some((
+            inner,
+            signature.inputs.keys().collect::<Vec<_>>(),
+            signature.outputs.keys().collect::<Vec<_>>(),
+        ))
+    };
+    wrapped("serve").is_some_and(|serve| Some(serve) == wrapped(DEFAULT_SIGNATURE))
+}
+
+fn entry<'a>(
+    key: &str,
+    signature: &SignatureDef,
+    nodes: &Nodes<'_>,
+    selection: &Selection,
+) -> Result<Entry<'a>> {
+    let inputs = ordered("input", &signature.inputs, &selection.inputs)?;
+    if let Some(missing) =
+        signature.inputs.keys().find(|&name| inputs.iter().all(|(port, _)| port.name != *name))
+    {
+        return Err(Fault::Refused(format!(
+            "--inputs must list every input, but '{missing}' is missing"
+        )));
+    }
+    let input = |(port, info): (Port, &TensorInfo)| {
+        let placeholder =
+            nodes.get(Edge::parse(&info.name).node).and_then(|node| match node.get("shape")? {
+                AttrKind::Shape(proto) => Some(proto),
+                _ => None,
+            });
+        let declared = info.tensor_shape.as_ref().or(placeholder).map_or(Shape::UNRANKED, shape);
+        Ok(Input {
+            ty: Type::tensor(selection.shape_of(&port.name, declared)?, element_type(info.dtype)),
+            port,
+        })
+    };
+    let outputs = ordered("output", &signature.outputs, &selection.outputs)?;
+    Ok(Entry {
+        signature: Some(key.to_owned()),
+        inputs: inputs.into_iter().map(input).collect::<Result<_>>()?,
+        outputs: outputs.into_iter().map(|(port, _)| port).collect(),
+        variables: Vec::new(),
+    })
+}
+
+/// The `listed` tensors, or if none is listed then all, in natural order.
+fn ordered<'a>(
+    kind: &'static str,
+    tensors: &'a BTreeMap<String, TensorInfo>,
+    listed: &[String],
+) -> Result<Vec<(Port, &'a TensorInfo)>> {
+    check_distinct(kind, listed)?;
+    let mut names = listed.to_vec();
+    if names.is_empty() {
+        names.extend(tensors.keys().cloned());
+        names.sort_by_cached_key(|name| natural_key(name));
+    }
+    let port = |name: String| match tensors.get(&name) {
+        None => Err(Fault::not_found(kind, &name, tensors.keys().map(String::as_str))),
+        Some(info) if info.name.is_empty() => Err(Fault::Refused(format!(
+            "the {kind} '{name}' is sparse or ragged; export its parts as dense tensors"
+        ))),
+        Some(info) => Ok((Port { name, tensor: info.name.clone() }, info)),
+    };
+    names.into_iter().map(port).collect()
+}
+
+/// A key that sorts `output_2` before `output_10`: each number is prefixed with its length.
+fn natural_key(name: &str) -> Vec<u8> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+    let encode = |run: &[u8]| {
+        if !run[0].is_ascii_digit() {
+            return run.to_vec();
+        }
+        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+        [b"0".as_slice(), &digits.len().to_be_bytes(), digits].concat()
+    };
+    runs.flat_map(encode).collect()
+}

@@ -1,0 +1,116 @@
+//! TensorFlow's element types, shapes and constants.
+
+use bytes::Bytes;
+use prost::Message;
+use tensorkiln_ir::dialects::tf_type::TfType;
+use tensorkiln_ir::tensor::{self, DType, Dim, Shape, Tensor, Term};
+use tensorkiln_ir::{Attr, Type, TypeKind};
+
+use crate::proto::{TensorProto, TensorShapeProto};
+
+/// The code of a TF1 reference type is this much above that of its element type.
+const REFERENCE_OFFSET: i32 = 100;
+
+/// The type of TensorFlow's `DataType` number `code`. References read as what they refer to.
+pub(crate) fn element_type(code: i32) -> Type {
+    let opaque = |name: &str| TypeKind::Opaque(format!("!tf_type.{name}").into()).into();
+    let dtype = match code % REFERENCE_OFFSET {
+        1 => DType::F32,
+        2 => DType::F64,
+        3 => DType::I32,
+        4 => DType::U8,
+        5 => DType::I16,
+        6 => DType::I8,
+        7 => DType::String,
+        8 => DType::C64,
+        9 => DType::I64,
+        10 => DType::Bool,
+        14 => DType::BF16,
+        17 => DType::U16,
+        18 => DType::C128,
+        19 => DType::F16,
+        22 => DType::U32,
+        23 => DType::U64,
+        11 => return opaque("qint8"),
+        12 => return opaque("quint8"),
+        13 => return opaque("qint32"),
+        15 => return opaque("qint16"),
+        16 => return opaque("quint16"),
+        20 => return Type::dialect(TfType::Resource(Vec::new())),
+        21 => return Type::dialect(TfType::Variant(Vec::new())),
+        other => return opaque(&format!("dtype<{other}>")),
+    };
+    dtype.into()
+}
+
+pub(crate) fn shape(proto: &TensorShapeProto) -> Shape {
+    if proto.unknown_rank {
+        return Shape::UNRANKED;
+    }
+    Shape::new(proto.dim.iter().map(|dim| Dim::from_signed(dim.size)))
+}
+
+/// The attribute for an encoded `TensorProto`. One of a type that no kernel handles stays encoded.
+pub(crate) fn constant(encoded: &Bytes) -> Result<Attr, String> {
+    let proto = TensorProto::decode(encoded.clone()).map_err(|error| error.to_string())?;
+    let (element, shape) = (element_type(proto.dtype), shape(&proto.tensor_shape));
+    let Some(dtype) = element.dtype() else {
+        let hex: String = encoded.iter().map(|byte| format!("{byte:02X}")).collect();
+        let spelling = format!("#tf_type<encoded_tensor \"0x{hex}\">");
+        return Ok(Attr::Opaque(spelling.into(), Some(Type::tensor(shape, element))));
+    };
+    let sizes = shape.sizes().ok_or("its shape is not static")?;
+    let tensor = if proto.tensor_content.is_empty() {
+        listed(&proto, dtype).and_then(|head| repeat_last(head, &sizes))
+    } else {
+        Tensor::from_bytes(dtype, &sizes, proto.tensor_content)
+    };
+    Ok(Attr::Dense(tensor.map_err(|error| error.to_string())?.into()))
+}
+
+/// The elements that the typed fields list, as a vector. An empty list stands for one zero.
+fn listed(proto: &TensorProto, dtype: DType) -> tensor::Result<Tensor> {
+    fn bytes<T: Copy, const N: usize>(values: &[T], encode: impl Fn(T) -> [u8; N]) -> Vec<u8> {
+        values.iter().flat_map(|&value| encode(value)).collect()
+    }
+    let mut data = match dtype {
+        DType::String => {
+            let mut strings = proto.string_val.clone();
+            strings.resize(strings.len().max(1), Bytes::new());
+            return Tensor::from_strings(&[strings.len()], strings);
+        }
+        DType::F32 => bytes(&proto.float_val, f32::to_le_bytes),
+        DType::F64 => bytes(&proto.double_val, f64::to_le_bytes),
+        DType::C64 => bytes(&proto.scomplex_val, f32::to_le_bytes),
+        DType::C128 => bytes(&proto.dcomplex_val, f64::to_le_bytes),
+        DType::F16 | DType::BF16 => bytes(&proto.half_val, |bits| (bits as u16).to_le_bytes()),
+        DType::Bool => bytes(&proto.bool_val, |value| [u8::from(value)]),
+        DType::I64 => bytes(&proto.int64_val, i64::to_le_bytes),
+        DType::U64 => bytes(&proto.uint64_val, u64::to_le_bytes),
+        DType::U32 => bytes(&proto.uint32_val, u32::to_le_bytes),
+        _ => proto
+            .int_val
+            .iter()
+            .flat_map(|value| value.to_le_bytes().into_iter().take(dtype.size()))
+            .collect(),
+    };
+    data.resize(data.len().max(dtype.size()), 0);
+    Tensor::from_bytes(dtype, &[data.len() / dtype.size()], data.into())
+}
+
+/// Fills `sizes` with `head`, and with its last element where that runs out.
+fn repeat_last(head: Tensor, sizes: &[usize]) -> tensor::Result<Tensor> {
+    let listed = head.len();
+    let last = Term::from(head.clone()).slice_axis(0, tensor::Span::at(listed - 1, 1))?;
+    let splat = last.tensor()?.splat(sizes)?;
+    tensor::ensure!(
+        listed <= splat.len().max(1),
+        "it lists {listed} elements for the shape {sizes:?}"
+    );
+    let all = match splat.len().saturating_sub(listed) {
+        _ if listed == 1 => return Ok(splat),
+        0 => head.into(),
+        missing => Term::concat(&[head.into(), last.tensor()?.splat(&[missing])?.into()], 0)?,
+    };
+    all.reshape(splat.shape().dims()?)?.tensor().cloned()
+}

@@ -1,0 +1,78 @@
+//! The place of everything in a file: the flatbuffer first, then the weights that it points at.
+
+use std::io::{self, Seek, SeekFrom, Write};
+use std::sync::{Mutex, PoisonError};
+
+use rayon::prelude::*;
+use tensorkiln_ir::Ir;
+use tensorkiln_ir::tensor::Tensor;
+use tensorkiln_tfl::builtin::Release;
+
+use crate::Error;
+use crate::encode::{Header, encode};
+use crate::model::Model;
+
+/// Kernels read weights in place, with vector instructions.
+const ALIGNMENT: u64 = 16;
+/// A flatbuffer's vector starts with its length.
+const LENGTH_SIZE: u64 = 4;
+const MAX_SIZE: u64 = i32::MAX as u64;
+/// The oldest runtime that reads this version of the schema.
+const OLDEST_RUNTIME: Release = Release(1, 5, 0);
+
+/// A file that is ready to write. Equal modules give equal bytes.
+pub struct Layout {
+    header: Vec<u8>,
+    /// Each with the position of its first byte.
+    weights: Vec<(u64, Tensor)>,
+    size: u64,
+
+    runtime: Release,
+}
+
+impl Layout {
+    /// Lays out a verified module, with a subgraph for each public function.
+    pub fn of(ir: &Ir) -> Result<Self, Error> {
+        let model = Model::of(ir)?;
+        let runtime =
+            model.codes.iter().map(|(_, version)| version.since).fold(OLDEST_RUNTIME, Release::max);
+        let Header { bytes: mut header, pointers } = encode(&model, runtime);
+        let mut size = header.len() as u64;
+        let mut weights = Vec::new();
+        for (pointer, tensor) in pointers.into_iter().zip(model.weights) {
+            let start = (size + LENGTH_SIZE).next_multiple_of(ALIGNMENT);
+            let distance = (start - LENGTH_SIZE - pointer as u64) as u32;
+            header[pointer..][..size_of::<u32>()].copy_from_slice(&distance.to_le_bytes());
+            size = start.saturating_add(tensor.byte_len() as u64).min(i64::MAX as u64);
+            weights.push((start, tensor));
+        }
+        if size > MAX_SIZE {
+            return Err(Error::TooLarge(size));
+        }
+
+        Ok(Self { header, weights, size, runtime })
+    }
+
+    /// The length of the file in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The oldest runtime that has every op in the version that the file needs.
+    pub fn min_runtime_version(&self) -> Release {
+        self.runtime
+    }
+
+    /// Computes the weights and writes the file to `out`, which must be empty.
+    pub fn write(&self, out: &mut (impl Write + Seek + Send)) -> io::Result<()> {
+        out.write_all(&self.header)?;
+        let out = Mutex::new(out);
+        self.weights.par_iter().with_max_len(1).try_for_each(|(start, tensor)| {
+            let bytes = tensor.to_bytes();
+            let mut out = out.lock().unwrap_or_else(PoisonError::into_inner);
+            out.seek(SeekFrom::Start(start - LENGTH_SIZE))?;
+            out.write_all(&(bytes.len() as u32).to_le_bytes())?;
+            out.write_all(&bytes)
+        })
+    }
+}

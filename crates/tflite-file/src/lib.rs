@@ -1,0 +1,43 @@
+//! Writes a module of `tfl` ops as a `.tflite` file.
+//!
+//! Writing has two steps. [`Layout::of`] encodes the graph and gives each weight its place, without
+//! computing any. [`Layout::write`] then streams the weights into place on all cores, so that
+//! memory holds only a few of them at a time.
+//!
+//! ```
+//! use tensorkiln_ir::{Registry, text};
+//! use tensorkiln_tflite_file::Layout;
+//!
+//! let source = r#"func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+//!     %y = "tfl.tanh"(%x) : (tensor<4xf32>) -> tensor<4xf32>
+//!     return %y : tensor<4xf32>
+//! }"#;
+//! let ir = text::parse(&Registry::new().with_dialect(&tensorkiln_tfl::DIALECT), "tanh.mlir", source)?;
+//! let mut file = std::io::Cursor::new(Vec::new());
+//! Layout::of(&ir)?.write(&mut file)?;
+//! assert_eq!(&file.get_ref()[4..8], b"TFL3");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod encode;
+mod layout;
+mod model;
+mod options;
+mod schema;
+
+pub use layout::Layout;
+
+use tensorkiln_ir::Diagnostic;
+use thiserror::Error;
+
+/// Why a module cannot be written.
+#[derive(Debug, Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Part of the program has no form in a file.
+    #[error(transparent)]
+    Unrepresentable(#[from] Diagnostic),
+    /// The file would pass what a flatbuffer can address.
+    #[error("the model needs {0} bytes, but files of 2 GiB or more are not supported")]
+    TooLarge(u64),
+}

@@ -1,0 +1,182 @@
+//! A module as the tables of a file: numbered tensors, op codes and buffers.
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port, Return};
+use tensorkiln_ir::tensor::{self, DType, Identity};
+use tensorkiln_ir::{Diagnostic, Ir, OpId, Traits, Type, Value};
+use tensorkiln_tfl::NoValue;
+use tensorkiln_tfl::builtin::{Builtin, Version};
+
+use crate::options::{Field, field};
+use crate::schema::tensor_type;
+
+/// The tensor index of an operand that is left out.
+const ABSENT: i32 = -1;
+
+#[derive(Default)]
+pub(crate) struct Model {
+    pub(crate) codes: IndexSet<(i32, Version), FxBuildHasher>,
+    pub(crate) subgraphs: Vec<Subgraph>,
+    /// The contents of buffers 1 and up. Buffer 0 is the empty one.
+    pub(crate) weights: Vec<tensor::Tensor>,
+    buffer_of: FxHashMap<Identity, u32>,
+}
+
+#[derive(Default)]
+pub(crate) struct Subgraph {
+    pub(crate) name: String,
+    pub(crate) signature: Option<String>,
+    pub(crate) tensors: Vec<Tensor>,
+    /// The name in the signature, and the tensor.
+    pub(crate) inputs: Vec<(String, i32)>,
+    pub(crate) outputs: Vec<(String, i32)>,
+    pub(crate) operators: Vec<Operator>,
+}
+
+pub(crate) struct Tensor {
+    pub(crate) name: String,
+    pub(crate) ty: i8,
+    /// An unknown size is -1.
+    pub(crate) sizes: Vec<i32>,
+    pub(crate) buffer: u32,
+}
+
+pub(crate) struct Operator {
+    pub(crate) code: u32,
+    pub(crate) inputs: Vec<i32>,
+    pub(crate) outputs: Vec<i32>,
+    pub(crate) options: Option<(u8, Vec<Field>)>,
+}
+
+impl Model {
+    /// A subgraph per public function, in order.
+    pub(crate) fn of(ir: &Ir) -> Result<Self, Diagnostic> {
+        let mut model = Self::default();
+        for function in
+            Func::all_in(ir, ir.root()).into_iter().filter(|&function| !ir.is_private(function))
+        {
+            let (graph, indices, names) = Default::default();
+            let subgraph =
+                Builder { ir, model: &mut model, graph, indices, names }.function(function)?;
+            model.subgraphs.push(subgraph);
+        }
+        if model.subgraphs.is_empty() {
+            return Err(ir.fault(ir.root(), "has no public function to write"));
+        }
+        Ok(model)
+    }
+
+    fn buffer(&mut self, contents: &tensor::Tensor) -> u32 {
+        *self.buffer_of.entry(contents.identity()).or_insert_with(|| {
+            self.weights.push(contents.clone());
+            self.weights.len() as u32
+        })
+    }
+}
+
+struct Builder<'a> {
+    ir: &'a Ir,
+    model: &'a mut Model,
+    graph: Subgraph,
+    indices: FxHashMap<Value, i32>,
+    /// For each name in use, how often it was asked for again.
+    names: FxHashMap<String, usize>,
+}
+
+impl Builder<'_> {
+    fn function(mut self, function: OpId) -> Result<Subgraph, Diagnostic> {
+        let ir = self.ir;
+        let body =
+            ir.only_block(function).ok_or_else(|| ir.fault(function, "needs exactly one block"))?;
+        let entry = EntryPoint::of(ir, function);
+        self.names
+            .extend(entry.inputs.iter().chain(&entry.outputs).map(|port| (port.tensor.clone(), 0)));
+        for (&argument, Port { name, tensor }) in ir.arguments(body).iter().zip(entry.inputs) {
+            let index = self.define(argument, tensor)?;
+            self.graph.inputs.push((name, index));
+        }
+        for op in ir.ops(body) {
+            self.op(op)?;
+        }
+
+        for (&value, Port { name, tensor }) in ir.yielded(body).iter().zip(entry.outputs) {
+            let absent = || ir.fault(function, format!("returns no tensor as '{name}'"));
+            let index = *self.indices.get(&value).ok_or_else(absent)?;
+            if ir.defining_op(value).is_some() {
+                self.graph.tensors[index as usize].name = tensor;
+            }
+            self.graph.outputs.push((name, index));
+        }
+        let name = ir.symbol(function).map_or("main", |symbol| symbol.as_str()).to_owned();
+        Ok(Subgraph { name, signature: entry.signature, ..self.graph })
+    }
+
+    fn op(&mut self, op: OpId) -> Result<(), Diagnostic> {
+        let ir = self.ir;
+        if ir.is::<Return>(op) || ir.is::<NoValue>(op) {
+            return Ok(());
+        }
+        let mut outputs = Vec::new();
+        for &result in ir.results(op) {
+            let name = self.fresh_name(ir.location(op).name().unwrap_or(ir.name(op)));
+            outputs.push(self.define(result, name)?);
+        }
+        if ir.has(op, Traits::CONSTANT) {
+            let contents =
+                ir.constant(ir.result(op)).filter(|contents| contents.dtype() != DType::String);
+            let contents = contents.ok_or_else(|| ir.fault(op, "must hold a tensor of numbers"))?;
+            let tensor = &mut self.graph.tensors[outputs[0] as usize];
+            tensor.buffer = if contents.is_empty() { 0 } else { self.model.buffer(contents) };
+            return Ok(());
+        }
+        let builtin =
+            Builtin::of(ir, op).ok_or_else(|| ir.fault(op, "is not one of LiteRT's ops"))?;
+        let fields =
+            |slots: &[_]| slots.iter().map(|&slot| field(ir, op, slot)).collect::<Result<_, _>>();
+        let options = builtin
+            .options
+            .map(|(table, slots)| fields(slots).map(|fields| (table, fields)))
+            .transpose()?;
+        let inputs = ir
+            .operands(op)
+            .iter()
+            .map(|operand| *self.indices.get(operand).unwrap_or(&ABSENT))
+            .collect();
+        let (code, _) = self.model.codes.insert_full((builtin.code, builtin.version(ir, op)));
+        self.graph.operators.push(Operator { code: code as u32, inputs, outputs, options });
+        Ok(())
+    }
+
+    fn define(&mut self, value: Value, name: String) -> Result<i32, Diagnostic> {
+        let ir = self.ir;
+        // A constant's type may say less than its value.
+        let declared =
+            ir.constant(value).map_or(ir.ty(value), |it| Type::tensor(it.shape(), it.dtype()));
+        let sizes = declared.shape().and_then(|shape| shape.dims().ok());
+        let sizes =
+            sizes.and_then(|dims| dims.iter().map(|dim| dim.signed().try_into().ok()).collect());
+        let Some((ty, sizes)) = declared.dtype().and_then(tensor_type).zip(sizes) else {
+            let message = format!("a .tflite file cannot hold '{name}' of type {declared}");
+            return Err(Diagnostic::new(ir.value_location(value).clone(), message));
+        };
+        let index = self.graph.tensors.len() as i32;
+        self.graph.tensors.push(Tensor { name, ty, sizes, buffer: 0 });
+        self.indices.insert(value, index);
+        Ok(index)
+    }
+
+    fn fresh_name(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        while self.names.contains_key(&name) {
+            let repeats = self
+                .names
+                .entry(wanted.to_owned())
+                .and_modify(|repeats| *repeats += 1)
+                .or_default();
+            name = format!("{wanted};{repeats}");
+        }
+        self.names.insert(name.clone(), 0);
+        name
+    }
+}
