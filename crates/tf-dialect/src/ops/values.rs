@@ -18,6 +18,7 @@ pub(super) const OPS: OpList = ops![
     EnsureShape,
     NoOp,
     Assert,
+    MustExecute,
 ];
 
 const OF_DTYPE: Outputs = Outputs(&[Output::only(Element::Attr("dtype"))]);
@@ -118,3 +119,8 @@ impl Semantics for Assert {
         Ok(Vec::new().into())
     }
 }
+
+/// An op that TensorFlow keeps for testing passes: it does nothing, but may never be dropped.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf._InternalTestMustExecuteTrait_", results = 0, must_execute)]
+pub struct MustExecute {}

@@ -1,0 +1,120 @@
+"""Converts with the release binary, runs the result on LiteRT, and compares it with TensorFlow."""
+
+import os
+import subprocess
+import zlib
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+ROOT = Path(__file__).parent.parent
+BINARY = os.environ.get("TENSORKILN", ROOT / "target/release/tensorkiln")
+OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+RESOLVERS = [OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES]
+
+
+class RefusedError(Exception):
+    """The command exited with status 1."""
+
+
+def values(*shape, dtype=np.float32, seed=0):
+    """Random values that depend only on the arguments."""
+    generator = np.random.default_rng(zlib.crc32(repr((shape, seed)).encode()))
+    if np.issubdtype(dtype, np.floating):
+        return np.asarray(generator.standard_normal(shape), dtype)
+    if dtype == np.bool_:
+        return np.asarray(generator.random(shape) > 0.5)
+    signs = generator.choice([-1, 1] if np.issubdtype(dtype, np.signedinteger) else [1], shape)
+    return np.asarray(generator.integers(1, 6, shape) * signs, dtype)
+
+
+def tensorkiln(*arguments):
+    done = subprocess.run([BINARY, *map(str, arguments)], capture_output=True, text=True, timeout=120)
+    if done.returncode == 1:
+        raise RefusedError(done.stderr)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+class Converted:
+    def __init__(self, source, *flags):
+        self.path = Path(source).with_suffix(".tflite")
+        self.summary = tensorkiln("convert", source, "-o", self.path, *flags)
+        self.content = self.path.read_bytes()
+        self.model = schema.ModelT.InitFromPackedBuf(self.content)
+        codes = [OP_NAMES[code.builtinCode] for code in self.model.operatorCodes]
+        self.ops = Counter(codes[op.opcodeIndex] for graph in self.model.subgraphs for op in graph.operators)
+        # The summary names ops as the dialect does, so this holds each op's code to the schema.
+        for name, count in self.ops.items():
+            assert f"{count} {name.lower()}" in self.summary
+
+    def interpreters(self):
+        return [Interpreter(model_content=self.content, experimental_op_resolver_type=kind) for kind in RESOLVERS]
+
+    def check_by_position(self, inputs, expected, **tolerance):
+        for interpreter in self.interpreters():
+            details = interpreter.get_input_details()
+            for detail, value in zip(details, inputs, strict=True):
+                interpreter.resize_tensor_input(detail["index"], value.shape, strict=True)
+            interpreter.allocate_tensors()
+            for detail, value in zip(details, inputs, strict=True):
+                interpreter.set_tensor(detail["index"], value)
+            interpreter.invoke()
+            for detail, wanted in zip(interpreter.get_output_details(), expected, strict=True):
+                assert_close(interpreter.get_tensor(detail["index"]), wanted, **tolerance)
+
+    def check_signature(self, calls, key="serving_default"):
+        """`calls` are pairs of inputs and expected outputs, by name. They run on one interpreter."""
+        for interpreter in self.interpreters():
+            runner = interpreter.get_signature_runner(key)
+            for inputs, expected in calls:
+                outputs = runner(**inputs)
+                assert outputs.keys() == expected.keys()
+                for name, wanted in expected.items():
+                    assert_close(outputs[name], wanted)
+
+
+def assert_close(found, wanted, rtol=1e-4, atol=2e-5):
+    """`atol` is relative to the largest finite magnitude."""
+    wanted = np.asarray(wanted)
+    assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+    if np.issubdtype(wanted.dtype, np.floating):
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        np.testing.assert_allclose(found, wanted, rtol=rtol, atol=atol * scale)
+    else:
+        np.testing.assert_array_equal(found, wanted)
+
+
+def check_graph(folder, function, inputs, *, constant=False, **tolerance):
+    """Converts `function` as a GraphDef. With `constant`, the inputs are built in, so all is folded."""
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        fed = [] if constant else [tf.compat.v1.placeholder(value.dtype, value.shape) for value in inputs]
+        results = function(*(fed or map(tf.constant, inputs)))
+        outputs = [tf.identity(result) for result in tf.nest.flatten(results)]
+        expected = session.run(outputs, dict(zip(fed, inputs, strict=False)))
+    path = folder / "graph.pb"
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+    flags = ["--outputs", ",".join(output.name for output in outputs)]
+    converted = Converted(path, *flags, *(["--inputs", ",".join(x.name for x in fed)] if fed else []))
+    converted.check_by_position([] if constant else inputs, expected, **tolerance)
+    return converted
+
+
+def save(folder, function, specs, module=None, **options):
+    module = module or tf.Module()
+    module.serve = tf.function(function, input_signature=specs, autograph=False)
+    tf.saved_model.save(module, folder / "model", signatures=module.serve, **options)
+    return folder / "model"
+
+
+def check_saved_model(path, batches, *flags, key="serving_default"):
+    """Converts the model, and calls it with each batch of inputs by name."""
+    loaded = tf.saved_model.load(str(path))
+    signature = loaded.signatures[key]
+    converted = Converted(path, *flags)
+    converted.check_signature([(it, signature(**{k: tf.constant(v) for k, v in it.items()})) for it in batches], key)
+    return converted
