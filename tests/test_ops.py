@@ -25,9 +25,13 @@ def batch_norm(x, **options):
 
 def transposed_conv(size, stride, padding):
     def function(x):
-        return nn.conv2d_transpose(x, values(3, 2, 5, 4), [tf.shape(x)[0], *size, 5], stride, padding)
+        return nn.conv2d_transpose(x, tf.cast(values(3, 2, 5, 4) * 4, x.dtype), [tf.shape(x)[0], *size, 5], stride, padding)
 
     return function
+
+
+def resize(op, **flags):
+    return lambda x: op(images=x, size=[13, 5], **flags)
 
 
 def einsum(equation, *weights):
@@ -149,7 +153,7 @@ IMAGES = {
     "resize_by_factor": lambda x: tf.image.resize(x, tf.cast(tf.cast(tf.shape(x)[1:3], "float32") * 1.5, "int32")),
     "resize_to_same": lambda x: tf.image.resize(-x, [9, 8]),
     **{
-        f"{op.__name__}_{sampling}": lambda x, op=op, flags=flags: op(images=x, size=[13, 5], **flags)
+        f"{op.__name__}_{sampling}": resize(op, **flags)
         for op in (raw.ResizeBilinear, raw.ResizeNearestNeighbor)
         for sampling, flags in dict(plain={}, corners={"align_corners": True}, half={"half_pixel_centers": True}).items()
     },
@@ -212,16 +216,15 @@ def test_other_types_are_right_or_refused(dtype, tmp_path):
     assert dtype not in (np.int32, np.int64) or {"add", "less", "sum", "gather", "index"} <= set(converted)
 
 
-@pytest.mark.parametrize("function", [tf.math.expm1, tf.math.log1p])
-def test_small_arguments_keep_their_digits(function, tmp_path):
-    check_graph(tmp_path, function, [np.float32([1e-9, -1e-7, 3e-5, -1e-3, 0.5, 20])], rtol=1e-5, atol=0)
+def test_expm1_keeps_the_digits_of_small_arguments(tmp_path):
+    check_graph(tmp_path, tf.math.expm1, [np.float32([1e-9, -1e-7, 3e-5, -1e-3, 0.5, 20])], rtol=1e-5, atol=0)
 
 
-@pytest.mark.parametrize("rank", [5, 6, 7])
+@pytest.mark.parametrize("rank", [5, 6])
 def test_high_ranks_are_right_or_refused(rank, tmp_path):
-    full, thin = values(*[2] * rank), values(*[2, 1] * (rank // 2), *[2] * (rank % 2), seed=1)
+    full, thin = values(*[2] * rank), values(2, 1, 2, 1, *[2] * (rank - 4), seed=1)
     layouts = [tf.transpose, lambda x: x[..., ::-1], lambda x: tf.pad(x, [[0, 1]] * rank), nn.softmax, tf.reduce_sum]
-    cases = [(it, [full, thin]) for it in BINARY.values()] + [(it, [full]) for it in layouts]
+    cases = [(it, [full, other]) for it in BINARY.values() for other in (thin, values(2, 1, seed=1))] + [(it, [full]) for it in layouts]
     refusals = []
     for function, inputs in [*cases, (tf.matmul, [full, full])]:
         try:

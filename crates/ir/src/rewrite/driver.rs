@@ -108,8 +108,10 @@ impl Sweep {
     ) -> bool {
         match Rewriter::attempt(ir, op, rule) {
             Ok((values, added)) => {
+                // The new ops come next and in order, so that a rule sees its operands folded.
+                self.queued.extend(&added);
                 self.replace(ir, op, &values);
-                self.queue(added.into_iter().rev());
+                self.stack.extend(added.into_iter().rev());
                 true
             }
             Err(Declined(reason)) => {

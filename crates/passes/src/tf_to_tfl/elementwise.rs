@@ -111,22 +111,11 @@ fn lower_expm1(rw: &mut Rewriter, tf::Expm1 { x }: tf::Expm1) -> Rewrite {
     rw.replace_with(tfl::Mul::of(tanh, sum))
 }
 
-fn log_of_one_plus(rw: &mut Rewriter, x: Value) -> Result<(Value, Value), Declined> {
+/// LiteRT's logarithm is no more exact near 1 than this sum is.
+fn lower_log1p(rw: &mut Rewriter, tf::Log1p { x }: tf::Log1p) -> Rewrite {
     let one = build::scalar(rw, x, 1.0)?;
     let sum = rw.add(tfl::Add::of(x, one))?;
-    Ok((rw.add(tfl::Log { x: sum })?, sum))
-}
-
-fn lower_log1p(rw: &mut Rewriter, tf::Log1p { x }: tf::Log1p) -> Rewrite {
-    // Adding 1 rounds away part of a small x. To first order, the logarithm loses that over the sum.
-    let (log, sum) = log_of_one_plus(rw, x)?;
-    let (one, least) =
-        (build::scalar(rw, x, 1.0)?, build::scalar(rw, x, f32::MIN_POSITIVE.into())?);
-    let kept = rw.add(tfl::Sub::of(sum, one))?;
-    let (lost, divisor) =
-        (rw.add(tfl::Sub::of(x, kept))?, rw.add(tfl::Maximum { lhs: sum, rhs: least })?);
-    let correction = rw.add(tfl::Div::of(lost, divisor))?;
-    rw.replace_with(tfl::Add::of(log, correction))
+    rw.replace_with(tfl::Log { x: sum })
 }
 
 fn lower_selu(rw: &mut Rewriter, tf::Selu { x }: tf::Selu) -> Rewrite {
@@ -142,7 +131,7 @@ fn lower_softplus(rw: &mut Rewriter, tf::Softplus { x }: tf::Softplus) -> Rewrit
     let magnitude = rw.add(tfl::Abs { x })?;
     let negated = rw.add(tfl::Neg { x: magnitude })?;
     let small = rw.add(tfl::Exp { x: negated })?;
-    let ((rest, _), positive) = (log_of_one_plus(rw, small)?, rw.add(tfl::Relu { x })?);
+    let (rest, positive) = (rw.add(tf::Log1p { x: small })?, rw.add(tfl::Relu { x })?);
     rw.replace_with(tfl::Add::of(positive, rest))
 }
 

@@ -44,7 +44,8 @@ fn lower_bias_add(rw: &mut Rewriter, add: tf::BiasAdd) -> Rewrite {
 fn lower_batch_norm(rw: &mut Rewriter, norm: tf::FusedBatchNorm) -> Rewrite {
     let rank = check_root(rw)?[0].rank()?;
     let spread = |rw: &mut Rewriter, vector| per_channel(rw, vector, rank, norm.data_format);
-    let (mut x, mut shift) = (norm.x, spread(rw, norm.offset)?);
+    let (stored, computed) = (rw.ty(norm.x).term()?.dtype(), rw.ty(norm.scale).term()?.dtype());
+    let (mut x, mut shift) = (build::cast(rw, norm.x, computed)?, spread(rw, norm.offset)?);
     let variance = if norm.is_training {
         let others: Vec<_> =
             (0..rank).filter(|&axis| axis != norm.data_format.channel_axis(rank)).collect();
@@ -68,6 +69,7 @@ fn lower_batch_norm(rw: &mut Rewriter, norm: tf::FusedBatchNorm) -> Rewrite {
     }
     let scaled = rw.add(tfl::Mul::of(x, factor))?;
     let y = rw.add(tfl::Add::of(scaled, shift))?;
+    let y = build::cast(rw, y, stored)?;
     rw.replace(y)
 }
 

@@ -83,7 +83,7 @@ impl Checkpoint {
                 let stored = self.entry(&slices::key(key, &part.extent), &name)?;
                 parts.push((part.extent.as_slice(), self.stored(&stored, dtype, &name)?));
             }
-            slices::assemble(parts, &shape(&entry.shape))
+            slices::assemble(&parts, dtype, &shape(&entry.shape))
                 .and_then(|whole| slices::cut(whole, &wanted))
         };
         tensor

@@ -1,6 +1,8 @@
 //! Tensors that a checkpoint stores in parts, as it does partitioned and very large variables.
 
-use tensorkiln_ir::tensor::{Result, Shape, Span, Tensor, Term, ensure};
+use std::ops::Range;
+
+use tensorkiln_ir::tensor::{DType, Error, Result, Shape, Span, Tensor, Term, ensure};
 
 use crate::proto::Extent;
 
@@ -47,45 +49,55 @@ fn push_signed(key: &mut Vec<u8>, value: i64) {
     key.extend(&(i128::from(value) ^ header).to_be_bytes()[size_of::<i128>() - length..]);
 }
 
+/// The positions that `extents` cover on each axis of a tensor of `sizes`.
+fn ranges(extents: &[Extent], sizes: &[usize]) -> Result<Vec<Range<usize>>> {
+    ensure!(extents.len() == sizes.len(), "a slice has another rank than its tensor");
+    let range = |(extent, &size): (&Extent, &usize)| {
+        let (start, length) =
+            (extent.start as usize, extent.length.map_or(size, |length| length as usize));
+        ensure!(start <= size && length <= size - start, "a slice lies outside its tensor");
+        Ok(start..start + length)
+    };
+    extents.iter().zip(sizes).map(range).collect()
+}
+
 /// The part of `whole` within `extents`.
 pub(super) fn cut(whole: Tensor, extents: &[Extent]) -> Result<Tensor> {
     if extents.is_empty() {
         return Ok(whole);
     }
-    ensure!(extents.len() == whole.sizes().len(), "the slice has another rank");
-    let mut spans = Vec::new();
-    for (extent, &size) in extents.iter().zip(whole.sizes()) {
-        let (start, length) =
-            (extent.start as usize, extent.length.map_or(size, |length| length as usize));
-        ensure!(start <= size && length <= size - start, "the slice lies outside the tensor");
-        spans.push(Span::at(start, length));
-    }
+    let spans: Vec<_> =
+        ranges(extents, whole.sizes())?.iter().map(|it| Span::at(it.start, it.len())).collect();
     Term::from(whole).slice(&spans)?.tensor().cloned()
 }
 
-/// Joins parts that tile a tensor of `shape`, the earlier axes being cut first.
-pub(super) fn assemble(mut parts: Vec<(&[Extent], Tensor)>, shape: &Shape) -> Result<Tensor> {
-    let rank = shape.dims()?.len();
-    ensure!(parts.iter().all(|(extents, _)| extents.len() == rank), "a part has another rank");
-    parts.sort_by_cached_key(|(extents, _)| {
-        extents.iter().map(|extent| extent.start).collect::<Vec<_>>()
-    });
-    join(&parts, 0)?.with_shape(shape)?.tensor().cloned()
-}
-
-fn join(parts: &[(&[Extent], Tensor)], axis: usize) -> Result<Term> {
-    if let [(extents, only)] = parts
-        && extents[axis..].iter().all(|extent| extent.start == 0)
-    {
-        return Ok(only.clone().into());
+/// Copies parts that tile a tensor of `shape` into one.
+pub(super) fn assemble(
+    parts: &[(&[Extent], Tensor)],
+    dtype: DType,
+    shape: &Shape,
+) -> Result<Tensor> {
+    let sizes = shape.sizes().ok_or(Error::Unknown("the shape of a stored tensor"))?;
+    let count: usize = parts.iter().map(|(_, part)| part.len()).sum();
+    ensure!(shape.element_count() == Some(count), "they do not add up to the whole");
+    let (mut whole, mut is_filled) = (vec![0; count * dtype.size()], vec![false; count]);
+    for (extents, part) in parts.iter().filter(|(_, part)| !part.is_empty()) {
+        let ranges = ranges(extents, &sizes)?;
+        ensure!(
+            ranges.iter().map(Range::len).eq(part.sizes().iter().copied()),
+            "one has the wrong shape"
+        );
+        let run = part.sizes().last().copied().unwrap_or(1);
+        for (row, bytes) in part.to_bytes().chunks(run * dtype.size()).enumerate() {
+            let (mut start, mut rest, mut stride) = (0, row * run, 1);
+            for (range, size) in ranges.iter().zip(&sizes).rev() {
+                start += (range.start + rest % range.len()) * stride;
+                (rest, stride) = (rest / range.len(), stride * size);
+            }
+            ensure!(!is_filled[start..][..run].contains(&true), "they overlap");
+            is_filled[start..][..run].fill(true);
+            whole[start * dtype.size()..][..bytes.len()].copy_from_slice(bytes);
+        }
     }
-    ensure!(parts.first().is_some_and(|(extents, _)| axis < extents.len()), "parts overlap");
-    let (mut slabs, mut end) = (Vec::new(), 0);
-    for slab in parts.chunk_by(|a, b| a.0[axis].start == b.0[axis].start) {
-        ensure!(slab[0].0[axis].start == end, "parts overlap or leave a gap");
-        let joined = join(slab, axis + 1)?;
-        end += joined.dims()?.get(axis).map_or(0, |size| size.signed());
-        slabs.push(joined);
-    }
-    Term::concat(&slabs, axis as i64)
+    Tensor::from_bytes(dtype, &sizes, whole.into())
 }

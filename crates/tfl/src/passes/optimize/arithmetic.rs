@@ -103,9 +103,15 @@ fn drop_variance_correction(rw: &mut Rewriter, sub: Sub) -> Rewrite {
     let Square { x: squared } = rw.producer(variance.input)?;
     let deviation: Sub = rw.producer(residual.input)?;
     let center: Mean = rw.producer(deviation.rhs)?;
-    require!(is_float(rw, squared) && matches!(sub.activation, Activation::None | Activation::Relu));
+    require!(
+        is_float(rw, squared) && matches!(sub.activation, Activation::None | Activation::Relu)
+    );
     require!(squared == residual.input && deviation.activation == Activation::None);
-    require!(center.input == deviation.lhs && center.keep_dims && residual.keep_dims == variance.keep_dims);
+    require!(
+        center.input == deviation.lhs
+            && center.keep_dims
+            && residual.keep_dims == variance.keep_dims
+    );
     let axes = |mean: &Mean| rw.ty(squared).term()?.axes(&rw.term(mean.axes)?.ints()?);
     require!(axes(&center)? == axes(&residual)? && axes(&center)? == axes(&variance)?);
     rw.replace(sub.lhs)

@@ -2,8 +2,8 @@
 
 use tensorkiln_ir::dialects::arith;
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::Dim;
-use tensorkiln_ir::{OpId, Use, Value, require, rules};
+use tensorkiln_ir::tensor::{Dim, Shape};
+use tensorkiln_ir::{OpId, Type, Use, Value, require, rules};
 
 use super::dims;
 use crate::builtin::Builtin;
@@ -13,9 +13,9 @@ pub(super) fn rules() -> Vec<Rule> {
     rules![leave_repeating_to_the_user]
 }
 
-/// Folding would undo these.
+/// Folding or the other rules would undo these.
 pub(super) fn final_rules() -> Vec<Rule> {
-    rules![fill_instead_of_storing]
+    rules![fill_instead_of_storing, merge_axes_to_fit_kernel]
 }
 
 /// A smaller tensor of which `value` is a broadcast.
@@ -74,4 +74,40 @@ fn fill_instead_of_storing(rw: &mut Rewriter, _: arith::Constant) -> Rewrite {
     let fill = rw.defining_op(filled).matched()?;
     require!(Builtin::of(rw, fill).matched()?.check(rw, fill).is_ok());
     rw.replace(filled)
+}
+
+/// Some kernels broadcast at most four axes. Neighbouring axes that broadcast alike can be one.
+fn merge_axes_to_fit_kernel(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.def(op).get::<Broadcasts>().is_some());
+    let builtin = Builtin::of(rw, op).matched()?;
+    require!(builtin.check(rw, op).is_err());
+    let (mut state, result) = (rw.state(op), dims(rw, rw.output())?);
+    let padded =
+        |operand| Ok::<_, Declined>([&vec![Dim::ONE; result.len()], dims(rw, operand)?].concat());
+    let (left, right) = (padded(state.operands[0])?, padded(state.operands[1])?);
+    let mut axes: Vec<[Dim; 2]> =
+        left.into_iter().rev().zip(right.into_iter().rev()).map(Into::into).collect();
+    axes.retain(|&sizes| sizes != [Dim::ONE; 2]);
+    // Two unknown sizes may turn out to differ, so they stay apart.
+    let pattern = |sizes: &[Dim; 2]| {
+        let repeats = sizes.map(|size| size == Dim::ONE);
+        (repeats != [false; 2] || !sizes.contains(&Dim::UNKNOWN)).then_some(repeats)
+    };
+    let runs: Vec<_> =
+        axes.chunk_by(|a, b| pattern(a).is_some() && pattern(a) == pattern(b)).rev().collect();
+    require!(runs.len() < result.len());
+
+    let mut merged = Shape::of(&[]);
+    for (side, operand) in state.operands.iter_mut().enumerate() {
+        let sizes: Vec<Dim> = runs
+            .iter()
+            .map(|run| run.iter().fold(Dim::ONE, |size, axis| size * axis[side]))
+            .collect();
+        *operand = build::reshape(rw, *operand, &sizes)?;
+        merged = merged.broadcast(&Shape::new(sizes))?;
+    }
+    let flat = rw.add_state(state.returning(&[Type::tensor(merged, rw.ty(rw.output()).element())]));
+    require!(builtin.check(rw, flat).is_ok());
+    let restored = build::reshape(rw, rw.result(flat), result)?;
+    rw.replace(restored)
 }

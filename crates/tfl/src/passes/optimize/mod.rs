@@ -6,6 +6,7 @@
 mod activations;
 mod arithmetic;
 mod broadcasts;
+mod dilation;
 mod layout;
 mod weights;
 
@@ -25,6 +26,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
         arithmetic::rules(),
         activations::rules(),
         weights::rules(),
+        dilation::rules(),
         layout::rules(),
         broadcasts::rules(),
     ];
