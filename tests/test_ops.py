@@ -25,7 +25,9 @@ def batch_norm(x, **options):
 
 def transposed_conv(size, stride, padding):
     def function(x):
-        return nn.conv2d_transpose(x, tf.cast(values(3, 2, 5, 4) * 4, x.dtype), [tf.shape(x)[0], *size, 5], stride, padding)
+        return nn.conv2d_transpose(
+            x, tf.cast(values(3, 2, 5, 4) * 4, x.dtype), [tf.shape(x)[0], *size, 5], stride, padding
+        )
 
     return function
 
@@ -155,7 +157,9 @@ IMAGES = {
     **{
         f"{op.__name__}_{sampling}": resize(op, **flags)
         for op in (raw.ResizeBilinear, raw.ResizeNearestNeighbor)
-        for sampling, flags in dict(plain={}, corners={"align_corners": True}, half={"half_pixel_centers": True}).items()
+        for sampling, flags in dict(
+            plain={}, corners={"align_corners": True}, half={"half_pixel_centers": True}
+        ).items()
     },
 }
 CASES = {
@@ -224,7 +228,9 @@ def test_expm1_keeps_the_digits_of_small_arguments(tmp_path):
 def test_high_ranks_are_right_or_refused(rank, tmp_path):
     full, thin = values(*[2] * rank), values(2, 1, 2, 1, *[2] * (rank - 4), seed=1)
     layouts = [tf.transpose, lambda x: x[..., ::-1], lambda x: tf.pad(x, [[0, 1]] * rank), nn.softmax, tf.reduce_sum]
-    cases = [(it, [full, other]) for it in BINARY.values() for other in (thin, values(2, 1, seed=1))] + [(it, [full]) for it in layouts]
+    cases = [(it, [full, other]) for it in BINARY.values() for other in (thin, values(2, 1, seed=1))] + [
+        (it, [full]) for it in layouts
+    ]
     refusals = []
     for function, inputs in [*cases, (tf.matmul, [full, full])]:
         try:

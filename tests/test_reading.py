@@ -50,7 +50,9 @@ def test_field_numbers_are_tensorflows():
     while pending:
         message = pending.pop()
         if messages.setdefault(message.full_name, message) is message:
-            pending += [f.message_type for f in message.fields if f.message_type and f.message_type.full_name not in messages]
+            pending += [
+                f.message_type for f in message.fields if f.message_type and f.message_type.full_name not in messages
+            ]
     aliases = {"FunctionHeader": "FunctionDef", "Named": "OpDef", "AttrKind": "AttrValue"}
     source = (ROOT / "crates/tf-import/src/proto.rs").read_text()
     declared = re.findall(r"(?:struct|enum) (\w+) \{(.*?)\n\}", source, re.DOTALL)
@@ -58,7 +60,9 @@ def test_field_numbers_are_tensorflows():
     for name, body in declared:
         fields = re.findall(r'tag = "(\d+)"\)\]\s+(?:pub\(crate\) )?(?:r#)?(\w+)', body)
         ours = {(field.lower(), int(number)) for number, field in fields}
-        theirs = [{(f.name, f.number) for f in it.fields} for it in messages.values() if it.name == aliases.get(name, name)]
+        theirs = [
+            {(f.name, f.number) for f in it.fields} for it in messages.values() if it.name == aliases.get(name, name)
+        ]
         assert any(ours <= candidate for candidate in theirs), name
 
 
@@ -131,7 +135,9 @@ def test_unsupported_ops_are_reported_together(tmp_path):
 def test_dataflow_loops_are_read_but_not_converted(tmp_path):
     v1.disable_control_flow_v2()
     try:
-        path, _ = session_model(tmp_path, lambda x: tf.while_loop(lambda y: tf.reduce_sum(y) < 9, lambda y: y + 1, [x])[0])
+        path, _ = session_model(
+            tmp_path, lambda x: tf.while_loop(lambda y: tf.reduce_sum(y) < 9, lambda y: y + 1, [x])[0]
+        )
     finally:
         v1.enable_control_flow_v2()
     text = tensorkiln("opt", path)
@@ -159,7 +165,9 @@ def test_a_graph_can_be_cut_anywhere(tmp_path):
     assert "--input-shape x=" in refusal(path)
     assert "no output 'y'; the model has 'end'" in refusal(path, "--outputs", "y")
     for sizes, x in [("2,3", values(2, 3)), ("", values())]:
-        converted = Converted(path, "--inputs", "unsupported:0", "--input-shape", f"unsupported={sizes}", "--outputs", "end,middle")
+        converted = Converted(
+            path, "--inputs", "unsupported:0", "--input-shape", f"unsupported={sizes}", "--outputs", "end,middle"
+        )
         converted.check_by_position([x], [-np.exp(x), np.exp(x)])
 
 
@@ -170,7 +178,11 @@ def test_a_graph_can_be_cut_anywhere(tmp_path):
         ("variables/variables.index", lambda data: data[:-9], "truncated or corrupt"),
         ("variables/variables.index", lambda data: data[:20] + b"?" + data[21:], "checksum of a block"),
         ("variables/variables.data-00000-of-00001", lambda data: data[:999], "ends before the variable"),
-        ("variables/variables.data-00000-of-00001", lambda data: data[:2000] + b"????" + data[2004:], "checksum of the"),
+        (
+            "variables/variables.data-00000-of-00001",
+            lambda data: data[:2000] + b"????" + data[2004:],
+            "checksum of the",
+        ),
     ],
 )
 def test_damaged_files_are_named(name, damage, message, tmp_path):

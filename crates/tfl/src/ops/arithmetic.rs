@@ -32,6 +32,9 @@ pub(super) const OPS: OpList = ops![
 /// Marks an op of two operands that it broadcasts against each other.
 pub(crate) struct Broadcasts;
 
+/// The function that an op applies before its activation.
+pub(crate) struct Activated(pub(crate) Binary);
+
 /// `%a, %b {attrs} : type`, or the generic form without quotes when the types differ.
 const SYNTAX: Syntax = Syntax::Custom {
     parse: |p, state| {
@@ -60,7 +63,7 @@ macro_rules! activated {
         #[doc = concat!("[`Binary::", stringify!($name), "`] of each pair of elements, then an activation.")]
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = Broadcasts, with = SYNTAX, with = $builtin)]
+        #[op(with = Activated(Binary::$name), with = Broadcasts, with = SYNTAX, with = $builtin)]
         pub struct $name {
             pub lhs: Value,
             pub rhs: Value,

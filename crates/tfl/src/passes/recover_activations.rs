@@ -12,7 +12,7 @@ use tensorkiln_ir::rewrite::{Declined, Driver, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{Binary, DType, Unary};
 use tensorkiln_ir::{Ir, OpId, Value, require, rules};
 
-use crate::{Gelu, HardSwish};
+use crate::{Activated, Activation, Gelu, HardSwish};
 
 /// Replaces the expansions of GELU and hard-swish, in any dialect, with the `tfl` ops.
 pub static RECOVER_ACTIVATIONS: Pass = Pass::new(
@@ -113,7 +113,11 @@ fn recover_activation(rw: &mut Rewriter, root: OpId) -> Rewrite {
 
 fn pointwise(ir: &Ir, value: Value) -> Option<(Pointwise, &[Value])> {
     let op = ir.defining_op(value)?;
-    Some((*ir.def(op).get()?, ir.operands(op)))
+    let unless_activated = ir.def(op).get::<Activated>().and_then(|Activated(function)| {
+        (ir.attrs(op).get(Activation::ATTRIBUTE) == Some(Activation::None))
+            .then_some(Pointwise::Binary(*function))
+    });
+    Some((ir.def(op).get().copied().or(unless_activated)?, ir.operands(op)))
 }
 
 /// Like [`pointwise`], for the functions that polynomials are made of.

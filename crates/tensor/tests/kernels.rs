@@ -1,0 +1,151 @@
+//! Kernels and shape rules against their definitions, written as plain loops.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use tensorkiln_tensor::{Binary, DType, Dim, Error, Padding, Shape, Span, Tensor, Term, Window};
+
+/// Small whole numbers, on which float arithmetic is exact.
+fn numbered(sizes: &[usize]) -> Term {
+    let values = (0..sizes.iter().product::<usize>()).map(|at| ((at * 7) % 23) as f32 - 11.0);
+    Tensor::from_values(DType::F32, sizes, values.collect()).unwrap().into()
+}
+
+fn elements(term: &Term) -> Vec<f32> {
+    term.tensor().unwrap().to_vec()
+}
+
+/// Every position in a shape, in row-major order.
+fn positions(sizes: &[usize]) -> Vec<Vec<usize>> {
+    sizes.iter().fold(vec![vec![]], |outer, &size| {
+        outer
+            .iter()
+            .flat_map(|prefix| (0..size).map(|last| [prefix.as_slice(), &[last]].concat()))
+            .collect()
+    })
+}
+
+fn offset(sizes: &[usize], position: impl IntoIterator<Item = usize>) -> usize {
+    sizes.iter().zip(position).fold(0, |offset, (size, at)| offset * size + at)
+}
+
+fn unknown(term: &Term) -> Term {
+    Term::unknown(term.dtype(), term.shape().clone())
+}
+
+fn sizes_and_order(
+    sizes: impl Strategy<Value = Vec<usize>>,
+) -> impl Strategy<Value = (Vec<usize>, Vec<usize>)> {
+    sizes.prop_flat_map(|sizes| {
+        (Just(sizes.clone()), Just((0..sizes.len()).collect::<Vec<_>>()).prop_shuffle())
+    })
+}
+
+fn window() -> impl Strategy<Value = Window> {
+    let padding = prop_oneof![
+        Just(Padding::Same),
+        Just(Padding::Valid),
+        (0..3_i64, 0..3_i64).prop_map(|(a, b)| Padding::Explicit(a, b))
+    ];
+    (1..4_i64, 1..3_i64, padding)
+        .prop_map(|(stride, dilation, padding)| Window::new(stride, dilation, padding).unwrap())
+}
+
+proptest! {
+    /// The second kind of shape is larger than a cache block, and is not computed until asked for.
+    #[test]
+    fn transposing_moves_each_element((sizes, order) in sizes_and_order(prop_oneof![vec(0..5_usize, 0..6), vec(30..70_usize, 2)])) {
+        let x = numbered(&sizes);
+        let (input, moved) = (elements(&x), x.transpose(&order).unwrap());
+        let source = |at: &Vec<usize>| (0..sizes.len()).map(|axis| at[order.iter().position(|&it| it == axis).unwrap()]).collect::<Vec<_>>();
+        let expected: Vec<f32> = positions(moved.tensor().unwrap().sizes()).iter().map(|at| input[offset(&sizes, source(at))]).collect();
+        prop_assert_eq!(elements(&moved), expected.clone());
+        let doubled: Vec<f32> = expected.iter().map(|it| it * 2.0).collect();
+        prop_assert_eq!(elements(&moved.add(&moved).unwrap()), doubled);
+    }
+
+    #[test]
+    fn broadcasting_repeats_axes_of_size_one(axes in vec((1..5_usize, 0..3), 0..5)) {
+        let side = |thin| axes.iter().map(|&(size, kind)| if kind == thin { 1 } else { size }).collect::<Vec<_>>();
+        let (left, right, full) = (side(1), side(2), side(3));
+        let (x, y) = (numbered(&left), numbered(&right));
+        let pick = |term, sizes: &[usize], at: &[usize]| elements(term)[offset(sizes, at.iter().zip(sizes).map(|(at, size)| at % size))];
+        let expected: Vec<f32> = positions(&full).iter().map(|at| pick(&x, &left, at) - pick(&y, &right, at)).collect();
+        prop_assert_eq!(elements(&x.sub(&y).unwrap()), expected);
+        prop_assert_eq!(unknown(&x).sub(&unknown(&y)).unwrap().shape().clone(), Shape::of(&full));
+    }
+
+    #[test]
+    fn slices_are_pythons(size in 0..7_i64, begin in -9..9_i64, end in -9..9_i64, step in prop_oneof![-3..0_i64, 1..4_i64]) {
+        let clamp = |at: i64| if at < 0 { at + size } else { at }.clamp(step.signum().min(0), size + step.signum().min(0));
+        let steps = std::iter::successors(Some(clamp(begin)), |at| Some(at + step));
+        let expected: Vec<i64> = steps.take_while(|at| (clamp(end) - at) * step > 0).collect();
+        let all = Term::iota(DType::I64, Dim::new(size as usize)).unwrap();
+        prop_assert_eq!(all.slice(&[Span { begin: Some(begin), end: Some(end), step }]).unwrap().ints().unwrap(), expected);
+    }
+
+    #[test]
+    fn convolution_sums_under_the_window(size in 5..9_usize, taps in 1..4_usize, groups in 1..3_usize, window in window()) {
+        let (x, filter) = (numbered(&[1, size, 2 * groups]), numbered(&[taps, 2, 3 * groups]));
+        let result = x.convolve(&filter, &[window]).unwrap();
+        let (input, weights, [before, _]) = (elements(&x), elements(&filter), window.padding_amounts(size, taps));
+        let sum = |at: &Vec<usize>| -> f32 {
+            let term = |tap: &Vec<usize>| {
+                let place = (at[1] * window.stride + tap[0] * window.dilation).checked_sub(before as usize).filter(|&it| it < size)?;
+                Some(input[place * 2 * groups + at[2] / 3 * 2 + tap[1]] * weights[offset(&[taps, 2, 3 * groups], [tap[0], tap[1], at[2]])])
+            };
+            positions(&[taps, 2]).iter().filter_map(term).sum()
+        };
+        prop_assert_eq!(elements(&result), positions(result.tensor().unwrap().sizes()).iter().map(sum).collect::<Vec<_>>());
+        prop_assert_eq!(unknown(&x).convolve(&filter, &[window]).unwrap().shape().clone(), result.shape().clone());
+    }
+
+    #[test]
+    fn transposed_convolution_is_the_adjoint(size in 5..9_usize, taps in 1..4_usize, window in window()) {
+        let (x, filter) = (numbered(&[2, size, 2]), numbered(&[taps, 2, 3]));
+        let forward = x.convolve(&filter, &[window]).unwrap();
+        let y = numbered(forward.tensor().unwrap().sizes());
+        let backward = y.convolve_transposed(&filter, &[window], x.dims().unwrap()).unwrap();
+        let inner = |a: &Term, b: &Term| elements(&a.mul(b).unwrap().reduce(Binary::Add, &[0, 1, 2], false).unwrap());
+        prop_assert_eq!(inner(&forward, &y), inner(&x, &backward));
+    }
+}
+
+#[test]
+fn known_sizes_survive_beside_unknown_ones() {
+    let shape =
+        Term::unknown(DType::F32, Shape::new([Dim::UNKNOWN, Dim::new(6)])).shape_vector(DType::I32);
+    let doubled = shape.mul(&shape.literal(2.0)).unwrap().reverse(&[0]).unwrap();
+    assert_eq!(doubled.partial_ints().unwrap(), [Some(12), None]);
+    assert!(matches!(doubled.tensor(), Err(Error::Unknown(_))));
+}
+
+#[test]
+fn a_huge_broadcast_stores_nothing() {
+    let huge = numbered(&[]).broadcast_to(&[Dim::new(1 << 20); 2]).unwrap();
+    assert_eq!(huge.mul(&huge).unwrap().tensor().unwrap().uniform_value(), Some(121.0));
+}
+
+#[test]
+fn equal_recipes_have_one_identity() {
+    let weights = numbered(&[100, 100]);
+    let scaled =
+        |factor| weights.mul(&weights.literal(factor)).unwrap().tensor().unwrap().identity();
+    assert_eq!(scaled(2.0), scaled(2.0));
+    assert_ne!(scaled(2.0), scaled(3.0));
+}
+
+#[test]
+fn operands_without_a_result_are_errors() {
+    let ints = |values: &[i64]| Term::from(Tensor::vector(DType::I32, values.to_vec()));
+    let failures = [
+        ints(&[1]).div(&ints(&[0])),
+        numbered(&[3]).gather(&ints(&[3]), 0, 0),
+        numbered(&[3]).add(&numbered(&[4])),
+        numbered(&[3]).add(&ints(&[1])),
+        numbered(&[6]).reshape_by(&ints(&[4, -1])),
+        numbered(&[2, 3]).transpose(&[0, 0]),
+    ];
+    for (index, failure) in failures.into_iter().enumerate() {
+        assert!(matches!(failure, Err(Error::Invalid(_))), "case {index}: {failure:?}");
+    }
+}

@@ -1,0 +1,90 @@
+use std::fs;
+
+use crate::{EXAMPLE, tensorkiln};
+
+#[test]
+fn the_example_converts_with_a_summary() {
+    let folder = tempfile::tempdir().unwrap();
+    let arguments = ["convert", EXAMPLE, "-o", "model.tflite", "--input-shape", "image=4,28,28,1"];
+    let summary = tensorkiln(folder.path(), &arguments, "").succeeds();
+    let start = "signature serving_default\ninput     image: f32[4, 28, 28, 1]\noutput    scores: f32[4, 10]\nops       6: ";
+    assert!(summary.starts_with(start), "{summary}");
+    assert_eq!(&fs::read(folder.path().join("model.tflite")).unwrap()[4..8], b"TFL3");
+}
+
+#[test]
+fn the_printed_ir_converts_to_the_same_file() {
+    let folder = tempfile::tempdir().unwrap();
+    for arguments in [
+        &["opt", EXAMPLE, "--mlir-print-debuginfo", "-o", "model.mlir"][..],
+        &["convert", "model.mlir", "-o", "indirect.tflite"],
+        &["convert", &format!("{EXAMPLE}/saved_model.pb"), "-o", "direct.tflite"],
+    ] {
+        tensorkiln(folder.path(), arguments, "").succeeds();
+    }
+    let [direct, indirect] = ["direct.tflite", "indirect.tflite"]
+        .map(|name| fs::read(folder.path().join(name)).unwrap());
+    assert_eq!(direct, indirect);
+}
+
+#[test]
+fn a_failure_names_its_cause_and_touches_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let files: [(&str, &[u8]); 6] = [
+        ("earlier.tflite", b"\0\0\0\0TFL3"),
+        ("model.keras", b"PK\x03\x04"),
+        ("cut.pb", b"\x0A\x7F\x0A\x01"),
+        ("noise", b"\x01\x02"),
+        ("empty", b""),
+        (
+            "text.mlir",
+            b"func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }",
+        ),
+    ];
+    files.iter().for_each(|(name, content)| fs::write(folder.path().join(name), content).unwrap());
+    for (arguments, status, message) in [
+        (&["missing"][..], 1, "missing: cannot read it"),
+        (&["."], 1, "has no saved_model.pb"),
+        (&["model.keras"], 1, "model.export"),
+        (&["cut.pb"], 1, "cut.pb: the file is truncated or corrupt"),
+        (&["noise"], 1, "not a SavedModel"),
+        (&["empty"], 1, "the file is empty"),
+        (&["text.mlir", "--outputs", "y"], 1, "leave out the flags"),
+        (&[EXAMPLE, "--signature", "other"], 1, "the model has 'serve', 'serving_default'"),
+        (&[EXAMPLE, "--input-shape", "picture=1"], 1, "no input 'picture'; the model has 'image'"),
+        (&[EXAMPLE, "--outputs", "scores,scores"], 1, "listed twice"),
+        (&[EXAMPLE, "--input-shape", "image=1x28"], 2, "'1x28' is not a size"),
+        (&[EXAMPLE, "--unknown"], 2, "--unknown"),
+    ] {
+        tensorkiln(folder.path(), &[&["convert", "-o", "earlier.tflite"], arguments].concat(), "")
+            .fails(status, message);
+    }
+    for (output, message) in [
+        ("./text.mlir", "this is the input"),
+        ("no/such/folder", "cannot write it"),
+        (".", "cannot write it"),
+    ] {
+        tensorkiln(folder.path(), &["convert", "text.mlir", "-o", output], "").fails(1, message);
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), files.len());
+    assert!(
+        files.iter().all(|(name, content)| fs::read(folder.path().join(name)).unwrap() == *content)
+    );
+}
+
+#[test]
+fn a_write_that_fails_halfway_leaves_the_earlier_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.tflite");
+    fs::write(&path, "earlier").unwrap();
+    let half =
+        |file: &mut fs::File| file.set_len(3).and(Err(std::io::ErrorKind::StorageFull.into()));
+    assert!(matches!(
+        ::tensorkiln::write_atomically(&path, half),
+        Err(::tensorkiln::Error::Write { .. })
+    ));
+    assert_eq!(
+        (fs::read_to_string(&path).unwrap().as_str(), fs::read_dir(folder.path()).unwrap().count()),
+        ("earlier", 1)
+    );
+}

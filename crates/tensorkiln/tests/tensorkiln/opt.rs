@@ -1,0 +1,81 @@
+use crate::{EXAMPLE, Outcome, tensorkiln};
+
+fn opt(flags: &[&str], input: &str) -> Outcome {
+    tensorkiln(".".as_ref(), &[&["opt"], flags].concat(), input)
+}
+
+const DEAD_CONSTANT: &str = "func.func @f() { %0 = arith.constant 1 : i32 return }";
+
+#[test]
+fn pass_flags_run_in_order_with_one_dash_or_two() {
+    let outcome = opt(
+        &[
+            "-cse",
+            "--canonicalize",
+            "-tf-shape-inference=max-iterations=3",
+            "--cse",
+            "-mlir-timing",
+            "-",
+        ],
+        DEAD_CONSTANT,
+    );
+    let timed: Vec<_> =
+        outcome.errors.lines().filter_map(|line| line.split_whitespace().last()).collect();
+    assert_eq!(timed, ["cse", "canonicalize", "tf-shape-inference", "cse"]);
+    assert_eq!(outcome.succeeds(), "module {\n  func.func @f() {\n    return\n  }\n}\n");
+}
+
+#[test]
+fn a_pipeline_can_be_watched() {
+    let flags = [
+        "--pass-pipeline=builtin.module(func.func(cse, canonicalize))",
+        "--mlir-print-ir-after-all",
+        "--verify-each=false",
+    ];
+    let outcome = opt(&flags, DEAD_CONSTANT);
+    assert_eq!(
+        (
+            outcome.errors.matches("IR Dump After").count(),
+            outcome.errors.matches("arith.constant").count()
+        ),
+        (2, 1)
+    );
+}
+
+#[test]
+fn bad_usage_is_told_from_bad_input() {
+    opt(&["--pass-pipeline=nothing"], "").fails(2, "no pass 'nothing'");
+    opt(&["--tf-shape-inference=max-iterations=many"], "").fails(2, "takes an integer");
+    opt(&["--pass-pipeline=cse", "--cse"], "").fails(2, "cannot be used with");
+    opt(&[], "\n \"a.b\"() : () -> ()")
+        .fails(1, "<stdin>:2:2: op 'a.b' belongs to the unregistered dialect");
+    assert!(
+        opt(&["--allow-unregistered-dialect"], "\"a.b\"() : () -> ()").succeeds().contains("a.b")
+    );
+}
+
+#[test]
+fn a_model_prints_as_ir() {
+    let text =
+        opt(&[EXAMPLE, "--mlir-elide-elementsattrs-if-larger", "8", "--mlir-print-op-generic"], "")
+            .succeeds();
+    assert!(
+        text.contains("\"tf_executor.island\"")
+            && text.contains("dense_resource<__elided__> : tensor<3x3x1x8xf32>")
+    );
+}
+
+#[test]
+fn announced_errors_must_happen_and_no_others() {
+    let source = format!(
+        "{DEAD_CONSTANT}\n// -----\n// expected-error @+1 {{{{no terminator}}}}\nfunc.func @f(%x: i1) {{}}\n"
+    );
+    let flags = ["--split-input-file", "--verify-diagnostics"];
+    assert!(opt(&flags, &source).succeeds().ends_with("}\n// -----\n"));
+    opt(&flags[..1], &source)
+        .fails(1, "<stdin>:4:1: 'func.func' op has a block with no terminator");
+    opt(&flags, &source.replace("@+1", "@below")).succeeds();
+    opt(&flags, &source.replace("@+1", "@-1")).fails(1, "unexpected: <stdin>:4:1");
+    opt(&flags, &source.replace("{}", "{ return }"))
+        .fails(1, "<stdin>:3: the expected error \"no terminator\" was not produced");
+}

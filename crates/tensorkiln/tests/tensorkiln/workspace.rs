@@ -1,0 +1,31 @@
+use std::fs;
+use std::path::Path;
+
+/// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
+const ARROWS: [(&str, &[&str]); 10] = [
+    ("tensor", &[]),
+    ("ir-derive", &[]),
+    ("ir", &["tensor", "ir-derive"]),
+    ("tf-dialect", &["ir"]),
+    ("tfl", &["ir"]),
+    ("tf-executor", &["ir", "tf-dialect"]),
+    ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
+    ("tflite-file", &["ir", "tfl"]),
+    ("passes", &["ir", "tf-dialect", "tf-executor", "tfl"]),
+    ("tensorkiln", &["ir", "passes", "tf-import", "tfl", "tflite-file"]),
+];
+
+#[test]
+fn dependencies_point_one_way() {
+    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    assert_eq!(fs::read_dir(&crates).unwrap().count(), ARROWS.len(), "list every crate");
+    for (folder, allowed) in ARROWS {
+        let manifest = fs::read_to_string(crates.join(folder).join("Cargo.toml")).unwrap();
+        let ours = manifest
+            .lines()
+            .filter_map(|line| line.strip_prefix("tensorkiln-")?.split(['.', ' ']).next());
+        for dependency in ours {
+            assert!(allowed.contains(&dependency), "{folder} must not depend on {dependency}");
+        }
+    }
+}

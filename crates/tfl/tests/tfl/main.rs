@@ -1,0 +1,5 @@
+//! The tests of the `tfl` crate.
+
+mod fusions;
+mod net;
+mod runtime;

@@ -1,0 +1,29 @@
+//! What LiteRT's kernels accept.
+
+use tensorkiln_ir::pass::Pipeline;
+use tensorkiln_ir::{Registry, text};
+use tensorkiln_tfl as tfl;
+
+#[test]
+fn every_op_that_cannot_run_is_reported_once() {
+    let source = r#"func.func @main(%x: tensor<2xf64>, %y: tensor<2xf32>) -> tensor<*xf32> {
+        %0 = "tfl.tanh"(%x) : (tensor<2xf64>) -> tensor<2xf64>
+        %1 = tfl.add %y, %y {fused_activation_function = "TANH"} : tensor<2xf32>
+        %2 = tfl.maximum(%x, %y) : (tensor<2xf64>, tensor<2xf32>) -> tensor<2xf32>
+        %3 = "tfl.unknown"(%y) : (tensor<2xf32>) -> tensor<*xf32>
+        %4 = "tfl.tanh"(%3) : (tensor<*xf32>) -> tensor<*xf32>
+        return %4 : tensor<*xf32>
+    }"#;
+    let mut ir = text::parse(&Registry::new().with_dialect(&tfl::DIALECT), "-", source).unwrap();
+    let faults = Pipeline::of(&[&tfl::passes::RUNTIME_VERIFY]).run(&mut ir).unwrap_err();
+    let expected = [
+        "takes f32, but not f64",
+        "ignore the fused TANH",
+        "f64 and f32 must be equal",
+        "no conversion",
+    ];
+    assert_eq!(faults.faults().len(), expected.len(), "{faults}");
+    for (fault, expected) in faults.faults().iter().zip(expected) {
+        assert!(fault.message.contains(expected), "{fault}");
+    }
+}
