@@ -66,7 +66,7 @@ impl<'a> Parser<'a> {
             if !rest.starts_with("//") {
                 return self.at;
             }
-            self.at += rest.find('\n').unwrap_or(rest.len());
+            self.at += rest.find(['\n', '\r']).unwrap_or(rest.len());
         }
     }
 

@@ -25,12 +25,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
             ir.erase(op);
         }
     }
-    // Callers rely on a private function's type.
-    if ir.is_private(function) {
-        let (_, results) = Func::signature(ir, function);
-        restore_result_types(ir, function, results);
-    }
-    Func::update_type(ir, function);
+    restore_result_types(ir, function);
     Driver::new(rules![read_before_gathering]).without_folding().run(ir, function)?;
     Ok(())
 }
@@ -64,7 +59,9 @@ fn accepts_any_type(ir: &Ir, used: Use) -> bool {
     ir.accepts_refinement(used) || ir.is::<Return>(used.user)
 }
 
-fn restore_result_types(ir: &mut Ir, function: OpId, types: &[Type]) {
+/// Callers rely on the function's type. Shape inference, which updates them too, may refine it.
+fn restore_result_types(ir: &mut Ir, function: OpId) {
+    let (_, types) = Func::signature(ir, function);
     for exit in Func::returns(ir, function) {
         for (index, &ty) in types.iter().enumerate() {
             let value = ir.operands(exit)[index];
