@@ -53,7 +53,7 @@ def test_transformer_block(k, tmp_path):
 @BOTH
 def test_attention_of_any_length(k, tmp_path):
     def build(layers, x):
-        return layers.LayerNormalization()(layers.MultiHeadAttention(2, 4)(x, x, use_causal_mask=False))
+        return layers.LayerNormalization()(layers.MultiHeadAttention(2, 4)(x, x, use_causal_mask=True))
 
     check_layers(tmp_path, k, (None, 8), build, [(1, 3, 8), (2, 7, 8)])
 

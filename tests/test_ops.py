@@ -94,6 +94,8 @@ UNARY = {
     "gather_one": lambda x: raw.Gather(params=x, indices=tf.constant(0, tf.int64)),
     "gather_per_row": lambda x: tf.gather(x, tf.argmax(tf.cast(x, tf.float32), 2), axis=2, batch_dims=2),
     "one_hot": lambda x: tf.one_hot(tf.argmin(x, 1), 4, 2.0, -1.0, axis=1),
+    "band": lambda x: tf.linalg.band_part(x, 1, 0),
+    "triangle": lambda x: tf.linalg.band_part(x[:, 0], -1, 1),
     "argmax": lambda x: tf.argmax(x, -1, tf.int32),
     "sum": lambda x: tf.reduce_sum(x, [0, -1]),
     "sum_of_none": lambda x: tf.reduce_sum(-x, []),

@@ -132,6 +132,12 @@ def test_unsupported_ops_are_reported_together(tmp_path):
     assert any("takes f32, but not f64" in line for line in lines)
 
 
+def test_a_loop_is_reported_without_its_body(tmp_path):
+    path = save(tmp_path, lambda x: tf.while_loop(lambda y: tf.reduce_sum(y) < 9, lambda y: [y + 1], [x]), [X])
+    (line,) = refusal(path).splitlines()[1:]
+    assert "While' op cannot be converted" in line
+
+
 def test_dataflow_loops_are_read_but_not_converted(tmp_path):
     v1.disable_control_flow_v2()
     try:

@@ -77,8 +77,10 @@ impl Index<Value> for Math {
 
 /// Bounds the work of one [`Ir::term`] query, which keeps inference linear in the program's size.
 const OPS_PER_QUERY: usize = 96;
-/// Sizes pass through floats too, as when an image is scaled by a factor.
+/// Sizes pass through floats too, as when an image is scaled by a factor, but only through a few
+/// ops. Most floats are data, so an op on them counts as many.
 const MAX_FLOAT_SIZES: usize = 4;
+const COST_OF_FLOAT_OP: usize = 16;
 
 impl Ir {
     /// The elements of `value`, if a constant op defines it.
@@ -99,13 +101,17 @@ impl Ir {
             return Ok(tensor.clone().into());
         }
         let declared = self.ty(value).term()?;
-        let limit = if declared.dtype().is_float() { MAX_FLOAT_SIZES } else { Term::MAX_PARTIAL };
+        let (limit, cost) = if declared.dtype().is_float() {
+            (MAX_FLOAT_SIZES, COST_OF_FLOAT_OP)
+        } else {
+            (Term::MAX_PARTIAL, 1)
+        };
         let may_be_shape = declared.shape().element_count().is_some_and(|count| count <= limit);
         let crate::Owner::Result(op, index) = self.owner(value) else { return Ok(declared) };
-        if !may_be_shape || *budget == 0 {
+        if !may_be_shape || *budget < cost {
             return Ok(declared);
         }
-        *budget -= 1;
+        *budget -= cost;
         let computed = self.evaluate(op, |operand| self.term_within(operand, budget));
         let computed = computed.ok().and_then(|terms| terms.into_iter().nth(index));
         let fits =

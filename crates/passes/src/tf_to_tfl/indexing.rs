@@ -14,6 +14,7 @@ pub(super) fn rules() -> Vec<Rule> {
         lower_gather,
         lower_gather_v2,
         lower_one_hot,
+        lower_band_part,
     ]
 }
 
@@ -165,4 +166,28 @@ fn lower_one_hot(rw: &mut Rewriter, op: tf::OneHot) -> Rewrite {
     let tf::OneHot { indices, depth, on_value, off_value, axis } = op;
     let indices = wide_indices(rw, indices)?;
     rw.replace_with(tfl::OneHot { indices, depth, on_value, off_value, axis: int32(axis)? })
+}
+
+/// Compares each element's row and column. For static sizes, those fold into a mask.
+fn lower_band_part(rw: &mut Rewriter, band: tf::MatrixBandPart) -> Rewrite {
+    let rank = check_root(rw)?[0].rank()?;
+    let params = rw.add(tfl::Shape { input: band.input })?;
+    let mut positions = |axis: usize| {
+        let [indices, start, delta] =
+            [axis as i64, 0, 1].map(|number| rw.add_constant(Tensor::scalar(DType::I32, number)));
+        let limit = rw.add(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })?;
+        rw.add(tfl::Range { start, limit, delta })
+    };
+    let (row, column) = (positions(rank - 2)?, positions(rank - 1)?);
+    let row = build::reshape(rw, row, &[Dim::UNKNOWN, Dim::ONE])?;
+    let (mut kept, zero) = (band.input, build::scalar(rw, band.input, 0.0)?);
+    for (far, near, width) in [(row, column, band.num_lower), (column, row, band.num_upper)] {
+        if rw.term(width)?.int()? >= 0 {
+            let width = build::narrow(rw, width)?;
+            let limit = rw.add(tfl::Add::of(near, width))?;
+            let condition = rw.add(tfl::LessEqual { lhs: far, rhs: limit })?;
+            kept = rw.add(tfl::SelectV2 { condition, x: kept, y: zero })?;
+        }
+    }
+    rw.replace(kept)
 }

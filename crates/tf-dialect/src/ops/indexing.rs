@@ -1,11 +1,11 @@
 //! Ops that pick parts of a tensor.
 
-use tensorkiln_ir::tensor::{SliceMasks, Subscript};
+use tensorkiln_ir::tensor::{Comparison, Dim, SliceMasks, Subscript};
 
 use super::prelude::*;
 
 pub(super) const OPS: OpList =
-    ops![Slice, StridedSlice, Split, SplitV, Unpack, Gather, GatherV2, OneHot];
+    ops![Slice, StridedSlice, Split, SplitV, Unpack, Gather, GatherV2, OneHot, MatrixBandPart];
 
 /// The block that starts at `begin`. A size of -1 takes the rest of its axis.
 #[derive(Clone, Debug, Op)]
@@ -157,5 +157,33 @@ impl Semantics for OneHot {
     fn define(&self, m: &Math) -> Result<Terms> {
         let depth = m[self.depth].with_rank(0)?.to_dims()?[0];
         Ok(m[self.indices].one_hot(depth, self.axis, &m[self.on_value], &m[self.off_value])?.into())
+    }
+}
+
+/// Zeroes each matrix outside a band around its diagonal. A negative width keeps that whole side.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.MatrixBandPart", pure, implements(Semantics))]
+pub struct MatrixBandPart {
+    pub input: Value,
+    pub num_lower: Value,
+    pub num_upper: Value,
+}
+
+impl Semantics for MatrixBandPart {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let mut kept = m[self.input].clone();
+        let (rows, columns) = (kept.dims()?[kept.axis(-2)?], kept.dims()?[kept.axis(-1)?]);
+        let row = Term::iota(DType::I32, rows)?.reshape(&[rows, Dim::ONE])?;
+        let column = Term::iota(DType::I32, columns)?;
+        for (far, near, width) in [(&row, &column, self.num_lower), (&column, &row, self.num_upper)]
+        {
+            if m[width].int()? >= 0 {
+                let limit = near.add(&m[width].convert(DType::I32)?)?;
+                kept = far
+                    .compare(Comparison::LessEqual, &limit)?
+                    .select(&kept, &kept.literal(0.0))?;
+            }
+        }
+        Ok(kept.into())
     }
 }

@@ -16,6 +16,10 @@ pub static RUNTIME_VERIFY: Pass = Pass::new(
 );
 
 fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
+    // Such a function is left only for the sake of an op that is reported.
+    if ir.is_private(function) {
+        return Ok(());
+    }
     let Some(body) = ir.only_block(function) else {
         return Err(ir.fault(function, "has several blocks, but a LiteRT graph has one").into());
     };

@@ -259,6 +259,12 @@ cases! {
         let (lhs, rhs) = (net.input(&[2, 3, 4, 2, 3]), net.input(&[2, 1, 1, 2, 1]));
         [net.op(SquaredDifference { lhs, rhs })]
     };
+    relu_of_variance removes 1: |net| {
+        let x = net.image();
+        let squares = net.op(Square { x });
+        let (variance, mean) = (net.mean(squares, &[3], true), net.mean(x, &[3], true));
+        [net.op(Relu { x: variance }), net.op(Relu { x: mean })]
+    };
     variance_correction removes 4: |net| corrected_variance(&mut net, -1);
     variance_around_another_mean removes 0: |net| corrected_variance(&mut net, 1);
 
