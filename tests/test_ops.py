@@ -222,6 +222,13 @@ def test_other_types_are_right_or_refused(dtype, tmp_path):
     assert dtype not in (np.int32, np.int64) or {"add", "less", "sum", "gather", "index"} <= set(converted)
 
 
+def test_quotients_round_as_in_tensorflows_graphs(tmp_path):
+    def function(x):
+        return [tf.floor(x / 41), tf.cast(x / 47 + 0.0, tf.int32)]
+
+    check_graph(tmp_path, function, [np.arange(400, dtype=np.float32)], atol=0)
+
+
 def test_expm1_keeps_the_digits_of_small_arguments(tmp_path):
     check_graph(tmp_path, tf.math.expm1, [np.float32([1e-9, -1e-7, 3e-5, -1e-3, 0.5, 20])], rtol=1e-5, atol=0)
 

@@ -122,6 +122,15 @@ def test_a_variable_that_changes_is_refused(tmp_path):
     assert "AssignAddVariableOp" in refusal(path)
 
 
+def test_a_session_variable_that_changes_is_refused(tmp_path):
+    def build(x):
+        calls = v1.get_variable("calls", [], use_resource=False)
+        with tf.control_dependencies([v1.assign_add(calls, 1.0)]):
+            return x * calls.read_value()
+
+    assert "'tf.AssignAdd' op cannot be converted" in refusal(session_model(tmp_path, build)[0])
+
+
 def test_unsupported_ops_are_reported_together(tmp_path):
     def function(x):
         determinant = tf.linalg.det(tf.reshape(x[:, :4], [-1, 2, 2]), name="first")

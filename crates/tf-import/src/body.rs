@@ -198,7 +198,7 @@ impl<'a, 'b> Body<'a, 'b> {
         let layout = match self.kinds.description(node) {
             _ if state.def.is_declared() => Layout::declared(state.def, node, operand)?,
             Some(description) => {
-                state.attrs.set(tf::IS_STATELESS, !description.is_stateful);
+                state.attrs.set(tf::IS_STATELESS, description.is_stateless());
                 Layout::described(description, node)?
             }
             None => Layout::guessed(node, operand, self.outputs_used[node.name.as_str()]),

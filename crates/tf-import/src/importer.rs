@@ -161,7 +161,8 @@ impl<'a> Importer<'a> {
         if def.control_ret.is_empty() && types.iter().any(|&ty| resource_subtypes(ty).is_some()) {
             let has_effect = |node: &&NodeDef| {
                 let def = self.kinds.def(node);
-                let is_stateless = self.kinds.description(node).is_some_and(|op| !op.is_stateful);
+                let is_stateless =
+                    self.kinds.description(node).is_some_and(proto::OpDef::is_stateless);
                 !is_stateless && !def.has(Traits::PURE) && !def.has(Traits::REMOVABLE)
             };
             fetches.extend(

@@ -4,7 +4,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Fault, Result};
-use crate::proto::{FunctionDef, FunctionHeader, GraphDef, NodeDef};
+use crate::proto::{FunctionDef, FunctionHeader, GraphDef, NodeDef, OpDef};
 
 /// A reference to an output: `node`, `node:1`, or in a function `node:name:1`. As `^node`, it is
 /// a control dependency.
@@ -114,5 +114,12 @@ impl Library {
             .get(name)
             .ok_or_else(|| Fault::corrupt(format!("the function {name:?} is missing")))?;
         Ok(FunctionDef::decode(encoded.clone())?)
+    }
+}
+
+impl OpDef {
+    /// An op that takes a TF1 variable by reference writes to it without being marked stateful.
+    pub(crate) fn is_stateless(&self) -> bool {
+        !self.is_stateful && !self.input_arg.iter().any(|input| input.is_ref)
     }
 }

@@ -104,6 +104,8 @@ pub(crate) struct ArgDef {
     pub(crate) number_attr: String,
     #[prost(string, tag = "6")]
     pub(crate) type_list_attr: String,
+    #[prost(bool, tag = "16")]
+    pub(crate) is_ref: bool,
 }
 
 #[derive(Message)]

@@ -17,6 +17,9 @@ use crate::tensors::constant;
 /// Restore functions nest two or three deep. A limit also ends recursion.
 const MAX_CALL_DEPTH: usize = 4;
 
+/// Words in the names of the ops that update a variable, or pass it to code that may.
+const MAY_WRITE: [&str; 7] = ["Assign", "Scatter", "Apply", "CountUp", "If", "While", "Case"];
+
 /// Where a value is in the checkpoint: its key, and which part of it.
 #[derive(Clone, PartialEq)]
 struct Source {
@@ -150,12 +153,8 @@ impl<'a> Scope<'a> {
                 let variable = data.next().and_then(|target| self.variable(target));
                 let source = data.next().and_then(|value| self.source(value, &mut restores));
                 writes.extend(variable.map(|variable| (variable, source)));
-            } else if ["Assign", "Scatter", "Apply"].iter().any(|verb| node.op.contains(verb)) {
-                writes.extend(
-                    data.next()
-                        .and_then(|target| self.variable(target))
-                        .map(|variable| (variable, None)),
-                );
+            } else if MAY_WRITE.iter().any(|word| node.op.contains(word)) {
+                writes.extend(data.filter_map(|edge| Some((self.variable(edge)?, None))));
             }
         }
         Ok(writes)

@@ -51,6 +51,7 @@ fn add_instead_of_subtracting(rw: &mut Rewriter, sub: Sub) -> Rewrite {
     rw.replace_with(Add { lhs: sub.lhs, rhs, activation: sub.activation })
 }
 
+/// This changes the last bit, as TensorFlow does too when it runs a graph.
 fn multiply_instead_of_dividing(rw: &mut Rewriter, div: Div) -> Rewrite {
     let divisor = replaceable(rw, div.rhs).filter(|_| is_float(rw, div.rhs)).matched()?;
     let reciprocal = divisor.literal(1.0).div(&divisor)?;
