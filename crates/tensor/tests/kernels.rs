@@ -149,3 +149,9 @@ fn operands_without_a_result_are_errors() {
         assert!(matches!(failure, Err(Error::Invalid(_))), "case {index}: {failure:?}");
     }
 }
+
+#[test]
+fn a_window_may_be_far_wider_than_its_input() {
+    let window = Window::new(1, 1, Padding::Same).unwrap();
+    assert_eq!(elements(&numbered(&[3]).slide(Binary::Max, 0, 1 << 50, window).unwrap()), [3.0; 3]);
+}

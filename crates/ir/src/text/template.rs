@@ -105,7 +105,10 @@ pub(super) fn print(template: &'static str, p: &mut Printer<'_>, op: OpId) -> Op
     let (ir, def) = (p.ir(), p.ir().def(op));
     let (operands, results) = (ir.operands(op), ir.results(op));
     let spelled_out: Vec<&str> = pieces(template, def)
-        .filter_map(|piece| if let Piece::Field(name, _) = piece { Some(name) } else { None })
+        .filter_map(|piece| match piece {
+            Piece::Field(name, FieldKind::Attribute) => Some(name),
+            _ => None,
+        })
         .collect();
     let (mut groups, mut regions) = (Reader::new(ir, op).ok()?, ir.regions(op).iter().copied());
     let mut successors = ir.successors(op).iter().copied();

@@ -151,3 +151,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_attribute_may_have_the_name_of_an_operand() {
+    let source = "func.func @f(%a: i32) { %0 = toy.add %a, %a {x = true} : i32 return }";
+    assert!(toy::parse(source).to_string().contains("{x = true}"));
+}

@@ -91,8 +91,15 @@ impl Window {
             let element = spread / self.input_dilation;
             (spread % self.input_dilation == 0 && element < size).then_some((tap, element))
         };
+        // A window may be far wider than the input, so only the taps that can land on it are tried.
+        let within_reach = |position: usize| {
+            let start = before as i128 - (position * self.stride) as i128;
+            let tap =
+                |distance: i128| (distance / self.dilation as i128).clamp(0, taps as i128) as usize;
+            tap(start)..tap(start + extent(size, self.input_dilation) + self.dilation as i128)
+        };
         (0..positions)
-            .map(|position| (0..taps).filter_map(|tap| element(position, tap)).collect())
+            .map(|at| within_reach(at).filter_map(|tap| element(at, tap)).collect())
             .collect()
     }
 }
