@@ -12,7 +12,10 @@ type Table = WIPOffset<TableFinishedWIPOffset>;
 /// Writes a table with the given fields, which are evaluated first because tables cannot nest.
 /// A field written `NAME?: option` is left out if it is `None`.
 macro_rules! table {
-    ($builder:expr, $table:ident { $($field:ident: $value:expr),* $(; $($optional:ident?: $option:expr),*)? $(,)? }) => {{
+    ($builder:expr, $table:ident {
+        $($field:ident: $value:expr),*
+        $(; $($optional:ident?: $option:expr),*)? $(,)?
+    }) => {{
         $(#[allow(non_snake_case)] let $field = $value;)*
         $($(#[allow(non_snake_case)] let $optional = $option;)*)?
         let start = $builder.start_table();

@@ -195,14 +195,17 @@ macro_rules! pools {
     ($($rule:ident: $source:ident => $target:ident, pads with $filler:expr;)*) => {$(
         fn $rule(rw: &mut Rewriter, pool: tf::$source) -> Rewrite {
             let filler: Option<f64> = $filler;
-            require!(filler.is_some() || pool.padding != tf::Padding::Explicit, "LiteRT pads only as SAME or VALID");
+            let can_pad = filler.is_some() || pool.padding != tf::Padding::Explicit;
+            require!(can_pad, "LiteRT pads only as SAME or VALID");
             in_nhwc(rw, pool.data_format, pool.input, |rw, image| {
                 let [(height, down), (width, across)] = pool.windows()?;
                 let Sliding { input, padding, strides: [stride_h, stride_w], .. } =
                     Sliding::new(rw, image, [down, across], filler.unwrap_or_default())?;
                 let (filter_height, filter_width) = (int32(height)?, int32(width)?);
                 let activation = Activation::None;
-                rw.add(tfl::$target { input, padding, stride_h, stride_w, filter_height, filter_width, activation })
+                rw.add(tfl::$target {
+                    input, padding, stride_h, stride_w, filter_height, filter_width, activation,
+                })
             })
         }
     )*};

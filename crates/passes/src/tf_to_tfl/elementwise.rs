@@ -61,7 +61,8 @@ pub(super) fn rules() -> Vec<Rule> {
         LessEqual { x, y } => tfl::LessEqual { lhs: x, rhs: y };
         Greater { x, y } => tfl::Greater { lhs: x, rhs: y };
         GreaterEqual { x, y } => tfl::GreaterEqual { lhs: x, rhs: y };
-        SelectV2 { condition, then_value, else_value } => tfl::SelectV2 { condition, x: then_value, y: else_value };
+        SelectV2 { condition, then_value, else_value } =>
+            tfl::SelectV2 { condition, x: then_value, y: else_value };
     });
     rules
 }

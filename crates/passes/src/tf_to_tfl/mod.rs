@@ -3,7 +3,9 @@
 /// Rules that map each field of a `tf` op to a `tfl` op, written `tf op { fields } => tfl op`.
 macro_rules! renames {
     ($($source:ident $fields:tt => $target:expr;)*) => {
-        [$(Rule::new(concat!("lower_", stringify!($source)), |rw, tf::$source $fields| rw.replace_with($target))),*]
+        [$(Rule::new(concat!("lower_", stringify!($source)), |rw, tf::$source $fields| {
+            rw.replace_with($target)
+        })),*]
     };
 }
 

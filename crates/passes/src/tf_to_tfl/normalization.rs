@@ -8,8 +8,11 @@ use super::prelude::*;
 macro_rules! batch_norms {
     ($($source:ident),*) => {
         [$(Rule::new("lower_batch_norm", |rw, op: tf::$source| {
-            let tf::$source { x, scale, offset, mean, variance, epsilon, data_format, is_training } = op;
-            lower_batch_norm(rw, tf::FusedBatchNorm { x, scale, offset, mean, variance, epsilon, data_format, is_training })
+            let tf::$source { x, scale, offset, mean, variance, epsilon, data_format, is_training } =
+                op;
+            lower_batch_norm(rw, tf::FusedBatchNorm {
+                x, scale, offset, mean, variance, epsilon, data_format, is_training,
+            })
         })),*]
     };
 }

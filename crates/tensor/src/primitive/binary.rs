@@ -207,7 +207,9 @@ impl Rule for Binary {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        with_carrier!(dtype, T => Tensor::from_carrier(dtype, sizes, self.apply::<T>(&operands[0], &operands[1], sizes)))
+        with_carrier!(dtype, T => {
+            Tensor::from_carrier(dtype, sizes, self.apply::<T>(&operands[0], &operands[1], sizes))
+        })
     }
 
     fn flow(&self) -> Flow {

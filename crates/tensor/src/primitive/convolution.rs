@@ -110,6 +110,8 @@ impl Rule for Convolution {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        with_carrier!(dtype, T => Tensor::from_carrier(dtype, sizes, self.run::<T>(&operands[0], &operands[1], sizes)))
+        with_carrier!(dtype, T => {
+            Tensor::from_carrier(dtype, sizes, self.run::<T>(&operands[0], &operands[1], sizes))
+        })
     }
 }

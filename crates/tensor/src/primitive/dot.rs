@@ -93,7 +93,8 @@ impl Rule for Contraction {
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
         with_carrier!(dtype, T => {
-            Tensor::from_carrier(dtype, sizes, self.multiply::<T>(&operands[0], &operands[1], sizes.iter().product()))
+            let product = self.multiply::<T>(&operands[0], &operands[1], sizes.iter().product());
+            Tensor::from_carrier(dtype, sizes, product)
         })
     }
 }

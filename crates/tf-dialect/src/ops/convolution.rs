@@ -114,7 +114,8 @@ macro_rules! convolutions {
         impl $name {
             /// How the filter moves along the height and the width.
             pub fn windows(&self) -> Result<[Window; 2]> {
-                windows(self.data_format, &self.strides, &self.dilations, self.padding, &self.explicit_paddings)
+                let Self { strides, dilations, explicit_paddings, .. } = self;
+                windows(self.data_format, strides, dilations, self.padding, explicit_paddings)
             }
         }
     )*};
@@ -179,7 +180,8 @@ macro_rules! pools {
             /// The window's size and movement along the height and the width.
             pub fn windows(&self) -> Result<[(usize, Window); 2]> {
                 let explicit = self.explicit_paddings.as_deref().unwrap_or_default();
-                let [down, across] = windows(self.data_format, &self.strides, &[1; 4], self.padding, explicit)?;
+                let [down, across] =
+                    windows(self.data_format, &self.strides, &[1; 4], self.padding, explicit)?;
                 let [height, width] = self.data_format.spatial("pooling", &self.ksize)?;
                 ensure!(height > 0 && width > 0, "a window must not be empty");
                 Ok([(height as usize, down), (width as usize, across)])

@@ -70,7 +70,8 @@ fn is_grouped(ir: &Ir, op: OpId) -> bool {
 #[op(with = Weighted { channel_axis: 3, ..Weighted::USUAL })]
 #[op(with = Builtin::new(4, (1, 5))
     .options(2, &[
-        PADDING, STRIDE_W, STRIDE_H, Slot::Int("depth_multiplier"), Activation::SLOT, DILATION_W, DILATION_H,
+        PADDING, STRIDE_W, STRIDE_H, Slot::Int("depth_multiplier"), Activation::SLOT,
+        DILATION_W, DILATION_H,
     ])
     .versions(&[version(2, (1, 12), Test(is_dilated))]))]
 pub struct DepthwiseConv2d {
@@ -105,7 +106,8 @@ macro_rules! convolutions {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                let product = m[self.input].convolve(&m[self.filter].transpose(&$to_hwio)?, &self.windows()?)?;
+                let filter = m[self.filter].transpose(&$to_hwio)?;
+                let product = m[self.input].convolve(&filter, &self.windows()?)?;
                 finish(product, m.optional(self.bias), self.activation)
             }
         }
@@ -122,7 +124,7 @@ convolutions!(Conv2d: OUT_CHANNELS_LAST, DepthwiseConv2d: [1, 2, 0, 3]);
     .in_operand(2)
     .versions(&[
         version(3, (2, 3), Test(|ir, op| !ir.ty(ir.operands(op)[3]).is_none())),
-        version(4, (2, 13), Test(|ir, op| ir.attrs(op).get(Activation::ATTRIBUTE) != Some(Activation::None))),
+        version(4, (2, 13), Test(is_activated)),
     ]))]
 pub struct TransposeConv {
     pub output_shape: Value,
@@ -134,6 +136,10 @@ pub struct TransposeConv {
     pub stride_w: i32,
     #[op(name = "fused_activation_function")]
     pub activation: Activation,
+}
+
+fn is_activated(ir: &Ir, op: OpId) -> bool {
+    ir.attrs(op).get(Activation::ATTRIBUTE) != Some(Activation::None)
 }
 
 impl Semantics for TransposeConv {
@@ -154,10 +160,10 @@ macro_rules! pools {
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = Builtin::new($code, (1, 5)).options(
-            5,
-            &[PADDING, STRIDE_W, STRIDE_H, Slot::Int("filter_width"), Slot::Int("filter_height"), Activation::SLOT],
-        ))]
+        #[op(with = Builtin::new($code, (1, 5)).options(5, &[
+            PADDING, STRIDE_W, STRIDE_H, Slot::Int("filter_width"), Slot::Int("filter_height"),
+            Activation::SLOT,
+        ]))]
         pub struct $name {
             pub input: Value,
             pub padding: Padding,
@@ -221,5 +227,8 @@ resizes! {
     ResizeNearestNeighbor "resize_nearest_neighbor" = Nearest, Builtin::new(97, (1, 13)).patch(1)
         .options(74, &[ALIGN_CORNERS, HALF_PIXEL_CENTERS])
         .takes(&[F32, U8])
-        .versions(&[version(3, (2, 3), Sets("half_pixel_centers")), version(3, (2, 3), Sets("align_corners"))]);
+        .versions(&[
+            version(3, (2, 3), Sets("half_pixel_centers")),
+            version(3, (2, 3), Sets("align_corners")),
+        ]);
 }

@@ -30,7 +30,8 @@ pub(super) const INT8_IN_2: (When, Version) = version(2, (1, 14), Holds(&[I8]));
 
 /// The same elements under another shape, in which one -1 stands for whatever is left.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.reshape", pure, implements(Semantics), with = Builtin::new(22, (1, 5)).takes(DType::ALL))]
+#[op(name = "tfl.reshape", pure, implements(Semantics))]
+#[op(with = Builtin::new(22, (1, 5)).takes(DType::ALL))]
 pub struct Reshape {
     pub input: Value,
     pub shape: Value,
@@ -65,7 +66,8 @@ impl Semantics for Transpose {
 
 /// Inserts an axis of size 1.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.expand_dims", pure, implements(Semantics), with = Builtin::new(70, (1, 10)).takes(DType::ALL))]
+#[op(name = "tfl.expand_dims", pure, implements(Semantics))]
+#[op(with = Builtin::new(70, (1, 10)).takes(DType::ALL))]
 pub struct ExpandDims {
     pub input: Value,
     pub dim: Value,
@@ -80,7 +82,9 @@ impl Semantics for ExpandDims {
 /// Removes the given axes of size 1, or all such axes if none is given.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.squeeze", pure, implements(Semantics))]
-#[op(with = Builtin::new(43, (1, 6)).options(30, &[Slot::Ints("squeeze_dims")]).takes(MOVABLE).max_rank(8))]
+#[op(with = Builtin::new(43, (1, 6)).options(30, &[Slot::Ints("squeeze_dims")])
+    .takes(MOVABLE)
+    .max_rank(8))]
 pub struct Squeeze {
     pub input: Value,
     #[op(default)]

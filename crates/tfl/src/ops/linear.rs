@@ -78,7 +78,9 @@ impl Semantics for FullyConnected {
 /// The products of the matrices in the last two axes. The axes before them broadcast.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.batch_matmul", pure, implements(Semantics))]
-#[op(with = Builtin::new(126, (2, 3)).options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y")]).max_rank(5))]
+#[op(with = Builtin::new(126, (2, 3))
+    .options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y")])
+    .max_rank(5))]
 pub struct BatchMatMul {
     pub x: Value,
     pub y: Value,

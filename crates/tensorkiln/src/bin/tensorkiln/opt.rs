@@ -35,7 +35,8 @@ struct Arguments {
     verify_diagnostics: bool,
     /// Verify after each pass, and not only after the last
     #[arg(long, default_value = "true", default_missing_value = "true", value_name = "BOOL")]
-    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     verify_each: bool,
     /// Accept ops of unknown dialects
     #[arg(long)]
