@@ -21,6 +21,22 @@ impl Diagnostic {
     pub fn new(location: Location, message: impl fmt::Display) -> Self {
         Self { location, message: message.to_string() }
     }
+
+    /// Adds to the message the line of `source` that it is about, if it is about `file`.
+    fn quote(&mut self, file: &str, source: &str) -> Option<()> {
+        /// A line may hold megabytes of weights, so only this many characters are shown each way.
+        const CONTEXT: usize = 60;
+        let (_, line, column) = self.location.position().filter(|(own, ..)| *own == file)?;
+        let text =
+            source.trim_start_matches('\u{feff}').lines().nth((line as usize).checked_sub(1)?)?;
+        let (before, after) = text.split_at_checked((column as usize).checked_sub(1)?)?;
+        let skipped = before.chars().count().saturating_sub(CONTEXT);
+        let shown = before.chars().skip(skipped).chain(after.chars().take(CONTEXT));
+        let shown: String = shown.map(|c| if c.is_control() { ' ' } else { c }).collect();
+        let indent = " ".repeat(before.chars().count() - skipped);
+        self.message += &format!("\n    {shown}\n    {indent}^");
+        Some(())
+    }
 }
 
 impl fmt::Display for Diagnostic {
@@ -41,6 +57,14 @@ impl Diagnostics {
     /// Fails if there is any fault.
     pub fn check(faults: Vec<Diagnostic>) -> Result<(), Self> {
         if faults.is_empty() { Ok(()) } else { Err(Self(faults)) }
+    }
+
+    /// The same faults, where each that is in `file` also shows its line of `source`.
+    pub fn quoting(mut self, file: &str, source: &str) -> Self {
+        for fault in &mut self.0 {
+            fault.quote(file, source);
+        }
+        self
     }
 
     /// The faults, in the order found. There is at least one.

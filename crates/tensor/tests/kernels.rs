@@ -99,6 +99,21 @@ proptest! {
         prop_assert_eq!(unknown(&x).convolve(&filter, &[window]).unwrap().shape().clone(), result.shape().clone());
     }
 
+    /// The sizes cross the edges of tiles and of blocks. The sums round, and must in this order.
+    #[test]
+    fn a_matrix_product_adds_in_order(rows in 0..120_usize, depth in 0..9_usize, columns in 0..70_usize) {
+        let thirds = |sizes| numbered(sizes).div(&numbered(&[]).literal(3.0)).unwrap();
+        let (left_sizes, right_sizes) = ([2, rows, depth], [2, depth, columns]);
+        let (x, y) = (thirds(&left_sizes), thirds(&right_sizes));
+        let (left, right) = (elements(&x), elements(&y));
+        let sum = |at: &Vec<usize>| {
+            let term = |k| left[offset(&left_sizes, [at[0], at[1], k])] * right[offset(&right_sizes, [at[0], k, at[2]])];
+            (0..depth).map(term).sum::<f32>()
+        };
+        let expected: Vec<f32> = positions(&[2, rows, columns]).iter().map(sum).collect();
+        prop_assert_eq!(elements(&x.matmul(&y, [false; 2]).unwrap()), expected);
+    }
+
     #[test]
     fn transposed_convolution_is_the_adjoint(size in 5..9_usize, taps in 1..4_usize, window in window()) {
         let (x, filter) = (numbered(&[2, size, 2]), numbered(&[taps, 2, 3]));

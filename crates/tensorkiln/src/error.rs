@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tensorkiln_ir::Diagnostics;
 use thiserror::Error;
 
-/// Why a model could not be read, converted or written.
+/// Why a model could not be read, converted, run or written.
 #[derive(Debug, Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it all")]
@@ -23,6 +23,10 @@ pub enum Error {
     Text(#[from] Diagnostics),
     #[error("{}: the model cannot be converted:{}", path.display(), indented(faults))]
     Conversion { path: PathBuf, faults: Diagnostics },
+    #[error("{}: the model cannot run:{}", path.display(), indented(faults))]
+    Running { path: PathBuf, faults: Diagnostics },
+    #[error("{}: {problem}", path.display())]
+    Inputs { path: PathBuf, problem: String },
     #[error("{}: {cause}", path.display())]
     Encoding { path: PathBuf, cause: tensorkiln_tflite_file::Error },
 }

@@ -100,7 +100,11 @@ impl Source {
             Self::Text(path, source) if source.is_empty() => {
                 Err(Error::Unsuitable { path: path.clone(), problem: "the file is empty" })
             }
-            Self::Text(path, source) => Ok(text::parse(registry, &path.to_string_lossy(), source)?),
+            Self::Text(path, source) => {
+                let name = path.to_string_lossy();
+                Ok(text::parse(registry, &name, source)
+                    .map_err(|faults| faults.quoting(&name, source))?)
+            }
         }
     }
 

@@ -9,13 +9,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod arrays;
 mod error;
 mod input;
+mod model;
 mod output;
 mod summary;
 
+pub use arrays::{read_npz, write_npz};
 pub use error::Error;
 pub use input::Source;
+pub use model::Model;
 pub use output::write_atomically;
 pub use summary::{GraphSummary, Summary, TensorSummary};
 pub use tensorkiln_ir as ir;

@@ -54,8 +54,9 @@ pub static PIPELINE: Pass =
         pipeline().run(ir)
     });
 
-/// From `tf_executor` graphs, or plain `tf` ops, to `tfl` ops that LiteRT can run.
-pub fn pipeline() -> Pipeline {
+/// The first part of the [`pipeline`]: from `tf_executor` graphs to plain functions of `tf` ops, in
+/// which the variables that are only read are constants.
+pub fn freezing() -> Pipeline {
     let to_plain_functions = Pipeline::of(&[
         &executor::passes::GRAPH_PRUNING,
         &executor::passes::ISLAND_COARSENING,
@@ -66,10 +67,14 @@ pub fn pipeline() -> Pipeline {
         &tf::passes::OPTIMIZE_GLOBAL_TENSORS,
     ]);
     // A variable that is written stays, so that its ops are reported with all the others.
-    let frozen = to_plain_functions
+    to_plain_functions
         .then_with(&tf::passes::FREEZE_GLOBAL_TENSORS, "allow-mutable-tensors")
-        .expect("the pass has this option");
-    frozen.then(Pipeline::of(&[
+        .expect("the pass has this option")
+}
+
+/// From `tf_executor` graphs, or plain `tf` ops, to `tfl` ops that LiteRT can run.
+pub fn pipeline() -> Pipeline {
+    freezing().then(Pipeline::of(&[
         &tf::passes::SHAPE_INFERENCE,
         &transforms::CANONICALIZE,
         // Folding has made more sizes known.

@@ -1,3 +1,6 @@
+use bytemuck::Pod;
+use pulp::Simd;
+
 use super::{Flow, Rule, common_dtype};
 use crate::carrier::{Carrier, with_carrier};
 use crate::strided::{broadcast_strides, for_each_offset, loops, row_major_strides};
@@ -68,10 +71,20 @@ pub(super) trait Arithmetic: Carrier {
     fn row_kernel(function: Binary) -> RowKernel<Self>;
     /// `self + a * b`, rounded twice so that results do not depend on the processor.
     fn add_product(self, a: Self, b: Self) -> Self;
+
+    /// As many elements as one instruction handles.
+    type Vector<S: Simd>: Pod;
+    /// `sums + self * vector`, rounded likewise.
+    fn scale_onto<S: Simd>(
+        self,
+        simd: S,
+        vector: Self::Vector<S>,
+        sums: Self::Vector<S>,
+    ) -> Self::Vector<S>;
 }
 
 macro_rules! float_arithmetic {
-    ($($float:ident),*) => {$(
+    ($($float:ident: $vector:ident $splat:ident $mul:ident $add:ident),*) => {$(
         impl Arithmetic for $float {
             fn row_kernel(function: Binary) -> RowKernel<Self> {
                 match function {
@@ -91,8 +104,16 @@ macro_rules! float_arithmetic {
                 }
             }
 
+            #[inline(always)]
             fn add_product(self, a: Self, b: Self) -> Self {
                 self + a * b
+            }
+
+            type Vector<S: Simd> = S::$vector;
+
+            #[inline(always)]
+            fn scale_onto<S: Simd>(self, simd: S, x: S::$vector, sums: S::$vector) -> S::$vector {
+                simd.$add(sums, simd.$mul(simd.$splat(self), x))
             }
         }
     )*};
@@ -124,14 +145,22 @@ macro_rules! integer_arithmetic {
                 }
             }
 
+            #[inline(always)]
             fn add_product(self, a: Self, b: Self) -> Self {
                 self.wrapping_add(a.wrapping_mul(b))
+            }
+
+            type Vector<S: Simd> = Self;
+
+            #[inline(always)]
+            fn scale_onto<S: Simd>(self, _: S, x: Self, sum: Self) -> Self {
+                sum.add_product(self, x)
             }
         }
     )*};
 }
 
-float_arithmetic!(f32, f64);
+float_arithmetic!(f32: f32s splat_f32s mul_f32s add_f32s, f64: f64s splat_f64s mul_f64s add_f64s);
 integer_arithmetic!(i64, u64);
 
 impl Binary {

@@ -1,7 +1,7 @@
-use rayon::prelude::*;
+use pulp::Arch;
 
 use super::binary::Arithmetic;
-use super::dot::add_vector_matrix_product;
+use super::matrix::{Panels, for_row_blocks};
 use super::{Rule, Window, common_dtype};
 use crate::carrier::with_carrier;
 use crate::{DType, Result, Shape, Tensor, Term, ensure};
@@ -53,7 +53,7 @@ impl Convolution {
 
     fn run<T: Arithmetic>(&self, input: &Tensor, filter: &Tensor, sizes: &[usize]) -> Vec<T> {
         let mut result = vec![T::zeroed(); sizes.iter().product()];
-        if input.is_empty() {
+        if input.is_empty() || filter.is_empty() {
             return result;
         }
         let spatial = self.0.len();
@@ -62,30 +62,49 @@ impl Convolution {
         let (per_group, image_length) = (outputs / (channels / depth), input.len() / sizes[0]);
         let taps = self.taps(&input.sizes()[1..], filter.sizes(), &sizes[1..]);
         let (images, weights) = (input.elements::<T>(), filter.elements::<T>());
-        result.par_chunks_mut(outputs).enumerate().with_min_len(16).for_each(|(pixel, sums)| {
+        // For an output pixel, each filter pixel with the channels of the input pixel under it.
+        let under = |pixel: usize| {
             let image = &images[pixel / taps.len() * image_length..];
-            for &(tap, source) in &taps[pixel % taps.len()] {
-                let (features, matrix) =
-                    (&image[source * channels..][..channels], &weights[tap * depth * outputs..]);
-                if depth == 1 && per_group == 1 {
-                    for ((sum, &feature), &weight) in sums.iter_mut().zip(features).zip(matrix) {
-                        *sum = sum.add_product(feature, weight);
+            let taps = taps[pixel % taps.len()].iter();
+            taps.map(move |&(tap, source)| (tap, &image[source * channels..][..channels]))
+        };
+        if depth == 1 && per_group == 1 {
+            for_row_blocks(&mut result, outputs, |first, block| {
+                Arch::new().dispatch(
+                    #[inline(always)]
+                    || {
+                        for (pixel, sums) in (first..).zip(block.chunks_mut(outputs)) {
+                            for (tap, features) in under(pixel) {
+                                add_products(sums, features, &weights[tap * outputs..]);
+                            }
+                        }
+                    },
+                );
+            });
+            return result;
+        }
+        let patch = filter.len() / outputs;
+        for group in 0..channels / depth {
+            let panels = Panels::pack(&weights[group * per_group..], patch, per_group, outputs);
+            for_row_blocks(&mut result, outputs, |first, block| {
+                let mut patches = vec![T::zeroed(); block.len() / outputs * patch];
+                for (pixel, row) in (first..).zip(patches.chunks_mut(patch)) {
+                    for (tap, features) in under(pixel) {
+                        row[tap * depth..][..depth]
+                            .copy_from_slice(&features[group * depth..][..depth]);
                     }
-                    continue;
                 }
-                for (group, (sums, features)) in
-                    sums.chunks_mut(per_group).zip(features.chunks(depth)).enumerate()
-                {
-                    add_vector_matrix_product(
-                        sums,
-                        features,
-                        &matrix[group * per_group..],
-                        outputs,
-                    );
-                }
-            }
-        });
+                panels.multiply(&patches, &mut block[group * per_group..], outputs);
+            });
+        }
         result
+    }
+}
+
+#[inline(always)]
+fn add_products<T: Arithmetic>(sums: &mut [T], features: &[T], weights: &[T]) {
+    for ((sum, &feature), &weight) in sums.iter_mut().zip(features).zip(weights) {
+        *sum = sum.add_product(feature, weight);
     }
 }
 

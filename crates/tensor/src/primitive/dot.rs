@@ -1,6 +1,7 @@
 use rayon::prelude::*;
 
 use super::binary::Arithmetic;
+use super::matrix::{Panels, for_row_blocks};
 use super::{Rule, common_dtype};
 use crate::carrier::with_carrier;
 use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
@@ -20,20 +21,6 @@ impl Term {
     /// The general product of two tensors.
     pub fn dot(&self, other: &Term, contraction: Contraction) -> Result<Term> {
         Term::apply(contraction, &[self, other])
-    }
-}
-
-/// Adds `factors · rows` to `sums`, where `rows` starts each of its rows `stride` elements apart.
-pub(super) fn add_vector_matrix_product<T: Arithmetic>(
-    sums: &mut [T],
-    factors: &[T],
-    rows: &[T],
-    stride: usize,
-) {
-    for (&factor, row) in factors.iter().zip(rows.chunks(stride)) {
-        for (sum, &element) in sums.iter_mut().zip(row) {
-            *sum = sum.add_product(factor, element);
-        }
     }
 }
 
@@ -59,9 +46,15 @@ impl Contraction {
         let right =
             rhs.transposed(&[right_batch, right_summed, right_free].concat()).elements::<T>();
         let mut result = vec![T::zeroed(); count];
-        result.par_chunks_mut(columns).enumerate().with_min_len(16).for_each(|(row, sums)| {
-            let matrix = &right[row / rows * depth * columns..];
-            add_vector_matrix_product(sums, &left[row * depth..][..depth], matrix, columns);
+        if depth == 0 {
+            return result;
+        }
+        result.par_chunks_mut(rows * columns).enumerate().for_each(|(batch, product)| {
+            let panels = Panels::pack(&right[batch * depth * columns..], depth, columns, columns);
+            for_row_blocks(product, columns, |first, block| {
+                let left = &left[(batch * rows + first) * depth..][..block.len() / columns * depth];
+                panels.multiply(left, block, columns);
+            });
         });
         result
     }

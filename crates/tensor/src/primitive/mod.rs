@@ -8,6 +8,7 @@ mod dot;
 mod gather;
 mod join;
 mod layout;
+mod matrix;
 mod reduce;
 mod unary;
 mod window;

@@ -79,3 +79,11 @@ fn announced_errors_must_happen_and_no_others() {
     opt(&flags, &source.replace("{}", "{ return }"))
         .fails(1, "<stdin>:3: the expected error \"no terminator\" was not produced");
 }
+
+#[test]
+fn an_error_shows_its_line() {
+    let expected =
+        "<stdin>:2:17: expected a type, found 'é'\n     %0 = \"é\"() : (é\n                   ^\n";
+    let source = "module {\n\t%0 = \"é\"() : (é\n}";
+    opt(&["--allow-unregistered-dialect"], source).fails(1, expected);
+}

@@ -4,12 +4,13 @@
 mod convert;
 mod expectations;
 mod opt;
+mod run;
 mod selection;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Args, Command, FromArgMatches};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 /// Why a command failed.
 enum Failure {
@@ -48,6 +49,10 @@ fn report(line: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+fn parsed<T: FromArgMatches>(matches: &ArgMatches) -> T {
+    T::from_arg_matches(matches).unwrap_or_else(|error| error.exit())
+}
+
 fn main() -> ExitCode {
     let registry = tensorkiln::registry();
     let command = Command::new("tensorkiln")
@@ -56,13 +61,13 @@ fn main() -> ExitCode {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(convert::Arguments::augment_args(Command::new("convert")))
+        .subcommand(run::Arguments::augment_args(Command::new("run")))
         .subcommand(opt::command(&registry));
     let matches = command.get_matches_from(opt::with_two_dashes(std::env::args_os().collect()));
     let outcome = match matches.subcommand() {
         Some(("opt", matches)) => opt::run(matches, registry),
-        Some((_, matches)) => convert::run(
-            convert::Arguments::from_arg_matches(matches).unwrap_or_else(|error| error.exit()),
-        ),
+        Some(("run", matches)) => run::run(parsed(matches)),
+        Some((_, matches)) => convert::run(parsed(matches)),
         None => unreachable!("a subcommand is required"),
     };
     let (status, messages) = match outcome {

@@ -4,14 +4,14 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command};
 use tensorkiln::ir::pass::{Pass, Pipeline};
 use tensorkiln::ir::text::{self, PrintOptions};
 use tensorkiln::ir::{Diagnostics, Ir, Registry};
 use tensorkiln::{Selection, Source};
 
 use crate::selection::SelectionFlags;
-use crate::{Failure, expectations, print, report};
+use crate::{Failure, expectations, parsed, print, report};
 
 const SPLIT_MARKER: &str = "// -----";
 
@@ -96,9 +96,8 @@ pub(crate) fn with_two_dashes(mut arguments: Vec<OsString>) -> Vec<OsString> {
 }
 
 pub(crate) fn run(matches: &ArgMatches, registry: Registry) -> Result<(), Failure> {
-    let arguments = Arguments::from_arg_matches(matches).unwrap_or_else(|error| error.exit());
-    let selection: Selection =
-        SelectionFlags::from_arg_matches(matches).unwrap_or_else(|error| error.exit()).into();
+    let arguments: Arguments = parsed(matches);
+    let selection: Selection = parsed::<SelectionFlags>(matches).into();
     let registry = registry.allowing_unregistered_dialects(arguments.allow_unregistered_dialect);
     let pipeline = match &arguments.pass_pipeline {
         Some(text) => Pipeline::parse(&registry, text),
@@ -161,11 +160,13 @@ impl Job {
             if self.arguments.split_input_file { split(text) } else { vec![text.to_owned()] }
         {
             let outcome = text::parse(registry, name, &part).and_then(|ir| self.transform(ir));
-            let faults = outcome.as_ref().err().map_or(&[][..], Diagnostics::faults);
             if self.arguments.verify_diagnostics {
+                let faults = outcome.as_ref().err().map_or(&[][..], Diagnostics::faults);
                 errors.extend(expectations::mismatches(name, &part, faults));
-            } else {
-                errors.extend(faults.iter().map(ToString::to_string));
+            } else if let Err(faults) = &outcome {
+                errors.extend(
+                    faults.clone().quoting(name, &part).faults().iter().map(ToString::to_string),
+                );
             }
             printed.push(outcome.unwrap_or_default());
         }

@@ -1,0 +1,120 @@
+//! The matrix product under dot products and convolutions.
+//!
+//! Each result adds its products in order, and rounds each apart. Vectors run across results, so
+//! the bits depend neither on the processor nor on the number of threads.
+
+use bytemuck::{Zeroable, cast_slice, pod_read_unaligned};
+use pulp::{Arch, Simd, WithSimd};
+use rayon::prelude::*;
+
+use super::binary::Arithmetic;
+
+/// The columns of a panel: two AVX2 vectors of `f32`.
+const WIDTH: usize = 16;
+/// The most rows in one task. They stay in the cache while the panels stream past.
+const MAX_BLOCK: usize = 96;
+
+/// A right-hand matrix, as panels of [`WIDTH`] columns that are each contiguous.
+pub(super) struct Panels<T> {
+    rows: Vec<[T; WIDTH]>,
+    depth: usize,
+    columns: usize,
+}
+
+impl<T: Arithmetic> Panels<T> {
+    /// Packs the first `columns` of `depth` rows that start `stride` apart. None of these is 0.
+    pub(super) fn pack(matrix: &[T], depth: usize, columns: usize, stride: usize) -> Self {
+        let mut rows = vec![[T::zeroed(); WIDTH]; depth * columns.div_ceil(WIDTH)];
+        for (index, row) in matrix.chunks(stride).take(depth).enumerate() {
+            for (panel, part) in row[..columns].chunks(WIDTH).enumerate() {
+                rows[panel * depth + index][..part.len()].copy_from_slice(part);
+            }
+        }
+        Self { rows, depth, columns }
+    }
+
+    /// Writes `left · self` to the starts of the rows of `result`, which lie `stride` apart.
+    pub(super) fn multiply(&self, left: &[T], result: &mut [T], stride: usize) {
+        Arch::new().dispatch(Product { panels: self, left, result, stride });
+    }
+}
+
+/// Calls `work` on all cores with blocks of the rows of `result`, and the number of the first.
+pub(super) fn for_row_blocks<T: Send>(
+    result: &mut [T],
+    columns: usize,
+    work: impl Fn(usize, &mut [T]) + Sync,
+) {
+    let rows = (result.len() / columns).div_ceil(rayon::current_num_threads()).clamp(1, MAX_BLOCK);
+    result
+        .par_chunks_mut(rows * columns)
+        .enumerate()
+        .for_each(|(block, part)| work(block * rows, part));
+}
+
+struct Product<'a, T> {
+    panels: &'a Panels<T>,
+    left: &'a [T],
+    result: &'a mut [T],
+    stride: usize,
+}
+
+impl<T: Arithmetic> WithSimd for Product<'_, T> {
+    type Output = ();
+
+    /// Inlined, so that it is compiled once for each instruction set.
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        let Panels { depth, .. } = *self.panels;
+        let count = self.left.len() / depth;
+        for (index, panel) in self.panels.rows.chunks(depth).enumerate() {
+            let mut row = 0;
+            while row < count {
+                // The sums of six rows, and the operands, just fill sixteen registers.
+                row += match count - row {
+                    6.. => self.tile::<S, 6>(simd, panel, row, index * WIDTH),
+                    _ => self.tile::<S, 1>(simd, panel, row, index * WIDTH),
+                };
+            }
+        }
+    }
+}
+
+impl<T: Arithmetic> Product<'_, T> {
+    /// Computes `HEIGHT` rows of one panel, two vectors of columns at a time, and gives `HEIGHT`.
+    #[inline(always)]
+    fn tile<S: Simd, const HEIGHT: usize>(
+        &mut self,
+        simd: S,
+        panel: &[[T; WIDTH]],
+        row: usize,
+        column: usize,
+    ) -> usize {
+        let (depth, lanes) = (panel.len(), size_of::<[T::Vector<S>; 2]>() / size_of::<T>());
+        let mut left = [self.left; HEIGHT];
+        for (at, factors) in left.iter_mut().enumerate() {
+            *factors = &factors[(row + at) * depth..][..depth];
+        }
+        let width = WIDTH.min(self.panels.columns - column);
+        for first in (0..width).step_by(lanes) {
+            let mut sums: [[T::Vector<S>; 2]; HEIGHT] = [Zeroable::zeroed(); HEIGHT];
+            for (step, weights) in panel.iter().enumerate() {
+                let [low, high]: [T::Vector<S>; 2] =
+                    pod_read_unaligned(cast_slice(&weights[first..][..lanes]));
+                for at in 0..HEIGHT {
+                    let ([left_sum, right_sum], factor) = (sums[at], left[at][step]);
+                    sums[at] = [
+                        factor.scale_onto(simd, low, left_sum),
+                        factor.scale_onto(simd, high, right_sum),
+                    ];
+                }
+            }
+            let count = lanes.min(width - first);
+            for (at, sums) in sums.into_iter().enumerate() {
+                let target = &mut self.result[(row + at) * self.stride + column + first..];
+                target[..count].copy_from_slice(&cast_slice(&sums)[..count]);
+            }
+        }
+        HEIGHT
+    }
+}

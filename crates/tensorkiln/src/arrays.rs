@@ -1,0 +1,109 @@
+//! NumPy's `.npz` archives.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use npyz::{NpyHeader, Order};
+use tensorkiln_ir::tensor::{DType, Tensor, Term};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::{Error, write_atomically};
+
+/// NumPy's code for each element type that it has, without the byte order.
+const CODES: [(DType, &str); 14] = [
+    (DType::Bool, "b1"),
+    (DType::I8, "i1"),
+    (DType::I16, "i2"),
+    (DType::I32, "i4"),
+    (DType::I64, "i8"),
+    (DType::U8, "u1"),
+    (DType::U16, "u2"),
+    (DType::U32, "u4"),
+    (DType::U64, "u8"),
+    (DType::F16, "f2"),
+    (DType::F32, "f4"),
+    (DType::F64, "f8"),
+    (DType::C64, "c8"),
+    (DType::C128, "c16"),
+];
+
+/// Reads the arrays of an `.npz` file, with their names and in the file's order.
+pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>, Error> {
+    let read = || {
+        let advise = |error| io::Error::other(format!("{error}; write it with numpy.savez"));
+        let mut archive = ZipArchive::new(File::open(path)?).map_err(advise)?;
+        let count = archive.len();
+        let array = |index| {
+            let entry = archive.by_index(index)?;
+            let name = entry.name().strip_suffix(".npy").unwrap_or(entry.name()).to_owned();
+            let tensor = read_npy(entry)
+                .map_err(|why| io::Error::other(format!("array '{name}': {why}")))?;
+            Ok((name, tensor))
+        };
+        (0..count).map(array).collect::<io::Result<_>>()
+    };
+    read().map_err(|cause| Error::Read { path: path.to_owned(), cause })
+}
+
+fn read_npy(mut file: impl Read) -> io::Result<Tensor> {
+    let header = NpyHeader::from_reader(&mut file)?;
+    let description = header.dtype().descr();
+    let (order, code) = description.trim_matches('\'').split_at_checked(1).unwrap_or_default();
+    let Some(&(dtype, _)) = CODES.iter().find(|(_, known)| *known == code) else {
+        return Err(io::Error::other(format!("the type {description} is not supported")));
+    };
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    if order == ">" {
+        bytes.chunks_mut(dtype.complex_part().unwrap_or(dtype).size()).for_each(<[u8]>::reverse);
+    }
+    let mut sizes: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
+    let mut axes: Vec<usize> = (0..sizes.len()).collect();
+    if header.order() == Order::Fortran {
+        sizes.reverse();
+        axes.reverse();
+    }
+    let stored = Tensor::from_bytes(dtype, &sizes, bytes.into());
+    stored
+        .and_then(|stored| Term::from(stored).transpose(&axes)?.tensor().cloned())
+        .map_err(io::Error::other)
+}
+
+/// Writes named arrays as an `.npz` file. On an error, whatever was at `path` stays as it was.
+pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<(), Error> {
+    write_atomically(path, |file| {
+        let mut archive = ZipWriter::new(file);
+        for (name, tensor) in arrays {
+            let options =
+                SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+            let header = npy_header(tensor).ok_or_else(|| {
+                io::Error::other(format!("NumPy has no type {} for '{name}'", tensor.dtype()))
+            })?;
+            archive.start_file(
+                format!("{name}.npy"),
+                options.large_file(tensor.byte_len() > i32::MAX as usize),
+            )?;
+            archive.write_all(&header)?;
+            archive.write_all(&tensor.to_bytes())?;
+        }
+        archive.finish()?;
+        Ok(())
+    })
+}
+
+/// `npyz` writes only typed elements, whereas a tensor is bytes already.
+fn npy_header(tensor: &Tensor) -> Option<Vec<u8>> {
+    const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\x00";
+    let (_, code) = CODES.iter().find(|(dtype, _)| *dtype == tensor.dtype())?;
+    let sizes: String = tensor.sizes().iter().map(|size| format!("{size},")).collect();
+    let fields = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes})}}");
+    // With its length and a newline, the header fills a multiple of 64 bytes.
+    let start = MAGIC_AND_VERSION.len() + size_of::<u16>();
+    let length = (start + fields.len() + 1).next_multiple_of(64) - start;
+    let padded = format!("{fields:<0$}\n", length - 1);
+    Some(
+        [MAGIC_AND_VERSION, &u16::try_from(length).ok()?.to_le_bytes(), padded.as_bytes()].concat(),
+    )
+}

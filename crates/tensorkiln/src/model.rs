@@ -1,0 +1,98 @@
+//! Running a model on the interpreter.
+
+use std::path::{Path, PathBuf};
+
+use tensorkiln_ir::dialects::func::{EntryPoint, Func};
+use tensorkiln_ir::tensor::Tensor;
+use tensorkiln_ir::{Interpreter, Ir, OpId, Symbol, Type};
+
+use crate::{Error, Selection, Source, registry};
+
+/// One function of a model, ready to run on the interpreter.
+pub struct Model {
+    path: PathBuf,
+    ir: Ir,
+    function: OpId,
+}
+
+impl Model {
+    /// Reads the model at `path`. Of several functions it takes `main` or `serving_default`, unless
+    /// `selection` names one signature.
+    pub fn open(path: impl AsRef<Path>, selection: &Selection) -> Result<Self, Error> {
+        let path = path.as_ref().to_owned();
+        let mut ir = Source::open(&path)?.load(&registry(), selection)?;
+        let frozen = tensorkiln_passes::tf_to_tfl::freezing().run(&mut ir);
+        frozen.map_err(|faults| Error::Running { path: path.clone(), faults })?;
+
+        let mut public = Func::all_in(&ir, ir.root());
+        public.retain(|&function| !ir.is_private(function));
+        let is_default = |&&function: &&OpId| {
+            matches!(ir.symbol(function).map(Symbol::as_str), Some("main" | "serving_default"))
+        };
+        match public.iter().find(is_default).or(public.first().filter(|_| public.len() == 1)) {
+            Some(&function) => Ok(Self { path, ir, function }),
+            None => Err(Error::Unsuitable {
+                path,
+                problem: "it is not clear what to run; pass one --signature, or call the function @main",
+            }),
+        }
+    }
+
+    /// Computes the outputs, with their names. `arrays` match the inputs by name. They match by
+    /// position if the inputs have no names, or if they are called `arr_0`, `arr_1` and so on.
+    pub fn run(&self, arrays: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>, Error> {
+        let (ir, entry) = (&self.ir, EntryPoint::of(&self.ir, self.function));
+        let inputs = self
+            .arguments(&entry, arrays)
+            .map_err(|problem| Error::Inputs { path: self.path.clone(), problem })?;
+        let name = ir.symbol(self.function).map_or("", Symbol::as_str);
+        let outputs = Interpreter::new(ir).run(name, &inputs);
+        let outputs = outputs
+            .map_err(|fault| Error::Running { path: self.path.clone(), faults: fault.into() })?;
+        Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())
+    }
+
+    fn arguments(
+        &self,
+        entry: &EntryPoint,
+        arrays: &[(String, Tensor)],
+    ) -> Result<Vec<Tensor>, String> {
+        let (types, _) = Func::signature(&self.ir, self.function);
+        if types.iter().any(|ty| ty.dtype().is_none()) {
+            return Err(
+                "the model has state or inputs that are not numbers, which is not supported".into(),
+            );
+        }
+        let is_numbered =
+            arrays.iter().enumerate().all(|(at, (name, _))| *name == format!("arr_{at}"));
+        let by_position = is_numbered || !EntryPoint::is_declared(&self.ir, self.function);
+        let mismatch = || {
+            let wanted: Vec<_> = entry.inputs.iter().map(|port| &port.name).collect();
+            let given: Vec<_> = arrays.iter().map(|(name, _)| name).collect();
+            format!("the model's inputs are {wanted:?}, but the arrays of --input are {given:?}")
+        };
+        if arrays.len() != types.len() {
+            return Err(mismatch());
+        }
+        let mut arguments = Vec::new();
+        for (at, (port, &wanted)) in entry.inputs.iter().zip(types).enumerate() {
+            let is_named =
+                |name: &str| name.trim_end_matches(":0") == port.name.trim_end_matches(":0");
+            let found = if by_position {
+                arrays.get(at)
+            } else {
+                arrays.iter().find(|(name, _)| is_named(name))
+            };
+            let (_, tensor) = found.ok_or_else(mismatch)?;
+            let given = Type::tensor(tensor.shape(), tensor.dtype());
+            if given.unify(wanted).is_none() {
+                return Err(format!(
+                    "the input '{}' must be a {wanted}, but its array is a {given}",
+                    port.name
+                ));
+            }
+            arguments.push(tensor.clone());
+        }
+        Ok(arguments)
+    }
+}
