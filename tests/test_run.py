@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from harness import ROOT, RefusedError, assert_close, save, tensorkiln, values
+from test_ops import CASES, inputs_of
 
 
-def run(folder, model, *numbered, write=np.savez, **named):
+def run(folder, model, *numbered, write=np.savez, flags=(), **named):
     write(folder / "in.npz", *numbered, **named)
-    tensorkiln("run", model, "--input", folder / "in.npz", "--output", folder / "out.npz")
+    tensorkiln("run", model, "--input", folder / "in.npz", "--output", folder / "out.npz", *flags)
     return dict(np.load(folder / "out.npz"))
 
 
@@ -16,6 +17,34 @@ def test_the_example_gives_tensorflows_result(tmp_path):
     path, image = ROOT / "examples/tiny_convnet", values(3, 28, 28, 1)
     loaded = tf.saved_model.load(str(path))
     assert_close(run(tmp_path, path, image=image)["scores"], loaded.serve(image)["scores"])
+
+
+def test_control_flow_runs(tmp_path):
+    module = tf.Module()
+    module.step = tf.Variable(values(3))
+
+    def function(x):
+        def body(y, count):
+            return tf.cond(count % 2 == 0, lambda: tf.math.erf(y), lambda: y * 3) + module.step, count + 1
+
+        y, _ = tf.while_loop(lambda _, count: count < 5, body, [x, 0])
+        return {"y": tf.while_loop(lambda z: tf.reduce_sum(z) < 9, lambda z: [z + 1], [y])[0]}
+
+    path, x = save(tmp_path, function, [tf.TensorSpec([3], name="x")], module), values(3, seed=1)
+    assert_close(run(tmp_path, path, x=x)["y"], module.serve(x)["y"])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_op_runs(name, tmp_path):
+    function, shapes = CASES[name]
+    inputs = inputs_of(shapes)
+    concrete = tf.function(function, autograph=False).get_concrete_function(*map(tf.constant, inputs))
+    (tmp_path / "graph.pb").write_bytes(concrete.graph.as_graph_def().SerializeToString())
+    inputs_and_outputs = (",".join(tensor.name for tensor in side) for side in (concrete.inputs, concrete.outputs))
+    flags = [f"--{side}={names}" for side, names in zip(("inputs", "outputs"), inputs_and_outputs, strict=True)]
+    results = run(tmp_path, tmp_path / "graph.pb", *inputs, flags=flags).values()
+    for found, wanted in zip(results, tf.nest.flatten(concrete(*map(tf.constant, inputs))), strict=True):
+        assert_close(found, wanted)
 
 
 def test_arrays_match_by_name_or_by_position(tmp_path):

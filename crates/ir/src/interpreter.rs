@@ -146,10 +146,15 @@ impl<'a> Interpreter<'a> {
             let datum = self.frame.get(&value).ok_or(tensor::Error::Unknown("an operand"))?;
             Ok(datum.tensor()?.clone().into())
         };
-        // Computed now, or each user would compute its operands over again.
-        let computed = |term: &tensor::Term| Ok(Datum::Tensor(term.tensor()?.computed()));
+        // Computed now, or each user would compute its operands over again. A definition may leave
+        // a result open, which matters only if that is used.
+        let computed = |(term, &result): (&tensor::Term, &Value)| match term.tensor() {
+            Err(_) if ir.is_unused(result) => Ok(Datum::Nothing),
+            known => Ok(Datum::Tensor(known?.computed())),
+        };
+        let terms = ir.evaluate(op, operand);
         let results =
-            ir.evaluate(op, operand).and_then(|terms| terms.iter().map(computed).collect());
+            terms.and_then(|terms| terms.iter().zip(ir.results(op)).map(computed).collect());
         results.map_err(|error| ir.fault(op, format!("cannot run: {error}")))
     }
 

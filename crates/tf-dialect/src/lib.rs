@@ -31,7 +31,7 @@ pub use ops::*;
 
 use tensorkiln_ir::{Attr, Dialect, OpState};
 
-/// The boolean attribute by which an undeclared op says that it has no side effects.
+/// The boolean attribute by which control flow or an undeclared op says that it has no side effects.
 pub const IS_STATELESS: &str = "is_stateless";
 
 /// The `tf` dialect.

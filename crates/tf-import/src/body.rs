@@ -195,6 +195,9 @@ impl<'a, 'b> Body<'a, 'b> {
             ));
         }
         let mut state = OpState::new(self.kinds.def(node));
+        if matches!(node.kind(), "If" | "While") {
+            state.attrs.set(tf::IS_STATELESS, node.op != node.kind());
+        }
         let layout = match self.kinds.description(node) {
             _ if state.def.is_declared() => Layout::declared(state.def, node, operand)?,
             Some(description) => {

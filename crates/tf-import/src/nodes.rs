@@ -39,13 +39,17 @@ impl NodeDef {
         self.input.iter().map(|input| Edge::parse(input))
     }
 
-    /// The kind of op. TF1's `Ref` variants differ only in passing a variable on unread.
+    /// The kind of op. TF1's `Ref` variants differ only in passing a variable on unread, and
+    /// stateless control flow only by an attribute.
     pub(crate) fn kind(&self) -> &str {
         match self.op.strip_prefix("Ref") {
             Some(
                 plain @ ("Identity" | "Switch" | "Merge" | "Enter" | "Exit" | "NextIteration"),
             ) => plain,
-            _ => &self.op,
+            _ => match self.op.strip_prefix("Stateless") {
+                Some(plain @ ("If" | "While")) => plain,
+                _ => &self.op,
+            },
         }
     }
 
