@@ -2,14 +2,12 @@
 //! users that need the type they have.
 
 use crate::dialects::{builtin, tensor};
-use crate::{At, Dialect, Ir, OpState, Owner, Traits, Type, Use, Value};
+use crate::{At, Dialect, Ir, OpState, Owner, Type, Use, Value};
 
 impl Ir {
     /// Whether the user stays valid if this operand's type comes to say more.
     pub fn accepts_refinement(&self, operand: Use) -> bool {
-        let def = self.def(operand.user);
-        def.dialect().is_some_and(|dialect| dialect.accepts_refined_operands)
-            && !def.has(Traits::EXACT_OPERANDS)
+        self.def(operand.user).dialect().is_some_and(|dialect| dialect.accepts_refined_operands)
     }
 
     /// Whether [`replace_uses_casting`](Self::replace_uses_casting) would add a cast.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 
 use crate::{Attr, Ir, OpId, intern, text};
 
@@ -28,9 +28,9 @@ impl fmt::Display for Symbol {
     }
 }
 
-/// A snapshot of the symbols that one module defines, in the module's order.
+/// A snapshot of the symbols that one module defines.
 #[derive(Clone, Debug, Default)]
-pub struct SymbolTable(IndexMap<Symbol, OpId>);
+pub struct SymbolTable(FxHashMap<Symbol, OpId>);
 
 impl SymbolTable {
     /// The symbols directly inside `module`.
@@ -42,25 +42,6 @@ impl SymbolTable {
     /// The op that defines `symbol`.
     pub fn lookup(&self, symbol: Symbol) -> Option<OpId> {
         self.0.get(&symbol).copied()
-    }
-
-    /// Every symbol with its op.
-    pub fn iter(&self) -> impl Iterator<Item = (Symbol, OpId)> {
-        self.0.iter().map(|(&symbol, &op)| (symbol, op))
-    }
-
-    /// Records `op` under a name that is still free: `wanted`, or that with a number after it.
-    pub fn insert_unique(&mut self, ir: &mut Ir, op: OpId, wanted: &str) -> Symbol {
-        let mut symbol = Symbol::new(wanted);
-        for number in 0.. {
-            if !self.0.contains_key(&symbol) {
-                break;
-            }
-            symbol = Symbol::new(&format!("{wanted}_{number}"));
-        }
-        ir.attrs_mut(op).set("sym_name", Attr::from(symbol.as_str()));
-        self.0.insert(symbol, op);
-        symbol
     }
 }
 

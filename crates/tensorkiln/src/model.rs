@@ -24,8 +24,7 @@ impl Model {
         let frozen = tensorkiln_passes::tf_to_tfl::freezing().run(&mut ir);
         frozen.map_err(|faults| Error::Running { path: path.clone(), faults })?;
 
-        let mut public = Func::all_in(&ir, ir.root());
-        public.retain(|&function| !ir.is_private(function));
+        let public = Func::all_public(&ir);
         let is_default = |&&function: &&OpId| {
             matches!(ir.symbol(function).map(Symbol::as_str), Some("main" | "serving_default"))
         };

@@ -47,10 +47,8 @@ pub struct TensorSummary {
 
 impl Summary {
     pub(crate) fn of(ir: &Ir, layout: &Layout) -> Self {
-        let functions =
-            Func::all_in(ir, ir.root()).into_iter().filter(|&function| !ir.is_private(function));
         let (mut graphs, mut counts) = (Vec::new(), IndexMap::<_, usize>::new());
-        for function in functions {
+        for function in Func::all_public(ir) {
             let tensors = |ports: Vec<Port>, types: &[Type]| {
                 ports
                     .into_iter()

@@ -76,9 +76,12 @@ impl<'a, 'b> Body<'a, 'b> {
         Ok(())
     }
 
-    fn is_fed(&self, edge: Edge<'a>) -> bool {
-        edge.output.is_none()
-            && matches!(self.feeds.get(&(edge.node, edge.index)), Some(Feed::Value(_)))
+    /// The value that stands in for `edge`, if one does.
+    fn fed(&self, edge: Edge<'a>) -> Option<Value> {
+        match self.feeds.get(&(edge.node, edge.index)) {
+            Some(&Feed::Value(value)) if edge.output.is_none() => Some(value),
+            _ => None,
+        }
     }
 
     /// The nodes that `fetches` need, each after its inputs. A loop's back edge is the exception.
@@ -98,7 +101,7 @@ impl<'a, 'b> Body<'a, 'b> {
                     emitted.insert(node.name.as_str());
                     order.push(node);
                 }
-                Step::Visit(edge, _) if self.is_fed(edge) => {}
+                Step::Visit(edge, _) if self.fed(edge).is_some() => {}
                 Step::Visit(edge, user) => {
                     let missing =
                         || Fault::node(user, format!("uses {:?}, which does not exist", edge.node));
@@ -131,9 +134,7 @@ impl<'a, 'b> Body<'a, 'b> {
     ) -> Result<(Vec<Value>, Vec<Value>)> {
         let (mut data, mut controls) = (Vec::new(), Vec::new());
         for edge in edges {
-            if let Some(&Feed::Value(value)) =
-                self.feeds.get(&(edge.node, edge.index)).filter(|_| self.is_fed(edge))
-            {
+            if let Some(value) = self.fed(edge) {
                 data.extend((!edge.is_control).then_some(value));
                 continue;
             }

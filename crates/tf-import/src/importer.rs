@@ -53,7 +53,7 @@ pub(crate) struct Entry<'a> {
 
 impl Entry<'_> {
     /// The nodes that the outputs depend on, short of the inputs.
-    pub(crate) fn nodes<'a>(&'a self, graph: &Nodes<'a>) -> Vec<&'a NodeDef> {
+    pub(crate) fn nodes<'a>(&self, graph: &Nodes<'a>) -> Vec<&'a NodeDef> {
         let fed: FxHashSet<_> =
             self.inputs.iter().map(|input| Edge::parse(&input.port.tensor)).collect();
         graph.reachable(self.outputs.iter().map(|port| Edge::parse(&port.tensor)), |edge| {

@@ -79,10 +79,10 @@ impl<'a> Nodes<'a> {
     }
 
     /// The nodes that `roots` depend on, and themselves. The search stops at `is_boundary`.
-    pub(crate) fn reachable(
-        &self,
-        roots: impl IntoIterator<Item = Edge<'a>>,
-        is_boundary: impl Fn(Edge<'a>) -> bool,
+    pub(crate) fn reachable<'e>(
+        &'e self,
+        roots: impl IntoIterator<Item = Edge<'e>>,
+        is_boundary: impl Fn(Edge<'e>) -> bool,
     ) -> Vec<&'a NodeDef> {
         let mut pending: Vec<Edge> = roots.into_iter().collect();
         let mut found = indexmap::IndexMap::<&str, &NodeDef, rustc_hash::FxBuildHasher>::default();

@@ -40,9 +40,7 @@ pub fn read_saved_model(folder: &Path, selection: &Selection) -> Result<Ir, Erro
     importer.ir.attrs_mut(root).set(SEMANTICS, ());
     let mut variables = Variables::trace(folder, meta_graph, &nodes, &library).map_err(in_file)?;
     for (key, mut entry) in entries {
-        let used: Vec<_> =
-            entry.nodes(&nodes).into_iter().filter(|node| node.is_variable()).collect();
-        for node in used.into_iter().filter_map(|node| nodes.get(&node.name)).collect::<Vec<_>>() {
+        for node in entry.nodes(&nodes).into_iter().filter(|node| node.is_variable()) {
             let bound = variables.bind(&mut importer.ir, node)?;
             entry.variables.extend(bound.map(|(symbol, ty)| (node, symbol, ty)));
         }
@@ -89,13 +87,13 @@ fn entries<'a>(
     if let Some(unknown) = selection.signatures.iter().find(|key| !keys.contains(&key.as_str())) {
         return Err(Fault::not_found("signature", unknown, keys));
     }
-    if !selection.signatures.is_empty() {
-        keys = selection.signatures.iter().map(String::as_str).collect();
-    } else if is_keras_alias(signatures, nodes, library) {
-        keys.retain(|&key| key != "serve");
-    }
     if selection.signatures.is_empty() {
+        if is_keras_alias(signatures, nodes, library) {
+            keys.retain(|&key| key != "serve");
+        }
         keys.sort_by_key(|&key| key != DEFAULT_SIGNATURE);
+    } else {
+        keys = selection.signatures.iter().map(String::as_str).collect();
     }
     if keys.is_empty() {
         return Err(Fault::Refused(

@@ -70,7 +70,7 @@ impl Variables {
             let is_agreed = sources.get(&variable).is_none_or(|known| *known == source);
             sources.insert(variable, source.filter(|_| is_agreed));
         }
-        // Loading ends with these ops, so what they write is no longer what the checkpoint says.
+        // Loading ends with these ops, so what they write overrides the checkpoint.
         let collected =
             ["saved_model_main_op", "legacy_init_op"].map(|key| model.collection_def.get(key));
         let collected =

@@ -53,9 +53,7 @@ impl Model {
     /// A subgraph per public function, in order.
     pub(crate) fn of(ir: &Ir) -> Result<Self, Diagnostic> {
         let mut model = Self::default();
-        for function in
-            Func::all_in(ir, ir.root()).into_iter().filter(|&function| !ir.is_private(function))
-        {
+        for function in Func::all_public(ir) {
             let (graph, indices, names) = Default::default();
             let subgraph =
                 Builder { ir, model: &mut model, graph, indices, names }.function(function)?;

@@ -37,8 +37,6 @@ impl Traits {
     pub const FORWARDS: Self = Self(1 << 8);
     /// Stays even when nothing depends on it.
     pub const MUST_EXECUTE: Self = Self(1 << 9);
-    /// Needs operands of exactly the types that it has, even if its dialect accepts refined ones.
-    pub const EXACT_OPERANDS: Self = Self(1 << 10);
 
     /// The properties of both.
     pub const fn and(self, other: Self) -> Self {

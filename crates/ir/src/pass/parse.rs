@@ -92,10 +92,9 @@ pub(super) fn split_outside_brackets(
             (Some('"' | '\''), _) => {}
             (_, '(') => awaited.push(')'),
             (_, '{') => awaited.push('}'),
+            (_, '"' | '\'') => awaited.push(c),
             // A stray closing bracket is awaited in vain.
-            (_, '"' | '\'' | ')' | '}') => {
-                awaited.push(if matches!(c, ')' | '}') { '\0' } else { c })
-            }
+            (_, ')' | '}') => awaited.push('\0'),
             _ => {}
         }
         awaited.is_empty() && is_separator(c)

@@ -162,11 +162,6 @@ impl<'a> Rewriter<'a> {
         }
         Ok(Replacement(values.to_vec()))
     }
-
-    /// Removes the root, whose results must be unused.
-    pub fn remove(&mut self) -> Rewrite {
-        self.replace_all(&[])
-    }
 }
 
 fn agree(computed: Type, declared: Type) -> Result<Type, Declined> {

@@ -178,6 +178,14 @@ impl Ir {
         self.number(op);
     }
 
+    /// Moves all of `block` but its terminator, one op after the other, and lists what it moved.
+    pub fn move_contents(&mut self, block: BlockId, at: At) -> Vec<OpId> {
+        let mut moved: Vec<OpId> = self.ops(block).collect();
+        moved.pop();
+        moved.iter().for_each(|&op| self.move_op(op, at));
+        moved
+    }
+
     pub(super) fn detach(&mut self, op: OpId) {
         let data = &mut self.ops[op];
         let (previous, next) = (data.previous.take(), data.next.take());

@@ -169,19 +169,15 @@ impl Ir {
         &self.ops[op].successors
     }
 
-    /// Whether running `op` does nothing but give its results.
-    pub fn is_pure(&self, op: OpId) -> bool {
-        self.all_effects(op, |def| def.has(Traits::PURE))
-    }
-
     /// Whether nothing uses `op` and nobody would notice if it did not run.
     pub fn is_dead(&self, op: OpId) -> bool {
         !self.has(op, Traits::TERMINATOR)
             && self.results(op).iter().all(|&result| self.is_unused(result))
-            && self.all_effects(op, |def| def.has(Traits::PURE) || def.has(Traits::REMOVABLE))
+            && self.is_removable(op)
     }
 
-    fn all_effects(&self, op: OpId, harmless: impl Fn(&OpDef) -> bool) -> bool {
+    fn is_removable(&self, op: OpId) -> bool {
+        let harmless = |def: &OpDef| def.has(Traits::PURE) || def.has(Traits::REMOVABLE);
         if !self.has(op, Traits::EFFECTS_OF_BODY) {
             return harmless(self.def(op));
         }

@@ -120,11 +120,8 @@ fn fit(ir: &Ir, given: &[Value], wanted: &[Value]) -> bool {
 /// Moves the ops of `body` into the place of `call`.
 fn splice(ir: &mut Ir, call: OpId, body: BlockId) -> Vec<OpId> {
     let (dialect, site) = (ir.def(call).dialect(), ir.location(call).clone());
-    let mut moved = Vec::new();
-    while let Some(op) = ir.first_op(body).filter(|&op| ir.next_op(op).is_some()) {
-        ir.move_op(op, At::Before(call));
-        moved.extend(ir.walk(op));
-    }
+    let outermost = ir.move_contents(body, At::Before(call));
+    let moved: Vec<OpId> = outermost.into_iter().flat_map(|op| ir.walk(op)).collect();
     for &op in &moved {
         ir.set_location(op, ir.location(op).called_from(&site));
     }

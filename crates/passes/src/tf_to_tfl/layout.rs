@@ -1,7 +1,5 @@
 //! Ops that rearrange, repeat, join and pad.
 
-use tensorkiln_ir::tensor::Mirror;
-
 use super::convolution::in_nhwc;
 use super::prelude::*;
 
@@ -103,12 +101,10 @@ fn lower_pad_v2(rw: &mut Rewriter, pad: tf::PadV2) -> Rewrite {
 }
 
 fn lower_mirror_pad(rw: &mut Rewriter, pad: tf::MirrorPad) -> Rewrite {
-    let mirror =
-        if pad.mode == tf::MirrorMode::Reflect { Mirror::Reflect } else { Mirror::Symmetric };
     rw.replace_with(tfl::MirrorPad {
         input: pad.input,
         pad: pad.paddings,
-        mode: tfl::MirrorMode(mirror),
+        mode: tfl::MirrorMode(pad.mode.into()),
     })
 }
 

@@ -111,7 +111,7 @@ mod prelude {
         value.try_into().map_err(|_| Declined::because(format!("{value} does not fit in 32 bits")))
     }
 
-    /// Declines with the reason if TensorFlow would not run the root, or its results have no rank.
+    /// What is known of the root's results. Declines with the reason if they cannot be inferred.
     pub(super) fn check_root(rw: &Rewriter) -> Result<Vec<Term>, Declined> {
         Ok(rw.result_terms(rw.root())?)
     }

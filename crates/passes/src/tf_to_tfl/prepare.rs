@@ -34,9 +34,9 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
 fn bypass(ir: &mut Ir, op: OpId) -> Option<()> {
     let asserted = ir.get::<tf::EnsureShape>(op).map(|ensure| ensure.shape);
     let passes_on = ir.has(op, Traits::FORWARDS) || asserted.is_some() || ir.is::<tf::Cast>(op);
+    (passes_on && ir.operands(op).len() >= ir.results(op).len()).then_some(())?;
     let pairs: Vec<(Value, Value)> =
         ir.operands(op).iter().copied().zip(ir.results(op).iter().copied()).collect();
-    (passes_on && pairs.len() == ir.results(op).len()).then_some(())?;
     let known = |&(operand, result): &(Value, Value)| {
         let asserted =
             Type::tensor(asserted.clone().unwrap_or(Shape::UNRANKED), ir.ty(result).element());

@@ -173,6 +173,15 @@ string_enum! {
     pub enum MirrorMode { Reflect = "REFLECT", Symmetric = "SYMMETRIC" }
 }
 
+impl From<MirrorMode> for Mirror {
+    fn from(mode: MirrorMode) -> Self {
+        match mode {
+            MirrorMode::Reflect => Self::Reflect,
+            MirrorMode::Symmetric => Self::Symmetric,
+        }
+    }
+}
+
 /// Pads with a mirror image.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.MirrorPad", pure, implements(Semantics))]
@@ -184,9 +193,7 @@ pub struct MirrorPad {
 
 impl Semantics for MirrorPad {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let mode =
-            if self.mode == MirrorMode::Reflect { Mirror::Reflect } else { Mirror::Symmetric };
-        Ok(m[self.input].mirror_pad(&m[self.paddings].to_paddings()?, mode)?.into())
+        Ok(m[self.input].mirror_pad(&m[self.paddings].to_paddings()?, self.mode.into())?.into())
     }
 }
 

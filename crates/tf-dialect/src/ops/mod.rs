@@ -53,4 +53,7 @@ mod prelude {
     pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, ops};
 
     pub(super) use crate::outputs::{Element, Output, Outputs};
+
+    /// One output, with the element type that the attribute `dtype` names.
+    pub(super) const OF_DTYPE: Outputs = Outputs(&[Output::only(Element::Attr("dtype"))]);
 }

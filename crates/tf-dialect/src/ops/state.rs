@@ -9,8 +9,6 @@ use super::prelude::*;
 pub(super) const OPS: OpList =
     ops![VarHandleOp, ReadVariableOp, ResourceGather, AssignVariableOp, DisableCopyOnRead];
 
-const OF_DTYPE: Outputs = Outputs(&[Output::only(Element::Attr("dtype"))]);
-
 /// The type of what the variable `resource` holds.
 pub fn variable_type(ir: &Ir, resource: Value) -> Result<Type> {
     match resource_subtypes(ir.ty(resource)) {

@@ -21,8 +21,6 @@ pub(super) const OPS: OpList = ops![
     MustExecute,
 ];
 
-const OF_DTYPE: Outputs = Outputs(&[Output::only(Element::Attr("dtype"))]);
-
 /// A constant. Its result's type may say less than its value's.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Const", pure, constant, with = OF_DTYPE)]

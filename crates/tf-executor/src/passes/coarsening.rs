@@ -7,7 +7,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::{At, BlockId, Ir, OpId, Value};
 
-use super::functional::move_contents;
 use super::{graphs, producers};
 use crate::Island;
 use crate::types::split_controls;
@@ -141,7 +140,9 @@ fn merge(ir: &mut Ir, graph: BlockId, place: OpId, islands: &[OpId]) {
     }
 
     let (body, location) = (ir.new_body(&[]), ir.location(place).clone());
-    bodies.into_iter().for_each(|old| move_contents(ir, old, At::End(body.1)));
+    for old in bodies {
+        ir.move_contents(old, At::End(body.1));
+    }
     let merged = Island::close(
         ir,
         At::Before(place),

@@ -34,20 +34,13 @@ fn to_functional(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult
         for (island, body) in
             ir.ops(block).filter_map(|node| Some((node, ir.body(node)?))).collect::<Vec<_>>()
         {
-            move_contents(ir, body, At::Before(graph));
+            ir.move_contents(body, At::Before(graph));
             forward_results(ir, island, body);
         }
         forward_results(ir, graph, block);
         ir.erase(graph);
     }
     Ok(())
-}
-
-/// Moves all of `block` but its terminator.
-pub(super) fn move_contents(ir: &mut Ir, block: BlockId, to: At) {
-    while let Some(op) = ir.first_op(block).filter(|&op| ir.next_op(op).is_some()) {
-        ir.move_op(op, to);
-    }
 }
 
 /// Lets the users of the data results of `op` use what its `body` yields.
@@ -64,7 +57,7 @@ fn from_functional(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResu
         return Ok(());
     }
     let (graph_body, island_body) = (ir.new_body(&[]), ir.new_body(&[]));
-    move_contents(ir, body, At::End(island_body.1));
+    ir.move_contents(body, At::End(island_body.1));
     let (location, returned) = (ir.location(function).clone(), ir.operands(exit).to_vec());
     let count = returned.len();
     let island =

@@ -57,6 +57,13 @@ impl Func {
         ops.filter(|&op| ir.is::<Func>(op)).collect()
     }
 
+    /// The functions of the outermost module that are not private, in order.
+    pub fn all_public(ir: &Ir) -> Vec<OpId> {
+        let mut functions = Self::all_in(ir, ir.root());
+        functions.retain(|&function| !ir.is_private(function));
+        functions
+    }
+
     /// The argument and result types of `function`. Both are empty if it is no function.
     pub fn signature(ir: &Ir, function: OpId) -> (&'static [Type], &'static [Type]) {
         ir.attrs(function).get("function_type").and_then(Type::signature).unwrap_or_default()
@@ -172,7 +179,8 @@ pub struct Call {
 impl Verify for Call {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
         let callee = v.lookup(op, self.callee).and_then(|callee| v.get::<Func>(callee));
-        let wanted = callee.ok_or(format!("finds no function {}", self.callee))?.function_type;
+        let wanted =
+            callee.ok_or_else(|| format!("finds no function {}", self.callee))?.function_type;
         let found = Type::function(v.types(&self.operands), v.types(v.results(op)));
         check!(found == wanted, "has the type {found}, but {} has {wanted}", self.callee);
         Ok(())
