@@ -178,7 +178,8 @@ impl Ir {
         self.number(op);
     }
 
-    /// Moves all of `block` but its terminator, one op after the other, and lists what it moved.
+    /// Moves all of `block` but its terminator, and lists what it moved. Each op goes to `at` in
+    /// turn, so only [`At::Before`] and [`At::End`] keep their order.
     pub fn move_contents(&mut self, block: BlockId, at: At) -> Vec<OpId> {
         let mut moved: Vec<OpId> = self.ops(block).collect();
         moved.pop();
