@@ -95,9 +95,14 @@ fn field_code(field: &syn::Field) -> Result<FieldCode> {
             Ok(())
         })?;
     }
-    let ty = &field.ty;
+    let (ty, has_default) = (&field.ty, default.is_some());
     Ok(FieldCode {
-        entry: quote!(ir::op::FieldDef { name: #name, kind: <#ty as ir::op::Field>::KIND }),
+        entry: quote!(ir::op::FieldDef {
+            name: #name,
+            kind: <#ty as ir::op::Field>::KIND,
+            optional: #has_default | <#ty as ir::op::Field>::OPTIONAL,
+            short: <#ty as ir::op::Field>::SHORT,
+        }),
         read: match default {
             Some(or_default) => {
                 quote!(#ident: <Option<#ty> as ir::op::Field>::read(reader, #name)?.#or_default)

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::intern::{DynValue, compare_by_value};
-use crate::tensor::{Bytes, Tensor};
+use crate::tensor::{self, Bytes, DType, Tensor};
 use crate::{AttrValue, Symbol, Type, intern};
 
 /// An attribute. It is cheap to clone, and not interned, so that dead weights are freed.
@@ -72,7 +72,7 @@ impl Attr {
     /// The type of the value that this attribute denotes.
     pub fn ty(&self) -> Option<Type> {
         match self {
-            Self::Bool(_) => Some(crate::tensor::DType::Bool.into()),
+            Self::Bool(_) => Some(DType::Bool.into()),
             Self::Int(_, ty) | Self::Float(_, ty) => Some(*ty),
             Self::Dense(dense) => Some(dense.ty),
             Self::Opaque(_, ty) => *ty,
@@ -105,6 +105,47 @@ impl Dense {
     pub fn with_element(tensor: Tensor, element: Type) -> Option<Self> {
         (element.dtype() == Some(tensor.dtype()))
             .then(|| Self { ty: Type::tensor(tensor.shape(), element), tensor })
+    }
+
+    /// A tensor of type `ty` from MLIR's raw form, which holds all elements or the one that repeats.
+    /// Booleans may be packed into bits. Elements of whole bytes are not copied.
+    pub fn from_raw(ty: Type, mut bytes: Bytes) -> tensor::Result<Self> {
+        let term = ty.term()?;
+        let (dtype, unknown) = (term.dtype(), tensor::Error::Unknown("the shape of a constant"));
+        let (sizes, count) =
+            term.shape().sizes().zip(term.shape().element_count()).ok_or(unknown)?;
+        if dtype == DType::Bool && bytes.len() == count.div_ceil(8) && bytes.len() != count {
+            bytes = (0..count).map(|at| (bytes[at / 8] >> (at % 8)) & 1).collect();
+        }
+        if let unused @ 1.. = 8_usize.saturating_sub(dtype.bits()) {
+            let extend = |&byte: &u8| match dtype {
+                DType::Bool => (byte != 0).into(),
+                _ if dtype.is_signed() => ((byte << unused) as i8 >> unused) as u8,
+                _ => byte << unused >> unused,
+            };
+            bytes = bytes.iter().map(extend).collect();
+        }
+        let tensor = match bytes.len() == dtype.size() {
+            true => Tensor::from_bytes(dtype, &[], bytes)?.splat(&sizes)?,
+            false => Tensor::from_bytes(dtype, &sizes, bytes)?,
+        };
+        Ok(Self { ty: Type::tensor(tensor.shape(), ty.element()), tensor })
+    }
+
+    /// The form that [`from_raw`](Self::from_raw) reads and every version of MLIR does.
+    pub fn to_raw(&self) -> Bytes {
+        let repeated = self.tensor.is_splat().then(|| self.tensor.uniform()).flatten();
+        let bytes = repeated.as_ref().unwrap_or(&self.tensor).to_bytes();
+        match self.tensor.dtype().bits() {
+            1 if bytes.len() == 1 => vec![if bytes[0] == 0 { 0 } else { 0xFF }].into(),
+            1 => {
+                let packed =
+                    |bits: &[u8]| bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit != 0));
+                bytes.chunks(8).map(packed).collect()
+            }
+            bits @ ..8 => bytes.iter().map(|byte| byte & ((1 << bits) - 1)).collect(),
+            _ => bytes,
+        }
     }
 
     /// The tensor type.

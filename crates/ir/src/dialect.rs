@@ -3,11 +3,12 @@
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
+use crate::bytecode::Codec;
 use crate::op::OpList;
 use crate::pass::Pass;
 use crate::rewrite::Rule;
 use crate::text::{ParseResult, Parser};
-use crate::{Attr, Dense, OpDef, OpState, Type, Value, dialects, transforms};
+use crate::{Attr, Dense, OpDef, OpId, OpState, Type, Value, Verifier, dialects, transforms};
 
 /// Parses what follows `!dialect.` or `#dialect.` and the given mnemonic. `None`, for a mnemonic
 /// that the dialect does not know, keeps the text as an opaque type or attribute.
@@ -30,6 +31,10 @@ pub struct Dialect {
     pub parse_type: ParseHook<Type>,
     /// Parses its attributes.
     pub parse_attr: ParseHook<Attr>,
+    /// Its encodings in bytecode, if it has any.
+    pub bytecode: Option<&'static Codec>,
+    /// Rules that all its ops follow, checked after each op's own [`Verify`](crate::Verify).
+    pub verify: fn(&Verifier<'_>, OpId) -> Result<(), String>,
     /// The op that holds the result of folding one of its ops.
     pub constant: fn(Dense) -> OpState,
     /// The op that changes a value's type to a compatible one, if it has such an op.
@@ -49,6 +54,8 @@ impl Dialect {
             accepts_refined_operands: false,
             parse_type: |_, _| Ok(None),
             parse_attr: |_, _| Ok(None),
+            bytecode: None,
+            verify: |_, _| Ok(()),
             constant: dialects::arith::constant,
             cast: None,
             canonical_rules: Vec::new,
@@ -108,6 +115,11 @@ impl Registry {
     /// The dialect called `name`.
     pub fn dialect(&self, name: &str) -> Option<&'static Dialect> {
         self.dialects.get(name).copied()
+    }
+
+    /// Every dialect, in the order of registration.
+    pub fn dialects(&self) -> impl Iterator<Item = &'static Dialect> {
+        self.dialects.values().copied()
     }
 
     /// The pass called `name`.

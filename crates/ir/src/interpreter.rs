@@ -1,5 +1,7 @@
 //! Runs a program on tensors, through the ops' own definitions.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use crate::dialects::func;
@@ -15,6 +17,8 @@ const MAX_CALL_DEPTH: usize = 200;
 pub enum Datum {
     /// A tensor.
     Tensor(Tensor),
+    /// Several values as one.
+    Tuple(Vec<Datum>),
     /// No data: a control dependency, or an operand that is left out.
     Nothing,
 }
@@ -24,7 +28,7 @@ impl Datum {
     pub fn tensor(&self) -> tensor::Result<&Tensor> {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
-            Self::Nothing => Err(tensor::Error::Invalid("a tensor is needed here".into())),
+            _ => Err(tensor::Error::Invalid("a tensor is needed here".into())),
         }
     }
 }
@@ -47,12 +51,15 @@ pub struct Interpreter<'a> {
     /// The values of the innermost running function.
     frame: FxHashMap<Value, Datum>,
     depth: usize,
+    /// The [`last_uses`] of each block that has run.
+    dying: FxHashMap<BlockId, Rc<FxHashMap<OpId, Vec<Value>>>>,
 }
 
 impl<'a> Interpreter<'a> {
     /// An interpreter for the functions of the outermost module.
     pub fn new(ir: &'a Ir) -> Self {
-        Self { ir, symbols: SymbolTable::of(ir, ir.root()), frame: FxHashMap::default(), depth: 0 }
+        let (symbols, (frame, dying)) = (SymbolTable::of(ir, ir.root()), Default::default());
+        Self { ir, symbols, frame, depth: 0, dying }
     }
 
     /// The program.
@@ -116,15 +123,15 @@ impl<'a> Interpreter<'a> {
     /// Runs all of `block` but its terminator, which it returns.
     fn run_block(&mut self, block: BlockId) -> Result<OpId, Diagnostic> {
         let ir = self.ir;
-        let mut dying = last_uses(ir, block);
+        let dying = self.dying.entry(block).or_insert_with(|| last_uses(ir, block).into()).clone();
         for op in ir.ops(block) {
             if ir.next_op(op).is_none() {
                 return Ok(op);
             }
             let results = self.run_op(op)?;
             self.bind(op, ir.results(op), results)?;
-            for value in dying.remove(&op).unwrap_or_default() {
-                self.frame.remove(&value);
+            for value in dying.get(&op).into_iter().flatten() {
+                self.frame.remove(value);
             }
         }
         Err(Diagnostic::new(crate::Location::UNKNOWN, "an empty block cannot be run"))
@@ -184,7 +191,7 @@ impl<'a> Interpreter<'a> {
 }
 
 fn fits(tensor: &Tensor, ty: Type) -> bool {
-    ty.term().is_ok_and(|declared| {
+    ty.stored().term().is_ok_and(|declared| {
         declared.dtype() == tensor.dtype() && declared.shape().unify(&tensor.shape()).is_ok()
     })
 }

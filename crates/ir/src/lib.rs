@@ -40,6 +40,7 @@
 extern crate self as tensorkiln_ir;
 
 mod attribute;
+pub mod bytecode;
 mod diagnostic;
 mod dialect;
 pub mod dialects;
@@ -48,6 +49,7 @@ pub mod interfaces;
 mod intern;
 mod interpreter;
 mod location;
+mod mapping;
 pub mod op;
 pub mod pass;
 mod refine;
@@ -66,6 +68,7 @@ pub use dialect::{Dialect, Registry};
 pub use intern::{DynValue, intern};
 pub use interpreter::{Datum, Execute, Interpreter};
 pub use location::{Location, LocationKind};
+pub use mapping::map_file;
 pub use op::{AttrValue, Op, OpDef, OpState, Traits};
 pub use semantics::{InferTypes, Math, Semantics, Terms};
 pub use storage::{At, BlockId, Ir, OpId, Owner, RegionId, Use, Value, ValueMap};

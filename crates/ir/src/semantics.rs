@@ -4,8 +4,8 @@ use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 
-use crate::tensor::{DType, Error, Result, Tensor, Term, ensure};
-use crate::{Attr, Ir, OpId, Traits, Type, Value};
+use crate::tensor::{DType, Dim, Error, Result, Shape, Span, Tensor, Term, ensure};
+use crate::{Attr, BlockId, Ir, OpId, Traits, Type, Value};
 
 /// An op whose results are a function of its operands and attributes.
 pub trait Semantics {
@@ -37,15 +37,21 @@ impl From<Vec<Term>> for Terms {
 }
 
 /// What is known while one op is being defined. `m[value]` is the term of an operand.
-pub struct Math {
-    /// An operand of type `none` has no entry.
+pub struct Math<'a> {
+    ir: &'a Ir,
+    /// Includes the values that regions capture. An operand of type `none` has no entry.
     operands: FxHashMap<Value, Term>,
     /// Stands in for a required operand that was left out. No number has its type.
     missing: Term,
     declared: Vec<Type>,
 }
 
-impl Math {
+impl<'a> Math<'a> {
+    /// The program that the op is in.
+    pub fn ir(&self) -> &'a Ir {
+        self.ir
+    }
+
     /// The term of an operand that may be left out.
     pub fn optional(&self, operand: Value) -> Option<&Term> {
         self.operands.get(&operand)
@@ -63,11 +69,77 @@ impl Math {
 
     /// The declared element type of the first result, for ops such as casts.
     pub fn result_dtype(&self) -> Result<DType> {
-        Ok(self.declared.first().ok_or(Error::Unknown("the result type"))?.term()?.dtype())
+        Ok(self.declared()?.dtype())
+    }
+
+    /// What the declared type of the first result says, for ops such as reshapes.
+    pub fn declared(&self) -> Result<Term> {
+        self.result_type()?.expressed().term()
+    }
+
+    /// The declared type of the first result.
+    pub fn result_type(&self) -> Result<Type> {
+        self.declared.first().copied().ok_or(Error::Unknown("the result type"))
+    }
+
+    /// Applies `body`, a block on scalars, to each position of `arguments`, which broadcast. It
+    /// gives the `wanted` values of that block, such as those that it yields.
+    pub fn apply(&self, body: BlockId, arguments: &[Term], wanted: &[Value]) -> Result<Vec<Term>> {
+        let shape =
+            arguments.iter().try_fold(Shape::of(&[]), |all, next| all.broadcast(next.shape()))?;
+        let dims = shape.dims()?;
+        let arguments = arguments.iter().map(|argument| argument.broadcast_to(dims));
+        let (ir, arguments) = (self.ir, arguments.collect::<Result<Vec<_>>>()?);
+        let is_uniform = |op| ir.operands(op).iter().all(|&value| ir.constant(value).is_some());
+        let is_elementwise = |op| {
+            ir.has(op, Traits::ELEMENTWISE) || ir.has(op, Traits::TERMINATOR) || is_uniform(op)
+        };
+        if dims.is_empty() || ir.ops(body).all(is_elementwise) {
+            let results = self.run(body, &arguments, wanted)?;
+            return results.iter().map(|result| result.broadcast_to(dims)).collect();
+        }
+        let one_by_one = || Error::Unsupported("a body that is not elementwise".into());
+        let known = arguments.iter().map(|x| x.tensor().map(|_| x.reshape(&[Dim::product(dims)])));
+        let flat = known.collect::<Result<Result<Vec<_>>>>().map_err(|_| one_by_one())??;
+        let mut results = Vec::new();
+        for &value in wanted {
+            results.push(vec![
+                ir.ty(value).expressed().term()?.literal(0.0).broadcast_to(&[Dim::new(0)])?,
+            ]);
+        }
+        for at in 0..Dim::product(dims).known()? {
+            let scalars = flat.iter().map(|x| x.slice_axis(0, Span::at(at, 1))?.reshape(&[]));
+            let scalars = self.run(body, &scalars.collect::<Result<Vec<_>>>()?, wanted)?;
+            for (so_far, scalar) in results.iter_mut().zip(scalars) {
+                so_far.push(scalar.reshape(&[Dim::ONE])?);
+            }
+        }
+        results.iter().map(|parts| Term::concat(parts, 0)?.reshape(dims)).collect()
+    }
+
+    fn run(&self, body: BlockId, arguments: &[Term], wanted: &[Value]) -> Result<Vec<Term>> {
+        let (ir, mut stored) = (self.ir, FxHashMap::default());
+        ensure!(
+            ir.arguments(body).len() == arguments.len(),
+            "the body must take {} arguments",
+            arguments.len()
+        );
+        for (&argument, term) in ir.arguments(body).iter().zip(arguments) {
+            stored.insert(argument, ir.ty(argument).quantize(term.clone())?);
+        }
+        let look_up = |stored: &FxHashMap<_, Term>, value| match stored.get(&value) {
+            Some(term) => Ok(term.clone()),
+            None => ir.ty(value).quantize(self[value].clone()),
+        };
+        for op in ir.ops(body).filter(|&op| !ir.has(op, Traits::TERMINATOR)) {
+            let terms = ir.evaluate(op, |value| look_up(&stored, value))?;
+            stored.extend(ir.results(op).iter().copied().zip(terms.iter().map(Term::computed)));
+        }
+        wanted.iter().map(|&value| ir.ty(value).dequantize(look_up(&stored, value)?)).collect()
     }
 }
 
-impl Index<Value> for Math {
+impl Index<Value> for Math<'_> {
     type Output = Term;
 
     fn index(&self, operand: Value) -> &Term {
@@ -124,8 +196,9 @@ impl Ir {
         self.evaluate(op, |operand| self.term(operand))
     }
 
-    /// Runs the definition of `op` on the terms that `operand` supplies.
-    pub(crate) fn evaluate(
+    /// Runs the definition of `op` on the terms that `operand` supplies. Quantized values come and
+    /// go as their stored integers, and the definition sees the numbers that those stand for.
+    pub fn evaluate(
         &self,
         op: OpId,
         mut operand: impl FnMut(Value) -> Result<Term>,
@@ -138,17 +211,25 @@ impl Ir {
         }
         let undefined = || Error::Unsupported(format!("computing '{}'", self.name(op)));
         let semantics = self.interface::<dyn Semantics>(op).ok_or_else(undefined)?;
-        let present = self.operands(op).iter().filter(|&&value| !self.ty(value).is_none());
+        let captured = self.regions(op).iter().flat_map(|&region| self.captures(region));
+        let needed = self.operands(op).iter().copied().chain(captured);
+        let present = needed.filter(|&value| !self.ty(value).is_none());
+        let operands =
+            present.map(|value| Ok((value, self.ty(value).dequantize(operand(value)?)?)));
         let math = Math {
-            operands: present.map(|&value| Ok((value, operand(value)?))).collect::<Result<_>>()?,
-            missing: Term::unknown(DType::String, crate::tensor::Shape::UNRANKED),
+            ir: self,
+            operands: operands.collect::<Result<_>>()?,
+            missing: Term::unknown(DType::String, Shape::UNRANKED),
             declared: self.types(self.results(op)),
         };
         let Terms(terms) = semantics.define(&math)?;
         // An op that is still being built has no results yet.
+        if math.declared.is_empty() {
+            return Ok(terms);
+        }
         let (defined, declared) = (terms.len(), math.result_count());
-        ensure!(declared == 0 || defined == declared, "{declared} results, not {defined}");
-        Ok(terms)
+        ensure!(defined == declared, "{declared} results, not {defined}");
+        math.declared.iter().zip(terms).map(|(ty, term)| ty.quantize(term)).collect()
     }
 
     /// The types that the results of `op` must have, given its operands.
@@ -162,7 +243,7 @@ impl Ir {
         let typed = |(index, term): (usize, &Term)| {
             // Several element types share a `DType`, as `index` and `i64` do.
             let declared = self.results(op).get(index).map(|&result| self.ty(result).element());
-            let element = declared.filter(|element| element.dtype() == Some(term.dtype()));
+            let element = declared.filter(|element| element.stored().dtype() == Some(term.dtype()));
             Type::tensor(term.shape().clone(), element.unwrap_or_else(|| term.dtype().into()))
         };
         Ok(self.result_terms(op)?.iter().enumerate().map(typed).collect())

@@ -73,6 +73,7 @@ impl Type {
 
     /// A tensor type.
     pub fn tensor(shape: Shape, element: impl Into<Type>) -> Self {
+        let shape = shape.without_symbols();
         TypeKind::Tensor { shape, element: element.into(), encoding: None }.into()
     }
 
@@ -102,6 +103,10 @@ impl Type {
         matches!(self.0, TypeKind::None)
     }
 
+    pub(crate) fn can_be_element(self) -> bool {
+        !matches!(self.0, TypeKind::Tensor { .. } | TypeKind::None | TypeKind::Function { .. })
+    }
+
     /// The shape of a tensor type.
     pub fn shape(self) -> Option<&'static Shape> {
         let TypeKind::Tensor { shape, .. } = self.0 else { return None };
@@ -121,24 +126,28 @@ impl Type {
 
     /// What kernels compute on for this type's elements.
     pub fn dtype(self) -> Option<DType> {
-        use DType::*;
-        let candidates: &[DType] = match self.element().0 {
-            TypeKind::Index => return Some(I64),
-            TypeKind::Dialect(ty) => return ty.dtype(),
-            TypeKind::Integer { width: 1, .. } => return Some(Bool),
-            TypeKind::Float(name) => {
-                return [F32, F16, BF16, F64].into_iter().find(|dtype| dtype.name() == *name);
+        match *self.element().0 {
+            TypeKind::Index => Some(DType::I64),
+            TypeKind::Dialect(ref ty) => ty.dtype(),
+            TypeKind::Integer { width: 1, .. } => Some(DType::Bool),
+            TypeKind::Integer { width, signedness: Signedness::Unsigned } => {
+                DType::unsigned(width as usize)
             }
-            TypeKind::Complex(part) => {
-                let part = part.dtype()?;
-                return [C64, C128].into_iter().find(|dtype| dtype.complex_part() == Some(part));
+            TypeKind::Integer { width, .. } => DType::signed(width as usize),
+            TypeKind::Float(name) => DType::ALL.iter().rfind(|dtype| dtype.name() == name).copied(),
+            TypeKind::Complex(part) => part.dtype()?.complex(),
+            _ => None,
+        }
+    }
+
+    /// This type with elements of type `element`.
+    pub fn with_element(self, element: impl Into<Type>) -> Self {
+        match *self.0 {
+            TypeKind::Tensor { ref shape, encoding, .. } => {
+                TypeKind::Tensor { shape: shape.clone(), element: element.into(), encoding }.into()
             }
-            TypeKind::Integer { signedness: Signedness::Unsigned, .. } => &[U8, U32, U16, U64, U4],
-            TypeKind::Integer { .. } => &[I32, I64, I8, I16, I4],
-            _ => return None,
-        };
-        let TypeKind::Integer { width, .. } = self.element().0 else { return None };
-        candidates.iter().copied().find(|dtype| dtype.bits() as u32 == *width)
+            _ => element.into(),
+        }
     }
 
     /// What this type says about a tensor. A bare number counts as a tensor of rank 0.
@@ -162,10 +171,19 @@ impl Type {
             let element = element.unify(*other_element)?;
             return Some(TypeKind::Tensor { shape, element, encoding: encoding.or(*other) }.into());
         }
+        if let (TypeKind::Tuple(ours), TypeKind::Tuple(theirs)) = (self.0, other.0) {
+            return Some(TypeKind::Tuple(Self::unify_all(ours, theirs)?).into());
+        }
         [(self, other), (other, self)].into_iter().find_map(|(one, other)| match one.0 {
             TypeKind::Dialect(ty) => ty.unify(other),
             _ => None,
         })
+    }
+
+    /// [`unify`](Self::unify) for two lists of one length.
+    pub fn unify_all(ours: &[Type], theirs: &[Type]) -> Option<Vec<Type>> {
+        (ours.len() == theirs.len()).then_some(())?;
+        ours.iter().zip(theirs).map(|(one, &other)| one.unify(other)).collect()
     }
 
     /// Whether this type says at least what `other` says.

@@ -53,7 +53,10 @@ impl Ir {
             Diagnostics::check(faults.collect())
         };
         all(|v, op| v.check_structure(op))?;
-        all(|v, op| v.interface::<dyn Verify>(op).map_or(Ok(()), |rules| rules.verify(v, op)))
+        all(|v, op| {
+            v.interface::<dyn Verify>(op).map_or(Ok(()), |rules| rules.verify(v, op))?;
+            v.def(op).dialect().map_or(Ok(()), |dialect| (dialect.verify)(v, op))
+        })
     }
 }
 

@@ -15,8 +15,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[cfg(feature = "pipelines")]
+pub mod pipelines;
+#[cfg(feature = "stablehlo-to-tfl")]
+pub mod stablehlo_to_tfl;
 #[cfg(feature = "tf-to-tfl")]
 pub mod tf_to_tfl;
+#[cfg(feature = "xla-call-module")]
+pub mod xla_call_module;
 
 use tensorkiln_ir::Registry;
 
@@ -25,6 +31,12 @@ pub fn registry() -> Registry {
     let conversions: &[fn(Registry) -> Registry] = &[
         #[cfg(feature = "tf-to-tfl")]
         tf_to_tfl::register,
+        #[cfg(feature = "stablehlo-to-tfl")]
+        stablehlo_to_tfl::register,
+        #[cfg(feature = "xla-call-module")]
+        xla_call_module::register,
+        #[cfg(feature = "pipelines")]
+        |registry| registry.with_passes(&[&pipelines::TO_TFL]),
     ];
     conversions.iter().fold(Registry::new(), |registry, register| register(registry))
 }

@@ -1,4 +1,4 @@
-//! Kernels compute in four machine types, and every other element type is converted on the way
+//! Kernels compute in five machine types, and every other element type is converted on the way
 //! in and out. That keeps the kernels few and the build short.
 
 use std::ops::Deref;
@@ -9,7 +9,8 @@ use half::{bf16, f16};
 
 use crate::DType;
 
-/// A machine type that elements are read as and written from: `f32`, `f64`, `i64` or `u64`.
+/// A machine type that elements are read as and written from: `f32`, `f64`, `i64`, `u64`, or
+/// `[f64; 2]` for the parts of a complex number.
 ///
 /// Conversions behave like `as`, except that any non-zero value is `true`.
 pub trait Carrier: Pod + PartialOrd + Send + Sync + sealed::Convert {}
@@ -56,11 +57,11 @@ macro_rules! carriers {
             fn load(dtype: DType, bytes: &[u8]) -> Vec<Self> {
                 match dtype {
                     DType::Bool => load_as(bytes, |x: u8| u8::from(x != 0) as Self),
-                    DType::I4 | DType::I8 => load_as(bytes, |x: i8| x as Self),
+                    DType::I2 | DType::I4 | DType::I8 => load_as(bytes, |x: i8| x as Self),
                     DType::I16 => load_as(bytes, |x: i16| x as Self),
                     DType::I32 => load_as(bytes, |x: i32| x as Self),
                     DType::I64 => load_as(bytes, |x: i64| x as Self),
-                    DType::U4 | DType::U8 => load_as(bytes, |x: u8| x as Self),
+                    DType::U2 | DType::U4 | DType::U8 => load_as(bytes, |x: u8| x as Self),
                     DType::U16 => load_as(bytes, |x: u16| x as Self),
                     DType::U32 => load_as(bytes, |x: u32| x as Self),
                     DType::U64 | DType::String => load_as(bytes, |x: u64| x as Self),
@@ -70,6 +71,7 @@ macro_rules! carriers {
                     DType::F64 => load_as(bytes, |x: f64| x as Self),
                     DType::C64 => load_as(bytes, |[real, _]: [f32; 2]| real as Self),
                     DType::C128 => load_as(bytes, |[real, _]: [f64; 2]| real as Self),
+                    _ => load_as(bytes, |x: u8| dtype.float_from_bits(x.into()) as Self),
                 }
             }
 
@@ -79,22 +81,26 @@ macro_rules! carriers {
                 }
                 match dtype {
                     DType::Bool => store_as(values, |x| u8::from(x != 0 as Self)),
+                    DType::I2 => store_as(values, |x| (x as i8) << 6 >> 6),
                     DType::I4 => store_as(values, |x| (x as i8) << 4 >> 4),
                     DType::I8 => store_as(values, |x| x as i8),
                     DType::I16 => store_as(values, |x| x as i16),
                     DType::I32 => store_as(values, |x| x as i32),
                     DType::I64 => store_as(values, |x| x as i64),
+                    DType::U2 => store_as(values, |x| x as u8 & 0x3),
                     DType::U4 => store_as(values, |x| x as u8 & 0xf),
                     DType::U8 => store_as(values, |x| x as u8),
                     DType::U16 => store_as(values, |x| x as u16),
                     DType::U32 => store_as(values, |x| x as u32),
                     DType::U64 | DType::String => store_as(values, |x| x as u64),
-                    DType::F16 => store_as(values, |x| f16::from_f64(x as f64)),
-                    DType::BF16 => store_as(values, |x| bf16::from_f32(x as f32)),
+                    DType::F16 | DType::BF16 => {
+                        store_as(values, |x| dtype.float_to_bits(x as f64) as u16)
+                    }
                     DType::F32 => store_as(values, |x| x as f32),
                     DType::F64 => store_as(values, |x| x as f64),
                     DType::C64 => store_as(values, |x| [x as f32, 0.0]),
                     DType::C128 => store_as(values, |x| [x as f64, 0.0]),
+                    _ => store_as(values, |x| dtype.float_to_bits(x as f64) as u8),
                 }
             }
         }
@@ -102,6 +108,29 @@ macro_rules! carriers {
 }
 
 carriers!(f32 F32, f64 F64, i64 I64, u64 U64);
+
+/// Arrays compare lexicographically, which is the order that StableHLO gives complex numbers.
+impl Carrier for [f64; 2] {}
+
+impl sealed::Convert for [f64; 2] {
+    const DTYPE: DType = DType::C128;
+
+    fn load(dtype: DType, bytes: &[u8]) -> Vec<Self> {
+        match dtype {
+            DType::C64 => load_as(bytes, |parts: [f32; 2]| parts.map(f64::from)),
+            DType::C128 => load_as(bytes, |parts: Self| parts),
+            _ => f64::load(dtype, bytes).into_iter().map(|real| [real, 0.0]).collect(),
+        }
+    }
+
+    fn store(values: Vec<Self>, dtype: DType) -> Bytes {
+        match dtype {
+            DType::C64 => store_as(values, |parts| parts.map(|part| part as f32)),
+            DType::C128 => share(values),
+            _ => f64::store(values.into_iter().map(|[real, _]| real).collect(), dtype),
+        }
+    }
+}
 
 /// Evaluates `$body` with `$T` naming the carrier that holds every value of `$dtype`.
 macro_rules! with_carrier {
@@ -113,6 +142,10 @@ macro_rules! with_carrier {
             }
             $crate::DType::U64 => {
                 type $T = u64;
+                $body
+            }
+            $crate::DType::C64 | $crate::DType::C128 => {
+                type $T = [f64; 2];
                 $body
             }
             dtype if dtype.is_float() => {

@@ -32,16 +32,29 @@ macro_rules! dtypes {
 
 dtypes! {
     Bool "i1" 1;
+    I2 "i2" 2;
     I4 "i4" 4;
     I8 "i8" 8;
     I16 "i16" 16;
     I32 "i32" 32;
     I64 "i64" 64;
+    U2 "ui2" 2;
     U4 "ui4" 4;
     U8 "ui8" 8;
     U16 "ui16" 16;
     U32 "ui32" 32;
     U64 "ui64" 64;
+    F4E2M1FN "f4E2M1FN" 4;
+    F6E2M3FN "f6E2M3FN" 6;
+    F6E3M2FN "f6E3M2FN" 6;
+    F8E3M4 "f8E3M4" 8;
+    F8E4M3 "f8E4M3" 8;
+    F8E4M3B11FNUZ "f8E4M3B11FNUZ" 8;
+    F8E4M3FN "f8E4M3FN" 8;
+    F8E4M3FNUZ "f8E4M3FNUZ" 8;
+    F8E5M2 "f8E5M2" 8;
+    F8E5M2FNUZ "f8E5M2FNUZ" 8;
+    F8E8M0FNU "f8E8M0FNU" 8;
     F16 "f16" 16;
     BF16 "bf16" 16;
     F32 "f32" 32;
@@ -53,24 +66,24 @@ dtypes! {
 }
 
 impl DType {
-    /// The bytes that store one element. Narrow integers take a byte each.
+    /// The bytes that store one element. Narrower types take a byte each.
     pub fn size(self) -> usize {
         self.bits().div_ceil(8)
     }
 
     /// Whether this is a real floating-point type.
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+        self.float_format().is_some()
     }
 
     /// Whether this is a signed integer type.
     pub fn is_signed(self) -> bool {
-        matches!(self, Self::I4 | Self::I8 | Self::I16 | Self::I32 | Self::I64)
+        matches!(self, Self::I2 | Self::I4 | Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
     /// Whether this is an unsigned integer type other than `Bool`.
     pub fn is_unsigned(self) -> bool {
-        matches!(self, Self::U4 | Self::U8 | Self::U16 | Self::U32 | Self::U64)
+        matches!(self, Self::U2 | Self::U4 | Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
     /// Whether this is an integer type other than `Bool`.
@@ -81,6 +94,26 @@ impl DType {
     /// Whether elements are single numbers: booleans, integers or real floats.
     pub fn is_real(self) -> bool {
         self == Self::Bool || self.is_integer() || self.is_float()
+    }
+
+    /// Whether this is a complex type.
+    pub fn is_complex(self) -> bool {
+        self.complex_part().is_some()
+    }
+
+    /// The signed integer type of `bits` bits.
+    pub fn signed(bits: usize) -> Option<DType> {
+        Self::ALL.iter().copied().find(|dtype| dtype.is_signed() && dtype.bits() == bits)
+    }
+
+    /// The unsigned integer type of `bits` bits.
+    pub fn unsigned(bits: usize) -> Option<DType> {
+        Self::ALL.iter().copied().find(|dtype| dtype.is_unsigned() && dtype.bits() == bits)
+    }
+
+    /// The complex type whose parts have this type.
+    pub fn complex(self) -> Option<DType> {
+        [Self::C64, Self::C128].into_iter().find(|dtype| dtype.complex_part() == Some(self))
     }
 
     /// The type of a complex number's two parts.

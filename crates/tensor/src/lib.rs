@@ -2,7 +2,8 @@
 //!
 //! A [`Tensor`] holds elements. A [`Term`] holds whatever is known about a tensor, and every
 //! operation is a method on it. On terms that know only their shape, a formula is shape
-//! inference; on terms that know their elements, the same formula computes.
+//! inference; on terms that know their elements, the same formula computes; and on
+//! [traced](Term::input) terms, it records a [`Recipe`] that can be written in any dialect.
 //!
 //! ```
 //! use tensorkiln_tensor::{DType, Dim, Shape, Tensor, Term};
@@ -17,22 +18,31 @@
 
 mod carrier;
 mod composite;
+mod dim;
 mod dtype;
 mod error;
+mod expansion;
+mod float_format;
 mod identity;
-mod primitive;
+pub mod primitive;
 mod shape;
 mod strided;
 mod tensor;
 mod term;
+mod trace;
 
 pub use bytes::Bytes;
 pub use carrier::Carrier;
-pub use composite::{Einsum, Interpolation, Mirror, Sampling, SliceMasks, Subscript};
+pub use composite::{
+    Addressing, Combiner, Einsum, Interpolation, Mirror, Sampling, SliceMasks, Subscript,
+};
+pub use dim::Dim;
 pub use dtype::DType;
 pub use error::{Error, Result};
+pub use float_format::FloatFormat;
 pub use identity::Identity;
 pub use primitive::{Binary, Comparison, Contraction, Extreme, Padding, Span, Unary, Window};
-pub use shape::{Dim, Shape};
+pub use shape::Shape;
 pub use tensor::Tensor;
 pub use term::Term;
+pub use trace::{Recipe, TermId};

@@ -1,109 +1,8 @@
 use std::fmt;
-use std::ops::{Add, Mul};
 
 use smallvec::SmallVec;
 
-use crate::{Error, Result, ensure};
-
-/// The size of one axis, which may be unknown until the model runs.
-///
-/// Arithmetic saturates, so absurd sizes stay absurd instead of wrapping into plausible ones.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Dim(i64);
-
-impl Dim {
-    /// A size that is not known.
-    pub const UNKNOWN: Dim = Dim(-1);
-    /// The size that broadcasts.
-    pub const ONE: Dim = Dim(1);
-
-    /// A known size.
-    pub fn new(size: usize) -> Dim {
-        Dim(i64::try_from(size).unwrap_or(i64::MAX))
-    }
-
-    /// Reads the convention of TensorFlow and TFLite, in which a negative size is unknown.
-    pub fn from_signed(size: i64) -> Dim {
-        Dim(size.max(-1))
-    }
-
-    /// The size, or -1 if it is unknown.
-    pub fn signed(self) -> i64 {
-        self.0
-    }
-
-    /// The size, if it is known.
-    pub fn get(self) -> Option<usize> {
-        usize::try_from(self.0).ok()
-    }
-
-    /// The size, for a computation that cannot go on without it.
-    pub fn known(self) -> Result<usize> {
-        self.get().ok_or(Error::Unknown("the size of an axis"))
-    }
-
-    /// Applies `f` to a known size.
-    pub fn map(self, f: impl FnOnce(usize) -> usize) -> Dim {
-        self.get().map_or(Dim::UNKNOWN, |size| Dim::new(f(size)))
-    }
-
-    /// Combines two descriptions of one size.
-    pub fn unify(self, other: Dim) -> Result<Dim> {
-        let agree = self == other || self == Dim::UNKNOWN || other == Dim::UNKNOWN;
-        ensure!(agree, "sizes {self} and {other} must be equal");
-        Ok(Dim(self.0.max(other.0)))
-    }
-
-    /// Divides by a factor that must leave no remainder.
-    pub fn divide(self, factor: usize) -> Result<Dim> {
-        let divides = factor > 0 && self.get().is_none_or(|size| size % factor == 0);
-        ensure!(divides, "size {self} is not a multiple of {factor}");
-        Ok(self.map(|size| size / factor))
-    }
-
-    /// The product of `dims`.
-    pub fn product(dims: &[Dim]) -> Dim {
-        dims.iter().fold(Dim::ONE, |product, &dim| product * dim)
-    }
-
-    fn broadcast(self, other: Dim) -> Result<Dim> {
-        match (self, other) {
-            (Dim::ONE, dim) | (dim, Dim::ONE) => Ok(dim),
-            _ => self.unify(other),
-        }
-    }
-}
-
-impl Add for Dim {
-    type Output = Dim;
-
-    fn add(self, other: Dim) -> Dim {
-        other.get().map_or(Dim::UNKNOWN, |other| self.map(|size| size.saturating_add(other)))
-    }
-}
-
-impl Mul for Dim {
-    type Output = Dim;
-
-    fn mul(self, other: Dim) -> Dim {
-        other.get().map_or(Dim::UNKNOWN, |other| self.map(|size| size.saturating_mul(other)))
-    }
-}
-
-impl fmt::Display for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.get() {
-            Some(size) => size.fmt(f),
-            None => f.write_str("?"),
-        }
-    }
-}
-
-impl fmt::Debug for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+use crate::{Dim, Error, Result, ensure};
 
 /// The sizes of a tensor's axes. Any size may be unknown, and so may their number.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -159,6 +58,11 @@ impl Shape {
             "shapes {self} and {other} must be equal"
         );
         Ok(Shape(Some(dims?)))
+    }
+
+    /// This shape with each [symbolic](Dim::symbol) size merely unknown.
+    pub fn without_symbols(self) -> Shape {
+        Shape(self.0.map(|dims| dims.iter().map(|dim| Dim::from_signed(dim.signed())).collect()))
     }
 
     /// What holds of a tensor that has either shape.

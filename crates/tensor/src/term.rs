@@ -1,6 +1,9 @@
+use std::sync::Arc;
+
 use crate::primitive::{Flow, Primitive};
 use crate::shape::resolve_axis;
 use crate::tensor::addressable_count;
+use crate::trace::Trace;
 use crate::{DType, Dim, Error, Result, Shape, Tensor, ensure};
 
 /// What is known about a tensor: its element type, some of its shape, and perhaps its elements.
@@ -9,13 +12,13 @@ use crate::{DType, Dim, Error, Result, Shape, Tensor, ensure};
 /// even when one size, such as the batch, is open.
 #[derive(Clone, Debug)]
 pub struct Term {
-    dtype: DType,
-    shape: Shape,
-    content: Content,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Shape,
+    pub(crate) content: Content,
 }
 
 #[derive(Clone, Debug)]
-enum Content {
+pub(crate) enum Content {
     Unknown,
     Known(Tensor),
     /// `values` holds a placeholder wherever `known` is false.
@@ -23,6 +26,8 @@ enum Content {
         values: Tensor,
         known: Tensor,
     },
+    /// The elements are not known, but how to compute them is.
+    Traced(Arc<Trace>),
 }
 
 /// Stands for unknown elements. It is safe to divide by.
@@ -130,6 +135,16 @@ impl Term {
         }
     }
 
+    /// Whether a formula on this term could give no more than a type.
+    pub fn is_opaque(&self) -> bool {
+        matches!(self.content, Content::Unknown | Content::Partial { .. })
+    }
+
+    /// The same term with any deferred work done, for one that a formula uses over and over.
+    pub fn computed(&self) -> Term {
+        self.tensor().map_or_else(|_| self.clone(), |tensor| tensor.computed().into())
+    }
+
     /// The elements of a short list of integers, each known or not.
     pub fn partial_ints(&self) -> Result<Vec<Option<i64>>> {
         ensure!(self.dtype.is_integer(), "expected integers, not {}", self.dtype);
@@ -139,7 +154,10 @@ impl Term {
             .ok_or(Error::Unknown("the length of a list of sizes or axes"))?;
         ensure!(count <= Tensor::SMALL_BYTES, "a list of {count} sizes or axes is too long");
         Ok(match &self.content {
-            Content::Unknown => vec![None; count],
+            Content::Traced(trace) if let Some(sizes) = trace.elements() => {
+                sizes.iter().map(|size| size.get().map(|size| size as i64)).collect()
+            }
+            Content::Unknown | Content::Traced(_) => vec![None; count],
             Content::Known(values) => values.to_vec().into_iter().map(Some).collect(),
             Content::Partial { values, known } => {
                 let pairs = values.to_vec().into_iter().zip(known.to_vec::<i64>());
@@ -168,6 +186,11 @@ impl Term {
 
     /// Reads a list of integers as sizes, some of which may be unknown.
     pub fn to_dims(&self) -> Result<Vec<Dim>> {
+        if let Content::Traced(trace) = &self.content
+            && let Some(sizes) = trace.elements()
+        {
+            return Ok(sizes.to_vec());
+        }
         let values = self.partial_ints()?;
         ensure!(values.iter().flatten().all(|&size| size >= 0), "sizes must not be negative");
         Ok(values.into_iter().map(|size| size.map_or(Dim::UNKNOWN, Dim::from_signed)).collect())
@@ -176,6 +199,10 @@ impl Term {
     /// This tensor's shape as a vector.
     pub fn shape_vector(&self, dtype: DType) -> Term {
         match self.dims() {
+            Ok(dims) if dims.iter().any(|dim| dim.is_symbolic()) => {
+                let sizes: Vec<_> = dims.iter().map(|&dim| Term::of_size(dtype, dim)).collect();
+                Term::stack(&sizes, 0).expect("scalars of one type stack")
+            }
             Ok(dims) => {
                 let sizes: Vec<_> =
                     dims.iter().map(|dim| dim.get().map(|size| size as i64)).collect();
@@ -189,6 +216,15 @@ impl Term {
     pub(crate) fn apply(primitive: impl Into<Primitive>, operands: &[&Term]) -> Result<Term> {
         let primitive = primitive.into();
         let (dtype, shape) = primitive.rule().infer(operands)?;
+        let is_traced =
+            operands.iter().any(|operand| matches!(operand.content, Content::Traced(_)))
+                || shape.dims().is_ok_and(|dims| dims.iter().any(|dim| dim.is_symbolic()));
+        if is_traced && shape.element_count() == Some(0) {
+            return Ok(primitive.compute(&[], dtype, &shape.sizes().unwrap_or_default()).into());
+        }
+        if is_traced && !operands.iter().any(|operand| operand.is_opaque()) {
+            return Term::step(primitive, operands, dtype, shape);
+        }
         let Some(sizes) = shape.sizes().filter(|sizes| addressable_count(dtype, sizes).is_some())
         else {
             return Ok(Term::unknown(dtype, shape));
@@ -237,7 +273,9 @@ impl Term {
         let sizes = self.shape.sizes()?;
         let filled = |dtype, value: i64| Tensor::scalar(dtype, value).splat(&sizes).ok();
         Some(match &self.content {
-            Content::Unknown => (filled(self.dtype, PLACEHOLDER)?, filled(DType::Bool, 0)?),
+            Content::Unknown | Content::Traced(_) => {
+                (filled(self.dtype, PLACEHOLDER)?, filled(DType::Bool, 0)?)
+            }
             Content::Known(values) => (values.clone(), filled(DType::Bool, 1)?),
             Content::Partial { values, known } => (values.clone(), known.clone()),
         })

@@ -21,6 +21,8 @@ pub enum Error {
     Import(#[from] tensorkiln_tf_import::Error),
     #[error(transparent)]
     Text(#[from] Diagnostics),
+    #[error("{}: {faults}", path.display())]
+    Bytecode { path: PathBuf, faults: Diagnostics },
     #[error("{}: the model cannot be converted:{}", path.display(), indented(faults))]
     Conversion { path: PathBuf, faults: Diagnostics },
     #[error("{}: the model cannot run:{}", path.display(), indented(faults))]

@@ -4,22 +4,22 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use tensorkiln_ir::{Ir, Registry, text};
+use tensorkiln_ir::tensor::Bytes;
+use tensorkiln_ir::{Ir, Registry, bytecode, map_file, text};
 use tensorkiln_tf_import::{Selection, read_graph_def, read_saved_model};
 
-use crate::Error;
+use crate::{Error, shapes};
 
 const SAVED_MODEL: &str = "saved_model.pb";
 
 /// How some files start that are mistaken for a model that we read, and what to do about each.
-const LOOKALIKES: [(&[u8], &str); 7] = [
+const LOOKALIKES: [(&[u8], &str); 6] = [
     (
         b"PK\x03\x04",
         "this is a zip archive; unpack it, or for a .keras file call model.export(folder) in Keras",
     ),
     (b"\x1F\x8B", "this is a gzip archive; unpack it first"),
     (b"\x89HDF", "this is an HDF5 file; load it in Keras and call model.export(folder)"),
-    (b"ML\xEFR", "this is MLIR bytecode, which is not supported; print it as text"),
     (b"version https://git-lfs", "this is a Git LFS pointer; run `git lfs pull` to get the model"),
     (
         b"node {",
@@ -39,6 +39,8 @@ pub enum Source {
     SavedModel(PathBuf),
     /// A binary GraphDef.
     GraphDef(PathBuf),
+    /// MLIR bytecode, such as a StableHLO artifact, and the name that messages give it.
+    Bytecode(PathBuf, Bytes),
     /// MLIR text, and the name that messages give it.
     Text(PathBuf, String),
 }
@@ -74,38 +76,66 @@ impl Source {
             [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
                 unsuitable("this is a .tflite file already")
             }
-            _ if is_text => Self::read_text(path, head.as_slice().chain(file)),
+            _ if head.starts_with(bytecode::MAGIC)
+                && let Ok(mapped) = map_file(path) =>
+            {
+                Ok(Self::Bytecode(path.to_owned(), mapped))
+            }
+            _ if is_text || head.starts_with(bytecode::MAGIC) => {
+                Self::read(path, head.as_slice().chain(file))
+            }
             // The tags of a GraphDef's nodes, library and versions.
             [0x0A | 0x12 | 0x22, ..] => Ok(Self::GraphDef(path.to_owned())),
-            _ => unsuitable("this is not a SavedModel, a GraphDef or MLIR text"),
+            _ => unsuitable("this is not a SavedModel, a GraphDef, or MLIR text or bytecode"),
         }
     }
 
-    /// Reads MLIR text, which messages will call `name`.
-    pub fn read_text(name: &Path, reader: impl Read) -> Result<Self, Error> {
-        let text = io::read_to_string(reader)
-            .map_err(|cause| Error::Read { path: name.to_owned(), cause })?;
+    /// Reads MLIR text or bytecode, which messages will call `name`.
+    pub fn read(name: &Path, mut reader: impl Read) -> Result<Self, Error> {
+        let (unreadable, mut bytes) =
+            (|cause| Error::Read { path: name.to_owned(), cause }, Vec::new());
+        reader.read_to_end(&mut bytes).map_err(unreadable)?;
+        if bytes.starts_with(bytecode::MAGIC) {
+            return Ok(Self::Bytecode(name.to_owned(), bytes.into()));
+        }
+        let text = String::from_utf8(bytes)
+            .map_err(|_| unreadable(io::Error::other("it is not UTF-8")))?;
         Ok(Self::Text(name.to_owned(), text))
     }
 
     /// Reads the model as verified IR.
     pub fn load(&self, registry: &Registry, selection: &Selection) -> Result<Ir, Error> {
-        match self {
-            Self::SavedModel(folder) => Ok(read_saved_model(folder, selection)?),
-            Self::GraphDef(path) => Ok(read_graph_def(path, selection)?),
-            Self::Text(path, _) if *selection != Selection::default() => Err(Error::Unsuitable {
-                path: path.clone(),
-                problem: "MLIR text states its own functions and types; leave out the flags that select them",
-            }),
+        let (path, mut ir) = match self {
+            Self::SavedModel(folder) => return Ok(read_saved_model(folder, selection)?),
+            Self::GraphDef(path) => return Ok(read_graph_def(path, selection)?),
+            Self::Bytecode(path, bytes) => {
+                let unreadable = |faults| Error::Bytecode { path: path.clone(), faults };
+                (path, bytecode::read(registry, bytes.clone()).map_err(unreadable)?)
+            }
             Self::Text(path, source) if source.is_empty() => {
-                Err(Error::Unsuitable { path: path.clone(), problem: "the file is empty" })
+                return Err(Error::Unsuitable { path: path.clone(), problem: "the file is empty" });
             }
             Self::Text(path, source) => {
                 let name = path.to_string_lossy();
-                Ok(text::parse(registry, &name, source)
-                    .map_err(|faults| faults.quoting(&name, source))?)
+                (
+                    path,
+                    text::parse(registry, &name, source)
+                        .map_err(|faults| faults.quoting(&name, source))?,
+                )
             }
-        }
+        };
+        shapes::select(&mut ir, selection)
+            .map_err(|problem| Error::Inputs { path: path.clone(), problem })?;
+        Ok(ir)
+    }
+
+    /// The path that the model was opened by.
+    pub fn path(&self) -> &Path {
+        let (Self::SavedModel(path)
+        | Self::GraphDef(path)
+        | Self::Bytecode(path, _)
+        | Self::Text(path, _)) = self;
+        path
     }
 
     /// Fails if writing to `output` would destroy the model.
@@ -114,7 +144,7 @@ impl Source {
             Self::SavedModel(folder) => {
                 [SAVED_MODEL, "variables", "assets"].map(|part| folder.join(part)).to_vec()
             }
-            Self::GraphDef(path) | Self::Text(path, _) => vec![path.clone()],
+            _ => vec![self.path().to_owned()],
         };
         let Ok(existing) = output.canonicalize() else { return Ok(()) };
         if own

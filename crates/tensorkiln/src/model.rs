@@ -19,9 +19,13 @@ impl Model {
     /// Reads the model at `path`. Of several functions it takes `main` or `serving_default`, unless
     /// `selection` names one signature.
     pub fn open(path: impl AsRef<Path>, selection: &Selection) -> Result<Self, Error> {
-        let path = path.as_ref().to_owned();
-        let mut ir = Source::open(&path)?.load(&registry(), selection)?;
-        let frozen = tensorkiln_passes::tf_to_tfl::freezing().run(&mut ir);
+        Self::load(&Source::open(path.as_ref())?, selection)
+    }
+
+    /// Like [`open`](Self::open), for a model whose kind is known.
+    pub fn load(source: &Source, selection: &Selection) -> Result<Self, Error> {
+        let (path, mut ir) = (source.path().to_owned(), source.load(&registry(), selection)?);
+        let frozen = tensorkiln_passes::pipelines::to_functions().run(&mut ir);
         frozen.map_err(|faults| Error::Running { path: path.clone(), faults })?;
 
         let public = Func::all_public(&ir);
@@ -38,7 +42,7 @@ impl Model {
     }
 
     /// Computes the outputs, with their names. `arrays` match the inputs by name. They match by
-    /// position if the inputs have no names, or if they are called `arr_0`, `arr_1` and so on.
+    /// position if the model does not state its inputs' names and they have others, or if they are called `arr_0`, `arr_1` and so on.
     pub fn run(&self, arrays: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>, Error> {
         let (ir, entry) = (&self.ir, EntryPoint::of(&self.ir, self.function));
         let inputs = self
@@ -57,14 +61,17 @@ impl Model {
         arrays: &[(String, Tensor)],
     ) -> Result<Vec<Tensor>, String> {
         let (types, _) = Func::signature(&self.ir, self.function);
-        if types.iter().any(|ty| ty.dtype().is_none()) {
+        if types.iter().any(|ty| ty.stored().dtype().is_none()) {
             return Err(
                 "the model has state or inputs that are not numbers, which is not supported".into(),
             );
         }
         let is_numbered =
             arrays.iter().enumerate().all(|(at, (name, _))| *name == format!("arr_{at}"));
-        let by_position = is_numbered || !EntryPoint::is_declared(&self.ir, self.function);
+        let are_known =
+            arrays.iter().all(|(name, _)| entry.inputs.iter().any(|port| port.name == *name));
+        let by_position =
+            is_numbered || !are_known && !EntryPoint::is_declared(&self.ir, self.function);
         let mismatch = || {
             let wanted: Vec<_> = entry.inputs.iter().map(|port| &port.name).collect();
             let given: Vec<_> = arrays.iter().map(|(name, _)| name).collect();
@@ -84,7 +91,7 @@ impl Model {
             };
             let (_, tensor) = found.ok_or_else(mismatch)?;
             let given = Type::tensor(tensor.shape(), tensor.dtype());
-            if given.unify(wanted).is_none() {
+            if given.unify(wanted.stored()).is_none() {
                 return Err(format!(
                     "the input '{}' must be a {wanted}, but its array is a {given}",
                     port.name

@@ -5,9 +5,7 @@ use std::fmt;
 
 use indexmap::IndexMap;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
-use tensorkiln_ir::{Ir, Type};
-use tensorkiln_tfl::builtin::Builtin;
-use tensorkiln_tflite_file::Layout;
+use tensorkiln_ir::{Ir, OpId, Traits, Type};
 
 /// What a conversion wrote. It displays as a few lines for a terminal.
 #[derive(Clone, Debug)]
@@ -19,8 +17,8 @@ pub struct Summary {
     pub ops: Vec<(&'static str, usize)>,
     /// The length of the file in bytes.
     pub size: u64,
-    /// The oldest runtime that can run it, such as `2.9.0`.
-    pub min_runtime_version: String,
+    /// The oldest LiteRT or StableHLO that reads it, such as `2.9.0`. Text states none.
+    pub min_runtime_version: Option<String>,
 }
 
 /// The interface of one subgraph.
@@ -46,7 +44,7 @@ pub struct TensorSummary {
 }
 
 impl Summary {
-    pub(crate) fn of(ir: &Ir, layout: &Layout) -> Self {
+    pub(crate) fn of(ir: &Ir, size: u64, min_runtime_version: Option<String>) -> Self {
         let (mut graphs, mut counts) = (Vec::new(), IndexMap::<_, usize>::new());
         for function in Func::all_public(ir) {
             let tensors = |ports: Vec<Port>, types: &[Type]| {
@@ -61,18 +59,17 @@ impl Summary {
             let (inputs, outputs) =
                 (tensors(entry.inputs, inputs), tensors(entry.outputs, outputs));
             graphs.push(GraphSummary { signature: entry.signature, inputs, outputs });
-            for op in ir.walk(function).into_iter().filter(|&op| Builtin::of(ir, op).is_some()) {
-                *counts.entry(ir.def(op).short_name()).or_default() += 1;
-            }
+        }
+        let computes = |&op: &OpId| {
+            !ir.has(op, Traits::CONSTANT)
+                && ir.results(op).first().is_some_and(|&it| !ir.ty(it).is_none())
+        };
+        for op in ir.walk(ir.root()).into_iter().filter(computes) {
+            *counts.entry(ir.def(op).short_name()).or_default() += 1;
         }
         let mut ops: Vec<_> = counts.into_iter().collect();
         ops.sort_by_key(|&(name, count)| (Reverse(count), name));
-        Self {
-            graphs,
-            ops,
-            size: layout.size(),
-            min_runtime_version: layout.min_runtime_version().to_string(),
-        }
+        Self { graphs, ops, size, min_runtime_version }
     }
 }
 
@@ -98,6 +95,9 @@ impl fmt::Display for Summary {
             1_000..1_000_000 => format!("{:.1} kB", self.size as f64 / 1e3),
             _ => format!("{:.1} MB", self.size as f64 / 1e6),
         };
-        write!(f, "size      {size}, for runtime {} or later", self.min_runtime_version)
+        write!(f, "size      {size}")?;
+        self.min_runtime_version
+            .iter()
+            .try_for_each(|version| write!(f, ", for runtime {version} or later"))
     }
 }

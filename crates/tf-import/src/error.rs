@@ -82,3 +82,8 @@ impl From<prost::DecodeError> for Fault {
         Self::corrupt(error)
     }
 }
+
+/// Maps the file at `path`, or fails with its name.
+pub(crate) fn map(path: &Path) -> Result<bytes::Bytes, Error> {
+    tensorkiln_ir::map_file(path).map_err(|error| Fault::from(error).in_file(path))
+}

@@ -8,9 +8,9 @@ use tensorkiln_ir::dialects::func::Port;
 use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{Ir, Type};
 
+use crate::error::map;
 use crate::error::{Error, Fault, Result};
 use crate::importer::{Entry, Importer, Input, Kinds};
-use crate::mapping::map;
 use crate::nodes::{Edge, Library, Nodes};
 use crate::outputs::Layout;
 use crate::proto::{AttrKind, GraphDef, NodeDef};

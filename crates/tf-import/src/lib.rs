@@ -16,7 +16,7 @@ mod checkpoint;
 mod error;
 mod graph_def;
 mod importer;
-mod mapping;
+
 mod nodes;
 mod outputs;
 mod proto;

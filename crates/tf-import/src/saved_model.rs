@@ -10,9 +10,9 @@ use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{Ir, Type};
 use tensorkiln_tf_dialect::saved_model::SEMANTICS;
 
+use crate::error::map;
 use crate::error::{Error, Fault, Result};
 use crate::importer::{Entry, Importer, Input, Kinds};
-use crate::mapping::map;
 use crate::nodes::{Edge, Library, Nodes};
 use crate::proto::{AttrKind, GraphDef, MetaGraphDef, SavedModel, SignatureDef, TensorInfo};
 use crate::selection::{Selection, check_distinct};

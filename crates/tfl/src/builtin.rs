@@ -41,6 +41,8 @@ pub enum Slot {
     OperandType,
     /// The element type of the first result.
     ResultType,
+    /// The number of the subgraph that this region becomes.
+    Subgraph(usize),
     /// A field that keeps its default.
     Unused,
 }
@@ -150,10 +152,14 @@ impl Builtin {
         })
     }
 
+    pub(crate) fn takes_elements_of(&self, ir: &Ir, op: OpId) -> bool {
+        self.applies(When::Holds(self.dtypes), ir, op)
+    }
+
     /// Says why the kernel cannot run `op`, if it cannot.
     pub fn check(&self, ir: &Ir, op: OpId) -> Result<(), String> {
         let element = self.principal(ir, op).map(|operand| ir.ty(operand).element());
-        if let Some(element) = element.filter(|_| !self.applies(When::Holds(self.dtypes), ir, op)) {
+        if let Some(element) = element.filter(|_| !self.takes_elements_of(ir, op)) {
             let accepted: Vec<_> = self.dtypes.iter().map(|dtype| dtype.name()).collect();
             return Err(format!(
                 "LiteRT's kernel takes {}, but not {element}",

@@ -21,9 +21,11 @@
 
 pub mod build;
 pub mod builtin;
+mod lowering;
 mod ops;
 pub mod passes;
 
+pub use lowering::TARGET;
 pub use ops::*;
 
 use tensorkiln_ir::Dialect;

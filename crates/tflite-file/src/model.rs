@@ -2,11 +2,11 @@
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port, Return};
+use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::tensor::{self, DType, Identity};
-use tensorkiln_ir::{Diagnostic, Ir, OpId, Traits, Type, Value};
-use tensorkiln_tfl::NoValue;
+use tensorkiln_ir::{Diagnostic, Ir, OpId, RegionId, Traits, Type, Value};
 use tensorkiln_tfl::builtin::{Builtin, Version};
+use tensorkiln_tfl::{NoValue, While};
 
 use crate::options::{Field, field};
 use crate::schema::tensor_type;
@@ -50,14 +50,12 @@ pub(crate) struct Operator {
 }
 
 impl Model {
-    /// A subgraph per public function, in order.
+    /// A subgraph per public function, in order, and then one per region.
     pub(crate) fn of(ir: &Ir) -> Result<Self, Diagnostic> {
-        let mut model = Self::default();
-        for function in Func::all_public(ir) {
-            let (graph, indices, names) = Default::default();
-            let subgraph =
-                Builder { ir, model: &mut model, graph, indices, names }.function(function)?;
-            model.subgraphs.push(subgraph);
+        let (mut model, functions) = (Self::default(), Func::all_public(ir));
+        model.subgraphs.resize_with(functions.len(), Subgraph::default);
+        for (index, function) in functions.into_iter().enumerate() {
+            model.subgraphs[index] = Builder::new(ir, &mut model).function(function)?;
         }
         if model.subgraphs.is_empty() {
             return Err(ir.fault(ir.root(), "has no public function to write"));
@@ -82,7 +80,63 @@ struct Builder<'a> {
     names: FxHashMap<String, usize>,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(ir: &'a Ir, model: &'a mut Model) -> Self {
+        let (graph, indices, names) = Default::default();
+        Self { ir, model, graph, indices, names }
+    }
+
+    /// Makes a subgraph of `region`. It takes the block's arguments and then `passed`, the values
+    /// from outside, and if it is the body of a loop it gives those back too.
+    fn region(
+        mut self,
+        owner: OpId,
+        region: RegionId,
+        passed: &[Value],
+        repeats: bool,
+    ) -> Result<Subgraph, Diagnostic> {
+        let ir = self.ir;
+        let body =
+            ir.entry(region).ok_or_else(|| ir.fault(owner, "needs a block in each region"))?;
+        for &input in ir.arguments(body).iter().chain(passed) {
+            let name = self.fresh_name("argument");
+            let index = self.define(input, name)?;
+            self.graph.inputs.push((String::new(), index));
+        }
+        let repeated = ir.captures(region).into_iter().filter(|value| !passed.contains(value));
+        repeated
+            .filter_map(|value| ir.defining_op(value))
+            .chain(ir.ops(body))
+            .try_for_each(|op| self.op(op))?;
+        for value in ir.yielded(body).iter().chain(if repeats { passed } else { &[] }) {
+            let index =
+                *self.indices.get(value).ok_or_else(|| ir.fault(owner, "yields no tensor"))?;
+            self.graph.outputs.push((String::new(), index));
+        }
+        Ok(Subgraph {
+            name: format!("{}_{}", ir.def(owner).short_name(), self.model.subgraphs.len()),
+            ..self.graph
+        })
+    }
+
+    /// Adds the subgraphs of `op`, and gives their numbers and the values that `op` must pass them.
+    /// Constants are not passed, but defined again inside.
+    fn regions(&mut self, op: OpId) -> Result<(Vec<i32>, Vec<Value>), Diagnostic> {
+        let ir = self.ir;
+        let captured = ir.regions(op).iter().flat_map(|&region| ir.captures(region));
+        let passed: IndexSet<Value, FxBuildHasher> = captured
+            .filter(|&value| ir.constant(value).is_none() && !ir.ty(value).is_none())
+            .collect();
+        let (passed, mut numbers) = (Vec::from_iter(passed), Vec::new());
+        for &region in ir.regions(op) {
+            let repeats = ir.get(op).is_some_and(|it: While| it.body == region);
+            let subgraph = Builder::new(ir, self.model).region(op, region, &passed, repeats)?;
+            numbers.push(self.model.subgraphs.len() as i32);
+            self.model.subgraphs.push(subgraph);
+        }
+        Ok((numbers, passed))
+    }
+
     fn function(mut self, function: OpId) -> Result<Subgraph, Diagnostic> {
         let ir = self.ir;
         let body =
@@ -112,7 +166,7 @@ impl Builder<'_> {
 
     fn op(&mut self, op: OpId) -> Result<(), Diagnostic> {
         let ir = self.ir;
-        if ir.is::<Return>(op) || ir.is::<NoValue>(op) {
+        if ir.has(op, Traits::TERMINATOR) || ir.is::<NoValue>(op) {
             return Ok(());
         }
         let mut outputs = Vec::new();
@@ -130,8 +184,14 @@ impl Builder<'_> {
         }
         let builtin =
             Builtin::of(ir, op).ok_or_else(|| ir.fault(op, "is not one of LiteRT's ops"))?;
-        let fields =
-            |slots: &[_]| slots.iter().map(|&slot| field(ir, op, slot)).collect::<Result<_, _>>();
+        let (subgraphs, passed) = self.regions(op)?;
+        for value in passed.iter().filter(|_| ir.is::<While>(op)) {
+            let name = self.fresh_name("unchanged");
+            outputs.push(self.tensor(*value, name)?);
+        }
+        let fields = |slots: &[_]| {
+            slots.iter().map(|&slot| field(ir, op, slot, &subgraphs)).collect::<Result<_, _>>()
+        };
         let options = builtin
             .options
             .map(|(table, slots)| fields(slots).map(|fields| (table, fields)))
@@ -139,6 +199,7 @@ impl Builder<'_> {
         let inputs = ir
             .operands(op)
             .iter()
+            .chain(&passed)
             .map(|operand| *self.indices.get(operand).unwrap_or(&ABSENT))
             .collect();
         let (code, _) = self.model.codes.insert_full((builtin.code, builtin.version(ir, op)));
@@ -147,6 +208,13 @@ impl Builder<'_> {
     }
 
     fn define(&mut self, value: Value, name: String) -> Result<i32, Diagnostic> {
+        let index = self.tensor(value, name)?;
+        self.indices.insert(value, index);
+        Ok(index)
+    }
+
+    /// Adds a tensor that has the type of `value`.
+    fn tensor(&mut self, value: Value, name: String) -> Result<i32, Diagnostic> {
         let ir = self.ir;
         // A constant's type may say less than its value.
         let declared =
@@ -160,7 +228,6 @@ impl Builder<'_> {
         };
         let index = self.graph.tensors.len() as i32;
         self.graph.tensors.push(Tensor { name, ty, sizes, buffer: 0 });
-        self.indices.insert(value, index);
         Ok(index)
     }
 

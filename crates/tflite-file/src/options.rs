@@ -14,7 +14,8 @@ pub(crate) enum Field {
     Default,
 }
 
-pub(crate) fn field(ir: &Ir, op: OpId, slot: Slot) -> Result<Field, Diagnostic> {
+/// `subgraphs` are the numbers of the op's regions.
+pub(crate) fn field(ir: &Ir, op: OpId, slot: Slot, subgraphs: &[i32]) -> Result<Field, Diagnostic> {
     let attrs = ir.attrs(op);
     let type_of = |values: &[Value]| tensor_type(ir.ty(*values.first()?).dtype()?).map(Field::Byte);
     let field = match slot {
@@ -33,6 +34,7 @@ pub(crate) fn field(ir: &Ir, op: OpId, slot: Slot) -> Result<Field, Diagnostic> 
         }),
         Slot::OperandType => type_of(ir.operands(op)),
         Slot::ResultType => type_of(ir.results(op)),
+        Slot::Subgraph(region) => subgraphs.get(region).copied().map(Field::Int),
         Slot::Unused => Some(Field::Default),
         _ => None,
     };

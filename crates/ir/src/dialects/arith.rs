@@ -10,7 +10,7 @@ pub static DIALECT: Dialect =
 /// A constant of exactly its attribute's type.
 #[derive(Clone, Debug, Op)]
 #[op(name = "arith.constant", dialect = DIALECT, pure, constant, implements(Verify))]
-#[op(with = Syntax::Custom { parse, print })]
+#[op(with = Syntax::Custom { parse: parse_constant, print: print_constant })]
 pub struct Constant {
     /// A number or a dense tensor.
     pub value: Attr,
@@ -30,7 +30,8 @@ impl Verify for Constant {
     }
 }
 
-fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
+/// Reads `{attrs} value`, the custom form of this and other dialects' constants.
+pub fn parse_constant(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
     p.optional_attrs(&mut state.attrs)?;
     let value = p.attr()?;
     let Some(ty) = value.ty() else { return p.fail("a constant's value needs a type") };
@@ -39,9 +40,10 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
     Ok(())
 }
 
-fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
-    let Constant { value } = p.ir().get(op)?;
+/// Writes what [`parse_constant`] reads.
+pub fn print_constant(p: &mut Printer<'_>, op: OpId) -> Option<()> {
+    let value = p.ir().attrs(op).attr("value")?;
     value.ty().filter(|&ty| ty == p.ir().ty(p.ir().result(op)))?;
-    p.attrs(op, &["value"]).space().attr(&value);
+    p.attrs(op, &["value"]).space().attr(value);
     Some(())
 }

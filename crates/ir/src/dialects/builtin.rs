@@ -4,8 +4,11 @@ use crate::text::{ParseResult, Parser, Printer, Syntax};
 use crate::{Attr, Dialect, Op, OpId, OpState, RegionId, Symbol, Value, ops};
 
 /// The `builtin` dialect.
-pub static DIALECT: Dialect =
-    Dialect { ops: &[ops![Module, UnrealizedConversionCast]], ..Dialect::named("builtin") };
+pub static DIALECT: Dialect = Dialect {
+    ops: &[ops![Module, UnrealizedConversionCast]],
+    bytecode: Some(&crate::bytecode::BUILTIN),
+    ..Dialect::named("builtin")
+};
 
 /// Holds functions and other symbols.
 #[derive(Clone, Debug, Op)]

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use crate::tensor::{self, DType, Tensor, Term, Unary, ensure};
 use crate::text::{Float, List, ParseResult, Parser};
 use crate::{Dialect, DialectType, Type, TypeKind};
 
@@ -40,6 +41,12 @@ impl Storage {
         let least = if signed { -(1 << bits) / 2 } else { 0 };
         Self { bits, signed, range: (least, least + (1 << bits) - 1) }
     }
+
+    /// The narrowest element type that holds them.
+    pub fn dtype(self) -> DType {
+        let of_width = if self.signed { DType::signed } else { DType::unsigned };
+        of_width(self.bits.next_power_of_two().max(2) as usize).unwrap_or(DType::I64)
+    }
 }
 
 /// How stored integers map to reals.
@@ -66,6 +73,57 @@ impl Hash for Mapping {
 }
 
 impl DialectType for Uniform {}
+
+impl Type {
+    /// How the elements are quantized, if they are.
+    pub fn quantization(self) -> Option<&'static Uniform> {
+        self.element().downcast()
+    }
+
+    /// This type with quantized elements as the integers that store them.
+    pub fn stored(self) -> Self {
+        self.quantization().map_or(self, |uniform| self.with_element(uniform.storage.dtype()))
+    }
+
+    /// This type with quantized elements as the floats that they stand for.
+    pub fn expressed(self) -> Self {
+        self.quantization().map_or(self, |uniform| self.with_element(uniform.expressed))
+    }
+
+    /// The numbers that the stored elements of a value of this type stand for.
+    pub fn dequantize(self, stored: Term) -> tensor::Result<Term> {
+        let Some(uniform) = self.quantization() else { return Ok(stored) };
+        let [scale, zero] = uniform.parameters(&stored)?;
+        stored.convert(DType::I64)?.sub(&zero)?.convert(scale.dtype())?.mul(&scale)
+    }
+
+    /// The elements that store `numbers` in a value of this type.
+    pub fn quantize(self, numbers: Term) -> tensor::Result<Term> {
+        let Some(uniform) = self.quantization() else { return Ok(numbers) };
+        let ([scale, zero], (low, high)) = (uniform.parameters(&numbers)?, uniform.storage.range);
+        let steps = numbers.div(&scale)?.add(&zero.convert(scale.dtype())?)?;
+        steps.clamp(low as f64, high as f64)?.unary(Unary::Round)?.convert(uniform.storage.dtype())
+    }
+}
+
+impl Uniform {
+    /// The scales and the zero points, shaped to broadcast against `x`.
+    fn parameters(&self, x: &Term) -> tensor::Result<[Term; 2]> {
+        let (scales, zeros): (Vec<f64>, Vec<i64>) =
+            self.mappings.iter().map(|mapping| (mapping.scale, mapping.zero_point)).unzip();
+        let shaped = |values: Tensor| {
+            let Some(axis) = self.axis else { return Term::from(values).reshape(&[]) };
+            let fits = x
+                .dims()?
+                .get(axis)
+                .is_some_and(|dim| dim.get().is_none_or(|size| size == values.len()));
+            ensure!(fits, "{} scales do not fit axis {axis} of {}", values.len(), x.shape());
+            Term::from(values).spread(&[axis], x.rank()?)
+        };
+        let scales = Tensor::vector(self.expressed.term()?.dtype(), scales);
+        Ok([shaped(scales)?, shaped(Tensor::vector(DType::I64, zeros))?])
+    }
+}
 
 impl fmt::Display for Uniform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -75,8 +75,7 @@ impl DialectType for TfType {
 fn unify_subtypes(a: &[Type], b: &[Type]) -> Option<Vec<Type>> {
     match (a, b) {
         ([], known) | (known, []) => Some(known.to_vec()),
-        _ if a.len() == b.len() => a.iter().zip(b).map(|(a, &b)| a.unify(b)).collect(),
-        _ => None,
+        _ => Type::unify_all(a, b),
     }
 }
 

@@ -1,10 +1,40 @@
 //! The Rust types that attributes read as.
 
 use crate::tensor::DType;
+use crate::text::{Float, ParseResult, Parser};
 use crate::{Attr, Attrs, Dense, Symbol, Type};
+
+/// How a custom form spells an attribute whose kind goes without saying: `2` for `2 : i64`.
+#[derive(Clone, Copy, Debug)]
+pub struct ShortForm {
+    /// Reads it.
+    pub parse: fn(&mut Parser<'_>) -> ParseResult<Attr>,
+    /// Spells it, unless the attribute is not of this kind.
+    pub print: fn(&Attr) -> Option<String>,
+}
+
+fn print_integer(attr: &Attr) -> Option<String> {
+    i64::from_attr(attr).map(|value| value.to_string())
+}
+
+const SHORT_I64: ShortForm =
+    ShortForm { parse: |p| Ok(p.integer()?.into_attr()), print: print_integer };
+const SHORT_I32: ShortForm = ShortForm {
+    parse: |p| match i32::try_from(p.integer()?) {
+        Ok(value) => Ok(value.into_attr()),
+        Err(_) => p.fail("the number before this does not fit in 32 bits"),
+    },
+    print: print_integer,
+};
+const SHORT_F64: ShortForm = ShortForm {
+    parse: |p| Ok(p.float()?.into_attr()),
+    print: |attr| Some(Float::from(f64::from_attr(attr)?).to_string()),
+};
 
 /// A Rust type that stands for some attributes.
 pub trait AttrValue: Sized {
+    /// How templates spell it, if not in full.
+    const SHORT: Option<ShortForm> = None;
     /// What such an attribute is, for messages: "an integer".
     fn description() -> String;
     /// The value of `attr`, if it is of this kind.
@@ -14,8 +44,10 @@ pub trait AttrValue: Sized {
 }
 
 macro_rules! attr_values {
-    ($($ty:ty, $description:literal, $from:pat => $value:expr, $this:pat => $attr:expr;)*) => {$(
+    ($($ty:ty $([$short:expr])?, $description:literal, $from:pat => $value:expr, $this:pat => $attr:expr;)*) => {$(
         impl AttrValue for $ty {
+            $(const SHORT: Option<ShortForm> = Some($short);)?
+
             fn description() -> String {
                 $description.to_owned()
             }
@@ -43,15 +75,18 @@ attr_values! {
     Type, "a type", Attr::Type(ty) => Some(*ty), ty => Attr::Type(ty);
     Attrs, "a dictionary", Attr::Dict(attrs) => Some(attrs.clone()), attrs => Attr::Dict(attrs);
     Dense, "a dense tensor", Attr::Dense(dense) => Some(dense.clone()), dense => Attr::Dense(dense);
-    i64, "an integer",
+    i64 [SHORT_I64], "an integer",
         Attr::Int(value, _) => Some(*value),
         value => Attr::Int(value, DType::I64.into());
-    i32, "a 32-bit integer",
+    i32 [SHORT_I32], "a 32-bit integer",
         Attr::Int(value, _) => (*value).try_into().ok(),
         value => Attr::Int(value.into(), DType::I32.into());
     f32, "a float",
         Attr::Float(bits, _) => Some(f64::from_bits(*bits) as f32),
         value => Attr::Float(f64::from(value).to_bits(), DType::F32.into());
+    f64 [SHORT_F64], "a float",
+        Attr::Float(bits, _) => Some(f64::from_bits(*bits)),
+        value => Attr::Float(value.to_bits(), DType::F64.into());
     String, "a string",
         attr => attr.as_str().map(str::to_owned),
         text => Attr::String(text.into());

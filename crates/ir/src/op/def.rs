@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{FieldDef, FieldKind, Reader};
+use super::{FieldDef, FieldKind, Reader, ShortForm};
 use crate::{Dialect, Ir, OpId, intern};
 
 /// Properties that hold for every op of a kind.
@@ -37,6 +37,9 @@ impl Traits {
     pub const FORWARDS: Self = Self(1 << 8);
     /// Stays even when nothing depends on it.
     pub const MUST_EXECUTE: Self = Self(1 << 9);
+    /// Each element of its result depends only on the operands' elements at the same position, and
+    /// its definition broadcasts operands of any shape.
+    pub const ELEMENTWISE: Self = Self(1 << 10);
 
     /// The properties of both.
     pub const fn and(self, other: Self) -> Self {
@@ -149,6 +152,11 @@ impl OpDef {
     /// Whether the struct has an attribute called `name`.
     pub fn declares_attr(&self, name: &str) -> bool {
         self.fields.iter().any(|field| field.kind == FieldKind::Attribute && field.name == name)
+    }
+
+    /// How templates spell the attribute called `name`, if not in full.
+    pub fn short_form(&self, name: &str) -> Option<ShortForm> {
+        self.fields.iter().find(|field| field.name == name)?.short
     }
 
     /// The constant of type `T` that the declaration attached through `with`.

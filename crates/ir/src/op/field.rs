@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{AttrValue, OpDef, OpState};
+use super::{AttrValue, OpDef, OpState, ShortForm};
 use crate::tensor::{DType, Tensor};
 use crate::{Attr, Attrs, BlockId, Ir, OpId, RegionId, Value};
 
@@ -16,6 +16,10 @@ pub struct FieldDef {
     pub name: &'static str,
     /// What it stands for.
     pub kind: FieldKind,
+    /// Whether it is an attribute that may be absent.
+    pub optional: bool,
+    /// How templates spell the attribute, if not in full.
+    pub short: Option<ShortForm>,
 }
 
 /// What a field stands for.
@@ -45,6 +49,10 @@ pub enum Arity {
 pub trait Field: Sized {
     /// What such a field stands for.
     const KIND: FieldKind;
+    /// See [`FieldDef::optional`].
+    const OPTIONAL: bool = false;
+    /// See [`FieldDef::short`].
+    const SHORT: Option<ShortForm> = None;
     /// Reads the next field, or says what is wrong with the op.
     fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, String>;
     /// Writes the next field.
@@ -226,6 +234,7 @@ impl Field for BlockId {
 
 impl<T: AttrValue> Field for T {
     const KIND: FieldKind = FieldKind::Attribute;
+    const SHORT: Option<ShortForm> = <T as AttrValue>::SHORT;
 
     fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, String> {
         Option::<T>::read(reader, name)?.ok_or_else(|| format!("requires attribute '{name}'"))
@@ -238,6 +247,8 @@ impl<T: AttrValue> Field for T {
 
 impl<T: AttrValue> Field for Option<T> {
     const KIND: FieldKind = FieldKind::Attribute;
+    const OPTIONAL: bool = true;
+    const SHORT: Option<ShortForm> = <T as AttrValue>::SHORT;
 
     fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, String> {
         let Some(attr) = reader.attrs.attr(name) else { return Ok(None) };

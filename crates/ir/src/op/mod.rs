@@ -4,7 +4,7 @@ mod attr_value;
 mod def;
 mod field;
 
-pub use attr_value::AttrValue;
+pub use attr_value::{AttrValue, ShortForm};
 pub use def::{Implementation, OpDef, OpList, Traits};
 pub use field::{Arity, Field, FieldDef, FieldKind, Reader, Writer};
 

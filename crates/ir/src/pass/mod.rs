@@ -52,6 +52,11 @@ impl Pass {
         Self { name, summary, anchor, options: &[], run }
     }
 
+    /// Runs the pass on `op` as a part of another.
+    pub fn run_on(&self, ir: &mut Ir, op: OpId, context: &mut Context<'_>) -> PassResult {
+        (self.run)(ir, op, context)
+    }
+
     /// The same pass with options.
     pub const fn with_options(self, options: &'static [PassOption]) -> Self {
         Self { options, ..self }

@@ -21,9 +21,11 @@
 
 mod driver;
 mod fold;
+mod lowering;
 mod rewriter;
 
 pub use driver::{Driver, Reasons};
+pub use lowering::{Lowering, Step, Target};
 pub use rewriter::Rewriter;
 
 use crate::{Ir, Op, OpDef, OpId, Value, tensor};
@@ -46,6 +48,10 @@ impl Declined {
     /// The rule is about this op, but cannot handle it. Users read `reason` if no other rule does.
     pub fn because(reason: impl ToString) -> Self {
         Self(Some(reason.to_string()))
+    }
+
+    fn or_because(self, reason: impl ToString) -> Self {
+        if self.0.is_some() { self } else { Self::because(reason) }
     }
 }
 

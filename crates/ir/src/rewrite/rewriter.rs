@@ -5,13 +5,15 @@ use std::ops::Deref;
 use super::{Declined, Matched, Replacement, Rewrite};
 use crate::dialects::arith;
 use crate::tensor::{self, Tensor, Term};
-use crate::{At, Ir, Op, OpId, OpState, Traits, Type, Value, require};
+use crate::{At, Ir, Op, OpId, OpState, RegionId, Traits, Type, Value, require};
 
 /// A rule's access to the program. It reads like an [`Ir`], and adds ops before the root.
 pub struct Rewriter<'a> {
     ir: &'a mut Ir,
     root: OpId,
     added: Vec<OpId>,
+    /// Where added ops go.
+    at: At,
 }
 
 impl Deref for Rewriter<'_> {
@@ -29,7 +31,7 @@ impl<'a> Rewriter<'a> {
         root: OpId,
         rule: impl FnOnce(&mut Self) -> Rewrite,
     ) -> Result<(Vec<Value>, Vec<OpId>), Declined> {
-        let mut rw = Self { ir, root, added: Vec::new() };
+        let mut rw = Self { ir, root, added: Vec::new(), at: At::Before(root) };
         match rule(&mut rw) {
             Ok(Replacement(values)) => Ok((values, rw.added)),
             Err(declined) => {
@@ -69,9 +71,24 @@ impl<'a> Rewriter<'a> {
     /// Adds an op as described, at the root's location.
     pub fn add_state(&mut self, state: OpState) -> OpId {
         let state = state.located(self.ir.location(self.root));
-        let op = self.ir.insert(At::Before(self.root), state);
+        let op = self.ir.insert(self.at, state);
         self.added.push(op);
         op
+    }
+
+    /// Makes a region for an op that is yet to be added. `fill` gets the block's arguments, adds its
+    /// ops, and gives its terminator.
+    pub fn add_body<T: Op>(
+        &mut self,
+        arguments: &[Type],
+        fill: impl FnOnce(&mut Self, Vec<Value>) -> Result<T, Declined>,
+    ) -> Result<RegionId, Declined> {
+        let (region, block) = self.ir.new_body(arguments);
+        let outer = std::mem::replace(&mut self.at, At::End(block));
+        let ended =
+            fill(self, self.arguments(block).to_vec()).map(|end| self.add_state(OpState::of(end)));
+        self.at = outer;
+        ended.map(|_| region)
     }
 
     /// Adds an op with inferred result types, and gives its first result.

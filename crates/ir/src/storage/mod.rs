@@ -3,6 +3,7 @@
 //! Ids are never reused, so a side table keyed by id stays valid while the program changes.
 
 mod blocks;
+mod copy;
 mod ops;
 mod uses;
 mod walk;
@@ -13,8 +14,8 @@ use std::ops::{Index, IndexMut};
 use smallvec::SmallVec;
 
 pub use blocks::At;
+pub use copy::ValueMap;
 pub use uses::Use;
-pub use walk::ValueMap;
 
 use crate::dialects::builtin::Module;
 use crate::{Attrs, Location, OpDef, OpState, Type};
@@ -145,11 +146,14 @@ impl Ir {
         self.body(self.root).expect("the outermost module has a block")
     }
 
-    /// Makes the nested `module` the outermost one, and drops everything around it.
-    pub(crate) fn promote_to_root(&mut self, module: OpId) {
-        self.detach(module);
-        let outer = std::mem::replace(&mut self.root, module);
-        self.erase(outer);
+    /// If the outermost module holds nothing but another, drops it in favour of that one.
+    pub(crate) fn promote_only_module(&mut self) {
+        let only = self.first_op(self.root_body()).filter(|&op| self.next_op(op).is_none());
+        if let Some(module) = only.filter(|&op| self.is::<Module>(op) && self.body(op).is_some()) {
+            self.detach(module);
+            let outer = std::mem::replace(&mut self.root, module);
+            self.erase(outer);
+        }
     }
 
     /// The type of `value`.

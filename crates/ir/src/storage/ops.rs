@@ -90,6 +90,11 @@ impl Ir {
         self.ops[op].def
     }
 
+    /// Makes `op` another kind of op, with all else as it is.
+    pub fn set_def(&mut self, op: OpId, def: &'static OpDef) {
+        self.ops[op].def = def;
+    }
+
     /// The name of `op`, such as `func.call`.
     pub fn name(&self, op: OpId) -> &'static str {
         self.def(op).name()

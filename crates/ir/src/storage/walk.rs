@@ -1,11 +1,8 @@
-//! Visiting and copying nested ops.
+//! Visiting nested ops.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
-use super::{At, BlockId, Ir, OpId, RegionId, Use, Value};
-
-/// Which value stands for which in a copy.
-pub type ValueMap = FxHashMap<Value, Value>;
+use super::{BlockId, Ir, OpId, RegionId, Value};
 
 impl Ir {
     /// `root` and every op in it, each before the ops that it holds. The list is a snapshot, so
@@ -32,58 +29,14 @@ impl Ir {
         self.ancestors(op).find(|&outer| self.parent_block(outer) == Some(block))
     }
 
-    /// Puts a deep copy of `op` `at` a place. Operands go through `map`, which also learns the
-    /// copy of every value that `op` defines.
-    pub fn copy_op(&mut self, op: OpId, at: At, map: &mut ValueMap) -> OpId {
-        let copy = self.copy_unmapped(op, map, &FxHashMap::default());
-        // Mapped only now, because a use may be listed before its definition.
-        for inner in self.walk(copy) {
-            for index in 0..self.operands(inner).len() {
-                if let Some(&mapped) = map.get(&self.operands(inner)[index]) {
-                    self.set_operand(Use::new(inner, index), mapped);
-                }
-            }
-        }
-        self.move_op(copy, at);
-        copy
-    }
-
-    fn copy_unmapped(
-        &mut self,
-        op: OpId,
-        map: &mut ValueMap,
-        siblings: &FxHashMap<BlockId, BlockId>,
-    ) -> OpId {
-        let mut state = self.state(op);
-        for region in &mut state.regions {
-            *region = self.copy_region(*region, map);
-        }
-        for successor in &mut state.successors {
-            *successor = *siblings.get(successor).unwrap_or(successor);
-        }
-        let copy = self.create(state);
-        map.extend(self.results(op).iter().copied().zip(self.results(copy).iter().copied()));
-        copy
-    }
-
-    fn copy_region(&mut self, region: RegionId, map: &mut ValueMap) -> RegionId {
-        let copy = self.new_region();
-        let blocks = self.blocks(region).to_vec();
-        let copies: FxHashMap<_, _> = blocks.iter().map(|&old| (old, self.new_block())).collect();
-        for block in blocks {
-            self.append_block(copy, copies[&block]);
-            for argument in self.arguments(block).to_vec() {
-                let location = self.value_location(argument).clone();
-                map.insert(
-                    argument,
-                    self.add_argument(copies[&block], self.ty(argument), location),
-                );
-            }
-            for op in self.ops(block).collect::<Vec<_>>() {
-                let op = self.copy_unmapped(op, map, &copies);
-                self.move_op(op, At::End(copies[&block]));
-            }
-        }
-        copy
+    /// The values from outside that the ops in `region` use, each once, in order of first use.
+    pub fn captures(&self, region: RegionId) -> Vec<Value> {
+        let outermost = self.blocks(region).iter().flat_map(|&block| self.ops(block));
+        let inside: Vec<OpId> = outermost.flat_map(|op| self.walk(op)).collect();
+        let blocks: FxHashSet<_> = inside.iter().map(|&op| self.parent_block(op)).collect();
+        let used = inside.iter().flat_map(|&op| self.operands(op)).copied();
+        let mut seen = FxHashSet::default();
+        used.filter(|&value| !blocks.contains(&self.defining_block(value)) && seen.insert(value))
+            .collect()
     }
 }

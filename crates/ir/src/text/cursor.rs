@@ -11,7 +11,7 @@ use crate::{Attr, Diagnostic, Ir, Location, LocationKind, Registry, Type, intern
 
 /// How deeply regions, types, attributes and locations may nest. Code that recurses over them
 /// relies on this limit.
-const MAX_NESTING: usize = 128;
+pub(crate) const MAX_NESTING: usize = 128;
 
 /// What a step of parsing gives.
 pub type ParseResult<T> = Result<T, Diagnostic>;
@@ -28,13 +28,15 @@ pub struct Parser<'a> {
     pub(super) attr_aliases: FxHashMap<&'a str, Attr>,
     pub(super) type_aliases: FxHashMap<&'a str, Type>,
     pub(super) location_aliases: LocationAliases<'a>,
+    /// The offset of each resource's value, once one has been asked for.
+    pub(super) resources: Option<FxHashMap<String, usize>>,
     file: &'static str,
     line_starts: Vec<usize>,
     depth: usize,
 }
 
 impl<'a> Parser<'a> {
-    pub(super) fn new(registry: &'a Registry, file: &str, source: &'a str) -> Self {
+    pub(crate) fn new(registry: &'a Registry, file: &str, source: &'a str) -> Self {
         let source = source.strip_prefix('\u{feff}').unwrap_or(source);
         let line_ends = source.match_indices('\n').map(|(end, _)| end + 1);
         let line_starts: Vec<usize> = std::iter::once(0).chain(line_ends).collect();
@@ -47,6 +49,7 @@ impl<'a> Parser<'a> {
             attr_aliases: FxHashMap::default(),
             type_aliases: FxHashMap::default(),
             location_aliases: LocationAliases::find(source, &line_starts),
+            resources: None,
             file: intern(file),
             line_starts,
             depth: 0,

@@ -66,29 +66,6 @@ impl Elements {
         }
     }
 
-    fn read_hex(&mut self, p: &mut Parser<'_>, count: usize) -> ParseResult<()> {
-        let start = p.offset();
-        let digits = p.raw_string()?.strip_prefix("0x").filter(|digits| digits.len() % 2 == 0);
-        let pairs = digits.map(|digits| digits.as_bytes().chunks(2));
-        let Some(bytes) = pairs.and_then(|pairs| pairs.map(|at| hex_byte(at[0], at[1])).collect())
-        else {
-            return p.fail_at(start, "expected \"0x\" and two hexadecimal digits per byte");
-        };
-        self.bytes = bytes;
-        if self.dtype == DType::Bool && self.bytes.len() == count.div_ceil(8) {
-            self.bytes = (0..count).map(|at| (self.bytes[at / 8] >> (at % 8)) & 1).collect();
-        }
-        for byte in &mut self.bytes {
-            match self.dtype {
-                DType::Bool => *byte = (*byte != 0).into(),
-                DType::I4 => *byte = ((*byte << 4) as i8 >> 4) as u8,
-                DType::U4 => *byte &= 0xF,
-                _ => break,
-            }
-        }
-        Ok(())
-    }
-
     fn finish(self, p: &Parser<'_>, start: usize, sizes: &[usize]) -> ParseResult<Dense> {
         let is_one = self.strings.len() == 1 || self.bytes.len() == self.dtype.size();
         let stored = if is_one { &[] } else { sizes };
@@ -106,6 +83,17 @@ impl Elements {
 }
 
 impl Parser<'_> {
+    /// Reads a string of `0x` and two hexadecimal digits per byte.
+    pub(super) fn hex_bytes(&mut self) -> ParseResult<Bytes> {
+        let start = self.offset();
+        let digits = self.raw_string()?.strip_prefix("0x").filter(|digits| digits.len() % 2 == 0);
+        let pairs = digits.map(|digits| digits.as_bytes().chunks(2));
+        match pairs.and_then(|pairs| pairs.map(|at| hex_byte(at[0], at[1])).collect()) {
+            Some(bytes) => Ok(bytes),
+            None => self.fail_at(start, "expected \"0x\" and two hexadecimal digits per byte"),
+        }
+    }
+
     /// Reads what follows `dense`, which starts at `start`.
     pub(super) fn dense(&mut self, start: usize) -> ParseResult<Attr> {
         // The type says how to read the elements, but it comes after them.
@@ -121,18 +109,24 @@ impl Parser<'_> {
         let (Some(shape), Some(mut elements)) = (plain, Elements::of(ty.element())) else {
             return Ok(Attr::Opaque(spelling.into(), Some(ty)));
         };
-        let (Some(sizes), Some(count)) = (shape.sizes(), shape.element_count()) else {
+        let Some(sizes) = shape.sizes() else {
             return self.fail_at(start, format!("a dense tensor needs a static shape, not {ty}"));
         };
         let end = std::mem::replace(&mut self.at, open);
-        self.angled(|p| match p.rest().chars().next() {
-            Some('>') => Ok(()),
-            Some('[') => elements.read_nested(p, &sizes),
-            Some('"') if elements.dtype != DType::String => elements.read_hex(p, count),
-            _ => elements.read_one(p),
+        let dense = self.angled(|p| {
+            match p.rest().chars().next() {
+                Some('>') => {}
+                Some('[') => elements.read_nested(p, &sizes)?,
+                Some('"') if elements.dtype != DType::String => {
+                    return Dense::from_raw(ty, p.hex_bytes()?)
+                        .or_else(|why| p.fail_at(start, why));
+                }
+                _ => elements.read_one(p)?,
+            }
+            elements.finish(p, start, &sizes)
         })?;
         self.at = end;
-        elements.finish(self, start, &sizes).map(Attr::Dense)
+        Ok(Attr::Dense(dense))
     }
 
     /// Reads what follows `array`.
@@ -196,7 +190,7 @@ pub(super) fn write_dense(
         f.write_str(&spell(&element)[0])?;
     } else if tensor.len() > MAX_LISTED && !matches!(tensor.dtype(), DType::Bool | DType::String) {
         let digit = |nibble: u8| char::from(b"0123456789ABCDEF"[usize::from(nibble)]);
-        let bytes = tensor.to_bytes();
+        let bytes = Dense::from(tensor).to_raw();
         let hex: String =
             bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 0xF)]).collect();
         write!(f, "\"0x{hex}\"")?;

@@ -11,6 +11,7 @@ mod parse_type;
 mod print_attr;
 mod print_op;
 mod print_type;
+mod resources;
 mod spelling;
 mod template;
 
@@ -19,7 +20,9 @@ pub use names::{Argument, Operand};
 pub use print_op::{PrintOptions, Printer};
 pub use spelling::{List, Quoted};
 
+pub(crate) use cursor::MAX_NESTING;
 pub(crate) use number::Float;
+pub(crate) use print_attr::location_attr;
 pub(crate) use print_type::Results;
 pub(crate) use spelling::{Name, symbols_in};
 
@@ -32,11 +35,12 @@ pub enum Syntax {
     /// | Placeholder | Stands for |
     /// |---|---|
     /// | `{field}` | The operands, attribute, region or successor of that field. |
+    /// | `{operands}` | All operands, unless a field has that name. |
     /// | `{attrs}` | The dictionary of all other attributes, if there are any. |
     /// | `{operand_types}`, `{result_types}` | Types with commas between. |
     /// | `{signature}` | `(operand types) -> result types`. |
     /// | `{type}` | One type if all operands and results share it, or else the signature. |
-    /// | `{? ... ?}` | Text that is there only if the op has operands. |
+    /// | `{? ... ?}` | Text that is there only if the attribute in it is, or else if the op has operands. |
     Template(&'static str),
     /// A pair of functions.
     Custom {

@@ -72,7 +72,9 @@ impl<'a> Parser<'a> {
     /// Whether the next op starts here, which an empty operand list must not run into.
     fn sees_result_names(&mut self) -> bool {
         let in_names = |c: char| c.is_ascii_alphanumeric() || "%_$.-:, ".contains(c);
-        self.rest().trim_start_matches(in_names).starts_with('=')
+        let (rest, after) = (self.rest(), self.rest().trim_start_matches(in_names));
+        let mut names = rest[..rest.len() - after.len()].split(',');
+        after.starts_with('=') && names.all(|name| name.trim_start().starts_with('%'))
     }
 
     /// The values that `operands` name, which must have the given types.

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use half::{bf16, f16};
-
 use super::{ParseResult, Parser};
 use crate::tensor::DType;
 use crate::{Signedness, Type, TypeKind};
@@ -76,7 +74,7 @@ impl<'a> Parser<'a> {
     /// Reads a float.
     pub fn float(&mut self) -> ParseResult<f64> {
         let literal = self.literal()?;
-        Ok(from_bits(self.float_bits(literal, DType::F64)?, DType::F64))
+        Ok(f64::from_bits(self.float_bits(literal, DType::F64)?))
     }
 
     /// The value of `literal` in the integer type `ty`. A signless type takes both readings.
@@ -105,31 +103,13 @@ impl<'a> Parser<'a> {
         let bits = if literal.is_hex() {
             literal.integer().filter(|bits| bits >> dtype.bits() == 0).map(|bits| bits as u64)
         } else {
-            literal.text.parse().ok().map(|value| to_bits(value, dtype))
+            literal.text.parse().ok().map(|value| dtype.float_to_bits(value))
         };
         bits.map_or_else(|| self.does_not_fit(literal, dtype), Ok)
     }
 
     fn does_not_fit<T>(&self, literal: Literal<'_>, ty: impl fmt::Display) -> ParseResult<T> {
         self.fail_at(literal.offset, format!("{} is not a value of {ty}", literal.text))
-    }
-}
-
-pub(super) fn to_bits(value: f64, dtype: DType) -> u64 {
-    match dtype {
-        DType::F16 => f16::from_f64(value).to_bits().into(),
-        DType::BF16 => bf16::from_f64(value).to_bits().into(),
-        DType::F32 => (value as f32).to_bits().into(),
-        _ => value.to_bits(),
-    }
-}
-
-pub(super) fn from_bits(bits: u64, dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => f16::from_bits(bits as u16).into(),
-        DType::BF16 => bf16::from_bits(bits as u16).into(),
-        DType::F32 => f32::from_bits(bits as u32).into(),
-        _ => f64::from_bits(bits),
     }
 }
 
@@ -147,12 +127,13 @@ impl From<f64> for Float {
 
 impl fmt::Display for Float {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = from_bits(self.bits, self.dtype);
+        let value = self.dtype.float_from_bits(self.bits);
         if !value.is_finite() {
             return write!(f, "0x{:0digits$X}", self.bits, digits = self.dtype.size() * 2);
         }
-        let exact =
-            |text: &String| text.parse().is_ok_and(|read| to_bits(read, self.dtype) == self.bits);
+        let exact = |text: &String| {
+            text.parse().is_ok_and(|read| self.dtype.float_to_bits(read) == self.bits)
+        };
         let mut spellings = (6..16).map(|decimals| format!("{value:.decimals$e}"));
         let text = spellings.find(exact).unwrap_or_else(|| format!("{value:.16e}"));
         let (mantissa, exponent) = text.split_once('e').ok_or(fmt::Error)?;

@@ -1,6 +1,5 @@
 //! Reading attributes.
 
-use super::number::from_bits;
 use super::spelling::continues_word;
 use super::{ParseResult, Parser};
 use crate::dialect::ParseHook;
@@ -78,9 +77,10 @@ impl Parser<'_> {
         let default = if literal.is_float() { DType::F64 } else { DType::I64 };
         let ty = self.optional_type()?.unwrap_or_else(|| default.into());
         match (ty.kind(), ty.dtype()) {
-            (TypeKind::Float(_), Some(dtype)) => {
-                Ok(Attr::Float(from_bits(self.float_bits(literal, dtype)?, dtype).to_bits(), ty))
-            }
+            (TypeKind::Float(_), Some(dtype)) => Ok(Attr::Float(
+                dtype.float_from_bits(self.float_bits(literal, dtype)?).to_bits(),
+                ty,
+            )),
             (TypeKind::Integer { width: 1, .. }, _) => {
                 Ok(Attr::Bool(self.integer_of(literal, ty)? != 0))
             }
@@ -101,6 +101,7 @@ impl Parser<'_> {
             Some("false") => Ok(Attr::Bool(false)),
             Some("unit") => Ok(Attr::Unit),
             Some("dense") => self.dense(start),
+            Some("dense_resource") if let Some(dense) = self.dense_resource()? => Ok(dense),
             Some("array") => self.dense_array(),
             Some(word) if OPAQUE.contains(&word) && (self.sees("<") || self.sees("(")) => {
                 self.skip_brackets()?;

@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use super::{Argument, Operand, ParseResult, Parser, Syntax, template};
-use crate::dialects::builtin::Module;
+
 use crate::{At, BlockId, Ir, OpDef, OpId, OpState, RegionId, Traits};
 
 impl<'a> Parser<'a> {
@@ -14,16 +14,15 @@ impl<'a> Parser<'a> {
         while !self.rest().is_empty() {
             if self.sees("#") || self.sees("!") {
                 self.alias()?;
+            } else if self.sees(super::resources::OPENING) {
+                self.resource_section()?;
             } else {
                 self.op(body)?;
             }
         }
         self.leave_region(Default::default())?;
         self.leave_isolation(Default::default())?;
-        let only = self.ir.first_op(body).filter(|&op| self.ir.next_op(op).is_none());
-        if let Some(module) = only.filter(|&op| self.ir.is::<Module>(op)) {
-            self.ir.promote_to_root(module);
-        }
+        self.ir.promote_only_module();
         Ok(self.ir)
     }
 
@@ -142,6 +141,15 @@ impl<'a> Parser<'a> {
         Ok(Argument { name, ty: self.ty()?, location })
     }
 
+    /// Reads `%name: type loc(...)`, where the location may be missing.
+    pub fn located_argument(&mut self) -> ParseResult<Argument<'a>> {
+        let argument = self.argument()?;
+        Ok(Argument {
+            location: self.optional_location()?.unwrap_or(argument.location),
+            ..argument
+        })
+    }
+
     /// Reads `{ ... }`. A custom form that has declared the entry block's arguments passes them.
     pub fn region(&mut self, arguments: Vec<Argument<'a>>) -> ParseResult<RegionId> {
         self.expect("{")?;
@@ -169,15 +177,11 @@ impl<'a> Parser<'a> {
     }
 
     fn label_arguments(&mut self) -> ParseResult<Vec<Argument<'a>>> {
-        let located = |p: &mut Self| {
-            let argument = p.argument()?;
-            Ok(Argument {
-                location: p.optional_location()?.unwrap_or(argument.location),
-                ..argument
-            })
+        let arguments = if self.sees("(") {
+            self.delimited(["(", ")"], Self::located_argument)?
+        } else {
+            Vec::new()
         };
-        let arguments =
-            if self.sees("(") { self.delimited(["(", ")"], located)? } else { Vec::new() };
         self.expect(":").map(|()| arguments)
     }
 

@@ -104,7 +104,7 @@ impl Parser<'_> {
         };
         let start = self.offset();
         let element = self.ty()?;
-        if element.shape().is_some() || element.is_none() || element.signature().is_some() {
+        if !element.can_be_element() {
             return self.fail_at(start, format!("a tensor cannot hold {element}"));
         }
         let encoding = if self.eat(",") { Some(intern(&self.attr()?.to_string())) } else { None };

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::dense::{write_dense, write_dense_array};
-use super::number::to_bits;
+
 use super::{Float, List, Name, Quoted};
 use crate::tensor::DType;
 use crate::{Attr, Attrs, Location, LocationKind, Signedness, TypeKind};
@@ -41,7 +41,11 @@ impl Display for Shown<'_> {
             },
             Attr::Float(bits, ty) => {
                 let dtype = ty.dtype().unwrap_or(DType::F64);
-                write!(f, "{} : {ty}", Float { bits: to_bits(f64::from_bits(*bits), dtype), dtype })
+                write!(
+                    f,
+                    "{} : {ty}",
+                    Float { bits: dtype.float_to_bits(f64::from_bits(*bits)), dtype }
+                )
             }
             Attr::String(bytes) => Quoted(bytes).fmt(f),
             Attr::Type(ty) => ty.fmt(f),
@@ -89,6 +93,11 @@ impl<'a, I: Iterator<Item = (&'static str, &'a Attr)> + Clone> Display for Dicti
         }
         f.write_str("}")
     }
+}
+
+/// `location` as an attribute, which is kept as text.
+pub(crate) fn location_attr(location: &Location) -> Attr {
+    Attr::Opaque(format!("loc({})", Spelled(location)).into(), None)
 }
 
 /// Displays what stands inside `loc(...)`.

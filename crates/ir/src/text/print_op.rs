@@ -251,18 +251,19 @@ impl<'a> Printer<'a> {
         let ir = self.ir;
         self.successor(block);
         if let arguments @ [_, ..] = ir.arguments(block) {
-            self.text('(').separated(arguments, |p, &argument| {
-                p.value(argument)
-                    .text(": ")
-                    .text(ir.ty(argument))
-                    .location(ir.value_location(argument))
-            });
-            self.text(')');
+            self.text('(').separated(arguments.iter().copied(), Self::argument).text(')');
         }
         self.text(':');
     }
 
-    fn new_line(&mut self) -> &mut Self {
+    /// Writes `%name: type`, and the location of that block argument.
+    pub fn argument(&mut self, argument: Value) -> &mut Self {
+        let ir = self.ir;
+        self.value(argument).text(": ").text(ir.ty(argument)).location(ir.value_location(argument))
+    }
+
+    /// Starts a line, at the indentation of the current op.
+    pub fn new_line(&mut self) -> &mut Self {
         self.out.push('\n');
         self.out.extend(std::iter::repeat_n("  ", self.indent));
         self

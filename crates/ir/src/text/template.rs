@@ -10,6 +10,7 @@ enum Piece {
     Space,
     Literal(&'static str),
     Field(&'static str, FieldKind),
+    AllOperands,
     Attrs,
     OperandTypes,
     ResultTypes,
@@ -50,6 +51,7 @@ fn placeholder(name: &'static str, def: &OpDef) -> Piece {
         "type" => Piece::SharedType,
         _ => match def.fields().iter().find(|field| field.name == name) {
             Some(field) => Piece::Field(name, field.kind),
+            None if name == "operands" => Piece::AllOperands,
             None => panic!("the template of {} names the missing field {name}", def.name()),
         },
     }
@@ -67,6 +69,7 @@ pub(super) fn parse(
         match piece {
             Piece::Space | Piece::EndOptional => {}
             Piece::BeginOptional => {
+                pieces.next_if_eq(&Piece::Space);
                 let opening =
                     if let Some(&Piece::Literal(token)) = pieces.peek() { token } else { "%" };
                 if !p.sees(opening) {
@@ -75,7 +78,9 @@ pub(super) fn parse(
             }
             Piece::Literal(token) => p.expect(token)?,
             Piece::Field(_, FieldKind::Operands(Arity::One)) => operands.push(p.operand()?),
-            Piece::Field(_, FieldKind::Operands(_)) => operands.extend(p.operands()?),
+            Piece::Field(_, FieldKind::Operands(_)) | Piece::AllOperands => {
+                operands.extend(p.operands()?)
+            }
             Piece::Field(_, FieldKind::Regions(Arity::One)) => {
                 state.regions.push(p.region(vec![])?)
             }
@@ -83,7 +88,13 @@ pub(super) fn parse(
                 state.regions.extend(p.separated(|p| p.region(vec![]))?);
             }
             Piece::Field(_, FieldKind::Successor) => state.successors.push(p.successor()?),
-            Piece::Field(name, FieldKind::Attribute) => state.attrs.set(name, p.attr()?),
+            Piece::Field(name, FieldKind::Attribute) => {
+                let attr = match state.def.short_form(name) {
+                    Some(short) => (short.parse)(p)?,
+                    None => p.attr()?,
+                };
+                state.attrs.set(name, attr);
+            }
             Piece::Attrs => p.optional_attrs(&mut state.attrs)?,
             Piece::OperandTypes => operand_types = p.types()?,
             Piece::ResultTypes => state.result_types = p.types()?,
@@ -118,10 +129,18 @@ pub(super) fn print(template: &'static str, p: &mut Printer<'_>, op: OpId) -> Op
     if !template.starts_with('(') {
         p.space();
     }
-    let mut pieces = pieces(template, def);
+    let is_present = |group: &[Piece]| {
+        let mut inside = group.iter().take_while(|&&piece| piece != Piece::EndOptional);
+        let attribute = inside.find_map(|piece| match piece {
+            Piece::Field(name, FieldKind::Attribute) => Some(name),
+            _ => None,
+        });
+        attribute.map_or(!operands.is_empty(), |name| ir.attrs(op).contains(name))
+    };
+    let mut pieces = pieces(template, def).collect::<Vec<_>>().into_iter();
     while let Some(piece) = pieces.next() {
         match piece {
-            Piece::BeginOptional if operands.is_empty() => {
+            Piece::BeginOptional if !is_present(pieces.as_slice()) => {
                 pieces.find(|&skipped| skipped == Piece::EndOptional);
                 continue;
             }
@@ -132,7 +151,11 @@ pub(super) fn print(template: &'static str, p: &mut Printer<'_>, op: OpId) -> Op
             Piece::Field(_, FieldKind::Regions(Arity::One)) => p.region(regions.next()?),
             Piece::Field(_, FieldKind::Regions(_)) => p.separated(&mut regions, Printer::region),
             Piece::Field(_, FieldKind::Successor) => p.successor(successors.next()?),
-            Piece::Field(name, FieldKind::Attribute) => p.attr(ir.attrs(op).attr(name)?),
+            Piece::Field(name, FieldKind::Attribute) => match def.short_form(name) {
+                Some(short) => p.text((short.print)(ir.attrs(op).attr(name)?)?),
+                None => p.attr(ir.attrs(op).attr(name)?),
+            },
+            Piece::AllOperands => p.values(operands),
             Piece::Attrs => p.attrs(op, &spelled_out),
             Piece::OperandTypes => non_empty(operands).map(|()| p.types(operands))?,
             Piece::ResultTypes => non_empty(results).map(|()| p.types(results))?,

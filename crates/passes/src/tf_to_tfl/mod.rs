@@ -49,10 +49,12 @@ pub static LEGALIZE: Pass = Pass::new(
 );
 
 /// The whole [`pipeline`] as one pass.
-pub static PIPELINE: Pass =
-    Pass::new("tf-to-tfl-pipeline", Anchor::Module, "Run all that `convert` runs", |ir, _, _| {
-        pipeline().run(ir)
-    });
+pub static PIPELINE: Pass = Pass::new(
+    "tf-to-tfl-pipeline",
+    Anchor::Module,
+    "Convert a TensorFlow model to tfl ops",
+    |ir, _, _| pipeline().run(ir),
+);
 
 /// The first part of the [`pipeline`]: from `tf_executor` graphs to plain functions of `tf` ops, in
 /// which the variables that are only read are constants.
@@ -72,21 +74,21 @@ pub fn freezing() -> Pipeline {
         .expect("the pass has this option")
 }
 
-/// From `tf_executor` graphs, or plain `tf` ops, to `tfl` ops that LiteRT can run.
-pub fn pipeline() -> Pipeline {
-    freezing().then(Pipeline::of(&[
+/// The second part of the [`pipeline`]: from `tf` ops to `tfl` ops that are yet to be optimized.
+pub fn lowering() -> Pipeline {
+    Pipeline::of(&[
         &tf::passes::SHAPE_INFERENCE,
         &transforms::CANONICALIZE,
         // Folding has made more sizes known.
         &tf::passes::SHAPE_INFERENCE,
         &tfl::passes::RECOVER_ACTIVATIONS,
         &LEGALIZE,
-        // Weights that are shared must look shared before anything is fused into them.
-        &transforms::CSE,
-        &tfl::passes::OPTIMIZE,
-        &transforms::CSE,
-        &tfl::passes::RUNTIME_VERIFY,
-    ]))
+    ])
+}
+
+/// From `tf_executor` graphs, or plain `tf` ops, to `tfl` ops that LiteRT can run.
+pub fn pipeline() -> Pipeline {
+    freezing().then(lowering()).then(tfl::passes::finishing())
 }
 
 pub(crate) fn register(registry: Registry) -> Registry {

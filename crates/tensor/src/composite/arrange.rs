@@ -44,7 +44,7 @@ impl Term {
     /// Removes the given axes, which have size 1, or every such axis if none is given.
     pub fn squeeze(&self, axes: &[i64]) -> Result<Term> {
         let (dims, axes) = (self.dims()?, self.axes(axes)?);
-        if axes.is_empty() && dims.contains(&Dim::UNKNOWN) {
+        if axes.is_empty() && self.shape().sizes().is_none() {
             return Err(Error::Unknown("which axes have size 1"));
         }
         for &axis in &axes {
@@ -100,7 +100,7 @@ impl Term {
         let mut start = 0;
         let part = |&length: &i64| {
             let length = if length < 0 { rest } else { Dim::from_signed(length) };
-            if dims[axis] == Dim::UNKNOWN {
+            if !dims[axis].is_known() {
                 return Ok(self.unknown_with(axis, length));
             }
             start += length.known()?;
@@ -122,6 +122,37 @@ impl Term {
         let spans: Vec<Span> =
             (0..self.rank()?).map(|index| if index == axis { span } else { Span::ALL }).collect();
         self.slice(&spans)
+    }
+
+    /// Moves the axis `from` so that it becomes the axis `to`.
+    pub fn move_axis(&self, from: usize, to: usize) -> Result<Term> {
+        let mut order: Vec<usize> = (0..self.rank()?).filter(|&axis| axis != from).collect();
+        ensure!(to <= order.len(), "axis {to} is out of range for {}", self.shape());
+        order.insert(to, from);
+        self.transpose(&order)
+    }
+
+    /// The inverse of [`transpose`](Self::transpose): axis `i` becomes the axis `places[i]`.
+    pub fn transpose_to(&self, places: &[usize]) -> Result<Term> {
+        let count = places.len();
+        ensure!((0..count).all(|axis| places.contains(&axis)), "{places:?} is not a permutation");
+        let mut order: Vec<usize> = (0..count).collect();
+        order.sort_by_key(|&axis| places[axis]);
+        self.transpose(&order)
+    }
+
+    /// A tensor of `rank` axes, in which axis `i` is at `places[i]` and the others have size 1.
+    pub fn spread(&self, places: &[usize], rank: usize) -> Result<Term> {
+        let x = self.with_rank(places.len())?;
+        let mut dims = vec![Dim::ONE; rank];
+        for (axis, (&place, &dim)) in places.iter().zip(x.dims()?).enumerate() {
+            let is_free = place < rank && !places[..axis].contains(&place);
+            ensure!(is_free, "{places:?} are not distinct axes of a tensor of rank {rank}");
+            dims[place] = dim;
+        }
+        let mut order: Vec<usize> = (0..places.len()).collect();
+        order.sort_by_key(|&axis| places[axis]);
+        x.transpose(&order)?.reshape(&dims)
     }
 
     /// Reverses the order along `axes`.
@@ -158,6 +189,34 @@ impl Term {
             .zip(amounts.chunks_exact(2))
             .map(|(&dim, pair)| dim + pair[0] + pair[1]);
         Ok(Term::unknown(self.dtype(), Shape::new(dims)))
+    }
+
+    /// Like [`pad`](Self::pad), but a negative amount removes elements.
+    pub fn pad_or_trim(&self, amounts: &[[i64; 2]], filler: &Term) -> Result<Term> {
+        let added: Vec<_> = amounts.iter().map(|pair| pair.map(|n| n.max(0) as usize)).collect();
+        let padded = self.pad(&added, filler)?;
+        let mut spans = Vec::new();
+        for (&[before, after], dim) in amounts.iter().zip(padded.dims()?) {
+            let [front, back] = [before, after].map(|amount| amount.saturating_neg().max(0));
+            let fits = dim.get().is_none_or(|size| front.saturating_add(back) as usize <= size);
+            ensure!(fits, "padding by {before} and {after} leaves a negative size");
+            let (begin, end) = ((front > 0).then_some(front), (back > 0).then_some(-back));
+            spans.push(Span { begin, end, step: 1 });
+        }
+        padded.slice(&spans)
+    }
+
+    /// Puts `gap` copies of the scalar `filler` between the neighbours along `axis`.
+    pub fn dilate(&self, axis: usize, gap: usize, filler: &Term) -> Result<Term> {
+        let mut dims = self.dims()?.to_vec();
+        if gap == 0 || dims[axis].get().is_some_and(|size| size < 2) {
+            return Ok(self.clone());
+        }
+        let (before, after) = (Dim::product(&dims[..=axis]), Dim::product(&dims[axis + 1..]));
+        dims[axis] = dims[axis] * Dim::new(gap.saturating_add(1));
+        let rows = self.reshape(&[before, Dim::ONE, after])?;
+        let spaced = rows.pad(&[[0, 0], [0, gap], [0, 0]], filler)?.reshape(&dims)?;
+        spaced.slice_axis(axis, Span { end: Some(-Dim::new(gap).signed()), ..Span::ALL })
     }
 
     /// Pads each axis with a mirror image of its ends.

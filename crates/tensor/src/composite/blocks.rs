@@ -62,14 +62,12 @@ impl Term {
             let dims = [&[batch], &vec![Dim::UNKNOWN; spatial][..], rest].concat();
             return Ok(Term::unknown(self.dtype(), crate::Shape::new(dims)));
         }
-        let forward = blocks_first(spatial, dims.len() + spatial);
-        let mut backward: Vec<usize> = (0..forward.len()).collect();
-        backward.sort_by_key(|&axis| forward[axis]);
+
         let merged: Vec<Dim> =
             blocks.iter().zip(&dims[1..]).map(|(&block, &count)| block * count).collect();
         let mut image = self
             .reshape(&[&blocks, &[batch][..], &dims[1..]].concat())?
-            .transpose(&backward)?
+            .transpose_to(&blocks_first(spatial, dims.len() + spatial))?
             .reshape(&[&[batch], &merged[..], rest].concat())?;
         let crops = crops.to_paddings()?;
         ensure!(crops.len() == spatial, "expected {spatial} pairs of crops, not {}", crops.len());

@@ -1,4 +1,4 @@
-use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
+use crate::{DType, Result, Shape, Tensor, Term, ensure};
 
 /// How a resized pixel is made from its neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ impl Term {
             size[0],
             size[1]
         );
-        if self.tensor().is_err() || sides.contains(&Dim::UNKNOWN) {
+        if self.tensor().is_err() || !sides.iter().all(|side| side.is_known()) {
             return Ok(Term::unknown(
                 self.dtype(),
                 Shape::new([batch, size[0], size[1], channels]),

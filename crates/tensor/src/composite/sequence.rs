@@ -20,6 +20,11 @@ impl Term {
         Term::iota(dtype, Dim::new(steps.ceil() as usize))?.mul(&delta)?.add(&start)
     }
 
+    /// The positions along `axis`, with size 1 on all other of the `rank` axes.
+    pub fn positions(dtype: DType, length: Dim, axis: usize, rank: usize) -> Result<Term> {
+        Term::iota(dtype, length)?.spread(&[axis], rank)
+    }
+
     /// Expands these indices along a new `axis` of size `depth`: `on` at the index, `off` elsewhere.
     pub fn one_hot(&self, depth: Dim, axis: i64, on: &Term, off: &Term) -> Result<Term> {
         let rank = self.rank()? + 1;

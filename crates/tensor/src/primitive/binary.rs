@@ -1,10 +1,8 @@
-use bytemuck::Pod;
-use pulp::Simd;
-
+use super::arithmetic::Arithmetic;
 use super::{Flow, Rule, common_dtype};
-use crate::carrier::{Carrier, with_carrier};
+use crate::carrier::with_carrier;
 use crate::strided::{broadcast_strides, for_each_offset, loops, row_major_strides};
-use crate::{DType, Result, Shape, Tensor, Term, ensure};
+use crate::{DType, FloatFormat, Result, Shape, Tensor, Term, ensure};
 
 /// A function of two elements. Integers wrap on overflow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +20,8 @@ pub enum Binary {
     FloorDiv,
     /// The remainder that has the divisor's sign.
     FloorMod,
+    /// The remainder that has the dividend's sign.
+    Rem,
     /// The power.
     Pow,
     /// The greater operand, or NaN if either is.
@@ -32,6 +32,14 @@ pub enum Binary {
     And,
     /// Logical on booleans, bitwise on integers.
     Or,
+    /// Logical on booleans, bitwise on integers.
+    Xor,
+    /// A distance that is negative or too long shifts all bits out.
+    ShiftLeft,
+    /// Fills with the sign if the type is signed. Distances are as for `ShiftLeft`.
+    ShiftRight,
+    /// The angle of the point whose ordinate is the first operand.
+    Atan2,
 }
 
 macro_rules! shorthands {
@@ -49,124 +57,29 @@ impl Term {
         Term::apply(function, &[self, other])
     }
 
-    shorthands!(add Add, sub Sub, mul Mul, div Div, max Max, min Min);
+    shorthands!(add Add, sub Sub, mul Mul, div Div, max Max, min Min, and And, or Or, xor Xor);
+
+    /// Each element plus a number.
+    pub fn offset(&self, number: f64) -> Result<Term> {
+        self.binary(Binary::Add, &self.literal(number))
+    }
+
+    /// Each element times a number.
+    pub fn scale(&self, number: f64) -> Result<Term> {
+        self.binary(Binary::Mul, &self.literal(number))
+    }
 }
-
-/// Updates each element of a row from the matching element of another. Elementwise functions,
-/// reductions and pooling all run on these, so each function has one loop, which vectorizes.
-pub(super) type RowKernel<T> = fn(&mut [T], &[T]);
-
-macro_rules! row_kernel {
-    (|$a:ident, $b:ident| $result:expr) => {
-        |row, other| {
-            for (slot, &$b) in row.iter_mut().zip(other) {
-                let $a = *slot;
-                *slot = $result;
-            }
-        }
-    };
-}
-
-pub(super) trait Arithmetic: Carrier {
-    fn row_kernel(function: Binary) -> RowKernel<Self>;
-    /// `self + a * b`, rounded twice so that results do not depend on the processor.
-    fn add_product(self, a: Self, b: Self) -> Self;
-
-    /// As many elements as one instruction handles.
-    type Vector<S: Simd>: Pod;
-    /// `sums + self * vector`, rounded likewise.
-    fn scale_onto<S: Simd>(
-        self,
-        simd: S,
-        vector: Self::Vector<S>,
-        sums: Self::Vector<S>,
-    ) -> Self::Vector<S>;
-}
-
-macro_rules! float_arithmetic {
-    ($($float:ident: $vector:ident $splat:ident $mul:ident $add:ident),*) => {$(
-        impl Arithmetic for $float {
-            fn row_kernel(function: Binary) -> RowKernel<Self> {
-                match function {
-                    Binary::Add => row_kernel!(|a, b| a + b),
-                    Binary::Sub => row_kernel!(|a, b| a - b),
-                    Binary::Mul => row_kernel!(|a, b| a * b),
-                    Binary::Div => row_kernel!(|a, b| a / b),
-                    Binary::FloorDiv => row_kernel!(|a, b| (a / b).floor()),
-                    Binary::FloorMod => row_kernel!(|a, b| match a % b {
-                        rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
-                        rest => rest,
-                    }),
-                    Binary::Pow => row_kernel!(|a, b| libm::pow(a as f64, b as f64) as Self),
-                    Binary::Max => row_kernel!(|a, b| if a > b || a.is_nan() { a } else { b }),
-                    Binary::Min => row_kernel!(|a, b| if a < b || a.is_nan() { a } else { b }),
-                    Binary::And | Binary::Or => unreachable!("the shape rule rejects floats"),
-                }
-            }
-
-            #[inline(always)]
-            fn add_product(self, a: Self, b: Self) -> Self {
-                self + a * b
-            }
-
-            type Vector<S: Simd> = S::$vector;
-
-            #[inline(always)]
-            fn scale_onto<S: Simd>(self, simd: S, x: S::$vector, sums: S::$vector) -> S::$vector {
-                simd.$add(sums, simd.$mul(simd.$splat(self), x))
-            }
-        }
-    )*};
-}
-
-macro_rules! integer_arithmetic {
-    ($($integer:ident),*) => {$(
-        impl Arithmetic for $integer {
-            fn row_kernel(function: Binary) -> RowKernel<Self> {
-                fn truncation_rounds_up(a: $integer, b: $integer) -> bool {
-                    a.wrapping_rem(b) != 0 && (a > 0) != (b > 0)
-                }
-                match function {
-                    Binary::Add => row_kernel!(|a, b| a.wrapping_add(b)),
-                    Binary::Sub => row_kernel!(|a, b| a.wrapping_sub(b)),
-                    Binary::Mul => row_kernel!(|a, b| a.wrapping_mul(b)),
-                    Binary::Div => row_kernel!(|a, b| a.wrapping_div(b)),
-                    Binary::FloorDiv => {
-                        row_kernel!(|a, b| a.wrapping_div(b) - Self::from(truncation_rounds_up(a, b)))
-                    }
-                    Binary::FloorMod => {
-                        row_kernel!(|a, b| a.wrapping_rem(b) + Self::from(truncation_rounds_up(a, b)) * b)
-                    }
-                    Binary::Pow => row_kernel!(|a, b| a.wrapping_pow(b as u32)),
-                    Binary::Max => row_kernel!(|a, b| a.max(b)),
-                    Binary::Min => row_kernel!(|a, b| a.min(b)),
-                    Binary::And => row_kernel!(|a, b| a & b),
-                    Binary::Or => row_kernel!(|a, b| a | b),
-                }
-            }
-
-            #[inline(always)]
-            fn add_product(self, a: Self, b: Self) -> Self {
-                self.wrapping_add(a.wrapping_mul(b))
-            }
-
-            type Vector<S: Simd> = Self;
-
-            #[inline(always)]
-            fn scale_onto<S: Simd>(self, _: S, x: Self, sum: Self) -> Self {
-                sum.add_product(self, x)
-            }
-        }
-    )*};
-}
-
-float_arithmetic!(f32: f32s splat_f32s mul_f32s add_f32s, f64: f64s splat_f64s mul_f64s add_f64s);
-integer_arithmetic!(i64, u64);
 
 impl Binary {
     pub(super) fn check_dtype(self, dtype: DType) -> Result<()> {
-        let bitwise = matches!(self, Binary::And | Binary::Or);
-        ensure!(!bitwise || dtype.integer_range().is_some(), "{self:?} is not defined on {dtype}");
+        let defined = match self {
+            Binary::And | Binary::Or | Binary::Xor => dtype.integer_range().is_some(),
+            Binary::ShiftLeft | Binary::ShiftRight => dtype.is_integer(),
+            Binary::FloorDiv | Binary::FloorMod | Binary::Rem => !dtype.is_complex(),
+            Binary::Atan2 => dtype.integer_range().is_none(),
+            _ => true,
+        };
+        ensure!(defined, "{self:?} is not defined on {dtype}");
         Ok(())
     }
 
@@ -178,11 +91,12 @@ impl Binary {
                 (Tensor::scalar(dtype, low as i64), Tensor::scalar(dtype, high as u64))
             }
             None => {
-                (Tensor::scalar(dtype, f64::NEG_INFINITY), Tensor::scalar(dtype, f64::INFINITY))
+                let top = dtype.float_format().map_or(f64::INFINITY, FloatFormat::greatest);
+                (Tensor::scalar(dtype, [-top; 2]), Tensor::scalar(dtype, [top; 2]))
             }
         };
         Ok(match self {
-            Binary::Add | Binary::Or => Tensor::scalar(dtype, 0_i64),
+            Binary::Add | Binary::Or | Binary::Xor => Tensor::scalar(dtype, 0_i64),
             Binary::Mul => Tensor::scalar(dtype, 1_i64),
             Binary::And => Tensor::scalar(dtype, -1_i64),
             Binary::Max => lowest,
@@ -221,14 +135,13 @@ impl Rule for Binary {
     fn check(&self, operands: &[Tensor]) -> Result<()> {
         let rhs = &operands[1];
         match self {
-            _ if rhs.dtype().is_float() => {}
-            Binary::Div | Binary::FloorDiv | Binary::FloorMod => {
+            _ if rhs.dtype().integer_range().is_none() => {}
+            Binary::Div | Binary::FloorDiv | Binary::FloorMod | Binary::Rem => {
                 ensure!(!rhs.elements::<i64>().contains(&0), "integer division by zero");
             }
-            Binary::Pow => {
-                let fits =
-                    rhs.elements::<i64>().iter().all(|&exponent| u32::try_from(exponent).is_ok());
-                ensure!(fits, "an integer exponent is negative or too large");
+            Binary::Pow if rhs.dtype().is_signed() => {
+                let fits = rhs.elements::<i64>().iter().all(|&exponent| exponent >= 0);
+                ensure!(fits, "an integer exponent is negative");
             }
             _ => {}
         }

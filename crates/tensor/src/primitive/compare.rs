@@ -14,7 +14,23 @@ pub enum Comparison {
     GreaterEqual,
 }
 
+macro_rules! shorthands {
+    ($($method:ident $relation:ident),*) => {$(
+        #[doc = concat!("Compares with a number by [`Comparison::", stringify!($relation), "`].")]
+        pub fn $method(&self, number: f64) -> Result<Term> {
+            self.compare(Comparison::$relation, &self.literal(number))
+        }
+    )*};
+}
+
 impl Term {
+    shorthands!(equals Equal, is_below Less, is_above Greater);
+
+    /// Which elements are NaN.
+    pub fn is_nan(&self) -> Result<Term> {
+        self.compare(Comparison::NotEqual, self)
+    }
+
     /// Compares pairs of elements, with broadcasting.
     pub fn compare(&self, relation: Comparison, other: &Term) -> Result<Term> {
         Term::apply(relation, &[self, other])
@@ -58,8 +74,9 @@ impl Rule for Comparison {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Select;
+/// See [`Term::select`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Select;
 
 impl Rule for Select {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {

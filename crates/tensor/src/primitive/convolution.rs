@@ -1,6 +1,6 @@
 use pulp::Arch;
 
-use super::binary::Arithmetic;
+use super::arithmetic::Arithmetic;
 use super::matrix::{Panels, for_row_blocks};
 use super::{Rule, Window, common_dtype};
 use crate::carrier::with_carrier;
@@ -20,8 +20,9 @@ impl Term {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Convolution(Vec<Window>);
+/// See [`Term::convolve`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Convolution(pub Vec<Window>);
 
 impl Convolution {
     /// For each output pixel, its taps as `(filter pixel, input pixel)`, all in row-major order.

@@ -1,6 +1,6 @@
 use rayon::prelude::*;
 
-use super::binary::Arithmetic;
+use super::arithmetic::Arithmetic;
 use super::matrix::{Panels, for_row_blocks};
 use super::{Rule, common_dtype};
 use crate::carrier::with_carrier;
@@ -26,7 +26,7 @@ impl Term {
 
 impl Contraction {
     /// The batch, free and summed axes of the operand on `side`.
-    fn axes(&self, side: usize, rank: usize) -> [Vec<usize>; 3] {
+    pub fn axes(&self, side: usize, rank: usize) -> [Vec<usize>; 3] {
         let [batch, summed] = [&self.batch, &self.summed]
             .map(|pairs| pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>());
         let free =

@@ -15,12 +15,22 @@ impl Term {
     pub fn iota(dtype: DType, length: Dim) -> Result<Term> {
         Term::apply(Iota { dtype, length }, &[])
     }
+
+    /// The size `dim` as a scalar, which a traced program computes if the size is symbolic.
+    pub fn of_size(dtype: DType, dim: Dim) -> Term {
+        match dim.get() {
+            Some(size) => Tensor::scalar(dtype, size as u64).into(),
+            None if dim == Dim::UNKNOWN => Term::unknown(dtype, Shape::of(&[])),
+            None => Term::size_step(dtype, dim),
+        }
+    }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Gather {
-    axis: usize,
-    batch_axes: usize,
+/// See [`Term::gather`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gather {
+    pub axis: usize,
+    pub batch_axes: usize,
 }
 
 impl Rule for Gather {
@@ -75,8 +85,9 @@ impl Rule for Gather {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Iota {
+/// See [`Term::iota`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Iota {
     dtype: DType,
     length: Dim,
 }

@@ -26,8 +26,9 @@ impl Term {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Concat(usize);
+/// See [`Term::concat`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Concat(pub usize);
 
 impl Rule for Concat {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
@@ -62,8 +63,9 @@ impl Rule for Concat {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Pad(Vec<[usize; 2]>);
+/// See [`Term::pad`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pad(pub Vec<[usize; 2]>);
 
 impl Rule for Pad {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
@@ -77,32 +79,37 @@ impl Rule for Pad {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (x, width) = (&operands[0], dtype.size());
         let mut bytes = operands[1].to_bytes().repeat(sizes.iter().product());
-        if !x.is_empty() {
-            // The operand's place in the result is a strided view, walked here to write to it.
-            let strides = row_major_strides(sizes);
-            let corner = self
-                .0
-                .iter()
-                .zip(&strides)
-                .map(|([before, _], stride)| *before as isize * stride)
-                .sum();
-            let (mut outer, mut inner) = loops(x.sizes(), &strides);
-            if inner.source != 1 {
-                outer.push(inner);
-                inner.size = 1;
-            }
-            let (source, length) = (x.to_bytes(), inner.size * width);
-            for_each_offset(&outer, corner, |padded, dense| {
-                bytes[padded as usize * width..][..length]
-                    .copy_from_slice(&source[dense * width..][..length]);
-            });
-        }
+        paste(&mut bytes, sizes, &operands[0], self.0.iter().map(|[before, _]| *before));
         Tensor::dense(dtype, sizes, bytes.into())
     }
 
     fn flow(&self) -> Flow {
         Flow::Moves
     }
+}
+
+/// Copies `block` into the dense tensor of shape `sizes` that `bytes` hold, from `corner` on.
+pub(super) fn paste(
+    bytes: &mut [u8],
+    sizes: &[usize],
+    block: &Tensor,
+    corner: impl Iterator<Item = usize>,
+) {
+    if block.is_empty() {
+        return;
+    }
+    // The block's place in the result is a strided view, walked here to write to it.
+    let (strides, width) = (row_major_strides(sizes), block.dtype().size());
+    let start = corner.zip(&strides).map(|(at, stride)| at as isize * stride).sum();
+    let (mut outer, mut inner) = loops(block.sizes(), &strides);
+    if inner.source != 1 {
+        outer.push(inner);
+        inner.size = 1;
+    }
+    let (source, length) = (block.to_bytes(), inner.size * width);
+    for_each_offset(&outer, start, |place, dense| {
+        bytes[place as usize * width..][..length]
+            .copy_from_slice(&source[dense * width..][..length]);
+    });
 }

@@ -27,6 +27,15 @@ impl Term {
 }
 
 impl Tensor {
+    /// The smallest tensor of this rank that broadcasts to this one, as far as its layout tells.
+    pub fn unrepeated(&self) -> Tensor {
+        let Some(view) = self.view().filter(|_| !self.is_empty()) else { return self.clone() };
+        let axes = self.sizes().iter().zip(&view.strides);
+        let sizes: Vec<_> =
+            axes.map(|(&size, &stride)| if stride == 0 { 1 } else { size }).collect();
+        self.with_view(&sizes, view.clone())
+    }
+
     pub(crate) fn transposed(&self, permutation: &[usize]) -> Tensor {
         let view = self.to_view();
         let sizes: Vec<usize> = permutation.iter().map(|&axis| self.sizes()[axis]).collect();
@@ -41,20 +50,21 @@ impl Tensor {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Reshape(Vec<Dim>);
+/// See [`Term::reshape`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reshape(Vec<Dim>);
 
 impl Rule for Reshape {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
         let (x, mut dims) = (operands[0], self.0.clone());
         if let Some(count) = x.shape().element_count() {
-            let known: Vec<Dim> = dims.iter().copied().filter(|&dim| dim != Dim::UNKNOWN).collect();
+            let known: Vec<Dim> = dims.iter().copied().filter(|&dim| dim.is_known()).collect();
             let (product, open) = (Dim::product(&known).known()?, dims.len() - known.len());
             let fits = if open == 0 { count == product } else { count.is_multiple_of(product) };
             ensure!(fits, "cannot reshape {} to {dims:?}", x.shape());
             if open == 1 && product > 0 {
                 dims.iter_mut()
-                    .filter(|dim| **dim == Dim::UNKNOWN)
+                    .filter(|dim| !dim.is_known())
                     .for_each(|dim| *dim = Dim::new(count / product));
             }
         }
@@ -103,8 +113,9 @@ macro_rules! always_a_view {
     };
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Transpose(Vec<usize>);
+/// See [`Term::transpose`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Transpose(pub Vec<usize>);
 
 impl Rule for Transpose {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
@@ -124,8 +135,9 @@ impl Rule for Transpose {
     always_a_view!();
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Broadcast(Vec<Dim>);
+/// See [`Term::broadcast_to`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Broadcast(pub(crate) Vec<Dim>);
 
 impl Rule for Broadcast {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
@@ -178,17 +190,17 @@ impl Span {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Slice(Vec<Span>);
+/// See [`Term::slice`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slice(pub Vec<Span>);
 
 impl Rule for Slice {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
         ensure!(self.0.iter().all(|span| span.step != 0), "the step of a slice must not be 0");
-        let dims = operands[0]
-            .dims()?
-            .iter()
-            .zip(&self.0)
-            .map(|(dim, span)| dim.map(|size| span.resolve(size).1));
+        let dims = operands[0].dims()?.iter().zip(&self.0).map(|(&dim, span)| match *span {
+            Span::ALL | Span::REVERSED => dim,
+            _ => dim.map(|size| span.resolve(size).1),
+        });
         Ok((operands[0].dtype(), Shape::new(dims)))
     }
 

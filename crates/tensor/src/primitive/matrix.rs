@@ -7,7 +7,7 @@ use bytemuck::{Zeroable, cast_slice, pod_read_unaligned};
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::binary::Arithmetic;
+use super::arithmetic::Arithmetic;
 
 /// The columns of a panel: two AVX2 vectors of `f32`.
 const WIDTH: usize = 16;

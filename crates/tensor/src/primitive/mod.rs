@@ -1,25 +1,42 @@
 //! The operations from which all others are built. Each has its shape rule and its kernel side
-//! by side, and a method on [`Term`] that applies it.
+//! by side, and a method on [`Term`] that applies it. Only a [`Recipe`](crate::Recipe) shows them
+//! as data.
 
+#![allow(missing_docs, reason = "fields are the parameters of the method that each type names")]
+
+mod arithmetic;
 mod binary;
+mod cast;
 mod compare;
 mod convolution;
 mod dot;
+mod fourier;
 mod gather;
 mod join;
 mod layout;
 mod matrix;
+mod ranking;
 mod reduce;
+mod scatter;
+mod solve;
 mod unary;
 mod window;
 
 pub use binary::Binary;
-pub use compare::Comparison;
+pub use cast::{Bitcast, Convert};
+pub use compare::{Comparison, Select};
+pub use convolution::Convolution;
 pub use dot::Contraction;
-pub use layout::Span;
-pub use reduce::Extreme;
+pub use fourier::Fourier;
+pub use gather::{Gather, Iota};
+pub use join::{Concat, Pad};
+pub use layout::{Broadcast, Reshape, Slice, Span, Transpose};
+pub use ranking::Ranking;
+pub use reduce::{ArgReduce, Extreme, Reduce};
+pub use scatter::{Overwrite, Scatter};
+pub use solve::{Cholesky, Substitution};
 pub use unary::Unary;
-pub use window::{Padding, Window};
+pub use window::{Padding, Slide, Window};
 
 use crate::tensor::addressable_count;
 use crate::{DType, Error, Result, Shape, Tensor, Term, ensure};
@@ -64,10 +81,12 @@ pub(crate) trait Rule {
 }
 
 macro_rules! primitives {
-    ($($module:ident::$name:ident),* $(,)?) => {
-        #[derive(Clone, PartialEq)]
-        pub(crate) enum Primitive {
-            $($name($module::$name),)*
+    ($($name:ident),* $(,)?) => {
+        /// One step of a formula.
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub enum Primitive {
+            $($name($name),)*
         }
 
         impl Primitive {
@@ -78,8 +97,8 @@ macro_rules! primitives {
             }
         }
 
-        $(impl From<$module::$name> for Primitive {
-            fn from(rule: $module::$name) -> Primitive {
+        $(impl From<$name> for Primitive {
+            fn from(rule: $name) -> Primitive {
                 Primitive::$name(rule)
             }
         })*
@@ -87,27 +106,17 @@ macro_rules! primitives {
 }
 
 primitives! {
-    binary::Binary,
-    compare::Comparison,
-    compare::Select,
-    convolution::Convolution,
-    dot::Contraction,
-    gather::Gather,
-    gather::Iota,
-    join::Concat,
-    join::Pad,
-    layout::Broadcast,
-    layout::Reshape,
-    layout::Slice,
-    layout::Transpose,
-    reduce::ArgReduce,
-    reduce::Reduce,
-    unary::Convert,
-    unary::Unary,
-    window::Slide,
+    ArgReduce, Binary, Bitcast, Broadcast, Cholesky, Comparison, Concat, Contraction, Convert,
+    Convolution, Fourier, Gather, Iota, Overwrite, Pad, Ranking, Reduce, Reshape, Scatter, Select, Slice,
+    Slide, Substitution, Transpose, Unary,
 }
 
 impl Primitive {
+    /// Applies this primitive to other operands, as many as it had.
+    pub fn apply(&self, operands: &[Term]) -> Result<Term> {
+        Term::apply(self.clone(), &operands.iter().collect::<Vec<_>>())
+    }
+
     /// The result on known operands: a view or a splat if possible, computed now if small, and
     /// deferred otherwise.
     pub(crate) fn evaluate(
@@ -119,7 +128,7 @@ impl Primitive {
         let rule = self.rule();
         if !matches!(rule.flow(), Flow::Moves | Flow::Indexes) {
             let mut dtypes = operands.iter().map(Tensor::dtype).chain([dtype]);
-            if let Some(dtype) = dtypes.find(|dtype| !dtype.is_real()) {
+            if let Some(dtype) = dtypes.find(|&dtype| dtype == DType::String) {
                 return Err(Error::Unsupported(format!("arithmetic on {dtype}")));
             }
         }
@@ -130,6 +139,14 @@ impl Primitive {
         if rule.is_elementwise() && !sizes.is_empty() && operands.iter().all(Tensor::is_splat) {
             let scalars: Vec<Tensor> = operands.iter().filter_map(Tensor::uniform).collect();
             return rule.compute(&scalars, dtype, &[]).splat(sizes);
+        }
+        if rule.is_elementwise() && operands.iter().all(|operand| operand.unrepeated().is_small()) {
+            let small: Vec<Term> =
+                operands.iter().map(|operand| operand.unrepeated().into()).collect();
+            let (_, shape) = rule.infer(&small.iter().collect::<Vec<_>>())?;
+            if shape != Shape::of(sizes) && shape.element_count() <= Some(Tensor::SMALL_BYTES) {
+                return Ok(self.apply(&small)?.tensor()?.broadcast(sizes));
+            }
         }
         let bytes =
             addressable_count(dtype, sizes).map_or(usize::MAX, |count| count * dtype.size());

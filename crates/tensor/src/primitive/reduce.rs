@@ -1,4 +1,4 @@
-use super::binary::Arithmetic;
+use super::arithmetic::Arithmetic;
 use super::{Binary, Flow, Rule, split_at_axis};
 use crate::carrier::{Carrier, with_carrier};
 use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
@@ -45,10 +45,11 @@ fn without_axes(x: &Term, axes: &[usize]) -> Result<Shape> {
     Ok(Shape::new(kept))
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Reduce {
-    function: Binary,
-    axes: Vec<usize>,
+/// See [`Term::reduce`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reduce {
+    pub function: Binary,
+    pub axes: Vec<usize>,
 }
 
 impl Reduce {
@@ -93,11 +94,12 @@ impl Rule for Reduce {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct ArgReduce {
-    extreme: Extreme,
-    axis: usize,
-    dtype: DType,
+/// See [`Term::arg_reduce`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct ArgReduce {
+    pub extreme: Extreme,
+    pub axis: usize,
+    pub(crate) dtype: DType,
 }
 
 impl ArgReduce {

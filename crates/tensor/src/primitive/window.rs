@@ -1,6 +1,6 @@
 //! Windows that slide along an axis, as pooling and convolution use them.
 
-use super::binary::Arithmetic;
+use super::arithmetic::Arithmetic;
 use super::{Binary, Rule, split_at_axis};
 use crate::carrier::with_carrier;
 use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
@@ -43,6 +43,11 @@ impl Window {
         })
     }
 
+    /// The same window on an input that is [already padded](Term::padded_for).
+    pub fn unpadded(self) -> Window {
+        Window { padding: Padding::Valid, input_dilation: 1, ..self }
+    }
+
     /// The padding before and after an axis of `size`, for a window of `taps` elements.
     pub fn padding_amounts(self, size: usize, taps: usize) -> [i64; 2] {
         match self.padding {
@@ -56,6 +61,13 @@ impl Window {
                 [total / 2, total - total / 2]
             }
         }
+    }
+
+    /// Like [`padding_amounts`](Self::padding_amounts), for a size that may not matter.
+    pub fn amounts_for(self, size: Dim, taps: usize) -> Result<[i64; 2]> {
+        let matters = self.padding == Padding::Same && self.stride > 1;
+        Ok(self
+            .padding_amounts(if matters { size.known()? } else { size.get().unwrap_or(1) }, taps))
     }
 
     /// The number of positions that a window of `taps` elements takes along an axis.
@@ -122,12 +134,13 @@ impl Term {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Slide {
-    function: Binary,
-    axis: usize,
-    taps: usize,
-    window: Window,
+/// See [`Term::slide`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slide {
+    pub function: Binary,
+    pub axis: usize,
+    pub taps: usize,
+    pub window: Window,
 }
 
 impl Slide {

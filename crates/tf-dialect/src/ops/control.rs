@@ -10,6 +10,7 @@ pub(super) const OPS: OpList = ops![
     StatefulPartitionedCall,
     LegacyCall,
     BatchFunction,
+    XlaCallModule,
     If,
     While,
     WhileRegion,
@@ -47,6 +48,18 @@ pub struct BatchFunction {
     pub in_tensors: Vec<Value>,
     pub captured_tensors: Vec<Value>,
     pub f: Symbol,
+}
+
+/// Runs a StableHLO program.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.XlaCallModule", variadic_results, with = OF_TOUT)]
+pub struct XlaCallModule {
+    pub args: Vec<Value>,
+    /// The bytes of a portable artifact.
+    pub module: tensorkiln_ir::Attr,
+    /// If there are several, the program first takes the position of the one that it runs on.
+    #[op(default)]
+    pub platforms: Vec<String>,
 }
 
 /// A scalar is true unless it is zero or the empty string, and any other tensor unless it is empty.

@@ -12,8 +12,8 @@ use prost::Message;
 use rayon::prelude::*;
 use tensorkiln_ir::tensor::{DType, Tensor};
 
+use crate::error::map;
 use crate::error::{Error, Fault};
-use crate::mapping::map;
 use crate::proto::{BundleEntryProto, BundleHeaderProto};
 use crate::tensors::{element_type, shape};
 

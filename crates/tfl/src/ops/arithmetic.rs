@@ -26,6 +26,9 @@ pub(super) const OPS: OpList = ops![
     LessEqual,
     Greater,
     GreaterEqual,
+    BitwiseXor,
+    RightShift,
+    Atan2,
     SelectV2,
 ];
 
@@ -130,6 +133,10 @@ const fn extremum(code: i32) -> Builtin {
     Builtin::new(code, (1, 14)).takes(MOVABLE_NUMBERS).max_broadcast_rank(5).versions(LATER)
 }
 
+const fn on_bits(code: i32) -> Builtin {
+    Builtin::new(code, (2, 13)).takes(&[I32, I16, I8, U32, U16, U8]).max_broadcast_rank(4)
+}
+
 const fn comparison(code: i32, dtypes: &'static [DType]) -> Builtin {
     Builtin::new(code, (1, 14)).takes(dtypes).max_broadcast_rank(4)
 }
@@ -157,6 +164,10 @@ plain! {
     /// Whether either holds.
     LogicalOr "logical_or" = |x, y| x.binary(Binary::Or, y),
         Builtin::new(84, (1, 11)).takes(&[Bool]).max_broadcast_rank(4);
+    /// The bits in which two integers differ.
+    BitwiseXor "bitwise_xor" = |x, y| x.xor(y), on_bits(160);
+    /// Shifts right by a distance that is first limited to the width.
+    RightShift "right_shift" = |x, y| x.binary(Binary::ShiftRight, &y.clamp(0.0, x.dtype().bits() as f64 - 1.0)?), on_bits(161);
     /// `(lhs - rhs)²`.
     SquaredDifference "squared_difference" = |x, y| x.sub(y)?.square(),
         Builtin::new(99, (1, 13)).patch(1).takes(&[F32, I32]).max_broadcast_rank(4);
@@ -172,6 +183,20 @@ plain! {
     Greater "greater" = |x, y| x.compare(Comparison::Greater, y), comparison(61, NUMBERS);
     /// `lhs >= rhs`.
     GreaterEqual "greater_equal" = |x, y| x.compare(Comparison::GreaterEqual, y), comparison(62, NUMBERS);
+}
+
+/// The angle of each point. Both operands have one shape.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.atan2", pure, implements(Semantics), with = Builtin::new(156, (2, 10)).takes(&[F32, F64]))]
+pub struct Atan2 {
+    pub y: Value,
+    pub x: Value,
+}
+
+impl Semantics for Atan2 {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.y].binary(Binary::Atan2, &m[self.x].with_shape(m[self.y].shape())?)?.into())
+    }
 }
 
 /// Picks from two tensors.

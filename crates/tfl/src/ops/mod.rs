@@ -4,32 +4,38 @@
 
 mod activation;
 mod arithmetic;
+mod control;
 mod convolution;
 mod indexing;
 mod layout;
 mod linear;
 mod reduction;
+mod segments;
 mod unary;
 mod values;
 
 pub use activation::*;
 pub use arithmetic::*;
+pub use control::*;
 pub use convolution::*;
 pub use indexing::*;
 pub use layout::*;
 pub use linear::*;
 pub use reduction::*;
+pub use segments::*;
 pub use unary::*;
 pub use values::*;
 
 pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     activation::OPS,
     arithmetic::OPS,
+    control::OPS,
     convolution::OPS,
     indexing::OPS,
     layout::OPS,
     linear::OPS,
     reduction::OPS,
+    segments::OPS,
     unary::OPS,
     unary::FUNCTIONS,
     values::OPS,

@@ -1,12 +1,14 @@
 //! Ops that combine the elements along axes.
 
-use tensorkiln_ir::tensor::{Binary, Extreme};
+use tensorkiln_ir::tensor::{Binary, Extreme, Padding, Window};
 
 use super::layout::INT8_IN_2;
 use super::prelude::*;
 
-pub(super) const OPS: OpList =
-    ops![Sum, ReduceProd, ReduceMax, ReduceMin, ReduceAll, ReduceAny, Mean, ArgMax, ArgMin];
+pub(super) const OPS: OpList = ops![
+    Sum, ReduceProd, ReduceMax, ReduceMin, ReduceAll, ReduceAny, Mean, ArgMax, ArgMin, Cumsum,
+    TopKV2
+];
 
 macro_rules! reductions {
     ($($(#[$doc:meta])* $name:ident $text:literal = $method:ident($($function:expr)?), $builtin:expr;)*) => {$(
@@ -74,4 +76,55 @@ searches! {
     ArgMax "arg_max" = Max, 56, 40;
     /// The position of the first least element along an axis.
     ArgMin "arg_min" = Min, 79, 57;
+}
+
+/// The running sums along an axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.cumsum", pure, implements(Semantics))]
+#[op(with = Builtin::new(128, (2, 4)).options(102, &[Slot::Bool("exclusive"), Slot::Bool("reverse")]).takes(NUMBERS))]
+pub struct Cumsum {
+    pub input: Value,
+    pub axis: Value,
+    /// Whether a sum leaves out its own element.
+    #[op(default)]
+    pub exclusive: bool,
+    /// Whether the sums run from the end.
+    #[op(default)]
+    pub reverse: bool,
+}
+
+impl Semantics for Cumsum {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let (x, skipped) = (&m[self.input], i64::from(self.exclusive));
+        let axis = x.axis(m[self.axis].int()?)?;
+        let Some(taps @ 1..) = x.dims()?[axis].get() else {
+            return Ok(Term::unknown(x.dtype(), x.shape().clone()).into());
+        };
+        let (far, near) = (taps as i64 - 1 + skipped, -skipped);
+        let padding =
+            if self.reverse { Padding::Explicit(near, far) } else { Padding::Explicit(far, near) };
+        Ok(x.slide(Binary::Add, axis, taps, Window::new(1, 1, padding)?)?.into())
+    }
+}
+
+/// The `k` greatest elements along the last axis in descending order, and their positions.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.topk_v2", results = 2, pure, implements(Semantics))]
+#[op(with = Builtin::new(48, (1, 7)).takes(TopKV2::DTYPES))]
+pub struct TopKV2 {
+    pub input: Value,
+    pub k: Value,
+}
+
+impl TopKV2 {
+    /// The types that the kernel takes.
+    pub const DTYPES: &[DType] = &[F32, I32, I64, U8];
+}
+
+impl Semantics for TopKV2 {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let (x, last) = (&m[self.input], m[self.input].axis(-1)?);
+        let positions = x.ranking(m[self.k].reshape(&[])?.to_dims()?[0])?.computed();
+        Ok(vec![x.gather(&positions, last, last)?, positions].into())
+    }
 }

@@ -5,7 +5,7 @@ use tensorkiln_ir::tensor::Unary;
 
 use super::prelude::*;
 
-pub(super) const OPS: OpList = ops![Cast];
+pub(super) const OPS: OpList = ops![Cast, Bitcast];
 
 macro_rules! functions {
     ($($name:ident $text:literal = $function:expr, $builtin:expr;)*) => {
@@ -76,5 +76,24 @@ impl Cast {
 impl Semantics for Cast {
     fn define(&self, m: &Math) -> Result<Terms> {
         Ok(m[self.input].convert(m.result_dtype()?)?.into())
+    }
+}
+
+/// The same bits as the result's element type. If the widths differ, the last axis makes up for it.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.bitcast", pure, implements(Semantics), with = Builtin::new(159, (2, 13)).takes(Bitcast::DTYPES))]
+pub struct Bitcast {
+    pub input: Value,
+}
+
+impl Bitcast {
+    /// The types from and to which the kernel converts.
+    pub const DTYPES: &[DType] =
+        &[F32, F16, BF16, F64, I64, I32, I16, I8, DType::U64, U32, U16, U8];
+}
+
+impl Semantics for Bitcast {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.input].bitcast(m.result_dtype()?)?.into())
     }
 }

@@ -4,7 +4,7 @@ use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId, Value, tensor};
 
 use crate::builtin::Builtin;
-use crate::{Activation, NoValue};
+use crate::{Activation, NoValue, Yield};
 
 /// Fails unless LiteRT can run every op. It reports all that it cannot, each with the reason that
 /// a conversion recorded, and leaves out those that fail only because an earlier one did.
@@ -35,7 +35,14 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
             obscured.insert(argument);
         }
     }
-    for op in ir.ops(body) {
+    // An op that is at fault stands for all that it holds.
+    let is_reachable = |&op: &OpId| {
+        ir.ancestors(op)
+            .skip(1)
+            .take_while(|&outer| outer != function)
+            .all(|outer| Builtin::of(ir, outer).is_some())
+    };
+    for op in ir.walk(function).into_iter().skip(1).filter(is_reachable) {
         let recorded = context.reasons.get(&op);
         let Err(reason) = check(ir, op, recorded) else { continue };
         let is_lowerable = recorded.is_some() || Builtin::of(ir, op).is_some();
@@ -55,8 +62,11 @@ fn is_unranked(ir: &Ir, value: Value) -> bool {
 }
 
 fn check(ir: &Ir, op: OpId, recorded: Option<&String>) -> Result<(), String> {
-    let is_constant = ir.results(op).first().is_some_and(|&result| ir.constant(result).is_some());
-    if is_constant || ir.is::<NoValue>(op) || ir.is::<Return>(op) {
+    let is_constant = ir
+        .results(op)
+        .first()
+        .is_some_and(|&result| ir.constant(result).is_some() && ir.ty(result).dtype().is_some());
+    if is_constant || ir.is::<NoValue>(op) || ir.is::<Return>(op) || ir.is::<Yield>(op) {
         return Ok(());
     }
     let Some(builtin) = Builtin::of(ir, op) else {

@@ -34,25 +34,35 @@ impl EntryPoint {
         ir.attrs(function).contains(TENSOR_NAMES)
     }
 
-    /// The names that `function` has. Where it has none, they are made up from positions.
+    /// The names that `function` has. Where it states none, its arguments go by the names in their
+    /// locations, as JAX gives them, or else by their positions, and `@main` is the default signature.
     pub fn of(ir: &Ir, function: OpId) -> Self {
         let tensor_names: Attrs = ir.attrs(function).get(TENSOR_NAMES).unwrap_or_default();
-        let ports = |side: &str, each: Vec<Attrs>| {
+        let ports = |side: &str, each: Vec<Attrs>, located: Vec<String>| {
             let listed: String = tensor_names.get(&format!("{side}s")).unwrap_or_default();
             let mut listed = listed.split(',').filter(|name| !name.is_empty());
             let port = |(index, attrs): (usize, &Attrs)| {
                 let name = attrs.get::<Vec<String>>(INDEX_PATH).and_then(|mut path| path.pop());
                 let tensor = listed.next().map(str::to_owned).or(name.clone());
-                let tensor = tensor.unwrap_or_else(|| format!("{side}_{index}"));
+                let tensor = tensor
+                    .or(located.get(index).cloned())
+                    .unwrap_or_else(|| format!("{side}_{index}"));
                 Port { name: name.unwrap_or_else(|| tensor.clone()), tensor }
             };
             each.iter().enumerate().map(port).collect()
         };
+        let is_default = !Self::is_declared(ir, function)
+            && ir.symbol(function).is_some_and(|name| name.as_str() == "main");
         Self {
             signature: (ir.attrs(function).get::<Vec<String>>(EXPORTED_NAMES))
-                .and_then(|names| names.into_iter().next()),
-            inputs: ports("input", Func::argument_attrs(ir, function)),
-            outputs: ports("output", Func::result_attrs(ir, function)),
+                .and_then(|names| names.into_iter().next())
+                .or(is_default.then(|| "serving_default".to_owned())),
+            inputs: ports(
+                "input",
+                Func::argument_attrs(ir, function),
+                located_names(ir, function).unwrap_or_default(),
+            ),
+            outputs: ports("output", Func::result_attrs(ir, function), Vec::new()),
         }
     }
 
@@ -86,4 +96,13 @@ impl EntryPoint {
             named(Func::result_attrs(ir, function), &self.outputs),
         );
     }
+}
+
+/// The names in the locations of the arguments, if each has one of its own.
+fn located_names(ir: &Ir, function: OpId) -> Option<Vec<String>> {
+    let names =
+        ir.arguments(ir.body(function)?).iter().map(|&argument| ir.value_location(argument).name());
+    let names: Vec<&str> = names.collect::<Option<_>>()?;
+    let are_distinct = names.iter().collect::<rustc_hash::FxHashSet<_>>().len() == names.len();
+    are_distinct.then(|| names.into_iter().map(str::to_owned).collect())
 }

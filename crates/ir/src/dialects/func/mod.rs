@@ -13,8 +13,11 @@ use crate::{
 };
 
 /// The `func` dialect.
-pub static DIALECT: Dialect =
-    Dialect { ops: &[ops![Func, Call, Return]], ..Dialect::named("func") };
+pub static DIALECT: Dialect = Dialect {
+    ops: &[ops![Func, Call, Return]],
+    bytecode: Some(&crate::bytecode::FUNC),
+    ..Dialect::named("func")
+};
 
 /// A function, or with an empty body the declaration of one.
 #[derive(Clone, Debug, Op)]

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command};
+use tensorkiln::ir::bytecode::Encoded;
 use tensorkiln::ir::pass::{Pass, Pipeline};
 use tensorkiln::ir::text::{self, PrintOptions};
 use tensorkiln::ir::{Diagnostics, Ir, Registry};
@@ -41,6 +42,9 @@ struct Arguments {
     /// Accept ops of unknown dialects
     #[arg(long)]
     allow_unregistered_dialect: bool,
+    /// Write MLIR bytecode instead of text
+    #[arg(long, conflicts_with = "split_input_file")]
+    emit_bytecode: bool,
     /// Print every op in the generic form
     #[arg(long)]
     mlir_print_op_generic: bool,
@@ -112,7 +116,7 @@ pub(crate) fn run(matches: &ArgMatches, registry: Registry) -> Result<(), Failur
     let is_standard = |path: &Path| path == Path::new("-");
     let Arguments { file, output, .. } = &job.arguments;
     let source = if is_standard(file) {
-        Source::read_text("<stdin>".as_ref(), io::stdin())?
+        Source::read("<stdin>".as_ref(), io::stdin())?
     } else {
         Source::open(file)?
     };
@@ -128,7 +132,7 @@ pub(crate) fn run(matches: &ArgMatches, registry: Registry) -> Result<(), Failur
     if is_standard(output) {
         return print(&printed);
     }
-    Ok(tensorkiln::write_atomically(output, |file| file.write_all(printed.as_bytes()))?)
+    Ok(tensorkiln::write_atomically(output, |file| file.write_all(&printed))?)
 }
 
 /// The passes that have their flag on the command line, in order, each with its options.
@@ -154,7 +158,7 @@ struct Job {
 }
 
 impl Job {
-    fn on_text(&self, registry: &Registry, name: &str, text: &str) -> Result<String, Failure> {
+    fn on_text(&self, registry: &Registry, name: &str, text: &str) -> Result<Vec<u8>, Failure> {
         let (mut printed, mut errors) = (Vec::new(), Vec::new());
         for part in
             if self.arguments.split_input_file { split(text) } else { vec![text.to_owned()] }
@@ -171,13 +175,13 @@ impl Job {
             printed.push(outcome.unwrap_or_default());
         }
         if errors.is_empty() {
-            Ok(printed.join(&format!("{SPLIT_MARKER}\n")))
+            Ok(printed.join(format!("{SPLIT_MARKER}\n").as_bytes()))
         } else {
             Err(Failure::Errors(errors))
         }
     }
 
-    fn transform(&self, mut ir: Ir) -> Result<String, Diagnostics> {
+    fn transform(&self, mut ir: Ir) -> Result<Vec<u8>, Diagnostics> {
         let flags = &self.arguments;
         let mut options = PrintOptions::default();
         options.generic = flags.mlir_print_op_generic;
@@ -199,7 +203,13 @@ impl Job {
         if !flags.verify_each {
             ir.verify()?;
         }
-        Ok(text::print(&ir, ir.root(), &options))
+        if !flags.emit_bytecode {
+            return Ok(text::print(&ir, ir.root(), &options).into_bytes());
+        }
+        let (encoded, mut bytes) =
+            (Encoded::of(&ir, concat!("Tensorkiln_v", env!("CARGO_PKG_VERSION")))?, Vec::new());
+        encoded.write(&mut bytes).expect("a vector takes any bytes");
+        Ok(bytes)
     }
 }
 

@@ -28,15 +28,16 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(Arguments { model, input, output, selection }: Arguments) -> Result<(), Failure> {
+    let source = Source::open(&model)?;
     if let Some(output) = &output {
-        Source::open(&model)?.check_is_not_overwritten_by(output)?;
+        source.check_is_not_overwritten_by(output)?;
         let resolved = |path: &PathBuf| path.canonicalize().ok();
         if input.as_ref().and_then(resolved).is_some_and(|input| Some(input) == resolved(output)) {
             return Err(Failure::Usage("--output would overwrite --input; choose another".into()));
         }
     }
     let inputs = input.as_deref().map(read_npz).transpose()?.unwrap_or_default();
-    let outputs = Model::open(model, &selection.into())?.run(&inputs)?;
+    let outputs = Model::load(&source, &selection.into())?.run(&inputs)?;
     if let Some(output) = &output {
         write_npz(output, &outputs)?;
     }

@@ -1,0 +1,221 @@
+//! Lowering an op through its definition. The definition runs on traced terms, and a dialect writes
+//! down each step. So a dialect that can write the primitives can take any op of any other.
+
+use std::ops::{Deref, DerefMut};
+
+use rustc_hash::FxHashMap;
+
+use super::{Declined, Matched, Rewrite, Rewriter};
+use crate::tensor::primitive::Primitive;
+use crate::tensor::{self, DType, Dim, Recipe, Shape, Term, TermId};
+use crate::{Dialect, OpId, Value, require};
+
+/// The longest integer vector whose elements get symbols, in case it lists sizes.
+const MAX_LISTED_SIZES: usize = 12;
+
+/// How a dialect writes formulas.
+pub struct Target {
+    /// The dialect, whose constants are used.
+    pub dialect: &'static Dialect,
+    /// Writes one primitive. If it declines, the primitive's expansion is written instead.
+    pub step: fn(&mut Lowering, Step) -> Result<Value, Declined>,
+    /// Writes the size of a value's axis, as a scalar of `i32`.
+    pub size: fn(&mut Rewriter, Value, usize) -> Result<Value, Declined>,
+}
+
+/// One step of a formula.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Step<'a> {
+    /// What it does.
+    pub primitive: &'a Primitive,
+    /// What it does that to.
+    pub operands: &'a [Term],
+    /// What it gives.
+    pub result: &'a Term,
+}
+
+/// What a symbolic size stands for.
+#[derive(Clone, Copy)]
+enum Symbol {
+    Axis(Value, usize),
+    Element(Value, usize),
+}
+
+/// Turns values into traced terms and terms into ops. It works like the [`Rewriter`] that it wraps.
+pub struct Lowering<'r, 'a> {
+    rw: &'r mut Rewriter<'a>,
+    target: &'static Target,
+    inputs: Vec<(Value, Term)>,
+    symbols: Vec<Symbol>,
+    /// Holds on to each term, which keeps its id unique.
+    written: FxHashMap<TermId, (Term, Value)>,
+}
+
+impl<'a> Deref for Lowering<'_, 'a> {
+    type Target = Rewriter<'a>;
+
+    fn deref(&self) -> &Rewriter<'a> {
+        self.rw
+    }
+}
+
+impl<'a> DerefMut for Lowering<'_, 'a> {
+    fn deref_mut(&mut self) -> &mut Rewriter<'a> {
+        self.rw
+    }
+}
+
+impl<'r, 'a> Lowering<'r, 'a> {
+    /// Starts to lower the root of `rw`.
+    pub fn new(rw: &'r mut Rewriter<'a>, target: &'static Target) -> Self {
+        Self { rw, target, inputs: Vec::new(), symbols: Vec::new(), written: FxHashMap::default() }
+    }
+
+    /// The term that stands for `value`. It is known if `value` is a few known numbers. Weights are
+    /// traced like any input, so that what is done to them is left to the policy on folding.
+    pub fn trace(&mut self, value: Value) -> tensor::Result<Term> {
+        if let Some((_, term)) = self.inputs.iter().find(|(input, _)| *input == value) {
+            return Ok(term.clone());
+        }
+        self.ty(value).term()?;
+        let known = self.term(value)?;
+        if known.shape().element_count() == Some(0) {
+            return known.literal(0.0).broadcast_to(known.dims()?);
+        }
+        if known.tensor().is_ok_and(|all| all.unrepeated().len() <= Term::MAX_PARTIAL) {
+            return Ok(known);
+        }
+        let mut symbol = |dim: Dim, symbol| {
+            if dim.is_known() {
+                return dim;
+            }
+            self.symbols.push(symbol);
+            Dim::symbol(self.symbols.len() - 1)
+        };
+        let axes = known.dims()?.iter().enumerate();
+        let shape = Shape::new(axes.map(|(axis, &dim)| symbol(dim, Symbol::Axis(value, axis))));
+        let may_list_sizes = matches!(*shape.dims()?, [length] if length.get().is_some_and(|n| n <= MAX_LISTED_SIZES));
+        let elements = known.to_dims().ok().filter(|_| may_list_sizes).map(|sizes| {
+            let sizes = sizes.into_iter().enumerate();
+            sizes.map(|(at, dim)| symbol(dim, Symbol::Element(value, at))).collect()
+        });
+        let term = Term::input(self.inputs.len(), known.dtype(), shape, elements);
+        self.inputs.push((value, term.clone()));
+        Ok(term)
+    }
+
+    /// The results of `op` by its definition, on what `operand` makes of each operand.
+    pub fn define(
+        &mut self,
+        op: OpId,
+        mut operand: impl FnMut(&mut Self, Value) -> tensor::Result<Term>,
+    ) -> Result<Vec<Term>, Declined> {
+        let captured = self.regions(op).iter().flat_map(|&region| self.captures(region));
+        let needed: Vec<Value> = self.operands(op).iter().copied().chain(captured).collect();
+        for &value in needed.iter().chain(self.results(op)) {
+            require!(self.ty(value).quantization().is_none(), "quantized values are not supported");
+        }
+        let mut terms = FxHashMap::default();
+        for value in needed {
+            if !self.ty(value).is_none() {
+                terms.insert(value, operand(self, value)?);
+            }
+        }
+        Ok(self.evaluate(op, |value| Ok(terms[&value].clone()))?)
+    }
+
+    /// Replaces the root by its definition.
+    pub fn replace_by_definition(mut self) -> Rewrite {
+        let results = self.define(self.root(), Self::trace)?;
+        self.replace_by(&results)
+    }
+
+    /// Replaces the root's results with `terms`.
+    pub fn replace_by(mut self, terms: &[Term]) -> Rewrite {
+        let values = terms.iter().map(|term| self.write(term)).collect::<Result<Vec<_>, _>>()?;
+        self.replace_all(&values)
+    }
+
+    /// Writes the ops that compute `term`.
+    pub fn write(&mut self, term: &Term) -> Result<Value, Declined> {
+        for (step, recipe) in term.schedule(|id| self.written.contains_key(&id))? {
+            let id = step.id().matched()?;
+            if !self.written.contains_key(&id) {
+                let value = self.write_recipe(&step, recipe)?;
+                self.written.insert(id, (step, value));
+            }
+        }
+        Ok(self.written[&term.id().matched()?].1)
+    }
+
+    fn write_recipe(&mut self, result: &Term, recipe: Recipe) -> Result<Value, Declined> {
+        match recipe {
+            Recipe::Input(number) => Ok(self.inputs[number].0),
+            Recipe::Constant(tensor) => {
+                let constant = self.rw.add_state((self.target.dialect.constant)(tensor.into()));
+                Ok(self.result(constant))
+            }
+            Recipe::Size(dim) => {
+                let size = self.size(dim)?.convert(result.dtype())?;
+                self.write(&size)
+            }
+            Recipe::Step(primitive, operands) => {
+                let step = Step { primitive: &primitive, operands: &operands, result };
+                (self.target.step)(self, step).or_else(|declined| {
+                    match primitive.expand(&operands) {
+                        Ok(expansion) => self.write(&expansion),
+                        Err(cause) => Err(declined.or_because(cause)),
+                    }
+                })
+            }
+            _ => Err(Declined::NO_MATCH),
+        }
+    }
+
+    /// `dim` as a scalar of `i32`.
+    fn size(&mut self, dim: Dim) -> Result<Term, Declined> {
+        let (factor, symbols) =
+            dim.factors().ok_or(tensor::Error::Unknown("the size of an axis"))?;
+        let mut product = (factor != 1).then(|| Term::of_size(DType::I32, Dim::new(factor)));
+        for number in symbols {
+            let size = match self.symbols[number] {
+                Symbol::Axis(value, axis) => {
+                    let size = (self.target.size)(self, value, axis)?;
+                    self.trace(size)?
+                }
+                Symbol::Element(list, at) => {
+                    let element = self.trace(list)?.slice_axis(0, tensor::Span::at(at, 1))?;
+                    element.reshape(&[])?.convert(DType::I32)?
+                }
+            };
+            product = Some(product.map_or(Ok(size.clone()), |so_far| size.mul(&so_far))?);
+        }
+        Ok(product.unwrap_or_else(|| Term::of_size(DType::I32, Dim::ONE)))
+    }
+
+    /// Writes `dims` as a vector of `i32`.
+    pub fn write_sizes(&mut self, dims: &[Dim]) -> Result<Value, Declined> {
+        let fits = dims.iter().all(|dim| i32::try_from(dim.signed()).is_ok());
+        require!(fits, "the sizes {dims:?} do not fit in 32 bits");
+        let lists_them = |input: &&Term| !dims.is_empty() && input.to_dims().as_deref() == Ok(dims);
+        let given = self.inputs.iter().map(|(_, input)| input).find(lists_them);
+        let vector = match given.filter(|_| !dims.contains(&Dim::UNKNOWN)) {
+            Some(list) => list.convert(DType::I32)?,
+            None => {
+                Term::unknown(DType::I32, Shape::new(dims.iter().copied())).shape_vector(DType::I32)
+            }
+        };
+        self.write(&vector)
+    }
+
+    /// Whether `term` depends on constants alone.
+    pub fn is_constant(&self, term: &Term) -> bool {
+        let is_fixed = |(_, recipe): &(Term, Recipe)| match recipe {
+            Recipe::Input(number) => self.constant(self.inputs[*number].0).is_some(),
+            Recipe::Size(_) => false,
+            _ => true,
+        };
+        term.schedule(|_| false).is_ok_and(|steps| steps.iter().all(is_fixed))
+    }
+}

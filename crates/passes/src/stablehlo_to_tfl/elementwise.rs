@@ -1,0 +1,100 @@
+//! StableHLO repeats every operand of an elementwise op to the full shape first. LiteRT's ops
+//! broadcast by themselves, so they take the operands as they were before.
+
+use tensorkiln_ir::interfaces::Pointwise;
+use tensorkiln_ir::rewrite::Lowering;
+use tensorkiln_ir::tensor::{self, Unary};
+use tensorkiln_ir::{OpId, Traits};
+
+use super::is_source;
+use super::prelude::*;
+
+pub(super) fn lower_unless_special(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(!matches!(rw.def(op).get(), Some(Pointwise::Unary(Unary::Erf | Unary::Erfc))));
+    lower(rw, op)
+}
+
+pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(is_source(rw, op) && rw.has(op, Traits::ELEMENTWISE));
+    let (ty, operands) = (rw.ty(rw.output()), rw.operands(op).to_vec());
+    let mut l = Lowering::new(rw, &tfl::TARGET);
+    let result = l.define(op, unrepeated)?.remove(0);
+    let declared = ty.term()?;
+    let (rank, value) = (declared.rank()?, l.write(&result)?);
+    let is_whole = |&operand: &Value| {
+        rw.ty(operand).shape() == ty.shape()
+            && repeated(rw, operand).is_none()
+            && rw.constant(operand).is_none()
+    };
+    if operands.iter().any(is_whole)
+        || result.shape() == declared.shape() && declared.shape().element_count().is_some()
+    {
+        return rw.replace(value);
+    }
+    // The result is repeated instead, which its own users may undo in turn.
+    let (operand, broadcast_dimensions) = (value, (rank - result.rank()?..rank).collect());
+    if declared.shape().element_count().is_some() {
+        return rw.replace_with(hlo::BroadcastInDim { operand, broadcast_dimensions });
+    }
+    let sized = operands
+        .iter()
+        .find_map(|&operand| rw.producer::<hlo::DynamicBroadcastInDim>(operand).ok());
+    match sized {
+        Some(hlo::DynamicBroadcastInDim { output_dimensions, .. }) => {
+            rw.replace_with(hlo::DynamicBroadcastInDim {
+                operand,
+                output_dimensions,
+                broadcast_dimensions,
+                known_expanding_dimensions: None,
+                known_nonexpanding_dimensions: None,
+            })
+        }
+        None => Lowering::new(rw, &tfl::TARGET).replace_by_definition(),
+    }
+}
+
+/// If a broadcast gives `value`, its operand and the places of that one's axes.
+fn repeated(rw: &Rewriter, value: Value) -> Option<(Value, hlo::Ints)> {
+    let fixed =
+        rw.producer(value).map(|it: hlo::BroadcastInDim| (it.operand, it.broadcast_dimensions));
+    fixed
+        .or_else(|_| {
+            rw.producer(value)
+                .map(|it: hlo::DynamicBroadcastInDim| (it.operand, it.broadcast_dimensions))
+        })
+        .ok()
+}
+
+/// The least tensor that broadcasts to `value`.
+fn unrepeated(l: &mut Lowering, mut value: Value) -> tensor::Result<Term> {
+    let rank = l.ty(value).term()?.rank()?;
+    let (original, mut places): (_, Vec<usize>) = (value, (0..rank).collect());
+    while let Some((operand, within)) = repeated(l, value) {
+        (value, places) =
+            (operand, within.axes(places.len())?.into_iter().map(|axis| places[axis]).collect());
+    }
+    let small = if let Ok(hlo::Iota { iota_dimension }) = l.producer(value) {
+        let (like, axis) = (l.ty(value).term()?, iota_dimension as usize);
+        Term::positions(like.dtype(), like.dims()?[axis], axis, places.len())?
+    } else if let Some(constant) =
+        l.constant(value).filter(|all| all.unrepeated().len() < all.len())
+    {
+        let small = constant.unrepeated();
+        let small = l.add_constant(small);
+        l.trace(small)?
+    } else if value == original && l.constant(value).is_none() {
+        return l.trace(value);
+    } else {
+        l.trace(value)?
+    };
+    let spread = small.spread(&places, rank)?;
+    let dims = spread.dims()?;
+    let leading = dims.iter().take_while(|&&dim| dim == Dim::ONE).count();
+    // Leading axes of size 1 go without saying, unless removing them would take an op.
+    let kept = if l.constant(value).is_some() {
+        rank - leading
+    } else {
+        (rank - leading).max(places.len())
+    };
+    spread.reshape(&dims[rank - kept..])
+}

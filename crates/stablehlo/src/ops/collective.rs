@@ -1,0 +1,181 @@
+//! Ops on several processes. They are read and verified, but do not run.
+
+use rustc_hash::FxHashSet;
+use tensorkiln_ir::Ir;
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![
+    ReplicaId,
+    PartitionId,
+    AllGather,
+    AllReduce,
+    AllToAll,
+    ReduceScatter,
+    CollectiveBroadcast,
+    CollectiveReduce,
+    CollectivePermute,
+    CrossReplicaSum,
+];
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident $text:literal;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("stablehlo.", $text), pure, implements(Verify), syntax = "{attrs} : {result_types}")]
+        pub struct $name {}
+
+        impl Verify for $name {
+            fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
+                check_types("a result", &v.types(v.results(op)), &[Type::tensor(Shape::of(&[]), DType::U32)])
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// The number of this replica.
+    ReplicaId "replica_id";
+    /// The number of this partition.
+    PartitionId "partition_id";
+}
+
+/// Checks the groups of `op`, and that its results are like `operands` once `resize` has been
+/// applied to their sizes.
+fn check_collective(
+    ir: &Ir,
+    op: OpId,
+    operands: &[Value],
+    resize: impl Fn(&mut [Dim]) -> Result<()>,
+) -> Result<(), String> {
+    let attrs = ir.attrs(op);
+    if let Some(Attr::Dense(groups)) = attrs.attr("replica_groups") {
+        check!(groups.tensor().sizes().len() == 2, "needs a matrix of replica groups");
+        check_distinct(
+            groups.tensor().unrepeated().to_vec().into_iter().filter(|&id| id != -1),
+            "its replica groups",
+        )?;
+    }
+    let has_channel =
+        attrs.get("channel_handle").is_some_and(|channel: Channel| channel.handle > 0);
+    check!(
+        has_channel || !attrs.contains("use_global_device_ids"),
+        "needs a channel to use global device ids"
+    );
+
+    let mut wanted = ir.types(operands);
+    if let Some(body) = ir.body(op) {
+        let scalar = Type::tensor(
+            Shape::of(&[]),
+            ir.yielded(body).first().map_or_else(Type::none, |&it| ir.ty(it).element()),
+        );
+        check_region(ir, ir.regions(op)[0], &[scalar; 2], &[scalar])?;
+        wanted.iter_mut().for_each(|ty| *ty = ty.with_element(scalar.element()));
+    }
+    for ty in &mut wanted {
+        if let Ok(dims) = ty.shape().ok_or("works on tensors")?.dims() {
+            let mut dims = dims.to_vec();
+            resize(&mut dims).map_err(|why| format!("is not valid: {why}"))?;
+            *ty = Type::tensor(Shape::new(dims), ty.element());
+        }
+    }
+    check_types("results", &ir.types(ir.results(op)), &wanted)
+}
+
+fn check_distinct(mut ids: impl Iterator<Item = i64>, place: &str) -> Result<(), String> {
+    let mut seen = FxHashSet::default();
+    check!(ids.all(|id| id >= 0 && seen.insert(id)), "has a negative or repeated id in {place}");
+    Ok(())
+}
+
+fn size_of(dims: &mut [Dim], axis: i64) -> Result<&mut Dim> {
+    Ok(&mut dims[Ints(vec![axis]).axes(dims.len())?[0]])
+}
+
+/// The operands that hold data. With a dynamic root, the last one names that root.
+fn without_root(operands: &[Value], has_dynamic_root: Option<()>) -> &[Value] {
+    &operands[..operands.len().saturating_sub(has_dynamic_root.iter().count())]
+}
+
+macro_rules! collectives {
+    ($($(#[$doc:meta])* $name:ident $text:literal { $($field:ident: $ty:ty),* $(,)? } |$this:ident, $dims:pat_param| $data:expr, $resize:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("stablehlo.", $text), variadic_results, implements(Verify))]
+        pub struct $name {
+            pub operands: Vec<Value>,
+            /// A matrix of ids, or the axes of a mesh.
+            pub replica_groups: Attr,
+            pub channel_handle: Option<Channel>,
+            $(pub $field: $ty),*
+        }
+
+        impl Verify for $name {
+            fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
+                let $this = self;
+                check_collective(v, op, $data, |$dims| {
+                    $resize;
+                    Ok(())
+                })
+            }
+        }
+    )*};
+}
+
+collectives! {
+    /// Joins the tensors of a group's processes along an axis.
+    AllGather "all_gather" { all_gather_dim: i64, use_global_device_ids: Option<()> }
+        |op, dims| &op.operands, *size_of(dims, op.all_gather_dim)? = Dim::UNKNOWN;
+    /// Combines the tensors of a group's processes, for all of them.
+    AllReduce "all_reduce" { use_global_device_ids: Option<()>, computation: RegionId }
+        |op, _| &op.operands, {};
+    /// Splits each process's tensors among the group, and joins the pieces that arrive.
+    AllToAll "all_to_all" { split_dimension: i64, concat_dimension: i64, split_count: i64 }
+        |op, dims| &op.operands, {
+            let (split, count) = (size_of(dims, op.split_dimension)?, op.split_count.max(0) as usize);
+            *split = split.divide(count)?;
+            let joined = size_of(dims, op.concat_dimension)?;
+            *joined = *joined * Dim::new(count);
+        };
+    /// Combines the tensors of a group's processes, and gives each a piece.
+    ReduceScatter "reduce_scatter" { scatter_dimension: i64, use_global_device_ids: Option<()>, computation: RegionId }
+        |op, dims| &op.operands, *size_of(dims, op.scatter_dimension)? = Dim::UNKNOWN;
+    /// Gives a group's processes the tensors of its root.
+    CollectiveBroadcast "collective_broadcast" { has_dynamic_root: Option<()> }
+        |op, _| without_root(&op.operands, op.has_dynamic_root), {};
+    /// Combines the tensors of a group's processes, for its root.
+    CollectiveReduce "collective_reduce" { use_global_device_ids: Option<()>, has_dynamic_root: Option<()>, computation: RegionId }
+        |op, _| without_root(&op.operands, op.has_dynamic_root), {};
+}
+
+/// Sends each process's tensor to another.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.collective_permute", implements(Verify))]
+pub struct CollectivePermute {
+    pub operand: Value,
+    pub source_target_pairs: Pairs,
+    pub channel_handle: Option<Channel>,
+}
+
+impl Verify for CollectivePermute {
+    fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
+        for (side, place) in ["its sources", "its targets"].into_iter().enumerate() {
+            check_distinct(self.source_target_pairs.0.iter().map(|pair| pair[side]), place)?;
+        }
+        check_collective(v, op, &[self.operand], |_| Ok(()))
+    }
+}
+
+/// The sum of the tensors of a group's processes. [`AllReduce`] has replaced it.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.cross-replica-sum", implements(Verify))]
+pub struct CrossReplicaSum {
+    pub operand: Value,
+    pub replica_groups: Attr,
+}
+
+impl Verify for CrossReplicaSum {
+    fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
+        check_collective(v, op, &[self.operand], |_| Ok(()))
+    }
+}

@@ -1,0 +1,185 @@
+//! Convolutions in any layout.
+
+use tensorkiln_ir::text::{ParseResult, Parser, Printer, Syntax};
+use tensorkiln_ir::{AttrValue, OpState};
+
+use super::linear::factors;
+use super::prelude::*;
+use super::syntax::{parse_ending, print_ending};
+use super::window::{positions, windows};
+
+pub(super) const OPS: OpList = ops![Convolution, DynamicConv];
+
+/// The correlation of an input with a kernel.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.convolution", pure, implements(Semantics), with = Syntax::Custom { parse, print })]
+pub struct Convolution {
+    pub lhs: Value,
+    pub rhs: Value,
+    pub window_strides: Option<Ints>,
+    pub padding: Option<Pairs>,
+    pub lhs_dilation: Option<Ints>,
+    pub rhs_dilation: Option<Ints>,
+    pub window_reversal: Option<Flags>,
+    pub dimension_numbers: ConvDims,
+    pub feature_group_count: i64,
+    pub batch_group_count: i64,
+    pub precision_config: Option<Vec<Precision>>,
+}
+
+impl Semantics for Convolution {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let [x, kernel] = factors(m, [self.lhs, self.rhs], &self.precision_config)?;
+        let [input_order, kernel_order, output_order] = self.dimension_numbers.orders()?;
+        let (x, kernel, spatial) =
+            (x.transpose(&input_order)?, kernel.transpose(&kernel_order)?, input_order.len() - 2);
+        let reversal = self.window_reversal.clone().unwrap_or_default().0;
+        ensure!(
+            reversal.is_empty() || reversal.len() == spatial,
+            "the reversal must have {spatial} entries"
+        );
+        let kernel = kernel
+            .reverse(&(0..reversal.len()).filter(|&axis| reversal[axis]).collect::<Vec<_>>())?;
+
+        let (features, batches) = (self.feature_group_count, self.batch_group_count);
+        ensure!(features.min(batches) == 1, "the group counts must be positive, and one of them 1");
+        let x = batch_groups_as_features(x, batches as usize)?;
+        let (dims, taps, groups) = (x.dims()?, kernel.dims()?, features.max(batches) as usize);
+        let fits = dims[spatial + 1]
+            .divide(groups)
+            .and_then(|depth| depth.unify(taps[spatial]))
+            .and(taps[spatial + 1].divide(groups));
+        ensure!(
+            fits.is_ok(),
+            "a kernel of shape {taps:?} does not fit {} features in {groups} group(s)",
+            dims[spatial + 1]
+        );
+
+        let windows = windows(
+            spatial,
+            [&self.window_strides, &self.lhs_dilation, &self.rhs_dilation],
+            &self.padding,
+        )?;
+        let mut sizes = vec![dims[0]];
+        for (axis, &window) in windows.iter().enumerate() {
+            sizes.push(positions(window, dims[axis + 1], taps[axis])?);
+        }
+        sizes.push(taps[spatial + 1]);
+        let is_blank = [dims, taps, &sizes].concat().contains(&Dim::new(0));
+        let result = if is_blank {
+            x.literal(0.0).broadcast_to(&sizes)?
+        } else {
+            x.convolve(&kernel, &windows)?
+        };
+        Ok(result.transpose_to(&output_order)?.into())
+    }
+}
+
+fn batch_groups_as_features(x: Term, groups: usize) -> Result<Term> {
+    if groups == 1 {
+        return Ok(x);
+    }
+    let (mut dims, last) = (x.dims()?.to_vec(), x.axis(-1)?);
+    dims[0] = dims[0].divide(groups)?;
+    let split = x.reshape(&[&[Dim::new(groups)], &dims[..]].concat())?;
+    dims[last] = dims[last] * Dim::new(groups);
+    split.move_axis(0, last)?.reshape(&dims)
+}
+
+/// The clauses of `window = {...}`, and the attributes that they stand for.
+const WINDOW: [(&str, &str); 5] = [
+    ("stride", "window_strides"),
+    ("pad", "padding"),
+    ("lhs_dilate", "lhs_dilation"),
+    ("rhs_dilate", "rhs_dilation"),
+    ("reverse", "window_reversal"),
+];
+
+/// `(%x, %kernel) dim_numbers = layouts, window = {stride = [2, 2], ...} : signature`
+fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
+    let operands = p.delimited(["(", ")"], Parser::operand)?;
+    p.expect("dim_numbers").and_then(|()| p.expect("="))?;
+    state.attrs.set("dimension_numbers", parse_layouts(p)?.into_attr());
+    [",", "window", "="].into_iter().try_for_each(|token| p.expect(token))?;
+    p.delimited(["{", "}"], |p| {
+        let found = WINDOW.into_iter().find(|(clause, _)| p.eat(clause));
+        let Some((name, short)) =
+            found.and_then(|(_, name)| Some((name, Convolution::def().short_form(name)?)))
+        else {
+            return p.expected("stride, pad, lhs_dilate, rhs_dilate or reverse");
+        };
+        p.expect("=")?;
+        state.attrs.set(name, (short.parse)(p)?);
+        Ok(())
+    })?;
+    parse_ending(p, state, &operands)
+}
+
+fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
+    let (conv, attrs) = (p.ir().get::<Convolution>(op)?, p.ir().attrs(op));
+    let clauses = WINDOW.into_iter().filter_map(|(clause, name)| {
+        Some(format!(
+            "{clause} = {}",
+            (Convolution::def().short_form(name)?.print)(attrs.attr(name)?)?
+        ))
+    });
+    p.text('(')
+        .values(&[conv.lhs, conv.rhs])
+        .text(") dim_numbers = ")
+        .text(spell_layouts(&conv.dimension_numbers)?);
+    p.text(", window = {").separated(clauses, |p, clause| p.text(clause)).text('}');
+    print_ending(p, op, &[&WINDOW.map(|(_, name)| name)[..], &["dimension_numbers"]].concat())
+}
+
+/// A [`Convolution`] whose padding is an operand.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.dynamic_conv", pure, implements(Semantics))]
+pub struct DynamicConv {
+    pub lhs: Value,
+    pub rhs: Value,
+    pub padding: Value,
+    pub window_strides: Option<Ints>,
+    pub lhs_dilation: Option<Ints>,
+    pub rhs_dilation: Option<Ints>,
+    pub window_reversal: Option<Flags>,
+    pub dimension_numbers: ConvDims,
+    pub feature_group_count: i64,
+    pub batch_group_count: i64,
+    pub precision_config: Option<Vec<Precision>>,
+}
+
+impl DynamicConv {
+    /// The same convolution with fixed padding.
+    pub fn with_padding(self, padding: Option<Pairs>) -> Convolution {
+        let Self { lhs, rhs, window_strides, lhs_dilation, rhs_dilation, window_reversal, .. } =
+            self;
+        let Self {
+            dimension_numbers,
+            feature_group_count,
+            batch_group_count,
+            precision_config,
+            ..
+        } = self;
+        Convolution {
+            lhs,
+            rhs,
+            window_strides,
+            padding,
+            lhs_dilation,
+            rhs_dilation,
+            window_reversal,
+            dimension_numbers,
+            feature_group_count,
+            batch_group_count,
+            precision_config,
+        }
+    }
+}
+
+impl Semantics for DynamicConv {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let spatial = self.dimension_numbers.input_spatial_dimensions.len();
+        let amounts = m[self.padding].with_shape(&Shape::of(&[spatial, 2]))?.ints()?;
+        self.clone().with_padding(Some(Pairs(amounts.as_chunks().0.to_vec()))).define(m)
+    }
+}

@@ -1,0 +1,180 @@
+//! Calls to code outside the program, and the few that the interpreter knows.
+
+use tensorkiln_ir::Symbol;
+use tensorkiln_ir::tensor::{Comparison, Tensor};
+use tensorkiln_ir::text::{Parser, Syntax};
+
+use super::prelude::*;
+use super::syntax::{parse_ending, print_ending};
+
+pub(super) const OPS: OpList = ops![CustomCall];
+
+/// How far apart `check.expect_close` lets floats be, in units in the last place.
+const MAX_ULPS: u64 = 3;
+/// How far apart `check.expect_almost_eq` lets floats be.
+const TOLERANCE: f64 = 0.001;
+
+/// A call to something that the program does not define.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.custom_call", variadic_results, implements(Verify, Execute), with = SYNTAX)]
+pub struct CustomCall {
+    pub inputs: Vec<Value>,
+    pub call_target_name: String,
+    #[op(default)]
+    pub has_side_effect: bool,
+    pub backend_config: Option<Attr>,
+    #[op(default = 1)]
+    pub api_version: i32,
+    #[op(default)]
+    pub called_computations: Vec<Symbol>,
+    pub operand_layouts: Option<Vec<Attr>>,
+    pub result_layouts: Option<Vec<Attr>>,
+    #[op(default)]
+    pub output_operand_aliases: Vec<OutputOperandAlias>,
+    pub result_tilings: Option<Vec<Attr>>,
+}
+
+/// `@target(%a, %b) {attrs} : signature`
+const SYNTAX: Syntax = Syntax::Custom {
+    parse: |p, state| {
+        state.attrs.set("call_target_name", Attr::from(p.symbol()?.as_str()));
+        let operands = p.delimited(["(", ")"], Parser::operand)?;
+        parse_ending(p, state, &operands)
+    },
+    print: |p, op| {
+        let call: CustomCall = p.ir().get(op)?;
+        p.space()
+            .text(Symbol::new(&call.call_target_name))
+            .text('(')
+            .values(&call.inputs)
+            .text(')');
+        print_ending(p, op, &["call_target_name"])
+    },
+};
+
+impl Verify for CustomCall {
+    fn verify(&self, _: &Verifier<'_>, _: OpId) -> Result<(), String> {
+        const TYPED_FFI: i32 = 4;
+        check!(
+            (0..=TYPED_FFI).contains(&self.api_version),
+            "has the unknown api_version {}",
+            self.api_version
+        );
+        check!(
+            self.operand_layouts.is_some() == self.result_layouts.is_some(),
+            "needs layouts for both operands and results"
+        );
+        let counts_match =
+            self.operand_layouts.as_ref().is_none_or(|each| each.len() == self.inputs.len());
+        check!(counts_match, "needs one layout per operand");
+        let exists = |alias: &OutputOperandAlias| {
+            (0..self.inputs.len() as i64).contains(&alias.operand_index)
+        };
+        check!(
+            self.output_operand_aliases.iter().all(exists),
+            "aliases an operand that it does not have"
+        );
+        match self.backend_config {
+            Some(Attr::Dict(_)) if self.api_version != TYPED_FFI => {
+                Err("needs api_version 4 for a dictionary".into())
+            }
+            None | Some(Attr::Dict(_) | Attr::String(_)) => Ok(()),
+            Some(_) => Err("needs a string or a dictionary as its backend_config".into()),
+        }
+    }
+}
+
+impl CustomCall {
+    /// The name of the call by which JAX checks a constraint on symbolic sizes.
+    pub const SHAPE_ASSERTION: &str = "shape_assertion";
+
+    /// Whether the call only tells a partitioner something, and gives its operands.
+    pub fn is_annotation(&self) -> bool {
+        const ANNOTATIONS: [&str; 4] = [
+            "Sharding",
+            "LayoutConstraint",
+            "annotate_device_placement",
+            "xla.sdy.FuncResultSharding",
+        ];
+        ANNOTATIONS.contains(&self.call_target_name.as_str())
+    }
+}
+
+/// The message of the shape assertion `op`, with those of its `values` filled in that are known.
+pub(crate) fn assertion_message(
+    ir: &tensorkiln_ir::Ir,
+    op: OpId,
+    values: impl Iterator<Item = Option<i64>>,
+) -> String {
+    let template = ir
+        .attrs(op)
+        .get("error_message")
+        .unwrap_or_else(|| "a constraint on the shapes does not hold".to_owned());
+    values.skip(1).enumerate().fold(template, |text, (at, value)| {
+        text.replace(&format!("{{{at}}}"), &value.map_or("?".to_owned(), |value| value.to_string()))
+    })
+}
+
+impl Execute for CustomCall {
+    fn execute(
+        &self,
+        interpreter: &mut Interpreter<'_>,
+        op: OpId,
+        operands: Vec<Datum>,
+    ) -> Outcome {
+        let (ir, target) = (interpreter.ir(), self.call_target_name.as_str());
+        let number = |datum: &Datum| datum.tensor().ok()?.to_vec::<i64>().first().copied();
+        let verdict = match (target, &operands[..]) {
+            _ if self.is_annotation() => return Ok(operands),
+            (Self::SHAPE_ASSERTION, [holds, ..]) if number(holds) == Some(0) => {
+                Err(assertion_message(ir, op, operands.iter().map(number)))
+            }
+            (Self::SHAPE_ASSERTION, _) => Ok(()),
+            (_, [Datum::Tensor(actual), Datum::Tensor(expected)])
+                if let Some(agree) = agreement(target) =>
+            {
+                compare(actual, expected, agree).map_err(|why| format!("{target}: {why}"))
+            }
+            _ => Err(format!("the target '{target}' is not known")),
+        };
+        verdict.map(|()| Vec::new()).map_err(|why| ir.fault(op, format!("fails: {why}")))
+    }
+}
+
+/// Whether two floats of a type that are not equal pass a check all the same.
+type Agreement = fn(f64, f64, DType) -> bool;
+
+fn agreement(target: &str) -> Option<Agreement> {
+    Some(match target {
+        "check.expect_eq" => |_, _, _| false,
+        "check.expect_almost_eq" => {
+            |a, b, _| a.is_nan() && b.is_nan() || (a - b).abs() <= TOLERANCE
+        }
+        "check.expect_close" => |a, b, dtype| {
+            let rank = |x: f64| i128::from(dtype.float_to_bits(x.abs())) * x.signum() as i128;
+            a.is_nan() && b.is_nan()
+                || a.is_finite() && b.is_finite() && rank(a).abs_diff(rank(b)) <= MAX_ULPS.into()
+        },
+        _ => return None,
+    })
+}
+
+fn compare(actual: &Tensor, expected: &Tensor, agree: Agreement) -> Result<()> {
+    let (x, y) = (Term::from(actual.clone()), Term::from(expected.clone()));
+    let equal = x.with_shape(y.shape())?.compare(Comparison::Equal, &y)?.tensor()?.to_vec::<i64>();
+    let dtype = actual.dtype().complex_part().unwrap_or(actual.dtype());
+    let pairs = actual.to_vec::<[f64; 2]>().into_iter().zip(expected.to_vec::<[f64; 2]>());
+    for (at, (a, b)) in pairs.enumerate().filter(|(at, _)| equal[*at] == 0) {
+        let passes = dtype.is_float()
+            && (0..2).all(|part| a[part] == b[part] || agree(a[part], b[part], dtype));
+        let shown = |parts: [f64; 2]| {
+            if actual.dtype().is_complex() {
+                format!("{parts:?}")
+            } else {
+                format!("{:?}", parts[0])
+            }
+        };
+        ensure!(passes, "element {at} is {}, not {}", shown(a), shown(b));
+    }
+    Ok(())
+}

@@ -1,0 +1,381 @@
+//! Ops on each element apart.
+
+use tensorkiln_ir::interfaces::Pointwise;
+use tensorkiln_ir::tensor::Comparison;
+use tensorkiln_ir::text::Syntax;
+
+use super::prelude::*;
+use super::syntax::{parse_ending_or, print_ending};
+use crate::verify::MayBeScalar;
+
+pub(super) const OPS: OpList =
+    ops![Compare, Select, Clamp, Complex, BitcastConvert, ReducePrecision];
+
+/// Declares ops that apply a [`Pointwise`] function, with or without a `result_accuracy`.
+macro_rules! functions {
+    ($($name:ident $text:literal ($($operand:ident),+) $($accuracy:ident)? = $kind:ident::$function:ident, $takes:ident $(, $flag:ident)?;)*) => {
+        pub(super) const FUNCTIONS: OpList = ops![$($name),*];
+        $(
+            #[doc = concat!("[`", stringify!($kind), "::", stringify!($function), "`] at each position.")]
+            #[derive(Clone, Debug, Op)]
+            #[op(name = concat!("stablehlo.", $text), pure, elementwise, $($flag,)? implements(Semantics))]
+            #[op(syntax = "{operands} {attrs} : {type}")]
+            #[op(with = Pointwise::$kind($kind::$function), with = Takes::$takes)]
+            pub struct $name {
+                $(pub $operand: Value,)+
+                $(pub $accuracy: Option<Accuracy>,)?
+            }
+
+            impl Semantics for $name {
+                fn define(&self, m: &Math) -> Result<Terms> {
+                    Ok(apply(Pointwise::$kind($kind::$function), &[$(&m[self.$operand]),+])?.into())
+                }
+            }
+        )*
+    };
+}
+
+functions! {
+    Abs "abs" (operand) = Unary::Abs, SIGNED;
+    Cbrt "cbrt" (operand) result_accuracy = Unary::Cbrt, INEXACT;
+    Ceil "ceil" (operand) = Unary::Ceil, FLOATS;
+    Cosine "cosine" (operand) result_accuracy = Unary::Cos, INEXACT;
+    Exponential "exponential" (operand) result_accuracy = Unary::Exp, INEXACT;
+    ExponentialMinusOne "exponential_minus_one" (operand) result_accuracy = Unary::Expm1, INEXACT;
+    Floor "floor" (operand) = Unary::Floor, FLOATS;
+    Log "log" (operand) result_accuracy = Unary::Log, INEXACT;
+    LogPlusOne "log_plus_one" (operand) result_accuracy = Unary::Log1p, INEXACT;
+    Logistic "logistic" (operand) result_accuracy = Unary::Logistic, INEXACT;
+    Negate "negate" (operand) = Unary::Neg, NUMBERS;
+    Not "not" (operand) = Unary::Not, BITS;
+    RoundNearestAfz "round_nearest_afz" (operand) = Unary::RoundAway, FLOATS;
+    RoundNearestEven "round_nearest_even" (operand) = Unary::Round, FLOATS;
+    Rsqrt "rsqrt" (operand) result_accuracy = Unary::Rsqrt, INEXACT;
+    Sign "sign" (operand) = Unary::Sign, SIGNED;
+    Sine "sine" (operand) result_accuracy = Unary::Sin, INEXACT;
+    Sqrt "sqrt" (operand) result_accuracy = Unary::Sqrt, INEXACT;
+    Tan "tan" (operand) result_accuracy = Unary::Tan, INEXACT;
+    Tanh "tanh" (operand) result_accuracy = Unary::Tanh, INEXACT;
+    Add "add" (lhs, rhs) = Binary::Add, ANY, commutative;
+    And "and" (lhs, rhs) = Binary::And, BITS, commutative;
+    Atan2 "atan2" (lhs, rhs) = Binary::Atan2, INEXACT;
+    Divide "divide" (lhs, rhs) = Binary::Div, NUMBERS;
+    Maximum "maximum" (lhs, rhs) = Binary::Max, ANY, commutative;
+    Minimum "minimum" (lhs, rhs) = Binary::Min, ANY, commutative;
+    Multiply "multiply" (lhs, rhs) = Binary::Mul, ANY, commutative;
+    Or "or" (lhs, rhs) = Binary::Or, BITS, commutative;
+    Power "power" (lhs, rhs) = Binary::Pow, NUMBERS;
+    Remainder "remainder" (lhs, rhs) = Binary::Rem, NUMBERS;
+    ShiftLeft "shift_left" (lhs, rhs) = Binary::ShiftLeft, INTEGERS;
+    Subtract "subtract" (lhs, rhs) = Binary::Sub, NUMBERS;
+    Xor "xor" (lhs, rhs) = Binary::Xor, BITS, commutative;
+}
+
+/// `function` as XLA has it. Unlike the primitives, it gives every pair of integers a result.
+pub(crate) fn apply(function: Pointwise, operands: &[&Term]) -> Result<Term> {
+    use Binary::*;
+    let (function, x, y) = match (function, operands) {
+        (Pointwise::Unary(Unary::Abs), [x]) => return x.magnitude(),
+        (Pointwise::Binary(function), &[x, y]) => (function, x, y),
+        _ => return function.apply(operands),
+    };
+    let may_hold = |test: Result<Term>| {
+        test.map(|flags| {
+            Some(flags).filter(|it| {
+                !it.tensor().is_ok_and(|all| !all.unrepeated().to_vec::<i64>().contains(&1))
+            })
+        })
+    };
+    match function {
+        Add | Max if x.dtype() == DType::Bool => x.or(y),
+        Mul | Min if x.dtype() == DType::Bool => x.and(y),
+        Rem if x.dtype().is_complex() => Err(Error::Unsupported("a complex remainder".into())),
+        Div | Rem
+            if x.dtype().is_integer()
+                && let Some(by_zero) = may_hold(y.equals(0.0))? =>
+        {
+            let otherwise = x.binary(function, &by_zero.select(&y.integer(1), y)?)?;
+            by_zero.select(&if function == Div { x.integer(-1) } else { x.clone() }, &otherwise)
+        }
+        Pow if x.dtype().is_signed()
+            && let Some(is_inverse) = may_hold(y.is_below(0.0))? =>
+        {
+            // Only 1 and -1 have an integer inverse, and then the exponent's parity decides.
+            let power = x.binary(Pow, &is_inverse.select(&y.and(&y.integer(1))?, y)?)?;
+            let vanishes = is_inverse
+                .and(&x.unary(Unary::Abs)?.compare(Comparison::NotEqual, &x.integer(1))?)?;
+            vanishes.select(&x.integer(0), &power)
+        }
+        _ => x.binary(function, y),
+    }
+}
+
+macro_rules! formulas {
+    ($($(#[$meta:meta])* $name:ident $text:literal: $takes:ident = |$m:ident, $($operand:ident),+| $formula:expr;)*) => {
+        pub(super) const FORMULAS: OpList = ops![$($name),*];
+        $(
+            #[derive(Clone, Debug, Op)]
+            $(#[$meta])*
+            #[op(name = concat!("stablehlo.", $text), pure, elementwise, implements(Semantics))]
+            #[op(syntax = "{operands} {attrs} : {type}", with = Takes::$takes)]
+            pub struct $name {
+                $(pub $operand: Value,)+
+            }
+
+            impl Semantics for $name {
+                fn define(&self, $m: &Math) -> Result<Terms> {
+                    $(let $operand = &$m[self.$operand];)+
+                    let result: Term = $formula;
+                    Ok(result.into())
+                }
+            }
+        )*
+    };
+}
+
+formulas! {
+    /// Converts to the result's element type.
+    Convert "convert": ANY = |m, operand| operand.convert(m.result_dtype()?)?;
+    /// The number of zero bits above the highest that is set.
+    CountLeadingZeros "count_leading_zeros": INTEGERS = |m, operand| operand.leading_zeros()?;
+    /// The number of bits that are set.
+    Popcnt "popcnt": INTEGERS = |m, operand| operand.count_ones()?;
+    /// The real part.
+    Real "real": INEXACT = |m, operand| operand.parts()?[0].clone();
+    /// The imaginary part.
+    Imag "imag": INEXACT = |m, operand| operand.parts()?[1].clone();
+    /// Whether a float is neither infinite nor NaN.
+    IsFinite "is_finite": FLOATS = |m, x| x.sub(x)?.equals(0.0)?;
+    /// Shifts right, filling with the top bit.
+    ShiftRightArithmetic "shift_right_arithmetic": INTEGERS = |m, lhs, rhs| shift_right(lhs, rhs, true)?;
+    /// Shifts right, filling with zeros.
+    ShiftRightLogical "shift_right_logical": INTEGERS = |m, lhs, rhs| shift_right(lhs, rhs, false)?;
+    /// The same numbers, quantized as the result's type says.
+    #[op(implements(Verify))]
+    UniformQuantize "uniform_quantize": FLOATS = |m, operand| operand.clone();
+    /// The numbers that quantized elements stand for.
+    #[op(implements(Verify))]
+    UniformDequantize "uniform_dequantize": FLOATS = |m, operand| operand.clone();
+}
+
+pub(crate) fn shift_right(x: &Term, distance: &Term, arithmetic: bool) -> Result<Term> {
+    ensure!(x.dtype() == distance.dtype(), "the operands must have one element type");
+    x.shift_right(distance, arithmetic)
+}
+
+impl Verify for UniformQuantize {
+    fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
+        check!(v.ty(v.result(op)).quantization().is_some(), "needs a quantized result");
+        Ok(())
+    }
+}
+
+impl Verify for UniformDequantize {
+    fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
+        let quantized =
+            [self.operand, v.result(op)].map(|value| v.ty(value).quantization().is_some());
+        check!(quantized == [true, false], "needs a quantized operand and a float result");
+        Ok(())
+    }
+}
+
+/// Whether a relation holds between each pair of elements.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.compare", pure, elementwise, implements(Semantics))]
+#[op(syntax = "{comparison_direction}, {lhs}, {rhs}{?, {compare_type}?} {attrs} : {signature}")]
+pub struct Compare {
+    pub lhs: Value,
+    pub rhs: Value,
+    pub comparison_direction: Direction,
+    pub compare_type: Option<Order>,
+}
+
+impl Direction {
+    /// The relation that this names.
+    pub fn relation(self) -> Comparison {
+        match self {
+            Self::Eq => Comparison::Equal,
+            Self::Ne => Comparison::NotEqual,
+            Self::Ge => Comparison::GreaterEqual,
+            Self::Gt => Comparison::Greater,
+            Self::Le => Comparison::LessEqual,
+            Self::Lt => Comparison::Less,
+        }
+    }
+}
+
+impl Compare {
+    pub(crate) fn apply(&self, x: &Term, y: &Term) -> Result<Term> {
+        ensure!(x.dtype() == y.dtype(), "the operands must have one element type");
+        self.key(x)?.compare(self.comparison_direction.relation(), &self.key(y)?)
+    }
+
+    /// What is compared in place of `x`.
+    pub(crate) fn key(&self, x: &Term) -> Result<Term> {
+        let is_total = self.compare_type == Some(Order::Total) && x.dtype().is_float();
+        if is_total { x.total_order() } else { Ok(x.clone()) }
+    }
+}
+
+impl Semantics for Compare {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(self.apply(&m[self.lhs], &m[self.rhs])?.into())
+    }
+}
+
+/// Picks each element from one of two tensors.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.select", pure, elementwise, implements(Semantics))]
+#[op(with = MayBeScalar(&[0]), with = SELECT_SYNTAX)]
+pub struct Select {
+    pub pred: Value,
+    pub on_true: Value,
+    pub on_false: Value,
+}
+
+/// `%pred, %a, %b : type of pred, type of the rest`
+const SELECT_SYNTAX: Syntax = Syntax::Custom {
+    parse: |p, state| {
+        let operands = p.operands()?;
+        parse_ending_or(p, state, &operands, |p| match p.types()?[..] {
+            [pred, data] => Ok((vec![pred, data, data], vec![data])),
+            _ => p.fail("expected two types before this"),
+        })
+    },
+    print: |p, op| {
+        let (ir, operands) = (p.ir(), p.ir().operands(op));
+        p.space().values(operands);
+        if ir.types(&operands[1..]) != [ir.ty(ir.result(op)); 2] {
+            return print_ending(p, op, &[]);
+        }
+        p.attrs(op, &[]).text(" : ").types(&operands[..2]);
+        Some(())
+    },
+};
+
+impl Semantics for Select {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.pred].select(&m[self.on_true], &m[self.on_false])?.into())
+    }
+}
+
+/// Limits each element to a range.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.clamp", pure, elementwise, implements(Semantics), with = MayBeScalar(&[0, 2]))]
+#[op(syntax = "{operands} {attrs} : {type}")]
+pub struct Clamp {
+    pub min: Value,
+    pub operand: Value,
+    pub max: Value,
+}
+
+impl Semantics for Clamp {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let raised = apply(Pointwise::Binary(Binary::Max), &[&m[self.operand], &m[self.min]])?;
+        Ok(apply(Pointwise::Binary(Binary::Min), &[&raised, &m[self.max]])?.into())
+    }
+}
+
+/// Complex numbers from their parts.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.complex", pure, elementwise, implements(Semantics), with = COMPLEX_SYNTAX)]
+pub struct Complex {
+    pub lhs: Value,
+    pub rhs: Value,
+}
+
+fn part_type(complex: Type) -> Option<Type> {
+    Some(complex.with_element(complex.dtype()?.complex_part()?))
+}
+
+/// `%re, %im : type of the result`
+const COMPLEX_SYNTAX: Syntax = Syntax::Custom {
+    parse: |p, state| {
+        let operands = p.operands()?;
+        parse_ending_or(p, state, &operands, |p| {
+            let ty = p.ty()?;
+            part_type(ty).map_or_else(
+                || p.fail(format!("{ty} is not complex")),
+                |part| Ok((vec![part; 2], vec![ty])),
+            )
+        })
+    },
+    print: |p, op| {
+        let (ir, ty) = (p.ir(), p.ir().ty(p.ir().result(op)));
+        p.space().values(ir.operands(op));
+        if ir.types(ir.operands(op)) != [part_type(ty)?; 2] {
+            return print_ending(p, op, &[]);
+        }
+        p.attrs(op, &[]).text(" : ").text(ty);
+        Some(())
+    },
+};
+
+impl Semantics for Complex {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.lhs].with_imaginary(&m[self.rhs])?.into())
+    }
+}
+
+/// The same bits as the result's element type. If the widths differ, the last axis makes up for it.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.bitcast_convert", pure, implements(Semantics))]
+#[op(syntax = "{operand} {attrs} : {signature}")]
+pub struct BitcastConvert {
+    pub operand: Value,
+}
+
+impl Semantics for BitcastConvert {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let (from, to) = (m.ir().ty(self.operand), m.result_type()?);
+        let (stored, dtype) =
+            (from.quantize(m[self.operand].clone())?, to.stored().term()?.dtype());
+        ensure!(stored.dtype().is_complex() == dtype.is_complex(), "complex bits stay complex");
+        Ok(to.dequantize(stored.bitcast(dtype)?)?.into())
+    }
+}
+
+/// Rounds to a narrower float format, and widens again.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.reduce_precision", pure, elementwise, implements(Semantics))]
+#[op(with = Takes::FLOATS, with = REDUCE_PRECISION_SYNTAX)]
+pub struct ReducePrecision {
+    pub operand: Value,
+    pub exponent_bits: i32,
+    pub mantissa_bits: i32,
+}
+
+/// `%x, format = e5m10 : type`
+const REDUCE_PRECISION_SYNTAX: Syntax = Syntax::Custom {
+    parse: |p, state| {
+        let operands = [p.operand()?];
+        [",", "format", "="].into_iter().try_for_each(|token| p.expect(token))?;
+        let widths = p.word().and_then(|word| word.strip_prefix('e')?.split_once('m'));
+        let Some((Ok(exponent), Ok(mantissa))) =
+            widths.map(|(e, m)| (e.parse::<i32>(), m.parse::<i32>()))
+        else {
+            return p.fail("expected a format such as e5m10 before this");
+        };
+        state.attrs = std::mem::take(&mut state.attrs)
+            .with("exponent_bits", exponent)
+            .with("mantissa_bits", mantissa);
+        parse_ending_or(p, state, &operands, |p| p.ty().map(|ty| (vec![ty], vec![ty])))
+    },
+    print: |p, op| {
+        let (ir, ReducePrecision { operand, exponent_bits, mantissa_bits }) =
+            (p.ir(), p.ir().get(op)?);
+        (ir.ty(operand) == ir.ty(ir.result(op))).then_some(())?;
+        p.space().value(operand).text(format_args!(", format = e{exponent_bits}m{mantissa_bits}"));
+        p.attrs(op, &["exponent_bits", "mantissa_bits"]).text(" : ").types(&[operand]);
+        Some(())
+    },
+};
+
+impl Semantics for ReducePrecision {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        ensure!(self.exponent_bits > 0 && self.mantissa_bits >= 0, "the format needs an exponent");
+        Ok(m[self.operand]
+            .reduce_precision(self.exponent_bits as u32, self.mantissa_bits as u32)?
+            .into())
+    }
+}

@@ -1,0 +1,209 @@
+//! Ops that rearrange, repeat, join and pad.
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![
+    Reshape,
+    DynamicReshape,
+    Transpose,
+    Reverse,
+    Broadcast,
+    BroadcastInDim,
+    DynamicBroadcastInDim,
+    Concatenate,
+    Pad,
+    DynamicPad,
+];
+
+/// The same elements in the result's shape.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.reshape", pure, implements(Semantics))]
+#[op(syntax = "{operand} {attrs} : {signature}")]
+pub struct Reshape {
+    pub operand: Value,
+}
+
+impl Semantics for Reshape {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.operand].reshape(m.declared()?.dims()?)?.into())
+    }
+}
+
+/// The same elements in the shape that an operand lists.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.dynamic_reshape", pure, implements(Semantics))]
+#[op(syntax = "{operands} {attrs} : {signature}")]
+pub struct DynamicReshape {
+    pub operand: Value,
+    pub output_shape: Value,
+}
+
+impl Semantics for DynamicReshape {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.operand].reshape(&listed_dims(m, self.output_shape)?)?.into())
+    }
+}
+
+/// Reorders the axes.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.transpose", pure, implements(Semantics))]
+#[op(syntax = "{operand}, dims = {permutation} {attrs} : {signature}")]
+pub struct Transpose {
+    pub operand: Value,
+    pub permutation: Ints,
+}
+
+impl Semantics for Transpose {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.operand].transpose(&self.permutation.axes(self.permutation.len())?)?.into())
+    }
+}
+
+/// Reverses the order along axes.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.reverse", pure, implements(Semantics))]
+#[op(syntax = "{operand}, dims = {dimensions} {attrs} : {type}")]
+pub struct Reverse {
+    pub operand: Value,
+    pub dimensions: Ints,
+}
+
+impl Semantics for Reverse {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let x = &m[self.operand];
+        Ok(x.reverse(&self.dimensions.axes(x.rank()?)?)?.into())
+    }
+}
+
+/// Repeats a tensor along new leading axes.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.broadcast", pure, implements(Semantics))]
+#[op(syntax = "{operand}, sizes = {broadcast_sizes} {attrs} : {signature}")]
+pub struct Broadcast {
+    pub operand: Value,
+    pub broadcast_sizes: Ints,
+}
+
+impl Semantics for Broadcast {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let x = &m[self.operand];
+        Ok(x.broadcast_to(&[&self.broadcast_sizes.dims()?, x.dims()?].concat())?.into())
+    }
+}
+
+fn broadcast_in_dim(x: &Term, places: &Ints, dims: &[Dim]) -> Result<Terms> {
+    Ok(x.spread(&places.axes(dims.len())?, dims.len())?.broadcast_to(dims)?.into())
+}
+
+/// Puts each axis at a place in the result's shape, and repeats the tensor to fill that shape.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.broadcast_in_dim", pure, implements(Semantics))]
+#[op(syntax = "{operand}, dims = {broadcast_dimensions} {attrs} : {signature}")]
+pub struct BroadcastInDim {
+    pub operand: Value,
+    pub broadcast_dimensions: Ints,
+}
+
+impl Semantics for BroadcastInDim {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        broadcast_in_dim(&m[self.operand], &self.broadcast_dimensions, m.declared()?.dims()?)
+    }
+}
+
+/// A [`BroadcastInDim`] to the shape that an operand lists.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.dynamic_broadcast_in_dim", pure, implements(Semantics))]
+#[op(syntax = "{operands}, dims = {broadcast_dimensions} {attrs} : {signature}")]
+pub struct DynamicBroadcastInDim {
+    pub operand: Value,
+    pub output_dimensions: Value,
+    pub broadcast_dimensions: Ints,
+    pub known_expanding_dimensions: Option<Ints>,
+    pub known_nonexpanding_dimensions: Option<Ints>,
+}
+
+impl Semantics for DynamicBroadcastInDim {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let hints = [&self.known_expanding_dimensions, &self.known_nonexpanding_dimensions];
+        Ints(hints.into_iter().flatten().flat_map(|axes| axes.to_vec()).collect())
+            .axes(m[self.operand].rank()?)?;
+        broadcast_in_dim(
+            &m[self.operand],
+            &self.broadcast_dimensions,
+            &listed_dims(m, self.output_dimensions)?,
+        )
+    }
+}
+
+/// Joins tensors along an axis.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.concatenate", pure, implements(Semantics))]
+#[op(syntax = "{inputs}, dim = {dimension} {attrs} : {signature}")]
+pub struct Concatenate {
+    pub inputs: Vec<Value>,
+    pub dimension: i64,
+}
+
+impl Semantics for Concatenate {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        ensure!(self.dimension >= 0, "the axis must not be negative");
+        Ok(Term::concat(&m.all(&self.inputs), self.dimension)?.into())
+    }
+}
+
+fn pad(x: &Term, filler: &Term, [low, high, interior]: [&[i64]; 3]) -> Result<Terms> {
+    let (mut x, filler) = (x.with_rank(low.len())?, filler.with_rank(0)?);
+    ensure!(
+        high.len() == low.len() && interior.len() == low.len(),
+        "each axis needs three amounts"
+    );
+    for (axis, gap) in Ints(interior.to_vec()).dims()?.into_iter().enumerate() {
+        x = x.dilate(axis, gap.known()?, &filler)?;
+    }
+    let edges: Vec<_> = low.iter().zip(high).map(|(&low, &high)| [low, high]).collect();
+    Ok(x.pad_or_trim(&edges, &filler)?.into())
+}
+
+/// Puts a scalar between and around the elements. Negative amounts at the edges trim.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.pad", pure, implements(Semantics))]
+#[op(syntax = "{operands}, low = {edge_padding_low}, high = {edge_padding_high}, \
+    interior = {interior_padding} {attrs} : {signature}")]
+pub struct Pad {
+    pub operand: Value,
+    pub padding_value: Value,
+    pub edge_padding_low: Ints,
+    pub edge_padding_high: Ints,
+    pub interior_padding: Ints,
+}
+
+impl Semantics for Pad {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let amounts = [&self.edge_padding_low, &self.edge_padding_high, &self.interior_padding];
+        pad(&m[self.operand], &m[self.padding_value], amounts.map(|list| &**list))
+    }
+}
+
+/// A [`Pad`] whose amounts are operands.
+#[derive(Clone, Debug, Op)]
+#[op(name = "stablehlo.dynamic_pad", pure, implements(Semantics))]
+#[op(syntax = "{operands} {attrs} : {signature}")]
+pub struct DynamicPad {
+    pub operand: Value,
+    pub padding_value: Value,
+    pub edge_padding_low: Value,
+    pub edge_padding_high: Value,
+    pub interior_padding: Value,
+}
+
+impl Semantics for DynamicPad {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let (x, lists) = (
+            &m[self.operand],
+            [self.edge_padding_low, self.edge_padding_high, self.interior_padding],
+        );
+        let [low, high, interior] =
+            lists.map(|list| m[list].with_shape(&Shape::of(&[x.rank()?]))?.ints());
+        pad(x, &m[self.padding_value], [&low?, &high?, &interior?])
+    }
+}

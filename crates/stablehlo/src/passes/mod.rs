@@ -1,0 +1,31 @@
+//! The passes that need no other dialect.
+
+mod canonical;
+mod control_flow;
+mod decompose;
+mod outline_composites;
+mod raise;
+mod refine_shapes;
+
+pub(crate) use canonical::rules as canonical_rules;
+pub use control_flow::SIMPLIFY_CONTROL_FLOW;
+pub use decompose::DECOMPOSE_CHLO;
+pub use outline_composites::OUTLINE_COMPOSITES;
+pub use raise::RAISE_CALLS;
+pub use refine_shapes::REFINE_SHAPES;
+
+use tensorkiln_ir::pass::Pass;
+
+pub(crate) static ALL: &[&Pass] =
+    &[&RAISE_CALLS, &REFINE_SHAPES, &SIMPLIFY_CONTROL_FLOW, &DECOMPOSE_CHLO, &OUTLINE_COMPOSITES];
+
+/// What every pass needs.
+mod prelude {
+    pub(super) use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
+    pub(super) use tensorkiln_ir::rewrite::{
+        Declined, Driver, Lowering, Matched, Rewrite, Rewriter, Rule,
+    };
+    pub(super) use tensorkiln_ir::{At, Ir, OpId, OpState, Type, Value, require, rules};
+
+    pub(super) use crate::*;
+}

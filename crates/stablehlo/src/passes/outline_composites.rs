@@ -1,0 +1,102 @@
+//! Marks the exact GELU as a composite, in the one form that TensorFlow's pass of this name finds.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use tensorkiln_ir::dialects::func::{self, Func};
+use tensorkiln_ir::tensor::DType;
+use tensorkiln_ir::{Attrs, Op, Symbol, SymbolTable, ValueMap};
+
+use super::prelude::*;
+
+/// Replaces `(x * 0.5) * (erf(x * 0.7071) + 1)` with the composite `odml.internal.gelu`.
+pub static OUTLINE_COMPOSITES: Pass =
+    Pass::new("outline-composites", Anchor::Function, "Wrap the exact GELU in a composite", run);
+
+const TOLERANCE: f64 = 0.001;
+
+fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
+    for op in ir.walk(function) {
+        let mut found = Match { ir, ops: Vec::new() };
+        if let Some(x) = found.gelu(op) {
+            let ops = found.ops;
+            outline(ir, x, ops);
+        }
+    }
+    Ok(())
+}
+
+/// The ops of a pattern, each before those that it uses.
+struct Match<'a> {
+    ir: &'a Ir,
+    ops: Vec<OpId>,
+}
+
+impl Match<'_> {
+    fn gelu(&mut self, root: OpId) -> Option<Value> {
+        let Multiply { lhs, rhs } = self.ir.get(root)?;
+        self.ops.push(root);
+        let (x, erf) =
+            (self.with_constant::<Multiply>(lhs, 0.5)?, self.with_constant::<Add>(rhs, 1.0)?);
+        let erf = self.only_use(erf)?;
+        let is_call =
+            self.ir.get(erf).is_some_and(|call: CustomCall| call.call_target_name == "mhlo.erf");
+        let (&[scaled], true) = (self.ir.operands(erf), is_call || self.ir.is::<chlo::Erf>(erf))
+        else {
+            return None;
+        };
+        (self.with_constant::<Multiply>(scaled, FRAC_1_SQRT_2)? == x).then_some(x)
+    }
+
+    fn only_use(&mut self, value: Value) -> Option<OpId> {
+        let op = self.ir.defining_op(value).filter(|_| self.ir.has_one_use(value))?;
+        self.ops.push(op);
+        Some(op)
+    }
+
+    /// The left operand of the `T` that gives `value` from `number` on the right.
+    fn with_constant<T: Op>(&mut self, value: Value, number: f64) -> Option<Value> {
+        let ir = self.ir;
+        let &[left, right] = ir.operands(self.only_use(value).filter(|&op| ir.is::<T>(op))?) else {
+            return None;
+        };
+        self.only_use(right)?;
+        let found = ir
+            .constant(right)
+            .filter(|constant| constant.dtype() == DType::F32)?
+            .uniform_value()?;
+        ((found - number).abs() < TOLERANCE).then_some(left)
+    }
+}
+
+fn outline(ir: &mut Ir, x: Value, ops: Vec<OpId>) {
+    let (root, taken) = (ops[0], SymbolTable::of(ir, ir.root()));
+    let mut names = (0..).map(|number| Symbol::new(&format!("gelu_decomp_{number}")));
+    let decomposition =
+        names.find(|&name| taken.lookup(name).is_none()).expect("the names never run out");
+    let (function, body) = Func::append(ir, decomposition.as_str(), &[ir.ty(x)]);
+    ir.move_op(function, At::Start(ir.root_body()));
+    Func::make_private(ir, function);
+    let mut copies = ValueMap::from_iter([(x, ir.arguments(body)[0])]);
+    for &op in ops.iter().rev() {
+        let copy = ir.copy_op(op, At::End(body), &mut copies);
+        if ir.is::<CustomCall>(copy) {
+            ir.set_def(copy, chlo::Erf::def());
+            *ir.attrs_mut(copy) = Attrs::new();
+        }
+    }
+    let (location, result) = (ir.location(root).clone(), ir.result(root));
+    ir.build(At::End(body), &location, func::Return { operands: vec![copies[&result]] }, &[]);
+    Func::update_type(ir, function);
+
+    let composite = Composite {
+        inputs: vec![x],
+        name: "odml.internal.gelu".into(),
+        composite_attributes: Some(Attrs::new().with("approx", false)),
+        decomposition,
+        version: 0,
+        composite_regions: Vec::new(),
+    };
+    let composite = ir.build(At::Before(root), &location, composite, &[ir.ty(result)]);
+    ir.replace_uses(result, ir.result(composite));
+    ops.into_iter().for_each(|op| ir.erase(op));
+}

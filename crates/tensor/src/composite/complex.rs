@@ -1,0 +1,74 @@
+//! The parts of complex numbers, and Fourier transforms over several axes.
+
+use crate::{DType, Dim, Error, Result, Span, Term, Unary, ensure};
+
+impl Term {
+    /// The complex numbers that have these real parts, with broadcasting.
+    pub fn with_imaginary(&self, imaginary: &Term) -> Result<Term> {
+        let no_such_type =
+            || Error::Invalid(format!("no complex type has parts of {}", self.dtype()));
+        let dtype = self.dtype().complex().ok_or_else(no_such_type)?;
+        let shape = self.shape().broadcast(imaginary.shape())?;
+        let parts = [self.broadcast_to(shape.dims()?)?, imaginary.broadcast_to(shape.dims()?)?];
+        Term::stack(&parts, -1)?.bitcast(dtype)
+    }
+
+    /// The real and the imaginary part. That of a real number is 0.
+    pub fn parts(&self) -> Result<[Term; 2]> {
+        let Some(part) = self.dtype().complex_part() else {
+            return Ok([self.clone(), self.literal(0.0).broadcast_to(self.dims()?)?]);
+        };
+        let parts = self.bitcast(part)?.unstack(-1, 2)?;
+        Ok([parts[0].clone(), parts[1].clone()])
+    }
+
+    /// The complex conjugate. A real number is its own.
+    pub fn conjugate(&self) -> Result<Term> {
+        if !self.dtype().is_complex() {
+            return Ok(self.clone());
+        }
+        let [real, imaginary] = self.parts()?;
+        real.with_imaginary(&imaginary.unary(Unary::Neg)?)
+    }
+
+    /// The absolute value, which for a complex number is real.
+    pub fn magnitude(&self) -> Result<Term> {
+        let Some(part) = self.dtype().complex_part() else { return self.unary(Unary::Abs) };
+        let [a, b] = self.convert(DType::C128)?.parts()?.map(|part| part.unary(Unary::Abs));
+        let (a, b) = (a?, b?);
+        // Squaring the ratio cannot overflow.
+        let (large, small) = (a.max(&b)?, a.min(&b)?);
+        let stretch = small.div(&large)?.square()?.offset(1.0)?.unary(Unary::Sqrt)?;
+        stretch.is_nan()?.select(&large, &large.mul(&stretch)?)?.convert(part)
+    }
+
+    /// The Fourier transform, or its inverse, along each of `axes`.
+    pub fn fourier_along(&self, axes: std::ops::Range<usize>, inverse: bool) -> Result<Term> {
+        let last = self.axis(-1)?;
+        axes.into_iter().try_fold(self.clone(), |x, axis| {
+            x.move_axis(axis, last)?.fourier(inverse)?.move_axis(last, axis)
+        })
+    }
+
+    /// The first half of the spectrum of real numbers along the last axis. The rest mirrors it.
+    pub fn real_fourier(&self) -> Result<Term> {
+        let last = self.axis(-1)?;
+        let kept = Term::half_spectrum(self.dims()?[last].known()?);
+        self.with_imaginary(&self.literal(0.0))?.fourier(false)?.slice_axis(last, Span::at(0, kept))
+    }
+
+    /// The inverse of [`real_fourier`](Self::real_fourier) for a signal of `length`.
+    pub fn inverse_real_fourier(&self, length: usize) -> Result<Term> {
+        let (last, kept) = (self.axis(-1)?, Term::half_spectrum(length));
+        let fits = self.dims()?[last].unify(Dim::new(kept)).is_ok();
+        ensure!(fits, "a signal of length {length} has {kept} frequencies");
+        let mirrored = self.slice_axis(last, Span::at(1, length - kept))?.reverse(&[last])?;
+        let spectrum = Term::concat(&[self.clone(), mirrored.conjugate()?], -1)?;
+        let [real, _] = spectrum.fourier(true)?.parts()?;
+        Ok(real)
+    }
+
+    fn half_spectrum(length: usize) -> usize {
+        (length / 2 + 1).min(length)
+    }
+}

@@ -1,0 +1,86 @@
+//! Reductions by any associative function of several tensors. Each applies that function to whole
+//! tensors a logarithmic number of times, and always with the earlier elements on the left.
+
+use crate::{Dim, Result, Span, Term, Window};
+
+/// An elementwise function from two lists of tensors to one such list.
+pub type Combiner<'a> = &'a dyn Fn(&[Term], &[Term]) -> Result<Vec<Term>>;
+
+pub(super) fn each(terms: &[Term], f: impl Fn(&Term) -> Result<Term>) -> Result<Vec<Term>> {
+    terms.iter().map(f).collect()
+}
+
+impl Term {
+    /// Combines the elements along `axes` of tensors of one shape, after the scalars `initial`.
+    pub fn fold(xs: &[Term], axes: &[usize], initial: &[Term], f: Combiner) -> Result<Vec<Term>> {
+        let dims = xs[0].dims()?;
+        let (folded, kept): (Vec<usize>, _) = (0..dims.len()).partition(|axis| axes.contains(axis));
+        let sizes = |axes: &[usize]| axes.iter().map(|&axis| dims[axis]).collect::<Vec<_>>();
+        let (mut count, kept_dims) = (Dim::product(&sizes(&folded)).known()?, sizes(&kept));
+        let initial = each(initial, |scalar| scalar.broadcast_to(&kept_dims))?;
+        if count == 0 {
+            return Ok(initial);
+        }
+        let (order, stacked) =
+            ([folded, kept].concat(), [&[Dim::new(count)], &kept_dims[..]].concat());
+        let mut rows = each(xs, |x| x.transpose(&order)?.reshape(&stacked))?;
+        let mut leftovers = Vec::new();
+        let row = |rows: &[Term], at| {
+            each(rows, |x| x.slice_axis(0, Span::at(at, 1))?.reshape(&kept_dims))
+        };
+        while count > 1 {
+            if count % 2 == 1 {
+                leftovers.push(row(&rows, count - 1)?);
+            }
+            count /= 2;
+            let half = |first| Span { begin: Some(first), end: Some(2 * count as i64), step: 2 };
+            let [even, odd] = [0, 1].map(|first| each(&rows, |x| x.slice_axis(0, half(first))));
+            rows = f(&even?, &odd?)?;
+        }
+        leftovers.push(row(&rows, 0)?);
+        leftovers.iter().rev().try_fold(initial, |so_far, later| f(&so_far, later))
+    }
+
+    /// Combines the elements under each position of a window along `axis`. The window is
+    /// [unpadded](Window::unpadded).
+    pub fn fold_window(
+        xs: &[Term],
+        (axis, taps, window): (usize, usize, Window),
+        f: Combiner,
+    ) -> Result<Vec<Term>> {
+        // Joins runs of `front` taps with the runs of `back` taps that follow them.
+        let join = |(left, front): (&[Term], usize), (right, back): (&[Term], usize)| {
+            let distance =
+                |taps: usize| Some(Dim::new(taps.saturating_mul(window.dilation)).signed());
+            let head = Span { end: distance(back).map(|n| -n), ..Span::ALL };
+            let tail = Span { begin: distance(front), ..Span::ALL };
+            f(
+                &each(left, |x| x.slice_axis(axis, head))?,
+                &each(right, |x| x.slice_axis(axis, tail))?,
+            )
+        };
+        let (mut runs, mut length) = (xs.to_vec(), 1);
+        for bit in (0..taps.max(1).ilog2()).rev() {
+            runs = join((&runs, length), (&runs, length))?;
+            length *= 2;
+            if taps >> bit & 1 == 1 {
+                runs = join((&runs, length), (xs, 1))?;
+                length += 1;
+            }
+        }
+        each(&runs, |x| x.slice_axis(axis, Span { step: window.stride as i64, ..Span::ALL }))
+    }
+
+    /// This tensor dilated and padded along `axis`, so that `window` need reach past no end.
+    pub fn padded_for(
+        &self,
+        axis: usize,
+        taps: usize,
+        window: Window,
+        filler: &Term,
+    ) -> Result<Term> {
+        let mut amounts = vec![[0, 0]; self.rank()?];
+        amounts[axis] = window.amounts_for(self.dims()?[axis], taps)?;
+        self.dilate(axis, window.input_dilation - 1, filler)?.pad_or_trim(&amounts, filler)
+    }
+}

@@ -1,0 +1,227 @@
+//! Reading and writing windows of a tensor at computed places, as XLA's gather and scatter do.
+//!
+//! Both come down to rows. The axes along which a window can move are merged into one, and each
+//! element of a window along those axes gets a row number.
+
+use std::collections::HashMap;
+
+use super::folding::{Combiner, each};
+use crate::{Comparison, DType, Dim, Result, Span, Tensor, Term};
+
+/// Which windows of a tensor an array of starts addresses.
+///
+/// The windows together are laid out as `[places.., window..]`: the axes of `starts` but its last,
+/// then one axis for each of the tensor's, which has size 1 for a batching axis.
+#[derive(Clone, Debug)]
+pub struct Addressing {
+    /// The start of each window, as a vector along the last axis.
+    pub starts: Term,
+    /// The axis of the tensor that each element of a start is for. Other axes start at 0.
+    pub indexed: Vec<usize>,
+    /// Axes that run in step, as `[axis of the tensor, axis of starts]`.
+    pub batching: Vec<[usize; 2]>,
+    /// The size of a window along each axis of the tensor.
+    pub window: Vec<Dim>,
+}
+
+impl Term {
+    /// These integers in a signed type of at least 32 bits, limited to what that type holds.
+    pub fn to_index(&self) -> Result<Term> {
+        match self.dtype() {
+            DType::U64 => self.min(&self.integer(i64::MAX))?.convert(DType::I64),
+            DType::U32 | DType::I64 => self.convert(DType::I64),
+            _ => self.convert(DType::I32),
+        }
+    }
+
+    /// These starts, moved so that a window of `length` lies within an axis of `size`.
+    pub fn fitted(&self, length: Dim, size: Dim) -> Result<Term> {
+        let last = Term::of_size(self.dtype(), size).sub(&Term::of_size(self.dtype(), length))?;
+        self.min(&last)?.max(&self.integer(0))
+    }
+
+    /// The `length` elements along `axis` from the scalar `start` on, after moving them to fit.
+    pub fn slice_from(&self, axis: usize, start: &Term, length: Dim) -> Result<Term> {
+        let size = self.dims()?[axis];
+        if size == length && size != Dim::UNKNOWN {
+            return Ok(self.clone());
+        }
+        let start = start.to_index()?.fitted(length, size)?;
+        match (start.sizes(), length.get()) {
+            (Ok(known), Some(length)) => self.slice_axis(axis, Span::at(known[0], length)),
+            (_, Some(1)) => self.gather(&start.reshape(&[length])?, axis, 0),
+            _ => self.gather(&start.add(&Term::iota(start.dtype(), length)?)?, axis, 0),
+        }
+    }
+
+    /// Like [`scatter`](Self::scatter), by any function of several tensors. The rows must be known,
+    /// unless `is_unique` promises that none occurs twice.
+    pub fn scatter_by(
+        mut tables: Vec<Term>,
+        rows: &Term,
+        updates: &[Term],
+        is_unique: bool,
+        f: Combiner,
+    ) -> Result<Vec<Term>> {
+        let apply = |tables: &[Term], rows: &Term, updates: &[Term]| {
+            let old = each(tables, |table| table.gather(&rows.max(&rows.integer(0))?, 0, 0))?;
+            let pairs = tables.iter().zip(f(&old, updates)?);
+            pairs.map(|(table, new)| Ok(table.scatter(rows, &new, None)?.computed())).collect()
+        };
+        let known = match rows.tensor() {
+            Err(_) if is_unique => return apply(&tables, rows, updates),
+            known => known.map_err(|_| crate::Error::Unknown("whether two updates meet"))?,
+        };
+        for round in rounds(&known.to_vec()) {
+            let chosen = Tensor::vector(DType::I64, round).into();
+            let updates = each(updates, |all| all.gather(&chosen, 0, 0))?;
+            tables = apply(&tables, &rows.gather(&chosen, 0, 0)?, &updates)?;
+        }
+        Ok(tables)
+    }
+}
+
+impl Addressing {
+    /// The sizes of the axes that run over the windows.
+    pub fn places(&self) -> Result<&[Dim]> {
+        Ok(&self.starts.dims()?[..self.starts.axis(-1)?])
+    }
+
+    fn is_batching(&self, axis: usize) -> bool {
+        self.batching.iter().any(|pair| pair[0] == axis)
+    }
+
+    /// The starts along `axis`, as `[places..]` or as a scalar.
+    fn start(&self, axis: usize, x: &Term) -> Result<Term> {
+        let mut starts = self.starts.to_index()?;
+        if x.shape().element_count().is_some_and(|count| count > i32::MAX as usize) {
+            starts = starts.convert(DType::I64)?;
+        }
+        let places = self.places()?;
+        if let Some(at) = self.indexed.iter().position(|&indexed| indexed == axis) {
+            return starts.slice_axis(places.len(), Span::at(at, 1))?.reshape(places);
+        }
+        match self.batching.iter().find(|pair| pair[0] == axis) {
+            Some(&[_, at]) => Term::positions(starts.dtype(), places[at], at, places.len()),
+            None => Ok(starts.integer(0)),
+        }
+    }
+
+    /// The position along each of `axes` of each element, as `[places.., window along axes..]` up
+    /// to broadcasting. `fits` moves the windows so that they lie inside.
+    fn positions(&self, x: &Term, axes: &[usize], fits: bool) -> Result<Vec<Term>> {
+        let (dims, first) = (x.dims()?, self.places()?.len());
+        let position = |(at, &axis): (usize, &usize)| {
+            let (start, length) = (self.start(axis, x)?, self.window[axis]);
+            let start = if fits { start.fitted(length, dims[axis])? } else { start };
+            let start = start.reshape(&[start.dims()?, &vec![Dim::ONE; axes.len()]].concat())?;
+            if length == Dim::ONE {
+                return Ok(start);
+            }
+            start.add(&Term::positions(start.dtype(), length, first + at, first + axes.len())?)
+        };
+        axes.iter().enumerate().map(position).collect()
+    }
+
+    /// The row of each element, as `[places.., window along axes..]`.
+    fn rows(&self, x: &Term, axes: &[usize], positions: &[Term]) -> Result<Term> {
+        let mut rows =
+            positions.first().cloned().unwrap_or_else(|| Tensor::scalar(DType::I32, 0_i64).into());
+        for (&axis, position) in axes.iter().zip(positions).skip(1) {
+            rows = rows.mul(&Term::of_size(rows.dtype(), x.dims()?[axis]))?.add(position)?;
+        }
+        rows.broadcast_to(&[self.places()?, &pick(&self.window, axes)].concat())
+    }
+
+    /// The windows of `x`. A window that does not lie inside is moved so that it does.
+    pub fn read(&self, x: &Term) -> Result<Term> {
+        let (dims, places) = (x.dims()?, self.places()?);
+        let is_whole = |axis: usize| self.window[axis] == dims[axis] && dims[axis] != Dim::UNKNOWN;
+        let (moving, fixed): (Vec<usize>, Vec<usize>) = (0..dims.len())
+            .filter(|&axis| !self.is_batching(axis))
+            .partition(|&axis| self.indexed.contains(&axis) && !is_whole(axis));
+        let zero = Tensor::scalar(DType::I32, 0_i64).into();
+        let cut = fixed
+            .iter()
+            .try_fold(x.clone(), |x, &axis| x.slice_from(axis, &zero, self.window[axis]))?;
+        let rows = self.rows(x, &moving, &self.positions(x, &moving, true)?)?;
+
+        // Both tensors get their batching axes first. The rows' axis stays where it is if it can.
+        let [own_batch, rows_batch] =
+            [0, 1].map(|side| self.batching.iter().map(|pair| pair[side]).collect::<Vec<_>>());
+        let row_axes: Vec<usize> =
+            (0..rows.rank()?).filter(|axis| !rows_batch.contains(axis)).collect();
+        let split =
+            if let [only] = moving[..] { fixed.partition_point(|&axis| axis < only) } else { 0 };
+        let (before, after) = fixed.split_at(split);
+        let merged = [
+            pick(dims, &own_batch),
+            pick(&self.window, before),
+            vec![Dim::product(&pick(dims, &moving))],
+            pick(&self.window, after),
+        ];
+        let table = cut
+            .transpose(&[&own_batch, before, &moving, after].concat())?
+            .reshape(&merged.concat())?;
+        let rows = rows.transpose(&[&rows_batch[..], &row_axes].concat())?;
+        let found = table.gather(&rows, own_batch.len() + split, own_batch.len())?;
+
+        let in_window =
+            |axes: &[usize]| axes.iter().map(|axis| places.len() + axis).collect::<Vec<_>>();
+        let of_rows = [(0..places.len()).collect(), in_window(&moving)].concat();
+        let goals = [rows_batch, in_window(before), pick(&of_rows, &row_axes), in_window(after)];
+        found.spread(&goals.concat(), places.len() + dims.len())
+    }
+
+    /// Lets `change` work on `xs` as tables of rows, with a row number for each row of the windows
+    /// `updates`. It is -1 for a row that falls outside.
+    pub fn write(
+        &self,
+        xs: &[Term],
+        updates: &[Term],
+        change: impl Fn(Vec<Term>, &Term, &[Term]) -> Result<Vec<Term>>,
+    ) -> Result<Vec<Term>> {
+        let (x, dims, first) = (&xs[0], xs[0].dims()?, self.places()?.len());
+        if [x, &updates[0]].iter().any(|term| term.shape().element_count() == Some(0)) {
+            return Ok(xs.to_vec());
+        }
+        let (moving, whole): (Vec<usize>, Vec<usize>) = (0..dims.len()).partition(|&axis| {
+            self.indexed.contains(&axis)
+                || self.is_batching(axis)
+                || self.window[axis] != dims[axis]
+        });
+        let positions = self.positions(x, &moving, false)?;
+        let mut rows = self.rows(x, &moving, &positions)?;
+        for (&axis, position) in
+            moving.iter().zip(&positions).filter(|(axis, _)| self.indexed.contains(axis))
+        {
+            let inside =
+                position.compare(Comparison::Equal, &position.fitted(Dim::ONE, dims[axis])?)?;
+            rows = inside.select(&rows, &rows.integer(-1))?;
+        }
+        let (count, row) = (Dim::product(rows.dims()?), pick(dims, &whole));
+        let (order, height) = ([&moving[..], &whole].concat(), Dim::product(&pick(dims, &moving)));
+        let update_order: Vec<usize> =
+            (0..first).chain(order.iter().map(|axis| first + axis)).collect();
+        let tables = each(xs, |x| x.transpose(&order)?.reshape(&[&[height], &row[..]].concat()))?;
+        let updates =
+            each(updates, |x| x.transpose(&update_order)?.reshape(&[&[count], &row[..]].concat()))?;
+        let changed = change(tables, &rows.reshape(&[count])?.computed(), &updates)?;
+        each(&changed, |table| table.reshape(&pick(dims, &order))?.transpose_to(&order))
+    }
+}
+
+fn pick<T: Copy>(items: &[T], positions: &[usize]) -> Vec<T> {
+    positions.iter().map(|&at| items[at]).collect()
+}
+
+/// Sorts updates into rounds, so that none has a row twice and each row gets its updates in order.
+fn rounds(rows: &[i64]) -> Vec<Vec<i64>> {
+    let (mut rounds, mut visits) = (Vec::<Vec<i64>>::new(), HashMap::new());
+    for (update, &row) in (0..).zip(rows).filter(|(_, row)| **row >= 0) {
+        let round = *visits.entry(row).and_modify(|round| *round += 1).or_insert(0);
+        rounds.resize(rounds.len().max(round + 1), Vec::new());
+        rounds[round].push(update);
+    }
+    rounds
+}

@@ -1,0 +1,77 @@
+//! Primitives in terms of simpler ones, for targets that lack them.
+
+mod elementary;
+mod integers;
+pub(crate) mod special;
+mod structure;
+
+use crate::primitive::{Primitive, Scatter};
+use crate::{Binary, DType, Error, Result, Term, Unary};
+
+impl Primitive {
+    /// The same result by a formula that does not use this primitive on these types.
+    pub fn expand(&self, operands: &[Term]) -> Result<Term> {
+        let x = operands.first().ok_or_else(|| self.is_basic(None))?;
+        let expansion = match (self, operands) {
+            (&Self::Unary(function), _) if x.dtype().is_float() => {
+                let formula = special::formula(function).or(elementary::formula(function));
+                formula.map(|formula| formula(&x.at_least_f32()?)?.convert(x.dtype()))
+            }
+            (&Self::Unary(function), _) if x.dtype().is_complex() => {
+                elementary::on_complex(function, x)
+            }
+            (&Self::Unary(function), _) if x.dtype().is_integer() => integers::unary(function, x),
+            (Self::Binary(Binary::Rem), [x, y]) if x.dtype().is_float() => {
+                let rest = x.unary(Unary::Abs)?.binary(Binary::FloorMod, &y.unary(Unary::Abs)?)?;
+                Some(rest.mul(&x.unary(Unary::Sign)?))
+            }
+            (&Self::Binary(function), [x, y]) if x.dtype().is_integer() => {
+                integers::binary(function, x, y)
+            }
+            (Self::Reduce(reduce), _) => Some(structure::reduce(reduce, x)),
+            (Self::ArgReduce(search), _) => Some(structure::arg_reduce(search, x)),
+            (Self::Ranking(ranking), _) => Some(structure::ranking(ranking.count, x)),
+            (Self::Slide(slide), _) => Some(structure::slide(slide, x)),
+            (Self::Contraction(contraction), [x, y]) => Some(structure::dot(contraction, x, y)),
+            (Self::Convolution(windows), [x, y]) => Some(structure::convolve(&windows.0, x, y)),
+            (Self::Scatter(Scatter(None)), [x, rows, updates]) => {
+                Some(structure::replace_rows(x, rows, updates))
+            }
+            (Self::Overwrite(_), [x, block, start]) => Some(structure::overwrite(x, block, start)),
+            _ => None,
+        };
+        expansion.unwrap_or_else(|| Err(self.is_basic(Some(x.dtype()))))
+    }
+
+    fn is_basic(&self, dtype: Option<DType>) -> Error {
+        let name = match self {
+            Self::Unary(function) => format!("{function:?}"),
+            Self::Binary(function) => format!("{function:?}"),
+            other => format!("{other:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
+        };
+        Error::Unsupported(dtype.map_or_else(|| name.clone(), |dtype| format!("{name} of {dtype}")))
+    }
+}
+
+impl Term {
+    /// Formulas lose too many digits in narrower floats.
+    pub(crate) fn at_least_f32(&self) -> Result<Term> {
+        if self.dtype().bits() < 32 { self.convert(DType::F32) } else { Ok(self.clone()) }
+    }
+
+    /// `number / self`.
+    fn dividing(&self, number: f64) -> Result<Term> {
+        self.literal(number).div(self)
+    }
+
+    /// `number - self`.
+    fn taken_from(&self, number: f64) -> Result<Term> {
+        self.literal(number).sub(self)
+    }
+
+    /// The polynomial with these coefficients, from the constant one up.
+    fn polynomial(&self, coefficients: &[f64]) -> Result<Term> {
+        let (&highest, lower) = coefficients.split_last().unwrap_or((&0.0, &[]));
+        lower.iter().rev().try_fold(self.literal(highest), |sum, &next| sum.mul(self)?.offset(next))
+    }
+}

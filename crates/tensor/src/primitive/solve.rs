@@ -1,0 +1,88 @@
+//! Triangular factors and systems, on the matrices in the last two axes. Real matrices are
+//! computed as complex ones.
+
+use num_complex::Complex64;
+
+use super::{Rule, common_dtype};
+use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
+
+impl Term {
+    /// The lower triangular `L` for which `L · Lᴴ` has this matrix's lower triangle. It holds NaN
+    /// if the matrix is not positive definite.
+    pub fn cholesky(&self) -> Result<Term> {
+        Term::apply(Cholesky, &[self])
+    }
+
+    /// Solves `L · x = right`, where `L` is this matrix's lower triangle, with ones on the diagonal
+    /// if `unit_diagonal` says so.
+    pub fn substitute(&self, right: &Term, unit_diagonal: bool) -> Result<Term> {
+        Term::apply(Substitution { unit_diagonal }, &[self, right])
+    }
+}
+
+/// The batch of a tensor of square matrices, and their side.
+fn square_matrices(x: &Term) -> Result<(&[Dim], Dim)> {
+    ensure!(x.dtype().is_float() || x.dtype().is_complex(), "cannot solve in {}", x.dtype());
+    let dims = x.dims()?;
+    ensure!(dims.len() >= 2, "the shape {} holds no matrices", x.shape());
+    let (batch, sides) = dims.split_at(dims.len() - 2);
+    Ok((batch, sides[0].unify(sides[1])?))
+}
+
+/// See [`Term::cholesky`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cholesky;
+
+impl Rule for Cholesky {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        let (batch, side) = square_matrices(operands[0])?;
+        Ok((operands[0].dtype(), Shape::new([batch, &[side, side]].concat())))
+    }
+
+    fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
+        let (mut values, side) = (operands[0].to_complex(), sizes[sizes.len() - 1]);
+        for matrix in values.chunks_mut(side * side) {
+            for (row, column) in (0..side * side).map(|at| (at / side, at % side)) {
+                let product = |k: usize| matrix[row * side + k] * matrix[column * side + k].conj();
+                let rest =
+                    || matrix[row * side + column] - (0..column).map(product).sum::<Complex64>();
+                matrix[row * side + column] = match column.cmp(&row) {
+                    std::cmp::Ordering::Less => rest() / matrix[column * side + column].re,
+                    std::cmp::Ordering::Equal => rest().re.sqrt().into(),
+                    std::cmp::Ordering::Greater => Complex64::ZERO,
+                };
+            }
+        }
+        Tensor::from_complex(dtype, sizes, values)
+    }
+}
+
+/// See [`Term::substitute`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Substitution {
+    pub unit_diagonal: bool,
+}
+
+impl Rule for Substitution {
+    fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
+        let (batch, side) = square_matrices(operands[0])?;
+        let shape = Shape::new([batch, &[side, Dim::UNKNOWN]].concat());
+        Ok((common_dtype(operands)?, operands[1].shape().unify(&shape)?))
+    }
+
+    fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
+        let (side, width) = (sizes[sizes.len() - 2], sizes[sizes.len() - 1]);
+        let (matrices, mut values) = (operands[0].to_complex(), operands[1].to_complex());
+        for (matrix, x) in matrices.chunks(side * side).zip(values.chunks_mut(side * width)) {
+            for (row, column) in (0..side * width).map(|at| (at / width, at % width)) {
+                let known: Complex64 =
+                    (0..row).map(|k| matrix[row * side + k] * x[k * width + column]).sum();
+                x[row * width + column] -= known;
+                if !self.unit_diagonal {
+                    x[row * width + column] /= matrix[row * side + row];
+                }
+            }
+        }
+        Tensor::from_complex(dtype, sizes, values)
+    }
+}

@@ -1,0 +1,45 @@
+//! Gives the inputs of an MLIR program the shapes that the user chose.
+
+use tensorkiln_ir::dialects::func::{EntryPoint, Func};
+use tensorkiln_ir::{Ir, Type};
+
+use crate::Selection;
+
+/// An input goes by its name or by its position, which counts from 0.
+pub(crate) fn select(ir: &mut Ir, selection: &Selection) -> Result<(), String> {
+    let Selection { signatures, tags, inputs, outputs, .. } = selection;
+    if [signatures, tags, inputs, outputs].iter().any(|names| !names.is_empty()) {
+        return Err("MLIR states its own functions; of the flags that select a part, only --input-shape applies".into());
+    }
+    if selection.input_shapes.is_empty() {
+        return Ok(());
+    }
+    for (name, shape) in &selection.input_shapes {
+        let (mut found, mut known) = (false, Vec::new());
+        for function in Func::all_public(ir) {
+            let ports = EntryPoint::of(ir, function).inputs;
+            let position = ports.iter().position(|port| port.name == *name).or(name.parse().ok());
+            known.extend(ports.into_iter().map(|port| port.name));
+            let Some(&argument) =
+                position.zip(ir.body(function)).and_then(|(at, body)| ir.arguments(body).get(at))
+            else {
+                continue;
+            };
+            let declared = ir.ty(argument);
+            let ty = Type::tensor(shape.clone(), declared.element()).unify(declared);
+            let ty = ty.ok_or_else(|| {
+                format!(
+                    "the input '{name}' is a {declared}, so it cannot be given the shape {shape}"
+                )
+            })?;
+            ir.refine_type(argument, ty, &tensorkiln_stablehlo::DIALECT, Ir::accepts_refinement);
+            Func::update_type(ir, function);
+            found = true;
+        }
+        if !found {
+            return Err(format!("there is no input '{name}'; the inputs are {known:?}"));
+        }
+    }
+    ir.verify()
+        .map_err(|faults| format!("the shapes of --input-shape do not fit the model:\n  {faults}"))
+}

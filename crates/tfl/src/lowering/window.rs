@@ -1,0 +1,280 @@
+//! Convolutions and sliding reductions, on LiteRT's kernels for NHWC images.
+
+use tensorkiln_ir::rewrite::{Declined, Lowering};
+use tensorkiln_ir::tensor::primitive::{Primitive, Slide};
+use tensorkiln_ir::tensor::{self, Binary, DType, Dim, Recipe, Term, Unary, Window};
+use tensorkiln_ir::{OpState, require};
+
+use super::{Written, add, add_state, int32, resume, write_all};
+use crate::*;
+
+/// The window of an axis along which nothing slides.
+const IDLE: Window =
+    Window { stride: 1, dilation: 1, input_dilation: 1, padding: tensor::Padding::Valid };
+
+/// Whether `window` covers what `padding` would make it cover.
+fn pads_like(window: Window, padding: tensor::Padding, size: Dim, taps: usize) -> bool {
+    let other = Window { padding, ..window };
+    // With a stride of 1 the amounts are the same for every size.
+    let size = size.get().or((window.stride == 1 || padding == tensor::Padding::Valid)
+        .then_some(taps * window.dilation * window.stride));
+    window == other
+        || size.is_some_and(|size| {
+            let (own, theirs) =
+                (window.padding_amounts(size, taps), other.padding_amounts(size, taps));
+            own == theirs
+        })
+}
+
+/// An image and how a kernel should pad it. Any other padding is added here, with `filler`.
+fn padded(
+    x: &Term,
+    windows: [(usize, Window); 2],
+    filler: &Term,
+) -> Result<(Term, Padding), Declined> {
+    let dims = x.dims_array::<4>()?;
+    let all = |padding| {
+        (0..2).all(|at| {
+            windows[at].1.input_dilation == 1
+                && pads_like(windows[at].1, padding, dims[at + 1], windows[at].0)
+        })
+    };
+    if !all(tensor::Padding::Valid) && all(tensor::Padding::Same) {
+        return Ok((x.clone(), Padding::Same));
+    }
+    let (mut x, mut amounts) = (x.clone(), [[0, 0]; 4]);
+    for (axis, (taps, window)) in (1..).zip(windows) {
+        amounts[axis] = window.amounts_for(dims[axis], taps)?;
+        x = x.dilate(axis, window.input_dilation - 1, filler)?;
+    }
+    Ok((x.pad_or_trim(&amounts, filler)?, Padding::Valid))
+}
+
+pub(super) fn convolve(
+    l: &mut Lowering,
+    x: &Term,
+    filter: &Term,
+    windows: &[Window],
+    result: &Term,
+) -> Written {
+    require!(x.dtype() == DType::F32);
+    let &[down, across] = windows else {
+        require!(windows.len() == 1);
+        let image = x.expand_dims(1)?.convolve(&filter.expand_dims(0)?, &[IDLE, windows[0]])?;
+        return l.write(&image.squeeze(&[1])?);
+    };
+    let ([.., channels], [height, width, depth, outputs]) =
+        (x.dims_array::<4>()?, filter.dims_array()?);
+    let windows = [(height.known()?, down), (width.known()?, across)];
+    let is_spread = down.input_dilation > 1 || across.input_dilation > 1;
+    if is_spread
+        && channels == depth
+        && [down, across].iter().all(|window| (window.stride, window.dilation) == (1, 1))
+        && let Ok(value) = transposed(l, x, filter, windows, result)
+    {
+        return Ok(value);
+    }
+    let (image, padding) = padded(x, windows, &x.literal(0.0))?;
+    let [input, bias] = write_all(l, [&image, &x.literal(0.0).broadcast_to(&[outputs])?])?;
+    let (stride_h, stride_w, activation) =
+        (int32(down.stride)?, int32(across.stride)?, Activation::None);
+    let (dilation_h_factor, dilation_w_factor) = (int32(down.dilation)?, int32(across.dilation)?);
+    if depth == Dim::ONE && channels.get() > Some(1) {
+        let filter = l.write(&filter.reshape(&[Dim::ONE, height, width, outputs])?)?;
+        let depth_multiplier = int32(outputs.divide(channels.known()?)?.known()?)?;
+        return add(
+            l,
+            DepthwiseConv2d {
+                input,
+                filter,
+                bias,
+                padding,
+                stride_h,
+                stride_w,
+                dilation_h_factor,
+                dilation_w_factor,
+                depth_multiplier,
+                activation,
+            },
+            result,
+        );
+    }
+    let filter = l.write(&filter.transpose(&[3, 0, 1, 2])?)?;
+    add(
+        l,
+        Conv2d {
+            input,
+            filter,
+            bias,
+            padding,
+            stride_h,
+            stride_w,
+            dilation_h_factor,
+            dilation_w_factor,
+            activation,
+        },
+        result,
+    )
+}
+
+/// A convolution of a dilated input is the transpose of a strided one with the reversed filter.
+fn transposed(
+    l: &mut Lowering,
+    x: &Term,
+    filter: &Term,
+    windows: [(usize, Window); 2],
+    result: &Term,
+) -> Written {
+    let (dims, mut sizes) = (x.dims_array::<4>()?, result.dims_array::<4>()?);
+    // What is cut off the result that the widest padding would give.
+    let (mut crops, mut is_same) = ([[0, 0]; 4], true);
+    for (axis, (taps, window)) in (1..).zip(windows) {
+        let (input, output) = (dims[axis].known()?, sizes[axis].known()?);
+        crops[axis] = window.padding_amounts(input, taps).map(|amount| taps as i64 - 1 - amount);
+        let forward =
+            Window { stride: window.input_dilation, padding: tensor::Padding::Same, ..IDLE };
+        is_same &= forward.positions(sizes[axis], Dim::new(taps))? == dims[axis]
+            && forward.padding_amounts(output, taps)[0] == crops[axis][0];
+    }
+    if !is_same {
+        (1..3).for_each(|axis| {
+            sizes[axis] = Dim::from_signed(sizes[axis].signed() + crops[axis][0] + crops[axis][1])
+        });
+    }
+    let [input, weights] = write_all(l, [x, &filter.reverse(&[0, 1])?.transpose(&[3, 0, 1, 2])?])?;
+    let (output_shape, bias) = (l.write_sizes(&sizes)?, build::no_value(l));
+    let (stride_h, stride_w) =
+        (int32(windows[0].1.input_dilation)?, int32(windows[1].1.input_dilation)?);
+    let (padding, like) = (
+        if is_same { Padding::Same } else { Padding::Valid },
+        Term::unknown(x.dtype(), tensor::Shape::new(sizes)),
+    );
+    let value = add(
+        l,
+        TransposeConv {
+            output_shape,
+            weights,
+            input,
+            bias,
+            padding,
+            stride_h,
+            stride_w,
+            activation: Activation::None,
+        },
+        &like,
+    )?;
+    if is_same {
+        return Ok(value);
+    }
+    let cropped = resume(l, value, &like)?
+        .pad_or_trim(&crops.map(|pair| pair.map(|crop| -crop)), &x.literal(0.0))?;
+    l.write(&cropped)
+}
+
+pub(super) fn slide(l: &mut Lowering, slide: &Slide, x: &Term, result: &Term) -> Written {
+    if let Some(reverse) = running_direction(slide, x).filter(|_| slide.function == Binary::Add) {
+        let (input, axis) =
+            (l.write(x)?, l.add_constant(tensor::Tensor::scalar(DType::I32, slide.axis as i64)));
+        return add(l, Cumsum { input, axis, exclusive: false, reverse }, result);
+    }
+    require!(x.dtype() == DType::F32 && is_pool(slide) && running_direction(slide, x).is_none());
+    // A slide along the axis before this one joins it in one op.
+    let (x, first, down) = match x.recipe() {
+        Some(Recipe::Step(Primitive::Slide(before), operands))
+            if before.function == slide.function
+                && before.axis + 1 == slide.axis
+                && is_pool(&before) =>
+        {
+            (operands[0].clone(), before.axis, (before.taps, before.window))
+        }
+        _ => (x.expand_dims(slide.axis as i64)?, slide.axis, (1, IDLE)),
+    };
+    let (dims, windows) = (x.dims()?, [down, (slide.taps, slide.window)]);
+    // Kernels are fast along the channels, so an NCHW image is turned.
+    let pooled = if first == 2 && dims.len() == 4 {
+        pool(l, slide.function, &x.transpose(&[0, 2, 3, 1])?, windows)?.transpose(&[0, 3, 1, 2])?
+    } else {
+        let image = x.reshape(&[
+            Dim::product(&dims[..first]),
+            dims[first],
+            dims[first + 1],
+            Dim::product(&dims[first + 2..]),
+        ])?;
+        pool(l, slide.function, &image, windows)?
+    };
+    l.write(&pooled.reshape(result.dims()?)?)
+}
+
+fn is_pool(Slide { function, taps, window, .. }: &Slide) -> bool {
+    matches!(function, Binary::Add | Binary::Max | Binary::Min)
+        && *taps > 1
+        && (window.dilation, window.input_dilation) == (1, 1)
+}
+
+/// If each result covers all elements up to its own, whether that is from the end.
+fn running_direction(&Slide { axis, taps, window, .. }: &Slide, x: &Term) -> Option<bool> {
+    let reach = taps as i64 - 1;
+    let covers_all = (window.stride, window.dilation, window.input_dilation) == (1, 1, 1)
+        && x.dims().ok()?[axis].get()? <= taps;
+    match window.padding {
+        tensor::Padding::Explicit(before, 0) if covers_all && before == reach => Some(false),
+        tensor::Padding::Explicit(0, after) if covers_all && after == reach => Some(true),
+        _ => None,
+    }
+}
+
+fn pool(
+    l: &mut Lowering,
+    function: Binary,
+    x: &Term,
+    windows: [(usize, Window); 2],
+) -> Result<Term, Declined> {
+    if function == Binary::Min {
+        return Ok(pool(l, Binary::Max, &x.unary(Unary::Neg)?, windows)?.unary(Unary::Neg)?);
+    }
+    let (identity, plane) = (Term::from(function.identity(x.dtype())?), &x.dims()?[1..3]);
+    let (mut image, mut padding) = padded(x, windows, &identity)?;
+    let mut counts = x.literal((windows[0].0 * windows[1].0) as f64);
+    // A mean leaves padding out, so making it a sum takes the count at each position.
+    if function == Binary::Add && padding == Padding::Same {
+        if plane.iter().all(|size| size.is_known()) {
+            let ones = x.literal(1.0).broadcast_to(&[plane[0], plane[1], Dim::ONE])?;
+            counts = (0..).zip(windows).try_fold(ones, |it, (axis, (taps, window))| {
+                it.slide(function, axis, taps, window)
+            })?;
+        } else {
+            image = (1..).zip(windows).try_fold(image, |it, (axis, (taps, window))| {
+                it.padded_for(axis, taps, window, &identity)
+            })?;
+            padding = Padding::Valid;
+        }
+    }
+    let (input, [(height, down), (width, across)]) = (l.write(&image)?, windows);
+    let (stride_h, stride_w, filter_height, filter_width) =
+        (int32(down.stride)?, int32(across.stride)?, int32(height)?, int32(width)?);
+    let (activation, like) =
+        (Activation::None, Term::unknown(x.dtype(), x.shape().clone()).max_pool(&windows)?);
+    let state = match function {
+        Binary::Max => OpState::of(MaxPool2d {
+            input,
+            padding,
+            stride_h,
+            stride_w,
+            filter_height,
+            filter_width,
+            activation,
+        }),
+        _ => OpState::of(AveragePool2d {
+            input,
+            padding,
+            stride_h,
+            stride_w,
+            filter_height,
+            filter_width,
+            activation,
+        }),
+    };
+    let value = add_state(l, state, &like)?;
+    let pooled = resume(l, value, &like)?;
+    Ok(if function == Binary::Add { pooled.mul(&counts)? } else { pooled })
+}

@@ -1,0 +1,73 @@
+//! Ops that combine or replace parts of a tensor at computed places.
+
+use tensorkiln_ir::tensor::Binary;
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![
+    UnsortedSegmentSum,
+    UnsortedSegmentProd,
+    UnsortedSegmentMax,
+    UnsortedSegmentMin,
+    DynamicUpdateSlice
+];
+
+macro_rules! segments {
+    ($($name:ident $text:literal = $function:ident, $code:literal, $since:expr;)*) => {$(
+        #[doc = concat!("[`Binary::", stringify!($function), "`] of the rows that have each id. A negative id drops its row.")]
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tfl.unsorted_segment_", $text), pure, implements(Semantics))]
+        #[op(with = Builtin::new($code, $since).takes(&[F32, I32]))]
+        pub struct $name {
+            pub input: Value,
+            pub segment_ids: Value,
+            pub num_segments: Value,
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                Ok(combine(Binary::$function, &m[self.input], &m[self.segment_ids], &m[self.num_segments])?.into())
+            }
+        }
+    )*};
+}
+
+segments! {
+    UnsortedSegmentProd "prod" = Mul, 153, (2, 10);
+    UnsortedSegmentMax "max" = Max, 154, (2, 10);
+    UnsortedSegmentSum "sum" = Add, 155, (2, 10);
+    UnsortedSegmentMin "min" = Min, 157, (2, 11);
+}
+
+fn combine(function: Binary, x: &Term, ids: &Term, count: &Term) -> Result<Term> {
+    let row = x.dims()?.get(ids.rank()?..).unwrap_or_default();
+    let total = tensorkiln_ir::tensor::Dim::product(ids.dims()?);
+    let mut initial = Term::from(function.identity(x.dtype())?);
+    if x.dtype() == F32 {
+        // The kernel starts from the finite extremes.
+        initial = initial.clamp(f32::MIN.into(), f32::MAX.into())?;
+    }
+    let table = initial.broadcast_to(&[&count.reshape(&[])?.to_dims()?, row].concat())?;
+    table.scatter(
+        &ids.reshape(&[total])?.max(&ids.integer(-1))?,
+        &x.reshape(&[&[total], row].concat())?,
+        Some(function),
+    )
+}
+
+/// Replaces a block from a computed start, which is moved so that the block lies inside.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.dynamic_update_slice", pure, implements(Semantics))]
+#[op(with = Builtin::new(151, (2, 9)).takes(&[F32, I32, I64, I8, Bool])
+    .versions(&[version(2, (2, 17), Test(|ir, op| ir.ty(ir.operands(op)[2]).dtype() == Some(I64)))]))]
+pub struct DynamicUpdateSlice {
+    pub operand: Value,
+    pub update: Value,
+    pub start_indices: Value,
+}
+
+impl Semantics for DynamicUpdateSlice {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.operand].overwrite(&m[self.update], &m[self.start_indices])?.into())
+    }
+}
