@@ -40,6 +40,12 @@ def tensorkiln(*arguments):
     return done.stdout
 
 
+def run(folder, model, *numbered, write=np.savez, flags=(), **named):
+    write(folder / "in.npz", *numbered, **named)
+    tensorkiln("run", model, "--input", folder / "in.npz", "--output", folder / "out.npz", *flags)
+    return dict(np.load(folder / "out.npz"))
+
+
 class Converted:
     def __init__(self, source, *flags):
         self.path = Path(source).with_suffix(".tflite")

@@ -3,14 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import ROOT, RefusedError, assert_close, save, tensorkiln, values
+from harness import ROOT, RefusedError, assert_close, run, save, tensorkiln, values
 from test_ops import CASES, inputs_of
-
-
-def run(folder, model, *numbered, write=np.savez, flags=(), **named):
-    write(folder / "in.npz", *numbered, **named)
-    tensorkiln("run", model, "--input", folder / "in.npz", "--output", folder / "out.npz", *flags)
-    return dict(np.load(folder / "out.npz"))
 
 
 def test_the_example_gives_tensorflows_result(tmp_path):

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::dialects::func;
+use crate::interfaces::Pointwise;
 use crate::tensor::{self, Tensor};
 use crate::{BlockId, Diagnostic, Ir, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value};
 
@@ -133,6 +134,14 @@ impl<'a> Interpreter<'a> {
             for value in dying.get(&op).into_iter().flatten() {
                 self.frame.remove(value);
             }
+            // Computed now, or each user would compute it over again.
+            for &result in
+                ir.results(op).iter().filter(|&&result| !feeds_one_formula(ir, op, result))
+            {
+                if let Some(Datum::Tensor(tensor)) = self.frame.get_mut(&result) {
+                    *tensor = tensor.computed();
+                }
+            }
         }
         Err(Diagnostic::new(crate::Location::UNKNOWN, "an empty block cannot be run"))
     }
@@ -153,15 +162,13 @@ impl<'a> Interpreter<'a> {
             let datum = self.frame.get(&value).ok_or(tensor::Error::Unknown("an operand"))?;
             Ok(datum.tensor()?.clone().into())
         };
-        // Computed now, or each user would compute its operands over again. A definition may leave
-        // a result open, which matters only if that is used.
-        let computed = |(term, &result): (&tensor::Term, &Value)| match term.tensor() {
+        // A definition may leave a result open, which matters only if that is used.
+        let datum = |(term, &result): (&tensor::Term, &Value)| match term.tensor() {
             Err(_) if ir.is_unused(result) => Ok(Datum::Nothing),
-            known => Ok(Datum::Tensor(known?.computed())),
+            known => Ok(Datum::Tensor(known?.clone())),
         };
         let terms = ir.evaluate(op, operand);
-        let results =
-            terms.and_then(|terms| terms.iter().zip(ir.results(op)).map(computed).collect());
+        let results = terms.and_then(|terms| terms.iter().zip(ir.results(op)).map(datum).collect());
         results.map_err(|error| ir.fault(op, format!("cannot run: {error}")))
     }
 
@@ -188,6 +195,16 @@ impl<'a> Interpreter<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether `result` goes only to one elementwise op of the same block. It is then left deferred, so
+/// that a run of such ops passes over memory once.
+fn feeds_one_formula(ir: &Ir, op: OpId, result: Value) -> bool {
+    let mut users = ir.users(result);
+    let (Some(user), None) = (users.next(), users.next()) else { return false };
+    let is_elementwise =
+        ir.has(user, Traits::ELEMENTWISE) || ir.interface::<Pointwise>(user).is_some();
+    is_elementwise && ir.results(op).len() == 1 && ir.parent_block(user) == ir.parent_block(op)
 }
 
 fn fits(tensor: &Tensor, ty: Type) -> bool {

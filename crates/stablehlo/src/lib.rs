@@ -23,6 +23,8 @@ pub mod chlo;
 mod lowering;
 mod ops;
 pub mod passes;
+mod quantized;
+mod sdy;
 mod types;
 mod verify;
 pub mod vhlo;
@@ -47,7 +49,9 @@ pub static DIALECT: Dialect = Dialect {
     ..Dialect::named("stablehlo")
 };
 
-/// Adds StableHLO, CHLO and VHLO to `registry`.
+/// Adds StableHLO, CHLO and VHLO to `registry`, and the hints on sharding that come with them.
 pub fn register(registry: Registry) -> Registry {
-    [&DIALECT, &chlo::DIALECT, &vhlo::DIALECT].into_iter().fold(registry, Registry::with_dialect)
+    [&DIALECT, &chlo::DIALECT, &vhlo::DIALECT, &sdy::DIALECT]
+        .into_iter()
+        .fold(registry, Registry::with_dialect)
 }

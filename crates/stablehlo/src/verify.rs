@@ -4,7 +4,7 @@
 use tensorkiln_ir::tensor::{DType, Error, Shape, Term};
 use tensorkiln_ir::{BlockId, Ir, OpId, RegionId, Semantics, Traits, Type, Value, Verifier, check};
 
-use crate::Return;
+use crate::{Accuracy, AccuracyMode, Return};
 
 /// The element types that an op's first operand may have. Quantized elements count as floats.
 #[derive(Clone, Copy)]
@@ -39,8 +39,9 @@ pub(crate) fn any_op(v: &Verifier<'_>, op: OpId) -> Result<(), String> {
     let (operands, results) = (v.operands(op), v.results(op));
     for ty in v.types(operands).into_iter().chain(v.types(results)) {
         check!(ty.shape().is_some(), "works on tensors, not on {ty}");
-        check_quantization(ty)?;
     }
+    crate::quantized::check(v, op)?;
+    check_accuracy(v, op)?;
     if let (Some(Takes(kinds, accepts)), Some(&first)) = (v.def(op).get(), operands.first()) {
         let element = v.ty(first).element();
         check!(element.expressed().dtype().is_some_and(accepts), "takes {kinds}, not {element}");
@@ -51,11 +52,18 @@ pub(crate) fn any_op(v: &Verifier<'_>, op: OpId) -> Result<(), String> {
     check_inferred_types(v, op)
 }
 
-fn check_quantization(ty: Type) -> Result<(), String> {
-    match ty.stored().term().and_then(|stored| ty.dequantize(stored)) {
-        Err(Error::Invalid(why)) => Err(format!("has the type {ty}, in which {why}")),
-        _ => Ok(()),
-    }
+fn check_accuracy(ir: &Ir, op: OpId) -> Result<(), String> {
+    let Some(Accuracy { atol, rtol, ulps, mode }) = ir.attrs(op).get("result_accuracy") else {
+        return Ok(());
+    };
+    let tolerances = [atol, rtol, ulps as f64];
+    let is_sound = if mode == AccuracyMode::Tolerance {
+        tolerances.iter().all(|&it| it >= 0.0)
+    } else {
+        tolerances == [0.0; 3]
+    };
+    check!(is_sound, "needs tolerances that are not negative, and only with the mode TOLERANCE");
+    Ok(())
 }
 
 fn check_shapes_match(ir: &Ir, op: OpId) -> Result<(), String> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::carrier::{Carrier, Elements};
-use crate::primitive::Primitive;
+use crate::primitive::{Primitive, chain};
 use crate::strided::View;
 use crate::{DType, Result, Shape, ensure};
 
@@ -207,8 +207,12 @@ impl Tensor {
         if let Some((_, result)) = done.iter().find(|(step, _)| *step == address) {
             return result.clone();
         }
-        let operands: Vec<Tensor> = operands.iter().map(|operand| operand.compute(done)).collect();
-        let result = primitive.compute(&operands, self.dtype(), self.sizes());
+        let result = if let Some((first, links)) = self.as_chain() {
+            chain::compute(first, &links, |operand| operand.compute(done))
+        } else {
+            let operands: Vec<_> = operands.iter().map(|operand| operand.compute(done)).collect();
+            primitive.compute(&operands, self.dtype(), self.sizes())
+        };
         if Arc::strong_count(&self.0) > 1 {
             done.push((address, result.clone()));
         }
@@ -270,6 +274,11 @@ impl Tensor {
 
     pub(crate) fn to_view(&self) -> View {
         self.view().cloned().unwrap_or_else(|| self.computed().to_view())
+    }
+
+    /// The bytes of the elements as `T`, at any alignment.
+    pub(crate) fn unaligned<T: Carrier>(&self) -> Bytes {
+        if self.dtype() == T::DTYPE { self.to_bytes() } else { T::store(self.to_vec(), T::DTYPE) }
     }
 
     pub(crate) fn elements<T: Carrier>(&self) -> Elements<T> {

@@ -63,6 +63,51 @@ proptest! {
         prop_assert_eq!(elements(&moved.add(&moved).unwrap()), doubled);
     }
 
+    /// Large tensors go through a run of steps block by block, and small ones step by step.
+    #[test]
+    fn runs_of_steps_equal_single_steps(channels in 1..70_usize, kinds in vec(0..4_usize, 1..5), convolves: bool) {
+        let sizes = [2, 40, 30, channels];
+        let start = || match convolves {
+            true => numbered(&sizes).convolve(&numbered(&[2, 2, 1, channels]), &[Window::new(1, 1, Padding::Same).unwrap(); 2]).unwrap(),
+            false => numbered(&sizes),
+        };
+        let (mut run, mut expected) = (start(), elements(&start()));
+        for (step, kind) in kinds.into_iter().enumerate() {
+            let other = numbered(&sizes[[4, 3, 2, 0][kind]..]);
+            let function = [Binary::Sub, Binary::Max][step % 2];
+            run = run.binary(function, &other).unwrap();
+            for (slot, other) in expected.iter_mut().zip(elements(&other).into_iter().cycle()) {
+                *slot = if function == Binary::Sub { *slot - other } else { slot.max(other) };
+            }
+        }
+        prop_assert_eq!(elements(&run), expected);
+    }
+
+    #[test]
+    fn narrow_floats_round_to_their_nearest_value(value in -6.0..6.0_f64) {
+        for &dtype in DType::ALL.iter().filter(|it| it.is_float() && it.bits() <= 8 && it.float_from_bits(0) == 0.0) {
+            let error = |bits| (dtype.float_from_bits(bits) - value).abs();
+            let least = (0..1 << dtype.bits()).map(error).fold(f64::INFINITY, f64::min);
+            prop_assert_eq!(error(dtype.float_to_bits(value)), least, "{}", dtype);
+        }
+    }
+
+    /// An expansion is what a target writes for a step that it lacks.
+    #[test]
+    fn expansions_equal_their_steps(values in vec(-0.9..0.9_f32, 1..20)) {
+        use tensorkiln_tensor::{Unary::*, primitive::Primitive};
+        let x = Term::from(Tensor::vector(DType::F32, values));
+        for function in [Erf, Erfc, Expm1, Log1p, Logistic] {
+            let Ok(expansion) = Primitive::from(function).expand(std::slice::from_ref(&x)) else {
+                prop_assert_eq!(function, Logistic);
+                continue;
+            };
+            for (found, wanted) in elements(&expansion).into_iter().zip(elements(&x.unary(function).unwrap())) {
+                prop_assert!((found - wanted).abs() <= 1e-5 * wanted.abs(), "{function:?} gives {found}, not {wanted}");
+            }
+        }
+    }
+
     #[test]
     fn broadcasting_repeats_axes_of_size_one(axes in vec((1..5_usize, 0..3), 0..5)) {
         let side = |thin| axes.iter().map(|&(size, kind)| if kind == thin { 1 } else { size }).collect::<Vec<_>>();

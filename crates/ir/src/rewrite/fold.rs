@@ -1,8 +1,8 @@
 //! Constant folding, and the one policy on when it pays.
 
 use super::{Matched, Rewrite, Rewriter};
-use crate::tensor::Tensor;
-use crate::{Dense, Traits, require};
+use crate::tensor::{self, Tensor, Term};
+use crate::{Dense, Ir, OpId, Owner, Traits, Value, require};
 
 /// A fold may yield this many bytes whatever its operands weigh. More must not outweigh them, or
 /// folding would undo a tiling or a compression and grow the file.
@@ -14,7 +14,7 @@ pub(super) fn fold(rw: &mut Rewriter<'_>) -> Rewrite {
     let dialect = rw.def(op).dialect().matched()?;
     let is_transparent = rw.has(op, Traits::CONSTANT) || rw.has(op, Traits::FORWARDS);
     require!(rw.has(op, Traits::PURE) && !is_transparent && !rw.results(op).is_empty());
-    let terms = rw.result_terms(op).ok().matched()?;
+    let terms = rw.evaluate(op, |operand| seen_through(rw, op, operand)).ok().matched()?;
     let tensors: Option<Vec<&Tensor>> = terms.iter().map(|term| term.tensor().ok()).collect();
     let tensors = tensors.matched()?;
 
@@ -38,6 +38,36 @@ pub(super) fn fold(rw: &mut Rewriter<'_>) -> Rewrite {
         constants.push(rw.result(constant));
     }
     rw.replace_all(&constants).ok().matched()
+}
+
+/// What `user` knows of `operand`. If its own results are small, it looks through the ops that were
+/// left because theirs are not, as when a corner is cut from a large mask.
+fn seen_through(ir: &Ir, user: OpId, operand: Value) -> tensor::Result<Term> {
+    const MAX_OPS: usize = 16;
+    const MAX_BYTES: usize = 64 << 20;
+    fn is_within(ir: &Ir, value: Value, bytes: usize) -> bool {
+        let size = |term: Term| term.shape().element_count()?.checked_mul(term.dtype().size());
+        ir.ty(value).term().ok().and_then(size).is_some_and(|size| size <= bytes)
+    }
+    fn computed(ir: &Ir, value: Value, budget: &mut usize) -> tensor::Result<Term> {
+        let unknown = || tensor::Error::Unknown("the value of an operand");
+        let Owner::Result(op, index) = ir.owner(value) else { return Err(unknown()) };
+        if let Some(known) = ir.constant(value) {
+            return Ok(known.clone().into());
+        }
+        let is_candidate = ir.has(op, Traits::PURE) && is_within(ir, value, MAX_BYTES);
+        *budget = budget.checked_sub(1).filter(|_| is_candidate).ok_or_else(unknown)?;
+        ir.evaluate(op, |operand| computed(ir, operand, budget))?
+            .into_iter()
+            .nth(index)
+            .ok_or_else(unknown)
+    }
+    let shrinks = !is_within(ir, operand, FREE_BYTES)
+        && ir.results(user).iter().all(|&result| is_within(ir, result, FREE_BYTES));
+    shrinks
+        .then(|| computed(ir, operand, &mut { MAX_OPS }).ok())
+        .flatten()
+        .map_or_else(|| ir.term(operand), Ok)
 }
 
 /// A splat weighs one element. Whoever writes a file must keep large ones from being spelled out.

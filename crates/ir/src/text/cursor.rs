@@ -245,6 +245,16 @@ impl<'a> Parser<'a> {
         self.expect(">").map(|()| item)
     }
 
+    /// Reads `<...>` as it is spelled, whatever it holds.
+    pub fn balanced(&mut self) -> ParseResult<String> {
+        if !self.sees("<") {
+            return self.expected("'<'");
+        }
+        let start = self.offset();
+        self.skip_brackets()?;
+        Ok(self.spelled_since(start))
+    }
+
     /// Skips from the opening bracket that comes next to its partner.
     pub(super) fn skip_brackets(&mut self) -> ParseResult<()> {
         let start = self.offset();

@@ -3,6 +3,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use tensorkiln_ir::bytecode;
 use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::dialects::{cf, quant, tf_type};
 use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
@@ -65,7 +66,7 @@ fn tensor() -> impl Strategy<Value = Tensor> {
                 &sizes,
                 bytes.take(count).map(|byte| i64::from(byte % 2)).collect(),
             ),
-            DType::I4 | DType::U4 => {
+            _ if dtype.bits() < 8 => {
                 Tensor::from_values(dtype, &sizes, bytes.take(count).map(i64::from).collect())
             }
             _ => Tensor::from_bytes(dtype, &sizes, bytes.take(count * dtype.size()).collect()),
@@ -232,5 +233,15 @@ proptest! {
         let parsed = toy::parse(&printed);
         prop_assert_eq!(structure(&parsed), structure(&original));
         prop_assert_eq!(text::print(&parsed, parsed.root(), &options), printed);
+    }
+
+    #[test]
+    fn programs_as_bytecode(inputs in vec(ty(), 1..3), first in vec(sketch(), 0..3), second in vec(sketch(), 0..3)) {
+        let (original, mut bytes) = (program(&inputs, &first, &second), Vec::new());
+        let encoded = bytecode::Encoded::of(&original, "test").unwrap();
+        encoded.write(&mut bytes).unwrap();
+        prop_assert_eq!(encoded.size(), bytes.len() as u64);
+        let read = bytecode::read(&toy::registry(), bytes.into()).unwrap();
+        prop_assert_eq!(structure(&read), structure(&original));
     }
 }

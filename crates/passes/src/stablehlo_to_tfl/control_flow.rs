@@ -17,7 +17,8 @@ pub(super) fn lower(ir: &mut Ir, function: OpId) {
             ir.get(op).filter(|case: &hlo::Case| case.branches.len() > 1)
         {
             let chain = choose(ir, op, At::Before(op), index, &branches, 0);
-            ir.replace_op(op, &ir.results(chain).to_vec());
+            let results = ir.results(chain).to_vec();
+            ir.replace_op(op, &results);
         } else if ir.is::<hlo::Return>(op)
             && ir.parent_op(op).is_some_and(|parent| ir.def(parent).is_in(&tfl::DIALECT))
         {

@@ -68,7 +68,7 @@ fn repeated(rw: &Rewriter, value: Value) -> Option<(Value, hlo::Ints)> {
 /// The least tensor that broadcasts to `value`.
 fn unrepeated(l: &mut Lowering, mut value: Value) -> tensor::Result<Term> {
     let rank = l.ty(value).term()?.rank()?;
-    let (original, mut places): (_, Vec<usize>) = (value, (0..rank).collect());
+    let mut places: Vec<usize> = (0..rank).collect();
     while let Some((operand, within)) = repeated(l, value) {
         (value, places) =
             (operand, within.axes(places.len())?.into_iter().map(|axis| places[axis]).collect());
@@ -82,19 +82,14 @@ fn unrepeated(l: &mut Lowering, mut value: Value) -> tensor::Result<Term> {
         let small = constant.unrepeated();
         let small = l.add_constant(small);
         l.trace(small)?
-    } else if value == original && l.constant(value).is_none() {
-        return l.trace(value);
     } else {
         l.trace(value)?
     };
+    if l.constant(value).is_none() && places.iter().copied().eq(rank - places.len()..rank) {
+        return Ok(small);
+    }
     let spread = small.spread(&places, rank)?;
     let dims = spread.dims()?;
-    let leading = dims.iter().take_while(|&&dim| dim == Dim::ONE).count();
-    // Leading axes of size 1 go without saying, unless removing them would take an op.
-    let kept = if l.constant(value).is_some() {
-        rank - leading
-    } else {
-        (rank - leading).max(places.len())
-    };
-    spread.reshape(&dims[rank - kept..])
+    let leading = dims.iter().take_while(|&&dim| dim == Dim::ONE && l.constant(value).is_some());
+    spread.reshape(&dims[leading.count()..])
 }

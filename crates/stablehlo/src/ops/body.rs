@@ -37,7 +37,10 @@ impl<'m> Body<'m> {
     fn dtypes(&self, values: &[Value]) -> Result<Vec<DType>> {
         let dtype = |&value: &Value| {
             let ty = self.m.ir().ty(value);
-            ensure!(ty.shape().is_some(), "a body works on tensors, not on {ty}");
+            ensure!(
+                ty.shape().is_some_and(|shape| shape.rank() == Some(0)),
+                "a body works on tensors of rank 0, not on {ty}"
+            );
             Ok(ty.expressed().term()?.dtype())
         };
         values.iter().map(dtype).collect()
@@ -49,13 +52,9 @@ impl<'m> Body<'m> {
         let wide = self.dtypes(self.m.ir().yielded(self.block))?;
         ensure!(wide.len() == xs.len(), "the body must give {} result(s)", xs.len());
         self.check(&wide.repeat(2), &wide)?;
-        let kind = |dtype: DType| [dtype.is_integer(), dtype.is_float(), dtype.is_complex()];
+
         let promote = |(x, to): (&Term, DType)| {
-            ensure!(
-                kind(x.dtype()) == kind(to) && x.dtype().bits() <= to.bits(),
-                "{} cannot be promoted to {to}",
-                x.dtype()
-            );
+            ensure!(is_promotable(x.dtype(), to), "{} cannot be promoted to {to}", x.dtype());
             x.convert(to)
         };
         xs.iter().zip(wide).map(promote).collect()
@@ -93,6 +92,11 @@ impl<'m> Body<'m> {
             (self.m.ir().arguments(self.block), self.m.ir().yielded(self.block));
         arguments.get(results.len()..) == Some(results)
     }
+}
+
+pub(super) fn is_promotable(from: DType, to: DType) -> bool {
+    let kind = |dtype: DType| [dtype.is_integer(), dtype.is_float(), dtype.is_complex()];
+    kind(from) == kind(to) && from.bits() <= to.bits()
 }
 
 /// Whether combining the scalar `x` by `function` changes nothing.

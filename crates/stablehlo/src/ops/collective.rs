@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::Ir;
 
+use super::body::is_promotable;
 use super::prelude::*;
 
 pub(super) const OPS: OpList = ops![
@@ -48,13 +49,23 @@ fn check_collective(
     operands: &[Value],
     resize: impl Fn(&mut [Dim]) -> Result<()>,
 ) -> Result<(), String> {
-    let attrs = ir.attrs(op);
+    // Only these groups may differ in size, and -1 fills them up.
+    let (attrs, is_ragged) =
+        (ir.attrs(op), ir.is::<AllReduce>(op) || ir.is::<CollectiveReduce>(op));
+    check!(!operands.is_empty(), "needs an operand");
     if let Some(Attr::Dense(groups)) = attrs.attr("replica_groups") {
         check!(groups.tensor().sizes().len() == 2, "needs a matrix of replica groups");
-        check_distinct(
-            groups.tensor().unrepeated().to_vec().into_iter().filter(|&id| id != -1),
-            "its replica groups",
-        )?;
+        let ids: Vec<i64> = groups
+            .tensor()
+            .unrepeated()
+            .to_vec()
+            .into_iter()
+            .filter(|&id| id != -1 || !is_ragged)
+            .collect();
+        check_distinct(ids.iter().copied(), "its replica groups")?;
+        let covers_all =
+            ir.is::<CollectiveBroadcast>(op) || ids.iter().all(|&id| (id as usize) < ids.len());
+        check!(covers_all, "leaves an id out of its replica groups");
     }
     let has_channel =
         attrs.get("channel_handle").is_some_and(|channel: Channel| channel.handle > 0);
@@ -70,6 +81,13 @@ fn check_collective(
             ir.yielded(body).first().map_or_else(Type::none, |&it| ir.ty(it).element()),
         );
         check_region(ir, ir.regions(op)[0], &[scalar; 2], &[scalar])?;
+        let promotes = |ty: &Type| {
+            ty.stored()
+                .dtype()
+                .zip(scalar.stored().dtype())
+                .is_some_and(|(from, to)| is_promotable(from, to))
+        };
+        check!(wanted.iter().all(promotes), "cannot promote its operands to {}", scalar.element());
         wanted.iter_mut().for_each(|ty| *ty = ty.with_element(scalar.element()));
     }
     for ty in &mut wanted {
@@ -97,6 +115,22 @@ fn without_root(operands: &[Value], has_dynamic_root: Option<()>) -> &[Value] {
     &operands[..operands.len().saturating_sub(has_dynamic_root.iter().count())]
 }
 
+fn check_root(ir: &Ir, op: OpId) -> Result<(), String> {
+    match ir.operands(op).split_last().filter(|_| ir.attrs(op).contains("has_dynamic_root")) {
+        Some((&root, data)) => check_types(
+            "roots",
+            &[ir.ty(root)],
+            &[Type::tensor(Shape::of(&[data.len()]), DType::I32)],
+        ),
+        None => Ok(()),
+    }
+}
+
+/// The number of processes in each group, if the groups are listed.
+fn group_size(groups: &Attr) -> Option<usize> {
+    groups.ty()?.shape()?.sizes()?.get(1).copied().filter(|&size| size > 0)
+}
+
 macro_rules! collectives {
     ($($(#[$doc:meta])* $name:ident $text:literal { $($field:ident: $ty:ty),* $(,)? } |$this:ident, $dims:pat_param| $data:expr, $resize:expr;)*) => {$(
         $(#[$doc])*
@@ -113,6 +147,7 @@ macro_rules! collectives {
         impl Verify for $name {
             fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
                 let $this = self;
+                check_root(v, op)?;
                 check_collective(v, op, $data, |$dims| {
                     $resize;
                     Ok(())
@@ -125,7 +160,11 @@ macro_rules! collectives {
 collectives! {
     /// Joins the tensors of a group's processes along an axis.
     AllGather "all_gather" { all_gather_dim: i64, use_global_device_ids: Option<()> }
-        |op, dims| &op.operands, *size_of(dims, op.all_gather_dim)? = Dim::UNKNOWN;
+        |op, dims| &op.operands, {
+            let joined = size_of(dims, op.all_gather_dim)?;
+            ensure!(*joined != Dim::new(0), "an empty axis cannot be gathered");
+            *joined = Dim::UNKNOWN;
+        };
     /// Combines the tensors of a group's processes, for all of them.
     AllReduce "all_reduce" { use_global_device_ids: Option<()>, computation: RegionId }
         |op, _| &op.operands, {};
@@ -133,13 +172,18 @@ collectives! {
     AllToAll "all_to_all" { split_dimension: i64, concat_dimension: i64, split_count: i64 }
         |op, dims| &op.operands, {
             let (split, count) = (size_of(dims, op.split_dimension)?, op.split_count.max(0) as usize);
+            ensure!(group_size(&op.replica_groups).is_none_or(|size| size == count), "each group must have {count} processes");
             *split = split.divide(count)?;
             let joined = size_of(dims, op.concat_dimension)?;
             *joined = *joined * Dim::new(count);
         };
     /// Combines the tensors of a group's processes, and gives each a piece.
     ReduceScatter "reduce_scatter" { scatter_dimension: i64, use_global_device_ids: Option<()>, computation: RegionId }
-        |op, dims| &op.operands, *size_of(dims, op.scatter_dimension)? = Dim::UNKNOWN;
+        |op, dims| &op.operands, {
+            let split = size_of(dims, op.scatter_dimension)?;
+            ensure!(*split != Dim::new(0), "an empty axis cannot be scattered");
+            *split = Dim::UNKNOWN;
+        };
     /// Gives a group's processes the tensors of its root.
     CollectiveBroadcast "collective_broadcast" { has_dynamic_root: Option<()> }
         |op, _| without_root(&op.operands, op.has_dynamic_root), {};

@@ -262,7 +262,7 @@ pub struct Tuple {
     pub val: Vec<Value>,
 }
 
-fn members(ty: Type) -> Option<&'static [Type]> {
+pub(super) fn members(ty: Type) -> Option<&'static [Type]> {
     let TypeKind::Tuple(members) = ty.kind() else { return None };
     Some(members)
 }

@@ -29,6 +29,16 @@ pub struct Convolution {
 
 impl Semantics for Convolution {
     fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(self.apply(m)?.into())
+    }
+}
+
+impl Convolution {
+    fn apply(&self, m: &Math) -> Result<Term> {
+        ensure!(
+            m[self.lhs].dtype() == m[self.rhs].dtype() || m[self.lhs].dtype().bits() <= 8,
+            "the operands must have one element type"
+        );
         let [x, kernel] = factors(m, [self.lhs, self.rhs], &self.precision_config)?;
         let [input_order, kernel_order, output_order] = self.dimension_numbers.orders()?;
         let (x, kernel, spatial) =
@@ -71,7 +81,7 @@ impl Semantics for Convolution {
         } else {
             x.convolve(&kernel, &windows)?
         };
-        Ok(result.transpose_to(&output_order)?.into())
+        result.transpose_to(&output_order)
     }
 }
 
@@ -179,7 +189,19 @@ impl DynamicConv {
 impl Semantics for DynamicConv {
     fn define(&self, m: &Math) -> Result<Terms> {
         let spatial = self.dimension_numbers.input_spatial_dimensions.len();
-        let amounts = m[self.padding].with_shape(&Shape::of(&[spatial, 2]))?.ints()?;
-        self.clone().with_padding(Some(Pairs(amounts.as_chunks().0.to_vec()))).define(m)
+        let amounts = m[self.padding].with_shape(&Shape::of(&[spatial, 2]))?.partial_ints()?;
+        let known: Option<Vec<i64>> = amounts.into_iter().collect();
+        let padding = known.as_ref().map(|amounts| Pairs(amounts.as_chunks().0.to_vec()));
+        let result = self.clone().with_padding(padding).apply(m)?;
+        let is_open =
+            |axis: usize| self.dimension_numbers.output_spatial_dimensions.contains(&(axis as i64));
+        let shape = Shape::new(
+            result
+                .dims()?
+                .iter()
+                .enumerate()
+                .map(|(axis, &dim)| if is_open(axis) { Dim::UNKNOWN } else { dim }),
+        );
+        Ok(if known.is_some() { result } else { Term::unknown(result.dtype(), shape) }.into())
     }
 }

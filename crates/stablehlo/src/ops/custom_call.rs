@@ -1,9 +1,10 @@
 //! Calls to code outside the program, and the few that the interpreter knows.
 
-use tensorkiln_ir::Symbol;
 use tensorkiln_ir::tensor::{Comparison, Tensor};
 use tensorkiln_ir::text::{Parser, Syntax};
+use tensorkiln_ir::{AttrValue, Symbol, TypeKind};
 
+use super::control::members;
 use super::prelude::*;
 use super::syntax::{parse_ending, print_ending};
 
@@ -53,7 +54,7 @@ const SYNTAX: Syntax = Syntax::Custom {
 };
 
 impl Verify for CustomCall {
-    fn verify(&self, _: &Verifier<'_>, _: OpId) -> Result<(), String> {
+    fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
         const TYPED_FFI: i32 = 4;
         check!(
             (0..=TYPED_FFI).contains(&self.api_version),
@@ -64,16 +65,27 @@ impl Verify for CustomCall {
             self.operand_layouts.is_some() == self.result_layouts.is_some(),
             "needs layouts for both operands and results"
         );
-        let counts_match =
-            self.operand_layouts.as_ref().is_none_or(|each| each.len() == self.inputs.len());
-        check!(counts_match, "needs one layout per operand");
-        let exists = |alias: &OutputOperandAlias| {
-            (0..self.inputs.len() as i64).contains(&alias.operand_index)
+        let (operands, results) = (v.types(&self.inputs), v.types(v.results(op)));
+        let result =
+            if let [only] = results[..] { only } else { TypeKind::Tuple(results.clone()).into() };
+        check_layouts(&self.operand_layouts, &operands)?;
+        check_layouts(&self.result_layouts, members(result).unwrap_or(&results))?;
+        let part = |ty: Type, path: &Ints| {
+            path.iter().try_fold(ty, |ty, &at| members(ty)?.get(at as usize).copied())
         };
-        check!(
-            self.output_operand_aliases.iter().all(exists),
-            "aliases an operand that it does not have"
-        );
+        for alias in &self.output_operand_aliases {
+            let from = operands
+                .get(alias.operand_index as usize)
+                .and_then(|&ty| part(ty, &alias.operand_tuple_indices));
+            let (from, to) = from
+                .zip(part(result, &alias.output_tuple_indices))
+                .ok_or("aliases a value that it does not have")?;
+            // A buffer may alias a tensor.
+            check!(
+                from.shape().is_none() || to.shape().is_none() || from.unify(to).is_some(),
+                "aliases a {from} with a {to}"
+            );
+        }
         match self.backend_config {
             Some(Attr::Dict(_)) if self.api_version != TYPED_FFI => {
                 Err("needs api_version 4 for a dictionary".into())
@@ -82,6 +94,23 @@ impl Verify for CustomCall {
             Some(_) => Err("needs a string or a dictionary as its backend_config".into()),
         }
     }
+}
+
+fn check_layouts(layouts: &Option<Vec<Attr>>, types: &[Type]) -> Result<(), String> {
+    let Some(layouts) = layouts else { return Ok(()) };
+    check!(layouts.len() == types.len(), "needs one layout per operand and result");
+    for (layout, ty) in layouts.iter().zip(types) {
+        let rank = ty.shape().and_then(Shape::rank);
+        let is_order = |rank| {
+            Ints::from_attr(layout)
+                .is_some_and(|order| order.len() == rank && order.axes(rank).is_ok())
+        };
+        check!(
+            members(*ty).is_none() && rank.is_none_or(is_order),
+            "has the layout {layout}, which is no order of the axes of {ty}"
+        );
+    }
+    Ok(())
 }
 
 impl CustomCall {

@@ -204,6 +204,9 @@ impl Semantics for DynamicPad {
         );
         let [low, high, interior] =
             lists.map(|list| m[list].with_shape(&Shape::of(&[x.rank()?]))?.ints());
+        if let Ok(gaps) = &interior {
+            Ints(gaps.clone()).dims()?;
+        }
         pad(x, &m[self.padding_value], [&low?, &high?, &interior?])
     }
 }

@@ -8,6 +8,9 @@ use super::prelude::*;
 use super::window::{is_idle, positions, windows};
 use super::{Compare, reduce_syntax};
 
+/// An axis, the number of taps along it, and how they move.
+type AxisWindow = (usize, usize, Window);
+
 pub(super) const OPS: OpList = ops![Reduce, ReduceWindow, SelectAndScatter, Sort, Map];
 
 /// The inputs and their initial values, in the types of `body`.
@@ -63,11 +66,7 @@ impl Semantics for Reduce {
 }
 
 /// A window per axis as `(axis, taps, window)`, and the number of its positions along each.
-fn sliding(
-    x: &Term,
-    sizes: &Ints,
-    windows: Vec<Window>,
-) -> Result<(Vec<(usize, usize, Window)>, Vec<Dim>)> {
+fn sliding(x: &Term, sizes: &Ints, windows: Vec<Window>) -> Result<(Vec<AxisWindow>, Vec<Dim>)> {
     let (x, mut moving, mut dims) = (x.with_rank(sizes.len())?, Vec::new(), Vec::new());
     for (axis, (taps, window)) in sizes.dims()?.into_iter().zip(windows).enumerate() {
         dims.push(positions(window, x.dims()?[axis], taps)?);
@@ -125,10 +124,8 @@ impl Semantics for ReduceWindow {
             xs = padded.collect::<Result<_>>()?;
             valid.push((axis, taps, window.unpadded()));
         }
-        for along in valid.into_iter().rev() {
-            xs = Term::fold_window(&xs, along, &|left, right| body.combine(left, right))?;
-        }
-        Ok(body.combine(&initials, &xs)?.into())
+        Ok(Term::fold_windows(&xs, &valid, &initials, &|left, right| body.combine(left, right))?
+            .into())
     }
 }
 
@@ -258,7 +255,7 @@ impl Semantics for Sort {
             return Ok(keys.sort_by(&xs, axis, direction == Direction::Gt)?.into());
         }
         let mut sorted =
-            Term::sort(&xs, axis, &|left, right| Ok(body.call(&paired(left, right))?.remove(0)))?;
+            Term::sort(&xs, axis, |left, right| Ok(body.call(&paired(left, right))?.remove(0)))?;
         sorted.pop();
         Ok(sorted.into())
     }

@@ -3,6 +3,7 @@
 mod canonical;
 mod control_flow;
 mod decompose;
+mod erfc;
 mod outline_composites;
 mod raise;
 mod refine_shapes;

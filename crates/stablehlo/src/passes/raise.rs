@@ -2,24 +2,37 @@
 
 use tensorkiln_ir::dialects::func;
 use tensorkiln_ir::tensor::Shape;
-use tensorkiln_ir::{Attrs, OpDef};
+use tensorkiln_ir::{Attrs, OpDef, SymbolTable};
 
 use super::prelude::*;
 
 /// Replaces the custom calls and composites that stand for known ops with those ops.
 pub static RAISE_CALLS: Pass = Pass::new(
     "stablehlo-raise-calls",
-    Anchor::Function,
+    Anchor::Module,
     "Turn custom calls and composites that stand for known ops into those ops",
-    |ir, function, _| {
+    |ir, module, _| {
+        hide_called_computations(ir, module);
+        sdy::drop_hints(ir);
         let rules = [
             rules![raise_composite, raise_custom_call, drop_annotation, raise_approximate_top_k],
+            rules![super::erfc::raise_erfc],
             dynamic_rules(),
         ];
-        Driver::new(rules.into_iter().flatten()).without_folding().run(ir, function)?;
+        Driver::new(rules.into_iter().flatten()).without_folding().run(ir, module)?;
         Ok(())
     },
 );
+
+/// JAX leaves the computations of custom calls public, but they are no entry points.
+fn hide_called_computations(ir: &mut Ir, module: OpId) {
+    let symbols = SymbolTable::of(ir, module);
+    let calls = ir.walk(module).into_iter().filter(|&op| ir.is::<CustomCall>(op));
+    let called = calls.flat_map(|call| ir.symbols_named_by(call));
+    for function in called.filter_map(|name| symbols.lookup(name)).collect::<Vec<_>>() {
+        func::Func::make_private(ir, function);
+    }
+}
 
 /// The rules for calls that have no op unless their sizes are known.
 pub(super) fn dynamic_rules() -> Vec<Rule> {

@@ -180,7 +180,10 @@ fn check_assertion(ir: &mut Ir, op: OpId) -> Result<(), Diagnostic> {
             op,
             format!("fails: {}", assertion_message(ir, op, ir.operands(op).iter().map(known))),
         )),
-        Some(_) => Ok(ir.erase(op)),
+        Some(_) => {
+            ir.erase(op);
+            Ok(())
+        }
         None => Ok(()),
     }
 }

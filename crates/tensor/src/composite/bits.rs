@@ -100,6 +100,7 @@ impl Term {
                 size.is_below(2_f64.powi(bias + 1))?.select(&rounded, &x.scale(f64::INFINITY)?)?;
             rounded = size.is_below(2_f64.powi(1 - bias))?.select(&x.scale(0.0)?, &beyond)?;
         }
-        x.is_nan()?.select(&x, &rounded)?.convert(self.dtype())
+        let nan = if mantissa_bits == 0 { x.literal(f64::INFINITY) } else { x.clone() };
+        x.is_nan()?.select(&nan, &rounded)?.convert(self.dtype())
     }
 }

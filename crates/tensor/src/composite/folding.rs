@@ -71,6 +71,39 @@ impl Term {
         each(&runs, |x| x.slice_axis(axis, Span { step: window.stride as i64, ..Span::ALL }))
     }
 
+    /// Like [`fold_window`](Self::fold_window) along several axes, after the scalars `initial`. A
+    /// small window is taken tap by tap, as XLA takes it, so that floats round alike.
+    pub fn fold_windows(
+        xs: &[Term],
+        windows: &[(usize, usize, Window)],
+        initial: &[Term],
+        f: Combiner,
+    ) -> Result<Vec<Term>> {
+        const MAX_IN_ORDER: usize = 16;
+        if windows
+            .iter()
+            .try_fold(1_usize, |count, along| count.checked_mul(along.1))
+            .is_none_or(|count| count > MAX_IN_ORDER)
+        {
+            let folded = windows
+                .iter()
+                .rev()
+                .try_fold(xs.to_vec(), |xs, &along| Term::fold_window(&xs, along, f))?;
+            return f(initial, &folded);
+        }
+        let Some((&(axis, taps, window), inner)) = windows.split_first() else {
+            return f(initial, xs);
+        };
+        (0..taps).try_fold(initial.to_vec(), |so_far, tap| {
+            Term::fold_windows(
+                &each(xs, |x| x.slice_axis(axis, window.span_of(tap, taps)))?,
+                inner,
+                &so_far,
+                f,
+            )
+        })
+    }
+
     /// This tensor dilated and padded along `axis`, so that `window` need reach past no end.
     pub fn padded_for(
         &self,

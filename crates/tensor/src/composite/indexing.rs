@@ -107,30 +107,34 @@ impl Addressing {
         }
     }
 
-    /// The position along each of `axes` of each element, as `[places.., window along axes..]` up
-    /// to broadcasting. `fits` moves the windows so that they lie inside.
-    fn positions(&self, x: &Term, axes: &[usize], fits: bool) -> Result<Vec<Term>> {
-        let (dims, first) = (x.dims()?, self.places()?.len());
-        let position = |(at, &axis): (usize, &usize)| {
-            let (start, length) = (self.start(axis, x)?, self.window[axis]);
-            let start = if fits { start.fitted(length, dims[axis])? } else { start };
-            let start = start.reshape(&[start.dims()?, &vec![Dim::ONE; axes.len()]].concat())?;
-            if length == Dim::ONE {
-                return Ok(start);
-            }
-            start.add(&Term::positions(start.dtype(), length, first + at, first + axes.len())?)
-        };
-        axes.iter().enumerate().map(position).collect()
+    /// Those of `axes` along which a window has more than one element.
+    fn spanned(&self, axes: &[usize]) -> Vec<usize> {
+        axes.iter().copied().filter(|&axis| self.window[axis] != Dim::ONE).collect()
     }
 
-    /// The row of each element, as `[places.., window along axes..]`.
+    /// The position along each of `axes` of each element, as `[places.., spanned axes..]` up to
+    /// broadcasting. `fits` moves the windows so that they lie inside.
+    fn positions(&self, x: &Term, axes: &[usize], fits: bool) -> Result<Vec<Term>> {
+        let (dims, first) = (x.dims()?, self.places()?.len());
+        let spanned = self.spanned(axes);
+        let position = |&axis: &usize| {
+            let (start, length) = (self.start(axis, x)?, self.window[axis]);
+            let start = if fits { start.fitted(length, dims[axis])? } else { start };
+            let start = start.reshape(&[start.dims()?, &vec![Dim::ONE; spanned.len()]].concat())?;
+            let Some(at) = spanned.iter().position(|&own| own == axis) else { return Ok(start) };
+            start.add(&Term::positions(start.dtype(), length, first + at, first + spanned.len())?)
+        };
+        axes.iter().map(position).collect()
+    }
+
+    /// The row of each element, as `[places.., spanned axes..]`.
     fn rows(&self, x: &Term, axes: &[usize], positions: &[Term]) -> Result<Term> {
         let mut rows =
             positions.first().cloned().unwrap_or_else(|| Tensor::scalar(DType::I32, 0_i64).into());
         for (&axis, position) in axes.iter().zip(positions).skip(1) {
             rows = rows.mul(&Term::of_size(rows.dtype(), x.dims()?[axis]))?.add(position)?;
         }
-        rows.broadcast_to(&[self.places()?, &pick(&self.window, axes)].concat())
+        rows.broadcast_to(&[self.places()?, &pick(&self.window, &self.spanned(axes))].concat())
     }
 
     /// The windows of `x`. A window that does not lie inside is moved so that it does.
@@ -168,7 +172,7 @@ impl Addressing {
 
         let in_window =
             |axes: &[usize]| axes.iter().map(|axis| places.len() + axis).collect::<Vec<_>>();
-        let of_rows = [(0..places.len()).collect(), in_window(&moving)].concat();
+        let of_rows = [(0..places.len()).collect(), in_window(&self.spanned(&moving))].concat();
         let goals = [rows_batch, in_window(before), pick(&of_rows, &row_axes), in_window(after)];
         found.spread(&goals.concat(), places.len() + dims.len())
     }

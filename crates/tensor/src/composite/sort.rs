@@ -12,7 +12,7 @@ impl Term {
     pub fn sort(
         xs: &[Term],
         axis: usize,
-        precedes: &dyn Fn(&[Term], &[Term]) -> Result<Term>,
+        precedes: impl Fn(&[Term], &[Term]) -> Result<Term>,
     ) -> Result<Vec<Term>> {
         let dims = xs[0].dims()?;
         let (length, rank) = (dims[axis].known()?, dims.len());

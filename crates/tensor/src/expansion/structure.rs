@@ -24,7 +24,7 @@ pub(super) fn arg_reduce(search: &ArgReduce, x: &Term) -> Result<Term> {
 
 pub(super) fn ranking(count: Dim, x: &Term) -> Result<Term> {
     let (last, keys) = (x.axis(-1)?, std::slice::from_ref(x));
-    let sorted = Term::sort(keys, last, &|a, b| a[0].compare(Comparison::Greater, &b[0]))?;
+    let sorted = Term::sort(keys, last, |a, b| a[0].compare(Comparison::Greater, &b[0]))?;
     sorted[1].slice_axis(last, Span::at(0, count.known()?))
 }
 
@@ -70,13 +70,7 @@ pub(super) fn convolve(windows: &[Window], x: &Term, filter: &Term) -> Result<Te
     let padded = x.padded_for(1, taps, window, &x.literal(0.0))?;
     let positions = window.unpadded().positions(padded.dims()?[1], Dim::new(taps))?;
     let term = |tap: usize| {
-        let (begin, rest) =
-            ((tap * window.dilation) as i64, ((taps - 1 - tap) * window.dilation) as i64);
-        let span = Span {
-            begin: Some(begin),
-            end: (rest > 0).then_some(-rest),
-            step: window.stride as i64,
-        };
+        let span = window.span_of(tap, taps);
         let images =
             padded.slice_axis(1, span)?.reshape(&[&[dims[0] * positions], &dims[2..]].concat())?;
         images.convolve(&filter.slice_axis(0, Span::at(tap, 1))?.squeeze(&[0])?, inner)

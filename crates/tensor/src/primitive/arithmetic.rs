@@ -12,6 +12,20 @@ use crate::carrier::Carrier;
 pub(super) type RowKernel<T> = fn(&mut [T], &[T]);
 
 macro_rules! row_kernel {
+    // Worth compiling once more, for the widest vectors that the processor has.
+    (wide |$a:ident, $b:ident| $result:expr) => {
+        |row, other| {
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || {
+                    for (slot, &$b) in row.iter_mut().zip(other) {
+                        let $a = *slot;
+                        *slot = $result;
+                    }
+                },
+            )
+        }
+    };
     (|$a:ident, $b:ident| $result:expr) => {
         |row, other| {
             for (slot, &$b) in row.iter_mut().zip(other) {
@@ -43,9 +57,9 @@ macro_rules! float_arithmetic {
         impl Arithmetic for $float {
             fn row_kernel(function: Binary) -> RowKernel<Self> {
                 match function {
-                    Binary::Add => row_kernel!(|a, b| a + b),
-                    Binary::Sub => row_kernel!(|a, b| a - b),
-                    Binary::Mul => row_kernel!(|a, b| a * b),
+                    Binary::Add => row_kernel!(wide |a, b| a + b),
+                    Binary::Sub => row_kernel!(wide |a, b| a - b),
+                    Binary::Mul => row_kernel!(wide |a, b| a * b),
                     Binary::Div => row_kernel!(|a, b| a / b),
                     Binary::FloorDiv => row_kernel!(|a, b| (a / b).floor()),
                     Binary::FloorMod => row_kernel!(|a, b| match a % b {
@@ -55,8 +69,8 @@ macro_rules! float_arithmetic {
                     Binary::Pow => row_kernel!(|a, b| libm::pow(a as f64, b as f64) as Self),
                     Binary::Rem => row_kernel!(|a, b| a % b),
                     Binary::Atan2 => row_kernel!(|a, b| libm::atan2(a as f64, b as f64) as Self),
-                    Binary::Max => row_kernel!(|a, b| if a > b || a.is_nan() { a } else { b }),
-                    Binary::Min => row_kernel!(|a, b| if a < b || a.is_nan() { a } else { b }),
+                    Binary::Max => row_kernel!(wide |a, b| if a > b || a.is_nan() { a } else { b }),
+                    Binary::Min => row_kernel!(wide |a, b| if a < b || a.is_nan() { a } else { b }),
                     _ => unreachable!("the shape rule rejects floats"),
                 }
             }

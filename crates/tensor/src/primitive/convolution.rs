@@ -24,89 +24,152 @@ impl Term {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Convolution(pub Vec<Window>);
 
-impl Convolution {
-    /// For each output pixel, its taps as `(filter pixel, input pixel)`, all in row-major order.
-    fn taps(
-        &self,
-        input: &[usize],
-        filter: &[usize],
-        output: &[usize],
-    ) -> Vec<Vec<(usize, usize)>> {
-        let mut pixels = vec![vec![(0, 0)]];
-        for (axis, window) in self.0.iter().enumerate() {
-            let along = window.taps(input[axis], filter[axis], output[axis]);
-            let extend = |outer: &[(usize, usize)], inner: &[(usize, usize)]| {
-                let pairs =
-                    outer.iter().flat_map(|outer| inner.iter().map(move |inner| (outer, inner)));
-                pairs
-                    .map(|(outer, inner)| {
-                        (outer.0 * filter[axis] + inner.0, outer.1 * input[axis] + inner.1)
-                    })
-                    .collect()
-            };
-            pixels = pixels
-                .iter()
-                .flat_map(|outer| along.iter().map(move |inner| extend(outer, inner)))
-                .collect();
+/// Where a filter's pixels land on a batch of images, for each output pixel.
+struct Taps {
+    /// Per row of the output, the `(filter pixel, input pixel)` at which each row under it starts.
+    rows: Vec<Vec<(usize, usize)>>,
+    /// Per position in such a row, the pairs of distances from those starts.
+    columns: Vec<Vec<(usize, usize)>>,
+}
+
+impl Taps {
+    fn new(windows: &[Window], input: &[usize], filter: &[usize], output: &[usize]) -> Taps {
+        let mut taps = Taps {
+            rows: vec![vec![(0, 0)]],
+            columns: (0..input[0]).map(|image| vec![(0, image)]).collect(),
+        };
+        for (axis, window) in windows.iter().enumerate() {
+            let (size, length) = (input[axis + 1], filter[axis]);
+            let row =
+                |at| taps.under(at).map(|(tap, pixel)| (tap * length, pixel * size)).collect();
+            let rows = (0..taps.rows.len() * taps.columns.len()).map(row).collect();
+            taps = Taps { rows, columns: window.taps(size, length, output[axis + 1]) };
         }
-        pixels
+        taps
     }
 
-    fn run<T: Arithmetic>(&self, input: &Tensor, filter: &Tensor, sizes: &[usize]) -> Vec<T> {
-        let mut result = vec![T::zeroed(); sizes.iter().product()];
+    /// The `(filter pixel, input pixel)` pairs of an output pixel, all in row-major order.
+    #[inline(always)]
+    fn under(&self, pixel: usize) -> impl Iterator<Item = (usize, usize)> {
+        let columns = &self.columns[pixel % self.columns.len()];
+        let starts = self.rows[pixel / self.columns.len()].iter();
+        starts.flat_map(|start| columns.iter().map(|step| (start.0 + step.0, start.1 + step.1)))
+    }
+}
+
+impl Convolution {
+    /// `finish` gets each run of results, with the position of the first, while it is in the cache.
+    pub(super) fn run<T: Arithmetic>(
+        &self,
+        input: &Tensor,
+        filter: &Tensor,
+        sizes: &[usize],
+        finish: &(dyn Fn(usize, &mut [T]) + Sync),
+    ) -> Vec<T> {
+        let mut result = bytemuck::zeroed_vec(sizes.iter().product());
         if input.is_empty() || filter.is_empty() {
+            finish(0, &mut result);
             return result;
         }
         let spatial = self.0.len();
         let (channels, depth, outputs) =
             (input.sizes()[spatial + 1], filter.sizes()[spatial], sizes[spatial + 1]);
-        let (per_group, image_length) = (outputs / (channels / depth), input.len() / sizes[0]);
-        let taps = self.taps(&input.sizes()[1..], filter.sizes(), &sizes[1..]);
-        let (images, weights) = (input.elements::<T>(), filter.elements::<T>());
-        // For an output pixel, each filter pixel with the channels of the input pixel under it.
-        let under = |pixel: usize| {
-            let image = &images[pixel / taps.len() * image_length..];
-            let taps = taps[pixel % taps.len()].iter();
-            taps.map(move |&(tap, source)| (tap, &image[source * channels..][..channels]))
-        };
+        let (per_group, patch) = (outputs / (channels / depth), filter.len() / outputs);
+        let taps = Taps::new(&self.0, input.sizes(), filter.sizes(), sizes);
+        let images = input.elements::<T>();
         if depth == 1 && per_group == 1 {
+            let weights = filter.elements::<T>();
             for_row_blocks(&mut result, outputs, |first, block| {
                 Arch::new().dispatch(
                     #[inline(always)]
-                    || {
-                        for (pixel, sums) in (first..).zip(block.chunks_mut(outputs)) {
-                            for (tap, features) in under(pixel) {
-                                add_products(sums, features, &weights[tap * outputs..]);
-                            }
-                        }
-                    },
+                    || depthwise(&taps, [&images, &weights], channels, first, block),
                 );
+                finish(first * outputs, block);
             });
             return result;
         }
-        let patch = filter.len() / outputs;
-        for group in 0..channels / depth {
-            let panels = Panels::pack(&weights[group * per_group..], patch, per_group, outputs);
-            for_row_blocks(&mut result, outputs, |first, block| {
-                let mut patches = vec![T::zeroed(); block.len() / outputs * patch];
+        let stays = |window: &Window| {
+            window.stride == 1
+                && window.input_dilation == 1
+                && window.padding_amounts(1, 1) == [0, 0]
+        };
+        let is_pointwise = patch == depth && depth == channels && self.0.iter().all(stays);
+        let weights = filter.unaligned::<T>();
+        let group_weights = |group: usize| {
+            Panels::pack(&weights[group * per_group * size_of::<T>()..], patch, per_group, outputs)
+        };
+        let groups: Vec<_> = (0..channels / depth).map(group_weights).collect();
+        for_row_blocks(&mut result, outputs, |first, block| {
+            let length = block.len() / outputs * patch;
+            let mut patches = vec![T::zeroed(); if is_pointwise { 0 } else { length }];
+            for (group, panels) in groups.iter().enumerate() {
                 for (pixel, row) in (first..).zip(patches.chunks_mut(patch)) {
-                    for (tap, features) in under(pixel) {
-                        row[tap * depth..][..depth]
-                            .copy_from_slice(&features[group * depth..][..depth]);
-                    }
+                    taps.under(pixel).for_each(|(tap, source)| {
+                        let features = &images[source * channels + group * depth..];
+                        copy_features(&mut row[tap * depth..][..depth], features);
+                    });
                 }
-                panels.multiply(&patches, &mut block[group * per_group..], outputs);
-            });
-        }
+                let rows = if is_pointwise { &images[first * patch..][..length] } else { &patches };
+                panels.multiply(rows, &mut block[group * per_group..], outputs);
+            }
+            finish(first * outputs, block);
+        });
         result
     }
 }
 
+/// The three colours of a pixel are too few to be worth a call.
 #[inline(always)]
-fn add_products<T: Arithmetic>(sums: &mut [T], features: &[T], weights: &[T]) {
-    for ((sum, &feature), &weight) in sums.iter_mut().zip(features).zip(weights) {
-        *sum = sum.add_product(feature, weight);
+fn copy_features<T: Copy>(target: &mut [T], features: &[T]) {
+    match target.len() {
+        3 => [target[0], target[1], target[2]] = [features[0], features[1], features[2]],
+        length => target.copy_from_slice(&features[..length]),
     }
+}
+
+/// Convolves each channel apart, for the output pixels in `block`, which start at `first`.
+#[inline(always)]
+fn depthwise<T: Arithmetic>(
+    taps: &Taps,
+    [images, weights]: [&[T]; 2],
+    channels: usize,
+    first: usize,
+    block: &mut [T],
+) {
+    let mut factors = Vec::new();
+    for (pixel, sums) in (first..).zip(block.chunks_mut(channels)) {
+        factors.clear();
+        taps.under(pixel).for_each(|(tap, source)| {
+            factors.push([
+                &images[source * channels..][..channels],
+                &weights[tap * channels..][..channels],
+            ]);
+        });
+        let done = sum_products::<T, 48>(&factors, sums, 0);
+        let done = sum_products::<T, 8>(&factors, sums, done);
+        sum_products::<T, 1>(&factors, sums, done);
+    }
+}
+
+/// Fills `sums` from `start` on, `LANES` at a time in registers, and gives how far that reaches.
+#[inline(always)]
+fn sum_products<T: Arithmetic, const LANES: usize>(
+    factors: &[[&[T]; 2]],
+    sums: &mut [T],
+    mut start: usize,
+) -> usize {
+    while let Some(target) = sums[start..].first_chunk_mut::<LANES>() {
+        let mut lanes = [T::zeroed(); LANES];
+        for [features, weights] in factors {
+            let (features, weights) = (&features[start..][..LANES], &weights[start..][..LANES]);
+            for lane in 0..LANES {
+                lanes[lane] = lanes[lane].add_product(features[lane], weights[lane]);
+            }
+        }
+        *target = lanes;
+        start += LANES;
+    }
+    start
 }
 
 impl Rule for Convolution {
@@ -131,7 +194,7 @@ impl Rule for Convolution {
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
         with_carrier!(dtype, T => {
-            Tensor::from_carrier(dtype, sizes, self.run::<T>(&operands[0], &operands[1], sizes))
+            Tensor::from_carrier(dtype, sizes, self.run::<T>(&operands[0], &operands[1], sizes, &|_, _| ()))
         })
     }
 }

@@ -44,13 +44,14 @@ impl Contraction {
             (extent(lhs, &left_free), extent(lhs, &left_summed), extent(rhs, &right_free));
         let left = lhs.transposed(&[left_batch, left_free, left_summed].concat()).elements::<T>();
         let right =
-            rhs.transposed(&[right_batch, right_summed, right_free].concat()).elements::<T>();
+            rhs.transposed(&[right_batch, right_summed, right_free].concat()).unaligned::<T>();
         let mut result = vec![T::zeroed(); count];
         if depth == 0 {
             return result;
         }
         result.par_chunks_mut(rows * columns).enumerate().for_each(|(batch, product)| {
-            let panels = Panels::pack(&right[batch * depth * columns..], depth, columns, columns);
+            let right = &right[batch * depth * columns * size_of::<T>()..];
+            let panels = Panels::pack(right, depth, columns, columns);
             for_row_blocks(product, columns, |first, block| {
                 let left = &left[(batch * rows + first) * depth..][..block.len() / columns * depth];
                 panels.multiply(left, block, columns);

@@ -23,11 +23,18 @@ pub(super) struct Panels<T> {
 
 impl<T: Arithmetic> Panels<T> {
     /// Packs the first `columns` of `depth` rows that start `stride` apart. None of these is 0.
-    pub(super) fn pack(matrix: &[T], depth: usize, columns: usize, stride: usize) -> Self {
-        let mut rows = vec![[T::zeroed(); WIDTH]; depth * columns.div_ceil(WIDTH)];
-        for (index, row) in matrix.chunks(stride).take(depth).enumerate() {
-            for (panel, part) in row[..columns].chunks(WIDTH).enumerate() {
-                rows[panel * depth + index][..part.len()].copy_from_slice(part);
+    /// The matrix is given as bytes, since weights in a mapped file may have any alignment.
+    pub(super) fn pack(matrix: &[u8], depth: usize, columns: usize, stride: usize) -> Self {
+        let mut rows: Vec<[T; WIDTH]> = bytemuck::zeroed_vec(depth * columns.div_ceil(WIDTH));
+        let size = size_of::<T>();
+        // A band of rows at a time, so that both the reads and the writes come in long runs.
+        for band in (0..depth).step_by(WIDTH) {
+            for (panel, column) in (0..columns).step_by(WIDTH).enumerate() {
+                for row in band..depth.min(band + WIDTH) {
+                    let source = &matrix[(row * stride + column) * size..];
+                    let target = bytemuck::bytes_of_mut(&mut rows[panel * depth + row]);
+                    copy_start(target, source, (columns - column) * size);
+                }
             }
         }
         Self { rows, depth, columns }
@@ -46,10 +53,11 @@ pub(super) fn for_row_blocks<T: Send>(
     work: impl Fn(usize, &mut [T]) + Sync,
 ) {
     let rows = (result.len() / columns).div_ceil(rayon::current_num_threads()).clamp(1, MAX_BLOCK);
-    result
-        .par_chunks_mut(rows * columns)
-        .enumerate()
-        .for_each(|(block, part)| work(block * rows, part));
+    let work = |(block, part): (usize, &mut [T])| work(block * rows, part);
+    match rayon::current_num_threads() {
+        1 => result.chunks_mut(rows * columns).enumerate().for_each(work),
+        _ => result.par_chunks_mut(rows * columns).enumerate().for_each(work),
+    }
 }
 
 struct Product<'a, T> {
@@ -73,6 +81,7 @@ impl<T: Arithmetic> WithSimd for Product<'_, T> {
                 // The sums of six rows, and the operands, just fill sixteen registers.
                 row += match count - row {
                     6.. => self.tile::<S, 6>(simd, panel, row, index * WIDTH),
+                    4.. => self.tile::<S, 4>(simd, panel, row, index * WIDTH),
                     _ => self.tile::<S, 1>(simd, panel, row, index * WIDTH),
                 };
             }
@@ -112,9 +121,27 @@ impl<T: Arithmetic> Product<'_, T> {
             let count = lanes.min(width - first);
             for (at, sums) in sums.into_iter().enumerate() {
                 let target = &mut self.result[(row + at) * self.stride + column + first..];
-                target[..count].copy_from_slice(&cast_slice(&sums)[..count]);
+                if count == lanes {
+                    target[..lanes].copy_from_slice(cast_slice(&sums));
+                } else {
+                    target[..count]
+                        .iter_mut()
+                        .zip(cast_slice(&{ sums }))
+                        .for_each(|(to, from)| *to = *from);
+                }
             }
         }
         HEIGHT
+    }
+}
+
+/// Copies at most `limit` elements. Most often that fills `target`, whose length is a constant
+/// once this is inlined, and so takes a few instructions instead of a call.
+#[inline(always)]
+fn copy_start<T: Copy>(target: &mut [T], source: &[T], limit: usize) {
+    if limit >= target.len() {
+        target.copy_from_slice(&source[..target.len()]);
+    } else {
+        target[..limit].copy_from_slice(&source[..limit]);
     }
 }

@@ -7,6 +7,7 @@
 mod arithmetic;
 mod binary;
 mod cast;
+pub(crate) mod chain;
 mod compare;
 mod convolution;
 mod dot;

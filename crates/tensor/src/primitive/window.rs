@@ -1,7 +1,7 @@
 //! Windows that slide along an axis, as pooling and convolution use them.
 
 use super::arithmetic::Arithmetic;
-use super::{Binary, Rule, split_at_axis};
+use super::{Binary, Rule, Span, split_at_axis};
 use crate::carrier::with_carrier;
 use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
 
@@ -46,6 +46,12 @@ impl Window {
     /// The same window on an input that is [already padded](Term::padded_for).
     pub fn unpadded(self) -> Window {
         Window { padding: Padding::Valid, input_dilation: 1, ..self }
+    }
+
+    /// The elements that one of the `taps` of an unpadded window lands on.
+    pub(crate) fn span_of(self, tap: usize, taps: usize) -> Span {
+        let [begin, rest] = [tap, taps - 1 - tap].map(|count| (count * self.dilation) as i64);
+        Span { begin: Some(begin), end: (rest > 0).then_some(-rest), step: self.stride as i64 }
     }
 
     /// The padding before and after an axis of `size`, for a window of `taps` elements.

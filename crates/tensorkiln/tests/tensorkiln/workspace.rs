@@ -2,17 +2,18 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
-const ARROWS: [(&str, &[&str]); 10] = [
+const ARROWS: [(&str, &[&str]); 11] = [
     ("tensor", &[]),
     ("ir-derive", &[]),
     ("ir", &["tensor", "ir-derive"]),
     ("tf-dialect", &["ir"]),
+    ("stablehlo", &["ir"]),
     ("tfl", &["ir"]),
     ("tf-executor", &["ir", "tf-dialect"]),
     ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
     ("tflite-file", &["ir", "tfl"]),
-    ("passes", &["ir", "tf-dialect", "tf-executor", "tfl"]),
-    ("tensorkiln", &["ir", "passes", "tf-import", "tfl", "tflite-file"]),
+    ("passes", &["ir", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
+    ("tensorkiln", &["ir", "passes", "stablehlo", "tf-import", "tfl", "tflite-file"]),
 ];
 
 #[test]

@@ -20,7 +20,9 @@ pub(super) fn in_other_type(Step { primitive, operands, .. }: Step) -> Result<Op
         primitive,
         Primitive::Comparison(_) | Primitive::Ranking(_) | Primitive::ArgReduce(_)
     );
-    let (there, back): (fn(&Term) -> Result<Term>, fn(&Term, DType) -> Result<Term>) = match dtype {
+    type There = fn(&Term) -> Result<Term>;
+    type Back = fn(&Term, DType) -> Result<Term>;
+    let (there, back): (There, Back) = match dtype {
         // Its padding is the identity of the narrow type.
         Bool | I8 | I16 | U8 | U16 if matches!(primitive, Primitive::Slide(_)) => return Ok(None),
         Bool | I8 | I16 | U8 | U16 => (|x| x.convert(I32), Term::convert),

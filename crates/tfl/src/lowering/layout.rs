@@ -1,5 +1,6 @@
 //! Steps that rearrange, repeat, cut, join and pad.
 
+use tensorkiln_ir::Value;
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched};
 use tensorkiln_ir::tensor::{DType, Dim, Span, Tensor, Term};
 
@@ -11,7 +12,7 @@ const MAX_RANK: usize = 5;
 const MAX_TRANSPOSED_RANK: usize = 6;
 
 pub(super) fn reshape(l: &mut Lowering, x: &Term, result: &Term) -> Written {
-    let (input, mut dims) = (l.write(x)?, result.dims()?.to_vec());
+    let (input, dims) = (l.write(x)?, result.dims()?.to_vec());
     if x.dims()? == dims && (build::is_describable(&dims) || !dims.contains(&Dim::UNKNOWN)) {
         return Ok(input);
     }
@@ -19,12 +20,8 @@ pub(super) fn reshape(l: &mut Lowering, x: &Term, result: &Term) -> Written {
         let shape = build::ints(l, dims.iter().map(|dim| dim.signed()))?;
         return add(l, Reshape { input, shape }, result);
     }
-    // Where only axes of size 1 come or go, the other sizes are those of the operand.
-    let real =
-        |dims: &[Dim]| dims.iter().copied().filter(|&dim| dim != Dim::ONE).collect::<Vec<_>>();
-    if dims.contains(&Dim::UNKNOWN) && real(x.dims()?) == real(&dims) {
-        let own = real(l.trace(input)?.dims()?);
-        dims.iter_mut().filter(|dim| **dim != Dim::ONE).zip(own).for_each(|(dim, own)| *dim = own);
+    if let Some(value) = by_unit_axes(l, input, x.dims()?, &dims)? {
+        return Ok(value);
     }
     let shape = if dims.iter().filter(|&&dim| dim == Dim::UNKNOWN).count() == 1 {
         let size = |&dim: &Dim| {
@@ -39,6 +36,37 @@ pub(super) fn reshape(l: &mut Lowering, x: &Term, result: &Term) -> Written {
         l.write_sizes(&dims)?
     };
     add(l, Reshape { input, shape }, result)
+}
+
+/// Where only axes of size 1 come and go, no op needs to know the other sizes.
+fn by_unit_axes(
+    l: &mut Lowering,
+    mut input: Value,
+    from: &[Dim],
+    to: &[Dim],
+) -> Result<Option<Value>, Declined> {
+    let real =
+        |dims: &[Dim]| dims.iter().copied().filter(|&dim| dim != Dim::ONE).collect::<Vec<_>>();
+    if real(from) != real(to) {
+        return Ok(None);
+    }
+    let (mut squeeze_dims, mut added, mut axis) = (Vec::new(), Vec::new(), 0);
+    for (place, &dim) in to.iter().enumerate() {
+        while dim != Dim::ONE && from[axis] == Dim::ONE {
+            squeeze_dims.push(axis as i64);
+            axis += 1;
+        }
+        if from.get(axis) == Some(&dim) { axis += 1 } else { added.push(place) }
+    }
+    squeeze_dims.extend(axis as i64..from.len() as i64);
+    if !squeeze_dims.is_empty() {
+        input = l.add(Squeeze { input, squeeze_dims })?;
+    }
+    for place in added {
+        let dim = build::axes(l, &[place])?;
+        input = l.add(ExpandDims { input, dim })?;
+    }
+    Ok(Some(input))
 }
 
 pub(super) fn transpose(l: &mut Lowering, x: &Term, order: &[usize], result: &Term) -> Written {

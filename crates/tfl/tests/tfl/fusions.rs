@@ -73,6 +73,29 @@ fn swish_like(net: &mut Net, x: Value, gated: Value, shift: f64, divisor: f64) -
     [net.with(Div::of, product, divisor)]
 }
 
+fn softmax_like(net: &mut Net, axes: [i64; 2]) -> [Value; 1] {
+    let (x, [shifted_along, summed_along]) = (net.image(), axes.map(|axis| net.ints(&[axis])));
+    let max = net.op(ReduceMax { input: x, axes: shifted_along, keep_dims: true });
+    let shifted = net.op(Sub::of(x, max));
+    let exp = net.op(Exp { x: shifted });
+    let sum = net.op(Sum { input: exp, axes: summed_along, keep_dims: true });
+    [net.op(Div::of(exp, sum))]
+}
+
+fn logistic_like(net: &mut Net, offset: f64) -> [Value; 1] {
+    let (x, one) = (net.image(), net.splat(1.0, &[]));
+    let negated = net.op(Neg { x });
+    let exp = net.op(Exp { x: negated });
+    let sum = net.with(Add::of, exp, offset);
+    [net.op(Div::of(one, sum))]
+}
+
+fn scaled_sum(net: &mut Net, factor: f64) -> [Value; 1] {
+    let (input, axes) = (net.image(), net.ints(&[1]));
+    let sum = net.op(Sum { input, axes, keep_dims: false });
+    [net.with(Mul::of, sum, factor)]
+}
+
 fn gelu_like(net: &mut Net, cubic: f64) -> [Value; 1] {
     let x = net.image();
     let square = net.op(Mul::of(x, x));
@@ -304,6 +327,12 @@ cases! {
         let mean = net.mean(x, &[1, 2], false);
         [net.reshape(mean, &[2, 3, 1, 1])]
     };
+    softmax removes 4: |net| softmax_like(&mut net, [3, 3]);
+    softmax_shifted_along_other_axis removes 0: |net| softmax_like(&mut net, [2, 3]);
+    logistic removes 3: |net| logistic_like(&mut net, 1.0);
+    logistic_with_other_offset removes 0: |net| logistic_like(&mut net, 2.0);
+    sum_scaled_to_mean removes 1: |net| scaled_sum(&mut net, 1.0 / 6.0);
+    sum_scaled_otherwise removes 0: |net| scaled_sum(&mut net, 1.0 / 3.0);
     rows_flattened_and_restored removes 2: |net| dense_between_reshapes(&mut net, &[2, 6, 6, 5]);
     rows_regrouped removes 0: |net| dense_between_reshapes(&mut net, &[6, 2, 6, 5]);
 }

@@ -11,7 +11,13 @@ use crate::{
 };
 
 pub(super) fn rules() -> Vec<Rule> {
-    rules![fuse_clamp_into_producer, merge_clamps, name_clamp, drop_relu_of_variance]
+    rules![
+        drop_idle_clamp,
+        fuse_clamp_into_producer,
+        merge_clamps,
+        name_clamp,
+        drop_relu_of_variance
+    ]
 }
 
 /// Any op that limits `x` to a range: a relu, or a maximum or minimum with one number.
@@ -65,6 +71,11 @@ fn replace_with_op(rw: &mut Rewriter, activation: Activation, x: Value) -> Rewri
         Activation::ReluN1To1 => rw.replace_with(ReluN1To1 { x }),
         _ => rw.replace_with(Relu { x }),
     }
+}
+
+fn drop_idle_clamp(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
+    require!(clamp.check(rw, rw.root())?.range == UNLIMITED);
+    rw.replace(clamp.x)
 }
 
 fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {

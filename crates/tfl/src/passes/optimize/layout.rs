@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::Dim;
-use tensorkiln_ir::{Value, require, rules};
+use tensorkiln_ir::{OpState, Value, require, rules};
 
 use super::dims;
 use crate::build::{self, is_describable};
@@ -14,6 +14,7 @@ pub(super) fn rules() -> Vec<Rule> {
         merge_reshapes,
         make_shape_constant,
         fuse_reshape_into_reduction,
+        fuse_expand_dims_into_reduction,
         fuse_reshapes_into_dense_layer,
         squeeze_as_reshape,
         expand_dims_as_reshape,
@@ -60,16 +61,36 @@ fn expand_dims_as_reshape(rw: &mut Rewriter, expand: ExpandDims) -> Rewrite {
     replace_with_reshape(rw, expand.input)
 }
 
+const KEEP_DIMS: &str = "keep_dims";
+
+/// The reduction that gives `value` to its only user, with the other setting of `keep_dims`.
+fn flipped_reduction(rw: &Rewriter, value: Value) -> Result<OpState, Declined> {
+    let mut state = rw.state(rw.defining_op(value).matched()?);
+    require!(
+        state.def.is_in(&crate::DIALECT)
+            && state.def.declares_attr(KEEP_DIMS)
+            && rw.has_one_use(value)
+    );
+    state.attrs.set(KEEP_DIMS, state.attrs.get(KEEP_DIMS) == Some(false));
+    Ok(state)
+}
+
+/// This holds whatever the sizes, which a reshape cannot tell.
+fn fuse_expand_dims_into_reduction(rw: &mut Rewriter, expand: ExpandDims) -> Rewrite {
+    let flipped = flipped_reduction(rw, expand.input)?;
+    let axes = |list| {
+        Ok::<_, Declined>(rw.ty(flipped.operands[0]).term()?.axes(&rw.known(list)?.ints()?)?)
+    };
+    require!(
+        flipped.attrs.get(KEEP_DIMS) == Some(true)
+            && axes(flipped.operands[1])? == axes(expand.dim)?
+    );
+    rw.replace_with_state(flipped)
+}
+
 /// A reshape that adds or removes just the reduced axes is the other setting of `keep_dims`.
 fn fuse_reshape_into_reduction(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
-    const KEEP_DIMS: &str = "keep_dims";
-    let reduction = rw.defining_op(reshape.input).matched()?;
-    let def = rw.def(reduction);
-    require!(
-        def.is_in(&crate::DIALECT) && def.declares_attr(KEEP_DIMS) && rw.has_one_use(reshape.input)
-    );
-    let mut flipped = rw.state(reduction);
-    flipped.attrs.set(KEEP_DIMS, flipped.attrs.get(KEEP_DIMS) == Some(false));
+    let flipped = flipped_reduction(rw, reshape.input)?;
     let flipped = rw.add_state(flipped.returning(&[rw.ty(rw.output())]));
     let inferred = rw.infer_types(flipped)?[0].shape().matched()?.dims()?;
     require!(must_match(inferred, dims(rw, rw.output())?));

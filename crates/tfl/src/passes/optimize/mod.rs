@@ -7,6 +7,7 @@ mod activations;
 mod arithmetic;
 mod broadcasts;
 mod dilation;
+mod expansions;
 mod layout;
 mod weights;
 
@@ -25,6 +26,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     let rules = [
         arithmetic::rules(),
         activations::rules(),
+        expansions::rules(),
         weights::rules(),
         dilation::rules(),
         layout::rules(),
