@@ -4,7 +4,6 @@ Run it from the repository's root with the Python of `.venv`, which `scripts/tes
 """
 
 import os
-import statistics
 import subprocess
 import tempfile
 import timeit
@@ -14,7 +13,7 @@ import keras
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-RUNS = 21
+RUNS = 50
 
 
 def cargo(*arguments: str | Path) -> str:
@@ -25,7 +24,7 @@ def cargo(*arguments: str | Path) -> str:
 
 
 def measure(name: str, folder: Path) -> tuple[float, float]:
-    """The median latencies in milliseconds of our interpreter on the SavedModel, and of LiteRT on its conversion."""
+    """The least latencies in milliseconds of our interpreter on the SavedModel, and of LiteRT on its conversion."""
     saved, converted, inputs = folder / name, folder / f"{name}.tflite", folder / "inputs.npz"
     getattr(keras.applications, name)(weights=None).export(saved, verbose=False)
     image = np.random.default_rng(0).normal(size=(1, 224, 224, 3)).astype(np.float32)
@@ -36,7 +35,7 @@ def measure(name: str, folder: Path) -> tuple[float, float]:
     litert = Interpreter(model_path=str(converted), num_threads=1)
     litert.allocate_tensors()
     litert.set_tensor(litert.get_input_details()[0]["index"], image)
-    return ours, 1e3 * statistics.median(timeit.repeat(litert.invoke, number=1, repeat=RUNS))
+    return ours, 1e3 * min(timeit.repeat(litert.invoke, number=1, repeat=RUNS))
 
 
 def main() -> None:

@@ -60,7 +60,11 @@ def switches(x):
 def hashed(x):
     bits = lax.bitcast_convert_type(x, jnp.uint32)
     mixed = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B) | (bits << 3) & 0xFF0
-    return lax.bitcast_convert_type(mixed, jnp.int32), mixed > np.uint32(2**31), lax.population_count(bits).astype(jnp.int32)
+    return (
+        lax.bitcast_convert_type(mixed, jnp.int32),
+        mixed > np.uint32(2**31),
+        lax.population_count(bits).astype(jnp.int32),
+    )
 
 
 def positions(x):
@@ -68,7 +72,7 @@ def positions(x):
 
 
 ON_CUBES = {
-    **{f.__name__: f for f in (nn.softmax, nn.log_softmax, nn.sigmoid, nn.silu,  nn.softplus, nn.elu)},
+    **{f.__name__: f for f in (nn.softmax, nn.log_softmax, nn.sigmoid, nn.silu, nn.softplus, nn.elu)},
     **{f.__name__: f for f in (jnp.tan, jnp.arctan, jnp.sinh, jnp.arcsinh, jnp.cbrt, jnp.expm1, jnp.round)},
     **{f.__name__: f for f in (special.erf, special.erfc, jnp.sort, jnp.argsort, jnp.argmin, jnp.tril, jnp.flip)},
     **{f.__name__: f for f in (swapping_loop, nested_loops, switches, hashed)},

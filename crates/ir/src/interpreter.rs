@@ -59,6 +59,9 @@ pub struct Interpreter<'a> {
 impl<'a> Interpreter<'a> {
     /// An interpreter for the functions of the outermost module.
     pub fn new(ir: &'a Ir) -> Self {
+        // glibc keeps twice as much free memory as the largest block that was freed, up to 32 MiB.
+        // Otherwise it would give back each layer's buffers, and fault them in again for the next.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
         let (symbols, (frame, dying)) = (SymbolTable::of(ir, ir.root()), Default::default());
         Self { ir, symbols, frame, depth: 0, dying }
     }
@@ -203,7 +206,7 @@ fn feeds_one_formula(ir: &Ir, op: OpId, result: Value) -> bool {
     let mut users = ir.users(result);
     let (Some(user), None) = (users.next(), users.next()) else { return false };
     let is_elementwise =
-        ir.has(user, Traits::ELEMENTWISE) || ir.interface::<Pointwise>(user).is_some();
+        ir.has(user, Traits::ELEMENTWISE) || ir.def(user).get::<Pointwise>().is_some();
     is_elementwise && ir.results(op).len() == 1 && ir.parent_block(user) == ir.parent_block(op)
 }
 

@@ -69,8 +69,9 @@ macro_rules! float_arithmetic {
                     Binary::Pow => row_kernel!(|a, b| libm::pow(a as f64, b as f64) as Self),
                     Binary::Rem => row_kernel!(|a, b| a % b),
                     Binary::Atan2 => row_kernel!(|a, b| libm::atan2(a as f64, b as f64) as Self),
-                    Binary::Max => row_kernel!(wide |a, b| if a > b || a.is_nan() { a } else { b }),
-                    Binary::Min => row_kernel!(wide |a, b| if a < b || a.is_nan() { a } else { b }),
+                    // Giving `a` itself for a NaN would compile to a masked store, which is slow.
+                    Binary::Max => row_kernel!(wide |a, b| if a.is_nan() { a + a } else if a > b { a } else { b }),
+                    Binary::Min => row_kernel!(wide |a, b| if a.is_nan() { a + a } else if a < b { a } else { b }),
                     _ => unreachable!("the shape rule rejects floats"),
                 }
             }

@@ -79,7 +79,9 @@ impl Rule for Pad {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let mut bytes = operands[1].to_bytes().repeat(sizes.iter().product());
+        let (filler, count) = (operands[1].to_bytes(), sizes.iter().product());
+        let is_zero = filler.iter().all(|&byte| byte == 0);
+        let mut bytes = if is_zero { vec![0; count * filler.len()] } else { filler.repeat(count) };
         paste(&mut bytes, sizes, &operands[0], self.0.iter().map(|[before, _]| *before));
         Tensor::dense(dtype, sizes, bytes.into())
     }
