@@ -72,6 +72,11 @@ impl<'a> Math<'a> {
         Ok(self.declared()?.dtype())
     }
 
+    /// The declared element type of result `index`.
+    pub fn result_dtype_at(&self, index: usize) -> Result<DType> {
+        self.declared.get(index).and_then(|ty| ty.dtype()).ok_or(Error::Unknown("the result type"))
+    }
+
     /// What the declared type of the first result says, for ops such as reshapes.
     pub fn declared(&self) -> Result<Term> {
         self.result_type()?.expressed().term()

@@ -34,7 +34,7 @@ mod trace;
 pub use bytes::Bytes;
 pub use carrier::Carrier;
 pub use composite::{
-    Addressing, Combiner, Einsum, Interpolation, Mirror, Sampling, SliceMasks, Subscript,
+    Addressing, Band, Combiner, Einsum, Interpolation, Mirror, Sampling, SliceMasks, Subscript,
 };
 pub use dim::Dim;
 pub use dtype::DType;

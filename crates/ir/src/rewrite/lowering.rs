@@ -95,10 +95,13 @@ impl<'r, 'a> Lowering<'r, 'a> {
         };
         let axes = known.dims()?.iter().enumerate();
         let shape = Shape::new(axes.map(|(axis, &dim)| symbol(dim, Symbol::Axis(value, axis))));
-        let may_list_sizes = matches!(*shape.dims()?, [length] if length.get().is_some_and(|n| n <= MAX_LISTED_SIZES));
-        let elements = known.to_dims().ok().filter(|_| may_list_sizes).map(|sizes| {
-            let sizes = sizes.into_iter().enumerate();
-            sizes.map(|(at, dim)| symbol(dim, Symbol::Element(value, at))).collect()
+        let may_list_sizes =
+            known.rank()? < 2 && shape.element_count().is_some_and(|n| n <= MAX_LISTED_SIZES);
+        let elements = known.partial_ints().ok().filter(|_| may_list_sizes).map(|sizes| {
+            let mut size = |at| symbol(Dim::UNKNOWN, Symbol::Element(value, at));
+            (0..sizes.len())
+                .map(|at| sizes[at].map_or_else(|| size(at), Dim::from_signed))
+                .collect()
         });
         let term = Term::input(self.inputs.len(), known.dtype(), shape, elements);
         self.inputs.push((value, term.clone()));
@@ -185,8 +188,11 @@ impl<'r, 'a> Lowering<'r, 'a> {
                     self.trace(size)?
                 }
                 Symbol::Element(list, at) => {
-                    let element = self.trace(list)?.slice_axis(0, tensor::Span::at(at, 1))?;
-                    element.reshape(&[])?.convert(DType::I32)?
+                    let mut element = self.trace(list)?;
+                    if element.rank()? > 0 {
+                        element = element.slice_axis(0, tensor::Span::at(at, 1))?.reshape(&[])?;
+                    }
+                    element.convert(DType::I32)?
                 }
             };
             product = Some(product.map_or(Ok(size.clone()), |so_far| size.mul(&so_far))?);
@@ -198,7 +204,8 @@ impl<'r, 'a> Lowering<'r, 'a> {
     pub fn write_sizes(&mut self, dims: &[Dim]) -> Result<Value, Declined> {
         let fits = dims.iter().all(|dim| i32::try_from(dim.signed()).is_ok());
         require!(fits, "the sizes {dims:?} do not fit in 32 bits");
-        let lists_them = |input: &&Term| !dims.is_empty() && input.to_dims().as_deref() == Ok(dims);
+        let lists_them =
+            |input: &&Term| input.rank() == Ok(1) && input.to_dims().as_deref() == Ok(dims);
         let given = self.inputs.iter().map(|(_, input)| input).find(lists_them);
         let vector = match given.filter(|_| !dims.contains(&Dim::UNKNOWN)) {
             Some(list) => list.convert(DType::I32)?,

@@ -79,10 +79,29 @@ impl Term {
         };
         let sum = self.convert(wide)?.reduce(Binary::Add, axes, keep_axes)?;
         let dims = self.dims()?;
-        match Dim::product(&axes.iter().map(|&axis| dims[axis]).collect::<Vec<_>>()).get() {
-            Some(count) => sum.div(&sum.literal(count as f64))?.convert(self.dtype()),
-            None => Ok(Term::unknown(self.dtype(), sum.shape().clone())),
-        }
+        let count = Dim::product(&axes.iter().map(|&axis| dims[axis]).collect::<Vec<_>>());
+        sum.div(&Term::of_size(wide, count))?.convert(self.dtype())
+    }
+
+    /// Rounds to the nearest of `2^bits` steps, or one fewer if `is_narrow`. They cover `range`
+    /// once that is shifted so that 0 is a step.
+    pub fn fake_quantize(
+        &self,
+        [low, high]: [&Term; 2],
+        bits: i64,
+        is_narrow: bool,
+    ) -> Result<Term> {
+        ensure!((2..=16).contains(&bits), "cannot quantize to {bits} bits");
+        let steps = f64::from((1 << bits) - 1 - i32::from(is_narrow));
+        let scale = high.sub(low)?.div(&self.literal(steps))?;
+        let zero =
+            low.unary(Unary::Neg)?.div(&scale)?.clamp(0.0, steps)?.unary(Unary::RoundAway)?;
+        let (least, greatest) =
+            (zero.unary(Unary::Neg)?.mul(&scale)?, self.literal(steps).sub(&zero)?.mul(&scale)?);
+        let per_unit = self.literal(steps).div(&high.sub(low)?)?;
+        let position = self.min(&greatest)?.max(&least)?.sub(&least)?.mul(&per_unit)?;
+        let rounded = position.offset(0.5)?.unary(Unary::Floor)?.sub(&zero)?.mul(&scale)?;
+        scale.equals(0.0)?.select(&self.literal(0.0), &rounded)
     }
 
     /// Divides by `(bias + alpha * s) ^ beta`, where `s` sums the squares of the channels within

@@ -34,7 +34,9 @@ impl Term {
     /// The absolute value, which for a complex number is real.
     pub fn magnitude(&self) -> Result<Term> {
         let Some(part) = self.dtype().complex_part() else { return self.unary(Unary::Abs) };
-        let [a, b] = self.convert(DType::C128)?.parts()?.map(|part| part.unary(Unary::Abs));
+        // Known numbers are rounded once. A program that is traced may have no wider type.
+        let wide = if self.tensor().is_ok() { DType::C128 } else { self.dtype() };
+        let [a, b] = self.convert(wide)?.parts()?.map(|part| part.unary(Unary::Abs));
         let (a, b) = (a?, b?);
         // Squaring the ratio cannot overflow.
         let (large, small) = (a.max(&b)?, a.min(&b)?);
@@ -66,6 +68,33 @@ impl Term {
         let spectrum = Term::concat(&[self.clone(), mirrored.conjugate()?], -1)?;
         let [real, _] = spectrum.fourier(true)?.parts()?;
         Ok(real)
+    }
+
+    /// [`real_fourier`](Self::real_fourier) along the last axes, after cutting or padding them to
+    /// `lengths`.
+    pub fn real_spectrum(&self, lengths: &[usize]) -> Result<Term> {
+        let axes = self.axis(-(lengths.len().max(1) as i64))?..self.axis(-1)?;
+        self.with_last_sizes(lengths)?.real_fourier()?.fourier_along(axes, false)
+    }
+
+    /// The inverse of [`real_spectrum`](Self::real_spectrum).
+    pub fn real_signal(&self, lengths: &[usize]) -> Result<Term> {
+        let (&length, outer) =
+            lengths.split_last().ok_or(Error::Invalid("a transform needs an axis".into()))?;
+        let axes = self.axis(-(lengths.len() as i64))?..self.axis(-1)?;
+        let spectrum = self.with_last_sizes(&[outer, &[Term::half_spectrum(length)]].concat())?;
+        spectrum.fourier_along(axes, true)?.inverse_real_fourier(length)
+    }
+
+    fn with_last_sizes(&self, sizes: &[usize]) -> Result<Term> {
+        let (mut x, mut dims) = (self.clone(), self.dims()?.to_vec());
+        for (axis, &size) in (0..dims.len()).rev().zip(sizes.iter().rev()) {
+            let mut amounts = vec![[0, 0]; dims.len()];
+            amounts[axis][1] = size.saturating_sub(dims[axis].get().unwrap_or(0));
+            dims[axis] = Dim::new(size);
+            x = x.pad(&amounts, &x.literal(0.0))?.slice_axis(axis, Span::at(0, size))?;
+        }
+        x.with_shape(&crate::Shape::new(dims))
     }
 
     fn half_spectrum(length: usize) -> usize {

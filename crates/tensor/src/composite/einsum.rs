@@ -29,6 +29,11 @@ fn position(labels: &[u32], label: u32) -> Option<usize> {
     labels.iter().position(|&other| other == label)
 }
 
+/// Two axes that have one label.
+fn repeated(labels: &[u32]) -> Option<[usize; 2]> {
+    (0..labels.len()).find_map(|axis| Some([position(&labels[..axis], labels[axis])?, axis]))
+}
+
 impl Einsum {
     /// Reads an equation such as `ab,...bc->...ac` for one or two operands of the given ranks.
     pub fn parse(equation: &str, ranks: &[usize]) -> Result<Einsum> {
@@ -61,13 +66,12 @@ impl Einsum {
         {
             return Err(invalid());
         }
-        let repeats = |labels: &Vec<u32>| {
-            (0..labels.len()).any(|axis| labels[..axis].contains(&labels[axis]))
-        };
-        if einsum.inputs.iter().chain([&einsum.output]).any(repeats) {
-            return Err(Error::Unsupported(format!("the repeated label in `{equation}`")));
-        }
         Ok(einsum)
+    }
+
+    /// Whether an operand or the result has a label twice, and so stands for a diagonal.
+    pub fn has_diagonal(&self) -> bool {
+        self.inputs.iter().chain([&self.output]).any(|labels| repeated(labels).is_some())
     }
 
     /// The axes of an operand that no other operand and no result has. They are summed first.
@@ -96,8 +100,31 @@ impl Einsum {
 impl Term {
     /// Evaluates an einsum equation on one or two operands.
     pub fn einsum(equation: &str, operands: &[Term]) -> Result<Term> {
-        let einsum =
-            Einsum::parse(equation, &operands.iter().map(Term::rank).collect::<Result<Vec<_>>>()?)?;
+        let ranks = operands.iter().map(Term::rank).collect::<Result<Vec<_>>>()?;
+        Term::summed_by(Einsum::parse(equation, &ranks)?, operands.to_vec())
+    }
+
+    fn summed_by(mut einsum: Einsum, mut operands: Vec<Term>) -> Result<Term> {
+        for (labels, x) in einsum.inputs.iter_mut().zip(&mut operands) {
+            while let Some([first, second]) = repeated(labels) {
+                let last = labels.len() - 1;
+                let matrices = x.move_axis(second, last)?.move_axis(first, last)?;
+                *x = matrices
+                    .band(Default::default(), &x.literal(0.0))?
+                    .move_axis(last - 1, first)?;
+                labels.remove(second);
+            }
+        }
+        if let Some([first, second]) = repeated(&einsum.output) {
+            einsum.output.remove(second);
+            let last = einsum.output.len();
+            let vectors = Term::summed_by(einsum, operands)?.move_axis(first, last - 1)?;
+            return vectors
+                .to_diagonal_matrices()?
+                .move_axis(last - 1, first)?
+                .move_axis(last, second);
+        }
+
         let summed =
             |index: usize| operands[index].reduce(Binary::Add, &einsum.private_axes(index), false);
         let left = einsum.shared_labels(0);

@@ -1,6 +1,6 @@
 //! Pooling and the variants of convolution, on tensors laid out as `[batch, spatial.., channels]`.
 
-use crate::{Binary, Dim, Padding, Result, Shape, Term, Window};
+use crate::{Binary, Dim, Error, Result, Shape, Term, Window};
 
 impl Term {
     /// The greatest element under a window, given per spatial axis with its number of taps.
@@ -39,17 +39,10 @@ impl Term {
         let shape = Shape::new(output.iter().copied()).unify(&Shape::new(known_so_far))?;
         let mut backward = Vec::new();
         for (axis, window) in windows.iter().enumerate() {
-            let (size, input) = (output[axis + 1], dims[axis + 1]);
-            window.positions(size, taps[axis])?.unify(input)?;
-            let (Some(size), Some(input), Some(taps)) = (size.get(), input.get(), taps[axis].get())
-            else {
-                return Ok(Term::unknown(self.dtype(), shape));
-            };
-            let [before, _] = window.padding_amounts(size, taps);
-            let reach = ((taps - 1) * window.dilation) as i64;
-            let spread = (input as i64 - 1) * window.stride as i64 + 1;
-            let padding = Padding::Explicit(reach - before, size as i64 - spread + before);
-            backward.push(Window { stride: 1, input_dilation: window.stride, padding, ..*window });
+            match window.transposed(output[axis + 1], taps[axis], dims[axis + 1]) {
+                Err(Error::Unknown(_)) => return Ok(Term::unknown(self.dtype(), shape)),
+                transposed => backward.push(transposed?),
+            }
         }
         let axes: Vec<usize> = (0..spatial).collect();
         let flipped =

@@ -1,11 +1,12 @@
 //! Primitives in terms of simpler ones, for targets that lack them.
 
+mod complex;
 mod elementary;
 mod integers;
 pub(crate) mod special;
 mod structure;
 
-use crate::primitive::{Primitive, Scatter};
+use crate::primitive::{Primitive, Reduce, Scatter};
 use crate::{Binary, DType, Error, Result, Term, Unary};
 
 impl Primitive {
@@ -18,7 +19,23 @@ impl Primitive {
                 formula.map(|formula| formula(&x.at_least_f32()?)?.convert(x.dtype()))
             }
             (&Self::Unary(function), _) if x.dtype().is_complex() => {
-                elementary::on_complex(function, x)
+                elementary::on_complex(function, x).or_else(|| Some(complex::unary(function, x)))
+            }
+            (&Self::Binary(function), [x, y]) if x.dtype().is_complex() => {
+                Some(complex::binary(function, x, y))
+            }
+            (&Self::Comparison(relation), [x, y]) if x.dtype().is_complex() => {
+                Some(complex::compare(relation, x, y))
+            }
+            (Self::Contraction(axes), [x, y]) if x.dtype().is_complex() => {
+                Some(complex::dot(axes, x, y))
+            }
+            (Self::Reduce(Reduce { function: Binary::Add, .. }), _) if x.dtype().is_complex() => {
+                Some(complex::by_parts(x, |part| self.apply(&[part])))
+            }
+            (Self::Fourier(transform), _) => Some(complex::fourier(x, transform.inverse)),
+            (&Self::Binary(Binary::FloorDiv), [x, y]) if x.dtype().is_float() => {
+                Some(x.div(y)?.unary(Unary::Floor))
             }
             (&Self::Unary(function), _) if x.dtype().is_integer() => integers::unary(function, x),
             (Self::Binary(Binary::Rem), [x, y]) if x.dtype().is_float() => {
@@ -70,7 +87,7 @@ impl Term {
     }
 
     /// The polynomial with these coefficients, from the constant one up.
-    fn polynomial(&self, coefficients: &[f64]) -> Result<Term> {
+    pub fn polynomial(&self, coefficients: &[f64]) -> Result<Term> {
         let (&highest, lower) = coefficients.split_last().unwrap_or((&0.0, &[]));
         lower.iter().rev().try_fold(self.literal(highest), |sum, &next| sum.mul(self)?.offset(next))
     }

@@ -1,6 +1,6 @@
 //! Primitives that place several tensors side by side.
 
-use super::{Flow, Rule, common_dtype, reject_strings};
+use super::{Flow, Rule, common_dtype};
 use crate::strided::{for_each_offset, loops, row_major_strides};
 use crate::{DType, Dim, Error, Result, Shape, Tensor, Term, ensure};
 
@@ -41,10 +41,6 @@ impl Rule for Concat {
         Ok((common_dtype(operands)?, Shape::new(dims)))
     }
 
-    fn check(&self, operands: &[Tensor]) -> Result<()> {
-        reject_strings(&operands[0], "concatenating")
-    }
-
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
         let rows: usize = sizes[..self.0].iter().product();
         let parts: Vec<_> = operands.iter().map(Tensor::to_bytes).collect();
@@ -72,10 +68,6 @@ impl Rule for Pad {
         let axes = operands[0].dims()?.iter().zip(&self.0);
         let dims = axes.map(|(&dim, &[before, after])| dim + Dim::new(before) + Dim::new(after));
         Ok((common_dtype(operands)?, Shape::new(dims)))
-    }
-
-    fn check(&self, operands: &[Tensor]) -> Result<()> {
-        reject_strings(&operands[0], "padding")
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {

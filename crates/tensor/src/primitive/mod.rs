@@ -16,10 +16,12 @@ mod gather;
 mod join;
 mod layout;
 mod matrix;
+mod nonzero;
 mod ranking;
 mod reduce;
 mod scatter;
 mod solve;
+pub(crate) mod strings;
 mod unary;
 mod window;
 
@@ -32,6 +34,7 @@ pub use fourier::Fourier;
 pub use gather::{Gather, Iota};
 pub use join::{Concat, Pad};
 pub use layout::{Broadcast, Reshape, Slice, Span, Transpose};
+pub use nonzero::Nonzero;
 pub use ranking::Ranking;
 pub use reduce::{ArgReduce, Extreme, Reduce};
 pub use scatter::{Overwrite, Scatter};
@@ -40,7 +43,7 @@ pub use unary::Unary;
 pub use window::{Padding, Slide, Window};
 
 use crate::tensor::addressable_count;
-use crate::{DType, Error, Result, Shape, Tensor, Term, ensure};
+use crate::{DType, Result, Shape, Tensor, Term, ensure};
 
 /// How knowledge of single elements passes through a primitive.
 pub(crate) enum Flow {
@@ -108,7 +111,8 @@ macro_rules! primitives {
 
 primitives! {
     ArgReduce, Binary, Bitcast, Broadcast, Cholesky, Comparison, Concat, Contraction, Convert,
-    Convolution, Fourier, Gather, Iota, Overwrite, Pad, Ranking, Reduce, Reshape, Scatter, Select, Slice,
+    Convolution, Fourier, Gather, Iota, Nonzero, Overwrite, Pad, Ranking, Reduce, Reshape, Scatter,
+    Select, Slice,
     Slide, Substitution, Transpose, Unary,
 }
 
@@ -127,11 +131,10 @@ impl Primitive {
         sizes: &[usize],
     ) -> Result<Tensor> {
         let rule = self.rule();
-        if !matches!(rule.flow(), Flow::Moves | Flow::Indexes) {
-            let mut dtypes = operands.iter().map(Tensor::dtype).chain([dtype]);
-            if let Some(dtype) = dtypes.find(|&dtype| dtype == DType::String) {
-                return Err(Error::Unsupported(format!("arithmetic on {dtype}")));
-            }
+        let picks = matches!((rule.flow(), operands.len()), (Flow::Moves, 1) | (Flow::Indexes, _));
+        if !picks && operands.iter().map(Tensor::dtype).chain([dtype]).any(|it| it == DType::String)
+        {
+            return strings::evaluate(self, &operands, dtype, sizes);
         }
         rule.check(&operands)?;
         if let Some(view) = rule.view(&operands, sizes) {
@@ -178,14 +181,6 @@ fn common_dtype(operands: &[&Term]) -> Result<DType> {
         );
     }
     Ok(dtype)
-}
-
-/// Kernels that mix several tensors' elements cannot merge their string tables.
-fn reject_strings(tensor: &Tensor, action: &str) -> Result<()> {
-    match tensor.dtype() {
-        DType::String => Err(Error::Unsupported(format!("{action} strings"))),
-        _ => Ok(()),
-    }
 }
 
 /// The element counts before, along and after an axis.

@@ -48,8 +48,20 @@ impl Window {
         Window { padding: Padding::Valid, input_dilation: 1, ..self }
     }
 
+    /// The window whose convolution of `input` elements is the gradient of this one's, which has
+    /// `taps` elements and moves along an axis of `size`. The filter has to be reversed.
+    pub fn transposed(self, size: Dim, taps: Dim, input: Dim) -> Result<Window> {
+        self.positions(size, taps)?.unify(input)?;
+        let (size, taps, input) = (size.known()?, taps.known()?, input.known()?);
+        let [before, _] = self.padding_amounts(size, taps);
+        let reach = ((taps - 1) * self.dilation) as i64;
+        let spread = (input as i64 - 1) * self.stride as i64 + 1;
+        let padding = Padding::Explicit(reach - before, size as i64 - spread + before);
+        Ok(Window { stride: 1, input_dilation: self.stride, padding, ..self })
+    }
+
     /// The elements that one of the `taps` of an unpadded window lands on.
-    pub(crate) fn span_of(self, tap: usize, taps: usize) -> Span {
+    pub fn span_of(self, tap: usize, taps: usize) -> Span {
         let [begin, rest] = [tap, taps - 1 - tap].map(|count| (count * self.dilation) as i64);
         Span { begin: Some(begin), end: (rest > 0).then_some(-rest), step: self.stride as i64 }
     }

@@ -40,6 +40,12 @@ binary! {
     RealDiv = Div;
     FloorDiv = FloorDiv;
     FloorMod = FloorMod;
+    Mod = Rem;
+    TruncateMod = Rem;
+    Atan2 = Atan2;
+    BitwiseAnd = And, commutative;
+    BitwiseOr = Or, commutative;
+    BitwiseXor = Xor, commutative;
     Pow = Pow;
     Maximum = Max;
     Minimum = Min;
@@ -54,7 +60,7 @@ macro_rules! comparisons {
             #[doc = concat!("Whether [`Comparison::", stringify!($name), "`] holds for each pair of elements.")]
             #[derive(Clone, Debug, Op)]
             #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics))]
-            #[op(with = Outputs(&[Output::only(Element::Fixed(DType::Bool))]))]
+            #[op(with = FLAGS)]
             pub struct $name {
                 pub x: Value,
                 pub y: Value,

@@ -36,31 +36,66 @@ impl DataFormat {
         if self.is_channels_first() && rank > 1 { 1 } else { rank.saturating_sub(1) }
     }
 
-    /// The entries of a list with one per axis, in NHWC order.
-    pub fn to_nhwc<T: Copy>(self, per_axis: &[T]) -> Result<[T; 4]> {
-        ensure!(per_axis.len() == 4, "a list has {} entries for 4 axes", per_axis.len());
-        let order = if self.is_channels_first() { Self::TO_NHWC } else { [0, 1, 2, 3] };
-        Ok(order.map(|axis| per_axis[axis]))
+    /// The entries of a list with one per axis, with that of the channels last.
+    pub fn to_channels_last<T: Copy>(self, per_axis: &[T]) -> Vec<T> {
+        let mut entries = per_axis.to_vec();
+        if self.is_channels_first() && entries.len() > 1 {
+            entries[1..].rotate_left(1);
+        }
+        entries
     }
 
-    /// The height and width in a list such as `strides`, whose other two entries must be 1.
-    pub fn spatial(self, what: &str, per_axis: &[i64]) -> Result<[i64; 2]> {
-        match self.to_nhwc(per_axis)? {
-            [1, height, width, 1] => Ok([height, width]),
-            _ => Err(tensor::Error::Unsupported(format!("{what} across batch or channels"))),
+    /// The spatial entries of a list such as `strides`, whose other two entries must be 1.
+    pub fn spatial(self, what: &str, per_axis: &[i64]) -> Result<Vec<i64>> {
+        match self.to_channels_last(per_axis)[..] {
+            [1, ref spatial @ .., 1] => Ok(spatial.to_vec()),
+            _ => Err(Error::Unsupported(format!("{what} across batch or channels"))),
         }
     }
 
-    /// Applies a formula for NHWC images to `image`, which is in this format.
+    /// How a filter moves along each spatial axis. No `dilations` are dilations of 1.
+    pub fn windows(
+        self,
+        strides: &[i64],
+        dilations: &[i64],
+        padding: Padding,
+        explicit: &[i64],
+    ) -> Result<Vec<Window>> {
+        let strides = self.spatial("a stride", strides)?;
+        let rank = strides.len();
+        let dilations =
+            if dilations.is_empty() { vec![1; rank] } else { self.spatial("dilation", dilations)? };
+        let paddings = match (padding, &self.to_channels_last(explicit.as_chunks::<2>().0)[..]) {
+            (Padding::Same, _) => vec![tensor::Padding::Same; rank],
+            (Padding::Valid, _) => vec![tensor::Padding::Valid; rank],
+            (_, [[0, 0], spatial @ .., [0, 0]]) if explicit.iter().all(|&amount| amount >= 0) => {
+                spatial
+                    .iter()
+                    .map(|&[before, after]| tensor::Padding::Explicit(before, after))
+                    .collect()
+            }
+            _ => return Err(Error::Invalid("padding must be spatial, and not negative".into())),
+        };
+        ensure!(
+            dilations.len() == rank && paddings.len() == rank,
+            "every list needs an entry per axis"
+        );
+        (0..rank).map(|axis| Window::new(strides[axis], dilations[axis], paddings[axis])).collect()
+    }
+
+    /// Applies a formula that wants the channels last to `image`, which is in this format.
     pub(super) fn channels_last(
         self,
         image: &Term,
         formula: impl FnOnce(&Term) -> Result<Term>,
-    ) -> Result<Terms> {
+    ) -> Result<Term> {
         if !self.is_channels_first() {
-            return Ok(formula(image)?.into());
+            return formula(image);
         }
-        Ok(formula(&image.transpose(&Self::TO_NHWC)?)?.transpose(&Self::TO_NCHW)?.into())
+        let image =
+            if self == Self::Nchw && image.rank().is_err() { &image.with_rank(4)? } else { image };
+        let (channels, last) = (image.axis(1)?, image.axis(-1)?);
+        formula(&image.move_axis(channels, last)?)?.move_axis(last, channels)
     }
 }
 
@@ -69,29 +104,9 @@ string_enum! {
     pub enum Padding { Same = "SAME", Valid = "VALID", Explicit = "EXPLICIT" }
 }
 
-fn windows(
-    format: DataFormat,
-    strides: &[i64],
-    dilations: &[i64],
-    padding: Padding,
-    explicit: &[i64],
-) -> Result<[Window; 2]> {
-    let paddings = match padding {
-        Padding::Same => [tensor::Padding::Same; 2],
-        Padding::Valid => [tensor::Padding::Valid; 2],
-        Padding::Explicit => {
-            let pairs: Vec<&[i64]> = explicit.chunks(2).collect();
-            let [[0, 0], &[top, bottom], &[left, right], [0, 0]] = format.to_nhwc(&pairs)? else {
-                return Err(tensor::Error::Invalid("only height and width can be padded".into()));
-            };
-            ensure!(explicit.iter().all(|&amount| amount >= 0), "padding must not be negative");
-            [tensor::Padding::Explicit(top, bottom), tensor::Padding::Explicit(left, right)]
-        }
-    };
-    let (strides, dilations) =
-        (format.spatial("a stride", strides)?, format.spatial("dilation", dilations)?);
-    let window = |axis: usize| Window::new(strides[axis], dilations[axis], paddings[axis]);
-    Ok([window(0)?, window(1)?])
+/// The entries for height and width.
+fn planar<T>(entries: Vec<T>) -> Result<[T; 2]> {
+    entries.try_into().map_err(|_| Error::Invalid("an image has four axes".into()))
 }
 
 macro_rules! convolutions {
@@ -115,7 +130,7 @@ macro_rules! convolutions {
             /// How the filter moves along the height and the width.
             pub fn windows(&self) -> Result<[Window; 2]> {
                 let Self { strides, dilations, explicit_paddings, .. } = self;
-                windows(self.data_format, strides, dilations, self.padding, explicit_paddings)
+                planar(self.data_format.windows(strides, dilations, self.padding, explicit_paddings)?)
             }
         }
     )*};
@@ -135,6 +150,7 @@ impl Semantics for Conv2D {
     fn define(&self, m: &Math) -> Result<Terms> {
         self.data_format
             .channels_last(&m[self.input], |x| x.convolve(&m[self.filter], &self.windows()?))
+            .map(Terms::from)
     }
 }
 
@@ -142,22 +158,26 @@ impl Semantics for DepthwiseConv2dNative {
     fn define(&self, m: &Math) -> Result<Terms> {
         let [height, width, channels, multiplier] = m[self.filter].dims_array()?;
         let filter = m[self.filter].reshape(&[height, width, Dim::ONE, channels * multiplier])?;
-        self.data_format.channels_last(&m[self.input], |x| {
-            x.dims_array::<4>()?[3].unify(channels)?;
-            x.convolve(&filter, &self.windows()?)
-        })
+        self.data_format
+            .channels_last(&m[self.input], |x| {
+                x.dims_array::<4>()?[3].unify(channels)?;
+                x.convolve(&filter, &self.windows()?)
+            })
+            .map(Terms::from)
     }
 }
 
 impl Semantics for Conv2DBackpropInput {
     fn define(&self, m: &Math) -> Result<Terms> {
         let output = match m[self.input_sizes].to_dims()?.as_slice() {
-            &[height, width] => [Dim::UNKNOWN, height, width, Dim::UNKNOWN],
-            sizes => self.data_format.to_nhwc(sizes)?,
+            &[height, width] => vec![Dim::UNKNOWN, height, width, Dim::UNKNOWN],
+            sizes => self.data_format.to_channels_last(sizes),
         };
-        self.data_format.channels_last(&m[self.out_backprop], |x| {
-            x.convolve_transposed(&m[self.filter], &self.windows()?, &output)
-        })
+        self.data_format
+            .channels_last(&m[self.out_backprop], |x| {
+                x.convolve_transposed(&m[self.filter], &self.windows()?, &output)
+            })
+            .map(Terms::from)
     }
 }
 
@@ -181,8 +201,8 @@ macro_rules! pools {
             pub fn windows(&self) -> Result<[(usize, Window); 2]> {
                 let explicit = self.explicit_paddings.as_deref().unwrap_or_default();
                 let [down, across] =
-                    windows(self.data_format, &self.strides, &[1; 4], self.padding, explicit)?;
-                let [height, width] = self.data_format.spatial("pooling", &self.ksize)?;
+                    planar(self.data_format.windows(&self.strides, &[], self.padding, explicit)?)?;
+                let [height, width] = planar(self.data_format.spatial("pooling", &self.ksize)?)?;
                 ensure!(height > 0 && width > 0, "a window must not be empty");
                 Ok([(height as usize, down), (width as usize, across)])
             }
@@ -190,7 +210,7 @@ macro_rules! pools {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                self.data_format.channels_last(&m[self.input], |x| x.$method(&self.windows()?))
+                self.data_format.channels_last(&m[self.input], |x| x.$method(&self.windows()?)).map(Terms::from)
             }
         }
     )*};

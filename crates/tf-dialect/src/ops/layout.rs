@@ -209,7 +209,9 @@ pub struct SpaceToDepth {
 
 impl Semantics for SpaceToDepth {
     fn define(&self, m: &Math) -> Result<Terms> {
-        self.data_format.channels_last(&m[self.input], |x| x.space_to_depth(self.block_size))
+        self.data_format
+            .channels_last(&m[self.input], |x| x.space_to_depth(self.block_size))
+            .map(Terms::from)
     }
 }
 
@@ -225,7 +227,9 @@ pub struct DepthToSpace {
 
 impl Semantics for DepthToSpace {
     fn define(&self, m: &Math) -> Result<Terms> {
-        self.data_format.channels_last(&m[self.input], |x| x.depth_to_space(self.block_size))
+        self.data_format
+            .channels_last(&m[self.input], |x| x.depth_to_space(self.block_size))
+            .map(Terms::from)
     }
 }
 
@@ -257,4 +261,30 @@ impl Semantics for BatchToSpaceND {
     fn define(&self, m: &Math) -> Result<Terms> {
         Ok(m[self.input].batch_to_space(&m[self.block_shape].sizes()?, &m[self.crops])?.into())
     }
+}
+
+pub(super) const LISTS: OpList = ops![Concat];
+
+/// [`ConcatV2`] with the axis first.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Concat", pure, implements(Semantics))]
+pub struct Concat {
+    pub concat_dim: Value,
+    pub values: Vec<Value>,
+}
+
+impl Semantics for Concat {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(Term::concat(&m.all(&self.values), m[self.concat_dim].int()?)?.into())
+    }
+}
+
+formulas! { FORMULAS, "tf.", m;
+    /// [`Transpose`] of the complex conjugate.
+    ConjugateTranspose(x, perm) = x.conjugate()?.transpose_by(perm);
+    /// [`SpaceToBatchND`] with square blocks.
+    SpaceToBatch(input, paddings) { block_size: i64 } =
+        input.space_to_batch(&[block_size.max(0) as usize; 2], paddings);
+    /// [`BatchToSpaceND`] with square blocks.
+    BatchToSpace(input, crops) { block_size: i64 } = input.batch_to_space(&[block_size.max(0) as usize; 2], crops);
 }

@@ -2,37 +2,87 @@
 
 #![allow(missing_docs, reason = "fields are named as TensorFlow's operands and attributes are")]
 
+/// One output, whose element type is always this.
+macro_rules! fixed {
+    ($dtype:ident) => {
+        Outputs(&[Output::only(Element::Fixed(DType::$dtype))])
+    };
+}
+
+/// One output, whose element type this attribute names.
+macro_rules! of_attr {
+    ($name:literal) => {
+        Outputs(&[Output::only(Element::Attr($name))])
+    };
+}
+
 mod arithmetic;
+mod color;
 mod control;
 mod convolution;
+mod diagonal;
+mod elementwise;
+mod fourier;
 mod indexing;
 mod layout;
 mod linear;
 mod normalization;
+mod places;
+mod random;
+mod ranking;
 mod reduction;
+mod resampling;
 mod shapes;
 mod state;
 mod unary;
 mod values;
+mod warping;
+mod windows;
 
 pub use arithmetic::*;
+pub use color::*;
 pub use control::*;
 pub use convolution::*;
+pub use diagonal::*;
+pub use elementwise::*;
+pub use fourier::*;
 pub use indexing::*;
 pub use layout::*;
 pub use linear::*;
 pub use normalization::*;
+pub use places::*;
+pub use random::*;
+pub use ranking::*;
 pub use reduction::*;
+pub use resampling::*;
 pub use shapes::*;
 pub use state::*;
 pub use unary::*;
 pub use values::*;
+pub use warping::*;
+pub use windows::*;
 
 pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     arithmetic::OPS,
     arithmetic::BINARY,
     arithmetic::COMPARISONS,
     control::OPS,
+    color::OPS,
+    diagonal::OPS,
+    elementwise::OPS,
+    fourier::OPS,
+    places::OPS,
+    random::OPS,
+    ranking::OPS,
+    resampling::OPS,
+    warping::OPS,
+    windows::OPS,
+    places::LISTS,
+    layout::FORMULAS,
+    layout::LISTS,
+    normalization::FORMULAS,
+    reduction::FORMULAS,
+    shapes::FORMULAS,
     convolution::OPS,
     indexing::OPS,
     layout::OPS,
@@ -49,11 +99,15 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
 /// What every family needs.
 mod prelude {
     pub(super) use tensorkiln_ir::op::OpList;
-    pub(super) use tensorkiln_ir::tensor::{DType, Result, Term, ensure};
-    pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, ops};
+    pub(super) use tensorkiln_ir::tensor::{DType, Error, Result, Term, ensure};
+    pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, formulas, ops};
 
     pub(super) use crate::outputs::{Element, Output, Outputs};
 
     /// One output, with the element type that the attribute `dtype` names.
-    pub(super) const OF_DTYPE: Outputs = Outputs(&[Output::only(Element::Attr("dtype"))]);
+    pub(super) const OF_DTYPE: Outputs = of_attr!("dtype");
+    /// One output of sizes or positions.
+    pub(super) const SIZES: Outputs =
+        Outputs(&[Output::only(Element::AttrOr("out_type", DType::I32))]);
+    pub(super) const FLAGS: Outputs = fixed!(Bool);
 }

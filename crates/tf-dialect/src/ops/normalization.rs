@@ -1,6 +1,6 @@
 //! Ops that shift or scale along an axis.
 
-use tensorkiln_ir::tensor::{Dim, Shape, Unary};
+use tensorkiln_ir::tensor::{Binary, Dim, Shape, Unary};
 
 use super::DataFormat;
 use super::prelude::*;
@@ -158,4 +158,29 @@ impl Semantics for LogSoftmax {
     fn define(&self, m: &Math) -> Result<Terms> {
         Ok(m[self.logits].log_softmax()?.into())
     }
+}
+
+const LOSS: Outputs = Outputs(&[Output::named("loss"), Output::named("backprop")]);
+
+/// The loss of each row, and its gradient.
+fn cross_entropy(logits: &Term, labels: &Term) -> Result<Vec<Term>> {
+    let weighted = labels.equals(0.0)?.select(labels, &logits.log_softmax()?.mul(labels)?)?;
+    Ok(vec![
+        weighted.reduce(Binary::Add, &[1], false)?.unary(Unary::Neg)?,
+        logits.softmax()?.sub(labels)?,
+    ])
+}
+
+formulas! { FORMULAS, "tf.", m;
+    /// [`BiasAdd`] along the last axis.
+    BiasAddV1(value, bias) = value.add(&per_channel(bias, value, DataFormat::Nhwc)?);
+    /// The cross entropy of each row's softmax with its labels, and its gradient.
+    #[op(results = 2, with = LOSS)]
+    SoftmaxCrossEntropyWithLogits(features, labels) = cross_entropy(features, labels);
+    /// [`SoftmaxCrossEntropyWithLogits`] with one class for each row.
+    #[op(results = 2, with = LOSS)]
+    SparseSoftmaxCrossEntropyWithLogits(features, labels) = {
+        let [on, off] = [1.0, 0.0].map(|number| features.literal(number));
+        cross_entropy(features, &labels.one_hot(features.dims_array::<2>()?[1], -1, &on, &off)?)
+    };
 }

@@ -7,11 +7,9 @@ use super::prelude::*;
 pub(super) const OPS: OpList =
     ops![Shape, ShapeN, Size, Rank, Fill, ZerosLike, OnesLike, BroadcastTo, Range];
 
-const SIZES: Output = Output::only(Element::AttrOr("out_type", DType::I32));
-
 /// The size of each axis.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.Shape", pure, implements(Semantics), with = Outputs(&[SIZES]))]
+#[op(name = "tf.Shape", pure, implements(Semantics), with = SIZES)]
 pub struct Shape {
     pub input: Value,
 }
@@ -25,7 +23,7 @@ impl Semantics for Shape {
 /// The [`Shape`] of each operand.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ShapeN", variadic_results, pure, implements(Semantics))]
-#[op(with = Outputs(&[SIZES.times("N")]))]
+#[op(with = Outputs(&[SIZES.0[0].times("N")]))]
 pub struct ShapeN {
     pub input: Vec<Value>,
 }
@@ -37,33 +35,33 @@ impl Semantics for ShapeN {
     }
 }
 
-fn scalar_count(dtype: DType, count: Option<usize>) -> Result<Terms> {
-    Ok(Term::from_ints(dtype, &[count.map(|count| count as i64)]).reshape(&[])?.into())
-}
-
 /// The number of elements.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.Size", pure, implements(Semantics), with = Outputs(&[SIZES]))]
+#[op(name = "tf.Size", pure, implements(Semantics), with = SIZES)]
 pub struct Size {
     pub input: Value,
 }
 
 impl Semantics for Size {
     fn define(&self, m: &Math) -> Result<Terms> {
-        scalar_count(m.result_dtype()?, m[self.input].shape().element_count())
+        Ok(Term::of_size(
+            m.result_dtype()?,
+            m[self.input].dims().map_or(Dim::UNKNOWN, Dim::product),
+        )
+        .into())
     }
 }
 
 /// The number of axes.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.Rank", pure, implements(Semantics), with = Outputs(&[SIZES]))]
+#[op(name = "tf.Rank", pure, implements(Semantics), with = SIZES)]
 pub struct Rank {
     pub input: Value,
 }
 
 impl Semantics for Rank {
     fn define(&self, m: &Math) -> Result<Terms> {
-        scalar_count(DType::I32, m[self.input].shape().rank())
+        Ok(Term::of_size(DType::I32, m[self.input].rank().map_or(Dim::UNKNOWN, Dim::new)).into())
     }
 }
 
@@ -83,7 +81,7 @@ impl Semantics for Fill {
 
 fn filled_like(x: &Term, value: f64) -> Result<Terms> {
     let dims: &[Dim] = x.dims()?;
-    ensure!(x.dtype().is_real(), "{} has no {value}", x.dtype());
+    ensure!(x.dtype() != DType::String, "{} has no {value}", x.dtype());
     Ok(x.literal(value).broadcast_to(dims)?.into())
 }
 
@@ -140,4 +138,18 @@ impl Semantics for Range {
     fn define(&self, m: &Math) -> Result<Terms> {
         Ok(Term::range(&m[self.start], &m[self.limit], &m[self.delta])?.into())
     }
+}
+
+formulas! { FORMULAS, "tf.", m;
+    /// The shape that tensors of two shapes broadcast to.
+    BroadcastArgs(s0, s1) = s0.broadcast_sizes(s1);
+    /// A tensor whose elements may be anything, and here are zeros.
+    #[op(with = OF_DTYPE)]
+    Empty(shape) = Term::of_size(m.result_dtype()?, Dim::new(0)).broadcast_to(&shape.to_dims()?);
+    /// `num` evenly spaced numbers from `start` to `stop`.
+    LinSpace(start, stop, num) = {
+        let count = num.with_rank(0)?.to_dims()?[0];
+        let gaps = Term::of_size(start.dtype(), count).offset(-1.0)?.max(&start.literal(1.0))?;
+        Term::iota(start.dtype(), count)?.mul(&stop.sub(start)?.div(&gaps)?)?.add(start)
+    };
 }

@@ -1,7 +1,7 @@
 //! Resource variables.
 
 use tensorkiln_ir::dialects::tf_type::resource_subtypes;
-use tensorkiln_ir::tensor::Error;
+
 use tensorkiln_ir::{InferTypes, Ir, Type};
 
 use super::prelude::*;

@@ -1,6 +1,6 @@
 //! Ops that combine the elements along axes.
 
-use tensorkiln_ir::tensor::{Binary, Extreme, Padding, Window};
+use tensorkiln_ir::tensor::{Binary, Extreme};
 
 use super::layout::INT8_IN_2;
 use super::prelude::*;
@@ -95,15 +95,8 @@ pub struct Cumsum {
 
 impl Semantics for Cumsum {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, skipped) = (&m[self.input], i64::from(self.exclusive));
-        let axis = x.axis(m[self.axis].int()?)?;
-        let Some(taps @ 1..) = x.dims()?[axis].get() else {
-            return Ok(Term::unknown(x.dtype(), x.shape().clone()).into());
-        };
-        let (far, near) = (taps as i64 - 1 + skipped, -skipped);
-        let padding =
-            if self.reverse { Padding::Explicit(near, far) } else { Padding::Explicit(far, near) };
-        Ok(x.slide(Binary::Add, axis, taps, Window::new(1, 1, padding)?)?.into())
+        let (x, axis) = (&m[self.input], m[self.axis].int()?);
+        Ok(x.cumulative(Binary::Add, x.axis(axis)?, self.exclusive, self.reverse)?.into())
     }
 }
 

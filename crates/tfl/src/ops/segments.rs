@@ -26,7 +26,7 @@ macro_rules! segments {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                Ok(combine(Binary::$function, &m[self.input], &m[self.segment_ids], &m[self.num_segments])?.into())
+                Ok(m[self.input].segments(Binary::$function, &m[self.segment_ids], &m[self.num_segments])?.into())
             }
         }
     )*};
@@ -37,22 +37,6 @@ segments! {
     UnsortedSegmentMax "max" = Max, 154, (2, 10);
     UnsortedSegmentSum "sum" = Add, 155, (2, 10);
     UnsortedSegmentMin "min" = Min, 157, (2, 11);
-}
-
-fn combine(function: Binary, x: &Term, ids: &Term, count: &Term) -> Result<Term> {
-    let row = x.dims()?.get(ids.rank()?..).unwrap_or_default();
-    let total = tensorkiln_ir::tensor::Dim::product(ids.dims()?);
-    let mut initial = Term::from(function.identity(x.dtype())?);
-    if x.dtype() == F32 {
-        // The kernel starts from the finite extremes.
-        initial = initial.clamp(f32::MIN.into(), f32::MAX.into())?;
-    }
-    let table = initial.broadcast_to(&[&count.reshape(&[])?.to_dims()?, row].concat())?;
-    table.scatter(
-        &ids.reshape(&[total])?.max(&ids.integer(-1))?,
-        &x.reshape(&[&[total], row].concat())?,
-        Some(function),
-    )
 }
 
 /// Replaces a block from a computed start, which is moved so that the block lies inside.

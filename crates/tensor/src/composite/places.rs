@@ -1,0 +1,144 @@
+//! Reading and writing at computed places, as TensorFlow and TFLite do.
+
+use crate::{Binary, Comparison, DType, Dim, Padding, Result, Term, Window, ensure};
+
+impl Term {
+    /// This tensor with its first `depth` axes merged, and the row in it that each vector along the
+    /// last axis of `indices` names.
+    fn addressed(&self, indices: &Term) -> Result<(Term, Term)> {
+        let (dims, last) = (self.dims()?, indices.axis(-1)?);
+        let (depth, indices) = (indices.dims()?[last].known()?, indices.to_index()?);
+        ensure!(depth <= dims.len(), "cannot index {depth} axes of {}", self.shape());
+        let mut parts = indices.unstack(-1, depth)?.into_iter();
+        let none = || indices.integer(0).broadcast_to(&indices.dims()?[..last]);
+        let mut rows = parts.next().map_or_else(none, Ok)?;
+        for (part, &size) in parts.zip(dims.iter().skip(1)) {
+            rows = rows.mul(&Term::of_size(rows.dtype(), size))?.add(&part)?;
+        }
+        Ok((self.reshape(&[&[Dim::product(&dims[..depth])], &dims[depth..]].concat())?, rows))
+    }
+
+    /// The slices whose leading positions the last axis of `indices` gives.
+    pub fn gather_nd(&self, indices: &Term) -> Result<Term> {
+        let (table, rows) = self.addressed(indices)?;
+        table.gather(&rows, 0, 0)
+    }
+
+    /// Combines `updates` into the slices that [`gather_nd`](Self::gather_nd) would read, or
+    /// without a function replaces those.
+    pub fn scatter_nd(
+        &self,
+        indices: &Term,
+        updates: &Term,
+        function: Option<Binary>,
+    ) -> Result<Term> {
+        let (table, rows) = self.addressed(indices)?;
+        table.scatter_rows(&rows, updates, function)?.reshape(self.dims()?)
+    }
+
+    /// Like [`scatter`](Self::scatter), for `rows` of any shape. A scalar updates every element.
+    fn scatter_rows(&self, rows: &Term, updates: &Term, function: Option<Binary>) -> Result<Term> {
+        let shape = [&[Dim::product(rows.dims()?)], &self.dims()?[1..]].concat();
+        let updates = if updates.rank()? == 0 {
+            updates.broadcast_to(&shape)
+        } else {
+            updates.reshape(&shape)
+        };
+        self.scatter(&rows.reshape(&shape[..1])?, &updates?, function)
+    }
+
+    /// Combines the rows that have each id below the scalar `count`. A negative id drops its row.
+    pub fn segments(&self, function: Binary, ids: &Term, count: &Term) -> Result<Term> {
+        let mut initial = Term::from(function.identity(self.dtype())?);
+        // TensorFlow's and LiteRT's kernels start from the finite extremes.
+        match self.dtype() {
+            DType::F32 => initial = initial.clamp(f32::MIN.into(), f32::MAX.into())?,
+            DType::F64 => initial = initial.clamp(f64::MIN, f64::MAX)?,
+            _ => {}
+        }
+        let row = self.dims()?.get(ids.rank()?..).unwrap_or_default();
+        let table =
+            initial.broadcast_to(&[&count.reshape_unless_scalar()?.to_dims()?, row].concat())?;
+        table.scatter_rows(&ids.max(&ids.integer(-1))?, self, Some(function))
+    }
+
+    /// A traced scalar would forget which size it is if it were reshaped.
+    fn reshape_unless_scalar(&self) -> Result<Term> {
+        if self.rank()? == 0 { Ok(self.clone()) } else { self.reshape(&[]) }
+    }
+
+    /// Each element combined with all before it along `axis`, or with all after it.
+    pub fn cumulative(
+        &self,
+        function: Binary,
+        axis: usize,
+        exclusive: bool,
+        reverse: bool,
+    ) -> Result<Term> {
+        let taps = match self.dims()?[axis].get() {
+            Some(0) => return Ok(self.clone()),
+            Some(taps) => taps,
+            None => return Ok(Term::unknown(self.dtype(), self.shape().clone())),
+        };
+        let (far, near) = (taps as i64 - 1 + i64::from(exclusive), -i64::from(exclusive));
+        let padding =
+            if reverse { Padding::Explicit(near, far) } else { Padding::Explicit(far, near) };
+        self.slide(function, axis, taps, Window::new(1, 1, padding)?)
+    }
+
+    /// Reverses the first `lengths[i]` elements along `axis` at each position `i` of `batch_axis`.
+    pub fn reverse_sequences(&self, lengths: &Term, axis: i64, batch_axis: i64) -> Result<Term> {
+        let (axis, batch_axis) = (self.axis(axis)?, self.axis(batch_axis)?);
+        ensure!(axis != batch_axis, "sequences and batch must lie along different axes");
+        let others = (0..self.rank()?).filter(|other| ![axis, batch_axis].contains(other));
+        let order: Vec<usize> = [batch_axis, axis].into_iter().chain(others).collect();
+        let positions = Term::iota(DType::I32, self.dims()?[axis])?;
+        let mirrored =
+            lengths.convert(DType::I32)?.expand_dims(1)?.offset(-1.0)?.sub(&positions)?;
+        let sources = mirrored.is_below(0.0)?.select(&positions, &mirrored)?;
+        self.transpose(&order)?.gather(&sources, 1, 1)?.transpose_to(&order)
+    }
+
+    /// For each of `values`, how many elements along this tensor's last axis are less, or with
+    /// `inclusive` not greater. That axis ascends, and the axes before it run in step.
+    pub fn search_sorted(&self, values: &Term, inclusive: bool) -> Result<Term> {
+        let last = self.axis(-1)?;
+        let length = self.dims()?[last].known()?;
+        let mut count = Term::of_size(DType::I32, Dim::new(0)).broadcast_to(values.dims()?)?;
+        for bit in (0..usize::BITS - length.leading_zeros()).rev() {
+            let further =
+                count.add(&count.integer(1 << bit))?.min(&count.integer(length as i64))?;
+            let element = self.gather(&further.offset(-1.0)?, last, last)?;
+            let (earlier, stay) = (element.compare(Comparison::Less, values)?, &count);
+            count = match inclusive {
+                true => values.compare(Comparison::Less, &element)?.select(stay, &further),
+                false => earlier.select(&further, stay),
+            }?
+            .computed();
+        }
+        Ok(count)
+    }
+
+    /// How many of the ascending `boundaries` each element reaches, as `i32`.
+    pub fn bucketize(&self, boundaries: Vec<f32>) -> Result<Term> {
+        let dtype = if self.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+        Term::from(crate::Tensor::vector(dtype, boundaries))
+            .search_sorted(&self.convert(dtype)?, true)
+    }
+
+    /// A tensor of the shape `sizes` that holds `values` at `indices`, and elsewhere this scalar.
+    pub fn densify(&self, indices: &Term, sizes: &Term, values: &Term) -> Result<Term> {
+        let indices = if indices.rank()? < 2 { indices.expand_dims(-1)? } else { indices.clone() };
+        self.reshape(&[])?.broadcast_to(&sizes.to_dims()?)?.scatter_nd(&indices, values, None)
+    }
+
+    /// The shape that tensors broadcast to, whose shapes are this vector and `other`.
+    pub fn broadcast_sizes(&self, other: &Term) -> Result<Term> {
+        let lengths = [self.dims_array::<1>()?[0].known()?, other.dims_array::<1>()?[0].known()?];
+        let raised = |sizes: &Term, length| {
+            sizes.pad(&[[lengths[0].max(lengths[1]) - length, 0]], &sizes.integer(1))
+        };
+        let ours = raised(self, lengths[0])?;
+        ours.equals(1.0)?.select(&raised(other, lengths[1])?, &ours)
+    }
+}

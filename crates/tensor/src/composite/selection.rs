@@ -1,0 +1,112 @@
+//! Choosing elements one after another. No formula on whole tensors does that, so these are
+//! computed only on known elements.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+
+use crate::primitive::strings::Numbering;
+use crate::{DType, Dim, Result, Shape, Tensor, Term};
+
+impl Term {
+    /// The distinct elements of a vector in the order in which they occur, and the position among
+    /// those of each element, as `dtype`.
+    pub fn unique(&self, dtype: DType) -> Result<[Term; 2]> {
+        let vector = self.with_rank(1)?;
+        let Ok(known) = vector.tensor() else {
+            let distinct = Term::unknown(self.dtype(), Shape::of_rank(1));
+            return Ok([distinct, Term::unknown(dtype, vector.shape().clone())]);
+        };
+        // The two zeros are equal, and no NaN equals anything.
+        let keys: Vec<Option<i64>> = if self.dtype().is_float() {
+            let key = |x: f64| (!x.is_nan()).then(|| (x + 0.0).to_bits() as i64);
+            known.to_vec().into_iter().map(key).collect()
+        } else {
+            Numbering::default().of(known).to_vec().into_iter().map(Some).collect()
+        };
+        let (mut seen, mut firsts, mut positions) = (HashMap::new(), Vec::new(), Vec::new());
+        for (at, key) in (0_i64..).zip(keys) {
+            let position = *seen.entry(key.ok_or(at)).or_insert(firsts.len());
+            firsts.extend((position == firsts.len()).then_some(at));
+            positions.push(position as i64);
+        }
+        let distinct = vector.gather(&Tensor::vector(DType::I64, firsts).into(), 0, 0)?;
+        Ok([distinct, Tensor::vector(dtype, positions).into()])
+    }
+
+    /// Non-maximum suppression of these boxes, each `[y1, x1, y2, x2]`. It gives the positions of
+    /// those that it keeps as `i32`, their scores, and their number.
+    ///
+    /// The scalars are the most boxes to keep, the overlap above which one goes, the score that one
+    /// must exceed, and the sigma by which overlap lowers a score instead, unless it is 0. With
+    /// `pads` the first two results are filled up with zeros.
+    pub fn suppress(&self, scores: &Term, scalars: [&Term; 4], pads: bool) -> Result<[Term; 3]> {
+        let boxes = self.with_shape(&Shape::new([scores.dims_array::<1>()?[0], Dim::new(4)]))?;
+        let limit = scalars[0].with_rank(0)?.to_dims()?[0];
+        let known = [&boxes, scores].into_iter().chain(scalars).map(|it| Ok(it.tensor()?.to_vec()));
+        let Ok(known) = known.collect::<Result<Vec<Vec<f32>>>>() else {
+            let kept = Shape::new([if pads { limit } else { Dim::UNKNOWN }]);
+            let [positions, scores] =
+                [DType::I32, scores.dtype()].map(|it| Term::unknown(it, kept.clone()));
+            return Ok([positions, scores, Term::unknown(DType::I32, Shape::of(&[]))]);
+        };
+        let [overlap, floor, sigma] = [3, 4, 5].map(|at| known[at].first().copied().unwrap_or(0.0));
+        let kept =
+            keep_best(known[0].as_chunks().0, &known[1], limit.known()?, [overlap, floor, sigma]);
+        let (count, gap) = (kept.len(), if pads { limit.known()? - kept.len() } else { 0 });
+        let (positions, kept_scores): (Vec<i64>, Vec<f32>) = kept.into_iter().unzip();
+        let padded = |vector: Term| vector.pad(&[[0, gap]], &vector.literal(0.0));
+        Ok([
+            padded(Tensor::vector(DType::I32, positions).into())?,
+            padded(Tensor::vector(scores.dtype(), kept_scores).into())?,
+            Term::of_size(DType::I32, Dim::new(count)),
+        ])
+    }
+}
+
+fn keep_best(
+    boxes: &[[f32; 4]],
+    scores: &[f32],
+    limit: usize,
+    [overlap, floor, sigma]: [f32; 3],
+) -> Vec<(i64, f32)> {
+    // Integers that are ordered like the floats. The mapping is its own inverse.
+    let ordered = |bits: i32| bits ^ ((bits >> 31) as u32 >> 1) as i32;
+    let entry = |score: f32, at: usize, compared: usize| {
+        (ordered(score.to_bits() as i32), Reverse(at), compared)
+    };
+    let passing = scores.iter().enumerate().filter(|(_, score)| **score > floor);
+    let mut queue: BinaryHeap<_> = passing.map(|(at, &score)| entry(score, at, 0)).collect();
+    let mut kept: Vec<(i64, f32)> = Vec::new();
+    while let Some((key, Reverse(at), compared)) = queue.pop().filter(|_| kept.len() < limit) {
+        let before = f32::from_bits(ordered(key) as u32);
+        let mut shares =
+            kept[compared..].iter().rev().map(|it| shared_part(boxes[at], boxes[it.0 as usize]));
+        let lowered = shares.try_fold(before, |score, share| match sigma > 0.0 {
+            true => Some(score * (-0.5 / sigma * share * share).exp()),
+            false => (share <= overlap).then_some(score),
+        });
+        match lowered {
+            Some(score) if score == before => kept.push((at as i64, score)),
+            Some(score) if score > floor => queue.push(entry(score, at, kept.len())),
+            _ => {}
+        }
+    }
+    kept
+}
+
+/// The intersection of two boxes over their union. Either corner of a box may come first.
+fn shared_part(a: [f32; 4], b: [f32; 4]) -> f32 {
+    let extent =
+        |it: [f32; 4], axis: usize| (it[axis].min(it[axis + 2]), it[axis].max(it[axis + 2]));
+    let area = |it| (extent(it, 0).1 - extent(it, 0).0) * (extent(it, 1).1 - extent(it, 1).0);
+    let common = |axis| {
+        (extent(a, axis).1.min(extent(b, axis).1) - extent(a, axis).0.max(extent(b, axis).0))
+            .max(0.0)
+    };
+    let intersection = common(0) * common(1);
+    if area(a) <= 0.0 || area(b) <= 0.0 {
+        0.0
+    } else {
+        intersection / (area(a) + area(b) - intersection)
+    }
+}

@@ -1,0 +1,218 @@
+//! Ops that read or write at computed places.
+
+use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Span, Unary};
+
+use super::StridedSlice;
+use super::prelude::*;
+
+pub(super) const LISTS: OpList = ops![DynamicStitch, TensorStridedSliceUpdate];
+
+const POSITIONS: Output = Output::named("idx").of(Element::AttrOr("out_idx", DType::I32));
+
+fn roll(input: &Term, shifts: &Term, axes: &Term) -> Result<Term> {
+    let axes = axes.ints()?;
+    let shifts = shifts.reshape(&[Dim::new(axes.len())])?.unstack(0, axes.len())?;
+    axes.into_iter().zip(shifts).try_fold(input.clone(), |x, (axis, shift)| {
+        let axis = x.axis(axis)?;
+        let size = x.dims()?[axis];
+        if let (Ok(shift), Some(size)) = (shift.int(), size.get()) {
+            let cut = size - shift.rem_euclid(size.max(1) as i64) as usize;
+            let parts =
+                [x.slice_axis(axis, Span::at(cut, size))?, x.slice_axis(axis, Span::at(0, cut))?];
+            return Term::concat(&parts, axis as i64);
+        }
+        let sources = Term::iota(DType::I32, size)?.sub(&shift.convert(DType::I32)?)?;
+        x.gather(&sources.binary(Binary::FloorMod, &Term::of_size(DType::I32, size))?, axis, 0)
+    })
+}
+
+fn partition(data: &Term, partitions: &Term, count: usize) -> Result<Vec<Term>> {
+    let part = |number| data.gather_nd(&partitions.equals(number as f64)?.nonzero()?);
+    (0..count).map(part).collect()
+}
+
+fn difference(x: &Term, y: &Term, dtype: DType) -> Result<Vec<Term>> {
+    let pairs = x.expand_dims(1)?.compare(Comparison::NotEqual, y)?;
+    let kept = pairs.reduce(Binary::And, &[1], false)?.true_positions()?;
+    Ok(vec![x.gather(&kept, 0, 0)?, kept.convert(dtype)?])
+}
+
+/// Counts in `size` bins, for each row if `values` is a matrix.
+fn count_values(values: &Term, size: &Term, weights: &Term, is_binary: bool) -> Result<Term> {
+    let weights = match weights.shape().element_count() {
+        Some(0) => weights.literal(1.0).broadcast_to(values.dims()?)?,
+        _ => weights.clone(),
+    };
+    let (mut bins, size) = (values.convert(DType::I32)?, size.to_dims()?);
+    let [size] = size[..] else { return Err(Error::Invalid("the size must be one number".into())) };
+    let leading = &values.dims()?[..values.rank()?.saturating_sub(1)];
+    let inside = bins.compare(Comparison::Less, &Term::of_size(DType::I32, size))?;
+    if let [rows] = *leading {
+        bins = bins.add(
+            &Term::positions(DType::I32, rows, 0, 2)?.mul(&Term::of_size(DType::I32, size))?,
+        )?;
+    }
+    let (bins, total) = (inside.select(&bins, &bins.integer(-1))?, Dim::product(leading) * size);
+    let sums = weights.segments(Binary::Add, &bins, &Term::of_size(DType::I32, total))?;
+    let counts = sums.reshape(&[leading, &[size]].concat())?;
+    if is_binary { counts.min(&counts.literal(1.0)) } else { Ok(counts) }
+}
+
+fn sorted_segments(data: &Term, ids: &Term) -> Result<Term> {
+    let last = ids.reduce(Binary::Max, &[0], false)?.max(&ids.integer(-1))?;
+    data.segments(Binary::Add, ids, &last.offset(1.0)?)
+}
+
+formulas! { OPS, "tf.", m;
+    /// The slices whose leading positions the last axis of `indices` gives.
+    #[op(with = of_attr!("Tparams"))]
+    GatherNd(params, indices) = params.gather_nd(indices);
+    /// Sums `updates` into zeros, where [`GatherNd`] would read them.
+    ScatterNd(indices, updates, shape) =
+        updates.literal(0.0).broadcast_to(&shape.to_dims()?)?.scatter_nd(indices, updates, Some(Binary::Add));
+    /// Replaces the slices that [`GatherNd`] would read.
+    TensorScatterUpdate(tensor, indices, updates) = tensor.scatter_nd(indices, updates, None);
+    /// Adds to the slices that [`GatherNd`] would read.
+    TensorScatterAdd(tensor, indices, updates) = tensor.scatter_nd(indices, updates, Some(Binary::Add));
+    /// Subtracts from the slices that [`GatherNd`] would read.
+    TensorScatterSub(tensor, indices, updates) =
+        tensor.scatter_nd(indices, &updates.unary(Unary::Neg)?, Some(Binary::Add));
+    /// Lowers the slices that [`GatherNd`] would read to `updates`.
+    TensorScatterMin(tensor, indices, updates) = tensor.scatter_nd(indices, updates, Some(Binary::Min));
+    /// Raises the slices that [`GatherNd`] would read to `updates`.
+    TensorScatterMax(tensor, indices, updates) = tensor.scatter_nd(indices, updates, Some(Binary::Max));
+    /// Replaces a block from a computed start, which is moved so that the block lies inside.
+    XlaDynamicUpdateSlice(input, update, indices) = input.overwrite(update, indices);
+    /// A tensor that holds `default_value` except at the listed places.
+    SparseToDense(sparse_indices, output_shape, sparse_values, default_value) =
+        default_value.densify(sparse_indices, output_shape, sparse_values);
+    /// The sum of the rows that have each id. A negative id drops its row.
+    UnsortedSegmentSum(data, segment_ids, num_segments) = data.segments(Binary::Add, segment_ids, num_segments);
+    /// The product of the rows that have each id.
+    UnsortedSegmentProd(data, segment_ids, num_segments) = data.segments(Binary::Mul, segment_ids, num_segments);
+    /// The maximum of the rows that have each id.
+    UnsortedSegmentMax(data, segment_ids, num_segments) = data.segments(Binary::Max, segment_ids, num_segments);
+    /// The minimum of the rows that have each id.
+    UnsortedSegmentMin(data, segment_ids, num_segments) = data.segments(Binary::Min, segment_ids, num_segments);
+    /// [`UnsortedSegmentSum`] up to the greatest id.
+    SegmentSum(data, segment_ids) = sorted_segments(data, segment_ids);
+    /// How often each number below `size` occurs, or the sum of its weights if there are any.
+    Bincount(arr, size, weights) = {
+        let flat = |x: &Term| x.reshape(&[Dim::product(x.dims()?)]);
+        count_values(&flat(arr)?, size, &flat(weights)?, false)
+    };
+    /// [`Bincount`] of a vector, or of each row of a matrix.
+    DenseBincount(input, size, weights) { #[op(default)] binary_output: bool } =
+        count_values(input, size, weights, binary_output);
+    /// Shifts along axes. What leaves at one end enters at the other.
+    Roll(input, shift, axis) = roll(input, shift, axis);
+    /// Reverses the start of each sequence.
+    ReverseSequence(input, seq_lengths) { seq_dim: i64, #[op(default)] batch_dim: i64 } =
+        input.reverse_sequences(seq_lengths, seq_dim, batch_dim);
+    /// The permutation that undoes `x`.
+    InvertPermutation(x) = x.scatter(x, &Term::iota(x.dtype(), x.dims_array::<1>()?[0])?, None);
+    /// The position of each element that is not zero, as a row.
+    #[op(with = fixed!(I64))]
+    Where(input) = input.nonzero();
+    /// The distinct elements of a vector, and the position among those of each element.
+    #[op(results = 2, with = Outputs(&[Output::named("y"), POSITIONS]))]
+    Unique(x) = x.unique(m.result_dtype_at(1)?).map(Vec::from);
+    /// The elements of `x` that are not in `y`, and their positions.
+    #[op(results = 2, with = Outputs(&[Output::named("out"), POSITIONS]))]
+    ListDiff(x, y) = difference(x, y, m.result_dtype_at(1)?);
+    /// Result `i` has the slices for which `partitions` holds `i`.
+    #[op(variadic_results, with = Outputs(&[Output::named("outputs").times("num_partitions")]))]
+    DynamicPartition(data, partitions) = partition(data, partitions, m.result_count());
+    /// How many elements of each sorted row are less than each value.
+    #[op(with = SIZES)]
+    LowerBound(sorted_inputs, values) = sorted_inputs.search_sorted(values, false)?.convert(m.result_dtype()?);
+    /// How many elements of each sorted row are not greater than each value.
+    #[op(with = SIZES)]
+    UpperBound(sorted_inputs, values) = sorted_inputs.search_sorted(values, true)?.convert(m.result_dtype()?);
+    /// How many of the boundaries each element reaches.
+    #[op(with = fixed!(I32))]
+    Bucketize(input) { boundaries: Vec<f32> } = input.bucketize(boundaries);
+}
+
+/// Puts slices at the positions that go with them. The first half of the operands are positions.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.DynamicStitch", pure, implements(Semantics))]
+pub struct DynamicStitch {
+    pub indices_and_data: Vec<Value>,
+}
+
+impl Semantics for DynamicStitch {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let all = m.all(&self.indices_and_data);
+        let (mut places, mut slices) = (Vec::new(), Vec::new());
+        for (indices, data) in all.iter().zip(&all[all.len() / 2..]).take(all.len() / 2) {
+            let (count, row) = (Dim::product(indices.dims()?), data.dims()?.get(indices.rank()?..));
+            places.push(indices.reshape(&[count])?);
+            slices.push(data.reshape(&[&[count], row.unwrap_or_default()].concat())?);
+        }
+        let (places, slices) = (Term::concat(&places, 0)?, Term::concat(&slices, 0)?);
+        let rows =
+            places.reduce(Binary::Max, &[0], false)?.max(&places.integer(-1))?.offset(1.0)?;
+        let zeros =
+            slices.literal(0.0).broadcast_to(&[&rows.to_dims()?, &slices.dims()?[1..]].concat())?;
+        Ok(zeros.scatter(&places, &slices, None)?.into())
+    }
+}
+
+/// Replaces what [`StridedSlice`] would read.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.TensorStridedSliceUpdate", pure, implements(Semantics))]
+pub struct TensorStridedSliceUpdate {
+    pub input: Value,
+    pub begin: Value,
+    pub end: Value,
+    pub strides: Value,
+    pub value: Value,
+    #[op(default)]
+    pub begin_mask: i64,
+    #[op(default)]
+    pub end_mask: i64,
+    #[op(default)]
+    pub ellipsis_mask: i64,
+    #[op(default)]
+    pub new_axis_mask: i64,
+    #[op(default)]
+    pub shrink_axis_mask: i64,
+}
+
+impl Semantics for TensorStridedSliceUpdate {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let Self {
+            input,
+            begin,
+            end,
+            strides,
+            value,
+            begin_mask,
+            end_mask,
+            ellipsis_mask,
+            new_axis_mask,
+            shrink_axis_mask,
+        } = *self;
+        let slice = StridedSlice {
+            input,
+            begin,
+            end,
+            strides,
+            begin_mask,
+            end_mask,
+            ellipsis_mask,
+            new_axis_mask,
+            shrink_axis_mask,
+        };
+        let (x, subscripts) =
+            (&m[input], slice.subscripts([input, begin, end, strides].map(|it| &m[it]))?);
+        let count = Dim::product(x.dims()?);
+        let places = Term::iota(DType::I32, count)?.reshape(x.dims()?)?.subscript(&subscripts)?;
+        let updates = m[value].broadcast_to(places.dims()?)?;
+        Ok(x.reshape(&[count])?
+            .scatter_nd(&places.expand_dims(-1)?, &updates, None)?
+            .reshape(x.dims()?)?
+            .into())
+    }
+}

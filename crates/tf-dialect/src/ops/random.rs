@@ -1,0 +1,55 @@
+//! Ops that draw random numbers. Only their types are defined.
+
+use tensorkiln_ir::tensor::Shape;
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![RandomUniform, RandomStandardNormal, Multinomial];
+
+macro_rules! distributions {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tf.", stringify!($name)), removable, implements(Semantics), with = OF_DTYPE)]
+        pub struct $name {
+            pub shape: Value,
+            #[op(default)]
+            pub seed: i64,
+            #[op(default)]
+            pub seed2: i64,
+        }
+
+        impl Semantics for $name {
+            fn define(&self, m: &Math) -> Result<Terms> {
+                Ok(Term::unknown(m.result_dtype()?, Shape::new(m[self.shape].to_dims()?)).into())
+            }
+        }
+    )*};
+}
+
+distributions! {
+    /// Numbers from 0 up to but excluding 1.
+    RandomUniform;
+    /// Numbers of mean 0 and variance 1.
+    RandomStandardNormal;
+}
+
+/// Classes, drawn by the softmax of each row.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Multinomial", removable, implements(Semantics))]
+#[op(with = Outputs(&[Output::only(Element::AttrOr("output_dtype", DType::I64))]))]
+pub struct Multinomial {
+    pub logits: Value,
+    pub num_samples: Value,
+    #[op(default)]
+    pub seed: i64,
+    #[op(default)]
+    pub seed2: i64,
+}
+
+impl Semantics for Multinomial {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let ([rows, _], samples) = (m[self.logits].dims_array()?, m[self.num_samples].to_dims()?);
+        Ok(Term::unknown(m.result_dtype()?, Shape::new([vec![rows], samples].concat())).into())
+    }
+}
