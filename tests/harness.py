@@ -95,8 +95,13 @@ def assert_close(found, wanted, rtol=1e-4, atol=2e-5):
         np.testing.assert_array_equal(found, wanted)
 
 
-def check_graph(folder, function, inputs, *, constant=False, **tolerance):
-    """Converts `function` as a GraphDef. With `constant`, the inputs are built in, so all is folded."""
+def assert_all_close(found, wanted):
+    for value, expected in zip(found, wanted, strict=True):
+        assert_close(np.asarray(value), expected)
+
+
+def freeze(folder, function, inputs, constant=False):
+    """Writes `function` as a GraphDef. Returns its path, the flags that name its interface, and its results."""
     with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
         fed = [] if constant else [tf.compat.v1.placeholder(value.dtype, value.shape) for value in inputs]
         results = function(*(fed or map(tf.constant, inputs)))
@@ -105,7 +110,13 @@ def check_graph(folder, function, inputs, *, constant=False, **tolerance):
     path = folder / "graph.pb"
     path.write_bytes(graph.as_graph_def().SerializeToString())
     flags = ["--outputs", ",".join(output.name for output in outputs)]
-    converted = Converted(path, *flags, *(["--inputs", ",".join(x.name for x in fed)] if fed else []))
+    return path, flags + (["--inputs", ",".join(x.name for x in fed)] if fed else []), expected
+
+
+def check_graph(folder, function, inputs, *, constant=False, **tolerance):
+    """Converts `function` as a GraphDef. With `constant`, the inputs are built in, so all is folded."""
+    path, flags, expected = freeze(folder, function, inputs, constant)
+    converted = Converted(path, *flags)
     converted.check_by_position([] if constant else inputs, expected, **tolerance)
     return converted
 

@@ -9,7 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, assert_close, check_saved_model, run, save, tensorkiln, values
+from harness import (
+    Converted,
+    RefusedError,
+    assert_all_close,
+    check_saved_model,
+    run,
+    save,
+    tensorkiln,
+    values,
+)
 from jax import export, lax
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
@@ -133,11 +142,6 @@ def exported(folder, function, *specs, **options):
 
 def results(function, *inputs):
     return [np.asarray(leaf) for leaf in jax.tree.leaves(jax.jit(function)(*inputs))]
-
-
-def assert_all_close(found, wanted):
-    for ours, theirs in zip(found, wanted, strict=True):
-        assert_close(np.asarray(ours), theirs)
 
 
 def run_in_jax(program, artifact, *inputs):

@@ -25,7 +25,41 @@ pub enum Pointwise {
     Clamp(f64, f64),
 }
 
+/// The op names or uses a variable or a table. All but `Open` take a handle as their first operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// Gives a handle to what its attributes name.
+    Open,
+    /// Gives a variable's value.
+    Read,
+    /// Stores a variable's value, or a table's keys and values.
+    Write,
+    /// Takes keys and a default, and gives their values in a table.
+    Find,
+    /// Gives the number of a table's keys.
+    Count,
+}
+
+/// The op calls the function that this attribute names, unless that has run already.
+#[derive(Clone, Copy, Debug)]
+pub struct CallOnce(pub &'static str);
+
 impl Ir {
+    /// The name of the variable or table that `op` [opens](Access::Open).
+    pub fn resource_name(&self, op: OpId) -> Option<String> {
+        let attrs = (self.def(op).get() == Some(&Access::Open)).then(|| self.attrs(op))?;
+        let text = |name| attrs.get::<String>(name).filter(|text| !text.is_empty());
+        let table = attrs.get::<i64>("table_id").map(|number| format!("table {number}"));
+        Some(
+            [text("container"), text("shared_name"), table]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(":"),
+        )
+    }
+
     /// The function that `op` calls, if it is a [`Call`].
     pub fn callee(&self, op: OpId) -> Option<Symbol> {
         self.attrs(op).get(self.def(op).get::<Call>()?.callee)

@@ -41,6 +41,7 @@ extern crate self as tensorkiln_ir;
 
 mod attribute;
 pub mod bytecode;
+pub mod control;
 mod diagnostic;
 mod dialect;
 pub mod dialects;

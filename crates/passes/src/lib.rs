@@ -19,8 +19,12 @@
 pub mod pipelines;
 #[cfg(feature = "stablehlo-to-tfl")]
 pub mod stablehlo_to_tfl;
+#[cfg(feature = "tf-graphs")]
+pub mod tf_graphs;
 #[cfg(feature = "tf-to-tfl")]
 pub mod tf_to_tfl;
+#[cfg(feature = "to-stablehlo")]
+pub mod to_stablehlo;
 #[cfg(feature = "xla-call-module")]
 pub mod xla_call_module;
 
@@ -29,8 +33,12 @@ use tensorkiln_ir::Registry;
 /// The dialects and passes of every conversion that is enabled.
 pub fn registry() -> Registry {
     let conversions: &[fn(Registry) -> Registry] = &[
+        #[cfg(feature = "tf-graphs")]
+        tf_graphs::register,
         #[cfg(feature = "tf-to-tfl")]
         tf_to_tfl::register,
+        #[cfg(feature = "to-stablehlo")]
+        to_stablehlo::register,
         #[cfg(feature = "stablehlo-to-tfl")]
         stablehlo_to_tfl::register,
         #[cfg(feature = "xla-call-module")]

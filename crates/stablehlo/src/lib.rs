@@ -30,6 +30,7 @@ mod verify;
 pub mod vhlo;
 
 pub use attrs::*;
+pub use lowering::TARGET;
 pub use ops::*;
 pub use types::{Future, Token};
 

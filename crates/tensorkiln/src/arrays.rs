@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use npyz::{NpyHeader, Order};
-use tensorkiln_ir::tensor::{DType, Tensor, Term};
+use tensorkiln_ir::tensor::{Bytes, DType, Tensor, Term};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -51,6 +51,9 @@ fn read_npy(mut file: impl Read) -> io::Result<Tensor> {
     let header = NpyHeader::from_reader(&mut file)?;
     let description = header.dtype().descr();
     let (order, code) = description.trim_matches('\'').split_at_checked(1).unwrap_or_default();
+    if let Some(Ok(width)) = code.strip_prefix('S').map(str::parse::<usize>) {
+        return read_strings(file, &header, width);
+    }
     let Some(&(dtype, _)) = CODES.iter().find(|(_, known)| *known == code) else {
         return Err(io::Error::other(format!("the type {description} is not supported")));
     };
@@ -71,6 +74,38 @@ fn read_npy(mut file: impl Read) -> io::Result<Tensor> {
         .map_err(io::Error::other)
 }
 
+/// NumPy pads each string of bytes to one width with zeros.
+fn read_strings(mut file: impl Read, header: &NpyHeader, width: usize) -> io::Result<Tensor> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let trimmed = |string: &[u8]| {
+        string[..string.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+            .to_vec()
+            .into()
+    };
+    let sizes: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
+    if header.order() == Order::Fortran && sizes.len() > 1 {
+        return Err(io::Error::other("strings in Fortran order are not supported"));
+    }
+    Tensor::from_strings(&sizes, bytes.chunks(width.max(1)).map(trimmed).collect())
+        .map_err(io::Error::other)
+}
+
+/// NumPy's code for the elements of `tensor`, and their bytes.
+fn encoded(tensor: &Tensor) -> Option<(String, Bytes)> {
+    let Some(strings) = tensor.to_strings() else {
+        return CODES
+            .iter()
+            .find(|(dtype, _)| *dtype == tensor.dtype())
+            .map(|it| (it.1.to_owned(), tensor.to_bytes()));
+    };
+    let width = strings.iter().map(Bytes::len).max().unwrap_or(0).max(1);
+    let padded = strings
+        .into_iter()
+        .flat_map(|string| string.into_iter().chain(std::iter::repeat(0)).take(width));
+    Some((format!("S{width}"), padded.collect()))
+}
+
 /// Writes named arrays as an `.npz` file. On an error, whatever was at `path` stays as it was.
 pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<(), Error> {
     write_atomically(path, |file| {
@@ -78,15 +113,17 @@ pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<(), Error> 
         for (name, tensor) in arrays {
             let options =
                 SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-            let header = npy_header(tensor).ok_or_else(|| {
+            let parts =
+                encoded(tensor).and_then(|(code, bytes)| Some((npy_header(tensor, &code)?, bytes)));
+            let (header, bytes) = parts.ok_or_else(|| {
                 io::Error::other(format!("NumPy has no type {} for '{name}'", tensor.dtype()))
             })?;
             archive.start_file(
                 format!("{name}.npy"),
-                options.large_file(tensor.byte_len() > i32::MAX as usize),
+                options.large_file(bytes.len() > i32::MAX as usize),
             )?;
             archive.write_all(&header)?;
-            archive.write_all(&tensor.to_bytes())?;
+            archive.write_all(&bytes)?;
         }
         archive.finish()?;
         Ok(())
@@ -94,9 +131,8 @@ pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<(), Error> 
 }
 
 /// `npyz` writes only typed elements, whereas a tensor is bytes already.
-fn npy_header(tensor: &Tensor) -> Option<Vec<u8>> {
+fn npy_header(tensor: &Tensor, code: &str) -> Option<Vec<u8>> {
     const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\x00";
-    let (_, code) = CODES.iter().find(|(dtype, _)| *dtype == tensor.dtype())?;
     let sizes: String = tensor.sizes().iter().map(|size| format!("{size},")).collect();
     let fields = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes})}}");
     // With its length and a newline, the header fills a multiple of 64 bytes.

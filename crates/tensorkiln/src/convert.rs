@@ -3,11 +3,10 @@
 use std::io::Write;
 use std::path::Path;
 
-use tensorkiln_ir::dialects::{builtin, func};
 use tensorkiln_ir::text::{self, PrintOptions};
-use tensorkiln_ir::{Diagnostics, Ir, OpId};
-use tensorkiln_passes::pipelines;
-use tensorkiln_stablehlo::{self as hlo, vhlo};
+use tensorkiln_passes::pipelines::{self, Rnn, TflOptions};
+use tensorkiln_passes::to_stablehlo;
+use tensorkiln_stablehlo::vhlo;
 use tensorkiln_tflite_file::Layout;
 
 use crate::{Error, Selection, Source, StablehloVersion, Summary, registry, write_atomically};
@@ -33,6 +32,10 @@ pub struct Options {
     pub selection: Selection,
     /// What to write.
     pub format: Format,
+    /// What becomes of recurrent layers in a `.tflite` file.
+    pub rnn: Rnn,
+    /// Whether TensorFlow ops of unknown kinds become custom ops of a `.tflite` file instead of errors.
+    pub allow_custom_ops: bool,
 }
 
 /// Converts the model at `input` to a file at `output`. On an error, whatever was at `output` stays
@@ -46,19 +49,32 @@ pub fn convert(
     let source = Source::open(input)?;
     source.check_is_not_overwritten_by(output)?;
     let mut ir = source.load(&registry(), &options.selection)?;
+    let is_tflite = matches!(source, Source::Tflite(_));
     drop(source);
     let in_model = |faults| Error::Conversion { path: input.to_owned(), faults };
     if options.format == Format::Tflite {
-        pipelines::to_tfl().run(&mut ir).map_err(in_model)?;
+        let mut choices = TflOptions::default();
+        (choices.rnn, choices.allow_custom_ops) = (options.rnn, options.allow_custom_ops);
+        // A file's ops stay as they are. Its types may be stale, and its kernels take more than ours emit.
+        let pipeline = match is_tflite && options.rnn == Rnn::Loop {
+            true => pipelines::rewriting(!options.selection.input_shapes.is_empty()),
+            false => pipelines::to_tfl(choices),
+        };
+        pipeline.run(&mut ir).map_err(in_model)?;
         let layout =
             Layout::of(&ir).map_err(|cause| Error::Encoding { path: input.to_owned(), cause })?;
         write_atomically(output, |file| layout.write(file))?;
-        return Ok(Summary::of(&ir, layout.size(), Some(layout.min_runtime_version().to_string())));
+        let mut summary =
+            Summary::of(&ir, layout.size(), Some(layout.min_runtime_version().to_string()));
+        summary.add_notes(&ir, options.rnn);
+        return Ok(summary);
     }
-    pipelines::to_stablehlo(!options.selection.input_shapes.is_empty())
-        .run(&mut ir)
-        .map_err(in_model)?;
-    check_is_stablehlo(&ir).map_err(in_model)?;
+    let pipeline = match ir.walk(ir.root()).into_iter().any(|op| to_stablehlo::is_foreign(&ir, op))
+    {
+        true => pipelines::to_stablehlo(),
+        false => pipelines::to_plain_stablehlo(!options.selection.input_shapes.is_empty()),
+    };
+    pipeline.run(&mut ir).map_err(in_model)?;
     if let Format::StablehloArtifact(version) = options.format {
         let artifact = vhlo::encode(&ir, version).map_err(in_model)?;
         write_atomically(output, |file| artifact.write(file))?;
@@ -69,18 +85,4 @@ pub fn convert(
     let text = text::print(&ir, ir.root(), &located);
     write_atomically(output, |file| file.write_all(text.as_bytes()))?;
     Ok(Summary::of(&ir, text.len() as u64, None))
-}
-
-fn check_is_stablehlo(ir: &Ir) -> Result<(), Diagnostics> {
-    let is_foreign = |&op: &OpId| {
-        !ir.def(op).is_in(&hlo::DIALECT)
-            && !ir.def(op).is_in(&func::DIALECT)
-            && !ir.is::<builtin::Module>(op)
-    };
-    match ir.walk(ir.root()).into_iter().find(is_foreign) {
-        Some(op) => Err(ir
-            .fault(op, "is not a StableHLO op, and only StableHLO can be written as StableHLO")
-            .into()),
-        None => Ok(()),
-    }
 }

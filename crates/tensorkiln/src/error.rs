@@ -23,6 +23,8 @@ pub enum Error {
     Text(#[from] Diagnostics),
     #[error("{}: {faults}", path.display())]
     Bytecode { path: PathBuf, faults: Diagnostics },
+    #[error("{}: {cause}", path.display())]
+    Tflite { path: PathBuf, cause: tensorkiln_tflite_file::ReadError },
     #[error("{}: the model cannot be converted:{}", path.display(), indented(faults))]
     Conversion { path: PathBuf, faults: Diagnostics },
     #[error("{}: the model cannot run:{}", path.display(), indented(faults))]

@@ -6,30 +6,47 @@ use std::path::{Path, PathBuf};
 
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Ir, Registry, bytecode, map_file, text};
-use tensorkiln_tf_import::{Selection, read_graph_def, read_saved_model};
+use tensorkiln_tf_import::{Selection, is_text_graph_def, read_graph_def, read_saved_model};
 
 use crate::{Error, shapes};
 
 const SAVED_MODEL: &str = "saved_model.pb";
 
 /// How some files start that are mistaken for a model that we read, and what to do about each.
-const LOOKALIKES: [(&[u8], &str); 6] = [
+const LOOKALIKES: [(&[u8], &str); 5] = [
     (
         b"PK\x03\x04",
-        "this is a zip archive; unpack it, or for a .keras file call model.export(folder) in Keras",
+        "this is a zip archive. A .keras file holds no graph; export one with \
+         keras.models.load_model(FILE).export(FOLDER). Unpack any other archive first",
     ),
     (b"\x1F\x8B", "this is a gzip archive; unpack it first"),
-    (b"\x89HDF", "this is an HDF5 file; load it in Keras and call model.export(folder)"),
-    (b"version https://git-lfs", "this is a Git LFS pointer; run `git lfs pull` to get the model"),
     (
-        b"node {",
-        "this is a GraphDef in text form, which is not supported; write it with as_text=False",
+        b"\x89HDF",
+        "this is an HDF5 file, which holds no graph; export one with keras.models.load_model(FILE).export(FOLDER)",
     ),
+    (b"version https://git-lfs", "this is a Git LFS pointer; run `git lfs pull` to get the model"),
     (
         b"\x08\x01\x12",
         "this is the graph of a SavedModel; it must be called saved_model.pb, in the model's folder",
     ),
 ];
+
+const CHECKPOINT: &str = "this is a checkpoint, which holds weights but no graph; restore it into its model \
+    and export that with tf.saved_model.save(model, FOLDER)";
+const ONNX: &str = "this is an ONNX model, which holds no TensorFlow graph; make a SavedModel of it with \
+    `onnx2tf -i FILE -o FOLDER`";
+
+/// Whether `path` is a checkpoint's folder, its prefix, or one of its files.
+fn is_checkpoint(path: &Path) -> bool {
+    let mut prefix = path.as_os_str().to_owned();
+    prefix.push(".index");
+    let extension = path.extension().and_then(|it| it.to_str()).unwrap_or("");
+    let is_part = ["index", "ckpt", "meta"].contains(&extension)
+        || extension.starts_with("data-0")
+        || path.ends_with("checkpoint");
+    is_part && path.is_file()
+        || !path.is_file() && (Path::new(&prefix).exists() || path.join("checkpoint").is_file())
+}
 
 /// A model whose kind is known.
 #[derive(Clone, Debug)]
@@ -37,8 +54,10 @@ const LOOKALIKES: [(&[u8], &str); 6] = [
 pub enum Source {
     /// The folder of a SavedModel.
     SavedModel(PathBuf),
-    /// A binary GraphDef.
+    /// A GraphDef, binary or text.
     GraphDef(PathBuf),
+    /// A `.tflite` file.
+    Tflite(PathBuf),
     /// MLIR bytecode, such as a StableHLO artifact, and the name that messages give it.
     Bytecode(PathBuf, Bytes),
     /// MLIR text, and the name that messages give it.
@@ -50,6 +69,9 @@ impl Source {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let unreadable = |cause| Error::Read { path: path.to_owned(), cause };
         let unsuitable = |problem| Err(Error::Unsuitable { path: path.to_owned(), problem });
+        if is_checkpoint(path) && !path.join(SAVED_MODEL).exists() {
+            return unsuitable(CHECKPOINT);
+        }
         if fs::metadata(path).map_err(unreadable)?.is_dir() {
             return match (path.join(SAVED_MODEL).exists(), path.join("saved_model.pbtxt").exists())
             {
@@ -66,16 +88,15 @@ impl Source {
             return Ok(Self::SavedModel(path.with_file_name("")));
         }
         let (mut file, mut head) = (File::open(path).map_err(unreadable)?, Vec::new());
-        file.by_ref().take(1024).read_to_end(&mut head).map_err(unreadable)?;
+        file.by_ref().take(8192).read_to_end(&mut head).map_err(unreadable)?;
         if let Some((_, advice)) = LOOKALIKES.iter().find(|(start, _)| head.starts_with(start)) {
             return unsuitable(advice);
         }
         let is_text =
             head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
         match head.as_slice() {
-            [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
-                unsuitable("this is a .tflite file already")
-            }
+            [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Ok(Self::Tflite(path.to_owned())),
+            _ if is_text_graph_def(&head) => Ok(Self::GraphDef(path.to_owned())),
             _ if head.starts_with(bytecode::MAGIC)
                 && let Ok(mapped) = map_file(path) =>
             {
@@ -86,7 +107,11 @@ impl Source {
             }
             // The tags of a GraphDef's nodes, library and versions.
             [0x0A | 0x12 | 0x22, ..] => Ok(Self::GraphDef(path.to_owned())),
-            _ => unsuitable("this is not a SavedModel, a GraphDef, or MLIR text or bytecode"),
+            // The version of ONNX's format, and then its producer, domain or graph.
+            [0x08, 2..=32, 0x12 | 0x1A | 0x22 | 0x28 | 0x3A, ..] => unsuitable(ONNX),
+            _ => unsuitable(
+                "this is not a SavedModel, a GraphDef, a .tflite file, or MLIR text or bytecode",
+            ),
         }
     }
 
@@ -108,6 +133,15 @@ impl Source {
         let (path, mut ir) = match self {
             Self::SavedModel(folder) => return Ok(read_saved_model(folder, selection)?),
             Self::GraphDef(path) => return Ok(read_graph_def(path, selection)?),
+            Self::Tflite(path) => {
+                let file =
+                    map_file(path).map_err(|cause| Error::Read { path: path.clone(), cause })?;
+                (
+                    path,
+                    tensorkiln_tflite_file::read(&file)
+                        .map_err(|cause| Error::Tflite { path: path.clone(), cause })?,
+                )
+            }
             Self::Bytecode(path, bytes) => {
                 let unreadable = |faults| Error::Bytecode { path: path.clone(), faults };
                 (path, bytecode::read(registry, bytes.clone()).map_err(unreadable)?)
@@ -133,6 +167,7 @@ impl Source {
     pub fn path(&self) -> &Path {
         let (Self::SavedModel(path)
         | Self::GraphDef(path)
+        | Self::Tflite(path)
         | Self::Bytecode(path, _)
         | Self::Text(path, _)) = self;
         path

@@ -26,6 +26,7 @@ pub use model::Model;
 pub use output::write_atomically;
 pub use summary::{GraphSummary, Summary, TensorSummary};
 pub use tensorkiln_ir as ir;
+pub use tensorkiln_passes::pipelines::Rnn;
 pub use tensorkiln_passes::registry;
 pub use tensorkiln_stablehlo::vhlo::Version as StablehloVersion;
 pub use tensorkiln_tf_import::Selection;

@@ -6,6 +6,8 @@ use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Interpreter, Ir, OpId, Symbol, Type};
 
+use tensorkiln_passes::pipelines;
+
 use crate::{Error, Selection, Source, registry};
 
 /// One function of a model, ready to run on the interpreter.
@@ -25,7 +27,10 @@ impl Model {
     /// Like [`open`](Self::open), for a model whose kind is known.
     pub fn load(source: &Source, selection: &Selection) -> Result<Self, Error> {
         let (path, mut ir) = (source.path().to_owned(), source.load(&registry(), selection)?);
-        let frozen = tensorkiln_passes::pipelines::to_functions().run(&mut ir);
+        let frozen = match source {
+            Source::Tflite(_) => Ok(()),
+            _ => pipelines::to_runnable().run(&mut ir),
+        };
         frozen.map_err(|faults| Error::Running { path: path.clone(), faults })?;
 
         let public = Func::all_public(&ir);
@@ -41,7 +46,8 @@ impl Model {
         }
     }
 
-    /// Computes the outputs, with their names. `arrays` match the inputs by name. They match by
+    /// Computes the outputs, with their names, from the state that the model has once it is loaded.
+    /// `arrays` match the inputs by name. They match by
     /// position if the model does not state its inputs' names and they have others, or if they are called `arr_0`, `arr_1` and so on.
     pub fn run(&self, arrays: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>, Error> {
         let (ir, entry) = (&self.ir, EntryPoint::of(&self.ir, self.function));
@@ -63,7 +69,8 @@ impl Model {
         let (types, _) = Func::signature(&self.ir, self.function);
         if types.iter().any(|ty| ty.stored().dtype().is_none()) {
             return Err(
-                "the model has state or inputs that are not numbers, which is not supported".into(),
+                "the model has inputs that are neither numbers nor strings, which is not supported"
+                    .into(),
             );
         }
         let is_numbered =

@@ -1,4 +1,4 @@
-//! Gives the inputs of an MLIR program the shapes that the user chose.
+//! Applies a selection to a model that states its own functions: MLIR, or a `.tflite` file.
 
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::{Ir, Type};
@@ -8,9 +8,10 @@ use crate::Selection;
 /// An input goes by its name or by its position, which counts from 0.
 pub(crate) fn select(ir: &mut Ir, selection: &Selection) -> Result<(), String> {
     let Selection { signatures, tags, inputs, outputs, .. } = selection;
-    if [signatures, tags, inputs, outputs].iter().any(|names| !names.is_empty()) {
-        return Err("MLIR states its own functions; of the flags that select a part, only --input-shape applies".into());
+    if [tags, inputs, outputs].iter().any(|names| !names.is_empty()) {
+        return Err("the model states its own functions; of the flags that select a part, only --signature and --input-shape apply".into());
     }
+    keep_signatures(ir, signatures)?;
     if selection.input_shapes.is_empty() {
         return Ok(());
     }
@@ -42,4 +43,18 @@ pub(crate) fn select(ir: &mut Ir, selection: &Selection) -> Result<(), String> {
     }
     ir.verify()
         .map_err(|faults| format!("the shapes of --input-shape do not fit the model:\n  {faults}"))
+}
+
+fn keep_signatures(ir: &mut Ir, wanted: &[String]) -> Result<(), String> {
+    let keyed = |function| (function, EntryPoint::of(ir, function).signature.unwrap_or_default());
+    let (functions, keys): (Vec<_>, Vec<_>) = Func::all_public(ir).into_iter().map(keyed).unzip();
+    if let Some(unknown) = wanted.iter().find(|key| !keys.contains(key)) {
+        return Err(format!("there is no signature '{unknown}'; the model has {keys:?}"));
+    }
+    for (function, key) in functions.into_iter().zip(keys) {
+        if !wanted.is_empty() && !wanted.contains(&key) {
+            Func::make_private(ir, function);
+        }
+    }
+    Ok(())
 }

@@ -3,9 +3,12 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::{Ir, OpId, Traits, Type};
+use tensorkiln_tfl::{self as tfl, builtin::Builtin};
+
+use crate::Rnn;
 
 /// What a conversion wrote. It displays as a few lines for a terminal.
 #[derive(Clone, Debug)]
@@ -19,6 +22,8 @@ pub struct Summary {
     pub size: u64,
     /// The oldest LiteRT or StableHLO that reads it, such as `2.9.0`. Text states none.
     pub min_runtime_version: Option<String>,
+    /// What the application must do, or might not expect.
+    pub notes: Vec<String>,
 }
 
 /// The interface of one subgraph.
@@ -61,15 +66,35 @@ impl Summary {
             graphs.push(GraphSummary { signature: entry.signature, inputs, outputs });
         }
         let computes = |&op: &OpId| {
-            !ir.has(op, Traits::CONSTANT)
-                && ir.results(op).first().is_some_and(|&it| !ir.ty(it).is_none())
+            let gives = !ir.has(op, Traits::CONSTANT) && !ir.results(op).is_empty();
+            if ir.def(op).is_in(&tfl::DIALECT) { Builtin::of(ir, op).is_some() } else { gives }
         };
         for op in ir.walk(ir.root()).into_iter().filter(computes) {
             *counts.entry(ir.def(op).short_name()).or_default() += 1;
         }
         let mut ops: Vec<_> = counts.into_iter().collect();
         ops.sort_by_key(|&(name, count)| (Reverse(count), name));
-        Self { graphs, ops, size, min_runtime_version }
+        Self { graphs, ops, size, min_runtime_version, notes: Vec::new() }
+    }
+
+    pub(crate) fn add_notes(&mut self, ir: &Ir, rnn: Rnn) {
+        let ops = ir.walk(ir.root());
+        if ops.iter().any(|&op| ir.is::<tfl::State>(op)) {
+            let advice = "call reset_all_variables() before each new sequence";
+            self.notes
+                .push(format!("a fused recurrent op keeps its state between calls; {advice}"));
+        }
+        let loops = ops.iter().filter(|&&op| rnn == Rnn::Fused && ir.is::<tfl::While>(op));
+        let reason = |&op: &OpId| ir.attrs(op).get::<String>(tfl::passes::NOT_FUSED);
+        self.notes
+            .extend(loops.filter_map(reason).map(|why| format!("a loop is not fused: {why}")));
+        let custom: IndexSet<_> =
+            ops.iter().filter_map(|&op| ir.get(op)).map(|it: tfl::Custom| it.custom_code).collect();
+        self.notes.extend(
+            custom
+                .iter()
+                .map(|name| format!("the application must register the custom op {name:?}")),
+        );
     }
 }
 
@@ -98,6 +123,7 @@ impl fmt::Display for Summary {
         write!(f, "size      {size}")?;
         self.min_runtime_version
             .iter()
-            .try_for_each(|version| write!(f, ", for runtime {version} or later"))
+            .try_for_each(|version| write!(f, ", for runtime {version} or later"))?;
+        self.notes.iter().try_for_each(|note| write!(f, "\nnote      {note}"))
     }
 }

@@ -37,7 +37,13 @@ pub const IS_STATELESS: &str = "is_stateless";
 /// The `tf` dialect.
 pub static DIALECT: Dialect = Dialect {
     ops: ops::FAMILIES,
-    passes: &[&passes::SHAPE_INFERENCE],
+    passes: &[
+        &passes::SHAPE_INFERENCE,
+        &passes::TO_REGIONS,
+        &passes::TO_FUNCTIONS,
+        &passes::LOWER_TENSOR_LISTS,
+        &passes::WIDEN_FLOATS,
+    ],
     allows_undeclared_ops: true,
     accepts_refined_operands: true,
     constant: |value| {

@@ -43,6 +43,8 @@ pub enum Element {
     AttrOr(&'static str, DType),
     /// It is a resource handle.
     Resource,
+    /// It is a tensor list.
+    Variant,
 }
 
 impl Output {

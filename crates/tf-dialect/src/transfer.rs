@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::{BlockId, Ir, OpId, Symbol, SymbolTable};
 
-use crate::{BatchFunction, If, While, WhileRegion};
+use crate::{BatchFunction, Case, If, While, WhileRegion};
 
 /// The operands of an op, from `first_operand` on, become the arguments of each of `entries`.
 pub(crate) struct Transfer {
@@ -48,6 +48,8 @@ impl CallGraph {
             (0, vec![entry(batched.f)?], false)
         } else if let Some(choice) = ir.get::<If>(op) {
             (1, vec![entry(choice.then_branch)?, entry(choice.else_branch)?], false)
+        } else if let Some(choice) = ir.get::<Case>(op) {
+            (1, choice.branches.into_iter().map(entry).collect::<Option<_>>()?, false)
         } else if let Some(cycle) = ir.get::<While>(op) {
             (0, vec![entry(cycle.cond)?, entry(cycle.body)?], true)
         } else {

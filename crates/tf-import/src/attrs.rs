@@ -19,6 +19,14 @@ impl NodeDef {
         if let AttrKind::List(list) = self.get(name)? { Some(list) } else { None }
     }
 
+    /// The name of the variable or table that this node opens.
+    pub(crate) fn shared_name(&self) -> Bytes {
+        const ANONYMOUS: &[u8] = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347";
+        let shared =
+            self.bytes("shared_name").filter(|name| !name.is_empty() && **name != ANONYMOUS);
+        shared.cloned().unwrap_or_else(|| self.name.clone().into())
+    }
+
     /// The name of the function that this node calls.
     pub(crate) fn callee(&self) -> Option<&str> {
         match self.get("f")? {

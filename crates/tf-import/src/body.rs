@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::{Func, Return};
+use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::tensor::{DType, Shape};
 use tensorkiln_ir::{
     At, Attr, BlockId, Ir, Location, Op, OpId, OpState, RegionId, Symbol, Type, Value,
@@ -196,7 +197,7 @@ impl<'a, 'b> Body<'a, 'b> {
             ));
         }
         let mut state = OpState::new(self.kinds.def(node));
-        if matches!(node.kind(), "If" | "While") {
+        if matches!(node.kind(), "If" | "Case" | "While") {
             state.attrs.set(tf::IS_STATELESS, node.op != node.kind());
         }
         let layout = match self.kinds.description(node) {
@@ -231,6 +232,9 @@ impl<'a, 'b> Body<'a, 'b> {
                 };
                 state.attrs.set(&entry.key, value.to_attr().map_err(invalid)?);
             }
+        }
+        if def.get() == Some(&Access::Open) {
+            state.attrs.set("shared_name", Attr::String(node.shared_name()));
         }
         if !node.device.is_empty() {
             state.attrs.set("device", node.device.clone());

@@ -16,14 +16,17 @@ use crate::outputs::Layout;
 use crate::proto::{AttrKind, GraphDef, NodeDef};
 use crate::selection::{Selection, check_distinct};
 use crate::tensors::shape;
+use crate::text_format::{is_text_graph_def, to_binary};
 
 /// Before this version of the format, a placeholder of unknown shape was written like a scalar.
 const FIRST_WITH_SCALAR_PLACEHOLDERS: i32 = 22;
 
-/// Reads a GraphDef as the function `main`. Unless `selection` names them, the outputs are the
+/// Reads a GraphDef, binary or text, as the function `main`. Unless `selection` names them, the outputs are the
 /// nodes that nothing uses, and the inputs are the placeholders that those need.
 pub fn read_graph_def(path: &Path, selection: &Selection) -> Result<Ir, Error> {
-    let graph = GraphDef::decode(map(path)?).map_err(Fault::from);
+    let file = map(path)?;
+    let binary = if is_text_graph_def(&file) { to_binary(&file).map(Into::into) } else { Ok(file) };
+    let graph = binary.and_then(|binary| Ok(GraphDef::decode(binary)?));
     graph.and_then(|graph| import(&graph, selection)).map_err(|fault| fault.in_file(path))
 }
 
@@ -78,7 +81,7 @@ fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
         signature: None,
         inputs,
         outputs: outputs.iter().map(port).collect(),
-        variables: Vec::new(),
+        ..Entry::default()
     };
     let mut importer = Importer::new(kinds);
     importer.add_entry("main", &nodes, entry)?;

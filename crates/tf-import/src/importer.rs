@@ -3,14 +3,14 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::dialects::tf_type::{resource_of, resource_subtypes};
-use tensorkiln_ir::tensor::Shape;
-use tensorkiln_ir::{Ir, Location, OpDef, OpId, Registry, Symbol, Traits, Type};
+use tensorkiln_ir::tensor::{Shape, Tensor};
+use tensorkiln_ir::{At, Ir, Location, OpDef, OpId, Registry, Symbol, Traits, Type};
 use tensorkiln_tf_dialect as tf;
 
 use crate::body::{Body, Feed};
 use crate::error::{Fault, Result};
 use crate::nodes::{Edge, Library, Nodes};
-use crate::proto::{self, FunctionDef, NodeDef};
+use crate::proto::{self, AssetFileDef, FunctionDef, NodeDef};
 use crate::tensors::element_type;
 
 /// What is known about the kinds of node in one file.
@@ -43,10 +43,15 @@ pub(crate) struct Input {
 }
 
 /// A function to make from part of the main graph.
+#[derive(Default)]
 pub(crate) struct Entry<'a> {
     pub(crate) signature: Option<String>,
     pub(crate) inputs: Vec<Input>,
     pub(crate) outputs: Vec<Port>,
+    /// The nodes that it runs for their effects.
+    pub(crate) targets: Vec<&'a str>,
+    /// The tensors that are fed the name of an asset.
+    pub(crate) assets: &'a [AssetFileDef],
     /// The variable nodes that it uses, with their global tensor and its type.
     pub(crate) variables: Vec<(&'a NodeDef, Symbol, Type)>,
 }
@@ -56,9 +61,12 @@ impl Entry<'_> {
     pub(crate) fn nodes<'a>(&self, graph: &Nodes<'a>) -> Vec<&'a NodeDef> {
         let fed: FxHashSet<_> =
             self.inputs.iter().map(|input| Edge::parse(&input.port.tensor)).collect();
-        graph.reachable(self.outputs.iter().map(|port| Edge::parse(&port.tensor)), |edge| {
-            fed.contains(&edge)
-        })
+        graph.reachable(self.fetches(), |edge| fed.contains(&edge))
+    }
+
+    fn fetches(&self) -> Vec<Edge<'_>> {
+        let targets = self.targets.iter().map(|target| Edge::control(Edge::parse(target).node));
+        self.outputs.iter().map(|port| Edge::parse(&port.tensor)).chain(targets).collect()
     }
 }
 
@@ -78,7 +86,7 @@ impl<'a> Importer<'a> {
         name: &str,
         graph: &Nodes<'_>,
         entry: Entry<'_>,
-    ) -> Result<()> {
+    ) -> Result<OpId> {
         let handles = entry.variables.iter().map(|&(.., ty)| resource_of(ty));
         let types: Vec<Type> = entry.inputs.iter().map(|input| input.ty).chain(handles).collect();
         let (function, block) = Func::append(&mut self.ir, name, &types);
@@ -105,13 +113,22 @@ impl<'a> Importer<'a> {
         }
         Func::set_argument_attrs(&mut self.ir, function, attrs);
 
-        let fetches: Vec<_> = entry.outputs.iter().map(|port| Edge::parse(&port.tensor)).collect();
-        Body::new(&mut self.ir, &self.kinds, graph, feeds, false).finish(function, &fetches)?;
+        for asset in entry.assets {
+            let name = Tensor::from_strings(&[], vec![asset.filename.clone().into()])
+                .map_err(Fault::corrupt)?;
+            let (constant, edge) = (
+                self.ir.insert(At::End(block), (tf::DIALECT.constant)(name.into())),
+                Edge::parse(&asset.tensor_info.name),
+            );
+            feeds.insert((edge.node, edge.index), Feed::Value(self.ir.result(constant)));
+        }
+        Body::new(&mut self.ir, &self.kinds, graph, feeds, false)
+            .finish(function, &entry.fetches())?;
         let inputs = entry.inputs.iter().map(|input| input.port.clone()).collect();
         EntryPoint { signature: entry.signature, inputs, outputs: entry.outputs }
             .attach(&mut self.ir, function);
         self.entry_points.push(function);
-        Ok(())
+        Ok(function)
     }
 
     /// Adds the library functions that the entry points lead to, and verifies the module.

@@ -16,16 +16,18 @@ mod checkpoint;
 mod error;
 mod graph_def;
 mod importer;
-
+mod initializer;
 mod nodes;
 mod outputs;
 mod proto;
 mod saved_model;
 mod selection;
 mod tensors;
+mod text_format;
 mod variables;
 
 pub use error::{Error, Fault};
 pub use graph_def::read_graph_def;
 pub use saved_model::read_saved_model;
 pub use selection::Selection;
+pub use text_format::is_text_graph_def;

@@ -47,7 +47,7 @@ impl NodeDef {
                 plain @ ("Identity" | "Switch" | "Merge" | "Enter" | "Exit" | "NextIteration"),
             ) => plain,
             _ => match self.op.strip_prefix("Stateless") {
-                Some(plain @ ("If" | "While")) => plain,
+                Some(plain @ ("If" | "Case" | "While")) => plain,
                 _ => &self.op,
             },
         }

@@ -8,7 +8,7 @@ use tensorkiln_tf_dialect::outputs::{Element, Output, Outputs};
 
 use crate::error::{Fault, Result};
 use crate::proto::{self, AttrKind, NodeDef};
-use crate::tensors::element_type;
+use crate::tensors::{element_type, shape};
 
 /// Bounds what one number in a file can make the reader allocate.
 pub(crate) const MAX_OUTPUTS: usize = 1 << 16;
@@ -41,7 +41,10 @@ impl Layout {
         for output in outputs {
             let (attr, default) = match output.element {
                 Element::Fixed(dtype) => ("", Some(dtype.into())),
-                Element::Resource => ("", Some(Type::dialect(TfType::Resource(Vec::new())))),
+                Element::Resource => {
+                    ("", Some(Type::dialect(TfType::Resource(Vec::from_iter(held_type(node))))))
+                }
+                Element::Variant => ("", Some(Type::dialect(TfType::Variant(Vec::new())))),
                 Element::Attr(name) => (name, None),
                 Element::AttrOr(name, dtype) => (name, Some(dtype.into())),
                 _ => ("T", operand),
@@ -134,6 +137,12 @@ impl Layout {
         };
         start.checked_add(index).filter(|&position| position < self.elements.len())
     }
+}
+
+/// The type of what the variable of `node` holds.
+fn held_type(node: &NodeDef) -> Option<Type> {
+    let AttrKind::Shape(proto) = node.get("shape")? else { return None };
+    Some(Type::tensor(shape(proto), types_in(node.get("dtype"))?.pop()?))
 }
 
 fn types_in(attr: Option<&AttrKind>) -> Option<Vec<Type>> {

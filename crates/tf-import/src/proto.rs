@@ -25,6 +25,17 @@ pub(crate) struct MetaGraphDef {
     pub(crate) collection_def: BTreeMap<String, CollectionDef>,
     #[prost(btree_map = "string, message", tag = "5")]
     pub(crate) signature_def: BTreeMap<String, SignatureDef>,
+    /// Each is an [`AssetFileDef`].
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub(crate) asset_file_def: Vec<Bytes>,
+}
+
+#[derive(Message)]
+pub(crate) struct AssetFileDef {
+    #[prost(message, required, tag = "1")]
+    pub(crate) tensor_info: TensorInfo,
+    #[prost(string, tag = "2")]
+    pub(crate) filename: String,
 }
 
 #[derive(Message)]
@@ -45,6 +56,20 @@ pub(crate) struct SaverDef {
 pub(crate) struct CollectionDef {
     #[prost(message, required, tag = "1")]
     pub(crate) node_list: NodeList,
+    #[prost(message, required, tag = "5")]
+    pub(crate) any_list: AnyList,
+}
+
+#[derive(Message, PartialEq)]
+pub(crate) struct AnyList {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) value: Vec<Any>,
+}
+
+#[derive(Message, PartialEq)]
+pub(crate) struct Any {
+    #[prost(bytes = "bytes", tag = "2")]
+    pub(crate) value: Bytes,
 }
 
 #[derive(Message, PartialEq)]

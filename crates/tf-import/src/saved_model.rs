@@ -8,11 +8,12 @@ use prost::Message;
 use tensorkiln_ir::dialects::func::Port;
 use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{Ir, Type};
-use tensorkiln_tf_dialect::saved_model::SEMANTICS;
+use tensorkiln_tf_dialect::saved_model::{ASSETS, INITIALIZER, SEMANTICS, make_initializer};
 
 use crate::error::map;
 use crate::error::{Error, Fault, Result};
 use crate::importer::{Entry, Importer, Input, Kinds};
+use crate::initializer;
 use crate::nodes::{Edge, Library, Nodes};
 use crate::proto::{AttrKind, GraphDef, MetaGraphDef, SavedModel, SignatureDef, TensorInfo};
 use crate::selection::{Selection, check_distinct};
@@ -39,12 +40,33 @@ pub fn read_saved_model(folder: &Path, selection: &Selection) -> Result<Ir, Erro
     let root = importer.ir.root();
     importer.ir.attrs_mut(root).set(SEMANTICS, ());
     let mut variables = Variables::trace(folder, meta_graph, &nodes, &library).map_err(in_file)?;
-    for (key, mut entry) in entries {
-        for node in entry.nodes(&nodes).into_iter().filter(|node| node.is_variable()) {
-            let bound = variables.bind(&mut importer.ir, node)?;
-            entry.variables.extend(bound.map(|(symbol, ty)| (node, symbol, ty)));
+    // It gives whether the entry uses state that the checkpoint does not fill.
+    let mut add = |importer: &mut Importer, key, entry: Entry<'_>| {
+        let (mut needs_initializer, mut bound) = (false, Vec::new());
+        for node in entry.nodes(&nodes) {
+            let global =
+                if node.is_variable() { variables.bind(&mut importer.ir, node)? } else { None };
+            needs_initializer |=
+                global.is_none() && matches!(node.kind(), "VarHandleOp" | "HashTableV2");
+            bound.extend(global.map(|(symbol, ty)| (node, symbol, ty)));
         }
-        importer.add_entry(key, &nodes, entry).map_err(in_file)?;
+        let entry = Entry { variables: bound, ..entry };
+        Ok::<_, Error>((
+            importer.add_entry(key, &nodes, entry).map_err(in_file)?,
+            needs_initializer,
+        ))
+    };
+    let mut needs_initializer = false;
+    for (key, entry) in entries {
+        needs_initializer |= add(&mut importer, key, entry)?.1;
+    }
+    if needs_initializer {
+        let assets = initializer::assets(meta_graph).map_err(in_file)?;
+        importer.ir.attrs_mut(root).set(ASSETS, initializer::read_assets(folder, &assets)?);
+        let entry =
+            Entry { targets: initializer::roots(meta_graph), assets: &assets, ..Entry::default() };
+        let (function, _) = add(&mut importer, INITIALIZER, entry)?;
+        make_initializer(&mut importer.ir, function);
     }
     // Nothing has read the weights yet, so the two can overlap.
     let (ir, checked) = rayon::join(|| importer.finish(), || variables.verify_checksums());
@@ -164,7 +186,7 @@ fn entry<'a>(
         signature: Some(key.to_owned()),
         inputs: inputs.into_iter().map(input).collect::<Result<_>>()?,
         outputs: outputs.into_iter().map(|(port, _)| port).collect(),
-        variables: Vec::new(),
+        ..Entry::default()
     })
 }
 

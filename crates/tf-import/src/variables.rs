@@ -10,6 +10,7 @@ use tensorkiln_tf_dialect::saved_model::GlobalTensor;
 
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
+use crate::initializer;
 use crate::nodes::{Edge, Library, Nodes};
 use crate::proto::{AttrKind, MetaGraphDef, NodeDef};
 use crate::tensors::constant;
@@ -33,11 +34,7 @@ struct VariableId(Bytes, Bytes);
 
 impl VariableId {
     fn of(node: &NodeDef) -> Self {
-        const ANONYMOUS: &[u8] = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347";
-        let shared =
-            node.bytes("shared_name").filter(|name| !name.is_empty() && **name != ANONYMOUS);
-        let container = node.bytes("container").cloned().unwrap_or_default();
-        Self(container, shared.cloned().unwrap_or_else(|| node.name.clone().into()))
+        Self(node.bytes("container").cloned().unwrap_or_default(), node.shared_name())
     }
 }
 
@@ -71,18 +68,7 @@ impl Variables {
             sources.insert(variable, source.filter(|_| is_agreed));
         }
         // Loading ends with these ops, so what they write overrides the checkpoint.
-        let collected =
-            ["saved_model_main_op", "legacy_init_op"].map(|key| model.collection_def.get(key));
-        let collected =
-            collected.into_iter().flatten().flat_map(|collection| &collection.node_list.value);
-        let signed = model
-            .signature_def
-            .get("__saved_model_init_op")
-            .into_iter()
-            .flat_map(|it| it.outputs.values());
-        for (variable, _) in
-            writes_of(collected.chain(signed.map(|info| &info.name)).map(String::as_str).collect())?
-        {
+        for (variable, _) in writes_of(initializer::roots(model))? {
             sources.remove(&variable);
         }
         Ok(Self {

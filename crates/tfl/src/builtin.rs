@@ -14,8 +14,11 @@ pub struct Builtin {
     pub code: i32,
     /// Its table's position in the schema's `BuiltinOptions`, and that table's fields in order.
     pub options: Option<(u8, &'static [Slot])>,
+    /// Whether that position is in `BuiltinOptions2` instead.
+    pub has_later_options: bool,
     /// The operand whose element type selects the kernel.
     principal: usize,
+    /// Empty for a kernel that takes any.
     dtypes: &'static [DType],
     max_rank: usize,
     max_broadcast_rank: usize,
@@ -29,22 +32,60 @@ pub struct Builtin {
 pub enum Slot {
     /// An integer attribute.
     Int(&'static str),
+    /// An integer attribute whose field has this default.
+    IntOr(&'static str, i32),
+    /// An integer attribute of 64 bits.
+    Long(&'static str),
+    /// An array of those.
+    Longs(&'static str),
+    /// An array of floats.
+    Floats(&'static str),
+    /// A string attribute, stored as a string or as bytes.
+    Text(&'static str),
+    /// An attribute that is an element type.
+    Type(&'static str),
     /// A boolean attribute.
     Bool(&'static str),
     /// A float attribute.
     Float(&'static str),
     /// An attribute that is an array of integers.
     Ints(&'static str),
-    /// An attribute whose text ends in one of these words, stored as that word's position.
+    /// A string attribute that is one of these words, stored as that word's position.
     Choice(&'static str, &'static [&'static str]),
+    /// The same, but spelled `#tfl<mnemonic WORD>` with this mnemonic.
+    Keyword(&'static str, &'static str, &'static [&'static str]),
     /// The element type of the first operand.
     OperandType,
-    /// The element type of the first result.
+    /// The element type of the last result.
     ResultType,
     /// The number of the subgraph that this region becomes.
     Subgraph(usize),
+    /// Those numbers for all regions.
+    Subgraphs,
+    /// The number of the subgraph that the function which this attribute names becomes.
+    Function(&'static str),
     /// A field that keeps its default.
     Unused,
+}
+
+impl Slot {
+    /// The attribute that holds the field's value, if one does.
+    pub fn attribute(self) -> Option<&'static str> {
+        use Slot::*;
+        match self {
+            Int(name)
+            | IntOr(name, _)
+            | Long(name)
+            | Bool(name)
+            | Float(name)
+            | Text(name)
+            | Type(name) => Some(name),
+            Ints(name) | Longs(name) | Floats(name) | Choice(name, _) | Keyword(name, ..) => {
+                Some(name)
+            }
+            OperandType | ResultType | Subgraph(_) | Subgraphs | Function(_) | Unused => None,
+        }
+    }
 }
 
 /// A release of the runtime, as major, minor and patch number.
@@ -95,6 +136,7 @@ impl Builtin {
         Self {
             code,
             options: None,
+            has_later_options: false,
             principal: 0,
             dtypes: &[DType::F32],
             max_rank: usize::MAX,
@@ -120,6 +162,14 @@ impl Builtin {
 
     pub(crate) const fn takes(self, dtypes: &'static [DType]) -> Self {
         Self { dtypes, ..self }
+    }
+
+    pub(crate) const fn takes_any(self) -> Self {
+        self.takes(&[])
+    }
+
+    pub(crate) const fn options_2(self, table: u8, slots: &'static [Slot]) -> Self {
+        Self { has_later_options: true, ..self.options(table, slots) }
     }
 
     pub(crate) const fn in_operand(self, principal: usize) -> Self {
@@ -152,8 +202,8 @@ impl Builtin {
         })
     }
 
-    pub(crate) fn takes_elements_of(&self, ir: &Ir, op: OpId) -> bool {
-        self.applies(When::Holds(self.dtypes), ir, op)
+    fn takes_elements_of(&self, ir: &Ir, op: OpId) -> bool {
+        self.dtypes.is_empty() || self.applies(When::Holds(self.dtypes), ir, op)
     }
 
     /// Says why the kernel cannot run `op`, if it cannot.

@@ -33,12 +33,7 @@ use tensorkiln_ir::Dialect;
 /// The `tfl` dialect.
 pub static DIALECT: Dialect = Dialect {
     ops: ops::FAMILIES,
-    passes: &[
-        &passes::RECOVER_ACTIVATIONS,
-        &passes::OPTIMIZE,
-        &passes::COPY_REGION_RESULTS,
-        &passes::RUNTIME_VERIFY,
-    ],
+    passes: passes::ALL,
     allows_undeclared_ops: true,
     accepts_refined_operands: true,
     ..Dialect::named("tfl")

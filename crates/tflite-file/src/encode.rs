@@ -1,7 +1,9 @@
 //! Encodes a [`Model`] as a flatbuffer in which the weights are still missing.
 
 use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
-use tensorkiln_tfl::builtin::{Release, Version};
+use tensorkiln_ir::dialects::quant::Uniform;
+use tensorkiln_ir::{Attr, Attrs};
+use tensorkiln_tfl::builtin::Version;
 
 use crate::model::{Model, Operator, Subgraph, Tensor};
 use crate::options::Field;
@@ -34,7 +36,8 @@ pub(crate) struct Header {
     pub(crate) pointers: Vec<usize>,
 }
 
-pub(crate) fn encode(model: &Model, runtime: Release) -> Header {
+/// `entries` are the bytes of the metadata, by name.
+pub(crate) fn encode(model: &Model, description: &str, entries: &Attrs) -> Header {
     let b = &mut FlatBufferBuilder::new();
     let mut buffers = vec![table!(b, buffer {})];
     let mut pointers = Vec::new();
@@ -45,18 +48,24 @@ pub(crate) fn encode(model: &Model, runtime: Release) -> Header {
         pointers.push(b.unfinished_data().len());
         buffers.push(b.end_table(start));
     }
-    // Readers expect this text to be padded to 16 bytes.
-    buffers.push(table!(
-        b,
-        buffer { DATA: b.create_vector(format!("{:\0<16}", runtime.to_string()).as_bytes()) }
-    ));
-    let metadata = table!(
-        b,
-        metadata { NAME: b.create_string("min_runtime_version"), BUFFER: buffers.len() as u32 - 1 }
-    );
+    let mut metadata = Vec::new();
+    for (name, attr) in entries.iter() {
+        let Attr::String(bytes) = attr else { continue };
+        // Metadata is often a flatbuffer itself, whose widest fields this aligns.
+        b.push(0_u64);
+        (0..bytes.len().wrapping_neg() % size_of::<u64>()).for_each(|_| _ = b.push(0_u8));
+        buffers.push(table!(b, buffer { DATA: b.create_vector(bytes) }));
+        metadata.push(table!(
+            b,
+            metadata { NAME: b.create_string(name), BUFFER: buffers.len() as u32 - 1 }
+        ));
+    }
 
-    let codes: Vec<_> =
-        model.codes.iter().map(|&(code, version)| operator_code(b, code, version)).collect();
+    let codes: Vec<_> = model
+        .codes
+        .iter()
+        .map(|(code, name, version)| operator_code(b, *code, name.as_deref(), *version))
+        .collect();
     let subgraphs: Vec<_> = model.subgraphs.iter().map(|graph| subgraph(b, graph)).collect();
     let signatures: Vec<_> = (model.subgraphs.iter().zip(0..))
         .filter_map(|(graph, at)| signature(b, graph, at))
@@ -67,9 +76,9 @@ pub(crate) fn encode(model: &Model, runtime: Release) -> Header {
             VERSION: schema::VERSION,
             OPERATOR_CODES: b.create_vector(&codes),
             SUBGRAPHS: b.create_vector(&subgraphs),
-            DESCRIPTION: b.create_string("Converted by Tensorkiln."),
+            DESCRIPTION: b.create_string(description),
             BUFFERS: b.create_vector(&buffers),
-            METADATA: b.create_vector(&[metadata]),
+            METADATA: b.create_vector(&metadata),
             SIGNATURE_DEFS: b.create_vector(&signatures),
         }
     );
@@ -81,16 +90,22 @@ pub(crate) fn encode(model: &Model, runtime: Release) -> Header {
     }
 }
 
-fn operator_code(b: &mut FlatBufferBuilder<'_>, code: i32, version: Version) -> Table {
+fn operator_code(
+    b: &mut FlatBufferBuilder<'_>,
+    code: i32,
+    name: Option<&str>,
+    version: Version,
+) -> Table {
     // Old runtimes read a field of one byte, in which 127 stands for every later code.
     table!(
-        b,
-        operator_code {
-            BUILTIN_CODE: code,
-            VERSION: version.number,
-            DEPRECATED_BUILTIN_CODE: code.min(127) as i8
-        }
-    )
+           b,
+           operator_code {
+               BUILTIN_CODE: code,
+               VERSION: version.number,
+               DEPRECATED_BUILTIN_CODE: code.min(127) as i8;
+    CUSTOM_CODE?: name.map(|name| b.create_string(name)),
+           }
+       )
 }
 
 fn subgraph(b: &mut FlatBufferBuilder<'_>, graph: &Subgraph) -> Table {
@@ -111,32 +126,52 @@ fn subgraph(b: &mut FlatBufferBuilder<'_>, graph: &Subgraph) -> Table {
 }
 
 fn tensor(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Table {
+    let sizes = tensor.sizes.as_deref().unwrap_or_default();
     // Until the caller resizes an input, every unknown size is 1.
-    let initial: Vec<i32> =
-        tensor.sizes.iter().map(|&size| if size < 0 { 1 } else { size }).collect();
+    let initial: Vec<i32> = sizes.iter().map(|&size| if size < 0 { 1 } else { size }).collect();
     table!(b, tensor {
         SHAPE: b.create_vector(&initial),
         NAME: b.create_string(&tensor.name),
         BUFFER: tensor.buffer,
         TYPE: tensor.ty,
-        HAS_RANK: true;
-        SHAPE_SIGNATURE?: (initial != tensor.sizes).then(|| b.create_vector(&tensor.sizes)),
+        HAS_RANK: tensor.sizes.is_some();
+        SHAPE_SIGNATURE?: (initial != sizes).then(|| b.create_vector(sizes)),
+        QUANTIZATION?: tensor.quantization.map(|uniform| quantization(b, uniform)),
+        IS_VARIABLE?: tensor.is_variable.then_some(true),
+    })
+}
+
+fn quantization(b: &mut FlatBufferBuilder<'_>, uniform: &Uniform) -> Table {
+    table!(b, quantization {
+        SCALE: b.create_vector_from_iter(uniform.mappings.iter().map(|it| it.scale as f32)),
+        ZERO_POINT: b.create_vector_from_iter(uniform.mappings.iter().map(|it| it.zero_point));
+        AXIS?: uniform.axis.map(|axis| axis as i32),
     })
 }
 
 fn operator(b: &mut FlatBufferBuilder<'_>, operator: &Operator) -> Table {
+    let stored = operator.options.as_ref().map(|(table, fields)| (*table, options(b, fields)));
+    let (first, second) = if operator.has_later_options { (None, stored) } else { (stored, None) };
     table!(b, operator {
         OPCODE_INDEX: operator.code,
         INPUTS: b.create_vector(&operator.inputs),
         OUTPUTS: b.create_vector(&operator.outputs);
-        BUILTIN_OPTIONS?: operator.options.as_ref().map(|(_, fields)| options(b, fields)),
-        BUILTIN_OPTIONS_TYPE?: operator.options.as_ref().map(|&(table, _)| table),
+        INTERMEDIATES?: (!operator.intermediates.is_empty()).then(|| b.create_vector(&operator.intermediates)),
+        CUSTOM_OPTIONS?: operator.custom_options.as_ref().map(|bytes| b.create_vector(bytes)),
+        BUILTIN_OPTIONS?: first.map(|it| it.1),
+        BUILTIN_OPTIONS_2?: second.map(|it| it.1),
+        BUILTIN_OPTIONS_TYPE?: first.map(|it| it.0),
+        BUILTIN_OPTIONS_2_TYPE?: second.map(|it| it.0),
     })
 }
 
 fn options(b: &mut FlatBufferBuilder<'_>, fields: &[Field]) -> Table {
-    let vector = |field: &Field| {
-        if let Field::Ints(values) = field { Some(b.create_vector(values)) } else { None }
+    let vector = |field: &Field| match field {
+        Field::Ints(values) => Some(b.create_vector(values).as_union_value()),
+        Field::Longs(values) => Some(b.create_vector(values).as_union_value()),
+        Field::Floats(values) => Some(b.create_vector(values).as_union_value()),
+        Field::Text(bytes) => Some(b.create_byte_string(bytes).as_union_value()),
+        _ => None,
     };
     let vectors: Vec<_> = fields.iter().map(vector).collect();
     let start = b.start_table();
@@ -144,10 +179,9 @@ fn options(b: &mut FlatBufferBuilder<'_>, fields: &[Field]) -> Table {
         match *field {
             Field::Byte(value) => b.push_slot_always(slot(index), value),
             Field::Int(value) => b.push_slot_always(slot(index), value),
+            Field::Long(value) => b.push_slot_always(slot(index), value),
             Field::Float(value) => b.push_slot_always(slot(index), value),
-            Field::Ints(_) | Field::Default => {
-                vector.into_iter().for_each(|it| b.push_slot_always(slot(index), it))
-            }
+            _ => vector.into_iter().for_each(|it| b.push_slot_always(slot(index), it)),
         }
     }
     b.end_table(start)

@@ -4,13 +4,13 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
-use tensorkiln_ir::Ir;
 use tensorkiln_ir::tensor::Tensor;
+use tensorkiln_ir::{Attrs, Ir};
 use tensorkiln_tfl::builtin::Release;
 
-use crate::Error;
 use crate::encode::{Header, encode};
 use crate::model::Model;
+use crate::{DESCRIPTION, Error, METADATA, RUNTIME, associated};
 
 /// Kernels read weights in place, with vector instructions.
 const ALIGNMENT: u64 = 16;
@@ -25,8 +25,9 @@ pub struct Layout {
     header: Vec<u8>,
     /// Each with the position of its first byte.
     weights: Vec<(u64, Tensor)>,
+    /// The associated files, which come last.
+    archive: Vec<u8>,
     size: u64,
-
     runtime: Release,
 }
 
@@ -34,9 +35,20 @@ impl Layout {
     /// Lays out a verified module, with a subgraph for each public function.
     pub fn of(ir: &Ir) -> Result<Self, Error> {
         let model = Model::of(ir)?;
-        let runtime =
-            model.codes.iter().map(|(_, version)| version.since).fold(OLDEST_RUNTIME, Release::max);
-        let Header { bytes: mut header, pointers } = encode(&model, runtime);
+        let attrs = ir.attrs(ir.root());
+        let mut metadata: Attrs = attrs.get(METADATA).unwrap_or_default();
+        let stated = metadata.get::<String>(RUNTIME).and_then(|text| parse_release(&text));
+        let runtime = model
+            .codes
+            .iter()
+            .map(|(.., version)| version.since)
+            .chain(stated)
+            .fold(OLDEST_RUNTIME, Release::max);
+        // Readers expect this text to be padded to 16 bytes.
+        metadata.set(RUNTIME, format!("{:\0<16}", runtime.to_string()));
+        let description =
+            attrs.get(DESCRIPTION).unwrap_or_else(|| "Converted by Tensorkiln.".to_owned());
+        let Header { bytes: mut header, pointers } = encode(&model, &description, &metadata);
         let mut size = header.len() as u64;
         let mut weights = Vec::new();
         for (pointer, tensor) in pointers.into_iter().zip(model.weights) {
@@ -50,7 +62,10 @@ impl Layout {
             return Err(Error::TooLarge(size));
         }
 
-        Ok(Self { header, weights, size, runtime })
+        let files = attrs.get(associated::ATTRIBUTE).map(|files| associated::archive(&files, size));
+        let archive =
+            files.transpose().map_err(|error| ir.fault(ir.root(), error))?.unwrap_or_default();
+        Ok(Self { header, weights, size: size + archive.len() as u64, archive, runtime })
     }
 
     /// The length of the file in bytes.
@@ -66,6 +81,8 @@ impl Layout {
     /// Computes the weights and writes the file to `out`, which must be empty.
     pub fn write(&self, out: &mut (impl Write + Seek + Send)) -> io::Result<()> {
         out.write_all(&self.header)?;
+        out.seek(SeekFrom::Start(self.size - self.archive.len() as u64))?;
+        out.write_all(&self.archive)?;
         let out = Mutex::new(out);
         self.weights.par_iter().with_max_len(1).try_for_each(|(start, tensor)| {
             let bytes = tensor.to_bytes();
@@ -75,4 +92,9 @@ impl Layout {
             out.write_all(&bytes)
         })
     }
+}
+
+fn parse_release(text: &str) -> Option<Release> {
+    let mut numbers = text.trim_end_matches('\0').split('.').map(|number| number.parse().ok());
+    Some(Release(numbers.next()??, numbers.next()??, numbers.next()??))
 }

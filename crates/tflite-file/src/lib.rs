@@ -1,4 +1,4 @@
-//! Writes a module of `tfl` ops as a `.tflite` file.
+//! Writes a module of `tfl` ops as a `.tflite` file, and [reads](read) one.
 //!
 //! Writing has two steps. [`Layout::of`] encodes the graph and gives each weight its place, without
 //! computing any. [`Layout::write`] then streams the weights into place on all cores, so that
@@ -19,16 +19,30 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod associated;
+mod contents;
 mod encode;
 mod layout;
 mod model;
 mod options;
+mod read;
 mod schema;
 
 pub use layout::Layout;
+pub use read::{ReadError, read};
 
 use tensorkiln_ir::Diagnostic;
 use thiserror::Error;
+
+/// The attribute of a module that holds the bytes of each entry of its metadata, by name.
+const METADATA: &str = "tfl.metadata";
+const DESCRIPTION: &str = "tfl.description";
+/// The entry of the metadata that names the oldest runtime.
+const RUNTIME: &str = "min_runtime_version";
+/// The attribute of an op that was read with a later version than its tensors explain.
+const VERSION: &str = "tfl.version";
+/// The attribute that holds the types of the tensors which a quantized LSTM has inside.
+const INTERMEDIATES: &str = "tfl.intermediates";
 
 /// Why a module cannot be written.
 #[derive(Debug, Error)]

@@ -3,24 +3,31 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
-use tensorkiln_ir::tensor::{self, DType, Identity};
-use tensorkiln_ir::{Diagnostic, Ir, OpId, RegionId, Traits, Type, Value};
+use tensorkiln_ir::dialects::quant::Uniform;
+use tensorkiln_ir::tensor::{self, Bytes, Dim, Identity};
+use tensorkiln_ir::{
+    Attr, Diagnostic, Ir, Location, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value,
+};
 use tensorkiln_tfl::builtin::{Builtin, Version};
-use tensorkiln_tfl::{NoValue, While};
+use tensorkiln_tfl::{CallOnce, Custom, NoValue, State, While};
 
 use crate::options::{Field, field};
 use crate::schema::tensor_type;
+use crate::{INTERMEDIATES, VERSION, contents};
 
 /// The tensor index of an operand that is left out.
 const ABSENT: i32 = -1;
 
 #[derive(Default)]
 pub(crate) struct Model {
-    pub(crate) codes: IndexSet<(i32, Version), FxBuildHasher>,
+    /// Each with the name of its kernel if it is a custom op.
+    pub(crate) codes: IndexSet<(i32, Option<String>, Version), FxBuildHasher>,
     pub(crate) subgraphs: Vec<Subgraph>,
     /// The contents of buffers 1 and up. Buffer 0 is the empty one.
     pub(crate) weights: Vec<tensor::Tensor>,
     buffer_of: FxHashMap<Identity, u32>,
+    /// The subgraph of each function that an op names.
+    initializers: FxHashMap<Symbol, i32>,
 }
 
 #[derive(Default)]
@@ -38,7 +45,9 @@ pub(crate) struct Tensor {
     pub(crate) name: String,
     pub(crate) ty: i8,
     /// An unknown size is -1.
-    pub(crate) sizes: Vec<i32>,
+    pub(crate) sizes: Option<Vec<i32>>,
+    pub(crate) quantization: Option<&'static Uniform>,
+    pub(crate) is_variable: bool,
     pub(crate) buffer: u32,
 }
 
@@ -46,7 +55,10 @@ pub(crate) struct Operator {
     pub(crate) code: u32,
     pub(crate) inputs: Vec<i32>,
     pub(crate) outputs: Vec<i32>,
+    pub(crate) intermediates: Vec<i32>,
     pub(crate) options: Option<(u8, Vec<Field>)>,
+    pub(crate) has_later_options: bool,
+    pub(crate) custom_options: Option<Bytes>,
 }
 
 impl Model {
@@ -63,11 +75,27 @@ impl Model {
         Ok(model)
     }
 
-    fn buffer(&mut self, contents: &tensor::Tensor) -> u32 {
-        *self.buffer_of.entry(contents.identity()).or_insert_with(|| {
-            self.weights.push(contents.clone());
-            self.weights.len() as u32
-        })
+    fn buffer(&mut self, elements: &tensor::Tensor) -> tensor::Result<u32> {
+        let next = self.weights.len() as u32 + 1;
+        let number = *self.buffer_of.entry(elements.identity()).or_insert(next);
+        if number == next {
+            self.weights.push(contents::encode(elements)?);
+        }
+        Ok(number)
+    }
+
+    fn initializer(&mut self, ir: &Ir, op: OpId, name: Symbol) -> Result<i32, Diagnostic> {
+        let next = self.subgraphs.len();
+        let number = *self.initializers.entry(name).or_insert(next as i32);
+        if number as usize == next {
+            let function = SymbolTable::of(ir, ir.root()).lookup(name);
+            let function =
+                function.ok_or_else(|| ir.fault(op, format!("finds no function {name}")))?;
+            self.subgraphs.push(Subgraph::default());
+            self.subgraphs[next] =
+                Subgraph { signature: None, ..Builder::new(ir, self).function(function)? };
+        }
+        Ok(number)
     }
 }
 
@@ -120,14 +148,18 @@ impl<'a> Builder<'a> {
     }
 
     /// Adds the subgraphs of `op`, and gives their numbers and the values that `op` must pass them.
-    /// Constants are not passed, but defined again inside.
+    /// Constants and handles are not passed, but defined again inside.
     fn regions(&mut self, op: OpId) -> Result<(Vec<i32>, Vec<Value>), Diagnostic> {
         let ir = self.ir;
         let captured = ir.regions(op).iter().flat_map(|&region| ir.captures(region));
         let passed: IndexSet<Value, FxBuildHasher> = captured
             .filter(|&value| ir.constant(value).is_none() && !ir.ty(value).is_none())
+            .filter(|&value| ir.defining_op(value).and_then(|op| ir.resource_name(op)).is_none())
             .collect();
         let (passed, mut numbers) = (Vec::from_iter(passed), Vec::new());
+        if let Some(CallOnce { session_init_function }) = ir.get(op) {
+            numbers.push(self.model.initializer(ir, op, session_init_function)?);
+        }
         for &region in ir.regions(op) {
             let repeats = ir.get(op).is_some_and(|it: While| it.body == region);
             let subgraph = Builder::new(ir, self.model).region(op, region, &passed, repeats)?;
@@ -175,11 +207,15 @@ impl<'a> Builder<'a> {
             outputs.push(self.define(result, name)?);
         }
         if ir.has(op, Traits::CONSTANT) {
-            let contents =
-                ir.constant(ir.result(op)).filter(|contents| contents.dtype() != DType::String);
-            let contents = contents.ok_or_else(|| ir.fault(op, "must hold a tensor of numbers"))?;
-            let tensor = &mut self.graph.tensors[outputs[0] as usize];
-            tensor.buffer = if contents.is_empty() { 0 } else { self.model.buffer(contents) };
+            let elements =
+                ir.constant(ir.result(op)).ok_or_else(|| ir.fault(op, "must hold a tensor"))?;
+            let buffer = if elements.is_empty() { Ok(0) } else { self.model.buffer(elements) };
+            self.graph.tensors[outputs[0] as usize].buffer =
+                buffer.map_err(|error| ir.fault(op, error))?;
+            return Ok(());
+        }
+        if ir.is::<State>(op) {
+            self.graph.tensors[outputs[0] as usize].is_variable = true;
             return Ok(());
         }
         let builtin =
@@ -188,6 +224,11 @@ impl<'a> Builder<'a> {
         for value in passed.iter().filter(|_| ir.is::<While>(op)) {
             let name = self.fresh_name("unchanged");
             outputs.push(self.tensor(*value, name)?);
+        }
+        let mut intermediates = Vec::new();
+        for ty in ir.attrs(op).get::<Vec<Type>>(INTERMEDIATES).unwrap_or_default() {
+            let name = self.fresh_name("intermediate");
+            intermediates.push(self.typed_tensor(ty, name, ir.location(op))?);
         }
         let fields = |slots: &[_]| {
             slots.iter().map(|&slot| field(ir, op, slot, &subgraphs)).collect::<Result<_, _>>()
@@ -202,8 +243,28 @@ impl<'a> Builder<'a> {
             .chain(&passed)
             .map(|operand| *self.indices.get(operand).unwrap_or(&ABSENT))
             .collect();
-        let (code, _) = self.model.codes.insert_full((builtin.code, builtin.version(ir, op)));
-        self.graph.operators.push(Operator { code: code as u32, inputs, outputs, options });
+        let (mut version, custom) = (builtin.version(ir, op), ir.get::<Custom>(op));
+        version.number = version.number.max(ir.attrs(op).get(VERSION).unwrap_or(1));
+        let (custom_code, custom_options) = match custom {
+            Some(Custom { custom_code, custom_option: Attr::String(bytes), .. }) => {
+                (Some(custom_code), Some(bytes))
+            }
+            Some(_) => return Err(ir.fault(op, "needs a string as its 'custom_option'")),
+            None => (None, None),
+        };
+        let (code, has_later_options) = (
+            self.model.codes.insert_full((builtin.code, custom_code, version)).0 as u32,
+            builtin.has_later_options,
+        );
+        self.graph.operators.push(Operator {
+            code,
+            inputs,
+            outputs,
+            intermediates,
+            options,
+            has_later_options,
+            custom_options,
+        });
         Ok(())
     }
 
@@ -217,18 +278,37 @@ impl<'a> Builder<'a> {
     fn tensor(&mut self, value: Value, name: String) -> Result<i32, Diagnostic> {
         let ir = self.ir;
         // A constant's type may say less than its value.
+        let shape = ir.constant(value).map(tensor::Tensor::shape);
         let declared =
-            ir.constant(value).map_or(ir.ty(value), |it| Type::tensor(it.shape(), it.dtype()));
-        let sizes = declared.shape().and_then(|shape| shape.dims().ok());
-        let sizes =
-            sizes.and_then(|dims| dims.iter().map(|dim| dim.signed().try_into().ok()).collect());
-        let Some((ty, sizes)) = declared.dtype().and_then(tensor_type).zip(sizes) else {
-            let message = format!("a .tflite file cannot hold '{name}' of type {declared}");
-            return Err(Diagnostic::new(ir.value_location(value).clone(), message));
+            shape.map_or(ir.ty(value), |shape| Type::tensor(shape, ir.ty(value).element()));
+        self.typed_tensor(declared, name, ir.value_location(value))
+    }
+
+    fn typed_tensor(
+        &mut self,
+        declared: Type,
+        name: String,
+        location: &Location,
+    ) -> Result<i32, Diagnostic> {
+        let narrowed = |dims: &[Dim]| {
+            dims.iter().map(|dim| dim.signed().try_into()).collect::<Result<Vec<i32>, _>>()
         };
-        let index = self.graph.tensors.len() as i32;
-        self.graph.tensors.push(Tensor { name, ty, sizes, buffer: 0 });
-        Ok(index)
+        let sizes =
+            declared.shape().and_then(|shape| shape.dims().ok().map(narrowed).transpose().ok());
+        let Some((ty, sizes)) = tensor_type(declared.element()).zip(sizes) else {
+            let message = format!("a .tflite file cannot hold '{name}' of type {declared}");
+            return Err(Diagnostic::new(location.clone(), message));
+        };
+        let quantization = declared.quantization();
+        self.graph.tensors.push(Tensor {
+            name,
+            ty,
+            sizes,
+            quantization,
+            is_variable: false,
+            buffer: 0,
+        });
+        Ok(self.graph.tensors.len() as i32 - 1)
     }
 
     fn fresh_name(&mut self, wanted: &str) -> String {

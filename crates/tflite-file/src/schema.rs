@@ -1,6 +1,8 @@
-//! The positions of the fields that the writer uses in the tables of LiteRT's schema.
+//! The positions of the fields that are used in the tables of LiteRT's schema.
 
 use flatbuffers::VOffsetT;
+use tensorkiln_ir::Type;
+use tensorkiln_ir::dialects::tf_type::TfType;
 use tensorkiln_ir::tensor::DType;
 
 pub(crate) const IDENTIFIER: &str = "TFL3";
@@ -25,34 +27,70 @@ tables! {
         SIGNATURE_DEFS = 7
     }
     sub_graph { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3, NAME = 4 }
-    tensor { SHAPE = 0, TYPE = 1, BUFFER = 2, NAME = 3, SHAPE_SIGNATURE = 7, HAS_RANK = 8 }
-    operator { OPCODE_INDEX = 0, INPUTS = 1, OUTPUTS = 2, BUILTIN_OPTIONS_TYPE = 3, BUILTIN_OPTIONS = 4 }
-    operator_code { DEPRECATED_BUILTIN_CODE = 0, VERSION = 2, BUILTIN_CODE = 3 }
-    buffer { DATA = 0 }
+    tensor {
+        SHAPE = 0, TYPE = 1, BUFFER = 2, NAME = 3, QUANTIZATION = 4, IS_VARIABLE = 5, SPARSITY = 6,
+        SHAPE_SIGNATURE = 7, HAS_RANK = 8
+    }
+    quantization { SCALE = 2, ZERO_POINT = 3, DETAILS = 5, AXIS = 6 }
+    sparsity { TRAVERSAL_ORDER = 0, BLOCK_MAP = 1, LEVELS = 2 }
+    level { FORMAT = 0, DENSE_SIZE = 1, SEGMENTS_TYPE = 2, SEGMENTS = 3, INDICES_TYPE = 4, INDICES = 5 }
+    operator {
+        OPCODE_INDEX = 0, INPUTS = 1, OUTPUTS = 2, BUILTIN_OPTIONS_TYPE = 3, BUILTIN_OPTIONS = 4,
+        CUSTOM_OPTIONS = 5, INTERMEDIATES = 8, LARGE_OPTIONS_OFFSET = 9, LARGE_OPTIONS_SIZE = 10,
+        BUILTIN_OPTIONS_2_TYPE = 11, BUILTIN_OPTIONS_2 = 12
+    }
+    operator_code { DEPRECATED_BUILTIN_CODE = 0, CUSTOM_CODE = 1, VERSION = 2, BUILTIN_CODE = 3 }
+    buffer { DATA = 0, OFFSET = 1, SIZE = 2 }
     metadata { NAME = 0, BUFFER = 1 }
     signature_def { INPUTS = 0, OUTPUTS = 1, SIGNATURE_KEY = 2, SUBGRAPH_INDEX = 4 }
     tensor_map { NAME = 0, TENSOR_INDEX = 1 }
 }
 
-/// The value of `dtype` in the schema's `TensorType`.
-pub(crate) fn tensor_type(dtype: DType) -> Option<i8> {
-    Some(match dtype {
-        DType::F32 => 0,
-        DType::F16 => 1,
-        DType::I32 => 2,
-        DType::U8 => 3,
-        DType::I64 => 4,
-        DType::String => 5,
-        DType::Bool => 6,
-        DType::I16 => 7,
-        DType::C64 => 8,
-        DType::I8 => 9,
-        DType::F64 => 10,
-        DType::C128 => 11,
-        DType::U64 => 12,
-        DType::U32 => 15,
-        DType::U16 => 16,
-        DType::BF16 => 18,
-        _ => return None,
-    })
+const RESOURCE: i8 = 13;
+const VARIANT: i8 = 14;
+
+/// The values of the schema's `TensorType`.
+const DTYPES: [(i8, DType); 19] = {
+    use DType::*;
+    [
+        (0, F32),
+        (1, F16),
+        (2, I32),
+        (3, U8),
+        (4, I64),
+        (5, String),
+        (6, Bool),
+        (7, I16),
+        (8, C64),
+        (9, I8),
+        (10, F64),
+        (11, C128),
+        (12, U64),
+        (15, U32),
+        (16, U16),
+        (17, I4),
+        (18, BF16),
+        (19, I2),
+        (20, U4),
+    ]
+};
+
+/// The number of an element type, or for a quantized one that of its storage.
+pub(crate) fn tensor_type(element: Type) -> Option<i8> {
+    match element.downcast() {
+        Some(TfType::Resource(_)) => Some(RESOURCE),
+        Some(TfType::Variant(_)) => Some(VARIANT),
+        _ => DTYPES
+            .into_iter()
+            .find(|&(_, dtype)| element.stored().dtype() == Some(dtype))
+            .map(|it| it.0),
+    }
+}
+
+pub(crate) fn element_type(number: i8) -> Option<Type> {
+    match number {
+        RESOURCE => Some(Type::dialect(TfType::Resource(Vec::new()))),
+        VARIANT => Some(Type::dialect(TfType::Variant(Vec::new()))),
+        _ => DTYPES.into_iter().find(|it| it.0 == number).map(|(_, dtype)| dtype.into()),
+    }
 }

@@ -36,10 +36,11 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Integers that use their whole range. `bits` is at most 32.
+    /// Integers that use their whole range. `bits` is at most 64.
     pub fn full(bits: u32, signed: bool) -> Self {
-        let least = if signed { -(1 << bits) / 2 } else { 0 };
-        Self { bits, signed, range: (least, least + (1 << bits) - 1) }
+        let least = if signed { -(1_i128 << bits) / 2 } else { 0 };
+        let greatest = (least + (1 << bits) - 1).min(i64::MAX.into());
+        Self { bits, signed, range: (least as i64, greatest as i64) }
     }
 
     /// The narrowest element type that holds them.

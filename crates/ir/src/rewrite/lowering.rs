@@ -216,6 +216,54 @@ impl<'r, 'a> Lowering<'r, 'a> {
         self.write(&vector)
     }
 
+    /// `term` with a symbol for each size that nothing is known of.
+    pub fn resolved(&mut self, term: &Term) -> Result<Term, Declined> {
+        if !term.dims()?.contains(&Dim::UNKNOWN) {
+            return Ok(term.clone());
+        }
+        let value = self.write(term)?;
+        let traced = self.trace(value)?;
+        Ok(traced.with_shape(term.shape())?)
+    }
+
+    /// The scalar `count` as a size.
+    pub fn as_size(&mut self, count: &Term) -> Result<Dim, Declined> {
+        let value = self.write(&count.convert(DType::I32)?)?;
+        self.trace(value)?.to_dims()?.first().copied().matched()
+    }
+
+    /// What a [`Span`](tensor::Span) keeps of an axis, where its scalar bounds or the axis's size are computed.
+    pub fn span(
+        &mut self,
+        x: &Term,
+        axis: usize,
+        [begin, end]: [Option<Term>; 2],
+        step: i64,
+    ) -> Result<Term, Declined> {
+        let (x, known) =
+            (self.resolved(x)?, |bound: &Option<Term>| bound.as_ref().map(Term::int).transpose());
+        let dim = x.dims()?[x.axis(axis as i64)?];
+        if let (Ok(begin), Ok(end)) = (known(&begin), known(&end))
+            && (dim.is_known() || begin.or(end).is_none() && step.abs() == 1)
+        {
+            return Ok(x.slice_axis(axis, tensor::Span { begin, end, step })?);
+        }
+        require!(step != 0 && step.abs() < i32::MAX.into(), "the step {step} is out of range");
+        let (size, back) = (Term::of_size(DType::I32, dim), if step < 0 { -1.0 } else { 0.0 });
+        let edges = [size.literal(back), size.offset(back)?];
+        let place = |bound: Option<Term>, default: usize| {
+            let Some(bound) = bound else { return Ok(edges[default].clone()) };
+            let limit = f64::from(i32::MAX / 2);
+            let bound = bound.clamp(-limit, limit)?.convert(DType::I32)?;
+            bound.is_below(0.0)?.select(&bound.add(&size)?, &bound)?.max(&edges[0])?.min(&edges[1])
+        };
+        let (first, last) =
+            (place(begin, usize::from(step < 0))?, place(end, usize::from(step > 0))?);
+        let distance = last.sub(&first)?.offset((step - step.signum()) as f64)?;
+        let length = self.as_size(&distance.div(&size.integer(step))?.max(&size.integer(0))?)?;
+        Ok(x.gather(&Term::iota(DType::I32, length)?.scale(step as f64)?.add(&first)?, axis, 0)?)
+    }
+
     /// Whether `term` depends on constants alone.
     pub fn is_constant(&self, term: &Term) -> bool {
         let is_fixed = |(_, recipe): &(Term, Recipe)| match recipe {

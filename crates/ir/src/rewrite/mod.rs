@@ -55,6 +55,12 @@ impl Declined {
     }
 }
 
+impl std::fmt::Display for Declined {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0.as_deref().unwrap_or("it has an unexpected form"))
+    }
+}
+
 impl From<tensor::Error> for Declined {
     fn from(error: tensor::Error) -> Self {
         Self::because(error)

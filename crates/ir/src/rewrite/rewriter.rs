@@ -25,20 +25,23 @@ impl Deref for Rewriter<'_> {
 }
 
 impl<'a> Rewriter<'a> {
+    /// Lets a pass add ops before `root` as a rule would. If `add` declines, they are removed again.
+    pub fn before<T>(
+        ir: &'a mut Ir,
+        root: OpId,
+        add: impl FnOnce(&mut Self) -> Result<T, Declined>,
+    ) -> Result<T, Declined> {
+        let mut rw = Self { ir, root, added: Vec::new(), at: At::Before(root) };
+        add(&mut rw).inspect_err(|_| rw.added.iter().rev().for_each(|&op| rw.ir.erase(op)))
+    }
+
     /// Runs `rule` on `root`. It gives the replacement and the added ops, or leaves no trace.
     pub(super) fn attempt(
         ir: &'a mut Ir,
         root: OpId,
         rule: impl FnOnce(&mut Self) -> Rewrite,
     ) -> Result<(Vec<Value>, Vec<OpId>), Declined> {
-        let mut rw = Self { ir, root, added: Vec::new(), at: At::Before(root) };
-        match rule(&mut rw) {
-            Ok(Replacement(values)) => Ok((values, rw.added)),
-            Err(declined) => {
-                rw.added.iter().rev().for_each(|&op| rw.ir.erase(op));
-                Err(declined)
-            }
-        }
+        Self::before(ir, root, |rw| Ok((rule(rw)?.0, std::mem::take(&mut rw.added))))
     }
 
     /// The op that the rule replaces.

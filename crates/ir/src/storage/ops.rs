@@ -181,7 +181,8 @@ impl Ir {
             && self.is_removable(op)
     }
 
-    fn is_removable(&self, op: OpId) -> bool {
+    /// Whether `op` does nothing but give its results.
+    pub fn is_removable(&self, op: OpId) -> bool {
         let harmless = |def: &OpDef| def.has(Traits::PURE) || def.has(Traits::REMOVABLE);
         if !self.has(op, Traits::EFFECTS_OF_BODY) {
             return harmless(self.def(op));

@@ -1,13 +1,18 @@
 //! Passes that work on any dialect.
 
 mod canonicalize;
+mod control_flow;
 mod cse;
 mod inline;
 mod symbol_dce;
+mod unroll;
 
 pub use canonicalize::CANONICALIZE;
+pub use control_flow::{SIMPLIFY_CONTROL_FLOW, simplify_control_flow};
 pub use cse::CSE;
 pub use inline::INLINE;
 pub use symbol_dce::SYMBOL_DCE;
+pub use unroll::UNROLL_LOOPS;
 
-pub(crate) static ALL: &[&crate::pass::Pass] = &[&CANONICALIZE, &CSE, &INLINE, &SYMBOL_DCE];
+pub(crate) static ALL: &[&crate::pass::Pass] =
+    &[&CANONICALIZE, &CSE, &INLINE, &SIMPLIFY_CONTROL_FLOW, &SYMBOL_DCE, &UNROLL_LOOPS];

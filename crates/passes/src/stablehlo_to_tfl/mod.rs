@@ -1,7 +1,6 @@
 //! From StableHLO's ops to LiteRT's. Nearly every op is lowered through its own definition, so the
 //! rules here are only for what a definition cannot show.
 
-mod control_flow;
 mod dynamic;
 mod elementwise;
 mod searches;
@@ -25,7 +24,7 @@ fn legalize(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResul
     if !ir.walk(function).into_iter().any(|op| is_source(ir, op)) {
         return Ok(());
     }
-    hlo::passes::SIMPLIFY_CONTROL_FLOW.run_on(ir, function, context)?;
+    transforms::SIMPLIFY_CONTROL_FLOW.run_on(ir, function, context)?;
     transforms::CSE.run_on(ir, function, context)?;
     let preparing = rules![drop_barrier, drop_needless_call, searches::lower_arg_reduction];
     Driver::new(preparing.into_iter().chain((hlo::DIALECT.canonical_rules)()))
@@ -42,8 +41,7 @@ fn legalize(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResul
         lower_by_definition
     ];
     context.convert(ir, function, rules)?;
-    control_flow::lower(ir, function);
-    Ok(())
+    tfl::passes::LEGALIZE_CONTROL_FLOW.run_on(ir, function, context)
 }
 
 /// Whether `op` is one to lower. The body of a reduction is part of that op's definition.

@@ -11,6 +11,7 @@ pub(super) fn rules() -> Vec<Rule> {
         lower_conv,
         lower_depthwise_conv,
         lower_transposed_conv,
+        lower_transposed_volume,
         lower_max_pool,
         lower_average_pool,
         lower_resize_bilinear,
@@ -188,6 +189,34 @@ fn lower_transposed_conv(rw: &mut Rewriter, conv: tf::Conv2DBackpropInput) -> Re
             stride_w,
             activation: Activation::None,
         })
+    })
+}
+
+fn lower_transposed_volume(rw: &mut Rewriter, conv: tf::Conv3DBackpropInputV2) -> Rewrite {
+    check_root(rw)?;
+    let windows = conv.data_format.windows(&conv.strides, &conv.dilations, conv.padding, &[])?;
+    let ([depth, down, across], false) = (&windows[..], conv.data_format.is_channels_first())
+    else {
+        return Err(Declined::NO_MATCH);
+    };
+    let (output_shape, bias) = (build::narrow(rw, conv.input_sizes)?, build::no_value(rw));
+    rw.replace_with(tfl::Conv3dTranspose {
+        output_shape,
+        filter: conv.filter,
+        input: conv.out_backprop,
+        bias,
+        padding: if conv.padding == tf::Padding::Same {
+            tfl::Padding::Same
+        } else {
+            tfl::Padding::Valid
+        },
+        stride_d: int32(depth.stride)?,
+        stride_h: int32(down.stride)?,
+        stride_w: int32(across.stride)?,
+        dilation_d_factor: int32(depth.dilation)?,
+        dilation_h_factor: int32(down.dilation)?,
+        dilation_w_factor: int32(across.dilation)?,
+        activation: Activation::None,
     })
 }
 

@@ -70,6 +70,7 @@ fn lower_einsum(rw: &mut Rewriter, op: tf::Einsum) -> Rewrite {
         .map(|&input| rw.ty(input).term()?.rank())
         .collect::<Result<Vec<_>, _>>()?;
     let einsum = Einsum::parse(&op.equation, &ranks)?;
+    require!(!einsum.has_diagonal());
     let mut operands = Vec::new();
     for (index, mut value) in op.inputs.into_iter().enumerate() {
         if let private @ [_, ..] = einsum.private_axes(index).as_slice() {

@@ -1,4 +1,5 @@
-//! From TensorFlow's ops to LiteRT's. The rules are in a file per op family.
+//! From TensorFlow's ops to LiteRT's. The rules are in a file per op family. An op that has
+//! none, or whose rule declines, is lowered through its definition.
 
 /// Rules that map each field of a `tf` op to a `tfl` op, written `tf op { fields } => tfl op`.
 macro_rules! renames {
@@ -10,21 +11,27 @@ macro_rules! renames {
 }
 
 mod convolution;
+mod custom;
 mod einsum;
 mod elementwise;
 mod indexing;
 mod layout;
 mod linear;
 mod normalization;
-mod prepare;
 mod reduction;
+mod selection;
+mod state;
 mod values;
 
-pub use prepare::PREPARE;
+pub use custom::TO_CUSTOM_OPS;
+pub use state::CALL_INITIALIZER;
 
 use tensorkiln_ir::pass::{Anchor, Pass, Pipeline};
-use tensorkiln_ir::{Registry, transforms};
-use {tensorkiln_tf_dialect as tf, tensorkiln_tf_executor as executor, tensorkiln_tfl as tfl};
+use tensorkiln_ir::rewrite::Lowering;
+use tensorkiln_ir::{OpId, Registry, Semantics, Traits, transforms};
+
+use crate::tf_graphs;
+use prelude::*;
 
 /// Replaces `tf` ops with `tfl` ops, and folds constants. It leaves the ops that it cannot convert,
 /// and records why for `tfl-runtime-verify` to report.
@@ -42,7 +49,10 @@ pub static LEGALIZE: Pass = Pass::new(
             linear::rules(),
             normalization::rules(),
             reduction::rules(),
+            selection::rules(),
+            state::rules(),
             values::rules(),
+            rules![lower_by_definition],
         ];
         context.convert(ir, function, families.into_iter().flatten().collect())
     },
@@ -56,46 +66,42 @@ pub static PIPELINE: Pass = Pass::new(
     |ir, _, _| pipeline().run(ir),
 );
 
-/// The first part of the [`pipeline`]: from `tf_executor` graphs to plain functions of `tf` ops, in
-/// which the variables that are only read are constants.
-pub fn freezing() -> Pipeline {
-    let to_plain_functions = Pipeline::of(&[
-        &executor::passes::GRAPH_PRUNING,
-        &executor::passes::ISLAND_COARSENING,
-        &executor::passes::TO_FUNCTIONAL,
-        &transforms::INLINE,
-        &PREPARE,
-        &transforms::SYMBOL_DCE,
-        &tf::passes::OPTIMIZE_GLOBAL_TENSORS,
-    ]);
-    // A variable that is written stays, so that its ops are reported with all the others.
-    to_plain_functions
-        .then_with(&tf::passes::FREEZE_GLOBAL_TENSORS, "allow-mutable-tensors")
-        .expect("the pass has this option")
+fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(
+        rw.def(op).is_in(&tf::DIALECT)
+            && rw.interface::<dyn Semantics>(op).is_some()
+            && rw.has(op, Traits::PURE)
+    );
+    Lowering::new(rw, &tfl::TARGET).replace_by_definition()
 }
 
-/// The second part of the [`pipeline`]: from `tf` ops to `tfl` ops that are yet to be optimized.
+/// From the `tf` ops that [`tf_graphs::freezing`] gives to `tfl` ops that are yet to be optimized.
 pub fn lowering() -> Pipeline {
-    Pipeline::of(&[
-        &tf::passes::SHAPE_INFERENCE,
+    let passes = [
+        &tf::passes::WIDEN_FLOATS,
         &transforms::CANONICALIZE,
-        // Folding has made more sizes known.
-        &tf::passes::SHAPE_INFERENCE,
         &tfl::passes::RECOVER_ACTIVATIONS,
+        &CALL_INITIALIZER,
         &LEGALIZE,
-    ])
+    ];
+    tf_graphs::resolving().then(Pipeline::of(&passes))
 }
 
 /// From `tf_executor` graphs, or plain `tf` ops, to `tfl` ops that LiteRT can run.
 pub fn pipeline() -> Pipeline {
-    freezing().then(lowering()).then(tfl::passes::finishing())
+    tf_graphs::freezing()
+        .then(lowering())
+        .then(tfl::passes::optimizing())
+        .then(tfl::passes::finishing())
 }
 
 pub(crate) fn register(registry: Registry) -> Registry {
-    [&tf::DIALECT, &tf::saved_model::DIALECT, &executor::DIALECT, &tfl::DIALECT]
-        .into_iter()
-        .fold(registry, Registry::with_dialect)
-        .with_passes(&[&PREPARE, &LEGALIZE, &PIPELINE])
+    registry.with_dialect(&tfl::DIALECT).with_passes(&[
+        &CALL_INITIALIZER,
+        &LEGALIZE,
+        &TO_CUSTOM_OPS,
+        &PIPELINE,
+    ])
 }
 
 /// What every family's rules need.

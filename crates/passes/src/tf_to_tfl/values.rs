@@ -1,20 +1,13 @@
 //! Constants, shapes, and the ops that are left only if the model cannot be converted.
 
 use tensorkiln_ir::Type;
-use tensorkiln_ir::dialects::tf_type::resource_subtypes;
+
 use tensorkiln_ir::tensor::Shape;
 
 use super::prelude::*;
 
 pub(super) fn rules() -> Vec<Rule> {
-    let mut rules = rules![
-        lower_const,
-        lower_shapes,
-        lower_size,
-        lower_fill,
-        explain_placeholder,
-        explain_read
-    ];
+    let mut rules = rules![lower_const, lower_shapes, lower_size, lower_fill, explain_placeholder];
     rules.extend(renames! {
         Shape { input } => tfl::Shape { input };
         Range { start, limit, delta } => tfl::Range { start, limit, delta };
@@ -22,20 +15,9 @@ pub(super) fn rules() -> Vec<Rule> {
     rules.extend([
         Rule::new("lower_zeros_like", |rw, tf::ZerosLike { x }| fill_like(rw, x, 0.0)),
         Rule::new("lower_ones_like", |rw, tf::OnesLike { x }| fill_like(rw, x, 1.0)),
-        Rule::new("explain_handle", |_, _: tf::VarHandleOp| {
-            Err(Declined::because(NO_STORED_VALUE))
-        }),
-        Rule::new("explain_write", |_, _: tf::AssignVariableOp| {
-            Err(Declined::because(CHANGING_STATE))
-        }),
     ]);
     rules
 }
-
-const NO_STORED_VALUE: &str =
-    "no value is stored for this variable; freeze the graph, or save it as a SavedModel";
-const CHANGING_STATE: &str =
-    "variables that change are not supported; choose a --signature that only reads them";
 
 fn lower_const(rw: &mut Rewriter, _: tf::Const) -> Rewrite {
     let tensor = rw.term(rw.output())?.tensor()?.clone();
@@ -79,14 +61,4 @@ fn explain_placeholder(_: &mut Rewriter, _: tf::Placeholder) -> Rewrite {
     Err(Declined::because(
         "the outputs need it, but it is not among the inputs; add it to --inputs",
     ))
-}
-
-fn explain_read(rw: &mut Rewriter, read: tf::ReadVariableOp) -> Rewrite {
-    let is_stored = rw.defining_op(read.resource).is_none()
-        && resource_subtypes(rw.ty(read.resource)).is_some();
-    Err(Declined::because(if is_stored {
-        "another op may change its variable"
-    } else {
-        NO_STORED_VALUE
-    }))
 }

@@ -1,5 +1,6 @@
 //! Branches, loops, composites and tuples.
 
+use tensorkiln_ir::control::{Branch, Loop};
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::interfaces::Call;
 use tensorkiln_ir::text::{Argument, ParseResult, Parser, Printer, Quoted, Syntax};
@@ -31,15 +32,9 @@ fn check_branches(v: &Verifier<'_>, op: OpId, selector: DType) -> Result<(), Str
         .try_for_each(|&branch| check_region(v, branch, &[], &v.types(v.results(op))))
 }
 
-/// The only element of the only datum.
-fn number(interpreter: &Interpreter<'_>, op: OpId, data: &[Datum]) -> Result<i64, Diagnostic> {
-    let found = data.first().and_then(|datum| datum.tensor().ok()?.to_vec().first().copied());
-    found.ok_or_else(|| interpreter.ir().fault(op, "needs a scalar to decide by"))
-}
-
 /// Runs one of two regions.
 #[derive(Clone, Debug, Op)]
-#[op(name = "stablehlo.if", variadic_results, effects_of_body, implements(Verify, Execute))]
+#[op(name = "stablehlo.if", variadic_results, effects_of_body, implements(Verify), with = Branch::If)]
 pub struct If {
     pub pred: Value,
     pub true_branch: RegionId,
@@ -52,35 +47,12 @@ impl Verify for If {
     }
 }
 
-impl Execute for If {
-    fn execute(
-        &self,
-        interpreter: &mut Interpreter<'_>,
-        op: OpId,
-        operands: Vec<Datum>,
-    ) -> Outcome {
-        let holds = number(interpreter, op, &operands)? != 0;
-        interpreter.run_region(
-            op,
-            if holds { self.true_branch } else { self.false_branch },
-            Vec::new(),
-        )
-    }
-}
-
 /// Runs the region that an index picks, or the last if the index is out of range.
 #[derive(Clone, Debug, Op)]
-#[op(name = "stablehlo.case", variadic_results, effects_of_body, implements(Verify, Execute))]
+#[op(name = "stablehlo.case", variadic_results, effects_of_body, implements(Verify), with = Branch::Case)]
 pub struct Case {
     pub index: Value,
     pub branches: Vec<RegionId>,
-}
-
-impl Case {
-    /// The region that runs for `index`.
-    pub fn branch(&self, index: i64) -> RegionId {
-        self.branches[usize::try_from(index).unwrap_or(usize::MAX).min(self.branches.len() - 1)]
-    }
 }
 
 impl Verify for Case {
@@ -89,20 +61,9 @@ impl Verify for Case {
     }
 }
 
-impl Execute for Case {
-    fn execute(
-        &self,
-        interpreter: &mut Interpreter<'_>,
-        op: OpId,
-        operands: Vec<Datum>,
-    ) -> Outcome {
-        interpreter.run_region(op, self.branch(number(interpreter, op, &operands)?), Vec::new())
-    }
-}
-
 /// Applies `body` to the operands for as long as `cond` holds of them.
 #[derive(Clone, Debug, Op)]
-#[op(name = "stablehlo.while", variadic_results, effects_of_body, implements(Verify, Execute))]
+#[op(name = "stablehlo.while", variadic_results, effects_of_body, implements(Verify), with = Loop)]
 #[op(with = Syntax::Custom { parse: parse_while, print: print_while })]
 pub struct While {
     pub operand: Vec<Value>,
@@ -116,23 +77,6 @@ impl Verify for While {
         check_types("results", &v.types(v.results(op)), &state)?;
         check_region(v, self.cond, &state, &[scalar(DType::Bool)])?;
         check_region(v, self.body, &state, &state)
-    }
-}
-
-impl Execute for While {
-    fn execute(
-        &self,
-        interpreter: &mut Interpreter<'_>,
-        op: OpId,
-        mut state: Vec<Datum>,
-    ) -> Outcome {
-        loop {
-            let goes_on = interpreter.run_region(op, self.cond, state.clone())?;
-            if number(interpreter, op, &goes_on)? == 0 {
-                return Ok(state);
-            }
-            state = interpreter.run_region(op, self.body, state)?;
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The passes that need no other dialect.
 
 mod canonical;
-mod control_flow;
+
 mod decompose;
 mod erfc;
 mod outline_composites;
@@ -9,7 +9,7 @@ mod raise;
 mod refine_shapes;
 
 pub(crate) use canonical::rules as canonical_rules;
-pub use control_flow::SIMPLIFY_CONTROL_FLOW;
+
 pub use decompose::DECOMPOSE_CHLO;
 pub use outline_composites::OUTLINE_COMPOSITES;
 pub use raise::RAISE_CALLS;
@@ -18,7 +18,7 @@ pub use refine_shapes::REFINE_SHAPES;
 use tensorkiln_ir::pass::Pass;
 
 pub(crate) static ALL: &[&Pass] =
-    &[&RAISE_CALLS, &REFINE_SHAPES, &SIMPLIFY_CONTROL_FLOW, &DECOMPOSE_CHLO, &OUTLINE_COMPOSITES];
+    &[&RAISE_CALLS, &REFINE_SHAPES, &DECOMPOSE_CHLO, &OUTLINE_COMPOSITES];
 
 /// What every pass needs.
 mod prelude {

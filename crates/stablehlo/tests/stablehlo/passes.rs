@@ -72,6 +72,6 @@ fn a_loop_carries_only_what_it_changes() {
           %next = stablehlo.add %sum, %added : T
           stablehlo.return %next, %added : T, T
         }";
-    let simplified = after(&SIMPLIFY_CONTROL_FLOW, body);
+    let simplified = after(&tensorkiln_ir::transforms::SIMPLIFY_CONTROL_FLOW, body);
     assert!(simplified.contains("= %arg0) : tensor<3xf32>\n"), "{simplified}");
 }

@@ -21,9 +21,8 @@ impl Term {
             matches!(negative[..], [] | [-1]),
             "a shape may have one -1 and no other negative size"
         );
-        self.reshape(
-            &sizes.iter().map(|size| Dim::from_signed(size.unwrap_or(-1))).collect::<Vec<_>>(),
-        )
+        let plain = || sizes.iter().map(|size| Dim::from_signed(size.unwrap_or(-1))).collect();
+        self.reshape(&shape.to_dims().unwrap_or_else(|_| plain()))
     }
 
     /// Transposes by the permutation in the vector `permutation`.

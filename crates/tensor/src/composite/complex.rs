@@ -1,6 +1,7 @@
 //! The parts of complex numbers, and Fourier transforms over several axes.
 
-use crate::{DType, Dim, Error, Result, Span, Term, Unary, ensure};
+use crate::primitive::{Concat, Primitive};
+use crate::{DType, Dim, Error, Recipe, Result, Span, Term, Unary, ensure};
 
 impl Term {
     /// The complex numbers that have these real parts, with broadcasting.
@@ -18,6 +19,14 @@ impl Term {
         let Some(part) = self.dtype().complex_part() else {
             return Ok([self.clone(), self.literal(0.0).broadcast_to(self.dims()?)?]);
         };
+        // Parts that were just joined need not be taken apart.
+        if let Some(Recipe::Step(Primitive::Bitcast(_), pairs)) = self.recipe()
+            && let Some(Recipe::Step(Primitive::Concat(Concat(axis)), halves)) = pairs[0].recipe()
+            && let [real, imaginary] = &halves[..]
+            && (axis, real.dtype(), real.dims()?[axis]) == (self.rank()?, part, Dim::ONE)
+        {
+            return Ok([real.squeeze(&[-1])?, imaginary.squeeze(&[-1])?]);
+        }
         let parts = self.bitcast(part)?.unstack(-1, 2)?;
         Ok([parts[0].clone(), parts[1].clone()])
     }

@@ -1,6 +1,7 @@
 //! Reading and writing at computed places, as TensorFlow and TFLite do.
 
-use crate::{Binary, Comparison, DType, Dim, Padding, Result, Term, Window, ensure};
+use crate::primitive::strings::Numbering;
+use crate::{Binary, Comparison, DType, Dim, Padding, Result, Tensor, Term, Window, ensure};
 
 impl Term {
     /// This tensor with its first `depth` axes merged, and the row in it that each vector along the
@@ -62,6 +63,19 @@ impl Term {
         table.scatter_rows(&ids.max(&ids.integer(-1))?, self, Some(function))
     }
 
+    /// The sum of the rows that have each id, up to the greatest.
+    pub fn segment_sums(&self, ids: &Term) -> Result<Term> {
+        let last = ids.reduce(Binary::Max, &[0], false)?.max(&ids.integer(-1))?;
+        self.segments(Binary::Add, ids, &last.offset(1.0)?)
+    }
+
+    /// These elements where `condition` holds, and else those of `other`. Its axes are the first ones.
+    pub fn select_rows(&self, condition: &Term, other: &Term) -> Result<Term> {
+        let (own, mut dims) = (self.with_shape(other.shape())?, condition.dims()?.to_vec());
+        dims.resize(own.rank()?.max(dims.len()), Dim::ONE);
+        condition.reshape(&dims)?.select(&own, other)?.with_shape(own.shape())
+    }
+
     /// A traced scalar would forget which size it is if it were reshaped.
     fn reshape_unless_scalar(&self) -> Result<Term> {
         if self.rank()? == 0 { Ok(self.clone()) } else { self.reshape(&[]) }
@@ -119,11 +133,38 @@ impl Term {
         Ok(count)
     }
 
+    /// The value that each of these has in a table of known `keys`, or else the scalar `default`.
+    pub fn look_up(&self, keys: &Term, values: &Term, default: &Term) -> Result<Term> {
+        let (mut numbering, Ok(known)) = (Numbering::default(), keys.tensor()) else {
+            return Ok(Term::unknown(values.dtype(), self.shape().clone()));
+        };
+        let (keys, count) = (numbering.of(known).to_vec::<i64>(), known.len() as i64);
+        let wanted = match self.tensor() {
+            Ok(known) => numbering.of(known).into(),
+            Err(_) if self.dtype() == DType::String => {
+                return Ok(Term::unknown(values.dtype(), self.shape().clone()));
+            }
+            Err(_) => self.clone(),
+        };
+        let mut order: Vec<i64> = (0..count).collect();
+        order.sort_by_key(|&at| keys[at as usize]);
+        let sorted: Vec<i64> = order.iter().map(|&at| keys[at as usize]).collect();
+        let ascending = Term::from(Tensor::vector(wanted.dtype(), sorted.clone()));
+        let position = ascending.search_sorted(&wanted, false)?;
+        // One more entry stands for every key that the table lacks.
+        let nearest = Term::from(Tensor::vector(wanted.dtype(), [sorted, vec![0]].concat()))
+            .gather(&position, 0, 0)?;
+        let entry = nearest
+            .compare(Comparison::Equal, &wanted)?
+            .select(&position, &position.integer(count))?;
+        let values = values.gather(&Tensor::vector(DType::I64, order).into(), 0, 0)?;
+        Term::concat(&[values, default.reshape(&[Dim::ONE])?], 0)?.gather(&entry, 0, 0)
+    }
+
     /// How many of the ascending `boundaries` each element reaches, as `i32`.
     pub fn bucketize(&self, boundaries: Vec<f32>) -> Result<Term> {
         let dtype = if self.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        Term::from(crate::Tensor::vector(dtype, boundaries))
-            .search_sorted(&self.convert(dtype)?, true)
+        Term::from(Tensor::vector(dtype, boundaries)).search_sorted(&self.convert(dtype)?, true)
     }
 
     /// A tensor of the shape `sizes` that holds `values` at `indices`, and elsewhere this scalar.

@@ -63,7 +63,7 @@ impl Term {
             size[0],
             size[1]
         );
-        if self.tensor().is_err() || !sides.iter().all(|side| side.is_known()) {
+        if self.is_opaque() || !sides.iter().all(|side| side.is_known()) {
             return Ok(Term::unknown(
                 self.dtype(),
                 Shape::new([batch, size[0], size[1], channels]),

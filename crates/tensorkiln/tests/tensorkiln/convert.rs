@@ -49,7 +49,7 @@ fn a_failure_names_its_cause_and_touches_no_file() {
         (&["cut.pb"], 1, "cut.pb: the file is truncated or corrupt"),
         (&["noise"], 1, "not a SavedModel"),
         (&["empty"], 1, "the file is empty"),
-        (&["text.mlir", "--outputs", "y"], 1, "only --input-shape applies"),
+        (&["text.mlir", "--outputs", "y"], 1, "only --signature and --input-shape apply"),
         (&[EXAMPLE, "--signature", "other"], 1, "the model has 'serve', 'serving_default'"),
         (&[EXAMPLE, "--input-shape", "picture=1"], 1, "no input 'picture'; the model has 'image'"),
         (&[EXAMPLE, "--outputs", "scores,scores"], 1, "listed twice"),

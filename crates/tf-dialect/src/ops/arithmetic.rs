@@ -1,7 +1,7 @@
 //! Functions of several elements, with broadcasting.
 
 use tensorkiln_ir::interfaces::Pointwise;
-use tensorkiln_ir::tensor::{Binary, Comparison, Dim};
+use tensorkiln_ir::tensor::{Binary, Comparison};
 
 use super::prelude::*;
 
@@ -148,11 +148,7 @@ pub struct Select {
 
 impl Semantics for Select {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let then_value = m[self.then_value].with_shape(m[self.else_value].shape())?;
-        let mut dims = m[self.condition].dims()?.to_vec();
-        dims.resize(then_value.rank()?.max(dims.len()), Dim::ONE);
-        let picked = m[self.condition].reshape(&dims)?.select(&then_value, &m[self.else_value])?;
-        Ok(picked.with_shape(then_value.shape())?.into())
+        Ok(m[self.then_value].select_rows(&m[self.condition], &m[self.else_value])?.into())
     }
 }
 

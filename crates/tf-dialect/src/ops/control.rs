@@ -1,7 +1,9 @@
-//! Calls, conditionals and loops.
+//! Calls, conditionals and loops. The interpreter and conversions take the region forms.
 
+use tensorkiln_ir::control::{Branch, Loop, is_true};
 use tensorkiln_ir::interfaces::Call;
-use tensorkiln_ir::{Datum, Diagnostic, Execute, Interpreter, OpId, RegionId, Symbol};
+use tensorkiln_ir::tensor::{Dim, Tensor};
+use tensorkiln_ir::{RegionId, Symbol};
 
 use super::prelude::*;
 
@@ -12,12 +14,15 @@ pub(super) const OPS: OpList = ops![
     BatchFunction,
     XlaCallModule,
     If,
+    Case,
     While,
+    IfRegion,
+    CaseRegion,
     WhileRegion,
     Yield,
 ];
 
-const OF_TOUT: Outputs = Outputs(&[Output::only(Element::Attr("Tout"))]);
+const OF_TOUT: Outputs = of_attr!("Tout");
 
 macro_rules! calls {
     ($($(#[$doc:meta])* $name:ident $(: $effects:ident)?;)*) => {$(
@@ -62,21 +67,9 @@ pub struct XlaCallModule {
     pub platforms: Vec<String>,
 }
 
-/// A scalar is true unless it is zero or the empty string, and any other tensor unless it is empty.
-fn truth(interpreter: &Interpreter<'_>, op: OpId, data: &[Datum]) -> Result<bool, Diagnostic> {
-    let Some(Datum::Tensor(condition)) = data.first() else {
-        return Err(interpreter.ir().fault(op, "needs a tensor as its condition"));
-    };
-    Ok(match (condition.sizes(), condition.to_strings()) {
-        ([], Some(strings)) => !strings[0].is_empty(),
-        ([], None) => condition.uniform_value() != Some(0.0),
-        _ => !condition.is_empty(),
-    })
-}
-
 /// Calls one of two functions.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.If", variadic_results, implements(Execute), with = OF_TOUT)]
+#[op(name = "tf.If", variadic_results, with = OF_TOUT)]
 pub struct If {
     pub cond: Value,
     pub input: Vec<Value>,
@@ -84,75 +77,48 @@ pub struct If {
     pub else_branch: Symbol,
 }
 
-impl Execute for If {
-    fn execute(
-        &self,
-        interpreter: &mut Interpreter<'_>,
-        op: OpId,
-        mut operands: Vec<Datum>,
-    ) -> Result<Vec<Datum>, Diagnostic> {
-        let branch =
-            if truth(interpreter, op, &operands)? { self.then_branch } else { self.else_branch };
-        interpreter.call(op, branch, operands.split_off(1))
-    }
+/// Calls the function that an index picks, or the last if the index is out of range.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.Case", variadic_results, with = OF_TOUT)]
+pub struct Case {
+    pub branch_index: Value,
+    pub input: Vec<Value>,
+    pub branches: Vec<Symbol>,
 }
 
 /// Calls `body` on its own results for as long as `cond` holds for them.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.While", variadic_results, implements(Execute))]
-#[op(with = Outputs(&[Output::only(Element::Attr("T"))]))]
+#[op(name = "tf.While", variadic_results, with = of_attr!("T"))]
 pub struct While {
     pub input: Vec<Value>,
     pub cond: Symbol,
     pub body: Symbol,
 }
 
-impl Execute for While {
-    fn execute(
-        &self,
-        interpreter: &mut Interpreter<'_>,
-        op: OpId,
-        mut state: Vec<Datum>,
-    ) -> Result<Vec<Datum>, Diagnostic> {
-        loop {
-            let condition = interpreter.call(op, self.cond, state.clone())?;
-            if !truth(interpreter, op, &condition)? {
-                return Ok(state);
-            }
-            state = interpreter.call(op, self.body, state)?;
-        }
-    }
+/// [`If`] with regions for functions. Its condition is a scalar.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.IfRegion", variadic_results, effects_of_body, with = Branch::If)]
+pub struct IfRegion {
+    pub cond: Value,
+    pub then_branch: RegionId,
+    pub else_branch: RegionId,
 }
 
-/// [`While`] with regions for functions. If `cond` yields more than a condition, those further
-/// values go to `body` or out of the loop.
+/// [`Case`] with regions for functions.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.WhileRegion", variadic_results, effects_of_body, implements(Execute))]
+#[op(name = "tf.CaseRegion", variadic_results, effects_of_body, with = Branch::Case)]
+pub struct CaseRegion {
+    pub branch_index: Value,
+    pub branches: Vec<RegionId>,
+}
+
+/// [`While`] with regions for functions. It runs and converts only if `cond` yields just a condition.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.WhileRegion", variadic_results, effects_of_body, with = Loop)]
 pub struct WhileRegion {
     pub input: Vec<Value>,
     pub cond: RegionId,
     pub body: RegionId,
-}
-
-impl Execute for WhileRegion {
-    fn execute(
-        &self,
-        interpreter: &mut Interpreter<'_>,
-        op: OpId,
-        mut state: Vec<Datum>,
-    ) -> Result<Vec<Datum>, Diagnostic> {
-        loop {
-            let mut yielded = interpreter.run_region(op, self.cond, state.clone())?;
-            let goes_on = truth(interpreter, op, &yielded)?;
-            if yielded.len() > 1 {
-                state = yielded.split_off(1);
-            }
-            if !goes_on {
-                return Ok(state);
-            }
-            state = interpreter.run_region(op, self.body, state)?;
-        }
-    }
 }
 
 /// Ends a region of a control flow op.
@@ -160,4 +126,19 @@ impl Execute for WhileRegion {
 #[op(name = "tf.Yield", results = 0, pure, terminator)]
 pub struct Yield {
     pub operands: Vec<Value>,
+}
+
+fn to_bool(x: &Term) -> Result<Term> {
+    match (x.dims(), x.tensor()) {
+        (Err(_), _) => Ok(Term::unknown(DType::Bool, tensorkiln_ir::tensor::Shape::of(&[]))),
+        (Ok([]), Ok(known)) => Ok(Tensor::scalar(DType::Bool, i64::from(is_true(known))).into()),
+        (Ok([]), _) => x.convert(DType::Bool),
+        (Ok(dims), _) => Term::of_size(DType::I32, Dim::product(dims)).is_above(0.0),
+    }
+}
+
+formulas! { FORMULAS, "tf.", m;
+    /// A scalar is true unless it is zero or the empty string, and any other tensor unless it is empty.
+    #[op(with = FLAGS)]
+    ToBool(input) = to_bool(input);
 }

@@ -26,6 +26,7 @@ mod fourier;
 mod indexing;
 mod layout;
 mod linear;
+mod lists;
 mod normalization;
 mod places;
 mod random;
@@ -34,6 +35,7 @@ mod reduction;
 mod resampling;
 mod shapes;
 mod state;
+mod tables;
 mod unary;
 mod values;
 mod warping;
@@ -49,6 +51,7 @@ pub use fourier::*;
 pub use indexing::*;
 pub use layout::*;
 pub use linear::*;
+pub use lists::*;
 pub use normalization::*;
 pub use places::*;
 pub use random::*;
@@ -57,6 +60,7 @@ pub use reduction::*;
 pub use resampling::*;
 pub use shapes::*;
 pub use state::*;
+pub use tables::*;
 pub use unary::*;
 pub use values::*;
 pub use warping::*;
@@ -91,6 +95,11 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     reduction::OPS,
     shapes::OPS,
     state::OPS,
+    state::COMPOUND,
+    tables::OPS,
+    tables::FORMULAS,
+    lists::OPS,
+    control::FORMULAS,
     unary::OPS,
     unary::FUNCTIONS,
     values::OPS,

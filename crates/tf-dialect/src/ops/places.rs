@@ -58,11 +58,6 @@ fn count_values(values: &Term, size: &Term, weights: &Term, is_binary: bool) -> 
     if is_binary { counts.min(&counts.literal(1.0)) } else { Ok(counts) }
 }
 
-fn sorted_segments(data: &Term, ids: &Term) -> Result<Term> {
-    let last = ids.reduce(Binary::Max, &[0], false)?.max(&ids.integer(-1))?;
-    data.segments(Binary::Add, ids, &last.offset(1.0)?)
-}
-
 formulas! { OPS, "tf.", m;
     /// The slices whose leading positions the last axis of `indices` gives.
     #[op(with = of_attr!("Tparams"))]
@@ -95,7 +90,7 @@ formulas! { OPS, "tf.", m;
     /// The minimum of the rows that have each id.
     UnsortedSegmentMin(data, segment_ids, num_segments) = data.segments(Binary::Min, segment_ids, num_segments);
     /// [`UnsortedSegmentSum`] up to the greatest id.
-    SegmentSum(data, segment_ids) = sorted_segments(data, segment_ids);
+    SegmentSum(data, segment_ids) = data.segment_sums(segment_ids);
     /// How often each number below `size` occurs, or the sum of its weights if there are any.
     Bincount(arr, size, weights) = {
         let flat = |x: &Term| x.reshape(&[Dim::product(x.dims()?)]);

@@ -23,7 +23,7 @@ impl Semantics for Shape {
 /// The [`Shape`] of each operand.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ShapeN", variadic_results, pure, implements(Semantics))]
-#[op(with = Outputs(&[SIZES.0[0].times("N")]))]
+#[op(with = Outputs(&[Output::only(Element::AttrOr("out_type", DType::I32)).times("N")]))]
 pub struct ShapeN {
     pub input: Vec<Value>,
 }

@@ -1,8 +1,8 @@
 //! Resource variables.
 
 use tensorkiln_ir::dialects::tf_type::resource_subtypes;
-
-use tensorkiln_ir::{InferTypes, Ir, Type};
+use tensorkiln_ir::interfaces::Access;
+use tensorkiln_ir::{InferTypes, Ir, OpDef, Type};
 
 use super::prelude::*;
 
@@ -19,7 +19,8 @@ pub fn variable_type(ir: &Ir, resource: Value) -> Result<Type> {
 
 /// The handle of a variable.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.VarHandleOp", removable, with = Outputs(&[Output::only(Element::Resource)]))]
+#[op(name = "tf.VarHandleOp", removable, with = Access::Open)]
+#[op(with = Outputs(&[Output::only(Element::Resource)]))]
 pub struct VarHandleOp {
     #[op(default)]
     pub container: String,
@@ -29,7 +30,7 @@ pub struct VarHandleOp {
 
 /// The value of a variable.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.ReadVariableOp", removable, implements(InferTypes), with = OF_DTYPE)]
+#[op(name = "tf.ReadVariableOp", removable, implements(InferTypes), with = OF_DTYPE, with = Access::Read)]
 pub struct ReadVariableOp {
     pub resource: Value,
 }
@@ -60,7 +61,7 @@ impl InferTypes for ResourceGather {
 
 /// Sets a variable.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.AssignVariableOp", results = 0)]
+#[op(name = "tf.AssignVariableOp", results = 0, with = Access::Write)]
 pub struct AssignVariableOp {
     pub resource: Value,
     pub value: Value,
@@ -71,4 +72,48 @@ pub struct AssignVariableOp {
 #[op(name = "tf.DisableCopyOnRead", results = 0)]
 pub struct DisableCopyOnRead {
     pub resource: Value,
+}
+
+/// The op reads a variable and applies a pure op to its value and the other operands. If it has no
+/// result, it stores what that gives.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct OnValue {
+    /// The pure op.
+    pub op: fn() -> &'static OpDef,
+    /// Whether its indices name rows, whereas the pure op's are vectors.
+    pub by_rows: bool,
+}
+
+macro_rules! on_values {
+    ($($(#[$meta:meta])* $name:ident($($operand:ident),*) = $pure:ident $(by $rows:ident)?;)*) => {
+        pub(super) const COMPOUND: OpList = ops![$($name),*];
+        $(
+            #[doc = concat!("[`", stringify!($pure), "`](super::", stringify!($pure), ") on a variable.")]
+            #[derive(Clone, Debug, Op)]
+            $(#[$meta])*
+            #[op(name = concat!("tf.", stringify!($name)))]
+            #[op(with = OnValue { op: super::$pure::def, by_rows: !stringify!($($rows)?).is_empty() })]
+            pub struct $name {
+                pub resource: Value,
+                $(pub $operand: Value,)*
+            }
+        )*
+    };
+}
+
+on_values! {
+    #[op(removable, with = OF_DTYPE)] ResourceGatherNd(indices) = GatherNd;
+    #[op(removable, with = SIZES)] VariableShape() = Shape;
+    #[op(results = 0)] AssignAddVariableOp(value) = AddV2;
+    #[op(results = 0)] AssignSubVariableOp(value) = Sub;
+    #[op(results = 0)] ResourceScatterUpdate(indices, updates) = TensorScatterUpdate by rows;
+    #[op(results = 0)] ResourceScatterAdd(indices, updates) = TensorScatterAdd by rows;
+    #[op(results = 0)] ResourceScatterSub(indices, updates) = TensorScatterSub by rows;
+    #[op(results = 0)] ResourceScatterMin(indices, updates) = TensorScatterMin by rows;
+    #[op(results = 0)] ResourceScatterMax(indices, updates) = TensorScatterMax by rows;
+    #[op(results = 0)] ResourceScatterNdUpdate(indices, updates) = TensorScatterUpdate;
+    #[op(results = 0)] ResourceScatterNdAdd(indices, updates) = TensorScatterAdd;
+    #[op(results = 0)] ResourceScatterNdSub(indices, updates) = TensorScatterSub;
+    #[op(results = 0)] ResourceStridedSliceAssign(begin, end, strides, value) = TensorStridedSliceUpdate;
 }

@@ -11,7 +11,7 @@ use crate::{BatchFunction, Cast, DIALECT};
 const MAX_ITERATIONS: PassOption =
     PassOption::integer("max-iterations", "How many rounds may pass until nothing changes (10)");
 
-/// Refines types across calls and conditionals. The values that a loop carries keep theirs.
+/// Refines types across calls, conditionals and loops. A loop that names functions keeps its types.
 pub static SHAPE_INFERENCE: Pass = Pass::new(
     "tf-shape-inference",
     Anchor::Module,
@@ -67,11 +67,7 @@ impl Round<'_> {
     fn regions(&mut self, ir: &mut Ir, owner: OpId) {
         let blocks = ir.regions(owner).iter().flat_map(|&region| ir.blocks(region));
         for op in blocks.flat_map(|&block| ir.ops(block)).collect::<Vec<_>>() {
-            self.regions(ir, op);
-            let inferred = match self.calls.transfer(ir, op) {
-                Some(transfer) => self.through_callees(ir, op, &transfer),
-                None => ir.infer_types(op).unwrap_or_default(),
-            };
+            let inferred = self.results(ir, op);
             for (result, ty) in ir.results(op).to_vec().into_iter().zip(inferred) {
                 // Refining a cast that exists for its users' sake would only add another.
                 let is_cast = ir.is::<Cast>(op)
@@ -80,6 +76,74 @@ impl Round<'_> {
                     refine(ir, result, ty);
                 }
             }
+        }
+    }
+
+    /// Refines what is inside `op`, and gives the types of its results.
+    fn results(&mut self, ir: &mut Ir, op: OpId) -> Vec<Type> {
+        if let Some(blocks) = ir.as_loop(op).filter(|_| ir.def(op).is_in(&DIALECT)) {
+            return self.around_loop(ir, op, blocks);
+        }
+        self.regions(ir, op);
+        match (ir.as_branch(op), self.calls.transfer(ir, op)) {
+            (Some((_, blocks)), _) => {
+                (0..ir.results(op).len()).map_while(|at| common_result(ir, &blocks, at)).collect()
+            }
+            (_, Some(transfer)) => self.through_callees(ir, op, &transfer),
+            _ => ir.infer_types(op).unwrap_or_default(),
+        }
+    }
+
+    /// Supposes that the carried values keep the types that they start with, and takes back as
+    /// much of that as the body contradicts.
+    fn around_loop(&mut self, ir: &mut Ir, op: OpId, [cond, body]: [BlockId; 2]) -> Vec<Type> {
+        let inner = ir.walk(op).split_off(1);
+        let declared = ir.types(ir.arguments(body));
+        // What a callee or a cast learns from a guess could not be taken back.
+        let is_plain = |&it: &OpId| {
+            ir.def(it).dialect().is_some_and(|own| own.accepts_refined_operands)
+                && ir.symbols_named_by(it).is_empty()
+                || ir.has(it, Traits::CONSTANT)
+        };
+        if !inner.iter().all(is_plain) {
+            self.regions(ir, op);
+            return Vec::new();
+        }
+        let blocks = ir
+            .walk(op)
+            .into_iter()
+            .flat_map(|it| ir.regions(it))
+            .flat_map(|&region| ir.blocks(region));
+        let values = blocks
+            .flat_map(|&block| ir.arguments(block))
+            .chain(inner.iter().flat_map(|&it| ir.results(it)));
+        let before: Vec<(Value, Type)> = values.map(|&value| (value, ir.ty(value))).collect();
+        let start = ir
+            .operands(op)
+            .iter()
+            .zip(&declared)
+            .map(|(&first, &ty)| ty.unify(ir.ty(first)).unwrap_or(ty));
+        let mut guess: Vec<Type> = start.collect();
+        loop {
+            for block in [cond, body] {
+                ir.arguments(block)
+                    .to_vec()
+                    .into_iter()
+                    .zip(&guess)
+                    .for_each(|(it, &ty)| _ = refine(ir, it, ty));
+            }
+            self.regions(ir, op);
+            let next = |at: usize| {
+                let given = ir.ty(ir.yielded(body)[at]);
+                let joined = guess[at].join(given.unify(declared[at]).unwrap_or(given));
+                joined.and_then(|it| it.unify(declared[at])).unwrap_or(declared[at])
+            };
+            let widened: Vec<Type> = (0..guess.len()).map(next).collect();
+            if widened == guess {
+                return guess;
+            }
+            guess = widened;
+            before.iter().for_each(|&(value, ty)| ir.set_type(value, ty));
         }
     }
 
@@ -116,11 +180,7 @@ fn common_result(ir: &Ir, entries: &[BlockId], index: usize) -> Option<Type> {
     let mut types =
         entries.iter().map(|&entry| ir.yielded(entry).get(index).map(|&value| ir.ty(value)));
     let first = types.next()??;
-    types.try_fold(first, |common, other| match other? {
-        other if other == common => Some(common),
-        other if other.element() != common.element() => None,
-        other => Some(Type::tensor(common.shape()?.join(other.shape()?), common.element())),
-    })
+    types.try_fold(first, |common, other| common.join(other?))
 }
 
 fn accepts(ir: &Ir, used: Use) -> bool {

@@ -23,7 +23,7 @@ pub static FROM_FUNCTIONAL: Pass = Pass::new(
 );
 
 fn to_functional(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
-    const OBSTACLE: &str = "is TF1 control flow, which is not supported; \
+    const OBSTACLE: &str = "is TF1 control flow that forms no conditional or loop; \
         call tf.compat.v1.enable_control_flow_v2() before building the graph";
     let graphs = graphs(ir, function);
     let nodes = graphs.iter().flat_map(|&(_, block)| ir.ops(block));

@@ -8,7 +8,10 @@ use tensorkiln_ir::tensor::{Binary, Comparison, Result, Term, Unary};
 /// The same result, computed in another element type.
 pub(super) fn in_other_type(Step { primitive, operands, .. }: Step) -> Result<Option<Term>> {
     let data = match primitive {
-        Primitive::Convert(_) | Primitive::Bitcast(_) | Primitive::Iota(_) => return Ok(None),
+        Primitive::Convert(_)
+        | Primitive::Bitcast(_)
+        | Primitive::Iota(_)
+        | Primitive::Nonzero(_) => return Ok(None),
         Primitive::Select(_) => vec![1, 2],
         Primitive::Gather(_) => vec![0],
         Primitive::Scatter(_) => vec![0, 2],
@@ -26,6 +29,7 @@ pub(super) fn in_other_type(Step { primitive, operands, .. }: Step) -> Result<Op
         // Its padding is the identity of the narrow type.
         Bool | I8 | I16 | U8 | U16 if matches!(primitive, Primitive::Slide(_)) => return Ok(None),
         Bool | I8 | I16 | U8 | U16 => (|x| x.convert(I32), Term::convert),
+        F64 | C64 | U64 if only_moves(primitive) => (|x| x.bitcast(I64), Term::bitcast),
         F16 | BF16 => (|x| x.convert(F32), Term::convert),
         U32 if ignores_sign(primitive) => (|x| x.bitcast(I32), Term::bitcast),
         U32 if is_ordering => {
@@ -57,4 +61,19 @@ fn ignores_sign(primitive: &Primitive) -> bool {
         Primitive::Ranking(_) | Primitive::ArgReduce(_) => false,
         _ => true,
     }
+}
+
+fn only_moves(primitive: &Primitive) -> bool {
+    use Primitive::*;
+    matches!(
+        primitive,
+        Broadcast(_)
+            | Concat(_)
+            | Gather(_)
+            | Overwrite(_)
+            | Pad(_)
+            | Select(_)
+            | Slice(_)
+            | Transpose(_)
+    )
 }

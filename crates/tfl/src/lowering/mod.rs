@@ -1,13 +1,14 @@
 //! Writes formulas as `tfl` ops, so that any op with a definition can be converted.
 //!
 //! A step is written as LiteRT's kernel for it if there is one for its element type. Failing that,
-//! it is written in a type that the kernel takes, or else as its expansion.
+//! it is written in a type or a rank that the kernel takes, or else as its expansion.
 
 mod carriers;
 mod elementwise;
 mod indexing;
 mod layout;
 mod product;
+mod ranks;
 mod window;
 
 use tensorkiln_ir::rewrite::{Declined, Lowering, Rewriter, Step, Target};
@@ -24,9 +25,11 @@ pub static TARGET: Target = Target { dialect: &crate::DIALECT, step, size };
 type Written = Result<Value, Declined>;
 
 fn step(l: &mut Lowering, step: Step) -> Written {
-    directly(l, step).or_else(|declined| match carriers::in_other_type(step)? {
-        Some(detour) => l.write(&detour),
-        None => Err(declined),
+    directly(l, step).or_else(|declined| {
+        let detour = carriers::in_other_type(step)
+            .transpose()
+            .or_else(|| ranks::in_fewer_axes(step).transpose());
+        l.write(&detour.ok_or(declined)??)
     })
 }
 
@@ -50,6 +53,10 @@ fn directly(l: &mut Lowering, Step { primitive, operands, result, .. }: Step) ->
             layout::pad(l, x, amounts, filler, result)
         }
         (&Primitive::Concat(p::Concat(axis)), parts) => layout::concat(l, parts, axis, result),
+        (Primitive::Nonzero(_), [x]) => {
+            let condition = l.write(x)?;
+            add(l, crate::Where { condition }, result)
+        }
         (Primitive::Iota(_), []) => indexing::iota(l, result),
         (Primitive::Gather(gather), [x, indices]) => {
             indexing::gather(l, gather, x, indices, result)
@@ -74,14 +81,14 @@ fn directly(l: &mut Lowering, Step { primitive, operands, result, .. }: Step) ->
     }
 }
 
-/// Adds `op` with the type of `result`, unless its kernel does not take the element type.
+/// Adds `op` with the type of `result`, unless its kernel does not take the element type or the rank.
 fn add(l: &mut Lowering, op: impl Op, result: &Term) -> Written {
     add_state(l, OpState::of(op), result)
 }
 
 fn add_state(l: &mut Lowering, state: OpState, result: &Term) -> Written {
     let op = l.add_state(state.returning(&[result.into()]));
-    require!(Builtin::of(l, op).is_some_and(|builtin| builtin.takes_elements_of(l, op)));
+    require!(Builtin::of(l, op).is_some_and(|builtin| builtin.check(l, op).is_ok()));
     Ok(l.result(op))
 }
 

@@ -27,14 +27,14 @@ fn pads_like(window: Window, padding: tensor::Padding, size: Dim, taps: usize) -
 }
 
 /// An image and how a kernel should pad it. Any other padding is added here, with `filler`.
-fn padded(
+fn padded<const N: usize>(
     x: &Term,
-    windows: [(usize, Window); 2],
+    windows: [(usize, Window); N],
     filler: &Term,
 ) -> Result<(Term, Padding), Declined> {
-    let dims = x.dims_array::<4>()?;
+    let dims = x.dims()?;
     let all = |padding| {
-        (0..2).all(|at| {
+        (0..N).all(|at| {
             windows[at].1.input_dilation == 1
                 && pads_like(windows[at].1, padding, dims[at + 1], windows[at].0)
         })
@@ -42,7 +42,7 @@ fn padded(
     if !all(tensor::Padding::Valid) && all(tensor::Padding::Same) {
         return Ok((x.clone(), Padding::Same));
     }
-    let (mut x, mut amounts) = (x.clone(), [[0, 0]; 4]);
+    let (mut x, mut amounts) = (x.clone(), vec![[0, 0]; N + 2]);
     for (axis, (taps, window)) in (1..).zip(windows) {
         amounts[axis] = window.amounts_for(dims[axis], taps)?;
         x = x.dilate(axis, window.input_dilation - 1, filler)?;
@@ -58,6 +58,9 @@ pub(super) fn convolve(
     result: &Term,
 ) -> Written {
     require!(x.dtype() == DType::F32);
+    if let Ok(windows) = windows.try_into() {
+        return convolve_volume(l, x, filter, windows, result);
+    }
     let &[down, across] = windows else {
         require!(windows.len() == 1);
         let image = x.expand_dims(1)?.convolve(&filter.expand_dims(0)?, &[IDLE, windows[0]])?;
@@ -109,6 +112,45 @@ pub(super) fn convolve(
             padding,
             stride_h,
             stride_w,
+            dilation_h_factor,
+            dilation_w_factor,
+            activation,
+        },
+        result,
+    )
+}
+
+fn convolve_volume(
+    l: &mut Lowering,
+    x: &Term,
+    filter: &Term,
+    windows: [Window; 3],
+    result: &Term,
+) -> Written {
+    let (dims, taps) = (x.dims_array::<5>()?, filter.dims_array::<5>()?);
+    require!(dims[4] == taps[3]);
+    let sized = [
+        (taps[0].known()?, windows[0]),
+        (taps[1].known()?, windows[1]),
+        (taps[2].known()?, windows[2]),
+    ];
+    let (volume, padding) = padded(x, sized, &x.literal(0.0))?;
+    let ([input, filter], bias) = (write_all(l, [&volume, filter])?, build::no_value(l));
+    let [stride_d, stride_h, stride_w] = windows.map(|window| window.stride as i32);
+    let [dilation_d_factor, dilation_h_factor, dilation_w_factor] =
+        windows.map(|window| window.dilation as i32);
+    let activation = Activation::None;
+    add(
+        l,
+        Conv3d {
+            input,
+            filter,
+            bias,
+            padding,
+            stride_d,
+            stride_h,
+            stride_w,
+            dilation_d_factor,
             dilation_h_factor,
             dilation_w_factor,
             activation,

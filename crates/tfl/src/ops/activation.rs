@@ -29,12 +29,15 @@ impl Activation {
         [(Self::Relu, 0.0, f64::INFINITY), (Self::Relu6, 0.0, 6.0), (Self::ReluN1To1, -1.0, 1.0)];
 
     pub(super) fn apply(self, x: Term) -> Result<Terms> {
+        Ok(self.of(x)?.into())
+    }
+
+    pub(super) fn of(self, x: Term) -> Result<Term> {
         Ok(match Self::CLAMPS.into_iter().find(|(clamp, ..)| *clamp == self) {
             Some((_, low, high)) => x.clamp(low, high)?,
             None if self == Self::Tanh => x.unary(Unary::Tanh)?,
             None => x,
-        }
-        .into())
+        })
     }
 }
 

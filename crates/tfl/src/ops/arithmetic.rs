@@ -29,6 +29,7 @@ pub(super) const OPS: OpList = ops![
     BitwiseXor,
     RightShift,
     Atan2,
+    AddN,
     SelectV2,
 ];
 
@@ -89,11 +90,13 @@ macro_rules! activated {
     )*};
 }
 
+const POWER_OF_TWO: Slot = Slot::Bool("pot_scale_int16");
+
 activated! {
-    Add "add", Builtin::new(0, (1, 5)).options(11, &[Activation::SLOT]).takes(NUMBERS)
+    Add "add", Builtin::new(0, (1, 5)).options(11, &[Activation::SLOT, POWER_OF_TWO]).takes(NUMBERS)
         .max_broadcast_rank(6)
         .versions(&[version(4, (2, 6), Holds(&[I64]))]);
-    Sub "sub", Builtin::new(41, (1, 6)).options(28, &[Activation::SLOT]).takes(NUMBERS)
+    Sub "sub", Builtin::new(41, (1, 6)).options(28, &[Activation::SLOT, POWER_OF_TWO]).takes(NUMBERS)
         .max_broadcast_rank(6)
         .versions(&[version(3, (2, 3), BroadcastsAbove(4)), version(4, (2, 4), Holds(&[I64]))]);
     Mul "mul", Builtin::new(18, (1, 5)).options(21, &[Activation::SLOT]).takes(NUMBERS)
@@ -141,6 +144,12 @@ const fn comparison(code: i32, dtypes: &'static [DType]) -> Builtin {
     Builtin::new(code, (1, 14)).takes(dtypes).max_broadcast_rank(4)
 }
 
+const fn equality(code: i32) -> Builtin {
+    const LATER: &[(crate::builtin::When, crate::builtin::Version)] =
+        &[version(3, (2, 3), Holds(TEXT))];
+    comparison(code, &[F32, I32, I64, Bool, DType::String]).versions(LATER)
+}
+
 plain! {
     /// The quotient, rounded down.
     FloorDiv "floor_div" = |x, y| x.binary(Binary::FloorDiv, y),
@@ -172,9 +181,9 @@ plain! {
     SquaredDifference "squared_difference" = |x, y| x.sub(y)?.square(),
         Builtin::new(99, (1, 13)).patch(1).takes(&[F32, I32]).max_broadcast_rank(4);
     /// `lhs == rhs`.
-    Equal "equal" = |x, y| x.compare(Comparison::Equal, y), comparison(71, &[F32, I32, I64, Bool]);
+    Equal "equal" = |x, y| x.compare(Comparison::Equal, y), equality(71);
     /// `lhs != rhs`.
-    NotEqual "not_equal" = |x, y| x.compare(Comparison::NotEqual, y), comparison(72, &[F32, I32, I64, Bool]);
+    NotEqual "not_equal" = |x, y| x.compare(Comparison::NotEqual, y), equality(72);
     /// `lhs < rhs`.
     Less "less" = |x, y| x.compare(Comparison::Less, y), comparison(58, NUMBERS);
     /// `lhs <= rhs`.
@@ -196,6 +205,24 @@ pub struct Atan2 {
 impl Semantics for Atan2 {
     fn define(&self, m: &Math) -> Result<Terms> {
         Ok(m[self.y].binary(Binary::Atan2, &m[self.x].with_shape(m[self.y].shape())?)?.into())
+    }
+}
+
+/// The sum of tensors of one shape.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.add_n", pure, implements(Semantics), with = Builtin::new(106, (1, 14)).takes(&[F32, I32]))]
+pub struct AddN {
+    pub first: Value,
+    pub others: Vec<Value>,
+}
+
+impl Semantics for AddN {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(self
+            .others
+            .iter()
+            .try_fold(m[self.first].clone(), |sum, &next| sum.add(&m[next]))?
+            .into())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Branches and loops. Their regions may use values from outside, and each becomes a subgraph.
 
-use tensorkiln_ir::{Datum, Diagnostic, Execute, Interpreter, OpId, RegionId};
+use tensorkiln_ir::RegionId;
+use tensorkiln_ir::control::{Branch, Loop};
 
 use super::prelude::*;
 
@@ -8,16 +9,9 @@ pub(super) const OPS: OpList = ops![If, While, Yield];
 
 const SUBGRAPHS: &[Slot] = &[Slot::Subgraph(0), Slot::Subgraph(1)];
 
-fn holds(condition: &[Datum]) -> bool {
-    condition
-        .first()
-        .and_then(|datum| datum.tensor().ok()?.uniform_value())
-        .is_some_and(|truth| truth != 0.0)
-}
-
 /// Runs one of two regions.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.if", variadic_results, effects_of_body, implements(Execute))]
+#[op(name = "tfl.if", variadic_results, effects_of_body, with = Branch::If)]
 #[op(with = Builtin::new(118, (1, 15)).options(92, SUBGRAPHS).takes(&[Bool]))]
 pub struct If {
     pub cond: Value,
@@ -25,43 +19,14 @@ pub struct If {
     pub else_region: RegionId,
 }
 
-impl Execute for If {
-    fn execute(
-        &self,
-        interpreter: &mut Interpreter<'_>,
-        op: OpId,
-        operands: Vec<Datum>,
-    ) -> Result<Vec<Datum>, Diagnostic> {
-        interpreter.run_region(
-            op,
-            if holds(&operands) { self.then_region } else { self.else_region },
-            Vec::new(),
-        )
-    }
-}
-
 /// Applies `body` to the operands for as long as `cond` holds of them.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.while", variadic_results, effects_of_body, implements(Execute))]
-#[op(with = Builtin::new(119, (1, 15)).options(93, SUBGRAPHS).takes(DType::ALL))]
+#[op(name = "tfl.while", variadic_results, effects_of_body, with = Loop)]
+#[op(with = Builtin::new(119, (1, 15)).options(93, SUBGRAPHS).takes_any())]
 pub struct While {
     pub input: Vec<Value>,
     pub cond: RegionId,
     pub body: RegionId,
-}
-
-impl Execute for While {
-    fn execute(
-        &self,
-        interpreter: &mut Interpreter<'_>,
-        op: OpId,
-        mut state: Vec<Datum>,
-    ) -> Result<Vec<Datum>, Diagnostic> {
-        while holds(&interpreter.run_region(op, self.cond, state.clone())?) {
-            state = interpreter.run_region(op, self.body, state)?;
-        }
-        Ok(state)
-    }
 }
 
 /// Leaves a region.

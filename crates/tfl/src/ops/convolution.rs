@@ -3,7 +3,7 @@
 use tensorkiln_ir::tensor::{self, Interpolation, Sampling, Window};
 use tensorkiln_ir::{Ir, OpId, string_enum};
 
-use super::linear::finish;
+use super::linear::{BIAS_TYPE, finish};
 use super::prelude::*;
 use super::{Activation, Weighted};
 
@@ -13,6 +13,7 @@ pub(super) const OPS: OpList = ops![
     TransposeConv,
     MaxPool2d,
     AveragePool2d,
+    L2Pool2d,
     ResizeBilinear,
     ResizeNearestNeighbor,
 ];
@@ -22,20 +23,25 @@ string_enum! {
     pub enum Padding { Same = "SAME", Valid = "VALID" }
 }
 
-const PADDING: Slot = Slot::Choice("padding", &["SAME", "VALID"]);
-const STRIDE_W: Slot = Slot::Int("stride_w");
-const STRIDE_H: Slot = Slot::Int("stride_h");
-const DILATION_W: Slot = Slot::Int("dilation_w_factor");
-const DILATION_H: Slot = Slot::Int("dilation_h_factor");
+pub(super) const PADDING: Slot = Slot::Choice("padding", &["SAME", "VALID"]);
+pub(super) const STRIDE_W: Slot = Slot::Int("stride_w");
+pub(super) const STRIDE_H: Slot = Slot::Int("stride_h");
+pub(super) const DILATION_W: Slot = Slot::IntOr("dilation_w_factor", 1);
+pub(super) const DILATION_H: Slot = Slot::IntOr("dilation_h_factor", 1);
 
 /// From a filter of `[out, height, width, in]` to one of `[height, width, in, out]`.
 const OUT_CHANNELS_LAST: [usize; 4] = [1, 2, 3, 0];
 
-fn windows(padding: Padding, strides: [i32; 2], dilations: [i32; 2]) -> Result<[Window; 2]> {
+pub(super) fn windows<const N: usize>(
+    padding: Padding,
+    strides: [i32; N],
+    dilations: [i32; N],
+) -> Result<[Window; N]> {
     let padding =
         if padding == Padding::Same { tensor::Padding::Same } else { tensor::Padding::Valid };
     let window = |axis: usize| Window::new(strides[axis].into(), dilations[axis].into(), padding);
-    Ok([window(0)?, window(1)?])
+    let windows = (0..N).map(window).collect::<Result<Vec<_>>>()?;
+    Ok(std::array::from_fn(|axis| windows[axis]))
 }
 
 /// A convolution with a filter of `[out, height, width, in]`. It is grouped if the input has a
@@ -43,7 +49,7 @@ fn windows(padding: Padding, strides: [i32; 2], dilations: [i32; 2]) -> Result<[
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.conv_2d", pure, implements(Semantics), with = Weighted::USUAL)]
 #[op(with = Builtin::new(3, (1, 5))
-    .options(1, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, DILATION_W, DILATION_H])
+    .options(1, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, DILATION_W, DILATION_H, BIAS_TYPE])
     .versions(&[version(6, (2, 9), Test(is_grouped))]))]
 pub struct Conv2d {
     pub input: Value,
@@ -60,7 +66,7 @@ pub struct Conv2d {
 
 fn is_grouped(ir: &Ir, op: OpId) -> bool {
     let channels =
-        |operand: usize| ir.ty(ir.operands(op)[operand]).shape()?.dims().ok()?.last()?.get();
+        |operand: usize| ir.ty(*ir.operands(op).get(operand)?).shape()?.dims().ok()?.last()?.get();
     channels(0).zip(channels(1)).is_some_and(|(input, filter)| input != filter)
 }
 
@@ -120,10 +126,10 @@ convolutions!(Conv2d: OUT_CHANNELS_LAST, DepthwiseConv2d: [1, 2, 0, 3]);
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.transpose_conv", pure, implements(Semantics))]
 #[op(with = Weighted { input: 2, bias: 3, ..Weighted::USUAL })]
-#[op(with = Builtin::new(67, (1, 9)).options(49, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT])
+#[op(with = Builtin::new(67, (1, 9)).options(49, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, BIAS_TYPE])
     .in_operand(2)
     .versions(&[
-        version(3, (2, 3), Test(|ir, op| !ir.ty(ir.operands(op)[3]).is_none())),
+        version(3, (2, 3), Test(|ir, op| ir.operands(op).get(3).is_some_and(|&bias| !ir.ty(bias).is_none()))),
         version(4, (2, 13), Test(is_activated)),
     ]))]
 pub struct TransposeConv {
@@ -156,7 +162,7 @@ impl Semantics for TransposeConv {
 }
 
 macro_rules! pools {
-    ($($(#[$doc:meta])* $name:ident $text:literal $code:literal = $method:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $text:literal $code:literal = $formula:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
@@ -180,17 +186,23 @@ macro_rules! pools {
                 ensure!(self.filter_height > 0 && self.filter_width > 0, "a window must not be empty");
                 let [down, across] = windows(self.padding, [self.stride_h, self.stride_w], [1, 1])?;
                 let windows = [(self.filter_height as usize, down), (self.filter_width as usize, across)];
-                self.activation.apply(m[self.input].$method(&windows)?)
+                self.activation.apply($formula(&m[self.input], &windows)?)
             }
         }
     )*};
 }
 
+fn root_mean_square(x: &Term, windows: &[(usize, Window)]) -> Result<Term> {
+    x.square()?.average_pool(windows)?.unary(tensor::Unary::Sqrt)
+}
+
 pools! {
     /// The greatest element under a window.
-    MaxPool2d "max_pool_2d" 17 = max_pool;
+    MaxPool2d "max_pool_2d" 17 = Term::max_pool;
     /// The mean under a window, not counting padding.
-    AveragePool2d "average_pool_2d" 1 = average_pool;
+    AveragePool2d "average_pool_2d" 1 = Term::average_pool;
+    /// The root of the mean square under a window.
+    L2Pool2d "l2_pool_2d" 12 = root_mean_square;
 }
 
 const ALIGN_CORNERS: Slot = Slot::Bool("align_corners");

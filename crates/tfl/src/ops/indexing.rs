@@ -10,8 +10,9 @@ pub(super) const OPS: OpList = ops![Slice, StridedSlice, Split, SplitV, Unpack, 
 /// The block that starts at `begin`. A size of -1 takes the rest of its axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.slice", pure, implements(Semantics))]
-#[op(with = Builtin::new(65, (1, 14)).takes(MOVABLE).max_rank(5)
-    .versions(&[INT8_IN_2, version(4, (2, 4), Holds(&[I16])), version(5, (2, 5), RankAbove(4))]))]
+#[op(with = Builtin::new(65, (1, 14)).takes(MOVABLE_OR_TEXT).max_rank(5)
+    .versions(&[INT8_IN_2, version(3, (1, 14), Holds(TEXT)),
+        version(4, (2, 4), Holds(&[I16])), version(5, (2, 5), RankAbove(4))]))]
 pub struct Slice {
     pub input: Value,
     pub begin: Value,
@@ -27,7 +28,7 @@ impl Semantics for Slice {
 /// NumPy's basic indexing. Bit `i` of a mask is about entry `i`; see [`SliceMasks`].
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.strided_slice", pure, implements(Semantics))]
-#[op(with = Builtin::new(45, (1, 6)).takes(MOVABLE).max_rank(5)
+#[op(with = Builtin::new(45, (1, 6)).takes(MOVABLE_OR_TEXT).max_rank(5)
     .options(32, &[
         Slot::Int("begin_mask"),
         Slot::Int("end_mask"),
@@ -40,6 +41,7 @@ impl Semantics for Slice {
         INT8_IN_2,
         version(3, (2, 1), Holds(&[Bool])),
         version(4, (2, 2), RankAbove(4)),
+        version(5, (2, 5), Holds(TEXT)),
         version(6, (2, 6), Sets("ellipsis_mask")),
         version(6, (2, 6), Sets("new_axis_mask")),
         version(8, (2, 14), Sets("offset")),
@@ -146,7 +148,7 @@ impl Semantics for Unpack {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.gather", pure, implements(Semantics))]
 #[op(with = Builtin::new(36, (1, 6)).options(23, &[Slot::Int("axis"), Slot::Int("batch_dims")])
-    .takes(MOVABLE)
+    .takes(MOVABLE_OR_TEXT)
     .versions(&[
         INT8_IN_2,
         version(3, (1, 15), Holds(&[Bool])),

@@ -83,8 +83,9 @@ impl Semantics for ExpandDims {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.squeeze", pure, implements(Semantics))]
 #[op(with = Builtin::new(43, (1, 6)).options(30, &[Slot::Ints("squeeze_dims")])
-    .takes(MOVABLE)
-    .max_rank(8))]
+    .takes(MOVABLE_OR_TEXT)
+    .max_rank(8)
+    .versions(&[version(2, (2, 5), Holds(TEXT))]))]
 pub struct Squeeze {
     pub input: Value,
     #[op(default)]
@@ -117,8 +118,8 @@ impl Semantics for ReverseV2 {
 /// Repeats the whole tensor along each axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.tile", pure, implements(Semantics))]
-#[op(with = Builtin::new(69, (1, 10)).patch(1).takes(&[F32, I32, I64, I8, U8, Bool])
-    .versions(&[version(3, (2, 8), Holds(&[I8]))]))]
+#[op(with = Builtin::new(69, (1, 10)).patch(1).takes(&[F32, I32, I64, I8, U8, Bool, DType::String])
+    .versions(&[version(2, (2, 2), Holds(TEXT)), version(3, (2, 8), Holds(&[I8]))]))]
 pub struct Tile {
     pub input: Value,
     pub multiples: Value,
@@ -248,7 +249,7 @@ impl AttrValue for MirrorMode {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.mirror_pad", pure, implements(Semantics))]
 #[op(with = Builtin::new(100, (1, 13)).patch(1).takes(&[F32, I32, I64, U8])
-    .options(77, &[Slot::Choice("mode", &["REFLECT", "SYMMETRIC"])]))]
+    .options(77, &[Slot::Keyword("mode", "mirror_pad_attr", &["REFLECT", "SYMMETRIC"])]))]
 pub struct MirrorPad {
     pub input: Value,
     pub pad: Value,
@@ -295,7 +296,7 @@ impl Semantics for DepthToSpace {
 
 const fn batch_blocks(code: i32) -> Builtin {
     fn is_one_dimensional(ir: &Ir, op: OpId) -> bool {
-        ir.ty(ir.result(op)).shape().and_then(|shape| shape.rank()) == Some(3)
+        ir.results(op).first().and_then(|&result| ir.ty(result).shape()?.rank()) == Some(3)
     }
     const LATER: &[(When, Version)] = &[version(3, (2, 3), Test(is_one_dimensional))];
     Builtin::new(code, (1, 6)).takes(BLOCKABLE).max_rank(4).versions(LATER)

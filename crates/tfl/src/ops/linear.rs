@@ -8,6 +8,9 @@ use super::prelude::*;
 
 pub(super) const OPS: OpList = ops![FullyConnected, BatchMatMul];
 
+pub(super) const BIAS_TYPE: Slot = Slot::Type("quantized_bias_type");
+const ASYMMETRIC: Slot = Slot::Bool("asymmetric_quantize_inputs");
+
 /// Describes an op that computes `activation(linear(input, filter) + bias)`, and has its channels
 /// last in both input and result. The first three fields are positions among the operands.
 #[derive(Clone, Copy)]
@@ -43,6 +46,8 @@ string_enum! {
         Activation::SLOT,
         Slot::Choice("weights_format", &["DEFAULT", "SHUFFLED4x16INT8"]),
         Slot::Bool("keep_num_dims"),
+        ASYMMETRIC,
+        BIAS_TYPE,
     ])
     .versions(&[version(5, (2, 0), Sets("keep_num_dims"))]))]
 pub struct FullyConnected {
@@ -79,7 +84,7 @@ impl Semantics for FullyConnected {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.batch_matmul", pure, implements(Semantics))]
 #[op(with = Builtin::new(126, (2, 3))
-    .options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y")])
+    .options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y"), ASYMMETRIC])
     .max_rank(5))]
 pub struct BatchMatMul {
     pub x: Value,

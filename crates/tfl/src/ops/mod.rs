@@ -6,32 +6,46 @@ mod activation;
 mod arithmetic;
 mod control;
 mod convolution;
+mod formulas;
 mod indexing;
 mod layout;
 mod linear;
+mod opaque;
+mod recurrent;
 mod reduction;
 mod segments;
+mod state;
 mod unary;
 mod values;
+mod volumes;
 
 pub use activation::*;
 pub use arithmetic::*;
 pub use control::*;
 pub use convolution::*;
+pub use formulas::*;
 pub use indexing::*;
 pub use layout::*;
 pub use linear::*;
+pub use recurrent::*;
 pub use reduction::*;
 pub use segments::*;
+pub use state::*;
 pub use unary::*;
 pub use values::*;
+pub use volumes::*;
 
 pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     activation::OPS,
     arithmetic::OPS,
     control::OPS,
     convolution::OPS,
+    formulas::OPS,
     indexing::OPS,
+    opaque::OPS,
+    recurrent::OPS,
+    state::OPS,
+    volumes::OPS,
     layout::OPS,
     linear::OPS,
     reduction::OPS,
@@ -48,7 +62,7 @@ mod prelude {
         self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32,
     };
     pub(super) use tensorkiln_ir::tensor::{Result, Term, ensure};
-    pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, ops};
+    pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, formulas, ops};
 
     pub(super) use crate::builtin::When::*;
     pub(super) use crate::builtin::{Builtin, Slot, version};
@@ -57,6 +71,9 @@ mod prelude {
     pub(super) const NUMBERS: &[DType] = &[F32, I32, I64];
     /// The types of kernels that only move elements.
     pub(super) const MOVABLE: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool];
-    /// The same without `Bool`.
+    /// The same with strings.
+    pub(super) const MOVABLE_OR_TEXT: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool, DType::String];
+    pub(super) const TEXT: &[DType] = &[DType::String];
+    /// [`MOVABLE`] without `Bool`.
     pub(super) const MOVABLE_NUMBERS: &[DType] = &[F32, I32, I64, I16, I8, U8];
 }

@@ -70,7 +70,8 @@ pub struct Cast {
 
 impl Cast {
     /// The types from and to which the kernel converts.
-    pub const DTYPES: &[DType] = &[F32, F16, BF16, F64, I64, I32, I16, I8, U32, U16, U8, Bool];
+    pub const DTYPES: &[DType] =
+        &[F32, F16, BF16, F64, I64, I32, I16, I8, U32, U16, U8, Bool, DType::C64];
 }
 
 impl Semantics for Cast {
@@ -89,7 +90,7 @@ pub struct Bitcast {
 impl Bitcast {
     /// The types from and to which the kernel converts.
     pub const DTYPES: &[DType] =
-        &[F32, F16, BF16, F64, I64, I32, I16, I8, DType::U64, U32, U16, U8];
+        &[F32, F16, BF16, F64, I64, I32, I16, I8, DType::U64, U32, U16, U8, DType::C64];
 }
 
 impl Semantics for Bitcast {

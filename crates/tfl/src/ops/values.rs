@@ -4,12 +4,20 @@ use tensorkiln_ir::{Attr, Datum, Diagnostic, Execute, Interpreter, OpId};
 
 use super::prelude::*;
 
-pub(super) const OPS: OpList = ops![PseudoConst, NoValue, Shape, Fill, Range];
+pub(super) const OPS: OpList = ops![PseudoConst, PseudoQconst, NoValue, Shape, Fill, Range];
 
 /// A constant, which files store as a tensor and not as an op.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.pseudo_const", pure, constant)]
 pub struct PseudoConst {
+    pub value: Attr,
+}
+
+/// A quantized constant. `value` holds its stored integers.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.pseudo_qconst", pure, constant)]
+pub struct PseudoQconst {
+    pub qtype: tensorkiln_ir::Type,
     pub value: Attr,
 }
 

@@ -1,20 +1,48 @@
 //! The passes that need no other dialect.
 
+mod control_flow;
+mod fit_kernels;
+mod fuse_lstm;
 mod optimize;
 mod recover_activations;
 mod region_results;
 mod runtime_verify;
 
+pub use control_flow::LEGALIZE_CONTROL_FLOW;
+pub use fit_kernels::FIT_KERNELS;
+pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
 pub use optimize::OPTIMIZE;
 pub use recover_activations::RECOVER_ACTIVATIONS;
 pub use region_results::COPY_REGION_RESULTS;
 pub use runtime_verify::RUNTIME_VERIFY;
 
-use tensorkiln_ir::pass::Pipeline;
-use tensorkiln_ir::transforms::CSE;
+use tensorkiln_ir::pass::{Pass, Pipeline};
+use tensorkiln_ir::transforms::{CSE, SIMPLIFY_CONTROL_FLOW};
 
-/// How every conversion ends: it optimizes, and fails unless LiteRT can run the result.
-pub fn finishing() -> Pipeline {
+pub(crate) static ALL: &[&Pass] = &[
+    &RECOVER_ACTIVATIONS,
+    &LEGALIZE_CONTROL_FLOW,
+    &FIT_KERNELS,
+    &OPTIMIZE,
+    &FUSE_LSTM,
+    &COPY_REGION_RESULTS,
+    &RUNTIME_VERIFY,
+];
+
+/// What follows every conversion's own rules.
+pub fn optimizing() -> Pipeline {
     // Weights that are shared must look shared before anything is fused into them.
-    Pipeline::of(&[&CSE, &OPTIMIZE, &CSE, &COPY_REGION_RESULTS, &RUNTIME_VERIFY])
+    Pipeline::of(&[
+        &LEGALIZE_CONTROL_FLOW,
+        &FIT_KERNELS,
+        &CSE,
+        &OPTIMIZE,
+        &CSE,
+        &SIMPLIFY_CONTROL_FLOW,
+    ])
+}
+
+/// How every conversion ends. It fails unless LiteRT can run the result.
+pub fn finishing() -> Pipeline {
+    Pipeline::of(&[&COPY_REGION_RESULTS, &RUNTIME_VERIFY])
 }

@@ -4,7 +4,7 @@ use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId, Value, tensor};
 
 use crate::builtin::Builtin;
-use crate::{Activation, NoValue, Yield};
+use crate::{Activation, CallOnce, Custom, NoValue, State, Yield};
 
 /// Fails unless LiteRT can run every op. It reports all that it cannot, each with the reason that
 /// a conversion recorded, and leaves out those that fail only because an earlier one did.
@@ -17,7 +17,9 @@ pub static RUNTIME_VERIFY: Pass = Pass::new(
 
 fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     // Such a function is left only for the sake of an op that is reported.
-    if ir.is_private(function) {
+    let name = ir.symbol(function);
+    let initializes = |op| ir.get(op).map(|it: CallOnce| it.session_init_function) == name;
+    if ir.is_private(function) && !ir.walk(ir.root()).into_iter().any(initializes) {
         return Ok(());
     }
     let Some(body) = ir.only_block(function) else {
@@ -51,7 +53,10 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         }
         obscured.extend(ir.results(op).iter().filter(|&&result| is_unranked(ir, result)));
     }
-    if faults.is_empty() && Func::signature(ir, function).1.is_empty() {
+    if faults.is_empty()
+        && ir.walk(function).len() == 2
+        && Func::signature(ir, function).1.is_empty()
+    {
         faults.push(ir.fault(function, "has no outputs"));
     }
     Diagnostics::check(faults)
@@ -66,7 +71,12 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>) -> Result<(), String> {
         .results(op)
         .first()
         .is_some_and(|&result| ir.constant(result).is_some() && ir.ty(result).dtype().is_some());
-    if is_constant || ir.is::<NoValue>(op) || ir.is::<Return>(op) || ir.is::<Yield>(op) {
+    if is_constant
+        || ir.is::<State>(op)
+        || ir.is::<NoValue>(op)
+        || ir.is::<Return>(op)
+        || ir.is::<Yield>(op)
+    {
         return Ok(());
     }
     let Some(builtin) = Builtin::of(ir, op) else {
@@ -77,10 +87,12 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>) -> Result<(), String> {
     if let Err(error @ tensor::Error::Invalid(_)) = ir.infer_types(op) {
         return Err(error.to_string());
     }
-    if ir.results(op).iter().any(|&result| is_unranked(ir, result)) {
+    if !ir.is::<Custom>(op) && ir.results(op).iter().any(|&result| is_unranked(ir, result)) {
         return Err("the rank of its result is not known before the model runs".into());
     }
-    if ir.attrs(op).get(Activation::ATTRIBUTE) == Some(Activation::Tanh) {
+    if ir.attrs(op).get(Activation::ATTRIBUTE) == Some(Activation::Tanh)
+        && !ir.def(op).declares_attr("cell_clip")
+    {
         return Err("LiteRT's kernel would ignore the fused TANH".into());
     }
     builtin.check(ir, op)

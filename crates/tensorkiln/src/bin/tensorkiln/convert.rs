@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use tensorkiln::{Format, StablehloVersion};
+use tensorkiln::{Format, Rnn, StablehloVersion};
 
 use crate::selection::SelectionFlags;
 use crate::{Failure, print};
@@ -16,10 +16,20 @@ enum Target {
     Stablehlo,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Recurrence {
+    /// Keep the loop; no call depends on an earlier one
+    Loop,
+    /// Use the fused LSTM op, whose state the caller must reset
+    Fused,
+    /// Replace each loop with copies of its body
+    Unrolled,
+}
+
 #[derive(Args)]
 #[command(about = "Convert a model to .tflite or StableHLO", long_about = None)]
 pub(crate) struct Arguments {
-    /// A SavedModel's folder, a frozen GraphDef, or StableHLO or other MLIR, as text or bytecode
+    /// A SavedModel's folder, a frozen GraphDef, a .tflite file, or StableHLO or other MLIR, as text or bytecode
     input: PathBuf,
     /// The file to write
     #[arg(short, long)]
@@ -30,6 +40,12 @@ pub(crate) struct Arguments {
     /// The oldest StableHLO that must read the artifact [default: 1.10.0]
     #[arg(long, value_name = "VERSION")]
     stablehlo_version: Option<StablehloVersion>,
+    /// What becomes of recurrent layers [default: loop]
+    #[arg(long, value_name = "FORM")]
+    rnn: Option<Recurrence>,
+    /// Write TensorFlow ops of unknown kinds as custom ops, for the application to register
+    #[arg(long)]
+    allow_custom_ops: bool,
     #[command(flatten)]
     selection: SelectionFlags,
 }
@@ -55,6 +71,17 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         }
         (Target::Tflite, ..) => Format::Tflite,
     };
+    if options.format != Format::Tflite && (arguments.rnn.is_some() || arguments.allow_custom_ops) {
+        return Err(Failure::Usage(
+            "--rnn and --allow-custom-ops apply only to a .tflite file".into(),
+        ));
+    }
+    options.rnn = match arguments.rnn {
+        None | Some(Recurrence::Loop) => Rnn::Loop,
+        Some(Recurrence::Fused) => Rnn::Fused,
+        Some(Recurrence::Unrolled) => Rnn::Unrolled,
+    };
+    options.allow_custom_ops = arguments.allow_custom_ops;
     options.selection = arguments.selection.into();
     let summary = tensorkiln::convert(&arguments.input, &arguments.output, &options)?;
     print(&format!("{summary}\n"))

@@ -1,11 +1,15 @@
 //! Runs a program on tensors, through the ops' own definitions.
 
-use std::rc::Rc;
+mod control;
+mod state;
 
-use rustc_hash::FxHashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::dialects::func;
-use crate::interfaces::Pointwise;
+use crate::interfaces::{CallOnce, Pointwise};
 use crate::tensor::{self, Tensor};
 use crate::{BlockId, Diagnostic, Ir, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value};
 
@@ -20,6 +24,8 @@ pub enum Datum {
     Tensor(Tensor),
     /// Several values as one.
     Tuple(Vec<Datum>),
+    /// The name of a variable or a table.
+    Handle(Arc<str>),
     /// No data: a control dependency, or an operand that is left out.
     Nothing,
 }
@@ -52,6 +58,9 @@ pub struct Interpreter<'a> {
     /// The values of the innermost running function.
     frame: FxHashMap<Value, Datum>,
     depth: usize,
+    /// What each variable and table holds. It lasts from one call to the next.
+    resources: FxHashMap<Arc<str>, Vec<Tensor>>,
+    called_once: FxHashSet<Symbol>,
     /// The [`last_uses`] of each block that has run.
     dying: FxHashMap<BlockId, Rc<FxHashMap<OpId, Vec<Value>>>>,
 }
@@ -62,8 +71,9 @@ impl<'a> Interpreter<'a> {
         // glibc keeps twice as much free memory as the largest block that was freed, up to 32 MiB.
         // Otherwise it would give back each layer's buffers, and fault them in again for the next.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
-        let (symbols, (frame, dying)) = (SymbolTable::of(ir, ir.root()), Default::default());
-        Self { ir, symbols, frame, depth: 0, dying }
+        let (symbols, (frame, dying, resources, called_once)) =
+            (SymbolTable::of(ir, ir.root()), Default::default());
+        Self { ir, symbols, frame, depth: 0, dying, resources, called_once }
     }
 
     /// The program.
@@ -154,6 +164,17 @@ impl<'a> Interpreter<'a> {
         if let Some(hook) = ir.interface::<dyn Execute>(op) {
             let operands = self.operands(op)?;
             return hook.execute(self, op, operands);
+        }
+        if let Some(results) = self.run_control_flow(op)? {
+            return Ok(results);
+        }
+        if let Some(&access) = ir.def(op).get() {
+            let results = self.access(op, access, &self.operands(op)?);
+            return results.map_err(|error| ir.fault(op, format!("cannot run: {error}")));
+        }
+        if let Some(callee) = ir.def(op).get().and_then(|CallOnce(name)| ir.attrs(op).get(name)) {
+            let is_first = self.called_once.insert(callee);
+            return if is_first { self.call(op, callee, Vec::new()) } else { Ok(Vec::new()) };
         }
         if let Some(callee) = ir.callee(op) {
             return self.call(op, callee, self.operands(op)?);

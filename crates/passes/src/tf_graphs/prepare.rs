@@ -2,12 +2,13 @@
 
 use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
-use tensorkiln_ir::rewrite::{Driver, Rewrite, Rewriter};
+use tensorkiln_ir::rewrite::{Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Shape, Tensor};
-use tensorkiln_ir::{Ir, OpId, Traits, Type, Use, Value, rules};
+use tensorkiln_ir::transforms::simplify_control_flow;
+use tensorkiln_ir::{Ir, OpId, OpState, Traits, Type, Use, Value, rules};
 use tensorkiln_tf_dialect as tf;
 
-/// Drops identities, assertions and dead ops, and makes every read of a variable a plain one.
+/// Drops identities, assertions and dead ops, and makes every access to a variable a plain read or write.
 pub static PREPARE: Pass = Pass::new(
     "tfl-prepare-tf",
     Anchor::Function,
@@ -16,24 +17,35 @@ pub static PREPARE: Pass = Pass::new(
 );
 
 fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
-    let Some(body) = ir.only_block(function) else { return Ok(()) };
-    for op in ir.ops(body).collect::<Vec<_>>() {
-        bypass(ir, op);
+    if ir.only_block(function).is_none() {
+        return Ok(());
     }
-    for op in ir.ops(body).collect::<Vec<_>>().into_iter().rev() {
-        if is_dispensable(ir, op) {
-            ir.erase(op);
+    // What control flow no longer passes on may be dead, and the reverse.
+    loop {
+        ir.walk(function).into_iter().skip(1).for_each(|op| _ = bypass(ir, op));
+        for op in ir.walk(function).into_iter().skip(1).rev() {
+            if is_dispensable(ir, op) {
+                ir.erase(op);
+            }
+        }
+        if !simplify_control_flow(ir, function) {
+            break;
         }
     }
     restore_result_types(ir, function);
-    Driver::new(rules![read_before_gathering]).without_folding().run(ir, function)?;
+    Driver::new(rules![read_before_gathering, read_before_applying])
+        .without_folding()
+        .run(ir, function)?;
     Ok(())
 }
 
 /// If `op` only passes its operands on, lets its users use those, and keeps what it says of shapes.
 fn bypass(ir: &mut Ir, op: OpId) -> Option<()> {
     let asserted = ir.get::<tf::EnsureShape>(op).map(|ensure| ensure.shape);
-    let passes_on = ir.has(op, Traits::FORWARDS) || asserted.is_some() || ir.is::<tf::Cast>(op);
+    let passes_on = ir.def(op).is_in(&tf::DIALECT) && ir.has(op, Traits::FORWARDS)
+        || asserted.is_some()
+        || ir.is::<tf::Cast>(op)
+        || ir.is::<tensorkiln_ir::dialects::tensor::Cast>(op);
     (passes_on && ir.operands(op).len() >= ir.results(op).len()).then_some(())?;
     let pairs: Vec<(Value, Value)> =
         ir.operands(op).iter().copied().zip(ir.results(op).iter().copied()).collect();
@@ -76,7 +88,8 @@ fn restore_result_types(ir: &mut Ir, function: OpId) {
 fn is_dispensable(ir: &Ir, op: OpId) -> bool {
     let only_checks = ir.is::<tf::Assert>(op)
         || ir.is::<tf::CheckNumerics>(op)
-        || ir.is::<tf::DisableCopyOnRead>(op);
+        || ir.is::<tf::DisableCopyOnRead>(op)
+        || ir.name(op) == "tf.PrintV2";
     let is_harmless = only_checks || ir.attrs(op).get(tf::IS_STATELESS) == Some(true);
     ir.is_dead(op) || is_harmless && ir.results(op).iter().all(|&result| ir.is_unused(result))
 }
@@ -86,4 +99,23 @@ fn read_before_gathering(rw: &mut Rewriter, gather: tf::ResourceGather) -> Rewri
     let params = rw.add(tf::ReadVariableOp { resource })?;
     let axis = rw.add_constant(Tensor::scalar(DType::I32, batch_dims));
     rw.replace_with(tf::GatherV2 { params, indices, axis, batch_dims })
+}
+
+fn read_before_applying(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    let compound: tf::OnValue = *rw.def(op).get().matched()?;
+    let (resource, mut state) = (rw.operands(op)[0], rw.state(op));
+    state.def = (compound.op)();
+    state.operands[0] = rw.add(tf::ReadVariableOp { resource })?;
+    if compound.by_rows {
+        let (input, dim) = (state.operands[1], rw.add_constant(Tensor::scalar(DType::I32, -1_i64)));
+        let ty = Type::tensor(Shape::UNRANKED, rw.ty(input).element());
+        state.operands[1] = rw.add_typed(tf::ExpandDims { input, dim }, ty);
+    }
+    if !state.result_types.is_empty() {
+        return rw.replace_with_state(state);
+    }
+    let ty = rw.ty(state.operands[0]);
+    let changed = rw.add_state(state.returning(&[ty]));
+    rw.add_state(OpState::of(tf::AssignVariableOp { resource, value: rw.result(changed) }));
+    rw.replace_all(&[])
 }

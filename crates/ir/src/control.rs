@@ -1,0 +1,153 @@
+//! Loops and branches, as passes and the interpreter see them whatever their dialect.
+
+use rustc_hash::FxHashMap;
+
+use crate::tensor::{self, Tensor, Term};
+use crate::{BlockId, Ir, OpId, Type, Value};
+
+const MAX_ROUNDS: usize = 10_000;
+
+/// The op has a condition and a body as its regions, which take the values that it carries. Those
+/// start as its operands and end as its results.
+#[derive(Clone, Copy, Debug)]
+pub struct Loop;
+
+/// The op's operand picks one of its regions, which take no arguments and yield its results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Branch {
+    /// The first region if the operand [is true](is_true), and else the second.
+    If,
+    /// The region at the operand's position, or the last if there is none.
+    Case,
+}
+
+impl Branch {
+    /// The position of the region that runs, out of `count`.
+    pub fn pick(self, selector: &Tensor, count: usize) -> usize {
+        match self {
+            Self::If => usize::from(!is_true(selector)),
+            Self::Case => selector.to_vec::<i64>().first().map_or(usize::MAX, |&at| at as usize),
+        }
+        .min(count.saturating_sub(1))
+    }
+}
+
+/// One element is true unless it is zero or the empty string, and more always are.
+pub fn is_true(condition: &Tensor) -> bool {
+    match (condition.len(), condition.to_strings()) {
+        (1, Some(strings)) => !strings[0].is_empty(),
+        (1, None) => condition.uniform_value() != Some(0.0),
+        (count, _) => count > 0,
+    }
+}
+
+impl Ir {
+    /// The blocks of the condition and the body, if `op` is a well-formed [`Loop`].
+    pub fn as_loop(&self, op: OpId) -> Option<[BlockId; 2]> {
+        self.def(op).get::<Loop>()?;
+        let [cond, body] = self.region_blocks(op)?[..] else { return None };
+        let lists =
+            [self.arguments(cond), self.arguments(body), self.yielded(body), self.results(op)];
+        let fits = lists.iter().all(|list| list.len() == self.operands(op).len());
+        (fits && self.yielded(cond).len() == 1).then_some([cond, body])
+    }
+
+    /// How `op` picks and the blocks that it picks from, if it is a well-formed [`Branch`].
+    pub fn as_branch(&self, op: OpId) -> Option<(Branch, Vec<BlockId>)> {
+        let (&kind, blocks) = (self.def(op).get::<Branch>()?, self.region_blocks(op)?);
+        let fits = |&block: &BlockId| {
+            self.arguments(block).is_empty() && self.yielded(block).len() == self.results(op).len()
+        };
+        let counts = if kind == Branch::If { blocks.len() == 2 } else { !blocks.is_empty() };
+        (counts && self.operands(op).len() == 1 && blocks.iter().all(fits))
+            .then_some((kind, blocks))
+    }
+
+    fn region_blocks(&self, op: OpId) -> Option<Vec<BlockId>> {
+        let only = |&region| match *self.blocks(region) {
+            [block] if self.last_op(block).is_some() => Some(block),
+            _ => None,
+        };
+        self.regions(op).iter().map(only).collect()
+    }
+
+    /// The values that a loop or a branch passes on as its result `index`, and those that receive
+    /// them. The result is the last of those.
+    pub fn flow_of(&self, op: OpId, index: usize) -> Option<[Vec<Value>; 2]> {
+        let result = *self.results(op).get(index)?;
+        if let Some([cond, body]) = self.as_loop(op) {
+            let sources = vec![self.operands(op)[index], self.yielded(body)[index]];
+            return Some([
+                sources,
+                vec![self.arguments(cond)[index], self.arguments(body)[index], result],
+            ]);
+        }
+        let (_, blocks) = self.as_branch(op)?;
+        Some([blocks.iter().map(|&block| self.yielded(block)[index]).collect(), vec![result]])
+    }
+}
+
+/// What is known of each value in one round of a loop.
+pub type Known<'a> = &'a dyn Fn(Value) -> tensor::Result<Term>;
+
+impl Ir {
+    /// Runs the loop `op` on what is known, which is its counters, and gives the number of its
+    /// rounds. `visit` sees each.
+    pub fn rounds(&self, op: OpId, mut visit: impl FnMut(Known)) -> Result<usize, &'static str> {
+        let [cond, body] = self.as_loop(op).ok_or("it is not a loop")?;
+        if self.ops(cond).any(|it| self.next_op(it).is_some() && !self.is_removable(it)) {
+            return Err("its condition has side effects");
+        }
+        let mut state: Vec<_> = self.operands(op).iter().map(|&it| self.term(it)).collect();
+        for count in 0..MAX_ROUNDS {
+            let holds = self.run_on_counters(cond, state.clone(), &mut |_| ()).remove(0);
+            match holds.and_then(|it| it.tensor().map(is_true)) {
+                Ok(true) => state = self.run_on_counters(body, state, &mut visit),
+                Ok(false) => return Ok(count),
+                Err(_) => {
+                    return Err(
+                        "its number of rounds is not known ahead; fix the length with --input-shape",
+                    );
+                }
+            }
+        }
+        Err("it has too many rounds")
+    }
+
+    fn run_on_counters(
+        &self,
+        block: BlockId,
+        arguments: Vec<tensor::Result<Term>>,
+        visit: &mut dyn FnMut(Known),
+    ) -> Vec<tensor::Result<Term>> {
+        let mut known: FxHashMap<Value, _> =
+            self.arguments(block).iter().copied().zip(arguments).collect();
+        let look_up = |known: &FxHashMap<_, _>, value| {
+            known.get(&value).cloned().unwrap_or_else(|| self.term(value))
+        };
+        let may_count = |&value: &Value| {
+            self.ty(value)
+                .shape()
+                .and_then(|it| it.element_count())
+                .is_some_and(|it| it <= Term::MAX_PARTIAL)
+        };
+        for op in self.ops(block).filter(|&op| self.results(op).iter().all(may_count)) {
+            let results = self.evaluate(op, |value| look_up(&known, value)).unwrap_or_default();
+            known.extend(self.results(op).iter().copied().zip(results.into_iter().map(Ok)));
+        }
+        visit(&|value| look_up(&known, value));
+        self.yielded(block).iter().map(|&value| look_up(&known, value)).collect()
+    }
+}
+
+impl Type {
+    /// What holds of a tensor that has either type. Their elements must be the same.
+    pub fn join(self, other: Type) -> Option<Type> {
+        if self == other {
+            return Some(self);
+        }
+        let shape = self.shape()?.join(other.shape()?);
+        (self.element() == other.element()).then(|| Type::tensor(shape, self.element()))
+    }
+}

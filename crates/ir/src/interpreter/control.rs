@@ -1,0 +1,28 @@
+//! Runs the ops that are a [`Loop`](crate::control::Loop) or a [`Branch`](crate::control::Branch).
+
+use super::{Datum, Interpreter};
+use crate::control::is_true;
+use crate::{Diagnostic, OpId, tensor};
+
+impl Interpreter<'_> {
+    /// The results of `op`, if it is a loop or a branch.
+    pub(super) fn run_control_flow(&mut self, op: OpId) -> Result<Option<Vec<Datum>>, Diagnostic> {
+        let (ir, regions) = (self.ir, self.ir.regions(op));
+        let undecided = |error: tensor::Error| ir.fault(op, format!("cannot decide: {error}"));
+        if let Some((kind, _)) = ir.as_branch(op) {
+            let picked =
+                kind.pick(self.operands(op)?[0].tensor().map_err(undecided)?, regions.len());
+            return self.run_region(op, regions[picked], Vec::new()).map(Some);
+        }
+        if ir.as_loop(op).is_none() {
+            return Ok(None);
+        }
+        let mut state = self.operands(op)?;
+        while is_true(
+            self.run_region(op, regions[0], state.clone())?[0].tensor().map_err(undecided)?,
+        ) {
+            state = self.run_region(op, regions[1], state)?;
+        }
+        Ok(Some(state))
+    }
+}

@@ -1,0 +1,109 @@
+//! Ops for which LiteRT has a kernel that beats their definition, or that a definition cannot trace.
+
+use tensorkiln_ir::rewrite::Lowering;
+use tensorkiln_ir::tensor::{Shape, Tensor};
+use tensorkiln_ir::{OpId, OpState, Type};
+
+use super::prelude::*;
+
+pub(super) fn rules() -> Vec<Rule> {
+    let mut rules = rules![
+        lower_cumsum,
+        lower_gather_nd,
+        lower_set_diagonal,
+        lower_segment_sum,
+        lower_real_transform,
+        lower_suppression
+    ];
+    rules.extend(renames! {
+        Unique { x } => tfl::Unique { input: x };
+        Bucketize { input, boundaries } => tfl::Bucketize { input, boundaries };
+        Real { input } => tfl::Real { input };
+        Imag { input } => tfl::Imag { input };
+        ComplexAbs { x } => tfl::ComplexAbs { input: x };
+    });
+    rules
+}
+
+fn lower_cumsum(
+    rw: &mut Rewriter,
+    tf::Cumsum { x, axis, exclusive, reverse }: tf::Cumsum,
+) -> Rewrite {
+    let axis = rw.ty(x).term()?.axis(rw.term(axis)?.int()?)?;
+    let axis = rw.add_constant(Tensor::scalar(DType::I32, axis as i64));
+    rw.replace_with(tfl::Cumsum { input: x, axis, exclusive, reverse })
+}
+
+fn lower_gather_nd(rw: &mut Rewriter, tf::GatherNd { params, indices }: tf::GatherNd) -> Rewrite {
+    let positions = rw.ty(indices).term()?;
+    require!(positions.dims()?[positions.axis(-1)?] != Dim::new(0));
+    rw.replace_with(tfl::GatherNd { params, indices })
+}
+
+fn lower_set_diagonal(rw: &mut Rewriter, op: tf::MatrixSetDiagV3) -> Rewrite {
+    require!(rw.term(op.k)?.ints()?.iter().all(|&offset| offset == 0));
+    rw.replace_with(tfl::MatrixSetDiag { input: op.input, diagonal: op.diagonal })
+}
+
+/// LiteRT's own sorted sum allows no gap among the ids.
+fn lower_segment_sum(
+    rw: &mut Rewriter,
+    tf::SegmentSum { data, segment_ids }: tf::SegmentSum,
+) -> Rewrite {
+    let mut l = Lowering::new(rw, &tfl::TARGET);
+    let (data, ids) = (l.trace(data)?, l.trace(segment_ids)?.convert(DType::I32)?);
+    let last =
+        ids.reduce(tensorkiln_ir::tensor::Binary::Max, &[0], false)?.clamp(-1.0, f64::INFINITY)?;
+    let count = Term::of_size(DType::I32, l.as_size(&last.offset(1.0)?)?);
+    l.replace_by(&[data.segments(tensorkiln_ir::tensor::Binary::Add, &ids, &count)?])
+}
+
+/// The kernel transforms two axes, whose lengths are powers of two.
+fn lower_real_transform(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.is::<tf::RFFT>(op) || rw.is::<tf::RFFT2D>(op));
+    let (mut input, lengths) = (rw.operands(op)[0], rw.term(rw.operands(op)[1])?.sizes()?);
+    let is_fit = |length: &usize| length.is_power_of_two() && *length > 1;
+    require!(check_root(rw)?[0].dtype() == DType::C64 && lengths.iter().all(is_fit));
+    if let [height, width] = lengths[..] {
+        let fft_length = build::axes(rw, &[height, width])?;
+        return rw.replace_with(tfl::Rfft2d { input, fft_length });
+    }
+    let (dim, fft_length) = (build::ints(rw, [-2])?, build::axes(rw, &[1, lengths[0]])?);
+    input = rw.add(tfl::ExpandDims { input, dim })?;
+    let (spectra, mut l) =
+        (rw.add(tfl::Rfft2d { input, fft_length })?, Lowering::new(rw, &tfl::TARGET));
+    let spectra = l.trace(spectra)?.squeeze(&[-2])?;
+    l.replace_by(&[spectra])
+}
+
+/// The kernels always pad their results.
+fn lower_suppression(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.name(op).starts_with("tf.NonMaxSuppressionV") && rw.def(op).is_declared());
+    let (mut operands, is_soft) = (rw.operands(op).to_vec(), rw.is::<tf::NonMaxSuppressionV5>(op));
+    check_root(rw)?;
+    if operands.len() == 4 {
+        operands.push(build::scalar(rw, operands[1], f64::NEG_INFINITY)?);
+    }
+    let mut state = OpState::new(if is_soft {
+        <tfl::NonMaxSuppressionV5 as tensorkiln_ir::Op>::def()
+    } else {
+        <tfl::NonMaxSuppressionV4 as tensorkiln_ir::Op>::def()
+    });
+    let padded = Shape::new(rw.term(operands[2])?.to_dims()?);
+    let mut types: Vec<_> = [DType::I32, DType::F32][..1 + usize::from(is_soft)]
+        .iter()
+        .map(|&it| Type::tensor(padded.clone(), it))
+        .collect();
+    types.push(Type::tensor(Shape::of(&[]), DType::I32));
+    state.operands = operands;
+    let suppression = rw.add_state(state.returning(&types));
+    let mut results = rw.results(suppression).to_vec();
+    if rw.attrs(op).get("pad_to_max_output_size") != Some(true) {
+        let (begin, size) =
+            (build::ints(rw, [0])?, build::reshape(rw, results[types.len() - 1], &[Dim::ONE])?);
+        for list in &mut results[..types.len() - 1] {
+            *list = rw.add(tfl::Slice { input: *list, begin, size })?;
+        }
+    }
+    rw.replace_all(&results[..rw.results(op).len()])
+}

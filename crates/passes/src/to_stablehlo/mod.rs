@@ -1,0 +1,119 @@
+//! From the ops of any dialect to StableHLO's. Each is lowered through its own definition, so the
+//! rules here are only for control flow and for sizes that are computed as the model runs.
+
+mod dynamic;
+
+use tensorkiln_ir::control::Branch;
+use tensorkiln_ir::dialects::{builtin, func};
+use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
+use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewrite, Rewriter};
+use tensorkiln_ir::tensor::{DType, Term};
+use tensorkiln_ir::{
+    Attrs, Diagnostics, Ir, Op, OpId, Registry, Semantics, Symbol, SymbolTable, Traits, require,
+    rules,
+};
+use tensorkiln_stablehlo as hlo;
+
+/// Replaces every op with StableHLO ops, and fails with all that it cannot. Calls must be inlined,
+/// and ranks known. The default signature becomes `@main`, which is what JAX calls.
+pub static LEGALIZE: Pass = Pass::new(
+    "legalize-to-stablehlo",
+    Anchor::Module,
+    "Convert the ops of any dialect to StableHLO",
+    run,
+);
+
+fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
+    let foreign =
+        |ir: &Ir| ir.walk(module).into_iter().filter(|&op| is_foreign(ir, op)).collect::<Vec<_>>();
+    foreign(ir).into_iter().for_each(|op| _ = lower_control_flow(ir, op));
+    context.convert(ir, module, rules![lower_constant, lower_by_definition, dynamic::lower])?;
+    let fault = |op| {
+        let why = context.reasons.get(&op).map_or("StableHLO has nothing like it", String::as_str);
+        ir.fault(op, format!("cannot be converted: {why}"))
+    };
+    Diagnostics::check(
+        foreign(ir).into_iter().filter(|&op| !ir.has(op, Traits::CONSTANT)).map(fault).collect(),
+    )?;
+    *ir.attrs_mut(module) = Attrs::new();
+    let has_main = SymbolTable::of(ir, module).lookup(Symbol::new("main")).is_some();
+    if let Some(&first) = func::Func::all_public(ir).first().filter(|_| !has_main) {
+        ir.attrs_mut(first).set("sym_name", "main".to_owned());
+    }
+    Ok(())
+}
+
+/// Whether `op` is of a dialect that a StableHLO program cannot hold.
+pub fn is_foreign(ir: &Ir, op: OpId) -> bool {
+    ![&hlo::DIALECT, &hlo::chlo::DIALECT, &func::DIALECT]
+        .iter()
+        .any(|dialect| ir.def(op).is_in(dialect))
+        && !ir.is::<builtin::Module>(op)
+}
+
+fn lower_control_flow(ir: &mut Ir, op: OpId) -> Option<()> {
+    let (def, blocks) = match ir.as_branch(op) {
+        Some((Branch::If, blocks)) => (hlo::If::def(), blocks),
+        Some((_, blocks)) => (hlo::Case::def(), blocks),
+        None => (hlo::While::def(), ir.as_loop(op)?.to_vec()),
+    };
+    let ends: Vec<_> = blocks.into_iter().filter_map(|block| ir.last_op(block)).collect();
+    for (op, def) in ends.into_iter().map(|end| (end, hlo::Return::def())).chain([(op, def)]) {
+        ir.set_def(op, def);
+        *ir.attrs_mut(op) = Attrs::new();
+    }
+    Some(())
+}
+
+fn lower_constant(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(is_foreign(rw, op) && rw.has(op, Traits::CONSTANT));
+    let tensor = rw.constant(rw.output()).matched()?.clone();
+    require!(tensor.dtype() != DType::String && rw.ty(rw.output()).quantization().is_none());
+    let constant = rw.add_state((hlo::DIALECT.constant)(tensor.into()));
+    rw.replace(rw.result(constant))
+}
+
+fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(
+        is_foreign(rw, op)
+            && rw.interface::<dyn Semantics>(op).is_some()
+            && rw.has(op, Traits::PURE)
+    );
+    let mut l = Lowering::new(rw, &hlo::TARGET);
+    let results = l.define(op, Lowering::trace)?;
+    replace_by(l, &results)
+}
+
+/// Like [`Lowering::replace_by`], also where the root's types say more than its operands'.
+fn replace_by(mut l: Lowering, terms: &[Term]) -> Rewrite {
+    let mut values = Vec::new();
+    let used = l
+        .results(l.root())
+        .iter()
+        .rposition(|&result| !l.is_unused(result))
+        .map_or(0, |last| last + 1);
+    for (term, result) in terms.iter().take(used).zip(l.results(l.root()).to_vec()) {
+        let operand = l.write(term).map_err(|why| {
+            let is_open = l
+                .operands(l.root())
+                .iter()
+                .any(|&it| l.ty(it).shape().is_some_and(|it| it.sizes().is_none()));
+            if is_open {
+                Declined::because(format!("{why}; fixing sizes with --input-shape may help"))
+            } else {
+                why
+            }
+        })?;
+        let ty = l.ty(result).unify(l.ty(operand)).matched()?;
+        values.push(if ty == l.ty(operand) {
+            operand
+        } else {
+            l.add_typed(hlo::Convert { operand }, ty)
+        });
+    }
+    l.replace_all(&values)
+}
+
+pub(crate) fn register(registry: Registry) -> Registry {
+    hlo::register(registry).with_passes(&[&LEGALIZE])
+}

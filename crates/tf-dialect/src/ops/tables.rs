@@ -1,0 +1,84 @@
+//! Tables that map keys to values.
+
+use tensorkiln_ir::Type;
+use tensorkiln_ir::interfaces::Access;
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![
+    HashTableV2,
+    LookupTableImportV2,
+    InitializeTableV2,
+    InitializeTableFromTextFileV2,
+    LookupTableFindV2,
+    LookupTableSizeV2,
+];
+
+/// The handle of a table that is filled once.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.HashTableV2", removable, with = Access::Open)]
+#[op(with = Outputs(&[Output::only(Element::Resource)]))]
+pub struct HashTableV2 {
+    #[op(default)]
+    pub container: String,
+    #[op(default)]
+    pub shared_name: String,
+    pub key_dtype: Type,
+    pub value_dtype: Type,
+}
+
+macro_rules! fillers {
+    ($($name:ident),*) => {$(
+        /// Fills a table.
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tf.", stringify!($name)), results = 0, with = Access::Write)]
+        pub struct $name {
+            pub table_handle: Value,
+            pub keys: Value,
+            pub values: Value,
+        }
+    )*};
+}
+
+fillers!(LookupTableImportV2, InitializeTableV2);
+
+/// Fills a table from the lines of a file. An index names a column, or with -1 the line's number and
+/// with -2 the whole line.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.InitializeTableFromTextFileV2", results = 0)]
+pub struct InitializeTableFromTextFileV2 {
+    pub table_handle: Value,
+    pub filename: Value,
+    pub key_index: i64,
+    pub value_index: i64,
+    /// How many lines count, or -1 for all.
+    #[op(default = -1)]
+    pub vocab_size: i64,
+    #[op(default = "\t".to_owned())]
+    pub delimiter: String,
+    /// The number of the first line.
+    #[op(default)]
+    pub offset: i64,
+}
+
+/// The value of each key.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.LookupTableFindV2", removable, with = Access::Find, with = of_attr!("Tout"))]
+pub struct LookupTableFindV2 {
+    pub table_handle: Value,
+    pub keys: Value,
+    pub default_value: Value,
+}
+
+/// The number of keys.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tf.LookupTableSizeV2", removable, with = Access::Count, with = fixed!(I64))]
+pub struct LookupTableSizeV2 {
+    pub table_handle: Value,
+}
+
+formulas! { FORMULAS, "tf.", m;
+    /// [`LookupTableFindV2`] in a table of constants. TensorFlow has no such op.
+    FindInConstants "_FindInConstants"(wanted, keys, values, default_value) =
+        wanted.look_up(keys, values, default_value);
+}

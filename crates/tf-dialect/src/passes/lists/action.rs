@@ -1,0 +1,164 @@
+//! What an op does with a list, whether it calls that a list or an array.
+
+use tensorkiln_ir::dialects::tf_type::TfType;
+use tensorkiln_ir::tensor::{Dim, Shape};
+use tensorkiln_ir::{Ir, OpId, Type, Value};
+
+use crate::*;
+
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    /// Makes a list of `count` items, or of none, and perhaps scatters `(rows, indices)` into it.
+    Create {
+        count: Option<Value>,
+        filled: Option<(Value, Value)>,
+    },
+    FromTensor(Value),
+    /// Without an index it appends.
+    Set {
+        index: Option<Value>,
+        item: Value,
+        grows: bool,
+    },
+    Scatter {
+        rows: Value,
+        indices: Value,
+    },
+    Resize(Value),
+    Pop,
+    Get(Value),
+    Gather(Value),
+    Stack,
+    Concat,
+    Length,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ListOp {
+    pub(super) op: OpId,
+    pub(super) action: Action,
+    /// The list that it takes.
+    pub(super) input: Option<Value>,
+    /// The list that it gives.
+    pub(super) output: Option<Value>,
+    /// A vector with the size of each axis of an item, or -1. A scalar says nothing.
+    pub(super) item_shape: Option<Value>,
+}
+
+impl ListOp {
+    pub(super) fn of(ir: &Ir, op: OpId) -> Option<Self> {
+        use Action::*;
+        let name = ir.name(op).strip_prefix("tf.").filter(|_| ir.def(op).is_declared())?;
+        let set = |index, item, grows| Set { index: Some(index), item, grows };
+        let is_dynamic = |handle| {
+            ir.defining_op(handle)
+                .is_none_or(|array| ir.attrs(array).get("dynamic_size") == Some(true))
+        };
+        let (action, input, item_shape) = match (name, ir.operands(op)) {
+            ("TensorListReserve", &[shape, count]) => {
+                (Create { count: Some(count), filled: None }, None, Some(shape))
+            }
+            ("EmptyTensorList", &[shape, _]) => {
+                (Create { count: None, filled: None }, None, Some(shape))
+            }
+            ("TensorArrayV3", &[count]) => {
+                (Create { count: Some(count), filled: None }, None, None)
+            }
+            ("TensorListScatterV2", &[rows, indices, shape, count]) => {
+                (Create { count: Some(count), filled: Some((rows, indices)) }, None, Some(shape))
+            }
+            ("TensorListFromTensor", &[rows, _]) => (FromTensor(rows), None, None),
+            ("TensorListSetItem", &[list, index, item]) => (
+                set(index, item, ir.attrs(op).get("resize_if_index_out_of_bounds") == Some(true)),
+                Some(list),
+                None,
+            ),
+            ("TensorArrayWriteV3", &[array, index, item, flow]) => {
+                (set(index, item, is_dynamic(array)), Some(flow), None)
+            }
+            ("TensorListPushBack", &[list, item]) => {
+                (Set { index: None, item, grows: true }, Some(list), None)
+            }
+            ("TensorListScatterIntoExistingList", &[list, rows, indices])
+            | ("TensorArrayScatterV3", &[_, indices, rows, list]) => {
+                (Scatter { rows, indices }, Some(list), None)
+            }
+            ("TensorListResize", &[list, count]) => (Resize(count), Some(list), None),
+            ("TensorListPopBack", &[list, shape]) => (Pop, Some(list), Some(shape)),
+            ("TensorListGetItem", &[list, index, shape]) => (Get(index), Some(list), Some(shape)),
+            ("TensorArrayReadV3", &[_, index, flow]) => (Get(index), Some(flow), None),
+            ("TensorListGather", &[list, indices, shape]) => {
+                (Gather(indices), Some(list), Some(shape))
+            }
+            ("TensorArrayGatherV3", &[_, indices, flow]) => (Gather(indices), Some(flow), None),
+            ("TensorListStack", &[list, shape]) => (Stack, Some(list), Some(shape)),
+            ("TensorListConcatV2", &[list, ..]) | ("TensorArrayConcatV3", &[_, list]) => {
+                (Concat, Some(list), None)
+            }
+            ("TensorListLength", &[list]) | ("TensorArraySizeV3", &[_, list]) => {
+                (Length, Some(list), None)
+            }
+            _ => return None,
+        };
+        let output = match action {
+            Get(_) | Gather(_) | Stack | Concat | Length => None,
+            _ => Some(ir.results(op)[usize::from(ir.is::<TensorArrayV3>(op))]),
+        };
+        Some(Self { op, action, input, output, item_shape })
+    }
+
+    /// The shape that the op states for items.
+    pub(super) fn stated_shape(self, ir: &Ir) -> Shape {
+        let listed = |sizes| {
+            let sizes = ir.term(sizes).ok().filter(|it| it.rank() == Ok(1))?.partial_ints().ok()?;
+            Some(Shape::new(sizes.into_iter().map(|size| Dim::from_signed(size.unwrap_or(-1)))))
+        };
+        self.item_shape
+            .and_then(listed)
+            .or(ir.attrs(self.op).get("element_shape"))
+            .unwrap_or(Shape::UNRANKED)
+    }
+
+    /// The element type of the list that the op makes empty.
+    pub(super) fn stated_element(self, ir: &Ir) -> Option<Type> {
+        let subtype = || match ir.ty(self.output?).element().downcast()? {
+            TfType::Variant(subtypes) => Some(subtypes.first()?.element()),
+            _ => None,
+        };
+        let attrs = ir.attrs(self.op);
+        attrs.get("element_dtype").or(attrs.get("dtype")).or_else(subtype)
+    }
+
+    /// The type of the items that the op puts into a list.
+    pub(super) fn written(self, ir: &Ir) -> Option<Type> {
+        let rows = match self.action {
+            Action::Set { item, .. } => return Some(ir.ty(item)),
+            Action::FromTensor(rows) | Action::Scatter { rows, .. } => rows,
+            Action::Create { filled, .. } => filled?.0,
+            _ => return None,
+        };
+        let row = ir
+            .ty(rows)
+            .shape()?
+            .dims()
+            .map_or(Shape::UNRANKED, |dims| Shape::new(dims.iter().skip(1).copied()));
+        Some(Type::tensor(row, ir.ty(rows).element()))
+    }
+
+    /// Whether it fills a new list from its start, as unstacking a tensor into an array does.
+    pub(super) fn is_unstacking(self, ir: &Ir) -> bool {
+        let Action::Scatter { indices, .. } = self.action else { return false };
+        let from_zero = |range: Range| {
+            [range.start, range.delta].map(|it| ir.term(it).and_then(|it| it.int()))
+                == [Ok(0), Ok(1)]
+        };
+        let counts_up = |known: Vec<i64>| known.iter().copied().eq(0..known.len() as i64);
+        let maker = self
+            .input
+            .filter(|&list| ir.has_one_use(list))
+            .and_then(|list| Self::of(ir, ir.defining_op(list)?));
+        maker.is_some_and(|maker| matches!(maker.action, Action::Create { filled: None, .. }))
+            && (ir.producer(indices).is_some_and(from_zero)
+                || ir.term(indices).and_then(|it| it.ints()).is_ok_and(counts_up))
+    }
+}

@@ -1,0 +1,39 @@
+//! Most elementwise kernels broadcast at most four axes, but take operands of one shape at any rank.
+
+use tensorkiln_ir::rewrite::Step;
+use tensorkiln_ir::tensor::primitive::Primitive;
+use tensorkiln_ir::tensor::{Dim, Result, Term};
+
+const MAX_RANK: usize = 4;
+
+/// The same result with neighbouring axes merged that broadcast alike, or else without broadcasting.
+pub(super) fn in_fewer_axes(
+    Step { primitive, operands, result, .. }: Step,
+) -> Result<Option<Term>> {
+    let is_elementwise =
+        matches!(primitive, Primitive::Binary(_) | Primitive::Comparison(_) | Primitive::Select(_));
+    let dims = result.dims()?;
+    if !is_elementwise
+        || dims.len() <= MAX_RANK
+        || operands.iter().all(|it| it.shape() == result.shape())
+    {
+        return Ok(None);
+    }
+    let raised = |x: &Term| Ok([&vec![Dim::ONE; dims.len() - x.rank()?], x.dims()?].concat());
+    let own = operands.iter().map(raised).collect::<Result<Vec<_>>>()?;
+    let axes: Vec<usize> = (0..dims.len()).filter(|&axis| dims[axis] != Dim::ONE).collect();
+    let runs: Vec<_> = axes
+        .chunk_by(|&a, &b| own.iter().all(|it| (it[a] == Dim::ONE) == (it[b] == Dim::ONE)))
+        .collect();
+    let fitted = |(x, own): (&Term, &Vec<Dim>)| {
+        let merged =
+            runs.iter().map(|run| run.iter().fold(Dim::ONE, |size, &axis| size * own[axis]));
+        if runs.len() > MAX_RANK {
+            x.broadcast_to(dims)
+        } else {
+            x.reshape(&merged.collect::<Vec<_>>())
+        }
+    };
+    let operands = operands.iter().zip(&own).map(fitted).collect::<Result<Vec<_>>>()?;
+    primitive.apply(&operands)?.reshape(dims).map(Some)
+}

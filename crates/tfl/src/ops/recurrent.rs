@@ -1,0 +1,130 @@
+//! The fused LSTM.
+
+use tensorkiln_ir::tensor::{Contraction, Unary};
+
+use super::Activation;
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![UnidirectionalSequenceLstm];
+
+/// Runs an LSTM over a sequence, from its [`State`](super::State), and gives each step's output.
+///
+/// After the sequence, the operands are per gate (input, forget, cell, output) four weights for the
+/// input and four for the last output. Three peepholes, four biases, a projection and its bias,
+/// the output state and the cell state follow, and perhaps four scales of a layer norm.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.unidirectional_sequence_lstm", removable, implements(Semantics))]
+#[op(with = Builtin::new(44, (1, 13)).patch(1).options(71, &[
+    Activation::SLOT,
+    Slot::Float("cell_clip"),
+    Slot::Float("proj_clip"),
+    Slot::Bool("time_major"),
+    Slot::Bool("asymmetric_quantize_inputs"),
+    Slot::Bool("diagonal_recurrent_tensors"),
+]))]
+pub struct UnidirectionalSequenceLstm {
+    pub input: Value,
+    pub parameters: Vec<Value>,
+    #[op(name = "fused_activation_function")]
+    pub activation: Activation,
+    pub cell_clip: f32,
+    pub proj_clip: f32,
+    pub time_major: bool,
+}
+
+const RECURRENT: usize = 4;
+const PEEPHOLES: usize = 8;
+const BIASES: usize = 11;
+const PROJECTION: usize = 15;
+const STATES: usize = 17;
+const NORMS: usize = 19;
+
+impl UnidirectionalSequenceLstm {
+    /// A plain LSTM, from the weights for input and output and the biases of each gate.
+    pub(crate) fn plain(
+        input: Value,
+        [direct, recurrent, biases]: [[Value; 4]; 3],
+        states: [Value; 2],
+        none: Value,
+    ) -> Self {
+        let parameters =
+            [&direct[..], &recurrent, &[none; 3], &biases, &[none; 2], &states, &[none; 4]]
+                .concat();
+        Self {
+            input,
+            parameters,
+            activation: Activation::Tanh,
+            cell_clip: 0.0,
+            proj_clip: 0.0,
+            time_major: true,
+        }
+    }
+
+    /// The next output and cell state.
+    fn step(&self, m: &Math, x: &Term, [output, cell]: [Term; 2]) -> Result<[Term; 2]> {
+        let given = |at: usize| m.optional(*self.parameters.get(at)?);
+        let times = |x: &Term, at: usize| match given(at) {
+            Some(diagonal) if diagonal.rank()? == 1 => x.mul(diagonal),
+            _ => x.dot(
+                &m[self.parameters[at]],
+                Contraction { batch: Vec::new(), summed: vec![[1, 1]] },
+            ),
+        };
+        let plus = |x: Term, at: usize| given(at).map_or(Ok(x.clone()), |bias| x.add(bias));
+        let gate = |number: usize, peephole: Option<(usize, &Term)>| {
+            let mut sum = times(x, number)?.add(&times(&output, RECURRENT + number)?)?;
+            if let Some((weights, cell)) =
+                peephole.and_then(|(at, cell)| Some((given(PEEPHOLES + at)?, cell)))
+            {
+                sum = sum.add(&cell.mul(weights)?)?;
+            }
+            if let Some(scale) = given(NORMS + number) {
+                let centered = sum.sub(&sum.mean(&[1], true)?)?;
+                sum = centered
+                    .mul(&centered.square()?.mean(&[1], true)?.offset(1e-8)?.unary(Unary::Rsqrt)?)?
+                    .mul(scale)?;
+            }
+            plus(sum, BIASES + number)
+        };
+        let clipped = |x: Term, limit: f32| {
+            if limit > 0.0 { x.clamp((-limit).into(), limit.into()) } else { Ok(x) }
+        };
+        let forget = gate(1, Some((1, &cell)))?.unary(Unary::Logistic)?;
+        let admit = match given(0) {
+            Some(_) => gate(0, Some((0, &cell)))?.unary(Unary::Logistic)?,
+            None => forget.literal(1.0).sub(&forget)?,
+        };
+        let news = admit.mul(&self.activation.of(gate(2, None)?)?)?;
+        let cell = clipped(forget.mul(&cell)?.add(&news)?, self.cell_clip)?.computed();
+        let mut output = gate(3, Some((2, &cell)))?
+            .unary(Unary::Logistic)?
+            .mul(&self.activation.of(cell.clone())?)?;
+        if given(PROJECTION).is_some() {
+            output = clipped(plus(times(&output, PROJECTION)?, PROJECTION + 1)?, self.proj_clip)?;
+        }
+        Ok([output.computed(), cell])
+    }
+}
+
+impl Semantics for UnidirectionalSequenceLstm {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        ensure!(self.parameters.len() >= NORMS, "an LSTM has 20 or 24 operands");
+        let (input, axis) = (&m[self.input], i64::from(!self.time_major));
+        let ([first, second, _], [output, cell]) =
+            (input.dims_array()?, [0, 1].map(|at| &m[self.parameters[STATES + at]]));
+        if input.is_opaque() {
+            let shape = tensorkiln_ir::tensor::Shape::new([
+                first,
+                second,
+                output.dims()?[output.axis(-1)?],
+            ]);
+            return Ok(Term::unknown(input.dtype(), shape).into());
+        }
+        let (mut state, mut outputs) = ([output.clone(), cell.clone()], Vec::new());
+        for x in input.unstack(axis, if self.time_major { first } else { second }.known()?)? {
+            state = self.step(m, &x, state)?;
+            outputs.push(state[0].clone());
+        }
+        Ok(Term::stack(&outputs, axis)?.into())
+    }
+}

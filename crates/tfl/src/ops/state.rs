@@ -1,0 +1,143 @@
+//! Variables, tables, and other ops whose results depend on more than their operands.
+
+use tensorkiln_ir::interfaces::{Access, CallOnce as CallsOnce};
+use tensorkiln_ir::{Attr, Symbol, Type};
+
+use super::prelude::*;
+
+pub(super) const OPS: OpList = ops![
+    VarHandle,
+    ReadVariable,
+    AssignVariable,
+    Hashtable,
+    HashtableImport,
+    HashtableFind,
+    HashtableSize,
+    CallOnce,
+    State,
+    RandomUniform,
+    RandomStandardNormal,
+    Multinomial,
+    Custom,
+];
+
+/// The handle of a variable. All subgraphs share the variable of one name.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.var_handle", removable, with = Access::Open)]
+#[op(with = Builtin::new(142, (2, 6)).options(111, &[Slot::Text("container"), Slot::Text("shared_name")]))]
+pub struct VarHandle {
+    #[op(default)]
+    pub container: String,
+    #[op(default)]
+    pub shared_name: String,
+}
+
+/// The value of a variable.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.read_variable", removable, with = Access::Read, with = Builtin::new(143, (2, 6)).takes_any())]
+pub struct ReadVariable {
+    pub resource_id: Value,
+}
+
+/// Sets a variable.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.assign_variable", results = 0, with = Access::Write, with = Builtin::new(144, (2, 6)).takes_any())]
+pub struct AssignVariable {
+    pub resource_id: Value,
+    pub value: Value,
+}
+
+/// The handle of a table from strings to `i64`, or the reverse.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.hashtable", removable, with = Access::Open)]
+#[op(with = Builtin::new(136, (2, 5))
+    .options(107, &[Slot::Int("table_id"), Slot::Type("key_dtype"), Slot::Type("value_dtype")]))]
+pub struct Hashtable {
+    pub table_id: i32,
+    pub key_dtype: Type,
+    pub value_dtype: Type,
+}
+
+/// Fills a table, unless that has been done.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.hashtable_import", results = 0, with = Access::Write, with = Builtin::new(138, (2, 5)).takes_any())]
+pub struct HashtableImport {
+    pub hash_table: Value,
+    pub keys: Value,
+    pub values: Value,
+}
+
+/// The value of each key.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.hashtable_find", removable, with = Access::Find, with = Builtin::new(137, (2, 5)).takes_any())]
+pub struct HashtableFind {
+    pub hash_table: Value,
+    pub keys: Value,
+    pub default_value: Value,
+}
+
+/// The number of a table's keys.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.hashtable_size", removable, with = Access::Count, with = Builtin::new(139, (2, 5)).takes_any())]
+pub struct HashtableSize {
+    pub hash_table: Value,
+}
+
+/// Runs a function, unless any subgraph has done so.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.call_once", results = 0, with = CallsOnce("session_init_function"))]
+#[op(with = Builtin::new(129, (2, 5)).options(103, &[Slot::Function("session_init_function")]))]
+pub struct CallOnce {
+    pub session_init_function: Symbol,
+}
+
+/// A tensor that a recurrent op overwrites, and that lasts until the caller resets it to zeros. Files
+/// store it as a tensor and not as an op. The interpreter starts from zeros in every call.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.state", removable, implements(Semantics))]
+pub struct State {}
+
+impl Semantics for State {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        let declared = m.declared()?;
+        Ok(declared.literal(0.0).broadcast_to(declared.dims()?)?.into())
+    }
+}
+
+const SEEDS: &[Slot] = &[Slot::Long("seed"), Slot::Long("seed2")];
+
+macro_rules! distributions {
+    ($($(#[$doc:meta])* $name:ident $text:literal $code:literal ($($operand:ident),*): $dtype:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Op)]
+        #[op(name = concat!("tfl.", $text), removable)]
+        #[op(with = Builtin::new($code, (2, 8)).options(114, SEEDS).takes(&[$dtype]))]
+        pub struct $name {
+            $(pub $operand: Value,)*
+            #[op(default)]
+            pub seed: i64,
+            #[op(default)]
+            pub seed2: i64,
+        }
+    )*};
+}
+
+distributions! {
+    /// Random numbers from 0 up to but excluding 1.
+    RandomUniform "random_uniform" 148 (shape): I32;
+    /// Random numbers of mean 0 and variance 1.
+    RandomStandardNormal "random_standard_normal" 146 (shape): I32;
+    /// Classes, drawn by the softmax of each row.
+    Multinomial "multinomial" 149 (logits, num_samples): F32;
+}
+
+/// An op whose kernel the application registers.
+#[derive(Clone, Debug, Op)]
+#[op(name = "tfl.custom", variadic_results, with = Builtin::new(32, (1, 5)).takes_any())]
+pub struct Custom {
+    pub input: Vec<Value>,
+    /// The name under which the kernel is registered.
+    pub custom_code: String,
+    /// Bytes for the kernel, by convention a FlexBuffers map.
+    pub custom_option: Attr,
+}

@@ -1,0 +1,270 @@
+//! Subgraphs as functions and regions.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensorkiln_ir::dialects::func::{Func, Return};
+use tensorkiln_ir::op::{Arity, FieldKind};
+use tensorkiln_ir::tensor::{Bytes, DType, Shape, Tensor};
+use tensorkiln_ir::{
+    At, Attr, BlockId, Ir, Location, Op, OpDef, OpId, OpState, RegionId, Symbol, Type, Value,
+};
+use tensorkiln_tfl::builtin::{Builtin, Slot};
+use tensorkiln_tfl::{self as tfl};
+
+use super::table::{Result, Table, corrupt, entry};
+use super::{ReadError, options, tensors};
+use crate::schema::{buffer, model, operator, operator_code, slot, sub_graph, tensor};
+use crate::{INTERMEDIATES, VERSION};
+
+const MAX_NESTING: usize = 32;
+
+pub(super) struct Reader<'a> {
+    pub(super) ir: Ir,
+    pub(super) subgraphs: Vec<Table<'a>>,
+    buffers: Vec<Table<'a>>,
+    codes: Vec<Table<'a>>,
+    defs: FxHashMap<i32, &'static OpDef>,
+    names: FxHashSet<String>,
+    /// The subgraphs that an op holds or names, once that has been asked.
+    called: Option<FxHashSet<i32>>,
+    initializers: FxHashMap<i32, Symbol>,
+    depth: usize,
+    /// Subgraphs that share others could describe exponentially many ops and tensors.
+    budget: usize,
+}
+
+/// A subgraph that is being read into a block.
+struct Scope<'a> {
+    block: BlockId,
+    tensors: Vec<Table<'a>>,
+    values: FxHashMap<i32, Value>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(root: Table<'a>, file_size: usize) -> Result<Self> {
+        let defs = tfl::DIALECT.op_defs().filter_map(|def| Some((def.get::<Builtin>()?.code, def)));
+        Ok(Self {
+            ir: Ir::new(),
+            subgraphs: root.tables(model::SUBGRAPHS)?,
+            buffers: root.tables(model::BUFFERS)?,
+            codes: root.tables(model::OPERATOR_CODES)?,
+            defs: defs.collect(),
+            names: FxHashSet::default(),
+            called: None,
+            initializers: FxHashMap::default(),
+            depth: 0,
+            budget: file_size,
+        })
+    }
+
+    pub(super) fn buffer(&self, index: u32) -> Result<Bytes> {
+        let Some(&stored) = self.buffers.get(index as usize).filter(|_| index > 0) else {
+            return if index == 0 { Ok(Bytes::new()) } else { corrupt("a buffer is missing") };
+        };
+        match stored.number(buffer::OFFSET)? {
+            0 | 1 => Ok(stored.bytes(buffer::DATA)?.unwrap_or_default()),
+            offset => stored.span(offset, stored.number(buffer::SIZE)?),
+        }
+    }
+
+    /// The kind of an op, its entry among the op codes, and its options.
+    fn kind(
+        &self,
+        op: Table<'a>,
+    ) -> Result<(&'static OpDef, &'static Builtin, Table<'a>, Option<Table<'a>>)> {
+        let code = *entry(&self.codes, op.number::<u32>(operator::OPCODE_INDEX)?, "kind of op")?;
+        let short = code.number::<i8>(operator_code::DEPRECATED_BUILTIN_CODE)?;
+        let number = code.number::<i32>(operator_code::BUILTIN_CODE)?.max(short.into());
+        let found = self.defs.get(&number).and_then(|&def| Some((def, def.get::<Builtin>()?)));
+        let (def, builtin) =
+            found.ok_or_else(|| ReadError::Unsupported(format!("the op code {number}")))?;
+        let field = if builtin.has_later_options {
+            operator::BUILTIN_OPTIONS_2
+        } else {
+            operator::BUILTIN_OPTIONS
+        };
+        Ok((def, builtin, code, op.table(field)?))
+    }
+
+    pub(super) fn is_called(&mut self, index: usize) -> Result<bool> {
+        if self.called.is_none() {
+            let mut called = FxHashSet::default();
+            for graph in self.subgraphs.clone() {
+                for op in self.spend(graph.tables(sub_graph::OPERATORS)?)? {
+                    let (_, builtin, _, stored) = self.kind(op)?;
+                    called.extend(options::subgraphs(builtin, stored)?);
+                }
+            }
+            self.called = Some(called);
+        }
+        Ok(index > 0 && self.called.as_ref().is_some_and(|called| called.contains(&(index as i32))))
+    }
+
+    fn spend<T>(&mut self, items: Vec<T>) -> Result<Vec<T>> {
+        let left = self.budget.checked_sub(items.len());
+        self.budget = left.ok_or_else(|| {
+            ReadError::Corrupt("its subgraphs repeat one another too often".into())
+        })?;
+        Ok(items)
+    }
+
+    pub(super) fn function(&mut self, index: usize) -> Result<OpId> {
+        let stored = entry(&self.subgraphs, index, "subgraph")?.text(sub_graph::NAME)?;
+        let mut name = if stored.is_empty() { "main".to_owned() } else { stored };
+        while !self.names.insert(name.clone()) {
+            name = format!("{name}_{index}");
+        }
+        let (function, block) = Func::append(&mut self.ir, &name, &[]);
+        let operands = self.body(index as i32, block, None)?;
+        self.ir.build(At::End(block), &Location::UNKNOWN, Return { operands }, &[]);
+        Func::update_type(&mut self.ir, function);
+        Ok(function)
+    }
+
+    fn region(&mut self, index: i32, passed: Option<&[Value]>) -> Result<RegionId> {
+        let (region, block) = self.ir.new_body(&[]);
+        let operands = self.body(index, block, passed)?;
+        self.ir.build(At::End(block), &Location::UNKNOWN, tfl::Yield { operands }, &[]);
+        Ok(region)
+    }
+
+    /// Fills `block`, and gives the outputs. The inputs are `passed`, or else new arguments.
+    fn body(&mut self, index: i32, block: BlockId, passed: Option<&[Value]>) -> Result<Vec<Value>> {
+        if self.depth == MAX_NESTING {
+            return corrupt(format!("its subgraphs nest more than {MAX_NESTING} deep"));
+        }
+        let graph = *entry(&self.subgraphs, index, "subgraph")?;
+        let mut scope = Scope {
+            block,
+            tensors: self.spend(graph.tables(sub_graph::TENSORS)?)?,
+            values: FxHashMap::default(),
+        };
+        for (at, input) in graph.list::<i32>(sub_graph::INPUTS)?.into_iter().enumerate() {
+            let stored = *entry(&scope.tensors, input, "tensor")?;
+            let value = match passed {
+                Some(passed) => *entry(passed, at, "branch's operand")?,
+                None => self.ir.add_argument(
+                    block,
+                    tensors::ranked_type(stored)?,
+                    tensors::location(stored)?,
+                ),
+            };
+            scope.values.insert(input, value);
+        }
+        self.depth += 1;
+        self.spend(graph.tables(sub_graph::OPERATORS)?)?
+            .into_iter()
+            .try_for_each(|op| self.op(&mut scope, op))?;
+        self.depth -= 1;
+        graph
+            .list(sub_graph::OUTPUTS)?
+            .into_iter()
+            .map(|output| self.value(&mut scope, output))
+            .collect()
+    }
+
+    /// The value of a tensor. One that no op gives is a constant, a state, or left out.
+    fn value(&mut self, scope: &mut Scope<'a>, index: i32) -> Result<Value> {
+        if let Some(&value) = scope.values.get(&index) {
+            return Ok(value);
+        }
+        let state = if index == -1 {
+            OpState::of(tfl::NoValue { value: () }).returning(&[Type::none()])
+        } else {
+            let stored = *entry(&scope.tensors, index, "tensor")?;
+            tensors::source(stored, self.buffer(stored.number(tensor::BUFFER)?)?)?
+        };
+        let op = self.ir.insert(At::End(scope.block), state);
+        Ok(*scope.values.entry(index).or_insert(self.ir.result(op)))
+    }
+
+    fn op(&mut self, scope: &mut Scope<'a>, stored: Table<'a>) -> Result<()> {
+        let (def, builtin, code, stored_options) = self.kind(stored)?;
+        let (mut state, mut inputs) =
+            (OpState::new(def), self.spend(stored.list::<i32>(operator::INPUTS)?)?);
+        let is_single =
+            |field: &&tensorkiln_ir::op::FieldDef| field.kind == FieldKind::Operands(Arity::One);
+        let is_old_reshape = def == tfl::Reshape::def() && inputs.len() == 1;
+        inputs.resize(inputs.len().max(def.fields().iter().filter(is_single).count()), -1);
+        state.operands =
+            inputs.into_iter().map(|input| self.value(scope, input)).collect::<Result<_>>()?;
+        if is_old_reshape {
+            let sizes = stored_options.map_or(Ok(Vec::new()), |it| it.list::<i32>(slot(0)))?;
+            let sizes = Tensor::vector(DType::I32, sizes.into_iter().map(i64::from).collect());
+            let constant =
+                self.ir.insert(At::End(scope.block), (tfl::DIALECT.constant)(sizes.into()));
+            state.operands[1] = self.ir.result(constant);
+        }
+        state.attrs = options::attributes(def, builtin, stored_options)?;
+        let passed = (def == tfl::If::def()).then(|| state.operands.split_off(1));
+        for index in options::subgraphs(builtin, stored_options)? {
+            match builtin.options.and_then(|(_, slots)| slots.first()) {
+                Some(Slot::Function(name)) => state.attrs.set(name, self.initializer(index)?),
+                _ => state.regions.push(self.region(index, passed.as_deref())?),
+            }
+        }
+        if def == tfl::Custom::def() {
+            let [start, size] = [operator::LARGE_OPTIONS_OFFSET, operator::LARGE_OPTIONS_SIZE]
+                .map(|it| stored.number(it));
+            let option = stored
+                .bytes(operator::CUSTOM_OPTIONS)?
+                .map_or_else(|| stored.span(start?, size?), Ok)?;
+            state.attrs.set("custom_code", code.text(operator_code::CUSTOM_CODE)?);
+            state.attrs.set("custom_option", Attr::String(option));
+        }
+        let tables = |field| {
+            stored
+                .list::<i32>(field)?
+                .into_iter()
+                .map(|it| entry(&scope.tensors, it, "tensor").copied())
+                .collect()
+        };
+        let (outputs, intermediates): (Result<Vec<Table>>, Result<Vec<Table>>) =
+            (tables(operator::OUTPUTS), tables(operator::INTERMEDIATES));
+        let (outputs, intermediates) = (
+            outputs?,
+            intermediates?.into_iter().map(tensors::ranked_type).collect::<Result<Vec<_>>>()?,
+        );
+        if !intermediates.is_empty() {
+            state.attrs.set(INTERMEDIATES, intermediates);
+        }
+        state.result_types =
+            outputs.iter().map(|&it| tensors::stated_type(it)).collect::<Result<_>>()?;
+        state.location =
+            outputs.first().map_or(Ok(Location::UNKNOWN), |&it| tensors::location(it))?;
+        let op = self.ir.insert(At::End(scope.block), state);
+        scope.values.extend(
+            stored
+                .list::<i32>(operator::OUTPUTS)?
+                .into_iter()
+                .zip(self.ir.results(op).iter().copied()),
+        );
+        self.complete(op, builtin, code.scalar(operator_code::VERSION)?.unwrap_or(1));
+        Ok(())
+    }
+
+    /// Infers the ranks that the file leaves open, and keeps a version that its tensors do not explain.
+    fn complete(&mut self, op: OpId, builtin: &Builtin, version: i32) {
+        let ir = &mut self.ir;
+        let open =
+            ir.results(op).iter().any(|&result| ir.ty(result).shape() == Some(&Shape::UNRANKED));
+        let inferred = if open { ir.infer_types(op).unwrap_or_default() } else { Vec::new() };
+        for (result, ty) in ir.results(op).to_vec().into_iter().zip(inferred) {
+            ir.set_type(result, ir.ty(result).unify(ty).unwrap_or(ir.ty(result)));
+        }
+        if version > builtin.version(ir, op).number {
+            ir.attrs_mut(op).set(VERSION, version);
+        }
+    }
+
+    fn initializer(&mut self, index: i32) -> Result<Symbol> {
+        if let Some(&known) = self.initializers.get(&index) {
+            return Ok(known);
+        }
+        let function = self.function(index as usize)?;
+        Func::make_private(&mut self.ir, function);
+        Ok(*self
+            .initializers
+            .entry(index)
+            .or_insert(self.ir.symbol(function).expect("a function has a name")))
+    }
+}
