@@ -4,4 +4,4 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "xla")
+pytest.register_assert_rewrite("harness", "networks", "xla")

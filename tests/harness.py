@@ -73,7 +73,7 @@ class Converted:
             for detail, wanted in zip(interpreter.get_output_details(), expected, strict=True):
                 assert_close(interpreter.get_tensor(detail["index"]), wanted, **tolerance)
 
-    def check_signature(self, calls, key="serving_default"):
+    def check_signature(self, calls, key="serving_default", **tolerance):
         """`calls` are pairs of inputs and expected outputs, by name. They run on one interpreter."""
         for interpreter in self.interpreters():
             runner = interpreter.get_signature_runner(key)
@@ -81,7 +81,7 @@ class Converted:
                 outputs = runner(**inputs)
                 assert outputs.keys() == expected.keys()
                 for name, wanted in expected.items():
-                    assert_close(outputs[name], wanted)
+                    assert_close(outputs[name], wanted, **tolerance)
 
 
 def assert_close(found, wanted, rtol=1e-4, atol=2e-5):
@@ -128,10 +128,11 @@ def save(folder, function, specs, module=None, **options):
     return folder / "model"
 
 
-def check_saved_model(path, batches, *flags, key="serving_default"):
+def check_saved_model(path, batches, *flags, key="serving_default", **tolerance):
     """Converts the model, and calls it with each batch of inputs by name."""
     loaded = tf.saved_model.load(str(path))
     signature = loaded.signatures[key]
     converted = Converted(path, *flags)
-    converted.check_signature([(it, signature(**{k: tf.constant(v) for k, v in it.items()})) for it in batches], key)
+    calls = [(it, signature(**{k: tf.constant(v) for k, v in it.items()})) for it in batches]
+    converted.check_signature(calls, key, **tolerance)
     return converted

@@ -58,6 +58,18 @@ def resize(op, **flags):
     return lambda x: op(images=x, size=[13, 5], **flags)
 
 
+def resample(method):
+    return lambda x: tf.image.resize(x, [5, 11], method)
+
+
+def scatter(op):
+    return lambda x: op(x, [[0, 2], [0, 0], [0, 2]], x[0] * 2)
+
+
+def segments(op, *arguments):
+    return lambda x: op(x[0], *arguments)
+
+
 def einsum(equation, *weights):
     return lambda *inputs: tf.einsum(equation, *inputs, *(values(*shape) for shape in weights))
 
@@ -201,12 +213,13 @@ SPECIAL = {
     },
     **{
         function.__name__: bounded(function)
-        for function in (tf.asin, tf.acos, tf.atanh, tf.tan, tf.math.erfinv, tf.math.bessel_i0e, tf.math.bessel_i1e)
+        for function in (tf.asin, tf.acos, tf.atanh, tf.tan, tf.math.erfinv, tf.math.bessel_i1e)
     },
     **{function.__name__: positive(function) for function in (tf.math.lgamma, tf.math.digamma)},
     "acosh": lambda x: tf.acosh(tf.abs(x) + 1.5),
+    "bessel": lambda x: [op(x * 6) for op in (tf.math.bessel_i0e, tf.math.bessel_i0, tf.math.bessel_i1)],
     "ndtri": lambda x: tf.math.ndtri(tf.sigmoid(x)),
-    "classify": lambda x: [test(x / tf.floor(x) * tf.round(x)) for test in CLASSES],
+    "classify": lambda x: [test(tf.math.log(tf.round(x))) for test in CLASSES],
     "bitcast": lambda x: tf.bitcast(x, tf.int32),
     "bits": lambda x: [op(whole(x * 99), whole(x[..., ::-1] * 99)) for op in BITWISE],
     "shifts": lambda x: [op(whole(x * 99), whole(abs(x) * 3)) for op in SHIFTS],
@@ -230,25 +243,25 @@ PLACES = {
     "scatter_nd": lambda x: tf.scatter_nd([[2], [0], [2]], x[0], [4, 4]),
     "scatter_update": lambda x: tf.tensor_scatter_nd_update(x, [[0, 2], [0, 0]], x[0, :2] * 2),
     **{
-        op.__name__: lambda x, op=op: op(x, [[0, 2], [0, 0], [0, 2]], x[0] * 2)
+        op.__name__: scatter(op)
         for op in (
             *(tf.tensor_scatter_nd_add, tf.tensor_scatter_nd_sub),
             *(tf.tensor_scatter_nd_max, tf.tensor_scatter_nd_min),
         )
     },
     **{
-        op.__name__: lambda x, op=op: op(x[0], [0, 0, 2])
-        for op in (tf.math.segment_sum, tf.math.segment_mean, tf.math.segment_max, tf.math.segment_prod)
+        op.__name__: segments(op, [0, 0, 2])
+        for op in (tf.math.segment_sum, tf.math.segment_mean, tf.math.segment_max, tf.math.segment_min, tf.math.segment_prod)
     },
     **{
-        op.__name__: lambda x, op=op: op(x[0], [2, -1, 2], 4)
+        op.__name__: segments(op, [2, -1, 2], 4)
         for op in (
             *(tf.math.unsorted_segment_sum, tf.math.unsorted_segment_max),
             *(tf.math.unsorted_segment_min, tf.math.unsorted_segment_prod),
         )
     },
     "to_dense": lambda x: tf.sparse.to_dense(tf.SparseTensor([[0, 1], [2, 0], [2, 2]], x[0, :, 0], [3, 3])),
-    "bincount": lambda x: tf.math.bincount(whole(abs(x) * 2), minlength=9, maxlength=9),
+    "bincount": lambda x: raw.DenseBincount(input=whole(abs(x[0]) * 2), size=4, weights=x[0]),
     "cumsum": lambda x: [tf.cumsum(x, 1), tf.cumsum(x, -1, exclusive=True, reverse=True)],
     "cumprod": lambda x: [tf.math.cumprod(x, 1), tf.math.cumprod(x, -1, exclusive=True, reverse=True)],
     "top_k": lambda x: nn.top_k(x, 2),
@@ -266,6 +279,7 @@ PLACES = {
 }
 # The sizes of their results depend on the values.
 SELECTIONS = {
+    "count_values": lambda x: tf.math.bincount(whole(abs(x) * 2)),
     "nonzero": lambda x: tf.where(x > 0),
     "boolean_mask": lambda x: tf.boolean_mask(x, x[..., 0] > 0),
     "unique": lambda x: tf.unique(tf.reshape(whole(x * 2), [-1])),
@@ -296,11 +310,8 @@ PICTURES = {
     "erosion": lambda x: nn.erosion2d(x, values(2, 2, 4), [1] * 4, "VALID", "NHWC", [1] * 4),
     "max_pool_channels": lambda x: nn.max_pool(x, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
     "max_pool_with_argmax": lambda x: nn.max_pool_with_argmax(x, 2, 2, "SAME"),
-    "transposed_dilated": lambda x: nn.conv2d_transpose(
-        x, values(3, 2, 5, 4), [tf.shape(x)[0], 9, 8, 5], 1, "SAME", dilations=2
-    ),
     **{
-        f"resize_{method}": lambda x, method=method: tf.image.resize(x, [5, 11], method)
+        f"resize_{method}": resample(method)
         for method in ("bicubic", "area", "lanczos3", "gaussian", "mitchellcubic")
     },
     "resize_antialias": lambda x: tf.image.resize(x, [4, 3], antialias=True),

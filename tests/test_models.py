@@ -1,27 +1,10 @@
 """Whole networks from Keras 2 and 3, and what is fused in them."""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import tf_keras
 from harness import ROOT, Converted, check_graph, check_saved_model, save, values
-
-BOTH = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "keras2"])
-
-
-def check_layers(folder, k, shape, build, sizes=None):
-    """Gives every weight a random value, since a fresh batch norm does next to nothing."""
-    x = k.Input(shape, name="x")
-    model = k.Model(x, build(k.layers, x))
-    for seed, weight in enumerate(model.weights):
-        random = values(*weight.shape, seed=seed) * 0.3
-        weight.assign(np.abs(random) + 0.5 if "variance" in weight.name else random)
-    if k is keras:
-        model.export(folder / "model", verbose=False)
-    else:
-        model.save(folder / "model")
-    return check_saved_model(folder / "model", [{"x": values(*size)} for size in sizes or [(1, *shape), (3, *shape)]])
+from networks import BOTH, check_layers, export_layers
 
 
 @BOTH
@@ -116,3 +99,17 @@ def test_the_example_in_the_repository(tmp_path):
     (tmp_path / "model").symlink_to(ROOT / "examples/tiny_convnet")
     check_saved_model(tmp_path / "model", [{"image": values(2, 28, 28, 1)}])
     assert sum(Converted(tmp_path / "model").ops.values()) == 6
+
+
+@BOTH
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_mixed_precision_is_computed_in_full(k, policy, tmp_path):
+    def build(layers, x):
+        x = layers.BatchNormalization(dtype=policy)(layers.Conv2D(4, 3, activation="relu", dtype=policy)(x))
+        return layers.Softmax(dtype="float32")(layers.Dense(3, dtype=policy)(x))
+
+    path, x = export_layers(tmp_path, k, (6, 6, 3), build), values(2, 6, 6, 3)
+    loaded = tf.saved_model.load(str(path))
+    converted = Converted(path)
+    converted.check_by_position([x], loaded.signatures["serving_default"](x=tf.constant(x)).values(), atol=1e-2)
+    assert "CAST" not in converted.ops

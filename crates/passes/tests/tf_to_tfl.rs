@@ -49,16 +49,11 @@ fn channels_first_ops_keep_their_results() {
 #[test]
 fn refusals_name_the_node_and_the_reason() {
     for (op, reason) in [
-        (r#""tf.Erf"(%x)"#, "no conversion to LiteRT's ops is known"),
+        (r#""tf.MatrixInverse"(%x)"#, "no conversion to LiteRT's ops is known"),
         (r#""tf.AddV2"(%x, %w)"#, "do not broadcast"),
         (
             r#""tf.Conv2D"(%x, %w) {strides = [2, 1, 1, 1], padding = "SAME"}"#,
             "a stride across batch or channels",
-        ),
-        (r#""tf.Einsum"(%x) {equation = "abbc->abc"}"#, "repeated label"),
-        (
-            r#""tf.Conv2DBackpropInput"(%i, %w, %x) {strides = [1, 1, 1, 1], padding = "EXPLICIT"}"#,
-            "only as SAME or VALID",
         ),
         (r#""tf.Placeholder"()"#, "add it to --inputs"),
     ] {

@@ -64,10 +64,7 @@ pub fn convert(
         let layout =
             Layout::of(&ir).map_err(|cause| Error::Encoding { path: input.to_owned(), cause })?;
         write_atomically(output, |file| layout.write(file))?;
-        let mut summary =
-            Summary::of(&ir, layout.size(), Some(layout.min_runtime_version().to_string()));
-        summary.add_notes(&ir, options.rnn);
-        return Ok(summary);
+        return Ok(Summary::of_tflite(&ir, &layout, options.rnn));
     }
     let pipeline = match ir.walk(ir.root()).into_iter().any(|op| to_stablehlo::is_foreign(&ir, op))
     {
@@ -78,11 +75,11 @@ pub fn convert(
     if let Format::StablehloArtifact(version) = options.format {
         let artifact = vhlo::encode(&ir, version).map_err(in_model)?;
         write_atomically(output, |file| artifact.write(file))?;
-        return Ok(Summary::of(&ir, artifact.size(), Some(version.to_string())));
+        return Ok(Summary::of_stablehlo(&ir, artifact.size(), Some(version.to_string())));
     }
     let mut located = PrintOptions::default();
     located.locations = true;
     let text = text::print(&ir, ir.root(), &located);
     write_atomically(output, |file| file.write_all(text.as_bytes()))?;
-    Ok(Summary::of(&ir, text.len() as u64, None))
+    Ok(Summary::of_stablehlo(&ir, text.len() as u64, None))
 }

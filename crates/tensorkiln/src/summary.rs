@@ -6,7 +6,8 @@ use std::fmt;
 use indexmap::{IndexMap, IndexSet};
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::{Ir, OpId, Traits, Type};
-use tensorkiln_tfl::{self as tfl, builtin::Builtin};
+use tensorkiln_tfl as tfl;
+use tensorkiln_tflite_file::Layout;
 
 use crate::Rnn;
 
@@ -49,7 +50,20 @@ pub struct TensorSummary {
 }
 
 impl Summary {
-    pub(crate) fn of(ir: &Ir, size: u64, min_runtime_version: Option<String>) -> Self {
+    pub(crate) fn of_tflite(ir: &Ir, layout: &Layout, rnn: Rnn) -> Self {
+        let runtime = Some(layout.min_runtime_version().to_string());
+        let mut summary = Self::new(ir, layout.ops(), layout.size(), runtime);
+        summary.add_notes(ir, rnn);
+        summary
+    }
+
+    pub(crate) fn of_stablehlo(ir: &Ir, size: u64, version: Option<String>) -> Self {
+        let computes = |&op: &OpId| !ir.has(op, Traits::CONSTANT) && !ir.results(op).is_empty();
+        let ops = ir.walk(ir.root()).into_iter().filter(computes);
+        Self::new(ir, &Vec::from_iter(ops.map(|op| ir.def(op).short_name())), size, version)
+    }
+
+    fn new(ir: &Ir, ops: &[&'static str], size: u64, min_runtime_version: Option<String>) -> Self {
         let (mut graphs, mut counts) = (Vec::new(), IndexMap::<_, usize>::new());
         for function in Func::all_public(ir) {
             let tensors = |ports: Vec<Port>, types: &[Type]| {
@@ -65,19 +79,15 @@ impl Summary {
                 (tensors(entry.inputs, inputs), tensors(entry.outputs, outputs));
             graphs.push(GraphSummary { signature: entry.signature, inputs, outputs });
         }
-        let computes = |&op: &OpId| {
-            let gives = !ir.has(op, Traits::CONSTANT) && !ir.results(op).is_empty();
-            if ir.def(op).is_in(&tfl::DIALECT) { Builtin::of(ir, op).is_some() } else { gives }
-        };
-        for op in ir.walk(ir.root()).into_iter().filter(computes) {
-            *counts.entry(ir.def(op).short_name()).or_default() += 1;
+        for &name in ops {
+            *counts.entry(name).or_default() += 1;
         }
         let mut ops: Vec<_> = counts.into_iter().collect();
         ops.sort_by_key(|&(name, count)| (Reverse(count), name));
         Self { graphs, ops, size, min_runtime_version, notes: Vec::new() }
     }
 
-    pub(crate) fn add_notes(&mut self, ir: &Ir, rnn: Rnn) {
+    fn add_notes(&mut self, ir: &Ir, rnn: Rnn) {
         let ops = ir.walk(ir.root());
         if ops.iter().any(|&op| ir.is::<tfl::State>(op)) {
             let advice = "call reset_all_variables() before each new sequence";

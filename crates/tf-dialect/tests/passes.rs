@@ -96,7 +96,8 @@ const FREEZE: &str = "tf-saved-model-optimize-global-tensors,tf-saved-model-free
 
 #[test]
 fn a_variable_is_frozen_inside_a_loop() {
-    let ir = run(FREEZE, &COUNTER.replace(", %other: !v", "")).unwrap();
+    let passes = format!("{FREEZE},tf-functional-control-flow-to-regions");
+    let ir = run(&passes, &COUNTER.replace(", %other: !v", "")).unwrap();
     assert!(!ir.to_string().contains("resource"), "{ir}");
     let scalar = |value: i64| [Tensor::scalar(DType::I32, value)];
     assert_eq!(Interpreter::new(&ir).run("main", &scalar(1)).unwrap(), scalar(13));

@@ -29,6 +29,7 @@ pub struct Layout {
     archive: Vec<u8>,
     size: u64,
     runtime: Release,
+    ops: Vec<&'static str>,
 }
 
 impl Layout {
@@ -65,12 +66,18 @@ impl Layout {
         let files = attrs.get(associated::ATTRIBUTE).map(|files| associated::archive(&files, size));
         let archive =
             files.transpose().map_err(|error| ir.fault(ir.root(), error))?.unwrap_or_default();
-        Ok(Self { header, weights, size: size + archive.len() as u64, archive, runtime })
+        let ops = model.subgraphs.iter().flat_map(|it| &it.operators).map(|it| it.name).collect();
+        Ok(Self { ops, header, weights, size: size + archive.len() as u64, archive, runtime })
     }
 
     /// The length of the file in bytes.
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    /// The name of each op in the file, without its dialect.
+    pub fn ops(&self) -> &[&'static str] {
+        &self.ops
     }
 
     /// The oldest runtime that has every op in the version that the file needs.

@@ -52,6 +52,7 @@ pub(crate) struct Tensor {
 }
 
 pub(crate) struct Operator {
+    pub(crate) name: &'static str,
     pub(crate) code: u32,
     pub(crate) inputs: Vec<i32>,
     pub(crate) outputs: Vec<i32>,
@@ -257,6 +258,7 @@ impl<'a> Builder<'a> {
             builtin.has_later_options,
         );
         self.graph.operators.push(Operator {
+            name: ir.def(op).short_name(),
             code,
             inputs,
             outputs,

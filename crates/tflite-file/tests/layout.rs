@@ -47,7 +47,6 @@ fn what_a_file_cannot_hold_is_refused() {
             "func.func @f() { \"tfl.unknown\"() : () -> () return }".to_owned(),
             "not one of LiteRT's ops",
         ),
-        (returning("f", "\"text\"", "tensor<!tf_type.string>"), "a tensor of numbers"),
     ] {
         let message = layout(&source).err().unwrap().to_string();
         assert!(message.contains(expected), "{message}");

@@ -179,7 +179,8 @@ fn parse_storage(p: &mut Parser<'_>) -> ParseResult<Storage> {
     let word = p.word().unwrap_or_default();
     let (sign, width) = word.split_at(word.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
     let full = match (sign, width.parse()) {
-        ("i" | "si", Ok(bits @ 1..=32)) => Storage::full(bits, true),
+        // LiteRT keeps the biases of 16-bit activations in 64 bits.
+        ("i" | "si", Ok(bits @ (1..=32 | 64))) => Storage::full(bits, true),
         ("u" | "ui", Ok(bits @ 1..=32)) => Storage::full(bits, false),
         _ => return p.fail("the storage must be an integer of 1 to 32 bits, such as i8 or u8"),
     };

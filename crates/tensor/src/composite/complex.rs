@@ -9,9 +9,7 @@ impl Term {
         let no_such_type =
             || Error::Invalid(format!("no complex type has parts of {}", self.dtype()));
         let dtype = self.dtype().complex().ok_or_else(no_such_type)?;
-        let shape = self.shape().broadcast(imaginary.shape())?;
-        let parts = [self.broadcast_to(shape.dims()?)?, imaginary.broadcast_to(shape.dims()?)?];
-        Term::stack(&parts, -1)?.bitcast(dtype)
+        Term::stack(&self.broadcast_with(imaginary)?, -1)?.bitcast(dtype)
     }
 
     /// The real and the imaginary part. That of a real number is 0.

@@ -64,9 +64,9 @@ impl Term {
     }
 
     /// The sum of the rows that have each id, up to the greatest.
-    pub fn segment_sums(&self, ids: &Term) -> Result<Term> {
+    pub fn sorted_segments(&self, function: Binary, ids: &Term) -> Result<Term> {
         let last = ids.reduce(Binary::Max, &[0], false)?.max(&ids.integer(-1))?;
-        self.segments(Binary::Add, ids, &last.offset(1.0)?)
+        self.segments(function, ids, &last.offset(1.0)?)
     }
 
     /// These elements where `condition` holds, and else those of `other`. Its axes are the first ones.
@@ -181,5 +181,19 @@ impl Term {
         };
         let ours = raised(self, lengths[0])?;
         ours.equals(1.0)?.select(&raised(other, lengths[1])?, &ours)
+    }
+
+    /// This tensor and `other`, both in the shape that they broadcast to.
+    pub fn broadcast_with(&self, other: &Term) -> Result<[Term; 2]> {
+        let mut dims = self.shape().broadcast(other.shape())?.dims()?.to_vec();
+        if dims.contains(&Dim::UNKNOWN) {
+            let [ours, theirs] = [self, other].map(|it| it.shape_vector(DType::I32));
+            for (dim, computed) in dims.iter_mut().zip(ours.broadcast_sizes(&theirs)?.to_dims()?) {
+                if *dim == Dim::UNKNOWN {
+                    *dim = computed;
+                }
+            }
+        }
+        Ok([self.broadcast_to(&dims)?, other.broadcast_to(&dims)?])
     }
 }

@@ -47,6 +47,14 @@ pub(super) fn binary(function: Binary, x: &Term, y: &Term) -> Result<Term> {
             let unit = [right[0].div(&size)?, right[1].div(&size)?.unary(Unary::Neg)?];
             product(&left, &unit, Term::mul)?.map(|part| part.div(&size)).try_both()?
         }
+        Binary::Pow => {
+            let power = unary(Unary::Exp, &binary(Binary::Mul, y, &unary(Unary::Log, x)?)?)?;
+            // Zero has no logarithm.
+            let of_zero =
+                [y.magnitude()?.equals(0.0)?.convert(left[0].dtype())?, left[0].literal(0.0)];
+            let (is_zero, power) = (x.magnitude()?.equals(0.0)?, power.parts()?);
+            [0, 1].map(|at| is_zero.select(&of_zero[at], &power[at])).try_both()?
+        }
         _ => return Err(Error::Unsupported(format!("{function:?} of {}", x.dtype()))),
     })
 }

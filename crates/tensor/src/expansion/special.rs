@@ -140,20 +140,31 @@ pub(crate) fn digamma(x: &Term) -> Result<Term> {
     is_reflected.select(&angle.equals(0.0)?.select(&x.literal(f64::NAN), &reflected)?, &direct)
 }
 
-/// The power series up to where the asymptotic one has enough digits.
 pub(crate) fn bessel_i1e(x: &Term) -> Result<Term> {
-    let (limit, near_terms, far_terms) = by_precision(x, (9.0, 18, 12), (20.0, 40, 25));
-    let size = x.unary(Abs)?;
+    scaled_bessel(&x.unary(Abs)?, 1)?.mul(&x.unary(Sign)?)
+}
+
+/// For the orders 0 and 1: the power series up to where the asymptotic one has enough digits.
+fn scaled_bessel(size: &Term, order: u8) -> Result<Term> {
+    let (limit, near_terms, far_terms) = by_precision(size, (9.0, 18, 12), (20.0, 40, 25));
+    let n = f64::from(order);
     // In units of the limit, so that no coefficient underflows.
-    let powers = series(0.5, near_terms, |k| limit * limit / (4.0 * k * (k + 1.0)));
-    let near = size.scale(1.0 / limit)?.square()?.polynomial(&powers)?.mul(&size)?;
-    let inverse = series(1.0, far_terms, |k| ((2.0 * k - 1.0).powi(2) - 4.0) / (8.0 * k));
+    let powers = series(0.5f64.powf(n), near_terms, |k| limit * limit / (4.0 * k * (k + n)));
+    let sum = size.scale(1.0 / limit)?.square()?.polynomial(&powers)?;
+    let near = if order == 0 { sum } else { sum.mul(size)? };
+    let inverse = series(1.0, far_terms, |k| ((2.0 * k - 1.0).powi(2) - 4.0 * n * n) / (8.0 * k));
     let far = size.dividing(1.0)?.polynomial(&inverse)?.div(&size.scale(TAU)?.unary(Sqrt)?)?;
     let scaled = near.mul(&size.unary(Neg)?.unary(Exp)?)?;
-    size.is_below(limit)?.select(&scaled, &far)?.mul(&x.unary(Sign)?)
+    size.is_below(limit)?.select(&scaled, &far)
 }
 
 impl Term {
+    /// The modified Bessel function of the first kind and order 0, times `exp(-|x|)`.
+    pub fn bessel_i0e(&self) -> Result<Term> {
+        ensure!(self.dtype().is_float(), "a Bessel function is not defined on {}", self.dtype());
+        scaled_bessel(&self.at_least_f32()?.unary(Abs)?, 0)?.convert(self.dtype())
+    }
+
     /// Hurwitz's `Σ (q + k)⁻ˢ` for these exponents `s`, by Euler and Maclaurin's formula.
     pub fn zeta(&self, q: &Term) -> Result<Term> {
         const DIRECT_TERMS: u32 = 12;

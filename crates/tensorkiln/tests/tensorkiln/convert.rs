@@ -45,7 +45,7 @@ fn a_failure_names_its_cause_and_touches_no_file() {
     for (arguments, status, message) in [
         (&["missing"][..], 1, "missing: cannot read it"),
         (&["."], 1, "has no saved_model.pb"),
-        (&["model.keras"], 1, "model.export"),
+        (&["model.keras"], 1, ".export(FOLDER)"),
         (&["cut.pb"], 1, "cut.pb: the file is truncated or corrupt"),
         (&["noise"], 1, "not a SavedModel"),
         (&["empty"], 1, "the file is empty"),

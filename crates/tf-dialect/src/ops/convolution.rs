@@ -210,7 +210,17 @@ macro_rules! pools {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                self.data_format.channels_last(&m[self.input], |x| x.$method(&self.windows()?)).map(Terms::from)
+                let [sizes, strides] = [&self.ksize, &self.strides].map(|it| self.data_format.to_channels_last(it));
+                let pooled = self.data_format.channels_last(&m[self.input], |x| match (&sizes[..], &strides[..]) {
+                    // Groups of channels, which trade places with the width for this.
+                    (&[1, 1, 1, group @ (2..)], &[1, 1, 1, stride]) => {
+                        let moves = DataFormat::Nhwc.windows(&[1, 1, stride, 1], &[], self.padding, &[])?;
+                        let windows = [(1, moves[0]), (group as usize, moves[1])];
+                        x.move_axis(3, 2)?.$method(&windows)?.move_axis(2, 3)
+                    }
+                    _ => x.$method(&self.windows()?),
+                });
+                pooled.map(Terms::from)
             }
         }
     )*};

@@ -37,6 +37,12 @@ formulas! { OPS, "tf.", m;
     /// Which elements are NaN.
     #[op(with = FLAGS)]
     IsNan(x) = x.is_nan();
+    /// The modified Bessel function of order 0, times `exp(-|x|)`.
+    BesselI0e(x) = x.bessel_i0e();
+    /// The modified Bessel function of order 0.
+    BesselI0(x) = x.bessel_i0e()?.mul(&x.unary(Unary::Abs)?.unary(Unary::Exp)?);
+    /// The modified Bessel function of order 1.
+    BesselI1(x) = x.unary(Unary::BesselI1e)?.mul(&x.unary(Unary::Abs)?.unary(Unary::Exp)?);
     /// Which elements are infinite.
     #[op(with = FLAGS)]
     IsInf(x) = x.unary(Unary::Abs)?.equals(f64::INFINITY);

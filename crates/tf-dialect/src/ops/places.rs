@@ -9,6 +9,16 @@ pub(super) const LISTS: OpList = ops![DynamicStitch, TensorStridedSliceUpdate];
 
 const POSITIONS: Output = Output::named("idx").of(Element::AttrOr("out_idx", DType::I32));
 
+/// How many rows each id has, for each element of a row.
+fn segment_sizes(data: &Term, ids: &Term) -> Result<Term> {
+    data.literal(1.0).broadcast_to(data.dims()?)?.sorted_segments(Binary::Add, ids)
+}
+
+fn extremes(function: Binary, data: &Term, ids: &Term) -> Result<Term> {
+    let is_empty = segment_sizes(data, ids)?.equals(0.0)?;
+    is_empty.select(&data.literal(0.0), &data.sorted_segments(function, ids)?)
+}
+
 fn roll(input: &Term, shifts: &Term, axes: &Term) -> Result<Term> {
     let axes = axes.ints()?;
     let shifts = shifts.reshape(&[Dim::new(axes.len())])?.unstack(0, axes.len())?;
@@ -90,7 +100,18 @@ formulas! { OPS, "tf.", m;
     /// The minimum of the rows that have each id.
     UnsortedSegmentMin(data, segment_ids, num_segments) = data.segments(Binary::Min, segment_ids, num_segments);
     /// [`UnsortedSegmentSum`] up to the greatest id.
-    SegmentSum(data, segment_ids) = data.segment_sums(segment_ids);
+    SegmentSum(data, segment_ids) = data.sorted_segments(Binary::Add, segment_ids);
+    /// [`UnsortedSegmentProd`] up to the greatest id.
+    SegmentProd(data, segment_ids) = data.sorted_segments(Binary::Mul, segment_ids);
+    /// The maximum for each id up to the greatest, or 0 if no row has it.
+    SegmentMax(data, segment_ids) = extremes(Binary::Max, data, segment_ids);
+    /// The minimum for each id up to the greatest, or 0 if no row has it.
+    SegmentMin(data, segment_ids) = extremes(Binary::Min, data, segment_ids);
+    /// The mean for each id up to the greatest, or 0 if no row has it.
+    SegmentMean(data, segment_ids) = {
+        let counts = segment_sizes(data, segment_ids)?.max(&data.literal(1.0))?;
+        data.sorted_segments(Binary::Add, segment_ids)?.div(&counts)
+    };
     /// How often each number below `size` occurs, or the sum of its weights if there are any.
     Bincount(arr, size, weights) = {
         let flat = |x: &Term| x.reshape(&[Dim::product(x.dims()?)]);

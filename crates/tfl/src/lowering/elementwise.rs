@@ -46,8 +46,7 @@ pub(super) fn binary(
         Binary::Xor => OpState::of(BitwiseXor { lhs, rhs }),
         // This kernel does not broadcast.
         Binary::Atan2 => {
-            let [y, x] =
-                write_all(l, [&x.broadcast_to(result.dims()?)?, &y.broadcast_to(result.dims()?)?])?;
+            let [y, x] = write_all(l, x.broadcast_with(y)?.each_ref())?;
             OpState::of(Atan2 { y, x })
         }
         // This kernel reads a negative distance as 0.

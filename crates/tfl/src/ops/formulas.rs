@@ -76,7 +76,7 @@ formulas! { OPS, "tfl.", m;
         default_value.densify(sparse_indices, output_shape, sparse_values);
     /// The sum of the rows that have each id. The ids ascend from 0 without a gap.
     #[op(with = Builtin::new(125, (2, 2)).takes(&[F32, I32]))]
-    SegmentSum "segment_sum"(input, segment_ids) = input.segment_sums(segment_ids);
+    SegmentSum "segment_sum"(input, segment_ids) = input.sorted_segments(Binary::Add, segment_ids);
     /// Reverses the start of each sequence.
     #[op(with = Builtin::new(112, (1, 14)).options(87, &[Slot::Int("seq_dim"), Slot::Int("batch_dim")])
         .takes(&[F32, I32, I64, I16, U8]))]

@@ -4,7 +4,7 @@ use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId, Value, tensor};
 
 use crate::builtin::Builtin;
-use crate::{Activation, CallOnce, Custom, NoValue, State, Yield};
+use crate::{Activation, CallOnce, Custom, NoValue, PseudoQconst, State, Yield};
 
 /// Fails unless LiteRT can run every op. It reports all that it cannot, each with the reason that
 /// a conversion recorded, and leaves out those that fail only because an earlier one did.
@@ -72,6 +72,7 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>) -> Result<(), String> {
         .first()
         .is_some_and(|&result| ir.constant(result).is_some() && ir.ty(result).dtype().is_some());
     if is_constant
+        || ir.is::<PseudoQconst>(op)
         || ir.is::<State>(op)
         || ir.is::<NoValue>(op)
         || ir.is::<Return>(op)
@@ -80,9 +81,12 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>) -> Result<(), String> {
         return Ok(());
     }
     let Some(builtin) = Builtin::of(ir, op) else {
-        return Err(recorded
-            .cloned()
-            .unwrap_or_else(|| "no conversion to LiteRT's ops is known".into()));
+        let way_out = match ir.def(op).is_declared() {
+            true => "",
+            false => "; --allow-custom-ops leaves it to a kernel of your own",
+        };
+        let unknown = || format!("no conversion to LiteRT's ops is known{way_out}");
+        return Err(recorded.cloned().unwrap_or_else(unknown));
     };
     if let Err(error @ tensor::Error::Invalid(_)) = ir.infer_types(op) {
         return Err(error.to_string());

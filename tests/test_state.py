@@ -1,0 +1,121 @@
+"""Variables that change, tables, strings and custom ops."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from flatbuffers import flexbuffers
+from harness import Converted, RefusedError, assert_close, check_saved_model, freeze, run, save, values
+
+ROW = tf.TensorSpec([4], name="x")
+WORDS = np.array([b"kiln", b"unknown", "naïve".encode(), b"", b"clay"])
+
+
+def in_a_loop(v, x):
+    def body(i):
+        v.assign(v * 0.5 + x)
+        return [i + 1]
+
+    tf.while_loop(lambda i: i < 3, body, [0])
+    return v + 0
+
+
+def in_a_branch(v, x):
+    tf.cond(x[0] > 0, lambda: v.assign_add(x), lambda: v.assign_sub(x * 2))
+    return v + 0
+
+
+def reads_around_writes(v, x):
+    before = v.read_value()
+    v.assign(x + before)
+    between = v.read_value()
+    v.assign(between * 2)
+    return [before, between, v.read_value()]
+
+
+CHANGES = {
+    "add": lambda v, x: v.assign_add(x) + 0,
+    "scatter": lambda v, x: v.scatter_nd_add([[1], [3], [1]], x[:3]) + 0,
+    "rows": lambda v, x: v.scatter_update(tf.IndexedSlices(x[:2] + v[:2], [3, 0])) + 0,
+    "slice": lambda v, x: v[1:3].assign(x[:2] + v[:2]) + 0,
+    "in_a_loop": in_a_loop,
+    "in_a_branch": in_a_branch,
+    "reads_around_writes": reads_around_writes,
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_variable_lasts_from_call_to_call(name, tmp_path):
+    module = tf.Module()
+    module.v = tf.Variable(values(4, seed=9))
+    path = save(tmp_path, lambda x: CHANGES[name](module.v, x), [ROW], module)
+    converted = check_saved_model(path, [{"x": values(4, seed=seed) * sign} for seed in range(2) for sign in (1, -1)])
+    first = tf.nest.flatten(module.serve(values(4)))
+    for model in (path, converted.path):
+        for found, wanted in zip(run(tmp_path, model, x=values(4)).values(), first, strict=True):
+            assert_close(found, wanted)
+
+
+def test_signatures_share_state_and_weights(tmp_path):
+    module = tf.Module()
+    module.total, module.weights = tf.Variable(values(1, 64)), tf.Variable(values(64, 64))
+    spec = [tf.TensorSpec([1, 64], name="x")]
+    add = tf.function(lambda x: {"y": module.total.assign_add(x @ module.weights) + 0}, input_signature=spec)
+    peek = tf.function(lambda x: {"y": (module.total + x) @ module.weights}, input_signature=spec)
+    tf.saved_model.save(module, tmp_path / "model", signatures={"add": add, "peek": peek})
+    converted, x = Converted(tmp_path / "model"), values(1, 64, seed=1)
+    assert len(converted.content) < 1.3 * 64 * 64 * 4
+    interpreter = Interpreter(model_content=converted.content)
+    for key, function in [("peek", peek), ("add", add), ("add", add), ("peek", peek)]:
+        assert_close(interpreter.get_signature_runner(key)(x=x)["y"], function(x)["y"])
+
+
+def from_tensors(_):
+    return tf.lookup.KeyValueTensorInitializer(["clay", "kiln", "naïve"], np.int64([7, 3, 5]))
+
+
+def from_a_file(folder):
+    (folder / "words.txt").write_text("clay\nkiln\nnaïve\n")
+    index = tf.lookup.TextFileIndex
+    return tf.lookup.TextFileInitializer(str(folder / "words.txt"), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
+
+
+def from_columns(folder):
+    (folder / "words.tsv").write_text("4\tclay\r\n9\tkiln")
+    return tf.lookup.TextFileInitializer(str(folder / "words.tsv"), tf.string, 1, tf.int64, 0)
+
+
+@pytest.mark.parametrize("initializer", [from_tensors, from_a_file, from_columns])
+def test_words_are_looked_up(initializer, tmp_path):
+    module = tf.Module()
+    module.table = tf.lookup.StaticHashTable(initializer(tmp_path), -1)
+    path = save(tmp_path, lambda x: module.table.lookup(x), [tf.TensorSpec([None], tf.string, "x")], module)
+    check_saved_model(path, [{"x": WORDS}, {"x": WORDS[:1]}])
+    (found,) = run(tmp_path, path, x=WORDS).values()
+    assert_close(found, module.serve(WORDS))
+
+
+@pytest.mark.parametrize("keys, found", [(np.int64, np.int64), (np.int32, np.float32), (np.int64, np.int32)])
+def test_numbers_are_looked_up(keys, found, tmp_path):
+    module = tf.Module()
+    initializer = tf.lookup.KeyValueTensorInitializer(keys([40, -2, 7]), found([1, 2, 3]))
+    module.table = tf.lookup.StaticHashTable(initializer, -1)
+    path = save(tmp_path, lambda x: module.table.lookup(x), [tf.TensorSpec([None, 2], keys, "x")], module)
+    check_saved_model(path, [{"x": keys([[7, 8], [-9, 40], [-2, 99]])}])
+
+
+def test_strings_are_moved_and_compared(tmp_path):
+    def function(x):
+        return [tf.equal(x, "kiln"), tf.not_equal(tf.gather(x, [4, 0, 0, 1, 4]), tf.reshape(x, [-1]))]
+
+    check_saved_model(save(tmp_path, function, [tf.TensorSpec([5], tf.string, "x")]), [{"x": WORDS}])
+
+
+def test_unknown_ops_become_custom_ops_on_request(tmp_path):
+    path, flags, _ = freeze(tmp_path, lambda x: tf.linalg.inv(x, adjoint=True) + 1, [values(3, 3)])
+    with pytest.raises(RefusedError, match="--allow-custom-ops"):
+        Converted(path, *flags)
+    model = Converted(path, *flags, "--allow-custom-ops").model
+    op = model.subgraphs[0].operators[0]
+    assert model.operatorCodes[op.opcodeIndex].customCode == b"MatrixInverse"
+    assert flexbuffers.Loads(bytes(op.customOptions))["adjoint"] is True
