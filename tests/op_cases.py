@@ -251,7 +251,13 @@ PLACES = {
     },
     **{
         op.__name__: segments(op, [0, 0, 2])
-        for op in (tf.math.segment_sum, tf.math.segment_mean, tf.math.segment_max, tf.math.segment_min, tf.math.segment_prod)
+        for op in (
+            tf.math.segment_sum,
+            tf.math.segment_mean,
+            tf.math.segment_max,
+            tf.math.segment_min,
+            tf.math.segment_prod,
+        )
     },
     **{
         op.__name__: segments(op, [2, -1, 2], 4)
@@ -310,10 +316,7 @@ PICTURES = {
     "erosion": lambda x: nn.erosion2d(x, values(2, 2, 4), [1] * 4, "VALID", "NHWC", [1] * 4),
     "max_pool_channels": lambda x: nn.max_pool(x, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
     "max_pool_with_argmax": lambda x: nn.max_pool_with_argmax(x, 2, 2, "SAME"),
-    **{
-        f"resize_{method}": resample(method)
-        for method in ("bicubic", "area", "lanczos3", "gaussian", "mitchellcubic")
-    },
+    **{f"resize_{method}": resample(method) for method in ("bicubic", "area", "lanczos3", "gaussian", "mitchellcubic")},
     "resize_antialias": lambda x: tf.image.resize(x, [4, 3], antialias=True),
     "resize_with_pad": lambda x: tf.image.resize_with_pad(x, 6, 12),
     "crop_and_resize": lambda x: tf.image.crop_and_resize(
@@ -338,7 +341,9 @@ PICTURES = {
 }
 VOLUMES = {
     "conv_3d": lambda x: nn.relu(nn.conv3d(x, values(2, 3, 2, 2, 3), [1, 2, 1, 2, 1], "SAME") + values(3)),
-    "transposed_3d": lambda x: nn.conv3d_transpose(x, values(2, 3, 2, 3, 2), [tf.shape(x)[0], 8, 9, 6, 3], 2, "SAME"),
+    "transposed_3d": lambda x: nn.conv3d_transpose(
+        x, tf.cast(values(2, 3, 2, 3, 2), x.dtype), [tf.shape(x)[0], 8, 9, 6, 3], 2, "SAME"
+    ),
     "max_pool_3d": lambda x: nn.max_pool3d(x, [2, 3, 2], [2, 2, 1], "SAME"),
     "average_pool_3d": lambda x: nn.avg_pool3d(x, [3, 2, 2], [2, 2, 1], "SAME"),
 }

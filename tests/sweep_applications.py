@@ -32,5 +32,7 @@ def test_family(name, tmp_path):
     x = values(2, *SHAPE) * 50
     first, second = np.asarray(model(x))
     assert np.abs(first - second).max() > 0.01 * np.abs(first).max()
-    model.export(tmp_path / "model", verbose=False, input_signature=[keras.InputSpec("float32", (None, *SHAPE), name="x")])
+    model.export(
+        tmp_path / "model", verbose=False, input_signature=[keras.InputSpec("float32", (None, *SHAPE), name="x")]
+    )
     check_saved_model(tmp_path / "model", [{"x": x}, {"x": x[:1]}], atol=1e-3)

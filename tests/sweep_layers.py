@@ -1,5 +1,7 @@
 """Each layer class of Keras 3, exported for inference with a dynamic batch."""
 
+import inspect
+
 import flax.linen
 import jax
 import keras
@@ -107,6 +109,8 @@ def build(name, options, folder):
         keras.Sequential([keras.Input(ROWS.shape[1:]), layers.Dense(3)]).export(folder / "inner", verbose=False)
         return layers.TFSMLayer(str(folder / "inner"))
     layer = getattr(layers, name)(**options)
+    if name == "Equalization":  # On symbolic tensors it returns its input, which Keras takes for a cycle.
+        return layers.Lambda(layer, output_shape=PIXELS.shape[1:])
     return layers.RNN(layer) if "Cell" in name else layer
 
 
@@ -114,9 +118,16 @@ def build(name, options, folder):
 def test_layer(name, tmp_path):
     arrays, options = CASES[name]
     feed = {f"x{at}": np.ascontiguousarray(array) for at, array in enumerate(arrays)}
-    xs = [keras.Input(x.shape[1:], dtype="string" if x.dtype.kind == "S" else x.dtype.name, name=k) for k, x in feed.items()]
+    xs = [
+        keras.Input(x.shape[1:], dtype="string" if x.dtype.kind == "S" else x.dtype.name, name=k)
+        for k, x in feed.items()
+    ]
     layer = build(name, options, tmp_path)
-    model = keras.Model(xs if len(xs) > 1 else xs[0], layer(*xs) if len(xs) == 1 or name in TAKES_OPERANDS else layer(xs))
+    # Augmentation layers train unless they are told not to.
+    mode = {"training": False} if "training" in inspect.signature(layer.call).parameters else {}
+    copies = [layers.Identity()(x) for x in xs]
+    result = layer(*copies, **mode) if len(xs) == 1 or name in TAKES_OPERANDS else layer(copies, **mode)
+    model = keras.Model(xs if len(xs) > 1 else xs[0], layers.Identity()(result))
     randomize(model)
     model.export(tmp_path / "model", verbose=False)
     batches = [feed, {key: x[:1] for key, x in feed.items()}]

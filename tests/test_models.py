@@ -1,9 +1,10 @@
 """Whole networks from Keras 2 and 3, and what is fused in them."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import ROOT, Converted, check_graph, check_saved_model, save, values
+from harness import ROOT, Converted, RefusedError, check_graph, check_saved_model, save, values
 from networks import BOTH, check_layers, export_layers
 
 
@@ -113,3 +114,9 @@ def test_mixed_precision_is_computed_in_full(k, policy, tmp_path):
     converted = Converted(path)
     converted.check_by_position([x], loaded.signatures["serving_default"](x=tf.constant(x)).values(), atol=1e-2)
     assert "CAST" not in converted.ops
+
+
+def test_augmentation_left_in_training_mode_is_named(tmp_path):
+    path = export_layers(tmp_path, keras, (4, 4, 3), lambda layers, x: layers.RandomFlip()(x, training=True))
+    with pytest.raises(RefusedError, match="training=False"):
+        Converted(path)

@@ -43,6 +43,14 @@ def test_unrolled(k, name, tmp_path):
     assert "WHILE" not in converted.ops
 
 
+@BOTH
+def test_rows_of_six_axes(k, tmp_path):
+    def build(layers, x):
+        return layers.ConvLSTM3D(2, 2, return_sequences=True)(x)
+
+    check_layers(tmp_path, k, (2, 3, 3, 3, 1), build)
+
+
 def check_fused(converted, x, expected, count=1):
     assert (converted.ops["UNIDIRECTIONAL_SEQUENCE_LSTM"], converted.ops["WHILE"]) == (count, 0)
     assert "reset" in converted.summary

@@ -77,7 +77,9 @@ def from_tensors(_):
 def from_a_file(folder):
     (folder / "words.txt").write_text("clay\nkiln\nnaïve\n")
     index = tf.lookup.TextFileIndex
-    return tf.lookup.TextFileInitializer(str(folder / "words.txt"), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
+    return tf.lookup.TextFileInitializer(
+        str(folder / "words.txt"), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER
+    )
 
 
 def from_columns(folder):

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
+use tensorkiln_ir::Ir;
 use tensorkiln_ir::text::{self, PrintOptions};
 use tensorkiln_passes::pipelines::{self, Rnn, TflOptions};
 use tensorkiln_passes::to_stablehlo;
@@ -49,7 +50,7 @@ pub fn convert(
     let source = Source::open(input)?;
     source.check_is_not_overwritten_by(output)?;
     let mut ir = source.load(&registry(), &options.selection)?;
-    let is_tflite = matches!(source, Source::Tflite(_));
+    let is_tflite = matches!(source, Source::Tflite(_)) || is_quantized_tfl(&ir);
     drop(source);
     let in_model = |faults| Error::Conversion { path: input.to_owned(), faults };
     if options.format == Format::Tflite {
@@ -82,4 +83,9 @@ pub fn convert(
     let text = text::print(&ir, ir.root(), &located);
     write_atomically(output, |file| file.write_all(text.as_bytes()))?;
     Ok(Summary::of_stablehlo(&ir, text.len() as u64, None))
+}
+
+/// Whether this is the text of a quantized `.tflite` file.
+fn is_quantized_tfl(ir: &Ir) -> bool {
+    ir.walk(ir.root()).into_iter().any(|op| ir.is::<tensorkiln_tfl::PseudoQconst>(op))
 }

@@ -1,7 +1,7 @@
 //! Ops for which LiteRT has a kernel that beats their definition, or that a definition cannot trace.
 
 use tensorkiln_ir::rewrite::Lowering;
-use tensorkiln_ir::tensor::{Shape, Tensor};
+use tensorkiln_ir::tensor::{self, Binary, Shape, Tensor, Term, Unary};
 use tensorkiln_ir::{OpId, OpState, Type};
 
 use super::prelude::*;
@@ -76,6 +76,26 @@ fn lower_real_transform(rw: &mut Rewriter, op: OpId) -> Rewrite {
     l.replace_by(&[spectra])
 }
 
+/// The kernel counts on a box to suppress itself, so it would select one without area again and
+/// again. Such a box overlaps nothing, and neither does the stand-in that it gets here.
+fn with_areas(boxes: &Term) -> tensor::Result<Term> {
+    let corners = boxes.split_evenly(1, 2)?;
+    let is_flat = corners[1].sub(&corners[0])?.reduce(Binary::Mul, &[1], true)?.equals(0.0)?;
+    let beyond = boxes.unary(Unary::Abs)?.reduce(Binary::Max, &[0, 1], false)?.offset(1.0)?;
+    let row = |values: [f64; 4]| Term::from(Tensor::vector(boxes.dtype(), values.to_vec()));
+    let numbers = Term::positions(boxes.dtype(), boxes.dims()?[0], 0, 2)?;
+    let across = numbers.mul(&row([0.0, 1.0, 0.0, 1.0]))?.add(&row([0.0, 0.0, 0.0, 1.0]))?;
+    is_flat.select(&beyond.mul(&row([2.0, 0.0, 4.0, 0.0]))?.add(&across)?, boxes)
+}
+
+/// TensorFlow suppresses above its bound, and not at all if it lowers scores. The kernel suppresses
+/// from its bound on, which must not exceed the overlap of a box with itself.
+fn inclusive_bound(overlap: &Term, sigma: Option<Term>) -> tensor::Result<Term> {
+    let next =
+        overlap.scale(1.0 + f64::from(f32::EPSILON))?.clamp(f32::MIN_POSITIVE.into(), 1.0)?;
+    sigma.map_or(Ok(next.clone()), |sigma| sigma.equals(0.0)?.select(&next, &next.literal(1.0)))
+}
+
 /// The kernels always pad their results.
 fn lower_suppression(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.name(op).starts_with("tf.NonMaxSuppressionV") && rw.def(op).is_declared());
@@ -84,6 +104,10 @@ fn lower_suppression(rw: &mut Rewriter, op: OpId) -> Rewrite {
     if operands.len() == 4 {
         operands.push(build::scalar(rw, operands[1], f64::NEG_INFINITY)?);
     }
+    let mut l = Lowering::new(rw, &tfl::TARGET);
+    let sigma = operands.get(5).map(|&sigma| l.trace(sigma)).transpose()?;
+    let (boxes, overlap) = (with_areas(&l.trace(operands[0])?)?, l.trace(operands[3])?);
+    (operands[0], operands[3]) = (l.write(&boxes)?, l.write(&inclusive_bound(&overlap, sigma)?)?);
     let mut state = OpState::new(if is_soft {
         <tfl::NonMaxSuppressionV5 as tensorkiln_ir::Op>::def()
     } else {

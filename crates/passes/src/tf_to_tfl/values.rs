@@ -1,13 +1,20 @@
 //! Constants, shapes, and the ops that are left only if the model cannot be converted.
 
-use tensorkiln_ir::Type;
+use tensorkiln_ir::{OpId, Type};
 
 use tensorkiln_ir::tensor::Shape;
 
 use super::prelude::*;
 
 pub(super) fn rules() -> Vec<Rule> {
-    let mut rules = rules![lower_const, lower_shapes, lower_size, lower_fill, explain_placeholder];
+    let mut rules = rules![
+        lower_const,
+        lower_shapes,
+        lower_size,
+        lower_fill,
+        explain_placeholder,
+        explain_training
+    ];
     rules.extend(renames! {
         Shape { input } => tfl::Shape { input };
         Range { start, limit, delta } => tfl::Range { start, limit, delta };
@@ -60,5 +67,13 @@ fn fill_like(rw: &mut Rewriter, like: Value, value: f64) -> Rewrite {
 fn explain_placeholder(_: &mut Rewriter, _: tf::Placeholder) -> Rewrite {
     Err(Declined::because(
         "the outputs need it, but it is not among the inputs; add it to --inputs",
+    ))
+}
+
+fn explain_training(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.def(op).name().starts_with("tf.StatelessRandom"));
+    Err(Declined::because(
+        "it draws random numbers, as augmentation and dropout do in training; \
+         call those layers with training=False, and export again",
     ))
 }

@@ -9,7 +9,17 @@ impl Term {
         let no_such_type =
             || Error::Invalid(format!("no complex type has parts of {}", self.dtype()));
         let dtype = self.dtype().complex().ok_or_else(no_such_type)?;
-        Term::stack(&self.broadcast_with(imaginary)?, -1)?.bitcast(dtype)
+        let shape = self.shape().broadcast(imaginary.shape())?;
+        let dims = shape.dims()?;
+        // A selection broadcasts its operands to sizes that have no name.
+        let pairs = if dims.contains(&Dim::UNKNOWN) {
+            let column = |x: &Term| x.reshape(&[x.dims()?, &[Dim::ONE]].concat());
+            let is_real = Term::iota(DType::I32, Dim::new(2))?.equals(0.0)?;
+            is_real.select(&column(self)?, &column(imaginary)?)?
+        } else {
+            Term::stack(&[self.broadcast_to(dims)?, imaginary.broadcast_to(dims)?], -1)?
+        };
+        pairs.bitcast(dtype)
     }
 
     /// The real and the imaginary part. That of a real number is 0.

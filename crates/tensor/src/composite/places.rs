@@ -182,18 +182,4 @@ impl Term {
         let ours = raised(self, lengths[0])?;
         ours.equals(1.0)?.select(&raised(other, lengths[1])?, &ours)
     }
-
-    /// This tensor and `other`, both in the shape that they broadcast to.
-    pub fn broadcast_with(&self, other: &Term) -> Result<[Term; 2]> {
-        let mut dims = self.shape().broadcast(other.shape())?.dims()?.to_vec();
-        if dims.contains(&Dim::UNKNOWN) {
-            let [ours, theirs] = [self, other].map(|it| it.shape_vector(DType::I32));
-            for (dim, computed) in dims.iter_mut().zip(ours.broadcast_sizes(&theirs)?.to_dims()?) {
-                if *dim == Dim::UNKNOWN {
-                    *dim = computed;
-                }
-            }
-        }
-        Ok([self.broadcast_to(&dims)?, other.broadcast_to(&dims)?])
-    }
 }

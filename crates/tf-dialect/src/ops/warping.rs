@@ -125,6 +125,9 @@ fn project(
     method: WarpMethod,
     mode: FillMode,
 ) -> Result<Term> {
+    if !images.dtype().is_float() {
+        return Err(Error::Unsupported(format!("warping of {}", images.dtype())));
+    }
     let (dims, entries) = (images.dims_array::<4>()?, transforms.with_rank(2)?.unstack(1, 8)?);
     let (row, column) = (
         Term::positions(DType::F32, sizes[0], 1, 3)?,

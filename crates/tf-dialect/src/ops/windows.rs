@@ -68,6 +68,9 @@ fn dilate(
     rates: &[i64],
     padding: Padding,
 ) -> Result<Term> {
+    if !image.dtype().is_float() {
+        return Err(Error::Unsupported(format!("a dilation of {}", image.dtype())));
+    }
     let [height, width, channels] = filter.dims_array()?;
     let windows =
         sized(DataFormat::Nhwc, &[1, height.signed(), width.signed(), 1], strides, rates, padding)?;

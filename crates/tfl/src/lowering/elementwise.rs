@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched};
-use tensorkiln_ir::tensor::{Binary, Comparison, DType, Term, Unary};
+use tensorkiln_ir::tensor::{Binary, Comparison, DType, Dim, Term, Unary};
 use tensorkiln_ir::{OpState, require};
 
 use super::{Written, add, add_state, write_all};
@@ -46,7 +46,12 @@ pub(super) fn binary(
         Binary::Xor => OpState::of(BitwiseXor { lhs, rhs }),
         // This kernel does not broadcast.
         Binary::Atan2 => {
-            let [y, x] = write_all(l, x.broadcast_with(y)?.each_ref())?;
+            let spread = |own: &Term, other: &Term| match result.dims()? {
+                // A selection broadcasts its operands to sizes that have no name.
+                dims if dims.contains(&Dim::UNKNOWN) => other.is_nan()?.select(other, own),
+                dims => own.broadcast_to(dims),
+            };
+            let [y, x] = write_all(l, [&spread(x, y)?, &spread(y, x)?])?;
             OpState::of(Atan2 { y, x })
         }
         // This kernel reads a negative distance as 0.

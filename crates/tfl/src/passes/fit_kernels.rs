@@ -1,9 +1,13 @@
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
-use tensorkiln_ir::{OpId, require, rules};
+use tensorkiln_ir::tensor::{self, DType, Dim, Tensor};
+use tensorkiln_ir::{OpId, Type, Value, require, rules};
 
-use crate::TARGET;
 use crate::builtin::Builtin;
+use crate::{Activation, Concatenation, Pad, Reshape, Shape, Slice, TARGET, build};
+
+/// The last axis that the kernels for padding and slicing take.
+const LAST_AXIS: usize = 4;
 
 /// Rewrites each op whose kernel lacks its element type or its rank, through the op's definition.
 pub static FIT_KERNELS: Pass = Pass::new(
@@ -11,11 +15,76 @@ pub static FIT_KERNELS: Pass = Pass::new(
     Anchor::Function,
     "Rewrite the ops whose kernels lack their type or rank",
     |ir, function, _| {
-        Ok(Driver::new(rules![refit]).without_folding().run(ir, function).map(drop)?)
+        Ok(Driver::new(rules![refit, pad_in_fewer_axes, slice_in_fewer_axes])
+            .without_folding()
+            .run(ir, function)
+            .map(drop)?)
     },
 );
 
 fn refit(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(Builtin::of(rw, op).matched()?.check(rw, op).is_err());
     Lowering::new(rw, &TARGET).replace_by_definition().map_err(|_| Declined::NO_MATCH)
+}
+
+/// Amounts that are computed have no definition in terms of sizes, so `refit` leaves them.
+fn pad_in_fewer_axes(rw: &mut Rewriter, pad: Pad) -> Rewrite {
+    require!(is_all_from(rw, pad.padding, 2 * LAST_AXIS, 0));
+    with_merged_tail(rw, pad.input, |rw, input, ty| {
+        let padding = head(rw, pad.padding, LAST_AXIS + 1)?;
+        Ok(rw.add_typed(Pad { input, padding }, ty))
+    })
+}
+
+fn slice_in_fewer_axes(rw: &mut Rewriter, slice: Slice) -> Rewrite {
+    require!(
+        is_all_from(rw, slice.begin, LAST_AXIS, 0) && is_all_from(rw, slice.size, LAST_AXIS, -1)
+    );
+    with_merged_tail(rw, slice.input, |rw, input, ty| {
+        let (begin, size) =
+            (head(rw, slice.begin, LAST_AXIS + 1)?, head(rw, slice.size, LAST_AXIS + 1)?);
+        Ok(rw.add_typed(Slice { input, begin, size }, ty))
+    })
+}
+
+fn is_all_from(rw: &Rewriter, list: Value, first: usize, wanted: i64) -> bool {
+    let entries = rw.term(list).and_then(|it| it.partial_ints());
+    entries.is_ok_and(|it| it.iter().skip(first).all(|&entry| entry == Some(wanted)))
+}
+
+/// The first `count` rows.
+fn head(rw: &mut Rewriter, input: Value, count: usize) -> Result<Value, Declined> {
+    let rank = rw.ty(input).term()?.rank()?;
+    let begin = build::ints(rw, vec![0; rank])?;
+    let size = build::ints(rw, (0..rank).map(|axis| if axis == 0 { count as i64 } else { -1 }))?;
+    rw.add(Slice { input, begin, size })
+}
+
+/// Replaces the root with what `apply` makes of `x` when all axes from the last one on are merged.
+fn with_merged_tail(
+    rw: &mut Rewriter,
+    x: Value,
+    apply: impl FnOnce(&mut Rewriter, Value, Type) -> Result<Value, Declined>,
+) -> Rewrite {
+    let (from, to) = (rw.ty(x).term()?, rw.ty(rw.output()).term()?);
+    require!(from.rank()? > LAST_AXIS + 1 && to.rank()? == from.rank()?);
+    let tail = tensor::Shape::new(from.dims()?[LAST_AXIS..].iter().copied()).sizes().matched()?;
+    let length: usize = tail.iter().product();
+    let merged = |dims: &[Dim]| {
+        let dims = dims[..LAST_AXIS].iter().copied().chain([Dim::new(length)]);
+        Type::tensor(tensor::Shape::new(dims), from.dtype())
+    };
+    let shape_ending_in = |rw: &mut Rewriter, input: Value, tail: &[usize]| {
+        let rank = rw.ty(input).term()?.rank()?;
+        let sizes =
+            rw.add_typed(Shape { input }, Type::tensor(tensor::Shape::of(&[rank]), DType::I32));
+        let tail = Tensor::vector(DType::I32, tail.iter().map(|&size| size as i64).collect());
+        let values = vec![head(rw, sizes, LAST_AXIS)?, rw.add_constant(tail)];
+        rw.add(Concatenation { values, axis: 0, activation: Activation::None })
+    };
+    let shape = shape_ending_in(rw, x, &[length])?;
+    let input = rw.add_typed(Reshape { input: x, shape }, merged(from.dims()?));
+    let input = apply(rw, input, merged(to.dims()?))?;
+    let shape = shape_ending_in(rw, input, &tail)?;
+    rw.replace_with(Reshape { input, shape })
 }

@@ -44,9 +44,10 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
             .take_while(|&outer| outer != function)
             .all(|outer| Builtin::of(ir, outer).is_some())
     };
+    let has_custom_ops = ir.walk(function).into_iter().any(|op| ir.is::<Custom>(op));
     for op in ir.walk(function).into_iter().skip(1).filter(is_reachable) {
         let recorded = context.reasons.get(&op);
-        let Err(reason) = check(ir, op, recorded) else { continue };
+        let Err(reason) = check(ir, op, recorded, has_custom_ops) else { continue };
         let is_lowerable = recorded.is_some() || Builtin::of(ir, op).is_some();
         if !is_lowerable || !ir.operands(op).iter().any(|operand| obscured.contains(operand)) {
             faults.push(ir.fault(op, format!("cannot be converted: {reason}")));
@@ -66,7 +67,7 @@ fn is_unranked(ir: &Ir, value: Value) -> bool {
     ir.ty(value).shape().is_some_and(|shape| shape.rank().is_none())
 }
 
-fn check(ir: &Ir, op: OpId, recorded: Option<&String>) -> Result<(), String> {
+fn check(ir: &Ir, op: OpId, recorded: Option<&String>, has_custom_ops: bool) -> Result<(), String> {
     let is_constant = ir
         .results(op)
         .first()
@@ -91,7 +92,12 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>) -> Result<(), String> {
     if let Err(error @ tensor::Error::Invalid(_)) = ir.infer_types(op) {
         return Err(error.to_string());
     }
-    if !ir.is::<Custom>(op) && ir.results(op).iter().any(|&result| is_unranked(ir, result)) {
+    // Only its kernel knows what a custom op gives, and the runtime infers the rest from that.
+    let follows_custom = ir.operands(op).iter().any(|&it| is_unranked(ir, it)) && has_custom_ops;
+    if !ir.is::<Custom>(op)
+        && !follows_custom
+        && ir.results(op).iter().any(|&result| is_unranked(ir, result))
+    {
         return Err("the rank of its result is not known before the model runs".into());
     }
     if ir.attrs(op).get(Activation::ATTRIBUTE) == Some(Activation::Tanh)

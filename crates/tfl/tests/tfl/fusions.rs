@@ -52,6 +52,14 @@ fn clamped(net: &mut Net, low: f64, high: f64) -> [Value; 1] {
     [net.with(maximum, capped, low)]
 }
 
+fn rows_written(net: &mut Net, order: [i64; 3]) -> [Value; 1] {
+    let start = net.input(&[3, 4]);
+    [order.into_iter().fold(start, |operand, row| {
+        let (update, start_indices) = (net.input(&[1, 4]), net.ints(&[row, 0]));
+        net.op(DynamicUpdateSlice { operand, update, start_indices })
+    })]
+}
+
 fn through_batch(
     net: &mut Net,
     padded: [i64; 2],
@@ -334,6 +342,10 @@ cases! {
     sum_scaled_to_mean removes 1: |net| scaled_sum(&mut net, 1.0 / 6.0);
     sum_scaled_otherwise removes 0: |net| scaled_sum(&mut net, 1.0 / 3.0);
     rows_flattened_and_restored removes 2: |net| dense_between_reshapes(&mut net, &[2, 6, 6, 5]);
+    rows_written_in_order removes 2: |net| rows_written(&mut net, [0, 1, 2]);
+    rows_written_backwards removes 2: |net| rows_written(&mut net, [2, 1, 0]);
+    rows_with_a_gap removes 0: |net| rows_written(&mut net, [0, 2, 2]);
+    rows_past_the_end removes 0: |net| rows_written(&mut net, [4, 3, 2]);
     rows_regrouped removes 0: |net| dense_between_reshapes(&mut net, &[6, 2, 6, 5]);
 }
 

@@ -1,4 +1,4 @@
-//! Merges and drops reshapes and transposes.
+//! Merges and drops reshapes, transposes and bitcasts.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::Dim;
@@ -6,7 +6,7 @@ use tensorkiln_ir::{OpState, Value, require, rules};
 
 use super::dims;
 use crate::build::{self, is_describable};
-use crate::{BatchMatMul, ExpandDims, FullyConnected, Reshape, Squeeze, Transpose};
+use crate::{BatchMatMul, Bitcast, ExpandDims, FullyConnected, Reshape, Squeeze, Transpose};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![
@@ -22,6 +22,7 @@ pub(super) fn rules() -> Vec<Rule> {
         merge_transposes,
         transpose_as_reshape,
         fuse_transpose_into_product,
+        cancel_bitcasts,
     ]
 }
 
@@ -159,4 +160,10 @@ fn before_matrix_transpose(rw: &Rewriter, value: Value) -> Result<Value, Decline
     order.swap(last - 1, last);
     require!(order.is_sorted());
     Ok(transpose.input)
+}
+
+fn cancel_bitcasts(rw: &mut Rewriter, outer: Bitcast) -> Rewrite {
+    let inner: Bitcast = rw.producer(outer.input)?;
+    require!(rw.ty(inner.input) == rw.ty(rw.output()));
+    rw.replace(inner.input)
 }

@@ -9,6 +9,7 @@ mod broadcasts;
 mod dilation;
 mod expansions;
 mod layout;
+mod rows;
 mod weights;
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
@@ -30,6 +31,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
         weights::rules(),
         dilation::rules(),
         layout::rules(),
+        rows::rules(),
         broadcasts::rules(),
     ];
     Driver::new(rules.into_iter().flatten()).run(ir, function)?;
