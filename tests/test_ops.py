@@ -46,6 +46,17 @@ def test_dynamic_batch(name, tmp_path):
     check_saved_model(save(tmp_path, function, specs), batches)
 
 
+@pytest.mark.parametrize(
+    "name", "spectrogram inverse_stft patches crop_and_resize max_pool_3d conv_3d resize_bicubic".split()
+)
+def test_dynamic_sizes(name, tmp_path):
+    function, [shape] = CASES[name]
+    dims = [None] * (len(shape) - 1) + [shape[-1] if len(shape) > 3 else None]
+    larger = [size + 3 if dim is None else size for size, dim in zip(shape, dims, strict=True)]
+    path = save(tmp_path, function, [tf.TensorSpec(dims, name="x")])
+    check_saved_model(path, [{"x": values(*shape)}, {"x": values(*larger)}])
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.int16, np.int8, np.uint8, np.bool_, np.float16, np.float64])
 def test_other_types_are_right_or_refused(dtype, tmp_path):
     converted, faults = [], {}

@@ -40,8 +40,8 @@ fn what_a_file_cannot_hold_is_refused() {
     for (source, expected) in [
         ("func.func private @f()".to_owned(), "no public function"),
         (
-            "func.func @f(%x: tensor<*xf32>) { return }".to_owned(),
-            "cannot hold 'input_0' of type tensor<*xf32>",
+            "func.func @f(%x: tensor<2xi3>) { return }".to_owned(),
+            "cannot hold 'input_0' of type tensor<2xi3>",
         ),
         (
             "func.func @f() { \"tfl.unknown\"() : () -> () return }".to_owned(),

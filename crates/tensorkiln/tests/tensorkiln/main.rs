@@ -1,6 +1,7 @@
 //! The tests of the command, and of the workspace's shape.
 
 mod convert;
+mod damage;
 mod manual;
 mod opt;
 mod workspace;

@@ -78,10 +78,11 @@ fn crop(
         if sizes[at] == Dim::ONE {
             return start.add(&end)?.scale(0.5)?.mul(&last);
         }
-        let step = end
-            .sub(&start)?
-            .mul(&last)?
-            .div(&Term::of_size(DType::F32, sizes[at]).offset(-1.0)?)?;
+        let (extent, gaps) =
+            (end.sub(&start)?.mul(&last)?, Term::of_size(DType::F32, sizes[at]).offset(-1.0)?);
+        // One bit decides whether the last point is inside, so the divisor must not look constant:
+        // rewrites would merge its reciprocal into the factor before.
+        let step = extent.div(&extent.is_nan()?.select(&extent, &gaps)?)?;
         start.mul(&last)?.add(&Term::positions(DType::F32, sizes[at], at + 1, 3)?.mul(&step)?)
     };
     let (y, x) = (points(0)?, points(1)?);

@@ -1,7 +1,7 @@
 //! Convolutions, pooling and patches beyond the plain ones on images.
 
 use tensorkiln_ir::string_enum;
-use tensorkiln_ir::tensor::{Binary, Dim, Extreme, Span, Window};
+use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Extreme, Span, Window};
 
 use super::prelude::*;
 use super::{DataFormat, Padding};
@@ -52,6 +52,29 @@ fn patches(image: &Term, windows: &[(usize, Window)], filler: &Term) -> Result<T
         }
     }
     Ok(x)
+}
+
+/// [`patches`] that are padded with zeros. A convolution finds them in an image of any size.
+fn image_patches(image: &Term, windows: &[(usize, Window)]) -> Result<Term> {
+    let [_, height, width, channels] = image.dims_array()?;
+    if height.is_known() && width.is_known() || !image.dtype().is_float() || windows.len() != 2 {
+        return patches(image, windows, &image.literal(0.0));
+    }
+    let ([(down, _), (across, _)], channels) = ([windows[0], windows[1]], channels.known()?);
+    let taps = down * across;
+    let (tap, output) = (Dim::new(taps), Dim::new(channels * taps));
+    let own_tap = Term::iota(DType::I32, output)?
+        .binary(Binary::FloorMod, &Term::of_size(DType::I32, tap))?;
+    let filter = Term::positions(DType::I32, tap, 0, 2)?.compare(Comparison::Equal, &own_tap)?;
+    let filter = filter.convert(image.dtype())?.reshape(&[
+        Dim::new(down),
+        Dim::new(across),
+        Dim::ONE,
+        output,
+    ])?;
+    let order =
+        Term::iota(DType::I32, output)?.reshape(&[Dim::new(channels), tap])?.transpose(&[1, 0])?;
+    image.convolve(&filter, &[windows[0].1, windows[1].1])?.gather(&order.reshape(&[output])?, 3, 0)
 }
 
 /// The [`patches`] of an image, as `[batch, height, width, taps, channel]`.
@@ -195,7 +218,7 @@ formulas! { OPS, "tf.", m;
         dilate(input, filter, &strides, &rates, padding);
     /// The pixels under each position of a window, as channels.
     ExtractImagePatches(images) { ksizes: Vec<i64>, strides: Vec<i64>, rates: Vec<i64>, padding: Padding } =
-        patches(images, &sized(DataFormat::Nhwc, &ksizes, &strides, &rates, padding)?, &images.literal(0.0));
+        image_patches(images, &sized(DataFormat::Nhwc, &ksizes, &strides, &rates, padding)?);
     /// [`ExtractImagePatches`] of volumes.
     ExtractVolumePatches(input) { ksizes: Vec<i64>, strides: Vec<i64>, padding: Padding } =
         patches(input, &sized(DataFormat::Ndhwc, &ksizes, &strides, &[], padding)?, &input.literal(0.0));

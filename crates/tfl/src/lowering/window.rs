@@ -15,9 +15,10 @@ const IDLE: Window =
 /// Whether `window` covers what `padding` would make it cover.
 fn pads_like(window: Window, padding: tensor::Padding, size: Dim, taps: usize) -> bool {
     let other = Window { padding, ..window };
-    // With a stride of 1 the amounts are the same for every size.
-    let size = size.get().or((window.stride == 1 || padding == tensor::Padding::Valid)
-        .then_some(taps * window.dilation * window.stride));
+    // Only `Same` with a stride pads by amounts that depend on the size.
+    let is_fixed =
+        window.stride == 1 || ![padding, window.padding].contains(&tensor::Padding::Same);
+    let size = size.get().or(is_fixed.then_some(taps * window.dilation * window.stride));
     window == other
         || size.is_some_and(|size| {
             let (own, theirs) =
@@ -231,6 +232,7 @@ pub(super) fn slide(l: &mut Lowering, slide: &Slide, x: &Term, result: &Term) ->
         }
         _ => (x.expand_dims(slide.axis as i64)?, slide.axis, (1, IDLE)),
     };
+    let x = l.resolved(&x)?;
     let (dims, windows) = (x.dims()?, [down, (slide.taps, slide.window)]);
     // Kernels are fast along the channels, so an NCHW image is turned.
     let pooled = if first == 2 && dims.len() == 4 {
@@ -242,9 +244,17 @@ pub(super) fn slide(l: &mut Lowering, slide: &Slide, x: &Term, result: &Term) ->
             dims[first + 1],
             Dim::product(&dims[first + 2..]),
         ])?;
-        pool(l, slide.function, &image, windows)?
+        let pooled = pool(l, slide.function, &image, windows)?;
+        if dims.len() == 4 && first == 1 {
+            pooled
+        } else {
+            let pooled = l.resolved(&pooled)?;
+            pooled.reshape(&[&dims[..first], &pooled.dims()?[1..3], &dims[first + 2..]].concat())?
+        }
     };
-    l.write(&pooled.reshape(result.dims()?)?)
+    let is_expanded = dims.len() > result.rank()?;
+    let pooled = if is_expanded { l.resolved(&pooled)?.squeeze(&[first as i64])? } else { pooled };
+    l.write(&pooled)
 }
 
 fn is_pool(Slide { function, taps, window, .. }: &Slide) -> bool {

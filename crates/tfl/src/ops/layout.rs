@@ -83,7 +83,7 @@ impl Semantics for ExpandDims {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.squeeze", pure, implements(Semantics))]
 #[op(with = Builtin::new(43, (1, 6)).options(30, &[Slot::Ints("squeeze_dims")])
-    .takes(MOVABLE_OR_TEXT)
+    .takes(DType::ALL)
     .max_rank(8)
     .versions(&[version(2, (2, 5), Holds(TEXT))]))]
 pub struct Squeeze {
