@@ -31,6 +31,10 @@ def rgb(x):
     return tf.sigmoid(x[..., :3])
 
 
+def sparse():
+    return tf.SparseTensor([[0, 0], [0, 1], [2, 0]], np.int64([1, 2, 1]), [3, 2])
+
+
 def boxes(x):
     return tf.reshape(x, [-1, 4])
 
@@ -229,10 +233,24 @@ SPECIAL = {
     "fake_quantize_channels": lambda x: tf.quantization.fake_quant_with_min_max_vars_per_channel(
         x, [-1, -2, 0.1, -0.5], [1, 0.3, 2, 0.6], narrow_range=True
     ),
+    "round_in_range": lambda x: tf.quantization.quantize_and_dequantize_v2(x, -1.0, 1.5, num_bits=4, range_given=True),
+    "round_channels": lambda x: tf.quantization.quantize_and_dequantize_v2(
+        x, [0.0] * 3, [0.0] * 3, num_bits=3, round_mode="HALF_UP", narrow_range=True, axis=1
+    ),
     "cross_entropy": lambda x: nn.softmax_cross_entropy_with_logits(nn.softmax(x[:, ::-1]), x),
     "sparse_cross_entropy": lambda x: nn.sparse_softmax_cross_entropy_with_logits(tf.argmin(x, -1), x),
 }
 PLACES = {
+    "histogram": lambda x: tf.histogram_fixed_width(x, tf.cast([-1, 2], x.dtype), 5),
+    "unravel": lambda x: tf.unravel_index(whole(abs(x[0, 0]) * 2), [3, 2, 4]),
+    "sparse_rows": lambda x: [
+        nn.embedding_lookup_sparse(x[0], sparse(), None, combiner) for combiner in ("sum", "mean", "sqrtn")
+    ],
+    "sparse_product": lambda x: tf.sparse.sparse_dense_matmul(tf.cast(sparse(), x.dtype), x[0], adjoint_a=True),
+    "detections": lambda x: tf.image.combined_non_max_suppression(x[:, :, None], x[..., :2], 2, 5, 0.05, -0.5),
+    "detections_per_class": lambda x: tf.image.combined_non_max_suppression(
+        tf.stack([x, x * x], 2), tf.sigmoid(x[..., 2:]), 3, 9, 0.01, pad_per_class=True, clip_boxes=False
+    ),
     "roll": lambda x: tf.roll(x, [1, -5, 2], [1, 2, 1]),
     "roll_by_batch": lambda x: tf.roll(x, tf.shape(x)[0], 2),
     "repeat": lambda x: tf.repeat(x, [2, 0, 1], 1),

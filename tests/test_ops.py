@@ -47,7 +47,7 @@ def test_dynamic_batch(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", "spectrogram inverse_stft patches crop_and_resize max_pool_3d conv_3d resize_bicubic".split()
+    "name", ["spectrogram", "inverse_stft", "patches", "crop_and_resize", "max_pool_3d", "conv_3d", "resize_bicubic"]
 )
 def test_dynamic_sizes(name, tmp_path):
     function, [shape] = CASES[name]

@@ -93,13 +93,13 @@ def test_tags_select_the_graph(tmp_path):
     assert "'serve', 'gpu,serve'" in refusal(path, "--tags", "train")
 
 
-def test_a_variable_that_loading_overwrites_is_refused(tmp_path):
+def test_a_variable_that_loading_overwrites_has_that_value(tmp_path):
     path, _ = session_model(
         tmp_path,
         lambda x: x * v1.get_variable("scale", []),
         main_op=lambda: tf.group(v1.global_variables()[0].assign(7.0)),
     )
-    assert "no value is stored" in refusal(path)
+    Converted(path).check_by_position([BATCH[0]["x"]], [BATCH[0]["x"] * 7])
 
 
 def test_signatures_share_weights_and_can_be_chosen(tmp_path):
@@ -115,39 +115,28 @@ def test_signatures_share_weights_and_can_be_chosen(tmp_path):
     assert len(check_saved_model(path, BATCH, "--signature", "rectified", key="rectified").model.subgraphs) == 1
 
 
-def test_a_variable_that_changes_is_refused(tmp_path):
-    module = tf.Module()
-    module.total = tf.Variable(0.0)
-    path = save(tmp_path, lambda x: module.total.assign_add(tf.reduce_sum(x)), [X], module)
-    assert "AssignAddVariableOp" in refusal(path)
-
-
-def test_a_session_variable_that_changes_is_refused(tmp_path):
-    def build(x):
-        calls = v1.get_variable("calls", [], use_resource=False)
-        with tf.control_dependencies([v1.assign_add(calls, 1.0)]):
-            return x * calls.read_value()
-
-    assert "'tf.AssignAdd' op cannot be converted" in refusal(session_model(tmp_path, build)[0])
-
-
 def test_unsupported_ops_are_reported_together(tmp_path):
     def function(x):
         determinant = tf.linalg.det(tf.reshape(x[:, :4], [-1, 2, 2]), name="first")
-        return tf.math.lgamma(tf.nn.relu(determinant) + 1, name="second"), tf.tanh(tf.cast(x, "float64"), name="third")
+        return tf.raw_ops.Dawsn(x=tf.nn.relu(determinant) + 1, name="second"), tf.tanh(
+            tf.cast(x, "float64"), name="third"
+        )
 
     lines = refusal(save(tmp_path, function, [X])).splitlines()[1:]
     assert sorted(re.search(r'node "(\w+)"', line)[1] for line in lines) == ["first", "second", "third"]
     assert any("takes f32, but not f64" in line for line in lines)
 
 
-def test_a_loop_is_reported_without_its_body(tmp_path):
-    path = save(tmp_path, lambda x: tf.while_loop(lambda y: tf.reduce_sum(y) < 9, lambda y: [y + 1], [x]), [X])
+def test_an_op_in_a_loop_is_reported_by_its_own_name(tmp_path):
+    def body(y):
+        return [tf.raw_ops.Dawsn(x=y, name="inner")]
+
+    path = save(tmp_path, lambda x: tf.while_loop(lambda y: tf.reduce_sum(y) < 9, body, [x]), [X])
     (line,) = refusal(path).splitlines()[1:]
-    assert "While' op cannot be converted" in line
+    assert "inner" in line
 
 
-def test_dataflow_loops_are_read_but_not_converted(tmp_path):
+def test_dataflow_loops_survive_as_text(tmp_path):
     v1.disable_control_flow_v2()
     try:
         path, _ = session_model(
@@ -159,7 +148,7 @@ def test_dataflow_loops_are_read_but_not_converted(tmp_path):
     assert all(f"tf_executor.{op}" in text for op in ("Enter", "Merge", "Switch", "NextIteration.Sink", "Exit"))
     (tmp_path / "graph.mlir").write_text(text)
     assert tensorkiln("opt", tmp_path / "graph.mlir") == text
-    assert "enable_control_flow_v2" in refusal(path)
+    assert Converted(tmp_path / "graph.mlir").ops["WHILE"] == 1
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "int8", "uint16", "int64", "uint32", "bool"])

@@ -20,6 +20,7 @@ mod arithmetic;
 mod color;
 mod control;
 mod convolution;
+mod detection;
 mod diagonal;
 mod elementwise;
 mod fourier;
@@ -33,7 +34,9 @@ mod random;
 mod ranking;
 mod reduction;
 mod resampling;
+mod rounding;
 mod shapes;
+mod sparse;
 mod state;
 mod tables;
 mod unary;
@@ -45,6 +48,7 @@ pub use arithmetic::*;
 pub use color::*;
 pub use control::*;
 pub use convolution::*;
+pub use detection::*;
 pub use diagonal::*;
 pub use elementwise::*;
 pub use fourier::*;
@@ -58,7 +62,9 @@ pub use random::*;
 pub use ranking::*;
 pub use reduction::*;
 pub use resampling::*;
+pub use rounding::*;
 pub use shapes::*;
+pub use sparse::*;
 pub use state::*;
 pub use tables::*;
 pub use unary::*;
@@ -72,6 +78,7 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     arithmetic::COMPARISONS,
     control::OPS,
     color::OPS,
+    detection::OPS,
     diagonal::OPS,
     elementwise::OPS,
     fourier::OPS,
@@ -79,6 +86,8 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     random::OPS,
     ranking::OPS,
     resampling::OPS,
+    rounding::OPS,
+    sparse::OPS,
     warping::OPS,
     windows::OPS,
     places::LISTS,

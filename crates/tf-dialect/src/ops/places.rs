@@ -120,6 +120,26 @@ formulas! { OPS, "tf.", m;
     /// [`Bincount`] of a vector, or of each row of a matrix.
     DenseBincount(input, size, weights) { #[op(default)] binary_output: bool } =
         count_values(input, size, weights, binary_output);
+    /// How many values fall into each of some equal bins. The outer ones take all that lies beyond.
+    #[op(with = Outputs(&[Output::only(Element::AttrOr("dtype", DType::I32))]))]
+    HistogramFixedWidth(values, value_range, nbins) = {
+        ensure!(values.dtype().is_float(), "a histogram of integers is not supported");
+        let (ends, count) = (value_range.unstack(0, 2)?, nbins.convert(values.dtype())?);
+        let flat = values.reshape(&[Dim::product(values.dims()?)])?;
+        let bins = flat.max(&ends[0])?.sub(&ends[0])?.div(&ends[1].sub(&ends[0])?.div(&count)?)?;
+        let bins = bins.binary(Binary::Min, &count.offset(-1.0)?)?.convert(DType::I32)?;
+        let ones = bins.integer(1).broadcast_to(bins.dims()?)?;
+        ones.segments(Binary::Add, &bins, nbins)?.convert(m.result_dtype()?)
+    };
+    /// The position along each axis, as rows, of offsets into a tensor of sizes `dims`.
+    UnravelIndex(indices, dims) = {
+        let (mut rest, mut rows) = (indices.clone(), Vec::new());
+        for size in dims.unstack(0, dims.dims_array::<1>()?[0].known()?)?.iter().rev() {
+            rows.insert(0, rest.binary(Binary::FloorMod, size)?);
+            rest = rest.binary(Binary::FloorDiv, size)?;
+        }
+        Term::stack(&rows, 0)
+    };
     /// Shifts along axes. What leaves at one end enters at the other.
     Roll(input, shift, axis) = roll(input, shift, axis);
     /// Reverses the start of each sequence.

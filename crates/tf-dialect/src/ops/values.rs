@@ -14,6 +14,8 @@ pub(super) const OPS: OpList = ops![
     StopGradient,
     PreventGradient,
     Snapshot,
+    DeepCopy,
+    GuaranteeConst,
     CheckNumerics,
     EnsureShape,
     NoOp,
@@ -60,6 +62,10 @@ identities! {
     PreventGradient;
     /// A copy of its operand.
     Snapshot;
+    /// A copy of its operand that shares no memory with it.
+    DeepCopy;
+    /// Its operand, with a promise that it never changes.
+    GuaranteeConst;
 }
 
 /// Its operands.

@@ -1,0 +1,33 @@
+//! Sums over a few rows of a dense tensor, which a sparse one picks.
+
+use tensorkiln_ir::tensor::{Binary, Dim, Span, Unary};
+
+use super::prelude::*;
+
+/// The sum of the picked rows that have each id, divided by what `divisor` makes of their number.
+fn pooled([data, indices, ids]: [&Term; 3], divisor: fn(Term) -> Result<Term>) -> Result<Term> {
+    let rows = data.gather(indices, 0, 0)?;
+    let counts = rows.literal(1.0).broadcast_to(rows.dims()?)?.sorted_segments(Binary::Add, ids)?;
+    rows.sorted_segments(Binary::Add, ids)?.div(&divisor(counts.max(&rows.literal(1.0))?)?)
+}
+
+formulas! { OPS, "tf.", m;
+    /// [`SegmentSum`](super::SegmentSum) of the rows at `indices`.
+    SparseSegmentSum(data, indices, segment_ids) = data.gather(indices, 0, 0)?.sorted_segments(Binary::Add, segment_ids);
+    /// [`SparseSegmentSum`] divided by the number of rows.
+    SparseSegmentMean(data, indices, segment_ids) = pooled([data, indices, segment_ids], Ok);
+    /// [`SparseSegmentSum`] divided by the square root of the number of rows.
+    SparseSegmentSqrtN(data, indices, segment_ids) = pooled([data, indices, segment_ids], |it| it.unary(Unary::Sqrt));
+    /// The product of a sparse and a dense matrix.
+    SparseTensorDenseMatMul(a_indices, a_values, a_shape, b) {
+        #[op(default)] adjoint_a: bool,
+        #[op(default)] adjoint_b: bool,
+    } = {
+        ensure!(b.dtype().complex_part().is_none(), "complex matrices are not supported");
+        let (places, kept) = (a_indices.convert(DType::I32)?.unstack(1, 2)?, usize::from(adjoint_a));
+        let b = if adjoint_b { b.transpose(&[1, 0])? } else { b.clone() };
+        let terms = b.gather(&places[1 - kept], 0, 0)?.mul(&a_values.expand_dims(1)?)?;
+        let height: Dim = a_shape.slice_axis(0, Span::at(kept, 1))?.to_dims()?[0];
+        terms.segments(Binary::Add, &places[kept], &Term::of_size(DType::I32, height))
+    };
+}
