@@ -3,9 +3,20 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, assert_all_close, check_graph, check_saved_model, freeze, run, save, values
+from harness import (
+    Converted,
+    RefusedError,
+    assert_all_close,
+    check_graph,
+    check_saved_model,
+    freeze,
+    run,
+    save,
+    tensorkiln,
+    values,
+)
 from op_cases import BINARY, CASES, SELECTIONS, inputs_of, nn
-from xla import check_on_xla
+from xla import check_on_xla, run_with_unknown_sizes
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -36,6 +47,17 @@ def test_as_stablehlo(name, tmp_path):
     path, flags, expected = freeze(tmp_path, function, inputs)
     check_on_xla(path, inputs, expected, *flags)
     check_on_xla(Converted(path, *flags).path, inputs, expected)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in {*SELECTIONS, "repeat"}])
+def test_as_stablehlo_with_a_dynamic_batch(name, tmp_path):
+    function, shapes = CASES[name]
+    specs = [tf.TensorSpec([None, *shape[1:]], name=f"x{at}") for at, shape in enumerate(shapes)]
+    path = save(tmp_path, lambda *x: tf.nest.flatten(function(*x)), specs)
+    tensorkiln("convert", path, "--to", "stablehlo", "-o", tmp_path / "model.mlirbc")
+    inputs = inputs_of(shapes, 3)
+    expected = [np.asarray(it) for it in tf.nest.flatten(function(*map(tf.constant, inputs)))]
+    assert_all_close(run_with_unknown_sizes(tmp_path / "model.mlirbc", inputs, expected), expected)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -118,3 +140,14 @@ def test_high_ranks_are_right_or_refused(rank, tmp_path):
             refusals.append(str(refusal))
     assert len(refusals) < len(cases)
     assert all("at most" in refusal for refusal in refusals)
+
+
+def test_random_numbers_have_their_distribution(tmp_path):
+    def draw(x):
+        return [tf.random.uniform(tf.shape(x), 2, 3), tf.random.normal(tf.shape(x)), tf.random.categorical(x, 4)]
+
+    converted = Converted(save(tmp_path, draw, [tf.TensorSpec([None, 500], name="x")]))
+    uniform, normal, classes = converted.interpreters()[0].get_signature_runner()(x=values(4, 500)).values()
+    assert abs(uniform.mean() - 2.5) < 0.05
+    assert abs(normal.std() - 1) < 0.1
+    assert classes.shape == (4, 4)

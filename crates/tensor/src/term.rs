@@ -219,8 +219,8 @@ impl Term {
         let is_traced =
             operands.iter().any(|operand| matches!(operand.content, Content::Traced(_)))
                 || shape.dims().is_ok_and(|dims| dims.iter().any(|dim| dim.is_symbolic()));
-        if is_traced && shape.element_count() == Some(0) {
-            return Ok(primitive.compute(&[], dtype, &shape.sizes().unwrap_or_default()).into());
+        if is_traced && let Some(sizes) = shape.sizes().filter(|sizes| sizes.contains(&0)) {
+            return Ok(primitive.compute(&[], dtype, &sizes).into());
         }
         if is_traced && !operands.iter().any(|operand| operand.is_opaque()) {
             return Term::step(primitive, operands, dtype, shape);

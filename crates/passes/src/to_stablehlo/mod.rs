@@ -9,8 +9,8 @@ use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Term};
 use tensorkiln_ir::{
-    Attrs, Diagnostics, Ir, Op, OpId, Registry, Semantics, Symbol, SymbolTable, Traits, require,
-    rules,
+    Attrs, Diagnostics, Ir, Op, OpId, Registry, Semantics, Symbol, SymbolTable, Traits, Value,
+    require, rules,
 };
 use tensorkiln_stablehlo as hlo;
 
@@ -36,6 +36,12 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         foreign(ir).into_iter().filter(|&op| !ir.has(op, Traits::CONSTANT)).map(fault).collect(),
     )?;
     *ir.attrs_mut(module) = Attrs::new();
+    // XLA's loaders give a program the sizes of its inputs only if it says that it needs them.
+    let is_open = |&value: &Value| ir.ty(value).shape().is_none_or(|it| it.sizes().is_none());
+    let entries = func::Func::all_public(ir).into_iter().filter_map(|it| ir.body(it));
+    if entries.flat_map(|entry| ir.arguments(entry)).any(is_open) {
+        ir.attrs_mut(module).set("jax.uses_shape_polymorphism", true);
+    }
     let has_main = SymbolTable::of(ir, module).lookup(Symbol::new("main")).is_some();
     if let Some(&first) = func::Func::all_public(ir).first().filter(|_| !has_main) {
         ir.attrs_mut(first).set("sym_name", "main".to_owned());
