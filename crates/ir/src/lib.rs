@@ -67,7 +67,7 @@ pub use attribute::{Attr, Attrs, Dense, DialectAttr};
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use dialect::{Dialect, Registry};
 pub use intern::{DynValue, intern};
-pub use interpreter::{Datum, Execute, Interpreter};
+pub use interpreter::{Datum, Execute, Interpreter, Observer};
 pub use location::{Location, LocationKind};
 pub use mapping::map_file;
 pub use op::{AttrValue, Op, OpDef, OpState, Traits};

@@ -17,6 +17,8 @@
 
 #[cfg(feature = "pipelines")]
 pub mod pipelines;
+#[cfg(feature = "quantize-tfl")]
+pub mod quantize_tfl;
 #[cfg(feature = "stablehlo-to-tfl")]
 pub mod stablehlo_to_tfl;
 #[cfg(feature = "tf-graphs")]
@@ -43,6 +45,8 @@ pub fn registry() -> Registry {
         stablehlo_to_tfl::register,
         #[cfg(feature = "xla-call-module")]
         xla_call_module::register,
+        #[cfg(feature = "quantize-tfl")]
+        quantize_tfl::register,
         #[cfg(feature = "pipelines")]
         |registry| registry.with_passes(&[&pipelines::TO_TFL]),
     ];

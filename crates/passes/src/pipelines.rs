@@ -4,7 +4,7 @@ use tensorkiln_ir::pass::{Anchor, Pass, Pipeline};
 use tensorkiln_ir::transforms;
 use {tensorkiln_stablehlo as hlo, tensorkiln_tfl as tfl};
 
-use crate::{stablehlo_to_tfl, tf_graphs, tf_to_tfl, to_stablehlo, xla_call_module};
+use crate::{quantize_tfl, stablehlo_to_tfl, tf_graphs, tf_to_tfl, to_stablehlo, xla_call_module};
 
 /// [`to_tfl`] with its defaults, as one pass.
 pub static TO_TFL: Pass =
@@ -47,7 +47,7 @@ pub fn to_runnable() -> Pipeline {
     to_functions().then(Pipeline::of(&[&tf_graphs::RESOLVE_LISTS, &tf_to_tfl::CALL_INITIALIZER]))
 }
 
-/// To `tfl` ops that LiteRT can run.
+/// To `tfl` ops that LiteRT can run. They compute on floats, whatever scales the model declares.
 pub fn to_tfl(options: TflOptions) -> Pipeline {
     let optimizing = Pipeline::of(&[&tfl::passes::OPTIMIZE, &transforms::CSE]);
     let loops = match options.rnn {
@@ -62,6 +62,8 @@ pub fn to_tfl(options: TflOptions) -> Pipeline {
         .then(optimizing),
     };
     to_functions()
+        // Before anything is folded, which would lose the scales of weights.
+        .then(Pipeline::of(&[&quantize_tfl::DECLARE_SCALES]))
         .then(refinement())
         .then(Pipeline::of(&[&stablehlo_to_tfl::LEGALIZE]))
         .then(tf_to_tfl::lowering())
@@ -71,9 +73,10 @@ pub fn to_tfl(options: TflOptions) -> Pipeline {
         .then(tfl::passes::finishing())
 }
 
-/// From `tfl` ops that a file held to the same ops, with types inferred anew if it `refines`.
-pub fn rewriting(refines: bool) -> Pipeline {
-    if_wanted(refines, &tensorkiln_tf_dialect::passes::SHAPE_INFERENCE)
+/// From `tfl` ops that a file held to the same ops, with types inferred anew if it `refines`. If it
+/// `dequantizes`, they are ready for the quantizer.
+pub fn rewriting(refines: bool, dequantizes: bool) -> Pipeline {
+    if_wanted(refines, &tensorkiln_tf_dialect::passes::SHAPE_INFERENCE).then(if_wanted(dequantizes, &quantize_tfl::DECLARE_SCALES))
 }
 
 /// From StableHLO with CHLO ops to StableHLO alone. Functions and composites stay, unless it

@@ -38,7 +38,7 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>, Error> {
         let array = |index| {
             let entry = archive.by_index(index)?;
             let name = entry.name().strip_suffix(".npy").unwrap_or(entry.name()).to_owned();
-            let tensor = read_npy(entry)
+            let tensor = parse_npy(entry)
                 .map_err(|why| io::Error::other(format!("array '{name}': {why}")))?;
             Ok((name, tensor))
         };
@@ -47,7 +47,12 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>, Error> {
     read().map_err(|cause| Error::Read { path: path.to_owned(), cause })
 }
 
-fn read_npy(mut file: impl Read) -> io::Result<Tensor> {
+/// Reads the array of an `.npy` file.
+pub(crate) fn read_npy(path: &Path) -> Result<Tensor, Error> {
+    File::open(path).map(io::BufReader::new).and_then(parse_npy).map_err(|cause| Error::Read { path: path.to_owned(), cause })
+}
+
+fn parse_npy(mut file: impl Read) -> io::Result<Tensor> {
     let header = NpyHeader::from_reader(&mut file)?;
     let description = header.dtype().descr();
     let (order, code) = description.trim_matches('\'').split_at_checked(1).unwrap_or_default();

@@ -32,6 +32,8 @@ pub enum Error {
     #[error("{}: {problem}", path.display())]
     Inputs { path: PathBuf, problem: String },
     #[error("{}: {cause}", path.display())]
+    Quantizing { path: PathBuf, cause: tensorkiln_quantize::Error },
+    #[error("{}: {cause}", path.display())]
     Encoding { path: PathBuf, cause: tensorkiln_tflite_file::Error },
 }
 

@@ -15,6 +15,8 @@ mod error;
 mod input;
 mod model;
 mod output;
+mod quantization;
+mod samples;
 mod shapes;
 mod summary;
 
@@ -24,6 +26,8 @@ pub use error::Error;
 pub use input::Source;
 pub use model::Model;
 pub use output::write_atomically;
+pub use quantization::Quantization;
+pub use tensorkiln_quantize::{IoType, LayerNoise, Mode, Report};
 pub use summary::{GraphSummary, Summary, TensorSummary};
 pub use tensorkiln_ir as ir;
 pub use tensorkiln_passes::pipelines::Rnn;

@@ -9,7 +9,7 @@ use tensorkiln_ir::{Ir, OpId, Traits, Type};
 use tensorkiln_tfl as tfl;
 use tensorkiln_tflite_file::Layout;
 
-use crate::Rnn;
+use crate::{Report, Rnn};
 
 /// What a conversion wrote. It displays as a few lines for a terminal.
 #[derive(Clone, Debug)]
@@ -25,6 +25,8 @@ pub struct Summary {
     pub min_runtime_version: Option<String>,
     /// What the application must do, or might not expect.
     pub notes: Vec<String>,
+    /// The error of each layer, if that was asked for.
+    pub report: Option<Report>,
 }
 
 /// The interface of one subgraph.
@@ -84,7 +86,7 @@ impl Summary {
         }
         let mut ops: Vec<_> = counts.into_iter().collect();
         ops.sort_by_key(|&(name, count)| (Reverse(count), name));
-        Self { graphs, ops, size, min_runtime_version, notes: Vec::new() }
+        Self { graphs, ops, size, min_runtime_version, notes: Vec::new(), report: None }
     }
 
     fn add_notes(&mut self, ir: &Ir, rnn: Rnn) {
@@ -110,6 +112,7 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.report.iter().try_for_each(|report| writeln!(f, "{report}\n"))?;
         for graph in &self.graphs {
             if let Some(signature) = &graph.signature {
                 writeln!(f, "signature {}", signature.escape_debug())?;
@@ -117,7 +120,11 @@ impl fmt::Display for Summary {
             for (role, tensors) in [("input", &graph.inputs), ("output", &graph.outputs)] {
                 for TensorSummary { name, ty } in tensors {
                     let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
-                    writeln!(f, "{role:<9} {}: {}{shape}", name.escape_debug(), ty.element())?;
+                    write!(f, "{role:<9} {}: {}{shape}", name.escape_debug(), ty.stored().element())?;
+                    if let Some([mapping]) = ty.quantization().map(|it| &it.mappings[..]) {
+                        write!(f, ", scale {}, zero point {}", mapping.scale as f32, mapping.zero_point)?;
+                    }
+                    writeln!(f)?;
                 }
             }
         }

@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+use tensorkiln_ir::dialects::quant::{Mapping, Scaling};
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Ir, OpId, Value};
 
@@ -24,6 +25,9 @@ pub struct Builtin {
     max_broadcast_rank: usize,
     first: Version,
     later: &'static [(When, Version)],
+    /// The versions that first have a kernel for quantized tensors of 8 and of 16 bits.
+    quantized: [Option<Version>; 2],
+    scaling: Scaling,
 }
 
 /// One field of an op's options.
@@ -114,6 +118,10 @@ pub(crate) enum When {
     Holds(&'static [DType]),
     /// The principal operand or the result has one of these element types.
     Involves(&'static [DType]),
+    /// The principal operand and operand 1, its weights, are stored in these types.
+    Mixes(DType, DType),
+    /// The principal operand is quantized, and stored in this type.
+    Stores(DType),
     RankAbove(usize),
     BroadcastsAbove(usize),
     /// This attribute is true, or an integer other than 0.
@@ -143,6 +151,8 @@ impl Builtin {
             max_broadcast_rank: usize::MAX,
             first: Version { number: 1, since: Release(major, minor, 0) },
             later: &[],
+            quantized: [None; 2],
+            scaling: Scaling::Free,
         }
     }
 
@@ -188,6 +198,46 @@ impl Builtin {
         Self { later, ..self }
     }
 
+    /// Version `number`, first in release `since`, has a kernel for quantized tensors of 8 bits.
+    pub(crate) const fn int8(mut self, number: i32, since: (u16, u16)) -> Self {
+        self.quantized[0] = Some(Version { number, since: Release(since.0, since.1, 0) });
+        self
+    }
+
+    /// The same for 16 bits.
+    pub(crate) const fn int16(mut self, number: i32, since: (u16, u16)) -> Self {
+        self.quantized[1] = Some(Version { number, since: Release(since.0, since.1, 0) });
+        self
+    }
+
+    pub(crate) const fn scaling(self, scaling: Scaling) -> Self {
+        Self { scaling, ..self }
+    }
+
+    /// The kernel's result spreads its integers from `low` up to but excluding 1, which is -1 or 0.
+    pub(crate) const fn unit_range(self, low: i64) -> Self {
+        let narrow = Mapping { scale: (1 - low) as f64 / 256.0, zero_point: if low == 0 { -128 } else { 0 } };
+        self.scaling(Scaling::Fixed([narrow, Mapping { scale: 1.0 / 32768.0, zero_point: 0 }]))
+    }
+
+    /// What the kernel for quantized tensors of `bits` bits asks of their scales, if there is one.
+    pub fn integer_kernel(&self, bits: u32) -> Option<Scaling> {
+        self.quantized_version(bits).map(|_| self.scaling)
+    }
+
+    fn quantized_version(&self, bits: u32) -> Option<Version> {
+        match bits {
+            8 => self.quantized[0],
+            16 => self.quantized[1],
+            _ => None,
+        }
+    }
+
+    /// The width of the principal operand, if it is quantized.
+    fn quantized_bits(&self, ir: &Ir, op: OpId) -> Option<u32> {
+        Some(ir.ty(self.principal(ir, op)?).quantization()?.storage.bits)
+    }
+
     /// The description of `op`, if it is a built-in op.
     pub fn of(ir: &Ir, op: OpId) -> Option<&'static Self> {
         ir.def(op).get()
@@ -195,15 +245,17 @@ impl Builtin {
 
     /// The lowest version that can run `op`.
     pub fn version(&self, ir: &Ir, op: OpId) -> Version {
-        let needed = self.later.iter().filter(|(when, _)| self.applies(*when, ir, op));
-        needed.fold(self.first, |so_far, (_, version)| Version {
+        let needed = self.later.iter().filter(|(when, _)| self.applies(*when, ir, op)).map(|it| it.1);
+        let quantized = self.quantized_bits(ir, op).and_then(|bits| self.quantized_version(bits));
+        needed.chain(quantized).fold(self.first, |so_far, version| Version {
             number: so_far.number.max(version.number),
             since: so_far.since.max(version.since),
         })
     }
 
     fn takes_elements_of(&self, ir: &Ir, op: OpId) -> bool {
-        self.dtypes.is_empty() || self.applies(When::Holds(self.dtypes), ir, op)
+        let has_kernel = |bits| self.quantized_version(bits).is_some();
+        self.dtypes.is_empty() || self.applies(When::Holds(self.dtypes), ir, op) || self.quantized_bits(ir, op).is_some_and(has_kernel)
     }
 
     /// Says why the kernel cannot run `op`, if it cannot.
@@ -239,12 +291,17 @@ impl Builtin {
                 .and_then(|value| ir.ty(value).dtype())
                 .is_some_and(|dtype| dtypes.contains(&dtype))
         };
+        let stored = |value: Option<Value>| ir.ty(value?).stored().dtype();
         let rank = |value: Option<Value>| {
             value.and_then(|value| ir.ty(value).shape()?.rank()).unwrap_or(0)
         };
         match when {
             When::Holds(dtypes) => holds(principal, dtypes),
             When::Involves(dtypes) => holds(principal, dtypes) || holds(result, dtypes),
+            When::Mixes(input, weights) => {
+                stored(principal) == Some(input) && stored(ir.operands(op).get(1).copied()) == Some(weights)
+            }
+            When::Stores(dtype) => self.quantized_bits(ir, op).is_some() && stored(principal) == Some(dtype),
             When::RankAbove(limit) => rank(principal).max(rank(result)) > limit,
             When::BroadcastsAbove(limit) => {
                 let shape = |value: Value| ir.ty(value).shape();

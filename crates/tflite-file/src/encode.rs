@@ -5,7 +5,7 @@ use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::{Attr, Attrs};
 use tensorkiln_tfl::builtin::Version;
 
-use crate::model::{Model, Operator, Subgraph, Tensor};
+use crate::model::{ABSENT, Model, Operator, Subgraph, Tensor};
 use crate::options::Field;
 use crate::schema::{self, slot};
 
@@ -136,12 +136,16 @@ fn tensor(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Table {
         TYPE: tensor.ty,
         HAS_RANK: tensor.sizes.is_some();
         SHAPE_SIGNATURE?: (initial != sizes).then(|| b.create_vector(sizes)),
-        QUANTIZATION?: tensor.quantization.map(|uniform| quantization(b, uniform)),
+        QUANTIZATION?: tensor.quantization.map(|uniform| quantization(b, uniform, tensor.block_scales)),
         IS_VARIABLE?: tensor.is_variable.then_some(true),
     })
 }
 
-fn quantization(b: &mut FlatBufferBuilder<'_>, uniform: &Uniform) -> Table {
+fn quantization(b: &mut FlatBufferBuilder<'_>, uniform: &Uniform, block_scales: Option<i32>) -> Table {
+    if let Some((blocks, scales)) = uniform.blocks.zip(block_scales) {
+        let details = table!(b, blockwise { SCALES: scales, ZERO_POINTS: ABSENT, BLOCK_SIZE: blocks.length as i32 });
+        return table!(b, quantization { DETAILS: details, DETAILS_TYPE: schema::BLOCKWISE });
+    }
     table!(b, quantization {
         SCALE: b.create_vector_from_iter(uniform.mappings.iter().map(|it| it.scale as f32)),
         ZERO_POINT: b.create_vector_from_iter(uniform.mappings.iter().map(|it| it.zero_point));

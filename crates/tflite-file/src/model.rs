@@ -1,10 +1,12 @@
 //! A module as the tables of a file: numbered tensors, op codes and buffers.
 
+use std::fmt::Display;
+
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
-use tensorkiln_ir::dialects::quant::Uniform;
-use tensorkiln_ir::tensor::{self, Bytes, Dim, Identity};
+use tensorkiln_ir::dialects::quant::{Blocks, Uniform};
+use tensorkiln_ir::tensor::{self, Bytes, DType, Dim, Identity};
 use tensorkiln_ir::{
     Attr, Diagnostic, Ir, Location, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value,
 };
@@ -16,7 +18,7 @@ use crate::schema::tensor_type;
 use crate::{INTERMEDIATES, VERSION, contents};
 
 /// The tensor index of an operand that is left out.
-const ABSENT: i32 = -1;
+pub(crate) const ABSENT: i32 = -1;
 
 #[derive(Default)]
 pub(crate) struct Model {
@@ -47,6 +49,8 @@ pub(crate) struct Tensor {
     /// An unknown size is -1.
     pub(crate) sizes: Option<Vec<i32>>,
     pub(crate) quantization: Option<&'static Uniform>,
+    /// The tensor that holds the scales of blocks.
+    pub(crate) block_scales: Option<i32>,
     pub(crate) is_variable: bool,
     pub(crate) buffer: u32,
 }
@@ -204,7 +208,10 @@ impl<'a> Builder<'a> {
         }
         let mut outputs = Vec::new();
         for &result in ir.results(op) {
-            let name = self.fresh_name(ir.location(op).name().unwrap_or(ir.name(op)));
+            // A constant leaves the name that it shares to the op that uses it.
+            let own = ir.location(op).name().unwrap_or(ir.name(op));
+            let is_shared = ir.has(op, Traits::CONSTANT) && ir.users(result).any(|it| ir.location(it).name() == Some(own));
+            let name = self.fresh_name(&if is_shared { format!("{own}/constant") } else { own.to_owned() });
             outputs.push(self.define(result, name)?);
         }
         if ir.has(op, Traits::CONSTANT) {
@@ -302,15 +309,33 @@ impl<'a> Builder<'a> {
             return Err(Diagnostic::new(location.clone(), message));
         };
         let quantization = declared.quantization();
+        let block_scales = quantization.and_then(|it| self.block_scales(it, &name, location).transpose()).transpose()?;
         self.graph.tensors.push(Tensor {
             name,
             ty,
             sizes,
             quantization,
+            block_scales,
             is_variable: false,
             buffer: 0,
         });
         Ok(self.graph.tensors.len() as i32 - 1)
+    }
+
+    /// Adds the tensor of `f16` in which a file keeps the scales of blocks, if there are blocks.
+    fn block_scales(&mut self, uniform: &Uniform, owner: &str, location: &Location) -> Result<Option<i32>, Diagnostic> {
+        let Some(Blocks { per_row, .. }) = uniform.blocks else { return Ok(None) };
+        let fault = |why: &dyn Display| Diagnostic::new(location.clone(), format!("'{owner}': {why}"));
+        if uniform.mappings.iter().any(|it| it.zero_point != 0) {
+            return Err(fault(&"LiteRT has no zero points for blocks"));
+        }
+        let scales: Vec<f64> = uniform.mappings.iter().map(|it| it.scale).collect();
+        let scales = tensor::Tensor::from_values(DType::F16, &[scales.len() / per_row, per_row], scales);
+        let scales = scales.map_err(|error| fault(&error))?;
+        let name = self.fresh_name(&format!("{owner}/scales"));
+        let index = self.typed_tensor(Type::tensor(scales.shape(), DType::F16), name, location)?;
+        self.graph.tensors[index as usize].buffer = self.model.buffer(&scales).map_err(|error| fault(&error))?;
+        Ok(Some(index))
     }
 
     fn fresh_name(&mut self, wanted: &str) -> String {

@@ -31,7 +31,8 @@ tables! {
         SHAPE = 0, TYPE = 1, BUFFER = 2, NAME = 3, QUANTIZATION = 4, IS_VARIABLE = 5, SPARSITY = 6,
         SHAPE_SIGNATURE = 7, HAS_RANK = 8
     }
-    quantization { SCALE = 2, ZERO_POINT = 3, DETAILS = 5, AXIS = 6 }
+    quantization { SCALE = 2, ZERO_POINT = 3, DETAILS_TYPE = 4, DETAILS = 5, AXIS = 6 }
+    blockwise { SCALES = 0, ZERO_POINTS = 1, BLOCK_SIZE = 2 }
     sparsity { TRAVERSAL_ORDER = 0, BLOCK_MAP = 1, LEVELS = 2 }
     level { FORMAT = 0, DENSE_SIZE = 1, SEGMENTS_TYPE = 2, SEGMENTS = 3, INDICES_TYPE = 4, INDICES = 5 }
     operator {
@@ -45,6 +46,9 @@ tables! {
     signature_def { INPUTS = 0, OUTPUTS = 1, SIGNATURE_KEY = 2, SUBGRAPH_INDEX = 4 }
     tensor_map { NAME = 0, TENSOR_INDEX = 1 }
 }
+
+/// The position of the table `blockwise` among the kinds of a quantization's details.
+pub(crate) const BLOCKWISE: u8 = 2;
 
 const RESOURCE: i8 = 13;
 const VARIANT: i8 = 14;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use crate::tensor::{self, DType, Tensor, Term, Unary, ensure};
+use crate::tensor::{self, DType, Dim, Tensor, Term, Unary, ensure};
 use crate::text::{Float, List, ParseResult, Parser};
 use crate::{Dialect, DialectType, Type, TypeKind};
 
@@ -20,8 +20,39 @@ pub struct Uniform {
     pub expressed: Type,
     /// The axis along which the mapping varies, if it does.
     pub axis: Option<usize>,
-    /// One mapping, or one per position along `axis`.
+    /// For a matrix whose `axis` is 0, how each row is cut further.
+    pub blocks: Option<Blocks>,
+    /// One mapping, or one per position along `axis`, or one per block.
     pub mappings: Vec<Mapping>,
+}
+
+/// Runs of neighbours in the rows of a matrix, each with a mapping of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Blocks {
+    /// The number of elements in each.
+    pub length: usize,
+    /// Their number in a row, which is not 0.
+    pub per_row: usize,
+}
+
+/// What an op's integer kernel asks of the scales of its operands and results.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Scaling {
+    /// Only shapes are read, so any type does.
+    Unread,
+    /// Each has its own.
+    Free,
+    /// Each has its own, but the result's is not far below the greatest of the operands'.
+    Sum,
+    /// Each has its own, but the result's is not far below the product of the operands'.
+    Product,
+    /// All share one, and the results' elements are among the operands'.
+    Selects,
+    /// All share one, and the results blend the operands' elements.
+    Blends,
+    /// The result has the first mapping in 8 bits, and the second in 16.
+    Fixed([Mapping; 2]),
 }
 
 /// The integers in which quantized values are stored.
@@ -94,35 +125,50 @@ impl Type {
     /// The numbers that the stored elements of a value of this type stand for.
     pub fn dequantize(self, stored: Term) -> tensor::Result<Term> {
         let Some(uniform) = self.quantization() else { return Ok(stored) };
-        let [scale, zero] = uniform.parameters(&stored)?;
-        stored.convert(DType::I64)?.sub(&zero)?.convert(scale.dtype())?.mul(&scale)
+        uniform.apply(&stored, |stored, [scale, zero]| {
+            // Floats hold the differences of narrow integers exactly, and are much faster.
+            let is_exact = uniform.storage.bits <= 16 && scale.dtype().bits() >= 32;
+            let exact = if is_exact { scale.dtype() } else { DType::I64 };
+            stored.convert(exact)?.sub(&zero.convert(exact)?)?.convert(scale.dtype())?.mul(&scale)
+        })
     }
 
     /// The elements that store `numbers` in a value of this type.
     pub fn quantize(self, numbers: Term) -> tensor::Result<Term> {
         let Some(uniform) = self.quantization() else { return Ok(numbers) };
-        let ([scale, zero], (low, high)) = (uniform.parameters(&numbers)?, uniform.storage.range);
-        let steps = numbers.div(&scale)?.add(&zero.convert(scale.dtype())?)?;
-        steps.clamp(low as f64, high as f64)?.unary(Unary::Round)?.convert(uniform.storage.dtype())
+        uniform.apply(&numbers, |numbers, [scale, zero]| {
+            let (low, high) = uniform.storage.range;
+            let steps = numbers.div(&scale)?.add(&zero.convert(scale.dtype())?)?;
+            steps.clamp(low as f64, high as f64)?.unary(Unary::Round)?.convert(uniform.storage.dtype())
+        })
     }
 }
 
 impl Uniform {
-    /// The scales and the zero points, shaped to broadcast against `x`.
-    fn parameters(&self, x: &Term) -> tensor::Result<[Term; 2]> {
+    /// Integers that stand for `f32`, all by the same mapping.
+    pub fn new(storage: Storage, mapping: Mapping) -> Self {
+        Self { storage, expressed: DType::F32.into(), axis: None, blocks: None, mappings: vec![mapping] }
+    }
+
+    /// Calls `formula` with `x` and with the scales and zero points, shaped to broadcast against it.
+    fn apply(&self, x: &Term, formula: impl Fn(&Term, [Term; 2]) -> tensor::Result<Term>) -> tensor::Result<Term> {
         let (scales, zeros): (Vec<f64>, Vec<i64>) =
             self.mappings.iter().map(|mapping| (mapping.scale, mapping.zero_point)).unzip();
+        let scales = Tensor::vector(self.expressed.term()?.dtype(), scales);
+        let zeros = match zeros.iter().all(|&zero| zero == 0) {
+            true => Tensor::scalar(DType::I64, 0_i64).splat(scales.sizes())?,
+            false => Tensor::vector(DType::I64, zeros),
+        };
+        let blocks = self.blocks.map(|it| x.reshape(&[Dim::new(scales.len()), Dim::new(it.length)])).transpose()?;
+        let rows = blocks.as_ref().unwrap_or(x);
         let shaped = |values: Tensor| {
             let Some(axis) = self.axis else { return Term::from(values).reshape(&[]) };
-            let fits = x
-                .dims()?
-                .get(axis)
-                .is_some_and(|dim| dim.get().is_none_or(|size| size == values.len()));
+            let fits = rows.dims()?.get(axis).is_some_and(|dim| dim.get().is_none_or(|size| size == values.len()));
             ensure!(fits, "{} scales do not fit axis {axis} of {}", values.len(), x.shape());
-            Term::from(values).spread(&[axis], x.rank()?)
+            Term::from(values).spread(&[axis], rows.rank()?)
         };
-        let scales = Tensor::vector(self.expressed.term()?.dtype(), scales);
-        Ok([shaped(scales)?, shaped(Tensor::vector(DType::I64, zeros))?])
+        let result = formula(rows, [shaped(scales)?, shaped(zeros)?])?;
+        if blocks.is_some() { result.reshape(x.dims()?) } else { Ok(result) }
     }
 }
 
@@ -133,9 +179,14 @@ impl fmt::Display for Uniform {
         if self.storage != Storage::full(bits, signed) {
             write!(f, "<{least}:{greatest}>")?;
         }
-        match self.axis {
-            Some(axis) => write!(f, ":{}:{axis}, {{{}}}>", self.expressed, List(&self.mappings)),
-            None => write!(f, ":{}, {}>", self.expressed, List(&self.mappings)),
+        let (expressed, mappings) = (self.expressed, List(&self.mappings));
+        match (self.axis, self.blocks) {
+            (_, Some(Blocks { length, per_row })) => {
+                let rows: Vec<_> = self.mappings.chunks(per_row).map(|row| format!("{{{}}}", List(row))).collect();
+                write!(f, ":{expressed}:{{0:1, 1:{length}}}, {{{}}}>", List(&rows))
+            }
+            (Some(axis), _) => write!(f, ":{expressed}:{axis}, {{{mappings}}}>"),
+            (None, _) => write!(f, ":{expressed}, {mappings}>"),
         }
     }
 }
@@ -161,8 +212,7 @@ fn parse_type(p: &mut Parser<'_>, mnemonic: &str) -> ParseResult<Option<Type>> {
         return p.fail(format!("quantized values stand for floats, not {expressed}"));
     }
     let axis = match p.eat(":") {
-        // Blockwise quantization stays opaque.
-        true if p.sees("{") => return Ok(None),
+        true if p.sees("{") => return parse_blockwise(p, storage, expressed),
         true => Some(usize::try_from(p.integer()?).or_else(|_| p.fail("the axis is negative"))?),
         false => None,
     };
@@ -172,7 +222,22 @@ fn parse_type(p: &mut Parser<'_>, mnemonic: &str) -> ParseResult<Option<Type>> {
         None => vec![parse_mapping(p)?],
     };
     p.expect(">")?;
-    Ok(Some(Type::dialect(Uniform { storage, expressed, axis, mappings })))
+    Ok(Some(Type::dialect(Uniform { storage, expressed, axis, blocks: None, mappings })))
+}
+
+/// Blocks other than runs within the rows of a matrix stay opaque.
+fn parse_blockwise(p: &mut Parser<'_>, storage: Storage, expressed: Type) -> ParseResult<Option<Type>> {
+    let sizes = p.delimited(["{", "}"], |p| Ok((p.integer()?, p.expect(":").and_then(|()| p.integer())?)))?;
+    let [(0, 1), (1, length @ 1..)] = sizes[..] else { return Ok(None) };
+    p.expect(",")?;
+    let rows = p.delimited(["{", "}"], |p| p.delimited(["{", "}"], parse_mapping))?;
+    p.expect(">")?;
+    let per_row = rows.first().map_or(0, Vec::len);
+    if per_row == 0 || rows.iter().any(|row| row.len() != per_row) {
+        return p.fail("each row needs the same number of scales, and at least one");
+    }
+    let blocks = Some(Blocks { length: length as usize, per_row });
+    Ok(Some(Type::dialect(Uniform { storage, expressed, axis: Some(0), blocks, mappings: rows.concat() })))
 }
 
 fn parse_storage(p: &mut Parser<'_>) -> ParseResult<Storage> {

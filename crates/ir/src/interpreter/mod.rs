@@ -63,7 +63,11 @@ pub struct Interpreter<'a> {
     called_once: FxHashSet<Symbol>,
     /// The [`last_uses`] of each block that has run.
     dying: FxHashMap<BlockId, Rc<FxHashMap<OpId, Vec<Value>>>>,
+    observer: Option<Observer<'a>>,
 }
+
+/// Sees each tensor as a value receives it, and may put another of the same type in its place.
+pub type Observer<'a> = Box<dyn FnMut(Value, &mut Tensor) + 'a>;
 
 impl<'a> Interpreter<'a> {
     /// An interpreter for the functions of the outermost module.
@@ -73,7 +77,12 @@ impl<'a> Interpreter<'a> {
         drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
         let (symbols, (frame, dying, resources, called_once)) =
             (SymbolTable::of(ir, ir.root()), Default::default());
-        Self { ir, symbols, frame, depth: 0, dying, resources, called_once }
+        Self { ir, symbols, frame, depth: 0, dying, resources, called_once, observer: None }
+    }
+
+    /// Shows `observer` all that is computed from now on.
+    pub fn observe(&mut self, observer: Observer<'a>) {
+        self.observer = Some(observer);
     }
 
     /// The program.
@@ -207,13 +216,16 @@ impl<'a> Interpreter<'a> {
             let message = format!("gives {} values where {} are needed", data.len(), values.len());
             return Err(self.ir.fault(op, message));
         }
-        for (&value, datum) in values.iter().zip(data) {
+        for (&value, mut datum) in values.iter().zip(data) {
             let declared = self.ir.ty(value);
             if let Datum::Tensor(tensor) = &datum
                 && !fits(tensor, declared)
             {
                 let found = Type::tensor(tensor.shape(), tensor.dtype());
                 return Err(self.ir.fault(op, format!("gives {found} where {declared} is needed")));
+            }
+            if let (Some(observer), Datum::Tensor(tensor)) = (&mut self.observer, &mut datum) {
+                observer(value, tensor);
             }
             self.frame.insert(value, datum);
         }

@@ -103,6 +103,7 @@ fn read_quantized(d: &mut Decoder<'_>, is_per_axis: bool) -> Result<Uniform> {
         storage: Storage { bits: bits as u32, signed, range },
         expressed,
         axis,
+        blocks: None,
         mappings: mappings.collect(),
     })
 }
@@ -128,7 +129,7 @@ pub(super) fn write(e: &mut Encoder<'_>, ty: Type) -> Result<()> {
         TypeKind::Float("tf32") => e.number(TF32),
         _ if ty.downcast::<Token>().is_some() => e.number(TOKEN),
         _ if let Some(Future(results)) = ty.downcast() => e.number(FUTURE).types(results)?,
-        _ if let Some(uniform) = ty.quantization() => return write_quantized(e, uniform),
+        _ if let Some(uniform) = ty.quantization().filter(|it| it.blocks.is_none()) => return write_quantized(e, uniform),
         _ if let Some(&(kind, _)) =
             NUMBERS.iter().find(|(_, dtype)| ty.dtype() == Some(*dtype)) =>
         {
@@ -149,6 +150,7 @@ fn write_quantized(e: &mut Encoder<'_>, uniform: &Uniform) -> Result<()> {
         expressed,
         axis,
         ref mappings,
+        ..
     } = uniform;
     let stored = TypeKind::Integer { width: bits, signedness: tensorkiln_ir::Signedness::Signless };
     e.number(if axis.is_some() { QUANTIZED_PER_AXIS } else { QUANTIZED })

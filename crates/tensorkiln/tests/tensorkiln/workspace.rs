@@ -2,18 +2,19 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
-const ARROWS: [(&str, &[&str]); 11] = [
+const ARROWS: [(&str, &[&str]); 12] = [
     ("tensor", &[]),
     ("ir-derive", &[]),
     ("ir", &["tensor", "ir-derive"]),
     ("tf-dialect", &["ir"]),
     ("stablehlo", &["ir"]),
     ("tfl", &["ir"]),
+    ("quantize", &["ir"]),
     ("tf-executor", &["ir", "tf-dialect"]),
     ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
     ("tflite-file", &["ir", "tfl"]),
-    ("passes", &["ir", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
-    ("tensorkiln", &["ir", "passes", "stablehlo", "tf-import", "tfl", "tflite-file"]),
+    ("passes", &["ir", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
+    ("tensorkiln", &["ir", "passes", "quantize", "stablehlo", "tf-import", "tfl", "tflite-file"]),
 ];
 
 #[test]

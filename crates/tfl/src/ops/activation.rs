@@ -43,7 +43,7 @@ impl Activation {
 
 /// The exponential linear unit.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.elu", pure, implements(Semantics), with = Builtin::new(111, (1, 14)))]
+#[op(name = "tfl.elu", pure, implements(Semantics), with = Builtin::new(111, (1, 14)).int8(1, (2, 4)))]
 pub struct Elu {
     pub x: Value,
 }
@@ -56,7 +56,7 @@ impl Semantics for Elu {
 
 /// `x * relu6(x + 3) / 6`.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(117, (1, 15)))]
+#[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(117, (1, 15)).int8(1, (1, 15)))]
 pub struct HardSwish {
     pub x: Value,
 }
@@ -70,7 +70,8 @@ impl Semantics for HardSwish {
 /// The Gaussian error linear unit.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.gelu", pure, implements(Semantics))]
-#[op(with = Builtin::new(150, (2, 9)).options(116, &[Slot::Bool("approximate")]))]
+#[op(with = Builtin::new(150, (2, 9)).options(116, &[Slot::Bool("approximate")])
+    .int8(2, (2, 9)).int16(2, (2, 21)))]
 pub struct Gelu {
     pub x: Value,
     /// Whether `tanh` stands in for `erf`.
@@ -87,7 +88,8 @@ impl Semantics for Gelu {
 /// Scales negative elements by `alpha`.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.leaky_relu", pure, implements(Semantics))]
-#[op(with = Builtin::new(98, (1, 13)).patch(1).options(75, &[Slot::Float("alpha")]))]
+#[op(with = Builtin::new(98, (1, 13)).patch(1).options(75, &[Slot::Float("alpha")])
+    .int8(1, (2, 3)).int16(2, (2, 3)).scaling(Scaling::Sum))]
 pub struct LeakyRelu {
     pub x: Value,
     pub alpha: f32,
@@ -102,7 +104,8 @@ impl Semantics for LeakyRelu {
 /// The softmax of `beta * input` along the last axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.softmax", pure, implements(Semantics))]
-#[op(with = Builtin::new(25, (1, 5)).options(9, &[Slot::Float("beta")]))]
+#[op(with = Builtin::new(25, (1, 5)).options(9, &[Slot::Float("beta")])
+    .int8(2, (1, 14)).int16(3, (2, 3)).unit_range(0))]
 pub struct Softmax {
     pub input: Value,
     pub beta: f32,
@@ -116,7 +119,8 @@ impl Semantics for Softmax {
 
 /// The logarithm of the softmax along the last axis.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.log_softmax", pure, implements(Semantics), with = Builtin::new(50, (1, 14)))]
+#[op(name = "tfl.log_softmax", pure, implements(Semantics), with = Builtin::new(50, (1, 14))
+    .int8(2, (1, 14)).scaling(Scaling::Fixed([Mapping { scale: 1.0 / 16.0, zero_point: 127 }; 2])))]
 pub struct LogSoftmax {
     pub input: Value,
 }

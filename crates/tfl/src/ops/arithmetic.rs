@@ -94,15 +94,19 @@ const POWER_OF_TWO: Slot = Slot::Bool("pot_scale_int16");
 
 activated! {
     Add "add", Builtin::new(0, (1, 5)).options(11, &[Activation::SLOT, POWER_OF_TWO]).takes(NUMBERS)
+        .int8(2, (1, 14)).int16(3, (2, 4)).scaling(Scaling::Sum)
         .max_broadcast_rank(6)
         .versions(&[version(4, (2, 6), Holds(&[I64]))]);
     Sub "sub", Builtin::new(41, (1, 6)).options(28, &[Activation::SLOT, POWER_OF_TWO]).takes(NUMBERS)
+        .int8(2, (1, 14)).int16(5, (2, 4)).scaling(Scaling::Sum)
         .max_broadcast_rank(6)
         .versions(&[version(3, (2, 3), BroadcastsAbove(4)), version(4, (2, 4), Holds(&[I64]))]);
     Mul "mul", Builtin::new(18, (1, 5)).options(21, &[Activation::SLOT]).takes(NUMBERS)
+        .int8(3, (1, 15)).int16(4, (2, 3)).scaling(Scaling::Product)
         .max_broadcast_rank(6)
         .versions(&[version(5, (2, 6), Holds(&[I64]))]);
     Div "div", Builtin::new(42, (1, 6)).options(29, &[Activation::SLOT]).takes(&[F32, I32])
+        .int8(1, (2, 20)).int16(1, (2, 21))
         .max_broadcast_rank(5)
         .versions(&[version(2, (2, 3), BroadcastsAbove(4))]);
 }
@@ -134,6 +138,7 @@ const fn extremum(code: i32) -> Builtin {
         version(4, (2, 3), Holds(&[I16])),
     ];
     Builtin::new(code, (1, 14)).takes(MOVABLE_NUMBERS).max_broadcast_rank(5).versions(LATER)
+        .int8(2, (1, 14)).int16(4, (2, 3)).scaling(Scaling::Selects)
 }
 
 const fn on_bits(code: i32) -> Builtin {
@@ -141,7 +146,7 @@ const fn on_bits(code: i32) -> Builtin {
 }
 
 const fn comparison(code: i32, dtypes: &'static [DType]) -> Builtin {
-    Builtin::new(code, (1, 14)).takes(dtypes).max_broadcast_rank(4)
+    Builtin::new(code, (1, 14)).int8(2, (1, 14)).takes(dtypes).max_broadcast_rank(4)
 }
 
 const fn equality(code: i32) -> Builtin {
@@ -179,7 +184,8 @@ plain! {
     RightShift "right_shift" = |x, y| x.binary(Binary::ShiftRight, &y.clamp(0.0, x.dtype().bits() as f64 - 1.0)?), on_bits(161);
     /// `(lhs - rhs)²`.
     SquaredDifference "squared_difference" = |x, y| x.sub(y)?.square(),
-        Builtin::new(99, (1, 13)).patch(1).takes(&[F32, I32]).max_broadcast_rank(4);
+        Builtin::new(99, (1, 13)).patch(1).takes(&[F32, I32]).max_broadcast_rank(4)
+            .int8(2, (2, 5)).scaling(Scaling::Product);
     /// `lhs == rhs`.
     Equal "equal" = |x, y| x.compare(Comparison::Equal, y), equality(71);
     /// `lhs != rhs`.
@@ -229,7 +235,8 @@ impl Semantics for AddN {
 /// Picks from two tensors.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.select_v2", pure, implements(Semantics))]
-#[op(with = Builtin::new(123, (2, 2)).takes(MOVABLE).in_operand(1).max_broadcast_rank(5))]
+#[op(with = Builtin::new(123, (2, 2)).takes(MOVABLE).in_operand(1).max_broadcast_rank(5)
+    .int8(1, (2, 2)).int16(1, (2, 2)).scaling(Scaling::Selects))]
 pub struct SelectV2 {
     pub condition: Value,
     pub x: Value,

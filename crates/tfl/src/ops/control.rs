@@ -12,7 +12,8 @@ const SUBGRAPHS: &[Slot] = &[Slot::Subgraph(0), Slot::Subgraph(1)];
 /// Runs one of two regions.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.if", variadic_results, effects_of_body, with = Branch::If)]
-#[op(with = Builtin::new(118, (1, 15)).options(92, SUBGRAPHS).takes(&[Bool]))]
+#[op(with = Builtin::new(118, (1, 15)).options(92, SUBGRAPHS).takes(&[Bool])
+    .int8(1, (1, 15)).int16(1, (1, 15)).scaling(Scaling::Selects))]
 pub struct If {
     pub cond: Value,
     pub then_region: RegionId,
@@ -22,7 +23,8 @@ pub struct If {
 /// Applies `body` to the operands for as long as `cond` holds of them.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.while", variadic_results, effects_of_body, with = Loop)]
-#[op(with = Builtin::new(119, (1, 15)).options(93, SUBGRAPHS).takes_any())]
+#[op(with = Builtin::new(119, (1, 15)).options(93, SUBGRAPHS).takes_any()
+    .int8(1, (1, 15)).int16(1, (1, 15)).scaling(Scaling::Selects))]
 pub struct While {
     pub input: Vec<Value>,
     pub cond: RegionId,

@@ -3,7 +3,7 @@
 use tensorkiln_ir::tensor::{self, Interpolation, Sampling, Window};
 use tensorkiln_ir::{Ir, OpId, string_enum};
 
-use super::linear::{BIAS_TYPE, finish};
+use super::linear::{BIAS_TYPE, finish, is_hybrid, rounded};
 use super::prelude::*;
 use super::{Activation, Weighted};
 
@@ -48,9 +48,13 @@ pub(super) fn windows<const N: usize>(
 /// multiple of the filter's channels.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.conv_2d", pure, implements(Semantics), with = Weighted::USUAL)]
-#[op(with = Builtin::new(3, (1, 5))
+#[op(with = Builtin::new(3, (1, 5)).int8(3, (1, 14)).int16(4, (2, 3)).scaling(Scaling::Product)
     .options(1, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, DILATION_W, DILATION_H, BIAS_TYPE])
-    .versions(&[version(6, (2, 9), Test(is_grouped))]))]
+    .versions(&[
+        version(5, (2, 4), Mixes(F32, I8)),
+        version(6, (2, 9), Test(is_grouped)),
+        version(7, (2, 11), Mixes(I8, I4)),
+    ]))]
 pub struct Conv2d {
     pub input: Value,
     pub filter: Value,
@@ -74,12 +78,16 @@ fn is_grouped(ir: &Ir, op: OpId) -> bool {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.depthwise_conv_2d", pure, implements(Semantics))]
 #[op(with = Weighted { channel_axis: 3, ..Weighted::USUAL })]
-#[op(with = Builtin::new(4, (1, 5))
+#[op(with = Builtin::new(4, (1, 5)).int8(3, (1, 14)).int16(5, (2, 3)).scaling(Scaling::Product)
     .options(2, &[
         PADDING, STRIDE_W, STRIDE_H, Slot::Int("depth_multiplier"), Activation::SLOT,
         DILATION_W, DILATION_H,
     ])
-    .versions(&[version(2, (1, 12), Test(is_dilated))]))]
+    .versions(&[
+        version(2, (1, 12), Test(is_dilated)),
+        version(6, (2, 3), Mixes(F32, I8)),
+        version(7, (2, 11), Mixes(I8, I4)),
+    ]))]
 pub struct DepthwiseConv2d {
     pub input: Value,
     pub filter: Value,
@@ -113,7 +121,10 @@ macro_rules! convolutions {
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
                 let filter = m[self.filter].transpose(&$to_hwio)?;
-                let product = m[self.input].convolve(&filter, &self.windows()?)?;
+                let is_symmetric = m.ir().ty(self.filter).quantization().is_some_and(|it| it.axis.is_none());
+                let (x, is_hybrid) = (&m[self.input], is_hybrid(m, self.input, self.filter));
+                let x = if is_hybrid { rounded(x, 1, is_symmetric)? } else { x.clone() };
+                let product = x.convolve(&filter, &self.windows()?)?;
                 finish(product, m.optional(self.bias), self.activation)
             }
         }
@@ -127,6 +138,7 @@ convolutions!(Conv2d: OUT_CHANNELS_LAST, DepthwiseConv2d: [1, 2, 0, 3]);
 #[op(name = "tfl.transpose_conv", pure, implements(Semantics))]
 #[op(with = Weighted { input: 2, bias: 3, ..Weighted::USUAL })]
 #[op(with = Builtin::new(67, (1, 9)).options(49, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, BIAS_TYPE])
+    .int8(2, (2, 2)).int16(2, (2, 3)).scaling(Scaling::Product)
     .in_operand(2)
     .versions(&[
         version(3, (2, 3), Test(|ir, op| ir.operands(op).get(3).is_some_and(|&bias| !ir.ty(bias).is_none()))),
@@ -162,11 +174,11 @@ impl Semantics for TransposeConv {
 }
 
 macro_rules! pools {
-    ($($(#[$doc:meta])* $name:ident $text:literal $code:literal = $formula:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $text:literal = $formula:expr, $builtin:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = Builtin::new($code, (1, 5)).options(5, &[
+        #[op(with = $builtin.options(5, &[
             PADDING, STRIDE_W, STRIDE_H, Slot::Int("filter_width"), Slot::Int("filter_height"),
             Activation::SLOT,
         ]))]
@@ -198,11 +210,13 @@ fn root_mean_square(x: &Term, windows: &[(usize, Window)]) -> Result<Term> {
 
 pools! {
     /// The greatest element under a window.
-    MaxPool2d "max_pool_2d" 17 = Term::max_pool;
+    MaxPool2d "max_pool_2d" = Term::max_pool, Builtin::new(17, (1, 5))
+        .int8(2, (1, 14)).int16(3, (2, 3)).scaling(Scaling::Selects);
     /// The mean under a window, not counting padding.
-    AveragePool2d "average_pool_2d" 1 = Term::average_pool;
+    AveragePool2d "average_pool_2d" = Term::average_pool,
+        Builtin::new(1, (1, 5)).int8(2, (1, 14)).int16(3, (2, 3)).scaling(Scaling::Blends);
     /// The root of the mean square under a window.
-    L2Pool2d "l2_pool_2d" 12 = root_mean_square;
+    L2Pool2d "l2_pool_2d" = root_mean_square, Builtin::new(12, (1, 5));
 }
 
 const ALIGN_CORNERS: Slot = Slot::Bool("align_corners");
@@ -233,10 +247,12 @@ macro_rules! resizes {
 resizes! {
     /// Resizes by blending pixels.
     ResizeBilinear "resize_bilinear" = Bilinear, Builtin::new(23, (1, 7))
+        .int8(2, (1, 14)).int16(4, (2, 5)).scaling(Scaling::Blends)
         .options(15, &[Slot::Unused, Slot::Unused, ALIGN_CORNERS, HALF_PIXEL_CENTERS])
         .versions(&[version(3, (2, 2), Sets("half_pixel_centers"))]);
     /// Resizes by copying pixels.
     ResizeNearestNeighbor "resize_nearest_neighbor" = Nearest, Builtin::new(97, (1, 13)).patch(1)
+        .int8(2, (1, 14)).int16(4, (2, 4)).scaling(Scaling::Selects)
         .options(74, &[ALIGN_CORNERS, HALF_PIXEL_CENTERS])
         .takes(&[F32, U8])
         .versions(&[

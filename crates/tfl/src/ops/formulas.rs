@@ -1,5 +1,6 @@
 //! The ops that no fusion looks into, each with one formula.
 
+use tensorkiln_ir::Ir;
 use tensorkiln_ir::tensor::{Band, Binary, Dim, Unary};
 
 use super::Activation;
@@ -9,12 +10,23 @@ const COMPLEX: &[DType] = &[DType::C64, DType::C128];
 /// The kernel of `l2_normalization` divides by no less.
 const LEAST_NORM: f64 = 1e-6;
 
+fn is_per_channel(ir: &Ir, value: Value) -> bool {
+    ir.ty(value).quantization().is_some_and(|uniform| uniform.axis.is_some())
+}
+
 formulas! { OPS, "tfl.", m;
     /// The numbers that quantized or narrow elements stand for.
-    #[op(with = Builtin::new(6, (1, 13)).patch(1).takes_any())]
+    #[op(with = Builtin::new(6, (1, 13)).patch(1).int8(2, (1, 14)).int16(3, (1, 15)).takes_any().versions(&[
+        version(3, (1, 15), Holds(&[F16])),
+        version(5, (2, 7), Test(|ir, op| ir.operands(op).iter().any(|&it| is_per_channel(ir, it)))),
+        version(6, (2, 18), Stores(I4)),
+    ]))]
     Dequantize "dequantize"(input) = input.convert(F32);
     /// Rounds to the result's quantized type.
-    #[op(with = Builtin::new(114, (1, 14)).takes_any())]
+    #[op(with = Builtin::new(114, (1, 14)).takes_any().versions(&[
+        version(2, (1, 15), Test(|ir, op| ir.ty(ir.result(op)).stored().dtype() == Some(I16))),
+        version(3, (2, 7), Test(|ir, op| is_per_channel(ir, ir.result(op)))),
+    ]))]
     Quantize "quantize"(input) = input.convert(F32);
     /// Rounds to the nearest of `2^num_bits` steps that cover about `min` to `max`, and include 0.
     #[op(with = Builtin::new(80, (1, 5))
@@ -26,19 +38,22 @@ formulas! { OPS, "tfl.", m;
     Densify "densify"(input) = Ok(input.clone());
 
     /// Scales negative elements by `alpha`, which broadcasts.
-    #[op(with = Builtin::new(54, (1, 8)).max_broadcast_rank(4))]
+    #[op(with = Builtin::new(54, (1, 8)).max_broadcast_rank(4)
+        .int8(1, (2, 3)).int16(1, (2, 21)).scaling(Scaling::Sum))]
     Prelu "prelu"(input, alpha) = input.leaky_relu(alpha);
     /// Limits each element to `0..=1`.
-    #[op(with = Builtin::new(152, (2, 10)))]
+    #[op(with = Builtin::new(152, (2, 10)).int8(1, (2, 10)).scaling(Scaling::Sum))]
     Relu0To1 "relu_0_to_1"(x) = x.clamp(0.0, 1.0);
     /// Divides each vector along the last axis by its length.
-    #[op(with = Builtin::new(11, (1, 5)).options(12, &[Activation::SLOT]).max_rank(4))]
+    #[op(with = Builtin::new(11, (1, 5)).options(12, &[Activation::SLOT]).max_rank(4)
+        .int8(2, (1, 14)).unit_range(-1))]
     L2Normalization "l2_normalization"(input) = {
         let norm = input.square()?.reduce(Binary::Add, &[input.axis(-1)?], true)?.unary(Unary::Sqrt)?;
         input.div(&norm.max(&norm.literal(LEAST_NORM))?)
     };
     /// Picks from two tensors of one shape. A condition of rank 1 picks whole rows.
-    #[op(with = Builtin::new(64, (1, 14)).takes(MOVABLE).in_operand(1))]
+    #[op(with = Builtin::new(64, (1, 14)).takes(MOVABLE).in_operand(1)
+        .int8(2, (1, 14)).int16(2, (1, 14)).scaling(Scaling::Selects))]
     Select "select"(condition, x, y) = x.select_rows(condition, y);
 
     /// The number of axes.
@@ -56,10 +71,12 @@ formulas! { OPS, "tfl.", m;
         .try_fold(input.clone(), |x, (axis, step)| x.dilate(x.axis(axis)?, step.saturating_sub(1), padding_value));
 
     /// Picks rows.
-    #[op(with = Builtin::new(7, (1, 13)).in_operand(1))]
+    #[op(with = Builtin::new(7, (1, 13)).int8(3, (1, 14)).scaling(Scaling::Selects).in_operand(1).takes_any()
+        .versions(&[version(4, (2, 18), Test(|ir, op| ir.operands(op).iter().any(|&it| is_per_channel(ir, it))))]))]
     EmbeddingLookup "embedding_lookup"(lookup, value) = value.gather(lookup, 0, 0);
     /// The slices whose leading positions the last axis of `indices` gives.
-    #[op(with = Builtin::new(107, (1, 14)).takes(MOVABLE_OR_TEXT).versions(&[
+    #[op(with = Builtin::new(107, (1, 14)).int8(1, (1, 14)).int16(3, (2, 5)).scaling(Scaling::Selects)
+        .takes(MOVABLE_OR_TEXT).versions(&[
         version(2, (2, 3), Holds(TEXT)),
         version(3, (2, 5), Holds(&[I16])),
         version(5, (2, 16), Holds(&[Bool])),
@@ -79,6 +96,7 @@ formulas! { OPS, "tfl.", m;
     SegmentSum "segment_sum"(input, segment_ids) = input.sorted_segments(Binary::Add, segment_ids);
     /// Reverses the start of each sequence.
     #[op(with = Builtin::new(112, (1, 14)).options(87, &[Slot::Int("seq_dim"), Slot::Int("batch_dim")])
+        .int16(1, (1, 14)).scaling(Scaling::Selects)
         .takes(&[F32, I32, I64, I16, U8]))]
     ReverseSequence "reverse_sequence"(input, seq_lengths) { seq_dim: i32, batch_dim: i32 } =
         input.reverse_sequences(seq_lengths, seq_dim.into(), batch_dim.into());

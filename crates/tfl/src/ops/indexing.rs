@@ -11,6 +11,7 @@ pub(super) const OPS: OpList = ops![Slice, StridedSlice, Split, SplitV, Unpack, 
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.slice", pure, implements(Semantics))]
 #[op(with = Builtin::new(65, (1, 14)).takes(MOVABLE_OR_TEXT).max_rank(5)
+    .int8(2, (1, 14)).int16(4, (2, 4)).scaling(Scaling::Selects)
     .versions(&[INT8_IN_2, version(3, (1, 14), Holds(TEXT)),
         version(4, (2, 4), Holds(&[I16])), version(5, (2, 5), RankAbove(4))]))]
 pub struct Slice {
@@ -29,6 +30,7 @@ impl Semantics for Slice {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.strided_slice", pure, implements(Semantics))]
 #[op(with = Builtin::new(45, (1, 6)).takes(MOVABLE_OR_TEXT).max_rank(5)
+    .int8(2, (1, 14)).int16(2, (2, 3)).scaling(Scaling::Selects)
     .options(32, &[
         Slot::Int("begin_mask"),
         Slot::Int("end_mask"),
@@ -85,6 +87,7 @@ fn part_count(m: &Math, declared: i32) -> Result<usize> {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.split", variadic_results, pure, implements(Semantics))]
 #[op(with = Builtin::new(49, (1, 5)).options(35, &[Slot::Int("num_splits")])
+    .int8(2, (1, 14)).int16(4, (2, 3)).scaling(Scaling::Selects)
     .takes(MOVABLE_NUMBERS)
     .in_operand(1)
     .versions(&[INT8_IN_2, version(3, (1, 14), Holds(&[I32])), version(4, (2, 3), Holds(&[I16]))]))]
@@ -106,6 +109,7 @@ impl Semantics for Split {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.split_v", variadic_results, pure, implements(Semantics))]
 #[op(with = Builtin::new(102, (1, 13)).patch(1).options(79, &[Slot::Int("num_splits")])
+    .int8(2, (2, 3)).int16(1, (2, 3)).scaling(Scaling::Selects)
     .takes(MOVABLE_NUMBERS)
     .versions(&[version(2, (2, 3), Holds(&[I8]))]))]
 pub struct SplitV {
@@ -126,6 +130,7 @@ impl Semantics for SplitV {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.unpack", variadic_results, pure, implements(Semantics))]
 #[op(with = Builtin::new(88, (1, 11)).options(64, &[Slot::Int("num"), Slot::Int("axis")])
+    .int8(2, (1, 14)).int16(4, (2, 3)).scaling(Scaling::Selects)
     .takes(&[F32, I32, I16, I8, U8, Bool])
     .versions(&[
         version(2, (1, 14), Holds(&[I8, U8])),
@@ -148,6 +153,7 @@ impl Semantics for Unpack {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.gather", pure, implements(Semantics))]
 #[op(with = Builtin::new(36, (1, 6)).options(23, &[Slot::Int("axis"), Slot::Int("batch_dims")])
+    .int8(2, (1, 14)).int16(4, (2, 4)).scaling(Scaling::Selects)
     .takes(MOVABLE_OR_TEXT)
     .versions(&[
         INT8_IN_2,
@@ -173,6 +179,7 @@ impl Semantics for Gather {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.one_hot", pure, implements(Semantics))]
 #[op(with = Builtin::new(85, (1, 11)).options(61, &[Slot::Int("axis")])
+    .int8(1, (1, 14)).scaling(Scaling::Selects)
     .takes(&[F32, I32, I64, I8, U8, Bool])
     .in_operand(2))]
 pub struct OneHot {

@@ -31,7 +31,8 @@ pub(super) const INT8_IN_2: (When, Version) = version(2, (1, 14), Holds(&[I8]));
 /// The same elements under another shape, in which one -1 stands for whatever is left.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.reshape", pure, implements(Semantics))]
-#[op(with = Builtin::new(22, (1, 5)).takes(DType::ALL))]
+#[op(with = Builtin::new(22, (1, 5)).takes(DType::ALL)
+    .int8(1, (1, 14)).int16(1, (2, 3)).scaling(Scaling::Selects))]
 pub struct Reshape {
     pub input: Value,
     pub shape: Value,
@@ -46,7 +47,8 @@ impl Semantics for Reshape {
 /// Reorders the axes.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.transpose", pure, implements(Semantics))]
-#[op(with = Builtin::new(39, (1, 6)).takes(MOVABLE).max_rank(6).versions(&[
+#[op(with = Builtin::new(39, (1, 6)).int8(2, (1, 14)).int16(5, (2, 4)).scaling(Scaling::Selects)
+    .takes(MOVABLE).max_rank(6).versions(&[
     INT8_IN_2,
     version(3, (1, 15), Holds(&[Bool])),
     version(4, (2, 3), RankAbove(4)),
@@ -67,7 +69,8 @@ impl Semantics for Transpose {
 /// Inserts an axis of size 1.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.expand_dims", pure, implements(Semantics))]
-#[op(with = Builtin::new(70, (1, 10)).takes(DType::ALL))]
+#[op(with = Builtin::new(70, (1, 10)).takes(DType::ALL)
+    .int8(1, (1, 14)).int16(1, (2, 3)).scaling(Scaling::Selects))]
 pub struct ExpandDims {
     pub input: Value,
     pub dim: Value,
@@ -83,6 +86,7 @@ impl Semantics for ExpandDims {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.squeeze", pure, implements(Semantics))]
 #[op(with = Builtin::new(43, (1, 6)).options(30, &[Slot::Ints("squeeze_dims")])
+    .int8(1, (1, 14)).int16(1, (2, 3)).scaling(Scaling::Selects)
     .takes(DType::ALL)
     .max_rank(8)
     .versions(&[version(2, (2, 5), Holds(TEXT))]))]
@@ -102,6 +106,7 @@ impl Semantics for Squeeze {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.reverse_v2", pure, implements(Semantics))]
 #[op(with = Builtin::new(105, (1, 14)).takes(MOVABLE).max_rank(8)
+    .int8(3, (2, 5)).int16(1, (2, 3)).scaling(Scaling::Selects)
     .versions(&[version(2, (2, 2), Holds(&[Bool])), version(3, (2, 5), Holds(&[I8]))]))]
 pub struct ReverseV2 {
     pub input: Value,
@@ -119,6 +124,7 @@ impl Semantics for ReverseV2 {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.tile", pure, implements(Semantics))]
 #[op(with = Builtin::new(69, (1, 10)).patch(1).takes(&[F32, I32, I64, I8, U8, Bool, DType::String])
+    .int8(3, (2, 8)).int16(3, (2, 21)).scaling(Scaling::Selects)
     .versions(&[version(2, (2, 2), Holds(TEXT)), version(3, (2, 8), Holds(&[I8]))]))]
 pub struct Tile {
     pub input: Value,
@@ -135,6 +141,7 @@ impl Semantics for Tile {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.broadcast_to", pure, implements(Semantics))]
 #[op(with = Builtin::new(130, (2, 5)).first_version(2).takes(MOVABLE).max_rank(8)
+    .int8(3, (2, 5)).int16(3, (2, 5)).scaling(Scaling::Selects)
     .versions(&[version(3, (2, 5), Holds(&[I8, I16]))]))]
 pub struct BroadcastTo {
     pub input: Value,
@@ -151,6 +158,7 @@ impl Semantics for BroadcastTo {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.concatenation", pure, implements(Semantics))]
 #[op(with = Builtin::new(2, (1, 5)).options(10, &[Slot::Int("axis"), Activation::SLOT]).takes(MOVABLE)
+    .int8(2, (1, 14)).int16(3, (2, 3)).scaling(Scaling::Selects)
     .versions(&[INT8_IN_2, version(3, (2, 3), Holds(&[I16]))]))]
 pub struct Concatenation {
     pub values: Vec<Value>,
@@ -170,6 +178,7 @@ impl Semantics for Concatenation {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.pack", pure, implements(Semantics))]
 #[op(with = Builtin::new(83, (1, 11)).options(59, &[Slot::Int("values_count"), Slot::Int("axis")])
+    .int8(2, (1, 14)).int16(3, (2, 3)).scaling(Scaling::Selects)
     .takes(MOVABLE_NUMBERS)
     .versions(&[INT8_IN_2, version(3, (2, 3), Holds(&[I16]))]))]
 pub struct Pack {
@@ -192,6 +201,7 @@ const fn padding(code: i32, since: (u16, u16)) -> Builtin {
     const LATER: &[(When, Version)] =
         &[version(4, (2, 6), RankAbove(4)), version(5, (2, 20), Holds(&[Bool]))];
     Builtin::new(code, since).takes(&[F32, I32, I64, U8, Bool]).max_rank(5).versions(LATER)
+        .int8(2, (1, 14)).int16(3, (2, 4)).scaling(Scaling::Selects)
 }
 
 /// Pads with zeros.
@@ -249,6 +259,7 @@ impl AttrValue for MirrorMode {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.mirror_pad", pure, implements(Semantics))]
 #[op(with = Builtin::new(100, (1, 13)).patch(1).takes(&[F32, I32, I64, U8])
+    .int8(2, (2, 3)).int16(3, (2, 12)).scaling(Scaling::Selects)
     .options(77, &[Slot::Keyword("mode", "mirror_pad_attr", &["REFLECT", "SYMMETRIC"])]))]
 pub struct MirrorPad {
     pub input: Value,
@@ -267,7 +278,8 @@ const BLOCKABLE: &[DType] = &[F32, I32, I64, U8];
 /// Moves each square of pixels into the channels.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.space_to_depth", pure, implements(Semantics))]
-#[op(with = Builtin::new(26, (1, 5)).options(19, &[Slot::Int("block_size")]).takes(BLOCKABLE))]
+#[op(with = Builtin::new(26, (1, 5)).options(19, &[Slot::Int("block_size")]).takes(BLOCKABLE)
+    .int8(2, (1, 14)).scaling(Scaling::Selects))]
 pub struct SpaceToDepth {
     pub input: Value,
     pub block_size: i32,
@@ -282,7 +294,8 @@ impl Semantics for SpaceToDepth {
 /// The inverse of [`SpaceToDepth`].
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.depth_to_space", pure, implements(Semantics))]
-#[op(with = Builtin::new(5, (2, 1)).options(94, &[Slot::Int("block_size")]).takes(BLOCKABLE))]
+#[op(with = Builtin::new(5, (2, 1)).options(94, &[Slot::Int("block_size")]).takes(BLOCKABLE)
+    .int8(2, (2, 5)).scaling(Scaling::Selects))]
 pub struct DepthToSpace {
     pub input: Value,
     pub block_size: i32,
@@ -300,6 +313,7 @@ const fn batch_blocks(code: i32) -> Builtin {
     }
     const LATER: &[(When, Version)] = &[version(3, (2, 3), Test(is_one_dimensional))];
     Builtin::new(code, (1, 6)).takes(BLOCKABLE).max_rank(4).versions(LATER)
+        .int8(2, (1, 14)).int16(4, (2, 12)).scaling(Scaling::Selects)
 }
 
 /// The sizes of the blocks. The kernels want one for each axis between batch and channels.

@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use tensorkiln_ir::string_enum;
-use tensorkiln_ir::tensor::{Contraction, Dim, Shape};
+use tensorkiln_ir::tensor::{Binary, Contraction, Dim, Shape, Unary};
 
 use super::Activation;
 use super::prelude::*;
@@ -14,12 +14,13 @@ const ASYMMETRIC: Slot = Slot::Bool("asymmetric_quantize_inputs");
 /// Describes an op that computes `activation(linear(input, filter) + bias)`, and has its channels
 /// last in both input and result. The first three fields are positions among the operands.
 #[derive(Clone, Copy)]
-pub(crate) struct Weighted {
-    pub(crate) input: usize,
-    pub(crate) filter: usize,
-    pub(crate) bias: usize,
+#[non_exhaustive]
+pub struct Weighted {
+    pub input: usize,
+    pub filter: usize,
+    pub bias: usize,
     /// The axis of the filter that runs along the result's channels. The input's run along the last.
-    pub(crate) channel_axis: usize,
+    pub channel_axis: usize,
 }
 
 impl Weighted {
@@ -33,6 +34,25 @@ pub(super) fn finish(product: Term, bias: Option<&Term>, activation: Activation)
     activation.apply(product.add(&bias.with_shape(&Shape::new(channels))?)?)
 }
 
+/// Whether a kernel gets floats and quantized weights, so that it rounds the floats as it runs.
+pub(super) fn is_hybrid(m: &Math, input: Value, filter: Value) -> bool {
+    m.ir().ty(input).quantization().is_none() && m.ir().ty(filter).quantization().is_some() && !m[input].is_opaque()
+}
+
+/// `x` in 8 bits, with a scale for each position along the axes before `first`.
+pub(super) fn rounded(x: &Term, first: usize, is_symmetric: bool) -> Result<Term> {
+    let (x, axes) = (x.computed(), Vec::from_iter(first..x.rank()?));
+    let end = |function| x.reduce(function, &axes, true)?.binary(function, &x.literal(0.0));
+    let (low, high) = (end(Binary::Min)?, end(Binary::Max)?);
+    let scale = match is_symmetric {
+        true => high.max(&low.unary(Unary::Neg)?)?.scale(1.0 / 127.0)?,
+        false => high.sub(&low)?.scale(1.0 / 255.0)?,
+    };
+    let scale = scale.equals(0.0)?.select(&x.literal(1.0), &scale)?.computed();
+    let steps = |x: &Term| x.div(&scale)?.unary(Unary::RoundAway);
+    steps(&x)?.min(&steps(&low)?.offset(255.0)?)?.mul(&scale)
+}
+
 string_enum! {
     /// How the weights of a [`FullyConnected`] are laid out.
     pub enum WeightsFormat { Default = "DEFAULT", Shuffled = "SHUFFLED4x16INT8" }
@@ -41,7 +61,7 @@ string_enum! {
 /// A dense layer, with a filter of `[out, in]`.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.fully_connected", pure, implements(Semantics), with = Weighted::USUAL)]
-#[op(with = Builtin::new(9, (1, 5))
+#[op(with = Builtin::new(9, (1, 5)).int8(4, (1, 14)).int16(7, (2, 3)).scaling(Scaling::Product)
     .options(8, &[
         Activation::SLOT,
         Slot::Choice("weights_format", &["DEFAULT", "SHUFFLED4x16INT8"]),
@@ -49,7 +69,13 @@ string_enum! {
         ASYMMETRIC,
         BIAS_TYPE,
     ])
-    .versions(&[version(5, (2, 0), Sets("keep_num_dims"))]))]
+    .versions(&[
+        version(5, (2, 0), Sets("keep_num_dims")),
+        version(10, (2, 11), Mixes(I8, I4)),
+        version(12, (2, 17), Mixes(F32, I8)),
+        version(12, (2, 20), Mixes(F32, I4)),
+        version(13, (2, 18), Mixes(I16, I4)),
+    ]))]
 pub struct FullyConnected {
     pub input: Value,
     pub filter: Value,
@@ -59,6 +85,8 @@ pub struct FullyConnected {
     pub weights_format: WeightsFormat,
     /// Whether the result keeps the input's leading axes. Otherwise it is a matrix.
     pub keep_num_dims: bool,
+    /// Whether a float input of quantized weights is rounded with a zero point.
+    pub asymmetric_quantize_inputs: Option<bool>,
 }
 
 impl Semantics for FullyConnected {
@@ -75,6 +103,8 @@ impl Semantics for FullyConnected {
             }
             _ => m[self.input].reshape(&[Dim::UNKNOWN, depth])?,
         };
+        let is_symmetric = self.asymmetric_quantize_inputs != Some(true);
+        let rows = if is_hybrid(m, self.input, self.filter) { rounded(&rows, rows.axis(-1)?, is_symmetric)? } else { rows };
         let contraction = Contraction { batch: Vec::new(), summed: vec![[rows.rank()? - 1, 1]] };
         finish(rows.dot(&m[self.filter], contraction)?, m.optional(self.bias), self.activation)
     }
@@ -83,7 +113,7 @@ impl Semantics for FullyConnected {
 /// The products of the matrices in the last two axes. The axes before them broadcast.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.batch_matmul", pure, implements(Semantics))]
-#[op(with = Builtin::new(126, (2, 3))
+#[op(with = Builtin::new(126, (2, 3)).int8(2, (2, 3)).int16(3, (2, 4)).scaling(Scaling::Product)
     .options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y"), ASYMMETRIC])
     .max_rank(5))]
 pub struct BatchMatMul {

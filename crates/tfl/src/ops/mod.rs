@@ -57,9 +57,10 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
 
 /// What every family needs.
 mod prelude {
+    pub(super) use tensorkiln_ir::dialects::quant::{Mapping, Scaling};
     pub(super) use tensorkiln_ir::op::OpList;
     pub(super) use tensorkiln_ir::tensor::DType::{
-        self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32,
+        self, BF16, Bool, F16, F32, F64, I4, I8, I16, I32, I64, U8, U16, U32,
     };
     pub(super) use tensorkiln_ir::tensor::{Result, Term, ensure};
     pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, formulas, ops};

@@ -21,7 +21,7 @@ pub(super) const OPS: OpList = ops![UnidirectionalSequenceLstm];
     Slot::Bool("time_major"),
     Slot::Bool("asymmetric_quantize_inputs"),
     Slot::Bool("diagonal_recurrent_tensors"),
-]))]
+]).versions(&[version(2, (1, 14), Mixes(F32, I8)), version(3, (2, 3), Sets("asymmetric_quantize_inputs"))]))]
 pub struct UnidirectionalSequenceLstm {
     pub input: Value,
     pub parameters: Vec<Value>,

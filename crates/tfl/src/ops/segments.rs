@@ -43,6 +43,7 @@ segments! {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.dynamic_update_slice", pure, implements(Semantics))]
 #[op(with = Builtin::new(151, (2, 9)).takes(&[F32, I32, I64, I8, Bool])
+    .int8(1, (2, 9)).int16(4, (2, 20)).scaling(Scaling::Selects)
     .versions(&[version(2, (2, 17), Test(|ir, op| ir.operands(op).get(2).is_some_and(|&it| ir.ty(it).dtype() == Some(I64))))]))]
 pub struct DynamicUpdateSlice {
     pub operand: Value,

@@ -34,14 +34,16 @@ pub struct VarHandle {
 
 /// The value of a variable.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.read_variable", removable, with = Access::Read, with = Builtin::new(143, (2, 6)).takes_any())]
+#[op(name = "tfl.read_variable", removable, with = Access::Read, with = Builtin::new(143, (2, 6)).takes_any()
+    .int8(1, (2, 6)).int16(1, (2, 6)).scaling(Scaling::Selects))]
 pub struct ReadVariable {
     pub resource_id: Value,
 }
 
 /// Sets a variable.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.assign_variable", results = 0, with = Access::Write, with = Builtin::new(144, (2, 6)).takes_any())]
+#[op(name = "tfl.assign_variable", results = 0, with = Access::Write, with = Builtin::new(144, (2, 6)).takes_any()
+    .int8(1, (2, 6)).int16(1, (2, 6)).scaling(Scaling::Selects))]
 pub struct AssignVariable {
     pub resource_id: Value,
     pub value: Value,

@@ -42,7 +42,8 @@ impl Execute for NoValue {
 /// The size of each axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.shape", pure, implements(Semantics))]
-#[op(with = Builtin::new(77, (1, 10)).options(55, &[Slot::ResultType]).takes(DType::ALL))]
+#[op(with = Builtin::new(77, (1, 10)).options(55, &[Slot::ResultType]).takes(DType::ALL)
+    .int8(1, (1, 10)).int16(1, (1, 10)).scaling(Scaling::Unread))]
 pub struct Shape {
     pub input: Value,
 }
@@ -57,6 +58,7 @@ impl Semantics for Shape {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.fill", pure, implements(Semantics))]
 #[op(with = Builtin::new(94, (1, 13)).takes(&[F32, I32, I64, I16, I8, Bool]).in_operand(1)
+    .int8(3, (2, 5)).int16(3, (2, 5)).scaling(Scaling::Selects)
     .versions(&[version(2, (2, 3), Holds(&[Bool])), version(3, (2, 5), Holds(&[I8, I16]))]))]
 pub struct Fill {
     pub dims: Value,

@@ -171,7 +171,12 @@ impl<'a> Reader<'a> {
             OpState::of(tfl::NoValue { value: () }).returning(&[Type::none()])
         } else {
             let stored = *entry(&scope.tensors, index, "tensor")?;
-            tensors::source(stored, self.buffer(stored.number(tensor::BUFFER)?)?)?
+            let data = |stored: Table| self.buffer(stored.number(tensor::BUFFER)?);
+            let with_scales = |details: Table<'a>| {
+                let scales = entry(&scope.tensors, details.number::<i32>(crate::schema::blockwise::SCALES)?, "tensor")?;
+                Ok::<_, ReadError>((details, data(*scales)?))
+            };
+            tensors::source(stored, data(stored)?, tensors::blockwise(stored)?.map(with_scales).transpose()?)?
         };
         let op = self.ir.insert(At::End(scope.block), state);
         Ok(*scope.values.entry(index).or_insert(self.ir.result(op)))

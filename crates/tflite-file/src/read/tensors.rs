@@ -1,6 +1,6 @@
 //! The types and contents of tensors.
 
-use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
+use tensorkiln_ir::dialects::quant::{Blocks, Mapping, Storage, Uniform};
 use tensorkiln_ir::tensor::{Bytes, DType, Dim, Shape};
 use tensorkiln_ir::{Attr, Dense, Location, OpState, Type};
 use tensorkiln_tfl::{DIALECT, PseudoQconst, State};
@@ -43,8 +43,8 @@ pub(super) fn ranked_type(stored: Table) -> Result<Type> {
 }
 
 fn quantized(parameters: Table, stored: Type, shape: &Shape) -> Result<Option<Type>> {
-    if parameters.table(quantization::DETAILS)?.is_some() {
-        return Err(ReadError::Unsupported("blockwise or custom quantization".into()));
+    if ![0, schema::BLOCKWISE].contains(&parameters.number(quantization::DETAILS_TYPE)?) {
+        return Err(ReadError::Unsupported("custom quantization".into()));
     }
     let (scales, zeros) = (
         parameters.list::<f32>(quantization::SCALE)?,
@@ -76,16 +76,44 @@ fn quantized(parameters: Table, stored: Type, shape: &Shape) -> Result<Option<Ty
         storage,
         expressed: DType::F32.into(),
         axis,
+        blocks: None,
         mappings: mappings.collect(),
     })))
 }
 
-/// The op that stands for a tensor which no op of the file gives.
-pub(super) fn source(stored: Table, data: Bytes) -> Result<OpState> {
+/// The table that says how the constant `stored` is cut into blocks, if it is.
+pub(super) fn blockwise(stored: Table) -> Result<Option<Table>> {
+    Ok(stored.table(tensor::QUANTIZATION)?.map(|it| it.table(quantization::DETAILS)).transpose()?.flatten())
+}
+
+fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {
+    if details.number::<i32>(schema::blockwise::ZERO_POINTS)? != -1 {
+        return Err(ReadError::Unsupported("zero points for blocks".into()));
+    }
+    let length = details.number::<u32>(schema::blockwise::BLOCK_SIZE)? as usize;
+    let (sizes, dtype) = (plain.shape().and_then(Shape::sizes), plain.dtype().filter(|it| it.is_integer()));
+    let (Some(&[rows, columns]), Some(dtype)) = (sizes.as_deref(), dtype) else {
+        return corrupt("only a matrix of integers has blocks");
+    };
+    if columns == 0 || !columns.is_multiple_of(length) {
+        return corrupt("a tensor's blocks do not fill its rows");
+    }
+    let blocks = Blocks { length, per_row: columns / length };
+    let scales = contents::decode(DType::F16, &[rows, blocks.per_row], scales.clone())?.to_vec();
+    let mappings = scales.into_iter().map(|scale| Mapping { scale, zero_point: 0 }).collect();
+    let storage = Storage::full(dtype.bits() as u32, dtype.is_signed());
+    let uniform = Uniform { storage, expressed: DType::F32.into(), axis: Some(0), blocks: Some(blocks), mappings };
+    Ok(plain.with_element(Type::dialect(uniform)))
+}
+
+/// The op that stands for a tensor which no op of the file gives. `blocks` are its [`blockwise`]
+/// table and the bytes of the scales.
+pub(super) fn source(stored: Table, data: Bytes, blocks: Option<(Table, Bytes)>) -> Result<OpState> {
     let (ty, location) = (ranked_type(stored)?, location(stored)?);
     let sizes: Vec<usize> =
         stored.list::<u32>(tensor::SHAPE)?.into_iter().map(|size| size as usize).collect();
     let ty = Type::tensor(Shape::of(&sizes), ty.element());
+    let ty = blocks.map_or(Ok(ty), |(details, scales)| in_blocks(ty, details, &scales))?;
     if stored.number::<u8>(tensor::IS_VARIABLE)? != 0 {
         return Ok(OpState::of(State {}).located(&location).returning(&[ty]));
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use tensorkiln::{Format, Rnn, StablehloVersion};
 
+use crate::quantization::QuantizationFlags;
 use crate::selection::SelectionFlags;
 use crate::{Failure, print};
 
@@ -48,6 +49,8 @@ pub(crate) struct Arguments {
     allow_custom_ops: bool,
     #[command(flatten)]
     selection: SelectionFlags,
+    #[command(flatten)]
+    quantization: QuantizationFlags,
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
@@ -83,6 +86,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
     };
     options.allow_custom_ops = arguments.allow_custom_ops;
     options.selection = arguments.selection.into();
+    options.quantization = arguments.quantization.try_into()?;
     let summary = tensorkiln::convert(&arguments.input, &arguments.output, &options)?;
     print(&format!("{summary}\n"))
 }

@@ -4,6 +4,7 @@
 mod convert;
 mod expectations;
 mod opt;
+mod quantization;
 mod run;
 mod selection;
 

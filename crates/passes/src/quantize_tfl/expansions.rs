@@ -1,0 +1,108 @@
+//! Ops that have no integer kernel, written in ops that have one.
+
+use tensorkiln_ir::Ir;
+use tensorkiln_quantize::Range;
+
+use super::Rule;
+use super::normalization::root_of_square;
+use super::prelude::*;
+
+pub(super) const RULES: &[Rule] = &[&divide_by_positive, &expand, &guard_root];
+
+/// The most ops that are followed to show that a tensor is not negative.
+const MAX_PROOF: usize = 8;
+
+fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+    let (root, bits) = (rw.root(), scheme.activation_bits().matched()?);
+    let lacks_kernel = tfl::builtin::Builtin::of(rw, root).matched()?.integer_kernel(bits).is_none();
+    require!(lacks_kernel && rw.ty(rw.output()).dtype() == Some(DType::F32));
+    let (operands, name) = (rw.operands(root).to_vec(), rw.def(root).short_name());
+    let x = *operands.first().matched()?;
+    let times = |rw: &mut Rewriter, x, factor| build::scalar(rw, x, factor).and_then(|it| rw.add(tfl::Mul::of(x, it)));
+    let clamp = |rw: &mut Rewriter, low, high| {
+        let (low, high) = (build::scalar(rw, x, low)?, build::scalar(rw, x, high)?);
+        let lhs = rw.add(tfl::Maximum { lhs: x, rhs: low })?;
+        finish(rw, tfl::Minimum { lhs, rhs: high })
+    };
+    match name {
+        "square" => finish(rw, tfl::Mul::of(x, x)),
+        "neg" => times(rw, x, -1.0),
+        "zeros_like" => times(rw, x, 0.0),
+        "relu_n1_to_1" => clamp(rw, -1.0, 1.0),
+        "relu_0_to_1" => clamp(rw, 0.0, 1.0),
+        "add_n" => operands[1..].iter().try_fold(x, |sum, &next| finish(rw, tfl::Add::of(sum, next))),
+        "squared_difference" => {
+            let difference = finish(rw, tfl::Sub::of(x, operands[1]))?;
+            finish(rw, tfl::Mul::of(difference, difference))
+        }
+        "pow" => {
+            let exponent = number(rw, operands[1]).filter(|it| [2.0, 3.0, 4.0].contains(it)).matched()?;
+            require!(rw.ty(x) == rw.ty(rw.output()));
+            (1..exponent as u8).try_fold(x, |power, _| finish(rw, tfl::Mul::of(power, x)))
+        }
+        "hard_swish" => {
+            let rhs = build::scalar(rw, x, 3.0)?;
+            let gate = finish(rw, tfl::Add { lhs: x, rhs, activation: Activation::Relu6 })?;
+            let gate = times(rw, gate, 1.0 / 6.0)?;
+            finish(rw, tfl::Mul::of(x, gate))
+        }
+        "elu" => {
+            let (zero, one) = (build::scalar(rw, x, 0.0)?, build::scalar(rw, x, -1.0)?);
+            let (below, above) = (finish(rw, tfl::Minimum { lhs: x, rhs: zero })?, finish(rw, tfl::Relu { x })?);
+            let curve = finish(rw, tfl::Exp { x: below })?;
+            let curve = finish(rw, tfl::Add::of(curve, one))?;
+            finish(rw, tfl::Add::of(above, curve))
+        }
+        _ => Err(Declined::NO_MATCH),
+    }
+}
+
+/// `x / y` is `x * rsqrt(y)²` if `y` cannot be negative. Unlike division, that saturates at 0.
+fn divide_by_positive(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+    let tfl::Div { lhs, rhs, activation } = integer_root(rw, scheme)?;
+    require!(is_never_negative(rw, rhs, MAX_PROOF));
+    let root = rw.add(tfl::Rsqrt { x: rhs })?;
+    let lhs = finish(rw, tfl::Mul::of(lhs, root))?;
+    finish(rw, tfl::Mul { lhs, rhs: root, activation })
+}
+
+fn is_never_negative(rw: &Rewriter, value: Value, depth: usize) -> bool {
+    let Some(op) = rw.defining_op(value).filter(|_| depth > 0) else { return false };
+    let holds = |at: usize| is_never_negative(rw, rw.operands(op)[at], depth - 1);
+    let is_rectified = matches!(rw.attrs(op).get(Activation::ATTRIBUTE), Some(Activation::Relu | Activation::Relu6));
+    match rw.def(op).short_name() {
+        _ if is_rectified || root_of_square(rw, value).is_some() => true,
+        _ if let Some(known) = rw.constant(value) => known.to_vec::<f64>().iter().all(|&x| x >= 0.0),
+        "abs" | "exp" | "logistic" | "relu" | "relu6" | "rsqrt" | "softmax" | "sqrt" | "squared_difference" => true,
+        "cast" => rw.ty(rw.operands(op)[0]).dtype() == Some(DType::Bool),
+        "maximum" => holds(0) || holds(1),
+        "add" | "mul" | "minimum" => holds(0) && holds(1),
+        "sum" | "mean" | "reduce_max" | "reshape" | "expand_dims" | "squeeze" | "broadcast_to" | "tile" | "transpose" => holds(0),
+        _ => false,
+    }
+}
+
+/// The kernels for roots fail on a negative operand, which rounding can make of one near 0.
+fn guard_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+    let of_reciprocal = integer_root(rw, scheme).map(|tfl::Rsqrt { x }| x);
+    let x = of_reciprocal.or_else(|_| integer_root(rw, scheme).map(|tfl::Sqrt { x }| x))?;
+    require!(!is_never_negative(rw, x, MAX_PROOF));
+    let mut state = rw.state(rw.root());
+    state.operands[0] = finish(rw, tfl::Relu { x })?;
+    let added = rw.add_state(state);
+    Ok(rw.result(added))
+}
+
+/// Integers that were small in calibration, such as those of a mask, are their own quantized form.
+pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: &dyn Fn(&Ir, Value) -> Option<Range>) -> Replaced {
+    let (tfl::Cast { input }, bits) = (integer_root(rw, scheme)?, scheme.activation_bits().matched()?);
+    let (limit, seen) = (f64::from((1 << (bits - 1)) - 1), range(rw, rw.output()).matched()?);
+    require!(matches!(rw.ty(input).dtype(), Some(DType::I32 | DType::I64 | DType::U8)));
+    require!(f64::from(seen.high.max(-seen.low)) <= limit);
+    let wide = if rw.ty(input).dtype() == Some(DType::U8) { build::cast(rw, input, DType::I32)? } else { input };
+    let (low, high) = (build::scalar(rw, wide, -limit)?, build::scalar(rw, wide, limit)?);
+    let lhs = rw.add(tfl::Maximum { lhs: wide, rhs: low })?;
+    let clamped = rw.add(tfl::Minimum { lhs, rhs: high })?;
+    let input = build::cast(rw, clamped, if bits == 8 { DType::I8 } else { DType::I16 })?;
+    finish(rw, tfl::Cast { input })
+}

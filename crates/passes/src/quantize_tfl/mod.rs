@@ -1,0 +1,219 @@
+//! Quantization of `tfl` programs: what the quantizer must know of LiteRT's kernels, and the rewrites
+//! that make a float graph fit for them.
+
+mod attention;
+mod declared;
+mod expansions;
+mod normalization;
+mod weights;
+
+pub use declared::DECLARE_SCALES;
+
+use tensorkiln_ir::dialects::quant::{Mapping, Scaling};
+use tensorkiln_ir::interfaces::Pointwise;
+use tensorkiln_ir::rewrite::Driver;
+use tensorkiln_ir::tensor::Tensor;
+use tensorkiln_ir::{Attr, Dense, Diagnostic, Ir, OpId, OpState, Registry, Type};
+use tensorkiln_quantize::{Channels, Layers, Range, Target, WeightFormat, Weights};
+use tensorkiln_tfl::builtin::Builtin;
+
+use prelude::*;
+
+/// Marks a comparison whose operands are too small for its kernel, which resolves no finer than 1/256.
+const TOO_FINE: &str = "quant.too_fine";
+
+/// The kernels of LiteRT, as a [`Target`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LiteRt;
+
+/// A rule that gives what replaces the one result of its root.
+type Rule<'a> = &'a dyn Fn(&mut Rewriter, Scheme) -> Replaced;
+
+/// Tries each rule in turn on all ops. The driver of plain rules cannot pass them a layer's scheme.
+fn rewrite(ir: &mut Ir, layers: &Layers, rules: &[Rule]) -> Result<(), Diagnostic> {
+    for rule in rules {
+        let mut has_changed = false;
+        for op in ir.walk(ir.root()) {
+            let scheme = layers.scheme(ir, op);
+            if scheme != Scheme::Float
+                && ir.results(op).len() == 1
+                && let Ok(value) = Rewriter::before(ir, op, |rw| rule(rw, scheme))
+            {
+                ir.replace_op(op, &[value]);
+                has_changed = true;
+            }
+        }
+        if has_changed {
+            Driver::new([]).without_folding().run(ir, ir.root())?;
+        }
+    }
+    Ok(())
+}
+
+impl Target for LiteRt {
+    fn kind(&self, ir: &Ir, op: OpId) -> String {
+        match ir.def(op).short_name() {
+            "transpose_conv" => "CONV_2D_TRANSPOSE".to_owned(),
+            "custom" => "CUSTOM_OP".to_owned(),
+            name => name.to_uppercase(),
+        }
+    }
+
+    fn kernel(&self, ir: &Ir, op: OpId, bits: u32) -> Result<Scaling, &'static str> {
+        let (operands, dtype) = (ir.operands(op), |value| ir.ty(value).expressed().dtype());
+        if ir.is::<tfl::Div>(op) {
+            return Err("the integer kernel fails if a divisor rounds to 0");
+        } else if ir.attrs(op).contains(TOO_FINE) {
+            return Err("the integer kernel cannot tell such small numbers apart");
+        } else if let Some(tfl::Cast { input }) = ir.get(op) {
+            return match (dtype(input), dtype(ir.result(op)), bits) {
+                (Some(DType::F32), Some(DType::F32), _) => Ok(Scaling::Selects),
+                (Some(DType::Bool | DType::I8), _, _) | (Some(DType::I16), _, 16) => {
+                    Ok(Scaling::Fixed([Mapping { scale: 1.0, zero_point: 0 }; 2]))
+                }
+                _ => Err("no kernel converts between plain and quantized integers"),
+            };
+        } else if let Some(roles) = ir.def(op).get::<tfl::Weighted>() {
+            let is_settled = |at: usize| ir.constant(operands[at]).is_some_and(|it| !it.is_empty()) || ir.ty(operands[at]).is_none();
+            if !is_settled(roles.bias) || !is_settled(roles.filter) && !ir.is::<tfl::FullyConnected>(op) {
+                return Err("its weights or its bias are computed");
+            }
+        }
+        Builtin::of(ir, op).and_then(|it| it.integer_kernel(bits)).ok_or("LiteRT has no such integer kernel")
+    }
+
+    fn weights(&self, ir: &Ir, op: OpId) -> Vec<Weights> {
+        weights::of(ir, op)
+    }
+
+    fn has_hybrid_kernel(&self, ir: &Ir, op: OpId, format: WeightFormat) -> bool {
+        weights::has_hybrid_kernel(ir, op, format)
+    }
+
+    fn channels(&self, ir: &Ir, op: OpId) -> Channels {
+        let (operands, rank) = (ir.operands(op), |value| ir.ty(value).term().and_then(|it| it.rank()).ok());
+        let is_last = |axis: i64| axis == -1 || Some(axis as usize + 1) == rank(operands[0]);
+        match ir.def(op).short_name() {
+            _ if ir.def(op).get::<tfl::Weighted>().is_some() => Channels::Weighed,
+            "relu" | "relu6" | "leaky_relu" | "prelu" | "max_pool_2d" | "average_pool_2d" | "pad" | "mirror_pad"
+            | "resize_bilinear" | "resize_nearest_neighbor" | "reshape" | "squeeze" | "expand_dims" => Channels::Kept(vec![0]),
+            "mean" | "sum" | "reduce_max"
+                if ir.term(operands[1]).and_then(|it| it.ints()).is_ok_and(|axes| !axes.into_iter().any(is_last)) =>
+            {
+                Channels::Kept(vec![0])
+            }
+            "add" | "sub" => Channels::Kept(vec![0, 1]),
+            "mul" => {
+                let is_gate = |value| ir.producer::<tfl::Logistic>(value).is_some() || ir.ty(value) != ir.ty(ir.result(op));
+                Channels::Kept(vec![usize::from(is_gate(operands[0]))])
+            }
+            "concatenation" if ir.attrs(op).get("axis").is_some_and(is_last) => Channels::Joined,
+            _ => Channels::Mixed,
+        }
+    }
+
+    fn bounds(&self, ir: &Ir, op: OpId) -> Option<Range> {
+        let fused = ir.attrs(op).get(Activation::ATTRIBUTE);
+        match fused.or(ir.is::<tfl::Relu6>(op).then_some(Activation::Relu6))? {
+            Activation::None | Activation::Relu => None,
+            Activation::Relu6 => Some(Range { low: 0.0, high: 6.0 }),
+            Activation::ReluN1To1 | Activation::Tanh => Some(Range { low: -1.0, high: 1.0 }),
+        }
+    }
+
+    fn is_elementwise(&self, ir: &Ir, op: OpId) -> bool {
+        let others = ["add", "sub", "mul", "elu", "gelu", "hard_swish", "leaky_relu", "relu_0_to_1"];
+        ir.def(op).get::<Pointwise>().is_some() || others.contains(&ir.def(op).short_name())
+    }
+
+    /// Together, the elements further down get under a hundredth of the whole.
+    fn depth_that_matters(&self, ir: &Ir, op: OpId) -> Option<f32> {
+        let tfl::Softmax { input, beta } = ir.get(op).filter(|it: &tfl::Softmax| it.beta > 0.0)?;
+        let length = ir.ty(input).shape()?.dims().ok()?.last()?.get().unwrap_or(512).max(8);
+        Some((100.0 * length as f32).ln() / beta)
+    }
+
+    fn is_cast(&self, ir: &Ir, op: OpId) -> bool {
+        ir.is::<tfl::Quantize>(op) || ir.is::<tfl::Dequantize>(op)
+    }
+
+    fn cast(&self, input: Value, to: Type) -> OpState {
+        let mut state = match to.quantization() {
+            Some(_) => OpState::of(tfl::Quantize { input }),
+            None => OpState::of(tfl::Dequantize { input }),
+        };
+        state.result_types.push(to);
+        state
+    }
+
+    fn constant(&self, stored: Tensor, ty: Type) -> OpState {
+        match ty.quantization() {
+            Some(_) => OpState::of(tfl::PseudoQconst { qtype: ty, value: Attr::Dense(Dense::from(stored)) }).returning(&[ty]),
+            None => (tfl::DIALECT.constant)(stored.into()),
+        }
+    }
+
+    fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostic> {
+        rewrite(ir, layers, &[weights::RULES, attention::RULES, normalization::RULES, expansions::RULES].concat())
+    }
+
+    fn adapt(&self, ir: &mut Ir, layers: &Layers, range: &dyn Fn(&Ir, Value) -> Option<Range>) -> Result<(), Diagnostic> {
+        for op in ir.walk(ir.root()) {
+            let gives_truth = ir.results(op).iter().any(|&it| ir.ty(it).dtype() == Some(DType::Bool));
+            if gives_truth && ir.operands(op).iter().filter_map(|&it| range(ir, it)).any(|it| it.width() < 0.5) {
+                ir.attrs_mut(op).set(TOO_FINE, ());
+            }
+        }
+        let rules: [Rule; 2] = [
+            &|rw, _| normalization::drop_negligible_epsilon(rw, range),
+            &|rw, scheme| expansions::cast_small_integers(rw, scheme, range),
+        ];
+        rewrite(ir, layers, &rules)
+    }
+
+    fn finish(&self, ir: &mut Ir) {
+        for op in ir.walk(ir.root()) {
+            ir.attrs_mut(op).remove(TOO_FINE);
+            let bits = |at: usize| Some(ir.ty(*ir.operands(op).get(at)?).quantization()?.storage.bits);
+            match (ir.def(op).short_name(), bits(0), bits(1)) {
+                // Files default to a kernel that takes only powers of two as scales.
+                ("add" | "sub", Some(16), _) => ir.attrs_mut(op).set("pot_scale_int16", false),
+                ("fully_connected" | "unidirectional_sequence_lstm", None, Some(_)) => {
+                    ir.attrs_mut(op).set("asymmetric_quantize_inputs", true);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+pub(crate) fn register(registry: Registry) -> Registry {
+    registry.with_passes(&[&DECLARE_SCALES])
+}
+
+/// What every rule needs.
+mod prelude {
+    pub(super) use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
+    pub(super) use tensorkiln_ir::tensor::{DType, Dim};
+    pub(super) use tensorkiln_ir::{Op, Value, require};
+    pub(super) use tensorkiln_quantize::Scheme;
+    pub(super) use tensorkiln_tfl::{self as tfl, Activation, build};
+
+    pub(super) type Replaced = Result<Value, Declined>;
+
+    /// The root, which must be a `T` that gives floats and is to run on integers.
+    pub(super) fn integer_root<T: Op>(rw: &Rewriter, scheme: Scheme) -> Result<T, Declined> {
+        require!(scheme.activation_bits().is_some() && rw.ty(rw.output()).dtype() == Some(DType::F32));
+        rw.get(rw.root()).matched()
+    }
+
+    /// Adds the op that takes the root's place.
+    pub(super) fn finish(rw: &mut Rewriter, op: impl Op) -> Replaced {
+        Ok(rw.add_typed(op, rw.ty(rw.output())))
+    }
+
+    /// The number that `value` is, if it is a constant of one element.
+    pub(super) fn number(rw: &Rewriter, value: Value) -> Option<f64> {
+        rw.constant(value).filter(|it| it.len() == 1)?.uniform_value()
+    }
+}

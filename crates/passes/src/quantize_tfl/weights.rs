@@ -1,0 +1,78 @@
+//! Which operands are weights, and which kernels take them as integers beside floats.
+
+use tensorkiln_ir::{Ir, OpId};
+use tensorkiln_quantize::{Granularity, WeightFormat, Weights};
+
+use super::Rule;
+use super::prelude::*;
+
+pub(super) const RULES: &[Rule] = &[&look_rows_up, &unfuse_activation];
+
+/// The operands of a fused LSTM that are matrices or peepholes.
+const LSTM_WEIGHTS: [usize; 12] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 16];
+
+pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
+    let plain = |operand, axis, input| Weights { operand, axis, input, bias: None, is_dense: false };
+    if let Some(roles) = ir.def(op).get::<tfl::Weighted>() {
+        let weights = plain(roles.filter, Some(roles.channel_axis), Some(roles.input));
+        return vec![Weights { bias: Some(roles.bias), is_dense: !ir.is::<tfl::TransposeConv>(op), ..weights }];
+    }
+    let is_constant = |at: &usize| ir.operands(op).get(*at).is_some_and(|&it| ir.constant(it).is_some());
+    match ir.def(op).short_name() {
+        "conv_3d" => vec![plain(1, Some(4), Some(0))],
+        "conv_3d_transpose" => vec![plain(1, Some(3), Some(2))],
+        "embedding_lookup" => vec![plain(1, Some(0), None)],
+        "gather" if is_constant(&0) => vec![plain(0, Some(0), None)],
+        "unidirectional_sequence_lstm" => LSTM_WEIGHTS.iter().filter(|it| is_constant(it)).map(|&at| plain(at, None, Some(0))).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Depthwise convolutions have one too, but XNNPACK does not take it, and floats are faster.
+pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool {
+    let last_size = |at: usize| ir.ty(*ir.operands(op).get(at)?).shape()?.dims().ok()?.last()?.get();
+    let is_matrix = || ir.ty(ir.operands(op)[1]).shape().and_then(|it| it.rank()) == Some(2);
+    let multiple = match format.granularity {
+        Granularity::Block(length) if format.bits == 4 => length,
+        Granularity::Block(_) => return false,
+        _ => 8 / format.bits as usize,
+    };
+    format.is_symmetric
+        && match ir.def(op).short_name() {
+            "fully_connected" | "embedding_lookup" => is_matrix() && last_size(1).is_some_and(|it| it.is_multiple_of(multiple)),
+            "conv_2d" => format.bits == 8 && last_size(0) == last_size(1),
+            "unidirectional_sequence_lstm" => format.bits == 8,
+            _ => false,
+        }
+}
+
+/// `EMBEDDING_LOOKUP` widens only the rows that it picks, so the table stays small in memory too.
+fn look_rows_up(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+    let tfl::Gather { params, indices, axis, batch_dims } = rw.get(rw.root()).matched()?;
+    let (table, Scheme::Weights { min_elements, .. }) = (rw.constant(params).matched()?, scheme) else { return Err(Declined::NO_MATCH) };
+    require!(axis == 0 && batch_dims == 0 && table.dtype() == DType::F32 && table.len() >= min_elements.max(1));
+    let &[_, columns] = table.sizes() else { return Err(Declined::NO_MATCH) };
+    let (narrow, result) = (build::narrow(rw, indices)?, rw.ty(rw.output()).term()?);
+    let lookup = build::reshape(rw, narrow, &[Dim::product(rw.ty(indices).term()?.dims()?)])?;
+    let input = rw.add(tfl::EmbeddingLookup { lookup, value: params })?;
+    if build::is_describable(result.dims()?) {
+        return build::reshape(rw, input, result.dims()?);
+    }
+    let values = vec![rw.add(tfl::Shape { input: indices })?, build::ints(rw, [columns as i64])?];
+    let shape = rw.add(tfl::Concatenation { values, axis: 0, activation: Activation::None })?;
+    finish(rw, tfl::Reshape { input, shape })
+}
+
+/// LiteRT's own kernel for blocks does not apply a fused activation.
+fn unfuse_activation(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+    let dense: tfl::FullyConnected = rw.get(rw.root()).matched()?;
+    let Scheme::Weights { format, .. } = scheme else { return Err(Declined::NO_MATCH) };
+    require!(matches!(format.granularity, Granularity::Block(_)) && has_hybrid_kernel(rw, rw.root(), format));
+    let x = finish(rw, tfl::FullyConnected { activation: Activation::None, ..dense.clone() })?;
+    match dense.activation {
+        Activation::Relu => finish(rw, tfl::Relu { x }),
+        Activation::Relu6 => finish(rw, tfl::Relu6 { x }),
+        Activation::ReluN1To1 => finish(rw, tfl::ReluN1To1 { x }),
+        _ => Err(Declined::NO_MATCH),
+    }
+}

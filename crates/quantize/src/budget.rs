@@ -1,0 +1,109 @@
+//! Meets a signal-to-noise ratio by making as few layers as it can more precise.
+
+use tensorkiln_ir::Ir;
+
+use crate::quantizer::listing;
+use crate::{Error, Layers, Quantized, Quantizer, Recipe, Result, Scheme, noise, samples};
+
+/// Layers are ranked on this many samples. All samples decide whether the ratio is met.
+const RANKING_SAMPLES: usize = 8;
+/// The most attempts to lower layers again.
+const MAX_ATTEMPTS: usize = 64;
+
+struct Search<'a> {
+    quantizer: &'a Quantizer<'a>,
+    source: &'a Ir,
+    recipe: &'a Recipe,
+    layers: Layers,
+    exact: Vec<Vec<tensorkiln_ir::tensor::Tensor>>,
+    decibels: f64,
+}
+
+/// Raises the noisiest layers until the outputs have `decibels`, and lowers those again that turn out needless.
+pub(crate) fn meet(quantizer: &Quantizer, source: &Ir, recipe: &Recipe, decibels: f64) -> Result<Quantized> {
+    if quantizer.samples.is_empty() {
+        return Err(Error::NeedsSamples("meeting a signal-to-noise ratio"));
+    }
+    let layers = Layers::name(&mut source.clone(), quantizer.target, recipe);
+    let base: Vec<Scheme> = layers.all.iter().map(|layer| layer.scheme).collect();
+    let search = Search { quantizer, source, recipe, layers, exact: noise::outputs(source, quantizer.samples)?, decibels };
+    let (mut schemes, mut raised) = (base.clone(), Vec::new());
+    while !search.is_met(&schemes)? {
+        let ranked = search.noisiest_first(&schemes)?;
+        if ranked.is_empty() {
+            let best = search.measure(&schemes)?.1;
+            return Err(Error::OutOfReach { wanted: decibels, best });
+        }
+        let with_first = |count: usize| {
+            let mut schemes = schemes.clone();
+            ranked[..count].iter().for_each(|&layer| schemes[layer] = schemes[layer].raised());
+            schemes
+        };
+        let (mut failing, mut enough) = (0, ranked.len());
+        while failing + 1 < enough {
+            let middle = (failing + enough) / 2;
+            *(if search.is_met(&with_first(middle))? { &mut enough } else { &mut failing }) = middle;
+        }
+        raised.retain(|layer| !ranked[..enough].contains(layer));
+        raised.splice(0..0, ranked[..enough].iter().copied());
+        schemes = with_first(enough);
+    }
+
+    // The quietest go back first: many at once while that works, and fewer after each failure.
+    let (mut pending, mut attempts) = (vec![raised], 0..MAX_ATTEMPTS);
+    while let Some(layers) = pending.pop().filter(|it| !it.is_empty())
+        && let Some(attempt) = attempts.next()
+    {
+        (quantizer.progress)("lowering", attempt, MAX_ATTEMPTS);
+        let mut lowered = schemes.clone();
+        layers.iter().for_each(|&layer| lowered[layer] = base[layer]);
+        if search.is_met(&lowered)? {
+            schemes = lowered;
+        } else if layers.len() > 1 {
+            pending.extend(layers.chunks(layers.len().div_ceil(2)).map(<[_]>::to_vec));
+        }
+    }
+
+    let (mut quantized, reached) = search.measure(&schemes)?;
+    let changed: Vec<_> = search.changed(&schemes).map(|(layer, scheme)| format!("{} to {scheme}", layer.name)).collect();
+    quantized.notes.push(format!("the outputs have {reached:.1} dB on the samples, with {} of {} layers raised", changed.len(), base.len()));
+    quantized.notes.extend(listing("raised", &changed));
+    Ok(quantized)
+}
+
+impl Search<'_> {
+    fn changed<'a>(&'a self, schemes: &'a [Scheme]) -> impl Iterator<Item = (&'a crate::layers::Layer, Scheme)> {
+        self.layers.all.iter().zip(schemes.iter().copied()).filter(|(layer, scheme)| layer.scheme != *scheme)
+    }
+
+    fn measure(&self, schemes: &[Scheme]) -> Result<(Quantized, f64)> {
+        let recipe = self.changed(schemes).fold(self.recipe.clone(), |recipe, (layer, scheme)| recipe.except(&layer.scope, scheme));
+        let mut quantized = self.quantizer.apply(self.source, &recipe)?;
+        samples::compute_constants(&mut quantized.ir);
+        let decibels = noise::of_outputs(&quantized.ir, self.quantizer.samples, &self.exact)?.decibels();
+        Ok((quantized, decibels))
+    }
+
+    fn is_met(&self, schemes: &[Scheme]) -> Result<bool> {
+        Ok(self.measure(schemes)?.1 >= self.decibels)
+    }
+
+    /// The layers that can be raised, by the noise that each causes when it alone is quantized.
+    fn noisiest_first(&self, schemes: &[Scheme]) -> Result<Vec<usize>> {
+        let candidates: Vec<usize> = (0..schemes.len()).filter(|&layer| schemes[layer] != Scheme::Float).collect();
+        let stride = self.exact.len().div_ceil(RANKING_SAMPLES);
+        let few: Vec<_> = self.quantizer.samples.iter().step_by(stride).cloned().collect();
+        let (all, mut noises) = (self.measure(schemes)?.0, vec![0.0; schemes.len()]);
+        let exact = noise::outputs(&all.exact, &few)?;
+        for (done, &layer) in candidates.iter().enumerate() {
+            (self.quantizer.progress)("ranking layers", done, candidates.len());
+            if let Some(mut alone) = self.quantizer.only_layer(&all, layer)? {
+                samples::compute_constants(&mut alone);
+                noises[layer] = noise::of_outputs(&alone, &few, &exact)?.noise;
+            }
+        }
+        let mut ranked = candidates;
+        ranked.sort_by(|&a, &b| noises[b].total_cmp(&noises[a]));
+        Ok(ranked)
+    }
+}

@@ -1,0 +1,204 @@
+//! Tensors that share a scale, and the range of each such group.
+//!
+//! A tie can always be met by a cast, so grouping is a matter of accuracy and not of correctness. An operand
+//! joins the group of its op's result unless that would make it coarser for its other readers.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::dialects::quant::{Scaling, Storage, Uniform};
+use tensorkiln_ir::{Ir, Owner, Use, Value};
+
+use crate::calibrate::activations;
+use crate::statistics::Record;
+use crate::ties::{Kernels, Tie, Width, kernel_type};
+use crate::{Range, Target, ranges};
+
+/// A range counts as like another if it is at least this part of it.
+const ALIKE: f64 = 0.75;
+/// Sixteen bits can spare room for values that calibration has not seen.
+const WIDE_HEADROOM: f32 = 1.5;
+
+pub(crate) type Records<'a> = FxHashMap<Value, &'a Record>;
+
+/// Sets that can be merged, each known by one of its members.
+#[derive(Clone)]
+pub(crate) struct Partition<T>(FxHashMap<T, T>);
+
+impl<T: Copy + Eq + std::hash::Hash> Partition<T> {
+    pub(crate) fn new() -> Self {
+        Self(FxHashMap::default())
+    }
+
+    pub(crate) fn find(&self, mut member: T) -> T {
+        while let Some(&next) = self.0.get(&member) {
+            member = next;
+        }
+        member
+    }
+
+    /// Merges the set of `later` into that of `earlier`, which keeps the paths along a chain of ops short.
+    pub(crate) fn merge(&mut self, earlier: T, later: T) {
+        let (earlier, later) = (self.find(earlier), self.find(later));
+        if earlier != later {
+            self.0.insert(later, earlier);
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Group {
+    /// The type that the model or a kernel prescribes.
+    pub(crate) pin: Option<Uniform>,
+    pub(crate) range: Option<Range>,
+    /// The uses of its members that do more than select from them within the group.
+    readers: usize,
+}
+
+pub(crate) struct Groups {
+    partition: Partition<Value>,
+    groups: FxHashMap<Value, Group>,
+    /// For each operand that is tied, a member of the group whose scale it must have.
+    pub(crate) tied: FxHashMap<Use, (Value, Width)>,
+    /// How each value is stored that some tie or kernel gives as integers.
+    pub(crate) stored: FxHashMap<Value, Width>,
+}
+
+impl Groups {
+    pub(crate) fn new(ir: &Ir, target: &dyn Target, kernels: &Kernels, ties: &[Tie], records: &Records) -> Self {
+        let mut this = Self::around(Partition::new(), FxHashMap::default(), ir, kernels, ties);
+        let reads = |used: &Use| target.kernel(ir, used.user, 8) != Ok(Scaling::Unread);
+        let values = activations(ir);
+        for &value in &values {
+            let kernel = ir.defining_op(value).and_then(|op| kernels.get(&op)?.ok());
+            let pin = match kernel {
+                Some((Width { bits, .. }, Scaling::Fixed(mappings))) => {
+                    Some(Uniform::new(Storage::full(bits, true), mappings[usize::from(bits == 16)]))
+                }
+                _ => None,
+            };
+            let (range, readers) = (records.get(&value).map(|it| it.range), ir.uses(value).filter(reads).count());
+            this.groups.insert(value, Group { pin, range, readers });
+        }
+        for tie in ties {
+            for &receiver in &tie.receivers {
+                let declared = || Group { pin: kernel_type(ir, receiver).cloned(), ..Group::default() };
+                this.groups.entry(receiver).or_insert_with(declared);
+                this.merge(tie.receivers[0], receiver);
+            }
+        }
+        let selected: FxHashSet<Use> = ties.iter().flat_map(|tie| this.join_sources(ir, tie)).collect();
+
+        // From here on a range is one to cover, and not one that was seen.
+        this.groups.values_mut().for_each(|group| group.range = None);
+        for value in values.into_iter().filter(|&it| ir.uses(it).any(|used| reads(&used) && !selected.contains(&used))) {
+            let wanted = |record: &&Record| this.wanted_range(ir, target, kernels, value, record);
+            this.cover(value, records.get(&value).map(wanted));
+        }
+        // A table holds rows that calibration has not seen.
+        for (tie, used) in ties.iter().flat_map(|tie| tie.sources.iter().map(move |used| (tie, used))) {
+            let table = ir.constant(operand(ir, *used)).filter(|it| it.uniform().is_none());
+            if this.of(tie.receivers[0]).range.is_some() {
+                this.cover(tie.receivers[0], table.and_then(|it| Range::of(it.to_vec())));
+            }
+        }
+        this
+    }
+
+    /// The same groups and ranges, where fewer ops run on integers.
+    pub(crate) fn only(&self, ir: &Ir, kernels: &Kernels, ties: &[Tie]) -> Self {
+        Self::around(self.partition.clone(), self.groups.clone(), ir, kernels, ties)
+    }
+
+    fn around(partition: Partition<Value>, groups: FxHashMap<Value, Group>, ir: &Ir, kernels: &Kernels, ties: &[Tie]) -> Self {
+        let integer_ops = kernels.iter().filter_map(|(&op, kernel)| Some((ir.results(op), kernel.ok()?.0)));
+        let given = integer_ops.chain(ties.iter().map(|tie| (&tie.receivers[..], tie.width)));
+        let stored = given.flat_map(|(values, width)| values.iter().map(move |&value| (value, width))).collect();
+        let tied = ties.iter().flat_map(|tie| tie.sources.iter().map(|&used| (used, (tie.receivers[0], tie.width))));
+        Self { partition, groups, tied: tied.collect(), stored }
+    }
+
+    /// The member by which the group of `value` is known.
+    pub(crate) fn leader(&self, value: Value) -> Value {
+        self.partition.find(value)
+    }
+
+    pub(crate) fn of(&self, value: Value) -> &Group {
+        static UNKNOWN: Group = Group { pin: None, range: None, readers: 0 };
+        self.groups.get(&self.leader(value)).unwrap_or(&UNKNOWN)
+    }
+
+    /// The range that the group of `value` covers, if that is known.
+    pub(crate) fn range(&self, value: Value) -> Option<Range> {
+        let group = self.of(value);
+        group.pin.as_ref().map(Range::covered_by).or(group.range)
+    }
+
+    pub(crate) fn cover(&mut self, value: Value, range: Option<Range>) {
+        let group = self.groups.entry(self.leader(value)).or_default();
+        group.range = group.range.into_iter().chain(range).reduce(Range::hull);
+    }
+
+    fn merge(&mut self, earlier: Value, later: Value) {
+        if self.leader(earlier) != self.leader(later) {
+            let Group { pin, range, readers } = self.groups.remove(&self.leader(later)).unwrap_or_default();
+            self.partition.merge(earlier, later);
+            self.cover(earlier, range);
+            let group = self.groups.entry(self.leader(earlier)).or_default();
+            (group.pin, group.readers) = (group.pin.take().or(pin), group.readers + readers);
+        }
+    }
+
+    /// Merges the sources of `tie` with its receivers where that loses nothing. Gives those that then
+    /// need no range of their own.
+    fn join_sources(&mut self, ir: &Ir, tie: &Tie) -> Vec<Use> {
+        let (receiver, mut selected) = (tie.receivers[0], Vec::new());
+        let sources: Vec<Value> = tie.sources.iter().map(|&used| operand(ir, used)).collect();
+        for (&used, &source) in tie.sources.iter().zip(&sources).filter(|(_, it)| ir.constant(**it).is_none()) {
+            let (from, to) = (self.of(source), self.of(receiver));
+            let own_reads = sources.iter().filter(|&&it| self.leader(it) == self.leader(source)).count();
+            let is_private = tie.selects && from.readers <= own_reads;
+            let joins = match (&from.pin, &to.pin) {
+                _ if self.leader(source) == self.leader(receiver) => true,
+                (Some(from), Some(to)) => from == to,
+                (None, Some(_)) => is_private,
+                (Some(pin), None) => {
+                    let fits = |seen: Range| seen.hull(Range::covered_by(pin)).width() <= Range::covered_by(pin).width() * 1.01;
+                    sources.iter().all(|&it| self.of(it).pin.as_ref() == Some(pin)) || to.range.is_some_and(fits)
+                }
+                (None, None) => {
+                    let is_alike = from.range.zip(to.range).is_some_and(|(a, b)| a.width() >= ALIKE * a.hull(b).width());
+                    sources.len() == 1 || is_private || is_alike
+                }
+            };
+            if joins {
+                self.merge(source, receiver);
+                if tie.selects {
+                    let group = self.groups.entry(self.leader(source)).or_default();
+                    group.readers = group.readers.saturating_sub(1);
+                    selected.push(used);
+                }
+            }
+        }
+        selected
+    }
+
+    /// Callers see the ends of inputs and outputs, so those are never clipped.
+    fn wanted_range(&self, ir: &Ir, target: &dyn Target, kernels: &Kernels, value: Value, record: &Record) -> Range {
+        let is_function = |op: Option<_>| op.is_some_and(|op| ir.is::<Func>(op));
+        let is_input = matches!(ir.owner(value), Owner::Argument(block, _) if is_function(ir.block_owner(block)));
+        let is_output = ir.users(value).any(|op| ir.next_op(op).is_none() && is_function(ir.parent_op(op)));
+        let of_users = ir.users(value).filter_map(|op| Some(kernels.get(&op)?.ok()?.0.bits));
+        let bits = of_users.chain(self.stored.get(&value).map(|it| it.bits)).min().unwrap_or(8);
+        let Range { low, high } = record.range;
+        match bits {
+            _ if record.histogram.is_empty() => record.range,
+            16 => { let h = WIDE_HEADROOM * crate::knob("HEAD", 1.0) as f32; Range { low: low * h, high: high * h } }
+            _ if is_input || is_output || crate::knob("MSE", 1.0) == 0.0 => record.range,
+            _ => ranges::by_error(ir, target, value, record, bits),
+        }
+    }
+}
+
+pub(crate) fn operand(ir: &Ir, used: Use) -> Value {
+    ir.operands(used.user)[used.index()]
+}

@@ -1,0 +1,114 @@
+//! The names of tensors, and the scheme of each op.
+
+use rustc_hash::FxHashMap;
+use tensorkiln_ir::dialects::func::{EntryPoint, Func};
+use tensorkiln_ir::tensor::DType;
+use tensorkiln_ir::{Ir, Location, OpId, Owner, Traits, Value};
+
+use crate::{Recipe, Scheme, Target};
+
+/// An op of the float program. Ops that take its place belong to it.
+#[derive(Clone, Debug)]
+pub(crate) struct Layer {
+    pub(crate) name: String,
+    pub(crate) kind: String,
+    /// What the rules of a recipe search.
+    pub(crate) scope: String,
+    pub(crate) scheme: Scheme,
+}
+
+/// The layers of a program, which ops find by the names in their locations.
+#[derive(Clone, Debug, Default)]
+pub struct Layers {
+    pub(crate) all: Vec<Layer>,
+    by_name: FxHashMap<String, usize>,
+    names: UniqueNames,
+}
+
+#[derive(Clone, Debug, Default)]
+struct UniqueNames(FxHashMap<String, usize>);
+
+impl UniqueNames {
+    fn fresh(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        while self.0.contains_key(&name) {
+            let repeats = self.0.entry(wanted.to_owned()).and_modify(|count| *count += 1).or_default();
+            name = format!("{wanted};{repeats}");
+        }
+        self.0.insert(name.clone(), 0);
+        name
+    }
+}
+
+/// The ops inside functions that are neither constants nor terminators.
+pub(crate) fn computing_ops(ir: &Ir) -> Vec<OpId> {
+    let inside = Func::all_in(ir, ir.root()).into_iter().flat_map(|function| ir.walk(function).into_iter().skip(1));
+    inside.filter(|&op| !ir.has(op, Traits::CONSTANT) && !ir.has(op, Traits::TERMINATOR)).collect()
+}
+
+/// Whether `value` is of the one type that gets quantized.
+pub(crate) fn is_float(ir: &Ir, value: Value) -> bool {
+    ir.ty(value).dtype() == Some(DType::F32)
+}
+
+/// The name under which statistics know `value`.
+pub(crate) fn tensor_name(ir: &Ir, value: Value) -> String {
+    let of_op = |op| ir.location(op).name().unwrap_or_default();
+    match ir.owner(value) {
+        Owner::Result(op, 0) => of_op(op).to_owned(),
+        Owner::Result(op, index) => format!("{};result_{index}", of_op(op)),
+        Owner::Argument(block, index) => match ir.block_owner(block).filter(|&owner| !ir.is::<Func>(owner)) {
+            Some(owner) => format!("{};argument_{index}", of_op(owner)),
+            None => ir.value_location(value).name().unwrap_or_default().to_owned(),
+        },
+    }
+}
+
+impl Layers {
+    /// Makes each op a layer, with a name of its own: the one that a float file would give its result.
+    pub(crate) fn name(ir: &mut Ir, target: &dyn Target, recipe: &Recipe) -> Self {
+        let (mut layers, mut outputs) = (Self::default(), FxHashMap::default());
+        for function in Func::all_in(ir, ir.root()) {
+            let (entry, Some(body)) = (EntryPoint::of(ir, function), ir.body(function)) else { continue };
+            // The names of the inputs may be in their locations, which change.
+            entry.attach(ir, function);
+            for (index, port) in entry.inputs.iter().enumerate() {
+                ir.set_argument_location(body, index, Location::named(&layers.names.fresh(&port.tensor)));
+            }
+            outputs.extend(ir.yielded(body).iter().copied().zip(entry.outputs));
+        }
+        for op in computing_ops(ir) {
+            let as_output = ir.results(op).first().and_then(|first| outputs.get(first));
+            let own = as_output.map(|port| port.tensor.as_str()).or(ir.location(op).name());
+            let name = layers.names.fresh(own.unwrap_or(ir.name(op)));
+            ir.set_location(op, Location::named(&name));
+            let (kind, scope) = (target.kind(ir, op), format!("{name};"));
+            let scheme = recipe.scheme(&kind, &scope, !target.weights(ir, op).is_empty());
+            layers.by_name.insert(name.clone(), layers.all.len());
+            layers.all.push(Layer { name, kind, scope, scheme });
+        }
+        layers
+    }
+
+    /// Where several ops have taken a layer's place, the last keeps its name and the others add their kind.
+    pub(crate) fn name_parts(&mut self, ir: &mut Ir) {
+        let mut is_taken = vec![false; self.all.len()];
+        for op in computing_ops(ir).into_iter().rev() {
+            let Some(layer) = self.position(ir, op) else { continue };
+            if std::mem::replace(&mut is_taken[layer], true) {
+                let name = self.names.fresh(&format!("{};{}", self.all[layer].name, ir.def(op).short_name()));
+                ir.set_location(op, Location::named(&name));
+                self.by_name.insert(name, layer);
+            }
+        }
+    }
+
+    pub(crate) fn position(&self, ir: &Ir, op: OpId) -> Option<usize> {
+        self.by_name.get(ir.location(op).name()?).copied()
+    }
+
+    /// The scheme of the layer that `op` belongs to.
+    pub fn scheme(&self, ir: &Ir, op: OpId) -> Scheme {
+        self.position(ir, op).map_or(Scheme::Float, |layer| self.all[layer].scheme)
+    }
+}

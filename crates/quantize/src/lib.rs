@@ -1,0 +1,51 @@
+//! Turns a program on floats into one on integers, in any dialect that describes itself as a [`Target`].
+//!
+//! A [`Recipe`] gives each layer a [`Scheme`]. The [`Quantizer`] has the target rewrite what its integer
+//! kernels lack, gathers [`Statistics`] by running samples, chooses a range for each group of tensors that
+//! must share a scale, and stores every tensor as its op needs it.
+//!
+//! ```
+//! use tensorkiln_quantize::{Mode, Recipe, Scheme};
+//!
+//! let exceptions = Recipe::from_json(r#"[{"regex": "head", "operation": "*", "algorithm_key": "no_quantize"}]"#)?;
+//! let recipe = Recipe::of(Mode::Int8.into()).then(exceptions);
+//! assert_eq!(recipe.scheme("CONV_2D", "head/conv;", true), Scheme::Float);
+//! assert_eq!(recipe.scheme("CONV_2D", "stem/conv;", true), Mode::Int8.into());
+//! # Ok::<(), tensorkiln_quantize::Error>(())
+//! ```
+
+mod budget;
+mod calibrate;
+mod equalize;
+mod error;
+mod groups;
+mod histogram;
+mod layers;
+mod noise;
+mod page;
+mod quantizer;
+mod ranges;
+mod recipe;
+mod report;
+mod samples;
+mod scheme;
+mod statistics;
+mod store;
+mod target;
+mod ties;
+mod weights;
+
+pub use error::Error;
+pub use layers::Layers;
+pub use quantizer::{Quantized, Quantizer};
+pub use ranges::Range;
+pub use recipe::Recipe;
+pub use report::{LayerNoise, Report};
+pub use samples::{Progress, Sample};
+pub use scheme::{Granularity, IoType, Mode, Scheme, WeightFormat};
+pub use statistics::Statistics;
+pub use target::{Channels, Target, Weights};
+pub use weights::DECLARED_SCALES;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+fn knob(name: &str, default: f64) -> f64 { std::env::var(name).map_or(default, |it| it.parse().unwrap()) } // KNOB

@@ -1,0 +1,207 @@
+//! The steps from a program on floats to a quantized one.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tensorkiln_ir::rewrite::Driver;
+use tensorkiln_ir::{Ir, Value};
+
+use crate::calibrate::{activations, calibrate};
+use crate::equalize::equalize;
+use crate::groups::{Groups, Records, operand};
+use crate::layers::{computing_ops, is_float, tensor_name};
+use crate::store::{Plan, Store};
+use crate::ties::{Kernels, kernel_type, kernels, ties};
+use crate::{DECLARED_SCALES, Error, IoType, Layers, Mode, Progress, Recipe, Report, Result, Sample, Statistics, Target};
+use crate::{budget, noise, samples};
+
+/// The most that a remark lists by name.
+const MAX_LISTED: usize = 8;
+
+/// How to quantize.
+#[non_exhaustive]
+pub struct Quantizer<'a> {
+    /// The dialect of the program.
+    pub target: &'a dyn Target,
+    /// The scheme of each layer. Without one, only what the program declares to be quantized is.
+    pub recipe: Option<Recipe>,
+    /// What calibration runs, and what errors are measured on.
+    pub samples: &'a [Sample],
+    /// These come before what calibration finds.
+    pub statistics: Statistics,
+    /// What the inputs and the outputs become.
+    pub io_types: [IoType; 2],
+    /// The signal-to-noise ratio of the outputs, in decibels, for which layers are made more precise.
+    pub min_snr: Option<f64>,
+    /// Hears how far long work is.
+    pub progress: Progress<'a>,
+    /// The tensors that were last calibrated, and the result. A search quantizes one graph many times.
+    calibrated: Mutex<(Vec<String>, Arc<Statistics>)>,
+}
+
+/// A quantized program, and how it came about.
+#[non_exhaustive]
+pub struct Quantized {
+    /// The program.
+    pub ir: Ir,
+    /// The rules that give the same program again.
+    pub recipe: Recipe,
+    /// What the ranges were chosen from. They too give the same program again.
+    pub statistics: Statistics,
+    /// What the user might not expect, such as the ops that stay in floats.
+    pub notes: Vec<String>,
+    /// The float program just before its types changed, which has the same values.
+    pub(crate) exact: Ir,
+    pub(crate) layers: Layers,
+    kernels: Kernels,
+    groups: Groups,
+}
+
+impl<'a> Quantizer<'a> {
+    /// A quantizer that keeps to what the program declares.
+    pub fn new(target: &'a dyn Target) -> Self {
+        let (statistics, io_types, calibrated) = Default::default();
+        Self { target, recipe: None, samples: &[], statistics, io_types, min_snr: None, progress: &|_, _, _| (), calibrated }
+    }
+
+    /// Whether `ir` declares the scales of some tensors, as after quantization-aware training.
+    pub fn has_declared_scales(ir: &Ir) -> bool {
+        ir.attrs(ir.root()).contains(DECLARED_SCALES)
+    }
+
+    /// Quantizes `ir`.
+    pub fn run(&self, ir: &Ir) -> Result<Quantized> {
+        let mut ir = ir.clone();
+        if !self.samples.is_empty() {
+            samples::compute_constants(&mut ir);
+        }
+        let declared = || Recipe::of(if declared_widths(&ir).contains(&16) { Mode::Int16x8 } else { Mode::Int8 }.into());
+        let recipe = self.recipe.clone().unwrap_or_else(declared);
+        let mut quantized = match self.min_snr {
+            Some(decibels) => budget::meet(self, &ir, &recipe, decibels)?,
+            None => self.apply(&ir, &recipe)?,
+        };
+        let layers = quantized.layers.all.iter().map(|layer| (layer.kind.as_str(), layer.scope.as_str()));
+        quantized.notes.extend(recipe.idle_rules(layers));
+        quantized.recipe = quantized.recipe.with_io_types(self.io_types);
+        Ok(quantized)
+    }
+
+    /// The error of each layer of what [`run`](Self::run) gave, on the samples.
+    pub fn report(&self, quantized: &Quantized) -> Result<Report> {
+        noise::report(self, quantized)
+    }
+
+    pub(crate) fn apply(&self, source: &Ir, recipe: &Recipe) -> Result<Quantized> {
+        let (mut ir, target) = (source.clone(), self.target);
+        let mut layers = Layers::name(&mut ir, target, recipe);
+        target.prepare(&mut ir, &layers)?;
+        layers.name_parts(&mut ir);
+        let needs_ranges = recipe.has_integers() || self.io_types != [IoType::Float32; 2];
+        let (statistics, mut notes) = if needs_ranges { self.gather(&ir)? } else { Default::default() };
+        let record = |ir: &Ir, value| statistics.named.get(&tensor_name(ir, value));
+        target.adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|it| it.range))?;
+
+        let records: Records = activations(&ir).into_iter().filter_map(|it| Some((it, record(&ir, it)?))).collect();
+        let (kernels, groups) = self.group(&ir, &layers, &records)?;
+        let factors = match Self::has_declared_scales(&ir) || crate::knob("EQ", 1.0) == 0.0 {
+            true => Default::default(),
+            false => equalize(&mut ir, target, &kernels, &groups, &records)?,
+        };
+        let means = records.iter().filter_map(|(&value, record)| {
+            let mut means = record.channels.as_ref()?.mean.clone();
+            means.iter_mut().zip(factors.get(&value).into_iter().flatten()).for_each(|(mean, factor)| *mean *= factor);
+            Some((value, means))
+        });
+        let (exact, io_types, is_lossless) = (ir.clone(), self.io_types, self.recipe.is_none());
+        if !is_lossless || !declared_widths(&ir).is_empty() {
+            notes.extend(float_ops(&ir, &kernels));
+        }
+        let plan = Plan { target, layers: &layers, kernels: &kernels, groups: &groups, means: means.collect(), io_types, is_lossless };
+        let regridded = Store::run(&mut ir, plan)?;
+        notes.extend(listing("these weights have no symmetric grid of their own, and were rounded to one", &regridded));
+        target.finish(&mut ir);
+        ir.attrs_mut(source.root()).remove(DECLARED_SCALES);
+        Driver::new([]).without_folding().run(&mut ir, source.root())?;
+        Ok(Quantized { ir, recipe: recipe.clone(), statistics, notes, exact, layers, kernels, groups })
+    }
+
+    /// The program in which only `layer` is quantized as in `all`, unless that changes nothing.
+    pub(crate) fn only_layer(&self, all: &Quantized, layer: usize) -> Result<Option<Ir>> {
+        let (mut ir, mut layers, mut kernels) = (all.exact.clone(), all.layers.clone(), all.kernels.clone());
+        let others = layers.all.iter_mut().enumerate().filter(|(at, _)| *at != layer);
+        others.for_each(|(_, other)| other.scheme = crate::Scheme::Float);
+        kernels.retain(|&op, _| layers.position(&ir, op) == Some(layer));
+        let ties = ties(&ir, self.target, &mut kernels);
+        let (groups, io_types) = (all.groups.only(&ir, &kernels, &ties), [IoType::Float32; 2]);
+        let plan = Plan { target: self.target, layers: &layers, kernels: &kernels, groups: &groups, means: Default::default(), io_types, is_lossless: false };
+        let before = computing_ops(&ir).iter().map(|&op| ir.operands(op).to_vec()).collect::<Vec<_>>();
+        Store::run(&mut ir, plan)?;
+        let is_same = computing_ops(&ir).iter().map(|&op| ir.operands(op)).eq(before.iter().map(Vec::as_slice));
+        Ok((!is_same).then_some(ir))
+    }
+
+    /// A record for each tensor that has one, and remarks on what was given for nothing.
+    fn gather(&self, ir: &Ir) -> Result<(Statistics, Vec<String>)> {
+        if self.samples.is_empty() && self.statistics.is_empty() && self.recipe.is_some() && declared_widths(ir).is_empty() {
+            return Err(Error::NeedsSamples("quantizing activations"));
+        }
+        let names: Vec<String> = activations(ir).into_iter().map(|value| tensor_name(ir, value)).collect();
+        let last = || self.calibrated.lock().unwrap_or_else(PoisonError::into_inner);
+        if last().0 != names {
+            let measured = calibrate(ir, self.target, self.samples, self.progress)?;
+            *last() = (names.clone(), measured.into());
+        }
+        let (measured, mut statistics) = (last().1.clone(), Statistics::default());
+        let record = |name: &String| Some((name.clone(), self.statistics.get(name).or(measured.get(name))?.clone()));
+        statistics.named = names.iter().filter_map(record).collect();
+        let idle = listing("these entries of the statistics match no tensor", &self.statistics.idle_entries(&names));
+        Ok((statistics, idle.into_iter().collect()))
+    }
+
+    /// An op that lacks a range stays in floats, which may leave others without one.
+    fn group(&self, ir: &Ir, layers: &Layers, records: &Records) -> Result<(Kernels, Groups)> {
+        let mut kernels = kernels(ir, self.target, layers);
+        loop {
+            let ties = ties(ir, self.target, &mut kernels);
+            let groups = Groups::new(ir, self.target, &kernels, &ties, records);
+            let is_open = |value: &Value| is_float(ir, *value) && ir.constant(*value).is_none() && groups.range(*value).is_none();
+            let lacking = |op| {
+                let uses = (0..ir.operands(op).len()).map(|at| tensorkiln_ir::Use::new(op, at));
+                let own = uses.filter(|used| !groups.tied.contains_key(used)).map(|used| operand(ir, used));
+                let reads = matches!(kernels.get(&op), Some(Ok((_, scaling))) if *scaling != tensorkiln_ir::dialects::quant::Scaling::Unread);
+                Some((op, own.chain(ir.results(op).iter().copied()).find(is_open).filter(|_| reads)?))
+            };
+            let lacking: Vec<_> = computing_ops(ir).into_iter().filter_map(lacking).collect();
+            let why = match (lacking.first(), self.samples.is_empty()) {
+                (None, _) => return Ok((kernels, groups)),
+                (_, false) => "no sample reaches it",
+                (_, true) if Self::has_declared_scales(ir) => "the model declares no range for it; add --quantize and --calibration",
+                (Some(&(_, value)), true) => return Err(Error::NoRange(tensor_name(ir, value))),
+            };
+            kernels.extend(lacking.into_iter().map(|(op, _)| (op, Err(why))));
+        }
+    }
+}
+
+/// The bits of each activation whose type the program declares.
+fn declared_widths(ir: &Ir) -> Vec<u32> {
+    let values = computing_ops(ir).into_iter().flat_map(|op| ir.operands(op).iter().chain(ir.results(op)));
+    values.filter_map(|&value| Some(kernel_type(ir, value)?.storage.bits)).collect()
+}
+
+/// A remark for each kind of op that was meant to run on integers and cannot, with its reason.
+fn float_ops(ir: &Ir, kernels: &Kernels) -> Vec<String> {
+    let mut by_cause = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for op in computing_ops(ir) {
+        if let Some(Err(why)) = kernels.get(&op) {
+            by_cause.entry((ir.def(op).short_name(), why)).or_default().push(ir.location(op).name().unwrap_or_default());
+        }
+    }
+    by_cause.into_iter().filter_map(|((kind, why), names)| listing(&format!("{kind} stays in floats ({why})"), &names)).collect()
+}
+
+pub(crate) fn listing(remark: &str, names: &[impl AsRef<str>]) -> Option<String> {
+    let listed: Vec<_> = names.iter().take(MAX_LISTED).map(|name| format!("{:?}", name.as_ref())).collect();
+    let rest = if names.len() > MAX_LISTED { format!(" and {} more", names.len() - MAX_LISTED) } else { String::new() };
+    (!names.is_empty()).then(|| format!("{remark}: {}{rest}", listed.join(", ")))
+}

@@ -1,0 +1,80 @@
+//! Running a program on many inputs.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::interfaces::Access;
+use tensorkiln_ir::tensor::{Tensor, Term};
+use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits};
+
+use crate::{Error, Result};
+
+/// The inputs of one call.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// The function that is called.
+    pub function: Symbol,
+    /// Its arguments.
+    pub inputs: Vec<Tensor>,
+}
+
+/// Hears what is being done, how many of its steps are done, and how many there are.
+pub type Progress<'a> = &'a (dyn Fn(&'static str, usize, usize) + Sync);
+
+/// Whether `op` reads or writes a variable.
+pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
+    matches!((ir.def(op).get(), ir.operands(op).len()), (Some(Access::Read), _) | (Some(Access::Write), 2))
+}
+
+/// Calls `visit` with each sample and its position, on all cores. `start` makes what it runs them on.
+/// A program that has variables gets them in order and on one of those, so that its state carries over.
+pub(crate) fn each<S, T: Send>(
+    ir: &Ir,
+    samples: &[Sample],
+    progress: &(dyn Fn(usize) + Sync),
+    start: impl Fn() -> S + Sync,
+    visit: impl Fn(&mut S, usize, &Sample) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let has_state = ir.walk(ir.root()).into_iter().any(|op| accesses_variable(ir, op));
+    let (length, done) = (if has_state { samples.len().max(1) } else { 1 }, AtomicUsize::new(0));
+    let run = |(index, run): (usize, &[Sample])| {
+        let mut state = start();
+        let step = |(offset, sample)| {
+            let found = visit(&mut state, index * length + offset, sample);
+            progress(done.fetch_add(1, Ordering::Relaxed) + 1);
+            found
+        };
+        run.iter().enumerate().map(step).collect::<Result<Vec<_>>>()
+    };
+    // Gathered before the first error is picked, so that it is always the same one.
+    let runs: Vec<_> = samples.par_chunks(length).enumerate().map(run).collect();
+    Ok(runs.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+/// The numbers that the program gives for the sample at `position`, however it stores those.
+pub(crate) fn call(interpreter: &mut Interpreter, position: usize, sample: &Sample) -> Result<Vec<Tensor>> {
+    let ir = interpreter.ir();
+    let function = SymbolTable::of(ir, ir.root()).lookup(sample.function);
+    let (inputs, outputs) = function.map_or((&[][..], &[][..]), |it| Func::signature(ir, it));
+    let known = |term: Term| Ok(term.tensor()?.computed());
+    let stored = inputs.iter().zip(&sample.inputs).map(|(ty, input)| match ty.stored().dtype() {
+        Some(dtype) if dtype == input.dtype() => Ok(input.clone()),
+        _ => known(ty.quantize(input.clone().into())?),
+    });
+    let results = interpreter.run(sample.function.as_str(), &stored.collect::<Result<Vec<_>>>()?);
+    let results = results.map_err(|cause| Error::Sample { number: position + 1, cause })?;
+    outputs.iter().zip(results).map(|(ty, result)| known(ty.dequantize(result.into())?)).collect()
+}
+
+/// Does the deferred work of the constants now, which each run would otherwise do again.
+pub(crate) fn compute_constants(ir: &mut Ir) {
+    let constants: Vec<_> = ir.walk(ir.root()).into_iter().filter(|&op| ir.has(op, Traits::CONSTANT)).collect();
+    let computed = |&op: &OpId| {
+        let Attr::Dense(dense) = ir.attrs(op).attr("value")? else { return None };
+        Some((op, Dense::with_element(dense.tensor().computed(), dense.ty().element())?))
+    };
+    for (op, dense) in constants.par_iter().filter_map(computed).collect::<Vec<_>>() {
+        ir.attrs_mut(op).set("value", Attr::Dense(dense));
+    }
+}

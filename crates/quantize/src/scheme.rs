@@ -1,0 +1,157 @@
+//! The ways in which a layer can be stored and computed.
+
+use std::fmt;
+
+use tensorkiln_ir::dialects::quant::Storage;
+
+/// Smaller weights save next to nothing, and cost accuracy.
+const LEAST_WORTHWHILE: usize = 1024;
+
+/// A [`Scheme`] that has a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Constants are stored in `f16`.
+    Float16,
+    /// Weights have 8 bits, and kernels round their inputs as they run.
+    DynamicInt8,
+    /// Weights have 8 bits, and all arithmetic is on floats.
+    WeightInt8,
+    /// Weights have 4 bits, with a scale per channel.
+    WeightInt4,
+    /// Weights have 4 bits, with a scale per block of this many.
+    BlockwiseInt4(usize),
+    /// Weights and activations have 8 bits.
+    Int8,
+    /// Weights have 8 bits, and activations 16.
+    Int16x8,
+}
+
+/// How a layer is stored and computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scheme {
+    /// As it is.
+    Float,
+    /// Its constants are stored in `f16`.
+    Half,
+    /// Its weights are integers, and its activations floats.
+    Weights {
+        /// Those integers.
+        format: WeightFormat,
+        /// Whether the kernel takes them as they are, if it can. Otherwise they become floats first.
+        is_hybrid: bool,
+        /// Fewer weights stay floats.
+        min_elements: usize,
+    },
+    /// It computes on integers.
+    Integer {
+        /// The width of the activations, 8 or 16.
+        bits: u32,
+        /// Whether their zero points are 0, as they always are in 16 bits.
+        is_symmetric: bool,
+        /// The integers of the weights.
+        format: WeightFormat,
+    },
+}
+
+/// The integers in which weights are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WeightFormat {
+    /// Their width, 4 or 8.
+    pub bits: u32,
+    /// Which share a scale.
+    pub granularity: Granularity,
+    /// Whether the zero points are 0.
+    pub is_symmetric: bool,
+}
+
+/// Which weights share a scale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Granularity {
+    /// All.
+    Tensor,
+    /// Those of one output channel.
+    Channel,
+    /// This many neighbours, where the kernel allows it, and otherwise those of one channel.
+    Block(usize),
+}
+
+/// The elements of a function's inputs or outputs that are floats in the source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names say it all")]
+pub enum IoType {
+    #[default]
+    Float32,
+    Int8,
+    Uint8,
+    Int16,
+}
+
+impl IoType {
+    pub(crate) fn storage(self) -> Option<Storage> {
+        match self {
+            Self::Float32 => None,
+            Self::Int8 | Self::Uint8 => Some(Storage::full(8, self == Self::Int8)),
+            Self::Int16 => Some(Storage::full(16, true)),
+        }
+    }
+}
+
+impl WeightFormat {
+    pub(crate) const INT8: Self = Self { bits: 8, granularity: Granularity::Channel, is_symmetric: true };
+}
+
+impl From<Mode> for Scheme {
+    fn from(mode: Mode) -> Self {
+        let weights = |bits, granularity, is_hybrid| Self::Weights {
+            format: WeightFormat { bits, granularity, is_symmetric: true },
+            is_hybrid,
+            min_elements: LEAST_WORTHWHILE,
+        };
+        let integer = |bits| Self::Integer { bits, is_symmetric: bits == 16, format: WeightFormat::INT8 };
+        match mode {
+            Mode::Float16 => Self::Half,
+            Mode::DynamicInt8 => weights(8, Granularity::Channel, true),
+            Mode::WeightInt8 => weights(8, Granularity::Channel, false),
+            Mode::WeightInt4 => weights(4, Granularity::Channel, false),
+            Mode::BlockwiseInt4(length) => weights(4, Granularity::Block(length), false),
+            Mode::Int8 => integer(8),
+            Mode::Int16x8 => integer(16),
+        }
+    }
+}
+
+impl Scheme {
+    /// The width of the activations, if they are integers.
+    pub fn activation_bits(self) -> Option<u32> {
+        if let Self::Integer { bits, .. } = self { Some(bits) } else { None }
+    }
+
+    /// The next more precise scheme.
+    pub(crate) fn raised(self) -> Self {
+        match self {
+            Self::Weights { format, is_hybrid, min_elements } if format.bits < 8 => {
+                Self::Weights { format: WeightFormat::INT8, is_hybrid, min_elements }
+            }
+            Self::Integer { bits: 8, .. } => Mode::Int16x8.into(),
+            _ => Self::Float,
+        }
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Float => f.write_str("float32"),
+            Self::Half => f.write_str("float16"),
+            Self::Weights { format, is_hybrid: true, .. } => write!(f, "dynamic-int{}", format.bits),
+            Self::Weights { format, .. } => write!(f, "weight-int{}", format.bits),
+            Self::Integer { bits, format, .. } if bits == format.bits => write!(f, "int{bits}"),
+            Self::Integer { bits, format, .. } => write!(f, "int{bits}x{}", format.bits),
+        }
+    }
+}

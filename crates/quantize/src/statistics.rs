@@ -1,0 +1,132 @@
+//! What calibration found, by the names of tensors, and its form in JSON.
+
+use std::collections::BTreeMap;
+
+use regex_lite::Regex;
+use serde::{Deserialize, Serialize};
+
+use crate::histogram::Histogram;
+use crate::{Error, Range, Result};
+
+const FORMAT: u32 = 1;
+
+/// The values that tensors take, by name or by a pattern for names.
+#[derive(Clone, Debug, Default)]
+pub struct Statistics {
+    pub(crate) named: BTreeMap<String, Record>,
+    patterns: Vec<(Regex, Record)>,
+}
+
+/// The values of one tensor. Without a histogram, its range is used as it is.
+#[derive(Clone, Debug)]
+pub(crate) struct Record {
+    pub(crate) range: Range,
+    pub(crate) histogram: Histogram,
+    pub(crate) channels: Option<PerChannel>,
+}
+
+/// Figures for each position along the last axis.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PerChannel {
+    pub(crate) min: Vec<f32>,
+    pub(crate) max: Vec<f32>,
+    pub(crate) mean: Vec<f32>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stored {
+    #[serde(default, rename = "format")]
+    _format: u32,
+    tensors: Vec<Entry>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pattern: Option<String>,
+    min: f32,
+    max: f32,
+    #[serde(default, skip_serializing_if = "Histogram::is_empty")]
+    histogram: Histogram,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    channels: Option<PerChannel>,
+}
+
+impl Statistics {
+    /// Reads what [`to_json`](Self::to_json) or a person wrote.
+    pub fn from_json(text: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        if let Ok(Header { format: Some(format) }) = serde_json::from_str(text)
+            && format > FORMAT
+        {
+            return Err(Error::Format(format));
+        }
+        let mut statistics = Self::default();
+        for (entry, number) in serde_json::from_str::<Stored>(text)?.tensors.into_iter().zip(1..) {
+            statistics.insert(entry).map_err(|problem| Error::Entry { part: "tensor", number, problem })?;
+        }
+        Ok(statistics)
+    }
+
+    fn insert(&mut self, Entry { name, pattern, min, max, histogram, channels }: Entry) -> Result<(), String> {
+        if !(min <= max && (max - min).is_finite()) {
+            return Err(format!("{min} to {max} is not a finite range"));
+        }
+        let is_sound = |it: &PerChannel| {
+            [&it.min, &it.max, &it.mean].iter().all(|list| list.len() == it.min.len() && list.iter().all(|x| x.is_finite()))
+        };
+        if !channels.iter().all(is_sound) {
+            return Err("each channel needs a finite min, max and mean".into());
+        }
+        let record = Record { range: Range { low: min, high: max }, histogram, channels };
+        match (name, pattern) {
+            (Some(name), None) => drop(self.named.insert(name, record)),
+            (None, Some(pattern)) => {
+                let regex = Regex::new(&pattern).map_err(|why| format!("{pattern:?} is no regular expression: {why}"))?;
+                self.patterns.push((regex, record));
+            }
+            _ => return Err("it needs either a name or a pattern".into()),
+        }
+        Ok(())
+    }
+
+    /// The statistics with a line per tensor.
+    pub fn to_json(&self) -> String {
+        let line = |name, pattern, record: &Record| {
+            let Record { range: Range { low, high }, histogram, channels } = record.clone();
+            let entry = Entry { name, pattern, min: low, max: high, histogram, channels };
+            serde_json::to_string(&entry).expect("records hold nothing that JSON cannot")
+        };
+        let named = self.named.iter().map(|(name, record)| line(Some(name.clone()), None, record));
+        let patterns = self.patterns.iter().map(|(regex, record)| line(None, Some(regex.to_string()), record));
+        let lines: Vec<_> = named.chain(patterns).collect();
+        format!("{{\"format\": {FORMAT}, \"tensors\": [\n{}\n]}}\n", lines.join(",\n"))
+    }
+
+    /// The record of this name, or else that of the first pattern which occurs in it.
+    pub(crate) fn get(&self, name: &str) -> Option<&Record> {
+        self.named.get(name).or_else(|| Some(&self.patterns.iter().find(|(regex, _)| regex.is_match(name))?.1))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.named.is_empty() && self.patterns.is_empty()
+    }
+
+    /// The names and patterns that match none of `names`.
+    pub(crate) fn idle_entries(&self, names: &[String]) -> Vec<&str> {
+        let known: rustc_hash::FxHashSet<_> = names.iter().collect();
+        let named = self.named.keys().filter(|name| !known.contains(name)).map(String::as_str);
+        let patterns = self.patterns.iter().map(|(regex, _)| regex);
+        named.chain(patterns.filter(|it| !names.iter().any(|name| it.is_match(name))).map(Regex::as_str)).collect()
+    }
+}

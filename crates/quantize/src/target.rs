@@ -1,0 +1,82 @@
+//! What a dialect tells the quantizer.
+
+use tensorkiln_ir::dialects::quant::Scaling;
+use tensorkiln_ir::tensor::Tensor;
+use tensorkiln_ir::{Diagnostic, Ir, OpId, OpState, Type, Value};
+
+use crate::{Layers, Range, WeightFormat};
+
+/// A dialect that has integer kernels. An op that it adds must have the location of the one that it
+/// replaces, since that says which layer it belongs to.
+pub trait Target: Sync {
+    /// What recipes call this kind of op.
+    fn kind(&self, ir: &Ir, op: OpId) -> String;
+
+    /// What the kernel of `op` for integers of `bits` bits asks of their scales, or why there is none.
+    fn kernel(&self, ir: &Ir, op: OpId, bits: u32) -> Result<Scaling, &'static str>;
+
+    /// The operands of `op` that are weights.
+    fn weights(&self, ir: &Ir, op: OpId) -> Vec<Weights>;
+
+    /// Whether `op` runs on floats with weights in `format`.
+    fn has_hybrid_kernel(&self, ir: &Ir, op: OpId, format: WeightFormat) -> bool;
+
+    /// What becomes of a factor on each channel of the operands of `op`.
+    fn channels(&self, ir: &Ir, op: OpId) -> Channels;
+
+    /// The finite range to which `op` limits its result. A factor must not stretch a channel past it.
+    fn bounds(&self, ir: &Ir, op: OpId) -> Option<Range>;
+
+    /// Whether each element of the result of `op` depends only on the operands' elements at its place.
+    fn is_elementwise(&self, ir: &Ir, op: OpId) -> bool;
+
+    /// For an op like softmax: how far below the greatest in its row an element still matters.
+    fn depth_that_matters(&self, ir: &Ir, op: OpId) -> Option<f32>;
+
+    /// Whether `op` is a [`cast`](Self::cast).
+    fn is_cast(&self, ir: &Ir, op: OpId) -> bool;
+
+    /// An op that gives the numbers of `input` in the type `to`.
+    fn cast(&self, input: Value, to: Type) -> OpState;
+
+    /// A constant of type `ty` with these stored elements.
+    fn constant(&self, stored: Tensor, ty: Type) -> OpState;
+
+    /// Before calibration, rewrites what the layers' kernels lack or would compute poorly.
+    fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostic>;
+
+    /// Does the rewrites that depend on ranges, and adds no float tensor that would need a new one.
+    fn adapt(&self, ir: &mut Ir, layers: &Layers, range: &dyn Fn(&Ir, Value) -> Option<Range>) -> Result<(), Diagnostic>;
+
+    /// Gives the ops the attributes that go with their new types.
+    fn finish(&self, ir: &mut Ir);
+}
+
+/// An operand that holds weights. `operand`, `input` and `bias` are positions among the operands.
+#[derive(Clone, Copy, Debug)]
+pub struct Weights {
+    /// The weights.
+    pub operand: usize,
+    /// Their axis along which the scale may vary.
+    pub axis: Option<usize>,
+    /// What they multiply. Its channels run along the last axis of both.
+    pub input: Option<usize>,
+    /// What is added to the products.
+    pub bias: Option<usize>,
+    /// Whether each output sums over all the weights of its channel, edges aside.
+    pub is_dense: bool,
+}
+
+/// What becomes of a positive factor on each channel, which is a position along the last axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Channels {
+    /// It changes the result in other ways.
+    Mixed,
+    /// If these operands all have it, so does the result.
+    Kept(Vec<usize>),
+    /// The result has the channels of the operands, one after another.
+    Joined,
+    /// The op's [`Weights`] can undo a factor on its input, and put another on its result.
+    Weighed,
+}
