@@ -79,7 +79,7 @@ impl Search<'_> {
     fn measure(&self, schemes: &[Scheme]) -> Result<(Quantized, f64)> {
         let recipe = self.changed(schemes).fold(self.recipe.clone(), |recipe, (layer, scheme)| recipe.except(&layer.scope, scheme));
         let mut quantized = self.quantizer.apply(self.source, &recipe)?;
-        samples::compute_constants(&mut quantized.ir);
+        samples::compute_constants(&mut quantized.ir, self.quantizer.target);
         let decibels = noise::of_outputs(&quantized.ir, self.quantizer.samples, &self.exact)?.decibels();
         Ok((quantized, decibels))
     }
@@ -98,7 +98,7 @@ impl Search<'_> {
         for (done, &layer) in candidates.iter().enumerate() {
             (self.quantizer.progress)("ranking layers", done, candidates.len());
             if let Some(mut alone) = self.quantizer.only_layer(&all, layer)? {
-                samples::compute_constants(&mut alone);
+                samples::compute_constants(&mut alone, self.quantizer.target);
                 noises[layer] = noise::of_outputs(&alone, &few, &exact)?.noise;
             }
         }

@@ -32,13 +32,29 @@ impl Histogram {
         self.0.is_empty()
     }
 
+    /// Whether an infinity or NaN was counted.
+    pub(crate) fn has_non_finite(&self) -> bool {
+        self.0.iter().any(|&(bin, _)| !middle(bin).is_finite())
+    }
+
+    /// The magnitude that half of the [`points`](Self::points) reach.
+    pub(crate) fn median_magnitude(&self) -> Option<f32> {
+        let mut points = self.points();
+        points.sort_by(|a, b| a.0.abs().total_cmp(&b.0.abs()));
+        let mut left = points.iter().map(|&(_, count)| count).sum::<f64>() / 2.0;
+        points.into_iter().find(|&(_, count)| (left -= count, left <= 0.0).1).map(|(x, _)| x.abs())
+    }
+
     /// The middle of each bin with its count, in ascending order. Zeros, which any scale keeps exact,
     /// are left out, and so is what is not finite.
     pub(crate) fn points(&self) -> Vec<(f32, f64)> {
-        let middle = |bin: u16| f32::from_bits(u32::from(bin).wrapping_shl(DROPPED_BITS) | 1 << (DROPPED_BITS - 1));
         let points = self.0.iter().map(|&(bin, count)| (middle(bin), count as f64));
         let mut points: Vec<_> = points.filter(|(x, _)| x.is_normal()).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
         points
     }
+}
+
+fn middle(bin: u16) -> f32 {
+    f32::from_bits(u32::from(bin).wrapping_shl(DROPPED_BITS) | 1 << (DROPPED_BITS - 1))
 }

@@ -18,6 +18,7 @@ mod budget;
 mod calibrate;
 mod equalize;
 mod error;
+mod exempt;
 mod groups;
 mod histogram;
 mod layers;
@@ -44,8 +45,8 @@ pub use report::{LayerNoise, Report};
 pub use samples::{Progress, Sample};
 pub use scheme::{Granularity, IoType, Mode, Scheme, WeightFormat};
 pub use statistics::Statistics;
-pub use target::{Channels, Target, Weights};
+pub use target::{Channels, RangeOf, Target, Weights};
 pub use weights::DECLARED_SCALES;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-fn knob(name: &str, default: f64) -> f64 { std::env::var(name).map_or(default, |it| it.parse().unwrap()) } // KNOB
+fn knob(name: &str, default: f64) -> f64 { static E: std::sync::LazyLock<Vec<(String,f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k,v)| Some((k, v.parse().ok()?))).collect()); E.iter().find(|it| it.0 == name).map_or(default, |it| it.1) } // KNOB

@@ -62,11 +62,13 @@ fn numbers(ty: Type, stored: Term) -> Option<Tensor> {
 
 /// Runs the float program and then the quantized one on each sample, and compares each layer's result.
 pub(crate) fn report(quantizer: &Quantizer, Quantized { ir, exact, layers, .. }: &Quantized) -> Result<Report> {
-    let (samples, mut ir) = (quantizer.samples, ir.clone());
+    let (samples, mut ir, mut exact) = (quantizer.samples, ir.clone(), exact.clone());
     if samples.is_empty() {
         return Err(Error::NeedsSamples("a report"));
     }
-    samples::compute_constants(&mut ir);
+    samples::compute_constants(&mut ir, quantizer.target);
+    samples::compute_constants(&mut exact, quantizer.target);
+    let exact = &exact;
     let mut last_of_layer = vec![None; layers.all.len()];
     for op in computing_ops(exact).into_iter().filter(|&op| !ir.is_erased(op)) {
         if let (Some(layer), Some(&result)) = (layers.position(exact, op), exact.results(op).first()) {

@@ -3,19 +3,23 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tensorkiln_ir::rewrite::Driver;
-use tensorkiln_ir::{Ir, Value};
+use tensorkiln_ir::{Ir, Use, Value};
 
 use crate::calibrate::{activations, calibrate};
 use crate::equalize::equalize;
 use crate::groups::{Groups, Records, operand};
 use crate::layers::{computing_ops, is_float, tensor_name};
+use crate::statistics::Record;
 use crate::store::{Plan, Store};
 use crate::ties::{Kernels, kernel_type, kernels, ties};
 use crate::{DECLARED_SCALES, Error, IoType, Layers, Mode, Progress, Recipe, Report, Result, Sample, Statistics, Target};
-use crate::{budget, noise, samples};
+use crate::{budget, exempt, noise, samples};
 
 /// The most that a remark lists by name.
 const MAX_LISTED: usize = 8;
+const CHECKED_SAMPLES: usize = 2;
+/// Below this, the noise is a third of the signal.
+const POOR_DECIBELS: f64 = 10.0;
 
 /// How to quantize.
 #[non_exhaustive]
@@ -71,18 +75,30 @@ impl<'a> Quantizer<'a> {
     /// Quantizes `ir`.
     pub fn run(&self, ir: &Ir) -> Result<Quantized> {
         let mut ir = ir.clone();
-        if !self.samples.is_empty() {
-            samples::compute_constants(&mut ir);
+        if self.min_snr.is_some() {
+            samples::compute_constants(&mut ir, self.target);
         }
         let declared = || Recipe::of(if declared_widths(&ir).contains(&16) { Mode::Int16x8 } else { Mode::Int8 }.into());
         let recipe = self.recipe.clone().unwrap_or_else(declared);
         let mut quantized = match self.min_snr {
             Some(decibels) => budget::meet(self, &ir, &recipe, decibels)?,
-            None => self.apply(&ir, &recipe)?,
+            None => self.checked(self.apply(&ir, &recipe)?)?,
         };
         let layers = quantized.layers.all.iter().map(|layer| (layer.kind.as_str(), layer.scope.as_str()));
         quantized.notes.extend(recipe.idle_rules(layers));
         quantized.recipe = quantized.recipe.with_io_types(self.io_types);
+        Ok(quantized)
+    }
+
+    /// Adds a remark on how the first samples fare, so that a ruined model does not go unseen.
+    fn checked(&self, mut quantized: Quantized) -> Result<Quantized> {
+        let few = &self.samples[..self.samples.len().min(CHECKED_SAMPLES)];
+        if !few.is_empty() {
+            let decibels = noise::of_outputs(&quantized.ir, few, &noise::outputs(&quantized.exact, few)?)?.decibels();
+            let advice = if decibels < POOR_DECIBELS { ", which is poor; see --report and --min-snr" } else { "" };
+            let remark = format!("the outputs have {decibels:.0} dB of signal over noise on the first samples{advice}");
+            quantized.notes.extend(decibels.is_finite().then_some(remark));
+        }
         Ok(quantized)
     }
 
@@ -99,9 +115,11 @@ impl<'a> Quantizer<'a> {
         let needs_ranges = recipe.has_integers() || self.io_types != [IoType::Float32; 2];
         let (statistics, mut notes) = if needs_ranges { self.gather(&ir)? } else { Default::default() };
         let record = |ir: &Ir, value| statistics.named.get(&tensor_name(ir, value));
-        target.adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|it| it.range))?;
+        let added = target.adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|it| it.range))?;
+        let added: Vec<(Value, Record)> = added.into_iter().map(|(value, range)| (value, range.into())).collect();
 
-        let records: Records = activations(&ir).into_iter().filter_map(|it| Some((it, record(&ir, it)?))).collect();
+        let mut records: Records = activations(&ir).into_iter().filter_map(|it| Some((it, record(&ir, it)?))).collect();
+        records.extend(added.iter().map(|(value, record)| (*value, record)));
         let (kernels, groups) = self.group(&ir, &layers, &records)?;
         let factors = match Self::has_declared_scales(&ir) || crate::knob("EQ", 1.0) == 0.0 {
             true => Default::default(),
@@ -148,7 +166,11 @@ impl<'a> Quantizer<'a> {
         let names: Vec<String> = activations(ir).into_iter().map(|value| tensor_name(ir, value)).collect();
         let last = || self.calibrated.lock().unwrap_or_else(PoisonError::into_inner);
         if last().0 != names {
-            let measured = calibrate(ir, self.target, self.samples, self.progress)?;
+            let mut ir = ir.clone();
+            if !self.samples.is_empty() {
+                samples::compute_constants(&mut ir, self.target);
+            }
+            let measured = calibrate(&ir, self.target, self.samples, self.progress)?;
             *last() = (names.clone(), measured.into());
         }
         let (measured, mut statistics) = (last().1.clone(), Statistics::default());
@@ -161,15 +183,19 @@ impl<'a> Quantizer<'a> {
     /// An op that lacks a range stays in floats, which may leave others without one.
     fn group(&self, ir: &Ir, layers: &Layers, records: &Records) -> Result<(Kernels, Groups)> {
         let mut kernels = kernels(ir, self.target, layers);
+        exempt::unbounded(ir, self.target, records, &mut kernels);
+        if self.io_types[1] == IoType::Float32 {
+            exempt::unlike_outputs(ir, records, &mut kernels);
+        }
         loop {
             let ties = ties(ir, self.target, &mut kernels);
             let groups = Groups::new(ir, self.target, &kernels, &ties, records);
             let is_open = |value: &Value| is_float(ir, *value) && ir.constant(*value).is_none() && groups.range(*value).is_none();
             let lacking = |op| {
-                let uses = (0..ir.operands(op).len()).map(|at| tensorkiln_ir::Use::new(op, at));
+                let uses = (0..ir.operands(op).len()).map(|at| Use::new(op, at));
                 let own = uses.filter(|used| !groups.tied.contains_key(used)).map(|used| operand(ir, used));
-                let reads = matches!(kernels.get(&op), Some(Ok((_, scaling))) if *scaling != tensorkiln_ir::dialects::quant::Scaling::Unread);
-                Some((op, own.chain(ir.results(op).iter().copied()).find(is_open).filter(|_| reads)?))
+                kernels.get(&op)?.ok()?;
+                Some((op, own.chain(ir.results(op).iter().copied()).find(is_open)?))
             };
             let lacking: Vec<_> = computing_ops(ir).into_iter().filter_map(lacking).collect();
             let why = match (lacking.first(), self.samples.is_empty()) {

@@ -8,7 +8,7 @@ use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::tensor::{Tensor, Term};
 use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Target};
 
 /// The inputs of one call.
 #[derive(Clone, Debug)]
@@ -67,14 +67,27 @@ pub(crate) fn call(interpreter: &mut Interpreter, position: usize, sample: &Samp
     outputs.iter().zip(results).map(|(ty, result)| known(ty.dequantize(result.into())?)).collect()
 }
 
-/// Does the deferred work of the constants now, which each run would otherwise do again.
-pub(crate) fn compute_constants(ir: &mut Ir) {
+/// Does the deferred work of the constants now, which each run would otherwise do again. Weights are laid out
+/// with their output channels last, as the interpreter's kernels read them.
+pub(crate) fn compute_constants(ir: &mut Ir, target: &dyn Target) {
     let constants: Vec<_> = ir.walk(ir.root()).into_iter().filter(|&op| ir.has(op, Traits::CONSTANT)).collect();
     let computed = |&op: &OpId| {
         let Attr::Dense(dense) = ir.attrs(op).attr("value")? else { return None };
-        Some((op, Dense::with_element(dense.tensor().computed(), dense.ty().element())?))
+        let role = ir.uses(ir.result(op)).next().and_then(|used| {
+            target.weights(ir, used.user).into_iter().find(|it| it.operand == used.index() && it.input.is_some())
+        });
+        let laid_out = role.and_then(|it| with_axis_innermost(dense.tensor(), it.axis?).ok());
+        Some((op, Dense::with_element(laid_out.unwrap_or_else(|| dense.tensor().computed()), dense.ty().element())?))
     };
     for (op, dense) in constants.par_iter().filter_map(computed).collect::<Vec<_>>() {
         ir.attrs_mut(op).set("value", Attr::Dense(dense));
     }
+}
+
+/// The same tensor, as a view of memory in which `axis` varies fastest.
+fn with_axis_innermost(tensor: &Tensor, axis: usize) -> Result<Tensor> {
+    let (term, last) = (Term::from(tensor.clone()), tensor.sizes().len().saturating_sub(1));
+    let moved = term.move_axis(term.axis(axis as i64)?, last)?.tensor()?.clone();
+    let dense = Tensor::from_bytes(moved.dtype(), moved.sizes(), moved.to_bytes())?;
+    Ok(Term::from(dense).move_axis(last, axis)?.tensor()?.clone())
 }

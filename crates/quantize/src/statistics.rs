@@ -25,6 +25,21 @@ pub(crate) struct Record {
     pub(crate) channels: Option<PerChannel>,
 }
 
+impl Record {
+    /// Whether a few vast values, such as stand-ins for infinity, would leave the others no step at all.
+    pub(crate) fn is_unbounded(&self) -> bool {
+        let magnitude = self.range.magnitude();
+        let dwarfs = |median: f32| magnitude > 65536.0 * f64::from(median);
+        magnitude > 1e30 || magnitude > 1e6 && self.histogram.median_magnitude().is_some_and(dwarfs) || self.histogram.has_non_finite()
+    }
+}
+
+impl From<Range> for Record {
+    fn from(range: Range) -> Self {
+        Self { range, histogram: Histogram::default(), channels: None }
+    }
+}
+
 /// Figures for each position along the last axis.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]

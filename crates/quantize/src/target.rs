@@ -6,6 +6,9 @@ use tensorkiln_ir::{Diagnostic, Ir, OpId, OpState, Type, Value};
 
 use crate::{Layers, Range, WeightFormat};
 
+/// Gives the range that a tensor was seen to have.
+pub type RangeOf<'a> = &'a dyn Fn(&Ir, Value) -> Option<Range>;
+
 /// A dialect that has integer kernels. An op that it adds must have the location of the one that it
 /// replaces, since that says which layer it belongs to.
 pub trait Target: Sync {
@@ -45,10 +48,12 @@ pub trait Target: Sync {
     /// Before calibration, rewrites what the layers' kernels lack or would compute poorly.
     fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostic>;
 
-    /// Does the rewrites that depend on ranges, and adds no float tensor that would need a new one.
-    fn adapt(&self, ir: &mut Ir, layers: &Layers, range: &dyn Fn(&Ir, Value) -> Option<Range>) -> Result<(), Diagnostic>;
+    /// Does the rewrites that depend on ranges. It gives the ranges of the float tensors that it adds,
+    /// apart from those that take the place of others.
+    fn adapt(&self, ir: &mut Ir, layers: &Layers, range: RangeOf) -> Result<Vec<(Value, Range)>, Diagnostic>;
 
-    /// Gives the ops the attributes that go with their new types.
+    /// Gives the ops the attributes that go with their new types. It stores the [`Weights`] of kernels that
+    /// are no [`Scaling::Product`], which follow rules of their own.
     fn finish(&self, ir: &mut Ir);
 }
 

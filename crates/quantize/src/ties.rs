@@ -34,7 +34,8 @@ pub(crate) fn kernels(ir: &Ir, target: &dyn Target, layers: &Layers) -> Kernels 
         let Scheme::Integer { bits, is_symmetric, .. } = layers.scheme(ir, op) else { return None };
         let has_floats = ir.operands(op).iter().chain(ir.results(op)).any(|&value| is_float(ir, value));
         let kernel = || target.kernel(ir, op, bits).map(|scaling| (Width { bits, is_symmetric }, scaling));
-        (has_floats && !target.is_cast(ir, op)).then(|| (op, kernel()))
+        let is_typeless = |kernel: &Result<_, _>| matches!(kernel, Ok((_, Scaling::Unread)));
+        (has_floats && !target.is_cast(ir, op)).then(kernel).filter(|it| !is_typeless(it)).map(|it| (op, it))
     };
     computing_ops(ir).into_iter().filter_map(kernel).collect()
 }

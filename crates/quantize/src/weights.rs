@@ -65,15 +65,14 @@ impl Runs {
             _ if crate::knob("WSEARCH", 1.0) == 0.0 => (1.0, 0.0, 1),
             (4, _) => (1.0, -0.05, 12),
             (_, ..=MAX_SEARCHED) => (1.0, 0.004, 24),
-            _ => (1.0, 0.0, 1),
+            _ => (1.0, 0.004, crate::knob("LONG", 8.0) as u8),
         };
         let candidate = |number: u8| {
             let factor = first + spacing * f32::from(number);
             let mapping = Range { low: low * factor, high: high * factor }.mapping(storage, is_symmetric, 0.0);
             if self.blocks.is_some() { Mapping { scale: as_block_scale(mapping.scale), ..mapping } } else { mapping }
         };
-        let stride = run.len().div_ceil(MAX_SEARCHED * 4);
-        let error = |it: Mapping| if count == 1 { 0.0 } else { squared_error(run.iter().step_by(stride), it, storage) };
+        let error = |it: Mapping| error(run, it, storage);
         let candidates = (0..count).filter(|_| low < high).map(candidate).map(|it| (error(it), it));
         candidates.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, best)| best)
     }
@@ -85,8 +84,8 @@ impl Runs {
         };
         let own = |run: &[f32]| {
             let magnitude = Range::of(run.iter().copied())?.magnitude() as f32;
-            let plausible = declared.iter().copied().skip_while(|scale| scale * 128.5 < magnitude);
-            plausible.take_while(|&scale| scale <= magnitude * 1.001 || magnitude == 0.0).find(|&scale| fits(run, scale))
+            let plausible = declared.iter().rev().copied().skip_while(|&scale| magnitude > 0.0 && scale > magnitude * 1.001);
+            plausible.take_while(|scale| scale * 128.5 >= magnitude).find(|&scale| fits(run, scale))
         };
         // A batch norm that was folded in has stretched each channel's grid.
         let stretched = |run: &[f32]| {
@@ -114,10 +113,23 @@ fn nearest(x: f32) -> f32 {
     x + NO_FRACTION - NO_FRACTION
 }
 
-fn squared_error<'a>(run: impl Iterator<Item = &'a f32>, mapping: Mapping, storage: Storage) -> f32 {
+/// The expected square of the error in a sum of products with `run`. Inputs tend to share a sign, as after
+/// a ReLU, so errors that add up count for more than those that cancel.
+fn error(run: &[f32], mapping: Mapping, storage: Storage) -> f32 {
+    const LANES: usize = 8;
     let [low, high] = [storage.range.0, storage.range.1].map(|end| (end - mapping.zero_point) as f32);
     let (scale, inverse) = (mapping.scale as f32, mapping.scale.recip() as f32);
-    run.map(|&x| (x - nearest(x * inverse).clamp(low, high) * scale).powi(2)).sum()
+    let (mut sums, mut squares) = ([0.0; LANES], [0.0; LANES]);
+    let mut add = |weights: &[f32]| {
+        for ((&x, sum), square) in weights.iter().zip(&mut sums).zip(&mut squares) {
+            let error = x - nearest(x * inverse).clamp(low, high) * scale;
+            (*sum, *square) = (*sum + error, *square + error * error);
+        }
+    };
+    let (whole, rest) = run.as_chunks::<LANES>();
+    whole.iter().for_each(|lanes| add(lanes));
+    add(rest);
+    squares.iter().sum::<f32>() + crate::knob("DC", 0.25) as f32 * sums.iter().sum::<f32>().powi(2)
 }
 
 /// The module's [`DECLARED_SCALES`], in ascending order.

@@ -30,6 +30,9 @@ pub use ops::*;
 
 use tensorkiln_ir::Dialect;
 
+/// The attribute that holds the types of the tensors which a quantized LSTM has inside.
+pub const INTERMEDIATES: &str = "tfl.intermediates";
+
 /// The `tfl` dialect.
 pub static DIALECT: Dialect = Dialect {
     ops: ops::FAMILIES,

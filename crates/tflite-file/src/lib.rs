@@ -31,6 +31,7 @@ mod schema;
 pub use layout::Layout;
 pub use read::{ReadError, read};
 
+use tensorkiln_tfl::INTERMEDIATES;
 use tensorkiln_ir::Diagnostic;
 use thiserror::Error;
 
@@ -41,8 +42,6 @@ const DESCRIPTION: &str = "tfl.description";
 const RUNTIME: &str = "min_runtime_version";
 /// The attribute of an op that was read with a later version than its tensors explain.
 const VERSION: &str = "tfl.version";
-/// The attribute that holds the types of the tensors which a quantized LSTM has inside.
-const INTERMEDIATES: &str = "tfl.intermediates";
 
 /// Why a module cannot be written.
 #[derive(Debug, Error)]

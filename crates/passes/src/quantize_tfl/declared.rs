@@ -184,7 +184,7 @@ fn for_kernels(uniform: &Uniform) -> Option<Uniform> {
         (..=8, false) => Some(it.zero_point - 128),
         _ => (uniform.axis.is_none() && it.zero_point - first <= 32768 && last - it.zero_point < 32768).then_some(0),
     };
-    let mappings = uniform.mappings.iter().map(|it| Some(Mapping { scale: f64::from(it.scale as f32), zero_point: shifted(it)? }));
+    let mappings = uniform.mappings.iter().map(|it| Some(Mapping { zero_point: shifted(it)?, ..*it }));
     let storage = Storage::full(if bits <= 8 { 8 } else { 16 }, true);
     let is_plain = uniform.expressed.dtype() == Some(DType::F32) && uniform.blocks.is_none();
     let can_clamp = uniform.axis.is_none() || last - first == 255;

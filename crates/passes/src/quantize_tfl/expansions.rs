@@ -1,16 +1,17 @@
 //! Ops that have no integer kernel, written in ops that have one.
 
-use tensorkiln_ir::Ir;
-use tensorkiln_quantize::Range;
+use tensorkiln_quantize::{Range, RangeOf};
 
 use super::Rule;
 use super::normalization::root_of_square;
 use super::prelude::*;
 
-pub(super) const RULES: &[Rule] = &[&divide_by_positive, &expand, &guard_root];
+pub(super) const RULES: &[Rule] = &[&expand, &guard_root];
 
 /// The most ops that are followed to show that a tensor is not negative.
 const MAX_PROOF: usize = 8;
+/// The table of `rsqrt` in 16 bits is good for operands whose greatest is this many times their least.
+const MAX_TABLE_SPAN: f32 = 32.0;
 
 fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let (root, bits) = (rw.root(), scheme.activation_bits().matched()?);
@@ -46,6 +47,21 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             let gate = times(rw, gate, 1.0 / 6.0)?;
             finish(rw, tfl::Mul::of(x, gate))
         }
+        // Squares are taken once the greatest element is 1. An error in that factor cancels.
+        "l2_normalization" => {
+            let (axes, magnitudes) = (build::ints(rw, [-1])?, finish(rw, tfl::Abs { x })?);
+            let greatest = rw.add(tfl::ReduceMax { input: magnitudes, axes, keep_dims: true })?;
+            let least = build::scalar(rw, x, 1e-6)?;
+            let greatest = rw.add(tfl::Maximum { lhs: greatest, rhs: least })?;
+            let root = rw.add(tfl::Rsqrt { x: greatest })?;
+            let reciprocal = rw.add(tfl::Mul::of(root, root))?;
+            let scaled = finish(rw, tfl::Mul::of(x, reciprocal))?;
+            let squares = finish(rw, tfl::Mul::of(scaled, scaled))?;
+            let sum = rw.add(tfl::Sum { input: squares, axes, keep_dims: true })?;
+            let sum = rw.add(tfl::Maximum { lhs: sum, rhs: least })?;
+            let factor = rw.add(tfl::Rsqrt { x: sum })?;
+            finish(rw, tfl::Mul::of(scaled, factor))
+        }
         "elu" => {
             let (zero, one) = (build::scalar(rw, x, 0.0)?, build::scalar(rw, x, -1.0)?);
             let (below, above) = (finish(rw, tfl::Minimum { lhs: x, rhs: zero })?, finish(rw, tfl::Relu { x })?);
@@ -57,13 +73,22 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     }
 }
 
-/// `x / y` is `x * rsqrt(y)²` if `y` cannot be negative. Unlike division, that saturates at 0.
-fn divide_by_positive(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+/// `x / y` is `x * rsqrt(y)²` if `y` was seen to stay well above 0. Unlike division, that saturates there.
+/// `added` gets the ranges in between.
+pub(super) fn divide_by_positive(rw: &mut Rewriter, scheme: Scheme, range: RangeOf, added: &mut Vec<(Value, Range)>) -> Replaced {
     let tfl::Div { lhs, rhs, activation } = integer_root(rw, scheme)?;
-    require!(is_never_negative(rw, rhs, MAX_PROOF));
-    let root = rw.add(tfl::Rsqrt { x: rhs })?;
-    let lhs = finish(rw, tfl::Mul::of(lhs, root))?;
-    finish(rw, tfl::Mul { lhs, rhs: root, activation })
+    let (seen, max_span) = (range(rw, rhs).matched()?, if scheme.activation_bits() == Some(8) { 16.0 } else { MAX_TABLE_SPAN });
+    require!(seen.low > 0.0 && seen.low * max_span >= seen.high);
+    let x = rw.add(tfl::Relu { x: rhs })?;
+    let root = rw.add(tfl::Rsqrt { x })?;
+    let rhs = rw.add(tfl::Mul::of(root, root))?;
+    added.extend([(x, seen.high), (root, seen.low.sqrt().recip()), (rhs, seen.low.recip())].map(up_to));
+    finish(rw, tfl::Mul { lhs, rhs, activation })
+}
+
+/// With some room for what calibration has not seen.
+fn up_to((value, high): (Value, f32)) -> (Value, Range) {
+    (value, Range { low: 0.0, high: high * 1.25 })
 }
 
 fn is_never_negative(rw: &Rewriter, value: Value, depth: usize) -> bool {
@@ -94,7 +119,7 @@ fn guard_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 }
 
 /// Integers that were small in calibration, such as those of a mask, are their own quantized form.
-pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: &dyn Fn(&Ir, Value) -> Option<Range>) -> Replaced {
+pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: RangeOf) -> Replaced {
     let (tfl::Cast { input }, bits) = (integer_root(rw, scheme)?, scheme.activation_bits().matched()?);
     let (limit, seen) = (f64::from((1 << (bits - 1)) - 1), range(rw, rw.output()).matched()?);
     require!(matches!(rw.ty(input).dtype(), Some(DType::I32 | DType::I64 | DType::U8)));
@@ -105,4 +130,16 @@ pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: &dyn
     let clamped = rw.add(tfl::Minimum { lhs, rhs: high })?;
     let input = build::cast(rw, clamped, if bits == 8 { DType::I8 } else { DType::I16 })?;
     finish(rw, tfl::Cast { input })
+}
+
+/// In 16 bits `rsqrt` interpolates in a table of 256 even steps, which is far off in the first few. If the
+/// operand comes near those, `rsqrt(sqrt(x))²` spreads it out. `added` gets the ranges in between.
+pub(super) fn narrow_table(rw: &mut Rewriter, scheme: Scheme, range: RangeOf, added: &mut Vec<(Value, Range)>) -> Replaced {
+    let tfl::Rsqrt { x } = integer_root(rw, scheme)?;
+    let (seen, result) = range(rw, x).zip(range(rw, rw.output())).matched()?;
+    require!(scheme.activation_bits() == Some(16) && seen.low * MAX_TABLE_SPAN < seen.high);
+    let root = finish(rw, tfl::Sqrt { x })?;
+    let half = finish(rw, tfl::Rsqrt { x: root })?;
+    added.extend([(root, seen), (half, result)].map(|(value, it)| up_to((value, it.high.abs().sqrt()))));
+    finish(rw, tfl::Mul::of(half, half))
 }

@@ -3,7 +3,9 @@
 
 mod attention;
 mod declared;
+mod exempt;
 mod expansions;
+mod lstm;
 mod normalization;
 mod weights;
 
@@ -14,13 +16,10 @@ use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Attr, Dense, Diagnostic, Ir, OpId, OpState, Registry, Type};
-use tensorkiln_quantize::{Channels, Layers, Range, Target, WeightFormat, Weights};
+use tensorkiln_quantize::{Channels, Layers, Range, RangeOf, Target, WeightFormat, Weights};
 use tensorkiln_tfl::builtin::Builtin;
 
 use prelude::*;
-
-/// Marks a comparison whose operands are too small for its kernel, which resolves no finer than 1/256.
-const TOO_FINE: &str = "quant.too_fine";
 
 /// The kernels of LiteRT, as a [`Target`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +35,7 @@ fn rewrite(ir: &mut Ir, layers: &Layers, rules: &[Rule]) -> Result<(), Diagnosti
         for op in ir.walk(ir.root()) {
             let scheme = layers.scheme(ir, op);
             if scheme != Scheme::Float
+ && exempt::reason(ir, op).is_none()
                 && ir.results(op).len() == 1
                 && let Ok(value) = Rewriter::before(ir, op, |rw| rule(rw, scheme))
             {
@@ -63,8 +63,12 @@ impl Target for LiteRt {
         let (operands, dtype) = (ir.operands(op), |value| ir.ty(value).expressed().dtype());
         if ir.is::<tfl::Div>(op) {
             return Err("the integer kernel fails if a divisor rounds to 0");
-        } else if ir.attrs(op).contains(TOO_FINE) {
-            return Err("the integer kernel cannot tell such small numbers apart");
+        } else if let Some(reason) = exempt::reason(ir, op) {
+            return Err(reason);
+        } else if ir.is::<tfl::UnidirectionalSequenceLstm>(op) && !lstm::is_plain(ir, op) {
+            return Err("only a plain LSTM is converted to integers");
+        } else if ir.is::<tfl::State>(op) {
+            return Ok(Scaling::Unread);
         } else if let Some(tfl::Cast { input }) = ir.get(op) {
             return match (dtype(input), dtype(ir.result(op)), bits) {
                 (Some(DType::F32), Some(DType::F32), _) => Ok(Scaling::Selects),
@@ -157,23 +161,23 @@ impl Target for LiteRt {
         rewrite(ir, layers, &[weights::RULES, attention::RULES, normalization::RULES, expansions::RULES].concat())
     }
 
-    fn adapt(&self, ir: &mut Ir, layers: &Layers, range: &dyn Fn(&Ir, Value) -> Option<Range>) -> Result<(), Diagnostic> {
-        for op in ir.walk(ir.root()) {
-            let gives_truth = ir.results(op).iter().any(|&it| ir.ty(it).dtype() == Some(DType::Bool));
-            if gives_truth && ir.operands(op).iter().filter_map(|&it| range(ir, it)).any(|it| it.width() < 0.5) {
-                ir.attrs_mut(op).set(TOO_FINE, ());
-            }
-        }
-        let rules: [Rule; 2] = [
+    fn adapt(&self, ir: &mut Ir, layers: &Layers, range: RangeOf) -> Result<Vec<(Value, Range)>, Diagnostic> {
+        exempt::mark(ir, range);
+        let added = std::cell::RefCell::new(Vec::new());
+        let rules: [Rule; 4] = [
+            &|rw, scheme| expansions::narrow_table(rw, scheme, range, &mut added.borrow_mut()),
+            &|rw, scheme| expansions::divide_by_positive(rw, scheme, range, &mut added.borrow_mut()),
             &|rw, _| normalization::drop_negligible_epsilon(rw, range),
             &|rw, scheme| expansions::cast_small_integers(rw, scheme, range),
         ];
-        rewrite(ir, layers, &rules)
+        rewrite(ir, layers, &rules)?;
+        Ok(added.into_inner())
     }
 
     fn finish(&self, ir: &mut Ir) {
         for op in ir.walk(ir.root()) {
-            ir.attrs_mut(op).remove(TOO_FINE);
+            ir.attrs_mut(op).remove(exempt::MARK);
+            lstm::store_parameters(ir, op);
             let bits = |at: usize| Some(ir.ty(*ir.operands(op).get(at)?).quantization()?.storage.bits);
             match (ir.def(op).short_name(), bits(0), bits(1)) {
                 // Files default to a kernel that takes only powers of two as scales.

@@ -2,9 +2,8 @@
 //! These rules bring each spelling to `l2_normalization(x - mean) * scale + shift`, whose kernel keeps
 //! the sum of squares exact, and move the last two steps into the layers that follow.
 
-use tensorkiln_ir::Ir;
 use tensorkiln_ir::tensor::{Contraction, Tensor, Term};
-use tensorkiln_quantize::Range;
+use tensorkiln_quantize::RangeOf;
 
 use super::Rule;
 use super::prelude::*;
@@ -86,7 +85,7 @@ fn normalize_by_length(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     require!(root_of_square(rw, mean.input) == Some(x) || rw.producer(mean.input).is_ok_and(is_difference));
     let dims = rw.ty(x).term()?.dims()?.to_vec();
     let (rank, length) = (dims.len(), dims.last().matched()?.known()?);
-    require!(scheme.activation_bits() == Some(8) && rank <= 4 && mean.keep_dims && axes(rw, &mean)? == [rank - 1]);
+    require!(rank <= 4 && mean.keep_dims && axes(rw, &mean)? == [rank - 1]);
     require!(epsilon > 0.0 && padded.activation == Activation::None && rw.ty(rw.output()).shape().and_then(|it| it.rank()) == Some(rank));
 
     let amounts = (0..2 * rank).map(|at| i64::from(at == 2 * rank - 1)).collect();
@@ -101,7 +100,7 @@ fn normalize_by_length(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 }
 
 /// The element that stands for `epsilon` does nothing if it rounds to 0.
-pub(super) fn drop_negligible_epsilon(rw: &mut Rewriter, range: &dyn Fn(&Ir, Value) -> Option<Range>) -> Replaced {
+pub(super) fn drop_negligible_epsilon(rw: &mut Rewriter, range: RangeOf) -> Replaced {
     let slice: tfl::Slice = rw.get(rw.root()).matched()?;
     let tfl::L2Normalization { input: padded } = rw.single_use_producer(slice.input)?;
     let tfl::PadV2 { input, padding, constant_values } = rw.producer(padded)?;
@@ -148,6 +147,6 @@ fn move_scale_into_weights(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let dense: tfl::FullyConnected = integer_root(rw, scheme)?;
     let [input, scale] = product(rw, dense.input)?;
     let [weights, scale] = sole_consumer(rw, &dense, [input, scale])?;
-    let filter = rw.add_known(&weights.mul(&scale)?.computed())?;
+    let filter = rw.add_known(&weights.mul(&scale)?)?;
     finish(rw, tfl::FullyConnected { input, filter, ..dense })
 }

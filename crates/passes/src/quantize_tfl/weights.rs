@@ -8,9 +8,6 @@ use super::prelude::*;
 
 pub(super) const RULES: &[Rule] = &[&look_rows_up, &unfuse_activation];
 
-/// The operands of a fused LSTM that are matrices or peepholes.
-const LSTM_WEIGHTS: [usize; 12] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 16];
-
 pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
     let plain = |operand, axis, input| Weights { operand, axis, input, bias: None, is_dense: false };
     if let Some(roles) = ir.def(op).get::<tfl::Weighted>() {
@@ -23,7 +20,7 @@ pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
         "conv_3d_transpose" => vec![plain(1, Some(3), Some(2))],
         "embedding_lookup" => vec![plain(1, Some(0), None)],
         "gather" if is_constant(&0) => vec![plain(0, Some(0), None)],
-        "unidirectional_sequence_lstm" => LSTM_WEIGHTS.iter().filter(|it| is_constant(it)).map(|&at| plain(at, None, Some(0))).collect(),
+        "unidirectional_sequence_lstm" => super::lstm::weights(ir, op),
         _ => Vec::new(),
     }
 }
@@ -31,7 +28,7 @@ pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
 /// Depthwise convolutions have one too, but XNNPACK does not take it, and floats are faster.
 pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool {
     let last_size = |at: usize| ir.ty(*ir.operands(op).get(at)?).shape()?.dims().ok()?.last()?.get();
-    let is_matrix = || ir.ty(ir.operands(op)[1]).shape().and_then(|it| it.rank()) == Some(2);
+    let sizes = || ir.ty(ir.operands(op)[1]).shape().and_then(|it| it.sizes()).unwrap_or_default();
     let multiple = match format.granularity {
         Granularity::Block(length) if format.bits == 4 => length,
         Granularity::Block(_) => return false,
@@ -39,7 +36,8 @@ pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool
     };
     format.is_symmetric
         && match ir.def(op).short_name() {
-            "fully_connected" | "embedding_lookup" => is_matrix() && last_size(1).is_some_and(|it| it.is_multiple_of(multiple)),
+            "fully_connected" if format.bits == 4 => matches!(sizes()[..], [rows, columns] if rows >= 4 && columns >= 32 && columns.is_multiple_of(multiple)),
+            "fully_connected" | "embedding_lookup" => matches!(sizes()[..], [_, columns] if columns.is_multiple_of(multiple)),
             "conv_2d" => format.bits == 8 && last_size(0) == last_size(1),
             "unidirectional_sequence_lstm" => format.bits == 8,
             _ => false,

@@ -185,7 +185,12 @@ impl Rule for Unary {
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
         let x = &operands[0];
-        if let Some(function) = on_integers(*self, dtype) {
+        if (*self, dtype) == (Unary::Round, DType::F32) {
+            // Quantizing rounds every weight, so this is worth vector instructions.
+            let mut elements = x.to_vec::<f32>();
+            pulp::Arch::new().dispatch(#[inline(always)] || elements.iter_mut().for_each(|x| *x = x.round_ties_even()));
+            Tensor::from_carrier(dtype, sizes, elements)
+        } else if let Some(function) = on_integers(*self, dtype) {
             Tensor::from_carrier(dtype, sizes, x.to_vec().into_iter().map(function).collect())
         } else if let Some(function) = on_complex(*self).filter(|_| dtype.is_complex()) {
             Tensor::from_complex(dtype, sizes, x.to_complex().into_iter().map(function))

@@ -56,7 +56,7 @@ impl Semantics for Elu {
 
 /// `x * relu6(x + 3) / 6`.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(117, (1, 15)).int8(1, (1, 15)))]
+#[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(117, (1, 15)).int8(1, (1, 15)).scaling(Scaling::Sum))]
 pub struct HardSwish {
     pub x: Value,
 }
@@ -81,7 +81,7 @@ pub struct Gelu {
 
 impl Semantics for Gelu {
     fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(m[self.x].gelu(self.approximate)?.into())
+        Ok(super::tables::tabulated(m, self.x, 0.0, |x| x.gelu(self.approximate))?.into())
     }
 }
 

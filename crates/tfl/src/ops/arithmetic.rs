@@ -6,6 +6,7 @@ use tensorkiln_ir::text::Syntax;
 
 use super::Activation;
 use super::prelude::*;
+use super::rounding::rescaled;
 
 pub(super) const OPS: OpList = ops![
     Add,
@@ -84,7 +85,9 @@ macro_rules! activated {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                self.activation.apply(m[self.lhs].binary(Binary::$name, &m[self.rhs])?)
+                let y = m[self.lhs].binary(Binary::$name, &m[self.rhs])?;
+                let is_product = Binary::$name == Binary::Mul;
+                self.activation.apply(if is_product { rescaled(m, y, &[self.lhs, self.rhs], 1)? } else { y })
             }
         }
     )*};

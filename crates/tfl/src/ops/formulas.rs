@@ -27,7 +27,7 @@ formulas! { OPS, "tfl.", m;
         version(2, (1, 15), Test(|ir, op| ir.ty(ir.result(op)).stored().dtype() == Some(I16))),
         version(3, (2, 7), Test(|ir, op| is_per_channel(ir, ir.result(op)))),
     ]))]
-    Quantize "quantize"(input) = input.convert(F32);
+    Quantize "quantize"(input) = super::rounding::nearest(m, input.convert(F32)?);
     /// Rounds to the nearest of `2^num_bits` steps that cover about `min` to `max`, and include 0.
     #[op(with = Builtin::new(80, (1, 5))
         .options(58, &[Slot::Float("min"), Slot::Float("max"), Slot::Int("num_bits"), Slot::Bool("narrow_range")]))]

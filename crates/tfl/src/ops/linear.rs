@@ -29,9 +29,12 @@ impl Weighted {
 
 /// The last two steps of a [`Weighted`] op.
 pub(super) fn finish(product: Term, bias: Option<&Term>, activation: Activation) -> Result<Terms> {
-    let Some(bias) = bias else { return activation.apply(product) };
-    let channels = product.dims()?.last().copied();
-    activation.apply(product.add(&bias.with_shape(&Shape::new(channels))?)?)
+    activation.apply(with_bias(product, bias)?)
+}
+
+pub(super) fn with_bias(product: Term, bias: Option<&Term>) -> Result<Term> {
+    let Some(bias) = bias else { return Ok(product) };
+    product.add(&bias.with_shape(&Shape::new(product.dims()?.last().copied()))?)
 }
 
 /// Whether a kernel gets floats and quantized weights, so that it rounds the floats as it runs.

@@ -14,7 +14,7 @@ pub(super) const OPS: OpList = ops![UnidirectionalSequenceLstm];
 /// the output state and the cell state follow, and perhaps four scales of a layer norm.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.unidirectional_sequence_lstm", removable, implements(Semantics))]
-#[op(with = Builtin::new(44, (1, 13)).patch(1).options(71, &[
+#[op(with = Builtin::new(44, (1, 13)).patch(1).int8(1, (2, 5)).options(71, &[
     Activation::SLOT,
     Slot::Float("cell_clip"),
     Slot::Float("proj_clip"),

@@ -1,0 +1,50 @@
+"""Each TensorFlow op in integers: LiteRT computes it, and our interpreter agrees with LiteRT's reference kernels."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from harness import run, save, values
+from op_cases import CASES
+from quantized import INTEGER_MODES, least_decibels, operands, quantize, reference_kernels, results
+
+LEAST_DECIBELS = {"int8": 20, "int16x8": 40}
+# One step in an input can change these results by any amount, so they only have to run.
+ERRATIC = {
+    "int8": """argmax batch_norm_of_batch bincount classify detections detections_per_class div_no_nan gather_nd_per_row
+        greater greater_equal in_top_k lgamma logic phase reverse_sequence sequence_mask sort top_k where xlogy""".split(),
+    "int16x8": "classify detections_per_class div_no_nan xlogy".split(),
+}
+
+
+def case(name, folder):
+    function, shapes = CASES[name]
+    specs = [tf.TensorSpec([2, *shape[1:]], name=f"x{at}") for at, shape in enumerate(shapes)]
+    samples = {it.name: values(8, *it.shape, seed=at) for at, it in enumerate(specs)}
+    path = save(folder, lambda *x: {f"y{at}": y for at, y in enumerate(tf.nest.flatten(function(*x)))}, specs)
+    calls = zip(*samples.values(), strict=True)
+    return path, samples, [y.numpy() for x in calls for y in tf.nest.flatten(function(*map(tf.constant, x)))]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_op(name, tmp_path):
+    path, samples, wanted = case(name, tmp_path)
+    for mode in INTEGER_MODES:
+        converted = quantize(path, mode, **samples)
+        found = least_decibels(converted, wanted, **samples)
+        assert found >= LEAST_DECIBELS[mode] or name in ERRATIC[mode], mode
+        kernels = {kind: count for kind, count in converted.ops.items() if "QUANTIZE" not in kind}
+        if sum(kernels.values()) == 1 and "stays in floats" not in converted.summary:
+            check_steps(tmp_path, converted, {key: it[0] for key, it in samples.items()}, (*kernels, mode))
+
+
+# These kernels for 16 bits compute in fewer.
+STEPS = {("RESIZE_BILINEAR", "int16x8"): 96, ("SOFTMAX", "int16x8"): 8, ("TANH", "int16x8"): 4}
+
+
+def check_steps(folder, converted, inputs, kernel):
+    interpreter = reference_kernels(converted)
+    theirs = results(interpreter, **{key: it[None] for key, it in inputs.items()})
+    scales = operands(converted, kernel[0])[-len(theirs)].quantization
+    step = scales.scale[0] if scales else 0
+    for (_, ours), wanted in zip(sorted(run(folder, converted.path, **inputs).items()), theirs, strict=True):
+        np.testing.assert_allclose(ours, wanted, rtol=0, atol=1.01 * step * STEPS.get(kernel, 1), err_msg=str(kernel))
