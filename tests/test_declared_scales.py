@@ -13,7 +13,9 @@ SPECS = [tf.TensorSpec(X.shape[1:], name="x")]
 
 def per_channel(weights):
     reach = tf.Variable(np.abs(weights).max((0, 1, 2)))
-    return reach, lambda: tf.quantization.fake_quant_with_min_max_vars_per_channel(weights, -reach, reach, narrow_range=True)
+    return reach, lambda: tf.quantization.fake_quant_with_min_max_vars_per_channel(
+        weights, -reach, reach, narrow_range=True
+    )
 
 
 def trained(folder, ending=lambda x: fake(x, -20, 20)):
@@ -78,7 +80,7 @@ def test_lopsided_weights_are_rounded_again_and_named(tmp_path):
     assert len(tensors(converted, TYPES.FLOAT32)) == 2
 
 
-STORED = np.arange(-60, 60, 5).reshape(4, 6)
+STORED = (np.arange(24) ** 2 % 251 - 125).reshape(4, 6)
 SCALES = "{0.01, 0.02, 0.03, 0.01, 0.02, 0.005}"
 WEIGHTS = f"tensor<4x6x!quant.uniform<i8<-127:127>:f32:1, {SCALES}>>"
 CONSTANT = f'"stablehlo.constant"() {{value = dense<{STORED.tolist()}> : tensor<4x6xi8>}} : () -> {WEIGHTS}'
@@ -114,7 +116,9 @@ def test_stablehlo_keeps_a_quantized_interface(tmp_path):
     path, x = stablehlo(tmp_path, body, SOURCE, RESULT), (values(1, 2, 4) * 30).astype(np.int8)
     converted = Converted(path)
     assert converted.ops == {"FULLY_CONNECTED": 1}
-    np.testing.assert_allclose(results(converted.interpreters()[0], x=x), list(run(tmp_path, path, x=x[0]).values()), atol=1)
+    np.testing.assert_allclose(
+        results(converted.interpreters()[0], x=x), list(run(tmp_path, path, x=x[0]).values()), atol=1
+    )
 
 
 def test_stablehlo_with_quantized_weights_alone(tmp_path):
@@ -131,5 +135,7 @@ def test_a_quantized_file_gets_another_interface(tmp_path):
     path, _ = trained(tmp_path)
     tensorkiln("convert", path, "-o", tmp_path / "first.in")
     again = quantize(tmp_path / "first.in", "int8")
-    np.testing.assert_array_equal(results(again.interpreters()[0], x=X), results(Converted(path).interpreters()[0], x=X))
+    np.testing.assert_array_equal(
+        results(again.interpreters()[0], x=X), results(Converted(path).interpreters()[0], x=X)
+    )
     assert not tensors(quantize(tmp_path / "first.in", "int8", "--io-type", "int8"), TYPES.FLOAT32)

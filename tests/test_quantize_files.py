@@ -64,7 +64,9 @@ def test_samples_in_any_form_give_the_same_file(form, model, tmp_path):
 def test_integers_of_another_width(tmp_path):
     path = save(tmp_path, lambda x: tf.gather(values(9, 4), x) * 2, [tf.TensorSpec([2, 3], tf.int32, "x")])
     ids = np.arange(24).reshape(8, 3) % 9
-    assert quantize(path, "int8", x=ids).content == quantize(path, "int8", x=ids.astype(np.int32).reshape(4, 2, 3)).content
+    assert (
+        quantize(path, "int8", x=ids).content == quantize(path, "int8", x=ids.astype(np.int32).reshape(4, 2, 3)).content
+    )
     for wrong in ids + 2**40, ids + 0.5:
         with pytest.raises(RefusedError, match="numbers that i32 cannot hold"):
             quantize(path, "int8", x=wrong)
@@ -113,7 +115,9 @@ def test_ranges_by_name_and_pattern(model, tmp_path):
     def scales(*entries, flags=()):
         (tmp_path / "s.json").write_text(json.dumps({"tensors": entries}))
         converted = int8(model, "--statistics", tmp_path / "s.json", *flags)
-        return [operands(converted, "FULLY_CONNECTED")[at].quantization.scale[0] * 255 for at in (0, -1)], converted.summary
+        return [
+            operands(converted, "FULLY_CONNECTED")[at].quantization.scale[0] * 255 for at in (0, -1)
+        ], converted.summary
 
     named, anything = {"name": "serving_default_x:0", "min": -2, "max": 3}, {"pattern": "", "min": -9, "max": 9}
     assert scales(anything, named)[0] == pytest.approx([5, 18])
@@ -145,7 +149,12 @@ def test_the_last_rule_that_matches_wins(model):
     converted = with_recipe(
         model,
         rule(".*", activation_tensor_config=activations, weight_tensor_config=bits(8), compute_precision="INTEGER"),
-        rule("PartitionedCall", "FULLY_CONNECTED", weight_tensor_config=bits(4, symmetric=False), explicit_dequantize=True),
+        rule(
+            "PartitionedCall",
+            "FULLY_CONNECTED",
+            weight_tensor_config=bits(4, symmetric=False),
+            explicit_dequantize=True,
+        ),
         rule("first_relu;", key="no_quantize"),
         rule("typo", key="no_quantize"),
     )
@@ -177,15 +186,20 @@ def test_a_budget_is_met_and_its_recipe_gives_the_same_file(mode, wanted, model,
     assert least_decibels(quantize(model, mode, x=X), exact, x=X[:, None]) < wanted
     raised = quantize(model, mode, "--min-snr", wanted, "--save-recipe", tmp_path / "r.json", x=X)
     assert least_decibels(raised, exact, x=X[:, None]) > wanted - 0.5
-    assert Converted(model, "--recipe", tmp_path / "r.json", "--calibration", tmp_path / "samples.npz").content == raised.content
+    assert (
+        Converted(model, "--recipe", tmp_path / "r.json", "--calibration", tmp_path / "samples.npz").content
+        == raised.content
+    )
 
 
 def test_only_the_noisy_layer_is_raised(tmp_path):
     def network(x):
         for seed in range(4):
             weights = values(40, 40, seed=seed) / 6
-            weights[0] *= 600 if seed == 2 else 1
-            x = tf.matmul(tf.tanh(x) * (NOISY == 1), weights, name=f"dense{seed}")
+            # Channel 0 stays silent, so vast weights on it only take the others' steps.
+            weights[0] *= 60 if seed == 2 else 1
+            weights[:, 0] = 0
+            x = tf.matmul(tf.tanh(x), weights, name=f"dense{seed}")
         return tf.tanh(x)
 
     path = save(tmp_path, network, [tf.TensorSpec([1, 40], name="x")])
@@ -198,7 +212,9 @@ def test_the_report_agrees_with_litert_and_names_stay_text(tmp_path):
     path, flags, _ = freeze(tmp_path, function, [X[:1]])
     path.write_bytes(path.read_bytes().replace(b"wave", b"<b>&"))
     page = tmp_path / "report.html"
-    converted = Converted(path, *flags, "--quantize", "int8", "--calibration", calibration(tmp_path, arr_0=X), "--report", page)
+    converted = Converted(
+        path, *flags, "--quantize", "int8", "--calibration", calibration(tmp_path, arr_0=X), "--report", page
+    )
     assert re.search(r"^sin +float32 +[\d.]+ +exact +<b>&$", converted.summary, re.MULTILINE), converted.summary
     interpreter, noise, exact = converted.interpreters()[0], 0, np.float32([function(x[None]) for x in X])
     interpreter.allocate_tensors()

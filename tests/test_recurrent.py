@@ -19,6 +19,7 @@ LAYERS = {
     "gru_reset_first": lambda layers, x: layers.GRU(5, reset_after=False)(x),
     "simple": lambda layers, x: layers.SimpleRNN(5, return_sequences=True)(x),
     "cells": lambda layers, x: layers.RNN([layers.GRUCell(4), layers.LSTMCell(2)])(x),
+    "lstm_sequences": lambda layers, x: layers.LSTM(5, return_sequences=True)(x),
     "both_ways": lambda layers, x: layers.Bidirectional(layers.LSTM(4, return_sequences=True))(x),
     "masked": lambda layers, x: layers.Bidirectional(layers.GRU(4, return_sequences=True))(masked(layers, x)),
     "masked_lstm": lambda layers, x: layers.LSTM(4)(masked(layers, x)),
@@ -64,7 +65,7 @@ def check_fused(converted, x, expected, count=1):
 
 
 @BOTH
-@pytest.mark.parametrize("name, count", [("lstm", 1), ("lstm_backwards", 1), ("both_ways", 2)])
+@pytest.mark.parametrize("name, count", [("lstm", 1), ("lstm_sequences", 1), ("lstm_backwards", 1), ("both_ways", 2)])
 def test_fused(k, name, count, tmp_path):
     path, x = export_layers(tmp_path, k, (6, 3), LAYERS[name]), values(2, 6, 3)
     loaded = tf.saved_model.load(str(path))

@@ -76,7 +76,8 @@ pub fn to_tfl(options: TflOptions) -> Pipeline {
 /// From `tfl` ops that a file held to the same ops, with types inferred anew if it `refines`. If it
 /// `dequantizes`, they are ready for the quantizer.
 pub fn rewriting(refines: bool, dequantizes: bool) -> Pipeline {
-    if_wanted(refines, &tensorkiln_tf_dialect::passes::SHAPE_INFERENCE).then(if_wanted(dequantizes, &quantize_tfl::DECLARE_SCALES))
+    if_wanted(refines, &tensorkiln_tf_dialect::passes::SHAPE_INFERENCE)
+        .then(if_wanted(dequantizes, &quantize_tfl::DECLARE_SCALES))
 }
 
 /// From StableHLO with CHLO ops to StableHLO alone. Functions and composites stay, unless it

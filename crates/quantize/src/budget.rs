@@ -1,7 +1,9 @@
 //! Meets a signal-to-noise ratio by making as few layers as it can more precise.
 
 use tensorkiln_ir::Ir;
+use tensorkiln_ir::tensor::Tensor;
 
+use crate::layers::Layer;
 use crate::quantizer::listing;
 use crate::{Error, Layers, Quantized, Quantizer, Recipe, Result, Scheme, noise, samples};
 
@@ -15,18 +17,30 @@ struct Search<'a> {
     source: &'a Ir,
     recipe: &'a Recipe,
     layers: Layers,
-    exact: Vec<Vec<tensorkiln_ir::tensor::Tensor>>,
+    exact: Vec<Vec<Tensor>>,
     decibels: f64,
 }
 
 /// Raises the noisiest layers until the outputs have `decibels`, and lowers those again that turn out needless.
-pub(crate) fn meet(quantizer: &Quantizer, source: &Ir, recipe: &Recipe, decibels: f64) -> Result<Quantized> {
+pub(crate) fn meet(
+    quantizer: &Quantizer,
+    source: &Ir,
+    recipe: &Recipe,
+    decibels: f64,
+) -> Result<Quantized> {
     if quantizer.samples.is_empty() {
         return Err(Error::NeedsSamples("meeting a signal-to-noise ratio"));
     }
     let layers = Layers::name(&mut source.clone(), quantizer.target, recipe);
     let base: Vec<Scheme> = layers.all.iter().map(|layer| layer.scheme).collect();
-    let search = Search { quantizer, source, recipe, layers, exact: noise::outputs(source, quantizer.samples)?, decibels };
+    let search = Search {
+        quantizer,
+        source,
+        recipe,
+        layers,
+        exact: noise::outputs(source, quantizer.samples)?,
+        decibels,
+    };
     let (mut schemes, mut raised) = (base.clone(), Vec::new());
     while !search.is_met(&schemes)? {
         let ranked = search.noisiest_first(&schemes)?;
@@ -42,7 +56,8 @@ pub(crate) fn meet(quantizer: &Quantizer, source: &Ir, recipe: &Recipe, decibels
         let (mut failing, mut enough) = (0, ranked.len());
         while failing + 1 < enough {
             let middle = (failing + enough) / 2;
-            *(if search.is_met(&with_first(middle))? { &mut enough } else { &mut failing }) = middle;
+            *(if search.is_met(&with_first(middle))? { &mut enough } else { &mut failing }) =
+                middle;
         }
         raised.retain(|layer| !ranked[..enough].contains(layer));
         raised.splice(0..0, ranked[..enough].iter().copied());
@@ -65,22 +80,36 @@ pub(crate) fn meet(quantizer: &Quantizer, source: &Ir, recipe: &Recipe, decibels
     }
 
     let (mut quantized, reached) = search.measure(&schemes)?;
-    let changed: Vec<_> = search.changed(&schemes).map(|(layer, scheme)| format!("{} to {scheme}", layer.name)).collect();
-    quantized.notes.push(format!("the outputs have {reached:.1} dB on the samples, with {} of {} layers raised", changed.len(), base.len()));
+    let changed: Vec<_> = search
+        .changed(&schemes)
+        .map(|(layer, scheme)| format!("{} to {scheme}", layer.name))
+        .collect();
+    quantized.notes.push(format!(
+        "the outputs have {reached:.1} dB on the samples, with {} of {} layers raised",
+        changed.len(),
+        base.len()
+    ));
     quantized.notes.extend(listing("raised", &changed));
     Ok(quantized)
 }
 
 impl Search<'_> {
-    fn changed<'a>(&'a self, schemes: &'a [Scheme]) -> impl Iterator<Item = (&'a crate::layers::Layer, Scheme)> {
-        self.layers.all.iter().zip(schemes.iter().copied()).filter(|(layer, scheme)| layer.scheme != *scheme)
+    fn changed<'a>(&'a self, schemes: &'a [Scheme]) -> impl Iterator<Item = (&'a Layer, Scheme)> {
+        self.layers
+            .all
+            .iter()
+            .zip(schemes.iter().copied())
+            .filter(|(layer, scheme)| layer.scheme != *scheme)
     }
 
     fn measure(&self, schemes: &[Scheme]) -> Result<(Quantized, f64)> {
-        let recipe = self.changed(schemes).fold(self.recipe.clone(), |recipe, (layer, scheme)| recipe.except(&layer.scope, scheme));
+        let recipe = self.changed(schemes).fold(self.recipe.clone(), |recipe, (layer, scheme)| {
+            recipe.except(&layer.scope, scheme)
+        });
         let mut quantized = self.quantizer.apply(self.source, &recipe)?;
         samples::compute_constants(&mut quantized.ir, self.quantizer.target);
-        let decibels = noise::of_outputs(&quantized.ir, self.quantizer.samples, &self.exact)?.decibels();
+        let decibels =
+            noise::of_outputs(&quantized.ir, self.quantizer.samples, &self.exact)?.decibels();
         Ok((quantized, decibels))
     }
 
@@ -90,7 +119,8 @@ impl Search<'_> {
 
     /// The layers that can be raised, by the noise that each causes when it alone is quantized.
     fn noisiest_first(&self, schemes: &[Scheme]) -> Result<Vec<usize>> {
-        let candidates: Vec<usize> = (0..schemes.len()).filter(|&layer| schemes[layer] != Scheme::Float).collect();
+        let candidates: Vec<usize> =
+            (0..schemes.len()).filter(|&layer| schemes[layer] != Scheme::Float).collect();
         let stride = self.exact.len().div_ceil(RANKING_SAMPLES);
         let few: Vec<_> = self.quantizer.samples.iter().step_by(stride).cloned().collect();
         let (all, mut noises) = (self.measure(schemes)?.0, vec![0.0; schemes.len()]);

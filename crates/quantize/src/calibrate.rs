@@ -29,18 +29,27 @@ pub(crate) fn activations(ir: &Ir) -> Vec<Value> {
     values.filter(|&value| is_float(ir, value) && ir.constant(value).is_none()).collect()
 }
 
-pub(crate) fn calibrate(ir: &Ir, target: &dyn Target, samples: &[Sample], progress: Progress) -> Result<Statistics> {
-    let (mut by_name, mut tallies, mut positions) = (FxHashMap::default(), Vec::new(), FxHashMap::default());
+pub(crate) fn calibrate(
+    ir: &Ir,
+    target: &dyn Target,
+    samples: &[Sample],
+    progress: Progress,
+) -> Result<Statistics> {
+    let (mut by_name, mut tallies, mut positions) =
+        (FxHashMap::default(), Vec::new(), FxHashMap::default());
     for value in activations(ir) {
         let position = *by_name.entry(tensor_name(ir, value)).or_insert(tallies.len());
         if position == tallies.len() {
             tallies.push(Mutex::new(Tally::new(ir, value)));
         }
         let sole_user = ir.users(value).next().filter(|_| ir.has_one_use(value));
-        positions.insert(value, (position, sole_user.and_then(|op| target.depth_that_matters(ir, op))));
+        positions
+            .insert(value, (position, sole_user.and_then(|op| target.depth_that_matters(ir, op))));
     }
     let observe = |value, tensor: &mut Tensor| {
-        let Some(&(position, depth)) = positions.get(&value).filter(|_| !tensor.is_empty()) else { return };
+        let Some(&(position, depth)) = positions.get(&value).filter(|_| !tensor.is_empty()) else {
+            return;
+        };
         *tensor = tensor.computed();
         let (bytes, width) = (tensor.to_bytes(), tensor.sizes().last().copied().unwrap_or(1));
         let mut elements = match bytemuck::try_cast_slice(&bytes) {
@@ -59,18 +68,25 @@ pub(crate) fn calibrate(ir: &Ir, target: &dyn Target, samples: &[Sample], progre
         interpreter
     };
     let step = |done| progress("calibrating", done, samples.len());
-    samples::each(ir, samples, &step, start, |interpreter, at, sample| samples::call(interpreter, at, sample).map(drop))?;
+    samples::each(ir, samples, &step, start, |interpreter, at, sample| {
+        samples::call(interpreter, at, sample).map(drop)
+    })?;
 
-    let record = |position: usize| tallies[position].lock().unwrap_or_else(PoisonError::into_inner).record();
+    let record =
+        |position: usize| tallies[position].lock().unwrap_or_else(PoisonError::into_inner).record();
     let mut statistics = Statistics::default();
-    statistics.named = by_name.into_iter().filter_map(|(name, position)| Some((name, record(position)?))).collect();
+    statistics.named = by_name
+        .into_iter()
+        .filter_map(|(name, position)| Some((name, record(position)?)))
+        .collect();
     Ok(statistics)
 }
 
 /// The rows that are not masked out, each raised to no less than `depth` below its greatest element.
 fn near_row_maxima(elements: &[f32], width: usize, depth: f32) -> Vec<f32> {
     let greatest = |row: &[f32]| row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let rows = elements.chunks(width).map(|row| (row, greatest(row))).filter(|&(_, top)| top > MASKED_ROW);
+    let rows =
+        elements.chunks(width).map(|row| (row, greatest(row))).filter(|&(_, top)| top > MASKED_ROW);
     rows.flat_map(|(row, top)| row.iter().map(move |x| x.max(top - depth))).collect()
 }
 
@@ -83,7 +99,8 @@ struct Seen {
 
 impl Seen {
     fn of(elements: &[f32], width: usize) -> Self {
-        let (mut min, mut max, mut sum) = (vec![f32::MAX; width], vec![f32::MIN; width], vec![0.0; width]);
+        let (mut min, mut max, mut sum) =
+            (vec![f32::MAX; width], vec![f32::MIN; width], vec![0.0; width]);
         for row in elements.chunks_exact(width) {
             for (((&x, min), max), sum) in row.iter().zip(&mut min).zip(&mut max).zip(&mut sum) {
                 // Spelled as choices, which the compiler turns into vector instructions.
@@ -122,20 +139,34 @@ impl Tally {
             let own = channel.min(self.sum.len() - 1);
             self.min[own] = self.min[own].min(seen.min[channel]);
             self.max[own] = self.max[own].max(seen.max[channel]);
-            self.sum[own] = self.sum[own].saturating_add((f64::from(seen.sum[channel]) * SUM_UNITS) as i128);
+            self.sum[own] =
+                self.sum[own].saturating_add((f64::from(seen.sum[channel]) * SUM_UNITS) as i128);
         }
         self.rows += elements.len() / width;
         // A stride that shares a factor with the number of channels would skip some of them.
-        let is_coprime = |stride: &usize| (2..=*stride).all(|n| !stride.is_multiple_of(n) || !width.is_multiple_of(n));
+        let is_coprime = |stride: &usize| {
+            (2..=*stride).all(|n| !stride.is_multiple_of(n) || !width.is_multiple_of(n))
+        };
         let stride = (elements.len().div_ceil(MAX_COUNTED).max(1)..).find(is_coprime).unwrap_or(1);
         self.counter.add(elements.iter().copied().step_by(stride));
     }
 
     fn record(&self) -> Option<Record> {
-        let range = Range::of(self.min.iter().zip(&self.max).filter(|(min, max)| min <= max).flat_map(|(&a, &b)| [a, b]))?;
-        let mean = self.sum.iter().map(|&sum| (sum as f64 / SUM_UNITS / self.rows as f64) as f32).collect();
+        let range = Range::of(
+            self.min
+                .iter()
+                .zip(&self.max)
+                .filter(|(min, max)| min <= max)
+                .flat_map(|(&a, &b)| [a, b]),
+        )?;
+        let mean = self
+            .sum
+            .iter()
+            .map(|&sum| (sum as f64 / SUM_UNITS / self.rows as f64) as f32)
+            .collect();
         let is_whole = self.is_fixed && self.min.iter().zip(&self.max).all(|(min, max)| min <= max);
-        let channels = is_whole.then(|| PerChannel { min: self.min.clone(), max: self.max.clone(), mean });
+        let channels =
+            is_whole.then(|| PerChannel { min: self.min.clone(), max: self.max.clone(), mean });
         Some(Record { range, histogram: self.counter.finish(), channels })
     }
 }

@@ -11,10 +11,12 @@ use crate::groups::{Groups, Partition, Records, operand};
 use crate::layers::computing_ops;
 use crate::ties::Kernels;
 use crate::weights::by_input_channel;
-use crate::{Channels, Target, Weights};
+use crate::{Channels, Range, Target, Weights};
 
 /// A channel that was nearly silent in calibration may not stay so.
 const MAX_FACTOR: f32 = 16.0;
+/// At 0 every channel would fill its range, and at 1/2 channels and weights would fill theirs alike.
+const BALANCE: f32 = 0.35;
 
 /// The factor on each channel of the tensors that have any.
 pub(crate) type Factors = FxHashMap<Value, Vec<f32>>;
@@ -30,22 +32,54 @@ struct Layer {
     result: Value,
 }
 
-pub(crate) fn equalize(ir: &mut Ir, target: &dyn Target, kernels: &Kernels, groups: &Groups, records: &Records) -> tensor::Result<Factors> {
-    let filled: FxHashMap<Value, Vec<f32>> =
-        activations(ir).into_iter().filter_map(|value| Some((value, filled_parts(ir, target, groups, records, value)?))).collect();
+pub(crate) fn equalize(
+    ir: &mut Ir,
+    target: &dyn Target,
+    kernels: &Kernels,
+    groups: &Groups,
+    records: &Records,
+) -> tensor::Result<Factors> {
+    let filled: FxHashMap<Value, Vec<f32>> = activations(ir)
+        .into_iter()
+        .filter_map(|value| Some((value, filled_parts(ir, target, groups, records, value)?)))
+        .collect();
     let (mut linked, mut layers) = (Partition::<Channel>::new(), Vec::new());
     let (mut made, mut taken) = (FxHashSet::default(), FxHashSet::default());
     for op in computing_ops(ir) {
         let is_narrow = matches!(kernels.get(&op), Some(Ok((width, _))) if width.bits == 8);
         let count = |value: &Value| filled.get(value).map(Vec::len);
-        let (Some(&result), operands) = (ir.results(op).first().filter(|_| is_narrow), ir.operands(op)) else { continue };
+        let (Some(&result), operands) =
+            (ir.results(op).first().filter(|_| is_narrow), ir.operands(op))
+        else {
+            continue;
+        };
         let (positions, are_joined) = match target.channels(ir, op) {
-            Channels::Kept(positions) if positions.iter().all(|&at| count(&operands[at]) == count(&result)) => (positions, false),
-            Channels::Joined if operands.iter().map(count).sum::<Option<usize>>() == count(&result) => ((0..operands.len()).collect(), true),
+            Channels::Kept(positions)
+                if positions.iter().all(|&at| count(&operands[at]) == count(&result)) =>
+            {
+                (positions, false)
+            }
+            Channels::Joined
+                if operands.iter().map(count).sum::<Option<usize>>() == count(&result) =>
+            {
+                ((0..operands.len()).collect(), true)
+            }
             Channels::Weighed if let Some(layer) = Layer::of(ir, target, op) => {
-                made.extend(Some(result).filter(|it| count(it) == Some(layer.weights(ir).sizes()[layer.axis])));
-                let fits = |channels| by_input_channel(&vec![1.0; channels], layer.weights(ir).sizes(), layer.axis).is_some();
-                taken.extend(layer.roles.input.filter(|_| count(&layer.input).is_some_and(fits)).map(|at| Use::new(op, at)));
+                made.extend(
+                    Some(result)
+                        .filter(|it| count(it) == Some(layer.weights(ir).sizes()[layer.axis])),
+                );
+                let fits = |channels| {
+                    by_input_channel(&vec![1.0; channels], layer.weights(ir).sizes(), layer.axis)
+                        .is_some()
+                };
+                taken.extend(
+                    layer
+                        .roles
+                        .input
+                        .filter(|_| count(&layer.input).is_some_and(fits))
+                        .map(|at| Use::new(op, at)),
+                );
                 layers.push(layer);
                 continue;
             }
@@ -54,7 +88,9 @@ pub(crate) fn equalize(ir: &mut Ir, target: &dyn Target, kernels: &Kernels, grou
         let mut offset = 0;
         for at in positions.into_iter().filter(|_| filled.contains_key(&result)) {
             let channels = filled[&operands[at]].len();
-            (0..channels).for_each(|channel| linked.merge((operands[at], channel), (result, offset + channel)));
+            (0..channels).for_each(|channel| {
+                linked.merge((operands[at], channel), (result, offset + channel))
+            });
             offset += if are_joined { channels } else { 0 };
             taken.insert(Use::new(op, at));
             made.insert(result);
@@ -62,12 +98,15 @@ pub(crate) fn equalize(ir: &mut Ir, target: &dyn Target, kernels: &Kernels, grou
     }
 
     // What part of its range each set of linked channels fills, and what part it should.
-    let (mut now, mut wanted) = (FxHashMap::<Channel, f32>::default(), FxHashMap::<Channel, f32>::default());
+    let (mut now, mut wanted) =
+        (FxHashMap::<Channel, f32>::default(), FxHashMap::<Channel, f32>::default());
     let raise = |parts: &mut FxHashMap<_, f32>, channel, part: f32| {
         parts.entry(linked.find(channel)).and_modify(|it| *it = it.max(part)).or_insert(part);
     };
     for (&value, parts) in &filled {
-        let is_taken = |used: Use| taken.contains(&used) || target.kernel(ir, used.user, 8) == Ok(Scaling::Unread);
+        let is_taken = |used: Use| {
+            taken.contains(&used) || target.kernel(ir, used.user, 8) == Ok(Scaling::Unread)
+        };
         let is_free = made.contains(&value) && ir.uses(value).all(is_taken);
         for (channel, &part) in parts.iter().enumerate() {
             raise(&mut now, (value, channel), if is_free { part } else { 1.0 });
@@ -75,7 +114,8 @@ pub(crate) fn equalize(ir: &mut Ir, target: &dyn Target, kernels: &Kernels, grou
     }
     for layer in &layers {
         let Some(parts) = filled.get(&layer.input) else { continue };
-        let parts: Vec<f32> = (0..parts.len()).map(|channel| now[&linked.find((layer.input, channel))]).collect();
+        let parts: Vec<f32> =
+            (0..parts.len()).map(|channel| now[&linked.find((layer.input, channel))]).collect();
         for (channel, part) in layer.balanced(ir, &parts)?.into_iter().enumerate() {
             raise(&mut wanted, (layer.input, channel), part);
         }
@@ -85,7 +125,9 @@ pub(crate) fn equalize(ir: &mut Ir, target: &dyn Target, kernels: &Kernels, grou
         let factor = wanted.get(&leader).map_or(1.0, |wanted| wanted / now[&leader]);
         if factor.is_finite() { factor.clamp(1.0, MAX_FACTOR) } else { 1.0 }
     };
-    let of_value = |(&value, parts): (&Value, &Vec<f32>)| (value, (0..parts.len()).map(|at| factor((value, at))).collect());
+    let of_value = |(&value, parts): (&Value, &Vec<f32>)| {
+        (value, (0..parts.len()).map(|at| factor((value, at))).collect())
+    };
     let mut factors: Factors = filled.iter().map(of_value).collect();
     factors.retain(|_, factors| factors.iter().any(|&factor| factor != 1.0));
     layers.iter().try_for_each(|layer| layer.apply(ir, target, &factors))?;
@@ -93,13 +135,23 @@ pub(crate) fn equalize(ir: &mut Ir, target: &dyn Target, kernels: &Kernels, grou
 }
 
 /// For each channel of `value`, the part of the range that it reaches.
-fn filled_parts(ir: &Ir, target: &dyn Target, groups: &Groups, records: &Records, value: Value) -> Option<Vec<f32>> {
+fn filled_parts(
+    ir: &Ir,
+    target: &dyn Target,
+    groups: &Groups,
+    records: &Records,
+    value: Value,
+) -> Option<Vec<f32>> {
     let (channels, range) = (records.get(&value)?.channels.as_ref()?, groups.range(value)?);
     let bounds = ir.defining_op(value).and_then(|op| target.bounds(ir, op)).unwrap_or(range);
-    let range = crate::Range { low: range.low.max(bounds.low), high: range.high.min(bounds.high) };
+    let range = Range { low: range.low.max(bounds.low), high: range.high.min(bounds.high) };
     let count = ir.ty(value).shape()?.dims().ok()?.last()?.get();
     let part = |seen: f32, end: f32| if seen * end > 0.0 { seen / end } else { 0.0 };
-    let parts = channels.min.iter().zip(&channels.max).map(|(&min, &max)| part(min, range.low.min(0.0)).max(part(max, range.high.max(0.0))));
+    let parts = channels
+        .min
+        .iter()
+        .zip(&channels.max)
+        .map(|(&min, &max)| part(min, range.low.min(0.0)).max(part(max, range.high.max(0.0))));
     (count == Some(channels.min.len()) && groups.of(value).pin.is_none()).then(|| parts.collect())
 }
 
@@ -108,9 +160,18 @@ impl Layer {
         let &[roles] = &target.weights(ir, op)[..] else { return None };
         let (operands, axis) = (ir.operands(op), roles.axis?);
         // A changed copy of shared weights would make the file larger.
-        let weights = ir.constant(operands[roles.operand]).filter(|it| it.is_small() || ir.has_one_use(operands[roles.operand]))?;
-        let is_settled = |&at: &usize| ir.constant(operands[at]).is_some() || ir.ty(operands[at]).is_none();
-        (axis < weights.sizes().len() && roles.bias.iter().all(is_settled)).then_some(Self { op, roles, axis, input: operands[roles.input?], result: ir.result(op) })
+        let weights = ir
+            .constant(operands[roles.operand])
+            .filter(|it| it.is_small() || ir.has_one_use(operands[roles.operand]))?;
+        let is_settled =
+            |&at: &usize| ir.constant(operands[at]).is_some() || ir.ty(operands[at]).is_none();
+        (axis < weights.sizes().len() && roles.bias.iter().all(is_settled)).then_some(Self {
+            op,
+            roles,
+            axis,
+            input: operands[roles.input?],
+            result: ir.result(op),
+        })
     }
 
     fn weights<'a>(&self, ir: &'a Ir) -> &'a Tensor {
@@ -118,19 +179,22 @@ impl Layer {
     }
 
     /// The part of its range that each input channel should fill. A larger one leaves its weights fewer
-    /// steps beside their neighbours, so the two errors are balanced, unless each has a scale of its own.
+    /// steps beside their neighbours, so it depends on how large those are, unless they have a scale of their own.
     fn balanced(&self, ir: &Ir, parts: &[f32]) -> tensor::Result<Vec<f32>> {
         let (weights, last) = (self.weights(ir), self.weights(ir).sizes().len() - 1);
         let mut shares = parts.to_vec();
-        let mut power = crate::knob("DW", 0.25) as f32;
         if self.axis != last && weights.sizes()[last].is_multiple_of(parts.len()) {
-            let columns = Term::from(weights.clone()).reshape(&[tensor::Dim::UNKNOWN, tensor::Dim::new(parts.len())])?;
-            let magnitudes = columns.unary(Unary::Abs)?.reduce(Binary::Max, &[0], false)?.tensor()?.to_vec::<f32>();
+            let columns = Term::from(weights.clone())
+                .reshape(&[tensor::Dim::UNKNOWN, tensor::Dim::new(parts.len())])?;
+            let magnitudes = columns
+                .unary(Unary::Abs)?
+                .reduce(Binary::Max, &[0], false)?
+                .tensor()?
+                .to_vec::<f32>();
             shares.iter_mut().zip(magnitudes).for_each(|(share, magnitude)| *share *= magnitude);
-            power = crate::knob("POW", 0.5) as f32;
         }
         let greatest = shares.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
-        Ok(shares.into_iter().map(|share| (share / greatest).powf(power)).collect())
+        Ok(shares.into_iter().map(|share| (share / greatest).powf(BALANCE)).collect())
     }
 
     fn apply(&self, ir: &mut Ir, target: &dyn Target, factors: &Factors) -> tensor::Result<()> {
@@ -139,17 +203,24 @@ impl Layer {
             let used = Use::new(self.op, at);
             let Some(constant) = ir.constant(operand(ir, used)) else { return Ok(()) };
             let product = Term::from(constant.clone()).mul(&by)?.tensor()?.clone();
-            let state = target.constant(product, ir.ty(operand(ir, used))).located(ir.value_location(operand(ir, used)));
+            let state = target
+                .constant(product, ir.ty(operand(ir, used)))
+                .located(ir.value_location(operand(ir, used)));
             let added = ir.insert(At::Before(self.op), state);
             ir.set_operand(used, ir.result(added));
             Ok(())
         };
-        let result = factors.get(&self.result).map(|it| Term::from(Tensor::vector(DType::F32, it.clone())));
+        let result =
+            factors.get(&self.result).map(|it| Term::from(Tensor::vector(DType::F32, it.clone())));
         if let Some(by) = result {
             multiply(self.roles.operand, by.spread(&[self.axis], sizes.len())?)?;
             self.roles.bias.map_or(Ok(()), |bias| multiply(bias, by))?;
         }
-        let inverses = factors.get(&self.input).map(|it| it.iter().map(|factor| factor.recip()).collect::<Vec<_>>());
-        inverses.and_then(|it| by_input_channel(&it, &sizes, self.axis)).map_or(Ok(()), |by| multiply(self.roles.operand, by))
+        let inverses = factors
+            .get(&self.input)
+            .map(|it| it.iter().map(|factor| factor.recip()).collect::<Vec<_>>());
+        inverses
+            .and_then(|it| by_input_channel(&it, &sizes, self.axis))
+            .map_or(Ok(()), |by| multiply(self.roles.operand, by))
     }
 }

@@ -1,4 +1,4 @@
-use tensorkiln_ir::{Diagnostic, tensor};
+use tensorkiln_ir::{Diagnostic, Diagnostics, tensor};
 use thiserror::Error;
 
 /// Why a program could not be quantized, or a file about that could not be read.
@@ -6,13 +6,17 @@ use thiserror::Error;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it all")]
 pub enum Error {
-    #[error("{0} needs samples of the inputs; pass --calibration with an .npz file that has an array per input")]
+    #[error(
+        "{0} needs samples of the inputs; pass --calibration with an .npz file that has an array per input"
+    )]
     NeedsSamples(&'static str),
     #[error("the tensor {0:?} has no range; add it to the statistics, or pass --calibration")]
     NoRange(String),
     #[error("the weights of {0:?} are not all finite; leave that layer out with a recipe")]
     NotFinite(String),
-    #[error("{wanted} dB is out of reach: with every layer in floats the outputs have {best:.1} dB; widen --io-type")]
+    #[error(
+        "{wanted} dB is out of reach: with every layer in floats the outputs have {best:.1} dB; widen --io-type"
+    )]
     OutOfReach { wanted: f64, best: f64 },
     #[error("sample {number} does not run: {cause}")]
     Sample { number: usize, cause: Diagnostic },
@@ -23,7 +27,7 @@ pub enum Error {
     #[error("these statistics are in format {0}, which needs a later Tensorkiln")]
     Format(u32),
     #[error(transparent)]
-    Program(#[from] Diagnostic),
+    Program(#[from] Diagnostics),
     #[error(transparent)]
     Tensor(#[from] tensor::Error),
 }

@@ -64,7 +64,13 @@ pub(crate) struct Groups {
 }
 
 impl Groups {
-    pub(crate) fn new(ir: &Ir, target: &dyn Target, kernels: &Kernels, ties: &[Tie], records: &Records) -> Self {
+    pub(crate) fn new(
+        ir: &Ir,
+        target: &dyn Target,
+        kernels: &Kernels,
+        ties: &[Tie],
+        records: &Records,
+    ) -> Self {
         let mut this = Self::around(Partition::new(), FxHashMap::default(), ir, kernels, ties);
         let reads = |used: &Use| target.kernel(ir, used.user, 8) != Ok(Scaling::Unread);
         let values = activations(ir);
@@ -76,26 +82,34 @@ impl Groups {
                 }
                 _ => None,
             };
-            let (range, readers) = (records.get(&value).map(|it| it.range), ir.uses(value).filter(reads).count());
+            let (range, readers) =
+                (records.get(&value).map(|it| it.range), ir.uses(value).filter(reads).count());
             this.groups.insert(value, Group { pin, range, readers });
         }
         for tie in ties {
             for &receiver in &tie.receivers {
-                let declared = || Group { pin: kernel_type(ir, receiver).cloned(), ..Group::default() };
+                let declared =
+                    || Group { pin: kernel_type(ir, receiver).cloned(), ..Group::default() };
                 this.groups.entry(receiver).or_insert_with(declared);
                 this.merge(tie.receivers[0], receiver);
             }
         }
-        let selected: FxHashSet<Use> = ties.iter().flat_map(|tie| this.join_sources(ir, tie)).collect();
+        let selected: FxHashSet<Use> =
+            ties.iter().flat_map(|tie| this.join_sources(ir, tie)).collect();
 
         // From here on a range is one to cover, and not one that was seen.
         this.groups.values_mut().for_each(|group| group.range = None);
-        for value in values.into_iter().filter(|&it| ir.uses(it).any(|used| reads(&used) && !selected.contains(&used))) {
+        for value in values
+            .into_iter()
+            .filter(|&it| ir.uses(it).any(|used| reads(&used) && !selected.contains(&used)))
+        {
             let wanted = |record: &&Record| this.wanted_range(ir, target, kernels, value, record);
             this.cover(value, records.get(&value).map(wanted));
         }
         // A table holds rows that calibration has not seen.
-        for (tie, used) in ties.iter().flat_map(|tie| tie.sources.iter().map(move |used| (tie, used))) {
+        for (tie, used) in
+            ties.iter().flat_map(|tie| tie.sources.iter().map(move |used| (tie, used)))
+        {
             let table = ir.constant(operand(ir, *used)).filter(|it| it.uniform().is_none());
             if this.of(tie.receivers[0]).range.is_some() {
                 this.cover(tie.receivers[0], table.and_then(|it| Range::of(it.to_vec())));
@@ -109,11 +123,22 @@ impl Groups {
         Self::around(self.partition.clone(), self.groups.clone(), ir, kernels, ties)
     }
 
-    fn around(partition: Partition<Value>, groups: FxHashMap<Value, Group>, ir: &Ir, kernels: &Kernels, ties: &[Tie]) -> Self {
-        let integer_ops = kernels.iter().filter_map(|(&op, kernel)| Some((ir.results(op), kernel.ok()?.0)));
+    fn around(
+        partition: Partition<Value>,
+        groups: FxHashMap<Value, Group>,
+        ir: &Ir,
+        kernels: &Kernels,
+        ties: &[Tie],
+    ) -> Self {
+        let integer_ops =
+            kernels.iter().filter_map(|(&op, kernel)| Some((ir.results(op), kernel.ok()?.0)));
         let given = integer_ops.chain(ties.iter().map(|tie| (&tie.receivers[..], tie.width)));
-        let stored = given.flat_map(|(values, width)| values.iter().map(move |&value| (value, width))).collect();
-        let tied = ties.iter().flat_map(|tie| tie.sources.iter().map(|&used| (used, (tie.receivers[0], tie.width))));
+        let stored = given
+            .flat_map(|(values, width)| values.iter().map(move |&value| (value, width)))
+            .collect();
+        let tied = ties
+            .iter()
+            .flat_map(|tie| tie.sources.iter().map(|&used| (used, (tie.receivers[0], tie.width))));
         Self { partition, groups, tied: tied.collect(), stored }
     }
 
@@ -140,7 +165,8 @@ impl Groups {
 
     fn merge(&mut self, earlier: Value, later: Value) {
         if self.leader(earlier) != self.leader(later) {
-            let Group { pin, range, readers } = self.groups.remove(&self.leader(later)).unwrap_or_default();
+            let Group { pin, range, readers } =
+                self.groups.remove(&self.leader(later)).unwrap_or_default();
             self.partition.merge(earlier, later);
             self.cover(earlier, range);
             let group = self.groups.entry(self.leader(earlier)).or_default();
@@ -153,20 +179,30 @@ impl Groups {
     fn join_sources(&mut self, ir: &Ir, tie: &Tie) -> Vec<Use> {
         let (receiver, mut selected) = (tie.receivers[0], Vec::new());
         let sources: Vec<Value> = tie.sources.iter().map(|&used| operand(ir, used)).collect();
-        for (&used, &source) in tie.sources.iter().zip(&sources).filter(|(_, it)| ir.constant(**it).is_none()) {
+        for (&used, &source) in
+            tie.sources.iter().zip(&sources).filter(|(_, it)| ir.constant(**it).is_none())
+        {
             let (from, to) = (self.of(source), self.of(receiver));
-            let own_reads = sources.iter().filter(|&&it| self.leader(it) == self.leader(source)).count();
+            let own_reads =
+                sources.iter().filter(|&&it| self.leader(it) == self.leader(source)).count();
             let is_private = tie.selects && from.readers <= own_reads;
             let joins = match (&from.pin, &to.pin) {
                 _ if self.leader(source) == self.leader(receiver) => true,
                 (Some(from), Some(to)) => from == to,
                 (None, Some(_)) => is_private,
                 (Some(pin), None) => {
-                    let fits = |seen: Range| seen.hull(Range::covered_by(pin)).width() <= Range::covered_by(pin).width() * 1.01;
-                    sources.iter().all(|&it| self.of(it).pin.as_ref() == Some(pin)) || to.range.is_some_and(fits)
+                    let fits = |seen: Range| {
+                        seen.hull(Range::covered_by(pin)).width()
+                            <= Range::covered_by(pin).width() * 1.01
+                    };
+                    sources.iter().all(|&it| self.of(it).pin.as_ref() == Some(pin))
+                        || to.range.is_some_and(fits)
                 }
                 (None, None) => {
-                    let is_alike = from.range.zip(to.range).is_some_and(|(a, b)| a.width() >= ALIKE * a.hull(b).width());
+                    let is_alike = from
+                        .range
+                        .zip(to.range)
+                        .is_some_and(|(a, b)| a.width() >= ALIKE * a.hull(b).width());
                     sources.len() == 1 || is_private || is_alike
                 }
             };
@@ -183,17 +219,25 @@ impl Groups {
     }
 
     /// Callers see the ends of inputs and outputs, so those are never clipped.
-    fn wanted_range(&self, ir: &Ir, target: &dyn Target, kernels: &Kernels, value: Value, record: &Record) -> Range {
+    fn wanted_range(
+        &self,
+        ir: &Ir,
+        target: &dyn Target,
+        kernels: &Kernels,
+        value: Value,
+        record: &Record,
+    ) -> Range {
         let is_function = |op: Option<_>| op.is_some_and(|op| ir.is::<Func>(op));
         let is_input = matches!(ir.owner(value), Owner::Argument(block, _) if is_function(ir.block_owner(block)));
-        let is_output = ir.users(value).any(|op| ir.next_op(op).is_none() && is_function(ir.parent_op(op)));
+        let is_output =
+            ir.users(value).any(|op| ir.next_op(op).is_none() && is_function(ir.parent_op(op)));
         let of_users = ir.users(value).filter_map(|op| Some(kernels.get(&op)?.ok()?.0.bits));
         let bits = of_users.chain(self.stored.get(&value).map(|it| it.bits)).min().unwrap_or(8);
         let Range { low, high } = record.range;
         match bits {
             _ if record.histogram.is_empty() => record.range,
-            16 => { let h = WIDE_HEADROOM * crate::knob("HEAD", 1.0) as f32; Range { low: low * h, high: high * h } }
-            _ if is_input || is_output || crate::knob("MSE", 1.0) == 0.0 => record.range,
+            16 => Range { low: low * WIDE_HEADROOM, high: high * WIDE_HEADROOM },
+            _ if is_input || is_output => record.range,
             _ => ranges::by_error(ir, target, value, record, bits),
         }
     }

@@ -32,7 +32,8 @@ impl UniqueNames {
     fn fresh(&mut self, wanted: &str) -> String {
         let mut name = wanted.to_owned();
         while self.0.contains_key(&name) {
-            let repeats = self.0.entry(wanted.to_owned()).and_modify(|count| *count += 1).or_default();
+            let repeats =
+                self.0.entry(wanted.to_owned()).and_modify(|count| *count += 1).or_default();
             name = format!("{wanted};{repeats}");
         }
         self.0.insert(name.clone(), 0);
@@ -42,7 +43,9 @@ impl UniqueNames {
 
 /// The ops inside functions that are neither constants nor terminators.
 pub(crate) fn computing_ops(ir: &Ir) -> Vec<OpId> {
-    let inside = Func::all_in(ir, ir.root()).into_iter().flat_map(|function| ir.walk(function).into_iter().skip(1));
+    let inside = Func::all_in(ir, ir.root())
+        .into_iter()
+        .flat_map(|function| ir.walk(function).into_iter().skip(1));
     inside.filter(|&op| !ir.has(op, Traits::CONSTANT) && !ir.has(op, Traits::TERMINATOR)).collect()
 }
 
@@ -57,10 +60,12 @@ pub(crate) fn tensor_name(ir: &Ir, value: Value) -> String {
     match ir.owner(value) {
         Owner::Result(op, 0) => of_op(op).to_owned(),
         Owner::Result(op, index) => format!("{};result_{index}", of_op(op)),
-        Owner::Argument(block, index) => match ir.block_owner(block).filter(|&owner| !ir.is::<Func>(owner)) {
-            Some(owner) => format!("{};argument_{index}", of_op(owner)),
-            None => ir.value_location(value).name().unwrap_or_default().to_owned(),
-        },
+        Owner::Argument(block, index) => {
+            match ir.block_owner(block).filter(|&owner| !ir.is::<Func>(owner)) {
+                Some(owner) => format!("{};argument_{index}", of_op(owner)),
+                None => ir.value_location(value).name().unwrap_or_default().to_owned(),
+            }
+        }
     }
 }
 
@@ -69,11 +74,17 @@ impl Layers {
     pub(crate) fn name(ir: &mut Ir, target: &dyn Target, recipe: &Recipe) -> Self {
         let (mut layers, mut outputs) = (Self::default(), FxHashMap::default());
         for function in Func::all_in(ir, ir.root()) {
-            let (entry, Some(body)) = (EntryPoint::of(ir, function), ir.body(function)) else { continue };
+            let (entry, Some(body)) = (EntryPoint::of(ir, function), ir.body(function)) else {
+                continue;
+            };
             // The names of the inputs may be in their locations, which change.
             entry.attach(ir, function);
             for (index, port) in entry.inputs.iter().enumerate() {
-                ir.set_argument_location(body, index, Location::named(&layers.names.fresh(&port.tensor)));
+                ir.set_argument_location(
+                    body,
+                    index,
+                    Location::named(&layers.names.fresh(&port.tensor)),
+                );
             }
             outputs.extend(ir.yielded(body).iter().copied().zip(entry.outputs));
         }
@@ -96,7 +107,11 @@ impl Layers {
         for op in computing_ops(ir).into_iter().rev() {
             let Some(layer) = self.position(ir, op) else { continue };
             if std::mem::replace(&mut is_taken[layer], true) {
-                let name = self.names.fresh(&format!("{};{}", self.all[layer].name, ir.def(op).short_name()));
+                let name = self.names.fresh(&format!(
+                    "{};{}",
+                    self.all[layer].name,
+                    ir.def(op).short_name()
+                ));
                 ir.set_location(op, Location::named(&name));
                 self.by_name.insert(name, layer);
             }

@@ -49,4 +49,3 @@ pub use target::{Channels, RangeOf, Target, Weights};
 pub use weights::DECLARED_SCALES;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-fn knob(name: &str, default: f64) -> f64 { static E: std::sync::LazyLock<Vec<(String,f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k,v)| Some((k, v.parse().ok()?))).collect()); E.iter().find(|it| it.0 == name).map_or(default, |it| it.1) } // KNOB

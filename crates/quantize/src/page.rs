@@ -28,10 +28,16 @@ const DECIBELS: (f64, f64) = (-20.0, 100.0);
 impl Report {
     /// The report with a chart, under the heading `title`.
     pub fn to_html(&self, title: &str) -> String {
-        let cells = |tag: &str, texts: &[String]| texts.iter().map(|text| format!("<{tag}>{}</{tag}>", escape(text))).collect::<String>();
-        let row = |(at, layer): (usize, &LayerNoise)| format!("<tr id=\"layer-{at}\">{}</tr>\n", cells("td", &layer.cells()));
-        let (title, rows) = (escape(title), self.layers.iter().enumerate().map(row).collect::<String>());
-        let (conclusion, chart, headings) = (self.conclusion(), self.chart(), cells("th", &HEADINGS.map(str::to_owned)));
+        let cells = |tag: &str, texts: &[String]| {
+            texts.iter().map(|text| format!("<{tag}>{}</{tag}>", escape(text))).collect::<String>()
+        };
+        let row = |(at, layer): (usize, &LayerNoise)| {
+            format!("<tr id=\"layer-{at}\">{}</tr>\n", cells("td", &layer.cells()))
+        };
+        let (title, rows) =
+            (escape(title), self.layers.iter().enumerate().map(row).collect::<String>());
+        let (conclusion, chart, headings) =
+            (self.conclusion(), self.chart(), cells("th", &HEADINGS.map(str::to_owned)));
         format!(
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width\">\n\
@@ -45,10 +51,20 @@ impl Report {
     }
 
     fn chart(&self) -> String {
-        let ratios = self.layers.iter().flat_map(|layer| [layer.snr, layer.rounding_snr]).filter(|it| it.is_finite());
+        let ratios = self
+            .layers
+            .iter()
+            .flat_map(|layer| [layer.snr, layer.rounding_snr])
+            .filter(|it| it.is_finite());
         let tens = ratios.map(|ratio| ratio.clamp(DECIBELS.0, DECIBELS.1) / 10.0);
-        let (low, high) = tens.fold((0, 1), |(low, high), it| (low.min(it.floor() as i32), high.max(it.ceil() as i32)));
-        let y = |ratio: f64| BOTTOM - ((ratio / 10.0 - f64::from(low)) / f64::from(high - low)).clamp(0.0, 1.0) * (BOTTOM - TOP);
+        let (low, high) = tens.fold((0, 1), |(low, high), it| {
+            (low.min(it.floor() as i32), high.max(it.ceil() as i32))
+        });
+        let y = |ratio: f64| {
+            BOTTOM
+                - ((ratio / 10.0 - f64::from(low)) / f64::from(high - low)).clamp(0.0, 1.0)
+                    * (BOTTOM - TOP)
+        };
         let x = |at: usize| LEFT + (at as f64 + 0.5) / self.layers.len() as f64 * (RIGHT - LEFT);
         let rule = |ratio: i32| {
             let y = y(ratio.into());
@@ -60,13 +76,26 @@ impl Report {
         };
         let dots = |ratio: fn(&LayerNoise) -> f64| -> String {
             let dot = |(at, layer): (usize, &LayerNoise)| {
-                let (x, y, name, ratio) = (x(at), y(ratio(layer)), escape(&layer.cells()[0]), ratio(layer));
-                format!("<a href=\"#layer-{at}\"><circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"3\"><title>{name}: {ratio:.1} dB</title></circle></a>\n")
+                let (x, y, name, ratio) =
+                    (x(at), y(ratio(layer)), escape(&layer.cells()[0]), ratio(layer));
+                format!(
+                    "<a href=\"#layer-{at}\"><circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"3\"><title>{name}: {ratio:.1} dB</title></circle></a>\n"
+                )
             };
-            self.layers.iter().enumerate().filter(|(_, layer)| ratio(layer).is_finite()).map(dot).collect()
+            self.layers
+                .iter()
+                .enumerate()
+                .filter(|(_, layer)| ratio(layer).is_finite())
+                .map(dot)
+                .collect()
         };
         let rules: String = (low..=high).map(|tens| rule(tens * 10)).collect();
-        let line: String = self.layers.iter().enumerate().map(|(at, layer)| format!("{:.1},{:.1} ", x(at), y(layer.snr))).collect();
+        let line: String = self
+            .layers
+            .iter()
+            .enumerate()
+            .map(|(at, layer)| format!("{:.1},{:.1} ", x(at), y(layer.snr)))
+            .collect();
         let (own, total) = (dots(|layer| layer.rounding_snr), dots(|layer| layer.snr));
         format!(
             "<svg viewBox=\"0 0 1000 320\" role=\"img\" aria-label=\"Signal-to-noise ratio by layer\">\n{rules}\

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tensorkiln_ir::rewrite::Driver;
-use tensorkiln_ir::{Ir, Use, Value};
+use tensorkiln_ir::{Diagnostics, Ir, Use, Value};
 
 use crate::calibrate::{activations, calibrate};
 use crate::equalize::equalize;
@@ -12,7 +12,10 @@ use crate::layers::{computing_ops, is_float, tensor_name};
 use crate::statistics::Record;
 use crate::store::{Plan, Store};
 use crate::ties::{Kernels, kernel_type, kernels, ties};
-use crate::{DECLARED_SCALES, Error, IoType, Layers, Mode, Progress, Recipe, Report, Result, Sample, Statistics, Target};
+use crate::{
+    DECLARED_SCALES, Error, IoType, Layers, Mode, Progress, Recipe, Report, Result, Sample, Scheme,
+    Statistics, Target,
+};
 use crate::{budget, exempt, noise, samples};
 
 /// The most that a remark lists by name.
@@ -64,7 +67,16 @@ impl<'a> Quantizer<'a> {
     /// A quantizer that keeps to what the program declares.
     pub fn new(target: &'a dyn Target) -> Self {
         let (statistics, io_types, calibrated) = Default::default();
-        Self { target, recipe: None, samples: &[], statistics, io_types, min_snr: None, progress: &|_, _, _| (), calibrated }
+        Self {
+            target,
+            recipe: None,
+            samples: &[],
+            statistics,
+            io_types,
+            min_snr: None,
+            progress: &|_, _, _| (),
+            calibrated,
+        }
     }
 
     /// Whether `ir` declares the scales of some tensors, as after quantization-aware training.
@@ -78,13 +90,18 @@ impl<'a> Quantizer<'a> {
         if self.min_snr.is_some() {
             samples::compute_constants(&mut ir, self.target);
         }
-        let declared = || Recipe::of(if declared_widths(&ir).contains(&16) { Mode::Int16x8 } else { Mode::Int8 }.into());
+        let declared = || {
+            Recipe::of(
+                if declared_widths(&ir).contains(&16) { Mode::Int16x8 } else { Mode::Int8 }.into(),
+            )
+        };
         let recipe = self.recipe.clone().unwrap_or_else(declared);
         let mut quantized = match self.min_snr {
             Some(decibels) => budget::meet(self, &ir, &recipe, decibels)?,
             None => self.checked(self.apply(&ir, &recipe)?)?,
         };
-        let layers = quantized.layers.all.iter().map(|layer| (layer.kind.as_str(), layer.scope.as_str()));
+        let layers =
+            quantized.layers.all.iter().map(|layer| (layer.kind.as_str(), layer.scope.as_str()));
         quantized.notes.extend(recipe.idle_rules(layers));
         quantized.recipe = quantized.recipe.with_io_types(self.io_types);
         Ok(quantized)
@@ -94,9 +111,17 @@ impl<'a> Quantizer<'a> {
     fn checked(&self, mut quantized: Quantized) -> Result<Quantized> {
         let few = &self.samples[..self.samples.len().min(CHECKED_SAMPLES)];
         if !few.is_empty() {
-            let decibels = noise::of_outputs(&quantized.ir, few, &noise::outputs(&quantized.exact, few)?)?.decibels();
-            let advice = if decibels < POOR_DECIBELS { ", which is poor; see --report and --min-snr" } else { "" };
-            let remark = format!("the outputs have {decibels:.0} dB of signal over noise on the first samples{advice}");
+            let decibels =
+                noise::of_outputs(&quantized.ir, few, &noise::outputs(&quantized.exact, few)?)?
+                    .decibels();
+            let advice = if decibels < POOR_DECIBELS {
+                ", which is poor; see --report and --min-snr"
+            } else {
+                ""
+            };
+            let remark = format!(
+                "the outputs have {decibels:.0} dB of signal over noise on the first samples{advice}"
+            );
             quantized.notes.extend(decibels.is_finite().then_some(remark));
         }
         Ok(quantized)
@@ -112,58 +137,112 @@ impl<'a> Quantizer<'a> {
         let mut layers = Layers::name(&mut ir, target, recipe);
         target.prepare(&mut ir, &layers)?;
         layers.name_parts(&mut ir);
-        let needs_ranges = recipe.has_integers() || self.io_types != [IoType::Float32; 2];
-        let (statistics, mut notes) = if needs_ranges { self.gather(&ir)? } else { Default::default() };
+        let needs_ranges = recipe.has_integers()
+            || !self.samples.is_empty()
+            || !self.statistics.is_empty()
+            || self.io_types != [IoType::Float32; 2];
+        let (statistics, mut notes) =
+            if needs_ranges { self.gather(&ir)? } else { Default::default() };
         let record = |ir: &Ir, value| statistics.named.get(&tensor_name(ir, value));
-        let added = target.adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|it| it.range))?;
-        let added: Vec<(Value, Record)> = added.into_iter().map(|(value, range)| (value, range.into())).collect();
+        let added =
+            target.adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|it| it.range))?;
+        let added: Vec<(Value, Record)> =
+            added.into_iter().map(|(value, range)| (value, range.into())).collect();
 
-        let mut records: Records = activations(&ir).into_iter().filter_map(|it| Some((it, record(&ir, it)?))).collect();
+        let mut records: Records =
+            activations(&ir).into_iter().filter_map(|it| Some((it, record(&ir, it)?))).collect();
         records.extend(added.iter().map(|(value, record)| (*value, record)));
         let (kernels, groups) = self.group(&ir, &layers, &records)?;
-        let factors = match Self::has_declared_scales(&ir) || crate::knob("EQ", 1.0) == 0.0 {
+        let unlike = exempt::unlike_outputs(&ir, &records, &kernels)
+            .into_iter()
+            .filter_map(|op| ir.location(op).name());
+        let remark =
+            "these join parts that are too unlike for one scale; return them apart, or as floats";
+        notes.extend(listing(remark, &unlike.collect::<Vec<_>>()));
+        let factors = match Self::has_declared_scales(&ir) {
             true => Default::default(),
             false => equalize(&mut ir, target, &kernels, &groups, &records)?,
         };
         let means = records.iter().filter_map(|(&value, record)| {
             let mut means = record.channels.as_ref()?.mean.clone();
-            means.iter_mut().zip(factors.get(&value).into_iter().flatten()).for_each(|(mean, factor)| *mean *= factor);
+            means
+                .iter_mut()
+                .zip(factors.get(&value).into_iter().flatten())
+                .for_each(|(mean, factor)| *mean *= factor);
             Some((value, means))
         });
         let (exact, io_types, is_lossless) = (ir.clone(), self.io_types, self.recipe.is_none());
         if !is_lossless || !declared_widths(&ir).is_empty() {
             notes.extend(float_ops(&ir, &kernels));
         }
-        let plan = Plan { target, layers: &layers, kernels: &kernels, groups: &groups, means: means.collect(), io_types, is_lossless };
+        let plan = Plan {
+            target,
+            layers: &layers,
+            kernels: &kernels,
+            groups: &groups,
+            means: means.collect(),
+            io_types,
+            is_lossless,
+        };
         let regridded = Store::run(&mut ir, plan)?;
-        notes.extend(listing("these weights have no symmetric grid of their own, and were rounded to one", &regridded));
+        notes.extend(listing(
+            "these weights have no symmetric grid of their own, and were rounded to one",
+            &regridded,
+        ));
         target.finish(&mut ir);
         ir.attrs_mut(source.root()).remove(DECLARED_SCALES);
-        Driver::new([]).without_folding().run(&mut ir, source.root())?;
-        Ok(Quantized { ir, recipe: recipe.clone(), statistics, notes, exact, layers, kernels, groups })
+        Driver::new([]).without_folding().run(&mut ir, source.root()).map_err(Diagnostics::from)?;
+        Ok(Quantized {
+            ir,
+            recipe: recipe.clone(),
+            statistics,
+            notes,
+            exact,
+            layers,
+            kernels,
+            groups,
+        })
     }
 
     /// The program in which only `layer` is quantized as in `all`, unless that changes nothing.
     pub(crate) fn only_layer(&self, all: &Quantized, layer: usize) -> Result<Option<Ir>> {
-        let (mut ir, mut layers, mut kernels) = (all.exact.clone(), all.layers.clone(), all.kernels.clone());
+        let (mut ir, mut layers, mut kernels) =
+            (all.exact.clone(), all.layers.clone(), all.kernels.clone());
         let others = layers.all.iter_mut().enumerate().filter(|(at, _)| *at != layer);
-        others.for_each(|(_, other)| other.scheme = crate::Scheme::Float);
+        others.for_each(|(_, other)| other.scheme = Scheme::Float);
         kernels.retain(|&op, _| layers.position(&ir, op) == Some(layer));
         let ties = ties(&ir, self.target, &mut kernels);
         let (groups, io_types) = (all.groups.only(&ir, &kernels, &ties), [IoType::Float32; 2]);
-        let plan = Plan { target: self.target, layers: &layers, kernels: &kernels, groups: &groups, means: Default::default(), io_types, is_lossless: false };
-        let before = computing_ops(&ir).iter().map(|&op| ir.operands(op).to_vec()).collect::<Vec<_>>();
+        let plan = Plan {
+            target: self.target,
+            layers: &layers,
+            kernels: &kernels,
+            groups: &groups,
+            means: Default::default(),
+            io_types,
+            is_lossless: false,
+        };
+        let before =
+            computing_ops(&ir).iter().map(|&op| ir.operands(op).to_vec()).collect::<Vec<_>>();
         Store::run(&mut ir, plan)?;
-        let is_same = computing_ops(&ir).iter().map(|&op| ir.operands(op)).eq(before.iter().map(Vec::as_slice));
+        let is_same = computing_ops(&ir)
+            .iter()
+            .map(|&op| ir.operands(op))
+            .eq(before.iter().map(Vec::as_slice));
         Ok((!is_same).then_some(ir))
     }
 
     /// A record for each tensor that has one, and remarks on what was given for nothing.
     fn gather(&self, ir: &Ir) -> Result<(Statistics, Vec<String>)> {
-        if self.samples.is_empty() && self.statistics.is_empty() && self.recipe.is_some() && declared_widths(ir).is_empty() {
+        if self.samples.is_empty()
+            && self.statistics.is_empty()
+            && self.recipe.is_some()
+            && declared_widths(ir).is_empty()
+        {
             return Err(Error::NeedsSamples("quantizing activations"));
         }
-        let names: Vec<String> = activations(ir).into_iter().map(|value| tensor_name(ir, value)).collect();
+        let names: Vec<String> =
+            activations(ir).into_iter().map(|value| tensor_name(ir, value)).collect();
         let last = || self.calibrated.lock().unwrap_or_else(PoisonError::into_inner);
         if last().0 != names {
             let mut ir = ir.clone();
@@ -174,9 +253,14 @@ impl<'a> Quantizer<'a> {
             *last() = (names.clone(), measured.into());
         }
         let (measured, mut statistics) = (last().1.clone(), Statistics::default());
-        let record = |name: &String| Some((name.clone(), self.statistics.get(name).or(measured.get(name))?.clone()));
+        let record = |name: &String| {
+            Some((name.clone(), self.statistics.get(name).or(measured.get(name))?.clone()))
+        };
         statistics.named = names.iter().filter_map(record).collect();
-        let idle = listing("these entries of the statistics match no tensor", &self.statistics.idle_entries(&names));
+        let idle = listing(
+            "these entries of the statistics match no tensor",
+            &self.statistics.idle_entries(&names),
+        );
         Ok((statistics, idle.into_iter().collect()))
     }
 
@@ -185,15 +269,24 @@ impl<'a> Quantizer<'a> {
         let mut kernels = kernels(ir, self.target, layers);
         exempt::unbounded(ir, self.target, records, &mut kernels);
         if self.io_types[1] == IoType::Float32 {
-            exempt::unlike_outputs(ir, records, &mut kernels);
+            let why = Err("the parts of this output are too unlike for one scale");
+            kernels.extend(
+                exempt::unlike_outputs(ir, records, &kernels).into_iter().map(|op| (op, why)),
+            );
         }
         loop {
             let ties = ties(ir, self.target, &mut kernels);
             let groups = Groups::new(ir, self.target, &kernels, &ties, records);
-            let is_open = |value: &Value| is_float(ir, *value) && ir.constant(*value).is_none() && groups.range(*value).is_none();
+            let is_open = |value: &Value| {
+                is_float(ir, *value)
+                    && ir.constant(*value).is_none()
+                    && groups.range(*value).is_none()
+            };
             let lacking = |op| {
                 let uses = (0..ir.operands(op).len()).map(|at| Use::new(op, at));
-                let own = uses.filter(|used| !groups.tied.contains_key(used)).map(|used| operand(ir, used));
+                let own = uses
+                    .filter(|used| !groups.tied.contains_key(used))
+                    .map(|used| operand(ir, used));
                 kernels.get(&op)?.ok()?;
                 Some((op, own.chain(ir.results(op).iter().copied()).find(is_open)?))
             };
@@ -201,7 +294,9 @@ impl<'a> Quantizer<'a> {
             let why = match (lacking.first(), self.samples.is_empty()) {
                 (None, _) => return Ok((kernels, groups)),
                 (_, false) => "no sample reaches it",
-                (_, true) if Self::has_declared_scales(ir) => "the model declares no range for it; add --quantize and --calibration",
+                (_, true) if Self::has_declared_scales(ir) => {
+                    "the model declares no range for it; add --quantize and --calibration"
+                }
                 (Some(&(_, value)), true) => return Err(Error::NoRange(tensor_name(ir, value))),
             };
             kernels.extend(lacking.into_iter().map(|(op, _)| (op, Err(why))));
@@ -211,7 +306,8 @@ impl<'a> Quantizer<'a> {
 
 /// The bits of each activation whose type the program declares.
 fn declared_widths(ir: &Ir) -> Vec<u32> {
-    let values = computing_ops(ir).into_iter().flat_map(|op| ir.operands(op).iter().chain(ir.results(op)));
+    let values =
+        computing_ops(ir).into_iter().flat_map(|op| ir.operands(op).iter().chain(ir.results(op)));
     values.filter_map(|&value| Some(kernel_type(ir, value)?.storage.bits)).collect()
 }
 
@@ -220,14 +316,27 @@ fn float_ops(ir: &Ir, kernels: &Kernels) -> Vec<String> {
     let mut by_cause = std::collections::BTreeMap::<_, Vec<_>>::new();
     for op in computing_ops(ir) {
         if let Some(Err(why)) = kernels.get(&op) {
-            by_cause.entry((ir.def(op).short_name(), why)).or_default().push(ir.location(op).name().unwrap_or_default());
+            by_cause
+                .entry((ir.def(op).short_name(), why))
+                .or_default()
+                .push(ir.location(op).name().unwrap_or_default());
         }
     }
-    by_cause.into_iter().filter_map(|((kind, why), names)| listing(&format!("{kind} stays in floats ({why})"), &names)).collect()
+    by_cause
+        .into_iter()
+        .filter_map(|((kind, why), names)| {
+            listing(&format!("{kind} stays in floats ({why})"), &names)
+        })
+        .collect()
 }
 
 pub(crate) fn listing(remark: &str, names: &[impl AsRef<str>]) -> Option<String> {
-    let listed: Vec<_> = names.iter().take(MAX_LISTED).map(|name| format!("{:?}", name.as_ref())).collect();
-    let rest = if names.len() > MAX_LISTED { format!(" and {} more", names.len() - MAX_LISTED) } else { String::new() };
+    let listed: Vec<_> =
+        names.iter().take(MAX_LISTED).map(|name| format!("{:?}", name.as_ref())).collect();
+    let rest = if names.len() > MAX_LISTED {
+        format!(" and {} more", names.len() - MAX_LISTED)
+    } else {
+        String::new()
+    };
     (!names.is_empty()).then(|| format!("{remark}: {}{rest}", listed.join(", ")))
 }

@@ -5,8 +5,8 @@ use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Storage, Uniform};
 use tensorkiln_ir::tensor::{self, DType, Tensor, Term};
 use tensorkiln_ir::{Ir, Traits, Value};
 
-use crate::statistics::Record;
 use crate::Target;
+use crate::statistics::Record;
 
 /// An error from clipping counts this many times as much as one from rounding. It hits the strongest
 /// signals, all in one direction, and data that calibration has not seen goes further out.
@@ -28,12 +28,18 @@ pub struct Range {
 impl Range {
     /// The least range that holds those of `values` that are finite, if any are.
     pub fn of(values: impl IntoIterator<Item = f32>) -> Option<Self> {
-        values.into_iter().filter(|x| x.is_finite()).map(|x| Self { low: x, high: x }).reduce(Self::hull)
+        values
+            .into_iter()
+            .filter(|x| x.is_finite())
+            .map(|x| Self { low: x, high: x })
+            .reduce(Self::hull)
     }
 
     /// What the integers of `uniform` stand for, by its first mapping.
     pub(crate) fn covered_by(uniform: &Uniform) -> Self {
-        let real = |stored: i64| ((stored - uniform.mappings[0].zero_point) as f64 * uniform.mappings[0].scale) as f32;
+        let real = |stored: i64| {
+            ((stored - uniform.mappings[0].zero_point) as f64 * uniform.mappings[0].scale) as f32
+        };
         Self { low: real(uniform.storage.range.0), high: real(uniform.storage.range.1) }
     }
 
@@ -57,18 +63,30 @@ impl Range {
 
     /// How `storage` covers this range with a scale of at least `least`. Zeros alone get the range 0 to 1.
     pub(crate) fn mapping(self, storage: Storage, is_symmetric: bool, least: f64) -> Mapping {
-        let range = if self.width() == 0.0 { Self { low: 0.0, high: 1.0 } } else { self.with_zero() };
+        let range =
+            if self.width() == 0.0 { Self { low: 0.0, high: 1.0 } } else { self.with_zero() };
         let (first, last) = (storage.range.0 as f64, storage.range.1 as f64);
-        let exact = if is_symmetric { range.magnitude() / last } else { range.width() / (last - first) };
+        let exact =
+            if is_symmetric { range.magnitude() / last } else { range.width() / (last - first) };
         let scale = f64::from(exact.max(least).max(LEAST_SCALE) as f32);
-        let zero_point = if is_symmetric { 0.0 } else { (first - f64::from(range.low) / scale).round().clamp(first, last) };
+        let zero_point = if is_symmetric {
+            0.0
+        } else {
+            (first - f64::from(range.low) / scale).round().clamp(first, last)
+        };
         Mapping { scale, zero_point: zero_point as i64 }
     }
 }
 
 /// The part of the recorded range that gives `value` the least error in `bits` bits. If all its uses
 /// are one formula of each element, the error is that of the formula's result.
-pub(crate) fn by_error(ir: &Ir, target: &dyn Target, value: Value, record: &Record, bits: u32) -> Range {
+pub(crate) fn by_error(
+    ir: &Ir,
+    target: &dyn Target,
+    value: Value,
+    record: &Record,
+    bits: u32,
+) -> Range {
     let full = record.range.with_zero();
     let mut points = record.histogram.points();
     points.retain(|&(x, _)| full.low < x && x < full.high);
@@ -81,10 +99,14 @@ pub(crate) fn by_error(ir: &Ir, target: &dyn Target, value: Value, record: &Reco
     let xs: Vec<f32> = points.iter().map(|&(x, _)| x).collect();
     let nudge = (full.width() / 1024.0) as f32;
     let nudged: Vec<f32> = xs.iter().map(|x| x + nudge).collect();
-    let formula = |xs: &[f32]| response(ir, target, value, xs).ok().flatten().filter(|ys| ys.iter().all(|y| y.is_finite()));
-    let (ys, after) = formula(&xs).zip(formula(&nudged)).unwrap_or_else(|| (xs.clone(), nudged.clone()));
+    let formula = |xs: &[f32]| {
+        response(ir, target, value, xs).ok().flatten().filter(|ys| ys.iter().all(|y| y.is_finite()))
+    };
+    let (ys, after) =
+        formula(&xs).zip(formula(&nudged)).unwrap_or_else(|| (xs.clone(), nudged.clone()));
     let slope = |at: usize| f64::from(after[at] - ys[at]) / f64::from(nudge);
-    let gain: f64 = points.iter().enumerate().map(|(at, &(_, count))| count * slope(at).powi(2)).sum();
+    let gain: f64 =
+        points.iter().enumerate().map(|(at, &(_, count))| count * slope(at).powi(2)).sum();
     if !gain.is_normal() {
         return record.range;
     }
@@ -94,15 +116,18 @@ pub(crate) fn by_error(ir: &Ir, target: &dyn Target, value: Value, record: &Reco
     above.reverse();
     let error = |low: usize, high: usize| {
         let step = Range { low: xs[low], high: xs[high] }.width() / f64::from((1 << bits) - 1);
-        CLIPPING_COST * crate::knob("CLIP", 1.0) * (below[low] + above[high]) + gain * step * step / 12.0
+        CLIPPING_COST * (below[low] + above[high]) + gain * step * step / 12.0
     };
     let least = |candidates: &mut dyn Iterator<Item = usize>, error: &dyn Fn(usize) -> f64| {
         candidates.min_by(|&a, &b| error(a).total_cmp(&error(b)))
     };
     let (mut low, mut high) = (0, xs.len() - 1);
     for _ in 0..3 {
-        low = least(&mut (0..high).filter(|&at| xs[at] <= 0.0), &|at| error(at, high)).unwrap_or(low);
-        high = least(&mut (low + 1..xs.len()).rev().filter(|&at| xs[at] >= 0.0), &|at| error(low, at)).unwrap_or(high);
+        low =
+            least(&mut (0..high).filter(|&at| xs[at] <= 0.0), &|at| error(at, high)).unwrap_or(low);
+        high =
+            least(&mut (low + 1..xs.len()).rev().filter(|&at| xs[at] >= 0.0), &|at| error(low, at))
+                .unwrap_or(high);
     }
     Range { low: xs[low], high: xs[high] }
 }
@@ -119,23 +144,42 @@ fn clipping_errors(values: impl Iterator<Item = (f64, f64)>) -> Vec<f64> {
 }
 
 /// What becomes of the elements `xs` of `value`, if all its uses come together in one formula.
-fn response(ir: &Ir, target: &dyn Target, value: Value, xs: &[f32]) -> tensor::Result<Option<Vec<f32>>> {
-    let mut known = FxHashMap::from_iter([(value, Term::from(Tensor::vector(DType::F32, xs.to_vec())))]);
+fn response(
+    ir: &Ir,
+    target: &dyn Target,
+    value: Value,
+    xs: &[f32],
+) -> tensor::Result<Option<Vec<f32>>> {
+    let mut known =
+        FxHashMap::from_iter([(value, Term::from(Tensor::vector(DType::F32, xs.to_vec())))]);
     let (mut done, mut last) = (Vec::new(), None);
-    let scalar = |operand| ir.constant(operand).filter(|it| it.len() == 1).and_then(Tensor::uniform);
+    let scalar =
+        |operand| ir.constant(operand).filter(|it| it.len() == 1).and_then(Tensor::uniform);
     while done.len() < MAX_FORMULA {
-        let is_read = |op: &_| !done.contains(op) && target.kernel(ir, *op, 8) != Ok(Scaling::Unread);
+        let is_read =
+            |op: &_| !done.contains(op) && target.kernel(ir, *op, 8) != Ok(Scaling::Unread);
         let pending = |value: Value| ir.users(value).filter(is_read);
         let is_ready = |&op: &_| {
             ir.has(op, Traits::PURE)
                 && target.is_elementwise(ir, op)
                 && ir.operands(op).iter().all(|it| known.contains_key(it) || scalar(*it).is_some())
         };
-        let Some(op) = known.keys().flat_map(|&it| pending(it)).filter(is_ready).min() else { break };
-        let operand = |it| known.get(&it).cloned().or_else(|| scalar(it).map(Term::from)).ok_or(tensor::Error::Unknown("an operand"));
+        let Some(op) = known.keys().flat_map(|&it| pending(it)).filter(is_ready).min() else {
+            break;
+        };
+        let operand = |it| {
+            known
+                .get(&it)
+                .cloned()
+                .or_else(|| scalar(it).map(Term::from))
+                .ok_or(tensor::Error::Unknown("an operand"))
+        };
         let result = ir.evaluate(op, operand)?.remove(0).computed();
         done.push(op);
-        let is_closed = known.keys().all(|&it| ir.users(it).all(|op| done.contains(&op) || target.kernel(ir, op, 8) == Ok(Scaling::Unread)));
+        let is_closed = known.keys().all(|&it| {
+            ir.users(it)
+                .all(|op| done.contains(&op) || target.kernel(ir, op, 8) == Ok(Scaling::Unread))
+        });
         if is_closed && result.dtype() == DType::F32 {
             last = Some(result.tensor()?.to_vec());
         }

@@ -11,7 +11,8 @@ const BOUNDARIES: [&str; 2] = ["INPUT", "OUTPUT"];
 const NONE: &str = "no_quantize";
 const CASTING: &str = "float_casting";
 /// These differ only in how they choose ranges, which we do our own way.
-const UNIFORM: [&str; 4] = ["min_max_uniform_quantize", "OCTAV", "MSE", "dequantized_weight_recovery"];
+const UNIFORM: [&str; 4] =
+    ["min_max_uniform_quantize", "OCTAV", "MSE", "dequantized_weight_recovery"];
 
 /// Rules that give each layer a [`Scheme`]. The last that matches wins.
 #[derive(Clone, Debug, Default)]
@@ -59,14 +60,19 @@ impl Recipe {
     }
 
     /// Whether some rule asks for activations that are integers.
-    pub fn has_integers(&self) -> bool {
+    pub(crate) fn has_integers(&self) -> bool {
         self.0.iter().any(|rule| rule.scheme.activation_bits().is_some())
     }
 
     /// What the rules for `INPUT` and for `OUTPUT` ask of those.
     pub fn io_types(&self) -> [IoType; 2] {
         BOUNDARIES.map(|kind| {
-            match self.0.iter().rfind(|rule| rule.kind == kind).and_then(|rule| rule.scheme.activation_bits()) {
+            match self
+                .0
+                .iter()
+                .rfind(|rule| rule.kind == kind)
+                .and_then(|rule| rule.scheme.activation_bits())
+            {
                 None => IoType::Float32,
                 Some(8) => IoType::Int8,
                 Some(_) => IoType::Int16,
@@ -78,7 +84,11 @@ impl Recipe {
     pub(crate) fn with_io_types(mut self, io_types: [IoType; 2]) -> Self {
         self.0.retain(|rule| !BOUNDARIES.contains(&rule.kind.as_str()));
         BOUNDARIES.into_iter().zip(io_types).fold(self, |recipe, (kind, io_type)| {
-            let integer = |bits| Scheme::Integer { bits, is_symmetric: bits == 16, format: WeightFormat::INT8 };
+            let integer = |bits| Scheme::Integer {
+                bits,
+                is_symmetric: bits == 16,
+                format: WeightFormat::INT8,
+            };
             recipe.with(".*", kind, io_type.storage().map_or(Scheme::Float, |it| integer(it.bits)))
         })
     }
@@ -99,13 +109,28 @@ impl Recipe {
     }
 
     /// A remark on each rule that matches none of `layers`, which are kinds with scopes.
-    pub(crate) fn idle_rules<'a>(&self, layers: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Vec<String> {
+    pub(crate) fn idle_rules<'a>(
+        &self,
+        layers: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+    ) -> Vec<String> {
         let matches = |rule: &Rule| {
-            layers.clone().any(|(kind, scope)| (rule.kind == ANY || rule.kind == kind) && rule.scope.is_match(scope))
+            layers.clone().any(|(kind, scope)| {
+                (rule.kind == ANY || rule.kind == kind) && rule.scope.is_match(scope)
+            })
         };
-        let is_general = |rule: &Rule| BOUNDARIES.contains(&rule.kind.as_str()) || rule.kind == ANY && rule.scope.as_str() == ".*";
+        let is_general = |rule: &Rule| {
+            BOUNDARIES.contains(&rule.kind.as_str())
+                || rule.kind == ANY && rule.scope.as_str() == ".*"
+        };
         let idle = self.0.iter().filter(|rule| !is_general(rule) && !matches(rule));
-        idle.map(|rule| format!("the recipe's rule for {:?} in {:?} matches no layer", rule.kind, rule.scope.as_str())).collect()
+        idle.map(|rule| {
+            format!(
+                "the recipe's rule for {:?} in {:?} matches no layer",
+                rule.kind,
+                rule.scope.as_str()
+            )
+        })
+        .collect()
     }
 }
 
@@ -152,28 +177,47 @@ struct TensorConfig {
 }
 
 impl TensorConfig {
-    fn of(WeightFormat { bits, granularity, is_symmetric }: WeightFormat, dtype: &str) -> Option<Self> {
+    fn of(
+        WeightFormat { bits, granularity, is_symmetric }: WeightFormat,
+        dtype: &str,
+    ) -> Option<Self> {
         let granularity = Some(match granularity {
             Granularity::Tensor => "TENSORWISE".to_owned(),
             Granularity::Channel => "CHANNELWISE".to_owned(),
             Granularity::Block(length) => format!("BLOCKWISE_{length}"),
         });
-        Some(Self { num_bits: bits, symmetric: Some(is_symmetric), granularity, dtype: Some(dtype.into()), block_size: 0 })
+        Some(Self {
+            num_bits: bits,
+            symmetric: Some(is_symmetric),
+            granularity,
+            dtype: Some(dtype.into()),
+            block_size: 0,
+        })
     }
 
     /// The integers that this describes, which must have one of `widths`.
     fn format(&self, role: &str, widths: [u32; 2]) -> Result<WeightFormat, String> {
         let (bits, dtype) = (self.num_bits, self.dtype.as_deref().unwrap_or("INT"));
         if !widths.contains(&bits) || dtype != "INT" {
-            return Err(format!("{role} must be INT of {} or {} bits, not {dtype} of {bits}", widths[0], widths[1]));
+            return Err(format!(
+                "{role} must be INT of {} or {} bits, not {dtype} of {bits}",
+                widths[0], widths[1]
+            ));
         }
         let word = self.granularity.as_deref().unwrap_or("TENSORWISE");
-        let length = word.strip_prefix("BLOCKWISE_").and_then(|it| it.parse().ok()).unwrap_or(self.block_size);
+        let length = word
+            .strip_prefix("BLOCKWISE_")
+            .and_then(|it| it.parse().ok())
+            .unwrap_or(self.block_size);
         let granularity = match (word, length) {
             (_, 32 | 64 | 128 | 256) => Granularity::Block(length),
             ("TENSORWISE", 0) => Granularity::Tensor,
             ("CHANNELWISE", 0) => Granularity::Channel,
-            _ => return Err(format!("{word:?} is not TENSORWISE, CHANNELWISE, or BLOCKWISE_ with 32, 64, 128 or 256")),
+            _ => {
+                return Err(format!(
+                    "{word:?} is not TENSORWISE, CHANNELWISE, or BLOCKWISE_ with 32, 64, 128 or 256"
+                ));
+            }
         };
         Ok(WeightFormat { bits, granularity, is_symmetric: self.symmetric.unwrap_or(true) })
     }
@@ -181,7 +225,11 @@ impl TensorConfig {
 
 impl StoredRule {
     fn of(rule: &Rule) -> Self {
-        let per_tensor = |bits, is_symmetric| WeightFormat { bits, granularity: Granularity::Tensor, is_symmetric };
+        let per_tensor = |bits, is_symmetric| WeightFormat {
+            bits,
+            granularity: Granularity::Tensor,
+            is_symmetric,
+        };
         let config = |weight_tensor_config, is_integer: bool| OpConfig {
             weight_tensor_config,
             compute_precision: if is_integer { Precision::Integer } else { Precision::Float },
@@ -190,26 +238,46 @@ impl StoredRule {
         };
         let (key, op_config) = match rule.scheme {
             Scheme::Float => (NONE, None),
-            Scheme::Half => (CASTING, Some(config(TensorConfig::of(per_tensor(16, true), "FLOAT"), false))),
+            Scheme::Half => {
+                (CASTING, Some(config(TensorConfig::of(per_tensor(16, true), "FLOAT"), false)))
+            }
             Scheme::Weights { format, is_hybrid, min_elements } => {
                 let config = config(TensorConfig::of(format, "INT"), is_hybrid);
                 (UNIFORM[0], Some(OpConfig { min_weight_elements: min_elements, ..config }))
             }
             Scheme::Integer { bits, is_symmetric, format } => {
-                let activation_tensor_config = TensorConfig::of(per_tensor(bits, is_symmetric), "INT");
-                (UNIFORM[0], Some(OpConfig { activation_tensor_config, ..config(TensorConfig::of(format, "INT"), true) }))
+                let activation_tensor_config =
+                    TensorConfig::of(per_tensor(bits, is_symmetric), "INT");
+                (
+                    UNIFORM[0],
+                    Some(OpConfig {
+                        activation_tensor_config,
+                        ..config(TensorConfig::of(format, "INT"), true)
+                    }),
+                )
             }
         };
-        Self { regex: rule.scope.to_string(), operation: rule.kind.clone(), algorithm_key: key.to_owned(), op_config }
+        Self {
+            regex: rule.scope.to_string(),
+            operation: rule.kind.clone(),
+            algorithm_key: key.to_owned(),
+            op_config,
+        }
     }
 
     fn rule(self) -> Result<Rule, String> {
-        let scope = Regex::new(&self.regex).map_err(|why| format!("{:?} is no regular expression: {why}", self.regex))?;
+        let scope = Regex::new(&self.regex)
+            .map_err(|why| format!("{:?} is no regular expression: {why}", self.regex))?;
         let scheme = match self.algorithm_key.as_str() {
             NONE => Scheme::Float,
             CASTING => Scheme::Half,
             key if UNIFORM.contains(&key) => self.op_config.unwrap_or_default().scheme()?,
-            key => return Err(format!("the algorithm {key:?} is not supported; use {}, {CASTING} or {NONE}", UNIFORM[0])),
+            key => {
+                return Err(format!(
+                    "the algorithm {key:?} is not supported; use {}, {CASTING} or {NONE}",
+                    UNIFORM[0]
+                ));
+            }
         };
         Ok(Rule { scope, kind: self.operation, scheme })
     }
@@ -217,14 +285,22 @@ impl StoredRule {
 
 impl OpConfig {
     fn scheme(self) -> Result<Scheme, String> {
-        let weights = self.weight_tensor_config.ok_or("its op_config needs a weight_tensor_config")?;
-        let (format, is_hybrid) = (weights.format("weights", [4, 8])?, self.compute_precision == Precision::Integer);
+        let weights =
+            self.weight_tensor_config.ok_or("its op_config needs a weight_tensor_config")?;
+        let (format, is_hybrid) =
+            (weights.format("weights", [4, 8])?, self.compute_precision == Precision::Integer);
         let Some(activations) = self.activation_tensor_config else {
-            return Ok(Scheme::Weights { format, is_hybrid, min_elements: self.min_weight_elements });
+            return Ok(Scheme::Weights {
+                format,
+                is_hybrid,
+                min_elements: self.min_weight_elements,
+            });
         };
         let WeightFormat { bits, is_symmetric, .. } = activations.format("activations", [8, 16])?;
         if !format.is_symmetric || bits == 16 && !is_symmetric {
-            return Err("integer kernels need weights, and activations of 16 bits, to be symmetric".into());
+            return Err(
+                "integer kernels need weights, and activations of 16 bits, to be symmetric".into(),
+            );
         }
         Ok(Scheme::Integer { bits, is_symmetric, format })
     }

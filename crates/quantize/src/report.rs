@@ -37,7 +37,13 @@ pub(crate) const HEADINGS: [&str; 5] = ["layer", "op", "scheme", "SNR, dB", "rou
 impl LayerNoise {
     pub(crate) fn cells(&self) -> [String; 5] {
         let name = self.name.escape_debug().to_string();
-        [name, self.kind.clone(), self.scheme.to_string(), decibels(self.snr), decibels(self.rounding_snr)]
+        [
+            name,
+            self.kind.clone(),
+            self.scheme.to_string(),
+            decibels(self.snr),
+            decibels(self.rounding_snr),
+        ]
     }
 }
 
@@ -47,19 +53,30 @@ fn decibels(ratio: f64) -> String {
 
 impl Report {
     pub(crate) fn conclusion(&self) -> String {
-        let ratio = if self.snr == f64::INFINITY { "no error".to_owned() } else { format!("{:.1} dB", self.snr) };
+        let ratio = if self.snr == f64::INFINITY {
+            "no error".to_owned()
+        } else {
+            format!("{:.1} dB", self.snr)
+        };
         format!("The outputs have {ratio} on {} samples.", self.samples)
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows: Vec<_> = [HEADINGS.map(str::to_owned)].into_iter().chain(self.layers.iter().map(LayerNoise::cells)).collect();
-        let [_, kinds, schemes, totals, owns] =
-            std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+        let rows: Vec<_> = [HEADINGS.map(str::to_owned)]
+            .into_iter()
+            .chain(self.layers.iter().map(LayerNoise::cells))
+            .collect();
+        let [_, kinds, schemes, totals, owns] = std::array::from_fn(|column| {
+            rows.iter().map(|row| row[column].len()).max().unwrap_or(0)
+        });
         // Names come last, since they can be very long.
         for [name, kind, scheme, total, own] in rows {
-            writeln!(f, "{kind:kinds$}  {scheme:schemes$}  {total:>totals$}  {own:>owns$}  {name}")?;
+            writeln!(
+                f,
+                "{kind:kinds$}  {scheme:schemes$}  {total:>totals$}  {own:>owns$}  {name}"
+            )?;
         }
         f.write_str(&self.conclusion())
     }

@@ -24,7 +24,10 @@ pub type Progress<'a> = &'a (dyn Fn(&'static str, usize, usize) + Sync);
 
 /// Whether `op` reads or writes a variable.
 pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
-    matches!((ir.def(op).get(), ir.operands(op).len()), (Some(Access::Read), _) | (Some(Access::Write), 2))
+    matches!(
+        (ir.def(op).get(), ir.operands(op).len()),
+        (Some(Access::Read), _) | (Some(Access::Write), 2)
+    )
 }
 
 /// Calls `visit` with each sample and its position, on all cores. `start` makes what it runs them on.
@@ -53,7 +56,11 @@ pub(crate) fn each<S, T: Send>(
 }
 
 /// The numbers that the program gives for the sample at `position`, however it stores those.
-pub(crate) fn call(interpreter: &mut Interpreter, position: usize, sample: &Sample) -> Result<Vec<Tensor>> {
+pub(crate) fn call(
+    interpreter: &mut Interpreter,
+    position: usize,
+    sample: &Sample,
+) -> Result<Vec<Tensor>> {
     let ir = interpreter.ir();
     let function = SymbolTable::of(ir, ir.root()).lookup(sample.function);
     let (inputs, outputs) = function.map_or((&[][..], &[][..]), |it| Func::signature(ir, it));
@@ -70,14 +77,24 @@ pub(crate) fn call(interpreter: &mut Interpreter, position: usize, sample: &Samp
 /// Does the deferred work of the constants now, which each run would otherwise do again. Weights are laid out
 /// with their output channels last, as the interpreter's kernels read them.
 pub(crate) fn compute_constants(ir: &mut Ir, target: &dyn Target) {
-    let constants: Vec<_> = ir.walk(ir.root()).into_iter().filter(|&op| ir.has(op, Traits::CONSTANT)).collect();
+    let constants: Vec<_> =
+        ir.walk(ir.root()).into_iter().filter(|&op| ir.has(op, Traits::CONSTANT)).collect();
     let computed = |&op: &OpId| {
         let Attr::Dense(dense) = ir.attrs(op).attr("value")? else { return None };
         let role = ir.uses(ir.result(op)).next().and_then(|used| {
-            target.weights(ir, used.user).into_iter().find(|it| it.operand == used.index() && it.input.is_some())
+            target
+                .weights(ir, used.user)
+                .into_iter()
+                .find(|it| it.operand == used.index() && it.input.is_some())
         });
         let laid_out = role.and_then(|it| with_axis_innermost(dense.tensor(), it.axis?).ok());
-        Some((op, Dense::with_element(laid_out.unwrap_or_else(|| dense.tensor().computed()), dense.ty().element())?))
+        Some((
+            op,
+            Dense::with_element(
+                laid_out.unwrap_or_else(|| dense.tensor().computed()),
+                dense.ty().element(),
+            )?,
+        ))
     };
     for (op, dense) in constants.par_iter().filter_map(computed).collect::<Vec<_>>() {
         ir.attrs_mut(op).set("value", Attr::Dense(dense));

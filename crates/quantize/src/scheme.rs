@@ -102,7 +102,8 @@ impl IoType {
 }
 
 impl WeightFormat {
-    pub(crate) const INT8: Self = Self { bits: 8, granularity: Granularity::Channel, is_symmetric: true };
+    pub(crate) const INT8: Self =
+        Self { bits: 8, granularity: Granularity::Channel, is_symmetric: true };
 }
 
 impl From<Mode> for Scheme {
@@ -112,7 +113,8 @@ impl From<Mode> for Scheme {
             is_hybrid,
             min_elements: LEAST_WORTHWHILE,
         };
-        let integer = |bits| Self::Integer { bits, is_symmetric: bits == 16, format: WeightFormat::INT8 };
+        let integer =
+            |bits| Self::Integer { bits, is_symmetric: bits == 16, format: WeightFormat::INT8 };
         match mode {
             Mode::Float16 => Self::Half,
             Mode::DynamicInt8 => weights(8, Granularity::Channel, true),
@@ -148,7 +150,9 @@ impl fmt::Display for Scheme {
         match *self {
             Self::Float => f.write_str("float32"),
             Self::Half => f.write_str("float16"),
-            Self::Weights { format, is_hybrid: true, .. } => write!(f, "dynamic-int{}", format.bits),
+            Self::Weights { format, is_hybrid: true, .. } => {
+                write!(f, "dynamic-int{}", format.bits)
+            }
             Self::Weights { format, .. } => write!(f, "weight-int{}", format.bits),
             Self::Integer { bits, format, .. } if bits == format.bits => write!(f, "int{bits}"),
             Self::Integer { bits, format, .. } => write!(f, "int{bits}x{}", format.bits),

@@ -30,7 +30,9 @@ impl Record {
     pub(crate) fn is_unbounded(&self) -> bool {
         let magnitude = self.range.magnitude();
         let dwarfs = |median: f32| magnitude > 65536.0 * f64::from(median);
-        magnitude > 1e30 || magnitude > 1e6 && self.histogram.median_magnitude().is_some_and(dwarfs) || self.histogram.has_non_finite()
+        magnitude > 1e30
+            || magnitude > 1e6 && self.histogram.median_magnitude().is_some_and(dwarfs)
+            || self.histogram.has_non_finite()
     }
 }
 
@@ -88,17 +90,26 @@ impl Statistics {
         }
         let mut statistics = Self::default();
         for (entry, number) in serde_json::from_str::<Stored>(text)?.tensors.into_iter().zip(1..) {
-            statistics.insert(entry).map_err(|problem| Error::Entry { part: "tensor", number, problem })?;
+            statistics.insert(entry).map_err(|problem| Error::Entry {
+                part: "tensor",
+                number,
+                problem,
+            })?;
         }
         Ok(statistics)
     }
 
-    fn insert(&mut self, Entry { name, pattern, min, max, histogram, channels }: Entry) -> Result<(), String> {
+    fn insert(
+        &mut self,
+        Entry { name, pattern, min, max, histogram, channels }: Entry,
+    ) -> Result<(), String> {
         if !(min <= max && (max - min).is_finite()) {
             return Err(format!("{min} to {max} is not a finite range"));
         }
         let is_sound = |it: &PerChannel| {
-            [&it.min, &it.max, &it.mean].iter().all(|list| list.len() == it.min.len() && list.iter().all(|x| x.is_finite()))
+            [&it.min, &it.max, &it.mean]
+                .iter()
+                .all(|list| list.len() == it.min.len() && list.iter().all(|x| x.is_finite()))
         };
         if !channels.iter().all(is_sound) {
             return Err("each channel needs a finite min, max and mean".into());
@@ -107,7 +118,8 @@ impl Statistics {
         match (name, pattern) {
             (Some(name), None) => drop(self.named.insert(name, record)),
             (None, Some(pattern)) => {
-                let regex = Regex::new(&pattern).map_err(|why| format!("{pattern:?} is no regular expression: {why}"))?;
+                let regex = Regex::new(&pattern)
+                    .map_err(|why| format!("{pattern:?} is no regular expression: {why}"))?;
                 self.patterns.push((regex, record));
             }
             _ => return Err("it needs either a name or a pattern".into()),
@@ -123,14 +135,17 @@ impl Statistics {
             serde_json::to_string(&entry).expect("records hold nothing that JSON cannot")
         };
         let named = self.named.iter().map(|(name, record)| line(Some(name.clone()), None, record));
-        let patterns = self.patterns.iter().map(|(regex, record)| line(None, Some(regex.to_string()), record));
+        let patterns =
+            self.patterns.iter().map(|(regex, record)| line(None, Some(regex.to_string()), record));
         let lines: Vec<_> = named.chain(patterns).collect();
         format!("{{\"format\": {FORMAT}, \"tensors\": [\n{}\n]}}\n", lines.join(",\n"))
     }
 
     /// The record of this name, or else that of the first pattern which occurs in it.
     pub(crate) fn get(&self, name: &str) -> Option<&Record> {
-        self.named.get(name).or_else(|| Some(&self.patterns.iter().find(|(regex, _)| regex.is_match(name))?.1))
+        self.named
+            .get(name)
+            .or_else(|| Some(&self.patterns.iter().find(|(regex, _)| regex.is_match(name))?.1))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -142,6 +157,12 @@ impl Statistics {
         let known: rustc_hash::FxHashSet<_> = names.iter().collect();
         let named = self.named.keys().filter(|name| !known.contains(name)).map(String::as_str);
         let patterns = self.patterns.iter().map(|(regex, _)| regex);
-        named.chain(patterns.filter(|it| !names.iter().any(|name| it.is_match(name))).map(Regex::as_str)).collect()
+        named
+            .chain(
+                patterns
+                    .filter(|it| !names.iter().any(|name| it.is_match(name)))
+                    .map(Regex::as_str),
+            )
+            .collect()
     }
 }

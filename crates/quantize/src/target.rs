@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::tensor::Tensor;
-use tensorkiln_ir::{Diagnostic, Ir, OpId, OpState, Type, Value};
+use tensorkiln_ir::{Diagnostics, Ir, OpId, OpState, Type, Value};
 
 use crate::{Layers, Range, WeightFormat};
 
@@ -46,11 +46,16 @@ pub trait Target: Sync {
     fn constant(&self, stored: Tensor, ty: Type) -> OpState;
 
     /// Before calibration, rewrites what the layers' kernels lack or would compute poorly.
-    fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostic>;
+    fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostics>;
 
     /// Does the rewrites that depend on ranges. It gives the ranges of the float tensors that it adds,
     /// apart from those that take the place of others.
-    fn adapt(&self, ir: &mut Ir, layers: &Layers, range: RangeOf) -> Result<Vec<(Value, Range)>, Diagnostic>;
+    fn adapt(
+        &self,
+        ir: &mut Ir,
+        layers: &Layers,
+        range: RangeOf,
+    ) -> Result<Vec<(Value, Range)>, Diagnostics>;
 
     /// Gives the ops the attributes that go with their new types. It stores the [`Weights`] of kernels that
     /// are no [`Scaling::Product`], which follow rules of their own.

@@ -32,10 +32,15 @@ pub(crate) struct Tie {
 pub(crate) fn kernels(ir: &Ir, target: &dyn Target, layers: &Layers) -> Kernels {
     let kernel = |op| {
         let Scheme::Integer { bits, is_symmetric, .. } = layers.scheme(ir, op) else { return None };
-        let has_floats = ir.operands(op).iter().chain(ir.results(op)).any(|&value| is_float(ir, value));
-        let kernel = || target.kernel(ir, op, bits).map(|scaling| (Width { bits, is_symmetric }, scaling));
+        let has_floats =
+            ir.operands(op).iter().chain(ir.results(op)).any(|&value| is_float(ir, value));
+        let kernel =
+            || target.kernel(ir, op, bits).map(|scaling| (Width { bits, is_symmetric }, scaling));
         let is_typeless = |kernel: &Result<_, _>| matches!(kernel, Ok((_, Scaling::Unread)));
-        (has_floats && !target.is_cast(ir, op)).then(kernel).filter(|it| !is_typeless(it)).map(|it| (op, it))
+        (has_floats && !target.is_cast(ir, op))
+            .then(kernel)
+            .filter(|it| !is_typeless(it))
+            .map(|it| (op, it))
     };
     computing_ops(ir).into_iter().filter_map(kernel).collect()
 }
@@ -43,15 +48,19 @@ pub(crate) fn kernels(ir: &Ir, target: &dyn Target, layers: &Layers) -> Kernels 
 /// The ties of all ops, in an order in which values flow. The ops on a variable run on integers only
 /// if they all do, and on the same.
 pub(crate) fn ties(ir: &Ir, target: &dyn Target, kernels: &mut Kernels) -> Vec<Tie> {
-    let (mut ties, mut carried, mut variables) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let (mut ties, mut carried, mut variables) =
+        (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for op in computing_ops(ir) {
         match kernels.get(&op) {
             _ if target.is_cast(ir, op) => ties.extend(declared(ir, op)),
             _ if accesses_variable(ir, op) => {
-                let name = ir.defining_op(ir.operands(op)[0]).and_then(|handle| ir.resource_name(handle));
+                let name =
+                    ir.defining_op(ir.operands(op)[0]).and_then(|handle| ir.resource_name(handle));
                 variables.entry(name).or_default().push(op);
             }
-            Some(&Ok((width, _))) if !ir.regions(op).is_empty() => carried.extend(flows(ir, op, width)),
+            Some(&Ok((width, _))) if !ir.regions(op).is_empty() => {
+                carried.extend(flows(ir, op, width))
+            }
             Some(&Ok((width, scaling @ (Scaling::Selects | Scaling::Blends)))) => {
                 ties.push(across(ir, &[op], width, scaling == Scaling::Selects));
             }
@@ -61,10 +70,14 @@ pub(crate) fn ties(ir: &Ir, target: &dyn Target, kernels: &mut Kernels) -> Vec<T
     let has_unnamed = variables.contains_key(&None);
     for ops in variables.into_values() {
         match kernels.get(&ops[0]).copied() {
-            Some(Ok(kernel)) if !has_unnamed && ops.iter().all(|op| kernels.get(op) == Some(&Ok(kernel))) => {
+            Some(Ok(kernel))
+                if !has_unnamed && ops.iter().all(|op| kernels.get(op) == Some(&Ok(kernel))) =>
+            {
                 carried.push(across(ir, &ops, kernel.0, true));
             }
-            _ => ops.iter().for_each(|&op| _ = kernels.entry(op).and_modify(|it| *it = Err("its variable holds floats"))),
+            _ => ops.iter().for_each(|&op| {
+                _ = kernels.entry(op).and_modify(|it| *it = Err("its variable holds floats"))
+            }),
         }
     }
     ties.extend(carried.into_iter().rev());
@@ -73,33 +86,49 @@ pub(crate) fn ties(ir: &Ir, target: &dyn Target, kernels: &mut Kernels) -> Vec<T
 }
 
 fn float_uses(ir: &Ir, op: OpId) -> impl Iterator<Item = Use> {
-    (0..ir.operands(op).len()).filter(move |&at| is_float(ir, ir.operands(op)[at])).map(move |at| Use::new(op, at))
+    (0..ir.operands(op).len())
+        .filter(move |&at| is_float(ir, ir.operands(op)[at]))
+        .map(move |at| Use::new(op, at))
 }
 
 /// From the operands of `ops` to their results.
 fn across(ir: &Ir, ops: &[OpId], width: Width, selects: bool) -> Tie {
     let results = ops.iter().flat_map(|&op| ir.results(op)).copied();
     let receivers = results.filter(|&result| is_float(ir, result)).collect();
-    Tie { sources: ops.iter().flat_map(|&op| float_uses(ir, op)).collect(), receivers, width, selects }
+    Tie {
+        sources: ops.iter().flat_map(|&op| float_uses(ir, op)).collect(),
+        receivers,
+        width,
+        selects,
+    }
 }
 
 /// One tie for each float that a loop carries or a branch gives.
 fn flows(ir: &Ir, op: OpId, width: Width) -> Vec<Tie> {
-    let ends = |blocks: &[_]| blocks.iter().filter_map(|&block| ir.last_op(block)).collect::<Vec<_>>();
+    let ends =
+        |blocks: &[_]| blocks.iter().filter_map(|&block| ir.last_op(block)).collect::<Vec<_>>();
     let senders = match ir.as_loop(op) {
         Some([_, body]) => [vec![op], ends(&[body])].concat(),
         None => ends(&ir.as_branch(op).map(|(_, blocks)| blocks).unwrap_or_default()),
     };
     let tie = |index| {
-        let [_, receivers] = ir.flow_of(op, index).filter(|_| is_float(ir, ir.results(op)[index]))?;
-        Some(Tie { sources: senders.iter().map(|&it| Use::new(it, index)).collect(), receivers, width, selects: true })
+        let [_, receivers] =
+            ir.flow_of(op, index).filter(|_| is_float(ir, ir.results(op)[index]))?;
+        Some(Tie {
+            sources: senders.iter().map(|&it| Use::new(it, index)).collect(),
+            receivers,
+            width,
+            selects: true,
+        })
     };
     (0..ir.results(op).len()).filter_map(tie).collect()
 }
 
 /// The type of `value`, if it is one on which kernels compute.
 pub(crate) fn kernel_type(ir: &Ir, value: Value) -> Option<&'static Uniform> {
-    let is_usual = |it: &&Uniform| it.axis.is_none() && it.storage.signed && [8, 16].contains(&it.storage.bits);
+    let is_usual = |it: &&Uniform| {
+        it.axis.is_none() && it.storage.signed && [8, 16].contains(&it.storage.bits)
+    };
     ir.ty(value).quantization().filter(is_usual)
 }
 

@@ -11,7 +11,7 @@ use crate::{Granularity, Range, WeightFormat};
 /// are floats that lie on such a grid, so that every rewrite can treat them as it does any others.
 pub const DECLARED_SCALES: &str = "quant.declared_scales";
 
-/// The most weights of a run that a search for its scale looks at.
+/// In a longer run of 8 bits, errors even out whatever the scale.
 const MAX_SEARCHED: usize = 256;
 /// How far, in steps, rounding in `f32` may have moved a weight off its grid.
 const GRID_TOLERANCE: f32 = 1e-3;
@@ -26,33 +26,61 @@ pub(crate) struct Runs {
 
 impl Runs {
     /// `None` if there are no weights, or some are not finite.
-    pub(crate) fn of(weights: &Tensor, axis: Option<usize>, granularity: Granularity) -> tensor::Result<Option<Self>> {
-        let axis = axis.filter(|&axis| granularity != Granularity::Tensor && weights.sizes().get(axis) > Some(&1));
+    pub(crate) fn of(
+        weights: &Tensor,
+        axis: Option<usize>,
+        granularity: Granularity,
+    ) -> tensor::Result<Option<Self>> {
+        let axis = axis.filter(|&axis| {
+            granularity != Granularity::Tensor && weights.sizes().get(axis) > Some(&1)
+        });
         let blocks = match (granularity, weights.sizes()) {
-            (Granularity::Block(length), &[_, columns]) => Some(Blocks { length, per_row: columns / length }),
+            (Granularity::Block(length), &[_, columns]) => {
+                Some(Blocks { length, per_row: columns / length })
+            }
             _ => None,
         };
-        let rows = axis.map_or(Ok(weights.clone().into()), |axis| Term::from(weights.clone()).move_axis(axis, 0))?;
+        let rows = axis.map_or(Ok(weights.clone().into()), |axis| {
+            Term::from(weights.clone()).move_axis(axis, 0)
+        })?;
         let elements: Vec<f32> = rows.tensor()?.to_vec();
-        let length = blocks.map_or(elements.len() / axis.map_or(1, |axis| weights.sizes()[axis]), |it| it.length);
+        let length = blocks
+            .map_or(elements.len() / axis.map_or(1, |axis| weights.sizes()[axis]), |it| it.length);
         let is_sound = length > 0 && elements.iter().fold(true, |all, x| all & x.is_finite());
-        Ok(is_sound.then_some(Self { elements, length, axis: blocks.map_or(axis, |_| Some(0)), blocks }))
+        Ok(is_sound.then_some(Self {
+            elements,
+            length,
+            axis: blocks.map_or(axis, |_| Some(0)),
+            blocks,
+        }))
     }
 
     fn uniform(&self, storage: Storage, mappings: Vec<Mapping>) -> Uniform {
-        Uniform { storage, expressed: DType::F32.into(), axis: self.axis, blocks: self.blocks, mappings }
+        Uniform {
+            storage,
+            expressed: DType::F32.into(),
+            axis: self.axis,
+            blocks: self.blocks,
+            mappings,
+        }
     }
 
     /// The type that stores the weights with the least error.
     pub(crate) fn choose(&self, format: WeightFormat) -> Uniform {
         let full = Storage::full(format.bits, true);
         // Kernels add pairs of products in twice the width, which the most negative integer would overflow.
-        let storage = if format.is_symmetric { Storage { range: (-full.range.1, full.range.1), ..full } } else { full };
+        let storage = if format.is_symmetric {
+            Storage { range: (-full.range.1, full.range.1), ..full }
+        } else {
+            full
+        };
         let runs = self.elements.par_chunks(self.length).with_min_len((1 << 16) / self.length + 1);
-        let chosen: Vec<_> = runs.map(|run| self.mapping(run, storage, format.is_symmetric)).collect();
+        let chosen: Vec<_> =
+            runs.map(|run| self.mapping(run, storage, format.is_symmetric)).collect();
         // Zeros take the finest scale of the others, so that a bias beside them stays precise.
         let finest = chosen.iter().flatten().min_by(|a, b| a.scale.total_cmp(&b.scale));
-        let for_zeros = Mapping { scale: finest.map_or(1.0 / 16384.0, |it| it.scale), zero_point: 0 };
+        let for_zeros =
+            Mapping { scale: finest.map_or(1.0 / 16384.0, |it| it.scale), zero_point: 0 };
         self.uniform(storage, chosen.into_iter().map(|it| it.unwrap_or(for_zeros)).collect())
     }
 
@@ -61,18 +89,25 @@ impl Runs {
             (if x < low { x } else { low }, if x > high { x } else { high })
         });
         // Four bits gain by clipping. A short run gains by a grid that happens to lie near its weights.
-        let (first, spacing, count) = match (storage.bits, run.len()) {
-            _ if crate::knob("WSEARCH", 1.0) == 0.0 => (1.0, 0.0, 1),
-            (4, _) => (1.0, -0.05, 12),
-            (_, ..=MAX_SEARCHED) => (1.0, 0.004, 24),
-            _ => (1.0, 0.004, crate::knob("LONG", 8.0) as u8),
+        let (spacing, count) = match (storage.bits, run.len()) {
+            (4, _) => (-0.05, 12),
+            (_, ..=MAX_SEARCHED) => (0.004, 24),
+            _ => (0.0, 1),
         };
         let candidate = |number: u8| {
-            let factor = first + spacing * f32::from(number);
-            let mapping = Range { low: low * factor, high: high * factor }.mapping(storage, is_symmetric, 0.0);
-            if self.blocks.is_some() { Mapping { scale: as_block_scale(mapping.scale), ..mapping } } else { mapping }
+            let factor = 1.0 + spacing * f32::from(number);
+            let mapping = Range { low: low * factor, high: high * factor }.mapping(
+                storage,
+                is_symmetric,
+                0.0,
+            );
+            if self.blocks.is_some() {
+                Mapping { scale: as_block_scale(mapping.scale), ..mapping }
+            } else {
+                mapping
+            }
         };
-        let error = |it: Mapping| error(run, it, storage);
+        let error = |it: Mapping| if count == 1 { 0.0 } else { squared_error(run, it, storage) };
         let candidates = (0..count).filter(|_| low < high).map(candidate).map(|it| (error(it), it));
         candidates.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, best)| best)
     }
@@ -80,23 +115,39 @@ impl Runs {
     /// The type in which each run is exact, if there is one. A scale that the model `declared` comes first.
     pub(crate) fn recover(&self, declared: &[f32]) -> Option<Uniform> {
         let fits = |run: &[f32], scale: f32| {
-            run.iter().map(|x| x / scale).all(|steps| (-128.5..127.5).contains(&steps) && (steps - nearest(steps)).abs() < GRID_TOLERANCE)
+            run.iter().map(|x| x / scale).all(|steps| {
+                (-128.5..127.5).contains(&steps) && (steps - nearest(steps)).abs() < GRID_TOLERANCE
+            })
         };
         let own = |run: &[f32]| {
             let magnitude = Range::of(run.iter().copied())?.magnitude() as f32;
-            let plausible = declared.iter().rev().copied().skip_while(|&scale| magnitude > 0.0 && scale > magnitude * 1.001);
+            let plausible = declared
+                .iter()
+                .rev()
+                .copied()
+                .skip_while(|&scale| magnitude > 0.0 && scale > magnitude * 1.001);
             plausible.take_while(|scale| scale * 128.5 >= magnitude).find(|&scale| fits(run, scale))
         };
         // A batch norm that was folded in has stretched each channel's grid.
         let stretched = |run: &[f32]| {
             let magnitude = Range::of(run.iter().copied())?.magnitude() as f32;
-            (1..=128_u8).rev().map(|steps| magnitude / f32::from(steps)).find(|&scale| fits(run, scale))
+            (1..=128_u8)
+                .rev()
+                .map(|steps| magnitude / f32::from(steps))
+                .find(|&scale| fits(run, scale))
         };
         let scales = match own(&self.elements) {
             Some(scale) => vec![scale; self.elements.len() / self.length],
-            None => self.elements.chunks(self.length).map(|run| own(run).or_else(|| stretched(run))).collect::<Option<_>>()?,
+            None => self
+                .elements
+                .chunks(self.length)
+                .map(|run| own(run).or_else(|| stretched(run)))
+                .collect::<Option<_>>()?,
         };
-        let mappings = scales.into_iter().map(|scale| Mapping { scale: scale.into(), zero_point: 0 }).collect();
+        let mappings = scales
+            .into_iter()
+            .map(|scale| Mapping { scale: scale.into(), zero_point: 0 })
+            .collect();
         Some(self.uniform(Storage::full(8, true), mappings))
     }
 }
@@ -113,28 +164,28 @@ fn nearest(x: f32) -> f32 {
     x + NO_FRACTION - NO_FRACTION
 }
 
-/// The expected square of the error in a sum of products with `run`. Inputs tend to share a sign, as after
-/// a ReLU, so errors that add up count for more than those that cancel.
-fn error(run: &[f32], mapping: Mapping, storage: Storage) -> f32 {
+fn squared_error(run: &[f32], mapping: Mapping, storage: Storage) -> f32 {
     const LANES: usize = 8;
-    let [low, high] = [storage.range.0, storage.range.1].map(|end| (end - mapping.zero_point) as f32);
-    let (scale, inverse) = (mapping.scale as f32, mapping.scale.recip() as f32);
-    let (mut sums, mut squares) = ([0.0; LANES], [0.0; LANES]);
+    let [low, high] =
+        [storage.range.0, storage.range.1].map(|end| (end - mapping.zero_point) as f32);
+    let (scale, inverse, mut sums) =
+        (mapping.scale as f32, mapping.scale.recip() as f32, [0.0; LANES]);
     let mut add = |weights: &[f32]| {
-        for ((&x, sum), square) in weights.iter().zip(&mut sums).zip(&mut squares) {
-            let error = x - nearest(x * inverse).clamp(low, high) * scale;
-            (*sum, *square) = (*sum + error, *square + error * error);
+        for (&x, sum) in weights.iter().zip(&mut sums) {
+            *sum += (x - nearest(x * inverse).clamp(low, high) * scale).powi(2);
         }
     };
     let (whole, rest) = run.as_chunks::<LANES>();
     whole.iter().for_each(|lanes| add(lanes));
     add(rest);
-    squares.iter().sum::<f32>() + crate::knob("DC", 0.25) as f32 * sums.iter().sum::<f32>().powi(2)
+    sums.iter().sum()
 }
 
 /// The module's [`DECLARED_SCALES`], in ascending order.
 pub(crate) fn declared_scales(ir: &Ir) -> Vec<f32> {
-    let Some(Attr::Dense(scales)) = ir.attrs(ir.root()).attr(DECLARED_SCALES) else { return Vec::new() };
+    let Some(Attr::Dense(scales)) = ir.attrs(ir.root()).attr(DECLARED_SCALES) else {
+        return Vec::new();
+    };
     let mut scales: Vec<f32> = scales.tensor().to_vec();
     scales.retain(|scale| scale.is_normal() && *scale > 0.0);
     scales.sort_by(f32::total_cmp);
@@ -150,14 +201,21 @@ pub(crate) fn by_input_channel(per_channel: &[f32], sizes: &[usize], axis: usize
     dims[last] = Dim::new(depth);
     let spread: Vec<f32> = if axis == last {
         // Each channel has its own outputs.
-        outputs.is_multiple_of(channels).then(|| (0..outputs).map(|at| per_channel[at * channels / outputs]).collect())?
+        outputs
+            .is_multiple_of(channels)
+            .then(|| (0..outputs).map(|at| per_channel[at * channels / outputs]).collect())?
     } else if depth.is_multiple_of(channels) {
         // Several pixels are flattened into each row.
         per_channel.iter().copied().cycle().take(depth).collect()
     } else {
-        let groups = channels.checked_div(depth).filter(|&it| it * depth == channels && outputs.is_multiple_of(it))?;
+        let groups = channels
+            .checked_div(depth)
+            .filter(|&it| it * depth == channels && outputs.is_multiple_of(it))?;
         dims[axis] = Dim::new(outputs);
-        (0..outputs).flat_map(|output| &per_channel[output * groups / outputs * depth..][..depth]).copied().collect()
+        (0..outputs)
+            .flat_map(|output| &per_channel[output * groups / outputs * depth..][..depth])
+            .copied()
+            .collect()
     };
     Term::from(Tensor::vector(DType::F32, spread)).reshape(&dims).ok()
 }

@@ -26,6 +26,7 @@ mod float_format;
 mod identity;
 pub mod primitive;
 mod shape;
+mod slabs;
 mod strided;
 mod tensor;
 mod term;

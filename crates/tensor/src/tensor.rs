@@ -6,7 +6,7 @@ use bytes::Bytes;
 use crate::carrier::{Carrier, Elements};
 use crate::primitive::{Primitive, chain};
 use crate::strided::View;
-use crate::{DType, Result, Shape, ensure};
+use crate::{DType, Result, Shape, ensure, slabs};
 
 /// A deferred tensor is computed early once its formula has this many steps, which bounds both
 /// the recursion that evaluates it and the work that is repeated when it is shared.
@@ -209,6 +209,8 @@ impl Tensor {
         }
         let result = if let Some((first, links)) = self.as_chain() {
             chain::compute(first, &links, |operand| operand.compute(done))
+        } else if let Some(result) = slabs::compute(self, &mut |operand| operand.compute(done)) {
+            result
         } else {
             let operands: Vec<_> = operands.iter().map(|operand| operand.compute(done)).collect();
             primitive.compute(&operands, self.dtype(), self.sizes())

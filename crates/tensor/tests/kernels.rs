@@ -215,3 +215,25 @@ fn a_window_may_be_far_wider_than_its_input() {
     let window = Window::new(1, 1, Padding::Same).unwrap();
     assert_eq!(elements(&numbered(&[3]).slide(Binary::Max, 0, 1 << 50, window).unwrap()), [3.0; 3]);
 }
+
+#[test]
+fn a_large_conversion_gives_what_its_steps_give() {
+    let (rows, columns) = (701, 403);
+    let x = Tensor::from_values(
+        DType::F32,
+        &[columns, rows],
+        (0..rows * columns).map(|at| (at % 977) as f32).collect(),
+    )
+    .unwrap();
+    let per_row =
+        Tensor::from_values(DType::F32, &[rows, 1], (1..=rows).map(|at| at as f32).collect())
+            .unwrap();
+    let per_column = Tensor::vector(DType::F32, (0..columns).map(|at| at as f32).collect());
+    let floats = Term::from(x)
+        .transpose(&[1, 0])
+        .and_then(|x| x.div(&per_row.into())?.sub(&per_column.into()))
+        .unwrap();
+    let wanted: Vec<i64> =
+        floats.tensor().unwrap().to_vec::<f32>().into_iter().map(|x| x as i64).collect();
+    assert_eq!(floats.convert(DType::I16).unwrap().tensor().unwrap().to_vec::<i64>(), wanted);
+}

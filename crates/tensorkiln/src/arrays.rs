@@ -49,7 +49,10 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>, Error> {
 
 /// Reads the array of an `.npy` file.
 pub(crate) fn read_npy(path: &Path) -> Result<Tensor, Error> {
-    File::open(path).map(io::BufReader::new).and_then(parse_npy).map_err(|cause| Error::Read { path: path.to_owned(), cause })
+    File::open(path)
+        .map(io::BufReader::new)
+        .and_then(parse_npy)
+        .map_err(|cause| Error::Read { path: path.to_owned(), cause })
 }
 
 fn parse_npy(mut file: impl Read) -> io::Result<Tensor> {

@@ -10,7 +10,9 @@ use tensorkiln_passes::to_stablehlo;
 use tensorkiln_stablehlo::vhlo;
 use tensorkiln_tflite_file::Layout;
 
-use crate::{Error, Quantization, Selection, Source, StablehloVersion, Summary, registry, write_atomically};
+use crate::{
+    Error, Quantization, Selection, Source, StablehloVersion, Summary, registry, write_atomically,
+};
 
 /// What to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,31 +52,46 @@ pub fn convert(
 ) -> Result<Summary, Error> {
     let (input, output) = (input.as_ref(), output.as_ref());
     let source = Source::open(input)?;
-    [output].into_iter().chain(options.quantization.saved()).try_for_each(|path| source.check_is_not_overwritten_by(path))?;
+    [output]
+        .into_iter()
+        .chain(options.quantization.saved())
+        .try_for_each(|path| source.check_is_not_overwritten_by(path))?;
     options.quantization.check_paths(output)?;
     let mut ir = source.load(&registry(), &options.selection)?;
     let is_tflite = matches!(source, Source::Tflite(_)) || is_quantized_tfl(&ir);
     drop(source);
     match options.format {
         Format::Tflite => to_tflite(&mut ir, is_tflite, [input, output], options),
-        _ if options.quantization.is_wanted() => Err(Error::Unsuitable { path: output.to_owned(), problem: "only a .tflite file can be quantized" }),
+        _ if options.quantization.is_wanted() => Err(Error::Unsuitable {
+            path: output.to_owned(),
+            problem: "only a .tflite file can be quantized",
+        }),
         _ => to_stablehlo(&mut ir, [input, output], options),
     }
 }
 
-fn to_tflite(ir: &mut Ir, is_tflite: bool, [input, output]: [&Path; 2], options: &Options) -> Result<Summary, Error> {
+fn to_tflite(
+    ir: &mut Ir,
+    is_tflite: bool,
+    [input, output]: [&Path; 2],
+    options: &Options,
+) -> Result<Summary, Error> {
     let in_model = |faults| Error::Conversion { path: input.to_owned(), faults };
     let mut choices = TflOptions::default();
     (choices.rnn, choices.allow_custom_ops) = (options.rnn, options.allow_custom_ops);
     // A file's ops stay as they are. Its types may be stale, and its kernels take more than ours emit.
     let is_rewritten = is_tflite && options.rnn == Rnn::Loop;
     let pipeline = match is_rewritten {
-        true => pipelines::rewriting(!options.selection.input_shapes.is_empty(), options.quantization.is_wanted()),
+        true => pipelines::rewriting(
+            !options.selection.input_shapes.is_empty(),
+            options.quantization.is_wanted(),
+        ),
         false => pipelines::to_tfl(choices),
     };
     pipeline.run(ir).map_err(in_model)?;
     let outcome = options.quantization.run(ir, input, output)?;
-    let layout = Layout::of(ir).map_err(|cause| Error::Encoding { path: input.to_owned(), cause })?;
+    let layout =
+        Layout::of(ir).map_err(|cause| Error::Encoding { path: input.to_owned(), cause })?;
     write_atomically(output, |file| layout.write(file))?;
     outcome.save()?;
     let mut summary = Summary::of_tflite(ir, &layout, options.rnn);
@@ -83,10 +100,13 @@ fn to_tflite(ir: &mut Ir, is_tflite: bool, [input, output]: [&Path; 2], options:
     Ok(summary)
 }
 
-fn to_stablehlo(ir: &mut Ir, [input, output]: [&Path; 2], options: &Options) -> Result<Summary, Error> {
+fn to_stablehlo(
+    ir: &mut Ir,
+    [input, output]: [&Path; 2],
+    options: &Options,
+) -> Result<Summary, Error> {
     let in_model = |faults| Error::Conversion { path: input.to_owned(), faults };
-    let pipeline = match ir.walk(ir.root()).into_iter().any(|op| to_stablehlo::is_foreign(ir, op))
-    {
+    let pipeline = match ir.walk(ir.root()).into_iter().any(|op| to_stablehlo::is_foreign(ir, op)) {
         true => pipelines::to_stablehlo(),
         false => pipelines::to_plain_stablehlo(!options.selection.input_shapes.is_empty()),
     };

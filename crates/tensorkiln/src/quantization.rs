@@ -52,7 +52,9 @@ pub(crate) struct Outcome {
 impl Outcome {
     /// Writes the files that go beside the model.
     pub(crate) fn save(&self) -> Result<(), Error> {
-        self.files.iter().try_for_each(|(path, text)| write_atomically(path, |file| file.write_all(text.as_bytes())))
+        self.files.iter().try_for_each(|(path, text)| {
+            write_atomically(path, |file| file.write_all(text.as_bytes()))
+        })
     }
 }
 
@@ -63,28 +65,44 @@ impl Quantization {
     }
 
     fn has_refinements(&self) -> bool {
-        let changes_io = [self.input_type, self.output_type].into_iter().flatten().any(|it| it != IoType::Float32);
-        changes_io || self.calibration.is_some() || self.statistics.is_some() || self.min_snr.is_some() || self.report || self.saved().next().is_some()
+        let changes_io = [self.input_type, self.output_type]
+            .into_iter()
+            .flatten()
+            .any(|it| it != IoType::Float32);
+        changes_io
+            || self.calibration.is_some()
+            || self.statistics.is_some()
+            || self.min_snr.is_some()
+            || self.report
+            || self.saved().next().is_some()
     }
 
     pub(crate) fn saved(&self) -> impl Iterator<Item = &Path> {
-        [&self.save_report, &self.save_recipe, &self.save_statistics].into_iter().filter_map(|it| it.as_deref())
+        [&self.save_report, &self.save_recipe, &self.save_statistics]
+            .into_iter()
+            .filter_map(|it| it.as_deref())
     }
 
     /// Fails before any work is done if a file could not be written, or would take the place of another.
     pub(crate) fn check_paths(&self, output: &Path) -> Result<(), Error> {
-        let arrays = self.calibration.as_deref().map(samples::files).transpose()?.unwrap_or_default();
+        let arrays =
+            self.calibration.as_deref().map(samples::files).transpose()?.unwrap_or_default();
         let read = arrays.iter().chain(&self.recipe).chain(&self.statistics);
         let mut taken: Vec<PathBuf> = read.filter_map(|path| path.canonicalize().ok()).collect();
         for path in [output].into_iter().chain(self.saved()) {
             let unsuitable = |problem| Err(Error::Unsuitable { path: path.to_owned(), problem });
             let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
-            let resolved = path.canonicalize().or_else(|_| Ok(folder.canonicalize()?.join(path.file_name().unwrap_or_default())));
-            let resolved = resolved.map_err(|cause| Error::Write { path: path.to_owned(), cause })?;
+            let resolved = path
+                .canonicalize()
+                .or_else(|_| Ok(folder.canonicalize()?.join(path.file_name().unwrap_or_default())));
+            let resolved =
+                resolved.map_err(|cause| Error::Write { path: path.to_owned(), cause })?;
             if path != output && resolved.is_dir() {
                 return unsuitable("this is a folder; name a file");
             } else if taken.contains(&resolved) {
-                return unsuitable("writing this would overwrite another file of the same command; choose another path");
+                return unsuitable(
+                    "writing this would overwrite another file of the same command; choose another path",
+                );
             }
             taken.push(resolved);
         }
@@ -94,30 +112,57 @@ impl Quantization {
     /// Quantizes `ir`, which was read from `model` and is to be written to `output`.
     pub(crate) fn run(&self, ir: &mut Ir, model: &Path, output: &Path) -> Result<Outcome, Error> {
         if self.mode.is_none() && self.recipe.is_none() && !Quantizer::has_declared_scales(ir) {
-            let problem = "it is not quantized, and nothing says how to; pass --quantize or --recipe";
-            return if self.has_refinements() { Err(Error::Unsuitable { path: model.to_owned(), problem }) } else { Ok(Outcome::default()) };
+            let problem =
+                "it is not quantized, and nothing says how to; pass --quantize or --recipe";
+            return if self.has_refinements() {
+                Err(Error::Unsuitable { path: model.to_owned(), problem })
+            } else {
+                Ok(Outcome::default())
+            };
         }
         let rules = self.recipe.as_deref().map(|path| read(path, Recipe::from_json)).transpose()?;
-        let recipe = self.mode.map(|mode| Recipe::of(mode.into())).into_iter().chain(rules).reduce(Recipe::then);
-        let samples = self.calibration.as_deref().map(|path| samples::read(path, ir)).transpose()?.unwrap_or_default();
+        let recipe = self
+            .mode
+            .map(|mode| Recipe::of(mode.into()))
+            .into_iter()
+            .chain(rules)
+            .reduce(Recipe::then);
+        let samples = self
+            .calibration
+            .as_deref()
+            .map(|path| samples::read(path, ir))
+            .transpose()?
+            .unwrap_or_default();
         let bar = self.progress_bar();
         let progress = |stage, done: usize, total: usize| {
             bar.update(|state| _ = (state.set_len(total as u64), state.set_pos(done as u64)));
             bar.set_message(stage);
         };
 
-        let (mut quantizer, [inputs, outputs]) = (Quantizer::new(&LiteRt), recipe.as_ref().map(Recipe::io_types).unwrap_or_default());
-        quantizer.statistics = self.statistics.as_deref().map(|path| read(path, Statistics::from_json)).transpose()?.unwrap_or_default();
-        quantizer.io_types = [self.input_type.unwrap_or(inputs), self.output_type.unwrap_or(outputs)];
-        (quantizer.recipe, quantizer.samples, quantizer.min_snr, quantizer.progress) = (recipe, &samples, self.min_snr, &progress);
+        let (mut quantizer, [inputs, outputs]) =
+            (Quantizer::new(&LiteRt), recipe.as_ref().map(Recipe::io_types).unwrap_or_default());
+        quantizer.statistics = self
+            .statistics
+            .as_deref()
+            .map(|path| read(path, Statistics::from_json))
+            .transpose()?
+            .unwrap_or_default();
+        quantizer.io_types =
+            [self.input_type.unwrap_or(inputs), self.output_type.unwrap_or(outputs)];
+        (quantizer.recipe, quantizer.samples, quantizer.min_snr, quantizer.progress) =
+            (recipe, &samples, self.min_snr, &progress);
         let in_model = |cause| Error::Quantizing { path: model.to_owned(), cause };
         let quantized = quantizer.run(ir).map_err(in_model)?;
         let is_reported = self.report || self.save_report.is_some();
-        let report = is_reported.then(|| quantizer.report(&quantized)).transpose().map_err(in_model)?;
+        let report =
+            is_reported.then(|| quantizer.report(&quantized)).transpose().map_err(in_model)?;
 
         let title = output.file_name().unwrap_or_default().to_string_lossy();
         let files = [
-            self.save_report.clone().zip(report.as_ref()).map(|(path, report)| (path, report.to_html(&title))),
+            self.save_report
+                .clone()
+                .zip(report.as_ref())
+                .map(|(path, report)| (path, report.to_html(&title))),
             self.save_recipe.clone().map(|path| (path, quantized.recipe.to_json())),
             self.save_statistics.clone().map(|path| (path, quantized.statistics.to_json())),
         ];
@@ -126,13 +171,16 @@ impl Quantization {
     }
 
     fn progress_bar(&self) -> ProgressBar {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("the template is valid");
-        let bar = if self.shows_progress { ProgressBar::no_length() } else { ProgressBar::hidden() };
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")
+            .expect("the template is valid");
+        let bar =
+            if self.shows_progress { ProgressBar::no_length() } else { ProgressBar::hidden() };
         bar.with_style(style).with_finish(ProgressFinish::AndClear)
     }
 }
 
 fn read<T>(path: &Path, parse: fn(&str) -> Result<T, quantize::Error>) -> Result<T, Error> {
-    let text = fs::read_to_string(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
+    let text =
+        fs::read_to_string(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
     parse(&text).map_err(|cause| Error::Quantizing { path: path.to_owned(), cause })
 }

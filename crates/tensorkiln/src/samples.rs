@@ -26,20 +26,32 @@ pub(crate) fn read(path: &Path, ir: &Ir) -> Result<Vec<Sample>, Error> {
         let (entry, name) = (EntryPoint::of(ir, function), ir.symbol(function)?);
         let inputs = entry.inputs.into_iter().zip(Func::signature(ir, function).0);
         let inputs = inputs.map(|(port, &ty)| (port.name, port.tensor, ty.stored())).collect();
-        Some(Signature { function: name, key: entry.signature.unwrap_or(name.as_str().to_owned()), inputs })
+        Some(Signature {
+            function: name,
+            key: entry.signature.unwrap_or(name.as_str().to_owned()),
+            inputs,
+        })
     };
     let signatures: Vec<_> = Func::all_public(ir).into_iter().filter_map(signature).collect();
     let unsuitable = |path: &Path, problem| Error::Inputs { path: path.to_owned(), problem };
     let mut samples = Vec::new();
     for file in files(path)? {
-        let arrays = if has_extension(&file, "npy") { vec![(UNNAMED.to_owned(), read_npy(&file)?)] } else { read_npz(&file)? };
+        let arrays = if has_extension(&file, "npy") {
+            vec![(UNNAMED.to_owned(), read_npy(&file)?)]
+        } else {
+            read_npz(&file)?
+        };
         samples.extend(calls(&signatures, &arrays).map_err(|problem| unsuitable(&file, problem))?);
     }
     for signature in &signatures {
         if signature.inputs.is_empty() {
             samples.push(Sample { function: signature.function, inputs: Vec::new() });
         } else if !samples.iter().any(|it| it.function == signature.function) {
-            let problem = format!("it has no samples for the signature {:?}; {}", signature.key, expectation(&signatures));
+            let problem = format!(
+                "it has no samples for the signature {:?}; {}",
+                signature.key,
+                expectation(&signatures)
+            );
             return Err(unsuitable(path, problem));
         }
     }
@@ -56,20 +68,33 @@ pub(crate) fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
         return Ok(vec![path.to_owned()]);
     }
     let listed = path.read_dir().and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
-    let mut files: Vec<PathBuf> = listed.map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
-    let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    files.retain(|file| (has_extension(file, "npy") || has_extension(file, "npz")) && !is_hidden(file));
+    let mut files: Vec<PathBuf> =
+        listed.map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
+    let is_hidden = |file: &Path| {
+        file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    files.retain(|file| {
+        (has_extension(file, "npy") || has_extension(file, "npz")) && !is_hidden(file)
+    });
     files.sort();
     Ok(files)
 }
 
 fn expectation(signatures: &[Signature]) -> String {
     let of = |it: &Signature| {
-        let inputs = it.inputs.iter().map(|(name, _, ty)| format!("{name:?} ({})", describe(*ty))).collect::<Vec<_>>().join(", ");
+        let inputs = it
+            .inputs
+            .iter()
+            .map(|(name, _, ty)| format!("{name:?} ({})", describe(*ty)))
+            .collect::<Vec<_>>()
+            .join(", ");
         if signatures.len() > 1 { format!("{inputs} for {:?}", it.key) } else { inputs }
     };
     let all: Vec<_> = signatures.iter().filter(|it| !it.inputs.is_empty()).map(of).collect();
-    format!("expected an .npz file with the arrays {}, each with its samples along the first axis", all.join(" and "))
+    format!(
+        "expected an .npz file with the arrays {}, each with its samples along the first axis",
+        all.join(" and ")
+    )
 }
 
 fn describe(ty: Type) -> String {
@@ -79,13 +104,20 @@ fn describe(ty: Type) -> String {
 fn calls(signatures: &[Signature], arrays: &[(String, Tensor)]) -> Result<Vec<Sample>, String> {
     let (mut samples, mut is_used) = (Vec::new(), vec![false; arrays.len()]);
     let plain = |name: &str| name.trim_end_matches(":0").to_owned();
-    for Signature { function, key, inputs } in signatures.iter().filter(|it| !it.inputs.is_empty()) {
+    for Signature { function, key, inputs } in signatures.iter().filter(|it| !it.inputs.is_empty())
+    {
         let find = |(at, (name, tensor, _)): (usize, &(String, String, Type))| {
             let numbered = (arrays.len() == inputs.len()).then(|| format!("arr_{at}"));
-            let mut spellings = [format!("{key}/{name}"), name.clone(), tensor.clone()].into_iter().chain(numbered);
-            spellings.find_map(|wanted| arrays.iter().position(|(name, _)| plain(name) == plain(&wanted)))
+            let mut spellings =
+                [format!("{key}/{name}"), name.clone(), tensor.clone()].into_iter().chain(numbered);
+            spellings.find_map(|wanted| {
+                arrays.iter().position(|(name, _)| plain(name) == plain(&wanted))
+            })
         };
-        let Some(positions) = inputs.iter().enumerate().map(find).collect::<Option<Vec<_>>>() else { continue };
+        let Some(positions) = inputs.iter().enumerate().map(find).collect::<Option<Vec<_>>>()
+        else {
+            continue;
+        };
         let mut columns = Vec::new();
         for ((name, _, ty), at) in inputs.iter().zip(positions) {
             let column = converted(&arrays[at].1, *ty).and_then(|array| split(&array, *ty));
@@ -94,9 +126,14 @@ fn calls(signatures: &[Signature], arrays: &[(String, Tensor)]) -> Result<Vec<Sa
         }
         let counts: Vec<_> = columns.iter().map(Vec::len).collect();
         if counts.iter().any(|&count| count != counts[0]) {
-            return Err(format!("each input needs the same number of samples, but they have {counts:?}"));
+            return Err(format!(
+                "each input needs the same number of samples, but they have {counts:?}"
+            ));
         }
-        samples.extend((0..counts[0]).map(|at| Sample { function: *function, inputs: columns.iter().map(|it| it[at].clone()).collect() }));
+        samples.extend((0..counts[0]).map(|at| Sample {
+            function: *function,
+            inputs: columns.iter().map(|it| it[at].clone()).collect(),
+        }));
     }
     if is_used.contains(&false) {
         let names: Vec<_> = arrays.iter().map(|(name, _)| name).collect();
@@ -112,16 +149,24 @@ fn converted(array: &Tensor, ty: Type) -> Result<Tensor, String> {
     if !given.is_real() && given != DType::Bool || !wanted.is_real() && wanted != DType::Bool {
         return if given == wanted { Ok(array.clone()) } else { Err(mismatch()) };
     }
-    let cast = |x: &Tensor, dtype| Ok::<_, tensor::Error>(Term::from(x.clone()).convert(dtype)?.tensor()?.computed());
+    let cast = |x: &Tensor, dtype| {
+        Ok::<_, tensor::Error>(Term::from(x.clone()).convert(dtype)?.tensor()?.computed())
+    };
     let result = cast(array, wanted).map_err(|_| mismatch())?;
     if !wanted.is_float() {
         let is_exact = array.to_vec::<f64>() == result.to_vec::<f64>();
-        return if is_exact { Ok(result) } else { Err(format!("has numbers that {wanted} cannot hold")) };
+        return if is_exact {
+            Ok(result)
+        } else {
+            Err(format!("has numbers that {wanted} cannot hold"))
+        };
     }
     match result.to_vec::<f32>().iter().position(|x| !x.is_finite()) {
         Some(at) => {
             let sample = at * array.sizes().first().unwrap_or(&1) / array.len();
-            Err(format!("has NaN or an infinity at index {sample} of its first axis; expected finite numbers"))
+            Err(format!(
+                "has NaN or an infinity at index {sample} of its first axis; expected finite numbers"
+            ))
         }
         None => Ok(result),
     }
@@ -129,9 +174,11 @@ fn converted(array: &Tensor, ty: Type) -> Result<Tensor, String> {
 
 /// The inputs of type `ty` that `array` holds.
 fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
-    let (dims, sizes) = (ty.shape().and_then(|it| it.dims().ok()).unwrap_or_default(), array.sizes());
+    let (dims, sizes) =
+        (ty.shape().and_then(|it| it.dims().ok()).unwrap_or_default(), array.sizes());
     let fits = |sizes: &[usize], dims: &[Dim]| {
-        sizes.len() == dims.len() && sizes.iter().zip(dims).all(|(&size, dim)| dim.get().is_none_or(|it| it == size))
+        sizes.len() == dims.len()
+            && sizes.iter().zip(dims).all(|(&size, dim)| dim.get().is_none_or(|it| it == size))
     };
     let batch = dims.first().map(|dim| dim.get().unwrap_or(1));
     // How many rows make an input, and its sizes.
@@ -139,18 +186,37 @@ fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
         ([0, ..], _) => return Err("has no samples; expected them along its first axis".into()),
         ([_, each @ ..], _) if fits(each, dims) => (1, each.to_vec()),
         ([_, 1, each @ ..], _) if fits(each, dims) => (1, each.to_vec()),
-        ([count, rest @ ..], Some(batch @ 1..)) if fits(rest, &dims[1..]) && *count >= batch => (batch, [&[batch], rest].concat()),
-        (_, Some(1)) if fits(sizes, &dims[1..]) => (*sizes.first().unwrap_or(&1), [&[1], sizes].concat()),
+        ([count, rest @ ..], Some(batch @ 1..)) if fits(rest, &dims[1..]) && *count >= batch => {
+            (batch, [&[batch], rest].concat())
+        }
+        (_, Some(1)) if fits(sizes, &dims[1..]) => {
+            (*sizes.first().unwrap_or(&1), [&[1], sizes].concat())
+        }
         ([], None) => (1, Vec::new()),
         _ => {
-            let rest: String = dims.iter().skip(usize::from(batch == Some(1))).map(|dim| format!(", {dim}")).collect();
-            return Err(format!("has the shape {sizes:?}; expected [samples{rest}], for an input of {}", describe(ty)));
+            let rest: String = dims
+                .iter()
+                .skip(usize::from(batch == Some(1)))
+                .map(|dim| format!(", {dim}"))
+                .collect();
+            return Err(format!(
+                "has the shape {sizes:?}; expected [samples{rest}], for an input of {}",
+                describe(ty)
+            ));
         }
     };
-    let (each, whole): (Vec<Dim>, _) = (each.into_iter().map(Dim::new).collect(), Term::from(array.clone()));
+    let (each, whole): (Vec<Dim>, _) =
+        (each.into_iter().map(Dim::new).collect(), Term::from(array.clone()));
     let part = |at: usize| {
-        let rows = if sizes.is_empty() { whole.clone() } else { whole.slice_axis(0, Span::at(at * rows, rows))? };
+        let rows = if sizes.is_empty() {
+            whole.clone()
+        } else {
+            whole.slice_axis(0, Span::at(at * rows, rows))?
+        };
         rows.reshape(&each)?.tensor().cloned()
     };
-    (0..sizes.first().unwrap_or(&1) / rows).map(part).collect::<tensor::Result<_>>().map_err(|error| error.to_string())
+    (0..sizes.first().unwrap_or(&1) / rows)
+        .map(part)
+        .collect::<tensor::Result<_>>()
+        .map_err(|error| error.to_string())
 }

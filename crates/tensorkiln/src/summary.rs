@@ -120,9 +120,18 @@ impl fmt::Display for Summary {
             for (role, tensors) in [("input", &graph.inputs), ("output", &graph.outputs)] {
                 for TensorSummary { name, ty } in tensors {
                     let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
-                    write!(f, "{role:<9} {}: {}{shape}", name.escape_debug(), ty.stored().element())?;
+                    write!(
+                        f,
+                        "{role:<9} {}: {}{shape}",
+                        name.escape_debug(),
+                        ty.stored().element()
+                    )?;
                     if let Some([mapping]) = ty.quantization().map(|it| &it.mappings[..]) {
-                        write!(f, ", scale {}, zero point {}", mapping.scale as f32, mapping.zero_point)?;
+                        write!(
+                            f,
+                            ", scale {}, zero point {}",
+                            mapping.scale as f32, mapping.zero_point
+                        )?;
                     }
                     writeln!(f)?;
                 }

@@ -216,7 +216,10 @@ impl Builtin {
 
     /// The kernel's result spreads its integers from `low` up to but excluding 1, which is -1 or 0.
     pub(crate) const fn unit_range(self, low: i64) -> Self {
-        let narrow = Mapping { scale: (1 - low) as f64 / 256.0, zero_point: if low == 0 { -128 } else { 0 } };
+        let narrow = Mapping {
+            scale: (1 - low) as f64 / 256.0,
+            zero_point: if low == 0 { -128 } else { 0 },
+        };
         self.scaling(Scaling::Fixed([narrow, Mapping { scale: 1.0 / 32768.0, zero_point: 0 }]))
     }
 
@@ -245,7 +248,8 @@ impl Builtin {
 
     /// The lowest version that can run `op`.
     pub fn version(&self, ir: &Ir, op: OpId) -> Version {
-        let needed = self.later.iter().filter(|(when, _)| self.applies(*when, ir, op)).map(|it| it.1);
+        let needed =
+            self.later.iter().filter(|(when, _)| self.applies(*when, ir, op)).map(|it| it.1);
         let quantized = self.quantized_bits(ir, op).and_then(|bits| self.quantized_version(bits));
         needed.chain(quantized).fold(self.first, |so_far, version| Version {
             number: so_far.number.max(version.number),
@@ -255,7 +259,9 @@ impl Builtin {
 
     fn takes_elements_of(&self, ir: &Ir, op: OpId) -> bool {
         let has_kernel = |bits| self.quantized_version(bits).is_some();
-        self.dtypes.is_empty() || self.applies(When::Holds(self.dtypes), ir, op) || self.quantized_bits(ir, op).is_some_and(has_kernel)
+        self.dtypes.is_empty()
+            || self.applies(When::Holds(self.dtypes), ir, op)
+            || self.quantized_bits(ir, op).is_some_and(has_kernel)
     }
 
     /// Says why the kernel cannot run `op`, if it cannot.
@@ -299,9 +305,12 @@ impl Builtin {
             When::Holds(dtypes) => holds(principal, dtypes),
             When::Involves(dtypes) => holds(principal, dtypes) || holds(result, dtypes),
             When::Mixes(input, weights) => {
-                stored(principal) == Some(input) && stored(ir.operands(op).get(1).copied()) == Some(weights)
+                stored(principal) == Some(input)
+                    && stored(ir.operands(op).get(1).copied()) == Some(weights)
             }
-            When::Stores(dtype) => self.quantized_bits(ir, op).is_some() && stored(principal) == Some(dtype),
+            When::Stores(dtype) => {
+                self.quantized_bits(ir, op).is_some() && stored(principal) == Some(dtype)
+            }
             When::RankAbove(limit) => rank(principal).max(rank(result)) > limit,
             When::BroadcastsAbove(limit) => {
                 let shape = |value: Value| ir.ty(value).shape();

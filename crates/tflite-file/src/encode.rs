@@ -141,9 +141,16 @@ fn tensor(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Table {
     })
 }
 
-fn quantization(b: &mut FlatBufferBuilder<'_>, uniform: &Uniform, block_scales: Option<i32>) -> Table {
+fn quantization(
+    b: &mut FlatBufferBuilder<'_>,
+    uniform: &Uniform,
+    block_scales: Option<i32>,
+) -> Table {
     if let Some((blocks, scales)) = uniform.blocks.zip(block_scales) {
-        let details = table!(b, blockwise { SCALES: scales, ZERO_POINTS: ABSENT, BLOCK_SIZE: blocks.length as i32 });
+        let details = table!(
+            b,
+            blockwise { SCALES: scales, ZERO_POINTS: ABSENT, BLOCK_SIZE: blocks.length as i32 }
+        );
         return table!(b, quantization { DETAILS: details, DETAILS_TYPE: schema::BLOCKWISE });
     }
     table!(b, quantization {

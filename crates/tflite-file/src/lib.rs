@@ -31,8 +31,8 @@ mod schema;
 pub use layout::Layout;
 pub use read::{ReadError, read};
 
-use tensorkiln_tfl::INTERMEDIATES;
 use tensorkiln_ir::Diagnostic;
+use tensorkiln_tfl::INTERMEDIATES;
 use thiserror::Error;
 
 /// The attribute of a module that holds the bytes of each entry of its metadata, by name.

@@ -210,8 +210,13 @@ impl<'a> Builder<'a> {
         for &result in ir.results(op) {
             // A constant leaves the name that it shares to the op that uses it.
             let own = ir.location(op).name().unwrap_or(ir.name(op));
-            let is_shared = ir.has(op, Traits::CONSTANT) && ir.users(result).any(|it| ir.location(it).name() == Some(own));
-            let name = self.fresh_name(&if is_shared { format!("{own}/constant") } else { own.to_owned() });
+            let is_shared = ir.has(op, Traits::CONSTANT)
+                && ir.users(result).any(|it| ir.location(it).name() == Some(own));
+            let name = self.fresh_name(&if is_shared {
+                format!("{own}/constant")
+            } else {
+                own.to_owned()
+            });
             outputs.push(self.define(result, name)?);
         }
         if ir.has(op, Traits::CONSTANT) {
@@ -309,7 +314,9 @@ impl<'a> Builder<'a> {
             return Err(Diagnostic::new(location.clone(), message));
         };
         let quantization = declared.quantization();
-        let block_scales = quantization.and_then(|it| self.block_scales(it, &name, location).transpose()).transpose()?;
+        let block_scales = quantization
+            .and_then(|it| self.block_scales(it, &name, location).transpose())
+            .transpose()?;
         self.graph.tensors.push(Tensor {
             name,
             ty,
@@ -323,18 +330,26 @@ impl<'a> Builder<'a> {
     }
 
     /// Adds the tensor of `f16` in which a file keeps the scales of blocks, if there are blocks.
-    fn block_scales(&mut self, uniform: &Uniform, owner: &str, location: &Location) -> Result<Option<i32>, Diagnostic> {
+    fn block_scales(
+        &mut self,
+        uniform: &Uniform,
+        owner: &str,
+        location: &Location,
+    ) -> Result<Option<i32>, Diagnostic> {
         let Some(Blocks { per_row, .. }) = uniform.blocks else { return Ok(None) };
-        let fault = |why: &dyn Display| Diagnostic::new(location.clone(), format!("'{owner}': {why}"));
+        let fault =
+            |why: &dyn Display| Diagnostic::new(location.clone(), format!("'{owner}': {why}"));
         if uniform.mappings.iter().any(|it| it.zero_point != 0) {
             return Err(fault(&"LiteRT has no zero points for blocks"));
         }
         let scales: Vec<f64> = uniform.mappings.iter().map(|it| it.scale).collect();
-        let scales = tensor::Tensor::from_values(DType::F16, &[scales.len() / per_row, per_row], scales);
+        let scales =
+            tensor::Tensor::from_values(DType::F16, &[scales.len() / per_row, per_row], scales);
         let scales = scales.map_err(|error| fault(&error))?;
         let name = self.fresh_name(&format!("{owner}/scales"));
         let index = self.typed_tensor(Type::tensor(scales.shape(), DType::F16), name, location)?;
-        self.graph.tensors[index as usize].buffer = self.model.buffer(&scales).map_err(|error| fault(&error))?;
+        self.graph.tensors[index as usize].buffer =
+            self.model.buffer(&scales).map_err(|error| fault(&error))?;
         Ok(Some(index))
     }
 

@@ -139,7 +139,10 @@ impl Type {
         uniform.apply(&numbers, |numbers, [scale, zero]| {
             let (low, high) = uniform.storage.range;
             let steps = numbers.div(&scale)?.add(&zero.convert(scale.dtype())?)?;
-            steps.clamp(low as f64, high as f64)?.unary(Unary::Round)?.convert(uniform.storage.dtype())
+            steps
+                .clamp(low as f64, high as f64)?
+                .unary(Unary::Round)?
+                .convert(uniform.storage.dtype())
         })
     }
 }
@@ -147,11 +150,21 @@ impl Type {
 impl Uniform {
     /// Integers that stand for `f32`, all by the same mapping.
     pub fn new(storage: Storage, mapping: Mapping) -> Self {
-        Self { storage, expressed: DType::F32.into(), axis: None, blocks: None, mappings: vec![mapping] }
+        Self {
+            storage,
+            expressed: DType::F32.into(),
+            axis: None,
+            blocks: None,
+            mappings: vec![mapping],
+        }
     }
 
     /// Calls `formula` with `x` and with the scales and zero points, shaped to broadcast against it.
-    fn apply(&self, x: &Term, formula: impl Fn(&Term, [Term; 2]) -> tensor::Result<Term>) -> tensor::Result<Term> {
+    fn apply(
+        &self,
+        x: &Term,
+        formula: impl Fn(&Term, [Term; 2]) -> tensor::Result<Term>,
+    ) -> tensor::Result<Term> {
         let (scales, zeros): (Vec<f64>, Vec<i64>) =
             self.mappings.iter().map(|mapping| (mapping.scale, mapping.zero_point)).unzip();
         let scales = Tensor::vector(self.expressed.term()?.dtype(), scales);
@@ -159,11 +172,17 @@ impl Uniform {
             true => Tensor::scalar(DType::I64, 0_i64).splat(scales.sizes())?,
             false => Tensor::vector(DType::I64, zeros),
         };
-        let blocks = self.blocks.map(|it| x.reshape(&[Dim::new(scales.len()), Dim::new(it.length)])).transpose()?;
+        let blocks = self
+            .blocks
+            .map(|it| x.reshape(&[Dim::new(scales.len()), Dim::new(it.length)]))
+            .transpose()?;
         let rows = blocks.as_ref().unwrap_or(x);
         let shaped = |values: Tensor| {
             let Some(axis) = self.axis else { return Term::from(values).reshape(&[]) };
-            let fits = rows.dims()?.get(axis).is_some_and(|dim| dim.get().is_none_or(|size| size == values.len()));
+            let fits = rows
+                .dims()?
+                .get(axis)
+                .is_some_and(|dim| dim.get().is_none_or(|size| size == values.len()));
             ensure!(fits, "{} scales do not fit axis {axis} of {}", values.len(), x.shape());
             Term::from(values).spread(&[axis], rows.rank()?)
         };
@@ -182,7 +201,8 @@ impl fmt::Display for Uniform {
         let (expressed, mappings) = (self.expressed, List(&self.mappings));
         match (self.axis, self.blocks) {
             (_, Some(Blocks { length, per_row })) => {
-                let rows: Vec<_> = self.mappings.chunks(per_row).map(|row| format!("{{{}}}", List(row))).collect();
+                let rows: Vec<_> =
+                    self.mappings.chunks(per_row).map(|row| format!("{{{}}}", List(row))).collect();
                 write!(f, ":{expressed}:{{0:1, 1:{length}}}, {{{}}}>", List(&rows))
             }
             (Some(axis), _) => write!(f, ":{expressed}:{axis}, {{{mappings}}}>"),
@@ -226,8 +246,13 @@ fn parse_type(p: &mut Parser<'_>, mnemonic: &str) -> ParseResult<Option<Type>> {
 }
 
 /// Blocks other than runs within the rows of a matrix stay opaque.
-fn parse_blockwise(p: &mut Parser<'_>, storage: Storage, expressed: Type) -> ParseResult<Option<Type>> {
-    let sizes = p.delimited(["{", "}"], |p| Ok((p.integer()?, p.expect(":").and_then(|()| p.integer())?)))?;
+fn parse_blockwise(
+    p: &mut Parser<'_>,
+    storage: Storage,
+    expressed: Type,
+) -> ParseResult<Option<Type>> {
+    let sizes =
+        p.delimited(["{", "}"], |p| Ok((p.integer()?, p.expect(":").and_then(|()| p.integer())?)))?;
     let [(0, 1), (1, length @ 1..)] = sizes[..] else { return Ok(None) };
     p.expect(",")?;
     let rows = p.delimited(["{", "}"], |p| p.delimited(["{", "}"], parse_mapping))?;
@@ -237,7 +262,13 @@ fn parse_blockwise(p: &mut Parser<'_>, storage: Storage, expressed: Type) -> Par
         return p.fail("each row needs the same number of scales, and at least one");
     }
     let blocks = Some(Blocks { length: length as usize, per_row });
-    Ok(Some(Type::dialect(Uniform { storage, expressed, axis: Some(0), blocks, mappings: rows.concat() })))
+    Ok(Some(Type::dialect(Uniform {
+        storage,
+        expressed,
+        axis: Some(0),
+        blocks,
+        mappings: rows.concat(),
+    })))
 }
 
 fn parse_storage(p: &mut Parser<'_>) -> ParseResult<Storage> {

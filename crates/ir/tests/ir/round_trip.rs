@@ -27,7 +27,13 @@ fn quantized() -> impl Strategy<Value = Type> {
             let full = quant::Storage::full(bits, signed);
             let storage = quant::Storage { range: (full.range.0 + narrow, full.range.1), ..full };
             let axis = (mappings.len() > 1).then_some(3);
-            Type::dialect(quant::Uniform { storage, expressed: DType::F32.into(), axis, blocks: None, mappings })
+            Type::dialect(quant::Uniform {
+                storage,
+                expressed: DType::F32.into(),
+                axis,
+                blocks: None,
+                mappings,
+            })
         },
     )
 }

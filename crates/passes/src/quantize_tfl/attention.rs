@@ -15,8 +15,18 @@ const LEAST_MASK: f64 = 9_000.0;
 /// The most ops in a row between a mask and its softmax.
 const MAX_PATH: usize = 8;
 
-const REARRANGING: [&str; 10] =
-    ["reshape", "expand_dims", "squeeze", "transpose", "tile", "broadcast_to", "slice", "strided_slice", "fill", "cast"];
+const REARRANGING: [&str; 10] = [
+    "reshape",
+    "expand_dims",
+    "squeeze",
+    "transpose",
+    "tile",
+    "broadcast_to",
+    "slice",
+    "strided_slice",
+    "fill",
+    "cast",
+];
 
 fn drop_shift_of_all_scores(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let softmax: tfl::Softmax = integer_root(rw, scheme)?;
@@ -32,13 +42,18 @@ fn moderate_mask(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     require!(scheme.activation_bits().is_some() && rw.ty(rw.output()).dtype() == Some(DType::F32));
     require!(only_reaches_softmax(rw, rw.output(), MAX_PATH));
     // Either it takes the place of some elements, or it is a factor on zeros and ones.
-    let is_factor = rw.is::<tfl::Mul>(root) && state.operands.iter().any(|&it| is_indicator(rw, it, MAX_PATH));
+    let is_factor =
+        rw.is::<tfl::Mul>(root) && state.operands.iter().any(|&it| is_indicator(rw, it, MAX_PATH));
     require!(is_factor || passes_masks_on(rw, root));
     let is_mask = |elements: &[f64]| {
         let is_large = |x: &f64| *x <= -LEAST_MASK || is_factor && *x >= LEAST_MASK;
-        elements.iter().any(is_large) && elements.iter().all(|x| is_large(x) || x.abs() < MASK / 4.0)
+        elements.iter().any(is_large)
+            && elements.iter().all(|x| is_large(x) || x.abs() < MASK / 4.0)
     };
-    let holds_mask = |&it: &Value| rw.constant(it).is_some_and(|it| it.dtype() == DType::F32 && is_mask(&it.unrepeated().to_vec()));
+    let holds_mask = |&it: &Value| {
+        rw.constant(it)
+            .is_some_and(|it| it.dtype() == DType::F32 && is_mask(&it.unrepeated().to_vec()))
+    };
     let at = state.operands.iter().position(holds_mask).matched()?;
     let moderate: Term = rw.known(state.operands[at])?.clamp(-MASK, MASK)?;
     state.operands[at] = rw.add_known(&moderate)?;
@@ -47,15 +62,24 @@ fn moderate_mask(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 }
 
 fn passes_masks_on(ir: &Ir, op: OpId) -> bool {
-    let is_plain = ir.attrs(op).get(Activation::ATTRIBUTE).is_none_or(|it: Activation| it == Activation::None);
-    is_plain && REARRANGING.iter().chain(&["add", "select", "select_v2"]).any(|&name| name == ir.def(op).short_name())
+    let is_plain =
+        ir.attrs(op).get(Activation::ATTRIBUTE).is_none_or(|it: Activation| it == Activation::None);
+    is_plain
+        && REARRANGING
+            .iter()
+            .chain(&["add", "select", "select_v2"])
+            .any(|&name| name == ir.def(op).short_name())
 }
 
 fn only_reaches_softmax(ir: &Ir, value: Value, depth: usize) -> bool {
     let leads_there = |op| match ir.def(op).short_name() {
         "shape" => true,
         "softmax" => ir.attrs(op).get("beta") == Some(1.0_f32),
-        name => (name == "sub" || passes_masks_on(ir, op)) && depth > 0 && only_reaches_softmax(ir, ir.result(op), depth - 1),
+        name => {
+            (name == "sub" || passes_masks_on(ir, op))
+                && depth > 0
+                && only_reaches_softmax(ir, ir.result(op), depth - 1)
+        }
     };
     ir.users(value).all(leads_there)
 }

@@ -8,7 +8,9 @@ use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::tensor::{Tensor, Term};
-use tensorkiln_ir::{At, Attr, Diagnostic, Ir, Location, OpId, OpState, Owner, Semantics, Traits, Type, Use};
+use tensorkiln_ir::{
+    At, Attr, Diagnostic, Ir, Location, OpId, OpState, Owner, Semantics, Traits, Type, Use,
+};
 use tensorkiln_quantize::{DECLARED_SCALES, Target};
 
 use super::LiteRt;
@@ -16,8 +18,13 @@ use super::prelude::*;
 
 /// The most ops between the constants and the range of a fake quantization.
 const MAX_DEPTH: usize = 8;
-const CASTS: [&str; 5] =
-    ["stablehlo.uniform_quantize", "stablehlo.uniform_dequantize", "tfl.quantize", "tfl.dequantize", "tfl.densify"];
+const CASTS: [&str; 5] = [
+    "stablehlo.uniform_quantize",
+    "stablehlo.uniform_dequantize",
+    "tfl.quantize",
+    "tfl.dequantize",
+    "tfl.densify",
+];
 
 /// Rewrites fake quantization, and quantized types of any dialect, to ops on floats with the scales beside them.
 pub static DECLARE_SCALES: Pass = Pass::new(
@@ -30,26 +37,42 @@ pub static DECLARE_SCALES: Pass = Pass::new(
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let (ops, mut found) = (ir.walk(module), Found::default());
     let reinterprets = |&op: &OpId| {
-        ir.name(op).contains("bitcast") && ir.operands(op).iter().chain(ir.results(op)).any(|&it| ir.ty(it).quantization().is_some())
+        ir.name(op).contains("bitcast")
+            && ir
+                .operands(op)
+                .iter()
+                .chain(ir.results(op))
+                .any(|&it| ir.ty(it).quantization().is_some())
     };
     if ops.iter().any(reinterprets) {
         return Ok(());
     }
-    let results: Vec<_> = Func::all_public(ir).into_iter().map(|it| (it, Func::signature(ir, it).1)).collect();
+    let results: Vec<_> =
+        Func::all_public(ir).into_iter().map(|it| (it, Func::signature(ir, it).1)).collect();
     for op in ops {
         found.visit(ir, op)?;
     }
     for (function, types) in results {
-        for end in Func::returns(ir, function).into_iter().filter(|&it| ir.is::<Return>(it)).collect::<Vec<_>>() {
-            for (at, &ty) in types.iter().enumerate().filter(|(_, ty)| ty.quantization().is_some()) {
-                let mut cursor = Cursor { at: At::Before(end), location: ir.location(end).clone(), ir };
-                let stored = cursor.boundary_types(ty)?.into_iter().fold(cursor.ir.operands(end)[at], |x, to| cursor.cast(x, to));
+        for end in Func::returns(ir, function)
+            .into_iter()
+            .filter(|&it| ir.is::<Return>(it))
+            .collect::<Vec<_>>()
+        {
+            for (at, &ty) in types.iter().enumerate().filter(|(_, ty)| ty.quantization().is_some())
+            {
+                let mut cursor =
+                    Cursor { at: At::Before(end), location: ir.location(end).clone(), ir };
+                let stored = cursor
+                    .boundary_types(ty)?
+                    .into_iter()
+                    .fold(cursor.ir.operands(end)[at], |x, to| cursor.cast(x, to));
                 ir.set_operand(Use::new(end, at), stored);
             }
         }
     }
     if found.has_any {
-        ir.attrs_mut(module).set(DECLARED_SCALES, Attr::Dense(Tensor::vector(DType::F32, found.scales).into()));
+        ir.attrs_mut(module)
+            .set(DECLARED_SCALES, Attr::Dense(Tensor::vector(DType::F32, found.scales).into()));
     }
     Ok(())
 }
@@ -66,12 +89,15 @@ struct Found {
 impl Found {
     fn visit(&mut self, ir: &mut Ir, op: OpId) -> Result<(), Diagnostic> {
         let is_formula = ir.has(op, Traits::PURE) || ir.has(op, Traits::FORWARDS);
-        let is_weight = is_formula && ir.regions(op).is_empty() && ir.operands(op).iter().all(|it| self.weights.contains(it));
+        let is_weight = is_formula
+            && ir.regions(op).is_empty()
+            && ir.operands(op).iter().all(|it| self.weights.contains(it));
         if is_weight {
             self.weights.extend(ir.results(op));
         }
         if let Some(grids) = fake_grids(ir, op) {
-            return Ok(self.fake_quantization(ir, op, &grids, is_weight));
+            self.fake_quantization(ir, op, &grids, is_weight);
+            return Ok(());
         }
         let is_cast = CASTS.contains(&ir.name(op));
         let is_quantized = ir.results(op).iter().any(|&it| ir.ty(it).quantization().is_some());
@@ -79,7 +105,12 @@ impl Found {
             return Ok(());
         }
         let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-        for value in blocks.flat_map(|&it| ir.arguments(it)).chain(ir.results(op)).copied().collect::<Vec<_>>() {
+        for value in blocks
+            .flat_map(|&it| ir.arguments(it))
+            .chain(ir.results(op))
+            .copied()
+            .collect::<Vec<_>>()
+        {
             self.activation(ir, op, value)?;
         }
         if is_cast && ir.ty(ir.operands(op)[0]).element() == ir.ty(ir.result(op)).element() {
@@ -126,10 +157,14 @@ impl Found {
             Owner::Result(..) => (At::After(op), 1),
             Owner::Argument(block, _) => (At::Start(block), 0),
         };
-        let is_in_formula = ir.ancestors(op).skip(inner).any(|outer| ir.interface::<dyn Semantics>(outer).is_some());
+        let is_in_formula = ir
+            .ancestors(op)
+            .skip(inner)
+            .any(|outer| ir.interface::<dyn Semantics>(outer).is_some());
         let mut cursor = Cursor { at, location: ir.value_location(value).clone(), ir };
         let floats = if cursor.ir.is::<Func>(op) {
-            let inward = cursor.boundary_types(ty)?.into_iter().rev().skip(1).chain([ty.expressed()]);
+            let inward =
+                cursor.boundary_types(ty)?.into_iter().rev().skip(1).chain([ty.expressed()]);
             inward.fold(value, |x, to| cursor.cast(x, to))
         } else {
             cursor.ir.set_type(value, ty.expressed());
@@ -149,26 +184,36 @@ impl Found {
 /// The elements of a value that follows from constants.
 fn known(ir: &Ir, value: Value, depth: usize) -> Option<Term> {
     let Owner::Result(op, index) = ir.owner(value) else { return None };
-    let operand = |it| depth.checked_sub(1).and_then(|left| known(ir, it, left)).ok_or(tensorkiln_ir::tensor::Error::Unknown("an operand"));
+    let operand = |it| {
+        depth
+            .checked_sub(1)
+            .and_then(|left| known(ir, it, left))
+            .ok_or(tensorkiln_ir::tensor::Error::Unknown("an operand"))
+    };
     ir.evaluate(op, operand).ok()?.into_iter().nth(index).filter(|it| it.tensor().is_ok())
 }
 
 /// The grid to which `op` rounds, or one for each channel, if it is a fake quantization with a known range.
 fn fake_grids(ir: &Ir, op: OpId) -> Option<Vec<Uniform>> {
-    if !ir.name(op).starts_with("tf.FakeQuantWithMinMax") && !ir.is::<tfl::FakeQuant>(op) || ir.name(op).ends_with("Gradient") {
+    if !ir.name(op).starts_with("tf.FakeQuantWithMinMax") && !ir.is::<tfl::FakeQuant>(op)
+        || ir.name(op).ends_with("Gradient")
+    {
         return None;
     }
-    let (attrs, bound) = (ir.attrs(op), |at: usize, name, default: f32| match ir.operands(op).get(at) {
-        Some(&operand) => Some(known(ir, operand, MAX_DEPTH)?.tensor().ok()?.to_vec::<f32>()),
-        None => Some(vec![ir.attrs(op).get(name).unwrap_or(default)]),
-    });
-    let bits = Some(attrs.get::<i64>("num_bits").unwrap_or(8)).filter(|bits| (2..=16).contains(bits))?;
+    let (attrs, bound) =
+        (ir.attrs(op), |at: usize, name, default: f32| match ir.operands(op).get(at) {
+            Some(&operand) => Some(known(ir, operand, MAX_DEPTH)?.tensor().ok()?.to_vec::<f32>()),
+            None => Some(vec![ir.attrs(op).get(name).unwrap_or(default)]),
+        });
+    let bits =
+        Some(attrs.get::<i64>("num_bits").unwrap_or(8)).filter(|bits| (2..=16).contains(bits))?;
     let (first, last) = (i64::from(attrs.get("narrow_range") == Some(true)), (1 << bits) - 1);
     let grid = |(low, high): (f32, f32)| {
         let scale = (high - low) / (last - first) as f32;
         let zero_point = ((first as f32 - low / scale).round() as i64).clamp(first, last);
         let storage = Storage { range: (first, last), ..Storage::full(bits as u32, false) };
-        (scale > 0.0 && scale.is_normal()).then(|| Uniform::new(storage, Mapping { scale: scale.into(), zero_point }))
+        (scale > 0.0 && scale.is_normal())
+            .then(|| Uniform::new(storage, Mapping { scale: scale.into(), zero_point }))
     };
     let (lows, highs) = (bound(1, "min", -6.0)?, bound(2, "max", 6.0)?);
     let count = lows.len();
@@ -182,13 +227,18 @@ fn for_kernels(uniform: &Uniform) -> Option<Uniform> {
     let shifted = |it: &Mapping| match (bits, signed) {
         (..=8, true) => Some(it.zero_point),
         (..=8, false) => Some(it.zero_point - 128),
-        _ => (uniform.axis.is_none() && it.zero_point - first <= 32768 && last - it.zero_point < 32768).then_some(0),
+        _ => (uniform.axis.is_none()
+            && it.zero_point - first <= 32768
+            && last - it.zero_point < 32768)
+            .then_some(0),
     };
-    let mappings = uniform.mappings.iter().map(|it| Some(Mapping { zero_point: shifted(it)?, ..*it }));
+    let mappings =
+        uniform.mappings.iter().map(|it| Some(Mapping { zero_point: shifted(it)?, ..*it }));
     let storage = Storage::full(if bits <= 8 { 8 } else { 16 }, true);
     let is_plain = uniform.expressed.dtype() == Some(DType::F32) && uniform.blocks.is_none();
     let can_clamp = uniform.axis.is_none() || last - first == 255;
-    Some(Uniform { storage, mappings: mappings.collect::<Option<_>>()?, ..uniform.clone() }).filter(|_| is_plain && can_clamp)
+    Some(Uniform { storage, mappings: mappings.collect::<Option<_>>()?, ..uniform.clone() })
+        .filter(|_| is_plain && can_clamp)
 }
 
 /// Adds ops one after another.
@@ -214,7 +264,9 @@ impl Cursor<'_> {
         let (ty, Mapping { scale, zero_point }) = (self.ir.ty(x), grid.mappings[0]);
         let shift = kernel_type.mappings[0].zero_point - zero_point;
         let end = |cursor: &mut Self, stored: i64| {
-            cursor.add(arith::constant(Tensor::scalar(DType::F32, (stored - zero_point) as f64 * scale).into()))
+            cursor.add(arith::constant(
+                Tensor::scalar(DType::F32, (stored - zero_point) as f64 * scale).into(),
+            ))
         };
         if grid.storage.range.0 + shift > kernel_type.storage.range.0 {
             let rhs = end(self, grid.storage.range.0);
@@ -230,13 +282,22 @@ impl Cursor<'_> {
 
     /// The types through which floats become an input or an output of type `ty`, which comes last.
     fn boundary_types(&self, ty: Type) -> Result<Vec<Type>, Diagnostic> {
-        let own = ty.quantization().filter(|it| it.storage.bits == 8 || it.storage.bits == 16 && it.mappings[0].zero_point == 0);
+        let own = ty.quantization().filter(|it| {
+            it.storage.bits == 8 || it.storage.bits == 16 && it.mappings[0].zero_point == 0
+        });
         let inner = own.and_then(for_kernels).ok_or_else(|| self.unsupported(ty))?;
-        Ok(if own == Some(&inner) || inner.axis.is_some() { vec![ty] } else { vec![Type::dialect(inner), ty] })
+        Ok(if own == Some(&inner) || inner.axis.is_some() {
+            vec![ty]
+        } else {
+            vec![Type::dialect(inner), ty]
+        })
     }
 
     fn unsupported(&self, ty: Type) -> Diagnostic {
         let kinds = "LiteRT computes on 8 bits, or on 16 around zero, that stand for f32";
-        Diagnostic::new(self.location.clone(), format!("{} cannot be converted: {kinds}", ty.element()))
+        Diagnostic::new(
+            self.location.clone(),
+            format!("{} cannot be converted: {kinds}", ty.element()),
+        )
     }
 }

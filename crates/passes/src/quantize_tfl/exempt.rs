@@ -8,8 +8,10 @@ use super::prelude::*;
 /// The attribute that holds the position of an op's reason.
 pub(super) const MARK: &str = "quant.exempt";
 
-const REASONS: [&str; 2] =
-    ["the integer kernel cannot tell such small numbers apart", "it computes a size or an index, which must be exact"];
+const REASONS: [&str; 2] = [
+    "the integer kernel cannot tell such small numbers apart",
+    "it computes a size or an index, which must be exact",
+];
 /// Comparisons resolve no finer than 1/256, which would leave a narrower range few steps.
 const LEAST_COMPARED: f64 = 0.5;
 /// A tensor of no more elements may list sizes.
@@ -33,9 +35,12 @@ pub(super) fn mark(ir: &mut Ir, range: RangeOf) {
 
 /// Layers with weights, and all before them, are data however it ends up.
 fn becomes_integer(ir: &Ir, op: OpId, result: Value) -> bool {
-    let truncates = |user| ir.is::<tfl::Cast>(user) && ir.ty(ir.result(user)).dtype().is_some_and(DType::is_integer);
+    let truncates = |user| {
+        ir.is::<tfl::Cast>(user) && ir.ty(ir.result(user)).dtype().is_some_and(DType::is_integer)
+    };
     let needs_exactness = |user| truncates(user) || reason(ir, user) == Some(REASONS[1]);
-    let may_list_sizes = ir.ty(result).shape().and_then(|it| it.element_count()).is_some_and(|it| it <= MAX_SIZES);
+    let may_list_sizes =
+        ir.ty(result).shape().and_then(|it| it.element_count()).is_some_and(|it| it <= MAX_SIZES);
     ir.def(op).get::<tfl::Weighted>().is_none()
         && ir.users(result).any(needs_exactness)
         && (may_list_sizes || ir.users(result).all(needs_exactness))

@@ -15,11 +15,14 @@ const MAX_TABLE_SPAN: f32 = 32.0;
 
 fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let (root, bits) = (rw.root(), scheme.activation_bits().matched()?);
-    let lacks_kernel = tfl::builtin::Builtin::of(rw, root).matched()?.integer_kernel(bits).is_none();
+    let lacks_kernel =
+        tfl::builtin::Builtin::of(rw, root).matched()?.integer_kernel(bits).is_none();
     require!(lacks_kernel && rw.ty(rw.output()).dtype() == Some(DType::F32));
     let (operands, name) = (rw.operands(root).to_vec(), rw.def(root).short_name());
     let x = *operands.first().matched()?;
-    let times = |rw: &mut Rewriter, x, factor| build::scalar(rw, x, factor).and_then(|it| rw.add(tfl::Mul::of(x, it)));
+    let times = |rw: &mut Rewriter, x, factor| {
+        build::scalar(rw, x, factor).and_then(|it| rw.add(tfl::Mul::of(x, it)))
+    };
     let clamp = |rw: &mut Rewriter, low, high| {
         let (low, high) = (build::scalar(rw, x, low)?, build::scalar(rw, x, high)?);
         let lhs = rw.add(tfl::Maximum { lhs: x, rhs: low })?;
@@ -31,13 +34,16 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
         "zeros_like" => times(rw, x, 0.0),
         "relu_n1_to_1" => clamp(rw, -1.0, 1.0),
         "relu_0_to_1" => clamp(rw, 0.0, 1.0),
-        "add_n" => operands[1..].iter().try_fold(x, |sum, &next| finish(rw, tfl::Add::of(sum, next))),
+        "add_n" => {
+            operands[1..].iter().try_fold(x, |sum, &next| finish(rw, tfl::Add::of(sum, next)))
+        }
         "squared_difference" => {
             let difference = finish(rw, tfl::Sub::of(x, operands[1]))?;
             finish(rw, tfl::Mul::of(difference, difference))
         }
         "pow" => {
-            let exponent = number(rw, operands[1]).filter(|it| [2.0, 3.0, 4.0].contains(it)).matched()?;
+            let exponent =
+                number(rw, operands[1]).filter(|it| [2.0, 3.0, 4.0].contains(it)).matched()?;
             require!(rw.ty(x) == rw.ty(rw.output()));
             (1..exponent as u8).try_fold(x, |power, _| finish(rw, tfl::Mul::of(power, x)))
         }
@@ -64,7 +70,8 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
         }
         "elu" => {
             let (zero, one) = (build::scalar(rw, x, 0.0)?, build::scalar(rw, x, -1.0)?);
-            let (below, above) = (finish(rw, tfl::Minimum { lhs: x, rhs: zero })?, finish(rw, tfl::Relu { x })?);
+            let (below, above) =
+                (finish(rw, tfl::Minimum { lhs: x, rhs: zero })?, finish(rw, tfl::Relu { x })?);
             let curve = finish(rw, tfl::Exp { x: below })?;
             let curve = finish(rw, tfl::Add::of(curve, one))?;
             finish(rw, tfl::Add::of(above, curve))
@@ -75,14 +82,24 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 
 /// `x / y` is `x * rsqrt(y)²` if `y` was seen to stay well above 0. Unlike division, that saturates there.
 /// `added` gets the ranges in between.
-pub(super) fn divide_by_positive(rw: &mut Rewriter, scheme: Scheme, range: RangeOf, added: &mut Vec<(Value, Range)>) -> Replaced {
+pub(super) fn divide_by_positive(
+    rw: &mut Rewriter,
+    scheme: Scheme,
+    range: RangeOf,
+    added: &mut Vec<(Value, Range)>,
+) -> Replaced {
     let tfl::Div { lhs, rhs, activation } = integer_root(rw, scheme)?;
-    let (seen, max_span) = (range(rw, rhs).matched()?, if scheme.activation_bits() == Some(8) { 16.0 } else { MAX_TABLE_SPAN });
+    let (seen, max_span) = (
+        range(rw, rhs).matched()?,
+        if scheme.activation_bits() == Some(8) { 16.0 } else { MAX_TABLE_SPAN },
+    );
     require!(seen.low > 0.0 && seen.low * max_span >= seen.high);
     let x = rw.add(tfl::Relu { x: rhs })?;
     let root = rw.add(tfl::Rsqrt { x })?;
     let rhs = rw.add(tfl::Mul::of(root, root))?;
-    added.extend([(x, seen.high), (root, seen.low.sqrt().recip()), (rhs, seen.low.recip())].map(up_to));
+    added.extend(
+        [(x, seen.high), (root, seen.low.sqrt().recip()), (rhs, seen.low.recip())].map(up_to),
+    );
     finish(rw, tfl::Mul { lhs, rhs, activation })
 }
 
@@ -94,15 +111,22 @@ fn up_to((value, high): (Value, f32)) -> (Value, Range) {
 fn is_never_negative(rw: &Rewriter, value: Value, depth: usize) -> bool {
     let Some(op) = rw.defining_op(value).filter(|_| depth > 0) else { return false };
     let holds = |at: usize| is_never_negative(rw, rw.operands(op)[at], depth - 1);
-    let is_rectified = matches!(rw.attrs(op).get(Activation::ATTRIBUTE), Some(Activation::Relu | Activation::Relu6));
+    let is_rectified = matches!(
+        rw.attrs(op).get(Activation::ATTRIBUTE),
+        Some(Activation::Relu | Activation::Relu6)
+    );
     match rw.def(op).short_name() {
         _ if is_rectified || root_of_square(rw, value).is_some() => true,
-        _ if let Some(known) = rw.constant(value) => known.to_vec::<f64>().iter().all(|&x| x >= 0.0),
-        "abs" | "exp" | "logistic" | "relu" | "relu6" | "rsqrt" | "softmax" | "sqrt" | "squared_difference" => true,
+        _ if let Some(known) = rw.constant(value) => {
+            known.to_vec::<f64>().iter().all(|&x| x >= 0.0)
+        }
+        "abs" | "exp" | "logistic" | "relu" | "relu6" | "rsqrt" | "softmax" | "sqrt"
+        | "squared_difference" => true,
         "cast" => rw.ty(rw.operands(op)[0]).dtype() == Some(DType::Bool),
         "maximum" => holds(0) || holds(1),
         "add" | "mul" | "minimum" => holds(0) && holds(1),
-        "sum" | "mean" | "reduce_max" | "reshape" | "expand_dims" | "squeeze" | "broadcast_to" | "tile" | "transpose" => holds(0),
+        "sum" | "mean" | "reduce_max" | "reshape" | "expand_dims" | "squeeze" | "broadcast_to"
+        | "tile" | "transpose" => holds(0),
         _ => false,
     }
 }
@@ -120,11 +144,16 @@ fn guard_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 
 /// Integers that were small in calibration, such as those of a mask, are their own quantized form.
 pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: RangeOf) -> Replaced {
-    let (tfl::Cast { input }, bits) = (integer_root(rw, scheme)?, scheme.activation_bits().matched()?);
+    let (tfl::Cast { input }, bits) =
+        (integer_root(rw, scheme)?, scheme.activation_bits().matched()?);
     let (limit, seen) = (f64::from((1 << (bits - 1)) - 1), range(rw, rw.output()).matched()?);
     require!(matches!(rw.ty(input).dtype(), Some(DType::I32 | DType::I64 | DType::U8)));
     require!(f64::from(seen.high.max(-seen.low)) <= limit);
-    let wide = if rw.ty(input).dtype() == Some(DType::U8) { build::cast(rw, input, DType::I32)? } else { input };
+    let wide = if rw.ty(input).dtype() == Some(DType::U8) {
+        build::cast(rw, input, DType::I32)?
+    } else {
+        input
+    };
     let (low, high) = (build::scalar(rw, wide, -limit)?, build::scalar(rw, wide, limit)?);
     let lhs = rw.add(tfl::Maximum { lhs: wide, rhs: low })?;
     let clamped = rw.add(tfl::Minimum { lhs, rhs: high })?;
@@ -134,12 +163,19 @@ pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: Rang
 
 /// In 16 bits `rsqrt` interpolates in a table of 256 even steps, which is far off in the first few. If the
 /// operand comes near those, `rsqrt(sqrt(x))²` spreads it out. `added` gets the ranges in between.
-pub(super) fn narrow_table(rw: &mut Rewriter, scheme: Scheme, range: RangeOf, added: &mut Vec<(Value, Range)>) -> Replaced {
+pub(super) fn narrow_table(
+    rw: &mut Rewriter,
+    scheme: Scheme,
+    range: RangeOf,
+    added: &mut Vec<(Value, Range)>,
+) -> Replaced {
     let tfl::Rsqrt { x } = integer_root(rw, scheme)?;
     let (seen, result) = range(rw, x).zip(range(rw, rw.output())).matched()?;
     require!(scheme.activation_bits() == Some(16) && seen.low * MAX_TABLE_SPAN < seen.high);
     let root = finish(rw, tfl::Sqrt { x })?;
     let half = finish(rw, tfl::Rsqrt { x: root })?;
-    added.extend([(root, seen), (half, result)].map(|(value, it)| up_to((value, it.high.abs().sqrt()))));
+    added.extend(
+        [(root, seen), (half, result)].map(|(value, it)| up_to((value, it.high.abs().sqrt()))),
+    );
     finish(rw, tfl::Mul::of(half, half))
 }

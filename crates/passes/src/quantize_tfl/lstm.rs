@@ -34,18 +34,29 @@ pub(super) fn is_plain(ir: &Ir, op: OpId) -> bool {
     let fits = |(at, &operand): (usize, &Value)| match at {
         0 => true,
         OUTPUT_STATE | CELL_STATE => ir.producer::<tfl::State>(operand).is_some(),
-        _ if at < RECURRENT + GATES || (BIASES..BIASES + GATES).contains(&at) => ir.constant(operand).is_some(),
+        _ if at < RECURRENT + GATES || (BIASES..BIASES + GATES).contains(&at) => {
+            ir.constant(operand).is_some()
+        }
         _ => ir.ty(operand).is_none(),
     };
     let operands = ir.operands(op);
-    operands.len() > CELL_STATE && operands.iter().enumerate().all(fits) && ir.attrs(op).get(Activation::ATTRIBUTE) == Some(Activation::Tanh)
+    operands.len() > CELL_STATE
+        && operands.iter().enumerate().all(fits)
+        && ir.attrs(op).get(Activation::ATTRIBUTE) == Some(Activation::Tanh)
 }
 
 /// Stores all that is inside an LSTM whose input and result are integers.
 pub(super) fn store_parameters(ir: &mut Ir, op: OpId) -> Option<()> {
-    let (lstm, operands) = (ir.get::<tfl::UnidirectionalSequenceLstm>(op)?, ir.operands(op).to_vec());
-    let (input_scale, output) = (ir.ty(lstm.input).quantization()?.mappings[0].scale, ir.ty(ir.result(op)).element());
-    let symmetric = |storage, scale: f64| Type::dialect(Uniform::new(storage, Mapping { scale: f64::from(scale as f32), zero_point: 0 }));
+    let (lstm, operands) =
+        (ir.get::<tfl::UnidirectionalSequenceLstm>(op)?, ir.operands(op).to_vec());
+    let (input_scale, output) =
+        (ir.ty(lstm.input).quantization()?.mappings[0].scale, ir.ty(ir.result(op)).element());
+    let symmetric = |storage, scale: f64| {
+        Type::dialect(Uniform::new(
+            storage,
+            Mapping { scale: f64::from(scale as f32), zero_point: 0 },
+        ))
+    };
     let replace = |ir: &mut Ir, at: usize, state: OpState| {
         let added = ir.insert(At::Before(op), state.located(ir.value_location(operands[at])));
         ir.set_operand(Use::new(op, at), ir.result(added));
@@ -53,22 +64,35 @@ pub(super) fn store_parameters(ir: &mut Ir, op: OpId) -> Option<()> {
     let store = |ir: &mut Ir, at: usize, element: Type| {
         let floats = ir.constant(operands[at])?.clone();
         let stored = element.quantize(floats.clone().into()).ok()?.tensor().ok()?.clone();
-        Some(replace(ir, at, LiteRt.constant(stored, Type::tensor(floats.shape(), element))))
+        replace(ir, at, LiteRt.constant(stored, Type::tensor(floats.shape(), element)));
+        Some(())
     };
-    let magnitude = |it: &Tensor| it.to_vec::<f64>().into_iter().fold(1e-6, |most: f64, x| most.max(x.abs()));
+    let magnitude =
+        |it: &Tensor| it.to_vec::<f64>().into_iter().fold(1e-6, |most: f64, x| most.max(x.abs()));
     for at in DIRECT..RECURRENT + GATES {
         let bias = (at < RECURRENT).then(|| BIASES + at - DIRECT);
-        let for_bias = bias.and_then(|it| ir.constant(operands[it])).map_or(0.0, magnitude) / input_scale / f64::from(1 << 30);
+        let for_bias = bias.and_then(|it| ir.constant(operands[it])).map_or(0.0, magnitude)
+            / input_scale
+            / f64::from(1 << 30);
         let scale = (magnitude(ir.constant(operands[at])?) / 127.0).max(for_bias);
         store(ir, at, symmetric(Storage { range: (-127, 127), ..Storage::full(8, true) }, scale))?;
-        bias.map_or(Some(()), |it| store(ir, it, symmetric(Storage::full(32, true), scale * input_scale)))?;
+        bias.map_or(Some(()), |it| {
+            store(ir, it, symmetric(Storage::full(32, true), scale * input_scale))
+        })?;
     }
 
     // A step changes the cell by less than 1, and its scale must be a power of two.
     let steps = ir.ty(lstm.input).shape()?.dims().ok()?.get(usize::from(!lstm.time_major))?.get();
     let reach = steps.unwrap_or(MAX_CELL).clamp(1, MAX_CELL).next_power_of_two();
-    for (at, element) in [(OUTPUT_STATE, output), (CELL_STATE, symmetric(Storage::full(16, true), reach as f64 / 32768.0))] {
-        replace(ir, at, OpState::of(tfl::State {}).returning(&[ir.ty(operands[at]).with_element(element)]));
+    for (at, element) in [
+        (OUTPUT_STATE, output),
+        (CELL_STATE, symmetric(Storage::full(16, true), reach as f64 / 32768.0)),
+    ] {
+        replace(
+            ir,
+            at,
+            OpState::of(tfl::State {}).returning(&[ir.ty(operands[at]).with_element(element)]),
+        );
     }
     // Of its five inner tensors the kernel reads only the last, the output before a projection.
     let empty = |element: Type| Type::tensor(tensorkiln_ir::tensor::Shape::of(&[0]), element);

@@ -13,9 +13,10 @@ pub use declared::DECLARE_SCALES;
 
 use tensorkiln_ir::dialects::quant::{Mapping, Scaling};
 use tensorkiln_ir::interfaces::Pointwise;
+use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
-use tensorkiln_ir::{Attr, Dense, Diagnostic, Ir, OpId, OpState, Registry, Type};
+use tensorkiln_ir::{Attr, Dense, Diagnostics, Ir, OpId, OpState, Registry, Type, transforms};
 use tensorkiln_quantize::{Channels, Layers, Range, RangeOf, Target, WeightFormat, Weights};
 use tensorkiln_tfl::builtin::Builtin;
 
@@ -29,13 +30,13 @@ pub struct LiteRt;
 type Rule<'a> = &'a dyn Fn(&mut Rewriter, Scheme) -> Replaced;
 
 /// Tries each rule in turn on all ops. The driver of plain rules cannot pass them a layer's scheme.
-fn rewrite(ir: &mut Ir, layers: &Layers, rules: &[Rule]) -> Result<(), Diagnostic> {
+fn rewrite(ir: &mut Ir, layers: &Layers, rules: &[Rule]) -> Result<(), Diagnostics> {
     for rule in rules {
         let mut has_changed = false;
         for op in ir.walk(ir.root()) {
             let scheme = layers.scheme(ir, op);
             if scheme != Scheme::Float
- && exempt::reason(ir, op).is_none()
+                && exempt::reason(ir, op).is_none()
                 && ir.results(op).len() == 1
                 && let Ok(value) = Rewriter::before(ir, op, |rw| rule(rw, scheme))
             {
@@ -45,6 +46,7 @@ fn rewrite(ir: &mut Ir, layers: &Layers, rules: &[Rule]) -> Result<(), Diagnosti
         }
         if has_changed {
             Driver::new([]).without_folding().run(ir, ir.root())?;
+            Pipeline::of(&[&transforms::CSE]).run(ir)?;
         }
     }
     Ok(())
@@ -78,12 +80,19 @@ impl Target for LiteRt {
                 _ => Err("no kernel converts between plain and quantized integers"),
             };
         } else if let Some(roles) = ir.def(op).get::<tfl::Weighted>() {
-            let is_settled = |at: usize| ir.constant(operands[at]).is_some_and(|it| !it.is_empty()) || ir.ty(operands[at]).is_none();
-            if !is_settled(roles.bias) || !is_settled(roles.filter) && !ir.is::<tfl::FullyConnected>(op) {
+            let is_settled = |at: usize| {
+                ir.constant(operands[at]).is_some_and(|it| !it.is_empty())
+                    || ir.ty(operands[at]).is_none()
+            };
+            if !is_settled(roles.bias)
+                || !is_settled(roles.filter) && !ir.is::<tfl::FullyConnected>(op)
+            {
                 return Err("its weights or its bias are computed");
             }
         }
-        Builtin::of(ir, op).and_then(|it| it.integer_kernel(bits)).ok_or("LiteRT has no such integer kernel")
+        Builtin::of(ir, op)
+            .and_then(|it| it.integer_kernel(bits))
+            .ok_or("LiteRT has no such integer kernel")
     }
 
     fn weights(&self, ir: &Ir, op: OpId) -> Vec<Weights> {
@@ -95,20 +104,38 @@ impl Target for LiteRt {
     }
 
     fn channels(&self, ir: &Ir, op: OpId) -> Channels {
-        let (operands, rank) = (ir.operands(op), |value| ir.ty(value).term().and_then(|it| it.rank()).ok());
+        let (operands, rank) =
+            (ir.operands(op), |value| ir.ty(value).term().and_then(|it| it.rank()).ok());
         let is_last = |axis: i64| axis == -1 || Some(axis as usize + 1) == rank(operands[0]);
         match ir.def(op).short_name() {
             _ if ir.def(op).get::<tfl::Weighted>().is_some() => Channels::Weighed,
-            "relu" | "relu6" | "leaky_relu" | "prelu" | "max_pool_2d" | "average_pool_2d" | "pad" | "mirror_pad"
-            | "resize_bilinear" | "resize_nearest_neighbor" | "reshape" | "squeeze" | "expand_dims" => Channels::Kept(vec![0]),
+            "relu"
+            | "relu6"
+            | "leaky_relu"
+            | "prelu"
+            | "max_pool_2d"
+            | "average_pool_2d"
+            | "pad"
+            | "mirror_pad"
+            | "resize_bilinear"
+            | "resize_nearest_neighbor"
+            | "reshape"
+            | "squeeze"
+            | "expand_dims" => Channels::Kept(vec![0]),
             "mean" | "sum" | "reduce_max"
-                if ir.term(operands[1]).and_then(|it| it.ints()).is_ok_and(|axes| !axes.into_iter().any(is_last)) =>
+                if ir
+                    .term(operands[1])
+                    .and_then(|it| it.ints())
+                    .is_ok_and(|axes| !axes.into_iter().any(is_last)) =>
             {
                 Channels::Kept(vec![0])
             }
             "add" | "sub" => Channels::Kept(vec![0, 1]),
             "mul" => {
-                let is_gate = |value| ir.producer::<tfl::Logistic>(value).is_some() || ir.ty(value) != ir.ty(ir.result(op));
+                let is_gate = |value| {
+                    ir.producer::<tfl::Logistic>(value).is_some()
+                        || ir.ty(value) != ir.ty(ir.result(op))
+                };
                 Channels::Kept(vec![usize::from(is_gate(operands[0]))])
             }
             "concatenation" if ir.attrs(op).get("axis").is_some_and(is_last) => Channels::Joined,
@@ -126,7 +153,8 @@ impl Target for LiteRt {
     }
 
     fn is_elementwise(&self, ir: &Ir, op: OpId) -> bool {
-        let others = ["add", "sub", "mul", "elu", "gelu", "hard_swish", "leaky_relu", "relu_0_to_1"];
+        let others =
+            ["add", "sub", "mul", "elu", "gelu", "hard_swish", "leaky_relu", "relu_0_to_1"];
         ir.def(op).get::<Pointwise>().is_some() || others.contains(&ir.def(op).short_name())
     }
 
@@ -152,21 +180,36 @@ impl Target for LiteRt {
 
     fn constant(&self, stored: Tensor, ty: Type) -> OpState {
         match ty.quantization() {
-            Some(_) => OpState::of(tfl::PseudoQconst { qtype: ty, value: Attr::Dense(Dense::from(stored)) }).returning(&[ty]),
+            Some(_) => OpState::of(tfl::PseudoQconst {
+                qtype: ty,
+                value: Attr::Dense(Dense::from(stored)),
+            })
+            .returning(&[ty]),
             None => (tfl::DIALECT.constant)(stored.into()),
         }
     }
 
-    fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostic> {
-        rewrite(ir, layers, &[weights::RULES, attention::RULES, normalization::RULES, expansions::RULES].concat())
+    fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostics> {
+        rewrite(
+            ir,
+            layers,
+            &[weights::RULES, attention::RULES, normalization::RULES, expansions::RULES].concat(),
+        )
     }
 
-    fn adapt(&self, ir: &mut Ir, layers: &Layers, range: RangeOf) -> Result<Vec<(Value, Range)>, Diagnostic> {
+    fn adapt(
+        &self,
+        ir: &mut Ir,
+        layers: &Layers,
+        range: RangeOf,
+    ) -> Result<Vec<(Value, Range)>, Diagnostics> {
         exempt::mark(ir, range);
         let added = std::cell::RefCell::new(Vec::new());
         let rules: [Rule; 4] = [
             &|rw, scheme| expansions::narrow_table(rw, scheme, range, &mut added.borrow_mut()),
-            &|rw, scheme| expansions::divide_by_positive(rw, scheme, range, &mut added.borrow_mut()),
+            &|rw, scheme| {
+                expansions::divide_by_positive(rw, scheme, range, &mut added.borrow_mut())
+            },
             &|rw, _| normalization::drop_negligible_epsilon(rw, range),
             &|rw, scheme| expansions::cast_small_integers(rw, scheme, range),
         ];
@@ -178,7 +221,8 @@ impl Target for LiteRt {
         for op in ir.walk(ir.root()) {
             ir.attrs_mut(op).remove(exempt::MARK);
             lstm::store_parameters(ir, op);
-            let bits = |at: usize| Some(ir.ty(*ir.operands(op).get(at)?).quantization()?.storage.bits);
+            let bits =
+                |at: usize| Some(ir.ty(*ir.operands(op).get(at)?).quantization()?.storage.bits);
             match (ir.def(op).short_name(), bits(0), bits(1)) {
                 // Files default to a kernel that takes only powers of two as scales.
                 ("add" | "sub", Some(16), _) => ir.attrs_mut(op).set("pot_scale_int16", false),
@@ -207,7 +251,9 @@ mod prelude {
 
     /// The root, which must be a `T` that gives floats and is to run on integers.
     pub(super) fn integer_root<T: Op>(rw: &Rewriter, scheme: Scheme) -> Result<T, Declined> {
-        require!(scheme.activation_bits().is_some() && rw.ty(rw.output()).dtype() == Some(DType::F32));
+        require!(
+            scheme.activation_bits().is_some() && rw.ty(rw.output()).dtype() == Some(DType::F32)
+        );
         rw.get(rw.root()).matched()
     }
 

@@ -11,6 +11,7 @@ use super::prelude::*;
 pub(super) const RULES: &[Rule] = &[
     &multiply_by_reciprocal_root,
     &center_before_squaring,
+    &keep_reduced_axes,
     &center_before_scaling,
     &scale_last,
     &normalize_by_length,
@@ -44,10 +45,27 @@ fn center_before_squaring(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let tfl::Sub { lhs, rhs, activation } = integer_root(rw, scheme)?;
     let center = root_of_square(rw, rhs).matched()?;
     let (squares, plain): (tfl::Mean, tfl::Mean) = (rw.producer(lhs)?, rw.producer(center)?);
-    require!(matches!(activation, Activation::None | Activation::Relu) && plain.keep_dims && squares.keep_dims);
-    require!(root_of_square(rw, squares.input) == Some(plain.input) && axes(rw, &squares)? == axes(rw, &plain)?);
-    let input = rw.add(tfl::SquaredDifference { lhs: plain.input, rhs: center })?;
+    require!(
+        matches!(activation, Activation::None | Activation::Relu)
+            && plain.keep_dims == squares.keep_dims
+    );
+    require!(
+        root_of_square(rw, squares.input) == Some(plain.input)
+            && axes(rw, &squares)? == axes(rw, &plain)?
+    );
+    let rhs = rw.add(tfl::Mean { keep_dims: true, ..plain })?;
+    let input = rw.add(tfl::SquaredDifference { lhs: plain.input, rhs })?;
     finish(rw, tfl::Mean { input, ..squares })
+}
+
+/// A reshape that only brings back the axes of a mean.
+fn keep_reduced_axes(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+    let reshape: tfl::Reshape = integer_root(rw, scheme)?;
+    let kept = rw.add(tfl::Mean { keep_dims: true, ..rw.producer(reshape.input)? })?;
+    require!(
+        rw.ty(kept) == rw.ty(rw.output()) && build::is_describable(rw.ty(kept).term()?.dims()?)
+    );
+    Ok(kept)
 }
 
 fn axes(rw: &Rewriter, mean: &tfl::Mean) -> Result<Vec<usize>, Declined> {
@@ -59,7 +77,11 @@ fn center_before_scaling(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let add: tfl::Add = integer_root(rw, scheme)?;
     let rest: tfl::Sub = rw.single_use_producer(add.rhs)?;
     let ([x, factor], [center, same]) = (product(rw, add.lhs)?, product(rw, rest.rhs)?);
-    require!(factor == same && rest.activation == Activation::None && rw.producer::<tfl::Mean>(center).is_ok());
+    require!(
+        factor == same
+            && rest.activation == Activation::None
+            && rw.producer::<tfl::Mean>(center).is_ok()
+    );
     let centered = rw.add(tfl::Sub::of(x, center))?;
     let lhs = rw.add(tfl::Mul::of(centered, factor))?;
     finish(rw, tfl::Add { lhs, rhs: rest.lhs, ..add })
@@ -78,15 +100,25 @@ fn scale_last(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 fn normalize_by_length(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let tfl::Mul { lhs: x, rhs, activation } = integer_root(rw, scheme)?;
     let padded: tfl::Add = rw.producer(rw.producer::<tfl::Rsqrt>(rhs)?.x)?;
-    let (mean, epsilon) = (rw.producer::<tfl::Mean>(padded.lhs)?, number(rw, padded.rhs).matched()?);
+    let (mean, epsilon) =
+        (rw.producer::<tfl::Mean>(padded.lhs)?, number(rw, padded.rhs).matched()?);
     let is_difference = |it: tfl::SquaredDifference| {
-        rw.producer(x).is_ok_and(|own: tfl::Sub| (own.lhs, own.rhs, own.activation) == (it.lhs, it.rhs, Activation::None))
+        rw.producer(x).is_ok_and(|own: tfl::Sub| {
+            (own.lhs, own.rhs, own.activation) == (it.lhs, it.rhs, Activation::None)
+        })
     };
-    require!(root_of_square(rw, mean.input) == Some(x) || rw.producer(mean.input).is_ok_and(is_difference));
+    require!(
+        root_of_square(rw, mean.input) == Some(x)
+            || rw.producer(mean.input).is_ok_and(is_difference)
+    );
     let dims = rw.ty(x).term()?.dims()?.to_vec();
     let (rank, length) = (dims.len(), dims.last().matched()?.known()?);
     require!(rank <= 4 && mean.keep_dims && axes(rw, &mean)? == [rank - 1]);
-    require!(epsilon > 0.0 && padded.activation == Activation::None && rw.ty(rw.output()).shape().and_then(|it| it.rank()) == Some(rank));
+    require!(
+        epsilon > 0.0
+            && padded.activation == Activation::None
+            && rw.ty(rw.output()).shape().and_then(|it| it.rank()) == Some(rank)
+    );
 
     let amounts = (0..2 * rank).map(|at| i64::from(at == 2 * rank - 1)).collect();
     let padding = rw.add_constant(Tensor::from_values(DType::I32, &[rank, 2], amounts)?);
@@ -94,8 +126,12 @@ fn normalize_by_length(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let input = rw.add(tfl::PadV2 { input: x, padding, constant_values })?;
     let input = rw.add(tfl::L2Normalization { input })?;
     let begin = build::ints(rw, vec![0; rank])?;
-    let size = build::ints(rw, (0..rank).map(|axis| if axis + 1 == rank { length as i64 } else { -1 }))?;
-    let (lhs, rhs) = (rw.add_typed(tfl::Slice { input, begin, size }, rw.ty(x)), build::scalar(rw, x, (length as f64).sqrt())?);
+    let size =
+        build::ints(rw, (0..rank).map(|axis| if axis + 1 == rank { length as i64 } else { -1 }))?;
+    let (lhs, rhs) = (
+        rw.add_typed(tfl::Slice { input, begin, size }, rw.ty(x)),
+        build::scalar(rw, x, (length as f64).sqrt())?,
+    );
     finish(rw, tfl::Mul { lhs, rhs, activation })
 }
 
@@ -105,8 +141,14 @@ pub(super) fn drop_negligible_epsilon(rw: &mut Rewriter, range: RangeOf) -> Repl
     let tfl::L2Normalization { input: padded } = rw.single_use_producer(slice.input)?;
     let tfl::PadV2 { input, padding, constant_values } = rw.producer(padded)?;
     let is_zero = |values: Vec<i64>| values.iter().all(|&it| it == 0);
-    require!(is_zero(rw.term(slice.begin)?.ints()?) && rw.known(padding)?.to_paddings()?.iter().all(|[before, _]| *before == 0));
-    require!(rw.ty(input) == rw.ty(rw.output()) && rw.term(slice.size)?.ints()?.iter().rev().skip(1).all(|&it| it == -1));
+    require!(
+        is_zero(rw.term(slice.begin)?.ints()?)
+            && rw.known(padding)?.to_paddings()?.iter().all(|[before, _]| *before == 0)
+    );
+    require!(
+        rw.ty(input) == rw.ty(rw.output())
+            && rw.term(slice.size)?.ints()?.iter().rev().skip(1).all(|&it| it == -1)
+    );
     let step = range(rw, padded).matched()?.width() / 255.0;
     require!(number(rw, constant_values).is_some_and(|it| it.abs() < step / 4.0));
     finish(rw, tfl::L2Normalization { input })
@@ -123,9 +165,21 @@ fn merge_factors(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 
 /// The root, its weights, and `constant` as a number for each of their columns. Only such layers take the
 /// root's input, so the op that gives it goes away.
-fn sole_consumer(rw: &Rewriter, dense: &tfl::FullyConnected, [x, constant]: [Value; 2]) -> Result<[Term; 2], Declined> {
-    let is_dense = |op| rw.get(op).is_some_and(|it: tfl::FullyConnected| it.input == dense.input && rw.constant(it.filter).is_some());
-    require!(rw.users(dense.input).all(is_dense) && rw.has_one_use(dense.filter) && rw.ty(x) == rw.ty(dense.input));
+fn sole_consumer(
+    rw: &Rewriter,
+    dense: &tfl::FullyConnected,
+    [x, constant]: [Value; 2],
+) -> Result<[Term; 2], Declined> {
+    let is_dense = |op| {
+        rw.get(op).is_some_and(|it: tfl::FullyConnected| {
+            it.input == dense.input && rw.constant(it.filter).is_some()
+        })
+    };
+    require!(
+        rw.users(dense.input).all(is_dense)
+            && rw.has_one_use(dense.filter)
+            && rw.ty(x) == rw.ty(dense.input)
+    );
     let (weights, constant) = (rw.known(dense.filter)?, rw.known(constant)?);
     let ([_, depth], count) = (weights.dims_array()?, Dim::product(constant.dims()?));
     require!(count == Dim::ONE || count == depth && constant.dims()?.last() == Some(&depth));
@@ -138,7 +192,8 @@ fn move_shift_into_bias(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     require!(add.activation == Activation::None);
     let [weights, shift] = sole_consumer(rw, &dense, [add.lhs, add.rhs])?;
     let moved = weights.dot(&shift, Contraction { batch: Vec::new(), summed: vec![[1, 0]] })?;
-    let bias = if rw.ty(dense.bias).is_none() { moved } else { moved.add(&rw.known(dense.bias)?)? };
+    let bias =
+        if rw.ty(dense.bias).is_none() { moved } else { moved.add(&rw.known(dense.bias)?)? };
     let bias = rw.add_known(&bias.computed())?;
     finish(rw, tfl::FullyConnected { input: add.lhs, bias, ..dense })
 }

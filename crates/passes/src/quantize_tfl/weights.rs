@@ -9,12 +9,18 @@ use super::prelude::*;
 pub(super) const RULES: &[Rule] = &[&look_rows_up, &unfuse_activation];
 
 pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
-    let plain = |operand, axis, input| Weights { operand, axis, input, bias: None, is_dense: false };
+    let plain =
+        |operand, axis, input| Weights { operand, axis, input, bias: None, is_dense: false };
     if let Some(roles) = ir.def(op).get::<tfl::Weighted>() {
         let weights = plain(roles.filter, Some(roles.channel_axis), Some(roles.input));
-        return vec![Weights { bias: Some(roles.bias), is_dense: !ir.is::<tfl::TransposeConv>(op), ..weights }];
+        return vec![Weights {
+            bias: Some(roles.bias),
+            is_dense: !ir.is::<tfl::TransposeConv>(op),
+            ..weights
+        }];
     }
-    let is_constant = |at: &usize| ir.operands(op).get(*at).is_some_and(|&it| ir.constant(it).is_some());
+    let is_constant =
+        |at: &usize| ir.operands(op).get(*at).is_some_and(|&it| ir.constant(it).is_some());
     match ir.def(op).short_name() {
         "conv_3d" => vec![plain(1, Some(4), Some(0))],
         "conv_3d_transpose" => vec![plain(1, Some(3), Some(2))],
@@ -27,7 +33,8 @@ pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
 
 /// Depthwise convolutions have one too, but XNNPACK does not take it, and floats are faster.
 pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool {
-    let last_size = |at: usize| ir.ty(*ir.operands(op).get(at)?).shape()?.dims().ok()?.last()?.get();
+    let last_size =
+        |at: usize| ir.ty(*ir.operands(op).get(at)?).shape()?.dims().ok()?.last()?.get();
     let sizes = || ir.ty(ir.operands(op)[1]).shape().and_then(|it| it.sizes()).unwrap_or_default();
     let multiple = match format.granularity {
         Granularity::Block(length) if format.bits == 4 => length,
@@ -36,8 +43,12 @@ pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool
     };
     format.is_symmetric
         && match ir.def(op).short_name() {
-            "fully_connected" if format.bits == 4 => matches!(sizes()[..], [rows, columns] if rows >= 4 && columns >= 32 && columns.is_multiple_of(multiple)),
-            "fully_connected" | "embedding_lookup" => matches!(sizes()[..], [_, columns] if columns.is_multiple_of(multiple)),
+            "fully_connected" if format.bits == 4 => {
+                matches!(sizes()[..], [rows, columns] if rows >= 4 && columns >= 32 && columns.is_multiple_of(multiple))
+            }
+            "fully_connected" | "embedding_lookup" => {
+                matches!(sizes()[..], [_, columns] if columns.is_multiple_of(multiple))
+            }
             "conv_2d" => format.bits == 8 && last_size(0) == last_size(1),
             "unidirectional_sequence_lstm" => format.bits == 8,
             _ => false,
@@ -47,8 +58,16 @@ pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool
 /// `EMBEDDING_LOOKUP` widens only the rows that it picks, so the table stays small in memory too.
 fn look_rows_up(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let tfl::Gather { params, indices, axis, batch_dims } = rw.get(rw.root()).matched()?;
-    let (table, Scheme::Weights { min_elements, .. }) = (rw.constant(params).matched()?, scheme) else { return Err(Declined::NO_MATCH) };
-    require!(axis == 0 && batch_dims == 0 && table.dtype() == DType::F32 && table.len() >= min_elements.max(1));
+    let (table, Scheme::Weights { min_elements, .. }) = (rw.constant(params).matched()?, scheme)
+    else {
+        return Err(Declined::NO_MATCH);
+    };
+    require!(
+        axis == 0
+            && batch_dims == 0
+            && table.dtype() == DType::F32
+            && table.len() >= min_elements.max(1)
+    );
     let &[_, columns] = table.sizes() else { return Err(Declined::NO_MATCH) };
     let (narrow, result) = (build::narrow(rw, indices)?, rw.ty(rw.output()).term()?);
     let lookup = build::reshape(rw, narrow, &[Dim::product(rw.ty(indices).term()?.dims()?)])?;
@@ -65,7 +84,10 @@ fn look_rows_up(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 fn unfuse_activation(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let dense: tfl::FullyConnected = rw.get(rw.root()).matched()?;
     let Scheme::Weights { format, .. } = scheme else { return Err(Declined::NO_MATCH) };
-    require!(matches!(format.granularity, Granularity::Block(_)) && has_hybrid_kernel(rw, rw.root(), format));
+    require!(
+        matches!(format.granularity, Granularity::Block(_))
+            && has_hybrid_kernel(rw, rw.root(), format)
+    );
     let x = finish(rw, tfl::FullyConnected { activation: Activation::None, ..dense.clone() })?;
     match dense.activation {
         Activation::Relu => finish(rw, tfl::Relu { x }),

@@ -44,7 +44,7 @@ fn lower_product(rw: &mut Rewriter, product: tfl::BatchMatMul) -> Rewrite {
     let filter = build::transpose(rw, weights, if product.adj_y { &[0, 1] } else { &[1, 0] })?;
     let (bias, weights_format) = (build::no_value(rw), tfl::WeightsFormat::Default);
     rw.replace_with(tfl::FullyConnected {
- asymmetric_quantize_inputs: None,
+        asymmetric_quantize_inputs: None,
         input,
         filter,
         bias,

@@ -188,7 +188,10 @@ impl Rule for Unary {
         if (*self, dtype) == (Unary::Round, DType::F32) {
             // Quantizing rounds every weight, so this is worth vector instructions.
             let mut elements = x.to_vec::<f32>();
-            pulp::Arch::new().dispatch(#[inline(always)] || elements.iter_mut().for_each(|x| *x = x.round_ties_even()));
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || elements.iter_mut().for_each(|x| *x = x.round_ties_even()),
+            );
             Tensor::from_carrier(dtype, sizes, elements)
         } else if let Some(function) = on_integers(*self, dtype) {
             Tensor::from_carrier(dtype, sizes, x.to_vec().into_iter().map(function).collect())

@@ -101,7 +101,8 @@ fn dense(
         filter,
         bias,
         activation: Activation::None,
-        weights_format: WeightsFormat::Default, asymmetric_quantize_inputs: None,
+        weights_format: WeightsFormat::Default,
+        asymmetric_quantize_inputs: None,
         keep_num_dims,
     };
     let value = add(l, layer, &like)?;

@@ -140,8 +140,13 @@ const fn extremum(code: i32) -> Builtin {
         version(3, (2, 3), BroadcastsAbove(4)),
         version(4, (2, 3), Holds(&[I16])),
     ];
-    Builtin::new(code, (1, 14)).takes(MOVABLE_NUMBERS).max_broadcast_rank(5).versions(LATER)
-        .int8(2, (1, 14)).int16(4, (2, 3)).scaling(Scaling::Selects)
+    Builtin::new(code, (1, 14))
+        .takes(MOVABLE_NUMBERS)
+        .max_broadcast_rank(5)
+        .versions(LATER)
+        .int8(2, (1, 14))
+        .int16(4, (2, 3))
+        .scaling(Scaling::Selects)
 }
 
 const fn on_bits(code: i32) -> Builtin {

@@ -200,8 +200,13 @@ impl Semantics for Pack {
 const fn padding(code: i32, since: (u16, u16)) -> Builtin {
     const LATER: &[(When, Version)] =
         &[version(4, (2, 6), RankAbove(4)), version(5, (2, 20), Holds(&[Bool]))];
-    Builtin::new(code, since).takes(&[F32, I32, I64, U8, Bool]).max_rank(5).versions(LATER)
-        .int8(2, (1, 14)).int16(3, (2, 4)).scaling(Scaling::Selects)
+    Builtin::new(code, since)
+        .takes(&[F32, I32, I64, U8, Bool])
+        .max_rank(5)
+        .versions(LATER)
+        .int8(2, (1, 14))
+        .int16(3, (2, 4))
+        .scaling(Scaling::Selects)
 }
 
 /// Pads with zeros.
@@ -312,8 +317,13 @@ const fn batch_blocks(code: i32) -> Builtin {
         ir.results(op).first().and_then(|&result| ir.ty(result).shape()?.rank()) == Some(3)
     }
     const LATER: &[(When, Version)] = &[version(3, (2, 3), Test(is_one_dimensional))];
-    Builtin::new(code, (1, 6)).takes(BLOCKABLE).max_rank(4).versions(LATER)
-        .int8(2, (1, 14)).int16(4, (2, 12)).scaling(Scaling::Selects)
+    Builtin::new(code, (1, 6))
+        .takes(BLOCKABLE)
+        .max_rank(4)
+        .versions(LATER)
+        .int8(2, (1, 14))
+        .int16(4, (2, 12))
+        .scaling(Scaling::Selects)
 }
 
 /// The sizes of the blocks. The kernels want one for each axis between batch and channels.

@@ -39,7 +39,9 @@ pub(super) fn with_bias(product: Term, bias: Option<&Term>) -> Result<Term> {
 
 /// Whether a kernel gets floats and quantized weights, so that it rounds the floats as it runs.
 pub(super) fn is_hybrid(m: &Math, input: Value, filter: Value) -> bool {
-    m.ir().ty(input).quantization().is_none() && m.ir().ty(filter).quantization().is_some() && !m[input].is_opaque()
+    m.ir().ty(input).quantization().is_none()
+        && m.ir().ty(filter).quantization().is_some()
+        && !m[input].is_opaque()
 }
 
 /// `x` in 8 bits, with a scale for each position along the axes before `first`.
@@ -107,7 +109,11 @@ impl Semantics for FullyConnected {
             _ => m[self.input].reshape(&[Dim::UNKNOWN, depth])?,
         };
         let is_symmetric = self.asymmetric_quantize_inputs != Some(true);
-        let rows = if is_hybrid(m, self.input, self.filter) { rounded(&rows, rows.axis(-1)?, is_symmetric)? } else { rows };
+        let rows = if is_hybrid(m, self.input, self.filter) {
+            rounded(&rows, rows.axis(-1)?, is_symmetric)?
+        } else {
+            rows
+        };
         let contraction = Contraction { batch: Vec::new(), summed: vec![[rows.rank()? - 1, 1]] };
         finish(rows.dot(&m[self.filter], contraction)?, m.optional(self.bias), self.activation)
     }

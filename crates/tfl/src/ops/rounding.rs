@@ -14,13 +14,17 @@ fn result_mapping(m: &Math, y: &Term) -> Option<Mapping> {
 /// A kernel for 8 bits turns a sum of products of `factors`, divided by `count`, into steps of its result with
 /// a fraction from 1/2 to 1 and then a shift. It rounds after each.
 pub(super) fn rescaled(m: &Math, y: Term, factors: &[Value], count: usize) -> Result<Term> {
-    let narrow = |&factor: &Value| m.ir().ty(factor).quantization().filter(|it| it.storage.bits <= 8);
-    let (Some(Mapping { scale, .. }), Some(factors)) = (result_mapping(m, &y), factors.iter().map(narrow).collect::<Option<Vec<_>>>()) else {
+    let narrow =
+        |&factor: &Value| m.ir().ty(factor).quantization().filter(|it| it.storage.bits <= 8);
+    let (Some(Mapping { scale, .. }), Some(factors)) =
+        (result_mapping(m, &y), factors.iter().map(narrow).collect::<Option<Vec<_>>>())
+    else {
         return Ok(y);
     };
     let channels = factors.iter().map(|it| it.mappings.len()).max().unwrap_or(1);
     let shifted_out = |channel: usize| {
-        let product: f64 = factors.iter().map(|it| it.mappings[channel % it.mappings.len()].scale).product();
+        let product: f64 =
+            factors.iter().map(|it| it.mappings[channel % it.mappings.len()].scale).product();
         (-(product / scale).log2().floor() - 1.0 + f64::from(count.max(1).ilog2())).max(0.0).exp2()
     };
     let divisors = Term::from(Tensor::vector(F32, (0..channels).map(shifted_out).collect()));

@@ -180,6 +180,7 @@ impl Net {
     pub(crate) fn dense(&mut self, input: Value, filter: Value) -> Value {
         let (bias, weights_format) = (self.no_value(), tfl::WeightsFormat::Default);
         self.op(tfl::FullyConnected {
+            asymmetric_quantize_inputs: None,
             input,
             filter,
             bias,

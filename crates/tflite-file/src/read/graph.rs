@@ -173,10 +173,18 @@ impl<'a> Reader<'a> {
             let stored = *entry(&scope.tensors, index, "tensor")?;
             let data = |stored: Table| self.buffer(stored.number(tensor::BUFFER)?);
             let with_scales = |details: Table<'a>| {
-                let scales = entry(&scope.tensors, details.number::<i32>(crate::schema::blockwise::SCALES)?, "tensor")?;
+                let scales = entry(
+                    &scope.tensors,
+                    details.number::<i32>(crate::schema::blockwise::SCALES)?,
+                    "tensor",
+                )?;
                 Ok::<_, ReadError>((details, data(*scales)?))
             };
-            tensors::source(stored, data(stored)?, tensors::blockwise(stored)?.map(with_scales).transpose()?)?
+            tensors::source(
+                stored,
+                data(stored)?,
+                tensors::blockwise(stored)?.map(with_scales).transpose()?,
+            )?
         };
         let op = self.ir.insert(At::End(scope.block), state);
         Ok(*scope.values.entry(index).or_insert(self.ir.result(op)))

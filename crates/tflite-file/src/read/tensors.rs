@@ -83,7 +83,11 @@ fn quantized(parameters: Table, stored: Type, shape: &Shape) -> Result<Option<Ty
 
 /// The table that says how the constant `stored` is cut into blocks, if it is.
 pub(super) fn blockwise(stored: Table) -> Result<Option<Table>> {
-    Ok(stored.table(tensor::QUANTIZATION)?.map(|it| it.table(quantization::DETAILS)).transpose()?.flatten())
+    Ok(stored
+        .table(tensor::QUANTIZATION)?
+        .map(|it| it.table(quantization::DETAILS))
+        .transpose()?
+        .flatten())
 }
 
 fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {
@@ -91,7 +95,8 @@ fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {
         return Err(ReadError::Unsupported("zero points for blocks".into()));
     }
     let length = details.number::<u32>(schema::blockwise::BLOCK_SIZE)? as usize;
-    let (sizes, dtype) = (plain.shape().and_then(Shape::sizes), plain.dtype().filter(|it| it.is_integer()));
+    let (sizes, dtype) =
+        (plain.shape().and_then(Shape::sizes), plain.dtype().filter(|it| it.is_integer()));
     let (Some(&[rows, columns]), Some(dtype)) = (sizes.as_deref(), dtype) else {
         return corrupt("only a matrix of integers has blocks");
     };
@@ -102,13 +107,23 @@ fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {
     let scales = contents::decode(DType::F16, &[rows, blocks.per_row], scales.clone())?.to_vec();
     let mappings = scales.into_iter().map(|scale| Mapping { scale, zero_point: 0 }).collect();
     let storage = Storage::full(dtype.bits() as u32, dtype.is_signed());
-    let uniform = Uniform { storage, expressed: DType::F32.into(), axis: Some(0), blocks: Some(blocks), mappings };
+    let uniform = Uniform {
+        storage,
+        expressed: DType::F32.into(),
+        axis: Some(0),
+        blocks: Some(blocks),
+        mappings,
+    };
     Ok(plain.with_element(Type::dialect(uniform)))
 }
 
 /// The op that stands for a tensor which no op of the file gives. `blocks` are its [`blockwise`]
 /// table and the bytes of the scales.
-pub(super) fn source(stored: Table, data: Bytes, blocks: Option<(Table, Bytes)>) -> Result<OpState> {
+pub(super) fn source(
+    stored: Table,
+    data: Bytes,
+    blocks: Option<(Table, Bytes)>,
+) -> Result<OpState> {
     let (ty, location) = (ranked_type(stored)?, location(stored)?);
     let sizes: Vec<usize> =
         stored.list::<u32>(tensor::SHAPE)?.into_iter().map(|size| size as usize).collect();

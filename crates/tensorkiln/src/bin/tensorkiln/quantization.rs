@@ -48,7 +48,7 @@ pub(crate) struct QuantizationFlags {
     #[arg(long, value_name = "TYPE")]
     io_type: Option<IoTypeName>,
     /// Make the fewest layers more precise that give the outputs this signal-to-noise ratio
-    #[arg(long, value_name = "DB", requires = "calibration", value_parser = decibels)]
+    #[arg(long, value_name = "DB", requires = "calibration", value_parser = decibels, allow_negative_numbers = true)]
     min_snr: Option<f64>,
     /// Print the error of each layer, and write it as an HTML page if one is named
     #[arg(long, value_name = "PAGE", requires = "calibration")]
@@ -68,7 +68,10 @@ pub(crate) struct QuantizationFlags {
 }
 
 fn decibels(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|it: &f64| it.is_finite()).ok_or("expected a number of decibels, such as 30")
+    text.parse()
+        .ok()
+        .filter(|it: &f64| it.is_finite())
+        .ok_or("expected a number of decibels, such as 30")
 }
 
 impl TryFrom<QuantizationFlags> for Quantization {
@@ -93,8 +96,10 @@ impl TryFrom<QuantizationFlags> for Quantization {
             IoTypeName::Uint8 => IoType::Uint8,
             IoTypeName::Int16 => IoType::Int16,
         });
-        (options.input_type, options.output_type, options.min_snr) = (io_type, io_type, flags.min_snr);
-        (options.calibration, options.recipe, options.statistics) = (flags.calibration, flags.recipe, flags.statistics);
+        (options.input_type, options.output_type, options.min_snr) =
+            (io_type, io_type, flags.min_snr);
+        (options.calibration, options.recipe, options.statistics) =
+            (flags.calibration, flags.recipe, flags.statistics);
         (options.report, options.save_report) = (flags.report.is_some(), flags.report.flatten());
         (options.save_recipe, options.save_statistics) = (flags.save_recipe, flags.save_statistics);
         options.shows_progress = true;

@@ -34,8 +34,12 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
                 families.iter().filter_map(|family| Some((family, family.item(ir, is_sure).ok()?)));
             typed.collect::<Vec<_>>()
         };
-        let ready =
-            Some(typed(true)).filter(|sure| !sure.is_empty()).unwrap_or_else(|| typed(false));
+        let mut fixed = typed(true);
+        fixed.retain(|(_, item)| item.shape().is_some_and(|shape| shape.sizes().is_some()));
+        let ready = [fixed, typed(true), typed(false)]
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .unwrap_or_default();
         if ready.is_empty() {
             for family in &families {
                 let why = family.item(ir, false).err().unwrap_or_default();

@@ -1,0 +1,254 @@
+//! Stores weights, biases and other constants.
+
+use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
+use tensorkiln_ir::tensor::{Binary, DType, Tensor, Term};
+use tensorkiln_ir::{At, Ir, Location, OpId, Type, Use};
+
+use super::{MAX_RESCALING, Store};
+use crate::layers::tensor_name;
+use crate::ties::Width;
+use crate::weights::{Runs, by_input_channel};
+use crate::{Error, Granularity, Range, Result, Scheme, WeightFormat, Weights};
+
+/// Kernels take no lower ratio of the scale of a product to that of their result.
+const MIN_RESCALING: f64 = 1e-9;
+/// Half of what an `i32` holds, which leaves a bias room for the products that are added to it.
+const MAX_BIAS: f64 = (1 << 30) as f64;
+/// The op that widens a smaller constant takes more room than `f16` saves.
+const MIN_HALVED: usize = 128;
+/// The greatest magnitudes for which `f16` keeps its precision.
+const HALF_RANGE: std::ops::Range<f64> = 1e-3..65_000.0;
+
+impl Store<'_> {
+    fn runs(
+        &self,
+        op: OpId,
+        weights: &Tensor,
+        roles: Weights,
+        granularity: Granularity,
+    ) -> Result<Runs> {
+        let name = || Error::NotFinite(self.ir.location(op).name().unwrap_or_default().to_owned());
+        Runs::of(weights, roles.axis, granularity)?.ok_or_else(name)
+    }
+
+    /// Stores the constants of an op that runs on floats.
+    pub(super) fn shrink_constants(
+        &mut self,
+        op: OpId,
+        floats: &[usize],
+        roles: &[Weights],
+        scheme: Scheme,
+    ) -> Result<()> {
+        let constant = |ir: &Ir, at: usize| {
+            ir.constant(ir.operands(op)[at]).filter(|it| !it.is_empty()).cloned()
+        };
+        let (mut format, is_hybrid, min_elements) = match scheme {
+            Scheme::Weights { format, is_hybrid, min_elements } => {
+                (format, is_hybrid, min_elements)
+            }
+            Scheme::Integer { format, .. } => (format, !self.plan.is_lossless, 0),
+            Scheme::Float => return Ok(()),
+            Scheme::Half => {
+                let fits = |it: &Tensor| {
+                    let magnitude =
+                        it.to_vec::<f32>().into_iter().fold(0.0, |most: f32, x| most.max(x.abs()));
+                    it.len() >= MIN_HALVED && HALF_RANGE.contains(&magnitude.into())
+                };
+                let halved: Vec<_> = floats
+                    .iter()
+                    .filter(|&&at| constant(self.ir, at).is_some_and(|it| fits(&it)))
+                    .collect();
+                return halved
+                    .into_iter()
+                    .try_for_each(|&at| self.widen_from(Use::new(op, at), DType::F16.into()));
+            }
+        };
+        let all: Option<Vec<Tensor>> =
+            roles.iter().map(|it| constant(self.ir, it.operand)).collect();
+        let Some(all) =
+            all.filter(|all| all.iter().map(Tensor::len).sum::<usize>() >= min_elements)
+        else {
+            return Ok(());
+        };
+        // Only kernels read blocks.
+        let has_blocks = matches!(format.granularity, Granularity::Block(_));
+        let mut is_hybrid = is_hybrid || has_blocks;
+        if has_blocks && !self.plan.target.has_hybrid_kernel(self.ir, op, format) {
+            (format.granularity, is_hybrid) = (Granularity::Channel, false);
+        }
+        // A kernel that only looks weights up is as exact as widening them first.
+        is_hybrid |= roles.iter().all(|it| it.input.is_none());
+        is_hybrid &= self.plan.target.has_hybrid_kernel(self.ir, op, format);
+        for (&roles, weights) in roles.iter().zip(all) {
+            let runs = self.runs(op, &weights, roles, format.granularity)?;
+            let exact = (format.bits == 8 && !self.declared.is_empty())
+                .then(|| runs.recover(&self.declared))
+                .flatten();
+            let Some(uniform) =
+                exact.or_else(|| (!self.plan.is_lossless).then(|| runs.choose(format)))
+            else {
+                continue;
+            };
+            let (used, element) = (Use::new(op, roles.operand), Type::dialect(uniform));
+            if let Some((at, bias)) = roles
+                .bias
+                .and_then(|at| Some((at, self.corrected_bias(op, &weights, element, roles)?)))
+            {
+                let stored = Tensor::vector(DType::F32, bias);
+                self.set_bias(Use::new(op, at), stored, DType::F32.into());
+            }
+            if is_hybrid {
+                self.convert_operand(used, element)?
+            } else {
+                self.widen_from(used, element)?
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores a constant operand in `element`, and gives it to its op as floats.
+    fn widen_from(&mut self, used: Use, element: Type) -> Result<()> {
+        self.convert_operand(used, element)?;
+        self.convert_operand(used, DType::F32.into())
+    }
+
+    /// Stores the weights, the bias and the result of an op whose input is integers already.
+    pub(super) fn integer_layer(
+        &mut self,
+        op: OpId,
+        roles: Weights,
+        width: Width,
+        format: WeightFormat,
+    ) -> Result<()> {
+        let (operands, result) = (self.ir.operands(op).to_vec(), self.ir.result(op));
+        let input_scale = roles.input.map_or(1.0, |at| self.scale(operands[at]));
+        let weights = self.ir.constant(operands[roles.operand]).cloned();
+        let mut uniform = match &weights {
+            Some(weights) => self.weight_type(op, weights, roles, format)?,
+            None => {
+                let element = self.element(
+                    operands[roles.operand],
+                    Width { bits: 8, is_symmetric: true },
+                    0.0,
+                )?;
+                let mapping =
+                    element.quantization().map(|it| it.mappings[0]).filter(|it| it.zero_point == 0);
+                let range = self
+                    .plan
+                    .groups
+                    .range(operands[roles.operand])
+                    .unwrap_or(Range { low: 0.0, high: 0.0 });
+                Uniform::new(
+                    Storage::full(8, true),
+                    mapping.unwrap_or(range.mapping(Storage::full(8, true), true, 0.0)),
+                )
+            }
+        };
+        let coarsest = uniform.mappings.iter().map(|it| it.scale).fold(0.0, f64::max);
+        let element = self.element(result, width, input_scale * coarsest / MAX_RESCALING)?;
+        self.ir.set_type(result, self.ir.ty(result).with_element(element));
+
+        let bias =
+            roles.bias.and_then(|at| Some((at, self.ir.constant(operands[at])?.to_vec::<f64>())));
+        let magnitude = |channel: usize, count: usize| {
+            let biases =
+                bias.iter().flat_map(|(_, biases)| biases.iter().skip(channel).step_by(count));
+            biases.fold(0.0, |most: f64, bias| most.max(bias.abs()))
+        };
+        let (count, least) = (uniform.mappings.len(), self.scale(result) * MIN_RESCALING);
+        for (channel, Mapping { scale, .. }) in uniform.mappings.iter_mut().enumerate() {
+            *scale = f64::from(
+                scale.max(least.max(magnitude(channel, count) / MAX_BIAS) / input_scale) as f32,
+            );
+        }
+        let product = |it: &Mapping| Mapping {
+            scale: f64::from((it.scale * input_scale) as f32),
+            zero_point: 0,
+        };
+        let (mappings, axis) =
+            (uniform.mappings.iter().map(product).collect::<Vec<_>>(), uniform.axis.map(|_| 0));
+        let element = Type::dialect(uniform);
+        self.convert_operand(Use::new(op, roles.operand), element)?;
+
+        let Some((at, biases)) = bias else { return Ok(()) };
+        let biases =
+            weights.and_then(|it| self.corrected_bias(op, &it, element, roles)).unwrap_or(biases);
+        // Kernels for 16 bits add up in 64.
+        let storage = Storage::full(width.bits * 4, true);
+        let steps = biases
+            .iter()
+            .zip(mappings.iter().cycle())
+            .map(|(bias, it)| (bias / it.scale).round() as i64);
+        let stored = Tensor::vector(storage.dtype(), steps.collect());
+        let uniform = Uniform {
+            axis,
+            mappings,
+            ..Uniform::new(storage, Mapping { scale: 1.0, zero_point: 0 })
+        };
+        self.set_bias(Use::new(op, at), stored, Type::dialect(uniform));
+        Ok(())
+    }
+
+    fn set_bias(&mut self, used: Use, stored: Tensor, element: Type) {
+        let state =
+            self.plan.target.constant(stored.clone(), Type::tensor(stored.shape(), element));
+        let location =
+            Location::named(&format!("{};bias", tensor_name(self.ir, self.ir.result(used.user))));
+        let added = self.ir.insert(At::Before(used.user), state.located(&location));
+        self.ir.set_operand(used, self.ir.result(added));
+    }
+
+    fn weight_type(
+        &mut self,
+        op: OpId,
+        weights: &Tensor,
+        roles: Weights,
+        format: WeightFormat,
+    ) -> Result<Uniform> {
+        let granularity = if format.granularity == Granularity::Tensor {
+            format.granularity
+        } else {
+            Granularity::Channel
+        };
+        let runs = self.runs(op, weights, roles, granularity)?;
+        if !self.declared.is_empty() && format.bits == 8 {
+            match runs.recover(&self.declared) {
+                Some(exact) => return Ok(exact),
+                None => self.regridded.push(tensor_name(self.ir, self.ir.result(op))),
+            }
+        }
+        Ok(runs.choose(format))
+    }
+
+    /// The bias that makes up for how rounding the weights to `element` moves the mean of each output channel.
+    fn corrected_bias(
+        &self,
+        op: OpId,
+        weights: &Tensor,
+        element: Type,
+        roles: Weights,
+    ) -> Option<Vec<f64>> {
+        let mut input = self.ir.operands(op)[roles.input?];
+        if let Some(cast) = self.ir.defining_op(input).filter(|&it| {
+            !self.plan.means.contains_key(&input) && self.plan.target.is_cast(self.ir, it)
+        }) {
+            input = self.ir.operands(cast)[0];
+        }
+        let means = by_input_channel(
+            self.plan.means.get(&input).filter(|_| roles.is_dense)?,
+            weights.sizes(),
+            roles.axis?,
+        )?;
+        let (exact, others) = (
+            Term::from(weights.clone()),
+            (0..weights.sizes().len()).filter(|&it| Some(it) != roles.axis),
+        );
+        let rounded =
+            element.quantize(exact.clone()).and_then(|stored| element.dequantize(stored)).ok()?;
+        let drift = rounded.sub(&exact).and_then(|error| {
+            error.mul(&means)?.reduce(Binary::Add, &others.collect::<Vec<_>>(), false)
+        });
+        let bias = Term::from(self.ir.constant(self.ir.operands(op)[roles.bias?])?.clone());
+        Some(drift.and_then(|it| bias.sub(&it)).ok()?.tensor().ok()?.to_vec())
+    }
+}

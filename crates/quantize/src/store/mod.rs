@@ -1,0 +1,233 @@
+//! Gives each tensor the type that its op produces, and each operand the type that its op needs.
+
+mod constants;
+
+use rustc_hash::FxHashMap;
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Storage, Uniform};
+use tensorkiln_ir::tensor::{DType, Identity, Tensor};
+use tensorkiln_ir::{At, Ir, Location, OpId, Owner, Traits, Type, Use, Value};
+
+use crate::groups::{Groups, operand};
+use crate::layers::{is_float, tensor_name};
+use crate::ties::{Kernels, Width};
+use crate::weights::declared_scales;
+use crate::{Error, IoType, Layers, Range, Result, Scheme, Target};
+
+/// Kernels multiply by the ratio of their operands' scales to their result's, and take none above twice this.
+const MAX_RESCALING: f64 = 120.0;
+
+/// All that is decided before any type changes.
+pub(crate) struct Plan<'a> {
+    pub(crate) target: &'a dyn Target,
+    pub(crate) layers: &'a Layers,
+    pub(crate) kernels: &'a Kernels,
+    pub(crate) groups: &'a Groups,
+    /// The mean of each channel of the tensors for which that is known.
+    pub(crate) means: FxHashMap<Value, Vec<f32>>,
+    pub(crate) io_types: [IoType; 2],
+    /// Whether an op that stays in floats must give exactly what it gave.
+    pub(crate) is_lossless: bool,
+}
+
+pub(crate) struct Store<'a> {
+    ir: &'a mut Ir,
+    plan: Plan<'a>,
+    declared: Vec<f32>,
+    /// The type of each group in each width, once something has relied on it.
+    elements: FxHashMap<(Value, Width), Type>,
+    converted: FxHashMap<(Value, Type), Value>,
+    /// Functions that share weights go on sharing them.
+    constants: FxHashMap<(Identity, Type), Tensor>,
+    /// The layers whose weights had a grid that kernels cannot take.
+    regridded: Vec<String>,
+}
+
+impl<'a> Store<'a> {
+    /// Carries out `plan`, and gives the layers whose declared weights had to be rounded again.
+    pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<Vec<String>> {
+        let (declared, (elements, converted, constants, regridded)) =
+            (declared_scales(ir), Default::default());
+        let mut store = Self { ir, plan, declared, elements, converted, constants, regridded };
+        let ir = &*store.ir;
+        let floats = |op| {
+            (
+                op,
+                (0..ir.operands(op).len())
+                    .filter(|&at| is_float(ir, ir.operands(op)[at]))
+                    .collect(),
+            )
+        };
+        let ops: Vec<(OpId, Vec<usize>)> = ir.walk(ir.root()).into_iter().map(floats).collect();
+        for (op, floats) in &ops {
+            store.op(*op, floats)?;
+        }
+        for (op, _) in ops {
+            let ir = &mut *store.ir;
+            if ir.is::<Func>(op) {
+                Func::update_type(ir, op);
+            } else if store.plan.target.is_cast(ir, op)
+                && ir.types(ir.operands(op)) == ir.types(ir.results(op))
+            {
+                ir.replace_op(op, &[ir.operands(op)[0]]);
+            } else if ir.has(op, Traits::CONSTANT) && ir.is_dead(op) {
+                ir.erase(op);
+            }
+        }
+        Ok(store.regridded)
+    }
+
+    /// `floats` are the positions of the operands that were floats.
+    fn op(&mut self, op: OpId, floats: &[usize]) -> Result<()> {
+        let (kernel, scheme) = (
+            self.plan.kernels.get(&op).and_then(|it| it.ok()),
+            self.plan.layers.scheme(self.ir, op),
+        );
+        let mut roles = self.plan.target.weights(self.ir, op);
+        roles.retain(|it| floats.contains(&it.operand));
+        let is_special = |at| roles.iter().any(|it| it.operand == at || it.bias == Some(at));
+        let reads = self.plan.target.kernel(self.ir, op, 8) != Ok(Scaling::Unread);
+        for used in floats.iter().filter(|_| reads).map(|&at| Use::new(op, at)) {
+            let value = operand(self.ir, used);
+            let element = match (self.plan.groups.tied.get(&used), kernel) {
+                (Some(&(member, width)), _) => self.element(member, width, 0.0)?,
+                (None, Some(_)) if is_special(used.index()) => continue,
+                (None, Some((width, _))) => self.element(value, width, 0.0)?,
+                (None, None) if self.is_exit(op) => self.boundary(value, self.plan.io_types[1])?,
+                (None, None) => DType::F32.into(),
+            };
+            self.convert_operand(used, element)?;
+        }
+
+        let scales = |store: &Self| {
+            floats.iter().map(|&at| store.scale(store.ir.operands(op)[at])).collect::<Vec<_>>()
+        };
+        let gain = match (kernel, scheme) {
+            (Some((width, Scaling::Product)), Scheme::Integer { format, .. })
+                if !roles.is_empty() =>
+            {
+                return roles
+                    .iter()
+                    .try_for_each(|roles| self.integer_layer(op, *roles, width, format));
+            }
+            (Some((_, Scaling::Product)), _) => scales(self).into_iter().product(),
+            (Some((_, Scaling::Sum)), _) => scales(self).into_iter().fold(0.0, f64::max),
+            (Some(_), _) => 0.0,
+            (None, _) => self.shrink_constants(op, floats, &roles, scheme).map(|()| 0.0)?,
+        };
+        let blocks = self.ir.regions(op).iter().flat_map(|&region| self.ir.blocks(region));
+        let defined: Vec<Value> = blocks
+            .flat_map(|&it| self.ir.arguments(it))
+            .chain(self.ir.results(op))
+            .copied()
+            .collect();
+        for value in
+            defined.into_iter().filter(|&value| is_float(self.ir, value)).collect::<Vec<_>>()
+        {
+            let element = match self.plan.groups.stored.get(&value) {
+                Some(&width) => self.element(value, width, gain / MAX_RESCALING)?,
+                None if self.is_entry(op) => self.boundary(value, self.plan.io_types[0])?,
+                None => continue,
+            };
+            self.ir.set_type(value, self.ir.ty(value).with_element(element));
+        }
+        Ok(())
+    }
+
+    fn is_entry(&self, op: OpId) -> bool {
+        self.ir.is::<Func>(op) && !self.ir.is_private(op)
+    }
+
+    fn is_exit(&self, op: OpId) -> bool {
+        self.ir.has(op, Traits::TERMINATOR)
+            && self.ir.parent_op(op).is_some_and(|parent| self.is_entry(parent))
+    }
+
+    fn scale(&self, value: Value) -> f64 {
+        self.ir.ty(value).quantization().map_or(0.0, |uniform| uniform.mappings[0].scale)
+    }
+
+    /// The type of the group of `value` in `width`. Unless that is settled, its scale is at least `least`.
+    fn element(&mut self, value: Value, width: Width, least: f64) -> Result<Type> {
+        let (ir, groups) = (&*self.ir, self.plan.groups);
+        if let Some(&settled) = self.elements.get(&(groups.leader(value), width)) {
+            return Ok(settled);
+        }
+        let uniform =
+            match groups.of(value).pin.clone().filter(|pin| pin.storage.bits == width.bits) {
+                Some(pin) => pin,
+                None => {
+                    let of_constant =
+                        |it: &Tensor| Range::of(it.to_vec::<f32>().into_iter().chain([0.0]));
+                    let range = ir.constant(value).map_or(groups.range(value), of_constant);
+                    let (range, storage) = (
+                        range.ok_or_else(|| Error::NoRange(tensor_name(ir, value)))?,
+                        Storage::full(width.bits, true),
+                    );
+                    Uniform::new(storage, range.mapping(storage, width.is_symmetric, least))
+                }
+            };
+        Ok(*self.elements.entry((groups.leader(value), width)).or_insert(Type::dialect(uniform)))
+    }
+
+    /// The type of an input or an output.
+    fn boundary(&mut self, value: Value, io_type: IoType) -> Result<Type> {
+        let Some(storage) = io_type.storage() else { return Ok(DType::F32.into()) };
+        let own = self.plan.groups.stored.get(&value).copied().filter(|it| it.bits == storage.bits);
+        let signed = self.element(
+            value,
+            own.unwrap_or(Width { bits: storage.bits, is_symmetric: storage.bits == 16 }),
+            0.0,
+        )?;
+        Ok(with_storage(signed, storage))
+    }
+
+    fn convert_operand(&mut self, used: Use, element: Type) -> Result<()> {
+        let converted = self.convert(operand(self.ir, used), element)?;
+        self.ir.set_operand(used, converted);
+        Ok(())
+    }
+
+    /// `value` in `element`. It is defined right after `value`, so that all uses can share it.
+    fn convert(&mut self, value: Value, element: Type) -> Result<Value> {
+        let (from, ty) = (self.ir.ty(value).element(), self.ir.ty(value).with_element(element));
+        if let Some(&done) =
+            self.converted.get(&(value, element)).or((from == element).then_some(&value))
+        {
+            return Ok(done);
+        }
+        let is_wide = from.quantization().is_some_and(|it| it.storage.bits == 16);
+        if is_wide && element.quantization().is_some_and(|it| !it.storage.signed) {
+            let signed = self.convert(value, with_storage(element, Storage::full(8, true)))?;
+            return self.convert(signed, element);
+        }
+        let state = match self.ir.constant(value).filter(|_| is_float(self.ir, value)) {
+            Some(floats) => {
+                let stored = element
+                    .quantize(floats.clone().into())?
+                    .convert(element.stored().term()?.dtype())?;
+                let shared = self
+                    .constants
+                    .entry((floats.identity(), element))
+                    .or_insert(stored.tensor()?.clone());
+                self.plan.target.constant(shared.clone(), Type::tensor(floats.shape(), element))
+            }
+            None => self.plan.target.cast(value, ty),
+        };
+        let (name, at) = match self.ir.owner(value) {
+            Owner::Result(op, _) => (tensor_name(self.ir, value), At::After(op)),
+            Owner::Argument(block, _) => (tensor_name(self.ir, value), At::Start(block)),
+        };
+        let added = self
+            .ir
+            .insert(at, state.located(&Location::named(&format!("{name};{}", element.stored()))));
+        Ok(*self.converted.entry((value, element)).or_insert(self.ir.result(added)))
+    }
+}
+
+/// The same numbers, stored with or without a sign.
+fn with_storage(element: Type, storage: Storage) -> Type {
+    let Some(uniform) = element.quantization() else { return element };
+    let zero_point = uniform.mappings[0].zero_point - uniform.storage.range.0 + storage.range.0;
+    Type::dialect(Uniform::new(storage, Mapping { zero_point, ..uniform.mappings[0] }))
+}
