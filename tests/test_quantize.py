@@ -273,3 +273,20 @@ def test_the_bias_makes_up_for_the_mean_error_of_the_weights(mode, tmp_path):
     assert least_decibels(quantize(path, mode, x=samples), expected(path, x=samples), x=samples) > {"int16x8": 65}.get(
         mode, 45
     )
+
+
+@pytest.mark.parametrize("mode", INTEGER_MODES)
+def test_a_logarithm_of_loud_and_quiet_inputs(mode, tmp_path):
+    def function(x):
+        return tf.math.log(tf.square(tf.abs(tf.signal.rfft(x))) @ np.abs(values(9, 4)) + 1e-6) @ values(4, 4)
+
+    path = save(tmp_path, function, [tf.TensorSpec([1, 16], name="x")])
+    samples = values(16, 1, 16) * np.float32([1, 0.1] * 8)[:, None, None]
+    converted = quantize(path, mode, x=samples)
+    assert "log stays in floats (a logarithm needs" in converted.summary
+    assert least_decibels(converted, expected(path, x=samples), x=samples) > {"int8": 22, "int16x8": 38}[mode]
+
+
+def test_a_tensor_of_which_only_the_shape_is_read(tmp_path):
+    path = save(tmp_path, lambda x: tf.fill(tf.shape(x * x), 3.0) + x, [tf.TensorSpec([None, None], name="x")])
+    assert "stays in floats" not in quantize(path, "int8", x=values(4, 2, 3)).summary

@@ -6,6 +6,7 @@ import random
 import pytest
 import tensorflow as tf
 from harness import Converted, assert_all_close, check_saved_model, freeze, run, save, values
+from quantized import least_decibels, quantize, results
 from xla import check_on_xla
 
 SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", 25)))
@@ -98,3 +99,15 @@ def test_every_route_agrees_with_tensorflow(seed, tmp_path):
     assert_all_close(run(tmp_path, path, x, flags=flags).values(), expected)
     check_on_xla(path, [x], expected, *flags)
     check_saved_model(save(tmp_path, function, [tf.TensorSpec([None, 5, 6, 3], name="x")]), [{"x": x}, {"x": -x[:1]}])
+
+
+@pytest.mark.parametrize("seed", SEEDS[:50])
+def test_litert_computes_them_in_integers(seed, tmp_path):
+    def function(x):
+        return Grower(seed, x).grow()
+
+    x = values(8, 2, 5, 6, 3, seed=seed)
+    path = save(tmp_path, function, [tf.TensorSpec([None, 5, 6, 3], name="x")])
+    wanted = results(Converted(path).interpreters()[0], x=x)
+    for mode, least in ("int8", 10), ("int16x8", 25):
+        assert least_decibels(quantize(path, mode, x=x), wanted, x=x) > least, mode

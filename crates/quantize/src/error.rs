@@ -20,7 +20,7 @@ pub enum Error {
     OutOfReach { wanted: f64, best: f64 },
     #[error("sample {number} does not run: {cause}")]
     Sample { number: usize, cause: Diagnostic },
-    #[error("{0}")]
+    #[error("this is not JSON of the form that docs/quantization.md shows: {0}")]
     Json(#[from] serde_json::Error),
     #[error("{part} {number}: {problem}")]
     Entry { part: &'static str, number: usize, problem: String },

@@ -106,6 +106,10 @@ impl Groups {
             let wanted = |record: &&Record| this.wanted_range(ir, target, kernels, value, record);
             this.cover(value, records.get(&value).map(wanted));
         }
+        // What nothing reads still needs a type.
+        let unread: Vec<_> =
+            records.iter().filter(|(value, _)| this.of(**value).range.is_none()).collect();
+        unread.into_iter().for_each(|(&value, record)| this.cover(value, Some(record.range)));
         // A table holds rows that calibration has not seen.
         for (tie, used) in
             ties.iter().flat_map(|tie| tie.sources.iter().map(move |used| (tie, used)))

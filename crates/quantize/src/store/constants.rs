@@ -46,7 +46,7 @@ impl Store<'_> {
             Scheme::Weights { format, is_hybrid, min_elements } => {
                 (format, is_hybrid, min_elements)
             }
-            Scheme::Integer { format, .. } => (format, !self.plan.is_lossless, 0),
+            Scheme::Integer { format, .. } => (format, false, 0),
             Scheme::Float => return Ok(()),
             Scheme::Half => {
                 let fits = |it: &Tensor| {
