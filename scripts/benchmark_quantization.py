@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from ai_edge_litert.interpreter import Interpreter
 BINARY = Path(__file__).parent.parent / "target/release/tensorkiln"
 MODES = ["float16", "dynamic-int8", "weight-int8", "weight-int4", "int8", "int16x8"]
 Arrays = dict[str, np.ndarray]
+Side = Callable[[Path, Path, str, Path], float]
 
 # In a process of its own, since the converter can abort.
 REFERENCE = """
@@ -66,7 +67,7 @@ def theirs(model: Path, output: Path, mode: str, samples: Path) -> float:
     return float(subprocess.run(command, check=True, capture_output=True).stdout.splitlines()[-1])
 
 
-def measure(case: Path, modes: list[str], sides: list[Callable[[Path, Path, str, Path], float]], work: Path) -> None:
+def measure(case: Path, modes: list[str], sides: Sequence[Side], work: Path) -> None:
     call = np.load(case / "calls.npy", allow_pickle=True)[0]["inputs"]
     model, output, samples, unseen = case / "model", work / "model.tflite", work / "samples.npz", imitate(call, 20, 1)
     np.savez(samples, allow_pickle=False, **imitate(call, 100, 0))

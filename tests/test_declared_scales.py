@@ -122,7 +122,8 @@ def test_stablehlo_keeps_a_quantized_interface(tmp_path):
 
 
 def test_stablehlo_with_quantized_weights_alone(tmp_path):
-    body = f"%y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<2x4xf32>, {WEIGHTS}) -> tensor<2x6xf32>"
+    types = f"(tensor<2x4xf32>, {WEIGHTS}) -> tensor<2x6xf32>"
+    body = f"%y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : {types}"
     path, x = stablehlo(tmp_path, body), values(1, 2, 4)
     converted = Converted(path)
     assert (converted.ops, "note" in converted.summary) == ({"DEQUANTIZE": 1, "FULLY_CONNECTED": 1}, False)

@@ -9,11 +9,10 @@ from quantized import INTEGER_MODES, least_decibels, operands, quantize, referen
 
 LEAST_DECIBELS = {"int8": 20, "int16x8": 40}
 # One step in an input can change these results by any amount, so they only have to run.
-ERRATIC = {
-    "int8": """argmax batch_norm_of_batch bincount classify detections detections_per_class div_no_nan gather_nd_per_row
-        greater greater_equal in_top_k lgamma logic phase reverse_sequence sequence_mask sort top_k where xlogy""".split(),
-    "int16x8": "classify detections_per_class div_no_nan xlogy".split(),
-}
+ERRATIC = {"int16x8": {"classify", "detections_per_class", "div_no_nan", "xlogy"}}
+ERRATIC["int8"] = ERRATIC["int16x8"] | {"argmax", "bincount", "detections", "gather_nd_per_row", "greater", "logic"}
+ERRATIC["int8"] |= {"greater_equal", "in_top_k", "reverse_sequence", "sequence_mask", "sort", "top_k", "where"}
+ERRATIC["int8"] |= {"batch_norm_of_batch", "lgamma", "phase"}
 
 
 def case(name, folder):
