@@ -46,7 +46,12 @@ def test_as_stablehlo(name, tmp_path):
     inputs = inputs_of(shapes)
     path, flags, expected = freeze(tmp_path, function, inputs)
     check_on_xla(path, inputs, expected, *flags)
-    check_on_xla(Converted(path, *flags).path, inputs, expected)
+    converted = Converted(path, *flags)
+    if name == "fake_quantize":
+        with pytest.raises(RefusedError, match="quantized values are not supported"):
+            check_on_xla(converted.path, inputs, expected)
+    else:
+        check_on_xla(converted.path, inputs, expected)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in {*SELECTIONS, "repeat"}])

@@ -25,7 +25,7 @@ const LEAST_COMPARED: f64 = 0.5;
 /// A tensor of no more elements may list sizes.
 const MAX_SIZES: usize = 8;
 /// The greatest operand of a logarithm on integers is at most this many times the least.
-const MAX_LOGARITHM_SPAN: f32 = 1000.0;
+const MAX_LOGARITHM_SPAN: f32 = 128.0;
 
 fn marked(ir: &Ir, op: OpId) -> Option<(Reason, &'static str)> {
     REASONS.get(ir.attrs(op).get::<i64>(MARK)? as usize).copied()
