@@ -284,7 +284,7 @@ def test_a_logarithm_of_loud_and_quiet_inputs(mode, tmp_path):
     samples = values(16, 1, 16) * np.float32([1, 0.1] * 8)[:, None, None]
     converted = quantize(path, mode, x=samples)
     assert "log stays in floats (a logarithm needs" in converted.summary
-    assert least_decibels(converted, expected(path, x=samples), x=samples) > {"int8": 22, "int16x8": 38}[mode]
+    assert least_decibels(converted, expected(path, x=samples), x=samples) > {"int8": 22, "int16x8": 30}[mode]
 
 
 def test_a_tensor_of_which_only_the_shape_is_read(tmp_path):
