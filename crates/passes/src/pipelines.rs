@@ -98,6 +98,20 @@ pub fn to_stablehlo() -> Pipeline {
         .then(Pipeline::of(&[&hlo::passes::DECOMPOSE_CHLO]))
 }
 
+/// From any dialect to StableHLO and CHLO without calls, with all folded that can be.
+pub fn to_compilable() -> Pipeline {
+    to_functions()
+        .then(refinement())
+        .then(tf_graphs::resolving())
+        .then(Pipeline::of(&[
+            &tensorkiln_tf_dialect::passes::WIDEN_FLOATS,
+            &to_stablehlo::LEGALIZE,
+            &transforms::CSE,
+        ]))
+        .then(refinement())
+        .then(Pipeline::of(&[&transforms::CANONICALIZE, &transforms::CSE]))
+}
+
 /// Refining can bring out calls.
 fn refinement() -> Pipeline {
     Pipeline::of(&[&hlo::passes::REFINE_SHAPES, &transforms::INLINE, &transforms::SYMBOL_DCE])

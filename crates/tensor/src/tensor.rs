@@ -98,6 +98,23 @@ impl Tensor {
         Ok(self.with_view(sizes, View { strides: vec![0; sizes.len()], ..self.to_view() }))
     }
 
+    /// The elements at `offset + Σ position[axis] * steps[axis]` of this tensor's row-major order, as a
+    /// tensor of `sizes`.
+    pub fn strided(&self, sizes: &[usize], offset: isize, steps: &[isize]) -> Result<Tensor> {
+        let reach = |pick: fn(i128, i128) -> i128| {
+            sizes.iter().zip(steps).fold(offset as i128, |at, (&size, &step)| {
+                at + pick(0, (size as i128 - 1) * step as i128)
+            })
+        };
+        let fits = sizes.len() == steps.len()
+            && addressable_count(self.dtype(), sizes).is_some_and(|count| count > 0);
+        ensure!(
+            fits && reach(i128::min) >= 0 && reach(i128::max) < self.len() as i128,
+            "the steps leave the tensor"
+        );
+        Ok(self.with_view(sizes, View { bytes: self.to_bytes(), offset, strides: steps.to_vec() }))
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.0.dtype

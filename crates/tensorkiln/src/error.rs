@@ -35,6 +35,9 @@ pub enum Error {
     Quantizing { path: PathBuf, cause: tensorkiln_quantize::Error },
     #[error("{}: {cause}", path.display())]
     Encoding { path: PathBuf, cause: tensorkiln_tflite_file::Error },
+    #[cfg(feature = "native")]
+    #[error("{}: {cause}", path.display())]
+    Native { path: PathBuf, cause: tensorkiln_native::Error },
 }
 
 fn indented(faults: &Diagnostics) -> String {

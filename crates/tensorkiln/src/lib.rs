@@ -10,6 +10,8 @@
 //! ```
 
 mod arrays;
+#[cfg(feature = "native")]
+mod compile;
 mod convert;
 mod error;
 mod input;
@@ -21,6 +23,8 @@ mod shapes;
 mod summary;
 
 pub use arrays::{read_npz, write_npz};
+#[cfg(feature = "native")]
+pub use compile::{CompileOptions, CompileSummary, compile};
 pub use convert::{Format, Options, convert};
 pub use error::Error;
 pub use input::Source;

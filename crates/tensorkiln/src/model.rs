@@ -15,6 +15,20 @@ pub struct Model {
     path: PathBuf,
     ir: Ir,
     function: OpId,
+    /// The model as it was read. Lists are lowered better once the sizes of the inputs are known.
+    #[cfg(feature = "native")]
+    unlowered: Ir,
+}
+
+/// The only public function, or else the one called `main` or `serving_default`.
+pub(crate) fn default_function(ir: &Ir, path: &Path) -> Result<OpId, Error> {
+    let public = Func::all_public(ir);
+    let is_default = |&&function: &&OpId| {
+        matches!(ir.symbol(function).map(Symbol::as_str), Some("main" | "serving_default"))
+    };
+    let problem = "it is not clear what to run; pass one --signature, or call the function @main";
+    let found = public.iter().find(is_default).or(public.first().filter(|_| public.len() == 1));
+    found.copied().ok_or(Error::Unsuitable { path: path.to_owned(), problem })
 }
 
 impl Model {
@@ -27,23 +41,21 @@ impl Model {
     /// Like [`open`](Self::open), for a model whose kind is known.
     pub fn load(source: &Source, selection: &Selection) -> Result<Self, Error> {
         let (path, mut ir) = (source.path().to_owned(), source.load(&registry(), selection)?);
+        #[cfg(feature = "native")]
+        let unlowered = ir.clone();
         let frozen = match source {
             Source::Tflite(_) => Ok(()),
             _ => pipelines::to_runnable().run(&mut ir),
         };
         frozen.map_err(|faults| Error::Running { path: path.clone(), faults })?;
 
-        let public = Func::all_public(&ir);
-        let is_default = |&&function: &&OpId| {
-            matches!(ir.symbol(function).map(Symbol::as_str), Some("main" | "serving_default"))
-        };
-        match public.iter().find(is_default).or(public.first().filter(|_| public.len() == 1)) {
-            Some(&function) => Ok(Self { path, ir, function }),
-            None => Err(Error::Unsuitable {
-                path,
-                problem: "it is not clear what to run; pass one --signature, or call the function @main",
-            }),
-        }
+        Ok(Self {
+            function: default_function(&ir, &path)?,
+            path,
+            ir,
+            #[cfg(feature = "native")]
+            unlowered,
+        })
     }
 
     /// Computes the outputs, with their names, from the state that the model has once it is loaded.
@@ -58,6 +70,34 @@ impl Model {
         let outputs = Interpreter::new(ir).run(name, &inputs);
         let outputs = outputs
             .map_err(|fault| Error::Running { path: self.path.clone(), faults: fault.into() })?;
+        Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())
+    }
+
+    /// Like [`run`](Self::run), but compiles the model for the shapes of `arrays`, and runs it on `threads`.
+    #[cfg(feature = "native")]
+    pub fn run_natively(
+        &self,
+        arrays: &[(String, Tensor)],
+        threads: std::num::NonZeroUsize,
+    ) -> Result<Vec<(String, Tensor)>, Error> {
+        let (mut ir, entry, path) =
+            (self.unlowered.clone(), EntryPoint::of(&self.ir, self.function), || self.path.clone());
+        let inputs = self
+            .arguments(&entry, arrays)
+            .map_err(|problem| Error::Inputs { path: path(), problem })?;
+        for (&argument, input) in self
+            .unlowered
+            .body(self.function)
+            .iter()
+            .flat_map(|&it| self.unlowered.arguments(it))
+            .zip(&inputs)
+        {
+            ir.set_type(argument, Type::tensor(input.shape(), ir.ty(argument).element()));
+        }
+        Func::update_type(&mut ir, self.function);
+        crate::compile::prepare(&mut ir, self.function, &self.path)?;
+        let outputs = tensorkiln_native::run(&ir, self.function, &inputs, threads)
+            .map_err(|cause| Error::Native { path: path(), cause })?;
         Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())
     }
 

@@ -51,6 +51,48 @@ pub struct TensorSummary {
     pub ty: Type,
 }
 
+impl GraphSummary {
+    pub(crate) fn of(ir: &Ir, function: OpId) -> Self {
+        let tensors = |ports: Vec<Port>, types: &[Type]| {
+            ports
+                .into_iter()
+                .zip(types)
+                .map(|(port, &ty)| TensorSummary { name: port.name, ty })
+                .collect()
+        };
+        let (entry, (inputs, outputs)) =
+            (EntryPoint::of(ir, function), Func::signature(ir, function));
+        Self {
+            signature: entry.signature,
+            inputs: tensors(entry.inputs, inputs),
+            outputs: tensors(entry.outputs, outputs),
+        }
+    }
+}
+
+impl fmt::Display for GraphSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(signature) = &self.signature {
+            writeln!(f, "signature {}", signature.escape_debug())?;
+        }
+        for (role, tensors) in [("input", &self.inputs), ("output", &self.outputs)] {
+            for TensorSummary { name, ty } in tensors {
+                let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
+                write!(f, "{role:<9} {}: {}{shape}", name.escape_debug(), ty.stored().element())?;
+                if let Some([mapping]) = ty.quantization().map(|it| &it.mappings[..]) {
+                    write!(
+                        f,
+                        ", scale {}, zero point {}",
+                        mapping.scale as f32, mapping.zero_point
+                    )?;
+                }
+                writeln!(f)?;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Summary {
     pub(crate) fn of_tflite(ir: &Ir, layout: &Layout, rnn: Rnn) -> Self {
         let runtime = Some(layout.min_runtime_version().to_string());
@@ -66,21 +108,8 @@ impl Summary {
     }
 
     fn new(ir: &Ir, ops: &[&'static str], size: u64, min_runtime_version: Option<String>) -> Self {
-        let (mut graphs, mut counts) = (Vec::new(), IndexMap::<_, usize>::new());
-        for function in Func::all_public(ir) {
-            let tensors = |ports: Vec<Port>, types: &[Type]| {
-                ports
-                    .into_iter()
-                    .zip(types)
-                    .map(|(port, &ty)| TensorSummary { name: port.name, ty })
-                    .collect()
-            };
-            let (entry, (inputs, outputs)) =
-                (EntryPoint::of(ir, function), Func::signature(ir, function));
-            let (inputs, outputs) =
-                (tensors(entry.inputs, inputs), tensors(entry.outputs, outputs));
-            graphs.push(GraphSummary { signature: entry.signature, inputs, outputs });
-        }
+        let graphs = Func::all_public(ir).into_iter().map(|it| GraphSummary::of(ir, it)).collect();
+        let mut counts = IndexMap::<_, usize>::new();
         for &name in ops {
             *counts.entry(name).or_default() += 1;
         }
@@ -113,30 +142,7 @@ impl Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.report.iter().try_for_each(|report| writeln!(f, "{report}\n"))?;
-        for graph in &self.graphs {
-            if let Some(signature) = &graph.signature {
-                writeln!(f, "signature {}", signature.escape_debug())?;
-            }
-            for (role, tensors) in [("input", &graph.inputs), ("output", &graph.outputs)] {
-                for TensorSummary { name, ty } in tensors {
-                    let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
-                    write!(
-                        f,
-                        "{role:<9} {}: {}{shape}",
-                        name.escape_debug(),
-                        ty.stored().element()
-                    )?;
-                    if let Some([mapping]) = ty.quantization().map(|it| &it.mappings[..]) {
-                        write!(
-                            f,
-                            ", scale {}, zero point {}",
-                            mapping.scale as f32, mapping.zero_point
-                        )?;
-                    }
-                    writeln!(f)?;
-                }
-            }
-        }
+        self.graphs.iter().try_for_each(|graph| write!(f, "{graph}"))?;
         let kinds: Vec<_> =
             self.ops.iter().map(|(name, count)| format!("{count} {name}")).collect();
         let total: usize = self.ops.iter().map(|(_, count)| count).sum();

@@ -88,3 +88,13 @@ fn a_write_that_fails_halfway_leaves_the_earlier_file() {
         ("earlier", 1)
     );
 }
+
+#[test]
+#[cfg(not(feature = "native"))]
+fn a_build_without_the_native_feature_says_how_to_get_it() {
+    let folder = tempfile::tempdir().unwrap();
+    for arguments in [["compile", EXAMPLE, "-o", "model.o"], ["run", EXAMPLE, "--engine", "native"]]
+    {
+        tensorkiln(folder.path(), &arguments, "").fails(1, "--features native");
+    }
+}

@@ -2,19 +2,23 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
-const ARROWS: [(&str, &[&str]); 12] = [
+const ARROWS: [(&str, &[&str]); 13] = [
     ("tensor", &[]),
     ("ir-derive", &[]),
     ("ir", &["tensor", "ir-derive"]),
     ("tf-dialect", &["ir"]),
     ("stablehlo", &["ir"]),
     ("tfl", &["ir"]),
+    ("native", &["ir"]),
     ("quantize", &["ir"]),
     ("tf-executor", &["ir", "tf-dialect"]),
     ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
     ("tflite-file", &["ir", "tfl"]),
     ("passes", &["ir", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
-    ("tensorkiln", &["ir", "passes", "quantize", "stablehlo", "tf-import", "tfl", "tflite-file"]),
+    (
+        "tensorkiln",
+        &["ir", "native", "passes", "quantize", "stablehlo", "tf-import", "tfl", "tflite-file"],
+    ),
 ];
 
 #[test]
@@ -25,6 +29,7 @@ fn dependencies_point_one_way() {
         let manifest = fs::read_to_string(crates.join(folder).join("Cargo.toml")).unwrap();
         let ours = manifest
             .lines()
+            .take_while(|&line| line != "[dev-dependencies]")
             .filter_map(|line| line.strip_prefix("tensorkiln-")?.split(['.', ' ']).next());
         for dependency in ours {
             assert!(allowed.contains(&dependency), "{folder} must not depend on {dependency}");

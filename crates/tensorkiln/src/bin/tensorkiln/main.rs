@@ -1,6 +1,7 @@
 //! The `tensorkiln` command. It exits with 1 for a bad input or a failed conversion, and with 2
 //! for bad usage.
 
+mod compile;
 mod convert;
 mod expectations;
 mod opt;
@@ -62,11 +63,13 @@ fn main() -> ExitCode {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(convert::Arguments::augment_args(Command::new("convert")))
+        .subcommand(compile::Arguments::augment_args(Command::new("compile")))
         .subcommand(run::Arguments::augment_args(Command::new("run")))
         .subcommand(opt::command(&registry));
     let matches = command.get_matches_from(opt::with_two_dashes(std::env::args_os().collect()));
     let outcome = match matches.subcommand() {
         Some(("opt", matches)) => opt::run(matches, registry),
+        Some(("compile", matches)) => compile::run(parsed(matches)),
         Some(("run", matches)) => run::run(parsed(matches)),
         Some((_, matches)) => convert::run(parsed(matches)),
         None => unreachable!("a subcommand is required"),

@@ -1,8 +1,9 @@
 //! `tensorkiln run`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use tensorkiln::ir::{Attr, Dense};
 use tensorkiln::{Model, Source, read_npz, write_npz};
 
@@ -12,8 +13,16 @@ use crate::{Failure, print};
 /// Larger outputs are shown by their type alone.
 const MAX_SHOWN: usize = 32;
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Engine {
+    /// Compute each op by its definition
+    Interpreter,
+    /// Compile the model to machine code first
+    Native,
+}
+
 #[derive(Args)]
-#[command(about = "Run a model on the interpreter", long_about = None)]
+#[command(about = "Run a model", long_about = None)]
 pub(crate) struct Arguments {
     /// Any model that `convert` takes
     model: PathBuf,
@@ -23,11 +32,24 @@ pub(crate) struct Arguments {
     /// The .npz file to write, with an array per output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// What computes the model
+    #[arg(long, default_value = "interpreter")]
+    engine: Engine,
+    /// The most threads that the native engine uses [default: one per core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
     #[command(flatten)]
     selection: SelectionFlags,
 }
 
-pub(crate) fn run(Arguments { model, input, output, selection }: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(
+    Arguments { model, input, output, engine, threads, selection }: Arguments,
+) -> Result<(), Failure> {
+    if threads.is_some() && engine != Engine::Native {
+        return Err(Failure::Usage(
+            "--threads needs --engine native; the interpreter reads RAYON_NUM_THREADS".into(),
+        ));
+    }
     let source = Source::open(&model)?;
     if let Some(output) = &output {
         source.check_is_not_overwritten_by(output)?;
@@ -37,7 +59,18 @@ pub(crate) fn run(Arguments { model, input, output, selection }: Arguments) -> R
         }
     }
     let inputs = input.as_deref().map(read_npz).transpose()?.unwrap_or_default();
-    let outputs = Model::load(&source, &selection.into())?.run(&inputs)?;
+    let model = Model::load(&source, &selection.into())?;
+    let outputs = match engine {
+        Engine::Interpreter => model.run(&inputs)?,
+        #[cfg(feature = "native")]
+        Engine::Native => {
+            // Threads wait for each other after each kernel, so more than there are cores would only slow it.
+            let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+            model.run_natively(&inputs, threads.map_or(cores, |it| it.min(cores)))?
+        }
+        #[cfg(not(feature = "native"))]
+        Engine::Native => return Err(crate::compile::missing_feature()),
+    };
     if let Some(output) = &output {
         write_npz(output, &outputs)?;
     }

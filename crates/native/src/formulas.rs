@@ -1,0 +1,218 @@
+//! Primitives that have no instruction, as formulas of those that do. The ones that networks use most
+//! are a few multiplications, so that they run on whole vectors.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
+
+use tensorkiln_ir::tensor::primitive::Primitive;
+use tensorkiln_ir::tensor::{Binary, Comparison, DType, Dim, Result, Term, Unary};
+
+/// What to compute in place of `primitive`, unless it is to be computed as it is.
+pub(crate) fn replacement(
+    primitive: &Primitive,
+    operands: &[Term],
+    result: DType,
+) -> Option<Result<Term>> {
+    use Unary::*;
+    let (x, dtype) = operands.first().map(|x| (x, x.dtype()))?;
+    Some(match (primitive, operands) {
+        // Code only moves complex numbers, as pairs of floats.
+        (Primitive::Convert(_), _) if dtype.is_complex() != result.is_complex() => {
+            convert_complex(x, result)
+        }
+        _ if dtype.is_complex() && !only_moves(primitive) => primitive.expand(operands),
+        (Primitive::Unary(Exp), _) if dtype == DType::F32 => exp(x),
+        (Primitive::Unary(Tanh), _) if dtype == DType::F32 => tanh(x),
+        (Primitive::Unary(Erf), _) if dtype == DType::F32 => erf(x),
+        (Primitive::Unary(Erfc), _) if dtype == DType::F32 => erfc(x),
+        (Primitive::Unary(Logistic), _) => {
+            x.unary(Neg).and_then(|it| inverse(&it.unary(Exp)?.offset(1.0)?))
+        }
+        (Primitive::Unary(Rsqrt), _) => x.unary(Sqrt).and_then(|it| inverse(&it)),
+        (Primitive::Unary(Sign), _) => sign(x),
+        (Primitive::Unary(Ceil | Floor | Round), _) if dtype.is_integer() => Ok(x.clone()),
+        (
+            Primitive::Unary(
+                Abs | Acos | Asin | Atan | Ceil | Cos | Cosh | Exp | Floor | Log | Neg | Not,
+            ),
+            _,
+        ) => return None,
+        (Primitive::Unary(Round | RoundAway | Sin | Sinh | Sqrt | Tan | Tanh), _) => return None,
+        (Primitive::Binary(Binary::FloorMod), [_, y]) => floor_mod(x, y),
+        (Primitive::Binary(Binary::FloorDiv), [_, y]) if dtype.is_integer() => floor_div(x, y),
+        (Primitive::Binary(Binary::Pow), [_, y]) => {
+            match y.tensor().ok().and_then(|it| it.uniform_value()) {
+                Some(exponent)
+                    if [2.0, 3.0, 4.0].contains(&exponent)
+                        && x.shape().broadcast(y.shape()).as_ref() == Ok(x.shape()) =>
+                {
+                    (1..exponent as u8).try_fold(x.clone(), |power, _| power.mul(x))
+                }
+                _ if dtype.is_integer() => integer_power(x, y),
+                _ => return None,
+            }
+        }
+        (Primitive::Ranking(ranking), _) => rank_by_counting(x, ranking.count)
+            .transpose()
+            .unwrap_or_else(|| primitive.expand(operands)),
+        (
+            Primitive::Unary(_) | Primitive::Binary(Binary::FloorDiv) | Primitive::ArgReduce(_),
+            _,
+        ) => primitive.expand(operands),
+        _ => return None,
+    })
+}
+
+fn only_moves(primitive: &Primitive) -> bool {
+    use Primitive::*;
+    matches!(
+        primitive,
+        Bitcast(_)
+            | Broadcast(_)
+            | Concat(_)
+            | Convert(_)
+            | Gather(_)
+            | Overwrite(_)
+            | Pad(_)
+            | Reshape(_)
+            | Slice(_)
+            | Transpose(_)
+    )
+}
+
+fn convert_complex(x: &Term, to: DType) -> Result<Term> {
+    match to.complex_part() {
+        Some(part) => x.convert(part).and_then(|real| real.with_imaginary(&real.literal(0.0))),
+        None => x.parts()?[0].convert(to),
+    }
+}
+
+fn inverse(x: &Term) -> Result<Term> {
+    x.literal(1.0).div(x)
+}
+
+/// `2^n * exp(r)`, where `r` is small enough for six terms of the series. The power is applied in two
+/// halves, since either end of the range is beyond one.
+fn exp(x: &Term) -> Result<Term> {
+    /// Adding this leaves a small number's nearest integer in the lowest bits.
+    const NO_FRACTION: f64 = 1.5 * (1 << 23) as f64;
+    /// The first digits of ln 2, whose product with `n` is exact.
+    const LN_2_HEAD: f64 = 355.0 / 512.0;
+    let x = x.clamp(-104.0, 89.0)?;
+    let shifted = x.scale(LOG2_E)?.offset(NO_FRACTION)?;
+    let n = shifted.offset(-NO_FRACTION)?;
+    let r = n.scale(-LN_2_HEAD)?.add(&x)?.add(&n.scale(LN_2_HEAD - LN_2)?)?;
+    let series =
+        r.polynomial(&[1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0])?;
+
+    let bits = shifted.bitcast(DType::I32)?;
+    let twice_biased =
+        bits.sub(&bits.integer(i64::from((NO_FRACTION as f32).to_bits()) - 2 * 127))?;
+    let half = twice_biased.binary(Binary::ShiftRight, &bits.integer(1))?;
+    let power =
+        |biased: &Term| biased.binary(Binary::ShiftLeft, &bits.integer(23))?.bitcast(DType::F32);
+    series.mul(&power(&half)?)?.mul(&power(&twice_biased.sub(&half)?)?)
+}
+
+/// An odd function: its series in `x²` below `limit`, and `far` of the magnitude from there on.
+fn odd(x: &Term, limit: f64, series: &[f64], far: impl Fn(&Term) -> Result<Term>) -> Result<Term> {
+    let magnitude = x.unary(Unary::Abs)?;
+    let far = far(&magnitude)?;
+    let signed = x.is_below(0.0)?.select(&far.unary(Unary::Neg)?, &far)?;
+    magnitude.is_below(limit)?.select(&x.square()?.polynomial(series)?.mul(x)?, &signed)
+}
+
+fn tanh(x: &Term) -> Result<Term> {
+    let series = [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0];
+    odd(x, 0.3, &series, |x| x.literal(-2.0).div(&exp(&x.scale(2.0)?)?.offset(1.0)?)?.offset(1.0))
+}
+
+/// Far from 0, formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
+fn erf(x: &Term) -> Result<Term> {
+    let series = [1.0, -1.0 / 3.0, 1.0 / 10.0, -1.0 / 42.0].map(|term| term * FRAC_2_SQRT_PI);
+    odd(x, 0.25, &series, |x| x.literal(1.0).sub(&tail(x)?))
+}
+
+fn erfc(x: &Term) -> Result<Term> {
+    let tail = tail(&x.unary(Unary::Abs)?)?;
+    x.is_below(0.0)?.select(&x.literal(2.0).sub(&tail)?, &tail)
+}
+
+/// `erfc` of a magnitude.
+fn tail(x: &Term) -> Result<Term> {
+    let t = inverse(&x.scale(0.327_591_1)?.offset(1.0)?)?;
+    let factor = t.polynomial(&[
+        0.254_829_592,
+        -0.284_496_736,
+        1.421_413_741,
+        -1.453_152_027,
+        1.061_405_429,
+    ])?;
+    // Subnormal results would slow everything down, for nothing that a network needs.
+    factor.mul(&t)?.mul(&exp(&x.square()?.min(&x.literal(80.0))?.unary(Unary::Neg)?)?)
+}
+
+fn sign(x: &Term) -> Result<Term> {
+    let rest = if x.dtype().is_unsigned() {
+        x.clone()
+    } else {
+        x.is_below(0.0)?.select(&x.literal(-1.0), x)?
+    };
+    x.compare(Comparison::Greater, &x.literal(0.0))?.select(&x.literal(1.0), &rest)
+}
+
+/// Where rounding a quotient towards zero is not rounding it down.
+fn truncates_up(rest: &Term, y: &Term) -> Result<Term> {
+    rest.compare(Comparison::NotEqual, &rest.literal(0.0))?
+        .and(&rest.is_below(0.0)?.xor(&y.is_below(0.0)?)?)
+}
+
+fn floor_mod(x: &Term, y: &Term) -> Result<Term> {
+    let rest = x.binary(Binary::Rem, y)?;
+    truncates_up(&rest, y)?.select(&rest.add(y)?, &rest)
+}
+
+fn floor_div(x: &Term, y: &Term) -> Result<Term> {
+    x.div(y)?.sub(&truncates_up(&x.binary(Binary::Rem, y)?, y)?.convert(x.dtype())?)
+}
+
+/// By squaring, once for each bit of the exponent.
+fn integer_power(x: &Term, y: &Term) -> Result<Term> {
+    let (mut power, mut square) = (x.integer(1), x.clone());
+    for bit in 0..x.dtype().bits() as i64 {
+        let is_clear =
+            y.binary(Binary::ShiftRight, &y.integer(bit))?.and(&y.integer(1))?.equals(0.0)?;
+        (power, square) = (is_clear.select(&power, &power.mul(&square)?)?, square.square()?);
+    }
+    Ok(power)
+}
+
+/// An element's rank is the number of those that come before it. For short rows that is much less code
+/// than a sorting network, and no slower.
+fn rank_by_counting(x: &Term, count: Dim) -> Result<Option<Term>> {
+    const MAX_LENGTH: usize = 1024;
+    let (rank, length) = (x.rank()?, x.dims()?[x.axis(-1)?]);
+    if length.known()? > MAX_LENGTH || x.dtype() == DType::Bool {
+        return Ok(None);
+    }
+    let positions = Term::iota(DType::I32, length)?;
+    let (own, other, is_earlier) = (
+        x.expand_dims(-1)?,
+        x.expand_dims(-2)?,
+        positions.compare(Comparison::Less, &positions.expand_dims(-1)?)?,
+    );
+    let is_number = |it: &Term| it.compare(Comparison::Equal, it);
+    let beats = |a: &Term, b: &Term| {
+        a.compare(Comparison::Greater, b)?
+            .or(&is_number(a)?.and(&is_number(b)?.unary(Unary::Not)?)?)
+    };
+    let precedes =
+        beats(&other, &own)?.or(&is_earlier.and(&beats(&own, &other)?.unary(Unary::Not)?)?)?;
+    let ranks = precedes.convert(DType::I32)?.reduce(Binary::Add, &[rank], false)?;
+    let is_wanted = ranks
+        .expand_dims(-2)?
+        .compare(Comparison::Equal, &Term::iota(DType::I32, count)?.expand_dims(-1)?)?;
+    is_wanted
+        .select(&positions, &positions.integer(0))?
+        .reduce(Binary::Add, &[rank], false)
+        .map(Some)
+}

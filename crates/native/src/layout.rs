@@ -1,0 +1,67 @@
+//! Where each position of a loop nest finds its element.
+
+/// The element at position `i` is at `offset + Σ i[axis] * steps[axis]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Layout {
+    pub(crate) offset: isize,
+    pub(crate) steps: Vec<isize>,
+}
+
+/// A step along a new axis, as so many steps along old ones. None repeats the elements.
+pub(crate) type Direction = Vec<(usize, isize)>;
+
+impl Layout {
+    /// Row-major. Axes of size 1 get the step 0, as they do everywhere, so that equal layouts look equal.
+    pub(crate) fn dense(sizes: &[usize]) -> Self {
+        let step = |axis: usize| {
+            if sizes[axis] == 1 { 0 } else { sizes[axis + 1..].iter().product::<usize>() as isize }
+        };
+        Self { offset: 0, steps: (0..sizes.len()).map(step).collect() }
+    }
+
+    /// The layout along other axes, which start at the position `origin`.
+    pub(crate) fn along(&self, origin: &[(usize, isize)], axes: &[(usize, Direction)]) -> Self {
+        let distance = |moves: &[(usize, isize)]| {
+            moves.iter().map(|&(axis, count)| self.steps[axis] * count).sum::<isize>()
+        };
+        let steps =
+            axes.iter().map(|(size, direction)| if *size == 1 { 0 } else { distance(direction) });
+        Self { offset: self.offset + distance(origin), steps: steps.collect() }
+    }
+
+    /// The same elements in the same order under the sizes `to`, if steps can describe that.
+    pub(crate) fn reshaped(&self, from: &[usize], to: &[usize]) -> Option<Self> {
+        let mut old = from
+            .iter()
+            .copied()
+            .zip(self.steps.iter().copied())
+            .filter(|&(size, _)| size != 1)
+            .rev();
+        // How many evenly spaced elements are left for further new axes, and how far apart they are.
+        let (mut left, mut step, mut steps) = (1, 0, vec![0; to.len()]);
+        for (axis, &size) in to.iter().enumerate().rev().filter(|&(_, &size)| size > 1) {
+            while left % size != 0 {
+                let (next, next_step) = old.next()?;
+                step = if left == 1 {
+                    next_step
+                } else {
+                    Some(step).filter(|it| it * left as isize == next_step)?
+                };
+                left *= next;
+            }
+            (steps[axis], left, step) = (step, left / size, step * size as isize);
+        }
+        Some(Self { offset: self.offset, steps })
+    }
+}
+
+/// The axes of `sizes` as they are, for a caller to change some.
+pub(crate) fn same_axes(sizes: &[usize]) -> Vec<(usize, Direction)> {
+    sizes.iter().enumerate().map(|(axis, &size)| (size, vec![(axis, 1)])).collect()
+}
+
+/// The axes of `to`, along which a tensor of the sizes `from` is repeated as NumPy does it.
+pub(crate) fn broadcast_axes(from: &[usize], to: &[usize]) -> Vec<(usize, Direction)> {
+    let own = |axis: usize| (axis + from.len()).checked_sub(to.len()).map(|own| (own, 1));
+    to.iter().enumerate().map(|(axis, &size)| (size, own(axis).into_iter().collect())).collect()
+}

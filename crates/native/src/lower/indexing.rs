@@ -1,0 +1,178 @@
+//! The primitives that put elements in other places.
+
+use tensorkiln_ir::tensor::primitive::Gather;
+use tensorkiln_ir::tensor::{Binary, DType, Tensor};
+
+use super::{Array, Lowerer};
+use crate::expr::{Expr, Jump, Place};
+use crate::kernel::Home;
+use crate::layout::same_axes;
+
+impl Lowerer<'_> {
+    pub(super) fn joined(&mut self, parts: &[Array], axis: usize, sizes: &[usize]) -> Array {
+        let (whole, mut first) = (self.buffer(parts[0].expr.dtype, sizes, Home::Workspace), 0);
+        for part in parts {
+            self.write(whole.place().along(&[(axis, first)], &same_axes(&part.sizes)), part);
+            first += part.sizes[axis] as isize;
+        }
+        whole
+    }
+
+    /// `x` with its elements so far apart along each axis, and so much of the scalar `filler` before and
+    /// after them. A negative amount trims.
+    pub(super) fn padded(
+        &mut self,
+        x: &Array,
+        edges: &[([i64; 2], usize)],
+        filler: &Array,
+    ) -> Array {
+        let spread =
+            |axis: usize| (x.sizes[axis] * edges[axis].1 + 1).saturating_sub(edges[axis].1);
+        let [before, after] = [0, 1].map(|side| {
+            edges.iter().map(|(amounts, _)| amounts[side].max(0) as usize).collect::<Vec<_>>()
+        });
+        let sizes: Vec<usize> =
+            (0..edges.len()).map(|axis| before[axis] + spread(axis) + after[axis]).collect();
+        let whole = if sizes == x.sizes {
+            x.clone()
+        } else {
+            let (whole, filler) = (
+                self.buffer(x.expr.dtype, &sizes, Home::Workspace),
+                if filler.expr.depth == 0 { filler.clone() } else { self.copied(filler) },
+            );
+            self.flush(&filler.expr);
+            let mut fill = |origin: &[(usize, isize)], part: &[usize]| {
+                self.write(whole.place().along(origin, &same_axes(part)), &filler.broadcast(part));
+            };
+            if edges.iter().any(|&(_, distance)| distance > 1) {
+                fill(&[], &sizes);
+            }
+            for (axis, first, count) in (0..sizes.len())
+                .flat_map(|it| [(it, 0, before[it]), (it, sizes[it] - after[it], after[it])])
+            {
+                fill(
+                    &[(axis, first as isize)],
+                    &[&sizes[..axis], &[count], &sizes[axis + 1..]].concat(),
+                );
+            }
+            let origin: Vec<_> = before.iter().map(|&it| it as isize).enumerate().collect();
+            let axes: Vec<_> = (0..sizes.len())
+                .map(|axis| (x.sizes[axis], vec![(axis, edges[axis].1 as isize)]))
+                .collect();
+            self.write(whole.place().along(&origin, &axes), x);
+            whole
+        };
+        let trimmed = |axis: usize, side: usize| (-edges[axis].0[side]).max(0) as usize;
+        let kept: Vec<usize> = (0..sizes.len())
+            .map(|axis| sizes[axis].saturating_sub(trimmed(axis, 0) + trimmed(axis, 1)))
+            .collect();
+        whole.along(
+            &(0..sizes.len()).map(|axis| (axis, trimmed(axis, 0) as isize)).collect::<Vec<_>>(),
+            &same_axes(&kept),
+        )
+    }
+
+    pub(super) fn gathered(
+        &mut self,
+        &Gather { axis, batch_axes }: &Gather,
+        x: &Array,
+        indices: &Array,
+        sizes: &[usize],
+    ) -> Array {
+        let Some(last) = x.sizes[axis].checked_sub(1) else {
+            return Array::repeating(Tensor::scalar(x.expr.dtype, 0_i64), sizes);
+        };
+        let (source, indices, added) =
+            (self.stored(x).place(), self.stored(indices), indices.sizes.len() - batch_axes);
+        let axes = |own: &dyn Fn(usize) -> Option<usize>| {
+            sizes
+                .iter()
+                .enumerate()
+                .map(|(at, &size)| (size, own(at).map(|own| (own, 1)).into_iter().collect()))
+                .collect::<Vec<_>>()
+        };
+        let of_source = |at: usize| {
+            if at < axis { Some(at) } else { (at >= axis + added).then(|| at + 1 - added) }
+        };
+        let of_indices = |at: usize| {
+            if at < batch_axes {
+                Some(at)
+            } else {
+                (axis..axis + added).contains(&at).then(|| at - axis + batch_axes)
+            }
+        };
+        let jump = Jump {
+            count: indices.expr.along(&[], &axes(&of_indices)),
+            last,
+            step: source.layout.steps[axis],
+        };
+        let place = Place { jumps: vec![jump], ..source.along(&[], &axes(&of_source)) };
+        Array { sizes: sizes.to_vec(), expr: Expr::load(x.expr.dtype, place) }
+    }
+
+    /// A spare first row takes the updates that are to be skipped.
+    pub(super) fn scattered(
+        &mut self,
+        function: Option<Binary>,
+        x: &Array,
+        rows: &Array,
+        updates: &Array,
+    ) -> Array {
+        let (dtype, last) = (x.expr.dtype, x.sizes[0]);
+        let whole = self.buffer(dtype, &[&[last + 1], &x.sizes[1..]].concat(), Home::Workspace);
+        let result = whole.along(&[(0, 1)], &same_axes(&x.sizes));
+        self.write(result.place(), x);
+
+        let mut axes = same_axes(&updates.sizes);
+        axes[1..].iter_mut().for_each(|(_, direction)| direction.clear());
+        let (row, one) = (
+            self.stored(rows).expr.along(&[], &axes),
+            Expr::literal(Tensor::scalar(rows.expr.dtype, 1_i64)),
+        );
+        let jump = Jump {
+            count: Expr::apply(row.dtype, Binary::Add, vec![row, one]),
+            last,
+            step: whole.place().layout.steps[0],
+        };
+        let mut axes = same_axes(&updates.sizes);
+        axes[0].1.clear();
+        let target = Place { jumps: vec![jump], ..whole.place().along(&[], &axes) };
+        let combined = |function| {
+            Expr::apply(
+                dtype,
+                function,
+                vec![Expr::load(dtype, target.clone()), updates.expr.clone()],
+            )
+        };
+        let expr = function.map_or(updates.expr.clone(), combined);
+        self.write(target, &Array { sizes: updates.sizes.clone(), expr });
+        result
+    }
+
+    pub(super) fn overwritten(&mut self, x: &Array, block: &Array, start: &Array) -> Array {
+        let (whole, start) = (self.copied(x), self.stored(start));
+        let everywhere: Vec<_> = block.sizes.iter().map(|&size| (size, Vec::new())).collect();
+        let jump = |(axis, &step): (usize, &isize)| Jump {
+            count: start.expr.along(&[(0, axis as isize)], &everywhere),
+            last: x.sizes[axis] - block.sizes[axis],
+            step,
+        };
+        let jumps = whole
+            .place()
+            .layout
+            .steps
+            .iter()
+            .enumerate()
+            .map(jump)
+            .filter(|it| it.last > 0)
+            .collect();
+        self.write(Place { jumps, ..whole.place().along(&[], &same_axes(&block.sizes)) }, block);
+        whole
+    }
+
+    /// The bytes of `x` as elements of another width. All targets are little-endian.
+    pub(super) fn reinterpreted(&mut self, x: &Array, dtype: DType, sizes: &[usize]) -> Array {
+        let buffer = self.copied(x).place().buffer;
+        Array { sizes: sizes.to_vec(), expr: Expr::load(dtype, Place::dense(buffer, sizes)) }
+    }
+}

@@ -1,0 +1,210 @@
+//! Cuts a kernel into tiles that fit the registers, orders its loops, and packs its weights to match.
+
+use std::cell::RefCell;
+
+use crate::Result;
+use crate::expr::{Node, Place, Rebuilder};
+use crate::kernel::{Buffer, Home, Kernel};
+use crate::layout::{Layout, same_axes};
+use crate::machine::Vectors;
+
+/// So many bytes stay in the second-level cache while others stream past.
+const CACHED_BYTES: usize = 256 << 10;
+/// A core starts about two loads and two multiply-adds in a cycle, and each result takes four to arrive.
+const CHAINS_TO_FILL: usize = 8;
+/// The vectors in a tile of a kernel that reduces nothing.
+const MAPPED_VECTORS: usize = 2;
+
+/// A kernel whose axes are those of outer loops, then rows, panels and columns, then reduced ones. A tile
+/// is some rows of one panel, and stays in registers while the reduced axes pass.
+pub(crate) struct Nest {
+    pub(crate) kernel: Kernel,
+    /// The rows in a tile.
+    pub(crate) rows: usize,
+    /// The elements in a vector.
+    pub(crate) lanes: usize,
+    /// Whether the loop over panels is outside of all others, and not inside.
+    pub(crate) has_panels_outside: bool,
+    /// Whether vectors run along the last reduced axis, and not along the columns.
+    pub(crate) is_horizontal: bool,
+}
+
+/// The nests that together do the work of `kernel`. Packed weights are added to `buffers`.
+pub(crate) fn schedule(
+    kernel: &Kernel,
+    vectors: Vectors,
+    buffers: &mut Vec<Buffer>,
+) -> Result<Vec<Nest>> {
+    if kernel.sizes[..kernel.kept].contains(&0) {
+        return Ok(Vec::new());
+    }
+    let widest =
+        kernel.reduction.as_ref().map_or(&kernel.value, |(_, terms)| terms).dtype.size().max(4);
+    let (mut kernel, lanes) = (merge_axes(kernel), (vectors.bytes / widest).max(1));
+    let is_packed = |place: &Place| {
+        place.jumps.is_empty() && matches!(buffers[place.buffer].home, Home::Weights(_))
+    };
+    let terms = |kernel: &Kernel| {
+        kernel.reduction.iter().flat_map(|(_, terms)| terms.loads()).cloned().collect::<Vec<_>>()
+    };
+    let suits = |axis: usize| {
+        terms(&kernel).iter().all(|it| {
+            is_packed(it) || (0..=1).contains(&it.layout.steps[axis]) && !it.jumps_along(axis)
+        })
+    };
+    let (last_kept, last) = (kernel.kept.checked_sub(1), kernel.sizes.len().saturating_sub(1));
+    let is_horizontal =
+        kernel.sizes.len() > kernel.kept && !last_kept.is_some_and(suits) && suits(last);
+    let has_columns =
+        !is_horizontal && last_kept.is_some_and(|axis| !kernel.target.jumps_along(axis));
+    kernel = with_rows_and_columns(&kernel, has_columns);
+
+    let (row, column, loads) = (kernel.kept - 2, kernel.kept - 1, terms(&kernel));
+    let (rows, width) = match kernel.reduction {
+        Some(_) if !is_horizontal => tile(
+            &loads,
+            [row, column],
+            [kernel.sizes[row], kernel.sizes[column].div_ceil(lanes)],
+            vectors.count,
+        ),
+        _ => (1, MAPPED_VECTORS),
+    };
+    // Either all panels pass for each tile of rows, or all rows for each panel. What passes should be cached.
+    let depth: usize = kernel.sizes[kernel.kept..].iter().product();
+    let is_product = loads.iter().any(|it| it.layout.steps[column] == 0);
+    let has_panels_outside =
+        is_product && depth.saturating_mul(kernel.sizes[column] * widest) > CACHED_BYTES;
+
+    let (columns, width) = (kernel.sizes[column], width * lanes);
+    let nest = |(first, panels, width): (usize, usize, usize)| {
+        let mut axes = same_axes(&kernel.sizes);
+        axes.splice(
+            column..=column,
+            [(panels, vec![(column, width as isize)]), (width, vec![(column, 1)])],
+        );
+        let kernel =
+            pack(kernel.along(&[(column, first as isize)], &axes, kernel.kept + 1), buffers)?;
+        Ok(Nest { kernel, rows, lanes, has_panels_outside, is_horizontal })
+    };
+    let parts = [(0, columns / width, width), (columns - columns % width, 1, columns % width)];
+    parts.into_iter().filter(|&(_, panels, width)| panels * width > 0).map(nest).collect()
+}
+
+/// The kernel without axes of size 1, and with neighbours merged where every layout runs on from one to the other.
+fn merge_axes(kernel: &Kernel) -> Kernel {
+    let (layouts, mut axes) = (kernel.layouts().collect::<Vec<_>>(), Vec::<(usize, usize)>::new());
+    for (axis, &size) in kernel.sizes.iter().enumerate().filter(|&(_, &size)| size != 1) {
+        let runs_on = |outer: usize| {
+            layouts.iter().all(|it| it.steps[outer] == it.steps[axis] * size as isize)
+        };
+        match axes.last_mut() {
+            Some((count, outer))
+                if (*outer < kernel.kept) == (axis < kernel.kept) && runs_on(*outer) =>
+            {
+                (*count, *outer) = (*count * size, axis)
+            }
+            _ => axes.push((size, axis)),
+        }
+    }
+    let kept = axes.iter().filter(|&&(_, axis)| axis < kernel.kept).count();
+    kernel.along(
+        &[],
+        &axes.into_iter().map(|(size, axis)| (size, vec![(axis, 1)])).collect::<Vec<_>>(),
+        kept,
+    )
+}
+
+/// The kernel with rows and columns as its last kept axes. Rows share a load if any axis lets them.
+fn with_rows_and_columns(kernel: &Kernel, has_columns: bool) -> Kernel {
+    let (mut axes, unit) = (same_axes(&kernel.sizes), || (1, Vec::new()));
+    let reduced = axes.split_off(kernel.kept);
+    let columns = has_columns.then(|| axes.pop()).flatten().unwrap_or_else(unit);
+    let shares = |&axis: &usize| {
+        kernel
+            .reduction
+            .iter()
+            .flat_map(|(_, terms)| terms.loads())
+            .any(|it| it.layout.steps[axis] == 0)
+    };
+    let rows = (0..axes.len())
+        .rfind(shares)
+        .or(axes.len().checked_sub(1))
+        .map_or_else(unit, |axis| axes.remove(axis));
+    let kept = axes.len() + 2;
+    kernel.along(&[], &[axes, vec![rows, columns], reduced].concat(), kept)
+}
+
+/// The rows and the vectors of the tile that covers `extents` in the fewest cycles, edges included.
+fn tile(
+    loads: &[Place],
+    axes: [usize; 2],
+    extents: [usize; 2],
+    registers: usize,
+) -> (usize, usize) {
+    let cycles = |shape: [usize; 2]| {
+        let count = |place: &Place| {
+            (0..2)
+                .map(|at| if place.layout.steps[axes[at]] == 0 { 1 } else { shape[at] })
+                .product::<usize>()
+        };
+        let loaded: usize = loads.iter().map(count).sum();
+        // Loads and the loop itself cost a little even where they are not the limit.
+        8 * (shape[0] * shape[1]).max(loaded).max(CHAINS_TO_FILL) + loaded + 2
+    };
+    let total = |&(rows, vectors): &(usize, usize)| {
+        let pieces = |at: usize, size: usize| {
+            [
+                (extents[at] / size, size),
+                (usize::from(!extents[at].is_multiple_of(size)), extents[at] % size),
+            ]
+        };
+        let tiles = pieces(0, rows)
+            .into_iter()
+            .flat_map(|down| pieces(1, vectors).map(|across| (down, across)));
+        tiles
+            .map(|((down, rows), (across, vectors))| down * across * cycles([rows, vectors]))
+            .sum::<usize>()
+    };
+    // Beside the sums, one operand stays in registers and the other passes through one.
+    let fits = |&(rows, vectors): &(usize, usize)| {
+        rows * vectors + if rows == 1 { 0 } else { vectors } < registers
+            && vectors <= CHAINS_TO_FILL
+    };
+    let shapes = (1..=extents[0].min(registers))
+        .flat_map(|rows| (1..=extents[1].min(registers)).map(move |vectors| (rows, vectors)));
+    shapes.filter(fits).min_by_key(total).unwrap_or((1, 1))
+}
+
+/// Gives the weights in a reduction a buffer of their own, in the order in which the loops read them.
+fn pack(kernel: Kernel, buffers: &mut Vec<Buffer>) -> Result<Kernel> {
+    let Some((function, terms)) = &kernel.reduction else { return Ok(kernel) };
+    let (column, all) = (kernel.kept - 1, RefCell::new(buffers));
+    let order: Vec<usize> =
+        (0..kernel.sizes.len()).filter(|&axis| axis != column).chain([column]).collect();
+    let packed = |place: &Place| {
+        let mut buffers = all.borrow_mut();
+        let Buffer { dtype, length, home: Home::Weights(weights) } = &buffers[place.buffer] else {
+            return None;
+        };
+        let sizes: Vec<usize> = order
+            .iter()
+            .map(|&axis| if place.layout.steps[axis] == 0 { 1 } else { kernel.sizes[axis] })
+            .collect();
+        let steps: Vec<isize> = order.iter().map(|&axis| place.layout.steps[axis]).collect();
+        // Windows overlap, so packing a constant image would multiply it.
+        let (dtype, count) = (
+            *dtype,
+            Some(sizes.iter().product::<usize>())
+                .filter(|it| (1..=*length).contains(it) && place.jumps.is_empty())?,
+        );
+        let weights = weights.strided(&sizes, place.layout.offset, &steps).ok()?;
+        let (dense, mut layout) = (Layout::dense(&sizes), Layout::dense(&kernel.sizes));
+        order.iter().zip(dense.steps).for_each(|(&axis, step)| layout.steps[axis] = step);
+        buffers.push(Buffer { dtype, length: count, home: Home::Weights(weights) });
+        Some(Node::Load(Place { buffer: buffers.len() - 1, layout, jumps: Vec::new() }))
+    };
+    Ok(Kernel {
+        reduction: Rebuilder::of_loads(&packed).expr(terms).map(|terms| (*function, terms)),
+        ..kernel.clone()
+    })
+}

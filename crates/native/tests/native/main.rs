@@ -1,0 +1,4 @@
+//! One binary, since each links all of LLVM.
+
+mod generic_form;
+mod programs;

@@ -1,0 +1,49 @@
+//! `tensorkiln compile`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::Failure;
+use crate::selection::SelectionFlags;
+
+#[derive(Args)]
+#[command(about = "Compile a model to machine code with a C header", long_about = None)]
+pub(crate) struct Arguments {
+    /// Any model that `convert` takes
+    model: PathBuf,
+    /// The object (.o), archive (.a) or shared library (.so) to write; the header goes beside it
+    #[arg(short, long)]
+    output: PathBuf,
+    /// What the names of the C functions start with
+    #[arg(long, default_value = "model")]
+    name: String,
+    /// The system that the code is for, such as aarch64-linux-gnu, thumbv7em-none-eabihf or wasm32 [default: this one]
+    #[arg(long)]
+    triple: Option<String>,
+    /// The processor that the code is for, such as x86-64-v3 or cortex-a76 [default: this one, or the triple's most basic]
+    #[arg(long)]
+    cpu: Option<String>,
+    #[command(flatten)]
+    selection: SelectionFlags,
+}
+
+#[cfg(feature = "native")]
+pub(crate) fn run(
+    Arguments { model, output, name, triple, cpu, selection }: Arguments,
+) -> Result<(), Failure> {
+    let mut options = tensorkiln::CompileOptions::default();
+    (options.selection, options.triple, options.cpu) = (selection.into(), triple, cpu);
+    crate::print(&format!("{}\n", tensorkiln::compile(model, output, &name, &options)?))
+}
+
+#[cfg(not(feature = "native"))]
+pub(crate) fn run(_: Arguments) -> Result<(), Failure> {
+    Err(missing_feature())
+}
+
+#[cfg(not(feature = "native"))]
+pub(crate) fn missing_feature() -> Failure {
+    let way_out = "install MLIR 22 with scripts/install-mlir, and build with `cargo build --release -p tensorkiln --features native`";
+    Failure::Errors(vec![format!("this build cannot make machine code; {way_out}")])
+}
