@@ -112,7 +112,9 @@ def test_the_workspace_is_reused(tmp_path):
             x = tf.tanh(x @ values(64, 64, seed=seed))
         return x
 
-    summary = tensorkiln("compile", save(tmp_path, function, [tf.TensorSpec([8, 64], name="x")]), "-o", tmp_path / "m.o")
+    summary = tensorkiln(
+        "compile", save(tmp_path, function, [tf.TensorSpec([8, 64], name="x")]), "-o", tmp_path / "m.o"
+    )
     assert f"workspace {2 * 8 * 64 * 4} bytes" in summary
 
 

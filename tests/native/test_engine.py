@@ -33,7 +33,15 @@ def test_random_graph(seed, tmp_path):
 def test_element_types(dtype, tmp_path):
     def function(x, y):
         wide = tf.cast(x, tf.float32) * 9
-        return [x * y + x, x // y, tf.math.floormod(x, y), tf.maximum(x, y), x < y, tf.reduce_max(x, 0), tf.cast(tf.abs(wide), dtype)]
+        return [
+            x * y + x,
+            x // y,
+            tf.math.floormod(x, y),
+            tf.maximum(x, y),
+            x < y,
+            tf.reduce_max(x, 0),
+            tf.cast(tf.abs(wide), dtype),
+        ]
 
     check(tmp_path, function, [values(5, 19, dtype=dtype), values(19, dtype=dtype, seed=1)])
 
@@ -59,7 +67,9 @@ def test_recurrent_layers(layer, tmp_path):
 
     path, x = export_layers(tmp_path, keras, (None, 3), network), values(2, 6, 3)
     loaded = tf.saved_model.load(str(path))
-    assert_all_close(run(tmp_path, path, x=x, flags=NATIVE).values(), loaded.signatures["serving_default"](x=x).values())
+    assert_all_close(
+        run(tmp_path, path, x=x, flags=NATIVE).values(), loaded.signatures["serving_default"](x=x).values()
+    )
 
 
 def test_a_size_that_depends_on_values_is_refused(tmp_path):

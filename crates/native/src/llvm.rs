@@ -52,7 +52,11 @@ pub(crate) fn translate<'c>(
     let is_kernel = |it: &FunctionValue| {
         it.count_basic_blocks() > 0 && it.get_name().to_bytes() != MAIN.as_bytes()
     };
-    module.get_functions().filter(is_kernel).for_each(|it| it.set_linkage(Linkage::Internal));
+    for kernel in module.get_functions().filter(is_kernel) {
+        kernel.set_linkage(Linkage::Internal);
+        // One vast function would take long to compile, and a profile could not tell its layers apart.
+        mark(kernel, "noinline");
+    }
     Ok(module)
 }
 
@@ -128,9 +132,7 @@ pub(crate) fn optimize<'c>(module: Module<'c>, machine: &Machine) -> Result<Modu
         let attribute = context.create_string_attribute(key, &value);
         module.get_functions().for_each(|it| it.add_attribute(AttributeLoc::Function, attribute));
     }
-    let never_unwinds =
-        context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
-    module.get_functions().for_each(|it| it.add_attribute(AttributeLoc::Function, never_unwinds));
+    module.get_functions().for_each(|it| mark(it, "nounwind"));
     module.verify().map_err(Error::during("verifying LLVM IR"))?;
     // The code is in vectors already.
     let options = PassBuilderOptions::create();
@@ -141,4 +143,12 @@ pub(crate) fn optimize<'c>(module: Module<'c>, machine: &Machine) -> Result<Modu
         .run_passes("default<O2>", &machine.inner, options)
         .map_err(Error::during("optimizing"))?;
     Ok(module)
+}
+
+fn mark(function: FunctionValue, property: &str) {
+    let attribute = function
+        .get_type()
+        .get_context()
+        .create_enum_attribute(Attribute::get_named_enum_kind_id(property), 0);
+    function.add_attribute(AttributeLoc::Function, attribute);
 }

@@ -2,41 +2,41 @@
 
 use std::cell::RefCell;
 
-use crate::Result;
-use crate::expr::{Node, Place, Rebuilder};
+use tensorkiln_ir::tensor::DType;
+
+use crate::expr::{Expr, Node, Place, Rebuilder};
 use crate::kernel::{Buffer, Home, Kernel};
 use crate::layout::{Layout, same_axes};
 use crate::machine::Vectors;
 
 /// So many bytes stay in the second-level cache while others stream past.
-const CACHED_BYTES: usize = 256 << 10;
+const CACHED_BYTES: usize = 192 << 10;
+/// A computed operand is packed too, if at least so many rows pass it.
+const MIN_ROWS_TO_PACK: usize = 128;
 /// A core starts about two loads and two multiply-adds in a cycle, and each result takes four to arrive.
 const CHAINS_TO_FILL: usize = 8;
 /// The vectors in a tile of a kernel that reduces nothing.
 const MAPPED_VECTORS: usize = 2;
 
-/// A kernel whose axes are those of outer loops, then rows, panels and columns, then reduced ones. A tile
-/// is some rows of one panel, and stays in registers while the reduced axes pass.
+/// A kernel whose axes are blocks of panels, outer loops, rows, the panels of a block, their columns, and
+/// then the reduced ones. A tile is some rows of one panel, and stays in registers while the reduced axes
+/// pass. A block stays in the cache while all rows pass.
 pub(crate) struct Nest {
     pub(crate) kernel: Kernel,
+    /// The copies that must run before.
+    pub(crate) packing: Vec<Kernel>,
     /// The rows in a tile.
     pub(crate) rows: usize,
     /// The elements in a vector.
     pub(crate) lanes: usize,
-    /// Whether the loop over panels is outside of all others, and not inside.
-    pub(crate) has_panels_outside: bool,
     /// Whether vectors run along the last reduced axis, and not along the columns.
     pub(crate) is_horizontal: bool,
 }
 
 /// The nests that together do the work of `kernel`. Packed weights are added to `buffers`.
-pub(crate) fn schedule(
-    kernel: &Kernel,
-    vectors: Vectors,
-    buffers: &mut Vec<Buffer>,
-) -> Result<Vec<Nest>> {
+pub(crate) fn schedule(kernel: &Kernel, vectors: Vectors, buffers: &mut Vec<Buffer>) -> Vec<Nest> {
     if kernel.sizes[..kernel.kept].contains(&0) {
-        return Ok(Vec::new());
+        return Vec::new();
     }
     let widest =
         kernel.reduction.as_ref().map_or(&kernel.value, |(_, terms)| terms).dtype.size().max(4);
@@ -69,22 +69,24 @@ pub(crate) fn schedule(
         ),
         _ => (1, MAPPED_VECTORS),
     };
-    // Either all panels pass for each tile of rows, or all rows for each panel. What passes should be cached.
-    let depth: usize = kernel.sizes[kernel.kept..].iter().product();
-    let is_product = loads.iter().any(|it| it.layout.steps[column] == 0);
-    let has_panels_outside =
-        is_product && depth.saturating_mul(kernel.sizes[column] * widest) > CACHED_BYTES;
-
     let (columns, width) = (kernel.sizes[column], width * lanes);
+    let panel_bytes =
+        kernel.sizes[kernel.kept..].iter().product::<usize>().saturating_mul(width * widest).max(1);
+    let is_product = loads.iter().any(|it| it.layout.steps[column] == 0);
     let nest = |(first, panels, width): (usize, usize, usize)| {
-        let mut axes = same_axes(&kernel.sizes);
+        let most = if is_product { panels.min(CACHED_BYTES / panel_bytes) } else { panels };
+        let (each, mut axes) = (
+            (1..=most).rfind(|&it| panels.is_multiple_of(it)).unwrap_or(1),
+            same_axes(&kernel.sizes),
+        );
         axes.splice(
             column..=column,
-            [(panels, vec![(column, width as isize)]), (width, vec![(column, 1)])],
+            [(each, vec![(column, width as isize)]), (width, vec![(column, 1)])],
         );
-        let kernel =
-            pack(kernel.along(&[(column, first as isize)], &axes, kernel.kept + 1), buffers)?;
-        Ok(Nest { kernel, rows, lanes, has_panels_outside, is_horizontal })
+        axes.insert(0, (panels / each, vec![(column, (each * width) as isize)]));
+        let (kernel, packing) =
+            pack(kernel.along(&[(column, first as isize)], &axes, kernel.kept + 2), buffers);
+        Nest { kernel, packing, rows, lanes, is_horizontal }
     };
     let parts = [(0, columns / width, width), (columns - columns % width, 1, columns % width)];
     parts.into_iter().filter(|&(_, panels, width)| panels * width > 0).map(nest).collect()
@@ -175,36 +177,54 @@ fn tile(
     shapes.filter(fits).min_by_key(total).unwrap_or((1, 1))
 }
 
-/// Gives the weights in a reduction a buffer of their own, in the order in which the loops read them.
-fn pack(kernel: Kernel, buffers: &mut Vec<Buffer>) -> Result<Kernel> {
-    let Some((function, terms)) = &kernel.reduction else { return Ok(kernel) };
-    let (column, all) = (kernel.kept - 1, RefCell::new(buffers));
+/// Gives the operands of a reduction buffers of their own, in the order in which the loops read them: weights
+/// now, and what is computed and much reused by the copies that it also gives.
+fn pack(kernel: Kernel, buffers: &mut Vec<Buffer>) -> (Kernel, Vec<Kernel>) {
+    let Some((function, terms)) = &kernel.reduction else { return (kernel, Vec::new()) };
+    let (row, column, state) =
+        (kernel.kept - 3, kernel.kept - 1, RefCell::new((buffers, Vec::new())));
     let order: Vec<usize> =
         (0..kernel.sizes.len()).filter(|&axis| axis != column).chain([column]).collect();
     let packed = |place: &Place| {
-        let mut buffers = all.borrow_mut();
-        let Buffer { dtype, length, home: Home::Weights(weights) } = &buffers[place.buffer] else {
-            return None;
-        };
-        let sizes: Vec<usize> = order
+        let (buffers, copies) = &mut *state.borrow_mut();
+        let (Buffer { dtype, length, home }, steps) = (&buffers[place.buffer], &place.layout.steps);
+        let axes: Vec<_> = order
             .iter()
-            .map(|&axis| if place.layout.steps[axis] == 0 { 1 } else { kernel.sizes[axis] })
+            .map(|&axis| (if steps[axis] == 0 { 1 } else { kernel.sizes[axis] }, vec![(axis, 1)]))
             .collect();
-        let steps: Vec<isize> = order.iter().map(|&axis| place.layout.steps[axis]).collect();
-        // Windows overlap, so packing a constant image would multiply it.
-        let (dtype, count) = (
-            *dtype,
-            Some(sizes.iter().product::<usize>())
-                .filter(|it| (1..=*length).contains(it) && place.jumps.is_empty())?,
-        );
-        let weights = weights.strided(&sizes, place.layout.offset, &steps).ok()?;
-        let (dense, mut layout) = (Layout::dense(&sizes), Layout::dense(&kernel.sizes));
-        order.iter().zip(dense.steps).for_each(|(&axis, step)| layout.steps[axis] = step);
-        buffers.push(Buffer { dtype, length: count, home: Home::Weights(weights) });
-        Some(Node::Load(Place { buffer: buffers.len() - 1, layout, jumps: Vec::new() }))
+        let (source, sizes) =
+            (place.along(&[], &axes), axes.iter().map(|(size, _)| *size).collect::<Vec<_>>());
+        // Windows overlap, so packing an image would multiply it.
+        let length = Some(sizes.iter().product())
+            .filter(|it| (1..=*length).contains(it) && place.jumps.is_empty())?;
+        let (dtype, target) = (*dtype, Place::dense(buffers.len(), &sizes));
+        let home = match home {
+            Home::Weights(weights) => Home::Weights(
+                weights.strided(&sizes, source.layout.offset, &source.layout.steps).ok()?,
+            ),
+            _ if steps[row] == 0
+                && kernel.sizes[row] >= MIN_ROWS_TO_PACK
+                && source.layout.steps != target.layout.steps
+                && is_plain(terms, place, dtype) =>
+            {
+                copies.push(Kernel::map(&sizes, target.clone(), Expr::load(dtype, source)));
+                Home::Workspace
+            }
+            _ => return None,
+        };
+        buffers.push(Buffer { dtype, length, home });
+        let mut layout = Layout::dense(&kernel.sizes);
+        order.iter().zip(target.layout.steps).for_each(|(&axis, step)| layout.steps[axis] = step);
+        Some(Node::Load(Place { buffer: target.buffer, layout, jumps: Vec::new() }))
     };
-    Ok(Kernel {
-        reduction: Rebuilder::of_loads(&packed).expr(terms).map(|terms| (*function, terms)),
-        ..kernel.clone()
-    })
+    let reduction = Rebuilder::of_loads(&packed).expr(terms).map(|terms| (*function, terms));
+    (Kernel { reduction, ..kernel.clone() }, state.into_inner().1)
+}
+
+/// Whether `place` is a factor of `terms`, and is read as the `dtype` that its buffer holds.
+fn is_plain(terms: &Expr, place: &Place, dtype: DType) -> bool {
+    let is_it = |factor: &Expr| {
+        factor.dtype == dtype && factor.as_place().is_some_and(|it| std::ptr::eq(it, place))
+    };
+    matches!(&*terms.node, Node::Apply(_, factors) if factors.iter().any(is_it))
 }

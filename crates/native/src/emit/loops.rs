@@ -22,9 +22,8 @@ pub(super) struct Loops<'a, 'w> {
 impl Loops<'_, '_> {
     /// Writes the part of the nest that falls to `%thread`, out of `threads`.
     pub(super) fn write(&mut self, threads: usize) -> Result<()> {
-        let (kernel, panels) = (&self.nest.kernel, self.nest.kernel.kept - 2);
-        let mut order: Vec<usize> = (0..=panels).collect();
-        order.rotate_right(usize::from(self.nest.has_panels_outside));
+        let kernel = &self.nest.kernel;
+        let order = Vec::from_iter(0..kernel.kept - 1);
         let origin =
             Point { first: vec![(None, 0); kernel.sizes.len()], axis: kernel.kept - 1, lanes: 1 };
         self.outer(&order, &origin, 1, threads)

@@ -124,30 +124,38 @@ impl Kernels {
     fn statements(&mut self, statements: &[Statement<Kernel>]) -> Result<Vec<Statement<Call>>> {
         let mut calls = Vec::new();
         for statement in statements {
-            calls.extend(match statement {
-                Statement::Run(kernel) => self.call(kernel)?.map(Statement::Run),
+            let call = match statement {
+                Statement::Run(kernel) => {
+                    self.call(kernel, &mut calls)?;
+                    continue;
+                }
                 &Statement::Loop { ref test, flag, ref body } => {
                     let (start, test) = (self.lifetimes.now(), self.statements(test)?);
                     self.lifetimes.step([flag]);
                     let body = self.statements(body)?;
                     self.lifetimes.repeat_from(start);
-                    Some(Statement::Loop { test, flag, body })
+                    Statement::Loop { test, flag, body }
                 }
                 &Statement::Branch { index, ref arms } => {
                     self.lifetimes.step([index]);
-                    Some(Statement::Branch {
+                    Statement::Branch {
                         index,
                         arms: arms.iter().map(|arm| self.statements(arm)).collect::<Result<_>>()?,
-                    })
+                    }
                 }
-            });
+            };
+            calls.push(call);
         }
         Ok(calls)
     }
 
-    /// `None` if there is nothing to do.
-    fn call(&mut self, kernel: &Kernel) -> Result<Option<Call>> {
-        let nests = schedule(kernel, self.vectors, &mut self.buffers)?;
+    /// Appends the calls that do the work of `kernel`.
+    fn call(&mut self, kernel: &Kernel, calls: &mut Vec<Statement<Call>>) -> Result<()> {
+        let nests = schedule(kernel, self.vectors, &mut self.buffers);
+        if nests.is_empty() {
+            return Ok(());
+        }
+        nests.iter().flat_map(|nest| &nest.packing).try_for_each(|copy| self.call(copy, calls))?;
         let mut writer =
             Writer { code: Code::default(), buffers: &self.buffers, parameters: IndexSet::new() };
         writer.code.open("");
@@ -162,11 +170,13 @@ impl Kernels {
             format!("%b{at}: {} {{llvm.noalias}}, ", buffer_type(&self.buffers[id], dtype))
         };
         let listed: String = arguments.iter().enumerate().map(parameter).collect();
-        let function =
-            format!("({listed}%thread: index) attributes {{no_inline}}{}", writer.code.text);
+        let function = format!("({listed}%thread: index){}", writer.code.text);
         self.lifetimes.step(arguments.iter().map(|&(id, _)| id));
-        Ok((!nests.is_empty())
-            .then(|| Call { function: self.functions.insert_full(function).0, arguments }))
+        calls.push(Statement::Run(Call {
+            function: self.functions.insert_full(function).0,
+            arguments,
+        }));
+        Ok(())
     }
 }
 
