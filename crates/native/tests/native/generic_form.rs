@@ -46,11 +46,14 @@ fn check(ir: &Ir, dialect: &str) {
     let text = generic_form(ir);
     assert!(text.contains(&format!("\"{dialect}.")), "{text}");
     assert!(is_accepted(&text), "{text}");
-    assert!(!is_accepted(&text.replacen("(%arg0", "(%undefined", usize::MAX).replacen(
-        "^bb0(%undefined",
-        "^bb0(%arg0",
-        usize::MAX
-    )));
+}
+
+#[test]
+fn mlir_refuses_a_use_before_its_definition() {
+    let program = |first, second| format!("func.func @f() {{\n{first}\n{second}\nreturn\n}}");
+    let (defines, uses) = (r#"%x = "tf.A"() : () -> i32"#, r#""tf.B"(%x) : (i32) -> ()"#);
+    assert!(is_accepted(&program(defines, uses)));
+    assert!(!is_accepted(&program(uses, defines)));
 }
 
 #[test]
