@@ -133,6 +133,7 @@ def test_names_stay_inside_their_comment(tmp_path):
         ("m.o", ["--name", "2 fast"], "is no C identifier"),
         ("m.o", ["--triple", "z80-unknown"], 'the triple "z80-unknown" is not known'),
         ("m.o", ["--triple", "aarch64-aix"], "is not known"),
+        ("m.o", ["--triple", "thumbv6m-pc-windows-msvc"], "is not known"),
         ("m.o", ["--cpu", "pentium"], 'no processor "pentium"; try one of'),
         ("m.so", ["--triple", "wasm32"], "cannot link for that triple"),
         ("m.tflite", [], "end the output in .o"),

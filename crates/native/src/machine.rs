@@ -16,18 +16,34 @@ pub(crate) struct Vectors {
     pub(crate) count: usize,
 }
 
+/// Processors, with the bytes and the number of their vector registers.
+type Class = (&'static [&'static str], usize, usize);
+
 /// A kind of processor. LLVM ends the process on one that it does not know, so we list those that it does.
 struct Family {
     /// How its triples start.
     architectures: &'static [&'static str],
-    /// Each with the bytes and the number of its vector registers. The first is the default.
-    cpus: &'static [(&'static [&'static str], usize, usize)],
+    /// What else they may say. A version may follow each word.
+    systems: &'static [&'static str],
+    /// The first is the default.
+    cpus: &'static [Class],
     features: &'static str,
 }
 
-const FAMILIES: [Family; 8] = [
+const HOSTED: &[&str] = &[
+    "apple", "darwin", "macosx", "ios", "pc", "windows", "msvc", "freebsd", "linux", "gnu", "musl",
+    "android", "elf",
+];
+const BARE: &[&str] = &["eabi", "eabihf"];
+
+const fn cortex_m(architectures: &'static [&'static str], cpus: &'static [Class]) -> Family {
+    Family { architectures, systems: BARE, cpus, features: "" }
+}
+
+const FAMILIES: [Family; 9] = [
     Family {
         architectures: &["x86_64"],
+        systems: HOSTED,
         cpus: &[
             (&["x86-64", "x86-64-v2", "nehalem", "silvermont", "goldmont", "tremont"], 16, 16),
             (
@@ -62,6 +78,7 @@ const FAMILIES: [Family; 8] = [
     },
     Family {
         architectures: &["aarch64", "arm64"],
+        systems: HOSTED,
         cpus: &[
             (
                 &[
@@ -96,49 +113,21 @@ const FAMILIES: [Family; 8] = [
     },
     Family {
         architectures: &["armv7", "armv7a"],
+        systems: &["linux", "gnueabihf", "musleabihf", "androideabi", "eabi", "eabihf"],
         cpus: &[(&["cortex-a7", "cortex-a9", "cortex-a15"], 16, 16)],
         features: "",
     },
+    cortex_m(&["thumbv6m"], &[(&["cortex-m0plus", "cortex-m0"], 4, 6)]),
+    cortex_m(&["thumbv7m"], &[(&["cortex-m3"], 4, 8)]),
+    cortex_m(&["thumbv7em"], &[(&["cortex-m4", "cortex-m7"], 4, 16)]),
+    cortex_m(&["thumbv8m.main"], &[(&["cortex-m33"], 4, 16)]),
+    cortex_m(&["thumbv8.1m.main"], &[(&["cortex-m55", "cortex-m85"], 16, 8)]),
     Family {
-        architectures: &["thumbv6m"],
-        cpus: &[(&["cortex-m0plus", "cortex-m0"], 4, 6)],
-        features: "",
+        architectures: &["wasm32"],
+        systems: &["wasi", "wasip", "emscripten"],
+        cpus: &[(&["generic"], 16, 16)],
+        features: "+simd128",
     },
-    Family { architectures: &["thumbv7m"], cpus: &[(&["cortex-m3"], 4, 8)], features: "" },
-    Family {
-        architectures: &["thumbv7em"],
-        cpus: &[(&["cortex-m4", "cortex-m7"], 4, 16)],
-        features: "",
-    },
-    Family {
-        architectures: &["thumbv8m.main", "thumbv8.1m.main"],
-        cpus: &[(&["cortex-m33"], 4, 16), (&["cortex-m55", "cortex-m85"], 16, 8)],
-        features: "",
-    },
-    Family { architectures: &["wasm32"], cpus: &[(&["generic"], 16, 16)], features: "+simd128" },
-];
-/// What a triple may say after its architecture. A version may follow each.
-const TRIPLE_WORDS: [&str; 20] = [
-    "unknown",
-    "pc",
-    "apple",
-    "none",
-    "linux",
-    "darwin",
-    "macosx",
-    "ios",
-    "freebsd",
-    "windows",
-    "msvc",
-    "gnu",
-    "musl",
-    "android",
-    "androideabi",
-    "eabi",
-    "eabihf",
-    "gnueabihf",
-    "wasi",
-    "emscripten",
 ];
 
 /// A processor and an operating system.
@@ -170,7 +159,8 @@ impl Machine {
             .find(|it| it.architectures.contains(&architecture))
             .ok_or_else(unknown)?;
         let is_known = |word: &str| {
-            TRIPLE_WORDS.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+            let word = word.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+            ["unknown", "none"].contains(&word) || family.systems.contains(&word)
         };
         if triple.is_some() && !rest.split('-').all(is_known) {
             return Err(unknown());
