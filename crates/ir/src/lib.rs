@@ -61,6 +61,7 @@ mod symbols;
 pub mod text;
 pub mod transforms;
 mod types;
+mod unique_names;
 mod verify;
 
 pub use attribute::{Attr, Attrs, Dense, DialectAttr};
@@ -77,4 +78,5 @@ pub use symbols::{Symbol, SymbolTable};
 pub use tensorkiln_ir_derive::Op;
 pub use tensorkiln_tensor as tensor;
 pub use types::{DialectType, Signedness, Type, TypeKind};
+pub use unique_names::UniqueNames;
 pub use verify::{Verifier, Verify};

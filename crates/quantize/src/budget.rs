@@ -42,10 +42,13 @@ pub(crate) fn meet(
         decibels,
     };
     let (mut schemes, mut raised) = (base.clone(), Vec::new());
-    while !search.is_met(&schemes)? {
-        let ranked = search.noisiest_first(&schemes)?;
+    loop {
+        let (all, best) = search.measure(&schemes)?;
+        if best >= decibels {
+            break;
+        }
+        let ranked = search.noisiest_first(&schemes, &all)?;
         if ranked.is_empty() {
-            let best = search.measure(&schemes)?.1;
             return Err(Error::OutOfReach { wanted: decibels, best });
         }
         let with_first = |count: usize| {
@@ -117,17 +120,17 @@ impl Search<'_> {
         Ok(self.measure(schemes)?.1 >= self.decibels)
     }
 
-    /// The layers that can be raised, by the noise that each causes when it alone is quantized.
-    fn noisiest_first(&self, schemes: &[Scheme]) -> Result<Vec<usize>> {
+    /// The layers that can be raised, by the noise that each causes when it alone is quantized as in `all`.
+    fn noisiest_first(&self, schemes: &[Scheme], all: &Quantized) -> Result<Vec<usize>> {
         let candidates: Vec<usize> =
             (0..schemes.len()).filter(|&layer| schemes[layer] != Scheme::Float).collect();
         let stride = self.exact.len().div_ceil(RANKING_SAMPLES);
         let few: Vec<_> = self.quantizer.samples.iter().step_by(stride).cloned().collect();
-        let (all, mut noises) = (self.measure(schemes)?.0, vec![0.0; schemes.len()]);
+        let mut noises = vec![0.0; schemes.len()];
         let exact = noise::outputs(&all.exact, &few)?;
         for (done, &layer) in candidates.iter().enumerate() {
             (self.quantizer.progress)("ranking layers", done, candidates.len());
-            if let Some(mut alone) = self.quantizer.only_layer(&all, layer)? {
+            if let Some(mut alone) = self.quantizer.only_layer(all, layer)? {
                 samples::compute_constants(&mut alone, self.quantizer.target);
                 noises[layer] = noise::of_outputs(&alone, &few, &exact)?.noise;
             }

@@ -21,11 +21,7 @@ const MASKED_ROW: f32 = -512.0;
 
 /// The float tensors that are computed, or come from outside.
 pub(crate) fn activations(ir: &Ir) -> Vec<Value> {
-    let defined = |op| {
-        let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-        blocks.flat_map(|&block| ir.arguments(block)).chain(ir.results(op))
-    };
-    let values = ir.walk(ir.root()).into_iter().flat_map(defined).copied();
+    let values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
     values.filter(|&value| is_float(ir, value) && ir.constant(value).is_none()).collect()
 }
 

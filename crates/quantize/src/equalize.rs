@@ -2,7 +2,6 @@
 //! multiplies it by a factor and those that take it divide, so the float results stay the same.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::tensor::{self, Binary, DType, Tensor, Term, Unary};
 use tensorkiln_ir::{At, Ir, OpId, Use, Value};
 
@@ -104,9 +103,7 @@ pub(crate) fn equalize(
         parts.entry(linked.find(channel)).and_modify(|it| *it = it.max(part)).or_insert(part);
     };
     for (&value, parts) in &filled {
-        let is_taken = |used: Use| {
-            taken.contains(&used) || target.kernel(ir, used.user, 8) == Ok(Scaling::Unread)
-        };
+        let is_taken = |used: Use| taken.contains(&used) || !target.reads_elements(ir, used.user);
         let is_free = made.contains(&value) && ir.uses(value).all(is_taken);
         for (channel, &part) in parts.iter().enumerate() {
             raise(&mut now, (value, channel), if is_free { part } else { 1.0 });

@@ -72,7 +72,7 @@ impl Groups {
         records: &Records,
     ) -> Self {
         let mut this = Self::around(Partition::new(), FxHashMap::default(), ir, kernels, ties);
-        let reads = |used: &Use| target.kernel(ir, used.user, 8) != Ok(Scaling::Unread);
+        let reads = |used: &Use| target.reads_elements(ir, used.user);
         let values = activations(ir);
         for &value in &values {
             let kernel = ir.defining_op(value).and_then(|op| kernels.get(&op)?.ok());

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::tensor::DType;
-use tensorkiln_ir::{Ir, Location, OpId, Owner, Traits, Value};
+use tensorkiln_ir::{Ir, Location, OpId, Owner, Traits, UniqueNames, Value};
 
 use crate::{Recipe, Scheme, Target};
 
@@ -23,22 +23,6 @@ pub struct Layers {
     pub(crate) all: Vec<Layer>,
     by_name: FxHashMap<String, usize>,
     names: UniqueNames,
-}
-
-#[derive(Clone, Debug, Default)]
-struct UniqueNames(FxHashMap<String, usize>);
-
-impl UniqueNames {
-    fn fresh(&mut self, wanted: &str) -> String {
-        let mut name = wanted.to_owned();
-        while self.0.contains_key(&name) {
-            let repeats =
-                self.0.entry(wanted.to_owned()).and_modify(|count| *count += 1).or_default();
-            name = format!("{wanted};{repeats}");
-        }
-        self.0.insert(name.clone(), 0);
-        name
-    }
 }
 
 /// The ops inside functions that are neither constants nor terminators.

@@ -1,7 +1,7 @@
 //! The range that a tensor's integers cover, chosen for the least error.
 
 use rustc_hash::FxHashMap;
-use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Storage, Uniform};
+use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::tensor::{self, DType, Tensor, Term};
 use tensorkiln_ir::{Ir, Traits, Value};
 
@@ -156,8 +156,7 @@ fn response(
     let scalar =
         |operand| ir.constant(operand).filter(|it| it.len() == 1).and_then(Tensor::uniform);
     while done.len() < MAX_FORMULA {
-        let is_read =
-            |op: &_| !done.contains(op) && target.kernel(ir, *op, 8) != Ok(Scaling::Unread);
+        let is_read = |op: &_| !done.contains(op) && target.reads_elements(ir, *op);
         let pending = |value: Value| ir.users(value).filter(is_read);
         let is_ready = |&op: &_| {
             ir.has(op, Traits::PURE)
@@ -176,10 +175,9 @@ fn response(
         };
         let result = ir.evaluate(op, operand)?.remove(0).computed();
         done.push(op);
-        let is_closed = known.keys().all(|&it| {
-            ir.users(it)
-                .all(|op| done.contains(&op) || target.kernel(ir, op, 8) == Ok(Scaling::Unread))
-        });
+        let is_closed = known
+            .keys()
+            .all(|&it| ir.users(it).all(|op| done.contains(&op) || !target.reads_elements(ir, op)));
         if is_closed && result.dtype() == DType::F32 {
             last = Some(result.tensor()?.to_vec());
         }

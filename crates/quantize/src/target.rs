@@ -18,6 +18,11 @@ pub trait Target: Sync {
     /// What the kernel of `op` for integers of `bits` bits asks of their scales, or why there is none.
     fn kernel(&self, ir: &Ir, op: OpId, bits: u32) -> Result<Scaling, &'static str>;
 
+    /// Whether `op` reads more of its operands than their shapes.
+    fn reads_elements(&self, ir: &Ir, op: OpId) -> bool {
+        self.kernel(ir, op, 8) != Ok(Scaling::Unread)
+    }
+
     /// The operands of `op` that are weights.
     fn weights(&self, ir: &Ir, op: OpId) -> Vec<Weights>;
 

@@ -8,7 +8,8 @@ use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::dialects::quant::{Blocks, Uniform};
 use tensorkiln_ir::tensor::{self, Bytes, DType, Dim, Identity};
 use tensorkiln_ir::{
-    Attr, Diagnostic, Ir, Location, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value,
+    Attr, Diagnostic, Ir, Location, OpId, RegionId, Symbol, SymbolTable, Traits, Type, UniqueNames,
+    Value,
 };
 use tensorkiln_tfl::builtin::{Builtin, Version};
 use tensorkiln_tfl::{CallOnce, Custom, NoValue, State, While};
@@ -109,8 +110,7 @@ struct Builder<'a> {
     model: &'a mut Model,
     graph: Subgraph,
     indices: FxHashMap<Value, i32>,
-    /// For each name in use, how often it was asked for again.
-    names: FxHashMap<String, usize>,
+    names: UniqueNames,
 }
 
 impl<'a> Builder<'a> {
@@ -132,7 +132,7 @@ impl<'a> Builder<'a> {
         let body =
             ir.entry(region).ok_or_else(|| ir.fault(owner, "needs a block in each region"))?;
         for &input in ir.arguments(body).iter().chain(passed) {
-            let name = self.fresh_name("argument");
+            let name = self.names.fresh("argument");
             let index = self.define(input, name)?;
             self.graph.inputs.push((String::new(), index));
         }
@@ -179,8 +179,7 @@ impl<'a> Builder<'a> {
         let body =
             ir.only_block(function).ok_or_else(|| ir.fault(function, "needs exactly one block"))?;
         let entry = EntryPoint::of(ir, function);
-        self.names
-            .extend(entry.inputs.iter().chain(&entry.outputs).map(|port| (port.tensor.clone(), 0)));
+        entry.inputs.iter().chain(&entry.outputs).for_each(|port| self.names.reserve(&port.tensor));
         for (&argument, Port { name, tensor }) in ir.arguments(body).iter().zip(entry.inputs) {
             let index = self.define(argument, tensor)?;
             self.graph.inputs.push((name, index));
@@ -212,7 +211,7 @@ impl<'a> Builder<'a> {
             let own = ir.location(op).name().unwrap_or(ir.name(op));
             let is_shared = ir.has(op, Traits::CONSTANT)
                 && ir.users(result).any(|it| ir.location(it).name() == Some(own));
-            let name = self.fresh_name(&if is_shared {
+            let name = self.names.fresh(&if is_shared {
                 format!("{own}/constant")
             } else {
                 own.to_owned()
@@ -235,12 +234,12 @@ impl<'a> Builder<'a> {
             Builtin::of(ir, op).ok_or_else(|| ir.fault(op, "is not one of LiteRT's ops"))?;
         let (subgraphs, passed) = self.regions(op)?;
         for value in passed.iter().filter(|_| ir.is::<While>(op)) {
-            let name = self.fresh_name("unchanged");
+            let name = self.names.fresh("unchanged");
             outputs.push(self.tensor(*value, name)?);
         }
         let mut intermediates = Vec::new();
         for ty in ir.attrs(op).get::<Vec<Type>>(INTERMEDIATES).unwrap_or_default() {
-            let name = self.fresh_name("intermediate");
+            let name = self.names.fresh("intermediate");
             intermediates.push(self.typed_tensor(ty, name, ir.location(op))?);
         }
         let fields = |slots: &[_]| {
@@ -346,24 +345,10 @@ impl<'a> Builder<'a> {
         let scales =
             tensor::Tensor::from_values(DType::F16, &[scales.len() / per_row, per_row], scales);
         let scales = scales.map_err(|error| fault(&error))?;
-        let name = self.fresh_name(&format!("{owner}/scales"));
+        let name = self.names.fresh(&format!("{owner}/scales"));
         let index = self.typed_tensor(Type::tensor(scales.shape(), DType::F16), name, location)?;
         self.graph.tensors[index as usize].buffer =
             self.model.buffer(&scales).map_err(|error| fault(&error))?;
         Ok(Some(index))
-    }
-
-    fn fresh_name(&mut self, wanted: &str) -> String {
-        let mut name = wanted.to_owned();
-        while self.names.contains_key(&name) {
-            let repeats = self
-                .names
-                .entry(wanted.to_owned())
-                .and_modify(|repeats| *repeats += 1)
-                .or_default();
-            name = format!("{wanted};{repeats}");
-        }
-        self.names.insert(name.clone(), 0);
-        name
     }
 }

@@ -29,6 +29,12 @@ impl Ir {
         self.ancestors(op).find(|&outer| self.parent_block(outer) == Some(block))
     }
 
+    /// The arguments of the blocks in `op`, and then its results.
+    pub fn defined_by(&self, op: OpId) -> Vec<Value> {
+        let blocks = self.regions(op).iter().flat_map(|&region| self.blocks(region));
+        blocks.flat_map(|&block| self.arguments(block)).chain(self.results(op)).copied().collect()
+    }
+
     /// The values from outside that the ops in `region` use, each once, in order of first use.
     pub fn captures(&self, region: RegionId) -> Vec<Value> {
         let outermost = self.blocks(region).iter().flat_map(|&block| self.ops(block));

@@ -104,13 +104,7 @@ impl Found {
         if is_weight && (is_cast || is_quantized) && self.fold(ir, op).is_some() {
             return Ok(());
         }
-        let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-        for value in blocks
-            .flat_map(|&it| ir.arguments(it))
-            .chain(ir.results(op))
-            .copied()
-            .collect::<Vec<_>>()
-        {
+        for value in ir.defined_by(op) {
             self.activation(ir, op, value)?;
         }
         if is_cast && ir.ty(ir.operands(op)[0]).element() == ir.ty(ir.result(op)).element() {

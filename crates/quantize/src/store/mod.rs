@@ -86,7 +86,7 @@ impl<'a> Store<'a> {
         let mut roles = self.plan.target.weights(self.ir, op);
         roles.retain(|it| floats.contains(&it.operand));
         let is_special = |at| roles.iter().any(|it| it.operand == at || it.bias == Some(at));
-        let reads = self.plan.target.kernel(self.ir, op, 8) != Ok(Scaling::Unread);
+        let reads = self.plan.target.reads_elements(self.ir, op);
         for used in floats.iter().filter(|_| reads).map(|&at| Use::new(op, at)) {
             let value = operand(self.ir, used);
             let element = match (self.plan.groups.tied.get(&used), kernel) {
@@ -115,15 +115,9 @@ impl<'a> Store<'a> {
             (Some(_), _) => 0.0,
             (None, _) => self.shrink_constants(op, floats, &roles, scheme).map(|()| 0.0)?,
         };
-        let blocks = self.ir.regions(op).iter().flat_map(|&region| self.ir.blocks(region));
-        let defined: Vec<Value> = blocks
-            .flat_map(|&it| self.ir.arguments(it))
-            .chain(self.ir.results(op))
-            .copied()
-            .collect();
-        for value in
-            defined.into_iter().filter(|&value| is_float(self.ir, value)).collect::<Vec<_>>()
-        {
+        let mut defined = self.ir.defined_by(op);
+        defined.retain(|&value| is_float(self.ir, value));
+        for value in defined {
             let element = match self.plan.groups.stored.get(&value) {
                 Some(&width) => self.element(value, width, gain / MAX_RESCALING)?,
                 None if self.is_entry(op) => self.boundary(value, self.plan.io_types[0])?,
@@ -214,9 +208,10 @@ impl<'a> Store<'a> {
             }
             None => self.plan.target.cast(value, ty),
         };
-        let (name, at) = match self.ir.owner(value) {
-            Owner::Result(op, _) => (tensor_name(self.ir, value), At::After(op)),
-            Owner::Argument(block, _) => (tensor_name(self.ir, value), At::Start(block)),
+        let name = tensor_name(self.ir, value);
+        let at = match self.ir.owner(value) {
+            Owner::Result(op, _) => At::After(op),
+            Owner::Argument(block, _) => At::Start(block),
         };
         let added = self
             .ir
