@@ -1,7 +1,6 @@
 """Prints crates/tf-import/src/signatures.txt from the installed TensorFlow's registry of ops."""
 
 import re
-from collections import defaultdict
 
 import tensorflow as tf
 from tensorflow.core.framework import op_def_pb2, types_pb2
@@ -37,12 +36,10 @@ def signature(op):
 
 
 def table():
-    groups = defaultdict(list)
     registry = op_def_pb2.OpList.FromString(session.TF_GetBuffer(session.TF_GetAllOpList()))
-    for op in sorted(registry.op, key=lambda op: op.name):
-        if hasattr(tf.raw_ops, op.name) or INTERNAL.match(op.name):
-            groups[signature(op)].append(op.name + "!" * op.is_stateful)
-    return "".join(f"{' '.join(names)}|{shared}\n" for shared, names in groups.items())
+    ops = sorted(registry.op, key=lambda op: op.name)
+    wanted = (op for op in ops if hasattr(tf.raw_ops, op.name) or INTERNAL.match(op.name))
+    return "".join(f"{op.name}{'!' * op.is_stateful}|{signature(op)}\n" for op in wanted)
 
 
 if __name__ == "__main__":

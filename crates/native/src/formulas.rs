@@ -190,7 +190,7 @@ fn integer_power(x: &Term, y: &Term) -> Result<Term> {
 /// than a sorting network, and no slower.
 fn rank_by_counting(x: &Term, count: Dim) -> Result<Option<Term>> {
     const MAX_LENGTH: usize = 1024;
-    let (rank, length) = (x.rank()?, x.dims()?[x.axis(-1)?]);
+    let (rank, length) = (x.rank()?, x.dim(-1)?);
     if length.known()? > MAX_LENGTH || x.dtype() == DType::Bool {
         return Ok(None);
     }

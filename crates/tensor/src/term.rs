@@ -91,6 +91,11 @@ impl Term {
         self.shape.dims()
     }
 
+    /// The size of `axis`, which counts from the end if it is negative.
+    pub fn dim(&self, axis: i64) -> Result<Dim> {
+        Ok(self.dims()?[self.axis(axis)?])
+    }
+
     /// The sizes of a tensor that must have `RANK` axes.
     pub fn dims_array<const RANK: usize>(&self) -> Result<[Dim; RANK]> {
         let ranked = self.with_rank(RANK)?;

@@ -70,8 +70,7 @@ pub fn read_saved_model(folder: &Path, selection: &Selection) -> Result<Ir, Erro
         make_initializer(&mut importer.ir, function);
     }
     // Nothing has read the weights yet, so the two can overlap.
-    let (ir, checked) = rayon::join(|| importer.finish(), || variables.verify_checksums());
-    checked.and(ir.map_err(in_file))
+    variables.verify_checksums_beside(|| importer.finish())?.map_err(in_file)
 }
 
 fn choose_meta_graph<'a>(model: &'a SavedModel, tags: &[String]) -> Result<&'a MetaGraphDef> {

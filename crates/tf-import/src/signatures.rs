@@ -1,7 +1,7 @@
 //! What each of TensorFlow's ops takes and gives, which a GraphDef does not say.
 //!
-//! `tests/op_signatures.py` writes the table. A line is `ops|inputs|outputs|required attributes`,
-//! where `!` marks an op as stateful. An input or output is `name:&count*type=default`:
+//! `tests/op_signatures.py` writes the table, sorted by name. A line is
+//! `op|inputs|outputs|required attributes`, where `!` marks an op as stateful. An input or output is `name:&count*type=default`:
 //!
 //! | Part | Meaning |
 //! |---|---|
@@ -11,28 +11,44 @@
 //! | `T`, `T...`, `#INT32` | Its type is in the attribute `T`, is a list there, or is fixed. |
 //! | `=#INT32` | The default of an output's attribute. |
 
-use std::sync::{LazyLock, OnceLock};
+use std::cmp::Ordering;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
 use crate::proto::{ArgDef, AttrDef, AttrKind, AttrValue, OpDef};
 use crate::tensors::type_code;
 
+const TABLE: &str = include_str!("signatures.txt");
+
 /// The description of the op called `kind`. It has no name, and only those attributes that are
 /// required or that give an output its default type.
 pub(crate) fn of(kind: &str) -> Option<&'static OpDef> {
-    type Row = (&'static str, bool, OnceLock<OpDef>);
-    static ROWS: LazyLock<FxHashMap<&str, Row>> = LazyLock::new(|| {
-        let lines = include_str!("signatures.txt").lines().filter_map(|line| line.split_once('|'));
-        let rows = lines.flat_map(|(ops, columns)| {
-            ops.split(' ').map(move |op| {
-                (op.trim_end_matches('!'), (columns, op.ends_with('!'), OnceLock::new()))
-            })
-        });
-        Vec::from_iter(rows).into_iter().collect()
-    });
-    let (columns, is_stateful, parsed) = ROWS.get(kind)?;
-    Some(parsed.get_or_init(|| OpDef { is_stateful: *is_stateful, ..parse(columns) }))
+    static PARSED: LazyLock<Mutex<FxHashMap<&str, &OpDef>>> = LazyLock::new(Mutex::default);
+    let mut parsed = PARSED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(def) = parsed.get(kind) {
+        return Some(def);
+    }
+    let (marked, columns) = row(kind)?;
+    let def = Box::leak(Box::new(OpDef { is_stateful: marked.ends_with('!'), ..parse(columns) }));
+    parsed.insert(marked.trim_end_matches('!'), def);
+    Some(def)
+}
+
+/// The first column of the line for `kind`, and the rest. A model has few kinds of op, so bisecting
+/// the text is quicker than indexing it.
+fn row(kind: &str) -> Option<(&'static str, &'static str)> {
+    let mut lines = TABLE;
+    loop {
+        let start = lines[..lines.len() / 2].rfind('\n').map_or(0, |end| end + 1);
+        let (line, later) = lines[start..].split_once('\n')?;
+        let (marked, columns) = line.split_once('|')?;
+        lines = match kind.cmp(marked.trim_end_matches('!')) {
+            Ordering::Less => &lines[..start],
+            Ordering::Equal => return Some((marked, columns.trim_end_matches('\r'))),
+            Ordering::Greater => later,
+        };
+    }
 }
 
 fn parse(columns: &str) -> OpDef {
@@ -72,5 +88,18 @@ impl OpDef {
         arguments.any(|it| {
             [&it.type_attr, &it.type_list_attr, &it.number_attr].iter().any(|it| *it == name)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_op_is_found_and_no_other() {
+        for (marked, _) in super::TABLE.lines().filter_map(|line| line.split_once('|')) {
+            let kind = marked.trim_end_matches('!');
+            assert_eq!(super::of(kind).map(|it| it.is_stateful), Some(kind != marked), "{kind}");
+            assert!(super::of(&format!("{kind}?")).is_none());
+        }
+        assert!(super::of("").is_none());
     }
 }

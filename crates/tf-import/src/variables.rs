@@ -109,9 +109,12 @@ impl Variables {
         Ok(Some(global))
     }
 
-    /// Checks the stored bytes of every variable that was bound.
-    pub(crate) fn verify_checksums(&self) -> Result<(), Error> {
-        self.checkpoint.as_ref().map_or(Ok(()), Checkpoint::verify_checksums)
+    /// Checks the stored bytes of every variable that was bound, while `work` is done.
+    pub(crate) fn verify_checksums_beside<T>(&self, work: impl FnOnce() -> T) -> Result<T, Error> {
+        match &self.checkpoint {
+            Some(checkpoint) => checkpoint.verify_checksums_beside(work),
+            None => Ok(work()),
+        }
     }
 }
 

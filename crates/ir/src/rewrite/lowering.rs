@@ -52,8 +52,10 @@ pub struct Lowering<'r, 'a> {
     symbols: Vec<Symbol>,
     /// Holds on to each term, which keeps its id unique.
     written: FxHashMap<TermId, (Term, Value)>,
-    /// How many steps are being written in terms of one another. At the limit it stays there.
+    /// How many steps are being written in terms of one another.
     depth: usize,
+    /// Whether that has reached its limit. No other way is tried then, since there can be very many.
+    has_given_up: bool,
 }
 
 impl<'a> Deref for Lowering<'_, 'a> {
@@ -80,6 +82,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
             symbols: Vec::new(),
             written: FxHashMap::default(),
             depth: 0,
+            has_given_up: false,
         }
     }
 
@@ -156,10 +159,11 @@ impl<'r, 'a> Lowering<'r, 'a> {
         for (step, recipe) in term.schedule(|id| self.written.contains_key(&id))? {
             let id = step.id().matched()?;
             if !self.written.contains_key(&id) {
-                require!(self.depth < MAX_DEPTH, "no kernel takes its sizes and types");
+                self.has_given_up |= self.depth == MAX_DEPTH;
+                require!(!self.has_given_up, "no kernel takes its sizes and types");
                 self.depth += 1;
                 let value = self.write_recipe(&step, recipe);
-                self.depth -= usize::from(self.depth < MAX_DEPTH);
+                self.depth -= 1;
                 self.written.insert(id, (step, value?));
             }
         }
@@ -256,7 +260,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
     ) -> Result<Term, Declined> {
         let (x, known) =
             (self.resolved(x)?, |bound: &Option<Term>| bound.as_ref().map(Term::int).transpose());
-        let dim = x.dims()?[x.axis(axis as i64)?];
+        let dim = x.dim(axis as i64)?;
         if let (Ok(begin), Ok(end)) = (known(&begin), known(&end))
             && (dim.is_known() || begin.or(end).is_none() && step.abs() == 1)
         {

@@ -98,6 +98,7 @@ pub fn pipeline() -> Pipeline {
     tf_graphs::freezing()
         .then(lowering())
         .then(tfl::passes::optimizing())
+        .then(Pipeline::of(&[&tfl::passes::CONVOLVE_TO_UPSAMPLE]))
         .then(tfl::passes::finishing())
 }
 

@@ -36,7 +36,7 @@ fn lower_cumsum(
 
 fn lower_gather_nd(rw: &mut Rewriter, tf::GatherNd { params, indices }: tf::GatherNd) -> Rewrite {
     let positions = rw.ty(indices).term()?;
-    require!(positions.dims()?[positions.axis(-1)?] != Dim::new(0));
+    require!(positions.dim(-1)? != Dim::new(0));
     rw.replace_with(tfl::GatherNd { params, indices })
 }
 
@@ -84,7 +84,7 @@ fn with_areas(boxes: &Term) -> tensor::Result<Term> {
     let is_flat = corners[1].sub(&corners[0])?.reduce(Binary::Mul, &[1], true)?.equals(0.0)?;
     let beyond = boxes.unary(Unary::Abs)?.reduce(Binary::Max, &[0, 1], false)?.offset(1.0)?;
     let row = |values: [f64; 4]| Term::from(Tensor::vector(boxes.dtype(), values.to_vec()));
-    let numbers = Term::positions(boxes.dtype(), boxes.dims()?[0], 0, 2)?;
+    let numbers = Term::positions(boxes.dtype(), boxes.dim(0)?, 0, 2)?;
     let across = numbers.mul(&row([0.0, 1.0, 0.0, 1.0]))?.add(&row([0.0, 0.0, 0.0, 1.0]))?;
     is_flat.select(&beyond.mul(&row([2.0, 0.0, 4.0, 0.0]))?.add(&across)?, boxes)
 }

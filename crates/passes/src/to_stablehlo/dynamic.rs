@@ -100,8 +100,7 @@ fn strided(l: &mut Lowering, operands: &[Term]) -> Lowered {
         } else if is_set(masks.shrink_axis, at) {
             x = l.resolved(&x)?;
             let index = bound(0, &begin).matched()?.convert(DType::I32)?;
-            let from_end =
-                index.add(&Term::of_size(DType::I32, x.dims()?[x.axis(axis as i64)?]))?;
+            let from_end = index.add(&Term::of_size(DType::I32, x.dim(axis as i64)?))?;
             x = x.gather(&index.is_below(0.0)?.select(&from_end, &index)?, axis, 0)?;
         } else {
             (x, axis) = (

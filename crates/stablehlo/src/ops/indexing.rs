@@ -249,7 +249,7 @@ pub struct TorchIndexSelect {
 impl Semantics for TorchIndexSelect {
     fn define(&self, m: &Math) -> Result<Terms> {
         let (x, index) = (&m[self.operand], m[self.index].to_index()?);
-        let index = index.fitted(Dim::ONE, x.dims()?[x.axis(self.dim)?])?;
+        let index = index.fitted(Dim::ONE, x.dim(self.dim)?)?;
         Ok(x.take(&index, self.dim, self.batch_dims)?.into())
     }
 }

@@ -76,7 +76,7 @@ impl Term {
 
     /// Cuts an axis into `count` equal parts.
     pub fn split_evenly(&self, axis: i64, count: usize) -> Result<Vec<Term>> {
-        match self.dims()?[self.axis(axis)?].divide(count)?.get() {
+        match self.dim(axis)?.divide(count)?.get() {
             Some(length) => self.split(axis, &vec![length as i64; count]),
             None => Ok(vec![Term::unknown(self.dtype(), self.shape().clone()); count]),
         }

@@ -70,7 +70,7 @@ impl Term {
     }
 
     fn matrix_sizes(&self) -> Result<[Dim; 2]> {
-        Ok([self.dims()?[self.axis(-2)?], self.dims()?[self.axis(-1)?]])
+        Ok([self.dim(-2)?, self.dim(-1)?])
     }
 
     /// The `band` of each matrix, with short diagonals padded by the scalar `filler`.
@@ -97,7 +97,7 @@ impl Term {
 
     /// Square matrices that have the vectors along the last axis as their diagonals.
     pub fn to_diagonal_matrices(&self) -> Result<Term> {
-        let positions = Term::iota(DType::I32, self.dims()?[self.axis(-1)?])?;
+        let positions = Term::iota(DType::I32, self.dim(-1)?)?;
         let is_diagonal =
             positions.expand_dims(1)?.compare(crate::Comparison::Equal, &positions)?;
         is_diagonal.select(&self.expand_dims(-1)?, &self.literal(0.0))

@@ -42,7 +42,7 @@ impl Term {
 
     /// The `length` elements along `axis` from the scalar `start` on, after moving them to fit.
     pub fn slice_from(&self, axis: usize, start: &Term, length: Dim) -> Result<Term> {
-        let size = self.dims()?[self.axis(axis as i64)?];
+        let size = self.dim(axis as i64)?;
         if size == length && size != Dim::UNKNOWN {
             return Ok(self.clone());
         }

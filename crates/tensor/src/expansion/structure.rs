@@ -66,9 +66,9 @@ pub(super) fn convolve(windows: &[Window], x: &Term, filter: &Term) -> Result<Te
         let product = x.dot(&filter, Contraction { batch: vec![[1, 1]], summed: vec![[2, 0]] })?;
         return product.transpose(&[1, 0, 2])?.reshape(&[batch, outputs]);
     };
-    let (dims, taps) = (x.dims()?, filter.dims()?[0].known()?);
+    let (dims, taps) = (x.dims()?, filter.dim(0)?.known()?);
     let padded = x.padded_for(1, taps, window, &x.literal(0.0))?;
-    let positions = window.unpadded().positions(padded.dims()?[1], Dim::new(taps))?;
+    let positions = window.unpadded().positions(padded.dim(1)?, Dim::new(taps))?;
     let term = |tap: usize| {
         let span = window.span_of(tap, taps);
         let images =
@@ -81,7 +81,7 @@ pub(super) fn convolve(windows: &[Window], x: &Term, filter: &Term) -> Result<Te
 
 /// Finds the last update of each row, and gathers that.
 pub(super) fn replace_rows(x: &Term, rows: &Term, updates: &Term) -> Result<Term> {
-    let numbers = Term::iota(DType::I32, updates.dims()?[0])?;
+    let numbers = Term::iota(DType::I32, updates.dim(0)?)?;
     let last = numbers.integer(-1).broadcast_to(&x.dims()?[..1])?.scatter(
         rows,
         &numbers,

@@ -33,7 +33,7 @@ fn area([near, far]: &[Term; 2]) -> Result<Term> {
 /// For each image and class: the positions and scores of the boxes that survive, the best first.
 fn survivors(boxes: &Term, scores: &Term, rounds: usize, overlap: &Term) -> Result<[Term; 2]> {
     let (all, mut scores) = (corners(boxes)?, scores.clone());
-    let (areas, numbers) = (area(&all)?, Term::positions(DType::I32, scores.dims()?[2], 2, 3)?);
+    let (areas, numbers) = (area(&all)?, Term::positions(DType::I32, scores.dim(2)?, 2, 3)?);
     let (mut positions, mut kept) = (Vec::new(), Vec::new());
     for _ in 0..rounds {
         let at = scores.arg_reduce(Extreme::Max, 2, DType::I32)?.expand_dims(2)?;

@@ -96,15 +96,28 @@ impl Checkpoint {
             .map_err(|error| self.corrupt(format!("the parts of {name:?} do not fit: {error}")))
     }
 
-    /// Checks the bytes of every tensor that has been read, on all cores.
-    pub(crate) fn verify_checksums(&self) -> Result<(), Error> {
+    /// Checks the bytes of every tensor that has been read, on other cores, while `work` is done.
+    pub(crate) fn verify_checksums_beside<T>(&self, work: impl FnOnce() -> T) -> Result<T, Error> {
+        /// Fewer bytes are checked sooner than threads start.
+        const MIN_PARALLEL_BYTES: usize = 2 << 20;
         let is_damaged = |it: &&Stored| {
             !has_checksum(it.tensor.slabs().iter().map(|slab| slab.to_bytes()), it.checksum)
         };
-        match self.unchecked.par_iter().find_first(is_damaged) {
+        let length: usize = self.unchecked.iter().map(|it| it.tensor.byte_len()).sum();
+        let mut damaged = None;
+        let result = if length < MIN_PARALLEL_BYTES {
+            damaged = self.unchecked.iter().find(is_damaged);
+            work()
+        } else {
+            rayon::in_place_scope(|scope| {
+                scope.spawn(|_| damaged = self.unchecked.par_iter().find_first(is_damaged));
+                work()
+            })
+        };
+        match damaged {
             Some(bad) => Err(Fault::Checksum(format!("the variable {:?}", bad.name))
                 .in_file(&self.shard_path(bad.shard))),
-            None => Ok(()),
+            None => Ok(result),
         }
     }
 

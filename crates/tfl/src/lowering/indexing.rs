@@ -56,7 +56,7 @@ pub(super) fn scatter(
         }
         other => other,
     };
-    let count = Term::of_size(DType::I32, x.dims()?[0]);
+    let count = Term::of_size(DType::I32, x.dim(0)?);
     let [input, segment_ids, num_segments] =
         write_all(l, [updates, &rows.convert(DType::I32)?, &count])?;
     let state = match function {

@@ -128,7 +128,7 @@ pub(super) fn axis_by_axis(
             ])?,
             axis,
         )?;
-        dims[axis] = changed.dims()?[1];
+        dims[axis] = changed.dim(1)?;
         x = changed.reshape(&dims)?;
     }
     Ok(x)

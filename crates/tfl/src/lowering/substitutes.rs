@@ -135,7 +135,7 @@ fn angle(y: &Term, x: &Term) -> Result<Term> {
 }
 
 fn scatter(function: Binary, [x, rows, updates]: [&Term; 3]) -> Result<Term, Declined> {
-    let (count, rank) = (x.dims()?[0], updates.rank()? + 1);
+    let (count, rank) = (x.dim(0)?, updates.rank()? + 1);
     let pairs = updates.shape().element_count().matched()?.checked_mul(count.known()?);
     require!(pairs.is_some_and(|pairs| pairs <= MAX_PAIRS));
     let targets = rows.convert(DType::I32)?.spread(&[1], rank)?;

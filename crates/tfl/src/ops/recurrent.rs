@@ -128,11 +128,7 @@ impl Semantics for UnidirectionalSequenceLstm {
         let ([first, second, _], [output, cell]) =
             (input.dims_array()?, [0, 1].map(|at| &m[self.parameters[STATES + at]]));
         if input.is_opaque() {
-            let shape = tensorkiln_ir::tensor::Shape::new([
-                first,
-                second,
-                output.dims()?[output.axis(-1)?],
-            ]);
+            let shape = tensorkiln_ir::tensor::Shape::new([first, second, output.dim(-1)?]);
             return Ok(Term::unknown(input.dtype(), shape).into());
         }
         let (mut state, mut outputs) = ([output.clone(), cell.clone()], Vec::new());

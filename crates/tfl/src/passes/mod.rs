@@ -77,6 +77,6 @@ pub fn optimizing() -> Pipeline {
 
 /// How every conversion ends. It fails unless LiteRT can run the result.
 pub fn finishing() -> Pipeline {
-    // Simplifying and unrolling loops can leave casts of shapes.
+    // What follows `optimizing` can leave casts of shapes, LSTMs without states, and ops of any rank.
     Pipeline::of(&[&FIT_KERNELS, &COPY_REGION_RESULTS, &COPY_SHARED_OPERANDS, &RUNTIME_VERIFY])
 }

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-/// A conversion makes many small objects and few large ones, for which this is a fifth faster.
+/// A conversion makes many small objects and few large ones, which suits this allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
