@@ -1,5 +1,6 @@
 """JAX exports: converted and run on LiteRT, run on the interpreter, and written back for JAX."""
 
+import collections
 import dataclasses
 import re
 
@@ -215,13 +216,29 @@ def test_inputs_have_jaxs_names(tmp_path):
     Converted(path).check_signature([({"gain": values(), "image": values(3)}, {"output_0": values(3) * values()})])
 
 
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (lambda x: {"a": -x, "b": [x + 1, x + 2]}, ["a", "b.0", "b.1"]),
+        (lambda x: collections.namedtuple("Pair", "low high")(x - 1, x + 1), ["low", "high"]),
+        (lambda x: (-x, {"a": x + 1}), ["output_0", "output_1"]),
+        (lambda x: {"a": {"b": -x}, "a.b": x + 1}, ["output_0", "output_1"]),
+    ],
+)
+def test_outputs_have_the_keys_of_the_result(tmp_path, function, names):
+    path = tmp_path / "model.mlirbc"
+    path.write_bytes(jax.export.export(jax.jit(function))(symbolic("b, 3")).mlir_module_serialized)
+    expected = dict(zip(names, jax.tree.leaves(function(values(2, 3))), strict=True))
+    Converted(path, "--verify").check_signature([({"x": values(2, 3)}, expected)])
+
+
 def test_input_shape_keeps_jaxs_constraints(tmp_path):
     path, _ = exported(tmp_path, lambda image: image.reshape(2, -1), symbolic("2 * b, 3"))
-    Converted(path, "--input-shape", "input_0=4,3").check_by_position([values(4, 3)], [values(4, 3).reshape(2, 6)])
-    with pytest.raises(RefusedError, match=r'no input \'picture\'; the inputs are \["input_0"\]'):
+    Converted(path, "--input-shape", "image=4,3").check_by_position([values(4, 3)], [values(4, 3).reshape(2, 6)])
+    with pytest.raises(RefusedError, match=r'no input \'picture\'; the inputs are \["image"\]'):
         Converted(path, "--input-shape", "picture=4,3")
     with pytest.raises(RefusedError, match="remainder"):
-        Converted(path, "--input-shape", "input_0=5,3")
+        Converted(path, "--input-shape", "image=5,3")
 
 
 @pytest.mark.parametrize("polymorphic, platforms", [(None, ["cpu"]), (["b, ..."], ["tpu", "cpu"])])

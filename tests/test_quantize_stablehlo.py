@@ -186,7 +186,7 @@ def test_each_op_between_two_layers(name, tmp_path):
 @pytest.mark.parametrize("name", sorted(test_jax.SYMBOLIC.keys() - {"argmax", "top_k"}))
 def test_symbolic_sizes_between_two_layers(name, tmp_path):
     function, samples = between_layers(test_jax.SYMBOLIC[name]), values(16, 2, 5, 8)
-    quantized = Quantized(test_jax.exported(tmp_path, function, test_jax.symbolic())[0], "int8", input_0=samples)
+    quantized = Quantized(test_jax.exported(tmp_path, function, test_jax.symbolic())[0], "int8", x=samples)
     assert decibels(quantized.interpreted(samples[0]), test_jax.results(function, samples[0])) >= 20
 
 

@@ -2,6 +2,22 @@
 //!
 //! The derive emits a static table and two short functions per op. Parsing, printing and
 //! verifying are shared code that reads the table, which keeps large dialects quick to build.
+//!
+//! ```
+//! use tensorkiln_ir::{Dialect, Op, Value, ops};
+//!
+//! static TOY: Dialect = Dialect { ops: &[ops![Repeat]], ..Dialect::named("toy") };
+//!
+//! #[derive(Op)]
+//! #[op(name = "toy.repeat", dialect = TOY, pure)]
+//! struct Repeat {
+//!     input: Value,
+//!     #[op(default = 2)]
+//!     times: i64,
+//! }
+//!
+//! assert_eq!(Repeat::def().name(), "toy.repeat");
+//! ```
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};

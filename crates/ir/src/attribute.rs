@@ -133,7 +133,7 @@ impl Dense {
     }
 
     /// The form that [`from_raw`](Self::from_raw) reads and every version of MLIR does.
-    pub fn to_raw(&self) -> Bytes {
+    pub(crate) fn to_raw(&self) -> Bytes {
         let repeated = self.tensor.is_splat().then(|| self.tensor.uniform()).flatten();
         let bytes = repeated.as_ref().unwrap_or(&self.tensor).to_bytes();
         match self.tensor.dtype().bits() {

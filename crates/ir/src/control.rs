@@ -24,7 +24,7 @@ pub enum Branch {
 
 impl Branch {
     /// The position of the region that runs, out of `count`.
-    pub fn pick(self, selector: &Tensor, count: usize) -> usize {
+    pub(crate) fn pick(self, selector: &Tensor, count: usize) -> usize {
         match self {
             Self::If => usize::from(!is_true(selector)),
             Self::Case => selector.to_vec::<i64>().first().map_or(usize::MAX, |&at| at as usize),

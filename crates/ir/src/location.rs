@@ -25,16 +25,37 @@ const MAX_PARTS: u32 = 4096;
 /// The forms that a known [`Location`] takes.
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the fields' names say it all")]
 pub enum LocationKind {
     /// A position in a text file, counted from 1.
-    File { file: &'static str, line: u32, column: u32 },
+    File {
+        /// The file's name.
+        file: &'static str,
+        /// The line.
+        line: u32,
+        /// The column.
+        column: u32,
+    },
     /// A named thing, such as a TensorFlow node.
-    Name { name: Box<str>, within: Location },
+    Name {
+        /// Its name.
+        name: Box<str>,
+        /// Where it came from, if that is known.
+        within: Location,
+    },
     /// Code that was inlined.
-    CallSite { callee: Location, caller: Location },
+    CallSite {
+        /// Where the code was.
+        callee: Location,
+        /// The call that it replaced.
+        caller: Location,
+    },
     /// Several origins at once.
-    Fused { parts: Vec<Location>, metadata: Option<Attr> },
+    Fused {
+        /// The origins.
+        parts: Vec<Location>,
+        /// Anything that a tool noted with them.
+        metadata: Option<Attr>,
+    },
 }
 
 impl Location {

@@ -15,10 +15,14 @@ pub struct Type(&'static TypeKind);
 /// The structure of a [`Type`].
 #[derive(Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the fields' names say it all")]
 pub enum TypeKind {
     /// `i32`, `ui8`, `si4`.
-    Integer { width: u32, signedness: Signedness },
+    Integer {
+        /// The number of bits.
+        width: u32,
+        /// What the prefix says.
+        signedness: Signedness,
+    },
     /// `index`.
     Index,
     /// A floating-point format, by its name: `f32`, `bf16`, `f8E5M2`.
@@ -28,11 +32,23 @@ pub enum TypeKind {
     /// `none`.
     None,
     /// `tensor<2x?xf32>`. The encoding is kept as text.
-    Tensor { shape: Shape, element: Type, encoding: Option<&'static str> },
+    Tensor {
+        /// The sizes, as far as they are known.
+        shape: Shape,
+        /// The type of each element.
+        element: Type,
+        /// The attribute after that type.
+        encoding: Option<&'static str>,
+    },
     /// `tuple<i32, f32>`.
     Tuple(Vec<Type>),
     /// `(i32) -> f32`.
-    Function { inputs: Vec<Type>, results: Vec<Type> },
+    Function {
+        /// The types of the arguments.
+        inputs: Vec<Type>,
+        /// The types of the results.
+        results: Vec<Type>,
+    },
     /// A type that a dialect defines.
     Dialect(Box<dyn DialectType>),
     /// A type that nothing here understands, kept as it was spelled.

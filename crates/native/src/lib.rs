@@ -6,6 +6,21 @@
 //! ```
 //!
 //! Each op is traced through its own definition, so nothing here names one.
+//!
+//! ```
+//! use tensorkiln_ir::dialects::func::Func;
+//! use tensorkiln_ir::tensor::{DType, Tensor};
+//!
+//! let source = "func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+//!     %y = stablehlo.multiply %x, %x : tensor<2xf32>
+//!     return %y : tensor<2xf32>
+//! }";
+//! let ir = tensorkiln_ir::text::parse(&tensorkiln_passes::registry(), "square.mlir", source)?;
+//! let x = Tensor::vector(DType::F32, vec![2.0_f32, 3.0]);
+//! let y = tensorkiln_native::run(&ir, Func::all_public(&ir)[0], &[x], 1.try_into()?)?;
+//! assert_eq!(y[0].to_vec::<f32>(), [4.0, 9.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod emit;
 mod error;
@@ -24,8 +39,11 @@ mod mlir;
 mod schedule;
 
 pub use error::Error;
+#[doc(hidden)]
 pub use graph::check_inputs;
-pub use header::{HEADER_MARK, Name};
+#[doc(hidden)]
+pub use header::HEADER_MARK;
+pub use header::Name;
 pub use jit::run;
 pub use machine::Machine;
 

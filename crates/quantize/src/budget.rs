@@ -74,7 +74,7 @@ pub(crate) fn meet(
     while let Some(layers) = pending.pop().filter(|it| !it.is_empty())
         && let Some(attempt) = attempts.next()
     {
-        (quantizer.progress)("lowering", attempt, MAX_ATTEMPTS);
+        (quantizer.progress)("lowering", attempt, MAX_ATTEMPTS)?;
         let mut lowered = schemes.clone();
         layers.iter().for_each(|&layer| lowered[layer] = base[layer]);
         if search.is_met(&lowered)? {
@@ -132,7 +132,7 @@ impl Search<'_> {
         let mut noises = vec![0.0; schemes.len()];
         let exact = noise::outputs(&all.exact, &few)?;
         for (done, &layer) in candidates.iter().enumerate() {
-            (self.quantizer.progress)("ranking layers", done, candidates.len());
+            (self.quantizer.progress)("ranking layers", done, candidates.len())?;
             if let Some(mut alone) = self.quantizer.only_layer(all, layer)? {
                 samples::compute_constants(&mut alone, self.quantizer.target);
                 noises[layer] = noise::of_outputs(&alone, &few, &exact)?.noise;

@@ -4,32 +4,72 @@ use thiserror::Error;
 /// Why a program could not be quantized, or a file about that could not be read.
 #[derive(Debug, Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it all")]
 pub enum Error {
+    /// There are no samples for what is named.
     #[error(
         "{0} needs samples of the inputs; pass --calibration with an .npz file that has an array per input"
     )]
     NeedsSamples(&'static str),
+    /// The target has no such scheme.
     #[error("the layer {layer:?} cannot be {scheme}: {why}")]
-    Scheme { layer: String, scheme: crate::Scheme, why: &'static str },
+    Scheme {
+        /// The layer's name.
+        layer: String,
+        /// What was asked for it.
+        scheme: crate::Scheme,
+        /// What the target lacks.
+        why: &'static str,
+    },
+    /// Neither samples nor statistics give the named tensor a range.
     #[error("the tensor {0:?} has no range; add it to the statistics, or pass --calibration")]
     NoRange(String),
+    /// The named layer has an infinity or NaN among its weights.
     #[error("the weights of {0:?} are not all finite; leave that layer out with a recipe")]
     NotFinite(String),
+    /// No choice of schemes gives the wanted signal-to-noise ratio.
     #[error(
         "{wanted} dB is out of reach: with every layer in floats the outputs have {best:.1} dB; widen --io-type"
     )]
-    OutOfReach { wanted: f64, best: f64 },
+    OutOfReach {
+        /// The ratio that was asked for, in decibels.
+        wanted: f64,
+        /// The best that was found.
+        best: f64,
+    },
+    /// The program fails on a sample, counted from 1.
     #[error("sample {number} does not run: {cause}")]
-    Sample { number: usize, cause: Diagnostic },
+    Sample {
+        /// Its position.
+        number: usize,
+        /// The op that failed, and why.
+        cause: Diagnostic,
+    },
+    /// A recipe or statistics do not parse.
     #[error("this is not JSON of the form that docs/quantization.md shows: {0}")]
     Json(#[from] serde_json::Error),
+    /// One of their entries, counted from 1, makes no sense.
     #[error("{part} {number}: {problem}")]
-    Entry { part: &'static str, number: usize, problem: String },
+    Entry {
+        /// What such an entry is called.
+        part: &'static str,
+        /// Its position.
+        number: usize,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Statistics have a later format.
     #[error("these statistics are in format {0}, which needs a later Tensorkiln")]
     Format(u32),
+    /// A range is backwards or not finite.
+    #[error("{} to {} is not a finite range", .0.low, .0.high)]
+    Range(crate::Range),
+    /// What a [`Progress`](crate::Progress) gives to end the work.
+    #[error("it was stopped")]
+    Stopped,
+    /// A rewrite failed.
     #[error(transparent)]
     Program(#[from] Diagnostics),
+    /// A computation on weights failed.
     #[error(transparent)]
     Tensor(#[from] tensor::Error),
 }

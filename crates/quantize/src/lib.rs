@@ -14,6 +14,7 @@
 //! # Ok::<(), tensorkiln_quantize::Error>(())
 //! ```
 
+#[doc(hidden)]
 pub mod annotations;
 mod budget;
 mod calibrate;
@@ -48,6 +49,7 @@ pub use samples::{Progress, Sample};
 pub use scheme::{Granularity, IoType, Mode, Scheme, WeightFormat};
 pub use statistics::Statistics;
 pub use target::{Channels, RangeOf, Target, Weights};
+#[doc(hidden)]
 pub use weights::{DECLARED_SCALES, spanning_type};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -55,7 +55,7 @@ impl Sum for Energy {
 
 /// The outputs of each sample.
 pub(crate) fn outputs(ir: &Ir, samples: &[Sample]) -> Result<Vec<Vec<Tensor>>> {
-    samples::each(ir, samples, &|_| (), || Interpreter::new(ir), samples::call)
+    samples::each(ir, samples, &|_| Ok(()), || Interpreter::new(ir), samples::call)
 }
 
 /// The error of `ir` on `samples`, whose `exact` outputs are known.

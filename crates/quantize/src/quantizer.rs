@@ -56,6 +56,8 @@ pub struct Quantized {
     pub statistics: Statistics,
     /// What the user might not expect, such as the ops that stay in floats.
     pub notes: Vec<String>,
+    /// The signal-to-noise ratio of the outputs on the first samples, in decibels, if it was measured.
+    pub snr: Option<f64>,
     /// The float program just before its types changed, which has the same values.
     pub(crate) exact: Ir,
     pub(crate) layers: Layers,
@@ -74,7 +76,7 @@ impl<'a> Quantizer<'a> {
             statistics,
             io_types,
             min_snr: None,
-            progress: &|_, _, _| (),
+            progress: &|_, _, _| Ok(()),
             calibrated,
         }
     }
@@ -107,22 +109,17 @@ impl<'a> Quantizer<'a> {
         Ok(quantized)
     }
 
-    /// Adds a remark on how the first samples fare, so that a ruined model does not go unseen.
+    /// Measures how the first samples fare, so that a ruined model does not go unseen.
     fn checked(&self, mut quantized: Quantized) -> Result<Quantized> {
         let few = &self.samples[..self.samples.len().min(CHECKED_SAMPLES)];
         if !few.is_empty() {
             let decibels =
                 noise::of_outputs(&quantized.ir, few, &noise::outputs(&quantized.exact, few)?)?
                     .decibels();
-            let advice = if decibels < POOR_DECIBELS {
-                ", which is poor; see --report and --min-snr"
-            } else {
-                ""
-            };
-            let remark = format!(
-                "the outputs have {decibels:.0} dB of signal over noise on the first samples{advice}"
-            );
-            quantized.notes.extend(decibels.is_finite().then_some(remark));
+            quantized.snr = Some(decibels).filter(|it| it.is_finite());
+            quantized.notes.extend((decibels < POOR_DECIBELS).then(|| {
+                format!("{decibels:.0} dB of signal over noise is poor; see --report and --min-snr")
+            }));
         }
         Ok(quantized)
     }
@@ -203,6 +200,7 @@ impl<'a> Quantizer<'a> {
             recipe: recipe.clone(),
             statistics,
             notes,
+            snr: None,
             exact,
             layers,
             kernels,

@@ -27,7 +27,7 @@ pub struct Range {
 
 impl Range {
     /// The least range that holds those of `values` that are finite, if any are.
-    pub fn of(values: impl IntoIterator<Item = f32>) -> Option<Self> {
+    pub(crate) fn of(values: impl IntoIterator<Item = f32>) -> Option<Self> {
         values
             .into_iter()
             .filter(|x| x.is_finite())
@@ -35,8 +35,14 @@ impl Range {
             .reduce(Self::hull)
     }
 
+    /// This range, unless it is backwards or not finite.
+    pub(crate) fn checked(self) -> crate::Result<Self> {
+        let is_sound = self.low <= self.high && (self.high - self.low).is_finite();
+        if is_sound { Ok(self) } else { Err(crate::Error::Range(self)) }
+    }
+
     /// What the integers of `uniform` stand for, by its first mapping.
-    pub(crate) fn covered_by(uniform: &Uniform) -> Self {
+    pub fn covered_by(uniform: &Uniform) -> Self {
         let real = |stored: i64| {
             ((stored - uniform.mappings[0].zero_point) as f64 * uniform.mappings[0].scale) as f32
         };

@@ -23,6 +23,8 @@ struct Rule {
     scope: Regex,
     kind: String,
     scheme: Scheme,
+    /// Whether a person wrote it, and so expects it to match something.
+    is_written: bool,
 }
 
 impl Recipe {
@@ -37,6 +39,23 @@ impl Recipe {
         self
     }
 
+    /// These rules, but with one scale for the weights of each op of `kind`, or of all ops for `*`.
+    pub fn per_tensor(self, kind: &str) -> Self {
+        let with_exception = |rule: Rule| {
+            let mut own = Rule { is_written: false, ..rule.clone() };
+            if own.kind == ANY {
+                kind.clone_into(&mut own.kind);
+            }
+            if let Scheme::Weights { format, .. } | Scheme::Integer { format, .. } = &mut own.scheme
+            {
+                format.granularity = Granularity::Tensor;
+            }
+            let applies = kind == ANY || own.kind == kind;
+            std::iter::once(rule).chain(applies.then_some(own))
+        };
+        Self(self.0.into_iter().flat_map(with_exception).collect())
+    }
+
     /// These rules, and one for the layer whose scope is exactly `scope`.
     pub(crate) fn except(self, scope: &str, scheme: Scheme) -> Self {
         self.with(&format!("^{}$", regex_lite::escape(scope)), ANY, scheme)
@@ -44,7 +63,7 @@ impl Recipe {
 
     fn with(mut self, pattern: &str, kind: &str, scheme: Scheme) -> Self {
         let scope = Regex::new(pattern).expect("our own patterns are valid");
-        self.0.push(Rule { scope, kind: kind.to_owned(), scheme });
+        self.0.push(Rule { scope, kind: kind.to_owned(), scheme, is_written: false });
         self
     }
 
@@ -122,7 +141,8 @@ impl Recipe {
             BOUNDARIES.contains(&rule.kind.as_str())
                 || rule.kind == ANY && rule.scope.as_str() == ".*"
         };
-        let idle = self.0.iter().filter(|rule| !is_general(rule) && !matches(rule));
+        let idle =
+            self.0.iter().filter(|rule| rule.is_written && !is_general(rule) && !matches(rule));
         idle.map(|rule| {
             format!(
                 "the recipe's rule for {:?} in {:?} matches no layer",
@@ -279,7 +299,7 @@ impl StoredRule {
                 ));
             }
         };
-        Ok(Rule { scope, kind: self.operation, scheme })
+        Ok(Rule { scope, kind: self.operation, scheme, is_written: true })
     }
 }
 

@@ -19,8 +19,8 @@ pub struct Sample {
     pub inputs: Vec<Tensor>,
 }
 
-/// Hears what is being done, how many of its steps are done, and how many there are.
-pub type Progress<'a> = &'a (dyn Fn(&'static str, usize, usize) + Sync);
+/// Hears what is being done, how many of its steps are done, and how many there are. An error ends the work.
+pub type Progress<'a> = &'a (dyn Fn(&'static str, usize, usize) -> Result<(), Error> + Sync);
 
 /// Whether `op` reads or writes a variable.
 pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
@@ -35,18 +35,17 @@ pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
 pub(crate) fn each<S, T: Send>(
     ir: &Ir,
     samples: &[Sample],
-    progress: &(dyn Fn(usize) + Sync),
+    progress: &(dyn Fn(usize) -> Result<()> + Sync),
     start: impl Fn() -> S + Sync,
     visit: impl Fn(&mut S, usize, &Sample) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let has_state = ir.walk(ir.root()).into_iter().any(|op| accesses_variable(ir, op));
-    let (length, done) = (if has_state { samples.len().max(1) } else { 1 }, AtomicUsize::new(0));
+    let (length, begun) = (if has_state { samples.len().max(1) } else { 1 }, AtomicUsize::new(0));
     let run = |(index, run): (usize, &[Sample])| {
         let mut state = start();
         let step = |(offset, sample)| {
-            let found = visit(&mut state, index * length + offset, sample);
-            progress(done.fetch_add(1, Ordering::Relaxed) + 1);
-            found
+            progress(begun.fetch_add(1, Ordering::Relaxed))?;
+            visit(&mut state, index * length + offset, sample)
         };
         run.iter().enumerate().map(step).collect::<Result<Vec<_>>>()
     };

@@ -84,12 +84,15 @@ pub enum Granularity {
 /// The elements of a function's inputs or outputs that are floats in the source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the names say it all")]
 pub enum IoType {
+    /// They stay floats.
     #[default]
     Float32,
+    /// Signed integers of 8 bits.
     Int8,
+    /// Unsigned integers of 8 bits.
     Uint8,
+    /// Signed integers of 16 bits, without a zero point.
     Int16,
 }
 

@@ -99,13 +99,23 @@ impl Statistics {
         Ok(statistics)
     }
 
+    /// Gives the tensor called `name` this range.
+    pub fn set(&mut self, name: &str, range: Range) -> Result<()> {
+        self.named.insert(name.to_owned(), range.checked()?.into());
+        Ok(())
+    }
+
+    /// Gives this range to each tensor that no entry so far matches.
+    pub fn set_default(&mut self, range: Range) -> Result<()> {
+        self.patterns.push((Regex::new(".*").expect("it is valid"), range.checked()?.into()));
+        Ok(())
+    }
+
     fn insert(
         &mut self,
         Entry { name, pattern, min, max, histogram, channels }: Entry,
     ) -> Result<(), String> {
-        if !(min <= max && (max - min).is_finite()) {
-            return Err(format!("{min} to {max} is not a finite range"));
-        }
+        let range = Range { low: min, high: max }.checked().map_err(|why| why.to_string())?;
         let is_sound = |it: &PerChannel| {
             [&it.min, &it.max, &it.mean]
                 .iter()
@@ -114,7 +124,7 @@ impl Statistics {
         if !channels.iter().all(is_sound) {
             return Err("each channel needs a finite min, max and mean".into());
         }
-        let record = Record { range: Range { low: min, high: max }, histogram, channels };
+        let record = Record { range, histogram, channels };
         match (name, pattern) {
             (Some(name), None) => drop(self.named.insert(name, record)),
             (None, Some(pattern)) => {

@@ -20,10 +20,12 @@
 mod attrs;
 mod bytecode;
 pub mod chlo;
+#[doc(hidden)]
 pub mod layers;
 mod lowering;
 mod ops;
 pub mod passes;
+#[doc(hidden)]
 pub mod quantized;
 mod sdy;
 mod types;
@@ -51,7 +53,7 @@ pub static DIALECT: Dialect = Dialect {
     ..Dialect::named("stablehlo")
 };
 
-/// Adds StableHLO, CHLO and VHLO to `registry`, the hints on sharding that come with them, and [`layers`].
+/// Adds StableHLO, CHLO and VHLO to `registry`, the hints on sharding that come with them, and the quantizer's layers.
 pub fn register(registry: Registry) -> Registry {
     [&DIALECT, &chlo::DIALECT, &vhlo::DIALECT, &sdy::DIALECT, &layers::DIALECT]
         .into_iter()

@@ -72,7 +72,7 @@ impl DType {
 
 impl FloatFormat {
     /// Infinity, or the largest number of a format that has none.
-    pub fn greatest(self) -> f64 {
+    pub(crate) fn greatest(self) -> f64 {
         match self.specials {
             Specials::Ieee => f64::INFINITY,
             _ => self.decode(self.highest_finite()),

@@ -9,7 +9,11 @@ use tensorkiln_ir::tensor::{Bytes, DType, Tensor, Term};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::{Error, write_atomically};
+use crate::Error;
+use crate::output::write_atomically;
+
+/// Tensors with their names, as an `.npz` file holds them. NumPy calls those without one `arr_0`, `arr_1` and so on.
+pub type Arrays = Vec<(String, Tensor)>;
 
 /// NumPy's code for each element type that it has, without the byte order.
 const CODES: [(DType, &str); 14] = [
@@ -30,7 +34,7 @@ const CODES: [(DType, &str); 14] = [
 ];
 
 /// Reads the arrays of an `.npz` file, with their names and in the file's order.
-pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>, Error> {
+pub fn read_npz(path: &Path) -> Result<Arrays, Error> {
     let read = || {
         let advise = |error| io::Error::other(format!("{error}; write it with numpy.savez"));
         let mut archive = ZipArchive::new(File::open(path)?).map_err(advise)?;
@@ -55,7 +59,8 @@ pub(crate) fn read_npy(path: &Path) -> Result<Tensor, Error> {
         .map_err(|cause| Error::Read { path: path.to_owned(), cause })
 }
 
-fn parse_npy(mut file: impl Read) -> io::Result<Tensor> {
+/// Reads an array in the form of an `.npy` file.
+pub fn parse_npy(mut file: impl Read) -> io::Result<Tensor> {
     let header = NpyHeader::from_reader(&mut file)?;
     let description = header.dtype().descr();
     let (order, code) = description.trim_matches('\'').split_at_checked(1).unwrap_or_default();

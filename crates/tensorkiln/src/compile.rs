@@ -14,7 +14,8 @@ use tensorkiln_native::{self as native, Compiled, Machine};
 use tensorkiln_passes::pipelines;
 
 use crate::model::default_function;
-use crate::{Error, GraphSummary, Selection, Source, registry, write_atomically};
+use crate::output::write_atomically;
+use crate::{Error, GraphSummary, Selection, Source, registry};
 
 /// How to compile. The default compiles the whole model for this processor.
 #[derive(Clone, Debug, Default)]

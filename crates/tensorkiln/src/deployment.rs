@@ -6,7 +6,7 @@ use tensorkiln_ir::{Diagnostics, Ir};
 use tensorkiln_tfl::target::micro::Arena;
 use tensorkiln_tflite_file::Layout;
 
-use crate::quantization::Outcome;
+use crate::output::Outcome;
 use crate::{Error, Format, Target, c_sources, shapes};
 
 /// Where the model is to run. The default is the newest LiteRT on a CPU.
@@ -25,7 +25,7 @@ pub struct Deployment {
 
 impl Deployment {
     /// Says why these options cannot apply to a file of `format`, if they cannot.
-    pub fn contradiction(&self, format: Format) -> Option<&'static str> {
+    pub(crate) fn contradiction(&self, format: Format) -> Option<&'static str> {
         if format != Format::Tflite && (!self.targets.is_empty() || self.c_array.is_some()) {
             return Some("--target and --c-array apply only to a .tflite file");
         }

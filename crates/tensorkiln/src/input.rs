@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use tensorkiln_ir::dialects::func::{Call, Func};
 use tensorkiln_ir::tensor::{Bytes, map_file};
-use tensorkiln_ir::{Ir, Registry, bytecode, text};
+use tensorkiln_ir::{Ir, Registry, SymbolTable, bytecode, text};
 use tensorkiln_tf_import::{Selection, is_text_graph_def, read_graph_def, read_saved_model};
 
 use crate::{Error, shapes};
@@ -17,7 +18,7 @@ const LOOKALIKES: [(&[u8], &str); 11] = [
     (
         b"PK\x03\x04",
         "this is a zip archive. A .keras file holds no graph; export one with \
-         keras.models.load_model(FILE).export(FOLDER). Unpack any other archive first",
+         keras.models.load_model(FILE).export(FOLDER), or use Tensorkiln's Python package. Unpack any other archive first",
     ),
     (b"\x1F\x8B", "this is a gzip archive; unpack it first"),
     (b"BZh", "this is a bzip2 archive; unpack it first"),
@@ -28,7 +29,8 @@ const LOOKALIKES: [(&[u8], &str); 11] = [
     (b"\xFE\xFF", UTF_16),
     (
         b"\x89HDF",
-        "this is an HDF5 file, which holds no graph; export one with keras.models.load_model(FILE).export(FOLDER)",
+        "this is an HDF5 file, which holds no graph; export one with keras.models.load_model(FILE).export(FOLDER), \
+         or use Tensorkiln's Python package",
     ),
     (b"version https://git-lfs", "this is a Git LFS pointer; run `git lfs pull` to get the model"),
     (
@@ -178,6 +180,7 @@ impl Source {
                 )
             }
         };
+        name_inputs_after_callees(&mut ir);
         shapes::select(&mut ir, selection)
             .map_err(|problem| Error::Inputs { path: path.clone(), problem })?;
         Ok(ir)
@@ -194,7 +197,7 @@ impl Source {
     }
 
     /// Fails if writing to `output` would destroy the model.
-    pub fn check_is_not_overwritten_by(&self, output: &Path) -> Result<(), Error> {
+    pub(crate) fn check_is_not_overwritten_by(&self, output: &Path) -> Result<(), Error> {
         let own = match self {
             Self::SavedModel(folder) => {
                 [SAVED_MODEL, "variables", "assets"].map(|part| folder.join(part)).to_vec()
@@ -213,5 +216,25 @@ impl Source {
             });
         }
         Ok(())
+    }
+}
+
+/// For symbolic sizes JAX wraps its function in another, whose arguments have no location.
+fn name_inputs_after_callees(ir: &mut Ir) {
+    let symbols = SymbolTable::of(ir, ir.root());
+    for function in Func::all_public(ir) {
+        let Some(body) = ir.body(function) else { continue };
+        for (at, argument) in ir.arguments(body).to_vec().into_iter().enumerate() {
+            if ir.value_location(argument).kind().is_some() {
+                continue;
+            }
+            let passed_as = ir.uses(argument).find_map(|used| {
+                let callee = symbols.lookup(ir.get::<Call>(used.user)?.callee)?;
+                ir.arguments(ir.body(callee)?).get(used.index()).copied()
+            });
+            if let Some(parameter) = passed_as {
+                ir.set_argument_location(body, at, ir.value_location(parameter).clone());
+            }
+        }
     }
 }

@@ -1,17 +1,26 @@
-//! Converts TensorFlow, Keras and JAX models to `.tflite`, without TensorFlow. The `tensorkiln` command is a thin
-//! layer over this crate.
+//! Converts TensorFlow, Keras and JAX models to `.tflite`, without TensorFlow. [`convert`] takes the path of a
+//! SavedModel, a GraphDef, StableHLO or a `.tflite` file, and has the [`Options`] of the `tensorkiln` command.
 //!
 //! ```
-//! let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/tiny_convnet");
 //! let folder = tempfile::tempdir()?;
-//! let summary = tensorkiln::convert(model, folder.path().join("model.tflite"), &Default::default())?;
-//! assert_eq!(summary.graphs[0].inputs[0].name, "image");
+//! let (model, output) = (folder.path().join("tanh.mlir"), folder.path().join("tanh.tflite"));
+//! std::fs::write(&model, "func.func @main(%x: tensor<?x4xf32>) -> tensor<?x4xf32> {
+//!     %y = stablehlo.tanh %x : tensor<?x4xf32>
+//!     return %y : tensor<?x4xf32>
+//! }")?;
+//!
+//! let mut options = tensorkiln::Options::default();
+//! options.verify = Some(tensorkiln::Verification::Random);
+//! let summary = tensorkiln::convert(model, output, &options)?;
+//! assert_eq!(summary.ops, [("tanh", 1)]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod arrays;
 mod c_sources;
 mod channels_last;
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "native")]
 mod compile;
 mod convert;
@@ -20,6 +29,7 @@ mod error;
 mod input;
 mod inspect;
 mod model;
+mod options;
 mod output;
 mod progress;
 mod quantization;
@@ -28,22 +38,23 @@ mod shapes;
 mod summary;
 mod verify;
 
-pub use arrays::{read_npz, write_npz};
+pub use arrays::{Arrays, parse_npy, read_npz, write_npz};
 #[cfg(feature = "native")]
 pub use compile::{CompileOptions, CompileSummary, compile};
-pub use convert::{Format, Options, convert};
+pub use convert::{convert, convert_to_bytes};
 pub use deployment::Deployment;
 pub use error::Error;
 pub use input::Source;
 pub use inspect::{Inspection, Layer, inspect};
 pub use model::Model;
-pub use output::write_atomically;
-pub use quantization::Quantization;
+pub use options::{Format, Options};
+pub use quantization::{PerTensor, Quantization};
+pub use samples::Calibration;
 pub use summary::{GraphSummary, Summary, TensorSummary};
 pub use tensorkiln_ir as ir;
 pub use tensorkiln_passes::pipelines::Rnn;
 pub use tensorkiln_passes::registry;
-pub use tensorkiln_quantize::{IoType, LayerNoise, Mode, Report};
+pub use tensorkiln_quantize::{IoType, LayerNoise, Mode, Range, Report};
 pub use tensorkiln_stablehlo::vhlo::Version as StablehloVersion;
 pub use tensorkiln_tf_import::{Selection, write_graph_def};
 pub use tensorkiln_tfl::builtin::Release;

@@ -8,7 +8,7 @@ use tensorkiln_ir::{Interpreter, Ir, OpId, Symbol, Type};
 
 use tensorkiln_passes::pipelines;
 
-use crate::{Error, Selection, Source, registry};
+use crate::{Arrays, Error, Selection, Source, registry};
 
 /// One function of a model, ready to run on the interpreter.
 pub struct Model {
@@ -61,7 +61,7 @@ impl Model {
     /// Computes the outputs, with their names, from the state that the model has once it is loaded.
     /// `arrays` match the inputs by name. They match by
     /// position if the model does not state its inputs' names and they have others, or if they are called `arr_0`, `arr_1` and so on.
-    pub fn run(&self, arrays: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>, Error> {
+    pub fn run(&self, arrays: &[(String, Tensor)]) -> Result<Arrays, Error> {
         let (ir, entry) = (&self.ir, EntryPoint::of(&self.ir, self.function));
         let inputs = arguments(&self.ir, self.function, arrays)
             .map_err(|problem| Error::Inputs { path: self.path.clone(), problem })?;
@@ -78,7 +78,7 @@ impl Model {
         &self,
         arrays: &[(String, Tensor)],
         threads: std::num::NonZeroUsize,
-    ) -> Result<Vec<(String, Tensor)>, Error> {
+    ) -> Result<Arrays, Error> {
         let (mut ir, entry, path) =
             (self.unlowered.clone(), EntryPoint::of(&self.ir, self.function), || self.path.clone());
         let inputs = arguments(&self.ir, self.function, arrays)

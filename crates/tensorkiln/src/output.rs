@@ -1,73 +1,80 @@
-//! Writing a file so that it is either whole or not there.
+//! Where a conversion's results go.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use crate::Error;
+use crate::{Error, Report, Summary};
 
-/// Lets `write` fill a new file, which then takes the place of `path`. If anything fails, `path` is
-/// untouched and no other file is left. On Linux that holds even if the process is killed.
-pub fn write_atomically(
+/// Lets `write` fill a new file, which takes the place of `path` only if all goes well.
+pub(crate) fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<(), Error> {
-    replace(path, write).map_err(|cause| Error::Write { path: path.to_owned(), cause })
+    tensorkiln_tool::internal::write_atomically(path, write)
+        .map_err(|cause| Error::Write { path: path.to_owned(), cause })
 }
 
-fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let existing = fs::metadata(path).ok();
-    // A device or a pipe is written to, and never replaced. For a folder this fails.
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        return write(&mut File::options().write(true).open(path)?);
-    }
-    // A link keeps pointing at the file.
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let folder =
-        target.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-    let fill = |file: &mut File| {
-        existing.iter().try_for_each(|it| file.set_permissions(it.permissions()))?;
-        write(file)
-    };
-    let mut temporary = tempfile::Builder::new();
-    temporary.prefix(".tensorkiln-");
-    #[cfg(target_os = "linux")]
-    if let Some(mut file) = nameless::create(folder) {
-        fill(&mut file)?;
-        // Only renaming can replace a file.
-        if nameless::link(&file, &target).is_err() {
-            temporary.make_in(folder, |name| nameless::link(&file, name))?.persist(&target)?;
+/// Where the converted model goes.
+pub(crate) enum Output<'a> {
+    File(&'a Path),
+    Memory(&'a mut Vec<u8>),
+}
+
+impl Output<'_> {
+    pub(crate) fn write(
+        self,
+        size: u64,
+        fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        match self {
+            Self::File(path) => write_atomically(path, |file| fill(file)),
+            Self::Memory(bytes) => {
+                let room = bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX));
+                let filled = room.map_err(io::Error::other).and_then(|()| fill(bytes));
+                filled.map_err(|cause| Error::Write { path: "the output".into(), cause })
+            }
         }
-        return Ok(());
     }
-    let mut named = temporary.make_in(folder, |name| File::create_new(name))?;
-    fill(named.as_file_mut())?;
-    named.persist(&target)?;
+}
+
+/// Fails if one of the `written` files cannot be made, or would take the place of another or of one that is `read`.
+pub(crate) fn check_paths(read: &[PathBuf], written: &[&Path]) -> Result<(), Error> {
+    let mut taken: Vec<PathBuf> = read.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    for &path in written {
+        let unwritable = |cause| Error::Write { path: path.to_owned(), cause };
+        let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+        let resolved = path
+            .canonicalize()
+            .or_else(|_| Ok(folder.canonicalize()?.join(path.file_name().unwrap_or_default())))
+            .map_err(unwritable)?;
+        if resolved.is_dir() {
+            return Err(unwritable(io::Error::other("this is a folder; name a file")));
+        } else if taken.contains(&resolved) {
+            let problem = "writing this would overwrite another file of the same command; choose another path";
+            return Err(Error::Unsuitable { path: path.to_owned(), problem });
+        }
+        taken.push(resolved);
+    }
     Ok(())
 }
 
-/// Files that the system removes unless they are given a name.
-#[cfg(target_os = "linux")]
-mod nameless {
-    use std::fs::File;
-    use std::io;
-    use std::os::fd::AsRawFd;
-    use std::path::{Path, PathBuf};
+/// What a conversion gave, apart from the program.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) notes: Vec<String>,
+    pub(crate) snr: Option<f64>,
+    pub(crate) report: Option<Report>,
+    pub(crate) files: Vec<(PathBuf, String)>,
+}
 
-    use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat, open};
-
-    /// Not every file system has them.
-    pub(super) fn create(folder: &Path) -> Option<File> {
-        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-        let file = open(folder, flags, Mode::from_raw_mode(0o666)).ok().map(File::from);
-        file.filter(|file| handle(file).exists())
-    }
-
-    pub(super) fn link(file: &File, name: &Path) -> io::Result<()> {
-        Ok(linkat(CWD, handle(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
-    }
-
-    fn handle(file: &File) -> PathBuf {
-        format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+impl Outcome {
+    /// Writes the files that go beside the model, and adds the rest to its `summary`.
+    pub(crate) fn conclude(self, mut summary: Summary) -> Result<Summary, Error> {
+        self.files.iter().try_for_each(|(path, text)| {
+            write_atomically(path, |file| file.write_all(text.as_bytes()))
+        })?;
+        summary.notes.extend(self.notes);
+        Ok(Summary { snr: self.snr, report: self.report, ..summary })
     }
 }

@@ -1,11 +1,13 @@
-//! A line on the terminal that says how far long work is.
+//! Says on the terminal how far long work is, and tells that work when to stop.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressBarIter, ProgressDrawTarget, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 /// Quicker work shows nothing.
 const DELAY: Duration = Duration::from_millis(500);
@@ -15,11 +17,12 @@ pub(crate) struct Progress {
     bar: ProgressBar,
     /// The thread that draws, until the sender is dropped.
     painter: Option<(Sender<()>, JoinHandle<()>)>,
+    stop: Option<Arc<AtomicBool>>,
 }
 
 impl Progress {
     /// It draws only if that `is_wanted` and the standard error is a terminal.
-    pub(crate) fn new(is_wanted: bool) -> Self {
+    pub(crate) fn new(is_wanted: bool, stop: Option<Arc<AtomicBool>>) -> Self {
         let bar = ProgressBar::hidden();
         let painter = (is_wanted && io::stderr().is_terminal()).then(|| {
             let ((sender, receiver), bar) = (mpsc::channel(), bar.clone());
@@ -35,7 +38,11 @@ impl Progress {
             };
             (sender, thread::spawn(paint))
         });
-        Self { bar, painter }
+        Self { bar, painter, stop }
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stop.as_ref().is_some_and(|it| it.load(Ordering::Relaxed))
     }
 
     /// Starts work whose length is not known.
@@ -56,9 +63,27 @@ impl Progress {
     }
 
     /// `out`, with what goes to it shown as a share of `total` bytes.
-    pub(crate) fn writing<W: Write>(&self, out: W, total: u64) -> ProgressBarIter<W> {
+    pub(crate) fn writing(&self, out: impl Write + Send, total: u64) -> impl Write + Send {
         self.advance("writing", 0, total);
-        self.bar.wrap_write(out)
+        Watched { out, progress: self }
+    }
+}
+
+struct Watched<'a, W> {
+    out: W,
+    progress: &'a Progress,
+}
+
+impl<W: Write> Write for Watched<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.progress.is_stopped() {
+            return Err(io::Error::other("it was stopped"));
+        }
+        self.out.write(bytes).inspect(|&count| self.progress.bar.inc(count as u64))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 }
 

@@ -1,16 +1,28 @@
 //! The options for quantizing, and the files that go in and come out beside the model.
 
 use std::fs;
-use std::io::Write;
+use std::iter::zip;
 use std::path::{Path, PathBuf};
 
 use tensorkiln_ir::Ir;
+use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_quantize::{
-    self as quantize, IoType, Mode, Quantizer, Recipe, Report, Statistics, Target,
+    self as quantize, IoType, Mode, Quantizer, Range, Recipe, Scheme, Statistics, Target,
 };
 
+use crate::output::Outcome;
 use crate::progress::Progress;
-use crate::{Error, Summary, samples, write_atomically};
+use crate::{Calibration, Error};
+
+/// The layers whose weights get one scale, instead of one per channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PerTensor {
+    /// Those that become `FULLY_CONNECTED`.
+    DenseLayers,
+    /// All.
+    AllLayers,
+}
 
 /// How to quantize. The default keeps to the scales that the model itself declares, if it has any.
 #[derive(Clone, Debug, Default)]
@@ -18,12 +30,20 @@ use crate::{Error, Summary, samples, write_atomically};
 pub struct Quantization {
     /// The scheme of all layers for which `recipe` has no rule.
     pub mode: Option<Mode>,
+    /// Whether `mode` is passed over if the model declares scales.
+    pub prefers_own_scales: bool,
+    /// Where `mode` is to give weights one scale.
+    pub per_tensor: Option<PerTensor>,
     /// A file of rules in the JSON of ai-edge-quantizer.
     pub recipe: Option<PathBuf>,
-    /// Samples of the inputs: an `.npz` file with an array per input, an `.npy` file, or a folder of either.
-    pub calibration: Option<PathBuf>,
+    /// Samples of the inputs.
+    pub calibration: Option<Calibration>,
     /// A file of ranges by name or pattern, which come before those that calibration finds.
     pub statistics: Option<PathBuf>,
+    /// What the integers of each input are to cover, in order, if the model has one signature.
+    pub input_ranges: Vec<Range>,
+    /// The range of each tensor that `statistics` do not name.
+    pub default_range: Option<Range>,
     /// What the float inputs become, if not what the recipe says of `INPUT`.
     pub input_type: Option<IoType>,
     /// What the float outputs become, if not what the recipe says of `OUTPUT`.
@@ -40,26 +60,6 @@ pub struct Quantization {
     pub save_statistics: Option<PathBuf>,
 }
 
-/// What a conversion gave, apart from the program.
-#[derive(Default)]
-pub(crate) struct Outcome {
-    pub(crate) notes: Vec<String>,
-    report: Option<Report>,
-    pub(crate) files: Vec<(PathBuf, String)>,
-}
-
-impl Outcome {
-    /// Writes the files that go beside the model, and adds the rest to its `summary`.
-    pub(crate) fn conclude(self, mut summary: Summary) -> Result<Summary, Error> {
-        self.files.iter().try_for_each(|(path, text)| {
-            write_atomically(path, |file| file.write_all(text.as_bytes()))
-        })?;
-        summary.notes.extend(self.notes);
-        summary.report = self.report;
-        Ok(summary)
-    }
-}
-
 impl Quantization {
     /// Whether anything is asked for, beyond what the model declares.
     pub(crate) fn is_wanted(&self) -> bool {
@@ -74,6 +74,8 @@ impl Quantization {
         changes_io
             || self.calibration.is_some()
             || self.statistics.is_some()
+            || self.per_tensor.is_some()
+            || self.default_range.is_some()
             || self.min_snr.is_some()
             || self.report
             || self.saved().next().is_some()
@@ -85,28 +87,70 @@ impl Quantization {
             .filter_map(|it| it.as_deref())
     }
 
-    /// Fails before any work is done if a file could not be written, or would take the place of another.
-    pub(crate) fn check_paths(&self, output: &Path, beside: &[&Path]) -> Result<(), Error> {
-        let arrays =
-            self.calibration.as_deref().map(samples::files).transpose()?.unwrap_or_default();
-        let read = arrays.iter().chain(&self.recipe).chain(&self.statistics);
-        let mut taken: Vec<PathBuf> = read.filter_map(|path| path.canonicalize().ok()).collect();
-        for &path in [output].iter().chain(beside) {
-            let unsuitable = |problem| Err(Error::Unsuitable { path: path.to_owned(), problem });
-            let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
-            let resolved = path
-                .canonicalize()
-                .or_else(|_| Ok(folder.canonicalize()?.join(path.file_name().unwrap_or_default())));
-            let resolved =
-                resolved.map_err(|cause| Error::Write { path: path.to_owned(), cause })?;
-            if path != output && resolved.is_dir() {
-                return unsuitable("this is a folder; name a file");
-            } else if taken.contains(&resolved) {
-                return unsuitable(
-                    "writing this would overwrite another file of the same command; choose another path",
-                );
+    pub(crate) fn read_files(&self) -> Result<Vec<PathBuf>, Error> {
+        let arrays = self.calibration.as_ref().map(Calibration::files).transpose()?;
+        Ok(arrays.iter().flatten().chain(&self.recipe).chain(&self.statistics).cloned().collect())
+    }
+
+    /// The rules for `ir`, or `None` to keep to what it declares.
+    fn rules(&self, ir: &Ir) -> Result<Option<Recipe>, Error> {
+        let has_scales = Quantizer::has_declared_scales(ir);
+        let of_mode = self.mode.filter(|_| !(has_scales && self.prefers_own_scales)).map(|mode| {
+            match self.per_tensor {
+                None => Recipe::of(mode.into()),
+                Some(PerTensor::DenseLayers) => {
+                    Recipe::of(mode.into()).per_tensor("FULLY_CONNECTED")
+                }
+                Some(PerTensor::AllLayers) => Recipe::of(mode.into()).per_tensor("*"),
             }
-            taken.push(resolved);
+        });
+        let of_file =
+            self.recipe.as_deref().map(|path| read(path, Recipe::from_json)).transpose()?;
+        let of_inputs =
+            (!has_scales && !self.input_ranges.is_empty()).then(|| Recipe::of(Scheme::Float));
+        Ok(of_mode.into_iter().chain(of_file).reduce(Recipe::then).or(of_inputs))
+    }
+
+    /// The ranges that are given, rather than measured.
+    fn given_ranges(&self, ir: &Ir, model: &Path) -> Result<Statistics, Error> {
+        let stored = self.statistics.as_deref().map(|path| read(path, Statistics::from_json));
+        let mut statistics = stored.transpose()?.unwrap_or_default();
+        let in_model = |cause| Error::Quantizing { path: model.to_owned(), cause };
+        if !self.input_ranges.is_empty() {
+            let functions = Func::all_public(ir).into_iter();
+            let inputs = Vec::from_iter(functions.flat_map(|it| EntryPoint::of(ir, it).inputs));
+            if inputs.len() != self.input_ranges.len() {
+                let (wanted, given) = (inputs.len(), self.input_ranges.len());
+                let problem =
+                    format!("it has {wanted} inputs, but the ranges of {given} are given");
+                return Err(Error::Inputs { path: model.to_owned(), problem });
+            }
+            for (input, &range) in zip(inputs, &self.input_ranges) {
+                statistics.set(&input.tensor, range).map_err(in_model)?;
+            }
+        }
+        self.default_range
+            .iter()
+            .try_for_each(|&range| statistics.set_default(range))
+            .map_err(in_model)?;
+        Ok(statistics)
+    }
+
+    /// An application would feed an input wrongly if that had another scale than was asked for.
+    fn check_input_ranges(&self, quantized: &Ir, model: &Path) -> Result<(), Error> {
+        let types =
+            Func::all_public(quantized).into_iter().flat_map(|it| Func::signature(quantized, it).0);
+        for (at, (ty, wanted)) in zip(types, &self.input_ranges).enumerate() {
+            let Some(Range { low, high }) = ty.quantization().map(Range::covered_by) else {
+                continue;
+            };
+            if (low - wanted.low).abs().max((high - wanted.high).abs()) > (high - low) / 200.0 {
+                let problem = format!(
+                    "input {at} has to cover {low} to {high}, not {} to {}; give that range or none",
+                    wanted.low, wanted.high
+                );
+                return Err(Error::Inputs { path: model.to_owned(), problem });
+            }
         }
         Ok(())
     }
@@ -119,7 +163,8 @@ impl Quantization {
         [model, output]: [&Path; 2],
         progress: &Progress,
     ) -> Result<Outcome, Error> {
-        if self.mode.is_none() && self.recipe.is_none() && !Quantizer::has_declared_scales(ir) {
+        let recipe = self.rules(ir)?;
+        if recipe.is_none() && !Quantizer::has_declared_scales(ir) {
             let problem =
                 "it is not quantized, and nothing says how to; pass --quantize or --recipe";
             return if self.has_refinements() {
@@ -128,37 +173,24 @@ impl Quantization {
                 Ok(Outcome::default())
             };
         }
-        let rules = self.recipe.as_deref().map(|path| read(path, Recipe::from_json)).transpose()?;
-        let recipe = self
-            .mode
-            .map(|mode| Recipe::of(mode.into()))
-            .into_iter()
-            .chain(rules)
-            .reduce(Recipe::then);
-        let samples = self
-            .calibration
-            .as_deref()
-            .map(|path| samples::read(path, ir))
-            .transpose()?
-            .unwrap_or_default();
+        let samples = self.calibration.as_ref().map(|it| it.samples(ir, model));
+        let samples = samples.transpose()?.unwrap_or_default();
         progress.begin("quantizing");
-        let progress =
-            |stage, done: usize, total: usize| progress.advance(stage, done as u64, total as u64);
+        let progress = |stage, done: usize, total: usize| {
+            progress.advance(stage, done as u64, total as u64);
+            if progress.is_stopped() { Err(quantize::Error::Stopped) } else { Ok(()) }
+        };
 
         let (mut quantizer, [inputs, outputs]) =
             (Quantizer::new(target), recipe.as_ref().map(Recipe::io_types).unwrap_or_default());
-        quantizer.statistics = self
-            .statistics
-            .as_deref()
-            .map(|path| read(path, Statistics::from_json))
-            .transpose()?
-            .unwrap_or_default();
+        quantizer.statistics = self.given_ranges(ir, model)?;
         quantizer.io_types =
             [self.input_type.unwrap_or(inputs), self.output_type.unwrap_or(outputs)];
         (quantizer.recipe, quantizer.samples, quantizer.min_snr, quantizer.progress) =
             (recipe, &samples, self.min_snr, &progress);
         let in_model = |cause| Error::Quantizing { path: model.to_owned(), cause };
         let quantized = quantizer.run(ir).map_err(in_model)?;
+        self.check_input_ranges(&quantized.ir, model)?;
         let is_reported = self.report || self.save_report.is_some();
         let report =
             is_reported.then(|| quantizer.report(&quantized)).transpose().map_err(in_model)?;
@@ -173,7 +205,8 @@ impl Quantization {
             self.save_statistics.clone().map(|path| (path, quantized.statistics.to_json())),
         ];
         *ir = quantized.ir;
-        Ok(Outcome { notes: quantized.notes, report, files: files.into_iter().flatten().collect() })
+        let files = files.into_iter().flatten().collect();
+        Ok(Outcome { notes: quantized.notes, snr: quantized.snr, report, files })
     }
 }
 

@@ -7,11 +7,24 @@ use tensorkiln_ir::tensor::{self, DType, Dim, Span, Tensor, Term};
 use tensorkiln_ir::{Ir, Symbol, Type};
 use tensorkiln_quantize::Sample;
 
-use crate::Error;
 use crate::arrays::{read_npy, read_npz};
+use crate::{Arrays, Error};
 
 /// What NumPy calls the first array that is saved without a name. An `.npy` file's is called so too.
 const UNNAMED: &str = "arr_0";
+
+/// Samples of a model's inputs. Arrays feed every signature whose inputs they are named after, and
+/// `KEY/NAME` is for the signature `KEY` alone.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Calibration {
+    /// An `.npz` file with an array per input, an `.npy` file, or a folder of either. Samples run along the first axis.
+    Files(PathBuf),
+    /// What such a file holds.
+    Stacked(Arrays),
+    /// The inputs of each call.
+    Calls(Vec<Arrays>),
+}
 
 struct Signature {
     function: Symbol,
@@ -20,8 +33,63 @@ struct Signature {
     inputs: Vec<(String, String, Type)>,
 }
 
-/// Reads an `.npz` or `.npy` file, or a folder of those. Each file feeds every signature whose inputs it has.
-pub(crate) fn read(path: &Path, ir: &Ir) -> Result<Vec<Sample>, Error> {
+impl Calibration {
+    /// The calls of `ir`, which was read from `model`.
+    pub(crate) fn samples(&self, ir: &Ir, model: &Path) -> Result<Vec<Sample>, Error> {
+        let (signatures, mut samples) = (signatures(ir), Vec::new());
+        let origin = if let Self::Files(path) = self { path } else { model };
+        let unsuitable = |path: &Path, problem| Error::Inputs { path: path.to_owned(), problem };
+        match self {
+            Self::Files(_) => {
+                for file in self.files()? {
+                    let arrays = match has_extension(&file, "npy") {
+                        true => vec![(UNNAMED.to_owned(), read_npy(&file)?)],
+                        false => read_npz(&file)?,
+                    };
+                    samples.extend(
+                        calls(&signatures, &arrays, split).map_err(|why| unsuitable(&file, why))?,
+                    );
+                }
+            }
+            Self::Stacked(arrays) => {
+                let found = calls(&signatures, arrays, split);
+                samples = found.map_err(|why| unsuitable(model, format!("the samples: {why}")))?;
+            }
+            Self::Calls(all) => {
+                for (arrays, number) in all.iter().zip(1..) {
+                    let found = calls(&signatures, arrays, whole_or_split);
+                    samples.extend(
+                        found
+                            .map_err(|why| unsuitable(model, format!("sample {number}: {why}")))?,
+                    );
+                }
+            }
+        }
+        for Signature { function, key, inputs } in &signatures {
+            if inputs.is_empty() {
+                samples.push(Sample { function: *function, inputs: Vec::new() });
+            } else if !samples.iter().any(|it| it.function == *function) {
+                let problem = format!(
+                    "it has no samples for the signature {key:?}; {}",
+                    expectation(&signatures)
+                );
+                return Err(unsuitable(origin, problem));
+            }
+        }
+        Ok(samples)
+    }
+
+    /// The files of arrays, in the order of their names.
+    pub(crate) fn files(&self) -> Result<Vec<PathBuf>, Error> {
+        match self {
+            Self::Files(folder) if folder.is_dir() => files_in(folder),
+            Self::Files(file) => Ok(vec![file.clone()]),
+            _ => Ok(Vec::new()),
+        }
+    }
+}
+
+fn signatures(ir: &Ir) -> Vec<Signature> {
     let signature = |function| {
         let (entry, name) = (EntryPoint::of(ir, function), ir.symbol(function)?);
         let inputs = entry.inputs.into_iter().zip(Func::signature(ir, function).0);
@@ -32,41 +100,14 @@ pub(crate) fn read(path: &Path, ir: &Ir) -> Result<Vec<Sample>, Error> {
             inputs,
         })
     };
-    let signatures: Vec<_> = Func::all_public(ir).into_iter().filter_map(signature).collect();
-    let unsuitable = |path: &Path, problem| Error::Inputs { path: path.to_owned(), problem };
-    let mut samples = Vec::new();
-    for file in files(path)? {
-        let arrays = if has_extension(&file, "npy") {
-            vec![(UNNAMED.to_owned(), read_npy(&file)?)]
-        } else {
-            read_npz(&file)?
-        };
-        samples.extend(calls(&signatures, &arrays).map_err(|problem| unsuitable(&file, problem))?);
-    }
-    for signature in &signatures {
-        if signature.inputs.is_empty() {
-            samples.push(Sample { function: signature.function, inputs: Vec::new() });
-        } else if !samples.iter().any(|it| it.function == signature.function) {
-            let problem = format!(
-                "it has no samples for the signature {:?}; {}",
-                signature.key,
-                expectation(&signatures)
-            );
-            return Err(unsuitable(path, problem));
-        }
-    }
-    Ok(samples)
+    Func::all_public(ir).into_iter().filter_map(signature).collect()
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case(wanted))
 }
 
-/// The files of arrays at `path`, in the order of their names.
-pub(crate) fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
+fn files_in(path: &Path) -> Result<Vec<PathBuf>, Error> {
     let listed = path.read_dir().and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
     let mut files: Vec<PathBuf> =
         listed.map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
@@ -91,17 +132,19 @@ fn expectation(signatures: &[Signature]) -> String {
         if signatures.len() > 1 { format!("{inputs} for {:?}", it.key) } else { inputs }
     };
     let all: Vec<_> = signatures.iter().filter(|it| !it.inputs.is_empty()).map(of).collect();
-    format!(
-        "expected an .npz file with the arrays {}, each with its samples along the first axis",
-        all.join(" and ")
-    )
+    format!("expected the arrays {}, each with its samples along the first axis", all.join(" and "))
 }
 
 fn describe(ty: Type) -> String {
     format!("{}{}", ty.element(), ty.shape().map(ToString::to_string).unwrap_or_default())
 }
 
-fn calls(signatures: &[Signature], arrays: &[(String, Tensor)]) -> Result<Vec<Sample>, String> {
+/// The calls that `arrays` hold, each of which `split` cuts into inputs.
+fn calls(
+    signatures: &[Signature],
+    arrays: &Arrays,
+    split: fn(&Tensor, Type) -> Result<Vec<Tensor>, String>,
+) -> Result<Vec<Sample>, String> {
     let (mut samples, mut is_used) = (Vec::new(), vec![false; arrays.len()]);
     for Signature { function, key, inputs } in signatures.iter().filter(|it| !it.inputs.is_empty())
     {
@@ -170,6 +213,14 @@ fn converted(array: &Tensor, ty: Type) -> Result<Tensor, String> {
             ))
         }
         None => Ok(result),
+    }
+}
+
+/// `array` as one input, unless it only makes sense as several.
+fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
+    match ty.shape().is_some_and(|shape| shape.unify(&array.shape()).is_ok()) {
+        true => Ok(vec![array.clone()]),
+        false => split(array, ty),
     }
 }
 

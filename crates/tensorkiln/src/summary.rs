@@ -25,6 +25,8 @@ pub struct Summary {
     pub min_runtime_version: Option<String>,
     /// What the application must do, or might not expect.
     pub notes: Vec<String>,
+    /// The signal-to-noise ratio of the outputs on the first samples, in decibels, if it was measured.
+    pub snr: Option<f64>,
     /// The error of each layer, if that was asked for.
     pub report: Option<Report>,
     /// How the file agrees with its source, if that was checked.
@@ -75,12 +77,12 @@ impl GraphSummary {
 impl fmt::Display for GraphSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(signature) = &self.signature {
-            writeln!(f, "signature {}", signature.escape_debug())?;
+            writeln!(f, "signature {}", printable(signature))?;
         }
         for (role, tensors) in [("input", &self.inputs), ("output", &self.outputs)] {
             for TensorSummary { name, ty } in tensors {
                 let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
-                write!(f, "{role:<9} {}: {}{shape}", name.escape_debug(), ty.stored().element())?;
+                write!(f, "{role:<9} {}: {}{shape}", printable(name), ty.stored().element())?;
                 if let Some([mapping]) = ty.quantization().map(|it| &it.mappings[..]) {
                     write!(
                         f,
@@ -123,6 +125,7 @@ impl Summary {
             size,
             min_runtime_version,
             notes: Vec::new(),
+            snr: None,
             report: None,
             verified: None,
         }
@@ -161,6 +164,9 @@ impl fmt::Display for Summary {
         self.min_runtime_version
             .iter()
             .try_for_each(|version| write!(f, ", for runtime {version} or later"))?;
+        self.snr.iter().try_for_each(|decibels| {
+            write!(f, "\nnoise     {decibels:.0} dB below the signal, on the first samples")
+        })?;
         self.verified.iter().try_for_each(|verified| write!(f, "\n{verified}"))?;
         self.notes.iter().try_for_each(|note| write!(f, "\nnote      {note}"))
     }
@@ -177,4 +183,11 @@ impl fmt::Display for Size {
             bytes => write!(f, "{:.1} MB", bytes as f64 / 1e6),
         }
     }
+}
+
+/// `text` with escapes for what a terminal would act on or hide.
+pub(crate) fn printable(text: &str) -> String {
+    let escaped =
+        |c| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().collect() };
+    text.chars().map(escaped).collect()
 }

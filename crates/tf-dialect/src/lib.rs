@@ -22,9 +22,12 @@
 
 mod canonical;
 mod data_type;
+#[doc(hidden)]
 pub mod devices;
+#[doc(hidden)]
 pub mod effects;
 mod ops;
+#[doc(hidden)]
 pub mod outputs;
 pub mod passes;
 pub mod saved_model;
@@ -39,7 +42,7 @@ use tensorkiln_ir::{Attr, Dialect, OpState};
 pub const IS_STATELESS: &str = "is_stateless";
 
 /// The attribute by which a loop says that its values may change their shapes from round to round.
-pub const SHAPE_INVARIANT: &str = "shape_invariant";
+pub(crate) const SHAPE_INVARIANT: &str = "shape_invariant";
 
 /// The `tf` dialect.
 pub static DIALECT: Dialect = Dialect {

@@ -54,7 +54,7 @@ impl Output {
     }
 
     /// An op's only output.
-    pub const fn only(element: Element) -> Self {
+    pub(crate) const fn only(element: Element) -> Self {
         Self::named("output").of(element)
     }
 

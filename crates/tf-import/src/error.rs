@@ -19,28 +19,48 @@ pub struct Error {
 /// What is wrong with a file, or with what was asked of it.
 #[derive(Debug, Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it all")]
 pub enum Fault {
+    /// The system cannot read it.
     #[error("cannot read it: {0}")]
     Unreadable(#[from] std::io::Error),
+    /// It does not decode.
     #[error("the file is truncated or corrupt ({0}); copy or export the model again")]
     Corrupt(String),
+    /// The named part of a checkpoint is damaged.
     #[error(
         "the checksum of {0} does not match, so the file is corrupt; copy or export the model again"
     )]
     Checksum(String),
+    /// It only points to a file in Git LFS.
     #[error("this is a Git LFS pointer; run `git lfs pull` to get the model")]
     LfsPointer,
+    /// The `variables` folder is missing.
     #[error(
         "the model's weights belong in this folder, but it is missing; copy the whole SavedModel"
     )]
     NoVariables,
+    /// It lacks a signature, tensor or graph that was selected.
     #[error("there is no {kind} '{wanted}'; the model has {}", listed(known))]
-    NotFound { kind: &'static str, wanted: String, known: Vec<String> },
+    NotFound {
+        /// Which of these it is.
+        kind: &'static str,
+        /// The name that was given.
+        wanted: String,
+        /// The names that the model has.
+        known: Vec<String>,
+    },
+    /// A node makes no sense.
     #[error("node {node:?} {problem}")]
-    Node { node: String, problem: String },
+    Node {
+        /// Its name.
+        node: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The graph does not verify.
     #[error("the graph is malformed:\n{0}")]
     Malformed(#[from] Diagnostics),
+    /// It cannot be read in the way that was asked.
     #[error("{0}")]
     Refused(String),
 }

@@ -2,13 +2,17 @@
 //! TensorFlow, and writes GraphDefs back. Weights stay in the mapped files until something asks for
 //! their elements.
 //!
-//! ```no_run
-//! use tensorkiln_tf_import::{Selection, read_saved_model};
+//! ```
+//! use tensorkiln_tf_import::{Selection, read_graph_def};
 //!
-//! let mut selection = Selection::default();
-//! selection.signatures.push("serving_default".into());
-//! println!("{}", read_saved_model("my_model".as_ref(), &selection)?);
-//! # Ok::<(), tensorkiln_tf_import::Error>(())
+//! let file = tempfile::NamedTempFile::new()?;
+//! std::fs::write(&file, r#"
+//!     node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+//!     node { name: "y" op: "Relu" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
+//! "#)?;
+//! let ir = read_graph_def(file.path(), &Selection::default())?;
+//! assert!(ir.to_string().contains("tf.Relu"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod attrs;
@@ -35,4 +39,5 @@ pub use export::write_graph_def;
 pub use graph_def::read_graph_def;
 pub use saved_model::read_saved_model;
 pub use selection::Selection;
+#[doc(hidden)]
 pub use text_format::is_text_graph_def;

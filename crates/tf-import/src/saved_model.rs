@@ -128,9 +128,28 @@ fn entries<'a>(
             "--inputs and --outputs need one --signature out of {keys}"
         )));
     }
+    let selection = &by_signature_names(selection, &signatures[keys[0]]);
     let inputs = keys.iter().flat_map(|&key| signatures[key].inputs.keys());
     selection.check_shapes_against(&inputs.map(String::as_str).collect::<Vec<_>>())?;
     keys.into_iter().map(|key| Ok((key, entry(key, &signatures[key], nodes, selection)?))).collect()
+}
+
+/// `selection`, with each name that is not in `signature` but of one of its tensors replaced by the one that is.
+fn by_signature_names(selection: &Selection, signature: &SignatureDef) -> Selection {
+    let rename = |name: &mut String, tensors: &BTreeMap<String, TensorInfo>| {
+        let short = Port::short_name(name);
+        let found = tensors.iter().find(|(_, info)| Port::short_name(&info.name) == short);
+        if let Some((key, _)) =
+            found.filter(|_| !tensors.contains_key(short) && !tensors.contains_key(name))
+        {
+            name.clone_from(key);
+        }
+    };
+    let mut selection = selection.clone();
+    let shaped = selection.input_shapes.iter_mut().map(|(name, _)| name);
+    selection.inputs.iter_mut().chain(shaped).for_each(|name| rename(name, &signature.inputs));
+    selection.outputs.iter_mut().for_each(|name| rename(name, &signature.outputs));
+    selection
 }
 
 /// Keras 3 exports one function as both `serve` and `serving_default`, each behind a wrapper.

@@ -3,9 +3,9 @@
 
 use std::fmt;
 
-use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Storage, Uniform};
+use tensorkiln_ir::dialects::quant::{Mapping, Scaling};
 use tensorkiln_ir::tensor::DType;
-use tensorkiln_ir::{Ir, OpId, Type, TypeKind, Value};
+use tensorkiln_ir::{Ir, OpId, Value};
 
 /// An op as LiteRT sees it.
 #[derive(Clone, Copy, Debug)]
@@ -238,23 +238,6 @@ impl Builtin {
     /// What the kernel for quantized tensors of `bits` bits asks of their scales, if there is one.
     pub fn integer_kernel(&self, bits: u32) -> Option<Scaling> {
         self.quantized_version(bits).map(|_| self.scaling)
-    }
-
-    /// The type that the float `result` has when it is quantized in `storage`, if the kernel fixes that.
-    pub fn fixed_result_type(&self, result: Type, storage: Storage) -> Option<Type> {
-        let (expressed, scaling) = (result.element(), self.integer_kernel(storage.bits)?);
-        let (TypeKind::Float(_), Scaling::Fixed(mappings)) = (expressed.kind(), scaling) else {
-            return None;
-        };
-        let signed = mappings[usize::from(storage.bits == 16)];
-        let shift = if storage.signed { 0 } else { 1 << (storage.bits - 1) };
-        let mapping = Mapping { zero_point: signed.zero_point + shift, ..signed };
-        Some(
-            result.with_element(Type::dialect(Uniform {
-                expressed,
-                ..Uniform::new(storage, mapping)
-            })),
-        )
     }
 
     pub(crate) fn quantized_version(&self, bits: u32) -> Option<Version> {

@@ -148,21 +148,24 @@ impl Pool {
 }
 
 /// Each method writes what its namesake on [`Decoder`](super::Decoder) reads.
-#[allow(missing_docs, reason = "the namesakes say it all")]
 impl Encoder<'_> {
+    /// Writes an unsigned number.
     pub fn number(&mut self, number: u64) -> &mut Self {
         self.out.number(number);
         self
     }
 
+    /// Writes a signed number.
     pub fn signed(&mut self, number: i64) -> &mut Self {
         self.number((number << 1 ^ number >> 63) as u64)
     }
 
+    /// Writes the bits of a float.
     pub fn double(&mut self, number: f64) -> &mut Self {
         self.signed(number.to_bits() as i64)
     }
 
+    /// Writes a count, and each item.
     pub fn list<T>(
         &mut self,
         items: &[T],
@@ -177,6 +180,7 @@ impl Encoder<'_> {
         numbers.iter().fold(self.number(numbers.len() as u64), |this, &number| this.signed(number))
     }
 
+    /// Writes sizes, known or not.
     pub fn shape(&mut self, dims: &[Dim]) -> &mut Self {
         self.signed_list(
             &dims
@@ -186,11 +190,13 @@ impl Encoder<'_> {
         )
     }
 
+    /// Writes a reference to a string.
     pub fn string(&mut self, text: &[u8]) -> &mut Self {
         let number = self.pool.string(text);
         self.number(number)
     }
 
+    /// Writes an integer or float attribute, after its type.
     pub fn scalar(&mut self, attr: &Attr) -> Result<&mut Self> {
         let unsupported = || Error::Unsupported(format!("the number {attr} cannot be written"));
         let (ty, dtype) =
@@ -208,17 +214,20 @@ impl Encoder<'_> {
         Ok(self)
     }
 
+    /// Writes a tensor's type and elements.
     pub fn dense(&mut self, dense: &Dense) -> Result<&mut Self> {
         self.ty(dense.ty())?.out.elements(dense);
         Ok(self)
     }
 
+    /// Writes pairs of a name and an attribute.
     pub fn dictionary(&mut self, attrs: &Attrs) -> Result<&mut Self> {
         self.list(&attrs.iter().collect::<Vec<_>>(), |this, &(name, attr)| {
             this.attr(&name.into())?.attr(attr)
         })
     }
 
+    /// Writes a reference to a type.
     pub fn ty(&mut self, ty: Type) -> Result<&mut Self> {
         let number = self.pool.ty(self.dialect, ty)?;
         Ok(self.number(number))
@@ -229,6 +238,7 @@ impl Encoder<'_> {
         self.list(types, |this, &ty| this.ty(ty))
     }
 
+    /// Writes a reference to an attribute.
     pub fn attr(&mut self, attr: &Attr) -> Result<&mut Self> {
         let number = self.pool.attr(self.dialect, attr)?;
         Ok(self.number(number))

@@ -31,14 +31,23 @@ const NEWEST: u64 = 6;
 /// Why bytecode cannot be read or written.
 #[derive(Debug, Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it all")]
 pub enum Error {
+    /// It does not decode.
     #[error("the bytecode is corrupt: {0}; export the model again")]
     Corrupt(String),
+    /// Its format or one of its dialects has a later version.
     #[error(
         "{what} {found} is newer than {known}, the newest that is known here; export the model for that version"
     )]
-    TooNew { what: &'static str, found: String, known: String },
+    TooNew {
+        /// What has the version.
+        what: &'static str,
+        /// The version in the file.
+        found: String,
+        /// The newest that can be read.
+        known: String,
+    },
+    /// It holds something that has no encoding here.
     #[error("{0}")]
     Unsupported(String),
 }

@@ -18,7 +18,7 @@ impl Permutation {
     }
 
     /// The permutation that moves none of `rank` axes.
-    pub fn identity(rank: usize) -> Self {
+    pub(crate) fn identity(rank: usize) -> Self {
         Self((0..rank).collect())
     }
 

@@ -12,16 +12,39 @@ const MAX_NESTING: usize = 32;
 /// What is wrong with the text of a pipeline.
 #[derive(Debug, Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it all")]
 pub enum PipelineError {
+    /// The registry lacks the pass.
     #[error("there is no pass '{0}'; --list-passes lists them")]
     UnknownPass(String),
+    /// The pass lacks the option.
     #[error("the pass '{pass}' has no option '{option}'; its options are [{}]", known.join(", "))]
-    UnknownOption { pass: &'static str, option: String, known: Vec<&'static str> },
+    UnknownOption {
+        /// The pass's name.
+        pass: &'static str,
+        /// The option's name.
+        option: String,
+        /// The options that it has.
+        known: Vec<&'static str>,
+    },
+    /// The option takes no such value.
     #[error("the option '{option}' takes {expected}, not '{found}'")]
-    BadValue { option: &'static str, expected: String, found: String },
+    BadValue {
+        /// The option's name.
+        option: &'static str,
+        /// What it takes.
+        expected: String,
+        /// What was given.
+        found: String,
+    },
+    /// The pass is nested in an op on which it does not run.
     #[error("the pass '{pass}' cannot run on '{op}'; move it out of {op}(...)")]
-    WrongAnchor { pass: &'static str, op: String },
+    WrongAnchor {
+        /// The pass's name.
+        pass: &'static str,
+        /// The op's name.
+        op: String,
+    },
+    /// The text does not parse.
     #[error(
         "cannot read '{0}'; a pipeline looks like builtin.module(func.func(pass{{name=value}}))"
     )]

@@ -25,7 +25,7 @@ impl ConvDims {
     }
 
     /// `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`, for any number of `spatial` axes.
-    pub fn channels_last(spatial: usize) -> Self {
+    pub(crate) fn channels_last(spatial: usize) -> Self {
         let image = || ([0, spatial as i64 + 1], (1..=spatial).collect());
         Self::new([
             image(),
@@ -36,7 +36,7 @@ impl ConvDims {
 
     /// The axes of the input and the output as `[batch, spatial.., feature]`, and between them
     /// those of the kernel as `[spatial.., input, output]`.
-    pub fn orders(&self) -> Result<[Vec<usize>; 3]> {
+    pub(crate) fn orders(&self) -> Result<[Vec<usize>; 3]> {
         let rank = self.input_spatial_dimensions.len() + 2;
         let order = |parts: [&[i64]; 3]| {
             let axes = Ints(parts.concat());

@@ -131,7 +131,7 @@ impl Ints {
     }
 
     /// These numbers as sizes.
-    pub fn dims(&self) -> Result<Vec<Dim>> {
+    pub(crate) fn dims(&self) -> Result<Vec<Dim>> {
         ensure!(self.iter().all(|&size| size >= 0), "the sizes {:?} must not be negative", self.0);
         Ok(self.iter().copied().map(Dim::from_signed).collect())
     }

@@ -160,7 +160,7 @@ pub struct DynamicConv {
 
 impl DynamicConv {
     /// The same convolution with fixed padding.
-    pub fn with_padding(self, padding: Option<Pairs>) -> Convolution {
+    pub(crate) fn with_padding(self, padding: Option<Pairs>) -> Convolution {
         let Self { lhs, rhs, window_strides, lhs_dilation, rhs_dilation, window_reversal, .. } =
             self;
         let Self {

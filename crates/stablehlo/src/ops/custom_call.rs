@@ -118,7 +118,7 @@ impl CustomCall {
     pub const SHAPE_ASSERTION: &str = "shape_assertion";
 
     /// Whether the call only tells a partitioner something, and gives its operands.
-    pub fn is_annotation(&self) -> bool {
+    pub(crate) fn is_annotation(&self) -> bool {
         const ANNOTATIONS: [&str; 4] = [
             "Sharding",
             "LayoutConstraint",

@@ -192,7 +192,7 @@ pub struct Compare {
 
 impl Direction {
     /// The relation that this names.
-    pub fn relation(self) -> Comparison {
+    pub(crate) fn relation(self) -> Comparison {
         match self {
             Self::Eq => Comparison::Equal,
             Self::Ne => Comparison::NotEqual,

@@ -12,7 +12,7 @@ use tensorkiln_ir::{Ir, OpId, Value};
 use crate::*;
 
 /// Whether every operand and every result of `op` is quantized, as is true of an op with neither.
-pub fn is_fully_quantized(ir: &Ir, op: OpId) -> bool {
+pub(crate) fn is_fully_quantized(ir: &Ir, op: OpId) -> bool {
     ir.operands(op).iter().chain(ir.results(op)).all(|&it| ir.ty(it).quantization().is_some())
 }
 

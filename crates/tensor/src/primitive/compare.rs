@@ -4,13 +4,18 @@ use crate::{DType, Result, Shape, Tensor, Term, ensure};
 
 /// A relation between two numbers. Only `NotEqual` holds for NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "these are the relations of their names")]
 pub enum Comparison {
+    /// `==`
     Equal,
+    /// `!=`
     NotEqual,
+    /// `<`
     Less,
+    /// `<=`
     LessEqual,
+    /// `>`
     Greater,
+    /// `>=`
     GreaterEqual,
 }
 

@@ -15,6 +15,7 @@ impl Term {
 /// See [`Term::fourier`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fourier {
+    /// Whether it goes from frequencies back to samples.
     pub inverse: bool,
 }
 

@@ -29,7 +29,9 @@ impl Term {
 /// See [`Term::gather`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gather {
+    /// The axis that the indices point along.
     pub axis: usize,
+    /// How many leading axes the data and the indices share.
     pub batch_axes: usize,
 }
 

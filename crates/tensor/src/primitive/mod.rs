@@ -2,8 +2,6 @@
 //! by side, and a method on [`Term`] that applies it. Only a [`Recipe`](crate::Recipe) shows them
 //! as data.
 
-#![allow(missing_docs, reason = "fields are the parameters of the method that each type names")]
-
 mod arithmetic;
 mod binary;
 mod cast;
@@ -124,7 +122,7 @@ macro_rules! primitives {
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum Primitive {
-            $($name($name),)*
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)*
         }
 
         impl Primitive {

@@ -13,6 +13,7 @@ impl Term {
 /// See [`Term::ranking`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ranking {
+    /// How many positions of each row are given.
     pub count: Dim,
 }
 

@@ -48,7 +48,9 @@ fn without_axes(x: &Term, axes: &[usize]) -> Result<Shape> {
 /// See [`Term::reduce`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reduce {
+    /// What combines two elements.
     pub function: Binary,
+    /// The axes that are combined.
     pub axes: Vec<usize>,
 }
 
@@ -102,7 +104,9 @@ impl Rule for Reduce {
 /// See [`Term::arg_reduce`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct ArgReduce {
+    /// Which element is sought.
     pub extreme: Extreme,
+    /// The axis along which it is sought.
     pub axis: usize,
     pub(crate) dtype: DType,
 }

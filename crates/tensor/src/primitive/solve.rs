@@ -60,6 +60,7 @@ impl Rule for Cholesky {
 /// See [`Term::substitute`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Substitution {
+    /// Whether the diagonal counts as ones, whatever it holds.
     pub unit_diagonal: bool,
 }
 

@@ -10,30 +10,51 @@ use crate::{DType, Result, Shape, Tensor, Term, ensure};
 pub enum Unary {
     /// Of a real number. [`Term::magnitude`] takes complex ones too.
     Abs,
+    /// The inverse cosine.
     Acos,
+    /// The inverse hyperbolic cosine.
     Acosh,
+    /// The inverse sine.
     Asin,
+    /// The inverse hyperbolic sine.
     Asinh,
+    /// The inverse tangent.
     Atan,
+    /// The inverse hyperbolic tangent.
     Atanh,
     /// The modified Bessel function of the first kind and order 1, times `exp(-|x|)`.
     BesselI1e,
+    /// The cube root.
     Cbrt,
+    /// Up to an integer.
     Ceil,
+    /// The cosine.
     Cos,
+    /// The hyperbolic cosine.
     Cosh,
+    /// The derivative of the gamma function's logarithm.
     Digamma,
+    /// The error function.
     Erf,
+    /// `1 - erf(x)`, precise also for large `x`.
     Erfc,
+    /// The inverse error function.
     ErfInv,
+    /// The power of `e`.
     Exp,
+    /// `exp(x) - 1`, precise also near 0.
     Expm1,
+    /// Down to an integer.
     Floor,
     /// The logarithm of the gamma function's magnitude.
     Lgamma,
+    /// The natural logarithm.
     Log,
+    /// `log(1 + x)`, precise also near 0.
     Log1p,
+    /// `1 / (1 + exp(-x))`.
     Logistic,
+    /// `-x`.
     Neg,
     /// Logical on booleans, bitwise on integers.
     Not,
@@ -41,12 +62,19 @@ pub enum Unary {
     Round,
     /// To the nearest integer, and ties away from zero.
     RoundAway,
+    /// `1 / sqrt(x)`.
     Rsqrt,
+    /// -1, 0 or 1.
     Sign,
+    /// The sine.
     Sin,
+    /// The hyperbolic sine.
     Sinh,
+    /// The square root.
     Sqrt,
+    /// The tangent.
     Tan,
+    /// The hyperbolic tangent.
     Tanh,
 }
 

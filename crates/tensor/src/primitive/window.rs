@@ -155,9 +155,13 @@ impl Term {
 /// See [`Term::slide`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slide {
+    /// What combines two elements.
     pub function: Binary,
+    /// The axis along which the window moves.
     pub axis: usize,
+    /// The number of elements under the window.
     pub taps: usize,
+    /// How it moves.
     pub window: Window,
 }
 

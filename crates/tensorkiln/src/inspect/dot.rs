@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::{Ir, OpId, Value};
 
-use super::text::printable;
 use super::{Inspection, short};
 use crate::GraphSummary;
 use crate::summary::Size;
+use crate::summary::printable;
 
 impl Inspection {
     /// The graph for Graphviz's `dot`, with a frame per subgraph. Constants are part of their layers,

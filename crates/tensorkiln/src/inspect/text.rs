@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Inspection, Layer, short};
-use crate::summary::Size;
+use crate::summary::{Size, printable};
 
 impl fmt::Display for Inspection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -90,11 +90,4 @@ fn grouped(number: u64) -> String {
         0..1000 => number.to_string(),
         _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
     }
-}
-
-/// `text` with escapes for what a terminal would act on or hide.
-pub(super) fn printable(text: &str) -> String {
-    let escaped =
-        |c| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().collect() };
-    text.chars().map(escaped).collect()
 }

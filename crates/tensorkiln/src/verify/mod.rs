@@ -17,7 +17,7 @@ use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Diagnostic, Ir, OpId};
 use tensorkiln_quantize::Quantizer;
 
-use crate::{Error, Format, Options, Source, registry, samples};
+use crate::{Error, Format, Options, Source, registry};
 use compare::Agreement;
 use program::{Call, Program};
 use reference::{QUANTIZED_TOLERANCE, Reference, Symptom};
@@ -41,10 +41,10 @@ pub enum Verification {
 
 impl Verification {
     /// Fails before any work is done if the inputs are missing, or would be overwritten.
-    pub(crate) fn check_paths(&self, output: &Path, beside: &[&Path]) -> Result<(), Error> {
+    pub(crate) fn check_paths(&self, written: &[&Path]) -> Result<(), Error> {
         let Self::Inputs(path) = self else { return Ok(()) };
         let own = path.canonicalize().map_err(|cause| Error::Read { path: path.clone(), cause })?;
-        if [output].iter().chain(beside).any(|it| it.canonicalize().is_ok_and(|it| it == own)) {
+        if written.iter().any(|it| it.canonicalize().is_ok_and(|it| it == own)) {
             let problem = "these are the inputs of --verify; choose another output";
             return Err(Error::Unsuitable { path: path.clone(), problem });
         }
@@ -225,9 +225,9 @@ impl<'a> Conversion<'a> {
         let position = |function| float.signatures.iter().position(|it| it.function == function);
         // Scales suit the inputs that they were calibrated on, and random ones may lie far outside.
         let calibration =
-            self.options.quantization.calibration.as_deref().filter(|_| verified.inputs == RANDOM);
+            self.options.quantization.calibration.as_ref().filter(|_| verified.inputs == RANDOM);
         let samples =
-            calibration.map(|path| samples::read(path, &float.ir)).transpose()?.unwrap_or_default();
+            calibration.map(|it| it.samples(&float.ir, self.path)).transpose()?.unwrap_or_default();
         if !samples.is_empty() {
             verified.noise_inputs = "calibration samples";
         }

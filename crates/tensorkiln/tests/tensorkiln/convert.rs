@@ -1,4 +1,8 @@
 use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use ::tensorkiln::{Error, Options, convert, convert_to_bytes};
 
 use crate::{EXAMPLE, tensorkiln};
 
@@ -79,10 +83,7 @@ fn a_write_that_fails_halfway_leaves_the_earlier_file() {
     fs::write(&path, "earlier").unwrap();
     let half =
         |file: &mut fs::File| file.set_len(3).and(Err(std::io::ErrorKind::StorageFull.into()));
-    assert!(matches!(
-        ::tensorkiln::write_atomically(&path, half),
-        Err(::tensorkiln::Error::Write { .. })
-    ));
+    assert!(tensorkiln_tool::internal::write_atomically(&path, half).is_err());
     assert_eq!(
         (fs::read_to_string(&path).unwrap().as_str(), fs::read_dir(folder.path()).unwrap().count()),
         ("earlier", 1)
@@ -96,5 +97,49 @@ fn a_build_without_the_native_feature_says_how_to_get_it() {
     for arguments in [["compile", EXAMPLE, "-o", "model.o"], ["run", EXAMPLE, "--engine", "native"]]
     {
         tensorkiln(folder.path(), &arguments, "").fails(1, "--features native");
+    }
+}
+
+#[test]
+fn the_bytes_in_memory_are_those_of_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let (output, options) = (folder.path().join("model.tflite"), Options::default());
+    convert(EXAMPLE, &output, &options).unwrap();
+    assert_eq!(convert_to_bytes(EXAMPLE, &options).unwrap().0, fs::read(output).unwrap());
+}
+
+#[test]
+fn a_stopped_conversion_writes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = Options::default();
+    options.stop = Some(Arc::new(AtomicBool::new(true)));
+    let outcome = convert(EXAMPLE, folder.path().join("model.tflite"), &options);
+    assert!(matches!(outcome, Err(Error::Stopped)), "{outcome:?}");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn flags_of_tflite_convert_that_contradict_are_bad_usage() {
+    let folder = tempfile::tempdir().unwrap();
+    for (flags, message) in [
+        ("--input_shapes=1,28,28,1", "one shape for each of --input_arrays"),
+        ("--mean_values=0 --std_dev_values=1", "needs an --inference_input_type"),
+        ("--inference_type=UINT8 --mean_values=300 --std_dev_values=1", "must fit"),
+        ("--inference_type=UINT8 --mean_values=0,0 --std_dev_values=1", "as many numbers"),
+        ("--output_format=GRAPHVIZ_DOT", "GRAPHVIZ_DOT"),
+        ("--graph_def_file=other.pb", "cannot be used with"),
+    ] {
+        let mut arguments = vec!["convert", "--saved_model_dir", EXAMPLE, "--output_file=out"];
+        arguments.extend(flags.split(' '));
+        tensorkiln(folder.path(), &arguments, "").fails(2, message);
+    }
+}
+
+#[test]
+fn each_shell_completes_flags_and_passes() {
+    let folder = tempfile::tempdir().unwrap();
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        let script = tensorkiln(folder.path(), &["completions", shell], "").succeeds();
+        assert!(script.contains("save-recipe") && script.contains("symbol-dce"), "{shell}");
     }
 }

@@ -1,8 +1,10 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 /// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
-const ARROWS: [(&str, &[&str]); 14] = [
+const ARROWS: [(&str, &[&str]); 16] = [
     ("tensor", &[]),
     ("ir-derive", &[]),
     ("ir", &["tensor", "ir-derive"]),
@@ -11,6 +13,8 @@ const ARROWS: [(&str, &[&str]); 14] = [
     ("tfl", &["ir"]),
     ("native", &["ir"]),
     ("quantize", &["ir"]),
+    ("tool", &["ir"]),
+    ("python", &[]),
     ("tf-executor", &["ir", "tf-dialect"]),
     ("tf-device", &["ir", "tf-dialect"]),
     ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
@@ -18,7 +22,17 @@ const ARROWS: [(&str, &[&str]); 14] = [
     ("passes", &["ir", "quantize", "stablehlo", "tf-device", "tf-dialect", "tf-executor", "tfl"]),
     (
         "tensorkiln",
-        &["ir", "native", "passes", "quantize", "stablehlo", "tf-import", "tfl", "tflite-file"],
+        &[
+            "ir",
+            "native",
+            "passes",
+            "quantize",
+            "stablehlo",
+            "tf-import",
+            "tfl",
+            "tflite-file",
+            "tool",
+        ],
     ),
 ];
 
@@ -35,5 +49,20 @@ fn dependencies_point_one_way() {
         for dependency in ours {
             assert!(allowed.contains(&dependency), "{folder} must not depend on {dependency}");
         }
+    }
+}
+
+#[test]
+fn tfl_alone_needs_no_other_dialect_no_protobuf_and_no_llvm() {
+    let tree = Command::new(env!("CARGO"))
+        .args(["tree", "--frozen", "--package=tensorkiln-tfl", "--edges=no-dev", "--prefix=none"])
+        .output()
+        .unwrap();
+    let listing = String::from_utf8(tree.stdout).unwrap();
+    let names = BTreeSet::from_iter(listing.lines().filter_map(|line| line.split(' ').next()));
+    let ours = Vec::from_iter(names.iter().filter_map(|name| name.strip_prefix("tensorkiln-")));
+    assert_eq!(ours, ["ir", "ir-derive", "tensor", "tfl"]);
+    for heavy in ["prost", "proto", "llvm", "mlir"] {
+        assert!(names.iter().all(|name| !name.contains(heavy)), "{listing}");
     }
 }

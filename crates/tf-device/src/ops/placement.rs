@@ -150,7 +150,7 @@ impl Verify for ClusterFunc {
 
 impl Launch {
     /// Puts a launch on `device` in the place of `op`, with `op` inside and all of its results.
-    pub fn around(ir: &mut Ir, op: OpId, device: &str) -> OpId {
+    pub(crate) fn around(ir: &mut Ir, op: OpId, device: &str) -> OpId {
         let results = ir.results(op).to_vec();
         enclose_giving(ir, At::Before(op), &[op], results, |body| Self::on(device, body))
     }

@@ -40,7 +40,7 @@ impl Replicate {
     }
 
     /// For each argument of the body, its value in each replica, or the one that is packed.
-    pub fn inputs(&self) -> impl Iterator<Item = &[Value]> {
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &[Value]> {
         self.replicated_inputs.chunks(self.replicas()).chain(self.packed_inputs.chunks(1))
     }
 

@@ -39,7 +39,7 @@ impl DataFormat {
     }
 
     /// The entries of a list with one per axis, with that of the channels last.
-    pub fn to_channels_last<T: Copy>(self, per_axis: &[T]) -> Vec<T> {
+    pub(crate) fn to_channels_last<T: Copy>(self, per_axis: &[T]) -> Vec<T> {
         let mut entries = per_axis.to_vec();
         if self.is_channels_first() && entries.len() > 1 {
             entries[1..].rotate_left(1);
@@ -48,7 +48,7 @@ impl DataFormat {
     }
 
     /// The spatial entries of a list such as `strides`, whose other two entries must be 1.
-    pub fn spatial(self, what: &str, per_axis: &[i64]) -> Result<Vec<i64>> {
+    pub(crate) fn spatial(self, what: &str, per_axis: &[i64]) -> Result<Vec<i64>> {
         match self.to_channels_last(per_axis)[..] {
             [1, ref spatial @ .., 1] => Ok(spatial.to_vec()),
             _ => Err(Error::Unsupported(format!("{what} across batch or channels"))),

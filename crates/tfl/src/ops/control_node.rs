@@ -22,7 +22,7 @@ pub struct ControlNode {
 
 impl ControlNode {
     /// `!tfl.control`, the type of a token.
-    pub fn token_type() -> Type {
+    pub(crate) fn token_type() -> Type {
         TypeKind::Opaque("!tfl.control".into()).into()
     }
 

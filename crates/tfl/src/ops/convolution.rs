@@ -113,7 +113,7 @@ macro_rules! convolutions {
     ($($name:ident: $to_hwio:expr),*) => {$(
         impl $name {
             /// How the filter moves along the height and the width.
-            pub fn windows(&self) -> Result<[Window; 2]> {
+            pub(crate) fn windows(&self) -> Result<[Window; 2]> {
                 let dilations = [self.dilation_h_factor, self.dilation_w_factor];
                 windows(self.padding, [self.stride_h, self.stride_w], dilations)
             }

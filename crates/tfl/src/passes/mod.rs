@@ -21,7 +21,9 @@ pub use boundary::MODIFY_IO_NODES;
 pub use control_flow::LEGALIZE_CONTROL_FLOW;
 pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
-pub use in_place::{COPY_SHARED_OPERANDS, copy_shared_operands};
+pub use in_place::COPY_SHARED_OPERANDS;
+#[doc(hidden)]
+pub use in_place::copy_shared_operands;
 pub use optimize::{FOLD_NORMALIZATION, OPTIMIZE};
 pub use pin::{PIN_SIDE_EFFECTS, UNPIN};
 pub use post_quantize::{POST_QUANTIZE, REMOVE_QDQ};

@@ -17,7 +17,9 @@ use tensorkiln_ir::{Diagnostic, Ir, OpId};
 use crate::builtin::{Builtin, Release};
 use crate::passes::{UNPIN, copy_shared_operands};
 
+#[doc(hidden)]
 pub use in_force::{allow_dense_scales_per_channel, allow_hybrid_kernel, integer_kernel};
+#[doc(hidden)]
 pub use release::oldest_release;
 
 /// A runtime that takes only some of LiteRT's ops. Several are fitted in the order of this type.

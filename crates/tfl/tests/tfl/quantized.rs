@@ -1,10 +1,6 @@
 //! The passes that tidy a quantized program, change its ports, and narrow its constants.
 
-use tensorkiln_ir::dialects::quant::{Mapping, Storage};
-use tensorkiln_ir::tensor::{DType, Shape};
-use tensorkiln_ir::{Op, Type};
-use tensorkiln_tfl::builtin::Builtin;
-use tensorkiln_tfl::{Logistic, Relu, Tanh};
+use tensorkiln_ir::tensor::DType;
 
 use crate::program::*;
 
@@ -160,20 +156,4 @@ fn constants_are_narrowed_only_if_they_fit_and_all_users_take_them() {
     for (values, also) in [("[-9, 7]", "%other"), ("8", "%other"), ("1", "%table"), ("1", "%0")] {
         assert_untouched("tfl-reduce-type-precision", &source(values, also));
     }
-}
-
-#[test]
-fn a_kernel_may_fix_the_type_of_its_float_result() {
-    let fixed = |def: &tensorkiln_ir::OpDef, dtype: DType, bits, signed| {
-        let result = Type::tensor(Shape::of(&[3]), dtype);
-        let ty = def.get::<Builtin>()?.fixed_result_type(result, Storage::full(bits, signed))?;
-        assert_eq!(ty.expressed(), result);
-        let Mapping { scale, zero_point } = ty.quantization()?.mappings[0];
-        Some((1.0 / scale, zero_point))
-    };
-    assert_eq!(fixed(Logistic::def(), DType::F32, 8, true), Some((256.0, -128)));
-    assert_eq!(fixed(Tanh::def(), DType::F16, 8, false), Some((128.0, 128)));
-    assert_eq!(fixed(Tanh::def(), DType::F32, 16, true), Some((32768.0, 0)));
-    assert_eq!(fixed(Tanh::def(), DType::I32, 8, true), None);
-    assert_eq!(fixed(Relu::def(), DType::F32, 8, true), None);
 }

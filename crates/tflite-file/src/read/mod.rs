@@ -25,12 +25,14 @@ const POSITIONAL_METADATA: [&str; 4] =
 /// Why a file cannot be read.
 #[derive(Debug, Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it all")]
 pub enum ReadError {
+    /// It does not decode.
     #[error("the file is truncated or corrupt ({0}); copy or export the model again")]
     Corrupt(String),
+    /// It uses a part of the format that is not read.
     #[error("{0} is not supported")]
     Unsupported(String),
+    /// Its graph does not verify.
     #[error("the graph is malformed:\n{0}")]
     Malformed(#[from] Diagnostics),
 }
@@ -47,7 +49,8 @@ pub fn read(file: &Bytes) -> std::result::Result<Ir, ReadError> {
     read_module(file, false)
 }
 
-/// Like [`read`], but each op that has a control edge is in a `tfl.control_node`.
+/// Like [`read`], but each op that has a control edge is in a `tfl.control_node`, so that the edges
+/// are written again.
 pub fn read_pinned(file: &Bytes) -> std::result::Result<Ir, ReadError> {
     read_module(file, true)
 }

@@ -1,7 +1,7 @@
 //! The names by which users call a function. They are stored in the attributes that TensorFlow
 //! uses, and they live here because readers and writers of different dialects share them.
 
-use super::Func;
+use super::{Func, jax_names};
 use crate::{Attr, Attrs, Ir, OpId};
 
 const TENSOR_NAMES: &str = "tf.entry_function";
@@ -46,18 +46,18 @@ impl EntryPoint {
         ir.attrs(function).contains(TENSOR_NAMES)
     }
 
-    /// The names that `function` has. Where it states none, its arguments go by the names in their
-    /// locations, as JAX gives them, or else by their positions, and `@main` is the default signature.
+    /// The names that `function` has. Where it states none, its arguments and results go by the names
+    /// that JAX recorded, or else by their positions, and `@main` is the default signature.
     pub fn of(ir: &Ir, function: OpId) -> Self {
         let tensor_names: Attrs = ir.attrs(function).get(TENSOR_NAMES).unwrap_or_default();
-        let ports = |side: &str, each: Vec<Attrs>, located: Vec<String>| {
+        let ports = |side: &str, each: Vec<Attrs>, recorded: Option<Vec<String>>| {
             let listed: String = tensor_names.get(&format!("{side}s")).unwrap_or_default();
             let mut listed = listed.split(',').filter(|name| !name.is_empty());
             let port = |(index, attrs): (usize, &Attrs)| {
                 let name = attrs.get::<Vec<String>>(INDEX_PATH).and_then(|mut path| path.pop());
                 let tensor = listed.next().map(str::to_owned).or(name.clone());
                 let tensor = tensor
-                    .or(located.get(index).cloned())
+                    .or_else(|| recorded.as_ref()?.get(index).cloned())
                     .unwrap_or_else(|| format!("{side}_{index}"));
                 Port { name: name.unwrap_or_else(|| tensor.clone()), tensor }
             };
@@ -72,9 +72,13 @@ impl EntryPoint {
             inputs: ports(
                 "input",
                 Func::argument_attrs(ir, function),
-                located_names(ir, function).unwrap_or_default(),
+                jax_names::of_arguments(ir, function),
             ),
-            outputs: ports("output", Func::result_attrs(ir, function), Vec::new()),
+            outputs: ports(
+                "output",
+                Func::result_attrs(ir, function),
+                jax_names::of_results(ir, function),
+            ),
         }
     }
 
@@ -108,13 +112,4 @@ impl EntryPoint {
             named(Func::result_attrs(ir, function), &self.outputs),
         );
     }
-}
-
-/// The names in the locations of the arguments, if each has one of its own.
-fn located_names(ir: &Ir, function: OpId) -> Option<Vec<String>> {
-    let names =
-        ir.arguments(ir.body(function)?).iter().map(|&argument| ir.value_location(argument).name());
-    let names: Vec<&str> = names.collect::<Option<_>>()?;
-    let are_distinct = names.iter().collect::<rustc_hash::FxHashSet<_>>().len() == names.len();
-    are_distinct.then(|| names.into_iter().map(str::to_owned).collect())
 }

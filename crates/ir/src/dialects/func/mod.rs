@@ -1,6 +1,7 @@
 //! Functions, calls and returns.
 
 mod entry_point;
+mod jax_names;
 mod syntax;
 
 pub use entry_point::{EntryPoint, Port};

@@ -1,6 +1,6 @@
 //! `--verify-diagnostics`: comments such as `// expected-error @+1 {{part of the message}}`.
 
-use tensorkiln::ir::Diagnostic;
+use tensorkiln_ir::Diagnostic;
 
 const MARKER: &str = "expected-";
 const SEVERITIES: [&str; 4] = ["error", "warning", "remark", "note"];
@@ -15,7 +15,7 @@ struct Expectation<'a> {
 }
 
 /// A message for each fault that no comment announces, and for each comment that no fault meets.
-pub(crate) fn mismatches(file: &str, source: &str, faults: &[Diagnostic]) -> Vec<String> {
+pub(super) fn mismatches(file: &str, source: &str, faults: &[Diagnostic]) -> Vec<String> {
     let lines: Vec<&str> = source.lines().collect();
     let mut unmet: Vec<_> =
         (0..lines.len()).filter_map(|index| expectation(&lines, index)).collect();

@@ -3,12 +3,17 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use crate::{Model, Source, read_npz, write_npz};
 use clap::{Args, ValueEnum};
-use tensorkiln::ir::{Attr, Dense};
-use tensorkiln::{Model, Source, read_npz, write_npz};
+use tensorkiln_ir::{Attr, Dense};
 
-use crate::selection::SelectionFlags;
-use crate::{Failure, print};
+use super::selection::SelectionFlags;
+use super::{Failure, print};
+
+const EXAMPLES: &str = "\
+Examples:
+  tensorkiln run my_model --input in.npz
+  tensorkiln run model.tflite --input in.npz --output out.npz";
 
 /// Larger outputs are shown by their type alone.
 const MAX_SHOWN: usize = 32;
@@ -22,8 +27,8 @@ enum Engine {
 }
 
 #[derive(Args)]
-#[command(about = "Run a model", long_about = None)]
-pub(crate) struct Arguments {
+#[command(after_help = EXAMPLES)]
+pub(super) struct Arguments {
     /// Any model that `convert` takes
     model: PathBuf,
     /// An .npz file with an array per input
@@ -42,7 +47,7 @@ pub(crate) struct Arguments {
     selection: SelectionFlags,
 }
 
-pub(crate) fn run(
+pub(super) fn run(
     Arguments { model, input, output, engine, threads, selection }: Arguments,
 ) -> Result<(), Failure> {
     if threads.is_some() && engine != Engine::Native {
@@ -69,7 +74,7 @@ pub(crate) fn run(
             model.run_natively(&inputs, threads.map_or(cores, |it| it.min(cores)))?
         }
         #[cfg(not(feature = "native"))]
-        Engine::Native => return Err(crate::compile::missing_feature()),
+        Engine::Native => return Err(super::compile::missing_feature()),
     };
     if let Some(output) = &output {
         write_npz(output, &outputs)?;

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use crate::{Deployment, Format, Target};
 use clap::Args;
-use tensorkiln::{Deployment, Format, Target};
 
-use crate::Failure;
+use super::Failure;
 
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
-pub(crate) struct DeploymentFlags {
+pub(super) struct DeploymentFlags {
     /// Rewrite the model to fit gpu, micro or litert@VERSION, or fail with what does not fit
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
     targets: Vec<Target>,
@@ -30,10 +30,9 @@ fn size(text: &str) -> Result<u64, &'static str> {
 }
 
 impl DeploymentFlags {
-    pub(crate) fn for_format(self, format: Format) -> Result<Deployment, Failure> {
-        let mut deployment = Deployment::default();
-        (deployment.targets, deployment.max_ram) = (self.targets, self.max_ram);
-        (deployment.c_array, deployment.op_resolver) = (self.c_array, self.op_resolver);
+    pub(super) fn for_format(self, format: Format) -> Result<Deployment, Failure> {
+        let Self { targets, max_ram, c_array, op_resolver } = self;
+        let deployment = Deployment { targets, max_ram, c_array, op_resolver };
         match deployment.contradiction(format) {
             Some(problem) => Err(Failure::Usage(problem.into())),
             None => Ok(deployment),

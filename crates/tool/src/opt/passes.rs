@@ -1,18 +1,20 @@
 //! Passes as flags of `opt`.
 
 use clap::{Arg, ArgAction, ArgMatches};
-use tensorkiln::ir::Registry;
-use tensorkiln::ir::pass::{Pass, Pipeline, PipelineError};
+use tensorkiln_ir::Registry;
+use tensorkiln_ir::pass::{Pass, Pipeline, PipelineError};
 
-/// The flag that runs `pass`. There are too many for `--help`.
-pub(crate) fn flag(pass: &Pass) -> Arg {
-    let flag = Arg::new(pass.name).long(pass.name).hide(true).value_name("OPTIONS");
-    let flag = flag.num_args(0..=1).require_equals(true).default_missing_value("");
-    flag.action(ArgAction::Append).conflicts_with("pass_pipeline")
+/// The flag that runs each pass. There are too many for `--help`.
+pub fn pass_flags(registry: &Registry) -> impl Iterator<Item = Arg> {
+    registry.passes().map(|pass| {
+        let flag = Arg::new(pass.name).long(pass.name).hide(true).value_name("OPTIONS");
+        let flag = flag.num_args(0..=1).require_equals(true).default_missing_value("");
+        flag.action(ArgAction::Append).conflicts_with("pass_pipeline")
+    })
 }
 
 /// The passes that have their flag on the command line, in order.
-pub(crate) fn flagged(
+pub(super) fn flagged(
     matches: &ArgMatches,
     registry: &Registry,
 ) -> Result<Pipeline, PipelineError> {
@@ -29,7 +31,7 @@ pub(crate) fn flagged(
 }
 
 /// What `--list-passes` prints.
-pub(crate) fn list(registry: &Registry) -> String {
+pub(super) fn list(registry: &Registry) -> String {
     let mut passes: Vec<_> = registry.passes().collect();
     passes.sort_by_key(|pass| pass.name);
     let describe = |pass: &Pass| {

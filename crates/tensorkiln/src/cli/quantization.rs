@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::{Calibration, IoType, Mode, PerTensor, Quantization};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use tensorkiln::{IoType, Mode, Quantization};
 
-use crate::Failure;
+use super::Failure;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum ModeName {
@@ -25,28 +25,58 @@ enum ModeName {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum IoTypeName {
+pub(super) enum IoTypeName {
+    #[value(alias = "float")]
     Float32,
     Int8,
+    #[value(alias = "quantized_uint8")]
     Uint8,
     Int16,
 }
 
+impl From<IoTypeName> for IoType {
+    fn from(name: IoTypeName) -> Self {
+        match name {
+            IoTypeName::Float32 => Self::Float32,
+            IoTypeName::Int8 => Self::Int8,
+            IoTypeName::Uint8 => Self::Uint8,
+            IoTypeName::Int16 => Self::Int16,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PerTensorName {
+    /// Dense layers
+    Dense,
+    /// All layers
+    All,
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Quantization")]
-pub(crate) struct QuantizationFlags {
+pub(super) struct QuantizationFlags {
     /// How to store and compute the layers
     #[arg(long, value_name = "MODE")]
     quantize: Option<ModeName>,
     /// With weight-int4, give each run of this many weights of a dense layer or a table its own scale
     #[arg(long, value_name = "N", value_parser = PossibleValuesParser::new(["32", "64", "128", "256"]).try_map(|it| it.parse::<usize>()))]
     block_size: Option<usize>,
+    /// Give the weights of these layers one scale, instead of one per channel
+    #[arg(long, value_name = "LAYERS")]
+    per_tensor: Option<PerTensorName>,
     /// Samples of the inputs: an .npz file with an array per input, an .npy file, or a folder of either
     #[arg(long, value_name = "PATH")]
     calibration: Option<PathBuf>,
     /// The type of the inputs and outputs that are floats [default: float32]
     #[arg(long, value_name = "TYPE")]
     io_type: Option<IoTypeName>,
+    /// The same for the inputs alone
+    #[arg(long, alias = "inference_input_type", value_name = "TYPE", ignore_case = true)]
+    input_type: Option<IoTypeName>,
+    /// The same for the outputs alone
+    #[arg(long, alias = "inference_output_type", value_name = "TYPE", ignore_case = true)]
+    output_type: Option<IoTypeName>,
     /// Make the fewest layers more precise that give the outputs this signal-to-noise ratio
     #[arg(long, value_name = "DB", requires = "calibration", value_parser = decibels, allow_negative_numbers = true)]
     min_snr: Option<f64>,
@@ -81,8 +111,7 @@ impl TryFrom<QuantizationFlags> for Quantization {
         if flags.block_size.is_some() && flags.quantize != Some(ModeName::WeightInt4) {
             return Err(Failure::Usage("--block-size needs --quantize weight-int4".into()));
         }
-        let mut options = Self::default();
-        options.mode = flags.quantize.map(|name| match name {
+        let mode = flags.quantize.map(|name| match name {
             ModeName::Float16 => Mode::Float16,
             ModeName::DynamicInt8 => Mode::DynamicInt8,
             ModeName::WeightInt8 => Mode::WeightInt8,
@@ -90,18 +119,23 @@ impl TryFrom<QuantizationFlags> for Quantization {
             ModeName::Int8 => Mode::Int8,
             ModeName::Int16x8 => Mode::Int16x8,
         });
-        let io_type = flags.io_type.map(|name| match name {
-            IoTypeName::Float32 => IoType::Float32,
-            IoTypeName::Int8 => IoType::Int8,
-            IoTypeName::Uint8 => IoType::Uint8,
-            IoTypeName::Int16 => IoType::Int16,
-        });
-        (options.input_type, options.output_type, options.min_snr) =
-            (io_type, io_type, flags.min_snr);
-        (options.calibration, options.recipe, options.statistics) =
-            (flags.calibration, flags.recipe, flags.statistics);
-        (options.report, options.save_report) = (flags.report.is_some(), flags.report.flatten());
-        (options.save_recipe, options.save_statistics) = (flags.save_recipe, flags.save_statistics);
-        Ok(options)
+        Ok(Self {
+            mode,
+            per_tensor: flags.per_tensor.map(|name| match name {
+                PerTensorName::Dense => PerTensor::DenseLayers,
+                PerTensorName::All => PerTensor::AllLayers,
+            }),
+            recipe: flags.recipe,
+            calibration: flags.calibration.map(Calibration::Files),
+            statistics: flags.statistics,
+            input_type: flags.input_type.or(flags.io_type).map(IoType::from),
+            output_type: flags.output_type.or(flags.io_type).map(IoType::from),
+            min_snr: flags.min_snr,
+            report: flags.report.is_some(),
+            save_report: flags.report.flatten(),
+            save_recipe: flags.save_recipe,
+            save_statistics: flags.save_statistics,
+            ..Self::default()
+        })
     }
 }

@@ -4,12 +4,17 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::Failure;
-use crate::selection::SelectionFlags;
+use super::Failure;
+use super::selection::SelectionFlags;
+
+const EXAMPLES: &str = "\
+Examples:
+  tensorkiln compile my_model -o model.so --input-shape image=1,224,224,3
+  tensorkiln compile model.tflite -o model.o --triple thumbv7em-none-eabihf";
 
 #[derive(Args)]
-#[command(about = "Compile a model to machine code with a C header", long_about = None)]
-pub(crate) struct Arguments {
+#[command(after_help = EXAMPLES)]
+pub(super) struct Arguments {
     /// Any model that `convert` takes
     model: PathBuf,
     /// The object (.o), archive (.a) or shared library (.so) to write; the header goes beside it
@@ -29,21 +34,20 @@ pub(crate) struct Arguments {
 }
 
 #[cfg(feature = "native")]
-pub(crate) fn run(
+pub(super) fn run(
     Arguments { model, output, name, triple, cpu, selection }: Arguments,
 ) -> Result<(), Failure> {
-    let mut options = tensorkiln::CompileOptions::default();
-    (options.selection, options.triple, options.cpu) = (selection.into(), triple, cpu);
-    crate::print(&format!("{}\n", tensorkiln::compile(model, output, &name, &options)?))
+    let options = crate::CompileOptions { selection: selection.into(), triple, cpu };
+    super::print(&format!("{}\n", crate::compile(model, output, &name, &options)?))
 }
 
 #[cfg(not(feature = "native"))]
-pub(crate) fn run(_: Arguments) -> Result<(), Failure> {
+pub(super) fn run(_: Arguments) -> Result<(), Failure> {
     Err(missing_feature())
 }
 
 #[cfg(not(feature = "native"))]
-pub(crate) fn missing_feature() -> Failure {
+pub(super) fn missing_feature() -> Failure {
     let way_out = "install MLIR 22 with scripts/install-mlir, and build with `cargo build --release -p tensorkiln --features native`";
-    Failure::Errors(vec![format!("this build cannot make machine code; {way_out}")])
+    Failure::error(format_args!("this build cannot make machine code; {way_out}"))
 }

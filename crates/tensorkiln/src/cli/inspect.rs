@@ -4,12 +4,17 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::selection::SelectionFlags;
-use crate::{Failure, print};
+use super::selection::SelectionFlags;
+use super::{Failure, print};
+
+const EXAMPLES: &str = "\
+Examples:
+  tensorkiln inspect model.tflite
+  tensorkiln inspect my_model --dot | dot -Tsvg > model.svg";
 
 #[derive(Args)]
-#[command(about = "Describe a model's signatures, layers and targets", long_about = None)]
-pub(crate) struct Arguments {
+#[command(after_help = EXAMPLES)]
+pub(super) struct Arguments {
     /// A .tflite file, or any other model, which is described as `convert` writes it
     model: PathBuf,
     /// Print JSON
@@ -22,8 +27,8 @@ pub(crate) struct Arguments {
     selection: SelectionFlags,
 }
 
-pub(crate) fn run(Arguments { model, json, dot, selection }: Arguments) -> Result<(), Failure> {
-    let inspection = tensorkiln::inspect(model, &selection.into())?;
+pub(super) fn run(Arguments { model, json, dot, selection }: Arguments) -> Result<(), Failure> {
+    let inspection = crate::inspect(model, &selection.into())?;
     print(&match (json, dot) {
         (true, _) => inspection.to_json(),
         (_, true) => inspection.to_dot(),

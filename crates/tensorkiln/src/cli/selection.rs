@@ -1,23 +1,23 @@
 //! The flags that select a part of a model.
 
+use crate::Selection;
 use clap::Args;
-use tensorkiln::Selection;
-use tensorkiln::ir::tensor::{Dim, Shape};
+use tensorkiln_ir::tensor::{Dim, Shape};
 
 #[derive(Args)]
 #[command(next_help_heading = "Part of the model")]
-pub(crate) struct SelectionFlags {
+pub(super) struct SelectionFlags {
     /// The signature of a SavedModel; repeat it for several [default: all]
-    #[arg(long = "signature", value_name = "KEY")]
+    #[arg(long = "signature", alias = "saved_model_signature_key", value_name = "KEY")]
     signatures: Vec<String>,
     /// The tags of a SavedModel's graph [default: its only graph, or else `serve`]
-    #[arg(long, value_name = "T", value_delimiter = ',')]
+    #[arg(long, alias = "saved_model_tag_set", value_name = "T", value_delimiter = ',')]
     tags: Vec<String>,
     /// The inputs, in order: names in the signature, or tensors of a GraphDef
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    #[arg(long, alias = "input_arrays", value_name = "A,B", value_delimiter = ',')]
     inputs: Vec<String>,
     /// The outputs, in order
-    #[arg(long, value_name = "C,D", value_delimiter = ',')]
+    #[arg(long, alias = "output_arrays", value_name = "C,D", value_delimiter = ',')]
     outputs: Vec<String>,
     /// The shape of an input; `?` leaves a size open, and `NAME=` is a scalar; repeat it for several
     #[arg(long = "input-shape", value_name = "NAME=1,224,224,3", value_parser = parse_shape)]
@@ -42,6 +42,10 @@ fn parse_shape(text: &str) -> Result<(String, Shape), String> {
     let (name, sizes) = text
         .rsplit_once('=')
         .ok_or("write the input's name, `=` and its sizes, as in image=1,224,224,3")?;
+    Ok((name.trim().to_owned(), parse_sizes(sizes)?))
+}
+
+pub(super) fn parse_sizes(sizes: &str) -> Result<Shape, String> {
     let dim = |size: &str| match (size.trim(), size.trim().parse::<i32>()) {
         ("?" | "-1" | "None", _) => Ok(Dim::UNKNOWN),
         (_, Ok(size @ 0..)) => Ok(Dim::from_signed(size.into())),
@@ -52,5 +56,5 @@ fn parse_shape(text: &str) -> Result<(String, Shape), String> {
     } else {
         sizes.split(',').map(dim).collect::<Result<_, _>>()?
     };
-    Ok((name.trim().to_owned(), Shape::new(dims)))
+    Ok(Shape::new(dims))
 }

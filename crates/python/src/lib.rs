@@ -1,0 +1,123 @@
+//! The module `tensorkiln._native`. It takes the flags of `tensorkiln convert`, so that options are
+//! named and checked in one place. The package in `python/` makes those from keywords:
+//!
+//! ```python
+//! model = tensorkiln.convert("my_model", quantize="float16")
+//! ```
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use pyo3::exceptions::{PyException, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+use tensorkiln::{Arrays, Calibration};
+
+/// How long Ctrl-C may go unnoticed.
+const PATIENCE: Duration = Duration::from_millis(50);
+/// What a main thread has on Linux. The limits on nesting count on it.
+const STACK_BYTES: usize = 8 << 20;
+
+pyo3::create_exception!(
+    tensorkiln,
+    ConverterError,
+    PyException,
+    "The model could not be converted."
+);
+
+pyo3::create_exception!(tensorkiln._native, OptionError, PyValueError, "The flags make no sense.");
+
+/// Named arrays, each in the form of an `.npy` file.
+type Encoded = Vec<(String, PyBackedBytes)>;
+
+/// The bytes unless they went to a file, the summary, and its notes.
+type Converted<'py> = (Option<Bound<'py, PyBytes>>, String, Vec<String>);
+
+fn decoded(arrays: Encoded) -> PyResult<Arrays> {
+    let decode = |(name, bytes): (String, PyBackedBytes)| match tensorkiln::parse_npy(&*bytes) {
+        Ok(tensor) => Ok((name, tensor)),
+        Err(why) => Err(PyValueError::new_err(format!("the samples of {name:?}: {why}"))),
+    };
+    arrays.into_iter().map(decode).collect()
+}
+
+/// Does `work` on another thread, without the GIL. If a signal's handler raises meanwhile, this
+/// sets `stop` and returns at once.
+fn interruptibly<T: Send + 'static>(
+    py: Python<'_>,
+    stop: &AtomicBool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> PyResult<T> {
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().stack_size(STACK_BYTES).spawn(move || drop(sender.send(work())))?;
+    let receiver = Mutex::new(receiver);
+    loop {
+        match py
+            .detach(|| receiver.lock().expect("only this thread locks it").recv_timeout(PATIENCE))
+        {
+            Ok(result) => return Ok(result),
+            Err(RecvTimeoutError::Timeout) => {
+                py.check_signals().inspect_err(|_| stop.store(true, Ordering::Relaxed))?;
+            }
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(ConverterError::new_err(
+                    "the converter panicked, which is a fault of Tensorkiln",
+                ));
+            }
+        }
+    }
+}
+
+/// Converts `model` to the file `output`, or else to bytes. The samples, which are `stacked` or
+/// an iterable of `calls`, take the place of the flag's.
+#[pyfunction]
+#[pyo3(signature = (model, output, flags, *, stacked, calls))]
+fn convert<'py>(
+    py: Python<'py>,
+    model: PathBuf,
+    output: Option<PathBuf>,
+    flags: Vec<OsString>,
+    stacked: Option<Encoded>,
+    calls: Option<Bound<'py, PyAny>>,
+) -> PyResult<Converted<'py>> {
+    // StableHLO in memory is a portable artifact.
+    let like = output.as_deref().unwrap_or(Path::new("model.mlirbc"));
+    let mut options = tensorkiln::cli::options(flags, like).map_err(OptionError::new_err)?;
+    if let Some(arrays) = stacked {
+        options.quantization.calibration = Some(Calibration::Stacked(decoded(arrays)?));
+    } else if let Some(calls) = calls {
+        let calls = calls.try_iter()?.map(|call| decoded(call?.extract()?));
+        options.quantization.calibration =
+            Some(Calibration::Calls(calls.collect::<PyResult<_>>()?));
+    }
+    let stop = Arc::new(AtomicBool::new(false));
+    options.stop = Some(stop.clone());
+    let converted = interruptibly(py, &stop, move || match output {
+        Some(output) => tensorkiln::convert(model, output, &options).map(|it| (None, it)),
+        None => tensorkiln::convert_to_bytes(model, &options).map(|(bytes, it)| (Some(bytes), it)),
+    });
+    let (bytes, summary) =
+        converted?.map_err(|error| ConverterError::new_err(error.to_string()))?;
+    Ok((bytes.map(|it| PyBytes::new(py, &it)), summary.to_string(), summary.notes))
+}
+
+/// Runs the `tensorkiln` command, and gives its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| tensorkiln::cli::main(arguments))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{ConverterError, OptionError, convert, main};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,11 @@
+//! The `tensorkiln` command.
+
+use std::process::ExitCode;
+
+/// A conversion makes many small objects and few large ones, which suits this allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    tensorkiln::cli::main(std::env::args_os().collect()).into()
+}

@@ -1,0 +1,71 @@
+//! What a command says, and with which status it exits.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use clap::{ArgMatches, Command, FromArgMatches};
+use tensorkiln_ir::Diagnostics;
+
+/// Why a command failed.
+pub enum Failure {
+    /// Its flags make no sense.
+    Usage(String),
+    /// Its input is bad, as these messages say.
+    Errors(Vec<String>),
+}
+
+impl Failure {
+    /// A bad input, with one message.
+    pub fn error(message: impl Display) -> Self {
+        Self::Errors(vec![message.to_string()])
+    }
+}
+
+impl From<Diagnostics> for Failure {
+    fn from(faults: Diagnostics) -> Self {
+        Self::Errors(faults.faults().iter().map(ToString::to_string).collect())
+    }
+}
+
+/// Parses `arguments`, does the `work`, shows what went wrong, and gives the exit status.
+pub fn run(
+    command: Command,
+    arguments: Vec<OsString>,
+    work: impl FnOnce(&ArgMatches) -> Result<(), Failure>,
+) -> u8 {
+    let outcome = match command.try_get_matches_from(arguments) {
+        Ok(matches) => work(&matches),
+        Err(help_or_error) => {
+            let _ = help_or_error.print();
+            return if help_or_error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let (status, messages) = match outcome {
+        Ok(()) => (0, Vec::new()),
+        Err(Failure::Errors(messages)) => (1, messages),
+        Err(Failure::Usage(message)) => (2, vec![message]),
+    };
+    messages.iter().for_each(|message| report(format_args!("error: {message}")));
+    status
+}
+
+/// The flags of `T`, with which the command must have been built.
+pub fn parsed<T: FromArgMatches>(matches: &ArgMatches) -> T {
+    T::from_arg_matches(matches).expect("clap has checked them")
+}
+
+/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &impl AsRef<[u8]>) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::error(format_args!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error, where a failure has nowhere to be reported.
+pub(crate) fn report(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
