@@ -1,0 +1,26 @@
+"""Converts TensorFlow, Keras and JAX models to `.tflite`.
+
+    model = tensorkiln.convert("my_model", quantize="int8", calibration=images)
+
+A script that has `tf.lite.TFLiteConverter` can have `tensorkiln.TFLiteConverter` in its place.
+"""
+
+from ._convert import convert, convert_to_file
+from ._diagnostics import ConverterError, ConverterWarning
+from ._lite import OpsSet, Optimize, RepresentativeDataset, TargetSpec, TFLiteConverter
+from ._native import VERSION as __version__
+from ._options import Options
+
+__all__ = [
+    "ConverterError",
+    "ConverterWarning",
+    "OpsSet",
+    "Optimize",
+    "Options",
+    "RepresentativeDataset",
+    "TFLiteConverter",
+    "TargetSpec",
+    "__version__",
+    "convert",
+    "convert_to_file",
+]

@@ -1,0 +1,19 @@
+import os
+from collections.abc import Iterable
+
+VERSION: str
+
+class ConverterError(Exception):
+    """The model could not be converted."""
+
+class OptionError(ValueError): ...
+
+def convert(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None,
+    flags: list[str],
+    *,
+    stacked: list[tuple[str, bytes]] | None,
+    calls: Iterable[list[tuple[str, bytes]]] | None,
+) -> tuple[bytes | None, str, list[str]]: ...
+def main(arguments: list[str]) -> int: ...

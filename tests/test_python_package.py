@@ -1,0 +1,170 @@
+"""`tensorkiln.convert`, the package's command, and the guides."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import guides
+import jax
+import keras
+import numpy as np
+import pytest
+import tensorkiln
+from ai_edge_litert.interpreter import Interpreter
+from harness import ROOT, assert_close, call_by_position, values
+from harness import tensorkiln as binary
+
+EXAMPLE = ROOT / "examples/tiny_convnet"
+IMAGES = values(8, 28, 28, 1)
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "python")}
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], env=ENVIRONMENT, capture_output=True, text=True)
+
+
+def test_the_bytes_are_those_of_the_command(tmp_path):
+    binary("convert", EXAMPLE, "-o", tmp_path / "a.tflite", "--input-shape=image=2,?,?,1", "--target=gpu", "--verify")
+    options = {"input_shapes": {"image": [2, None, None, 1]}, "target": ["gpu"], "verify": True, "quantize": None}
+    assert tensorkiln.convert(EXAMPLE, **options) == (tmp_path / "a.tflite").read_bytes()
+    assert "f32[2, 28, 28, 1]" in tensorkiln.convert_to_file(str(EXAMPLE), tmp_path / "b.tflite", **options)
+    assert (tmp_path / "b.tflite").read_bytes() == (tmp_path / "a.tflite").read_bytes()
+
+
+def test_each_flag_is_a_keyword():
+    ours = binary("convert", "--help").partition("As in tflite_convert")[0]
+    flags = {line.split()[0].partition("[")[0] for line in ours.splitlines() if line.startswith("      --")}
+    assert flags == set(tensorkiln._options._FLAGS.values())
+
+
+def test_bytes_convert_again():
+    artifact = tensorkiln.convert(EXAMPLE, to="stablehlo")
+    [found], [expected] = (
+        call_by_position(Interpreter(model_content=tensorkiln.convert(it)), [IMAGES]) for it in (artifact, EXAMPLE)
+    )
+    assert_close(found, expected)
+
+
+def test_samples_of_any_form_give_one_file(tmp_path):
+    np.save(tmp_path / "images.npy", IMAGES)
+    forms = [
+        tmp_path / "images.npy",
+        IMAGES,
+        np.asfortranarray(IMAGES).astype(np.float64),
+        {"image": jax.numpy.asarray(IMAGES)},
+        list(IMAGES),
+        ([image[None]] for image in IMAGES),
+        lambda: ({"image": image[None]} for image in IMAGES),
+    ]
+    assert len({tensorkiln.convert(EXAMPLE, quantize="int8", calibration=form) for form in forms}) == 1
+
+
+def failing_samples():
+    yield IMAGES[:1]
+    raise KeyError("the user's own")
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "kind", "message"),
+    [
+        ("nowhere", {}, tensorkiln.ConverterError, "nowhere"),
+        (b"\0\1\2", {}, tensorkiln.ConverterError, "^the model"),
+        (3, {}, TypeError, "cannot convert a int"),
+        (EXAMPLE, {"quantise": "int8"}, TypeError, "no option 'quantise'"),
+        (EXAMPLE, {"quantize": "int7"}, ValueError, "int7"),
+        (EXAMPLE, {"block_size": 32}, ValueError, "block_size needs quantize"),
+        (EXAMPLE, {"quantize": "int8"}, tensorkiln.ConverterError, " calibration"),
+        (EXAMPLE, {"quantize": "int8", "calibration": []}, tensorkiln.ConverterError, "no samples"),
+        (EXAMPLE, {"quantize": "int8", "calibration": IMAGES[:, 1:]}, tensorkiln.ConverterError, "27"),
+        (EXAMPLE, {"quantize": "int8", "calibration": IMAGES * np.nan}, tensorkiln.ConverterError, "NaN"),
+        (EXAMPLE, {"quantize": "int8", "calibration": failing_samples}, KeyError, "the user's own"),
+    ],
+)
+def test_errors_are_exceptions(tmp_path, model, options, kind, message):
+    with pytest.raises(kind, match=message):
+        tensorkiln.convert_to_file(model, tmp_path / "model.tflite", **options)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_notes_are_warnings():
+    exported = jax.export.export(jax.jit(jax.numpy.sin))(IMAGES[:1])
+    with pytest.warns(tensorkiln.ConverterWarning, match="sin"):
+        tensorkiln.convert(exported, quantize="int8", calibration=IMAGES)
+
+
+def test_an_export_whose_inputs_would_surprise():
+    with pytest.warns(tensorkiln.ConverterWarning, match=r"arguments at \[0\] are unused"):
+        tensorkiln.convert(jax.export.export(jax.jit(lambda x, y: -y))(IMAGES, IMAGES))
+    with pytest.raises(tensorkiln.ConverterError, match="several platforms"):
+        tensorkiln.convert(jax.export.export(jax.jit(lambda x: -x), platforms=["cpu", "tpu"])(IMAGES))
+
+
+def test_neither_tensorflow_nor_numpy_is_imported_for_a_path():
+    script = f"""import sys, tensorkiln
+content = tensorkiln.TFLiteConverter.from_saved_model({str(EXAMPLE)!r}).convert()
+print(content[4:8], sys.modules.keys() & {{"tensorflow", "keras", "numpy"}})"""
+    assert python("-c", script).stdout == "b'TFL3' set()\n"
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_other_threads_run_and_ctrl_c_stops_it(tmp_path, is_interrupted):
+    """The conversion waits for its recipe, which another thread holds back in a pipe."""
+    os.mkfifo(tmp_path / "recipe")
+    script = f"""import os, signal, threading, tensorkiln
+os.chdir({str(tmp_path)!r})
+signal.alarm(60)
+ended = threading.Event()
+def give_recipe():
+    with open("recipe", "w") as pipe:
+        if {is_interrupted}:
+            signal.raise_signal(signal.SIGINT)
+            ended.wait()
+        pipe.write("[]")
+threading.Thread(target=give_recipe).start()
+try:
+    tensorkiln.convert_to_file({str(EXAMPLE)!r}, "model.tflite", quantize="float16", recipe="recipe")
+except KeyboardInterrupt:
+    print("interrupted")
+ended.set()"""
+    done = python("-c", script)
+    assert (done.returncode, done.stdout) == (0, "interrupted\n" * is_interrupted), done.stderr
+    assert (tmp_path / "model.tflite").exists() != is_interrupted
+
+
+def test_threads_convert_at_once():
+    contents = []
+    threads = [threading.Thread(target=lambda: contents.append(tensorkiln.convert(EXAMPLE))) for _ in range(4)]
+    for step in threading.Thread.start, threading.Thread.join:
+        for thread in threads:
+            step(thread)
+    assert contents == [tensorkiln.convert(EXAMPLE)] * 4
+
+
+def test_the_command_is_the_binarys():
+    assert python("-m", "tensorkiln", "inspect", EXAMPLE).stdout == binary("inspect", EXAMPLE)
+    assert python("-m", "tensorkiln", "convert").returncode == 2
+
+
+def test_keras_files(tmp_path):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
+    keras_file, h5_file, output = (tmp_path / f"model.{suffix}" for suffix in ("keras", "h5", "tflite"))
+    model.save(keras_file)
+    model.save(h5_file)
+    done = python("-m", "tensorkiln", "convert", f"--keras_model_file={h5_file}", f"--output_file={output}")
+    assert done.returncode == 0, done.stderr
+    for content in output.read_bytes(), tensorkiln.convert(keras_file):
+        assert_close(call_by_position(Interpreter(model_content=content), [values(2, 4)])[0], model(values(2, 4)))
+
+    assert "this is the input" in python("-m", "tensorkiln", "convert", h5_file, "-o", h5_file).stderr
+    with pytest.raises(tensorkiln.ConverterError, match="this is the input"):
+        tensorkiln.convert_to_file(keras_file, keras_file)
+    keras_file.write_bytes(b"damaged")
+    with pytest.raises(tensorkiln.ConverterError, match="Keras cannot load it"):
+        tensorkiln.convert(keras_file)
+
+
+@pytest.mark.parametrize("name", ["keras", "jax"])
+def test_guide(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    guides.run(name)
