@@ -1,8 +1,6 @@
 //! The ops with which a TF1 graph branches and loops. A value is either live or dead, and an op
 //! with a dead operand does not run and has dead results. Each op's last result is its control.
 
-#![allow(missing_docs, reason = "the fields' names say it all")]
-
 use tensorkiln_ir::op::OpList;
 use tensorkiln_ir::{Ir, Op, OpId, Value, Verifier, Verify, check, ops};
 
@@ -26,8 +24,11 @@ pub(crate) const OPS: OpList = ops![
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf_executor.Switch", results = 3, implements(Verify), with = syntax::SWITCH)]
 pub struct Switch {
+    /// What is passed on.
     pub data: Value,
+    /// A boolean scalar.
     pub predicate: Value,
+    /// What must have run before.
     pub controls: Vec<Value>,
 }
 
@@ -35,9 +36,13 @@ pub struct Switch {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf_executor._SwitchN", variadic_results, implements(Verify), with = syntax::SWITCH_N)]
 pub struct SwitchN {
+    /// What is passed on.
     pub data: Value,
+    /// An integer scalar.
     pub index: Value,
+    /// What must have run before.
     pub controls: Vec<Value>,
+    /// The number of results, without the control.
     pub num_outs: i64,
 }
 
@@ -45,6 +50,7 @@ pub struct SwitchN {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf_executor.Merge", results = 3, implements(Verify), with = syntax::MERGE)]
 pub struct Merge {
+    /// The candidates, then what must have run before.
     pub inputs_and_controls: Vec<Value>,
 }
 
@@ -52,12 +58,16 @@ pub struct Merge {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf_executor.Enter", results = 2, implements(Verify), with = syntax::ENTER)]
 pub struct Enter {
+    /// What is passed on.
     pub data: Value,
+    /// What must have run before.
     pub controls: Vec<Value>,
+    /// What ties it to the other ops of its loop.
     pub frame_name: String,
     /// Whether every iteration sees it, and not just the first.
     #[op(default)]
     pub is_constant: bool,
+    /// How many iterations may run at once.
     #[op(default = syntax::PARALLEL_ITERATIONS)]
     pub parallel_iterations: i64,
 }
@@ -66,7 +76,9 @@ pub struct Enter {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf_executor.Exit", results = 2, implements(Verify), with = syntax::FORWARD)]
 pub struct Exit {
+    /// What is passed on.
     pub data: Value,
+    /// What must have run before.
     pub controls: Vec<Value>,
 }
 
@@ -88,8 +100,11 @@ impl NextIterationSource {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf_executor.NextIteration.Sink", results = 0, implements(Verify), with = syntax::SINK)]
 pub struct NextIterationSink {
+    /// What ties it to its source.
     pub token: Value,
+    /// What is passed on.
     pub input: Value,
+    /// What must have run before.
     pub controls: Vec<Value>,
 }
 
@@ -97,7 +112,9 @@ pub struct NextIterationSink {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf_executor.LoopCond", results = 2, implements(Verify), with = syntax::FORWARD)]
 pub struct LoopCond {
+    /// What is passed on.
     pub input: Value,
+    /// What must have run before.
     pub controls: Vec<Value>,
 }
 
@@ -105,6 +122,7 @@ pub struct LoopCond {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf_executor.ControlTrigger", implements(Verify), with = syntax::TRIGGER)]
 pub struct ControlTrigger {
+    /// What must have run before.
     pub controls: Vec<Value>,
 }
 

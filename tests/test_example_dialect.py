@@ -1,0 +1,25 @@
+"""The dialect in examples/dsp-dialect, from its own `opt` to LiteRT."""
+
+import re
+import subprocess
+
+import numpy as np
+import tensorflow as tf
+from harness import ROOT, Converted, values
+
+CRATE = ROOT / "examples/dsp-dialect"
+
+
+def test_the_lowered_program_runs_on_litert(tmp_path):
+    source, lowered = CRATE / "loudness.mlir", tmp_path / "lowered.mlir"
+    subprocess.run([ROOT / "target/debug/dsp-opt", source, "--canonicalize", "--dsp-to-tfl", "-o", lowered], check=True)
+    frames = values(3, 8)
+    tapered = frames * 10 ** (6 / 20) * tf.signal.hann_window(8).numpy()
+    Converted(lowered).check_by_position([frames], [10 * np.log10(tapered**2 + 1e-10)])
+
+
+def test_the_tutorial_quotes_the_crate():
+    sources = "".join(file.read_text() for file in [CRATE / "loudness.mlir", *CRATE.glob("src/**/*.rs")])
+    quotes = re.findall(r"```(?:rust|mlir)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    assert quotes
+    assert [quote for quote in quotes if quote not in sources] == []
