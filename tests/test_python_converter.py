@@ -251,6 +251,16 @@ def test_a_concrete_function_keeps_its_order_and_its_table():
         TFLiteConverter.from_concrete_functions([module.call])
 
 
+def test_a_concrete_function_with_nested_arguments_and_results():
+    scale = tf.Variable(3.0)
+    nested = tf.function(lambda z, pair, shift: (z * scale, {"b": [pair["b"] + shift], "a": -pair["a"]}, None))
+    spec = tf.TensorSpec([2])
+    function = nested.get_concrete_function(spec, {"a": spec, "b": spec}, 5.0)
+    z, a, b = values(3, 2)
+    found = predict(TFLiteConverter.from_concrete_functions([function]).convert(), z, a, b)
+    assert_close(np.stack(found), np.stack([3 * z, -a, b + 5]))
+
+
 def test_a_model_with_its_own_scales_keeps_them(tmp_path):
     def fake(x, bound):
         return tf.quantization.fake_quant_with_min_max_args(x, -bound, bound, narrow_range=x.shape[0] == 16)

@@ -141,6 +141,19 @@ def test_threads_convert_at_once():
     assert contents == [tensorkiln.convert(EXAMPLE)] * 4
 
 
+def test_a_forked_process_converts_too():
+    script = f"""import os, signal, numpy, tensorkiln
+def convert():
+    return tensorkiln.convert({str(EXAMPLE)!r}, quantize="int8", calibration=numpy.ones((8, 28, 28, 1)))
+expected = convert()
+if os.fork() == 0:
+    signal.alarm(60)
+    print(convert() == expected)
+else:
+    os.wait()"""
+    assert python("-c", script).stdout == "True\n"
+
+
 def test_the_command_is_the_binarys():
     assert python("-m", "tensorkiln", "inspect", EXAMPLE).stdout == binary("inspect", EXAMPLE)
     assert python("-m", "tensorkiln", "convert").returncode == 2

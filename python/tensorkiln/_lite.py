@@ -79,6 +79,8 @@ _TRUE_BY_DEFAULT = {
 _SPELLING = {keyword: f"{keyword} of tensorkiln.convert" for keyword in Options.__annotations__} | {
     "calibration": "a representative_dataset",
     "allow_custom_ops": "converter.allow_custom_ops",
+    "input_type": "inference_input_type",
+    "output_type": "inference_output_type",
     "quantize": "optimizations",
     "signatures": "signature_keys",
 }

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -103,13 +103,27 @@ def concrete_functions(functions: Sequence[Any], owner: Any, folder: Path) -> So
         root.owner = owner
     label = f"the function {functions[0].graph.name!r}" if len(functions) == 1 else "the functions"
     try:
-        tf.saved_model.save(root, os.fspath(path), signatures=dict(zip(keys, functions, strict=True)))
+        signatures = {key: _with_flat_results(tf, it) for key, it in zip(keys, functions, strict=True)}
+        tf.saved_model.save(root, os.fspath(path), signatures=signatures)
     except Exception as error:
         raise ConverterError(f"{label}: TensorFlow cannot save it: {error}") from error
     if len(functions) > 1:
         return Source(path, label, {"signatures": keys})
     specs = (it for it in tf.nest.flatten(functions[0].structured_input_signature) if isinstance(it, tf.TensorSpec))
     return Source(path, label, _in_order(path, [spec.name for spec in specs], []))
+
+
+def _with_flat_results(tf: Any, function: Any) -> Any:
+    """`function`, with its results in one list if they are nested more deeply than a signature allows."""
+    results, arguments = function.structured_outputs, function.structured_input_signature
+    parts = results.values() if isinstance(results, Mapping) else results if tf.nest.is_nested(results) else []
+    if not any(part is None or tf.nest.is_nested(part) for part in parts):
+        return function
+
+    def flattened(*positional: Any, **named: Any) -> list[Any]:
+        return [it for it in tf.nest.flatten(function(*positional, **named)) if it is not None]
+
+    return tf.function(flattened, autograph=False).get_concrete_function(*arguments[0], **arguments[1])
 
 
 def frozen(session: Any, inputs: Iterable[Any], outputs: Iterable[Any]) -> tuple[bytes, list[str], list[str]]:

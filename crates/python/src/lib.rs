@@ -6,17 +6,18 @@
 //! ```
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::Duration;
 
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
+use rayon::ThreadPoolBuilder;
 use tensorkiln::{Arrays, Calibration};
 
 /// How long Ctrl-C may go unnoticed.
@@ -47,7 +48,7 @@ fn decoded(arrays: Encoded) -> PyResult<Arrays> {
     arrays.into_iter().map(decode).collect()
 }
 
-/// Does `work` on another thread, without the GIL. If a signal's handler raises meanwhile, this
+/// Does `work` on other threads, without the GIL. If a signal's handler raises meanwhile, this
 /// sets `stop` and returns at once.
 fn interruptibly<T: Send + 'static>(
     py: Python<'_>,
@@ -55,7 +56,9 @@ fn interruptibly<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> PyResult<T> {
     let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().stack_size(STACK_BYTES).spawn(move || drop(sender.send(work())))?;
+    // The global pool would hang in a forked process, which lacks its threads. A panic drops `sender`.
+    let threads = ThreadPoolBuilder::new().stack_size(STACK_BYTES).panic_handler(drop).build();
+    threads.map_err(io::Error::other)?.spawn(move || drop(sender.send(work())));
     let receiver = Mutex::new(receiver);
     loop {
         match py
