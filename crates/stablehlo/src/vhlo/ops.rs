@@ -1,6 +1,9 @@
 //! Between an op's versioned form and its StableHLO form. The versioned one has every attribute,
 //! defaults included, with records spread into their fields and lists as dense tensors.
 
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
 use tensorkiln_ir::bytecode::{Error, Property, Result, declared_properties};
 use tensorkiln_ir::dialects::func;
 use tensorkiln_ir::tensor::{DType, Tensor};
@@ -23,11 +26,13 @@ struct Form {
 
 impl Form {
     fn named(versioned: &str) -> Option<Self> {
+        static DEFS: LazyLock<FxHashMap<&str, &OpDef>> = LazyLock::new(|| {
+            let defs = func::DIALECT.op_defs().chain(crate::DIALECT.op_defs());
+            // Both dialects have a `return`, and the later one stays.
+            defs.map(|def| (def.short_name(), def)).collect()
+        });
         let (name, number) = versioned.rsplit_once("_v")?;
-        let def = crate::DIALECT
-            .op_defs()
-            .chain(func::DIALECT.op_defs())
-            .find(|def| def.short_name() == name)?;
+        let def = *DEFS.get(name)?;
         let is_second = number == "2" && history::of(name).second.is_some();
         (is_second || number == "1").then_some(Self { def, is_second })
     }
