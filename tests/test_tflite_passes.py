@@ -3,7 +3,8 @@
 import keras
 import numpy as np
 import pytest
-from harness import Converted, RefusedError, tensorkiln, values
+import tensorflow as tf
+from harness import Converted, RefusedError, save, tensorkiln, values
 
 
 def converted(folder, pipeline, source):
@@ -12,17 +13,34 @@ def converted(folder, pipeline, source):
     return Converted(folder / "out.mlir")
 
 
+DETECTION = {
+    **{"max_detections": "i: 2", "max_classes_per_detection": "i: 1", "num_classes": "i: 2"},
+    **{"use_regular_nms": "b: false", "nms_score_threshold": "f: 0.1", "nms_iou_threshold": "f: 0.5"},
+    **{"y_scale": "f: 10", "x_scale": "f: 8", "h_scale": "f: 5", "w_scale": "f: 4"},
+}
+
+
+def detector(folder, anchors, options, name="TFLite_Detection_PostProcess"):
+    """A model that ends as the Object Detection API's exports for LiteRT do."""
+    attrs = "".join(f' attr {{ key: "{key}" value {{ {value} }} }}' for key, value in options.items())
+
+    @tf.function(experimental_implements=f'name: "{name}"{attrs}', autograph=False)
+    def stand_in(offsets, scores, anchors):
+        return [tf.constant(0.0) for _ in range(4)]
+
+    specs = [tf.TensorSpec([1, 3, 4]), tf.TensorSpec([1, 3, 2])]
+    return save(folder, lambda offsets, scores: stand_in(offsets, tf.abs(scores), tf.constant(anchors)), specs)
+
+
+def test_only_a_whole_stand_in_for_detection_is_replaced(tmp_path):
+    assert not Converted(detector(tmp_path, values(3, 4), DETECTION, name="Another")).ops
+    with pytest.raises(RefusedError, match=r"stand_in.*num_classes"):
+        Converted(detector(tmp_path, values(3, 4), DETECTION | {"num_classes": "f: 2"}))
+    with pytest.raises(RefusedError, match="custom"):
+        Converted(detector(tmp_path, values(3, 4), DETECTION), "--verify")
+
+
 def test_detection_post_processing_decodes_and_suppresses(tmp_path):
-    results = "tensor<1x2x4xf32>, tensor<1x2xf32>, tensor<1x2xf32>, tensor<1xf32>"
-    source = f"""
-    func.func @main(%offsets: tensor<1x3x4xf32>, %scores: tensor<1x3x2xf32>, %anchors: tensor<3x4xf32>) -> ({results})
-        attributes {{tf._implements = #tf_type.func<@TFLite_Detection_PostProcess, {{
-            max_detections = 2, max_classes_per_detection = 1, num_classes = 2, use_regular_nms = false,
-            nms_score_threshold = 0.1 : f32, nms_iou_threshold = 0.5 : f32,
-            y_scale = 10.0 : f32, x_scale = 8.0 : f32, h_scale = 5.0 : f32, w_scale = 4.0 : f32}}>}} {{
-        %r:4 = "tf.StandIn"() : () -> ({results})
-        return %r#0, %r#1, %r#2, %r#3 : {results}
-    }}"""
     offsets = values(1, 3, 4) / 4
     scores = np.float32([[[0.2, 0.8], [0.9, 0.3], [0.1, 0.5]]])
     # The first two are one box, of which the second has the better score.
@@ -31,8 +49,15 @@ def test_detection_post_processing_decodes_and_suppresses(tmp_path):
     halves = np.exp(offsets[0, :, 2:] / [5, 4]) * anchors[:, 2:] / 2
     boxes = np.hstack([centers - halves, centers + halves])[None, 1:]
     expected = [np.float32(it) for it in (boxes, [[0, 1]], [[0.9, 0.5]], [2])]
-    model = converted(tmp_path, "tfl-prepare-composite-funcs-tf", source)
-    model.check_by_position([offsets, scores, anchors], expected)
+    path = detector(tmp_path, anchors, DETECTION)
+    for flags in [], ["--quantize", "float16"]:
+        Converted(path, *flags).check_by_position([offsets, scores], expected)
+
+    graph = tf.saved_model.load(str(path)).signatures["serving_default"].graph
+    (tmp_path / "graph.pbtxt").write_text(str(graph.as_graph_def()))
+    outputs = ",".join(output.name for output in graph.outputs)
+    model = Converted(tmp_path / "graph.pbtxt", "--inputs=offsets,scores", "--outputs", outputs)
+    model.check_by_position([offsets, scores], expected)
 
 
 def test_a_loop_converts_after_it_is_outlined_and_pinned(tmp_path):

@@ -63,7 +63,8 @@ pub fn to_tfl(options: TflOptions) -> Pipeline {
         ])
         .then(optimizing),
     };
-    to_functions()
+    Pipeline::of(&[&tf_to_tfl::FUSE_DETECTION])
+        .then(to_functions())
         // Before anything is folded, which would lose the scales of weights.
         .then(Pipeline::of(&[&quantize_tfl::DECLARE_SCALES]))
         .then(refinement())

@@ -1,7 +1,8 @@
 //! The attributes of nodes.
 
 use bytes::Bytes;
-use tensorkiln_ir::{Attr, AttrValue, Symbol};
+use tensorkiln_ir::dialects::tf_type::FuncAttr;
+use tensorkiln_ir::{Attr, AttrValue, Attrs, Symbol};
 
 use crate::proto::{self, AttrEntry, AttrKind, ListValue, NodeDef};
 use crate::tensors::{constant, element_type, shape};
@@ -47,6 +48,22 @@ impl NodeDef {
             }
             _ => None,
         }
+    }
+}
+
+impl proto::FunctionDef {
+    /// The well-known operation that it says it stands for, as a name or with attributes.
+    pub(crate) fn implements(&self) -> Result<Option<Attr>, String> {
+        let entry = self.attr.iter().rfind(|entry| entry.key == "_implements");
+        let Some(value) = entry.and_then(|it| it.value.kind.as_ref()) else { return Ok(None) };
+        let AttrKind::Func(operation) = value else { return value.to_attr().map(Some) };
+        let mut attrs = Attrs::new();
+        for AttrEntry { key, value } in &operation.attr {
+            if let Some(value) = &value.kind {
+                attrs.set(key, value.to_attr()?);
+            }
+        }
+        Ok(Some(Attr::dialect(FuncAttr { name: Symbol::new(&operation.name), attrs })))
     }
 }
 

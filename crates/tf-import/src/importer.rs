@@ -162,6 +162,10 @@ impl<'a> Importer<'a> {
             .collect();
         let (function, block) = Func::append(&mut self.ir, name, &types);
         Func::make_private(&mut self.ir, function);
+        let invalid = |why| Fault::corrupt(format!("what the function {name:?} implements: {why}"));
+        if let Some(operation) = def.implements().map_err(invalid)? {
+            self.ir.attrs_mut(function).set("tf._implements", operation);
+        }
         let arguments = parameters.iter().zip(self.ir.arguments(block));
         let feeds = arguments
             .map(|(parameter, &value)| ((parameter.name.as_str(), 0), Feed::Value(value)))

@@ -178,6 +178,8 @@ pub(crate) struct FunctionDef {
     pub(crate) node_def: Vec<NodeDef>,
     #[prost(btree_map = "string, string", tag = "4")]
     pub(crate) ret: BTreeMap<String, String>,
+    #[prost(message, repeated, tag = "5")]
+    pub(crate) attr: Vec<AttrEntry>,
     #[prost(btree_map = "string, string", tag = "6")]
     pub(crate) control_ret: BTreeMap<String, String>,
 }
@@ -210,7 +212,7 @@ pub(crate) struct NodeDef {
 }
 
 /// An entry of a map from names to attributes. A node has too few for a tree to pay.
-#[derive(Message)]
+#[derive(Message, PartialEq)]
 pub(crate) struct AttrEntry {
     #[prost(string, tag = "1")]
     pub(crate) key: String,
@@ -218,7 +220,7 @@ pub(crate) struct AttrEntry {
     pub(crate) value: AttrValue,
 }
 
-#[derive(Message)]
+#[derive(Message, PartialEq)]
 pub(crate) struct AttrValue {
     #[prost(oneof = "AttrKind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 10")]
     pub(crate) kind: Option<AttrKind>,
@@ -271,6 +273,8 @@ pub(crate) struct ListValue {
 pub(crate) struct NameAttrList {
     #[prost(string, tag = "1")]
     pub(crate) name: String,
+    #[prost(message, repeated, tag = "2")]
+    pub(crate) attr: Vec<AttrEntry>,
 }
 
 #[derive(Message, PartialEq)]

@@ -26,7 +26,7 @@ mod selection;
 mod state;
 mod values;
 
-pub use composites::FUSE_COMPOSITES;
+pub use composites::{FUSE_COMPOSITES, FUSE_DETECTION};
 pub use custom::TO_CUSTOM_OPS;
 pub use known_branches::OPTIMIZE_FUNCTIONAL_OPS;
 pub use outline_loops::OUTLINE_LOOPS;
@@ -95,7 +95,8 @@ pub fn lowering() -> Pipeline {
 
 /// From `tf_executor` graphs, or plain `tf` ops, to `tfl` ops that LiteRT can run.
 pub fn pipeline() -> Pipeline {
-    tf_graphs::freezing()
+    Pipeline::of(&[&FUSE_DETECTION])
+        .then(tf_graphs::freezing())
         .then(lowering())
         .then(tfl::passes::optimizing())
         .then(Pipeline::of(&[&tfl::passes::CONVOLVE_TO_UPSAMPLE]))
@@ -109,6 +110,7 @@ pub(crate) fn register(registry: Registry) -> Registry {
         &TO_CUSTOM_OPS,
         &PIPELINE,
         &FUSE_COMPOSITES,
+        &FUSE_DETECTION,
         &tf::passes::LOWER_STATIC_LISTS,
         &OPTIMIZE_FUNCTIONAL_OPS,
         &OUTLINE_LOOPS,

@@ -40,8 +40,9 @@ pub(super) fn shape_of(ty: Type) -> TensorShapeProto {
 }
 
 pub(super) fn encode(attr: &Attr, library: &Library) -> Result<AttrKind, String> {
-    let function =
-        |name: Symbol| Ok(AttrKind::Func(NameAttrList { name: library.name(name)?.into() }));
+    let function = |name: Symbol| {
+        Ok(AttrKind::Func(NameAttrList { name: library.name(name)?.into(), attr: Vec::new() }))
+    };
     Ok(match attr {
         Attr::Bool(value) => AttrKind::B(*value),
         Attr::Int(value, _) => AttrKind::I(*value),

@@ -101,6 +101,6 @@ impl Library {
             is_stateful,
             attr: Vec::new(),
         };
-        Ok(FunctionDef { signature, node_def, ret, control_ret })
+        Ok(FunctionDef { signature, node_def, ret, attr: Vec::new(), control_ret })
     }
 }

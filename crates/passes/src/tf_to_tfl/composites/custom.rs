@@ -29,6 +29,12 @@ pub(super) fn entry<'a, T: AttrValue>(
     Ok((name, attrs.get::<T>(name).ok_or_else(lacks)?.into_attr()))
 }
 
+/// The options of SSD's post-processing, if a `function` with these attributes implements it.
+pub(super) fn detection_attrs(function: &Attrs) -> Option<&Attrs> {
+    let FuncAttr { name, attrs } = function.attr(IMPLEMENTS)?.downcast()?;
+    (name.as_str() == DETECTION).then_some(attrs)
+}
+
 impl Composite<'_, '_> {
     pub(super) fn custom_op(&mut self, code: &str, custom_option: KernelOptions) -> Vec<Value> {
         let input = self.arguments.clone();
@@ -54,6 +60,16 @@ impl Composite<'_, '_> {
         let (name, is_regular) = entry::<bool>(attrs, "use_regular_nms")?;
         entries.push((name, i64::from(is_regular == Attr::Bool(true)).into_attr()));
         Ok(Some(self.renamed_custom_op(DETECTION, options(entries)?)))
+    }
+
+    pub(super) fn stand_in_for_detection(&mut self) -> Fused {
+        let Some(attrs) = detection_attrs(&self.attrs).cloned() else { return Ok(None) };
+        let fused = self.detection(&attrs)?;
+        require!(
+            fused.is_some(),
+            "{DETECTION} needs 3 arguments, 4 results, the integers {DETECTION_COUNTS:?} and the floats {DETECTION_NUMBERS:?}"
+        );
+        Ok(fused)
     }
 
     pub(super) fn max_unpooling(&mut self, attrs: &Attrs) -> Option<Vec<Value>> {

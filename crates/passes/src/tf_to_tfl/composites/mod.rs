@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::dialects::tensor::Cast;
 use tensorkiln_ir::dialects::tf_type::FuncAttr;
-use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption};
+use tensorkiln_ir::pass::{Anchor, Pass, PassOption};
 use tensorkiln_ir::{At, Attr, Attrs, Diagnostic, Ir, Op, OpId, OpState, RegionId, Symbol, Type};
 
 use super::known_branches::strictly_called;
@@ -26,9 +26,27 @@ pub static FUSE_COMPOSITES: Pass = Pass::new(
     "tfl-prepare-composite-funcs-tf",
     Anchor::Module,
     "Replace the bodies of functions that implement an LSTM, a lookup or a custom op with that op",
-    |ir, module, context| Ok(ir.atomically(|ir| fuse_all(ir, module, context))?),
+    |ir, module, context| {
+        let fuses_text = context.options.flag(FUSE_TEXT);
+        Ok(ir.atomically(|ir| fuse_all(ir, module, &|it| it.fuse(fuses_text)))?)
+    },
 )
 .with_options(&[FUSE_TEXT]);
+
+/// Like [`FUSE_COMPOSITES`], for SSD's post-processing alone. Its exporter gives that function a body
+/// which only returns zeros, so one that does not fit is an error.
+pub static FUSE_DETECTION: Pass = Pass::new(
+    "tfl-fuse-detection-post-process",
+    Anchor::Module,
+    "Replace the stand-in for SSD's post-processing with LiteRT's custom op",
+    |ir, module, _| {
+        let is_detection = |&function: &OpId| custom::detection_attrs(ir.attrs(function)).is_some();
+        if Func::all_in(ir, module).iter().any(is_detection) {
+            ir.atomically(|ir| fuse_all(ir, module, &|it| it.stand_in_for_detection()))?;
+        }
+        Ok(())
+    },
+);
 
 const IMPLEMENTS: &str = "tf._implements";
 const IMPLEMENTS_API: &str = "tf.api_implements";
@@ -46,7 +64,11 @@ struct Composite<'r, 'a> {
     empty_region: RegionId,
 }
 
-fn fuse_all(ir: &mut Ir, module: OpId, context: &Context<'_>) -> Result<(), Diagnostic> {
+fn fuse_all(
+    ir: &mut Ir,
+    module: OpId,
+    fuse: &dyn Fn(&mut Composite<'_, '_>) -> Fused,
+) -> Result<(), Diagnostic> {
     let (fixed, need_states) = (strictly_called(ir, module), keras::need_final_states(ir, module));
     let called: IndexSet<Symbol> =
         ir.walk(module).into_iter().filter_map(|op| ir.callee(op)).collect();
@@ -71,7 +93,7 @@ fn fuse_all(ir: &mut Ir, module: OpId, context: &Context<'_>) -> Result<(), Diag
                 attrs,
                 empty_region,
             };
-            let Some(mut values) = composite.fuse(context.options.flag(FUSE_TEXT))? else {
+            let Some(mut values) = fuse(&mut composite)? else {
                 return Ok(None);
             };
             require!(
