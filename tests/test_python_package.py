@@ -114,6 +114,8 @@ def test_other_threads_run_and_ctrl_c_stops_it(tmp_path, is_interrupted):
     script = f"""import os, signal, threading, tensorkiln
 os.chdir({str(tmp_path)!r})
 signal.alarm(60)
+# A background job inherits that the signal is ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 ended = threading.Event()
 def give_recipe():
     with open("recipe", "w") as pipe:
