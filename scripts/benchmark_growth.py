@@ -82,8 +82,8 @@ SHAPES: dict[str, tuple[Callable[[int], Iterator[str]], int]] = {
 }
 
 
-def measure(lines: Iterator[str], runs: int) -> tuple[float, float]:
-    """The least seconds and megabytes that converting takes."""
+def measure(lines: Iterator[str]) -> tuple[float, float]:
+    """The seconds of the quickest of three conversions, and the megabytes of one."""
     with tempfile.TemporaryDirectory() as folder:
         model, peak = Path(folder) / "model", Path(folder) / "peak"
         with model.open("w") as file:
@@ -91,7 +91,7 @@ def measure(lines: Iterator[str], runs: int) -> tuple[float, float]:
         # A child of Python would count this process's memory as its own.
         command = ["/usr/bin/time", "-f%M", f"-o{peak}", BINARY, "convert", str(model), "-o", os.devnull]
         times = []
-        for _ in range(runs):
+        for _ in range(3):
             start = time.perf_counter()
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
             times.append(time.perf_counter() - start)
@@ -103,7 +103,7 @@ def main(scale: float) -> None:
     print("|---|--:|--:|--:|--:|--:|")
     for name, (program, full) in SHAPES.items():
         count = int(full * scale) if full > 10_000 else full
-        small, large = (measure(program(it), 1 if it > 100_000 else 3) for it in (count, 10 * count))
+        small, large = (measure(program(it)) for it in (count, 10 * count))
         ratios = " | ".join(f"{b / a:.1f}" for a, b in zip(small, large, strict=True))
         print(f"| {name} | {10 * count:,} | {large[0]:.2f} | {large[1]:.0f} | {ratios} |", flush=True)
 
