@@ -141,6 +141,11 @@ impl Term {
         }
     }
 
+    /// Whether nothing is known of the elements.
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.content, Content::Unknown)
+    }
+
     /// Whether a formula on this term could give no more than a type.
     pub fn is_opaque(&self) -> bool {
         matches!(self.content, Content::Unknown | Content::Partial { .. })

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Matched, Rewrite, Rewriter};
+use crate::storage::OpSet;
 use crate::tensor::{self, Tensor, Term};
 use crate::{Dense, Ir, OpId, Owner, Traits, Value, require};
 
@@ -12,7 +13,36 @@ const FREE_BYTES: usize = 32 * 1024;
 
 /// What folding has found out about results that are not constants. That stays true when ops change,
 /// and spares each later op a search back through all that came before.
-pub(super) type Findings = FxHashMap<Value, Term>;
+#[derive(Default)]
+pub(super) struct Findings {
+    terms: FxHashMap<Value, Term>,
+    /// Ops of whose results only the types are known. They are the most, so they take a bit each.
+    unknown: OpSet,
+}
+
+impl Findings {
+    fn about(&self, ir: &Ir, value: Value) -> Option<Term> {
+        if ir.defining_op(value).is_some_and(|op| self.unknown.contains(op)) {
+            return ir.ty(value).term().ok();
+        }
+        self.terms.get(&value).cloned()
+    }
+
+    fn record(&mut self, ir: &Ir, op: OpId, terms: &[Term]) {
+        let is_kept = |&(&result, term): &(&Value, &Term)| {
+            let is_declared = |it: Term| it.dtype() == term.dtype() && it.shape() == term.shape();
+            term.shape().element_count().is_some_and(|it| it <= Term::MAX_PARTIAL)
+                && ir.ty(result).term().is_ok_and(is_declared)
+        };
+        let found = || ir.results(op).iter().zip(terms);
+        if found().all(|it| it.1.is_unknown() && is_kept(&it)) {
+            self.unknown.insert(op);
+        } else {
+            self.unknown.remove(op);
+            self.terms.extend(found().filter(is_kept).map(|(&value, term)| (value, term.clone())));
+        }
+    }
+}
 
 /// Replaces an op with constants if all its results are known.
 pub(super) fn fold(rw: &mut Rewriter<'_>, findings: &mut Findings) -> Rewrite {
@@ -21,15 +51,9 @@ pub(super) fn fold(rw: &mut Rewriter<'_>, findings: &mut Findings) -> Rewrite {
     let is_transparent = rw.has(op, Traits::CONSTANT) || rw.has(op, Traits::FORWARDS);
     require!(rw.has(op, Traits::PURE) && !is_transparent && !rw.results(op).is_empty());
     let term =
-        |operand| findings.get(&operand).cloned().map_or_else(|| seen_through(rw, op, operand), Ok);
+        |operand| findings.about(rw, operand).map_or_else(|| seen_through(rw, op, operand), Ok);
     let terms = rw.evaluate(op, term).ok().matched()?;
-    for (&result, term) in rw.results(op).iter().zip(&terms) {
-        let is_short = term.shape().element_count().is_some_and(|it| it <= Term::MAX_PARTIAL);
-        let is_declared = |it: Term| it.dtype() == term.dtype() && it.shape() == term.shape();
-        if is_short && rw.ty(result).term().is_ok_and(is_declared) {
-            findings.insert(result, term.clone());
-        }
-    }
+    findings.record(rw, op, &terms);
     let tensors: Option<Vec<&Tensor>> = terms.iter().map(|term| term.tensor().ok()).collect();
     let tensors = tensors.matched()?;
 

@@ -15,15 +15,25 @@ impl OpSet {
         std::mem::replace(word, *word | bit) & bit == 0
     }
 
+    pub(crate) fn contains(&self, op: OpId) -> bool {
+        let (index, bit) = position(op);
+        self.0.get(&index).is_some_and(|word| word & bit != 0)
+    }
+
     pub(crate) fn remove(&mut self, op: OpId) {
         let (word, bit) = self.place(op);
         *word &= !bit;
     }
 
     fn place(&mut self, op: OpId) -> (&mut u64, u64) {
-        let number = op.0.get() as usize;
-        (self.0.entry(number / 64).or_default(), 1 << (number % 64))
+        let (index, bit) = position(op);
+        (self.0.entry(index).or_default(), bit)
     }
+}
+
+fn position(op: OpId) -> (usize, u64) {
+    let number = op.0.get() as usize;
+    (number / 64, 1 << (number % 64))
 }
 
 impl FromIterator<OpId> for OpSet {
