@@ -1,7 +1,5 @@
 //! CHLO: the functions that front ends have and StableHLO lacks, and its ops with broadcasting.
 
-#![allow(missing_docs, reason = "fields are named as in the specification")]
-
 use tensorkiln_ir::Dialect;
 use tensorkiln_ir::interfaces::Pointwise;
 
@@ -34,6 +32,7 @@ macro_rules! functions {
             #[op(syntax = "{operand} {attrs} : {operand_types} -> {result_types}")]
             #[op(with = Pointwise::Unary(Unary::$name), with = Takes::$takes)]
             pub struct $name {
+                /// The input.
                 pub operand: Value,
             }
 
@@ -73,7 +72,7 @@ macro_rules! formulas {
             #[op(name = concat!("chlo.", $text), dialect = DIALECT, pure, elementwise, implements(Semantics))]
             #[op(syntax = "{operands} {attrs} : {operand_types} -> {result_types}", with = Takes::$takes)]
             pub struct $name {
-                $(pub $operand: Value,)+
+                $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)+
             }
 
             impl Semantics for $name {
@@ -127,8 +126,11 @@ macro_rules! broadcasting {
             #[op(name = concat!("chlo.broadcast_", $text), dialect = DIALECT, pure, implements(Semantics))]
             #[op(syntax = "{operands} {attrs} : {signature}")]
             pub struct $name {
+                /// The left operand.
                 pub lhs: Value,
+                /// The right operand.
                 pub rhs: Value,
+                /// Where the axes of the operand of lower rank go. By default they are the last.
                 pub broadcast_dimensions: Option<Ints>,
             }
 
@@ -177,10 +179,15 @@ broadcasting! {
 #[op(name = "chlo.broadcast_compare", dialect = DIALECT, pure, implements(Semantics))]
 #[op(syntax = "{operands} {attrs} : {signature}")]
 pub struct BroadcastCompare {
+    /// The left operand.
     pub lhs: Value,
+    /// The right operand.
     pub rhs: Value,
+    /// Where the axes of the operand of lower rank go. By default they are the last.
     pub broadcast_dimensions: Option<Ints>,
+    /// The relation.
     pub comparison_direction: Direction,
+    /// The ordering. By default it follows from the element type.
     pub compare_type: Option<Order>,
 }
 
@@ -197,8 +204,11 @@ impl Semantics for BroadcastCompare {
 #[op(name = "chlo.broadcast_select", dialect = DIALECT, pure, implements(Semantics))]
 #[op(syntax = "{operands} {attrs} : {signature}")]
 pub struct BroadcastSelect {
+    /// The booleans that choose.
     pub pred: Value,
+    /// Taken where `pred` holds.
     pub on_true: Value,
+    /// Taken elsewhere.
     pub on_false: Value,
 }
 
@@ -212,6 +222,7 @@ impl Semantics for BroadcastSelect {
 #[derive(Clone, Debug, Op)]
 #[op(name = "chlo.constant", dialect = DIALECT, pure, constant, with = CONSTANT_SYNTAX)]
 pub struct Constant {
+    /// The elements.
     pub value: Attr,
 }
 
@@ -219,7 +230,9 @@ pub struct Constant {
 #[derive(Clone, Debug, Op)]
 #[op(name = "chlo.constant_like", dialect = DIALECT, pure, implements(Semantics))]
 pub struct ConstantLike {
+    /// The tensor whose shape counts.
     pub operand: Value,
+    /// The number.
     pub value: Attr,
 }
 
@@ -244,8 +257,11 @@ impl Semantics for ConstantLike {
     syntax = "({operand}, k = {k}{?, is_stable = {is_stable}?}) {attrs} : {operand_types} -> ({result_types})"
 )]
 pub struct TopK {
+    /// The input.
     pub operand: Value,
+    /// How many to keep.
     pub k: i64,
+    /// Whether equal elements must keep their order.
     pub is_stable: Option<bool>,
 }
 

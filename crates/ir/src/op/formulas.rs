@@ -31,8 +31,12 @@ macro_rules! formulas {
             #[op(name = concat!($prefix, $crate::formulas!(@spelling $name $($text)?)))]
             #[op(pure, implements($crate::Semantics))]
             pub struct $name {
-                $(pub $operand: $crate::Value,)*
-                $($($(#[$field_meta])* pub $field: $ty,)*)?
+                $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: $crate::Value,)*
+                $($(
+                    #[doc = concat!("The attribute `", stringify!($field), "`.")]
+                    $(#[$field_meta])*
+                    pub $field: $ty,
+                )*)?
             }
 
             impl $crate::Semantics for $name {

@@ -137,9 +137,8 @@ macro_rules! records {
         $(
             $(#[$doc])*
             #[derive(Clone, Debug, PartialEq)]
-            #[allow(missing_docs, reason = "the fields are named as in the specification")]
             pub struct $name {
-                $(pub $field: $ty),+
+                $(#[doc = concat!("The specification's `", field_name!($field), "`.")] pub $field: $ty),+
             }
 
             impl $name {

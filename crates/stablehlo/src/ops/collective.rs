@@ -137,11 +137,13 @@ macro_rules! collectives {
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("stablehlo.", $text), variadic_results, implements(Verify))]
         pub struct $name {
+            /// This process's tensors.
             pub operands: Vec<Value>,
             /// A matrix of ids, or the axes of a mesh.
             pub replica_groups: Attr,
+            /// The channel between the processes.
             pub channel_handle: Option<Channel>,
-            $(pub $field: $ty),*
+            $(#[doc = concat!("The specification's `", stringify!($field), "`.")] pub $field: $ty),*
         }
 
         impl Verify for $name {
@@ -196,8 +198,11 @@ collectives! {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.collective_permute", implements(Verify))]
 pub struct CollectivePermute {
+    /// This process's tensor.
     pub operand: Value,
+    /// For each transfer, the ids of its sender and its receiver.
     pub source_target_pairs: Pairs,
+    /// The channel between the processes.
     pub channel_handle: Option<Channel>,
 }
 
@@ -214,7 +219,9 @@ impl Verify for CollectivePermute {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.cross-replica-sum", implements(Verify))]
 pub struct CrossReplicaSum {
+    /// This process's tensor.
     pub operand: Value,
+    /// The ids of each group's processes.
     pub replica_groups: Attr,
 }
 

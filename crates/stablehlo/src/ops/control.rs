@@ -17,6 +17,7 @@ pub(super) const OPS: OpList =
 #[op(name = "stablehlo.return", results = 0, pure, terminator)]
 #[op(syntax = "{results} {attrs}{? : {operand_types}?}")]
 pub struct Return {
+    /// What the region gives.
     pub results: Vec<Value>,
 }
 
@@ -36,8 +37,11 @@ fn check_branches(v: &Verifier<'_>, op: OpId, selector: DType) -> Result<(), Str
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.if", variadic_results, effects_of_body, implements(Verify), with = Branch::If)]
 pub struct If {
+    /// A boolean scalar.
     pub pred: Value,
+    /// Taken if `pred` holds.
     pub true_branch: RegionId,
+    /// Taken otherwise.
     pub false_branch: RegionId,
 }
 
@@ -51,7 +55,9 @@ impl Verify for If {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.case", variadic_results, effects_of_body, implements(Verify), with = Branch::Case)]
 pub struct Case {
+    /// The position of the branch to take.
     pub index: Value,
+    /// The alternatives.
     pub branches: Vec<RegionId>,
 }
 
@@ -66,8 +72,11 @@ impl Verify for Case {
 #[op(name = "stablehlo.while", variadic_results, effects_of_body, implements(Verify), with = Loop)]
 #[op(with = Syntax::Custom { parse: parse_while, print: print_while })]
 pub struct While {
+    /// The values that the loop starts with.
     pub operand: Vec<Value>,
+    /// Says whether to go on.
     pub cond: RegionId,
+    /// Gives the next round's values.
     pub body: RegionId,
 }
 
@@ -123,12 +132,18 @@ fn print_while(p: &mut Printer<'_>, op: OpId) -> Option<()> {
 #[op(name = "stablehlo.composite", variadic_results, implements(Verify))]
 #[op(with = Call { callee: "decomposition" }, with = COMPOSITE_SYNTAX)]
 pub struct Composite {
+    /// The arguments of `decomposition`.
     pub inputs: Vec<Value>,
+    /// The op's name, with a namespace.
     pub name: String,
+    /// The op's own attributes.
     pub composite_attributes: Option<Attrs>,
+    /// A function that computes the op.
     pub decomposition: Symbol,
+    /// The version of the op's meaning.
     #[op(default)]
     pub version: i32,
+    /// The op's own regions.
     pub composite_regions: Vec<RegionId>,
 }
 
@@ -172,6 +187,7 @@ impl Verify for Composite {
 #[op(name = "stablehlo.optimization_barrier", variadic_results, pure, forwards, implements(Verify))]
 #[op(with = BARRIER_SYNTAX)]
 pub struct OptimizationBarrier {
+    /// The values to pass on.
     pub operand: Vec<Value>,
 }
 
@@ -203,6 +219,7 @@ impl Verify for OptimizationBarrier {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.tuple", pure, implements(Verify, Execute), with = TUPLE_SYNTAX)]
 pub struct Tuple {
+    /// The members.
     pub val: Vec<Value>,
 }
 
@@ -252,7 +269,9 @@ impl Execute for Tuple {
 #[op(name = "stablehlo.get_tuple_element", pure, implements(Verify, Execute))]
 #[op(syntax = "{operand}[{index}] {attrs} : {signature}")]
 pub struct GetTupleElement {
+    /// The tuple.
     pub operand: Value,
+    /// The member's position.
     pub index: i32,
 }
 

@@ -14,16 +14,27 @@ pub(super) const OPS: OpList = ops![Convolution, DynamicConv];
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.convolution", pure, implements(Semantics), with = Syntax::Custom { parse, print })]
 pub struct Convolution {
+    /// The input.
     pub lhs: Value,
+    /// The kernel.
     pub rhs: Value,
+    /// The window's step along each axis. By default it is 1.
     pub window_strides: Option<Ints>,
+    /// For each axis of the window, the amounts before and after.
     pub padding: Option<Pairs>,
+    /// The distance to put between the input's elements.
     pub lhs_dilation: Option<Ints>,
+    /// The distance to put between the kernel's elements.
     pub rhs_dilation: Option<Ints>,
+    /// Whether the window is mirrored along each spatial axis.
     pub window_reversal: Option<Flags>,
+    /// The role of each axis.
     pub dimension_numbers: ConvDims,
+    /// The number of groups into which the input's features split.
     pub feature_group_count: i64,
+    /// The number of groups into which the batch splits.
     pub batch_group_count: i64,
+    /// For each operand, a hint on trading accuracy for speed.
     pub precision_config: Option<Vec<Precision>>,
 }
 
@@ -145,16 +156,27 @@ fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.dynamic_conv", pure, implements(Semantics))]
 pub struct DynamicConv {
+    /// The input.
     pub lhs: Value,
+    /// The kernel.
     pub rhs: Value,
+    /// For each axis of the window, the amounts before and after.
     pub padding: Value,
+    /// The window's step along each axis. By default it is 1.
     pub window_strides: Option<Ints>,
+    /// The distance to put between the input's elements.
     pub lhs_dilation: Option<Ints>,
+    /// The distance to put between the kernel's elements.
     pub rhs_dilation: Option<Ints>,
+    /// Whether the window is mirrored along each spatial axis.
     pub window_reversal: Option<Flags>,
+    /// The role of each axis.
     pub dimension_numbers: ConvDims,
+    /// The number of groups into which the input's features split.
     pub feature_group_count: i64,
+    /// The number of groups into which the batch splits.
     pub batch_group_count: i64,
+    /// For each operand, a hint on trading accuracy for speed.
     pub precision_config: Option<Vec<Precision>>,
 }
 

@@ -19,19 +19,29 @@ const TOLERANCE: f64 = 0.001;
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.custom_call", variadic_results, implements(Verify, Execute), with = SYNTAX)]
 pub struct CustomCall {
+    /// The arguments.
     pub inputs: Vec<Value>,
+    /// What is called.
     pub call_target_name: String,
+    /// Whether the call matters apart from its results.
     #[op(default)]
     pub has_side_effect: bool,
+    /// The target's options, as a string or a dictionary.
     pub backend_config: Option<Attr>,
+    /// The calling convention.
     #[op(default = 1)]
     pub api_version: i32,
+    /// Functions that the target may call.
     #[op(default)]
     pub called_computations: Vec<Symbol>,
+    /// The order in memory of each operand's axes.
     pub operand_layouts: Option<Vec<Attr>>,
+    /// The order in memory of each result's axes.
     pub result_layouts: Option<Vec<Attr>>,
+    /// The results that share memory with operands.
     #[op(default)]
     pub output_operand_aliases: Vec<OutputOperandAlias>,
+    /// How each result is tiled in memory.
     pub result_tilings: Option<Vec<Attr>>,
 }
 

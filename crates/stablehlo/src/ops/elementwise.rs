@@ -22,8 +22,8 @@ macro_rules! functions {
             #[op(syntax = "{operands} {attrs} : {type}")]
             #[op(with = Pointwise::$kind($kind::$function), with = Takes::$takes)]
             pub struct $name {
-                $(pub $operand: Value,)+
-                $(pub $accuracy: Option<Accuracy>,)?
+                $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)+
+                $(#[doc = "How accurate the result must be."] pub $accuracy: Option<Accuracy>,)?
             }
 
             impl Semantics for $name {
@@ -119,7 +119,7 @@ macro_rules! formulas {
             #[op(name = concat!("stablehlo.", $text), pure, elementwise, implements(Semantics))]
             #[op(syntax = "{operands} {attrs} : {type}", with = Takes::$takes)]
             pub struct $name {
-                $(pub $operand: Value,)+
+                $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)+
             }
 
             impl Semantics for $name {
@@ -184,9 +184,13 @@ impl Verify for UniformDequantize {
 #[op(name = "stablehlo.compare", pure, elementwise, implements(Semantics))]
 #[op(syntax = "{comparison_direction}, {lhs}, {rhs}{?, {compare_type}?} {attrs} : {signature}")]
 pub struct Compare {
+    /// The left operand.
     pub lhs: Value,
+    /// The right operand.
     pub rhs: Value,
+    /// The relation.
     pub comparison_direction: Direction,
+    /// The ordering. By default it follows from the element type.
     pub compare_type: Option<Order>,
 }
 
@@ -228,8 +232,11 @@ impl Semantics for Compare {
 #[op(name = "stablehlo.select", pure, elementwise, implements(Semantics))]
 #[op(with = MayBeScalar(&[0]), with = SELECT_SYNTAX)]
 pub struct Select {
+    /// The booleans that choose.
     pub pred: Value,
+    /// Taken where `pred` holds.
     pub on_true: Value,
+    /// Taken elsewhere.
     pub on_false: Value,
 }
 
@@ -264,8 +271,11 @@ impl Semantics for Select {
 #[op(name = "stablehlo.clamp", pure, elementwise, implements(Semantics), with = MayBeScalar(&[0, 2]))]
 #[op(syntax = "{operands} {attrs} : {type}")]
 pub struct Clamp {
+    /// The lower bound.
     pub min: Value,
+    /// The input.
     pub operand: Value,
+    /// The upper bound.
     pub max: Value,
 }
 
@@ -280,7 +290,9 @@ impl Semantics for Clamp {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.complex", pure, elementwise, implements(Semantics), with = COMPLEX_SYNTAX)]
 pub struct Complex {
+    /// The real parts.
     pub lhs: Value,
+    /// The imaginary parts.
     pub rhs: Value,
 }
 
@@ -322,6 +334,7 @@ impl Semantics for Complex {
 #[op(name = "stablehlo.bitcast_convert", pure, implements(Semantics))]
 #[op(syntax = "{operand} {attrs} : {signature}")]
 pub struct BitcastConvert {
+    /// The input.
     pub operand: Value,
 }
 
@@ -340,8 +353,11 @@ impl Semantics for BitcastConvert {
 #[op(name = "stablehlo.reduce_precision", pure, elementwise, implements(Semantics))]
 #[op(with = Takes::FLOATS, with = REDUCE_PRECISION_SYNTAX)]
 pub struct ReducePrecision {
+    /// The input.
     pub operand: Value,
+    /// The width of the narrow format's exponent.
     pub exponent_bits: i32,
+    /// The width of its mantissa.
     pub mantissa_bits: i32,
 }
 

@@ -130,10 +130,15 @@ fn gather(x: &Term, indices: &Term, dims: &GatherDims, sizes: Vec<Dim>) -> Resul
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.gather", pure, implements(Semantics))]
 pub struct Gather {
+    /// The input.
     pub operand: Value,
+    /// Where each window starts.
     pub start_indices: Value,
+    /// The role of each axis.
     pub dimension_numbers: GatherDims,
+    /// The size to read along each axis.
     pub slice_sizes: Ints,
+    /// A promise that the starts ascend.
     #[op(default)]
     pub indices_are_sorted: bool,
 }
@@ -153,10 +158,15 @@ impl Semantics for Gather {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.dynamic_gather", pure, implements(Semantics))]
 pub struct DynamicGather {
+    /// The input.
     pub operand: Value,
+    /// Where each window starts.
     pub start_indices: Value,
+    /// The size to read along each axis.
     pub slice_sizes: Value,
+    /// The role of each axis.
     pub dimension_numbers: GatherDims,
+    /// A promise that the starts ascend.
     #[op(default)]
     pub indices_are_sorted: bool,
 }
@@ -178,11 +188,15 @@ impl Semantics for DynamicGather {
 pub struct Scatter {
     /// The inputs, the indices, and then the updates for each input.
     pub operands: Vec<Value>,
+    /// The role of each axis.
     pub scatter_dimension_numbers: ScatterDims,
+    /// A promise that the starts ascend.
     #[op(default)]
     pub indices_are_sorted: bool,
+    /// A promise that no element is updated twice.
     #[op(default)]
     pub unique_indices: bool,
+    /// Combines the present elements with their updates.
     pub update_computation: RegionId,
 }
 
@@ -240,9 +254,13 @@ impl Semantics for Scatter {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.torch_index_select", pure, implements(Semantics))]
 pub struct TorchIndexSelect {
+    /// The tensor to pick from.
     pub operand: Value,
+    /// The positions.
     pub index: Value,
+    /// The axis of `operand` to pick along.
     pub dim: i64,
+    /// How many leading axes are shared with `index`.
     pub batch_dims: i64,
 }
 

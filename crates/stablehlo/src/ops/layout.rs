@@ -20,6 +20,7 @@ pub(super) const OPS: OpList = ops![
 #[op(name = "stablehlo.reshape", pure, implements(Semantics))]
 #[op(syntax = "{operand} {attrs} : {signature}")]
 pub struct Reshape {
+    /// The input.
     pub operand: Value,
 }
 
@@ -34,7 +35,9 @@ impl Semantics for Reshape {
 #[op(name = "stablehlo.dynamic_reshape", pure, implements(Semantics))]
 #[op(syntax = "{operands} {attrs} : {signature}")]
 pub struct DynamicReshape {
+    /// The input.
     pub operand: Value,
+    /// The result's sizes.
     pub output_shape: Value,
 }
 
@@ -49,7 +52,9 @@ impl Semantics for DynamicReshape {
 #[op(name = "stablehlo.transpose", pure, implements(Semantics))]
 #[op(syntax = "{operand}, dims = {permutation} {attrs} : {signature}")]
 pub struct Transpose {
+    /// The input.
     pub operand: Value,
+    /// For each axis of the result, the operand's axis.
     pub permutation: Ints,
 }
 
@@ -64,7 +69,9 @@ impl Semantics for Transpose {
 #[op(name = "stablehlo.reverse", pure, implements(Semantics))]
 #[op(syntax = "{operand}, dims = {dimensions} {attrs} : {type}")]
 pub struct Reverse {
+    /// The input.
     pub operand: Value,
+    /// The axes to reverse.
     pub dimensions: Ints,
 }
 
@@ -80,7 +87,9 @@ impl Semantics for Reverse {
 #[op(name = "stablehlo.broadcast", pure, implements(Semantics))]
 #[op(syntax = "{operand}, sizes = {broadcast_sizes} {attrs} : {signature}")]
 pub struct Broadcast {
+    /// The input.
     pub operand: Value,
+    /// The sizes of the new axes.
     pub broadcast_sizes: Ints,
 }
 
@@ -100,7 +109,9 @@ fn broadcast_in_dim(x: &Term, places: &Ints, dims: &[Dim]) -> Result<Terms> {
 #[op(name = "stablehlo.broadcast_in_dim", pure, implements(Semantics))]
 #[op(syntax = "{operand}, dims = {broadcast_dimensions} {attrs} : {signature}")]
 pub struct BroadcastInDim {
+    /// The input.
     pub operand: Value,
+    /// For each axis of the operand, the result's axis.
     pub broadcast_dimensions: Ints,
 }
 
@@ -115,10 +126,15 @@ impl Semantics for BroadcastInDim {
 #[op(name = "stablehlo.dynamic_broadcast_in_dim", pure, implements(Semantics))]
 #[op(syntax = "{operands}, dims = {broadcast_dimensions} {attrs} : {signature}")]
 pub struct DynamicBroadcastInDim {
+    /// The input.
     pub operand: Value,
+    /// The result's sizes.
     pub output_dimensions: Value,
+    /// For each axis of the operand, the result's axis.
     pub broadcast_dimensions: Ints,
+    /// The operand's axes that are known to be repeated.
     pub known_expanding_dimensions: Option<Ints>,
+    /// Those that are known to keep their size.
     pub known_nonexpanding_dimensions: Option<Ints>,
 }
 
@@ -140,7 +156,9 @@ impl Semantics for DynamicBroadcastInDim {
 #[op(name = "stablehlo.concatenate", pure, implements(Semantics))]
 #[op(syntax = "{inputs}, dim = {dimension} {attrs} : {signature}")]
 pub struct Concatenate {
+    /// The tensors to join.
     pub inputs: Vec<Value>,
+    /// The axis to join along.
     pub dimension: i64,
 }
 
@@ -170,10 +188,15 @@ fn pad(x: &Term, filler: &Term, [low, high, interior]: [&[i64]; 3]) -> Result<Te
 #[op(syntax = "{operands}, low = {edge_padding_low}, high = {edge_padding_high}, \
     interior = {interior_padding} {attrs} : {signature}")]
 pub struct Pad {
+    /// The input.
     pub operand: Value,
+    /// The scalar to pad with.
     pub padding_value: Value,
+    /// The amount before each axis.
     pub edge_padding_low: Ints,
+    /// The amount after each axis.
     pub edge_padding_high: Ints,
+    /// The amount between neighbours along each axis.
     pub interior_padding: Ints,
 }
 
@@ -189,10 +212,15 @@ impl Semantics for Pad {
 #[op(name = "stablehlo.dynamic_pad", pure, implements(Semantics))]
 #[op(syntax = "{operands} {attrs} : {signature}")]
 pub struct DynamicPad {
+    /// The input.
     pub operand: Value,
+    /// The scalar to pad with.
     pub padding_value: Value,
+    /// The amount before each axis.
     pub edge_padding_low: Value,
+    /// The amount after each axis.
     pub edge_padding_high: Value,
+    /// The amount between neighbours along each axis.
     pub interior_padding: Value,
 }
 

@@ -28,8 +28,11 @@ pub(super) fn factors(
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.dot", pure, implements(Semantics), with = DOT_SYNTAX)]
 pub struct Dot {
+    /// The left operand.
     pub lhs: Value,
+    /// The right operand.
     pub rhs: Value,
+    /// For each operand, a hint on trading accuracy for speed.
     pub precision_config: Option<Vec<Precision>>,
 }
 
@@ -48,10 +51,15 @@ impl Semantics for Dot {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.dot_general", pure, implements(Semantics), with = DOT_SYNTAX)]
 pub struct DotGeneral {
+    /// The left operand.
     pub lhs: Value,
+    /// The right operand.
     pub rhs: Value,
+    /// The axes that are batched and contracted.
     pub dot_dimension_numbers: DotDims,
+    /// For each operand, a hint on trading accuracy for speed.
     pub precision_config: Option<Vec<Precision>>,
+    /// How hardware should compute the product.
     pub algorithm: Option<DotAlgorithm>,
 }
 
@@ -159,8 +167,11 @@ fn print_dot(p: &mut Printer<'_>, op: OpId) -> Option<()> {
 #[op(name = "stablehlo.einsum", pure, implements(Semantics))]
 #[op(syntax = "{operands}, config = {einsum_config} {attrs} : {signature}")]
 pub struct Einsum {
+    /// The left operand.
     pub lhs: Value,
+    /// The right operand.
     pub rhs: Value,
+    /// Such as `ab,bc->ac`.
     pub einsum_config: String,
 }
 
@@ -175,7 +186,9 @@ impl Semantics for Einsum {
 #[op(name = "stablehlo.unary_einsum", pure, implements(Semantics))]
 #[op(syntax = "{operand}, config = {einsum_config} {attrs} : {signature}")]
 pub struct UnaryEinsum {
+    /// The input.
     pub operand: Value,
+    /// Such as `ab->a`.
     pub einsum_config: String,
 }
 
@@ -195,7 +208,9 @@ fn flipped(x: &Term, swaps: bool) -> Result<Term> {
 #[op(name = "stablehlo.cholesky", pure, implements(Semantics))]
 #[op(syntax = "{a}{?, lower = {lower}?} {attrs} : {type}")]
 pub struct Cholesky {
+    /// The matrices, in the last two axes.
     pub a: Value,
+    /// Whether the lower triangle is read and given, or the upper.
     #[op(default)]
     pub lower: bool,
 }
@@ -210,11 +225,17 @@ impl Semantics for Cholesky {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.triangular_solve", pure, implements(Semantics))]
 pub struct TriangularSolve {
+    /// The matrices, in the last two axes.
     pub a: Value,
+    /// The right-hand sides.
     pub b: Value,
+    /// Whether the system is `a · x = b`.
     pub left_side: bool,
+    /// Whether the lower triangle of `a` is read, or the upper.
     pub lower: bool,
+    /// Whether the diagonal of `a` is taken to be ones.
     pub unit_diagonal: bool,
+    /// What is done to `a` first.
     pub transpose_a: Transposition,
 }
 
@@ -241,8 +262,11 @@ impl Semantics for TriangularSolve {
 #[op(name = "stablehlo.fft", pure, implements(Semantics))]
 #[op(syntax = "{operand}, type = {fft_type}, length = {fft_length} {attrs} : {signature}")]
 pub struct Fft {
+    /// The input.
     pub operand: Value,
+    /// The direction, and whether the signal is real.
     pub fft_type: FftType,
+    /// The signal's size along each transformed axis.
     pub fft_length: Ints,
 }
 

@@ -1,7 +1,5 @@
 //! The ops, a file per family.
 
-#![allow(missing_docs, reason = "fields are named as in the specification")]
-
 mod body;
 mod collective;
 mod control;

@@ -41,12 +41,19 @@ impl<'a> Batch<'a> {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.batch_norm_inference", pure, implements(Semantics), with = Takes::FLOATS)]
 pub struct BatchNormInference {
+    /// The input.
     pub operand: Value,
+    /// A factor per feature.
     pub scale: Value,
+    /// A number to add per feature.
     pub offset: Value,
+    /// The mean of each feature.
     pub mean: Value,
+    /// The variance of each feature.
     pub variance: Value,
+    /// Added to the variance.
     pub epsilon: f32,
+    /// The axis of the features.
     pub feature_index: i64,
 }
 
@@ -63,10 +70,15 @@ impl Semantics for BatchNormInference {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.batch_norm_training", results = 3, pure, implements(Semantics), with = Takes::FLOATS)]
 pub struct BatchNormTraining {
+    /// The input.
     pub operand: Value,
+    /// A factor per feature.
     pub scale: Value,
+    /// A number to add per feature.
     pub offset: Value,
+    /// Added to the variance.
     pub epsilon: f32,
+    /// The axis of the features.
     pub feature_index: i64,
 }
 
@@ -89,12 +101,19 @@ impl Semantics for BatchNormTraining {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.batch_norm_grad", results = 3, pure, implements(Semantics), with = Takes::FLOATS)]
 pub struct BatchNormGrad {
+    /// The input.
     pub operand: Value,
+    /// A factor per feature.
     pub scale: Value,
+    /// The mean of each feature.
     pub mean: Value,
+    /// The variance of each feature.
     pub variance: Value,
+    /// The gradient for the normalized tensor.
     pub grad_output: Value,
+    /// Added to the variance.
     pub epsilon: f32,
+    /// The axis of the features.
     pub feature_index: i64,
 }
 

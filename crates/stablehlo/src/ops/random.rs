@@ -29,9 +29,13 @@ fn random_words(seed: u64, dims: &[Dim]) -> Result<Term> {
 #[op(name = "stablehlo.rng", removable, implements(Verify, Execute))]
 #[op(syntax = "{a}, {b}, {shape}, distribution = {rng_distribution} {attrs} : {signature}")]
 pub struct Rng {
+    /// The lower bound or the mean.
     pub a: Value,
+    /// The upper bound or the deviation.
     pub b: Value,
+    /// The result's sizes.
     pub shape: Value,
+    /// Which of the two distributions.
     pub rng_distribution: RngDistribution,
 }
 
@@ -111,7 +115,9 @@ impl Execute for Rng {
 #[op(name = "stablehlo.rng_bit_generator", results = 2, pure, implements(Verify, Execute))]
 #[op(syntax = "{initial_state}, algorithm = {rng_algorithm} {attrs} : {signature}")]
 pub struct RngBitGenerator {
+    /// The generator's state.
     pub initial_state: Value,
+    /// The generator.
     pub rng_algorithm: RngAlgorithm,
 }
 

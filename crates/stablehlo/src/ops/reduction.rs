@@ -37,7 +37,9 @@ fn inputs_and_initials(
 pub struct Reduce {
     /// The inputs, then an initial value for each.
     pub operands: Vec<Value>,
+    /// The axes to reduce.
     pub dimensions: Ints,
+    /// Combines two elements of each input.
     pub body: RegionId,
 }
 
@@ -83,11 +85,17 @@ fn sliding(x: &Term, sizes: &Ints, windows: Vec<Window>) -> Result<(Vec<AxisWind
 pub struct ReduceWindow {
     /// The inputs, then an initial value for each.
     pub operands: Vec<Value>,
+    /// The window's size along each axis.
     pub window_dimensions: Ints,
+    /// The window's step along each axis. By default it is 1.
     pub window_strides: Option<Ints>,
+    /// The distance to put between the inputs' elements.
     pub base_dilations: Option<Ints>,
+    /// The distance between the window's taps.
     pub window_dilations: Option<Ints>,
+    /// For each axis of the window, the amounts before and after.
     pub padding: Option<Pairs>,
+    /// Combines two elements of each input.
     pub body: RegionId,
 }
 
@@ -134,14 +142,21 @@ impl Semantics for ReduceWindow {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.select_and_scatter", pure, implements(Semantics))]
 pub struct SelectAndScatter {
+    /// The input.
     pub operand: Value,
+    /// An element per position of the window.
     pub source: Value,
+    /// The scalar that the result starts with.
     pub init_value: Value,
+    /// The window's size along each axis.
     pub window_dimensions: Option<Ints>,
+    /// The window's step along each axis. By default it is 1.
     pub window_strides: Option<Ints>,
+    /// For each axis of the window, the amounts before and after.
     pub padding: Option<Pairs>,
     /// Whether its first argument is kept over the second.
     pub select: RegionId,
+    /// Combines an element of the result with one of `source`.
     pub scatter: RegionId,
 }
 
@@ -203,9 +218,12 @@ impl Semantics for SelectAndScatter {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.sort", variadic_results, pure, implements(Semantics))]
 pub struct Sort {
+    /// The tensors, all of one shape.
     pub inputs: Vec<Value>,
+    /// The axis to sort along.
     #[op(default = -1)]
     pub dimension: i64,
+    /// Whether equal elements must keep their order.
     #[op(default)]
     pub is_stable: bool,
     /// Takes two elements of each input in turn, and says whether the first ones come first.
@@ -265,8 +283,11 @@ impl Semantics for Sort {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.map", pure, implements(Semantics))]
 pub struct Map {
+    /// The tensors, all of one shape.
     pub inputs: Vec<Value>,
+    /// All axes, in order.
     pub dimensions: Ints,
+    /// Takes a scalar of each input.
     pub computation: RegionId,
 }
 

@@ -21,9 +21,13 @@ fn span(start: i64, limit: i64, stride: i64, size: Dim) -> Result<Span> {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.slice", pure, implements(Semantics), with = SLICE_SYNTAX)]
 pub struct Slice {
+    /// The input.
     pub operand: Value,
+    /// The first position along each axis.
     pub start_indices: Ints,
+    /// The position at which each axis stops.
     pub limit_indices: Ints,
+    /// The step along each axis.
     pub strides: Ints,
 }
 
@@ -84,9 +88,13 @@ impl Semantics for Slice {
 #[op(name = "stablehlo.real_dynamic_slice", pure, implements(Semantics))]
 #[op(syntax = "{operands} {attrs} : {signature}")]
 pub struct RealDynamicSlice {
+    /// The input.
     pub operand: Value,
+    /// The first position along each axis.
     pub start_indices: Value,
+    /// The position at which each axis stops.
     pub limit_indices: Value,
+    /// The step along each axis.
     pub strides: Value,
 }
 
@@ -121,8 +129,11 @@ fn corner(m: &Math, x: Value, starts: &[Value]) -> Result<Vec<Term>> {
 #[op(name = "stablehlo.dynamic_slice", pure, implements(Semantics))]
 #[op(syntax = "{operands}, sizes = {slice_sizes} {attrs} : {signature}")]
 pub struct DynamicSlice {
+    /// The input.
     pub operand: Value,
+    /// The first position along each axis.
     pub start_indices: Vec<Value>,
+    /// The size to read along each axis.
     pub slice_sizes: Ints,
 }
 
@@ -143,8 +154,11 @@ impl Semantics for DynamicSlice {
 #[op(name = "stablehlo.dynamic_update_slice", pure, implements(Semantics))]
 #[op(syntax = "{operands} {attrs} : {signature}")]
 pub struct DynamicUpdateSlice {
+    /// The input.
     pub operand: Value,
+    /// The block's new contents.
     pub update: Value,
+    /// The first position along each axis.
     pub start_indices: Vec<Value>,
 }
 

@@ -66,6 +66,7 @@ pub struct CreateToken {}
     syntax = "{inputs} {attrs} : {type}"
 )]
 pub struct AfterAll {
+    /// The tokens to wait for.
     pub inputs: Vec<Value>,
 }
 
@@ -73,8 +74,11 @@ pub struct AfterAll {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.infeed", variadic_results, implements(Verify))]
 pub struct Infeed {
+    /// Orders this op after others.
     pub token: Value,
+    /// Options for the host.
     pub infeed_config: Option<Attr>,
+    /// The order in memory of each result's axes.
     pub layout: Option<Vec<Vec<i64>>>,
 }
 
@@ -82,8 +86,11 @@ pub struct Infeed {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.outfeed", implements(Verify))]
 pub struct Outfeed {
+    /// The values to write.
     pub inputs: Vec<Value>,
+    /// Orders this op after others.
     pub token: Value,
+    /// Options for the host.
     pub outfeed_config: Option<Attr>,
 }
 
@@ -91,11 +98,16 @@ pub struct Outfeed {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.send", implements(Verify))]
 pub struct Send {
+    /// The values to write.
     pub inputs: Vec<Value>,
+    /// Orders this op after others.
     pub token: Value,
+    /// The channel between the processes.
     pub channel_handle: Channel,
+    /// Whether the other end is the host.
     #[op(default)]
     pub is_host_transfer: bool,
+    /// For each transfer, the ids of its sender and its receiver.
     pub source_target_pairs: Option<Attr>,
 }
 
@@ -103,10 +115,14 @@ pub struct Send {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.recv", variadic_results, implements(Verify))]
 pub struct Recv {
+    /// Orders this op after others.
     pub token: Value,
+    /// The channel between the processes.
     pub channel_handle: Channel,
+    /// Whether the other end is the host.
     #[op(default)]
     pub is_host_transfer: bool,
+    /// For each transfer, the ids of its sender and its receiver.
     pub source_target_pairs: Option<Attr>,
 }
 
@@ -114,7 +130,9 @@ pub struct Recv {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.async_start", effects_of_body, implements(Verify, Execute))]
 pub struct AsyncStart {
+    /// The arguments of the body.
     pub operands: Vec<Value>,
+    /// The work to start.
     pub body: RegionId,
 }
 
@@ -145,6 +163,7 @@ impl Execute for AsyncStart {
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.async_done", variadic_results, implements(Verify, Execute))]
 pub struct AsyncDone {
+    /// The future to wait for.
     pub operand: Value,
 }
 

@@ -12,6 +12,7 @@ pub(super) const OPS: OpList =
 #[derive(Clone, Debug, Op)]
 #[op(name = "stablehlo.constant", pure, constant, implements(Verify), with = CONSTANT_SYNTAX)]
 pub struct Constant {
+    /// The elements.
     pub value: Attr,
 }
 
@@ -56,6 +57,7 @@ fn count_along(m: &Math, axis: i64, dims: &[Dim]) -> Result<Terms> {
 #[op(name = "stablehlo.iota", pure, implements(Semantics))]
 #[op(syntax = "dim = {iota_dimension} {attrs} : {result_types}")]
 pub struct Iota {
+    /// The axis to count along.
     pub iota_dimension: i64,
 }
 
@@ -70,7 +72,9 @@ impl Semantics for Iota {
 #[op(name = "stablehlo.dynamic_iota", pure, implements(Semantics))]
 #[op(syntax = "{output_shape}, dim = {iota_dimension} {attrs} : {signature}")]
 pub struct DynamicIota {
+    /// The result's sizes.
     pub output_shape: Value,
+    /// The axis to count along.
     pub iota_dimension: i64,
 }
 
@@ -85,7 +89,9 @@ impl Semantics for DynamicIota {
 #[op(name = "stablehlo.get_dimension_size", pure, implements(Semantics))]
 #[op(syntax = "{operand}, dim = {dimension} {attrs} : {signature}")]
 pub struct GetDimensionSize {
+    /// The input.
     pub operand: Value,
+    /// The axis to measure.
     pub dimension: i64,
 }
 
@@ -101,8 +107,11 @@ impl Semantics for GetDimensionSize {
 #[op(name = "stablehlo.set_dimension_size", pure, implements(Semantics))]
 #[op(syntax = "{operand}, {size}, dim = {dimension} {attrs} : {signature}")]
 pub struct SetDimensionSize {
+    /// The input.
     pub operand: Value,
+    /// Its new size.
     pub size: Value,
+    /// The axis to shorten.
     pub dimension: i64,
 }
 

@@ -17,7 +17,9 @@ macro_rules! binary {
             #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics) $(, $extra)?)]
             #[op(with = Pointwise::Binary(Binary::$function))]
             pub struct $name {
+                /// The left operand.
                 pub x: Value,
+                /// The right operand.
                 pub y: Value,
             }
 
@@ -62,7 +64,9 @@ macro_rules! comparisons {
             #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics))]
             #[op(with = FLAGS)]
             pub struct $name {
+                /// The left operand.
                 pub x: Value,
+                /// The right operand.
                 pub y: Value,
             }
 
@@ -81,7 +85,9 @@ comparisons!(Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual);
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.SquaredDifference", pure, commutative, implements(Semantics))]
 pub struct SquaredDifference {
+    /// The left operand.
     pub x: Value,
+    /// The right operand.
     pub y: Value,
 }
 
@@ -95,7 +101,9 @@ impl Semantics for SquaredDifference {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.DivNoNan", pure, implements(Semantics))]
 pub struct DivNoNan {
+    /// The left operand.
     pub x: Value,
+    /// The right operand.
     pub y: Value,
 }
 
@@ -111,7 +119,9 @@ impl Semantics for DivNoNan {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.AddN", pure, implements(Semantics))]
 pub struct AddN {
+    /// The first term.
     pub first: Value,
+    /// The other terms.
     pub others: Vec<Value>,
 }
 
@@ -126,8 +136,11 @@ impl Semantics for AddN {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ClipByValue", pure, implements(Semantics))]
 pub struct ClipByValue {
+    /// The input.
     pub x: Value,
+    /// The lower bound.
     pub min: Value,
+    /// The upper bound.
     pub max: Value,
 }
 
@@ -141,8 +154,11 @@ impl Semantics for ClipByValue {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Select", pure, implements(Semantics))]
 pub struct Select {
+    /// The booleans that choose.
     pub condition: Value,
+    /// Taken where `condition` holds.
     pub then_value: Value,
+    /// Taken elsewhere.
     pub else_value: Value,
 }
 
@@ -156,8 +172,11 @@ impl Semantics for Select {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.SelectV2", pure, implements(Semantics))]
 pub struct SelectV2 {
+    /// The booleans that choose.
     pub condition: Value,
+    /// Taken where `condition` holds.
     pub then_value: Value,
+    /// Taken elsewhere.
     pub else_value: Value,
 }
 

@@ -32,7 +32,9 @@ macro_rules! calls {
         #[op(name = concat!("tf.", stringify!($name)), variadic_results, with = OF_TOUT $(, $effects)?)]
         #[op(with = Call { callee: "f" })]
         pub struct $name {
+            /// The arguments.
             pub args: Vec<Value>,
+            /// The function to call.
             pub f: Symbol,
         }
     )*};
@@ -51,8 +53,11 @@ calls! {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUPartitionedCall", variadic_results, with = OF_TOUT)]
 pub struct TpuPartitionedCall {
+    /// The arguments.
     pub args: Vec<Value>,
+    /// The number of the core.
     pub device_ordinal: Value,
+    /// The function to call.
     pub f: Symbol,
 }
 
@@ -60,8 +65,11 @@ pub struct TpuPartitionedCall {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.BatchFunction", variadic_results, with = OF_TOUT)]
 pub struct BatchFunction {
+    /// The arguments that are batched along their first axis.
     pub in_tensors: Vec<Value>,
+    /// The arguments that all requests share.
     pub captured_tensors: Vec<Value>,
+    /// The function to call.
     pub f: Symbol,
 }
 
@@ -69,6 +77,7 @@ pub struct BatchFunction {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.XlaCallModule", variadic_results, with = OF_TOUT)]
 pub struct XlaCallModule {
+    /// The arguments.
     pub args: Vec<Value>,
     /// The bytes of a portable artifact.
     pub module: tensorkiln_ir::Attr,
@@ -93,9 +102,13 @@ impl XlaCallModule {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.If", variadic_results, with = OF_TOUT)]
 pub struct If {
+    /// The condition.
     pub cond: Value,
+    /// The arguments of either function.
     pub input: Vec<Value>,
+    /// Taken if `cond` holds.
     pub then_branch: Symbol,
+    /// Taken otherwise.
     pub else_branch: Symbol,
 }
 
@@ -103,8 +116,11 @@ pub struct If {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Case", variadic_results, with = OF_TOUT)]
 pub struct Case {
+    /// The position of the branch to take.
     pub branch_index: Value,
+    /// The arguments of each function.
     pub input: Vec<Value>,
+    /// The alternatives.
     pub branches: Vec<Symbol>,
 }
 
@@ -112,8 +128,11 @@ pub struct Case {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.While", variadic_results, with = of_attr!("T"))]
 pub struct While {
+    /// The values that the loop starts with.
     pub input: Vec<Value>,
+    /// Says whether to go on.
     pub cond: Symbol,
+    /// Gives the next round's values.
     pub body: Symbol,
 }
 
@@ -121,8 +140,11 @@ pub struct While {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.IfRegion", variadic_results, effects_of_body, with = Branch::If)]
 pub struct IfRegion {
+    /// The condition.
     pub cond: Value,
+    /// Taken if `cond` holds.
     pub then_branch: RegionId,
+    /// Taken otherwise.
     pub else_branch: RegionId,
 }
 
@@ -130,7 +152,9 @@ pub struct IfRegion {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.CaseRegion", variadic_results, effects_of_body, with = Branch::Case)]
 pub struct CaseRegion {
+    /// The position of the branch to take.
     pub branch_index: Value,
+    /// The alternatives.
     pub branches: Vec<RegionId>,
 }
 
@@ -138,8 +162,11 @@ pub struct CaseRegion {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.WhileRegion", variadic_results, effects_of_body, with = Loop)]
 pub struct WhileRegion {
+    /// The values that the loop starts with.
     pub input: Vec<Value>,
+    /// Says whether to go on.
     pub cond: RegionId,
+    /// Gives the next round's values.
     pub body: RegionId,
 }
 
@@ -147,6 +174,7 @@ pub struct WhileRegion {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Yield", results = 0, pure, terminator)]
 pub struct Yield {
+    /// What the region gives.
     pub operands: Vec<Value>,
 }
 

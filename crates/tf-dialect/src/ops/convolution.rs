@@ -117,13 +117,18 @@ macro_rules! convolutions {
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics, Relayout))]
         pub struct $name {
-            $(pub $operand: Value,)*
+            $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)*
+            /// The step along each axis.
             pub strides: Vec<i64>,
+            /// How the edges are padded.
             pub padding: Padding,
+            /// For explicit padding, the amounts before and after each axis.
             #[op(default)]
             pub explicit_paddings: Vec<i64>,
+            /// Where the channels are.
             #[op(default = DataFormat::Nhwc)]
             pub data_format: DataFormat,
+            /// The distance between the filter's taps along each axis.
             #[op(default = vec![1; 4])]
             pub dilations: Vec<i64>,
         }
@@ -225,11 +230,17 @@ macro_rules! pools {
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics, Relayout))]
         pub struct $name {
+            /// The input.
             pub input: Value,
+            /// The window's size along each axis.
             pub ksize: Vec<i64>,
+            /// The step along each axis.
             pub strides: Vec<i64>,
+            /// How the edges are padded.
             pub padding: Padding,
+            /// For explicit padding, the amounts before and after each axis.
             pub explicit_paddings: Option<Vec<i64>>,
+            /// Where the channels are.
             #[op(default = DataFormat::Nhwc)]
             pub data_format: DataFormat,
         }
@@ -276,10 +287,14 @@ pools! {
 #[op(name = "tf.ResizeBilinear", pure, implements(Semantics))]
 #[op(with = Outputs(&[Output::only(Element::Fixed(DType::F32))]))]
 pub struct ResizeBilinear {
+    /// The batch to resize.
     pub images: Value,
+    /// The new height and width.
     pub size: Value,
+    /// Whether the centers of the corner pixels stay in place.
     #[op(default)]
     pub align_corners: bool,
+    /// Whether a pixel's position is that of its center.
     #[op(default)]
     pub half_pixel_centers: bool,
 }
@@ -296,10 +311,14 @@ impl Semantics for ResizeBilinear {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ResizeNearestNeighbor", pure, implements(Semantics))]
 pub struct ResizeNearestNeighbor {
+    /// The batch to resize.
     pub images: Value,
+    /// The new height and width.
     pub size: Value,
+    /// Whether the centers of the corner pixels stay in place.
     #[op(default)]
     pub align_corners: bool,
+    /// Whether a pixel's position is that of its center.
     #[op(default)]
     pub half_pixel_centers: bool,
 }

@@ -14,9 +14,11 @@ const DATASET: Outputs = Outputs(&[Output::named("handle").of(Element::Variant)]
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.MapDataset", with = DATASET)]
 pub struct MapDataset {
+    /// The dataset to read.
     pub input_dataset: Value,
     /// What `f` takes after the element.
     pub other_arguments: Vec<Value>,
+    /// The function to call.
     pub f: Symbol,
 }
 
@@ -24,9 +26,11 @@ pub struct MapDataset {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TakeWhileDataset", with = DATASET)]
 pub struct TakeWhileDataset {
+    /// The dataset to read.
     pub input_dataset: Value,
     /// What `predicate` takes after the element.
     pub other_arguments: Vec<Value>,
+    /// Says whether to go on.
     pub predicate: Symbol,
 }
 
@@ -34,11 +38,15 @@ pub struct TakeWhileDataset {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ReduceDataset", variadic_results, with = of_attr!("output_types"))]
 pub struct ReduceDataset {
+    /// The dataset to read.
     pub input_dataset: Value,
     /// The first state, and then what `f` takes after the state and the element.
     pub arguments: Vec<Value>,
+    /// The function to call.
     pub f: Symbol,
+    /// The element type of each part of the state.
     pub output_types: Vec<Type>,
+    /// The shape of each part of the state.
     pub output_shapes: Vec<Shape>,
 }
 
@@ -48,8 +56,11 @@ pub struct ReduceDataset {
 pub struct GeneratorDataset {
     /// The arguments of each function in turn.
     pub other_args: Vec<Value>,
+    /// Makes the state.
     pub init_func: Symbol,
+    /// Gives an element.
     pub next_func: Symbol,
+    /// Runs after the last element.
     pub finalize_func: Symbol,
 }
 
@@ -57,8 +68,12 @@ pub struct GeneratorDataset {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.GeneratorDatasetRegion", with = DATASET)]
 pub struct GeneratorDatasetRegion {
+    /// The arguments of each region in turn.
     pub other_args: Vec<Value>,
+    /// Makes the state.
     pub init: RegionId,
+    /// Gives an element.
     pub next: RegionId,
+    /// Runs after the last element.
     pub finalize: RegionId,
 }

@@ -65,10 +65,15 @@ const BATCH_NORM_GRADIENTS: Outputs = {
 #[op(name = "tf.FusedBatchNormGradV3", results = 5, pure, implements(InferTypes, Relayout))]
 #[op(with = BATCH_NORM_GRADIENTS)]
 pub struct FusedBatchNormGradV3 {
+    /// The gradient for the normalized tensor.
     pub y_backprop: Value,
+    /// The tensor that was normalized.
     pub x: Value,
+    /// A factor per feature.
     pub scale: Value,
+    /// What the forward op kept.
     pub reserve_spaces: Vec<Value>,
+    /// Where the channels are.
     #[op(default = DataFormat::Nhwc)]
     pub data_format: DataFormat,
 }

@@ -11,8 +11,11 @@ pub(super) const OPS: OpList =
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Slice", pure, implements(Semantics))]
 pub struct Slice {
+    /// The input.
     pub input: Value,
+    /// The first position along each axis.
     pub begin: Value,
+    /// The block's size along each axis.
     pub size: Value,
 }
 
@@ -26,18 +29,27 @@ impl Semantics for Slice {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.StridedSlice", pure, implements(Semantics))]
 pub struct StridedSlice {
+    /// The input.
     pub input: Value,
+    /// The first position along each axis.
     pub begin: Value,
+    /// The position at which each entry stops.
     pub end: Value,
+    /// The step along each axis.
     pub strides: Value,
+    /// Entries whose `begin` is ignored.
     #[op(default)]
     pub begin_mask: i64,
+    /// Entries whose `end` is ignored.
     #[op(default)]
     pub end_mask: i64,
+    /// The entry that stands for all axes that no other names.
     #[op(default)]
     pub ellipsis_mask: i64,
+    /// Entries that insert an axis of size 1.
     #[op(default)]
     pub new_axis_mask: i64,
+    /// Entries that pick one position and drop their axis.
     #[op(default)]
     pub shrink_axis_mask: i64,
 }
@@ -69,7 +81,9 @@ const PARTS: Outputs = Outputs(&[Output::named("output").times("num_split")]);
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Split", variadic_results, pure, implements(Semantics), with = PARTS)]
 pub struct Split {
+    /// The axis to cut.
     pub split_dim: Value,
+    /// The tensor to cut.
     pub value: Value,
 }
 
@@ -83,8 +97,11 @@ impl Semantics for Split {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.SplitV", variadic_results, pure, implements(Semantics), with = PARTS)]
 pub struct SplitV {
+    /// The tensor to cut.
     pub value: Value,
+    /// The length of each part.
     pub size_splits: Value,
+    /// The axis to cut.
     pub split_dim: Value,
 }
 
@@ -99,7 +116,9 @@ impl Semantics for SplitV {
 #[op(name = "tf.Unpack", variadic_results, pure, implements(Semantics))]
 #[op(with = Outputs(&[Output::named("output").times("num")]))]
 pub struct Unpack {
+    /// The tensor to take apart.
     pub value: Value,
+    /// The axis that is removed.
     #[op(default)]
     pub axis: i64,
 }
@@ -114,7 +133,9 @@ impl Semantics for Unpack {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Gather", pure, implements(Semantics))]
 pub struct Gather {
+    /// The tensor to pick from.
     pub params: Value,
+    /// The positions.
     pub indices: Value,
 }
 
@@ -128,9 +149,13 @@ impl Semantics for Gather {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.GatherV2", pure, implements(Semantics))]
 pub struct GatherV2 {
+    /// The tensor to pick from.
     pub params: Value,
+    /// The positions.
     pub indices: Value,
+    /// The axis of `params` to pick along.
     pub axis: Value,
+    /// How many leading axes are shared with `indices`.
     #[op(default)]
     pub batch_dims: i64,
 }
@@ -145,10 +170,15 @@ impl Semantics for GatherV2 {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.OneHot", pure, implements(Semantics))]
 pub struct OneHot {
+    /// The positions.
     pub indices: Value,
+    /// The size of the new axis.
     pub depth: Value,
+    /// The scalar at each index.
     pub on_value: Value,
+    /// The scalar everywhere else.
     pub off_value: Value,
+    /// Where the new axis goes.
     #[op(default = -1)]
     pub axis: i64,
 }
@@ -164,8 +194,11 @@ impl Semantics for OneHot {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.MatrixBandPart", pure, implements(Semantics))]
 pub struct MatrixBandPart {
+    /// The input.
     pub input: Value,
+    /// How many diagonals to keep below the main one.
     pub num_lower: Value,
+    /// How many diagonals to keep above it.
     pub num_upper: Value,
 }
 

@@ -29,7 +29,9 @@ pub(super) const OPS: OpList = ops![
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Reshape", pure, implements(Semantics))]
 pub struct Reshape {
+    /// The input.
     pub tensor: Value,
+    /// The result's sizes.
     pub shape: Value,
 }
 
@@ -43,7 +45,9 @@ impl Semantics for Reshape {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Transpose", pure, implements(Semantics, Transposition))]
 pub struct Transpose {
+    /// The input.
     pub x: Value,
+    /// For each axis of the result, the input's axis.
     pub perm: Value,
 }
 
@@ -57,7 +61,9 @@ impl Semantics for Transpose {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ExpandDims", pure, implements(Semantics))]
 pub struct ExpandDims {
+    /// The input.
     pub input: Value,
+    /// Where the new axis goes.
     pub dim: Value,
 }
 
@@ -71,7 +77,9 @@ impl Semantics for ExpandDims {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Squeeze", pure, implements(Semantics))]
 pub struct Squeeze {
+    /// The input.
     pub input: Value,
+    /// The axes to remove.
     #[op(default)]
     pub squeeze_dims: Vec<i64>,
 }
@@ -86,7 +94,9 @@ impl Semantics for Squeeze {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ReverseV2", pure, implements(Semantics))]
 pub struct ReverseV2 {
+    /// The input.
     pub tensor: Value,
+    /// The axes to reverse.
     pub axis: Value,
 }
 
@@ -101,7 +111,9 @@ impl Semantics for ReverseV2 {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Tile", pure, implements(Semantics))]
 pub struct Tile {
+    /// The input.
     pub input: Value,
+    /// How often to repeat along each axis.
     pub multiples: Value,
 }
 
@@ -115,7 +127,9 @@ impl Semantics for Tile {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ConcatV2", pure, implements(Semantics))]
 pub struct ConcatV2 {
+    /// The tensors to join.
     pub values: Vec<Value>,
+    /// The axis to join along.
     pub axis: Value,
 }
 
@@ -129,7 +143,9 @@ impl Semantics for ConcatV2 {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Pack", pure, implements(Semantics))]
 pub struct Pack {
+    /// The tensors, all of one shape.
     pub values: Vec<Value>,
+    /// Where the new axis goes.
     #[op(default)]
     pub axis: i64,
 }
@@ -144,7 +160,9 @@ impl Semantics for Pack {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Pad", pure, implements(Semantics, Relayout))]
 pub struct Pad {
+    /// The input.
     pub input: Value,
+    /// For each padded axis, the amounts before and after.
     pub paddings: Value,
 }
 
@@ -158,8 +176,11 @@ impl Semantics for Pad {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.PadV2", pure, implements(Semantics))]
 pub struct PadV2 {
+    /// The input.
     pub input: Value,
+    /// For each padded axis, the amounts before and after.
     pub paddings: Value,
+    /// The scalar to pad with.
     pub constant_values: Value,
 }
 
@@ -187,8 +208,11 @@ impl From<MirrorMode> for Mirror {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.MirrorPad", pure, implements(Semantics))]
 pub struct MirrorPad {
+    /// The input.
     pub input: Value,
+    /// For each padded axis, the amounts before and after.
     pub paddings: Value,
+    /// Whether the image repeats the edge.
     pub mode: MirrorMode,
 }
 
@@ -202,8 +226,11 @@ impl Semantics for MirrorPad {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.SpaceToDepth", pure, implements(Semantics))]
 pub struct SpaceToDepth {
+    /// The input.
     pub input: Value,
+    /// The side of a square.
     pub block_size: i64,
+    /// Where the channels are.
     #[op(default = DataFormat::Nhwc)]
     pub data_format: DataFormat,
 }
@@ -220,8 +247,11 @@ impl Semantics for SpaceToDepth {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.DepthToSpace", pure, implements(Semantics))]
 pub struct DepthToSpace {
+    /// The input.
     pub input: Value,
+    /// The side of a square.
     pub block_size: i64,
+    /// Where the channels are.
     #[op(default = DataFormat::Nhwc)]
     pub data_format: DataFormat,
 }
@@ -238,8 +268,11 @@ impl Semantics for DepthToSpace {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.SpaceToBatchND", pure, implements(Semantics))]
 pub struct SpaceToBatchND {
+    /// The input.
     pub input: Value,
+    /// The block's size along each spatial axis.
     pub block_shape: Value,
+    /// For each padded axis, the amounts before and after.
     pub paddings: Value,
 }
 
@@ -253,8 +286,11 @@ impl Semantics for SpaceToBatchND {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.BatchToSpaceND", pure, implements(Semantics))]
 pub struct BatchToSpaceND {
+    /// The input.
     pub input: Value,
+    /// The block's size along each spatial axis.
     pub block_shape: Value,
+    /// For each spatial axis, what to cut before and after.
     pub crops: Value,
 }
 
@@ -270,7 +306,9 @@ pub(super) const LISTS: OpList = ops![Concat];
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Concat", pure, implements(Semantics))]
 pub struct Concat {
+    /// The axis to join along.
     pub concat_dim: Value,
+    /// The tensors to join.
     pub values: Vec<Value>,
 }
 

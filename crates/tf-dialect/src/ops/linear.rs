@@ -8,10 +8,14 @@ pub(super) const OPS: OpList = ops![MatMul, BatchMatMul, BatchMatMulV2, BatchMat
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.MatMul", pure, implements(Semantics))]
 pub struct MatMul {
+    /// The left matrix.
     pub a: Value,
+    /// The right matrix.
     pub b: Value,
+    /// Whether `a` is transposed first.
     #[op(default)]
     pub transpose_a: bool,
+    /// Whether `b` is transposed first.
     #[op(default)]
     pub transpose_b: bool,
 }
@@ -30,10 +34,14 @@ macro_rules! batched_products {
         #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics))]
         #[op(with = Outputs(&[Output::only($element)]))]
         pub struct $name {
+            /// The left matrices.
             pub x: Value,
+            /// The right matrices.
             pub y: Value,
+            /// Whether `x` is transposed first.
             #[op(default)]
             pub adj_x: bool,
+            /// Whether `y` is transposed first.
             #[op(default)]
             pub adj_y: bool,
         }
@@ -62,7 +70,9 @@ batched_products! {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Einsum", pure, implements(Semantics))]
 pub struct Einsum {
+    /// The factors.
     pub inputs: Vec<Value>,
+    /// Such as `ab,bc->ac`.
     pub equation: String,
 }
 

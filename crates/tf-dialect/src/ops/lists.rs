@@ -21,8 +21,8 @@ macro_rules! list_ops {
             #[op(name = concat!("tf.", stringify!($name)), results = $count, removable)]
             #[op(with = { const OUTPUTS: &[Output] = $outputs; Outputs(OUTPUTS) })]
             pub struct $name {
-                $(pub $operand: Value,)*
-                $($(pub $attr: Option<tensorkiln_ir::Type>,)*)?
+                $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)*
+                $($(#[doc = "The element type of the items."] pub $attr: Option<tensorkiln_ir::Type>,)*)?
             }
         )*
     };

@@ -1,7 +1,5 @@
 //! The ops, a file per family.
 
-#![allow(missing_docs, reason = "fields are named as TensorFlow's operands and attributes are")]
-
 /// One output, whose element type is always this.
 macro_rules! fixed {
     ($dtype:ident) => {

@@ -24,8 +24,11 @@ fn per_channel(vector: &Term, image: &Term, format: DataFormat) -> Result<Term> 
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.BiasAdd", pure, implements(Semantics, Relayout))]
 pub struct BiasAdd {
+    /// The input.
     pub value: Value,
+    /// A vector as long as the channel axis.
     pub bias: Value,
+    /// Where the channels are.
     #[op(default = DataFormat::Nhwc)]
     pub data_format: DataFormat,
 }
@@ -58,15 +61,23 @@ macro_rules! batch_norms {
         #[op(implements(Semantics, Relayout))]
         #[op(with = Outputs(BATCH_NORM_OUTPUTS.split_at($results).0))]
         pub struct $name {
+            /// The input.
             pub x: Value,
+            /// A factor per feature.
             pub scale: Value,
+            /// A number to add per feature.
             pub offset: Value,
+            /// The mean of each feature.
             pub mean: Value,
+            /// The variance of each feature.
             pub variance: Value,
+            /// Added to the variance.
             #[op(default = 0.0001)]
             pub epsilon: f32,
+            /// Where the channels are.
             #[op(default = DataFormat::Nhwc)]
             pub data_format: DataFormat,
+            /// Whether the batch's own statistics are used.
             #[op(default = true)]
             pub is_training: bool,
         }
@@ -117,13 +128,18 @@ fn normalize(
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.LRN", pure, implements(Semantics))]
 pub struct LRN {
+    /// The input.
     pub input: Value,
+    /// How many channels on each side count.
     #[op(default = 5)]
     pub depth_radius: i64,
+    /// Added to the scaled sum of squares.
     #[op(default = 1.0)]
     pub bias: f32,
+    /// Scales the sum of squares.
     #[op(default = 1.0)]
     pub alpha: f32,
+    /// The power of that total by which the input is divided.
     #[op(default = 0.5)]
     pub beta: f32,
 }
@@ -140,6 +156,7 @@ impl Semantics for LRN {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Softmax", pure, implements(Semantics))]
 pub struct Softmax {
+    /// Unnormalized log-probabilities.
     pub logits: Value,
 }
 
@@ -153,6 +170,7 @@ impl Semantics for Softmax {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.LogSoftmax", pure, implements(Semantics))]
 pub struct LogSoftmax {
+    /// Unnormalized log-probabilities.
     pub logits: Value,
 }
 

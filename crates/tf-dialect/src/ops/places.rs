@@ -174,6 +174,7 @@ formulas! { OPS, "tf.", m;
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.DynamicStitch", pure, implements(Semantics))]
 pub struct DynamicStitch {
+    /// The positions of each group, and then the slices of each.
     pub indices_and_data: Vec<Value>,
 }
 
@@ -199,19 +200,29 @@ impl Semantics for DynamicStitch {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TensorStridedSliceUpdate", pure, implements(Semantics))]
 pub struct TensorStridedSliceUpdate {
+    /// The input.
     pub input: Value,
+    /// The first position along each axis.
     pub begin: Value,
+    /// The position at which each entry stops.
     pub end: Value,
+    /// The step along each axis.
     pub strides: Value,
+    /// The slice's new contents.
     pub value: Value,
+    /// Entries whose `begin` is ignored.
     #[op(default)]
     pub begin_mask: i64,
+    /// Entries whose `end` is ignored.
     #[op(default)]
     pub end_mask: i64,
+    /// The entry that stands for all axes that no other names.
     #[op(default)]
     pub ellipsis_mask: i64,
+    /// Entries that insert an axis of size 1.
     #[op(default)]
     pub new_axis_mask: i64,
+    /// Entries that pick one position and drop their axis.
     #[op(default)]
     pub shrink_axis_mask: i64,
 }

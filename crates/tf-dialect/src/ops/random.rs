@@ -12,9 +12,12 @@ macro_rules! distributions {
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tf.", stringify!($name)), removable, implements(Semantics), with = OF_DTYPE)]
         pub struct $name {
+            /// The result's sizes.
             pub shape: Value,
+            /// With `seed2`, fixes the sequence, unless both are 0.
             #[op(default)]
             pub seed: i64,
+            /// The second half of the seed.
             #[op(default)]
             pub seed2: i64,
         }
@@ -39,10 +42,14 @@ distributions! {
 #[op(name = "tf.Multinomial", removable, implements(Semantics))]
 #[op(with = Outputs(&[Output::only(Element::AttrOr("output_dtype", DType::I64))]))]
 pub struct Multinomial {
+    /// Unnormalized log-probabilities.
     pub logits: Value,
+    /// How many to draw per row.
     pub num_samples: Value,
+    /// With `seed2`, fixes the sequence, unless both are 0.
     #[op(default)]
     pub seed: i64,
+    /// The second half of the seed.
     #[op(default)]
     pub seed2: i64,
 }

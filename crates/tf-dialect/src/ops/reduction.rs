@@ -13,8 +13,11 @@ macro_rules! reductions {
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics, Relayout))]
         pub struct $name {
+            /// The input.
             pub input: Value,
+            /// The axes to reduce.
             pub reduction_indices: Value,
+            /// Whether reduced axes stay, with size 1.
             #[op(default)]
             pub keep_dims: bool,
         }
@@ -53,7 +56,9 @@ macro_rules! searches {
         #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics))]
         #[op(with = Outputs(&[Output::only(Element::AttrOr("output_type", DType::I64))]))]
         pub struct $name {
+            /// The input.
             pub input: Value,
+            /// The axis to search along.
             pub dimension: Value,
         }
 

@@ -11,6 +11,7 @@ pub(super) const OPS: OpList =
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Shape", pure, implements(Semantics), with = SIZES)]
 pub struct Shape {
+    /// The input.
     pub input: Value,
 }
 
@@ -25,6 +26,7 @@ impl Semantics for Shape {
 #[op(name = "tf.ShapeN", variadic_results, pure, implements(Semantics))]
 #[op(with = Outputs(&[Output::only(Element::AttrOr("out_type", DType::I32)).times("N")]))]
 pub struct ShapeN {
+    /// The tensors to measure.
     pub input: Vec<Value>,
 }
 
@@ -39,6 +41,7 @@ impl Semantics for ShapeN {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Size", pure, implements(Semantics), with = SIZES)]
 pub struct Size {
+    /// The input.
     pub input: Value,
 }
 
@@ -56,6 +59,7 @@ impl Semantics for Size {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Rank", pure, implements(Semantics), with = SIZES)]
 pub struct Rank {
+    /// The input.
     pub input: Value,
 }
 
@@ -69,7 +73,9 @@ impl Semantics for Rank {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Fill", pure, implements(Semantics))]
 pub struct Fill {
+    /// The result's sizes.
     pub dims: Value,
+    /// The scalar.
     pub value: Value,
 }
 
@@ -89,6 +95,7 @@ fn filled_like(x: &Term, value: f64) -> Result<Terms> {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ZerosLike", pure, implements(Semantics))]
 pub struct ZerosLike {
+    /// The input.
     pub x: Value,
 }
 
@@ -102,6 +109,7 @@ impl Semantics for ZerosLike {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.OnesLike", pure, implements(Semantics))]
 pub struct OnesLike {
+    /// The input.
     pub x: Value,
 }
 
@@ -115,7 +123,9 @@ impl Semantics for OnesLike {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.BroadcastTo", pure, implements(Semantics))]
 pub struct BroadcastTo {
+    /// The input.
     pub input: Value,
+    /// The result's sizes.
     pub shape: Value,
 }
 
@@ -129,8 +139,11 @@ impl Semantics for BroadcastTo {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Range", pure, implements(Semantics))]
 pub struct Range {
+    /// The first number.
     pub start: Value,
+    /// The bound, which is left out.
     pub limit: Value,
+    /// The step.
     pub delta: Value,
 }
 

@@ -22,8 +22,10 @@ pub fn variable_type(ir: &Ir, resource: Value) -> Result<Type> {
 #[op(name = "tf.VarHandleOp", removable, with = Access::Open)]
 #[op(with = Outputs(&[Output::only(Element::Resource)]))]
 pub struct VarHandleOp {
+    /// The namespace of `shared_name`.
     #[op(default)]
     pub container: String,
+    /// Handles of one name stand for one resource.
     #[op(default)]
     pub shared_name: String,
 }
@@ -32,6 +34,7 @@ pub struct VarHandleOp {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ReadVariableOp", removable, implements(InferTypes), with = OF_DTYPE, with = Access::Read)]
 pub struct ReadVariableOp {
+    /// The variable's handle.
     pub resource: Value,
 }
 
@@ -45,8 +48,11 @@ impl InferTypes for ReadVariableOp {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.ResourceGather", removable, implements(InferTypes), with = OF_DTYPE)]
 pub struct ResourceGather {
+    /// The variable's handle.
     pub resource: Value,
+    /// The positions.
     pub indices: Value,
+    /// How many leading axes are shared with `indices`.
     #[op(default)]
     pub batch_dims: i64,
 }
@@ -63,7 +69,9 @@ impl InferTypes for ResourceGather {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.AssignVariableOp", results = 0, with = Access::Write)]
 pub struct AssignVariableOp {
+    /// The variable's handle.
     pub resource: Value,
+    /// Its new value.
     pub value: Value,
 }
 
@@ -71,6 +79,7 @@ pub struct AssignVariableOp {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.DisableCopyOnRead", results = 0)]
 pub struct DisableCopyOnRead {
+    /// The variable's handle.
     pub resource: Value,
 }
 
@@ -95,8 +104,9 @@ macro_rules! on_values {
             #[op(name = concat!("tf.", stringify!($name)))]
             #[op(with = OnValue { op: super::$pure::def, by_rows: !stringify!($($rows)?).is_empty() })]
             pub struct $name {
+                /// The variable's handle.
                 pub resource: Value,
-                $(pub $operand: Value,)*
+                $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)*
             }
         )*
     };

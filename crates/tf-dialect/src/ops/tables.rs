@@ -19,11 +19,15 @@ pub(super) const OPS: OpList = ops![
 #[op(name = "tf.HashTableV2", removable, with = Access::Open)]
 #[op(with = Outputs(&[Output::only(Element::Resource)]))]
 pub struct HashTableV2 {
+    /// The namespace of `shared_name`.
     #[op(default)]
     pub container: String,
+    /// Handles of one name stand for one resource.
     #[op(default)]
     pub shared_name: String,
+    /// The type of the keys.
     pub key_dtype: Type,
+    /// The type of the values.
     pub value_dtype: Type,
 }
 
@@ -33,8 +37,11 @@ macro_rules! fillers {
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tf.", stringify!($name)), results = 0, with = Access::Write)]
         pub struct $name {
+            /// The table.
             pub table_handle: Value,
+            /// The keys.
             pub keys: Value,
+            /// A value per key.
             pub values: Value,
         }
     )*};
@@ -47,13 +54,18 @@ fillers!(LookupTableImportV2, InitializeTableV2);
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.InitializeTableFromTextFileV2", results = 0)]
 pub struct InitializeTableFromTextFileV2 {
+    /// The table.
     pub table_handle: Value,
+    /// The file's path.
     pub filename: Value,
+    /// Where a line has its key.
     pub key_index: i64,
+    /// Where a line has its value.
     pub value_index: i64,
     /// How many lines count, or -1 for all.
     #[op(default = -1)]
     pub vocab_size: i64,
+    /// What separates columns.
     #[op(default = "\t".to_owned())]
     pub delimiter: String,
     /// The number of the first line.
@@ -65,8 +77,11 @@ pub struct InitializeTableFromTextFileV2 {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.LookupTableFindV2", removable, with = Access::Find, with = of_attr!("Tout"))]
 pub struct LookupTableFindV2 {
+    /// The table.
     pub table_handle: Value,
+    /// The keys.
     pub keys: Value,
+    /// What a missing key gives.
     pub default_value: Value,
 }
 
@@ -74,6 +89,7 @@ pub struct LookupTableFindV2 {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.LookupTableSizeV2", removable, with = Access::Count, with = fixed!(I64))]
 pub struct LookupTableSizeV2 {
+    /// The table.
     pub table_handle: Value,
 }
 

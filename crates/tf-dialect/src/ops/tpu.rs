@@ -32,6 +32,7 @@ pub const COMPILATION_STATUS: &str = "_tpu_compilation_status";
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUReplicateMetadata", results = 0)]
 pub struct TpuReplicateMetadata {
+    /// How many copies of the computation run.
     pub num_replicas: i64,
 }
 
@@ -39,10 +40,12 @@ pub struct TpuReplicateMetadata {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUReplicatedInput", pure)]
 pub struct TpuReplicatedInput {
+    /// A value per replica.
     pub inputs: Vec<Value>,
     /// Whether the operands are variables that always hold the same.
     #[op(default)]
     pub is_mirrored_variable: bool,
+    /// Whether one operand stands for all replicas.
     #[op(default)]
     pub is_packed: bool,
 }
@@ -52,6 +55,7 @@ pub struct TpuReplicatedInput {
 #[op(name = "tf.TPUReplicatedOutput", variadic_results, pure)]
 #[op(with = Outputs(&[Output::named("outputs").times("num_replicas")]))]
 pub struct TpuReplicatedOutput {
+    /// The input.
     pub input: Value,
 }
 
@@ -59,10 +63,12 @@ pub struct TpuReplicatedOutput {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUPartitionedInputV2", pure)]
 pub struct TpuPartitionedInput {
+    /// A part per core.
     pub inputs: Vec<Value>,
     /// Whether one operand stands for all cores.
     #[op(default)]
     pub is_packed: bool,
+    /// How the tensor is split, as an `OpSharding`.
     #[op(name = "_XlaSharding")]
     pub sharding: Option<Attr>,
 }
@@ -72,6 +78,7 @@ pub struct TpuPartitionedInput {
 #[op(name = "tf.TPUPartitionedOutputV2", variadic_results, pure)]
 #[op(with = Outputs(&[Output::named("output").times("num_splits")]))]
 pub struct TpuPartitionedOutput {
+    /// The whole tensor.
     pub inputs: Value,
 }
 
@@ -79,6 +86,7 @@ pub struct TpuPartitionedOutput {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf._TPUDeviceOrdinalPlaceholder", pure, with = fixed!(I64))]
 pub struct TpuDeviceOrdinalPlaceholder {
+    /// The core's position within its replica.
     pub logical_core: i64,
 }
 
@@ -94,6 +102,7 @@ pub struct TpuCopyWithDynamicShape {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUAnnotateTensorsWithDynamicShape", variadic_results, pure, with = of_attr!("T"))]
 pub struct TpuAnnotateTensorsWithDynamicShape {
+    /// The tensors to pass on.
     pub tensors: Vec<Value>,
 }
 
@@ -107,6 +116,7 @@ pub struct TpuAnnotateTensorsWithDynamicShape {
 pub struct TpuCompileMlir {
     /// The shapes of those inputs whose types leave them open.
     pub dynamic_shapes: Vec<Value>,
+    /// The module's text.
     #[op(default)]
     pub mlir_module: String,
     /// A `TPUCompileMetadataProto`.
@@ -122,6 +132,7 @@ pub struct TpuCompilationResult {}
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUCompileSucceededAssert", results = 0)]
 pub struct TpuCompileSucceededAssert {
+    /// The first result of a [`TpuCompileMlir`].
     pub compilation_status: Value,
 }
 
@@ -129,7 +140,9 @@ pub struct TpuCompileSucceededAssert {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUExecute", variadic_results, with = of_attr!("Tresults"))]
 pub struct TpuExecute {
+    /// The arguments.
     pub args: Vec<Value>,
+    /// Names the compiled program.
     pub key: Value,
 }
 
@@ -137,7 +150,9 @@ pub struct TpuExecute {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUExecuteAndUpdateVariables", variadic_results, with = of_attr!("Tresults"))]
 pub struct TpuExecuteAndUpdateVariables {
+    /// The arguments.
     pub args: Vec<Value>,
+    /// Names the compiled program.
     pub key: Value,
     /// The operands that are variables.
     pub device_var_reads_indices: Vec<i64>,
@@ -149,7 +164,10 @@ pub struct TpuExecuteAndUpdateVariables {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUReshardVariables", results = 0)]
 pub struct TpuReshardVariables {
+    /// The variables' handles.
     pub vars: Vec<Value>,
+    /// The key of the program whose format is wanted.
     pub new_format_key: Value,
+    /// The variable that records the present format.
     pub format_state_var: Value,
 }

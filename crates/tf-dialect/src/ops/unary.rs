@@ -30,6 +30,7 @@ macro_rules! functions {
         $(#[$meta])*
         #[op(name = concat!("tf.", stringify!($name)), pure, implements(Semantics))]
         pub struct $name {
+            /// The input.
             pub x: Value,
         }
 
@@ -106,7 +107,9 @@ functions! {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.LeakyRelu", pure, implements(Semantics))]
 pub struct LeakyRelu {
+    /// The input.
     pub x: Value,
+    /// The slope below zero.
     #[op(default = 0.2)]
     pub alpha: f32,
 }
@@ -122,6 +125,7 @@ impl Semantics for LeakyRelu {
 #[op(name = "tf.Cast", pure, implements(Semantics))]
 #[op(with = Outputs(&[Output::only(Element::Attr("DstT"))]))]
 pub struct Cast {
+    /// The input.
     pub x: Value,
     /// Whether a float loses its last bits by truncation instead of by rounding.
     #[op(name = "Truncate", default)]

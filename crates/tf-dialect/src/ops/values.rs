@@ -27,6 +27,7 @@ pub(super) const OPS: OpList = ops![
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Const", pure, constant, with = OF_DTYPE)]
 pub struct Const {
+    /// The elements.
     pub value: Attr,
 }
 
@@ -39,6 +40,7 @@ pub struct Placeholder {}
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.PlaceholderWithDefault", pure, forwards, with = OF_DTYPE)]
 pub struct PlaceholderWithDefault {
+    /// The default.
     pub input: Value,
 }
 
@@ -48,6 +50,7 @@ macro_rules! identities {
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tf.", stringify!($name)), pure, forwards)]
         pub struct $name {
+            /// The input.
             pub input: Value,
         }
     )*};
@@ -73,6 +76,7 @@ identities! {
 #[op(name = "tf.IdentityN", variadic_results, pure, forwards)]
 #[op(with = Outputs(&[Output::only(Element::Attr("T"))]))]
 pub struct IdentityN {
+    /// The tensors to pass on.
     pub input: Vec<Value>,
 }
 
@@ -80,6 +84,7 @@ pub struct IdentityN {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.CheckNumerics", forwards)]
 pub struct CheckNumerics {
+    /// The input.
     pub tensor: Value,
 }
 
@@ -87,7 +92,9 @@ pub struct CheckNumerics {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.EnsureShape", pure, implements(Semantics))]
 pub struct EnsureShape {
+    /// The input.
     pub input: Value,
+    /// What the shape must agree with.
     pub shape: Shape,
 }
 
@@ -112,6 +119,7 @@ impl Semantics for NoOp {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.Assert", results = 0, implements(Semantics))]
 pub struct Assert {
+    /// A boolean scalar.
     pub condition: Value,
     /// What to show on failure.
     pub data: Vec<Value>,

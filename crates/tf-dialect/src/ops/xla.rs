@@ -16,6 +16,7 @@ pub(crate) struct OnScalars;
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.XlaSharding", pure, forwards)]
 pub struct XlaSharding {
+    /// The input.
     pub input: Value,
 }
 
@@ -26,7 +27,9 @@ pub struct XlaSharding {
 pub struct XlaVariadicReduceV2 {
     /// The tensors, and then the value to start from for each.
     pub operands: Vec<Value>,
+    /// The axes to reduce.
     pub dimensions_to_reduce: Vec<i64>,
+    /// Combines two elements of each tensor.
     pub reducer: Symbol,
 }
 
@@ -47,8 +50,11 @@ impl Semantics for XlaVariadicReduceV2 {
 #[op(name = "tf.XlaVariadicSort", variadic_results, pure, implements(Semantics))]
 #[op(with = of_attr!("T"), with = OnScalars)]
 pub struct XlaVariadicSort {
+    /// The tensors, all of one shape.
     pub inputs: Vec<Value>,
+    /// The axis to sort along.
     pub dimension: Value,
+    /// Says whether one position comes before another.
     pub comparator: Symbol,
 }
 

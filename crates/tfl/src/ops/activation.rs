@@ -56,6 +56,7 @@ impl Activation {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.elu", pure, implements(Semantics), with = Builtin::new(111, (1, 14)).int8(1, (2, 4)))]
 pub struct Elu {
+    /// The input.
     pub x: Value,
 }
 
@@ -69,6 +70,7 @@ impl Semantics for Elu {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(117, (1, 15)).int8(1, (1, 15)).scaling(Scaling::Sum))]
 pub struct HardSwish {
+    /// The input.
     pub x: Value,
 }
 
@@ -84,6 +86,7 @@ impl Semantics for HardSwish {
 #[op(with = Builtin::new(150, (2, 9)).options(116, &[Slot::Bool("approximate")])
     .int8(2, (2, 9)).int16(2, (2, 21)))]
 pub struct Gelu {
+    /// The input.
     pub x: Value,
     /// Whether `tanh` stands in for `erf`.
     #[op(default)]
@@ -102,7 +105,9 @@ impl Semantics for Gelu {
 #[op(with = Builtin::new(98, (1, 13)).patch(1).options(75, &[Slot::Float("alpha")])
     .int8(1, (2, 3)).int16(2, (2, 3)).scaling(Scaling::Sum))]
 pub struct LeakyRelu {
+    /// The input.
     pub x: Value,
+    /// The slope below zero.
     pub alpha: f32,
 }
 
@@ -118,7 +123,9 @@ impl Semantics for LeakyRelu {
 #[op(with = Builtin::new(25, (1, 5)).options(9, &[Slot::Float("beta")])
     .int8(2, (1, 14)).int16(3, (2, 3)).unit_range(0))]
 pub struct Softmax {
+    /// The input.
     pub input: Value,
+    /// The inverse temperature.
     pub beta: f32,
 }
 
@@ -133,6 +140,7 @@ impl Semantics for Softmax {
 #[op(name = "tfl.log_softmax", pure, implements(Semantics), with = Builtin::new(50, (1, 14))
     .int8(2, (1, 14)).scaling(Scaling::Fixed([Mapping { scale: 1.0 / 16.0, zero_point: 127 }; 2])))]
 pub struct LogSoftmax {
+    /// The input.
     pub input: Value,
 }
 
@@ -150,10 +158,15 @@ impl Semantics for LogSoftmax {
     &[Slot::Int("radius"), Slot::Float("bias"), Slot::Float("alpha"), Slot::Float("beta")],
 ))]
 pub struct LocalResponseNormalization {
+    /// The input.
     pub input: Value,
+    /// How many channels on each side count.
     pub radius: i32,
+    /// Added to the scaled sum of squares.
     pub bias: f32,
+    /// Scales the sum of squares.
     pub alpha: f32,
+    /// The power of that total by which the input is divided.
     pub beta: f32,
 }
 

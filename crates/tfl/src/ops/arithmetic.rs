@@ -70,8 +70,11 @@ macro_rules! activated {
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
         #[op(with = Activated(Binary::$name), with = Broadcasts, with = SYNTAX, with = $builtin)]
         pub struct $name {
+            /// The left operand.
             pub lhs: Value,
+            /// The right operand.
             pub rhs: Value,
+            /// Applied to the result.
             #[op(name = "fused_activation_function")]
             pub activation: Activation,
         }
@@ -121,7 +124,9 @@ macro_rules! plain {
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
         #[op(with = Broadcasts, with = SYNTAX, with = $builtin)]
         pub struct $name {
+            /// The left operand.
             pub lhs: Value,
+            /// The right operand.
             pub rhs: Value,
         }
 
@@ -212,7 +217,9 @@ plain! {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.atan2", pure, implements(Semantics), with = Builtin::new(156, (2, 10)).takes(&[F32, F64]))]
 pub struct Atan2 {
+    /// The ordinates.
     pub y: Value,
+    /// The abscissas.
     pub x: Value,
 }
 
@@ -226,7 +233,9 @@ impl Semantics for Atan2 {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.add_n", pure, implements(Semantics), with = Builtin::new(106, (1, 14)).takes(&[F32, I32]))]
 pub struct AddN {
+    /// The first term.
     pub first: Value,
+    /// The other terms.
     pub others: Vec<Value>,
 }
 
@@ -246,8 +255,11 @@ impl Semantics for AddN {
 #[op(with = Builtin::new(123, (2, 2)).takes(MOVABLE).in_operand(1).max_broadcast_rank(5)
     .int8(1, (2, 2)).int16(1, (2, 2)).scaling(Scaling::Selects))]
 pub struct SelectV2 {
+    /// The booleans that choose.
     pub condition: Value,
+    /// Taken where `condition` holds.
     pub x: Value,
+    /// Taken elsewhere.
     pub y: Value,
 }
 

@@ -15,8 +15,11 @@ const SUBGRAPHS: &[Slot] = &[Slot::Subgraph(0), Slot::Subgraph(1)];
 #[op(with = Builtin::new(118, (1, 15)).options(92, SUBGRAPHS).takes(&[Bool])
     .int8(1, (1, 15)).int16(1, (1, 15)).scaling(Scaling::Selects))]
 pub struct If {
+    /// The condition.
     pub cond: Value,
+    /// Taken if `cond` holds.
     pub then_region: RegionId,
+    /// Taken otherwise.
     pub else_region: RegionId,
 }
 
@@ -27,8 +30,11 @@ pub struct If {
 #[op(with = Builtin::new(119, (1, 15)).options(93, SUBGRAPHS).takes_any()
     .int8(1, (1, 15)).int16(1, (1, 15)).scaling(Scaling::Selects))]
 pub struct While {
+    /// The values that the loop starts with.
     pub input: Vec<Value>,
+    /// Says whether to go on.
     pub cond: RegionId,
+    /// Gives the next round's values.
     pub body: RegionId,
 }
 
@@ -36,5 +42,6 @@ pub struct While {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.yield", results = 0, pure, terminator)]
 pub struct Yield {
+    /// What the region gives.
     pub operands: Vec<Value>,
 }

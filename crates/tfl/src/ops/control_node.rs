@@ -16,7 +16,9 @@ pub(super) const OPS: OpList = ops![ControlNode];
 #[op(name = "tfl.control_node", variadic_results, implements(Verify))]
 #[op(with = Syntax::Custom { parse, print })]
 pub struct ControlNode {
+    /// The tokens of the nodes to wait for.
     pub controls: Vec<Value>,
+    /// Holds the op.
     pub body: RegionId,
 }
 

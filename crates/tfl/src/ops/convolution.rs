@@ -57,14 +57,23 @@ pub(super) fn windows<const N: usize>(
         version(7, (2, 11), Mixes(I8, I4)),
     ]))]
 pub struct Conv2d {
+    /// The input.
     pub input: Value,
+    /// The weights.
     pub filter: Value,
+    /// One number per output channel, or a value of type `none`.
     pub bias: Value,
+    /// How the edges are padded.
     pub padding: Padding,
+    /// The step along the height.
     pub stride_h: i32,
+    /// The step along the width.
     pub stride_w: i32,
+    /// The distance between the filter's taps along the height.
     pub dilation_h_factor: i32,
+    /// The distance between the filter's taps along the width.
     pub dilation_w_factor: i32,
+    /// Applied to the result.
     #[op(name = "fused_activation_function")]
     pub activation: Activation,
 }
@@ -90,15 +99,25 @@ fn is_grouped(ir: &Ir, op: OpId) -> bool {
         version(7, (2, 11), Mixes(I8, I4)),
     ]))]
 pub struct DepthwiseConv2d {
+    /// The input.
     pub input: Value,
+    /// The weights.
     pub filter: Value,
+    /// One number per output channel, or a value of type `none`.
     pub bias: Value,
+    /// How the edges are padded.
     pub padding: Padding,
+    /// The step along the height.
     pub stride_h: i32,
+    /// The step along the width.
     pub stride_w: i32,
+    /// The distance between the filter's taps along the height.
     pub dilation_h_factor: i32,
+    /// The distance between the filter's taps along the width.
     pub dilation_w_factor: i32,
+    /// The number of output channels per input channel.
     pub depth_multiplier: i32,
+    /// Applied to the result.
     #[op(name = "fused_activation_function")]
     pub activation: Activation,
 }
@@ -147,13 +166,21 @@ convolutions!(Conv2d: OUT_CHANNELS_LAST, DepthwiseConv2d: [1, 2, 0, 3]);
         version(4, (2, 13), Test(is_activated)),
     ]))]
 pub struct TransposeConv {
+    /// The result's sizes.
     pub output_shape: Value,
+    /// The filter.
     pub weights: Value,
+    /// The input.
     pub input: Value,
+    /// One number per output channel, or a value of type `none`.
     pub bias: Value,
+    /// How the edges are padded.
     pub padding: Padding,
+    /// The step along the height.
     pub stride_h: i32,
+    /// The step along the width.
     pub stride_w: i32,
+    /// Applied to the result.
     #[op(name = "fused_activation_function")]
     pub activation: Activation,
 }
@@ -185,12 +212,19 @@ macro_rules! pools {
             Activation::SLOT,
         ]))]
         pub struct $name {
+            /// The input.
             pub input: Value,
+            /// How the edges are padded.
             pub padding: Padding,
+            /// The step along the height.
             pub stride_h: i32,
+            /// The step along the width.
             pub stride_w: i32,
+            /// The window's height.
             pub filter_height: i32,
+            /// The window's width.
             pub filter_width: i32,
+            /// Applied to the result.
             #[op(name = "fused_activation_function")]
             pub activation: Activation,
         }
@@ -230,9 +264,13 @@ macro_rules! resizes {
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics), with = $builtin)]
         pub struct $name {
+            /// The input.
             pub input: Value,
+            /// The new height and width.
             pub size: Value,
+            /// Whether the centers of the corner pixels stay in place.
             pub align_corners: bool,
+            /// Whether a pixel's position is that of its center.
             #[op(default)]
             pub half_pixel_centers: bool,
         }

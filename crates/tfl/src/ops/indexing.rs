@@ -15,8 +15,11 @@ pub(super) const OPS: OpList = ops![Slice, StridedSlice, Split, SplitV, Unpack, 
     .versions(&[INT8_IN_2, version(3, (1, 14), Holds(TEXT)),
         version(4, (2, 4), Holds(&[I16])), version(5, (2, 5), RankAbove(4))]))]
 pub struct Slice {
+    /// The input.
     pub input: Value,
+    /// The first position along each axis.
     pub begin: Value,
+    /// The block's size along each axis.
     pub size: Value,
 }
 
@@ -49,14 +52,23 @@ impl Semantics for Slice {
         version(8, (2, 14), Sets("offset")),
     ]))]
 pub struct StridedSlice {
+    /// The input.
     pub input: Value,
+    /// The first position along each axis.
     pub begin: Value,
+    /// The position at which each entry stops.
     pub end: Value,
+    /// The step along each axis.
     pub strides: Value,
+    /// Entries whose `begin` is ignored.
     pub begin_mask: i32,
+    /// Entries whose `end` is ignored.
     pub end_mask: i32,
+    /// The entry that stands for all axes that no other names.
     pub ellipsis_mask: i32,
+    /// Entries that insert an axis of size 1.
     pub new_axis_mask: i32,
+    /// Entries that pick one position and drop their axis.
     pub shrink_axis_mask: i32,
     /// Whether `end` counts from `begin`.
     #[op(default)]
@@ -111,8 +123,11 @@ fn part_count(m: &Math, declared: i32) -> Result<usize> {
     .in_operand(1)
     .versions(&[INT8_IN_2, version(3, (1, 14), Holds(&[I32])), version(4, (2, 3), Holds(&[I16]))]))]
 pub struct Split {
+    /// The axis to cut.
     pub split_dim: Value,
+    /// The tensor to cut.
     pub value: Value,
+    /// The number of parts.
     pub num_splits: i32,
 }
 
@@ -132,9 +147,13 @@ impl Semantics for Split {
     .takes(MOVABLE_NUMBERS)
     .versions(&[version(2, (2, 3), Holds(&[I8]))]))]
 pub struct SplitV {
+    /// The tensor to cut.
     pub value: Value,
+    /// The length of each part.
     pub size_splits: Value,
+    /// The axis to cut.
     pub split_dim: Value,
+    /// The number of parts.
     pub num_splits: i32,
 }
 
@@ -157,8 +176,11 @@ impl Semantics for SplitV {
         version(4, (2, 3), Holds(&[I16])),
     ]))]
 pub struct Unpack {
+    /// The input.
     pub input: Value,
+    /// The size of that axis.
     pub num: i32,
+    /// The axis that is removed.
     pub axis: i32,
 }
 
@@ -181,9 +203,13 @@ impl Semantics for Unpack {
         version(5, (2, 5), Sets("batch_dims")),
     ]))]
 pub struct Gather {
+    /// The tensor to pick from.
     pub params: Value,
+    /// The positions.
     pub indices: Value,
+    /// The axis of `params` to pick along.
     pub axis: i32,
+    /// How many leading axes are shared with `indices`.
     #[op(default)]
     pub batch_dims: i32,
 }
@@ -202,10 +228,15 @@ impl Semantics for Gather {
     .takes(&[F32, I32, I64, I8, U8, Bool])
     .in_operand(2))]
 pub struct OneHot {
+    /// The positions.
     pub indices: Value,
+    /// The size of the new axis.
     pub depth: Value,
+    /// The scalar at each index.
     pub on_value: Value,
+    /// The scalar everywhere else.
     pub off_value: Value,
+    /// Where the new axis goes.
     pub axis: i32,
 }
 

@@ -36,7 +36,9 @@ pub(super) const INT8_IN_2: (When, Version) = version(2, (1, 14), Holds(&[I8]));
 #[op(with = Builtin::new(22, (1, 5)).takes(DType::ALL)
     .int8(1, (1, 14)).int16(1, (2, 3)).scaling(Scaling::Selects))]
 pub struct Reshape {
+    /// The input.
     pub input: Value,
+    /// The result's sizes.
     pub shape: Value,
 }
 
@@ -58,7 +60,9 @@ impl Semantics for Reshape {
     version(6, (2, 12), RankAbove(5)),
 ]))]
 pub struct Transpose {
+    /// The input.
     pub input: Value,
+    /// For each axis of the result, the input's axis.
     pub perm: Value,
 }
 
@@ -104,7 +108,9 @@ impl Semantics for Transpose {
 #[op(with = Builtin::new(70, (1, 10)).takes(DType::ALL)
     .int8(1, (1, 14)).int16(1, (2, 3)).scaling(Scaling::Selects))]
 pub struct ExpandDims {
+    /// The input.
     pub input: Value,
+    /// Where the new axis goes.
     pub dim: Value,
 }
 
@@ -123,7 +129,9 @@ impl Semantics for ExpandDims {
     .max_rank(8)
     .versions(&[version(2, (2, 5), Holds(TEXT))]))]
 pub struct Squeeze {
+    /// The input.
     pub input: Value,
+    /// The axes to remove.
     #[op(default)]
     pub squeeze_dims: Vec<i64>,
 }
@@ -141,7 +149,9 @@ impl Semantics for Squeeze {
     .int8(3, (2, 5)).int16(1, (2, 3)).scaling(Scaling::Selects)
     .versions(&[version(2, (2, 2), Holds(&[Bool])), version(3, (2, 5), Holds(&[I8]))]))]
 pub struct ReverseV2 {
+    /// The input.
     pub input: Value,
+    /// The axis to reverse.
     pub axis: Value,
 }
 
@@ -159,7 +169,9 @@ impl Semantics for ReverseV2 {
     .int8(3, (2, 8)).int16(3, (2, 21)).scaling(Scaling::Selects)
     .versions(&[version(2, (2, 2), Holds(TEXT)), version(3, (2, 8), Holds(&[I8]))]))]
 pub struct Tile {
+    /// The input.
     pub input: Value,
+    /// How often to repeat along each axis.
     pub multiples: Value,
 }
 
@@ -176,7 +188,9 @@ impl Semantics for Tile {
     .int8(3, (2, 5)).int16(3, (2, 5)).scaling(Scaling::Selects)
     .versions(&[version(3, (2, 5), Holds(&[I8, I16]))]))]
 pub struct BroadcastTo {
+    /// The input.
     pub input: Value,
+    /// The result's sizes.
     pub shape: Value,
 }
 
@@ -193,7 +207,9 @@ impl Semantics for BroadcastTo {
     .int8(2, (1, 14)).int16(3, (2, 3)).scaling(Scaling::Selects)
     .versions(&[INT8_IN_2, version(3, (2, 3), Holds(&[I16]))]))]
 pub struct Concatenation {
+    /// The tensors to join.
     pub values: Vec<Value>,
+    /// The axis to join along.
     pub axis: i32,
     /// The kernel refuses any but `None`.
     #[op(name = "fused_activation_function")]
@@ -214,8 +230,11 @@ impl Semantics for Concatenation {
     .takes(MOVABLE_NUMBERS)
     .versions(&[INT8_IN_2, version(3, (2, 3), Holds(&[I16]))]))]
 pub struct Pack {
+    /// The tensors, all of one shape.
     pub values: Vec<Value>,
+    /// The number of tensors.
     pub values_count: i32,
+    /// Where the new axis goes.
     pub axis: i32,
 }
 
@@ -245,7 +264,9 @@ const fn padding(code: i32, since: (u16, u16)) -> Builtin {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.pad", pure, implements(Semantics), with = padding(34, (1, 5)))]
 pub struct Pad {
+    /// The input.
     pub input: Value,
+    /// For each axis, the amounts before and after.
     pub padding: Value,
 }
 
@@ -259,8 +280,11 @@ impl Semantics for Pad {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.padv2", pure, implements(Semantics), with = padding(60, (1, 9)))]
 pub struct PadV2 {
+    /// The input.
     pub input: Value,
+    /// For each axis, the amounts before and after.
     pub padding: Value,
+    /// The scalar to pad with.
     pub constant_values: Value,
 }
 
@@ -299,8 +323,11 @@ impl AttrValue for MirrorMode {
     .int8(2, (2, 3)).int16(3, (2, 12)).scaling(Scaling::Selects)
     .options(77, &[Slot::Keyword("mode", "mirror_pad_attr", &["REFLECT", "SYMMETRIC"])]))]
 pub struct MirrorPad {
+    /// The input.
     pub input: Value,
+    /// For each axis, the amounts before and after.
     pub pad: Value,
+    /// Whether the image repeats the edge.
     pub mode: MirrorMode,
 }
 
@@ -318,7 +345,9 @@ const BLOCKABLE: &[DType] = &[F32, I32, I64, U8];
 #[op(with = Builtin::new(26, (1, 5)).options(19, &[Slot::Int("block_size")]).takes(BLOCKABLE)
     .int8(2, (1, 14)).scaling(Scaling::Selects))]
 pub struct SpaceToDepth {
+    /// The input.
     pub input: Value,
+    /// The side of a square.
     pub block_size: i32,
 }
 
@@ -334,7 +363,9 @@ impl Semantics for SpaceToDepth {
 #[op(with = Builtin::new(5, (2, 1)).options(94, &[Slot::Int("block_size")]).takes(BLOCKABLE)
     .int8(2, (2, 5)).scaling(Scaling::Selects))]
 pub struct DepthToSpace {
+    /// The input.
     pub input: Value,
+    /// The side of a square.
     pub block_size: i32,
 }
 
@@ -369,8 +400,11 @@ fn blocks(input: &Term, block_shape: &Term) -> Result<Vec<usize>> {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.space_to_batch_nd", pure, implements(Semantics), with = batch_blocks(38))]
 pub struct SpaceToBatchNd {
+    /// The input.
     pub input: Value,
+    /// The block's size along each spatial axis.
     pub block_shape: Value,
+    /// For each padded axis, the amounts before and after.
     pub paddings: Value,
 }
 
@@ -385,8 +419,11 @@ impl Semantics for SpaceToBatchNd {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.batch_to_space_nd", pure, implements(Semantics), with = batch_blocks(37))]
 pub struct BatchToSpaceNd {
+    /// The input.
     pub input: Value,
+    /// The block's size along each spatial axis.
     pub block_shape: Value,
+    /// For each spatial axis, what to cut before and after.
     pub crops: Value,
 }
 

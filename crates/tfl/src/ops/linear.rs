@@ -16,8 +16,11 @@ const ASYMMETRIC: Slot = Slot::Bool("asymmetric_quantize_inputs");
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Weighted {
+    /// The input's position among the operands.
     pub input: usize,
+    /// The filter's position.
     pub filter: usize,
+    /// The bias's position.
     pub bias: usize,
     /// The axis of the filter that runs along the result's channels. The input's run along the last.
     pub channel_axis: usize,
@@ -82,11 +85,16 @@ string_enum! {
         version(13, (2, 18), Mixes(I16, I4)),
     ]))]
 pub struct FullyConnected {
+    /// The input.
     pub input: Value,
+    /// The weights.
     pub filter: Value,
+    /// One number per output channel, or a value of type `none`.
     pub bias: Value,
+    /// Applied to the result.
     #[op(name = "fused_activation_function")]
     pub activation: Activation,
+    /// How the filter is laid out.
     pub weights_format: WeightsFormat,
     /// Whether the result keeps the input's leading axes. Otherwise it is a matrix.
     pub keep_num_dims: bool,
@@ -126,10 +134,14 @@ impl Semantics for FullyConnected {
     .options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y"), ASYMMETRIC])
     .max_rank(5))]
 pub struct BatchMatMul {
+    /// The left matrices.
     pub x: Value,
+    /// The right matrices.
     pub y: Value,
+    /// Whether `x` is transposed first.
     #[op(default)]
     pub adj_x: bool,
+    /// Whether `y` is transposed first.
     #[op(default)]
     pub adj_y: bool,
 }

@@ -1,7 +1,5 @@
 //! The ops, a file per family.
 
-#![allow(missing_docs, reason = "fields are named as TensorFlow's operands and attributes are")]
-
 mod activation;
 mod arithmetic;
 mod control;

@@ -18,7 +18,9 @@ macro_rules! opaque {
             #[op(name = concat!("tfl.", $text), variadic_results)]
             #[op(with = Builtin::new($code, $since).takes_any()$(.$union($table, &[$($slot),*]))?)]
             $vis struct $name {
+                /// The operands, in the order of the kernel.
                 $vis inputs: Vec<Value>,
+                /// The subgraphs that its options name.
                 $vis regions: Vec<RegionId>,
             }
         )*

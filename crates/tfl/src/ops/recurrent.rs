@@ -25,14 +25,20 @@ pub(super) const OPS: OpList = ops![UnidirectionalSequenceLstm];
     Slot::Bool("diagonal_recurrent_tensors"),
 ]).versions(&[version(2, (1, 14), Mixes(F32, I8)), version(3, (2, 3), Sets("asymmetric_quantize_inputs"))]))]
 pub struct UnidirectionalSequenceLstm {
+    /// The sequence.
     pub input: Value,
+    /// The other operands, in the order above.
     pub parameters: Vec<Value>,
+    /// Applied to the cell gate and to the cell state.
     #[op(name = "fused_activation_function")]
     pub activation: Activation,
+    /// The bound on the cell state's magnitude, or 0 for none.
     #[op(default)]
     pub cell_clip: f32,
+    /// The bound on the projection's magnitude, or 0 for none.
     #[op(default)]
     pub proj_clip: f32,
+    /// Whether time is the first axis, and the batch the second.
     pub time_major: bool,
 }
 

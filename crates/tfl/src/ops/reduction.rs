@@ -18,8 +18,11 @@ macro_rules! reductions {
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
         #[op(with = $builtin.options(27, &[Slot::Bool("keep_dims")]))]
         pub struct $name {
+            /// The input.
             pub input: Value,
+            /// The axes to reduce.
             pub axes: Value,
+            /// Whether reduced axes stay, with size 1.
             pub keep_dims: bool,
         }
 
@@ -65,7 +68,9 @@ macro_rules! searches {
             .takes(&[F32, I32, I8, U8, Bool])
             .versions(&[INT8_IN_2, version(3, (2, 9), Holds(&[Bool]))]))]
         pub struct $name {
+            /// The input.
             pub input: Value,
+            /// The axis to search along.
             pub dim: Value,
         }
 
@@ -91,7 +96,9 @@ searches! {
 #[op(name = "tfl.cumsum", pure, implements(Semantics))]
 #[op(with = Builtin::new(128, (2, 4)).options(102, &[Slot::Bool("exclusive"), Slot::Bool("reverse")]).takes(NUMBERS))]
 pub struct Cumsum {
+    /// The input.
     pub input: Value,
+    /// The axis to sum along.
     pub axis: Value,
     /// Whether a sum leaves out its own element.
     #[op(default)]
@@ -114,7 +121,9 @@ impl Semantics for Cumsum {
 #[op(with = Builtin::new(48, (1, 7)).takes(TopKV2::DTYPES)
     .int8(2, (1, 14)).int16(3, (2, 13)).scaling(Scaling::Blends))]
 pub struct TopKV2 {
+    /// The input.
     pub input: Value,
+    /// How many to keep.
     pub k: Value,
 }
 

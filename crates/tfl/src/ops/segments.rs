@@ -19,8 +19,11 @@ macro_rules! segments {
         #[op(name = concat!("tfl.unsorted_segment_", $text), pure, implements(Semantics))]
         #[op(with = Builtin::new($code, $since).takes(&[F32, I32]))]
         pub struct $name {
+            /// The input.
             pub input: Value,
+            /// The id of each row.
             pub segment_ids: Value,
+            /// The number of the result's rows.
             pub num_segments: Value,
         }
 
@@ -46,8 +49,11 @@ segments! {
     .int8(1, (2, 9)).int16(4, (2, 20)).scaling(Scaling::Selects)
     .versions(&[version(2, (2, 17), Test(|ir, op| ir.operands(op).get(2).is_some_and(|&it| ir.ty(it).dtype() == Some(I64))))]))]
 pub struct DynamicUpdateSlice {
+    /// The input.
     pub operand: Value,
+    /// The block's new contents.
     pub update: Value,
+    /// The block's first position along each axis.
     pub start_indices: Value,
 }
 

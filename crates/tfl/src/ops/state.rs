@@ -27,8 +27,10 @@ pub(super) const OPS: OpList = ops![
 #[op(name = "tfl.var_handle", removable, with = Access::Open)]
 #[op(with = Builtin::new(142, (2, 6)).options(111, &[Slot::Text("container"), Slot::Text("shared_name")]))]
 pub struct VarHandle {
+    /// The namespace of `shared_name`.
     #[op(default)]
     pub container: String,
+    /// Handles of one name stand for one resource.
     #[op(default)]
     pub shared_name: String,
 }
@@ -38,6 +40,7 @@ pub struct VarHandle {
 #[op(name = "tfl.read_variable", removable, with = Access::Read, with = Builtin::new(143, (2, 6)).takes_any()
     .int8(1, (2, 6)).int16(1, (2, 6)).scaling(Scaling::Selects))]
 pub struct ReadVariable {
+    /// The variable's handle.
     pub resource_id: Value,
 }
 
@@ -46,7 +49,9 @@ pub struct ReadVariable {
 #[op(name = "tfl.assign_variable", results = 0, with = Access::Write, with = Builtin::new(144, (2, 6)).takes_any()
     .int8(1, (2, 6)).int16(1, (2, 6)).scaling(Scaling::Selects))]
 pub struct AssignVariable {
+    /// The variable's handle.
     pub resource_id: Value,
+    /// Its new value.
     pub value: Value,
 }
 
@@ -56,8 +61,11 @@ pub struct AssignVariable {
 #[op(with = Builtin::new(136, (2, 5))
     .options(107, &[Slot::Int("table_id"), Slot::Type("key_dtype"), Slot::Type("value_dtype")]))]
 pub struct Hashtable {
+    /// Handles of one id stand for one table.
     pub table_id: i32,
+    /// The type of the keys.
     pub key_dtype: Type,
+    /// The type of the values.
     pub value_dtype: Type,
 }
 
@@ -65,8 +73,11 @@ pub struct Hashtable {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.hashtable_import", results = 0, with = Access::Write, with = Builtin::new(138, (2, 5)).takes_any())]
 pub struct HashtableImport {
+    /// The table.
     pub hash_table: Value,
+    /// The keys.
     pub keys: Value,
+    /// A value per key.
     pub values: Value,
 }
 
@@ -74,8 +85,11 @@ pub struct HashtableImport {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.hashtable_find", removable, with = Access::Find, with = Builtin::new(137, (2, 5)).takes_any())]
 pub struct HashtableFind {
+    /// The table.
     pub hash_table: Value,
+    /// The keys.
     pub keys: Value,
+    /// What a missing key gives.
     pub default_value: Value,
 }
 
@@ -83,6 +97,7 @@ pub struct HashtableFind {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.hashtable_size", removable, with = Access::Count, with = Builtin::new(139, (2, 5)).takes_any())]
 pub struct HashtableSize {
+    /// The table.
     pub hash_table: Value,
 }
 
@@ -91,6 +106,7 @@ pub struct HashtableSize {
 #[op(name = "tfl.call_once", results = 0, with = CallsOnce("session_init_function"))]
 #[op(with = Builtin::new(129, (2, 5)).options(103, &[Slot::Function("session_init_function")]))]
 pub struct CallOnce {
+    /// The function to run.
     pub session_init_function: FunctionName,
 }
 
@@ -116,9 +132,11 @@ macro_rules! distributions {
         #[op(name = concat!("tfl.", $text), removable)]
         #[op(with = Builtin::new($code, (2, 8)).options(114, SEEDS).takes(&[$dtype]))]
         pub struct $name {
-            $(pub $operand: Value,)*
+            $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)*
+            /// With `seed2`, fixes the sequence, unless both are 0.
             #[op(default)]
             pub seed: i64,
+            /// The second half of the seed.
             #[op(default)]
             pub seed2: i64,
         }
@@ -138,8 +156,10 @@ distributions! {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.custom", variadic_results, with = Builtin::new(32, (1, 5)).takes_any())]
 pub struct Custom {
+    /// The kernel's operands.
     pub input: Vec<Value>,
     /// The name under which the kernel is registered.
     pub custom_code: String,
+    /// The bytes that configure the kernel.
     pub custom_option: KernelOptions,
 }

@@ -26,6 +26,7 @@ macro_rules! functions {
             #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
             #[op(with = $function, with = $builtin)]
             pub struct $name {
+                /// The input.
                 pub x: Value,
             }
 
@@ -82,6 +83,7 @@ functions! {
         version(7, (2, 17), Involves(&[BF16])),
     ]))]
 pub struct Cast {
+    /// The input.
     pub input: Value,
 }
 
@@ -101,6 +103,7 @@ impl Semantics for Cast {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.bitcast", pure, implements(Semantics), with = Builtin::new(159, (2, 13)).takes(Bitcast::DTYPES))]
 pub struct Bitcast {
+    /// The input.
     pub input: Value,
 }
 

@@ -10,6 +10,7 @@ pub(super) const OPS: OpList = ops![PseudoConst, PseudoQconst, NoValue, Shape, F
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.pseudo_const", pure, constant)]
 pub struct PseudoConst {
+    /// The elements.
     pub value: Attr,
 }
 
@@ -17,7 +18,9 @@ pub struct PseudoConst {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.pseudo_qconst", pure, constant)]
 pub struct PseudoQconst {
+    /// The result's type.
     pub qtype: tensorkiln_ir::Type,
+    /// The stored integers.
     pub value: Attr,
 }
 
@@ -25,6 +28,7 @@ pub struct PseudoQconst {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.no_value", pure, implements(Execute))]
 pub struct NoValue {
+    /// A unit attribute, which MLIR's form of the op has.
     pub value: (),
 }
 
@@ -45,6 +49,7 @@ impl Execute for NoValue {
 #[op(with = Builtin::new(77, (1, 10)).options(55, &[Slot::ResultType]).takes(DType::ALL)
     .int8(1, (1, 10)).int16(1, (1, 10)).scaling(Scaling::Unread))]
 pub struct Shape {
+    /// The input.
     pub input: Value,
 }
 
@@ -61,7 +66,9 @@ impl Semantics for Shape {
     .int8(3, (2, 5)).int16(3, (2, 5)).scaling(Scaling::Selects)
     .versions(&[version(2, (2, 3), Holds(&[Bool])), version(3, (2, 5), Holds(&[I8, I16]))]))]
 pub struct Fill {
+    /// The result's sizes.
     pub dims: Value,
+    /// The scalar.
     pub input: Value,
 }
 
@@ -76,8 +83,11 @@ impl Semantics for Fill {
 #[op(name = "tfl.range", pure, implements(Semantics))]
 #[op(with = Builtin::new(96, (1, 13)).takes(NUMBERS).versions(&[version(2, (2, 14), Holds(&[I64]))]))]
 pub struct Range {
+    /// The first number.
     pub start: Value,
+    /// The bound, which is left out.
     pub limit: Value,
+    /// The step.
     pub delta: Value,
 }
 

@@ -26,14 +26,22 @@ macro_rules! convolutions {
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics), with = $builtin.options(106, OPTIONS))]
         pub struct $name {
-            $(pub $operand: Value,)*
+            $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)*
+            /// How the edges are padded.
             pub padding: Padding,
+            /// The step along the depth.
             pub stride_d: i32,
+            /// The step along the height.
             pub stride_h: i32,
+            /// The step along the width.
             pub stride_w: i32,
+            /// The distance between the filter's taps along the depth.
             pub dilation_d_factor: i32,
+            /// The distance between the filter's taps along the height.
             pub dilation_h_factor: i32,
+            /// The distance between the filter's taps along the width.
             pub dilation_w_factor: i32,
+            /// Applied to the result.
             #[op(name = "fused_activation_function")]
             pub activation: Activation,
         }
