@@ -239,7 +239,7 @@ impl Target for LiteRt {
                 _ => {}
             }
         }
-        tensorkiln_tfl::passes::copy_shared_operands(ir, ir.root());
+        tensorkiln_tfl::passes::avoid_runtime_faults(ir, ir.root());
     }
 }
 

@@ -5,13 +5,13 @@ mod boundary;
 mod control_flow;
 mod fit_kernels;
 mod fuse_lstm;
-mod in_place;
 mod optimize;
 mod pin;
 mod post_quantize;
 mod recover_activations;
 mod reduce_precision;
 mod region_results;
+mod runtime_faults;
 mod runtime_verify;
 mod sizes;
 mod transposes;
@@ -21,15 +21,15 @@ pub use boundary::MODIFY_IO_NODES;
 pub use control_flow::LEGALIZE_CONTROL_FLOW;
 pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
-pub use in_place::COPY_SHARED_OPERANDS;
-#[doc(hidden)]
-pub use in_place::copy_shared_operands;
 pub use optimize::{FOLD_NORMALIZATION, OPTIMIZE};
 pub use pin::{PIN_SIDE_EFFECTS, UNPIN};
 pub use post_quantize::{POST_QUANTIZE, REMOVE_QDQ};
 pub use recover_activations::RECOVER_ACTIVATIONS;
 pub use reduce_precision::REDUCE_TYPE_PRECISION;
 pub use region_results::COPY_REGION_RESULTS;
+pub use runtime_faults::AVOID_RUNTIME_FAULTS;
+#[doc(hidden)]
+pub use runtime_faults::avoid_runtime_faults;
 pub use runtime_verify::RUNTIME_VERIFY;
 pub use sizes::{CONVOLVE_TO_UPSAMPLE, FOLD_SIZES};
 pub use transposes::MINIMIZE_TRANSPOSES;
@@ -48,7 +48,7 @@ pub(crate) static ALL: &[&Pass] = &[
     &FOLD_NORMALIZATION,
     &FUSE_LSTM,
     &COPY_REGION_RESULTS,
-    &COPY_SHARED_OPERANDS,
+    &AVOID_RUNTIME_FAULTS,
     &RUNTIME_VERIFY,
     &POST_QUANTIZE,
     &REMOVE_QDQ,
@@ -80,5 +80,5 @@ pub fn optimizing() -> Pipeline {
 /// How every conversion ends. It fails unless LiteRT can run the result.
 pub fn finishing() -> Pipeline {
     // What follows `optimizing` can leave casts of shapes, LSTMs without states, and ops of any rank.
-    Pipeline::of(&[&FIT_KERNELS, &COPY_REGION_RESULTS, &COPY_SHARED_OPERANDS, &RUNTIME_VERIFY])
+    Pipeline::of(&[&FIT_KERNELS, &COPY_REGION_RESULTS, &AVOID_RUNTIME_FAULTS, &RUNTIME_VERIFY])
 }

@@ -15,7 +15,7 @@ use tensorkiln_ir::pass::{PassResult, Pipeline};
 use tensorkiln_ir::{Diagnostic, Ir, OpId};
 
 use crate::builtin::{Builtin, Release};
-use crate::passes::{UNPIN, copy_shared_operands};
+use crate::passes::{UNPIN, avoid_runtime_faults};
 
 #[doc(hidden)]
 pub use in_force::{allow_dense_scales_per_channel, allow_hybrid_kernel, integer_kernel};
@@ -63,7 +63,7 @@ impl Target {
             gpu::refit(ir)?;
         }
         decompose::run(ir, false)?;
-        copy_shared_operands(ir, ir.root());
+        avoid_runtime_faults(ir, ir.root());
         in_force::clear(ir);
         match self {
             Self::Gpu => {}

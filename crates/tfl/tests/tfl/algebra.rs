@@ -142,16 +142,7 @@ fn keys_are_not_repeated_for_neighbouring_heads() {
     }
 }
 
-fn greater_of_product(net: &mut Net, factor: f64, bounds: &[usize]) -> [Value; 1] {
-    let (x, rhs) = (net.image(), net.input(bounds));
-    let lhs = net.with(Mul::of, x, factor);
-    [net.op(Maximum { lhs, rhs })]
-}
-
 cases! {
-    zeros_that_broadcast removes -1: |net| greater_of_product(&mut net, 0.0, &[1, 1, 6, 1]);
-    zeros_that_do_not_broadcast removes 0: |net| greater_of_product(&mut net, 0.0, &[2, 6, 6, 3]);
-    other_products_that_broadcast removes 0: |net| greater_of_product(&mut net, 2.0, &[1, 1, 6, 1]);
     input_shift removes 1: |net| {
         let x = shifted(&mut net, -0.5);
         [net.conv(x, Valid, 1)]

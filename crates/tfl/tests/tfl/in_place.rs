@@ -2,7 +2,7 @@
 
 use crate::program::{assert_untouched, equivalent, ops};
 
-const PASS: &str = "func.func(tfl-copy-shared-operands)";
+const PASS: &str = "func.func(tfl-avoid-runtime-faults)";
 
 /// `%shared` is made by `source`, and read both through a reshape by `writer`, and by a sum.
 fn program(source: &str, writer: &str) -> String {

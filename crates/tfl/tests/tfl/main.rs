@@ -3,6 +3,7 @@
 mod algebra;
 mod alternatives;
 mod counters;
+mod deduced_bounds;
 mod fusions;
 mod gpu;
 mod in_place;

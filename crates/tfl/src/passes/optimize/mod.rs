@@ -6,7 +6,6 @@
 mod activations;
 mod arithmetic;
 mod broadcasts;
-mod computed_zeros;
 mod counters;
 mod dilation;
 mod expansions;
@@ -53,7 +52,6 @@ pub static FOLD_NORMALIZATION: Pass = Pass::new(
 fn run(ir: &mut Ir, function: OpId, more: Vec<Rule>) -> PassResult {
     let rules = [
         arithmetic::rules(),
-        computed_zeros::rules(),
         statistics::rules(),
         activations::rules(),
         expansions::rules(),

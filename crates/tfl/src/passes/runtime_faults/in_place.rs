@@ -2,11 +2,8 @@
 //! nothing else reads. It counts the readers of that operand and of the buffer's first owner, but not
 //! of the tensors between those. So it can overwrite a tensor that is still needed.
 
-use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::{At, Ir, OpId, Traits, Use, Value};
 
-use crate::builtin::Builtin;
-use crate::target::in_force;
 use crate::{Bitcast, Cast, ExpandDims, Maximum, Reshape, Squeeze};
 
 /// A search that takes more steps gives up, and the tensor is copied.
@@ -14,19 +11,7 @@ const MAX_STEPS: usize = 64;
 /// The runtime never overwrites a tensor of at most so many bytes.
 const SCALAR_BYTES: usize = 4;
 
-/// Copies what a kernel must not overwrite. Run it after all that would drop the copies.
-pub static COPY_SHARED_OPERANDS: Pass = Pass::new(
-    "tfl-copy-shared-operands",
-    Anchor::Function,
-    "Copy the operands that LiteRT would overwrite too early",
-    |ir, function, _| {
-        copy_shared_operands(ir, function);
-        Ok(())
-    },
-);
-
-/// [`COPY_SHARED_OPERANDS`] on all that is in `scope`.
-pub fn copy_shared_operands(ir: &mut Ir, scope: OpId) {
+pub(super) fn copy_shared_operands(ir: &mut Ir, scope: OpId) {
     for op in ir.walk(scope) {
         for at in 0..overwritable_count(ir, op) {
             if may_overwrite(ir, op, at) && is_needed_after(ir, ir.operands(op)[at], op) {
@@ -116,8 +101,7 @@ fn copy(ir: &mut Ir, operand: Use) {
     let (input, at) = (ir.operands(operand.user)[operand.index()], At::Before(operand.user));
     let (location, types) = (ir.location(operand.user).clone(), [ir.ty(input)]);
     let mut copy = ir.build(at, &location, Maximum { lhs: input, rhs: input }, &types);
-    let has_kernel = Builtin::of(ir, copy).is_some_and(|it| it.check(ir, copy).is_ok());
-    if !has_kernel || !in_force::allow(ir, copy) {
+    if !super::can_run(ir, copy) {
         ir.erase(copy);
         copy = ir.build(at, &location, Cast { input }, &types);
     }
