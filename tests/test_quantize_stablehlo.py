@@ -11,6 +11,7 @@ import pytest
 import test_jax
 from harness import Converted, RefusedError, run, tensorkiln, values
 from jax import lax
+from jax._src import config
 from jax._src.interpreters import mlir
 from jaxlib.mlir import passmanager
 from jaxlib.mlir.dialects import stablehlo
@@ -193,7 +194,9 @@ def test_symbolic_sizes_between_two_layers(name, tmp_path):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_table_shrinks(mode, tmp_path):
     table, x = values(200, 64), np.abs(values(5)) * 50
-    source = exported(tmp_path, lambda x: jnp.asarray(table)[x.astype(np.int32)], x.shape)
+    # The test runner's stack would count towards the size.
+    with config.include_full_tracebacks_in_locations(False):
+        source = exported(tmp_path, lambda x: jnp.asarray(table)[x.astype(np.int32)], x.shape)
     quantized = Quantized(source, mode, x=x)
     assert quantized.least_decibels(x, [table[x.astype(int)]]) >= LEAST[mode.split()[0]]
     assert len(quantized.content) < table.nbytes * {"float16": 0.6}.get(mode, 0.4)
