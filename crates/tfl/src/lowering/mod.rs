@@ -19,7 +19,6 @@ use tensorkiln_ir::tensor::{DType, Shape, Term};
 use tensorkiln_ir::{Op, OpState, Type, Value, require};
 
 use crate::build;
-use crate::builtin::Builtin;
 use crate::target::in_force;
 
 /// `tfl` as the target of a [`Lowering`].
@@ -96,8 +95,7 @@ fn add(l: &mut Lowering, op: impl Op, result: &Term) -> Written {
 
 fn add_state(l: &mut Lowering, state: OpState, result: &Term) -> Written {
     let op = l.add_state(state.returning(&[result.into()]));
-    require!(Builtin::of(l, op).is_some_and(|builtin| builtin.check(l, op).is_ok()));
-    require!(in_force::allow(l, op));
+    require!(in_force::has_kernel(l, op));
     Ok(l.result(op))
 }
 

@@ -33,6 +33,11 @@ pub(crate) fn allow(ir: &Ir, op: OpId) -> bool {
     all(ir).into_iter().all(|target| target.check(ir, op).is_ok())
 }
 
+/// Whether LiteRT has a kernel that takes `op`, and every target can run it.
+pub(crate) fn has_kernel(ir: &Ir, op: OpId) -> bool {
+    Builtin::of(ir, op).is_some_and(|builtin| builtin.check(ir, op).is_ok()) && allow(ir, op)
+}
+
 /// What the kernel of `op` for quantized tensors of `bits` bits asks of their scales, if LiteRT has
 /// one and so has each target that the module is being fitted to.
 pub fn integer_kernel(ir: &Ir, op: OpId, bits: u32) -> Option<Scaling> {

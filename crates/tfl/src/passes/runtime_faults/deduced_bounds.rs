@@ -8,6 +8,7 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Ir, OpId, Use, Value, require};
 
 use crate::target::gpu::views::{RANK, lifted, reshaped};
+use crate::target::in_force;
 use crate::{Dequantize, Maximum, Minimum, Pad};
 
 pub(super) fn hide(ir: &mut Ir, scope: OpId) {
@@ -56,8 +57,7 @@ fn may_be_deduced(ir: &Ir, op: OpId, deduced: &FxHashSet<Value>) -> bool {
 
 /// The constant that `value` is, or is widened from.
 fn stored(ir: &Ir, value: Value) -> Option<&Tensor> {
-    let widening = ir.defining_op(value).and_then(|op| ir.get::<Dequantize>(op));
-    ir.constant(widening.map_or(value, |it| it.input))
+    ir.constant(ir.producer(value).map_or(value, |it: Dequantize| it.input))
 }
 
 fn scalar(ir: &Ir, value: Value) -> Option<f64> {
@@ -81,6 +81,6 @@ fn pad_by_nothing(rw: &mut Rewriter, input: Value) -> Result<Value, Declined> {
     let rank = rw.ty(input).term()?.rank()?;
     let padding = rw.add_constant(Tensor::scalar(DType::I32, 0_i64).splat(&[rank, 2])?);
     let copy = rw.add_typed(Pad { input, padding }, rw.ty(input));
-    require!(super::can_run(rw, rw.defining_op(copy).matched()?));
+    require!(in_force::has_kernel(rw, rw.defining_op(copy).matched()?));
     Ok(copy)
 }

@@ -4,6 +4,7 @@
 
 use tensorkiln_ir::{At, Ir, OpId, Traits, Use, Value};
 
+use crate::target::in_force;
 use crate::{Bitcast, Cast, ExpandDims, Maximum, Reshape, Squeeze};
 
 /// A search that takes more steps gives up, and the tensor is copied.
@@ -101,7 +102,7 @@ fn copy(ir: &mut Ir, operand: Use) {
     let (input, at) = (ir.operands(operand.user)[operand.index()], At::Before(operand.user));
     let (location, types) = (ir.location(operand.user).clone(), [ir.ty(input)]);
     let mut copy = ir.build(at, &location, Maximum { lhs: input, rhs: input }, &types);
-    if !super::can_run(ir, copy) {
+    if !in_force::has_kernel(ir, copy) {
         ir.erase(copy);
         copy = ir.build(at, &location, Cast { input }, &types);
     }

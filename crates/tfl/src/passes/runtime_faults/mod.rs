@@ -6,9 +6,6 @@ mod in_place;
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::{Ir, OpId};
 
-use crate::builtin::Builtin;
-use crate::target::in_force;
-
 /// Copies the operands that the runtime would mistreat. Run it after all that would drop the copies.
 pub static AVOID_RUNTIME_FAULTS: Pass = Pass::new(
     "tfl-avoid-runtime-faults",
@@ -25,8 +22,4 @@ pub fn avoid_runtime_faults(ir: &mut Ir, scope: OpId) {
     // Hiding adds reshapes, which share buffers.
     deduced_bounds::hide(ir, scope);
     in_place::copy_shared_operands(ir, scope);
-}
-
-fn can_run(ir: &Ir, op: OpId) -> bool {
-    Builtin::of(ir, op).is_some_and(|it| it.check(ir, op).is_ok()) && in_force::allow(ir, op)
 }
