@@ -1,12 +1,14 @@
 """Runs .tflite files on a runtime that cannot share a process with TensorFlow.
 
-It takes the runtime's module as its argument. Each line of its input is the path of a file, beside which `in.npz`
-holds the inputs. It writes the outputs to `out.npz`, and answers with a line that is empty or names the error.
+Its arguments are the runtime's module, and whether XNNPACK is on. Each line of its input is the path of a file, beside
+which `in.npz` holds the inputs.
+It writes the outputs to `out.npz`, and answers with a line that is empty or names the error.
 """
 
 import importlib
 import os
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +24,8 @@ def on_micro(runtime, path, inputs, arena_size):
 
 
 def on_lite(runtime, path, inputs, _):
-    # XNNPACK would hide the limits of the runtime's own kernels.
-    plain = runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = runtime.Interpreter(model_path=path, experimental_op_resolver_type=plain)
+    resolver = runtime.OpResolverType["AUTO" if sys.argv[2] == "True" else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"]
+    interpreter = runtime.Interpreter(model_path=path, experimental_op_resolver_type=resolver)
     details = interpreter.get_input_details()
     for at, value in enumerate(inputs):
         interpreter.resize_tensor_input(details[at]["index"], value.shape)
@@ -39,6 +40,8 @@ def main():
     # Kernels print too.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    # An old TFLite Micro imports this to open files, which we do not ask it to.
+    sys.modules["tensorflow.python.platform"] = types.SimpleNamespace(gfile=None)
     runtime = importlib.import_module(sys.argv[1])
     run = on_micro if "micro" in sys.argv[1] else on_lite
     for line in sys.stdin:

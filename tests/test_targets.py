@@ -3,12 +3,11 @@
 import contextlib
 import re
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, assert_all_close, freeze, save, values
+from harness import BINARY, Converted, RefusedError, assert_all_close, freeze, save, values
 from op_cases import CASES, inputs_of
 from quantized import decibels, quantize, samples_of
 from runtimes import FailedError, Runtime
@@ -18,18 +17,20 @@ nn = tf.nn
 
 @pytest.fixture(scope="module")
 def old():
-    if sys.version_info >= (3, 12):
-        pytest.skip("tflite-runtime 2.14 needs Python 3.11")
-    runtime = Runtime("tflite_runtime.interpreter")
-    yield runtime
-    runtime.close()
+    with Runtime("litert@2.14") as runtime:
+        yield runtime
 
 
 @pytest.fixture(scope="module")
 def micro():
-    runtime = Runtime("tflite_micro.python.tflite_micro.runtime")
-    yield runtime
-    runtime.close()
+    with Runtime("micro@2026-10") as runtime:
+        yield runtime
+
+
+@pytest.fixture(scope="module")
+def old_micro():
+    with Runtime("micro") as runtime:
+        yield runtime
 
 
 def arena(converted):
@@ -68,17 +69,17 @@ PROGRAMS = SPECIAL | {name: (CASES[name][0], inputs_of(CASES[name][1])) for name
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_programs_keep_their_results(name, tmp_path, old, micro):
+def test_programs_keep_their_results(name, tmp_path, old, micro, old_micro):
     function, inputs = PROGRAMS[name]
     path, flags, expected = freeze(tmp_path, function, inputs)
-    for target, runtime in [("litert@1.15", old), ("litert@2.14", old), ("micro", micro)]:
+    for target, runtime in [("litert@1.15", old), ("litert@2.14", old), ("micro", old_micro), ("micro@2026-10", micro)]:
         try:
             converted = Converted(path, *flags, "--target", target)
         except RefusedError as refusal:
             assert name not in SPECIAL and target != "litert@2.14", refusal
             assert f"does not fit the target {target}" in str(refusal)
             continue
-        size = arena(converted) if target == "micro" else 0
+        size = arena(converted) if "micro" in target else 0
         assert_all_close(runtime.run(converted.path, inputs, size), expected)
         assert target != "litert@1.15" or re.search(r"for runtime 1\.(\d|1[0-5])\.", converted.summary)
 
@@ -135,6 +136,47 @@ def test_a_quantized_file_is_fitted(tmp_path, micro):
         micro.run(source, [samples[0]], 1 << 16)
     converted = Converted(source, "--target", "micro")
     assert decibels(micro.run(converted.path, [samples[0]], arena(converted)), [function(samples[0])]) > 25
+
+
+@pytest.mark.parametrize("mode", ["int8", "int16x8"])
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("spread", [2, 300])
+def test_a_dense_layer_keeps_each_channel_on_an_old_micro(mode, has_bias, spread, tmp_path, old_micro, micro):
+    gains = np.geomspace(1, spread, 24, dtype=np.float32)
+
+    def function(x):
+        y = x @ (values(32, 24) * gains)
+        return nn.relu(y + values(24) * gains if has_bias else y)
+
+    path, samples = save(tmp_path, function, [tf.TensorSpec([1, 3, 32], name="x")]), samples_of(1, 3, 32)
+    wanted = [function(samples[0])]
+    newest = quantize(path, mode, "--target", "micro@2026-10", x=samples)
+    assert "CONV_2D" not in newest.ops and decibels(micro.run(newest.path, [samples[0]]), wanted) > 28
+    with contextlib.suppress(FailedError):
+        assert decibels(old_micro.run(newest.path, [samples[0]]), wanted) < 20
+
+    fitted_file = Converted(newest.path.rename(tmp_path / "quantized.lite"), "--target", "micro")
+    assert decibels(old_micro.run(fitted_file.path, [samples[0]]), wanted) > 28
+    converted = quantize(path, mode, "--target", "micro", x=samples)
+    assert decibels(old_micro.run(converted.path, [samples[0]], arena(converted)), wanted) > 28
+    assert ("CONV_2D" in converted.ops) == (spread > 8)
+
+
+@pytest.mark.parametrize(("mode", "least"), [("int8", 30), ("int16x8", 55)])
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelu_is_precise_on_targets_that_lack_it(mode, least, approximate, tmp_path, old, old_micro):
+    path = save(tmp_path, lambda x: nn.gelu(x, approximate), [tf.TensorSpec([1, 256], name="x")])
+    samples = 1.5 * samples_of(1, 256)
+    for target, runtime in [("litert@2.8", old), ("micro", old_micro)]:
+        converted = quantize(path, mode, "--target", target, x=samples)
+        assert "GELU" not in converted.ops and "stays in floats" not in converted.summary
+        assert decibels(runtime.run(converted.path, [samples[0]]), [nn.gelu(samples[0], approximate)]) > least
+
+
+@pytest.mark.parametrize("target", ["micro@2025", "micro@25-04", "micro@2025-13", "micro@2019-01"])
+def test_a_date_that_means_nothing_is_refused(target):
+    done = subprocess.run([BINARY, "convert", "x", "-o", "y", "--target", target], capture_output=True, text=True)
+    assert done.returncode == 2 and re.search(r"micro@2025-04|from 2023-11 on", done.stderr)
 
 
 def test_branches_run_one_after_another(tmp_path, micro):

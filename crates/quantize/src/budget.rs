@@ -5,7 +5,10 @@ use tensorkiln_ir::tensor::Tensor;
 
 use crate::layers::Layer;
 use crate::quantizer::listing;
-use crate::{Error, Layers, Quantized, Quantizer, Recipe, Result, Scheme, noise, samples};
+use crate::verdict::spread;
+use crate::{
+    Accuracy, Error, Layers, Quantized, Quantizer, Recipe, Result, Sample, Scheme, samples,
+};
 
 /// Layers are ranked on this many samples. All samples decide whether the ratio is met.
 const RANKING_SAMPLES: usize = 8;
@@ -21,7 +24,7 @@ struct Search<'a> {
     decibels: f64,
 }
 
-/// Raises the noisiest layers until the outputs have `decibels`, and lowers those again that turn out needless.
+/// Raises the noisiest layers until every output has `decibels`, and lowers those again that turn out needless.
 pub(crate) fn meet(
     quantizer: &Quantizer,
     source: &Ir,
@@ -38,7 +41,7 @@ pub(crate) fn meet(
         source,
         recipe,
         layers,
-        exact: noise::outputs(source, quantizer.samples)?,
+        exact: samples::outputs(source, quantizer.samples)?,
         decibels,
     };
     let (mut schemes, mut raised) = (base.clone(), Vec::new());
@@ -84,13 +87,13 @@ pub(crate) fn meet(
         }
     }
 
-    let (mut quantized, reached) = search.measure(&schemes)?;
+    let (mut quantized, _) = search.measure(&schemes)?;
     let changed: Vec<_> = search
         .changed(&schemes)
         .map(|(layer, scheme)| format!("{} to {scheme}", layer.name))
         .collect();
     quantized.notes.push(format!(
-        "the outputs have {reached:.1} dB on the samples, with {} of {} layers raised",
+        "{decibels} dB on the samples takes {} of {} layers raised",
         changed.len(),
         base.len()
     ));
@@ -113,9 +116,22 @@ impl Search<'_> {
         });
         let mut quantized = self.quantizer.apply(self.source, &recipe)?;
         samples::compute_constants(&mut quantized.ir, self.quantizer.target);
-        let decibels =
-            noise::of_outputs(&quantized.ir, self.quantizer.samples, &self.exact)?.decibels();
-        Ok((quantized, decibels))
+        let accuracy = self.accuracy(&quantized.ir, self.quantizer.samples, &self.exact)?;
+        Ok((quantized, accuracy.map_or(f64::NEG_INFINITY, |accuracy| accuracy.decibels())))
+    }
+
+    /// `None` if `ir` does not run, as when a loop no longer ends.
+    fn accuracy(
+        &self,
+        ir: &Ir,
+        samples: &[Sample],
+        exact: &[Vec<Tensor>],
+    ) -> Result<Option<Accuracy>> {
+        let found = match samples::outputs(ir, samples) {
+            Err(Error::Sample { .. }) => return Ok(None),
+            found => found?,
+        };
+        Ok(Some(Accuracy::between(self.source, self.quantizer.target, samples, [exact, &found])))
     }
 
     fn is_met(&self, schemes: &[Scheme]) -> Result<bool> {
@@ -127,15 +143,17 @@ impl Search<'_> {
         let candidates: Vec<usize> = (0..schemes.len())
             .filter(|&layer| all.layers.all[layer].scheme != Scheme::Float)
             .collect();
-        let stride = self.exact.len().div_ceil(RANKING_SAMPLES);
-        let few: Vec<_> = self.quantizer.samples.iter().step_by(stride).cloned().collect();
+        let few = spread(self.source, self.quantizer.samples, RANKING_SAMPLES);
         let mut noises = vec![0.0; schemes.len()];
-        let exact = noise::outputs(&all.exact, &few)?;
+        let exact = samples::outputs(&all.exact, &few)?;
         for (done, &layer) in candidates.iter().enumerate() {
             (self.quantizer.progress)("ranking layers", done, candidates.len())?;
             if let Some(mut alone) = self.quantizer.only_layer(all, layer)? {
                 samples::compute_constants(&mut alone, self.quantizer.target);
-                noises[layer] = noise::of_outputs(&alone, &few, &exact)?.noise;
+                let total = |accuracy: Accuracy| {
+                    accuracy.outputs.iter().map(|output| output.score.noise()).sum()
+                };
+                noises[layer] = self.accuracy(&alone, &few, &exact)?.map_or(f64::INFINITY, total);
             }
         }
         let mut ranked = candidates;

@@ -1,6 +1,9 @@
 use tensorkiln_ir::{Diagnostic, Diagnostics, tensor};
 use thiserror::Error;
 
+const WAY_OUT: &str = "  way out: --min-snr 20 makes the layers more precise that need it, and so do a wider mode or a \
+    recipe. Check that the samples and any given ranges are typical. --min-snr off writes the model anyway";
+
 /// Why a program could not be quantized, or a file about that could not be read.
 #[derive(Debug, Error)]
 #[non_exhaustive]
@@ -28,7 +31,7 @@ pub enum Error {
     NotFinite(String),
     /// No choice of schemes gives the wanted signal-to-noise ratio.
     #[error(
-        "{wanted} dB is out of reach: with every layer in floats the outputs have {best:.1} dB; widen --io-type"
+        "{wanted} dB is out of reach: with every layer in floats the worst output has {best:.1} dB; widen --io-type"
     )]
     OutOfReach {
         /// The ratio that was asked for, in decibels.
@@ -44,6 +47,12 @@ pub enum Error {
         /// The op that failed, and why.
         cause: Diagnostic,
     },
+    /// An output is mostly noise.
+    #[error("quantizing ruins the model, so nothing was written:\n{0}{WAY_OUT}")]
+    Ruined(Box<crate::Ruin>),
+    /// The quantized program fails on a sample on which the source runs.
+    #[error("quantizing breaks the model, so nothing was written:\n  {0}\n{WAY_OUT}")]
+    Broken(Diagnostic),
     /// A recipe or statistics do not parse.
     #[error("this is not JSON of the form that docs/quantization.md shows: {0}")]
     Json(#[from] serde_json::Error),

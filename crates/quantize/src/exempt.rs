@@ -1,6 +1,8 @@
 //! The ops that stay in floats because no one scale would serve their numbers.
 
-use tensorkiln_ir::dialects::func::Return;
+use std::iter::{successors, zip};
+
+use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, OpId, Value};
@@ -8,6 +10,7 @@ use tensorkiln_ir::{Ir, OpId, Value};
 use crate::Target;
 use crate::groups::Records;
 use crate::layers::{computing_ops, is_float};
+use crate::statistics::Record;
 use crate::ties::Kernels;
 
 /// Kernels overflow on the scale of a greater constant.
@@ -34,6 +37,45 @@ pub(crate) fn unbounded(ir: &Ir, target: &dyn Target, records: &Records, kernels
             *kernel = Err("its numbers span too many orders of magnitude");
         }
     }
+}
+
+/// Exempts the ops that even out an input whose features differ by orders of magnitude.
+pub(crate) fn unlike_features(
+    ir: &Ir,
+    target: &dyn Target,
+    records: &Records,
+    kernels: &mut Kernels,
+) {
+    let is_uneven =
+        |value: Value| records.get(&value).is_some_and(|record| has_lost_channel(record));
+    let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
+    for &input in bodies.flat_map(|body| ir.arguments(body)).filter(|&&input| is_uneven(input)) {
+        for first in ir.users(input) {
+            let is_step = |&op: &OpId| {
+                let keeps_elements = matches!(kernels.get(&op), Some(Ok((_, Scaling::Selects))));
+                ir.results(op).len() == 1 && (keeps_elements || target.is_elementwise(ir, op))
+            };
+            let next = |&op: &OpId| {
+                let result = *ir.results(op).first()?;
+                ir.users(result).next().filter(|_| ir.has_one_use(result) && is_uneven(result))
+            };
+            let steps = successors(Some(first), next).take_while(is_step).take(2 * MAX_PATH);
+            let steps = Vec::from_iter(steps);
+            if steps.last().is_some_and(|&last| !is_uneven(ir.result(last))) {
+                let why = Err("the features of its input are too unlike for one scale");
+                steps
+                    .into_iter()
+                    .for_each(|op| _ = kernels.entry(op).and_modify(|kernel| *kernel = why));
+            }
+        }
+    }
+}
+
+/// Whether a channel that varies would get few steps of 8 bits that cover all channels.
+fn has_lost_channel(record: &Record) -> bool {
+    let channels = record.channels.iter().flat_map(|channels| zip(&channels.min, &channels.max));
+    let mut widths = channels.map(|(min, max)| f64::from(max - min));
+    widths.any(|width| width > 0.0 && width / record.range.width() * 256.0 < LEAST_STEPS / 2.0)
 }
 
 /// The ops that join very unlike tensors, such as boxes and scores, into an output.

@@ -9,6 +9,7 @@ use tensorkiln_ir::dialects::quant::{Scaling, Storage, Uniform};
 use tensorkiln_ir::{Ir, Owner, Use, Value};
 
 use crate::calibrate::activations;
+use crate::layers::is_control_flow;
 use crate::statistics::Record;
 use crate::ties::{Kernels, Tie, Width, kernel_type};
 use crate::{Range, Target, ranges};
@@ -134,8 +135,10 @@ impl Groups {
         kernels: &Kernels,
         ties: &[Tie],
     ) -> Self {
+        // What control flow gives is stored as its ties say.
+        let computing = kernels.iter().filter(|(op, _)| !is_control_flow(ir, **op));
         let integer_ops =
-            kernels.iter().filter_map(|(&op, kernel)| Some((ir.results(op), kernel.ok()?.0)));
+            computing.filter_map(|(&op, kernel)| Some((ir.results(op), kernel.ok()?.0)));
         let given = integer_ops.chain(ties.iter().map(|tie| (&tie.receivers[..], tie.width)));
         let stored = given
             .flat_map(|(values, width)| values.iter().map(move |&value| (value, width)))

@@ -32,6 +32,10 @@ impl Histogram {
         self.0.is_empty()
     }
 
+    pub(crate) fn share_a_bin(a: f32, b: f32) -> bool {
+        a.to_bits() >> DROPPED_BITS == b.to_bits() >> DROPPED_BITS
+    }
+
     /// Whether an infinity or NaN was counted.
     pub(crate) fn has_non_finite(&self) -> bool {
         self.0.iter().any(|&(bin, _)| !middle(bin).is_finite())

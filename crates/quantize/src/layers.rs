@@ -27,8 +27,13 @@ pub struct Layers {
 }
 
 /// Whether the regions of `op` are a part of its formula, as that of a reduction is, and no control flow.
-pub(crate) fn is_formula(ir: &Ir, op: OpId) -> bool {
+fn is_formula(ir: &Ir, op: OpId) -> bool {
     ir.def(op).get::<Implementation<dyn Semantics>>().is_some()
+}
+
+/// Whether `op` is a loop or a branch.
+pub(crate) fn is_control_flow(ir: &Ir, op: OpId) -> bool {
+    !ir.regions(op).is_empty() && !is_formula(ir, op)
 }
 
 /// The ops inside functions that are neither constants, terminators nor parts of another's formula.

@@ -14,6 +14,7 @@
 //! # Ok::<(), tensorkiln_quantize::Error>(())
 //! ```
 
+mod accuracy;
 #[doc(hidden)]
 pub mod annotations;
 mod budget;
@@ -37,8 +38,10 @@ mod statistics;
 mod store;
 mod target;
 mod ties;
+mod verdict;
 mod weights;
 
+pub use accuracy::{Accuracy, OutputAccuracy, OutputKind, RUINED_BELOW, Score};
 pub use error::Error;
 pub use layers::Layers;
 pub use quantizer::{Quantized, Quantizer};
@@ -49,6 +52,7 @@ pub use samples::{Progress, Sample};
 pub use scheme::{Granularity, IoType, Mode, Scheme, WeightFormat};
 pub use statistics::Statistics;
 pub use target::{Channels, RangeOf, Target, Weights};
+pub use verdict::Ruin;
 #[doc(hidden)]
 pub use weights::{DECLARED_SCALES, spanning_type};
 

@@ -2,41 +2,46 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::iter::Sum;
+use std::iter::{Sum, repeat, zip};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
-use tensorkiln_ir::{Interpreter, Ir, Type, Value};
+use tensorkiln_ir::{Interpreter, Type, Value};
 
 use crate::layers::{computing_ops, is_float};
-use crate::{Error, LayerNoise, Quantized, Quantizer, Report, Result, Sample, Scheme, samples};
+use crate::{
+    Accuracy, Error, LayerNoise, Quantized, Quantizer, Report, Result, Sample, Scheme, samples,
+};
 
 /// The sums of the squares of a signal and of its error.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Energy {
     signal: f64,
-    pub(crate) noise: f64,
+    noise: f64,
 }
 
 impl Energy {
-    /// Only floats count. A result of another shape, or one that is not finite, counts as all lost.
-    fn between(exact: &Tensor, found: &Tensor) -> Self {
-        if exact.dtype() != DType::F32 {
-            return Self::default();
-        }
-        let found = if exact.sizes() == found.sizes() {
-            found.to_vec::<f32>()
-        } else {
-            vec![0.0; exact.len()]
+    /// A number that is missing or not finite counts as all lost.
+    pub(crate) fn between(exact: &Tensor, found: &Tensor) -> Self {
+        let parts = |tensor: &Tensor| match Term::from(tensor.clone()).parts() {
+            Ok(parts) if tensor.dtype().complex_part().is_some() => {
+                parts.iter().flat_map(Term::tensor).flat_map(Tensor::to_vec::<f32>).collect()
+            }
+            _ => tensor.to_vec::<f32>(),
         };
-        let pairs =
-            exact.to_vec::<f32>().into_iter().zip(found).filter(|(exact, _)| exact.is_finite());
+        // Lists of what was found, such as boxes, may differ in length.
+        let found = if exact.sizes().get(1..) == found.sizes().get(1..) {
+            parts(found)
+        } else {
+            Vec::new()
+        };
+        let pairs = zip(parts(exact), found.into_iter().chain(repeat(0.0)));
         let energy = |(exact, found): (f32, f32)| Self {
             signal: f64::from(exact).powi(2),
             noise: (f64::from(exact) - if found.is_finite() { found.into() } else { 0.0 }).powi(2),
         };
-        pairs.map(energy).sum()
+        pairs.filter(|(exact, _)| exact.is_finite()).map(energy).sum()
     }
 
     pub(crate) fn decibels(self) -> f64 {
@@ -53,22 +58,6 @@ impl Sum for Energy {
     }
 }
 
-/// The outputs of each sample.
-pub(crate) fn outputs(ir: &Ir, samples: &[Sample]) -> Result<Vec<Vec<Tensor>>> {
-    samples::each(ir, samples, &|_| Ok(()), || Interpreter::new(ir), samples::call)
-}
-
-/// The error of `ir` on `samples`, whose `exact` outputs are known.
-pub(crate) fn of_outputs(ir: &Ir, samples: &[Sample], exact: &[Vec<Tensor>]) -> Result<Energy> {
-    let found = outputs(ir, samples)?;
-    Ok(exact
-        .iter()
-        .flatten()
-        .zip(found.iter().flatten())
-        .map(|(exact, found)| Energy::between(exact, found))
-        .sum())
-}
-
 fn numbers(ty: Type, stored: Term) -> Option<Tensor> {
     ty.dequantize(stored).ok()?.tensor().ok().map(Tensor::computed)
 }
@@ -77,8 +66,9 @@ fn numbers(ty: Type, stored: Term) -> Option<Tensor> {
 pub(crate) fn report(
     quantizer: &Quantizer,
     Quantized { ir, exact, layers, .. }: &Quantized,
+    samples: &[Sample],
 ) -> Result<Report> {
-    let (samples, mut ir, mut exact) = (quantizer.samples, ir.clone(), exact.clone());
+    let (mut ir, mut exact) = (ir.clone(), exact.clone());
     if samples.is_empty() {
         return Err(Error::NeedsSamples("a report"));
     }
@@ -138,20 +128,17 @@ pub(crate) fn report(
         |(first, second, waiting, errors), at, sample| {
             waiting.borrow_mut().clear();
             errors.replace(vec![Default::default(); layers.all.len()]);
-            let (exact, found) =
-                (samples::call(first, at, sample)?, samples::call(second, at, sample)?);
-            Ok((
-                exact.iter().zip(&found).map(|(a, b)| Energy::between(a, b)).sum::<Energy>(),
-                errors.take(),
-            ))
+            let exact = samples::call(first, at, sample)?;
+            let found = samples::call(second, at, sample)?;
+            Ok(((exact, found), errors.take()))
         },
     )?;
+    let ((expected, found), errors): ((Vec<_>, Vec<_>), Vec<Errors>) = measured.into_iter().unzip();
 
     let row = |(at, value): (usize, &Option<Value>)| {
         let (layer, op) = (&layers.all[at], ir.defining_op((*value)?)?);
-        let [total, own] = [0, 1].map(|which| {
-            measured.iter().map(|(_, errors)| errors[at][which]).sum::<Energy>().decibels()
-        });
+        let [total, own] = [0, 1]
+            .map(|which| errors.iter().map(|errors| errors[at][which]).sum::<Energy>().decibels());
         let is_narrowed = |&it: &Value| {
             ir.ty(it).dtype() != Some(DType::F32)
                 && ir.ty(it).expressed().dtype().is_some_and(DType::is_float)
@@ -177,7 +164,7 @@ pub(crate) fn report(
             rounding_snr: own,
         })
     };
-    let snr = measured.iter().map(|(outputs, _)| *outputs).sum::<Energy>().decibels();
+    let snr = Accuracy::between(exact, quantizer.target, samples, [&expected, &found]).decibels();
     Ok(Report {
         layers: last_of_layer.iter().enumerate().filter_map(row).collect(),
         snr,

@@ -26,6 +26,11 @@ const BOTTOM: f64 = 290.0;
 const DECIBELS: (f64, f64) = (-20.0, 100.0);
 
 impl Report {
+    /// Whether `text` starts as a page of [`to_html`](Self::to_html) does.
+    pub fn is_page(text: &str) -> bool {
+        text.lines().take(6).any(|line| line.starts_with("<title>Quantization of "))
+    }
+
     /// The report with a chart, under the heading `title`.
     pub fn to_html(&self, title: &str) -> String {
         let cells = |tag: &str, texts: &[String]| {

@@ -20,9 +20,6 @@ use crate::{budget, exempt, noise, samples};
 
 /// The most that a remark lists by name.
 const MAX_LISTED: usize = 8;
-const CHECKED_SAMPLES: usize = 2;
-/// Below this, the noise is a third of the signal.
-const POOR_DECIBELS: f64 = 10.0;
 
 /// How to quantize.
 #[non_exhaustive]
@@ -37,7 +34,8 @@ pub struct Quantizer<'a> {
     pub statistics: Statistics,
     /// What the inputs and the outputs become.
     pub io_types: [IoType; 2],
-    /// The signal-to-noise ratio of the outputs, in decibels, for which layers are made more precise.
+    /// The signal-to-noise ratio of each output, in decibels, for which layers are made more precise. Negative
+    /// infinity accepts any result.
     pub min_snr: Option<f64>,
     /// Hears how far long work is.
     pub progress: Progress<'a>,
@@ -56,8 +54,6 @@ pub struct Quantized {
     pub statistics: Statistics,
     /// What the user might not expect, such as the ops that stay in floats.
     pub notes: Vec<String>,
-    /// The signal-to-noise ratio of the outputs on the first samples, in decibels, if it was measured.
-    pub snr: Option<f64>,
     /// The float program just before its types changed, which has the same values.
     pub(crate) exact: Ir,
     pub(crate) layers: Layers,
@@ -89,7 +85,9 @@ impl<'a> Quantizer<'a> {
     /// Quantizes `ir`.
     pub fn run(&self, ir: &Ir) -> Result<Quantized> {
         let mut ir = ir.clone();
-        if self.min_snr.is_some() {
+        self.target.widen_ports(&mut ir, self.io_types.map(|side| side != IoType::Float32));
+        let goal = self.min_snr.filter(|goal| goal.is_finite());
+        if goal.is_some() {
             samples::compute_constants(&mut ir, self.target);
         }
         let declared = || {
@@ -98,9 +96,9 @@ impl<'a> Quantizer<'a> {
             )
         };
         let recipe = self.recipe.clone().unwrap_or_else(declared);
-        let mut quantized = match self.min_snr {
+        let mut quantized = match goal {
             Some(decibels) => budget::meet(self, &ir, &recipe, decibels)?,
-            None => self.checked(self.apply(&ir, &recipe)?)?,
+            None => self.apply(&ir, &recipe)?,
         };
         let layers =
             quantized.layers.all.iter().map(|layer| (layer.kind.as_str(), layer.scope.as_str()));
@@ -109,24 +107,9 @@ impl<'a> Quantizer<'a> {
         Ok(quantized)
     }
 
-    /// Measures how the first samples fare, so that a ruined model does not go unseen.
-    fn checked(&self, mut quantized: Quantized) -> Result<Quantized> {
-        let few = &self.samples[..self.samples.len().min(CHECKED_SAMPLES)];
-        if !few.is_empty() {
-            let decibels =
-                noise::of_outputs(&quantized.ir, few, &noise::outputs(&quantized.exact, few)?)?
-                    .decibels();
-            quantized.snr = Some(decibels).filter(|it| it.is_finite());
-            quantized.notes.extend((decibels < POOR_DECIBELS).then(|| {
-                format!("{decibels:.0} dB of signal over noise is poor; see --report and --min-snr")
-            }));
-        }
-        Ok(quantized)
-    }
-
     /// The error of each layer of what [`run`](Self::run) gave, on the samples.
     pub fn report(&self, quantized: &Quantized) -> Result<Report> {
-        noise::report(self, quantized)
+        noise::report(self, quantized, self.samples)
     }
 
     pub(crate) fn apply(&self, source: &Ir, recipe: &Recipe) -> Result<Quantized> {
@@ -187,11 +170,7 @@ impl<'a> Quantizer<'a> {
             io_types,
             is_lossless,
         };
-        let regridded = Store::run(&mut ir, plan)?;
-        notes.extend(listing(
-            "these weights have no symmetric grid of their own, and were rounded to one",
-            &regridded,
-        ));
+        notes.extend(Store::run(&mut ir, plan)?);
         target.finish(&mut ir);
         ir.attrs_mut(source.root()).remove(DECLARED_SCALES);
         Driver::new([]).without_folding().run(&mut ir, source.root()).map_err(Diagnostics::from)?;
@@ -200,7 +179,6 @@ impl<'a> Quantizer<'a> {
             recipe: recipe.clone(),
             statistics,
             notes,
-            snr: None,
             exact,
             layers,
             kernels,
@@ -272,6 +250,9 @@ impl<'a> Quantizer<'a> {
     fn group(&self, ir: &Ir, layers: &Layers, records: &Records) -> Result<(Kernels, Groups)> {
         let mut kernels = kernels(ir, self.target, layers);
         exempt::unbounded(ir, self.target, records, &mut kernels);
+        if self.io_types[0] == IoType::Float32 {
+            exempt::unlike_features(ir, self.target, records, &mut kernels);
+        }
         if self.io_types[1] == IoType::Float32 {
             let why = Err("the parts of this output are too unlike for one scale");
             kernels.extend(

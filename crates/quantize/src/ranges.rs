@@ -6,6 +6,7 @@ use tensorkiln_ir::tensor::{self, DType, Tensor, Term};
 use tensorkiln_ir::{Ir, Traits, Value};
 
 use crate::Target;
+use crate::histogram::Histogram;
 use crate::statistics::Record;
 
 /// An error from clipping counts this many times as much as one from rounding. It hits the strongest
@@ -95,13 +96,20 @@ pub(crate) fn by_error(
 ) -> Range {
     let full = record.range.with_zero();
     let mut points = record.histogram.points();
-    points.retain(|&(x, _)| full.low < x && x < full.high);
+    // The outermost bins count at the very ends, where a background or a saturated sensor piles up. The ends
+    // were seen at least once, even if the histogram passed over them.
+    let count_at = |is_at_end: &dyn Fn(f32) -> bool| {
+        points.iter().filter(|&&(x, _)| is_at_end(x)).map(|&(_, count)| count).sum::<f64>().max(1.0)
+    };
+    let is_lowest = |x: f32| x <= full.low || Histogram::share_a_bin(x, full.low);
+    let is_highest = |x: f32| x >= full.high || Histogram::share_a_bin(x, full.high);
+    let ends = [(full.low, count_at(&is_lowest)), (full.high, count_at(&is_highest))];
+    points.retain(|&(x, _)| !is_lowest(x) && !is_highest(x));
     if points.is_empty() {
         return record.range;
     }
-    // The ends were seen at least once, even if the histogram passed over them.
-    points.insert(0, (full.low, 1.0));
-    points.push((full.high, 1.0));
+    points.insert(0, ends[0]);
+    points.push(ends[1]);
     let xs: Vec<f32> = points.iter().map(|&(x, _)| x).collect();
     let nudge = (full.width() / 1024.0) as f32;
     let nudged: Vec<f32> = xs.iter().map(|x| x + nudge).collect();

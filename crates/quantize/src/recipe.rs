@@ -1,5 +1,6 @@
 //! Rules that give each layer a scheme, in the JSON of ai-edge-quantizer.
 
+use indexmap::{IndexMap, IndexSet};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,10 @@ struct Rule {
     scheme: Scheme,
     /// Whether a person wrote it, and so expects it to match something.
     is_written: bool,
+}
+
+fn is_boundary(rule: &Rule) -> bool {
+    BOUNDARIES.contains(&rule.kind.as_str())
 }
 
 impl Recipe {
@@ -101,7 +106,7 @@ impl Recipe {
 
     /// These rules, with those that say `io_types`. Without them ai-edge-quantizer would let `*` decide.
     pub(crate) fn with_io_types(mut self, io_types: [IoType; 2]) -> Self {
-        self.0.retain(|rule| !BOUNDARIES.contains(&rule.kind.as_str()));
+        self.0.retain(|rule| !is_boundary(rule));
         BOUNDARIES.into_iter().zip(io_types).fold(self, |recipe, (kind, io_type)| {
             let integer = |bits| Scheme::Integer {
                 bits,
@@ -112,18 +117,39 @@ impl Recipe {
         })
     }
 
-    /// Reads a list of rules.
+    /// Reads a list of rules. As in ai-edge-quantizer, all rules with one regex count at the place of the first
+    /// of them, and one for `*` replaces those before it.
     pub fn from_json(text: &str) -> Result<Self> {
         let stored: Vec<StoredRule> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
         let rule = |(stored, number): (StoredRule, _)| {
             stored.rule().map_err(|problem| Error::Entry { part: "rule", number, problem })
         };
-        stored.into_iter().zip(1..).map(rule).collect::<Result<_>>().map(Self)
+        let mut by_regex = IndexMap::<String, Vec<Rule>>::new();
+        for rule in stored.into_iter().zip(1..).map(rule) {
+            let rule = rule?;
+            let group = by_regex.entry(rule.scope.to_string()).or_default();
+            group.retain(|earlier| rule.kind != ANY || is_boundary(earlier));
+            group.push(rule);
+        }
+        Ok(Self(by_regex.into_values().flatten().collect()))
     }
 
     /// The rules as [`from_json`](Self::from_json) reads them.
     pub fn to_json(&self) -> String {
-        let stored: Vec<_> = self.0.iter().map(StoredRule::of).collect();
+        let mut stored = Vec::<StoredRule>::new();
+        let mut regexes = IndexSet::<String>::new();
+        for rule in &self.0 {
+            let mut next = StoredRule::of(rule);
+            // A rule that reading would move, or that would replace others, needs a spelling of its own.
+            let stays = |regex: &String| {
+                is_boundary(rule) || rule.kind != ANY && regexes.last() == Some(regex)
+            };
+            while regexes.contains(&next.regex) && !stays(&next.regex) {
+                next.regex = format!("(?:{})", next.regex);
+            }
+            regexes.insert(next.regex.clone());
+            stored.push(next);
+        }
         serde_json::to_string_pretty(&stored).expect("rules hold nothing that JSON cannot") + "\n"
     }
 
@@ -137,10 +163,8 @@ impl Recipe {
                 (rule.kind == ANY || rule.kind == kind) && rule.scope.is_match(scope)
             })
         };
-        let is_general = |rule: &Rule| {
-            BOUNDARIES.contains(&rule.kind.as_str())
-                || rule.kind == ANY && rule.scope.as_str() == ".*"
-        };
+        let is_general =
+            |rule: &Rule| is_boundary(rule) || rule.kind == ANY && rule.scope.as_str() == ".*";
         let idle =
             self.0.iter().filter(|rule| rule.is_written && !is_general(rule) && !matches(rule));
         idle.map(|rule| {

@@ -10,7 +10,7 @@ use crate::Scheme;
 pub struct Report {
     /// The layers that give floats and could be quantized, in the order in which they run.
     pub layers: Vec<LayerNoise>,
-    /// The signal-to-noise ratio of all outputs together, in decibels.
+    /// The signal-to-noise ratio of the worst output, in decibels.
     pub snr: f64,
     /// The number of samples that were measured.
     pub samples: usize,
@@ -58,7 +58,7 @@ impl Report {
         } else {
             format!("{:.1} dB", self.snr)
         };
-        format!("The outputs have {ratio} on {} samples.", self.samples)
+        format!("The worst output has {ratio} on {} samples.", self.samples)
     }
 }
 

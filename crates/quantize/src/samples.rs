@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::interfaces::Access;
-use tensorkiln_ir::tensor::{Tensor, Term};
+use tensorkiln_ir::tensor::{DType, Tensor, Term};
 use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits};
 
 use crate::{Error, Result, Target};
@@ -19,6 +19,11 @@ pub struct Sample {
     pub inputs: Vec<Tensor>,
 }
 
+impl Sample {
+    /// The most rounds that the loops of one call may run, so that one which never ends is an error.
+    pub const MAX_ROUNDS: u64 = 1_000_000;
+}
+
 /// Hears what is being done, how many of its steps are done, and how many there are. An error ends the work.
 pub type Progress<'a> = &'a (dyn Fn(&'static str, usize, usize) -> Result<(), Error> + Sync);
 
@@ -30,6 +35,16 @@ pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
     )
 }
 
+/// Whether a call can depend on earlier ones.
+pub(crate) fn has_state(ir: &Ir) -> bool {
+    ir.walk(ir.root()).into_iter().any(|op| accesses_variable(ir, op))
+}
+
+/// The outputs of each sample.
+pub(crate) fn outputs(ir: &Ir, samples: &[Sample]) -> Result<Vec<Vec<Tensor>>> {
+    each(ir, samples, &|_| Ok(()), || Interpreter::new(ir), call)
+}
+
 /// Calls `visit` with each sample and its position, on all cores. `start` makes what it runs them on.
 /// A program that has variables gets them in order and on one of those, so that its state carries over.
 pub(crate) fn each<S, T: Send>(
@@ -39,8 +54,8 @@ pub(crate) fn each<S, T: Send>(
     start: impl Fn() -> S + Sync,
     visit: impl Fn(&mut S, usize, &Sample) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let has_state = ir.walk(ir.root()).into_iter().any(|op| accesses_variable(ir, op));
-    let (length, begun) = (if has_state { samples.len().max(1) } else { 1 }, AtomicUsize::new(0));
+    let length = if has_state(ir) { samples.len().max(1) } else { 1 };
+    let begun = AtomicUsize::new(0);
     let run = |(index, run): (usize, &[Sample])| {
         let mut state = start();
         let step = |(offset, sample)| {
@@ -66,8 +81,9 @@ pub(crate) fn call(
     let known = |term: Term| Ok(term.tensor()?.computed());
     let stored = inputs.iter().zip(&sample.inputs).map(|(ty, input)| match ty.stored().dtype() {
         Some(dtype) if dtype == input.dtype() => Ok(input.clone()),
-        _ => known(ty.quantize(input.clone().into())?),
+        _ => known(ty.quantize(Term::from(input.clone()).convert(DType::F32)?)?),
     });
+    interpreter.limit_rounds(interpreter.rounds() + Sample::MAX_ROUNDS);
     let results = interpreter.run(sample.function.as_str(), &stored.collect::<Result<Vec<_>>>()?);
     let results = results.map_err(|cause| Error::Sample { number: position + 1, cause })?;
     outputs.iter().zip(results).map(|(ty, result)| known(ty.dequantize(result.into())?)).collect()

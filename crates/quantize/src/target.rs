@@ -4,7 +4,7 @@ use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Diagnostics, Ir, OpId, OpState, Type, Value};
 
-use crate::{Layers, Range, Scheme, WeightFormat};
+use crate::{Layers, OutputKind, Range, Scheme, WeightFormat};
 
 /// Gives the range that a tensor was seen to have.
 pub type RangeOf<'a> = &'a dyn Fn(&Ir, Value) -> Option<Range>;
@@ -37,6 +37,28 @@ pub trait Target: Sync {
     /// The operands of `op` that are weights.
     fn weights(&self, ir: &Ir, op: OpId) -> Vec<Weights>;
 
+    /// The format nearest to `wanted` in which the kernel of `op` for integers of `bits` bits takes its weights.
+    /// `None` if it takes them as it does any other operand.
+    fn weight_format(
+        &self,
+        _ir: &Ir,
+        _op: OpId,
+        _bits: u32,
+        wanted: WeightFormat,
+    ) -> Option<WeightFormat> {
+        Some(wanted)
+    }
+
+    /// Whether that kernel's sums of 32 bits can overflow, unless its weights get coarser scales.
+    fn may_overflow(&self, _ir: &Ir, _op: OpId, _bits: u32) -> bool {
+        false
+    }
+
+    /// What the integers that `op` gives stand for, if `op` decides that.
+    fn kind_of_integers(&self, _ir: &Ir, _op: OpId) -> Option<OutputKind> {
+        None
+    }
+
     /// Whether `op` runs on floats with weights in `format`.
     fn has_hybrid_kernel(&self, ir: &Ir, op: OpId, format: WeightFormat) -> bool;
 
@@ -60,6 +82,9 @@ pub trait Target: Sync {
 
     /// A constant of type `ty` with these stored elements.
     fn constant(&self, stored: Tensor, ty: Type) -> OpState;
+
+    /// Turns the inputs and the outputs that hold narrower floats into `f32`, on each side that `is_wanted`.
+    fn widen_ports(&self, _ir: &mut Ir, _is_wanted: [bool; 2]) {}
 
     /// Before calibration, rewrites what the layers' kernels lack or would compute poorly.
     fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostics>;

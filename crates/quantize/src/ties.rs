@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::quant::{Scaling, Uniform};
 use tensorkiln_ir::{Ir, OpId, Use, Value};
 
-use crate::layers::{computing_ops, is_float, is_formula};
+use crate::layers::{computing_ops, is_control_flow, is_float};
 use crate::samples::accesses_variable;
 use crate::{Layers, Scheme, Target};
 
@@ -58,8 +58,8 @@ pub(crate) fn ties(ir: &Ir, target: &dyn Target, kernels: &mut Kernels) -> Vec<T
                     ir.defining_op(ir.operands(op)[0]).and_then(|handle| ir.resource_name(handle));
                 variables.entry(name).or_default().push(op);
             }
-            Some(&Ok((width, _))) if !ir.regions(op).is_empty() && !is_formula(ir, op) => {
-                carried.extend(flows(ir, op, width))
+            Some(&Ok((width, _))) if is_control_flow(ir, op) => {
+                carried.extend(flows(ir, op, kernels, width))
             }
             Some(&Ok((width, scaling @ (Scaling::Selects | Scaling::Blends)))) => {
                 ties.push(across(ir, &[op], width, scaling == Scaling::Selects));
@@ -103,8 +103,8 @@ fn across(ir: &Ir, ops: &[OpId], width: Width, selects: bool) -> Tie {
     }
 }
 
-/// One tie for each float that a loop carries or a branch gives.
-fn flows(ir: &Ir, op: OpId, width: Width) -> Vec<Tie> {
+/// One tie for each float that a loop carries or a branch gives, unless its last step must stay in floats.
+fn flows(ir: &Ir, op: OpId, kernels: &Kernels, width: Width) -> Vec<Tie> {
     let ends =
         |blocks: &[_]| blocks.iter().filter_map(|&block| ir.last_op(block)).collect::<Vec<_>>();
     let senders = match ir.as_loop(op) {
@@ -112,9 +112,20 @@ fn flows(ir: &Ir, op: OpId, width: Width) -> Vec<Tie> {
         None => ends(&ir.as_branch(op).map(|(_, blocks)| blocks).unwrap_or_default()),
     };
     let tie = |index| {
-        let [_, receivers] =
+        let [sources, receivers] =
             ir.flow_of(op, index).filter(|_| is_float(ir, ir.results(op)[index]))?;
-        Some(Tie {
+        let is_exempt = |inner: OpId| matches!(kernels.get(&inner), Some(Err(_)));
+        let is_inside = |&inner: &OpId| ir.parent_op(inner) == Some(op);
+        let mut makers =
+            sources.iter().filter_map(|&source| ir.defining_op(source)).filter(is_inside);
+        let mut readers =
+            receivers.iter().flat_map(|&receiver| ir.users(receiver)).filter(is_inside);
+        // A bound that the condition only reads is passed on as it came.
+        let stays_float = match makers.clone().next() {
+            Some(_) => makers.any(is_exempt),
+            None => readers.any(is_exempt),
+        };
+        (!stays_float).then(|| Tie {
             sources: senders.iter().map(|&it| Use::new(it, index)).collect(),
             receivers,
             width,

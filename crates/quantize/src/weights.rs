@@ -101,17 +101,35 @@ impl Runs {
 
     /// The type that stores the weights with the least error, if they are all finite.
     pub(crate) fn choose(&self, format: WeightFormat) -> Option<Uniform> {
-        let storage = if format.is_symmetric {
-            symmetric(format.bits)
-        } else {
-            Storage::full(format.bits, true)
+        let full = Storage::full(format.bits, true);
+        let storage = if format.is_symmetric { symmetric(format.bits) } else { full };
+        // Pairs of products of 4 bits cannot overflow.
+        let for_grids = if format.bits < 8 { full } else { storage };
+        let (storage, chosen) = match self.on_own_grids(for_grids) {
+            Some(exact) => (for_grids, exact),
+            None => (storage, self.each(|run| self.mapping(run, storage, format.is_symmetric))?),
         };
-        let chosen = self.each(|run| self.mapping(run, storage, format.is_symmetric))?;
         // Zeros take the finest scale of the others, so that a bias beside them stays precise.
         let finest = chosen.iter().flatten().min_by(|a, b| a.scale.total_cmp(&b.scale));
         let for_zeros =
             Mapping { scale: finest.map_or(1.0 / 16384.0, |it| it.scale), zero_point: 0 };
         Some(self.uniform(storage, chosen.into_iter().map(|it| it.unwrap_or(for_zeros)).collect()))
+    }
+
+    /// The mappings of weights that were quantized before and widened again, as after quantization-aware training.
+    fn on_own_grids(&self, storage: Storage) -> Option<Vec<Option<Mapping>>> {
+        let mapping = |run: &[f32]| {
+            if run.iter().all(|&weight| weight == 0.0) {
+                return Some(None);
+            }
+            let scale = f64::from(grid_of(run, storage)?);
+            let scale = if self.blocks.is_some() { as_block_scale(scale) } else { scale };
+            Some(Some(Mapping { scale, zero_point: 0 }))
+        };
+        // Most weights lie on no grid, and the first few say so.
+        let first: Vec<f32> = self.rows.slabs().iter().next()?.to_vec();
+        first.chunks(self.length.max(1)).try_for_each(|run| mapping(run).map(drop))?;
+        self.each(mapping)?.into_iter().collect()
     }
 
     fn mapping(&self, run: &[f32], storage: Storage, is_symmetric: bool) -> Option<Mapping> {
@@ -142,11 +160,7 @@ impl Runs {
 
     /// The type in which each run is exact, if there is one. A scale that the model `declared` comes first.
     pub(crate) fn recover(&self, declared: &[f32]) -> Option<Uniform> {
-        let fits = |run: &[f32], scale: f32| {
-            run.iter().map(|x| x / scale).all(|steps| {
-                (-128.5..127.5).contains(&steps) && (steps - nearest(steps)).abs() < GRID_TOLERANCE
-            })
-        };
+        let storage = Storage::full(8, true);
         let own = |run: &[f32]| {
             let magnitude = Range::of(run.iter().copied())?.magnitude() as f32;
             let plausible = declared
@@ -154,21 +168,16 @@ impl Runs {
                 .rev()
                 .copied()
                 .skip_while(|&scale| magnitude > 0.0 && scale > magnitude * 1.001);
-            plausible.take_while(|scale| scale * 128.5 >= magnitude).find(|&scale| fits(run, scale))
-        };
-        // A batch norm that was folded in has stretched each channel's grid.
-        let stretched = |run: &[f32]| {
-            let magnitude = Range::of(run.iter().copied())?.magnitude() as f32;
-            (1..=128_u8)
-                .rev()
-                .map(|steps| magnitude / f32::from(steps))
-                .find(|&scale| fits(run, scale))
+            plausible
+                .take_while(|scale| scale * 128.5 >= magnitude)
+                .find(|&scale| fits(run, scale, storage))
         };
         let elements: Vec<f32> = self.rows.to_vec();
         let scales = match own(&elements) {
             Some(scale) => vec![scale; self.rows.sizes()[0]],
+            // A batch norm that was folded in has stretched each channel's grid.
             None => self
-                .each(|run| own(run).or_else(|| stretched(run)))?
+                .each(|run| own(run).or_else(|| grid_of(run, storage)))?
                 .into_iter()
                 .collect::<Option<_>>()?,
         };
@@ -176,8 +185,24 @@ impl Runs {
             .into_iter()
             .map(|scale| Mapping { scale: scale.into(), zero_point: 0 })
             .collect();
-        Some(self.uniform(Storage::full(8, true), mappings))
+        Some(self.uniform(storage, mappings))
     }
+}
+
+/// Whether each weight of `run` is `scale` times an integer of `storage`.
+fn fits(run: &[f32], scale: f32, storage: Storage) -> bool {
+    // Models of 4 bits are published in `bf16`, which moves a weight further off its grid.
+    let tolerance = if storage.bits < 8 { 0.04 } else { GRID_TOLERANCE };
+    let range = storage.range.0 as f32 - 0.5..storage.range.1 as f32 + 0.5;
+    let mut steps = run.iter().map(|weight| weight / scale);
+    steps.all(|steps| range.contains(&steps) && (steps - nearest(steps)).abs() < tolerance)
+}
+
+/// The finest scale that `run` [`fits`].
+fn grid_of(run: &[f32], storage: Storage) -> Option<f32> {
+    let [low, high] = extremes(run);
+    let scales = (1..=-storage.range.0).rev().map(|steps| high.max(-low) / steps as f32);
+    scales.filter(|scale| scale.is_normal()).find(|&scale| fits(run, scale, storage))
 }
 
 /// Files hold the scale of a block in `f16`, and XNNPACK computes with it in `bf16`.

@@ -11,6 +11,11 @@ use tensorkiln_tfl::target::micro;
 const MARK: &str = "/* Written by Tensorkiln. */";
 const BYTES_PER_LINE: usize = 16;
 
+/// Whether `text` is a source file from here.
+pub(crate) fn is_own(text: &str) -> bool {
+    text.lines().next().is_some_and(|line| line.contains(MARK))
+}
+
 /// The file's stem, with all but ASCII letters and digits as `_`. Callers add a suffix, which keeps
 /// it apart from keywords.
 fn prefix(path: &Path) -> String {

@@ -14,7 +14,7 @@ use tensorkiln_native::{self as native, Compiled, Machine};
 use tensorkiln_passes::pipelines;
 
 use crate::model::default_function;
-use crate::output::write_atomically;
+use crate::output::Files;
 use crate::{Error, GraphSummary, Selection, Source, registry};
 
 /// How to compile. The default compiles the whole model for this processor.
@@ -96,8 +96,10 @@ pub fn compile(
 
     let compiled = native::compile(&ir, function, &name, &machine).map_err(about(input))?;
     let (text, workspace_size) = (compiled.header.clone(), compiled.workspace_size);
-    write_atomically(output, |file| file.write_all(&package(compiled)?))?;
-    write_atomically(&header, |file| file.write_all(text.as_bytes()))?;
+    let mut files = Files::default();
+    files.add(output, |file| file.write_all(&package(compiled)?))?;
+    files.add(&header, |file| file.write_all(text.as_bytes()))?;
+    files.commit()?;
     Ok(CompileSummary { graph: GraphSummary::of(&ir, function), workspace_size, header })
 }
 

@@ -14,9 +14,9 @@ use tensorkiln_passes::to_stablehlo;
 use tensorkiln_quantize::Quantizer;
 use tensorkiln_stablehlo::vhlo;
 
-use crate::output::{Outcome, Output, check_paths};
+use crate::output::{Files, Outcome, Output, SideFile, check_paths};
 use crate::progress::Progress;
-use crate::verify::Conversion;
+use crate::verify::{Conversion, Original};
 use crate::{Error, Format, Options, Source, Summary, Verified, channels_last, registry};
 
 /// Converts the model at `input` to a file at `output`. On an error, whatever was at `output` stays
@@ -57,11 +57,12 @@ impl Job<'_> {
             return Err(Error::Unsuitable { path: title.to_owned(), problem });
         }
         let source = Source::open(input)?;
-        let beside = options.quantization.saved().chain(options.deployment.saved());
-        let written = Vec::from_iter(file.into_iter().chain(beside));
+        let beside = Vec::from_iter(options.quantization.saved().chain(options.deployment.saved()));
+        let written = Vec::from_iter(file.into_iter().chain(beside.iter().map(|side| side.path)));
         written.iter().try_for_each(|path| source.check_is_not_overwritten_by(path))?;
         check_paths(&options.quantization.read_files()?, &written)?;
         options.verify.iter().try_for_each(|it| it.check_paths(&written))?;
+        beside.iter().try_for_each(SideFile::check_replaces_only_its_own)?;
 
         let progress = &Progress::new(options.shows_progress, options.stop.clone());
         progress.begin("reading");
@@ -113,6 +114,7 @@ impl Job<'_> {
         };
         let mut check =
             Conversion::start(input, ir, self.preparation(refines), &pipeline, &adapt, options);
+        let original = self.original(ir, refines);
         self.apply(&pipeline, ir)?;
         adapt(ir)?;
         if let Some(check) = &mut check
@@ -120,12 +122,16 @@ impl Job<'_> {
         {
             check.float = Some(ir.clone());
         }
+        let finish = |ir: &mut Ir| options.deployment.finish(ir, input);
+        let names = [input, self.title];
         let mut outcome =
-            options.quantization.run(ir, &LiteRt, [input, self.title], self.progress)?;
+            options.quantization.run(ir, &LiteRt, original, &finish, names, self.progress)?;
         outcome.notes.extend(batch_notes);
         let layout = options.deployment.lay_out(ir, input, &mut outcome)?;
         let verified =
-            self.write(output, check, layout.size(), |mut out| layout.write(&mut out))?;
+            self.write(output, &mut outcome.files, check, layout.size(), |mut out| {
+                layout.write(&mut out)
+            })?;
         outcome.conclude(Summary { verified, ..Summary::of_tflite(ir, &layout, options.rnn) })
     }
 
@@ -151,20 +157,30 @@ impl Job<'_> {
             &|_| Ok(()),
             options,
         );
+        let original = self.original(ir, refines);
         self.apply(&pipeline, ir)?;
         let mut outcome = Outcome::default();
         if quantizes {
             check.iter_mut().for_each(|check| check.float = Some(ir.clone()));
             self.apply(&pipelines::to_layers(), ir)?;
-            outcome =
-                options.quantization.run(ir, &Stablehlo, [input, self.title], self.progress)?;
-            self.apply(&pipelines::from_layers(), ir)?;
+            let finish = |ir: &mut Ir| self.apply(&pipelines::from_layers(), ir);
+            let names = [input, self.title];
+            outcome = options.quantization.run(
+                ir,
+                &Stablehlo,
+                original,
+                &finish,
+                names,
+                self.progress,
+            )?;
         }
         if let Format::StablehloArtifact(version) = options.format {
             let artifact =
                 vhlo::encode(ir, version).map_err(|faults| self.unconvertible(faults))?;
             let verified =
-                self.write(output, check, artifact.size(), |mut out| artifact.write(&mut out))?;
+                self.write(output, &mut outcome.files, check, artifact.size(), |mut out| {
+                    artifact.write(&mut out)
+                })?;
             let summary = Summary::of_stablehlo(ir, artifact.size(), Some(version.to_string()));
             return outcome.conclude(Summary { verified, ..summary });
         }
@@ -172,7 +188,8 @@ impl Job<'_> {
         located.locations = true;
         let text = text::print(ir, ir.root(), &located);
         let size = text.len() as u64;
-        let verified = self.write(output, check, size, |out| out.write_all(text.as_bytes()))?;
+        let verified = self
+            .write(output, &mut outcome.files, check, size, |out| out.write_all(text.as_bytes()))?;
         outcome.conclude(Summary { verified, ..Summary::of_stablehlo(ir, size, None) })
     }
 
@@ -193,22 +210,32 @@ impl Job<'_> {
         if self.is_tflite { pipelines::rewriting(refines, false) } else { pipelines::to_runnable() }
     }
 
+    /// Keeps the model as it was read, if there are samples on which to compare the quantized one with it.
+    fn original(&self, ir: &Ir, refines: bool) -> Option<Original<'_>> {
+        self.options.quantization.calibration.as_ref().map(|_| Original {
+            ir: ir.clone(),
+            preparation: self.preparation(refines),
+            channels_last: &self.options.channels_last,
+        })
+    }
+
     /// Writes the `size` bytes that `fill` gives, provided that they pass the `check`.
     fn write(
         &self,
         output: Output<'_>,
+        files: &mut Files,
         check: Option<Conversion<'_>>,
         size: u64,
         fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
     ) -> Result<Option<Verified>, Error> {
         let watched = |out: &mut (dyn Write + Send)| fill(&mut self.progress.writing(out, size));
-        let Some(check) = check else { return output.write(size, watched).map(|()| None) };
+        let Some(check) = check else { return output.write(files, size, watched).map(|()| None) };
         let mut memory = Vec::new();
-        Output::Memory(&mut memory).write(size, watched)?;
+        Output::Memory(&mut memory).write(files, size, watched)?;
         let bytes = Bytes::from(memory);
         self.progress.begin("verifying");
         let verified = check.verify(&bytes)?;
-        output.write(size, |out| self.progress.writing(out, size).write_all(&bytes))?;
+        output.write(files, size, |out| self.progress.writing(out, size).write_all(&bytes))?;
         Ok(Some(verified))
     }
 }

@@ -1,12 +1,13 @@
 //! The options that say where a `.tflite` file is to run.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tensorkiln_ir::{Diagnostics, Ir};
 use tensorkiln_tfl::target::micro::Arena;
 use tensorkiln_tflite_file::Layout;
 
-use crate::output::Outcome;
+use crate::output::{Outcome, SideFile};
 use crate::{Error, Format, Target, c_sources, shapes};
 
 /// Where the model is to run. The default is the newest LiteRT on a CPU.
@@ -30,12 +31,17 @@ impl Deployment {
             return Some("--target and --c-array apply only to a .tflite file");
         }
         let needs_micro = self.max_ram.is_some() || self.op_resolver.is_some();
-        (needs_micro && !self.targets.contains(&Target::Micro))
+        (needs_micro && self.micro().is_none())
             .then_some("--max-ram and --op-resolver need --target micro")
     }
 
-    pub(crate) fn saved(&self) -> impl Iterator<Item = &Path> {
-        [&self.c_array, &self.op_resolver].into_iter().filter_map(|it| it.as_deref())
+    fn micro(&self) -> Option<Target> {
+        self.targets.iter().copied().find(|target| target.micro_date().is_some())
+    }
+
+    pub(crate) fn saved(&self) -> impl Iterator<Item = SideFile<'_>> {
+        let paths = [&self.c_array, &self.op_resolver].into_iter();
+        paths.filter_map(|path| SideFile::at(path, c_sources::is_own))
     }
 
     /// Sets an unknown batch to 1 if a target needs that. Gives a note for each input that changed.
@@ -57,20 +63,24 @@ impl Deployment {
         self.each_target(model, |target| target.fit(ir))
     }
 
-    /// Fails unless `ir` fits every target. Adds to `outcome` what goes with the file that it lays out.
+    /// What follows quantizing. It fails unless `ir` then fits every target.
+    pub(crate) fn finish(&self, ir: &mut Ir, model: &Path) -> Result<(), Error> {
+        self.each_target(model, |target| target.finish(ir))?;
+        self.each_target(model, |target| Diagnostics::check(target.misfits(ir)))
+    }
+
+    /// Lays out the file, and adds to `outcome` what goes with it.
     pub(crate) fn lay_out(
         &self,
-        ir: &mut Ir,
+        ir: &Ir,
         model: &Path,
         outcome: &mut Outcome,
     ) -> Result<Layout, Error> {
-        self.each_target(model, |target| target.finish(ir))?;
-        self.each_target(model, |target| Diagnostics::check(target.misfits(ir)))?;
-        if self.targets.contains(&Target::Micro) {
+        if let Some(target) = self.micro() {
             let arena = Arena::of(ir);
             arena.check(ir, self.max_ram.unwrap_or(u64::MAX)).map_err(|fault| Error::Unfit {
                 path: model.to_owned(),
-                target: Target::Micro,
+                target,
                 faults: fault.into(),
             })?;
             outcome.notes.push(format!(
@@ -82,12 +92,17 @@ impl Deployment {
         let layout =
             Layout::of(ir).map_err(|cause| Error::Encoding { path: model.to_owned(), cause })?;
         if let Some(path) = &self.c_array {
-            let mut bytes = Vec::new();
-            layout.write(&mut bytes).map_err(|cause| Error::Write { path: path.clone(), cause })?;
-            outcome.files.push((path.clone(), c_sources::array(path, &bytes)));
+            outcome.files.add(path, |file| {
+                let mut bytes = Vec::new();
+                layout.write(&mut bytes)?;
+                file.write_all(c_sources::array(path, &bytes).as_bytes())
+            })?;
         }
-        let resolver = |path: &PathBuf| (path.clone(), c_sources::op_resolver(path, ir));
-        outcome.files.extend(self.op_resolver.as_ref().map(resolver));
+        if let Some(path) = &self.op_resolver {
+            outcome
+                .files
+                .add(path, |file| file.write_all(c_sources::op_resolver(path, ir).as_bytes()))?;
+        }
         Ok(layout)
     }
 

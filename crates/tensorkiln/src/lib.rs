@@ -54,9 +54,11 @@ pub use summary::{GraphSummary, Summary, TensorSummary};
 pub use tensorkiln_ir as ir;
 pub use tensorkiln_passes::pipelines::Rnn;
 pub use tensorkiln_passes::registry;
-pub use tensorkiln_quantize::{IoType, LayerNoise, Mode, Range, Report};
+pub use tensorkiln_quantize::{
+    Accuracy, IoType, LayerNoise, Mode, OutputAccuracy, Range, Report, Score,
+};
 pub use tensorkiln_stablehlo::vhlo::Version as StablehloVersion;
 pub use tensorkiln_tf_import::{Selection, write_graph_def};
-pub use tensorkiln_tfl::builtin::Release;
+pub use tensorkiln_tfl::kernels::{Month, Release};
 pub use tensorkiln_tfl::target::Target;
 pub use verify::{Culprit, Mismatch, OutputNoise, Verification, Verified};

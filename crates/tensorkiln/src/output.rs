@@ -1,18 +1,46 @@
 //! Where a conversion's results go.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Report, Summary};
+use tensorkiln_tool::internal::Staged;
+
+use crate::{Accuracy, Error, Report, Summary};
+
+/// The files of one command. None takes its place until all are complete.
+#[derive(Default)]
+pub(crate) struct Files(Vec<(PathBuf, Staged)>);
+
+impl Files {
+    /// Lets `write` fill the file that is to be at `path`.
+    pub(crate) fn add(
+        &mut self,
+        path: &Path,
+        write: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        let staged = Staged::new(path, write)
+            .map_err(|cause| Error::Write { path: path.to_owned(), cause })?;
+        self.0.push((path.to_owned(), staged));
+        Ok(())
+    }
+
+    pub(crate) fn commit(self) -> Result<(), Error> {
+        let commit = |(path, staged): (PathBuf, Staged)| {
+            staged.commit().map_err(|cause| Error::Write { path, cause })
+        };
+        self.0.into_iter().try_for_each(commit)
+    }
+}
 
 /// Lets `write` fill a new file, which takes the place of `path` only if all goes well.
 pub(crate) fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<(), Error> {
-    tensorkiln_tool::internal::write_atomically(path, write)
-        .map_err(|cause| Error::Write { path: path.to_owned(), cause })
+    let mut files = Files::default();
+    files.add(path, write)?;
+    files.commit()
 }
 
 /// Where the converted model goes.
@@ -22,19 +50,45 @@ pub(crate) enum Output<'a> {
 }
 
 impl Output<'_> {
+    /// Writes the `size` bytes that `fill` gives. A file joins `files`.
     pub(crate) fn write(
         self,
+        files: &mut Files,
         size: u64,
         fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
     ) -> Result<(), Error> {
         match self {
-            Self::File(path) => write_atomically(path, |file| fill(file)),
+            Self::File(path) => files.add(path, |file| fill(file)),
             Self::Memory(bytes) => {
                 let room = bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX));
                 let filled = room.map_err(io::Error::other).and_then(|()| fill(bytes));
                 filled.map_err(|cause| Error::Write { path: "the output".into(), cause })
             }
         }
+    }
+}
+
+/// A text that is written beside the model, such as a report or C source.
+pub(crate) struct SideFile<'a> {
+    pub(crate) path: &'a Path,
+    /// Whether a text is one of this kind that Tensorkiln wrote.
+    pub(crate) is_own: fn(&str) -> bool,
+}
+
+impl<'a> SideFile<'a> {
+    pub(crate) fn at(path: &'a Option<PathBuf>, is_own: fn(&str) -> bool) -> Option<Self> {
+        path.as_deref().map(|path| Self { path, is_own })
+    }
+
+    /// Fails if writing it would destroy someone's work, as `--c-array main.c` would.
+    pub(crate) fn check_replaces_only_its_own(&self) -> Result<(), Error> {
+        let is_own = |text: String| text.is_empty() || (self.is_own)(&text);
+        if self.path.is_file() && !fs::read_to_string(self.path).is_ok_and(is_own) {
+            let problem = "this would overwrite a file that Tensorkiln did not write as such; \
+                choose another path, or delete it";
+            return Err(Error::Unsuitable { path: self.path.to_owned(), problem });
+        }
+        Ok(())
     }
 }
 
@@ -63,18 +117,18 @@ pub(crate) fn check_paths(read: &[PathBuf], written: &[&Path]) -> Result<(), Err
 #[derive(Default)]
 pub(crate) struct Outcome {
     pub(crate) notes: Vec<String>,
-    pub(crate) snr: Option<f64>,
+    pub(crate) accuracy: Option<Accuracy>,
     pub(crate) report: Option<Report>,
-    pub(crate) files: Vec<(PathBuf, String)>,
+    pub(crate) files: Files,
 }
 
 impl Outcome {
-    /// Writes the files that go beside the model, and adds the rest to its `summary`.
+    /// Gives all files their places, and adds the rest to the model's `summary`.
     pub(crate) fn conclude(self, mut summary: Summary) -> Result<Summary, Error> {
-        self.files.iter().try_for_each(|(path, text)| {
-            write_atomically(path, |file| file.write_all(text.as_bytes()))
-        })?;
+        self.files.commit()?;
         summary.notes.extend(self.notes);
-        Ok(Summary { snr: self.snr, report: self.report, ..summary })
+        let noisiest = self.accuracy.as_ref().and_then(Accuracy::noisiest);
+        let snr = noisiest.map(|output| output.score.decibels());
+        Ok(Summary { snr, accuracy: self.accuracy, report: self.report, ..summary })
     }
 }

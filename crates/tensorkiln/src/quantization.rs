@@ -1,17 +1,19 @@
 //! The options for quantizing, and the files that go in and come out beside the model.
 
 use std::fs;
+use std::io::Write;
 use std::iter::zip;
 use std::path::{Path, PathBuf};
 
 use tensorkiln_ir::Ir;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_quantize::{
-    self as quantize, IoType, Mode, Quantizer, Range, Recipe, Scheme, Statistics, Target,
+    self as quantize, IoType, Mode, Quantizer, Range, Recipe, Report, Scheme, Statistics, Target,
 };
 
-use crate::output::Outcome;
+use crate::output::{Outcome, SideFile};
 use crate::progress::Progress;
+use crate::verify::Original;
 use crate::{Calibration, Error};
 
 /// The layers whose weights get one scale, instead of one per channel.
@@ -48,7 +50,8 @@ pub struct Quantization {
     pub input_type: Option<IoType>,
     /// What the float outputs become, if not what the recipe says of `OUTPUT`.
     pub output_type: Option<IoType>,
-    /// Layers are made more precise until the outputs have this signal-to-noise ratio, in decibels.
+    /// Layers are made more precise until each output has this signal-to-noise ratio, in decibels. Without it,
+    /// an output under 10 dB on the samples is an error. [`f64::NEG_INFINITY`] accepts any result.
     pub min_snr: Option<f64>,
     /// Whether to measure the error of each layer, for the summary.
     pub report: bool,
@@ -76,15 +79,22 @@ impl Quantization {
             || self.statistics.is_some()
             || self.per_tensor.is_some()
             || self.default_range.is_some()
-            || self.min_snr.is_some()
+            || self.min_snr.is_some_and(f64::is_finite)
             || self.report
             || self.saved().next().is_some()
     }
 
-    pub(crate) fn saved(&self) -> impl Iterator<Item = &Path> {
-        [&self.save_report, &self.save_recipe, &self.save_statistics]
-            .into_iter()
-            .filter_map(|it| it.as_deref())
+    pub(crate) fn saved(&self) -> impl Iterator<Item = SideFile<'_>> {
+        let files = [
+            SideFile::at(&self.save_report, Report::is_page),
+            SideFile::at(&self.save_recipe, |text| {
+                Recipe::from_json(text).is_ok_and(|recipe| is_reproduced(text, &recipe.to_json()))
+            }),
+            SideFile::at(&self.save_statistics, |text| {
+                Statistics::from_json(text).is_ok_and(|found| is_reproduced(text, &found.to_json()))
+            }),
+        ];
+        files.into_iter().flatten()
     }
 
     pub(crate) fn read_files(&self) -> Result<Vec<PathBuf>, Error> {
@@ -155,11 +165,14 @@ impl Quantization {
         Ok(())
     }
 
-    /// Quantizes `ir`, which was read from `model` and is to be written to `output`.
+    /// Quantizes `ir`, which was read from `model` and is to be written to `output`. `finish` gives it its final
+    /// form, which is then held to the `original` if there are samples.
     pub(crate) fn run(
         &self,
         ir: &mut Ir,
         target: &dyn Target,
+        original: Option<Original<'_>>,
+        finish: &dyn Fn(&mut Ir) -> Result<(), Error>,
         [model, output]: [&Path; 2],
         progress: &Progress,
     ) -> Result<Outcome, Error> {
@@ -170,7 +183,7 @@ impl Quantization {
             return if self.has_refinements() {
                 Err(Error::Unsuitable { path: model.to_owned(), problem })
             } else {
-                Ok(Outcome::default())
+                finish(ir).map(|()| Outcome::default())
             };
         }
         let samples = self.calibration.as_ref().map(|it| it.samples(ir, model));
@@ -195,19 +208,36 @@ impl Quantization {
         let report =
             is_reported.then(|| quantizer.report(&quantized)).transpose().map_err(in_model)?;
 
+        let float = std::mem::replace(ir, quantized.ir.clone());
+        finish(ir)?;
+
+        let mut outcome = Outcome { notes: quantized.notes.clone(), ..Outcome::default() };
+        if let Some(original) = original {
+            match quantizer.judge(&quantized, ir, |samples| Ok(original.outputs(&float, samples)?))
+            {
+                Ok(accuracy) => outcome.accuracy = Some(accuracy),
+                Err(quantize::Error::Broken(cause)) if self.min_snr == Some(f64::NEG_INFINITY) => {
+                    outcome.notes.push(format!("the quantized model fails on a sample: {cause}"));
+                }
+                Err(cause) => return Err(in_model(cause)),
+            }
+        }
         let title = output.file_name().unwrap_or_default().to_string_lossy();
-        let files = [
-            self.save_report
-                .clone()
-                .zip(report.as_ref())
-                .map(|(path, report)| (path, report.to_html(&title))),
-            self.save_recipe.clone().map(|path| (path, quantized.recipe.to_json())),
-            self.save_statistics.clone().map(|path| (path, quantized.statistics.to_json())),
+        let texts = [
+            self.save_report.as_ref().zip(report.as_ref().map(|report| report.to_html(&title))),
+            self.save_recipe.as_ref().map(|path| (path, quantized.recipe.to_json())),
+            self.save_statistics.as_ref().map(|path| (path, quantized.statistics.to_json())),
         ];
-        *ir = quantized.ir;
-        let files = files.into_iter().flatten().collect();
-        Ok(Outcome { notes: quantized.notes, snr: quantized.snr, report, files })
+        for (path, text) in texts.into_iter().flatten() {
+            outcome.files.add(path, |file| file.write_all(text.as_bytes()))?;
+        }
+        Ok(Outcome { report, ..outcome })
     }
+}
+
+/// A file that a person wrote differs from our own rendering of it, if only in its layout.
+fn is_reproduced(text: &str, rendering: &str) -> bool {
+    text.lines().eq(rendering.lines())
 }
 
 fn read<T>(path: &Path, parse: fn(&str) -> Result<T, quantize::Error>) -> Result<T, Error> {

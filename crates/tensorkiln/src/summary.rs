@@ -9,7 +9,7 @@ use tensorkiln_ir::{Ir, OpId, Traits, Type};
 use tensorkiln_tfl as tfl;
 use tensorkiln_tflite_file::Layout;
 
-use crate::{Report, Rnn, Verified};
+use crate::{Accuracy, OutputAccuracy, Report, Rnn, Verified};
 
 /// What a conversion wrote. It displays as a few lines for a terminal.
 #[derive(Clone, Debug)]
@@ -25,8 +25,10 @@ pub struct Summary {
     pub min_runtime_version: Option<String>,
     /// What the application must do, or might not expect.
     pub notes: Vec<String>,
-    /// The signal-to-noise ratio of the outputs on the first samples, in decibels, if it was measured.
+    /// The signal-to-noise ratio of the noisiest output on the samples, in decibels, if it was measured.
     pub snr: Option<f64>,
+    /// How near each output is to the source's on the samples, if there are any.
+    pub accuracy: Option<Accuracy>,
     /// The error of each layer, if that was asked for.
     pub report: Option<Report>,
     /// How the file agrees with its source, if that was checked.
@@ -126,6 +128,7 @@ impl Summary {
             min_runtime_version,
             notes: Vec::new(),
             snr: None,
+            accuracy: None,
             report: None,
             verified: None,
         }
@@ -164,12 +167,25 @@ impl fmt::Display for Summary {
         self.min_runtime_version
             .iter()
             .try_for_each(|version| write!(f, ", for runtime {version} or later"))?;
-        self.snr.iter().try_for_each(|decibels| {
-            write!(f, "\nnoise     {decibels:.0} dB below the signal, on the first samples")
-        })?;
+        self.accuracy.iter().try_for_each(|accuracy| write_worst_outputs(f, accuracy))?;
         self.verified.iter().try_for_each(|verified| write!(f, "\n{verified}"))?;
         self.notes.iter().try_for_each(|note| write!(f, "\nnote      {note}"))
     }
+}
+
+fn write_worst_outputs(f: &mut fmt::Formatter<'_>, accuracy: &Accuracy) -> fmt::Result {
+    let worst = [
+        ("noise", accuracy.noisiest(), "below the signal"),
+        ("labels", accuracy.least_agreeing(), "to the source's"),
+    ];
+    for (heading, output, relation) in worst {
+        let Some(OutputAccuracy { name, score, .. }) = output else { continue };
+        write!(f, "\n{heading:<9} {score} {relation} on {} samples", accuracy.samples)?;
+        if accuracy.outputs.len() > 1 {
+            write!(f, ", at worst, in {}", printable(name))?;
+        }
+    }
+    Ok(())
 }
 
 /// A number of bytes, which displays in a fitting unit.

@@ -61,6 +61,14 @@ fn fit_in_i32(values: &[i64]) -> Result<(), Declined> {
     Ok(())
 }
 
+/// Whether the `factors` that are not 0 lie within three bits of each other.
+#[doc(hidden)]
+pub fn are_alike(factors: &Tensor) -> bool {
+    let magnitudes = factors.unrepeated().to_vec::<f64>().into_iter().map(f64::abs);
+    let nonzero = magnitudes.filter(|&magnitude| magnitude > 0.0);
+    nonzero.clone().fold(0.0, f64::max) <= 8.0 * nonzero.fold(f64::INFINITY, f64::min)
+}
+
 /// Whether one constant can describe `dims` to a reshape, which infers a single unknown size.
 pub fn is_describable(dims: &[Dim]) -> bool {
     match dims.iter().filter(|dim| dim.get().is_none()).count() {

@@ -1,7 +1,7 @@
 //! The `tfl` dialect: the built-in ops of LiteRT (TensorFlow Lite), and the passes that fuse them.
 //!
 //! Ops and attributes are spelled as TensorFlow's converter spells them. Each op carries a
-//! [`Builtin`](builtin::Builtin), which says how files encode it and what its kernel accepts.
+//! [`Builtin`](builtin::Builtin), which says how files encode it, and has a row in the table of [`kernels`].
 //!
 //! ```
 //! use tensorkiln_ir::{Registry, pass::Pipeline, text};
@@ -23,6 +23,7 @@ mod attrs;
 pub mod build;
 pub mod builtin;
 mod flexbuffer;
+pub mod kernels;
 mod lowering;
 mod ops;
 pub mod passes;

@@ -3,7 +3,7 @@
 use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::{Attr, Attrs};
-use tensorkiln_tfl::builtin::Version;
+use tensorkiln_tfl::kernels::Version;
 
 use crate::model::{ABSENT, Model, Operator, Subgraph, Tensor};
 use crate::options::Field;

@@ -3,8 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use tensorkiln_ir::{Attr, Attrs, Ir};
-use tensorkiln_tfl::builtin::Release;
-use tensorkiln_tfl::target::oldest_release;
+use tensorkiln_tfl::kernels::{Release, oldest_release};
 
 use crate::encode::{Header, encode};
 use crate::model::Model;

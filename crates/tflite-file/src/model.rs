@@ -10,7 +10,8 @@ use tensorkiln_ir::tensor::{self, Bytes, DType, Dim, Identity};
 use tensorkiln_ir::{
     Diagnostic, Ir, Location, OpId, RegionId, Symbol, SymbolTable, Traits, Type, UniqueNames, Value,
 };
-use tensorkiln_tfl::builtin::{Builtin, Version};
+use tensorkiln_tfl::builtin::Builtin;
+use tensorkiln_tfl::kernels::{Usage, Version};
 use tensorkiln_tfl::{CallOnce, Custom, Lstm, NoValue, State, While};
 
 use crate::control_edges::{self, Edge};
@@ -238,8 +239,9 @@ impl<'a> Builder<'a> {
             self.graph.tensors[outputs[0] as usize].is_variable = true;
             return Ok(());
         }
-        let builtin =
-            Builtin::of(ir, op).ok_or_else(|| ir.fault(op, "is not one of LiteRT's ops"))?;
+        let (builtin, usage) = Builtin::of(ir, op)
+            .zip(Usage::of(ir, op))
+            .ok_or_else(|| ir.fault(op, "is not one of LiteRT's ops"))?;
         let (subgraphs, passed) = self.regions(op)?;
         for value in passed.iter().filter(|_| ir.is::<While>(op)) {
             let name = self.names.fresh("unchanged");
@@ -263,7 +265,7 @@ impl<'a> Builder<'a> {
             .chain(&passed)
             .map(|operand| *self.indices.get(operand).unwrap_or(&ABSENT))
             .collect();
-        let (mut version, custom) = (builtin.version(ir, op), ir.get::<Custom>(op));
+        let (mut version, custom) = (usage.version(), ir.get::<Custom>(op));
         version.number = version.number.max(ir.attrs(op).get(VERSION).unwrap_or(1));
         let (custom_code, custom_options) =
             custom.map(|it| (it.custom_code, it.custom_option.0)).unzip();

@@ -32,7 +32,7 @@ use opt::{Input, Job};
 pub mod internal {
     pub use crate::console::{Failure, parsed, print, run};
     pub use crate::opt::{Input, Job, pass_flags, with_two_dashes};
-    pub use crate::output::write_atomically;
+    pub use crate::output::{Staged, write_atomically};
 }
 
 /// Reads MLIR text or bytecode, runs the passes of `registry` that `arguments` name, and writes the

@@ -1,43 +1,88 @@
-//! Writing a file so that it is either whole or not there.
+//! Writing files so that each is either whole or not there.
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// Lets `write` fill a new file, which then takes the place of `path`. If anything fails, `path` is
-/// untouched and no other file is left. On Linux that holds even if the process is killed.
+use tempfile::NamedTempFile;
+
+/// A complete file that has yet to take its place. Dropping it leaves that place as it was, and no other file.
+/// On Linux that holds even if the process is killed.
+pub struct Staged {
+    target: PathBuf,
+    content: Content,
+}
+
+enum Content {
+    /// A device or a pipe is written to, and never replaced.
+    Sent,
+    #[cfg(target_os = "linux")]
+    Nameless(File),
+    Named(NamedTempFile),
+}
+
+impl Staged {
+    /// Lets `write` fill a new file that is to take the place of `path`.
+    pub fn new(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
+        let existing = fs::metadata(path).ok();
+        // A link keeps pointing at the file.
+        let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+            // For a folder this fails.
+            write(&mut File::options().write(true).open(path)?)?;
+            return Ok(Self { target, content: Content::Sent });
+        }
+        let fill = |file: &mut File| {
+            existing
+                .iter()
+                .try_for_each(|metadata| file.set_permissions(metadata.permissions()))?;
+            write(file)
+        };
+        #[cfg(target_os = "linux")]
+        if let Some(mut file) = nameless::create(folder_of(&target)) {
+            fill(&mut file)?;
+            return Ok(Self { target, content: Content::Nameless(file) });
+        }
+        let mut named = temporary_beside(&target, |name| File::create_new(name))?;
+        fill(named.as_file_mut())?;
+        Ok(Self { target, content: Content::Named(named) })
+    }
+
+    /// Gives the file its name, which writes no more data.
+    pub fn commit(self) -> io::Result<()> {
+        match self.content {
+            Content::Sent => {}
+            #[cfg(target_os = "linux")]
+            Content::Nameless(file) => {
+                // Only renaming can replace a file.
+                if nameless::link(&file, &self.target).is_err() {
+                    temporary_beside(&self.target, |name| nameless::link(&file, name))?
+                        .persist(&self.target)?;
+                }
+            }
+            Content::Named(named) => drop(named.persist(&self.target)?),
+        }
+        Ok(())
+    }
+}
+
+/// Lets `write` fill a new file, which then takes the place of `path`. If anything fails, `path` is untouched.
 pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> io::Result<()> {
-    let existing = fs::metadata(path).ok();
-    // A device or a pipe is written to, and never replaced. For a folder this fails.
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        return write(&mut File::options().write(true).open(path)?);
-    }
-    // A link keeps pointing at the file.
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let folder =
-        target.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-    let fill = |file: &mut File| {
-        existing.iter().try_for_each(|it| file.set_permissions(it.permissions()))?;
-        write(file)
-    };
-    let mut temporary = tempfile::Builder::new();
-    temporary.prefix(".tensorkiln-");
-    #[cfg(target_os = "linux")]
-    if let Some(mut file) = nameless::create(folder) {
-        fill(&mut file)?;
-        // Only renaming can replace a file.
-        if nameless::link(&file, &target).is_err() {
-            temporary.make_in(folder, |name| nameless::link(&file, name))?.persist(&target)?;
-        }
-        return Ok(());
-    }
-    let mut named = temporary.make_in(folder, |name| File::create_new(name))?;
-    fill(named.as_file_mut())?;
-    named.persist(&target)?;
-    Ok(())
+    Staged::new(path, write)?.commit()
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
+}
+
+fn temporary_beside<T>(
+    path: &Path,
+    make: impl FnMut(&Path) -> io::Result<T>,
+) -> io::Result<NamedTempFile<T>> {
+    tempfile::Builder::new().prefix(".tensorkiln-").make_in(folder_of(path), make)
 }
 
 /// Files that the system removes unless they are given a name.

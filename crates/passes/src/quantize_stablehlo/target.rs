@@ -11,7 +11,8 @@ use tensorkiln_ir::dialects::shape::ShapeOf;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Diagnostics, Traits};
 use tensorkiln_quantize::{
-    Channels, Granularity, Layers, Range, RangeOf, Scheme, Target, WeightFormat, Weights,
+    Channels, Granularity, Layers, OutputKind, Range, RangeOf, Scheme, Target, WeightFormat,
+    Weights,
 };
 
 use super::prelude::*;
@@ -120,6 +121,11 @@ impl Target for Stablehlo {
         } else {
             Vec::new()
         }
+    }
+
+    fn kind_of_integers(&self, ir: &Ir, op: OpId) -> Option<OutputKind> {
+        let hlo::Convert { operand } = ir.get(op)?;
+        ir.ty(operand).dtype()?.is_float().then_some(OutputKind::Magnitudes)
     }
 
     /// Other weights get a cast, which goes again where the product can do without.

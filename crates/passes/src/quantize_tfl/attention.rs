@@ -1,15 +1,19 @@
 //! Keeps the scores that go into a softmax precise: masks of a moderate size, and no needless steps.
 
-use tensorkiln_ir::tensor::Term;
-use tensorkiln_ir::{Ir, OpId};
+use indexmap::IndexSet;
+use tensorkiln_ir::{Ir, OpId, Use};
+use tensorkiln_quantize::{Layers, Range, RangeOf};
 
 use super::Rule;
+use super::exempt::{Reason, exempt};
 use super::prelude::*;
 
-pub(super) const RULES: &[Rule] = &[&drop_shift_of_all_scores, &moderate_mask];
+pub(super) const RULES: &[Rule] = &[&drop_shift_of_all_scores];
 
-/// What a mask subtracts: enough for any softmax, and within what kernels can rescale to the scores.
+/// What a mask subtracts, which is within what kernels can rescale to the scores.
 const MASK: f64 = 1024.0;
+/// That is enough for scores that span no more than this, with room for what calibration has not seen.
+const MAX_SPAN: f32 = 512.0;
 /// A constant at least this large is taken for a mask, if its place says so too.
 const LEAST_MASK: f64 = 9_000.0;
 /// The most ops in a row between a mask and its softmax.
@@ -36,29 +40,71 @@ fn drop_shift_of_all_scores(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     finish(rw, tfl::Softmax { input: add.lhs, ..softmax })
 }
 
-/// A mask of -1e9 would take the whole range of each tensor that it passes through.
-fn moderate_mask(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
-    let (root, mut state) = (rw.root(), rw.state(rw.root()));
-    require!(scheme.activation_bits().is_some() && rw.ty(rw.output()).dtype() == Some(DType::F32));
-    require!(only_reaches_softmax(rw, rw.output(), MAX_PATH));
+/// A mask of -1e9 would take the whole range of each tensor that it passes through, so it becomes [`MASK`]. If
+/// the scores are too great for that, the ops that carry it stay in floats. Gives the ranges that change.
+pub(super) fn moderate_masks(ir: &mut Ir, layers: &Layers, range: RangeOf) -> Vec<(Value, Range)> {
+    let on_integers = |&op: &OpId| layers.scheme(ir, op).activation_bits().is_some();
+    let ops = ir.walk(ir.root()).into_iter().filter(on_integers);
+    let masks = Vec::from_iter(ops.filter_map(|op| mask_of(ir, op)));
+    let mut carriers = IndexSet::<OpId>::from_iter(masks.iter().map(|mask| mask.user));
+    let mut next = 0;
+    while let Some(&op) = carriers.get_index(next) {
+        let carries = |&user: &OpId| !ir.is::<tfl::Softmax>(user) && !ir.is::<tfl::Shape>(user);
+        carriers.extend(ir.users(ir.result(op)).filter(carries));
+        next += 1;
+    }
+
+    let is_carried = |value: Value| ir.defining_op(value).is_some_and(|op| carriers.contains(&op));
+    let operands = carriers.iter().flat_map(|&op| ir.operands(op)).copied();
+    let mut scores =
+        operands.filter(|&value| !is_carried(value)).filter_map(|value| range(ir, value));
+    if scores.any(|seen| seen.high - seen.low > MAX_SPAN) {
+        carriers.into_iter().for_each(|op| exempt(ir, op, Reason::Mask));
+        return Vec::new();
+    }
+    let mut changed = Vec::new();
+    for value in carriers.into_iter().map(|op| ir.result(op)) {
+        // Of a softmax's own input, calibration has seen only what is near the greatest of each row.
+        let is_trimmed =
+            ir.has_one_use(value) && ir.users(value).all(|op| ir.is::<tfl::Softmax>(op));
+        let Some(seen) = range(ir, value).filter(|_| !is_trimmed) else { continue };
+        let low = if f64::from(seen.high) < LEAST_MASK {
+            -MASK as f32
+        } else {
+            seen.low.max(-MASK as f32)
+        };
+        changed.push((value, Range { low, high: seen.high.clamp(0.0, MASK as f32) }));
+    }
+    for mask in masks {
+        let moderate = Rewriter::before(ir, mask.user, |rw| {
+            let constant = rw.known(rw.operands(mask.user)[mask.index()])?;
+            rw.add_known(&constant.clamp(-MASK, MASK)?)
+        });
+        moderate.into_iter().for_each(|constant| ir.set_operand(mask, constant));
+    }
+    changed
+}
+
+/// The operand of `op` that is the constant of an attention mask, if one is.
+fn mask_of(ir: &Ir, op: OpId) -> Option<Use> {
+    let &[result] = ir.results(op) else { return None };
+    let operands = ir.operands(op);
     // Either it takes the place of some elements, or it is a factor on zeros and ones.
-    let is_factor =
-        rw.is::<tfl::Mul>(root) && state.operands.iter().any(|&it| is_indicator(rw, it, MAX_PATH));
-    require!(is_factor || passes_masks_on(rw, root));
+    let is_factor = ir.is::<tfl::Mul>(op)
+        && operands.iter().any(|&operand| is_indicator(ir, operand, MAX_PATH));
+    let is_in_place = ir.ty(result).dtype() == Some(DType::F32)
+        && (is_factor || passes_masks_on(ir, op))
+        && only_reaches_softmax(ir, result, MAX_PATH);
     let is_mask = |elements: &[f64]| {
         let is_large = |x: &f64| *x <= -LEAST_MASK || is_factor && *x >= LEAST_MASK;
         elements.iter().any(is_large)
             && elements.iter().all(|x| is_large(x) || x.abs() < MASK / 4.0)
     };
-    let holds_mask = |&it: &Value| {
-        rw.constant(it)
-            .is_some_and(|it| it.dtype() == DType::F32 && is_mask(&it.unrepeated().to_vec()))
+    let holds_mask = |&operand: &Value| {
+        let floats = ir.constant(operand).filter(|constant| constant.dtype() == DType::F32);
+        floats.is_some_and(|floats| is_mask(&floats.unrepeated().to_vec()))
     };
-    let at = state.operands.iter().position(holds_mask).matched()?;
-    let moderate: Term = rw.known(state.operands[at])?.clamp(-MASK, MASK)?;
-    state.operands[at] = rw.add_known(&moderate)?;
-    let added = rw.add_state(state);
-    Ok(rw.result(added))
+    is_in_place.then(|| operands.iter().position(holds_mask))?.map(|at| Use::new(op, at))
 }
 
 fn passes_masks_on(ir: &Ir, op: OpId) -> bool {
@@ -85,13 +131,13 @@ fn only_reaches_softmax(ir: &Ir, value: Value, depth: usize) -> bool {
 }
 
 /// Whether `value` comes from truth values or integers, or is the complement of something.
-fn is_indicator(rw: &Rewriter, value: Value, depth: usize) -> bool {
-    let Some(op) = rw.defining_op(value).filter(|_| depth > 0) else { return false };
-    let (name, operands) = (rw.def(op).short_name(), rw.operands(op));
+fn is_indicator(ir: &Ir, value: Value, depth: usize) -> bool {
+    let Some(op) = ir.defining_op(value).filter(|_| depth > 0) else { return false };
+    let (name, operands) = (ir.def(op).short_name(), ir.operands(op));
     match name {
-        "cast" if rw.ty(operands[0]).dtype() != Some(DType::F32) => true,
-        "sub" => number(rw, operands[0]) == Some(1.0),
-        "add" => number(rw, operands[1]) == Some(-1.0),
-        _ => REARRANGING.contains(&name) && is_indicator(rw, operands[0], depth - 1),
+        "cast" if ir.ty(operands[0]).dtype() != Some(DType::F32) => true,
+        "sub" => number(ir, operands[0]) == Some(1.0),
+        "add" => number(ir, operands[1]) == Some(-1.0),
+        _ => REARRANGING.contains(&name) && is_indicator(ir, operands[0], depth - 1),
     }
 }

@@ -1,7 +1,11 @@
 //! The ops that have an integer kernel, but would go wrong on it.
 
-use tensorkiln_ir::{Ir, OpId};
-use tensorkiln_quantize::RangeOf;
+use indexmap::IndexSet;
+use rustc_hash::FxHashSet;
+use tensorkiln_ir::dialects::quant::Scaling;
+use tensorkiln_ir::{Ir, OpId, Owner};
+use tensorkiln_quantize::{Layers, RangeOf};
+use tensorkiln_tfl::kernels::Kernel;
 
 use super::prelude::*;
 
@@ -9,16 +13,22 @@ use super::prelude::*;
 pub(super) const MARK: &str = "quant.exempt";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Reason {
+pub(super) enum Reason {
     TooFine,
     Index,
     Logarithm,
+    LoopCondition,
+    Mask,
+    FixedScale,
 }
 
-const REASONS: [(Reason, &str); 3] = [
+const REASONS: [(Reason, &str); 6] = [
     (Reason::TooFine, "the integer kernel cannot tell such small numbers apart"),
     (Reason::Index, "it computes a size or an index, which must be exact"),
     (Reason::Logarithm, "a logarithm needs numbers of too many orders of magnitude"),
+    (Reason::LoopCondition, "it decides when a loop ends"),
+    (Reason::Mask, "the scores are too great for a mask in integers"),
+    (Reason::FixedScale, "its results are too small for the kernel's fixed scale"),
 ];
 /// Comparisons resolve no finer than 1/256, which would leave a narrower range few steps.
 const LEAST_COMPARED: f64 = 0.5;
@@ -26,6 +36,12 @@ const LEAST_COMPARED: f64 = 0.5;
 const MAX_SIZES: usize = 8;
 /// The greatest operand of a logarithm on integers is at most this many times the least.
 const MAX_LOGARITHM_SPAN: f32 = 128.0;
+/// With fewer steps than this up to the greatest result, rounding alone leaves under 20 dB or so.
+const LEAST_FIXED_STEPS: f64 = 8.0;
+
+pub(super) fn exempt(ir: &mut Ir, op: OpId, reason: Reason) {
+    ir.attrs_mut(op).set(MARK, reason as i64);
+}
 
 fn marked(ir: &Ir, op: OpId) -> Option<(Reason, &'static str)> {
     REASONS.get(ir.attrs(op).get::<i64>(MARK)? as usize).copied()
@@ -36,18 +52,64 @@ pub(super) fn reason(ir: &Ir, op: OpId) -> Option<&'static str> {
 }
 
 /// Goes backwards, since an op is exempt for the sake of its users.
-pub(super) fn mark(ir: &mut Ir, range: RangeOf) {
+pub(super) fn mark(ir: &mut Ir, layers: &Layers, range: RangeOf) {
     for op in ir.walk(ir.root()).into_iter().rev() {
+        for step in decide_the_end(ir, op) {
+            exempt(ir, step, Reason::LoopCondition);
+        }
         let &[result] = ir.results(op) else { continue };
         let is_fine = |&it: &Value| range(ir, it).is_some_and(|it| it.width() < LEAST_COMPARED);
         let reason = match ir.ty(result).dtype() {
             Some(DType::Bool) if ir.operands(op).iter().any(is_fine) => Reason::TooFine,
             Some(DType::F32) if becomes_integer(ir, op, result) => Reason::Index,
             Some(DType::F32) if spans_magnitudes(ir, op, result, range) => Reason::Logarithm,
+            Some(DType::F32) if is_lost_in_fixed_scale(ir, op, layers, range) => Reason::FixedScale,
             _ => continue,
         };
-        ir.attrs_mut(op).set(MARK, reason as i64);
+        exempt(ir, op, reason);
     }
+}
+
+/// The ops of a loop that compute the floats which its condition compares. Rounded, a counter might never
+/// advance and an iteration never converge. A choice among floats, such as a decoder's next token, is not followed.
+fn decide_the_end(ir: &Ir, op: OpId) -> IndexSet<OpId> {
+    let Some([cond, body]) = ir.as_loop(op) else { return IndexSet::new() };
+    let mut steps = IndexSet::new();
+    let mut pending = ir.yielded(cond).to_vec();
+    let mut seen = FxHashSet::default();
+    while let Some(value) = pending.pop() {
+        match ir.owner(value) {
+            _ if !seen.insert(value) => {}
+            Owner::Argument(block, at) if block == cond || block == body => {
+                pending.extend(ir.yielded(body).get(at));
+            }
+            Owner::Result(step, _) if ir.ancestors(step).skip(1).any(|outer| outer == op) => {
+                let gives_integers = ir.ty(value).dtype().is_some_and(DType::is_integer);
+                let is_choice = gives_integers && !ir.is::<tfl::Cast>(step);
+                let is_followed = |&operand: &Value| {
+                    !is_choice || ir.ty(operand).dtype().is_some_and(DType::is_integer)
+                };
+                let nested = ir.walk(step);
+                let operands = nested.iter().flat_map(|&inner| ir.operands(inner)).copied();
+                pending.extend(operands.filter(is_followed));
+                steps.extend(nested.into_iter().filter(|_| !is_choice));
+            }
+            _ => {}
+        }
+    }
+    steps
+}
+
+/// A softmax over many alike classes, say, gives numbers that all round to 0.
+fn is_lost_in_fixed_scale(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) -> bool {
+    let steps = || {
+        let bits = layers.scheme(ir, op).activation_bits()?;
+        let Scaling::Fixed(mappings) = Kernel::of(ir.def(op))?.integer_scaling(bits)? else {
+            return None;
+        };
+        Some(range(ir, ir.result(op))?.width() / mappings[usize::from(bits == 16)].scale)
+    };
+    steps().is_some_and(|steps| steps > 0.0 && steps < LEAST_FIXED_STEPS)
 }
 
 fn has(ir: &Ir, op: OpId, reason: Reason) -> bool {

@@ -1,6 +1,8 @@
 //! Ops that have no integer kernel, written in ops that have one.
 
+use tensorkiln_ir::Op;
 use tensorkiln_quantize::{Range, RangeOf};
+use tensorkiln_tfl::kernels::Kernel;
 
 use super::Rule;
 use super::normalization::root_of_square;
@@ -8,14 +10,23 @@ use super::prelude::*;
 
 pub(super) const RULES: &[Rule] = &[&expand, &guard_root];
 
+/// `2 * sqrt(2 / π)`.
+const GELU_SLOPE: f64 = 1.595_769;
 /// The most ops that are followed to show that a tensor is not negative.
 const MAX_PROOF: usize = 8;
-/// The table of `rsqrt` in 16 bits is good for operands whose greatest is this many times their least.
-const MAX_TABLE_SPAN: f32 = 32.0;
+/// The table of `rsqrt` in 16 bits is good from this segment on.
+const FIRST_GOOD_SEGMENT: usize = 8;
+
+/// How many times its least operand the greatest may be, for the table of `rsqrt` to serve. Half of its
+/// segments are for negative numbers.
+fn max_table_span() -> f32 {
+    let segments = Kernel::of(tfl::Rsqrt::def()).and_then(Kernel::table_segments);
+    segments.map_or(f32::INFINITY, |count| (count / 2 / FIRST_GOOD_SEGMENT) as f32)
+}
 
 fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let (root, bits) = (rw.root(), scheme.activation_bits().matched()?);
-    let lacks_kernel = tfl::target::integer_kernel(rw, root, bits).is_none();
+    let lacks_kernel = tfl::target::integer_kernel(rw, root, bits).is_err();
     require!(lacks_kernel && rw.ty(rw.output()).dtype() == Some(DType::F32));
     let (operands, name) = (rw.operands(root).to_vec(), rw.def(root).short_name());
     let x = *operands.first().matched()?;
@@ -67,6 +78,35 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             let factor = rw.add(tfl::Rsqrt { x: sum })?;
             finish(rw, tfl::Mul::of(scaled, factor))
         }
+        // The approximations of Hendrycks and Gimpel (2016). The first is as good as 8 bits are.
+        "gelu" => {
+            let logit = if bits == 8 {
+                times(rw, x, 1.702)?
+            } else {
+                let near = clamp(rw, -4.0, 4.0)?;
+                let square = finish(rw, tfl::Mul::of(near, near))?;
+                let growth = times(rw, square, 0.044715 * GELU_SLOPE)?;
+                let slope = build::scalar(rw, x, GELU_SLOPE)?;
+                let slope = finish(rw, tfl::Add::of(growth, slope))?;
+                finish(rw, tfl::Mul::of(near, slope))?
+            };
+            let gate = finish(rw, tfl::Logistic { x: logit })?;
+            finish(rw, tfl::Mul::of(x, gate))
+        }
+        // One axis at a time keeps each sum short.
+        "mean" | "sum" => {
+            let axes = rw.ty(x).term()?.axes(&rw.term(operands[1])?.ints()?)?;
+            let first = build::axes(rw, axes.get(..1).filter(|_| axes.len() > 1).matched()?)?;
+            let input = match name {
+                "mean" => rw.add(tfl::Mean { input: x, axes: first, keep_dims: true })?,
+                _ => rw.add(tfl::Sum { input: x, axes: first, keep_dims: true })?,
+            };
+            let mut rest = rw.state(root);
+            rest.operands[0] = input;
+            let stages = [rw.defining_op(input).matched()?, rw.add_state(rest)];
+            require!(stages.iter().all(|&op| tfl::target::integer_kernel(rw, op, bits).is_ok()));
+            Ok(rw.result(stages[1]))
+        }
         "elu" => {
             let (zero, one) = (build::scalar(rw, x, 0.0)?, build::scalar(rw, x, -1.0)?);
             let (below, above) =
@@ -90,7 +130,7 @@ pub(super) fn divide_by_positive(
     let tfl::Div { lhs, rhs, activation } = integer_root(rw, scheme)?;
     let (seen, max_span) = (
         range(rw, rhs).matched()?,
-        if scheme.activation_bits() == Some(8) { 16.0 } else { MAX_TABLE_SPAN },
+        if scheme.activation_bits() == Some(8) { 16.0 } else { max_table_span() },
     );
     require!(seen.low > 0.0 && seen.low * max_span >= seen.high);
     let x = rw.add(tfl::Relu { x: rhs })?;
@@ -170,7 +210,7 @@ pub(super) fn narrow_table(
 ) -> Replaced {
     let tfl::Rsqrt { x } = integer_root(rw, scheme)?;
     let (seen, result) = range(rw, x).zip(range(rw, rw.output())).matched()?;
-    require!(scheme.activation_bits() == Some(16) && seen.low * MAX_TABLE_SPAN < seen.high);
+    require!(scheme.activation_bits() == Some(16) && seen.low * max_table_span() < seen.high);
     let root = finish(rw, tfl::Sqrt { x })?;
     let half = finish(rw, tfl::Rsqrt { x: root })?;
     added.extend(

@@ -5,8 +5,10 @@ mod attention;
 mod declared;
 mod exempt;
 mod expansions;
+mod features;
 mod lstm;
 mod normalization;
+mod ports;
 mod weights;
 
 pub use declared::DECLARE_SCALES;
@@ -17,12 +19,12 @@ use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Attr, Dense, Diagnostics, Ir, OpId, OpState, Registry, Type, transforms};
-use tensorkiln_quantize::{Channels, Layers, Range, RangeOf, Target, WeightFormat, Weights};
-use tensorkiln_tfl::builtin::Builtin;
+use tensorkiln_quantize::{
+    Channels, Layers, OutputKind, Range, RangeOf, Target, WeightFormat, Weights,
+};
+use tensorkiln_tfl::kernels::Usage;
 
 use prelude::*;
-
-const NOT_IN_TARGET: &str = "the target has no such integer kernel";
 
 /// The kernels of LiteRT, as a [`Target`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,16 +67,14 @@ impl Target for LiteRt {
 
     fn kernel(&self, ir: &Ir, op: OpId, bits: u32) -> Result<Scaling, &'static str> {
         let (operands, dtype) = (ir.operands(op), |value| ir.ty(value).expressed().dtype());
-        if ir.is::<tfl::Div>(op) {
-            return Err("the integer kernel fails if a divisor rounds to 0");
-        } else if let Some(reason) = exempt::reason(ir, op) {
+        if let Some(reason) = exempt::reason(ir, op) {
             return Err(reason);
         } else if ir.is::<tfl::UnidirectionalSequenceLstm>(op) && !lstm::is_plain(ir, op) {
             return Err("only a plain LSTM is converted to integers");
         } else if ir.is::<tfl::State>(op) {
             return Ok(Scaling::Unread);
         } else if let Some(tfl::Cast { input }) = ir.get(op) {
-            tfl::target::integer_kernel(ir, op, bits).ok_or(NOT_IN_TARGET)?;
+            tfl::target::integer_kernel(ir, op, bits)?;
             return match (dtype(input), dtype(ir.result(op)), bits) {
                 (Some(DType::F32), Some(DType::F32), _) => Ok(Scaling::Selects),
                 (Some(DType::Bool | DType::I8), _, _) | (Some(DType::I16), _, 16) => {
@@ -93,18 +93,41 @@ impl Target for LiteRt {
                 return Err("its weights or its bias are computed");
             }
         }
-        let builtin = Builtin::of(ir, op).and_then(|it| it.integer_kernel(bits));
-        builtin.ok_or("LiteRT has no such integer kernel")?;
-        tfl::target::integer_kernel(ir, op, bits).ok_or(NOT_IN_TARGET)
+        tfl::target::integer_kernel(ir, op, bits)
     }
 
     fn weights(&self, ir: &Ir, op: OpId) -> Vec<Weights> {
         weights::of(ir, op)
     }
 
+    fn weight_format(
+        &self,
+        ir: &Ir,
+        op: OpId,
+        bits: u32,
+        wanted: WeightFormat,
+    ) -> Option<WeightFormat> {
+        weights::integer_format(ir, op, bits, wanted)
+    }
+
+    fn may_overflow(&self, ir: &Ir, op: OpId, bits: u32) -> bool {
+        Usage::of(ir, op).is_some_and(|usage| usage.on_integers(bits).may_overflow())
+    }
+
+    fn kind_of_integers(&self, ir: &Ir, op: OpId) -> Option<OutputKind> {
+        let takes_floats = || ir.ty(ir.operands(op)[0]).dtype().is_some_and(DType::is_float);
+        match ir.def(op).short_name() {
+            "cast" if takes_floats() => Some(OutputKind::Magnitudes),
+            "sum" | "cumsum" | "unsorted_segment_sum" => Some(OutputKind::Magnitudes),
+            "topk_v2" | "non_max_suppression_v4" | "non_max_suppression_v5" => {
+                Some(OutputKind::Ranking)
+            }
+            _ => None,
+        }
+    }
+
     fn has_hybrid_kernel(&self, ir: &Ir, op: OpId, format: WeightFormat) -> bool {
         weights::has_hybrid_kernel(ir, op, format)
-            && tfl::target::allow_hybrid_kernel(ir, op, format.bits)
     }
 
     fn channels(&self, ir: &Ir, op: OpId) -> Channels {
@@ -193,14 +216,13 @@ impl Target for LiteRt {
         }
     }
 
+    fn widen_ports(&self, ir: &mut Ir, is_wanted: [bool; 2]) {
+        ports::widen(ir, is_wanted);
+    }
+
     fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostics> {
-        rewrite(
-            ir,
-            layers,
-            &[weights::RULES, attention::RULES, normalization::RULES, expansions::RULES].concat(),
-        )?;
-        weights::mark_one_scale(ir, layers);
-        Ok(())
+        let rules = [attention::RULES, normalization::RULES, features::RULES, expansions::RULES];
+        rewrite(ir, layers, &[weights::RULES, &rules.concat()].concat())
     }
 
     fn adapt(
@@ -209,8 +231,8 @@ impl Target for LiteRt {
         layers: &Layers,
         range: RangeOf,
     ) -> Result<Vec<(Value, Range)>, Diagnostics> {
-        exempt::mark(ir, range);
-        let added = std::cell::RefCell::new(Vec::new());
+        exempt::mark(ir, layers, range);
+        let added = std::cell::RefCell::new(attention::moderate_masks(ir, layers, range));
         let rules: [Rule; 4] = [
             &|rw, scheme| expansions::narrow_table(rw, scheme, range, &mut added.borrow_mut()),
             &|rw, scheme| {
@@ -226,7 +248,6 @@ impl Target for LiteRt {
     fn finish(&self, ir: &mut Ir) {
         for op in ir.walk(ir.root()) {
             ir.attrs_mut(op).remove(exempt::MARK);
-            ir.attrs_mut(op).remove(weights::ONE_SCALE);
             lstm::store_parameters(ir, op);
             let bits =
                 |at: usize| Some(ir.ty(*ir.operands(op).get(at)?).quantization()?.storage.bits);
@@ -251,7 +272,7 @@ pub(crate) fn register(registry: Registry) -> Registry {
 mod prelude {
     pub(super) use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
     pub(super) use tensorkiln_ir::tensor::{DType, Dim};
-    pub(super) use tensorkiln_ir::{Op, Value, require};
+    pub(super) use tensorkiln_ir::{Ir, Op, Value, require};
     pub(super) use tensorkiln_quantize::Scheme;
     pub(super) use tensorkiln_tfl::{self as tfl, Activation, build};
 
@@ -271,7 +292,7 @@ mod prelude {
     }
 
     /// The number that `value` is, if it is a constant of one element.
-    pub(super) fn number(rw: &Rewriter, value: Value) -> Option<f64> {
-        rw.constant(value).filter(|it| it.len() == 1)?.uniform_value()
+    pub(super) fn number(ir: &Ir, value: Value) -> Option<f64> {
+        ir.constant(value).filter(|it| it.len() == 1)?.uniform_value()
     }
 }

@@ -201,6 +201,10 @@ fn move_shift_into_bias(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 fn move_scale_into_weights(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let dense: tfl::FullyConnected = integer_root(rw, scheme)?;
     let [input, scale] = product(rw, dense.input)?;
+    // Such factors even out raw features, which would otherwise be rounded as they are.
+    require!(
+        !super::features::are_raw(rw, input) || rw.constant(scale).is_some_and(build::are_alike)
+    );
     let [weights, scale] = sole_consumer(rw, &dense, [input, scale])?;
     let filter = rw.add_known(&weights.mul(&scale)?)?;
     finish(rw, tfl::FullyConnected { input, filter, ..dense })

@@ -1,33 +1,20 @@
 //! Which operands are weights, and which kernels take them as integers beside floats.
 
+use tensorkiln_ir::tensor::{Binary, Tensor, Term, Unary};
 use tensorkiln_ir::{Ir, OpId};
-use tensorkiln_quantize::{Granularity, Layers, WeightFormat, Weights};
+use tensorkiln_quantize::{Granularity, WeightFormat, Weights};
+use tensorkiln_tfl::kernels::{Scales, StoredWeights, Usage};
 
 use super::Rule;
 use super::prelude::*;
 
-pub(super) const RULES: &[Rule] = &[&look_rows_up, &unfuse_activation];
-
-/// The attribute of a dense layer whose target takes one scale for all its weights.
-pub(super) const ONE_SCALE: &str = "quant.one_scale";
-
-pub(super) fn mark_one_scale(ir: &mut Ir, layers: &Layers) {
-    for op in ir.walk(ir.root()) {
-        if ir.is::<tfl::FullyConnected>(op)
-            && let Some(bits) = layers.scheme(ir, op).activation_bits()
-            && !tfl::target::allow_dense_scales_per_channel(ir, bits)
-        {
-            ir.attrs_mut(op).set(ONE_SCALE, true);
-        }
-    }
-}
+pub(super) const RULES: &[Rule] = &[&look_rows_up, &unfuse_activation, &widen_sums];
 
 pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
     let plain =
         |operand, axis, input| Weights { operand, axis, input, bias: None, is_dense: false };
     if let Some(roles) = ir.def(op).get::<tfl::Weighted>() {
-        let axis = (ir.attrs(op).get(ONE_SCALE) != Some(true)).then_some(roles.channel_axis);
-        let weights = plain(roles.filter, axis, Some(roles.input));
+        let weights = plain(roles.filter, Some(roles.channel_axis), Some(roles.input));
         return vec![Weights {
             bias: Some(roles.bias),
             is_dense: !ir.is::<tfl::TransposeConv>(op),
@@ -37,6 +24,13 @@ pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
     let is_constant =
         |at: &usize| ir.operands(op).get(*at).is_some_and(|&it| ir.constant(it).is_some());
     match ir.def(op).short_name() {
+        "batch_matmul" if let Some(at) = [1, 0].into_iter().find(is_constant) => {
+            // The channels are the rows of the left matrices, or the columns of the right.
+            let is_transposed = ir.attrs(op).get(["adj_x", "adj_y"][at]) == Some(true);
+            let from_end = if (at == 1) != is_transposed { 1 } else { 2 };
+            let rank = ir.ty(ir.operands(op)[at]).shape().and_then(|shape| shape.rank());
+            vec![plain(at, rank.and_then(|rank| rank.checked_sub(from_end)), Some(1 - at))]
+        }
         "conv_3d" => vec![plain(1, Some(4), Some(0))],
         "conv_3d_transpose" => vec![plain(1, Some(3), Some(2))],
         "embedding_lookup" => vec![plain(1, Some(0), None)],
@@ -44,6 +38,62 @@ pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
         "unidirectional_sequence_lstm" => super::lstm::weights(ir, op),
         _ => Vec::new(),
     }
+}
+
+/// Whether every runtime that is aimed at runs `usage` rightly with weights in `format`.
+fn takes(ir: &Ir, usage: Usage<'_>, format: WeightFormat) -> bool {
+    let dtype = if format.bits == 4 { DType::I4 } else { DType::I8 };
+    let scales = match format.granularity {
+        Granularity::Tensor => Scales::PerTensor,
+        Granularity::Block(_) => Scales::PerBlock,
+        _ => Scales::PerChannel,
+    };
+    tfl::target::runs_rightly(ir, &usage.with_weights(StoredWeights { dtype, scales }))
+}
+
+/// The format nearest to `wanted` in which the kernel for activations of `bits` bits takes the weights of `op`.
+pub(super) fn integer_format(
+    ir: &Ir,
+    op: OpId,
+    bits: u32,
+    wanted: WeightFormat,
+) -> Option<WeightFormat> {
+    let Some(roles) = ir.def(op).get::<tfl::Weighted>() else {
+        return (!ir.is::<tfl::BatchMatMul>(op)).then_some(wanted);
+    };
+    let usage = Usage::of(ir, op)?.on_integers(bits);
+    let (mut format, mut one_scale) = (wanted, wanted);
+    one_scale.granularity = Granularity::Tensor;
+    if !takes(ir, usage, one_scale) {
+        (format.bits, one_scale.bits) = (8, 8);
+    }
+    if format.granularity != Granularity::Tensor {
+        format.granularity = Granularity::Channel;
+    }
+    // Where a target takes only one scale, rows that need their own make the layer a convolution.
+    let rows_are_alike = || ir.constant(ir.operands(op)[roles.filter]).is_none_or(has_like_rows);
+    Some(if !takes(ir, usage, format) && rows_are_alike() { one_scale } else { format })
+}
+
+/// Whether one scale costs no row of a matrix over three bits.
+fn has_like_rows(weights: &Tensor) -> bool {
+    let magnitudes = Term::from(weights.clone()).unary(Unary::Abs);
+    let rows = magnitudes.and_then(|magnitudes| magnitudes.reduce(Binary::Max, &[1], false));
+    rows.is_ok_and(|rows| rows.tensor().is_ok_and(build::are_alike))
+}
+
+/// Without a bias, kernels for 16 bits add up in 32. A bias of zeros makes that 64.
+fn widen_sums(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+    let root = rw.root();
+    let roles: tfl::Weighted = *rw.def(root).get().matched()?;
+    let mut layer = rw.state(root);
+    require!(scheme.activation_bits() == Some(16) && rw.ty(layer.operands[roles.bias]).is_none());
+    require!(Usage::of(rw, root).matched()?.on_integers(16).may_overflow());
+    let channels = rw.ty(layer.operands[roles.filter]).term()?.dim(roles.channel_axis as i64)?;
+    layer.operands[roles.bias] =
+        rw.add_constant(Tensor::vector(DType::F32, vec![0.0; channels.known()?]));
+    let layer = rw.add_state(layer);
+    Ok(rw.result(layer))
 }
 
 /// Depthwise convolutions have one too, but XNNPACK does not take it, and floats are faster.
@@ -57,6 +107,7 @@ pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool
         _ => 8 / format.bits as usize,
     };
     format.is_symmetric
+        && Usage::of(ir, op).is_some_and(|usage| takes(ir, usage, format))
         && match ir.def(op).short_name() {
             "fully_connected" if format.bits == 4 => {
                 matches!(sizes()[..], [rows, columns] if rows >= 4 && columns >= 32 && columns.is_multiple_of(multiple))

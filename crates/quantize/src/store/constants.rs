@@ -1,7 +1,7 @@
 //! Stores weights, biases and other constants.
 
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
-use tensorkiln_ir::tensor::{Binary, DType, Tensor, Term};
+use tensorkiln_ir::tensor::{Binary, DType, Tensor, Term, Unary};
 use tensorkiln_ir::{At, Ir, Location, OpId, Type, Use};
 
 use super::{MAX_RESCALING, Store};
@@ -18,6 +18,27 @@ const MAX_BIAS: f64 = (1 << 30) as f64;
 const MIN_HALVED: usize = 128;
 /// The greatest magnitudes for which `f16` keeps its precision.
 const HALF_RANGE: std::ops::Range<f64> = 1e-3..65_000.0;
+
+/// Coarsens the scales of the channels whose sum some input could make overflow.
+fn keep_sums_in_range(
+    uniform: &mut Uniform,
+    weights: &Tensor,
+    roles: Weights,
+    width: Width,
+) -> Result<()> {
+    let others =
+        Vec::from_iter((0..weights.sizes().len()).filter(|&axis| Some(axis) != roles.axis));
+    let sums =
+        Term::from(weights.clone()).unary(Unary::Abs)?.reduce(Binary::Add, &others, false)?;
+    let count = uniform.mappings.len();
+    for (channel, sum) in sums.tensor()?.to_vec::<f64>().into_iter().enumerate() {
+        // Rounding can at most double a weight, but over so many it evens out.
+        let least = sum * f64::from(1_u32 << width.bits) / MAX_BIAS;
+        let mapping = &mut uniform.mappings[channel % count];
+        mapping.scale = mapping.scale.max(least);
+    }
+    Ok(())
+}
 
 impl Store<'_> {
     fn choose(&self, op: OpId, runs: &Runs, format: WeightFormat) -> Result<Uniform> {
@@ -150,6 +171,11 @@ impl Store<'_> {
                 )
             }
         };
+        if let Some(weights) = &weights
+            && self.plan.target.may_overflow(self.ir, op, width.bits)
+        {
+            keep_sums_in_range(&mut uniform, weights, roles, width)?;
+        }
         let coarsest = uniform.mappings.iter().map(|it| it.scale).fold(0.0, f64::max);
         let element = self.element(result, width, input_scale * coarsest / MAX_RESCALING)?;
         self.ir.set_type(result, self.ir.ty(result).with_element(element));

@@ -9,7 +9,8 @@ use tensorkiln_ir::tensor::{DType, Identity, Tensor};
 use tensorkiln_ir::{At, Ir, Location, OpId, Owner, Traits, Type, Use, Value};
 
 use crate::groups::{Groups, operand};
-use crate::layers::{is_float, tensor_name};
+use crate::layers::{is_control_flow, is_float, tensor_name};
+use crate::quantizer::listing;
 use crate::ties::{Kernels, Width};
 use crate::weights::declared_scales;
 use crate::{Error, IoType, Layers, Range, Result, Scheme, Target};
@@ -41,14 +42,17 @@ pub(crate) struct Store<'a> {
     constants: FxHashMap<(Identity, Type), Tensor>,
     /// The layers whose weights had a grid that kernels cannot take.
     regridded: Vec<String>,
+    /// The layers whose kernels need wider weights than were asked for.
+    widened: Vec<String>,
 }
 
 impl<'a> Store<'a> {
-    /// Carries out `plan`, and gives the layers whose declared weights had to be rounded again.
+    /// Carries out `plan`, and gives remarks on the weights that could not be stored as it says.
     pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<Vec<String>> {
-        let (declared, (elements, converted, constants, regridded)) =
-            (declared_scales(ir), Default::default());
-        let mut store = Self { ir, plan, declared, elements, converted, constants, regridded };
+        let declared = declared_scales(ir);
+        let (elements, converted, constants, regridded, widened) = Default::default();
+        let mut store =
+            Self { ir, plan, declared, elements, converted, constants, regridded, widened };
         let ir = &*store.ir;
         let floats = |op| {
             (
@@ -74,17 +78,35 @@ impl<'a> Store<'a> {
                 ir.erase(op);
             }
         }
-        Ok(store.regridded)
+        let remarks = [
+            listing(
+                "these weights have no symmetric grid of their own, and were rounded to one",
+                &store.regridded,
+            ),
+            listing("these weights have 8 bits, since their kernels take no fewer", &store.widened),
+        ];
+        Ok(remarks.into_iter().flatten().collect())
     }
 
     /// `floats` are the positions of the operands that were floats.
     fn op(&mut self, op: OpId, floats: &[usize]) -> Result<()> {
-        let (kernel, scheme) = (
-            self.plan.kernels.get(&op).and_then(|it| it.ok()),
-            self.plan.layers.scheme(self.ir, op),
-        );
+        // Each tensor of a loop or a branch is either tied or stays in floats.
+        let kernel = self.plan.kernels.get(&op).and_then(|kernel| kernel.ok());
+        let kernel = kernel.filter(|_| !is_control_flow(self.ir, op));
+        let scheme = self.plan.layers.scheme(self.ir, op);
+        let format = match (kernel, scheme) {
+            (Some((width, _)), Scheme::Integer { format, .. }) => {
+                let taken = self.plan.target.weight_format(self.ir, op, width.bits, format);
+                let is_widened = taken.is_some_and(|taken| taken.bits > format.bits);
+                self.widened.extend(is_widened.then(|| tensor_name(self.ir, self.ir.result(op))));
+                taken
+            }
+            _ => None,
+        };
         let mut roles = self.plan.target.weights(self.ir, op);
-        roles.retain(|it| floats.contains(&it.operand));
+        roles.retain(|role| {
+            floats.contains(&role.operand) && (kernel.is_none() || format.is_some())
+        });
         let is_special = |at| roles.iter().any(|it| it.operand == at || it.bias == Some(at));
         let reads = self.plan.target.reads_elements(self.ir, op);
         for used in floats.iter().filter(|_| reads).map(|&at| Use::new(op, at)) {
@@ -102,10 +124,8 @@ impl<'a> Store<'a> {
         let scales = |store: &Self| {
             floats.iter().map(|&at| store.scale(store.ir.operands(op)[at])).collect::<Vec<_>>()
         };
-        let gain = match (kernel, scheme) {
-            (Some((width, Scaling::Product)), Scheme::Integer { format, .. })
-                if !roles.is_empty() =>
-            {
+        let gain = match (kernel, format) {
+            (Some((width, Scaling::Product)), Some(format)) if !roles.is_empty() => {
                 return roles
                     .iter()
                     .try_for_each(|roles| self.integer_layer(op, *roles, width, format));

@@ -77,8 +77,9 @@ pub(super) struct QuantizationFlags {
     /// The same for the outputs alone
     #[arg(long, alias = "inference_output_type", value_name = "TYPE", ignore_case = true)]
     output_type: Option<IoTypeName>,
-    /// Make the fewest layers more precise that give the outputs this signal-to-noise ratio
-    #[arg(long, value_name = "DB", requires = "calibration", value_parser = decibels, allow_negative_numbers = true)]
+    /// Make the fewest layers more precise that give each output this signal-to-noise ratio; `off` writes
+    /// the model even if an output has under 10 dB
+    #[arg(long, value_name = "DB", value_parser = decibels, allow_negative_numbers = true)]
     min_snr: Option<f64>,
     /// Print the error of each layer, and write it as an HTML page if one is named
     #[arg(long, value_name = "PAGE", requires = "calibration")]
@@ -98,10 +99,11 @@ pub(super) struct QuantizationFlags {
 }
 
 fn decibels(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|it: &f64| it.is_finite())
-        .ok_or("expected a number of decibels, such as 30")
+    if text.trim().eq_ignore_ascii_case("off") {
+        return Ok(f64::NEG_INFINITY);
+    }
+    let ratio = text.parse().ok().filter(|ratio: &f64| ratio.is_finite());
+    ratio.ok_or("expected a number of decibels, such as 30, or off")
 }
 
 impl TryFrom<QuantizationFlags> for Quantization {
@@ -110,6 +112,9 @@ impl TryFrom<QuantizationFlags> for Quantization {
     fn try_from(flags: QuantizationFlags) -> Result<Self, Failure> {
         if flags.block_size.is_some() && flags.quantize != Some(ModeName::WeightInt4) {
             return Err(Failure::Usage("--block-size needs --quantize weight-int4".into()));
+        }
+        if flags.min_snr.is_some_and(f64::is_finite) && flags.calibration.is_none() {
+            return Err(Failure::Usage("--min-snr needs --calibration".into()));
         }
         let mode = flags.quantize.map(|name| match name {
             ModeName::Float16 => Mode::Float16,

@@ -8,6 +8,7 @@ mod program;
 mod random;
 mod reference;
 mod report;
+mod source;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ use compare::Agreement;
 use program::{Call, Program};
 use reference::{QUANTIZED_TOLERANCE, Reference, Symptom};
 pub use report::{Culprit, Mismatch, OutputNoise, Verified};
+pub(crate) use source::Original;
 
 /// The most calibration samples of a signature on which the noise is measured.
 const MAX_SAMPLES: usize = 8;

@@ -81,6 +81,16 @@ impl Program {
         Ok(Self { signatures: signatures.collect::<Result<_, Diagnostic>>()?, ir: own.ir })
     }
 
+    /// For a program that is the source of the one that it is [`like`](Self::like), and not its converted form.
+    pub(super) fn with_layouts_inverted(mut self) -> Self {
+        for signature in &mut self.signatures {
+            for link in signature.inputs.iter_mut().chain(&mut signature.outputs) {
+                link.moved = link.moved.as_ref().map(Permutation::inverse);
+            }
+        }
+        self
+    }
+
     pub(super) fn symbol(&self, signature: &Signature) -> &'static str {
         self.ir.symbol(signature.function).map_or("", Symbol::as_str)
     }

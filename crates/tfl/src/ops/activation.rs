@@ -54,7 +54,7 @@ impl Activation {
 
 /// The exponential linear unit.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.elu", pure, implements(Semantics), with = Builtin::new(111, (1, 14)).int8(1, (2, 4)))]
+#[op(name = "tfl.elu", pure, implements(Semantics), with = Builtin::new(111))]
 pub struct Elu {
     /// The input.
     pub x: Value,
@@ -68,7 +68,7 @@ impl Semantics for Elu {
 
 /// `x * relu6(x + 3) / 6`.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(117, (1, 15)).int8(1, (1, 15)).scaling(Scaling::Sum))]
+#[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(117))]
 pub struct HardSwish {
     /// The input.
     pub x: Value,
@@ -83,8 +83,7 @@ impl Semantics for HardSwish {
 /// The Gaussian error linear unit.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.gelu", pure, implements(Semantics))]
-#[op(with = Builtin::new(150, (2, 9)).options(116, &[Slot::Bool("approximate")])
-    .int8(2, (2, 9)).int16(2, (2, 21)))]
+#[op(with = Builtin::new(150).options(116, &[Slot::Bool("approximate")]))]
 pub struct Gelu {
     /// The input.
     pub x: Value,
@@ -102,8 +101,7 @@ impl Semantics for Gelu {
 /// Scales negative elements by `alpha`.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.leaky_relu", pure, implements(Semantics))]
-#[op(with = Builtin::new(98, (1, 13)).patch(1).options(75, &[Slot::Float("alpha")])
-    .int8(1, (2, 3)).int16(2, (2, 3)).scaling(Scaling::Sum))]
+#[op(with = Builtin::new(98).options(75, &[Slot::Float("alpha")]))]
 pub struct LeakyRelu {
     /// The input.
     pub x: Value,
@@ -120,8 +118,7 @@ impl Semantics for LeakyRelu {
 /// The softmax of `beta * input` along the last axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.softmax", pure, implements(Semantics))]
-#[op(with = Builtin::new(25, (1, 5)).options(9, &[Slot::Float("beta")])
-    .int8(2, (1, 14)).int16(3, (2, 3)).unit_range(0))]
+#[op(with = Builtin::new(25).options(9, &[Slot::Float("beta")]))]
 pub struct Softmax {
     /// The input.
     pub input: Value,
@@ -137,8 +134,7 @@ impl Semantics for Softmax {
 
 /// The logarithm of the softmax along the last axis.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.log_softmax", pure, implements(Semantics), with = Builtin::new(50, (1, 14))
-    .int8(2, (1, 14)).scaling(Scaling::Fixed([Mapping { scale: 1.0 / 16.0, zero_point: 127 }; 2])))]
+#[op(name = "tfl.log_softmax", pure, implements(Semantics), with = Builtin::new(50))]
 pub struct LogSoftmax {
     /// The input.
     pub input: Value,
@@ -153,7 +149,7 @@ impl Semantics for LogSoftmax {
 /// Normalizes by the squares of the neighbouring channels.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.local_response_normalization", pure, implements(Semantics))]
-#[op(with = Builtin::new(13, (1, 5)).options(
+#[op(with = Builtin::new(13).options(
     13,
     &[Slot::Int("radius"), Slot::Float("bias"), Slot::Float("alpha"), Slot::Float("beta")],
 ))]

@@ -99,22 +99,10 @@ macro_rules! activated {
 const POWER_OF_TWO: Slot = Slot::Bool("pot_scale_int16");
 
 activated! {
-    Add "add", Builtin::new(0, (1, 5)).options(11, &[Activation::SLOT, POWER_OF_TWO]).takes(NUMBERS)
-        .int8(2, (1, 14)).int16(3, (2, 4)).scaling(Scaling::Sum)
-        .max_broadcast_rank(6)
-        .versions(&[version(4, (2, 6), Holds(&[I64]))]);
-    Sub "sub", Builtin::new(41, (1, 6)).options(28, &[Activation::SLOT, POWER_OF_TWO]).takes(NUMBERS)
-        .int8(2, (1, 14)).int16(5, (2, 4)).scaling(Scaling::Sum)
-        .max_broadcast_rank(6)
-        .versions(&[version(3, (2, 3), BroadcastsAbove(4)), version(4, (2, 4), Holds(&[I64]))]);
-    Mul "mul", Builtin::new(18, (1, 5)).options(21, &[Activation::SLOT]).takes(NUMBERS)
-        .int8(3, (1, 15)).int16(4, (2, 3)).scaling(Scaling::Product)
-        .max_broadcast_rank(6)
-        .versions(&[version(5, (2, 6), Holds(&[I64]))]);
-    Div "div", Builtin::new(42, (1, 6)).options(29, &[Activation::SLOT]).takes(&[F32, I32])
-        .int8(1, (2, 20)).int16(1, (2, 21))
-        .max_broadcast_rank(5)
-        .versions(&[version(2, (2, 3), BroadcastsAbove(4))]);
+    Add "add", Builtin::new(0).options(11, &[Activation::SLOT, POWER_OF_TWO]);
+    Sub "sub", Builtin::new(41).options(28, &[Activation::SLOT, POWER_OF_TWO]);
+    Mul "mul", Builtin::new(18).options(21, &[Activation::SLOT]);
+    Div "div", Builtin::new(42).options(29, &[Activation::SLOT]);
 }
 
 macro_rules! plain {
@@ -139,83 +127,46 @@ macro_rules! plain {
     )*};
 }
 
-const fn extremum(code: i32) -> Builtin {
-    const LATER: &[(crate::builtin::When, crate::builtin::Version)] = &[
-        version(2, (1, 14), Holds(&[I8])),
-        version(3, (2, 3), BroadcastsAbove(4)),
-        version(4, (2, 3), Holds(&[I16])),
-    ];
-    Builtin::new(code, (1, 14))
-        .takes(MOVABLE_NUMBERS)
-        .max_broadcast_rank(5)
-        .versions(LATER)
-        .int8(2, (1, 14))
-        .int16(4, (2, 3))
-        .scaling(Scaling::Selects)
-}
-
-const fn on_bits(code: i32) -> Builtin {
-    Builtin::new(code, (2, 13)).takes(&[I32, I16, I8, U32, U16, U8]).max_broadcast_rank(4)
-}
-
-const fn comparison(code: i32, dtypes: &'static [DType]) -> Builtin {
-    Builtin::new(code, (1, 14)).int8(2, (1, 14)).takes(dtypes).max_broadcast_rank(4)
-}
-
-const fn equality(code: i32) -> Builtin {
-    const LATER: &[(crate::builtin::When, crate::builtin::Version)] =
-        &[version(3, (2, 3), Holds(TEXT))];
-    comparison(code, &[F32, I32, I64, Bool, DType::String]).versions(LATER)
-}
-
 plain! {
     /// The quotient, rounded down.
-    FloorDiv "floor_div" = |x, y| x.binary(Binary::FloorDiv, y),
-        Builtin::new(90, (1, 14)).takes(&[F32, I32]).max_broadcast_rank(4)
-            .versions(&[version(2, (1, 14), Holds(&[F32]))]);
+    FloorDiv "floor_div" = |x, y| x.binary(Binary::FloorDiv, y), Builtin::new(90);
     /// The remainder that has the divisor's sign.
-    FloorMod "floor_mod" = |x, y| x.binary(Binary::FloorMod, y),
-        Builtin::new(95, (1, 13)).takes(NUMBERS).max_broadcast_rank(4);
+    FloorMod "floor_mod" = |x, y| x.binary(Binary::FloorMod, y), Builtin::new(95);
     /// The power.
-    Pow "pow" = |x, y| x.binary(Binary::Pow, y),
-        Builtin::new(78, (1, 10)).takes(&[F32, I32]).max_broadcast_rank(4);
+    Pow "pow" = |x, y| x.binary(Binary::Pow, y), Builtin::new(78);
     /// The greater element.
     #[op(with = Pointwise::Binary(Binary::Max))]
-    Maximum "maximum" = |x, y| x.max(y), extremum(55);
+    Maximum "maximum" = |x, y| x.max(y), Builtin::new(55);
     /// The lesser element.
     #[op(with = Pointwise::Binary(Binary::Min))]
-    Minimum "minimum" = |x, y| x.min(y), extremum(57);
+    Minimum "minimum" = |x, y| x.min(y), Builtin::new(57);
     /// Whether both hold.
-    LogicalAnd "logical_and" = |x, y| x.binary(Binary::And, y),
-        Builtin::new(86, (1, 11)).takes(&[Bool]).max_broadcast_rank(4);
+    LogicalAnd "logical_and" = |x, y| x.binary(Binary::And, y), Builtin::new(86);
     /// Whether either holds.
-    LogicalOr "logical_or" = |x, y| x.binary(Binary::Or, y),
-        Builtin::new(84, (1, 11)).takes(&[Bool]).max_broadcast_rank(4);
+    LogicalOr "logical_or" = |x, y| x.binary(Binary::Or, y), Builtin::new(84);
     /// The bits in which two integers differ.
-    BitwiseXor "bitwise_xor" = |x, y| x.xor(y), on_bits(160);
+    BitwiseXor "bitwise_xor" = |x, y| x.xor(y), Builtin::new(160);
     /// Shifts right by a distance that is first limited to the width.
-    RightShift "right_shift" = |x, y| x.binary(Binary::ShiftRight, &y.clamp(0.0, x.dtype().bits() as f64 - 1.0)?), on_bits(161);
+    RightShift "right_shift" = |x, y| x.binary(Binary::ShiftRight, &y.clamp(0.0, x.dtype().bits() as f64 - 1.0)?), Builtin::new(161);
     /// `(lhs - rhs)²`.
-    SquaredDifference "squared_difference" = |x, y| x.sub(y)?.square(),
-        Builtin::new(99, (1, 13)).patch(1).takes(&[F32, I32]).max_broadcast_rank(4)
-            .int8(2, (2, 5)).scaling(Scaling::Product);
+    SquaredDifference "squared_difference" = |x, y| x.sub(y)?.square(), Builtin::new(99);
     /// `lhs == rhs`.
-    Equal "equal" = |x, y| x.compare(Comparison::Equal, y), equality(71);
+    Equal "equal" = |x, y| x.compare(Comparison::Equal, y), Builtin::new(71);
     /// `lhs != rhs`.
-    NotEqual "not_equal" = |x, y| x.compare(Comparison::NotEqual, y), equality(72);
+    NotEqual "not_equal" = |x, y| x.compare(Comparison::NotEqual, y), Builtin::new(72);
     /// `lhs < rhs`.
-    Less "less" = |x, y| x.compare(Comparison::Less, y), comparison(58, NUMBERS);
+    Less "less" = |x, y| x.compare(Comparison::Less, y), Builtin::new(58);
     /// `lhs <= rhs`.
-    LessEqual "less_equal" = |x, y| x.compare(Comparison::LessEqual, y), comparison(63, NUMBERS);
+    LessEqual "less_equal" = |x, y| x.compare(Comparison::LessEqual, y), Builtin::new(63);
     /// `lhs > rhs`.
-    Greater "greater" = |x, y| x.compare(Comparison::Greater, y), comparison(61, NUMBERS);
+    Greater "greater" = |x, y| x.compare(Comparison::Greater, y), Builtin::new(61);
     /// `lhs >= rhs`.
-    GreaterEqual "greater_equal" = |x, y| x.compare(Comparison::GreaterEqual, y), comparison(62, NUMBERS);
+    GreaterEqual "greater_equal" = |x, y| x.compare(Comparison::GreaterEqual, y), Builtin::new(62);
 }
 
 /// The angle of each point. Both operands have one shape.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.atan2", pure, implements(Semantics), with = Builtin::new(156, (2, 10)).takes(&[F32, F64]))]
+#[op(name = "tfl.atan2", pure, implements(Semantics), with = Builtin::new(156))]
 pub struct Atan2 {
     /// The ordinates.
     pub y: Value,
@@ -231,7 +182,7 @@ impl Semantics for Atan2 {
 
 /// The sum of tensors of one shape.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.add_n", pure, implements(Semantics), with = Builtin::new(106, (1, 14)).takes(&[F32, I32]))]
+#[op(name = "tfl.add_n", pure, implements(Semantics), with = Builtin::new(106))]
 pub struct AddN {
     /// The first term.
     pub first: Value,
@@ -252,8 +203,7 @@ impl Semantics for AddN {
 /// Picks from two tensors.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.select_v2", pure, implements(Semantics))]
-#[op(with = Builtin::new(123, (2, 2)).takes(MOVABLE).in_operand(1).max_broadcast_rank(5)
-    .int8(1, (2, 2)).int16(1, (2, 2)).scaling(Scaling::Selects))]
+#[op(with = Builtin::new(123))]
 pub struct SelectV2 {
     /// The booleans that choose.
     pub condition: Value,

@@ -12,8 +12,7 @@ const SUBGRAPHS: &[Slot] = &[Slot::Subgraph(0), Slot::Subgraph(1)];
 /// Runs one of two regions.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.if", variadic_results, effects_of_body, with = Branch::If)]
-#[op(with = Builtin::new(118, (1, 15)).options(92, SUBGRAPHS).takes(&[Bool])
-    .int8(1, (1, 15)).int16(1, (1, 15)).scaling(Scaling::Selects))]
+#[op(with = Builtin::new(118).options(92, SUBGRAPHS))]
 pub struct If {
     /// The condition.
     pub cond: Value,
@@ -27,8 +26,7 @@ pub struct If {
 /// regions' arguments come out as they went in.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.while", variadic_results, effects_of_body, with = Loop)]
-#[op(with = Builtin::new(119, (1, 15)).options(93, SUBGRAPHS).takes_any()
-    .int8(1, (1, 15)).int16(1, (1, 15)).scaling(Scaling::Selects))]
+#[op(with = Builtin::new(119).options(93, SUBGRAPHS))]
 pub struct While {
     /// The values that the loop starts with.
     pub input: Vec<Value>,

@@ -1,7 +1,7 @@
 //! Ops that slide a window over an NHWC image, or resample it.
 
+use tensorkiln_ir::string_enum;
 use tensorkiln_ir::tensor::{self, Interpolation, Sampling, Window};
-use tensorkiln_ir::{Ir, OpId, string_enum};
 
 use super::linear::{BIAS_TYPE, finish, is_hybrid, rounded, with_bias};
 use super::prelude::*;
@@ -49,13 +49,8 @@ pub(super) fn windows<const N: usize>(
 /// multiple of the filter's channels.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.conv_2d", pure, implements(Semantics), with = Weighted::USUAL)]
-#[op(with = Builtin::new(3, (1, 5)).int8(3, (1, 14)).int16(4, (2, 3)).scaling(Scaling::Product)
-    .options(1, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, DILATION_W, DILATION_H, BIAS_TYPE])
-    .versions(&[
-        version(5, (2, 4), Mixes(F32, I8)),
-        version(6, (2, 9), Test(is_grouped)),
-        version(7, (2, 11), Mixes(I8, I4)),
-    ]))]
+#[op(with = Builtin::new(3)
+    .options(1, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, DILATION_W, DILATION_H, BIAS_TYPE]))]
 pub struct Conv2d {
     /// The input.
     pub input: Value,
@@ -78,25 +73,14 @@ pub struct Conv2d {
     pub activation: Activation,
 }
 
-fn is_grouped(ir: &Ir, op: OpId) -> bool {
-    let channels =
-        |operand: usize| ir.ty(*ir.operands(op).get(operand)?).shape()?.dims().ok()?.last()?.get();
-    channels(0).zip(channels(1)).is_some_and(|(input, filter)| input != filter)
-}
-
 /// A convolution of each channel apart, with a filter of `[1, height, width, out]`.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.depthwise_conv_2d", pure, implements(Semantics))]
 #[op(with = Weighted { channel_axis: 3, ..Weighted::USUAL })]
-#[op(with = Builtin::new(4, (1, 5)).int8(3, (1, 14)).int16(5, (2, 3)).scaling(Scaling::Product)
+#[op(with = Builtin::new(4)
     .options(2, &[
         PADDING, STRIDE_W, STRIDE_H, Slot::Int("depth_multiplier"), Activation::SLOT,
         DILATION_W, DILATION_H,
-    ])
-    .versions(&[
-        version(2, (1, 12), Test(is_dilated)),
-        version(6, (2, 3), Mixes(F32, I8)),
-        version(7, (2, 11), Mixes(I8, I4)),
     ]))]
 pub struct DepthwiseConv2d {
     /// The input.
@@ -120,12 +104,6 @@ pub struct DepthwiseConv2d {
     /// Applied to the result.
     #[op(name = "fused_activation_function")]
     pub activation: Activation,
-}
-
-fn is_dilated(ir: &Ir, op: OpId) -> bool {
-    ir.get(op).is_some_and(|conv: DepthwiseConv2d| {
-        (conv.dilation_h_factor, conv.dilation_w_factor) != (1, 1)
-    })
 }
 
 macro_rules! convolutions {
@@ -158,13 +136,7 @@ convolutions!(Conv2d: OUT_CHANNELS_LAST, DepthwiseConv2d: [1, 2, 0, 3]);
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.transpose_conv", pure, implements(Semantics))]
 #[op(with = Weighted { input: 2, bias: 3, ..Weighted::USUAL })]
-#[op(with = Builtin::new(67, (1, 9)).options(49, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, BIAS_TYPE])
-    .int8(2, (2, 2)).int16(2, (2, 3)).scaling(Scaling::Product)
-    .in_operand(2)
-    .versions(&[
-        version(3, (2, 3), Test(|ir, op| ir.operands(op).get(3).is_some_and(|&bias| !ir.ty(bias).is_none()))),
-        version(4, (2, 13), Test(is_activated)),
-    ]))]
+#[op(with = Builtin::new(67).options(49, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, BIAS_TYPE]))]
 pub struct TransposeConv {
     /// The result's sizes.
     pub output_shape: Value,
@@ -183,10 +155,6 @@ pub struct TransposeConv {
     /// Applied to the result.
     #[op(name = "fused_activation_function")]
     pub activation: Activation,
-}
-
-fn is_activated(ir: &Ir, op: OpId) -> bool {
-    ir.attrs(op).get(Activation::ATTRIBUTE) != Some(Activation::None)
 }
 
 impl Semantics for TransposeConv {
@@ -246,13 +214,12 @@ fn root_mean_square(x: &Term, windows: &[(usize, Window)]) -> Result<Term> {
 
 pools! {
     /// The greatest element under a window.
-    MaxPool2d "max_pool_2d" = Term::max_pool, Builtin::new(17, (1, 5))
-        .int8(2, (1, 14)).int16(3, (2, 3)).scaling(Scaling::Selects);
+    MaxPool2d "max_pool_2d" = Term::max_pool, Builtin::new(17);
     /// The mean under a window, not counting padding.
     AveragePool2d "average_pool_2d" = Term::average_pool,
-        Builtin::new(1, (1, 5)).int8(2, (1, 14)).int16(3, (2, 3)).scaling(Scaling::Blends);
+        Builtin::new(1);
     /// The root of the mean square under a window.
-    L2Pool2d "l2_pool_2d" = root_mean_square, Builtin::new(12, (1, 5));
+    L2Pool2d "l2_pool_2d" = root_mean_square, Builtin::new(12);
 }
 
 const ALIGN_CORNERS: Slot = Slot::Bool("align_corners");
@@ -286,17 +253,9 @@ macro_rules! resizes {
 
 resizes! {
     /// Resizes by blending pixels.
-    ResizeBilinear "resize_bilinear" = Bilinear, Builtin::new(23, (1, 7))
-        .int8(2, (1, 14)).int16(4, (2, 5)).scaling(Scaling::Blends)
-        .options(15, &[Slot::Unused, Slot::Unused, ALIGN_CORNERS, HALF_PIXEL_CENTERS])
-        .versions(&[version(3, (2, 2), Sets("half_pixel_centers"))]);
+    ResizeBilinear "resize_bilinear" = Bilinear, Builtin::new(23)
+        .options(15, &[Slot::Unused, Slot::Unused, ALIGN_CORNERS, HALF_PIXEL_CENTERS]);
     /// Resizes by copying pixels.
-    ResizeNearestNeighbor "resize_nearest_neighbor" = Nearest, Builtin::new(97, (1, 13)).patch(1)
-        .int8(2, (1, 14)).int16(4, (2, 4)).scaling(Scaling::Selects)
-        .options(74, &[ALIGN_CORNERS, HALF_PIXEL_CENTERS])
-        .takes(&[F32, U8])
-        .versions(&[
-            version(3, (2, 3), Sets("half_pixel_centers")),
-            version(3, (2, 3), Sets("align_corners")),
-        ]);
+    ResizeNearestNeighbor "resize_nearest_neighbor" = Nearest, Builtin::new(97)
+        .options(74, &[ALIGN_CORNERS, HALF_PIXEL_CENTERS]);
 }

@@ -1,130 +1,104 @@
 //! The ops that no fusion looks into, each with one formula.
 
-use tensorkiln_ir::Ir;
 use tensorkiln_ir::tensor::{Band, Binary, Dim, Unary};
 
 use super::Activation;
 use super::prelude::*;
 
-const COMPLEX: &[DType] = &[DType::C64, DType::C128];
 /// The kernel of `l2_normalization` divides by no less.
 const LEAST_NORM: f64 = 1e-6;
 
-fn is_per_channel(ir: &Ir, value: Value) -> bool {
-    ir.ty(value).quantization().is_some_and(|uniform| uniform.axis.is_some())
-}
-
 formulas! { OPS, "tfl.", m;
     /// The numbers that quantized or narrow elements stand for.
-    #[op(with = Builtin::new(6, (1, 13)).patch(1).int8(2, (1, 14)).int16(3, (1, 15)).takes_any().versions(&[
-        version(3, (1, 15), Holds(&[F16])),
-        version(5, (2, 7), Test(|ir, op| ir.operands(op).iter().any(|&it| is_per_channel(ir, it)))),
-        version(6, (2, 18), Stores(I4)),
-    ]))]
+    #[op(with = Builtin::new(6))]
     Dequantize "dequantize"(input) = input.convert(F32);
     /// Rounds to the result's quantized type.
-    #[op(with = Builtin::new(114, (1, 14)).takes_any().versions(&[
-        version(2, (1, 15), Test(|ir, op| ir.ty(ir.result(op)).stored().dtype() == Some(I16))),
-        version(3, (2, 7), Test(|ir, op| is_per_channel(ir, ir.result(op)))),
-    ]))]
+    #[op(with = Builtin::new(114))]
     Quantize "quantize"(input) = super::rounding::nearest(m, input.convert(F32)?);
     /// Rounds to the nearest of `2^num_bits` steps that cover about `min` to `max`, and include 0.
-    #[op(with = Builtin::new(80, (1, 5))
+    #[op(with = Builtin::new(80)
         .options(58, &[Slot::Float("min"), Slot::Float("max"), Slot::Int("num_bits"), Slot::Bool("narrow_range")]))]
     FakeQuant "fake_quant"(input) { min: f32, max: f32, num_bits: i32, narrow_range: bool } =
         input.fake_quantize([&input.literal(min.into()), &input.literal(max.into())], num_bits.into(), narrow_range);
     /// Its operand, which a file may store sparsely.
-    #[op(with = Builtin::new(124, (2, 2)).takes_any())]
+    #[op(with = Builtin::new(124))]
     Densify "densify"(input) = Ok(input.clone());
 
     /// Scales negative elements by `alpha`, which broadcasts.
-    #[op(with = Builtin::new(54, (1, 8)).max_broadcast_rank(4)
-        .int8(1, (2, 3)).int16(1, (2, 21)).scaling(Scaling::Sum))]
+    #[op(with = Builtin::new(54))]
     Prelu "prelu"(input, alpha) = input.leaky_relu(alpha);
     /// Limits each element to `0..=1`.
-    #[op(with = Builtin::new(152, (2, 10)).int8(1, (2, 10)).scaling(Scaling::Sum))]
+    #[op(with = Builtin::new(152))]
     Relu0To1 "relu_0_to_1"(x) = x.clamp(0.0, 1.0);
     /// Divides each vector along the last axis by its length.
-    #[op(with = Builtin::new(11, (1, 5)).options(12, &[Activation::SLOT]).max_rank(4)
-        .int8(2, (1, 14)).unit_range(-1))]
+    #[op(with = Builtin::new(11).options(12, &[Activation::SLOT]))]
     L2Normalization "l2_normalization"(input) = {
         let norm = input.square()?.reduce(Binary::Add, &[input.axis(-1)?], true)?.unary(Unary::Sqrt)?;
         input.div(&norm.max(&norm.literal(LEAST_NORM))?)
     };
     /// Picks from two tensors of one shape. A condition of rank 1 picks whole rows.
-    #[op(with = Builtin::new(64, (1, 14)).takes(MOVABLE).in_operand(1)
-        .int8(2, (1, 14)).int16(2, (1, 14)).scaling(Scaling::Selects))]
+    #[op(with = Builtin::new(64))]
     Select "select"(condition, x, y) = x.select_rows(condition, y);
 
     /// The number of axes.
-    #[op(with = Builtin::new(110, (1, 14)).takes_any())]
+    #[op(with = Builtin::new(110))]
     Rank "rank"(input) = Ok(Term::of_size(I32, Dim::new(input.rank()?)));
     /// Zeros, in the operand's shape and type.
-    #[op(with = Builtin::new(93, (1, 12)).takes(NUMBERS))]
+    #[op(with = Builtin::new(93))]
     ZerosLike "zeros_like"(input) = input.literal(0.0).broadcast_to(input.dims()?);
     /// The shape that tensors of two shapes broadcast to.
-    #[op(with = Builtin::new(145, (2, 6)).takes(&[I32, I64]))]
+    #[op(with = Builtin::new(145))]
     BroadcastArgs "broadcast_args"(s0, s1) = s0.broadcast_sizes(s1);
     /// Puts `dilations[axis] - 1` copies of a scalar between the neighbours along each axis.
-    #[op(with = Builtin::new(203, (2, 15)).takes_any())]
+    #[op(with = Builtin::new(203))]
     Dilate "dilate"(input, dilations, padding_value) = (0..).zip(dilations.sizes()?)
         .try_fold(input.clone(), |x, (axis, step)| x.dilate(x.axis(axis)?, step.saturating_sub(1), padding_value));
 
     /// Picks rows.
-    #[op(with = Builtin::new(7, (1, 13)).int8(3, (1, 14)).scaling(Scaling::Selects).in_operand(1).takes_any()
-        .versions(&[version(4, (2, 18), Test(|ir, op| ir.operands(op).iter().any(|&it| is_per_channel(ir, it))))]))]
+    #[op(with = Builtin::new(7))]
     EmbeddingLookup "embedding_lookup"(lookup, value) = value.gather(lookup, 0, 0);
     /// The slices whose leading positions the last axis of `indices` gives.
-    #[op(with = Builtin::new(107, (1, 14)).int8(1, (1, 14)).int16(3, (2, 5)).scaling(Scaling::Selects)
-        .takes(MOVABLE_OR_TEXT).versions(&[
-        version(2, (2, 3), Holds(TEXT)),
-        version(3, (2, 5), Holds(&[I16])),
-        version(5, (2, 16), Holds(&[Bool])),
-    ]))]
+    #[op(with = Builtin::new(107))]
     GatherNd "gather_nd"(params, indices) = params.gather_nd(indices);
     /// Sums `updates` into zeros, where [`GatherNd`] would read them.
-    #[op(with = Builtin::new(122, (2, 1)).takes(&[F32, I32, I64, I8, U8, Bool]).in_operand(1))]
+    #[op(with = Builtin::new(122))]
     ScatterNd "scatter_nd"(indices, updates, shape) =
         updates.literal(0.0).broadcast_to(&shape.to_dims()?)?.scatter_nd(indices, updates, Some(Binary::Add));
     /// A tensor that holds `default_value` except at the listed places.
-    #[op(with = Builtin::new(68, (1, 9)).options(50, &[Slot::Bool("validate_indices")])
-        .takes(NUMBERS).in_operand(2).max_rank(4).versions(&[version(2, (1, 14), Holds(&[I64]))]))]
+    #[op(with = Builtin::new(68).options(50, &[Slot::Bool("validate_indices")]))]
     SparseToDense "sparse_to_dense"(sparse_indices, output_shape, sparse_values, default_value) =
         default_value.densify(sparse_indices, output_shape, sparse_values);
     /// The sum of the rows that have each id. The ids ascend from 0 without a gap.
-    #[op(with = Builtin::new(125, (2, 2)).takes(&[F32, I32]))]
+    #[op(with = Builtin::new(125))]
     SegmentSum "segment_sum"(input, segment_ids) = input.sorted_segments(Binary::Add, segment_ids);
     /// Reverses the start of each sequence.
-    #[op(with = Builtin::new(112, (1, 14)).options(87, &[Slot::Int("seq_dim"), Slot::Int("batch_dim")])
-        .int16(1, (1, 14)).scaling(Scaling::Selects)
-        .takes(&[F32, I32, I64, I16, U8]))]
+    #[op(with = Builtin::new(112).options(87, &[Slot::Int("seq_dim"), Slot::Int("batch_dim")]))]
     ReverseSequence "reverse_sequence"(input, seq_lengths) { seq_dim: i32, batch_dim: i32 } =
         input.reverse_sequences(seq_lengths, seq_dim.into(), batch_dim.into());
     /// Square matrices with these diagonals.
-    #[op(with = Builtin::new(113, (1, 14)).takes(MOVABLE_NUMBERS))]
+    #[op(with = Builtin::new(113))]
     MatrixDiag "matrix_diag"(diagonal) = diagonal.to_diagonal_matrices();
     /// Replaces the main diagonals.
-    #[op(with = Builtin::new(115, (1, 14)).takes(MOVABLE_NUMBERS))]
+    #[op(with = Builtin::new(115))]
     MatrixSetDiag "matrix_set_diag"(input, diagonal) = input.with_band(Band::default(), diagonal);
     /// How many of the boundaries each element reaches.
-    #[op(with = Builtin::new(147, (2, 8)).options(115, &[Slot::Floats("boundaries")]).takes(&[F32, F64, I32, I64]))]
+    #[op(with = Builtin::new(147).options(115, &[Slot::Floats("boundaries")]))]
     Bucketize "bucketize"(input) { boundaries: Vec<f32> } = input.bucketize(boundaries);
 
     /// The position of each element that is not zero, as a row.
-    #[op(with = Builtin::new(109, (1, 14)).takes(&[Bool, F32, I32, I64])
-        .versions(&[version(2, (2, 8), Holds(NUMBERS))]))]
+    #[op(with = Builtin::new(109))]
     Where "where"(condition) = condition.nonzero();
     /// The distinct elements of a vector, and the position among those of each element.
-    #[op(results = 2, with = Builtin::new(103, (1, 14)).options(80, &[Slot::ResultType]).takes(MOVABLE_NUMBERS))]
+    #[op(results = 2, with = Builtin::new(103).options(80, &[Slot::ResultType]))]
     Unique "unique"(input) = input.unique(m.result_dtype_at(1)?).map(Vec::from);
     /// The positions of the best boxes that overlap no better one, padded with zeros, and their number.
-    #[op(results = 2, with = Builtin::new(120, (2, 1)))]
+    #[op(results = 2, with = Builtin::new(120))]
     NonMaxSuppressionV4 "non_max_suppression_v4"(boxes, scores, max_output_size, iou_threshold, score_threshold) = {
         let scalars = [max_output_size, iou_threshold, score_threshold, &scores.literal(0.0)];
         boxes.suppress(scores, scalars, true).map(|[positions, _, count]| vec![positions, count])
     };
     /// [`NonMaxSuppressionV4`] in which overlap may lower scores, which it also gives.
-    #[op(results = 3, with = Builtin::new(121, (2, 1)))]
+    #[op(results = 3, with = Builtin::new(121))]
     NonMaxSuppressionV5 "non_max_suppression_v5"(
         boxes, scores, max_output_size, iou_threshold, score_threshold, soft_nms_sigma
     ) = {
@@ -133,15 +107,15 @@ formulas! { OPS, "tfl.", m;
     };
 
     /// Half the spectrum along the last two axes, whose lengths are powers of two.
-    #[op(with = Builtin::new(131, (2, 5)))]
+    #[op(with = Builtin::new(131))]
     Rfft2d "rfft2d"(input, fft_length) = input.real_spectrum(&fft_length.sizes()?);
     /// The real part.
-    #[op(with = Builtin::new(134, (2, 5)).takes(COMPLEX))]
+    #[op(with = Builtin::new(134))]
     Real "real"(input) = input.parts().map(|[real, _]| real);
     /// The imaginary part.
-    #[op(with = Builtin::new(133, (2, 5)).takes(COMPLEX))]
+    #[op(with = Builtin::new(133))]
     Imag "imag"(input) = input.parts().map(|[_, imaginary]| imaginary);
     /// The magnitude of complex numbers.
-    #[op(with = Builtin::new(135, (2, 5)).takes(COMPLEX))]
+    #[op(with = Builtin::new(135))]
     ComplexAbs "complex_abs"(input) = input.magnitude();
 }

@@ -2,7 +2,6 @@
 
 use tensorkiln_ir::tensor::SliceMasks;
 
-use super::layout::INT8_IN_2;
 use super::prelude::*;
 
 pub(super) const OPS: OpList = ops![Slice, StridedSlice, Split, SplitV, Unpack, Gather, OneHot];
@@ -10,10 +9,7 @@ pub(super) const OPS: OpList = ops![Slice, StridedSlice, Split, SplitV, Unpack, 
 /// The block that starts at `begin`. A size of -1 takes the rest of its axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.slice", pure, implements(Semantics))]
-#[op(with = Builtin::new(65, (1, 14)).takes(MOVABLE_OR_TEXT).max_rank(5)
-    .int8(2, (1, 14)).int16(4, (2, 4)).scaling(Scaling::Selects)
-    .versions(&[INT8_IN_2, version(3, (1, 14), Holds(TEXT)),
-        version(4, (2, 4), Holds(&[I16])), version(5, (2, 5), RankAbove(4))]))]
+#[op(with = Builtin::new(65))]
 pub struct Slice {
     /// The input.
     pub input: Value,
@@ -32,8 +28,7 @@ impl Semantics for Slice {
 /// NumPy's basic indexing. Bit `i` of a mask is about entry `i`; see [`SliceMasks`].
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.strided_slice", pure, implements(Semantics))]
-#[op(with = Builtin::new(45, (1, 6)).takes(MOVABLE_OR_TEXT).max_rank(5)
-    .int8(2, (1, 14)).int16(2, (2, 3)).scaling(Scaling::Selects)
+#[op(with = Builtin::new(45)
     .options(32, &[
         Slot::Int("begin_mask"),
         Slot::Int("end_mask"),
@@ -41,15 +36,6 @@ impl Semantics for Slice {
         Slot::Int("new_axis_mask"),
         Slot::Int("shrink_axis_mask"),
         Slot::Bool("offset"),
-    ])
-    .versions(&[
-        INT8_IN_2,
-        version(3, (2, 1), Holds(&[Bool])),
-        version(4, (2, 2), RankAbove(4)),
-        version(5, (2, 5), Holds(TEXT)),
-        version(6, (2, 6), Sets("ellipsis_mask")),
-        version(6, (2, 6), Sets("new_axis_mask")),
-        version(8, (2, 14), Sets("offset")),
     ]))]
 pub struct StridedSlice {
     /// The input.
@@ -117,11 +103,7 @@ fn part_count(m: &Math, declared: i32) -> Result<usize> {
 /// Cuts an axis into equal parts.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.split", variadic_results, pure, implements(Semantics))]
-#[op(with = Builtin::new(49, (1, 5)).options(35, &[Slot::Int("num_splits")])
-    .int8(2, (1, 14)).int16(4, (2, 3)).scaling(Scaling::Selects)
-    .takes(MOVABLE_NUMBERS)
-    .in_operand(1)
-    .versions(&[INT8_IN_2, version(3, (1, 14), Holds(&[I32])), version(4, (2, 3), Holds(&[I16]))]))]
+#[op(with = Builtin::new(49).options(35, &[Slot::Int("num_splits")]))]
 pub struct Split {
     /// The axis to cut.
     pub split_dim: Value,
@@ -142,10 +124,7 @@ impl Semantics for Split {
 /// Cuts an axis into parts of given lengths, of which one may be -1 for the rest.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.split_v", variadic_results, pure, implements(Semantics))]
-#[op(with = Builtin::new(102, (1, 13)).patch(1).options(79, &[Slot::Int("num_splits")])
-    .int8(2, (2, 3)).int16(1, (2, 3)).scaling(Scaling::Selects)
-    .takes(MOVABLE_NUMBERS)
-    .versions(&[version(2, (2, 3), Holds(&[I8]))]))]
+#[op(with = Builtin::new(102).options(79, &[Slot::Int("num_splits")]))]
 pub struct SplitV {
     /// The tensor to cut.
     pub value: Value,
@@ -167,14 +146,7 @@ impl Semantics for SplitV {
 /// One result per position along an axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.unpack", variadic_results, pure, implements(Semantics))]
-#[op(with = Builtin::new(88, (1, 11)).options(64, &[Slot::Int("num"), Slot::Int("axis")])
-    .int8(2, (1, 14)).int16(4, (2, 3)).scaling(Scaling::Selects)
-    .takes(&[F32, I32, I16, I8, U8, Bool])
-    .versions(&[
-        version(2, (1, 14), Holds(&[I8, U8])),
-        version(3, (2, 2), Holds(&[Bool])),
-        version(4, (2, 3), Holds(&[I16])),
-    ]))]
+#[op(with = Builtin::new(88).options(64, &[Slot::Int("num"), Slot::Int("axis")]))]
 pub struct Unpack {
     /// The input.
     pub input: Value,
@@ -193,15 +165,7 @@ impl Semantics for Unpack {
 /// Picks positions along an axis. The first `batch_dims` axes of both operands run in step.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.gather", pure, implements(Semantics))]
-#[op(with = Builtin::new(36, (1, 6)).options(23, &[Slot::Int("axis"), Slot::Int("batch_dims")])
-    .int8(2, (1, 14)).int16(4, (2, 4)).scaling(Scaling::Selects)
-    .takes(MOVABLE_OR_TEXT)
-    .versions(&[
-        INT8_IN_2,
-        version(3, (1, 15), Holds(&[Bool])),
-        version(4, (2, 4), Holds(&[I16])),
-        version(5, (2, 5), Sets("batch_dims")),
-    ]))]
+#[op(with = Builtin::new(36).options(23, &[Slot::Int("axis"), Slot::Int("batch_dims")]))]
 pub struct Gather {
     /// The tensor to pick from.
     pub params: Value,
@@ -223,10 +187,7 @@ impl Semantics for Gather {
 /// Expands indices along a new axis: `on_value` at the index, and `off_value` elsewhere.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.one_hot", pure, implements(Semantics))]
-#[op(with = Builtin::new(85, (1, 11)).options(61, &[Slot::Int("axis")])
-    .int8(1, (1, 14)).scaling(Scaling::Selects)
-    .takes(&[F32, I32, I64, I8, U8, Bool])
-    .in_operand(2))]
+#[op(with = Builtin::new(85).options(61, &[Slot::Int("axis")]))]
 pub struct OneHot {
     /// The positions.
     pub indices: Value,

@@ -3,11 +3,10 @@
 use tensorkiln_ir::layout::{Permutation, Transposition};
 use tensorkiln_ir::rewrite::Rewriter;
 use tensorkiln_ir::tensor::{Mirror, Tensor};
-use tensorkiln_ir::{Attr, AttrValue, Ir, OpId, OpState, Type};
+use tensorkiln_ir::{Attr, AttrValue, Ir, OpState, Type};
 
 use super::Activation;
 use super::prelude::*;
-use crate::builtin::{Version, When};
 
 pub(super) const OPS: OpList = ops![
     Reshape,
@@ -28,13 +27,10 @@ pub(super) const OPS: OpList = ops![
     BatchToSpaceNd,
 ];
 
-pub(super) const INT8_IN_2: (When, Version) = version(2, (1, 14), Holds(&[I8]));
-
 /// The same elements under another shape, in which one -1 stands for whatever is left.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.reshape", pure, implements(Semantics))]
-#[op(with = Builtin::new(22, (1, 5)).takes(DType::ALL)
-    .int8(1, (1, 14)).int16(1, (2, 3)).scaling(Scaling::Selects))]
+#[op(with = Builtin::new(22))]
 pub struct Reshape {
     /// The input.
     pub input: Value,
@@ -51,14 +47,7 @@ impl Semantics for Reshape {
 /// Reorders the axes.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.transpose", pure, implements(Semantics, Transposition))]
-#[op(with = Builtin::new(39, (1, 6)).int8(2, (1, 14)).int16(5, (2, 4)).scaling(Scaling::Selects)
-    .takes(MOVABLE).max_rank(Transpose::MAX_RANK).versions(&[
-    INT8_IN_2,
-    version(3, (1, 15), Holds(&[Bool])),
-    version(4, (2, 3), RankAbove(4)),
-    version(5, (2, 4), Holds(&[I16])),
-    version(6, (2, 12), RankAbove(5)),
-]))]
+#[op(with = Builtin::new(39))]
 pub struct Transpose {
     /// The input.
     pub input: Value,
@@ -67,7 +56,8 @@ pub struct Transpose {
 }
 
 impl Transpose {
-    const MAX_RANK: usize = 6;
+    pub(crate) const MAX_RANK: usize = 6;
+    pub(crate) const DTYPES: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool];
 
     /// A transpose of `input`, whose permutation is a new constant.
     pub(crate) fn of(rw: &mut Rewriter<'_>, input: Value, by: &Permutation) -> Self {
@@ -77,7 +67,7 @@ impl Transpose {
 
     /// Whether the kernel takes tensors of this type.
     pub(crate) fn takes(ty: Type) -> bool {
-        ty.stored().dtype().is_some_and(|dtype| MOVABLE.contains(&dtype))
+        ty.stored().dtype().is_some_and(|dtype| Self::DTYPES.contains(&dtype))
             && ty.shape().and_then(|shape| shape.rank()).is_some_and(|it| it <= Self::MAX_RANK)
     }
 }
@@ -105,8 +95,7 @@ impl Semantics for Transpose {
 /// Inserts an axis of size 1.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.expand_dims", pure, implements(Semantics))]
-#[op(with = Builtin::new(70, (1, 10)).takes(DType::ALL)
-    .int8(1, (1, 14)).int16(1, (2, 3)).scaling(Scaling::Selects))]
+#[op(with = Builtin::new(70))]
 pub struct ExpandDims {
     /// The input.
     pub input: Value,
@@ -123,11 +112,7 @@ impl Semantics for ExpandDims {
 /// Removes the given axes of size 1, or all such axes if none is given.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.squeeze", pure, implements(Semantics))]
-#[op(with = Builtin::new(43, (1, 6)).options(30, &[Slot::Ints("squeeze_dims")])
-    .int8(1, (1, 14)).int16(1, (2, 3)).scaling(Scaling::Selects)
-    .takes(DType::ALL)
-    .max_rank(8)
-    .versions(&[version(2, (2, 5), Holds(TEXT))]))]
+#[op(with = Builtin::new(43).options(30, &[Slot::Ints("squeeze_dims")]))]
 pub struct Squeeze {
     /// The input.
     pub input: Value,
@@ -145,9 +130,7 @@ impl Semantics for Squeeze {
 /// Reverses the order along an axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.reverse_v2", pure, implements(Semantics))]
-#[op(with = Builtin::new(105, (1, 14)).takes(MOVABLE).max_rank(8)
-    .int8(3, (2, 5)).int16(1, (2, 3)).scaling(Scaling::Selects)
-    .versions(&[version(2, (2, 2), Holds(&[Bool])), version(3, (2, 5), Holds(&[I8]))]))]
+#[op(with = Builtin::new(105))]
 pub struct ReverseV2 {
     /// The input.
     pub input: Value,
@@ -165,9 +148,7 @@ impl Semantics for ReverseV2 {
 /// Repeats the whole tensor along each axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.tile", pure, implements(Semantics))]
-#[op(with = Builtin::new(69, (1, 10)).patch(1).takes(&[F32, I32, I64, I8, U8, Bool, DType::String])
-    .int8(3, (2, 8)).int16(3, (2, 21)).scaling(Scaling::Selects)
-    .versions(&[version(2, (2, 2), Holds(TEXT)), version(3, (2, 8), Holds(&[I8]))]))]
+#[op(with = Builtin::new(69))]
 pub struct Tile {
     /// The input.
     pub input: Value,
@@ -184,9 +165,7 @@ impl Semantics for Tile {
 /// Repeats a tensor along new leading axes and axes of size 1.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.broadcast_to", pure, implements(Semantics))]
-#[op(with = Builtin::new(130, (2, 5)).first_version(2).takes(MOVABLE).max_rank(8)
-    .int8(3, (2, 5)).int16(3, (2, 5)).scaling(Scaling::Selects)
-    .versions(&[version(3, (2, 5), Holds(&[I8, I16]))]))]
+#[op(with = Builtin::new(130))]
 pub struct BroadcastTo {
     /// The input.
     pub input: Value,
@@ -203,9 +182,7 @@ impl Semantics for BroadcastTo {
 /// Joins tensors along an axis that they have.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.concatenation", pure, implements(Semantics))]
-#[op(with = Builtin::new(2, (1, 5)).options(10, &[Slot::Int("axis"), Activation::SLOT]).takes(MOVABLE)
-    .int8(2, (1, 14)).int16(3, (2, 3)).scaling(Scaling::Selects)
-    .versions(&[INT8_IN_2, version(3, (2, 3), Holds(&[I16]))]))]
+#[op(with = Builtin::new(2).options(10, &[Slot::Int("axis"), Activation::SLOT]))]
 pub struct Concatenation {
     /// The tensors to join.
     pub values: Vec<Value>,
@@ -225,10 +202,7 @@ impl Semantics for Concatenation {
 /// Joins tensors along a new axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.pack", pure, implements(Semantics))]
-#[op(with = Builtin::new(83, (1, 11)).options(59, &[Slot::Int("values_count"), Slot::Int("axis")])
-    .int8(2, (1, 14)).int16(3, (2, 3)).scaling(Scaling::Selects)
-    .takes(MOVABLE_NUMBERS)
-    .versions(&[INT8_IN_2, version(3, (2, 3), Holds(&[I16]))]))]
+#[op(with = Builtin::new(83).options(59, &[Slot::Int("values_count"), Slot::Int("axis")]))]
 pub struct Pack {
     /// The tensors, all of one shape.
     pub values: Vec<Value>,
@@ -248,21 +222,9 @@ impl Semantics for Pack {
     }
 }
 
-const fn padding(code: i32, since: (u16, u16)) -> Builtin {
-    const LATER: &[(When, Version)] =
-        &[version(4, (2, 6), RankAbove(4)), version(5, (2, 20), Holds(&[Bool]))];
-    Builtin::new(code, since)
-        .takes(&[F32, I32, I64, U8, Bool])
-        .max_rank(5)
-        .versions(LATER)
-        .int8(2, (1, 14))
-        .int16(3, (2, 4))
-        .scaling(Scaling::Selects)
-}
-
 /// Pads with zeros.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.pad", pure, implements(Semantics), with = padding(34, (1, 5)))]
+#[op(name = "tfl.pad", pure, implements(Semantics), with = Builtin::new(34))]
 pub struct Pad {
     /// The input.
     pub input: Value,
@@ -278,7 +240,7 @@ impl Semantics for Pad {
 
 /// Pads with a scalar.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.padv2", pure, implements(Semantics), with = padding(60, (1, 9)))]
+#[op(name = "tfl.padv2", pure, implements(Semantics), with = Builtin::new(60))]
 pub struct PadV2 {
     /// The input.
     pub input: Value,
@@ -319,8 +281,7 @@ impl AttrValue for MirrorMode {
 /// Pads with a mirror image.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.mirror_pad", pure, implements(Semantics))]
-#[op(with = Builtin::new(100, (1, 13)).patch(1).takes(&[F32, I32, I64, U8])
-    .int8(2, (2, 3)).int16(3, (2, 12)).scaling(Scaling::Selects)
+#[op(with = Builtin::new(100)
     .options(77, &[Slot::Keyword("mode", "mirror_pad_attr", &["REFLECT", "SYMMETRIC"])]))]
 pub struct MirrorPad {
     /// The input.
@@ -337,13 +298,10 @@ impl Semantics for MirrorPad {
     }
 }
 
-const BLOCKABLE: &[DType] = &[F32, I32, I64, U8];
-
 /// Moves each square of pixels into the channels.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.space_to_depth", pure, implements(Semantics))]
-#[op(with = Builtin::new(26, (1, 5)).options(19, &[Slot::Int("block_size")]).takes(BLOCKABLE)
-    .int8(2, (1, 14)).scaling(Scaling::Selects))]
+#[op(with = Builtin::new(26).options(19, &[Slot::Int("block_size")]))]
 pub struct SpaceToDepth {
     /// The input.
     pub input: Value,
@@ -360,8 +318,7 @@ impl Semantics for SpaceToDepth {
 /// The inverse of [`SpaceToDepth`].
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.depth_to_space", pure, implements(Semantics))]
-#[op(with = Builtin::new(5, (2, 1)).options(94, &[Slot::Int("block_size")]).takes(BLOCKABLE)
-    .int8(2, (2, 5)).scaling(Scaling::Selects))]
+#[op(with = Builtin::new(5).options(94, &[Slot::Int("block_size")]))]
 pub struct DepthToSpace {
     /// The input.
     pub input: Value,
@@ -375,20 +332,6 @@ impl Semantics for DepthToSpace {
     }
 }
 
-const fn batch_blocks(code: i32) -> Builtin {
-    fn is_one_dimensional(ir: &Ir, op: OpId) -> bool {
-        ir.results(op).first().and_then(|&result| ir.ty(result).shape()?.rank()) == Some(3)
-    }
-    const LATER: &[(When, Version)] = &[version(3, (2, 3), Test(is_one_dimensional))];
-    Builtin::new(code, (1, 6))
-        .takes(BLOCKABLE)
-        .max_rank(4)
-        .versions(LATER)
-        .int8(2, (1, 14))
-        .int16(4, (2, 12))
-        .scaling(Scaling::Selects)
-}
-
 /// The sizes of the blocks. The kernels want one for each axis between batch and channels.
 fn blocks(input: &Term, block_shape: &Term) -> Result<Vec<usize>> {
     let blocks = block_shape.sizes()?;
@@ -398,7 +341,7 @@ fn blocks(input: &Term, block_shape: &Term) -> Result<Vec<usize>> {
 
 /// Pads, then makes each offset within a block a batch of its own.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.space_to_batch_nd", pure, implements(Semantics), with = batch_blocks(38))]
+#[op(name = "tfl.space_to_batch_nd", pure, implements(Semantics), with = Builtin::new(38))]
 pub struct SpaceToBatchNd {
     /// The input.
     pub input: Value,
@@ -417,7 +360,7 @@ impl Semantics for SpaceToBatchNd {
 
 /// The inverse of [`SpaceToBatchNd`].
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.batch_to_space_nd", pure, implements(Semantics), with = batch_blocks(37))]
+#[op(name = "tfl.batch_to_space_nd", pure, implements(Semantics), with = Builtin::new(37))]
 pub struct BatchToSpaceNd {
     /// The input.
     pub input: Value,

@@ -69,20 +69,13 @@ string_enum! {
 /// A dense layer, with a filter of `[out, in]`.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.fully_connected", pure, implements(Semantics), with = Weighted::USUAL)]
-#[op(with = Builtin::new(9, (1, 5)).int8(4, (1, 14)).int16(7, (2, 3)).scaling(Scaling::Product)
+#[op(with = Builtin::new(9)
     .options(8, &[
         Activation::SLOT,
         Slot::Choice("weights_format", &["DEFAULT", "SHUFFLED4x16INT8"]),
         Slot::Bool("keep_num_dims"),
         ASYMMETRIC,
         BIAS_TYPE,
-    ])
-    .versions(&[
-        version(5, (2, 0), Sets("keep_num_dims")),
-        version(10, (2, 11), Mixes(I8, I4)),
-        version(12, (2, 17), Mixes(F32, I8)),
-        version(12, (2, 20), Mixes(F32, I4)),
-        version(13, (2, 18), Mixes(I16, I4)),
     ]))]
 pub struct FullyConnected {
     /// The input.
@@ -130,9 +123,8 @@ impl Semantics for FullyConnected {
 /// The products of the matrices in the last two axes. The axes before them broadcast.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.batch_matmul", pure, implements(Semantics))]
-#[op(with = Builtin::new(126, (2, 3)).int8(2, (2, 3)).int16(3, (2, 4)).scaling(Scaling::Product)
-    .options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y"), ASYMMETRIC])
-    .max_rank(5))]
+#[op(with = Builtin::new(126)
+    .options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y"), ASYMMETRIC]))]
 pub struct BatchMatMul {
     /// The left matrices.
     pub x: Value,

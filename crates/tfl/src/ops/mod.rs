@@ -62,24 +62,13 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
 
 /// What every family needs.
 mod prelude {
-    pub(super) use tensorkiln_ir::dialects::quant::{Mapping, Scaling};
+    pub(super) use tensorkiln_ir::dialects::quant::Mapping;
     pub(super) use tensorkiln_ir::op::OpList;
     pub(super) use tensorkiln_ir::tensor::DType::{
-        self, BF16, Bool, F16, F32, F64, I4, I8, I16, I32, I64, U8, U16, U32,
+        self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32,
     };
     pub(super) use tensorkiln_ir::tensor::{Result, Term, ensure};
     pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, formulas, ops};
 
-    pub(super) use crate::builtin::When::*;
-    pub(super) use crate::builtin::{Builtin, Slot, version};
-
-    /// The types of kernels that compute. Narrower integers would be read as quantized.
-    pub(super) const NUMBERS: &[DType] = &[F32, I32, I64];
-    /// The types of kernels that only move elements.
-    pub(super) const MOVABLE: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool];
-    /// The same with strings.
-    pub(super) const MOVABLE_OR_TEXT: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool, DType::String];
-    pub(super) const TEXT: &[DType] = &[DType::String];
-    /// [`MOVABLE`] without `Bool`.
-    pub(super) const MOVABLE_NUMBERS: &[DType] = &[F32, I32, I64, I16, I8, U8];
+    pub(super) use crate::builtin::{Builtin, Slot};
 }

@@ -16,14 +16,14 @@ pub(super) const OPS: OpList = ops![UnidirectionalSequenceLstm];
 /// the output state and the cell state follow, and perhaps four scales of a layer norm.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.unidirectional_sequence_lstm", implements(Semantics))]
-#[op(with = Builtin::new(44, (1, 13)).patch(1).int8(1, (2, 5)).options(71, &[
+#[op(with = Builtin::new(44).options(71, &[
     Activation::SLOT,
     Slot::Float("cell_clip"),
     Slot::Float("proj_clip"),
     Slot::Bool("time_major"),
     Slot::Bool("asymmetric_quantize_inputs"),
     Slot::Bool("diagonal_recurrent_tensors"),
-]).versions(&[version(2, (1, 14), Mixes(F32, I8)), version(3, (2, 3), Sets("asymmetric_quantize_inputs"))]))]
+]))]
 pub struct UnidirectionalSequenceLstm {
     /// The sequence.
     pub input: Value,

@@ -2,7 +2,6 @@
 
 use tensorkiln_ir::tensor::{Binary, Extreme};
 
-use super::layout::INT8_IN_2;
 use super::prelude::*;
 use super::rounding::rescaled;
 
@@ -40,23 +39,19 @@ macro_rules! reductions {
 
 reductions! {
     /// The sum along axes.
-    Sum "sum" = reduce(Binary::Add), Builtin::new(74, (1, 10)).takes(NUMBERS)
-        .int8(2, (1, 15)).int16(2, (2, 13)).scaling(Scaling::Sum);
+    Sum "sum" = reduce(Binary::Add), Builtin::new(74);
     /// The product along axes.
-    ReduceProd "reduce_prod" = reduce(Binary::Mul), Builtin::new(81, (1, 11)).takes(NUMBERS);
+    ReduceProd "reduce_prod" = reduce(Binary::Mul), Builtin::new(81);
     /// The greatest element along axes.
-    ReduceMax "reduce_max" = reduce(Binary::Max), Builtin::new(82, (1, 11)).takes(&[F32, I32, I64, U8])
-        .int8(2, (1, 14)).int16(3, (2, 5)).scaling(Scaling::Selects);
+    ReduceMax "reduce_max" = reduce(Binary::Max), Builtin::new(82);
     /// The least element along axes.
-    ReduceMin "reduce_min" = reduce(Binary::Min), Builtin::new(89, (1, 11)).takes(&[F32, I32, I64, U8])
-        .int8(2, (1, 14)).int16(3, (2, 5)).scaling(Scaling::Selects);
+    ReduceMin "reduce_min" = reduce(Binary::Min), Builtin::new(89);
     /// Whether all elements along axes are true.
-    ReduceAll "reduce_all" = reduce(Binary::And), Builtin::new(140, (2, 6)).takes(&[Bool]);
+    ReduceAll "reduce_all" = reduce(Binary::And), Builtin::new(140);
     /// Whether any element along axes is true.
-    ReduceAny "reduce_any" = reduce(Binary::Or), Builtin::new(91, (1, 11)).takes(&[Bool]);
+    ReduceAny "reduce_any" = reduce(Binary::Or), Builtin::new(91);
     /// The mean along axes.
-    Mean "mean" = mean(), Builtin::new(40, (1, 6)).takes(NUMBERS)
-        .int8(2, (1, 14)).int16(3, (2, 4)).scaling(Scaling::Sum);
+    Mean "mean" = mean(), Builtin::new(40);
 }
 
 macro_rules! searches {
@@ -64,9 +59,7 @@ macro_rules! searches {
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = Builtin::new($code, (1, 9)).int8(2, (1, 14)).options($table, &[Slot::ResultType])
-            .takes(&[F32, I32, I8, U8, Bool])
-            .versions(&[INT8_IN_2, version(3, (2, 9), Holds(&[Bool]))]))]
+        #[op(with = Builtin::new($code).options($table, &[Slot::ResultType]))]
         pub struct $name {
             /// The input.
             pub input: Value,
@@ -94,7 +87,7 @@ searches! {
 /// The running sums along an axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.cumsum", pure, implements(Semantics))]
-#[op(with = Builtin::new(128, (2, 4)).options(102, &[Slot::Bool("exclusive"), Slot::Bool("reverse")]).takes(NUMBERS))]
+#[op(with = Builtin::new(128).options(102, &[Slot::Bool("exclusive"), Slot::Bool("reverse")]))]
 pub struct Cumsum {
     /// The input.
     pub input: Value,
@@ -118,8 +111,7 @@ impl Semantics for Cumsum {
 /// The `k` greatest elements along the last axis in descending order, and their positions.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.topk_v2", results = 2, pure, implements(Semantics))]
-#[op(with = Builtin::new(48, (1, 7)).takes(TopKV2::DTYPES)
-    .int8(2, (1, 14)).int16(3, (2, 13)).scaling(Scaling::Blends))]
+#[op(with = Builtin::new(48))]
 pub struct TopKV2 {
     /// The input.
     pub input: Value,

@@ -13,11 +13,11 @@ pub(super) const OPS: OpList = ops![
 ];
 
 macro_rules! segments {
-    ($($name:ident $text:literal = $function:ident, $code:literal, $since:expr;)*) => {$(
+    ($($name:ident $text:literal = $function:ident, $code:literal;)*) => {$(
         #[doc = concat!("[`Binary::", stringify!($function), "`] of the rows that have each id. A negative id drops its row.")]
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.unsorted_segment_", $text), pure, implements(Semantics))]
-        #[op(with = Builtin::new($code, $since).takes(&[F32, I32]))]
+        #[op(with = Builtin::new($code))]
         pub struct $name {
             /// The input.
             pub input: Value,
@@ -36,18 +36,16 @@ macro_rules! segments {
 }
 
 segments! {
-    UnsortedSegmentProd "prod" = Mul, 153, (2, 10);
-    UnsortedSegmentMax "max" = Max, 154, (2, 10);
-    UnsortedSegmentSum "sum" = Add, 155, (2, 10);
-    UnsortedSegmentMin "min" = Min, 157, (2, 11);
+    UnsortedSegmentProd "prod" = Mul, 153;
+    UnsortedSegmentMax "max" = Max, 154;
+    UnsortedSegmentSum "sum" = Add, 155;
+    UnsortedSegmentMin "min" = Min, 157;
 }
 
 /// Replaces a block from a computed start, which is moved so that the block lies inside.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.dynamic_update_slice", pure, implements(Semantics))]
-#[op(with = Builtin::new(151, (2, 9)).takes(&[F32, I32, I64, I8, Bool])
-    .int8(1, (2, 9)).int16(4, (2, 20)).scaling(Scaling::Selects)
-    .versions(&[version(2, (2, 17), Test(|ir, op| ir.operands(op).get(2).is_some_and(|&it| ir.ty(it).dtype() == Some(I64))))]))]
+#[op(with = Builtin::new(151))]
 pub struct DynamicUpdateSlice {
     /// The input.
     pub operand: Value,

@@ -41,47 +41,32 @@ macro_rules! functions {
 
 functions! {
     Abs "abs" = Pointwise::Unary(Unary::Abs),
-        Builtin::new(101, (1, 13)).takes(&[F32, I32]).versions(&[version(5, (2, 12), Holds(&[I32]))])
-            .int8(2, (2, 4)).int16(3, (2, 5)).scaling(Scaling::Sum);
-    Ceil "ceil" = Pointwise::Unary(Unary::Ceil), Builtin::new(104, (1, 14));
-    Cos "cos" = Pointwise::Unary(Unary::Cos), Builtin::new(108, (1, 14));
-    Exp "exp" = Pointwise::Unary(Unary::Exp), Builtin::new(47, (1, 7)).int8(2, (2, 12)).int16(2, (2, 12));
-    Floor "floor" = Pointwise::Unary(Unary::Floor), Builtin::new(8, (1, 9));
-    Log "log" = Pointwise::Unary(Unary::Log), Builtin::new(73, (1, 14)).int8(2, (2, 15)).int16(2, (2, 15));
-    LogicalNot "logical_not" = Pointwise::Unary(Unary::Not), Builtin::new(87, (1, 11)).takes(&[Bool]);
-    Logistic "logistic" = Pointwise::Unary(Unary::Logistic), Builtin::new(14, (1, 14))
-        .int8(2, (1, 14)).int16(3, (2, 3)).unit_range(0);
-    Neg "neg" = Pointwise::Unary(Unary::Neg), Builtin::new(59, (1, 9)).takes(NUMBERS);
-    Round "round" = Pointwise::Unary(Unary::Round), Builtin::new(116, (1, 14));
-    Rsqrt "rsqrt" = Pointwise::Unary(Unary::Rsqrt), Builtin::new(76, (1, 10)).int8(2, (2, 5)).int16(3, (2, 15));
+        Builtin::new(101);
+    Ceil "ceil" = Pointwise::Unary(Unary::Ceil), Builtin::new(104);
+    Cos "cos" = Pointwise::Unary(Unary::Cos), Builtin::new(108);
+    Exp "exp" = Pointwise::Unary(Unary::Exp), Builtin::new(47);
+    Floor "floor" = Pointwise::Unary(Unary::Floor), Builtin::new(8);
+    Log "log" = Pointwise::Unary(Unary::Log), Builtin::new(73);
+    LogicalNot "logical_not" = Pointwise::Unary(Unary::Not), Builtin::new(87);
+    Logistic "logistic" = Pointwise::Unary(Unary::Logistic), Builtin::new(14);
+    Neg "neg" = Pointwise::Unary(Unary::Neg), Builtin::new(59);
+    Round "round" = Pointwise::Unary(Unary::Round), Builtin::new(116);
+    Rsqrt "rsqrt" = Pointwise::Unary(Unary::Rsqrt), Builtin::new(76);
     Sign "sign" = Pointwise::Unary(Unary::Sign),
-        Builtin::new(158, (2, 11)).takes(&[F32, F64, I32]).versions(&[version(2, (2, 12), Holds(&[I32]))]);
-    Sin "sin" = Pointwise::Unary(Unary::Sin), Builtin::new(66, (1, 9));
-    Sqrt "sqrt" = Pointwise::Unary(Unary::Sqrt), Builtin::new(75, (1, 10)).int8(2, (2, 21)).int16(2, (2, 21));
-    Tanh "tanh" = Pointwise::Unary(Unary::Tanh), Builtin::new(28, (1, 14))
-        .int8(2, (1, 14)).int16(3, (2, 3)).unit_range(-1);
-    Square "square" = Pointwise::Square, Builtin::new(92, (1, 12));
-    Relu "relu" = Pointwise::Clamp(0.0, f64::INFINITY), Builtin::new(19, (1, 5))
-        .int8(2, (2, 1)).int16(3, (2, 5)).scaling(Scaling::Sum);
-    Relu6 "relu6" = Pointwise::Clamp(0.0, 6.0), Builtin::new(21, (1, 5))
-        .int8(2, (1, 14)).int16(3, (2, 5)).scaling(Scaling::Sum);
-    ReluN1To1 "relu_n1_to_1" = Pointwise::Clamp(-1.0, 1.0), Builtin::new(20, (1, 5))
-        .int8(1, (2, 1)).scaling(Scaling::Sum);
+        Builtin::new(158);
+    Sin "sin" = Pointwise::Unary(Unary::Sin), Builtin::new(66);
+    Sqrt "sqrt" = Pointwise::Unary(Unary::Sqrt), Builtin::new(75);
+    Tanh "tanh" = Pointwise::Unary(Unary::Tanh), Builtin::new(28);
+    Square "square" = Pointwise::Square, Builtin::new(92);
+    Relu "relu" = Pointwise::Clamp(0.0, f64::INFINITY), Builtin::new(19);
+    Relu6 "relu6" = Pointwise::Clamp(0.0, 6.0), Builtin::new(21);
+    ReluN1To1 "relu_n1_to_1" = Pointwise::Clamp(-1.0, 1.0), Builtin::new(20);
 }
 
 /// Converts to the result's element type.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.cast", pure, implements(Semantics))]
-#[op(with = Builtin::new(53, (1, 5)).options(37, &[Slot::OperandType, Slot::ResultType])
-    .int8(3, (2, 8)).int16(1, (2, 8)).scaling(Scaling::Selects)
-    .takes(Cast::DTYPES)
-    .versions(&[
-        version(2, (2, 7), Involves(&[U32])),
-        version(3, (2, 8), Involves(&[I8])),
-        version(4, (2, 9), Involves(&[U16])),
-        version(5, (2, 12), Involves(&[F16, F64])),
-        version(7, (2, 17), Involves(&[BF16])),
-    ]))]
+#[op(with = Builtin::new(53).options(37, &[Slot::OperandType, Slot::ResultType]))]
 pub struct Cast {
     /// The input.
     pub input: Value,
@@ -101,7 +86,7 @@ impl Semantics for Cast {
 
 /// The same bits as the result's element type. If the widths differ, the last axis makes up for it.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.bitcast", pure, implements(Semantics), with = Builtin::new(159, (2, 13)).takes(Bitcast::DTYPES))]
+#[op(name = "tfl.bitcast", pure, implements(Semantics), with = Builtin::new(159))]
 pub struct Bitcast {
     /// The input.
     pub input: Value,

@@ -46,8 +46,7 @@ impl Execute for NoValue {
 /// The size of each axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.shape", pure, implements(Semantics))]
-#[op(with = Builtin::new(77, (1, 10)).options(55, &[Slot::ResultType]).takes(DType::ALL)
-    .int8(1, (1, 10)).int16(1, (1, 10)).scaling(Scaling::Unread))]
+#[op(with = Builtin::new(77).options(55, &[Slot::ResultType]))]
 pub struct Shape {
     /// The input.
     pub input: Value,
@@ -62,9 +61,7 @@ impl Semantics for Shape {
 /// A tensor that repeats a scalar.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.fill", pure, implements(Semantics))]
-#[op(with = Builtin::new(94, (1, 13)).takes(&[F32, I32, I64, I16, I8, Bool]).in_operand(1)
-    .int8(3, (2, 5)).int16(3, (2, 5)).scaling(Scaling::Selects)
-    .versions(&[version(2, (2, 3), Holds(&[Bool])), version(3, (2, 5), Holds(&[I8, I16]))]))]
+#[op(with = Builtin::new(94))]
 pub struct Fill {
     /// The result's sizes.
     pub dims: Value,
@@ -81,7 +78,7 @@ impl Semantics for Fill {
 /// The numbers from `start` up to but excluding `limit`, `delta` apart.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.range", pure, implements(Semantics))]
-#[op(with = Builtin::new(96, (1, 13)).takes(NUMBERS).versions(&[version(2, (2, 14), Holds(&[I64]))]))]
+#[op(with = Builtin::new(96))]
 pub struct Range {
     /// The first number.
     pub start: Value,

@@ -57,9 +57,9 @@ macro_rules! convolutions {
 
 convolutions! {
     /// A convolution with a filter of `[depth, height, width, in, out]`.
-    Conv3d "conv_3d" (input, filter, bias), Builtin::new(132, (2, 5));
+    Conv3d "conv_3d" (input, filter, bias), Builtin::new(132);
     /// The transposed convolution, with a filter of `[depth, height, width, out, in]`.
-    Conv3dTranspose "conv_3d_transpose" (output_shape, filter, input, bias), Builtin::new(141, (2, 6)).in_operand(2);
+    Conv3dTranspose "conv_3d_transpose" (output_shape, filter, input, bias), Builtin::new(141);
 }
 
 impl Semantics for Conv3d {

@@ -5,7 +5,7 @@ use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewri
 use tensorkiln_ir::tensor::{self, DType, Dim, Tensor};
 use tensorkiln_ir::{OpId, Type, Value, require, rules};
 
-use crate::builtin::Builtin;
+use crate::kernels::Usage;
 use crate::{Activation, Cast, Concatenation, Pad, Reshape, Shape, Slice, State, TARGET, build};
 
 /// The last axis that the kernels for padding and slicing take.
@@ -62,7 +62,7 @@ fn lower_shape_cast(rw: &mut Rewriter, ShapeCast { source }: ShapeCast) -> Rewri
 }
 
 fn refit(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    require!(Builtin::of(rw, op).matched()?.check(rw, op).is_err());
+    require!(Usage::of(rw, op).matched()?.check().is_err());
     Lowering::new(rw, &TARGET).replace_by_definition().map_err(|_| Declined::NO_MATCH)
 }
 

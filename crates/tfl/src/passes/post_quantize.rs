@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::{self, Term};
 use tensorkiln_ir::{Attr, Dense, Diagnostic, Ir, OpId, Traits, Type, Value, require, rules};
 
 use super::boundary::{Adaptor, caller};
-use crate::builtin::Builtin;
+use crate::kernels::Kernel;
 use crate::*;
 
 const KEEP_ADAPTORS: PassOption = PassOption::flag(
@@ -108,7 +108,8 @@ fn merge_requantizations(ir: &mut Ir, function: OpId) {
 
 fn can_give(ir: &Ir, result: Value, wanted: Type) -> Option<bool> {
     let (from, to) = (ir.ty(result).quantization()?, wanted.quantization()?);
-    let scaling = Builtin::of(ir, ir.defining_op(result)?)?.integer_kernel(from.storage.bits)?;
+    let scaling =
+        Kernel::of(ir.def(ir.defining_op(result)?))?.integer_scaling(from.storage.bits)?;
     let is_free = matches!(scaling, Scaling::Free | Scaling::Sum | Scaling::Product);
     Some(is_free && from.storage.dtype() == to.storage.dtype() && to.axis.is_none())
 }

@@ -4,6 +4,7 @@ use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId, Value, tensor};
 
 use crate::builtin::Builtin;
+use crate::kernels::Usage;
 use crate::{Activation, CallOnce, Custom, Lstm, NoValue, PseudoQconst, State, Yield};
 
 /// Fails unless LiteRT can run every op. It reports all that it cannot, each with the reason that
@@ -81,7 +82,7 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>, has_custom_ops: bool) -> 
     {
         return Ok(());
     }
-    let Some(builtin) = Builtin::of(ir, op) else {
+    let Some(usage) = Usage::of(ir, op) else {
         if let Some(callee) = ir.callee(op) {
             return Err(format!(
                 "{callee} cannot be inlined; it must have one block, and lead to no recursion"
@@ -114,5 +115,5 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>, has_custom_ops: bool) -> 
     if !State::missing(ir, op).is_empty() {
         return Err("LiteRT's kernel keeps its own states, which can only start from zeros".into());
     }
-    builtin.check(ir, op)
+    usage.check()
 }

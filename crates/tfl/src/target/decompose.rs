@@ -1,32 +1,45 @@
 //! Replaces each op that a target in force lacks with ops that all of them have.
 
+use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::pass::{PassResult, Pipeline};
 use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
-use tensorkiln_ir::tensor::{DType, Dim, Shape};
+use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
 use tensorkiln_ir::transforms::CSE;
-use tensorkiln_ir::{Ir, OpId, Traits, Type, Value, require, rules};
+use tensorkiln_ir::{Attr, Ir, OpId, Traits, Type, Value, require, rules};
 
 use super::in_force;
 use crate::{
-    Activation, ArgMax, ArgMin, Cast, Dequantize, FullyConnected, Gather, GatherNd, Quantize,
-    Reshape, TARGET, Weighted, build,
+    Activation, ArgMax, ArgMin, Cast, Conv2d, Dequantize, FullyConnected, Gather, GatherNd, Gelu,
+    Padding, PseudoQconst, Quantize, Reshape, TARGET, Weighted, WeightsFormat, build,
 };
 
-/// A model that fits stays as it is. Folding is for before quantizing, as it would widen weights again.
-pub(super) fn run(ir: &mut Ir, folds: bool) -> PassResult {
+/// When the ops are replaced.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    BeforeQuantizing,
+    /// Nothing is folded, as that would widen weights again.
+    AfterQuantizing,
+}
+
+/// A model that fits stays as it is.
+pub(super) fn run(ir: &mut Ir, stage: Stage) -> PassResult {
     if ir.walk(ir.root()).into_iter().all(|op| in_force::allow(ir, op)) {
         return Ok(());
     }
-    let driver = Driver::new(rules![
+    let common = rules![
         flatten_rows,
+        convolve_rows,
         unfuse_activation,
         search_in_i32,
         skip_widening,
-        narrow_indices,
-        by_definition,
-        in_floats
-    ]);
-    if folds { driver } else { driver.without_folding() }.run(ir, ir.root())?;
+        narrow_indices
+    ];
+    let driver = |last| Driver::new(common.into_iter().chain(last));
+    let driver = match stage {
+        Stage::BeforeQuantizing => driver(rules![by_definition_unless_gelu, in_floats]),
+        Stage::AfterQuantizing => driver(rules![by_definition, in_floats]).without_folding(),
+    };
+    driver.run(ir, ir.root())?;
     Pipeline::of(&[&CSE]).run(ir)
 }
 
@@ -53,6 +66,61 @@ fn flatten_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     require!(in_force::allow(rw, rw.defining_op(product).matched()?));
     let shape = build::ints(rw, dims.iter().map(|dim| dim.signed()))?;
     rw.replace_with(Reshape { input: product, shape })
+}
+
+/// Convolutions took a scale per channel long before dense layers did, and a pointwise one is the same product.
+fn convolve_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
+    require!(is_quantized(rw, dense.input) && is_lacking(rw));
+    require!(dense.weights_format == WeightsFormat::Default);
+    let weights = rw.ty(dense.filter);
+    let per_channel = weights.quantization().filter(|uniform| uniform.axis == Some(0)).matched()?;
+    let stored = rw.known(dense.filter)?;
+    let [channels, depth] = stored.dims_array()?;
+    let result = rw.ty(rw.output());
+    let result_dims = result.shape().matched()?.dims()?;
+    require!(build::is_describable(result_dims));
+    let rows = Dim::product(result_dims).divide(channels.known()?)?;
+
+    let filter = stored.reshape(&[channels, Dim::ONE, Dim::ONE, depth])?;
+    let filter = quantized_constant(rw, filter.tensor()?.clone(), weights.element());
+    let mut bias = dense.bias;
+    if rw.ty(bias).is_none() {
+        let input = rw.ty(dense.input).quantization().matched()?;
+        let storage = Storage::full(4 * input.storage.bits, true);
+        let product = |weight: &Mapping| Mapping {
+            scale: f64::from((weight.scale * input.mappings[0].scale) as f32),
+            zero_point: 0,
+        };
+        let mappings = per_channel.mappings.iter().map(product).collect();
+        let element = Type::dialect(Uniform { storage, mappings, ..per_channel.clone() });
+        let zeros = Tensor::vector(storage.dtype(), vec![0_i64; channels.known()?]);
+        bias = quantized_constant(rw, zeros, element);
+    }
+    let as_pixels =
+        |ty: Type, size| Type::tensor(Shape::new([Dim::ONE, Dim::ONE, rows, size]), ty.element());
+    let shape = build::ints(rw, [1, 1, rows.signed(), depth.signed()])?;
+    let input =
+        rw.add_typed(Reshape { input: dense.input, shape }, as_pixels(rw.ty(dense.input), depth));
+    let conv = Conv2d {
+        input,
+        filter,
+        bias,
+        padding: Padding::Valid,
+        stride_h: 1,
+        stride_w: 1,
+        dilation_h_factor: 1,
+        dilation_w_factor: 1,
+        activation: dense.activation,
+    };
+    let product = rw.add_typed(conv, as_pixels(result, channels));
+    require!(in_force::allow(rw, rw.defining_op(product).matched()?));
+    let shape = build::ints(rw, result_dims.iter().map(|dim| dim.signed()))?;
+    rw.replace_with(Reshape { input: product, shape })
+}
+
+fn quantized_constant(rw: &mut Rewriter, stored: Tensor, element: Type) -> Value {
+    let qtype = Type::tensor(stored.shape(), element);
+    rw.add_typed(PseudoQconst { qtype, value: Attr::Dense(stored.into()) }, qtype)
 }
 
 /// Unlike its definition, this keeps the op's bias, and works on quantized tensors.
@@ -106,6 +174,12 @@ fn narrow_indices(rw: &mut Rewriter, op: OpId) -> Rewrite {
         build::narrow(rw, indices)
     })?;
     rw.replace_with_state(state)
+}
+
+/// The steps of GELU's definition span too many magnitudes for integers, and the quantizer has a better form.
+fn by_definition_unless_gelu(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(!rw.is::<Gelu>(op));
+    by_definition(rw, op)
 }
 
 fn by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {

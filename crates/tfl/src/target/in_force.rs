@@ -4,9 +4,9 @@
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::{Ir, OpId};
 
-use super::{Target, micro, release};
-use crate::Relu6;
-use crate::builtin::Builtin;
+use super::Target;
+use crate::Weighted;
+use crate::kernels::{self, Usage};
 
 const ATTRIBUTE: &str = "tfl.targets";
 
@@ -35,42 +35,29 @@ pub(crate) fn allow(ir: &Ir, op: OpId) -> bool {
 
 /// Whether LiteRT has a kernel that takes `op`, and every target can run it.
 pub(crate) fn has_kernel(ir: &Ir, op: OpId) -> bool {
-    Builtin::of(ir, op).is_some_and(|builtin| builtin.check(ir, op).is_ok()) && allow(ir, op)
+    kernels::exists_for(ir, op) && allow(ir, op)
 }
 
-/// What the kernel of `op` for quantized tensors of `bits` bits asks of their scales, if LiteRT has
-/// one and so has each target that the module is being fitted to.
-pub fn integer_kernel(ir: &Ir, op: OpId, bits: u32) -> Option<Scaling> {
-    let builtin = Builtin::of(ir, op)?;
-    let since = builtin.quantized_version(bits)?.since;
-    let has_it = |target| match target {
-        Target::Gpu => true,
-        Target::LiteRt(release) => {
-            since <= release && release::has_integer_kernel(ir, op, bits, release)
-        }
-        Target::Micro => micro::has_integer_kernel(ir, op, bits),
-    };
-    let targets = all(ir);
-    let scaling = builtin.integer_kernel(bits).filter(|_| targets.iter().copied().all(has_it))?;
-    let keeps_scale = targets.contains(&Target::Micro) && ir.is::<Relu6>(op);
-    Some(if keeps_scale { Scaling::Selects } else { scaling })
+/// Whether LiteRT, and each target that the module is being fitted to, runs `usage` rightly.
+pub fn runs_rightly(ir: &Ir, usage: &Usage<'_>) -> bool {
+    usage.fault().is_none() && all(ir).into_iter().all(|target| target.check_usage(usage).is_ok())
 }
 
-/// Whether the targets that the module is being fitted to take a scale per channel for the weights
-/// of a dense layer that runs on `bits` bits.
-pub fn allow_dense_scales_per_channel(ir: &Ir, bits: u32) -> bool {
-    all(ir).into_iter().all(|target| match target {
-        Target::LiteRt(release) => release::has_dense_scales_per_channel(bits, release),
-        Target::Gpu | Target::Micro => true,
-    })
-}
-
-/// Whether the targets that the module is being fitted to have what LiteRT has for running `op` on
-/// floats with weights of `bits` bits.
-pub fn allow_hybrid_kernel(ir: &Ir, op: OpId, bits: u32) -> bool {
-    all(ir).into_iter().all(|target| match target {
-        Target::Gpu => true,
-        Target::LiteRt(release) => release::has_hybrid_kernel(ir, op, bits, release),
-        Target::Micro => false,
-    })
+/// What the kernel of `op` for quantized tensors of `bits` bits asks of their scales, or why `op` cannot run
+/// on those, on LiteRT or on a target that the module is being fitted to.
+pub fn integer_kernel(ir: &Ir, op: OpId, bits: u32) -> Result<Scaling, &'static str> {
+    const NO_KERNEL: &str = "LiteRT has no such integer kernel";
+    let usage = Usage::of(ir, op).ok_or(NO_KERNEL)?.on_integers(bits);
+    let scaling = usage.kernel().integer_scaling(bits).ok_or(NO_KERNEL)?;
+    usage.fault().map_or(Ok(()), Err)?;
+    if !runs_rightly(ir, &usage) {
+        return Err("the target has no such integer kernel");
+    }
+    // The scales of constant weights are chosen so that their sums fit.
+    let weights = ir.def(op).get().map(|roles: &Weighted| ir.operands(op)[roles.filter]);
+    if usage.may_overflow() && weights.is_none_or(|weights| ir.constant(weights).is_none()) {
+        return Err("so long a sum can overflow the integer kernel");
+    }
+    let is_for_micro = all(ir).into_iter().any(|target| target.micro_date().is_some());
+    Ok(usage.micro_scaling().filter(|_| is_for_micro).unwrap_or(scaling))
 }

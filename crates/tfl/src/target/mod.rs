@@ -14,13 +14,14 @@ use std::str::FromStr;
 use tensorkiln_ir::pass::{PassResult, Pipeline};
 use tensorkiln_ir::{Diagnostic, Ir, OpId};
 
-use crate::builtin::{Builtin, Release};
+use decompose::Stage;
+
+use crate::Custom;
+use crate::kernels::{Month, Release, Usage};
 use crate::passes::{UNPIN, avoid_runtime_faults};
 
 #[doc(hidden)]
-pub use in_force::{allow_dense_scales_per_channel, allow_hybrid_kernel, integer_kernel};
-#[doc(hidden)]
-pub use release::oldest_release;
+pub use in_force::{integer_kernel, runs_rightly};
 
 /// A runtime that takes only some of LiteRT's ops. Several are fitted in the order of this type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,14 +31,25 @@ pub enum Target {
     Gpu,
     /// This release of TensorFlow Lite, and all later ones.
     LiteRt(Release),
-    /// TensorFlow Lite for Microcontrollers.
+    /// TensorFlow Lite for Microcontrollers, as old as May 2024.
     Micro,
+    /// Its source of this month, and all later ones.
+    MicroSince(Month),
 }
 
 impl Target {
     /// Whether every size must be known. `convert` then sets an unknown batch to 1 before all else.
     pub fn needs_static_shapes(self) -> bool {
-        matches!(self, Self::Gpu | Self::Micro)
+        !matches!(self, Self::LiteRt(_))
+    }
+
+    /// The oldest source of TFLite Micro that this stands for, if it stands for any.
+    pub fn micro_date(self) -> Option<Month> {
+        match self {
+            Self::Micro => Some(micro::DEFAULT),
+            Self::MicroSince(date) => Some(date),
+            Self::Gpu | Self::LiteRt(_) => None,
+        }
     }
 
     /// Rewrites the ops that the target lacks into ones that it has, before quantizing. What cannot
@@ -49,10 +61,10 @@ impl Target {
         }
         match self {
             Self::Gpu => gpu::fit(ir),
-            Self::LiteRt(_) => decompose::run(ir, true),
-            Self::Micro => {
+            Self::LiteRt(_) => decompose::run(ir, Stage::BeforeQuantizing),
+            Self::Micro | Self::MicroSince(_) => {
                 Pipeline::of(&[&UNPIN]).run(ir)?;
-                decompose::run(ir, true)
+                decompose::run(ir, Stage::BeforeQuantizing)
             }
         }
     }
@@ -62,13 +74,13 @@ impl Target {
         if self == Self::Gpu {
             gpu::refit(ir)?;
         }
-        decompose::run(ir, false)?;
+        decompose::run(ir, Stage::AfterQuantizing)?;
         avoid_runtime_faults(ir, ir.root());
         in_force::clear(ir);
         match self {
             Self::Gpu => {}
             Self::LiteRt(release) => release::drop_later_claim(ir, release),
-            Self::Micro => micro::for_least_memory(ir),
+            Self::Micro | Self::MicroSince(_) => micro::for_least_memory(ir),
         }
         Ok(())
     }
@@ -80,32 +92,33 @@ impl Target {
         match self {
             Self::Gpu => gpu::misfits(ir),
             Self::LiteRt(_) => lacking.collect(),
-            Self::Micro => micro::unreachable_signatures(ir)
+            Self::Micro | Self::MicroSince(_) => micro::unreachable_signatures(ir)
                 .chain(static_shapes::misfits(ir))
                 .chain(lacking)
                 .collect(),
         }
     }
 
-    /// Says why the target's runtime cannot run `op`, if it cannot. The GPU delegate has its own rules.
+    /// Says why the target's runtime cannot run `op`, if it cannot. Custom ops are left to the application.
     fn check(self, ir: &Ir, op: OpId) -> Result<(), String> {
-        match (self, Builtin::of(ir, op)) {
-            (Self::LiteRt(release), Some(builtin)) => release::check(ir, op, builtin, release),
-            (Self::Micro, Some(builtin)) => micro::check(ir, op, builtin),
+        let Some(usage) = Usage::of(ir, op).filter(|_| !ir.is::<Custom>(op)) else { return Ok(()) };
+        self.check_usage(&usage)?;
+        match self {
+            Self::LiteRt(release) => release::check_stored_version(ir, op, release),
             _ => Ok(()),
         }
     }
-}
 
-/// Some kernels for comparisons abort on a scale of 1 or more.
-fn compares_coarse_integers(ir: &Ir, op: OpId) -> bool {
-    let relations = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"];
-    let mut mappings = ir
-        .operands(op)
-        .iter()
-        .flat_map(|&it| ir.ty(it).quantization())
-        .flat_map(|it| &it.mappings[..]);
-    relations.contains(&ir.def(op).short_name()) && mappings.any(|it| it.scale as f32 >= 1.0)
+    /// The GPU delegate has its own rules.
+    fn check_usage(self, usage: &Usage<'_>) -> Result<(), String> {
+        match (self, self.micro_date()) {
+            (Self::LiteRt(release), _) if usage.oldest_release() > release => {
+                Err(format!("needs runtime {} or later", usage.oldest_release()))
+            }
+            (_, Some(date)) => usage.check_micro(date),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl fmt::Display for Target {
@@ -114,6 +127,7 @@ impl fmt::Display for Target {
             Self::Gpu => f.write_str("gpu"),
             Self::LiteRt(release) => write!(f, "litert@{release}"),
             Self::Micro => f.write_str("micro"),
+            Self::MicroSince(date) => write!(f, "micro@{date}"),
         }
     }
 }
@@ -122,15 +136,16 @@ impl FromStr for Target {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "gpu" => Ok(Self::Gpu),
-            "micro" => Ok(Self::Micro),
-            other => match other.strip_prefix("litert@") {
-                Some(version) => release::parse(version).map(Self::LiteRt),
-                None => {
-                    Err("the targets are gpu, micro and litert@VERSION, such as litert@2.14".into())
-                }
-            },
+        let text = text.trim().to_ascii_lowercase();
+        match text.split_once('@') {
+            None if text == "gpu" => Ok(Self::Gpu),
+            None if text == "micro" => Ok(Self::Micro),
+            Some(("micro", date)) => micro::parse(date).map(Self::MicroSince),
+            Some(("litert", version)) => release::parse(version).map(Self::LiteRt),
+            _ => Err(
+                "the targets are gpu, micro, micro@YYYY-MM and litert@VERSION, such as litert@2.14"
+                    .into(),
+            ),
         }
     }
 }

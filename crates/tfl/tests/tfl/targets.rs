@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use tensorkiln_ir::Ir;
-use tensorkiln_tfl::builtin::Release;
+use tensorkiln_tfl::kernels::Release;
 use tensorkiln_tfl::target::Target;
 use tensorkiln_tfl::target::micro::Arena;
 

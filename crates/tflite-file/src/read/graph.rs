@@ -8,6 +8,7 @@ use tensorkiln_ir::{
     At, BlockId, Ir, Location, Op, OpDef, OpId, OpState, RegionId, Symbol, Type, Value,
 };
 use tensorkiln_tfl::builtin::{Builtin, Slot};
+use tensorkiln_tfl::kernels::Usage;
 use tensorkiln_tfl::{self as tfl};
 
 use super::table::{Result, Table, corrupt, entry};
@@ -261,12 +262,12 @@ impl<'a> Reader<'a> {
         );
         def.check(&self.ir, op)
             .or_else(|why| corrupt(format!("a '{}' op {why}", self.ir.name(op))))?;
-        self.complete(op, builtin, code.scalar(operator_code::VERSION)?.unwrap_or(1));
+        self.complete(op, code.scalar(operator_code::VERSION)?.unwrap_or(1));
         Ok(op)
     }
 
     /// Infers the ranks that the file leaves open, and keeps a version that its tensors do not explain.
-    fn complete(&mut self, op: OpId, builtin: &Builtin, version: i32) {
+    fn complete(&mut self, op: OpId, version: i32) {
         let ir = &mut self.ir;
         let open =
             ir.results(op).iter().any(|&result| ir.ty(result).shape() == Some(&Shape::UNRANKED));
@@ -274,7 +275,7 @@ impl<'a> Reader<'a> {
         for (result, ty) in ir.results(op).to_vec().into_iter().zip(inferred) {
             ir.set_type(result, ir.ty(result).unify(ty).unwrap_or(ir.ty(result)));
         }
-        if version > builtin.version(ir, op).number {
+        if Usage::of(ir, op).is_some_and(|usage| version > usage.version().number) {
             ir.attrs_mut(op).set(VERSION, version);
         }
     }

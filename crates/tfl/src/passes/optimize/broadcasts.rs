@@ -6,7 +6,7 @@ use tensorkiln_ir::tensor::{Dim, Shape};
 use tensorkiln_ir::{Ir, OpId, Type, Use, Value, require, rules};
 
 use super::dims;
-use crate::builtin::Builtin;
+use crate::kernels;
 use crate::{BroadcastTo, Broadcasts, Fill, Tile, Weighted, build};
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -76,15 +76,14 @@ fn fill_instead_of_storing(rw: &mut Rewriter, _: arith::Constant) -> Rewrite {
     let input = rw.add_constant(constant.uniform().matched()?);
     let filled = rw.add(Fill { dims, input })?;
     let fill = rw.defining_op(filled).matched()?;
-    require!(Builtin::of(rw, fill).matched()?.check(rw, fill).is_ok());
+    require!(kernels::exists_for(rw, fill));
     rw.replace(filled)
 }
 
 /// Some kernels broadcast at most four axes. Neighbouring axes that broadcast alike can be one.
 fn merge_axes_to_fit_kernel(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some());
-    let builtin = Builtin::of(rw, op).matched()?;
-    require!(builtin.check(rw, op).is_err());
+    require!(!kernels::exists_for(rw, op));
     let (mut state, result) = (rw.state(op), dims(rw, rw.output())?);
     let padded =
         |operand| Ok::<_, Declined>([&vec![Dim::ONE; result.len()], dims(rw, operand)?].concat());
@@ -111,7 +110,7 @@ fn merge_axes_to_fit_kernel(rw: &mut Rewriter, op: OpId) -> Rewrite {
         merged = merged.broadcast(&Shape::new(sizes))?;
     }
     let flat = rw.add_state(state.returning(&[Type::tensor(merged, rw.ty(rw.output()).element())]));
-    require!(builtin.check(rw, flat).is_ok());
+    require!(kernels::exists_for(rw, flat));
     let restored = build::reshape(rw, rw.result(flat), result)?;
     rw.replace(restored)
 }

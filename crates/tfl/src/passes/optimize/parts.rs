@@ -7,7 +7,7 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{OpId, OpState, Value, require, rules};
 
 use super::dims;
-use crate::builtin::Builtin;
+use crate::kernels;
 use crate::{Activation, Broadcasts, Concatenation, Pad, Slice, Split, SplitV};
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -79,7 +79,7 @@ fn split_instead_of_slicing(rw: &mut Rewriter, slice: Slice) -> Rewrite {
     let split_dim = rw.add_constant(Tensor::scalar(DType::I32, axis as i64));
     let split = Split { split_dim, value: slice.input, num_splits: count as i32 };
     let split = rw.add_state(OpState::of(split).returning(&vec![rw.ty(rw.output()); count]));
-    require!(Builtin::of(rw, split).matched()?.check(rw, split).is_ok());
+    require!(kernels::exists_for(rw, split));
     rw.replace(rw.results(split)[index])
 }
 

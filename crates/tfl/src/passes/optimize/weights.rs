@@ -7,7 +7,7 @@ use tensorkiln_ir::{Value, require, rules};
 
 use super::layer::Layer;
 use super::{dims, is_float, keeps_shape, replace_before_reshape};
-use crate::{Activation, Add, Conv2d, DepthwiseConv2d, Mul, Pad, Padding, Reshape};
+use crate::{Activation, Add, Conv2d, DepthwiseConv2d, Mul, Pad, Padding, Reshape, build};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![
@@ -75,8 +75,11 @@ fn fuse_scale_into_filter(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     epilogue.replace(rw, mul.activation)
 }
 
+/// Very unlike factors would leave most columns of quantized weights no step. In a model that stays in floats,
+/// `tfl-fold-normalization` takes those too.
 fn fuse_input_scale_into_filter(rw: &mut Rewriter, layer: Layer) -> Rewrite {
-    let mul = rw.single_use_producer(layer.input())?;
+    let mul: Mul = rw.single_use_producer(layer.input())?;
+    require!(rw.constant(mul.rhs).is_some_and(build::are_alike));
     take_input_scale(rw, layer, mul)
 }
 

@@ -21,6 +21,7 @@ pub use upsampling::CONVOLVE_TO_UPSAMPLE;
 
 use super::optimize::before_broadcast;
 use crate::builtin::Builtin;
+use crate::kernels;
 use crate::{
     Broadcasts, Concatenation, ExpandDims, FullyConnected, Pack, Reshape, SelectV2, Squeeze,
 };
@@ -176,7 +177,7 @@ impl Folder {
         }
         require!(state.operands[..] != *rw.operands(op));
         let new = rw.add_state(state.returning(&[ty]));
-        require!(Builtin::of(rw, new).matched()?.check(rw, new).is_ok());
+        require!(kernels::exists_for(rw, new));
         Ok(rw.result(new))
     }
 

@@ -9,7 +9,7 @@ use tensorkiln_ir::{Ir, OpDef, OpId, Traits, Value};
 
 use super::forms;
 use super::views::RANK;
-use crate::builtin::Builtin;
+use crate::kernels::Usage;
 use crate::{CallOnce, DIALECT, Dequantize, NoValue, State};
 
 /// Why the delegate does not take an op. The kind tells what may help.
@@ -177,7 +177,7 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
     }
     let tensors = || ir.operands(op).iter().chain(ir.results(op)).copied();
     tensors().try_for_each(|it| check_tensor(ir, it))?;
-    let (Some(kernel), Some(builtin)) = (Kernel::of(ir.def(op)), Builtin::of(ir, op)) else {
+    let (Some(kernel), Some(usage)) = (Kernel::of(ir.def(op)), Usage::of(ir, op)) else {
         return forms::form(false, "it has no kernel for this op");
     };
     let mut computed = tensors().filter(|&it| ir.constant(it).is_none());
@@ -189,8 +189,8 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
         let problem = format!("it has a tensor of {rank} axes, and at most {RANK} are allowed");
         return Err(Misfit::Axes(problem));
     }
-    builtin.check(ir, op).map_err(Misfit::Form)?;
-    let (needed, newest) = (builtin.version(ir, op).number, kernel.newest_version);
+    usage.check().map_err(Misfit::Form)?;
+    let (needed, newest) = (usage.version().number, kernel.newest_version);
     let problem = format!("it needs version {needed} of the op, and the newest there is {newest}");
     if needed > newest && tensors().any(|it| ir.ty(it).quantization().is_some()) {
         return Err(Misfit::Tensor(format!("{problem}; keep this layer in floats")));

@@ -1,7 +1,6 @@
 //! TensorFlow Lite for Microcontrollers, which runs one graph in one block of memory, the arena.
 
 mod arena;
-mod kernels;
 mod order;
 
 use std::collections::BTreeSet;
@@ -9,15 +8,27 @@ use std::collections::BTreeSet;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::{Diagnostic, Ir};
 
+use crate::kernels::{Month, Usage};
 pub use arena::Arena;
-pub(super) use kernels::{check, has_integer_kernel};
 pub(super) use order::for_least_memory;
+
+/// What plain `micro` stands for. Boards ship copies of TFLite Micro that lag by years.
+pub(super) const DEFAULT: Month = Month(2024, 5);
+/// The table knows no earlier source.
+const OLDEST: Month = Month(2023, 11);
+
+pub(super) fn parse(text: &str) -> Result<Month, String> {
+    let date = Month::parse(text).ok_or("a date has a year and a month, as in micro@2025-04")?;
+    if date < OLDEST {
+        return Err(format!("the kernels of TFLite Micro are known from {OLDEST} on"));
+    }
+    Ok(date)
+}
 
 /// The methods of `MicroMutableOpResolver` that register the model's built-in ops, in alphabetical order.
 pub fn resolver_methods(ir: &Ir) -> Vec<String> {
-    let kernels = ir.walk(ir.root()).into_iter().filter_map(|op| kernels::Kernel::of(ir, op));
-    let methods: BTreeSet<_> = kernels.map(|kernel| kernel.method).collect();
-    methods.into_iter().map(|method| format!("Add{method}")).collect()
+    let usages = ir.walk(ir.root()).into_iter().filter_map(|op| Usage::of(ir, op));
+    Vec::from_iter(BTreeSet::from_iter(usages.filter_map(|usage| usage.micro_method())))
 }
 
 /// The signatures after the first.

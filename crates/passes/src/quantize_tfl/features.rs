@@ -1,0 +1,71 @@
+//! Raw features of very unlike sizes, such as an age beside an income. One scale for them all, or for the
+//! weights that even them out, would leave most of them no step.
+
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::tensor::{Binary, Tensor, Unary};
+use tensorkiln_ir::{Ir, Owner};
+
+use super::Rule;
+use super::prelude::*;
+
+pub(super) const RULES: &[Rule] = &[&unfold_feature_scales];
+
+/// Columns of weights differ by less than this in a layer that was trained on features of like sizes.
+const MAX_COLUMN_RATIO: f32 = 32.0;
+/// The most ops between an input and its first layer.
+const MAX_PREPROCESSING: usize = 8;
+
+/// Whether `value` holds inputs of the model that were at most shifted, scaled or joined.
+pub(super) fn are_raw(ir: &Ir, value: Value) -> bool {
+    are_raw_within(ir, value, MAX_PREPROCESSING)
+}
+
+fn are_raw_within(ir: &Ir, value: Value, reach: usize) -> bool {
+    let op = match ir.owner(value) {
+        Owner::Argument(block, _) => {
+            return ir.block_owner(block).is_some_and(|op| ir.is::<Func>(op));
+        }
+        Owner::Result(op, _) => op,
+    };
+    let steps = ["add", "sub", "mul", "div", "cast", "reshape", "concatenation"];
+    let mut computed = ir.operands(op).iter().filter(|&&operand| ir.constant(operand).is_none());
+    reach > 0
+        && steps.contains(&ir.def(op).short_name())
+        && computed.clone().next().is_some()
+        && computed.all(|&operand| are_raw_within(ir, operand, reach - 1))
+}
+
+/// Takes a normalization that the source has folded into its first layer out again:
+/// `dense(x, w)` becomes `dense(x * s, w / s)`, where `s` is the magnitude of each column of `w`.
+fn unfold_feature_scales(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+    let root = rw.root();
+    require!(rw.is::<tfl::FullyConnected>(root) || rw.is::<tfl::Conv2d>(root));
+    let mut layer = rw.state(root);
+    let (input, weights) = (layer.operands[0], rw.known(layer.operands[1])?);
+    let is_rounded = match scheme {
+        Scheme::Weights { min_elements, .. } => weights.tensor()?.len() >= min_elements,
+        other => other.activation_bits().is_some(),
+    };
+    require!(is_rounded && weights.dtype() == DType::F32 && are_raw(rw, input));
+    // Declared scales were trained with these very weights.
+    require!(!tensorkiln_quantize::Quantizer::has_declared_scales(rw));
+    require!(rw.has_one_use(layer.operands[1]));
+    require!(rw.ty(input).term()?.dims()?.last() == weights.dims()?.last());
+
+    let others = Vec::from_iter(0..weights.rank()? - 1);
+    let columns = weights.unary(Unary::Abs)?.reduce(Binary::Max, &others, false)?;
+    let mut scales: Vec<f32> = columns.tensor()?.to_vec();
+    let mut in_use = Vec::from_iter(scales.iter().copied().filter(|scale| scale.is_normal()));
+    in_use.sort_by(f32::total_cmp);
+    let (&least, &greatest) = in_use.first().zip(in_use.last()).matched()?;
+    require!(greatest > MAX_COLUMN_RATIO * least);
+    for scale in &mut scales {
+        *scale = if scale.is_normal() { *scale / greatest } else { 1.0 };
+    }
+    let scales = Tensor::vector(DType::F32, scales);
+    layer.operands[1] = rw.add_known(&weights.div(&scales.clone().into())?)?;
+    let scales = rw.add_constant(scales);
+    layer.operands[0] = rw.add(tfl::Mul::of(input, scales))?;
+    let layer = rw.add_state(layer);
+    Ok(rw.result(layer))
+}

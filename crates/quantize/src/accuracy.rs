@@ -1,0 +1,201 @@
+//! How near each output of a quantized program is to what it should be.
+
+use std::fmt;
+use std::iter::zip;
+
+use indexmap::IndexMap;
+use tensorkiln_ir::dialects::func::{EntryPoint, Func};
+use tensorkiln_ir::tensor::{DType, Tensor};
+use tensorkiln_ir::{Ir, Symbol, Value};
+
+use crate::noise::Energy;
+use crate::{Sample, Target};
+
+/// Below this many decibels the noise is a third of the signal, and a model counts as ruined.
+pub const RUINED_BELOW: f64 = 10.0;
+/// The share of wrong labels that corresponds to it.
+const TOLERATED_MISSES: f64 = 0.1;
+
+/// The accuracy of every output of every signature.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Accuracy {
+    /// Those that have elements, by signature.
+    pub outputs: Vec<OutputAccuracy>,
+    /// The number of samples that were measured.
+    pub samples: usize,
+}
+
+/// The accuracy of one output, over all samples of its signature.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OutputAccuracy {
+    /// Its name, after its signature's key and a `/` if there are several signatures.
+    pub name: String,
+    /// How near it is.
+    pub score: Score,
+}
+
+/// A measure of how near an output is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Score {
+    /// The signal-to-noise ratio of numbers, in decibels. It is infinite if there is no noise.
+    Snr(f64),
+    /// For labels, such as an argmax, of which none is nearer to the right one than another.
+    Agreement {
+        /// How many are wrong.
+        misses: usize,
+        /// How many there are.
+        total: usize,
+    },
+}
+
+/// What the elements of an output stand for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OutputKind {
+    /// Numbers, also integers such as pixels or counts.
+    Magnitudes,
+    /// Classes, truth values or words.
+    Labels,
+    /// Each row lists the best few, among which near ties change places.
+    Ranking,
+}
+
+impl Score {
+    /// The ratio by which outputs are ranked and held to a goal. Labels meet any goal, unless more than a
+    /// tenth are wrong by two standard deviations, so that a near tie among few samples ruins nothing.
+    pub fn decibels(self) -> f64 {
+        match self {
+            Self::Snr(decibels) => decibels,
+            Self::Agreement { misses, total } => {
+                let expected = TOLERATED_MISSES * total as f64;
+                let deviation = (expected * (1.0 - TOLERATED_MISSES)).sqrt();
+                match misses as f64 > expected + 2.0 * deviation {
+                    true => 10.0 * (total as f64 / misses as f64).log10(),
+                    false => f64::INFINITY,
+                }
+            }
+        }
+    }
+
+    /// The power of the noise as a share of the signal's.
+    pub(crate) fn noise(self) -> f64 {
+        match self {
+            Self::Snr(decibels) => 10_f64.powf(-decibels / 10.0),
+            Self::Agreement { misses, total } => misses as f64 / total as f64,
+        }
+    }
+}
+
+impl fmt::Display for Score {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Snr(decibels) => write!(f, "{decibels:.1} dB"),
+            Self::Agreement { .. } => write!(f, "{:.1}% equal", 100.0 * (1.0 - self.noise())),
+        }
+    }
+}
+
+impl Accuracy {
+    /// Compares what a program gave for each sample with what was `expected`. `ir` is its form in floats.
+    pub(crate) fn between(
+        ir: &Ir,
+        target: &dyn Target,
+        samples: &[Sample],
+        [expected, found]: [&[Vec<Tensor>]; 2],
+    ) -> Self {
+        let mut calls = IndexMap::<Symbol, Vec<usize>>::new();
+        for (at, sample) in samples.iter().enumerate() {
+            calls.entry(sample.function).or_default().push(at);
+        }
+        let mut outputs = Vec::new();
+        for function in Func::all_public(ir) {
+            let own = ir.symbol(function).and_then(|name| calls.get(&name));
+            let (Some(own), Some(body)) = (own, ir.body(function)) else { continue };
+            let entry = EntryPoint::of(ir, function);
+            let key = entry.signature.filter(|_| calls.len() > 1).map(|key| key + "/");
+            for (at, (port, &value)) in zip(entry.outputs, ir.yielded(body)).enumerate() {
+                let pairs = own.iter().map(|&call| (&expected[call][at], &found[call][at]));
+                let name = key.clone().unwrap_or_default() + &port.name;
+                let score = score(kind(ir, target, value), pairs);
+                outputs.extend(score.map(|score| OutputAccuracy { name, score }));
+            }
+        }
+        Self { outputs, samples: samples.len() }
+    }
+
+    /// The [`decibels`](Score::decibels) of the worst output.
+    pub fn decibels(&self) -> f64 {
+        self.outputs.iter().map(|output| output.score.decibels()).fold(f64::INFINITY, f64::min)
+    }
+
+    /// The output of numbers that has the most noise, unless none has any.
+    pub fn noisiest(&self) -> Option<&OutputAccuracy> {
+        self.worst(|score| matches!(score, Score::Snr(decibels) if decibels < f64::INFINITY))
+    }
+
+    /// The output of labels that agrees least.
+    pub fn least_agreeing(&self) -> Option<&OutputAccuracy> {
+        self.worst(|score| matches!(score, Score::Agreement { .. }))
+    }
+
+    fn worst(&self, counts: fn(Score) -> bool) -> Option<&OutputAccuracy> {
+        let counted = self.outputs.iter().filter(|output| counts(output.score));
+        counted.max_by(|a, b| a.score.noise().total_cmp(&b.score.noise()))
+    }
+}
+
+/// Follows integers back to the op that made them of floats.
+fn kind(ir: &Ir, target: &dyn Target, mut value: Value) -> OutputKind {
+    let dtype = |value: Value| ir.ty(value).expressed().dtype();
+    let is_float = |value: Value| {
+        dtype(value).is_some_and(|dtype| dtype.is_float() || dtype.complex_part().is_some())
+    };
+    if is_float(value) {
+        return OutputKind::Magnitudes;
+    }
+    let are_numbers = dtype(value).is_some_and(DType::is_integer);
+    while let Some(op) = ir.defining_op(value) {
+        if let Some(kind) = target.kind_of_integers(ir, op).filter(|_| are_numbers) {
+            return kind;
+        }
+        match ir.operands(op).iter().find(|&&operand| ir.constant(operand).is_none()) {
+            Some(&operand) if !is_float(operand) => value = operand,
+            _ => break,
+        }
+    }
+    OutputKind::Labels
+}
+
+/// `None` if there are no elements.
+fn score<'a>(
+    kind: OutputKind,
+    pairs: impl Iterator<Item = (&'a Tensor, &'a Tensor)> + Clone,
+) -> Option<Score> {
+    let total = pairs.clone().map(|(expected, found)| expected.len().max(found.len())).sum();
+    let score = if kind == OutputKind::Magnitudes {
+        let energies = pairs.map(|(expected, found)| Energy::between(expected, found));
+        Score::Snr(energies.sum::<Energy>().decibels())
+    } else {
+        let equal: usize = pairs.map(|(expected, found)| count_equal(kind, expected, found)).sum();
+        Score::Agreement { misses: total - equal, total }
+    };
+    (total > 0).then_some(score)
+}
+
+fn count_equal(kind: OutputKind, expected: &Tensor, found: &Tensor) -> usize {
+    if let Some((expected, found)) = expected.to_strings().zip(found.to_strings()) {
+        return zip(expected, found).filter(|(a, b)| a == b).count();
+    }
+    let row_length = match expected.sizes().last() {
+        Some(&length) if kind == OutputKind::Ranking => length.max(1),
+        _ => 1,
+    };
+    let (expected, mut found) = (expected.to_vec::<i64>(), found.to_vec::<i64>());
+    let in_row = |(wanted, row): (&[i64], &mut [i64])| {
+        row.sort_unstable();
+        wanted.iter().filter(|label| row.binary_search(label).is_ok()).count().min(row.len())
+    };
+    zip(expected.chunks(row_length), found.chunks_mut(row_length)).map(in_row).sum()
+}

@@ -1,0 +1,198 @@
+//! What the kernels of LiteRT and TFLite Micro really do: the types and ranks that they take, the op
+//! versions and the releases that have them, the width of their accumulators, their look-up tables, and
+//! their known faults.
+//!
+//! The table has a [`Kernel`] for each built-in op. Questions are asked of a [`Usage`], which is an op as
+//! it stands or as the quantizer plans it, so that planning and checking cannot disagree.
+
+mod accumulator;
+mod micro;
+mod releases;
+mod table;
+mod usage;
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+use tensorkiln_ir::dialects::quant::{Mapping, Scaling};
+use tensorkiln_ir::op::OpDef;
+use tensorkiln_ir::tensor::DType;
+use tensorkiln_ir::{Ir, OpId};
+
+use accumulator::Accumulator;
+use micro::MicroKernel;
+pub use releases::{Month, Release, Version};
+use usage::When;
+pub use usage::{Scales, StoredWeights, Usage, oldest_release};
+
+/// One row of the table.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    /// The op's name in the dialect.
+    name: &'static str,
+    /// The operand whose element type selects the kernel.
+    principal: usize,
+    /// The operand that may hold quantized weights.
+    weights: usize,
+    /// The element types that it takes when nothing is quantized. Empty for any.
+    dtypes: &'static [DType],
+    max_rank: usize,
+    max_broadcast_rank: usize,
+    first: Version,
+    later: &'static [(When, Version)],
+    /// The versions that first take quantized tensors of 8 and of 16 bits.
+    integers: [Option<Version>; 2],
+    scaling: Scaling,
+    accumulator: Option<Accumulator>,
+    /// In 16 bits it interpolates in a table of this many segments, which span all of its input's integers.
+    table_segments: Option<usize>,
+    faults: &'static [Fault<Release>],
+    micro: Option<MicroKernel>,
+}
+
+/// A use of a kernel that fails or gives wrong results, though its op version does not say so.
+#[derive(Clone, Copy, Debug)]
+struct Fault<Date> {
+    when: When,
+    /// Words for that use, or for what goes wrong in it.
+    what: &'static str,
+    /// The first runtime that is right, if there is one yet.
+    fixed_in: Option<Date>,
+}
+
+impl Kernel {
+    /// The row of a built-in op.
+    pub fn of(def: &OpDef) -> Option<&'static Self> {
+        static BY_NAME: LazyLock<FxHashMap<&str, &Kernel>> = LazyLock::new(|| {
+            table::FAMILIES.iter().copied().flatten().map(|row| (row.name, row)).collect()
+        });
+        def.is_in(&crate::DIALECT).then(|| BY_NAME.get(def.short_name()).copied())?
+    }
+
+    /// What the kernel for quantized tensors of `bits` bits asks of their scales, if there is one.
+    pub fn integer_scaling(&self, bits: u32) -> Option<Scaling> {
+        self.integer_version(bits).map(|_| self.scaling)
+    }
+
+    /// The number of segments in the look-up table that the kernel for 16 bits interpolates in, if it does.
+    pub fn table_segments(&self) -> Option<usize> {
+        self.table_segments
+    }
+
+    /// The first release that is known to have version `number`, as it has that or a higher one.
+    pub(crate) fn release_with(&self, number: i32) -> Option<Release> {
+        let later = self.later.iter().map(|&(_, version)| version);
+        let known = later.chain(self.integers.into_iter().flatten()).chain([self.first]);
+        known.filter(|version| version.number >= number).map(|version| version.since).min()
+    }
+
+    fn integer_version(&self, bits: u32) -> Option<Version> {
+        match bits {
+            8 => self.integers[0],
+            16 => self.integers[1],
+            _ => None,
+        }
+    }
+}
+
+/// Whether `op` is a built-in op whose types and ranks the newest LiteRT takes.
+pub(crate) fn exists_for(ir: &Ir, op: OpId) -> bool {
+    Usage::of(ir, op).is_some_and(|usage| usage.check().is_ok())
+}
+
+/// The words in which the table is written.
+impl Kernel {
+    /// A kernel that takes `f32` of any rank, and has been there `since` a release.
+    const fn new(name: &'static str, since: Release) -> Self {
+        Self {
+            name,
+            principal: 0,
+            weights: 1,
+            dtypes: &[DType::F32],
+            max_rank: usize::MAX,
+            max_broadcast_rank: usize::MAX,
+            first: Version { number: 1, since },
+            later: &[],
+            integers: [None; 2],
+            scaling: Scaling::Free,
+            accumulator: None,
+            table_segments: None,
+            faults: &[],
+            micro: None,
+        }
+    }
+
+    const fn first_version(mut self, number: i32) -> Self {
+        self.first.number = number;
+        self
+    }
+
+    const fn takes(self, dtypes: &'static [DType]) -> Self {
+        Self { dtypes, ..self }
+    }
+
+    const fn takes_any(self) -> Self {
+        self.takes(&[])
+    }
+
+    const fn in_operand(self, principal: usize) -> Self {
+        Self { principal, ..self }
+    }
+
+    const fn weights_in_operand(self, weights: usize) -> Self {
+        Self { weights, ..self }
+    }
+
+    const fn max_rank(self, max_rank: usize) -> Self {
+        Self { max_rank, ..self }
+    }
+
+    const fn max_broadcast_rank(self, max_broadcast_rank: usize) -> Self {
+        Self { max_broadcast_rank, ..self }
+    }
+
+    const fn versions(self, later: &'static [(When, Version)]) -> Self {
+        Self { later, ..self }
+    }
+
+    /// Version `number`, first in the release `since`, takes quantized tensors of 8 bits.
+    const fn int8(mut self, number: i32, since: Release) -> Self {
+        self.integers[0] = Some(Version { number, since });
+        self
+    }
+
+    /// The same for 16 bits.
+    const fn int16(mut self, number: i32, since: Release) -> Self {
+        self.integers[1] = Some(Version { number, since });
+        self
+    }
+
+    const fn scaling(self, scaling: Scaling) -> Self {
+        Self { scaling, ..self }
+    }
+
+    /// The result's integers run from `low`, which is -1 or 0, up to but excluding 1.
+    const fn unit_range(self, low: i64) -> Self {
+        let narrow = Mapping {
+            scale: (1 - low) as f64 / 256.0,
+            zero_point: if low == 0 { -128 } else { 0 },
+        };
+        self.scaling(Scaling::Fixed([narrow, Mapping { scale: 1.0 / 32768.0, zero_point: 0 }]))
+    }
+
+    const fn sums(self, accumulator: Accumulator) -> Self {
+        Self { accumulator: Some(accumulator), ..self }
+    }
+
+    const fn interpolates(self, segments: usize) -> Self {
+        Self { table_segments: Some(segments), ..self }
+    }
+
+    const fn faults(self, faults: &'static [Fault<Release>]) -> Self {
+        Self { faults, ..self }
+    }
+
+    const fn micro(self, micro: MicroKernel) -> Self {
+        Self { micro: Some(micro), ..self }
+    }
+}

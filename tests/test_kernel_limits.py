@@ -1,0 +1,63 @@
+"""The quantizer keeps off the limits of LiteRT's integer kernels, and only where a model meets them."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from harness import call_by_position, save
+from kernel_cases import CASES, MODES, Case, claimed_runtime
+from quantized import INTEGER_MODES, least_decibels, quantize, samples_of
+from runtimes import Runtime
+
+IN_FLOATS = {
+    "int8": {
+        "softmax_of_alike_classes",
+        "bilinear_down",
+        "bilinear_up",
+        "faint_sigmoid",
+        "log_softmax_of_a_vocabulary",
+    },
+    "int16x8": {"mean_of_a_row", "average_pool", "bilinear_down", "bilinear_up"},
+}
+IN_FLOATS["int16x8"] |= {"softmax_of_a_vocabulary", "softmax_of_alike_classes", "log_softmax_of_a_vocabulary"}
+
+
+def check(case, converted, mode):
+    for interpreter in converted.interpreters():
+        assert case.decibels(call_by_position(interpreter, case.inputs)) >= MODES[mode][1], mode
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "table"])
+def test_integers_at_realistic_sizes(name, tmp_path):
+    case = Case.named(tmp_path, name)
+    for mode in INTEGER_MODES:
+        converted = case.quantized(mode)
+        check(case, converted, mode)
+        assert ("stays in floats" in converted.summary) == (name in IN_FLOATS[mode]), converted.summary
+
+
+@pytest.mark.parametrize("name", ["dense", "convolution", "depthwise", "transposed"])
+@pytest.mark.parametrize("mode", ["int8x4", "int16x4"])
+def test_weights_have_four_bits_where_the_kernel_reads_them(name, mode, tmp_path):
+    case = Case.named(tmp_path, name)
+    converted = case.quantized(mode)
+    check(case, converted, mode)
+    is_misread = name == "transposed" or (name, mode) == ("depthwise", "int16x4")
+    assert ("these weights have 8 bits" in converted.summary) == is_misread
+
+
+@pytest.mark.parametrize("mode", ["weight-int4 per tensor", "weight-int4 per block", "dynamic-int8 per tensor"])
+@pytest.mark.parametrize("name", ["table", "dense"])
+def test_a_file_runs_on_the_release_that_it_claims(name, mode, tmp_path):
+    case = Case.named(tmp_path, name)
+    converted = case.quantized(mode, "--min-snr", "off")
+    minor = next(minor for minor in (14, 18, 19, 20) if (2, minor) >= claimed_runtime(converted))
+    assert minor == 14 or "int4" in mode
+    with Runtime(f"litert@2.{minor}") as runtime:
+        assert case.decibels(runtime.run(converted.path, case.inputs)) >= MODES[mode][1]
+
+
+def test_a_mean_over_an_unknown_length_outgrows_its_samples(tmp_path):
+    path = save(tmp_path, lambda x: {"y": tf.reduce_mean(x, 1)}, [tf.TensorSpec([1, None], name="x")])
+    converted = quantize(path, "int16x8", x=1 + samples_of(1, 50) / 9)
+    long = 1 + samples_of(1, 300_000, count=1) / 9
+    assert least_decibels(converted, [np.mean(long)], x=long) > 50
