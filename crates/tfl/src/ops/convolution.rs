@@ -33,7 +33,7 @@ pub(super) const DILATION_H: Slot = Slot::IntOr("dilation_h_factor", 1);
 /// From a filter of `[out, height, width, in]` to one of `[height, width, in, out]`.
 const OUT_CHANNELS_LAST: [usize; 4] = [1, 2, 3, 0];
 
-pub(super) fn windows<const N: usize>(
+pub(crate) fn windows<const N: usize>(
     padding: Padding,
     strides: [i32; N],
     dilations: [i32; N],
