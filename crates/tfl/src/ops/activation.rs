@@ -43,7 +43,7 @@ impl Activation {
         Ok(self.of(x)?.into())
     }
 
-    pub(super) fn of(self, x: Term) -> Result<Term> {
+    pub(crate) fn of(self, x: Term) -> Result<Term> {
         Ok(match Self::CLAMPS.into_iter().find(|(clamp, ..)| *clamp == self) {
             Some((_, low, high)) => x.clamp(low, high)?,
             None if self == Self::Tanh => x.unary(Unary::Tanh)?,
