@@ -9,12 +9,19 @@ use crate::bytecode::Codec;
 use crate::op::OpList;
 use crate::pass::Pass;
 use crate::rewrite::Rule;
+use crate::tensor::{self, Tensor};
 use crate::text::{ParseResult, Parser};
-use crate::{Attr, Dense, OpDef, OpId, OpState, Type, Value, Verifier, dialects, transforms};
+use crate::{
+    Attr, Datum, Dense, Ir, OpDef, OpId, OpState, Type, Value, Verifier, dialects, transforms,
+};
 
 /// Parses what follows `!dialect.` or `#dialect.` and the given mnemonic. `None`, for a mnemonic
 /// that the dialect does not know, keeps the text as an opaque type or attribute.
 pub(crate) type ParseHook<T> = fn(&mut Parser<'_>, &str) -> ParseResult<Option<T>>;
+
+/// Runs an op on its operands as a runtime's kernel does, or gives `None` to leave it to the op's
+/// definition. Quantized values come and go as their stored integers.
+pub(crate) type KernelHook = fn(&Ir, OpId, &[Datum]) -> Option<tensor::Result<Vec<Tensor>>>;
 
 /// A family of ops, types, attributes and passes. Write one as a `static` that ends in
 /// `..Dialect::named("name")`, so that it keeps compiling when hooks are added.
@@ -43,6 +50,8 @@ pub struct Dialect {
     pub cast: Option<fn(Value) -> OpState>,
     /// The rules that `canonicalize` applies.
     pub canonical_rules: fn() -> Vec<Rule>,
+    /// The kernels that the interpreter prefers to its ops' definitions, if it has any.
+    pub kernels: Option<KernelHook>,
 }
 
 impl Dialect {
@@ -61,6 +70,7 @@ impl Dialect {
             constant: dialects::arith::constant,
             cast: None,
             canonical_rules: Vec::new,
+            kernels: None,
         }
     }
 

@@ -26,6 +26,7 @@ mod flexbuffer;
 mod lowering;
 mod ops;
 pub mod passes;
+mod reference;
 pub mod target;
 
 pub use attrs::{FunctionName, KernelOptions};
@@ -50,5 +51,6 @@ pub static DIALECT: Dialect = Dialect {
     allows_undeclared_ops: true,
     accepts_refined_operands: true,
     parse_attr: attrs::parse,
+    kernels: Some(reference::run),
     ..Dialect::named("tfl")
 };

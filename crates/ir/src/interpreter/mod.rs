@@ -1,4 +1,4 @@
-//! Runs a program on tensors, through the ops' own definitions.
+//! Runs a program on tensors, through the ops' own definitions or their dialect's kernels.
 
 mod control;
 mod state;
@@ -214,6 +214,12 @@ impl<'a> Interpreter<'a> {
         }
         if ir.has(op, Traits::FORWARDS) {
             return self.operands(op);
+        }
+        if let Some(kernels) = ir.def(op).dialect().and_then(|dialect| dialect.kernels)
+            && let Some(results) = kernels(ir, op, &self.operands(op)?)
+        {
+            let results = results.map_err(|error| ir.fault(op, format!("cannot run: {error}")))?;
+            return Ok(results.into_iter().map(Datum::Tensor).collect());
         }
         let operand = |value| {
             let datum = self.frame.get(&value).ok_or(tensor::Error::Unknown("an operand"))?;

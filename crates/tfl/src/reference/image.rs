@@ -1,0 +1,109 @@
+//! Pools and the bilinear resize. They work on stored integers, whatever the scales.
+
+use tensorkiln_ir::tensor::DType::{self, F32, F64, I64, U8};
+use tensorkiln_ir::tensor::{
+    Binary, Interpolation, Result, Sampling, Tensor, Term, Unary, Window, ensure,
+};
+
+use super::Call;
+use super::encoding::{Encoding, zip};
+use crate::ops::windows;
+
+pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
+    let (x, result) = call.input_and_result()?;
+    let x = Term::from(x.stored);
+    Some(match call.name() {
+        "max_pool_2d" => max_pool(&x, &pool_windows(call)?, result),
+        "average_pool_2d" => average_pool(&x, &pool_windows(call)?, result),
+        "resize_bilinear" => {
+            let is_set = |flag| call.attr(flag) == Some(true);
+            let sampling =
+                Sampling::from_flags(is_set("align_corners"), is_set("half_pixel_centers"));
+            resize_bilinear(&x, &call.tensor(1)?.clone().into(), sampling.ok()?)
+        }
+        _ => return None,
+    })
+}
+
+fn pool_windows(call: &Call<'_>) -> Option<[(usize, Window); 2]> {
+    let strides = [call.attr("stride_h")?, call.attr("stride_w")?];
+    let [down, across] = windows(call.attr("padding")?, strides, [1, 1]).ok()?;
+    let taps = |name| usize::try_from(call.attr::<i32>(name)?).ok();
+    Some([(taps("filter_height")?, down), (taps("filter_width")?, across)])
+}
+
+fn max_pool(x: &Term, windows: &[(usize, Window)], result: Encoding) -> Result<Tensor> {
+    let greatest = x.convert(F32)?.max_pool(windows)?;
+    let activated = greatest.clamp(result.least.into(), result.greatest.into())?;
+    activated.convert(result.dtype)?.tensor().cloned()
+}
+
+/// The sums have 32 bits, and ties round away from the integer 0.
+fn average_pool(x: &Term, windows: &[(usize, Window)], result: Encoding) -> Result<Tensor> {
+    let sums = |image: Term| {
+        let slide =
+            |sums: Term, (axis, &(taps, window))| sums.slide(Binary::Add, axis, taps, window);
+        (1..).zip(windows).try_fold(image, slide)?.tensor().cloned()
+    };
+    let x = x.with_rank(4)?.convert(I64)?;
+    let ones = x.literal(1.0).broadcast_to(&x.dims()?[1..3])?.spread(&[1, 2], 4)?;
+    zip([&sums(x)?, &sums(ones)?], result.dtype, |sum, count| {
+        let half = if sum > 0 { count / 2 } else { -count / 2 };
+        result.saturate(sum.wrapping_add(half) / count.max(1))
+    })
+}
+
+/// For each new pixel along an axis: the old pixels before and after it, and the second one's weight.
+type Neighbours = (i64, i64, f64);
+
+fn resize_bilinear(x: &Term, size: &Term, sampling: Sampling) -> Result<Tensor> {
+    let shape = Term::unknown(x.dtype(), x.shape().clone());
+    let resized = shape.resize(size, Interpolation::Bilinear, sampling)?;
+    // Signed integers are blended exactly, and unsigned ones in floats.
+    let dtype = if x.dtype() == U8 { F32 } else { F64 };
+    let along = |axis: usize| {
+        let from = x.dims()?[axis].known()?;
+        let to = resized.dims()?[axis].known()?;
+        let pixels = neighbours([from, to].map(|size| size as i64), sampling, dtype);
+        ensure!(
+            pixels.iter().all(|pixel| pixel.0 < from as i64),
+            "LiteRT's kernel reads past the image when it resizes {from} pixels to {to}"
+        );
+        let list = |dtype: DType, part: fn(&Neighbours) -> f64| {
+            Term::from(Tensor::vector(dtype, pixels.iter().map(part).collect()))
+        };
+        let weights = list(dtype, |pixel| pixel.2).spread(&[axis], 4)?;
+        let before = (list(I64, |pixel| pixel.0 as f64), weights.literal(1.0).sub(&weights)?);
+        Result::<_>::Ok([before, (list(I64, |pixel| pixel.1 as f64), weights)])
+    };
+    let rows = along(1)?;
+    let mut sum = Term::from(Tensor::scalar(dtype, 0.0));
+    for (columns, across) in along(2)? {
+        let picked = x.convert(dtype)?.gather(&columns, 2, 0)?.computed();
+        for (rows, down) in &rows {
+            sum = picked.gather(rows, 1, 0)?.mul(down)?.mul(&across)?.add(&sum)?;
+        }
+    }
+    let rounded = if dtype == F32 { sum.offset(0.5)? } else { sum.unary(Unary::RoundAway)? };
+    rounded.convert(x.dtype())?.tensor().cloned()
+}
+
+fn neighbours([from, to]: [i64; 2], sampling: Sampling, dtype: DType) -> Vec<Neighbours> {
+    const ONE: i64 = 1 << 10;
+    let corners = i64::from(sampling == Sampling::AlignCorners && to > 1);
+    let [old, new] = [from - corners, to - corners];
+    let half = i64::from(sampling == Sampling::HalfPixel);
+    let in_floats = |pixel: i64| {
+        let offset = half as f32 / 2.0;
+        f64::from((pixel as f32 + offset) * (old as f32 / new as f32) - offset)
+    };
+    // The step is rounded to 1/1024, so positions drift along the axis.
+    let step = (ONE * old + new / 2) / new;
+    let in_integers = |pixel: i64| (pixel * step + half * (step / 2 - ONE / 2)) as f64 / ONE as f64;
+    let around = |pixel: i64| {
+        let position = if dtype == F32 { in_floats(pixel) } else { in_integers(pixel) };
+        let before = position.floor().max(0.0);
+        (before as i64, (position.ceil() as i64).min(from - 1), position - before)
+    };
+    (0..to).map(around).collect()
+}
