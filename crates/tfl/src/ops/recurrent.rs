@@ -3,6 +3,7 @@
 use tensorkiln_ir::tensor::{Contraction, Unary};
 use tensorkiln_ir::{Ir, OpId};
 
+use super::linear::{is_hybrid, rounded};
 use super::prelude::*;
 use super::{Activation, Lstm, State};
 
@@ -40,6 +41,8 @@ pub struct UnidirectionalSequenceLstm {
     pub proj_clip: f32,
     /// Whether time is the first axis, and the batch the second.
     pub time_major: bool,
+    /// Whether the floats that meet quantized weights are rounded with a zero point.
+    pub asymmetric_quantize_inputs: Option<bool>,
 }
 
 const RECURRENT: usize = 4;
@@ -78,15 +81,21 @@ impl UnidirectionalSequenceLstm {
             cell_clip: 0.0,
             proj_clip: 0.0,
             time_major: true,
+            asymmetric_quantize_inputs: None,
         }
     }
 
     /// The next output and cell state.
     fn step(&self, m: &Math, x: &Term, [output, cell]: [Term; 2]) -> Result<[Term; 2]> {
         let given = |at: usize| m.optional(*self.parameters.get(at)?);
+        let is_symmetric = self.asymmetric_quantize_inputs != Some(true);
+        let as_factor = |x: &Term, at: usize| match is_hybrid(m, self.input, self.parameters[at]) {
+            true => rounded(x, 1, is_symmetric),
+            false => Ok(x.clone()),
+        };
         let times = |x: &Term, at: usize| match given(at) {
             Some(diagonal) if diagonal.rank()? == 1 => x.mul(diagonal),
-            _ => x.dot(
+            _ => as_factor(x, at)?.dot(
                 &m[self.parameters[at]],
                 Contraction { batch: Vec::new(), summed: vec![[1, 1]] },
             ),
