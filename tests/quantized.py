@@ -3,11 +3,16 @@
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from harness import Converted, values
+from harness import OP_NAMES, Converted, values
 
 WEIGHT_MODES = ["float16", "dynamic-int8", "weight-int8", "weight-int4"]
 INTEGER_MODES = ["int8", "int16x8"]
 TYPES = schema.TensorType
+# In floats, these depend on the order of a sum or on the C library. IEEE 754 fixes the bits of the others.
+INEXACT = """ATAN2 AVERAGE_POOL_2D BATCH_MATMUL COMPLEX_ABS CONV_2D CONV_3D CONV_3D_TRANSPOSE COS CUMSUM
+    DEPTHWISE_CONV_2D ELU EXP FULLY_CONNECTED GELU HARD_SWISH L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION
+    LOG LOG_SOFTMAX LOGISTIC MEAN POW REDUCE_PROD RESIZE_BILINEAR RFFT2D RSQRT SEGMENT_SUM SIN SOFTMAX SUM TANH
+    TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM"""
 
 
 def decibels(found, wanted):
@@ -28,6 +33,17 @@ def quantize(model, mode, *flags, **samples):
 
 def reference_kernels(converted):
     return Interpreter(model_content=converted.content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+
+
+def is_exact(converted):
+    """Whether every op in the file has one right result, to the last bit."""
+    codes = [OP_NAMES[code.builtinCode] for code in converted.model.operatorCodes]
+    return not any(
+        codes[op.opcodeIndex] in INEXACT.split()
+        and graph.tensors[op.outputs[0]].type in (TYPES.FLOAT32, TYPES.COMPLEX64)
+        for graph in converted.model.subgraphs
+        for op in graph.operators
+    )
 
 
 def results(interpreter, key=None, **samples):

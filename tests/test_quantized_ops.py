@@ -1,11 +1,11 @@
-"""Each TensorFlow op in integers: LiteRT computes it, and our interpreter agrees with LiteRT's reference kernels."""
+"""Each TensorFlow op in integers: LiteRT computes it, and our interpreter equals LiteRT's reference kernels."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from harness import run, save, values
 from op_cases import CASES
-from quantized import INTEGER_MODES, least_decibels, operands, quantize, reference_kernels, results
+from quantized import INTEGER_MODES, is_exact, least_decibels, quantize, reference_kernels, results
 
 LEAST_DECIBELS = {"int8": 20, "int16x8": 40}
 # One step in an input can change these results by any amount, so they only have to run.
@@ -31,19 +31,11 @@ def test_op(name, tmp_path):
         converted = quantize(path, mode, **samples)
         found = least_decibels(converted, wanted, **samples)
         assert found >= LEAST_DECIBELS[mode] or name in ERRATIC[mode], mode
-        kernels = {kind: count for kind, count in converted.ops.items() if "QUANTIZE" not in kind}
-        if sum(kernels.values()) == 1 and "stays in floats" not in converted.summary:
-            check_steps(tmp_path, converted, {key: it[0] for key, it in samples.items()}, (*kernels, mode))
+        if is_exact(converted):
+            check_bits(tmp_path, converted, {key: array[0] for key, array in samples.items()})
 
 
-# These kernels for 16 bits compute in fewer.
-STEPS = {("RESIZE_BILINEAR", "int16x8"): 96, ("SOFTMAX", "int16x8"): 8, ("TANH", "int16x8"): 4}
-
-
-def check_steps(folder, converted, inputs, kernel):
-    interpreter = reference_kernels(converted)
-    theirs = results(interpreter, **{key: it[None] for key, it in inputs.items()})
-    scales = operands(converted, kernel[0])[-len(theirs)].quantization
-    step = scales.scale[0] if scales else 0
+def check_bits(folder, converted, inputs):
+    theirs = results(reference_kernels(converted), **{key: array[None] for key, array in inputs.items()})
     for (_, ours), wanted in zip(sorted(run(folder, converted.path, **inputs).items()), theirs, strict=True):
-        np.testing.assert_allclose(ours, wanted, rtol=0, atol=1.01 * step * STEPS.get(kernel, 1), err_msg=str(kernel))
+        np.testing.assert_array_equal(ours, wanted)

@@ -1,5 +1,6 @@
 """The interpreter equals LiteRT's reference kernels bit for bit, also where they overflow, saturate or fail."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -7,13 +8,15 @@ import zlib
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from hand_made import File, Tensor, integers
 from harness import RefusedError, call_by_position, run
 
 VARIANTS = int(os.environ.get("KERNEL_VARIANTS", 12))
 SIGNED, BYTES, ALL = ["int8", "int16"], ["int8", "uint8"], ["int8", "uint8", "int16"]
-INT32 = 2
+INT32 = schema.TensorType.INT32
+TANH = schema.ActivationFunctionType.TANH
 CASES = {}
 
 
@@ -334,6 +337,17 @@ def _(file, draw, name):
     file.op(name, [x, y], layer(draw, x, y, 6, depth)[2], [2, 5, 6], "BatchMatMul", **options)
 
 
+@case(["float32"], "UNIDIRECTIONAL_SEQUENCE_LSTM")
+def _(file, draw, name):
+    x = activations(draw, 2, 3, 7)
+    weights = [draw.weights(5, depth, axis=None) for depth in [7] * 4 + [5] * 4]
+    biases = [layer(draw, x, None, 5, 7)[0] for _ in range(4)]
+    states = [Tensor("float32", array=np.zeros((2, 5)), is_state=True) for _ in range(2)]
+    operands = [x, *weights, *[None] * 3, *biases, None, None, *states, *[None] * 4]
+    options = {"fusedActivationFunction": TANH, "asymmetricQuantizeInputs": draw.pick(False, True)}
+    file.op(name, operands, Tensor("float32"), [2, 3, 5], "UnidirectionalSequenceLSTM", **options)
+
+
 @case(["int8"], "UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _(file, draw, name):
     couples, peeps, norms, projects, is_time_major = (draw.random.random() < 0.4 for _ in range(5))
@@ -368,7 +382,14 @@ def _(file, draw, name):
     ]
     options = {"cellClip": draw.pick(0, 0.7, 10), "projClip": draw.pick(0, 0.3), "timeMajor": is_time_major}
     file.op(
-        name, operands, result, [4, 4, units], "UnidirectionalSequenceLSTM", inner, fusedActivationFunction=4, **options
+        name,
+        operands,
+        result,
+        [4, 4, units],
+        "UnidirectionalSequenceLSTM",
+        inner,
+        fusedActivationFunction=TANH,
+        **options,
     )
 
 
@@ -393,7 +414,7 @@ def test_kernel(name, dtype, tmp_path):
     file, draw = File(), Draw(name, dtype)
     for _ in range(VARIANTS):
         CASES[name, dtype](file, draw, name)
-    # The hybrid kernels have exact sums, but differ in the order in which they multiply those by scales.
+    # The hybrid kernels scale their sums in floats, each in an order of its own.
     check(file, tmp_path, tolerance=1e-5 if dtype == "float32" else 0)
 
 
@@ -416,6 +437,30 @@ def test_sums_wrap_around(tmp_path):
     ours, theirs = both_results(file, tmp_path)
     assert [y.item() for y in ours] == [y.item() for y in theirs]
     assert all(y.item() < 0 for y in ours)
+
+
+def test_a_resize_that_reads_past_the_image_fails(tmp_path):
+    file, x = File(), filled("int8", 1, 1, 2, 2, 1)
+    file.op("RESIZE_BILINEAR", [x, integers(99, 2)], Tensor("int8", 1.0), [1, 99, 2, 1], "ResizeBilinear")
+    with pytest.raises(RefusedError, match="reads past the image when it resizes 2 pixels to 99"):
+        run(tmp_path, file.write(tmp_path / "model.tflite"), x.array)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [case for case in CASES if case[1] in ("int8", "float32")])
+def test_operands_that_do_not_fit_cause_no_panic(name, dtype, tmp_path):
+    draw = Draw(f"damaged {name}", dtype)
+    for _ in range(VARIANTS // 3):
+        file = File()
+        CASES[name, dtype](file, draw, name)
+        for tensor in file.graph.tensors:
+            if tensor.quantization and draw.pick(False, True):
+                tensor.quantization.scale[:] = draw.pick(1e-44, 1e-20, 1e20, 3e38)
+                tensor.quantization.zeroPoint[:] = draw.pick(0, -128, 127, 2**31 - 1, -(2**63))
+            if tensor.buffer and draw.pick(False, False, True):
+                tensor.shape = draw.pick(tensor.shape[::-1], [np.prod(tensor.shape)], [1, *tensor.shape])
+        # Any status but 0 or 1 fails an assertion.
+        with contextlib.suppress(RefusedError):
+            run(tmp_path, file.write(tmp_path / "model.tflite"), *file.inputs)
 
 
 STEP = Tensor("int8", 1.0)

@@ -8,6 +8,8 @@ use super::encoding::{Encoding, Quantized, zip};
 use super::fixed_point::shift_right;
 use super::multiplier::{Multiplier, power_of_two};
 
+const TOO_FINE: &str = "LiteRT aborts, since the result's scale is too far below the operands'";
+
 pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
     let operands = Operands(call.quantized(0)?, call.quantized(1)?);
     let dtypes = [operands.0.encoding.dtype, operands.1.encoding.dtype];
@@ -156,5 +158,3 @@ impl Operands {
         })
     }
 }
-
-const TOO_FINE: &str = "LiteRT aborts, since the result's scale is too far below the operands'";

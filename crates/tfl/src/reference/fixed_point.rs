@@ -6,7 +6,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 #[inline]
 pub(super) fn shift_right(x: i32, bits: i32) -> i32 {
     let mask = 1_i64.wrapping_shl(bits as u32).wrapping_sub(1) as i32;
-    let rounds_up = x & mask > (mask >> 1) + i32::from(x < 0);
+    let rounds_up = (x & mask) > (mask >> 1) + i32::from(x < 0);
     x.wrapping_shr(bits as u32).wrapping_add(rounds_up.into())
 }
 
@@ -79,7 +79,7 @@ impl<const BITS: i32> Fixed<BITS> {
         let start = Self::saturating(i64::from(center.0) + i64::from(change.0));
 
         (-2..integer_bits.min(5))
-            .filter(|bit| quarters >> (fraction_bits + bit) & 1 == 1)
+            .filter(|bit| quarters & (1 << (fraction_bits + bit)) != 0)
             .fold(start, |product, bit| product * Self::constant(libm::exp(-2_f64.powi(bit))))
     }
 

@@ -1,4 +1,4 @@
-//! The fused LSTM with 8 bits outside, and 16 for its gates and its cell (Li and Alvarez, 2021).
+//! The fused LSTM with 8 bits outside, and 16 for its gates and its cell.
 
 use tensorkiln_ir::Type;
 use tensorkiln_ir::tensor::DType::{I8, I16};

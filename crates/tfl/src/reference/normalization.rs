@@ -46,7 +46,7 @@ impl Exponentials {
         let real = f64::from(beta) * f64::from(scale) * unit;
         ensure!(real > 1.0, "LiteRT aborts, since the input's scale times beta is not above 2^-26");
         let to_exponent = Multiplier::new(real.min(i32::MAX.into()));
-        let reach = (31 * unit as i64 >> to_exponent.exponent).min(u8::MAX.into()) as i32;
+        let reach = ((31 * unit as i64) >> to_exponent.exponent).min(u8::MAX.into()) as i32;
         let entry = |steps: i32| Fixed32::new(to_exponent.times(-steps)).exp(EXPONENT_BITS);
         Ok(Self { to_exponent, table: (0..=reach).map(entry).collect() })
     }

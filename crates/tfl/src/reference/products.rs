@@ -39,7 +39,9 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
         layer,
     };
     if product.layer.x.dtype() == F32 {
-        let is_hybrid = encoding.dtype.is_signed() && call.result_type()?.dtype() == Some(F32);
+        let is_hybrid = encoding.dtype.is_signed()
+            && call.result_type()?.dtype() == Some(F32)
+            && product.bias.is_none_or(|bias| bias.dtype() == F32);
         let is_asked = call.attr("asymmetric_quantize_inputs") == Some(true);
         return is_hybrid.then(|| product.hybrid(is_asked, call.activation()));
     }
@@ -89,7 +91,7 @@ impl Layer {
             Some(Self { kind, x, weights, channel_axis: *order.last()?, multiply })
         };
         let convolve =
-            |windows: [_; 2]| Box::new(move |x: &Term, w: &Term| x.convolve(w, &windows));
+            |windows: [_; 2]| Box::new(move |x: &Term, filter: &Term| x.convolve(filter, &windows));
         if let Some(conv) = ir.get::<Conv2d>(op) {
             layer(Kind::Convolution, x, &[1, 2, 3, 0], convolve(conv.windows().ok()?))
         } else if let Some(conv) = ir.get::<DepthwiseConv2d>(op) {
@@ -154,6 +156,7 @@ impl Product<'_> {
         let kind = self.layer.kind;
         let ratio = |&scale: &f32| f64::from(x.scale) * f64::from(scale) / f64::from(result.scale);
         let ratios = self.scales.iter().cycle().take(sums.channels()).map(ratio);
+        // This kernel alone scales in floats.
         if kind == Kind::Dense && self.weights.stored.dtype() != I16 {
             return self.finish(sums, ratios.collect(), result, |sum, ratio: f64| {
                 let sum = if is_wide { sum } else { (sum as i32).into() };

@@ -1,7 +1,8 @@
 //! Exact sums of products of integers, at the speed of the matrix product for floats.
 //!
 //! An `f32` holds every integer up to 2²⁴. So a sum is cut into runs that cannot exceed that, and
-//! those are added as integers. Where the runs would be short, `f64` takes the whole sum.
+//! those are added as integers. Where the runs would be short, `f64` takes the whole sum, which is
+//! exact for up to 2²³ products of 16 bits by 16.
 
 use tensorkiln_ir::tensor::DType::{self, F32, F64};
 use tensorkiln_ir::tensor::{Contraction, Result, Span, Tensor, Term};
