@@ -21,6 +21,12 @@ const OUTPUT_STATE: usize = 18;
 const CELL_STATE: usize = 19;
 const NORMS: usize = 20;
 
+/// The order of the gates in such a run. The cell gate has no peephole.
+const INPUT_GATE: usize = 0;
+const FORGET_GATE: usize = 1;
+const CELL_GATE: usize = 2;
+const OUTPUT_GATE: usize = 3;
+
 /// The integer bits of a gate before its activation.
 const GATE_BITS: i32 = 3;
 
@@ -60,7 +66,7 @@ fn clip(x: i32, limit: f32, encoding: Encoding) -> i32 {
     }
 }
 
-/// Each of `rows` along with `row`, which must be as long as one of them.
+/// Pairs each element of `rows`, which have `length`, with that of `row` in the same column.
 fn along<'a>(
     rows: &'a mut Rows,
     length: usize,
@@ -101,12 +107,12 @@ impl Lstm<'_> {
                 sums.map(|sum| function(Fixed16::new(sum), GATE_BITS).raw()).collect(),
             )
         };
-        let forget = activated(1, state, Fixed16::logistic)?;
+        let forget = activated(FORGET_GATE, state, Fixed16::logistic)?;
         let admit = match self.call.tensor(DIRECT_WEIGHTS) {
-            Some(_) => activated(0, state, Fixed16::logistic)?,
+            Some(_) => activated(INPUT_GATE, state, Fixed16::logistic)?,
             None => forget.iter().map(|kept| Fixed16::ONE.raw() - kept).collect(),
         };
-        let news = activated(2, state, Fixed16::tanh)?;
+        let news = activated(CELL_GATE, state, Fixed16::tanh)?;
         for (at, value) in state.cell.iter_mut().enumerate() {
             let kept = shift_right(forget[at].wrapping_mul(*value), 15);
             let added = shift_right(admit[at] * news[at], 30 + state.exponent);
@@ -116,11 +122,8 @@ impl Lstm<'_> {
         let shown = |(gate, &cell): (i32, &i32)| {
             to_hidden.times(gate * Fixed16::new(cell).tanh(15 + state.exponent).raw())
         };
-        Ok(activated(3, state, Fixed16::logistic)?
-            .into_iter()
-            .zip(&state.cell)
-            .map(shown)
-            .collect())
+        let output = activated(OUTPUT_GATE, state, Fixed16::logistic)?;
+        Ok(output.into_iter().zip(&state.cell).map(shown).collect())
     }
 
     fn parameter(&self, operand: usize) -> Result<Quantized> {
@@ -150,7 +153,7 @@ impl Lstm<'_> {
         Ok((sums.sizes, rows.into_iter().map(|sum| ratio.times(sum)).collect()))
     }
 
-    /// A gate before its activation. They are numbered input, forget, cell, output.
+    /// A gate before its activation.
     fn gate(&self, gate: usize, [x, output]: [&Quantized; 2], state: &State) -> Result<Rows> {
         let has_norm = self.call.tensor(NORMS + gate).is_some();
         let scale = match Encoding::of(self.inner[gate]) {
@@ -174,8 +177,8 @@ impl Lstm<'_> {
             );
             add(terms);
         }
-        let peephole = PEEPHOLES + gate.min(2);
-        if gate != 2 && self.call.tensor(peephole).is_some() {
+        let peephole = PEEPHOLES + gate.min(CELL_GATE);
+        if gate != CELL_GATE && self.call.tensor(peephole).is_some() {
             let weights = self.parameter(peephole)?;
             let ratio =
                 Multiplier::new(2_f32.powi(state.exponent) * weights.encoding.scale / scale);
