@@ -27,6 +27,7 @@ pub mod kernels;
 mod lowering;
 mod ops;
 pub mod passes;
+mod reference;
 pub mod target;
 
 pub use attrs::{FunctionName, KernelOptions};
@@ -51,5 +52,6 @@ pub static DIALECT: Dialect = Dialect {
     allows_undeclared_ops: true,
     accepts_refined_operands: true,
     parse_attr: attrs::parse,
+    kernels: Some(reference::run),
     ..Dialect::named("tfl")
 };
