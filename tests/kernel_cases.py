@@ -71,6 +71,8 @@ CASES = {
     "bilinear_up": (resize([SIDE, SIDE], align_corners=True), noise(1, 80, 80, 1)),
     "bilinear_twice": (resize([SIDE, SIDE], half_pixel_centers=True), noise(1, 320, 320, 1)),
     "nearest": (lambda x: tf.image.resize(x, [300, 300], "nearest"), noise(1, 480, SIDE, 1)),
+    "prelu": (lambda x: nn.relu(x) - values(DEPTH) / 4 * nn.relu(-x), noise(1, DEPTH)),
+    "bell": (lambda x: tf.exp(-40 * x * x), noise(1, DEPTH)),
     "gelu": (nn.gelu, noise(1, DEPTH)),
     "faint_sigmoid": (lambda x: tf.sigmoid(x / 4 - 7), noise(1, DEPTH)),
     "table": (lambda x: tf.gather(unlike(64, 64), tf.cast(tf.abs(x) * 9, tf.int32)), noise(16)),

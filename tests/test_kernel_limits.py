@@ -14,9 +14,8 @@ IN_FLOATS = {
         "bilinear_down",
         "bilinear_up",
         "faint_sigmoid",
-        "log_softmax_of_a_vocabulary",
     },
-    "int16x8": {"mean_of_a_row", "average_pool", "bilinear_down", "bilinear_up"},
+    "int16x8": {"bell", "mean_of_a_row", "average_pool", "bilinear_down", "bilinear_up"},
 }
 IN_FLOATS["int16x8"] |= {"softmax_of_a_vocabulary", "softmax_of_alike_classes", "log_softmax_of_a_vocabulary"}
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from harness import Converted, save, values
-from quantized import TYPES, least_decibels, quantize, samples_of, tensors
+from quantized import TYPES, decibels, least_decibels, quantize, reference_kernels, results, samples_of, tensors
 
 DEVIATIONS = np.geomspace(0.1, 1e4, 32, dtype=np.float32)
 
@@ -76,6 +76,16 @@ def test_a_masked_position_gets_no_attention(masked, hidden, tmp_path):
     converted = quantize(path, "int16x8", x=scores, keep=keep)
     assert least_decibels(converted, [tf.nn.softmax(masked(scores, keep))], x=scores, keep=keep) > 40
     assert ("too great for a mask" in converted.summary) == (hidden > 1000)
+
+
+@pytest.mark.parametrize("hidden", [-1e9, -np.inf])
+def test_a_mask_that_is_computed_is_not_rounded(hidden, tmp_path):
+    def function(x):
+        return tf.nn.softmax(x + tf.where(x[:, ::-1] > 1, hidden, 0.0) + 0.0 * x)
+
+    samples = samples_of(1, 16) + np.float32([9] + [0] * 14 + [-9])
+    converted = quantize(model(tmp_path, function, 1, 16), "int8", x=samples)
+    assert decibels(results(reference_kernels(converted), x=samples), [function(it) for it in samples]) > 30
 
 
 def rule(bits, granularity="CHANNELWISE", regex=".*", operation="*"):

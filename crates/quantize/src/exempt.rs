@@ -20,12 +20,15 @@ const LEAST_STEPS: f64 = 16.0;
 /// The most ops that rearrange a joined tensor on its way out.
 const MAX_PATH: usize = 4;
 
+const UNBOUNDED: &str = "its numbers span too many orders of magnitude";
+
 /// Exempts the ops on tensors that hold infinities, or stand-ins for those.
 pub(crate) fn unbounded(ir: &Ir, target: &dyn Target, records: &Records, kernels: &mut Kernels) {
     let is_vast = |it: &Tensor| {
         it.unrepeated().to_vec::<f32>().iter().any(|x| x.is_nan() || x.abs() > MAX_CONSTANT)
     };
-    for (&op, kernel) in kernels {
+    for op in computing_ops(ir) {
+        let Some(kernel) = kernels.get(&op) else { continue };
         // A vast constant that is only selected saturates, and weights have scales of their own.
         let is_exposed = matches!(kernel, Ok((_, scaling)) if *scaling != Scaling::Selects)
             && target.weights(ir, op).is_empty();
@@ -33,8 +36,15 @@ pub(crate) fn unbounded(ir: &Ir, target: &dyn Target, records: &Records, kernels
             Some(constant) => is_exposed && is_float(ir, *value) && is_vast(constant),
             None => records.get(value).is_some_and(|it| it.is_unbounded()),
         };
-        if ir.operands(op).iter().chain(ir.results(op)).any(is_unbounded) {
-            *kernel = Err("its numbers span too many orders of magnitude");
+        // Calibration drops the vast scores before a softmax, but rounding them would overflow.
+        let is_exempt = |&operand: &Value| {
+            ir.defining_op(operand)
+                .is_some_and(|maker| kernels.get(&maker) == Some(&Err(UNBOUNDED)))
+        };
+        let takes_masked_scores =
+            target.depth_that_matters(ir, op).is_some() && ir.operands(op).iter().any(is_exempt);
+        if takes_masked_scores || ir.operands(op).iter().chain(ir.results(op)).any(is_unbounded) {
+            kernels.insert(op, Err(UNBOUNDED));
         }
     }
 }

@@ -59,7 +59,9 @@ pub(super) fn moderate_masks(ir: &mut Ir, layers: &Layers, range: RangeOf) -> Ve
     let mut scores =
         operands.filter(|&value| !is_carried(value)).filter_map(|value| range(ir, value));
     if scores.any(|seen| seen.high - seen.low > MAX_SPAN) {
-        carriers.into_iter().for_each(|op| exempt(ir, op, Reason::Mask));
+        // Rounding -1e9 for the softmax would overflow.
+        let users = Vec::from_iter(carriers.iter().flat_map(|&op| ir.users(ir.result(op))));
+        carriers.into_iter().chain(users).for_each(|op| exempt(ir, op, Reason::Mask));
         return Vec::new();
     }
     let mut changed = Vec::new();

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::quant::Scaling;
-use tensorkiln_ir::{Ir, OpId, Owner};
+use tensorkiln_ir::{Ir, OpId, Owner, Traits};
 use tensorkiln_quantize::{Layers, RangeOf};
 use tensorkiln_tfl::kernels::Kernel;
 
@@ -20,15 +20,17 @@ pub(super) enum Reason {
     LoopCondition,
     Mask,
     FixedScale,
+    CoarseTable,
 }
 
-const REASONS: [(Reason, &str); 6] = [
+const REASONS: [(Reason, &str); 7] = [
     (Reason::TooFine, "the integer kernel cannot tell such small numbers apart"),
     (Reason::Index, "it computes a size or an index, which must be exact"),
     (Reason::Logarithm, "a logarithm needs numbers of too many orders of magnitude"),
     (Reason::LoopCondition, "it decides when a loop ends"),
     (Reason::Mask, "the scores are too great for a mask in integers"),
     (Reason::FixedScale, "its results are too small for the kernel's fixed scale"),
+    (Reason::CoarseTable, "its operand spans too much for the kernel's table"),
 ];
 /// Comparisons resolve no finer than 1/256, which would leave a narrower range few steps.
 const LEAST_COMPARED: f64 = 0.5;
@@ -38,6 +40,11 @@ const MAX_SIZES: usize = 8;
 const MAX_LOGARITHM_SPAN: f32 = 128.0;
 /// With fewer steps than this up to the greatest result, rounding alone leaves under 20 dB or so.
 const LEAST_FIXED_STEPS: f64 = 8.0;
+
+/// In 8 bits, attention that is spread over this many keys all rounds to 0, and the reference kernel aborts.
+const MAX_INT8_KEYS: usize = 512;
+/// Over a wider segment of its table, the exponential is more than 2% from a straight line.
+const MAX_SEGMENT: f32 = 0.5;
 
 pub(super) fn exempt(ir: &mut Ir, op: OpId, reason: Reason) {
     ir.attrs_mut(op).set(MARK, reason as i64);
@@ -64,6 +71,7 @@ pub(super) fn mark(ir: &mut Ir, layers: &Layers, range: RangeOf) {
             Some(DType::F32) if becomes_integer(ir, op, result) => Reason::Index,
             Some(DType::F32) if spans_magnitudes(ir, op, result, range) => Reason::Logarithm,
             Some(DType::F32) if is_lost_in_fixed_scale(ir, op, layers, range) => Reason::FixedScale,
+            Some(DType::F32) if outruns_table(ir, op, layers, range) => Reason::CoarseTable,
             _ => continue,
         };
         exempt(ir, op, reason);
@@ -109,7 +117,24 @@ fn is_lost_in_fixed_scale(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) ->
         };
         Some(range(ir, ir.result(op))?.width() / mappings[usize::from(bits == 16)].scale)
     };
+    let is_long_attention = || {
+        let keys = ir.ty(ir.result(op)).shape().and_then(|shape| shape.dims().ok()?.last()?.get());
+        keys >= Some(MAX_INT8_KEYS)
+            && layers.scheme(ir, op).activation_bits() == Some(8)
+            && ir.users(ir.result(op)).any(|user| !ir.has(user, Traits::TERMINATOR))
+            && ir.ty(ir.result(op)).shape().and_then(|shape| shape.rank()) > Some(2)
+    };
     steps().is_some_and(|steps| steps > 0.0 && steps < LEAST_FIXED_STEPS)
+        || ir.is::<tfl::Softmax>(op) && is_long_attention()
+}
+
+fn outruns_table(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) -> bool {
+    let segment = || {
+        let tfl::Exp { x } = ir.get(op)?;
+        let seen = range(ir, x)?;
+        Some(2.0 * seen.high.max(-seen.low) / Kernel::of(ir.def(op))?.table_segments()? as f32)
+    };
+    layers.scheme(ir, op).activation_bits() == Some(16) && segment() > Some(MAX_SEGMENT)
 }
 
 fn has(ir: &Ir, op: OpId, reason: Reason) -> bool {

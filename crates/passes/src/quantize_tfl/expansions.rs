@@ -78,6 +78,13 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             let factor = rw.add(tfl::Rsqrt { x: sum })?;
             finish(rw, tfl::Mul::of(scaled, factor))
         }
+        "prelu" => {
+            let zero = build::scalar(rw, x, 0.0)?;
+            let below = rw.add(tfl::Minimum { lhs: x, rhs: zero })?;
+            let below = finish(rw, tfl::Mul::of(below, operands[1]))?;
+            let above = rw.add(tfl::Maximum { lhs: x, rhs: zero })?;
+            finish(rw, tfl::Add::of(above, below))
+        }
         // The approximations of Hendrycks and Gimpel (2016). The first is as good as 8 bits are.
         "gelu" => {
             let logit = if bits == 8 {

@@ -4,9 +4,10 @@
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::{Binary, Tensor, Unary};
 use tensorkiln_ir::{Ir, Owner};
+use tensorkiln_quantize::Target;
 
-use super::Rule;
 use super::prelude::*;
+use super::{LiteRt, Rule};
 
 pub(super) const RULES: &[Rule] = &[&unfold_feature_scales];
 
@@ -15,7 +16,7 @@ const MAX_COLUMN_RATIO: f32 = 32.0;
 /// The most ops between an input and its first layer.
 const MAX_PREPROCESSING: usize = 8;
 
-/// Whether `value` holds inputs of the model that were at most shifted, scaled or joined.
+/// Whether `value` holds inputs of the model that were at most mapped one by one, or joined.
 pub(super) fn are_raw(ir: &Ir, value: Value) -> bool {
     are_raw_within(ir, value, MAX_PREPROCESSING)
 }
@@ -27,10 +28,11 @@ fn are_raw_within(ir: &Ir, value: Value, reach: usize) -> bool {
         }
         Owner::Result(op, _) => op,
     };
-    let steps = ["add", "sub", "mul", "div", "cast", "reshape", "concatenation"];
+    let keeps_features = LiteRt.is_elementwise(ir, op)
+        || ["div", "cast", "reshape", "concatenation"].contains(&ir.def(op).short_name());
     let mut computed = ir.operands(op).iter().filter(|&&operand| ir.constant(operand).is_none());
     reach > 0
-        && steps.contains(&ir.def(op).short_name())
+        && keeps_features
         && computed.clone().next().is_some()
         && computed.all(|&operand| are_raw_within(ir, operand, reach - 1))
 }

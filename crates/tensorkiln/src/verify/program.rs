@@ -166,15 +166,15 @@ fn links(
     };
     let by_name: Option<Vec<_>> = wanted.iter().map(only_namesake).collect();
     let positions = by_name.unwrap_or_else(|| (0..wanted.len()).collect());
-    let link = |position: usize| {
+    let link = |(position, own): (usize, &TensorSummary)| {
         let TensorSummary { name, ty } = &found[position];
         let is_moved =
             channels_last.iter().any(|it| Port::short_name(it) == Port::short_name(name));
-        let moved =
-            ty.shape().and_then(Shape::rank).filter(|_| is_moved).and_then(channels_last::order);
+        let rank = [ty, &own.ty].into_iter().find_map(|ty| ty.shape()?.rank());
+        let moved = rank.filter(|_| is_moved).and_then(channels_last::order);
         Link { position, moved }
     };
-    (wanted.len() == found.len()).then(|| positions.into_iter().map(link).collect())
+    (wanted.len() == found.len()).then(|| positions.into_iter().zip(wanted).map(link).collect())
 }
 
 fn reordered(term: Term, by: Option<Permutation>) -> tensor::Result<Tensor> {

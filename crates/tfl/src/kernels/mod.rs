@@ -44,8 +44,8 @@ pub struct Kernel {
     integers: [Option<Version>; 2],
     scaling: Scaling,
     accumulator: Option<Accumulator>,
-    /// In 16 bits it interpolates in a table of this many segments, which span all of its input's integers.
-    table_segments: Option<usize>,
+    /// Whether in 16 bits it interpolates in a table whose segments span all of its input's integers.
+    interpolates: bool,
     faults: &'static [Fault<Release>],
     micro: Option<MicroKernel>,
 }
@@ -59,6 +59,9 @@ struct Fault<Date> {
     /// The first runtime that is right, if there is one yet.
     fixed_in: Option<Date>,
 }
+
+/// The segments of a look-up table for 16 bits.
+pub(crate) const TABLE_SEGMENTS: u16 = 512;
 
 impl Kernel {
     /// The row of a built-in op.
@@ -76,7 +79,7 @@ impl Kernel {
 
     /// The number of segments in the look-up table that the kernel for 16 bits interpolates in, if it does.
     pub fn table_segments(&self) -> Option<usize> {
-        self.table_segments
+        self.interpolates.then_some(TABLE_SEGMENTS.into())
     }
 
     /// The first release that is known to have version `number`, as it has that or a higher one.
@@ -116,7 +119,7 @@ impl Kernel {
             integers: [None; 2],
             scaling: Scaling::Free,
             accumulator: None,
-            table_segments: None,
+            interpolates: false,
             faults: &[],
             micro: None,
         }
@@ -184,8 +187,8 @@ impl Kernel {
         Self { accumulator: Some(accumulator), ..self }
     }
 
-    const fn interpolates(self, segments: usize) -> Self {
-        Self { table_segments: Some(segments), ..self }
+    const fn interpolates(self) -> Self {
+        Self { interpolates: true, ..self }
     }
 
     const fn faults(self, faults: &'static [Fault<Release>]) -> Self {

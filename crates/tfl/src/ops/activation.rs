@@ -94,7 +94,7 @@ pub struct Gelu {
 
 impl Semantics for Gelu {
     fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(super::tables::tabulated(m, self.x, 0.0, |x| x.gelu(self.approximate))?.into())
+        Ok(m[self.x].gelu(self.approximate)?.into())
     }
 }
 

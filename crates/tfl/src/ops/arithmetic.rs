@@ -6,7 +6,6 @@ use tensorkiln_ir::text::Syntax;
 
 use super::Activation;
 use super::prelude::*;
-use super::rounding::rescaled;
 
 pub(super) const OPS: OpList = ops![
     Add,
@@ -88,9 +87,7 @@ macro_rules! activated {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                let y = m[self.lhs].binary(Binary::$name, &m[self.rhs])?;
-                let is_product = Binary::$name == Binary::Mul;
-                self.activation.apply(if is_product { rescaled(m, y, &[self.lhs, self.rhs], 1)? } else { y })
+                self.activation.apply(m[self.lhs].binary(Binary::$name, &m[self.rhs])?)
             }
         }
     )*};

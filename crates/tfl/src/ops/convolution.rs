@@ -3,9 +3,8 @@
 use tensorkiln_ir::string_enum;
 use tensorkiln_ir::tensor::{self, Interpolation, Sampling, Window};
 
-use super::linear::{BIAS_TYPE, finish, is_hybrid, rounded, with_bias};
+use super::linear::{BIAS_TYPE, finish};
 use super::prelude::*;
-use super::rounding::{blended, rescaled};
 use super::{Activation, Weighted};
 
 pub(super) const OPS: OpList = ops![
@@ -119,12 +118,8 @@ macro_rules! convolutions {
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
                 let filter = m[self.filter].transpose(&$to_hwio)?;
-                let is_symmetric = m.ir().ty(self.filter).quantization().is_some_and(|it| it.axis.is_none());
-                let (x, is_hybrid) = (&m[self.input], is_hybrid(m, self.input, self.filter));
-                let x = if is_hybrid { rounded(x, 1, is_symmetric)? } else { x.clone() };
-                let product = x.convolve(&filter, &self.windows()?)?;
-                let sum = with_bias(product, m.optional(self.bias))?;
-                self.activation.apply(rescaled(m, sum, &[self.input, self.filter], 1)?)
+                let product = m[self.input].convolve(&filter, &self.windows()?)?;
+                finish(product, m.optional(self.bias), self.activation)
             }
         }
     )*};
@@ -202,7 +197,7 @@ macro_rules! pools {
                 ensure!(self.filter_height > 0 && self.filter_width > 0, "a window must not be empty");
                 let [down, across] = windows(self.padding, [self.stride_h, self.stride_w], [1, 1])?;
                 let windows = [(self.filter_height as usize, down), (self.filter_width as usize, across)];
-                self.activation.apply(blended(m, &m[self.input], |x| $formula(x, &windows))?)
+                self.activation.apply($formula(&m[self.input], &windows)?)
             }
         }
     )*};

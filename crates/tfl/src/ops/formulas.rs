@@ -14,7 +14,7 @@ formulas! { OPS, "tfl.", m;
     Dequantize "dequantize"(input) = input.convert(F32);
     /// Rounds to the result's quantized type.
     #[op(with = Builtin::new(114))]
-    Quantize "quantize"(input) = super::rounding::nearest(m, input.convert(F32)?);
+    Quantize "quantize"(input) = input.convert(F32);
     /// Rounds to the nearest of `2^num_bits` steps that cover about `min` to `max`, and include 0.
     #[op(with = Builtin::new(80)
         .options(58, &[Slot::Float("min"), Slot::Float("max"), Slot::Int("num_bits"), Slot::Bool("narrow_range")]))]

@@ -32,12 +32,8 @@ impl Weighted {
 
 /// The last two steps of a [`Weighted`] op.
 pub(super) fn finish(product: Term, bias: Option<&Term>, activation: Activation) -> Result<Terms> {
-    activation.apply(with_bias(product, bias)?)
-}
-
-pub(super) fn with_bias(product: Term, bias: Option<&Term>) -> Result<Term> {
-    let Some(bias) = bias else { return Ok(product) };
-    product.add(&bias.with_shape(&Shape::new(product.dims()?.last().copied()))?)
+    let Some(bias) = bias else { return activation.apply(product) };
+    activation.apply(product.add(&bias.with_shape(&Shape::new(product.dims()?.last().copied()))?)?)
 }
 
 /// Whether a kernel gets floats and quantized weights, so that it rounds the floats as it runs.

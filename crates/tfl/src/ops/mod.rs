@@ -12,10 +12,8 @@ mod linear;
 mod opaque;
 mod recurrent;
 mod reduction;
-mod rounding;
 mod segments;
 mod state;
-mod tables;
 mod unary;
 mod values;
 mod volumes;
@@ -62,7 +60,6 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
 
 /// What every family needs.
 mod prelude {
-    pub(super) use tensorkiln_ir::dialects::quant::Mapping;
     pub(super) use tensorkiln_ir::op::OpList;
     pub(super) use tensorkiln_ir::tensor::DType::{
         self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32,

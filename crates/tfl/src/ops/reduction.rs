@@ -3,7 +3,6 @@
 use tensorkiln_ir::tensor::{Binary, Extreme};
 
 use super::prelude::*;
-use super::rounding::rescaled;
 
 pub(super) const OPS: OpList = ops![
     Sum, ReduceProd, ReduceMax, ReduceMin, ReduceAll, ReduceAny, Mean, ArgMax, ArgMin, Cumsum,
@@ -28,10 +27,7 @@ macro_rules! reductions {
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
                 let x = &m[self.input];
-                let y = x.$method($($function,)? &x.axes(&m[self.axes].ints()?)?, self.keep_dims)?;
-                let counts = x.shape().element_count().zip(y.shape().element_count());
-                let divisor = counts.and_then(|(all, left)| all.checked_div(left)).filter(|_| $text == "mean");
-                Ok(rescaled(m, y, &[self.input], divisor.unwrap_or(1))?.into())
+                Ok(x.$method($($function,)? &x.axes(&m[self.axes].ints()?)?, self.keep_dims)?.into())
             }
         }
     )*};

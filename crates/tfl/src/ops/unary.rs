@@ -4,18 +4,8 @@ use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::tensor::Unary;
 
 use super::prelude::*;
-use super::tables::tabulated;
 
 pub(super) const OPS: OpList = ops![Cast, Bitcast];
-
-fn define(function: Pointwise, m: &Math, x: Value) -> Result<Term> {
-    let exact = |x: &Term| function.apply(&[x]);
-    match function {
-        Pointwise::Unary(Unary::Exp | Unary::Rsqrt) => tabulated(m, x, i16::MAX.into(), exact),
-        Pointwise::Unary(Unary::Log) => tabulated(m, x, i16::MIN.into(), exact),
-        _ => exact(&m[x]),
-    }
-}
 
 macro_rules! functions {
     ($($name:ident $text:literal = $function:expr, $builtin:expr;)*) => {
@@ -32,7 +22,7 @@ macro_rules! functions {
 
             impl Semantics for $name {
                 fn define(&self, m: &Math) -> Result<Terms> {
-                    Ok(define($function, m, self.x)?.into())
+                    Ok($function.apply(&[&m[self.x]])?.into())
                 }
             }
         )*

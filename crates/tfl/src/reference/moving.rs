@@ -8,7 +8,7 @@ use tensorkiln_ir::tensor::{Error, Result, Tensor, Term};
 use super::Call;
 use super::encoding::{Encoding, Quantized};
 use super::multiplier::truncate;
-use crate::builtin::Builtin;
+use crate::kernels::Kernel;
 
 pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Tensor>>> {
     let Call { ir, op, .. } = *call;
@@ -18,7 +18,7 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Tensor>>> {
         return Some(cast.and_then(|cast| Ok(vec![cast.tensor()?.clone()])));
     }
     let result = Encoding::of(call.result_type()?)?;
-    let scaling = Builtin::of(ir, op)?.integer_kernel(result.dtype.bits() as u32)?;
+    let scaling = Kernel::of(ir.def(op))?.integer_scaling(result.dtype.bits() as u32)?;
     let unlike = |operand: usize| {
         call.quantized(operand).filter(|x| x.encoding.dtype == result.dtype && x.encoding != result)
     };

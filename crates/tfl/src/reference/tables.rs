@@ -8,6 +8,7 @@ use tensorkiln_ir::tensor::{DType, Result, Tensor};
 
 use super::encoding::{Encoding, Quantized};
 use super::multiplier::{power_of_two, truncate};
+use crate::kernels::TABLE_SEGMENTS;
 
 /// `function` of each element of `x`, from a table that is filled in `f32`.
 pub(super) fn tabulated(
@@ -31,8 +32,7 @@ pub(super) fn tabulated(
 pub(super) struct Segments(Vec<i16>);
 
 impl Segments {
-    const COUNT: u16 = 512;
-    const WIDTH_BITS: i32 = 7;
+    const WIDTH_BITS: i32 = 16 - TABLE_SEGMENTS.ilog2() as i32;
 
     /// `narrow` rounds to the precision in which the kernel fills its table.
     pub(super) fn new(
@@ -46,7 +46,7 @@ impl Segments {
         };
         let [first, last] = ends(input);
         let [least, greatest] = ends(output);
-        let width = narrow(last - first) / f64::from(Self::COUNT);
+        let width = narrow(last - first) / f64::from(TABLE_SEGMENTS);
         let steps_per_unit = narrow(65536.0 / narrow(greatest - least));
         let start = |segment: u16| narrow(first + narrow(f64::from(segment) * width));
         let steps = |x: f64| narrow(function(x) * steps_per_unit);
@@ -57,7 +57,7 @@ impl Segments {
             let middle = steps(narrow(start(segment) + width / 2.0)).round();
             value - (narrow(chord - middle) / 2.0).round()
         };
-        let entries = (0..Self::COUNT).map(entry).chain([steps(last).round()]);
+        let entries = (0..TABLE_SEGMENTS).map(entry).chain([steps(last).round()]);
         Self(entries.map(|entry| entry as i16).collect())
     }
 

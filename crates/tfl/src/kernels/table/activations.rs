@@ -5,7 +5,6 @@ use tensorkiln_ir::dialects::quant::Mapping;
 use super::prelude::*;
 use crate::{Bitcast, Cast};
 
-const SEGMENTS: usize = 512;
 /// The table of exponentials ends at `exp(-10)`, which each class then gets at least. With more classes than
 /// this, they take over 3% from a certain one.
 const MAX_INT16_CLASSES: usize = 512;
@@ -29,10 +28,11 @@ pub(super) const ROWS: &[Kernel] = &[
     Kernel::new("leaky_relu", Release(1, 13, 1)).int8(1, v(2, 3)).int16(2, v(2, 3)).scaling(Scaling::Sum)
         .micro(Micro::new("LeakyRelu", TO_16)),
     Kernel::new("prelu", v(1, 8)).max_broadcast_rank(4).int8(1, v(2, 3)).int16(1, v(2, 21)).scaling(Scaling::Sum)
+        .faults(&[still(Stores(I16), "the kernel reads slopes of 16 bits as bytes")])
         .micro(Micro::new("Prelu", TO_8).max_rank(4)),
     Kernel::new("elu", v(1, 14)).int8(1, v(2, 4)).micro(Micro::new("Elu", TO_8)),
     Kernel::new("hard_swish", v(1, 15)).int8(1, v(1, 15)).scaling(Scaling::Sum).micro(Micro::new("HardSwish", TO_8)),
-    Kernel::new("gelu", v(2, 9)).int8(2, v(2, 9)).int16(2, v(2, 21)).interpolates(SEGMENTS)
+    Kernel::new("gelu", v(2, 9)).int8(2, v(2, 9)).int16(2, v(2, 21)).interpolates()
         .versions(&[version(2, v(2, 9), Stores(U8))]),
     Kernel::new("logistic", v(1, 14)).int8(2, v(1, 14)).int16(3, v(2, 3)).unit_range(0)
         .micro(Micro::new("Logistic", TO_16)),
@@ -58,11 +58,11 @@ pub(super) const ROWS: &[Kernel] = &[
     Kernel::new("abs", v(1, 13)).takes(&[F32, I32]).int8(2, v(2, 4)).int16(3, v(2, 5)).scaling(Scaling::Sum)
         .versions(&[UINT8_IN_2, version(5, v(2, 12), Holds(&[I32]))])
         .micro(Micro::new("Abs", TO_16)),
-    Kernel::new("exp", v(1, 7)).int8(2, v(2, 12)).int16(2, v(2, 12)).interpolates(SEGMENTS)
+    Kernel::new("exp", v(1, 7)).int8(2, v(2, 12)).int16(2, v(2, 12)).interpolates()
         .micro(Micro::new("Exp", FLOAT)),
-    Kernel::new("log", v(1, 14)).int8(2, v(2, 15)).int16(2, v(2, 15)).interpolates(SEGMENTS)
+    Kernel::new("log", v(1, 14)).int8(2, v(2, 15)).int16(2, v(2, 15)).interpolates()
         .micro(Micro::new("Log", FLOAT)),
-    Kernel::new("rsqrt", v(1, 10)).int8(2, v(2, 5)).int16(3, v(2, 15)).interpolates(SEGMENTS)
+    Kernel::new("rsqrt", v(1, 10)).int8(2, v(2, 5)).int16(3, v(2, 15)).interpolates()
         .micro(Micro::new("Rsqrt", TO_16)),
     Kernel::new("sqrt", v(1, 10)).int8(2, v(2, 21)).int16(2, v(2, 21)).micro(Micro::new("Sqrt", FLOAT)),
     Kernel::new("square", v(1, 12)).micro(Micro::new("Square", FLOAT)),
