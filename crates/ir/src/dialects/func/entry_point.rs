@@ -2,8 +2,9 @@
 //! uses, and they live here because readers and writers of different dialects share them.
 
 use super::{Func, jax_names};
-use crate::{Attr, Attrs, Ir, OpId};
+use crate::{Attr, Attrs, Ir, OpId, Symbol};
 
+const DEFAULT_SIGNATURE: &str = "serving_default";
 const TENSOR_NAMES: &str = "tf.entry_function";
 const EXPORTED_NAMES: &str = "tf_saved_model.exported_names";
 const INDEX_PATH: &str = "tf_saved_model.index_path";
@@ -47,7 +48,7 @@ impl EntryPoint {
     }
 
     /// The names that `function` has. Where it states none, its arguments and results go by the names
-    /// that JAX recorded, or else by their positions, and `@main` is the default signature.
+    /// that JAX recorded, or else by their positions, and if it is public it is a signature.
     pub fn of(ir: &Ir, function: OpId) -> Self {
         let tensor_names: Attrs = ir.attrs(function).get(TENSOR_NAMES).unwrap_or_default();
         let ports = |side: &str, each: Vec<Attrs>, recorded: Option<Vec<String>>| {
@@ -63,12 +64,10 @@ impl EntryPoint {
             };
             each.iter().enumerate().map(port).collect()
         };
-        let is_default = !Self::is_declared(ir, function)
-            && ir.symbol(function).is_some_and(|name| name.as_str() == "main");
         Self {
             signature: (ir.attrs(function).get::<Vec<String>>(EXPORTED_NAMES))
                 .and_then(|names| names.into_iter().next())
-                .or(is_default.then(|| "serving_default".to_owned())),
+                .or_else(|| Self::implied_signature(ir, function)),
             inputs: ports(
                 "input",
                 Func::argument_attrs(ir, function),
@@ -80,6 +79,17 @@ impl EntryPoint {
                 jax_names::of_results(ir, function),
             ),
         }
+    }
+
+    /// The function's own name. `@main` is the default signature, unless another function is called so.
+    fn implied_signature(ir: &Ir, function: OpId) -> Option<String> {
+        if Self::is_declared(ir, function) || ir.is_private(function) {
+            return None;
+        }
+        let name = ir.symbol(function)?.as_str();
+        let claims_default = |other| ir.symbol(other) == Some(Symbol::new(DEFAULT_SIGNATURE));
+        let is_default = name == "main" && !Func::all_public(ir).into_iter().any(claims_default);
+        Some(if is_default { DEFAULT_SIGNATURE } else { name }.to_owned())
     }
 
     /// Gives `function` these names.
