@@ -72,6 +72,17 @@ impl Location {
         LocationKind::Name { name: name.into(), within: Self::UNKNOWN }.into()
     }
 
+    /// What is written out for the name of a `file`. An absolute path, in the form of any system, would
+    /// give away the folders of the machine that made the model, so only its last part is kept.
+    pub(crate) fn without_folders(file: &str) -> &str {
+        const SEPARATORS: [char; 2] = ['/', '\\'];
+        let after_drive = file.split_once(':').map_or("", |(_, rest)| rest);
+        match file.starts_with(SEPARATORS) || after_drive.starts_with(SEPARATORS) {
+            true => file.rsplit(SEPARATORS).next().unwrap_or(file),
+            false => file,
+        }
+    }
+
     /// This location after inlining at `caller`.
     pub fn called_from(&self, caller: &Self) -> Self {
         match (&self.0, &caller.0) {
