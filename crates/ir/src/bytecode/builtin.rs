@@ -142,6 +142,7 @@ pub(super) fn write_location(e: &mut Encoder<'_>, location: &Location) -> Result
     match location.kind() {
         None => e.number(UNKNOWN),
         Some(&LocationKind::File { file, line, column }) => {
+            let file = Location::without_folders(file);
             e.number(POSITION).attr(&file.into())?.number(line.into()).number(column.into())
         }
         Some(LocationKind::Name { name, within }) => {

@@ -108,7 +108,7 @@ impl Display for Spelled<'_> {
         match self.0.kind() {
             None => f.write_str("unknown"),
             Some(LocationKind::File { file, line, column }) => {
-                write!(f, "{}:{line}:{column}", Quoted(file))
+                write!(f, "{}:{line}:{column}", Quoted(Location::without_folders(file)))
             }
             Some(LocationKind::Name { name, within }) => match within.kind() {
                 Some(_) => write!(f, "{}({})", Quoted(&**name), Spelled(within)),
