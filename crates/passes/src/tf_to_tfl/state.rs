@@ -10,6 +10,9 @@ use tensorkiln_ir::{At, Ir, Location, OpId, Type};
 
 use super::prelude::*;
 
+/// LiteRT numbers variables from 0, and keeps them in one map with the tables.
+const FIRST_TABLE: i32 = 1 << 30;
+
 /// Numbers the tables, and has each signature that uses state call the initializer once.
 pub static CALL_INITIALIZER: Pass = Pass::new(
     "tfl-call-initializer",
@@ -29,7 +32,7 @@ fn call_initializer(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResul
         if ir.is::<tf::saved_model::SessionInitializer>(op) {
             ir.erase(op);
         } else if ir.is::<tf::HashTableV2>(op) {
-            let table_id = tables.insert_full(ir.resource_name(op)).0 as i32;
+            let table_id = FIRST_TABLE + tables.insert_full(ir.resource_name(op)).0 as i32;
             let ty = Type::tensor(Shape::of(&[1]), Type::dialect(TfType::Resource(Vec::new())));
             let table = tfl::Hashtable {
                 table_id,
