@@ -33,22 +33,29 @@ const CODES: [(DType, &str); 14] = [
     (DType::C128, "c16"),
 ];
 
+pub(crate) fn numpy_has(dtype: DType) -> bool {
+    dtype == DType::String || CODES.iter().any(|&(known, _)| known == dtype)
+}
+
 /// Reads the arrays of an `.npz` file, with their names and in the file's order.
 pub fn read_npz(path: &Path) -> Result<Arrays, Error> {
-    let read = || {
-        let advise = |error| io::Error::other(format!("{error}; write it with numpy.savez"));
-        let mut archive = ZipArchive::new(File::open(path)?).map_err(advise)?;
-        let count = archive.len();
-        let array = |index| {
-            let entry = archive.by_index(index)?;
-            let name = entry.name().strip_suffix(".npy").unwrap_or(entry.name()).to_owned();
-            let tensor = parse_npy(entry)
-                .map_err(|why| io::Error::other(format!("array '{name}': {why}")))?;
-            Ok((name, tensor))
-        };
-        (0..count).map(array).collect::<io::Result<_>>()
+    File::open(path)
+        .and_then(decode_npz)
+        .map_err(|cause| Error::Read { path: path.to_owned(), cause })
+}
+
+pub(crate) fn decode_npz(file: File) -> io::Result<Arrays> {
+    let advise = |error| io::Error::other(format!("{error}; write it with numpy.savez"));
+    let mut archive = ZipArchive::new(file).map_err(advise)?;
+    let count = archive.len();
+    let array = |index| {
+        let entry = archive.by_index(index)?;
+        let name = entry.name().strip_suffix(".npy").unwrap_or(entry.name()).to_owned();
+        let tensor =
+            parse_npy(entry).map_err(|why| io::Error::other(format!("array '{name}': {why}")))?;
+        Ok((name, tensor))
     };
-    read().map_err(|cause| Error::Read { path: path.to_owned(), cause })
+    (0..count).map(array).collect()
 }
 
 /// Reads the array of an `.npy` file.
@@ -64,23 +71,36 @@ pub fn parse_npy(mut file: impl Read) -> io::Result<Tensor> {
     let header = NpyHeader::from_reader(&mut file)?;
     let description = header.dtype().descr();
     let (order, code) = description.trim_matches('\'').split_at_checked(1).unwrap_or_default();
-    if let Some(Ok(width)) = code.strip_prefix('S').map(str::parse::<usize>) {
-        return read_strings(file, &header, width);
-    }
-    let Some(&(dtype, _)) = CODES.iter().find(|(_, known)| *known == code) else {
-        return Err(io::Error::other(format!("the type {description} is not supported")));
-    };
-    let mut bytes = read_elements(file, &header, dtype.size())?;
-    if order == ">" {
-        bytes.chunks_mut(dtype.complex_part().unwrap_or(dtype).size()).for_each(<[u8]>::reverse);
-    }
     let mut sizes: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
     let mut axes: Vec<usize> = (0..sizes.len()).collect();
     if header.order() == Order::Fortran {
         sizes.reverse();
         axes.reverse();
     }
-    let stored = Tensor::from_bytes(dtype, &sizes, bytes.into());
+    // The elements, with their parts in little-endian order.
+    let read = |width: usize, part: usize| {
+        let mut bytes = read_elements(file, &header, width)?;
+        if order == ">" {
+            bytes.chunks_mut(part).for_each(<[u8]>::reverse);
+        }
+        io::Result::Ok(bytes)
+    };
+    let length_after = |kind| code.strip_prefix(kind)?.parse::<usize>().ok();
+    let stored = if let Some(width) = length_after('S') {
+        let strings = read(width, 1)?;
+        let strings = strings.chunks(width.max(1)).map(|string| unpadded(string.to_vec()));
+        Tensor::from_strings(&sizes, strings.collect())
+    } else if let Some(length) = length_after('U') {
+        let width = length.saturating_mul(size_of::<char>());
+        let strings = read(width, size_of::<char>())?;
+        let strings = strings.chunks(width.max(1)).map(|string| utf_8(string).map(unpadded));
+        Tensor::from_strings(&sizes, strings.collect::<io::Result<_>>()?)
+    } else if let Some(&(dtype, _)) = CODES.iter().find(|(_, known)| *known == code) {
+        let part = dtype.complex_part().unwrap_or(dtype).size();
+        Tensor::from_bytes(dtype, &sizes, read(dtype.size(), part)?.into())
+    } else {
+        return Err(io::Error::other(format!("the type {description} is not supported")));
+    };
     stored
         .and_then(|stored| Term::from(stored).transpose(&axes)?.tensor().cloned())
         .map_err(io::Error::other)
@@ -100,20 +120,17 @@ fn read_elements(file: impl Read, header: &NpyHeader, width: usize) -> io::Resul
     Ok(bytes)
 }
 
-/// NumPy pads each string of bytes to one width with zeros.
-fn read_strings(file: impl Read, header: &NpyHeader, width: usize) -> io::Result<Tensor> {
-    let bytes = read_elements(file, header, width)?;
-    let trimmed = |string: &[u8]| {
-        string[..string.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
-            .to_vec()
-            .into()
-    };
-    let sizes: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    if header.order() == Order::Fortran && sizes.len() > 1 {
-        return Err(io::Error::other("strings in Fortran order are not supported"));
-    }
-    Tensor::from_strings(&sizes, bytes.chunks(width.max(1)).map(trimmed).collect())
-        .map_err(io::Error::other)
+/// NumPy pads each string to one width with zeros.
+fn unpadded(mut string: Vec<u8>) -> Bytes {
+    string.truncate(string.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+    string.into()
+}
+
+/// NumPy stores text in UTF-32, and models take it in UTF-8.
+fn utf_8(utf_32: &[u8]) -> io::Result<Vec<u8>> {
+    let characters = utf_32.as_chunks().0.iter().map(|&unit| u32::from_le_bytes(unit));
+    let text: Result<String, _> = characters.map(char::try_from).collect();
+    text.map(String::into_bytes).map_err(io::Error::other)
 }
 
 /// NumPy's code for the elements of `tensor`, and their bytes.
@@ -133,26 +150,27 @@ fn encoded(tensor: &Tensor) -> Option<(String, Bytes)> {
 
 /// Writes named arrays as an `.npz` file. On an error, whatever was at `path` stays as it was.
 pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<(), Error> {
-    write_atomically(path, |file| {
-        let mut archive = ZipWriter::new(file);
-        for (name, tensor) in arrays {
-            let options =
-                SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-            let parts =
-                encoded(tensor).and_then(|(code, bytes)| Some((npy_header(tensor, &code)?, bytes)));
-            let (header, bytes) = parts.ok_or_else(|| {
-                io::Error::other(format!("NumPy has no type {} for '{name}'", tensor.dtype()))
-            })?;
-            archive.start_file(
-                format!("{name}.npy"),
-                options.large_file(bytes.len() > i32::MAX as usize),
-            )?;
-            archive.write_all(&header)?;
-            archive.write_all(&bytes)?;
-        }
-        archive.finish()?;
-        Ok(())
-    })
+    write_atomically(path, |file| encode_npz(file, arrays))
+}
+
+pub(crate) fn encode_npz(file: &mut File, arrays: &[(String, Tensor)]) -> io::Result<()> {
+    let mut archive = ZipWriter::new(file);
+    for (name, tensor) in arrays {
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        let parts =
+            encoded(tensor).and_then(|(code, bytes)| Some((npy_header(tensor, &code)?, bytes)));
+        let (header, bytes) = parts.ok_or_else(|| {
+            io::Error::other(format!("NumPy has no type {} for '{name}'", tensor.dtype()))
+        })?;
+        archive.start_file(
+            format!("{name}.npy"),
+            options.large_file(bytes.len() > i32::MAX as usize),
+        )?;
+        archive.write_all(&header)?;
+        archive.write_all(&bytes)?;
+    }
+    archive.finish()?;
+    Ok(())
 }
 
 /// `npyz` writes only typed elements, whereas a tensor is bytes already.

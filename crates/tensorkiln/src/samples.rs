@@ -217,7 +217,7 @@ fn converted(array: &Tensor, ty: Type) -> Result<Tensor, String> {
 }
 
 /// `array` as one input, unless it only makes sense as several.
-fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
+pub(crate) fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
     match ty.shape().is_some_and(|shape| shape.unify(&array.shape()).is_ok()) {
         true => Ok(vec![array.clone()]),
         false => split(array, ty),
@@ -233,6 +233,7 @@ fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
             && sizes.iter().zip(dims).all(|(&size, dim)| dim.get().is_none_or(|it| it == size))
     };
     let batch = dims.first().map(|dim| dim.get().unwrap_or(1));
+    let ones = vec![1; dims.len()];
     // How many rows make an input, and its sizes.
     let (rows, each) = match (sizes, batch) {
         ([0, ..], _) => return Err("has no samples; expected them along its first axis".into()),
@@ -244,7 +245,8 @@ fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
         (_, Some(1)) if fits(sizes, &dims[1..]) => {
             (*sizes.first().unwrap_or(&1), [&[1], sizes].concat())
         }
-        ([], None) => (1, Vec::new()),
+        // Each number is an input of one element.
+        ([] | [_], _) if fits(&ones, dims) => (1, ones),
         _ => {
             let rest: String = dims
                 .iter()
