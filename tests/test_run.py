@@ -72,8 +72,8 @@ def test_arrays_pass_through_unchanged(element, array, tmp_path):
 
 def test_bad_archives_are_named(tmp_path):
     path = ROOT / "examples/tiny_convnet"
-    with pytest.raises(RefusedError, match=r"in\.npz: .*array 'image': the type '<U4' is not supported"):
-        run(tmp_path, path, image="text")
+    with pytest.raises(RefusedError, match=r"in\.npz: .*array 'image': the type '.V4' is not supported"):
+        run(tmp_path, path, image=np.zeros(1, "V4"))
     np.save(tmp_path / "single.npy", values(2))
     with pytest.raises(RefusedError, match=r"single\.npy: .*numpy\.savez"):
         tensorkiln("run", path, "--input", tmp_path / "single.npy")
