@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::{Bytes, map_file};
 use tensorkiln_ir::{Ir, Registry, SymbolTable, bytecode, text};
 use tensorkiln_tf_import::{Selection, is_text_graph_def, read_graph_def, read_saved_model};
 
-use crate::{Error, shapes};
+use crate::{Error, port_order, shapes};
 
 const SAVED_MODEL: &str = "saved_model.pb";
 
@@ -153,7 +153,10 @@ impl Source {
     /// Reads the model as verified IR.
     pub fn load(&self, registry: &Registry, selection: &Selection) -> Result<Ir, Error> {
         let (path, mut ir) = match self {
-            Self::SavedModel(folder) => return Ok(read_saved_model(folder, selection)?),
+            Self::SavedModel(folder) => {
+                let mut ir = read_saved_model(folder, selection)?;
+                return port_order::restore(&mut ir, folder, selection).map(|()| ir);
+            }
             Self::GraphDef(path) => return Ok(read_graph_def(path, selection)?),
             Self::Tflite(path) => {
                 let file =

@@ -31,8 +31,10 @@ mod inspect;
 mod model;
 mod options;
 mod output;
+mod port_order;
 mod progress;
 mod quantization;
+mod sample_lists;
 mod samples;
 mod shapes;
 mod summary;
@@ -49,6 +51,8 @@ pub use inspect::{Inspection, Layer, inspect};
 pub use model::Model;
 pub use options::{Format, Options};
 pub use quantization::{PerTensor, Quantization};
+#[doc(hidden)]
+pub use sample_lists::name_listed_samples;
 pub use samples::Calibration;
 pub use summary::{GraphSummary, Summary, TensorSummary};
 pub use tensorkiln_ir as ir;
@@ -59,4 +63,9 @@ pub use tensorkiln_stablehlo::vhlo::Version as StablehloVersion;
 pub use tensorkiln_tf_import::{Selection, write_graph_def};
 pub use tensorkiln_tfl::builtin::Release;
 pub use tensorkiln_tfl::target::Target;
-pub use verify::{Culprit, Mismatch, OutputNoise, Verification, Verified};
+#[doc(hidden)]
+pub use verify::ChildRuntime;
+pub use verify::{
+    Culprit, Finding, Invocation, Mismatch, OutputNoise, Runtime, RuntimeCheck, RuntimeError,
+    Trial, Verification, Verified,
+};

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use tensorkiln_ir::pass::Pass;
 
-use crate::{Deployment, Quantization, Rnn, Selection, StablehloVersion, Verification};
+use crate::{Deployment, Quantization, Rnn, Runtime, Selection, StablehloVersion, Verification};
 
 /// What to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +44,8 @@ pub struct Options {
     pub passes: Vec<&'static Pass>,
     /// If given, the file is written only if it computes what the source does on these inputs.
     pub verify: Option<Verification>,
+    /// The real runtimes on which `verify` also runs a `.tflite` file.
+    pub runtimes: Vec<Arc<dyn Runtime>>,
     /// Whether long work says how far it is, if the standard error is a terminal.
     pub shows_progress: bool,
     /// Once another thread sets this, the conversion ends with [`Error::Stopped`](crate::Error::Stopped),

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::{Format, Options, Rnn, StablehloVersion, Verification};
+use crate::{Format, Options, Rnn, Runtime, StablehloVersion, Verification};
 use clap::{Args, Command, ValueEnum};
 
 use super::deployment::DeploymentFlags;
@@ -83,12 +84,16 @@ struct OptionFlags {
     tflite_convert: TfliteConvertFlags,
 }
 
-pub(super) fn run(Arguments { input, output, mut flags, model }: Arguments) -> Result<(), Failure> {
+pub(super) fn run(
+    Arguments { input, output, mut flags, model }: Arguments,
+    runtimes: &[Arc<dyn Runtime>],
+) -> Result<(), Failure> {
     // In `--verify MODEL`, the flag has taken the model for its value.
     let is_model = |path: &mut PathBuf| path.extension().is_none_or(|it| it != "npz");
     let input = input.or(model.path()?).or_else(|| flags.verify.as_mut()?.take_if(is_model));
     let input = input.ok_or_else(|| Failure::Usage("name the model to convert".into()))?;
-    let options = Options { shows_progress: true, ..flags.for_output(&output)? };
+    let options =
+        Options { shows_progress: true, runtimes: runtimes.to_vec(), ..flags.for_output(&output)? };
     print(&format!("{}\n", crate::convert(input, output, &options)?))
 }
 

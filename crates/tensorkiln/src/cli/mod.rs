@@ -13,11 +13,12 @@ mod selection;
 mod tflite_convert;
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
 use clap::{Args, Command};
 use tensorkiln_tool::internal::{self as tool, Failure, parsed, print};
 
-use crate::Error;
+use crate::{Error, Runtime};
 pub use convert::options;
 
 const EXAMPLES: &str = "\
@@ -37,12 +38,17 @@ impl From<Error> for Failure {
 
 /// Runs the command, whose name comes first. The status is 1 for a bad input or a failed conversion,
 /// and 2 for bad usage.
-pub fn main(mut arguments: Vec<OsString>) -> u8 {
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    main_with(arguments, &[])
+}
+
+/// Like [`main`], with real runtimes on which `--verify` also runs the file.
+pub fn main_with(mut arguments: Vec<OsString>, runtimes: &[Arc<dyn Runtime>]) -> u8 {
     if arguments.get(1).is_some_and(|subcommand| subcommand == "opt") {
         arguments = tool::with_two_dashes(arguments);
     }
     tool::run(command(), arguments, |matches| match matches.subcommand() {
-        Some(("convert", matches)) => convert::run(parsed(matches)),
+        Some(("convert", matches)) => convert::run(parsed(matches), runtimes),
         Some(("compile", matches)) => compile::run(parsed(matches)),
         Some(("run", matches)) => run::run(parsed(matches)),
         Some(("inspect", matches)) => inspect::run(parsed(matches)),

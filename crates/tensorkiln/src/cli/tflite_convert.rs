@@ -110,6 +110,7 @@ impl TfliteConvertFlags {
         options.output_type = options.output_type.or(io_type);
         if self.quantize_to_float16 {
             options.mode = Some(Mode::Float16);
+            options.prefers_own_scales = self.post_training_quantize;
         } else if options.mode.is_none() && (self.post_training_quantize || io_type.is_some()) {
             let has_ranges = options.calibration.is_some() || self.default_ranges_min.is_some();
             let is_integer = has_ranges || io_type.is_some();

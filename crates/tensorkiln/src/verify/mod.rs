@@ -2,15 +2,18 @@
 
 mod blame;
 mod calls;
+mod child;
 mod compare;
 mod noise;
 mod program;
 mod random;
 mod reference;
 mod report;
+mod runtime;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::Bytes;
@@ -18,10 +21,13 @@ use tensorkiln_ir::{Diagnostic, Ir, OpId};
 use tensorkiln_quantize::Quantizer;
 
 use crate::{Error, Format, Options, Source, registry};
+pub use child::ChildRuntime;
 use compare::Agreement;
 use program::{Call, Program};
 use reference::{QUANTIZED_TOLERANCE, Reference, Symptom};
-pub use report::{Culprit, Mismatch, OutputNoise, Verified};
+pub use report::{Culprit, Finding, Mismatch, OutputNoise, RuntimeCheck, Verified};
+use runtime::Rehearsal;
+pub use runtime::{Invocation, Runtime, RuntimeError, Trial};
 
 /// The most calibration samples of a signature on which the noise is measured.
 const MAX_SAMPLES: usize = 8;
@@ -117,11 +123,20 @@ impl<'a> Conversion<'a> {
             error: agreements.iter().flatten().map(|it| it.error).fold(0.0, f64::max),
             quantized: Vec::new(),
             gaps: self.gaps(&reference, &agreements)?,
+            runtimes: None,
             inputs: kind,
             noise_inputs: kind,
         };
-        if self.float.is_some() {
-            self.measure_noise(&reference, &strict, &written, &mut verified)?;
+        let measured = match self.float {
+            Some(_) => Some(self.measure_noise(&reference, &strict, &written, &mut verified)?),
+            None => None,
+        };
+        if self.options.format == Format::Tflite {
+            let rehearse = || measured.map_or_else(|| self.rehearse(&reference, strict), Ok);
+            verified.runtimes = Some(match self.options.runtimes.is_empty() {
+                true => Vec::new(),
+                false => self.check_on_runtimes(file, &rehearse()?, &mut reference)?,
+            });
         }
         Ok(verified)
     }
@@ -214,13 +229,27 @@ impl<'a> Conversion<'a> {
         }
     }
 
+    /// The calls of a file that this conversion did not quantize.
+    fn rehearse(&self, reference: &Reference, program: Program) -> Result<Rehearsal, Error> {
+        let start = Instant::now();
+        let results = reference.run(&program).map_err(|symptom| self.unverifiable(symptom))?;
+        let time = start.elapsed();
+        let ir = &program.ir;
+        let mut values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
+        // A file that came quantized is its own standard, which kernels meet only up to rounding.
+        let is_quantized = values.any(|value| ir.ty(value).quantization().is_some());
+        let quantized = is_quantized.then(|| [results.clone(), results]);
+        Ok(Rehearsal { calls: reference.calls.clone(), time, quantized, program })
+    }
+
+    /// Notes in `verified` what quantizing does to each output, and gives the calls that show it.
     fn measure_noise(
         &self,
         reference: &Reference,
         strict: &Program,
         written: &Ir,
         verified: &mut Verified,
-    ) -> Result<(), Error> {
+    ) -> Result<Rehearsal, Error> {
         let float = Program::new(strict.ir.clone());
         let position = |function| float.signatures.iter().position(|it| it.function == function);
         // Scales suit the inputs that they were calibrated on, and random ones may lie far outside.
@@ -231,7 +260,7 @@ impl<'a> Conversion<'a> {
         if !samples.is_empty() {
             verified.noise_inputs = "calibration samples";
         }
-        let mut calls = Vec::new();
+        let mut each = Vec::new();
         // The first round of calls has each signature once, with floats of a usual size.
         for (own, first) in strict.signatures.iter().zip(&reference.calls) {
             let signature = position(own.function).expect("both are the same program");
@@ -241,8 +270,10 @@ impl<'a> Conversion<'a> {
             if inputs.is_empty() {
                 inputs.push(own.arguments(&first.inputs).map_err(|why| self.unverifiable(why))?);
             }
-            calls.extend(inputs.into_iter().map(|inputs| Call { signature, inputs }));
+            each.extend(inputs.into_iter().map(|inputs| Call { signature, inputs }).enumerate());
         }
+        each.sort_by_key(|&(round, _)| round);
+        let calls = Vec::from_iter(each.into_iter().map(|(_, call)| call));
         let run = |program: &Program| program.run(&mut reference.interpreter(program), &calls);
         let exact = run(&float).map_err(|fault| self.unverifiable(fault))?;
         let failed = |fault: Diagnostic| {
@@ -250,10 +281,12 @@ impl<'a> Conversion<'a> {
             unrunnable
                 .unwrap_or_else(|| self.mismatch(&Symptom::Fault(fault), None, "quantization"))
         };
-        let found =
-            Program::like(&float, written.clone(), &[]).and_then(|it| run(&it)).map_err(failed)?;
+        let program = Program::like(&float, written.clone(), &[]).map_err(failed)?;
+        let start = Instant::now();
+        let found = run(&program).map_err(failed)?;
+        let time = start.elapsed();
         verified.quantized = noise::of_outputs(&float, &calls, [&exact, &found]);
-        Ok(())
+        Ok(Rehearsal { program, calls, time, quantized: Some([exact, found]) })
     }
 
     fn unverifiable(&self, problem: impl Display) -> Error {

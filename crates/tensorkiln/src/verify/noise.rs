@@ -12,7 +12,7 @@ pub(super) fn of_outputs(
 ) -> Vec<OutputNoise> {
     let mut all = Vec::new();
     for (number, signature) in float.signatures.iter().enumerate() {
-        for (at, port) in signature.interface.outputs.iter().enumerate() {
+        for (at, port) in signature.outputs().enumerate() {
             let (mut signal, mut noise, mut equal, mut count) = (0.0, 0.0, 0, 0);
             for call in (0..calls.len()).filter(|&call| calls[call].signature == number) {
                 let (exact, found) = (&exact[call][at], &found[call][at]);
@@ -35,6 +35,7 @@ pub(super) fn of_outputs(
                 name: port.name.clone(),
                 snr: (signal > 0.0).then(|| 10.0 * f64::log10(signal / noise)),
                 equal: equal as f64 / count.max(1) as f64,
+                count,
             });
         }
     }

@@ -103,10 +103,7 @@ impl Program {
         let run = |call: &Call| {
             let signature = &self.signatures[call.signature];
             let fault = |error: tensor::Error| self.ir.fault(signature.function, error);
-            let numbers = signature.arguments(&call.inputs).map_err(fault)?;
-            let stored = numbers.into_iter().zip(&signature.interface.inputs);
-            let stored = stored.map(|(numbers, port)| known(&port.ty.quantize(numbers.into())?));
-            let stored: Vec<_> = stored.collect::<Result<_, _>>().map_err(fault)?;
+            let stored = signature.stored(&call.inputs).map_err(fault)?;
             let outputs = interpreter.run(self.symbol(signature), &stored)?;
             signature.results(&outputs).map_err(fault)
         };
@@ -124,7 +121,14 @@ impl Signature {
         Ok(arguments)
     }
 
-    fn results(&self, outputs: &[Tensor]) -> tensor::Result<Vec<Tensor>> {
+    /// The same in the element types that it stores.
+    pub(super) fn stored(&self, inputs: &[Tensor]) -> tensor::Result<Vec<Tensor>> {
+        let numbers = self.arguments(inputs)?.into_iter().zip(&self.interface.inputs);
+        numbers.map(|(numbers, port)| known(&port.ty.quantize(numbers.into())?)).collect()
+    }
+
+    /// This function's `outputs` as the source gives them.
+    pub(super) fn results(&self, outputs: &[Tensor]) -> tensor::Result<Vec<Tensor>> {
         let result = |link: &Link| {
             let ty = self.interface.outputs[link.position].ty;
             reordered(
@@ -133,6 +137,11 @@ impl Signature {
             )
         };
         self.outputs.iter().map(result).collect()
+    }
+
+    /// Its outputs, in the order of the source's.
+    pub(super) fn outputs(&self) -> impl Iterator<Item = &TensorSummary> {
+        self.outputs.iter().map(|link| &self.interface.outputs[link.position])
     }
 
     /// The shape that this function needs for an input of the source, in the source's layout.

@@ -61,14 +61,14 @@ impl<'s> Reference<'s> {
         program.run(&mut self.interpreter(program), &self.calls).map_err(Symptom::Fault)
     }
 
-    /// The agreement of each output of each signature, over all calls.
+    /// The agreement of each output of each signature, over the calls that `results` cover.
     pub(super) fn compare(&self, results: &Results) -> Result<Vec<Vec<Agreement>>, Symptom> {
         let signatures = &self.source.signatures;
         let mut all: Vec<_> = signatures
             .iter()
             .map(|it| vec![Agreement::default(); it.interface.outputs.len()])
             .collect();
-        for (number, Call { signature, .. }) in self.calls.iter().enumerate() {
+        for (number, Call { signature, .. }) in self.calls[..results.len()].iter().enumerate() {
             for (at, (expected, found)) in
                 self.expected[number].iter().zip(&results[number]).enumerate()
             {

@@ -17,6 +17,8 @@ pub struct Verified {
     pub quantized: Vec<OutputNoise>,
     /// What could not be compared.
     pub gaps: Vec<String>,
+    /// What each of [`Options::runtimes`](crate::Options::runtimes) made of the file. StableHLO has `None`.
+    pub runtimes: Option<Vec<RuntimeCheck>>,
     pub(super) inputs: &'static str,
     /// What the noise was measured on.
     pub(super) noise_inputs: &'static str,
@@ -34,6 +36,30 @@ pub struct OutputNoise {
     pub snr: Option<f64>,
     /// The share of its values that are unchanged.
     pub equal: f64,
+    /// How many values that is a share of.
+    pub(super) count: usize,
+}
+
+/// The check of a file on a real runtime.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RuntimeCheck {
+    /// The runtime's name.
+    pub runtime: String,
+    /// What it showed.
+    pub finding: Finding,
+}
+
+/// What a runtime showed of a file that it did not find wrong.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Finding {
+    /// It matches the source, with this greatest error as a share of a tensor's scale.
+    Matches(f64),
+    /// It is quantized, and its outputs have this noise.
+    Noise(Vec<OutputNoise>),
+    /// Nothing, for this reason.
+    Skipped(String),
 }
 
 /// How a written file differs from its source.
@@ -68,27 +94,69 @@ impl fmt::Display for Verified {
         let subject = if self.quantized.is_empty() { "the file" } else { "the float graph" };
         let plural = if *calls == 1 { "" } else { "s" };
         write!(f, "verified  {subject} matches the source in {calls} call{plural} on {inputs}, ")?;
-        match *error == 0.0 {
-            true => write!(f, "exactly")?,
-            false => write!(f, "within {error:.1e} of the scale")?,
-        }
+        write_error(f, *error)?;
         let has_several = self.quantized.windows(2).any(|it| it[0].signature != it[1].signature);
-        for OutputNoise { signature, name, snr, equal } in &self.quantized {
-            let key = signature.as_ref().filter(|_| has_several).map(|key| format!("{key}/"));
-            write!(
+        for noise in &self.quantized {
+            write!(f, "\nsnr       {}: {noise} on {noise_inputs}", noise.label(has_several))?;
+        }
+        write!(f, "\nchecked   on the interpreter")?;
+        match self.runtimes.as_deref() {
+            None => write!(f, " only")?,
+            Some([]) => write!(
                 f,
-                "\nsnr       {}{}: ",
-                key.unwrap_or_default().escape_debug(),
-                name.escape_debug()
-            )?;
-            match snr.filter(|_| *equal < 1.0) {
-                Some(snr) => write!(f, "{snr:.1} dB on {noise_inputs}")?,
-                None => {
-                    write!(f, "{:.1}% of the values are equal on {noise_inputs}", 100.0 * equal)?
-                }
-            }
+                " only; the Python package also uses the real runtime, if ai-edge-litert is installed"
+            )?,
+            Some(checks) => checks.iter().try_for_each(|check| write!(f, "\n{check}"))?,
         }
         self.gaps.iter().try_for_each(|gap| write!(f, "\nunchecked {gap}"))
+    }
+}
+
+fn write_error(f: &mut fmt::Formatter<'_>, error: f64) -> fmt::Result {
+    match error == 0.0 {
+        true => write!(f, "exactly"),
+        false => write!(f, "within {error:.1e} of the scale"),
+    }
+}
+
+impl OutputNoise {
+    /// Its name, after the key of its signature if there are several.
+    pub(super) fn label(&self, has_several: bool) -> String {
+        let key = self.signature.as_ref().filter(|_| has_several).map(|key| format!("{key}/"));
+        format!("{}{}", key.unwrap_or_default().escape_debug(), self.name.escape_debug())
+    }
+}
+
+impl fmt::Display for OutputNoise {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.snr.filter(|_| self.equal < 1.0) {
+            Some(snr) => write!(f, "{snr:.1} dB"),
+            None => write!(f, "{:.1}% of the values are equal", 100.0 * self.equal),
+        }
+    }
+}
+
+impl fmt::Display for RuntimeCheck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let runtime = &self.runtime;
+        match &self.finding {
+            Finding::Skipped(why) => write!(f, "unchecked on {runtime}: {why}"),
+            Finding::Matches(error) => {
+                write!(f, "checked   on {runtime}: it matches ")?;
+                write_error(f, *error)
+            }
+            Finding::Noise(outputs) => {
+                let measured = outputs.iter().filter(|noise| noise.count > 0);
+                let floats = measured.clone().filter_map(|noise| Some((noise.snr?, noise)));
+                let others = measured.filter(|noise| noise.snr.is_none());
+                let worst = [
+                    floats.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, noise)| noise),
+                    others.min_by(|a, b| a.equal.total_cmp(&b.equal)),
+                ];
+                let worst = Vec::from_iter(worst.into_iter().flatten().map(ToString::to_string));
+                write!(f, "checked   on {runtime}: at worst {}", worst.join(", and "))
+            }
+        }
     }
 }
 

@@ -6,6 +6,8 @@ mod inspect;
 mod manual;
 mod misfits;
 mod opt;
+mod paths;
+mod runtimes;
 mod targets;
 mod verify;
 mod workspace;

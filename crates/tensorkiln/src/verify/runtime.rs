@@ -1,0 +1,180 @@
+//! Runs the written file on real runtimes, whose kernels may not do what the interpreter's do.
+
+use std::collections::HashSet;
+use std::fmt::{Debug, Display};
+use std::iter::zip;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::tensor::{Bytes, Tensor};
+use tensorkiln_tfl as tfl;
+
+use super::program::{Call, Program, Results};
+use super::reference::Reference;
+use super::report::{Finding, OutputNoise, RuntimeCheck};
+use super::{Conversion, noise};
+use crate::{Arrays, Error, TensorSummary};
+
+/// A quantized output with a lower signal-to-noise ratio, in decibels, is ruined.
+const RUINED: f64 = 10.0;
+/// How many decibels other rounding may cost an output that is poor on the interpreter too.
+const MARGIN: f64 = 6.0;
+
+/// Something other than the interpreter that runs `.tflite` files, such as LiteRT.
+pub trait Runtime: Debug + Send + Sync {
+    /// What the summary and messages call it.
+    fn name(&self) -> &str;
+
+    /// Loads the file once and makes the calls in order. Gives the outputs of each, as the file stores them.
+    fn run(&self, trial: &Trial<'_>) -> Result<Vec<Vec<Tensor>>, RuntimeError>;
+}
+
+/// What a [`Runtime`] is asked to do.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Trial<'a> {
+    /// The `.tflite` file.
+    pub file: &'a [u8],
+    /// The calls.
+    pub calls: Vec<Invocation>,
+    /// How long the interpreter took for them, by which to tell a slow run from one that hangs.
+    pub interpreted_in: Duration,
+    /// Once this is set, the results are no longer wanted.
+    pub stop: Option<&'a AtomicBool>,
+}
+
+/// One call of a `.tflite` file.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Invocation {
+    /// The key of the signature. Without one, the first subgraph is called by position.
+    pub signature: Option<String>,
+    /// The inputs, in the file's order and element types.
+    pub inputs: Arrays,
+    /// The outputs, in the file's order.
+    pub outputs: Vec<TensorSummary>,
+}
+
+/// Why a [`Runtime`] gave no outputs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum RuntimeError {
+    /// It refused the file, crashed or hung. The conversion fails.
+    Failed(String),
+    /// It could not try, which says nothing about the file. The summary gives the reason.
+    Unavailable(String),
+}
+
+/// Some calls of the written file, and what the interpreter made of them.
+pub(super) struct Rehearsal {
+    pub(super) program: Program,
+    pub(super) calls: Vec<Call>,
+    pub(super) time: Duration,
+    /// If the file is quantized, the results before and after that.
+    pub(super) quantized: Option<[Results; 2]>,
+}
+
+impl Rehearsal {
+    /// A fused recurrent op keeps its state on a runtime, so only a signature's first call is comparable.
+    fn comparable_calls(&self) -> &[Call] {
+        let ir = &self.program.ir;
+        let has_state = ir.walk(ir.root()).into_iter().any(|op| ir.is::<tfl::State>(op));
+        let mut called = HashSet::new();
+        let repeated = self.calls.iter().position(|call| !called.insert(call.signature));
+        &self.calls[..repeated.filter(|_| has_state).unwrap_or(self.calls.len())]
+    }
+
+    fn invocation(&self, call: &Call) -> Result<Invocation, RuntimeError> {
+        let signature = &self.program.signatures[call.signature];
+        let interface = &signature.interface;
+        let is_first = Func::all_public(&self.program.ir).first() == Some(&signature.function);
+        if interface.signature.is_none() && !is_first {
+            let label = self.program.label(call.signature);
+            return Err(RuntimeError::Unavailable(format!("{label} is no signature")));
+        }
+        let stored = signature.stored(&call.inputs);
+        let stored = stored.map_err(|why| RuntimeError::Unavailable(why.to_string()))?;
+        Ok(Invocation {
+            signature: interface.signature.clone(),
+            inputs: zip(interface.inputs.iter().map(|port| port.name.clone()), stored).collect(),
+            outputs: interface.outputs.clone(),
+        })
+    }
+
+    /// The results of the comparable calls, in the source's order and layout.
+    fn run_on(
+        &self,
+        runtime: &dyn Runtime,
+        file: &[u8],
+        stop: Option<&AtomicBool>,
+    ) -> Result<Results, RuntimeError> {
+        let calls = self.comparable_calls().iter().map(|call| self.invocation(call));
+        let calls = calls.collect::<Result<_, _>>()?;
+        let trial = Trial { file, calls, interpreted_in: self.time, stop };
+        let outputs = runtime.run(&trial)?;
+        if !outputs.iter().map(Vec::len).eq(trial.calls.iter().map(|call| call.outputs.len())) {
+            return Err(RuntimeError::Failed("it gives another number of outputs".into()));
+        }
+        let results = zip(&self.calls, outputs)
+            .map(|(call, outputs)| self.program.signatures[call.signature].results(&outputs));
+        results.collect::<Result<_, _>>().map_err(|why| RuntimeError::Failed(why.to_string()))
+    }
+
+    /// A float file is held to the source. A quantized one must not be ruined by the runtime.
+    fn judge(&self, results: &Results, reference: &mut Reference) -> Result<Finding, String> {
+        let Some([exact, interpreted]) = &self.quantized else {
+            reference.allow_for_rounding(results);
+            let agreements = reference.compare(results).map_err(|symptom| symptom.to_string())?;
+            let errors = agreements.iter().flatten().map(|agreement| agreement.error);
+            return Ok(Finding::Matches(errors.fold(0.0, f64::max)));
+        };
+        let calls = &self.calls[..results.len()];
+        let expected = noise::of_outputs(&self.program, calls, [exact, interpreted]);
+        let found = noise::of_outputs(&self.program, calls, [exact, results]);
+        match zip(&expected, &found).find(|(expected, found)| is_ruined(expected, found)) {
+            Some((expected, found)) => Err(format!(
+                "output {}: {found}; on the interpreter: {expected}",
+                found.label(self.program.signatures.len() > 1)
+            )),
+            None => Ok(Finding::Noise(found)),
+        }
+    }
+}
+
+/// Kernels round in their own ways, so near ties of an integer output, such as an argmax, may flip.
+fn is_ruined(interpreted: &OutputNoise, found: &OutputNoise) -> bool {
+    if let Some((interpreted, found)) = interpreted.snr.zip(found.snr) {
+        return found < RUINED.min(interpreted - MARGIN);
+    }
+    let count = found.count as f64;
+    let changed = |noise: &OutputNoise| ((1.0 - noise.equal) * count).round();
+    changed(found) > 2.0 * changed(interpreted) + count / 4.0 + 2.0
+}
+
+impl Conversion<'_> {
+    /// Fails if one of the runtimes cannot run `file`, or gets other results.
+    pub(super) fn check_on_runtimes(
+        &self,
+        file: &Bytes,
+        rehearsal: &Rehearsal,
+        reference: &mut Reference,
+    ) -> Result<Vec<RuntimeCheck>, Error> {
+        let mut checks = Vec::new();
+        for runtime in &self.options.runtimes {
+            let name = runtime.name();
+            let wrong = |symptom: &dyn Display| {
+                let cause = "that runtime's kernels, since the file is right on the interpreter. \
+                    Try a newer runtime or other options; without --verify the file is written anyway";
+                self.mismatch(&format!("on {name}: {symptom}"), None, cause)
+            };
+            let finding = match rehearsal.run_on(&**runtime, file, self.options.stop.as_deref()) {
+                Ok(results) => rehearsal.judge(&results, reference).map_err(|why| wrong(&why))?,
+                Err(RuntimeError::Failed(why)) => return Err(wrong(&why)),
+                Err(RuntimeError::Unavailable(why)) => Finding::Skipped(why),
+            };
+            checks.push(RuntimeCheck { runtime: name.to_owned(), finding });
+        }
+        Ok(checks)
+    }
+}
