@@ -1,5 +1,6 @@
 """Scripts as TensorFlow's users write them, in which only the converter is ours."""
 
+import itertools
 import warnings
 
 import keras
@@ -9,6 +10,7 @@ import tensorflow as tf
 import tf_keras
 from ai_edge_litert.interpreter import Interpreter
 from harness import assert_close, call_by_position, freeze, save, values
+from tensorflow.lite.python.lite import QuantizationMode
 from tensorkiln import ConverterError, ConverterWarning, OpsSet, Optimize, TFLiteConverter
 
 IMAGES = np.random.default_rng(0).random((120, 12, 12, 3), dtype=np.float32)
@@ -133,6 +135,56 @@ def test_16x8(model, saved, io_type):
     content = converter.convert()
     assert types(content) == {"int8", "int16", io_type.name}
     assert decibels(content, model) > 40
+
+
+def tensorflows_types(optimizations, ops, supported_types, dataset):
+    """The element types of the file that TensorFlow's own table of modes asks for."""
+    mode = QuantizationMode(optimizations, tf.lite.TargetSpec(ops, supported_types), dataset, None)
+    if mode.is_integer_quantization():
+        return {"float32", "int8", mode.activations_type().name}, True
+    if mode.is_post_training_dynamic_range_quantization():
+        return {"float32", "int8"}, False
+    return {"float32", "float16"} if mode.is_post_training_float16_quantization() else {"float32"}, False
+
+
+def test_each_combination_of_options_gives_tensorflows_mode(tmp_path):
+    path = save(tmp_path, lambda x: x @ values(64, 32), [tf.TensorSpec([1, 64], name="x")])
+    sets = tf.lite.OpsSet
+    op_sets = [[sets.TFLITE_BUILTINS], [sets.TFLITE_BUILTINS_INT8], [INT16X8], [sets.TFLITE_BUILTINS_INT8, INT16X8]]
+    op_sets += [[*ops, more] for ops in op_sets[1:3] for more in (sets.TFLITE_BUILTINS, sets.SELECT_TF_OPS)]
+    type_sets = [[], *([dtype] for dtype in (tf.float32, tf.float16, tf.bfloat16, tf.int8, tf.uint8, tf.int16))]
+    type_sets += [[tf.float32, tf.float16], [tf.float32, tf.int8], [tf.float16, tf.int8]]
+    datasets = [None, lambda: ([x] for x in values(4, 1, 64))]
+    for options in itertools.product([[], [tf.lite.Optimize.DEFAULT]], op_sets, type_sets, datasets):
+        converter = TFLiteConverter.from_saved_model(path)
+        converter.optimizations, ops, supported_types, converter.representative_dataset = options
+        converter.target_spec = tf.lite.TargetSpec(ops, supported_types)
+        try:
+            expected = tensorflows_types(*options)
+        except ValueError:
+            with pytest.raises((ValueError, ConverterError), match=r"representative_dataset|supported_types"):
+                converter.convert()
+            continue
+        content = converter.convert()
+        has_integer_activations = any(
+            it["quantization"][0] and it["shape"].tolist() == [1, 32] for it in tensors(content)
+        )
+        assert (types(content), has_integer_activations) == expected, options
+
+
+@pytest.mark.parametrize("supported_types", [[], [tf.float32], [tf.float16]])
+def test_ports_of_integers_need_activations_of_integers(saved, supported_types):
+    converter = optimizing(saved)
+    converter.target_spec.supported_types = supported_types
+    converter.inference_input_type = tf.int8
+    with pytest.raises((ValueError, ConverterError)):
+        converter.convert()
+
+
+def test_min_snr_is_an_attribute(saved):
+    converter = optimizing(saved, representative_data_gen)
+    converter.min_snr = 70
+    assert types(converter.convert()) != {"float32", "int8"}
 
 
 def test_our_enums_and_numpys_types_do_as_well(saved):
@@ -274,6 +326,8 @@ def test_a_model_with_its_own_scales_keeps_them(tmp_path):
     assert types(content) == {"int8"}
     assert ends(content)[0]["quantization"][0] == pytest.approx(8 / 255)
     assert_close(predict(content, values(3, 16))[0], function(tf.constant(values(3, 16))), atol=0.02)
+    converter.target_spec.supported_types = [tf.float16]
+    assert converter.convert() == content
 
 
 def test_a_frozen_graph_with_the_statistics_of_its_input(tmp_path):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 
 import guides
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import tensorkiln
 from ai_edge_litert.interpreter import Interpreter
-from harness import ROOT, assert_close, call_by_position, values
+from harness import ROOT, assert_close, call_by_position, run, values
 from harness import tensorkiln as binary
 
 EXAMPLE = ROOT / "examples/tiny_convnet"
@@ -85,6 +86,36 @@ def test_errors_are_exceptions(tmp_path, model, options, kind, message):
     with pytest.raises(kind, match=message):
         tensorkiln.convert_to_file(model, tmp_path / "model.tflite", **options)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_no_output_holds_a_folder_of_this_machine(tmp_path):
+    function = jax.export.export(jax.jit(lambda x: jax.numpy.tanh(x @ values(1, 4))))(IMAGES[:1])
+    files = {"report": "a.html", "save_recipe": "b.json", "save_statistics": "c.json", "c_array": "d.c"}
+    paths = {keyword: tmp_path / name for keyword, name in files.items()}
+    outputs = [tensorkiln.convert(function, quantize="int8", calibration=IMAGES, **paths)]
+    outputs += [tensorkiln.convert(function, to="stablehlo"), *(path.read_bytes() for path in paths.values())]
+    assert str(ROOT).encode() in function.mlir_module_serialized
+    for folder in ROOT, tempfile.gettempdir(), sys.prefix:
+        assert not any(f"{folder}/".encode() in output for output in outputs)
+
+
+def test_public_functions_are_signatures():
+    body = "(%x: tensor<2xf32>) -> tensor<2xf32> {{ %y = stablehlo.{} %x : tensor<2xf32> return %y : tensor<2xf32> }}"
+    names = {"public @decode": "abs", "@main": "negate", "private @helper": "sine"}
+    text = "\n".join(f"func.func {name}{body.format(op)}" for name, op in names.items())
+    interpreter = Interpreter(model_content=tensorkiln.convert(text.encode()))
+    x = np.float32([1, -2])
+    found = {key: interpreter.get_signature_runner(key)(input_0=x) for key in interpreter.get_signature_list()}
+    np.testing.assert_equal(found, {"decode": {"output_0": abs(x)}, "serving_default": {"output_0": -x}})
+
+
+@pytest.mark.parametrize("dtype", ["<U5", ">U5"])
+def test_text_in_an_npz_file_is_utf_8_to_the_model(tmp_path, dtype):
+    source = "func.func @main(%x: tensor<2x2x!tf_type.string>) -> tensor<2x2x!tf_type.string> {"
+    (tmp_path / "model.mlir").write_text(source + " return %x : tensor<2x2x!tf_type.string> }")
+    words = np.array([["café", ""], ["茶", "🍵 tea"]], dtype, order="F")
+    [found] = run(tmp_path, tmp_path / "model.mlir", words).values()
+    assert found.tolist() == [[word.encode() for word in row] for row in words.tolist()]
 
 
 def test_notes_are_warnings():

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import _native, _options, _sources
+from . import _litert, _native, _options, _sources
 
 _KERAS_FLAG = "--keras_model_file"
 
@@ -16,7 +16,7 @@ def main() -> int:
     if found is None:
         # Python's handler would only run once the command has ended.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        return _native.main(["tensorkiln", *arguments])
+        return _native.main(["tensorkiln", *arguments], _litert.runtimes())
     file, others = found
     if any(Path(it.removeprefix("-o").rpartition("=")[2]).resolve() == file.resolve() for it in others[1:]):
         print(f"error: {file}: this is the input; choose another output", file=sys.stderr)
@@ -27,9 +27,9 @@ def main() -> int:
         except _native.ConverterError as error:
             print(f"error: {error}", file=sys.stderr)
             return 1
-        selects = any(it.startswith(("--signature", "--inputs", "--outputs")) or "_arrays" in it for it in others)
-        orders = [] if selects else _options.flags(source.options)
-        return _native.main(["tensorkiln", *others, *orders, f"--saved_model_dir={source.path}"])
+        selects = any(flag.startswith(("--signature", "--saved_model_signature_key")) for flag in others)
+        defaults = [] if selects else _options.flags(source.options)
+        return _native.main(["tensorkiln", *others, *defaults, f"--saved_model_dir={source.path}"], _litert.runtimes())
 
 
 def _keras_file(arguments: list[str]) -> tuple[Path, list[str]] | None:

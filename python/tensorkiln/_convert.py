@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from . import _native, _options, _sources
+from . import _litert, _native, _options, _sources
 from ._diagnostics import ConverterError, warn
 from ._options import Options, StrPath
 from ._samples import Samples
@@ -64,7 +64,13 @@ def run(
         flags = [*_options.flags(source.options | given), *more_flags]
         try:
             content, summary, notes = _native.convert(
-                source.path, output, flags, stacked=samples.stacked, calls=samples.calls
+                source.path,
+                output,
+                flags,
+                stacked=samples.stacked,
+                calls=samples.calls,
+                lists_as_declared=source.lists_as_declared,
+                runtimes=_litert.runtimes() if given.get("verify") else [],
             )
         except (ConverterError, _native.OptionError) as error:
             kind = ConverterError if isinstance(error, ConverterError) else ValueError

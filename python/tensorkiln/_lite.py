@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _sources
 from ._convert import Export, run
@@ -76,9 +76,15 @@ _TRUE_BY_DEFAULT = {
     "canonicalizing_inf_as_min_max_float",
     "_experimental_enable_composite_direct_lowering",
 }
+# The flags that give these modes unless the model has scales of its own, as `Optimize.DEFAULT` does.
+_UNLESS_TRAINED = {
+    "dynamic-int8": ["--post_training_quantize"],
+    "float16": ["--post_training_quantize", "--quantize_to_float16"],
+}
 _SPELLING = {keyword: f"{keyword} of tensorkiln.convert" for keyword in Options.__annotations__} | {
     "calibration": "a representative_dataset",
     "allow_custom_ops": "converter.allow_custom_ops",
+    "min_snr": "converter.min_snr",
     "input_type": "inference_input_type",
     "output_type": "inference_output_type",
     "quantize": "optimizations",
@@ -101,6 +107,7 @@ class TFLiteConverter:
         self.inference_input_type: Any = None
         self.inference_output_type: Any = None
         self.allow_custom_ops = False
+        self.min_snr: float | Literal["off"] | None = None
         self._experimental_disable_per_channel = False
         self._experimental_disable_per_channel_quantization_for_dense_layers = False
         self.inference_type: Any = None
@@ -130,7 +137,7 @@ class TFLiteConverter:
     ) -> "TFLiteConverter":
         """Converts these signatures, or else all. It needs no TensorFlow. The keywords are those of `compat.v1`."""
         return cls(
-            lambda _: _sources.Source(Path(saved_model_dir)),
+            lambda _: _sources.Source(Path(saved_model_dir), lists_as_declared=True),
             signatures=signature_keys or signature_key,
             tags=tags or tag_set,
             inputs=input_arrays,
@@ -177,6 +184,15 @@ class TFLiteConverter:
         graph, inputs, outputs = _sources.frozen(sess, input_tensors, output_tensors)
         return cls(partial(_sources.of, graph), inputs=inputs, outputs=outputs)
 
+    @property
+    def target_ops(self) -> Any:
+        """What `compat.v1` also calls `target_spec.supported_ops`."""
+        return self.target_spec.supported_ops
+
+    @target_ops.setter
+    def target_ops(self, ops: Any) -> None:
+        self.target_spec.supported_ops = ops
+
     def get_input_arrays(self) -> list[str]:
         """The names of the inputs, if they were given."""
         return list(self._options.get("inputs") or [])
@@ -190,14 +206,14 @@ class TFLiteConverter:
         """
         for name in self._ignored():
             warn(f"Tensorkiln ignores {name}")
-        options = self._options | self._quantization() | {"allow_custom_ops": bool(self.allow_custom_ops)}
+        options: dict[str, Any] = (
+            self._options | self._quantization() | {"allow_custom_ops": bool(self.allow_custom_ops)}
+        )
         flags = list(self._range_flags())
         if self.quantized_input_stats and not options.get("inputs"):
             options["inputs"] = list(self.quantized_input_stats)
-        # The mode that defers to a model's own scales, as `Optimize.DEFAULT` does.
-        if options.get("quantize") == "dynamic-int8":
-            options["quantize"] = None
-            flags.append("--post_training_quantize")
+        if options["quantize"] in _UNLESS_TRAINED:
+            flags += _UNLESS_TRAINED[options.pop("quantize")]
         return run(self._export, None, options, flags, _SPELLING)[0]
 
     def _ignored(self) -> Iterator[str]:
@@ -215,37 +231,54 @@ class TFLiteConverter:
     def _quantization(self) -> dict[str, Any]:
         mode, dataset = self._mode(), getattr(self.representative_dataset, "input_gen", self.representative_dataset)
         if dataset is not None and mode not in ("int8", "int16x8"):
-            why = "float16 needs no samples" if mode else "converter.optimizations is empty"
-            warn(f"Tensorkiln ignores representative_dataset, since {why}")
+            warn(f"Tensorkiln ignores representative_dataset, since the model is to be in {mode or 'float32'}")
             dataset = None
         only_dense = "dense" if self._experimental_disable_per_channel_quantization_for_dense_layers else None
         return {
             "quantize": mode,
             "calibration": dataset,
             "per_tensor": mode and ("all" if self._experimental_disable_per_channel else only_dense),
+            # Without samples there is no check to turn off.
+            "min_snr": None if dataset is None and self.min_snr == "off" else self.min_snr,
             "input_type": self.inference_input_type,
             "output_type": self.inference_output_type,
         }
 
     def _mode(self) -> str | None:
+        """The mode that TensorFlow picks for these attributes."""
+        types = {type_name(dtype) for dtype in _listed(self.target_spec.supported_types)}
         ops = _members(OpsSet, self.target_spec.supported_ops)
-        types = {type_name(dtype) for dtype in _listed(self.target_spec.supported_types)} - {"float32"}
-        if types not in (set(), {"float16"}, {"int8"}):
-            raise ValueError(f"target_spec.supported_types may be float16 or int8, not {sorted(types)}")
+        if types == {"int8"}:
+            ops = {OpsSet.TFLITE_BUILTINS_INT8}
+        if ops == {OpsSet.TFLITE_BUILTINS_INT8} and types - {"int8"}:
+            raise ValueError(f"target_spec asks for int8 in supported_ops, but for {sorted(types)} in supported_types")
+        needs_8_bits = OpsSet.TFLITE_BUILTINS_INT8 in ops
         needs_16_bits = OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8 in ops
-        needs_8_bits = types == {"int8"} or (OpsSet.TFLITE_BUILTINS_INT8 in ops and OpsSet.TFLITE_BUILTINS not in ops)
-        optimizes = _members(Optimize, self.optimizations) - {Optimize.EXPERIMENTAL_SPARSITY}
-        if not optimizes and not self.post_training_quantize:
-            if types or needs_8_bits or needs_16_bits:
+        allows_floats = bool(ops & {OpsSet.TFLITE_BUILTINS, OpsSet.SELECT_TF_OPS})
+        has_samples = self.representative_dataset is not None
+
+        if (
+            not _members(Optimize, self.optimizations) - {Optimize.EXPERIMENTAL_SPARSITY}
+            and not self.post_training_quantize
+        ):
+            if needs_8_bits and not has_samples and self.inference_type is None:
+                raise ValueError("target_spec asks for int8, which needs optimizations and a representative_dataset")
+            if types - {"float32"} or needs_8_bits or needs_16_bits:
                 warn("Tensorkiln ignores target_spec's quantized types, since converter.optimizations is empty")
             return None
-        if types == {"float16"}:
-            if needs_8_bits or needs_16_bits:
-                raise ValueError("target_spec asks for float16 in supported_types, but for integers in supported_ops")
-            return "float16"
-        if needs_16_bits:
+        if needs_16_bits and has_samples:
             return "int16x8"
-        return "int8" if needs_8_bits or self.representative_dataset is not None else "dynamic-int8"
+        # Without samples this mode takes the model's own scales, or fails.
+        if needs_8_bits and not (allows_floats and has_samples):
+            return "int8"
+        # Otherwise the narrowest type decides.
+        if not types or "int8" in types:
+            return "int8" if has_samples else "dynamic-int8"
+        if "float16" in types and "uint8" not in types:
+            return "float16"
+        if types != {"float32"}:
+            warn(f"Tensorkiln does not quantize, since supported_types has neither int8 nor float16: {sorted(types)}")
+        return None
 
     def _range_flags(self) -> Iterator[str]:
         """The flags of `tflite_convert` for the attributes of `compat.v1`."""

@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
     io_type: Any
     input_type: Any
     output_type: Any
-    min_snr: float | None
+    min_snr: float | Literal["off"] | None
     report: bool | StrPath | None
     recipe: StrPath | None
     save_recipe: StrPath | None
@@ -84,4 +84,5 @@ def in_keywords(message: str, spelling: Mapping[str, str]) -> str:
     """`message` with each flag as its keyword, or as what `spelling` has for that keyword."""
     keywords = {flag: spelling.get(keyword, keyword) for keyword, flag in _FLAGS.items()}
     flag = r"(?<![\w-])(--[a-z-]+)(?: <[^>]*>)?(?: with an \.npz file that has an array per input)?"
+    message = message.replace("--min-snr off", '--min-snr="off"')
     return re.sub(flag, lambda found: keywords.get(found[1], found[0]), message)

@@ -18,7 +18,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use rayon::ThreadPoolBuilder;
-use tensorkiln::{Arrays, Calibration};
+use tensorkiln::{Arrays, Calibration, ChildRuntime, Options, Runtime, Summary};
 
 /// How long Ctrl-C may go unnoticed.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -39,6 +39,16 @@ type Encoded = Vec<(String, PyBackedBytes)>;
 
 /// The bytes unless they went to a file, the summary, and its notes.
 type Converted<'py> = (Option<Bound<'py, PyBytes>>, String, Vec<String>);
+
+/// A runtime in a child process: its name, its program and arguments, and the seconds that it gets at least.
+type ChildCommand = (String, OsString, Vec<OsString>, u64);
+
+fn as_runtimes(commands: Vec<ChildCommand>) -> Vec<Arc<dyn Runtime>> {
+    let runtime = |(name, program, arguments, seconds)| -> Arc<dyn Runtime> {
+        Arc::new(ChildRuntime { name, program, arguments, patience: Duration::from_secs(seconds) })
+    };
+    commands.into_iter().map(runtime).collect()
+}
 
 fn decoded(arrays: Encoded) -> PyResult<Arrays> {
     let decode = |(name, bytes): (String, PyBackedBytes)| match tensorkiln::parse_npy(&*bytes) {
@@ -78,17 +88,21 @@ fn interruptibly<T: Send + 'static>(
 }
 
 /// Converts `model` to the file `output`, or else to bytes. The samples, which are `stacked` or
-/// an iterable of `calls`, take the place of the flag's.
+/// an iterable of `calls`, take the place of the flag's. With `lists_as_declared`, a call that is a
+/// list follows the arguments of the model's function, not the inputs of the file.
 #[pyfunction]
-#[pyo3(signature = (model, output, flags, *, stacked, calls))]
+#[pyo3(signature = (model, output, flags, *, stacked, calls, lists_as_declared, runtimes))]
 fn convert<'py>(
-    py: Python<'py>,
-    model: PathBuf,
+    model: Bound<'py, PyAny>,
     output: Option<PathBuf>,
     flags: Vec<OsString>,
     stacked: Option<Encoded>,
     calls: Option<Bound<'py, PyAny>>,
+    lists_as_declared: bool,
+    runtimes: Vec<ChildCommand>,
 ) -> PyResult<Converted<'py>> {
+    let py = model.py();
+    let model: PathBuf = model.extract()?;
     // StableHLO in memory is a portable artifact.
     let like = output.as_deref().unwrap_or(Path::new("model.mlirbc"));
     let mut options = tensorkiln::cli::options(flags, like).map_err(OptionError::new_err)?;
@@ -101,19 +115,39 @@ fn convert<'py>(
     }
     let stop = Arc::new(AtomicBool::new(false));
     options.stop = Some(stop.clone());
-    let converted = interruptibly(py, &stop, move || match output {
-        Some(output) => tensorkiln::convert(model, output, &options).map(|it| (None, it)),
-        None => tensorkiln::convert_to_bytes(model, &options).map(|(bytes, it)| (Some(bytes), it)),
-    });
+    options.runtimes = as_runtimes(runtimes);
+    let converted =
+        interruptibly(py, &stop, move || converted(&model, output, options, lists_as_declared));
     let (bytes, summary) =
         converted?.map_err(|error| ConverterError::new_err(error.to_string()))?;
     Ok((bytes.map(|it| PyBytes::new(py, &it)), summary.to_string(), summary.notes))
 }
 
+fn converted(
+    model: &Path,
+    output: Option<PathBuf>,
+    mut options: Options,
+    lists_as_declared: bool,
+) -> Result<(Option<Vec<u8>>, Summary), tensorkiln::Error> {
+    let notes = match &mut options.quantization.calibration {
+        Some(Calibration::Calls(calls)) if lists_as_declared => {
+            tensorkiln::name_listed_samples(calls, model, &options.selection)?
+        }
+        _ => Vec::new(),
+    };
+    let (bytes, mut summary) = match output {
+        Some(output) => (None, tensorkiln::convert(model, output, &options)?),
+        None => tensorkiln::convert_to_bytes(model, &options)
+            .map(|(bytes, summary)| (Some(bytes), summary))?,
+    };
+    summary.notes.extend(notes);
+    Ok((bytes, summary))
+}
+
 /// Runs the `tensorkiln` command, and gives its exit status.
 #[pyfunction]
-fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| tensorkiln::cli::main(arguments))
+fn main(py: Python<'_>, arguments: Vec<OsString>, runtimes: Vec<ChildCommand>) -> u8 {
+    py.detach(|| tensorkiln::cli::main_with(arguments, &as_runtimes(runtimes)))
 }
 
 #[pymodule]
