@@ -40,6 +40,8 @@ pub const INTERMEDIATES: &str = "tfl.intermediates";
 pub const METADATA: &str = "tfl.metadata";
 /// The entry of the metadata that names the oldest runtime.
 pub const RUNTIME: &str = "min_runtime_version";
+/// The attribute of a constant that says how its file stored it sparsely.
+pub const SPARSITY: &str = "tfl.sparsity";
 /// The attribute of an op that was read with a later version than its tensors explain.
 pub const VERSION: &str = "tfl.version";
 

@@ -2,6 +2,7 @@
 //! that make a float graph fit for them.
 
 mod attention;
+mod composites;
 mod declared;
 mod exempt;
 mod expansions;
@@ -194,6 +195,7 @@ impl Target for LiteRt {
     }
 
     fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostics> {
+        composites::inline(ir, layers);
         rewrite(
             ir,
             layers,

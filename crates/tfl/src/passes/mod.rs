@@ -2,6 +2,7 @@
 
 mod alternatives;
 mod boundary;
+mod composites;
 mod control_flow;
 mod fit_kernels;
 mod fuse_lstm;
@@ -18,10 +19,13 @@ mod transposes;
 
 pub use alternatives::ALTERNATIVE_SUBGRAPHS;
 pub use boundary::MODIFY_IO_NODES;
+pub use composites::INLINE_COMPOSITES;
+#[doc(hidden)]
+pub use composites::inline_composites;
 pub use control_flow::LEGALIZE_CONTROL_FLOW;
 pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
-pub use optimize::{FOLD_NORMALIZATION, OPTIMIZE};
+pub use optimize::{CANONICALIZE_NORMS, FOLD_NORMALIZATION, OPTIMIZE};
 pub use pin::{PIN_SIDE_EFFECTS, UNPIN};
 pub use post_quantize::{POST_QUANTIZE, REMOVE_QDQ};
 pub use recover_activations::RECOVER_ACTIVATIONS;
@@ -46,6 +50,8 @@ pub(crate) static ALL: &[&Pass] = &[
     &MINIMIZE_TRANSPOSES,
     &CONVOLVE_TO_UPSAMPLE,
     &FOLD_NORMALIZATION,
+    &CANONICALIZE_NORMS,
+    &INLINE_COMPOSITES,
     &FUSE_LSTM,
     &COPY_REGION_RESULTS,
     &AVOID_RUNTIME_FAULTS,

@@ -7,6 +7,7 @@ pub(crate) mod in_force;
 pub mod micro;
 mod release;
 mod static_shapes;
+mod unpack;
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,7 +21,7 @@ use crate::passes::{UNPIN, avoid_runtime_faults};
 #[doc(hidden)]
 pub use in_force::{allow_dense_scales_per_channel, allow_hybrid_kernel, integer_kernel};
 #[doc(hidden)]
-pub use release::oldest_release;
+pub use release::{oldest_release, oldest_release_of};
 
 /// A runtime that takes only some of LiteRT's ops. Several are fitted in the order of this type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,6 +45,7 @@ impl Target {
     /// be rewritten stays, for [`misfits`](Self::misfits) to report. From here until
     /// [`finish`](Self::finish), later targets and the quantizer keep to this one's kernels too.
     pub fn fit(self, ir: &mut Ir) -> PassResult {
+        unpack::run(ir, self);
         if self != Self::Gpu {
             in_force::add(ir, self);
         }

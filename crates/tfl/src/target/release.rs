@@ -44,8 +44,12 @@ fn first_with(ir: &Ir, op: OpId, builtin: &Builtin) -> Release {
 
 /// The oldest release that runs every op, which may be later than their versions say.
 pub fn oldest_release(ir: &Ir) -> Option<Release> {
-    let ops = ir.walk(ir.root()).into_iter();
-    ops.filter_map(|op| Some(first_with(ir, op, Builtin::of(ir, op)?))).max()
+    ir.walk(ir.root()).into_iter().filter_map(|op| oldest_release_of(ir, op)).max()
+}
+
+/// The same for one op, if it is built in.
+pub fn oldest_release_of(ir: &Ir, op: OpId) -> Option<Release> {
+    Some(first_with(ir, op, Builtin::of(ir, op)?))
 }
 
 pub(super) fn parse(text: &str) -> Result<Release, String> {

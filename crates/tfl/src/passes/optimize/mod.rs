@@ -29,6 +29,7 @@ use tensorkiln_ir::{Ir, OpId, OpState, Value};
 
 pub(super) use arithmetic::replaceable;
 pub(super) use broadcasts::before_broadcast;
+pub use normalization::CANONICALIZE_NORMS;
 
 use crate::Reshape;
 
