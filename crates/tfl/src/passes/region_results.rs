@@ -40,7 +40,9 @@ fn moved_arguments(ir: &Ir, body: BlockId) -> Vec<usize> {
 /// one result, and results that follow from shapes, which are computed before the branch runs.
 fn unwritten_results(ir: &Ir, branch: BlockId) -> Vec<usize> {
     let mut early = FxHashSet::<Value>::default();
-    for op in ir.ops(branch) {
+    let is_copy =
+        |op| ir.get(op).is_some_and(|Cast { input }| ir.ty(input) == ir.ty(ir.result(op)));
+    for op in ir.ops(branch).filter(|&op| !is_copy(op)) {
         let is_early = |operand: &Value| early.contains(operand) || ir.constant(*operand).is_some();
         if ir.is::<Shape>(op) || !ir.operands(op).is_empty() && ir.operands(op).iter().all(is_early)
         {
