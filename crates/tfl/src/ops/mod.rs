@@ -2,6 +2,7 @@
 
 mod activation;
 mod arithmetic;
+mod composite;
 mod control;
 mod control_node;
 mod convolution;
@@ -22,6 +23,7 @@ mod volumes;
 
 pub use activation::*;
 pub use arithmetic::*;
+pub use composite::Composite;
 pub use control::*;
 pub use control_node::ControlNode;
 pub use convolution::*;
@@ -42,6 +44,7 @@ pub use volumes::*;
 pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     activation::OPS,
     arithmetic::OPS,
+    composite::OPS,
     control::OPS,
     control_node::OPS,
     convolution::OPS,

@@ -6,7 +6,7 @@ use tensorkiln_ir::RegionId;
 use super::Activation;
 use super::prelude::*;
 use crate::builtin::Slot::{
-    Bool, Choice, Float, Int, Ints, Long, Longs, Subgraph, Subgraphs, Text, Unused,
+    Bool, Choice, Float, Int, Ints, Long, Longs, Subgraph, Subgraphs, Text,
 };
 
 macro_rules! opaque {
@@ -120,8 +120,6 @@ opaque! {
     HloTranspose "stablehlo_transpose" 202 (2, 16) options_2(17) [Longs("permutation")];
     HloRngBitGenerator "stablehlo_rng_bit_generator" 204 (2, 15) options_2(19)
         [Choice("algorithm", &["DEFAULT", "PHILOX", "THREEFRY"])];
-    HloComposite "stablehlo_composite" 206 (2, 17) options_2(21)
-        [Text("name"), Subgraph(0), Text("composite_attributes"), Unused, Int("version")];
     HloShiftLeft "stablehlo_shift_left" 207 (2, 17);
     HloCbrt "stablehlo_cbrt" 208 (2, 17);
     HloCase "stablehlo_case" 209 (2, 17) options_2(23) [Subgraphs];

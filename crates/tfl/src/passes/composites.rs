@@ -1,0 +1,44 @@
+//! Replaces composites with their decompositions.
+
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::pass::{Anchor, Pass};
+use tensorkiln_ir::{Ir, OpId};
+
+use crate::Composite;
+
+/// Inlines every composite.
+pub static INLINE_COMPOSITES: Pass = Pass::new(
+    "tfl-inline-composites",
+    Anchor::Module,
+    "Replace each composite with its decomposition",
+    |ir, _, _| {
+        inline_composites(ir, |_, _| true);
+        Ok(())
+    },
+);
+
+/// Inlines the composites that are `wanted`.
+pub fn inline_composites(ir: &mut Ir, wanted: impl Fn(&Ir, OpId) -> bool) {
+    for function in Func::all_in(ir, ir.root()) {
+        let mut has_changed = false;
+        for op in ir.walk(function) {
+            has_changed |= ir.is::<Composite>(op) && wanted(ir, op) && Composite::inline(ir, op);
+        }
+        if has_changed {
+            refine_types(ir, function);
+        }
+    }
+}
+
+/// A decomposition may leave sizes open that its operands fix.
+fn refine_types(ir: &mut Ir, function: OpId) {
+    for op in ir.walk(function) {
+        let inferred = ir.infer_types(op).unwrap_or_default();
+        for (result, ty) in ir.results(op).to_vec().into_iter().zip(inferred) {
+            let declared = ir.ty(result);
+            let refined = declared.unify(ty.with_element(declared.element()));
+            ir.set_type(result, refined.unwrap_or(declared));
+        }
+    }
+    Func::update_type(ir, function);
+}

@@ -1,0 +1,33 @@
+//! The compact forms of a file that a target may lack: composites and sparse weights.
+
+use tensorkiln_ir::Ir;
+
+use super::Target;
+use crate::builtin::Builtin;
+use crate::passes::inline_composites;
+use crate::{Densify, SPARSITY, VERSION};
+
+/// Spells out those that `target` lacks.
+pub(super) fn run(ir: &mut Ir, target: Target) {
+    if let Target::LiteRt(release) = target {
+        inline_composites(ir, |ir, op| {
+            Builtin::of(ir, op).is_some_and(|builtin| builtin.version(ir, op).since > release)
+        });
+    } else {
+        inline_composites(ir, |_, _| true);
+        densify(ir);
+    }
+}
+
+fn densify(ir: &mut Ir) {
+    for op in ir.walk(ir.root()) {
+        if let Some(Densify { input }) = ir.get(op) {
+            ir.replace_op(op, &[input]);
+        } else if ir.attrs_mut(op).remove(SPARSITY).is_some() {
+            // A kernel for sparse weights has a version of its own.
+            for reader in Vec::from_iter(ir.results(op).iter().flat_map(|&value| ir.users(value))) {
+                ir.attrs_mut(reader).remove(VERSION);
+            }
+        }
+    }
+}
