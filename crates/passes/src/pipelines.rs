@@ -75,7 +75,11 @@ pub fn to_tfl(options: TflOptions) -> Pipeline {
         // It needs `depth_to_space`, which has no kernel for 16 bits.
         .then(if_wanted(!options.is_for_quantizer, &tfl::passes::CONVOLVE_TO_UPSAMPLE))
         .then(loops)
-        .then(if_wanted(!options.is_for_quantizer, &tfl::passes::FOLD_NORMALIZATION))
+        .then(Pipeline::of(&[if options.is_for_quantizer {
+            &tfl::passes::CANONICALIZE_NORMS
+        } else {
+            &tfl::passes::FOLD_NORMALIZATION
+        }]))
         .then(Pipeline::of(&[&transforms::CSE]))
         .then(tfl::passes::finishing())
 }
@@ -86,10 +90,13 @@ pub fn reoptimizing() -> Pipeline {
 }
 
 /// From `tfl` ops that a file held to the same ops, with types inferred anew if it `refines`. If it
-/// `dequantizes`, they are ready for the quantizer.
+/// `dequantizes`, they are ready for the quantizer. Only what LiteRT would run wrongly gains ops.
 pub fn rewriting(refines: bool, dequantizes: bool) -> Pipeline {
     if_wanted(refines, &tensorkiln_tf_dialect::passes::SHAPE_INFERENCE)
         .then(if_wanted(dequantizes, &quantize_tfl::DECLARE_SCALES))
+        .then(Pipeline::of(&[&tfl::passes::COPY_REGION_RESULTS]))
+        // The quantizer does this last.
+        .then(if_wanted(!dequantizes, &tfl::passes::AVOID_RUNTIME_FAULTS))
 }
 
 /// From StableHLO with CHLO ops to StableHLO alone. Functions and composites stay, unless it
@@ -104,6 +111,7 @@ pub fn to_plain_stablehlo(refines: bool) -> Pipeline {
 /// From TensorFlow or TFLite to StableHLO.
 pub fn to_stablehlo() -> Pipeline {
     to_functions()
+        .then(Pipeline::of(&[&tfl::passes::INLINE_COMPOSITES]))
         .then(tf_graphs::resolving())
         .then(Pipeline::of(&[&to_stablehlo::LEGALIZE, &transforms::CSE]))
         .then(refinement())
@@ -123,6 +131,7 @@ pub fn from_layers() -> Pipeline {
 /// From any dialect to StableHLO and CHLO without calls, with all folded that can be.
 pub fn to_compilable() -> Pipeline {
     to_functions()
+        .then(Pipeline::of(&[&tfl::passes::INLINE_COMPOSITES]))
         .then(refinement())
         .then(tf_graphs::resolving())
         .then(Pipeline::of(&[
