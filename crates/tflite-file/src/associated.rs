@@ -13,21 +13,30 @@ pub(crate) const ATTRIBUTE: &str = "tfl.associated_files";
 const END: (usize, &[u8]) = (22, b"PK\x05\x06");
 const MAX_TOTAL_SIZE: u64 = 1 << 30;
 
-pub(crate) fn read(file: &[u8]) -> ZipResult<Option<Attrs>> {
-    if !file[file.len().saturating_sub(END.0)..].starts_with(END.1) {
-        return Ok(None);
+/// Where the archive starts, and its files, if `file` has one behind its first `model_size` bytes.
+pub(crate) fn read(file: &[u8], model_size: usize) -> ZipResult<Option<(usize, Attrs)>> {
+    let rest = &file[model_size..];
+    if !rest[rest.len().saturating_sub(END.0)..].starts_with(END.1) {
+        // Its positions count from the start of the file, so it cannot be copied as other bytes are.
+        let has_mark = rest.windows(END.1.len()).any(|bytes| bytes == END.1);
+        return match has_mark && ZipArchive::new(Cursor::new(file)).is_ok() {
+            true => Err(std::io::Error::other("a comment or other bytes follow it").into()),
+            false => Ok(None),
+        };
     }
     let (mut archive, mut files, mut room) =
         (ZipArchive::new(Cursor::new(file))?, Attrs::new(), MAX_TOTAL_SIZE);
+    let mut start = archive.central_directory_start();
     for index in 0..archive.len() {
         let (mut entry, mut bytes) = (archive.by_index(index)?, Vec::new());
+        start = start.min(entry.header_start());
         room -= entry.by_ref().take(room).read_to_end(&mut bytes)? as u64;
         if room == 0 {
-            return Err(std::io::Error::other("its associated files unpack to over 1 GiB").into());
+            return Err(std::io::Error::other("they unpack to over 1 GiB").into());
         }
         files.set(entry.name(), Attr::String(bytes.into()));
     }
-    Ok(Some(files))
+    Ok(Some((start as usize, files)))
 }
 
 /// The archive as it follows `offset` bytes of a model. Readers need it uncompressed.

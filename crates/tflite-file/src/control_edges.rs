@@ -8,6 +8,8 @@ use tensorkiln_ir::{Diagnostic, Ir, OpId};
 use tensorkiln_tfl::ControlNode;
 use tensorkiln_tfl::builtin::Builtin;
 
+use crate::details::{self, OpDetails};
+
 pub(crate) const ENTRY: &str = "model_control_dependencies";
 const VERSION: usize = 1;
 
@@ -32,16 +34,24 @@ pub(crate) fn unpinned(ir: &Ir) -> Result<(Cow<'_, Ir>, Awaited), Diagnostic> {
     Ok((plain, awaited))
 }
 
-/// Puts each of a subgraph's `ops` that has an edge into a control node.
-pub(crate) fn pin(ir: &mut Ir, ops: &[OpId], edges: &[Edge]) -> Result<(), &'static str> {
-    let mut awaited: Vec<Option<Vec<usize>>> = vec![None; ops.len()];
+/// For each of `count` ops that has an edge, the ops that it waits for.
+pub(crate) fn awaited(
+    count: usize,
+    edges: &[Edge],
+) -> Result<Vec<Option<Vec<usize>>>, &'static str> {
+    let mut awaited: Vec<Option<Vec<usize>>> = vec![None; count];
     for &[from, to] in edges {
-        if from >= to || to >= ops.len() {
-            return Err("a control edge does not lead from an op to a later one");
+        if from >= to || to >= count {
+            return Err("a control edge that does not lead from an op to a later one");
         }
         awaited[from].get_or_insert_default();
         awaited[to].get_or_insert_default().push(from);
     }
+    Ok(awaited)
+}
+
+/// Puts each of a subgraph's `ops` that has an edge into a control node.
+pub(crate) fn pin(ir: &mut Ir, ops: &[OpId], awaited: Vec<Option<Vec<usize>>>) {
     let mut tokens = FxHashMap::default();
     for (at, earlier) in awaited.into_iter().enumerate() {
         if let Some(earlier) = earlier {
@@ -49,7 +59,16 @@ pub(crate) fn pin(ir: &mut Ir, ops: &[OpId], edges: &[Edge]) -> Result<(), &'sta
             tokens.insert(at, ControlNode::wrap(ir, ops[at], controls));
         }
     }
-    Ok(())
+}
+
+/// Notes the edges in the details of the `ops`, which passes need not know about.
+pub(crate) fn note(ir: &mut Ir, ops: &[OpId], awaited: Vec<Option<Vec<usize>>>) {
+    for ((&op, earlier), at) in ops.iter().zip(awaited).zip(0..) {
+        let Some(earlier) = earlier else { continue };
+        let awaits = Some(earlier.into_iter().map(|from| from as i32).collect());
+        let details = OpDetails { position: Some(at), awaits, ..details::get(ir, op) };
+        details::set(ir, op, details);
+    }
 }
 
 /// Varints: the version, and then the edges of each subgraph, with each list after its length.

@@ -1,10 +1,12 @@
 //! Encodes a [`Model`] as a flatbuffer in which the weights are still missing.
 
-use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
-use tensorkiln_ir::dialects::quant::Uniform;
-use tensorkiln_ir::{Attr, Attrs};
-use tensorkiln_tfl::builtin::Version;
+use std::iter::zip;
 
+use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
+use tensorkiln_ir::tensor::DType;
+use tensorkiln_ir::{Attr, Attrs, Dense};
+
+use crate::details::{Level, SignatureSide, Sparsity, TensorDetails};
 use crate::model::{ABSENT, Model, Operator, Subgraph, Tensor};
 use crate::options::Field;
 use crate::schema::{self, slot};
@@ -37,9 +39,15 @@ pub(crate) struct Header {
     pub(crate) pointers: Vec<usize>,
 }
 
-/// `entries` are the bytes of the metadata, by name. Weights are vectors of the flatbuffer, or lie
-/// outside it if the file `is_large`.
-pub(crate) fn encode(model: &Model, description: &str, entries: &Attrs, is_large: bool) -> Header {
+/// `entries` are the bytes of the metadata, by name, and `unnamed` those of its older form. Weights
+/// are vectors of the flatbuffer, or lie outside it if the file `is_large`.
+pub(crate) fn encode(
+    model: &Model,
+    description: &str,
+    entries: &Attrs,
+    unnamed: Option<&[Attr]>,
+    is_large: bool,
+) -> Header {
     let b = &mut FlatBufferBuilder::new();
     let mut buffers = vec![table!(b, buffer {})];
     let mut pointers = Vec::new();
@@ -55,18 +63,21 @@ pub(crate) fn encode(model: &Model, description: &str, entries: &Attrs, is_large
         pointers.push(b.unfinished_data().len());
         buffers.push(b.end_table(start));
     }
-    let mut metadata = Vec::new();
-    for (name, attr) in entries.iter() {
-        let Attr::String(bytes) = attr else { continue };
+    let mut add_buffer = |b: &mut FlatBufferBuilder<'_>, contents: &Attr| {
+        let Attr::String(bytes) = contents else { return None };
         // Metadata is often a flatbuffer itself, whose widest fields this aligns.
         b.push(0_u64);
         (0..bytes.len().wrapping_neg() % size_of::<u64>()).for_each(|_| _ = b.push(0_u8));
         buffers.push(table!(b, buffer { DATA: b.create_vector(bytes) }));
-        metadata.push(table!(
-            b,
-            metadata { NAME: b.create_string(name), BUFFER: buffers.len() as u32 - 1 }
-        ));
+        Some(buffers.len() as u32 - 1)
+    };
+    let mut metadata = Vec::new();
+    for (name, contents) in entries.iter() {
+        let Some(buffer) = add_buffer(b, contents) else { continue };
+        metadata.push(table!(b, metadata { NAME: b.create_string(name), BUFFER: buffer }));
     }
+    let unnamed: Option<Vec<u32>> =
+        unnamed.map(|all| all.iter().filter_map(|contents| add_buffer(b, contents)).collect());
 
     let codes: Vec<_> = model
         .codes
@@ -74,9 +85,10 @@ pub(crate) fn encode(model: &Model, description: &str, entries: &Attrs, is_large
         .map(|(code, name, version)| operator_code(b, *code, name.as_deref(), *version))
         .collect();
     let subgraphs: Vec<_> = model.subgraphs.iter().map(|graph| subgraph(b, graph)).collect();
-    let signatures: Vec<_> = (model.subgraphs.iter().zip(0..))
-        .filter_map(|(graph, at)| signature(b, graph, at))
-        .collect();
+    let mut signed = Vec::from_iter(model.subgraphs.iter().zip(0..));
+    signed.sort_by_key(|(graph, _)| graph.signature_details.position);
+    let signatures: Vec<_> =
+        signed.into_iter().filter_map(|(graph, at)| signature(b, graph, at)).collect();
     let root = table!(
         b,
         model {
@@ -86,7 +98,8 @@ pub(crate) fn encode(model: &Model, description: &str, entries: &Attrs, is_large
             DESCRIPTION: b.create_string(description),
             BUFFERS: b.create_vector(&buffers),
             METADATA: b.create_vector(&metadata),
-            SIGNATURE_DEFS: b.create_vector(&signatures),
+            SIGNATURE_DEFS: b.create_vector(&signatures);
+            METADATA_BUFFER?: unnamed.map(|buffers| b.create_vector(&buffers)),
         }
     );
     b.finish(root, Some(schema::IDENTIFIER));
@@ -101,12 +114,12 @@ fn operator_code(
     b: &mut FlatBufferBuilder<'_>,
     code: i32,
     name: Option<&str>,
-    version: Version,
+    version: i32,
 ) -> Table {
     // Old runtimes read a field of one byte, in which 127 stands for every later code.
     table!(b, operator_code {
         BUILTIN_CODE: code,
-        VERSION: version.number,
+        VERSION: version,
         DEPRECATED_BUILTIN_CODE: code.min(127) as i8;
         CUSTOM_CODE?: name.map(|name| b.create_string(name)),
     })
@@ -124,44 +137,108 @@ fn subgraph(b: &mut FlatBufferBuilder<'_>, graph: &Subgraph) -> Table {
             INPUTS: b.create_vector(&indices(&graph.inputs)),
             OUTPUTS: b.create_vector(&indices(&graph.outputs)),
             OPERATORS: b.create_vector(&operators),
-            NAME: b.create_string(&graph.name),
+            NAME: b.create_string(&graph.name);
+            DEBUG_INDEX?: graph.debug_index,
         }
     )
 }
 
 fn tensor(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Table {
     let sizes = tensor.sizes.as_deref().unwrap_or_default();
-    // Until the caller resizes an input, every unknown size is 1.
-    let initial: Vec<i32> = sizes.iter().map(|&size| if size < 0 { 1 } else { size }).collect();
+    // Until the caller resizes an input, every unknown size is 1, or what the source had.
+    let fits = |shape: &Vec<i32>| {
+        shape.len() == sizes.len() && zip(sizes, shape).all(|(&size, &own)| size < 0 || size == own)
+    };
+    let ones = || sizes.iter().map(|&size| if size < 0 { 1 } else { size }).collect();
+    let initial = tensor.details.shape.clone().filter(fits).unwrap_or_else(ones);
+    let held = Vec::from_iter(tensor.held.iter().map(|(ty, sizes)| {
+        table!(
+            b,
+            variant_type {
+                SHAPE: b.create_vector(sizes.as_deref().unwrap_or_default()),
+                TYPE: *ty,
+                HAS_RANK: sizes.is_some(),
+            }
+        )
+    }));
     table!(b, tensor {
         SHAPE: b.create_vector(&initial),
         NAME: b.create_string(&tensor.name),
         BUFFER: tensor.buffer,
         TYPE: tensor.ty,
         HAS_RANK: tensor.sizes.is_some();
-        SHAPE_SIGNATURE?: (initial != sizes).then(|| b.create_vector(sizes)),
-        QUANTIZATION?: tensor.quantization.map(|uniform| quantization(b, uniform, tensor.block_scales)),
+        SHAPE_SIGNATURE?: sizes.contains(&-1).then(|| b.create_vector(sizes)),
+        QUANTIZATION?: quantization(b, tensor),
         IS_VARIABLE?: tensor.is_variable.then_some(true),
+        SPARSITY?: tensor.sparsity.as_ref().map(|stored| sparsity(b, stored)),
+        VARIANT_TYPES?: (!held.is_empty()).then(|| b.create_vector(&held)),
     })
 }
 
-fn quantization(
-    b: &mut FlatBufferBuilder<'_>,
-    uniform: &Uniform,
-    block_scales: Option<i32>,
-) -> Table {
-    if let Some((blocks, scales)) = uniform.blocks.zip(block_scales) {
-        let details = table!(
-            b,
-            blockwise { SCALES: scales, ZERO_POINTS: ABSENT, BLOCK_SIZE: blocks.length as i32 }
-        );
-        return table!(b, quantization { DETAILS: details, DETAILS_TYPE: schema::BLOCKWISE });
+fn quantization(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Option<Table> {
+    let TensorDetails { min, max, mut scale, mut zero_point, .. } = tensor.details.clone();
+    let mut axis = None;
+    let mut details = None;
+    if let Some(uniform) = tensor.quantization {
+        if let Some((blocks, scales)) = uniform.blocks.zip(tensor.block_scales) {
+            details = Some(table!(
+                b,
+                blockwise { SCALES: scales, ZERO_POINTS: ABSENT, BLOCK_SIZE: blocks.length as i32 }
+            ));
+        } else {
+            scale = Some(uniform.mappings.iter().map(|mapping| mapping.scale as f32).collect());
+            zero_point = Some(uniform.mappings.iter().map(|mapping| mapping.zero_point).collect());
+            axis = uniform.axis.map(|axis| axis as i32);
+        }
     }
-    table!(b, quantization {
-        SCALE: b.create_vector_from_iter(uniform.mappings.iter().map(|it| it.scale as f32)),
-        ZERO_POINT: b.create_vector_from_iter(uniform.mappings.iter().map(|it| it.zero_point));
-        AXIS?: uniform.axis.map(|axis| axis as i32),
+    let says_anything = details.is_some() || scale.is_some() || min.is_some() || max.is_some();
+    says_anything.then(|| {
+        table!(b, quantization {;
+            MIN?: min.map(|values| b.create_vector(&values)),
+            MAX?: max.map(|values| b.create_vector(&values)),
+            SCALE?: scale.map(|values| b.create_vector(&values)),
+            ZERO_POINT?: zero_point.map(|values| b.create_vector(&values)),
+            AXIS?: axis,
+            DETAILS?: details,
+            DETAILS_TYPE?: details.map(|_| schema::BLOCKWISE),
+        })
     })
+}
+
+fn sparsity(b: &mut FlatBufferBuilder<'_>, sparsity: &Sparsity) -> Table {
+    let levels = Vec::from_iter(sparsity.levels.iter().flatten().map(|axis| level(b, axis)));
+    table!(b, sparsity {
+        LEVELS: b.create_vector(&levels);
+        TRAVERSAL_ORDER?: sparsity.traversal_order.as_ref().map(|axes| b.create_vector(axes)),
+        BLOCK_MAP?: sparsity.block_map.as_ref().map(|axes| b.create_vector(axes)),
+    })
+}
+
+fn level(b: &mut FlatBufferBuilder<'_>, level: &Level) -> Table {
+    let (segments_type, segments) = level.segments.as_ref().map(|own| positions(b, own)).unzip();
+    let (indices_type, indices) = level.indices.as_ref().map(|own| positions(b, own)).unzip();
+    table!(b, level {;
+        DENSE_SIZE?: level.size,
+        SEGMENTS?: segments,
+        INDICES?: indices,
+        FORMAT?: indices.map(|_| 1_u8),
+        SEGMENTS_TYPE?: segments_type,
+        INDICES_TYPE?: indices_type,
+    })
+}
+
+/// The kind of vector that holds these positions of a sparse axis, and its table.
+fn positions(b: &mut FlatBufferBuilder<'_>, positions: &Dense) -> (u8, Table) {
+    let own =
+        schema::INDEX_TYPES.into_iter().find(|&(_, dtype)| dtype == positions.tensor().dtype());
+    let (kind, dtype) = own.unwrap_or(schema::INDEX_TYPES[0]);
+    let numbers = positions.tensor().to_vec::<i64>().into_iter();
+    let values = match dtype {
+        DType::U8 => b.create_vector_from_iter(numbers.map(|at| at as u8)).as_union_value(),
+        DType::U16 => b.create_vector_from_iter(numbers.map(|at| at as u16)).as_union_value(),
+        _ => b.create_vector_from_iter(numbers.map(|at| at as i32)).as_union_value(),
+    };
+    (kind, table!(b, index_vector { VALUES: values }))
 }
 
 fn operator(b: &mut FlatBufferBuilder<'_>, operator: &Operator) -> Table {
@@ -173,6 +250,8 @@ fn operator(b: &mut FlatBufferBuilder<'_>, operator: &Operator) -> Table {
         OUTPUTS: b.create_vector(&operator.outputs);
         INTERMEDIATES?: (!operator.intermediates.is_empty()).then(|| b.create_vector(&operator.intermediates)),
         CUSTOM_OPTIONS?: operator.custom_options.as_ref().map(|bytes| b.create_vector(bytes)),
+        MUTATED_INPUTS?: operator.mutated_inputs.as_ref().map(|flags| b.create_vector(flags)),
+        DEBUG_INDEX?: operator.debug_index,
         BUILTIN_OPTIONS?: first.map(|it| it.1),
         BUILTIN_OPTIONS_2?: second.map(|it| it.1),
         BUILTIN_OPTIONS_TYPE?: first.map(|it| it.0),
@@ -204,11 +283,14 @@ fn options(b: &mut FlatBufferBuilder<'_>, fields: &[Field]) -> Table {
 
 fn signature(b: &mut FlatBufferBuilder<'_>, graph: &Subgraph, index: u32) -> Option<Table> {
     let key = graph.signature.as_ref()?;
-    let [inputs, outputs] = [&graph.inputs, &graph.outputs].map(|ports| {
+    let details = &graph.signature_details;
+    let sides = [(&graph.inputs, &details.inputs), (&graph.outputs, &details.outputs)];
+    let [inputs, outputs] = sides.map(|(ports, side)| {
         let entry = |(name, index): &(String, i32)| {
             table!(b, tensor_map { NAME: b.create_string(name), TENSOR_INDEX: *index })
         };
-        let entries: Vec<_> = ports.iter().map(entry).collect();
+        let as_read = side.as_ref().and_then(|side| entries_as_read(side, ports));
+        let entries: Vec<_> = as_read.as_ref().unwrap_or(ports).iter().map(entry).collect();
         b.create_vector(&entries)
     });
     Some(table!(
@@ -217,7 +299,15 @@ fn signature(b: &mut FlatBufferBuilder<'_>, graph: &Subgraph, index: u32) -> Opt
             INPUTS: inputs,
             OUTPUTS: outputs,
             SIGNATURE_KEY: b.create_string(key),
-            SUBGRAPH_INDEX: index
+            SUBGRAPH_INDEX: index;
+            TAG?: details.tag.as_ref().map(|tag| b.create_string(tag)),
         }
     ))
+}
+
+/// The names and tensors as the source's signature listed them, if the `ports` are still the same.
+fn entries_as_read(side: &SignatureSide, ports: &[(String, i32)]) -> Option<Vec<(String, i32)>> {
+    side.ports.as_ref().filter(|own| own.iter().eq(ports.iter().map(|(name, _)| name)))?;
+    let entry = |(name, &at): (&String, &i32)| Some((name.clone(), ports.get(at as usize)?.1));
+    zip(side.names.as_ref()?, side.positions.as_ref()?).map(entry).collect()
 }

@@ -2,10 +2,11 @@
 
 use std::io::{self, BufWriter, Write};
 
+use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Attr, Attrs, Ir};
 use tensorkiln_tfl::builtin::Release;
-use tensorkiln_tfl::target::oldest_release;
 
+use crate::details::{self, FileDetails};
 use crate::encode::{Header, encode};
 use crate::model::Model;
 use crate::stream::{self, Placed};
@@ -13,6 +14,8 @@ use crate::{BUFFER_LOCATION, DESCRIPTION, Error, METADATA, RUNTIME, associated, 
 
 /// Kernels read weights in place, with vector instructions.
 const ALIGNMENT: u64 = 16;
+/// XNNPACK reads this many bytes past the end of a weight, which may be the end of a mapped file.
+const OVERREAD: usize = 16;
 /// A flatbuffer's vector starts with its length.
 const LENGTH_SIZE: u64 = 4;
 /// What a flatbuffer can address. In a longer file, the weights lie outside it.
@@ -27,8 +30,8 @@ const OLDEST_FOR_LARGE_FILES: Release = Release(2, 14, 0);
 pub struct Layout {
     header: Vec<u8>,
     weights: Vec<Placed>,
-    /// The associated files, which come last.
-    archive: Vec<u8>,
+    /// What follows them: padding, the source's trailing bytes, and the associated files.
+    ending: [Bytes; 3],
     size: u64,
     runtime: Release,
     ops: Vec<&'static str>,
@@ -37,25 +40,30 @@ pub struct Layout {
 impl Layout {
     /// Lays out a verified module, with a subgraph for each public function.
     pub fn of(ir: &Ir) -> Result<Self, Error> {
+        let details: FileDetails = details::get(ir, ir.root());
+        if let Some(what) = details.unwritable {
+            return Err(Error::Unsupported(what));
+        }
         let model = Model::of(ir)?;
-        match Self::arrange(ir, &model, false)? {
+        match Self::arrange(ir, &model, &details, false)? {
             flat if flat.size <= MAX_FLAT_SIZE => Ok(flat),
-            _ => Self::arrange(ir, &model, true),
+            _ => Self::arrange(ir, &model, &details, true),
         }
     }
 
-    fn arrange(ir: &Ir, model: &Model, is_large: bool) -> Result<Self, Error> {
+    fn arrange(
+        ir: &Ir,
+        model: &Model,
+        details: &FileDetails,
+        is_large: bool,
+    ) -> Result<Self, Error> {
         let attrs = ir.attrs(ir.root());
         let mut metadata: Attrs = attrs.get(METADATA).unwrap_or_default();
-        let stated = metadata.get::<String>(RUNTIME).and_then(|text| Release::parse(&text));
-        let runtime = model
-            .codes
-            .iter()
-            .map(|(.., version)| version.since)
-            .chain(stated)
-            .chain(oldest_release(ir))
-            .chain(is_large.then_some(OLDEST_FOR_LARGE_FILES))
-            .fold(OLDEST_RUNTIME, Release::max);
+        let runtime =
+            [model.runtime, model.stated_runtime, is_large.then_some(OLDEST_FOR_LARGE_FILES)]
+                .into_iter()
+                .flatten()
+                .fold(OLDEST_RUNTIME, Release::max);
         if is_large {
             metadata.set(BUFFER_LOCATION, "outside flatbuffers".to_owned());
         }
@@ -68,7 +76,7 @@ impl Layout {
         let description =
             attrs.get(DESCRIPTION).unwrap_or_else(|| "Converted by Tensorkiln.".to_owned());
         let Header { bytes: mut header, pointers } =
-            encode(model, &description, &metadata, is_large);
+            encode(model, &description, &metadata, details.unnamed_metadata.as_deref(), is_large);
         let mut size = header.len() as u64;
         let mut weights = Vec::new();
         for (pointer, tensor) in pointers.into_iter().zip(&model.weights) {
@@ -91,11 +99,19 @@ impl Layout {
             return Err(Error::TooLarge(size));
         }
 
+        let trailer = match &details.trailer {
+            Some(Attr::String(bytes)) => bytes.clone(),
+            _ => Bytes::new(),
+        };
+        let padding = vec![0; OVERREAD.saturating_sub(trailer.len())];
+        size += (padding.len() + trailer.len()) as u64;
         let files = attrs.get(associated::ATTRIBUTE).map(|files| associated::archive(&files, size));
         let archive =
             files.transpose().map_err(|error| ir.fault(ir.root(), error))?.unwrap_or_default();
         let ops = model.subgraphs.iter().flat_map(|it| &it.operators).map(|it| it.name).collect();
-        Ok(Self { ops, header, weights, size: size + archive.len() as u64, archive, runtime })
+        size += archive.len() as u64;
+        let ending = [padding.into(), trailer, archive.into()];
+        Ok(Self { ops, header, weights, size, ending, runtime })
     }
 
     /// The length of the file in bytes.
@@ -118,7 +134,7 @@ impl Layout {
         let mut out = BufWriter::with_capacity(1 << 16, out);
         out.write_all(&self.header)?;
         stream::write(&self.weights, &mut out)?;
-        out.write_all(&self.archive)?;
+        self.ending.iter().try_for_each(|bytes| out.write_all(bytes))?;
         out.flush()
     }
 }

@@ -22,24 +22,29 @@
 mod associated;
 mod contents;
 mod control_edges;
+mod details;
 mod encode;
 mod layout;
 mod model;
 mod options;
 mod read;
 mod schema;
+mod sparse;
 mod stream;
+mod versions;
 
 pub use layout::Layout;
-pub use read::{ReadError, read, read_pinned};
+pub use read::{ReadError, read, read_pinned, read_to_describe};
 
 use tensorkiln_ir::Diagnostic;
-use tensorkiln_tfl::{INTERMEDIATES, METADATA, RUNTIME, VERSION};
+use tensorkiln_tfl::{INTERMEDIATES, METADATA, RUNTIME};
 use thiserror::Error;
 
 const DESCRIPTION: &str = "tfl.description";
 /// The metadata that marks a file whose weights lie outside its flatbuffer.
 const BUFFER_LOCATION: &str = "buffer_location";
+
+const WAY_OUT: &str = "use the file as it is, or convert the model that it was made from";
 
 /// Why a module cannot be written.
 #[derive(Debug, Error)]
@@ -51,4 +56,7 @@ pub enum Error {
     /// The file would be longer than any runtime could load, by this many bytes in all.
     #[error("the model needs {0} bytes, but files of over 1 TiB are not supported")]
     TooLarge(u64),
+    /// The file from which the module was read has this, which a new file cannot keep.
+    #[error("rewriting it is not supported, since that would lose {0}; {WAY_OUT}")]
+    Unsupported(String),
 }

@@ -6,25 +6,34 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::dialects::quant::{Blocks, Uniform};
+use tensorkiln_ir::dialects::tf_type::TfType;
 use tensorkiln_ir::tensor::{self, Bytes, DType, Dim, Identity};
 use tensorkiln_ir::{
-    Diagnostic, Ir, Location, OpId, RegionId, Symbol, SymbolTable, Traits, Type, UniqueNames, Value,
+    BlockId, Dense, Diagnostic, Ir, Location, OpId, RegionId, Symbol, SymbolTable, Traits, Type,
+    UniqueNames, Value,
 };
-use tensorkiln_tfl::builtin::{Builtin, Version};
-use tensorkiln_tfl::{CallOnce, Custom, Lstm, NoValue, State, While};
+use tensorkiln_tfl::builtin::{Builtin, Release};
+use tensorkiln_tfl::{CallOnce, Custom, Densify, Lstm, NoValue, State, While};
 
 use crate::control_edges::{self, Edge};
+use crate::details::{
+    self, GraphDetails, OpDetails, SignatureDetails, Sparsity, TensorDetails, port_name,
+};
 use crate::options::{Field, field};
 use crate::schema::tensor_type;
-use crate::{INTERMEDIATES, VERSION, contents};
+use crate::{INTERMEDIATES, contents, versions};
 
 /// The tensor index of an operand that is left out.
 pub(crate) const ABSENT: i32 = -1;
 
 #[derive(Default)]
 pub(crate) struct Model {
-    /// Each with the name of its kernel if it is a custom op.
-    pub(crate) codes: IndexSet<(i32, Option<String>, Version), FxBuildHasher>,
+    /// Each with the name of its kernel if it is a custom op, and its version.
+    pub(crate) codes: IndexSet<(i32, Option<String>, i32), FxBuildHasher>,
+    /// The oldest runtime that has every op.
+    pub(crate) runtime: Option<Release>,
+    /// The one that the file from which the module was read asks for.
+    pub(crate) stated_runtime: Option<Release>,
     pub(crate) subgraphs: Vec<Subgraph>,
     /// The contents of buffers 1 and up. Buffer 0 is the empty one.
     pub(crate) weights: Vec<tensor::Tensor>,
@@ -39,6 +48,8 @@ pub(crate) struct Model {
 pub(crate) struct Subgraph {
     pub(crate) name: String,
     pub(crate) signature: Option<String>,
+    pub(crate) signature_details: SignatureDetails,
+    pub(crate) debug_index: Option<i32>,
     pub(crate) tensors: Vec<Tensor>,
     /// The name in the signature, and the tensor.
     pub(crate) inputs: Vec<(String, i32)>,
@@ -57,6 +68,10 @@ pub(crate) struct Tensor {
     pub(crate) block_scales: Option<i32>,
     pub(crate) is_variable: bool,
     pub(crate) buffer: u32,
+    pub(crate) sparsity: Option<Sparsity>,
+    /// The type and the sizes of what a variant holds.
+    pub(crate) held: Vec<(i8, Option<Vec<i32>>)>,
+    pub(crate) details: TensorDetails,
 }
 
 pub(crate) struct Operator {
@@ -68,6 +83,8 @@ pub(crate) struct Operator {
     pub(crate) options: Option<(u8, Vec<Field>)>,
     pub(crate) has_later_options: bool,
     pub(crate) custom_options: Option<Bytes>,
+    pub(crate) mutated_inputs: Option<Vec<bool>>,
+    pub(crate) debug_index: Option<i32>,
 }
 
 impl Model {
@@ -75,6 +92,7 @@ impl Model {
     pub(crate) fn of(ir: &Ir) -> Result<Self, Diagnostic> {
         let (ir, awaited) = control_edges::unpinned(ir)?;
         let (ir, mut model) = (&*ir, Self { awaited, ..Self::default() });
+        model.stated_runtime = versions::stated_runtime(ir);
         let functions = Func::all_public(ir);
         model.subgraphs.resize_with(functions.len(), Subgraph::default);
         for (index, function) in functions.into_iter().enumerate() {
@@ -117,13 +135,15 @@ struct Builder<'a> {
     indices: FxHashMap<Value, i32>,
     /// The position of each op among the graph's operators.
     positions: FxHashMap<OpId, usize>,
+    /// The same by the position at which it was read, if it has control edges from there.
+    moved: FxHashMap<i32, usize>,
     names: UniqueNames,
 }
 
 impl<'a> Builder<'a> {
     fn new(ir: &'a Ir, model: &'a mut Model) -> Self {
-        let (graph, indices, positions, names) = Default::default();
-        Self { ir, model, graph, indices, positions, names }
+        let (graph, indices, positions, moved, names) = Default::default();
+        Self { ir, model, graph, indices, positions, moved, names }
     }
 
     /// Makes a subgraph of `region`. It takes the block's arguments and then `passed`, the values
@@ -138,9 +158,12 @@ impl<'a> Builder<'a> {
         let ir = self.ir;
         let body =
             ir.entry(region).ok_or_else(|| ir.fault(owner, "needs a block in each region"))?;
+        let details = graph_details(ir, body);
+        let mut known = details::for_each(details.inputs, ir.arguments(body).len()).into_iter();
         for &input in ir.arguments(body).iter().chain(passed) {
-            let name = self.names.fresh("argument");
-            let index = self.define(input, name)?;
+            let details = known.next().unwrap_or_default();
+            let name = self.names.fresh(details.name.as_deref().unwrap_or("argument"));
+            let index = self.define(input, name, details)?;
             self.graph.inputs.push((String::new(), index));
         }
         let repeated = ir.captures(region).into_iter().filter(|value| !passed.contains(value));
@@ -153,10 +176,9 @@ impl<'a> Builder<'a> {
                 *self.indices.get(value).ok_or_else(|| ir.fault(owner, "yields no tensor"))?;
             self.graph.outputs.push((String::new(), index));
         }
-        Ok(Subgraph {
-            name: format!("{}_{}", ir.def(owner).short_name(), self.model.subgraphs.len()),
-            ..self.graph
-        })
+        let numbered = || format!("{}_{}", ir.def(owner).short_name(), self.model.subgraphs.len());
+        let name = details.name.unwrap_or_else(numbered);
+        Ok(Subgraph { name, debug_index: details.debug_index, ..self.graph })
     }
 
     /// Adds the subgraphs of `op`, and gives their numbers and the values that `op` must pass them.
@@ -188,8 +210,12 @@ impl<'a> Builder<'a> {
             ir.only_block(function).ok_or_else(|| ir.fault(function, "needs exactly one block"))?;
         let entry = EntryPoint::of(ir, function);
         entry.inputs.iter().chain(&entry.outputs).for_each(|port| self.names.reserve(&port.tensor));
-        for (&argument, Port { name, tensor }) in ir.arguments(body).iter().zip(entry.inputs) {
-            let index = self.define(argument, tensor)?;
+        let details = graph_details(ir, body);
+        let known = details::for_each(details.inputs, entry.inputs.len());
+        let inputs = ir.arguments(body).iter().zip(entry.inputs).zip(known);
+        for ((&argument, Port { name, tensor }), details) in inputs {
+            let own = ir.value_location(argument).name().filter(|own| port_name(own) == tensor);
+            let index = self.define(argument, own.map_or(tensor, str::to_owned), details)?;
             self.graph.inputs.push((name, index));
         }
         for op in ir.ops(body) {
@@ -199,13 +225,20 @@ impl<'a> Builder<'a> {
         for (&value, Port { name, tensor }) in ir.yielded(body).iter().zip(entry.outputs) {
             let absent = || ir.fault(function, format!("returns no tensor as '{name}'"));
             let index = *self.indices.get(&value).ok_or_else(absent)?;
-            if ir.defining_op(value).is_some() {
-                self.graph.tensors[index as usize].name = tensor;
+            let own = &mut self.graph.tensors[index as usize].name;
+            if ir.defining_op(value).is_some() && port_name(own) != tensor {
+                *own = tensor;
             }
             self.graph.outputs.push((name, index));
         }
         let name = ir.symbol(function).map_or("main", |symbol| symbol.as_str()).to_owned();
-        Ok(Subgraph { name, signature: entry.signature, ..self.graph })
+        Ok(Subgraph {
+            name,
+            signature: entry.signature,
+            signature_details: details::get(ir, function),
+            debug_index: details.debug_index,
+            ..self.graph
+        })
     }
 
     fn op(&mut self, op: OpId) -> Result<(), Diagnostic> {
@@ -213,10 +246,20 @@ impl<'a> Builder<'a> {
         if ir.has(op, Traits::TERMINATOR) || ir.is::<NoValue>(op) {
             return Ok(());
         }
+        // The kernel fails on a tensor that is dense already.
+        if let Some(Densify { input }) = ir.get(op)
+            && let Some(&index) = self.indices.get(&input)
+            && self.graph.tensors[index as usize].sparsity.is_none()
+        {
+            self.indices.insert(ir.result(op), index);
+            return Ok(());
+        }
+        let mut details: OpDetails = details::get(ir, op);
+        let known = details::for_each(details.results.take(), ir.results(op).len());
         let mut outputs = Vec::new();
-        for &result in ir.results(op) {
+        for (&result, details) in ir.results(op).iter().zip(known) {
             // A constant leaves the name that it shares to the op that uses it.
-            let own = ir.location(op).name().unwrap_or(ir.name(op));
+            let own = details.name.as_deref().or(ir.location(op).name()).unwrap_or(ir.name(op));
             let is_shared = ir.has(op, Traits::CONSTANT)
                 && ir.users(result).any(|it| ir.location(it).name() == Some(own));
             let name = self.names.fresh(&if is_shared {
@@ -224,20 +267,34 @@ impl<'a> Builder<'a> {
             } else {
                 own.to_owned()
             });
-            outputs.push(self.define(result, name)?);
+            outputs.push(self.define(result, name, details)?);
         }
         if ir.has(op, Traits::CONSTANT) {
             let elements =
                 ir.constant(ir.result(op)).ok_or_else(|| ir.fault(op, "must hold a tensor"))?;
+            let sparsity = Sparsity::of(ir, op);
+            let stored = sparsity.as_ref().and_then(|sparsity| sparsity.values.as_ref());
+            let elements = stored.map_or(elements, Dense::tensor);
             let buffer = if elements.is_empty() { Ok(0) } else { self.model.buffer(elements) };
-            self.graph.tensors[outputs[0] as usize].buffer =
-                buffer.map_err(|error| ir.fault(op, error))?;
+            let tensor = &mut self.graph.tensors[outputs[0] as usize];
+            tensor.buffer = buffer.map_err(|error| ir.fault(op, error))?;
+            tensor.sparsity = sparsity;
             return Ok(());
         }
         if ir.is::<State>(op) {
             self.graph.tensors[outputs[0] as usize].is_variable = true;
             return Ok(());
         }
+        self.operator(op, outputs, details)
+    }
+
+    fn operator(
+        &mut self,
+        op: OpId,
+        mut outputs: Vec<i32>,
+        mut details: OpDetails,
+    ) -> Result<(), Diagnostic> {
+        let ir = self.ir;
         let builtin =
             Builtin::of(ir, op).ok_or_else(|| ir.fault(op, "is not one of LiteRT's ops"))?;
         let (subgraphs, passed) = self.regions(op)?;
@@ -246,9 +303,13 @@ impl<'a> Builder<'a> {
             outputs.push(self.tensor(*value, name)?);
         }
         let mut intermediates = Vec::new();
-        for ty in ir.attrs(op).get::<Vec<Type>>(INTERMEDIATES).unwrap_or_default() {
-            let name = self.names.fresh("intermediate");
-            intermediates.push(self.typed_tensor(ty, name, ir.location(op))?);
+        let types = ir.attrs(op).get::<Vec<Type>>(INTERMEDIATES).unwrap_or_default();
+        let known = details::for_each(details.intermediates.take(), types.len());
+        for (ty, details) in types.into_iter().zip(known) {
+            let name = self.names.fresh(details.name.as_deref().unwrap_or("intermediate"));
+            let index = self.typed_tensor(ty, name, ir.location(op))?;
+            self.graph.tensors[index as usize].details = details;
+            intermediates.push(index);
         }
         let fields = |slots: &[_]| {
             slots.iter().map(|&slot| field(ir, op, slot, &subgraphs)).collect::<Result<_, _>>()
@@ -257,28 +318,33 @@ impl<'a> Builder<'a> {
             .options
             .map(|(table, slots)| fields(slots).map(|fields| (table, fields)))
             .transpose()?;
-        let inputs = ir
+        let inputs: Vec<i32> = ir
             .operands(op)
             .iter()
             .chain(&passed)
             .map(|operand| *self.indices.get(operand).unwrap_or(&ABSENT))
             .collect();
-        let (mut version, custom) = (builtin.version(ir, op), ir.get::<Custom>(op));
-        version.number = version.number.max(ir.attrs(op).get(VERSION).unwrap_or(1));
+        let version = versions::written(ir, op, builtin, self.model.stated_runtime, &details);
+        self.model.runtime = self.model.runtime.max(Some(version.since));
+        let custom = ir.get::<Custom>(op);
         let (custom_code, custom_options) =
             custom.map(|it| (it.custom_code, it.custom_option.0)).unzip();
         let (code, has_later_options) = (
-            self.model.codes.insert_full((builtin.code, custom_code, version)).0 as u32,
+            self.model.codes.insert_full((builtin.code, custom_code, version.number)).0 as u32,
             builtin.has_later_options,
         );
         let position = self.graph.operators.len();
         let awaited = self.model.awaited.get(&op).into_iter().flatten();
         let awaited = awaited.filter_map(|earlier| self.positions.get(earlier));
-        self.graph.control_edges.extend(awaited.map(|&earlier| [earlier, position]));
+        let noted = details.awaits.iter().flatten().filter_map(|earlier| self.moved.get(earlier));
+        self.graph.control_edges.extend(awaited.chain(noted).map(|&earlier| [earlier, position]));
         self.positions.insert(op, position);
+        self.moved.extend(details.position.zip(Some(position)));
         self.graph.operators.push(Operator {
             name: ir.def(op).short_name(),
             code,
+            mutated_inputs: details.mutated_inputs.filter(|flags| flags.len() == inputs.len()),
+            debug_index: details.debug_index,
             inputs,
             outputs,
             intermediates,
@@ -289,8 +355,14 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn define(&mut self, value: Value, name: String) -> Result<i32, Diagnostic> {
+    fn define(
+        &mut self,
+        value: Value,
+        name: String,
+        details: TensorDetails,
+    ) -> Result<i32, Diagnostic> {
         let index = self.tensor(value, name)?;
+        self.graph.tensors[index as usize].details = details;
         self.indices.insert(value, index);
         Ok(index)
     }
@@ -311,12 +383,11 @@ impl<'a> Builder<'a> {
         name: String,
         location: &Location,
     ) -> Result<i32, Diagnostic> {
-        let narrowed = |dims: &[Dim]| {
-            dims.iter().map(|dim| dim.signed().try_into()).collect::<Result<Vec<i32>, _>>()
+        let held = match declared.element().downcast() {
+            Some(TfType::Variant(types)) => types.iter().copied().map(encoded).collect(),
+            _ => Some(Vec::new()),
         };
-        let sizes =
-            declared.shape().and_then(|shape| shape.dims().ok().map(narrowed).transpose().ok());
-        let Some((ty, sizes)) = tensor_type(declared.element()).zip(sizes) else {
+        let Some(((ty, sizes), held)) = encoded(declared).zip(held) else {
             let message = format!("a .tflite file cannot hold '{name}' of type {declared}");
             return Err(Diagnostic::new(location.clone(), message));
         };
@@ -332,6 +403,9 @@ impl<'a> Builder<'a> {
             block_scales,
             is_variable: false,
             buffer: 0,
+            sparsity: None,
+            held,
+            details: TensorDetails::default(),
         });
         Ok(self.graph.tensors.len() as i32 - 1)
     }
@@ -359,4 +433,16 @@ impl<'a> Builder<'a> {
             self.model.buffer(&scales).map_err(|error| fault(&error))?;
         Ok(Some(index))
     }
+}
+
+fn graph_details(ir: &Ir, body: BlockId) -> GraphDetails {
+    ir.last_op(body).map(|end| details::get(ir, end)).unwrap_or_default()
+}
+
+/// The schema's number for the element type, and its sizes if it has a rank.
+fn encoded(ty: Type) -> Option<(i8, Option<Vec<i32>>)> {
+    let narrowed = |dims: &[Dim]| {
+        dims.iter().map(|dim| dim.signed().try_into()).collect::<Result<Vec<i32>, _>>()
+    };
+    tensor_type(ty.element()).zip(ty.shape()?.dims().ok().map(narrowed).transpose().ok())
 }

@@ -23,35 +23,41 @@ macro_rules! tables {
 
 tables! {
     model {
-        VERSION = 0, OPERATOR_CODES = 1, SUBGRAPHS = 2, DESCRIPTION = 3, BUFFERS = 4, METADATA = 6,
-        SIGNATURE_DEFS = 7
+        VERSION = 0, OPERATOR_CODES = 1, SUBGRAPHS = 2, DESCRIPTION = 3, BUFFERS = 4,
+        METADATA_BUFFER = 5, METADATA = 6, SIGNATURE_DEFS = 7, EXTERNAL_GROUPS = 8, EXTERNAL_BUFFERS = 9
     }
-    sub_graph { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3, NAME = 4 }
+    sub_graph { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3, NAME = 4, DEBUG_INDEX = 5 }
     tensor {
         SHAPE = 0, TYPE = 1, BUFFER = 2, NAME = 3, QUANTIZATION = 4, IS_VARIABLE = 5, SPARSITY = 6,
-        SHAPE_SIGNATURE = 7, HAS_RANK = 8
+        SHAPE_SIGNATURE = 7, HAS_RANK = 8, VARIANT_TYPES = 9, EXTERNAL_BUFFER = 10
     }
-    quantization { SCALE = 2, ZERO_POINT = 3, DETAILS_TYPE = 4, DETAILS = 5, AXIS = 6 }
+    variant_type { SHAPE = 0, TYPE = 1, HAS_RANK = 2 }
+    quantization { MIN = 0, MAX = 1, SCALE = 2, ZERO_POINT = 3, DETAILS_TYPE = 4, DETAILS = 5, AXIS = 6 }
     blockwise { SCALES = 0, ZERO_POINTS = 1, BLOCK_SIZE = 2 }
     sparsity { TRAVERSAL_ORDER = 0, BLOCK_MAP = 1, LEVELS = 2 }
     level { FORMAT = 0, DENSE_SIZE = 1, SEGMENTS_TYPE = 2, SEGMENTS = 3, INDICES_TYPE = 4, INDICES = 5 }
+    index_vector { VALUES = 0 }
     operator {
         OPCODE_INDEX = 0, INPUTS = 1, OUTPUTS = 2, BUILTIN_OPTIONS_TYPE = 3, BUILTIN_OPTIONS = 4,
-        CUSTOM_OPTIONS = 5, INTERMEDIATES = 8, LARGE_OPTIONS_OFFSET = 9, LARGE_OPTIONS_SIZE = 10,
-        BUILTIN_OPTIONS_2_TYPE = 11, BUILTIN_OPTIONS_2 = 12
+        CUSTOM_OPTIONS = 5, CUSTOM_OPTIONS_FORMAT = 6, MUTATED_INPUTS = 7, INTERMEDIATES = 8,
+        LARGE_OPTIONS_OFFSET = 9, LARGE_OPTIONS_SIZE = 10, BUILTIN_OPTIONS_2_TYPE = 11,
+        BUILTIN_OPTIONS_2 = 12, DEBUG_INDEX = 13
     }
     operator_code { DEPRECATED_BUILTIN_CODE = 0, CUSTOM_CODE = 1, VERSION = 2, BUILTIN_CODE = 3 }
     buffer { DATA = 0, OFFSET = 1, SIZE = 2 }
     metadata { NAME = 0, BUFFER = 1 }
-    signature_def { INPUTS = 0, OUTPUTS = 1, SIGNATURE_KEY = 2, SUBGRAPH_INDEX = 4 }
+    signature_def { INPUTS = 0, OUTPUTS = 1, SIGNATURE_KEY = 2, TAG = 3, SUBGRAPH_INDEX = 4 }
     tensor_map { NAME = 0, TENSOR_INDEX = 1 }
 }
 
 /// The position of the table `blockwise` among the kinds of a quantization's details.
 pub(crate) const BLOCKWISE: u8 = 2;
 
+/// The kinds of vectors that hold the positions of a sparse axis.
+pub(crate) const INDEX_TYPES: [(u8, DType); 3] = [(1, DType::I32), (2, DType::U16), (3, DType::U8)];
+
 const RESOURCE: i8 = 13;
-const VARIANT: i8 = 14;
+pub(crate) const VARIANT: i8 = 14;
 
 /// The values of the schema's `TensorType`.
 const DTYPES: [(i8, DType); 19] = {

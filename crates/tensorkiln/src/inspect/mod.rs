@@ -10,9 +10,9 @@ use std::path::Path;
 
 use tensorkiln_ir::tensor::map_file;
 use tensorkiln_ir::{Diagnostic, Ir, Type};
-use tensorkiln_tflite_file::Layout;
+use tensorkiln_tflite_file::{Layout, read_to_describe};
 
-use crate::{Error, Options, Rnn, Selection, Source, Summary, Target, convert, registry};
+use crate::{Error, Options, Rnn, Selection, Source, Summary, Target, convert};
 pub use layers::Layer;
 
 /// What a `.tflite` file holds. It displays as a table and a few lines for a terminal.
@@ -41,22 +41,22 @@ pub fn inspect(model: impl AsRef<Path>, selection: &Selection) -> Result<Inspect
     let Selection { signatures, tags, inputs, outputs, input_shapes, .. } = selection;
     let is_whole = [signatures, tags, inputs, outputs].iter().all(|it| it.is_empty());
     if matches!(source, Source::Tflite(_)) && is_whole && input_shapes.is_empty() {
-        return Inspection::of(&source, false);
+        return Inspection::of(source.path(), false);
     }
     let folder =
         tempfile::tempdir().map_err(|cause| Error::Write { path: std::env::temp_dir(), cause })?;
     let path = folder.path().join("model.tflite");
     convert(model, &path, &Options { selection: selection.clone(), ..Options::default() })?;
-    Inspection::of(&Source::Tflite(path), true)
+    Inspection::of(&path, true)
 }
 
 impl Inspection {
-    fn of(file: &Source, is_converted: bool) -> Result<Self, Error> {
-        let (ir, path) =
-            (file.load(&registry(), &Selection::default())?, || file.path().to_owned());
+    fn of(file: &Path, is_converted: bool) -> Result<Self, Error> {
+        let path = || file.to_owned();
+        let bytes = map_file(file).map_err(|cause| Error::Read { path: path(), cause })?;
+        let ir = read_to_describe(&bytes).map_err(|cause| Error::Tflite { path: path(), cause })?;
         let layout = Layout::of(&ir).map_err(|cause| Error::Encoding { path: path(), cause })?;
         let mut summary = Summary::of_tflite(&ir, &layout, Rnn::Loop);
-        let bytes = map_file(file.path()).map_err(|cause| Error::Read { path: path(), cause })?;
         summary.size = bytes.len() as u64;
 
         let layers = Layer::all(&ir);

@@ -7,23 +7,27 @@ use tensorkiln_ir::tensor::{Bytes, DType, Shape, Tensor};
 use tensorkiln_ir::{
     At, BlockId, Ir, Location, Op, OpDef, OpId, OpState, RegionId, Symbol, Type, Value,
 };
-use tensorkiln_tfl::builtin::{Builtin, Slot};
+use tensorkiln_tfl::builtin::{Builtin, Release, Slot};
 use tensorkiln_tfl::{self as tfl};
 
-use super::table::{Result, Table, corrupt, entry};
-use super::{ReadError, options, tensors};
+use super::table::{Result, Table, corrupt, entry, unsupported};
+use super::{Purpose, ReadError, options, tensors};
 use crate::control_edges::{self, Edge};
-use crate::schema::{buffer, model, operator, operator_code, slot, sub_graph, tensor};
-use crate::{INTERMEDIATES, VERSION};
+use crate::details::{self, FileDetails, GraphDetails, OpDetails, if_any};
+use crate::schema::{blockwise, buffer, model, operator, operator_code, sub_graph, tensor};
+use crate::{INTERMEDIATES, versions};
 
 const MAX_NESTING: usize = 32;
 
 pub(super) struct Reader<'a> {
     pub(super) ir: Ir,
     pub(super) subgraphs: Vec<Table<'a>>,
-    /// Those of each subgraph, if control nodes are wanted.
+    pub(super) details: FileDetails,
+    pub(super) stated_runtime: Option<Release>,
+    /// Those of each subgraph.
     pub(super) control_edges: Vec<Vec<Edge>>,
-    buffers: Vec<Table<'a>>,
+    pub(super) buffers: Vec<Table<'a>>,
+    purpose: Purpose,
     codes: Vec<Table<'a>>,
     defs: FxHashMap<i32, &'static OpDef>,
     names: FxHashSet<String>,
@@ -43,12 +47,15 @@ struct Scope<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(root: Table<'a>, file_size: usize) -> Result<Self> {
+    pub(super) fn new(root: Table<'a>, file_size: usize, purpose: Purpose) -> Result<Self> {
         let defs = tfl::DIALECT.op_defs().filter_map(|def| Some((def.get::<Builtin>()?.code, def)));
         Ok(Self {
             ir: Ir::new(),
             subgraphs: root.tables(model::SUBGRAPHS)?,
+            details: FileDetails::default(),
+            stated_runtime: None,
             control_edges: Vec::new(),
+            purpose,
             buffers: root.tables(model::BUFFERS)?,
             codes: root.tables(model::OPERATOR_CODES)?,
             defs: defs.collect(),
@@ -58,6 +65,16 @@ impl<'a> Reader<'a> {
             depth: 0,
             budget: file_size,
         })
+    }
+
+    /// Whether all that the file says must be understood.
+    pub(super) fn is_strict(&self) -> bool {
+        self.purpose != Purpose::Describing
+    }
+
+    /// Notes that the model runs without `what`, but that a new file would lose it.
+    pub(super) fn cannot_write(&mut self, what: impl Into<String>) {
+        self.details.unwritable.get_or_insert_with(|| what.into());
     }
 
     pub(super) fn buffer(&self, index: u32) -> Result<Bytes> {
@@ -81,12 +98,7 @@ impl<'a> Reader<'a> {
         let found = self.defs.get(&number).and_then(|&def| Some((def, def.get::<Builtin>()?)));
         let (def, builtin) =
             found.ok_or_else(|| ReadError::Unsupported(format!("the op code {number}")))?;
-        let field = if builtin.has_later_options {
-            operator::BUILTIN_OPTIONS_2
-        } else {
-            operator::BUILTIN_OPTIONS
-        };
-        Ok((def, builtin, code, op.table(field)?))
+        Ok((def, builtin, code, options::table(builtin, op)?))
     }
 
     pub(super) fn is_called(&mut self, index: usize) -> Result<bool> {
@@ -138,7 +150,7 @@ impl<'a> Reader<'a> {
         end: fn(Vec<Value>) -> T,
     ) -> Result<()> {
         if self.depth == MAX_NESTING {
-            return corrupt(format!("its subgraphs nest more than {MAX_NESTING} deep"));
+            return unsupported(format!("nesting subgraphs more than {MAX_NESTING} deep"));
         }
         let graph = *entry(&self.subgraphs, index, "subgraph")?;
         let mut scope = Scope {
@@ -146,15 +158,20 @@ impl<'a> Reader<'a> {
             tensors: self.spend(graph.tables(sub_graph::TENSORS)?)?,
             values: FxHashMap::default(),
         };
+        let is_region = T::def() == tfl::Yield::def();
+        let mut inputs = Vec::new();
         for (at, input) in graph.list::<i32>(sub_graph::INPUTS)?.into_iter().enumerate() {
             let stored = *entry(&scope.tensors, input, "tensor")?;
             let value = match passed {
                 Some(passed) => *entry(passed, at, "branch's operand")?,
-                None => self.ir.add_argument(
-                    block,
-                    tensors::ranked_type(stored)?,
-                    tensors::location(stored)?,
-                ),
+                None => {
+                    if self.is_strict() {
+                        tensors::check_computed(stored)?;
+                    }
+                    inputs.push(tensors::details(stored, is_region)?);
+                    let ty = tensors::ranked_type(stored)?;
+                    self.ir.add_argument(block, ty, tensors::location(stored)?)
+                }
             };
             scope.values.insert(input, value);
         }
@@ -164,10 +181,21 @@ impl<'a> Reader<'a> {
         self.depth -= 1;
         let outputs = graph.list(sub_graph::OUTPUTS)?.into_iter();
         let outputs = outputs.map(|it| self.value(&mut scope, it)).collect::<Result<_>>()?;
-        self.ir.build(At::End(block), &Location::UNKNOWN, end(outputs), &[]);
+        let end = self.ir.build(At::End(block), &Location::UNKNOWN, end(outputs), &[]);
+        let details = GraphDetails {
+            name: Some(graph.text(sub_graph::NAME)?).filter(|name| is_region && !name.is_empty()),
+            inputs: if_any(inputs),
+            debug_index: graph.scalar(sub_graph::DEBUG_INDEX)?.filter(|&index| index != -1),
+        };
+        details::set(&mut self.ir, end, details);
         let edges = self.control_edges.get(index as usize).cloned().unwrap_or_default();
-        let edges = self.spend(edges)?;
-        control_edges::pin(&mut self.ir, &ops, &edges).or_else(corrupt)
+        let awaited =
+            control_edges::awaited(ops.len(), &self.spend(edges)?).or_else(unsupported)?;
+        match self.purpose {
+            Purpose::Pinned => control_edges::pin(&mut self.ir, &ops, awaited),
+            _ => control_edges::note(&mut self.ir, &ops, awaited),
+        }
+        Ok(())
     }
 
     /// The value of a tensor. One that no op gives is a constant, a state, or left out.
@@ -175,31 +203,45 @@ impl<'a> Reader<'a> {
         if let Some(&value) = scope.values.get(&index) {
             return Ok(value);
         }
-        let state = if index == -1 {
-            OpState::of(tfl::NoValue { value: () }).returning(&[Type::none()])
+        let op = if index == -1 {
+            let absent = OpState::of(tfl::NoValue { value: () }).returning(&[Type::none()]);
+            self.ir.insert(At::End(scope.block), absent)
         } else {
-            let stored = *entry(&scope.tensors, index, "tensor")?;
-            let data = |stored: Table| self.buffer(stored.number(tensor::BUFFER)?);
-            let with_scales = |details: Table<'a>| {
-                let scales = entry(
-                    &scope.tensors,
-                    details.number::<i32>(crate::schema::blockwise::SCALES)?,
-                    "tensor",
-                )?;
-                Ok::<_, ReadError>((details, data(*scales)?))
-            };
-            tensors::source(
-                stored,
-                data(stored)?,
-                tensors::blockwise(stored)?.map(with_scales).transpose()?,
-            )?
+            self.source(scope, *entry(&scope.tensors, index, "tensor")?)?
         };
-        let op = self.ir.insert(At::End(scope.block), state);
         Ok(*scope.values.entry(index).or_insert(self.ir.result(op)))
+    }
+
+    /// Adds the op for a constant or a state.
+    fn source(&mut self, scope: &Scope<'a>, stored: Table<'a>) -> Result<OpId> {
+        let data = |stored: Table| {
+            if self.is_strict() && stored.number::<u32>(tensor::EXTERNAL_BUFFER)? != 0 {
+                let name = stored.text(tensor::NAME)?;
+                return unsupported(format!("the external buffer of the tensor {name:?}"));
+            }
+            self.buffer(stored.number(tensor::BUFFER)?)
+        };
+        let with_scales = |blocks: Table<'a>| {
+            let scales =
+                *entry(&scope.tensors, blocks.number::<i32>(blockwise::SCALES)?, "tensor")?;
+            match tensors::element_type(scales.number(tensor::TYPE)?)? {
+                ty if ty.dtype() == Some(DType::F16) => Ok((blocks, data(scales)?)),
+                ty => unsupported(format!("{ty} for the scales of blocks")),
+            }
+        };
+        let blocks = tensors::blockwise(stored)?.map(with_scales).transpose()?;
+        let state = tensors::source(stored, data(stored)?, blocks, !self.is_strict())?;
+        let op = self.ir.insert(At::End(scope.block), state);
+        let results = if_any(vec![tensors::details(stored, false)?]);
+        details::set(&mut self.ir, op, OpDetails { results, ..OpDetails::default() });
+        Ok(op)
     }
 
     fn op(&mut self, scope: &mut Scope<'a>, stored: Table<'a>) -> Result<OpId> {
         let (def, builtin, code, stored_options) = self.kind(stored)?;
+        if self.is_strict() {
+            options::check(def, builtin, stored)?;
+        }
         let (mut state, mut inputs) =
             (OpState::new(def), self.spend(stored.list::<i32>(operator::INPUTS)?)?);
         let is_single =
@@ -208,8 +250,9 @@ impl<'a> Reader<'a> {
         inputs.resize(inputs.len().max(def.fields().iter().filter(is_single).count()), -1);
         state.operands =
             inputs.into_iter().map(|input| self.value(scope, input)).collect::<Result<_>>()?;
-        if is_old_reshape {
-            let sizes = stored_options.map_or(Ok(Vec::new()), |it| it.list::<i32>(slot(0)))?;
+        // It is read in any case, since it may be where the flatbuffer ends.
+        let new_shape = (def == tfl::Reshape::def()).then(|| options::new_shape(stored));
+        if let Some(sizes) = new_shape.transpose()?.filter(|_| is_old_reshape) {
             let sizes = Tensor::vector(DType::I32, sizes.into_iter().map(i64::from).collect());
             let constant =
                 self.ir.insert(At::End(scope.block), (tfl::DIALECT.constant)(sizes.into()));
@@ -233,20 +276,18 @@ impl<'a> Reader<'a> {
             state.attrs.set("custom_option", tfl::KernelOptions(option));
         }
         let tables = |field| {
-            stored
-                .list::<i32>(field)?
-                .into_iter()
-                .map(|it| entry(&scope.tensors, it, "tensor").copied())
-                .collect()
+            let indices = stored.list::<i32>(field)?.into_iter();
+            let tables = indices.map(|index| entry(&scope.tensors, index, "tensor").copied());
+            tables.collect::<Result<Vec<_>>>()
         };
-        let (outputs, intermediates): (Result<Vec<Table>>, Result<Vec<Table>>) =
-            (tables(operator::OUTPUTS), tables(operator::INTERMEDIATES));
-        let (outputs, intermediates) = (
-            outputs?,
-            intermediates?.into_iter().map(tensors::ranked_type).collect::<Result<Vec<_>>>()?,
-        );
+        let outputs = tables(operator::OUTPUTS)?;
+        let intermediates = tables(operator::INTERMEDIATES)?;
+        if self.is_strict() {
+            outputs.iter().copied().try_for_each(tensors::check_computed)?;
+        }
         if !intermediates.is_empty() {
-            state.attrs.set(INTERMEDIATES, intermediates);
+            let types = intermediates.iter().copied().map(tensors::ranked_type);
+            state.attrs.set(INTERMEDIATES, types.collect::<Result<Vec<_>>>()?);
         }
         state.result_types =
             outputs.iter().map(|&it| tensors::stated_type(it)).collect::<Result<_>>()?;
@@ -260,22 +301,25 @@ impl<'a> Reader<'a> {
                 .zip(self.ir.results(op).iter().copied()),
         );
         def.check(&self.ir, op)
-            .or_else(|why| corrupt(format!("a '{}' op {why}", self.ir.name(op))))?;
-        self.complete(op, builtin, code.scalar(operator_code::VERSION)?.unwrap_or(1));
+            .or_else(|why| unsupported(format!("a '{}' op that {why},", self.ir.name(op))))?;
+        self.infer_ranks(op);
+        let mut details = op_details(stored, &outputs, &intermediates)?;
+        let version = code.scalar(operator_code::VERSION)?.unwrap_or(1);
+        // A description says what the ops need, whatever the file claims.
+        let stated = self.stated_runtime.filter(|_| self.is_strict());
+        versions::remember(&mut self.ir, op, version, stated, &mut details);
+        details::set(&mut self.ir, op, details);
         Ok(op)
     }
 
-    /// Infers the ranks that the file leaves open, and keeps a version that its tensors do not explain.
-    fn complete(&mut self, op: OpId, builtin: &Builtin, version: i32) {
+    /// Infers the ranks that the file leaves open.
+    fn infer_ranks(&mut self, op: OpId) {
         let ir = &mut self.ir;
         let open =
             ir.results(op).iter().any(|&result| ir.ty(result).shape() == Some(&Shape::UNRANKED));
         let inferred = if open { ir.infer_types(op).unwrap_or_default() } else { Vec::new() };
         for (result, ty) in ir.results(op).to_vec().into_iter().zip(inferred) {
             ir.set_type(result, ir.ty(result).unify(ty).unwrap_or(ir.ty(result)));
-        }
-        if version > builtin.version(ir, op).number {
-            ir.attrs_mut(op).set(VERSION, version);
         }
     }
 
@@ -290,4 +334,18 @@ impl<'a> Reader<'a> {
             .entry(index)
             .or_insert(self.ir.symbol(function).expect("a function has a name")))
     }
+}
+
+fn op_details(stored: Table, outputs: &[Table], intermediates: &[Table]) -> Result<OpDetails> {
+    // The op's location has the name of its first result.
+    let results = outputs.iter().enumerate().map(|(at, &tensor)| tensors::details(tensor, at > 0));
+    let intermediates = intermediates.iter().map(|&tensor| tensors::details(tensor, true));
+    let mutated = stored.list::<u8>(operator::MUTATED_INPUTS)?.into_iter().map(|flag| flag != 0);
+    Ok(OpDetails {
+        results: if_any(results.collect::<Result<_>>()?),
+        intermediates: if_any(intermediates.collect::<Result<_>>()?),
+        mutated_inputs: if_any(mutated.collect()),
+        debug_index: stored.scalar(operator::DEBUG_INDEX)?.filter(|&index| index != -1),
+        ..OpDetails::default()
+    })
 }

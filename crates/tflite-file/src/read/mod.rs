@@ -1,26 +1,36 @@
 //! From a file to a module: a function per subgraph that is no op's region.
 
+mod audit;
 mod graph;
 mod narrow_range;
 mod options;
-mod sparse;
-mod table;
+mod signatures;
+mod sparsity;
+pub(crate) mod table;
 mod tensors;
+mod trailer;
 
 use rustc_hash::FxHashMap;
-use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::tensor::Bytes;
-use tensorkiln_ir::{Attr, Attrs, Diagnostics, Ir, OpId};
+use tensorkiln_ir::{Attr, Attrs, Diagnostics, Ir};
 use thiserror::Error;
 
-use crate::schema::{self, metadata, model, signature_def, sub_graph, tensor, tensor_map};
-use crate::{BUFFER_LOCATION, DESCRIPTION, METADATA, associated, control_edges};
+use crate::schema::{self, metadata, model, signature_def};
+use crate::{BUFFER_LOCATION, DESCRIPTION, METADATA, WAY_OUT, control_edges, details, versions};
 use graph::Reader;
-use table::{Result, Table, corrupt, entry};
+use signatures::Signature;
+use table::{File, Result, Table, corrupt, unsupported};
 
-/// Metadata about the places of tensors, ops or weights, which a rewritten file does not keep.
-const POSITIONAL_METADATA: [&str; 4] =
-    ["OfflineMemoryAllocation", control_edges::ENTRY, "debug_metadata", BUFFER_LOCATION];
+/// The metadata that gives each tensor of a file its place in TFLite Micro's arena.
+const MEMORY_PLAN: &str = "OfflineMemoryAllocation";
+
+/// What a file is read for.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Plain,
+    Pinned,
+    Describing,
+}
 
 /// Why a file cannot be read.
 #[derive(Debug, Error)]
@@ -30,7 +40,7 @@ pub enum ReadError {
     #[error("the file is truncated or corrupt ({0}); copy or export the model again")]
     Corrupt(String),
     /// It uses a part of the format that is not read.
-    #[error("{0} is not supported")]
+    #[error("{0} is not supported; {WAY_OUT}")]
     Unsupported(String),
     /// Its graph does not verify.
     #[error("the graph is malformed:\n{0}")]
@@ -44,89 +54,109 @@ impl From<tensorkiln_ir::tensor::Error> for ReadError {
 }
 
 /// Reads a `.tflite` file as verified IR, whose weights share `file`. The order of its ops stands for
-/// its control edges.
+/// its control edges. Writing that IR keeps what the file says, or else fails.
 pub fn read(file: &Bytes) -> std::result::Result<Ir, ReadError> {
-    read_module(file, false)
+    read_module(file, Purpose::Plain)
 }
 
-/// Like [`read`], but each op that has a control edge is in a `tfl.control_node`, so that the edges
-/// are written again.
+/// Like [`read`], but each op that has a control edge is in a `tfl.control_node`, so that passes
+/// see the edges.
 pub fn read_pinned(file: &Bytes) -> std::result::Result<Ir, ReadError> {
-    read_module(file, true)
+    read_module(file, Purpose::Pinned)
 }
 
-fn read_module(file: &Bytes, pins: bool) -> Result<Ir> {
-    if file.get(4..8) != Some(schema::IDENTIFIER.as_bytes()) {
+/// Like [`read`], but passes over fields that are not known and weights that are not in the file.
+/// The result is fit for counting ops and tensors, not for running or writing.
+pub fn read_to_describe(file: &Bytes) -> std::result::Result<Ir, ReadError> {
+    read_module(file, Purpose::Describing)
+}
+
+fn read_module(bytes: &Bytes, purpose: Purpose) -> Result<Ir> {
+    if bytes.get(4..8) != Some(schema::IDENTIFIER.as_bytes()) {
         return corrupt("it lacks the mark of a .tflite file");
     }
-    let root = Table::root(file)?;
+    let file = File::new(bytes);
+    let root = Table::root(&file)?;
     if root.number::<u32>(model::VERSION)? != schema::VERSION {
-        return Err(ReadError::Unsupported("this version of the schema".into()));
+        return unsupported("this version of the schema");
     }
-    let mut reader = Reader::new(root, file.len())?;
+    let mut reader = Reader::new(root, bytes.len(), purpose)?;
+    if reader.is_strict() {
+        audit::check(root, bytes.len())?;
+        for field in [model::EXTERNAL_GROUPS, model::EXTERNAL_BUFFERS] {
+            if !root.tables(field)?.is_empty() {
+                return unsupported(
+                    "a model with external buffers, whose weights lie in other files,",
+                );
+            }
+        }
+        // Also a buffer that nothing uses has its place.
+        (0..reader.buffers.len()).try_for_each(|index| reader.buffer(index as u32).map(drop))?;
+    }
+    read_metadata(&mut reader, root)?;
+    read_functions(&mut reader, root)?;
+    let module = reader.ir.root();
+    if reader.is_strict() {
+        reader.read_trailer(&file);
+        details::set(&mut reader.ir, module, reader.details);
+    }
+    let mut ir = reader.ir;
+    ir.attrs_mut(module).set(DESCRIPTION, root.text(model::DESCRIPTION)?);
+    narrow_range::apply(&mut ir);
+    sparsity::note_readers(&mut ir);
+    ir.verify()?;
+    Ok(ir)
+}
+
+fn read_metadata(reader: &mut Reader, root: Table) -> Result<()> {
     let mut entries = Attrs::new();
     for item in root.tables(model::METADATA)? {
-        let (name, buffer) = (item.text(metadata::NAME)?, item.number(metadata::BUFFER)?);
-        if pins && name == control_edges::ENTRY {
-            let edges = control_edges::decode(&reader.buffer(buffer)?);
-            reader.control_edges =
-                edges.map_or_else(|| corrupt("its control edges are cut off"), Ok)?;
-        } else if !POSITIONAL_METADATA.contains(&name.as_str()) {
-            entries.set(&name, Attr::String(reader.buffer(buffer)?));
+        let name = item.text(metadata::NAME)?;
+        let contents = reader.buffer(item.number(metadata::BUFFER)?)?;
+        match name.as_str() {
+            control_edges::ENTRY if reader.is_strict() => {
+                reader.control_edges = control_edges::decode(&contents)
+                    .map_or_else(|| unsupported("this encoding of control edges"), Ok)?;
+            }
+            // The writer makes these anew.
+            control_edges::ENTRY | BUFFER_LOCATION => {}
+            MEMORY_PLAN => reader.cannot_write(format!("its plan of the arena, {MEMORY_PLAN}")),
+            _ => {
+                let contents = Attr::String(contents);
+                if entries.attr(&name).is_some_and(|earlier| *earlier != contents) {
+                    reader.cannot_write(format!("one of two entries {name:?} of its metadata"));
+                }
+                entries.set(&name, contents);
+            }
         }
     }
-    let mut signatures = FxHashMap::<usize, Vec<Table>>::default();
-    for signature in root.tables(model::SIGNATURE_DEFS)? {
-        signatures
-            .entry(signature.number::<u32>(signature_def::SUBGRAPH_INDEX)? as usize)
-            .or_default()
-            .push(signature);
+    let unnamed = root.list(model::METADATA_BUFFER)?.into_iter();
+    let unnamed = unnamed.map(|index| reader.buffer(index).map(Attr::String));
+    reader.details.unnamed_metadata =
+        Some(unnamed.collect::<Result<Vec<_>>>()?).filter(|buffers| !buffers.is_empty());
+    let module = reader.ir.root();
+    reader.ir.attrs_mut(module).set(METADATA, entries);
+    reader.stated_runtime = versions::stated_runtime(&reader.ir);
+    Ok(())
+}
+
+fn read_functions(reader: &mut Reader, root: Table) -> Result<()> {
+    let tables = root.tables(model::SIGNATURE_DEFS)?;
+    let graphs = tables.iter().map(|table| table.number(signature_def::SUBGRAPH_INDEX));
+    let graphs: Vec<u32> = graphs.collect::<Result<_>>()?;
+    let is_in_order = graphs.is_sorted();
+    let mut signatures = FxHashMap::<usize, Vec<Signature>>::default();
+    for ((table, graph), at) in tables.into_iter().zip(graphs).zip(0..) {
+        let position = (!is_in_order).then_some(at);
+        signatures.entry(graph as usize).or_default().push(Signature { table, position });
     }
     for index in 0..reader.subgraphs.len().max(1) {
         let signed = signatures.remove(&index).unwrap_or_default();
         let unsigned = (signed.is_empty() && !reader.is_called(index)?).then_some(None);
         for signature in signed.into_iter().map(Some).chain(unsigned) {
             let function = reader.function(index)?;
-            name_ports(&mut reader.ir, function, reader.subgraphs[index], signature)?;
+            reader.name_ports(function, reader.subgraphs[index], signature)?;
         }
     }
-    let (mut ir, description) = (reader.ir, root.text(model::DESCRIPTION)?);
-    let module = ir.root();
-    ir.attrs_mut(module).set(METADATA, entries);
-    ir.attrs_mut(module).set(DESCRIPTION, description);
-    if let Some(files) = associated::read(file).or_else(corrupt)? {
-        ir.attrs_mut(module).set(associated::ATTRIBUTE, files);
-    }
-    narrow_range::apply(&mut ir);
-    ir.verify()?;
-    Ok(ir)
-}
-
-fn name_ports(ir: &mut Ir, function: OpId, graph: Table, signature: Option<Table>) -> Result<()> {
-    let tensors = graph.tables(sub_graph::TENSORS)?;
-    let ports = |indices, names| {
-        let mut named = Vec::new();
-        for item in signature.map_or(Ok(Vec::new()), |signature| signature.tables(names))? {
-            named.push((
-                item.number::<i32>(tensor_map::TENSOR_INDEX)?,
-                item.text(tensor_map::NAME)?,
-            ));
-        }
-        let port = |index: i32| {
-            // The IR keeps these names in one list with commas.
-            let tensor = entry(&tensors, index, "tensor")?.text(tensor::NAME)?.replace(',', ";");
-            let tensor = if tensor.is_empty() { format!("tensor_{index}") } else { tensor };
-            let name = named.iter().position(|(at, _)| *at == index).map(|at| named.remove(at).1);
-            Ok(Port { name: name.unwrap_or_else(|| tensor.clone()), tensor })
-        };
-        graph.list(indices)?.into_iter().map(port).collect::<Result<Vec<_>>>()
-    };
-    let entry = EntryPoint {
-        signature: signature.map(|it| it.text(signature_def::SIGNATURE_KEY)).transpose()?,
-        inputs: ports(sub_graph::INPUTS, signature_def::INPUTS)?,
-        outputs: ports(sub_graph::OUTPUTS, signature_def::OUTPUTS)?,
-    };
-    Func::update_type(ir, function);
-    entry.attach(ir, function);
     Ok(())
 }

@@ -1,20 +1,28 @@
 //! Reads a flatbuffer with every offset checked. The `flatbuffers` crate does that only through
 //! generated code.
 
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+
 use bytemuck::Pod;
 use flatbuffers::VOffsetT;
 use tensorkiln_ir::tensor::Bytes;
 
 use super::ReadError;
+use crate::schema::slot;
 
-pub(super) type Result<T> = std::result::Result<T, ReadError>;
+pub(crate) type Result<T> = std::result::Result<T, ReadError>;
 
-pub(super) fn corrupt<T>(what: impl ToString) -> Result<T> {
+pub(crate) fn corrupt<T>(what: impl ToString) -> Result<T> {
     Err(ReadError::Corrupt(what.to_string()))
 }
 
+pub(crate) fn unsupported<T>(what: impl ToString) -> Result<T> {
+    Err(ReadError::Unsupported(what.to_string()))
+}
+
 /// The entry of `list` that a number in the file names.
-pub(super) fn entry<'a, T>(list: &'a [T], index: impl TryInto<usize>, what: &str) -> Result<&'a T> {
+pub(crate) fn entry<'a, T>(list: &'a [T], index: impl TryInto<usize>, what: &str) -> Result<&'a T> {
     index
         .try_into()
         .ok()
@@ -22,32 +30,92 @@ pub(super) fn entry<'a, T>(list: &'a [T], index: impl TryInto<usize>, what: &str
         .map_or_else(|| corrupt(format!("a {what} is missing")), Ok)
 }
 
+/// The bytes of a file, and which of them have been read.
+pub(super) struct File<'a> {
+    pub(super) bytes: &'a Bytes,
+    /// The flatbuffer reaches at least this far.
+    end: Cell<usize>,
+    /// The parts that fields name by their positions.
+    outside: RefCell<Vec<Range<usize>>>,
+}
+
+impl<'a> File<'a> {
+    pub(super) fn new(bytes: &'a Bytes) -> Self {
+        Self { bytes, end: Cell::new(0), outside: RefCell::default() }
+    }
+
+    /// What has not been read behind the flatbuffer: the gaps between other parts, and the rest.
+    pub(super) fn unread(&self) -> (Vec<Range<usize>>, Range<usize>) {
+        let mut parts = self.outside.borrow_mut();
+        parts.sort_unstable_by_key(|part| part.start);
+        let mut end = self.end.get();
+        let mut gaps = Vec::new();
+        for part in parts.iter() {
+            gaps.extend((end < part.start).then_some(end..part.start));
+            end = end.max(part.end);
+        }
+        (gaps, end..self.bytes.len())
+    }
+
+    fn range(&self, start: u64, length: u64) -> Result<Range<usize>> {
+        match start.checked_add(length).filter(|&end| end <= self.bytes.len() as u64) {
+            Some(end) => Ok(start as usize..end as usize),
+            None => corrupt("it points past its end"),
+        }
+    }
+
+    /// A part of the flatbuffer.
+    fn inside(&self, start: usize, length: u64) -> Result<Range<usize>> {
+        let range = self.range(start as u64, length)?;
+        self.end.set(self.end.get().max(range.end));
+        Ok(range)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Table<'a> {
-    file: &'a Bytes,
+    file: &'a File<'a>,
     start: usize,
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn root(file: &'a Bytes) -> Result<Self> {
+    pub(super) fn root(file: &'a File<'a>) -> Result<Self> {
         let origin = Self { file, start: 0 };
         Ok(Self { file, start: origin.follow(0)? })
     }
 
     /// The part of the file that a field outside the flatbuffer names.
     pub(super) fn span(self, start: u64, length: u64) -> Result<Bytes> {
-        match start.checked_add(length).filter(|&end| end <= self.file.len() as u64) {
-            Some(end) => Ok(self.file.slice(start as usize..end as usize)),
-            None => corrupt("it points past its end"),
-        }
+        let range = self.file.range(start, length)?;
+        self.file.outside.borrow_mut().push(range.clone());
+        Ok(self.file.bytes.slice(range))
     }
 
     fn at<T: Pod>(self, position: usize) -> Result<T> {
-        let bytes = self.file.get(position..).and_then(|rest| rest.get(..size_of::<T>()));
-        bytes.map_or_else(
-            || corrupt("it points past its end"),
-            |bytes| Ok(bytemuck::pod_read_unaligned(bytes)),
-        )
+        let range = self.file.inside(position, size_of::<T>() as u64)?;
+        Ok(bytemuck::pod_read_unaligned(&self.file.bytes[range]))
+    }
+
+    /// Where the table's index is: its own size, the table's size, and the offset of each field.
+    fn index(self) -> Result<usize> {
+        Ok(self.start.wrapping_sub(self.at::<i32>(self.start)? as usize))
+    }
+
+    /// How many fields the index has room for.
+    pub(super) fn field_count(self) -> Result<usize> {
+        let [index_size, table_size]: [u16; 2] = self.at(self.index()?)?;
+        self.file.inside(self.start, table_size.into())?;
+        Ok(usize::from(index_size.saturating_sub(slot(0)) / 2))
+    }
+
+    /// The first field from `number` on that is present.
+    pub(super) fn first_field_from(self, number: usize) -> Result<Option<usize>> {
+        for number in number..self.field_count()? {
+            if self.position(slot(number))?.is_some() {
+                return Ok(Some(number));
+            }
+        }
+        Ok(None)
     }
 
     fn follow(self, position: usize) -> Result<usize> {
@@ -55,7 +123,7 @@ impl<'a> Table<'a> {
     }
 
     fn position(self, field: VOffsetT) -> Result<Option<usize>> {
-        let index = self.start.wrapping_sub(self.at::<i32>(self.start)? as usize);
+        let index = self.index()?;
         if field.saturating_add(2) > self.at(index)? {
             return Ok(None);
         }
@@ -79,11 +147,11 @@ impl<'a> Table<'a> {
     }
 
     /// Where the elements of a vector start, and their bytes.
-    fn elements(self, field: VOffsetT, width: usize) -> Result<Option<(usize, Bytes)>> {
+    pub(super) fn elements(self, field: VOffsetT, width: usize) -> Result<Option<(usize, Bytes)>> {
         let Some(vector) = self.table(field)? else { return Ok(None) };
         let (length, first) =
             (u64::from(self.at::<u32>(vector.start)?), vector.start + size_of::<u32>());
-        Ok(Some((first, self.span(first as u64, length * width as u64)?)))
+        Ok(Some((first, self.file.bytes.slice(self.file.inside(first, length * width as u64)?))))
     }
 
     pub(super) fn bytes(self, field: VOffsetT) -> Result<Option<Bytes>> {

@@ -3,12 +3,14 @@
 use tensorkiln_ir::dialects::quant::{Blocks, Mapping, Storage, Uniform};
 use tensorkiln_ir::tensor::{Bytes, DType, Dim, Shape};
 use tensorkiln_ir::{Attr, Dense, Location, OpState, Type};
-use tensorkiln_tfl::{DIALECT, PseudoQconst, State};
+use tensorkiln_tfl::{DIALECT, PseudoQconst, SPARSITY, State};
 
-use super::table::{Result, Table, corrupt};
-use super::{ReadError, sparse};
+use super::table::{Result, Table, corrupt, unsupported};
+use super::{ReadError, sparsity};
 use crate::contents;
-use crate::schema::{self, quantization, tensor};
+use crate::details::TensorDetails;
+use crate::schema::{self, quantization, tensor, variant_type};
+use tensorkiln_ir::dialects::tf_type::TfType;
 
 const MAX_RANK: usize = 64;
 
@@ -32,14 +34,73 @@ pub(super) fn stated_type(stored: Table) -> Result<Type> {
 pub(super) fn ranked_type(stored: Table) -> Result<Type> {
     let signature = stored.list::<i32>(tensor::SHAPE_SIGNATURE)?;
     let sizes = if signature.is_empty() { stored.list(tensor::SHAPE)? } else { signature };
-    if sizes.len() > MAX_RANK {
-        return corrupt(format!("a tensor has {} axes", sizes.len()));
-    }
-    let shape = Shape::new(sizes.into_iter().map(|size| Dim::from_signed(size.into())));
-    let plain = element_type(stored.number(tensor::TYPE)?)?;
+    let shape = shape(sizes)?;
+    let plain = match stored.number(tensor::TYPE)? {
+        schema::VARIANT => {
+            let held = stored.tables(tensor::VARIANT_TYPES)?.into_iter().map(held_type);
+            Type::dialect(TfType::Variant(held.collect::<Result<_>>()?))
+        }
+        code => element_type(code)?,
+    };
     let quantized =
         stored.table(tensor::QUANTIZATION)?.map(|it| quantized(it, plain, &shape)).transpose()?;
     Ok(Type::tensor(shape, quantized.flatten().unwrap_or(plain)))
+}
+
+fn shape(sizes: Vec<i32>) -> Result<Shape> {
+    if sizes.len() > MAX_RANK {
+        return unsupported(format!("a tensor of {} axes", sizes.len()));
+    }
+    Ok(Shape::new(sizes.into_iter().map(|size| Dim::from_signed(size.into()))))
+}
+
+/// The type of the tensors in a variant.
+fn held_type(stored: Table) -> Result<Type> {
+    let sizes = stored.list(variant_type::SHAPE)?;
+    let is_open = sizes.is_empty() && stored.number::<u8>(variant_type::HAS_RANK)? == 0;
+    let shape = if is_open { Shape::UNRANKED } else { shape(sizes)? };
+    Ok(Type::tensor(shape, element_type(stored.number(variant_type::TYPE)?)?))
+}
+
+/// What the type of a tensor does not say, with its name if it `needs_name`.
+pub(super) fn details(stored: Table, needs_name: bool) -> Result<TensorDetails> {
+    fn filled<T: bytemuck::Pod>(table: Option<Table>, field: u16) -> Result<Option<Vec<T>>> {
+        let vector = table.map_or(Ok(None), |table| table.vector(field))?;
+        Ok(vector.filter(|values| !values.is_empty()))
+    }
+    let sizes = stored.list::<i32>(tensor::SHAPE)?;
+    let signature = stored.list::<i32>(tensor::SHAPE_SIGNATURE)?;
+    let is_sized = signature.iter().zip(&sizes).any(|(&open, &size)| open < 0 && size != 1);
+    let parameters = stored.table(tensor::QUANTIZATION)?;
+    let is_integer =
+        element_type(stored.number(tensor::TYPE)?)?.dtype().is_some_and(DType::is_integer);
+    let unused = parameters.filter(|_| !is_integer);
+    let scale = filled(unused, quantization::SCALE)?;
+    Ok(TensorDetails {
+        name: Some(stored.text(tensor::NAME)?).filter(|name| needs_name && !name.is_empty()),
+        shape: is_sized.then_some(sizes),
+        min: filled(parameters, quantization::MIN)?,
+        max: filled(parameters, quantization::MAX)?,
+        zero_point: filled(unused.filter(|_| scale.is_some()), quantization::ZERO_POINT)?,
+        scale,
+    })
+}
+
+/// Fails if an input or a result has what is read only of constants and states.
+pub(super) fn check_computed(stored: Table) -> Result<()> {
+    let kind = if stored.table(tensor::SPARSITY)?.is_some() {
+        "sparse"
+    } else if blockwise(stored)?.is_some() {
+        "quantized in blocks"
+    } else if stored.number::<u8>(tensor::IS_VARIABLE)? != 0 {
+        "a variable"
+    } else {
+        return Ok(());
+    };
+    unsupported(format!(
+        "the tensor {:?}, which is computed and {kind},",
+        stored.text(tensor::NAME)?
+    ))
 }
 
 fn quantized(parameters: Table, stored: Type, shape: &Shape) -> Result<Option<Type>> {
@@ -98,10 +159,10 @@ fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {
     let (sizes, dtype) =
         (plain.shape().and_then(Shape::sizes), plain.dtype().filter(|it| it.is_integer()));
     let (Some(&[rows, columns]), Some(dtype)) = (sizes.as_deref(), dtype) else {
-        return corrupt("only a matrix of integers has blocks");
+        return unsupported("blocks in anything but a matrix of integers");
     };
     if columns == 0 || !columns.is_multiple_of(length) {
-        return corrupt("a tensor's blocks do not fill its rows");
+        return unsupported("a row that its blocks do not fill");
     }
     let blocks = Blocks { length, per_row: columns / length };
     let scales = contents::decode(DType::F16, &[rows, blocks.per_row], scales.clone())?.to_vec();
@@ -118,33 +179,47 @@ fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {
 }
 
 /// The op that stands for a tensor which no op of the file gives. `blocks` are its [`blockwise`]
-/// table and the bytes of the scales.
+/// table and the bytes of the scales. If it `may_lack_data` and does, it is taken for a state.
 pub(super) fn source(
     stored: Table,
     data: Bytes,
     blocks: Option<(Table, Bytes)>,
+    may_lack_data: bool,
 ) -> Result<OpState> {
     let (ty, location) = (ranked_type(stored)?, location(stored)?);
     let sizes: Vec<usize> =
         stored.list::<u32>(tensor::SHAPE)?.into_iter().map(|size| size as usize).collect();
     let ty = Type::tensor(Shape::of(&sizes), ty.element());
     let ty = blocks.map_or(Ok(ty), |(details, scales)| in_blocks(ty, details, &scales))?;
+    let name = stored.text(tensor::NAME)?;
+    let state = OpState::of(State {}).located(&location).returning(&[ty]);
     if stored.number::<u8>(tensor::IS_VARIABLE)? != 0 {
-        return Ok(OpState::of(State {}).located(&location).returning(&[ty]));
+        return match may_lack_data || data.iter().all(|&byte| byte == 0) {
+            true => Ok(state),
+            false => unsupported(format!("the initial value of the variable {name:?}")),
+        };
     }
-    let dtype = ty.stored().dtype().filter(|_| !data.is_empty() || sizes.contains(&0));
-    let Some(dtype) = dtype else {
-        return corrupt(format!("nothing gives the tensor {:?}", stored.text(tensor::NAME)?));
+    let layout = stored.table(tensor::SPARSITY)?;
+    let has_data = !data.is_empty() || sizes.contains(&0) || layout.is_some();
+    let Some(dtype) = ty.stored().dtype().filter(|_| has_data) else {
+        return match may_lack_data {
+            true => Ok(state),
+            false => unsupported(format!(
+                "the tensor {name:?}, which has no data and which no op gives,"
+            )),
+        };
     };
-    let value = Dense::from(match stored.table(tensor::SPARSITY)? {
-        Some(layout) => sparse::densify(layout, dtype, &sizes, data)?,
+    let sparsity = layout.map(|layout| sparsity::read(layout, data.clone())).transpose()?;
+    let value = Dense::from(match &sparsity {
+        Some(sparsity) => sparsity.densify(dtype, &sizes)?,
         None => contents::decode(dtype, &sizes, data)?,
     });
-    let state = match ty.quantization() {
+    let mut state = match ty.quantization() {
         Some(_) => {
             OpState::of(PseudoQconst { qtype: ty, value: Attr::Dense(value) }).returning(&[ty])
         }
         None => (DIALECT.constant)(value),
     };
+    sparsity.into_iter().for_each(|sparsity| state.attrs.set(SPARSITY, sparsity));
     Ok(state.located(&location))
 }

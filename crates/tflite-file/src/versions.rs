@@ -1,0 +1,71 @@
+//! An op that a rewrite leaves as it is keeps its version, and asks for no later runtime than its
+//! file did.
+
+use tensorkiln_ir::{Attrs, Ir, OpId, Value};
+use tensorkiln_tfl::builtin::{Builtin, Release, Version};
+use tensorkiln_tfl::target::oldest_release_of;
+use tensorkiln_tfl::{METADATA, RUNTIME, VERSION};
+
+use crate::details::OpDetails;
+
+/// The runtime that the file from which `ir` was read asks for.
+pub(crate) fn stated_runtime(ir: &Ir) -> Option<Release> {
+    Release::parse(&ir.attrs(ir.root()).get::<Attrs>(METADATA)?.get::<String>(RUNTIME)?)
+}
+
+/// What `op` needs by our own knowledge of the kernels.
+fn needed(ir: &Ir, op: OpId, builtin: &Builtin) -> Version {
+    let version = builtin.version(ir, op);
+    Version { since: oldest_release_of(ir, op).unwrap_or(version.since), ..version }
+}
+
+/// All that selects the kernel of `op`, as in `f32, i8 per channel, none -> f32; 12; 2.17.0`.
+fn kernel(ir: &Ir, op: OpId, Version { number, since }: Version) -> String {
+    let kind = |&value: &Value| {
+        let scales = match ir.ty(value).quantization() {
+            None => "",
+            Some(uniform) if uniform.blocks.is_some() => " per block",
+            Some(uniform) if uniform.axis.is_some() => " per channel",
+            Some(_) => " per tensor",
+        };
+        format!("{}{scales}", ir.ty(value).stored().element())
+    };
+    let kinds = |values: &[Value]| Vec::from_iter(values.iter().map(kind)).join(", ");
+    format!("{} -> {}; {number}; {since}", kinds(ir.operands(op)), kinds(ir.results(op)))
+}
+
+/// Notes that a file which asks for the runtime `stated` gave `op` this `version`, where the writer
+/// would not find the same.
+pub(crate) fn remember(
+    ir: &mut Ir,
+    op: OpId,
+    version: i32,
+    stated: Option<Release>,
+    details: &mut OpDetails,
+) {
+    let Some(needed) = Builtin::of(ir, op).map(|builtin| needed(ir, op, builtin)) else { return };
+    if version > needed.number {
+        ir.attrs_mut(op).set(VERSION, version);
+    }
+    if version < needed.number || stated.is_some_and(|stated| stated < needed.since) {
+        details.version = Some(version);
+        details.kernel = Some(kernel(ir, op, needed));
+    }
+}
+
+/// The version with which `op` is written.
+pub(crate) fn written(
+    ir: &Ir,
+    op: OpId,
+    builtin: &Builtin,
+    stated: Option<Release>,
+    details: &OpDetails,
+) -> Version {
+    let needed = needed(ir, op, builtin);
+    match details.version.filter(|_| details.kernel == Some(kernel(ir, op, needed))) {
+        Some(number) => Version { number, since: stated.unwrap_or(needed.since).min(needed.since) },
+        None => {
+            Version { number: needed.number.max(ir.attrs(op).get(VERSION).unwrap_or(1)), ..needed }
+        }
+    }
+}
