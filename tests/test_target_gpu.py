@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, check_saved_model, freeze, save, tensorkiln, values
+from harness import Converted, RefusedError, check_saved_model, freeze, save, schema, tensorkiln, values
 
 GPU = "--target", "gpu"
 CPU_ONLY = {"ARG_MAX", "BROADCAST_TO", "CONV_3D", "GATHER_ND", "LOG_SOFTMAX", "ROUND", "UNPACK", "WHILE"}
@@ -115,7 +115,77 @@ MISREAD = {
 }
 
 
-FITTED = HIGH_RANK | LACKING | MISREAD
+def convolve(x, padding="SAME"):
+    return tf.nn.conv2d(x, values(3, 3, 12, 12), 1, padding)
+
+
+def with_its_input(first, second):
+    return lambda x: [between := first(x), second(between)], IMAGE
+
+
+def residual(x):
+    return x + tf.sin(x)
+
+
+def framed(x):
+    return tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])
+
+
+# Outputs between two ops that the delegate would fuse.
+EXPOSED = {
+    "add_sum": with_its_input(residual, lambda y: tf.reduce_sum(y, -1)),
+    "add_mean": with_its_input(residual, lambda y: tf.reduce_mean(y, [1, 2])),
+    "add_max": with_its_input(residual, lambda y: tf.reduce_max(y, 1, keepdims=True)),
+    "add_min": with_its_input(residual, lambda y: tf.reduce_min(y, 2)),
+    "add_product": with_its_input(residual, lambda y: tf.reduce_prod(y, -1)),
+    "add_global_pool": with_its_input(residual, lambda y: tf.nn.avg_pool2d(y, 8, 8, "VALID")),
+    "convolution_shift": with_its_input(convolve, lambda y: y + values(12)),
+    "convolution_scale": with_its_input(convolve, lambda y: y * 3),
+    "dense_scale": with_its_input(lambda x: x @ values(12, 12), lambda y: y * values(12)),
+    "scale_convolution": with_its_input(lambda x: x * values(12), convolve),
+    "shift_convolution": with_its_input(lambda x: x + values(12), lambda y: convolve(y, "VALID")),
+    "scale_shift_convolution": with_its_input(lambda x: x * values(12), lambda y: convolve(y + values(12), "VALID")),
+    "pad_convolution": with_its_input(framed, lambda y: tf.nn.conv2d(y, values(2, 2, 12, 4), 3, "VALID")),
+    "pad_pool": with_its_input(framed, lambda y: tf.nn.max_pool2d(y, 2, 1, "VALID")),
+    "mish": (lambda x: [soft := tf.math.log(tf.exp(x) + 1), x * tf.tanh(soft)], IMAGE),
+}
+
+# Outputs whose readers it leaves alone.
+SHARED = {
+    "product_sum": with_its_input(lambda x: x * tf.sin(x), lambda y: tf.reduce_sum(y, -1)),
+    "add_softmax": with_its_input(residual, tf.nn.softmax),
+    "add_two_readers": with_its_input(residual, lambda y: [tf.reduce_sum(y, -1), tf.tanh(y)]),
+    "activation_scale": with_its_input(lambda x: tf.nn.relu(convolve(x)), lambda y: y * values(12)),
+}
+
+
+def standardized(x, axes):
+    mean, variance = tf.nn.moments(x, axes, keepdims=True)
+    return tf.nn.batch_normalization(x, mean, variance, values(x.shape[-1]), values(x.shape[-1], seed=1), 1e-3)
+
+
+def divided_layer_norm(x):
+    deviations = x - tf.reduce_mean(x, -1, keepdims=True)
+    return deviations / tf.sqrt(tf.reduce_mean(deviations**2, -1, keepdims=True) + 1e-5) * values(x.shape[-1])
+
+
+LAYER_NORMS = {
+    "layer_norm": (lambda x: standardized(x, [2]), (2, 5, 1024)),
+    "layer_norm_of_rows": (lambda x: standardized(x, [1]), (3, 24)),
+    "divided_layer_norm": (divided_layer_norm, TOKENS),
+}
+# Those for which the delegate has no kernel.
+OTHER_NORMS = {
+    "rms_norm": (lambda x: x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + 1e-6), (2, 5, 1024)),
+    "instance_norm": (lambda x: standardized(x, [1, 2]), (1, 128, 128, 4)),
+    "group_norm": (group_norm, IMAGE),
+    "l2_norm": (lambda x: tf.math.l2_normalize(x, -1), TOKENS),
+    "length": (lambda x: tf.norm(x, axis=1), TOKENS),
+    "layer_norm_and_mean": (lambda x: [standardized(x, [2]), tf.reduce_mean(x, [2], keepdims=True)], TOKENS),
+}
+NORMS = LAYER_NORMS | OTHER_NORMS
+
+FITTED = HIGH_RANK | LACKING | MISREAD | EXPOSED | SHARED
 
 
 @pytest.mark.parametrize("name", FITTED)
@@ -134,6 +204,66 @@ def test_does_not_fit_without_the_target(name, tmp_path):
     path, flags, _ = freeze(tmp_path, function, [values(*shape)])
     with pytest.raises(AssertionError):
         assert_fits(Converted(path, *flags))
+
+
+def read_outputs(converted):
+    """The outputs that an op reads too."""
+    (graph,) = converted.model.subgraphs
+    return set(graph.outputs) & {index for op in graph.operators for index in op.inputs}
+
+
+@pytest.mark.parametrize("name", EXPOSED | SHARED)
+def test_an_output_is_copied_only_if_the_delegate_would_lose_it(name, tmp_path):
+    function, shape = FITTED[name]
+    path, flags, _ = freeze(tmp_path, function, [values(*shape)])
+    assert len(read_outputs(Converted(path, *flags, *GPU))) == (name in SHARED)
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_only_norms_without_a_kernel_are_scaled(name, tmp_path):
+    function, shape = NORMS[name]
+    # Rows of zeros, and rows in which epsilon counts.
+    inputs = [values(*shape) * np.float32([0, 1e-3, 100])[np.arange(shape[1]) % 3].reshape(-1, *[1] * (len(shape) - 2))]
+    path, flags, expected = freeze(tmp_path, function, inputs)
+    fitted = Converted(path, *flags, *GPU)
+    assert_fits(fitted)
+    assert fitted.ops["REDUCE_MAX"] == (name in OTHER_NORMS)
+    fitted.check_by_position(inputs, expected)
+    assert Converted(fitted.path.rename(tmp_path / "fitted.bin"), *GPU).ops == fitted.ops
+
+
+@pytest.mark.parametrize("mode", ["float16", "dynamic-int8"])
+def test_smaller_weights_leave_the_spelling_of_a_layer_norm(mode, tmp_path):
+    function, shape = NORMS["layer_norm"]
+    path, flags, _ = freeze(tmp_path, function, [values(*shape)])
+    smaller = Converted(path, *flags, "--quantize", mode).ops
+    del smaller["DEQUANTIZE"]
+    assert smaller == Converted(path, *flags).ops
+
+
+def test_no_op_reshapes_weights_in_f16(tmp_path):
+    function, shape = NORMS["layer_norm"]
+    path, flags, _ = freeze(tmp_path, function, [values(*shape)])
+    ops = Converted(path, *flags, *GPU, "--quantize", "float16").ops
+    assert (ops["DEQUANTIZE"], ops["RESHAPE"]) == (2, 0)
+
+
+def layers_with_weights(x):
+    """A table, and each kind of layer, with enough weights to be quantized."""
+    rows = tf.gather(values(64, 128), tf.cast(tf.reshape(x, [-1]) > 0, tf.int32) * 9)
+    image = tf.nn.depthwise_conv2d(tf.reshape(rows, [1, 4, 4, 128]), values(3, 3, 128, 1), [1] * 4, "SAME")
+    return tf.reshape(tf.nn.conv2d(image, values(3, 3, 128, 32), 1, "SAME"), [16, 32]) @ values(32, 64)
+
+
+def test_dynamic_int8_fits(tmp_path):
+    inputs = [values(4, 4)]
+    path, flags, expected = freeze(tmp_path, layers_with_weights, inputs)
+    fitted = Converted(path, *flags, *GPU, "--quantize", "dynamic-int8")
+    assert sum(tensor.type == schema.TensorType.INT8 for tensor in tensors(fitted)) == 4
+    fitted.check_by_position(inputs, expected, atol=0.03)
+    for others in ["weight-int8"], ["weight-int8", "--per-tensor", "all"], ["dynamic-int8", "--per-tensor", "all"]:
+        with pytest.raises(RefusedError, match="does not fit the target gpu"):
+            Converted(path, *flags, *GPU, "--quantize", *others)
 
 
 def test_a_comparison_with_itself_still_finds_only_nan(tmp_path):

@@ -234,3 +234,30 @@ fn an_op_that_its_definition_would_bring_back_is_reported() {
     let faults = left_alone(&program("tensor<2xi32>", body, "tensor<2xi32>"));
     assert!(faults.len() == 1 && faults[0].contains("large integer"), "{faults:?}");
 }
+
+/// Returns `%a = first(%x, tanh(%x))` and a sum of it.
+fn summed_output(first: &str) -> String {
+    format!(
+        r#"func.func @main(%x: !f) -> (!f, tensor<2xf32>) {{
+            %axis = arith.constant dense<1> : tensor<1xi32>
+            %t = "tfl.tanh"(%x) : (!f) -> !f
+            %a = tfl.{first} %x, %t {{fused_activation_function = "NONE"}} : !f
+            %s = "tfl.sum"(%a, %axis) {{keep_dims = false}} : (!f, tensor<1xi32>) -> tensor<2xf32>
+            return %a, %s : !f, tensor<2xf32>
+        }}"#
+    )
+}
+
+#[test]
+fn an_output_that_would_be_fused_away_is_reported_and_copied() {
+    let mut ir = parse(&summed_output("add"));
+    let faults = Target::Gpu.misfits(&ir);
+    assert!(faults.len() == 1 && faults[0].message.contains("fuse away"), "{faults:?}");
+    for _ in 0..2 {
+        Target::Gpu.fit(&mut ir).unwrap();
+        Target::Gpu.finish(&mut ir).unwrap();
+        assert_eq!(ops(&ir, "main"), "tanh add sum reshape");
+        assert_eq!(Target::Gpu.misfits(&ir), []);
+    }
+    assert!(left_alone(&summed_output("sub")).is_empty());
+}

@@ -4,14 +4,15 @@
 //! it places wrongly, so that it would accept the op and compute something else.
 
 use tensorkiln_ir::tensor::{DType, Mirror, Shape, Tensor};
-use tensorkiln_ir::{Ir, OpId, Value};
+use tensorkiln_ir::{Ir, OpId, Use, Value};
 
+use super::halves::{self, constant};
 use super::kernels::{Misfit, Verdict};
 use super::views::RANK;
 use crate::{
-    Add, BatchMatMul, Concatenation, Cumsum, DepthwiseConv2d, FullyConnected, Gather, LeakyRelu,
-    Mean, MirrorPad, Mul, OneHot, PadV2, Padding, Prelu, Select, Softmax, StridedSlice,
-    TransposeConv, WeightsFormat,
+    Add, BatchMatMul, Concatenation, Conv2d, Cumsum, DepthwiseConv2d, Dequantize, EmbeddingLookup,
+    FullyConnected, Gather, LeakyRelu, Mean, MirrorPad, Mul, OneHot, PadV2, Padding, Prelu, Select,
+    Softmax, StridedSlice, TransposeConv, WeightsFormat,
 };
 
 pub(super) fn form(holds: bool, problem: &str) -> Verdict {
@@ -23,7 +24,7 @@ fn axes(holds: bool, problem: &str) -> Verdict {
 }
 
 /// No sizes for an operand that is left out. All others are known by now.
-fn sizes(ir: &Ir, value: Value) -> Vec<usize> {
+pub(super) fn sizes(ir: &Ir, value: Value) -> Vec<usize> {
     ir.ty(value).shape().and_then(Shape::sizes).unwrap_or_default()
 }
 
@@ -40,7 +41,7 @@ pub(super) fn is_empty(ir: &Ir, value: Value) -> bool {
 }
 
 fn is_constant_scalar(ir: &Ir, value: Value) -> bool {
-    ir.constant(value).is_some_and(|it| it.sizes().len() <= 1 && it.len() == 1)
+    constant(ir, value).is_some_and(|it| it.sizes().len() <= 1 && it.len() == 1)
 }
 
 fn is_real(ir: &Ir, value: Value) -> bool {
@@ -48,7 +49,7 @@ fn is_real(ir: &Ir, value: Value) -> bool {
 }
 
 /// The batch, height, width and channels that the delegate gives a tensor.
-fn as_image(sizes: &[usize]) -> Vec<usize> {
+pub(super) fn as_image(sizes: &[usize]) -> Vec<usize> {
     let (batch, rest) = sizes.split_at(sizes.len().min(1));
     [batch, &vec![1; RANK.saturating_sub(sizes.len())], rest].concat()
 }
@@ -72,7 +73,7 @@ pub(super) fn operator(ir: &Ir, op: OpId) -> Verdict {
         if is_constant_scalar(ir, operand) {
             return true;
         }
-        if ir.constant(operand).is_none() {
+        if constant(ir, operand).is_none() {
             return own.len() == result.len();
         }
         // A constant is a value per channel, or else one image.
@@ -95,7 +96,7 @@ pub(super) fn selection(ir: &Ir, op: OpId) -> Verdict {
     let is_whole = |&it: &Value| sizes(ir, it) == result;
     let fits = |it: &Value| {
         is_constant_scalar(ir, *it)
-            || is_whole(it) && (ir.constant(*it).is_none() || result.len() == RANK)
+            || is_whole(it) && (constant(ir, *it).is_none() || result.len() == RANK)
     };
     let problem = "it selects only scalars and tensors of the condition's shape";
     if ir.is::<Select>(op) {
@@ -124,6 +125,35 @@ pub(super) fn cast(ir: &Ir, op: OpId) -> Verdict {
         "it casts only to or from f32",
     )?;
     form(ends.clone().all(|&it| ir.ty(it).quantization().is_none()), "it casts no quantized tensor")
+}
+
+/// A dense layer takes no widened integer weights. Only a convolution takes those of 4 bits or with
+/// a scale per channel.
+pub(super) fn dequantize(ir: &Ir, op: OpId) -> Verdict {
+    let Some(Dequantize { input }) = ir.get(op) else { return Ok(()) };
+    let Some(uniform) = ir.ty(input).quantization() else { return Ok(()) };
+    let is_plain = uniform.axis.is_none() && uniform.storage.bits == 8;
+    let is_weight = ir.constant(input).is_some();
+    let is_taken = |used: Use| match used.index() {
+        1 if is_weight && ir.is::<FullyConnected>(used.user) => false,
+        1 if is_weight && (ir.is::<Conv2d>(used.user) || ir.is::<DepthwiseConv2d>(used.user)) => {
+            uniform.blocks.is_none()
+        }
+        _ => is_plain,
+    };
+    if ir.uses(ir.result(op)).all(is_taken) {
+        return Ok(());
+    }
+    let problem = "it widens such integers only as the weights of a convolution; \
+        use --quantize dynamic-int8, or keep this layer in floats";
+    Err(Misfit::Tensor(problem.to_owned()))
+}
+
+/// With one scale, the delegate picks wrong values. With blocks, it crashes.
+pub(super) fn lookup(ir: &Ir, op: OpId) -> Verdict {
+    let table = ir.get(op).and_then(|EmbeddingLookup { value, .. }| ir.ty(value).quantization());
+    let has_row_scales = table.is_some_and(|table| table.axis == Some(0) && table.blocks.is_none());
+    form(has_row_scales && result_sizes(ir, op).len() == 2, "its table needs a scale per row")
 }
 
 pub(super) fn depthwise(ir: &Ir, op: OpId) -> Verdict {
@@ -231,7 +261,8 @@ pub(super) fn pad(ir: &Ir, op: OpId) -> Verdict {
 }
 
 pub(super) fn gather(ir: &Ir, op: OpId) -> Verdict {
-    let Some(Gather { indices, batch_dims, .. }) = ir.get(op) else { return Ok(()) };
+    let Some(Gather { params, indices, batch_dims, .. }) = ir.get(op) else { return Ok(()) };
+    form(halves::stored(ir, params).is_none(), "it takes no table in f16")?;
     form(batch_dims == 0, "it gathers without batch axes")?;
     axes(sizes(ir, indices).len() == 1, "its indices must be a vector")
 }

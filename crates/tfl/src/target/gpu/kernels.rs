@@ -7,8 +7,8 @@ use tensorkiln_ir::rewrite::Root;
 use tensorkiln_ir::tensor::{DType, Shape};
 use tensorkiln_ir::{Ir, OpDef, OpId, Traits, Value};
 
-use super::forms;
 use super::views::RANK;
+use super::{forms, halves};
 use crate::builtin::Builtin;
 use crate::{CallOnce, DIALECT, Dequantize, NoValue, State};
 
@@ -96,11 +96,11 @@ static KERNELS: &[Kernel] = &[
     kernel("prelu", 1, FLOATS, ONE, forms::prelu),
     kernel("cast", LATEST, ELEMENTS, ONE, forms::cast),
     kernel("quantize", 2, FLOATS, ONE, forms::any),
-    kernel("dequantize", 3, FLOATS, ANY, forms::any),
+    kernel("dequantize", 6, FLOATS, ANY, forms::dequantize),
     kernel("conv_2d", 6, FLOATS, WEIGHTED, forms::any),
     kernel("depthwise_conv_2d", 6, FLOATS, WEIGHTED, forms::depthwise),
     kernel("transpose_conv", 3, FLOATS, SIZED_AND_WEIGHTED, forms::transposed_convolution),
-    kernel("fully_connected", 9, FLOATS, WEIGHTED, forms::dense),
+    kernel("fully_connected", 12, FLOATS, WEIGHTED, forms::dense),
     kernel("batch_matmul", LATEST, FLOATS, &[Role::Computed], forms::matrix_product),
     kernel("average_pool_2d max_pool_2d", 2, FLOATS, ONE, forms::any),
     kernel("resize_bilinear resize_nearest_neighbor", 3, FLOATS, ONE, forms::any),
@@ -120,6 +120,7 @@ static KERNELS: &[Kernel] = &[
     kernel("strided_slice", 2, NUMBERS, ONE, forms::strided_slice),
     kernel("mirror_pad pad padv2", 2, FLOATS, ONE, forms::pad),
     kernel("gather", 1, NUMBERS, ANY, forms::gather),
+    kernel("embedding_lookup", 4, NUMBERS, ONE, forms::lookup),
     kernel("one_hot", 1, NUMBERS, ONE, forms::one_hot),
 ];
 
@@ -132,7 +133,8 @@ impl Kernel {
     fn check_operands(&self, ir: &Ir, op: OpId) -> Verdict {
         let operands = ir.operands(op);
         for (at, &operand) in operands.iter().enumerate() {
-            let (is_constant, dtype) = (ir.constant(operand).is_some(), ir.ty(operand).dtype());
+            let (is_constant, dtype) =
+                (halves::constant(ir, operand).is_some(), ir.ty(operand).dtype());
             let is_foreign = |it| it == DType::I64 || !is_constant && !self.dtypes.contains(&it);
             let problem = match (self.roles[at.min(self.roles.len() - 1)], dtype) {
                 (Role::Computed, _) if is_constant => "be a constant".to_owned(),
@@ -142,16 +144,14 @@ impl Kernel {
             };
             return Err(Misfit::Form(format!("its operand {at} must not {problem}")));
         }
-        let has_input = operands.iter().any(|&it| ir.constant(it).is_none());
+        let has_input = operands.iter().any(|&operand| halves::constant(ir, operand).is_none());
         forms::form(has_input || ir.is::<Dequantize>(op), "all its operands are constants")
     }
 }
 
-/// Whether the delegate has the elements of `value` as it compiles. It widens `f16` weights itself.
-fn is_fixed(ir: &Ir, value: Value) -> bool {
-    let narrow = ir.producer(value).map(|it: Dequantize| it.input);
-    let stored = narrow.filter(|&it| ir.ty(it).dtype() == Some(DType::F16)).unwrap_or(value);
-    ir.ty(value).is_none() || ir.constant(stored).is_some()
+/// Whether the delegate has the elements of `value` as it compiles.
+pub(super) fn is_fixed(ir: &Ir, value: Value) -> bool {
+    ir.ty(value).is_none() || halves::constant(ir, value).is_some()
 }
 
 /// Whether files store `op` as something other than an operator.

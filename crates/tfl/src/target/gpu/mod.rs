@@ -8,8 +8,11 @@ mod along_axes;
 mod definitions;
 mod elementwise;
 mod forms;
+mod halves;
 mod kernels;
 pub(crate) mod layout;
+mod norms;
+mod outputs;
 pub(crate) mod products;
 mod transposes;
 pub(crate) mod views;
@@ -21,7 +24,7 @@ use tensorkiln_ir::transforms::{CANONICALIZE, CSE, SIMPLIFY_CONTROL_FLOW, UNROLL
 use tensorkiln_ir::{Diagnostic, Ir};
 
 use super::static_shapes;
-use crate::passes::OPTIMIZE;
+use crate::passes::{CANONICALIZE_NORMS, OPTIMIZE};
 
 /// Rewrites what the delegate does not take, as far as that keeps the results. Shapes must be
 /// static already. `tfl-optimize` would undo some of it.
@@ -32,20 +35,27 @@ pub(super) fn fit(ir: &mut Ir) -> PassResult {
     if has_loops && Pipeline::of(&[&UNROLL_LOOPS]).run(ir).is_ok() {
         Pipeline::of(&[&CANONICALIZE, &SIMPLIFY_CONTROL_FLOW, &CSE, &OPTIMIZE]).run(ir)?;
     }
+    Pipeline::of(&[&CANONICALIZE_NORMS, &CSE]).run(ir)?;
     driver().run(ir, root)?;
     Pipeline::of(&[&CSE]).run(ir)
 }
 
-/// Fits the ops that the quantizer has put in. Folding would widen its weights again.
+/// Fits the ops that the quantizer has put in, and guards those that it has left in floats. Folding
+/// would widen its weights again.
 pub(super) fn refit(ir: &mut Ir) -> PassResult {
+    Driver::new(norms::rules().into_iter().chain(views::rules()))
+        .without_folding()
+        .run(ir, ir.root())?;
     if !misfits(ir).is_empty() {
         driver().without_folding().run(ir, ir.root())?;
     }
+    outputs::copy_lost(ir);
     Ok(())
 }
 
 fn driver() -> Driver {
     let rules = [
+        halves::rules(),
         views::rules(),
         transposes::rules(),
         layout::rules(),
@@ -69,5 +79,9 @@ pub(super) fn misfits(ir: &Ir) -> Vec<Diagnostic> {
         let misfit = kernels::check(ir, op).err()?;
         Some(ir.fault(op, format!("does not fit the GPU delegate: {misfit}")))
     };
-    bodies.flat_map(|body| ir.ops(body)).filter_map(fault).collect()
+    let fused_away = outputs::lost(ir).into_iter().map(|(end, output)| {
+        let problem = "gives an output that the GPU delegate would fuse away; pass --target gpu";
+        ir.fault(ir.defining_op(output).unwrap_or(end), problem)
+    });
+    bodies.flat_map(|body| ir.ops(body)).filter_map(fault).chain(fused_away).collect()
 }

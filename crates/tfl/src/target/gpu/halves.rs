@@ -1,0 +1,39 @@
+//! Weights in `f16`. The delegate widens them as it compiles, so they are constants to it.
+
+use tensorkiln_ir::rewrite::{Rewrite, Rewriter, Rule};
+use tensorkiln_ir::tensor::{DType, Tensor, Term};
+use tensorkiln_ir::{Ir, OpId, Value, require, rules};
+
+use super::kernels::{Misfit, check};
+use super::views::root_state;
+use crate::{Dequantize, Weighted};
+
+pub(super) fn rules() -> Vec<Rule> {
+    rules![widen_ahead]
+}
+
+/// The constant in `f16` that `value` is widened from.
+pub(super) fn stored(ir: &Ir, value: Value) -> Option<&Tensor> {
+    let Dequantize { input } = ir.producer(value)?;
+    ir.constant(input).filter(|tensor| tensor.dtype() == DType::F16)
+}
+
+/// The elements of `value`, if the delegate has them as it compiles.
+pub(super) fn constant(ir: &Ir, value: Value) -> Option<&Tensor> {
+    ir.constant(value).or_else(|| stored(ir, value))
+}
+
+/// An op that does not fit gets plain constants, which the other rules can reshape and repeat.
+/// Not so a layer, which mostly fits with its weights as they are.
+fn widen_ahead(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.def(op).get::<Weighted>().is_none());
+    require!(rw.operands(op).iter().any(|&operand| stored(rw, operand).is_some()));
+    require!(matches!(check(rw, op), Err(Misfit::Form(_) | Misfit::Axes(_))));
+    let mut state = root_state(rw);
+    for operand in &mut state.operands {
+        if let Some(narrow) = stored(rw, *operand).cloned() {
+            *operand = rw.add_known(&Term::from(narrow).convert(DType::F32)?)?;
+        }
+    }
+    rw.replace_with_state(state)
+}
