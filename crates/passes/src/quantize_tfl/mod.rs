@@ -2,6 +2,7 @@
 //! that make a float graph fit for them.
 
 mod attention;
+mod composites;
 mod declared;
 mod exempt;
 mod expansions;
@@ -221,6 +222,7 @@ impl Target for LiteRt {
     }
 
     fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostics> {
+        composites::inline(ir, layers);
         let rules = [attention::RULES, normalization::RULES, features::RULES, expansions::RULES];
         rewrite(ir, layers, &[weights::RULES, &rules.concat()].concat())
     }

@@ -23,7 +23,7 @@ use accumulator::Accumulator;
 use micro::MicroKernel;
 pub use releases::{Month, Release, Version};
 use usage::When;
-pub use usage::{Scales, StoredWeights, Usage, oldest_release};
+pub use usage::{Scales, StoredWeights, Usage};
 
 /// One row of the table.
 #[derive(Clone, Copy, Debug)]

@@ -203,8 +203,3 @@ impl<'a> Usage<'a> {
     }
 }
 
-/// The oldest release that runs every op rightly, which may be later than their versions say.
-pub fn oldest_release(ir: &Ir) -> Option<Release> {
-    let usages = ir.walk(ir.root()).into_iter().filter_map(|op| Usage::of(ir, op));
-    usages.map(|usage| usage.oldest_release()).max()
-}

@@ -7,6 +7,7 @@ pub(crate) mod in_force;
 pub mod micro;
 mod release;
 mod static_shapes;
+mod unpack;
 
 use std::fmt;
 use std::str::FromStr;
@@ -56,6 +57,7 @@ impl Target {
     /// be rewritten stays, for [`misfits`](Self::misfits) to report. From here until
     /// [`finish`](Self::finish), later targets and the quantizer keep to this one's kernels too.
     pub fn fit(self, ir: &mut Ir) -> PassResult {
+        unpack::run(ir, self);
         if self != Self::Gpu {
             in_force::add(ir, self);
         }

@@ -26,6 +26,7 @@ pub(super) const ROWS: &[Kernel] = &[
     Kernel::new("random_uniform", v(2, 8)).takes(&[I32]),
     Kernel::new("random_standard_normal", v(2, 8)).takes(&[I32]),
     Kernel::new("multinomial", v(2, 8)),
+    any("stablehlo_composite", v(2, 17)),
     any("custom", v(1, 5)),
 ];
 
@@ -85,7 +86,6 @@ pub(super) const UNINTERPRETED: &[Kernel] = &[
     any("stablehlo_gather", v(2, 16)),
     any("stablehlo_transpose", v(2, 16)),
     any("stablehlo_rng_bit_generator", v(2, 15)),
-    any("stablehlo_composite", v(2, 17)),
     any("stablehlo_shift_left", v(2, 17)),
     any("stablehlo_cbrt", v(2, 17)),
     any("stablehlo_case", v(2, 17)),
