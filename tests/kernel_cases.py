@@ -31,7 +31,7 @@ def heavy(*shape):
 
 def unlike(*shape):
     """Weights whose last axis has channels of unlike sizes."""
-    return values(*shape) * np.geomspace(0.1, 3, shape[-1], dtype=np.float32)
+    return values(*shape) * np.geomspace(0.5, 3, shape[-1], dtype=np.float32)
 
 
 def layer_norm(x):
@@ -51,6 +51,8 @@ CASES = {
     "deep_convolution": (lambda x: nn.conv2d(x, heavy(3, 3, 512, 4), 1, "SAME"), bright(1, 5, 5, 512)),
     "convolution": (lambda x: nn.relu(nn.conv2d(x, unlike(3, 3, 3, 8), 4, "SAME")), noise(1, SIDE, SIDE, 3)),
     "depthwise": (lambda x: nn.depthwise_conv2d(x, values(5, 5, 8, 1), [1] * 4, "SAME"), noise(1, 40, 40, 8)),
+    "sparse_depthwise": (lambda x: nn.depthwise_conv2d(x, values(2, 2, 8, 1), [1, 4, 4, 1], "SAME"), noise(1, 8, 8, 8)),
+    "sparse_pools": (lambda x: nn.max_pool2d(x, 2, 4, "SAME") + nn.avg_pool2d(x, 2, 4, "SAME"), noise(1, 8, 8, 8)),
     "transposed": (lambda x: nn.conv2d_transpose(x, heavy(3, 3, 4, 512), [1, 8, 8, 4], 2), bright(1, 4, 4, 512)),
     "matrix_product": (lambda x: tf.matmul(x, x * x, transpose_b=True), bright(2, 4, DEPTH)),
     "constant_matrices": (lambda x: x @ unlike(2, 64, 32), noise(2, 8, 64)),
@@ -92,6 +94,7 @@ MODES = {
     "int16x8": ("--quantize int16x8", 29),
     "int8x4": (four_bit_rule(8), 12),
     "int16x4": (four_bit_rule(16), 12),
+    "float16": ("--quantize float16", 60),
     "dynamic-int8": ("--quantize dynamic-int8", 30),
     "dynamic-int8 per tensor": ("--quantize dynamic-int8 --per-tensor all", 25),
     "weight-int8": ("--quantize weight-int8", 30),

@@ -8,8 +8,8 @@ It writes the outputs to `out.npz`, and answers with a line that is empty or nam
 import importlib
 import os
 import sys
-import types
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -19,7 +19,8 @@ def on_micro(runtime, path, inputs, arena_size):
     for at, value in enumerate(inputs):
         interpreter.set_input(value, at)
     interpreter.invoke()
-    count = len(runtime.convert_bytearray_to_object(Path(path).read_bytes()).subgraphs[0].outputs)
+    schema = importlib.import_module("tflite_micro.tensorflow.lite.python.schema_py_generated")
+    count = schema.Model.GetRootAs(Path(path).read_bytes()).Subgraphs(0).OutputsLength()
     return [interpreter.get_output(at) for at in range(count)]
 
 
@@ -40,8 +41,8 @@ def main():
     # Kernels print too.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    # An old TFLite Micro imports this to open files, which we do not ask it to.
-    sys.modules["tensorflow.python.platform"] = types.SimpleNamespace(gfile=None)
+    # An old TFLite Micro imports these for helpers that we do not call.
+    sys.modules.update({f"tensorflow.python.{name}": mock.Mock() for name in ("platform", "util")})
     runtime = importlib.import_module(sys.argv[1])
     run = on_micro if "micro" in sys.argv[1] else on_lite
     for line in sys.stdin:

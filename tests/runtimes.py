@@ -18,7 +18,6 @@ PACKAGES = {
     "litert@2.19": "ai-edge-litert==1.2.0",
     "litert@2.20": "ai-edge-litert==1.4.0",
     "litert@2.21": "ai-edge-litert==2.4.1",
-    "micro@2023-11": "tflite-micro==0.dev20231010131554",
     "micro": "tflite-micro==0.dev20240502151121",
     "micro@2025-04": "tflite-micro==0.dev20250421190845",
     "micro@2026-10": "tflite-micro==0.dev20261023182759",

@@ -29,7 +29,7 @@ def outcomes(case, mode, runtimes):
     def on(target, converted, how):
         for number, runtime in enumerate(runtimes[target]):
             try:
-                outcome = case.decibels(runtime.run(converted.path, case.inputs))
+                outcome = round(float(case.decibels(runtime.run(converted.path, case.inputs))), 1)
             except FailedError as error:
                 outcome = str(error).strip()
             yield f"{how} {target}{' with XNNPACK' * number}", outcome
@@ -45,8 +45,9 @@ def outcomes(case, mode, runtimes):
             assert "does not fit the target" in str(refusal)
 
 
-def failures(found, least):
-    return {where: outcome for where, outcome in found.items() if isinstance(outcome, str) or not outcome >= least}
+def check(found, least):
+    failed = [where for where, outcome in found.items() if isinstance(outcome, str) or not outcome >= least]
+    assert not failed, f"under {least:.0f} dB: " + "; ".join(f"{where}: {found[where]}" for where in failed)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def failures(found, least):
     [(name, mode) for name in CASES for mode in MODES if mode in INTEGER_MODES or name in WITH_WEIGHTS],
 )
 def test_at_a_realistic_size(name, mode, tmp_path, runtimes):
-    assert not failures(dict(outcomes(Case.named(tmp_path, name), mode, runtimes)), MODES[mode][1])
+    check(dict(outcomes(Case.named(tmp_path, name), mode, runtimes)), MODES[mode][1])
 
 
 @pytest.mark.parametrize("mode", INTEGER_MODES)
@@ -63,4 +64,4 @@ def test_each_op_is_as_good_everywhere_as_on_the_newest(name, mode, tmp_path, ru
     function, shapes = op_cases.CASES[name]
     case = Case(tmp_path, function, *(values(4, *shape, seed=at) for at, shape in enumerate(shapes)))
     found = dict(outcomes(case, mode, runtimes))
-    assert not failures(found, min(MODES[mode][1], found[f"claimed {NEWEST}"] - 3))
+    check(found, min(MODES[mode][1], found[f"claimed {NEWEST}"] - 3))

@@ -49,10 +49,18 @@ def test_weights_have_four_bits_where_the_kernel_reads_them(name, mode, tmp_path
 def test_a_file_runs_on_the_release_that_it_claims(name, mode, tmp_path):
     case = Case.named(tmp_path, name)
     converted = case.quantized(mode, "--min-snr", "off")
-    minor = next(minor for minor in (14, 18, 19, 20) if (2, minor) >= claimed_runtime(converted))
+    minor = next(minor for minor in (14, 18, 19, 20, 21) if (2, minor) >= claimed_runtime(converted))
     assert minor == 14 or "int4" in mode
     with Runtime(f"litert@2.{minor}") as runtime:
         assert case.decibels(runtime.run(converted.path, case.inputs)) >= MODES[mode][1]
+
+
+@pytest.mark.parametrize("name", ["dense", "dense_without_bias", "deep_convolution"])
+def test_weights_of_one_sign_are_widened_and_others_are_not(name, tmp_path):
+    case = Case.named(tmp_path, name)
+    converted = case.quantized("dynamic-int8")
+    check(case, converted, "dynamic-int8")
+    assert ("DEQUANTIZE" in converted.ops) == (name != "dense")
 
 
 def test_a_mean_over_an_unknown_length_outgrows_its_samples(tmp_path):

@@ -11,9 +11,10 @@ import jax
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import tensorkiln
 from ai_edge_litert.interpreter import Interpreter
-from harness import ROOT, assert_close, call_by_position, run, values
+from harness import ROOT, assert_close, call_by_position, run, save, values
 from harness import tensorkiln as binary
 
 EXAMPLE = ROOT / "examples/tiny_convnet"
@@ -23,6 +24,15 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "python")}
 
 def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], env=ENVIRONMENT, capture_output=True, text=True)
+
+
+def test_a_ruined_model_is_written_only_on_request(tmp_path):
+    path = save(tmp_path, lambda x: x @ values(8, 4), [tf.TensorSpec([1, 8], name="x")])
+    (tmp_path / "ranges.json").write_text('{"format": 1, "tensors": [{"pattern": "x:0", "min": 0, "max": 0.001}]}')
+    options = {"quantize": "int8", "calibration": values(9, 8), "statistics": tmp_path / "ranges.json"}
+    with pytest.raises(tensorkiln.ConverterError, match='min_snr="off" writes the model anyway'):
+        tensorkiln.convert(path, **options)
+    assert tensorkiln.convert(path, min_snr="off", **options)
 
 
 def test_the_bytes_are_those_of_the_command(tmp_path):

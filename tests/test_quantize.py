@@ -136,7 +136,8 @@ def test_constant_and_zero_tensors_get_valid_scales(mode, tmp_path):
 
     path = save(tmp_path, function, [tf.TensorSpec([1, 4], name="x")])
     for samples in np.zeros((4, 1, 4), "f"), np.full((4, 1, 4), 3, "f"):
-        converted = quantize(path, mode, x=samples)
+        # Signals as faint as 1e-20 round to nothing.
+        converted = quantize(path, mode, "--min-snr", "off", x=samples)
         scales = [
             it.quantization.scale for graph in converted.model.subgraphs for it in graph.tensors if it.quantization
         ]

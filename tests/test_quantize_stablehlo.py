@@ -179,7 +179,9 @@ ERRATIC = {"hashed", "tan"}
 def test_each_op_between_two_layers(name, tmp_path):
     function, shape = test_jax.CASES[name]
     function, samples = between_layers(function), values(16, *shape)
-    quantized = Quantized(exported(tmp_path, function, shape), "int8", x=samples)
+    # On some samples, rounding moves an index.
+    anyway = ["--min-snr", "off"] if name in {*ERRATIC, "index_pairs"} else []
+    quantized = Quantized(exported(tmp_path, function, shape), "int8", *anyway, x=samples)
     found = quantized.least_decibels(samples[0], test_jax.results(function, samples[0]))
     assert found >= 20 or name in ERRATIC
 

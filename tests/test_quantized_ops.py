@@ -28,7 +28,7 @@ def case(name, folder):
 def test_op(name, tmp_path):
     path, samples, wanted = case(name, tmp_path)
     for mode in INTEGER_MODES:
-        converted = quantize(path, mode, **samples)
+        converted = quantize(path, mode, *["--min-snr", "off"] * (name in ERRATIC[mode]), **samples)
         found = least_decibels(converted, wanted, **samples)
         assert found >= LEAST_DECIBELS[mode] or name in ERRATIC[mode], mode
         if is_exact(converted):

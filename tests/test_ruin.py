@@ -91,6 +91,14 @@ def test_moved_channels_are_compared_in_their_places(tmp_path):
     assert said(converted) > 30
 
 
+def test_verifying_on_given_inputs_does_not_vouch_for_noise(tmp_path):
+    path, samples = save(tmp_path, two_layers, [X]), samples_of(1, 16)
+    np.savez(tmp_path / "far.npz", x=100 * samples[0])
+    with pytest.raises(RefusedError, match="dB on the given inputs"):
+        quantize(path, "int8", "--verify", tmp_path / "far.npz", x=samples)
+    quantize(path, "int8", "--verify", tmp_path / "far.npz", "--min-snr", "off", x=samples)
+
+
 def counted(x):
     return tf.while_loop(lambda t, _: t < 1, lambda t, y: (t + 0.002, tf.tanh(x + y / 2)), (0.0, x))[1]
 

@@ -10,7 +10,13 @@ from harness import BINARY, RefusedError, save, values
 from quantized import quantize, samples_of
 
 FLAGS = ["--c-array", "--op-resolver", "--report", "--save-recipe", "--save-statistics"]
-OTHERS = [b"int main(void) { return 0; }\n", b"<!doctype html>\n", b'[{"regex": "", "operation": "*", "algorithm_key": "no_quantize"}]', b'{"format": 1, "tensors": []}', b"\xff\x00"]
+OTHERS = [
+    b"int main(void) { return 0; }\n",
+    b"<!doctype html>\n",
+    b'[{"regex": "", "operation": "*", "algorithm_key": "no_quantize"}]',
+    b'{"format": 1, "tensors": []}',
+    b"\xff\x00",
+]
 
 
 @pytest.fixture

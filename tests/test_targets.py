@@ -58,6 +58,7 @@ SPECIAL = {
         lambda x, y: [tf.transpose(x * y, [5, 3, 1, 4, 2, 0])[::-1], tf.maximum(x, tf.sin(x))],
         [values(2, 2, 3, 1, 2, 1), values(1, 1, 3, 3, 2, 2)],
     ),
+    "sparse_windows": (lambda x: nn.conv2d(x, values(3, 3, 2, 4), 4, "SAME"), [values(1, 16, 8, 2)]),
     "many_parts": (lambda x: tf.concat([x * float(at) for at in range(2, 25)], 1), [values(2, 2)]),
     "wide_integers": (lambda x, at: [tf.transpose(x), tf.gather(x, at, axis=1)], [WIDE, np.int32([2, 0, 1, 1])]),
     "quotients": (lambda x, y: [x // y, x % y, tf.where(x > y, x, y)], [WIDE, np.int32([[3], [-2]])]),
@@ -176,7 +177,7 @@ def test_gelu_is_precise_on_targets_that_lack_it(mode, least, approximate, tmp_p
 @pytest.mark.parametrize("target", ["micro@2025", "micro@25-04", "micro@2025-13", "micro@2019-01"])
 def test_a_date_that_means_nothing_is_refused(target):
     done = subprocess.run([BINARY, "convert", "x", "-o", "y", "--target", target], capture_output=True, text=True)
-    assert done.returncode == 2 and re.search(r"micro@2025-04|from 2023-11 on", done.stderr)
+    assert done.returncode == 2 and re.search(r"micro@2025-04|from 2024-05 on", done.stderr)
 
 
 def test_branches_run_one_after_another(tmp_path, micro):

@@ -93,7 +93,7 @@ pub(crate) fn meet(
         .map(|(layer, scheme)| format!("{} to {scheme}", layer.name))
         .collect();
     quantized.notes.push(format!(
-        "{decibels} dB on the samples takes {} of {} layers raised",
+        "each output has at least {decibels} dB on the samples, with {} of {} layers raised",
         changed.len(),
         base.len()
     ));

@@ -58,7 +58,7 @@ impl Report {
         } else {
             format!("{:.1} dB", self.snr)
         };
-        format!("The worst output has {ratio} on {} samples.", self.samples)
+        format!("At worst, the outputs have {ratio} on {} samples.", self.samples)
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Sample {
 
 impl Sample {
     /// The most rounds that the loops of one call may run, so that one which never ends is an error.
-    pub const MAX_ROUNDS: u64 = 1_000_000;
+    pub const MAX_ROUNDS: u64 = 250_000;
 }
 
 /// Hears what is being done, how many of its steps are done, and how many there are. An error ends the work.

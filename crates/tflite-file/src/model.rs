@@ -296,8 +296,9 @@ impl<'a> Builder<'a> {
         mut details: OpDetails,
     ) -> Result<(), Diagnostic> {
         let ir = self.ir;
-        let (builtin, usage) =
-            Builtin::of(ir, op).zip(Usage::of(ir, op)).ok_or_else(|| ir.fault(op, "is not one of LiteRT's ops"))?;
+        let (builtin, usage) = Builtin::of(ir, op)
+            .zip(Usage::of(ir, op))
+            .ok_or_else(|| ir.fault(op, "is not one of LiteRT's ops"))?;
         let (subgraphs, passed) = self.regions(op)?;
         for value in passed.iter().filter(|_| ir.is::<While>(op)) {
             let name = self.names.fresh("unchanged");

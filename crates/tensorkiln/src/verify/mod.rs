@@ -9,8 +9,8 @@ mod program;
 mod random;
 mod reference;
 mod report;
-mod source;
 mod runtime;
+mod source;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -19,21 +19,22 @@ use std::time::Instant;
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Diagnostic, Ir, OpId};
-use tensorkiln_quantize::Quantizer;
+use tensorkiln_quantize::{Quantizer, RUINED_BELOW};
 
 use crate::{Error, Format, Options, Source, registry};
 pub use child::ChildRuntime;
 use compare::Agreement;
 use program::{Call, Program};
 use reference::{QUANTIZED_TOLERANCE, Reference, Symptom};
-pub(crate) use source::Original;
 pub use report::{Culprit, Finding, Mismatch, OutputNoise, RuntimeCheck, Verified};
 use runtime::Rehearsal;
 pub use runtime::{Invocation, Runtime, RuntimeError, Trial};
+pub(crate) use source::Original;
 
 /// The most calibration samples of a signature on which the noise is measured.
 const MAX_SAMPLES: usize = 8;
 const ADVICE: &str = "pass inputs that suit it as --verify FILE.npz";
+const GIVEN: &str = "the given inputs";
 const RANDOM: &str = "random inputs";
 
 /// The inputs on which a conversion is checked.
@@ -106,7 +107,7 @@ impl<'a> Conversion<'a> {
         let given = self.given_inputs(&source)?;
         let (kind, max_rounds) = match given.iter().flatten().count() {
             0 => (RANDOM, random::MAX_ROUNDS),
-            count if count == given.len() => ("the given inputs", u64::MAX),
+            count if count == given.len() => (GIVEN, u64::MAX),
             _ => ("given and random inputs", u64::MAX),
         };
         let calls = self.calls(&source, &strict, given)?;
@@ -288,6 +289,19 @@ impl<'a> Conversion<'a> {
         let found = run(&program).map_err(failed)?;
         let time = start.elapsed();
         verified.quantized = noise::of_outputs(&float, &calls, [&exact, &found]);
+        // Random inputs prove nothing about a model that was quantized for others.
+        let least =
+            self.options.quantization.min_snr.map_or(RUINED_BELOW, |goal| goal.min(RUINED_BELOW));
+        let is_ruined = |noise: &&OutputNoise| noise.snr.is_some_and(|snr| snr < least);
+        if let Some(noise) =
+            verified.quantized.iter().find(is_ruined).filter(|_| verified.inputs == GIVEN)
+        {
+            let symptom =
+                format!("output {}: {noise} on {GIVEN}", noise.label(float.signatures.len() > 1));
+            let cause = "quantization. Choose a wider mode, or calibrate on inputs like these; \
+                --min-snr off writes the model anyway";
+            return Err(self.mismatch(&symptom, None, cause));
+        }
         Ok(Rehearsal { program, calls, time, quantized: Some([exact, found]) })
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::{Bytes, Tensor};
+use tensorkiln_quantize::RUINED_BELOW;
 use tensorkiln_tfl as tfl;
 
 use super::program::{Call, Program, Results};
@@ -16,8 +17,6 @@ use super::report::{Finding, OutputNoise, RuntimeCheck};
 use super::{Conversion, noise};
 use crate::{Arrays, Error, TensorSummary};
 
-/// A quantized output with a lower signal-to-noise ratio, in decibels, is ruined.
-const RUINED: f64 = 10.0;
 /// How many decibels other rounding may cost an output that is poor on the interpreter too.
 const MARGIN: f64 = 6.0;
 
@@ -145,7 +144,7 @@ impl Rehearsal {
 /// Kernels round in their own ways, so near ties of an integer output, such as an argmax, may flip.
 fn is_ruined(interpreted: &OutputNoise, found: &OutputNoise) -> bool {
     if let Some((interpreted, found)) = interpreted.snr.zip(found.snr) {
-        return found < RUINED.min(interpreted - MARGIN);
+        return found < RUINED_BELOW.min(interpreted - MARGIN);
     }
     let count = found.count as f64;
     let changed = |noise: &OutputNoise| ((1.0 - noise.equal) * count).round();

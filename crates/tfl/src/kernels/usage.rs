@@ -202,4 +202,3 @@ impl<'a> Usage<'a> {
         self.ir.ty(value?).stored().dtype()
     }
 }
-

@@ -9,8 +9,9 @@ use tensorkiln_ir::{Attr, Ir, OpId, Traits, Type, Value, require, rules};
 
 use super::in_force;
 use crate::{
-    Activation, ArgMax, ArgMin, Cast, Conv2d, Dequantize, FullyConnected, Gather, GatherNd, Gelu,
-    Padding, PseudoQconst, Quantize, Reshape, TARGET, Weighted, WeightsFormat, build,
+    Activation, ArgMax, ArgMin, Cast, Conv2d, DepthwiseConv2d, Dequantize, FullyConnected, Gather,
+    GatherNd, Gelu, Padding, PseudoQconst, Quantize, Reshape, TARGET, Weighted, WeightsFormat,
+    build,
 };
 
 /// When the ops are replaced.
@@ -29,6 +30,7 @@ pub(super) fn run(ir: &mut Ir, stage: Stage) -> PassResult {
     let common = rules![
         flatten_rows,
         convolve_rows,
+        drop_idle_padding,
         unfuse_activation,
         search_in_i32,
         skip_widening,
@@ -121,6 +123,19 @@ fn convolve_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
 fn quantized_constant(rw: &mut Rewriter, stored: Tensor, element: Type) -> Value {
     let qtype = Type::tensor(stored.shape(), element);
     rw.add_typed(PseudoQconst { qtype, value: Attr::Dense(stored.into()) }, qtype)
+}
+
+/// `VALID` windows that give as many results are the same windows.
+fn drop_idle_padding(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!((rw.is::<Conv2d>(op) || rw.is::<DepthwiseConv2d>(op)) && is_lacking(rw));
+    require!(rw.attrs(op).get("padding") == Some(Padding::Same));
+    let mut state = rw.state(op);
+    state.attrs.set("padding", Padding::Valid);
+    let valid = rw.add_state(state);
+    let plane = |ty: Type| Shape::new(ty.shape()?.dims().ok()?.get(1..3)?.iter().copied()).sizes();
+    require!(plane(rw.infer_types(valid)?[0]) == Some(plane(rw.ty(rw.output())).matched()?));
+    require!(in_force::allow(rw, valid));
+    rw.replace(rw.result(valid))
 }
 
 /// Unlike its definition, this keeps the op's bias, and works on quantized tensors.

@@ -93,7 +93,6 @@ pub(super) const ROWS: &[Kernel] = &[
                 Test(|usage| !matches!(usage.stored(usage.result()), Some(F32 | I8 | I16 | I32 | U32))),
                 "this type of result",
             ),
-            until(Month(2024, 2), Test(|usage| usage.stored(usage.principal()) == Some(Bool)), "bool"),
         ])),
     Kernel::new("bitcast", v(2, 13)).takes(Bitcast::DTYPES),
 ];

@@ -1,8 +1,10 @@
 //! Products with weights, and the casts between floats and quantized integers.
 
+use tensorkiln_ir::tensor::{Dim, Tensor, Term};
+
 use super::prelude::*;
-use crate::DepthwiseConv2d;
 use crate::kernels::Scales;
+use crate::{DepthwiseConv2d, Padding};
 
 const FLOATS: When = Holds(&[F32]);
 const HYBRID: When = All(&[FLOATS, Weights(I8)]);
@@ -14,6 +16,13 @@ const NO_HYBRID: Fault<Month> =
     still(Test(|usage| usage.is(FLOATS) && usage.weights.is_some()), SMALL_WEIGHTS);
 const NO_INT16_BY_INT4: Fault<Month> = still(INT16_BY_INT4, "i16 with weights of 4 bits");
 const MISREADS_INT4: &str = "the kernel reads weights of 4 bits as if they had 8";
+
+const NEGATIVE_PADDING: Fault<Release> =
+    until(v(2, 21), Test(skips_the_edge), "XNNPACK gives zeros");
+const WRAPS_ROW_SUMS: Fault<Release> =
+    still(All(&[HYBRID, Test(has_great_row_sum)]), "on x86 the sum of a row of weights overflows");
+/// The kernel adds a row of weights up in 8 lanes of 16 bits. This many at full scale fill half of that.
+const MAX_ROW_SUM: usize = 1024;
 
 const fn layer(name: &'static str, since: Release) -> Kernel {
     Kernel::new(name, since).scaling(Scaling::Product).sums(Accumulator::Layer)
@@ -34,6 +43,9 @@ pub(super) const ROWS: &[Kernel] = &[
         .faults(&[
             until(v(2, 10), All(&[Stores(I8), Scaled(PerChannel)]), "it reads only one scale"),
             until(v(2, 20), All(&[Stores(I16), Scaled(PerChannel)]), "it reads only one scale"),
+            until(v(2, 20), All(&[INT8_BY_INT4, Scaled(PerChannel)]), "it takes only one scale"),
+            until(v(2, 21), Scaled(PerBlock), "XNNPACK gives wrong results"),
+            WRAPS_ROW_SUMS,
         ])
         .micro(Micro::new("FullyConnected", TO_16).lacks(&[
             NO_HYBRID,
@@ -49,7 +61,7 @@ pub(super) const ROWS: &[Kernel] = &[
             version(6, v(2, 9), Test(is_grouped)),
             version(7, v(2, 11), INT8_BY_INT4),
         ])
-        .faults(&[until(v(2, 20), INT16_BY_INT4, MISREADS_INT4)])
+        .faults(&[until(v(2, 20), INT16_BY_INT4, MISREADS_INT4), NEGATIVE_PADDING, WRAPS_ROW_SUMS])
         .micro(Micro::new("Conv2D", TO_16).lacks(&[NO_HYBRID, NO_INT16_BY_INT4])),
     layer("depthwise_conv_2d", v(1, 5)).int8(3, v(1, 14)).int16(5, v(2, 3))
         .versions(&[
@@ -58,7 +70,7 @@ pub(super) const ROWS: &[Kernel] = &[
             version(6, v(2, 3), All(&[HYBRID, Scaled(PerChannel)])),
             version(7, v(2, 11), INT8_BY_INT4),
         ])
-        .faults(&[still(INT16_BY_INT4, MISREADS_INT4)])
+        .faults(&[still(INT16_BY_INT4, MISREADS_INT4), NEGATIVE_PADDING])
         .micro(Micro::new("DepthwiseConv2D", TO_16).lacks(&[NO_HYBRID, NO_INT16_BY_INT4])),
     layer("transpose_conv", v(1, 9)).in_operand(2).int8(2, v(2, 2)).int16(2, v(2, 3))
         .versions(&[
@@ -120,6 +132,42 @@ pub(super) const ROWS: &[Kernel] = &[
 fn is_grouped(usage: &Usage<'_>) -> bool {
     let channels = |at| usage.last_size(usage.operand(at));
     channels(0).zip(channels(1)).is_some_and(|(input, filter)| input != filter)
+}
+
+/// Whether a `SAME` window that is shorter than its stride may end before the image does.
+fn skips_the_edge(usage: &Usage<'_>) -> bool {
+    let attrs = usage.ir.attrs(usage.op);
+    let size = |operand, axis: usize| usage.dims(usage.operand(operand))?.get(axis)?.get();
+    let skips = |(axis, stride, dilation): (usize, &str, &str)| {
+        let number =
+            |name| usize::try_from(attrs.get::<i32>(name)?).ok().filter(|&number| number > 0);
+        let stride = number(stride)?;
+        let reach = size(1, axis)?.checked_sub(1)?.checked_mul(number(dilation)?)? + 1;
+        let last_stretch = size(0, axis).map_or(stride, |size| size.saturating_sub(1) % stride + 1);
+        Some(reach < last_stretch)
+    };
+    let axes = [(1, "stride_h", "dilation_h_factor"), (2, "stride_w", "dilation_w_factor")];
+    attrs.get("padding") == Some(Padding::Same)
+        && [size(1, 1), size(1, 2)] != [Some(1); 2]
+        && axes.into_iter().any(|axis| skips(axis) == Some(true))
+}
+
+fn has_great_row_sum(usage: &Usage<'_>) -> bool {
+    let greatest_share = || {
+        let weights = usage.ir.constant(usage.operand(1)?)?;
+        let &rows = weights.sizes().first()?;
+        (weights.len() > 2 * MAX_ROW_SUM * rows).then_some(())?;
+        let matrix = Term::from(weights.clone()).reshape(&[Dim::new(rows), Dim::UNKNOWN]).ok()?;
+        let share = |row: &[f32]| {
+            let peak = row.iter().fold(f32::MIN_POSITIVE, |peak, weight| peak.max(weight.abs()));
+            row.iter().sum::<f32>().abs() / peak
+        };
+        let of_slab = |slab: Tensor| {
+            slab.to_vec().chunks(weights.len() / rows).map(share).fold(0.0, f32::max)
+        };
+        matrix.tensor().ok()?.slabs().iter().map(of_slab).reduce(f32::max)
+    };
+    greatest_share() > Some(MAX_ROW_SUM as f32)
 }
 
 fn is_dilated(usage: &Usage<'_>) -> bool {

@@ -12,15 +12,14 @@ use crate::kernels::{Month, Usage};
 pub use arena::Arena;
 pub(super) use order::for_least_memory;
 
-/// What plain `micro` stands for. Boards ship copies of TFLite Micro that lag by years.
+/// What plain `micro` stands for. Boards ship copies of TFLite Micro that lag by years, and the table
+/// knows no earlier one.
 pub(super) const DEFAULT: Month = Month(2024, 5);
-/// The table knows no earlier source.
-const OLDEST: Month = Month(2023, 11);
 
 pub(super) fn parse(text: &str) -> Result<Month, String> {
     let date = Month::parse(text).ok_or("a date has a year and a month, as in micro@2025-04")?;
-    if date < OLDEST {
-        return Err(format!("the kernels of TFLite Micro are known from {OLDEST} on"));
+    if date < DEFAULT {
+        return Err(format!("the kernels of TFLite Micro are known from {DEFAULT} on"));
     }
     Ok(date)
 }
