@@ -19,7 +19,7 @@ def on_micro(runtime, path, inputs, arena_size):
     for at, value in enumerate(inputs):
         interpreter.set_input(value, at)
     interpreter.invoke()
-    schema = importlib.import_module("tflite_micro.tensorflow.lite.python.schema_py_generated")
+    schema = importlib.import_module("ai_edge_litert.schema_py_generated")
     count = schema.Model.GetRootAs(Path(path).read_bytes()).Subgraphs(0).OutputsLength()
     return [interpreter.get_output(at) for at in range(count)]
 

@@ -61,8 +61,18 @@ pub(super) const ROWS: &[Kernel] = &[
     Kernel::new("resize_nearest_neighbor", Release(1, 13, 1)).takes(&[F32, U8])
         .int8(2, v(1, 14)).int16(4, v(2, 4)).scaling(Scaling::Selects)
         .versions(&[version(3, v(2, 3), Sets("half_pixel_centers")), version(3, v(2, 3), Sets("align_corners"))])
-        .micro(Micro::new("ResizeNearestNeighbor", TO_16).constants(&[1])),
+        .micro(Micro::new("ResizeNearestNeighbor", TO_16).constants(&[1]).lacks(&[
+            still(All(&[Sets("half_pixel_centers"), Test(has_broken_ratio)]), "half-pixel centers at these sizes"),
+        ])),
 ];
+
+/// When each pixel is repeated a whole number of times, it does not matter where its center lies.
+fn has_broken_ratio(usage: &Usage<'_>) -> bool {
+    let size = |value, axis: usize| usage.dims(value)?.get(axis)?.get();
+    let is_whole =
+        |axis| Some(size(usage.result(), axis)?.is_multiple_of(size(usage.principal(), axis)?));
+    [1, 2].into_iter().any(|axis| is_whole(axis) != Some(true))
+}
 
 /// The integer kernel rounds the ratio of the sizes to 10 bits, so its positions drift along each axis.
 fn drifts(usage: &Usage<'_>) -> bool {
