@@ -46,10 +46,32 @@ pub(crate) fn constant(encoded: &Bytes) -> Result<Attr, String> {
     let sizes = shape.sizes().ok_or("its shape is not static")?;
     let tensor = if proto.tensor_content.is_empty() {
         listed(&proto, dtype).and_then(|head| repeat_last(head, &sizes))
+    } else if dtype == DType::String {
+        let count = shape.element_count().unwrap_or(usize::MAX);
+        let packed = PackedStrings::read(proto.tensor_content, count, 0);
+        Tensor::from_strings(&sizes, packed.ok_or("its strings do not have their lengths")?.strings)
     } else {
         Tensor::from_bytes(dtype, &sizes, proto.tensor_content)
     };
     Ok(Attr::Dense(tensor.map_err(|error| error.to_string())?.into()))
+}
+
+/// Strings as TensorFlow packs them: each length as a varint, perhaps a checksum, and the contents.
+pub(crate) struct PackedStrings {
+    pub(crate) checksum: Bytes,
+    pub(crate) strings: Vec<Bytes>,
+}
+
+impl PackedStrings {
+    /// `None` unless `bytes` are exactly `count` strings.
+    pub(crate) fn read(mut bytes: Bytes, count: usize, checksum_size: usize) -> Option<Self> {
+        let lengths = (0..count).map(|_| prost::decode_length_delimiter(&mut bytes).ok());
+        let lengths: Vec<usize> = lengths.collect::<Option<_>>()?;
+        let mut take = |length: usize| (length <= bytes.len()).then(|| bytes.split_to(length));
+        let checksum = take(checksum_size)?;
+        let strings = lengths.into_iter().map(take).collect::<Option<_>>()?;
+        bytes.is_empty().then_some(Self { checksum, strings })
+    }
 }
 
 /// The elements that the typed fields list, as a vector. An empty list stands for one zero.

@@ -15,7 +15,7 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 use crate::error::map;
 use crate::error::{Error, Fault};
 use crate::proto::{BundleEntryProto, BundleHeaderProto};
-use crate::tensors::{element_type, shape};
+use crate::tensors::{PackedStrings, element_type, shape};
 
 pub(crate) struct Checkpoint {
     prefix: PathBuf,
@@ -68,12 +68,12 @@ impl Checkpoint {
     }
 
     /// The part of the tensor `key` that `slice` describes, or all of it if `slice` is empty.
-    /// `None` for a tensor that does not hold numbers.
+    /// `None` for a tensor that holds neither numbers nor strings, or strings in several parts.
     pub(crate) fn read(&mut self, key: &[u8], slice: &[u8]) -> Result<Option<Tensor>, Error> {
         let name = String::from_utf8_lossy(key).into_owned();
         let entry = self.entry(key, &name)?;
-        let Some(dtype) = element_type(entry.dtype).dtype().filter(|&dtype| dtype != DType::String)
-        else {
+        let is_readable = |&dtype: &DType| dtype != DType::String || entry.slices.is_empty();
+        let Some(dtype) = element_type(entry.dtype).dtype().filter(is_readable) else {
             return Ok(None);
         };
         let wanted = slices::parse(slice)
@@ -152,10 +152,21 @@ impl Checkpoint {
             || Fault::corrupt(format!("it ends before the variable {name:?} does")).in_file(&path);
         let bytes =
             table::range(shard, entry.offset as u64, entry.size as u64).ok_or_else(cut_short)?;
-        let sizes = shape(&entry.shape).sizes();
-        let tensor = sizes.and_then(|sizes| Tensor::from_bytes(dtype, &sizes, bytes).ok());
-        let tensor = tensor
-            .ok_or_else(|| self.corrupt(format!("the size of {name:?} does not fit its shape")))?;
+        let misfit = || self.corrupt(format!("the size of {name:?} does not fit its shape"));
+        let shape = shape(&entry.shape);
+        let (sizes, count) = shape.sizes().zip(shape.element_count()).ok_or_else(misfit)?;
+        if dtype == DType::String {
+            let PackedStrings { checksum, strings } =
+                PackedStrings::read(bytes, count, size_of::<u32>()).ok_or_else(misfit)?;
+            // The checksum covers the lengths as words, and not as they are stored.
+            let lengths = strings.iter().flat_map(|string| (string.len() as u32).to_le_bytes());
+            let parts = [lengths.collect(), checksum].into_iter().chain(strings.iter().cloned());
+            if !has_checksum(parts, entry.crc32c) {
+                return Err(Fault::Checksum(format!("the variable {name:?}")).in_file(&path));
+            }
+            return Tensor::from_strings(&sizes, strings).map_err(|_| misfit());
+        }
+        let tensor = Tensor::from_bytes(dtype, &sizes, bytes).map_err(|_| misfit())?;
         let (name, shard, checksum) = (name.to_owned(), entry.shard_id, entry.crc32c);
         self.unchecked.push(Stored { name, shard, tensor: tensor.clone(), checksum });
         Ok(tensor)
