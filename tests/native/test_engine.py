@@ -46,6 +46,12 @@ def test_element_types(dtype, tmp_path):
     check(tmp_path, function, [values(5, 19, dtype=dtype), values(19, dtype=dtype, seed=1)])
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.int64])
+def test_floor_division_at_the_limits(dtype, tmp_path):
+    limits = np.iinfo(dtype)
+    check(tmp_path, lambda x: [x // -7, x // 7, x % -7, x % 7], [dtype([limits.max, limits.min, 15, -15])])
+
+
 def test_branches_in_a_loop(tmp_path):
     def function(x, count):
         def step(at, x):

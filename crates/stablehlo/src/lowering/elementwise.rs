@@ -25,10 +25,6 @@ pub(super) fn apply(l: &mut Lowering, Step { primitive, operands, result, .. }: 
             return l
                 .write(&rest.equals(0.0)?.select(&rest, &opposes.select(&rest.add(y)?, &rest)?)?);
         }
-        Primitive::Binary(Binary::FloorDiv) if result.dtype().is_integer() => {
-            let (x, y) = (&operands[0], &operands[1]);
-            return l.write(&x.sub(&x.binary(Binary::FloorMod, y)?)?.div(y)?);
-        }
         Primitive::Binary(function) => applying(Pointwise::Binary(function)).matched()?,
         Primitive::Unary(function) => applying(Pointwise::Unary(function)).matched()?,
         Primitive::Select(_) => Select::def(),

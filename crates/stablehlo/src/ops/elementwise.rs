@@ -145,7 +145,11 @@ formulas! {
     /// The imaginary part.
     Imag "imag": INEXACT = |m, operand| operand.parts()?[1].clone();
     /// Whether a float is neither infinite nor NaN.
-    IsFinite "is_finite": FLOATS = |m, x| x.sub(x)?.equals(0.0)?;
+    IsFinite "is_finite": FLOATS = |m, x| {
+        // Some narrow formats have no infinity to compare with.
+        let wide = if x.dtype().bits() < 16 { x.convert(DType::F32)? } else { x.clone() };
+        wide.unary(Unary::Abs)?.is_below(f64::INFINITY)?
+    };
     /// Shifts right, filling with the top bit.
     ShiftRightArithmetic "shift_right_arithmetic": INTEGERS = |m, lhs, rhs| shift_right(lhs, rhs, true)?;
     /// Shifts right, filling with zeros.

@@ -34,6 +34,16 @@ impl Term {
         }
     }
 
+    /// These integers as `i32`. One that does not fit stays beyond every axis, and does not wrap.
+    pub fn to_narrow_index(&self) -> Result<Term> {
+        let index = self.to_index()?;
+        if index.dtype() == DType::I32 {
+            return Ok(index);
+        }
+        let limit = f64::from(i32::MAX);
+        index.clamp(-limit, limit)?.convert(DType::I32)
+    }
+
     /// These starts, moved so that a window of `length` lies within an axis of `size`.
     pub fn fitted(&self, length: Dim, size: Dim) -> Result<Term> {
         let last = Term::of_size(self.dtype(), size).sub(&Term::of_size(self.dtype(), length))?;

@@ -8,6 +8,7 @@ mod complex;
 mod diagonal;
 mod einsum;
 mod folding;
+mod histogram;
 mod image;
 mod indexing;
 mod places;

@@ -16,6 +16,8 @@ pub(super) fn unary(function: Unary, x: &Term) -> Option<Result<Term>> {
 pub(super) fn binary(function: Binary, x: &Term, y: &Term) -> Option<Result<Term>> {
     let formula: fn(&Term, &Term) -> Result<Term> = match function {
         Binary::Rem => |x, y| x.sub(&x.div(y)?.mul(y)?),
+        Binary::FloorDiv if x.dtype().is_unsigned() => Term::div,
+        Binary::FloorDiv => floor_quotient,
         Binary::And if x.dtype().is_signed() => and,
         Binary::Or if x.dtype().is_signed() => |x, y| x.xor(y)?.add(&x.and(y)?),
         Binary::ShiftLeft => |x, y| x.mul(&by_distance(y, 0, |distance| 1 << distance)?),
@@ -26,6 +28,15 @@ pub(super) fn binary(function: Binary, x: &Term, y: &Term) -> Option<Result<Term
         _ => return None,
     };
     Some(formula(x, y))
+}
+
+/// Division rounds towards zero, which is one too high if the rest and the divisor differ in sign.
+fn floor_quotient(x: &Term, y: &Term) -> Result<Term> {
+    let quotient = x.div(y)?;
+    let rest = x.sub(&quotient.mul(y)?)?;
+    let is_high = (rest.is_below(0.0)?.and(&y.is_above(0.0)?)?)
+        .or(&rest.is_above(0.0)?.and(&y.is_below(0.0)?)?)?;
+    quotient.sub(&is_high.convert(x.dtype())?)
 }
 
 /// `a + b - (a ^ b)` is twice `a & b`, which loses the top bit. So it is applied to halves, and the

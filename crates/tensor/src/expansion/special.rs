@@ -1,7 +1,7 @@
 //! The error, gamma, zeta and Bessel functions. Every coefficient follows from a series, so one
 //! formula serves `f32` and `f64` with a different number of terms.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, PI, TAU};
+use std::f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2, TAU};
 
 use crate::Unary::{self, *};
 use crate::{Binary, Comparison, Result, Term, ensure};
@@ -72,22 +72,29 @@ fn erfc_of_large(x: &Term) -> Result<Term> {
     x.is_below(PI / step)?.select(&integral.sub(&residue)?, &integral)
 }
 
-/// Winitzki's estimate, which has three digits, and then Halley's method, which triples them.
 pub(crate) fn erf_inv(y: &Term) -> Result<Term> {
-    const SHAPE: f64 = 0.147;
     let size = y.unary(Abs)?;
-    let log = size.unary(Neg)?.unary(Log1p)?.add(&size.unary(Log1p)?)?;
+    let x = positive_erf_inv(&size, &size.taken_from(1.0)?)?;
+    size.equals(1.0)?.select(&y.literal(f64::INFINITY), &x)?.mul(&y.unary(Sign)?)
+}
+
+/// The `x ≥ 0` with this `erf` and this `erfc`, of which the smaller has the digits. Winitzki's
+/// estimate has three digits, and Halley's method triples them.
+fn positive_erf_inv(erf: &Term, erfc: &Term) -> Result<Term> {
+    const SHAPE: f64 = 0.147;
+    let log = erfc.mul(&erf.offset(1.0)?)?.unary(Log)?;
     let middle = log.scale(0.5)?.offset(2.0 / (PI * SHAPE))?;
     let root = middle.square()?.sub(&log.scale(1.0 / SHAPE)?)?.unary(Sqrt)?;
     let estimate = root.sub(&middle)?.unary(Abs)?.unary(Sqrt)?;
-    let mut x = size.is_below(0.1)?.select(&size.scale(1.0 / FRAC_2_SQRT_PI)?, &estimate)?;
-    for _ in 0..by_precision(y, 1, 3) {
-        let (near, far) = (x.unary(Erf)?.sub(&size)?, size.taken_from(1.0)?.sub(&x.unary(Erfc)?)?);
-        let error = size.is_below(0.5)?.select(&near, &far)?;
+    let mut x = erf.is_below(0.1)?.select(&erf.scale(1.0 / FRAC_2_SQRT_PI)?, &estimate)?;
+    for _ in 0..by_precision(erf, 1, 3) {
+        let near = x.unary(Erf)?.sub(erf)?;
+        let far = erfc.sub(&x.unary(Erfc)?)?;
+        let error = erf.is_below(0.5)?.select(&near, &far)?;
         let step = error.mul(&x.square()?.unary(Exp)?)?.scale(1.0 / FRAC_2_SQRT_PI)?;
         x = x.sub(&step.div(&step.mul(&x)?.offset(1.0)?)?)?.computed();
     }
-    size.equals(1.0)?.select(&y.literal(f64::INFINITY), &x)?.mul(&y.unary(Sign)?)
+    Ok(x)
 }
 
 /// What the gamma functions share: a reflection to `z ≥ ½`, and a shift to where Stirling holds.
@@ -159,6 +166,17 @@ fn scaled_bessel(size: &Term, order: u8) -> Result<Term> {
 }
 
 impl Term {
+    /// The quantiles of the standard normal distribution at these probabilities.
+    pub fn normal_quantile(&self) -> Result<Term> {
+        ensure!(self.dtype().is_float(), "a quantile is not defined on {}", self.dtype());
+        let twice = self.at_least_f32()?.scale(2.0)?;
+        let is_low = twice.is_below(1.0)?;
+        let tails = is_low.select(&twice, &twice.taken_from(2.0)?)?;
+        let size = positive_erf_inv(&tails.taken_from(1.0)?, &tails)?.scale(SQRT_2)?;
+        let size = tails.equals(0.0)?.select(&size.literal(f64::INFINITY), &size)?;
+        is_low.select(&size.unary(Neg)?, &size)?.convert(self.dtype())
+    }
+
     /// The modified Bessel function of the first kind and order 0, times `exp(-|x|)`.
     pub fn bessel_i0e(&self) -> Result<Term> {
         ensure!(self.dtype().is_float(), "a Bessel function is not defined on {}", self.dtype());

@@ -87,7 +87,11 @@ pub(super) fn replace_rows(x: &Term, rows: &Term, updates: &Term) -> Result<Term
         &numbers,
         Some(Binary::Max),
     )?;
-    let replaced = updates.gather(&last.max(&last.integer(0))?, 0, 0)?;
+    // The rows that keep their contents read an update too, so there must be one.
+    let mut spare = vec![[0, 0]; x.rank()?];
+    spare[0][1] = usize::from(updates.dim(0)?.get().is_none_or(|count| count == 0));
+    let replaced =
+        updates.pad(&spare, &updates.literal(0.0))?.gather(&last.max(&last.integer(0))?, 0, 0)?;
     last.is_below(0.0)?.spread(&[0], x.rank()?)?.select(x, &replaced)
 }
 

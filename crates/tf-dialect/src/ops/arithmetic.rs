@@ -81,7 +81,7 @@ macro_rules! comparisons {
 
 comparisons!(Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual);
 
-/// `(x - y)²`.
+/// `|x - y|²`.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.SquaredDifference", pure, commutative, implements(Semantics))]
 pub struct SquaredDifference {
@@ -93,7 +93,8 @@ pub struct SquaredDifference {
 
 impl Semantics for SquaredDifference {
     fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(m[self.x].sub(&m[self.y])?.square()?.into())
+        let difference = m[self.x].sub(&m[self.y])?;
+        Ok(difference.mul(&difference.conjugate()?)?.into())
     }
 }
 

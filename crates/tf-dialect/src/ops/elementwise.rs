@@ -33,7 +33,7 @@ formulas! { OPS, "tf.", m;
     /// `1 / x`.
     Inv(x) = x.literal(1.0).div(x);
     /// The quantile of the standard normal distribution.
-    Ndtri(x) = x.scale(2.0)?.offset(-1.0)?.unary(Unary::ErfInv)?.scale(std::f64::consts::SQRT_2);
+    Ndtri(x) = x.normal_quantile();
     /// Which elements are NaN.
     #[op(with = FLAGS)]
     IsNan(x) = x.is_nan();

@@ -11,7 +11,7 @@ const INDICES: Output = Output::named("indices").of(Element::AttrOr("index_type"
 
 fn is_in_top(predictions: &Term, targets: &Term, k: &Term) -> Result<Term> {
     let classes = predictions.dims_array::<2>()?[1];
-    let targets = targets.convert(DType::I32)?;
+    let targets = targets.to_narrow_index()?;
     let inside = targets.fitted(Dim::ONE, classes)?;
     let own = predictions.gather(&inside.expand_dims(1)?, 1, 1)?;
     let better = predictions.compare(Comparison::Greater, &own)?.convert(DType::I32)?;
@@ -19,7 +19,7 @@ fn is_in_top(predictions: &Term, targets: &Term, k: &Term) -> Result<Term> {
         predictions.unary(Unary::Abs)?.is_below(f64::INFINITY)?.reduce(Binary::And, &[1], false)?;
     let is_high = better
         .reduce(Binary::Add, &[1], false)?
-        .compare(Comparison::Less, &k.convert(DType::I32)?)?;
+        .compare(Comparison::Less, &k.to_narrow_index()?)?;
     is_high.and(&is_finite)?.and(&inside.compare(Comparison::Equal, &targets)?)
 }
 

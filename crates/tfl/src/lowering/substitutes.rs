@@ -32,9 +32,6 @@ pub(super) fn write(l: &mut Lowering, step: Step) -> Written {
         (Primitive::Binary(Binary::FloorMod), [x, y]) if x.dtype() == DType::I32 => {
             x.sub(&x.binary(Binary::FloorDiv, y)?.mul(y)?)?
         }
-        (Primitive::Binary(Binary::FloorDiv), [x, y]) if x.dtype() == DType::I32 => {
-            floor_quotient(x, y)?
-        }
         (Primitive::Convert(_), [x]) if result.dtype() == DType::Bool => {
             x.compare(Comparison::NotEqual, &x.literal(0.0))?
         }
@@ -143,15 +140,6 @@ fn scatter(function: Binary, [x, rows, updates]: [&Term; 3]) -> Result<Term, Dec
         Term::positions(DType::I32, count, 0, rank)?.compare(Comparison::Equal, &targets)?;
     let arriving = arrives.select(updates, &function.identity(x.dtype())?.into())?;
     Ok(x.binary(function, &arriving.reduce(function, &[1], false)?)?)
-}
-
-/// Division rounds towards zero, which is one too high if the rest and the divisor differ in sign.
-fn floor_quotient(x: &Term, y: &Term) -> Result<Term> {
-    let quotient = x.div(y)?;
-    let rest = x.sub(&quotient.mul(y)?)?;
-    let is_high = (rest.is_below(0.0)?.and(&y.is_above(0.0)?)?)
-        .or(&rest.is_above(0.0)?.and(&y.is_below(0.0)?)?)?;
-    quotient.sub(&is_high.convert(x.dtype())?)
 }
 
 fn select(l: &mut Lowering, [condition, x, y]: [&Term; 3], result: &Term) -> Written {
