@@ -13,6 +13,7 @@ mod pinning;
 mod program;
 mod quantized;
 mod runtime;
+mod runtime_faults;
 mod targets;
 mod transposes;
 mod variables;

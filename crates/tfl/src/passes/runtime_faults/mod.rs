@@ -1,16 +1,20 @@
-//! Correct programs that LiteRT runs wrongly, a file per fault. Each is avoided by copying an operand.
+//! Correct programs that LiteRT runs wrongly, a file per fault.
 
 mod deduced_bounds;
+mod early_preparation;
+mod empty_slices;
 mod in_place;
+mod repeated_reads;
+mod reversals;
 
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::{Ir, OpId};
 
-/// Copies the operands that the runtime would mistreat. Run it after all that would drop the copies.
+/// Rewrites what the runtime would mistreat. Run it after all that would drop the copies that it adds.
 pub static AVOID_RUNTIME_FAULTS: Pass = Pass::new(
     "tfl-avoid-runtime-faults",
     Anchor::Function,
-    "Copy the operands that LiteRT would overwrite too early or take for scalars",
+    "Rewrite the correct programs that LiteRT or XNNPACK would run wrongly",
     |ir, function, _| {
         avoid_runtime_faults(ir, function);
         Ok(())
@@ -19,7 +23,11 @@ pub static AVOID_RUNTIME_FAULTS: Pass = Pass::new(
 
 /// [`AVOID_RUNTIME_FAULTS`] on all that is in `scope`.
 pub fn avoid_runtime_faults(ir: &mut Ir, scope: OpId) {
-    // Hiding adds reshapes, which share buffers.
+    // These add reshapes, which share buffers.
+    early_preparation::defer(ir, scope);
     deduced_bounds::hide(ir, scope);
     in_place::copy_shared_operands(ir, scope);
+    empty_slices::keep_from_xnnpack(ir, scope);
+    reversals::slice_backwards(ir, scope);
+    repeated_reads::read_again(ir, scope);
 }
