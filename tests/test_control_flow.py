@@ -131,3 +131,12 @@ def test_a_graph_in_text_form(tmp_path):
     text = tmp_path / "graph.pbtxt"
     text.write_text(str(tf.compat.v1.GraphDef.FromString(path.read_bytes())))
     Converted(text, *flags).check_by_position([x], expected)
+
+
+@pytest.mark.parametrize("start, step, additions", [(0, 1, 1), (1, 1, 2), (0, 2, 2)])
+def test_only_counters_that_run_alike_are_merged(start, step, additions, tmp_path):
+    def count(limit):
+        return tf.while_loop(lambda a, _: a < limit, lambda a, b: (a + 1, b + step), [0, start])
+
+    path = save(tmp_path, count, [tf.TensorSpec([], tf.int32, "limit")])
+    assert check_saved_model(path, [{"limit": np.int32(limit)} for limit in (3, 0)]).ops["ADD"] == additions

@@ -1,12 +1,14 @@
 //! Loops and branches keep their regions. A choice of several becomes a chain of `if`s.
 
+use std::iter::zip;
+
 use tensorkiln_ir::control::Branch;
 use tensorkiln_ir::dialects::arith;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::tensor::{DType, Shape, Tensor};
 use tensorkiln_ir::{At, Attrs, Ir, Op, OpDef, OpId, OpState, RegionId, Semantics, Type, Value};
 
-use crate::{DIALECT, Equal, If, While, Yield};
+use crate::{Activation, Add, DIALECT, Equal, If, While, Yield};
 
 /// Replaces the loops and branches of any dialect with `tfl`'s.
 pub static LEGALIZE_CONTROL_FLOW: Pass = Pass::new(
@@ -31,7 +33,10 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
             ir.last_op(block).inspect(|&end| become_plain(ir, end, Yield::def()));
         }
         match kind {
-            None => become_plain(ir, op, While::def()),
+            None => {
+                become_plain(ir, op, While::def());
+                merge_equal_counters(ir, op);
+            }
             Some(Branch::If) => become_plain(ir, op, If::def()),
             _ => {
                 let (index, branches) = (ir.operands(op)[0], ir.regions(op).to_vec());
@@ -56,6 +61,33 @@ fn carry_all_operands(ir: &mut Ir, op: OpId) -> Option<()> {
         }
         if at == ir.operands(end).len() {
             ir.push_operand(end, operand);
+        }
+    }
+    Some(())
+}
+
+/// TensorFlow gives each loop a counter beside the model's own. Of two that start and step alike, the
+/// later is left unused.
+fn merge_equal_counters(ir: &mut Ir, op: OpId) -> Option<()> {
+    let [_, body] = ir.as_loop(op)?;
+    let mut counters: Vec<(_, Vec<Value>)> = Vec::new();
+    for at in 0..ir.operands(op).len() {
+        let integer = |value| ir.term(value).ok()?.int().ok();
+        let argument = ir.arguments(body)[at];
+        let next = ir.producer(ir.yielded(body)[at]);
+        let Some(Add { lhs, rhs, activation: Activation::None }) = next else { continue };
+        let Some(course) =
+            integer(ir.operands(op)[at]).zip(integer(rhs)).filter(|_| lhs == argument)
+        else {
+            continue;
+        };
+        let [_, holders] = ir.flow_of(op, at)?;
+        let key = (course, ir.types(&holders));
+        match counters.iter().find(|(known, _)| *known == key) {
+            Some((_, first)) => {
+                zip(holders, first).for_each(|(old, &new)| ir.replace_uses(old, new))
+            }
+            None => counters.push((key, holders)),
         }
     }
     Some(())

@@ -7,10 +7,10 @@ use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Value, require, rules};
 
 use super::{dims, keeps_shape};
-use crate::{Activation, Add, Gather, Less, Maximum, Minimum, Reshape};
+use crate::{Activation, Add, Gather, Less, LogicalAnd, Maximum, Minimum, Reshape};
 
 pub(super) fn rules() -> Vec<Rule> {
-    rules![drop_upper_bound, drop_lower_bound, gather_at_scalar]
+    rules![drop_repeated_test, drop_upper_bound, drop_lower_bound, gather_at_scalar]
 }
 
 fn integer(rw: &Rewriter, value: Value) -> Result<i64, Declined> {
@@ -39,6 +39,12 @@ fn bounded(rw: &Rewriter, lhs: Value, rhs: Value) -> Result<(Value, i64), Declin
     let (x, bound) = if rw.constant(lhs).is_some() { (rhs, lhs) } else { (lhs, rhs) };
     require!(keeps_shape(rw, x, bound));
     Ok((x, integer(rw, bound)?))
+}
+
+/// What is left of a loop's condition once its two counters are one.
+fn drop_repeated_test(rw: &mut Rewriter, LogicalAnd { lhs, rhs }: LogicalAnd) -> Rewrite {
+    require!(lhs == rhs);
+    rw.replace(lhs)
 }
 
 fn drop_upper_bound(rw: &mut Rewriter, Minimum { lhs, rhs }: Minimum) -> Rewrite {
