@@ -56,6 +56,66 @@ def test_a_variable_lasts_from_call_to_call(name, tmp_path):
             assert_close(found, wanted)
 
 
+@pytest.mark.parametrize("op", [tf.multiply, tf.maximum, tf.matmul, lambda a, b: tf.concat([a, b], 0)])
+def test_a_variable_is_several_operands_of_one_op(op, tmp_path):
+    module = tf.Module()
+    module.v = tf.Variable(values(4, 4, seed=9))
+
+    def step(x):
+        value = module.v.read_value()
+        module.v.assign(x)
+        return op(value, value)
+
+    path = save(tmp_path, step, [tf.TensorSpec([4, 4], name="x")], module)
+    check_saved_model(path, [{"x": values(4, 4, seed=seed)} for seed in range(3)])
+
+
+def of_open_shape(folder, change, length):
+    module = tf.Module()
+    module.v = tf.Variable(values(4, seed=9), shape=[None])
+    return save(folder, lambda x: module.v.assign(change(module.v, x)) + 0, [tf.TensorSpec([length], name="x")], module)
+
+
+@pytest.mark.parametrize("change, length", [(lambda v, x: tf.concat([v, x], 0), 4), (lambda _, x: x, None)])
+def test_a_variable_that_may_change_its_shape_is_refused(change, length, tmp_path):
+    with pytest.raises(RefusedError, match="a variable cannot change its shape"):
+        Converted(of_open_shape(tmp_path, change, length))
+
+
+def test_a_variable_of_open_shape_that_keeps_its_size_converts(tmp_path):
+    path = of_open_shape(tmp_path, lambda v, x: tf.concat([v[2:] * 2, x], 0), 2)
+    check_saved_model(path, [{"x": values(2, seed=seed)} for seed in range(3)])
+
+
+def test_a_variable_of_strings_is_a_constant_or_is_refused(tmp_path):
+    module = tf.Module()
+    module.words = tf.Variable([*WORDS, b"long" * 50])
+    path = save(tmp_path, lambda x: tf.equal(x, module.words), [tf.TensorSpec([5, 1], tf.string, "x")], module)
+    check_saved_model(path, [{"x": WORDS[:, None]}])
+
+    def swap(x):
+        before = module.words.read_value()
+        module.words.assign(x)
+        return before
+
+    with pytest.raises(RefusedError, match="cannot hold strings"):
+        Converted(save(tmp_path, swap, [tf.TensorSpec([6], tf.string, "x")], module))
+
+
+def test_strings_that_are_packed_into_a_constant(tmp_path):
+    path, flags, expected = freeze(tmp_path, lambda x: tf.equal(tf.gather(WORDS, x), "kiln"), [np.int32([3, 0, 2])])
+    graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+    (words,) = (node.attr["value"].tensor for node in graph.node if node.name.endswith("params"))
+    words.ClearField("string_val")
+    words.tensor_content = bytes(map(len, WORDS)) + b"".join(WORDS)
+    path.write_bytes(graph.SerializeToString())
+    Converted(path, *flags).check_by_position([np.int32([3, 0, 2])], expected)
+    words.tensor_content = words.tensor_content[:-1]
+    path.write_bytes(graph.SerializeToString())
+    with pytest.raises(RefusedError, match="do not have their lengths"):
+        Converted(path, *flags)
+
+
 def test_signatures_share_state_and_weights(tmp_path):
     module = tf.Module()
     module.total, module.weights = tf.Variable(values(1, 64)), tf.Variable(values(64, 64))

@@ -29,6 +29,10 @@ pub const ASSETS: &str = "tf_saved_model.assets";
 /// A name for an [`initializer`] that no signature or function of TensorFlow's has.
 pub const INITIALIZER: &str = "__saved_model_init_op";
 
+/// The attribute of a [`GlobalTensor`] and its handles if the model leaves the variable's shape open.
+/// Its type is that of the stored value all the same, which holds if every write keeps to it.
+pub const RESIZABLE: &str = "_is_resizable";
+
 /// A variable with its stored value.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf_saved_model.global_tensor", dialect = DIALECT, results = 0)]

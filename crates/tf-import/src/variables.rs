@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::{At, Attr, Dense, Ir, Location, Symbol, Type};
-use tensorkiln_tf_dialect::saved_model::GlobalTensor;
+use tensorkiln_tf_dialect::saved_model::{GlobalTensor, RESIZABLE};
 
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::initializer;
 use crate::nodes::{Edge, Library, Nodes};
 use crate::proto::{AttrKind, MetaGraphDef, NodeDef};
-use crate::tensors::constant;
+use crate::tensors::{constant, shape};
 
 /// Restore functions nest two or three deep. A limit also ends recursion.
 const MAX_CALL_DEPTH: usize = 4;
@@ -104,7 +104,11 @@ impl Variables {
             value: Some(Attr::Dense(value)),
             is_mutable: Some(()),
         };
-        ir.build(At::End(ir.root_body()), &Location::named(&node.name), op, &[]);
+        let op = ir.build(At::End(ir.root_body()), &Location::named(&node.name), op, &[]);
+        if matches!(node.get("shape"), Some(AttrKind::Shape(stated)) if shape(stated).sizes().is_none())
+        {
+            ir.attrs_mut(op).set(RESIZABLE, true);
+        }
         self.globals.insert(id, global);
         Ok(Some(global))
     }

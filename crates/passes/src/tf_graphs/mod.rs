@@ -2,9 +2,11 @@
 
 mod functionalize;
 mod prepare;
+mod variables;
 
 pub use functionalize::FUNCTIONALIZE;
 pub use prepare::PREPARE;
+use variables::CHECK_VARIABLES;
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult, Pipeline};
 use tensorkiln_ir::{Ir, OpId, Registry, transforms};
@@ -28,6 +30,7 @@ pub(crate) static RESOLVE_LISTS: Pass =
             resolve(ir, module, context)?;
             tf::passes::LOWER_TENSOR_LISTS.run_on(ir, module, context)?;
             resolve(ir, module, context)?;
+            CHECK_VARIABLES.run_on(ir, module, context)?;
         }
         Ok(())
     });
@@ -65,7 +68,7 @@ pub fn freezing() -> Pipeline {
 
 /// What follows [`freezing`]: to ops that each have a definition, and the most refined types.
 pub fn resolving() -> Pipeline {
-    Pipeline::of(&[&RESOLVE, &RESOLVE_LISTS])
+    Pipeline::of(&[&RESOLVE, &RESOLVE_LISTS, &CHECK_VARIABLES])
 }
 
 pub(crate) fn register(registry: Registry) -> Registry {

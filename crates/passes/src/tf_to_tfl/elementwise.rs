@@ -10,9 +10,8 @@ pub(super) fn rules() -> Vec<Rule> {
         square_instead_of_power,
         lower_reciprocal,
         lower_expm1,
-        lower_log1p,
         lower_selu,
-        lower_softplus,
+        lower_squared_difference,
         lower_softsign,
         lower_div_no_nan,
         lower_add_n,
@@ -52,7 +51,6 @@ pub(super) fn rules() -> Vec<Rule> {
         Pow { x, y } => tfl::Pow { lhs: x, rhs: y };
         Maximum { x, y } => tfl::Maximum { lhs: x, rhs: y };
         Minimum { x, y } => tfl::Minimum { lhs: x, rhs: y };
-        SquaredDifference { x, y } => tfl::SquaredDifference { lhs: x, rhs: y };
         LogicalAnd { x, y } => tfl::LogicalAnd { lhs: x, rhs: y };
         LogicalOr { x, y } => tfl::LogicalOr { lhs: x, rhs: y };
         Equal { x, y } => tfl::Equal { lhs: x, rhs: y };
@@ -112,13 +110,6 @@ fn lower_expm1(rw: &mut Rewriter, tf::Expm1 { x }: tf::Expm1) -> Rewrite {
     rw.replace_with(tfl::Mul::of(tanh, sum))
 }
 
-/// LiteRT's logarithm is no more exact near 1 than this sum is.
-fn lower_log1p(rw: &mut Rewriter, tf::Log1p { x }: tf::Log1p) -> Rewrite {
-    let one = build::scalar(rw, x, 1.0)?;
-    let sum = rw.add(tfl::Add::of(x, one))?;
-    rw.replace_with(tfl::Log { x: sum })
-}
-
 fn lower_selu(rw: &mut Rewriter, tf::Selu { x }: tf::Selu) -> Rewrite {
     // The ELU has the sign of x, so a leaky relu scales its negative side.
     let elu = rw.add(tfl::Elu { x })?;
@@ -127,13 +118,10 @@ fn lower_selu(rw: &mut Rewriter, tf::Selu { x }: tf::Selu) -> Rewrite {
     rw.replace_with(tfl::Mul::of(unscaled, scale))
 }
 
-fn lower_softplus(rw: &mut Rewriter, tf::Softplus { x }: tf::Softplus) -> Rewrite {
-    // Written as relu(x) + log(1 + exp(-|x|)), so that a large x does not overflow.
-    let magnitude = rw.add(tfl::Abs { x })?;
-    let negated = rw.add(tfl::Neg { x: magnitude })?;
-    let small = rw.add(tfl::Exp { x: negated })?;
-    let (rest, positive) = (rw.add(tf::Log1p { x: small })?, rw.add(tfl::Relu { x })?);
-    rw.replace_with(tfl::Add::of(positive, rest))
+/// TensorFlow conjugates one factor, and LiteRT's op does not.
+fn lower_squared_difference(rw: &mut Rewriter, op: tf::SquaredDifference) -> Rewrite {
+    require!(!rw.ty(op.x).dtype().is_some_and(DType::is_complex));
+    rw.replace_with(tfl::SquaredDifference { lhs: op.x, rhs: op.y })
 }
 
 fn lower_softsign(rw: &mut Rewriter, tf::Softsign { x }: tf::Softsign) -> Rewrite {

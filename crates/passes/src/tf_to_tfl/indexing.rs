@@ -1,5 +1,6 @@
 //! Ops that pick parts of a tensor.
 
+use tensorkiln_ir::rewrite::Lowering;
 use tensorkiln_ir::tensor::{Span, Subscript, Tensor};
 
 use super::prelude::*;
@@ -18,8 +19,46 @@ pub(super) fn rules() -> Vec<Rule> {
     ]
 }
 
+/// Whether `value` is known to fit in 32 bits, as sizes and positions do.
+fn is_size(rw: &Rewriter, value: Value, depth: usize) -> bool {
+    if rw.ty(value).dtype() != Some(DType::I64) {
+        return rw.ty(value).dtype().is_some_and(|dtype| dtype.is_integer() && dtype.bits() <= 32);
+    }
+    if let Some(known) = rw.constant(value) {
+        return known.unrepeated().to_vec::<i64>().into_iter().all(|x| i32::try_from(x).is_ok());
+    }
+    let Some(op) = rw.defining_op(value).filter(|&op| depth > 0 && rw.def(op).is_in(&tfl::DIALECT))
+    else {
+        return false;
+    };
+    match rw.def(op).short_name() {
+        "shape" | "where" | "arg_max" | "arg_min" => true,
+        "cast" | "pack" | "concatenation" | "reshape" | "squeeze" | "expand_dims" | "gather"
+        | "slice" | "strided_slice" | "add" | "sub" => {
+            rw.operands(op).iter().all(|&operand| is_size(rw, operand, depth - 1))
+        }
+        _ => false,
+    }
+}
+
+fn may_wrap(rw: &Rewriter, indices: Value) -> bool {
+    const MAX_DEPTH: usize = 5;
+    !is_size(rw, indices, MAX_DEPTH)
+}
+
+/// `bounds` as `i32`. One that does not fit stays beyond every axis.
+fn saturated(rw: &mut Rewriter, bounds: Value) -> Result<Value, Declined> {
+    if !may_wrap(rw, bounds) {
+        return build::narrow(rw, bounds);
+    }
+    let mut l = Lowering::new(rw, &tfl::TARGET);
+    let narrow = l.trace(bounds)?.to_narrow_index()?;
+    l.write(&narrow)
+}
+
 fn lower_slice(rw: &mut Rewriter, slice: tf::Slice) -> Rewrite {
-    let (begin, size) = (build::narrow(rw, slice.begin)?, build::narrow(rw, slice.size)?);
+    let begin = saturated(rw, slice.begin)?;
+    let size = saturated(rw, slice.size)?;
     rw.replace_with(tfl::Slice { input: slice.input, begin, size })
 }
 
@@ -94,7 +133,7 @@ fn spread(
         let limit = i64::from(i32::MAX);
         return build::ints(rw, picked.into_iter().map(|bound| bound.clamp(-limit, limit)));
     }
-    let vector = build::narrow(rw, vector)?;
+    let vector = saturated(rw, vector)?;
     if entries.iter().copied().eq((0..known.len()).map(Some)) {
         return Ok(vector);
     }
@@ -130,8 +169,35 @@ fn lower_split_v(rw: &mut Rewriter, split: tf::SplitV) -> Rewrite {
 }
 
 fn lower_unpack(rw: &mut Rewriter, tf::Unpack { value, axis }: tf::Unpack) -> Rewrite {
-    let axis = int32(rw.ty(value).term()?.axis(axis)?)?;
-    rw.replace_with(tfl::Unpack { input: value, num: int32(rw.results(rw.root()).len())?, axis })
+    /// More parts are the steps of an unrolled loop, and not the fields of a row.
+    const MAX_FIELDS: usize = 16;
+    const MAX_RANK: usize = 5;
+    let input = rw.ty(value).term()?;
+    let axis = input.axis(axis)?;
+    let count = rw.results(rw.root()).len();
+    let rank = input.rank()?;
+    let may_be_empty = check_root(rw)?.iter().any(|part| part.shape().sizes().is_none());
+    if !may_be_empty || count > MAX_FIELDS || rank > MAX_RANK {
+        return rw.replace_with(tfl::Unpack {
+            input: value,
+            num: int32(count)?,
+            axis: int32(axis)?,
+        });
+    }
+    // That kernel fails on a tensor without elements, such as the boxes of an empty image.
+    let shrink_axis_mask = 1 << axis;
+    let whole = ((1 << rank) - 1) & !shrink_axis_mask;
+    let field = |at: i64| {
+        let bounds = [
+            build::ints(rw, vec![at; rank])?,
+            build::ints(rw, vec![at + 1; rank])?,
+            build::ints(rw, vec![1; rank])?,
+        ];
+        let all = tfl::StridedSlice::of(value, bounds);
+        rw.add(tfl::StridedSlice { begin_mask: whole, end_mask: whole, shrink_axis_mask, ..all })
+    };
+    let fields = (0..count as i64).map(field).collect::<Result<Vec<_>, _>>()?;
+    rw.replace_all(&fields)
 }
 
 /// `indices` in a type that kernels read.
@@ -164,7 +230,9 @@ fn lower_gather_v2(rw: &mut Rewriter, gather: tf::GatherV2) -> Rewrite {
 
 fn lower_one_hot(rw: &mut Rewriter, op: tf::OneHot) -> Rewrite {
     let tf::OneHot { indices, depth, on_value, off_value, axis } = op;
-    let indices = wide_indices(rw, indices)?;
+    // The kernel takes 64 bits, but compares only the lower 32.
+    let indices =
+        if may_wrap(rw, indices) { saturated(rw, indices)? } else { wide_indices(rw, indices)? };
     rw.replace_with(tfl::OneHot { indices, depth, on_value, off_value, axis: int32(axis)? })
 }
 

@@ -1,5 +1,8 @@
 //! Matrix products.
 
+use tensorkiln_ir::rewrite::Lowering;
+use tensorkiln_ir::tensor::Contraction;
+
 use super::prelude::*;
 
 macro_rules! batched_products {
@@ -25,8 +28,13 @@ fn lower_mat_mul(rw: &mut Rewriter, op: tf::MatMul) -> Rewrite {
 
 /// A product with one constant matrix is a dense layer, into which more can be fused.
 fn lower_product(rw: &mut Rewriter, product: tfl::BatchMatMul) -> Rewrite {
-    check_root(rw)?;
+    let dtype = check_root(rw)?[0].dtype();
+    // LiteRT's adjoint does not conjugate.
+    require!(!(dtype.is_complex() && (product.adj_x || product.adj_y)));
     let rank = rw.ty(product.x).term()?.rank()?;
+    if dtype.is_integer() {
+        return lower_integer_product(rw, product, dtype);
+    }
     let matrix = match rw.constant(product.y).map(|y| y.sizes()) {
         Some(sizes @ [batch @ .., rows, columns])
             if sizes.len() <= rank && batch.iter().all(|&size| size == 1) =>
@@ -52,4 +60,14 @@ fn lower_product(rw: &mut Rewriter, product: tfl::BatchMatMul) -> Rewrite {
         weights_format,
         keep_num_dims: rank > 2,
     })
+}
+
+/// The definition would repeat a single matrix for each of a batch, and so hide a dense layer.
+fn lower_integer_product(rw: &mut Rewriter, product: tfl::BatchMatMul, dtype: DType) -> Rewrite {
+    let mut l = Lowering::new(rw, &tfl::TARGET);
+    let x = l.trace(product.x)?.convert(dtype)?;
+    let y = l.trace(product.y)?.convert(dtype)?;
+    require!(y.rank()? == 2);
+    let summed = [x.axis(if product.adj_x { -2 } else { -1 })?, usize::from(product.adj_y)];
+    l.replace_by(&[x.dot(&y, Contraction { batch: Vec::new(), summed: vec![summed] })?])
 }

@@ -19,17 +19,21 @@ mod indexing;
 mod known_branches;
 mod layout;
 mod linear;
+mod logarithms;
 mod normalization;
 mod outline_loops;
 mod reduction;
 mod selection;
+mod spare_rows;
 mod state;
+mod suppression;
 mod values;
 
 pub use composites::{FUSE_COMPOSITES, FUSE_DETECTION};
 pub use custom::TO_CUSTOM_OPS;
 pub use known_branches::OPTIMIZE_FUNCTIONAL_OPS;
 pub use outline_loops::OUTLINE_LOOPS;
+pub use spare_rows::ADD_SPARE_ROWS;
 pub use state::CALL_INITIALIZER;
 
 use tensorkiln_ir::pass::{Anchor, Pass, Pipeline};
@@ -53,10 +57,12 @@ pub static LEGALIZE: Pass = Pass::new(
             indexing::rules(),
             layout::rules(),
             linear::rules(),
+            logarithms::rules(),
             normalization::rules(),
             reduction::rules(),
             selection::rules(),
             state::rules(),
+            suppression::rules(),
             values::rules(),
             rules![lower_by_definition],
         ];
@@ -84,13 +90,17 @@ fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
 /// From the `tf` ops that [`tf_graphs::freezing`] gives to `tfl` ops that are yet to be optimized.
 pub fn lowering() -> Pipeline {
     let passes = [
-        &tf::passes::WIDEN_FLOATS,
         &transforms::CANONICALIZE,
         &tfl::passes::RECOVER_ACTIVATIONS,
         &CALL_INITIALIZER,
+        &ADD_SPARE_ROWS,
         &LEGALIZE,
+        &tfl::passes::KEEP_INFINITIES,
     ];
-    tf_graphs::resolving().then(Pipeline::of(&passes))
+    tf_graphs::resolving()
+        .then_with(&tf::passes::WIDEN_FLOATS, "keep-rounding")
+        .expect("the pass has this option")
+        .then(Pipeline::of(&passes))
 }
 
 /// From `tf_executor` graphs, or plain `tf` ops, to `tfl` ops that LiteRT can run.
@@ -107,6 +117,7 @@ pub(crate) fn register(registry: Registry) -> Registry {
     registry.with_dialect(&tfl::DIALECT).with_passes(&[
         &CALL_INITIALIZER,
         &LEGALIZE,
+        &ADD_SPARE_ROWS,
         &TO_CUSTOM_OPS,
         &PIPELINE,
         &FUSE_COMPOSITES,

@@ -60,9 +60,8 @@ fn call_initializer(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResul
 }
 
 pub(super) fn rules() -> Vec<Rule> {
-    let mut rules = rules![lower_handle, lower_uniform, lower_normal];
+    let mut rules = rules![lower_handle, lower_read, lower_uniform, lower_normal];
     rules.extend(renames! {
-        ReadVariableOp { resource } => tfl::ReadVariable { resource_id: resource };
         AssignVariableOp { resource, value } => tfl::AssignVariable { resource_id: resource, value };
         LookupTableImportV2 { table_handle, keys, values } => tfl::HashtableImport { hash_table: table_handle, keys, values };
         LookupTableFindV2 { table_handle, keys, default_value } =>
@@ -79,6 +78,20 @@ fn lower_handle(
     let ty = Type::tensor(Shape::of(&[]), rw.ty(rw.output()).element());
     let handle = rw.add_typed(tfl::VarHandle { container, shared_name }, ty);
     rw.replace(handle)
+}
+
+/// The kernel copies as many bytes as the file's type of its result has.
+fn lower_read(rw: &mut Rewriter, tf::ReadVariableOp { resource }: tf::ReadVariableOp) -> Rewrite {
+    let ty = rw.ty(rw.output());
+    require!(
+        ty.dtype() != Some(DType::String),
+        "LiteRT's variables cannot hold strings; pass them as an input and an output"
+    );
+    require!(
+        ty.shape().is_some_and(|shape| shape.sizes().is_some()),
+        "LiteRT's variables have a fixed shape; give this one its greatest, or pass it as an input and an output"
+    );
+    rw.replace_with(tfl::ReadVariable { resource_id: resource })
 }
 
 fn drawn_shape(rw: &mut Rewriter, shape: Value) -> Result<Value, Declined> {

@@ -36,6 +36,7 @@ mod reduction;
 mod relayout;
 mod resampling;
 mod rounding;
+mod scatter;
 mod shapes;
 mod sparse;
 mod state;
@@ -68,6 +69,7 @@ pub use ranking::*;
 pub use reduction::*;
 pub use resampling::*;
 pub use rounding::*;
+pub use scatter::*;
 pub use shapes::*;
 pub use sparse::*;
 pub use state::*;
@@ -97,6 +99,7 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     ranking::OPS,
     resampling::OPS,
     rounding::OPS,
+    scatter::OPS,
     sparse::OPS,
     warping::OPS,
     windows::OPS,

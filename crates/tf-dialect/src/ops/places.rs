@@ -1,6 +1,6 @@
 //! Ops that read or write at computed places.
 
-use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Span, Unary};
+use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Span};
 
 use super::StridedSlice;
 use super::prelude::*;
@@ -31,8 +31,14 @@ fn roll(input: &Term, shifts: &Term, axes: &Term) -> Result<Term> {
                 [x.slice_axis(axis, Span::at(cut, size))?, x.slice_axis(axis, Span::at(0, cut))?];
             return Term::concat(&parts, axis as i64);
         }
-        let sources = Term::iota(DType::I32, size)?.sub(&shift.convert(DType::I32)?)?;
-        x.gather(&sources.binary(Binary::FloorMod, &Term::of_size(DType::I32, size))?, axis, 0)
+        // An empty axis has no positions, but its size would still be a divisor.
+        let period = Term::of_size(DType::I32, size).max(&Term::of_size(DType::I32, Dim::ONE))?;
+        let mut shift = shift.convert(DType::I32)?;
+        if shift.int().is_err() {
+            shift = shift.binary(Binary::FloorMod, &period)?;
+        }
+        let sources = Term::iota(DType::I32, size)?.sub(&shift)?;
+        x.gather(&sources.binary(Binary::FloorMod, &period)?, axis, 0)
     })
 }
 
@@ -53,7 +59,7 @@ fn count_values(values: &Term, size: &Term, weights: &Term, is_binary: bool) -> 
         Some(0) => weights.literal(1.0).broadcast_to(values.dims()?)?,
         _ => weights.clone(),
     };
-    let (mut bins, size) = (values.convert(DType::I32)?, size.to_dims()?);
+    let (mut bins, size) = (values.to_narrow_index()?, size.to_dims()?);
     let [size] = size[..] else { return Err(Error::Invalid("the size must be one number".into())) };
     let leading = &values.dims()?[..values.rank()?.saturating_sub(1)];
     let inside = bins.compare(Comparison::Less, &Term::of_size(DType::I32, size))?;
@@ -69,23 +75,6 @@ fn count_values(values: &Term, size: &Term, weights: &Term, is_binary: bool) -> 
 }
 
 formulas! { OPS, "tf.", m;
-    /// The slices whose leading positions the last axis of `indices` gives.
-    #[op(with = of_attr!("Tparams"))]
-    GatherNd(params, indices) = params.gather_nd(indices);
-    /// Sums `updates` into zeros, where [`GatherNd`] would read them.
-    ScatterNd(indices, updates, shape) =
-        updates.literal(0.0).broadcast_to(&shape.to_dims()?)?.scatter_nd(indices, updates, Some(Binary::Add));
-    /// Replaces the slices that [`GatherNd`] would read.
-    TensorScatterUpdate(tensor, indices, updates) = tensor.scatter_nd(indices, updates, None);
-    /// Adds to the slices that [`GatherNd`] would read.
-    TensorScatterAdd(tensor, indices, updates) = tensor.scatter_nd(indices, updates, Some(Binary::Add));
-    /// Subtracts from the slices that [`GatherNd`] would read.
-    TensorScatterSub(tensor, indices, updates) =
-        tensor.scatter_nd(indices, &updates.unary(Unary::Neg)?, Some(Binary::Add));
-    /// Lowers the slices that [`GatherNd`] would read to `updates`.
-    TensorScatterMin(tensor, indices, updates) = tensor.scatter_nd(indices, updates, Some(Binary::Min));
-    /// Raises the slices that [`GatherNd`] would read to `updates`.
-    TensorScatterMax(tensor, indices, updates) = tensor.scatter_nd(indices, updates, Some(Binary::Max));
     /// Replaces a block from a computed start, which is moved so that the block lies inside.
     XlaDynamicUpdateSlice(input, update, indices) = input.overwrite(update, indices);
     /// A tensor that holds `default_value` except at the listed places.
@@ -123,11 +112,7 @@ formulas! { OPS, "tf.", m;
     /// How many values fall into each of some equal bins. The outer ones take all that lies beyond.
     #[op(with = Outputs(&[Output::only(Element::AttrOr("dtype", DType::I32))]))]
     HistogramFixedWidth(values, value_range, nbins) = {
-        ensure!(values.dtype().is_float(), "a histogram of integers is not supported");
-        let (ends, count) = (value_range.unstack(0, 2)?, nbins.convert(values.dtype())?);
-        let flat = values.reshape(&[Dim::product(values.dims()?)])?;
-        let bins = flat.max(&ends[0])?.sub(&ends[0])?.div(&ends[1].sub(&ends[0])?.div(&count)?)?;
-        let bins = bins.binary(Binary::Min, &count.offset(-1.0)?)?.convert(DType::I32)?;
+        let bins = values.reshape(&[Dim::product(values.dims()?)])?.equal_bins(value_range, nbins)?;
         let ones = bins.integer(1).broadcast_to(bins.dims()?)?;
         ones.segments(Binary::Add, &bins, nbins)?.convert(m.result_dtype()?)
     };

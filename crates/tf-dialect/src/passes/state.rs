@@ -66,10 +66,15 @@ fn open_globals(ir: &mut Ir, module: OpId) {
     for (op, global) in globals.collect::<Vec<_>>() {
         let Some(Attr::Dense(value)) = global.value else { continue };
         let location = ir.location(op).clone();
+        let is_resizable = ir.attrs(op).contains(saved_model::RESIZABLE);
         let open = |ir: &mut Ir, at, ty| {
             let handle =
                 VarHandleOp { container: String::new(), shared_name: global.sym_name.clone() };
-            ir.build(at, &location, handle, &[ty])
+            let handle = ir.build(at, &location, handle, &[ty]);
+            if is_resizable {
+                ir.attrs_mut(handle).set(saved_model::RESIZABLE, true);
+            }
+            handle
         };
         let ty = tensorkiln_ir::dialects::tf_type::resource_of(global.ty);
         for &(_, argument) in bound.iter().filter(|(symbol, _)| symbol.as_str() == global.sym_name)

@@ -3,10 +3,13 @@ use tensorkiln_ir::dialects::tensor::Cast as ShapeCast;
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{self, DType, Dim, Tensor};
-use tensorkiln_ir::{OpId, Type, Value, require, rules};
+use tensorkiln_ir::{OpId, OpState, Traits, Type, Value, require, rules};
 
 use crate::builtin::Builtin;
-use crate::{Activation, Cast, Concatenation, Pad, Reshape, Shape, Slice, State, TARGET, build};
+use crate::target::in_force;
+use crate::{
+    Activation, Bitcast, Cast, Concatenation, Pad, Reshape, Shape, Slice, State, TARGET, build,
+};
 
 /// The last axis that the kernels for padding and slicing take.
 const LAST_AXIS: usize = 4;
@@ -22,7 +25,9 @@ pub static FIT_KERNELS: Pass = Pass::new(
             as_plain_constant,
             start_from_states,
             lower_shape_cast,
+            fold_empty,
             refit,
+            move_in_other_type,
             pad_in_fewer_axes,
             slice_in_fewer_axes
         ])
@@ -61,9 +66,54 @@ fn lower_shape_cast(rw: &mut Rewriter, ShapeCast { source }: ShapeCast) -> Rewri
     rw.replace(source).or_else(|_| rw.replace_with(Cast { input: source }))
 }
 
+/// Some kernels fail or crash on an operand without elements, whose results are known anyway.
+fn fold_empty(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    let first = *rw.operands(op).first().matched()?;
+    require!(rw.ty(first).shape().and_then(tensor::Shape::element_count) == Some(0));
+    require!(rw.has(op, Traits::PURE) && !rw.results(op).is_empty());
+    let mut l = Lowering::new(rw, &TARGET);
+    let results = l.define(op, Lowering::trace).map_err(|_| Declined::NO_MATCH)?;
+    let constants = results.iter().map(|result| l.add_known(result).ok());
+    let constants = constants.collect::<Option<Vec<Value>>>().matched()?;
+    l.replace_all(&constants).map_err(|_| Declined::NO_MATCH)
+}
+
 fn refit(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(Builtin::of(rw, op).matched()?.check(rw, op).is_err());
     Lowering::new(rw, &TARGET).replace_by_definition().map_err(|_| Declined::NO_MATCH)
+}
+
+/// Bounds that are computed have no definition either. The op stays, and its elements change type.
+fn move_in_other_type(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    use DType::*;
+    const MOVES: [&str; 7] =
+        ["slice", "strided_slice", "pad", "padv2", "mirror_pad", "tile", "broadcast_to"];
+    require!(Builtin::of(rw, op).matched()?.check(rw, op).is_err());
+    require!(MOVES.contains(&rw.def(op).short_name()));
+    let dtype = rw.ty(rw.output()).dtype().matched()?;
+    let carrier = match dtype {
+        F64 | C64 | U64 => I64,
+        I8 | I16 | U16 | U32 => I32,
+        F16 | BF16 => F32,
+        _ => return Err(Declined::NO_MATCH),
+    };
+    let retyped = |rw: &mut Rewriter, input: Value, element: DType| {
+        let keeps_width = carrier.bits() == dtype.bits();
+        let state =
+            if keeps_width { OpState::of(Bitcast { input }) } else { OpState::of(Cast { input }) };
+        let added = rw.add_state(state.returning(&[rw.ty(input).with_element(element)]));
+        rw.result(added)
+    };
+    let mut state = rw.state(op);
+    for operand in &mut state.operands {
+        if rw.ty(*operand).dtype() == Some(dtype) {
+            *operand = retyped(rw, *operand, carrier);
+        }
+    }
+    let moved = rw.add_state(state.returning(&[rw.ty(rw.output()).with_element(carrier)]));
+    require!(in_force::has_kernel(rw, moved));
+    let result = retyped(rw, rw.result(moved), dtype);
+    rw.replace(result)
 }
 
 /// Amounts that are computed have no definition in terms of sizes, so `refit` leaves them.

@@ -5,6 +5,8 @@ mod boundary;
 mod control_flow;
 mod fit_kernels;
 mod fuse_lstm;
+mod infinities;
+mod integer_weights;
 mod optimize;
 mod pin;
 mod post_quantize;
@@ -21,6 +23,8 @@ pub use boundary::MODIFY_IO_NODES;
 pub use control_flow::LEGALIZE_CONTROL_FLOW;
 pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
+pub use infinities::KEEP_INFINITIES;
+pub use integer_weights::STORE_INTEGER_WEIGHTS;
 pub use optimize::{FOLD_NORMALIZATION, OPTIMIZE};
 pub use pin::{PIN_SIDE_EFFECTS, UNPIN};
 pub use post_quantize::{POST_QUANTIZE, REMOVE_QDQ};
@@ -40,12 +44,14 @@ use tensorkiln_ir::transforms::{CSE, HOIST_INVARIANTS, SIMPLIFY_CONTROL_FLOW};
 pub(crate) static ALL: &[&Pass] = &[
     &RECOVER_ACTIVATIONS,
     &LEGALIZE_CONTROL_FLOW,
+    &KEEP_INFINITIES,
     &FIT_KERNELS,
     &FOLD_SIZES,
     &OPTIMIZE,
     &MINIMIZE_TRANSPOSES,
     &CONVOLVE_TO_UPSAMPLE,
     &FOLD_NORMALIZATION,
+    &STORE_INTEGER_WEIGHTS,
     &FUSE_LSTM,
     &COPY_REGION_RESULTS,
     &AVOID_RUNTIME_FAULTS,

@@ -23,6 +23,7 @@ pub(super) enum Action {
     Scatter {
         rows: Value,
         indices: Value,
+        grows: bool,
     },
     Resize(Value),
     Pop,
@@ -79,9 +80,11 @@ impl ListOp {
             ("TensorListPushBack", &[list, item]) => {
                 (Set { index: None, item, grows: true }, Some(list), None)
             }
-            ("TensorListScatterIntoExistingList", &[list, rows, indices])
-            | ("TensorArrayScatterV3", &[_, indices, rows, list]) => {
-                (Scatter { rows, indices }, Some(list), None)
+            ("TensorListScatterIntoExistingList", &[list, rows, indices]) => {
+                (Scatter { rows, indices, grows: true }, Some(list), None)
+            }
+            ("TensorArrayScatterV3", &[array, indices, rows, flow]) => {
+                (Scatter { rows, indices, grows: is_dynamic(array) }, Some(flow), None)
             }
             ("TensorListResize", &[list, count]) => (Resize(count), Some(list), None),
             ("TensorListPopBack", &[list, shape]) => (Pop, Some(list), Some(shape)),

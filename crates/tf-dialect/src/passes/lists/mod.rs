@@ -5,13 +5,14 @@
 //! as the largest item, and a second tensor holds the sizes of each.
 
 mod action;
+mod bounds;
 mod rows;
 mod static_lists;
 
 pub use static_lists::LOWER_STATIC_LISTS;
 
 use indexmap::IndexSet;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::Rewriter;
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
@@ -21,6 +22,9 @@ use action::{Action, ListOp};
 use rows::{List, Rows};
 
 use super::SHAPE_INFERENCE;
+
+/// The attribute of an `XlaDynamicUpdateSlice` that sets an item of a list. Its row is in range.
+pub const ROW_WRITE: &str = "_sets_item";
 
 /// Replaces tensor lists and tensor arrays with tensors. Control flow must be in region form, and
 /// calls inlined. It leaves the lists that it cannot lower, and records why.
@@ -52,10 +56,12 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         }
         let ready: Vec<_> = ready
             .into_iter()
-            .map(|(family, item)| (family, item, family.is_ragged(ir, item)))
+            .map(|(family, item)| {
+                (family, item, family.is_ragged(ir, item), bounds::safe_writes(ir, &family.ops))
+            })
             .collect();
-        for (family, item, is_ragged) in ready {
-            family.lower(ir, module, item, is_ragged)?;
+        for (family, item, is_ragged, safe_writes) in ready {
+            family.lower(ir, module, item, is_ragged, &safe_writes)?;
         }
         SHAPE_INFERENCE.run_on(ir, module, context)?;
     }
@@ -166,7 +172,14 @@ impl Family {
         item.shape().is_some_and(|shape| shape.sizes().is_none()) && self.ops.iter().any(adds_items)
     }
 
-    fn lower(&self, ir: &mut Ir, module: OpId, item: Type, is_ragged: bool) -> PassResult {
+    fn lower(
+        &self,
+        ir: &mut Ir,
+        module: OpId,
+        item: Type,
+        is_ragged: bool,
+        safe_writes: &FxHashSet<OpId>,
+    ) -> PassResult {
         let dims = item.shape().and_then(|shape| shape.dims().ok()).unwrap_or_default();
         let rows = Type::tensor(Shape::new([&[Dim::UNKNOWN], dims].concat()), item.element());
         let table = Type::tensor(Shape::new([Dim::UNKNOWN, Dim::new(dims.len())]), DType::I32);
@@ -199,8 +212,13 @@ impl Family {
                 continue;
             };
             let input = listed.input.map(|rows| List { rows, sizes: sizes.get(&rows).copied() });
+            let is_in_range = safe_writes.contains(&op);
             let lowered = Rewriter::before(ir, op, |rw| {
-                Rows { rw, item, dims, is_ragged }.lower(listed, input, unstacking.contains(&op))
+                Rows { rw, item, dims, is_ragged, is_in_range }.lower(
+                    listed,
+                    input,
+                    unstacking.contains(&op),
+                )
             });
             let (output, mut others) =
                 lowered.map_err(|why| ir.fault(op, format!("cannot be lowered: {why}")))?;

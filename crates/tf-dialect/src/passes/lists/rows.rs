@@ -2,8 +2,9 @@
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
 use tensorkiln_ir::tensor::{self, DType, Dim, Tensor};
-use tensorkiln_ir::{Attr, Type, Value};
+use tensorkiln_ir::{Attr, OpState, Type, Value};
 
+use super::ROW_WRITE;
 use super::action::{Action, ListOp};
 use crate::*;
 
@@ -22,6 +23,8 @@ pub(super) struct Rows<'r, 'a> {
     /// The sizes of `item`.
     pub(super) dims: &'static [Dim],
     pub(super) is_ragged: bool,
+    /// Whether the op's index is known to be in range.
+    pub(super) is_in_range: bool,
 }
 
 impl Rows<'_, '_> {
@@ -36,9 +39,11 @@ impl Rows<'_, '_> {
             (Action::FromTensor(rows), _) => return Ok((Some(self.whole(rows)?), Vec::new())),
             (Action::Create { count, filled }, _) => {
                 let empty = self.create(count, op.item_shape)?;
-                let list = filled
-                    .map_or(Ok(empty), |(rows, indices)| self.scatter(empty, rows, indices))?;
-                return Ok((Some(list), Vec::new()));
+                let Some((rows, indices)) = filled else { return Ok((Some(empty), Vec::new())) };
+                // A count of -1 leaves the length to the indices.
+                let known = count.and_then(|count| self.rw.term(count).ok()?.int().ok());
+                let grows = known.is_none_or(|count| count < 0);
+                return Ok((Some(self.scatter(empty, rows, indices, grows)?), Vec::new()));
             }
             (_, input) => input.matched()?,
         };
@@ -51,7 +56,7 @@ impl Rows<'_, '_> {
                 let whole = self.whole(rows)?;
                 self.lengthened(whole, length)?
             }
-            Action::Scatter { rows, indices } => self.scatter(list, rows, indices)?,
+            Action::Scatter { rows, indices, grows } => self.scatter(list, rows, indices, grows)?,
             Action::Resize(count) => {
                 let longer = self.lengthened(list, count)?;
                 self.shortened(longer, count)?
@@ -230,47 +235,77 @@ impl Rows<'_, '_> {
         self.rw.add(Slice { input, begin, size })
     }
 
-    fn replace_row(&mut self, input: Value, index: Value, row: Value) -> Result {
+    /// The same `indices`, by way of a gather, which fails for one that is no position in `list`.
+    /// A write alone would move it into range, or skip it.
+    fn checked(&mut self, list: List, indices: Value) -> Result {
+        let [start, delta] = [0, 1].map(|number| self.int(number));
+        let limit = self.size(list.rows, 0)?;
+        let positions = self.rw.add(Range { start, limit, delta })?;
+        self.gather(positions, indices, 0)
+    }
+
+    fn row_write(
+        &mut self,
+        input: Value,
+        index: Value,
+        row: Value,
+    ) -> Result<XlaDynamicUpdateSlice> {
         let (dim, rank) = (self.int(0), self.rw.ty(row).term()?.rank()?);
         let update = self.rw.add(ExpandDims { input: row, dim })?;
         let indices = self.vector([vec![index], vec![dim; rank]].concat())?;
-        self.rw.add(XlaDynamicUpdateSlice { input, update, indices })
+        Ok(XlaDynamicUpdateSlice { input, update, indices })
     }
 
     fn set(&mut self, mut list: List, index: Value, item: Value, grows: bool) -> Result<List> {
-        let (item, index) = (self.ranked(item, self.dims)?, self.ranked(index, &[])?);
+        let item = self.ranked(item, self.dims)?;
+        let mut index = self.ranked(index, &[])?;
         if grows {
             let count = self.plus(index, 1)?;
             list = self.lengthened(list, count)?;
         }
+        if !self.is_in_range {
+            index = self.checked(list, index)?;
+        }
         let room = self.room_for(item)?;
         let rows = self.grown(list.rows, &room)?;
-        let own = self.per_axis(Dim::signed, |this, axis| this.size(item, axis))?;
-        let own = self.vector(own)?;
-        let sizes = list.sizes.map(|sizes| self.replace_row(sizes, index, own)).transpose()?;
-        Ok(List { rows: self.replace_row(rows, index, item)?, sizes })
+        if let Some(sizes) = list.sizes {
+            let own = self.per_axis(Dim::signed, |this, axis| this.size(item, axis))?;
+            let own = self.vector(own)?;
+            let write = self.row_write(sizes, index, own)?;
+            list.sizes = Some(self.rw.add(write)?);
+        }
+        let mut write = OpState::of(self.row_write(rows, index, item)?);
+        write.attrs.set(ROW_WRITE, true);
+        let write = self.rw.add_state(write.returning(&[self.rw.ty(rows)]));
+        Ok(List { rows: self.rw.result(write), ..list })
     }
 
-    fn scatter(&mut self, list: List, rows: Value, indices: Value) -> Result<List> {
+    fn scatter(
+        &mut self,
+        mut list: List,
+        rows: Value,
+        indices: Value,
+        grows: bool,
+    ) -> Result<List> {
         let (new, input) = (self.whole(rows)?, self.ranked(indices, &[Dim::UNKNOWN])?);
         let [first, second] = [0, 1].map(|axis| self.int(axis));
-        let last = self.rw.add(Max { input, reduction_indices: first, keep_dims: false })?;
-        let last = self.at_least(last, -1)?;
-        let count = self.plus(last, 1)?;
-        let (list, room) = (self.lengthened(list, count)?, self.room_for(new.rows)?);
+        if grows {
+            let last = self.rw.add(Max { input, reduction_indices: first, keep_dims: false })?;
+            let last = self.at_least(last, -1)?;
+            let count = self.plus(last, 1)?;
+            list = self.lengthened(list, count)?;
+        }
+        let input = self.checked(list, input)?;
+        let room = self.room_for(new.rows)?;
         let tensor = self.grown(list.rows, &room)?;
         let (indices, room) =
             (self.rw.add(ExpandDims { input, dim: second })?, self.room_for(tensor)?);
         let updates = self.grown(new.rows, &room)?;
-        let sizes = list.sizes.zip(new.sizes);
-        Ok(List {
-            rows: self.rw.add(TensorScatterUpdate { tensor, indices, updates })?,
-            sizes: sizes
-                .map(|(tensor, updates)| {
-                    self.rw.add(TensorScatterUpdate { tensor, indices, updates })
-                })
-                .transpose()?,
-        })
+        let mut write = |(tensor, updates)| {
+            self.rw.add(TensorScatterUpdate { tensor, indices, updates, bad_indices_policy: None })
+        };
+        let rows = write((tensor, updates))?;
+        Ok(List { rows, sizes: list.sizes.zip(new.sizes).map(write).transpose()? })
     }
 
     /// The item at a scalar, the items at a vector, or all. Items that are not set have the `stated` shape.
@@ -309,7 +344,7 @@ impl Rows<'_, '_> {
             let y = self.rw.add(ExpandDims { input: lengths, dim: one })?;
             let input = self.rw.add(Less { x, y })?;
             let indices = self.rw.add(Where { input })?;
-            (self.rw.add(GatherNd { params: rows, indices })?, lengths)
+            (self.rw.add(GatherNd { params: rows, indices, bad_indices_policy: None })?, lengths)
         } else {
             let mut sizes = self.per_axis(Dim::signed, |this, axis| this.size(rows, axis + 1))?;
             sizes[0] = self.rw.add(Mul { x: count, y: longest })?;

@@ -1,13 +1,21 @@
-use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
+//! Half precision, computed in `f32`.
+
+mod rounding;
+
+use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};
 use tensorkiln_ir::tensor::{DType, Term};
 use tensorkiln_ir::{Attr, Ir, OpId, Semantics, Traits, Use, Value};
 
 use crate::{Bitcast, Cast, DIALECT};
 
+const KEEP_ROUNDING: PassOption =
+    PassOption::flag("keep-rounding", "Still round the values whose rounding decides a result");
+
 /// Computes in `f32` what a mixed-precision model computes in `f16` or `bf16`. The interface keeps
 /// its types, and a cast straight there and back still rounds.
 pub static WIDEN_FLOATS: Pass =
-    Pass::new("tf-widen-floats", Anchor::Function, "Compute in f32 instead of f16 or bf16", run);
+    Pass::new("tf-widen-floats", Anchor::Function, "Compute in f32 instead of f16 or bf16", run)
+        .with_options(&[KEEP_ROUNDING]);
 
 fn is_narrow(ir: &Ir, value: Value) -> bool {
     matches!(ir.ty(value).dtype(), Some(DType::F16 | DType::BF16))
@@ -25,7 +33,9 @@ fn adapts(ir: &Ir, op: OpId) -> bool {
         && !ir.is::<crate::NextAfter>(op)
 }
 
-fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
+fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
+    let keeps_rounding = context.options.flag(KEEP_ROUNDING);
+    let rounded = keeps_rounding.then(|| rounding::decisive(ir, function)).unwrap_or_default();
     let mut narrow = Vec::new();
     for op in ir.walk(function) {
         let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
@@ -40,6 +50,8 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
         let (ty, wide) = (ir.ty(value), ir.ty(value).with_element(DType::F32));
         let (adapting, strict): (Vec<Use>, Vec<Use>) =
             ir.uses(value).partition(|used| adapts(ir, used.user));
+        let rounds = rounded.contains(&value) && adapts(ir, owner);
+        let widened_again = if rounds { adapting.clone() } else { Vec::new() };
         let (converted, cast_to) = if adapts(ir, owner) { (strict, ty) } else { (adapting, wide) };
         if adapts(ir, owner) {
             if let Some(Ok(known)) =
@@ -50,9 +62,14 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
             }
             ir.set_type(value, wide);
         }
-        if !converted.is_empty() {
-            let cast = ir.cast(value, cast_to, Some(&DIALECT));
-            converted.into_iter().for_each(|used| ir.set_operand(used, cast));
+        if converted.is_empty() && widened_again.is_empty() {
+            continue;
+        }
+        let cast = ir.cast(value, cast_to, Some(&DIALECT));
+        converted.into_iter().for_each(|used| ir.set_operand(used, cast));
+        if !widened_again.is_empty() {
+            let back = ir.cast(cast, wide, Some(&DIALECT));
+            widened_again.into_iter().for_each(|used| ir.set_operand(used, back));
         }
     }
     Ok(())
