@@ -2,15 +2,16 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 from harness import RESOLVERS, RefusedError, call_by_position, run, tensorkiln
-from random_programs import DIALECTS, program
+from random_programs import DIALECTS, program, stateful_model
 
 # Programs on which a conversion or LiteRT has been wrong.
-FINDINGS = {"tf": [245], "tf_device": [170], "stablehlo": [257, 1151], "tfl": [56, 205, 1920]}
+FINDINGS = {"tf": [245], "tf_device": [170], "stablehlo": [257, 1151], "tfl": [56, 205, 1920], "stateful": [290, 646, 825]}
 FIRST = int(os.environ.get("FIRST_RANDOM_PROGRAM", 0))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("RANDOM_PROGRAMS", 200)) // len(DIALECTS))
 # What takes a dialect to one that `convert` reads.
@@ -26,6 +27,13 @@ PREPARATIONS = {
 CONSTRAINTS = [["--target", "gpu"], ["--target", "micro"], ["--target", "litert@2.7"], ["--rnn", "unrolled"]]
 
 
+def compare_results(route, results, expected, largest):
+    for found, wanted in zip(results, expected, strict=True):
+        is_alike = (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        if not (is_alike and np.abs(found - wanted).max() <= 1e-4 * largest):
+            raise ValueError(f"{route} gives other results")
+
+
 def check(dialect, seed, folder):
     text, inputs, expected, largest = program(dialect, seed)
     folder.mkdir()
@@ -33,10 +41,7 @@ def check(dialect, seed, folder):
     source.write_text(text)
 
     def compare(route, results):
-        for found, wanted in zip(results, expected, strict=True):
-            is_alike = (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-            if not (is_alike and np.abs(found - wanted).max() <= 1e-4 * largest):
-                raise ValueError(f"{route} gives other results")
+        compare_results(route, results, expected, largest)
 
     def interpret(path):
         compare(f"{path.name} on the interpreter", run(folder, path, *inputs).values())
@@ -74,15 +79,42 @@ def check(dialect, seed, folder):
                 raise
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_every_pipeline_keeps_the_results(dialect, tmp_path):
+def check_stateful(seed, folder):
+    text, calls, largest = stateful_model(seed)
+    folder.mkdir()
+    source, converted = folder / "source.mlir", folder / "model.tflite"
+    source.write_text(text)
+    try:
+        tensorkiln("convert", source, "-o", converted)
+    except RefusedError as refusal:
+        if "?" in text and "broadcasts at most" in str(refusal):
+            return
+        raise
+    for resolver in RESOLVERS:
+        interpreter = Interpreter(model_path=str(converted), experimental_op_resolver_type=resolver)
+        for call in calls:
+            found = interpreter.get_signature_runner(call.signature)(**call.inputs)
+            route = f"{call.signature} on LiteRT, {resolver.name}"
+            compare_results(route, [found[name] for name in call.outputs], call.outputs.values(), largest)
+
+
+def check_each(check, seeds, folder):
     def faults(seed):
         try:
-            check(dialect, seed, tmp_path / str(seed))
+            check(seed, folder / str(seed))
         except (AssertionError, RefusedError, RuntimeError, ValueError) as fault:
-            return [f"{tmp_path / str(seed)}: {fault}"]
+            return [f"{folder / str(seed)}: {fault}"]
         return []
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        found = [fault for listed in pool.map(faults, {*SEEDS, *FINDINGS.get(dialect, [])}) for fault in listed]
+        found = [fault for listed in pool.map(faults, seeds) for fault in listed]
     assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_every_pipeline_keeps_the_results(dialect, tmp_path):
+    check_each(partial(check, dialect), {*SEEDS, *FINDINGS.get(dialect, [])}, tmp_path)
+
+
+def test_signatures_share_their_variables(tmp_path):
+    check_each(check_stateful, {*SEEDS, *FINDINGS.get("stateful", [])}, tmp_path)

@@ -2,6 +2,7 @@
 
 from .grower import Grower
 from .stablehlo import Stablehlo
+from .stateful import Stateful
 from .tensorflow import Device, Executor, Tensorflow
 from .tflite import Tflite
 
@@ -11,3 +12,8 @@ DIALECTS = {"tf": Tensorflow, "tf_executor": Executor, "tf_device": Device, "sta
 def program(dialect, seed):
     """Gives the text of a function `main`, its inputs, its results, and the largest magnitude on the way."""
     return Grower(DIALECTS[dialect], f"{dialect} {seed}").program()
+
+
+def stateful_model(seed):
+    """Gives the text of a SavedModel, the calls to make in their order, and the largest magnitude on the way."""
+    return Stateful(f"stateful {seed}").module()

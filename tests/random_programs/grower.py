@@ -68,8 +68,8 @@ class Grower:
     def write(self, method, y, *arguments, rounds=False):
         """Has the dialect write what gives `y`. Unless that `rounds`, it is as exact as its operands."""
         y = np.asarray(y)
-        require(y.size <= 1000 and y.ndim <= 5 and np.abs(y).max() <= LARGEST)
-        self.largest = max(self.largest, float(np.abs(y).max()))
+        require(y.size <= 1000 and y.ndim <= 5 and np.abs(y).max(initial=0) <= LARGEST)
+        self.largest = max(self.largest, float(np.abs(y).max(initial=0)))
         flat = [it for argument in arguments for it in (argument if isinstance(argument, list) else [argument])]
         result = getattr(self.writer, method)(y, *arguments)
         result.is_exact = not rounds and not (y % STEP).any() and all(getattr(it, "is_exact", True) for it in flat)
@@ -92,6 +92,10 @@ class Grower:
     def axis(self, x):
         require(x.shape)
         return self.random.randrange(len(x.shape))
+
+    def has_kernels_for(self, x):
+        """LiteRT's softmax and products fail on a tensor that turns out to be empty only as the model runs."""
+        return x.array.size or not self.writer.has_unknown_sizes
 
     def alike(self, x, fits):
         return [it for it in self.made if it.array.dtype.kind == x.array.dtype.kind and fits(it.shape)]
@@ -140,6 +144,7 @@ class Grower:
         return self.write("elementwise", x.array.astype(int if is_float(x) else float), "cast", x)
 
     def reshape(self, x):
+        require(x.array.size)
         like = self.random.choice([None, *self.alike(x, lambda shape: math.prod(shape) == x.array.size)])
         if like is not None and like.shape != x.shape:
             return self.write("reshape", x.array.reshape(like.shape), x, like)
@@ -174,7 +179,7 @@ class Grower:
         return self.write("pad", np.pad(x.array, amounts, constant_values=fill), x, amounts, fill)
 
     def slice(self, x):
-        require(x.shape)
+        require(x.shape and x.array.size)
         starts = [self.random.choice([0, self.random.randrange(size)]) for size in x.shape]
         stops = [self.random.choice([b, self.random.randint(a + 1, b)]) for a, b in zip(starts, x.shape, strict=True)]
         steps = self.random.choices([1, 1, 1, 1, 2], k=len(x.shape))
@@ -192,6 +197,7 @@ class Grower:
 
     def gather(self, x):
         axis, sizes = self.axis(x), self.random.choices([1, 2, 3], k=self.random.randint(0, 2))
+        require(x.shape[axis])
         indices = self.writer.constant(np.asarray(self.numbers(sizes, "i") % x.shape[axis]))
         return self.write("gather", np.take(x.array, indices.array, axis), x, indices, axis)
 
@@ -201,6 +207,7 @@ class Grower:
         return self.reduced(kind, x, axes, self.random.random() < 0.5)
 
     def reduced(self, kind, x, axes, keeps=True):
+        require(kind == "sum" or all(x.shape[axis] for axis in axes))
         if not self.writer.has(f"reduce_{kind}"):
             count = math.prod(x.shape[axis] for axis in axes)
             return self.apply("div", self.reduced("sum", x, axes, keeps), self.scalar(count, x))
@@ -209,7 +216,7 @@ class Grower:
 
     def argmax(self, x):
         axis = self.axis(x)
-        require(x.is_exact and self.writer.has("argmax"))
+        require(x.is_exact and x.shape[axis] and self.writer.has("argmax"))
         return self.write("argmax", x.array.argmax(axis), x, axis)
 
     def cumsum(self, x):
@@ -219,7 +226,7 @@ class Grower:
 
     def softmax(self, x):
         axis = self.axis(x)
-        require(is_float(x))
+        require(is_float(x) and self.has_kernels_for(x))
         if self.writer.has("softmax") and self.random.random() < 0.5:
             return self.apply("softmax", x)
         powers = self.apply("exp", self.apply("sub", x, self.reduced("max", x, [axis])))
@@ -233,7 +240,7 @@ class Grower:
         return self.apply("mul", centered, self.apply("rsqrt", self.apply("add", variance, self.scalar(0.25, x))))
 
     def matmul(self, x):
-        require(is_float(x) and len(x.shape) > 1)
+        require(is_float(x) and len(x.shape) > 1 and self.has_kernels_for(x))
         is_transposed, sizes = self.random.random() < 0.5, [x.shape[-1], self.random.randint(1, 4)]
         if is_transposed and self.random.random() < 0.4:
             other = self.random.choice([x, *self.alike(x, lambda shape: shape == x.shape)])
@@ -243,7 +250,7 @@ class Grower:
         return self.write("matmul", y, x, other, is_transposed)
 
     def window(self, x, dilates):
-        require(is_float(x) and len(x.shape) == 4)
+        require(is_float(x) and len(x.shape) == 4 and x.array.size)
         taps, pair = self.random.choices([1, 2, 3], k=2), [self.random.choice([1, 1, 2])] * 2
         strides, dilations = ([1, 1], pair) if dilates else (pair, [1, 1])
         window = Window(taps, strides, dilations, self.random.choice(["SAME", "VALID"]))
