@@ -76,6 +76,7 @@ pub fn to_tfl(options: TflOptions) -> Pipeline {
         .then(if_wanted(!options.is_for_quantizer, &tfl::passes::CONVOLVE_TO_UPSAMPLE))
         .then(loops)
         .then(if_wanted(!options.is_for_quantizer, &tfl::passes::FOLD_NORMALIZATION))
+        .then(if_wanted(!options.is_for_quantizer, &tfl::passes::STORE_INTEGER_WEIGHTS))
         .then(Pipeline::of(&[&transforms::CSE]))
         .then(tfl::passes::finishing())
 }
