@@ -11,7 +11,13 @@ from harness import RESOLVERS, RefusedError, call_by_position, run, tensorkiln
 from random_programs import DIALECTS, program, stateful_model
 
 # Programs on which a conversion or LiteRT has been wrong.
-FINDINGS = {"tf": [245], "tf_device": [170], "stablehlo": [257, 1151], "tfl": [56, 205, 1920], "stateful": [290, 646, 825]}
+FINDINGS = {
+    "tf": [245],
+    "tf_device": [170],
+    "stablehlo": [257, 1151],
+    "tfl": [56, 205, 1920],
+    "stateful": [290, 646, 825],
+}
 FIRST = int(os.environ.get("FIRST_RANDOM_PROGRAM", 0))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("RANDOM_PROGRAMS", 200)) // len(DIALECTS))
 # What takes a dialect to one that `convert` reads.

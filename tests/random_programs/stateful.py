@@ -92,7 +92,7 @@ class Stateful(Grower):
     def variable_like(self, x):
         require(x.array.size)
         kind = x.array.dtype.kind
-        fitting = [it for it in self.variables if (it.array.shape, it.array.dtype.kind) == (x.shape, kind)]
+        fitting = [held for held in self.variables if (held.array.shape, held.array.dtype.kind) == (x.shape, kind)]
         if fitting and self.random.random() < 0.8:
             return self.random.choice(fitting)
         initial = self.numbers(x.shape, kind)

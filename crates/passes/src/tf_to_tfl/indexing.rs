@@ -22,7 +22,10 @@ pub(super) fn rules() -> Vec<Rule> {
 /// Whether `value` is known to fit in 32 bits, as sizes and positions do.
 fn is_size(rw: &Rewriter, value: Value, depth: usize) -> bool {
     if rw.ty(value).dtype() != Some(DType::I64) {
-        return rw.ty(value).dtype().is_some_and(|dtype| dtype.is_integer() && dtype.bits() <= 32);
+        return rw
+            .ty(value)
+            .dtype()
+            .is_some_and(|dtype| dtype == DType::I32 || dtype.is_integer() && dtype.bits() < 32);
     }
     if let Some(known) = rw.constant(value) {
         return known.unrepeated().to_vec::<i64>().into_iter().all(|x| i32::try_from(x).is_ok());

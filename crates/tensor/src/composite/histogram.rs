@@ -13,20 +13,20 @@ impl Term {
     pub fn equal_bins(&self, range: &Term, count: &Term) -> Result<Term> {
         ensure!(self.dtype().is_float(), "a histogram of integers is not supported");
         let ends = range.at_least_f32()?.unstack(0, 2)?;
-        let (low, high) = (&ends[0], &ends[1]);
+        let low = &ends[0];
+        let high = &ends[1];
         let x = self.at_least_f32()?.max(low)?.min(high)?;
         let bins = count.convert(x.dtype())?;
-        let last = bins.offset(-1.0)?;
+        let last = count.convert(DType::I32)?.offset(-1.0)?;
         if x.dtype() == DType::F64 {
             let width = high.div(&bins)?.sub(&low.div(&bins)?)?;
-            return x.sub(low)?.div(&width)?.min(&last)?.convert(DType::I32);
+            return x.sub(low)?.div(&width)?.convert(DType::I32)?.min(&last);
         }
-        let nearest =
-            x.sub(low)?.div(&high.sub(low)?.div(&bins)?)?.unary(Unary::Round)?.min(&last)?;
-        let edge = nearest.convert(DType::I32)?;
+        let nearest = x.sub(low)?.div(&high.sub(low)?.div(&bins)?)?.unary(Unary::Round)?;
+        let edge = nearest.convert(DType::I32)?.min(&last)?;
         let is_before = match edges(range, count) {
             Some(edges) => x.compare(Comparison::Less, &edges.gather(&edge, 0, 0)?)?,
-            None => distance(&x, [low, high], &bins, &nearest)?.is_below(0.0)?,
+            None => distance(&x, [low, high], &bins, &edge.convert(DType::F32)?)?.is_below(0.0)?,
         };
         edge.sub(&is_before.convert(DType::I32)?)
     }
@@ -39,7 +39,8 @@ fn edges(range: &Term, count: &Term) -> Option<Term> {
     let width = high / count as f64 - low / count as f64;
     let edge = |bin: usize| {
         // Near 0 many floats share one offset, so rounding the edge would not find the least.
-        let (mut before, mut inside) = ((low as f32).next_down(), high as f32);
+        let mut before = (low as f32).next_down();
+        let mut inside = high as f32;
         while before < before.midpoint(inside) && before.midpoint(inside) < inside {
             let middle = before.midpoint(inside);
             let is_inside = (f64::from(middle) - low) / width >= bin as f64;

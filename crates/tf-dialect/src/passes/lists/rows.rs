@@ -250,7 +250,8 @@ impl Rows<'_, '_> {
         index: Value,
         row: Value,
     ) -> Result<XlaDynamicUpdateSlice> {
-        let (dim, rank) = (self.int(0), self.rw.ty(row).term()?.rank()?);
+        let dim = self.int(0);
+        let rank = self.rw.ty(row).term()?.rank()?;
         let update = self.rw.add(ExpandDims { input: row, dim })?;
         let indices = self.vector([vec![index], vec![dim; rank]].concat())?;
         Ok(XlaDynamicUpdateSlice { input, update, indices })

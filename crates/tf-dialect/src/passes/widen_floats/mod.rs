@@ -2,6 +2,7 @@
 
 mod rounding;
 
+use rustc_hash::FxHashSet;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};
 use tensorkiln_ir::tensor::{DType, Term};
 use tensorkiln_ir::{Attr, Ir, OpId, Semantics, Traits, Use, Value};
@@ -35,7 +36,8 @@ fn adapts(ir: &Ir, op: OpId) -> bool {
 
 fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     let keeps_rounding = context.options.flag(KEEP_ROUNDING);
-    let rounded = keeps_rounding.then(|| rounding::decisive(ir, function)).unwrap_or_default();
+    let rounded =
+        if keeps_rounding { rounding::decisive(ir, function) } else { FxHashSet::default() };
     let mut narrow = Vec::new();
     for op in ir.walk(function) {
         let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
