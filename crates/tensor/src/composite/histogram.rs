@@ -28,7 +28,8 @@ impl Term {
             Some(edges) => x.compare(Comparison::Less, &edges.gather(&edge, 0, 0)?)?,
             None => distance(&x, [low, high], &bins, &edge.convert(DType::F32)?)?.is_below(0.0)?,
         };
-        edge.sub(&is_before.convert(DType::I32)?)
+        // Once a model is quantized, a value can round to below the first edge.
+        edge.sub(&is_before.convert(DType::I32)?)?.max(&edge.integer(0))
     }
 }
 
