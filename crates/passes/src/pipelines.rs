@@ -80,6 +80,7 @@ pub fn to_tfl(options: TflOptions) -> Pipeline {
         } else {
             &tfl::passes::FOLD_NORMALIZATION
         }]))
+        .then(if_wanted(!options.is_for_quantizer, &tfl::passes::STORE_INTEGER_WEIGHTS))
         .then(Pipeline::of(&[&transforms::CSE]))
         .then(tfl::passes::finishing())
 }

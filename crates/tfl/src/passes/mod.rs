@@ -6,6 +6,8 @@ mod composites;
 mod control_flow;
 mod fit_kernels;
 mod fuse_lstm;
+mod infinities;
+mod integer_weights;
 mod optimize;
 mod pin;
 mod post_quantize;
@@ -26,6 +28,8 @@ pub use control_flow::LEGALIZE_CONTROL_FLOW;
 pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
 pub use optimize::{CANONICALIZE_NORMS, FOLD_NORMALIZATION, OPTIMIZE};
+pub use infinities::KEEP_INFINITIES;
+pub use integer_weights::STORE_INTEGER_WEIGHTS;
 pub use pin::{PIN_SIDE_EFFECTS, UNPIN};
 pub use post_quantize::{POST_QUANTIZE, REMOVE_QDQ};
 pub use recover_activations::RECOVER_ACTIVATIONS;
@@ -44,6 +48,7 @@ use tensorkiln_ir::transforms::{CSE, HOIST_INVARIANTS, SIMPLIFY_CONTROL_FLOW};
 pub(crate) static ALL: &[&Pass] = &[
     &RECOVER_ACTIVATIONS,
     &LEGALIZE_CONTROL_FLOW,
+    &KEEP_INFINITIES,
     &FIT_KERNELS,
     &FOLD_SIZES,
     &OPTIMIZE,
@@ -52,6 +57,7 @@ pub(crate) static ALL: &[&Pass] = &[
     &FOLD_NORMALIZATION,
     &CANONICALIZE_NORMS,
     &INLINE_COMPOSITES,
+    &STORE_INTEGER_WEIGHTS,
     &FUSE_LSTM,
     &COPY_REGION_RESULTS,
     &AVOID_RUNTIME_FAULTS,

@@ -62,7 +62,7 @@ pub(super) const ROWS: &[Kernel] = &[
         .int8(2, v(1, 14)).int16(4, v(2, 4)).scaling(Scaling::Selects)
         .versions(&[version(3, v(2, 3), Sets("half_pixel_centers")), version(3, v(2, 3), Sets("align_corners"))])
         .micro(Micro::new("ResizeNearestNeighbor", TO_16).constants(&[1]).lacks(&[
-            still(All(&[Sets("half_pixel_centers"), Test(has_broken_ratio)]), "half-pixel centers at these sizes"),
+            until(Month(2026, 3), All(&[Sets("half_pixel_centers"), Test(has_broken_ratio)]), "half-pixel centers at these sizes"),
         ])),
 ];
 
