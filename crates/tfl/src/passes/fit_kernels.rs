@@ -88,7 +88,7 @@ fn move_in_other_type(rw: &mut Rewriter, op: OpId) -> Rewrite {
     use DType::*;
     const MOVES: [&str; 7] =
         ["slice", "strided_slice", "pad", "padv2", "mirror_pad", "tile", "broadcast_to"];
-    require!(Builtin::of(rw, op).matched()?.check(rw, op).is_err());
+    require!(Usage::of(rw, op).matched()?.check().is_err());
     require!(MOVES.contains(&rw.def(op).short_name()));
     let dtype = rw.ty(rw.output()).dtype().matched()?;
     let carrier = match dtype {
