@@ -83,7 +83,7 @@ class Grower:
         return self.random.choices([1, 2, 3, 3, 4, 5], k=self.random.choice([0, 1, 2, 2, 3, 3, 4, 4, 4, 4]))
 
     def numbers(self, shape, kind="f"):
-        numbers = np.reshape(self.random.choices(range(-4, 5), k=math.prod(shape)), shape)
+        numbers = np.array(self.random.choices(range(-4, 5), k=math.prod(shape)), int).reshape(shape)
         return np.asarray(numbers / 2 if kind == "f" else numbers)
 
     def scalar(self, number, x):
