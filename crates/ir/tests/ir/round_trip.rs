@@ -160,8 +160,9 @@ fn fill(ir: &mut Ir, block: BlockId, sketches: &[Sketch], visible: &mut Vec<Valu
             state.regions.push(region);
         }
         state.attrs = sketch.attrs.clone();
-        let location =
-            Location::named(&sketch.name).called_from(&Location::file(&sketch.name, 1, 2));
+        // The folders of an absolute path are left out on purpose.
+        let file = sketch.name.replace(['/', '\\'], "_");
+        let location = Location::named(&sketch.name).called_from(&Location::file(&file, 1, 2));
         let op = ir.insert(At::End(block), state.located(&location));
         visible.extend(ir.results(op));
     }

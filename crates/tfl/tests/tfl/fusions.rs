@@ -29,6 +29,12 @@ fn per_channel(net: &mut Net) -> &'static [usize] {
     net.pick(&[&[][..], &[1], &[3], &[1, 1, 3]])
 }
 
+fn scaled_layer(net: &mut Net, factors: &[f32]) -> [Value; 1] {
+    let (x, factors) = (net.image(), net.floats(factors));
+    let scaled = net.op(Mul::of(x, factors));
+    [net.layer(scaled)]
+}
+
 fn padded_conv(net: &mut Net, amounts: [i64; 2], padding: Padding, stride: i32) -> [Value; 1] {
     let x = net.image();
     let padded = net.pad(x, amounts);
@@ -184,10 +190,10 @@ cases! {
     scale_per_channel_of_each_head removes 1: |net| scale_after_reshape(&mut net, &[3]);
     scale_per_row removes 0: |net| scale_after_reshape(&mut net, &[2, 1, 1]);
     input_scale removes 1: |net| {
-        let (x, sizes) = (net.image(), per_channel(&mut net));
-        let scaled = net.by(Mul::of, x, sizes);
-        [net.layer(scaled)]
+        let factors = net.pick(&[&[-3.0][..], &[0.5, -4.0, 2.0], &[0.0, 100.0, 300.0]]);
+        scaled_layer(&mut net, factors)
     };
+    input_scale_with_unlike_factors removes 0: |net| scaled_layer(&mut net, &[0.01, 1.0, 30.0]);
     input_scale_that_varies_by_pixel removes 0: |net| {
         let x = net.image();
         let scaled = net.by(Mul::of, x, &[6, 3]);

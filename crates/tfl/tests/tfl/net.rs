@@ -95,6 +95,10 @@ impl Net {
         self.constant(Tensor::scalar(DType::F32, value).splat(sizes).unwrap())
     }
 
+    pub(crate) fn floats(&mut self, values: &[f32]) -> Value {
+        self.constant(Tensor::vector(DType::F32, values.to_vec()))
+    }
+
     pub(crate) fn ints(&mut self, values: &[i64]) -> Value {
         self.constant(Tensor::vector(DType::I32, values.to_vec()))
     }

@@ -3,6 +3,15 @@
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::{Registry, text};
 use tensorkiln_tfl as tfl;
+use tensorkiln_tfl::builtin::Builtin;
+use tensorkiln_tfl::kernels::Kernel;
+
+#[test]
+fn the_table_has_a_row_for_each_builtin_op() {
+    let builtins = tfl::DIALECT.op_defs().filter(|def| def.get::<Builtin>().is_some());
+    let missing = builtins.filter(|def| Kernel::of(def).is_none()).map(|def| def.short_name());
+    assert_eq!(missing.collect::<Vec<_>>(), [""; 0]);
+}
 
 #[test]
 fn every_op_that_cannot_run_is_reported_once() {
