@@ -56,7 +56,9 @@ def results(model: Path, samples: Arrays) -> np.ndarray:
 
 
 def ours(model: Path, output: Path, mode: str, samples: Path) -> float:
-    flags = ["--quantize", mode] + (["--calibration", str(samples)] if mode.startswith("int") else [])
+    flags = ["--quantize", mode] + (
+        ["--calibration", str(samples), "--min-snr", "off"] if mode.startswith("int") else []
+    )
     start = time.perf_counter()
     subprocess.run([str(BINARY), "convert", str(model), "-o", str(output), *flags], check=True, capture_output=True)
     return time.perf_counter() - start
