@@ -60,6 +60,8 @@ SPECIAL = {
     ),
     "sparse_windows": (lambda x: nn.conv2d(x, values(3, 3, 2, 4), 4, "SAME"), [values(1, 16, 8, 2)]),
     "nearest": (lambda x: [tf.image.resize(x, size, "nearest") for size in ([4, 3], [14, 5])], [values(1, 7, 5, 2)]),
+    "many_axes": (lambda x: [tf.reduce_mean(x, [0, 2, 4]), tf.reduce_sum(x)], [values(2, 3, 2, 3, 4)]),
+    "six_axes_summed": (lambda x: tf.reduce_sum(x, [1, 4]), [values(2, 3, 2, 2, 3, 2)]),
     "many_parts": (lambda x: tf.concat([x * float(at) for at in range(2, 25)], 1), [values(2, 2)]),
     "wide_integers": (lambda x, at: [tf.transpose(x), tf.gather(x, at, axis=1)], [WIDE, np.int32([2, 0, 1, 1])]),
     "quotients": (lambda x, y: [x // y, x % y, tf.where(x > y, x, y)], [WIDE, np.int32([[3], [-2]])]),

@@ -12,6 +12,8 @@ pub(super) const RULES: &[Rule] = &[&expand, &guard_root];
 
 /// `2 * sqrt(2 / π)`.
 const GELU_SLOPE: f64 = 1.595_769;
+/// Beyond this, the gate of a GELU is as good as 0 or 1.
+const GELU_REACH: f64 = 4.0;
 /// The most ops that are followed to show that a tensor is not negative.
 const MAX_PROOF: usize = 8;
 /// The table of `rsqrt` in 16 bits is good from this segment on.
@@ -90,10 +92,12 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             let logit = if bits == 8 {
                 times(rw, x, 1.702)?
             } else {
-                let near = clamp(rw, -4.0, 4.0)?;
+                // The cubic is cut off by an activation, since an old TFLite Micro has no extrema in 16 bits.
+                let shrunk = tfl::Mul::of(x, build::scalar(rw, x, 1.0 / GELU_REACH)?);
+                let near = rw.add(tfl::Mul { activation: tfl::Activation::ReluN1To1, ..shrunk })?;
                 let square = finish(rw, tfl::Mul::of(near, near))?;
-                let growth = times(rw, square, 0.044715 * GELU_SLOPE)?;
-                let slope = build::scalar(rw, x, GELU_SLOPE)?;
+                let growth = times(rw, square, 0.044715 * GELU_SLOPE * GELU_REACH.powi(3))?;
+                let slope = build::scalar(rw, x, GELU_SLOPE * GELU_REACH)?;
                 let slope = finish(rw, tfl::Add::of(growth, slope))?;
                 finish(rw, tfl::Mul::of(near, slope))?
             };

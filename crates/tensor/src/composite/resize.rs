@@ -95,7 +95,7 @@ impl Term {
             let indices = positions
                 .iter()
                 .map(|&position| (round(position) as i64).clamp(0, from as i64 - 1));
-            self.gather(&Tensor::vector(DType::I64, indices.collect()).into(), axis, 0)
+            self.gather(&Tensor::vector(DType::I32, indices.collect()).into(), axis, 0)
         };
         match (interpolation, sampling) {
             (Interpolation::Nearest, Sampling::AlignCorners) => pixels(f32::round),

@@ -62,6 +62,8 @@ struct Fault<Date> {
 
 /// The segments of a look-up table for 16 bits.
 pub(crate) const TABLE_SEGMENTS: u16 = 512;
+/// The most axes that a sum or a mean of an old TFLite Micro has room for.
+pub(crate) const MAX_SUMMED_AXES: usize = 2;
 
 impl Kernel {
     /// The row of a built-in op.

@@ -8,6 +8,7 @@ use tensorkiln_ir::tensor::primitive::{self as p, Primitive};
 use tensorkiln_ir::tensor::{Binary, Comparison, DType, Dim, Result, Term, Unary};
 
 use super::{Written, add, carriers, layout, write_all};
+use crate::kernels::MAX_SUMMED_AXES;
 use crate::{Select, Tile};
 
 /// The most tensors that TFLite Micro joins at once.
@@ -31,6 +32,15 @@ pub(super) fn write(l: &mut Lowering, step: Step) -> Written {
         }
         (Primitive::Binary(Binary::FloorMod), [x, y]) if x.dtype() == DType::I32 => {
             x.sub(&x.binary(Binary::FloorDiv, y)?.mul(y)?)?
+        }
+        (Primitive::Binary(Binary::Sub), [x, y]) if x.dtype() == DType::I32 => {
+            x.add(&y.mul(&y.integer(-1))?)?
+        }
+        (Primitive::Reduce(p::Reduce { function, axes }), [x]) if axes.len() > MAX_SUMMED_AXES => {
+            let mut axes = axes.clone();
+            axes.sort_unstable();
+            let mut stages = axes.rchunks(MAX_SUMMED_AXES);
+            stages.try_fold(x.clone(), |x, axes| x.reduce(*function, axes, false))?
         }
         (Primitive::Convert(_), [x]) if result.dtype() == DType::Bool => {
             x.compare(Comparison::NotEqual, &x.literal(0.0))?

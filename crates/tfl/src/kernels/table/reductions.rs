@@ -1,12 +1,25 @@
 //! Ops that combine elements: along axes, under a window, or between pixels.
 
+use tensorkiln_ir::tensor::Dim;
+
 use super::prelude::*;
+use crate::kernels::MAX_SUMMED_AXES;
 use crate::{ResizeBilinear, TopKV2};
 
 const WRONG_FOR_SOME_SCALES: &str = "it is wrong for some scales";
 
 const fn along_axes(method: &'static str, dtypes: &'static [DType]) -> Micro {
     Micro::new(method, dtypes).lacks(&[WIDE_INDICES])
+}
+
+/// It wrote past the ends of its lists of axes.
+const fn adding(method: &'static str) -> Micro {
+    const FAULTS: &[Fault<Month>] = &[
+        WIDE_INDICES,
+        until(Month(2026, 2), Test(has_many_axes), "a reduction along more than two axes"),
+        until(Month(2026, 2), RankAbove(5), "more than five axes"),
+    ];
+    Micro::new(method, TO_16).lacks(FAULTS)
 }
 
 const fn extreme(name: &'static str) -> Kernel {
@@ -28,10 +41,10 @@ pub(super) const ROWS: &[Kernel] = &[
     Kernel::new("sum", v(1, 10)).takes(NUMBERS)
         .int8(2, v(1, 15)).int16(2, v(2, 13)).scaling(Scaling::Sum).sums(Accumulator::Reduction)
         .faults(&[until(v(2, 14), Stores(I8), WRONG_FOR_SOME_SCALES), until(v(2, 20), Stores(I16), WRONG_FOR_SOME_SCALES)])
-        .micro(along_axes("Sum", TO_16)),
+        .micro(adding("Sum")),
     Kernel::new("mean", v(1, 6)).takes(NUMBERS)
         .int8(2, v(1, 14)).int16(3, v(2, 4)).scaling(Scaling::Sum).sums(Accumulator::Reduction)
-        .micro(along_axes("Mean", TO_16)),
+        .micro(adding("Mean")),
     Kernel::new("reduce_prod", v(1, 11)).takes(NUMBERS),
     extreme("reduce_max").micro(along_axes("ReduceMax", TO_8)),
     extreme("reduce_min").micro(along_axes("ReduceMin", TO_8).since(Month(2025, 9))),
@@ -65,6 +78,11 @@ pub(super) const ROWS: &[Kernel] = &[
             until(Month(2026, 3), All(&[Sets("half_pixel_centers"), Test(has_broken_ratio)]), "half-pixel centers at these sizes"),
         ])),
 ];
+
+fn has_many_axes(usage: &Usage<'_>) -> bool {
+    let count = usage.dims(usage.operand(1)).and_then(|dims| Dim::product(dims).get());
+    count.is_none_or(|count| count > MAX_SUMMED_AXES)
+}
 
 /// When each pixel is repeated a whole number of times, it does not matter where its center lies.
 fn has_broken_ratio(usage: &Usage<'_>) -> bool {

@@ -22,6 +22,10 @@ const BYTES_PER_OP: u64 = 160;
 const BYTES_PER_CHANNEL: u64 = 8;
 /// The planner's own lists, which lie where the tensors will.
 const PLANNING_BYTES_PER_TENSOR: u64 = 80;
+/// While a kernel is prepared, up to two descriptions of each of its tensors lie there too,
+const PREPARING_BYTES_PER_TENSOR: u64 = 2 * 128;
+/// each with a copy of the zero points.
+const PREPARING_BYTES_PER_SCALE: u64 = 2 * 4;
 /// The tables of a softmax in 16 bits, which are the largest.
 const TABLE_BYTES: u64 = 2 * 2 * 520;
 
@@ -58,7 +62,9 @@ impl Arena {
         buffers.reverse();
         buffers.sort_by_key(|it| Reverse(it.bytes));
         let (tensor_count, persistent) = persistent_bytes(ir);
-        let tensors = placed_size(&buffers).max(tensor_count * PLANNING_BYTES_PER_TENSOR);
+        let preparing = steps.iter().flatten().map(|&op| preparing_bytes(ir, op));
+        let starting = preparing.fold(tensor_count * PLANNING_BYTES_PER_TENSOR, u64::max);
+        let tensors = placed_size(&buffers).max(starting);
         Self { tensors, persistent, peak: peak(&buffers, &steps) }
     }
 
@@ -153,6 +159,15 @@ pub(super) fn scratch_bytes(ir: &Ir, op: OpId) -> u64 {
             filter.filter(is_packed).map_or(0, |&it| aligned(elements(ir, it)))
         }
     }
+}
+
+/// What the kernel of `op` borrows before the first call. One with many tensors takes them in turn.
+fn preparing_bytes(ir: &Ir, op: OpId) -> u64 {
+    let tensors = ir.operands(op).iter().take(3).chain(ir.results(op).first());
+    let scales = |&value: &Value| ir.ty(value).quantization().map_or(0, |it| it.mappings.len());
+    tensors
+        .map(|it| PREPARING_BYTES_PER_TENSOR + scales(it) as u64 * PREPARING_BYTES_PER_SCALE)
+        .sum()
 }
 
 /// The values that `op` or the ops inside it read from outside.
