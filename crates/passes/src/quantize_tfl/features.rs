@@ -2,7 +2,7 @@
 //! weights that even them out, would leave most of them no step.
 
 use tensorkiln_ir::dialects::func::Func;
-use tensorkiln_ir::tensor::{Binary, Tensor, Unary};
+use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, Owner};
 use tensorkiln_quantize::Target;
 
@@ -54,9 +54,7 @@ fn unfold_feature_scales(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     require!(rw.has_one_use(layer.operands[1]));
     require!(rw.ty(input).term()?.dims()?.last() == weights.dims()?.last());
 
-    let others = Vec::from_iter(0..weights.rank()? - 1);
-    let columns = weights.unary(Unary::Abs)?.reduce(Binary::Max, &others, false)?;
-    let mut scales: Vec<f32> = columns.tensor()?.to_vec();
+    let mut scales = column_magnitudes(weights.tensor()?);
     let mut in_use = Vec::from_iter(scales.iter().copied().filter(|scale| scale.is_normal()));
     in_use.sort_by(f32::total_cmp);
     let (&least, &greatest) = in_use.first().zip(in_use.last()).matched()?;
@@ -70,4 +68,15 @@ fn unfold_feature_scales(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     layer.operands[0] = rw.add(tfl::Mul::of(input, scales))?;
     let layer = rw.add_state(layer);
     Ok(rw.result(layer))
+}
+
+/// The greatest magnitude at each position of the last axis. The weights may be too large to hold at once.
+fn column_magnitudes(weights: &Tensor) -> Vec<f32> {
+    let mut magnitudes = vec![0.0_f32; weights.sizes().last().copied().unwrap_or(1)];
+    let slabs = weights.slabs();
+    let elements = slabs.iter().flat_map(|slab| slab.to_vec::<f32>());
+    for (column, weight) in (0..magnitudes.len()).cycle().zip(elements) {
+        magnitudes[column] = magnitudes[column].max(weight.abs());
+    }
+    magnitudes
 }

@@ -25,7 +25,10 @@ pub(super) fn formula(function: Unary) -> Option<fn(&Term) -> Result<Term>> {
             let excess = square.div(&square.offset(1.0)?.unary(Sqrt)?.offset(1.0)?)?.add(&size)?;
             or_log_of_twice(&size, &excess.unary(Log1p)?)?.mul(&x.unary(Sign)?)
         },
-        Atanh => |x| x.unary(Log1p)?.sub(&x.unary(Neg)?.unary(Log1p)?)?.scale(0.5),
+        Atanh => |x| {
+            let far = x.offset(1.0)?.unary(Log)?.sub(&x.literal(1.0).sub(x)?.unary(Log)?)?;
+            x.unary(Abs)?.is_below(1.0 / 7.0)?.select(&small_atanh(x, 1.0)?, &far.scale(0.5)?)
+        },
         Cbrt => |x| x.unary(Abs)?.binary(Binary::Pow, &x.literal(1.0 / 3.0))?.mul(&x.unary(Sign)?),
         Cosh => |x| {
             let root = x.unary(Abs)?.scale(0.5)?.unary(Exp)?;
@@ -34,11 +37,8 @@ pub(super) fn formula(function: Unary) -> Option<fn(&Term) -> Result<Term>> {
         Sinh => |x| x.unary(Tanh)?.mul(&x.unary(Cosh)?),
         Expm1 => |x| x.scale(0.5)?.unary(Tanh)?.mul(&x.unary(Exp)?.offset(1.0)?),
         Log1p => |x| {
-            // Near zero, `log(1 + x) = 2 atanh(x / (2 + x))` is a series that needs few terms.
-            let ratio = x.div(&x.offset(2.0)?)?;
-            let terms = if x.dtype().bits() > 32 { 10 } else { 4 };
-            let series: Vec<f64> = (0..terms).map(|k| 2.0 / f64::from(2 * k + 1)).collect();
-            let near = ratio.square()?.polynomial(&series)?.mul(&ratio)?;
+            // `log(1 + x) = 2 atanh(x / (2 + x))`.
+            let near = small_atanh(&x.div(&x.offset(2.0)?)?, 2.0)?;
             x.unary(Abs)?.is_below(0.25)?.select(&near, &x.offset(1.0)?.unary(Log)?)
         },
         RoundAway => |x| {
@@ -82,4 +82,11 @@ pub(super) fn on_complex(function: Unary, z: &Term) -> Option<Result<Term>> {
         _ => z.unary(Asin)?.taken_from(std::f64::consts::FRAC_PI_2),
     };
     matches!(function, Cosh | Sinh | Asinh | Acosh | Atanh | Asin | Atan | Tan | Acos).then(formula)
+}
+
+/// `factor * atanh(x)` by its series, which has all digits up to 1/7.
+fn small_atanh(x: &Term, factor: f64) -> Result<Term> {
+    let terms = if x.dtype().bits() > 32 { 10 } else { 4 };
+    let series: Vec<f64> = (0..terms).map(|k| factor / f64::from(2 * k + 1)).collect();
+    x.square()?.polynomial(&series)?.mul(x)
 }
