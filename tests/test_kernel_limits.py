@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import call_by_position, save
+from harness import call_by_position, save, values
 from kernel_cases import CASES, MODES, Case, claimed_runtime
-from quantized import INTEGER_MODES, least_decibels, quantize, samples_of
+from quantized import INTEGER_MODES, decibels, least_decibels, quantize, samples_of
 from runtimes import Runtime
 
 IN_FLOATS = {
@@ -68,3 +68,15 @@ def test_a_mean_over_an_unknown_length_outgrows_its_samples(tmp_path):
     converted = quantize(path, "int16x8", x=1 + samples_of(1, 50) / 9)
     long = 1 + samples_of(1, 300_000, count=1) / 9
     assert least_decibels(converted, [np.mean(long)], x=long) > 50
+
+
+@pytest.mark.parametrize(("channels", "halved"), [(32, 0), (256, 2)])
+def test_a_depthwise_layer_halves_its_weights_only_with_its_bias(channels, halved, tmp_path):
+    def function(x):
+        return tf.nn.depthwise_conv2d(x, values(3, 3, channels, 1), [1] * 4, "SAME") + values(channels)
+
+    x = values(1, 8, 8, channels)
+    converted = quantize(save(tmp_path, function, [tf.TensorSpec(x.shape, name="x")]), "float16")
+    assert converted.ops["DEQUANTIZE"] == halved
+    with Runtime("litert@2.19", True) as runtime:
+        assert decibels(runtime.run(converted.path, [x]), [function(x)]) > 60

@@ -54,6 +54,11 @@ pub trait Target: Sync {
         false
     }
 
+    /// Whether the constants of `op` must all be stored in `f16`, or none.
+    fn halves_all_or_none(&self, _ir: &Ir, _op: OpId) -> bool {
+        false
+    }
+
     /// What the integers that `op` gives stand for, if `op` decides that.
     fn kind_of_integers(&self, _ir: &Ir, _op: OpId) -> Option<OutputKind> {
         None

@@ -23,7 +23,7 @@ use tensorkiln_ir::{Attr, Dense, Diagnostics, Ir, OpId, OpState, Registry, Type,
 use tensorkiln_quantize::{
     Channels, Layers, OutputKind, Range, RangeOf, Target, WeightFormat, Weights,
 };
-use tensorkiln_tfl::kernels::Usage;
+use tensorkiln_tfl::kernels::{Kernel, Usage};
 
 use prelude::*;
 
@@ -113,6 +113,10 @@ impl Target for LiteRt {
 
     fn may_overflow(&self, ir: &Ir, op: OpId, bits: u32) -> bool {
         Usage::of(ir, op).is_some_and(|usage| usage.on_integers(bits).may_overflow())
+    }
+
+    fn halves_all_or_none(&self, ir: &Ir, op: OpId) -> bool {
+        Kernel::of(ir.def(op)).is_some_and(Kernel::needs_like_bias)
     }
 
     fn kind_of_integers(&self, ir: &Ir, op: OpId) -> Option<OutputKind> {

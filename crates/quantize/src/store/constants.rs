@@ -85,6 +85,12 @@ impl Store<'_> {
                             .is_some_and(|it| !is_coefficient(at, &it) && fits(&it))
                     })
                     .collect();
+                let constants = floats.iter().filter(|&&at| constant(self.ir, at).is_some());
+                if halved.len() < constants.count()
+                    && self.plan.target.halves_all_or_none(self.ir, op)
+                {
+                    return Ok(());
+                }
                 return halved
                     .into_iter()
                     .try_for_each(|&at| self.widen_from(Use::new(op, at), DType::F16.into()));

@@ -46,6 +46,8 @@ pub struct Kernel {
     accumulator: Option<Accumulator>,
     /// Whether in 16 bits it interpolates in a table whose segments span all of its input's integers.
     interpolates: bool,
+    /// Whether some release fails if only one of the weights and the bias is widened from `f16`.
+    needs_like_bias: bool,
     faults: &'static [Fault<Release>],
     micro: Option<MicroKernel>,
 }
@@ -82,6 +84,11 @@ impl Kernel {
     /// The number of segments in the look-up table that the kernel for 16 bits interpolates in, if it does.
     pub fn table_segments(&self) -> Option<usize> {
         self.interpolates.then_some(TABLE_SEGMENTS.into())
+    }
+
+    /// Whether its weights and its bias must both be stored in `f16`, or neither.
+    pub fn needs_like_bias(&self) -> bool {
+        self.needs_like_bias
     }
 
     /// The first release that is known to have version `number`, as it has that or a higher one.
@@ -122,6 +129,7 @@ impl Kernel {
             scaling: Scaling::Free,
             accumulator: None,
             interpolates: false,
+            needs_like_bias: false,
             faults: &[],
             micro: None,
         }
@@ -170,6 +178,10 @@ impl Kernel {
     const fn int16(mut self, number: i32, since: Release) -> Self {
         self.integers[1] = Some(Version { number, since });
         self
+    }
+
+    const fn with_like_bias(self) -> Self {
+        Self { needs_like_bias: true, ..self }
     }
 
     const fn scaling(self, scaling: Scaling) -> Self {

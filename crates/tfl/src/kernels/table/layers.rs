@@ -71,6 +71,8 @@ pub(super) const ROWS: &[Kernel] = &[
             version(7, v(2, 11), INT8_BY_INT4),
         ])
         .faults(&[still(INT16_BY_INT4, MISREADS_INT4), NEGATIVE_PADDING])
+        // For XNNPACK in 2.19.
+        .with_like_bias()
         .micro(Micro::new("DepthwiseConv2D", TO_16).lacks(&[NO_HYBRID, NO_INT16_BY_INT4])),
     layer("transpose_conv", v(1, 9)).in_operand(2).int8(2, v(2, 2)).int16(2, v(2, 3))
         .versions(&[
