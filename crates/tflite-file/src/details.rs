@@ -132,6 +132,10 @@ pub(crate) fn if_any<T: Default + PartialEq>(items: Vec<T>) -> Option<Vec<T>> {
     items.iter().any(|item| *item != T::default()).then_some(items)
 }
 
+pub(crate) fn boxed_if_any(details: TensorDetails) -> Option<Box<TensorDetails>> {
+    (details != TensorDetails::default()).then(|| Box::new(details))
+}
+
 /// The details of `count` tensors. Those of another number of tensors are void.
 pub(crate) fn for_each(details: Option<Vec<TensorDetails>>, count: usize) -> Vec<TensorDetails> {
     let details = details.filter(|details| details.len() == count);

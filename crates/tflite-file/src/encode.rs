@@ -150,7 +150,8 @@ fn tensor(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Table {
         shape.len() == sizes.len() && zip(sizes, shape).all(|(&size, &own)| size < 0 || size == own)
     };
     let ones = || sizes.iter().map(|&size| if size < 0 { 1 } else { size }).collect();
-    let initial = tensor.details.shape.clone().filter(fits).unwrap_or_else(ones);
+    let as_read = tensor.details.as_ref().and_then(|details| details.shape.clone());
+    let initial = as_read.filter(fits).unwrap_or_else(ones);
     let held = Vec::from_iter(tensor.held.iter().map(|(ty, sizes)| {
         table!(
             b,
@@ -176,7 +177,8 @@ fn tensor(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Table {
 }
 
 fn quantization(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Option<Table> {
-    let TensorDetails { min, max, mut scale, mut zero_point, .. } = tensor.details.clone();
+    let TensorDetails { min, max, mut scale, mut zero_point, .. } =
+        tensor.details.as_deref().cloned().unwrap_or_default();
     let mut axis = None;
     let mut details = None;
     if let Some(uniform) = tensor.quantization {

@@ -171,7 +171,7 @@ impl<'a> Builder<'a> {
             let buffer = if elements.is_empty() { Ok(0) } else { self.model.buffer(elements) };
             let tensor = &mut self.graph.tensors[outputs[0] as usize];
             tensor.buffer = buffer.map_err(|error| ir.fault(op, error))?;
-            tensor.sparsity = sparsity;
+            tensor.sparsity = sparsity.map(Box::new);
             return Ok(());
         }
         if ir.is::<State>(op) {
@@ -202,7 +202,7 @@ impl<'a> Builder<'a> {
         for (ty, details) in types.into_iter().zip(known) {
             let name = self.names.fresh(details.name.as_deref().unwrap_or("intermediate"));
             let index = self.typed_tensor(ty, name, ir.location(op))?;
-            self.graph.tensors[index as usize].details = details;
+            self.graph.tensors[index as usize].details = details::boxed_if_any(details);
             intermediates.push(index);
         }
         let fields = |slots: &[_]| {
@@ -256,7 +256,7 @@ impl<'a> Builder<'a> {
         details: TensorDetails,
     ) -> Result<i32, Diagnostic> {
         let index = self.tensor(value, name)?;
-        self.graph.tensors[index as usize].details = details;
+        self.graph.tensors[index as usize].details = details::boxed_if_any(details);
         self.indices.insert(value, index);
         Ok(index)
     }
@@ -297,9 +297,9 @@ impl<'a> Builder<'a> {
             block_scales,
             is_variable: false,
             buffer: 0,
-            sparsity: None,
             held,
-            details: TensorDetails::default(),
+            sparsity: None,
+            details: None,
         });
         Ok(self.graph.tensors.len() as i32 - 1)
     }

@@ -61,10 +61,11 @@ pub(crate) struct Tensor {
     pub(crate) block_scales: Option<i32>,
     pub(crate) is_variable: bool,
     pub(crate) buffer: u32,
-    pub(crate) sparsity: Option<Sparsity>,
     /// The type and the sizes of what a variant holds.
     pub(crate) held: Vec<(i8, Option<Vec<i32>>)>,
-    pub(crate) details: TensorDetails,
+    // Few tensors have these two, and a model may have millions of tensors.
+    pub(crate) sparsity: Option<Box<Sparsity>>,
+    pub(crate) details: Option<Box<TensorDetails>>,
 }
 
 pub(crate) struct Operator {
