@@ -44,6 +44,7 @@ SOURCES = {
     "shifted_input": lambda x: (x - 3) * 0.25,
     "difference_of_poles": lambda x: 1 / x[:, 0] - 2 / x[:, 1],
     "logarithm": lambda x: math.log(1 / x) * 0.5,
+    "logarithm_of_an_input": math.log,
     "rsqrt": lambda x: math.rsqrt(abs(x)),
     "exp": lambda x: tf.exp(x * 100) * 0.5,
     "maximum": lambda x: tf.maximum(x, 0.5),

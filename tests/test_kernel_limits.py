@@ -14,8 +14,9 @@ IN_FLOATS = {
         "bilinear_down",
         "bilinear_up",
         "faint_sigmoid",
+        "mean_of_a_prime_length",
     },
-    "int16x8": {"bell", "mean_of_a_row", "average_pool", "bilinear_down", "bilinear_up"},
+    "int16x8": {"bell", "average_pool", "bilinear_down", "bilinear_up"},
 }
 IN_FLOATS["int16x8"] |= {"softmax_of_a_vocabulary", "softmax_of_alike_classes", "log_softmax_of_a_vocabulary"}
 
@@ -63,11 +64,21 @@ def test_weights_of_one_sign_are_widened_and_others_are_not(name, tmp_path):
     assert ("DEQUANTIZE" in converted.ops) == (name != "dense")
 
 
-def test_a_mean_over_an_unknown_length_outgrows_its_samples(tmp_path):
+@pytest.mark.parametrize(
+    ("shape", "axes", "count"),
+    [((2, 4096), 1, 1), ((2, 4098), 1, 2), ((1, 3, 64, 64), [2, 3], 1), ((1, 112, 112, 3), [1, 2], 1)],
+)
+def test_only_a_long_run_of_bytes_is_summed_in_stages(shape, axes, count, tmp_path):
+    case = Case(tmp_path, lambda x: tf.reduce_mean(x, axes), 1 + samples_of(*shape, count=2) / 9)
+    assert case.quantized("int8").ops["MEAN"] == count
+
+
+@pytest.mark.parametrize("mode", INTEGER_MODES)
+def test_a_mean_over_an_unknown_length_outgrows_its_samples(mode, tmp_path):
     path = save(tmp_path, lambda x: {"y": tf.reduce_mean(x, 1)}, [tf.TensorSpec([1, None], name="x")])
-    converted = quantize(path, "int16x8", x=1 + samples_of(1, 50) / 9)
+    converted = quantize(path, mode, x=1 + samples_of(1, 50) / 9)
     long = 1 + samples_of(1, 300_000, count=1) / 9
-    assert least_decibels(converted, [np.mean(long)], x=long) > 50
+    assert least_decibels(converted, [np.mean(long)], x=long) > (50 if mode == "int16x8" else 35)
 
 
 @pytest.mark.parametrize(("channels", "halved"), [(32, 0), (256, 2)])

@@ -23,7 +23,7 @@ class Tflite(Broadcasting):
 
     def op(self, name, operands, y, attributes="", regions=(), ty=None):
         result = super().op(name, operands, y, attributes, regions, ty)
-        if PLAIN in attributes and name != "tfl.concatenation":
+        if PLAIN in attributes and name not in ("tfl.concatenation", "tfl.l2_normalization"):
             self.fusable[result] = name, operands, attributes
         return result
 

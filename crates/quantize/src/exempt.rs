@@ -58,12 +58,13 @@ pub(crate) fn unlike_features(
 ) {
     let is_uneven =
         |value: Value| records.get(&value).is_some_and(|record| has_lost_channel(record));
+    let range = |value: Value| records.get(&value).map(|record| record.range);
     let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
     for &input in bodies.flat_map(|body| ir.arguments(body)).filter(|&&input| is_uneven(input)) {
         for first in ir.users(input) {
+            let selects = |op: &OpId| matches!(kernels.get(op), Some(Ok((_, Scaling::Selects))));
             let is_step = |&op: &OpId| {
-                let keeps_elements = matches!(kernels.get(&op), Some(Ok((_, Scaling::Selects))));
-                ir.results(op).len() == 1 && (keeps_elements || target.is_elementwise(ir, op))
+                ir.results(op).len() == 1 && (selects(&op) || target.is_elementwise(ir, op))
             };
             let next = |&op: &OpId| {
                 let result = *ir.results(op).first()?;
@@ -71,7 +72,10 @@ pub(crate) fn unlike_features(
             };
             let steps = successors(Some(first), next).take_while(is_step).take(2 * MAX_PATH);
             let steps = Vec::from_iter(steps);
-            if steps.last().is_some_and(|&last| !is_uneven(ir.result(last))) {
+            let Some(end) = steps.last().map(|&last| ir.result(last)) else { continue };
+            // A reshape only hides the features, and leaves them their one range.
+            let is_hidden = steps.iter().all(selects) && range(end) == range(input);
+            if !is_uneven(end) && !is_hidden {
                 let why = Err("the features of its input are too unlike for one scale");
                 steps
                     .into_iter()

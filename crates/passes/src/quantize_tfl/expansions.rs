@@ -104,20 +104,6 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             let gate = finish(rw, tfl::Logistic { x: logit })?;
             finish(rw, tfl::Mul::of(x, gate))
         }
-        // One axis at a time keeps each sum short.
-        "mean" | "sum" => {
-            let axes = rw.ty(x).term()?.axes(&rw.term(operands[1])?.ints()?)?;
-            let first = build::axes(rw, axes.get(..1).filter(|_| axes.len() > 1).matched()?)?;
-            let input = match name {
-                "mean" => rw.add(tfl::Mean { input: x, axes: first, keep_dims: true })?,
-                _ => rw.add(tfl::Sum { input: x, axes: first, keep_dims: true })?,
-            };
-            let mut rest = rw.state(root);
-            rest.operands[0] = input;
-            let stages = [rw.defining_op(input).matched()?, rw.add_state(rest)];
-            require!(stages.iter().all(|&op| tfl::target::integer_kernel(rw, op, bits).is_ok()));
-            Ok(rw.result(stages[1]))
-        }
         "elu" => {
             let (zero, one) = (build::scalar(rw, x, 0.0)?, build::scalar(rw, x, -1.0)?);
             let (below, above) =

@@ -7,6 +7,7 @@ mod declared;
 mod exempt;
 mod expansions;
 mod features;
+mod long_sums;
 mod lstm;
 mod normalization;
 mod ports;
@@ -228,7 +229,8 @@ impl Target for LiteRt {
     fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostics> {
         composites::inline(ir, layers);
         let rules = [attention::RULES, normalization::RULES, features::RULES, expansions::RULES];
-        rewrite(ir, layers, &[weights::RULES, &rules.concat()].concat())
+        // Long sums come last, since the expansions make some.
+        rewrite(ir, layers, &[weights::RULES, &rules.concat(), long_sums::RULES].concat())
     }
 
     fn adapt(

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::tensor::{DType, Dim};
 
-use super::Usage;
+use super::{MAX_SUMMED_RUN, Usage};
 use crate::{BatchMatMul, Weighted};
 
 /// The kernels that add up in `i64` rescale no more than this many bits of it.
@@ -15,7 +15,7 @@ const ASSUMED_ELEMENTS: usize = 1 << 22;
 /// What a kernel adds up for each element of its result.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Accumulator {
-    /// The elements along the reduced axes, in `i32`.
+    /// The elements along the reduced axes, in `i32`. See also [`MAX_SUMMED_RUN`].
     Reduction,
     /// The elements under a window, in `i32`.
     Window,
@@ -31,6 +31,11 @@ impl Usage<'_> {
         let (Some(accumulator), Some(bits)) = (self.kernel.accumulator, self.bits()) else {
             return false;
         };
+        if matches!((accumulator, bits), (Accumulator::Reduction, 8))
+            && self.adjacent().is_none_or(|count| count > MAX_SUMMED_RUN)
+        {
+            return true;
+        }
         // With a zero point, 8 bits reach 255. Sixteen are symmetric.
         let element = if bits == 16 { 15 } else { 8 };
         let (width, term, count) = match accumulator {
@@ -67,10 +72,20 @@ impl Usage<'_> {
     }
 
     fn reduced(&self) -> Option<usize> {
+        let dims = self.dims(self.operand(0))?;
+        Dim::product(&Vec::from_iter(self.axes()?.into_iter().map(|axis| dims[axis]))).get()
+    }
+
+    /// How many of the reduced elements follow each other in memory.
+    fn adjacent(&self) -> Option<usize> {
+        let (dims, axes) = (self.dims(self.operand(0))?, self.axes()?);
+        let last_kept = (0..dims.len()).rfind(|axis| !axes.contains(axis));
+        Dim::product(&dims[last_kept.map_or(0, |axis| axis + 1)..]).get()
+    }
+
+    fn axes(&self) -> Option<Vec<usize>> {
         let input = self.ir.ty(self.operand(0)?).expressed().term().ok()?;
-        let axes = input.axes(&self.ir.term(self.operand(1)?).ok()?.ints().ok()?).ok()?;
-        let dims = input.dims().ok()?;
-        Dim::product(&Vec::from_iter(axes.into_iter().map(|axis| dims[axis]))).get()
+        input.axes(&self.ir.term(self.operand(1)?).ok()?.ints().ok()?).ok()
     }
 
     fn window(&self) -> Option<usize> {

@@ -44,12 +44,24 @@ pub struct Kernel {
     integers: [Option<Version>; 2],
     scaling: Scaling,
     accumulator: Option<Accumulator>,
+    fusion: Fusion,
     /// Whether in 16 bits it interpolates in a table whose segments span all of its input's integers.
     interpolates: bool,
     /// Whether some release fails if only one of the weights and the bias is widened from `f16`.
     needs_like_bias: bool,
     faults: &'static [Fault<Release>],
     micro: Option<MicroKernel>,
+}
+
+/// What a kernel makes of its `fused_activation_function`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fusion {
+    /// It fails to load with any but `NONE`.
+    Refused,
+    /// It clamps its result, and ignores `TANH`.
+    Clamp,
+    /// The function is part of a recurrent cell.
+    InCell,
 }
 
 /// A use of a kernel that fails or gives wrong results, though its op version does not say so.
@@ -66,6 +78,9 @@ struct Fault<Date> {
 pub(crate) const TABLE_SEGMENTS: u16 = 512;
 /// The most axes that a sum or a mean of an old TFLite Micro has room for.
 pub(crate) const MAX_SUMMED_AXES: usize = 2;
+/// The most adjacent elements of 8 bits that a sum or a mean adds up rightly everywhere. On x86 without
+/// VNNI or AVX-512, XNNPACK holds the partial sums in 16 bits for too long.
+pub const MAX_SUMMED_RUN: usize = 4096;
 
 impl Kernel {
     /// The row of a built-in op.
@@ -89,6 +104,11 @@ impl Kernel {
     /// Whether its weights and its bias must both be stored in `f16`, or neither.
     pub fn needs_like_bias(&self) -> bool {
         self.needs_like_bias
+    }
+
+    /// What the kernel of `op` makes of a fused activation, if `op` is built in.
+    pub(crate) fn fusion(ir: &Ir, op: OpId) -> Option<Fusion> {
+        Self::of(ir.def(op)).map(|kernel| kernel.fusion)
     }
 
     /// The first release that is known to have version `number`, as it has that or a higher one.
@@ -128,6 +148,7 @@ impl Kernel {
             integers: [None; 2],
             scaling: Scaling::Free,
             accumulator: None,
+            fusion: Fusion::Refused,
             interpolates: false,
             needs_like_bias: false,
             faults: &[],
@@ -199,6 +220,14 @@ impl Kernel {
 
     const fn sums(self, accumulator: Accumulator) -> Self {
         Self { accumulator: Some(accumulator), ..self }
+    }
+
+    const fn clamps(self) -> Self {
+        Self { fusion: Fusion::Clamp, ..self }
+    }
+
+    const fn recurs(self) -> Self {
+        Self { fusion: Fusion::InCell, ..self }
     }
 
     const fn interpolates(self) -> Self {

@@ -1,8 +1,9 @@
 //! Keeps infinities and NaNs on their way to a test for them.
 //!
 //! LiteRT's arithmetic clamps an infinity to the greatest float, even without an activation. Its
-//! extrema and XNNPACK's `exp` drop a NaN, and XNNPACK's `rsqrt(0)` is one. That matters once a model
-//! asks `is_inf`, `is_finite` or `is_nan`, so only the ops that lead to such a test are corrected.
+//! extrema and XNNPACK's `exp` and `log` drop a NaN, and XNNPACK's `rsqrt(0)` is one. Its `log` of an
+//! infinity is finite on most processors. That matters once a model asks `is_inf`, `is_finite` or
+//! `is_nan`, so only the ops that lead to such a test are corrected.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
@@ -10,7 +11,8 @@ use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewriter};
 use tensorkiln_ir::tensor::{Binary, Comparison, DType, Term};
 use tensorkiln_ir::{Ir, OpId, Owner, Use, Value};
 
-use crate::{Activation, Add, LogicalOr, NotEqual, Rsqrt, SelectV2, Sub, TARGET, Weighted};
+use crate::kernels::{Fusion, Kernel};
+use crate::{Add, Log, LogicalOr, NotEqual, Rsqrt, SelectV2, Sub, TARGET, Weighted};
 
 /// Corrects the ops whose kernels would hide an infinity or a NaN from a test for one.
 pub static KEEP_INFINITIES: Pass = Pass::new(
@@ -200,7 +202,7 @@ fn is_layer(ir: &Ir, op: OpId) -> bool {
 
 /// A reduction to an extremum starts from the opposite finite one.
 fn clamps(ir: &Ir, op: OpId) -> bool {
-    ir.def(op).declares_attr(Activation::ATTRIBUTE) && !ir.is::<crate::Concatenation>(op)
+    Kernel::fusion(ir, op) == Some(Fusion::Clamp)
         || matches!(ir.name(op), "tfl.reduce_max" | "tfl.reduce_min")
 }
 
@@ -219,6 +221,12 @@ fn corrected(
         return l.write(&x.binary(Binary::Pow, &x.literal(-0.5))?);
     }
     let mut y = l.trace(result)?;
+    if let Some(Log { x }) = l.get(op) {
+        // An infinity and a NaN are their own logarithms.
+        let x = l.trace(x)?;
+        let is_finite = x.compare(Comparison::LessEqual, &x.literal(f32::MAX.into()))?;
+        return l.write(&is_finite.select(&y, &x)?);
+    }
     if needs_infinity {
         for (relation, sign) in [(Comparison::GreaterEqual, 1.0), (Comparison::LessEqual, -1.0)] {
             let is_clamped = y.compare(relation, &y.literal(sign * f64::from(f32::MAX)))?;

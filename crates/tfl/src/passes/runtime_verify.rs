@@ -4,8 +4,8 @@ use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId, Value, tensor};
 
 use crate::builtin::Builtin;
-use crate::kernels::Usage;
-use crate::{Activation, CallOnce, Custom, Lstm, NoValue, PseudoQconst, State, Yield};
+use crate::kernels::{Fusion, Kernel, Usage};
+use crate::{Activation, CallOnce, Custom, NoValue, PseudoQconst, State, Yield};
 
 /// Fails unless LiteRT can run every op. It reports all that it cannot, each with the reason that
 /// a conversion recorded, and leaves out those that fail only because an earlier one did.
@@ -106,11 +106,15 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>, has_custom_ops: bool) -> 
     {
         return Err("the rank of its result is not known before the model runs".into());
     }
-    if ir.attrs(op).get(Activation::ATTRIBUTE) == Some(Activation::Tanh)
-        && !ir.def(op).declares_attr("cell_clip")
-        && !ir.is::<Lstm>(op)
-    {
-        return Err("LiteRT's kernel would ignore the fused TANH".into());
+    let activation = ir.attrs(op).get(Activation::ATTRIBUTE).filter(|&it| it != Activation::None);
+    match activation.zip(Kernel::fusion(ir, op)) {
+        Some((_, Fusion::Refused)) => {
+            return Err("LiteRT's kernel takes no fused activation; make that an op".into());
+        }
+        Some((Activation::Tanh, Fusion::Clamp)) => {
+            return Err("LiteRT's kernel would ignore the fused TANH; make that an op".into());
+        }
+        _ => {}
     }
     if !State::missing(ir, op).is_empty() {
         return Err("LiteRT's kernel keeps its own states, which can only start from zeros".into());

@@ -237,6 +237,14 @@ cases! {
         let joined = net.op(Concatenation { values, axis: 0, activation: Activation::None });
         [net.op(Relu { x: joined })]
     };
+    activation_after_recurrent_cell removes 0: |net| {
+        let (x, none) = (net.input(&[3, 1, 2]), net.no_value());
+        let gates = [&[2, 2][..], &[2, 2], &[2]].map(|sizes| [(); 4].map(|()| net.weights(sizes)));
+        let states = [(); 2].map(|()| net.state(&[1, 2]));
+        let plain = UnidirectionalSequenceLstm::plain(x, gates, states, none);
+        let x = net.op(UnidirectionalSequenceLstm { activation: Activation::Relu, ..plain });
+        [net.op(Relu6 { x })]
+    };
     hard_swish removes 3: |net| {
         let x = net.image();
         swish_like(&mut net, x, x, 3.0, 6.0)

@@ -207,13 +207,19 @@ impl Net {
         })
     }
 
-    fn no_value(&mut self) -> Value {
+    pub(crate) fn no_value(&mut self) -> Value {
         let op = self.ir.build(
             At::End(self.block),
             &Location::UNKNOWN,
             tfl::NoValue { value: () },
             &[Type::none()],
         );
+        self.ir.result(op)
+    }
+
+    pub(crate) fn state(&mut self, sizes: &[usize]) -> Value {
+        let ty = Type::tensor(Shape::of(sizes), DType::F32);
+        let op = self.ir.build(At::End(self.block), &Location::UNKNOWN, tfl::State {}, &[ty]);
         self.ir.result(op)
     }
 

@@ -21,6 +21,8 @@ fn every_op_that_cannot_run_is_reported_once() {
         %2 = tfl.maximum(%x, %y) : (tensor<2xf64>, tensor<2xf32>) -> tensor<2xf32>
         %3 = "tfl.unknown"(%y) : (tensor<2xf32>) -> tensor<*xf32>
         %4 = "tfl.tanh"(%3) : (tensor<*xf32>) -> tensor<*xf32>
+        %5 = "tfl.l2_normalization"(%y) {fused_activation_function = "RELU"} : (tensor<2xf32>) -> tensor<2xf32>
+        %6 = "tfl.rnn"(%y) {fused_activation_function = "TANH"} : (tensor<2xf32>) -> tensor<2xf32>
         return %4 : tensor<*xf32>
     }"#;
     let mut ir = text::parse(&Registry::new().with_dialect(&tfl::DIALECT), "-", source).unwrap();
@@ -30,6 +32,7 @@ fn every_op_that_cannot_run_is_reported_once() {
         "ignore the fused TANH",
         "f64 and f32 must be equal",
         "no conversion",
+        "takes no fused activation",
     ];
     assert_eq!(faults.faults().len(), expected.len(), "{faults}");
     for (fault, expected) in faults.faults().iter().zip(expected) {

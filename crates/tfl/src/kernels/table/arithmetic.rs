@@ -56,22 +56,22 @@ const fn equality(name: &'static str, method: &'static str) -> Kernel {
 
 #[rustfmt::skip]
 pub(super) const ROWS: &[Kernel] = &[
-    Kernel::new("add", v(1, 5)).takes(NUMBERS).max_broadcast_rank(6)
+    Kernel::new("add", v(1, 5)).clamps().takes(NUMBERS).max_broadcast_rank(6)
         .int8(2, v(1, 14)).int16(3, v(2, 4)).scaling(Scaling::Sum)
         .versions(&[version(4, v(2, 6), Holds(&[I64]))])
         .faults(&[until(v(2, 13), BroadcastsAbove(4), UNSUPPORTED_RANK)])
         .micro(micro("Add", TO_32)),
-    Kernel::new("sub", v(1, 6)).takes(NUMBERS).max_broadcast_rank(6)
+    Kernel::new("sub", v(1, 6)).clamps().takes(NUMBERS).max_broadcast_rank(6)
         .int8(2, v(1, 14)).int16(5, v(2, 4)).scaling(Scaling::Sum)
         .versions(&[version(3, v(2, 3), BroadcastsAbove(4)), version(4, v(2, 4), Holds(&[I64]))])
         .faults(&[until(v(2, 18), BroadcastsAbove(5), UNSUPPORTED_RANK)])
         .micro(Micro::new("Sub", TO_32).lacks(&[WIDE_BROADCAST, until(Month(2025, 7), Holds(&[I32]), "i32")])),
-    Kernel::new("mul", v(1, 5)).takes(NUMBERS).max_broadcast_rank(6)
+    Kernel::new("mul", v(1, 5)).clamps().takes(NUMBERS).max_broadcast_rank(6)
         .int8(3, v(1, 15)).int16(4, v(2, 3)).scaling(Scaling::Product)
         .versions(&[version(5, v(2, 6), Holds(&[I64]))])
         .faults(&[until(v(2, 18), BroadcastsAbove(4), UNSUPPORTED_RANK)])
         .micro(micro("Mul", TO_32)),
-    Kernel::new("div", v(1, 6)).takes(&[F32, I32]).max_broadcast_rank(5).int8(1, v(2, 20)).int16(1, v(2, 21))
+    Kernel::new("div", v(1, 6)).clamps().takes(&[F32, I32]).max_broadcast_rank(5).int8(1, v(2, 20)).int16(1, v(2, 21))
         .versions(&[version(2, v(2, 3), BroadcastsAbove(4))])
         .faults(&[still(Test(|usage| usage.integers.is_some()), "the integer kernel fails if a divisor rounds to 0")])
         .micro(micro("Div", &[F32, I8, I32])),

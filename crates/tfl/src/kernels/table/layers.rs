@@ -25,7 +25,7 @@ const WRAPS_ROW_SUMS: Fault<Release> =
 const MAX_ROW_SUM: usize = 1024;
 
 const fn layer(name: &'static str, since: Release) -> Kernel {
-    Kernel::new(name, since).scaling(Scaling::Product).sums(Accumulator::Layer)
+    Kernel::new(name, since).clamps().scaling(Scaling::Product).sums(Accumulator::Layer)
 }
 
 #[rustfmt::skip]
@@ -84,18 +84,18 @@ pub(super) const ROWS: &[Kernel] = &[
             NO_HYBRID,
             until(Month(2024, 6), All(&[Stores(I16), Test(|usage| usage.operand(3).is_none())]), "i16 without a bias"),
         ])),
-    Kernel::new("conv_3d", v(2, 5)),
-    Kernel::new("conv_3d_transpose", v(2, 6)).in_operand(2),
+    Kernel::new("conv_3d", v(2, 5)).clamps(),
+    Kernel::new("conv_3d_transpose", v(2, 6)).clamps().in_operand(2),
     Kernel::new("batch_matmul", v(2, 3)).max_rank(5)
         .int8(2, v(2, 3)).int16(3, v(2, 4)).scaling(Scaling::Product).sums(Accumulator::MatrixProduct)
         .micro(Micro::new("BatchMatMul", TO_16).max_rank(5).lacks(&[NO_HYBRID])),
-    Kernel::new("unidirectional_sequence_lstm", Release(1, 13, 1)).int8(1, v(2, 5))
+    Kernel::new("unidirectional_sequence_lstm", Release(1, 13, 1)).recurs().int8(1, v(2, 5))
         .versions(&[version(2, v(1, 14), HYBRID), version(3, v(2, 3), Sets("asymmetric_quantize_inputs"))])
         .micro(Micro::new("UnidirectionalSequenceLSTM", TO_16).lacks(&[
             NO_HYBRID,
             still(Test(is_lstm_variant), "coupled gates, peepholes, a projection or layer norm"),
         ])),
-    Kernel::new("svdf", v(1, 5)).takes_any().micro(Micro::new("Svdf", TO_8).lacks(&[NO_HYBRID])),
+    Kernel::new("svdf", v(1, 5)).recurs().takes_any().micro(Micro::new("Svdf", TO_8).lacks(&[NO_HYBRID])),
     Kernel::new("embedding_lookup", v(1, 13)).in_operand(1).takes_any()
         .int8(3, v(1, 14)).scaling(Scaling::Selects)
         .versions(&[version(4, v(2, 18), Scaled(PerChannel)), version(4, v(2, 18), Weights(I4))])

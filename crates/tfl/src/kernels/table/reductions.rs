@@ -61,12 +61,12 @@ pub(super) const ROWS: &[Kernel] = &[
     Kernel::new("unsorted_segment_min", v(2, 11)).takes(&[F32, I32]),
     Kernel::new("rfft2d", v(2, 5)),
 
-    Kernel::new("max_pool_2d", v(1, 5)).int8(2, v(1, 14)).int16(3, v(2, 3)).scaling(Scaling::Selects)
+    Kernel::new("max_pool_2d", v(1, 5)).clamps().int8(2, v(1, 14)).int16(3, v(2, 3)).scaling(Scaling::Selects)
         .micro(Micro::new("MaxPool2D", TO_16)),
-    Kernel::new("average_pool_2d", v(1, 5))
+    Kernel::new("average_pool_2d", v(1, 5)).clamps()
         .int8(2, v(1, 14)).int16(3, v(2, 3)).scaling(Scaling::Blends).sums(Accumulator::Window)
         .micro(Micro::new("AveragePool2D", TO_16)),
-    Kernel::new("l2_pool_2d", v(1, 5)).micro(Micro::new("L2Pool2D", FLOAT)),
+    Kernel::new("l2_pool_2d", v(1, 5)).clamps().micro(Micro::new("L2Pool2D", FLOAT)),
     Kernel::new("resize_bilinear", v(1, 7)).int8(2, v(1, 14)).int16(4, v(2, 5)).scaling(Scaling::Blends)
         .versions(&[version(3, v(2, 2), Sets("half_pixel_centers"))])
         .faults(&[still(Test(drifts), "the integer kernel samples the wrong places at these sizes")])

@@ -6,7 +6,8 @@ use tensorkiln_ir::tensor::Binary;
 use tensorkiln_ir::{Ir, OpId, Value, require, rules};
 
 use super::{is_float, keeps_shape, replace_before_reshape};
-use crate::{Activation, Concatenation, Reshape};
+use crate::kernels::{Fusion, Kernel};
+use crate::{Activation, Reshape};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![drop_idle_clamp, fuse_clamp_into_producer, merge_clamps, name_clamp]
@@ -71,9 +72,7 @@ fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
     let reshape = rw.producer::<Reshape>(x).ok();
     let source = reshape.as_ref().map_or(x, |reshape| reshape.input);
     let producer = rw.defining_op(source).matched()?;
-    require!(
-        rw.def(producer).declares_attr(Activation::ATTRIBUTE) && !rw.is::<Concatenation>(producer)
-    );
+    require!(Kernel::fusion(rw, producer) == Some(Fusion::Clamp));
     require!(rw.has_one_use(x) && rw.has_one_use(source));
     let so_far = match rw.attrs(producer).get(Activation::ATTRIBUTE).matched()? {
         Activation::None => UNLIMITED,
