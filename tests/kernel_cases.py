@@ -58,6 +58,7 @@ CASES = {
     "constant_matrices": (lambda x: x @ unlike(2, 64, 32), noise(2, 8, 64)),
     "mean_of_an_image": (lambda x: tf.reduce_mean(x, [1, 2]), bright(1, SIDE, SIDE, 2)),
     "mean_of_a_row": (lambda x: tf.reduce_mean(x, 1), bright(2, 160_000)),
+    "mean_of_a_short_row": (lambda x: tf.reduce_mean(x, 1), bright(2, 8000)),
     "mean_of_planes": (lambda x: tf.reduce_mean(x, [2, 3]), bright(1, 3, 112, 112)),
     "mean_of_all": (tf.reduce_mean, bright(1, 3, 112, 112)),
     "mean_of_a_gray_image": (lambda x: tf.reduce_mean(x, [1, 2]), bright(1, SIDE, SIDE, 1)),

@@ -33,8 +33,8 @@ class FailedError(Exception):
     """The runtime did not load or run the file."""
 
 
-def installed(package):
-    folder = FOLDER / package.replace("==", "-")
+def installed(package, platform=None):
+    folder = FOLDER / "-".join(filter(None, [*package.split("=="), platform]))
     if not folder.exists():
         FOLDER.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as partial:
@@ -50,6 +50,7 @@ def installed(package):
                 "--target",
                 f"{partial}/all",
             ]
+            install += ["--python-platform", platform] if platform else []
             subprocess.run([*install, "--python", sys.executable, package, "numpy<2"], check=True)
             # Another process may have been quicker.
             with contextlib.suppress(OSError):
@@ -58,13 +59,14 @@ def installed(package):
 
 
 class Runtime(contextlib.AbstractContextManager):
-    def __init__(self, target, xnnpack=False):
+    def __init__(self, target, xnnpack=False, python=(sys.executable,), platform=None):
+        """`python` may start an emulator, for which packages of another `platform` are installed."""
         if sys.version_info >= (3, 12) and target not in ("litert@2.21", "micro@2026-10"):
             pytest.skip("older runtimes need Python 3.11")
         package = PACKAGES[target]
         module = MODULES[package.partition("==")[0]]
-        self.command = [sys.executable, Path(__file__).with_name("other_runtime.py"), module, str(xnnpack)]
-        self.environment = os.environ | {"PYTHONPATH": str(installed(package))}
+        self.command = [*python, Path(__file__).with_name("other_runtime.py"), module, str(xnnpack)]
+        self.environment = os.environ | {"PYTHONPATH": str(installed(package, platform))}
         self.process = None
 
     def __exit__(self, *_):
