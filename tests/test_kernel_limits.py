@@ -74,6 +74,15 @@ def test_only_a_long_run_of_bytes_is_summed_in_stages(shape, axes, count, tmp_pa
 
 
 @pytest.mark.parametrize("mode", INTEGER_MODES)
+def test_a_mean_that_micro_spells_out_keeps_its_count(mode, tmp_path):
+    case = Case.named(tmp_path, "mean_of_all")
+    converted = case.quantized(mode, "--target", "micro")
+    assert "stays in floats" not in converted.summary and "RSQRT" not in converted.ops
+    with Runtime("micro") as runtime:
+        assert case.decibels(runtime.run(converted.path, case.inputs)) >= MODES[mode][1]
+
+
+@pytest.mark.parametrize("mode", INTEGER_MODES)
 def test_a_mean_over_an_unknown_length_outgrows_its_samples(mode, tmp_path):
     path = save(tmp_path, lambda x: {"y": tf.reduce_mean(x, 1)}, [tf.TensorSpec([1, None], name="x")])
     converted = quantize(path, mode, x=1 + samples_of(1, 50) / 9)

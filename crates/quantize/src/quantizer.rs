@@ -129,7 +129,10 @@ impl<'a> Quantizer<'a> {
             || self.io_types != [IoType::Float32; 2];
         let (statistics, mut notes) =
             if needs_ranges { self.gather(&ir)? } else { Default::default() };
-        let record = |ir: &Ir, value| statistics.named.get(&tensor_name(ir, value));
+        // A constant is not calibrated, but may share the name of a tensor that is.
+        let record = |ir: &Ir, value| {
+            statistics.named.get(&tensor_name(ir, value)).filter(|_| ir.constant(value).is_none())
+        };
         let added =
             target.adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|it| it.range))?;
         let added: Vec<(Value, Record)> =

@@ -59,6 +59,14 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             require!(rw.ty(x) == rw.ty(rw.output()));
             (1..exponent as u8).try_fold(x, |power, _| finish(rw, tfl::Mul::of(power, x)))
         }
+        // A target may have spelled a mean out, after the pass that makes such quotients products.
+        "div" => {
+            let tfl::Div { lhs, rhs, activation } = rw.get(root).matched()?;
+            let factor = number(rw, rhs).map(f64::recip).filter(|&it| (it as f32).is_normal());
+            require!(rw.ty(lhs) == rw.ty(rw.output()));
+            let rhs = build::scalar(rw, lhs, factor.matched()?)?;
+            finish(rw, tfl::Mul { lhs, rhs, activation })
+        }
         "hard_swish" => {
             let rhs = build::scalar(rw, x, 3.0)?;
             let gate = finish(rw, tfl::Add { lhs: x, rhs, activation: Activation::Relu6 })?;
