@@ -16,6 +16,11 @@ pub const RUINED_BELOW: f64 = 10.0;
 /// The share of wrong labels that corresponds to it.
 const TOLERATED_MISSES: f64 = 0.1;
 
+/// The decibels under which an output is refused: [`RUINED_BELOW`], unless the goal `min_snr` is lower.
+pub fn least_accepted(min_snr: Option<f64>) -> f64 {
+    min_snr.map_or(RUINED_BELOW, |goal| goal.min(RUINED_BELOW))
+}
+
 /// The accuracy of every output of every signature.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

@@ -41,7 +41,7 @@ mod ties;
 mod verdict;
 mod weights;
 
-pub use accuracy::{Accuracy, OutputAccuracy, OutputKind, RUINED_BELOW, Score};
+pub use accuracy::{Accuracy, OutputAccuracy, OutputKind, RUINED_BELOW, Score, least_accepted};
 pub use error::Error;
 pub use layers::Layers;
 pub use quantizer::{Quantized, Quantizer};

@@ -9,8 +9,8 @@ use tensorkiln_ir::{Ir, OpId, Value};
 
 use crate::layers::computing_ops;
 use crate::{
-    Accuracy, Error, LayerNoise, OutputAccuracy, Quantized, Quantizer, RUINED_BELOW, Result,
-    Sample, noise, samples,
+    Accuracy, Error, LayerNoise, OutputAccuracy, Quantized, Quantizer, Result, Sample,
+    least_accepted, noise, samples,
 };
 
 /// Each signature is measured on at least this many of its samples,
@@ -36,7 +36,7 @@ pub struct Ruin {
 
 impl Quantizer<'_> {
     /// Measures `written`, the final form of `quantized`, on samples from all over the set. `source` gives the
-    /// right outputs for each. It is an error if one is under [`RUINED_BELOW`], unless `min_snr` is lower.
+    /// right outputs for each. It is an error if one is under the [`least_accepted`].
     pub fn judge(
         &self,
         quantized: &Quantized,
@@ -57,7 +57,7 @@ impl Quantizer<'_> {
         })?;
         let accuracy = Accuracy::between(exact, self.target, &samples, [&expected, &found]);
 
-        let least = self.min_snr.map_or(RUINED_BELOW, |goal| goal.min(RUINED_BELOW));
+        let least = least_accepted(self.min_snr);
         let mut outputs = accuracy.outputs.clone();
         outputs.retain(|output| output.score.decibels() < least);
         if outputs.is_empty() {

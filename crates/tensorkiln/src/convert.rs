@@ -16,6 +16,7 @@ use tensorkiln_stablehlo::vhlo;
 
 use crate::output::{Files, Outcome, Output, SideFile, check_paths};
 use crate::progress::Progress;
+use crate::quantization::has_quantized_tensors;
 use crate::verify::{Conversion, Original};
 use crate::{Error, Format, Options, Source, Summary, Verified, channels_last, registry};
 
@@ -238,11 +239,6 @@ impl Job<'_> {
         output.write(files, size, |out| self.progress.writing(out, size).write_all(&bytes))?;
         Ok(Some(verified))
     }
-}
-
-fn has_quantized_tensors(ir: &Ir) -> bool {
-    let mut values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
-    values.any(|value| ir.ty(value).quantization().is_some())
 }
 
 /// Whether this is the text of a quantized `.tflite` file.

@@ -235,6 +235,11 @@ impl Quantization {
     }
 }
 
+pub(crate) fn has_quantized_tensors(ir: &Ir) -> bool {
+    let mut values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
+    values.any(|value| ir.ty(value).quantization().is_some())
+}
+
 /// A file that a person wrote differs from our own rendering of it, if only in its layout.
 fn is_reproduced(text: &str, rendering: &str) -> bool {
     text.lines().eq(rendering.lines())

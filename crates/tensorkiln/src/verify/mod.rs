@@ -19,8 +19,9 @@ use std::time::Instant;
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Diagnostic, Ir, OpId};
-use tensorkiln_quantize::{Quantizer, RUINED_BELOW};
+use tensorkiln_quantize::{Quantizer, least_accepted};
 
+use crate::quantization::has_quantized_tensors;
 use crate::{Error, Format, Options, Source, registry};
 pub use child::ChildRuntime;
 use compare::Agreement;
@@ -237,11 +238,8 @@ impl<'a> Conversion<'a> {
         let start = Instant::now();
         let results = reference.run(&program).map_err(|symptom| self.unverifiable(symptom))?;
         let time = start.elapsed();
-        let ir = &program.ir;
-        let mut values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
         // A file that came quantized is its own standard, which kernels meet only up to rounding.
-        let is_quantized = values.any(|value| ir.ty(value).quantization().is_some());
-        let quantized = is_quantized.then(|| [results.clone(), results]);
+        let quantized = has_quantized_tensors(&program.ir).then(|| [results.clone(), results]);
         Ok(Rehearsal { calls: reference.calls.clone(), time, quantized, program })
     }
 
@@ -290,8 +288,7 @@ impl<'a> Conversion<'a> {
         let time = start.elapsed();
         verified.quantized = noise::of_outputs(&float, &calls, [&exact, &found]);
         // Random inputs prove nothing about a model that was quantized for others.
-        let least =
-            self.options.quantization.min_snr.map_or(RUINED_BELOW, |goal| goal.min(RUINED_BELOW));
+        let least = least_accepted(self.options.quantization.min_snr);
         let is_ruined = |noise: &&OutputNoise| noise.snr.is_some_and(|snr| snr < least);
         if let Some(noise) =
             verified.quantized.iter().find(is_ruined).filter(|_| verified.inputs == GIVEN)

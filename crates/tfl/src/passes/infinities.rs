@@ -11,6 +11,7 @@ use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewriter};
 use tensorkiln_ir::tensor::{Binary, Comparison, DType, Term};
 use tensorkiln_ir::{Ir, OpId, Owner, Use, Value};
 
+use super::optimize::is_float;
 use crate::kernels::{Fusion, Kernel};
 use crate::{Add, Log, LogicalOr, NotEqual, Rsqrt, SelectV2, Sub, TARGET, Weighted};
 
@@ -190,10 +191,6 @@ fn is_guarded(ir: &Ir, x: Value, depth: usize) -> bool {
 
 fn number(ir: &Ir, value: Value) -> Option<f64> {
     ir.constant(value)?.uniform_value()
-}
-
-fn is_float(ir: &Ir, value: Value) -> bool {
-    ir.ty(value).dtype().is_some_and(DType::is_float)
 }
 
 fn is_layer(ir: &Ir, op: OpId) -> bool {

@@ -80,8 +80,8 @@ fn dims(rw: &Rewriter, value: Value) -> Result<&'static [Dim], Declined> {
     rw.ty(value).shape().and_then(|shape| shape.dims().ok()).matched()
 }
 
-fn is_float(rw: &Rewriter, value: Value) -> bool {
-    rw.ty(value).dtype().is_some_and(|dtype| dtype.is_float())
+pub(super) fn is_float(ir: &Ir, value: Value) -> bool {
+    ir.ty(value).dtype().is_some_and(|dtype| dtype.is_float())
 }
 
 /// Whether combining `x` with the constant `other` certainly gives a tensor of the shape of `x`.
