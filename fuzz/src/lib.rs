@@ -64,12 +64,14 @@ pub fn convert(source: &Source) {
         Err(error) => return drop(error.to_string()),
     };
     let mut brief = PrintOptions::default();
-    (brief.locations, brief.elide_above) = (true, Some(256));
+brief.locations = true;
+brief.elide_above = Some(256);
     text::print(&ir, ir.root(), &brief);
     if matches!(source, Source::Tflite(_)) {
         write_tflite(&ir);
     }
-    let (mut tfl, mut stablehlo) = (ir.clone(), ir);
+let mut tfl = ir.clone();
+let mut stablehlo = ir;
     if pipelines::to_tfl(TflOptions::default()).run(&mut tfl).is_ok() {
         write_tflite(&tfl);
     }
@@ -91,7 +93,8 @@ pub fn quantize_example(recipe: Recipe, statistics: Statistics) {
     }];
     let mut quantizer = Quantizer::new(&LiteRt);
     quantizer.io_types = recipe.io_types();
-    (quantizer.recipe, quantizer.statistics) = (Some(recipe), statistics);
+quantizer.recipe = Some(recipe);
+quantizer.statistics = statistics;
     quantizer.samples = &samples;
     if let Ok(quantized) = quantizer.run(ir) {
         write_tflite(&quantized.ir);

@@ -111,7 +111,8 @@ fn field_code(field: &syn::Field) -> Result<FieldCode> {
             Ok(())
         })?;
     }
-    let (ty, has_default) = (&field.ty, default.is_some());
+    let ty = &field.ty;
+    let has_default = default.is_some();
     Ok(FieldCode {
         entry: quote!(ir::op::FieldDef {
             name: #name,

@@ -111,7 +111,8 @@ impl Dense {
     /// Booleans may be packed into bits. Elements of whole bytes are not copied.
     pub fn from_raw(ty: Type, mut bytes: Bytes) -> tensor::Result<Self> {
         let term = ty.term()?;
-        let (dtype, unknown) = (term.dtype(), tensor::Error::Unknown("the shape of a constant"));
+        let dtype = term.dtype();
+        let unknown = tensor::Error::Unknown("the shape of a constant");
         let (sizes, count) =
             term.shape().sizes().zip(term.shape().element_count()).ok_or(unknown)?;
         if dtype == DType::Bool && bytes.len() == count.div_ceil(8) && bytes.len() != count {

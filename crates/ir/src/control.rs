@@ -55,7 +55,8 @@ impl Ir {
 
     /// How `op` picks and the blocks that it picks from, if it is a well-formed [`Branch`].
     pub fn as_branch(&self, op: OpId) -> Option<(Branch, Vec<BlockId>)> {
-        let (&kind, blocks) = (self.def(op).get::<Branch>()?, self.region_blocks(op)?);
+        let &kind = self.def(op).get::<Branch>()?;
+        let blocks = self.region_blocks(op)?;
         let fits = |&block: &BlockId| {
             self.arguments(block).is_empty() && self.yielded(block).len() == self.results(op).len()
         };

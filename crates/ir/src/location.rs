@@ -123,10 +123,12 @@ impl Location {
 
 impl From<LocationKind> for Location {
     fn from(kind: LocationKind) -> Self {
-        let (mut depth, mut parts) = (1, 1_u32);
+        let mut depth = 1;
+        let mut parts = 1_u32;
         let mut count = |inner: &Self| {
             if let Some(node) = &inner.0 {
-                (depth, parts) = (depth.max(node.depth + 1), parts.saturating_add(node.parts));
+                depth = depth.max(node.depth + 1);
+                parts = parts.saturating_add(node.parts);
             }
         };
         match &kind {

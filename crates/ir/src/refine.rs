@@ -12,7 +12,8 @@ impl Ir {
 
     /// Whether [`replace_uses_casting`](Self::replace_uses_casting) would add a cast.
     pub fn needs_cast(&self, old: Value, new: Value) -> bool {
-        let (from, to) = (self.ty(old), self.ty(new));
+        let from = self.ty(old);
+        let to = self.ty(new);
         from != to
             && self.uses(old).any(|operand| !to.refines(from) || !self.accepts_refinement(operand))
     }

@@ -94,7 +94,8 @@ impl<'a> Math<'a> {
             arguments.iter().try_fold(Shape::of(&[]), |all, next| all.broadcast(next.shape()))?;
         let dims = shape.dims()?;
         let arguments = arguments.iter().map(|argument| argument.broadcast_to(dims));
-        let (ir, arguments) = (self.ir, arguments.collect::<Result<Vec<_>>>()?);
+        let ir = self.ir;
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
         let is_uniform = |op| ir.operands(op).iter().all(|&value| ir.constant(value).is_some());
         let is_elementwise = |op| {
             ir.has(op, Traits::ELEMENTWISE) || ir.has(op, Traits::TERMINATOR) || is_uniform(op)
@@ -123,7 +124,8 @@ impl<'a> Math<'a> {
     }
 
     fn run(&self, body: BlockId, arguments: &[Term], wanted: &[Value]) -> Result<Vec<Term>> {
-        let (ir, mut stored) = (self.ir, FxHashMap::default());
+        let ir = self.ir;
+        let mut stored = FxHashMap::default();
         ensure!(
             ir.arguments(body).len() == arguments.len(),
             "the body must take {} arguments",
@@ -250,7 +252,8 @@ impl Ir {
         if math.declared.is_empty() {
             return Ok(terms);
         }
-        let (defined, declared) = (terms.len(), math.result_count());
+        let defined = terms.len();
+        let declared = math.result_count();
         ensure!(defined == declared, "{declared} results, not {defined}");
         math.declared.iter().zip(terms).map(|(ty, term)| ty.quantize(term)).collect()
     }

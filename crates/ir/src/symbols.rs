@@ -57,7 +57,8 @@ impl SymbolTable {
     /// `wanted`, or if that is taken the first of `wanted_0`, `wanted_1` and so on that is not. No
     /// name is handed out twice.
     pub fn fresh(&mut self, wanted: &str) -> Symbol {
-        let (stem, mut name) = (Symbol::new(wanted), Symbol::new(wanted));
+        let stem = Symbol::new(wanted);
+        let mut name = Symbol::new(wanted);
         while self.ops.contains_key(&name) || self.fresh.contains_key(&name) {
             let number = self.fresh.entry(stem).or_default();
             name = Symbol::new(&format!("{wanted}_{number}"));

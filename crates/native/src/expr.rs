@@ -137,7 +137,9 @@ impl Expr {
 
     /// All its nodes, each once.
     pub(crate) fn nodes(&self) -> Vec<&Node> {
-        let (mut found, mut seen, mut visited) = (vec![&*self.node], FxHashSet::default(), 0);
+        let mut found = vec![&*self.node];
+        let mut seen = FxHashSet::default();
+        let mut visited = 0;
         while let Some(&node) = found.get(visited) {
             found.extend(
                 node.parts().filter(|it| seen.insert(Rc::as_ptr(&it.node))).map(|it| &*it.node),

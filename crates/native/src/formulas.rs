@@ -177,11 +177,13 @@ fn floor_div(x: &Term, y: &Term) -> Result<Term> {
 
 /// By squaring, once for each bit of the exponent.
 fn integer_power(x: &Term, y: &Term) -> Result<Term> {
-    let (mut power, mut square) = (x.integer(1), x.clone());
+    let mut power = x.integer(1);
+    let mut square = x.clone();
     for bit in 0..x.dtype().bits() as i64 {
         let is_clear =
             y.binary(Binary::ShiftRight, &y.integer(bit))?.and(&y.integer(1))?.equals(0.0)?;
-        (power, square) = (is_clear.select(&power, &power.mul(&square)?)?, square.square()?);
+        power = is_clear.select(&power, &power.mul(&square)?)?;
+        square = square.square()?;
     }
     Ok(power)
 }
@@ -190,16 +192,15 @@ fn integer_power(x: &Term, y: &Term) -> Result<Term> {
 /// than a sorting network, and no slower.
 fn rank_by_counting(x: &Term, count: Dim) -> Result<Option<Term>> {
     const MAX_LENGTH: usize = 1024;
-    let (rank, length) = (x.rank()?, x.dim(-1)?);
+    let rank = x.rank()?;
+    let length = x.dim(-1)?;
     if length.known()? > MAX_LENGTH || x.dtype() == DType::Bool {
         return Ok(None);
     }
     let positions = Term::iota(DType::I32, length)?;
-    let (own, other, is_earlier) = (
-        x.expand_dims(-1)?,
-        x.expand_dims(-2)?,
-        positions.compare(Comparison::Less, &positions.expand_dims(-1)?)?,
-    );
+    let own = x.expand_dims(-1)?;
+    let other = x.expand_dims(-2)?;
+    let is_earlier = positions.compare(Comparison::Less, &positions.expand_dims(-1)?)?;
     let is_number = |it: &Term| it.compare(Comparison::Equal, it);
     let beats = |a: &Term, b: &Term| {
         a.compare(Comparison::Greater, b)?

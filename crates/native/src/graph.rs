@@ -150,7 +150,8 @@ impl Tracer<'_> {
     }
 
     fn block(&mut self, owner: OpId, block: BlockId) -> Result<Block, Diagnostic> {
-        let (ir, outer) = (self.ir, std::mem::take(&mut self.current));
+        let ir = self.ir;
+        let outer = std::mem::take(&mut self.current);
         let fault = |op, why| ir.fault(op, format!("cannot be compiled: {why}"));
         let is_implicit = |op| matches!(ir.results(op), &[result] if needs_no_node(ir, result));
         let arguments = ir
@@ -227,7 +228,8 @@ impl Tracer<'_> {
         if let Some(stored) = self.ir.constant(value).filter(|_| needs_no_node(self.ir, value)) {
             return stored.clone().into();
         }
-        let (id, node) = (self.values[&value], &self.nodes[self.values[&value]]);
+        let id = self.values[&value];
+        let node = &self.nodes[self.values[&value]];
         match &node.kind {
             Kind::Constant(tensor) if tensor.unrepeated().len() <= Term::MAX_PARTIAL => {
                 tensor.clone().into()
@@ -237,7 +239,8 @@ impl Tracer<'_> {
     }
 
     fn op(&mut self, op: OpId) -> tensor::Result<()> {
-        let (ir, mut traced) = (self.ir, Traced::default());
+        let ir = self.ir;
+        let mut traced = Traced::default();
         if !ir.has(op, Traits::PURE) && !ir.has(op, Traits::FORWARDS) {
             return Err(tensor::Error::Unsupported("an op with side effects".into()));
         }

@@ -37,15 +37,16 @@ impl Name {
 }
 
 pub(crate) fn of(ir: &Ir, function: OpId, Name(name): &Name, workspace_size: usize) -> String {
-    let (entry, (inputs, outputs)) = (EntryPoint::of(ir, function), Func::signature(ir, function));
+    let entry = EntryPoint::of(ir, function);
+    let (inputs, outputs) = Func::signature(ir, function);
     let list = |array: &str, ports: &[Port], types: &[Type]| -> String {
         let line = |(at, (port, &ty)): (usize, (&Port, &Type))| {
             format!(" *   {array}[{at}]: {} \"{}\"\n", c_type(ty), in_comment(&port.name))
         };
         ports.iter().zip(types).enumerate().map(line).collect()
     };
-    let (inputs, outputs) =
-        (list("inputs", &entry.inputs, inputs), list("outputs", &entry.outputs, outputs));
+    let inputs = list("inputs", &entry.inputs, inputs);
+    let outputs = list("outputs", &entry.outputs, outputs);
     let upper = name.to_uppercase();
     format!(
         "{HEADER_MARK}

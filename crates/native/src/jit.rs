@@ -48,8 +48,9 @@ pub fn run(
     inputs: &[Tensor],
     threads: std::num::NonZeroUsize,
 ) -> Result<Vec<Tensor>> {
-    let (graph, machine, context) =
-        (graph::trace(ir, function)?, Machine::new(None, None)?, Context::create());
+    let graph = graph::trace(ir, function)?;
+    let machine = Machine::new(None, None)?;
+    let context = Context::create();
     let [taken, given] = [&graph.body.arguments, &graph.body.results]
         .map(|ids| ids.iter().map(|&id| &graph.nodes[id]).collect::<Vec<_>>());
     let fits = |at: usize| {
@@ -106,7 +107,8 @@ pub fn run(
 
 /// At least `length` bytes, which start with `contents`.
 fn lines(length: usize, contents: &[u8]) -> Result<Vec<Line>> {
-    let (mut lines, count) = (Vec::new(), length.div_ceil(ALIGNMENT));
+    let mut lines = Vec::new();
+    let count = length.div_ceil(ALIGNMENT);
     lines.try_reserve_exact(count).map_err(|_| Error::TooLarge(length as u128))?;
     lines.resize(count, Line([0; ALIGNMENT]));
     lines
@@ -117,13 +119,11 @@ fn lines(length: usize, contents: &[u8]) -> Result<Vec<Line>> {
 }
 
 fn add_entry(module: &Module) -> Result<(), inkwell::builder::BuilderError> {
-    let (context, main) =
-        (module.get_context(), module.get_function(MAIN).expect("each source has it"));
-    let (builder, pointer, count) = (
-        context.create_builder(),
-        context.ptr_type(AddressSpace::default()),
-        main.count_params() - 1,
-    );
+    let context = module.get_context();
+    let main = module.get_function(MAIN).expect("each source has it");
+    let builder = context.create_builder();
+    let pointer = context.ptr_type(AddressSpace::default());
+    let count = main.count_params() - 1;
     let entry = module.add_function(
         ENTRY,
         context.void_type().fn_type(&[pointer.into(), context.i64_type().into()], false),

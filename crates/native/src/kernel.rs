@@ -102,7 +102,8 @@ impl Kernel {
     /// The reduction `first` with this kernel, which reads its result, as its last step. They then need
     /// no buffer between them.
     pub(crate) fn after(&self, first: &Self) -> Option<Self> {
-        let (between, shape) = (first.target.buffer, &first.sizes[..first.kept]);
+        let between = first.target.buffer;
+        let shape = &first.sizes[..first.kept];
         let is_in_order =
             |place: &Place| place.jumps.is_empty() && place.layout == Layout::dense(&self.sizes);
         let fits = self.reduction.is_none()

@@ -38,7 +38,9 @@ impl Layout {
             .filter(|&(size, _)| size != 1)
             .rev();
         // How many evenly spaced elements are left for further new axes, and how far apart they are.
-        let (mut left, mut step, mut steps) = (1, 0, vec![0; to.len()]);
+        let mut left = 1;
+        let mut step = 0;
+        let mut steps = vec![0; to.len()];
         for (axis, &size) in to.iter().enumerate().rev().filter(|&(_, &size)| size > 1) {
             while left % size != 0 {
                 let (next, next_step) = old.next()?;
@@ -49,7 +51,9 @@ impl Layout {
                 };
                 left *= next;
             }
-            (steps[axis], left, step) = (step, left / size, step * size as isize);
+            steps[axis] = step;
+            left = left / size;
+            step = step * size as isize;
         }
         Some(Self { offset: self.offset, steps })
     }

@@ -19,7 +19,8 @@ pub(crate) fn build<'c>(
     name: &Name,
     machine: &Machine,
 ) -> Result<Module<'c>> {
-    let (module, data) = (translate(context, source, machine)?, machine.inner.get_target_data());
+    let module = translate(context, source, machine)?;
+    let data = machine.inner.get_target_data();
     // Code must reach its data within 32 bits on any target.
     let reach = if data.get_pointer_byte_size(None) < 8 {
         source.weights_size + source.workspace_size
@@ -67,10 +68,11 @@ fn interface<'c>(
     weights: GlobalValue<'c>,
     machine: &Machine,
 ) -> Result<(), BuilderError> {
-    let (context, main) =
-        (module.get_context(), module.get_function(MAIN).expect("each source has it"));
-    let (builder, pointer, int) =
-        (context.create_builder(), context.ptr_type(AddressSpace::default()), context.i32_type());
+    let context = module.get_context();
+    let main = module.get_function(MAIN).expect("each source has it");
+    let builder = context.create_builder();
+    let pointer = context.ptr_type(AddressSpace::default());
+    let int = context.i32_type();
     let size = context.ptr_sized_int_type(&machine.inner.get_target_data(), None);
     main.set_linkage(Linkage::Internal);
 
@@ -123,8 +125,9 @@ pub(crate) fn load_pointers<'c>(
 }
 
 pub(crate) fn optimize<'c>(module: Module<'c>, machine: &Machine) -> Result<Module<'c>> {
-    let (context, cpu, features) =
-        (module.get_context(), machine.inner.get_cpu(), machine.inner.get_feature_string());
+    let context = module.get_context();
+    let cpu = machine.inner.get_cpu();
+    let features = machine.inner.get_feature_string();
     // The JIT takes the processor from these, and from nowhere else.
     for (key, value) in
         [("target-cpu", cpu.to_string_lossy()), ("target-features", features.to_string_lossy())]

@@ -151,8 +151,8 @@ impl Machine {
         .iter()
         .for_each(|it| it(&config));
         let own = TargetMachine::get_default_triple().as_str().to_string_lossy().into_owned();
-        let (name, unknown) =
-            (triple.unwrap_or(&own), || Error::Triple(triple.unwrap_or(&own).to_owned()));
+        let name = triple.unwrap_or(&own);
+        let unknown = || Error::Triple(triple.unwrap_or(&own).to_owned());
         let (architecture, rest) = name.split_once('-').unwrap_or((name, "unknown"));
         let family = FAMILIES
             .iter()

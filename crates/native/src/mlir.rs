@@ -21,8 +21,9 @@ pub(crate) fn translate<'c>(
     text: &str,
     llvm: &'c inkwell::context::Context,
 ) -> Result<inkwell::module::Module<'c>> {
-    let (registry, context, messages) =
-        (DialectRegistry::new(), melior::Context::new(), Rc::new(RefCell::new(String::new())));
+    let registry = DialectRegistry::new();
+    let context = melior::Context::new();
+    let messages = Rc::new(RefCell::new(String::new()));
     register_all_dialects(&registry);
     register_all_passes();
     context.append_dialect_registry(&registry);

@@ -40,7 +40,8 @@ pub(crate) fn schedule(kernel: &Kernel, vectors: Vectors, buffers: &mut Vec<Buff
     }
     let widest =
         kernel.reduction.as_ref().map_or(&kernel.value, |(_, terms)| terms).dtype.size().max(4);
-    let (mut kernel, lanes) = (merge_axes(kernel), (vectors.bytes / widest).max(1));
+    let mut kernel = merge_axes(kernel);
+    let lanes = (vectors.bytes / widest).max(1);
     let is_packed = |place: &Place| {
         place.jumps.is_empty() && matches!(buffers[place.buffer].home, Home::Weights(_))
     };
@@ -52,14 +53,17 @@ pub(crate) fn schedule(kernel: &Kernel, vectors: Vectors, buffers: &mut Vec<Buff
             is_packed(it) || (0..=1).contains(&it.layout.steps[axis]) && !it.jumps_along(axis)
         })
     };
-    let (last_kept, last) = (kernel.kept.checked_sub(1), kernel.sizes.len().saturating_sub(1));
+    let last_kept = kernel.kept.checked_sub(1);
+    let last = kernel.sizes.len().saturating_sub(1);
     let is_horizontal =
         kernel.sizes.len() > kernel.kept && !last_kept.is_some_and(suits) && suits(last);
     let has_columns =
         !is_horizontal && last_kept.is_some_and(|axis| !kernel.target.jumps_along(axis));
     kernel = with_rows_and_columns(&kernel, has_columns);
 
-    let (row, column, loads) = (kernel.kept - 2, kernel.kept - 1, terms(&kernel));
+    let row = kernel.kept - 2;
+    let column = kernel.kept - 1;
+    let loads = terms(&kernel);
     let (rows, width) = match kernel.reduction {
         Some(_) if !is_horizontal => tile(
             &loads,
@@ -69,16 +73,15 @@ pub(crate) fn schedule(kernel: &Kernel, vectors: Vectors, buffers: &mut Vec<Buff
         ),
         _ => (1, MAPPED_VECTORS),
     };
-    let (columns, width) = (kernel.sizes[column], width * lanes);
+    let columns = kernel.sizes[column];
+    let width = width * lanes;
     let panel_bytes =
         kernel.sizes[kernel.kept..].iter().product::<usize>().saturating_mul(width * widest).max(1);
     let is_product = loads.iter().any(|it| it.layout.steps[column] == 0);
     let nest = |(first, panels, width): (usize, usize, usize)| {
         let most = if is_product { panels.min(CACHED_BYTES / panel_bytes) } else { panels };
-        let (each, mut axes) = (
-            (1..=most).rfind(|&it| panels.is_multiple_of(it)).unwrap_or(1),
-            same_axes(&kernel.sizes),
-        );
+        let each = (1..=most).rfind(|&it| panels.is_multiple_of(it)).unwrap_or(1);
+        let mut axes = same_axes(&kernel.sizes);
         axes.splice(
             column..=column,
             [(each, vec![(column, width as isize)]), (width, vec![(column, 1)])],
@@ -94,7 +97,8 @@ pub(crate) fn schedule(kernel: &Kernel, vectors: Vectors, buffers: &mut Vec<Buff
 
 /// The kernel without axes of size 1, and with neighbours merged where every layout runs on from one to the other.
 fn merge_axes(kernel: &Kernel) -> Kernel {
-    let (layouts, mut axes) = (kernel.layouts().collect::<Vec<_>>(), Vec::<(usize, usize)>::new());
+    let layouts = kernel.layouts().collect::<Vec<_>>();
+    let mut axes = Vec::<(usize, usize)>::new();
     for (axis, &size) in kernel.sizes.iter().enumerate().filter(|&(_, &size)| size != 1) {
         let runs_on = |outer: usize| {
             layouts.iter().all(|it| it.steps[outer] == it.steps[axis] * size as isize)
@@ -118,7 +122,8 @@ fn merge_axes(kernel: &Kernel) -> Kernel {
 
 /// The kernel with rows and columns as its last kept axes. Rows share a load if any axis lets them.
 fn with_rows_and_columns(kernel: &Kernel, has_columns: bool) -> Kernel {
-    let (mut axes, unit) = (same_axes(&kernel.sizes), || (1, Vec::new()));
+    let mut axes = same_axes(&kernel.sizes);
+    let unit = || (1, Vec::new());
     let reduced = axes.split_off(kernel.kept);
     let columns = has_columns.then(|| axes.pop()).flatten().unwrap_or_else(unit);
     let shares = |&axis: &usize| {
@@ -181,23 +186,26 @@ fn tile(
 /// now, and what is computed and much reused by the copies that it also gives.
 fn pack(kernel: Kernel, buffers: &mut Vec<Buffer>) -> (Kernel, Vec<Kernel>) {
     let Some((function, terms)) = &kernel.reduction else { return (kernel, Vec::new()) };
-    let (row, column, state) =
-        (kernel.kept - 3, kernel.kept - 1, RefCell::new((buffers, Vec::new())));
+    let row = kernel.kept - 3;
+    let column = kernel.kept - 1;
+    let state = RefCell::new((buffers, Vec::new()));
     let order: Vec<usize> =
         (0..kernel.sizes.len()).filter(|&axis| axis != column).chain([column]).collect();
     let packed = |place: &Place| {
         let (buffers, copies) = &mut *state.borrow_mut();
-        let (Buffer { dtype, length, home }, steps) = (&buffers[place.buffer], &place.layout.steps);
+        let Buffer { dtype, length, home } = &buffers[place.buffer];
+        let steps = &place.layout.steps;
         let axes: Vec<_> = order
             .iter()
             .map(|&axis| (if steps[axis] == 0 { 1 } else { kernel.sizes[axis] }, vec![(axis, 1)]))
             .collect();
-        let (source, sizes) =
-            (place.along(&[], &axes), axes.iter().map(|(size, _)| *size).collect::<Vec<_>>());
+        let source = place.along(&[], &axes);
+        let sizes = axes.iter().map(|(size, _)| *size).collect::<Vec<_>>();
         // Windows overlap, so packing an image would multiply it.
         let length = Some(sizes.iter().product())
             .filter(|it| (1..=*length).contains(it) && place.jumps.is_empty())?;
-        let (dtype, target) = (*dtype, Place::dense(buffers.len(), &sizes));
+        let dtype = *dtype;
+        let target = Place::dense(buffers.len(), &sizes);
         let home = match home {
             Home::Weights(weights) => Home::Weights(
                 weights.strided(&sizes, source.layout.offset, &source.layout.steps).ok()?,

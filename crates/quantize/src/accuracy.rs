@@ -197,7 +197,8 @@ fn count_equal(kind: OutputKind, expected: &Tensor, found: &Tensor) -> usize {
         Some(&length) if kind == OutputKind::Ranking => length.max(1),
         _ => 1,
     };
-    let (expected, mut found) = (expected.to_vec::<i64>(), found.to_vec::<i64>());
+    let expected = expected.to_vec::<i64>();
+    let mut found = found.to_vec::<i64>();
     let in_row = |(wanted, row): (&[i64], &mut [i64])| {
         row.sort_unstable();
         wanted.iter().filter(|label| row.binary_search(label).is_ok()).count().min(row.len())

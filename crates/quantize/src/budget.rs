@@ -44,7 +44,8 @@ pub(crate) fn meet(
         exact: samples::outputs(source, quantizer.samples)?,
         decibels,
     };
-    let (mut schemes, mut raised) = (base.clone(), Vec::new());
+    let mut schemes = base.clone();
+    let mut raised = Vec::new();
     loop {
         let (all, best) = search.measure(&schemes)?;
         if best >= decibels {
@@ -61,7 +62,8 @@ pub(crate) fn meet(
                 .for_each(|&layer| schemes[layer] = schemes[layer].raised(quantizer.target));
             schemes
         };
-        let (mut failing, mut enough) = (0, ranked.len());
+        let mut failing = 0;
+        let mut enough = ranked.len();
         while failing + 1 < enough {
             let middle = (failing + enough) / 2;
             *(if search.is_met(&with_first(middle))? { &mut enough } else { &mut failing }) =
@@ -73,7 +75,8 @@ pub(crate) fn meet(
     }
 
     // The quietest go back first: many at once while that works, and fewer after each failure.
-    let (mut pending, mut attempts) = (vec![raised], 0..MAX_ATTEMPTS);
+    let mut pending = vec![raised];
+    let mut attempts = 0..MAX_ATTEMPTS;
     while let Some(layers) = pending.pop().filter(|it| !it.is_empty())
         && let Some(attempt) = attempts.next()
     {

@@ -31,8 +31,9 @@ pub(crate) fn calibrate(
     samples: &[Sample],
     progress: Progress,
 ) -> Result<Statistics> {
-    let (mut by_name, mut tallies, mut positions) =
-        (FxHashMap::default(), Vec::new(), FxHashMap::default());
+    let mut by_name = FxHashMap::default();
+    let mut tallies = Vec::new();
+    let mut positions = FxHashMap::default();
     for value in activations(ir) {
         let position = *by_name.entry(tensor_name(ir, value)).or_insert(tallies.len());
         if position == tallies.len() {
@@ -47,7 +48,8 @@ pub(crate) fn calibrate(
             return;
         };
         *tensor = tensor.computed();
-        let (bytes, width) = (tensor.to_bytes(), tensor.sizes().last().copied().unwrap_or(1));
+        let bytes = tensor.to_bytes();
+        let width = tensor.sizes().last().copied().unwrap_or(1);
         let mut elements = match bytemuck::try_cast_slice(&bytes) {
             Ok(aligned) => Cow::Borrowed(aligned),
             Err(_) => Cow::Owned(tensor.to_vec::<f32>()),
@@ -95,8 +97,9 @@ struct Seen {
 
 impl Seen {
     fn of(elements: &[f32], width: usize) -> Self {
-        let (mut min, mut max, mut sum) =
-            (vec![f32::MAX; width], vec![f32::MIN; width], vec![0.0; width]);
+        let mut min = vec![f32::MAX; width];
+        let mut max = vec![f32::MIN; width];
+        let mut sum = vec![0.0; width];
         for row in elements.chunks_exact(width) {
             for (((&x, min), max), sum) in row.iter().zip(&mut min).zip(&mut max).zip(&mut sum) {
                 // Spelled as choices, which the compiler turns into vector instructions.
@@ -125,7 +128,9 @@ impl Tally {
     fn new(ir: &Ir, value: Value) -> Self {
         let fixed = ir.ty(value).shape().and_then(|shape| shape.dims().ok()?.last()?.get());
         let count = fixed.unwrap_or(1);
-        let (min, max, sum) = (vec![f32::MAX; count], vec![f32::MIN; count], vec![0; count]);
+        let min = vec![f32::MAX; count];
+        let max = vec![f32::MIN; count];
+        let sum = vec![0; count];
         Self { min, max, sum, is_fixed: fixed.is_some(), rows: 0, counter: Counter::new() }
     }
 

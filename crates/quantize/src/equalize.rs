@@ -42,8 +42,10 @@ pub(crate) fn equalize(
         .into_iter()
         .filter_map(|value| Some((value, filled_parts(ir, target, groups, records, value)?)))
         .collect();
-    let (mut linked, mut layers) = (Partition::<Channel>::new(), Vec::new());
-    let (mut made, mut taken) = (FxHashSet::default(), FxHashSet::default());
+    let mut linked = Partition::<Channel>::new();
+    let mut layers = Vec::new();
+    let mut made = FxHashSet::default();
+    let mut taken = FxHashSet::default();
     for op in computing_ops(ir) {
         let is_narrow = matches!(kernels.get(&op), Some(Ok((width, _))) if width.bits == 8);
         let count = |value: &Value| filled.get(value).map(Vec::len);
@@ -97,8 +99,8 @@ pub(crate) fn equalize(
     }
 
     // What part of its range each set of linked channels fills, and what part it should.
-    let (mut now, mut wanted) =
-        (FxHashMap::<Channel, f32>::default(), FxHashMap::<Channel, f32>::default());
+    let mut now = FxHashMap::<Channel, f32>::default();
+    let mut wanted = FxHashMap::<Channel, f32>::default();
     let raise = |parts: &mut FxHashMap<_, f32>, channel, part: f32| {
         parts.entry(linked.find(channel)).and_modify(|it| *it = it.max(part)).or_insert(part);
     };
@@ -139,7 +141,8 @@ fn filled_parts(
     records: &Records,
     value: Value,
 ) -> Option<Vec<f32>> {
-    let (channels, range) = (records.get(&value)?.channels.as_ref()?, groups.range(value)?);
+    let channels = records.get(&value)?.channels.as_ref()?;
+    let range = groups.range(value)?;
     let bounds = ir.defining_op(value).and_then(|op| target.bounds(ir, op)).unwrap_or(range);
     let range = Range { low: range.low.max(bounds.low), high: range.high.min(bounds.high) };
     let count = ir.ty(value).shape()?.dims().ok()?.last()?.get();
@@ -155,7 +158,8 @@ fn filled_parts(
 impl Layer {
     fn of(ir: &Ir, target: &dyn Target, op: OpId) -> Option<Self> {
         let &[roles] = &target.weights(ir, op)[..] else { return None };
-        let (operands, axis) = (ir.operands(op), roles.axis?);
+        let operands = ir.operands(op);
+        let axis = roles.axis?;
         // A changed copy of shared weights would make the file larger.
         let weights = ir
             .constant(operands[roles.operand])
@@ -178,7 +182,8 @@ impl Layer {
     /// The part of its range that each input channel should fill. A larger one leaves its weights fewer
     /// steps beside their neighbours, so it depends on how large those are, unless they have a scale of their own.
     fn balanced(&self, ir: &Ir, parts: &[f32]) -> tensor::Result<Vec<f32>> {
-        let (weights, last) = (self.weights(ir), self.weights(ir).sizes().len() - 1);
+        let weights = self.weights(ir);
+        let last = self.weights(ir).sizes().len() - 1;
         let mut shares = parts.to_vec();
         if self.axis != last && weights.sizes()[last].is_multiple_of(parts.len()) {
             let columns = Term::from(weights.clone())

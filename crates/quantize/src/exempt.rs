@@ -99,10 +99,8 @@ pub(crate) fn unlike_outputs(ir: &Ir, records: &Records, kernels: &Kernels) -> V
         let Some(&Ok((width, Scaling::Selects))) = kernels.get(&op) else { continue };
         let width_of =
             |value: &Value| Some(records.get(value)?.range.width()).filter(|&it| it > 0.0);
-        let (finest, whole) = (
-            ir.operands(op).iter().filter_map(width_of).reduce(f64::min),
-            ir.results(op).first().and_then(width_of),
-        );
+        let finest = ir.operands(op).iter().filter_map(width_of).reduce(f64::min);
+        let whole = ir.results(op).first().and_then(width_of);
         let is_lost = finest
             .zip(whole)
             .is_some_and(|(part, whole)| part / whole * f64::from(1 << width.bits) < LEAST_STEPS);

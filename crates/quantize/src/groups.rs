@@ -39,7 +39,8 @@ impl<T: Copy + Eq + std::hash::Hash> Partition<T> {
 
     /// Merges the set of `later` into that of `earlier`, which keeps the paths along a chain of ops short.
     pub(crate) fn merge(&mut self, earlier: T, later: T) {
-        let (earlier, later) = (self.find(earlier), self.find(later));
+        let earlier = self.find(earlier);
+        let later = self.find(later);
         if earlier != later {
             self.0.insert(later, earlier);
         }
@@ -83,8 +84,8 @@ impl Groups {
                 }
                 _ => None,
             };
-            let (range, readers) =
-                (records.get(&value).map(|it| it.range), ir.uses(value).filter(reads).count());
+            let range = records.get(&value).map(|it| it.range);
+            let readers = ir.uses(value).filter(reads).count();
             this.groups.insert(value, Group { pin, range, readers });
         }
         for tie in ties {
@@ -177,19 +178,22 @@ impl Groups {
             self.partition.merge(earlier, later);
             self.cover(earlier, range);
             let group = self.groups.entry(self.leader(earlier)).or_default();
-            (group.pin, group.readers) = (group.pin.take().or(pin), group.readers + readers);
+            group.pin = group.pin.take().or(pin);
+            group.readers = group.readers + readers;
         }
     }
 
     /// Merges the sources of `tie` with its receivers where that loses nothing. Gives those that then
     /// need no range of their own.
     fn join_sources(&mut self, ir: &Ir, tie: &Tie) -> Vec<Use> {
-        let (receiver, mut selected) = (tie.receivers[0], Vec::new());
+        let receiver = tie.receivers[0];
+        let mut selected = Vec::new();
         let sources: Vec<Value> = tie.sources.iter().map(|&used| operand(ir, used)).collect();
         for (&used, &source) in
             tie.sources.iter().zip(&sources).filter(|(_, it)| ir.constant(**it).is_none())
         {
-            let (from, to) = (self.of(source), self.of(receiver));
+            let from = self.of(source);
+            let to = self.of(receiver);
             let own_reads =
                 sources.iter().filter(|&&it| self.leader(it) == self.leader(source)).count();
             let is_private = tie.selects && from.readers <= own_reads;

@@ -32,7 +32,8 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         }
     }
     for (op, stats) in planned.into_iter().rev() {
-        let (result, location) = (stats.arg, ir.location(op).clone());
+        let result = stats.arg;
+        let location = ir.location(op).clone();
         let added = ir.build(At::After(op), &location, stats, &[ir.ty(result)]);
         ir.replace_uses_if(result, ir.result(added), |_, used| used.user != added);
     }
@@ -66,7 +67,8 @@ struct Entry {
 
 impl Info {
     fn parse(text: &str) -> Result<Self, Error> {
-        let (message, mut info) = (text_proto::parse(text.as_bytes())?, Self::default());
+        let message = text_proto::parse(text.as_bytes())?;
+        let mut info = Self::default();
         message.allow_only(&["entries"])?;
         for fields in message.all("entries") {
             let fields = fields.message()?;

@@ -71,7 +71,8 @@ pub(crate) fn tensor_name(ir: &Ir, value: Value) -> String {
 impl Layers {
     /// Makes each op a layer, with a name of its own: the one that a float file would give its result.
     pub(crate) fn name(ir: &mut Ir, target: &dyn Target, recipe: &Recipe) -> Self {
-        let (mut layers, mut outputs) = (Self::default(), FxHashMap::default());
+        let mut layers = Self::default();
+        let mut outputs = FxHashMap::default();
         for function in Func::all_in(ir, ir.root()) {
             let (entry, Some(body)) = (EntryPoint::of(ir, function), ir.body(function)) else {
                 continue;
@@ -92,7 +93,8 @@ impl Layers {
             let own = as_output.map(|port| port.tensor.as_str()).or(ir.location(op).name());
             let name = layers.names.fresh(own.unwrap_or(ir.name(op)));
             ir.set_location(op, Location::named(&name));
-            let (kind, scope) = (target.kind(ir, op), format!("{name};"));
+            let kind = target.kind(ir, op);
+            let scope = format!("{name};");
             let scheme = recipe.scheme(&kind, &scope, !target.weights(ir, op).is_empty());
             layers.by_name.insert(name.clone(), layers.all.len());
             layers.all.push(Layer { name, kind, scope, scheme });

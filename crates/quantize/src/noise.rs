@@ -68,7 +68,8 @@ pub(crate) fn report(
     Quantized { ir, exact, layers, .. }: &Quantized,
     samples: &[Sample],
 ) -> Result<Report> {
-    let (mut ir, mut exact) = (ir.clone(), exact.clone());
+    let mut ir = ir.clone();
+    let mut exact = exact.clone();
     if samples.is_empty() {
         return Err(Error::NeedsSamples("a report"));
     }
@@ -89,12 +90,15 @@ pub(crate) fn report(
 
     // For each layer, the error that has built up, and that of its own rounding alone.
     type Errors = Vec<[Energy; 2]>;
-    let (ir, watched) = (&ir, &watched);
+    let ir = &ir;
+    let watched = &watched;
     let start = || {
         let waiting = Rc::new(RefCell::new(FxHashMap::<Value, VecDeque<Tensor>>::default()));
         let errors = Rc::new(RefCell::new(Errors::new()));
-        let (mut first, mut second, seen, sums) =
-            (Interpreter::new(exact), Interpreter::new(ir), waiting.clone(), errors.clone());
+        let mut first = Interpreter::new(exact);
+        let mut second = Interpreter::new(ir);
+        let seen = waiting.clone();
+        let sums = errors.clone();
         first.observe(Box::new(move |value, tensor| {
             if watched.contains_key(&value) {
                 *tensor = tensor.computed();
@@ -136,7 +140,8 @@ pub(crate) fn report(
     let ((expected, found), errors): ((Vec<_>, Vec<_>), Vec<Errors>) = measured.into_iter().unzip();
 
     let row = |(at, value): (usize, &Option<Value>)| {
-        let (layer, op) = (&layers.all[at], ir.defining_op((*value)?)?);
+        let layer = &layers.all[at];
+        let op = ir.defining_op((*value)?)?;
         let [total, own] = [0, 1]
             .map(|which| errors.iter().map(|errors| errors[at][which]).sum::<Energy>().decibels());
         let is_narrowed = |&it: &Value| {

@@ -39,10 +39,11 @@ impl Report {
         let row = |(at, layer): (usize, &LayerNoise)| {
             format!("<tr id=\"layer-{at}\">{}</tr>\n", cells("td", &layer.cells()))
         };
-        let (title, rows) =
-            (escape(title), self.layers.iter().enumerate().map(row).collect::<String>());
-        let (conclusion, chart, headings) =
-            (self.conclusion(), self.chart(), cells("th", &HEADINGS.map(str::to_owned)));
+        let title = escape(title);
+        let rows = self.layers.iter().enumerate().map(row).collect::<String>();
+        let conclusion = self.conclusion();
+        let chart = self.chart();
+        let headings = cells("th", &HEADINGS.map(str::to_owned));
         format!(
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width\">\n\
@@ -81,8 +82,10 @@ impl Report {
         };
         let dots = |ratio: fn(&LayerNoise) -> f64| -> String {
             let dot = |(at, layer): (usize, &LayerNoise)| {
-                let (x, y, name, ratio) =
-                    (x(at), y(ratio(layer)), escape(&layer.cells()[0]), ratio(layer));
+                let x = x(at);
+                let y = y(ratio(layer));
+                let name = escape(&layer.cells()[0]);
+                let ratio = ratio(layer);
                 format!(
                     "<a href=\"#layer-{at}\"><circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"3\"><title>{name}: {ratio:.1} dB</title></circle></a>\n"
                 )
@@ -101,7 +104,8 @@ impl Report {
             .enumerate()
             .map(|(at, layer)| format!("{:.1},{:.1} ", x(at), y(layer.snr)))
             .collect();
-        let (own, total) = (dots(|layer| layer.rounding_snr), dots(|layer| layer.snr));
+        let own = dots(|layer| layer.rounding_snr);
+        let total = dots(|layer| layer.snr);
         format!(
             "<svg viewBox=\"0 0 1000 320\" role=\"img\" aria-label=\"Signal-to-noise ratio by layer\">\n{rules}\
              <text x=\"520\" y=\"312\" text-anchor=\"middle\">layers, in the order in which they run</text>\n\

@@ -113,7 +113,8 @@ impl<'a> Quantizer<'a> {
     }
 
     pub(crate) fn apply(&self, source: &Ir, recipe: &Recipe) -> Result<Quantized> {
-        let (mut ir, target) = (source.clone(), self.target);
+        let mut ir = source.clone();
+        let target = self.target;
         let mut layers = Layers::name(&mut ir, target, recipe);
         if let Some((layer, why)) =
             layers.all.iter().find_map(|it| Some((it, target.refusal(it.scheme)?)))
@@ -160,7 +161,9 @@ impl<'a> Quantizer<'a> {
                 .for_each(|(mean, factor)| *mean *= factor);
             Some((value, means))
         });
-        let (exact, io_types, is_lossless) = (ir.clone(), self.io_types, self.recipe.is_none());
+        let exact = ir.clone();
+        let io_types = self.io_types;
+        let is_lossless = self.recipe.is_none();
         if !is_lossless || !declared_widths(&ir).is_empty() {
             notes.extend(float_ops(&ir, &kernels));
         }
@@ -191,13 +194,15 @@ impl<'a> Quantizer<'a> {
 
     /// The program in which only `layer` is quantized as in `all`, unless that changes nothing.
     pub(crate) fn only_layer(&self, all: &Quantized, layer: usize) -> Result<Option<Ir>> {
-        let (mut ir, mut layers, mut kernels) =
-            (all.exact.clone(), all.layers.clone(), all.kernels.clone());
+        let mut ir = all.exact.clone();
+        let mut layers = all.layers.clone();
+        let mut kernels = all.kernels.clone();
         let others = layers.all.iter_mut().enumerate().filter(|(at, _)| *at != layer);
         others.for_each(|(_, other)| other.scheme = Scheme::Float);
         kernels.retain(|&op, _| layers.position(&ir, op) == Some(layer));
         let ties = ties(&ir, self.target, &mut kernels);
-        let (groups, io_types) = (all.groups.only(&ir, &kernels, &ties), [IoType::Float32; 2]);
+        let groups = all.groups.only(&ir, &kernels, &ties);
+        let io_types = [IoType::Float32; 2];
         let plan = Plan {
             target: self.target,
             layers: &layers,
@@ -237,7 +242,8 @@ impl<'a> Quantizer<'a> {
             let measured = calibrate(&ir, self.target, self.samples, self.progress)?;
             *last() = (names.clone(), measured.into());
         }
-        let (measured, mut statistics) = (last().1.clone(), Statistics::default());
+        let measured = last().1.clone();
+        let mut statistics = Statistics::default();
         let record = |name: &String| {
             Some((name.clone(), self.statistics.get(name).or(measured.get(name))?.clone()))
         };

@@ -72,7 +72,8 @@ impl Range {
     pub(crate) fn mapping(self, storage: Storage, is_symmetric: bool, least: f64) -> Mapping {
         let range =
             if self.width() == 0.0 { Self { low: 0.0, high: 1.0 } } else { self.with_zero() };
-        let (first, last) = (storage.range.0 as f64, storage.range.1 as f64);
+        let first = storage.range.0 as f64;
+        let last = storage.range.1 as f64;
         let exact =
             if is_symmetric { range.magnitude() / last } else { range.width() / (last - first) };
         let scale = f64::from(exact.max(least).max(LEAST_SCALE) as f32);
@@ -126,7 +127,8 @@ pub(crate) fn by_error(
     }
 
     let weighted = || ys.iter().zip(&points).map(|(&y, &(_, count))| (f64::from(y), count));
-    let (below, mut above) = (clipping_errors(weighted()), clipping_errors(weighted().rev()));
+    let below = clipping_errors(weighted());
+    let mut above = clipping_errors(weighted().rev());
     above.reverse();
     let error = |low: usize, high: usize| {
         let step = Range { low: xs[low], high: xs[high] }.width() / f64::from((1 << bits) - 1);
@@ -135,7 +137,8 @@ pub(crate) fn by_error(
     let least = |candidates: &mut dyn Iterator<Item = usize>, error: &dyn Fn(usize) -> f64| {
         candidates.min_by(|&a, &b| error(a).total_cmp(&error(b)))
     };
-    let (mut low, mut high) = (0, xs.len() - 1);
+    let mut low = 0;
+    let mut high = xs.len() - 1;
     for _ in 0..3 {
         low =
             least(&mut (0..high).filter(|&at| xs[at] <= 0.0), &|at| error(at, high)).unwrap_or(low);
@@ -148,10 +151,14 @@ pub(crate) fn by_error(
 
 /// For each of some values with their counts, the squared error of replacing all earlier ones with it.
 fn clipping_errors(values: impl Iterator<Item = (f64, f64)>) -> Vec<f64> {
-    let (mut count, mut sum, mut squares) = (0.0, 0.0, 0.0);
+    let mut count = 0.0;
+    let mut sum = 0.0;
+    let mut squares = 0.0;
     let error = |(y, times): (f64, f64)| {
         let error: f64 = squares - 2.0 * y * sum + y * y * count;
-        (count, sum, squares) = (count + times, sum + times * y, squares + times * y * y);
+        count = count + times;
+        sum = sum + times * y;
+        squares = squares + times * y * y;
         error.max(0.0)
     };
     values.map(error).collect()
@@ -166,7 +173,8 @@ fn response(
 ) -> tensor::Result<Option<Vec<f32>>> {
     let mut known =
         FxHashMap::from_iter([(value, Term::from(Tensor::vector(DType::F32, xs.to_vec())))]);
-    let (mut done, mut last) = (Vec::new(), None);
+    let mut done = Vec::new();
+    let mut last = None;
     let scalar =
         |operand| ir.constant(operand).filter(|it| it.len() == 1).and_then(Tensor::uniform);
     while done.len() < MAX_FORMULA {

@@ -241,7 +241,8 @@ impl TensorConfig {
 
     /// The integers that this describes, which must have one of `widths`.
     fn format(&self, role: &str, widths: [u32; 2]) -> Result<WeightFormat, String> {
-        let (bits, dtype) = (self.num_bits, self.dtype.as_deref().unwrap_or("INT"));
+        let bits = self.num_bits;
+        let dtype = self.dtype.as_deref().unwrap_or("INT");
         if !widths.contains(&bits) || dtype != "INT" {
             return Err(format!(
                 "{role} must be INT of {} or {} bits, not {dtype} of {bits}",
@@ -331,8 +332,8 @@ impl OpConfig {
     fn scheme(self) -> Result<Scheme, String> {
         let weights =
             self.weight_tensor_config.ok_or("its op_config needs a weight_tensor_config")?;
-        let (format, is_hybrid) =
-            (weights.format("weights", [4, 8])?, self.compute_precision == Precision::Integer);
+        let format = weights.format("weights", [4, 8])?;
+        let is_hybrid = self.compute_precision == Precision::Integer;
         let Some(activations) = self.activation_tensor_config else {
             return Ok(Scheme::Weights {
                 format,

@@ -118,7 +118,8 @@ pub(crate) fn compute_constants(ir: &mut Ir, target: &dyn Target) {
 
 /// The same tensor, as a view of memory in which `axis` varies fastest.
 fn with_axis_innermost(tensor: &Tensor, axis: usize) -> Result<Tensor> {
-    let (term, last) = (Term::from(tensor.clone()), tensor.sizes().len().saturating_sub(1));
+    let term = Term::from(tensor.clone());
+    let last = tensor.sizes().len().saturating_sub(1);
     let moved = term.move_axis(term.axis(axis as i64)?, last)?.tensor()?.clone();
     let dense = Tensor::from_bytes(moved.dtype(), moved.sizes(), moved.to_bytes())?;
     Ok(Term::from(dense).move_axis(last, axis)?.tensor()?.clone())

@@ -48,8 +48,9 @@ pub(crate) fn kernels(ir: &Ir, target: &dyn Target, layers: &Layers) -> Kernels 
 /// The ties of all ops, in an order in which values flow. The ops on a variable run on integers only
 /// if they all do, and on the same.
 pub(crate) fn ties(ir: &Ir, target: &dyn Target, kernels: &mut Kernels) -> Vec<Tie> {
-    let (mut ties, mut carried, mut variables) =
-        (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut ties = Vec::new();
+    let mut carried = Vec::new();
+    let mut variables = BTreeMap::<_, Vec<_>>::new();
     for op in computing_ops(ir) {
         match kernels.get(&op) {
             _ if target.is_cast(ir, op) => ties.extend(declared(ir, op)),
@@ -145,7 +146,8 @@ pub(crate) fn kernel_type(ir: &Ir, value: Value) -> Option<&'static Uniform> {
 
 /// A cast that the model came with ties its float side to the integers that it declares.
 fn declared(ir: &Ir, cast: OpId) -> Option<Tie> {
-    let (input, result) = (*ir.operands(cast).first()?, *ir.results(cast).first()?);
+    let input = *ir.operands(cast).first()?;
+    let result = *ir.results(cast).first()?;
     let (integers, sources, receivers) = match (is_float(ir, input), is_float(ir, result)) {
         (true, false) => (result, vec![Use::new(cast, 0)], vec![result]),
         (false, true) => (input, Vec::new(), vec![input, result]),

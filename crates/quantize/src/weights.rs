@@ -24,7 +24,8 @@ const LEAST_SPANNED: f64 = 5e-7;
 /// The symmetric type of 8 bits that just covers `weights`, with a scale per position along `axis` if there is
 /// one. TensorFlow's passes use it in place of a search. `None` if there are no weights, or some are not finite.
 pub fn spanning_type(weights: &Tensor, axis: Option<usize>) -> Option<Uniform> {
-    let (runs, storage) = (Runs::of(weights, axis, Granularity::Channel).ok()?, symmetric(8));
+    let runs = Runs::of(weights, axis, Granularity::Channel).ok()?;
+    let storage = symmetric(8);
     let mapping = |run: &[f32]| {
         let magnitude = Range::of(run.iter().copied())?.magnitude().max(LEAST_SPANNED);
         Some(Mapping { scale: magnitude / storage.range.1 as f64, zero_point: 0 })
@@ -219,7 +220,8 @@ fn nearest(x: f32) -> f32 {
 
 /// The least and the greatest of `run` and zero.
 pub(crate) fn extremes(run: &[f32]) -> [f32; 2] {
-    let (mut lows, mut highs) = ([0.0; LANES], [0.0; LANES]);
+    let mut lows = [0.0; LANES];
+    let mut highs = [0.0; LANES];
     for_lanes(run, |lane, x| {
         lows[lane] = if x < lows[lane] { x } else { lows[lane] };
         highs[lane] = if x > highs[lane] { x } else { highs[lane] };
@@ -240,8 +242,9 @@ fn for_lanes(run: &[f32], mut visit: impl FnMut(usize, f32)) {
 fn squared_error(run: &[f32], mapping: Mapping, storage: Storage) -> f32 {
     let [low, high] =
         [storage.range.0, storage.range.1].map(|end| (end - mapping.zero_point) as f32);
-    let (scale, inverse, mut sums) =
-        (mapping.scale as f32, mapping.scale.recip() as f32, [0.0; LANES]);
+    let scale = mapping.scale as f32;
+    let inverse = mapping.scale.recip() as f32;
+    let mut sums = [0.0; LANES];
     for_lanes(run, |lane, x| {
         sums[lane] += (x - nearest(x * inverse).clamp(low, high) * scale).powi(2);
     });
@@ -263,8 +266,11 @@ pub(crate) fn declared_scales(ir: &Ir) -> Vec<f32> {
 /// For each element of weights of `sizes`, the entry of `per_channel` for the input channel that it
 /// multiplies. The result broadcasts against the weights, whose output channels run along `axis`.
 pub(crate) fn by_input_channel(per_channel: &[f32], sizes: &[usize], axis: usize) -> Option<Term> {
-    let (channels, outputs, last) = (per_channel.len(), *sizes.get(axis)?, sizes.len() - 1);
-    let (mut dims, depth) = (vec![Dim::ONE; sizes.len()], sizes[last]);
+    let channels = per_channel.len();
+    let outputs = *sizes.get(axis)?;
+    let last = sizes.len() - 1;
+    let mut dims = vec![Dim::ONE; sizes.len()];
+    let depth = sizes[last];
     dims[last] = Dim::new(depth);
     let spread: Vec<f32> = if axis == last {
         // Each channel has its own outputs.

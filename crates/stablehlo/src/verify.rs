@@ -36,7 +36,8 @@ pub(crate) fn any_op(v: &Verifier<'_>, op: OpId) -> Result<(), String> {
     if v.interface::<dyn Semantics>(op).is_none() {
         return Ok(());
     }
-    let (operands, results) = (v.operands(op), v.results(op));
+    let operands = v.operands(op);
+    let results = v.results(op);
     for ty in v.types(operands).into_iter().chain(v.types(results)) {
         check!(ty.shape().is_some(), "works on tensors, not on {ty}");
     }

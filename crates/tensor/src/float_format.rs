@@ -97,7 +97,8 @@ impl FloatFormat {
     }
 
     fn decode(self, bits: u64) -> f64 {
-        let (magnitude, unit) = (bits & (self.sign_bit() - 1), 1_u64 << self.mantissa_bits);
+        let magnitude = bits & (self.sign_bit() - 1);
+        let unit = 1_u64 << self.mantissa_bits;
         let is_negative = bits & self.sign_bit() != 0;
         let value = if self.specials == Specials::Ieee && magnitude == self.highest_finite() + 1 {
             f64::INFINITY
@@ -116,7 +117,8 @@ impl FloatFormat {
     }
 
     fn encode(self, value: f64) -> u64 {
-        let (unit, highest) = (1_i64 << self.mantissa_bits, self.highest_finite());
+        let unit = 1_i64 << self.mantissa_bits;
+        let highest = self.highest_finite();
         let sign = if value.is_sign_negative() { self.sign_bit() } else { 0 };
         if self.is_power_of_two() && (value.is_nan() || value <= 0.0) {
             return highest + 1;

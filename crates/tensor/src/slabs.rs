@@ -94,7 +94,8 @@ impl Slabs {
                 part.and_then(|it| it.tensor().cloned()).expect("a part of a view is a view")
             }
             Formula::Step(tensor, axis, operands) => {
-                let (mut sizes, [_, count]) = (tensor.sizes().to_vec(), scaled(tensor, *axis));
+                let mut sizes = tensor.sizes().to_vec();
+                let [_, count] = scaled(tensor, *axis);
                 sizes[*axis] = count;
                 let operands = Vec::from_iter(operands.iter().map(|it| self.part(it, shares)));
                 let primitive = primitive(tensor).expect("a step is deferred");
@@ -123,7 +124,8 @@ impl Cutter<'_> {
 
     /// What a part of `tensor` needs of each operand, if parts stay small that way.
     fn sources(&mut self, tensor: &Tensor, axis: usize) -> Option<Vec<Source>> {
-        let (rule, mut shares) = (primitive(tensor)?.rule(), self.shares);
+        let rule = primitive(tensor)?.rule();
+        let mut shares = self.shares;
         let source = |(index, operand): (usize, &Tensor)| {
             let source = rule.source(index, operand.sizes(), tensor.sizes(), axis);
             if let Some(Source::Along(axis)) = source {

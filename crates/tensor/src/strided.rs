@@ -56,7 +56,8 @@ pub(crate) fn loops(sizes: &[usize], strides: &[isize]) -> (Vec<Loop>, Loop) {
 
 /// Calls `visit` with the source and target offset of each iteration of `loops`.
 pub(crate) fn for_each_offset(loops: &[Loop], source: isize, mut visit: impl FnMut(isize, usize)) {
-    let (mut source, mut target) = (source, 0);
+    let mut source = source;
+    let mut target = 0;
     let mut index = vec![0; loops.len()];
     'next: loop {
         visit(source, target);

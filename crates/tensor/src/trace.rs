@@ -111,7 +111,8 @@ impl Term {
     /// The terms that this one is made from and that are not `done`, each after its operands and
     /// with its recipe. It comes last itself.
     pub fn schedule(&self, done: impl Fn(TermId) -> bool) -> Result<Vec<(Term, Recipe)>> {
-        let (mut order, mut seen) = (Vec::new(), HashSet::new());
+        let mut order = Vec::new();
+        let mut seen = HashSet::new();
         let mut pending = vec![(self.clone(), None)];
         while let Some((term, visited)) = pending.pop() {
             if let Some(recipe) = visited {

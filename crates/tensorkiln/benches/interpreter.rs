@@ -14,7 +14,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [model, inputs] = &paths[..] else {
         return Err("usage: cargo bench --bench interpreter -- MODEL INPUTS.npz".into());
     };
-    let (model, inputs) = (Model::open(model, &Default::default())?, read_npz(Path::new(inputs))?);
+    let model = Model::open(model, &Default::default())?;
+    let inputs = read_npz(Path::new(inputs))?;
     let mut latencies = Vec::new();
     for _ in 0..RUNS {
         let start = Instant::now();

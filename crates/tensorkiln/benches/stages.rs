@@ -27,7 +27,8 @@ fn source() -> String {
          func.func @main(%x0: !x) -> !x {\n",
     );
     for at in 0..LAYERS {
-        let (weights, next) = (format!("{at:06x}3c").repeat(32 * 32 - 1), at + 1);
+        let weights = format!("{at:06x}3c").repeat(32 * 32 - 1);
+        let next = at + 1;
         writeln!(
             text,
             r#"%w{at} = "tf.Const"() {{value = dense<"0x00000000{weights}"> : !w}} : () -> !w
@@ -47,7 +48,8 @@ fn parsed() -> Ir {
 
 #[divan::bench]
 fn parse_text(bencher: Bencher) {
-    let (registry, source) = (registry(), source());
+    let registry = registry();
+    let source = source();
     bencher
         .counter(BytesCount::of_str(&source))
         .bench_local(|| text::parse(&registry, "chain", &source).unwrap());
@@ -55,7 +57,8 @@ fn parse_text(bencher: Bencher) {
 
 #[divan::bench]
 fn import_graph_def(bencher: Bencher) {
-    let (registry, folder) = (registry(), tempfile::tempdir().unwrap());
+    let registry = registry();
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("chain.pb");
     fs::write(&path, write_graph_def(parsed()).unwrap()).unwrap();
     let source = Source::GraphDef(path);

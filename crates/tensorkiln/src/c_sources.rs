@@ -30,7 +30,8 @@ fn prefix(path: &Path) -> String {
 
 /// C or C++ that defines `NAME_tflite` and `NAME_tflite_len`, for the file at `path`.
 pub(crate) fn array(path: &Path, model: &[u8]) -> String {
-    let (name, length) = (prefix(path), model.len());
+    let name = prefix(path);
+    let length = model.len();
     let mut text = format!(
         "{MARK}
 #include <stddef.h>
@@ -63,7 +64,8 @@ alignas(16) const unsigned char {name}_tflite[{length}] = {{
 
 /// A C++ header with `NAME_resolver`, and `NAME_register`, which adds the model's kernels to one.
 pub(crate) fn op_resolver(path: &Path, ir: &Ir) -> String {
-    let (name, methods) = (prefix(path), micro::resolver_methods(ir));
+    let name = prefix(path);
+    let methods = micro::resolver_methods(ir);
     let custom = ir.walk(ir.root()).into_iter().filter_map(|op| ir.get(op));
     let custom: BTreeSet<String> = custom.map(|it: Custom| it.custom_code).collect();
     let count = (methods.len() + custom.len()).max(1);

@@ -95,7 +95,8 @@ pub fn compile(
     prepare(&mut ir, function, input)?;
 
     let compiled = native::compile(&ir, function, &name, &machine).map_err(about(input))?;
-    let (text, workspace_size) = (compiled.header.clone(), compiled.workspace_size);
+    let text = compiled.header.clone();
+    let workspace_size = compiled.workspace_size;
     let mut files = Files::default();
     files.add(output, |file| file.write_all(&package(compiled)?))?;
     files.add(&header, |file| file.write_all(text.as_bytes()))?;
@@ -126,10 +127,8 @@ pub(crate) fn prepare(ir: &mut Ir, function: OpId, path: &Path) -> Result<(), Er
 
 fn archive(Compiled { object, .. }: Compiled) -> io::Result<Vec<u8>> {
     let is_mach_o = object.starts_with(&0xfeed_facf_u32.to_le_bytes());
-    let (member, mut bytes) = (
-        NewArchiveMember::new(object, &DEFAULT_OBJECT_READER, "model.o".into()),
-        io::Cursor::default(),
-    );
+    let member = NewArchiveMember::new(object, &DEFAULT_OBJECT_READER, "model.o".into());
+    let mut bytes = io::Cursor::default();
     write_archive_to_stream(
         &mut bytes,
         &[member],
@@ -141,7 +140,8 @@ fn archive(Compiled { object, .. }: Compiled) -> io::Result<Vec<u8>> {
 }
 
 fn link(Compiled { object, .. }: Compiled) -> io::Result<Vec<u8>> {
-    let (folder, linker) = (tempfile::tempdir()?, std::env::var_os("CC").unwrap_or("cc".into()));
+    let folder = tempfile::tempdir()?;
+    let linker = std::env::var_os("CC").unwrap_or("cc".into());
     let [from, to] = ["model.o", "model.so"].map(|name| folder.path().join(name));
     fs::write(&from, object)?;
     let failure = |why: &dyn fmt::Display| {

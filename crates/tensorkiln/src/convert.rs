@@ -95,7 +95,8 @@ impl Job<'_> {
         let Self { input, options, .. } = *self;
         let quantizes = options.quantization.is_wanted();
         let mut choices = TflOptions::default();
-        (choices.rnn, choices.allow_custom_ops) = (options.rnn, options.allow_custom_ops);
+        choices.rnn = options.rnn;
+        choices.allow_custom_ops = options.allow_custom_ops;
         choices.is_for_quantizer = quantizes;
         let batch_notes = options.deployment.fix_batch(ir);
         let refines = !options.selection.input_shapes.is_empty() || !batch_notes.is_empty();
@@ -138,8 +139,8 @@ impl Job<'_> {
 
     fn write_stablehlo(&self, ir: &mut Ir, output: Output<'_>) -> Result<Summary, Error> {
         let Self { input, options, .. } = *self;
-        let (quantizes, refines) =
-            (options.quantization.is_wanted(), !options.selection.input_shapes.is_empty());
+        let quantizes = options.quantization.is_wanted();
+        let refines = !options.selection.input_shapes.is_empty();
         if quantizes && has_quantized_tensors(ir) {
             let problem = "it is quantized already; start from the model in floats";
             return Err(Error::Unsuitable { path: input.to_owned(), problem });

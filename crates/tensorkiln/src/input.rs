@@ -106,7 +106,8 @@ impl Source {
         if path.file_name().is_some_and(|name| name == SAVED_MODEL) {
             return Ok(Self::SavedModel(path.with_file_name("")));
         }
-        let (mut file, mut head) = (File::open(path).map_err(unreadable)?, Vec::new());
+        let mut file = File::open(path).map_err(unreadable)?;
+        let mut head = Vec::new();
         file.by_ref().take(8192).read_to_end(&mut head).map_err(unreadable)?;
         if let Some((_, advice)) = LOOKALIKES.iter().find(|(start, _)| head.starts_with(start)) {
             return unsuitable(advice);
@@ -139,8 +140,8 @@ impl Source {
 
     /// Reads MLIR text or bytecode, which messages will call `name`.
     pub fn read(name: &Path, mut reader: impl Read) -> Result<Self, Error> {
-        let (unreadable, mut bytes) =
-            (|cause| Error::Read { path: name.to_owned(), cause }, Vec::new());
+        let unreadable = |cause| Error::Read { path: name.to_owned(), cause };
+        let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes).map_err(unreadable)?;
         if bytes.starts_with(bytecode::MAGIC) {
             return Ok(Self::Bytecode(name.to_owned(), bytes.into()));

@@ -40,7 +40,8 @@ impl Model {
 
     /// Like [`open`](Self::open), for a model whose kind is known.
     pub fn load(source: &Source, selection: &Selection) -> Result<Self, Error> {
-        let (path, mut ir) = (source.path().to_owned(), source.load(&registry(), selection)?);
+        let path = source.path().to_owned();
+        let mut ir = source.load(&registry(), selection)?;
         #[cfg(feature = "native")]
         let unlowered = ir.clone();
         let frozen = match source {
@@ -62,7 +63,8 @@ impl Model {
     /// `arrays` match the inputs by name. They match by
     /// position if the model does not state its inputs' names and they have others, or if they are called `arr_0`, `arr_1` and so on.
     pub fn run(&self, arrays: &[(String, Tensor)]) -> Result<Arrays, Error> {
-        let (ir, entry) = (&self.ir, EntryPoint::of(&self.ir, self.function));
+        let ir = &self.ir;
+        let entry = EntryPoint::of(&self.ir, self.function);
         let inputs = arguments(&self.ir, self.function, arrays)
             .map_err(|problem| Error::Inputs { path: self.path.clone(), problem })?;
         let name = ir.symbol(self.function).map_or("", Symbol::as_str);
@@ -79,8 +81,9 @@ impl Model {
         arrays: &[(String, Tensor)],
         threads: std::num::NonZeroUsize,
     ) -> Result<Arrays, Error> {
-        let (mut ir, entry, path) =
-            (self.unlowered.clone(), EntryPoint::of(&self.ir, self.function), || self.path.clone());
+        let mut ir = self.unlowered.clone();
+        let entry = EntryPoint::of(&self.ir, self.function);
+        let path = || self.path.clone();
         let inputs = arguments(&self.ir, self.function, arrays)
             .map_err(|problem| Error::Inputs { path: path(), problem })?;
         for (&argument, input) in self

@@ -25,7 +25,8 @@ impl Progress {
     pub(crate) fn new(is_wanted: bool, stop: Option<Arc<AtomicBool>>) -> Self {
         let bar = ProgressBar::hidden();
         let painter = (is_wanted && io::stderr().is_terminal()).then(|| {
-            let ((sender, receiver), bar) = (mpsc::channel(), bar.clone());
+            let (sender, receiver) = mpsc::channel();
+            let bar = bar.clone();
             let paint = move || {
                 let goes_on = |wait| receiver.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
                 if goes_on(DELAY) {

@@ -130,7 +130,8 @@ impl Quantization {
             let functions = Func::all_public(ir).into_iter();
             let inputs = Vec::from_iter(functions.flat_map(|it| EntryPoint::of(ir, it).inputs));
             if inputs.len() != self.input_ranges.len() {
-                let (wanted, given) = (inputs.len(), self.input_ranges.len());
+                let wanted = inputs.len();
+                let given = self.input_ranges.len();
                 let problem =
                     format!("it has {wanted} inputs, but the ranges of {given} are given");
                 return Err(Error::Inputs { path: model.to_owned(), problem });
@@ -194,13 +195,15 @@ impl Quantization {
             if progress.is_stopped() { Err(quantize::Error::Stopped) } else { Ok(()) }
         };
 
-        let (mut quantizer, [inputs, outputs]) =
-            (Quantizer::new(target), recipe.as_ref().map(Recipe::io_types).unwrap_or_default());
+        let mut quantizer = Quantizer::new(target);
+        let [inputs, outputs] = recipe.as_ref().map(Recipe::io_types).unwrap_or_default();
         quantizer.statistics = self.given_ranges(ir, model)?;
         quantizer.io_types =
             [self.input_type.unwrap_or(inputs), self.output_type.unwrap_or(outputs)];
-        (quantizer.recipe, quantizer.samples, quantizer.min_snr, quantizer.progress) =
-            (recipe, &samples, self.min_snr, &progress);
+        quantizer.recipe = recipe;
+        quantizer.samples = &samples;
+        quantizer.min_snr = self.min_snr;
+        quantizer.progress = &progress;
         let in_model = |cause| Error::Quantizing { path: model.to_owned(), cause };
         let quantized = quantizer.run(ir).map_err(in_model)?;
         self.check_input_ranges(&quantized.ir, model)?;

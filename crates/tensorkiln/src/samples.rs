@@ -36,7 +36,8 @@ struct Signature {
 impl Calibration {
     /// The calls of `ir`, which was read from `model`.
     pub(crate) fn samples(&self, ir: &Ir, model: &Path) -> Result<Vec<Sample>, Error> {
-        let (signatures, mut samples) = (signatures(ir), Vec::new());
+        let signatures = signatures(ir);
+        let mut samples = Vec::new();
         let origin = if let Self::Files(path) = self { path } else { model };
         let unsuitable = |path: &Path, problem| Error::Inputs { path: path.to_owned(), problem };
         match self {
@@ -91,7 +92,8 @@ impl Calibration {
 
 fn signatures(ir: &Ir) -> Vec<Signature> {
     let signature = |function| {
-        let (entry, name) = (EntryPoint::of(ir, function), ir.symbol(function)?);
+        let entry = EntryPoint::of(ir, function);
+        let name = ir.symbol(function)?;
         let inputs = entry.inputs.into_iter().zip(Func::signature(ir, function).0);
         let inputs = inputs.map(|(port, &ty)| (port.name, port.tensor, ty.stored())).collect();
         Some(Signature {
@@ -145,7 +147,8 @@ fn calls(
     arrays: &Arrays,
     split: fn(&Tensor, Type) -> Result<Vec<Tensor>, String>,
 ) -> Result<Vec<Sample>, String> {
-    let (mut samples, mut is_used) = (Vec::new(), vec![false; arrays.len()]);
+    let mut samples = Vec::new();
+    let mut is_used = vec![false; arrays.len()];
     for Signature { function, key, inputs } in signatures.iter().filter(|it| !it.inputs.is_empty())
     {
         let find = |(at, (name, tensor, _)): (usize, &(String, String, Type))| {
@@ -188,7 +191,8 @@ fn calls(
 
 /// `array` with the elements of `ty`, unless that changes more than the precision of floats.
 fn converted(array: &Tensor, ty: Type) -> Result<Tensor, String> {
-    let (given, wanted) = (array.dtype(), ty.dtype().unwrap_or(DType::String));
+    let given = array.dtype();
+    let wanted = ty.dtype().unwrap_or(DType::String);
     let mismatch = || format!("holds {given}, but must hold {}", ty.element());
     if !given.is_real() && given != DType::Bool || !wanted.is_real() && wanted != DType::Bool {
         return if given == wanted { Ok(array.clone()) } else { Err(mismatch()) };
@@ -226,8 +230,8 @@ pub(crate) fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, St
 
 /// The inputs of type `ty` that `array` holds.
 fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
-    let (dims, sizes) =
-        (ty.shape().and_then(|it| it.dims().ok()).unwrap_or_default(), array.sizes());
+    let dims = ty.shape().and_then(|it| it.dims().ok()).unwrap_or_default();
+    let sizes = array.sizes();
     let fits = |sizes: &[usize], dims: &[Dim]| {
         sizes.len() == dims.len()
             && sizes.iter().zip(dims).all(|(&size, dim)| dim.get().is_none_or(|it| it == size))
@@ -259,8 +263,8 @@ fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
             ));
         }
     };
-    let (each, whole): (Vec<Dim>, _) =
-        (each.into_iter().map(Dim::new).collect(), Term::from(array.clone()));
+    let each: Vec<Dim> = each.into_iter().map(Dim::new).collect();
+    let whole = Term::from(array.clone());
     let part = |at: usize| {
         let rows = if sizes.is_empty() {
             whole.clone()

@@ -17,7 +17,8 @@ pub(crate) fn select(ir: &mut Ir, selection: &Selection) -> Result<(), String> {
         return Ok(());
     }
     for (name, shape) in &selection.input_shapes {
-        let (mut found, mut known) = (false, Vec::new());
+        let mut found = false;
+        let mut known = Vec::new();
         for function in Func::all_public(ir) {
             let ports = EntryPoint::of(ir, function).inputs;
             let position = ports.iter().position(|port| port.is_called(name)).or(name.parse().ok());

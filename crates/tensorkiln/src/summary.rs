@@ -66,8 +66,8 @@ impl GraphSummary {
                 .map(|(port, &ty)| TensorSummary { name: port.name, ty })
                 .collect()
         };
-        let (entry, (inputs, outputs)) =
-            (EntryPoint::of(ir, function), Func::signature(ir, function));
+        let entry = EntryPoint::of(ir, function);
+        let (inputs, outputs) = Func::signature(ir, function);
         Self {
             signature: entry.signature,
             inputs: tensors(entry.inputs, inputs),

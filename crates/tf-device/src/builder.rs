@@ -86,7 +86,8 @@ impl<'a> Builder<'a> {
         sizes: &[usize],
         dtype: DType,
     ) -> Value {
-        let (begin, size) = (self.vector(DType::I64, start), self.vector(dtype, sizes));
+        let begin = self.vector(DType::I64, start);
+        let size = self.vector(dtype, sizes);
         self.sized(tf::Slice { input, begin, size }, sizes, input)
     }
 }

@@ -46,12 +46,12 @@ impl DeviceName {
                 ("task", task) => name.task = unless_open(task, number)?,
                 ("device", device) => {
                     let (kind, index) = device.split_once(':').unwrap_or((device, "*"));
-                    (name.kind, name.index) =
-                        (unless_open(kind, word)?, unless_open(index, number)?);
+                    name.kind = unless_open(kind, word)?;
+                    name.index = unless_open(index, number)?;
                 }
                 (kind @ ("cpu" | "CPU" | "gpu" | "GPU"), index) => {
-                    (name.kind, name.index) =
-                        (Some(kind.to_uppercase()), unless_open(index, number)?);
+                    name.kind = Some(kind.to_uppercase());
+                    name.index = unless_open(index, number)?;
                 }
                 _ => return None,
             }

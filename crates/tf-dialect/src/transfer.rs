@@ -93,7 +93,8 @@ impl CallGraph {
                 (operands, functions.iter().map(|&it| ir.only_block(it)).collect::<Option<_>>()?)
             }
         };
-        let (passed, loops) = (operands.len(), ir.is::<While>(op) || ir.is::<WhileRegion>(op));
+        let passed = operands.len();
+        let loops = ir.is::<While>(op) || ir.is::<WhileRegion>(op);
         let loop_body = entries.last().copied().filter(|_| loops);
         let fits = entries.iter().all(|&entry| ir.arguments(entry).len() == passed)
             && loop_body.is_none_or(|body| {

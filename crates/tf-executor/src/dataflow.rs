@@ -138,7 +138,8 @@ fn check_edges(v: &Verifier<'_>, op: OpId, data: usize) -> Result<(), String> {
 /// Checks that each of `inputs` can be passed to each of `outputs`.
 fn check_passes(ir: &Ir, inputs: &[Value], outputs: &[Value]) -> Result<(), String> {
     for (from, to) in inputs.iter().flat_map(|&from| outputs.iter().map(move |&to| (from, to))) {
-        let (from, to) = (ir.ty(from), ir.ty(to));
+        let from = ir.ty(from);
+        let to = ir.ty(to);
         check!(from.unify(to).is_some(), "cannot pass {from} on as {to}");
     }
     Ok(())

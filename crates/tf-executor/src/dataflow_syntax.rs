@@ -146,7 +146,8 @@ pub(crate) const SINK: Syntax = Syntax::Custom {
         parse_types(p, state, &operands, sinking)
     },
     print: |p, op| {
-        let (sink, operands) = (p.ir().get::<NextIterationSink>(op)?, p.ir().operands(op));
+        let sink = p.ir().get::<NextIterationSink>(op)?;
+        let operands = p.ir().operands(op);
         print_types(
             p.text('[').value(sink.token).text("] ").values(&operands[1..]),
             op,

@@ -96,8 +96,9 @@ impl Island {
 
     /// Moves `op` into a new island, whose results its users then take.
     pub fn around(ir: &mut Ir, at: At, controls: Vec<Value>, op: OpId) -> OpId {
-        let (body, location, results) =
-            (ir.new_body(&[]), ir.location(op).clone(), ir.results(op).to_vec());
+        let body = ir.new_body(&[]);
+        let location = ir.location(op).clone();
+        let results = ir.results(op).to_vec();
         ir.move_op(op, At::End(body.1));
         let island = Self::close(ir, at, &location, body, controls, results.clone());
         for (old, new) in results.into_iter().zip(ir.results(island).to_vec()) {
@@ -145,7 +146,8 @@ fn check_body<T: Op>(v: &Verifier<'_>, op: OpId) -> Result<BlockId, String> {
     let body = v.only_block(op).ok_or("needs exactly one block")?;
     check!(v.arguments(body).is_empty(), "cannot have block arguments");
     check!(v.last_op(body).is_some_and(|last| v.is::<T>(last)), "must end in {}", T::def().name());
-    let (given, wanted) = (v.infer_types(op).unwrap_or_default(), v.types(v.results(op)));
+    let given = v.infer_types(op).unwrap_or_default();
+    let wanted = v.types(v.results(op));
     let fit = given.len() == wanted.len()
         && given.iter().zip(&wanted).all(|(a, &b)| a.unify(b).is_some());
     check!(fit, "has the results {wanted:?}, but its body gives {given:?}");

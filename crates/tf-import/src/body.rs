@@ -49,8 +49,9 @@ impl<'a, 'b> Body<'a, 'b> {
         feeds: FxHashMap<(&'a str, usize), Feed>,
         trusts_recorded_shapes: bool,
     ) -> Self {
-        let (graph, imported, outputs_used) =
-            (ir.new_body(&[]), Default::default(), Default::default());
+        let graph = ir.new_body(&[]);
+        let imported = Default::default();
+        let outputs_used = Default::default();
         Self { ir, kinds, nodes, feeds, trusts_recorded_shapes, graph, imported, outputs_used }
     }
 
@@ -92,8 +93,9 @@ impl<'a, 'b> Body<'a, 'b> {
             Visit(Edge<'a>, &'a str),
             Emit(&'a NodeDef),
         }
-        let (mut order, mut entered, mut emitted) =
-            (Vec::new(), FxHashSet::default(), FxHashSet::default());
+        let mut order = Vec::new();
+        let mut entered = FxHashSet::default();
+        let mut emitted = FxHashSet::default();
         let mut steps: Vec<_> =
             fetches.iter().rev().map(|&edge| Step::Visit(edge, "(outputs)")).collect();
         let mut after_back_edges = Vec::new();
@@ -134,7 +136,8 @@ impl<'a, 'b> Body<'a, 'b> {
         user: &str,
         edges: impl Iterator<Item = Edge<'a>>,
     ) -> Result<(Vec<Value>, Vec<Value>)> {
-        let (mut data, mut controls) = (Vec::new(), Vec::new());
+        let mut data = Vec::new();
+        let mut controls = Vec::new();
         for edge in edges {
             if let Some(value) = self.fed(edge) {
                 data.extend((!edge.is_control).then_some(value));
@@ -155,7 +158,8 @@ impl<'a, 'b> Body<'a, 'b> {
     }
 
     fn import(&mut self, node: &'a NodeDef) -> Result<(OpId, Layout)> {
-        let (at, location) = (At::End(self.graph.1), Location::named(&node.name));
+        let at = At::End(self.graph.1);
+        let location = Location::named(&node.name);
         if let Some(&Feed::Reference(resource)) = self.feeds.get(&(node.name.as_str(), 0)) {
             let ty = tf::variable_type(self.ir, resource)
                 .map_err(|error| Fault::node(&node.name, error))?;
@@ -290,8 +294,8 @@ fn dataflow_op(kind: &str) -> Option<(&'static tensorkiln_ir::OpDef, &'static [O
 /// A node tells its two lists of operands apart by the length of its list of types `Tin`.
 fn group_batched_operands(mut state: OpState, node: &NodeDef) -> OpState {
     let batched = node.list("Tin").map_or(0, |list| list.r#type.len()).min(state.operands.len());
-    let (in_tensors, captured_tensors) =
-        (state.operands[..batched].to_vec(), state.operands[batched..].to_vec());
+    let in_tensors = state.operands[..batched].to_vec();
+    let captured_tensors = state.operands[batched..].to_vec();
     if let Some(f) = state.attrs.get("f") {
         for (name, attr) in
             OpState::of(tf::BatchFunction { in_tensors, captured_tensors, f }).attrs.iter()

@@ -37,7 +37,8 @@ fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
     }
     check_distinct("input", &selection.inputs)?;
     check_distinct("output", &selection.outputs)?;
-    let (nodes, library) = (Nodes::new(&graph.node)?, Library::of(graph)?);
+    let nodes = Nodes::new(&graph.node)?;
+    let library = Library::of(graph)?;
     let kinds = Kinds::new(&library, &[]);
     let names = |is_listed: &dyn Fn(&NodeDef) -> bool| -> Vec<String> {
         graph.node.iter().filter(|node| is_listed(node)).map(|node| node.name.clone()).collect()
@@ -68,7 +69,8 @@ fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
 
     let port = |name: &String| Port { name: name.clone(), tensor: name.clone() };
     let input = |name: &String| {
-        let (node, index) = (find(name, "input", &placeholders)?, Edge::parse(name).index);
+        let node = find(name, "input", &placeholders)?;
+        let index = Edge::parse(name).index;
         let (element, declared) = declared_type(&kinds, node, index, graph.versions.producer)?;
         Ok(Input {
             port: port(name),

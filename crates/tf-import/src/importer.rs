@@ -117,10 +117,8 @@ impl<'a> Importer<'a> {
         for asset in entry.assets {
             let name = Tensor::from_strings(&[], vec![asset.filename.clone().into()])
                 .map_err(Fault::corrupt)?;
-            let (constant, edge) = (
-                self.ir.insert(At::End(block), (tf::DIALECT.constant)(name.into())),
-                Edge::parse(&asset.tensor_info.name),
-            );
+            let constant = self.ir.insert(At::End(block), (tf::DIALECT.constant)(name.into()));
+            let edge = Edge::parse(&asset.tensor_info.name);
             feeds.insert((edge.node, edge.index), Feed::Value(self.ir.result(constant)));
         }
         Body::new(&mut self.ir, &self.kinds, graph, feeds, false)
@@ -149,7 +147,8 @@ impl<'a> Importer<'a> {
     }
 
     fn add_function(&mut self, def: &FunctionDef) -> Result<OpId> {
-        let (name, parameters) = (&def.signature.name, &def.signature.input_arg);
+        let name = &def.signature.name;
+        let parameters = &def.signature.input_arg;
         if parameters.iter().chain(&def.signature.output_arg).any(|parameter| parameter.r#type == 0)
         {
             return Err(Fault::Refused(format!(

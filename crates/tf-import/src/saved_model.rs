@@ -31,8 +31,8 @@ pub fn read_saved_model(folder: &Path, selection: &Selection) -> Result<Ir, Erro
     let meta_graph = choose_meta_graph(&model, &selection.tags).map_err(in_file)?;
     let graph =
         GraphDef::decode(meta_graph.graph_def.clone()).map_err(Fault::from).map_err(in_file)?;
-    let (nodes, library) =
-        (Nodes::new(&graph.node).map_err(in_file)?, Library::of(&graph).map_err(in_file)?);
+    let nodes = Nodes::new(&graph.node).map_err(in_file)?;
+    let library = Library::of(&graph).map_err(in_file)?;
     let entries = entries(meta_graph, &nodes, &library, selection).map_err(in_file)?;
 
     let mut importer =
@@ -43,7 +43,8 @@ pub fn read_saved_model(folder: &Path, selection: &Selection) -> Result<Ir, Erro
     let mut variables = Variables::trace(folder, meta_graph, &nodes, &library).map_err(in_file)?;
     // It gives whether the entry uses state that the checkpoint does not fill.
     let mut add = |importer: &mut Importer, key, entry: Entry<'_>| {
-        let (mut needs_initializer, mut bound) = (false, Vec::new());
+        let mut needs_initializer = false;
+        let mut bound = Vec::new();
         for node in entry.nodes(&nodes) {
             let global =
                 if node.is_variable() { variables.bind(&mut importer.ir, node)? } else { None };

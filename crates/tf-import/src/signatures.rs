@@ -64,7 +64,8 @@ fn parse(columns: &str) -> OpDef {
 fn argument(text: &str, attrs: &mut Vec<AttrDef>) -> ArgDef {
     let fixed = |text: &str| type_code(text.strip_prefix('#')?);
     let (name, text) = text.split_once(':').unwrap_or(("output", text));
-    let (is_ref, text) = (text.starts_with('&'), text.trim_start_matches('&'));
+    let is_ref = text.starts_with('&');
+    let text = text.trim_start_matches('&');
     let (count, text) = text.split_once('*').unwrap_or(("", text));
     let (ty, default) = text.split_once('=').unwrap_or((text, ""));
     if let Some(code) = fixed(default) {

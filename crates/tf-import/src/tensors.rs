@@ -38,7 +38,8 @@ pub(crate) fn shape(proto: &TensorShapeProto) -> Shape {
 /// The attribute for an encoded `TensorProto`. One of a type that no kernel handles stays encoded.
 pub(crate) fn constant(encoded: &Bytes) -> Result<Attr, String> {
     let proto = TensorProto::decode(encoded.clone()).map_err(|error| error.to_string())?;
-    let (element, shape) = (element_type(proto.dtype), shape(&proto.tensor_shape));
+    let element = element_type(proto.dtype);
+    let shape = shape(&proto.tensor_shape);
     let Some(dtype) = element.dtype() else {
         let spelling = format!("#tf_type<encoded_tensor \"0x{}\">", hex::encode_upper(encoded));
         return Ok(Attr::Opaque(spelling.into(), Some(Type::tensor(shape, element))));

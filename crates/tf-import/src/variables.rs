@@ -96,7 +96,8 @@ impl Variables {
             closed => closed.insert(Checkpoint::open(&self.prefix)?),
         };
         let Some(tensor) = checkpoint.read(&source.key, &source.slice)? else { return Ok(None) };
-        let (value, sym_name) = (Dense::from(tensor), format!("variables/{}", node.name));
+        let value = Dense::from(tensor);
+        let sym_name = format!("variables/{}", node.name);
         let global = (Symbol::new(&sym_name), value.ty());
         let op = GlobalTensor {
             sym_name,

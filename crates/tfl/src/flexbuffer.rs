@@ -130,9 +130,12 @@ impl KernelOptions {
     /// A FlexBuffers map, and the names of the entries that it leaves out. It holds flags, numbers,
     /// strings, and lists of one of those.
     pub fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Attr)>) -> (Self, Vec<&'a str>) {
-        let (mut buffer, mut held, mut left_out) = (Buffer::default(), Vec::new(), Vec::new());
+        let mut buffer = Buffer::default();
+        let mut held = Vec::new();
+        let mut left_out = Vec::new();
         for (name, attr) in entries {
-            let (start, key) = (buffer.0.len(), buffer.text(Kind::Key, name.as_bytes()));
+            let start = buffer.0.len();
+            let key = buffer.text(Kind::Key, name.as_bytes());
             if let Some(value) = buffer.value(&attr).filter(|_| !name.contains('\0')) {
                 held.push((name, (key, value)));
             } else {

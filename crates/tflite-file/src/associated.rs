@@ -24,11 +24,13 @@ pub(crate) fn read(file: &[u8], model_size: usize) -> ZipResult<Option<(usize, A
             false => Ok(None),
         };
     }
-    let (mut archive, mut files, mut room) =
-        (ZipArchive::new(Cursor::new(file))?, Attrs::new(), MAX_TOTAL_SIZE);
+    let mut archive = ZipArchive::new(Cursor::new(file))?;
+    let mut files = Attrs::new();
+    let mut room = MAX_TOTAL_SIZE;
     let mut start = archive.central_directory_start();
     for index in 0..archive.len() {
-        let (mut entry, mut bytes) = (archive.by_index(index)?, Vec::new());
+        let mut entry = archive.by_index(index)?;
+        let mut bytes = Vec::new();
         start = start.min(entry.header_start());
         room -= entry.by_ref().take(room).read_to_end(&mut bytes)? as u64;
         if room == 0 {

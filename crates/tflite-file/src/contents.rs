@@ -8,8 +8,8 @@ const WORD: usize = size_of::<u32>();
 /// start and of the end.
 pub(crate) fn encode(tensor: &Tensor) -> Result<Tensor> {
     if let Some(strings) = tensor.to_strings() {
-        let (mut bytes, mut end) =
-            ((strings.len() as u32).to_le_bytes().to_vec(), (strings.len() + 2) * WORD);
+        let mut bytes = (strings.len() as u32).to_le_bytes().to_vec();
+        let mut end = (strings.len() + 2) * WORD;
         for length in [0].into_iter().chain(strings.iter().map(Bytes::len)) {
             end += length;
             bytes.extend((end as u32).to_le_bytes());

@@ -19,7 +19,8 @@ type Awaited = FxHashMap<OpId, Vec<OpId>>;
 
 /// The program without control nodes, and the ops that each op waited for.
 pub(crate) fn unpinned(ir: &Ir) -> Result<(Cow<'_, Ir>, Awaited), Diagnostic> {
-    let (mut plain, mut awaited) = (Cow::Borrowed(ir), Awaited::default());
+    let mut plain = Cow::Borrowed(ir);
+    let mut awaited = Awaited::default();
     for node in ir.walk(ir.root()) {
         let Some(op) = ControlNode::wrapped_op(ir, node) else { continue };
         if Builtin::of(ir, op).is_none() {

@@ -35,7 +35,8 @@ fn pieces(weight: &Placed) -> impl Iterator<Item = Piece> {
 }
 
 fn compute_batch(pieces: &mut impl Iterator<Item = Piece>) -> Vec<[Bytes; 2]> {
-    let (mut batch, mut length) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut length = 0;
     while (length < BATCH_BYTES || batch.len() < rayon::current_num_threads())
         && let Some(piece) = pieces.next()
     {

@@ -76,7 +76,8 @@ pub struct Taper {
 
 impl Verify for Taper {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
-        let (frames, window) = (v.ty(self.frames), v.ty(self.window));
+let frames = v.ty(self.frames);
+let window = v.ty(self.window);
         let Window { length, .. } = window.downcast().ok_or("needs a window")?;
         let frame = frames.term().and_then(|it| it.dim(-1)?.known());
         check!(frame == Ok(*length), "needs frames of {length} samples");

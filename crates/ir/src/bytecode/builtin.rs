@@ -75,23 +75,25 @@ fn read_attr(d: &mut Decoder<'_>, kind: u64) -> Result<Attr> {
         UNIT => Attr::Unit,
         INTEGER | FLOAT => d.scalar()?,
         RESOURCE => {
-            let (ty, mut blob) =
-                (d.ty()?, lookup(&d.tables().resources, d.number()?, "resource")?.clone());
+            let ty = d.ty()?;
+            let mut blob = lookup(&d.tables().resources, d.number()?, "resource")?.clone();
             if blob.is_empty() {
                 return Ok(Attr::Opaque("dense_resource<__elided__>".into(), Some(ty)));
             }
-            let (alignment, size) = (blob.number()?, blob.number()?);
+            let alignment = blob.number()?;
+            let size = blob.number()?;
             blob.align(alignment)?;
             Attr::Dense(Dense::from_raw(ty, blob.take(size)?.rest().clone())?)
         }
         DENSE_ARRAY => {
-            let (dtype, length) = (d.ty()?.term()?.dtype(), d.number()?);
+            let dtype = d.ty()?.term()?.dtype();
+            let length = d.number()?;
             Attr::DenseArray(Tensor::from_bytes(dtype, &[length as usize], d.blob()?)?.into())
         }
         DENSE => d.dense()?,
         DENSE_STRINGS => {
-            let (sizes, is_splat) =
-                (d.ty()?.shape().and_then(Shape::sizes).unwrap_or_default(), d.number()? != 0);
+            let sizes = d.ty()?.shape().and_then(Shape::sizes).unwrap_or_default();
+            let is_splat = d.number()? != 0;
             let strings = std::iter::from_fn(|| (!d.input.is_empty()).then(|| d.string()))
                 .collect::<Result<_>>()?;
             let tensor = if is_splat {

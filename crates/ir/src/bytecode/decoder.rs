@@ -187,7 +187,8 @@ impl<'a> Decoder<'a> {
             Some(decoded) => decoded,
             None if self.outer == MAX_NESTING => return too_deep(),
             None => {
-                let (tables, dialect) = (self.tables, &self.tables.dialects[entry.dialect]);
+                let tables = self.tables;
+                let dialect = &self.tables.dialects[entry.dialect];
                 let mut nested = Self {
                     tables,
                     input: entry.bytes.clone(),
@@ -222,7 +223,8 @@ impl<'a> Decoder<'a> {
     }
 
     fn encoded(&mut self, is_type: bool) -> Result<Item> {
-        let (kind, codec) = (self.number()?, self.tables.codec(self.dialect));
+        let kind = self.number()?;
+        let codec = self.tables.codec(self.dialect);
         if is_type {
             return (codec.read_type)(self, kind).map(Item::Type);
         }

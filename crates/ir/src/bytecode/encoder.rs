@@ -55,7 +55,8 @@ impl Pool {
     ) -> Result<u64> {
         let mut encoder = Encoder { pool: self, out: Output::default(), dialect };
         write(&mut encoder)?;
-        let (mut out, owner) = (encoder.out, self.dialects.insert_full(owner.name).0);
+        let mut out = encoder.out;
+        let owner = self.dialects.insert_full(owner.name).0;
         let is_text = out.len() == 0;
         if is_text {
             out.bytes((text() + "\0").as_bytes());
@@ -116,7 +117,8 @@ impl Pool {
 
     /// Appends the sections of the tables to `file`.
     pub(super) fn finish(mut self, file: &mut Output) {
-        let (mut names, mut groups) = (Output::default(), Output::default());
+        let mut names = Output::default();
+        let mut groups = Output::default();
         for name in std::mem::take(&mut self.op_names) {
             let (dialect, short) = name.split_once('.').unwrap_or((name, ""));
             groups.number(self.dialects.insert_full(dialect).0 as u64);
@@ -127,7 +129,8 @@ impl Pool {
         names.append(groups);
         file.section(section::DIALECTS, names);
 
-        let (mut sizes, mut contents) = (Output::default(), Output::default());
+        let mut sizes = Output::default();
+        let mut contents = Output::default();
         sizes.number(self.attrs.list.len() as u64);
         sizes.number(self.types.list.len() as u64);
         for (dialect, is_text, entry) in self.attrs.list.into_iter().chain(self.types.list) {

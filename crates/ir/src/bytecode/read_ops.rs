@@ -74,11 +74,13 @@ impl Reader<'_> {
     }
 
     fn region(&mut self) -> Result<RegionId> {
-        let (region, count) = (self.ir.new_region(), self.count()?);
+        let region = self.ir.new_region();
+        let count = self.count()?;
         if count == 0 {
             return Ok(region);
         }
-        let (first, reserved) = (self.values.len(), self.count()?);
+        let first = self.values.len();
+        let reserved = self.count()?;
         self.values.resize(first + reserved, None);
         let mut scope =
             Scope { blocks: (0..count).map(|_| self.ir.new_block()).collect(), next: first };
@@ -100,10 +102,8 @@ impl Reader<'_> {
                 } else {
                     (self.d.number()?, true)
                 };
-                let (ty, location) = (
-                    self.d.type_at(ty)?,
-                    if is_located { self.d.location()? } else { Location::UNKNOWN },
-                );
+                let ty = self.d.type_at(ty)?;
+                let location = if is_located { self.d.location()? } else { Location::UNKNOWN };
                 let argument = self.ir.add_argument(block, ty, location);
                 self.define(argument, scope)?;
             }
@@ -128,7 +128,8 @@ impl Reader<'_> {
     fn op(&mut self, block: BlockId, scope: &mut Scope) -> Result<OpId> {
         let tables = self.d.tables();
         let (name, was_known) = lookup(&tables.op_names, self.d.number()?, "op name")?;
-        let (def, parts) = (tables.registry.op(name).map_err(Error::Unsupported)?, self.d.byte()?);
+        let def = tables.registry.op(name).map_err(Error::Unsupported)?;
+        let parts = self.d.byte()?;
         let mut state = OpState::new(def).located(&self.d.location()?);
         if parts & has::ATTRS != 0 {
             let Attr::Dict(attrs) = self.d.attr()? else {
@@ -202,8 +203,8 @@ fn properties(
     attrs: &mut Attrs,
 ) -> Result<()> {
     let mut numbers = stored.clone();
-    let (count, mut d) =
-        (std::iter::from_fn(|| numbers.number().ok()).count(), Decoder::new(tables, stored));
+    let count = std::iter::from_fn(|| numbers.number().ok()).count();
+    let mut d = Decoder::new(tables, stored);
     if !was_known && let Attr::Dict(all) = d.attr()? {
         all.iter().for_each(|(name, attr)| attrs.set(name, attr.clone()));
         return Ok(());

@@ -147,7 +147,8 @@ impl<'a> Tables<'a> {
     }
 
     fn read_entries(&mut self, mut sizes: Input, mut contents: Input) -> Result<()> {
-        let (attr_count, type_count) = (sizes.number()?, sizes.number()?);
+        let attr_count = sizes.number()?;
+        let type_count = sizes.number()?;
         while !sizes.is_empty() {
             let dialect = sizes.number()?;
             lookup(&self.dialects, dialect, "dialect")?;
@@ -173,7 +174,9 @@ impl<'a> Tables<'a> {
         let mut group = |sizes: &mut Input| {
             let _owner = sizes.number()?;
             sizes.list(|sizes| {
-                let (_key, size, _kind) = (sizes.number()?, sizes.number()?, sizes.byte()?);
+                let _key = sizes.number()?;
+                let size = sizes.number()?;
+                let _kind = sizes.byte()?;
                 contents.take(size)
             })
         };

@@ -107,7 +107,8 @@ impl Input {
 
     pub(super) fn section(&mut self) -> Result<(u8, Self)> {
         const IS_ALIGNED: u8 = 0x80;
-        let (id, length) = (self.byte()?, self.number()?);
+        let id = self.byte()?;
+        let length = self.number()?;
         if id & IS_ALIGNED != 0 {
             let alignment = self.number()?;
             self.align(alignment)?;

@@ -55,7 +55,8 @@ impl Writer<'_> {
     }
 
     fn header(&mut self, op: OpId) -> Result<()> {
-        let (ir, dialect) = (self.ir, self.dialect(op));
+        let ir = self.ir;
+        let dialect = self.dialect(op);
         let types = ir
             .results(op)
             .iter()
@@ -70,7 +71,8 @@ impl Writer<'_> {
         let lists: [(u8, Vec<u64>); 3] =
             [(has::RESULTS, types), (has::OPERANDS, operands), (has::SUCCESSORS, successors)];
         let present = lists.iter().filter(|(_, list)| !list.is_empty());
-        let (has_attrs, has_regions) = (!ir.attrs(op).is_empty(), !ir.regions(op).is_empty());
+        let has_attrs = !ir.attrs(op).is_empty();
+        let has_regions = !ir.regions(op).is_empty();
         let parts = u8::from(has_attrs) * has::ATTRS + u8::from(has_regions) * has::REGIONS;
 
         self.out.number(self.pool.op_name(ir.name(op)));
@@ -84,7 +86,9 @@ impl Writer<'_> {
     }
 
     fn region(&mut self, owner: OpId, region: RegionId) -> Result<(), Diagnostic> {
-        let (ir, first, blocks) = (self.ir, self.next, self.ir.blocks(region));
+        let ir = self.ir;
+        let first = self.next;
+        let blocks = self.ir.blocks(region);
         self.out.number(blocks.len() as u64);
         if blocks.is_empty() {
             return Ok(());
@@ -107,7 +111,8 @@ impl Writer<'_> {
     }
 
     fn label(&mut self, owner: OpId, block: BlockId) -> Result<()> {
-        let (ir, arguments) = (self.ir, self.ir.arguments(block));
+        let ir = self.ir;
+        let arguments = self.ir.arguments(block);
         self.out.flagged(ir.ops(block).count(), !arguments.is_empty());
         if !arguments.is_empty() {
             self.out.number(arguments.len() as u64);

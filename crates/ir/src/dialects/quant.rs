@@ -213,7 +213,8 @@ impl fmt::Display for Uniform {
         if self.storage != Storage::full(bits, signed) {
             write!(f, "<{least}:{greatest}>")?;
         }
-        let (expressed, mappings) = (self.expressed, List(&self.mappings));
+        let expressed = self.expressed;
+        let mappings = List(&self.mappings);
         match (self.axis, self.blocks) {
             (_, Some(Blocks { length, per_row })) => {
                 let rows: Vec<_> =

@@ -17,7 +17,8 @@ pub struct Cast {
 
 impl Verify for Cast {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
-        let (from, to) = (v.ty(self.source), v.ty(v.result(op)));
+        let from = v.ty(self.source);
+        let to = v.ty(v.result(op));
         check!(from.unify(to).is_some(), "cannot cast {from} to {to}");
         Ok(())
     }

@@ -7,7 +7,8 @@ use crate::{Diagnostic, OpId, tensor};
 impl Interpreter<'_> {
     /// The results of `op`, if it is a loop or a branch.
     pub(super) fn run_control_flow(&mut self, op: OpId) -> Result<Option<Vec<Datum>>, Diagnostic> {
-        let (ir, regions) = (self.ir, self.ir.regions(op));
+        let ir = self.ir;
+        let regions = self.ir.regions(op);
         let undecided = |error: tensor::Error| ir.fault(op, format!("cannot decide: {error}"));
         if let Some((kind, _)) = ir.as_branch(op) {
             let picked =

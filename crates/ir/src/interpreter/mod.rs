@@ -78,8 +78,8 @@ impl<'a> Interpreter<'a> {
         // glibc keeps twice as much free memory as the largest block that was freed, up to 32 MiB.
         // Otherwise it would give back each layer's buffers, and fault them in again for the next.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
-        let (symbols, (frame, dying, resources, called_once)) =
-            (SymbolTable::of(ir, ir.root()), Default::default());
+        let symbols = SymbolTable::of(ir, ir.root());
+        let (frame, dying, resources, called_once) = Default::default();
         Self {
             ir,
             symbols,

@@ -119,7 +119,8 @@ impl Bill {
             let paid = self.transposes.iter().filter(|(penalty, _)| penalty.applies(changes));
             paid.fold((0, 0), |(count, moved), (_, elements)| (count + 1, moved + elements))
         };
-        let (before, after) = (totals(&|it| it == CHANGES), totals(&|it| best[it]));
+        let before = totals(&|it| it == CHANGES);
+        let after = totals(&|it| best[it]);
         let is_no_worse = after.0 <= before.0 && after.1 <= before.1;
         let changing = (FIRST_OPEN..self.choices).filter(|&it| is_no_worse && best[it]);
         changing.map(|choice| choice - FIRST_OPEN).collect()

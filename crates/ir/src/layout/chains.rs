@@ -27,7 +27,8 @@ fn dims(ir: &Ir, value: Value) -> &'static [Dim] {
 pub(super) fn source(ir: &Ir, block: BlockId, mut value: Value) -> (Value, Permutation) {
     let mut total = Permutation::identity(dims(ir, value).len());
     while let Some(found) = ir.defining_op(value).and_then(|op| transpose_in(ir, block, op)) {
-        (value, total) = (found.input, found.by.then(&total));
+        value = found.input;
+        total = found.by.then(&total);
     }
     (value, total)
 }

@@ -36,7 +36,8 @@ pub(super) fn cheapest<'a>(
     let mut network = DiGraph::<(), u64>::new();
     let choices: Vec<NodeIndex> = (0..count).map(|_| network.add_node(())).collect();
     for penalty in penalties {
-        let (entry, exit) = (network.add_node(()), network.add_node(()));
+        let entry = network.add_node(());
+        let exit = network.add_node(());
         network.add_edge(entry, exit, penalty.price);
         network
             .extend_with_edges(penalty.changing.iter().map(|&it| (choices[it], entry, UNBOUNDED)));

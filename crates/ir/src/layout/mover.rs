@@ -98,7 +98,9 @@ fn raise(ir: &mut Ir, op: OpId) -> Option<()> {
     let result = *ir.results(op).first()?;
     let user = |used: Use| Found::at(ir, used.user).filter(|_| used.index() == 0);
     let found = Found::alike(ir.uses(result).map(user))?;
-    let (first, before, after) = (&found[0], ir.ty(result), ir.ty(ir.result(found[0].op)));
+    let first = &found[0];
+    let before = ir.ty(result);
+    let after = ir.ty(ir.result(found[0].op));
     found.iter().all(|it| ir.ty(ir.result(it.op)) == after).then_some(())?;
     let positions = super::transposable_operands(ir, op, &first.by)?;
     super::permute(ir, op, &first.by, |results| results == std::slice::from_ref(&first.by))?;

@@ -102,7 +102,8 @@ impl Planner<'_> {
 
     /// The ops that would follow if `value` were transposed `by` a permutation.
     fn spread(&mut self, ir: &Ir, value: Value, by: Permutation) -> Region {
-        let (mut region, mut queue) = (Region::default(), VecDeque::from([(value, by)]));
+        let mut region = Region::default();
+        let mut queue = VecDeque::from([(value, by)]);
         while let Some((value, by)) = queue.pop_front() {
             let is_settled = by.is_identity() || ir.constant(value).is_some();
             if is_settled || !self.proposed.insert((value, by.clone())) {
@@ -131,7 +132,8 @@ impl Planner<'_> {
             return None;
         }
         if port == Port::Result(0) && self.dialect.absorbs_after(ir, ir.result(op), by) {
-            let (labels, results) = (by.clone(), vec![by.clone()]);
+            let labels = by.clone();
+            let results = vec![by.clone()];
             let arrangement = Arrangement { labels, operands: Vec::new(), results };
             return Some(Candidate { arrangement, added_ops: 0, absorbs: true });
         }

@@ -105,7 +105,9 @@ impl OpDef {
         let name = intern(name);
         let mut kinds = KINDS.lock().unwrap_or_else(PoisonError::into_inner);
         kinds.entry((name, dialect.is_some())).or_insert_with(|| {
-            let (traits, results, check) = (Traits::NONE, None, None);
+            let traits = Traits::NONE;
+            let results = None;
+            let check = None;
             let def = Self { name, dialect, traits, fields: &[], results, check, extensions: &[] };
             Box::leak(Box::new(def))
         })

@@ -128,7 +128,9 @@ impl<'a> Reader<'a> {
     pub(crate) fn new(ir: &'a Ir, op: OpId) -> Result<Self, String> {
         let attrs = ir.attrs(op);
         let kinds = ir.def(op).fields().iter().map(|field| field.kind);
-        let (operands, regions, successors) = (ir.operands(op), ir.regions(op), ir.successors(op));
+        let operands = ir.operands(op);
+        let regions = ir.regions(op);
+        let successors = ir.successors(op);
         let is_plain =
             |kind| matches!(kind, FieldKind::Operands(Arity::One) | FieldKind::Attribute);
         let single = kinds.clone().filter(|&kind| kind == FieldKind::Operands(Arity::One));
@@ -136,7 +138,8 @@ impl<'a> Reader<'a> {
         if kinds.clone().all(is_plain)
             && [operands.len(), regions.len(), successors.len()] == [single.count(), 0, 0]
         {
-            let (regions, successors) = (Groups::singles(regions), Groups::singles(successors));
+            let regions = Groups::singles(regions);
+            let successors = Groups::singles(successors);
             return Ok(Self { attrs, operands: Groups::singles(operands), regions, successors });
         }
         let operands = kinds.clone().filter_map(|kind| match kind {

@@ -47,7 +47,8 @@ impl Driver {
         let mut fuel = FUEL_PER_OP * (sweep.stack.len() + 1);
         // A change requeues only its neighbours, and a rule may look further, so sweep until calm.
         loop {
-            let (fuel_before, mut findings) = (fuel, Findings::default());
+            let fuel_before = fuel;
+            let mut findings = Findings::default();
             while let Some(op) = sweep.next(ir) {
                 let Some(rule) = self.visit(ir, op, &mut sweep, &mut findings) else { continue };
                 let endless = || ir.fault(op, format!("is rewritten without end, last by {rule}"));

@@ -258,8 +258,8 @@ impl<'r, 'a> Lowering<'r, 'a> {
         [begin, end]: [Option<Term>; 2],
         step: i64,
     ) -> Result<Term, Declined> {
-        let (x, known) =
-            (self.resolved(x)?, |bound: &Option<Term>| bound.as_ref().map(Term::int).transpose());
+        let x = self.resolved(x)?;
+        let known = |bound: &Option<Term>| bound.as_ref().map(Term::int).transpose();
         let dim = x.dim(axis as i64)?;
         if let (Ok(begin), Ok(end)) = (known(&begin), known(&end))
             && (dim.is_known() || begin.or(end).is_none() && step.abs() == 1)
@@ -267,7 +267,8 @@ impl<'r, 'a> Lowering<'r, 'a> {
             return Ok(x.slice_axis(axis, tensor::Span { begin, end, step })?);
         }
         require!(step != 0 && step.abs() < i32::MAX.into(), "the step {step} is out of range");
-        let (size, back) = (Term::of_size(DType::I32, dim), if step < 0 { -1.0 } else { 0.0 });
+        let size = Term::of_size(DType::I32, dim);
+        let back = if step < 0 { -1.0 } else { 0.0 };
         let edges = [size.literal(back), size.offset(back)?];
         let place = |bound: Option<Term>, default: usize| {
             let Some(bound) = bound else { return Ok(edges[default].clone()) };
@@ -275,8 +276,8 @@ impl<'r, 'a> Lowering<'r, 'a> {
             let bound = bound.clamp(-limit, limit)?.convert(DType::I32)?;
             bound.is_below(0.0)?.select(&bound.add(&size)?, &bound)?.max(&edges[0])?.min(&edges[1])
         };
-        let (first, last) =
-            (place(begin, usize::from(step < 0))?, place(end, usize::from(step > 0))?);
+        let first = place(begin, usize::from(step < 0))?;
+        let last = place(end, usize::from(step > 0))?;
         let distance = last.sub(&first)?.offset((step - step.signum()) as f64)?;
         let length = self.as_size(&distance.div(&size.integer(step))?.max(&size.integer(0))?)?;
         Ok(x.gather(&Term::iota(DType::I32, length)?.scale(step as f64)?.add(&first)?, axis, 0)?)

@@ -36,7 +36,8 @@ impl Ir {
 
     /// A new region and its one block, which has arguments of the given types.
     pub fn new_body(&mut self, arguments: &[Type]) -> (RegionId, BlockId) {
-        let (region, block) = (self.new_region(), self.new_block());
+        let region = self.new_region();
+        let block = self.new_block();
         self.append_block(region, block);
         for &ty in arguments {
             self.add_argument(block, ty, Location::UNKNOWN);
@@ -194,7 +195,8 @@ impl Ir {
 
     pub(super) fn detach(&mut self, op: OpId) {
         let data = &mut self.ops[op];
-        let (previous, next) = (data.previous.take(), data.next.take());
+        let previous = data.previous.take();
+        let next = data.next.take();
         if let Some(block) = data.block.take() {
             self.connect(block, previous, next);
         }
@@ -217,12 +219,15 @@ impl Ir {
     /// logarithmic time (Dietz and Sleator, 1987).
     fn number(&mut self, op: OpId) {
         let floor = self.previous_op(op).map_or(0, |previous| self.ops[previous].order);
-        let (mut slots, mut ceiling) = (2, self.next_op(op));
+        let mut slots = 2;
+        let mut ceiling = self.next_op(op);
         while let Some(above) = ceiling.filter(|&at| self.ops[at].order - floor <= slots * slots) {
-            (slots, ceiling) = (slots + 1, self.next_op(above));
+            slots = slots + 1;
+            ceiling = self.next_op(above);
         }
         let step = ceiling.map_or(GAP, |above| (self.ops[above].order - floor) / slots);
-        let (mut current, mut order) = (Some(op), floor);
+        let mut current = Some(op);
+        let mut order = floor;
         while let Some(at) = current.filter(|_| current != ceiling) {
             order += step;
             self.ops[at].order = order;

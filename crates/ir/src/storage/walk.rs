@@ -10,7 +10,8 @@ impl Ir {
     pub fn walk(&self, root: OpId) -> Vec<OpId> {
         let mut found = Vec::new();
         // The next op to visit, and where to go on once its block ends.
-        let (mut next, mut pending) = (Some(root), Vec::new());
+        let mut next = Some(root);
+        let mut pending = Vec::new();
         while let Some(op) = next.or_else(|| pending.pop()) {
             found.push(op);
             next = self.next_op(op).filter(|_| op != root);

@@ -20,7 +20,8 @@ pub(super) struct Extent {
 impl Extent {
     /// `known` has the earlier aliases, each under its name with its `#` or `!`.
     fn of(text: &str, known: &FxHashMap<&str, Self>) -> Self {
-        let (mut extent, mut open) = (Self { length: text.len(), depth: 0 }, 0_usize);
+        let mut extent = Self { length: text.len(), depth: 0 };
+        let mut open = 0_usize;
         for (at, byte) in text.bytes().enumerate() {
             match byte {
                 b'<' | b'[' | b'{' | b'(' => open += 1,
@@ -44,7 +45,8 @@ impl Extent {
 
 impl Parser<'_> {
     pub(super) fn alias(&mut self) -> ParseResult<()> {
-        let (start, is_type) = (self.offset(), self.sees("!"));
+        let start = self.offset();
+        let is_type = self.sees("!");
         let name = self.prefixed(if is_type { "!" } else { "#" })?;
         let spelling = &self.source[start..self.at];
         self.expect("=")?;

@@ -149,7 +149,8 @@ fn spell(tensor: &Tensor) -> Vec<String> {
         let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         Float { bits, dtype }
     };
-    let (dtype, bytes) = (tensor.dtype(), tensor.to_bytes());
+    let dtype = tensor.dtype();
+    let bytes = tensor.to_bytes();
     let each = bytes.chunks(dtype.size());
     match dtype.complex_part() {
         Some(part) => each

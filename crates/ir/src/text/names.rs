@@ -72,7 +72,8 @@ impl<'a> Parser<'a> {
     /// Whether the next op starts here, which an empty operand list must not run into.
     fn sees_result_names(&mut self) -> bool {
         let in_names = |c: char| c.is_ascii_alphanumeric() || "%_$.-:, ".contains(c);
-        let (rest, after) = (self.rest(), self.rest().trim_start_matches(in_names));
+        let rest = self.rest();
+        let after = self.rest().trim_start_matches(in_names);
         let mut names = rest[..rest.len() - after.len()].split(',');
         after.starts_with('=') && names.all(|name| name.trim_start().starts_with('%'))
     }

@@ -166,7 +166,8 @@ impl Parser<'_> {
         let mut spelled = String::new();
         let mut rest = &self.source[start..self.at];
         while let Some(at) = rest.find(['#', '!', '"']) {
-            let (sigil, after) = (rest.as_bytes()[at], &rest[at + 1..]);
+            let sigil = rest.as_bytes()[at];
+            let after = &rest[at + 1..];
             let length = match sigil {
                 b'"' => string_length(after),
                 _ => after.bytes().take_while(|&byte| continues_word(byte)).count(),

@@ -121,7 +121,8 @@ impl<'a> Printer<'a> {
 
     /// Writes `(operand types) -> result types`.
     pub fn signature(&mut self, op: OpId) -> &mut Self {
-        let (operands, results) = (self.ir.operands(op), self.ir.types(self.ir.results(op)));
+        let operands = self.ir.operands(op);
+        let results = self.ir.types(self.ir.results(op));
         self.text('(').types(operands).text(") -> ").text(Results(&results))
     }
 
@@ -191,7 +192,8 @@ impl<'a> Printer<'a> {
     }
 
     fn custom_form(&mut self, op: OpId) -> Option<()> {
-        let (ir, def) = (self.ir, self.ir.def(op));
+        let ir = self.ir;
+        let def = self.ir.def(op);
         let syntax = def.get::<Syntax>()?;
         def.check(ir, op).ok()?;
         let in_function = ir.parent_op(op).is_some_and(|parent| ir.is::<func::Func>(parent));
@@ -232,7 +234,8 @@ impl<'a> Printer<'a> {
     }
 
     fn blocks(&mut self, region: RegionId, labels_entry: bool) -> &mut Self {
-        let (ir, outer) = (self.ir, self.next);
+        let ir = self.ir;
+        let outer = self.next;
         self.number_region(region);
         self.text('{');
         for (index, &block) in ir.blocks(region).iter().enumerate() {

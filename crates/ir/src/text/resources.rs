@@ -28,7 +28,8 @@ impl Parser<'_> {
             return Ok(None);
         };
         self.expect(":")?;
-        let (ty, resume) = (self.ty()?, std::mem::replace(&mut self.at, offset));
+        let ty = self.ty()?;
+        let resume = std::mem::replace(&mut self.at, offset);
         let bytes = self.hex_bytes()?;
         self.at = resume;
         let dense = Dense::from_raw(ty, bytes.slice(HEADER_BYTES.min(bytes.len())..));
@@ -39,7 +40,8 @@ impl Parser<'_> {
     pub(super) fn resource_section(&mut self) -> ParseResult<FxHashMap<String, usize>> {
         let key = |p: &mut Self| p.name().and_then(|name| p.expect(":").map(|()| name));
         let resource = |p: &mut Self| {
-            let (name, offset) = (key(p)?, p.offset());
+            let name = key(p)?;
+            let offset = p.offset();
             if p.word().is_none() {
                 p.raw_string()?;
             }

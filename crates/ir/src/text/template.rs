@@ -63,7 +63,8 @@ pub(super) fn parse(
     p: &mut Parser<'_>,
     state: &mut OpState,
 ) -> ParseResult<()> {
-    let (mut operands, mut operand_types) = (Vec::new(), Vec::new());
+    let mut operands = Vec::new();
+    let mut operand_types = Vec::new();
     let mut pieces = pieces(template, state.def).peekable();
     while let Some(piece) = pieces.next() {
         match piece {
@@ -113,15 +114,18 @@ pub(super) fn parse(
 }
 
 pub(super) fn print(template: &'static str, p: &mut Printer<'_>, op: OpId) -> Option<()> {
-    let (ir, def) = (p.ir(), p.ir().def(op));
-    let (operands, results) = (ir.operands(op), ir.results(op));
+    let ir = p.ir();
+    let def = p.ir().def(op);
+    let operands = ir.operands(op);
+    let results = ir.results(op);
     let spelled_out: Vec<&str> = pieces(template, def)
         .filter_map(|piece| match piece {
             Piece::Field(name, FieldKind::Attribute) => Some(name),
             _ => None,
         })
         .collect();
-    let (mut groups, mut regions) = (Reader::new(ir, op).ok()?, ir.regions(op).iter().copied());
+    let mut groups = Reader::new(ir, op).ok()?;
+    let mut regions = ir.regions(op).iter().copied();
     let mut successors = ir.successors(op).iter().copied();
     let non_empty = |values: &'_ [Value]| (!values.is_empty()).then_some(());
 

@@ -59,7 +59,8 @@ fn forward_unchanged(ir: &mut Ir, op: OpId) -> bool {
     let mut has_changed = false;
     for index in 0..ir.results(op).len() {
         let Some([sources, targets]) = ir.flow_of(op, index) else { break };
-        let (outer, dialect) = (sources[0], ir.def(op).dialect());
+        let outer = sources[0];
+        let dialect = ir.def(op).dialect();
         let is_outside =
             ir.defining_block(outer).and_then(|block| ir.block_owner(block)) != Some(op);
         let is_same = |source: &Value| *source == outer || targets.contains(source);

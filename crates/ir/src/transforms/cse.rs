@@ -73,7 +73,8 @@ fn computation_of(ir: &Ir, op: OpId) -> Option<Computation> {
     if ir.has(op, Traits::COMMUTATIVE) {
         operands.sort_unstable();
     }
-    let (mut attrs, mut tensors) = (Attrs::new(), Vec::new());
+    let mut attrs = Attrs::new();
+    let mut tensors = Vec::new();
     for (name, attr) in ir.attrs(op).iter() {
         match attr {
             Attr::Dense(dense) => tensors.push((name, dense.ty(), dense.tensor().identity())),

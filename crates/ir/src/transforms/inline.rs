@@ -121,7 +121,8 @@ fn fit(ir: &Ir, given: &[Value], wanted: &[Value]) -> bool {
 
 /// Moves the ops of `body` into the place of `call`.
 fn splice(ir: &mut Ir, call: OpId, body: BlockId) -> Vec<OpId> {
-    let (dialect, site) = (ir.def(call).dialect(), ir.location(call).clone());
+    let dialect = ir.def(call).dialect();
+    let site = ir.location(call).clone();
     for (argument, passed) in zip(ir.arguments(body).to_vec(), ir.operands(call).to_vec()) {
         ir.replace_uses_casting(argument, passed, dialect);
     }

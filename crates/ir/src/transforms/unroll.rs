@@ -8,7 +8,8 @@ pub static UNROLL_LOOPS: Pass =
 const MAX_OPS: usize = 1_000_000;
 
 fn run(ir: &mut Ir, scope: OpId, _: &mut Context<'_>) -> PassResult {
-    let (mut faults, mut budget) = (Vec::new(), MAX_OPS);
+    let mut faults = Vec::new();
+    let mut budget = MAX_OPS;
     // Outer loops first, since an inner one's count may depend on their counters.
     let mut pending: Vec<OpId> = ir.walk(scope).into_iter().rev().collect();
     while let Some(op) = pending.pop() {
@@ -29,7 +30,8 @@ fn run(ir: &mut Ir, scope: OpId, _: &mut Context<'_>) -> PassResult {
 
 /// Gives the ops that take the loop's place.
 fn unroll(ir: &mut Ir, op: OpId, body: BlockId, count: usize) -> Vec<OpId> {
-    let (mut state, mut copies) = (ir.operands(op).to_vec(), Vec::new());
+    let mut state = ir.operands(op).to_vec();
+    let mut copies = Vec::new();
     let steps: Vec<OpId> = ir.ops(body).filter(|&step| ir.next_op(step).is_some()).collect();
     for _ in 0..count {
         let mut map: ValueMap = ir.arguments(body).iter().copied().zip(state).collect();

@@ -32,9 +32,11 @@ impl Model {
     }
 
     fn edit(&mut self, kind: u8, [a, b, c]: [Index; 3]) {
-        let (x, y) = (*b.get(&self.values), *c.get(&self.values));
+        let x = *b.get(&self.values);
+        let y = *c.get(&self.values);
         let place = a.index(self.order.len());
-        let (anchor, is_movable) = (self.order[place], place + 1 < self.order.len());
+        let anchor = self.order[place];
+        let is_movable = place + 1 < self.order.len();
         match kind {
             0 if is_movable => {
                 self.ir.erase(anchor);
@@ -137,7 +139,8 @@ fn order_holds_when_the_gaps_run_out() {
 #[test]
 fn two_lists_of_operands_keep_their_lengths() {
     let mut model = Model::new();
-    let (x, at) = (model.values[0], At::Start(model.block));
+    let x = model.values[0];
+    let at = At::Start(model.block);
     let op = model.ir.build(
         at,
         &Location::UNKNOWN,

@@ -25,7 +25,8 @@ func.func private @double(%x: tensor<i32>) -> tensor<i32> {
 
 #[test]
 fn inlining_keeps_the_result_and_leaves_one_function() {
-    let (before, after) = (toy::parse(CALLS), transformed("inline", CALLS));
+    let before = toy::parse(CALLS);
+    let after = transformed("inline", CALLS);
     assert_eq!((count(&after, "func.func"), count(&after, "toy.add")), (1, 3));
     for ir in [before, after] {
         let outputs =
@@ -100,7 +101,8 @@ fn cse_merges_only_pure_equals_that_are_in_scope() {
 #[test]
 fn folding_stops_where_it_would_grow_the_model() {
     for (times, tiles_left) in [(4, 0), (100_000, 1)] {
-        let (result, size) = ("%1 : tensor<SIZExi32>", (2 * times).to_string());
+        let result = "%1 : tensor<SIZExi32>";
+        let size = (2 * times).to_string();
         let source = format!(
             "func.func @f() -> tensor<SIZExi32> {{
               %0 = arith.constant dense<[1, 2]> : tensor<2xi32>
@@ -132,7 +134,8 @@ fn a_rule_that_declines_leaves_only_its_reason() {
         (rules![change_the_type], "it gives tensor<f32>, not tensor<i32>"),
     ] {
         let mut ir = toy::parse(CALLS);
-        let (before, root) = (ir.to_string(), ir.root());
+        let before = ir.to_string();
+        let root = ir.root();
         let reasons = Driver::new(rules).run(&mut ir, root).unwrap();
         assert_eq!(reasons.into_values().collect::<Vec<_>>(), [reason]);
         assert_eq!(ir.to_string(), before);

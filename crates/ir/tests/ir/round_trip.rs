@@ -170,10 +170,12 @@ fn fill(ir: &mut Ir, block: BlockId, sketches: &[Sketch], visible: &mut Vec<Valu
 
 /// A function of two blocks with a branch between them.
 fn program(inputs: &[Type], first: &[Sketch], second: &[Sketch]) -> Ir {
-    let (mut ir, mut visible) = (Ir::new(), Vec::new());
+    let mut ir = Ir::new();
+    let mut visible = Vec::new();
     let (function, entry) = Func::append(&mut ir, "a function", inputs);
     fill(&mut ir, entry, first, &mut visible);
-    let (dest, passed) = (ir.new_block(), visible[visible.len() - 1]);
+    let dest = ir.new_block();
+    let passed = visible[visible.len() - 1];
     ir.append_block(ir.regions(function)[0], dest);
     ir.add_argument(dest, ir.ty(passed), Location::named("passed"));
     ir.build(At::End(entry), &Location::UNKNOWN, cf::Branch { operands: vec![passed], dest }, &[]);
@@ -235,7 +237,8 @@ proptest! {
     fn programs(inputs in vec(ty(), 1..3), first in vec(sketch(), 0..3), second in vec(sketch(), 0..3), generic: bool) {
         let original = program(&inputs, &first, &second);
         let mut options = PrintOptions::default();
-        (options.generic, options.locations) = (generic, true);
+options.generic = generic;
+options.locations = true;
         let printed = text::print(&original, original.root(), &options);
         let parsed = toy::parse(&printed);
         prop_assert_eq!(structure(&parsed), structure(&original));
@@ -244,7 +247,8 @@ proptest! {
 
     #[test]
     fn programs_as_bytecode(inputs in vec(ty(), 1..3), first in vec(sketch(), 0..3), second in vec(sketch(), 0..3)) {
-        let (original, mut bytes) = (program(&inputs, &first, &second), Vec::new());
+let original = program(&inputs, &first, &second);
+let mut bytes = Vec::new();
         let encoded = bytecode::Encoded::of(&original, "test").unwrap();
         encoded.write(&mut bytes).unwrap();
         prop_assert_eq!(encoded.size(), bytes.len() as u64);

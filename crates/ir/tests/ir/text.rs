@@ -54,7 +54,8 @@ fn the_sample_prints_in_its_normal_form() {
     );
 
     let mut options = PrintOptions::default();
-    (options.locations, options.elide_above) = (true, Some(1));
+    options.locations = true;
+    options.elide_above = Some(1);
     let printed = text::print(&ir, ir.root(), &options);
     assert!(printed.contains(r#"loc(fused<"m">["n"("f.py":3:4), callsite(unknown at "g")])"#));
     assert!(

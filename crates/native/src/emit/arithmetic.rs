@@ -24,7 +24,8 @@ pub(super) struct Operand {
 
 impl Lanes<'_> {
     pub(super) fn literal(&mut self, scalar: &Tensor) -> Name {
-        let (dtype, bytes) = (scalar.dtype(), scalar.to_bytes());
+        let dtype = scalar.dtype();
+        let bytes = scalar.to_bytes();
         let text = match dtype {
             DType::Bool => (bytes[0] != 0).to_string(),
             _ => bytes
@@ -103,7 +104,8 @@ impl Lanes<'_> {
     }
 
     pub(super) fn binary(&mut self, function: Binary, x: &Operand, y: &Operand) -> Option<Name> {
-        let (dtype, pair) = (x.dtype, [x.name.as_str(), y.name.as_str()]);
+        let dtype = x.dtype;
+        let pair = [x.name.as_str(), y.name.as_str()];
         let name = match (function, dtype.is_float(), dtype.is_signed()) {
             // Against a number, one comparison keeps a NaN too, and that is a single instruction.
             (Binary::Max | Binary::Min, true, _)
@@ -155,8 +157,8 @@ impl Lanes<'_> {
         let [is_zero, negates] =
             [&zero, &minus_one].map(|it| self.compare(Comparison::Equal, [y, it], dtype));
         let traps = self.op("arith.ori", &[&is_zero, &negates], DType::Bool);
-        let (divisor, negated) =
-            (self.select(&traps, [&one, y], dtype), self.op("arith.subi", &[&zero, x], dtype));
+        let divisor = self.select(&traps, [&one, y], dtype);
+        let negated = self.op("arith.subi", &[&zero, x], dtype);
         let name = format!(
             "arith.{}{}i",
             if function == Binary::Div { "div" } else { "rem" },
@@ -209,7 +211,8 @@ impl Lanes<'_> {
     }
 
     pub(super) fn convert(&mut self, x: &str, from: DType, to: DType) -> Name {
-        let (source, target) = (vector(from, self.count), vector(to, self.count));
+        let source = vector(from, self.count);
+        let target = vector(to, self.count);
         let sign = |dtype: DType| if dtype.is_signed() { 's' } else { 'u' };
         let name = match (from.is_float(), to.is_float()) {
             _ if source == target => return x.to_owned(),

@@ -116,7 +116,8 @@ impl Writer<'_> {
     }
 
     fn position(&mut self, layout: &Layout, at: &Point, dtype: DType) -> Name {
-        let (first, wide) = (self.offset(layout, at, &[]), vector(DType::I64, at.lanes));
+        let first = self.offset(layout, at, &[]);
+        let wide = vector(DType::I64, at.lanes);
         let first = self.code.value(format!("arith.index_cast {first} : index to i64"));
         let first = self.code.value(format!("vector.broadcast {first} : i64 to {wide}"));
         let distances: Vec<isize> =
@@ -143,15 +144,14 @@ impl Writer<'_> {
                 jump.step,
             ));
         }
-        let (offset, (number, _)) = (
-            self.offset(&place.layout, at, &jumps),
-            self.parameters.insert_full((place.buffer, dtype)),
-        );
+        let offset = self.offset(&place.layout, at, &jumps);
+        let (number, _) = self.parameters.insert_full((place.buffer, dtype));
         Ok(format!("%b{number}[{offset}] : {}", buffer_type(&self.buffers[place.buffer], dtype)))
     }
 
     fn load(&mut self, place: &Place, at: &Point, dtype: DType) -> Result<Name> {
-        let (element, whole) = (scalar(stored(dtype)), vector(stored(dtype), at.lanes));
+        let element = scalar(stored(dtype));
+        let whole = vector(stored(dtype), at.lanes);
         let one = |this: &mut Self, lane| {
             this.address(place, &at.lane(lane), dtype)
                 .map(|it| this.code.value(format!("memref.load {it}")))
@@ -179,10 +179,8 @@ impl Writer<'_> {
         at: &Point,
         dtype: DType,
     ) -> Result<()> {
-        let (value, whole) = (
-            self.lanes(at.lanes).convert(value, dtype, stored(dtype)),
-            vector(stored(dtype), at.lanes),
-        );
+        let value = self.lanes(at.lanes).convert(value, dtype, stored(dtype));
+        let whole = vector(stored(dtype), at.lanes);
         if place.layout.steps[at.axis] == 1 {
             let address = self.address(place, at, dtype)?;
             self.code.line(format_args!("vector.store {value}, {address}, {whole}"));

@@ -36,9 +36,11 @@ impl Loops<'_, '_> {
             return self.alone(threads, |this| this.tile(at, rows));
         };
         let is_rows = axis == kernel.kept - 3;
-        let (size, step) = (kernel.sizes[axis], if is_rows { self.nest.rows } else { 1 });
-        let (rounds, rest, rows_of) =
-            (size / step, size % step, |count| if is_rows { count } else { rows });
+        let size = kernel.sizes[axis];
+        let step = if is_rows { self.nest.rows } else { 1 };
+        let rounds = size / step;
+        let rest = size % step;
+        let rows_of = |count| if is_rows { count } else { rows };
         // Updates that land on one place must come in order.
         let is_shared = threads > 1
             && rounds >= threads * MIN_ROUNDS_PER_THREAD
@@ -54,8 +56,9 @@ impl Loops<'_, '_> {
                 }
                 false => self.writer.code.index(side * rounds * step),
             });
-            let (mut inside, counter, stride) =
-                (at.clone(), self.writer.code.fresh(), self.writer.code.index(step));
+            let mut inside = at.clone();
+            let counter = self.writer.code.fresh();
+            let stride = self.writer.code.index(step);
             self.writer
                 .code
                 .open(format_args!("scf.for {counter} = {first} to {end} step {stride}"));
@@ -93,7 +96,8 @@ impl Loops<'_, '_> {
     }
 
     fn tile(&mut self, at: &Point, rows: usize) -> Result<()> {
-        let (kernel, column) = (&self.nest.kernel, self.nest.kernel.kept - 1);
+        let kernel = &self.nest.kernel;
+        let column = self.nest.kernel.kept - 1;
         let points: Vec<Point> = (0..rows)
             .flat_map(|row| self.vectors(&at.moved(column - 2, row), column, kernel.sizes[column]))
             .collect();
@@ -160,7 +164,8 @@ impl Loops<'_, '_> {
             return points.iter().zip(sums).map(add).collect();
         };
         let code = &mut self.writer.code;
-        let ([first, end, step], counter) = ([0, end, step].map(|it| code.index(it)), code.fresh());
+        let [first, end, step] = [0, end, step].map(|it| code.index(it));
+        let counter = code.fresh();
         let [results, carried] =
             [(); 2].map(|()| sums.iter().map(|_| code.fresh()).collect::<Vec<_>>());
         let types = points
@@ -184,14 +189,13 @@ impl Loops<'_, '_> {
 
     /// Reduces with vectors along the last axis, and gives a vector of one element.
     fn horizontal(&mut self, function: Binary, terms: &Expr, at: &Point) -> Result<Name> {
-        let (kernel, last, width) = (
-            &self.nest.kernel,
-            self.nest.kernel.sizes.len() - 1,
-            HORIZONTAL_SUMS * self.nest.lanes,
-        );
+        let kernel = &self.nest.kernel;
+        let last = self.nest.kernel.sizes.len() - 1;
+        let width = HORIZONTAL_SUMS * self.nest.lanes;
         let others: Vec<_> =
             (kernel.kept..last).map(|axis| (axis, kernel.sizes[axis], 1)).collect();
-        let (rest, mut partial) = (kernel.sizes[last] % width, Vec::<(Name, usize)>::new());
+        let rest = kernel.sizes[last] % width;
+        let mut partial = Vec::<(Name, usize)>::new();
         let whole = kernel.sizes[last] - rest;
         let main = (
             self.vectors(at, last, width.min(whole)),
@@ -225,17 +229,16 @@ impl Loops<'_, '_> {
         if lanes == 1 {
             return Ok(sum);
         }
-        let (whole, half) = (vector(terms.dtype, lanes), lanes / 2);
+        let whole = vector(terms.dtype, lanes);
+        let half = lanes / 2;
         let mut part = |range: std::ops::Range<usize>| {
             self.writer.code.value(format!(
                 "vector.shuffle {sum}, {sum} {:?} : {whole}, {whole}",
                 Vec::from_iter(range)
             ))
         };
-        let (halves, odd) = (
-            [part(0..half), part(half..2 * half)],
-            (lanes % 2 == 1).then(|| part(lanes - 1..lanes)),
-        );
+        let halves = [part(0..half), part(half..2 * half)];
+        let odd = (lanes % 2 == 1).then(|| part(lanes - 1..lanes));
         let folded = self.combine(function, terms, halves, half)?;
         let folded = self.across(function, terms, folded, half)?;
         odd.map_or(Ok(folded.clone()), |odd| self.combine(function, terms, [folded, odd], 1))

@@ -75,7 +75,9 @@ pub(crate) fn module(
     };
     let (offsets, workspace_size) = lifetimes.plan(in_workspace);
 
-    let (mut weights, mut weights_size, mut offsets) = (Vec::new(), 0, offsets);
+    let mut weights = Vec::new();
+    let mut weights_size = 0;
+    let mut offsets = offsets;
     for (id, buffer) in buffers.iter().enumerate().filter(|(id, _)| lifetimes.is_used(*id)) {
         if let Home::Weights(tensor) = &buffer.home {
             offsets.insert(id, weights_size);
@@ -130,7 +132,8 @@ impl Kernels {
                     continue;
                 }
                 &Statement::Loop { ref test, flag, ref body } => {
-                    let (start, test) = (self.lifetimes.now(), self.statements(test)?);
+                    let start = self.lifetimes.now();
+                    let test = self.statements(test)?;
                     self.lifetimes.step([flag]);
                     let body = self.statements(body)?;
                     self.lifetimes.repeat_from(start);
@@ -213,7 +216,8 @@ impl Main<'_> {
 
     /// The one element of a buffer. All threads have read it before any goes on and reuses its bytes.
     fn read(&mut self, id: BufferId) -> Name {
-        let ((buffer, ty), zero) = (self.buffer(id, self.buffers[id].dtype), self.code.index(0));
+        let (buffer, ty) = self.buffer(id, self.buffers[id].dtype);
+        let zero = self.code.index(0);
         let element = self.code.unshared(&format!("memref.load {buffer}[{zero}] : {ty}"));
         self.barrier();
         element
@@ -225,7 +229,8 @@ impl Main<'_> {
                 Statement::Run(Call { function, arguments }) => {
                     let (names, types): (Vec<_>, Vec<_>) =
                         arguments.iter().map(|&(id, dtype)| self.buffer(id, dtype)).unzip();
-                    let (names, types) = (names.join(", "), types.join(", "));
+                    let names = names.join(", ");
+                    let types = types.join(", ");
                     self.code.line(format_args!("func.call @tensorkiln.kernel{function}({names}, %thread) : ({types}, index) -> ()"));
                     self.barrier();
                 }

@@ -10,7 +10,8 @@ use crate::layout::same_axes;
 
 impl Lowerer<'_> {
     pub(super) fn joined(&mut self, parts: &[Array], axis: usize, sizes: &[usize]) -> Array {
-        let (whole, mut first) = (self.buffer(parts[0].expr.dtype, sizes, Home::Workspace), 0);
+        let whole = self.buffer(parts[0].expr.dtype, sizes, Home::Workspace);
+        let mut first = 0;
         for part in parts {
             self.write(whole.place().along(&[(axis, first)], &same_axes(&part.sizes)), part);
             first += part.sizes[axis] as isize;
@@ -36,10 +37,8 @@ impl Lowerer<'_> {
         let whole = if sizes == x.sizes {
             x.clone()
         } else {
-            let (whole, filler) = (
-                self.buffer(x.expr.dtype, &sizes, Home::Workspace),
-                if filler.expr.depth == 0 { filler.clone() } else { self.copied(filler) },
-            );
+            let whole = self.buffer(x.expr.dtype, &sizes, Home::Workspace);
+            let filler = if filler.expr.depth == 0 { filler.clone() } else { self.copied(filler) };
             self.flush(&filler.expr);
             let mut fill = |origin: &[(usize, isize)], part: &[usize]| {
                 self.write(whole.place().along(origin, &same_axes(part)), &filler.broadcast(part));
@@ -118,17 +117,16 @@ impl Lowerer<'_> {
         rows: &Array,
         updates: &Array,
     ) -> Array {
-        let (dtype, last) = (x.expr.dtype, x.sizes[0]);
+        let dtype = x.expr.dtype;
+        let last = x.sizes[0];
         let whole = self.buffer(dtype, &[&[last + 1], &x.sizes[1..]].concat(), Home::Workspace);
         let result = whole.along(&[(0, 1)], &same_axes(&x.sizes));
         self.write(result.place(), x);
 
         let mut axes = same_axes(&updates.sizes);
         axes[1..].iter_mut().for_each(|(_, direction)| direction.clear());
-        let (row, one) = (
-            self.stored(rows).expr.along(&[], &axes),
-            Expr::literal(Tensor::scalar(rows.expr.dtype, 1_i64)),
-        );
+        let row = self.stored(rows).expr.along(&[], &axes);
+        let one = Expr::literal(Tensor::scalar(rows.expr.dtype, 1_i64));
         let jump = Jump {
             count: Expr::apply(row.dtype, Binary::Add, vec![row, one]),
             last,
@@ -150,7 +148,8 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn overwritten(&mut self, x: &Array, block: &Array, start: &Array) -> Array {
-        let (whole, start) = (self.copied(x), self.stored(start));
+        let whole = self.copied(x);
+        let start = self.stored(start);
         let everywhere: Vec<_> = block.sizes.iter().map(|&size| (size, Vec::new())).collect();
         let jump = |(axis, &step): (usize, &isize)| Jump {
             count: start.expr.along(&[(0, axis as isize)], &everywhere),

@@ -277,16 +277,16 @@ impl Lowerer<'_> {
     fn repeat(&mut self, blocks: &[Block], initial: &[Array], results: &[NodeId]) -> Result<()> {
         let carried: Vec<Array> = initial.iter().map(|it| self.copied(it)).collect();
         let flag = self.buffers_like(&blocks[0].results, || Home::Workspace);
-        let (test, body) =
-            (self.block(&blocks[0], &carried, &flag)?, self.block(&blocks[1], &carried, &carried)?);
+        let test = self.block(&blocks[0], &carried, &flag)?;
+        let body = self.block(&blocks[1], &carried, &carried)?;
         self.statements.push(Statement::Loop { test, flag: flag[0].place().buffer, body });
         self.arrays.extend(results.iter().copied().zip(carried));
         Ok(())
     }
 
     fn branch(&mut self, blocks: &[Block], index: &Array, results: &[NodeId]) -> Result<()> {
-        let (index, targets) =
-            (self.copied(index).place().buffer, self.buffers_like(results, || Home::Workspace));
+        let index = self.copied(index).place().buffer;
+        let targets = self.buffers_like(results, || Home::Workspace);
         let arms =
             blocks.iter().map(|block| self.block(block, &[], &targets)).collect::<Result<_>>()?;
         self.statements.push(Statement::Branch { index, arms });

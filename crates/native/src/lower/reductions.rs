@@ -16,11 +16,12 @@ impl Lowerer<'_> {
     /// Combines `terms` along all axes after the first `kept`, and gives the result the shape `sizes`.
     fn reduced(&mut self, function: Binary, terms: Array, kept: usize, sizes: &[usize]) -> Array {
         self.flush(&terms.expr);
-        let (dtype, result) =
-            (terms.expr.dtype, self.buffer(terms.expr.dtype, sizes, Home::Workspace));
+        let dtype = terms.expr.dtype;
+        let result = self.buffer(terms.expr.dtype, sizes, Home::Workspace);
         let mut target = Place::dense(result.place().buffer, &terms.sizes[..kept]);
         target.layout.steps.resize(terms.sizes.len(), 0);
-        let (value, reduction) = (Expr::new(dtype, Node::Reduced), Some((function, terms.expr)));
+        let value = Expr::new(dtype, Node::Reduced);
+        let reduction = Some((function, terms.expr));
         self.pending
             .insert(target.buffer, Kernel { sizes: terms.sizes, kept, target, value, reduction });
         result
@@ -51,7 +52,8 @@ impl Lowerer<'_> {
         sizes: &[usize],
     ) -> Result<Array> {
         let filler = Array::repeating(function.identity(x.expr.dtype)?, &[]);
-        let (x, mut axes) = (self.under(x, &[(axis, window, taps)], &filler), same_axes(sizes));
+        let x = self.under(x, &[(axis, window, taps)], &filler);
+        let mut axes = same_axes(sizes);
         axes[axis].1 = vec![(axis, window.stride as isize)];
         axes.push((taps, vec![(axis, window.dilation as isize)]));
         Ok(self.reduced(function, x.along(&[], &axes), sizes.len(), sizes))
@@ -81,7 +83,8 @@ impl Lowerer<'_> {
                 &axes.iter().map(|(size, both)| (*size, both[side].clone())).collect::<Vec<_>>(),
             )
         };
-        let (x, y) = (factor(0), factor(1));
+        let x = factor(0);
+        let y = factor(1);
         let (times, plus) = if x.expr.dtype.is_real() {
             (Binary::Mul, Binary::Add)
         } else {
@@ -108,7 +111,8 @@ impl Lowerer<'_> {
             };
             (0..rank).filter(|axis| !is_paired(axis)).collect::<Vec<usize>>()
         };
-        let (rows, columns) = (free(0, x.sizes.len()), free(1, y.sizes.len()));
+        let rows = free(0, x.sizes.len());
+        let columns = free(1, y.sizes.len());
         let is_reused =
             rows.iter().map(|&axis| x.sizes[axis]).product::<usize>() >= MIN_ROWS_TO_REORDER;
         let (x, y) = match columns.iter().rfind(|&&axis| y.sizes[axis] > 1).filter(|_| is_reused) {
@@ -157,9 +161,10 @@ impl Lowerer<'_> {
         filter: &Array,
         sizes: &[usize],
     ) -> Array {
-        let (spatial, zero) =
-            (windows.len(), Array::repeating(Tensor::scalar(x.expr.dtype, 0_i64), &[]));
-        let (channel, depth) = (spatial + 1, filter.sizes[spatial]);
+        let spatial = windows.len();
+        let zero = Array::repeating(Tensor::scalar(x.expr.dtype, 0_i64), &[]);
+        let channel = spatial + 1;
+        let depth = filter.sizes[spatial];
         if filter.sizes.contains(&0) {
             return zero.broadcast(sizes);
         }
@@ -168,11 +173,9 @@ impl Lowerer<'_> {
             .enumerate()
             .map(|(at, &window)| (at + 1, window, filter.sizes[at]))
             .collect();
-        let (groups, x, filter) = (
-            x.sizes[channel] / depth,
-            self.under(x, &each, &zero),
-            self.stored_along(filter, channel),
-        );
+        let groups = x.sizes[channel] / depth;
+        let x = self.under(x, &each, &zero);
+        let filter = self.stored_along(filter, channel);
         let per_group = sizes[channel] / groups;
 
         let mut axes = vec![(sizes[0], [vec![(0, 1)], Vec::new()])];

@@ -30,12 +30,14 @@ fn load(path: impl AsRef<std::path::Path>) -> Ir {
 
 fn generic_form(ir: &Ir) -> String {
     let mut options = PrintOptions::default();
-    (options.generic, options.locations) = (true, true);
+    options.generic = true;
+    options.locations = true;
     text::print(ir, ir.root(), &options)
 }
 
 fn is_accepted(text: &str) -> bool {
-    let (registry, context) = (DialectRegistry::new(), melior::Context::new());
+    let registry = DialectRegistry::new();
+    let context = melior::Context::new();
     melior::utility::register_all_dialects(&registry);
     context.append_dialect_registry(&registry);
     context.set_allow_unregistered_dialects(true);
@@ -51,7 +53,8 @@ fn check(ir: &Ir, dialect: &str) {
 #[test]
 fn mlir_refuses_a_use_before_its_definition() {
     let program = |first, second| format!("func.func @f() {{\n{first}\n{second}\nreturn\n}}");
-    let (defines, uses) = (r#"%x = "tf.A"() : () -> i32"#, r#""tf.B"(%x) : (i32) -> ()"#);
+    let defines = r#"%x = "tf.A"() : () -> i32"#;
+    let uses = r#""tf.B"(%x) : (i32) -> ()"#;
     assert!(is_accepted(&program(defines, uses)));
     assert!(!is_accepted(&program(uses, defines)));
 }
@@ -77,11 +80,12 @@ fn control_flow() {
 
 #[test]
 fn quantized_types() {
-    let (folder, mut options) = (tempfile::tempdir().unwrap(), Options::default());
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = Options::default();
     let statistics = folder.path().join("ranges.json");
     std::fs::write(&statistics, r#"{"tensors": [{"pattern": "", "min": -1, "max": 3}]}"#).unwrap();
-    (options.quantization.mode, options.quantization.statistics) =
-        (Some(Mode::Int8), Some(statistics));
+    options.quantization.mode = Some(Mode::Int8);
+    options.quantization.statistics = Some(statistics);
     tensorkiln::convert(MODEL, folder.path().join("model.tflite"), &options).unwrap();
     check(&load(folder.path().join("model.tflite")), "tfl");
 }

@@ -70,7 +70,8 @@ fn functions_are_within_a_few_units_in_the_last_place() {
 
 #[test]
 fn a_loop_swaps_and_multiplies_what_it_carries() {
-    let (m, i) = ("tensor<9x9xf32>", "tensor<i32>");
+    let m = "tensor<9x9xf32>";
+    let i = "tensor<i32>";
     let source = format!(
         "func.func @main(%x: {m}, %y: {m}) -> ({m}, {m}, {m}) {{
             %one = stablehlo.constant dense<1> : {i}
@@ -98,7 +99,8 @@ proptest! {
     fn products(m in 1..30_usize, k in 1..70_usize, n in 1..70_usize, is_constant: bool, is_transposed: bool, threads in 1..3_usize) {
         let (sizes, summed) = if is_transposed { ([n, k], 1) } else { ([k, n], 0) };
         let (x, w, y) = (format!("tensor<{m}x{k}xf32>"), format!("tensor<{}x{}xf32>", sizes[0], sizes[1]), format!("tensor<{m}x{n}xf32>"));
-        let (weights, used) = (constant(&sizes), if is_constant { "%c" } else { "%w" });
+let weights = constant(&sizes);
+let used = if is_constant { "%c" } else { "%w" };
         check(&format!(
             "func.func @main(%x: {x}, %w: {w}, %r: {y}) -> {y} {{
                 %c = {weights}
@@ -118,7 +120,8 @@ proptest! {
         threads in 1..3_usize,
     ) {
         let out = ((size - 1) * spread + low + high - (taps - 1) * dilation) / stride + 1;
-        let (channels, outputs) = (groups * depth, groups * each);
+let channels = groups * depth;
+let outputs = groups * each;
         let (x, y) = (format!("tensor<2x{size}x{size}x{channels}xf32>"), format!("tensor<2x{out}x{out}x{outputs}xf32>"));
         let weights = constant(&[taps as usize, taps as usize, depth, outputs]);
         check(&format!(

@@ -62,8 +62,8 @@ impl Fusion {
 
     fn of(ir: &Ir, op: OpId) -> Option<Self> {
         let Some(hlo::Add { lhs, rhs }) = ir.get(op) else { return Self::product(ir, op) };
-        let (mut fusion, (bias, spread)) =
-            (Self::product(ir, ir.defining_op(lhs)?)?, spread_constant(ir, rhs, lhs)?);
+        let mut fusion = Self::product(ir, ir.defining_op(lhs)?)?;
+        let (bias, spread) = spread_constant(ir, rhs, lhs)?;
         fusion.inputs.push(bias);
         Some(Self { bias: Some(spread), ..fusion })
     }
@@ -84,8 +84,8 @@ fn is_number(ir: &Ir, value: Value, number: f64) -> bool {
 
 fn with_relu(ir: &Ir, root: OpId) -> Option<Spot> {
     let hlo::Maximum { lhs, rhs } = ir.get(root)?;
-    let (fusion, (zero, spread)) =
-        (Fusion::of(ir, ir.defining_op(lhs)?)?, spread_constant(ir, rhs, lhs)?);
+    let fusion = Fusion::of(ir, ir.defining_op(lhs)?)?;
+    let (zero, spread) = spread_constant(ir, rhs, lhs)?;
     let is_dynamic = spread == Spread::Dynamic;
     let agrees = fusion.bias.is_none_or(|it| (it == Spread::Dynamic) == is_dynamic);
     (is_number(ir, zero, 0.0) && spread != Spread::Broadcast && agrees)

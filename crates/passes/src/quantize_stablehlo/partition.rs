@@ -34,7 +34,8 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let Some(main) = main else { return Ok(()) };
     // Taking the bare name makes the first program a numbered one.
     symbols.fresh(PROGRAM);
-    let (mut pending, mut seen) = (vec![main], FxHashSet::default());
+    let mut pending = vec![main];
+    let mut seen = FxHashSet::default();
     while let Some(function) = pending.pop() {
         let is_due = seen.insert(function) && !ir.attrs(function).contains(EXEMPT);
         let Some(body) = ir.body(function).filter(|_| is_due) else { continue };
@@ -87,10 +88,9 @@ impl<'a> Partition<'a> {
     fn of(ir: &'a Ir, body: BlockId) -> Vec<Outline> {
         let ops: Vec<_> = ir.ops(body).collect();
         let (used, run, operands, candidates) = Default::default();
-        let (mut this, mut runs) = (
-            Self { ir, open: ops.iter().copied().collect(), used, run, operands, candidates },
-            Vec::new(),
-        );
+        let mut this =
+            Self { ir, open: ops.iter().copied().collect(), used, run, operands, candidates };
+        let mut runs = Vec::new();
         for op in ops.into_iter().rev() {
             if this.open.contains(&op) {
                 if !this.is_stablehlo(op) {
@@ -126,8 +126,9 @@ impl<'a> Partition<'a> {
                 self.ir.defining_op(self.operands[at]).and_then(|op| self.with_dead_ends(op, body));
             joining.into_iter().flatten().for_each(|op| self.take(op));
         }
-        let (ir, run, operands) =
-            (self.ir, std::mem::take(&mut self.run), std::mem::take(&mut self.operands));
+        let ir = self.ir;
+        let run = std::mem::take(&mut self.run);
+        let operands = std::mem::take(&mut self.operands);
         let is_inside = |op| ir.ancestor_in(body, op).is_some_and(|it| run.contains(&it));
         let mut outputs: Vec<_> = run.iter().flat_map(|&op| ir.results(op)).copied().collect();
         outputs.retain(|&value| !ir.users(value).all(is_inside));
@@ -145,7 +146,8 @@ impl<'a> Partition<'a> {
 
     /// `op` after all that its results lead to outside the run, if those are open StableHLO ops and soon end.
     fn with_dead_ends(&self, op: OpId, body: BlockId) -> Option<IndexSet<OpId>> {
-        let (ir, mut layers) = (self.ir, Vec::new());
+        let ir = self.ir;
+        let mut layers = Vec::new();
         let fits = |op: OpId| (self.is_stablehlo(op) && self.open.contains(&op)).then_some(op);
         let mut layer = vec![fits(op)?];
         while !layer.is_empty() {
@@ -163,7 +165,8 @@ impl<'a> Partition<'a> {
 
 /// Later runs are wrapped first, so no input of this one has been replaced.
 fn wrap(ir: &mut Ir, module: OpId, outline: Outline, name: Symbol) {
-    let (last, location) = (outline.ops[outline.ops.len() - 1], ir.location(module).clone());
+    let last = outline.ops[outline.ops.len() - 1];
+    let location = ir.location(module).clone();
     let function =
         outline.build(ir, At::Start(ir.body(module).expect("it holds functions")), name, &location);
     take_platform_first(ir, function);
@@ -178,8 +181,8 @@ fn wrap(ir: &mut Ir, module: OpId, outline: Outline, name: Symbol) {
 
 /// A program for several platforms is told on which it runs.
 fn take_platform_first(ir: &mut Ir, function: OpId) {
-    let (body, location) =
-        (ir.body(function).expect("it was just built"), ir.location(function).clone());
+    let body = ir.body(function).expect("it was just built");
+    let location = ir.location(function).clone();
     let arguments = ir.arguments(body).to_vec();
     ir.add_argument(body, Type::tensor(Shape::of(&[]), DType::I32), location.clone());
     for &argument in &arguments {

@@ -31,7 +31,8 @@ const QUANTIZED: &str = "quantized_";
 
 fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     let mut symbols = SymbolTable::of(ir, module);
-    let (mut planned, mut faults) = (Vec::new(), Vec::new());
+    let mut planned = Vec::new();
+    let mut faults = Vec::new();
     for call in ir.walk(module) {
         let Some(name) = entry_function(ir, call).filter(|_| spots::is_quantizable(ir, call))
         else {
@@ -96,7 +97,8 @@ fn quantized_copy(
     method: Method,
     per_channel: bool,
 ) -> Result<OpId, String> {
-    let (operands, results) = (ir.types(&casts.operands), ir.types(&casts.results));
+    let operands = ir.types(&casts.operands);
+    let results = ir.types(&casts.results);
     let function = function
         .filter(|&it| ir.only_block(it).is_some())
         .ok_or("there is no such function of one block")?;

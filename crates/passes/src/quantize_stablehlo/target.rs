@@ -216,7 +216,8 @@ impl Target for Stablehlo {
         ops.retain(|&op| {
             layers.scheme(ir, op).activation_bits().is_some() && self.kernel(ir, op, 8).is_ok()
         });
-        let (mut fed, mut needed) = (FxHashSet::default(), FxHashSet::default());
+        let mut fed = FxHashSet::default();
+        let mut needed = FxHashSet::default();
         for &op in &ops {
             let is_data =
                 |&&it: &&Value| ir.ty(it).dtype() == Some(DType::F32) && !is_fixed(ir, it);

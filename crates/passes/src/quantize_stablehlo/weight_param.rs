@@ -33,8 +33,8 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
 
 fn insert_casts(ir: &mut Ir, call: OpId, scales: Scales, symbols: &SymbolTable) -> Option<()> {
     let arg = *ir.operands(call).get(1).filter(|&&it| ir.has_one_use(it))?;
-    let (constant, weights) =
-        (ir.defining_op(arg)?, ir.constant(arg).filter(|it| it.dtype() == DType::F32)?);
+    let constant = ir.defining_op(arg)?;
+    let weights = ir.constant(arg).filter(|it| it.dtype() == DType::F32)?;
     let rank = weights.sizes().len();
     let axis = match scales {
         Scales::One => None,
@@ -42,7 +42,8 @@ fn insert_casts(ir: &mut Ir, call: OpId, scales: Scales, symbols: &SymbolTable) 
         Scales::Along(axis) => Some(usize::try_from(axis).ok()?),
     };
     axis.is_none_or(|axis| axis < rank).then_some(())?;
-    let (floats, location) = (ir.ty(arg), ir.location(constant).clone());
+    let floats = ir.ty(arg);
+    let location = ir.location(constant).clone();
     let integers = floats.with_element(Type::dialect(spanning_type(weights, axis)?));
     let there =
         ir.build(At::After(constant), &location, annotations::Quantize { arg }, &[integers]);

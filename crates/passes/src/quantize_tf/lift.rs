@@ -172,8 +172,8 @@ impl Spots for Finder {
 fn lift_spots(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     tidy(ir, module)?;
     spots::lift(ir, module, &Finder { is_for_weights: false });
-    let (opset, symbols) =
-        (Opset::chosen(context).unwrap_or(Opset::Tf), SymbolTable::of(ir, module));
+    let opset = Opset::chosen(context).unwrap_or(Opset::Tf);
+    let symbols = SymbolTable::of(ir, module);
     for call in ir.walk(module) {
         let Some(callee) = lifted_callee(ir, call).filter(|_| !suits(ir, call, opset)) else {
             continue;

@@ -47,8 +47,8 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         } else if bound_prefix(ir, main).is_none() && mentioned.contains(&Symbol::new("main")) {
             return refusal("@main has callers, which pass no file prefix");
         }
-        let (controls, fetch) =
-            (ir.yielded(from).to_vec(), ir.last_op(to).expect("a graph ends in a fetch"));
+        let controls = ir.yielded(from).to_vec();
+        let fetch = ir.last_op(to).expect("a graph ends in a fetch");
         let input = bound_prefix(ir, main).unwrap_or_else(|| add_prefix(ir, main));
         ir.replace_uses(argument, input);
         ir.move_contents(from, At::Before(fetch));
@@ -77,8 +77,8 @@ fn bound_prefix(ir: &Ir, main: OpId) -> Option<Value> {
 }
 
 fn add_prefix(ir: &mut Ir, main: OpId) -> Value {
-    let (mut attrs, body) =
-        (Func::argument_attrs(ir, main), ir.body(main).expect("it holds a graph"));
+    let mut attrs = Func::argument_attrs(ir, main);
+    let body = ir.body(main).expect("it holds a graph");
     let prefix = ir.add_argument(
         body,
         Type::tensor(Shape::of(&[]), DType::String),

@@ -63,7 +63,8 @@ fn join_channels(ir: &mut Ir, call: OpId, symbols: &mut SymbolTable) -> Option<(
     let function = symbols.lookup(Symbol::new(name))?;
     let argument = *ir.arguments(ir.body(function)?).get(1)?;
 
-    let (mut copies, name) = (Default::default(), symbols.fresh(name));
+    let mut copies = Default::default();
+    let name = symbols.fresh(name);
     let copy = ir.copy_op(function, At::After(function), &mut copies);
     ir.attrs_mut(copy).set("sym_name", name.as_str().to_owned());
     ir.set_type(copies[&argument], joined.ty());

@@ -44,8 +44,8 @@ const SAME_SCALE: [&str; 17] = [
 ];
 
 fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
-    let (opset, is_hybrid) =
-        (Opset::chosen(context).unwrap_or(Opset::Tf), context.options.flag(WEIGHTS_ONLY));
+    let opset = Opset::chosen(context).unwrap_or(Opset::Tf);
+    let is_hybrid = context.options.flag(WEIGHTS_ONLY);
     tidy(ir, function)?;
     for op in ir.walk(function) {
         if !ir.is_erased(op) && spots::is_quantizable(ir, op) {
@@ -89,7 +89,8 @@ fn is_quantized(ir: &Ir, op: OpId) -> bool {
 fn has_one_scale(ir: &Ir, casts: &Absorbed) -> bool {
     let elements =
         |values: &[Value]| values.iter().map(|&it| ir.ty(it).element()).collect::<Vec<_>>();
-    let (operands, results) = (elements(&casts.operands), elements(&casts.results));
+    let operands = elements(&casts.operands);
+    let results = elements(&casts.results);
     let mut quantized = operands.iter().filter_map(|ty| ty.quantization());
     match results.first().and_then(|ty| ty.quantization()) {
         _ if ir.is::<tf::IdentityN>(casts.op) => operands == results,
@@ -141,7 +142,8 @@ fn storage_cast(rw: &mut Rewriter, arg: Value, ty: Type) -> Value {
 
 /// TensorFlow has no kernel that averages integers.
 fn average_in_floats(rw: &mut Rewriter, mut pool: OpState) -> Value {
-    let (x, ty) = (pool.operands[0], pool.result_types[0]);
+    let x = pool.operands[0];
+    let ty = pool.result_types[0];
     pool.operands[0] =
         rw.add_typed(tf::Cast { x, truncate: false }, rw.ty(x).with_element(DType::F32));
     let pool = rw.add_state(pool.returning(&[ty.with_element(DType::F32)]));

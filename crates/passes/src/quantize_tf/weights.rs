@@ -70,7 +70,8 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 /// outside all loops. Gives them in their new order.
 fn hoist_constants(ir: &mut Ir, function: OpId) -> Vec<OpId> {
     let Some(body) = ir.body(function) else { return Vec::new() };
-    let (mut known, mut hoisted) = (FxHashMap::default(), FxHashSet::default());
+    let mut known = FxHashMap::default();
+    let mut hoisted = FxHashSet::default();
     for op in ir.walk(function) {
         let Some(tensor) = ir.results(op).first().and_then(|&it| ir.constant(it)) else { continue };
         // A cluster or an island keeps its own.
@@ -94,7 +95,8 @@ fn hoist_constants(ir: &mut Ir, function: OpId) -> Vec<OpId> {
 
 /// The values whose elements reach an op with weights unchanged. It goes backwards from those ops.
 fn reaching_weighted_ops(ir: &Ir, module: OpId, symbols: &SymbolTable) -> FxHashSet<Value> {
-    let (mut pending, mut passed) = (Vec::new(), FxHashMap::<Value, Vec<Value>>::default());
+    let mut pending = Vec::new();
+    let mut passed = FxHashMap::<Value, Vec<Value>>::default();
     for op in ir.walk(module) {
         let repeated = ir.get(op).map(|it: tf::While| it.body);
         if let Some(body) =
@@ -131,7 +133,8 @@ fn is_returned(ir: &Ir, argument: Value) -> bool {
 fn quantized(ir: &Ir, value: Value) -> Option<(Tensor, f64)> {
     let weights = ir.constant(value).filter(|it| matches!(it.dtype(), DType::F32 | DType::BF16))?;
     let uniform = spanning_type(weights, None)?;
-    let (scale, element) = (uniform.mappings[0].scale, Type::dialect(uniform));
+    let scale = uniform.mappings[0].scale;
+    let element = Type::dialect(uniform);
     let store = || -> tensor::Result<_> {
         let stored = element
             .quantize_by(Unary::RoundAway, Term::from(weights.clone()).convert(DType::F32)?)?;
@@ -144,7 +147,8 @@ fn quantized(ir: &Ir, value: Value) -> Option<(Tensor, f64)> {
 fn add_widening(ir: &mut Ir, name: Symbol, scale: f64, element: Type) -> OpId {
     let (function, body) =
         Func::append(ir, name.as_str(), &[Type::tensor(Shape::UNRANKED, DType::I8)]);
-    let (floats, x) = (Type::tensor(Shape::UNRANKED, element), ir.arguments(body)[0]);
+    let floats = Type::tensor(Shape::UNRANKED, element);
+    let x = ir.arguments(body)[0];
     let mut add = |state: OpState, ty| {
         let op = ir.insert(At::End(body), state.returning(&[ty]));
         ir.result(op)
@@ -165,7 +169,8 @@ fn add_widening(ir: &mut Ir, name: Symbol, scale: f64, element: Type) -> OpId {
 
 /// The `tf.Identity` keeps TensorFlow from folding the call into floats again.
 fn replace(ir: &mut Ir, constant: OpId, stored: Tensor, widening: Symbol) {
-    let (at, location) = (At::Before(constant), ir.location(constant).clone());
+    let at = At::Before(constant);
+    let location = ir.location(constant).clone();
     let stored = ir.insert(at, (tf::DIALECT.constant)(stored.into()).located(&location));
     let input = ir.result(stored);
     let identity = ir.build(at, &location, tf::Identity { input }, &[ir.ty(input)]);

@@ -135,7 +135,8 @@ fn only_reaches_softmax(ir: &Ir, value: Value, depth: usize) -> bool {
 /// Whether `value` comes from truth values or integers, or is the complement of something.
 fn is_indicator(ir: &Ir, value: Value, depth: usize) -> bool {
     let Some(op) = ir.defining_op(value).filter(|_| depth > 0) else { return false };
-    let (name, operands) = (ir.def(op).short_name(), ir.operands(op));
+    let name = ir.def(op).short_name();
+    let operands = ir.operands(op);
     match name {
         "cast" if ir.ty(operands[0]).dtype() != Some(DType::F32) => true,
         "sub" => number(ir, operands[0]) == Some(1.0),

@@ -35,7 +35,8 @@ pub static DECLARE_SCALES: Pass = Pass::new(
 );
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
-    let (ops, mut found) = (ir.walk(module), Found::default());
+    let ops = ir.walk(module);
+    let mut found = Found::default();
     let reinterprets = |&op: &OpId| {
         ir.name(op).contains("bitcast")
             && ir
@@ -116,7 +117,8 @@ impl Found {
     /// Replaces `op` with the floats that it stands for.
     fn fold(&mut self, ir: &mut Ir, op: OpId) -> Option<()> {
         let &[result] = ir.results(op) else { return None };
-        let (ty, stored) = (ir.ty(result), known(ir, result, MAX_DEPTH)?);
+        let ty = ir.ty(result);
+        let stored = known(ir, result, MAX_DEPTH)?;
         let floats = arith::constant(ty.dequantize(stored).ok()?.tensor().ok()?.clone().into());
         if let Some(uniform) = ty.quantization().filter(|it| it.storage.bits <= 8) {
             self.scales.extend(uniform.mappings.iter().map(|it| it.scale));
@@ -145,7 +147,8 @@ impl Found {
 
     /// If `value`, which `op` defines, is quantized, its users get floats that are rounded alike.
     fn activation(&mut self, ir: &mut Ir, op: OpId, value: Value) -> Result<(), Diagnostic> {
-        let (ty, users) = (ir.ty(value), ir.uses(value).collect::<Vec<_>>());
+        let ty = ir.ty(value);
+        let users = ir.uses(value).collect::<Vec<_>>();
         let Some(uniform) = ty.quantization() else { return Ok(()) };
         let (at, inner) = match ir.owner(value) {
             Owner::Result(..) => (At::After(op), 1),
@@ -193,14 +196,15 @@ fn fake_grids(ir: &Ir, op: OpId) -> Option<Vec<Uniform>> {
     if !is_tf && !ir.is::<tfl::FakeQuant>(op) {
         return None;
     }
-    let (attrs, bound) =
-        (ir.attrs(op), |at: usize, name, default: f32| match ir.operands(op).get(at) {
-            Some(&operand) => Some(known(ir, operand, MAX_DEPTH)?.tensor().ok()?.to_vec::<f32>()),
-            None => Some(vec![ir.attrs(op).get(name).unwrap_or(default)]),
-        });
+    let attrs = ir.attrs(op);
+    let bound = |at: usize, name, default: f32| match ir.operands(op).get(at) {
+        Some(&operand) => Some(known(ir, operand, MAX_DEPTH)?.tensor().ok()?.to_vec::<f32>()),
+        None => Some(vec![ir.attrs(op).get(name).unwrap_or(default)]),
+    };
     let bits =
         Some(attrs.get::<i64>("num_bits").unwrap_or(8)).filter(|bits| (2..=16).contains(bits))?;
-    let (first, last) = (i64::from(attrs.get("narrow_range") == Some(true)), (1 << bits) - 1);
+    let first = i64::from(attrs.get("narrow_range") == Some(true));
+    let last = (1 << bits) - 1;
     let grid = |(low, high): (f32, f32)| {
         let scale = (high - low) / (last - first) as f32;
         let zero_point = ((first as f32 - low / scale).round() as i64).clamp(first, last);
@@ -208,7 +212,8 @@ fn fake_grids(ir: &Ir, op: OpId) -> Option<Vec<Uniform>> {
         (scale > 0.0 && scale.is_normal())
             .then(|| Uniform::new(storage, Mapping { scale: scale.into(), zero_point }))
     };
-    let (lows, highs) = (bound(1, "min", -6.0)?, bound(2, "max", 6.0)?);
+    let lows = bound(1, "min", -6.0)?;
+    let highs = bound(2, "max", 6.0)?;
     let count = lows.len();
     let grids: Vec<_> = lows.into_iter().zip(highs).filter_map(grid).collect();
     (count == 1 || grids.len() != 1).then_some(grids)
@@ -254,7 +259,8 @@ impl Cursor<'_> {
 
     /// Rounds `x` to `grid` by way of `kernel_type`, which may hold more.
     fn round(&mut self, mut x: Value, grid: &Uniform, kernel_type: Uniform) -> Value {
-        let (ty, Mapping { scale, zero_point }) = (self.ir.ty(x), grid.mappings[0]);
+        let ty = self.ir.ty(x);
+        let Mapping { scale, zero_point } = grid.mappings[0];
         let shift = kernel_type.mappings[0].zero_point - zero_point;
         let end = |cursor: &mut Self, stored: i64| {
             cursor.add(arith::constant(

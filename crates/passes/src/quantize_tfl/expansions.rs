@@ -27,16 +27,19 @@ fn max_table_span() -> f32 {
 }
 
 fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
-    let (root, bits) = (rw.root(), scheme.activation_bits().matched()?);
+    let root = rw.root();
+    let bits = scheme.activation_bits().matched()?;
     let lacks_kernel = tfl::target::integer_kernel(rw, root, bits).is_err();
     require!(lacks_kernel && rw.ty(rw.output()).dtype() == Some(DType::F32));
-    let (operands, name) = (rw.operands(root).to_vec(), rw.def(root).short_name());
+    let operands = rw.operands(root).to_vec();
+    let name = rw.def(root).short_name();
     let x = *operands.first().matched()?;
     let times = |rw: &mut Rewriter, x, factor| {
         build::scalar(rw, x, factor).and_then(|it| rw.add(tfl::Mul::of(x, it)))
     };
     let clamp = |rw: &mut Rewriter, low, high| {
-        let (low, high) = (build::scalar(rw, x, low)?, build::scalar(rw, x, high)?);
+        let low = build::scalar(rw, x, low)?;
+        let high = build::scalar(rw, x, high)?;
         let lhs = rw.add(tfl::Maximum { lhs: x, rhs: low })?;
         finish(rw, tfl::Minimum { lhs, rhs: high })
     };
@@ -75,7 +78,8 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
         }
         // Squares are taken once the greatest element is 1. An error in that factor cancels.
         "l2_normalization" => {
-            let (axes, magnitudes) = (build::ints(rw, [-1])?, finish(rw, tfl::Abs { x })?);
+            let axes = build::ints(rw, [-1])?;
+            let magnitudes = finish(rw, tfl::Abs { x })?;
             let greatest = rw.add(tfl::ReduceMax { input: magnitudes, axes, keep_dims: true })?;
             let least = build::scalar(rw, x, 1e-6)?;
             let greatest = rw.add(tfl::Maximum { lhs: greatest, rhs: least })?;
@@ -113,9 +117,10 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             finish(rw, tfl::Mul::of(x, gate))
         }
         "elu" => {
-            let (zero, one) = (build::scalar(rw, x, 0.0)?, build::scalar(rw, x, -1.0)?);
-            let (below, above) =
-                (finish(rw, tfl::Minimum { lhs: x, rhs: zero })?, finish(rw, tfl::Relu { x })?);
+            let zero = build::scalar(rw, x, 0.0)?;
+            let one = build::scalar(rw, x, -1.0)?;
+            let below = finish(rw, tfl::Minimum { lhs: x, rhs: zero })?;
+            let above = finish(rw, tfl::Relu { x })?;
             let curve = finish(rw, tfl::Exp { x: below })?;
             let curve = finish(rw, tfl::Add::of(curve, one))?;
             finish(rw, tfl::Add::of(above, curve))
@@ -133,10 +138,8 @@ pub(super) fn divide_by_positive(
     added: &mut Vec<(Value, Range)>,
 ) -> Replaced {
     let tfl::Div { lhs, rhs, activation } = integer_root(rw, scheme)?;
-    let (seen, max_span) = (
-        range(rw, rhs).matched()?,
-        if scheme.activation_bits() == Some(8) { 16.0 } else { max_table_span() },
-    );
+    let seen = range(rw, rhs).matched()?;
+    let max_span = if scheme.activation_bits() == Some(8) { 16.0 } else { max_table_span() };
     require!(seen.low > 0.0 && seen.low * max_span >= seen.high);
     let x = rw.add(tfl::Relu { x: rhs })?;
     let root = rw.add(tfl::Rsqrt { x })?;
@@ -188,9 +191,10 @@ fn guard_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 
 /// Integers that were small in calibration, such as those of a mask, are their own quantized form.
 pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: RangeOf) -> Replaced {
-    let (tfl::Cast { input }, bits) =
-        (integer_root(rw, scheme)?, scheme.activation_bits().matched()?);
-    let (limit, seen) = (f64::from((1 << (bits - 1)) - 1), range(rw, rw.output()).matched()?);
+    let tfl::Cast { input } = integer_root(rw, scheme)?;
+    let bits = scheme.activation_bits().matched()?;
+    let limit = f64::from((1 << (bits - 1)) - 1);
+    let seen = range(rw, rw.output()).matched()?;
     require!(matches!(rw.ty(input).dtype(), Some(DType::I32 | DType::I64 | DType::U8)));
     require!(f64::from(seen.high.max(-seen.low)) <= limit);
     let wide = if rw.ty(input).dtype() == Some(DType::U8) {
@@ -198,7 +202,8 @@ pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: Rang
     } else {
         input
     };
-    let (low, high) = (build::scalar(rw, wide, -limit)?, build::scalar(rw, wide, limit)?);
+    let low = build::scalar(rw, wide, -limit)?;
+    let high = build::scalar(rw, wide, limit)?;
     let lhs = rw.add(tfl::Maximum { lhs: wide, rhs: low })?;
     let clamped = rw.add(tfl::Minimum { lhs, rhs: high })?;
     let input = build::cast(rw, clamped, if bits == 8 { DType::I8 } else { DType::I16 })?;

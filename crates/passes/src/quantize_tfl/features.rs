@@ -43,7 +43,8 @@ fn unfold_feature_scales(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let root = rw.root();
     require!(rw.is::<tfl::FullyConnected>(root) || rw.is::<tfl::Conv2d>(root));
     let mut layer = rw.state(root);
-    let (input, weights) = (layer.operands[0], rw.known(layer.operands[1])?);
+    let input = layer.operands[0];
+    let weights = rw.known(layer.operands[1])?;
     let is_rounded = match scheme {
         Scheme::Weights { min_elements, .. } => weights.tensor()?.len() >= min_elements,
         other => other.activation_bits().is_some(),

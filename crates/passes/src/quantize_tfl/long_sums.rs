@@ -11,10 +11,12 @@ pub(super) const RULES: &[Rule] = &[&in_stages];
 fn in_stages(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let of_sum = integer_root(rw, scheme).map(|sum: tfl::Sum| (sum.input, sum.axes));
     let of_mean = |_| integer_root(rw, scheme).map(|mean: tfl::Mean| (mean.input, mean.axes));
-    let ((mut x, axes), bits) = (of_sum.or_else(of_mean)?, scheme.activation_bits().matched()?);
+    let (mut x, axes) = of_sum.or_else(of_mean)?;
+    let bits = scheme.activation_bits().matched()?;
     require!(on_integers(rw, rw.output(), bits).is_err());
     let source = rw.ty(x).term()?;
-    let (sizes, mut axes) = (source.dims()?, source.axes(&rw.term(axes)?.ints()?)?);
+    let sizes = source.dims()?;
+    let mut axes = source.axes(&rw.term(axes)?.ints()?)?;
     axes.retain(|&axis| sizes[axis] != Dim::ONE);
     axes.sort_unstable();
     for (at, &axis) in axes.iter().enumerate() {

@@ -47,10 +47,10 @@ pub(super) fn is_plain(ir: &Ir, op: OpId) -> bool {
 
 /// Stores all that is inside an LSTM whose input and result are integers.
 pub(super) fn store_parameters(ir: &mut Ir, op: OpId) -> Option<()> {
-    let (lstm, operands) =
-        (ir.get::<tfl::UnidirectionalSequenceLstm>(op)?, ir.operands(op).to_vec());
-    let (input_scale, output) =
-        (ir.ty(lstm.input).quantization()?.mappings[0].scale, ir.ty(ir.result(op)).element());
+    let lstm = ir.get::<tfl::UnidirectionalSequenceLstm>(op)?;
+    let operands = ir.operands(op).to_vec();
+    let input_scale = ir.ty(lstm.input).quantization()?.mappings[0].scale;
+    let output = ir.ty(ir.result(op)).element();
     let symmetric = |storage, scale: f64| {
         Type::dialect(Uniform::new(
             storage,

@@ -68,7 +68,8 @@ impl Target for LiteRt {
     }
 
     fn kernel(&self, ir: &Ir, op: OpId, bits: u32) -> Result<Scaling, &'static str> {
-        let (operands, dtype) = (ir.operands(op), |value| ir.ty(value).expressed().dtype());
+        let operands = ir.operands(op);
+        let dtype = |value| ir.ty(value).expressed().dtype();
         if let Some(reason) = exempt::reason(ir, op) {
             return Err(reason);
         } else if ir.is::<tfl::UnidirectionalSequenceLstm>(op) && !lstm::is_plain(ir, op) {
@@ -137,8 +138,8 @@ impl Target for LiteRt {
     }
 
     fn channels(&self, ir: &Ir, op: OpId) -> Channels {
-        let (operands, rank) =
-            (ir.operands(op), |value| ir.ty(value).term().and_then(|it| it.rank()).ok());
+        let operands = ir.operands(op);
+        let rank = |value| ir.ty(value).term().and_then(|it| it.rank()).ok();
         let is_last = |axis: i64| axis == -1 || Some(axis as usize + 1) == rank(operands[0]);
         match ir.def(op).short_name() {
             _ if ir.def(op).get::<tfl::Weighted>().is_some() => Channels::Weighed,

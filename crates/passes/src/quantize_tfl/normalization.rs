@@ -44,7 +44,8 @@ fn multiply_by_reciprocal_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 fn center_before_squaring(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let tfl::Sub { lhs, rhs, activation } = integer_root(rw, scheme)?;
     let center = root_of_square(rw, rhs).matched()?;
-    let (squares, plain): (tfl::Mean, tfl::Mean) = (rw.producer(lhs)?, rw.producer(center)?);
+    let squares: tfl::Mean = rw.producer(lhs)?;
+    let plain: tfl::Mean = rw.producer(center)?;
     require!(
         matches!(activation, Activation::None | Activation::Relu)
             && plain.keep_dims == squares.keep_dims
@@ -76,7 +77,8 @@ fn axes(rw: &Rewriter, mean: &tfl::Mean) -> Result<Vec<usize>, Declined> {
 fn center_before_scaling(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let add: tfl::Add = integer_root(rw, scheme)?;
     let rest: tfl::Sub = rw.single_use_producer(add.rhs)?;
-    let ([x, factor], [center, same]) = (product(rw, add.lhs)?, product(rw, rest.rhs)?);
+    let [x, factor] = product(rw, add.lhs)?;
+    let [center, same] = product(rw, rest.rhs)?;
     require!(
         factor == same
             && rest.activation == Activation::None
@@ -100,8 +102,8 @@ fn scale_last(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 fn normalize_by_length(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let tfl::Mul { lhs: x, rhs, activation } = integer_root(rw, scheme)?;
     let padded: tfl::Add = rw.producer(rw.producer::<tfl::Rsqrt>(rhs)?.x)?;
-    let (mean, epsilon) =
-        (rw.producer::<tfl::Mean>(padded.lhs)?, number(rw, padded.rhs).matched()?);
+    let mean = rw.producer::<tfl::Mean>(padded.lhs)?;
+    let epsilon = number(rw, padded.rhs).matched()?;
     let is_difference = |it: tfl::SquaredDifference| {
         rw.producer(x).is_ok_and(|own: tfl::Sub| {
             (own.lhs, own.rhs, own.activation) == (it.lhs, it.rhs, Activation::None)
@@ -112,7 +114,8 @@ fn normalize_by_length(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             || rw.producer(mean.input).is_ok_and(is_difference)
     );
     let dims = rw.ty(x).term()?.dims()?.to_vec();
-    let (rank, length) = (dims.len(), dims.last().matched()?.known()?);
+    let rank = dims.len();
+    let length = dims.last().matched()?.known()?;
     require!(rank <= 4 && mean.keep_dims && axes(rw, &mean)? == [rank - 1]);
     require!(
         epsilon > 0.0
@@ -128,10 +131,8 @@ fn normalize_by_length(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let begin = build::ints(rw, vec![0; rank])?;
     let size =
         build::ints(rw, (0..rank).map(|axis| if axis + 1 == rank { length as i64 } else { -1 }))?;
-    let (lhs, rhs) = (
-        rw.add_typed(tfl::Slice { input, begin, size }, rw.ty(x)),
-        build::scalar(rw, x, (length as f64).sqrt())?,
-    );
+    let lhs = rw.add_typed(tfl::Slice { input, begin, size }, rw.ty(x));
+    let rhs = build::scalar(rw, x, (length as f64).sqrt())?;
     finish(rw, tfl::Mul { lhs, rhs, activation })
 }
 
@@ -180,8 +181,10 @@ fn sole_consumer(
             && rw.has_one_use(dense.filter)
             && rw.ty(x) == rw.ty(dense.input)
     );
-    let (weights, constant) = (rw.known(dense.filter)?, rw.known(constant)?);
-    let ([_, depth], count) = (weights.dims_array()?, Dim::product(constant.dims()?));
+    let weights = rw.known(dense.filter)?;
+    let constant = rw.known(constant)?;
+    let [_, depth] = weights.dims_array()?;
+    let count = Dim::product(constant.dims()?);
     require!(count == Dim::ONE || count == depth && constant.dims()?.last() == Some(&depth));
     Ok([weights, constant.reshape(&[count])?.broadcast_to(&[depth])?])
 }

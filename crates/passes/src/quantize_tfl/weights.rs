@@ -62,10 +62,12 @@ pub(super) fn integer_format(
         return (!ir.is::<tfl::BatchMatMul>(op)).then_some(wanted);
     };
     let usage = Usage::of(ir, op)?.on_integers(bits);
-    let (mut format, mut one_scale) = (wanted, wanted);
+    let mut format = wanted;
+    let mut one_scale = wanted;
     one_scale.granularity = Granularity::Tensor;
     if !takes(ir, usage, one_scale) {
-        (format.bits, one_scale.bits) = (8, 8);
+        format.bits = 8;
+        one_scale.bits = 8;
     }
     if format.granularity != Granularity::Tensor {
         format.granularity = Granularity::Channel;
@@ -135,7 +137,8 @@ fn look_rows_up(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             && table.len() >= min_elements.max(1)
     );
     let &[_, columns] = table.sizes() else { return Err(Declined::NO_MATCH) };
-    let (narrow, result) = (build::narrow(rw, indices)?, rw.ty(rw.output()).term()?);
+    let narrow = build::narrow(rw, indices)?;
+    let result = rw.ty(rw.output()).term()?;
     let lookup = build::reshape(rw, narrow, &[Dim::product(rw.ty(indices).term()?.dims()?)])?;
     let input = rw.add(tfl::EmbeddingLookup { lookup, value: params })?;
     if build::is_describable(result.dims()?) {

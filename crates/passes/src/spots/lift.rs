@@ -25,7 +25,8 @@ pub(crate) trait Spots {
 
 /// Replaces each spot in `module` with a call. An op that others use too also stays where it was.
 pub(crate) fn lift(ir: &mut Ir, module: OpId, spots: &dyn Spots) {
-    let (mut symbols, mut functions) = (SymbolTable::of(ir, module), Func::all_in(ir, module));
+    let mut symbols = SymbolTable::of(ir, module);
+    let mut functions = Func::all_in(ir, module);
     let mut counts = FxHashMap::<String, usize>::default();
     functions.retain(|&function| !ir.attrs(function).contains(COMPOSITE));
     // So that the numbers in the names do not depend on the order of the functions.
@@ -75,7 +76,8 @@ pub(crate) fn lift(ir: &mut Ir, module: OpId, spots: &dyn Spots) {
 
 /// The ops that compute `root` from `inputs`, those furthest from it first.
 fn ops_between(ir: &Ir, inputs: &[Value], root: OpId) -> Vec<OpId> {
-    let (mut paths, mut next) = (vec![root], 0);
+    let mut paths = vec![root];
+    let mut next = 0;
     while let Some(&op) = paths.get(next) {
         let inner = ir.operands(op).iter().filter(|value| !inputs.contains(value));
         paths.extend(inner.filter_map(|&value| ir.defining_op(value)));

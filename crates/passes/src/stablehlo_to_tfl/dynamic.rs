@@ -19,16 +19,20 @@ pub(super) fn lower_slice(rw: &mut Rewriter, slice: hlo::RealDynamicSlice) -> Re
 /// Pads by the amounts that are positive, and then trims by those that are not.
 pub(super) fn lower_pad(rw: &mut Rewriter, pad: hlo::DynamicPad) -> Rewrite {
     require!(is_source(rw, rw.root()));
-    let (gaps, ty) = (rw.term(pad.interior_padding)?.sizes()?, rw.ty(rw.output()));
+    let gaps = rw.term(pad.interior_padding)?.sizes()?;
+    let ty = rw.ty(rw.output());
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    let (x, filler) = (l.trace(pad.operand)?, l.trace(pad.padding_value)?);
+    let x = l.trace(pad.operand)?;
+    let filler = l.trace(pad.padding_value)?;
     let spread =
         gaps.iter().enumerate().try_fold(x, |x, (axis, &gap)| x.dilate(axis, gap, &filler))?;
     let [low, high] = [pad.edge_padding_low, pad.edge_padding_high]
         .map(|list| l.trace(list)?.convert(DType::I32));
     let edges = Term::stack(&[low?, high?], 1)?;
-    let (added, cut) = (edges.max(&edges.integer(0))?, edges.scale(-1.0)?.max(&edges.integer(0))?);
-    let (input, padding) = (l.write(&spread)?, l.write(&added)?);
+    let added = edges.max(&edges.integer(0))?;
+    let cut = edges.scale(-1.0)?.max(&edges.integer(0))?;
+    let input = l.write(&spread)?;
+    let padding = l.write(&added)?;
     let unknown = tensorkiln_ir::Type::tensor(
         tensorkiln_ir::tensor::Shape::of_rank(gaps.len()),
         ty.element(),
@@ -40,7 +44,7 @@ pub(super) fn lower_pad(rw: &mut Rewriter, pad: hlo::DynamicPad) -> Rewrite {
         &[1],
         false,
     )?)?;
-    let (begin, size) =
-        (l.write(&cut.slice_axis(1, Span::at(0, 1))?.squeeze(&[1])?)?, l.write(&kept)?);
+    let begin = l.write(&cut.slice_axis(1, Span::at(0, 1))?.squeeze(&[1])?)?;
+    let size = l.write(&kept)?;
     rw.replace_with(tfl::Slice { input: padded, begin, size })
 }

@@ -16,11 +16,13 @@ pub(super) fn lower_unless_special(rw: &mut Rewriter, op: OpId) -> Rewrite {
 
 pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(is_source(rw, op) && rw.has(op, Traits::ELEMENTWISE));
-    let (ty, operands) = (rw.ty(rw.output()), rw.operands(op).to_vec());
+    let ty = rw.ty(rw.output());
+    let operands = rw.operands(op).to_vec();
     let mut l = Lowering::new(rw, &tfl::TARGET);
     let result = l.define(op, unrepeated)?.remove(0);
     let declared = ty.term()?;
-    let (rank, value) = (declared.rank()?, l.write(&result)?);
+    let rank = declared.rank()?;
+    let value = l.write(&result)?;
     let is_whole = |&operand: &Value| {
         rw.ty(operand).shape() == ty.shape()
             && repeated(rw, operand).is_none()
@@ -32,7 +34,8 @@ pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
         return rw.replace(value);
     }
     // The result is repeated instead, which its own users may undo in turn.
-    let (operand, broadcast_dimensions) = (value, (rank - result.rank()?..rank).collect());
+    let operand = value;
+    let broadcast_dimensions = (rank - result.rank()?..rank).collect();
     if declared.shape().element_count().is_some() {
         return rw.replace_with(hlo::BroadcastInDim { operand, broadcast_dimensions });
     }
@@ -70,11 +73,12 @@ fn unrepeated(l: &mut Lowering, mut value: Value) -> tensor::Result<Term> {
     let rank = l.ty(value).term()?.rank()?;
     let mut places: Vec<usize> = (0..rank).collect();
     while let Some((operand, within)) = repeated(l, value) {
-        (value, places) =
-            (operand, within.axes(places.len())?.into_iter().map(|axis| places[axis]).collect());
+        value = operand;
+        places = within.axes(places.len())?.into_iter().map(|axis| places[axis]).collect();
     }
     let small = if let Ok(hlo::Iota { iota_dimension }) = l.producer(value) {
-        let (like, axis) = (l.ty(value).term()?, iota_dimension as usize);
+        let like = l.ty(value).term()?;
+        let axis = iota_dimension as usize;
         Term::positions(like.dtype(), like.dims()?[axis], axis, places.len())?
     } else if let Some(constant) =
         l.constant(value).filter(|all| all.unrepeated().len() < all.len())

@@ -21,7 +21,8 @@ pub(super) fn lower_arg_reduction(rw: &mut Rewriter, reduce: hlo::Reduce) -> Rew
             && counts_along(rw, positions, axis)
             && rw.known(first)?.ints()? == [0]
     );
-    let (dtype, index_type) = (rw.ty(values).term()?.dtype(), rw.ty(positions).term()?.dtype());
+    let dtype = rw.ty(values).term()?.dtype();
+    let index_type = rw.ty(positions).term()?.dtype();
     let body = rw.entry(reduce.body).matched()?;
     require!(
         dtype.is_real()
@@ -35,15 +36,14 @@ pub(super) fn lower_arg_reduction(rw: &mut Rewriter, reduce: hlo::Reduce) -> Rew
     require!(*rw.known(worst)?.tensor()? == function.identity(dtype)?);
 
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    let (x, axis) = (l.trace(values)?, axis as usize);
+    let x = l.trace(values)?;
+    let axis = axis as usize;
     let mut found = [x.reduce(function, &[axis], false)?, x.arg_reduce(extreme, axis, index_type)?];
     // JAX finds the first NaN, which LiteRT's kernel passes over.
     if dtype.is_float() && prefers_nan(&l, &reduce, [dtype, index_type]) {
         let is_nan = x.is_nan()?;
-        let (has_nan, first) = (
-            is_nan.reduce(Binary::Or, &[axis], false)?,
-            is_nan.arg_reduce(Extreme::Max, axis, index_type)?,
-        );
+        let has_nan = is_nan.reduce(Binary::Or, &[axis], false)?;
+        let first = is_nan.arg_reduce(Extreme::Max, axis, index_type)?;
         found =
             [has_nan.select(&x.literal(f64::NAN), &found[0])?, has_nan.select(&first, &found[1])?];
     }
@@ -55,7 +55,8 @@ fn counts_along(ir: &Ir, value: Value, axis: i64) -> bool {
     let own = ir.producer(value).map(|iota: hlo::Iota| iota.iota_dimension);
     let own = own.or(ir.producer(value).map(|iota: hlo::DynamicIota| iota.iota_dimension));
     let as_constant = || {
-        let (known, axis) = (ir.constant(value)?, axis as usize);
+        let known = ir.constant(value)?;
+        let axis = axis as usize;
         let length = Dim::new(known.sizes()[axis]);
         let counted = Term::positions(known.dtype(), length, axis, known.sizes().len()).ok()?;
         Some(counted.broadcast_to(known.shape().dims().ok()?).ok()?.tensor().ok()? == known)

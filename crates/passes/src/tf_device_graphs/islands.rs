@@ -105,7 +105,8 @@ fn specialize(
         ir.attrs_mut(op).set(DEVICE, replicate.device(&device, replica).unwrap_or(device));
     } else if let Some(number) = ordinal(ir, op, replicate, replica)? {
         let value = Attr::Dense(Tensor::scalar(DType::I64, i64::from(number)).into());
-        let (location, types) = (ir.location(op).clone(), ir.types(ir.results(op)));
+        let location = ir.location(op).clone();
+        let types = ir.types(ir.results(op));
         let constant = ir.build(At::Before(op), &location, tf::Const { value }, &types);
         ir.replace_op(op, &[ir.result(constant)]);
     }
@@ -116,8 +117,8 @@ fn regions_to_islands(ir: &mut Ir, function: OpId, context: &mut Context<'_>) ->
     for (number, (island, op, parallel)) in
         wrapping::<ParallelExecute>(ir, function).into_iter().enumerate()
     {
-        let (mut fork, mut results) =
-            (Fork::new(ir, island, op, format!("p{number}"), context), Vec::new());
+        let mut fork = Fork::new(ir, island, op, format!("p{number}"), context);
+        let mut results = Vec::new();
         for body in Vec::from_iter(parallel.regions.iter().filter_map(|&region| ir.entry(region))) {
             let copy = fork.add(ir, body, ValueMap::default());
             results.extend(&ir.results(copy)[..ir.yielded(body).len()]);
@@ -148,7 +149,8 @@ impl Fork {
 
     /// Adds an island with a copy of `block`.
     fn add(&mut self, ir: &mut Ir, block: BlockId, mut copies: ValueMap) -> OpId {
-        let (body, location) = (ir.new_body(&[]), ir.location(self.original).clone());
+        let body = ir.new_body(&[]);
+        let location = ir.location(self.original).clone();
         for op in Vec::from_iter(ir.ops(block).filter(|&op| ir.next_op(op).is_some())) {
             ir.copy_op(op, At::End(body.1), &mut copies);
         }
@@ -166,10 +168,12 @@ impl Fork {
     }
 
     fn finish(self, ir: &mut Ir, results: &[Value]) {
-        let (original, control) = (self.original, Island::control(ir, self.original));
+        let original = self.original;
+        let control = Island::control(ir, self.original);
         if !ir.is_unused(control) {
             let controls = self.islands.iter().map(|&island| Island::control(ir, island)).collect();
-            let (body, location) = (ir.new_body(&[]), ir.location(original).clone());
+            let body = ir.new_body(&[]);
+            let location = ir.location(original).clone();
             let join =
                 Island::close(ir, At::Before(original), &location, body, controls, Vec::new());
             ir.replace_uses(control, Island::control(ir, join));

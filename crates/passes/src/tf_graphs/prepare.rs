@@ -103,11 +103,13 @@ fn read_before_gathering(rw: &mut Rewriter, gather: tf::ResourceGather) -> Rewri
 
 fn read_before_applying(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let compound: tf::OnValue = *rw.def(op).get().matched()?;
-    let (resource, mut state) = (rw.operands(op)[0], rw.state(op));
+    let resource = rw.operands(op)[0];
+    let mut state = rw.state(op);
     state.def = (compound.op)();
     state.operands[0] = rw.add(tf::ReadVariableOp { resource })?;
     if compound.by_rows {
-        let (input, dim) = (state.operands[1], rw.add_constant(Tensor::scalar(DType::I32, -1_i64)));
+        let input = state.operands[1];
+        let dim = rw.add_constant(Tensor::scalar(DType::I32, -1_i64));
         let ty = Type::tensor(Shape::UNRANKED, rw.ty(input).element());
         state.operands[1] = rw.add_typed(tf::ExpandDims { input, dim }, ty);
     }

@@ -62,8 +62,8 @@ impl Sliding {
                 &[4, 2],
                 vec![0, 0, top, bottom, left, right, 0, 0],
             )?;
-            let (paddings, constant_values) =
-                (rw.add_constant(amounts), build::scalar(rw, input, filler)?);
+            let paddings = rw.add_constant(amounts);
+            let constant_values = build::scalar(rw, input, filler)?;
             input = rw.add(tf::PadV2 { input, paddings, constant_values })?;
         }
         Ok(Self {
@@ -86,10 +86,10 @@ fn zero_bias(rw: &mut Rewriter, filter: &Term, channels: Dim) -> Result<Value, D
 
 fn lower_conv(rw: &mut Rewriter, conv: tf::Conv2D) -> Rewrite {
     in_nhwc(rw, conv.data_format, conv.input, |rw, image| {
-        let (sliding, taps) =
-            (Sliding::new(rw, image, conv.windows()?, 0.0)?, rw.ty(conv.filter).term()?);
-        let ([.., channels], [.., per_group, outputs]) =
-            (rw.ty(image).term()?.dims_array::<4>()?, taps.dims_array::<4>()?);
+        let sliding = Sliding::new(rw, image, conv.windows()?, 0.0)?;
+        let taps = rw.ty(conv.filter).term()?;
+        let [.., channels] = rw.ty(image).term()?.dims_array::<4>()?;
+        let [.., per_group, outputs] = taps.dims_array::<4>()?;
         if per_group == Dim::ONE && channels.get().is_some_and(|channels| channels > 1) {
             return depthwise(rw, sliding, conv.filter, channels);
         }
@@ -99,8 +99,8 @@ fn lower_conv(rw: &mut Rewriter, conv: tf::Conv2D) -> Rewrite {
             strides: [stride_h, stride_w],
             dilations: [dilation_h_factor, dilation_w_factor],
         } = sliding;
-        let (filter, bias) =
-            (build::transpose(rw, conv.filter, &[3, 0, 1, 2])?, zero_bias(rw, &taps, outputs)?);
+        let filter = build::transpose(rw, conv.filter, &[3, 0, 1, 2])?;
+        let bias = zero_bias(rw, &taps, outputs)?;
         let activation = Activation::None;
         rw.add(tfl::Conv2d {
             input,
@@ -140,10 +140,8 @@ fn depthwise(
         strides: [stride_h, stride_w],
         dilations: [dilation_h_factor, dilation_w_factor],
     } = sliding;
-    let (filter, bias) = (
-        build::reshape(rw, filter, &[Dim::ONE, height, width, outputs])?,
-        zero_bias(rw, &taps, outputs)?,
-    );
+    let filter = build::reshape(rw, filter, &[Dim::ONE, height, width, outputs])?;
+    let bias = zero_bias(rw, &taps, outputs)?;
     rw.add(tfl::DepthwiseConv2d {
         input,
         filter,
@@ -177,8 +175,8 @@ fn lower_transposed_conv(rw: &mut Rewriter, conv: tf::Conv2DBackpropInput) -> Re
             output_shape =
                 rw.add(tfl::Gather { params: output_shape, indices, axis: 0, batch_dims: 0 })?;
         }
-        let (weights, bias) =
-            (build::transpose(rw, conv.filter, &[2, 0, 1, 3])?, build::no_value(rw));
+        let weights = build::transpose(rw, conv.filter, &[2, 0, 1, 3])?;
+        let bias = build::no_value(rw);
         rw.add(tfl::TransposeConv {
             output_shape,
             weights,
@@ -199,7 +197,8 @@ fn lower_transposed_volume(rw: &mut Rewriter, conv: tf::Conv3DBackpropInputV2) -
     else {
         return Err(Declined::NO_MATCH);
     };
-    let (output_shape, bias) = (build::narrow(rw, conv.input_sizes)?, build::no_value(rw));
+    let output_shape = build::narrow(rw, conv.input_sizes)?;
+    let bias = build::no_value(rw);
     rw.replace_with(tfl::Conv3dTranspose {
         output_shape,
         filter: conv.filter,
@@ -230,7 +229,8 @@ macro_rules! pools {
                 let [(height, down), (width, across)] = pool.windows()?;
                 let Sliding { input, padding, strides: [stride_h, stride_w], .. } =
                     Sliding::new(rw, image, [down, across], filler.unwrap_or_default())?;
-                let (filter_height, filter_width) = (int32(height)?, int32(width)?);
+let filter_height = int32(height)?;
+let filter_width = int32(width)?;
                 let activation = Activation::None;
                 rw.add(tfl::$target {
                     input, padding, stride_h, stride_w, filter_height, filter_width, activation,
@@ -263,8 +263,8 @@ fn lower_resize_nearest(rw: &mut Rewriter, resize: tf::ResizeNearestNeighbor) ->
 fn replace_with_resize(rw: &mut Rewriter, resize: impl Op) -> Rewrite {
     let resized = rw.add(resize)?;
     let input = rw.operands(rw.defining_op(resized).matched()?)[0];
-    let (before, after) =
-        (rw.ty(input).term()?.dims_array::<4>()?, rw.ty(resized).term()?.dims_array::<4>()?);
+    let before = rw.ty(input).term()?.dims_array::<4>()?;
+    let after = rw.ty(resized).term()?.dims_array::<4>()?;
     let is_idle = before == after && before[1..3].iter().all(|size| size.get().is_some());
     rw.replace(if is_idle { input } else { resized })
 }

@@ -66,7 +66,8 @@ pub(super) fn rules() -> Vec<Rule> {
 }
 
 fn lower_cast(rw: &mut Rewriter, cast: tf::Cast) -> Rewrite {
-    let (from, to) = (rw.ty(cast.x).term()?.dtype(), check_root(rw)?[0].dtype());
+    let from = rw.ty(cast.x).term()?.dtype();
+    let to = check_root(rw)?[0].dtype();
     if from == to {
         return rw.replace(cast.x);
     }
@@ -103,9 +104,11 @@ fn lower_reciprocal(rw: &mut Rewriter, tf::Reciprocal { x }: tf::Reciprocal) -> 
 
 fn lower_expm1(rw: &mut Rewriter, tf::Expm1 { x }: tf::Expm1) -> Rewrite {
     // exp(x) - 1 would cancel near zero. This product is equal and does not.
-    let (half, one) = (build::scalar(rw, x, 0.5)?, build::scalar(rw, x, 1.0)?);
+    let half = build::scalar(rw, x, 0.5)?;
+    let one = build::scalar(rw, x, 1.0)?;
     let halved = rw.add(tfl::Mul::of(x, half))?;
-    let (tanh, exp) = (rw.add(tfl::Tanh { x: halved })?, rw.add(tfl::Exp { x })?);
+    let tanh = rw.add(tfl::Tanh { x: halved })?;
+    let exp = rw.add(tfl::Exp { x })?;
     let sum = rw.add(tfl::Add::of(exp, one))?;
     rw.replace_with(tfl::Mul::of(tanh, sum))
 }
@@ -125,15 +128,16 @@ fn lower_squared_difference(rw: &mut Rewriter, op: tf::SquaredDifference) -> Rew
 }
 
 fn lower_softsign(rw: &mut Rewriter, tf::Softsign { x }: tf::Softsign) -> Rewrite {
-    let (magnitude, one) = (rw.add(tfl::Abs { x })?, build::scalar(rw, x, 1.0)?);
+    let magnitude = rw.add(tfl::Abs { x })?;
+    let one = build::scalar(rw, x, 1.0)?;
     let divisor = rw.add(tfl::Add::of(magnitude, one))?;
     rw.replace_with(tfl::Div::of(x, divisor))
 }
 
 fn lower_div_no_nan(rw: &mut Rewriter, tf::DivNoNan { x, y }: tf::DivNoNan) -> Rewrite {
     let zero = build::scalar(rw, y, 0.0)?;
-    let (condition, quotient) =
-        (rw.add(tfl::Equal { lhs: y, rhs: zero })?, rw.add(tfl::Div::of(x, y))?);
+    let condition = rw.add(tfl::Equal { lhs: y, rhs: zero })?;
+    let quotient = rw.add(tfl::Div::of(x, y))?;
     rw.replace_with(tfl::SelectV2 { condition, x: zero, y: quotient })
 }
 
@@ -150,7 +154,8 @@ fn lower_clip_by_value(rw: &mut Rewriter, clip: tf::ClipByValue) -> Rewrite {
 }
 
 fn lower_select(rw: &mut Rewriter, select: tf::Select) -> Rewrite {
-    let (rank, mut condition) = (check_root(rw)?[0].rank()?, select.condition);
+    let rank = check_root(rw)?[0].rank()?;
+    let mut condition = select.condition;
     if rw.ty(condition).term()?.rank()? == 1 && rank > 1 {
         condition = build::reshape(
             rw,

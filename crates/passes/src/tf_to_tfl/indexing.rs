@@ -71,7 +71,10 @@ fn lower_strided_slice(rw: &mut Rewriter, slice: tf::StridedSlice) -> Rewrite {
     check_root(rw)?;
     let [input, begin, end, strides] =
         [slice.input, slice.begin, slice.end, slice.strides].map(|it| rw.term(it));
-    let (input, begin, end, strides) = (input?, begin?, end?, strides?);
+    let input = input?;
+    let begin = begin?;
+    let end = end?;
+    let strides = strides?;
     let subscripts = slice.subscripts([&input, &begin, &end, &strides])?;
     let entries = entries_per_axis(&slice, begin.partial_ints()?.len(), input.rank()?);
 
@@ -84,8 +87,8 @@ fn lower_strided_slice(rw: &mut Rewriter, slice: tf::StridedSlice) -> Rewrite {
             entries.iter().rev().fold(0, |mask, entry| mask << 1 | i32::from(is_set(entry)))
         };
         let shrink_axis_mask = mask(slice.shrink_axis_mask, false);
-        let (begin, end) =
-            (spread(rw, slice.begin, &entries, 0)?, spread(rw, slice.end, &entries, 0)?);
+        let begin = spread(rw, slice.begin, &entries, 0)?;
+        let end = spread(rw, slice.end, &entries, 0)?;
         let strides = spread(rw, slice.strides, &entries, 1)?;
         result = rw.add(tfl::StridedSlice {
             input: result,
@@ -165,8 +168,8 @@ fn lower_split(rw: &mut Rewriter, tf::Split { split_dim, value }: tf::Split) -> 
 }
 
 fn lower_split_v(rw: &mut Rewriter, split: tf::SplitV) -> Rewrite {
-    let (split_dim, size_splits) =
-        (axis_operand(rw, split.value, split.split_dim)?, build::narrow(rw, split.size_splits)?);
+    let split_dim = axis_operand(rw, split.value, split.split_dim)?;
+    let size_splits = build::narrow(rw, split.size_splits)?;
     let num_splits = int32(rw.results(rw.root()).len())?;
     rw.replace_with(tfl::SplitV { value: split.value, size_splits, split_dim, num_splits })
 }
@@ -249,9 +252,11 @@ fn lower_band_part(rw: &mut Rewriter, band: tf::MatrixBandPart) -> Rewrite {
         let limit = rw.add(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })?;
         rw.add(tfl::Range { start, limit, delta })
     };
-    let (row, column) = (positions(rank - 2)?, positions(rank - 1)?);
+    let row = positions(rank - 2)?;
+    let column = positions(rank - 1)?;
     let row = build::reshape(rw, row, &[Dim::UNKNOWN, Dim::ONE])?;
-    let (mut kept, zero) = (band.input, build::scalar(rw, band.input, 0.0)?);
+    let mut kept = band.input;
+    let zero = build::scalar(rw, band.input, 0.0)?;
     for (far, near, width) in [(row, column, band.num_lower), (column, row, band.num_upper)] {
         if rw.term(width)?.int()? >= 0 {
             let width = build::narrow(rw, width)?;

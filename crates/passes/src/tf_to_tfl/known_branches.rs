@@ -32,7 +32,8 @@ pub(super) fn strictly_called(ir: &Ir, module: OpId) -> IndexSet<Symbol> {
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     erase_unused(ir, module)?;
-    let (symbols, fixed) = (SymbolTable::of(ir, module), strictly_called(ir, module));
+    let symbols = SymbolTable::of(ir, module);
+    let fixed = strictly_called(ir, module);
     let mut inliner = Inliner { symbols, budget: MAX_COPIED_OPS };
     for function in Func::all_in(ir, module) {
         if ir.only_block(function).is_some() {
@@ -100,7 +101,8 @@ impl Inliner {
 /// Replaces the `tf.If` with a copy of `body`, and gives the new ops.
 fn inline(ir: &mut Ir, op: OpId, body: BlockId, may_retype: bool) -> Vec<OpId> {
     // A cast stands in for each value that crosses the boundary, and stays where it is needed.
-    let (mut casts, location) = (Vec::new(), ir.location(op).clone());
+    let mut casts = Vec::new();
+    let location = ir.location(op).clone();
     let mut cast = |ir: &mut Ir, x: Value, like: Value| {
         let cast =
             ir.build(At::Before(op), &location, tf::Cast { x, truncate: false }, &[ir.ty(like)]);
@@ -124,7 +126,8 @@ fn inline(ir: &mut Ir, op: OpId, body: BlockId, may_retype: bool) -> Vec<OpId> {
         given.into_iter().map(|(inner, outer)| cast(ir, inner, outer)).collect();
     ir.replace_op(op, &results);
     for cast in casts.into_iter().rev() {
-        let (source, result) = (ir.operands(cast)[0], ir.result(cast));
+        let source = ir.operands(cast)[0];
+        let result = ir.result(cast);
         ir.replace_uses_if(result, source, |ir, used: Use| {
             ir.ty(source) == ir.ty(result)
                 || ir.accepts_refinement(used)

@@ -123,12 +123,13 @@ fn lower_depth_to_space(rw: &mut Rewriter, op: tf::DepthToSpace) -> Rewrite {
 }
 
 fn lower_space_to_batch(rw: &mut Rewriter, op: tf::SpaceToBatchND) -> Rewrite {
-    let (block_shape, paddings) =
-        (build::narrow(rw, op.block_shape)?, build::narrow(rw, op.paddings)?);
+    let block_shape = build::narrow(rw, op.block_shape)?;
+    let paddings = build::narrow(rw, op.paddings)?;
     rw.replace_with(tfl::SpaceToBatchNd { input: op.input, block_shape, paddings })
 }
 
 fn lower_batch_to_space(rw: &mut Rewriter, op: tf::BatchToSpaceND) -> Rewrite {
-    let (block_shape, crops) = (build::narrow(rw, op.block_shape)?, build::narrow(rw, op.crops)?);
+    let block_shape = build::narrow(rw, op.block_shape)?;
+    let crops = build::narrow(rw, op.crops)?;
     rw.replace_with(tfl::BatchToSpaceNd { input: op.input, block_shape, crops })
 }

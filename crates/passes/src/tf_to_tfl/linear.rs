@@ -47,10 +47,11 @@ fn lower_product(rw: &mut Rewriter, product: tfl::BatchMatMul) -> Rewrite {
     if product.adj_x {
         order.swap(rank - 2, rank - 1);
     }
-    let (input, weights) =
-        (build::transpose(rw, product.x, &order)?, build::reshape(rw, product.y, &matrix)?);
+    let input = build::transpose(rw, product.x, &order)?;
+    let weights = build::reshape(rw, product.y, &matrix)?;
     let filter = build::transpose(rw, weights, if product.adj_y { &[0, 1] } else { &[1, 0] })?;
-    let (bias, weights_format) = (build::no_value(rw), tfl::WeightsFormat::Default);
+    let bias = build::no_value(rw);
+    let weights_format = tfl::WeightsFormat::Default;
     rw.replace_with(tfl::FullyConnected {
         asymmetric_quantize_inputs: None,
         input,

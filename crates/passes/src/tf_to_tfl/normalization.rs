@@ -47,8 +47,10 @@ fn lower_bias_add(rw: &mut Rewriter, add: tf::BiasAdd) -> Rewrite {
 fn lower_batch_norm(rw: &mut Rewriter, norm: tf::FusedBatchNorm) -> Rewrite {
     let rank = check_root(rw)?[0].rank()?;
     let spread = |rw: &mut Rewriter, vector| per_channel(rw, vector, rank, norm.data_format);
-    let (stored, computed) = (rw.ty(norm.x).term()?.dtype(), rw.ty(norm.scale).term()?.dtype());
-    let (mut x, mut shift) = (build::cast(rw, norm.x, computed)?, spread(rw, norm.offset)?);
+    let stored = rw.ty(norm.x).term()?.dtype();
+    let computed = rw.ty(norm.scale).term()?.dtype();
+    let mut x = build::cast(rw, norm.x, computed)?;
+    let mut shift = spread(rw, norm.offset)?;
     let variance = if norm.is_training {
         let others: Vec<_> =
             (0..rank).filter(|&axis| axis != norm.data_format.channel_axis(rank)).collect();
@@ -60,8 +62,8 @@ fn lower_batch_norm(rw: &mut Rewriter, norm: tf::FusedBatchNorm) -> Rewrite {
     } else {
         spread(rw, norm.variance)?
     };
-    let (epsilon, scale) =
-        (build::scalar(rw, variance, norm.epsilon.into())?, spread(rw, norm.scale)?);
+    let epsilon = build::scalar(rw, variance, norm.epsilon.into())?;
+    let scale = spread(rw, norm.scale)?;
     let padded = rw.add(tfl::Add::of(variance, epsilon))?;
     let inverse = rw.add(tfl::Rsqrt { x: padded })?;
     let factor = rw.add(tfl::Mul::of(inverse, scale))?;

@@ -72,7 +72,8 @@ fn outline(
         ir.insert_result(op, ir.results(op).len(), ir.ty(value));
     }
 
-    let (passed, location) = (ir.operands(op)[carried..].to_vec(), ir.location(op).clone());
+    let passed = ir.operands(op)[carried..].to_vec();
+    let location = ir.location(op).clone();
     let stem = location.name().unwrap_or(ir.name(op));
     for (block, is_body) in blocks.into_iter().zip([false, true]) {
         let mut outline = Outline::of_block(ir, block);
@@ -86,8 +87,8 @@ fn outline(
             return_argument_types(ir, function);
         }
         ir.ops(block).collect::<Vec<_>>().into_iter().for_each(|old| ir.erase(old));
-        let (call, (_, results)) =
-            (Call { callee, operands: outline.inputs }, Func::signature(ir, function));
+        let call = Call { callee, operands: outline.inputs };
+        let (_, results) = Func::signature(ir, function);
         let call = ir.build(At::End(block), &location, call, results);
         ir.build(
             At::End(block),

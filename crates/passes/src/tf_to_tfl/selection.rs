@@ -52,7 +52,8 @@ fn lower_segment_sum(
     tf::SegmentSum { data, segment_ids }: tf::SegmentSum,
 ) -> Rewrite {
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    let (data, ids) = (l.trace(data)?, l.trace(segment_ids)?.convert(DType::I32)?);
+    let data = l.trace(data)?;
+    let ids = l.trace(segment_ids)?.convert(DType::I32)?;
     let last =
         ids.reduce(tensorkiln_ir::tensor::Binary::Max, &[0], false)?.clamp(-1.0, f64::INFINITY)?;
     let count = Term::of_size(DType::I32, l.as_size(&last.offset(1.0)?)?);
@@ -62,7 +63,8 @@ fn lower_segment_sum(
 /// The kernel transforms two axes, whose lengths are powers of two.
 fn lower_real_transform(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.is::<tf::RFFT>(op) || rw.is::<tf::RFFT2D>(op));
-    let (mut input, lengths) = (rw.operands(op)[0], rw.term(rw.operands(op)[1])?.sizes()?);
+    let mut input = rw.operands(op)[0];
+    let lengths = rw.term(rw.operands(op)[1])?.sizes()?;
     let is_fit = |length: &usize| length.is_power_of_two() && *length > 1;
     require!(check_root(rw)?[0].dtype() == DType::C64 && lengths.iter().all(is_fit));
     if let [height, width] = lengths[..] {
@@ -70,10 +72,11 @@ fn lower_real_transform(rw: &mut Rewriter, op: OpId) -> Rewrite {
         return rw.replace_with(tfl::Rfft2d { input, fft_length });
     }
     let &[length] = &lengths[..] else { return Err(Declined::NO_MATCH) };
-    let (dim, fft_length) = (build::ints(rw, [-2])?, build::axes(rw, &[1, length])?);
+    let dim = build::ints(rw, [-2])?;
+    let fft_length = build::axes(rw, &[1, length])?;
     input = rw.add(tfl::ExpandDims { input, dim })?;
-    let (spectra, mut l) =
-        (rw.add(tfl::Rfft2d { input, fft_length })?, Lowering::new(rw, &tfl::TARGET));
+    let spectra = rw.add(tfl::Rfft2d { input, fft_length })?;
+    let mut l = Lowering::new(rw, &tfl::TARGET);
     let spectra = l.trace(spectra)?.squeeze(&[-2])?;
     l.replace_by(&[spectra])
 }

@@ -60,7 +60,8 @@ fn lower_fill(rw: &mut Rewriter, fill: tf::Fill) -> Rewrite {
 
 fn fill_like(rw: &mut Rewriter, like: Value, value: f64) -> Rewrite {
     check_root(rw)?;
-    let (dims, input) = (shape_of(rw, like, DType::I32)?, build::scalar(rw, like, value)?);
+    let dims = shape_of(rw, like, DType::I32)?;
+    let input = build::scalar(rw, like, value)?;
     rw.replace_with(tfl::Fill { dims, input })
 }
 

@@ -86,9 +86,12 @@ fn strided(l: &mut Lowering, operands: &[Term]) -> Lowered {
         shrink_axis: mask("shrink_axis_mask"),
     };
     require!(l.attrs(l.root()).get("offset") != Some(true));
-    let (begin, end, strides) = (entries(l, begin, 1)?, entries(l, end, 2)?, strides.ints()?);
+    let begin = entries(l, begin, 1)?;
+    let end = entries(l, end, 2)?;
+    let strides = strides.ints()?;
     require!(strides.len() <= i64::BITS as usize);
-    let (mut x, mut axis) = (x.clone(), 0);
+    let mut x = x.clone();
+    let mut axis = 0;
     for at in 0..strides.len() {
         let is_set = |mask: i64, at: usize| mask >> at & 1 == 1;
         let bound = |mask, bounds: &[Term]| bounds.get(at).filter(|_| !is_set(mask, at)).cloned();
@@ -96,22 +99,21 @@ fn strided(l: &mut Lowering, operands: &[Term]) -> Lowered {
             let later = (at + 1..strides.len()).filter(|&at| !is_set(masks.new_axis, at)).count();
             axis = x.rank()?.checked_sub(later).matched()?;
         } else if is_set(masks.new_axis, at) {
-            (x, axis) = (x.expand_dims(axis as i64)?, axis + 1);
+            x = x.expand_dims(axis as i64)?;
+            axis = axis + 1;
         } else if is_set(masks.shrink_axis, at) {
             x = l.resolved(&x)?;
             let index = bound(0, &begin).matched()?.convert(DType::I32)?;
             let from_end = index.add(&Term::of_size(DType::I32, x.dim(axis as i64)?))?;
             x = x.gather(&index.is_below(0.0)?.select(&from_end, &index)?, axis, 0)?;
         } else {
-            (x, axis) = (
-                l.span(
-                    &x,
-                    axis,
-                    [bound(masks.begin, &begin), bound(masks.end, &end)],
-                    strides[at],
-                )?,
-                axis + 1,
-            );
+            x = l.span(
+                &x,
+                axis,
+                [bound(masks.begin, &begin), bound(masks.end, &end)],
+                strides[at],
+            )?;
+            axis = axis + 1;
         }
     }
     Ok(x)
@@ -120,10 +122,11 @@ fn strided(l: &mut Lowering, operands: &[Term]) -> Lowered {
 fn pad(l: &mut Lowering, operands: &[Term]) -> Lowered {
     let [x, amounts, filler @ ..] = operands else { return Err(Declined::NO_MATCH) };
     let mut side = |at| l.write(&amounts.slice_axis(1, Span::at(at, 1))?.squeeze(&[1])?);
-    let (edge_padding_low, edge_padding_high): (Value, Value) = (side(0)?, side(1)?);
+    let edge_padding_low: Value = side(0)?;
+    let edge_padding_high: Value = side(1)?;
     let interior_padding = l.write(&amounts.integer(0).broadcast_to(&[Dim::new(x.rank()?)])?)?;
-    let (operand, padding_value) =
-        (l.write(x)?, l.write(filler.first().unwrap_or(&x.literal(0.0)))?);
+    let operand = l.write(x)?;
+    let padding_value = l.write(filler.first().unwrap_or(&x.literal(0.0)))?;
     let ty = l.ty(l.output());
     let padded = l.add_typed(
         hlo::DynamicPad {

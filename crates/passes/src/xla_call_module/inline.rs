@@ -40,7 +40,8 @@ fn inline(ir: &mut Ir, op: OpId, call: tf::XlaCallModule) -> Result<(), String> 
     let mut program = Program::read(&call.module)?;
     program.run(&[&hlo::passes::RAISE_CALLS])?;
     let (wanted, results) = program.signature();
-    let (location, mut operands) = (ir.location(op).clone(), call.args);
+    let location = ir.location(op).clone();
+    let mut operands = call.args;
     if call.platforms.len() > 1 {
         let index = call.platforms.iter().position(|platform| platform == "CPU").unwrap_or(0);
         let dtype = wanted.first().and_then(|ty| ty.dtype()).unwrap_or(DType::I32);

@@ -55,7 +55,8 @@ fn serialize(ir: &mut Ir, module: OpId) -> PassResult {
 
 /// `functions`, and then the functions of programs that they lead to.
 fn reached(ir: &Ir, table: &SymbolTable, mut functions: Vec<OpId>) -> Vec<OpId> {
-    let (mut seen, mut followed): (HashSet<OpId>, _) = (functions.iter().copied().collect(), 0);
+    let mut seen: HashSet<OpId> = functions.iter().copied().collect();
+    let mut followed = 0;
     while let Some(&function) = functions.get(followed) {
         followed += 1;
         let named = ir.symbols_used_within(function).into_iter().filter_map(|it| table.lookup(it));
@@ -73,8 +74,10 @@ fn pack(ir: &mut Ir, _: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), S
     let version =
         ir.attrs(op).get(Call::VERSION).ok_or(format!("it has no '{}'", Call::VERSION))?;
 
-    let (mut inner, mut names) = (Ir::new(), SymbolTable::default());
-    let (root, functions) = (inner.root(), reached(ir, table, vec![entry]));
+    let mut inner = Ir::new();
+    let mut names = SymbolTable::default();
+    let root = inner.root();
+    let functions = reached(ir, table, vec![entry]);
     *inner.attrs_mut(root) = ir.attrs(op).get(Call::MODULE_ATTRS).unwrap_or_default();
     let copies = copy_functions(ir, &functions, &mut inner, root, |function, name| {
         names.fresh(if function == entry { MAIN } else { name.as_str() })
@@ -103,8 +106,8 @@ fn pack(ir: &mut Ir, _: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), S
 
 fn unpack(ir: &mut Ir, module: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), String> {
     let program = Program::read(ir.attrs(op).attr("module").unwrap_or(&Attr::Unit))?;
-    let (inner, callbacks) =
-        (&program.ir, ir.attrs(op).get::<Vec<Attr>>(CALLBACKS).unwrap_or_default());
+    let inner = &program.ir;
+    let callbacks = ir.attrs(op).get::<Vec<Attr>>(CALLBACKS).unwrap_or_default();
     let functions = Func::all_in(inner, inner.root());
     let copies =
         copy_functions(inner, &functions, ir, module, |_, name| table.fresh(name.as_str()));

@@ -38,7 +38,8 @@ impl Program {
             Some(text) => text.parse().map_err(|why| format!("it asks for {text:?}, but {why}"))?,
             None => vhlo::Version::default(),
         };
-        let (encoded, mut bytes) = (vhlo::encode(&self.ir, version), Vec::new());
+        let encoded = vhlo::encode(&self.ir, version);
+        let mut bytes = Vec::new();
         encoded.map_err(|why| why.to_string())?.write(&mut bytes).map_err(|why| why.to_string())?;
         Ok(Attr::String(bytes.into()))
     }

@@ -53,7 +53,8 @@ fn run(ir: &Ir) -> Vec<f32> {
 
 #[track_caller]
 fn assert_close(found: &Ir, wanted: &Ir, tolerance: f32) {
-    let (ours, theirs) = (run(found), run(wanted));
+    let ours = run(found);
+    let theirs = run(wanted);
     let is_close = ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() <= tolerance);
     assert!(is_close && ours.len() == theirs.len(), "{ours:?} is not {theirs:?} in {found}");
 }

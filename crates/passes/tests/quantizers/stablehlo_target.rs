@@ -27,7 +27,8 @@ fn quantized(source: &Ir, mode: Mode) -> Result<Ir, Error> {
     let samples =
         [corners, opposite].map(|it| Sample { function: Symbol::new("main"), inputs: vec![it] });
     let mut quantizer = Quantizer::new(&Stablehlo);
-    (quantizer.recipe, quantizer.samples) = (Some(Recipe::of(mode.into())), &samples);
+    quantizer.recipe = Some(Recipe::of(mode.into()));
+    quantizer.samples = &samples;
     ir = quantizer.run(&ir)?.ir;
     pipelines::from_layers().run(&mut ir)?;
     Ok(ir)

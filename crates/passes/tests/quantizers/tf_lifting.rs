@@ -64,7 +64,8 @@ fn xla_needs_constant_weights() {
 
 #[test]
 fn for_weights_alone_only_the_product_is_lifted() {
-    let (before, lift) = (layer(&DENSE.replace("%r", "%y")), format!("{LIFT}-drq"));
+    let before = layer(&DENSE.replace("%r", "%y"));
+    let lift = format!("{LIFT}-drq");
     let ir = after(&lift, &before);
     assert_eq!(ops_of(&ir, "main"), ["PartitionedCall", "BiasAdd", "Relu6"]);
     assert_close(&ir, &before, 0.0);

@@ -15,7 +15,9 @@ fn composite(inputs: &[&str], results: &[&str], attrs: &str) -> String {
     let arguments: Vec<_> =
         inputs.iter().enumerate().map(|(at, ty)| format!("%a{at}: {ty}")).collect();
     let names: Vec<_> = (0..results.len()).map(|at| format!("%r{at}")).collect();
-    let (arguments, names, results) = (arguments.join(", "), names.join(", "), results.join(", "));
+    let arguments = arguments.join(", ");
+    let names = names.join(", ");
+    let results = results.join(", ");
     format!(
         "func.func @main({arguments}) -> ({results}) attributes {{{attrs}}} {{
             {names} = \"tf.Body\"() : () -> ({results})
@@ -67,10 +69,8 @@ fn a_fused_lstm_computes_what_keras_does() {
         };
         let mut outputs = vec![0.0; 12];
         for (step, batch) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
-            let (x, last) = (
-                &x[row(if backwards { 1 - step } else { step }, batch) * 5..],
-                h[batch * 3..].to_vec(),
-            );
+            let x = &x[row(if backwards { 1 - step } else { step }, batch) * 5..];
+            let last = h[batch * 3..].to_vec();
             for unit in 0..3 {
                 let [i, f, g, o] = [0, 1, 2, 3].map(|gate| {
                     let column = gate * 3 + unit;
@@ -81,7 +81,8 @@ fn a_fused_lstm_computes_what_keras_does() {
                         + dot(x, &w)
                         + if is_diagonal { last[unit] * u[unit * 4 + gate] } else { dot(&last, &u) }
                 });
-                let (sigmoid, at) = (|x: f64| 1.0 / (1.0 + (-x).exp()), batch * 3 + unit);
+                let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+                let at = batch * 3 + unit;
                 c[at] = sigmoid(f) * c[at] + sigmoid(i) * g.tanh();
                 h[at] = sigmoid(o) * c[at].tanh();
                 outputs[row(step, batch) * 3 + unit] = h[at];

@@ -40,7 +40,8 @@ fn assert_untouched(pipeline: &str, source: &str) {
 fn results(ir: &Ir) -> Vec<Tensor> {
     let input = |(number, ty): (usize, &Type)| {
         let term = ty.term().unwrap();
-        let (dtype, sizes) = (term.dtype(), term.shape().sizes().unwrap());
+        let dtype = term.dtype();
+        let sizes = term.shape().sizes().unwrap();
         let value = |at| {
             if dtype.is_float() { ((at * 5 + number * 3) % 11) as f64 / 8.0 - 0.5 } else { 2.0 }
         };

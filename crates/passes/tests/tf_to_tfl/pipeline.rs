@@ -7,7 +7,9 @@ use tensorkiln_passes::{registry, tf_to_tfl};
 
 /// A function that applies `op` to `%x`, with the constants `%w` and `%i` at hand.
 fn program(op: &str) -> Ir {
-    let (x, w, i) = ("tensor<1x4x4x2xf32>", "tensor<2x2x2x2xf32>", "tensor<4xi32>");
+    let x = "tensor<1x4x4x2xf32>";
+    let w = "tensor<2x2x2x2xf32>";
+    let i = "tensor<4xi32>";
     let (_, rest) = op.split_once('(').unwrap();
     let types = rest.split(')').next().unwrap().replace("%x", x).replace("%w", w).replace("%i", i);
     let weights = "dense<[[[[1., 2.], [3., 4.]], [[5., 6.], [7., 8.]]], [[[-1., 0.], [2., -3.]], [[4., 1.], [0., -2.]]]]>";
@@ -38,7 +40,8 @@ fn channels_first_ops_keep_their_results() {
         r#""tf.AvgPool"(%x) {data_format = "NCHW", ksize = [1, 1, 2, 2], strides = [1, 1, 1, 2], padding = "VALID"}"#,
         r#""tf.SpaceToDepth"(%x) {data_format = "NCHW", block_size = 2}"#,
     ] {
-        let (before, after) = (program(op), converted(program(op)).unwrap());
+        let before = program(op);
+        let after = converted(program(op)).unwrap();
         assert!(!after.to_string().contains("\"tf."), "{after}");
         let [wanted, found] =
             [&before, &after].map(|ir| Interpreter::new(ir).run("main", &input).unwrap());

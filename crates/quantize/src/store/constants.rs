@@ -107,7 +107,8 @@ impl Store<'_> {
         let has_blocks = matches!(format.granularity, Granularity::Block(_));
         let mut is_hybrid = is_hybrid || has_blocks;
         if has_blocks && !self.plan.target.has_hybrid_kernel(self.ir, op, format) {
-            (format.granularity, is_hybrid) = (Granularity::Channel, false);
+            format.granularity = Granularity::Channel;
+            is_hybrid = false;
         }
         // A kernel that only looks weights up is as exact as widening them first.
         is_hybrid |= roles.iter().all(|it| it.input.is_none());
@@ -122,7 +123,8 @@ impl Store<'_> {
                 None if self.plan.is_lossless => continue,
                 None => self.choose(op, &runs, format)?,
             };
-            let (used, element) = (Use::new(op, roles.operand), Type::dialect(uniform));
+            let used = Use::new(op, roles.operand);
+            let element = Type::dialect(uniform);
             if let Some((at, bias)) = roles
                 .bias
                 .and_then(|at| Some((at, self.corrected_bias(op, &weights, element, roles)?)))
@@ -153,7 +155,8 @@ impl Store<'_> {
         width: Width,
         format: WeightFormat,
     ) -> Result<()> {
-        let (operands, result) = (self.ir.operands(op).to_vec(), self.ir.result(op));
+        let operands = self.ir.operands(op).to_vec();
+        let result = self.ir.result(op);
         let input_scale = roles.input.map_or(1.0, |at| self.scale(operands[at]));
         let weights = self.ir.constant(operands[roles.operand]).cloned();
         let mut uniform = match &weights {
@@ -193,7 +196,8 @@ impl Store<'_> {
                 bias.iter().flat_map(|(_, biases)| biases.iter().skip(channel).step_by(count));
             biases.fold(0.0, |most: f64, bias| most.max(bias.abs()))
         };
-        let (count, least) = (uniform.mappings.len(), self.scale(result) * MIN_RESCALING);
+        let count = uniform.mappings.len();
+        let least = self.scale(result) * MIN_RESCALING;
         for (channel, Mapping { scale, .. }) in uniform.mappings.iter_mut().enumerate() {
             *scale = f64::from(
                 scale.max(least.max(magnitude(channel, count) / MAX_BIAS) / input_scale) as f32,
@@ -203,8 +207,8 @@ impl Store<'_> {
             scale: f64::from((it.scale * input_scale) as f32),
             zero_point: 0,
         };
-        let (mappings, axis) =
-            (uniform.mappings.iter().map(product).collect::<Vec<_>>(), uniform.axis.map(|_| 0));
+        let mappings = uniform.mappings.iter().map(product).collect::<Vec<_>>();
+        let axis = uniform.axis.map(|_| 0);
         let element = Type::dialect(uniform);
         self.convert_operand(Use::new(op, roles.operand), element)?;
 
@@ -277,10 +281,8 @@ impl Store<'_> {
             weights.sizes(),
             roles.axis?,
         )?;
-        let (exact, others) = (
-            Term::from(weights.clone()),
-            (0..weights.sizes().len()).filter(|&it| Some(it) != roles.axis),
-        );
+        let exact = Term::from(weights.clone());
+        let others = (0..weights.sizes().len()).filter(|&it| Some(it) != roles.axis);
         let rounded =
             element.quantize(exact.clone()).and_then(|stored| element.dequantize(stored)).ok()?;
         let drift = rounded.sub(&exact).and_then(|error| {

@@ -163,7 +163,8 @@ impl<'a> Store<'a> {
 
     /// The type of the group of `value` in `width`. Unless that is settled, its scale is at least `least`.
     fn element(&mut self, value: Value, width: Width, least: f64) -> Result<Type> {
-        let (ir, groups) = (&*self.ir, self.plan.groups);
+        let ir = &*self.ir;
+        let groups = self.plan.groups;
         if let Some(&settled) = self.elements.get(&(groups.leader(value), width)) {
             return Ok(settled);
         }
@@ -174,10 +175,8 @@ impl<'a> Store<'a> {
                     let of_constant =
                         |it: &Tensor| Range::of(it.to_vec::<f32>().into_iter().chain([0.0]));
                     let range = ir.constant(value).map_or(groups.range(value), of_constant);
-                    let (range, storage) = (
-                        range.ok_or_else(|| Error::NoRange(tensor_name(ir, value)))?,
-                        Storage::full(width.bits, true),
-                    );
+                    let range = range.ok_or_else(|| Error::NoRange(tensor_name(ir, value)))?;
+                    let storage = Storage::full(width.bits, true);
                     Uniform::new(storage, range.mapping(storage, width.is_symmetric, least))
                 }
             };
@@ -204,7 +203,8 @@ impl<'a> Store<'a> {
 
     /// `value` in `element`. It is defined right after `value`, so that all uses can share it.
     fn convert(&mut self, value: Value, element: Type) -> Result<Value> {
-        let (from, ty) = (self.ir.ty(value).element(), self.ir.ty(value).with_element(element));
+        let from = self.ir.ty(value).element();
+        let ty = self.ir.ty(value).with_element(element);
         if let Some(&done) =
             self.converted.get(&(value, element)).or((from == element).then_some(&value))
         {

@@ -92,7 +92,8 @@ impl AttrValue for Pairs {
     }
 
     fn from_attr(attr: &Attr) -> Option<Self> {
-        let (values, shape) = (elements(attr, DType::I64, 2)?, attr.ty()?.shape()?.sizes()?);
+        let values = elements(attr, DType::I64, 2)?;
+        let shape = attr.ty()?.shape()?.sizes()?;
         (shape[1] == 2).then(|| Self(values.as_chunks().0.to_vec()))
     }
 

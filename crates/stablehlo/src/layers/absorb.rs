@@ -18,7 +18,8 @@ pub(super) fn what_follows(ir: &mut Ir, layer: OpId) -> Option<()> {
         let next = only_reader(ir, value)?;
         let result = *ir.results(next).first()?;
         if let Some(moved) = moved_axis(ir, next, value, axis) {
-            (value, axis) = (result, moved);
+            value = result;
+            axis = moved;
             continue;
         }
         (ir.ty(result) == ir.ty(value)).then_some(())?;
@@ -44,7 +45,8 @@ fn moved_axis(ir: &Ir, op: OpId, value: Value, axis: usize) -> Option<usize> {
     if let Some(Transpose { permutation, .. }) = ir.get(op) {
         return permutation.iter().position(|&it| it == axis as i64);
     }
-    let (before, after) = (dims(ir, value)?, dims(ir, ir.result(op))?);
+    let before = dims(ir, value)?;
+    let after = dims(ir, ir.result(op))?;
     let reshapes = ir.is::<Reshape>(op) || ir.is::<DynamicReshape>(op);
     (reshapes && axis + 1 == before.len() && before.last() == after.last()).then(|| after.len() - 1)
 }

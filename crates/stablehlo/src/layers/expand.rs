@@ -74,7 +74,8 @@ fn expand(rw: &mut Rewriter, op: OpId) -> Rewrite {
 /// What a layer, or a `dot_general` that rounds to fewer bits, has before it rounds, and the activation that is left.
 fn sums(rw: &mut Rewriter, op: OpId) -> Result<(Value, Bounds), Declined> {
     if let Some(dot) = rw.get::<DotGeneral>(op) {
-        let (ty, wide) = (rw.ty(rw.result(op)), accumulator(rw, op).matched()?);
+        let ty = rw.ty(rw.result(op));
+        let wide = accumulator(rw, op).matched()?;
         require!(ty.quantization().is_some_and(|it| it.storage.bits < wide.storage.bits));
         return Ok((rw.add_typed(dot, ty.with_element(Type::dialect(wide))), Bounds::NONE));
     }
@@ -128,7 +129,8 @@ fn with_channels_last(rw: &mut Rewriter, weights: Value, axis: usize) -> Result<
         .defining_op(weights)
         .filter(|&op| rw.is::<UniformDequantize>(op) || rw.is::<Convert>(op));
     let stored = cast.map_or(weights, |op| rw.operands(op)[0]);
-    let (moved, uniform) = (with_axis_last(rw, stored, axis)?, rw.ty(stored).quantization());
+    let moved = with_axis_last(rw, stored, axis)?;
+    let uniform = rw.ty(stored).quantization();
     let is_symmetric = uniform.is_some_and(|it| it.mappings.iter().all(|it| it.zero_point == 0));
     let Some(cast) = cast.filter(|_| !is_symmetric) else { return Ok(moved) };
     let mut cast = rw.state(cast).returning(&[rw.ty(moved).with_element(rw.ty(weights).element())]);
@@ -139,7 +141,8 @@ fn with_channels_last(rw: &mut Rewriter, weights: Value, axis: usize) -> Result<
 
 /// A copy of the constant `stored` that has `axis` last. Its scales must vary along no other.
 fn with_axis_last(rw: &mut Rewriter, stored: Value, axis: usize) -> Result<Value, Declined> {
-    let (elements, uniform) = (rw.known(stored)?, rw.ty(stored).quantization());
+    let elements = rw.known(stored)?;
+    let uniform = rw.ty(stored).quantization();
     require!(uniform.is_none_or(|it| it.axis.is_none_or(|own| own == axis)));
     let last = elements.axis(-1)?;
     let moved =

@@ -41,8 +41,8 @@ fn weights_for(
     batch: &[i64],
 ) -> Result<Term, Declined> {
     require!([input, rw.output()].iter().all(|&it| rw.ty(it).dtype() == Some(DType::F32)));
-    let (distinct, mut dims) =
-        (distinct_floats(rw, weights).matched()?, rw.ty(weights).term()?.dims()?.to_vec());
+    let distinct = distinct_floats(rw, weights).matched()?;
+    let mut dims = rw.ty(weights).term()?.dims()?.to_vec();
     batch.iter().for_each(|&axis| dims[axis as usize] = Dim::ONE);
     require!(Dim::product(&dims).get() > Some(0));
     Ok(distinct.broadcast_to(&dims)?)
@@ -62,13 +62,14 @@ fn plain_layer(
     product: Attrs,
 ) -> Result<Layer, Declined> {
     let zeros = weights.literal(0.0).broadcast_to(&[weights.dims()?[axis]])?;
-    let (weights, bias) = (add_floats(rw, weights.tensor()?), add_floats(rw, zeros.tensor()?));
+    let weights = add_floats(rw, weights.tensor()?);
+    let bias = add_floats(rw, zeros.tensor()?);
     Ok(Layer { input, weights, bias, product, low: Bounds::NONE.low, high: Bounds::NONE.high })
 }
 
 fn fuse_convolution(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
-    let (mut weights, mut dims) =
-        (weights_for(rw, conv.lhs, conv.rhs, &[])?, conv.dimension_numbers.clone());
+    let mut weights = weights_for(rw, conv.lhs, conv.rhs, &[])?;
+    let mut dims = conv.dimension_numbers.clone();
     let spatial = dims.input_spatial_dimensions.len();
     require!(conv.batch_group_count == 1);
     if dims != ConvDims::channels_last(spatial) {
@@ -131,7 +132,8 @@ fn fuse_dot(rw: &mut Rewriter, dot: DotGeneral) -> Rewrite {
 
 /// `x` with its `batch` axes first, and its `summed` axes as one at the end.
 fn summed_last(x: &Term, batch: &Ints, summed: &Ints) -> Result<Term, Declined> {
-    let (batch, summed) = (batch.axes(x.rank()?)?, summed.axes(x.rank()?)?);
+    let batch = batch.axes(x.rank()?)?;
+    let summed = summed.axes(x.rank()?)?;
     let free: Vec<_> =
         (0..x.rank()?).filter(|axis| !batch.contains(axis) && !summed.contains(axis)).collect();
     let moved = x.transpose(&[&batch[..], &free, &summed].concat())?;
@@ -153,8 +155,8 @@ fn unfold_broadcast(rw: &mut Rewriter, _: Constant) -> Rewrite {
         .constant(rw.output())
         .filter(|it| it.dtype() == DType::F32 && !it.is_splat())
         .matched()?;
-    let (distinct, broadcast_dimensions) =
-        (spelled.unrepeated(), (0..spelled.sizes().len()).collect());
+    let distinct = spelled.unrepeated();
+    let broadcast_dimensions = (0..spelled.sizes().len()).collect();
     require!(distinct.len() < spelled.len() && !rw.users(rw.output()).any(|it| rw.is::<Layer>(it)));
     let operand = add_floats(rw, &distinct);
     rw.replace_with(BroadcastInDim { operand, broadcast_dimensions })

@@ -20,7 +20,8 @@ pub(super) fn apply(l: &mut Lowering, Step { primitive, operands, result, .. }: 
         }
         Primitive::Binary(Binary::ShiftRight) => ShiftRightLogical::def(),
         Primitive::Binary(Binary::FloorMod) => {
-            let (rest, y) = (operands[0].binary(Binary::Rem, &operands[1])?, &operands[1]);
+            let rest = operands[0].binary(Binary::Rem, &operands[1])?;
+            let y = &operands[1];
             let opposes = rest.is_below(0.0)?.xor(&y.is_below(0.0)?)?;
             return l
                 .write(&rest.equals(0.0)?.select(&rest, &opposes.select(&rest.add(y)?, &rest)?)?);
@@ -30,7 +31,8 @@ pub(super) fn apply(l: &mut Lowering, Step { primitive, operands, result, .. }: 
         Primitive::Select(_) => Select::def(),
         _ => Compare::def(),
     };
-    let (mut state, dims) = (OpState::new(def), common_sizes(l, operands, result)?);
+    let mut state = OpState::new(def);
+    let dims = common_sizes(l, operands, result)?;
     for operand in operands {
         let is_whole = operand.dims()? == result.dims()?
             && (operands.len() == 1 || !result.dims()?.contains(&Dim::UNKNOWN));
@@ -87,12 +89,14 @@ pub(super) fn bitcast(l: &mut Lowering, x: &Term, result: &Term) -> Written {
     match (x.dtype().complex_part(), result.dtype().complex_part()) {
         (None, Some(part)) => {
             let parts = x.bitcast(part)?.unstack(-1, 2)?;
-            let (lhs, rhs) = (l.write(&parts[0])?, l.write(&parts[1])?);
+            let lhs = l.write(&parts[0])?;
+            let rhs = l.write(&parts[1])?;
             l.add(Complex { lhs, rhs })
         }
         (Some(_), None) => {
             let operand = l.write(x)?;
-            let (real, imaginary) = (l.add(Real { operand })?, l.add(Imag { operand })?);
+            let real = l.add(Real { operand })?;
+            let imaginary = l.add(Imag { operand })?;
             let parts = Term::stack(&[l.trace(real)?, l.trace(imaginary)?], -1)?;
             l.write(&parts.bitcast(result.dtype())?)
         }

@@ -12,7 +12,8 @@ fn is_static(term: &Term) -> bool {
 }
 
 pub(super) fn reshape(l: &mut Lowering, x: &Term, result: &Term) -> Written {
-    let (operand, mut dims) = (l.write(x)?, result.dims()?.to_vec());
+    let operand = l.write(x)?;
+    let mut dims = result.dims()?.to_vec();
     if x.dims()? == dims {
         return Ok(operand);
     } else if is_static(result) {
@@ -46,7 +47,8 @@ pub(super) fn reshape(l: &mut Lowering, x: &Term, result: &Term) -> Written {
 }
 
 pub(super) fn broadcast(l: &mut Lowering, x: &Term, result: &Term) -> Written {
-    let (operand, mut dims) = (l.write(x)?, result.dims()?.to_vec());
+    let operand = l.write(x)?;
+    let mut dims = result.dims()?.to_vec();
     if x.dims()? == dims {
         return Ok(operand);
     }
@@ -57,8 +59,9 @@ pub(super) fn broadcast(l: &mut Lowering, x: &Term, result: &Term) -> Written {
     for (dim, &own) in dims.iter_mut().rev().zip(l.resolved(x)?.dims()?.iter().rev()) {
         *dim = if *dim == Dim::UNKNOWN && !own.is_known() { own } else { *dim };
     }
-    let (output_dimensions, known_expanding_dimensions, known_nonexpanding_dimensions) =
-        (l.write_sizes(&dims)?, None, None);
+    let output_dimensions = l.write_sizes(&dims)?;
+    let known_expanding_dimensions = None;
+    let known_nonexpanding_dimensions = None;
     let op = DynamicBroadcastInDim {
         operand,
         output_dimensions,
@@ -86,7 +89,8 @@ pub(super) fn iota(l: &mut Lowering, result: &Term) -> Written {
 }
 
 pub(super) fn slice(l: &mut Lowering, x: &Term, spans: &[Span], result: &Term) -> Written {
-    let (dims, mut spans) = (x.dims()?, spans.to_vec());
+    let dims = x.dims()?;
+    let mut spans = spans.to_vec();
     let is_open =
         |axis: usize| !dims[axis].is_known() && ![Span::ALL, Span::REVERSED].contains(&spans[axis]);
     if let Some(axis) = (0..dims.len()).find(|&axis| is_open(axis)) {
@@ -104,14 +108,16 @@ pub(super) fn slice(l: &mut Lowering, x: &Term, spans: &[Span], result: &Term) -
                 ..Span::at((size as i64 - 1 - first) as usize, (length * step as usize).min(size))
             }
         };
-        let (operand, span) = (l.write(x)?, dims[axis].get().map_or(Span::ALL, forward));
+        let operand = l.write(x)?;
+        let span = dims[axis].get().map_or(Span::ALL, forward);
         let reversed = add(l, Reverse { operand, dimensions: [axis].into_iter().collect() }, x)?;
         spans[axis] = span;
         let cut = l.trace(reversed)?.slice(&spans)?;
         return l.write(&cut);
     }
     let x = l.resolved(x)?;
-    let (operand, dims) = (l.write(&x)?, x.dims()?);
+    let operand = l.write(&x)?;
+    let dims = x.dims()?;
     let bounds = |(span, dim): (&Span, &Dim)| match dim.get().map(|size| span.resolve(size)) {
         Some((start, length)) => {
             let extent = (length * span.step as usize + 1).saturating_sub(span.step as usize);
@@ -157,7 +163,8 @@ pub(super) fn pad(
     }
     let [edge_padding_low, edge_padding_high] =
         [0, 1].map(|side| amounts.iter().map(|pair| pair[side]).collect());
-    let (padding_value, interior_padding) = (l.write(filler)?, Ints(vec![0; amounts.len()]));
+    let padding_value = l.write(filler)?;
+    let interior_padding = Ints(vec![0; amounts.len()]);
     add(
         l,
         Pad { operand, padding_value, edge_padding_low, edge_padding_high, interior_padding },
@@ -181,8 +188,10 @@ pub(super) fn gather(
             .collect::<Result<Vec<_>, _>>()?;
         return l.write(&Term::concat(&picked, 0)?.reshape(result.dims()?)?);
     }
-    let (&p::Gather { axis, batch_axes }, x) = (gather, l.resolved(x)?);
-    let (dims, index_rank) = (x.dims()?, indices.rank()?);
+    let &p::Gather { axis, batch_axes } = gather;
+    let x = l.resolved(x)?;
+    let dims = x.dims()?;
+    let index_rank = indices.rank()?;
     let after = axis + index_rank - batch_axes;
     let dimension_numbers = GatherDims {
         offset_dims: (batch_axes..axis).chain(after..after + dims.len() - axis - 1).collect(),
@@ -195,7 +204,9 @@ pub(super) fn gather(
     let size =
         |(at, &dim): (usize, &Dim)| if at < batch_axes || at == axis { Dim::ONE } else { dim };
     let sizes: Vec<Dim> = dims.iter().enumerate().map(size).collect();
-    let (operand, start_indices, indices_are_sorted) = (l.write(&x)?, l.write(indices)?, false);
+    let operand = l.write(&x)?;
+    let start_indices = l.write(indices)?;
+    let indices_are_sorted = false;
     if let Some(slice_sizes) = sizes.iter().map(|size| size.get()).collect() {
         return add(
             l,
@@ -220,6 +231,7 @@ pub(super) fn gather(
 pub(super) fn overwrite(l: &mut Lowering, [x, block, start]: [&Term; 3], result: &Term) -> Written {
     let start_indices =
         start.unstack(0, x.rank()?)?.iter().map(|at| l.write(at)).collect::<Result<_, _>>()?;
-    let (operand, update) = (l.write(x)?, l.write(block)?);
+    let operand = l.write(x)?;
+    let update = l.write(block)?;
     add(l, DynamicUpdateSlice { operand, update, start_indices }, result)
 }

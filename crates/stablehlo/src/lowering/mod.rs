@@ -66,7 +66,8 @@ fn step(l: &mut Lowering, step @ Step { primitive, operands, result, .. }: Step)
         }
         (Primitive::Fourier(transform), [x]) => {
             let fft_type = if transform.inverse { FftType::Inverse } else { FftType::Forward };
-            let (operand, length) = (l.write(x)?, x.dim(-1)?.known()?);
+            let operand = l.write(x)?;
+            let length = x.dim(-1)?.known()?;
             add(l, Fft { operand, fft_type, fft_length: [length].into_iter().collect() }, result)
         }
         _ => Err(Declined::NO_MATCH),

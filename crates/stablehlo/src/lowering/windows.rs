@@ -40,7 +40,8 @@ pub(super) fn reduce(
 }
 
 pub(super) fn slide(l: &mut Lowering, slide: &p::Slide, x: &Term, result: &Term) -> Written {
-    let (mut x, mut slides) = (x.clone(), vec![slide.clone()]);
+    let mut x = x.clone();
+    let mut slides = vec![slide.clone()];
     // Slides along other axes before this one join it in one op.
     while let Some(Recipe::Step(Primitive::Slide(before), mut operands)) = x.recipe()
         && before.function == slide.function
@@ -49,8 +50,8 @@ pub(super) fn slide(l: &mut Lowering, slide: &p::Slide, x: &Term, result: &Term)
         x = operands.remove(0);
         slides.push(before);
     }
-    let (mut lists, mut padding) =
-        ([(); 4].map(|()| vec![1; x.rank().unwrap_or(0)]), vec![[0, 0]; x.rank()?]);
+    let mut lists = [(); 4].map(|()| vec![1; x.rank().unwrap_or(0)]);
+    let mut padding = vec![[0, 0]; x.rank()?];
     for p::Slide { axis, taps, window, .. } in slides {
         let entries = [taps, window.stride, window.input_dilation, window.dilation];
         lists.iter_mut().zip(entries).for_each(|(list, entry)| list[axis] = entry as i64);
@@ -82,7 +83,8 @@ pub(super) fn dot(
         lhs_contracting_dimensions: side(summed, 0),
         rhs_contracting_dimensions: side(summed, 1),
     };
-    let (lhs, rhs) = (l.write(x)?, l.write(y)?);
+    let lhs = l.write(x)?;
+    let rhs = l.write(y)?;
     add(
         l,
         DotGeneral { lhs, rhs, dot_dimension_numbers, precision_config: None, algorithm: None },
@@ -97,7 +99,9 @@ pub(super) fn convolve(
     windows: &[Window],
     result: &Term,
 ) -> Written {
-    let (dims, taps, count) = (x.dims()?, filter.dims()?, windows.len());
+    let dims = x.dims()?;
+    let taps = filter.dims()?;
+    let count = windows.len();
     let amounts =
         |(axis, window): (usize, &Window)| window.amounts_for(dims[axis + 1], taps[axis].known()?);
     let each = |entry: fn(&Window) -> usize| Some(windows.iter().map(entry).collect());
@@ -137,7 +141,8 @@ pub(super) fn scatter(
     };
     let operands = vec![l.write(x)?, l.write(rows)?, l.write(updates)?];
     let update_computation = combiner(l, function.matched()?, x.dtype())?;
-    let (indices_are_sorted, unique_indices) = (false, false);
+    let indices_are_sorted = false;
+    let unique_indices = false;
     add(
         l,
         Scatter {
@@ -154,13 +159,16 @@ pub(super) fn scatter(
 /// Sorts the positions by the keys, and keeps the first.
 pub(super) fn rank(l: &mut Lowering, keys: &Term, count: Dim) -> Written {
     let keys = l.resolved(keys)?;
-    let (dims, last) = (keys.dims()?, keys.axis(-1)?);
+    let dims = keys.dims()?;
+    let last = keys.axis(-1)?;
     let positions = Term::iota(DType::I32, dims[last])?.broadcast_to(dims)?;
     let inputs = vec![l.write(&keys)?, l.write(&positions)?];
     let comparator = l.add_body(
         &[keys.dtype(), keys.dtype(), DType::I32, DType::I32].map(scalar),
         |rw, arguments| {
-            let (lhs, rhs, comparison_direction) = (arguments[0], arguments[1], Direction::Gt);
+            let lhs = arguments[0];
+            let rhs = arguments[1];
+            let comparison_direction = Direction::Gt;
             Ok(Return {
                 results: vec![rw.add(Compare {
                     lhs,

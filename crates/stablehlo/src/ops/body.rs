@@ -23,8 +23,8 @@ impl<'m> Body<'m> {
     /// Fails unless the body goes from elements of the types `from` to elements of the types `to`.
     pub(super) fn check(&self, from: &[DType], to: &[DType]) -> Result<()> {
         let ir = self.m.ir();
-        let (arguments, results) =
-            (self.dtypes(ir.arguments(self.block))?, self.dtypes(ir.yielded(self.block))?);
+        let arguments = self.dtypes(ir.arguments(self.block))?;
+        let results = self.dtypes(ir.yielded(self.block))?;
         ensure!(
             arguments == from && results == to,
             "the body must go from [{}] to [{}]",
@@ -74,7 +74,8 @@ impl<'m> Body<'m> {
         let (&[a, b], &[result]) = (ir.arguments(self.block), ir.yielded(self.block)) else {
             return None;
         };
-        let (op, dtype) = (ir.defining_op(result)?, ir.ty(result).dtype()?);
+        let op = ir.defining_op(result)?;
+        let dtype = ir.ty(result).dtype()?;
         let &Pointwise::Binary(function) = ir.def(op).get()? else { return None };
         let function = match function {
             Binary::Add | Binary::Max if dtype == DType::Bool => Binary::Or,
@@ -88,8 +89,8 @@ impl<'m> Body<'m> {
 
     /// Whether the body gives its second list of arguments.
     pub(super) fn replaces(&self) -> bool {
-        let (arguments, results) =
-            (self.m.ir().arguments(self.block), self.m.ir().yielded(self.block));
+        let arguments = self.m.ir().arguments(self.block);
+        let results = self.m.ir().yielded(self.block);
         arguments.get(results.len()..) == Some(results)
     }
 }

@@ -50,8 +50,8 @@ fn check_collective(
     resize: impl Fn(&mut [Dim]) -> Result<()>,
 ) -> Result<(), String> {
     // Only these groups may differ in size, and -1 fills them up.
-    let (attrs, is_ragged) =
-        (ir.attrs(op), ir.is::<AllReduce>(op) || ir.is::<CollectiveReduce>(op));
+    let attrs = ir.attrs(op);
+    let is_ragged = ir.is::<AllReduce>(op) || ir.is::<CollectiveReduce>(op);
     check!(!operands.is_empty(), "needs an operand");
     if let Some(Attr::Dense(groups)) = attrs.attr("replica_groups") {
         check!(groups.tensor().sizes().len() == 2, "needs a matrix of replica groups");
@@ -173,7 +173,8 @@ collectives! {
     /// Splits each process's tensors among the group, and joins the pieces that arrive.
     AllToAll "all_to_all" { split_dimension: i64, concat_dimension: i64, split_count: i64 }
         |op, dims| &op.operands, {
-            let (split, count) = (size_of(dims, op.split_dimension)?, op.split_count.max(0) as usize);
+let split = size_of(dims, op.split_dimension)?;
+let count = op.split_count.max(0) as usize;
             ensure!(group_size(&op.replica_groups).is_none_or(|size| size == count), "each group must have {count} processes");
             *split = split.divide(count)?;
             let joined = size_of(dims, op.concat_dimension)?;

@@ -111,8 +111,10 @@ fn parse_while(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
 }
 
 fn print_while(p: &mut Printer<'_>, op: OpId) -> Option<()> {
-    let (ir, While { operand, cond, body }) = (p.ir(), p.ir().get(op)?);
-    let (names, types) = (ir.arguments(ir.entry(cond)?), ir.types(&operand));
+    let ir = p.ir();
+    let While { operand, cond, body } = p.ir().get(op)?;
+    let names = ir.arguments(ir.entry(cond)?);
+    let types = ir.types(&operand);
     let lists = [names, ir.arguments(ir.entry(body)?), ir.results(op)];
     lists.iter().all(|values| ir.types(values) == types).then_some(())?;
     p.text('(')
@@ -202,7 +204,8 @@ const BARRIER_SYNTAX: Syntax = Syntax::Custom {
         parse_ending_or(p, state, &operands, |p| p.types().map(|types| (types.clone(), types)))
     },
     print: |p, op| {
-        let (ir, operands) = (p.ir(), p.ir().operands(op));
+        let ir = p.ir();
+        let operands = p.ir().operands(op);
         (!operands.is_empty() && ir.types(operands) == ir.types(ir.results(op))).then_some(())?;
         p.attrs(op, &[]).space().values(operands).text(" : ").types(operands);
         Some(())
@@ -241,7 +244,8 @@ const TUPLE_SYNTAX: Syntax = Syntax::Custom {
         })
     },
     print: |p, op| {
-        let (ir, ty) = (p.ir(), p.ir().ty(p.ir().result(op)));
+        let ir = p.ir();
+        let ty = p.ir().ty(p.ir().result(op));
         (members(ty)? == ir.types(ir.operands(op))).then_some(())?;
         p.space().values(ir.operands(op)).attrs(op, &[]).space().text(": ").text(ty);
         Some(())

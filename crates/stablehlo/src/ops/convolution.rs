@@ -52,8 +52,9 @@ impl Convolution {
         );
         let [x, kernel] = factors(m, [self.lhs, self.rhs], &self.precision_config)?;
         let [input_order, kernel_order, output_order] = self.dimension_numbers.orders()?;
-        let (x, kernel, spatial) =
-            (x.transpose(&input_order)?, kernel.transpose(&kernel_order)?, input_order.len() - 2);
+        let x = x.transpose(&input_order)?;
+        let kernel = kernel.transpose(&kernel_order)?;
+        let spatial = input_order.len() - 2;
         let reversal = self.window_reversal.clone().unwrap_or_default().0;
         ensure!(
             reversal.is_empty() || reversal.len() == spatial,
@@ -62,10 +63,13 @@ impl Convolution {
         let kernel = kernel
             .reverse(&(0..reversal.len()).filter(|&axis| reversal[axis]).collect::<Vec<_>>())?;
 
-        let (features, batches) = (self.feature_group_count, self.batch_group_count);
+        let features = self.feature_group_count;
+        let batches = self.batch_group_count;
         ensure!(features.min(batches) == 1, "the group counts must be positive, and one of them 1");
         let x = batch_groups_as_features(x, batches as usize)?;
-        let (dims, taps, groups) = (x.dims()?, kernel.dims()?, features.max(batches) as usize);
+        let dims = x.dims()?;
+        let taps = kernel.dims()?;
+        let groups = features.max(batches) as usize;
         let fits = dims[spatial + 1]
             .divide(groups)
             .and_then(|depth| depth.unify(taps[spatial]))
@@ -100,7 +104,8 @@ fn batch_groups_as_features(x: Term, groups: usize) -> Result<Term> {
     if groups == 1 {
         return Ok(x);
     }
-    let (mut dims, last) = (x.dims()?.to_vec(), x.axis(-1)?);
+    let mut dims = x.dims()?.to_vec();
+    let last = x.axis(-1)?;
     dims[0] = dims[0].divide(groups)?;
     let split = x.reshape(&[&[Dim::new(groups)], &dims[..]].concat())?;
     dims[last] = dims[last] * Dim::new(groups);
@@ -137,7 +142,8 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
 }
 
 fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
-    let (conv, attrs) = (p.ir().get::<Convolution>(op)?, p.ir().attrs(op));
+    let conv = p.ir().get::<Convolution>(op)?;
+    let attrs = p.ir().attrs(op);
     let clauses = WINDOW.into_iter().filter_map(|(clause, name)| {
         Some(format!(
             "{clause} = {}",

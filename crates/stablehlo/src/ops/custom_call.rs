@@ -75,7 +75,8 @@ impl Verify for CustomCall {
             self.operand_layouts.is_some() == self.result_layouts.is_some(),
             "needs layouts for both operands and results"
         );
-        let (operands, results) = (v.types(&self.inputs), v.types(v.results(op)));
+        let operands = v.types(&self.inputs);
+        let results = v.types(v.results(op));
         let result =
             if let [only] = results[..] { only } else { TypeKind::Tuple(results.clone()).into() };
         check_layouts(&self.operand_layouts, &operands)?;
@@ -161,7 +162,8 @@ impl Execute for CustomCall {
         op: OpId,
         operands: Vec<Datum>,
     ) -> Outcome {
-        let (ir, target) = (interpreter.ir(), self.call_target_name.as_str());
+        let ir = interpreter.ir();
+        let target = self.call_target_name.as_str();
         let number = |datum: &Datum| datum.tensor().ok()?.to_vec::<i64>().first().copied();
         let verdict = match (target, &operands[..]) {
             _ if self.is_annotation() => return Ok(operands),
@@ -199,7 +201,8 @@ fn agreement(target: &str) -> Option<Agreement> {
 }
 
 fn compare(actual: &Tensor, expected: &Tensor, agree: Agreement) -> Result<()> {
-    let (x, y) = (Term::from(actual.clone()), Term::from(expected.clone()));
+    let x = Term::from(actual.clone());
+    let y = Term::from(expected.clone());
     let equal = x.with_shape(y.shape())?.compare(Comparison::Equal, &y)?.tensor()?.to_vec::<i64>();
     let dtype = actual.dtype().complex_part().unwrap_or(actual.dtype());
     let pairs = actual.to_vec::<[f64; 2]>().into_iter().zip(expected.to_vec::<[f64; 2]>());

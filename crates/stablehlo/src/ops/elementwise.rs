@@ -254,7 +254,8 @@ const SELECT_SYNTAX: Syntax = Syntax::Custom {
         })
     },
     print: |p, op| {
-        let (ir, operands) = (p.ir(), p.ir().operands(op));
+        let ir = p.ir();
+        let operands = p.ir().operands(op);
         p.space().values(operands);
         if ir.types(&operands[1..]) != [ir.ty(ir.result(op)); 2] {
             return print_ending(p, op, &[]);
@@ -317,7 +318,8 @@ const COMPLEX_SYNTAX: Syntax = Syntax::Custom {
         })
     },
     print: |p, op| {
-        let (ir, ty) = (p.ir(), p.ir().ty(p.ir().result(op)));
+        let ir = p.ir();
+        let ty = p.ir().ty(p.ir().result(op));
         p.space().values(ir.operands(op));
         if ir.types(ir.operands(op)) != [part_type(ty)?; 2] {
             return print_ending(p, op, &[]);
@@ -344,9 +346,10 @@ pub struct BitcastConvert {
 
 impl Semantics for BitcastConvert {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (from, to) = (m.ir().ty(self.operand), m.result_type()?);
-        let (stored, dtype) =
-            (from.quantize(m[self.operand].clone())?, to.stored().term()?.dtype());
+        let from = m.ir().ty(self.operand);
+        let to = m.result_type()?;
+        let stored = from.quantize(m[self.operand].clone())?;
+        let dtype = to.stored().term()?.dtype();
         ensure!(stored.dtype().is_complex() == dtype.is_complex(), "complex bits stay complex");
         Ok(to.dequantize(stored.bitcast(dtype)?)?.into())
     }
@@ -382,8 +385,8 @@ const REDUCE_PRECISION_SYNTAX: Syntax = Syntax::Custom {
         parse_ending_or(p, state, &operands, |p| p.ty().map(|ty| (vec![ty], vec![ty])))
     },
     print: |p, op| {
-        let (ir, ReducePrecision { operand, exponent_bits, mantissa_bits }) =
-            (p.ir(), p.ir().get(op)?);
+        let ir = p.ir();
+        let ReducePrecision { operand, exponent_bits, mantissa_bits } = p.ir().get(op)?;
         (ir.ty(operand) == ir.ty(ir.result(op))).then_some(())?;
         p.space().value(operand).text(format_args!(", format = e{exponent_bits}m{mantissa_bits}"));
         p.attrs(op, &["exponent_bits", "mantissa_bits"]).text(" : ").types(&[operand]);

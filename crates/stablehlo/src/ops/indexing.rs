@@ -37,8 +37,8 @@ impl Roles<'_> {
         window: impl FnOnce(&[usize], &[usize]) -> Result<Vec<Dim>>,
     ) -> Result<Plan> {
         ensure!(indices.dtype().is_integer(), "indices must be integers, not {}", indices.dtype());
-        let (rank, index_axis) =
-            (x.rank()?, Ints(vec![self.index_axis]).axes(indices.rank()? + 1)?[0]);
+        let rank = x.rank()?;
+        let index_axis = Ints(vec![self.index_axis]).axes(indices.rank()? + 1)?[0];
         let starts =
             if index_axis == indices.rank()? { indices.expand_dims(-1)? } else { indices.clone() };
         let places = starts.rank()? - 1;
@@ -48,7 +48,8 @@ impl Roles<'_> {
 
         let [own_batch, index_batch] = self.batching;
         let with_batch = |axes: &Ints| Ints([&axes[..], own_batch].concat()).axes(rank);
-        let (absent, _) = (with_batch(self.dropped)?, with_batch(self.indexed)?);
+        let absent = with_batch(self.dropped)?;
+        let _ = with_batch(self.indexed)?;
         ensure!(
             [self.within, self.dropped, own_batch].iter().all(|axes| axes.is_sorted()),
             "lists of axes must be sorted"
@@ -203,9 +204,10 @@ pub struct Scatter {
 impl Semantics for Scatter {
     fn define(&self, m: &Math) -> Result<Terms> {
         ensure!(self.operands.len() % 2 == 1, "each input needs its updates");
-        let (count, body) = (self.operands.len() / 2, Body::new(m, self.update_computation)?);
-        let (xs, indices) =
-            (body.promoted(&alike(m, &self.operands[..count])?)?, &m[self.operands[count]]);
+        let count = self.operands.len() / 2;
+        let body = Body::new(m, self.update_computation)?;
+        let xs = body.promoted(&alike(m, &self.operands[..count])?)?;
+        let indices = &m[self.operands[count]];
         let updates = body.promoted(&alike(m, &self.operands[count + 1..])?)?;
         let dims = &self.scatter_dimension_numbers;
         let roles = Roles {
@@ -216,14 +218,15 @@ impl Semantics for Scatter {
             index_axis: dims.index_vector_dim,
         };
         let plan = roles.plan(&xs[0], indices, |kept, order| {
-            let (ordered, mut window) =
-                (updates[0].transpose(order)?, vec![Dim::ONE; xs[0].rank()?]);
+            let ordered = updates[0].transpose(order)?;
+            let mut window = vec![Dim::ONE; xs[0].rank()?];
             for (&axis, &size) in kept.iter().rev().zip(ordered.dims()?.iter().rev()) {
                 window[axis] = size;
             }
             Ok(window)
         })?;
-        let (addressing, shape) = (&plan.addressing, Shape::new(plan.dims()?));
+        let addressing = &plan.addressing;
+        let shape = Shape::new(plan.dims()?);
         let full = [addressing.places()?, &addressing.window].concat();
         let updates =
             updates.iter().map(|it| it.transpose(&plan.order)?.with_shape(&shape)?.reshape(&full));
@@ -266,7 +269,8 @@ pub struct TorchIndexSelect {
 
 impl Semantics for TorchIndexSelect {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, index) = (&m[self.operand], m[self.index].to_index()?);
+        let x = &m[self.operand];
+        let index = m[self.index].to_index()?;
         let index = index.fitted(Dim::ONE, x.dim(self.dim)?)?;
         Ok(x.take(&index, self.dim, self.batch_dims)?.into())
     }

@@ -170,7 +170,8 @@ impl Semantics for Concatenate {
 }
 
 fn pad(x: &Term, filler: &Term, [low, high, interior]: [&[i64]; 3]) -> Result<Terms> {
-    let (mut x, filler) = (x.with_rank(low.len())?, filler.with_rank(0)?);
+    let mut x = x.with_rank(low.len())?;
+    let filler = filler.with_rank(0)?;
     ensure!(
         high.len() == low.len() && interior.len() == low.len(),
         "each axis needs three amounts"
@@ -226,10 +227,8 @@ pub struct DynamicPad {
 
 impl Semantics for DynamicPad {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, lists) = (
-            &m[self.operand],
-            [self.edge_padding_low, self.edge_padding_high, self.interior_padding],
-        );
+        let x = &m[self.operand];
+        let lists = [self.edge_padding_low, self.edge_padding_high, self.interior_padding];
         let [low, high, interior] =
             lists.map(|list| m[list].with_shape(&Shape::of(&[x.rank()?]))?.ints());
         if let Ok(gaps) = &interior {

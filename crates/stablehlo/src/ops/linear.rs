@@ -65,10 +65,8 @@ pub struct DotGeneral {
 
 impl Semantics for DotGeneral {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let ([x, y], dims) = (
-            factors(m, [self.lhs, self.rhs], &self.precision_config)?,
-            &self.dot_dimension_numbers,
-        );
+        let [x, y] = factors(m, [self.lhs, self.rhs], &self.precision_config)?;
+        let dims = &self.dot_dimension_numbers;
         if let Some(algorithm) = &self.algorithm {
             let counts = [
                 algorithm.lhs_component_count,
@@ -108,7 +106,8 @@ impl Semantics for DotGeneral {
 const DOT_SYNTAX: Syntax = Syntax::Custom { parse: parse_dot, print: print_dot };
 
 fn parse_dot(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
-    let (operands, mut axes) = (p.operands()?, Attrs::new());
+    let operands = p.operands()?;
+    let mut axes = Attrs::new();
     while p.eat(",") {
         let clause = p.word();
         p.expect("=")?;
@@ -136,7 +135,8 @@ fn parse_dot(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
 }
 
 fn print_dot(p: &mut Printer<'_>, op: OpId) -> Option<()> {
-    let (attrs, operands) = (p.ir().attrs(op), p.ir().operands(op));
+    let attrs = p.ir().attrs(op);
+    let operands = p.ir().operands(op);
     p.space().values(operands);
     if let Some(dims) = attrs.get::<DotDims>("dot_dimension_numbers") {
         if !dims.lhs_batching_dimensions.is_empty() || !dims.rhs_batching_dimensions.is_empty() {
@@ -248,7 +248,8 @@ impl Semantics for TriangularSolve {
         } else {
             m[self.a].clone()
         };
-        let (a, b) = (flipped(&a, swaps)?, flipped(&m[self.b], !self.left_side)?);
+        let a = flipped(&a, swaps)?;
+        let b = flipped(&m[self.b], !self.left_side)?;
         let reversed = |x: &Term, axes: &[i64]| {
             x.reverse(&x.axes(if self.lower == swaps { axes } else { &[] })?)
         };
@@ -272,13 +273,16 @@ pub struct Fft {
 
 impl Semantics for Fft {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, mut lengths) = (&m[self.operand], self.fft_length.dims()?);
-        let (rank, count) = (x.rank()?, lengths.len());
+        let x = &m[self.operand];
+        let mut lengths = self.fft_length.dims()?;
+        let rank = x.rank()?;
+        let count = lengths.len();
         ensure!(
             (1..=rank.min(3)).contains(&count),
             "a transform is along one to three of the axes"
         );
-        let (first, length) = (rank - count, lengths[count - 1].known()?);
+        let first = rank - count;
+        let length = lengths[count - 1].known()?;
         if self.fft_type == FftType::InverseReal {
             lengths[count - 1] = Dim::UNKNOWN;
         }

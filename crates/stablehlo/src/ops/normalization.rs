@@ -120,7 +120,8 @@ pub struct BatchNormGrad {
 impl Semantics for BatchNormGrad {
     fn define(&self, m: &Math) -> Result<Terms> {
         let batch = Batch::new(&m[self.operand], self.feature_index, self.epsilon)?;
-        let (axes, grad) = (batch.others()?, m[self.grad_output].with_shape(batch.x.shape())?);
+        let axes = batch.others()?;
+        let grad = m[self.grad_output].with_shape(batch.x.shape())?;
         let inverse = batch.inverse_deviation(&m[self.variance])?;
         let normal = batch.x.sub(&batch.spread(&m[self.mean])?)?.mul(&inverse)?;
         let weighted = grad.mul(&normal)?;

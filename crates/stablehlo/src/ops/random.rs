@@ -41,8 +41,8 @@ pub struct Rng {
 
 impl Verify for Rng {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
-        let (result, is_uniform) =
-            (v.ty(v.result(op)), self.rng_distribution == RngDistribution::Uniform);
+        let result = v.ty(v.result(op));
+        let is_uniform = self.rng_distribution == RngDistribution::Uniform;
         check_types(
             "parameters",
             &v.types(&[self.a, self.b]),
@@ -67,8 +67,10 @@ impl Verify for Rng {
 impl Rng {
     fn draw(&self, operands: &[Datum]) -> Result<Tensor> {
         let operand = |at: usize| Ok::<_, Error>(Term::from(operands[at].tensor()?.clone()));
-        let (dtype, dims) = (operand(0)?.dtype(), operand(2)?.to_dims()?);
-        let (a, b) = (operand(0)?.convert(DType::F64)?, operand(1)?.convert(DType::F64)?);
+        let dtype = operand(0)?.dtype();
+        let dims = operand(2)?.to_dims()?;
+        let a = operand(0)?.convert(DType::F64)?;
+        let b = operand(1)?.convert(DType::F64)?;
         // Few enough bits that no number rounds up to 1.
         let bits = dtype.float_format().map_or(53, |format| format.mantissa_bits as i32 + 1);
         let unit = |bits: i32| {

@@ -16,7 +16,8 @@ use super::{Reduce, Return};
 pub(super) const SYNTAX: Syntax = Syntax::Custom { parse, print };
 
 fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
-    let (mut operands, mut initials) = (Vec::new(), Vec::new());
+    let mut operands = Vec::new();
+    let mut initials = Vec::new();
     while p.eat("(") {
         operands.push(p.operand()?);
         p.expect("init").and_then(|()| p.expect(":"))?;
@@ -32,7 +33,8 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
 
     if let Some(def) = function {
         let &[input, _] = &state.operands[..] else { return p.fail("'applies' takes one input") };
-        let (ir, location) = (p.ir(), &state.location);
+        let ir = p.ir();
+        let location = &state.location;
         let scalar = Type::tensor(Shape::of(&[]), ir.ty(input).element());
         let (region, block) = ir.new_body(&[scalar; 2]);
         let mut step = OpState::new(def).located(location).returning(&[scalar]);
@@ -43,7 +45,8 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
         return Ok(());
     }
     p.expect("reducer")?;
-    let (mut left, mut right) = (Vec::new(), Vec::new());
+    let mut left = Vec::new();
+    let mut right = Vec::new();
     while p.eat("(") {
         left.push(p.located_argument()?);
         p.expect(",")?;
@@ -77,8 +80,10 @@ fn only_function(ir: &Ir, op: OpId) -> Option<&'static str> {
 }
 
 fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
-    let (ir, reduce) = (p.ir(), p.ir().get::<Reduce>(op)?);
-    let (arguments, count) = (ir.arguments(ir.only_block(op)?), reduce.operands.len() / 2);
+    let ir = p.ir();
+    let reduce = p.ir().get::<Reduce>(op)?;
+    let arguments = ir.arguments(ir.only_block(op)?);
+    let count = reduce.operands.len() / 2;
     (arguments.len() == 2 * count && reduce.operands.len() == 2 * count && count > 0)
         .then_some(())?;
     p.separated(0..count, |p, at| {

@@ -20,7 +20,8 @@ fn inputs_and_initials(
     body: &Body,
 ) -> Result<(Vec<Term>, Vec<Term>)> {
     let (inputs, initials) = halves(operands)?;
-    let (inputs, initials) = (alike(m, inputs)?, m.all(initials));
+    let inputs = alike(m, inputs)?;
+    let initials = m.all(initials);
     for (input, initial) in inputs.iter().zip(&initials) {
         ensure!(
             input.dtype() == initial.with_rank(0)?.dtype(),
@@ -47,7 +48,8 @@ impl Semantics for Reduce {
     fn define(&self, m: &Math) -> Result<Terms> {
         let body = Body::new(m, self.body)?;
         let (xs, initials) = inputs_and_initials(m, &self.operands, &body)?;
-        let (dims, axes) = (xs[0].dims()?, self.dimensions.axes(xs[0].rank()?)?);
+        let dims = xs[0].dims()?;
+        let axes = self.dimensions.axes(xs[0].rank()?)?;
         if let Some(function) = body.as_function() {
             let reduced = xs[0].reduce(function, &axes, false)?;
             let is_neutral = is_identity(&initials[0], function)?;
@@ -69,7 +71,9 @@ impl Semantics for Reduce {
 
 /// A window per axis as `(axis, taps, window)`, and the number of its positions along each.
 fn sliding(x: &Term, sizes: &Ints, windows: Vec<Window>) -> Result<(Vec<AxisWindow>, Vec<Dim>)> {
-    let (x, mut moving, mut dims) = (x.with_rank(sizes.len())?, Vec::new(), Vec::new());
+    let x = x.with_rank(sizes.len())?;
+    let mut moving = Vec::new();
+    let mut dims = Vec::new();
     for (axis, (taps, window)) in sizes.dims()?.into_iter().zip(windows).enumerate() {
         dims.push(positions(window, x.dims()?[axis], taps)?);
         if !is_idle(window, taps) {
@@ -162,8 +166,9 @@ pub struct SelectAndScatter {
 
 impl Semantics for SelectAndScatter {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, select, scatter) =
-            (&m[self.operand], Body::new(m, self.select)?, Body::new(m, self.scatter)?);
+        let x = &m[self.operand];
+        let select = Body::new(m, self.select)?;
+        let scatter = Body::new(m, self.scatter)?;
         select.check(&[x.dtype(); 2], &[DType::Bool])?;
         let (source, initial) = inputs_and_initials(m, &[self.source, self.init_value], &scatter)?;
         let sizes = self.window_dimensions.clone().unwrap_or_default();
@@ -178,7 +183,8 @@ impl Semantics for SelectAndScatter {
         {
             return Ok(types);
         }
-        let (count, blank) = (Dim::product(x.dims()?), initial[0].broadcast_to(x.dims()?)?);
+        let count = Dim::product(x.dims()?);
+        let blank = initial[0].broadcast_to(x.dims()?)?;
         if source.shape().element_count() == Some(0) {
             return Ok(blank.into());
         }
@@ -202,7 +208,9 @@ impl Semantics for SelectAndScatter {
             )?;
         }
         let flat = |x: &Term| x.reshape(&[Dim::product(x.dims()?)]);
-        let (table, rows, updates) = (flat(&blank)?, flat(&chosen[1])?.computed(), flat(&source)?);
+        let table = flat(&blank)?;
+        let rows = flat(&chosen[1])?.computed();
+        let updates = flat(&source)?;
         let scattered = match scatter.as_function() {
             Some(function) => table.scatter(&rows, &updates, Some(function))?,
             None => Term::scatter_by(vec![table], &rows, &[updates], false, &|a, b| {
@@ -254,7 +262,9 @@ fn mirrors(ir: &Ir, block: BlockId, [a, b]: [Value; 2], budget: &mut usize) -> b
 
 impl Semantics for Sort {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (ir, xs, body) = (m.ir(), alike(m, &self.inputs)?, Body::new(m, self.comparator)?);
+        let ir = m.ir();
+        let xs = alike(m, &self.inputs)?;
+        let body = Body::new(m, self.comparator)?;
         let paired = |left: &[Term], right: &[Term]| {
             left.iter().zip(right).flat_map(|(a, b)| [a.clone(), b.clone()]).collect::<Vec<_>>()
         };
@@ -293,8 +303,9 @@ pub struct Map {
 
 impl Semantics for Map {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (xs, body, result) =
-            (alike(m, &self.inputs)?, Body::new(m, self.computation)?, m.declared()?);
+        let xs = alike(m, &self.inputs)?;
+        let body = Body::new(m, self.computation)?;
+        let result = m.declared()?;
         body.check(&xs.iter().map(Term::dtype).collect::<Vec<_>>(), &[result.dtype()])?;
         ensure!(
             self.dimensions == (0..xs[0].rank()?).collect(),

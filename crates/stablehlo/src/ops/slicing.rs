@@ -37,10 +37,12 @@ const RANGES: [&str; 3] = ["start_indices", "limit_indices", "strides"];
 const SLICE_SYNTAX: Syntax = Syntax::Custom {
     parse: |p, state| {
         let range = |p: &mut Parser<'_>| {
-            let (start, limit) = (p.integer()?, p.expect(":").and_then(|()| p.integer())?);
+            let start = p.integer()?;
+            let limit = p.expect(":").and_then(|()| p.integer())?;
             Ok([start, limit, if p.eat(":") { p.integer()? } else { 1 }])
         };
-        let (operand, ranges) = (p.operand()?, p.delimited(["[", "]"], range)?);
+        let operand = p.operand()?;
+        let ranges = p.delimited(["[", "]"], range)?;
         for (at, name) in RANGES.into_iter().enumerate() {
             state.attrs.set(name, Ints(ranges.iter().map(|range| range[at]).collect()));
         }
@@ -104,8 +106,9 @@ impl Semantics for RealDynamicSlice {
         let lists = [self.start_indices, self.limit_indices, self.strides];
         let [starts, limits, strides] =
             lists.map(|list| m[list].with_shape(&Shape::of(&[x.rank()?]))?.ints());
-        let (start_indices, limit_indices, strides) =
-            (Ints(starts?), Ints(limits?), Ints(strides?));
+        let start_indices = Ints(starts?);
+        let limit_indices = Ints(limits?);
+        let strides = Ints(strides?);
         Slice { operand: self.operand, start_indices, limit_indices, strides }.define(m)
     }
 }
@@ -139,8 +142,8 @@ pub struct DynamicSlice {
 
 impl Semantics for DynamicSlice {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (mut x, sizes) =
-            (m[self.operand].with_rank(self.slice_sizes.len())?, self.slice_sizes.dims()?);
+        let mut x = m[self.operand].with_rank(self.slice_sizes.len())?;
+        let sizes = self.slice_sizes.dims()?;
         for (axis, start) in corner(m, self.operand, &self.start_indices)?.iter().enumerate() {
             span(0, self.slice_sizes[axis], 1, x.dims()?[axis])?;
             x = x.slice_from(axis, start, sizes[axis])?;

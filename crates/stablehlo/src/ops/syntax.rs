@@ -36,7 +36,8 @@ pub(super) fn parse_ending_or<'a>(
     p.optional_attrs(&mut state.attrs)?;
     p.expect(":")?;
     let (inputs, results) = if p.sees("(") { p.signature()? } else { abbreviated(p)? };
-    (state.operands, state.result_types) = (p.resolve(operands, &inputs)?, results);
+    state.operands = p.resolve(operands, &inputs)?;
+    state.result_types = results;
     Ok(())
 }
 

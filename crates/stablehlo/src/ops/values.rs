@@ -34,7 +34,8 @@ pub(crate) fn constant(value: Dense) -> OpState {
 
 impl Verify for Constant {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
-        let (own, ty) = (self.value.ty().filter(|ty| ty.shape().is_some()), v.ty(v.result(op)));
+        let own = self.value.ty().filter(|ty| ty.shape().is_some());
+        let ty = v.ty(v.result(op));
         let as_stored = |own: Type| {
             own.shape() == ty.shape()
                 && own.dtype().map(DType::bits) == ty.stored().dtype().map(DType::bits)
@@ -47,7 +48,8 @@ impl Verify for Constant {
 }
 
 fn count_along(m: &Math, axis: i64, dims: &[Dim]) -> Result<Terms> {
-    let (axis, dtype) = (Ints(vec![axis]).axes(dims.len())?[0], m.result_dtype()?);
+    let axis = Ints(vec![axis]).axes(dims.len())?[0];
+    let dtype = m.result_dtype()?;
     ensure!(dtype != DType::Bool, "booleans cannot count");
     Ok(Term::positions(dtype, dims[axis], axis, dims.len())?.broadcast_to(dims)?.into())
 }
@@ -117,7 +119,8 @@ pub struct SetDimensionSize {
 
 impl Semantics for SetDimensionSize {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, size) = (&m[self.operand], m[self.size].with_rank(0)?.to_dims()?[0]);
+        let x = &m[self.operand];
+        let size = m[self.size].with_rank(0)?.to_dims()?[0];
         let axis = axis_of(x, self.dimension)?;
         if size.get() > x.dims()?[axis].get() && x.dims()?[axis].is_known() {
             return Err(Error::Unsupported("growing an axis".into()));

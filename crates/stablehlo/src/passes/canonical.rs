@@ -85,8 +85,8 @@ fn known(rw: &Rewriter, list: Value) -> Result<Ints, Declined> {
 }
 
 fn make_slice_static(rw: &mut Rewriter, slice: RealDynamicSlice) -> Rewrite {
-    let (start_indices, limit_indices) =
-        (known(rw, slice.start_indices)?, known(rw, slice.limit_indices)?);
+    let start_indices = known(rw, slice.start_indices)?;
+    let limit_indices = known(rw, slice.limit_indices)?;
     rw.replace_with(Slice {
         operand: slice.operand,
         start_indices,

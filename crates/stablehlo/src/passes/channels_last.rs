@@ -28,7 +28,8 @@ pub(crate) fn to_channels_last(rw: &mut Rewriter, conv: Convolution) -> Rewrite 
     require!(
         [conv.lhs, conv.rhs, rw.output()].iter().all(|&it| rw.ty(it).quantization().is_none())
     );
-    let (lhs, rhs) = (transposed(rw, conv.lhs, &input)?, transposed(rw, conv.rhs, &kernel)?);
+    let lhs = transposed(rw, conv.lhs, &input)?;
+    let rhs = transposed(rw, conv.rhs, &kernel)?;
     let ty = permuted(rw.ty(rw.output()), &output)?;
     let result = rw.add_typed(Convolution { lhs, rhs, dimension_numbers, ..conv }, ty);
     let mut back: Vec<usize> = (0..output.len()).collect();

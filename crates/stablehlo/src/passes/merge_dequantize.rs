@@ -17,8 +17,8 @@ pub static MERGE_FUSION_WITH_DEQUANTIZE: Pass = Pass::new(
 );
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
-    let (mut symbols, mut mentions) =
-        (SymbolTable::of(ir, module), FxHashMap::<Symbol, usize>::default());
+    let mut symbols = SymbolTable::of(ir, module);
+    let mut mentions = FxHashMap::<Symbol, usize>::default();
     ir.symbols_used_within(module)
         .into_iter()
         .for_each(|name| *mentions.entry(name).or_default() += 1);
@@ -30,10 +30,8 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         let Some(mut function) = symbols.lookup(name) else { continue };
         let mut merged = name;
         if mentions[&name] > calls.len() || !ir.is_private(function) {
-            (function, merged) = (
-                ir.copy_op(function, At::After(function), &mut ValueMap::default()),
-                symbols.fresh(name.as_str()),
-            );
+            function = ir.copy_op(function, At::After(function), &mut ValueMap::default());
+            merged = symbols.fresh(name.as_str());
             ir.attrs_mut(function).set("sym_name", merged.as_str().to_owned());
             Func::make_private(ir, function);
         }
@@ -88,14 +86,15 @@ fn return_floats(ir: &mut Ir, function: OpId, name: &str) {
     let Some((exit, operand)) = requantization(ir, function) else { return };
     let ty = ir.ty(ir.operands(exit)[0]).expressed();
     let floats = Rewriter::before(ir, exit, |rw| {
-        let (operand, dtype) =
-            (rw.add_typed(UniformDequantize { operand }, ty), ty.term()?.dtype());
+        let operand = rw.add_typed(UniformDequantize { operand }, ty);
+        let dtype = ty.term()?.dtype();
         let mut number = |number: f64| {
             let constant = rw.add_state((DIALECT.constant)(Tensor::scalar(dtype, number).into()));
             rw.result(constant)
         };
         Ok(if name.contains("_relu6_") {
-            let (min, max) = (number(0.0), number(6.0));
+            let min = number(0.0);
+            let max = number(6.0);
             rw.add_typed(Clamp { min, operand, max }, ty)
         } else if name.contains("_relu_") {
             let rhs = number(0.0);

@@ -42,8 +42,8 @@ impl Match<'_> {
     fn gelu(&mut self, root: OpId) -> Option<Value> {
         let Multiply { lhs, rhs } = self.ir.get(root)?;
         self.ops.push(root);
-        let (x, erf) =
-            (self.with_constant::<Multiply>(lhs, 0.5)?, self.with_constant::<Add>(rhs, 1.0)?);
+        let x = self.with_constant::<Multiply>(lhs, 0.5)?;
+        let erf = self.with_constant::<Add>(rhs, 1.0)?;
         let erf = self.only_use(erf)?;
         let is_call =
             self.ir.get(erf).is_some_and(|call: CustomCall| call.call_target_name == "mhlo.erf");
@@ -76,7 +76,8 @@ impl Match<'_> {
 }
 
 fn outline(ir: &mut Ir, x: Value, ops: Vec<OpId>, decomposition: Symbol) {
-    let (root, location) = (ops[0], ir.location(ops[0]).clone());
+    let root = ops[0];
+    let location = ir.location(ops[0]).clone();
     let result = ir.result(root);
     let outline = Outline {
         ops: ops.iter().rev().copied().collect(),

@@ -102,7 +102,8 @@ fn calling(
 fn raise_approximate_top_k(rw: &mut Rewriter, call: CustomCall) -> Rewrite {
     require!(call.call_target_name == "ApproxTopK" && call.inputs.len() == 4);
     let config: Attrs = rw.attrs(rw.root()).get("mhlo.backend_config").matched()?;
-    let (dimension, inputs) = (config.get("reduction_dim").matched()?, call.inputs[..2].to_vec());
+    let dimension = config.get("reduction_dim").matched()?;
+    let inputs = call.inputs[..2].to_vec();
     let truth = Type::tensor(Shape::of(&[]), tensorkiln_ir::tensor::DType::Bool);
     let comparator = calling(rw, &call, &[inputs[0], inputs[0], inputs[1], inputs[1]], &[truth])?;
     let sort = OpState::of(Sort { inputs: inputs.clone(), dimension, is_stable: true, comparator });

@@ -131,7 +131,8 @@ impl Refiner {
 
     /// Assumes that the loop keeps the shapes that enter it, and then checks that.
     fn repetition(&self, ir: &mut Ir, op: OpId) -> Result<(), Diagnostic> {
-        let (entering, declared) = (ir.types(ir.operands(op)), ir.types(ir.results(op)));
+        let entering = ir.types(ir.operands(op));
+        let declared = ir.types(ir.results(op));
         let blocks: Vec<_> = ir.regions(op).iter().filter_map(|&region| ir.entry(region)).collect();
         for values in [
             ir.arguments(blocks[0]).to_vec(),

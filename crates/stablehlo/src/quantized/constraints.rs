@@ -8,7 +8,8 @@ use crate::*;
 
 /// Fails if the specification does not allow the quantized types that `op` has.
 pub fn check(ir: &Ir, op: OpId) -> Result<(), String> {
-    let (operands, results) = (ir.types(ir.operands(op)), ir.types(ir.results(op)));
+    let operands = ir.types(ir.operands(op));
+    let results = ir.types(ir.results(op));
     let all = || operands.iter().chain(&results).copied();
     if all().all(|ty| ty.quantization().is_none()) {
         return Ok(());
@@ -32,7 +33,8 @@ pub fn check(ir: &Ir, op: OpId) -> Result<(), String> {
                 .into_iter()
                 .collect::<Option<_>>()
                 .ok_or("mixes quantized and other tensors")?;
-            let (axes, last) = (data.iter().filter_map(|it| it.axis), data[data.len() - 1]);
+            let axes = data.iter().filter_map(|it| it.axis);
+            let last = data[data.len() - 1];
             check!(
                 data.iter().all(|it| (it.storage.bits, it.storage.signed)
                     == (last.storage.bits, last.storage.signed)),
@@ -54,8 +56,8 @@ pub fn check(ir: &Ir, op: OpId) -> Result<(), String> {
 
 fn check_type(ty: Type) -> Result<(), String> {
     let Some(uniform) = ty.quantization() else { return Ok(()) };
-    let (float, (low, high)) =
-        (uniform.expressed.dtype().ok_or("needs a known expressed type")?, uniform.storage.range);
+    let float = uniform.expressed.dtype().ok_or("needs a known expressed type")?;
+    let (low, high) = uniform.storage.range;
     for mapping in &uniform.mappings {
         let rounded = float.float_from_bits(float.float_to_bits(mapping.scale));
         check!(

@@ -77,7 +77,8 @@ pub(crate) fn broadcast_like(
     axes: &[usize],
     like: Value,
 ) -> Result<Value, Declined> {
-    let (ty, broadcast_dimensions) = (rw.ty(like), axes.iter().copied().collect());
+    let ty = rw.ty(like);
+    let broadcast_dimensions = axes.iter().copied().collect();
     let dims = ty.shape().matched()?.dims()?;
     if dims.iter().all(|dim| dim.is_known()) {
         return Ok(rw.add_typed(BroadcastInDim { operand, broadcast_dimensions }, ty));
@@ -135,7 +136,8 @@ impl Bounds {
 
     /// Limits `x`. An end that its integers cannot pass needs no op.
     pub fn apply(self, rw: &mut Rewriter, mut x: Value) -> Result<Value, Declined> {
-        let (ty, element) = (rw.ty(x), rw.ty(x).element());
+        let ty = rw.ty(x);
+        let element = rw.ty(x).element();
         let stored = |number| {
             element.quantize(Tensor::scalar(element.expressed().term()?.dtype(), number).into())
         };
@@ -147,7 +149,8 @@ impl Bounds {
                     Constant { value: Attr::Dense(bound.into()) },
                     Type::tensor(Shape::of(&[]), element),
                 );
-                let (lhs, rhs) = (x, broadcast_like(rw, scalar, &[], x)?);
+                let lhs = x;
+                let rhs = broadcast_like(rw, scalar, &[], x)?;
                 x = if end < 0.0 {
                     rw.add_typed(Maximum { lhs, rhs }, ty)
                 } else {

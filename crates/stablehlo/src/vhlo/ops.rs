@@ -201,7 +201,8 @@ fn as_symbols(attr: &Attr) -> Attr {
 
 /// Gives `op` the last form that `version` has, or says why none can express it.
 pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), String> {
-    let (def, name) = (ir.def(op), ir.def(op).short_name());
+    let def = ir.def(op);
+    let name = ir.def(op).short_name();
     if !def.is_in(&crate::DIALECT) && !def.is_in(&func::DIALECT) {
         return Err("it is not a StableHLO op".into());
     }
@@ -245,8 +246,8 @@ pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), S
 }
 
 fn flattened(form: &Form, nested: &Attrs) -> Attrs {
-    let (mut attrs, mut absent) =
-        (nested.clone(), Vec::from_iter(form.has_idle_padding().then_some("padding")));
+    let mut attrs = nested.clone();
+    let mut absent = Vec::from_iter(form.has_idle_padding().then_some("padding"));
     for (name, _) in declared_properties(form.def) {
         let value = attrs.remove(name);
         let fields = form.spread(name).map_or(vec![(name, value.as_ref())], |(_, fields)| {

@@ -76,7 +76,9 @@ pub(super) fn read(d: &mut Decoder<'_>, kind: u64) -> Result<Type> {
 }
 
 fn read_quantized(d: &mut Decoder<'_>, is_per_axis: bool) -> Result<Uniform> {
-    let (signed, stored, expressed) = (d.number()? & 1 == 1, d.ty()?, d.ty()?);
+    let signed = d.number()? & 1 == 1;
+    let stored = d.ty()?;
+    let expressed = d.ty()?;
     let (axis, range, scales, zero_points) = if is_per_axis {
         (
             Some(d.number()? as usize),
@@ -85,7 +87,8 @@ fn read_quantized(d: &mut Decoder<'_>, is_per_axis: bool) -> Result<Uniform> {
             d.list(Decoder::signed)?,
         )
     } else {
-        let (scale, zero_point) = (d.double()?, d.signed()?);
+        let scale = d.double()?;
+        let zero_point = d.signed()?;
         (None, (d.signed()?, d.signed()?), vec![scale], vec![zero_point])
     };
     let bits =

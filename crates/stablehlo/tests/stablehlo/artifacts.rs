@@ -30,7 +30,8 @@ func.func private @twice(%x: tensor<f32>) -> tensor<f32> {
 }"#;
 
 fn artifact(version: &str) -> Vec<u8> {
-    let (version, mut bytes): (Version, _) = (version.parse().unwrap(), Vec::new());
+    let version: Version = version.parse().unwrap();
+    let mut bytes = Vec::new();
     vhlo::encode(&parse(PROGRAM).unwrap(), version).unwrap().write(&mut bytes).unwrap();
     bytes
 }

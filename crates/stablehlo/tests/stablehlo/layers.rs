@@ -23,7 +23,8 @@ fn fused(body: &str) -> Vec<&'static str> {
         }}"
     );
     let mut ir = parse(&source.replace(" B", " tensor<2x2x2xf32>")).unwrap();
-    let (wanted, mut names) = (run(&ir, &INPUT), Vec::new());
+    let wanted = run(&ir, &INPUT);
+    let mut names = Vec::new();
     for pass in [&FUSE, &EXPAND] {
         Pipeline::of(&[pass]).run(&mut ir).unwrap();
         let found = run(&ir, &INPUT);

@@ -96,8 +96,8 @@ impl Term {
         let scale = high.sub(low)?.div(&self.literal(steps))?;
         let zero =
             low.unary(Unary::Neg)?.div(&scale)?.clamp(0.0, steps)?.unary(Unary::RoundAway)?;
-        let (least, greatest) =
-            (zero.unary(Unary::Neg)?.mul(&scale)?, self.literal(steps).sub(&zero)?.mul(&scale)?);
+        let least = zero.unary(Unary::Neg)?.mul(&scale)?;
+        let greatest = self.literal(steps).sub(&zero)?.mul(&scale)?;
         let per_unit = self.literal(steps).div(&high.sub(low)?)?;
         let position = self.min(&greatest)?.max(&least)?.sub(&least)?.mul(&per_unit)?;
         let rounded = position.offset(0.5)?.unary(Unary::Floor)?.sub(&zero)?.mul(&scale)?;

@@ -42,7 +42,8 @@ impl Term {
 
     /// Removes the given axes, which have size 1, or every such axis if none is given.
     pub fn squeeze(&self, axes: &[i64]) -> Result<Term> {
-        let (dims, axes) = (self.dims()?, self.axes(axes)?);
+        let dims = self.dims()?;
+        let axes = self.axes(axes)?;
         if axes.is_empty() && self.shape().sizes().is_none() {
             return Err(Error::Unknown("which axes have size 1"));
         }
@@ -84,7 +85,8 @@ impl Term {
 
     /// Cuts an axis into parts of the given lengths, of which one may be -1 for the rest.
     pub fn split(&self, axis: i64, lengths: &[i64]) -> Result<Vec<Term>> {
-        let (axis, dims) = (self.axis(axis)?, self.dims()?);
+        let axis = self.axis(axis)?;
+        let dims = self.dims()?;
         let fixed = lengths
             .iter()
             .filter(|&&length| length >= 0)
@@ -199,7 +201,8 @@ impl Term {
             let [front, back] = [before, after].map(|amount| amount.saturating_neg().max(0));
             let fits = dim.get().is_none_or(|size| front.saturating_add(back) as usize <= size);
             ensure!(fits, "padding by {before} and {after} leaves a negative size");
-            let (begin, end) = ((front > 0).then_some(front), (back > 0).then_some(-back));
+            let begin = (front > 0).then_some(front);
+            let end = (back > 0).then_some(-back);
             spans.push(Span { begin, end, step: 1 });
         }
         padded.slice(&spans)
@@ -207,11 +210,13 @@ impl Term {
 
     /// Puts `gap` copies of the scalar `filler` between the neighbours along `axis`.
     pub fn dilate(&self, axis: usize, gap: usize, filler: &Term) -> Result<Term> {
-        let (mut dims, axis) = (self.dims()?.to_vec(), self.axis(axis as i64)?);
+        let mut dims = self.dims()?.to_vec();
+        let axis = self.axis(axis as i64)?;
         if gap == 0 || dims[axis].get().is_some_and(|size| size < 2) {
             return Ok(self.clone());
         }
-        let (before, after) = (Dim::product(&dims[..=axis]), Dim::product(&dims[axis + 1..]));
+        let before = Dim::product(&dims[..=axis]);
+        let after = Dim::product(&dims[axis + 1..]);
         dims[axis] = dims[axis] * Dim::new(gap.saturating_add(1));
         let rows = self.reshape(&[before, Dim::ONE, after])?;
         let spaced = rows.pad(&[[0, 0], [0, gap], [0, 0]], filler)?.reshape(&dims)?;

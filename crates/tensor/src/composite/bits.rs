@@ -20,7 +20,8 @@ impl Term {
     pub fn shift_right(&self, distance: &Term, arithmetic: bool) -> Result<Term> {
         ensure!(self.dtype().is_integer(), "cannot shift {}", self.dtype());
         let reading = if arithmetic { DType::signed } else { DType::unsigned };
-        let (x, distance) = (self.as_integers(reading)?, distance.as_integers(reading)?);
+        let x = self.as_integers(reading)?;
+        let distance = distance.as_integers(reading)?;
         x.binary(Binary::ShiftRight, &distance)?.bitcast(self.dtype())
     }
 
@@ -29,7 +30,8 @@ impl Term {
         let half = self.integer(self.dtype().bits() as i64 / 2);
         let mask = self.integer((1 << (self.dtype().bits() / 2)) - 1);
         let upper = |x: &Term| x.binary(Binary::ShiftRight, &half);
-        let (low, other_low) = (self.and(&mask)?, other.and(&mask)?);
+        let low = self.and(&mask)?;
+        let other_low = other.and(&mask)?;
         let middle =
             upper(self)?.mul(&other_low)?.add(&low.mul(&other_low)?.shift_right(&half, false)?)?;
         let carried = low.mul(&upper(other)?)?.add(&middle.and(&mask)?)?;
@@ -68,8 +70,8 @@ impl Term {
     /// The next float from each of these in the direction of `target`.
     pub fn next_after(&self, target: &Term) -> Result<Term> {
         ensure!(self.dtype().is_float(), "only floats have neighbours, not {}", self.dtype());
-        let (bits, rises) =
-            (self.as_integers(DType::signed)?, self.compare(Comparison::Less, target)?);
+        let bits = self.as_integers(DType::signed)?;
+        let rises = self.compare(Comparison::Less, target)?;
         let grows = rises.xor(&self.is_below(0.0)?)?;
         let stepped = bits.add(&grows.select(&bits.integer(1), &bits.integer(-1))?)?;
         let least_negative = bits.integer(1 << (self.dtype().bits() - 1) | 1);
@@ -95,7 +97,8 @@ impl Term {
             rounded = kept.binary(Binary::ShiftLeft, &dropped)?.bitcast(x.dtype())?;
         }
         if (1..own.exponent_bits).contains(&exponent_bits) {
-            let (size, bias) = (rounded.unary(Unary::Abs)?, (1 << (exponent_bits - 1)) - 1);
+            let size = rounded.unary(Unary::Abs)?;
+            let bias = (1 << (exponent_bits - 1)) - 1;
             let beyond =
                 size.is_below(2_f64.powi(bias + 1))?.select(&rounded, &x.scale(f64::INFINITY)?)?;
             rounded = size.is_below(2_f64.powi(1 - bias))?.select(&x.scale(0.0)?, &beyond)?;

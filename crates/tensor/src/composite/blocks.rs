@@ -5,8 +5,10 @@ use crate::{Dim, Result, Span, Term, ensure};
 impl Term {
     /// Moves each `block` × `block` square of an NHWC image into the channels.
     pub fn space_to_depth(&self, block: i64) -> Result<Term> {
-        let ([batch, height, width, channels], side) = (self.dims_array()?, block_side(block)?);
-        let (height, width) = (height.divide(side.known()?)?, width.divide(side.known()?)?);
+        let [batch, height, width, channels] = self.dims_array()?;
+        let side = block_side(block)?;
+        let height = height.divide(side.known()?)?;
+        let width = width.divide(side.known()?)?;
         let squares = self.reshape(&[batch, height, side, width, side, channels])?;
         squares.transpose(&[0, 1, 3, 2, 4, 5])?.reshape(&[
             batch,
@@ -18,7 +20,8 @@ impl Term {
 
     /// The inverse of [`space_to_depth`](Self::space_to_depth).
     pub fn depth_to_space(&self, block: i64) -> Result<Term> {
-        let ([batch, height, width, channels], side) = (self.dims_array()?, block_side(block)?);
+        let [batch, height, width, channels] = self.dims_array()?;
+        let side = block_side(block)?;
         let channels = channels.divide((side * side).known()?)?;
         let squares = self.reshape(&[batch, height, width, side, side, channels])?;
         squares.transpose(&[0, 1, 3, 2, 4, 5])?.reshape(&[
@@ -31,15 +34,16 @@ impl Term {
 
     /// Pads the spatial axes with zeros, then makes each offset within a block a batch of its own.
     pub fn space_to_batch(&self, blocks: &[usize], paddings: &Term) -> Result<Term> {
-        let (rank, spatial) = (self.rank()?, blocks.len());
+        let rank = self.rank()?;
+        let spatial = blocks.len();
         ensure!(spatial < rank, "{spatial} block sizes are too many for rank {rank}");
         let no_padding =
             |rows: usize| paddings.literal(0.0).broadcast_to(&[Dim::new(rows), Dim::new(2)]);
         let paddings =
             Term::concat(&[no_padding(1)?, paddings.clone(), no_padding(rank - 1 - spatial)?], 0)?;
         let padded = self.pad_by(&paddings, &self.literal(0.0))?;
-        let (dims, blocks): (_, Vec<Dim>) =
-            (padded.dims()?, blocks.iter().copied().map(Dim::new).collect());
+        let dims = padded.dims()?;
+        let blocks: Vec<Dim> = blocks.iter().copied().map(Dim::new).collect();
         let counts = (0..spatial)
             .map(|axis| dims[axis + 1].divide(blocks[axis].known()?))
             .collect::<Result<Vec<_>>>()?;
@@ -54,10 +58,12 @@ impl Term {
 
     /// The inverse of [`space_to_batch`](Self::space_to_batch), with `crops` for its paddings.
     pub fn batch_to_space(&self, blocks: &[usize], crops: &Term) -> Result<Term> {
-        let (dims, spatial) = (self.dims()?, blocks.len());
+        let dims = self.dims()?;
+        let spatial = blocks.len();
         ensure!(spatial < dims.len(), "{spatial} block sizes are too many for rank {}", dims.len());
         let blocks: Vec<Dim> = blocks.iter().copied().map(Dim::new).collect();
-        let (batch, rest) = (dims[0].divide(Dim::product(&blocks).known()?)?, &dims[spatial + 1..]);
+        let batch = dims[0].divide(Dim::product(&blocks).known()?)?;
+        let rest = &dims[spatial + 1..];
         if crops.tensor().is_err() {
             let dims = [&[batch], &vec![Dim::UNKNOWN; spatial][..], rest].concat();
             return Ok(Term::unknown(self.dtype(), crate::Shape::new(dims)));
@@ -90,7 +96,7 @@ fn block_side(block: i64) -> Result<Dim> {
 
 /// Reorders `[batch, count, block, count, block, .., rest..]` to `[blocks.., batch, counts.., rest..]`.
 fn blocks_first(spatial: usize, rank: usize) -> Vec<usize> {
-    let (blocks, counts) =
-        ((0..spatial).map(|axis| 2 * axis + 2), (0..spatial).map(|axis| 2 * axis + 1));
+    let blocks = (0..spatial).map(|axis| 2 * axis + 2);
+    let counts = (0..spatial).map(|axis| 2 * axis + 1);
     blocks.chain([0]).chain(counts).chain(2 * spatial + 1..rank).collect()
 }

@@ -54,9 +54,11 @@ impl Term {
         // Known numbers are rounded once. A program that is traced may have no wider type.
         let wide = if self.tensor().is_ok() { DType::C128 } else { self.dtype() };
         let [a, b] = self.convert(wide)?.parts()?.map(|part| part.unary(Unary::Abs));
-        let (a, b) = (a?, b?);
+        let a = a?;
+        let b = b?;
         // Squaring the ratio cannot overflow.
-        let (large, small) = (a.max(&b)?, a.min(&b)?);
+        let large = a.max(&b)?;
+        let small = a.min(&b)?;
         let stretch = small.div(&large)?.square()?.offset(1.0)?.unary(Unary::Sqrt)?;
         stretch.is_nan()?.select(&large, &large.mul(&stretch)?)?.convert(part)
     }
@@ -78,7 +80,8 @@ impl Term {
 
     /// The inverse of [`real_fourier`](Self::real_fourier) for a signal of `length`.
     pub fn inverse_real_fourier(&self, length: usize) -> Result<Term> {
-        let (last, kept) = (self.axis(-1)?, Term::half_spectrum(length));
+        let last = self.axis(-1)?;
+        let kept = Term::half_spectrum(length);
         let fits = self.dims()?[last].unify(Dim::new(kept)).is_ok();
         ensure!(fits, "a signal of length {length} has {kept} frequencies");
         let mirrored = self.slice_axis(last, Span::at(1, length - kept))?.reverse(&[last])?;
@@ -104,7 +107,8 @@ impl Term {
     }
 
     fn with_last_sizes(&self, sizes: &[usize]) -> Result<Term> {
-        let (mut x, mut dims) = (self.clone(), self.dims()?.to_vec());
+        let mut x = self.clone();
+        let mut dims = self.dims()?.to_vec();
         for (axis, &size) in (0..dims.len()).rev().zip(sizes.iter().rev()) {
             let mut amounts = vec![[0, 0]; dims.len()];
             amounts[axis][1] = size.saturating_sub(dims[axis].get().unwrap_or(0));

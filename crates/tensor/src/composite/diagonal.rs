@@ -18,12 +18,15 @@ impl Band {
     /// The shape in which the band of a matrix is stored, and for each element of the band its
     /// position there and in the matrix.
     fn layout(self, [rows, columns]: [Dim; 2]) -> Result<(Vec<Dim>, Vec<[usize; 2]>)> {
-        let ([low, high], rows, columns) = (self.offsets, rows.known()?, columns.known()?);
+        let [low, high] = self.offsets;
+        let rows = rows.known()?;
+        let columns = columns.known()?;
         ensure!(
             rows.saturating_mul(columns) <= MAX_ELEMENTS,
             "a matrix of {rows}x{columns} is too large"
         );
-        let (rows, columns) = (rows as i64, columns as i64);
+        let rows = rows as i64;
+        let columns = columns as i64;
         let fits = low <= high && low > -rows.max(1) && high < columns.max(1);
         ensure!(fits, "a matrix of {rows}x{columns} has no diagonals from {low} to {high}");
         let length = |offset: i64| (rows + offset.min(0)).min(columns - offset.max(0));
@@ -32,7 +35,8 @@ impl Band {
         for offset in low..=high {
             let gap =
                 if self.ends_row[usize::from(offset > 0)] { longest - length(offset) } else { 0 };
-            let (stored, corner) = ((high - offset) * longest + gap, offset.max(-offset * columns));
+            let stored = (high - offset) * longest + gap;
+            let corner = offset.max(-offset * columns);
             pairs.extend(
                 (0..length(offset))
                     .map(|at| [stored + at, corner + at * (columns + 1)].map(|it| it as usize)),

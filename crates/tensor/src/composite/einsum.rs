@@ -164,10 +164,12 @@ impl Term {
     }
 
     fn broadcasting_dot(&self, other: &Term, contraction: Contraction) -> Result<Term> {
-        let (mut left, mut right) = (self.dims()?.to_vec(), other.dims()?.to_vec());
+        let mut left = self.dims()?.to_vec();
+        let mut right = other.dims()?.to_vec();
         for &[a, b] in &contraction.batch {
             let dim = Shape::new([left[a]]).broadcast(&Shape::new([right[b]]))?.dims()?[0];
-            (left[a], right[b]) = (dim, dim);
+            left[a] = dim;
+            right[b] = dim;
         }
         self.broadcast_to(&left)?.dot(&other.broadcast_to(&right)?, contraction)
     }

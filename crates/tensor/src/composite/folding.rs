@@ -16,13 +16,14 @@ impl Term {
         let dims = xs[0].dims()?;
         let (folded, kept): (Vec<usize>, _) = (0..dims.len()).partition(|axis| axes.contains(axis));
         let sizes = |axes: &[usize]| axes.iter().map(|&axis| dims[axis]).collect::<Vec<_>>();
-        let (mut count, kept_dims) = (Dim::product(&sizes(&folded)).known()?, sizes(&kept));
+        let mut count = Dim::product(&sizes(&folded)).known()?;
+        let kept_dims = sizes(&kept);
         let initial = each(initial, |scalar| scalar.broadcast_to(&kept_dims))?;
         if count == 0 {
             return Ok(initial);
         }
-        let (order, stacked) =
-            ([folded, kept].concat(), [&[Dim::new(count)], &kept_dims[..]].concat());
+        let order = [folded, kept].concat();
+        let stacked = [&[Dim::new(count)], &kept_dims[..]].concat();
         let mut rows = each(xs, |x| x.transpose(&order)?.reshape(&stacked))?;
         let mut leftovers = Vec::new();
         let row = |rows: &[Term], at| {
@@ -59,7 +60,8 @@ impl Term {
                 &each(right, |x| x.slice_axis(axis, tail))?,
             )
         };
-        let (mut runs, mut length) = (xs.to_vec(), 1);
+        let mut runs = xs.to_vec();
+        let mut length = 1;
         for bit in (0..taps.max(1).ilog2()).rev() {
             runs = join((&runs, length), (&runs, length))?;
             length *= 2;

@@ -32,8 +32,10 @@ impl Term {
         output: &[Dim],
     ) -> Result<Term> {
         let spatial = windows.len();
-        let (x, filter) = (self.with_rank(spatial + 2)?, filter.with_rank(spatial + 2)?);
-        let (dims, taps) = (x.dims()?, filter.dims()?);
+        let x = self.with_rank(spatial + 2)?;
+        let filter = filter.with_rank(spatial + 2)?;
+        let dims = x.dims()?;
+        let taps = filter.dims()?;
         let known_so_far =
             [&dims[..1], &vec![Dim::UNKNOWN; spatial], &taps[spatial..=spatial]].concat();
         let shape = Shape::new(output.iter().copied()).unify(&Shape::new(known_so_far))?;

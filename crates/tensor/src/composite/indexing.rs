@@ -125,10 +125,12 @@ impl Addressing {
     /// The position along each of `axes` of each element, as `[places.., spanned axes..]` up to
     /// broadcasting. `fits` moves the windows so that they lie inside.
     fn positions(&self, x: &Term, axes: &[usize], fits: bool) -> Result<Vec<Term>> {
-        let (dims, first) = (x.dims()?, self.places()?.len());
+        let dims = x.dims()?;
+        let first = self.places()?.len();
         let spanned = self.spanned(axes);
         let position = |&axis: &usize| {
-            let (start, length) = (self.start(axis, x)?, self.window[axis]);
+            let start = self.start(axis, x)?;
+            let length = self.window[axis];
             let start = if fits { start.fitted(length, dims[axis])? } else { start };
             let start = start.reshape(&[start.dims()?, &vec![Dim::ONE; spanned.len()]].concat())?;
             let Some(at) = spanned.iter().position(|&own| own == axis) else { return Ok(start) };
@@ -149,7 +151,8 @@ impl Addressing {
 
     /// The windows of `x`. A window that does not lie inside is moved so that it does.
     pub fn read(&self, x: &Term) -> Result<Term> {
-        let (dims, places) = (x.dims()?, self.places()?);
+        let dims = x.dims()?;
+        let places = self.places()?;
         let is_whole = |axis: usize| self.window[axis] == dims[axis] && dims[axis] != Dim::UNKNOWN;
         let (moving, fixed): (Vec<usize>, Vec<usize>) = (0..dims.len())
             .filter(|&axis| !self.is_batching(axis))
@@ -195,7 +198,9 @@ impl Addressing {
         updates: &[Term],
         change: impl Fn(Vec<Term>, &Term, &[Term]) -> Result<Vec<Term>>,
     ) -> Result<Vec<Term>> {
-        let (x, dims, first) = (&xs[0], xs[0].dims()?, self.places()?.len());
+        let x = &xs[0];
+        let dims = xs[0].dims()?;
+        let first = self.places()?.len();
         if [x, &updates[0]].iter().any(|term| term.shape().element_count() == Some(0)) {
             return Ok(xs.to_vec());
         }
@@ -213,8 +218,10 @@ impl Addressing {
                 position.compare(Comparison::Equal, &position.fitted(Dim::ONE, dims[axis])?)?;
             rows = inside.select(&rows, &rows.integer(-1))?;
         }
-        let (count, row) = (Dim::product(rows.dims()?), pick(dims, &whole));
-        let (order, height) = ([&moving[..], &whole].concat(), Dim::product(&pick(dims, &moving)));
+        let count = Dim::product(rows.dims()?);
+        let row = pick(dims, &whole);
+        let order = [&moving[..], &whole].concat();
+        let height = Dim::product(&pick(dims, &moving));
         let update_order: Vec<usize> =
             (0..first).chain(order.iter().map(|axis| first + axis)).collect();
         let tables = each(xs, |x| x.transpose(&order)?.reshape(&[&[height], &row[..]].concat()))?;
@@ -231,7 +238,8 @@ fn pick<T: Copy>(items: &[T], positions: &[usize]) -> Vec<T> {
 
 /// Sorts updates into rounds, so that none has a row twice and each row gets its updates in order.
 fn rounds(rows: &[i64]) -> Vec<Vec<i64>> {
-    let (mut rounds, mut visits) = (Vec::<Vec<i64>>::new(), HashMap::new());
+    let mut rounds = Vec::<Vec<i64>>::new();
+    let mut visits = HashMap::new();
     for (update, &row) in (0..).zip(rows).filter(|(_, row)| **row >= 0) {
         let round = *visits.entry(row).and_modify(|round| *round += 1).or_insert(0);
         rounds.resize(rounds.len().max(round + 1), Vec::new());

@@ -7,8 +7,10 @@ impl Term {
     /// This tensor with its first `depth` axes merged, and the row in it that each vector along the
     /// last axis of `indices` names.
     fn addressed(&self, indices: &Term) -> Result<(Term, Term)> {
-        let (dims, last) = (self.dims()?, indices.axis(-1)?);
-        let (depth, indices) = (indices.dims()?[last].known()?, indices.to_index()?);
+        let dims = self.dims()?;
+        let last = indices.axis(-1)?;
+        let depth = indices.dims()?[last].known()?;
+        let indices = indices.to_index()?;
         ensure!(depth <= dims.len(), "cannot index {depth} axes of {}", self.shape());
         let mut parts = indices.unstack(-1, depth)?.into_iter();
         let none = || indices.integer(0).broadcast_to(&indices.dims()?[..last]);
@@ -71,7 +73,8 @@ impl Term {
 
     /// These elements where `condition` holds, and else those of `other`. Its axes are the first ones.
     pub fn select_rows(&self, condition: &Term, other: &Term) -> Result<Term> {
-        let (own, mut dims) = (self.with_shape(other.shape())?, condition.dims()?.to_vec());
+        let own = self.with_shape(other.shape())?;
+        let mut dims = condition.dims()?.to_vec();
         dims.resize(own.rank()?.max(dims.len()), Dim::ONE);
         condition.reshape(&dims)?.select(&own, other)?.with_shape(own.shape())
     }
@@ -94,7 +97,8 @@ impl Term {
             Some(taps) => taps,
             None => return Ok(Term::unknown(self.dtype(), self.shape().clone())),
         };
-        let (far, near) = (taps as i64 - 1 + i64::from(exclusive), -i64::from(exclusive));
+        let far = taps as i64 - 1 + i64::from(exclusive);
+        let near = -i64::from(exclusive);
         let padding =
             if reverse { Padding::Explicit(near, far) } else { Padding::Explicit(far, near) };
         self.slide(function, axis, taps, Window::new(1, 1, padding)?)
@@ -102,7 +106,8 @@ impl Term {
 
     /// Reverses the first `lengths[i]` elements along `axis` at each position `i` of `batch_axis`.
     pub fn reverse_sequences(&self, lengths: &Term, axis: i64, batch_axis: i64) -> Result<Term> {
-        let (axis, batch_axis) = (self.axis(axis)?, self.axis(batch_axis)?);
+        let axis = self.axis(axis)?;
+        let batch_axis = self.axis(batch_axis)?;
         ensure!(axis != batch_axis, "sequences and batch must lie along different axes");
         let others = (0..self.rank()?).filter(|other| ![axis, batch_axis].contains(other));
         let order: Vec<usize> = [batch_axis, axis].into_iter().chain(others).collect();
@@ -123,7 +128,8 @@ impl Term {
             let further =
                 count.add(&count.integer(1 << bit))?.min(&count.integer(length as i64))?;
             let element = self.gather(&further.offset(-1.0)?, last, last)?;
-            let (earlier, stay) = (element.compare(Comparison::Less, values)?, &count);
+            let earlier = element.compare(Comparison::Less, values)?;
+            let stay = &count;
             count = match inclusive {
                 true => values.compare(Comparison::Less, &element)?.select(stay, &further),
                 false => earlier.select(&further, stay),
@@ -138,7 +144,8 @@ impl Term {
         let (mut numbering, Ok(known)) = (Numbering::default(), keys.tensor()) else {
             return Ok(Term::unknown(values.dtype(), self.shape().clone()));
         };
-        let (keys, count) = (numbering.of(known).to_vec::<i64>(), known.len() as i64);
+        let keys = numbering.of(known).to_vec::<i64>();
+        let count = known.len() as i64;
         let wanted = match self.tensor() {
             Ok(known) => numbering.of(known).into(),
             Err(_) if self.dtype() == DType::String => {

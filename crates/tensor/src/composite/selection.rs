@@ -23,7 +23,9 @@ impl Term {
         } else {
             Numbering::default().of(known).to_vec().into_iter().map(Some).collect()
         };
-        let (mut seen, mut firsts, mut positions) = (HashMap::new(), Vec::new(), Vec::new());
+        let mut seen = HashMap::new();
+        let mut firsts = Vec::new();
+        let mut positions = Vec::new();
         for (at, key) in (0_i64..).zip(keys) {
             let position = *seen.entry(key.ok_or(at)).or_insert(firsts.len());
             firsts.extend((position == firsts.len()).then_some(at));
@@ -52,7 +54,8 @@ impl Term {
         let [overlap, floor, sigma] = [3, 4, 5].map(|at| known[at].first().copied().unwrap_or(0.0));
         let kept =
             keep_best(known[0].as_chunks().0, &known[1], limit.known()?, [overlap, floor, sigma]);
-        let (count, gap) = (kept.len(), if pads { limit.known()? - kept.len() } else { 0 });
+        let count = kept.len();
+        let gap = if pads { limit.known()? - kept.len() } else { 0 };
         let (positions, kept_scores): (Vec<i64>, Vec<f32>) = kept.into_iter().unzip();
         let padded = |vector: Term| vector.pad(&[[0, gap]], &vector.literal(0.0));
         Ok([

@@ -15,7 +15,8 @@ impl Term {
         precedes: impl Fn(&[Term], &[Term]) -> Result<Term>,
     ) -> Result<Vec<Term>> {
         let dims = xs[0].dims()?;
-        let (length, rank) = (dims[axis].known()?, dims.len());
+        let length = dims[axis].known()?;
+        let rank = dims.len();
         ensure!(length <= MAX_LENGTH, "cannot sort {length} elements; the limit is {MAX_LENGTH}");
         let positions = Term::positions(DType::I32, dims[axis], axis, rank)?.broadcast_to(dims)?;
         let mut rows = [xs, &[positions]].concat();
@@ -29,7 +30,8 @@ impl Term {
             let partners =
                 Tensor::vector(DType::I32, partners.map(|at| at as i64).collect()).into();
             let others = each(&rows, |x| Ok(x.gather(&partners, axis, 0)?.computed()))?;
-            let (own, other) = (&rows[..xs.len()], &others[..xs.len()]);
+            let own = &rows[..xs.len()];
+            let other = &others[..xs.len()];
             let came_earlier = rows[xs.len()].compare(Comparison::Less, &others[xs.len()])?;
             let leads = came_earlier
                 .select(&precedes(other, own)?.unary(Unary::Not)?, &precedes(own, other)?)?;
@@ -48,15 +50,16 @@ impl Term {
     /// Floats are in [total order](Self::total_order), and of equal elements the first comes first.
     pub fn top(&self, count: Dim) -> Result<[Term; 2]> {
         let keys = if self.dtype().is_float() { self.total_order()? } else { self.clone() };
-        let (positions, last) = (keys.ranking(count)?.computed(), self.axis(-1)?);
+        let positions = keys.ranking(count)?.computed();
+        let last = self.axis(-1)?;
         Ok([self.gather(&positions, last, last)?, positions])
     }
 
     /// Stably sorts tensors of this shape along `axis`, by these real keys.
     pub fn sort_by(&self, xs: &[Term], axis: usize, descending: bool) -> Result<Vec<Term>> {
         let flip = if self.dtype().is_float() { Unary::Neg } else { Unary::Not };
-        let (keys, last) =
-            (if descending { self.clone() } else { self.unary(flip)? }, self.axis(-1)?);
+        let keys = if descending { self.clone() } else { self.unary(flip)? };
+        let last = self.axis(-1)?;
         let positions = keys.move_axis(axis, last)?.ranking(self.dims()?[axis])?.computed();
         each(xs, |x| x.move_axis(axis, last)?.gather(&positions, last, last)?.move_axis(last, axis))
     }

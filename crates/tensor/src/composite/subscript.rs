@@ -37,8 +37,9 @@ impl SliceMasks {
         end: &Term,
         strides: &Term,
     ) -> Result<Vec<Subscript>> {
-        let (begin, end, strides) =
-            (begin.partial_ints()?, end.partial_ints()?, strides.partial_ints()?);
+        let begin = begin.partial_ints()?;
+        let end = end.partial_ints()?;
+        let strides = strides.partial_ints()?;
         let count = begin.len();
         ensure!(
             end.len() == count && strides.len() == count && count < 64,
@@ -83,7 +84,8 @@ impl Term {
     /// Applies the subscripts that [`SliceMasks::decode`] gave for this tensor's rank.
     pub fn subscript(&self, subscripts: &[Subscript]) -> Result<Term> {
         let mut axes = self.dims()?.iter().copied();
-        let (mut spans, mut dims) = (Vec::new(), Vec::new());
+        let mut spans = Vec::new();
+        let mut dims = Vec::new();
         for &subscript in subscripts {
             match subscript {
                 Subscript::NewAxis => dims.push(Dim::ONE),
@@ -125,7 +127,8 @@ impl Term {
     /// The block that starts at the vector `begin` and has the vector `size`, in which -1 takes the
     /// rest of an axis.
     pub fn slice_block(&self, begin: &Term, size: &Term) -> Result<Term> {
-        let (begin, size) = (begin.to_dims()?, size.partial_ints()?);
+        let begin = begin.to_dims()?;
+        let size = size.partial_ints()?;
         ensure!(begin.len() == size.len(), "begin and size must have one length");
         let x = self.with_rank(size.len())?;
         let mut dims = Vec::new();

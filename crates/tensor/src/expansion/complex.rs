@@ -36,7 +36,8 @@ pub(super) fn unary(function: Unary, z: &Term) -> Result<Term> {
 }
 
 pub(super) fn binary(function: Binary, x: &Term, y: &Term) -> Result<Term> {
-    let (left, right) = (x.parts()?, y.parts()?);
+    let left = x.parts()?;
+    let right = y.parts()?;
     joined(match function {
         Binary::Add | Binary::Sub => {
             [0, 1].map(|at| left[at].binary(function, &right[at])).try_both()?
@@ -52,7 +53,8 @@ pub(super) fn binary(function: Binary, x: &Term, y: &Term) -> Result<Term> {
             // Zero has no logarithm.
             let of_zero =
                 [y.magnitude()?.equals(0.0)?.convert(left[0].dtype())?, left[0].literal(0.0)];
-            let (is_zero, power) = (x.magnitude()?.equals(0.0)?, power.parts()?);
+            let is_zero = x.magnitude()?.equals(0.0)?;
+            let power = power.parts()?;
             [0, 1].map(|at| is_zero.select(&of_zero[at], &power[at])).try_both()?
         }
         _ => return Err(Error::Unsupported(format!("{function:?} of {}", x.dtype()))),
@@ -60,7 +62,8 @@ pub(super) fn binary(function: Binary, x: &Term, y: &Term) -> Result<Term> {
 }
 
 pub(super) fn compare(relation: Comparison, x: &Term, y: &Term) -> Result<Term> {
-    let ([a, b], [c, d]) = (x.parts()?, y.parts()?);
+    let [a, b] = x.parts()?;
+    let [c, d] = y.parts()?;
     a.compare(Comparison::Equal, &c)?.select(&b.compare(relation, &d)?, &a.compare(relation, &c)?)
 }
 
@@ -75,7 +78,8 @@ pub(super) fn dot(contraction: &Contraction, x: &Term, y: &Term) -> Result<Term>
 
 pub(super) fn fourier(z: &Term, inverse: bool) -> Result<Term> {
     let dims = z.dims()?;
-    let (batch, length) = (Dim::product(&dims[..dims.len() - 1]), dims[dims.len() - 1].known()?);
+    let batch = Dim::product(&dims[..dims.len() - 1]);
+    let length = dims[dims.len() - 1].known()?;
     let rows = z.parts()?.map(|part| part.reshape(&[batch, Dim::new(length)])).try_both()?;
     let spectrum = transform(&rows, length, if inverse { 1.0 } else { -1.0 })?;
     let finish =
@@ -108,7 +112,8 @@ fn transform(z: &Parts, length: usize, sign: f64) -> Result<Parts> {
             a.dot(b, contraction.clone())
         });
     };
-    let (batch, columns) = (z[0].dims()?[0], length / rows);
+    let batch = z[0].dims()?[0];
+    let columns = length / rows;
     // Reads the elements as `[batch, height, width]`, and gives them as `[batch, width, height]`.
     let turned = |z: &Parts, [height, width]: [usize; 2], dims: &[Dim]| {
         let grid = [batch, Dim::new(height), Dim::new(width)];

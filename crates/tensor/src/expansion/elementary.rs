@@ -42,7 +42,8 @@ pub(super) fn formula(function: Unary) -> Option<fn(&Term) -> Result<Term>> {
             x.unary(Abs)?.is_below(0.25)?.select(&near, &x.offset(1.0)?.unary(Log)?)
         },
         RoundAway => |x| {
-            let (size, whole) = (x.unary(Abs)?, x.unary(Abs)?.unary(Floor)?);
+            let size = x.unary(Abs)?;
+            let whole = x.unary(Abs)?.unary(Floor)?;
             let rounded = size.sub(&whole)?.is_below(0.5)?.select(&whole, &whole.offset(1.0)?)?;
             rounded.mul(&x.unary(Sign)?)
         },

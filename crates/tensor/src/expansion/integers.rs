@@ -47,7 +47,8 @@ fn and(x: &Term, y: &Term) -> Result<Term> {
     if y.tensor().is_ok_and(|mask| mask.len() == 1 && mask.uniform_value() == Some(1.0)) {
         return lowest(x)?.mul(y);
     }
-    let (a, b) = (half(x)?, half(y)?);
+    let a = half(x)?;
+    let b = half(y)?;
     a.add(&b)?.sub(&a.xor(&b)?)?.add(&lowest(x)?.mul(&lowest(y)?)?)
 }
 
@@ -57,7 +58,8 @@ fn signed(x: &Term) -> Result<Term> {
 
 /// Looks up `entry` of each distance, or `beyond` for one that shifts all bits out.
 fn by_distance(distance: &Term, beyond: i64, entry: impl Fn(usize) -> i64) -> Result<Term> {
-    let (bits, at) = (distance.dtype().bits(), signed(distance)?.to_index()?);
+    let bits = distance.dtype().bits();
+    let at = signed(distance)?.to_index()?;
     let table = Tensor::vector(distance.dtype(), (0..bits).map(entry).chain([beyond]).collect());
     let at =
         at.is_below(0.0)?.select(&at.literal(bits as f64), &at.min(&at.literal(bits as f64))?)?;
@@ -66,7 +68,8 @@ fn by_distance(distance: &Term, beyond: i64, entry: impl Fn(usize) -> i64) -> Re
 
 /// Shifts in copies of the sign, and takes them away again.
 fn shift_in_zeros(x: &Term, distance: &Term) -> Result<Term> {
-    let (bits, value) = (x.dtype().bits(), signed(x)?);
+    let bits = x.dtype().bits();
+    let value = signed(x)?;
     let shifted = value.binary(Binary::ShiftRight, &signed(distance)?)?;
     let copies = by_distance(&signed(distance)?, 1, |distance| 2 << (bits - 1 - distance))?;
     value.is_below(0.0)?.select(&shifted.add(&copies)?, &shifted)?.bitcast(x.dtype())
@@ -74,7 +77,8 @@ fn shift_in_zeros(x: &Term, distance: &Term) -> Result<Term> {
 
 /// Halving the dividend makes it signed, and leaves the quotient at most 1 short.
 fn unsigned_quotient(x: &Term, y: &Term) -> Result<Term> {
-    let (half, divisor) = (signed(&x.binary(Binary::ShiftRight, &x.integer(1))?)?, signed(y)?);
+    let half = signed(&x.binary(Binary::ShiftRight, &x.integer(1))?)?;
+    let divisor = signed(y)?;
     let quotient = divisor.is_below(0.0)?.select(&half.integer(0), &half.div(&divisor)?)?;
     let quotient = quotient.scale(2.0)?.bitcast(x.dtype())?;
     let is_short = x.sub(&quotient.mul(y)?)?.compare(Comparison::GreaterEqual, y)?;

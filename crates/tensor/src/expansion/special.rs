@@ -187,11 +187,12 @@ impl Term {
     pub fn zeta(&self, q: &Term) -> Result<Term> {
         const DIRECT_TERMS: u32 = 12;
         ensure!(self.dtype().is_float(), "zeta is not defined on {}", self.dtype());
-        let (s, q) = (self.at_least_f32()?, q.at_least_f32()?);
+        let s = self.at_least_f32()?;
+        let q = q.at_least_f32()?;
         let power = |k: u32| q.offset(k.into())?.binary(Binary::Pow, &s.unary(Neg)?);
         let w = q.offset(DIRECT_TERMS.into())?;
-        let (mut factor, mut tail) =
-            (s.div(&w)?.scale(0.5)?, w.div(&s.offset(-1.0)?)?.offset(0.5)?);
+        let mut factor = s.div(&w)?.scale(0.5)?;
+        let mut tail = w.div(&s.offset(-1.0)?)?.offset(0.5)?;
         for (k, bernoulli) in (1..).zip(BERNOULLI) {
             let n = f64::from(2 * k);
             tail = tail.add(&factor.scale(bernoulli)?)?;
@@ -210,7 +211,8 @@ impl Term {
 
     /// The derivatives of the digamma function at `x` that have these orders.
     pub fn polygamma(&self, x: &Term) -> Result<Term> {
-        let (order, x) = (self.at_least_f32()?, x.at_least_f32()?);
+        let order = self.at_least_f32()?;
+        let x = x.at_least_f32()?;
         let next = order.offset(1.0)?;
         let size = next.unary(Lgamma)?.unary(Exp)?.unary(Round)?.mul(&next.zeta(&x)?)?;
         let signed = is_integer(&next.scale(0.5)?)?.select(&size, &size.unary(Neg)?)?;

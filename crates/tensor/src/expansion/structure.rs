@@ -14,7 +14,8 @@ pub(super) fn reduce(Reduce { function, axes }: &Reduce, x: &Term) -> Result<Ter
 
 /// The least position that holds the extreme.
 pub(super) fn arg_reduce(search: &ArgReduce, x: &Term) -> Result<Term> {
-    let (axis, length) = (search.axis, x.dims()?[search.axis]);
+    let axis = search.axis;
+    let length = x.dims()?[search.axis];
     let function = if search.extreme == Extreme::Max { Binary::Max } else { Binary::Min };
     let is_extreme = x.compare(Comparison::Equal, &x.reduce(function, &[axis], true)?)?;
     let positions = Term::positions(DType::I32, length, axis, x.rank()?)?;
@@ -23,7 +24,8 @@ pub(super) fn arg_reduce(search: &ArgReduce, x: &Term) -> Result<Term> {
 }
 
 pub(super) fn ranking(count: Dim, x: &Term) -> Result<Term> {
-    let (last, keys) = (x.axis(-1)?, std::slice::from_ref(x));
+    let last = x.axis(-1)?;
+    let keys = std::slice::from_ref(x);
     let sorted = Term::sort(keys, last, |a, b| a[0].compare(Comparison::Greater, &b[0]))?;
     sorted[1].slice_axis(last, Span::at(0, count.known()?))
 }
@@ -59,14 +61,16 @@ pub(super) fn dot(contraction: &Contraction, x: &Term, y: &Term) -> Result<Term>
 /// A sum over the taps of the first spatial axis. Each is a convolution with that axis in the batch.
 pub(super) fn convolve(windows: &[Window], x: &Term, filter: &Term) -> Result<Term> {
     let Some((&window, inner)) = windows.split_first() else {
-        let ([batch, channels], [depth, outputs]) = (x.dims_array()?, filter.dims_array()?);
+        let [batch, channels] = x.dims_array()?;
+        let [depth, outputs] = filter.dims_array()?;
         let groups = channels.divide(depth.known()?)?;
         let x = x.reshape(&[batch, groups, depth])?;
         let filter = filter.reshape(&[depth, groups, outputs.divide(groups.known()?)?])?;
         let product = x.dot(&filter, Contraction { batch: vec![[1, 1]], summed: vec![[2, 0]] })?;
         return product.transpose(&[1, 0, 2])?.reshape(&[batch, outputs]);
     };
-    let (dims, taps) = (x.dims()?, filter.dim(0)?.known()?);
+    let dims = x.dims()?;
+    let taps = filter.dim(0)?.known()?;
     let padded = x.padded_for(1, taps, window, &x.literal(0.0))?;
     let positions = window.unpadded().positions(padded.dim(1)?, Dim::new(taps))?;
     let term = |tap: usize| {
@@ -97,7 +101,8 @@ pub(super) fn replace_rows(x: &Term, rows: &Term, updates: &Term) -> Result<Term
 
 /// Stretches the block over the whole tensor, and picks it where it belongs.
 pub(super) fn overwrite(x: &Term, block: &Term, start: &Term) -> Result<Term> {
-    let (mut stretched, mut inside) = (block.clone(), start.integer(0).equals(0.0)?);
+    let mut stretched = block.clone();
+    let mut inside = start.integer(0).equals(0.0)?;
     for (axis, (&size, &length)) in x.dims()?.iter().zip(block.dims()?).enumerate() {
         let first = start.slice_axis(0, Span::at(axis, 1))?.reshape(&[])?.fitted(length, size)?;
         let offsets = Term::iota(first.dtype(), size)?.sub(&first)?;

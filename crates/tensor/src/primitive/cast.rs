@@ -54,13 +54,16 @@ pub struct Bitcast(DType);
 
 impl Rule for Bitcast {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
-        let (x, to) = (operands[0], self.0);
-        let (narrow, wide) = (x.dtype().bits().min(to.bits()), x.dtype().bits().max(to.bits()));
+        let x = operands[0];
+        let to = self.0;
+        let narrow = x.dtype().bits().min(to.bits());
+        let wide = x.dtype().bits().max(to.bits());
         ensure!(wide % narrow == 0, "the bits of {} do not make up {to}", x.dtype());
         if narrow == wide {
             return Ok((to, x.shape().clone()));
         }
-        let (mut dims, pieces) = (x.dims()?.to_vec(), Dim::new(wide / narrow));
+        let mut dims = x.dims()?.to_vec();
+        let pieces = Dim::new(wide / narrow);
         if to.bits() == narrow {
             dims.push(pieces);
         } else {
@@ -71,7 +74,8 @@ impl Rule for Bitcast {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (from, bytes) = (operands[0].dtype(), operands[0].to_bytes());
+        let from = operands[0].dtype();
+        let bytes = operands[0].to_bytes();
         if from.bits() >= 8 && dtype.bits() >= 8 {
             return Tensor::dense(dtype, sizes, bytes);
         }
@@ -81,7 +85,8 @@ impl Rule for Bitcast {
         }
         let bits =
             bytes.iter().flat_map(|byte| (0..from.bits().min(8)).map(move |at| byte >> at & 1));
-        let (bits, width): (Vec<u8>, _) = (bits.collect(), dtype.bits().min(8));
+        let bits: Vec<u8> = bits.collect();
+        let width = dtype.bits().min(8);
         let byte = |bits: &[u8]| {
             let top = bits.iter().rev().fold(0, |byte, bit| byte << 1 | bit) << (8 - width);
             if dtype.is_signed() { (top as i8 >> (8 - width)) as u8 } else { top >> (8 - width) }

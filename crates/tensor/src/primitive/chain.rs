@@ -21,7 +21,8 @@ impl Tensor {
     /// A deferred `f32` tensor as a first one of its shape, and the functions applied to that in
     /// turn. Each right operand repeats only along leading axes.
     pub(crate) fn as_chain(&self) -> Option<(&Tensor, Vec<(Binary, &Tensor)>)> {
-        let (mut first, mut links) = (self, Vec::new());
+        let mut first = self;
+        let mut links = Vec::new();
         while let Storage::Deferred { primitive: Primitive::Binary(function), operands, .. } =
             &first.0.storage
             && let [lhs, rhs] = &operands[..]

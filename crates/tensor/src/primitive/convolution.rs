@@ -39,7 +39,8 @@ impl Taps {
             columns: (0..input[0]).map(|image| vec![(0, image)]).collect(),
         };
         for (axis, window) in windows.iter().enumerate() {
-            let (size, length) = (input[axis + 1], filter[axis]);
+            let size = input[axis + 1];
+            let length = filter[axis];
             let row =
                 |at| taps.under(at).map(|(tap, pixel)| (tap * length, pixel * size)).collect();
             let rows = (0..taps.rows.len() * taps.columns.len()).map(row).collect();
@@ -72,9 +73,11 @@ impl Convolution {
             return result;
         }
         let spatial = self.0.len();
-        let (channels, depth, outputs) =
-            (input.sizes()[spatial + 1], filter.sizes()[spatial], sizes[spatial + 1]);
-        let (per_group, patch) = (outputs / (channels / depth), filter.len() / outputs);
+        let channels = input.sizes()[spatial + 1];
+        let depth = filter.sizes()[spatial];
+        let outputs = sizes[spatial + 1];
+        let per_group = outputs / (channels / depth);
+        let patch = filter.len() / outputs;
         let taps = Taps::new(&self.0, input.sizes(), filter.sizes(), sizes);
         let images = input.elements::<T>();
         if depth == 1 && per_group == 1 {
@@ -161,7 +164,8 @@ fn sum_products<T: Arithmetic, const LANES: usize>(
     while let Some(target) = sums[start..].first_chunk_mut::<LANES>() {
         let mut lanes = [T::zeroed(); LANES];
         for [features, weights] in factors {
-            let (features, weights) = (&features[start..][..LANES], &weights[start..][..LANES]);
+            let features = &features[start..][..LANES];
+            let weights = &weights[start..][..LANES];
             for lane in 0..LANES {
                 lanes[lane] = lanes[lane].add_product(features[lane], weights[lane]);
             }
@@ -174,7 +178,9 @@ fn sum_products<T: Arithmetic, const LANES: usize>(
 
 impl Rule for Convolution {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
-        let (input, filter, spatial) = (operands[0].dims()?, operands[1].dims()?, self.0.len());
+        let input = operands[0].dims()?;
+        let filter = operands[1].dims()?;
+        let spatial = self.0.len();
         let outputs = filter[spatial + 1];
         if let (Some(channels), Some(depth)) = (input[spatial + 1].get(), filter[spatial].get()) {
             let fits =

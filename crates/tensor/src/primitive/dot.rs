@@ -40,8 +40,9 @@ impl Contraction {
         let extent = |x: &Tensor, axes: &[usize]| {
             axes.iter().map(|&axis| x.sizes()[axis]).product::<usize>()
         };
-        let (rows, depth, columns) =
-            (extent(lhs, &left_free), extent(lhs, &left_summed), extent(rhs, &right_free));
+        let rows = extent(lhs, &left_free);
+        let depth = extent(lhs, &left_summed);
+        let columns = extent(rhs, &right_free);
         let left = lhs.transposed(&[left_batch, left_free, left_summed].concat()).elements::<T>();
         let right =
             rhs.transposed(&[right_batch, right_summed, right_free].concat()).unaligned::<T>();

@@ -38,7 +38,8 @@ pub struct Gather {
 impl Rule for Gather {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
         let Gather { axis, batch_axes } = *self;
-        let (data, indices) = (operands[0].dims()?, operands[1].dims()?);
+        let data = operands[0].dims()?;
+        let indices = operands[1].dims()?;
         ensure!(
             operands[1].dtype().is_integer(),
             "indices must be integers, not {}",
@@ -68,10 +69,12 @@ impl Rule for Gather {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (data, indices) = (operands[0].to_bytes(), operands[1].elements::<i64>());
+        let data = operands[0].to_bytes();
+        let indices = operands[1].elements::<i64>();
         let (outer, size, inner) = split_at_axis(operands[0].sizes(), self.axis);
         let batches: usize = sizes[..self.batch_axes].iter().product();
-        let (length, per_batch) = (inner * dtype.size(), indices.len() / batches);
+        let length = inner * dtype.size();
+        let per_batch = indices.len() / batches;
         let mut bytes = Vec::with_capacity(outer * per_batch * length);
         for (position, plane) in data.chunks_exact(size * length).enumerate() {
             let batch = position / (outer / batches);

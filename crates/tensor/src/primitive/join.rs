@@ -75,7 +75,8 @@ impl Rule for Pad {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (filler, count) = (operands[1].to_bytes(), sizes.iter().product());
+        let filler = operands[1].to_bytes();
+        let count = sizes.iter().product();
         let is_zero = filler.iter().all(|&byte| byte == 0);
         let mut bytes = if is_zero { vec![0; count * filler.len()] } else { filler.repeat(count) };
         paste(&mut bytes, sizes, &operands[0], self.0.iter().map(|[before, _]| *before));
@@ -106,14 +107,16 @@ pub(super) fn paste(
         return;
     }
     // The block's place in the result is a strided view, walked here to write to it.
-    let (strides, width) = (row_major_strides(sizes), block.dtype().size());
+    let strides = row_major_strides(sizes);
+    let width = block.dtype().size();
     let start = corner.zip(&strides).map(|(at, stride)| at as isize * stride).sum();
     let (mut outer, mut inner) = loops(block.sizes(), &strides);
     if inner.source != 1 {
         outer.push(inner);
         inner.size = 1;
     }
-    let (source, length) = (block.to_bytes(), inner.size * width);
+    let source = block.to_bytes();
+    let length = inner.size * width;
     for_each_offset(&outer, start, |place, dense| {
         bytes[place as usize * width..][..length]
             .copy_from_slice(&source[dense * width..][..length]);

@@ -56,10 +56,12 @@ pub struct Reshape(Vec<Dim>);
 
 impl Rule for Reshape {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
-        let (x, mut dims) = (operands[0], self.0.clone());
+        let x = operands[0];
+        let mut dims = self.0.clone();
         if let Some(count) = x.shape().element_count() {
             let known: Vec<Dim> = dims.iter().copied().filter(|&dim| dim.is_known()).collect();
-            let (product, open) = (Dim::product(&known).known()?, dims.len() - known.len());
+            let product = Dim::product(&known).known()?;
+            let open = dims.len() - known.len();
             let fits = if open == 0 { count == product } else { count.is_multiple_of(product) };
             ensure!(fits, "cannot reshape {} to {dims:?}", x.shape());
             if open == 1 && product > 0 {
@@ -72,7 +74,8 @@ impl Rule for Reshape {
     }
 
     fn view(&self, operands: &[Tensor], sizes: &[usize]) -> Option<Tensor> {
-        let (x, view) = (&operands[0], operands[0].view()?);
+        let x = &operands[0];
+        let view = operands[0].view()?;
         let mut own = x.sizes().iter().zip(&view.strides).filter(|(size, _)| **size != 1);
         let strides = if view.is_dense(x.sizes()) || x.is_empty() {
             crate::strided::row_major_strides(sizes)
@@ -152,7 +155,8 @@ pub struct Broadcast(pub(crate) Vec<Dim>);
 
 impl Rule for Broadcast {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
-        let (x, target) = (operands[0], Shape::new(self.0.iter().copied()));
+        let x = operands[0];
+        let target = Shape::new(self.0.iter().copied());
         let shape = x.shape().broadcast(&target).and_then(|shape| shape.unify(&target));
         ensure!(shape.is_ok(), "cannot broadcast {} to {target}", x.shape());
         Ok((x.dtype(), shape?))
@@ -199,7 +203,8 @@ impl Span {
         let (low, high) = if self.step > 0 { (0, size) } else { (-1, size - 1) };
         let clamp = |bound: i64| if bound < 0 { bound + size } else { bound }.clamp(low, high);
         let (first, last) = if self.step > 0 { (low, high) } else { (high, low) };
-        let (begin, end) = (self.begin.map_or(first, clamp), self.end.map_or(last, clamp));
+        let begin = self.begin.map_or(first, clamp);
+        let end = self.end.map_or(last, clamp);
         let distance = ((end - begin) * self.step.signum()).max(0) as u64;
         (begin, distance.div_ceil(self.step.unsigned_abs()) as usize)
     }

@@ -99,7 +99,8 @@ impl<T: Arithmetic> Product<'_, T> {
         row: usize,
         column: usize,
     ) -> usize {
-        let (depth, lanes) = (panel.len(), size_of::<[T::Vector<S>; 2]>() / size_of::<T>());
+        let depth = panel.len();
+        let lanes = size_of::<[T::Vector<S>; 2]>() / size_of::<T>();
         let mut left = [self.left; HEIGHT];
         for (at, factors) in left.iter_mut().enumerate() {
             *factors = &factors[(row + at) * depth..][..depth];
@@ -111,7 +112,8 @@ impl<T: Arithmetic> Product<'_, T> {
                 let [low, high]: [T::Vector<S>; 2] =
                     pod_read_unaligned(cast_slice(&weights[first..][..lanes]));
                 for at in 0..HEIGHT {
-                    let ([left_sum, right_sum], factor) = (sums[at], left[at][step]);
+                    let [left_sum, right_sum] = sums[at];
+                    let factor = left[at][step];
                     sums[at] = [
                         factor.scale_onto(simd, low, left_sum),
                         factor.scale_onto(simd, high, right_sum),

@@ -27,7 +27,8 @@ impl Rule for Nonzero {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (flags, mut positions) = (operands[0].to_bytes(), Vec::new());
+        let flags = operands[0].to_bytes();
+        let mut positions = Vec::new();
         for (offset, _) in flags.iter().enumerate().filter(|(_, flag)| **flag != 0) {
             let mut stride = flags.len();
             for size in operands[0].sizes() {

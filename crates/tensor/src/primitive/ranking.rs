@@ -27,15 +27,18 @@ fn ranking<T: Carrier>(row: &[T], count: usize) -> Vec<i64> {
 
 impl Rule for Ranking {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
-        let (last, mut dims) = (operands[0].axis(-1)?, operands[0].dims()?.to_vec());
-        let (length, count) = (std::mem::replace(&mut dims[last], self.count), self.count);
+        let last = operands[0].axis(-1)?;
+        let mut dims = operands[0].dims()?.to_vec();
+        let length = std::mem::replace(&mut dims[last], self.count);
+        let count = self.count;
         let fits = !length.is_known() || count.get() <= length.get();
         ensure!(fits, "{length} elements have no top {count}");
         Ok((DType::I32, Shape::new(dims)))
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (x, last) = (&operands[0], sizes.len() - 1);
+        let x = &operands[0];
+        let last = sizes.len() - 1;
         let positions = with_carrier!(x.dtype(), T => {
             x.elements::<T>().chunks(x.sizes()[last]).flat_map(|row| ranking(row, sizes[last])).collect()
         });

@@ -26,7 +26,8 @@ pub struct Scatter(pub Option<Binary>);
 impl Scatter {
     fn run<T: Arithmetic>(&self, x: &Tensor, rows: &[i64], updates: &Tensor) -> Vec<T> {
         let kernel = self.0.map_or::<fn(&mut [T], &[T]), _>(<[T]>::copy_from_slice, T::row_kernel);
-        let (mut result, length) = (x.to_vec::<T>(), x.len() / x.sizes()[0]);
+        let mut result = x.to_vec::<T>();
+        let length = x.len() / x.sizes()[0];
         for (&row, update) in rows.iter().zip(updates.elements::<T>().chunks(length)) {
             if let Ok(row) = usize::try_from(row) {
                 kernel(&mut result[row * length..][..length], update);
@@ -38,7 +39,9 @@ impl Scatter {
 
 impl Rule for Scatter {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
-        let (x, rows, updates) = (operands[0], operands[1], operands[2]);
+        let x = operands[0];
+        let rows = operands[1];
+        let updates = operands[2];
         let dtype = common_dtype(&[x, updates])?;
         self.0.map(|function| function.identity(dtype)).transpose()?;
         ensure!(rows.dtype().is_signed() && x.rank()? > 0, "rows are picked by signed integers");
@@ -54,7 +57,9 @@ impl Rule for Scatter {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (x, rows, updates) = (&operands[0], operands[1].elements::<i64>(), &operands[2]);
+        let x = &operands[0];
+        let rows = operands[1].elements::<i64>();
+        let updates = &operands[2];
         with_carrier!(dtype, T => Tensor::from_carrier(dtype, sizes, self.run::<T>(x, &rows, updates)))
     }
 }
@@ -65,7 +70,9 @@ pub struct Overwrite;
 
 impl Rule for Overwrite {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
-        let (x, block, start) = (operands[0], operands[1], operands[2]);
+        let x = operands[0];
+        let block = operands[1];
+        let start = operands[2];
         start.with_shape(&Shape::of(&[x.rank()?]))?;
         ensure!(start.dtype().is_signed(), "a corner is given by signed integers");
         let exceeds = |(own, part): (&Dim, &Dim)| own.is_known() && own.get() < part.get();
@@ -79,7 +86,8 @@ impl Rule for Overwrite {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (block, mut bytes) = (&operands[1], operands[0].to_bytes().to_vec());
+        let block = &operands[1];
+        let mut bytes = operands[0].to_bytes().to_vec();
         let room = sizes.iter().zip(block.sizes()).map(|(own, part)| own - part);
         let start = operands[2].to_vec::<i64>().into_iter().zip(room);
         paste(&mut bytes, sizes, block, start.map(|(at, room)| at.clamp(0, room as i64) as usize));

@@ -40,7 +40,8 @@ impl Rule for Cholesky {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (mut values, side) = (operands[0].to_complex(), sizes[sizes.len() - 1]);
+        let mut values = operands[0].to_complex();
+        let side = sizes[sizes.len() - 1];
         for matrix in values.chunks_mut(side * side) {
             for (row, column) in (0..side * side).map(|at| (at / side, at % side)) {
                 let product = |k: usize| matrix[row * side + k] * matrix[column * side + k].conj();
@@ -72,8 +73,10 @@ impl Rule for Substitution {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let (side, width) = (sizes[sizes.len() - 2], sizes[sizes.len() - 1]);
-        let (matrices, mut values) = (operands[0].to_complex(), operands[1].to_complex());
+        let side = sizes[sizes.len() - 2];
+        let width = sizes[sizes.len() - 1];
+        let matrices = operands[0].to_complex();
+        let mut values = operands[1].to_complex();
         for (matrix, x) in matrices.chunks(side * side).zip(values.chunks_mut(side * width)) {
             for (row, column) in (0..side * width).map(|at| (at / width, at % width)) {
                 let known: Complex64 =

@@ -176,13 +176,15 @@ fn complex_sqrt(z: Complex64) -> Complex64 {
 
 /// Kahan's form, in which nothing cancels.
 fn complex_asin(z: Complex64) -> Complex64 {
-    let (below, above) = (complex_sqrt(-z + 1.0), complex_sqrt(z + 1.0));
+    let below = complex_sqrt(-z + 1.0);
+    let above = complex_sqrt(z + 1.0);
     Complex64::new(z.re.atan2((below * above).re), libm::asinh((below.conj() * above).im))
 }
 
 /// By the addition theorem, which does not overflow.
 fn complex_tanh(z: Complex64) -> Complex64 {
-    let (real, slope) = (z.re.tanh(), z.im.tan());
+    let real = z.re.tanh();
+    let slope = z.im.tan();
     let scale = 1.0 + (real * slope).powi(2);
     Complex64::new(real * (1.0 + slope * slope), slope / z.re.cosh().powi(2)) / scale
 }

@@ -52,7 +52,9 @@ impl Window {
     /// `taps` elements and moves along an axis of `size`. The filter has to be reversed.
     pub fn transposed(self, size: Dim, taps: Dim, input: Dim) -> Result<Window> {
         self.positions(size, taps)?.unify(input)?;
-        let (size, taps, input) = (size.known()?, taps.known()?, input.known()?);
+        let size = size.known()?;
+        let taps = taps.known()?;
+        let input = input.known()?;
         let [before, _] = self.padding_amounts(size, taps);
         let reach = ((taps - 1) * self.dilation) as i64;
         let spread = (input as i64 - 1) * self.stride as i64 + 1;
@@ -99,8 +101,8 @@ impl Window {
             return Ok(Dim::UNKNOWN);
         };
         let [before, after] = self.padding_amounts(size, taps).map(i128::from);
-        let (stride, padded) =
-            (self.stride as i128, extent(size, self.input_dilation) + before + after);
+        let stride = self.stride as i128;
+        let padded = extent(size, self.input_dilation) + before + after;
         let room = padded - extent(taps, self.dilation) + stride;
         ensure!(room >= 0 || size == 0, "a window of {taps} does not fit an axis of size {size}");
         Ok(Dim::new(usize::try_from(room.max(0) / stride).unwrap_or(usize::MAX)))
@@ -168,7 +170,8 @@ pub struct Slide {
 impl Slide {
     fn run<T: Arithmetic>(&self, x: &Tensor, sizes: &[usize]) -> Vec<T> {
         let (_, size, inner) = split_at_axis(x.sizes(), self.axis);
-        let (values, kernel) = (x.elements::<T>(), T::row_kernel(self.function));
+        let values = x.elements::<T>();
+        let kernel = T::row_kernel(self.function);
         let taps = self.window.taps(size, self.taps, sizes[self.axis]);
         let identity = self.function.identity(x.dtype()).expect("the shape rule checked it");
         let mut result = identity.broadcast(sizes).to_vec::<T>();
@@ -185,7 +188,8 @@ impl Rule for Slide {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
         let x = operands[0];
         self.function.identity(x.dtype())?;
-        let (axis, mut dims) = (x.axis(self.axis as i64)?, x.dims()?.to_vec());
+        let axis = x.axis(self.axis as i64)?;
+        let mut dims = x.dims()?.to_vec();
         dims[axis] = self.window.positions(dims[axis], Dim::new(self.taps))?;
         Ok((x.dtype(), Shape::new(dims)))
     }

@@ -42,7 +42,8 @@ pub(super) fn with_flags(command: Command) -> Command {
 
 pub(super) fn run(matches: &ArgMatches) -> Result<(), Failure> {
     let Arguments { quant_test_stats, emit_graphdef, selection } = parsed(matches);
-    let (mut job, selection) = (Job::new(matches, registry())?, Selection::from(selection));
+    let mut job = Job::new(matches, registry())?;
+    let selection = Selection::from(selection);
     if let Some(stats) = &quant_test_stats {
         let pipeline = job.pipeline.with_option("quant-import-stats", "stats", stats);
         job.pipeline = pipeline.map_err(|error| Failure::Usage(error.to_string()))?;

@@ -36,7 +36,8 @@ struct Picture<'a> {
 
 impl Picture<'_> {
     fn draw(&mut self, function: OpId, inspection: &Inspection) {
-        let (ir, ports) = (self.ir, GraphSummary::of(self.ir, function));
+        let ir = self.ir;
+        let ports = GraphSummary::of(self.ir, function);
         let Some(body) = ir.body(function) else { return };
         for (port, &argument) in ports.inputs.iter().zip(ir.arguments(body)) {
             let node = self.node(&[&port.name], "oval");

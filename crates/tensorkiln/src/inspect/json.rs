@@ -65,8 +65,8 @@ fn tensor(ty: &Type) -> Value {
         "shape": dims.map(|dims| Vec::from_iter(dims.iter().map(|dim| dim.signed()))),
     });
     if let Some([mapping]) = ty.quantization().map(|it| &it.mappings[..]) {
-        (described["scale"], described["zero_point"]) =
-            (json!(mapping.scale), json!(mapping.zero_point));
+        described["scale"] = json!(mapping.scale);
+        described["zero_point"] = json!(mapping.zero_point);
     }
     described
 }

@@ -79,8 +79,8 @@ fn factors(ir: &Ir, op: OpId) -> Option<Vec<Dim>> {
         // Each element of the input is spread through the filter.
         "transpose_conv" | "conv_3d_transpose" => [operand(2)?, but_last(operand(1)?)?],
         "batch_matmul" => {
-            let (x, from_end) =
-                (operand(0)?, 1 + usize::from(ir.get::<tfl::BatchMatMul>(op)?.adj_x));
+            let x = operand(0)?;
+            let from_end = 1 + usize::from(ir.get::<tfl::BatchMatMul>(op)?.adj_x);
             [result, &x[x.len().checked_sub(from_end)?..][..1]]
         }
         // Each row of the input passes through every matrix once.

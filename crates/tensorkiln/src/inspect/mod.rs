@@ -60,8 +60,9 @@ impl Inspection {
         summary.size = bytes.len() as u64;
 
         let layers = Layer::all(&ir);
-        let (mut weights, mut activations, mut seen) =
-            (BTreeMap::new(), BTreeMap::new(), HashSet::new());
+        let mut weights = BTreeMap::new();
+        let mut activations = BTreeMap::new();
+        let mut seen = HashSet::new();
         for layer in &layers {
             for &value in ir.operands(layer.op) {
                 // Each use of a buffer may have a constant of its own.

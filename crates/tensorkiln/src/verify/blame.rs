@@ -59,7 +59,8 @@ fn replay<T: Send + 'static>(
     conversion: &Conversion<'_>,
     pick: impl Fn(usize, &Ir, Change) -> Option<T> + Send + Sync + 'static,
 ) -> (Vec<T>, usize) {
-    let (mut ir, shared) = (conversion.source.clone(), Arc::new(Mutex::new((0, Vec::new()))));
+    let mut ir = conversion.source.clone();
+    let shared = Arc::new(Mutex::new((0, Vec::new())));
     let log = shared.clone();
     ir.watch(Some(Arc::new(move |ir, change| {
         let (stage, picked) = &mut *log.lock().unwrap_or_else(PoisonError::into_inner);
@@ -121,7 +122,8 @@ impl Search<'_> {
             Change::Pass(pass) => Some(pass.name),
             _ => None,
         })?;
-        let (before, after) = (self.snapshot(good)?, self.snapshot(bad)?);
+        let before = self.snapshot(good)?;
+        let after = self.snapshot(bad)?;
         let programs = [self.program(good, before.clone())?, self.program(bad, after.clone())?];
         let culprit = |rule, op, difference: Option<Difference>| Culprit {
             pass,
@@ -156,7 +158,8 @@ impl Search<'_> {
         pairs: &HashMap<Value, Value>,
     ) -> Result<usize, (Value, Difference)> {
         let kept = pairs.values().map(|&value| (value, VecDeque::new()));
-        let (kept, mut bytes) = (RefCell::new(HashMap::<_, _>::from_iter(kept)), 0);
+        let kept = RefCell::new(HashMap::<_, _>::from_iter(kept));
+        let mut bytes = 0;
         self.observe(before, |value, tensor| {
             if let Some(queue) = kept.borrow_mut().get_mut(&value).filter(|_| bytes < MAX_KEPT) {
                 bytes += tensor.byte_len();

@@ -13,8 +13,10 @@ impl Conversion<'_> {
         let Verification::Inputs(path) = self.inputs else {
             return Ok(vec![None; source.signatures.len()]);
         };
-        let (arrays, mut problems) = (read_npz(path)?, Vec::new());
-        let (mut given, mut unused) = (Vec::new(), arrays.clone());
+        let arrays = read_npz(path)?;
+        let mut problems = Vec::new();
+        let mut given = Vec::new();
+        let mut unused = arrays.clone();
         for signature in &source.signatures {
             let ports = EntryPoint::of(&source.ir, signature.function).inputs;
             let is_taken = |(name, _): &(String, Tensor)| ports.iter().any(|it| it.is_called(name));
@@ -45,7 +47,8 @@ impl Conversion<'_> {
         converted: &Program,
         given: Vec<Option<Vec<Tensor>>>,
     ) -> Result<Vec<Call>, Error> {
-        let (mut each, is_stateful) = (Vec::new(), random::has_variables(&source.ir));
+        let mut each = Vec::new();
+        let is_stateful = random::has_variables(&source.ir);
         for (signature, inputs) in given.into_iter().enumerate() {
             each.push(match inputs {
                 Some(inputs) => {

@@ -53,7 +53,8 @@ impl Expected {
 
     /// Floats may be off by `tolerance` times the tensor's scale. All else must be equal.
     pub(super) fn compare(&self, found: &Tensor, tolerance: f64) -> Result<Agreement, Difference> {
-        let (expected, mut agreement) = (&self.tensor, Agreement::default());
+        let expected = &self.tensor;
+        let mut agreement = Agreement::default();
         let types = [expected, found].map(|it| Type::tensor(it.shape(), it.dtype()));
         if types[0] != types[1] {
             return match self.has_unstable_shape && expected.dtype() == found.dtype() {
@@ -63,9 +64,11 @@ impl Expected {
         }
         let floats = floats(expected);
         let scale = floats.as_deref().map_or(0.0, scale);
-        let (mut count, mut worst) = (0, (0, 0.0));
+        let mut count = 0;
+        let mut worst = (0, 0.0);
         for (at, distance) in distances(expected, found).into_iter().enumerate() {
-            let (float, spread) = (floats.as_ref().map(|all| all[at]), self.spread.get(at));
+            let float = floats.as_ref().map(|all| all[at]);
+            let spread = self.spread.get(at);
             let error = match float {
                 Some(x) if x.is_finite() => distance / scale.max(x.abs()),
                 _ => distance,
@@ -88,7 +91,8 @@ impl Expected {
             return Ok(agreement);
         }
         let of = floats.as_ref().map_or(expected.len(), Vec::len);
-        let (element, error) = (worst.0 / (of / expected.len()), floats.map(|_| worst.1));
+        let element = worst.0 / (of / expected.len());
+        let error = floats.map(|_| worst.1);
         let values = [expected, found].map(|tensor| shown(tensor, element));
         Err(Difference::Elements {
             count,
@@ -190,7 +194,8 @@ pub(super) fn jittered(tensor: &Tensor, seed: u64) -> Option<Tensor> {
     let bits = dtype.float_format()?.mantissa_bits;
     let shift = f64::MANTISSA_DIGITS - 1 - bits;
     let last = |count: u32| ((1_u64 << count) - 1) << shift;
-    let (noisy, marked) = (last(bits.div_ceil(4)), last(bits.div_ceil(12)));
+    let noisy = last(bits.div_ceil(4));
+    let marked = last(bits.div_ceil(12));
     let mark = (seed << shift) & marked;
     let round = |x: f64| match x.is_finite() && x.fract() != 0.0 && x.to_bits() & marked != mark {
         true => {
@@ -212,7 +217,8 @@ pub(super) fn jittered(tensor: &Tensor, seed: u64) -> Option<Tensor> {
 fn index(mut element: usize, sizes: &[usize]) -> Vec<usize> {
     let mut index = vec![0; sizes.len()];
     for (position, size) in index.iter_mut().zip(sizes).rev() {
-        (*position, element) = (element % size, element / size);
+        *position = element % size;
+        element = element / size;
     }
     index
 }

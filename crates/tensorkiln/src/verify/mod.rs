@@ -88,7 +88,8 @@ impl<'a> Conversion<'a> {
         adapt: &'a dyn Fn(&mut Ir) -> Result<(), Error>,
         options: &'a Options,
     ) -> Option<Self> {
-        let (inputs, source) = (options.verify.as_ref()?, source.clone());
+        let inputs = options.verify.as_ref()?;
+        let source = source.clone();
         Some(Self { path, options, inputs, source, preparation, pipeline, adapt, float: None })
     }
 
@@ -210,8 +211,8 @@ impl<'a> Conversion<'a> {
             for (at, &Agreement { compared, unstable, not_finite, .. }) in
                 outputs.iter().enumerate()
             {
-                let (label, all) =
-                    (reference.label(signature, at), compared + unstable + not_finite);
+                let label = reference.label(signature, at);
+                let all = compared + unstable + not_finite;
                 for (count, why) in
                     [(unstable, "hinge on rounding"), (not_finite, "are not finite")]
                 {
@@ -222,7 +223,8 @@ impl<'a> Conversion<'a> {
                 gaps.extend((all == 0).then(|| format!("{label}: it is empty")));
             }
             if !outputs.is_empty() && !outputs.iter().any(|it| it.is_telling()) {
-                let (label, why) = (reference.source.label(signature), gaps[before..].join("; "));
+                let label = reference.source.label(signature);
+                let why = gaps[before..].join("; ");
                 return Err(self
                     .unverifiable(format!("{label} gives nothing to compare ({why}); {ADVICE}")));
             }

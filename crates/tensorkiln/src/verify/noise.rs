@@ -13,9 +13,13 @@ pub(super) fn of_outputs(
     let mut all = Vec::new();
     for (number, signature) in float.signatures.iter().enumerate() {
         for (at, port) in signature.outputs().enumerate() {
-            let (mut signal, mut noise, mut equal, mut count) = (0.0, 0.0, 0, 0);
+            let mut signal = 0.0;
+            let mut noise = 0.0;
+            let mut equal = 0;
+            let mut count = 0;
             for call in (0..calls.len()).filter(|&call| calls[call].signature == number) {
-                let (exact, found) = (&exact[call][at], &found[call][at]);
+                let exact = &exact[call][at];
+                let found = &found[call][at];
                 let numbers = floats(exact);
                 // A result of another shape counts as all lost.
                 let distances = match exact.sizes() == found.sizes() {
@@ -27,7 +31,8 @@ pub(super) fn of_outputs(
                 for (x, distance) in
                     numbers.iter().flatten().zip(distances).filter(|it| it.0.is_finite())
                 {
-                    (signal, noise) = (signal + x * x, noise + distance * distance);
+                    signal = signal + x * x;
+                    noise = noise + distance * distance;
                 }
             }
             all.push(OutputNoise {

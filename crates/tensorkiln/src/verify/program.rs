@@ -67,7 +67,8 @@ impl Program {
                 .or_else(|| all.find(|it| own.symbol(it) == source.symbol(wanted)))
                 .or(own.signatures.get(at))
                 .ok_or_else(|| lacks("it lacks"))?;
-            let (theirs, ours) = (&wanted.interface, &found.interface);
+            let theirs = &wanted.interface;
+            let ours = &found.interface;
             Ok(Signature {
                 function: found.function,
                 interface: ours.clone(),

@@ -105,7 +105,8 @@ impl Search<'_> {
         let ports = &self.source.signatures[self.signature].interface.inputs;
         let has = |kind: fn(DType) -> bool| ports.iter().any(|it| it.ty.dtype().is_some_and(kind));
         let options = |matters: bool| if matters { usize::MAX } else { 1 };
-        let (mut best, mut faults) = (None::<(Plan, f64)>, Vec::new());
+        let mut best = None::<(Plan, f64)>;
+        let mut faults = Vec::new();
         for sizes in SIZES.into_iter().take(options(self.has_unknown_sizes())) {
             for range in SAFE_INTEGERS.into_iter().take(options(has(DType::is_integer))) {
                 for floats in FLOATS.into_iter().take(options(has(DType::is_float))) {
@@ -145,8 +146,8 @@ impl Search<'_> {
     }
 
     fn draw(&self, plan: &Plan) -> Result<Call, Diagnostic> {
-        let (signature, mut rng) =
-            (&self.source.signatures[self.signature], Rng::with_seed(plan.seed));
+        let signature = &self.source.signatures[self.signature];
+        let mut rng = Rng::with_seed(plan.seed);
         let mut inputs = Vec::new();
         for (at, port) in signature.interface.inputs.iter().enumerate() {
             let refuse = |why: &str| {

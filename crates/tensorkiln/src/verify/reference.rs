@@ -105,7 +105,8 @@ impl<'s> Reference<'s> {
                     if seed < NOISY_RUNS || difference.is_sparse() => {}
                 _ => return,
             }
-            let (ir, mut interpreter) = (&self.source.ir, self.interpreter(self.source));
+            let ir = &self.source.ir;
+            let mut interpreter = self.interpreter(self.source);
             interpreter.observe(Box::new(move |value, tensor| {
                 if ir.constant(value).is_none()
                     && let Some(noisy) = jittered(tensor, seed)

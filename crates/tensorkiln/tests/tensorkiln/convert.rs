@@ -103,7 +103,8 @@ fn a_build_without_the_native_feature_says_how_to_get_it() {
 #[test]
 fn the_bytes_in_memory_are_those_of_the_file() {
     let folder = tempfile::tempdir().unwrap();
-    let (output, options) = (folder.path().join("model.tflite"), Options::default());
+    let output = folder.path().join("model.tflite");
+    let options = Options::default();
     convert(EXAMPLE, &output, &options).unwrap();
     assert_eq!(convert_to_bytes(EXAMPLE, &options).unwrap().0, fs::read(output).unwrap());
 }

@@ -16,7 +16,8 @@ fn a_model_is_described_as_the_file_that_it_converts_to() {
     let folder = tempfile::tempdir().unwrap();
     let run = |arguments: &[&str]| tensorkiln(folder.path(), arguments, "").succeeds();
     let summary = run(&["convert", EXAMPLE, "-o", "model.tflite"]);
-    let (of_file, of_source) = (run(&["inspect", "model.tflite"]), run(&["inspect", EXAMPLE]));
+    let of_file = run(&["inspect", "model.tflite"]);
+    let of_source = run(&["inspect", EXAMPLE]);
     assert!(of_file.contains(&summary), "{of_file}");
     assert!(
         of_source.starts_with("This describes the .tflite file") && of_source.ends_with(&of_file)

@@ -78,10 +78,13 @@ fn program(def: &OpDef, attributes: &[(&str, &str)], random: &mut Rng) -> String
         FieldKind::Operands(_) => random.usize(0..3),
         _ => 0,
     });
-    let (count, mut arguments, mut body, mut types) =
-        (counts.sum(), Vec::new(), String::new(), Vec::new());
+    let count = counts.sum();
+    let mut arguments = Vec::new();
+    let mut body = String::new();
+    let mut types = Vec::new();
     for at in 0..count {
-        let (shape, element) = (random.choice(SHAPES).unwrap(), *random.choice(ELEMENTS).unwrap());
+        let shape = random.choice(SHAPES).unwrap();
+        let element = *random.choice(ELEMENTS).unwrap();
         let ty = format!("tensor<{shape}{element}>");
         if shape.contains(['?', '*']) || random.u8(..4) < if at == 0 { 3 } else { 1 } {
             arguments.push(format!("%{at}: {ty}"));
@@ -109,7 +112,8 @@ fn program(def: &OpDef, attributes: &[(&str, &str)], random: &mut Rng) -> String
     let results = Vec::from_iter(results).join(", ");
     let list =
         |prefix, count| Vec::from_iter((0..count).map(|at| format!("%{prefix}{at}"))).join(", ");
-    let (operands, names) = (list("", types.len()), list("y", count));
+    let operands = list("", types.len());
+    let names = list("y", count);
     let attributes = Vec::from_iter(attributes.iter().map(|(name, it)| format!("{name} = {it}")));
     let [arguments, types, attributes] = [arguments, types, attributes].map(|it| it.join(", "));
     format!(
@@ -124,7 +128,8 @@ fn program(def: &OpDef, attributes: &[(&str, &str)], random: &mut Rng) -> String
 fn no_op_panics_on_what_does_not_fit_it() {
     let setting = |name| env::var(name).ok()?.parse().ok();
     let mut random = Rng::with_seed(setting("PROPTEST_RNG_SEED").unwrap_or(1));
-    let (registry, rounds) = (tensorkiln::registry(), setting("PROPTEST_CASES").unwrap_or(128) / 8);
+    let registry = tensorkiln::registry();
+    let rounds = setting("PROPTEST_CASES").unwrap_or(128) / 8;
     let dialects = ["tf", "tfl", "stablehlo", "chlo"].map(|name| registry.dialect(name).unwrap());
     let mut panics = Vec::new();
     for def in dialects.iter().flat_map(|it| it.op_defs()).filter(|it| it.result_count() != Some(0))

@@ -105,7 +105,8 @@ fn pipelines_nest_and_may_be_empty() {
 
 #[test]
 fn passes_are_listed_apart_from_the_help() {
-    let (list, help) = (opt(&["--list-passes"], "").succeeds(), opt(&["--help"], "").succeeds());
+    let list = opt(&["--list-passes"], "").succeeds();
+    let help = opt(&["--help"], "").succeeds();
     assert!(list.contains("--tf-shape-inference (on builtin.module)\n"), "{list}");
     assert!(list.contains("max-iterations=N: "), "{list}");
     assert!(help.contains("--list-passes") && !help.contains("tf-shape-inference"), "{help}");

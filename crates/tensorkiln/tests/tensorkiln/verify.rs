@@ -26,7 +26,8 @@ fn drop_hard_swish(rw: &mut Rewriter, _: tfl::HardSwish) -> Rewrite {
 /// Converts `model`, a path or MLIR, with `pass`. It must fail, and leave an earlier output alone.
 fn mismatch(model: &str, pass: &'static Pass, change: impl Fn(&mut Options)) -> Mismatch {
     let folder = tempfile::tempdir().unwrap();
-    let (text, output) = (folder.path().join("model.mlir"), folder.path().join("model.tflite"));
+    let text = folder.path().join("model.mlir");
+    let output = folder.path().join("model.tflite");
     fs::write(&text, model).unwrap();
     let input = if model == EXAMPLE { EXAMPLE.as_ref() } else { text.as_path() };
     let mut options = Options::default();
@@ -259,7 +260,7 @@ fn more_bits_give_a_higher_signal_to_noise_ratio() {
         let line = summary.split_once("snr       scores: ").unwrap().1;
         line.split_once(" dB on calibration samples").unwrap().0.parse::<f64>().unwrap()
     };
-    let (narrow, wide) =
-        (snr(&["--quantize", "int8", "--io-type", "uint8"]), snr(&["--quantize", "int16x8"]));
+    let narrow = snr(&["--quantize", "int8", "--io-type", "uint8"]);
+    let wide = snr(&["--quantize", "int16x8"]);
     assert!(15.0 < narrow && narrow < wide, "{narrow} {wide}");
 }

@@ -84,7 +84,8 @@ pub(super) fn check_blocks(v: &Verifier<'_>, op: OpId) -> Result<Vec<BlockId>, S
 
 /// Checks that `op` has the results that its regions give.
 pub(super) fn check_results(v: &Verifier<'_>, op: OpId) -> Result<(), String> {
-    let (given, wanted) = (v.infer_types(op).unwrap_or_default(), v.types(v.results(op)));
+    let given = v.infer_types(op).unwrap_or_default();
+    let wanted = v.types(v.results(op));
     let fit = Type::unify_all(&given, &wanted).is_some();
     check!(fit, "has the results {wanted:?}, but its body gives {given:?}");
     Ok(())

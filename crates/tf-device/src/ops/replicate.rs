@@ -71,7 +71,8 @@ impl InferTypes for Replicate {
 
 impl Verify for Replicate {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
-        let (n, arguments) = (self.replicas(), v.arguments(check_blocks(v, op)?[0]));
+        let n = self.replicas();
+        let arguments = v.arguments(check_blocks(v, op)?[0]);
         let most = Self::MAX_REPLICAS;
         check!((2..=most).contains(&self.n), "needs 'n' to be from 2 to {most}");
         for (alias, devices) in self.devices.iter().flat_map(Attrs::iter) {
@@ -138,7 +139,9 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
     let attrs = p.dictionary()?;
     let Some(n) = attrs.get::<i32>("n") else { return p.expected("an attribute 'n' before this") };
     inputs.sort_by_key(|&(is_packed, ..)| is_packed);
-    let (mut replicated_inputs, mut packed_inputs, mut arguments) = (vec![], vec![], vec![]);
+    let mut replicated_inputs = vec![];
+    let mut packed_inputs = vec![];
+    let mut arguments = vec![];
     for (is_packed, values, argument) in inputs {
         if !is_packed && values.len() as i64 != n.into() {
             return p.fail(format!("each list before this needs a value for each of {n} replicas"));
@@ -166,7 +169,8 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
 
 fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
     let ir = p.ir();
-    let (replicate, body): (Replicate, _) = (ir.get(op)?, ir.only_block(op)?);
+    let replicate: Replicate = ir.get(op)?;
+    let body = ir.only_block(op)?;
     let inputs: Vec<(&[Value], &Value)> = replicate.inputs().zip(ir.arguments(body)).collect();
     // The form has no place for the types of operands or results.
     let is_implied = |(values, argument): &(&[Value], &Value)| {

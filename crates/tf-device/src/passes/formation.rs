@@ -43,7 +43,8 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 /// an op outside that depends on the group, or for side effects that come after the group's.
 fn groups(ir: &Ir, needs: &Needs) -> IndexMap<OpId, (String, Vec<OpId>)> {
     let mut groups: IndexMap<OpId, (String, Vec<OpId>)> = IndexMap::new();
-    let (mut open, mut group_of) = (FxHashMap::<String, OpId>::default(), FxHashMap::default());
+    let mut open = FxHashMap::<String, OpId>::default();
+    let mut group_of = FxHashMap::default();
     // For each group, and each op in none, the open groups that it depends on.
     let mut upstream: FxHashMap<OpId, FxHashSet<OpId>> = FxHashMap::default();
     for op in ir.ops(needs.block) {

@@ -41,11 +41,14 @@ impl Needs {
         // Gathering others may have moved some of them.
         let mut members = members.to_vec();
         members.sort_by(|&a, &b| ir.compare_order(a, b));
-        let (first, last) = (members[0], members[members.len() - 1]);
+        let first = members[0];
+        let last = members[members.len() - 1];
         let next = |&op: &OpId| ir.next_op(op).filter(|_| op != last);
         let span: Vec<OpId> = std::iter::successors(Some(first), next).collect();
         let inside: FxHashSet<OpId> = members.iter().copied().collect();
-        let (mut needed, mut late, mut followers) = (inside.clone(), inside.clone(), Vec::new());
+        let mut needed = inside.clone();
+        let mut late = inside.clone();
+        let mut followers = Vec::new();
         for &op in span.iter().rev() {
             if needed.contains(&op) {
                 needed.extend(self.all(ir, op));

@@ -35,7 +35,9 @@ fn outline_all<Holder: Op, Caller: Op>(ir: &mut Ir, module: OpId) -> PassResult 
         outline.inputs = outline.captures(ir);
         outline.build(ir, At::End(functions), name, &call.location);
 
-        (call.def, call.operands, call.regions) = (Caller::def(), outline.inputs, Vec::new());
+        call.def = Caller::def();
+        call.operands = outline.inputs;
+        call.regions = Vec::new();
         call.attrs.set("func", name);
         let call = ir.insert(At::Before(op), call);
         let results = ir.results(call).to_vec();

@@ -66,8 +66,11 @@ impl Assignment {
         let (compiler, hosts) = hosts(devices)?;
         let topology =
             Message::decode(topology).ok_or("has a 'topology' that is no TopologyProto")?;
-        let (mesh, places, all) = (topology.numbers(1), topology.numbers(4), hosts.concat());
-        let (tasks, each) = (topology.number(2), topology.number(3));
+        let mesh = topology.numbers(1);
+        let places = topology.numbers(4);
+        let all = hosts.concat();
+        let tasks = topology.number(2);
+        let each = topology.number(3);
         check!(
             mesh.len() == MESH_RANK && mesh.iter().all(|&it| it > 0),
             "has a 'topology' with the mesh {mesh:?}"

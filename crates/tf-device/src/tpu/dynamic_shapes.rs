@@ -69,7 +69,8 @@ fn first_core(ir: &Ir, copy: OpId, host: &str) -> Result<String, Diagnostic> {
 }
 
 fn extract(ir: &mut Ir, copy: OpId, launch: OpId, body: BlockId, core: &str) {
-    let (old, yielded) = (ir.results(launch).to_vec(), ir.yielded(body).to_vec());
+    let old = ir.results(launch).to_vec();
+    let yielded = ir.yielded(body).to_vec();
     let is_inner = |&value: &Value| ir.defining_block(value) == Some(body);
     let kept = yielded.iter().copied().filter(|&value| ir.defining_op(value) != Some(copy));
     let given: IndexSet<Value> =
@@ -102,8 +103,8 @@ fn annotate(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         ir.attrs_mut(call).set(DYNAMIC_ARGUMENTS, dynamic);
     }
     for op in inner_first::<Annotate>(ir, module) {
-        let (launch, tensors) =
-            (ir.parent_op(op).filter(|&it| ir.is::<Launch>(it)), ir.operands(op).to_vec());
+        let launch = ir.parent_op(op).filter(|&it| ir.is::<Launch>(it));
+        let tensors = ir.operands(op).to_vec();
         ir.replace_op(op, &tensors);
         if let Some(empty) = launch.filter(|&launch| ir.walk(launch).len() == 2) {
             crate::passes::dissolve(ir, empty);

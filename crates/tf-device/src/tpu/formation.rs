@@ -101,7 +101,8 @@ fn take_metadata(ir: &mut Ir, block: BlockId) -> Result<FxHashMap<String, Attrs>
 }
 
 fn members(ir: &Ir, block: BlockId) -> Result<IndexMap<String, Vec<OpId>>, Diagnostic> {
-    let (mut clusters, mut first_kind) = (IndexMap::<_, Vec<_>>::new(), None);
+    let mut clusters = IndexMap::<_, Vec<_>>::new();
+    let mut first_kind = None;
     for op in ir.ops(block) {
         check_marks(ir, op)?;
         let kind = ir.attrs(op).get::<String>(COMPILE_DEVICE_TYPE);

@@ -33,7 +33,8 @@ const EMBEDDING_OPS: [&str; 5] = [
 ];
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
-    let (devices, effects) = (Device::all_of(ir, module)?, SideEffects::of(ir, module));
+    let devices = Device::all_of(ir, module)?;
+    let effects = SideEffects::of(ir, module);
     let plan = |cluster| {
         let body =
             ir.body(cluster).filter(|&body| ir.yielded(body).len() == ir.results(cluster).len());

@@ -92,12 +92,11 @@ pub(super) fn describe(
         _ => None,
     };
     let [inputs, outputs] = shardings(ir, call)?;
-    let (bounded, attrs) = (
-        ir.attrs(call).get::<Vec<i64>>(DYNAMIC_ARGUMENTS).unwrap_or_default(),
-        Func::argument_attrs(ir, function),
-    );
+    let bounded = ir.attrs(call).get::<Vec<i64>>(DYNAMIC_ARGUMENTS).unwrap_or_default();
+    let attrs = Func::argument_attrs(ir, function);
     let argument = |(at, sharding): (usize, Message)| {
-        let (value, ty) = (ir.operands(call)[at], ir.ty(ir.operands(call)[at]));
+        let value = ir.operands(call)[at];
+        let ty = ir.ty(ir.operands(call)[at]);
         let dtype = DataType::of(ty)
             .ok_or_else(|| ir.fault(call, format!("cannot pass a {ty} to a TPU")))?;
         let is_same = attrs.get(at).and_then(|it| it.get("mhlo.is_same_data_across_replicas"));

@@ -29,10 +29,12 @@ pub(super) fn serialize(
     function: OpId,
 ) -> Result<String, Diagnostic> {
     let mut program = Ir::new();
-    let (root, versions) = (program.root(), super::required::<Attr>(ir, module, VERSIONS)?);
+    let root = program.root();
+    let versions = super::required::<Attr>(ir, module, VERSIONS)?;
     program.attrs_mut(root).set(VERSIONS, versions);
     program.attrs_mut(root).set("sym_name", Attr::from("module_unknown_graph"));
-    let (mut pending, mut seen) = (vec![function], FxHashSet::default());
+    let mut pending = vec![function];
+    let mut seen = FxHashSet::default();
     while let Some(next) = pending.pop() {
         if seen.insert(next) {
             let copy =

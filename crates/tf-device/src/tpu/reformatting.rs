@@ -83,10 +83,8 @@ impl Step {
             metadata,
             variables: Vec::new(),
         };
-        let (mirrored, count) = (
-            ir.attrs(replicate).get::<Vec<i64>>(MIRRORED_VARIABLES)?,
-            step.metadata.messages(ARGUMENTS)?.len(),
-        );
+        let mirrored = ir.attrs(replicate).get::<Vec<i64>>(MIRRORED_VARIABLES)?;
+        let count = step.metadata.messages(ARGUMENTS)?.len();
         let candidates = step.execute.args.iter().take(count).enumerate();
         step.variables = candidates
             .filter_map(|(at, &it)| Some((at, step.handles(ir, it, &mirrored)?)))
@@ -166,7 +164,8 @@ impl Step {
     /// Makes `states` the replicate's last replicated input, and gives its argument.
     fn pass_in(&self, ir: &mut Ir, states: &[Value]) -> Value {
         let old = ir.entry(self.fields.body).expect("a replicate has a block");
-        let (mut fields, mut types) = (self.fields.clone(), ir.types(ir.arguments(old)));
+        let mut fields = self.fields.clone();
+        let mut types = ir.types(ir.arguments(old));
         let at = types.len() - fields.packed_inputs.len();
         types.insert(at, ir.ty(states[0]));
         let block: BlockId;
@@ -180,8 +179,8 @@ impl Step {
             .zip(arguments)
             .for_each(|(old, new)| ir.replace_uses(old, new));
         Vec::from_iter(ir.ops(old)).into_iter().for_each(|op| ir.move_op(op, At::End(block)));
-        let (location, types) =
-            (ir.location(self.replicate).clone(), ir.types(ir.results(self.replicate)));
+        let location = ir.location(self.replicate).clone();
+        let types = ir.types(ir.results(self.replicate));
         let new = ir.build(At::Before(self.replicate), &location, fields, &types);
         let results = ir.results(new).to_vec();
         ir.replace_op(self.replicate, &results);

@@ -129,7 +129,8 @@ type Inputs = Vec<(Value, TpuReplicatedInput)>;
 /// The replicated inputs of `cluster`, packed ones last, and the ops that partition such inputs.
 fn inputs(ir: &Ir, cluster: OpId, replicas: usize) -> Result<(Inputs, Vec<OpId>), Diagnostic> {
     let cores = ir.attrs(cluster).get::<i64>(CORES_PER_REPLICA).unwrap_or(1);
-    let (mut values, mut partitioned) = (IndexSet::new(), Vec::new());
+    let mut values = IndexSet::new();
+    let mut partitioned = Vec::new();
     for value in ir.captures(ir.regions(cluster)[0]) {
         let Some((op, TpuPartitionedInput { inputs, .. })) =
             ir.defining_op(value).zip(ir.producer(value))

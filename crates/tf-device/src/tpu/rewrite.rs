@@ -29,7 +29,8 @@ pub static REWRITE: Pass = Pass::new(
 .with_options(&[AS_TEXT]);
 
 fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
-    let (devices, symbols) = (Device::all_of(ir, module)?, SymbolTable::of(ir, module));
+    let devices = Device::all_of(ir, module)?;
+    let symbols = SymbolTable::of(ir, module);
     let all_reports = inner_first::<tf::TpuCompilationResult>(ir, module);
     let mut reports: FxHashMap<String, Vec<OpId>> = FxHashMap::default();
     for &report in &all_reports {
@@ -50,8 +51,8 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
             compiler: assignment.compiler.to_string(),
         };
         let site = Site::of(ir, call, program.cores)?;
-        let (inputs, reports) =
-            (ir.operands(call).to_vec(), reports.get(&name).map_or(&[][..], Vec::as_slice));
+        let inputs = ir.operands(call).to_vec();
+        let reports = reports.get(&name).map_or(&[][..], Vec::as_slice);
         let keys = program.compile(
             &mut Builder::before(ir, site.parallel),
             &inputs,
@@ -78,7 +79,8 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
 
 /// Tells `replicate` its cores and their hosts, and gives the aliases of the cores.
 fn name_devices(ir: &mut Ir, replicate: OpId, assignment: &Assignment) -> Vec<String> {
-    let (mut devices, cores) = (Attrs::new(), 0..assignment.cores[0].len());
+    let mut devices = Attrs::new();
+    let cores = 0..assignment.cores[0].len();
     for core in cores.clone() {
         let across = || assignment.cores.iter().map(|replica| &replica[core]);
         devices.set(&core_alias(core), Vec::from_iter(across().map(ToString::to_string)));

@@ -75,8 +75,8 @@ pub(super) fn decode(attr: &Attr) -> Option<Message> {
 fn from_text(text: &str) -> Option<Message> {
     let list =
         |text: &str| text.split(',').map(|it| it.trim().parse().ok()).collect::<Option<Vec<i64>>>();
-    let (text, message) =
-        (text.trim().strip_prefix('{')?.strip_suffix('}')?.trim(), Message::default());
+    let text = text.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
+    let message = Message::default();
     if text == "replicated" {
         return Some(message);
     }

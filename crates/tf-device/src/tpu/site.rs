@@ -38,10 +38,8 @@ impl Site {
             };
             messages.iter().zip(values).enumerate().map(one).collect::<Result<Vec<_>, _>>()
         };
-        let (inputs, outputs) = (
-            read("operand", inputs, ir.operands(call))?,
-            read("result", outputs, ir.results(call))?,
-        );
+        let inputs = read("operand", inputs, ir.operands(call))?;
+        let outputs = read("result", outputs, ir.results(call))?;
 
         let parallel = ir.ancestors(call).find(|&op| ir.is::<ParallelExecute>(op));
         let parallel = parallel.unwrap_or_else(|| {
@@ -133,7 +131,8 @@ impl Site {
         program: tf::TpuExecute,
     ) -> RegionId {
         const PRODUCER: &str = "_producer_name";
-        let ((region, block), location) = (ir.new_body(&[]), ir.location(self.call).clone());
+        let (region, block) = ir.new_body(&[]);
+        let location = ir.location(self.call).clone();
         let mut state = OpState::of(program).located(&location).returning(&self.types_on(ir, core));
         ir.attrs(self.call)
             .attr(PRODUCER)
@@ -155,8 +154,8 @@ impl Site {
         own: &[Value],
         cores: usize,
     ) -> Result<(), Diagnostic> {
-        let (old, mut given) =
-            (ir.results(self.parallel).to_vec(), ir.results(new).to_vec().into_iter());
+        let old = ir.results(self.parallel).to_vec();
+        let mut given = ir.results(new).to_vec().into_iter();
         old[..before].iter().zip(given.by_ref()).for_each(|(&old, new)| ir.replace_uses(old, new));
         // For each result of the call, its part on each core.
         let mut parts = vec![Vec::new(); self.outputs.len()];

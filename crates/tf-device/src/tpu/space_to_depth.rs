@@ -90,15 +90,18 @@ impl Plan {
             && ir.uses(path[0]).all(|used| used.index() == 0 && is_like(used.user));
         (is_private && fields.dilations.iter().all(|&it| it == 1)).then_some(())?;
 
-        let (filter, image) = (sizes(ir, fields.filter)?, sizes(ir, *path.last()?)?);
-        let (mut lead, mut margins) = ([0; 2], [[0; 2]; 2]);
+        let filter = sizes(ir, fields.filter)?;
+        let image = sizes(ir, *path.last()?)?;
+        let mut lead = [0; 2];
+        let mut margins = [[0; 2]; 2];
         for (axis, [before, after]) in padding(ir, &fields, &path, block)?.into_iter().enumerate() {
-            let (size, taps) = (image[axis + 1], filter[axis]);
+            let size = image[axis + 1];
+            let taps = filter[axis];
             lead[axis] = taps.next_multiple_of(block) - taps;
             (size % block == 0 && (before + lead[axis]) % block == 0).then_some(())?;
             let windows = (before + size + after).checked_sub(taps)? / block + 1;
-            let (before, needed) =
-                ((before + lead[axis]) / block, windows + taps.div_ceil(block) - 1);
+            let before = (before + lead[axis]) / block;
+            let needed = windows + taps.div_ceil(block) - 1;
             margins[axis] = [before, needed.checked_sub(before + size / block)?];
         }
         let (sources, replicated) = sources(ir, Use::new(call, at))?;
@@ -194,7 +197,8 @@ impl Plan {
     }
 
     fn fold_filter(&self, b: &mut Builder, mut filter: Value) -> Value {
-        let ([down, across, _, outputs], block) = (self.folded_filter(), self.block);
+        let [down, across, _, outputs] = self.folded_filter();
+        let block = self.block;
         if self.lead != [0, 0] {
             filter = b.pad(
                 filter,
@@ -212,9 +216,11 @@ impl Plan {
     }
 
     fn unfold_gradient(&self, ir: &mut Ir, op: OpId) {
-        let ([down, across, _, outputs], block, inputs) =
-            (self.folded_filter(), self.block, self.filter[2]);
-        let (gradient, users) = (ir.result(op), Vec::from_iter(ir.uses(ir.result(op))));
+        let [down, across, _, outputs] = self.folded_filter();
+        let block = self.block;
+        let inputs = self.filter[2];
+        let gradient = ir.result(op);
+        let users = Vec::from_iter(ir.uses(ir.result(op)));
         let filter_sizes = Builder::before(ir, op).vector(DType::I32, &self.folded_filter());
         ir.set_operand(Use::new(op, 1), filter_sizes);
         ir.set_type(

@@ -50,7 +50,8 @@ pub(crate) fn steps(depth: u32) -> BoxedStrategy<Vec<Step>> {
 pub(crate) fn program(steps: &[Step], marks: &[&str], around: [&str; 2]) -> String {
     let mut writer = Writer { marks, count: 0, functions: String::new() };
     let (body, last) = writer.block(steps, vec!["%x".into(), "%y".into()]);
-    let (open, close) = (around[0], around[1].replace('$', &last));
+    let open = around[0];
+    let close = around[1].replace('$', &last);
     format!(
         r#"func.func @main(%x: !i, %y: !i) -> (!i, !i, !i) {{
             %p = "tf.VarHandleOp"() {{shared_name = "p"}} : () -> !v
@@ -90,7 +91,8 @@ impl Writer<'_> {
         let mut text = String::new();
         for Step { kind, picks } in steps {
             let [a, b] = [0, 1].map(|at| values[picks[at] % values.len()].clone());
-            let (n, mark) = (self.name(), self.marks[picks[3] % self.marks.len()]);
+            let n = self.name();
+            let mark = self.marks[picks[3] % self.marks.len()];
             let [one, other] = if picks[2] % 2 == 0 { ["%p", "%q"] } else { ["%q", "%p"] };
             let less = format!(r#"%{n}c = "tf.Less"({a}, {b}) : (!i, !i) -> !b"#);
             let zero = format!(r#"%{n}z = "tf.Const"() {{value = dense<0> : !i}} : () -> !i"#);
@@ -141,7 +143,8 @@ impl Writer<'_> {
                     )
                 }
                 Kind::While(body) => {
-                    let (counter, kept) = (format!(", %{n}i: !i"), format!(", %p, %q, %{n}j"));
+                    let counter = format!(", %{n}i: !i");
+                    let kept = format!(", %p, %q, %{n}j");
                     let body = self.function(body, &counter, &next, [&kept, ", !v, !v, !i"]);
                     let cond = format!(
                         "func.func private @{n}(%x: !i, %p: !v, %q: !v{counter}) -> !b {{
@@ -175,7 +178,8 @@ impl Writer<'_> {
         end: &str,
         [given, types]: [&str; 2],
     ) -> String {
-        let (name, (body, last)) = (self.name(), self.block(steps, vec!["%x".into()]));
+        let name = self.name();
+        let (body, last) = self.block(steps, vec!["%x".into()]);
         let function = format!(
             "func.func private @{name}(%x: !i, %p: !v, %q: !v{more}) -> (!i{types}) {{
                 {body} {end} return {last}{given} : !i{types} }}\n"

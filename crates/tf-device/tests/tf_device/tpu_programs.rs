@@ -178,8 +178,8 @@ const TO_DEPTH: &str = "tf-tpu-space-to-depth-pass";
 
 /// A convolution with `stride` of images that are padded by `margins`, or else as `SAME`.
 fn first_layer(size: usize, taps: usize, stride: usize, margins: Option<[usize; 2]>) -> String {
-    let (image, filter) =
-        (format!("tensor<1x{size}x{size}x2xf32>"), format!("tensor<{taps}x{taps}x2x3xf32>"));
+    let image = format!("tensor<1x{size}x{size}x2xf32>");
+    let filter = format!("tensor<{taps}x{taps}x2x3xf32>");
     let (padding, pad, input) = match margins {
         None => ("SAME", String::new(), ("%x", image.clone())),
         Some([low, high]) => {
@@ -251,7 +251,8 @@ fn the_gradient_of_the_filter_loses_the_zeros_that_the_filter_gained() {
     // Unfolding a gradient must undo the folding of the filter, so feed it the folded filter.
     let find =
         |ir: &Ir, name| ir.walk(ir.root()).into_iter().find(|&op| ir.name(op) == name).unwrap();
-    let (folded, slice) = (ir.operands(find(&ir, "tf.Conv2D"))[1], find(&ir, "tf.Slice"));
+    let folded = ir.operands(find(&ir, "tf.Conv2D"))[1];
+    let slice = find(&ir, "tf.Slice");
     ir.replace_op(find(&ir, "tf.Conv2DBackpropFilter"), &[folded]);
     ir.set_operands(ir.next_op(slice).unwrap(), &[ir.result(slice)]);
     assert_eq!(convolve(ir, 12, 7), [counting(&[7, 7, 2, 3], DType::F32)]);

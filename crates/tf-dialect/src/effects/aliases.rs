@@ -66,7 +66,8 @@ impl Aliases {
     /// The arguments, and the results of ops that do not just pass a handle on, of which `handle`
     /// is one.
     fn origins(&self, handle: Value) -> Vec<Value> {
-        let (mut found, mut pending) = (IndexSet::new(), vec![handle]);
+        let mut found = IndexSet::new();
+        let mut pending = vec![handle];
         while let Some(value) = pending.pop() {
             match self.sources.get(&value) {
                 Some(sources) => pending.extend(sources.iter().rev()),
@@ -153,7 +154,8 @@ impl Aliases {
 
 /// The functions of `module`, each after those that it names unless they name it too.
 pub(super) fn callees_first(ir: &Ir, module: OpId, symbols: &SymbolTable) -> Vec<OpId> {
-    let (mut sorted, mut seen) = (Vec::new(), FxHashSet::default());
+    let mut sorted = Vec::new();
+    let mut seen = FxHashSet::default();
     let mut pending: Vec<_> = Func::all_in(ir, module).into_iter().map(|it| (it, false)).collect();
     while let Some((function, is_ready)) = pending.pop() {
         if is_ready {

@@ -59,7 +59,8 @@ pub struct SideEffects {
 impl SideEffects {
     /// Analyses the functions of `module`.
     pub fn of(ir: &Ir, module: OpId) -> Self {
-        let (symbols, aliases) = (SymbolTable::of(ir, module), Aliases::of(ir, module));
+        let symbols = SymbolTable::of(ir, module);
+        let aliases = Aliases::of(ir, module);
         let mut effects = Self { symbols, aliases, functions: FxHashMap::default() };
         for function in aliases::callees_first(ir, module, &effects.symbols) {
             if ir.body(function).is_some() {

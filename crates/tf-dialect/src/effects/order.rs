@@ -16,7 +16,8 @@ pub struct Order {
 
 impl Order {
     pub(super) fn of(ir: &Ir, ops: impl Iterator<Item = (OpId, Touches)>) -> Self {
-        let (mut order, mut past) = (Self::default(), Past::default());
+        let mut order = Self::default();
+        let mut past = Past::default();
         for (op, mut touches) in ops {
             if let Some(&widest) = touches.0.get(&Place::Anything) {
                 let adds = |place: &Place, mode: &mut Mode| {

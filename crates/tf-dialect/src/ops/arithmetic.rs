@@ -110,7 +110,8 @@ pub struct DivNoNan {
 
 impl Semantics for DivNoNan {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, y) = (&m[self.x], &m[self.y]);
+        let x = &m[self.x];
+        let y = &m[self.y];
         let zero = y.literal(0.0);
         Ok(y.compare(Comparison::Equal, &zero)?.select(&zero, &x.div(y)?)?.into())
     }

@@ -6,7 +6,8 @@ use super::prelude::*;
 
 /// Hue in turns, saturation and value, each with a last axis of size 1.
 fn to_hsv(images: &Term) -> Result<[Term; 3]> {
-    let (colors, last) = (images.split_evenly(-1, 3)?, [images.axis(-1)?]);
+    let colors = images.split_evenly(-1, 3)?;
+    let last = [images.axis(-1)?];
     let value = images.reduce(Binary::Max, &last, true)?;
     let range = value.sub(&images.reduce(Binary::Min, &last, true)?)?;
     let hue_near = |at: usize| {
@@ -16,7 +17,8 @@ fn to_hsv(images: &Term) -> Result<[Term; 3]> {
     let pick = |at: usize, otherwise| {
         colors[at].compare(Comparison::Equal, &value)?.select(&hue_near(at)?, otherwise)
     };
-    let (blue, zero) = (hue_near(2)?, images.literal(0.0));
+    let blue = hue_near(2)?;
+    let zero = images.literal(0.0);
     let not_red = pick(1, &blue)?;
     let hue = range.is_above(0.0)?.select(&pick(0, &not_red)?, &zero)?;
     let saturation = value.is_above(0.0)?.select(&range.div(&value)?, &zero)?;
@@ -35,7 +37,8 @@ fn to_rgb([hue, saturation, value]: [&Term; 3]) -> Result<Term> {
 
 /// The saturation is left out of it, since that means nothing for negative colours.
 fn turn_hue(images: &Term, delta: &Term) -> Result<Term> {
-    let ([hue, _, top], one) = (to_hsv(images)?, images.literal(1.0));
+    let [hue, _, top] = to_hsv(images)?;
+    let one = images.literal(1.0);
     let bottom = images.reduce(Binary::Min, &[images.axis(-1)?], true)?;
     let pure = to_rgb([&hue.add(delta)?.binary(Binary::FloorMod, &one)?, &one, &one])?;
     pure.mul(&top.sub(&bottom)?)?.add(&bottom)

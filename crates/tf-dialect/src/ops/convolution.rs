@@ -96,7 +96,8 @@ impl DataFormat {
         }
         let image =
             if self == Self::Nchw && image.rank().is_err() { &image.with_rank(4)? } else { image };
-        let (channels, last) = (image.axis(1)?, image.axis(-1)?);
+        let channels = image.axis(1)?;
+        let last = image.axis(-1)?;
         formula(&image.move_axis(channels, last)?)?.move_axis(last, channels)
     }
 }
@@ -210,7 +211,8 @@ impl Semantics for Conv2DBackpropFilter {
         let gradient = m[self.out_backprop].transpose(&nhwc)?.transpose(&[1, 2, 0, 3])?;
         let mut windows = self.windows()?;
         for (axis, window) in windows.iter_mut().enumerate() {
-            let (size, taps) = (x.dims()?[axis + 1].known()?, filter.dims()?[axis].known()?);
+            let size = x.dims()?[axis + 1].known()?;
+            let taps = filter.dims()?[axis].known()?;
             let padded = window.padding_amounts(size, taps);
             let padding = tensor::Padding::Explicit(padded[0], padded[1]);
             *window = Window::new(window.dilation as i64, window.stride as i64, padding)?;

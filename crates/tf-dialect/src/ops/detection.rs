@@ -32,9 +32,12 @@ fn area([near, far]: &[Term; 2]) -> Result<Term> {
 
 /// For each image and class: the positions and scores of the boxes that survive, the best first.
 fn survivors(boxes: &Term, scores: &Term, rounds: usize, overlap: &Term) -> Result<[Term; 2]> {
-    let (all, mut scores) = (corners(boxes)?, scores.clone());
-    let (areas, numbers) = (area(&all)?, Term::positions(DType::I32, scores.dim(2)?, 2, 3)?);
-    let (mut positions, mut kept) = (Vec::new(), Vec::new());
+    let all = corners(boxes)?;
+    let mut scores = scores.clone();
+    let areas = area(&all)?;
+    let numbers = Term::positions(DType::I32, scores.dim(2)?, 2, 3)?;
+    let mut positions = Vec::new();
+    let mut kept = Vec::new();
     for _ in 0..rounds {
         let at = scores.arg_reduce(Extreme::Max, 2, DType::I32)?.expand_dims(2)?;
         let [near, far] = [all[0].gather(&at, 2, 2)?, all[1].gather(&at, 2, 2)?];
@@ -62,7 +65,8 @@ fn detect(
     if rounds > MAX_ROUNDS {
         return Err(Error::Unsupported(format!("keeping over {MAX_ROUNDS} boxes per class")));
     }
-    let (dropped, four) = (scores.literal(DROPPED), Dim::new(4));
+    let dropped = scores.literal(DROPPED);
+    let four = Dim::new(4);
     let boxes = boxes.transpose(&[0, 2, 1, 3])?.broadcast_to(&[batch, classes, count, four])?;
     let scores = scores.compare(Comparison::Greater, floor)?.select(scores, &dropped)?;
     let [positions, kept] = survivors(&boxes, &scores.transpose(&[0, 2, 1])?, rounds, overlap)?;
@@ -72,7 +76,8 @@ fn detect(
     let kept = kept.pad(&[[0, 0], [0, total.saturating_sub(length)]], &dropped)?;
     let order = kept.ranking(Dim::new(total))?.computed();
     let best = kept.gather(&order, 1, 1)?;
-    let (is_valid, zero) = (best.is_above(DROPPED)?, best.literal(0.0));
+    let is_valid = best.is_above(DROPPED)?;
+    let zero = best.literal(0.0);
     let order = is_valid.select(&order, &order.integer(0))?;
     let found = boxes.gather(&positions, 2, 2)?.reshape(&[batch, Dim::new(length), four])?;
     let found = found.gather(&order, 1, 1)?;
@@ -93,7 +98,8 @@ formulas! { OPS, "tf.", m;
         #[op(default = true)] clip_boxes: bool,
     } = {
         let size = |limit: &Term| Ok::<_, Error>(limit.with_rank(0)?.sizes()?[0]);
-        let (per_class, mut total) = (size(max_output_size_per_class)?, size(max_total_size)?);
+let per_class = size(max_output_size_per_class)?;
+let mut total = size(max_total_size)?;
         if pad_per_class {
             total = total.min(per_class * scores.dims_array::<3>()?[2].known()?);
         }

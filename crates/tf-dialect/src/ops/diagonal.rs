@@ -29,7 +29,8 @@ fn band(k: &Term, align: Alignment) -> Result<Band> {
 /// A size of -1 is the least that fits. If both are, the matrix is square.
 fn matrices(diagonal: &Term, band: Band, sizes: [&Term; 2], filler: &Term) -> Result<Term> {
     let longest = diagonal.dim(-1)?;
-    let ([rows, columns], least) = ([sizes[0].int()?, sizes[1].int()?], band.least_sizes(longest));
+    let [rows, columns] = [sizes[0].int()?, sizes[1].int()?];
+    let least = band.least_sizes(longest);
     let size = |given: i64, least| if given < 0 { least } else { Dim::from_signed(given) };
     if rows >= 0 || columns >= 0 {
         return diagonal.as_band(band, [size(rows, least[0]), size(columns, least[1])], filler);

@@ -24,7 +24,8 @@ fn shift(function: Binary, x: &Term, distance: &Term) -> Result<Term> {
 }
 
 fn cross(a: &Term, b: &Term) -> Result<Term> {
-    let (a, b) = (a.unstack(-1, 3)?, b.unstack(-1, 3)?);
+    let a = a.unstack(-1, 3)?;
+    let b = b.unstack(-1, 3)?;
     let minor = |i: usize, j: usize| a[i].mul(&b[j])?.sub(&a[j].mul(&b[i])?);
     Term::stack(&[minor(1, 2)?, minor(2, 0)?, minor(0, 1)?], -1)
 }

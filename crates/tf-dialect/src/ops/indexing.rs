@@ -205,7 +205,8 @@ pub struct MatrixBandPart {
 impl Semantics for MatrixBandPart {
     fn define(&self, m: &Math) -> Result<Terms> {
         let mut kept = m[self.input].clone();
-        let (rows, columns) = (kept.dim(-2)?, kept.dim(-1)?);
+        let rows = kept.dim(-2)?;
+        let columns = kept.dim(-1)?;
         let row = Term::iota(DType::I32, rows)?.reshape(&[rows, Dim::ONE])?;
         let column = Term::iota(DType::I32, columns)?;
         for (far, near, width) in [(&row, &column, self.num_lower), (&column, &row, self.num_upper)]

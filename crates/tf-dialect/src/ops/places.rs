@@ -59,7 +59,8 @@ fn count_values(values: &Term, size: &Term, weights: &Term, is_binary: bool) -> 
         Some(0) => weights.literal(1.0).broadcast_to(values.dims()?)?,
         _ => weights.clone(),
     };
-    let (mut bins, size) = (values.to_narrow_index()?, size.to_dims()?);
+    let mut bins = values.to_narrow_index()?;
+    let size = size.to_dims()?;
     let [size] = size[..] else { return Err(Error::Invalid("the size must be one number".into())) };
     let leading = &values.dims()?[..values.rank()?.saturating_sub(1)];
     let inside = bins.compare(Comparison::Less, &Term::of_size(DType::I32, size))?;
@@ -68,7 +69,8 @@ fn count_values(values: &Term, size: &Term, weights: &Term, is_binary: bool) -> 
             &Term::positions(DType::I32, rows, 0, 2)?.mul(&Term::of_size(DType::I32, size))?,
         )?;
     }
-    let (bins, total) = (inside.select(&bins, &bins.integer(-1))?, Dim::product(leading) * size);
+    let bins = inside.select(&bins, &bins.integer(-1))?;
+    let total = Dim::product(leading) * size;
     let sums = weights.segments(Binary::Add, &bins, &Term::of_size(DType::I32, total))?;
     let counts = sums.reshape(&[leading, &[size]].concat())?;
     if is_binary { counts.min(&counts.literal(1.0)) } else { Ok(counts) }
@@ -118,7 +120,8 @@ formulas! { OPS, "tf.", m;
     };
     /// The position along each axis, as rows, of offsets into a tensor of sizes `dims`.
     UnravelIndex(indices, dims) = {
-        let (mut rest, mut rows) = (indices.clone(), Vec::new());
+let mut rest = indices.clone();
+let mut rows = Vec::new();
         for size in dims.unstack(0, dims.dims_array::<1>()?[0].known()?)?.iter().rev() {
             rows.insert(0, rest.binary(Binary::FloorMod, size)?);
             rest = rest.binary(Binary::FloorDiv, size)?;
@@ -166,13 +169,16 @@ pub struct DynamicStitch {
 impl Semantics for DynamicStitch {
     fn define(&self, m: &Math) -> Result<Terms> {
         let all = m.all(&self.indices_and_data);
-        let (mut places, mut slices) = (Vec::new(), Vec::new());
+        let mut places = Vec::new();
+        let mut slices = Vec::new();
         for (indices, data) in all.iter().zip(&all[all.len() / 2..]).take(all.len() / 2) {
-            let (count, row) = (Dim::product(indices.dims()?), data.dims()?.get(indices.rank()?..));
+            let count = Dim::product(indices.dims()?);
+            let row = data.dims()?.get(indices.rank()?..);
             places.push(indices.reshape(&[count])?);
             slices.push(data.reshape(&[&[count], row.unwrap_or_default()].concat())?);
         }
-        let (places, slices) = (Term::concat(&places, 0)?, Term::concat(&slices, 0)?);
+        let places = Term::concat(&places, 0)?;
+        let slices = Term::concat(&slices, 0)?;
         let rows =
             places.reduce(Binary::Max, &[0], false)?.max(&places.integer(-1))?.offset(1.0)?;
         let zeros =
@@ -237,8 +243,8 @@ impl Semantics for TensorStridedSliceUpdate {
             new_axis_mask,
             shrink_axis_mask,
         };
-        let (x, subscripts) =
-            (&m[input], slice.subscripts([input, begin, end, strides].map(|it| &m[it]))?);
+        let x = &m[input];
+        let subscripts = slice.subscripts([input, begin, end, strides].map(|it| &m[it]))?;
         let count = Dim::product(x.dims()?);
         let places = Term::iota(DType::I32, count)?.reshape(x.dims()?)?.subscript(&subscripts)?;
         let updates = m[value].broadcast_to(places.dims()?)?;

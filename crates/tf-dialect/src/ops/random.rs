@@ -56,7 +56,8 @@ pub struct Multinomial {
 
 impl Semantics for Multinomial {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let ([rows, _], samples) = (m[self.logits].dims_array()?, m[self.num_samples].to_dims()?);
+        let [rows, _] = m[self.logits].dims_array()?;
+        let samples = m[self.num_samples].to_dims()?;
         Ok(Term::unknown(m.result_dtype()?, Shape::new([vec![rows], samples].concat())).into())
     }
 }

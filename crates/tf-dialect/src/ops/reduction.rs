@@ -82,12 +82,14 @@ searches! {
 /// Each element's `log(sum(exp(..)))` with those before it. Shifting by a running maximum keeps
 /// small sums from vanishing beside later large ones.
 fn cumulative_log_sum(x: &Term, axis: usize, exclusive: bool, reverse: bool) -> Result<Term> {
-    let (taps, nothing) = (x.dims()?[axis].known()?.max(1), x.literal(f64::NEG_INFINITY));
+    let taps = x.dims()?[axis].known()?.max(1);
+    let nothing = x.literal(f64::NEG_INFINITY);
     let mut amounts = vec![[0, 0]; x.rank()?];
     amounts[axis][usize::from(reverse)] = taps as i64 - i64::from(!exclusive);
     amounts[axis][usize::from(!reverse)] = -i64::from(exclusive);
     let log_sum = |a: &[Term], b: &[Term]| {
-        let (high, low) = (a[0].max(&b[0])?, a[0].min(&b[0])?);
+        let high = a[0].max(&b[0])?;
+        let low = a[0].min(&b[0])?;
         let sum = low.sub(&high)?.unary(Unary::Exp)?.unary(Unary::Log1p)?.add(&high)?;
         Ok(vec![low.equals(f64::NEG_INFINITY)?.select(&high, &sum)?])
     };

@@ -36,7 +36,8 @@ impl Kernel {
     }
 
     fn weight(self, distance: &Term) -> Result<Term> {
-        let (x, radius) = (distance.unary(Unary::Abs)?, self.radius());
+        let x = distance.unary(Unary::Abs)?;
+        let radius = self.radius();
         let inside = match self {
             Self::Lanczos1 | Self::Lanczos3 | Self::Lanczos5 => {
                 let waves = x
@@ -117,7 +118,8 @@ impl Axis {
 
     fn area(&self, align_corners: bool) -> Result<[Term; 2]> {
         let step = self.step(align_corners)?;
-        let (start, end) = (self.pixels()?.mul(&step)?, self.pixels()?.offset(1.0)?.mul(&step)?);
+        let start = self.pixels()?.mul(&step)?;
+        let end = self.pixels()?.offset(1.0)?.mul(&step)?;
         let taps = Self::taps(&start.unary(Unary::Floor)?, number(&step)?.ceil() + 1.0)?;
         let covered = taps.offset(1.0)?.min(&end)?.sub(&taps.max(&start)?)?.clamp(0.0, 1.0)?;
         Ok([taps, covered.div(&step)?])
@@ -156,7 +158,8 @@ fn resample(
     size: &Term,
     sample: impl Fn(usize, &Axis) -> Result<[Term; 2]>,
 ) -> Result<Term> {
-    let (sizes, mut x) = (size.to_dims()?, images.with_rank(4)?.convert(DType::F32)?);
+    let sizes = size.to_dims()?;
+    let mut x = images.with_rank(4)?.convert(DType::F32)?;
     ensure!(sizes.len() == 2, "the size must be a height and a width");
     for at in 0..2 {
         let mut dims = x.dims()?.to_vec();

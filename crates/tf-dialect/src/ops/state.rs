@@ -59,8 +59,8 @@ pub struct ResourceGather {
 
 impl InferTypes for ResourceGather {
     fn infer_types(&self, ir: &Ir) -> Result<Vec<Type>> {
-        let (table, indices) =
-            (variable_type(ir, self.resource)?.term()?, ir.ty(self.indices).term()?);
+        let table = variable_type(ir, self.resource)?.term()?;
+        let indices = ir.ty(self.indices).term()?;
         Ok(vec![Type::from(&table.take(&indices, self.batch_dims, self.batch_dims)?)])
     }
 }

@@ -134,7 +134,8 @@ pub struct Cast {
 
 impl Semantics for Cast {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, dtype) = (&m[self.x], m.result_dtype()?);
+        let x = &m[self.x];
+        let dtype = m.result_dtype()?;
         if self.truncate && dtype.is_float() && dtype != x.dtype() {
             return Ok(Term::unknown(dtype, x.shape().clone()).into());
         }

@@ -50,7 +50,8 @@ fn sample(
     }
     let blend = |at: &Term, value: &dyn Fn(&Term) -> Result<Term>| {
         let before = at.unary(Unary::Floor)?;
-        let (near, far) = (value(&before)?, value(&before.offset(1.0)?)?);
+        let near = value(&before)?;
+        let far = value(&before.offset(1.0)?)?;
         far.sub(&near)?.mul(&at.sub(&before)?.expand_dims(-1)?)?.add(&near)
     };
     blend(y, &|row| blend(x, &|column| pixel(row, column)))
@@ -71,21 +72,24 @@ fn crop(
     method: CropMethod,
     filler: f32,
 ) -> Result<Term> {
-    let (dims, corners) = (image.dims_array::<4>()?, boxes.with_rank(2)?.unstack(1, 4)?);
+    let dims = image.dims_array::<4>()?;
+    let corners = boxes.with_rank(2)?.unstack(1, 4)?;
     let points = |at: usize| {
-        let (start, end) = (corners[at].spread(&[0], 3)?, corners[at + 2].spread(&[0], 3)?);
+        let start = corners[at].spread(&[0], 3)?;
+        let end = corners[at + 2].spread(&[0], 3)?;
         let last = Term::of_size(DType::F32, dims[at + 1]).offset(-1.0)?;
         if sizes[at] == Dim::ONE {
             return start.add(&end)?.scale(0.5)?.mul(&last);
         }
-        let (extent, gaps) =
-            (end.sub(&start)?.mul(&last)?, Term::of_size(DType::F32, sizes[at]).offset(-1.0)?);
+        let extent = end.sub(&start)?.mul(&last)?;
+        let gaps = Term::of_size(DType::F32, sizes[at]).offset(-1.0)?;
         // One bit decides whether the last point is inside, so the divisor must not look constant:
         // rewrites would merge its reciprocal into the factor before.
         let step = extent.div(&extent.is_nan()?.select(&extent, &gaps)?)?;
         start.mul(&last)?.add(&Term::positions(DType::F32, sizes[at], at + 1, 3)?.mul(&step)?)
     };
-    let (y, x) = (points(0)?, points(1)?);
+    let y = points(0)?;
+    let x = points(1)?;
     let found =
         sample(image, &batch.spread(&[0], 3)?, [&y, &x], method == CropMethod::Bilinear, None)?;
     let inside = is_inside(&y, dims[1])?.and(&is_inside(&x, dims[2])?)?;
@@ -100,7 +104,8 @@ fn folded(position: Term, size: Dim, mode: FillMode) -> Result<Term> {
         FillMode::Constant => return Ok(position),
         FillMode::Nearest => position.clone(),
         FillMode::Reflect => {
-            let (period, turn) = (length.scale(2.0)?, within(&length.scale(2.0)?)?);
+            let period = length.scale(2.0)?;
+            let turn = within(&length.scale(2.0)?)?;
             let mirrored = turn
                 .compare(Comparison::Less, &length)?
                 .select(&turn, &period.sub(&turn)?.offset(-1.0)?)?;
@@ -129,18 +134,17 @@ fn project(
     if !images.dtype().is_float() {
         return Err(Error::Unsupported(format!("warping of {}", images.dtype())));
     }
-    let (dims, entries) = (images.dims_array::<4>()?, transforms.with_rank(2)?.unstack(1, 8)?);
-    let (row, column) = (
-        Term::positions(DType::F32, sizes[0], 1, 3)?,
-        Term::positions(DType::F32, sizes[1], 2, 3)?,
-    );
+    let dims = images.dims_array::<4>()?;
+    let entries = transforms.with_rank(2)?.unstack(1, 8)?;
+    let row = Term::positions(DType::F32, sizes[0], 1, 3)?;
+    let column = Term::positions(DType::F32, sizes[1], 2, 3)?;
     let entry = |at: usize| entries[at].spread(&[0], 3);
     let linear = |at: usize| entry(at)?.mul(&column)?.add(&entry(at + 1)?.mul(&row)?);
     let depth = linear(6)?.offset(1.0)?;
     let source =
         |at: usize, size| folded(linear(at)?.add(&entry(at + 2)?)?.div(&depth)?, size, mode);
-    let (batch, points) =
-        (Term::positions(DType::I32, dims[0], 0, 3)?, [&source(3, dims[1])?, &source(0, dims[2])?]);
+    let batch = Term::positions(DType::I32, dims[0], 0, 3)?;
+    let points = [&source(3, dims[1])?, &source(0, dims[2])?];
     let found = sample(images, &batch, points, method == WarpMethod::Bilinear, Some(filler))?;
     depth.equals(0.0)?.expand_dims(-1)?.select(filler, &found)?.convert(images.dtype())
 }

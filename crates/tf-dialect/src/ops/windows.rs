@@ -32,7 +32,8 @@ fn sized(
 fn patches(image: &Term, windows: &[(usize, Window)], filler: &Term) -> Result<Term> {
     let mut x = image.with_rank(windows.len() + 2)?;
     for (before, &(taps, window)) in windows.iter().enumerate().rev() {
-        let (axis, last) = (before + 1, windows.len() + 1);
+        let axis = before + 1;
+        let last = windows.len() + 1;
         let positions = window.positions(x.dims()?[axis], Dim::new(taps))?;
         x = x.padded_for(axis, taps, window, filler)?;
         let mut dims = x.dims()?.to_vec();
@@ -60,9 +61,11 @@ fn image_patches(image: &Term, windows: &[(usize, Window)]) -> Result<Term> {
     if height.is_known() && width.is_known() || !image.dtype().is_float() || windows.len() != 2 {
         return patches(image, windows, &image.literal(0.0));
     }
-    let ([(down, _), (across, _)], channels) = ([windows[0], windows[1]], channels.known()?);
+    let [(down, _), (across, _)] = [windows[0], windows[1]];
+    let channels = channels.known()?;
     let taps = down * across;
-    let (tap, output) = (Dim::new(taps), Dim::new(channels * taps));
+    let tap = Dim::new(taps);
+    let output = Dim::new(channels * taps);
     let own_tap = Term::iota(DType::I32, output)?
         .binary(Binary::FloorMod, &Term::of_size(DType::I32, tap))?;
     let filter = Term::positions(DType::I32, tap, 0, 2)?.compare(Comparison::Equal, &own_tap)?;

@@ -36,7 +36,8 @@ pub struct XlaVariadicReduceV2 {
 impl Semantics for XlaVariadicReduceV2 {
     fn define(&self, m: &Math) -> Result<Terms> {
         let reduced = |x: &Term| {
-            let (axes, dims) = (x.axes(&self.dimensions_to_reduce)?, x.dims()?);
+            let axes = x.axes(&self.dimensions_to_reduce)?;
+            let dims = x.dims()?;
             let kept = (0..dims.len()).filter(|axis| !axes.contains(axis));
             Ok(Term::unknown(x.dtype(), Shape::new(kept.map(|axis| dims[axis]))))
         };
@@ -71,7 +72,8 @@ formulas! { FORMULAS, "tf.", m;
         dimension_numbers: Attr,
         #[op(default = 1)] batch_group_count: i64,
     } = {
-        let (dtype, axes) = (m.result_dtype()?, decode(&dimension_numbers)?);
+let dtype = m.result_dtype()?;
+let axes = decode(&dimension_numbers)?;
         ensure!(lhs.rank()? == rhs.rank()?, "the operands must have one rank");
         let windows = windows([window_strides, lhs_dilation, rhs_dilation], padding)?;
         convolve(&lhs.convert(dtype)?, &rhs.convert(dtype)?, &axes, &windows, batch_group_count)
@@ -116,7 +118,8 @@ fn decode<T: Message + Default>(attr: &Attr) -> Result<T> {
 /// The movement along each axis, from the strides and the dilations of the input and the window.
 fn windows(steps: [&Term; 3], padding: &Term) -> Result<Vec<Window>> {
     let [strides, spreads, dilations] = [steps[0].ints()?, steps[1].ints()?, steps[2].ints()?];
-    let (padding, rank) = (padding.ints()?, strides.len());
+    let padding = padding.ints()?;
+    let rank = strides.len();
     ensure!(
         [spreads.len(), dilations.len(), padding.len() / 2] == [rank; 3],
         "every list needs an entry per axis"

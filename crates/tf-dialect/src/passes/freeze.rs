@@ -98,7 +98,8 @@ pub(super) fn freeze(ir: &mut Ir, variables: Vec<(Reach, Attr)>) {
 }
 
 fn replace_read(ir: &mut Ir, read: OpId, value: &Attr) {
-    let (old, location) = (ir.result(read), ir.location(read).clone());
+    let old = ir.result(read);
+    let location = ir.location(read).clone();
     let ty = value.ty().unwrap_or(ir.ty(old));
     let constant = ir.build(At::Before(read), &location, Const { value: value.clone() }, &[ty]);
     let new = ir.result(constant);

@@ -59,7 +59,9 @@ fn optimize(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 
 fn freeze_globals(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     let calls = CallGraph::of(ir, module);
-    let (mut frozen, mut variables, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+    let mut frozen = Vec::new();
+    let mut variables = Vec::new();
+    let mut faults = Vec::new();
     for (op, global, handles) in globals(ir, module) {
         let obstacle = match global.value {
             _ if global.is_mutable.is_some() => {

@@ -26,8 +26,9 @@ pub(super) fn freeze(
         ir.erase(read);
     }
     if keys.dtype() == DType::String {
-        let (at, location, table_handle) =
-            (At::Before(filler), ir.location(filler).clone(), ir.operands(filler)[0]);
+        let at = At::Before(filler);
+        let location = ir.location(filler).clone();
+        let table_handle = ir.operands(filler)[0];
         let positions = Tensor::vector(DType::I64, (0..keys.len() as i64).collect());
         let values = if is_direct(&values) { values } else { positions };
         let [keys, values] = [keys, values].map(|tensor| constant(ir, at, &location, tensor));
@@ -48,9 +49,11 @@ fn look_up(rw: &mut Rewriter, keys: &Tensor, values: &Tensor) -> Result<Value, D
     };
     let count = Tensor::scalar(DType::I64, keys.len() as i64);
     let Some(find) = rw.get::<LookupTableFindV2>(rw.root()) else { return Ok(known(rw, count)) };
-    let (wanted, default_value) = (find.keys, find.default_value);
+    let wanted = find.keys;
+    let default_value = find.default_value;
     if keys.dtype() != DType::String {
-        let (keys, values) = (known(rw, keys.clone()), known(rw, values.clone()));
+        let keys = known(rw, keys.clone());
+        let values = known(rw, values.clone());
         let ty = rw.ty(wanted).with_element(rw.ty(values).element());
         return Ok(rw.add_typed(FindInConstants { wanted, keys, values, default_value }, ty));
     }

@@ -41,7 +41,8 @@ struct Trim {
 impl Trim {
     fn of(ir: &Ir, calls: &CallGraph, function: OpId) -> Option<Self> {
         let entry = ir.body(function).filter(|_| ir.is_private(function))?;
-        let (arguments, (_, results)) = (ir.arguments(entry), Func::signature(ir, function));
+        let arguments = ir.arguments(entry);
+        let (_, results) = Func::signature(ir, function);
         let is_plain_call = |user: OpId| {
             let is_tf_call = ir.def(user).is_in(&DIALECT) && ir.callee(user).is_some();
             (is_tf_call || ir.is::<Call>(user) || ir.is::<TpuPartitionedCall>(user))
@@ -69,7 +70,8 @@ impl Trim {
         // A device's number may follow the arguments.
         let keeps_operand = |at: usize| self.is_needed.get(at) != Some(&false);
         for call in calls.users(self.function) {
-            let (operands, results) = (ir.operands(call).to_vec(), ir.results(call).to_vec());
+            let operands = ir.operands(call).to_vec();
+            let results = ir.results(call).to_vec();
             for (result, position) in results.into_iter().zip(&self.handed_back) {
                 if let Some(passed) = position.map(|position| operands[position]) {
                     ir.replace_uses_casting(result, passed, Some(&DIALECT));

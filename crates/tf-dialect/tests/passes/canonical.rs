@@ -43,7 +43,8 @@ fn a_broadcast_goes_only_if_its_user_makes_up_for_it() {
         ("BatchMatMulV2", "2x3", "1x3x5", "4x2x5", false),
     ] {
         let wide = if op == "BatchMatMulV2" { "4x2x3" } else { "2x3" };
-        let (sizes, rank) = (wide.replace('x', ", "), wide.split('x').count());
+        let sizes = wide.replace('x', ", ");
+        let rank = wide.split('x').count();
         let source = format!(
             r#"!x = tensor<{narrow}xf32>
             !y = tensor<{other}xf32>

@@ -9,7 +9,8 @@ const PROVE: &str = "tf-refine-types";
 
 fn assuming_within(rounds: i64, source: &str) -> Result<String, Diagnostics> {
     let mut ir = run("", source)?;
-    let (root, before) = (ir.root(), ir.to_string());
+    let root = ir.root();
+    let before = ir.to_string();
     let outcome = infer_as_tensorflow(&mut ir, root, rounds, &mut |_, _| None);
     assert!(outcome.is_ok() || ir.to_string() == before);
     outcome.and(ir.verify()).map(|()| ir.to_string())

@@ -99,8 +99,9 @@ impl Splitter {
 /// Moves each op of `island` into an island of its own. Those that wait for no other wait for
 /// `before`. It gives the controls of those for which no other waits.
 fn cut(ir: &mut Ir, island: OpId, order: &Order, before: &[Value]) -> Vec<Value> {
-    let (mut pieces, mut piece_of, mut awaited) =
-        (IndexSet::new(), FxHashMap::default(), FxHashSet::default());
+    let mut pieces = IndexSet::new();
+    let mut piece_of = FxHashMap::default();
+    let mut awaited = FxHashSet::default();
     let body = ir.body(island).expect("an island has a block");
     for op in Vec::from_iter(ir.ops(body).filter(|&op| !ir.is::<Yield>(op))) {
         let producers = ir.operands(op).iter().filter_map(|&it| ir.defining_op(it));
@@ -127,8 +128,8 @@ pub fn split_island(ir: &mut Ir, island: OpId) {
         return;
     }
     let before = ir.operands(island).to_vec();
-    let (last, control) =
-        (cut(ir, island, &Order::default(), &before), Island::control(ir, island));
+    let last = cut(ir, island, &Order::default(), &before);
+    let control = Island::control(ir, island);
     if !ir.is_unused(control) {
         let done = gathered(ir, island, last);
         ir.replace_uses(control, done[0]);
@@ -156,8 +157,8 @@ fn fill(ir: &mut Ir, island: OpId, body: BlockId) {
     };
     let state = state.located(ir.location(island)).returning(&ir.types(ir.yielded(body)));
     let op = ir.insert(At::Start(body), state);
-    let (end, results) =
-        (ir.last_op(body).expect("an island ends in a yield"), ir.results(op).to_vec());
+    let end = ir.last_op(body).expect("an island ends in a yield");
+    let results = ir.results(op).to_vec();
     ir.set_operands(end, &results);
 }
 

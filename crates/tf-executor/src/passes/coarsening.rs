@@ -43,7 +43,9 @@ fn funnel_fetch(ir: &mut Ir, graph: BlockId) {
     let Some(fetch) = ir.last_op(graph) else { return };
     let (data, controls) = split_controls(ir, ir.operands(fetch));
     let fetched = data.len() + controls.len().min(1);
-    let (data, controls, location) = (data.to_vec(), controls.to_vec(), ir.location(fetch).clone());
+    let data = data.to_vec();
+    let controls = controls.to_vec();
+    let location = ir.location(fetch).clone();
     let body = ir.new_body(&[]);
     let funnel = Island::close(ir, At::Before(fetch), &location, body, controls, data);
     let fetches = ir.results(funnel)[..fetched].to_vec();
@@ -125,7 +127,8 @@ pub(super) fn merge(ir: &mut Ir, graph: BlockId, place: OpId, islands: &[OpId]) 
         islands.iter().flat_map(|&island| ir.operands(island)).copied().collect();
     controls.retain(|&control| !ir.defining_op(control).is_some_and(|op| members.contains(&op)));
 
-    let (mut exported, mut yielded) = (Vec::new(), Vec::new());
+    let mut exported = Vec::new();
+    let mut yielded = Vec::new();
     let bodies: Vec<BlockId> = islands.iter().filter_map(|&island| ir.body(island)).collect();
     for (&island, &body) in islands.iter().zip(&bodies) {
         for (result, inner) in
@@ -139,7 +142,8 @@ pub(super) fn merge(ir: &mut Ir, graph: BlockId, place: OpId, islands: &[OpId]) 
         }
     }
 
-    let (body, location) = (ir.new_body(&[]), ir.location(place).clone());
+    let body = ir.new_body(&[]);
+    let location = ir.location(place).clone();
     for old in bodies {
         ir.move_contents(old, At::End(body.1));
     }

@@ -55,9 +55,11 @@ fn from_functional(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResu
     let Some(exit) = ir.last_op(body).filter(|_| Graph::filling(ir, function).is_none()) else {
         return Ok(());
     };
-    let (graph_body, island_body) = (ir.new_body(&[]), ir.new_body(&[]));
+    let graph_body = ir.new_body(&[]);
+    let island_body = ir.new_body(&[]);
     ir.move_contents(body, At::End(island_body.1));
-    let (location, returned) = (ir.location(function).clone(), ir.operands(exit).to_vec());
+    let location = ir.location(function).clone();
+    let returned = ir.operands(exit).to_vec();
     let count = returned.len();
     let island =
         Island::close(ir, At::End(graph_body.1), &location, island_body, Vec::new(), returned);

@@ -220,7 +220,8 @@ fn gather(ir: &mut Ir, graph: BlockId, cluster: &str, islands: &[OpId]) -> Resul
     let mut islands = islands.to_vec();
     islands.sort_by(|&a, &b| ir.compare_order(a, b));
     let [first, .., last] = islands[..] else { return Ok(()) };
-    let (start, end) = (ir.previous_op(first), ir.next_op(last).expect("a graph ends in a fetch"));
+    let start = ir.previous_op(first);
+    let end = ir.next_op(last).expect("a graph ends in a fetch");
     let is_marked =
         |&it: &OpId| Island::wrapped_op(ir, it).and_then(|op| cluster_of(ir, op)).is_some();
     let place = islands.iter().copied().find(is_marked).unwrap_or(first);
@@ -243,7 +244,8 @@ fn sort(ir: &mut Ir, graph: BlockId, start: Option<OpId>, end: OpId) -> Option<(
     let nodes = std::iter::successors(first, |&node| ir.next_op(node));
     let nodes: Vec<OpId> = nodes.take_while(|&node| node != end).collect();
     let position: FxHashMap<OpId, usize> = nodes.iter().copied().zip(0..).collect();
-    let (mut missing, mut consumers) = (vec![0; nodes.len()], vec![Vec::new(); nodes.len()]);
+    let mut missing = vec![0; nodes.len()];
+    let mut consumers = vec![Vec::new(); nodes.len()];
     for (at, &node) in nodes.iter().enumerate() {
         for &producer in producers(ir, graph, node).filter_map(|it| position.get(&it)) {
             missing[at] += 1;

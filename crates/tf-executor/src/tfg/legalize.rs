@@ -58,10 +58,12 @@ fn convert(ir: &mut Ir, library: &SymbolTable, owner: OpId) -> Result<(), Diagno
     if ir.get::<Func>(owner).is_some_and(|function| function.generic.is_some()) {
         return Err(ir.fault(owner, "is generic over types, which is not supported"));
     }
-    let (nodes, location) = (ir.body(owner).expect("it verified"), ir.location(owner).clone());
+    let nodes = ir.body(owner).expect("it verified");
+    let location = ir.location(owner).clone();
     let inputs: Vec<Value> = ir.arguments(nodes).iter().copied().step_by(2).collect();
     let (_, results) = func::Func::signature(ir, owner);
-    let ((body, entry), (graph_body, graph)) = (ir.new_body(&[]), ir.new_body(&[]));
+    let (body, entry) = ir.new_body(&[]);
+    let (graph_body, graph) = ir.new_body(&[]);
     let mut values = FxHashMap::default();
     for &input in &inputs {
         values
@@ -109,8 +111,9 @@ fn split_back_edges(ir: &mut Ir, nodes: BlockId) -> Result<(), Diagnostic> {
         else {
             return Err(ir.fault(edge, "needs one data operand and one data result"));
         };
-        let (at, location, controls) =
-            (At::Before(edge), ir.location(edge).clone(), controls.to_vec());
+        let at = At::Before(edge);
+        let location = ir.location(edge).clone();
+        let controls = controls.to_vec();
         let types = [ir.ty(input), executor::token(), control()];
         let source = ir.build(at, &location, executor::NextIterationSource {}, &types);
         let [output, token, done] = [0, 1, 2].map(|index| ir.results(source)[index]);
@@ -127,7 +130,8 @@ fn producers_first(ir: &Ir, block: BlockId) -> Result<Vec<OpId>, Diagnostic> {
     let nodes: Vec<_> = ir.ops(block).filter(|&node| Some(node) != exit).collect();
     let awaited = |node| ir.operands(node).iter().filter_map(|&it| ir.defining_op(it)).count();
     let mut waiting: FxHashMap<_, _> = nodes.iter().map(|&node| (node, awaited(node))).collect();
-    let (mut order, mut candidates) = (Vec::new(), Vec::from_iter(nodes.iter().rev().copied()));
+    let mut order = Vec::new();
+    let mut candidates = Vec::from_iter(nodes.iter().rev().copied());
     while let Some(node) = candidates.pop() {
         if waiting.get(&node) == Some(&0) {
             waiting.remove(&node);

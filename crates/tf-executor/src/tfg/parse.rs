@@ -30,7 +30,8 @@ pub(super) fn function(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<(
 
     let mut body = Body::new(p, state);
     let arguments = p.delimited(["(", ")"], |p| {
-        let (name, location) = (name(p)?, p.here());
+        let name = name(p)?;
+        let location = p.here();
         p.expect(":")?;
         let (ty, attrs) = annotated(p, Parser::ty)?;
         let location = p.optional_location()?.unwrap_or(location);
@@ -75,7 +76,8 @@ struct Reference {
 }
 
 fn reference(p: &mut Parser<'_>) -> ParseResult<Reference> {
-    let (location, name) = (p.here(), name(p)?);
+    let location = p.here();
+    let name = name(p)?;
     Ok(Reference { location, name, index: if p.eat("#") { p.integer()? as usize } else { 0 } })
 }
 
@@ -123,7 +125,8 @@ impl Body {
     }
 
     fn resolve(&self, ir: &mut Ir, nodes: Vec<(OpId, Operands)>) -> ParseResult<()> {
-        let (mut early, mut late) = (Vec::new(), Vec::new());
+        let mut early = Vec::new();
+        let mut late = Vec::new();
         for (op, operands) in nodes {
             for (at, (Reference { location, name, index }, used)) in
                 operands.into_iter().enumerate()

@@ -64,7 +64,8 @@ impl Body {
     /// Names the values in `owner`, unless it holds something that has no custom form.
     fn of(ir: &Ir, owner: OpId, argument_attrs: &[Attrs]) -> Option<Self> {
         let block = ir.only_block(owner)?;
-        let (mut names, mut taken) = (FxHashMap::default(), SymbolTable::default());
+        let mut names = FxHashMap::default();
+        let mut taken = SymbolTable::default();
         let mut fresh = |wanted: &str| taken.fresh(wanted).as_str();
         for (index, pair) in ir.arguments(block).chunks(2).enumerate() {
             let wanted = argument_attrs.get(2 * index)?.get::<String>("tfg.name");

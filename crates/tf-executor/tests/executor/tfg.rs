@@ -38,7 +38,8 @@ fn both_forms_round_trip() {
     assert_eq!(ir.to_string(), MODULE);
     for generic in [false, true] {
         let mut options = PrintOptions::default();
-        (options.generic, options.locations) = (generic, true);
+        options.generic = generic;
+        options.locations = true;
         let printed = text::print(&ir, ir.root(), &options);
         let reread = parse(&printed).unwrap();
         assert_eq!(text::print(&reread, reread.root(), &options), printed);

@@ -167,7 +167,9 @@ impl Checkpoint {
             return Tensor::from_strings(&sizes, strings).map_err(|_| misfit());
         }
         let tensor = Tensor::from_bytes(dtype, &sizes, bytes).map_err(|_| misfit())?;
-        let (name, shard, checksum) = (name.to_owned(), entry.shard_id, entry.crc32c);
+        let name = name.to_owned();
+        let shard = entry.shard_id;
+        let checksum = entry.crc32c;
         self.unchecked.push(Stored { name, shard, tensor: tensor.clone(), checksum });
         Ok(tensor)
     }

@@ -53,8 +53,8 @@ fn push_signed(key: &mut Vec<u8>, value: i64) {
 fn ranges(extents: &[Extent], sizes: &[usize]) -> Result<Vec<Range<usize>>> {
     ensure!(extents.len() == sizes.len(), "a slice has another rank than its tensor");
     let range = |(extent, &size): (&Extent, &usize)| {
-        let (start, length) =
-            (extent.start as usize, extent.length.map_or(size, |length| length as usize));
+        let start = extent.start as usize;
+        let length = extent.length.map_or(size, |length| length as usize);
         ensure!(start <= size && length <= size - start, "a slice lies outside its tensor");
         Ok(start..start + length)
     };
@@ -80,7 +80,8 @@ pub(super) fn assemble(
     let sizes = shape.sizes().ok_or(Error::Unknown("the shape of a stored tensor"))?;
     let count: usize = parts.iter().map(|(_, part)| part.len()).sum();
     ensure!(shape.element_count() == Some(count), "they do not add up to the whole");
-    let (mut whole, mut is_filled) = (vec![0; count * dtype.size()], vec![false; count]);
+    let mut whole = vec![0; count * dtype.size()];
+    let mut is_filled = vec![false; count];
     for (extents, part) in parts.iter().filter(|(_, part)| !part.is_empty()) {
         let ranges = ranges(extents, &sizes)?;
         ensure!(
@@ -89,10 +90,13 @@ pub(super) fn assemble(
         );
         let run = part.sizes().last().copied().unwrap_or(1);
         for (row, bytes) in part.to_bytes().chunks(run * dtype.size()).enumerate() {
-            let (mut start, mut rest, mut stride) = (0, row * run, 1);
+            let mut start = 0;
+            let mut rest = row * run;
+            let mut stride = 1;
             for (range, size) in ranges.iter().zip(&sizes).rev() {
                 start += (range.start + rest % range.len()) * stride;
-                (rest, stride) = (rest / range.len(), stride * size);
+                rest = rest / range.len();
+                stride = stride * size;
             }
             ensure!(!is_filled[start..][..run].contains(&true), "they overlap");
             is_filled[start..][..run].fill(true);

@@ -22,8 +22,10 @@ pub(super) fn read(file: &Bytes) -> Result<BTreeMap<Vec<u8>, Bytes>> {
         return Err(Fault::corrupt("it does not end as a checkpoint's index does"));
     }
     let mut footer = file.slice(file.len() - FOOTER_SIZE..);
-    let (_meta_offset, _meta_size) = (varint(&mut footer)?, varint(&mut footer)?);
-    let (mut table, mut free) = (BTreeMap::new(), 0);
+    let _meta_offset = varint(&mut footer)?;
+    let _meta_size = varint(&mut footer)?;
+    let mut table = BTreeMap::new();
+    let mut free = 0;
     for (_, mut handle) in entries(block(file, place(&mut footer)?)?)? {
         let place = place(&mut handle)?;
         if place.start < free {
@@ -54,7 +56,8 @@ fn take(bytes: &mut Bytes, length: u64) -> Result<Bytes> {
 
 /// Where the block lies whose offset and size come next in `handle`.
 fn place(handle: &mut Bytes) -> Result<Range<u64>> {
-    let (offset, size) = (varint(handle)?, varint(handle)?);
+    let offset = varint(handle)?;
+    let size = varint(handle)?;
     Ok(offset..offset.saturating_add(size).saturating_add(TRAILER_SIZE))
 }
 
@@ -87,10 +90,13 @@ fn entries(mut block: Bytes) -> Result<Vec<(Vec<u8>, Bytes)>> {
         restarts.and_then(|count| block.len().checked_sub(count.checked_add(1)?.checked_mul(4)?));
     block.truncate(end.ok_or_else(|| Fault::corrupt("a block is too short"))?);
 
-    let (mut key, mut entries, mut room) = (Vec::new(), Vec::new(), block.len() * MAX_EXPANSION);
+    let mut key = Vec::new();
+    let mut entries = Vec::new();
+    let mut room = block.len() * MAX_EXPANSION;
     while !block.is_empty() {
-        let (shared, fresh, length) =
-            (varint(&mut block)?, varint(&mut block)?, varint(&mut block)?);
+        let shared = varint(&mut block)?;
+        let fresh = varint(&mut block)?;
+        let length = varint(&mut block)?;
         key.truncate(shared as usize);
         key.extend(take(&mut block, fresh)?);
         room =

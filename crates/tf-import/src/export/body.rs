@@ -73,7 +73,9 @@ impl<'a> Body<'a> {
         dataflow::check(ir, &ops)?;
         self.name_all(&ops);
 
-        let (mut nodes, mut faults, mut is_stateful) = (Vec::new(), Vec::new(), false);
+        let mut nodes = Vec::new();
+        let mut faults = Vec::new();
+        let mut is_stateful = false;
         for &op in &ops {
             match self.node(library, op, in_function) {
                 Ok(node) => {
@@ -112,7 +114,8 @@ impl<'a> Body<'a> {
 
     /// Also records the edges from it.
     fn node(&mut self, library: &Library, op: OpId, in_function: bool) -> Result<Node, String> {
-        let (ir, name) = (self.ir, self.named[&op]);
+        let ir = self.ir;
+        let name = self.named[&op];
         let (results, control) = split(ir, ir.results(op).iter().copied());
         let node = Node::of(ir, library, inner(ir, op), &inputs(ir, op).0, &results)?;
         for (index, value) in results.into_iter().enumerate().filter(|&(_, it)| !ir.is_unused(it)) {

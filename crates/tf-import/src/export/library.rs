@@ -26,7 +26,8 @@ impl Library {
         let mut needed: IndexSet<Symbol> = ir.symbols_used_within(main).into_iter().collect();
         needed.extend(others.filter_map(|function| ir.symbol(function)));
 
-        let (mut functions, mut names) = (IndexMap::new(), SymbolTable::default());
+        let mut functions = IndexMap::new();
+        let mut names = SymbolTable::default();
         while let Some(&symbol) = needed.get_index(functions.len()) {
             let missing = || ir.fault(ir.root(), format!("lacks the function {symbol}"));
             let function = symbols.lookup(symbol).ok_or_else(missing)?;
@@ -82,7 +83,8 @@ impl Library {
             types.iter().enumerate().map(argument).collect()
         };
         let (inputs, outputs) = Func::signature(ir, function);
-        let (input_arg, output_arg) = (declare(ARGUMENT, inputs)?, declare(RESULT, outputs)?);
+        let input_arg = declare(ARGUMENT, inputs)?;
+        let output_arg = declare(RESULT, outputs)?;
         let arguments = ir.body(function).into_iter().flat_map(|entry| ir.arguments(entry));
         body.edges.extend(arguments.copied().zip(input_arg.iter().map(|it| it.name.clone())));
 

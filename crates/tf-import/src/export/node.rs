@@ -43,7 +43,8 @@ impl Node {
         inputs: &[Value],
         outputs: &[Value],
     ) -> Result<Self, String> {
-        let (inputs, outputs) = (ir.types(inputs), ir.types(outputs));
+        let inputs = ir.types(inputs);
+        let outputs = ir.types(outputs);
         let mut attrs = stated_attrs(ir, op);
         let callee =
             ir.callee(op).filter(|_| ir.is::<tf::LegacyCall>(op) || ir.is::<func::Call>(op));
@@ -86,7 +87,8 @@ impl Node {
     ) -> Result<Self, String> {
         let mut def = NodeDef::new(kind);
         let [input_codes, output_codes] = [inputs, outputs].map(codes);
-        let (input_codes, output_codes) = (input_codes?, output_codes?);
+        let input_codes = input_codes?;
+        let output_codes = output_codes?;
         let Some(signature) = signatures::of(kind) else {
             return Ok(Self { def, outputs: Vec::new(), is_stateful: true });
         };

@@ -23,7 +23,8 @@ pub(super) fn main_graph(
     main: OpId,
 ) -> Result<Vec<NodeDef>, Diagnostics> {
     let refuse = |why| ir.fault(main, format!("cannot be written to a GraphDef: {why}"));
-    let (mut body, entry) = (Body::of(ir, main)?, EntryPoint::of(ir, main));
+    let mut body = Body::of(ir, main)?;
+    let entry = EntryPoint::of(ir, main);
     let arguments = ir.body(main).map_or(&[][..], |entry| ir.arguments(entry));
     let feeds = by_node(&entry.inputs, arguments).map_err(refuse)?;
     let mut fetches = by_node(&entry.outputs, &body.results).map_err(refuse)?;

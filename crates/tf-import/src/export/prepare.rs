@@ -66,7 +66,8 @@ fn expose_reads(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassR
     for op in ir.walk(function) {
         let passes_on = ir.is::<tf::Cast>(op) || ir.is::<tf::Identity>(op);
         if passes_on && is_resource(ir, ir.result(op)) {
-            let (handle, copy) = (ir.operands(op)[0], ir.result(op));
+            let handle = ir.operands(op)[0];
+            let copy = ir.result(op);
             ir.replace_uses_if(copy, handle, Ir::accepts_refinement);
         }
     }
@@ -75,8 +76,8 @@ fn expose_reads(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassR
 }
 
 fn gather_from_value(rw: &mut Rewriter, gather: tf::ResourceGather) -> Rewrite {
-    let (tf::ResourceGather { resource, indices, batch_dims }, rows) =
-        (gather, rw.result(rw.root()));
+    let tf::ResourceGather { resource, indices, batch_dims } = gather;
+    let rows = rw.result(rw.root());
     let table = Type::tensor(Shape::UNRANKED, rw.ty(rows).element());
     let params = rw.add_typed(tf::ReadVariableOp { resource }, table);
     let axis = rw.add_constant(Tensor::scalar(DType::I32, batch_dims));

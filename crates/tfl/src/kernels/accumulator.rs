@@ -78,7 +78,8 @@ impl Usage<'_> {
 
     /// How many of the reduced elements follow each other in memory.
     fn adjacent(&self) -> Option<usize> {
-        let (dims, axes) = (self.dims(self.operand(0))?, self.axes()?);
+        let dims = self.dims(self.operand(0))?;
+        let axes = self.axes()?;
         let last_kept = (0..dims.len()).rfind(|axis| !axes.contains(axis));
         Dim::product(&dims[last_kept.map_or(0, |axis| axis + 1)..]).get()
     }

@@ -22,7 +22,8 @@ pub(super) fn binary(
     [x, y]: [&Term; 2],
     result: &Term,
 ) -> Written {
-    let ([lhs, rhs], dtype) = (write_all(l, [x, y])?, x.dtype());
+    let [lhs, rhs] = write_all(l, [x, y])?;
+    let dtype = x.dtype();
     let state = match function {
         Binary::And | Binary::Min if dtype == DType::Bool => OpState::of(LogicalAnd { lhs, rhs }),
         Binary::Or | Binary::Max if dtype == DType::Bool => OpState::of(LogicalOr { lhs, rhs }),

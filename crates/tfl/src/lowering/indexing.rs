@@ -105,7 +105,9 @@ pub(super) fn reduce(l: &mut Lowering, reduce: &p::Reduce, x: &Term, result: &Te
     if reduce.axes.iter().all(|&axis| dims[axis] == Dim::ONE) {
         return l.write(&x.reshape(result.dims()?)?);
     }
-    let (input, axes, keep_dims) = (l.write(x)?, build::axes(l, &reduce.axes)?, false);
+    let input = l.write(x)?;
+    let axes = build::axes(l, &reduce.axes)?;
+    let keep_dims = false;
     match reduce.function {
         Binary::Add => add(l, ops::Sum { input, axes, keep_dims }, result),
         Binary::Mul => add(l, ops::ReduceProd { input, axes, keep_dims }, result),
@@ -128,7 +130,8 @@ pub(super) fn arg_reduce(
             &x.arg_reduce(search.extreme, search.axis, DType::I32)?.convert(result.dtype())?,
         );
     }
-    let (input, dim) = (l.write(x)?, build::axes(l, &[search.axis])?);
+    let input = l.write(x)?;
+    let dim = build::axes(l, &[search.axis])?;
     match search.extreme {
         Extreme::Max => add(l, ops::ArgMax { input, dim }, result),
         Extreme::Min => add(l, ops::ArgMin { input, dim }, result),

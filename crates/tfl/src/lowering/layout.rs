@@ -17,7 +17,8 @@ fn max_rank(l: &Lowering, newest: usize) -> usize {
 }
 
 pub(super) fn reshape(l: &mut Lowering, x: &Term, result: &Term) -> Written {
-    let (input, dims) = (l.write(x)?, result.dims()?.to_vec());
+    let input = l.write(x)?;
+    let dims = result.dims()?.to_vec();
     if x.dims()? == dims && (build::is_describable(&dims) || !dims.contains(&Dim::UNKNOWN)) {
         return Ok(input);
     }
@@ -55,7 +56,9 @@ fn by_unit_axes(
     if real(from) != real(to) {
         return Ok(None);
     }
-    let (mut squeeze_dims, mut added, mut axis) = (Vec::new(), Vec::new(), 0);
+    let mut squeeze_dims = Vec::new();
+    let mut added = Vec::new();
+    let mut axis = 0;
     for (place, &dim) in to.iter().enumerate() {
         while dim != Dim::ONE && from[axis] == Dim::ONE {
             squeeze_dims.push(axis as i64);
@@ -79,11 +82,13 @@ pub(super) fn transpose(l: &mut Lowering, x: &Term, order: &[usize], result: &Te
         return l.write(x);
     }
     if order.len() <= max_rank(l, MAX_TRANSPOSED_RANK) {
-        let (input, perm) = (l.write(x)?, build::axes(l, order)?);
+        let input = l.write(x)?;
+        let perm = build::axes(l, order)?;
         return add(l, Transpose { input, perm }, result);
     }
     // Axes that stay neighbours move as one. If too many are left, one moves at a time.
-    let (dims, runs) = (x.dims()?, order.chunk_by(|a, b| a + 1 == *b).collect::<Vec<_>>());
+    let dims = x.dims()?;
+    let runs = order.chunk_by(|a, b| a + 1 == *b).collect::<Vec<_>>();
     if runs.len() > max_rank(l, MAX_TRANSPOSED_RANK) {
         let mut placed: Vec<usize> = (0..order.len()).collect();
         let moved = order.iter().enumerate().try_fold(x.clone(), |x, (to, axis)| {
@@ -103,11 +108,13 @@ pub(super) fn transpose(l: &mut Lowering, x: &Term, order: &[usize], result: &Te
 }
 
 pub(super) fn broadcast(l: &mut Lowering, x: &Term, result: &Term) -> Written {
-    let (from, dims) = (x.dims()?, result.dims()?);
+    let from = x.dims()?;
+    let dims = result.dims()?;
     if dims.strip_suffix(from).is_some_and(|added| added.iter().all(|&dim| dim == Dim::ONE)) {
         return l.write(&x.reshape(dims)?);
     }
-    let (input, shape) = (l.write(x)?, l.write_sizes(dims)?);
+    let input = l.write(x)?;
+    let shape = l.write_sizes(dims)?;
     add(l, BroadcastTo { input, shape }, result)
 }
 
@@ -158,7 +165,8 @@ pub(super) fn slice(l: &mut Lowering, x: &Term, spans: &[Span], result: &Term) -
     if let Some((begin, size)) =
         spans.iter().zip(dims).map(block).collect::<Option<(Vec<_>, Vec<_>)>>()
     {
-        let (begin, size) = (build::ints(l, begin)?, build::ints(l, size)?);
+        let begin = build::ints(l, begin)?;
+        let size = build::ints(l, size)?;
         return add(l, Slice { input, begin, size }, result);
     }
     let mut bounds = |bound: fn(&Span) -> Option<i64>| {
@@ -169,8 +177,8 @@ pub(super) fn slice(l: &mut Lowering, x: &Term, spans: &[Span], result: &Term) -
             .sum();
         build::ints(l, spans.iter().map(|span| bound(span).unwrap_or(0))).map(|list| (list, mask))
     };
-    let ((begin, begin_mask), (end, end_mask)) =
-        (bounds(|span| span.begin)?, bounds(|span| span.end)?);
+    let (begin, begin_mask) = bounds(|span| span.begin)?;
+    let (end, end_mask) = bounds(|span| span.end)?;
     let (strides, _) = bounds(|span| Some(span.step))?;
     add(
         l,
@@ -203,8 +211,8 @@ pub(super) fn pad(
         .iter()
         .map(|&amount| int32(amount).map(i64::from))
         .collect::<Result<_, _>>()?;
-    let (input, padding) =
-        (l.write(x)?, l.add_constant(Tensor::from_values(DType::I32, &[amounts.len(), 2], flat)?));
+    let input = l.write(x)?;
+    let padding = l.add_constant(Tensor::from_values(DType::I32, &[amounts.len(), 2], flat)?);
     if filler.tensor().is_ok_and(|known| known.to_bytes().iter().all(|&byte| byte == 0)) {
         return add(l, Pad { input, padding }, result);
     }

@@ -110,24 +110,24 @@ fn in_floats(
         let [batch, free, summed] = contraction.axes(side, terms[side].rank()?);
         Result::<_>::Ok(Factor { term: terms[side], batch, free, summed })
     };
-    let (x, y) = (factor(0)?, factor(1)?);
+    let x = factor(0)?;
+    let y = factor(1)?;
     require!(Dim::product(&x.sizes(&x.summed)).get().is_none_or(|depth| depth > 1));
     let is_dense = |weights: &Factor| x.batch.is_empty() && l.is_constant(weights.term);
     Ok(match (is_dense(&x), is_dense(&y)) {
         (_, true) => dense(l, &x, &y)?,
         (true, false) => {
-            let (ours, theirs) = (x.free.len(), y.free.len());
+            let ours = x.free.len();
+            let theirs = y.free.len();
             let swapped =
                 dense(l, &y, &x)?.reshape(&[y.sizes(&y.free), x.sizes(&x.free)].concat())?;
             swapped.transpose(&(theirs..theirs + ours).chain(0..theirs).collect::<Vec<_>>())?
         }
         (false, false) => {
-            let ((left, adj_x), (right, adj_y)) =
-                (x.batched(&x.free, &x.summed)?, y.batched(&y.summed, &y.free)?);
-            let ([x, y], like) = (
-                write_all(l, [&left, &right])?,
-                opaque(&left).matmul(&opaque(&right), [adj_x, adj_y])?,
-            );
+            let (left, adj_x) = x.batched(&x.free, &x.summed)?;
+            let (right, adj_y) = y.batched(&y.summed, &y.free)?;
+            let [x, y] = write_all(l, [&left, &right])?;
+            let like = opaque(&left).matmul(&opaque(&right), [adj_x, adj_y])?;
             let value = add(l, BatchMatMul { x, y, adj_x, adj_y }, &like)?;
             resume(l, value, &like)?
         }
@@ -140,13 +140,13 @@ fn opaque(x: &Term) -> Term {
 
 fn dense(l: &mut Lowering, x: &Factor, weights: &Factor) -> Result<Term, Declined> {
     let (leading, last) = x.free.split_at(x.free.len().saturating_sub(1));
-    let (rows, filter) = (
-        x.matrices(leading, last, &x.summed)?,
-        weights.matrices(&[], &weights.free, &weights.summed)?,
-    );
+    let rows = x.matrices(leading, last, &x.summed)?;
+    let filter = weights.matrices(&[], &weights.free, &weights.summed)?;
     let dims = [&rows.dims()?[..rows.axis(-1)?], &filter.dims()?[..1]].concat();
-    let ([input, filter], keep_num_dims) = (write_all(l, [&rows, &filter])?, dims.len() > 2);
-    let (bias, like) = (build::no_value(l), Term::unknown(DType::F32, Shape::new(dims)));
+    let [input, filter] = write_all(l, [&rows, &filter])?;
+    let keep_num_dims = dims.len() > 2;
+    let bias = build::no_value(l);
+    let like = Term::unknown(DType::F32, Shape::new(dims));
     let layer = FullyConnected {
         input,
         filter,

@@ -54,8 +54,8 @@ pub(super) fn write(l: &mut Lowering, step: Step) -> Written {
             join(&parts.chunks(MAX_PARTS).map(join).collect::<Result<Vec<_>>>()?)?
         }
         (Primitive::Convolution(p::Convolution(windows)), [x, filter]) if windows.len() == 2 => {
-            let ([.., channels], [.., depth, _]) =
-                (x.dims_array::<4>()?, filter.dims_array::<4>()?);
+            let [.., channels] = x.dims_array::<4>()?;
+            let [.., depth, _] = filter.dims_array::<4>()?;
             let groups = channels.divide(depth.known()?)?.known()?;
             require!(groups > 1);
             let parts = x.split_evenly(3, groups)?.into_iter().zip(filter.split_evenly(3, groups)?);
@@ -124,7 +124,8 @@ fn power(x: &Term, y: &Term) -> Result<Term, Declined> {
 /// The angle of the point, from that of its mirror image in the first octant.
 fn angle(y: &Term, x: &Term) -> Result<Term> {
     let number = |value| x.literal(value);
-    let (rise, run) = (y.unary(Unary::Abs)?, x.unary(Unary::Abs)?);
+    let rise = y.unary(Unary::Abs)?;
+    let run = x.unary(Unary::Abs)?;
     let is_steep = rise.compare(Comparison::Greater, &run)?;
     let ratio = is_steep.select(&run.div(&rise)?, &rise.div(&run)?)?;
     let on_diagonal = run.equals(0.0)?.select(&number(0.0), &number(1.0))?;
@@ -142,7 +143,8 @@ fn angle(y: &Term, x: &Term) -> Result<Term> {
 }
 
 fn scatter(function: Binary, [x, rows, updates]: [&Term; 3]) -> Result<Term, Declined> {
-    let (count, rank) = (x.dim(0)?, updates.rank()? + 1);
+    let count = x.dim(0)?;
+    let rank = updates.rank()? + 1;
     let pairs = updates.shape().element_count().matched()?.checked_mul(count.known()?);
     require!(pairs.is_some_and(|pairs| pairs <= MAX_PAIRS));
     let targets = rows.convert(DType::I32)?.spread(&[1], rank)?;
@@ -182,13 +184,15 @@ fn tile(l: &mut Lowering, x: &Term, result: &Term) -> Written {
         _ => (from == to && to != Dim::UNKNOWN).then_some(Dim::ONE),
     };
     let repeats: Option<Vec<Dim>> = x.dims()?.iter().zip(result.dims()?).map(repeats).collect();
-    let (input, multiples) = (l.write(&x)?, l.write_sizes(&repeats.matched()?)?);
+    let input = l.write(&x)?;
+    let multiples = l.write_sizes(&repeats.matched()?)?;
     add(l, Tile { input, multiples }, result)
 }
 
 fn broadcast_by_axis(l: &mut Lowering, x: &Term, result: &Term) -> Written {
     require!(result.rank()? > 3 && result.shape().sizes().is_some());
-    let (x, to) = (raised(x, result)?, result.dims()?);
+    let x = raised(x, result)?;
+    let to = result.dims()?;
     let from = x.dims()?;
     let grown =
         layout::axis_by_axis(&x, (0..to.len()).filter(|&at| from[at] != to[at]), |x, at| {

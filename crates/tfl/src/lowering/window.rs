@@ -21,8 +21,8 @@ fn pads_like(window: Window, padding: tensor::Padding, size: Dim, taps: usize) -
     let size = size.get().or(is_fixed.then_some(taps * window.dilation * window.stride));
     window == other
         || size.is_some_and(|size| {
-            let (own, theirs) =
-                (window.padding_amounts(size, taps), other.padding_amounts(size, taps));
+            let own = window.padding_amounts(size, taps);
+            let theirs = other.padding_amounts(size, taps);
             own == theirs
         })
 }
@@ -43,7 +43,8 @@ fn padded<const N: usize>(
     if !all(tensor::Padding::Valid) && all(tensor::Padding::Same) {
         return Ok((x.clone(), Padding::Same));
     }
-    let (mut x, mut amounts) = (x.clone(), vec![[0, 0]; N + 2]);
+    let mut x = x.clone();
+    let mut amounts = vec![[0, 0]; N + 2];
     for (axis, (taps, window)) in (1..).zip(windows) {
         amounts[axis] = window.amounts_for(dims[axis], taps)?;
         x = x.dilate(axis, window.input_dilation - 1, filler)?;
@@ -67,8 +68,8 @@ pub(super) fn convolve(
         let image = x.expand_dims(1)?.convolve(&filter.expand_dims(0)?, &[IDLE, windows[0]])?;
         return l.write(&image.squeeze(&[1])?);
     };
-    let ([.., channels], [height, width, depth, outputs]) =
-        (x.dims_array::<4>()?, filter.dims_array()?);
+    let [.., channels] = x.dims_array::<4>()?;
+    let [height, width, depth, outputs] = filter.dims_array()?;
     let windows = [(height.known()?, down), (width.known()?, across)];
     let is_spread = down.input_dilation > 1 || across.input_dilation > 1;
     if is_spread
@@ -80,9 +81,11 @@ pub(super) fn convolve(
     }
     let (image, padding) = padded(x, windows, &x.literal(0.0))?;
     let [input, bias] = write_all(l, [&image, &x.literal(0.0).broadcast_to(&[outputs])?])?;
-    let (stride_h, stride_w, activation) =
-        (int32(down.stride)?, int32(across.stride)?, Activation::None);
-    let (dilation_h_factor, dilation_w_factor) = (int32(down.dilation)?, int32(across.dilation)?);
+    let stride_h = int32(down.stride)?;
+    let stride_w = int32(across.stride)?;
+    let activation = Activation::None;
+    let dilation_h_factor = int32(down.dilation)?;
+    let dilation_w_factor = int32(across.dilation)?;
     if depth == Dim::ONE && channels.get() > Some(1) {
         let filter = l.write(&filter.reshape(&[Dim::ONE, height, width, outputs])?)?;
         let depth_multiplier = int32(outputs.divide(channels.known()?)?.known()?)?;
@@ -128,7 +131,8 @@ fn convolve_volume(
     windows: [Window; 3],
     result: &Term,
 ) -> Written {
-    let (dims, taps) = (x.dims_array::<5>()?, filter.dims_array::<5>()?);
+    let dims = x.dims_array::<5>()?;
+    let taps = filter.dims_array::<5>()?;
     require!(dims[4] == taps[3]);
     let sized = [
         (taps[0].known()?, windows[0]),
@@ -136,7 +140,8 @@ fn convolve_volume(
         (taps[2].known()?, windows[2]),
     ];
     let (volume, padding) = padded(x, sized, &x.literal(0.0))?;
-    let ([input, filter], bias) = (write_all(l, [&volume, filter])?, build::no_value(l));
+    let [input, filter] = write_all(l, [&volume, filter])?;
+    let bias = build::no_value(l);
     let [stride_d, stride_h, stride_w] = windows.map(|window| window.stride as i32);
     let [dilation_d_factor, dilation_h_factor, dilation_w_factor] =
         windows.map(|window| window.dilation as i32);
@@ -168,11 +173,14 @@ fn transposed(
     windows: [(usize, Window); 2],
     result: &Term,
 ) -> Written {
-    let (dims, mut sizes) = (x.dims_array::<4>()?, result.dims_array::<4>()?);
+    let dims = x.dims_array::<4>()?;
+    let mut sizes = result.dims_array::<4>()?;
     // What is cut off the result that the widest padding would give.
-    let (mut crops, mut is_same) = ([[0, 0]; 4], true);
+    let mut crops = [[0, 0]; 4];
+    let mut is_same = true;
     for (axis, (taps, window)) in (1..).zip(windows) {
-        let (input, output) = (dims[axis].known()?, sizes[axis].known()?);
+        let input = dims[axis].known()?;
+        let output = sizes[axis].known()?;
         crops[axis] = window.padding_amounts(input, taps).map(|amount| taps as i64 - 1 - amount);
         let forward =
             Window { stride: window.input_dilation, padding: tensor::Padding::Same, ..IDLE };
@@ -185,13 +193,12 @@ fn transposed(
         });
     }
     let [input, weights] = write_all(l, [x, &filter.reverse(&[0, 1])?.transpose(&[3, 0, 1, 2])?])?;
-    let (output_shape, bias) = (l.write_sizes(&sizes)?, build::no_value(l));
-    let (stride_h, stride_w) =
-        (int32(windows[0].1.input_dilation)?, int32(windows[1].1.input_dilation)?);
-    let (padding, like) = (
-        if is_same { Padding::Same } else { Padding::Valid },
-        Term::unknown(x.dtype(), tensor::Shape::new(sizes)),
-    );
+    let output_shape = l.write_sizes(&sizes)?;
+    let bias = build::no_value(l);
+    let stride_h = int32(windows[0].1.input_dilation)?;
+    let stride_w = int32(windows[1].1.input_dilation)?;
+    let padding = if is_same { Padding::Same } else { Padding::Valid };
+    let like = Term::unknown(x.dtype(), tensor::Shape::new(sizes));
     let value = add(
         l,
         TransposeConv {
@@ -216,8 +223,8 @@ fn transposed(
 
 pub(super) fn slide(l: &mut Lowering, slide: &Slide, x: &Term, result: &Term) -> Written {
     if let Some(reverse) = running_direction(slide, x).filter(|_| slide.function == Binary::Add) {
-        let (input, axis) =
-            (l.write(x)?, l.add_constant(tensor::Tensor::scalar(DType::I32, slide.axis as i64)));
+        let input = l.write(x)?;
+        let axis = l.add_constant(tensor::Tensor::scalar(DType::I32, slide.axis as i64));
         return add(l, Cumsum { input, axis, exclusive: false, reverse }, result);
     }
     require!(x.dtype() == DType::F32 && is_pool(slide) && running_direction(slide, x).is_none());
@@ -233,7 +240,8 @@ pub(super) fn slide(l: &mut Lowering, slide: &Slide, x: &Term, result: &Term) ->
         _ => (x.expand_dims(slide.axis as i64)?, slide.axis, (1, IDLE)),
     };
     let x = l.resolved(&x)?;
-    let (dims, windows) = (x.dims()?, [down, (slide.taps, slide.window)]);
+    let dims = x.dims()?;
+    let windows = [down, (slide.taps, slide.window)];
     // Kernels are fast along the channels, so an NCHW image is turned.
     let pooled = if first == 2 && dims.len() == 4 {
         pool(l, slide.function, &x.transpose(&[0, 2, 3, 1])?, windows)?.transpose(&[0, 3, 1, 2])?
@@ -284,7 +292,8 @@ fn pool(
     if function == Binary::Min {
         return Ok(pool(l, Binary::Max, &x.unary(Unary::Neg)?, windows)?.unary(Unary::Neg)?);
     }
-    let (identity, plane) = (Term::from(function.identity(x.dtype())?), &x.dims()?[1..3]);
+    let identity = Term::from(function.identity(x.dtype())?);
+    let plane = &x.dims()?[1..3];
     let (mut image, mut padding) = padded(x, windows, &identity)?;
     let mut counts = x.literal((windows[0].0 * windows[1].0) as f64);
     // A mean leaves padding out, so making it a sum takes the count at each position.
@@ -301,11 +310,14 @@ fn pool(
             padding = Padding::Valid;
         }
     }
-    let (input, [(height, down), (width, across)]) = (l.write(&image)?, windows);
-    let (stride_h, stride_w, filter_height, filter_width) =
-        (int32(down.stride)?, int32(across.stride)?, int32(height)?, int32(width)?);
-    let (activation, like) =
-        (Activation::None, Term::unknown(x.dtype(), x.shape().clone()).max_pool(&windows)?);
+    let input = l.write(&image)?;
+    let [(height, down), (width, across)] = windows;
+    let stride_h = int32(down.stride)?;
+    let stride_w = int32(across.stride)?;
+    let filter_height = int32(height)?;
+    let filter_width = int32(width)?;
+    let activation = Activation::None;
+    let like = Term::unknown(x.dtype(), x.shape().clone()).max_pool(&windows)?;
     let state = match function {
         Binary::Max => OpState::of(MaxPool2d {
             input,

@@ -54,7 +54,8 @@ const SYNTAX: Syntax = Syntax::Custom {
         Ok(())
     },
     print: |p, op| {
-        let (ir, operands) = (p.ir(), p.ir().operands(op));
+        let ir = p.ir();
+        let operands = p.ir().operands(op);
         let ty = ir.ty(ir.result(op));
         (ir.types(operands) == [ty, ty]).then_some(())?;
         p.space().values(operands).attrs(op, &[]).text(" : ").text(ty);
@@ -117,7 +118,8 @@ macro_rules! plain {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                let ($x, $y) = (&m[self.lhs], &m[self.rhs]);
+let $x = &m[self.lhs];
+let $y = &m[self.rhs];
                 Ok($formula?.into())
             }
         }

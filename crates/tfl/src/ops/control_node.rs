@@ -30,7 +30,8 @@ impl ControlNode {
 
     /// Puts `op` into a node that waits for `controls`, and gives that node's token.
     pub fn wrap(ir: &mut Ir, op: OpId, controls: Vec<Value>) -> Value {
-        let (location, results) = (ir.location(op).clone(), ir.results(op).to_vec());
+        let location = ir.location(op).clone();
+        let results = ir.results(op).to_vec();
         let (body, block) = ir.new_body(&[]);
         let types = [ir.types(&results), vec![Self::token_type()]].concat();
         let node = ir.build(At::Before(op), &location, Self { controls, body }, &types);
@@ -67,7 +68,8 @@ impl ControlNode {
 impl Verify for ControlNode {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
         let inner = Self::wrapped_op(v, op).ok_or("needs one op, and a yield of its results")?;
-        let (token, results) = (Self::token_type(), v.results(op));
+        let token = Self::token_type();
+        let results = v.results(op);
         check!(
             v.types(results) == [v.types(v.results(inner)), vec![token]].concat(),
             "needs the result types of its op, and then {token}"
@@ -108,7 +110,8 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
 
 fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
     let ir = p.ir();
-    let (inner, controls) = (ControlNode::wrapped_op(ir, op)?, ir.operands(op));
+    let inner = ControlNode::wrapped_op(ir, op)?;
+    let controls = ir.operands(op);
     if !controls.is_empty() {
         p.text('(').values(controls).text(')');
     }

@@ -89,7 +89,8 @@ impl Semantics for StridedSlice {
             new_axis: self.new_axis_mask.into(),
             shrink_axis: self.shrink_axis_mask.into(),
         };
-        let (x, begin) = (&m[self.input], &m[self.begin]);
+        let x = &m[self.input];
+        let begin = &m[self.begin];
         let end = if self.offset { begin.add(&m[self.end])? } else { m[self.end].clone() };
         Ok(x.subscript(&masks.decode(x.rank()?, begin, &end, &m[self.strides])?)?.into())
     }

@@ -74,7 +74,8 @@ impl Transpose {
 
 impl Transposition for Transpose {
     fn permutation(&self, ir: &Ir) -> Option<Permutation> {
-        let (input, listed) = (ir.ty(self.input).expressed().term().ok()?, ir.constant(self.perm)?);
+        let input = ir.ty(self.input).expressed().term().ok()?;
+        let listed = ir.constant(self.perm)?;
         let axes =
             Term::from(listed.clone()).ints().ok()?.into_iter().map(|axis| input.axis(axis).ok());
         Permutation::new(axes.collect::<Option<Vec<_>>>()?)

@@ -45,9 +45,11 @@ pub(super) fn is_hybrid(m: &Math, input: Value, filter: Value) -> bool {
 
 /// `x` in 8 bits, with a scale for each position along the axes before `first`.
 pub(super) fn rounded(x: &Term, first: usize, is_symmetric: bool) -> Result<Term> {
-    let (x, axes) = (x.computed(), Vec::from_iter(first..x.rank()?));
+    let x = x.computed();
+    let axes = Vec::from_iter(first..x.rank()?);
     let end = |function| x.reduce(function, &axes, true)?.binary(function, &x.literal(0.0));
-    let (low, high) = (end(Binary::Min)?, end(Binary::Max)?);
+    let low = end(Binary::Min)?;
+    let high = end(Binary::Max)?;
     let scale = match is_symmetric {
         true => high.max(&low.unary(Unary::Neg)?)?.scale(1.0 / 127.0)?,
         false => high.sub(&low)?.scale(1.0 / 255.0)?,

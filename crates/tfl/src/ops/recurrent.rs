@@ -139,14 +139,16 @@ impl UnidirectionalSequenceLstm {
 impl Semantics for UnidirectionalSequenceLstm {
     fn define(&self, m: &Math) -> Result<Terms> {
         ensure!(self.parameters.len() >= NORMS, "an LSTM has 20 or 24 operands");
-        let (input, axis) = (&m[self.input], i64::from(!self.time_major));
-        let ([first, second, _], [output, cell]) =
-            (input.dims_array()?, [0, 1].map(|at| &m[self.parameters[STATES + at]]));
+        let input = &m[self.input];
+        let axis = i64::from(!self.time_major);
+        let [first, second, _] = input.dims_array()?;
+        let [output, cell] = [0, 1].map(|at| &m[self.parameters[STATES + at]]);
         if input.is_opaque() {
             let shape = tensorkiln_ir::tensor::Shape::new([first, second, output.dim(-1)?]);
             return Ok(Term::unknown(input.dtype(), shape).into());
         }
-        let (mut state, mut outputs) = ([output.clone(), cell.clone()], Vec::new());
+        let mut state = [output.clone(), cell.clone()];
+        let mut outputs = Vec::new();
         for x in input.unstack(axis, if self.time_major { first } else { second }.known()?)? {
             state = self.step(m, &x, state)?;
             outputs.push(state[0].clone());

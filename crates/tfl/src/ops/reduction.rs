@@ -65,7 +65,8 @@ macro_rules! searches {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                let (x, dtype) = (&m[self.input], m.result_dtype()?);
+let x = &m[self.input];
+let dtype = m.result_dtype()?;
                 ensure!(matches!(dtype, I32 | I64), "positions are i32 or i64, not {dtype}");
                 Ok(x.arg_reduce(Extreme::$extreme, x.axis(m[self.dim].int()?)?, dtype)?.into())
             }
@@ -99,7 +100,8 @@ pub struct Cumsum {
 
 impl Semantics for Cumsum {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, axis) = (&m[self.input], m[self.axis].int()?);
+        let x = &m[self.input];
+        let axis = m[self.axis].int()?;
         Ok(x.cumulative(Binary::Add, x.axis(axis)?, self.exclusive, self.reverse)?.into())
     }
 }
@@ -122,7 +124,8 @@ impl TopKV2 {
 
 impl Semantics for TopKV2 {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let (x, last) = (&m[self.input], m[self.input].axis(-1)?);
+        let x = &m[self.input];
+        let last = m[self.input].axis(-1)?;
         let positions = x.ranking(m[self.k].reshape(&[])?.to_dims()?[0])?.computed();
         Ok(vec![x.gather(&positions, last, last)?, positions].into())
     }

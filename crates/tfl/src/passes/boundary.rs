@@ -66,7 +66,8 @@ impl Adaptor {
 
     /// Gives the port the quantized type `outer`, with a cast to or from the inner type if that differs.
     fn expose(self, ir: &mut Ir, outer: Type) {
-        let (op, is_direct) = (self.op(), outer == self.inner_type(ir));
+        let op = self.op();
+        let is_direct = outer == self.inner_type(ir);
         let mut source = ir.operands(op)[0];
         match self {
             Self::Input(_) => {
@@ -109,7 +110,8 @@ fn modify_io_nodes(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pa
             ir.fault(function, format!("cannot have {name:?} ports; pick float32, int8 or uint8"))
         ),
     };
-    let (input, output) = (storage(input)?, storage(output)?);
+    let input = storage(input)?;
+    let output = storage(output)?;
     let mut changes = Vec::new();
     for adaptor in Adaptor::all(ir, function) {
         if let Some(wanted) = if matches!(adaptor, Adaptor::Input(_)) { input } else { output } {

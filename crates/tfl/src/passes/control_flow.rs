@@ -39,7 +39,8 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
             }
             Some(Branch::If) => become_plain(ir, op, If::def()),
             _ => {
-                let (index, branches) = (ir.operands(op)[0], ir.regions(op).to_vec());
+                let index = ir.operands(op)[0];
+                let branches = ir.regions(op).to_vec();
                 let chain = choose(ir, op, At::Before(op), index, &branches, 0);
                 let results = ir.results(chain).to_vec();
                 ir.replace_op(op, &results);
@@ -54,7 +55,8 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
 fn carry_all_operands(ir: &mut Ir, op: OpId) -> Option<()> {
     let While { input, cond, body } = ir.get(op)?;
     let [cond, body] = [ir.entry(cond)?, ir.entry(body)?];
-    let (carried, end) = (ir.arguments(body).len(), ir.last_op(body)?);
+    let carried = ir.arguments(body).len();
+    let end = ir.last_op(body)?;
     for (at, &operand) in input.iter().enumerate().skip(carried) {
         for block in [cond, body] {
             ir.add_argument(block, ir.ty(operand), ir.value_location(operand).clone());
@@ -108,7 +110,8 @@ fn choose(
     branches: &[RegionId],
     first: i64,
 ) -> OpId {
-    let (location, types) = (ir.location(case).clone(), ir.types(ir.results(case)));
+    let location = ir.location(case).clone();
+    let types = ir.types(ir.results(case));
     let number =
         ir.insert(at, arith::constant(Tensor::scalar(DType::I32, first).into()).located(&location));
     let truth = Type::tensor(Shape::of(&[]), DType::Bool);

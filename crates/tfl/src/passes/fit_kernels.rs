@@ -130,8 +130,8 @@ fn slice_in_fewer_axes(rw: &mut Rewriter, slice: Slice) -> Rewrite {
         is_all_from(rw, slice.begin, LAST_AXIS, 0) && is_all_from(rw, slice.size, LAST_AXIS, -1)
     );
     with_merged_tail(rw, slice.input, |rw, input, ty| {
-        let (begin, size) =
-            (head(rw, slice.begin, LAST_AXIS + 1)?, head(rw, slice.size, LAST_AXIS + 1)?);
+        let begin = head(rw, slice.begin, LAST_AXIS + 1)?;
+        let size = head(rw, slice.size, LAST_AXIS + 1)?;
         Ok(rw.add_typed(Slice { input, begin, size }, ty))
     })
 }
@@ -155,7 +155,8 @@ fn with_merged_tail(
     x: Value,
     apply: impl FnOnce(&mut Rewriter, Value, Type) -> Result<Value, Declined>,
 ) -> Rewrite {
-    let (from, to) = (rw.ty(x).term()?, rw.ty(rw.output()).term()?);
+    let from = rw.ty(x).term()?;
+    let to = rw.ty(rw.output()).term()?;
     require!(from.rank()? > LAST_AXIS + 1 && to.rank()? == from.rank()?);
     let tail = tensor::Shape::new(from.dims()?[LAST_AXIS..].iter().copied()).sizes().matched()?;
     let length: usize = tail.iter().product();

@@ -107,7 +107,8 @@ fn merge_requantizations(ir: &mut Ir, function: OpId) {
 }
 
 fn can_give(ir: &Ir, result: Value, wanted: Type) -> Option<bool> {
-    let (from, to) = (ir.ty(result).quantization()?, wanted.quantization()?);
+    let from = ir.ty(result).quantization()?;
+    let to = wanted.quantization()?;
     let scaling =
         Kernel::of(ir.def(ir.defining_op(result)?))?.integer_scaling(from.storage.bits)?;
     let is_free = matches!(scaling, Scaling::Free | Scaling::Sum | Scaling::Product);
@@ -125,7 +126,8 @@ fn drop_volatile_pair(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
 
 /// Leaves the pairs at the boundary, from which `tfl-modify-io-nodes` takes the types of ports.
 fn drop_inner_volatile_pair(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
-    let (first, output): (Quantize, _) = (rw.producer(op.input)?, rw.output());
+    let first: Quantize = rw.producer(op.input)?;
+    let output = rw.output();
     let is_only_returned =
         rw.has_one_use(output) && rw.users(output).all(|user| rw.has(user, Traits::TERMINATOR));
     require!(rw.defining_op(first.input).is_some() && !is_only_returned);
@@ -150,7 +152,8 @@ fn fold_volatile_constant(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
 
 /// The numbers that a quantized constant stands for.
 pub(super) fn dequantized(rw: &Rewriter, constant: Value) -> Result<Term, Declined> {
-    let (ty, stored) = (rw.ty(constant), rw.known(constant)?);
+    let ty = rw.ty(constant);
+    let stored = rw.known(constant)?;
     // TensorFlow spells unsigned storage as signless integers.
     let storage = ty.quantization().matched()?.storage.dtype();
     let is_respelled = stored.dtype() != storage && stored.dtype().bits() == storage.bits();

@@ -160,7 +160,8 @@ fn gate(ir: &Ir, value: Value) -> Option<(Pointwise, Value)> {
 
 /// `value`, and what arithmetic it is made from, the nearest first.
 fn terms_of(ir: &Ir, value: Value) -> Vec<Value> {
-    let (mut found, mut level) = (vec![value], 0..1);
+    let mut found = vec![value];
+    let mut level = 0..1;
     for _ in 0..MAX_DEPTH {
         for at in level.clone() {
             for &operand in arithmetic(ir, found[at]).map_or(&[][..], |(_, operands)| operands) {
@@ -188,7 +189,8 @@ impl Polynomial {
         let (function, operands) = arithmetic(ir, value)?;
         let operand =
             |index: usize| Self::of(ir, *operands.get(index)?, variables, depth.checked_sub(1)?);
-        let (first, second) = (operand(0)?, || number(ir, *operands.get(1)?));
+        let first = operand(0)?;
+        let second = || number(ir, *operands.get(1)?);
         match function {
             Pointwise::Binary(Binary::Add) => Some(first.plus(operand(1)?)),
             Pointwise::Binary(Binary::Sub) => Some(first.plus(operand(1)?.times(constant(-1.0))?)),

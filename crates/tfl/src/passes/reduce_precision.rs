@@ -44,7 +44,8 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 }
 
 fn takes_four_bits(ir: &Ir, used: Use, may_narrow: &FxHashSet<OpId>) -> bool {
-    let (op, at) = (used.user, used.index());
+    let op = used.user;
+    let at = used.index();
     let gives_floats = || ir.ty(ir.result(op)).dtype().is_some_and(DType::is_float);
     ir.def(op).get().is_some_and(|roles: &Weighted| roles.filter == at)
         || ir.is::<Cast>(op)

@@ -30,7 +30,8 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
 
 /// A loop overwrites its arguments with its results one by one, so one that moves may be gone.
 fn moved_arguments(ir: &Ir, body: BlockId) -> Vec<usize> {
-    let (arguments, results) = (ir.arguments(body), ir.yielded(body));
+    let arguments = ir.arguments(body);
+    let results = ir.yielded(body);
     let moves =
         |&at: &usize| arguments.contains(&results[at]) && arguments.get(at) != Some(&results[at]);
     (0..results.len()).filter(moves).collect()
@@ -62,7 +63,8 @@ fn unwritten_results(ir: &Ir, branch: BlockId) -> Vec<usize> {
 fn copy_results(ir: &mut Ir, block: BlockId, positions: Vec<usize>) -> Option<()> {
     let end = ir.last_op(block)?;
     for at in positions {
-        let (input, location) = (ir.operands(end)[at], ir.location(end).clone());
+        let input = ir.operands(end)[at];
+        let location = ir.location(end).clone();
         let copy = ir.build(At::Before(end), &location, Cast { input }, &[ir.ty(input)]);
         ir.set_operand(Use::new(end, at), ir.result(copy));
     }

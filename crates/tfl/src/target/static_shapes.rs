@@ -11,7 +11,8 @@ pub(super) fn misfits(ir: &Ir) -> Vec<Diagnostic> {
         let arguments = ir.body(function).map(|body| ir.arguments(body)).unwrap_or_default();
         for (argument, port) in arguments.iter().zip(EntryPoint::of(ir, function).inputs) {
             if is_dynamic(argument) {
-                let (name, ty) = (port.name.escape_debug(), ir.ty(*argument));
+                let name = port.name.escape_debug();
+                let ty = ir.ty(*argument);
                 let message = format!(
                     "the input '{name}' is a {ty}, but every size must be known; pass --input-shape {name}=SIZES"
                 );

@@ -23,9 +23,11 @@ fn shifted(net: &mut Net, shift: f64) -> Value {
 
 /// As `tf.nn.batch_normalization` spells it, with the mean of `centered_by`.
 fn layer_norm(net: &mut Net, x: Value, centered_by: Value) -> Value {
-    let (mean, per_row) = (net.mean(centered_by, &[3], true), net.input(&[2, 6, 6, 1]));
+    let mean = net.mean(centered_by, &[3], true);
+    let per_row = net.input(&[2, 6, 6, 1]);
     let factor = net.by(Mul::of, per_row, &[3]);
-    let (scaled, scaled_mean) = (net.op(Mul::of(x, factor)), net.op(Mul::of(mean, factor)));
+    let scaled = net.op(Mul::of(x, factor));
+    let scaled_mean = net.op(Mul::of(mean, factor));
     let offset = net.splat(0.5, &[3]);
     let shift = net.op(Sub::of(offset, scaled_mean));
     net.op(Add::of(scaled, shift))
@@ -34,13 +36,15 @@ fn layer_norm(net: &mut Net, x: Value, centered_by: Value) -> Value {
 fn variance_of_moments(net: &mut Net, axes: [i64; 2]) -> [Value; 1] {
     let x = net.input(&[3, 3]);
     let squares = net.op(Square { x });
-    let (mean, of_squares) = (net.mean(x, &axes[..1], false), net.mean(squares, &axes[1..], false));
+    let mean = net.mean(x, &axes[..1], false);
+    let of_squares = net.mean(squares, &axes[1..], false);
     let squared = net.op(Square { x: mean });
     [net.op(Sub::of(of_squares, squared))]
 }
 
 fn scores(net: &mut Net, scale: &[usize], is_rectified: bool) -> [Value; 1] {
-    let (x, y) = (net.image(), net.input(&[2, 6, 3, 6]));
+    let x = net.image();
+    let y = net.input(&[2, 6, 3, 6]);
     let queries = dense(net, x);
     let queries = if is_rectified { net.op(Tanh { x: queries }) } else { queries };
     let x = net.transpose(queries, &[0, 2, 1, 3]);
@@ -53,7 +57,8 @@ fn scores(net: &mut Net, scale: &[usize], is_rectified: bool) -> [Value; 1] {
 }
 
 fn gated(net: &mut Net, factor: f64) -> [Value; 1] {
-    let (x, gate) = (net.image(), net.input(&[2, 1, 1, 3]));
+    let x = net.image();
+    let gate = net.input(&[2, 1, 1, 3]);
     let gate = net.with(Mul::of, gate, factor);
     let product = net.op(Mul::of(x, gate));
     [net.layer(product)]
@@ -83,8 +88,10 @@ fn softmax(net: &mut Net, input: Value) -> Value {
 }
 
 fn regrouped_product(net: &mut Net, other: &[usize]) -> [Value; 1] {
-    let (x, y) = (net.input(&[2, 3, 4, 4]), net.input(other));
-    let (x, y) = (net.reshape(x, &[6, 4, 4]), net.reshape(y, &[6, 4, 4]));
+    let x = net.input(&[2, 3, 4, 4]);
+    let y = net.input(other);
+    let x = net.reshape(x, &[6, 4, 4]);
+    let y = net.reshape(y, &[6, 4, 4]);
     let product = net.op(BatchMatMul { x, y, adj_x: false, adj_y: true });
     [net.reshape(product, &[2, 3, 4, 4])]
 }
@@ -92,14 +99,16 @@ fn regrouped_product(net: &mut Net, other: &[usize]) -> [Value; 1] {
 fn slices(net: &mut Net, starts: [i64; 3]) -> [Value; 3] {
     let input = net.image();
     starts.map(|start| {
-        let (begin, size) = (net.ints(&[0, start, 0, 0]), net.ints(&[2, 2, 6, 3]));
+        let begin = net.ints(&[0, start, 0, 0]);
+        let size = net.ints(&[2, 2, 6, 3]);
         net.op(Slice { input, begin, size })
     })
 }
 
 fn prelu_like(net: &mut Net, slopes: &[usize]) -> [Value; 1] {
     let x = net.image();
-    let (above, negated) = (net.op(Relu { x }), net.op(Neg { x }));
+    let above = net.op(Relu { x });
+    let negated = net.op(Neg { x });
     let below = net.op(Relu { x: negated });
     let sloped = net.by(Mul::of, below, slopes);
     [net.op(Add::of(above, sloped))]
@@ -116,14 +125,17 @@ fn sums_of_halves(net: &mut Net, axes: [i64; 2], partners: [usize; 2]) -> Vec<Va
 
 fn padded_between_reshapes(net: &mut Net, sizes: &[usize]) -> [Value; 1] {
     let x = net.input(sizes);
-    let (input, padding) = (net.reshape(x, &[2, 6, 3]), net.pairs(&[[0, 0], [2, 0], [0, 0]]));
+    let input = net.reshape(x, &[2, 6, 3]);
+    let padding = net.pairs(&[[0, 0], [2, 0], [0, 0]]);
     let padded = net.op(Pad { input, padding });
     [net.reshape(padded, &[2, 1, 8, 3])]
 }
 
 /// Four query heads meet keys of `sizes`, which are broadcast to two groups of two.
 fn grouped_scores(net: &mut Net, sizes: &[usize]) -> [Value; 1] {
-    let (x, input, shape) = (net.input(&[4, 3, 5]), net.input(sizes), net.ints(&[2, 2, 6, 5]));
+    let x = net.input(&[4, 3, 5]);
+    let input = net.input(sizes);
+    let shape = net.ints(&[2, 2, 6, 5]);
     let repeated = net.op(BroadcastTo { input, shape });
     let y = net.reshape(repeated, &[4, 6, 5]);
     [net.op(BatchMatMul { x, y, adj_x: false, adj_y: true })]
@@ -169,7 +181,8 @@ cases! {
         [dense(&mut net, normal), dense(&mut net, normal)]
     };
     scaling_around_another_mean removes 0: |net| {
-        let (x, other) = (net.image(), net.image());
+let x = net.image();
+let other = net.image();
         [layer_norm(&mut net, x, other)]
     };
     variance removes 2: |net| variance_of_moments(&mut net, [1, 1]);

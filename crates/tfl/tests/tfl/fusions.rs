@@ -30,7 +30,8 @@ fn per_channel(net: &mut Net) -> &'static [usize] {
 }
 
 fn scaled_layer(net: &mut Net, factors: &[f32]) -> [Value; 1] {
-    let (x, factors) = (net.image(), net.floats(factors));
+    let x = net.image();
+    let factors = net.floats(factors);
     let scaled = net.op(Mul::of(x, factors));
     [net.layer(scaled)]
 }
@@ -50,7 +51,8 @@ fn clamped(net: &mut Net, low: f64, high: f64) -> [Value; 1] {
 fn rows_written(net: &mut Net, order: [i64; 3]) -> [Value; 1] {
     let start = net.input(&[3, 4]);
     [order.into_iter().fold(start, |operand, row| {
-        let (update, start_indices) = (net.input(&[1, 4]), net.ints(&[row, 0]));
+        let update = net.input(&[1, 4]);
+        let start_indices = net.ints(&[row, 0]);
         net.op(DynamicUpdateSlice { operand, update, start_indices })
     })]
 }
@@ -61,8 +63,10 @@ fn through_batch(
     cropped: [i64; 2],
     padding: Padding,
 ) -> [Value; 1] {
-    let (input, block_shape) = (net.image(), net.ints(&[2, 2]));
-    let (paddings, crops) = (net.pairs(&[padded; 2]), net.pairs(&[cropped; 2]));
+    let input = net.image();
+    let block_shape = net.ints(&[2, 2]);
+    let paddings = net.pairs(&[padded; 2]);
+    let crops = net.pairs(&[cropped; 2]);
     let scattered = net.op(SpaceToBatchNd { input, block_shape, paddings });
     let input = net.conv(scattered, padding, 1);
     [net.op(BatchToSpaceNd { input, block_shape, crops })]
@@ -77,7 +81,8 @@ fn swish_like(net: &mut Net, x: Value, gated: Value, shift: f64, divisor: f64) -
 }
 
 fn softmax_like(net: &mut Net, axes: [i64; 2]) -> [Value; 1] {
-    let (x, [shifted_along, summed_along]) = (net.image(), axes.map(|axis| net.ints(&[axis])));
+    let x = net.image();
+    let [shifted_along, summed_along] = axes.map(|axis| net.ints(&[axis]));
     let max = net.op(ReduceMax { input: x, axes: shifted_along, keep_dims: true });
     let shifted = net.op(Sub::of(x, max));
     let exp = net.op(Exp { x: shifted });
@@ -86,7 +91,8 @@ fn softmax_like(net: &mut Net, axes: [i64; 2]) -> [Value; 1] {
 }
 
 fn logistic_like(net: &mut Net, offset: f64) -> [Value; 1] {
-    let (x, one) = (net.image(), net.splat(1.0, &[]));
+    let x = net.image();
+    let one = net.splat(1.0, &[]);
     let negated = net.op(Neg { x });
     let exp = net.op(Exp { x: negated });
     let sum = net.with(Add::of, exp, offset);
@@ -94,7 +100,8 @@ fn logistic_like(net: &mut Net, offset: f64) -> [Value; 1] {
 }
 
 fn scaled_sum(net: &mut Net, factor: f64) -> [Value; 1] {
-    let (input, axes) = (net.image(), net.ints(&[1]));
+    let input = net.image();
+    let axes = net.ints(&[1]);
     let sum = net.op(Sum { input, axes, keep_dims: false });
     [net.with(Mul::of, sum, factor)]
 }
@@ -106,7 +113,8 @@ fn gelu_like(net: &mut Net, cubic: f64) -> [Value; 1] {
     let factor = net.with(Add::of, scaled, 0.797_884_56);
     let argument = net.op(Mul::of(x, factor));
     let tanh = net.op(Tanh { x: argument });
-    let (gate, half) = (net.with(Add::of, tanh, 1.0), net.with(Mul::of, x, 0.5));
+    let gate = net.with(Add::of, tanh, 1.0);
+    let half = net.with(Mul::of, x, 0.5);
     [net.op(Mul::of(half, gate))]
 }
 
@@ -115,33 +123,42 @@ fn corrected_variance(net: &mut Net, center: i64) -> [Value; 1] {
     let x = net.image();
     let mean = net.mean(x, &[center], true);
     let deviation = net.op(Sub::of(x, mean));
-    let (squares, residual) = (net.op(Square { x: deviation }), net.mean(deviation, &[3], true));
-    let (variance, correction) = (net.mean(squares, &[3], true), net.op(Square { x: residual }));
+    let squares = net.op(Square { x: deviation });
+    let residual = net.mean(deviation, &[3], true);
+    let variance = net.mean(squares, &[3], true);
+    let correction = net.op(Square { x: residual });
     [net.op(Sub::of(variance, correction))]
 }
 
 fn tiled_product(net: &mut Net, row: &[usize], times: &[i64], other: &[usize]) -> [Value; 1] {
-    let (input, multiples, x) = (net.input(row), net.ints(times), net.input(other));
+    let input = net.input(row);
+    let multiples = net.ints(times);
+    let x = net.input(other);
     let tiled = net.op(Tile { input, multiples });
     [net.op(Mul::of(tiled, x))]
 }
 
 fn transposed_product(net: &mut Net, order: &[i64]) -> [Value; 1] {
-    let (x, y) = (net.input(&[3, 3, 3]), net.input(&[3, 3, 3]));
-    let (x, y) = (net.transpose(x, order), net.transpose(y, order));
-    let (adj_x, adj_y) = (true, net.pick(&[true, false]));
+    let x = net.input(&[3, 3, 3]);
+    let y = net.input(&[3, 3, 3]);
+    let x = net.transpose(x, order);
+    let y = net.transpose(y, order);
+    let adj_x = true;
+    let adj_y = net.pick(&[true, false]);
     [net.op(BatchMatMul { x, y, adj_x, adj_y })]
 }
 
 fn dense_between_reshapes(net: &mut Net, restored: &[i64]) -> [Value; 1] {
-    let (x, filter) = (net.image(), net.weights(&[5, 3]));
+    let x = net.image();
+    let filter = net.weights(&[5, 3]);
     let rows = net.reshape(x, &[-1, 3]);
     let y = net.dense(rows, filter);
     [net.reshape(y, restored)]
 }
 
 fn scale_after_reshape(net: &mut Net, scale: &[usize]) -> [Value; 1] {
-    let (x, filter) = (net.input(&[2, 5]), net.weights(&[6, 5]));
+    let x = net.input(&[2, 5]);
+    let filter = net.weights(&[6, 5]);
     let y = net.dense(x, filter);
     let heads = net.reshape(y, &[2, 2, 3]);
     [net.by(Mul::of, heads, scale)]
@@ -149,7 +166,8 @@ fn scale_after_reshape(net: &mut Net, scale: &[usize]) -> [Value; 1] {
 
 cases! {
     batch_norm_and_activation removes 5: |net| {
-        let (mut y, sizes) = (layer_on_image(&mut net), per_channel(&mut net));
+let mut y = layer_on_image(&mut net);
+let sizes = per_channel(&mut net);
         y = net.by(Sub::of, y, sizes);
         y = net.with(Div::of, y, 3.0);
         y = net.by(|x, weights| Mul::of(weights, x), y, sizes);
@@ -182,8 +200,10 @@ cases! {
         [net.op(Relu { x: y }), net.by(Add::of, y, &[3]), net.by(Mul::of, y, &[3])]
     };
     large_shared_filter removes 0: |net| {
-        let (x, filter) = (net.input(&[1, 64]), net.weights(&[64, 64]));
-        let (first, second) = (net.dense(x, filter), net.dense(x, filter));
+let x = net.input(&[1, 64]);
+let filter = net.weights(&[64, 64]);
+let first = net.dense(x, filter);
+let second = net.dense(x, filter);
         [net.with(Mul::of, first, 2.0), second]
     };
     scale_per_head_and_channel removes 1: |net| scale_after_reshape(&mut net, &[2, 3]);
@@ -211,7 +231,8 @@ cases! {
     padding_that_adds_windows removes 0: |net| padded_conv(&mut net, [1, 2], Valid, 1);
     padding_on_top_of_same removes 0: |net| padded_conv(&mut net, [1, 1], Same, 1);
     mirror_padding removes 0: |net| {
-        let (input, pad) = (net.image(), net.pairs(&[[0, 0], [1, 1], [1, 1], [0, 0]]));
+let input = net.image();
+let pad = net.pairs(&[[0, 0], [1, 1], [1, 1], [0, 0]]);
         let padded = net.op(MirrorPad { input, pad, mode: MirrorMode(Mirror::Reflect) });
         [net.conv(padded, Valid, 1)]
     };
@@ -224,7 +245,8 @@ cases! {
     clamp_to_unit_range removes 2: |net| clamped(&mut net, -1.0, 1.0);
     clamp_to_another_range removes 0: |net| clamped(&mut net, 0.0, 5.0);
     clamp_that_broadcasts removes 0: |net| {
-        let (x, zeros) = (net.input(&[3]), net.splat(0.0, &[2, 3]));
+let x = net.input(&[3]);
+let zeros = net.splat(0.0, &[2, 3]);
         [net.op(maximum(x, zeros))]
     };
     activation_after_reshape removes 1: |net| {
@@ -238,7 +260,8 @@ cases! {
         [net.op(Relu { x: joined })]
     };
     activation_after_recurrent_cell removes 0: |net| {
-        let (x, none) = (net.input(&[3, 1, 2]), net.no_value());
+let x = net.input(&[3, 1, 2]);
+let none = net.no_value();
         let gates = [&[2, 2][..], &[2, 2], &[2]].map(|sizes| [(); 4].map(|()| net.weights(sizes)));
         let states = [(); 2].map(|()| net.state(&[1, 2]));
         let plain = UnidirectionalSequenceLstm::plain(x, gates, states, none);
@@ -259,7 +282,8 @@ cases! {
         swish_like(&mut net, x, x, 2.0, 6.0)
     };
     swish_gated_by_another_value removes 1: |net| {
-        let (x, other) = (net.image(), net.image());
+let x = net.image();
+let other = net.image();
         swish_like(&mut net, x, other, 3.0, 6.0)
     };
     gelu removes 7: |net| gelu_like(&mut net, 0.044715);
@@ -271,7 +295,8 @@ cases! {
         [net.with(Mul::of, same, 1.0)]
     };
     neutral_constant_that_broadcasts removes 0: |net| {
-        let (x, ones) = (net.input(&[3]), net.splat(1.0, &[2, 3]));
+let x = net.input(&[3]);
+let ones = net.splat(1.0, &[2, 3]);
         [net.op(Mul::of(x, ones))]
     };
     two_factors removes 1: |net| {
@@ -285,18 +310,21 @@ cases! {
         [net.with(Mul::of, once, 1e-30)]
     };
     squared_difference removes 1: |net| {
-        let (x, y) = (net.image(), net.input(&[3]));
+let x = net.image();
+let y = net.input(&[3]);
         let difference = net.op(Sub::of(x, y));
         [net.op(Square { x: difference })]
     };
     squared_difference_of_five_axes removes -3: |net| {
-        let (lhs, rhs) = (net.input(&[2, 3, 4, 2, 3]), net.input(&[2, 1, 1, 2, 1]));
+let lhs = net.input(&[2, 3, 4, 2, 3]);
+let rhs = net.input(&[2, 1, 1, 2, 1]);
         [net.op(SquaredDifference { lhs, rhs })]
     };
     relu_of_variance removes 1: |net| {
         let x = net.image();
         let squares = net.op(Square { x });
-        let (variance, mean) = (net.mean(squares, &[3], true), net.mean(x, &[3], true));
+let variance = net.mean(squares, &[3], true);
+let mean = net.mean(x, &[3], true);
         [net.op(Relu { x: variance }), net.op(Relu { x: mean })]
     };
     variance_correction removes 4: |net| corrected_variance(&mut net, -1);
@@ -361,7 +389,8 @@ proptest! {
         let mut values = vec![net.image()];
         for _ in 0..length {
             let x = values[values.len() - 1];
-            let (earlier, sizes) = (net.pick(&values), net.pick(&[&[][..], &[3], &[6, 1], &[6, 6, 3]]));
+let earlier = net.pick(&values);
+let sizes = net.pick(&[&[][..], &[3], &[6, 1], &[6, 6, 3]]);
             let bound = net.pick(&[-1.0, 0.0, 1.0, 6.0]);
             values.push(match net.pick(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]) {
                 0 | 1 => net.layer(x),

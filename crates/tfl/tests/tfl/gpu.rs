@@ -68,7 +68,8 @@ fn any_step(net: &mut Net, x: Value) -> Value {
         }
         4 => {
             let begin = Vec::from_iter(sizes.iter().map(|&size| net.pick(&[0, size as i64 / 2])));
-            let (begin, size) = (net.ints(&begin), net.ints(&vec![-1; sizes.len()]));
+            let begin = net.ints(&begin);
+            let size = net.ints(&vec![-1; sizes.len()]);
             net.op(tfl::Slice { input: x, begin, size })
         }
         5 if may_grow => {
@@ -101,7 +102,8 @@ proptest! {
     #[test]
     fn any_transpose_fits(seed: [u8; 32], sizes in prop::collection::vec(1..4_usize, 5..9)) {
         let mut net = Net::new(seed);
-        let (x, order) = (input(&mut net, &sizes), shuffled(&mut net, (0..sizes.len() as i64).collect()));
+let x = input(&mut net, &sizes);
+let order = shuffled(&mut net, (0..sizes.len() as i64).collect());
         let y = net.transpose(x, &order);
         let y = flat(&mut net, y);
         net.change(&[y], |ir| {
@@ -132,7 +134,8 @@ proptest! {
             let sizes = [&thinned(&mut net, &batch)[..], &matrix].concat();
             if side == constant { net.weights(&sizes) } else { input(&mut net, &sizes) }
         };
-        let (x, y) = (factor(0, [2, 3], adj_x), factor(1, [3, 4], adj_y));
+let x = factor(0, [2, 3], adj_x);
+let y = factor(1, [3, 4], adj_y);
         let product = net.op(tfl::BatchMatMul { x, y, adj_x, adj_y });
         let product = flat(&mut net, product);
         net.change(&[product], fit);

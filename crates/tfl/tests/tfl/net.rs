@@ -176,8 +176,12 @@ impl Net {
 
     /// A 3 × 3 convolution to three channels, ordinary or depthwise.
     pub(crate) fn conv(&mut self, input: Value, padding: Padding, stride: i32) -> Value {
-        let (stride_h, stride_w, dilation_h_factor, dilation_w_factor) = (stride, stride, 1, 1);
-        let (bias, activation) = (self.weights(&[3]), Activation::None);
+        let stride_h = stride;
+        let stride_w = stride;
+        let dilation_h_factor = 1;
+        let dilation_w_factor = 1;
+        let bias = self.weights(&[3]);
+        let activation = Activation::None;
         if self.pick(&[true, false]) {
             let filter = self.weights(&[3, 3, 3, 3]);
             return self.op(tfl::Conv2d {
@@ -192,7 +196,8 @@ impl Net {
                 activation,
             });
         }
-        let (filter, depth_multiplier) = (self.weights(&[1, 3, 3, 3]), 1);
+        let filter = self.weights(&[1, 3, 3, 3]);
+        let depth_multiplier = 1;
         self.op(tfl::DepthwiseConv2d {
             input,
             filter,
@@ -224,7 +229,8 @@ impl Net {
     }
 
     pub(crate) fn dense(&mut self, input: Value, filter: Value) -> Value {
-        let (bias, weights_format) = (self.no_value(), tfl::WeightsFormat::Default);
+        let bias = self.no_value();
+        let weights_format = tfl::WeightsFormat::Default;
         self.op(tfl::FullyConnected {
             asymmetric_quantize_inputs: None,
             input,
@@ -244,9 +250,11 @@ impl Net {
                 self.dense(input, filter)
             }
             1 => {
-                let (output_shape, weights, bias) =
-                    (self.ints(&[2, 6, 6, 3]), self.weights(&[3, 2, 2, 3]), self.no_value());
-                let (padding, activation) = (Padding::Same, Activation::None);
+                let output_shape = self.ints(&[2, 6, 6, 3]);
+                let weights = self.weights(&[3, 2, 2, 3]);
+                let bias = self.no_value();
+                let padding = Padding::Same;
+                let activation = Activation::None;
                 self.op(tfl::TransposeConv {
                     output_shape,
                     weights,
@@ -293,7 +301,8 @@ impl Net {
             [before, &self.ir].map(|ir| Interpreter::new(ir).run("main", &self.inputs).unwrap());
         for (wanted, found) in wanted.iter().zip(&found) {
             assert_eq!(wanted.sizes(), found.sizes());
-            let (wanted, found) = (wanted.to_vec::<f32>(), found.to_vec::<f32>());
+            let wanted = wanted.to_vec::<f32>();
+            let found = found.to_vec::<f32>();
             let largest = wanted
                 .iter()
                 .filter(|it| it.is_finite())

@@ -9,7 +9,8 @@ use tensorkiln_tfl::target::micro::Arena;
 use crate::program::{ops, parse, results};
 
 fn fitted(target: &str, source: &str) -> (Ir, Vec<String>) {
-    let (target, mut ir) = (target.parse::<Target>().unwrap(), parse(source));
+    let target = target.parse::<Target>().unwrap();
+    let mut ir = parse(source);
     target.fit(&mut ir).and_then(|()| target.finish(&mut ir)).unwrap();
     ir.verify().unwrap();
     let misfits = target.misfits(&ir).into_iter().map(|it| it.message).collect();
@@ -85,13 +86,17 @@ fn effects_keep_their_order_though_another_would_take_less_memory() {
 
 /// Each step joins two earlier tensors, and then keeps `length` elements or pads to as many.
 fn graph(steps: &[(usize, usize, usize)]) -> String {
-    let (mut lengths, mut body) = (vec![64], String::new());
+    let mut lengths = vec![64];
+    let mut body = String::new();
     let ty = |length: usize| format!("tensor<{length}xf32>");
     for (at, &(left, right, length)) in (1..).zip(steps) {
-        let (left, right) = (left % at, right % at);
-        let (a, b, joined) =
-            (ty(lengths[left]), ty(lengths[right]), lengths[left] + lengths[right]);
-        let (from, to) = (ty(joined), ty(length));
+        let left = left % at;
+        let right = right % at;
+        let a = ty(lengths[left]);
+        let b = ty(lengths[right]);
+        let joined = lengths[left] + lengths[right];
+        let from = ty(joined);
+        let to = ty(length);
         body += &format!(
             r#"%j{at} = "tfl.concatenation"(%v{left}, %v{right})
                 {{axis = 0 : i32, fused_activation_function = "NONE"}} : ({a}, {b}) -> {from}
@@ -113,7 +118,8 @@ fn graph(steps: &[(usize, usize, usize)]) -> String {
         };
         lengths.push(length);
     }
-    let (last, result) = (steps.len(), ty(lengths[steps.len()]));
+    let last = steps.len();
+    let result = ty(lengths[steps.len()]);
     format!("func.func @main(%v0: {}) -> {result} {{ {body} return %v{last} : {result} }}", ty(64))
 }
 
@@ -135,7 +141,8 @@ proptest! {
     fn ordering_keeps_the_results_and_never_grows_the_arena(
         steps in prop::collection::vec((0..16_usize, 0..16_usize, 1..3000_usize), 1..12),
     ) {
-        let (before, (after, misfits)) = (parse(&graph(&steps)), fitted("micro", &graph(&steps)));
+let before = parse(&graph(&steps));
+let (after, misfits) = fitted("micro", &graph(&steps));
         prop_assert!(misfits.is_empty() && Arena::of(&after).size() <= Arena::of(&before).size());
         prop_assert_eq!(results(&after, "main"), results(&before, "main"));
     }

@@ -27,14 +27,18 @@ fn shuffled(net: &mut Net, x: Value) -> Value {
 fn strided_slice(net: &mut Net, input: Value) -> Value {
     let count = net.pick(&Vec::from_iter(1..=net.sizes(input).len()));
     let mut mask = || net.pick(&Vec::from_iter(0..1 << count));
-    let (begin_mask, end_mask, shrinking) = (mask(), mask(), mask() & mask());
+    let begin_mask = mask();
+    let end_mask = mask();
+    let shrinking = mask() & mask();
     let ellipsis_mask = net.pick(&[0, 0, 1, 1 << (count - 1)]);
     let shrink_axis_mask = shrinking & !ellipsis_mask & !begin_mask & !end_mask;
     let mut list = |choices: &[i64]| {
         let entries = Vec::from_iter((0..count).map(|_| net.pick(choices)));
         net.ints(&entries)
     };
-    let (begin, end, strides) = (list(&[0, 0, -1]), list(&[9]), list(&[1]));
+    let begin = list(&[0, 0, -1]);
+    let end = list(&[9]);
+    let strides = list(&[1]);
     net.op(StridedSlice {
         input,
         begin,
@@ -54,7 +58,8 @@ const KINDS: usize = 22;
 /// An op of the given kind that has an axis map. `other` has the shape of `input`.
 fn mapped_op(net: &mut Net, kind: usize, input: Value, other: Value) -> Value {
     let sizes = net.sizes(input);
-    let (rank, at) = (sizes.len(), net.pick(&Vec::from_iter(0..sizes.len())));
+    let rank = sizes.len();
+    let at = net.pick(&Vec::from_iter(0..sizes.len()));
     let axis = at as i64 - net.pick(&[0, rank as i64]);
     let only_at =
         |usual, special| Vec::from_iter((0..rank).map(|it| if it == at { special } else { usual }));
@@ -78,7 +83,8 @@ fn mapped_op(net: &mut Net, kind: usize, input: Value, other: Value) -> Value {
             net.op(MirrorPad { input, pad, mode: MirrorMode(Mirror::Symmetric) })
         }
         6 => {
-            let (values, activation) = (vec![input, other], Activation::None);
+            let values = vec![input, other];
+            let activation = Activation::None;
             net.op(Concatenation { values, axis: axis as i32, activation })
         }
         7 => net.op(Pack { values: vec![input, other], values_count: 2, axis: axis as i32 }),
@@ -113,7 +119,8 @@ fn mapped_op(net: &mut Net, kind: usize, input: Value, other: Value) -> Value {
             net.last_result(unpack, sizes[at], F32)
         }
         16 => {
-            let (split_dim, num_splits) = (net.ints(&[axis]), sizes[at] as i32);
+            let split_dim = net.ints(&[axis]);
+            let num_splits = sizes[at] as i32;
             net.last_result(Split { split_dim, value: input, num_splits }, sizes[at], F32)
         }
         17 => {
@@ -122,7 +129,8 @@ fn mapped_op(net: &mut Net, kind: usize, input: Value, other: Value) -> Value {
             net.op(SelectV2 { condition, x: input, y })
         }
         18 => {
-            let (mut split, factor) = (signed(&sizes), 2 - sizes[at] as i64 % 2);
+            let mut split = signed(&sizes);
+            let factor = 2 - sizes[at] as i64 % 2;
             split.splice(at..=at, [factor, -1]);
             net.reshape(input, &split)
         }
@@ -151,7 +159,8 @@ fn choosy_op(net: &mut Net, input: Value) -> Value {
         0 => net.op(Softmax { input, beta: 1.0 }),
         1 => net.reshape(input, &flat),
         2 => {
-            let (rows, filter) = (net.reshape(input, &flat), net.weights(&[6, depth]));
+            let rows = net.reshape(input, &flat);
+            let filter = net.weights(&[6, depth]);
             let dense = net.dense(rows, filter);
             let spread = net.reshape(dense, &[&flat[..at], &[2, 3]].concat());
             net.op(Tanh { x: spread })
@@ -170,7 +179,8 @@ fn random_graph(net: &mut Net) -> Vec<Value> {
         let input = net.pick(&values[values.len().saturating_sub(3)..]);
         let mut alike = values.clone();
         alike.retain(|&it| net.sizes(it) == net.sizes(input));
-        let (other, kind) = (net.pick(&alike), net.pick(&Vec::from_iter(0..KINDS)));
+        let other = net.pick(&alike);
+        let kind = net.pick(&Vec::from_iter(0..KINDS));
         let value = match net.pick(&[0, 0, 1, 2, 2, 2]) {
             0 => shuffled(net, input),
             1 => choosy_op(net, input),
@@ -246,7 +256,8 @@ macro_rules! cases {
 cases! {
     squeeze_and_excite leaves 0: |net| {
         let x = channels_first(&mut net);
-        let (means, filter) = (net.mean(x, &[2, 3], false), net.weights(&[4, 4]));
+let means = net.mean(x, &[2, 3], false);
+let filter = net.weights(&[4, 4]);
         let gate = net.dense(means, filter);
         let gate = net.reshape(gate, &[2, 4, 1, 1]);
         let y = net.op(Mul::of(x, gate));
@@ -276,7 +287,8 @@ cases! {
         [net.transpose(y, &[1, 0, 2])]
     };
     reversal_of_axes_that_would_part leaves 2: |net| {
-        let (input, axis) = (channels_first(&mut net), net.ints(&[1, 2]));
+let input = channels_first(&mut net);
+let axis = net.ints(&[1, 2]);
         let y = net.op(ReverseV2 { input, axis });
         [net.transpose(y, &TO_NHWC)]
     };
@@ -285,17 +297,20 @@ cases! {
         [flattened_into_dense(&mut net, filter)]
     };
     flattening_before_shared_filter leaves 1: |net| {
-        let (filter, rows) = (net.weights(&[40, 120]), net.input(&[1, 120]));
+let filter = net.weights(&[40, 120]);
+let rows = net.input(&[1, 120]);
         [flattened_into_dense(&mut net, filter), net.dense(rows, filter)]
     };
     flattening_that_moves_the_batch leaves 1: |net| {
-        let (x, filter) = (net.input(&[2, 3, 4]), net.weights(&[5, 8]));
+let x = net.input(&[2, 3, 4]);
+let filter = net.weights(&[5, 8]);
         let x = net.transpose(x, &[1, 0, 2]);
         let rows = net.reshape(x, &[3, 8]);
         [net.dense(rows, filter)]
     };
     unflattening_after_dense_layer leaves 0: |net| {
-        let (x, filter) = (net.input(&[2, 3]), net.weights(&[24, 3]));
+let x = net.input(&[2, 3]);
+let filter = net.weights(&[24, 3]);
         let dense = net.dense(x, filter);
         let dense = net.by(Add::of, dense, &[24]);
         let x = net.reshape(dense, &[2, 2, 3, 4]);
@@ -303,9 +318,11 @@ cases! {
         [net.transpose(y, &TO_NHWC)]
     };
     large_shared_constant leaves 2: |net| {
-        let (x, table) = (net.input(&[70, 80]), net.weights(&[80, 70]));
+let x = net.input(&[70, 80]);
+let table = net.weights(&[80, 70]);
         let x = net.transpose(x, &[1, 0]);
-        let (y, other) = (net.op(Add::of(x, table)), net.input(&[80, 70]));
+let y = net.op(Add::of(x, table));
+let other = net.input(&[80, 70]);
         [net.transpose(y, &[1, 0]), net.op(Mul::of(other, table))]
     };
     batch_axes_of_a_product leaves 0: |net| {
@@ -317,9 +334,11 @@ cases! {
         [net.transpose(product, &[1, 0, 2, 3])]
     };
     indices_of_an_embedding leaves 0: |net| {
-        let (scores, dim) = (net.input(&[2, 3, 4]), net.ints(&[2]));
+let scores = net.input(&[2, 3, 4]);
+let dim = net.ints(&[2]);
         let input = net.transpose(scores, &[1, 0, 2]);
-        let (indices, params) = (net.last_result(ArgMax { input, dim }, 1, I32), net.weights(&[4, 5]));
+let indices = net.last_result(ArgMax { input, dim }, 1, I32);
+let params = net.weights(&[4, 5]);
         let rows = net.op(Gather { params, indices, axis: 0, batch_dims: 0 });
         [net.transpose(rows, &[1, 0, 2])]
     };

@@ -83,7 +83,8 @@ impl<'a> Builder<'a> {
             .filter(|&value| ir.constant(value).is_none() && !ir.ty(value).is_none())
             .filter(|&value| ir.defining_op(value).and_then(|op| ir.resource_name(op)).is_none())
             .collect();
-        let (passed, mut numbers) = (Vec::from_iter(passed), Vec::new());
+        let passed = Vec::from_iter(passed);
+        let mut numbers = Vec::new();
         if let Some(CallOnce { session_init_function }) = ir.get(op) {
             numbers.push(self.model.initializer(ir, op, session_init_function.0)?);
         }
@@ -223,10 +224,9 @@ impl<'a> Builder<'a> {
         let custom = ir.get::<Custom>(op);
         let (custom_code, custom_options) =
             custom.map(|it| (it.custom_code, it.custom_option.0)).unzip();
-        let (code, has_later_options) = (
-            self.model.codes.insert_full((builtin.code, custom_code, version.number)).0 as u32,
-            builtin.has_later_options,
-        );
+        let code =
+            self.model.codes.insert_full((builtin.code, custom_code, version.number)).0 as u32;
+        let has_later_options = builtin.has_later_options;
         let position = self.graph.operators.len();
         let awaited = self.model.awaited.get(&op).into_iter().flatten();
         let awaited = awaited.filter_map(|earlier| self.positions.get(earlier));

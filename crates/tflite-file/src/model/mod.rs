@@ -85,7 +85,8 @@ impl Model {
     /// A subgraph per public function, in order, and then one per region.
     pub(crate) fn of(ir: &Ir) -> Result<Self, Diagnostic> {
         let (ir, awaited) = control_edges::unpinned(ir)?;
-        let (ir, mut model) = (&*ir, Self { awaited, ..Self::default() });
+        let ir = &*ir;
+        let mut model = Self { awaited, ..Self::default() };
         model.stated_runtime = versions::stated_runtime(ir);
         let functions = Func::all_public(ir);
         model.subgraphs.resize_with(functions.len(), Subgraph::default);

@@ -243,8 +243,8 @@ impl<'a> Reader<'a> {
         if self.is_strict() {
             options::check(def, builtin, stored)?;
         }
-        let (mut state, mut inputs) =
-            (OpState::new(def), self.spend(stored.list::<i32>(operator::INPUTS)?)?);
+        let mut state = OpState::new(def);
+        let mut inputs = self.spend(stored.list::<i32>(operator::INPUTS)?)?;
         let is_single =
             |field: &&tensorkiln_ir::op::FieldDef| field.kind == FieldKind::Operands(Arity::One);
         let is_old_reshape = def == tfl::Reshape::def() && inputs.len() == 1;

@@ -10,7 +10,8 @@ use tensorkiln_tfl::{EmbeddingLookup, Prelu, PseudoQconst, Weighted};
 pub(super) fn apply(ir: &mut Ir) {
     for op in ir.walk(ir.root()) {
         let Some(qtype) = narrow_type(ir, op) else { continue };
-        let (full, mut state) = (ir.result(op), ir.state(op).returning(&[qtype]));
+        let full = ir.result(op);
+        let mut state = ir.state(op).returning(&[qtype]);
         state.attrs.set("qtype", qtype);
         let narrow = ir.insert(At::Before(op), state);
         ir.replace_uses_if(full, ir.result(narrow), keeps_narrow_range);
@@ -22,14 +23,16 @@ pub(super) fn apply(ir: &mut Ir) {
 }
 
 fn keeps_narrow_range(ir: &Ir, used: Use) -> bool {
-    let (op, at) = (used.user, used.index());
+    let op = used.user;
+    let at = used.index();
     ir.is::<Return>(op)
         || ir.def(op).get().is_some_and(|roles: &Weighted| roles.filter == at)
         || (ir.is::<EmbeddingLookup>(op) || ir.is::<Prelu>(op)) && at == 1
 }
 
 fn narrow_type(ir: &Ir, op: OpId) -> Option<Type> {
-    let (PseudoQconst { qtype, .. }, result) = (ir.get(op)?, ir.result(op));
+    let PseudoQconst { qtype, .. } = ir.get(op)?;
+    let result = ir.result(op);
     let uniform = qtype.quantization().filter(|it| it.storage.bits == 8)?;
     let (least, greatest) = uniform.storage.range;
     let is_narrow = ir.uses(result).any(|used| keeps_narrow_range(ir, used))

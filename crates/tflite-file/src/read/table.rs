@@ -149,8 +149,8 @@ impl<'a> Table<'a> {
     /// Where the elements of a vector start, and their bytes.
     pub(super) fn elements(self, field: VOffsetT, width: usize) -> Result<Option<(usize, Bytes)>> {
         let Some(vector) = self.table(field)? else { return Ok(None) };
-        let (length, first) =
-            (u64::from(self.at::<u32>(vector.start)?), vector.start + size_of::<u32>());
+        let length = u64::from(self.at::<u32>(vector.start)?);
+        let first = vector.start + size_of::<u32>();
         Ok(Some((first, self.file.bytes.slice(self.file.inside(first, length * width as u64)?))))
     }
 

@@ -107,10 +107,8 @@ fn quantized(parameters: Table, stored: Type, shape: &Shape) -> Result<Option<Ty
     if ![0, schema::BLOCKWISE].contains(&parameters.number(quantization::DETAILS_TYPE)?) {
         return Err(ReadError::Unsupported("custom quantization".into()));
     }
-    let (scales, zeros) = (
-        parameters.list::<f32>(quantization::SCALE)?,
-        parameters.list::<i64>(quantization::ZERO_POINT)?,
-    );
+    let scales = parameters.list::<f32>(quantization::SCALE)?;
+    let zeros = parameters.list::<i64>(quantization::ZERO_POINT)?;
     let Some(dtype) = stored.dtype().filter(|dtype| dtype.is_integer() && !scales.is_empty())
     else {
         return Ok(None);
@@ -156,8 +154,8 @@ fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {
         return Err(ReadError::Unsupported("zero points for blocks".into()));
     }
     let length = details.number::<u32>(schema::blockwise::BLOCK_SIZE)? as usize;
-    let (sizes, dtype) =
-        (plain.shape().and_then(Shape::sizes), plain.dtype().filter(|it| it.is_integer()));
+    let sizes = plain.shape().and_then(Shape::sizes);
+    let dtype = plain.dtype().filter(|it| it.is_integer());
     let (Some(&[rows, columns]), Some(dtype)) = (sizes.as_deref(), dtype) else {
         return unsupported("blocks in anything but a matrix of integers");
     };
@@ -186,7 +184,8 @@ pub(super) fn source(
     blocks: Option<(Table, Bytes)>,
     may_lack_data: bool,
 ) -> Result<OpState> {
-    let (ty, location) = (ranked_type(stored)?, location(stored)?);
+    let ty = ranked_type(stored)?;
+    let location = location(stored)?;
     let sizes: Vec<usize> =
         stored.list::<u32>(tensor::SHAPE)?.into_iter().map(|size| size as usize).collect();
     let ty = Type::tensor(Shape::of(&sizes), ty.element());

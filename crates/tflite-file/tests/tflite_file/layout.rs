@@ -20,7 +20,8 @@ fn returning(name: &str, value: &str, ty: &str) -> String {
 #[test]
 fn equal_weights_are_written_once_and_aligned() {
     let source = ["a", "b"].map(|name| returning(name, "[77, 88, 99]", "tensor<3xi8>")).concat();
-    let (layout, mut file) = (layout(&source).unwrap(), Cursor::new(Vec::new()));
+    let layout = layout(&source).unwrap();
+    let mut file = Cursor::new(Vec::new());
     layout.write(&mut file).unwrap();
     let bytes = file.into_inner();
     assert_eq!(bytes.len() as u64, layout.size());

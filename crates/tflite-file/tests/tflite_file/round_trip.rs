@@ -23,7 +23,8 @@ fn chain(awaited: &[Vec<usize>]) -> Ir {
     let mut source = "!f = tensor<2xf32>\nfunc.func @main(%v0: !f) -> !f {\n".to_owned();
     for (at, earlier) in awaited.iter().enumerate() {
         let tokens: Vec<_> = earlier.iter().map(|it| format!("%t{it}")).collect();
-        let (tokens, next) = (tokens.join(", "), at + 1);
+        let tokens = tokens.join(", ");
+        let next = at + 1;
         source += &format!(
             "%v{next}, %t{at} = tfl.control_node({tokens}) controls \"tfl.abs\"(%v{at}) : (!f) -> !f\n"
         );

@@ -106,7 +106,8 @@ impl Job {
     }
 
     fn on_text(&self, name: &str, text: &str) -> Result<Vec<u8>, Failure> {
-        let (mut printed, mut errors) = (Vec::new(), Vec::new());
+        let mut printed = Vec::new();
+        let mut errors = Vec::new();
         for part in if self.flags.split_input_file { split(text) } else { vec![text.to_owned()] } {
             let outcome =
                 text::parse(&self.registry, name, &part).and_then(|ir| self.transform(ir));
@@ -155,8 +156,8 @@ impl Job {
         if !flags.emit_bytecode {
             return Ok(text::print(&ir, ir.root(), &options).into_bytes());
         }
-        let (encoded, mut bytes) =
-            (Encoded::of(&ir, concat!("Tensorkiln_v", env!("CARGO_PKG_VERSION")))?, Vec::new());
+        let encoded = Encoded::of(&ir, concat!("Tensorkiln_v", env!("CARGO_PKG_VERSION")))?;
+        let mut bytes = Vec::new();
         encoded.write(&mut bytes).expect("a vector takes any bytes");
         Ok(bytes)
     }

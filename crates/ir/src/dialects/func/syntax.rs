@@ -19,7 +19,8 @@ pub(super) fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> 
         if !p.sees("%") {
             return annotated_type(p);
         }
-        let (mut argument, mut attrs) = (p.argument()?, Attrs::new());
+        let mut argument = p.argument()?;
+        let mut attrs = Attrs::new();
         p.optional_attrs(&mut attrs)?;
         argument.location = p.optional_location()?.unwrap_or(argument.location);
         let ty = argument.ty;
@@ -43,7 +44,8 @@ pub(super) fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> 
 }
 
 fn annotated_type(p: &mut Parser<'_>) -> ParseResult<(Type, Attrs)> {
-    let (ty, mut attrs) = (p.ty()?, Attrs::new());
+    let ty = p.ty()?;
+    let mut attrs = Attrs::new();
     p.optional_attrs(&mut attrs).map(|()| (ty, attrs))
 }
 
@@ -51,7 +53,8 @@ pub(super) fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
     let ir = p.ir();
     let function: Func = ir.get(op)?;
     let (inputs, results) = function.function_type.signature()?;
-    let (argument_attrs, result_attrs) = (Func::argument_attrs(ir, op), Func::result_attrs(ir, op));
+    let argument_attrs = Func::argument_attrs(ir, op);
+    let result_attrs = Func::result_attrs(ir, op);
     let arguments = ir.entry(function.body).map(|entry| ir.arguments(entry));
     if arguments.is_some_and(|arguments| ir.types(arguments) != inputs) {
         return None;

@@ -21,8 +21,10 @@ struct Conditional {
 impl Conditional {
     /// All that hangs together with the switch `first`, unless other control flow lies within.
     fn around(ir: &Ir, graph: BlockId, first: OpId) -> Option<Self> {
-        let (mut found, mut switches) = (Self::default(), vec![first]);
-        let (selector, count) = (origin(ir, ir.operands(first)[1]), ir.results(first).len() - 1);
+        let mut found = Self::default();
+        let mut switches = vec![first];
+        let selector = origin(ir, ir.operands(first)[1]);
+        let count = ir.results(first).len() - 1;
         ir.defining_op(selector).is_none_or(|op| !ir.is::<LoopCond>(op)).then_some(())?;
         while let Some(switch) = switches.pop() {
             if !found.switches.insert(switch) {
@@ -55,8 +57,8 @@ impl Conditional {
     }
 
     fn feeding_switches(&self, ir: &Ir, selector: Value, count: usize) -> Vec<OpId> {
-        let (mut pending, mut seen) =
-            (Vec::from_iter(self.merges.iter().chain(self.islands.keys()).copied()), Nodes::new());
+        let mut pending = Vec::from_iter(self.merges.iter().chain(self.islands.keys()).copied());
+        let mut seen = Nodes::new();
         let mut found = Vec::new();
         while let Some(node) = pending.pop() {
             for producer in producers(ir, node).into_iter().filter(|&it| seen.insert(it)) {
@@ -94,7 +96,8 @@ fn origin(ir: &Ir, value: Value) -> Value {
 }
 
 pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
-    let (found, count) = (Conditional::around(ir, graph, first)?, ir.results(first).len() - 1);
+    let found = Conditional::around(ir, graph, first)?;
+    let count = ir.results(first).len() - 1;
     // For each merge and each branch, the position of the operand that arrives.
     let mut arrivals = Vec::new();
     for &merge in &found.merges {
@@ -110,7 +113,8 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
     for branch in 0..count {
         let own =
             found.islands.iter().filter(|(_, own)| **own == branch).map(|(&island, _)| island);
-        let (islands, mut results) = (sorted(ir, &members, own), Vec::new());
+        let islands = sorted(ir, &members, own);
+        let mut results = Vec::new();
         for (&merge, positions) in found.merges.iter().zip(&arrivals) {
             results.push(ir.operands(merge)[positions[branch]]);
         }
@@ -128,8 +132,8 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
             }
         }
     }
-    let (selector, types): (_, Vec<Type>) =
-        (ir.operands(first)[1], replaced.iter().map(|it| ir.ty(it[0])).collect());
+    let selector = ir.operands(first)[1];
+    let types: Vec<Type> = replaced.iter().map(|it| ir.ty(it[0])).collect();
     let op = match regions[..] {
         [else_branch, then_branch] if ir.is::<Switch>(first) => {
             OpState::of(tf::IfRegion { cond: selector, then_branch, else_branch })
@@ -143,7 +147,8 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
 
 fn yield_number(ir: &mut Ir, end: OpId, number: usize) {
     let tensor = Tensor::scalar(tensorkiln_ir::tensor::DType::I32, number as i64);
-    let (ty, location) = (Type::tensor(tensor.shape(), tensor.dtype()), ir.location(end).clone());
+    let ty = Type::tensor(tensor.shape(), tensor.dtype());
+    let location = ir.location(end).clone();
     let constant = ir.build(
         At::Before(end),
         &location,

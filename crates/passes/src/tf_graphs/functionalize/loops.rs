@@ -20,7 +20,8 @@ struct Carried {
 
 /// The nodes of the frame that `enters` lead into, unless other control flow lies within.
 fn frame(ir: &Ir, graph: BlockId, enters: &Nodes) -> Option<Nodes> {
-    let (mut nodes, mut visited) = (enters.clone(), 0);
+    let mut nodes = enters.clone();
+    let mut visited = 0;
     while let Some(&node) = nodes.get_index(visited) {
         visited += 1;
         let is_own_switch = || ir.producer::<LoopCond>(ir.get::<Switch>(node)?.predicate);
@@ -45,7 +46,8 @@ fn carried(ir: &Ir, graph: BlockId, merge: OpId) -> Option<Carried> {
     let data = || ir.operands(merge).iter().filter(|&&it| !is_control(ir, it));
     let enter: Enter = data().find_map(|&it| ir.producer(it))?;
     let sink = data().find_map(|&it| NextIterationSource::sink(ir, ir.defining_op(it)?))?;
-    let (mut inside, mut exits) = (vec![ir.result(merge)], Vec::new());
+    let mut inside = vec![ir.result(merge)];
+    let mut exits = Vec::new();
     for switch in
         consumers(ir, graph, &inside.clone()).into_iter().filter(|&it| ir.is::<Switch>(it))
     {
@@ -92,10 +94,8 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
         map
     };
     let types: Vec<Type> = values.iter().map(|it| ir.ty(it.inside[0])).collect();
-    let (holds, next) = (
-        [ir.operands(condition)[0]],
-        Vec::from_iter(values.iter().map(|it| ir.operands(it.sink)[1])),
-    );
+    let holds = [ir.operands(condition)[0]];
+    let next = Vec::from_iter(values.iter().map(|it| ir.operands(it.sink)[1]));
     let cond = region_of(ir, &types, bind, &cond_islands, &holds)?;
     let body = region_of(ir, &types, bind, &body_islands, &next)?;
     let op = OpState::of(tf::WhileRegion {

@@ -81,7 +81,8 @@ fn consumers(ir: &Ir, graph: BlockId, values: &[Value]) -> Vec<OpId> {
 
 /// Those of `nodes` that `roots` depend on through them, and the roots, each after its producers.
 fn sorted(ir: &Ir, nodes: &Nodes, roots: impl DoubleEndedIterator<Item = OpId>) -> Vec<OpId> {
-    let (mut order, mut seen) = (Vec::new(), Nodes::new());
+    let mut order = Vec::new();
+    let mut seen = Nodes::new();
     let mut pending: Vec<_> = roots.rev().map(|root| (root, false)).collect();
     while let Some((node, is_ready)) = pending.pop() {
         if is_ready {

@@ -74,7 +74,8 @@ impl Composite<'_, '_> {
 
     pub(super) fn max_unpooling(&mut self, attrs: &Attrs) -> Option<Vec<Value>> {
         let pair = |name| <[i32; 2]>::try_from(attrs.get::<Vec<i32>>(name)?).ok();
-        let ([height, width], [stride_y, stride_x]) = (pair("pool_size")?, pair("strides")?);
+        let [height, width] = pair("pool_size")?;
+        let [stride_y, stride_x] = pair("strides")?;
         let padding = match attrs.attr("padding")?.as_str()? {
             "SAME" => 1,
             "VALID" => 2,

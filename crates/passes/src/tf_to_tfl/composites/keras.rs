@@ -46,20 +46,23 @@ impl Composite<'_, '_> {
                 "it needs a sequence of three axes, and matrices as weights",
             ));
         };
-        let (time, element) = (usize::from(!time_major), self.rw.ty(input).element());
+        let time = usize::from(!time_major);
+        let element = self.rw.ty(input).element();
 
         if self.attrs.get("tf.go_backwards") == Some(true) {
             let axis = build::axes(self.rw, &[time])?;
             input = self.rw.add_typed(tf::ReverseV2 { tensor: input, axis }, self.rw.ty(input));
         }
-        let (direct, recurrent) = (self.transposed(direct)?, self.transposed(recurrent)?);
-        let (direct, mut recurrent) = (self.split_gates(direct)?, self.split_gates(recurrent)?);
+        let direct = self.transposed(direct)?;
+        let recurrent = self.transposed(recurrent)?;
+        let direct = self.split_gates(direct)?;
+        let mut recurrent = self.split_gates(recurrent)?;
         for weights in recurrent.iter_mut().filter(|_| is_diagonal) {
             let shape = self.tf_constant(Tensor::vector(DType::I32, vec![-1_i64]));
             *weights = self.rw.add(tf::Reshape { tensor: *weights, shape })?;
         }
-        let (weights, none) =
-            ([direct, recurrent, self.split_gates(bias)?], build::no_value(self.rw));
+        let weights = [direct, recurrent, self.split_gates(bias)?];
+        let none = build::no_value(self.rw);
         let plain = tfl::UnidirectionalSequenceLstm::plain(input, weights, [output, cell], none);
         let mut state = OpState::of(tfl::UnidirectionalSequenceLstm {
             cell_clip: CELL_CLIP,
@@ -106,7 +109,8 @@ impl Composite<'_, '_> {
     }
 
     fn last_step(&mut self, input: Value, time: usize, ty: Type) -> Result<Value, Declined> {
-        let (shrink_axis_mask, whole_axes) = (1 << time, 0b111 ^ (1 << time));
+        let shrink_axis_mask = 1 << time;
+        let whole_axes = 0b111 ^ (1 << time);
         let slice = tf::StridedSlice {
             input,
             begin: build::ints(self.rw, (0..3).map(|axis| -i64::from(axis == time)))?,

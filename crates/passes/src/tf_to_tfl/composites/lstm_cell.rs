@@ -18,8 +18,11 @@ impl Composite<'_, '_> {
         if given.iter().any(|&argument| self.dims(argument).is_none()) {
             return Ok(None);
         }
-        let (input, weights, bias, projection, scales) =
-            (given[0], given[1], given[2], given[3], given.get(4).copied());
+        let input = given[0];
+        let weights = given[1];
+        let bias = given[2];
+        let projection = given[3];
+        let scales = given.get(4).copied();
         let gates = if is_coupled { COUPLED_GATES } else { GATES };
         let count = gates.iter().flatten().count();
         let matrix = |value| <[usize; 2]>::try_from(self.rw.ty(value).shape()?.sizes()?).ok();
@@ -40,7 +43,8 @@ impl Composite<'_, '_> {
             projected.is_some() || self.dims(projection).is_some_and(|dims| dims.len() != 2),
             "the sizes of its projection are not known"
         );
-        let (cells, outputs) = (columns / count, projected.unwrap_or(columns / count));
+        let cells = columns / count;
+        let outputs = projected.unwrap_or(columns / count);
         require!(
             outputs <= rows,
             "its weights have {rows} rows, which is less than its {outputs} outputs"
@@ -83,7 +87,8 @@ impl Composite<'_, '_> {
         let lstm =
             self.rw.add_state(state.returning(&[Type::tensor(Shape::of(&[1, outputs]), element)]));
         // With an unknown width, cells of any size can be stacked.
-        let (source, open) = (self.rw.result(lstm), Shape::new([Dim::ONE, Dim::UNKNOWN]));
+        let source = self.rw.result(lstm);
+        let open = Shape::new([Dim::ONE, Dim::UNKNOWN]);
         Ok(Some(vec![self.rw.add_typed(Cast { source }, Type::tensor(open, element))]))
     }
 

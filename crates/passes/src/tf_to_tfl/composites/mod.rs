@@ -69,7 +69,8 @@ fn fuse_all(
     module: OpId,
     fuse: &dyn Fn(&mut Composite<'_, '_>) -> Fused,
 ) -> Result<(), Diagnostic> {
-    let (fixed, need_states) = (strictly_called(ir, module), keras::need_final_states(ir, module));
+    let fixed = strictly_called(ir, module);
+    let need_states = keras::need_final_states(ir, module);
     let called: IndexSet<Symbol> =
         ir.walk(module).into_iter().filter_map(|op| ir.callee(op)).collect();
     for function in Func::all_in(ir, module) {
@@ -82,7 +83,8 @@ fn fuse_all(
             continue;
         }
         let (inputs, results) = Func::signature(ir, function);
-        let ((body, block), location) = (ir.new_body(inputs), ir.location(function).clone());
+        let (body, block) = ir.new_body(inputs);
+        let location = ir.location(function).clone();
         let exit = ir.build(At::End(block), &location, Return { operands: Vec::new() }, &[]);
         let empty_region = ir.new_region();
         let fused = Rewriter::before(ir, exit, |rw| {
@@ -114,7 +116,8 @@ fn fuse_all(
         }
         ir.set_operands(exit, &values);
         let mut state = ir.state(function);
-        (state.regions, state.attrs) = (vec![body], attrs);
+        state.regions = vec![body];
+        state.attrs = attrs;
         let new = ir.insert(At::Before(function), state);
         Func::update_type(ir, new);
         ir.erase(function);

@@ -65,7 +65,8 @@ pub(super) fn forward_writes(ir: &mut Ir, block: BlockId) {
     for op in Vec::from_iter(ir.ops(block)) {
         if let Some(ReadVariableOp { resource }) = ir.get(op) {
             if let Some(&write) = last_write.get(&resource) {
-                let (value, ty) = (ir.operands(write)[1], ir.ty(ir.result(op)));
+                let value = ir.operands(write)[1];
+                let ty = ir.ty(ir.result(op));
                 let is_same = ir.ty(value) == ty;
                 let value = if is_same { value } else { ir.cast(value, ty, Some(&tf::DIALECT)) };
                 ir.replace_op(op, &[value]);

@@ -83,8 +83,9 @@ impl Functions {
             if !values.into_iter().any(|&value| is_resource(ir, value)) {
                 return Ok(());
             }
-            let (callee, functions): (_, Vec<OpId>) =
-                (ir.callee(op), names.iter().map(|&name| self.own_copy(ir, op, name)).collect());
+            let callee = ir.callee(op);
+            let functions: Vec<OpId> =
+                names.iter().map(|&name| self.own_copy(ir, op, name)).collect();
             names = functions.iter().filter_map(|&function| ir.symbol(function)).collect();
             let signature = Signature::lift(ir, op, &functions)?;
             self.lifted.extend(callee.map(|callee| (callee, (names[0], signature.clone()))));
@@ -188,8 +189,8 @@ impl Signature {
                 Argument::Read(ty)
             });
             for ((&function, &block), accesses) in functions.iter().zip(&blocks).zip(each) {
-                let (argument, end) =
-                    (ir.arguments(block)[at], ir.last_op(block).expect("it returns"));
+                let argument = ir.arguments(block)[at];
+                let end = ir.last_op(block).expect("it returns");
                 ir.set_type(argument, ty);
                 let after = accesses.dissolve(ir, Some(argument)).unwrap_or(argument);
                 if is_loop && givers.contains(&block) {
@@ -220,7 +221,8 @@ impl Signature {
         first: usize,
         results: &[Type],
     ) -> Result<(), Diagnostic> {
-        let (is_loop, given) = (ir.is::<While>(op), ir.operands(op)[first..].to_vec());
+        let is_loop = ir.is::<While>(op);
+        let given = ir.operands(op)[first..].to_vec();
         for (result, handle) in ir.results(op).to_vec().into_iter().zip(&self.handles) {
             handle.iter().for_each(|&at| ir.replace_uses(result, given[at]));
         }

@@ -92,7 +92,8 @@ impl Family {
     }
 
     fn around(ir: &Ir, first: Value) -> Self {
-        let (mut family, mut visited) = (Self { lists: [first].into(), ..Self::default() }, 0);
+        let mut family = Self { lists: [first].into(), ..Self::default() };
+        let mut visited = 0;
         while let Some(&list) = family.lists.get_index(visited) {
             visited += 1;
             let source = match ir.owner(list) {
@@ -186,8 +187,9 @@ impl Family {
         self.lists.iter().for_each(|&list| ir.set_type(list, rows));
         let unstacking: Vec<OpId> =
             self.ops.iter().filter(|op| op.is_unstacking(ir)).map(|it| it.op).collect();
-        let (mut lists, mut sizes, mut carried) =
-            (self.lists.clone(), FxHashMap::default(), Vec::new());
+        let mut lists = self.lists.clone();
+        let mut sizes = FxHashMap::default();
+        let mut carried = Vec::new();
         for op in ir.walk(module) {
             let is_ours = |&at: &usize| is_ragged && lists.contains(&ir.results(op)[at]);
             let flows = (0..ir.results(op).len())

@@ -153,8 +153,8 @@ impl Rows<'_, '_> {
             None => self.int(0),
         };
         let item = self.per_axis(Dim::signed, |this, axis| this.stated(stated, axis))?;
-        let (dims, zero) =
-            (self.vector([vec![count], item].concat())?, self.item.term()?.literal(0.0));
+        let dims = self.vector([vec![count], item].concat())?;
+        let zero = self.item.term()?.literal(0.0);
         let value = self.constant(zero.tensor()?.clone());
         let rows = self.rw.add(Fill { dims, value })?;
         self.whole(rows)
@@ -167,8 +167,10 @@ impl Rows<'_, '_> {
             return Ok(List { rows, sizes: None });
         }
         let item = self.per_axis(Dim::signed, |this, axis| this.size(rows, axis + 1))?;
-        let (count, rank) = (self.size(rows, 0)?, self.int(self.dims.len() as i64));
-        let (input, shape) = (self.vector(item)?, self.vector(vec![count, rank])?);
+        let count = self.size(rows, 0)?;
+        let rank = self.int(self.dims.len() as i64);
+        let input = self.vector(item)?;
+        let shape = self.vector(vec![count, rank])?;
         Ok(List { rows, sizes: Some(self.rw.add(BroadcastTo { input, shape })?) })
     }
 
@@ -183,7 +185,8 @@ impl Rows<'_, '_> {
         if wanted.iter().all(Option::is_none) {
             return Ok(input);
         }
-        let (zero, mut values) = (self.int(0), Vec::new());
+        let zero = self.int(0);
+        let mut values = Vec::new();
         for axis in 0..self.rw.ty(input).term()?.rank()? {
             let mut missing = zero;
             if let Some(&Some(x)) = wanted.get(axis) {
@@ -228,10 +231,11 @@ impl Rows<'_, '_> {
 
     /// The block of `input` at its origin that has these first sizes, of which -1 takes all.
     fn corner(&mut self, input: Value, sizes: &[Value]) -> Result {
-        let (rank, mut sizes) = (self.rw.ty(input).term()?.rank()?, sizes.to_vec());
+        let rank = self.rw.ty(input).term()?.rank()?;
+        let mut sizes = sizes.to_vec();
         sizes.resize(rank, self.int(-1));
-        let (begin, size) =
-            (self.constant(Tensor::vector(DType::I32, vec![0_i64; rank])), self.vector(sizes)?);
+        let begin = self.constant(Tensor::vector(DType::I32, vec![0_i64; rank]));
+        let size = self.vector(sizes)?;
         self.rw.add(Slice { input, begin, size })
     }
 
@@ -288,7 +292,8 @@ impl Rows<'_, '_> {
         indices: Value,
         grows: bool,
     ) -> Result<List> {
-        let (new, input) = (self.whole(rows)?, self.ranked(indices, &[Dim::UNKNOWN])?);
+        let new = self.whole(rows)?;
+        let input = self.ranked(indices, &[Dim::UNKNOWN])?;
         let [first, second] = [0, 1].map(|axis| self.int(axis));
         if grows {
             let last = self.rw.add(Max { input, reduction_indices: first, keep_dims: false })?;
@@ -299,8 +304,8 @@ impl Rows<'_, '_> {
         let input = self.checked(list, input)?;
         let room = self.room_for(new.rows)?;
         let tensor = self.grown(list.rows, &room)?;
-        let (indices, room) =
-            (self.rw.add(ExpandDims { input, dim: second })?, self.room_for(tensor)?);
+        let indices = self.rw.add(ExpandDims { input, dim: second })?;
+        let room = self.room_for(tensor)?;
         let updates = self.grown(new.rows, &room)?;
         let mut write = |(tensor, updates)| {
             self.rw.add(TensorScatterUpdate { tensor, indices, updates, bad_indices_policy: None })
@@ -321,11 +326,13 @@ impl Rows<'_, '_> {
             sizes = self.rw.add(Max { input: sizes, reduction_indices, keep_dims: false })?;
             wanted.push(self.int(-1));
         }
-        let (first, mut room) = (wanted.len(), vec![None; wanted.len() + self.dims.len()]);
+        let first = wanted.len();
+        let mut room = vec![None; wanted.len() + self.dims.len()];
         wanted.extend(self.per_axis(
             |_| -1,
             |this, axis| {
-                let (x, y) = (this.element(sizes, axis)?, this.stated(stated, axis)?);
+                let x = this.element(sizes, axis)?;
+                let y = this.stated(stated, axis)?;
                 room[first + axis] =
                     Some(y).filter(|&y| this.rw.term(y).and_then(|it| it.int()) != Ok(0));
                 this.rw.add(Maximum { x, y })
@@ -337,7 +344,8 @@ impl Rows<'_, '_> {
 
     fn concatenate(&mut self, list: List, count: Value) -> Result<Vec<Value>> {
         tensorkiln_ir::require!(!self.dims.is_empty(), "scalars cannot be concatenated");
-        let (rows, [zero, one]) = (self.pick(list, None, None)?, [0, 1].map(|it| self.int(it)));
+        let rows = self.pick(list, None, None)?;
+        let [zero, one] = [0, 1].map(|it| self.int(it));
         let longest = self.size(rows, 1)?;
         let (joined, x) = if let Some(sizes) = list.sizes.filter(|_| !self.dims[0].is_known()) {
             let lengths = self.gather(sizes, zero, 1)?;
@@ -349,7 +357,8 @@ impl Rows<'_, '_> {
         } else {
             let mut sizes = self.per_axis(Dim::signed, |this, axis| this.size(rows, axis + 1))?;
             sizes[0] = self.rw.add(Mul { x: count, y: longest })?;
-            let (shape, dims) = (self.vector(sizes)?, self.vector(vec![count])?);
+            let shape = self.vector(sizes)?;
+            let dims = self.vector(vec![count])?;
             (
                 self.rw.add(Reshape { tensor: rows, shape })?,
                 self.rw.add(Fill { dims, value: longest })?,

@@ -109,7 +109,8 @@ impl Outliner {
             let test = ir.defining_op(holds).filter(|_| cond != holds && ir.is_unused(holds));
             test.into_iter().for_each(|test| ir.erase(test));
         } else if let Some(CaseRegion { branch_index, .. }) = ir.get(op) {
-            let (input, mut branches) = (captures(ir, op), Vec::new());
+            let input = captures(ir, op);
+            let mut branches = Vec::new();
             for (at, block) in blocks(ir, op).into_iter().enumerate() {
                 let outline = taking(ir, block, &input);
                 branches.push(self.outline(

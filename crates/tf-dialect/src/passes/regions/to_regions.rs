@@ -53,7 +53,8 @@ impl Converter {
         };
         let fits = |name, passed: &[Value], results: usize| {
             exists(name)?;
-            let ((takes, gives), passed) = (self.signature(ir, name), ir.types(passed));
+            let (takes, gives) = self.signature(ir, name);
+            let passed = ir.types(passed);
             if Type::unify_all(&passed, takes).is_some() && gives.len() == results {
                 return Ok(());
             }
@@ -111,8 +112,8 @@ impl Converter {
         callee: Symbol,
         passed: Option<Vec<Value>>,
     ) -> RegionId {
-        let ((inputs, outputs), location) =
-            (self.signature(ir, callee), ir.location(owner).clone());
+        let (inputs, outputs) = self.signature(ir, callee);
+        let location = ir.location(owner).clone();
         let (region, block) = ir.new_body(if passed.is_some() { &[] } else { inputs });
         let mut operands = passed.unwrap_or_else(|| ir.arguments(block).to_vec());
         for (x, &ty) in operands.iter_mut().zip(inputs) {

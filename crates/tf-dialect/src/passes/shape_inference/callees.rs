@@ -81,8 +81,8 @@ impl Inference<'_> {
             has_changed |= is_only_call && self.learn(ir, argument, ir.operands(op)[at]);
         }
         if has_changed {
-            let (inputs, (_, results)) =
-                (ir.types(ir.arguments(ir.body(function)?)), Func::signature(ir, function));
+            let inputs = ir.types(ir.arguments(ir.body(function)?));
+            let (_, results) = Func::signature(ir, function);
             ir.attrs_mut(function).set("function_type", Type::function(inputs, results.to_vec()));
             self.visits.remove(&function);
         }

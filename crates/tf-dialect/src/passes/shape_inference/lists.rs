@@ -32,7 +32,8 @@ fn stated_shape(ir: &Ir, sizes: Value, known: &Constants) -> Shape {
 
 /// The types of the results of an op on lists. Only their shapes count, unless they are lists.
 pub(super) fn result_types(ir: &mut Ir, op: OpId, known: &Constants) -> Option<Vec<Type>> {
-    let (operands, result) = (ir.operands(op).to_vec(), *ir.results(op).first()?);
+    let operands = ir.operands(op).to_vec();
+    let result = *ir.results(op).first()?;
     let name = ir.def(op).short_name();
     let created = |ir: &mut Ir, sizes: Value, rows: Option<Value>| {
         let element = rows.map(|rows| ir.ty(rows)).or(item_type(ir, result))?.element();
@@ -99,7 +100,8 @@ fn only_item_type(ir: &mut Ir, list: Value, sizes: Value, rows: Option<Value>) -
     let item = *items.first()?;
     (item.shape()?.sizes().is_some() && items.iter().all(|&other| other == item)).then_some(())?;
     for query in queries {
-        let (answer, location) = (ir.result(query), ir.location(query).clone());
+        let answer = ir.result(query);
+        let location = ir.location(query).clone();
         if ir.ty(answer).element() == ir.ty(sizes).element() {
             ir.replace_uses_casting(answer, sizes, Some(&crate::DIALECT));
         } else if !ir.is_unused(answer) {
@@ -114,12 +116,15 @@ fn only_item_type(ir: &mut Ir, list: Value, sizes: Value, rows: Option<Value>) -
 /// The types of what is put into `list` and the lists that come of it, and the ops that ask for the
 /// items' shape. `None` if one of those lists goes where it cannot be followed.
 fn follow(ir: &Ir, list: Value) -> Option<(Vec<Type>, Vec<OpId>)> {
-    let (mut items, mut queries) = (Vec::new(), Vec::new());
-    let (mut lists, mut followed) = (IndexSet::from([list]), 0);
+    let mut items = Vec::new();
+    let mut queries = Vec::new();
+    let mut lists = IndexSet::from([list]);
+    let mut followed = 0;
     while let Some(&list) = lists.get_index(followed) {
         followed += 1;
         for used in ir.uses(list) {
-            let (user, at) = (used.user, used.index());
+            let user = used.user;
+            let at = used.index();
             let passed_on = match (ir.name(user).strip_prefix("tf.TensorList"), ir.operands(user)) {
                 (Some("PushBack" | "SetItem"), &[.., item]) if at == 0 => {
                     items.push(ir.ty(item));

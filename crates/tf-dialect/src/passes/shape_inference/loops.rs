@@ -96,7 +96,8 @@ impl Inference<'_> {
         op: OpId,
         declared: &[Type],
     ) -> Option<Vec<Type>> {
-        let (entering, leaving) = (ir.types(ir.operands(op)), ir.types(ir.results(op)));
+        let entering = ir.types(ir.operands(op));
+        let leaving = ir.types(ir.results(op));
         (self.assumes() && entering.len() == leaving.len()).then_some(())?;
         if !ir.attrs(op).contains(SHAPE_INVARIANT) {
             return Some(entering);

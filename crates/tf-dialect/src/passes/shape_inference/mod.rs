@@ -103,7 +103,8 @@ impl<'a> Inference<'a> {
 
     /// Visits every op, and gives whether the types have settled.
     fn round(&mut self, ir: &mut Ir, module: OpId) -> bool {
-        (self.visits, self.is_stale) = (FxHashMap::default(), false);
+        self.visits = FxHashMap::default();
+        self.is_stale = false;
         // A function that is named waits for what its callers pass.
         let mut functions = Func::all_in(ir, module);
         functions.sort_by_key(|&function| self.calls.mentions(function) > 0);

@@ -20,7 +20,8 @@ pub(super) fn meet(declared: Type, inferred: Type) -> Type {
 
 /// The element type of [`meet`].
 pub(super) fn meet_elements(declared: Type, inferred: Type) -> Type {
-    let (declared, inferred) = (declared.element(), inferred.element());
+    let declared = declared.element();
+    let inferred = inferred.element();
     let elements = |held: &[Type]| Vec::from_iter(held.iter().map(|ty| ty.element()));
     match (declared.downcast(), inferred.downcast()) {
         // An importer that did not know what a list holds has put anything there.
@@ -114,7 +115,8 @@ impl Inference<'_> {
         let tight = if ty == ir.ty(x) {
             x
         } else {
-            let (at, location) = (At::Before(returned.user), ir.location(cast).clone());
+            let at = At::Before(returned.user);
+            let location = ir.location(cast).clone();
             let truncate = ir.get(cast).is_some_and(|it: Cast| it.truncate);
             let tight = ir.build(at, &location, Cast { x, truncate }, &[ty]);
             ir.result(tight)

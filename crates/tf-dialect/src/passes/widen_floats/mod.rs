@@ -49,7 +49,8 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         if only_rounds {
             continue;
         }
-        let (ty, wide) = (ir.ty(value), ir.ty(value).with_element(DType::F32));
+        let ty = ir.ty(value);
+        let wide = ir.ty(value).with_element(DType::F32);
         let (adapting, strict): (Vec<Use>, Vec<Use>) =
             ir.uses(value).partition(|used| adapts(ir, used.user));
         let rounds = rounded.contains(&value) && adapts(ir, owner);

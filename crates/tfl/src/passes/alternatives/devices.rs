@@ -67,8 +67,9 @@ fn split_as_slices(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let (input, axis) = even.or(rw.get(op).map(|it: SplitV| (it.value, it.split_dim))).matched()?;
     let whole = rw.ty(input).stored().term()?;
     let axis = whole.axis(rw.term(axis)?.int()?)?;
-    let (mut begin, mut size, mut parts) =
-        (vec![0; whole.rank()?], vec![-1; whole.rank()?], Vec::new());
+    let mut begin = vec![0; whole.rank()?];
+    let mut size = vec![-1; whole.rank()?];
+    let mut parts = Vec::new();
     for part in rw.results(op).to_vec() {
         size[axis] = *sizes(rw, part)?.get(axis).matched()? as i64;
         let slice = Slice {

@@ -47,8 +47,8 @@ struct Version {
 
 impl Version {
     fn of(ir: &Ir, function: OpId) -> Result<Self, Diagnostic> {
-        let (attrs, lacks) =
-            (ir.attrs(function), |what| ir.fault(function, format!("needs {what}")));
+        let attrs = ir.attrs(function);
+        let lacks = |what| ir.fault(function, format!("needs {what}"));
         let device = attrs.get::<String>(DEVICE).and_then(|name| Device::named(&name));
         Ok(Self {
             interface: attrs.get(INTERFACE).ok_or_else(|| lacks("a 'tac.interface_name'"))?,

@@ -62,7 +62,8 @@ impl Reader<'_> {
     }
 
     fn parts(&mut self, value: Value, depth: usize) -> Option<Parts> {
-        let (ir, width) = (self.ir, self.width(value)?);
+        let ir = self.ir;
+        let width = self.width(value)?;
         let identity = || {
             Term::from(Tensor::vector(DType::F32, vec![1.0_f32; width])).to_diagonal_matrices().ok()
         };
@@ -76,7 +77,8 @@ impl Reader<'_> {
                 Some(Term::from(known.clone()).reshape(&[Dim::ONE, Dim::new(width)]).ok()?),
             ]);
         }
-        let (op, depth) = (ir.defining_op(value)?, depth.checked_sub(1)?);
+        let op = ir.defining_op(value)?;
+        let depth = depth.checked_sub(1)?;
         if let Some(Gather { params, axis: 0, batch_dims: 0, .. }) = ir.get(op) {
             let is_outside = ir.defining_block(params) != Some(self.body);
             return (is_outside && *self.row.get_or_insert(value) == value)
@@ -105,7 +107,8 @@ impl Reader<'_> {
         if let Some(Concatenation { values, axis, .. }) = ir.get(op) {
             (ir.ty(value).term().ok()?.axis(axis.into()) == ir.ty(value).term().ok()?.axis(-1))
                 .then_some(())?;
-            let (mut total, mut before) = ([None, None, None], 0);
+            let mut total = [None, None, None];
+            let mut before = 0;
             for part in values {
                 let amounts = [[0, 0], [before, width.checked_sub(before + self.width(part)?)?]];
                 total = sum(
@@ -143,12 +146,11 @@ impl Reader<'_> {
         let results = ir.evaluate(op, |operand| {
             if operand == source { Ok(numbered.clone()) } else { ir.term(operand) }
         });
-        let (found, from, to) = (
-            results.ok()?[at].tensor().ok()?.to_vec::<i64>(),
-            self.width(source)?,
-            self.width(value)?,
-        );
-        let (first, rows) = (*found.first()? as usize, Dim::product(&dims).get()? / from);
+        let found = results.ok()?[at].tensor().ok()?.to_vec::<i64>();
+        let from = self.width(source)?;
+        let to = self.width(value)?;
+        let first = *found.first()? as usize;
+        let rows = Dim::product(&dims).get()? / from;
         let expected = (0..rows)
             .flat_map(|row| (first..first + to).map(move |column| (row * from + column) as i64));
         (first + to <= from && found.into_iter().eq(expected)).then_some((source, first))

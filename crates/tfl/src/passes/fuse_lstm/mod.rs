@@ -57,7 +57,8 @@ impl Cell {
             let Add { lhs, rhs, activation: Activation::None } = ir.producer(next)? else {
                 return None;
             };
-            let (mut kept, mut new) = (gated(lhs)?, gated(rhs)?);
+            let mut kept = gated(lhs)?;
+            let mut new = gated(rhs)?;
             if new.1 == arguments[cell] {
                 (kept, new) = (new, kept);
             }
@@ -80,15 +81,18 @@ fn counts_up(indices: &[i64], length: usize) -> bool {
 }
 
 fn fuse_lstm(rw: &mut Rewriter, cycle: While) -> Rewrite {
-    let (op, [_, body]) = (rw.root(), rw.as_loop(rw.root()).matched()?);
+    let op = rw.root();
+    let [_, body] = rw.as_loop(rw.root()).matched()?;
     require!(rw.is_removable(op));
-    let (arguments, yielded) = (rw.arguments(body).to_vec(), rw.yielded(body).to_vec());
+    let arguments = rw.arguments(body).to_vec();
+    let yielded = rw.yielded(body).to_vec();
     let affine =
         |cell: Cell| Some((Affine::of(rw, body, arguments[cell.positions[0]], cell.gates)?, cell));
     let found = Cell::find(rw, &arguments, &yielded).find_map(affine);
     let (gates, cell) = found
         .ok_or(Declined::because("it is not an LSTM with sigmoid and tanh and without a mask"))?;
-    let (sequence, [output, _]) = (gates.read.params, cell.positions);
+    let sequence = gates.read.params;
+    let [output, _] = cell.positions;
     let fixed = "its batch or length is not fixed; pass --input-shape";
     let sizes = rw.ty(sequence).shape().and_then(Shape::sizes).ok_or(Declined::because(fixed))?;
     let (&[length, batch, _], units) = (&sizes[..], gates.units) else {
@@ -102,8 +106,10 @@ fn fuse_lstm(rw: &mut Rewriter, cycle: While) -> Rewrite {
         |at: usize| rw.constant(cycle.input[at]).is_some_and(|it| it.uniform_value() == Some(0.0));
     require!(cell.positions.into_iter().all(is_zero), "it starts from a state that is not zero");
 
-    let (state, none) = (Type::tensor(Shape::of(&[batch, units]), DType::F32), build::no_value(rw));
-    let (weights, states) = (gates.weights(rw)?, [(); 2].map(|()| rw.add_typed(State {}, state)));
+    let state = Type::tensor(Shape::of(&[batch, units]), DType::F32);
+    let none = build::no_value(rw);
+    let weights = gates.weights(rw)?;
+    let states = [(); 2].map(|()| rw.add_typed(State {}, state));
     // A transpose before the loop is left out. The one added after it then meets the model's own.
     let swap = [1, 0, 2];
     let swapped = rw

@@ -24,7 +24,8 @@ struct Clamp {
 
 impl Root for Clamp {
     fn bind(ir: &Ir, op: OpId) -> Option<Self> {
-        let (function, operands) = (*ir.def(op).get()?, ir.operands(op));
+        let function = *ir.def(op).get()?;
+        let operands = ir.operands(op);
         if let Pointwise::Clamp(low, high) = function {
             return Some(Self { x: *operands.first()?, range: (low, high), bound: None });
         }

@@ -79,8 +79,8 @@ fn drop_factor_one(rw: &mut Rewriter, mul: Mul) -> Rewrite {
 fn merge_factors(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     let inner: Mul = rw.single_use_producer(outer.lhs)?;
     require!(inner.activation == Activation::None && is_float(rw, inner.lhs));
-    let (first, second) =
-        (replaceable(rw, inner.rhs).matched()?, replaceable(rw, outer.rhs).matched()?);
+    let first = replaceable(rw, inner.rhs).matched()?;
+    let second = replaceable(rw, outer.rhs).matched()?;
     require!(keeps_shape(rw, inner.rhs, outer.rhs) || keeps_shape(rw, outer.rhs, inner.rhs));
     let product = first.mul(&second)?;
     require!(is_normal(&product));

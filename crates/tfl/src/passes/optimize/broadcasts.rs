@@ -44,9 +44,12 @@ pub(crate) fn before_broadcast(ir: &Ir, value: Value) -> Option<Value> {
 fn leave_repeating_to_the_user(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some());
     let side = |rw: &mut Rewriter, index: usize| {
-        let (repeated, other) = (rw.operands(op)[index], rw.operands(op)[1 - index]);
+        let repeated = rw.operands(op)[index];
+        let other = rw.operands(op)[1 - index];
         let source = before_repeating(rw, repeated)?;
-        let (small, full, other) = (dims(rw, source)?, dims(rw, repeated)?, dims(rw, other)?);
+        let small = dims(rw, source)?;
+        let full = dims(rw, repeated)?;
+        let other = dims(rw, other)?;
         require!(full.len() <= small.len().max(other.len()) && full.len().max(other.len()) <= 4);
         let from_end =
             |sizes: &[Dim], axis: usize| sizes.iter().rev().nth(axis).copied().unwrap_or(Dim::ONE);
@@ -84,10 +87,12 @@ fn fill_instead_of_storing(rw: &mut Rewriter, _: arith::Constant) -> Rewrite {
 fn merge_axes_to_fit_kernel(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some());
     require!(!kernels::exists_for(rw, op));
-    let (mut state, result) = (rw.state(op), dims(rw, rw.output())?);
+    let mut state = rw.state(op);
+    let result = dims(rw, rw.output())?;
     let padded =
         |operand| Ok::<_, Declined>([&vec![Dim::ONE; result.len()], dims(rw, operand)?].concat());
-    let (left, right) = (padded(state.operands[0])?, padded(state.operands[1])?);
+    let left = padded(state.operands[0])?;
+    let right = padded(state.operands[1])?;
     let mut axes: Vec<[Dim; 2]> =
         left.into_iter().rev().zip(right.into_iter().rev()).map(Into::into).collect();
     axes.retain(|&sizes| sizes != [Dim::ONE; 2]);

@@ -25,8 +25,8 @@ fn range(rw: &Rewriter, counter: Value) -> Result<RangeInclusive<i64>, Declined>
     let op = rw.block_owner(block.matched()?).matched()?;
     let [cond, body] = rw.as_loop(op).matched()?;
     let index = rw.arguments(body).iter().position(|&it| it == counter).matched()?;
-    let (test, next): (Less, Add) =
-        (rw.producer(rw.yielded(cond)[0])?, rw.producer(rw.yielded(body)[index])?);
+    let test: Less = rw.producer(rw.yielded(cond)[0])?;
+    let next: Add = rw.producer(rw.yielded(body)[index])?;
     require!(test.lhs == rw.arguments(cond)[index] && dims(rw, rw.yielded(cond)[0])?.is_empty());
     require!(next.lhs == counter && next.activation == Activation::None);
     require!(integer(rw, next.rhs)? == 1);

@@ -39,12 +39,13 @@ fn recover_dilation(rw: &mut Rewriter, gather: BatchToSpaceNd) -> Rewrite {
     let scatter: SpaceToBatchNd = rw.producer(through(conv.operands[0])?)?;
     require!(blocks == rw.known(scatter.block_shape)?.ints()?);
 
-    let (mut input, mut net) =
-        (scatter.input, net_padding(rw, scatter.paddings, gather.crops).matched()?);
+    let mut input = scatter.input;
+    let mut net = net_padding(rw, scatter.paddings, gather.crops).matched()?;
     if is_row {
         let dim = rw.add_constant(Tensor::scalar(DType::I32, 1_i64));
         input = rw.add(ExpandDims { input, dim })?;
-        (blocks, net) = ([vec![1], blocks].concat(), [vec![0, 0], net].concat());
+        blocks = [vec![1], blocks].concat();
+        net = [vec![0, 0], net].concat();
     }
     require!(blocks.len() == 2 && net.len() == 4);
     if net != [0; 4] {

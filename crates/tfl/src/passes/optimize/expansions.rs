@@ -25,7 +25,8 @@ fn kept_axis(rw: &Rewriter, x: Value, axes: Value, keep_dims: bool) -> Result<us
 /// If `total` is `sum(exp(shifted))` along an axis, with `shifted` being `x` less its maximum
 /// along that axis, gives `x` and the axis.
 fn logits(rw: &Rewriter, total: Value, shifted: Value) -> Result<(Value, usize), Declined> {
-    let (sum, shift): (Sum, Sub) = (rw.single_use_producer(total)?, rw.producer(shifted)?);
+    let sum: Sum = rw.single_use_producer(total)?;
+    let shift: Sub = rw.producer(shifted)?;
     let max: ReduceMax = rw.producer(shift.rhs)?;
     let axis = kept_axis(rw, sum.input, sum.axes, sum.keep_dims)?;
     require!(rw.producer::<Exp>(sum.input)?.x == shifted && shift.activation == Activation::None);
@@ -78,7 +79,8 @@ fn recover_logistic(rw: &mut Rewriter, div: Div) -> Rewrite {
 
 fn recover_mean(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     let Sum { input, axes, keep_dims } = rw.single_use_producer(mul.lhs)?;
-    let (like, factor) = (rw.ty(input).term()?, rw.constant(mul.rhs).matched()?.uniform_value());
+    let like = rw.ty(input).term()?;
+    let factor = rw.constant(mul.rhs).matched()?.uniform_value();
     let sizes = like.axes(&rw.known(axes)?.ints()?)?.into_iter().map(|axis| Ok(like.dims()?[axis]));
     let count = Dim::product(&sizes.collect::<Result<Vec<_>, Declined>>()?)
         .get()
@@ -91,11 +93,12 @@ fn recover_mean(rw: &mut Rewriter, mul: Mul) -> Rewrite {
 
 /// `relu(x) + relu(-x) * c`, where `c` varies only by channel.
 fn recover_prelu(rw: &mut Rewriter, add: Add) -> Rewrite {
-    let (Relu { x }, mul): (_, Mul) =
-        (rw.single_use_producer(add.lhs)?, rw.single_use_producer(add.rhs)?);
+    let Relu { x } = rw.single_use_producer(add.lhs)?;
+    let mul: Mul = rw.single_use_producer(add.rhs)?;
     let Neg { x: negated } = rw.single_use_producer(rw.single_use_producer::<Relu>(mul.lhs)?.x)?;
     require!(negated == x && [add.activation, mul.activation] == [Activation::None; 2]);
-    let (slopes, sizes) = (rw.known(mul.rhs)?, dims(rw, x)?);
+    let slopes = rw.known(mul.rhs)?;
+    let sizes = dims(rw, x)?;
     require!(slopes.dtype() == DType::F32 && keeps_shape(rw, x, mul.rhs) && sizes.len() <= 4);
     let count = Dim::product(slopes.dims()?);
     require!(slopes.dims()?.last() == Some(&count) && sizes.last() == Some(&count));

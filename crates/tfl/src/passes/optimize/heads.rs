@@ -16,7 +16,8 @@ fn stack_rows_instead_of_repeating(rw: &mut Rewriter, product: BatchMatMul) -> R
     let repeated = rw.single_use_producer(product.y).map_or(product.y, |it: Reshape| it.input);
     let BroadcastTo { input: shared, .. } = rw.single_use_producer(repeated)?;
     let split = |value| dims(rw, value)?.split_last_chunk::<2>().matched();
-    let ((heads, &[rows, depth]), (their_heads, matrix)) = (split(product.x)?, split(product.y)?);
+    let (heads, &[rows, depth]) = split(product.x)?;
+    let (their_heads, matrix) = split(product.y)?;
     let (&copies, groups) = split(repeated)?.0.split_last().matched()?;
     require!(!product.adj_x && heads == their_heads && split(repeated)?.1 == matrix);
     require!(dims(rw, shared)? == [groups, &[Dim::ONE], matrix].concat());

@@ -62,7 +62,8 @@ impl Layer {
         rw: &Rewriter,
         constant: Value,
     ) -> Result<Term, Declined> {
-        let (known, filter) = (rw.known(constant)?, dims(rw, self.filter())?);
+        let known = rw.known(constant)?;
+        let filter = dims(rw, self.filter())?;
         let count = Dim::product(known.dims()?);
         let is_per_channel = known.dims()?.last() == Some(&count) && filter.last() == Some(&count);
         require!(!filter.is_empty() && (count == Dim::ONE || is_per_channel));

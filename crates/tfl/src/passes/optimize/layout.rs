@@ -23,7 +23,8 @@ fn drop_idle_transpose(rw: &mut Rewriter, transpose: Transpose) -> Rewrite {
 
 fn merge_transposes(rw: &mut Rewriter, outer: Transpose) -> Rewrite {
     let inner: Transpose = rw.producer(outer.input)?;
-    let (first, second) = (inner.permutation(rw).matched()?, outer.permutation(rw).matched()?);
+    let first = inner.permutation(rw).matched()?;
+    let second = outer.permutation(rw).matched()?;
     require!(first.axes().len() == second.axes().len());
     let merged = Transpose::of(rw, inner.input, &first.then(&second));
     rw.replace_with(merged)
@@ -31,7 +32,8 @@ fn merge_transposes(rw: &mut Rewriter, outer: Transpose) -> Rewrite {
 
 /// Moving only axes of size 1 moves no element.
 fn transpose_as_reshape(rw: &mut Rewriter, transpose: Transpose) -> Rewrite {
-    let (sizes, by) = (dims(rw, transpose.input)?, transpose.permutation(rw).matched()?);
+    let sizes = dims(rw, transpose.input)?;
+    let by = transpose.permutation(rw).matched()?;
     require!(by.axes().iter().filter(|&&axis| sizes[axis] != Dim::ONE).is_sorted());
     replace_with_reshape(rw, transpose.input)
 }

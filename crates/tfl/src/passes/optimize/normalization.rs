@@ -75,7 +75,9 @@ fn is_row_mean(rw: &Rewriter, value: Value) -> bool {
 /// A layer norm multiplies a number per row by its gain, which only makes that as large as the rows.
 fn apply_gain_last(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     let factors @ [rows, per_row, gain] = three_factors(rw, &outer)?;
-    let (rows, per_row, gain) = (dims(rw, rows)?, dims(rw, per_row)?, dims(rw, gain)?);
+    let rows = dims(rw, rows)?;
+    let per_row = dims(rw, per_row)?;
+    let gain = dims(rw, gain)?;
     let channels = *rows.last().filter(|&&size| size != Dim::ONE).matched()?;
     require!(per_row.split_last() == Some((&Dim::ONE, &rows[..rows.len() - 1])));
     require!(gain.last() == Some(&channels) && Dim::product(gain) == channels);
@@ -106,11 +108,13 @@ fn fuse_input_shift_into_bias(rw: &mut Rewriter, mut layer: Layer) -> Rewrite {
     let add: Add = rw.producer(layer.input())?;
     require!(add.activation == Activation::None && keeps_shape(rw, add.lhs, add.rhs));
     check_users(rw, layer.input(), add.rhs, true)?;
-    let (filter, shift) = (rw.known(layer.filter())?, layer.per_input_channel(rw, add.rhs)?);
+    let filter = rw.known(layer.filter())?;
+    let shift = layer.per_input_channel(rw, add.rhs)?;
     // With the channels last, weights mostly lie as their source stores them.
     let last = filter.rank()? - 1;
     let stored = |term: &Term| term.move_axis(layer.roles.channel_axis, last);
-    let (filter, shift) = (stored(&filter)?, stored(&shift.spread(&[last], last + 1)?)?);
+    let filter = stored(&filter)?;
+    let shift = stored(&shift.spread(&[last], last + 1)?)?;
     let sum = |terms: Term| terms.reduce(Binary::Add, &Vec::from_iter(0..last), false);
     let squares = sparingly(|| sum(filter.mul(&shift)?.square()?))?.tensor()?.to_vec::<f64>();
     require!(squares.iter().all(|sum| sum.sqrt() <= MAX_CANCELLED));

@@ -42,7 +42,8 @@ struct Part {
 
 fn part(rw: &Rewriter, slice: &Slice) -> Result<Part, Declined> {
     let whole = rw.ty(slice.input).shape().matched()?.sizes().matched()?;
-    let (begin, size) = (rw.known(slice.begin)?.sizes()?, rw.known(slice.size)?.sizes()?);
+    let begin = rw.known(slice.begin)?.sizes()?;
+    let size = rw.known(slice.size)?.sizes()?;
     require!(begin.len() == whole.len() && size.len() == whole.len());
     let mut cut = (0..whole.len()).filter(|&axis| (begin[axis], size[axis]) != (0, whole[axis]));
     let (Some(axis), None) = (cut.next(), cut.next()) else { return Err(Declined::NO_MATCH) };
@@ -89,7 +90,8 @@ fn split_after_combining(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some());
     let mut state = rw.state(op);
     let [left, right] = [0, 1].map(|side| state.operands[side]);
-    let (first, second): (Split, Split) = (rw.producer(left)?, rw.producer(right)?);
+    let first: Split = rw.producer(left)?;
+    let second: Split = rw.producer(right)?;
     let parts = |part| rw.defining_op(part).map_or(&[][..], |split| rw.results(split));
     let is_combined_alike = |(&a, &b): (&Value, &Value)| match rw.users(a).next() {
         None => rw.is_unused(b),
@@ -99,7 +101,8 @@ fn split_after_combining(rw: &mut Rewriter, op: OpId) -> Rewrite {
                 && rw.has_one_use(b)
         }
     };
-    let (whole, ty) = (rw.ty(first.value), rw.ty(rw.output()));
+    let whole = rw.ty(first.value);
+    let ty = rw.ty(rw.output());
     require!(
         whole == rw.ty(second.value) && whole.element() == ty.element() && ty.dtype().is_some()
     );
@@ -109,8 +112,8 @@ fn split_after_combining(rw: &mut Rewriter, op: OpId) -> Rewrite {
     // Parts of unknown sizes might broadcast where the wholes do not.
     require!(axis(&first)? == axis(&second)? && dims(rw, first.value)?[axis(&first)?].is_known());
     require!(zip(parts(left), parts(right)).all(is_combined_alike));
-    let (index, count) =
-        (parts(left).iter().position(|&it| it == left).matched()?, parts(left).len());
+    let index = parts(left).iter().position(|&it| it == left).matched()?;
+    let count = parts(left).len();
     state.operands = vec![first.value, second.value];
     let combined = rw.add_state(state.returning(&[whole]));
     let split = Split { value: rw.result(combined), ..first };
@@ -120,7 +123,8 @@ fn split_after_combining(rw: &mut Rewriter, op: OpId) -> Rewrite {
 
 fn merge_paddings(rw: &mut Rewriter, outer: Pad) -> Rewrite {
     let inner: Pad = rw.single_use_producer(outer.input)?;
-    let (first, second) = (rw.known(inner.padding)?, rw.known(outer.padding)?);
+    let first = rw.known(inner.padding)?;
+    let second = rw.known(outer.padding)?;
     require!(first.to_paddings().is_ok() && second.to_paddings().is_ok());
     let padding = rw.add_known(&first.add(&second)?)?;
     rw.replace_with(Pad { input: inner.input, padding })

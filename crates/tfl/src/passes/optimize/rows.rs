@@ -13,7 +13,8 @@ pub(super) fn rules() -> Vec<Rule> {
 
 /// The position of the one whole row that `op` writes.
 fn written_row(rw: &Rewriter, op: &DynamicUpdateSlice) -> Result<usize, Declined> {
-    let (whole, part) = (dims(rw, op.operand)?, dims(rw, op.update)?);
+    let whole = dims(rw, op.operand)?;
+    let part = dims(rw, op.update)?;
     require!(
         part.first() == Some(&Dim::ONE) && part.len() == whole.len() && part[1..] == whole[1..]
     );
@@ -26,7 +27,8 @@ fn concatenate_updates(rw: &mut Rewriter, last: DynamicUpdateSlice) -> Rewrite {
     let count = dims(rw, last.operand)?.first().and_then(|size| size.get()).matched()?;
     let end = written_row(rw, &last)?;
     require!(end == 0 || end + 1 == count);
-    let (mut values, mut rest): (Vec<Value>, _) = (vec![last.update], last.operand);
+    let mut values: Vec<Value> = vec![last.update];
+    let mut rest = last.operand;
     while values.len() < count {
         let earlier: DynamicUpdateSlice = rw.producer(rest)?;
         let row = written_row(rw, &earlier)?;

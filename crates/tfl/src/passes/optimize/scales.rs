@@ -88,18 +88,19 @@ fn merge_factors_across_shift(rw: &mut Rewriter, outer: Mul) -> Rewrite {
         replaceable(rw, value).filter(|_| rw.constant(value).is_some_and(|it| it.is_small()))
     };
     let [a, b, c] = [inner.rhs, add.rhs, outer.rhs].map(small);
-    let (c, fits) = (c.matched()?, |other| {
-        keeps_shape(rw, other, outer.rhs) || keeps_shape(rw, outer.rhs, other)
-    });
+    let c = c.matched()?;
+    let fits = |other| keeps_shape(rw, other, outer.rhs) || keeps_shape(rw, outer.rhs, other);
     // A large shift may be there to round, or may cancel.
     require!(
         fits(inner.rhs)
             && fits(add.rhs)
             && rw.known(add.rhs)?.tensor()?.to_vec::<f64>().iter().all(|it| it.abs() <= 16.0)
     );
-    let (factor, shift) = (a.matched()?.mul(&c)?, b.matched()?.mul(&c)?);
+    let factor = a.matched()?.mul(&c)?;
+    let shift = b.matched()?.mul(&c)?;
     require!(is_normal(&factor) && is_moderate(rw, outer.rhs));
-    let (factor, rhs) = (rw.add_known(&factor)?, rw.add_known(&shift)?);
+    let factor = rw.add_known(&factor)?;
+    let rhs = rw.add_known(&shift)?;
     let lhs = rw.add(Mul::of(inner.lhs, factor))?;
     rw.replace_with(Add { lhs, rhs, activation: outer.activation })
 }

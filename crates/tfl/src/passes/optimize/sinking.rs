@@ -19,7 +19,8 @@ fn reshaped(
     value: Value,
 ) -> Result<(Value, &'static [Dim], &'static [Dim]), Declined> {
     let Reshape { input, shape } = rw.single_use_producer(value)?;
-    let (before, after) = (dims(rw, input)?, dims(rw, value)?);
+    let before = dims(rw, input)?;
+    let after = dims(rw, value)?;
     // Every kernel and delegate takes four axes.
     require!(
         rw.constant(shape).is_some() && is_describable(after) && (1..=4).contains(&before.len())
@@ -30,7 +31,8 @@ fn reshaped(
 
 /// Replaces the root with `state`, which gives the sizes `inner`, and a reshape.
 fn replace_and_reshape(rw: &mut Rewriter, state: OpState, inner: &[Dim]) -> Rewrite {
-    let (ty, outer) = (rw.ty(rw.output()), dims(rw, rw.output())?);
+    let ty = rw.ty(rw.output());
+    let outer = dims(rw, rw.output())?;
     require!(is_describable(outer) && ty.dtype().is_some());
     let op =
         rw.add_state(state.returning(&[Type::tensor(Shape::new(inner.to_vec()), ty.element())]));
@@ -90,14 +92,15 @@ fn sink_below_padding(rw: &mut Rewriter, pad: Pad) -> Rewrite {
 fn sink_below_product(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
     let batches = |value| {
         let (input, before, after) = reshaped(rw, value)?;
-        let (before, after) =
-            (before.split_last_chunk::<2>().matched()?, after.split_last_chunk().matched()?);
+        let before = before.split_last_chunk::<2>().matched()?;
+        let after = after.split_last_chunk().matched()?;
         require!(
             before.1 == after.1 && before.0.iter().chain(before.1).all(|size| size.is_known())
         );
         Ok((input, [before.0, after.0]))
     };
-    let ((x, of_x), (y, of_y)) = (batches(product.x)?, batches(product.y)?);
+    let (x, of_x) = batches(product.x)?;
+    let (y, of_y) = batches(product.y)?;
     require!(of_x == of_y);
     let matrix = dims(rw, rw.output())?.last_chunk::<2>().matched()?;
     replace_and_reshape(

@@ -44,8 +44,8 @@ fn fuse_square_into_difference(rw: &mut Rewriter, square: Square) -> Rewrite {
 
 /// The mean of `x`, if `sub` is `mean(x²) - mean(x)²`, perhaps kept from falling below zero.
 fn as_variance(rw: &Rewriter, sub: &Sub) -> Result<Mean, Declined> {
-    let (mean, of_squares): (Mean, Mean) =
-        (rw.producer(root_of(rw, sub.rhs)?)?, rw.producer(sub.lhs)?);
+    let mean: Mean = rw.producer(root_of(rw, sub.rhs)?)?;
+    let of_squares: Mean = rw.producer(sub.lhs)?;
     require!(
         is_float(rw, sub.lhs) && matches!(sub.activation, Activation::None | Activation::Relu)
     );
@@ -91,7 +91,8 @@ fn center_before_scaling(rw: &mut Rewriter, add: Add) -> Rewrite {
         require!(mul.activation == Activation::None && is_float(rw, value));
         Ok(mul)
     };
-    let (scaled, shift): (Mul, Sub) = (plain_product(add.lhs)?, rw.single_use_producer(add.rhs)?);
+    let scaled: Mul = plain_product(add.lhs)?;
+    let shift: Sub = rw.single_use_producer(add.rhs)?;
     let scaled_mean = plain_product(shift.rhs)?;
     let mean: Mean = rw.producer(scaled_mean.lhs)?;
     require!(shift.activation == Activation::None && scaled.rhs == scaled_mean.rhs);

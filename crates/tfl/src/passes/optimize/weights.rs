@@ -37,7 +37,8 @@ impl Epilogue {
         require!(layer.is_linear());
 
         // The constant may vary only along the last axes of `x`, those that make up the channels.
-        let (sizes, channels) = (dims(rw, x)?, layer.channels(rw)?);
+        let sizes = dims(rw, x)?;
+        let channels = layer.channels(rw)?;
         let per_channel = if known.shape().element_count() == Some(1) {
             known.reshape(&[])?.broadcast_to(&[channels])?
         } else {
@@ -67,7 +68,8 @@ fn fuse_shift_into_bias(rw: &mut Rewriter, add: Add) -> Rewrite {
 
 fn fuse_scale_into_filter(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     let mut epilogue = Epilogue::of(rw, mul.lhs, mul.rhs)?;
-    let (layer, scale) = (&mut epilogue.layer, &epilogue.per_channel);
+    let layer = &mut epilogue.layer;
+    let scale = &epilogue.per_channel;
     if let Some(bias) = layer.bias(rw)? {
         layer.set(rw, layer.roles.bias, &bias.mul(scale)?)?;
     }
@@ -118,8 +120,8 @@ fn without_same_padding(
     let &[[0, 0], vertical, horizontal, [0, 0]] = amounts.as_slice() else {
         return Err(Declined::NO_MATCH);
     };
-    let (image, taps) =
-        (rw.ty(pad.input).term()?.dims_array::<4>()?, rw.ty(filter).term()?.dims_array::<4>()?);
+    let image = rw.ty(pad.input).term()?.dims_array::<4>()?;
+    let taps = rw.ty(filter).term()?.dims_array::<4>()?;
 
     for (axis, valid, [before, after]) in [(1, windows[0], vertical), (2, windows[1], horizontal)] {
         let same = Window { padding: tensor::Padding::Same, ..valid };

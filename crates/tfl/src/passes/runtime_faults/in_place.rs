@@ -79,12 +79,14 @@ fn is_needed_after(ir: &Ir, operand: Value, writer: OpId) -> bool {
 /// Whether `writer` waits for every other reader of `first` and its views. Their order in the block
 /// does not tell, since a delegate changes it.
 fn is_last_reader(ir: &Ir, first: Value, operand: Value, writer: OpId) -> bool {
-    let (mut awaited, mut next) = (vec![writer], 0);
+    let mut awaited = vec![writer];
+    let mut next = 0;
     while next < awaited.len().min(MAX_STEPS) {
         awaited.extend(ir.operands(awaited[next]).iter().filter_map(|&it| ir.defining_op(it)));
         next += 1;
     }
-    let (mut views, mut steps) = (vec![first], 0);
+    let mut views = vec![first];
+    let mut steps = 0;
     while let Some(view) = views.pop() {
         for reader in ir.users(view).filter(|_| view != operand) {
             steps += 1;
@@ -99,8 +101,10 @@ fn is_last_reader(ir: &Ir, first: Value, operand: Value, writer: OpId) -> bool {
 
 /// XNNPACK takes a maximum, which also keeps a quantized type. A cast takes the remaining types.
 fn copy(ir: &mut Ir, operand: Use) {
-    let (input, at) = (ir.operands(operand.user)[operand.index()], At::Before(operand.user));
-    let (location, types) = (ir.location(operand.user).clone(), [ir.ty(input)]);
+    let input = ir.operands(operand.user)[operand.index()];
+    let at = At::Before(operand.user);
+    let location = ir.location(operand.user).clone();
+    let types = [ir.ty(input)];
     let mut copy = ir.build(at, &location, Maximum { lhs: input, rhs: input }, &types);
     if !in_force::has_kernel(ir, copy) {
         ir.erase(copy);

@@ -30,7 +30,8 @@ fn listed(ir: &Ir, value: Value) -> Option<usize> {
 impl Sizes {
     /// Visits just the arithmetic that gives `lists`.
     pub(crate) fn behind(ir: &Ir, lists: &[Value]) -> Self {
-        let (mut sizes, mut seen) = (Self::default(), FxHashSet::default());
+        let mut sizes = Self::default();
+        let mut seen = FxHashSet::default();
         let mut pending: Vec<_> = lists.iter().map(|&list| (list, false)).collect();
         while let Some((value, is_ready)) = pending.pop() {
             let Some(op) = listed(ir, value).and(ir.defining_op(value)) else { continue };
@@ -179,9 +180,11 @@ impl Sizes {
             | "tfl.unpack" => operands.get(..1)?,
             _ => return None,
         };
-        let (mut table, mut positions) = (Vec::new(), FxHashMap::default());
+        let mut table = Vec::new();
+        let mut positions = FxHashMap::default();
         for &value in data {
-            let (ty, start) = (ir.ty(value), table.len() as i64);
+            let ty = ir.ty(value);
+            let start = table.len() as i64;
             table.extend(self.elements(ir, value)?);
             let own = (start..table.len() as i64).collect();
             positions
@@ -218,7 +221,8 @@ impl Sizes {
             }
             _ => return None,
         };
-        let (lhs, rhs) = (self.elements(ir, first)?, self.elements(ir, *ir.operands(op).get(1)?)?);
+        let lhs = self.elements(ir, first)?;
+        let rhs = self.elements(ir, *ir.operands(op).get(1)?)?;
         let count = listed(ir, ir.result(op)).filter(|_| is_plain(ir, op))?;
         [&lhs, &rhs].iter().all(|side| [1, count].contains(&side.len())).then_some(())?;
         zip(lhs.iter().cycle(), rhs.iter().cycle())

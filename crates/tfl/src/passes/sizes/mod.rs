@@ -106,7 +106,8 @@ impl Folder {
 
     /// A constant or an earlier value with the same elements.
     fn list_at_hand(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
-        let (list, ty) = (rw.output(), rw.ty(rw.output()).term()?);
+        let list = rw.output();
+        let ty = rw.ty(rw.output()).term()?;
         let elements = self.sizes.elements(rw, list).matched()?;
         if let Some(known) = elements.iter().map(Polynomial::constant).collect() {
             let sizes = ty.shape().sizes().matched()?;
@@ -122,7 +123,8 @@ impl Folder {
     /// A multiple of a shape, as a resize or a transposed convolution takes, if that needs fewer ops.
     fn scaled_shape(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
         require!(rw.is::<Pack>(rw.root()) || rw.is::<Concatenation>(rw.root()));
-        let (list, ty) = (rw.output(), rw.ty(rw.output()));
+        let list = rw.output();
+        let ty = rw.ty(rw.output());
         let wanted = self.sizes.elements(rw, list).matched()?;
         require!(ty.term()?.rank()? == 1);
         let mut ways = Vec::new();
@@ -165,7 +167,8 @@ impl Folder {
 
     /// The same op on an operand as it was before it was repeated, if the others give the sizes.
     fn without_broadcast(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
-        let (op, ty) = (rw.root(), rw.ty(rw.output()));
+        let op = rw.root();
+        let ty = rw.ty(rw.output());
         require!(rw.def(op).get::<Broadcasts>().is_some() || rw.is::<SelectV2>(op));
         let mut state: OpState = rw.state(op);
         for index in 0..state.operands.len() {

@@ -43,11 +43,12 @@ impl Scaled {
     }
 
     pub(super) fn build(self, rw: &mut Rewriter) -> Result<Value, Declined> {
-        let ([_, scales, shifts], mut list) = (self.steps(), self.shape);
+        let [_, scales, shifts] = self.steps();
+        let mut list = self.shape;
         let dtype = rw.ty(list).dtype().matched()?;
         if let Some(start) = self.start {
-            let (begin, size) =
-                (build::axes(rw, &[start])?, build::axes(rw, &[self.factors.len()])?);
+            let begin = build::axes(rw, &[start])?;
+            let size = build::axes(rw, &[self.factors.len()])?;
             list = rw.add(Slice { input: list, begin, size })?;
         }
         if scales {

@@ -41,7 +41,8 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
 
 /// Whether the result's shape is computed, and is the input's times the strides.
 fn multiplies_sizes(ir: &Ir, sizes: &mut Sizes, layer: &TransposeConv) -> Option<bool> {
-    let (given, wanted) = (sizes.shape(ir, layer.input)?, sizes.elements(ir, layer.output_shape)?);
+    let given = sizes.shape(ir, layer.input)?;
+    let wanted = sizes.elements(ir, layer.output_shape)?;
     let factors = [1, layer.stride_h, layer.stride_w].map(i64::from);
     let mut axes = zip(zip(given, wanted), factors);
     let is_exact = axes.all(|((from, to), factor)| from.times(&factor.into()) == Some(to));
@@ -75,7 +76,8 @@ impl Taps {
 fn convolve(rw: &mut Rewriter) -> Result<Value, Declined> {
     /// The zeros may make the weights and the work this many times as large.
     const MAX_GROWTH: f64 = 2.25;
-    let (layer, ty) = (rw.get::<TransposeConv>(rw.root()).matched()?, rw.ty(rw.output()));
+    let layer = rw.get::<TransposeConv>(rw.root()).matched()?;
+    let ty = rw.ty(rw.output());
     let weights = replaceable(rw, layer.weights).matched()?;
     let &[channels, height, width, depth] = weights.tensor()?.sizes() else {
         return Err(Declined::NO_MATCH);
@@ -100,15 +102,18 @@ fn convolve(rw: &mut Rewriter) -> Result<Value, Declined> {
     let bias: Term =
         if rw.ty(layer.bias).is_none() { weights.literal(0.0) } else { rw.known(layer.bias)? };
     let bias = bias.broadcast_to(&[stride * stride, channels].map(Dim::new))?.reshape(&[blocks])?;
-    let (filter, bias) = (rw.add_known(&filter)?, rw.add_known(&bias)?);
+    let filter = rw.add_known(&filter)?;
+    let bias = rw.add_known(&bias)?;
 
     let is_centered = [&rows, &columns].iter().all(|it| it.reach[0] == it.reach[1]);
-    let (mut input, mut padding) = (layer.input, Padding::Same);
+    let mut input = layer.input;
+    let mut padding = Padding::Same;
     if !is_centered {
         let amounts = [[0, 0], rows.reach, columns.reach, [0, 0]].concat();
         let amounts = amounts.into_iter().map(|it| it as i64).collect();
         let amounts = rw.add_constant(Tensor::from_values(DType::I32, &[4, 2], amounts)?);
-        (input, padding) = (rw.add(Pad { input, padding: amounts })?, Padding::Valid);
+        input = rw.add(Pad { input, padding: amounts })?;
+        padding = Padding::Valid;
     }
     let [stride_h, stride_w, dilation_h_factor, dilation_w_factor] = [1; 4];
     let activation = layer.activation;

@@ -130,7 +130,8 @@ impl Site<'_> {
             let axes: Vec<usize> = axes.collect::<Option<_>>()?;
             Some((all_but(rank, &axes), Parameter::SqueezedAxes(axes)))
         } else if let Some(gather) = ir.get::<Gather>(op).filter(|it| it.batch_dims == 0) {
-            let (axis, mut labels) = (counted(gather.axis.into(), rank)?, all(rank));
+            let axis = counted(gather.axis.into(), rank)?;
+            let mut labels = all(rank);
             labels.splice(axis..=axis, vec![Some(axis); self.rank(gather.indices)?]);
             Some((labels, Parameter::AxisAttribute(axis)))
         } else {
@@ -197,7 +198,8 @@ impl Site<'_> {
         mut parameters: Vec<Parameter>,
     ) -> Option<Description> {
         let &Self { ir, op } = self;
-        let (labels, mut operands) = (all(self.rank(ir.result(op))?), Vec::new());
+        let labels = all(self.rank(ir.result(op))?);
+        let mut operands = Vec::new();
         for at in positions {
             let operand = ir.operands(op)[at];
             let sizes = dims(ir, operand)?;
@@ -232,7 +234,8 @@ fn reshaped(from: &[Dim], to: &[Dim]) -> Option<(Labels, Labels)> {
             (0..sizes.len()).filter(|&at| sizes[at] != Dim::ONE).map(|at| (at, around(at))),
         )
     };
-    let (mut ours, mut theirs) = (cuts(from), cuts(to));
+    let mut ours = cuts(from);
+    let mut theirs = cuts(to);
     let is_same = |a: [Option<usize>; 2], b: [Option<usize>; 2]| {
         a.into_iter().zip(b).any(|(a, b)| a.is_some() && a == b)
     };

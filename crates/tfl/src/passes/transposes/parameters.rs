@@ -98,8 +98,8 @@ pub(super) fn subscripts(ir: &Ir, slice: &StridedSlice, rank: usize) -> Option<V
     let count = entry_count(ir, slice.begin).filter(|_| slice.new_axis_mask == 0)?;
     let is_ellipsis = |&entry: &usize| slice.ellipsis_mask >> entry & 1 == 1;
     let mut entries = Vec::from_iter((0..count).filter(|it| !is_ellipsis(it)).map(Some));
-    let (gap, whole) =
-        ((0..count).find(is_ellipsis).unwrap_or(count), rank.checked_sub(entries.len())?);
+    let gap = (0..count).find(is_ellipsis).unwrap_or(count);
+    let whole = rank.checked_sub(entries.len())?;
     entries.splice(gap..gap, vec![None; whole]);
     (slice.ellipsis_mask.count_ones() <= 1 && !slice.offset).then_some(entries)
 }

@@ -53,20 +53,23 @@ fn concatenate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Concaten
 
 fn split_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Split>) -> Rewrite {
     along(rw, rw.known(op.split_dim)?.int()?, |rw, view, place| {
-        let (value, split_dim) = (view.of(rw, op.value)?, scalar_axis(rw, op.split_dim, place)?);
+        let value = view.of(rw, op.value)?;
+        let split_dim = scalar_axis(rw, op.split_dim, place)?;
         Ok(OpState::of(Split { value, split_dim, ..op }))
     })
 }
 
 fn split_unevenly_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<SplitV>) -> Rewrite {
     along(rw, rw.known(op.split_dim)?.int()?, |rw, view, place| {
-        let (value, split_dim) = (view.of(rw, op.value)?, scalar_axis(rw, op.split_dim, place)?);
+        let value = view.of(rw, op.value)?;
+        let split_dim = scalar_axis(rw, op.split_dim, place)?;
         Ok(OpState::of(SplitV { value, split_dim, ..op }))
     })
 }
 
 fn gather_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Gather>) -> Rewrite {
-    let (mut own, axis) = (sizes(rw, op.params)?, axis_of(rw, op.params, op.axis.into())?);
+    let mut own = sizes(rw, op.params)?;
+    let axis = axis_of(rw, op.params, op.axis.into())?;
     let count = sizes(rw, op.indices)?.iter().product();
     let indices = reshaped(rw, op.indices, &[count])?;
     // A table that fits keeps its shape, since it may be shared or have a scale per row.
@@ -94,7 +97,8 @@ fn scale_before_softmax(rw: &mut Rewriter, Unsupported(op): Unsupported<Softmax>
 
 fn accumulate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Cumsum>) -> Rewrite {
     along(rw, rw.known(op.axis)?.int()?, |rw, view, place| {
-        let (input, axis) = (view.of(rw, op.input)?, scalar_axis(rw, op.axis, place)?);
+        let input = view.of(rw, op.input)?;
+        let axis = scalar_axis(rw, op.axis, place)?;
         Ok(OpState::of(Cumsum { input, axis, ..op }))
     })
 }
@@ -102,7 +106,8 @@ fn accumulate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Cumsum>) 
 fn accumulate_forwards(rw: &mut Rewriter, Unsupported(op): Unsupported<Cumsum>) -> Rewrite {
     require!((op.exclusive || op.reverse) && rw.ty(op.input).dtype() == Some(DType::F32));
     let axis = axis_of(rw, op.input, rw.known(op.axis)?.int()?)?;
-    let (own, flipped) = (sizes(rw, op.input)?, Vec::from_iter(op.reverse.then_some(axis)));
+    let own = sizes(rw, op.input)?;
+    let flipped = Vec::from_iter(op.reverse.then_some(axis));
     let mut l = Lowering::new(rw, &GPU);
     let mut x = l.trace(op.input)?.reverse(&flipped)?;
     if op.exclusive {
@@ -129,7 +134,8 @@ fn reduce_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<OpId>) -> Rew
             (0..pending.len()).find(|&at| view_for(&pending[at..]).rank() <= RANK).matched()?;
         // Each turn would round, or clip to a range that is meant for the last.
         require!(first == 0 || is_float || rw.ty(value).dtype().is_some() && !rw.is::<Mean>(op));
-        let (view, now) = (view_for(&pending[first..]), pending.split_off(first));
+        let view = view_for(&pending[first..]);
+        let now = pending.split_off(first);
         let is_reduced = |place: &usize| view.leaders()[*place].is_some_and(|it| now.contains(&it));
         let mut state = root_state(rw);
         state.attrs.set(KEEP_DIMS, true);

@@ -145,7 +145,8 @@ fn detour(Step { primitive, operands, result, .. }: Step) -> tensor::Result<Opti
 /// Rounds halves to the even neighbour. The distance to the floor is exact wherever it is near a half.
 fn nearest_even(x: &Term) -> tensor::Result<Term> {
     let below = x.unary(Unary::Floor)?;
-    let (rest, half) = (x.sub(&below)?, x.literal(0.5));
+    let rest = x.sub(&below)?;
+    let half = x.literal(0.5);
     let parity = below.sub(&below.scale(0.5)?.unary(Unary::Floor)?.scale(2.0)?)?;
     let is_past = rest.compare(Comparison::Greater, &half)?.convert(x.dtype())?;
     below.add(&rest.equals(0.5)?.select(&parity, &is_past)?)
@@ -153,7 +154,8 @@ fn nearest_even(x: &Term) -> tensor::Result<Term> {
 
 /// The position of the first extreme along an axis, counted in floats.
 fn first_extreme(x: &Term, search: &p::ArgReduce) -> tensor::Result<Term> {
-    let (axis, length) = (search.axis, x.dims()?[search.axis]);
+    let axis = search.axis;
+    let length = x.dims()?[search.axis];
     ensure!(length.known()? <= 1 << f32::MANTISSA_DIGITS, "the axis is too long");
     let function = if search.extreme == Extreme::Max { Binary::Max } else { Binary::Min };
     let x = if x.dtype() == DType::Bool { x.convert(DType::F32)? } else { x.clone() };
@@ -187,7 +189,8 @@ fn slice_by_gathering(x: &Term, spans: &[Span]) -> tensor::Result<Term> {
 /// Gathers from one table that holds all of the batch, one after another.
 fn gather_rows(x: &Term, indices: &Term, gather: &p::Gather) -> tensor::Result<Term> {
     let (before, rest) = x.dims()?.split_at(gather.axis);
-    let (tables, batch) = (Dim::product(before), Dim::product(&before[..gather.batch_axes]));
+    let tables = Dim::product(before);
+    let batch = Dim::product(&before[..gather.batch_axes]);
     let starts = Term::iota(DType::I32, tables)?.mul(&Term::of_size(DType::I32, rest[0]))?;
     let starts = starts.reshape(&[batch, Dim::product(&before[gather.batch_axes..]), Dim::ONE])?;
     let picks = Dim::product(&indices.dims()?[gather.batch_axes..]);

@@ -36,7 +36,8 @@ fn is_elementwise(ir: &Ir, op: OpId) -> bool {
 
 fn copy_repeated_operand(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some() && repeats_operand(rw, op));
-    let (mut state, x) = (root_state(rw), rw.operands(op)[0]);
+    let mut state = root_state(rw);
+    let x = rw.operands(op)[0];
     require!(matches!(rw.ty(x).dtype(), Some(DType::F32 | DType::I32)));
     // A product with 1 would not do, since the CPU's kernel clamps infinities.
     let opposite = rw.add(Neg { x })?;
@@ -49,7 +50,8 @@ fn multiply_instead_of_raising(rw: &mut Rewriter, Pow { lhs: base, rhs }: Pow) -
     let exponent = rw.constant(rhs).matched()?.uniform_value().matched()?;
     require!(exponent.fract() == 0.0 && (1.0..=f64::from(u32::MAX)).contains(&exponent.abs()));
     require!(rw.ty(base) == rw.ty(rw.output()) && rw.ty(base).dtype() == Some(DType::F32));
-    let (count, mut power) = (exponent.abs() as u32, base);
+    let count = exponent.abs() as u32;
+    let mut power = base;
     for bit in (0..count.ilog2()).rev() {
         power = rw.add(Mul::of(power, power))?;
         if count >> bit & 1 == 1 {
@@ -66,7 +68,8 @@ fn multiply_instead_of_raising(rw: &mut Rewriter, Pow { lhs: base, rhs }: Pow) -
 /// Joins the axes that broadcast alike. Where that is not enough, operands are repeated first.
 fn map_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<OpId>) -> Rewrite {
     require!(is_elementwise(rw, op));
-    let (result, mut state) = (sizes(rw, rw.output())?, root_state(rw));
+    let result = sizes(rw, rw.output())?;
+    let mut state = root_state(rw);
     let raised = state.operands.iter().map(|&it| Ok(lifted(&sizes(rw, it)?, 1, result.len())));
     let mut shapes = raised.collect::<Result<Vec<_>, Declined>>()?;
     let is_constant = Vec::from_iter(state.operands.iter().map(|&it| rw.constant(it).is_some()));

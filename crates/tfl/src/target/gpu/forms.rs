@@ -59,7 +59,8 @@ pub(super) fn any(_: &Ir, _: OpId) -> Verdict {
 }
 
 pub(super) fn operator(ir: &Ir, op: OpId) -> Verdict {
-    let (result, operands) = (result_sizes(ir, op), ir.operands(op));
+    let result = result_sizes(ir, op);
+    let operands = ir.operands(op);
     // The delegate keeps a scalar as a float.
     let is_exact = |it: &Tensor| {
         let is_small = |number: f64| number.abs() <= f64::from(1 << f32::MANTISSA_DIGITS);
@@ -91,7 +92,8 @@ pub(super) fn repeats_operand(ir: &Ir, op: OpId) -> bool {
 }
 
 pub(super) fn selection(ir: &Ir, op: OpId) -> Verdict {
-    let (result, operands) = (result_sizes(ir, op), ir.operands(op));
+    let result = result_sizes(ir, op);
+    let operands = ir.operands(op);
     form(is_real(ir, ir.result(op)), "it selects only floats")?;
     let is_whole = |&it: &Value| sizes(ir, it) == result;
     let fits = |it: &Value| {
@@ -112,7 +114,8 @@ pub(super) fn leaky_relu(ir: &Ir, op: OpId) -> Verdict {
 
 pub(super) fn prelu(ir: &Ir, op: OpId) -> Verdict {
     let Some(Prelu { input, alpha }) = ir.get(op) else { return Ok(()) };
-    let (input, alpha) = (sizes(ir, input), sizes(ir, alpha));
+    let input = sizes(ir, input);
+    let alpha = sizes(ir, alpha);
     let is_per_channel = alpha.last() == Some(&count(&alpha)) && alpha.last() == input.last();
     let fits = is_per_channel && alpha.len() <= input.len() || alpha == as_image(&input)[1..];
     form(fits && (2..=RANK).contains(&input.len()), "it needs a slope per channel or per element")
@@ -177,7 +180,8 @@ pub(super) fn transposed_convolution(ir: &Ir, op: OpId) -> Verdict {
 pub(super) fn dense(ir: &Ir, op: OpId) -> Verdict {
     let Some::<FullyConnected>(layer) = ir.get(op) else { return Ok(()) };
     form(layer.weights_format == WeightsFormat::Default, "it takes no shuffled weights")?;
-    let (input, depth) = (sizes(ir, layer.input), sizes(ir, layer.filter).pop());
+    let input = sizes(ir, layer.input);
+    let depth = sizes(ir, layer.filter).pop();
     let keeps_axes = input.len() > 1 && input.len() == result_sizes(ir, op).len();
     axes(keeps_axes && input.last() == depth.as_ref(), "it changes only the last of several axes")
 }

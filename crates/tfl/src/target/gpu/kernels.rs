@@ -133,8 +133,8 @@ impl Kernel {
     fn check_operands(&self, ir: &Ir, op: OpId) -> Verdict {
         let operands = ir.operands(op);
         for (at, &operand) in operands.iter().enumerate() {
-            let (is_constant, dtype) =
-                (halves::constant(ir, operand).is_some(), ir.ty(operand).dtype());
+            let is_constant = halves::constant(ir, operand).is_some();
+            let dtype = ir.ty(operand).dtype();
             let is_foreign = |it| it == DType::I64 || !is_constant && !self.dtypes.contains(&it);
             let problem = match (self.roles[at.min(self.roles.len() - 1)], dtype) {
                 (Role::Computed, _) if is_constant => "be a constant".to_owned(),
@@ -190,7 +190,8 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
         return Err(Misfit::Axes(problem));
     }
     usage.check().map_err(Misfit::Form)?;
-    let (needed, newest) = (usage.version().number, kernel.newest_version);
+    let needed = usage.version().number;
+    let newest = kernel.newest_version;
     let problem = format!("it needs version {needed} of the op, and the newest there is {newest}");
     if needed > newest && tensors().any(|it| ir.ty(it).quantization().is_some()) {
         return Err(Misfit::Tensor(format!("{problem}; keep this layer in floats")));

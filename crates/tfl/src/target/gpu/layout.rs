@@ -34,7 +34,8 @@ fn axis_by_axis<S: Copy + PartialEq>(
     wanted: &[usize],
     apply: impl Fn(&mut Rewriter, Value, &[S]) -> Result<OpState, Declined>,
 ) -> Result<Value, Declined> {
-    let (mut value, mut own) = (x, sizes(rw, x)?);
+    let mut value = x;
+    let mut own = sizes(rw, x)?;
     require!(settings.len() == own.len() && wanted.len() == own.len());
     let mut pending = Vec::from_iter((0..own.len()).filter(|&axis| settings[axis] != idle));
     while !pending.is_empty() {
@@ -44,10 +45,12 @@ fn axis_by_axis<S: Copy + PartialEq>(
         };
         let mut counts = (1..=pending.len()).rev();
         let count = counts.find(|&it| view_for(&pending[..it]).rank() <= RANK).matched()?;
-        let (view, mut now) = (view_for(&pending[..count]), vec![idle; own.len()]);
+        let view = view_for(&pending[..count]);
+        let mut now = vec![idle; own.len()];
         let image = reshaped(rw, value, &view.sizes(&own))?;
         for axis in pending.drain(..count) {
-            (now[axis], own[axis]) = (settings[axis], wanted[axis]);
+            now[axis] = settings[axis];
+            own[axis] = wanted[axis];
         }
         let op = apply(rw, image, &view.pick(&now, idle))?;
         let op = rw.add_state(op.returning(&[resized(rw, x, &view.sizes(&own))?]));
@@ -65,7 +68,8 @@ pub(super) fn repeated(rw: &mut Rewriter, x: Value, wanted: &[usize]) -> Result<
         return build::cast(rw, all, DType::Bool);
     }
     let counts = own.iter().zip(wanted).map(|(&own, wanted)| wanted.checked_div(own));
-    let (counts, x) = (counts.collect::<Option<Vec<_>>>().matched()?, reshaped(rw, x, &own)?);
+    let counts = counts.collect::<Option<Vec<_>>>().matched()?;
+    let x = reshaped(rw, x, &own)?;
     axis_by_axis(rw, x, (&counts, 1), wanted, |rw, input, counts| {
         Ok(OpState::of(Tile { input, multiples: build::axes(rw, counts)? }))
     })
@@ -115,7 +119,8 @@ fn strided_slice_in_four_axes(
     rw: &mut Rewriter,
     Misshapen(op): Misshapen<StridedSlice>,
 ) -> Rewrite {
-    let (begin, end) = (rw.known(op.begin)?.ints()?, rw.known(op.end)?.ints()?);
+    let begin = rw.known(op.begin)?.ints()?;
+    let end = rw.known(op.end)?.ints()?;
     let bound = |list: &[i64], mask: i32, axis: usize| {
         list.get(axis).copied().filter(|_| mask.checked_shr(axis as u32).unwrap_or(0) & 1 == 0)
     };
@@ -130,7 +135,8 @@ fn strided_slice_in_four_axes(
 
 fn pad_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<OpId>) -> Rewrite {
     require!(rw.is::<Pad>(op) || rw.is::<PadV2>(op) || rw.is::<MirrorPad>(op));
-    let (x, amounts) = (rw.operands(op)[0], rw.known(rw.operands(op)[1])?.to_paddings()?);
+    let x = rw.operands(op)[0];
+    let amounts = rw.known(rw.operands(op)[1])?.to_paddings()?;
     let wanted = sizes(rw, rw.output())?;
     let result = axis_by_axis(rw, x, (&amounts, [0, 0]), &wanted, |rw, input, amounts| {
         let flat = amounts.as_flattened().iter().map(|&amount| amount as i64).collect();

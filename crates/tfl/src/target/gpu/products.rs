@@ -51,7 +51,8 @@ fn stacked(rw: &mut Rewriter, x: Value, batch: &[usize], swaps: bool) -> Result<
 
 fn multiply_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<BatchMatMul>) -> Rewrite {
     let (batch, [rows, columns]) = matrices(rw, rw.output())?;
-    let (x, y) = (stacked(rw, op.x, &batch, op.adj_x)?, stacked(rw, op.y, &batch, op.adj_y)?);
+    let x = stacked(rw, op.x, &batch, op.adj_x)?;
+    let y = stacked(rw, op.y, &batch, op.adj_y)?;
     let product = OpState::of(BatchMatMul { x, y, adj_x: false, adj_y: false });
     replace_viewed(rw, product, &[vec![1, batch.iter().product(), rows, columns]])
 }
@@ -67,7 +68,8 @@ fn constant_factor_as_dense_layer(
         false => ((op.x, op.adj_x), (op.y, !op.adj_y)),
     };
     require!(rw.constant(weights).is_some() && rw.constant(x).is_none());
-    let ((leading, matrix), (batch, _)) = (matrices(rw, weights)?, matrices(rw, x)?);
+    let (leading, matrix) = matrices(rw, weights)?;
+    let (batch, _) = matrices(rw, x)?;
     require!(leading.iter().all(|&size| size == 1));
     let mut filter = reshaped(rw, weights, &matrix)?;
     if swaps_weights {
@@ -96,7 +98,8 @@ fn repeat_channels_for_multiplier(
     Unsupported(op): Unsupported<DepthwiseConv2d>,
 ) -> Rewrite {
     let mut image = sizes(rw, op.input)?;
-    let (channels, wanted) = (*image.last().matched()?, sizes(rw, rw.output())?.pop().matched()?);
+    let channels = *image.last().matched()?;
+    let wanted = sizes(rw, rw.output())?.pop().matched()?;
     require!(channels > 1 && wanted > channels);
     let singles = reshaped(rw, op.input, &[&image[..], &[1]].concat())?;
     let copies = repeated(rw, singles, &[&image[..], &[wanted / channels]].concat())?;
@@ -124,7 +127,8 @@ fn crop_after_transposed_convolution(
     Unsupported(op): Unsupported<TransposeConv>,
 ) -> Rewrite {
     require!(op.padding == Padding::Same);
-    let (image, taps) = (sizes(rw, op.input)?, sizes(rw, op.weights)?);
+    let image = sizes(rw, op.input)?;
+    let taps = sizes(rw, op.weights)?;
     let wanted = sizes(rw, rw.output())?;
     require!([&image, &taps, &wanted].iter().all(|it| it.len() == RANK && !it.contains(&0)));
     let mut whole = wanted.clone();
@@ -132,15 +136,18 @@ fn crop_after_transposed_convolution(
         let stride = usize::try_from(stride).ok().matched()?;
         whole[axis] = wanted[axis].max((image[axis] - 1) * stride + taps[axis]);
     }
-    let (output_shape, ty) = (build::axes(rw, &whole)?, output_sized(rw, &whole));
+    let output_shape = build::axes(rw, &whole)?;
+    let ty = output_sized(rw, &whole);
     let input = rw.add_typed(TransposeConv { output_shape, padding: Padding::Valid, ..op }, ty);
     let margins = whole.iter().zip(&wanted).map(|(whole, wanted)| (whole - wanted) as i64 / 2);
-    let (begin, size) = (build::ints(rw, margins)?, build::axes(rw, &wanted)?);
+    let begin = build::ints(rw, margins)?;
+    let size = build::axes(rw, &wanted)?;
     rw.replace_with(Slice { input, begin, size })
 }
 
 fn activate_after_transposed_convolution(rw: &mut Rewriter, op: TransposeConv) -> Rewrite {
-    let (activation, ty) = (op.activation, rw.ty(rw.output()));
+    let activation = op.activation;
+    let ty = rw.ty(rw.output());
     require!(activation != Activation::None);
     let x = rw.add_typed(TransposeConv { activation: Activation::None, ..op }, ty);
     rw.replace_with_state(activation.as_op(x).matched()?)

@@ -22,7 +22,8 @@ struct Traveller {
 /// Axes that stay neighbours move as one. If more than four such runs are left, each transpose
 /// brings some of them together.
 fn transpose_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Transpose>) -> Rewrite {
-    let (own, mut value) = (sizes(rw, op.input)?, op.input);
+    let own = sizes(rw, op.input)?;
+    let mut value = op.input;
     let listed = rw.known(op.perm)?.ints()?.into_iter().map(|axis| axis_of(rw, value, axis));
     let mut order = listed.collect::<Result<Vec<_>, _>>()?;
     require!(order.len() == own.len());

@@ -27,7 +27,8 @@ fn merge_views(rw: &mut Rewriter, Reshape { input, shape }: Reshape) -> Rewrite 
 
 fn scalar_as_sum(rw: &mut Rewriter, Unsupported(op): Unsupported<Reshape>) -> Rewrite {
     require!(sizes(rw, rw.output())?.is_empty());
-    let (mut input, axes) = (reshaped(rw, op.input, &[1])?, build::axes(rw, &[0])?);
+    let mut input = reshaped(rw, op.input, &[1])?;
+    let axes = build::axes(rw, &[0])?;
     if rw.ty(input).dtype() != Some(DType::Bool) {
         return rw.replace_with(Sum { input, axes, keep_dims: false });
     }
@@ -65,7 +66,8 @@ pub(crate) fn reshaped(
     input: Value,
     sizes: &[usize],
 ) -> Result<Value, Declined> {
-    let (ty, shape) = (resized(rw, input, sizes)?, build::axes(rw, sizes)?);
+    let ty = resized(rw, input, sizes)?;
+    let shape = build::axes(rw, sizes)?;
     Ok(rw.add_typed(Reshape { input, shape }, ty))
 }
 

@@ -111,7 +111,8 @@ impl Arena {
 }
 
 fn describe(ir: &Ir, value: Value) -> String {
-    let (ty, name) = (ir.ty(value).stored(), ir.value_location(value).name());
+    let ty = ir.ty(value).stored();
+    let name = ir.value_location(value).name();
     let origin = ir.defining_op(value).map_or("an input", |op| ir.def(op).short_name());
     let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
     format!("{ty} from {origin}{name}")
@@ -195,7 +196,8 @@ impl Timeline {
         }
         for op in ir.ops(block).filter(|&op| Builtin::of(ir, op).is_some()) {
             self.steps.push(Some(op));
-            let (read, first_new) = (inputs(ir, op), self.buffers.len());
+            let read = inputs(ir, op);
+            let first_new = self.buffers.len();
             for &result in ir.results(op) {
                 own.insert(result, self.open(Some(result), planned_bytes(ir, result)));
             }
@@ -262,7 +264,9 @@ fn peak(buffers: &[Buffer], steps: &[Option<OpId>]) -> Option<(OpId, Vec<Buffer>
 
 /// The number of tensors, and the bytes that stay taken from one call to the next.
 fn persistent_bytes(ir: &Ir) -> (u64, u64) {
-    let (mut tensors, mut total, mut variables) = (0, FIXED_BYTES, FxHashMap::default());
+    let mut tensors = 0;
+    let mut total = FIXED_BYTES;
+    let mut variables = FxHashMap::default();
     for op in ir.walk(ir.root()) {
         tensors += ir.defined_by(op).len() as u64;
         tensors +=

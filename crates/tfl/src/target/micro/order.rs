@@ -90,7 +90,8 @@ impl Graph {
             tensors: Vec::new(),
             initial: used_bytes(ir.arguments(block)),
         };
-        let (mut positions, mut tensors) = (FxHashMap::default(), FxHashMap::default());
+        let mut positions = FxHashMap::default();
+        let mut tensors = FxHashMap::default();
         let mut last_effect = None;
         for (at, op) in ir.ops(block).filter(is_node).enumerate() {
             let mut inputs = arena::inputs(ir, op);
@@ -105,8 +106,8 @@ impl Graph {
             awaits.iter().for_each(|&earlier| graph.nodes[earlier].followers.push(at));
             let read = |value: Value| {
                 let number = *tensors.entry(value).or_insert_with(|| {
-                    let (bytes, is_yielded) =
-                        (arena::planned_bytes(ir, value), yielded.contains(&value));
+                    let bytes = arena::planned_bytes(ir, value);
+                    let is_yielded = yielded.contains(&value);
                     graph.tensors.push(Tensor { bytes, readers: Vec::new(), is_yielded });
                     graph.tensors.len() - 1
                 });
@@ -119,8 +120,8 @@ impl Graph {
                 .map(read)
                 .collect();
             let results = ir.results(op).iter().map(|&it| arena::planned_bytes(ir, it));
-            let (writes, leaves) =
-                (results.sum::<u64>() + arena::scratch_bytes(ir, op), used_bytes(ir.results(op)));
+            let writes = results.sum::<u64>() + arena::scratch_bytes(ir, op);
+            let leaves = used_bytes(ir.results(op));
             graph.nodes.push(Node { op, awaits, followers: Vec::new(), reads, writes, leaves });
             positions.insert(op, at);
         }
@@ -150,8 +151,9 @@ impl Graph {
                 }
             }
             choices.sort_unstable();
-            let (mut longer, mut made_from, mut seen) =
-                (Vec::new(), Vec::new(), FxHashSet::default());
+            let mut longer = Vec::new();
+            let mut made_from = Vec::new();
+            let mut seen = FxHashSet::default();
             for (peak, live, from, next) in choices {
                 let prefix = Prefix { peak, live, ..self.extended(&beam[from], next) };
                 if seen.insert(prefix.done.clone()) {
@@ -177,7 +179,8 @@ impl Graph {
 
     /// Computes nothing before it is needed. The search can miss that order among many branches alike.
     fn depth_first(&self) -> Vec<usize> {
-        let (mut order, mut is_seen) = (Vec::new(), vec![false; self.nodes.len()]);
+        let mut order = Vec::new();
+        let mut is_seen = vec![false; self.nodes.len()];
         let ends = (0..self.nodes.len()).rev().filter(|&at| self.nodes[at].followers.is_empty());
         let mut stack: Vec<_> = ends.map(|at| (at, false)).collect();
         while let Some((at, is_ready)) = stack.pop() {

@@ -59,8 +59,8 @@ fn tensor(proto: &[u8], item: Type) -> Option<Dense> {
     let sizes: Vec<usize> = field(&shape, &[DIM])?.into_iter().map(size).collect::<Option<_>>()?;
     let ty = Type::tensor(Shape::of(&sizes), item.element()).unify(item)?;
     let width = item.dtype().filter(|&it| it != DType::String)?.size();
-    let (mut bytes, varints) =
-        (field(proto, &RAW_ELEMENTS)?.concat(), field(proto, &VARINT_ELEMENTS)?.concat());
+    let mut bytes = field(proto, &RAW_ELEMENTS)?.concat();
+    let varints = field(proto, &VARINT_ELEMENTS)?.concat();
     let mut rest = &varints[..];
     while !rest.is_empty() {
         bytes.extend(varint(&mut rest)?.to_le_bytes().get(..width)?);

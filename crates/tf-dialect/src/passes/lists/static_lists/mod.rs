@@ -101,7 +101,8 @@ fn lower_module(
     let waiting: FxHashSet<_> = callers.flat_map(|&op| ir.symbols_named_by(op)).collect();
     let mut ready = VecDeque::from(Func::all_in(ir, module));
     ready.retain(|&function| ir.symbol(function).is_none_or(|name| !waiting.contains(&name)));
-    let (symbols, touching) = (SymbolTable::of(ir, module), ops.iter().copied().collect());
+    let symbols = SymbolTable::of(ir, module);
+    let touching = ops.iter().copied().collect();
     let mut lowerer =
         Lowerer { ir, options, symbols, functions, touching, retyped: FxHashMap::default(), ready };
     let mut lowered = FxHashSet::default();
@@ -125,7 +126,8 @@ impl Lowerer<'_> {
         let ir = &mut *self.ir;
         let is_stacking = ListOp::of(ir, op).is_some_and(|it| matches!(it.action, Action::Stack));
         if may_grow_by_setting(ir, op) {
-            let (list, wanted) = (ir.operands(op)[0], ir.ty(ir.result(op)));
+            let list = ir.operands(op)[0];
+            let wanted = ir.ty(ir.result(op));
             if !is_variant(ir, list) {
                 let list = self.bridge(list, wanted)?;
                 self.ir.set_operand(Use::new(op, 0), list);
@@ -160,8 +162,11 @@ impl Lowerer<'_> {
     }
 
     fn spell(&mut self, op: OpId) -> Result<Vec<Value>> {
-        let (listed, location) = (ListOp::of(self.ir, op), self.ir.location(op).clone());
-        let (ir, symbols, functions) = (&mut *self.ir, &mut self.symbols, self.functions);
+        let listed = ListOp::of(self.ir, op);
+        let location = self.ir.location(op).clone();
+        let ir = &mut *self.ir;
+        let symbols = &mut self.symbols;
+        let functions = self.functions;
         let mut spelling = Spelling { ir, symbols, functions, at: At::Before(op), location };
         match listed {
             Some(listed) => spelling.list_op(listed, self.options),

@@ -48,7 +48,8 @@ impl Lowerer<'_> {
     pub(super) fn retype_branches(&mut self, op: OpId) -> Result {
         let If { input, then_branch, else_branch, .. } = self.ir.get(op).ok_or(MISFIT)?;
         let branches = [self.function(then_branch, &input)?, self.function(else_branch, &input)?];
-        let (ir, blocks) = (&*self.ir, branches.map(|(_, block)| block));
+        let ir = &*self.ir;
+        let blocks = branches.map(|(_, block)| block);
         let entering = self.entering(&input, &blocks);
         let leaving = |(at, &result): (usize, &Value)| {
             let entered = |block| entering.get(origin(ir, *ir.yielded(block).get(at)?)?).copied();

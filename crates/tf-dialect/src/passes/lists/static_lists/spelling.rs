@@ -123,7 +123,8 @@ impl Spelling<'_> {
 
     fn length(&mut self, input: Value, ty: Type) -> Value {
         let rank = sizes_of(self.ir.ty(input)).map_or(-1, |sizes| sizes.len() as i64);
-        let (sizes, first) = (self.add(Shape { input }, ints(&[rank])), self.int(0));
+        let sizes = self.add(Shape { input }, ints(&[rank]));
+        let first = self.int(0);
         self.gather(sizes, first, ty)
     }
 
@@ -215,14 +216,16 @@ impl Spelling<'_> {
 
     /// Where row `index` starts, if an item has this rank.
     fn position(&mut self, index: Value, rank: Value) -> Value {
-        let (rest, first) = (self.repeat(0, rank), self.expand(index, ints(&[1])));
+        let rest = self.repeat(0, rank);
+        let first = self.expand(index, ints(&[1]));
         self.concat(vec![first, rest], ints(&[-1]))
     }
 
     /// `count` rows from `start` on, where -1 takes all.
     fn slice(&mut self, input: Value, [start, count]: [Value; 2], rank: Value, ty: Type) -> Value {
         let begin = self.position(start, rank);
-        let (first, rest) = (self.expand(count, ints(&[1])), self.repeat(-1, rank));
+        let first = self.expand(count, ints(&[1]));
+        let rest = self.repeat(-1, rank);
         let size = self.concat(vec![first, rest], ints(&[-1]));
         self.add(Slice { input, begin, size }, ty)
     }
@@ -235,7 +238,8 @@ impl Spelling<'_> {
         let rank = self.add(Rank { input: item }, ints(&[]));
         let [zero, one, all] = [0, 1, -1].map(|it| self.int(it));
         let next = self.add(Add { x: index, y: one }, self.ir.ty(index));
-        let (rank, part) = (self.expand(rank, ints(&[1])), self.unranked(rows));
+        let rank = self.expand(rank, ints(&[1]));
+        let part = self.unranked(rows);
         let [before, after] =
             [[zero, index], [next, all]].map(|it| self.slice(rows, it, rank, part));
         let row = self.expand(item, part);
@@ -245,28 +249,32 @@ impl Spelling<'_> {
     fn overwrite_row(&mut self, input: Value, index: Value, item: Value) -> Value {
         let rank = self.add(Rank { input: item }, ints(&[]));
         let rank = self.expand(rank, ints(&[1]));
-        let (indices, update) =
-            (self.position(index, rank), self.expand(item, self.unranked(input)));
+        let indices = self.position(index, rank);
+        let update = self.expand(item, self.unranked(input));
         self.add(XlaDynamicUpdateSlice { input, update, indices }, self.ir.ty(input))
     }
 
     /// Appends zeros, or else keeps the first rows.
     fn resize(&mut self, rows: Value, count: Value, item: Type) -> Result<Value> {
-        let (length, zero) = (self.length(rows, ints(&[])), self.int(0));
+        let length = self.length(rows, ints(&[]));
+        let zero = self.int(0);
         let missing = self.add(Sub { x: count, y: length }, ints(&[]));
         let cond = self.add(Greater { x: missing, y: zero }, sized(&[], DType::Bool.into()));
         let input = vec![rows, self.add(Shape { input: rows }, ints(&[-1])), missing, count];
         let ty = rows_of(-1, item);
         let then_branch =
             self.function("cond_true", &input, |this, [rows, sizes, missing, _]| {
-                let (begin, size) = (this.vector(&[1]), this.vector(&[-1]));
+                let begin = this.vector(&[1]);
+                let size = this.vector(&[-1]);
                 let item_sizes = this.add(Slice { input: sizes, begin, size }, ints(&[-1]));
                 let more = this.zeros(Some(missing), item_sizes, item)?;
                 Ok(this.concat(vec![rows, more], ty))
             })?;
         let else_branch = self.function("cond_false", &input, |this, [rows, _, _, count]| {
-            let (x, y) = (this.add(Rank { input: rows }, ints(&[])), this.vector(&[1]));
-            let (rank, zero) = (this.add(Sub { x, y }, ints(&[1])), this.int(0));
+            let x = this.add(Rank { input: rows }, ints(&[]));
+            let y = this.vector(&[1]);
+            let rank = this.add(Sub { x, y }, ints(&[1]));
+            let zero = this.int(0);
             Ok(this.slice(rows, [zero, count], rank, ty))
         })?;
         let resized = self.add(If { cond, input, then_branch, else_branch }, ty);
@@ -279,7 +287,8 @@ impl Spelling<'_> {
         operands: &[Value],
         fill: impl FnOnce(&mut Self, [Value; 4]) -> Result<Value>,
     ) -> Result<Symbol> {
-        let (name, inputs) = (self.symbols.fresh(name), self.ir.types(operands));
+        let name = self.symbols.fresh(name);
+        let inputs = self.ir.types(operands);
         let (function, body) = Func::append(self.ir, name.as_str(), &inputs);
         let outer = std::mem::replace(&mut self.at, At::End(body));
         let arguments = std::array::from_fn(|at| self.ir.arguments(body)[at]);
@@ -307,7 +316,8 @@ impl Spelling<'_> {
     }
 
     fn concatenate(&mut self, op: ListOp, value: Value) -> Result<Vec<Value>> {
-        let (element, lengths) = (self.ir.ty(value).element(), self.ir.results(op.op)[1]);
+        let element = self.ir.ty(value).element();
+        let lengths = self.ir.results(op.op)[1];
         let stated = self.known_ints(self.ir.operands(op.op)[1]).filter(|sizes| !sizes.is_empty());
         let stated = stated.ok_or("it needs a constant element_shape with at least one axis")?;
         let count = sizes_of(self.ir.ty(value)).and_then(|sizes| sizes.first().copied());
