@@ -6,18 +6,18 @@ use thiserror::Error;
 
 use crate::{Ir, Location, OpId};
 
-/// One fault, and where it is.
+/// One error, and where it is.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Diagnostic {
-    /// Where the fault is.
+    /// Where the error is.
     pub location: Location,
     /// What is wrong.
     pub message: String,
 }
 
 impl Diagnostic {
-    /// A fault at `location`.
+    /// An error at `location`.
     pub fn new(location: Location, message: impl fmt::Display) -> Self {
         Self { location, message: message.to_string() }
     }
@@ -48,40 +48,40 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Every fault that a step found, so that users can fix them in one go.
+/// Every error that a step found, so that users can fix them in one go.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Diagnostics(Vec<Diagnostic>);
 
 impl Diagnostics {
-    /// Fails if there is any fault.
-    pub fn check(faults: Vec<Diagnostic>) -> Result<(), Self> {
-        if faults.is_empty() { Ok(()) } else { Err(Self(faults)) }
+    /// Fails if there is any error.
+    pub fn check(errors: Vec<Diagnostic>) -> Result<(), Self> {
+        if errors.is_empty() { Ok(()) } else { Err(Self(errors)) }
     }
 
-    /// The same faults, where each that is in `file` also shows its line of `source`.
+    /// The same errors, where each that is in `file` also shows its line of `source`.
     pub fn quoting(mut self, file: &str, source: &str) -> Self {
-        for fault in &mut self.0 {
-            fault.quote(file, source);
+        for error in &mut self.0 {
+            error.quote(file, source);
         }
         self
     }
 
-    /// The faults, in the order found. There is at least one.
-    pub fn faults(&self) -> &[Diagnostic] {
+    /// The errors, in the order found. There is at least one.
+    pub fn as_slice(&self) -> &[Diagnostic] {
         &self.0
     }
 }
 
 impl From<Diagnostic> for Diagnostics {
-    fn from(fault: Diagnostic) -> Self {
-        Self(vec![fault])
+    fn from(error: Diagnostic) -> Self {
+        Self(vec![error])
     }
 }
 
 impl Ir {
-    /// A fault of `op`, worded as MLIR does: `'dialect.name' op {message}`.
-    pub fn fault(&self, op: OpId, message: impl fmt::Display) -> Diagnostic {
+    /// An error of `op`, worded as MLIR does: `'dialect.name' op {message}`.
+    pub fn error(&self, op: OpId, message: impl fmt::Display) -> Diagnostic {
         Diagnostic::new(self.location(op).clone(), format!("'{}' op {message}", self.name(op)))
     }
 }

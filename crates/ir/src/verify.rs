@@ -54,9 +54,9 @@ impl Ir {
         let mut v = Verifier { ir: self, tables, dominators: FxHashMap::default() };
 
         let mut all = |check: fn(&mut Verifier<'_>, OpId) -> Result<(), String>| {
-            let faults =
-                ops.iter().filter_map(|&op| Some(self.fault(op, check(&mut v, op).err()?)));
-            Diagnostics::check(faults.collect())
+            let errors =
+                ops.iter().filter_map(|&op| Some(self.error(op, check(&mut v, op).err()?)));
+            Diagnostics::check(errors.collect())
         };
         all(|v, op| v.check_structure(op))?;
         all(|v, op| {

@@ -6,7 +6,7 @@ use thiserror::Error;
 #[non_exhaustive]
 pub enum Error {
     /// Some ops have no machine code.
-    #[error("the model cannot be compiled:{}", .0.faults().iter().map(|it| format!("\n  {it}")).collect::<String>())]
+    #[error("the model cannot be compiled:{}", .0.as_slice().iter().map(|it| format!("\n  {it}")).collect::<String>())]
     Program(#[from] Diagnostics),
     /// C does not allow this name.
     #[error("{0:?} is no C identifier; use letters, digits and _, and start with a letter")]
@@ -49,8 +49,8 @@ impl Error {
 }
 
 impl From<Diagnostic> for Error {
-    fn from(fault: Diagnostic) -> Self {
-        Self::Program(fault.into())
+    fn from(error: Diagnostic) -> Self {
+        Self::Program(error.into())
     }
 }
 

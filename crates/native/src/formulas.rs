@@ -71,7 +71,7 @@ fn only_moves(primitive: &Primitive) -> bool {
             | Concat(_)
             | Convert(_)
             | Gather(_)
-            | Overwrite(_)
+            | DynamicUpdateSlice(_)
             | Pad(_)
             | Reshape(_)
             | Slice(_)

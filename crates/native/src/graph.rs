@@ -53,17 +53,17 @@ pub(crate) enum Kind {
 
 pub(crate) fn trace(ir: &Ir, function: OpId) -> Result<Graph, Diagnostics> {
     let body =
-        ir.only_block(function).ok_or_else(|| ir.fault(function, "needs exactly one block"))?;
+        ir.only_block(function).ok_or_else(|| ir.error(function, "needs exactly one block"))?;
     check_inputs(ir, function)?;
     let mut tracer = Tracer {
         ir,
         nodes: Vec::new(),
         values: FxHashMap::default(),
         current: Vec::new(),
-        faults: Vec::new(),
+        errors: Vec::new(),
     };
     let body = tracer.block(function, body)?;
-    Diagnostics::check(tracer.faults)?;
+    Diagnostics::check(tracer.errors)?;
     Ok(Graph { nodes: tracer.nodes, body })
 }
 
@@ -108,7 +108,7 @@ struct Tracer<'a> {
     values: FxHashMap<Value, NodeId>,
     /// The nodes of the block that is being traced.
     current: Vec<NodeId>,
-    faults: Vec<Diagnostic>,
+    errors: Vec<Diagnostic>,
 }
 
 /// The terms of one op that have a node. Holding on to them keeps their ids unique.
@@ -152,19 +152,19 @@ impl Tracer<'_> {
     fn block(&mut self, owner: OpId, block: BlockId) -> Result<Block, Diagnostic> {
         let ir = self.ir;
         let outer = std::mem::take(&mut self.current);
-        let fault = |op, why| ir.fault(op, format!("cannot be compiled: {why}"));
+        let error = |op, why| ir.error(op, format!("cannot be compiled: {why}"));
         let is_implicit = |op| matches!(ir.results(op), &[result] if needs_no_node(ir, result));
         let arguments = ir
             .arguments(block)
             .iter()
             .map(|&it| self.given(it, ir.ty(it)))
             .collect::<Result<_, _>>();
-        let arguments = arguments.map_err(|why| fault(owner, why))?;
+        let arguments = arguments.map_err(|why| error(owner, why))?;
         for op in ir
             .ops(block)
             .filter(|&op| !ir.has(op, Traits::TERMINATOR) && !ir.is_dead(op) && !is_implicit(op))
         {
-            // One fault stands for all that depends on it.
+            // One error stands for all that depends on it.
             let needed = ir
                 .regions(op)
                 .iter()
@@ -173,8 +173,8 @@ impl Tracer<'_> {
             if needed.into_iter().all(|it| self.values.contains_key(&it) || needs_no_node(ir, it))
                 && self.control_flow(op)?.is_none()
             {
-                let traced = self.op(op).map_err(|why| fault(op, why));
-                self.faults.extend(traced.err());
+                let traced = self.op(op).map_err(|why| error(op, why));
+                self.errors.extend(traced.err());
             }
         }
         let results =
@@ -190,7 +190,7 @@ impl Tracer<'_> {
             (_, Some((choice, blocks))) => (Some(choice), blocks),
             _ => return Ok(None),
         };
-        let fault = |why| ir.fault(op, format!("cannot be compiled: {why}"));
+        let error = |why| ir.error(op, format!("cannot be compiled: {why}"));
         let operands = match choice {
             None => ir.operands(op).iter().map(|it| self.values[it]).collect(),
             Some(choice) => {
@@ -203,7 +203,7 @@ impl Tracer<'_> {
                 vec![
                     position
                         .and_then(|it| self.node(&it.convert(DType::I32)?, &mut Traced::default()))
-                        .map_err(fault)?,
+                        .map_err(error)?,
                 ]
             }
         };
@@ -214,13 +214,13 @@ impl Tracer<'_> {
             .iter()
             .map(|&it| self.given(it, ir.ty(it)))
             .collect::<Result<_, _>>()
-            .map_err(fault)?;
+            .map_err(error)?;
         let kind = if choice.is_some() {
             Kind::Branch { blocks, results }
         } else {
             Kind::Loop { blocks, results }
         };
-        self.add(DType::Bool, &Shape::of(&[]), operands, kind).map(|_| Some(())).map_err(fault)
+        self.add(DType::Bool, &Shape::of(&[]), operands, kind).map(|_| Some(())).map_err(error)
     }
 
     /// A few known numbers are shown as such, since definitions read sizes and axes from them.

@@ -31,9 +31,9 @@ fn after(passes: &[&str], source: &str) -> Result<Ir, String> {
     let mut ir = text::parse(&registry(), "call.mlir", source).unwrap();
     for pass in passes {
         let before = ir.to_string();
-        if let Err(faults) = Pipeline::parse(&registry(), pass).unwrap().run(&mut ir) {
+        if let Err(errors) = Pipeline::parse(&registry(), pass).unwrap().run(&mut ir) {
             assert_eq!(ir.to_string(), before);
-            return Err(faults.to_string());
+            return Err(errors.to_string());
         }
     }
     Ok(ir)

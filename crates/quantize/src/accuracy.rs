@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Ir, Symbol, Value};
 
 use crate::noise::Energy;
-use crate::{Sample, Target};
+use crate::{Backend, Sample};
 
 /// Below this many decibels the noise is a third of the signal, and a model counts as ruined.
 pub const RUINED_BELOW: f64 = 10.0;
@@ -106,7 +106,7 @@ impl Accuracy {
     /// Compares what a program gave for each sample with what was `expected`. `ir` is its form in floats.
     pub(crate) fn between(
         ir: &Ir,
-        target: &dyn Target,
+        backend: &dyn Backend,
         samples: &[Sample],
         [expected, found]: [&[Vec<Tensor>]; 2],
     ) -> Self {
@@ -123,7 +123,7 @@ impl Accuracy {
             for (at, (port, &value)) in zip(entry.outputs, ir.yielded(body)).enumerate() {
                 let pairs = own.iter().map(|&call| (&expected[call][at], &found[call][at]));
                 let name = key.clone().unwrap_or_default() + &port.name;
-                let score = score(kind(ir, target, value), pairs);
+                let score = score(kind(ir, backend, value), pairs);
                 outputs.extend(score.map(|score| OutputAccuracy { name, score }));
             }
         }
@@ -152,7 +152,7 @@ impl Accuracy {
 }
 
 /// Follows integers back to the op that made them of floats.
-fn kind(ir: &Ir, target: &dyn Target, mut value: Value) -> OutputKind {
+fn kind(ir: &Ir, backend: &dyn Backend, mut value: Value) -> OutputKind {
     let dtype = |value: Value| ir.ty(value).expressed().dtype();
     let is_float = |value: Value| {
         dtype(value).is_some_and(|dtype| dtype.is_float() || dtype.complex_part().is_some())
@@ -162,7 +162,7 @@ fn kind(ir: &Ir, target: &dyn Target, mut value: Value) -> OutputKind {
     }
     let are_numbers = dtype(value).is_some_and(DType::is_integer);
     while let Some(op) = ir.defining_op(value) {
-        if let Some(kind) = target.kind_of_integers(ir, op).filter(|_| are_numbers) {
+        if let Some(kind) = backend.kind_of_integers(ir, op).filter(|_| are_numbers) {
             return kind;
         }
         match ir.operands(op).iter().find(|&&operand| ir.constant(operand).is_none()) {

@@ -34,7 +34,7 @@ pub(crate) fn meet(
     if quantizer.samples.is_empty() {
         return Err(Error::NeedsSamples("meeting a signal-to-noise ratio"));
     }
-    let layers = Layers::name(&mut source.clone(), quantizer.target, recipe);
+    let layers = Layers::name(&mut source.clone(), quantizer.backend, recipe);
     let base: Vec<Scheme> = layers.all.iter().map(|layer| layer.scheme).collect();
     let search = Search {
         quantizer,
@@ -59,7 +59,7 @@ pub(crate) fn meet(
             let mut schemes = schemes.clone();
             ranked[..count]
                 .iter()
-                .for_each(|&layer| schemes[layer] = schemes[layer].raised(quantizer.target));
+                .for_each(|&layer| schemes[layer] = schemes[layer].raised(quantizer.backend));
             schemes
         };
         let mut failing = 0;
@@ -118,7 +118,7 @@ impl Search<'_> {
             recipe.except(&layer.scope, scheme)
         });
         let mut quantized = self.quantizer.apply(self.source, &recipe)?;
-        samples::compute_constants(&mut quantized.ir, self.quantizer.target);
+        samples::compute_constants(&mut quantized.ir, self.quantizer.backend);
         let accuracy = self.accuracy(&quantized.ir, self.quantizer.samples, &self.exact)?;
         Ok((quantized, accuracy.map_or(f64::NEG_INFINITY, |accuracy| accuracy.decibels())))
     }
@@ -134,7 +134,7 @@ impl Search<'_> {
             Err(Error::Sample { .. }) => return Ok(None),
             found => found?,
         };
-        Ok(Some(Accuracy::between(self.source, self.quantizer.target, samples, [exact, &found])))
+        Ok(Some(Accuracy::between(self.source, self.quantizer.backend, samples, [exact, &found])))
     }
 
     fn is_met(&self, schemes: &[Scheme]) -> Result<bool> {
@@ -152,7 +152,7 @@ impl Search<'_> {
         for (done, &layer) in candidates.iter().enumerate() {
             (self.quantizer.progress)("ranking layers", done, candidates.len())?;
             if let Some(mut alone) = self.quantizer.only_layer(all, layer)? {
-                samples::compute_constants(&mut alone, self.quantizer.target);
+                samples::compute_constants(&mut alone, self.quantizer.backend);
                 let total = |accuracy: Accuracy| {
                     accuracy.outputs.iter().map(|output| output.score.noise()).sum()
                 };

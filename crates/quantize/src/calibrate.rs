@@ -10,7 +10,7 @@ use tensorkiln_ir::{Interpreter, Ir, Value};
 use crate::histogram::Counter;
 use crate::layers::{is_float, tensor_name};
 use crate::statistics::{PerChannel, Record};
-use crate::{Progress, Range, Result, Sample, Statistics, Target, samples};
+use crate::{Backend, Progress, Range, Result, Sample, Statistics, samples};
 
 /// Of a larger tensor, the histogram counts evenly spaced elements. Its range still covers all.
 const MAX_COUNTED: usize = 1 << 14;
@@ -27,7 +27,7 @@ pub(crate) fn activations(ir: &Ir) -> Vec<Value> {
 
 pub(crate) fn calibrate(
     ir: &Ir,
-    target: &dyn Target,
+    backend: &dyn Backend,
     samples: &[Sample],
     progress: Progress,
 ) -> Result<Statistics> {
@@ -41,7 +41,7 @@ pub(crate) fn calibrate(
         }
         let sole_user = ir.users(value).next().filter(|_| ir.has_one_use(value));
         positions
-            .insert(value, (position, sole_user.and_then(|op| target.depth_that_matters(ir, op))));
+            .insert(value, (position, sole_user.and_then(|op| backend.depth_that_matters(ir, op))));
     }
     let observe = |value, tensor: &mut Tensor| {
         let Some(&(position, depth)) = positions.get(&value).filter(|_| !tensor.is_empty()) else {

@@ -10,7 +10,7 @@ use crate::groups::{Groups, Partition, Records, operand};
 use crate::layers::computing_ops;
 use crate::ties::Kernels;
 use crate::weights::by_input_channel;
-use crate::{Channels, Range, Target, Weights};
+use crate::{Backend, Channels, Range, Weights};
 
 /// A channel that was nearly silent in calibration may not stay so.
 const MAX_FACTOR: f32 = 16.0;
@@ -33,14 +33,14 @@ struct Layer {
 
 pub(crate) fn equalize(
     ir: &mut Ir,
-    target: &dyn Target,
+    backend: &dyn Backend,
     kernels: &Kernels,
     groups: &Groups,
     records: &Records,
 ) -> tensor::Result<Factors> {
     let filled: FxHashMap<Value, Vec<f32>> = activations(ir)
         .into_iter()
-        .filter_map(|value| Some((value, filled_parts(ir, target, groups, records, value)?)))
+        .filter_map(|value| Some((value, filled_parts(ir, backend, groups, records, value)?)))
         .collect();
     let mut linked = Partition::<Channel>::new();
     let mut layers = Vec::new();
@@ -54,7 +54,7 @@ pub(crate) fn equalize(
         else {
             continue;
         };
-        let (positions, are_joined) = match target.channels(ir, op) {
+        let (positions, are_joined) = match backend.channels(ir, op) {
             Channels::Kept(positions)
                 if positions.iter().all(|&at| count(&operands[at]) == count(&result)) =>
             {
@@ -65,7 +65,7 @@ pub(crate) fn equalize(
             {
                 ((0..operands.len()).collect(), true)
             }
-            Channels::Weighed if let Some(layer) = Layer::of(ir, target, op) => {
+            Channels::Weighed if let Some(layer) = Layer::of(ir, backend, op) => {
                 made.extend(
                     Some(result)
                         .filter(|it| count(it) == Some(layer.weights(ir).sizes()[layer.axis])),
@@ -105,7 +105,7 @@ pub(crate) fn equalize(
         parts.entry(linked.find(channel)).and_modify(|it| *it = it.max(part)).or_insert(part);
     };
     for (&value, parts) in &filled {
-        let is_taken = |used: Use| taken.contains(&used) || !target.reads_elements(ir, used.user);
+        let is_taken = |used: Use| taken.contains(&used) || !backend.reads_elements(ir, used.user);
         let is_free = made.contains(&value) && ir.uses(value).all(is_taken);
         for (channel, &part) in parts.iter().enumerate() {
             raise(&mut now, (value, channel), if is_free { part } else { 1.0 });
@@ -129,21 +129,21 @@ pub(crate) fn equalize(
     };
     let mut factors: Factors = filled.iter().map(of_value).collect();
     factors.retain(|_, factors| factors.iter().any(|&factor| factor != 1.0));
-    layers.iter().try_for_each(|layer| layer.apply(ir, target, &factors))?;
+    layers.iter().try_for_each(|layer| layer.apply(ir, backend, &factors))?;
     Ok(factors)
 }
 
 /// For each channel of `value`, the part of the range that it reaches.
 fn filled_parts(
     ir: &Ir,
-    target: &dyn Target,
+    backend: &dyn Backend,
     groups: &Groups,
     records: &Records,
     value: Value,
 ) -> Option<Vec<f32>> {
     let channels = records.get(&value)?.channels.as_ref()?;
     let range = groups.range(value)?;
-    let bounds = ir.defining_op(value).and_then(|op| target.bounds(ir, op)).unwrap_or(range);
+    let bounds = ir.defining_op(value).and_then(|op| backend.bounds(ir, op)).unwrap_or(range);
     let range = Range { low: range.low.max(bounds.low), high: range.high.min(bounds.high) };
     let count = ir.ty(value).shape()?.dims().ok()?.last()?.get();
     let part = |seen: f32, end: f32| if seen * end > 0.0 { seen / end } else { 0.0 };
@@ -156,8 +156,8 @@ fn filled_parts(
 }
 
 impl Layer {
-    fn of(ir: &Ir, target: &dyn Target, op: OpId) -> Option<Self> {
-        let &[roles] = &target.weights(ir, op)[..] else { return None };
+    fn of(ir: &Ir, backend: &dyn Backend, op: OpId) -> Option<Self> {
+        let &[roles] = &backend.weights(ir, op)[..] else { return None };
         let operands = ir.operands(op);
         let axis = roles.axis?;
         // A changed copy of shared weights would make the file larger.
@@ -199,13 +199,13 @@ impl Layer {
         Ok(shares.into_iter().map(|share| (share / greatest).powf(BALANCE)).collect())
     }
 
-    fn apply(&self, ir: &mut Ir, target: &dyn Target, factors: &Factors) -> tensor::Result<()> {
+    fn apply(&self, ir: &mut Ir, backend: &dyn Backend, factors: &Factors) -> tensor::Result<()> {
         let sizes = self.weights(ir).sizes().to_vec();
         let mut multiply = |at: usize, by: Term| {
             let used = Use::new(self.op, at);
             let Some(constant) = ir.constant(operand(ir, used)) else { return Ok(()) };
             let product = Term::from(constant.clone()).mul(&by)?.tensor()?.clone();
-            let state = target
+            let state = backend
                 .constant(product, ir.ty(operand(ir, used)))
                 .located(ir.value_location(operand(ir, used)));
             let added = ir.insert(At::Before(self.op), state);

@@ -13,14 +13,14 @@ pub enum Error {
         "{0} needs samples of the inputs; pass --calibration with an .npz file that has an array per input"
     )]
     NeedsSamples(&'static str),
-    /// The target has no such scheme.
+    /// The backend has no such scheme.
     #[error("the layer {layer:?} cannot be {scheme}: {why}")]
     Scheme {
         /// The layer's name.
         layer: String,
         /// What was asked for it.
         scheme: crate::Scheme,
-        /// What the target lacks.
+        /// What the backend lacks.
         why: &'static str,
     },
     /// Neither samples nor statistics give the named tensor a range.

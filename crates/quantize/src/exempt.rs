@@ -7,7 +7,7 @@ use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, OpId, Value};
 
-use crate::Target;
+use crate::Backend;
 use crate::groups::Records;
 use crate::layers::{computing_ops, is_float};
 use crate::statistics::Record;
@@ -23,7 +23,7 @@ const MAX_PATH: usize = 4;
 const UNBOUNDED: &str = "its numbers span too many orders of magnitude";
 
 /// Exempts the ops on tensors that hold infinities, or stand-ins for those.
-pub(crate) fn unbounded(ir: &Ir, target: &dyn Target, records: &Records, kernels: &mut Kernels) {
+pub(crate) fn unbounded(ir: &Ir, backend: &dyn Backend, records: &Records, kernels: &mut Kernels) {
     let is_vast = |it: &Tensor| {
         it.unrepeated().to_vec::<f32>().iter().any(|x| x.is_nan() || x.abs() > MAX_CONSTANT)
     };
@@ -31,7 +31,7 @@ pub(crate) fn unbounded(ir: &Ir, target: &dyn Target, records: &Records, kernels
         let Some(kernel) = kernels.get(&op) else { continue };
         // A vast constant that is only selected saturates, and weights have scales of their own.
         let is_exposed = matches!(kernel, Ok((_, scaling)) if *scaling != Scaling::Selects)
-            && target.weights(ir, op).is_empty();
+            && backend.weights(ir, op).is_empty();
         let is_unbounded = |value: &Value| match ir.constant(*value) {
             Some(constant) => is_exposed && is_float(ir, *value) && is_vast(constant),
             None => records.get(value).is_some_and(|it| it.is_unbounded()),
@@ -42,7 +42,7 @@ pub(crate) fn unbounded(ir: &Ir, target: &dyn Target, records: &Records, kernels
                 .is_some_and(|maker| kernels.get(&maker) == Some(&Err(UNBOUNDED)))
         };
         let takes_masked_scores =
-            target.depth_that_matters(ir, op).is_some() && ir.operands(op).iter().any(is_exempt);
+            backend.depth_that_matters(ir, op).is_some() && ir.operands(op).iter().any(is_exempt);
         if takes_masked_scores || ir.operands(op).iter().chain(ir.results(op)).any(is_unbounded) {
             kernels.insert(op, Err(UNBOUNDED));
         }
@@ -52,7 +52,7 @@ pub(crate) fn unbounded(ir: &Ir, target: &dyn Target, records: &Records, kernels
 /// Exempts the ops that even out an input whose features differ by orders of magnitude.
 pub(crate) fn unlike_features(
     ir: &Ir,
-    target: &dyn Target,
+    backend: &dyn Backend,
     records: &Records,
     kernels: &mut Kernels,
 ) {
@@ -64,7 +64,7 @@ pub(crate) fn unlike_features(
         for first in ir.users(input) {
             let selects = |op: &OpId| matches!(kernels.get(op), Some(Ok((_, Scaling::Selects))));
             let is_step = |&op: &OpId| {
-                ir.results(op).len() == 1 && (selects(&op) || target.is_elementwise(ir, op))
+                ir.results(op).len() == 1 && (selects(&op) || backend.is_elementwise(ir, op))
             };
             let next = |&op: &OpId| {
                 let result = *ir.results(op).first()?;

@@ -12,7 +12,7 @@ use crate::calibrate::activations;
 use crate::layers::is_control_flow;
 use crate::statistics::Record;
 use crate::ties::{Kernels, Tie, Width, kernel_type};
-use crate::{Range, Target, ranges};
+use crate::{Backend, Range, ranges};
 
 /// A range counts as like another if it is at least this part of it.
 const ALIKE: f64 = 0.75;
@@ -68,13 +68,13 @@ pub(crate) struct Groups {
 impl Groups {
     pub(crate) fn new(
         ir: &Ir,
-        target: &dyn Target,
+        backend: &dyn Backend,
         kernels: &Kernels,
         ties: &[Tie],
         records: &Records,
     ) -> Self {
         let mut this = Self::around(Partition::new(), FxHashMap::default(), ir, kernels, ties);
-        let reads = |used: &Use| target.reads_elements(ir, used.user);
+        let reads = |used: &Use| backend.reads_elements(ir, used.user);
         let values = activations(ir);
         for &value in &values {
             let kernel = ir.defining_op(value).and_then(|op| kernels.get(&op)?.ok());
@@ -105,7 +105,7 @@ impl Groups {
             .into_iter()
             .filter(|&it| ir.uses(it).any(|used| reads(&used) && !selected.contains(&used)))
         {
-            let wanted = |record: &&Record| this.wanted_range(ir, target, kernels, value, record);
+            let wanted = |record: &&Record| this.wanted_range(ir, backend, kernels, value, record);
             this.cover(value, records.get(&value).map(wanted));
         }
         // What nothing reads still needs a type.
@@ -233,7 +233,7 @@ impl Groups {
     fn wanted_range(
         &self,
         ir: &Ir,
-        target: &dyn Target,
+        backend: &dyn Backend,
         kernels: &Kernels,
         value: Value,
         record: &Record,
@@ -249,7 +249,7 @@ impl Groups {
             _ if record.histogram.is_empty() => record.range,
             16 => Range { low: low * WIDE_HEADROOM, high: high * WIDE_HEADROOM },
             _ if is_input || is_output => record.range,
-            _ => ranges::by_error(ir, target, value, record, bits),
+            _ => ranges::by_error(ir, backend, value, record, bits),
         }
     }
 }

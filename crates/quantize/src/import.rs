@@ -22,12 +22,12 @@ const STATS: PassOption =
 
 fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     let info = Info::parse(context.options.text(STATS).unwrap_or_default())
-        .map_err(|why| ir.fault(function, format!("cannot read its statistics: {why}")))?;
+        .map_err(|why| ir.error(function, format!("cannot read its statistics: {why}")))?;
     let mut planned = Vec::new();
     for op in ir.walk(function) {
         let Some(entry) = info.find(name_of(ir.location(op)).unwrap_or_default()) else { continue };
         for stats in entry.results(ir, op).into_iter().filter_map(|result| entry.stats(result)) {
-            stats.check(ir.ty(stats.arg)).map_err(|why| ir.fault(op, why))?;
+            stats.check(ir.ty(stats.arg)).map_err(|why| ir.error(op, why))?;
             planned.push((op, stats));
         }
     }

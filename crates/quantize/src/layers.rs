@@ -6,7 +6,7 @@ use tensorkiln_ir::op::Implementation;
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Ir, Location, OpId, Owner, Semantics, Traits, UniqueNames, Value};
 
-use crate::{Recipe, Scheme, Target};
+use crate::{Backend, Recipe, Scheme};
 
 /// An op of the float program. Ops that take its place belong to it.
 #[derive(Clone, Debug)]
@@ -70,7 +70,7 @@ pub(crate) fn tensor_name(ir: &Ir, value: Value) -> String {
 
 impl Layers {
     /// Makes each op a layer, with a name of its own: the one that a float file would give its result.
-    pub(crate) fn name(ir: &mut Ir, target: &dyn Target, recipe: &Recipe) -> Self {
+    pub(crate) fn name(ir: &mut Ir, backend: &dyn Backend, recipe: &Recipe) -> Self {
         let mut layers = Self::default();
         let mut outputs = FxHashMap::default();
         for function in Func::all_in(ir, ir.root()) {
@@ -93,9 +93,9 @@ impl Layers {
             let own = as_output.map(|port| port.tensor.as_str()).or(ir.location(op).name());
             let name = layers.names.fresh(own.unwrap_or(ir.name(op)));
             ir.set_location(op, Location::named(&name));
-            let kind = target.kind(ir, op);
+            let kind = backend.kind(ir, op);
             let scope = format!("{name};");
-            let scheme = recipe.scheme(&kind, &scope, !target.weights(ir, op).is_empty());
+            let scheme = recipe.scheme(&kind, &scope, !backend.weights(ir, op).is_empty());
             layers.by_name.insert(name.clone(), layers.all.len());
             layers.all.push(Layer { name, kind, scope, scheme });
         }
@@ -120,12 +120,12 @@ impl Layers {
     }
 
     /// Leaves in floats the layers for which integers would change nothing.
-    pub(crate) fn pass_over_others(&mut self, ir: &Ir, target: &dyn Target) {
+    pub(crate) fn pass_over_others(&mut self, ir: &Ir, backend: &dyn Backend) {
         for op in computing_ops(ir) {
             if let Some(layer) = self.position(ir, op)
                 && self.all[layer].scheme.activation_bits().is_some()
-                && !target.is_candidate(ir, op)
-                && target.weights(ir, op).is_empty()
+                && !backend.is_candidate(ir, op)
+                && backend.weights(ir, op).is_empty()
             {
                 self.all[layer].scheme = Scheme::Float;
             }

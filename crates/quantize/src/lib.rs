@@ -1,6 +1,6 @@
-//! Turns a program on floats into one on integers, in any dialect that describes itself as a [`Target`].
+//! Turns a program on floats into one on integers, in any dialect that describes itself as a [`Backend`].
 //!
-//! A [`Recipe`] gives each layer a [`Scheme`]. The [`Quantizer`] has the target rewrite what its integer
+//! A [`Recipe`] gives each layer a [`Scheme`]. The [`Quantizer`] has the backend rewrite what its integer
 //! kernels lack, gathers [`Statistics`] by running samples, chooses a range for each group of tensors that
 //! must share a scale, and stores every tensor as its op needs it.
 //!
@@ -17,6 +17,7 @@
 mod accuracy;
 #[doc(hidden)]
 pub mod annotations;
+mod backend;
 mod budget;
 mod calibrate;
 mod equalize;
@@ -36,12 +37,12 @@ mod samples;
 mod scheme;
 mod statistics;
 mod store;
-mod target;
 mod ties;
 mod verdict;
 mod weights;
 
 pub use accuracy::{Accuracy, OutputAccuracy, OutputKind, RUINED_BELOW, Score, least_accepted};
+pub use backend::{Backend, Channels, RangeOf, Weights};
 pub use error::Error;
 pub use layers::Layers;
 pub use quantizer::{Quantized, Quantizer};
@@ -51,7 +52,6 @@ pub use report::{LayerNoise, Report};
 pub use samples::{Progress, Sample};
 pub use scheme::{Granularity, IoType, Mode, Scheme, WeightFormat};
 pub use statistics::Statistics;
-pub use target::{Channels, RangeOf, Target, Weights};
 pub use verdict::Ruin;
 #[doc(hidden)]
 pub use weights::{DECLARED_SCALES, spanning_type};

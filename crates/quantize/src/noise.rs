@@ -73,8 +73,8 @@ pub(crate) fn report(
     if samples.is_empty() {
         return Err(Error::NeedsSamples("a report"));
     }
-    samples::compute_constants(&mut ir, quantizer.target);
-    samples::compute_constants(&mut exact, quantizer.target);
+    samples::compute_constants(&mut ir, quantizer.backend);
+    samples::compute_constants(&mut exact, quantizer.backend);
     let exact = &exact;
     let mut last_of_layer = vec![None; layers.all.len()];
     for op in computing_ops(exact).into_iter().filter(|&op| !ir.is_erased(op)) {
@@ -151,7 +151,7 @@ pub(crate) fn report(
         let is_widened = |&it: &Value| {
             ir.defining_op(it).is_some_and(|op| {
                 ir.operands(op).iter().any(|&it| ir.constant(it).is_some() && is_narrowed(&it))
-                    && quantizer.target.is_cast(ir, op)
+                    && quantizer.backend.is_cast(ir, op)
             })
         };
         let is_touched = ir
@@ -159,7 +159,7 @@ pub(crate) fn report(
             .iter()
             .chain(ir.results(op))
             .any(|it| is_narrowed(it) || is_widened(it));
-        (is_touched || quantizer.target.is_candidate(exact, op)).then_some(())?;
+        (is_touched || quantizer.backend.is_candidate(exact, op)).then_some(())?;
         let scheme = if is_touched { layer.scheme } else { Scheme::Float };
         Some(LayerNoise {
             name: layer.name.clone(),
@@ -169,7 +169,7 @@ pub(crate) fn report(
             rounding_snr: own,
         })
     };
-    let snr = Accuracy::between(exact, quantizer.target, samples, [&expected, &found]).decibels();
+    let snr = Accuracy::between(exact, quantizer.backend, samples, [&expected, &found]).decibels();
     Ok(Report {
         layers: last_of_layer.iter().enumerate().filter_map(row).collect(),
         snr,

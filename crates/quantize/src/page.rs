@@ -10,7 +10,7 @@ const STYLE: &str = "\
     th, td { padding: .2rem .6rem; text-align: left; border-bottom: 1px solid #8884 }
     td:first-child { overflow-wrap: anywhere }
     :is(th, td):nth-child(n+4) { text-align: right; font-variant-numeric: tabular-nums }
-    tr:target { background: #e8a33d44 }
+    tr:backend { background: #e8a33d44 }
     text { fill: currentColor; font-size: 13px }
     line { stroke: #8884 }
     .total { color: #2f7fd1 } .own { color: #d1792f }

@@ -13,8 +13,8 @@ use crate::statistics::Record;
 use crate::store::{Plan, Store};
 use crate::ties::{Kernels, kernel_type, kernels, ties};
 use crate::{
-    DECLARED_SCALES, Error, IoType, Layers, Mode, Progress, Recipe, Report, Result, Sample, Scheme,
-    Statistics, Target,
+    Backend, DECLARED_SCALES, Error, IoType, Layers, Mode, Progress, Recipe, Report, Result,
+    Sample, Scheme, Statistics,
 };
 use crate::{budget, exempt, noise, samples};
 
@@ -25,7 +25,7 @@ const MAX_LISTED: usize = 8;
 #[non_exhaustive]
 pub struct Quantizer<'a> {
     /// The dialect of the program.
-    pub target: &'a dyn Target,
+    pub backend: &'a dyn Backend,
     /// The scheme of each layer. Without one, only what the program declares to be quantized is.
     pub recipe: Option<Recipe>,
     /// What calibration runs, and what errors are measured on.
@@ -63,10 +63,10 @@ pub struct Quantized {
 
 impl<'a> Quantizer<'a> {
     /// A quantizer that keeps to what the program declares.
-    pub fn new(target: &'a dyn Target) -> Self {
+    pub fn new(backend: &'a dyn Backend) -> Self {
         let (statistics, io_types, calibrated) = Default::default();
         Self {
-            target,
+            backend,
             recipe: None,
             samples: &[],
             statistics,
@@ -85,10 +85,10 @@ impl<'a> Quantizer<'a> {
     /// Quantizes `ir`.
     pub fn run(&self, ir: &Ir) -> Result<Quantized> {
         let mut ir = ir.clone();
-        self.target.widen_ports(&mut ir, self.io_types.map(|side| side != IoType::Float32));
+        self.backend.widen_ports(&mut ir, self.io_types.map(|side| side != IoType::Float32));
         let goal = self.min_snr.filter(|goal| goal.is_finite());
         if goal.is_some() {
-            samples::compute_constants(&mut ir, self.target);
+            samples::compute_constants(&mut ir, self.backend);
         }
         let declared = || {
             Recipe::of(
@@ -114,16 +114,16 @@ impl<'a> Quantizer<'a> {
 
     pub(crate) fn apply(&self, source: &Ir, recipe: &Recipe) -> Result<Quantized> {
         let mut ir = source.clone();
-        let target = self.target;
-        let mut layers = Layers::name(&mut ir, target, recipe);
+        let backend = self.backend;
+        let mut layers = Layers::name(&mut ir, backend, recipe);
         if let Some((layer, why)) =
-            layers.all.iter().find_map(|it| Some((it, target.refusal(it.scheme)?)))
+            layers.all.iter().find_map(|it| Some((it, backend.refusal(it.scheme)?)))
         {
             return Err(Error::Scheme { layer: layer.name.clone(), scheme: layer.scheme, why });
         }
-        target.prepare(&mut ir, &layers)?;
+        backend.prepare(&mut ir, &layers)?;
         layers.name_parts(&mut ir);
-        layers.pass_over_others(&ir, target);
+        layers.pass_over_others(&ir, backend);
         let needs_ranges = recipe.has_integers()
             || !self.samples.is_empty()
             || !self.statistics.is_empty()
@@ -135,7 +135,7 @@ impl<'a> Quantizer<'a> {
             statistics.named.get(&tensor_name(ir, value)).filter(|_| ir.constant(value).is_none())
         };
         let added =
-            target.adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|it| it.range))?;
+            backend.adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|it| it.range))?;
         let added: Vec<(Value, Record)> =
             added.into_iter().map(|(value, range)| (value, range.into())).collect();
 
@@ -151,7 +151,7 @@ impl<'a> Quantizer<'a> {
         notes.extend(listing(remark, &unlike.collect::<Vec<_>>()));
         let factors = match Self::has_declared_scales(&ir) {
             true => Default::default(),
-            false => equalize(&mut ir, target, &kernels, &groups, &records)?,
+            false => equalize(&mut ir, backend, &kernels, &groups, &records)?,
         };
         let means = records.iter().filter_map(|(&value, record)| {
             let mut means = record.channels.as_ref()?.mean.clone();
@@ -168,7 +168,7 @@ impl<'a> Quantizer<'a> {
             notes.extend(float_ops(&ir, &kernels));
         }
         let plan = Plan {
-            target,
+            backend,
             layers: &layers,
             kernels: &kernels,
             groups: &groups,
@@ -177,7 +177,7 @@ impl<'a> Quantizer<'a> {
             is_lossless,
         };
         notes.extend(Store::run(&mut ir, plan)?);
-        target.finish(&mut ir);
+        backend.finish(&mut ir);
         ir.attrs_mut(source.root()).remove(DECLARED_SCALES);
         Driver::new([]).without_folding().run(&mut ir, source.root()).map_err(Diagnostics::from)?;
         Ok(Quantized {
@@ -200,11 +200,11 @@ impl<'a> Quantizer<'a> {
         let others = layers.all.iter_mut().enumerate().filter(|(at, _)| *at != layer);
         others.for_each(|(_, other)| other.scheme = Scheme::Float);
         kernels.retain(|&op, _| layers.position(&ir, op) == Some(layer));
-        let ties = ties(&ir, self.target, &mut kernels);
+        let ties = ties(&ir, self.backend, &mut kernels);
         let groups = all.groups.only(&ir, &kernels, &ties);
         let io_types = [IoType::Float32; 2];
         let plan = Plan {
-            target: self.target,
+            backend: self.backend,
             layers: &layers,
             kernels: &kernels,
             groups: &groups,
@@ -237,9 +237,9 @@ impl<'a> Quantizer<'a> {
         if last().0 != names {
             let mut ir = ir.clone();
             if !self.samples.is_empty() {
-                samples::compute_constants(&mut ir, self.target);
+                samples::compute_constants(&mut ir, self.backend);
             }
-            let measured = calibrate(&ir, self.target, self.samples, self.progress)?;
+            let measured = calibrate(&ir, self.backend, self.samples, self.progress)?;
             *last() = (names.clone(), measured.into());
         }
         let measured = last().1.clone();
@@ -257,10 +257,10 @@ impl<'a> Quantizer<'a> {
 
     /// An op that lacks a range stays in floats, which may leave others without one.
     fn group(&self, ir: &Ir, layers: &Layers, records: &Records) -> Result<(Kernels, Groups)> {
-        let mut kernels = kernels(ir, self.target, layers);
-        exempt::unbounded(ir, self.target, records, &mut kernels);
+        let mut kernels = kernels(ir, self.backend, layers);
+        exempt::unbounded(ir, self.backend, records, &mut kernels);
         if self.io_types[0] == IoType::Float32 {
-            exempt::unlike_features(ir, self.target, records, &mut kernels);
+            exempt::unlike_features(ir, self.backend, records, &mut kernels);
         }
         if self.io_types[1] == IoType::Float32 {
             let why = Err("the parts of this output are too unlike for one scale");
@@ -269,8 +269,8 @@ impl<'a> Quantizer<'a> {
             );
         }
         loop {
-            let ties = ties(ir, self.target, &mut kernels);
-            let groups = Groups::new(ir, self.target, &kernels, &ties, records);
+            let ties = ties(ir, self.backend, &mut kernels);
+            let groups = Groups::new(ir, self.backend, &kernels, &ties, records);
             let is_open = |value: &Value| {
                 is_float(ir, *value)
                     && ir.constant(*value).is_none()

@@ -5,7 +5,7 @@ use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::tensor::{self, DType, Tensor, Term};
 use tensorkiln_ir::{Ir, Traits, Value};
 
-use crate::Target;
+use crate::Backend;
 use crate::histogram::Histogram;
 use crate::statistics::Record;
 
@@ -90,7 +90,7 @@ impl Range {
 /// are one formula of each element, the error is that of the formula's result.
 pub(crate) fn by_error(
     ir: &Ir,
-    target: &dyn Target,
+    backend: &dyn Backend,
     value: Value,
     record: &Record,
     bits: u32,
@@ -115,7 +115,10 @@ pub(crate) fn by_error(
     let nudge = (full.width() / 1024.0) as f32;
     let nudged: Vec<f32> = xs.iter().map(|x| x + nudge).collect();
     let formula = |xs: &[f32]| {
-        response(ir, target, value, xs).ok().flatten().filter(|ys| ys.iter().all(|y| y.is_finite()))
+        response(ir, backend, value, xs)
+            .ok()
+            .flatten()
+            .filter(|ys| ys.iter().all(|y| y.is_finite()))
     };
     let (ys, after) =
         formula(&xs).zip(formula(&nudged)).unwrap_or_else(|| (xs.clone(), nudged.clone()));
@@ -167,7 +170,7 @@ fn clipping_errors(values: impl Iterator<Item = (f64, f64)>) -> Vec<f64> {
 /// What becomes of the elements `xs` of `value`, if all its uses come together in one formula.
 fn response(
     ir: &Ir,
-    target: &dyn Target,
+    backend: &dyn Backend,
     value: Value,
     xs: &[f32],
 ) -> tensor::Result<Option<Vec<f32>>> {
@@ -178,11 +181,11 @@ fn response(
     let scalar =
         |operand| ir.constant(operand).filter(|it| it.len() == 1).and_then(Tensor::uniform);
     while done.len() < MAX_FORMULA {
-        let is_read = |op: &_| !done.contains(op) && target.reads_elements(ir, *op);
+        let is_read = |op: &_| !done.contains(op) && backend.reads_elements(ir, *op);
         let pending = |value: Value| ir.users(value).filter(is_read);
         let is_ready = |&op: &_| {
             ir.has(op, Traits::PURE)
-                && target.is_elementwise(ir, op)
+                && backend.is_elementwise(ir, op)
                 && ir.operands(op).iter().all(|it| known.contains_key(it) || scalar(*it).is_some())
         };
         let Some(op) = known.keys().flat_map(|&it| pending(it)).filter(is_ready).min() else {
@@ -197,9 +200,9 @@ fn response(
         };
         let result = ir.evaluate(op, operand)?.remove(0).computed();
         done.push(op);
-        let is_closed = known
-            .keys()
-            .all(|&it| ir.users(it).all(|op| done.contains(&op) || !target.reads_elements(ir, op)));
+        let is_closed = known.keys().all(|&it| {
+            ir.users(it).all(|op| done.contains(&op) || !backend.reads_elements(ir, op))
+        });
         if is_closed && result.dtype() == DType::F32 {
             last = Some(result.tensor()?.to_vec());
         }

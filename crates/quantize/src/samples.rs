@@ -8,7 +8,7 @@ use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
 use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits};
 
-use crate::{Error, Result, Target};
+use crate::{Backend, Error, Result};
 
 /// The inputs of one call.
 #[derive(Clone, Debug)]
@@ -91,13 +91,13 @@ pub(crate) fn call(
 
 /// Does the deferred work of the constants now, which each run would otherwise do again. Weights are laid out
 /// with their output channels last, as the interpreter's kernels read them.
-pub(crate) fn compute_constants(ir: &mut Ir, target: &dyn Target) {
+pub(crate) fn compute_constants(ir: &mut Ir, backend: &dyn Backend) {
     let constants: Vec<_> =
         ir.walk(ir.root()).into_iter().filter(|&op| ir.has(op, Traits::CONSTANT)).collect();
     let computed = |&op: &OpId| {
         let Attr::Dense(dense) = ir.attrs(op).attr("value")? else { return None };
         let role = ir.uses(ir.result(op)).next().and_then(|used| {
-            target
+            backend
                 .weights(ir, used.user)
                 .into_iter()
                 .find(|it| it.operand == used.index() && it.input.is_some())

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tensorkiln_ir::dialects::quant::Storage;
 
-use crate::Target;
+use crate::Backend;
 
 /// Smaller weights save next to nothing, and cost accuracy.
 const LEAST_WORTHWHILE: usize = 1024;
@@ -138,8 +138,8 @@ impl Scheme {
         if let Self::Integer { bits, .. } = self { Some(bits) } else { None }
     }
 
-    /// The next more precise scheme that `target` has.
-    pub(crate) fn raised(self, target: &dyn Target) -> Self {
+    /// The next more precise scheme that `backend` has.
+    pub(crate) fn raised(self, backend: &dyn Backend) -> Self {
         let next = match self {
             Self::Weights { format, is_hybrid, min_elements } if format.bits < 8 => {
                 Self::Weights { format: WeightFormat::INT8, is_hybrid, min_elements }
@@ -147,7 +147,7 @@ impl Scheme {
             Self::Integer { bits: 8, .. } => Mode::Int16x8.into(),
             _ => return Self::Float,
         };
-        if target.refusal(next).is_some() { next.raised(target) } else { next }
+        if backend.refusal(next).is_some() { next.raised(backend) } else { next }
     }
 }
 

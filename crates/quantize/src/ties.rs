@@ -8,7 +8,7 @@ use tensorkiln_ir::{Ir, OpId, Use, Value};
 
 use crate::layers::{computing_ops, is_control_flow, is_float};
 use crate::samples::accesses_variable;
-use crate::{Layers, Scheme, Target};
+use crate::{Backend, Layers, Scheme};
 
 /// The integers on which an op runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,15 +29,15 @@ pub(crate) struct Tie {
     pub(crate) selects: bool,
 }
 
-pub(crate) fn kernels(ir: &Ir, target: &dyn Target, layers: &Layers) -> Kernels {
+pub(crate) fn kernels(ir: &Ir, backend: &dyn Backend, layers: &Layers) -> Kernels {
     let kernel = |op| {
         let Scheme::Integer { bits, is_symmetric, .. } = layers.scheme(ir, op) else { return None };
         let has_floats =
             ir.operands(op).iter().chain(ir.results(op)).any(|&value| is_float(ir, value));
         let kernel =
-            || target.kernel(ir, op, bits).map(|scaling| (Width { bits, is_symmetric }, scaling));
+            || backend.kernel(ir, op, bits).map(|scaling| (Width { bits, is_symmetric }, scaling));
         let is_typeless = |kernel: &Result<_, _>| matches!(kernel, Ok((_, Scaling::Unread)));
-        (has_floats && !target.is_cast(ir, op) && target.is_candidate(ir, op))
+        (has_floats && !backend.is_cast(ir, op) && backend.is_candidate(ir, op))
             .then(kernel)
             .filter(|it| !is_typeless(it))
             .map(|it| (op, it))
@@ -47,13 +47,13 @@ pub(crate) fn kernels(ir: &Ir, target: &dyn Target, layers: &Layers) -> Kernels 
 
 /// The ties of all ops, in an order in which values flow. The ops on a variable run on integers only
 /// if they all do, and on the same.
-pub(crate) fn ties(ir: &Ir, target: &dyn Target, kernels: &mut Kernels) -> Vec<Tie> {
+pub(crate) fn ties(ir: &Ir, backend: &dyn Backend, kernels: &mut Kernels) -> Vec<Tie> {
     let mut ties = Vec::new();
     let mut carried = Vec::new();
     let mut variables = BTreeMap::<_, Vec<_>>::new();
     for op in computing_ops(ir) {
         match kernels.get(&op) {
-            _ if target.is_cast(ir, op) => ties.extend(declared(ir, op)),
+            _ if backend.is_cast(ir, op) => ties.extend(declared(ir, op)),
             _ if accesses_variable(ir, op) => {
                 let name =
                     ir.defining_op(ir.operands(op)[0]).and_then(|handle| ir.resource_name(handle));

@@ -50,12 +50,12 @@ impl Quantizer<'_> {
         let expected = source(&samples)?;
         (self.progress)("measuring", 1, 2)?;
         let mut written = written.clone();
-        samples::compute_constants(&mut written, self.target);
+        samples::compute_constants(&mut written, self.backend);
         let found = samples::outputs(&written, &samples).map_err(|error| match error {
             Error::Sample { cause, .. } => Error::Broken(cause),
             other => other,
         })?;
-        let accuracy = Accuracy::between(exact, self.target, &samples, [&expected, &found]);
+        let accuracy = Accuracy::between(exact, self.backend, &samples, [&expected, &found]);
 
         let least = least_accepted(self.min_snr);
         let mut outputs = accuracy.outputs.clone();

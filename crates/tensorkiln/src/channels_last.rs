@@ -41,7 +41,7 @@ pub(crate) fn apply(ir: &mut Ir, names: &[String], model: &Path) -> Result<(), E
     }
     let path = model.to_owned();
     transpose_ports(ir, names).map_err(|problem| Error::Inputs { path: path.clone(), problem })?;
-    pipelines::reoptimizing().run(ir).map_err(|faults| Error::Conversion { path, faults })
+    pipelines::reoptimizing().run(ir).map_err(|errors| Error::Conversion { path, errors })
 }
 
 fn transpose_ports(ir: &mut Ir, names: &[String]) -> Result<(), String> {

@@ -111,7 +111,7 @@ pub(crate) fn prepare(ir: &mut Ir, function: OpId, path: &Path) -> Result<(), Er
         .filter(|&it| it != function)
         .for_each(|other| Func::make_private(ir, other));
     native::check_inputs(ir, function)
-        .map_err(|faults| Error::Native { path: path.to_owned(), cause: faults.into() })?;
+        .map_err(|errors| Error::Native { path: path.to_owned(), cause: errors.into() })?;
     // LiteRT's quantized ops have no form in StableHLO, so they are compiled from their own definitions.
     let is_quantized = |op| {
         ir.def(op).is_in(&tensorkiln_tfl::DIALECT)
@@ -122,7 +122,7 @@ pub(crate) fn prepare(ir: &mut Ir, function: OpId, path: &Path) -> Result<(), Er
     } else {
         pipelines::to_compilable()
     };
-    pipeline.run(ir).map_err(|faults| Error::Conversion { path: path.to_owned(), faults })
+    pipeline.run(ir).map_err(|errors| Error::Conversion { path: path.to_owned(), errors })
 }
 
 fn archive(Compiled { object, .. }: Compiled) -> io::Result<Vec<u8>> {

@@ -178,7 +178,7 @@ impl Job<'_> {
         }
         if let Format::StablehloArtifact(version) = options.format {
             let artifact =
-                vhlo::encode(ir, version).map_err(|faults| self.unconvertible(faults))?;
+                vhlo::encode(ir, version).map_err(|errors| self.unconvertible(errors))?;
             let verified =
                 self.write(output, &mut outcome.files, check, artifact.size(), |mut out| {
                     artifact.write(&mut out)
@@ -197,14 +197,14 @@ impl Job<'_> {
 
     fn apply(&self, pipeline: &Pipeline, ir: &mut Ir) -> Result<(), Error> {
         let passed = pipeline.run_observed(ir, |_, ir, _| match self.progress.is_stopped() {
-            true => Err(ir.fault(ir.root(), "was stopped").into()),
+            true => Err(ir.error(ir.root(), "was stopped").into()),
             false => Ok(()),
         });
-        passed.and_then(|()| ir.verify()).map_err(|faults| self.unconvertible(faults))
+        passed.and_then(|()| ir.verify()).map_err(|errors| self.unconvertible(errors))
     }
 
-    fn unconvertible(&self, faults: Diagnostics) -> Error {
-        Error::Conversion { path: self.input.to_owned(), faults }
+    fn unconvertible(&self, errors: Diagnostics) -> Error {
+        Error::Conversion { path: self.input.to_owned(), errors }
     }
 
     /// What makes the model, or a later stage of its conversion, fit for the interpreter.

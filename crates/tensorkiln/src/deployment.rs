@@ -66,7 +66,7 @@ impl Deployment {
     /// What follows quantizing. It fails unless `ir` then fits every target.
     pub(crate) fn finish(&self, ir: &mut Ir, model: &Path) -> Result<(), Error> {
         self.each_target(model, |target| target.finish(ir))?;
-        self.each_target(model, |target| Diagnostics::check(target.misfits(ir)))
+        self.each_target(model, |target| Diagnostics::check(target.unsupported_ops(ir)))
     }
 
     /// Lays out the file, and adds to `outcome` what goes with it.
@@ -78,10 +78,10 @@ impl Deployment {
     ) -> Result<Layout, Error> {
         if let Some(target) = self.micro() {
             let arena = Arena::of(ir);
-            arena.check(ir, self.max_ram.unwrap_or(u64::MAX)).map_err(|fault| Error::Unfit {
+            arena.check(ir, self.max_ram.unwrap_or(u64::MAX)).map_err(|error| Error::Unfit {
                 path: model.to_owned(),
                 target,
-                faults: fault.into(),
+                errors: error.into(),
             })?;
             outcome.notes.push(format!(
                 "the arena needs about {} bytes, {} of them for tensors; optimized kernels add scratch space",
@@ -115,7 +115,7 @@ impl Deployment {
         targets.sort();
         targets.dedup();
         targets.into_iter().try_for_each(|target| {
-            step(target).map_err(|faults| Error::Unfit { path: model.to_owned(), target, faults })
+            step(target).map_err(|errors| Error::Unfit { path: model.to_owned(), target, errors })
         })
     }
 }

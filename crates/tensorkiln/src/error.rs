@@ -43,12 +43,12 @@ pub enum Error {
     #[error(transparent)]
     Text(#[from] Diagnostics),
     /// MLIR bytecode does not decode or verify.
-    #[error("{}: {faults}", path.display())]
+    #[error("{}: {errors}", path.display())]
     Bytecode {
         /// The model.
         path: PathBuf,
         /// Each cause, with its location.
-        faults: Diagnostics,
+        errors: Diagnostics,
     },
     /// A `.tflite` file cannot be read.
     #[error("{}: {cause}", path.display())]
@@ -59,30 +59,30 @@ pub enum Error {
         cause: tensorkiln_tflite_file::ReadError,
     },
     /// Some ops have no form in the output.
-    #[error("{}: the model cannot be converted:{}", path.display(), indented(faults))]
+    #[error("{}: the model cannot be converted:{}", path.display(), indented(errors))]
     Conversion {
         /// The model.
         path: PathBuf,
         /// Each cause, with its location.
-        faults: Diagnostics,
+        errors: Diagnostics,
     },
     /// The model converts, but a target cannot run it.
-    #[error("{}: the model does not fit the target {target}:{}", path.display(), indented(faults))]
+    #[error("{}: the model does not fit the target {target}:{}", path.display(), indented(errors))]
     Unfit {
         /// The model.
         path: PathBuf,
         /// The target.
         target: Target,
         /// Each cause, with its location.
-        faults: Diagnostics,
+        errors: Diagnostics,
     },
     /// The interpreter failed.
-    #[error("{}: the model cannot run:{}", path.display(), indented(faults))]
+    #[error("{}: the model cannot run:{}", path.display(), indented(errors))]
     Running {
         /// The model.
         path: PathBuf,
         /// Each cause, with its location.
-        faults: Diagnostics,
+        errors: Diagnostics,
     },
     /// Arrays, shapes or ranges do not fit the model's inputs.
     #[error("{}: {problem}", path.display())]
@@ -138,6 +138,6 @@ pub enum Error {
     },
 }
 
-fn indented(faults: &Diagnostics) -> String {
-    faults.faults().iter().map(|fault| format!("\n  {fault}")).collect()
+fn indented(errors: &Diagnostics) -> String {
+    errors.as_slice().iter().map(|error| format!("\n  {error}")).collect()
 }

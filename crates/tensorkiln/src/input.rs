@@ -169,7 +169,7 @@ impl Source {
                 )
             }
             Self::Bytecode(path, bytes) => {
-                let unreadable = |faults| Error::Bytecode { path: path.clone(), faults };
+                let unreadable = |errors| Error::Bytecode { path: path.clone(), errors };
                 (path, bytecode::read(registry, bytes.clone()).map_err(unreadable)?)
             }
             Self::Text(path, source) if source.is_empty() => {
@@ -180,7 +180,7 @@ impl Source {
                 (
                     path,
                     text::parse(registry, &name, source)
-                        .map_err(|faults| faults.quoting(&name, source))?,
+                        .map_err(|errors| errors.quoting(&name, source))?,
                 )
             }
         };

@@ -48,7 +48,7 @@ impl Model {
             Source::Tflite(_) => Ok(()),
             _ => pipelines::to_runnable().run(&mut ir),
         };
-        frozen.map_err(|faults| Error::Running { path: path.clone(), faults })?;
+        frozen.map_err(|errors| Error::Running { path: path.clone(), errors })?;
 
         Ok(Self {
             function: default_function(&ir, &path)?,
@@ -70,7 +70,7 @@ impl Model {
         let name = ir.symbol(self.function).map_or("", Symbol::as_str);
         let outputs = Interpreter::new(ir).run(name, &inputs);
         let outputs = outputs
-            .map_err(|fault| Error::Running { path: self.path.clone(), faults: fault.into() })?;
+            .map_err(|error| Error::Running { path: self.path.clone(), errors: error.into() })?;
         Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tensorkiln_ir::Ir;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_quantize::{
-    self as quantize, IoType, Mode, Quantizer, Range, Recipe, Report, Scheme, Statistics, Target,
+    self as quantize, Backend, IoType, Mode, Quantizer, Range, Recipe, Report, Scheme, Statistics,
 };
 
 use crate::output::{Outcome, SideFile};
@@ -171,7 +171,7 @@ impl Quantization {
     pub(crate) fn run(
         &self,
         ir: &mut Ir,
-        target: &dyn Target,
+        target: &dyn Backend,
         original: Option<Original<'_>>,
         finish: &dyn Fn(&mut Ir) -> Result<(), Error>,
         [model, output]: [&Path; 2],

@@ -43,7 +43,7 @@ pub(crate) fn select(ir: &mut Ir, selection: &Selection) -> Result<(), String> {
         }
     }
     ir.verify()
-        .map_err(|faults| format!("the shapes of --input-shape do not fit the model:\n  {faults}"))
+        .map_err(|errors| format!("the shapes of --input-shape do not fit the model:\n  {errors}"))
 }
 
 /// Sets the first size of each input to 1 where it is unknown, and gives the names of those inputs.

@@ -97,7 +97,7 @@ impl Device {
             let parsed = name.and_then(DeviceName::parse).ok_or_else(|| {
                 let shown = name.map_or(details.to_string(), |name| format!("{name:?}"));
                 let advice = "write it like \"/job:worker/replica:0/task:0/device:CPU:0\"";
-                ir.fault(
+                ir.error(
                     module,
                     format!("lists {shown} in 'tf.devices', which is no device; {advice}"),
                 )
@@ -112,7 +112,7 @@ impl Device {
             Some(Attr::Dict(entries)) => {
                 entries.iter().map(|(name, details)| device(Some(name), details)).collect()
             }
-            Some(_) => Err(ir.fault(module, "needs 'tf.devices' to be an array or a dictionary")),
+            Some(_) => Err(ir.error(module, "needs 'tf.devices' to be an array or a dictionary")),
         }
     }
 }

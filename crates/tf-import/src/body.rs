@@ -11,7 +11,7 @@ use tensorkiln_tf_dialect as tf;
 use tensorkiln_tf_dialect::outputs::{Element, Output, Outputs};
 use tensorkiln_tf_executor::{self as executor, Graph, Island};
 
-use crate::error::{Fault, Result};
+use crate::error::{Cause, Result};
 use crate::importer::Kinds;
 use crate::nodes::{Edge, Nodes};
 use crate::outputs::Layout;
@@ -108,7 +108,7 @@ impl<'a, 'b> Body<'a, 'b> {
                 Step::Visit(edge, _) if self.fed(edge).is_some() => {}
                 Step::Visit(edge, user) => {
                     let missing =
-                        || Fault::node(user, format!("uses {:?}, which does not exist", edge.node));
+                        || Cause::node(user, format!("uses {:?}, which does not exist", edge.node));
                     let node = self.nodes.get(edge.node).ok_or_else(missing)?;
                     let used = self.outputs_used.entry(edge.node).or_default();
                     used.extend((!edge.is_control).then_some(edge));
@@ -122,7 +122,7 @@ impl<'a, 'b> Body<'a, 'b> {
                         inputs
                             .extend(node.edges().rev().map(|input| Step::Visit(input, &node.name)));
                     } else if !emitted.contains(edge.node) {
-                        return Err(Fault::node(edge.node, "depends on itself"));
+                        return Err(Cause::node(edge.node, "depends on itself"));
                     }
                 }
             }
@@ -149,7 +149,7 @@ impl<'a, 'b> Body<'a, 'b> {
                 controls.extend(results.last());
             } else {
                 let missing = || {
-                    Fault::node(user, format!("uses an output that {:?} does not have", edge.node))
+                    Cause::node(user, format!("uses an output that {:?} does not have", edge.node))
                 };
                 data.push(results[layout.position(edge.output, edge.index).ok_or_else(missing)?]);
             }
@@ -162,7 +162,7 @@ impl<'a, 'b> Body<'a, 'b> {
         let location = Location::named(&node.name);
         if let Some(&Feed::Reference(resource)) = self.feeds.get(&(node.name.as_str(), 0)) {
             let ty = tf::variable_type(self.ir, resource)
-                .map_err(|error| Fault::node(&node.name, error))?;
+                .map_err(|error| Cause::node(&node.name, error))?;
             let read =
                 OpState::of(tf::ReadVariableOp { resource }).located(&location).returning(&[ty]);
             return Ok((
@@ -216,7 +216,7 @@ impl<'a, 'b> Body<'a, 'b> {
                 if used.iter().any(|edge| edge.output != used[0].output) {
                     let problem =
                         "has several named outputs, whose order only a SavedModel would say";
-                    return Err(Fault::node(&node.name, problem));
+                    return Err(Cause::node(&node.name, problem));
                 }
                 let count = used.iter().map(|edge| edge.index.saturating_add(1)).max();
                 Layout::guessed(node, operand, count.unwrap_or(0))
@@ -242,7 +242,7 @@ impl<'a, 'b> Body<'a, 'b> {
                 entry.value.kind.as_ref().filter(|value| !is_implied(&entry.key, value))
             {
                 let invalid = |why| {
-                    Fault::node(
+                    Cause::node(
                         &node.name,
                         format!("has an invalid attribute '{}': {why}", entry.key),
                     )

@@ -5,21 +5,21 @@ use std::path::{Path, PathBuf};
 use tensorkiln_ir::Diagnostics;
 use thiserror::Error;
 
-/// A fault, and the file in which it is.
+/// An error, and the file in which it is.
 #[derive(Debug, Error)]
-#[error("{}: {fault}", path.display())]
+#[error("{}: {error}", path.display())]
 #[non_exhaustive]
 pub struct Error {
     /// The file.
     pub path: PathBuf,
     /// What is wrong.
-    pub fault: Fault,
+    pub error: Cause,
 }
 
 /// What is wrong with a file, or with what was asked of it.
 #[derive(Debug, Error)]
 #[non_exhaustive]
-pub enum Fault {
+pub enum Cause {
     /// The system cannot read it.
     #[error("cannot read it: {0}")]
     Unreadable(#[from] std::io::Error),
@@ -65,7 +65,7 @@ pub enum Fault {
     Refused(String),
 }
 
-pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = Cause> = std::result::Result<T, E>;
 
 fn listed(names: &[String]) -> String {
     const MAX_LISTED: usize = 20;
@@ -77,9 +77,9 @@ fn listed(names: &[String]) -> String {
     }
 }
 
-impl Fault {
+impl Cause {
     pub(crate) fn in_file(self, path: &Path) -> Error {
-        Error { path: path.to_owned(), fault: self }
+        Error { path: path.to_owned(), error: self }
     }
 
     pub(crate) fn corrupt(what: impl ToString) -> Self {
@@ -103,7 +103,7 @@ impl Fault {
     }
 }
 
-impl From<prost::DecodeError> for Fault {
+impl From<prost::DecodeError> for Cause {
     fn from(error: prost::DecodeError) -> Self {
         Self::corrupt(error)
     }
@@ -112,8 +112,8 @@ impl From<prost::DecodeError> for Fault {
 /// Maps the file at `path`, or fails with its name.
 pub(crate) fn map(path: &Path) -> Result<bytes::Bytes, Error> {
     match tensorkiln_ir::tensor::map_file(path) {
-        Ok(bytes) if bytes.starts_with(b"version https://git-lfs") => Err(Fault::LfsPointer),
-        mapped => mapped.map_err(Fault::from),
+        Ok(bytes) if bytes.starts_with(b"version https://git-lfs") => Err(Cause::LfsPointer),
+        mapped => mapped.map_err(Cause::from),
     }
-    .map_err(|fault| fault.in_file(path))
+    .map_err(|error| error.in_file(path))
 }

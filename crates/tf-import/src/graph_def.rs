@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{Ir, Type};
 
 use crate::error::map;
-use crate::error::{Error, Fault, Result};
+use crate::error::{Cause, Error, Result};
 use crate::importer::{Entry, Importer, Input, Kinds};
 use crate::nodes::{Edge, Library, Nodes};
 use crate::outputs::Layout;
@@ -26,12 +26,12 @@ pub fn read_graph_def(path: &Path, selection: &Selection) -> Result<Ir, Error> {
     let binary =
         if is_text_graph_def(&file) { to_binary("graph", &file).map(Into::into) } else { Ok(file) };
     let graph = binary.and_then(|binary| Ok(GraphDef::decode(binary)?));
-    graph.and_then(|graph| import(&graph, selection)).map_err(|fault| fault.in_file(path))
+    graph.and_then(|graph| import(&graph, selection)).map_err(|error| error.in_file(path))
 }
 
 fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
     if !selection.signatures.is_empty() || !selection.tags.is_empty() {
-        return Err(Fault::Refused(
+        return Err(Cause::Refused(
             "a GraphDef has no signatures or tags; use --inputs and --outputs".into(),
         ));
     }
@@ -49,12 +49,12 @@ fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
     let find = |tensor: &str, kind, likely: &[String]| {
         let edge = Edge::parse(tensor);
         let node = nodes.get(edge.node).filter(|_| !edge.is_control && edge.output.is_none());
-        node.ok_or_else(|| Fault::not_found(kind, tensor, likely.iter().map(String::as_str)))
+        node.ok_or_else(|| Cause::not_found(kind, tensor, likely.iter().map(String::as_str)))
     };
 
     let outputs = if selection.outputs.is_empty() { &ends } else { &selection.outputs };
     if outputs.is_empty() {
-        return Err(Fault::Refused("the graph has no outputs; name them with --outputs".into()));
+        return Err(Cause::Refused("the graph has no outputs; name them with --outputs".into()));
     }
     outputs.iter().try_for_each(|output| find(output, "output", &ends).map(drop))?;
     let needed: FxHashSet<&str> = (nodes
@@ -110,7 +110,7 @@ fn declared_type(
     let element = layout
         .elements
         .get(index)
-        .ok_or_else(|| Fault::node(&node.name, format!("has no output {index}")))?;
+        .ok_or_else(|| Cause::node(&node.name, format!("has no output {index}")))?;
     let declared = match node.get("shape") {
         Some(AttrKind::Shape(proto)) if node.op.starts_with("Placeholder") => Some(proto),
         _ => node.list("_output_shapes").and_then(|list| list.shape.get(index)),

@@ -8,7 +8,7 @@ use tensorkiln_ir::{At, Ir, Location, OpDef, OpId, Registry, Symbol, Traits, Typ
 use tensorkiln_tf_dialect as tf;
 
 use crate::body::{Body, Feed};
-use crate::error::{Fault, Result};
+use crate::error::{Cause, Result};
 use crate::nodes::{Edge, Library, Nodes};
 use crate::proto::{self, AssetFileDef, FunctionDef, NodeDef};
 use crate::signatures;
@@ -116,7 +116,7 @@ impl<'a> Importer<'a> {
 
         for asset in entry.assets {
             let name = Tensor::from_strings(&[], vec![asset.filename.clone().into()])
-                .map_err(Fault::corrupt)?;
+                .map_err(Cause::corrupt)?;
             let constant = self.ir.insert(At::End(block), (tf::DIALECT.constant)(name.into()));
             let edge = Edge::parse(&asset.tensor_info.name);
             feeds.insert((edge.node, edge.index), Feed::Value(self.ir.result(constant)));
@@ -151,7 +151,7 @@ impl<'a> Importer<'a> {
         let parameters = &def.signature.input_arg;
         if parameters.iter().chain(&def.signature.output_arg).any(|parameter| parameter.r#type == 0)
         {
-            return Err(Fault::Refused(format!(
+            return Err(Cause::Refused(format!(
                 "the function {name:?} is generic over types, which is not supported"
             )));
         }
@@ -161,7 +161,7 @@ impl<'a> Importer<'a> {
             .collect();
         let (function, block) = Func::append(&mut self.ir, name, &types);
         Func::make_private(&mut self.ir, function);
-        let invalid = |why| Fault::corrupt(format!("what the function {name:?} implements: {why}"));
+        let invalid = |why| Cause::corrupt(format!("what the function {name:?} implements: {why}"));
         if let Some(operation) = def.implements().map_err(invalid)? {
             self.ir.attrs_mut(function).set("tf._implements", operation);
         }
@@ -173,7 +173,7 @@ impl<'a> Importer<'a> {
         let mut fetches = Vec::new();
         for result in &def.signature.output_arg {
             let missing = || {
-                Fault::corrupt(format!("the function {name:?} does not return {:?}", result.name))
+                Cause::corrupt(format!("the function {name:?} does not return {:?}", result.name))
             };
             fetches.push(Edge::parse(def.ret.get(&result.name).ok_or_else(missing)?));
         }

@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 use prost::Message;
 use tensorkiln_ir::{Attr, Attrs};
 
-use crate::error::{Error, Fault, Result, map};
+use crate::error::{Cause, Error, Result, map};
 use crate::proto::{AssetFileDef, MetaGraphDef};
 
 /// The names of the nodes that initialize tables and variables.
@@ -38,7 +38,7 @@ pub(crate) fn read_assets(folder: &Path, assets: &[AssetFileDef]) -> Result<Attr
     let mut contents = Attrs::new();
     for AssetFileDef { filename, .. } in assets {
         if !Path::new(filename).components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(Fault::Refused(format!("the asset {filename:?} lies outside the model"))
+            return Err(Cause::Refused(format!("the asset {filename:?} lies outside the model"))
                 .in_file(folder));
         }
         contents.set(filename, Attr::String(map(&folder.join("assets").join(filename))?));

@@ -34,7 +34,7 @@ mod text_format;
 mod variables;
 mod versions;
 
-pub use error::{Error, Fault};
+pub use error::{Cause, Error};
 pub use export::write_graph_def;
 pub use graph_def::read_graph_def;
 pub use saved_model::read_saved_model;

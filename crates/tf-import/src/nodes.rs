@@ -3,7 +3,7 @@
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::error::{Fault, Result};
+use crate::error::{Cause, Result};
 use crate::proto::{FunctionDef, FunctionHeader, GraphDef, NodeDef, OpDef};
 
 /// A reference to an output: `node`, `node:1`, or in a function `node:name:1`. As `^node`, it is
@@ -65,7 +65,7 @@ impl<'a> Nodes<'a> {
     pub(crate) fn new(nodes: &'a [NodeDef]) -> Result<Self> {
         let mut by_name = FxHashMap::with_capacity_and_hasher(nodes.len(), Default::default());
         match nodes.iter().find(|node| by_name.insert(node.name.as_str(), *node).is_some()) {
-            Some(twin) => Err(Fault::node(&twin.name, "is defined twice")),
+            Some(twin) => Err(Cause::node(&twin.name, "is defined twice")),
             None => Ok(Self(by_name)),
         }
     }
@@ -116,7 +116,7 @@ impl Library {
         let encoded = self
             .0
             .get(name)
-            .ok_or_else(|| Fault::corrupt(format!("the function {name:?} is missing")))?;
+            .ok_or_else(|| Cause::corrupt(format!("the function {name:?} is missing")))?;
         Ok(FunctionDef::decode(encoded.clone())?)
     }
 }

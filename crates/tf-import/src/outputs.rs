@@ -6,7 +6,7 @@ use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{OpDef, Type};
 use tensorkiln_tf_dialect::outputs::{Element, Output, Outputs};
 
-use crate::error::{Fault, Result};
+use crate::error::{Cause, Result};
 use crate::proto::{self, AttrKind, NodeDef};
 use crate::signatures;
 use crate::tensors::{element_type, shape};
@@ -117,7 +117,7 @@ impl Layout {
         (type_attr, elements): (&str, Option<Vec<Type>>),
         count: Option<(&str, Option<&AttrKind>)>,
     ) -> Result<()> {
-        let lacks = |attr| Fault::node(&node.name, format!("lacks a valid attribute '{attr}'"));
+        let lacks = |attr| Cause::node(&node.name, format!("lacks a valid attribute '{attr}'"));
         let mut elements = elements.ok_or_else(|| lacks(type_attr))?;
         match count {
             None => {}

@@ -11,7 +11,7 @@ use tensorkiln_ir::{Ir, Type};
 use tensorkiln_tf_dialect::saved_model::{ASSETS, INITIALIZER, SEMANTICS, make_initializer};
 
 use crate::error::map;
-use crate::error::{Error, Fault, Result};
+use crate::error::{Cause, Error, Result};
 use crate::importer::{Entry, Importer, Input, Kinds};
 use crate::initializer;
 use crate::nodes::{Edge, Library, Nodes};
@@ -26,11 +26,11 @@ const DEFAULT_SIGNATURE: &str = "serving_default";
 /// Inputs and outputs are in the natural order of their names, unless `selection` lists them.
 pub fn read_saved_model(folder: &Path, selection: &Selection) -> Result<Ir, Error> {
     let path = folder.join("saved_model.pb");
-    let in_file = |fault: Fault| fault.in_file(&path);
-    let model = SavedModel::decode(map(&path)?).map_err(Fault::from).map_err(in_file)?;
+    let in_file = |error: Cause| error.in_file(&path);
+    let model = SavedModel::decode(map(&path)?).map_err(Cause::from).map_err(in_file)?;
     let meta_graph = choose_meta_graph(&model, &selection.tags).map_err(in_file)?;
     let graph =
-        GraphDef::decode(meta_graph.graph_def.clone()).map_err(Fault::from).map_err(in_file)?;
+        GraphDef::decode(meta_graph.graph_def.clone()).map_err(Cause::from).map_err(in_file)?;
     let nodes = Nodes::new(&graph.node).map_err(in_file)?;
     let library = Library::of(&graph).map_err(in_file)?;
     let entries = entries(meta_graph, &nodes, &library, selection).map_err(in_file)?;
@@ -82,7 +82,7 @@ fn choose_meta_graph<'a>(model: &'a SavedModel, tags: &[String]) -> Result<&'a M
         sorted.join(",")
     };
     let wanted = match model.meta_graphs.as_slice() {
-        [] => return Err(Fault::corrupt("it holds no graph")),
+        [] => return Err(Cause::corrupt("it holds no graph")),
         [only] if tags.is_empty() => return Ok(only),
         _ if tags.is_empty() => "serve".to_owned(),
         _ => spell(tags),
@@ -92,7 +92,7 @@ fn choose_meta_graph<'a>(model: &'a SavedModel, tags: &[String]) -> Result<&'a M
     match known.iter().position(|tags| *tags == wanted) {
         Some(at) => Ok(&model.meta_graphs[at]),
         None => {
-            Err(Fault::not_found("graph with the tags", &wanted, known.iter().map(String::as_str)))
+            Err(Cause::not_found("graph with the tags", &wanted, known.iter().map(String::as_str)))
         }
     }
 }
@@ -108,7 +108,7 @@ fn entries<'a>(
     keys.retain(|key| !key.starts_with("__saved_model_"));
     check_distinct("signature", &selection.signatures)?;
     if let Some(unknown) = selection.signatures.iter().find(|key| !keys.contains(&key.as_str())) {
-        return Err(Fault::not_found("signature", unknown, keys));
+        return Err(Cause::not_found("signature", unknown, keys));
     }
     if selection.signatures.is_empty() {
         if is_keras_alias(signatures, nodes, library) {
@@ -119,13 +119,13 @@ fn entries<'a>(
         keys = selection.signatures.iter().map(String::as_str).collect();
     }
     if keys.is_empty() {
-        return Err(Fault::Refused(
+        return Err(Cause::Refused(
             "the model has no signature; pass `signatures=` when saving it".into(),
         ));
     }
     if keys.len() > 1 && !(selection.inputs.is_empty() && selection.outputs.is_empty()) {
         let keys = keys.join(", ");
-        return Err(Fault::Refused(format!(
+        return Err(Cause::Refused(format!(
             "--inputs and --outputs need one --signature out of {keys}"
         )));
     }
@@ -185,7 +185,7 @@ fn entry<'a>(
     if let Some(missing) =
         signature.inputs.keys().find(|&name| inputs.iter().all(|(port, _)| port.name != *name))
     {
-        return Err(Fault::Refused(format!(
+        return Err(Cause::Refused(format!(
             "--inputs must list every input, but '{missing}' is missing"
         )));
     }
@@ -226,8 +226,8 @@ fn ordered<'a>(
         tensors.get_key_value(name).or_else(|| tensors.get_key_value(Port::short_name(name)))
     };
     let port = |name: String| match find(&name) {
-        None => Err(Fault::not_found(kind, &name, tensors.keys().map(String::as_str))),
-        Some((_, info)) if info.name.is_empty() => Err(Fault::Refused(format!(
+        None => Err(Cause::not_found(kind, &name, tensors.keys().map(String::as_str))),
+        Some((_, info)) if info.name.is_empty() => Err(Cause::Refused(format!(
             "the {kind} '{name}' is sparse or ragged; export its parts as dense tensors"
         ))),
         Some((name, info)) => Ok((Port { name: name.clone(), tensor: info.name.clone() }, info)),

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::func::Port;
 use tensorkiln_ir::tensor::Shape;
 
-use crate::error::{Fault, Result};
+use crate::error::{Cause, Result};
 
 /// Which part of a model to read. The default takes all of it, as it is declared.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Selection {
             .filter(|(input, _)| Port::short_name(input) == Port::short_name(name));
         given.try_fold(declared, |so_far, (_, shape)| {
             so_far.unify(shape).map_err(|_| {
-                Fault::Refused(format!(
+                Cause::Refused(format!(
                     "the input '{name}' has the shape {so_far}, so it cannot be given {shape}"
                 ))
             })
@@ -44,7 +44,7 @@ impl Selection {
             inputs.iter().any(|input| Port::short_name(input) == Port::short_name(name))
         };
         match self.input_shapes.iter().find(|(name, _)| !is_input(name)) {
-            Some((name, _)) => Err(Fault::not_found("input", name, inputs.iter().copied())),
+            Some((name, _)) => Err(Cause::not_found("input", name, inputs.iter().copied())),
             None => Ok(()),
         }
     }
@@ -54,7 +54,7 @@ impl Selection {
 pub(crate) fn check_distinct(kind: &str, names: &[String]) -> Result<()> {
     let mut seen = FxHashSet::default();
     match names.iter().find(|name| !seen.insert(Port::short_name(name))) {
-        Some(name) => Err(Fault::Refused(format!("the {kind} '{name}' is listed twice"))),
+        Some(name) => Err(Cause::Refused(format!("the {kind} '{name}' is listed twice"))),
         None => Ok(()),
     }
 }

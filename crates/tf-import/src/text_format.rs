@@ -4,7 +4,7 @@
 use prost::encoding::{WireType, double, encode_key, encode_varint, float, int64};
 use tensorkiln_ir::text_proto::{self, Field};
 
-use crate::error::Fault;
+use crate::error::Cause;
 use crate::tensors::type_code;
 
 #[derive(Clone, Copy)]
@@ -79,10 +79,10 @@ pub fn is_text_graph_def(head: &[u8]) -> bool {
 }
 
 /// `message` is the name that [`schema`] has for the kind of message.
-pub(crate) fn to_binary(message: &str, text: &[u8]) -> Result<Vec<u8>, Fault> {
+pub(crate) fn to_binary(message: &str, text: &[u8]) -> Result<Vec<u8>, Cause> {
     let mut encoded = Vec::new();
     text_proto::for_each_field(text, |field| encode(message, &field, &mut encoded))
-        .map_err(Fault::corrupt)?;
+        .map_err(Cause::corrupt)?;
     Ok(encoded)
 }
 

@@ -24,7 +24,7 @@ pub(crate) fn unpinned(ir: &Ir) -> Result<(Cow<'_, Ir>, Awaited), Diagnostic> {
     for node in ir.walk(ir.root()) {
         let Some(op) = ControlNode::wrapped_op(ir, node) else { continue };
         if Builtin::of(ir, op).is_none() {
-            return Err(ir.fault(op, "has control edges, but is not one of LiteRT's ops"));
+            return Err(ir.error(op, "has control edges, but is not one of LiteRT's ops"));
         }
         let earlier = |&token| ControlNode::wrapped_op(ir, ir.defining_op(token)?);
         awaited.insert(op, ir.operands(node).iter().filter_map(earlier).collect());

@@ -107,7 +107,7 @@ impl Layout {
         size += (padding.len() + trailer.len()) as u64;
         let files = attrs.get(associated::ATTRIBUTE).map(|files| associated::archive(&files, size));
         let archive =
-            files.transpose().map_err(|error| ir.fault(ir.root(), error))?.unwrap_or_default();
+            files.transpose().map_err(|error| ir.error(ir.root(), error))?.unwrap_or_default();
         let ops = model.subgraphs.iter().flat_map(|it| &it.operators).map(|it| it.name).collect();
         size += archive.len() as u64;
         let ending = [padding.into(), trailer, archive.into()];

@@ -53,5 +53,5 @@ pub(crate) fn field(ir: &Ir, op: OpId, slot: Slot, subgraphs: &[i32]) -> Result<
         Slot::Unused => Some(Field::Default),
         _ => None,
     };
-    field.ok_or_else(|| ir.fault(op, format!("has no value that a file can store for {slot:?}")))
+    field.ok_or_else(|| ir.error(op, format!("has no value that a file can store for {slot:?}")))
 }

@@ -23,8 +23,8 @@ impl Failure {
 }
 
 impl From<Diagnostics> for Failure {
-    fn from(faults: Diagnostics) -> Self {
-        Self::Errors(faults.faults().iter().map(ToString::to_string).collect())
+    fn from(errors: Diagnostics) -> Self {
+        Self::Errors(errors.as_slice().iter().map(ToString::to_string).collect())
     }
 }
 

@@ -219,7 +219,7 @@ impl<'a> Decoder<'a> {
         let spelling = String::from_utf8_lossy(self.input.rest());
         let mut p = text::Parser::new(self.tables.registry, "", spelling.trim_end_matches('\0'));
         let item = if is_type { p.ty().map(Item::Type) } else { p.attr().map(Item::Attr) };
-        item.or_else(|fault| corrupt(fault.message))
+        item.or_else(|error| corrupt(error.message))
     }
 
     fn encoded(&mut self, is_type: bool) -> Result<Item> {

@@ -76,7 +76,7 @@ impl<'a> Interpreter<'a> {
     /// An interpreter for the functions of the outermost module.
     pub fn new(ir: &'a Ir) -> Self {
         // glibc keeps twice as much free memory as the largest block that was freed, up to 32 MiB.
-        // Otherwise it would give back each layer's buffers, and fault them in again for the next.
+        // Otherwise it would give back each layer's buffers, and error them in again for the next.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
         let symbols = SymbolTable::of(ir, ir.root());
         let (frame, dying, resources, called_once) = Default::default();
@@ -120,7 +120,7 @@ impl<'a> Interpreter<'a> {
         let inputs = inputs.iter().cloned().map(Datum::Tensor).collect();
         let outputs = self.call(root, Symbol::new(name), inputs)?;
         let tensors = outputs.iter().map(|output| output.tensor().cloned());
-        tensors.collect::<Result<_, _>>().map_err(|error| self.ir.fault(root, error))
+        tensors.collect::<Result<_, _>>().map_err(|error| self.ir.error(root, error))
     }
 
     /// Runs `callee` on behalf of the op `caller`.
@@ -132,10 +132,10 @@ impl<'a> Interpreter<'a> {
     ) -> Result<Vec<Datum>, Diagnostic> {
         let function = self.symbols.lookup(callee).and_then(|op| self.ir.get::<func::Func>(op));
         let Some(function) = function else {
-            return Err(self.ir.fault(caller, format!("finds no function {callee}")));
+            return Err(self.ir.error(caller, format!("finds no function {callee}")));
         };
         if self.depth == MAX_CALL_DEPTH {
-            return Err(self.ir.fault(caller, format!("nests more than {MAX_CALL_DEPTH} calls")));
+            return Err(self.ir.error(caller, format!("nests more than {MAX_CALL_DEPTH} calls")));
         }
         let outer = std::mem::take(&mut self.frame);
         self.depth += 1;
@@ -154,7 +154,7 @@ impl<'a> Interpreter<'a> {
         mut data: Vec<Datum>,
     ) -> Result<Vec<Datum>, Diagnostic> {
         let ir = self.ir;
-        let mut block = ir.entry(region).ok_or_else(|| ir.fault(owner, "has no body to run"))?;
+        let mut block = ir.entry(region).ok_or_else(|| ir.error(owner, "has no body to run"))?;
         loop {
             self.bind(owner, ir.arguments(block), data)?;
             let terminator = self.run_block(block)?;
@@ -162,7 +162,7 @@ impl<'a> Interpreter<'a> {
             match ir.successors(terminator) {
                 [] => return Ok(data),
                 [next] => block = *next,
-                _ => return Err(ir.fault(terminator, "cannot be run")),
+                _ => return Err(ir.error(terminator, "cannot be run")),
             }
         }
     }
@@ -203,7 +203,7 @@ impl<'a> Interpreter<'a> {
         }
         if let Some(&access) = ir.def(op).get() {
             let results = self.access(op, access, &self.operands(op)?);
-            return results.map_err(|error| ir.fault(op, format!("cannot run: {error}")));
+            return results.map_err(|error| ir.error(op, format!("cannot run: {error}")));
         }
         if let Some(callee) = ir.def(op).get().and_then(|CallOnce(name)| ir.attrs(op).get(name)) {
             let is_first = self.called_once.insert(callee);
@@ -218,7 +218,7 @@ impl<'a> Interpreter<'a> {
         if let Some(kernels) = ir.def(op).dialect().and_then(|dialect| dialect.kernels)
             && let Some(results) = kernels(ir, op, &self.operands(op)?)
         {
-            let results = results.map_err(|error| ir.fault(op, format!("cannot run: {error}")))?;
+            let results = results.map_err(|error| ir.error(op, format!("cannot run: {error}")))?;
             return Ok(results.into_iter().map(Datum::Tensor).collect());
         }
         let operand = |value| {
@@ -232,19 +232,19 @@ impl<'a> Interpreter<'a> {
         };
         let terms = ir.evaluate_fully(op, operand);
         let results = terms.and_then(|terms| terms.iter().zip(ir.results(op)).map(datum).collect());
-        results.map_err(|error| ir.fault(op, format!("cannot run: {error}")))
+        results.map_err(|error| ir.error(op, format!("cannot run: {error}")))
     }
 
     fn operands(&self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {
         let data = self.ir.operands(op).iter().map(|operand| self.frame.get(operand).cloned());
-        data.collect::<Option<_>>().ok_or_else(|| self.ir.fault(op, "runs before its operands"))
+        data.collect::<Option<_>>().ok_or_else(|| self.ir.error(op, "runs before its operands"))
     }
 
     /// Checks every tensor against its declared type, so that wrong inference does not go unseen.
     fn bind(&mut self, op: OpId, values: &[Value], data: Vec<Datum>) -> Result<(), Diagnostic> {
         if values.len() != data.len() {
             let message = format!("gives {} values where {} are needed", data.len(), values.len());
-            return Err(self.ir.fault(op, message));
+            return Err(self.ir.error(op, message));
         }
         for (&value, mut datum) in values.iter().zip(data) {
             let declared = self.ir.ty(value);
@@ -252,7 +252,7 @@ impl<'a> Interpreter<'a> {
                 && !fits(tensor, declared)
             {
                 let found = Type::tensor(tensor.shape(), tensor.dtype());
-                return Err(self.ir.fault(op, format!("gives {found} where {declared} is needed")));
+                return Err(self.ir.error(op, format!("gives {found} where {declared} is needed")));
             }
             if let (Some(observer), Datum::Tensor(tensor)) = (&mut self.observer, &mut datum) {
                 observer(value, tensor);

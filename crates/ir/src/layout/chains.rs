@@ -92,6 +92,6 @@ fn derive(ir: &mut Ir, op: OpId, x: Value, by: &Permutation, transposer: Transpo
     let ty = ir.ty(ir.result(op));
     let describe = |rw: &mut Rewriter<'_>| Ok(transposer(rw, x, by));
     if let Ok(state) = Rewriter::before(ir, op, describe) {
-        super::overwrite(ir, op, state.returning(&[ty]));
+        super::dynamic_update_slice(ir, op, state.returning(&[ty]));
     }
 }

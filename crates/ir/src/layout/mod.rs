@@ -7,8 +7,8 @@
 //! A dialect that describes its ops by [`AxisMap`]s can leave the choice to [`minimize_transposes`].
 
 mod axis_map;
-mod bill;
 mod chains;
+mod cost_model;
 mod cut;
 mod mover;
 mod permutation;
@@ -121,12 +121,12 @@ fn permute(
         Ok((state, results))
     };
     let (state, results) = Rewriter::before(ir, op, plan).ok()?;
-    overwrite(ir, op, state);
+    dynamic_update_slice(ir, op, state);
     Some(results)
 }
 
 /// Gives `op` the operands, attributes and result types of `state`.
-fn overwrite(ir: &mut Ir, op: OpId, state: OpState) {
+fn dynamic_update_slice(ir: &mut Ir, op: OpId, state: OpState) {
     ir.set_operands(op, &state.operands);
     *ir.attrs_mut(op) = state.attrs;
     for (result, ty) in ir.results(op).to_vec().into_iter().zip(state.result_types) {

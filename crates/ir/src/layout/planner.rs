@@ -10,8 +10,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::axis_map::Port;
-use super::bill::Bill;
 use super::chains::{self, is_transpose_in};
+use super::cost_model::CostModel;
 use super::{Arrangement, AxisMap, Found, Permutation};
 use crate::rewrite::{Declined, Rewriter};
 use crate::{BlockId, Ir, OpId, OpState, Owner, Traits, Type, Use, Value};
@@ -88,8 +88,10 @@ impl Planner<'_> {
                 if region.is_empty() {
                     continue;
                 }
-                for at in Bill::of(ir, self.dialect, self.block, &region).worthwhile_changes() {
-                    let (&op, candidate) = region.get_index(at).expect("the bill lists the region");
+                for at in CostModel::of(ir, self.dialect, self.block, &region).worthwhile_changes()
+                {
+                    let (&op, candidate) =
+                        region.get_index(at).expect("the cost_model lists the region");
                     is_improved |= !candidate.absorbs && self.adopt(ir, op, &candidate.arrangement);
                 }
             }
@@ -166,7 +168,7 @@ impl Planner<'_> {
             Ok(state)
         };
         let Ok(state) = Rewriter::before(ir, op, rebuild) else { return false };
-        super::overwrite(ir, op, state);
+        super::dynamic_update_slice(ir, op, state);
         super::restore_results(ir, op, &to.results, &transposer);
         true
     }

@@ -163,7 +163,7 @@ impl Pipeline {
             let outcomes =
                 step.targets(ir).into_iter().map(|op| (step.pass.run)(ir, op, &mut context));
             let failures = outcomes.filter_map(Result::err);
-            Diagnostics::check(failures.flat_map(|failure| failure.faults().to_vec()).collect())?;
+            Diagnostics::check(failures.flat_map(|failure| failure.as_slice().to_vec()).collect())?;
             ir.announce(|| Change::Pass(step.pass));
             observe(step.pass, ir, start.elapsed())?;
         }

@@ -51,7 +51,7 @@ impl Driver {
             let mut findings = Findings::default();
             while let Some(op) = sweep.next(ir) {
                 let Some(rule) = self.visit(ir, op, &mut sweep, &mut findings) else { continue };
-                let endless = || ir.fault(op, format!("is rewritten without end, last by {rule}"));
+                let endless = || ir.error(op, format!("is rewritten without end, last by {rule}"));
                 fuel = fuel.checked_sub(1).ok_or_else(endless)?;
             }
             if fuel == fuel_before {

@@ -16,7 +16,7 @@ const MAX_LISTED_SIZES: usize = 12;
 const MAX_DEPTH: usize = 100;
 
 /// How a dialect writes formulas.
-pub struct Target {
+pub struct LoweringTarget {
     /// The dialect, whose constants are used.
     pub dialect: &'static Dialect,
     /// Writes one primitive. If it declines, the primitive's expansion is written instead.
@@ -47,7 +47,7 @@ enum Symbol {
 /// Turns values into traced terms and terms into ops. It works like the [`Rewriter`] that it wraps.
 pub struct Lowering<'r, 'a> {
     rw: &'r mut Rewriter<'a>,
-    target: &'static Target,
+    target: &'static LoweringTarget,
     inputs: Vec<(Value, Term)>,
     symbols: Vec<Symbol>,
     /// Holds on to each term, which keeps its id unique.
@@ -74,7 +74,7 @@ impl<'a> DerefMut for Lowering<'_, 'a> {
 
 impl<'r, 'a> Lowering<'r, 'a> {
     /// Starts to lower the root of `rw`.
-    pub fn new(rw: &'r mut Rewriter<'a>, target: &'static Target) -> Self {
+    pub fn new(rw: &'r mut Rewriter<'a>, target: &'static LoweringTarget) -> Self {
         Self {
             rw,
             target,

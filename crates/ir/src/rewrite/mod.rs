@@ -25,7 +25,7 @@ mod lowering;
 mod rewriter;
 
 pub use driver::{Driver, Reasons};
-pub use lowering::{Lowering, Step, Target};
+pub use lowering::{Lowering, LoweringTarget, Step};
 pub use rewriter::Rewriter;
 
 use crate::{Ir, Op, OpDef, OpId, Value, tensor};

@@ -73,7 +73,7 @@ impl Inliner {
             let size = ir.walk(function).into_iter().map(size_of).sum();
             if size > MAX_INLINED_OPS {
                 return Err(
-                    ir.fault(function, format!("would inline to over {MAX_INLINED_OPS} ops"))
+                    ir.error(function, format!("would inline to over {MAX_INLINED_OPS} ops"))
                 );
             }
             self.sizes.insert(function, size);

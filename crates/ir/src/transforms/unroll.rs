@@ -8,7 +8,7 @@ pub static UNROLL_LOOPS: Pass =
 const MAX_OPS: usize = 1_000_000;
 
 fn run(ir: &mut Ir, scope: OpId, _: &mut Context<'_>) -> PassResult {
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     let mut budget = MAX_OPS;
     // Outer loops first, since an inner one's count may depend on their counters.
     let mut pending: Vec<OpId> = ir.walk(scope).into_iter().rev().collect();
@@ -22,10 +22,10 @@ fn run(ir: &mut Ir, scope: OpId, _: &mut Context<'_>) -> PassResult {
         };
         match ir.rounds(op, |_| ()).and_then(affordable) {
             Ok(count) => pending.extend(unroll(ir, op, body, count).into_iter().rev()),
-            Err(why) => faults.push(ir.fault(op, format!("cannot be unrolled: {why}"))),
+            Err(why) => errors.push(ir.error(op, format!("cannot be unrolled: {why}"))),
         }
     }
-    Diagnostics::check(faults)
+    Diagnostics::check(errors)
 }
 
 /// Gives the ops that take the loop's place.

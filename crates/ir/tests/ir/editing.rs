@@ -103,7 +103,7 @@ impl Model {
                 usize::from(!self.operands[&op].iter().all(|operand| defined.contains(operand)));
             defined.extend(ir.results(op));
         }
-        assert_eq!(ir.verify().err().map_or(0, |faults| faults.faults().len()), faulty);
+        assert_eq!(ir.verify().err().map_or(0, |errors| errors.as_slice().len()), faulty);
     }
 }
 

@@ -62,9 +62,9 @@ fn exponential_inlining_is_refused() {
 #[test]
 fn the_interpreter_checks_its_inputs() {
     let ir = toy::parse(CALLS);
-    let fault =
+    let error =
         Interpreter::new(&ir).run("main", &[Tensor::scalar(DType::F32, 5_i64)]).unwrap_err();
-    assert!(fault.message.contains("tensor<f32> where tensor<i32> is needed"), "{fault}");
+    assert!(error.message.contains("tensor<f32> where tensor<i32> is needed"), "{error}");
 }
 
 #[test]

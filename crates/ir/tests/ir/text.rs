@@ -148,7 +148,7 @@ proptest! {
         let at = at.index(SAMPLE.len() - cut);
         match text::parse(&toy::registry(), "-", &[&SAMPLE[..at], noise, &SAMPLE[at + cut..]].concat()) {
             Ok(ir) => prop_assert_eq!(toy::parse(&ir.to_string()).to_string(), ir.to_string()),
-            Err(faults) => prop_assert!(!faults.faults()[0].location.to_string().is_empty()),
+            Err(errors) => prop_assert!(!errors.as_slice()[0].location.to_string().is_empty()),
         }
     }
 }

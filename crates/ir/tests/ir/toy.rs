@@ -50,7 +50,7 @@ pub(crate) fn registry() -> Registry {
 
 pub(crate) fn parse(source: &str) -> Ir {
     text::parse(&registry(), "test.mlir", source)
-        .unwrap_or_else(|faults| panic!("{faults}\n{source}"))
+        .unwrap_or_else(|errors| panic!("{errors}\n{source}"))
 }
 
 pub(crate) fn transformed(pipeline: &str, source: &str) -> Ir {

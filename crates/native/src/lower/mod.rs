@@ -261,7 +261,9 @@ impl Lowerer<'_> {
             (&Primitive::Scatter(p::Scatter(function)), [x, rows, updates]) => {
                 self.scattered(function, x, rows, updates)
             }
-            (Primitive::Overwrite(_), [x, block, start]) => self.overwritten(x, block, start),
+            (Primitive::DynamicUpdateSlice(_), [x, block, start]) => {
+                self.overwritten(x, block, start)
+            }
             (Primitive::Reduce(reduce), [x]) => self.reduced_along(reduce, x, sizes),
             (Primitive::Slide(slide), [x]) => self.slid(slide, x, sizes)?,
             (Primitive::Contraction(contraction), [x, y]) => {

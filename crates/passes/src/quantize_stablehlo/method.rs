@@ -29,7 +29,7 @@ impl Method {
     pub(super) fn of(ir: &Ir, op: OpId) -> Result<Self, Diagnostic> {
         let text = ir.attrs(op).attr(ATTRIBUTE).and_then(Attr::as_str).unwrap_or_default();
         Self::parse(text)
-            .map_err(|why| ir.fault(op, format!("has a malformed '{ATTRIBUTE}': {why}")))
+            .map_err(|why| ir.error(op, format!("has a malformed '{ATTRIBUTE}': {why}")))
     }
 
     /// The scales of its weights, if `op` calls a product of which only those are to be quantized.

@@ -32,14 +32,14 @@ const QUANTIZED: &str = "quantized_";
 fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     let mut symbols = SymbolTable::of(ir, module);
     let mut planned = Vec::new();
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for call in ir.walk(module) {
         let Some(name) = entry_function(ir, call).filter(|_| spots::is_quantizable(ir, call))
         else {
             continue;
         };
-        let method = Method::of(ir, call).unwrap_or_else(|fault| {
-            faults.push(fault);
+        let method = Method::of(ir, call).unwrap_or_else(|error| {
+            errors.push(error);
             Method::Exempt
         });
         let is_hybrid = method.weights_only(ir, call).is_some();
@@ -55,12 +55,12 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
             context.options.flag(PER_CHANNEL),
         ) {
             Ok(function) => planned.push((call, is_hybrid, name, function)),
-            Err(why) => faults.push(ir.fault(call, format!("cannot have {name} quantized: {why}"))),
+            Err(why) => errors.push(ir.error(call, format!("cannot have {name} quantized: {why}"))),
         }
     }
-    if !faults.is_empty() {
+    if !errors.is_empty() {
         planned.into_iter().for_each(|(.., function)| ir.erase(function));
-        return Diagnostics::check(faults);
+        return Diagnostics::check(errors);
     }
     for &(call, is_hybrid, name, function) in &planned {
         let stem = name.as_str().strip_prefix(spots::PREFIX).unwrap_or(name.as_str());

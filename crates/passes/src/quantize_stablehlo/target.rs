@@ -11,13 +11,13 @@ use tensorkiln_ir::dialects::shape::ShapeOf;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Diagnostics, Traits};
 use tensorkiln_quantize::{
-    Channels, Granularity, Layers, OutputKind, Range, RangeOf, Scheme, Target, WeightFormat,
+    Backend, Channels, Granularity, Layers, OutputKind, Range, RangeOf, Scheme, WeightFormat,
     Weights,
 };
 
 use super::prelude::*;
 
-/// StableHLO with [fused layers](hlo::layers), as a [`Target`].
+/// StableHLO with [fused layers](hlo::layers), as a [`Backend`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stablehlo;
 
@@ -47,7 +47,7 @@ fn sizes(ir: &Ir, value: Value) -> Vec<usize> {
     ir.ty(value).shape().and_then(|shape| shape.sizes()).unwrap_or_default()
 }
 
-impl Target for Stablehlo {
+impl Backend for Stablehlo {
     /// Products and tables have LiteRT's names, so that one recipe serves both.
     fn kind(&self, ir: &Ir, op: OpId) -> String {
         let layer = ir.get::<Layer>(op).map(|it| (it.convolution(), it.channel_axis()));

@@ -25,9 +25,9 @@ const TENSOR_NAMES: &str = "tf.entry_function";
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let symbols = SymbolTable::of(ir, module);
     let function = |name| symbols.lookup(Symbol::new(name)).filter(|&it| ir.is::<Func>(it));
-    let main = function("main").ok_or_else(|| ir.fault(module, "has no function @main"))?;
+    let main = function("main").ok_or_else(|| ir.error(module, "has no function @main"))?;
     let Some(save) = function(SAVE_FUNCTION) else { return Ok(()) };
-    let refusal = |why| Err(ir.fault(save, format!("cannot be merged into @main: {why}")).into());
+    let refusal = |why| Err(ir.error(save, format!("cannot be merged into @main: {why}")).into());
     let is_frame = |op| ir.is::<Return>(op) || ir.is::<Graph>(op) || ir.is::<executor::Fetch>(op);
     let mentioned = ir.symbols_used_within(module);
     if mentioned.contains(&Symbol::new(SAVE_FUNCTION)) {

@@ -11,7 +11,7 @@ use tensorkiln_ir::tensor::{Tensor, Term};
 use tensorkiln_ir::{
     At, Attr, Diagnostic, Ir, Location, OpId, OpState, Owner, Semantics, Traits, Type, Use,
 };
-use tensorkiln_quantize::{DECLARED_SCALES, Target};
+use tensorkiln_quantize::{Backend, DECLARED_SCALES};
 
 use super::LiteRt;
 use super::prelude::*;

@@ -4,7 +4,7 @@
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, Owner};
-use tensorkiln_quantize::Target;
+use tensorkiln_quantize::Backend;
 
 use super::prelude::*;
 use super::{LiteRt, Rule};

@@ -3,7 +3,7 @@
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{At, Ir, OpId, OpState, Type, Use};
-use tensorkiln_quantize::{Target, Weights};
+use tensorkiln_quantize::{Backend, Weights};
 
 use super::LiteRt;
 use super::prelude::*;

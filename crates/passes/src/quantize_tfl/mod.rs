@@ -22,13 +22,13 @@ use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Attr, Dense, Diagnostics, Ir, OpId, OpState, Registry, Type, transforms};
 use tensorkiln_quantize::{
-    Channels, Layers, OutputKind, Range, RangeOf, Target, WeightFormat, Weights,
+    Backend, Channels, Layers, OutputKind, Range, RangeOf, WeightFormat, Weights,
 };
 use tensorkiln_tfl::kernels::{Kernel, Usage};
 
 use prelude::*;
 
-/// The kernels of LiteRT, as a [`Target`].
+/// The kernels of LiteRT, as a [`Backend`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LiteRt;
 
@@ -58,7 +58,7 @@ fn rewrite(ir: &mut Ir, layers: &Layers, rules: &[Rule]) -> Result<(), Diagnosti
     Ok(())
 }
 
-impl Target for LiteRt {
+impl Backend for LiteRt {
     fn kind(&self, ir: &Ir, op: OpId) -> String {
         match ir.def(op).short_name() {
             "transpose_conv" => "CONV_2D_TRANSPOSE".to_owned(),

@@ -89,7 +89,7 @@ fn ordinal(
     let alias = tpu::core_alias(placeholder.logical_core as usize);
     let index = replicate.device(&alias, replica).and_then(|name| DeviceName::parse(&name)?.index);
     let missing =
-        || ir.fault(op, format!("needs its replicate to list numbered devices for {alias}"));
+        || ir.error(op, format!("needs its replicate to list numbered devices for {alias}"));
     index.map(Some).ok_or_else(missing)
 }
 

@@ -29,6 +29,6 @@ fn reshaping(ir: &Ir, op: OpId) -> Option<Diagnostic> {
         if is_resizable { written.refines(held) } else { written.unify(held).is_some() };
     (!keeps_shape).then(|| {
         let way_out = "give it a fixed shape, or pass it as an input and an output";
-        ir.fault(op, format!("cannot be converted: it writes {written} to a variable that holds {held}, and a variable cannot change its shape; {way_out}"))
+        ir.error(op, format!("cannot be converted: it writes {written} to a variable that holds {held}, and a variable cannot change its shape; {way_out}"))
     })
 }

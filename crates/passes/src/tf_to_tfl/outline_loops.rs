@@ -40,7 +40,7 @@ fn blocks(ir: &Ir, op: OpId) -> Result<[BlockId; 2], Diagnostic> {
     {
         return Ok([cond, body]);
     }
-    Err(ir.fault(op, "needs two regions of one block, which take the values that it carries"))
+    Err(ir.error(op, "needs two regions of one block, which take the values that it carries"))
 }
 
 /// What `block` uses from outside, with the uses in an op's regions before those of the op.

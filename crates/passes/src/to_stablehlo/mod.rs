@@ -28,12 +28,12 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         |ir: &Ir| ir.walk(module).into_iter().filter(|&op| is_foreign(ir, op)).collect::<Vec<_>>();
     foreign(ir).into_iter().for_each(|op| _ = lower_control_flow(ir, op));
     context.convert(ir, module, rules![lower_constant, lower_by_definition, dynamic::lower])?;
-    let fault = |op| {
+    let error = |op| {
         let why = context.reasons.get(&op).map_or("StableHLO has nothing like it", String::as_str);
-        ir.fault(op, format!("cannot be converted: {why}"))
+        ir.error(op, format!("cannot be converted: {why}"))
     };
     Diagnostics::check(
-        foreign(ir).into_iter().filter(|&op| !ir.has(op, Traits::CONSTANT)).map(fault).collect(),
+        foreign(ir).into_iter().filter(|&op| !ir.has(op, Traits::CONSTANT)).map(error).collect(),
     )?;
     *ir.attrs_mut(module) = Attrs::new();
     // XLA's loaders give a program the sizes of its inputs only if it says that it needs them.

@@ -46,7 +46,7 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     })?;
     for (op, finding) in findings.into_iter().filter(|_| context.options.flag(PROPAGATE)) {
         if let Some(program) = finding.refined {
-            let cannot = |why| ir.fault(op, format!("cannot store its refined program: {why}"));
+            let cannot = |why| ir.error(op, format!("cannot store its refined program: {why}"));
             let bytes = program.write().map_err(cannot)?;
             ir.attrs_mut(op).set("module", bytes);
         }
@@ -109,10 +109,10 @@ fn set_input_shapes(ir: &mut Ir, module: OpId, text: &str) -> Result<(), Diagnos
     let shapes: Option<Vec<Shape>> = text.split(':').map(parse_shape).collect();
     let advice = "write sizes or ? with commas between, and a colon between shapes";
     let shapes = shapes
-        .ok_or_else(|| ir.fault(module, format!("gets the input shapes {text:?}; {advice}")))?;
+        .ok_or_else(|| ir.error(module, format!("gets the input shapes {text:?}; {advice}")))?;
     let main = SymbolTable::of(ir, module).lookup(Symbol::new(MAIN));
     let main =
-        main.ok_or_else(|| ir.fault(module, "has no function @main to take the input shapes"))?;
+        main.ok_or_else(|| ir.error(module, "has no function @main to take the input shapes"))?;
     let (declared, _) = Func::signature(ir, main);
     let given =
         shapes.iter().zip(declared).map(|(shape, ty)| Type::tensor(shape.clone(), ty.element()));
@@ -120,7 +120,7 @@ fn set_input_shapes(ir: &mut Ir, module: OpId, text: &str) -> Result<(), Diagnos
         && refine_arguments(ir, main, &Vec::from_iter(given)).is_some();
     is_done
         .then_some(())
-        .ok_or_else(|| ir.fault(main, format!("takes {declared:?}, not the shapes {shapes:?}")))
+        .ok_or_else(|| ir.error(main, format!("takes {declared:?}, not the shapes {shapes:?}")))
 }
 
 fn parse_shape(text: &str) -> Option<Shape> {

@@ -21,7 +21,7 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     if calls.is_empty() {
         return Ok(());
     }
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for op in calls {
         // The operands' shapes may follow from the programs before this one.
         let is_open = |ty: Type| ty.shape().is_some_and(|shape| shape.sizes().is_none());
@@ -29,10 +29,10 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
             tf::passes::SHAPE_INFERENCE.run_on(ir, module, context)?;
         }
         if let Some(Err(why)) = ir.get(op).map(|call| inline(ir, op, call)) {
-            faults.push(ir.fault(op, format!("cannot be inlined: {why}")));
+            errors.push(ir.error(op, format!("cannot be inlined: {why}")));
         }
     }
-    Diagnostics::check(faults)?;
+    Diagnostics::check(errors)?;
     tf::passes::SHAPE_INFERENCE.run_on(ir, module, context)
 }
 

@@ -36,7 +36,7 @@ fn for_each_call(ir: &mut Ir, module: OpId, done: &str, step: Step) -> PassResul
     for op in ir.walk(module) {
         if ir.is::<Call>(op) {
             step(ir, module, &mut table, op)
-                .map_err(|why| ir.fault(op, format!("cannot be {done}: {why}")))?;
+                .map_err(|why| ir.error(op, format!("cannot be {done}: {why}")))?;
         }
     }
     Ok(())
@@ -92,7 +92,7 @@ fn pack(ir: &mut Ir, _: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), S
         });
         Some((index as i64).into_attr())
     })?;
-    inner.verify().map_err(|faults| faults.to_string())?;
+    inner.verify().map_err(|errors| errors.to_string())?;
 
     let bytes = Program { ir: inner, main: copies[0], version: Some(version) }.write()?;
     let attrs = ir.attrs_mut(op);

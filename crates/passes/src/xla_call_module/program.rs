@@ -22,7 +22,7 @@ impl Program {
             _ => return Err("it holds no program".into()),
         };
         let ir = bytecode::read(&hlo::register(Registry::new()), bytes.clone())
-            .map_err(|faults| faults.to_string())?;
+            .map_err(|errors| errors.to_string())?;
         let main = SymbolTable::of(&ir, ir.root()).lookup(Symbol::new(MAIN));
         let main = main.filter(|&main| ir.only_block(main).is_some());
         let main = main.ok_or("its program has no function @main of one block")?;
@@ -49,7 +49,7 @@ impl Program {
     }
 
     pub(super) fn run(&mut self, passes: &[&'static Pass]) -> Result<(), String> {
-        Pipeline::of(passes).run(&mut self.ir).map_err(|faults| faults.to_string())
+        Pipeline::of(passes).run(&mut self.ir).map_err(|errors| errors.to_string())
     }
 
     /// Refines the program for last arguments of the types `given`, and gives the types that those

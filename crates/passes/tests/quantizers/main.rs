@@ -40,9 +40,9 @@ fn after(passes: &str, ir: &Ir) -> Ir {
 /// The message with which `passes` fail. They must leave the program as it was.
 fn refusal(passes: &str, ir: &Ir) -> String {
     let mut changed = ir.clone();
-    let faults = pipeline(passes).run(&mut changed).unwrap_err();
+    let errors = pipeline(passes).run(&mut changed).unwrap_err();
     assert_eq!(changed.to_string(), ir.to_string());
-    faults.to_string()
+    errors.to_string()
 }
 
 /// All elements that `@main` gives for a fixed matrix.

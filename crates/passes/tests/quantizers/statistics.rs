@@ -10,7 +10,7 @@ fn import(stats: &str) -> Result<Ir, String> {
     );
     let before = ir.clone();
     let passes = pipeline("quant-import-stats").with_option("quant-import-stats", "stats", stats);
-    passes.unwrap().run(&mut ir).map_err(|faults| faults.to_string())?;
+    passes.unwrap().run(&mut ir).map_err(|errors| errors.to_string())?;
     assert_close(&ir, &before, 0.0);
     Ok(ir)
 }

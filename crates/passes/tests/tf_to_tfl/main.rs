@@ -27,9 +27,9 @@ fn after(pipeline: &str, source: &str) -> Ir {
 /// The message with which `pipeline` fails. It must leave the program as it was.
 fn refusal(pipeline: &str, source: &str) -> String {
     let mut ir = parse(source);
-    let faults = Pipeline::parse(&registry(), pipeline).unwrap().run(&mut ir).unwrap_err();
+    let errors = Pipeline::parse(&registry(), pipeline).unwrap().run(&mut ir).unwrap_err();
     assert_eq!(ir.to_string(), parse(source).to_string());
-    faults.to_string()
+    errors.to_string()
 }
 
 fn assert_untouched(pipeline: &str, source: &str) {

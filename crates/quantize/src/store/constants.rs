@@ -87,7 +87,7 @@ impl Store<'_> {
                     .collect();
                 let constants = floats.iter().filter(|&&at| constant(self.ir, at).is_some());
                 if halved.len() < constants.count()
-                    && self.plan.target.halves_all_or_none(self.ir, op)
+                    && self.plan.backend.halves_all_or_none(self.ir, op)
                 {
                     return Ok(());
                 }
@@ -106,13 +106,13 @@ impl Store<'_> {
         // Only kernels read blocks.
         let has_blocks = matches!(format.granularity, Granularity::Block(_));
         let mut is_hybrid = is_hybrid || has_blocks;
-        if has_blocks && !self.plan.target.has_hybrid_kernel(self.ir, op, format) {
+        if has_blocks && !self.plan.backend.has_hybrid_kernel(self.ir, op, format) {
             format.granularity = Granularity::Channel;
             is_hybrid = false;
         }
         // A kernel that only looks weights up is as exact as widening them first.
         is_hybrid |= roles.iter().all(|it| it.input.is_none());
-        is_hybrid &= self.plan.target.has_hybrid_kernel(self.ir, op, format);
+        is_hybrid &= self.plan.backend.has_hybrid_kernel(self.ir, op, format);
         for (&roles, weights) in roles.iter().zip(all) {
             let runs = Runs::of(&weights, roles.axis, format.granularity)?;
             let exact = (format.bits == 8 && !self.declared.is_empty())
@@ -181,7 +181,7 @@ impl Store<'_> {
             }
         };
         if let Some(weights) = &weights
-            && self.plan.target.may_overflow(self.ir, op, width.bits)
+            && self.plan.backend.may_overflow(self.ir, op, width.bits)
         {
             keep_sums_in_range(&mut uniform, weights, roles, width)?;
         }
@@ -233,7 +233,7 @@ impl Store<'_> {
 
     fn set_bias(&mut self, used: Use, stored: Tensor, element: Type) {
         let state =
-            self.plan.target.constant(stored.clone(), Type::tensor(stored.shape(), element));
+            self.plan.backend.constant(stored.clone(), Type::tensor(stored.shape(), element));
         let location =
             Location::named(&format!("{};bias", tensor_name(self.ir, self.ir.result(used.user))));
         let added = self.ir.insert(At::Before(used.user), state.located(&location));
@@ -272,7 +272,7 @@ impl Store<'_> {
     ) -> Option<Vec<f64>> {
         let mut input = self.ir.operands(op)[roles.input?];
         if let Some(cast) = self.ir.defining_op(input).filter(|&it| {
-            !self.plan.means.contains_key(&input) && self.plan.target.is_cast(self.ir, it)
+            !self.plan.means.contains_key(&input) && self.plan.backend.is_cast(self.ir, it)
         }) {
             input = self.ir.operands(cast)[0];
         }

@@ -13,14 +13,14 @@ use crate::layers::{is_control_flow, is_float, tensor_name};
 use crate::quantizer::listing;
 use crate::ties::{Kernels, Width};
 use crate::weights::declared_scales;
-use crate::{Error, IoType, Layers, Range, Result, Scheme, Target};
+use crate::{Backend, Error, IoType, Layers, Range, Result, Scheme};
 
 /// Kernels multiply by the ratio of their operands' scales to their result's, and take none above twice this.
 const MAX_RESCALING: f64 = 120.0;
 
 /// All that is decided before any type changes.
 pub(crate) struct Plan<'a> {
-    pub(crate) target: &'a dyn Target,
+    pub(crate) backend: &'a dyn Backend,
     pub(crate) layers: &'a Layers,
     pub(crate) kernels: &'a Kernels,
     pub(crate) groups: &'a Groups,
@@ -70,7 +70,7 @@ impl<'a> Store<'a> {
             let ir = &mut *store.ir;
             if ir.is::<Func>(op) {
                 Func::update_type(ir, op);
-            } else if store.plan.target.is_cast(ir, op)
+            } else if store.plan.backend.is_cast(ir, op)
                 && ir.types(ir.operands(op)) == ir.types(ir.results(op))
             {
                 ir.replace_op(op, &[ir.operands(op)[0]]);
@@ -96,19 +96,19 @@ impl<'a> Store<'a> {
         let scheme = self.plan.layers.scheme(self.ir, op);
         let format = match (kernel, scheme) {
             (Some((width, _)), Scheme::Integer { format, .. }) => {
-                let taken = self.plan.target.weight_format(self.ir, op, width.bits, format);
+                let taken = self.plan.backend.weight_format(self.ir, op, width.bits, format);
                 let is_widened = taken.is_some_and(|taken| taken.bits > format.bits);
                 self.widened.extend(is_widened.then(|| tensor_name(self.ir, self.ir.result(op))));
                 taken
             }
             _ => None,
         };
-        let mut roles = self.plan.target.weights(self.ir, op);
+        let mut roles = self.plan.backend.weights(self.ir, op);
         roles.retain(|role| {
             floats.contains(&role.operand) && (kernel.is_none() || format.is_some())
         });
         let is_special = |at| roles.iter().any(|it| it.operand == at || it.bias == Some(at));
-        let reads = self.plan.target.reads_elements(self.ir, op);
+        let reads = self.plan.backend.reads_elements(self.ir, op);
         for used in floats.iter().filter(|_| reads).map(|&at| Use::new(op, at)) {
             let value = operand(self.ir, used);
             let element = match (self.plan.groups.tied.get(&used), kernel) {
@@ -224,9 +224,9 @@ impl<'a> Store<'a> {
                     .constants
                     .entry((floats.identity(), element))
                     .or_insert(stored.tensor()?.clone());
-                self.plan.target.constant(shared.clone(), Type::tensor(floats.shape(), element))
+                self.plan.backend.constant(shared.clone(), Type::tensor(floats.shape(), element))
             }
-            None => self.plan.target.cast(value, ty),
+            None => self.plan.backend.cast(value, ty),
         };
         let name = tensor_name(self.ir, value);
         let at = match self.ir.owner(value) {

@@ -228,7 +228,11 @@ pub(super) fn gather(
     )
 }
 
-pub(super) fn overwrite(l: &mut Lowering, [x, block, start]: [&Term; 3], result: &Term) -> Written {
+pub(super) fn dynamic_update_slice(
+    l: &mut Lowering,
+    [x, block, start]: [&Term; 3],
+    result: &Term,
+) -> Written {
     let start_indices =
         start.unstack(0, x.rank()?)?.iter().map(|at| l.write(at)).collect::<Result<_, _>>()?;
     let operand = l.write(x)?;

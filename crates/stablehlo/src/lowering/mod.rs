@@ -4,7 +4,7 @@ mod elementwise;
 mod layout;
 mod windows;
 
-use tensorkiln_ir::rewrite::{Declined, Lowering, Step, Target};
+use tensorkiln_ir::rewrite::{Declined, Lowering, LoweringTarget, Step};
 use tensorkiln_ir::tensor::primitive::{self as p, Primitive};
 use tensorkiln_ir::tensor::{DType, Term};
 use tensorkiln_ir::{Op, OpState, Value};
@@ -12,7 +12,7 @@ use tensorkiln_ir::{Op, OpState, Value};
 use crate::*;
 
 /// StableHLO as the target of a [`Lowering`].
-pub static TARGET: Target = Target {
+pub static TARGET: LoweringTarget = LoweringTarget {
     dialect: &DIALECT,
     step,
     size: |rw, operand, axis| rw.add(GetDimensionSize { operand, dimension: axis as i64 }),
@@ -49,8 +49,8 @@ fn step(l: &mut Lowering, step @ Step { primitive, operands, result, .. }: Step)
             layout::pad(l, x, amounts, filler, result)
         }
         (Primitive::Gather(gather), [x, indices]) => layout::gather(l, gather, x, indices, result),
-        (Primitive::Overwrite(_), [x, block, start]) => {
-            layout::overwrite(l, [x, block, start], result)
+        (Primitive::DynamicUpdateSlice(_), [x, block, start]) => {
+            layout::dynamic_update_slice(l, [x, block, start], result)
         }
         (&Primitive::Scatter(p::Scatter(function @ Some(_))), [x, rows, updates]) => {
             windows::scatter(l, function, [x, rows, updates], result)

@@ -178,7 +178,7 @@ impl Execute for CustomCall {
             }
             _ => Err(format!("the target '{target}' is not known")),
         };
-        verdict.map(|()| Vec::new()).map_err(|why| ir.fault(op, format!("fails: {why}")))
+        verdict.map(|()| Vec::new()).map_err(|why| ir.error(op, format!("fails: {why}")))
     }
 }
 

@@ -107,7 +107,7 @@ impl Execute for Rng {
         op: OpId,
         operands: Vec<Datum>,
     ) -> Outcome {
-        let drawn = self.draw(&operands).map_err(|why| interpreter.ir().fault(op, why))?;
+        let drawn = self.draw(&operands).map_err(|why| interpreter.ir().error(op, why))?;
         Ok(vec![Datum::Tensor(drawn)])
     }
 }
@@ -152,6 +152,6 @@ impl Execute for RngBitGenerator {
                 bits(seed, ir.ty(ir.results(op)[1]).term()?)?,
             ])
         };
-        generate().map_err(|why| ir.fault(op, why))
+        generate().map_err(|why| ir.error(op, why))
     }
 }

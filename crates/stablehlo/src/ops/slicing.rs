@@ -171,6 +171,6 @@ impl Semantics for DynamicUpdateSlice {
             [] => Term::from_ints(DType::I32, &[]),
             starts => Term::stack(starts, 0)?,
         };
-        Ok(m[self.operand].overwrite(&m[self.update], &start)?.into())
+        Ok(m[self.operand].dynamic_update_slice(&m[self.update], &start)?.into())
     }
 }

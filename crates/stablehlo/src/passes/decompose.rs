@@ -14,7 +14,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     let left = ir.walk(function).into_iter().filter(|&op| ir.def(op).is_in(&chlo::DIALECT));
     let why = |op| reasons.get(&op).map_or("no way is known", String::as_str);
     tensorkiln_ir::Diagnostics::check(
-        left.map(|op| ir.fault(op, format!("cannot be decomposed: {}", why(op)))).collect(),
+        left.map(|op| ir.error(op, format!("cannot be decomposed: {}", why(op)))).collect(),
     )
 }
 

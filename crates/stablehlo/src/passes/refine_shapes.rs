@@ -96,7 +96,7 @@ impl Refiner {
                 Err(why @ tensorkiln_ir::tensor::Error::Invalid(_))
                     if ir.def(op).is_in(&DIALECT) =>
                 {
-                    return Err(ir.fault(op, format!("does not fit these shapes: {why}")));
+                    return Err(ir.error(op, format!("does not fit these shapes: {why}")));
                 }
                 inferred => inferred.unwrap_or_default(),
             };
@@ -146,7 +146,7 @@ impl Refiner {
             ir.yielded(blocks[1]).iter().zip(ir.types(ir.results(op))).zip(declared)
         {
             if assumed != declared && !ir.ty(next).refines(assumed) {
-                return Err(ir.fault(
+                return Err(ir.error(
                     op,
                     format!("takes a {assumed}, but may change it into a {}", ir.ty(next)),
                 ));
@@ -177,7 +177,7 @@ fn check_assertion(ir: &mut Ir, op: OpId) -> Result<(), Diagnostic> {
     let known =
         |&value: &Value| ir.term(value).ok()?.tensor().ok()?.to_vec::<i64>().first().copied();
     match ir.operands(op).first().and_then(known) {
-        Some(0) => Err(ir.fault(
+        Some(0) => Err(ir.error(
             op,
             format!("fails: {}", assertion_message(ir, op, ir.operands(op).iter().map(known))),
         )),

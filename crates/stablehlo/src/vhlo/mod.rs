@@ -91,10 +91,10 @@ fn check_producer(producer: &str) -> Result<()> {
 /// Encodes a verified program of StableHLO ops as an artifact that `version` and all later ones read.
 pub fn encode(ir: &Ir, version: Version) -> Result<Encoded, Diagnostics> {
     let mut versioned = ir.clone();
-    let faults = ir.walk(ir.root()).into_iter().skip(1).filter_map(|op| {
+    let errors = ir.walk(ir.root()).into_iter().skip(1).filter_map(|op| {
         let why = ops::downgrade(&mut versioned, op, version).err()?;
-        Some(ir.fault(op, format!("cannot be written for StableHLO {version}: {why}")))
+        Some(ir.error(op, format!("cannot be written for StableHLO {version}: {why}")))
     });
-    Diagnostics::check(faults.collect::<Vec<Diagnostic>>())?;
+    Diagnostics::check(errors.collect::<Vec<Diagnostic>>())?;
     Ok(Encoded::of(&versioned, &format!("{PRODUCER}{version}"))?)
 }

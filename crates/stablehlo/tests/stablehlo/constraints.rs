@@ -45,8 +45,8 @@ fn broken_constraints_are_reported_at_their_line() {
         ("stablehlo.iota dim = 0 : tensor<3xi32>", "= 0", "= 1"),
     ] {
         parse(&with_op(op)).unwrap();
-        let faults =
+        let errors =
             parse(&with_op(&op.replacen(right, wrong, 1))).map(drop).expect_err(op).to_string();
-        assert!(faults.contains("test.mlir:2:"), "{faults}");
+        assert!(errors.contains("test.mlir:2:"), "{errors}");
     }
 }

@@ -54,7 +54,9 @@ impl Primitive {
             (Self::Scatter(Scatter(None)), [x, rows, updates]) => {
                 Some(structure::replace_rows(x, rows, updates))
             }
-            (Self::Overwrite(_), [x, block, start]) => Some(structure::overwrite(x, block, start)),
+            (Self::DynamicUpdateSlice(_), [x, block, start]) => {
+                Some(structure::dynamic_update_slice(x, block, start))
+            }
             _ => None,
         };
         expansion.unwrap_or_else(|| Err(self.is_basic(Some(x.dtype()))))

@@ -100,7 +100,7 @@ pub(super) fn replace_rows(x: &Term, rows: &Term, updates: &Term) -> Result<Term
 }
 
 /// Stretches the block over the whole tensor, and picks it where it belongs.
-pub(super) fn overwrite(x: &Term, block: &Term, start: &Term) -> Result<Term> {
+pub(super) fn dynamic_update_slice(x: &Term, block: &Term, start: &Term) -> Result<Term> {
     let mut stretched = block.clone();
     let mut inside = start.integer(0).equals(0.0)?;
     for (axis, (&size, &length)) in x.dims()?.iter().zip(block.dims()?).enumerate() {

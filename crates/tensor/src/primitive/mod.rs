@@ -35,7 +35,7 @@ pub use layout::{Broadcast, Reshape, Slice, Span, Transpose};
 pub use nonzero::Nonzero;
 pub use ranking::Ranking;
 pub use reduce::{ArgReduce, Extreme, Reduce};
-pub use scatter::{Overwrite, Scatter};
+pub use scatter::{DynamicUpdateSlice, Scatter};
 pub use solve::{Cholesky, Substitution};
 pub use unary::Unary;
 pub use window::{Padding, Slide, Window};
@@ -143,7 +143,7 @@ macro_rules! primitives {
 
 primitives! {
     ArgReduce, Binary, Bitcast, Broadcast, Cholesky, Comparison, Concat, Contraction, Convert,
-    Convolution, Fourier, Gather, Iota, Nonzero, Overwrite, Pad, Ranking, Reduce, Reshape, Scatter,
+    Convolution, Fourier, Gather, Iota, Nonzero, DynamicUpdateSlice, Pad, Ranking, Reduce, Reshape, Scatter,
     Select, Slice,
     Slide, Substitution, Transpose, Unary,
 }

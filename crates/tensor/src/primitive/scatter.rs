@@ -14,8 +14,8 @@ impl Term {
     }
 
     /// Replaces the block whose corner the vector `start` gives, after moving it to fit inside.
-    pub fn overwrite(&self, block: &Term, start: &Term) -> Result<Term> {
-        Term::apply(Overwrite, &[self, block, start])
+    pub fn dynamic_update_slice(&self, block: &Term, start: &Term) -> Result<Term> {
+        Term::apply(DynamicUpdateSlice, &[self, block, start])
     }
 }
 
@@ -66,9 +66,9 @@ impl Rule for Scatter {
 
 /// See [`Term::overwrite`].
 #[derive(Clone, Debug, PartialEq)]
-pub struct Overwrite;
+pub struct DynamicUpdateSlice;
 
-impl Rule for Overwrite {
+impl Rule for DynamicUpdateSlice {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
         let x = operands[0];
         let block = operands[1];

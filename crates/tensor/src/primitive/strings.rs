@@ -36,7 +36,7 @@ pub(super) fn evaluate(
     sizes: &[usize],
 ) -> Result<Tensor> {
     let only_moves = matches!(primitive.rule().flow(), Flow::Moves)
-        || matches!(primitive, Primitive::Select(_) | Primitive::Overwrite(_));
+        || matches!(primitive, Primitive::Select(_) | Primitive::DynamicUpdateSlice(_));
     if !only_moves
         && !matches!(primitive, Primitive::Comparison(Comparison::Equal | Comparison::NotEqual))
     {

@@ -30,7 +30,7 @@ Examples:
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::Text(faults) => faults.into(),
+            Error::Text(errors) => errors.into(),
             other => Self::error(other),
         }
     }

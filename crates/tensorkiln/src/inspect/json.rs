@@ -12,9 +12,9 @@ impl Inspection {
         let summary = &self.summary;
         let ops: Map<_, _> =
             summary.ops.iter().map(|&(kind, count)| (kind.into(), count.into())).collect();
-        let targets = self.targets.iter().map(|(target, misfits)| {
-            let reasons: Vec<_> = misfits.iter().map(Diagnostic::to_string).collect();
-            (target.to_string(), json!({ "fits": misfits.is_empty(), "misfits": reasons }))
+        let targets = self.targets.iter().map(|(target, unsupported)| {
+            let reasons: Vec<_> = unsupported.iter().map(Diagnostic::to_string).collect();
+            (target.to_string(), json!({ "fits": unsupported.is_empty(), "misfits": reasons }))
         });
         let all = json!({
             "converted": self.is_converted,

@@ -23,8 +23,8 @@ impl fmt::Display for Inspection {
         if counted().any(|layer| layer.depth > 0) {
             write!(f, ", with each loop and branch counted once")?;
         }
-        for (target, misfits) in &self.targets {
-            match &misfits[..] {
+        for (target, unsupported) in &self.targets {
+            match &unsupported[..] {
                 [] => write!(f, "\ntarget    {target}: fits")?,
                 [first, others @ ..] => {
                     write!(

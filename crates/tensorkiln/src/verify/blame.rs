@@ -28,7 +28,7 @@ struct Search<'a> {
     /// The last stage before channels are moved.
     unadapted: usize,
     /// Whether the converted program fails to run. Otherwise, a stage that fails is only unfinished.
-    is_fault: bool,
+    is_failure: bool,
 }
 
 /// The first change after which the program shows `symptom`, if it is one of a pass.
@@ -43,7 +43,7 @@ pub(super) fn find(
         reference,
         changes,
         unadapted,
-        is_fault: matches!(symptom, Symptom::Fault(_)),
+        is_failure: matches!(symptom, Symptom::Failure(_)),
     };
     // Whole passes first, since they leave programs that run.
     let ends_pass = |&stage: &usize| matches!(search.changes[stage - 1], Change::Pass(_));
@@ -95,7 +95,7 @@ impl Search<'_> {
         let program = self.program(stage, self.snapshot(stage)?)?;
         match self.reference.run(&program) {
             Ok(results) => Some(self.reference.compare(&results).is_ok()),
-            Err(_) => self.is_fault.then_some(false),
+            Err(_) => self.is_failure.then_some(false),
         }
     }
 
@@ -137,7 +137,7 @@ impl Search<'_> {
             let pairs = values.iter().copied().zip(after.results(*op).iter().copied()).collect();
             match self.first_difference(&programs, &pairs) {
                 // The rule is right, so the pass did the harm on its way there.
-                Ok(1..) if !self.is_fault => {}
+                Ok(1..) if !self.is_failure => {}
                 outcome => return Some(culprit(Some(*rule), *op, outcome.err().map(|it| it.1))),
             }
         }

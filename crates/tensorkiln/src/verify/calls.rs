@@ -64,10 +64,10 @@ impl Conversion<'_> {
                     }
                     vec![Call { signature, inputs }]
                 }
-                None => random::calls(source, converted, signature).map(Vec::from).map_err(|fault| {
+                None => random::calls(source, converted, signature).map(Vec::from).map_err(|error| {
                     let label = source.label(signature);
-                    let problem = format!("{label} runs on none of the random inputs: {fault}; {ADVICE}");
-                    self.unrunnable(&source.ir, &fault).unwrap_or_else(|| self.unverifiable(problem))
+                    let problem = format!("{label} runs on none of the random inputs: {error}; {ADVICE}");
+                    self.unrunnable(&source.ir, &error).unwrap_or_else(|| self.unverifiable(problem))
                 })?,
             });
         }

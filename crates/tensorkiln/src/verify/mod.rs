@@ -99,11 +99,11 @@ impl<'a> Conversion<'a> {
             self.mismatch(&format!("it cannot be read: {why}"), None, "writing the file")
         })?;
         let mut source = self.source.clone();
-        self.preparation.run(&mut source).map_err(|faults| self.unverifiable(faults))?;
+        self.preparation.run(&mut source).map_err(|errors| self.unverifiable(errors))?;
         let source = Program::new(source);
         let strict = self.float.as_ref().unwrap_or(&written);
         let strict = Program::like(&source, strict.clone(), &self.options.channels_last).map_err(
-            |fault| self.mismatch(&Symptom::Fault(fault), None, "a change of the interface"),
+            |error| self.mismatch(&Symptom::Failure(error), None, "a change of the interface"),
         )?;
 
         let given = self.given_inputs(&source)?;
@@ -113,10 +113,10 @@ impl<'a> Conversion<'a> {
             _ => ("given and random inputs", u64::MAX),
         };
         let calls = self.calls(&source, &strict, given)?;
-        let mut reference = Reference::new(&source, calls, max_rounds).map_err(|fault| {
+        let mut reference = Reference::new(&source, calls, max_rounds).map_err(|error| {
             let failed =
-                || self.unverifiable(format!("the source does not run on {kind}: {fault}"));
-            self.unrunnable(&source.ir, &fault).unwrap_or_else(failed)
+                || self.unverifiable(format!("the source does not run on {kind}: {error}"));
+            self.unrunnable(&source.ir, &error).unwrap_or_else(failed)
         })?;
         if Quantizer::has_declared_scales(&strict.ir) {
             reference.tolerance = reference.tolerance.max(QUANTIZED_TOLERANCE);
@@ -154,23 +154,23 @@ impl<'a> Conversion<'a> {
         Ok(source.load(&registry(), &Default::default())?)
     }
 
-    /// The error for a `fault` that is due to a kind of op, and not to inputs or a wrong conversion.
-    fn unrunnable(&self, ir: &Ir, fault: &Diagnostic) -> Option<Error> {
+    /// The error for a `error` that is due to a kind of op, and not to inputs or a wrong conversion.
+    fn unrunnable(&self, ir: &Ir, error: &Diagnostic) -> Option<Error> {
         let is_meant = |&op: &OpId| {
-            *ir.location(op) == fault.location
-                && fault.message.starts_with(&ir.fault(op, "").message)
+            *ir.location(op) == error.location
+                && error.message.starts_with(&ir.error(op, "").message)
         };
         let op = ir.walk(ir.root()).into_iter().find(is_meant)?;
         let name = ir.def(op).short_name().to_lowercase();
         let why = if name.contains("random") || name.contains("multinomial") {
             "draws random numbers"
-        } else if fault.message.contains(&format!("computing '{}'", ir.name(op))) {
+        } else if error.message.contains(&format!("computing '{}'", ir.name(op))) {
             "has no kernel in the interpreter"
         } else {
             return None;
         };
         let advice = "select a part without it, or convert without --verify";
-        Some(self.unverifiable(format!("{}; {advice}", ir.fault(op, why))))
+        Some(self.unverifiable(format!("{}; {advice}", ir.error(op, why))))
     }
 
     fn agreements(
@@ -188,7 +188,9 @@ impl<'a> Conversion<'a> {
                 reference.allow_for_rounding(&results);
                 reference.compare(&results)
             }
-            Err(Symptom::Fault(fault)) if let Some(error) = self.unrunnable(&strict.ir, &fault) => {
+            Err(Symptom::Failure(error))
+                if let Some(error) = self.unrunnable(&strict.ir, &error) =>
+            {
                 return Err(error);
             }
             Err(symptom) => Err(symptom),
@@ -278,11 +280,11 @@ impl<'a> Conversion<'a> {
         each.sort_by_key(|&(round, _)| round);
         let calls = Vec::from_iter(each.into_iter().map(|(_, call)| call));
         let run = |program: &Program| program.run(&mut reference.interpreter(program), &calls);
-        let exact = run(&float).map_err(|fault| self.unverifiable(fault))?;
-        let failed = |fault: Diagnostic| {
-            let unrunnable = self.unrunnable(written, &fault);
+        let exact = run(&float).map_err(|error| self.unverifiable(error))?;
+        let failed = |error: Diagnostic| {
+            let unrunnable = self.unrunnable(written, &error);
             unrunnable
-                .unwrap_or_else(|| self.mismatch(&Symptom::Fault(fault), None, "quantization"))
+                .unwrap_or_else(|| self.mismatch(&Symptom::Failure(error), None, "quantization"))
         };
         let program = Program::like(&float, written.clone(), &[]).map_err(failed)?;
         let start = Instant::now();

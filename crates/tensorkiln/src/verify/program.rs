@@ -113,10 +113,10 @@ impl Program {
     ) -> Result<Results, Diagnostic> {
         let run = |call: &Call| {
             let signature = &self.signatures[call.signature];
-            let fault = |error: tensor::Error| self.ir.fault(signature.function, error);
-            let stored = signature.stored(&call.inputs).map_err(fault)?;
+            let error = |error: tensor::Error| self.ir.error(signature.function, error);
+            let stored = signature.stored(&call.inputs).map_err(error)?;
             let outputs = interpreter.run(self.symbol(signature), &stored)?;
-            signature.results(&outputs).map_err(fault)
+            signature.results(&outputs).map_err(error)
         };
         calls.iter().map(run).collect()
     }

@@ -12,7 +12,7 @@ use super::program::{Call, Program, numbers};
 pub(super) const MAX_ROUNDS: u64 = 100_000;
 const MAX_ELEMENTS: usize = 1 << 24;
 
-/// What to try for an unknown first size, and for the others. A size of 1 hides faults, so it comes last.
+/// What to try for an unknown first size, and for the others. A size of 1 hides errors, so it comes last.
 const SIZES: [[usize; 2]; 12] = [
     [2, 7],
     [3, 3],
@@ -106,7 +106,7 @@ impl Search<'_> {
         let has = |kind: fn(DType) -> bool| ports.iter().any(|it| it.ty.dtype().is_some_and(kind));
         let options = |matters: bool| if matters { usize::MAX } else { 1 };
         let mut best = None::<(Plan, f64)>;
-        let mut faults = Vec::new();
+        let mut errors = Vec::new();
         for sizes in SIZES.into_iter().take(options(self.has_unknown_sizes())) {
             for range in SAFE_INTEGERS.into_iter().take(options(has(DType::is_integer))) {
                 for floats in FLOATS.into_iter().take(options(has(DType::is_float))) {
@@ -118,7 +118,7 @@ impl Search<'_> {
                             best = Some((plan, flaws));
                         }
                         Ok(_) => {}
-                        Err(fault) => faults.push(fault),
+                        Err(error) => errors.push(error),
                     }
                 }
             }
@@ -126,7 +126,7 @@ impl Search<'_> {
                 return Ok(best);
             }
         }
-        Err(faults.swap_remove(0))
+        Err(errors.swap_remove(0))
     }
 
     /// How much of the outputs says nothing, being empty or not finite. Each counts up to 1.
@@ -152,7 +152,7 @@ impl Search<'_> {
         for (at, port) in signature.interface.inputs.iter().enumerate() {
             let refuse = |why: &str| {
                 let message = format!("has the input {:?}, {why}", port.name);
-                self.source.ir.fault(signature.function, message)
+                self.source.ir.error(signature.function, message)
             };
             let dtype = port.ty.stored().dtype().ok_or_else(|| refuse("which is not a tensor"))?;
             let dims = self.shapes[at].dims().map_err(|_| refuse("whose rank is unknown"))?;

@@ -29,7 +29,7 @@ pub(super) struct Reference<'a> {
 
 /// How a program fails to do what the source does.
 pub(super) enum Symptom {
-    Fault(Diagnostic),
+    Failure(Diagnostic),
     Output { label: String, difference: Box<Difference> },
 }
 
@@ -58,7 +58,7 @@ impl<'s> Reference<'s> {
     }
 
     pub(super) fn run(&self, program: &Program) -> Result<Results, Symptom> {
-        program.run(&mut self.interpreter(program), &self.calls).map_err(Symptom::Fault)
+        program.run(&mut self.interpreter(program), &self.calls).map_err(Symptom::Failure)
     }
 
     /// The agreement of each output of each signature, over the calls that `results` cover.
@@ -134,7 +134,7 @@ fn tolerance(ir: &Ir) -> f64 {
 impl fmt::Display for Symptom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Fault(fault) => write!(f, "it fails where the source runs: {fault}"),
+            Self::Failure(error) => write!(f, "it fails where the source runs: {error}"),
             Self::Output { label, difference } => write!(f, "{label}: {difference}"),
         }
     }

@@ -3,8 +3,8 @@
 mod convert;
 mod damage;
 mod inspect;
+mod invalid_operands;
 mod manual;
-mod misfits;
 mod opt;
 mod paths;
 mod runtimes;

@@ -11,7 +11,7 @@ use ::tensorkiln::{
 
 use crate::{EXAMPLE, tensorkiln, write_images};
 
-/// The interpreter, with a fault in each number of its outputs.
+/// The interpreter, with an error in each number of its outputs.
 #[derive(Debug)]
 struct Faulty(fn(f64) -> f64);
 
@@ -64,7 +64,7 @@ fn a_float_file_is_held_to_the_source() {
 
 #[test]
 fn a_quantized_file_may_be_rounded_but_not_ruined() {
-    let int8 = |fault| verify(None, Some(Mode::Int8), Faulty(fault));
+    let int8 = |error| verify(None, Some(Mode::Int8), Faulty(error));
     assert_says(int8(|x| x * 1.05), "checked   on the board: at worst");
     assert_says(int8(|x| -x), "on the board: output scores: -6.0 dB; on the interpreter: ");
     assert_says(int8(|_| f64::NAN), "on the board: output scores: -inf dB");
@@ -78,7 +78,7 @@ fn integers_of_a_quantized_file_are_judged_by_agreement() {
         %1 = stablehlo.convert %0 : (tensor<200xf32>) -> tensor<200xi32>
         return %1 : tensor<200xi32>
     }";
-    let float16 = |fault| verify(Some(source), Some(Mode::Float16), Faulty(fault));
+    let float16 = |error| verify(Some(source), Some(Mode::Float16), Faulty(error));
     assert_says(float16(|x| x.min(8.0)), "checked   on the board: at worst");
     assert_says(float16(|x| x + 1.0), "on the board: output output_0: 0.0% of the values");
 }

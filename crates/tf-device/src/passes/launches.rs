@@ -41,7 +41,7 @@ pub fn dissolve_launches(ir: &mut Ir, scope: OpId) -> Result<Vec<OpId>, Diagnost
         ops.retain(|&op| ir.def(op).is_in(&tf::DIALECT));
         ops
     };
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for &launch in &launches {
         let device = ir.attrs(launch).attr(DEVICE);
         let holds_ops = |&op: &OpId| ir.is::<Launch>(op) && !placed(ir, op).is_empty();
@@ -49,15 +49,15 @@ pub fn dissolve_launches(ir: &mut Ir, scope: OpId) -> Result<Vec<OpId>, Diagnost
         for op in placed(ir, launch).into_iter().chain(inner) {
             let own = ir.attrs(op).attr(DEVICE).filter(|own| own.as_str() != Some(""));
             if let Some((own, device)) = own.zip(device).filter(|(own, device)| own != device) {
-                faults
-                    .push(ir.fault(op, format!("names the device {own} in a launch on {device}")));
+                errors
+                    .push(ir.error(op, format!("names the device {own} in a launch on {device}")));
             }
         }
         if ir.body(launch).is_some_and(|body| ir.yielded(body).len() != ir.results(launch).len()) {
-            faults.push(ir.fault(launch, "does not return a value for each of its results"));
+            errors.push(ir.error(launch, "does not return a value for each of its results"));
         }
     }
-    Diagnostics::check(faults)?;
+    Diagnostics::check(errors)?;
 
     let mut holders = Vec::new();
     for launch in launches {

@@ -29,7 +29,7 @@ impl Assignment {
     ) -> Result<Self, Diagnostic> {
         let cores: i64 = required(ir, cluster, CORES_PER_REPLICA)?;
         let Attr::String(topology) = required(ir, cluster, "topology")? else {
-            return Err(ir.fault(cluster, "needs its 'topology' to be a string"));
+            return Err(ir.error(cluster, "needs its 'topology' to be a string"));
         };
         let wanted: Vec<i64> = required(ir, cluster, "device_assignment")?;
         let assigned = match (&topology[..], &wanted[..], cores) {
@@ -39,7 +39,7 @@ impl Assignment {
             }
             _ => Self::by_topology(devices, &topology, &wanted, replicas, cores),
         };
-        assigned.map_err(|why| ir.fault(cluster, why))
+        assigned.map_err(|why| ir.error(cluster, why))
     }
 
     /// One replica on the first core, or one on each.
@@ -152,5 +152,5 @@ pub(super) fn host_of(ir: &Ir, cluster: OpId, devices: &[Device]) -> Result<Stri
     let host =
         hosts().rfind(|name| name.job.as_deref() == Some("chief")).or_else(|| hosts().next());
     host.map(ToString::to_string)
-        .ok_or_else(|| ir.fault(cluster, "finds no CPU:0 in the module's 'tf.devices'"))
+        .ok_or_else(|| ir.error(cluster, "finds no CPU:0 in the module's 'tf.devices'"))
 }

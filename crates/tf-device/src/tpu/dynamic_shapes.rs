@@ -40,7 +40,7 @@ fn extract_copies(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResul
         let launch =
             ir.parent_op(copy).and_then(|op| Some((op, ir.get::<Launch>(op)?, ir.body(op)?)));
         let (launch, Launch { device, .. }, body) =
-            launch.ok_or_else(|| ir.fault(copy, "must be directly in a launch"))?;
+            launch.ok_or_else(|| ir.error(copy, "must be directly in a launch"))?;
         let mut users = ir.results(copy).iter().flat_map(|&result| ir.users(result));
         let is_whole = ir.yielded(body).len() == ir.results(launch).len();
         if is_whole && users.all(|user| Some(user) == ir.last_op(body)) {
@@ -58,12 +58,12 @@ fn first_core(ir: &Ir, copy: OpId, host: &str) -> Result<String, Diagnostic> {
     let module =
         ir.ancestors(copy).find(|&op| ir.attrs(op).contains("tf.devices")).unwrap_or(ir.root());
     let first = Assignment::whole_machine(&Device::all_of(ir, module)?, 1)
-        .map_err(|why| ir.fault(copy, why))?;
+        .map_err(|why| ir.error(copy, why))?;
     let core = &first.cores[0][0];
     match DeviceName::parse(host) == Some(core.sibling("CPU", 0)) {
         true => Ok(core.to_string()),
         false => {
-            Err(ir.fault(copy, format!("is on {host:?}, which is not the host of the first TPU")))
+            Err(ir.error(copy, format!("is on {host:?}, which is not the host of the first TPU")))
         }
     }
 }

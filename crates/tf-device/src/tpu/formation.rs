@@ -43,7 +43,7 @@ fn form_within(ir: &mut Ir, holder: OpId, effects: &SideEffects) -> Result<(), D
         let block = match *ir.blocks(region) {
             [] => continue,
             [block] => block,
-            _ => return Err(ir.fault(holder, "needs each of its regions to be one block")),
+            _ => return Err(ir.error(holder, "needs each of its regions to be one block")),
         };
         if ir.ops(block).any(|op| ir.is::<tf::TpuReplicateMetadata>(op)) {
             form(ir, block, effects)?;
@@ -63,7 +63,7 @@ fn form(ir: &mut Ir, block: BlockId, effects: &SideEffects) -> Result<(), Diagno
         let Some(mut attrs) = metadata.remove(&name) else { continue };
         let cluster = needs.gather(ir, &members, |body| Cluster { body }).map_err(|op| {
             let cause = format!("both needs and feeds the TPU computation {name:?}");
-            ir.fault(op, format!("{cause}; mark it as a part of that, or split the computation"))
+            ir.error(op, format!("{cause}; mark it as a part of that, or split the computation"))
         })?;
         for op in ir.walk(cluster) {
             let attrs = ir.attrs_mut(op);
@@ -92,7 +92,7 @@ fn take_metadata(ir: &mut Ir, block: BlockId) -> Result<FxHashMap<String, Attrs>
         let name: String = required(ir, op, REPLICATION_INFO)?;
         if name.is_empty() || found.insert(name, ir.attrs(op).clone()).is_some() {
             return Err(
-                ir.fault(op, format!("needs a '{REPLICATION_INFO}' that is its own and not empty"))
+                ir.error(op, format!("needs a '{REPLICATION_INFO}' that is its own and not empty"))
             );
         }
         ir.erase(op);
@@ -110,7 +110,7 @@ fn members(ir: &Ir, block: BlockId) -> Result<IndexMap<String, Vec<OpId>>, Diagn
         let first = first_kind.get_or_insert(kind.clone());
         if *first != kind {
             return Err(
-                ir.fault(op, format!("is for a {kind}, but others of its block are for a {first}"))
+                ir.error(op, format!("is for a {kind}, but others of its block are for a {first}"))
             );
         }
         let name = ir.attrs(op).get::<String>(REPLICATION_INFO);

@@ -39,7 +39,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         let body =
             ir.body(cluster).filter(|&body| ir.yielded(body).len() == ir.results(cluster).len());
         let body = body
-            .ok_or_else(|| ir.fault(cluster, "does not return a value for each of its results"))?;
+            .ok_or_else(|| ir.error(cluster, "does not return a value for each of its results"))?;
         Ok(Ends {
             cluster,
             body,

@@ -62,9 +62,9 @@ pub(super) fn shardings(ir: &Ir, call: OpId) -> Result<[Vec<Message>; 2], Diagno
     let read = |name: &str, count: usize| {
         let attrs: Vec<Attr> = required(ir, call, name)?;
         let all: Option<Vec<Message>> = attrs.iter().map(sharding::decode).collect();
-        let fault =
-            || ir.fault(call, format!("needs '{name}' to be {count} serialized OpSharding(s)"));
-        all.filter(|all| all.len() == count).ok_or_else(fault)
+        let error =
+            || ir.error(call, format!("needs '{name}' to be {count} serialized OpSharding(s)"));
+        all.filter(|all| all.len() == count).ok_or_else(error)
     };
     Ok([
         read("input_sharding_configuration", ir.operands(call).len())?,
@@ -82,12 +82,12 @@ pub(super) fn describe(
     let marker: String = required(ir, call, "step_marker_location")?;
     let marker = STEP_MARKERS.split(' ').position(|it| it == marker || marker.is_empty());
     let marker = marker.ok_or_else(|| {
-        ir.fault(call, format!("needs 'step_marker_location' to be one of {STEP_MARKERS}"))
+        ir.error(call, format!("needs 'step_marker_location' to be one of {STEP_MARKERS}"))
     })?;
     let options = match ir.attrs(call).attr("tpu_compile_options_proto") {
         Some(Attr::String(bytes)) => Some(
             Message::decode(bytes)
-                .ok_or_else(|| ir.fault(call, "has damaged 'tpu_compile_options_proto'"))?,
+                .ok_or_else(|| ir.error(call, "has damaged 'tpu_compile_options_proto'"))?,
         ),
         _ => None,
     };
@@ -98,7 +98,7 @@ pub(super) fn describe(
         let value = ir.operands(call)[at];
         let ty = ir.ty(ir.operands(call)[at]);
         let dtype = DataType::of(ty)
-            .ok_or_else(|| ir.fault(call, format!("cannot pass a {ty} to a TPU")))?;
+            .ok_or_else(|| ir.error(call, format!("cannot pass a {ty} to a TPU")))?;
         let is_same = attrs.get(at).and_then(|it| it.get("mhlo.is_same_data_across_replicas"));
         Ok(Message::default()
             .with_number(1, dtype.code())

@@ -57,7 +57,7 @@ fn launched(ir: &Ir, launch: OpId) -> Option<OpId> {
 
 fn required<T: AttrValue>(ir: &Ir, op: OpId, name: &str) -> Result<T, Diagnostic> {
     let missing =
-        || ir.fault(op, format!("needs an attribute '{name}' that is {}", T::description()));
+        || ir.error(op, format!("needs an attribute '{name}' that is {}", T::description()));
     ir.attrs(op).get(name).ok_or_else(missing)
 }
 
@@ -75,5 +75,5 @@ fn check_marks(ir: &Ir, op: OpId) -> Result<(), Diagnostic> {
             format!("is to be compiled for {other:?}, which is not CPU, GPU or TPU")
         }
     };
-    Err(ir.fault(op, cause))
+    Err(ir.error(op, cause))
 }

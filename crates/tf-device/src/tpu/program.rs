@@ -44,7 +44,7 @@ pub(super) fn serialize(
                 ir.symbols_used_within(next).into_iter().filter_map(|it| symbols.lookup(it));
             for callee in named.filter(|&it| ir.is::<Func>(it)) {
                 if callee == function || ir.symbol(callee).is_some_and(|it| it.as_str() == "main") {
-                    return Err(ir.fault(
+                    return Err(ir.error(
                         next,
                         "is part of a TPU program, and so cannot call its entry or @main",
                     ));

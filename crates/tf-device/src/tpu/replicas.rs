@@ -13,7 +13,7 @@ use crate::{Replicate, Return};
 pub(super) fn replicate(ir: &mut Ir, cluster: OpId, n: i32) -> Result<(), Diagnostic> {
     let replicas = usize::try_from(n).ok().filter(|_| (1..=Replicate::MAX_REPLICAS).contains(&n));
     let replicas =
-        replicas.ok_or_else(|| ir.fault(cluster, format!("cannot have {n} replicas")))?;
+        replicas.ok_or_else(|| ir.error(cluster, format!("cannot have {n} replicas")))?;
     let results = ir.results(cluster).to_vec();
     let partitions = results.iter().map(|&result| take_partitions(ir, result, replicas));
     let partitions: Vec<Vec<OpId>> = partitions.collect::<Result<_, _>>()?;
@@ -86,7 +86,7 @@ fn hand_out(ir: &mut Ir, result: Value, each: &[Value]) -> Result<(), Diagnostic
     for output in Vec::from_iter(ir.users(result).filter(|&op| ir.is::<TpuReplicatedOutput>(op))) {
         if ir.results(output).len() != each.len() {
             return Err(
-                ir.fault(output, format!("needs a result for each of {} replicas", each.len()))
+                ir.error(output, format!("needs a result for each of {} replicas", each.len()))
             );
         }
         ir.replace_op(output, each);
@@ -118,7 +118,7 @@ fn take_partitions(ir: &mut Ir, result: Value, replicas: usize) -> Result<Vec<Op
         || found.iter().any(|&op| ir.results(op).len() != ir.results(first).len())
     {
         return Err(
-            ir.fault(first, format!("needs its like for each of {replicas} replicas, or for none"))
+            ir.error(first, format!("needs its like for each of {replicas} replicas, or for none"))
         );
     }
     Ok(found)
@@ -139,12 +139,12 @@ fn inputs(ir: &Ir, cluster: OpId, replicas: usize) -> Result<(Inputs, Vec<OpId>)
             continue;
         };
         if inputs.len() as i64 != cores {
-            return Err(ir.fault(op, format!("needs an operand for each of {cores} cores")));
+            return Err(ir.error(op, format!("needs an operand for each of {cores} cores")));
         }
         if inputs.iter().any(|&input| ir.producer::<TpuReplicatedInput>(input).is_some()) {
             if ir.users(value).any(|user| ir.ancestors(user).all(|outer| outer != cluster)) {
                 return Err(
-                    ir.fault(op, "differs between replicas, but is used outside their computation")
+                    ir.error(op, "differs between replicas, but is used outside their computation")
                 );
             }
             partitioned.push(op);
@@ -156,7 +156,7 @@ fn inputs(ir: &Ir, cluster: OpId, replicas: usize) -> Result<(Inputs, Vec<OpId>)
     for (value, input) in &inputs {
         let wanted = if input.is_packed { 1 } else { replicas };
         if let Some(op) = ir.defining_op(*value).filter(|_| input.inputs.len() != wanted) {
-            return Err(ir.fault(op, format!("needs {wanted} operand(s)")));
+            return Err(ir.error(op, format!("needs {wanted} operand(s)")));
         }
     }
     inputs.sort_by_key(|(_, input)| input.is_packed);
@@ -173,7 +173,7 @@ pub(super) fn remove_markers(ir: &mut Ir, function: OpId) -> Result<(), Diagnost
             ir.replace_uses_casting(output, input, Some(&tensorkiln_tf_dialect::DIALECT));
         }
         if let Some(user) = ir.results(op).iter().find_map(|&result| ir.users(result).next()) {
-            return Err(ir.fault(
+            return Err(ir.error(
                 op,
                 format!("belongs to no replicated computation, but '{}' uses it", ir.name(user)),
             ));

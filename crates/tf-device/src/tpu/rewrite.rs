@@ -43,7 +43,7 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         let replicas = replicate.as_ref().map_or(1, |(_, replicate)| replicate.replicas());
         let assignment = Assignment::of(ir, call, &devices, replicas)?;
         let function = ir.callee(call).and_then(|callee| symbols.lookup(callee));
-        let function = function.ok_or_else(|| ir.fault(call, "finds no function"))?;
+        let function = function.ok_or_else(|| ir.error(call, "finds no function"))?;
         let program = Program {
             metadata: metadata::describe(ir, call, function, &assignment)?,
             text: serialize(ir, module, &symbols, function)?,
@@ -68,7 +68,7 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     for report in all_reports {
         if !ir.is_unused(ir.result(report)) {
             return Err(ir
-                .fault(report, "reports on a computation that is not in the module")
+                .error(report, "reports on a computation that is not in the module")
                 .into());
         }
         ir.erase(report);

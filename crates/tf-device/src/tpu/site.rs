@@ -33,7 +33,7 @@ impl Site {
                     _ => Ok(sharding),
                 });
                 checked.map_err(|why| {
-                    ir.fault(call, format!("has a sharding for {what} #{at} that {why}"))
+                    ir.error(call, format!("has a sharding for {what} #{at} that {why}"))
                 })
             };
             messages.iter().zip(values).enumerate().map(one).collect::<Result<Vec<_>, _>>()
@@ -55,7 +55,7 @@ impl Site {
         };
         let region = ir.regions(parallel).iter().position(is_own);
         let region = region.ok_or_else(|| {
-            ir.fault(call, "must be alone in a region of the parallel_execute around it")
+            ir.error(call, "must be alone in a region of the parallel_execute around it")
         })?;
         let site = Self { call, parallel, region, inputs, outputs };
         site.check_partitions(ir).map(|()| site)
@@ -71,7 +71,7 @@ impl Site {
             users(self.parallel).flat_map(users).find(|&op| ir.is::<TpuPartitionedOutput>(op));
         before
             .or(after)
-            .map_or(Ok(()), |op| Err(ir.fault(op, "must be right next to its TPU computation")))
+            .map_or(Ok(()), |op| Err(ir.error(op, "must be right next to its TPU computation")))
     }
 
     /// Replaces the call with a region for each of `cores`, which runs the program of its key.
@@ -203,10 +203,10 @@ impl Site {
             }
             let order = match sharding {
                 _ if inputs.len() != cores => {
-                    return Err(ir.fault(op, format!("needs a part for each of {cores} core(s)")));
+                    return Err(ir.error(op, format!("needs a part for each of {cores} core(s)")));
                 }
                 Sharding::OnCore(_) => {
-                    return Err(ir.fault(op, "is for an input that only one core gets"));
+                    return Err(ir.error(op, "is for an input that only one core gets"));
                 }
                 Sharding::Everywhere => (0..cores).collect(),
                 Sharding::Tiled(tiling) => tiling.holders.concat(),
@@ -248,10 +248,10 @@ fn collect(
     let partition = ir.users(result).find(|&user| ir.is::<TpuPartitionedOutput>(user));
     if let Some(partition) = partition {
         if !ir.has_one_use(result) {
-            return Err(ir.fault(partition, "must be the only user of its operand"));
+            return Err(ir.error(partition, "must be the only user of its operand"));
         }
         if matches!(sharding, Sharding::OnCore(_)) || ir.results(partition).len() != parts.len() {
-            return Err(ir.fault(
+            return Err(ir.error(
                 partition,
                 "does not have the parts that the sharding of its operand gives",
             ));

@@ -78,7 +78,7 @@ fn count_values(values: &Term, size: &Term, weights: &Term, is_binary: bool) -> 
 
 formulas! { OPS, "tf.", m;
     /// Replaces a block from a computed start, which is moved so that the block lies inside.
-    XlaDynamicUpdateSlice(input, update, indices) = input.overwrite(update, indices);
+    XlaDynamicUpdateSlice(input, update, indices) = input.dynamic_update_slice(update, indices);
     /// A tensor that holds `default_value` except at the listed places.
     SparseToDense(sparse_indices, output_shape, sparse_values, default_value) =
         default_value.densify(sparse_indices, output_shape, sparse_values);

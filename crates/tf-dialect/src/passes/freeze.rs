@@ -30,7 +30,7 @@ impl Reach {
                     reach.reads.push(used.user);
                 } else if reach.handovers.insert(used) {
                     let unknown_use =
-                        || ir.fault(used.user, "may change a variable that is being frozen");
+                        || ir.error(used.user, "may change a variable that is being frozen");
                     for argument in reach.hand_over(ir, calls, used).ok_or_else(unknown_use)? {
                         *arrivals.entry(argument).or_default() += 1;
                     }
@@ -43,7 +43,7 @@ impl Reach {
                 && (calls.mentions(function) != count || !ir.is_private(function))
             {
                 return Err(
-                    ir.fault(function, "is not always called with the same variable; inline it")
+                    ir.error(function, "is not always called with the same variable; inline it")
                 );
             }
         }

@@ -61,7 +61,7 @@ fn freeze_globals(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassR
     let calls = CallGraph::of(ir, module);
     let mut frozen = Vec::new();
     let mut variables = Vec::new();
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for (op, global, handles) in globals(ir, module) {
         let obstacle = match global.value {
             _ if global.is_mutable.is_some() => {
@@ -76,10 +76,10 @@ fn freeze_globals(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassR
             }
         };
         if !context.options.flag(ALLOW_MUTABLE) {
-            faults.push(ir.fault(op, obstacle));
+            errors.push(ir.error(op, obstacle));
         }
     }
-    Diagnostics::check(faults)?;
+    Diagnostics::check(errors)?;
     freeze(ir, variables);
     frozen.into_iter().for_each(|op| ir.erase(op));
     Ok(())

@@ -25,7 +25,7 @@ pub static LOWER_STATE: Pass = Pass::new(
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     open_globals(ir, module);
     let initializer = saved_model::initializer(ir, module);
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     // Variables go first, since the name of a table's file passes through one.
     for is_table in [false, true] {
         if let Some(initializer) = initializer {
@@ -33,7 +33,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         }
         for (name, handles) in handles_by_name(ir, module) {
             if ir.is::<HashTableV2>(handles[0]) == is_table {
-                faults.extend(settle(ir, &name, &handles, initializer).err());
+                errors.extend(settle(ir, &name, &handles, initializer).err());
             }
         }
     }
@@ -49,7 +49,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         }
     }
     ir.attrs_mut(module).remove(saved_model::ASSETS);
-    Diagnostics::check(faults)
+    Diagnostics::check(errors)
 }
 
 pub(super) fn constant(ir: &mut Ir, at: At, location: &Location, tensor: Tensor) -> Value {
@@ -144,7 +144,7 @@ fn settle(
         .reduce(|a, b| if is_plain(&a) && is_plain(&b) && ir.is_before(a, b) { b } else { a });
     let Some(last) = last else {
         let advice = "freeze the graph, or save it as a SavedModel with its initializers";
-        return Err(ir.fault(
+        return Err(ir.error(
             handles[0],
             format!("cannot be converted: nothing is stored in '{name}'; {advice}"),
         ));
@@ -155,7 +155,7 @@ fn settle(
     let is_fixed = writes.iter().all(is_plain) && reads.iter().all(comes_later);
     if let Some(table) = ir.get::<HashTableV2>(handles[0]) {
         if !is_fixed {
-            return Err(ir.fault(
+            return Err(ir.error(
                 last,
                 "cannot be converted: only the model's initializer may fill a table",
             ));

@@ -16,7 +16,7 @@ pub(super) fn freeze(
     reads: &[OpId],
 ) -> Result<(), Diagnostic> {
     let refuse = |ir: &Ir, op, why: &dyn ToString| {
-        ir.fault(op, format!("cannot be converted: {}", why.to_string()))
+        ir.error(op, format!("cannot be converted: {}", why.to_string()))
     };
     let [keys, values] = contents(ir, table, filler).map_err(|why| refuse(ir, filler, &why))?;
     for &read in reads {

@@ -23,7 +23,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let mut functions = Func::all_in(ir, module);
     functions.retain(|&function| ir.body(function).is_some());
     let others = functions.iter().filter(|&&function| Graph::filling(ir, function).is_none());
-    Diagnostics::check(others.map(|&function| ir.fault(function, ADVICE)).collect())?;
+    Diagnostics::check(others.map(|&function| ir.error(function, ADVICE)).collect())?;
 
     // Splitting replaces handles, so all is asked before.
     let effects = SideEffects::of(ir, module);

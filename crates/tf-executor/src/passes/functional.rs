@@ -28,7 +28,7 @@ fn to_functional(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult
     let graphs = graphs(ir, function);
     let nodes = graphs.iter().flat_map(|&(_, block)| ir.ops(block));
     let others = nodes.filter(|&node| !ir.is::<Island>(node) && !ir.is::<Fetch>(node));
-    Diagnostics::check(others.map(|node| ir.fault(node, OBSTACLE)).collect())?;
+    Diagnostics::check(others.map(|node| ir.error(node, OBSTACLE)).collect())?;
 
     for (graph, block) in graphs {
         for (island, body) in

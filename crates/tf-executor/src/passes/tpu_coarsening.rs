@@ -175,7 +175,7 @@ impl<'a> Members<'a> {
                     let cause = format!("serves the TPU computations {cluster:?} and {other:?}");
                     return Err(self
                         .ir
-                        .fault(next, format!("{cause}; give each an op of its own")));
+                        .error(next, format!("{cause}; give each an op of its own")));
                 }
                 if let Entry::Vacant(free) = self.clusters.entry(next) {
                     free.insert(cluster.clone());
@@ -235,7 +235,7 @@ fn gather(ir: &mut Ir, graph: BlockId, cluster: &str, islands: &[OpId]) -> Resul
     let cycle = format!(
         "holds the TPU computation {cluster:?}, which depends on itself through ops outside it"
     );
-    sort(ir, graph, start, end).ok_or_else(|| ir.fault(merged, cycle))
+    sort(ir, graph, start, end).ok_or_else(|| ir.error(merged, cycle))
 }
 
 /// Moves as little as it must to put the nodes between `start` and `end` after those that they use.

@@ -40,7 +40,7 @@ fn legalize(original: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult 
     owners.into_iter().for_each(|owner| ir.erase(owner));
     let left = ir.walk(module).into_iter().filter(|&op| !is_legal(ir.def(op)));
     Diagnostics::check(
-        left.map(|op| ir.fault(op, "has no place in a tf_executor graph")).collect(),
+        left.map(|op| ir.error(op, "has no place in a tf_executor graph")).collect(),
     )?;
     ir.verify()?;
     *original = ir;
@@ -56,7 +56,7 @@ fn is_legal(def: &OpDef) -> bool {
 /// Puts a function before `owner` that does what its nodes do.
 fn convert(ir: &mut Ir, library: &SymbolTable, owner: OpId) -> Result<(), Diagnostic> {
     if ir.get::<Func>(owner).is_some_and(|function| function.generic.is_some()) {
-        return Err(ir.fault(owner, "is generic over types, which is not supported"));
+        return Err(ir.error(owner, "is generic over types, which is not supported"));
     }
     let nodes = ir.body(owner).expect("it verified");
     let location = ir.location(owner).clone();
@@ -109,7 +109,7 @@ fn split_back_edges(ir: &mut Ir, nodes: BlockId) -> Result<(), Diagnostic> {
         let ((&[input], controls), [_, _]) =
             (split_controls(ir, ir.operands(edge)), ir.results(edge))
         else {
-            return Err(ir.fault(edge, "needs one data operand and one data result"));
+            return Err(ir.error(edge, "needs one data operand and one data result"));
         };
         let at = At::Before(edge);
         let location = ir.location(edge).clone();
@@ -143,7 +143,7 @@ fn producers_first(ir: &Ir, block: BlockId) -> Result<Vec<OpId>, Diagnostic> {
         }
     }
     match nodes.into_iter().find(|node| waiting.contains_key(node)) {
-        Some(stuck) => Err(ir.fault(stuck, "depends on a cycle that has no NextIteration")),
+        Some(stuck) => Err(ir.error(stuck, "depends on a cycle that has no NextIteration")),
         None => Ok(order.into_iter().chain(exit).collect()),
     }
 }
@@ -158,7 +158,7 @@ fn convert_node(
     let def = ir.def(node);
     let is_plain = def.is_in(&DIALECT) && ir.regions(node).is_empty();
     if !is_plain && !def.name().starts_with("tf_executor.NextIteration") {
-        return Err(ir.fault(node, "is no plain node; nodes are tfg ops without regions"));
+        return Err(ir.error(node, "is no plain node; nodes are tfg ops without regions"));
     }
     let converted = |ty| if ty == control() { executor::control() } else { ty };
     let mut state = ir.state(node);
@@ -181,7 +181,7 @@ fn convert_node(
             state.result_types.pop();
             let data = split_controls(ir, ir.operands(node)).0.len();
             let controls = state.operands.split_off(data);
-            let inner = ordinary_op(ir, library, state).map_err(|why| ir.fault(node, why))?;
+            let inner = ordinary_op(ir, library, state).map_err(|why| ir.error(node, why))?;
             return Ok(Island::wrap(ir, at, controls, inner));
         }
     };

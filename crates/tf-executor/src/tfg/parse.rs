@@ -114,7 +114,7 @@ impl Body {
             let named = groups.iter().fold(0_usize, |sum, (_, count)| sum.saturating_add(*count));
             if !groups.is_empty() && named != results.len() {
                 let message = format!("has {} result(s), but {named} are named", results.len());
-                return Err(p.ir().fault(op, message));
+                return Err(p.ir().error(op, message));
             }
             for (name, count) in groups {
                 self.define(p, name, results.drain(..count).collect())?;
@@ -131,13 +131,13 @@ impl Body {
             for (at, (Reference { location, name, index }, used)) in
                 operands.into_iter().enumerate()
             {
-                let fault =
+                let error =
                     |problem| Err(Diagnostic::new(location, format!("%{name}#{index} {problem}")));
                 let Some(&value) = self.values.get(&name).and_then(|group| group.get(index)) else {
-                    return fault("is never defined".to_owned());
+                    return error("is never defined".to_owned());
                 };
                 if ir.ty(value) != used {
-                    return fault(format!("is used as {used}, but is {}", ir.ty(value)));
+                    return error(format!("is used as {used}, but is {}", ir.ty(value)));
                 }
                 ir.push_operand(op, value);
                 let is_early = ir.defining_op(value).is_some_and(|it| !ir.is_before(it, op));

@@ -79,8 +79,8 @@ fn dataflow_ops_stop_coarsening_and_conversion() {
         count(&run("tf-executor-island-coarsening", EVERY_OP).unwrap(), "tf_executor.island"),
         3
     );
-    let faults = run("tf-executor-to-functional-conversion", EVERY_OP).unwrap_err();
-    assert_eq!(faults.faults().len(), 10);
+    let errors = run("tf-executor-to-functional-conversion", EVERY_OP).unwrap_err();
+    assert_eq!(errors.as_slice().len(), 10);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use tensorkiln_ir::tensor::{DType, Tensor};
 
 use crate::error::map;
-use crate::error::{Error, Fault};
+use crate::error::{Cause, Error};
 use crate::proto::{BundleEntryProto, BundleHeaderProto};
 use crate::tensors::{PackedStrings, element_type, shape};
 
@@ -44,17 +44,17 @@ impl Checkpoint {
     /// Opens the index `prefix.index`.
     pub(crate) fn open(prefix: &Path) -> Result<Self, Error> {
         if let Some(folder) = prefix.parent().filter(|it| !it.exists()) {
-            return Err(Fault::NoVariables.in_file(folder));
+            return Err(Cause::NoVariables.in_file(folder));
         }
         let path = prefix.with_extension("index");
-        let index = table::read(&map(&path)?).map_err(|fault| fault.in_file(&path))?;
+        let index = table::read(&map(&path)?).map_err(|error| error.in_file(&path))?;
         let header = index
             .get([].as_slice())
             .and_then(|header| BundleHeaderProto::decode(header.clone()).ok());
-        let header = header.ok_or_else(|| Fault::corrupt("it has no header").in_file(&path))?;
+        let header = header.ok_or_else(|| Cause::corrupt("it has no header").in_file(&path))?;
         if header.endianness != 0 {
             return Err(
-                Fault::Refused("big-endian checkpoints are not supported".into()).in_file(&path)
+                Cause::Refused("big-endian checkpoints are not supported".into()).in_file(&path)
             );
         }
         let (shards, unchecked) = Default::default();
@@ -115,14 +115,14 @@ impl Checkpoint {
             })
         };
         match damaged {
-            Some(bad) => Err(Fault::Checksum(format!("the variable {:?}", bad.name))
+            Some(bad) => Err(Cause::Checksum(format!("the variable {:?}", bad.name))
                 .in_file(&self.shard_path(bad.shard))),
             None => Ok(result),
         }
     }
 
     fn corrupt(&self, what: String) -> Error {
-        Fault::Corrupt(what).in_file(&self.prefix.with_extension("index"))
+        Cause::Corrupt(what).in_file(&self.prefix.with_extension("index"))
     }
 
     fn entry(&self, key: &[u8], name: &str) -> Result<BundleEntryProto, Error> {
@@ -149,24 +149,24 @@ impl Checkpoint {
             Entry::Vacant(unmapped) => unmapped.insert(map(&path)?),
         };
         let cut_short =
-            || Fault::corrupt(format!("it ends before the variable {name:?} does")).in_file(&path);
+            || Cause::corrupt(format!("it ends before the variable {name:?} does")).in_file(&path);
         let bytes =
             table::range(shard, entry.offset as u64, entry.size as u64).ok_or_else(cut_short)?;
-        let misfit = || self.corrupt(format!("the size of {name:?} does not fit its shape"));
+        let wrong_size = || self.corrupt(format!("the size of {name:?} does not fit its shape"));
         let shape = shape(&entry.shape);
-        let (sizes, count) = shape.sizes().zip(shape.element_count()).ok_or_else(misfit)?;
+        let (sizes, count) = shape.sizes().zip(shape.element_count()).ok_or_else(wrong_size)?;
         if dtype == DType::String {
             let PackedStrings { checksum, strings } =
-                PackedStrings::read(bytes, count, size_of::<u32>()).ok_or_else(misfit)?;
+                PackedStrings::read(bytes, count, size_of::<u32>()).ok_or_else(wrong_size)?;
             // The checksum covers the lengths as words, and not as they are stored.
             let lengths = strings.iter().flat_map(|string| (string.len() as u32).to_le_bytes());
             let parts = [lengths.collect(), checksum].into_iter().chain(strings.iter().cloned());
             if !has_checksum(parts, entry.crc32c) {
-                return Err(Fault::Checksum(format!("the variable {name:?}")).in_file(&path));
+                return Err(Cause::Checksum(format!("the variable {name:?}")).in_file(&path));
             }
-            return Tensor::from_strings(&sizes, strings).map_err(|_| misfit());
+            return Tensor::from_strings(&sizes, strings).map_err(|_| wrong_size());
         }
-        let tensor = Tensor::from_bytes(dtype, &sizes, bytes).map_err(|_| misfit())?;
+        let tensor = Tensor::from_bytes(dtype, &sizes, bytes).map_err(|_| wrong_size())?;
         let name = name.to_owned();
         let shard = entry.shard_id;
         let checksum = entry.crc32c;

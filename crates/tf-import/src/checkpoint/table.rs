@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 
 use super::has_checksum;
-use crate::error::{Fault, Result};
+use crate::error::{Cause, Result};
 
 const FOOTER_SIZE: usize = 48;
 const MAGIC: u64 = 0xDB47_7524_8B80_FB57;
@@ -19,7 +19,7 @@ const MAX_EXPANSION: usize = 32;
 /// Every key with its value.
 pub(super) fn read(file: &Bytes) -> Result<BTreeMap<Vec<u8>, Bytes>> {
     if file.len() < FOOTER_SIZE || !file.ends_with(&MAGIC.to_le_bytes()) {
-        return Err(Fault::corrupt("it does not end as a checkpoint's index does"));
+        return Err(Cause::corrupt("it does not end as a checkpoint's index does"));
     }
     let mut footer = file.slice(file.len() - FOOTER_SIZE..);
     let _meta_offset = varint(&mut footer)?;
@@ -29,7 +29,7 @@ pub(super) fn read(file: &Bytes) -> Result<BTreeMap<Vec<u8>, Bytes>> {
     for (_, mut handle) in entries(block(file, place(&mut footer)?)?)? {
         let place = place(&mut handle)?;
         if place.start < free {
-            return Err(Fault::corrupt("its blocks overlap"));
+            return Err(Cause::corrupt("its blocks overlap"));
         }
         free = place.end;
         table.extend(entries(block(file, place)?)?);
@@ -49,7 +49,7 @@ fn varint(bytes: &mut Bytes) -> Result<u64> {
 
 fn take(bytes: &mut Bytes, length: u64) -> Result<Bytes> {
     let taken =
-        range(bytes, 0, length).ok_or_else(|| Fault::corrupt("an entry runs past its block"))?;
+        range(bytes, 0, length).ok_or_else(|| Cause::corrupt("an entry runs past its block"))?;
     bytes.advance(taken.len());
     Ok(taken)
 }
@@ -63,10 +63,10 @@ fn place(handle: &mut Bytes) -> Result<Range<u64>> {
 
 fn block(file: &Bytes, place: Range<u64>) -> Result<Bytes> {
     let stored = range(file, place.start, place.end - place.start);
-    let mut contents = stored.ok_or_else(|| Fault::corrupt("a block lies outside it"))?;
+    let mut contents = stored.ok_or_else(|| Cause::corrupt("a block lies outside it"))?;
     let checksum = contents.split_off(contents.len() - size_of::<u32>()).get_u32_le();
     if !has_checksum([contents.clone()], checksum) {
-        return Err(Fault::Checksum("a block of the index".into()));
+        return Err(Cause::Checksum("a block of the index".into()));
     }
     match contents.split_off(contents.len() - 1).get_u8() {
         0 => Ok(contents),
@@ -76,9 +76,9 @@ fn block(file: &Bytes, place: Range<u64>) -> Result<Bytes> {
             snap::raw::Decoder::new()
                 .decompress_vec(&contents)
                 .map(Bytes::from)
-                .map_err(Fault::corrupt)
+                .map_err(Cause::corrupt)
         }
-        _ => Err(Fault::corrupt("a block has an invalid compression")),
+        _ => Err(Cause::corrupt("a block has an invalid compression")),
     }
 }
 
@@ -88,7 +88,7 @@ fn entries(mut block: Bytes) -> Result<Vec<(Vec<u8>, Bytes)>> {
     let restarts = block.last_chunk().map(|&count| u32::from_le_bytes(count) as usize);
     let end =
         restarts.and_then(|count| block.len().checked_sub(count.checked_add(1)?.checked_mul(4)?));
-    block.truncate(end.ok_or_else(|| Fault::corrupt("a block is too short"))?);
+    block.truncate(end.ok_or_else(|| Cause::corrupt("a block is too short"))?);
 
     let mut key = Vec::new();
     let mut entries = Vec::new();
@@ -100,7 +100,7 @@ fn entries(mut block: Bytes) -> Result<Vec<(Vec<u8>, Bytes)>> {
         key.truncate(shared as usize);
         key.extend(take(&mut block, fresh)?);
         room =
-            room.checked_sub(key.len()).ok_or_else(|| Fault::corrupt("its keys are too long"))?;
+            room.checked_sub(key.len()).ok_or_else(|| Cause::corrupt("its keys are too long"))?;
         entries.push((key.clone(), take(&mut block, length)?));
     }
     Ok(entries)

@@ -48,7 +48,7 @@ pub(super) struct Body<'a> {
 impl<'a> Body<'a> {
     pub(super) fn of(ir: &'a Ir, function: OpId) -> Result<Self, Diagnostic> {
         let (Some(entry), Some(graph)) = (ir.body(function), Graph::filling(ir, function)) else {
-            return Err(ir.fault(function, "has no body to write"));
+            return Err(ir.error(function, "has no body to write"));
         };
         let fetched = |&value: &Value| match ir.owner(value) {
             Owner::Result(_, index) => ir.yielded(graph)[index],
@@ -74,7 +74,7 @@ impl<'a> Body<'a> {
         self.name_all(&ops);
 
         let mut nodes = Vec::new();
-        let mut faults = Vec::new();
+        let mut errors = Vec::new();
         let mut is_stateful = false;
         for &op in &ops {
             match self.node(library, op, in_function) {
@@ -82,12 +82,12 @@ impl<'a> Body<'a> {
                     is_stateful |= node.is_stateful;
                     nodes.push(node.def);
                 }
-                Err(why) => faults.push(
-                    ir.fault(inner(ir, op), format!("cannot be written to a GraphDef: {why}")),
+                Err(why) => errors.push(
+                    ir.error(inner(ir, op), format!("cannot be written to a GraphDef: {why}")),
                 ),
             }
         }
-        Diagnostics::check(faults)?;
+        Diagnostics::check(errors)?;
 
         let names: FxHashSet<&[u8]> = self.named.values().map(|name| name.as_bytes()).collect();
         for (node, op) in nodes.iter_mut().zip(ops) {

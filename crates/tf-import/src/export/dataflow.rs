@@ -34,7 +34,7 @@ pub(super) fn check(ir: &Ir, nodes: &[OpId]) -> Result<(), Diagnostic> {
         let depth = sources.first().map_or(0, |first| first.depth);
         if sources.iter().any(|source| source.depth != depth) {
             return Err(
-                ir.fault(node, format!("has inputs from inside and outside a loop; {ADVICE}"))
+                ir.error(node, format!("has inputs from inside and outside a loop; {ADVICE}"))
             );
         }
         let branches: Vec<Place> = data.iter().filter_map(of).collect();
@@ -42,7 +42,7 @@ pub(super) fn check(ir: &Ir, nodes: &[OpId]) -> Result<(), Diagnostic> {
             && branches.len() > 1
             && branches.iter().any(|it| !it.is_conditional)
         {
-            return Err(ir.fault(node, format!("has an input that no switch decides on; {ADVICE}")));
+            return Err(ir.error(node, format!("has an input that no switch decides on; {ADVICE}")));
         }
         let place = Place {
             depth: (depth + usize::from(ir.is::<Enter>(node)))
@@ -59,7 +59,7 @@ pub(super) fn check(ir: &Ir, nodes: &[OpId]) -> Result<(), Diagnostic> {
     };
     match nodes.iter().filter(|&&node| ir.is::<NextIterationSource>(node)).find(is_adrift) {
         Some(&node) => {
-            Err(ir.fault(node, format!("takes a value from outside its loop; {ADVICE}")))
+            Err(ir.error(node, format!("takes a value from outside its loop; {ADVICE}")))
         }
         None => Ok(()),
     }

@@ -29,7 +29,7 @@ impl Library {
         let mut functions = IndexMap::new();
         let mut names = SymbolTable::default();
         while let Some(&symbol) = needed.get_index(functions.len()) {
-            let missing = || ir.fault(ir.root(), format!("lacks the function {symbol}"));
+            let missing = || ir.error(ir.root(), format!("lacks the function {symbol}"));
             let function = symbols.lookup(symbol).ok_or_else(missing)?;
             // A function's name is also a kind of node.
             let mut name = symbol.as_str().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -73,7 +73,7 @@ impl Library {
         let mut declare = |prefix, types: &[Type]| -> Result<Vec<ArgDef>, Diagnostic> {
             let argument = |(at, &ty)| {
                 let r#type = data_type(ty)
-                    .map_err(|why| ir.fault(function, format!("cannot be written: {why}")))?;
+                    .map_err(|why| ir.error(function, format!("cannot be written: {why}")))?;
                 Ok(ArgDef {
                     name: body.names.fresh(&format!("{prefix}{at}")).into(),
                     r#type,

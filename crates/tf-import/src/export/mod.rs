@@ -38,7 +38,7 @@ pub fn write_graph_def(mut ir: Ir) -> Result<Vec<u8>, Diagnostics> {
     if graph.encoded_len() > MAX_BYTES {
         let problem =
             "takes more than the 2 GiB that a GraphDef holds; write a part with --outputs";
-        return Err(ir.fault(ir.root(), problem).into());
+        return Err(ir.error(ir.root(), problem).into());
     }
     Ok(graph.encode_to_vec())
 }
@@ -55,5 +55,5 @@ fn main_function(ir: &Ir) -> Result<OpId, Diagnostic> {
             names.join(", ")
         ),
     };
-    Err(ir.fault(ir.root(), problem))
+    Err(ir.error(ir.root(), problem))
 }

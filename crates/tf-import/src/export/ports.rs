@@ -22,7 +22,7 @@ pub(super) fn main_graph(
     library: &Library,
     main: OpId,
 ) -> Result<Vec<NodeDef>, Diagnostics> {
-    let refuse = |why| ir.fault(main, format!("cannot be written to a GraphDef: {why}"));
+    let refuse = |why| ir.error(main, format!("cannot be written to a GraphDef: {why}"));
     let mut body = Body::of(ir, main)?;
     let entry = EntryPoint::of(ir, main);
     let arguments = ir.body(main).map_or(&[][..], |entry| ir.arguments(entry));

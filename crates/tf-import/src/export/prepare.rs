@@ -26,8 +26,8 @@ pub(super) fn run(ir: &mut Ir) -> PassResult {
         .expect("the pass has this option")
         .run(ir)?;
     }
-    let faults = ir.ops(ir.root_body()).filter_map(|op| Some(ir.fault(op, obstacle(ir, op)?)));
-    Diagnostics::check(faults.collect())?;
+    let errors = ir.ops(ir.root_body()).filter_map(|op| Some(ir.error(op, obstacle(ir, op)?)));
+    Diagnostics::check(errors.collect())?;
     Pipeline::of(&[&TO_FUNCTIONS]).run(ir)?;
     // Breaking up would add control edges to a graph that is as it was read.
     if ir.ops(ir.root_body()).all(|function| is_broken_up(ir, function)) {

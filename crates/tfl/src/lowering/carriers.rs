@@ -15,7 +15,7 @@ pub(super) fn in_other_type(Step { primitive, operands, .. }: Step) -> Result<Op
         Primitive::Select(_) => vec![1, 2],
         Primitive::Gather(_) => vec![0],
         Primitive::Scatter(_) => vec![0, 2],
-        Primitive::Overwrite(_) => vec![0, 1],
+        Primitive::DynamicUpdateSlice(_) => vec![0, 1],
         _ => (0..operands.len()).collect(),
     };
     let dtype = operands[data[0]].dtype();
@@ -70,7 +70,7 @@ pub(super) fn only_moves(primitive: &Primitive) -> bool {
         Broadcast(_)
             | Concat(_)
             | Gather(_)
-            | Overwrite(_)
+            | DynamicUpdateSlice(_)
             | Pad(_)
             | Select(_)
             | Slice(_)

@@ -79,7 +79,11 @@ pub(super) fn scatter(
     l.write(&if is_blank { combined } else { x.binary(function, &combined)? })
 }
 
-pub(super) fn overwrite(l: &mut Lowering, [x, block, start]: [&Term; 3], result: &Term) -> Written {
+pub(super) fn dynamic_update_slice(
+    l: &mut Lowering,
+    [x, block, start]: [&Term; 3],
+    result: &Term,
+) -> Written {
     if block.shape().element_count() == Some(0) {
         return l.write(x);
     }

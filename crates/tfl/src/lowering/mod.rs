@@ -13,7 +13,7 @@ mod ranks;
 mod substitutes;
 mod window;
 
-use tensorkiln_ir::rewrite::{Declined, Lowering, Rewriter, Step, Target};
+use tensorkiln_ir::rewrite::{Declined, Lowering, LoweringTarget, Rewriter, Step};
 use tensorkiln_ir::tensor::primitive::{self as p, Primitive};
 use tensorkiln_ir::tensor::{DType, Shape, Term};
 use tensorkiln_ir::{Op, OpState, Type, Value, require};
@@ -22,7 +22,7 @@ use crate::build;
 use crate::target::in_force;
 
 /// `tfl` as the target of a [`Lowering`].
-pub static TARGET: Target = Target { dialect: &crate::DIALECT, step, size };
+pub static TARGET: LoweringTarget = LoweringTarget { dialect: &crate::DIALECT, step, size };
 
 type Written = Result<Value, Declined>;
 
@@ -71,8 +71,8 @@ fn directly(l: &mut Lowering, Step { primitive, operands, result, .. }: Step) ->
         (&Primitive::Scatter(p::Scatter(Some(function))), [x, rows, updates]) => {
             indexing::scatter(l, function, [x, rows, updates])
         }
-        (Primitive::Overwrite(_), [x, block, start]) => {
-            indexing::overwrite(l, [x, block, start], result)
+        (Primitive::DynamicUpdateSlice(_), [x, block, start]) => {
+            indexing::dynamic_update_slice(l, [x, block, start], result)
         }
         (Primitive::Ranking(ranking), [x]) => indexing::ranking(l, x, ranking.count, result),
         (Primitive::Reduce(reduce), [x]) => indexing::reduce(l, reduce, x, result),

@@ -57,6 +57,6 @@ pub struct DynamicUpdateSlice {
 
 impl Semantics for DynamicUpdateSlice {
     fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(m[self.operand].overwrite(&m[self.update], &m[self.start_indices])?.into())
+        Ok(m[self.operand].dynamic_update_slice(&m[self.update], &m[self.start_indices])?.into())
     }
 }

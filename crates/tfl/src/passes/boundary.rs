@@ -107,7 +107,7 @@ fn modify_io_nodes(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pa
         "int8" => Ok(Some(DType::I8)),
         "uint8" => Ok(Some(DType::U8)),
         _ => Err(
-            ir.fault(function, format!("cannot have {name:?} ports; pick float32, int8 or uint8"))
+            ir.error(function, format!("cannot have {name:?} ports; pick float32, int8 or uint8"))
         ),
     };
     let input = storage(input)?;
@@ -120,7 +120,7 @@ fn modify_io_nodes(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pa
     }
     if let Some(caller) = (!changes.is_empty()).then(|| caller(ir, function)).flatten() {
         return Err(ir
-            .fault(caller, "calls a function whose types are to change; inline it first")
+            .error(caller, "calls a function whose types are to change; inline it first")
             .into());
     }
     changes.into_iter().for_each(|(adaptor, outer)| adaptor.expose(ir, outer));
@@ -134,7 +134,7 @@ fn outer_type(ir: &Ir, adaptor: Adaptor, wanted: DType) -> Result<Type, Diagnost
     match inner.quantization().map(|uniform| (uniform, uniform.storage.dtype())) {
         Some((_, stored)) if stored == wanted => Ok(inner),
         Some((uniform, DType::I8)) => Ok(inner.with_element(Type::dialect(unsigned(uniform)))),
-        _ => Err(ir.fault(
+        _ => Err(ir.error(
             adaptor.op(),
             format!("casts {}, which a port cannot store as {}", inner.element(), wanted.name()),
         )),

@@ -46,7 +46,7 @@ pub(super) fn apply(ir: &mut Ir, function: OpId, rules: Vec<Rule>) -> Result<(),
 
 fn post_quantize(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     let pure = pure_custom_ops(context.options.list(PURE_CUSTOM_OPS))
-        .map_err(|why| ir.fault(function, why))?;
+        .map_err(|why| ir.error(function, why))?;
     apply(ir, function, vec![Rule::new("drop_unused", move |rw, op| drop_unused(rw, op, &pure))])?;
     merge_requantizations(ir, function);
     if !context.options.flag(KEEP_ADAPTORS) && !ir.is_private(function) {

@@ -24,17 +24,17 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         return Ok(());
     }
     let Some(body) = ir.only_block(function) else {
-        return Err(ir.fault(function, "has several blocks, but a LiteRT graph has one").into());
+        return Err(ir.error(function, "has several blocks, but a LiteRT graph has one").into());
     };
-    let mut faults = Vec::new();
-    // Values about which nothing is known because of a fault that is already reported.
+    let mut errors = Vec::new();
+    // Values about which nothing is known because of an error that is already reported.
     let mut obscured = FxHashSet::default();
     for (&argument, port) in ir.arguments(body).iter().zip(EntryPoint::of(ir, function).inputs) {
         if is_unranked(ir, argument) {
             let name = port.name;
             let message =
                 format!("the input '{name}' has no known rank; pass --input-shape {name}=1,2,3");
-            faults.push(Diagnostic::new(ir.value_location(argument).clone(), message));
+            errors.push(Diagnostic::new(ir.value_location(argument).clone(), message));
             obscured.insert(argument);
         }
     }
@@ -51,17 +51,17 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         let Err(reason) = check(ir, op, recorded, has_custom_ops) else { continue };
         let is_lowerable = recorded.is_some() || Builtin::of(ir, op).is_some();
         if !is_lowerable || !ir.operands(op).iter().any(|operand| obscured.contains(operand)) {
-            faults.push(ir.fault(op, format!("cannot be converted: {reason}")));
+            errors.push(ir.error(op, format!("cannot be converted: {reason}")));
         }
         obscured.extend(ir.results(op).iter().filter(|&&result| is_unranked(ir, result)));
     }
-    if faults.is_empty()
+    if errors.is_empty()
         && ir.walk(function).len() == 2
         && Func::signature(ir, function).1.is_empty()
     {
-        faults.push(ir.fault(function, "has no outputs"));
+        errors.push(ir.error(function, "has no outputs"));
     }
-    Diagnostics::check(faults)
+    Diagnostics::check(errors)
 }
 
 fn is_unranked(ir: &Ir, value: Value) -> bool {

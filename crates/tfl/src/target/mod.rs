@@ -1,5 +1,5 @@
 //! Where a model is to run. A target is a contract: [`Target::fit`] rewrites what it can, and
-//! [`Target::misfits`] lists what is left.
+//! [`Target::unsupported_ops`] lists what is left.
 
 mod decompose;
 pub(crate) mod gpu;
@@ -54,7 +54,7 @@ impl Target {
     }
 
     /// Rewrites the ops that the target lacks into ones that it has, before quantizing. What cannot
-    /// be rewritten stays, for [`misfits`](Self::misfits) to report. From here until
+    /// be rewritten stays, for [`unsupported_ops`](Self::unsupported_ops) to report. From here until
     /// [`finish`](Self::finish), later targets and the quantizer keep to this one's kernels too.
     pub fn fit(self, ir: &mut Ir) -> PassResult {
         unpack::run(ir, self);
@@ -88,14 +88,14 @@ impl Target {
     }
 
     /// All that keeps the model from running on the target.
-    pub fn misfits(self, ir: &Ir) -> Vec<Diagnostic> {
+    pub fn unsupported_ops(self, ir: &Ir) -> Vec<Diagnostic> {
         let ops = ir.walk(ir.root()).into_iter();
-        let lacking = ops.filter_map(|op| Some(ir.fault(op, self.check(ir, op).err()?)));
+        let lacking = ops.filter_map(|op| Some(ir.error(op, self.check(ir, op).err()?)));
         match self {
-            Self::Gpu => gpu::misfits(ir),
+            Self::Gpu => gpu::unsupported_ops(ir),
             Self::LiteRt(_) => lacking.collect(),
             Self::Micro | Self::MicroSince(_) => micro::unreachable_signatures(ir)
-                .chain(static_shapes::misfits(ir))
+                .chain(static_shapes::unsupported_ops(ir))
                 .chain(lacking)
                 .collect(),
         }

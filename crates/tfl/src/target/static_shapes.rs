@@ -4,9 +4,9 @@ use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::{Diagnostic, Ir, Value};
 
 /// Each input with an unknown size, or else each op that makes one out of known sizes.
-pub(super) fn misfits(ir: &Ir) -> Vec<Diagnostic> {
+pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
     let is_dynamic = |&value: &Value| ir.ty(value).shape().is_some_and(|it| it.sizes().is_none());
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for function in Func::all_public(ir) {
         let arguments = ir.body(function).map(|body| ir.arguments(body)).unwrap_or_default();
         for (argument, port) in arguments.iter().zip(EntryPoint::of(ir, function).inputs) {
@@ -16,16 +16,16 @@ pub(super) fn misfits(ir: &Ir) -> Vec<Diagnostic> {
                 let message = format!(
                     "the input '{name}' is a {ty}, but every size must be known; pass --input-shape {name}=SIZES"
                 );
-                faults.push(Diagnostic::new(ir.value_location(*argument).clone(), message));
+                errors.push(Diagnostic::new(ir.value_location(*argument).clone(), message));
             }
         }
     }
-    if faults.is_empty() {
+    if errors.is_empty() {
         let origins = ir.walk(ir.root()).into_iter().filter(|&op| {
             ir.results(op).iter().any(is_dynamic) && !ir.operands(op).iter().any(is_dynamic)
         });
-        faults
-            .extend(origins.map(|op| ir.fault(op, "gives a size that is known only when it runs")));
+        errors
+            .extend(origins.map(|op| ir.error(op, "gives a size that is known only when it runs")));
     }
-    faults
+    errors
 }

@@ -10,7 +10,7 @@ use crate::program::{ops, parse, results};
 
 fn fit(ir: &mut Ir) {
     Target::Gpu.fit(ir).unwrap();
-    assert_eq!(Target::Gpu.misfits(ir), [], "{ir}");
+    assert_eq!(Target::Gpu.unsupported_ops(ir), [], "{ir}");
     let mut values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
     assert!(values.all(|it| ir.ty(it).shape().and_then(|it| it.rank()) <= Some(4)), "{ir}");
 }
@@ -150,18 +150,18 @@ fn program(x: &str, body: &str, y: &str) -> String {
 /// The ops that `source` becomes. Its results must stay the same to the bit.
 fn fitted(source: &str) -> String {
     let mut ir = parse(source);
-    assert_ne!(Target::Gpu.misfits(&ir), []);
+    assert_ne!(Target::Gpu.unsupported_ops(&ir), []);
     fit(&mut ir);
     assert_eq!(results(&ir, "main"), results(&parse(source), "main"), "{ir}");
     ops(&ir, "main")
 }
 
-/// The misfits of `source`, which fitting must leave as it is.
+/// The unsupported ops of `source`, which fitting must leave as it is.
 fn left_alone(source: &str) -> Vec<String> {
     let mut ir = parse(source);
     Target::Gpu.fit(&mut ir).unwrap();
     assert_eq!(ir.to_string(), parse(source).to_string());
-    Target::Gpu.misfits(&ir).iter().map(ToString::to_string).collect()
+    Target::Gpu.unsupported_ops(&ir).iter().map(ToString::to_string).collect()
 }
 
 fn shuffle(element: &str) -> String {
@@ -193,9 +193,9 @@ fn a_channel_shuffle_is_one_transpose_also_when_quantized() {
 #[test]
 fn types_that_the_delegate_lacks_are_reported_for_each_op() {
     for element in ["i64", "!quant.uniform<i16:f32, 0.5>"] {
-        let faults = left_alone(&shuffle(element));
-        assert_eq!(faults.len(), 3);
-        assert!(faults.iter().all(|it| it.contains("computes no tensors of")), "{faults:?}");
+        let errors = left_alone(&shuffle(element));
+        assert_eq!(errors.len(), 3);
+        assert!(errors.iter().all(|it| it.contains("computes no tensors of")), "{errors:?}");
     }
 }
 
@@ -209,16 +209,16 @@ fn only_a_steep_leaky_relu_is_spelled_out() {
 
 #[test]
 fn an_unknown_size_is_reported_at_its_input() {
-    let faults = left_alone(&leaky_relu("tensor<?x2xf32>", "2.0"));
-    assert!(faults.len() == 1 && faults[0].contains("--input-shape"), "{faults:?}");
+    let errors = left_alone(&leaky_relu("tensor<?x2xf32>", "2.0"));
+    assert!(errors.len() == 1 && errors[0].contains("--input-shape"), "{errors:?}");
 }
 
 #[test]
 fn an_interface_of_five_axes_stays_and_is_reported() {
     let mut ir = parse(&leaky_relu("tensor<2x2x2x2x2xf32>", "0.5"));
     Target::Gpu.fit(&mut ir).unwrap();
-    let faults = Target::Gpu.misfits(&ir);
-    assert!(faults.len() == 2 && faults.iter().all(|it| it.message.contains("5 axes")), "{ir}");
+    let errors = Target::Gpu.unsupported_ops(&ir);
+    assert!(errors.len() == 2 && errors.iter().all(|it| it.message.contains("5 axes")), "{ir}");
 }
 
 #[test]
@@ -234,8 +234,8 @@ fn a_split_that_is_joined_again_becomes_slices() {
 fn an_op_that_its_definition_would_bring_back_is_reported() {
     let body = r#"%big = arith.constant dense<33554433> : tensor<i32>
         %y = "tfl.maximum"(%x, %big) : (tensor<2xi32>, tensor<i32>) -> tensor<2xi32>"#;
-    let faults = left_alone(&program("tensor<2xi32>", body, "tensor<2xi32>"));
-    assert!(faults.len() == 1 && faults[0].contains("large integer"), "{faults:?}");
+    let errors = left_alone(&program("tensor<2xi32>", body, "tensor<2xi32>"));
+    assert!(errors.len() == 1 && errors[0].contains("large integer"), "{errors:?}");
 }
 
 /// Returns `%a = first(%x, tanh(%x))` and a sum of it.
@@ -254,13 +254,13 @@ fn summed_output(first: &str) -> String {
 #[test]
 fn an_output_that_would_be_fused_away_is_reported_and_copied() {
     let mut ir = parse(&summed_output("add"));
-    let faults = Target::Gpu.misfits(&ir);
-    assert!(faults.len() == 1 && faults[0].message.contains("fuse away"), "{faults:?}");
+    let errors = Target::Gpu.unsupported_ops(&ir);
+    assert!(errors.len() == 1 && errors[0].message.contains("fuse away"), "{errors:?}");
     for _ in 0..2 {
         Target::Gpu.fit(&mut ir).unwrap();
         Target::Gpu.finish(&mut ir).unwrap();
         assert_eq!(ops(&ir, "main"), "tanh add sum reshape");
-        assert_eq!(Target::Gpu.misfits(&ir), []);
+        assert_eq!(Target::Gpu.unsupported_ops(&ir), []);
     }
     assert!(left_alone(&summed_output("sub")).is_empty());
 }

@@ -46,8 +46,8 @@ fn a_node_holds_one_op_and_only_nodes_take_its_token() {
         ),
     ] {
         let source = format!("func.func @f() {{ {body} return }}");
-        let faults =
+        let errors =
             text::parse(&Registry::new().with_dialect(&DIALECT), "-", &source).unwrap_err();
-        assert!(faults.to_string().contains(expected), "{faults}");
+        assert!(errors.to_string().contains(expected), "{errors}");
     }
 }

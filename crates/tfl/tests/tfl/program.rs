@@ -30,9 +30,9 @@ pub(crate) fn after(pipeline: &str, source: &str) -> Ir {
 /// The message with which `pipeline` fails. It must leave the program as it was.
 pub(crate) fn refusal(pipeline: &str, source: &str) -> String {
     let mut ir = parse(source);
-    let faults = Pipeline::parse(&registry(), pipeline).unwrap().run(&mut ir).unwrap_err();
+    let errors = Pipeline::parse(&registry(), pipeline).unwrap().run(&mut ir).unwrap_err();
     assert_eq!(ir.to_string(), parse(source).to_string());
-    faults.to_string()
+    errors.to_string()
 }
 
 pub(crate) fn assert_untouched(pipeline: &str, source: &str) {

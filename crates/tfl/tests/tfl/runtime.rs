@@ -26,7 +26,7 @@ fn every_op_that_cannot_run_is_reported_once() {
         return %4 : tensor<*xf32>
     }"#;
     let mut ir = text::parse(&Registry::new().with_dialect(&tfl::DIALECT), "-", source).unwrap();
-    let faults = Pipeline::of(&[&tfl::passes::RUNTIME_VERIFY]).run(&mut ir).unwrap_err();
+    let errors = Pipeline::of(&[&tfl::passes::RUNTIME_VERIFY]).run(&mut ir).unwrap_err();
     let expected = [
         "takes f32, but not f64",
         "ignore the fused TANH",
@@ -34,8 +34,8 @@ fn every_op_that_cannot_run_is_reported_once() {
         "no conversion",
         "takes no fused activation",
     ];
-    assert_eq!(faults.faults().len(), expected.len(), "{faults}");
-    for (fault, expected) in faults.faults().iter().zip(expected) {
-        assert!(fault.message.contains(expected), "{fault}");
+    assert_eq!(errors.as_slice().len(), expected.len(), "{errors}");
+    for (error, expected) in errors.as_slice().iter().zip(expected) {
+        assert!(error.message.contains(expected), "{error}");
     }
 }

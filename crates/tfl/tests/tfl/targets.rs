@@ -13,8 +13,8 @@ fn fitted(target: &str, source: &str) -> (Ir, Vec<String>) {
     let mut ir = parse(source);
     target.fit(&mut ir).and_then(|()| target.finish(&mut ir)).unwrap();
     ir.verify().unwrap();
-    let misfits = target.misfits(&ir).into_iter().map(|it| it.message).collect();
-    (ir, misfits)
+    let unsupported = target.unsupported_ops(&ir).into_iter().map(|it| it.message).collect();
+    (ir, unsupported)
 }
 
 fn program(op: &str) -> String {
@@ -36,23 +36,23 @@ fn targets_are_read_as_users_write_them() {
 fn an_op_is_decomposed_only_for_a_release_that_lacks_it() {
     let source = program(r#""tfl.relu_0_to_1"(%x) : (!f) -> !f"#);
     assert_eq!(fitted("litert@2.10", &source).0.to_string(), parse(&source).to_string());
-    let (ir, misfits) = fitted("litert@2.9", &source);
-    assert_eq!((ops(&ir, "main").as_str(), misfits.len()), ("maximum minimum", 0));
+    let (ir, unsupported) = fitted("litert@2.9", &source);
+    assert_eq!((ops(&ir, "main").as_str(), unsupported.len()), ("maximum minimum", 0));
     assert_eq!(results(&ir, "main"), results(&parse(&source), "main"));
 }
 
 #[test]
 fn a_version_that_a_file_states_counts() {
     let source = program(r#""tfl.tanh"(%x) {tfl.version = 3 : i32} : (!f) -> !f"#);
-    let misfits = |release| Target::LiteRt(release).misfits(&parse(&source)).len();
-    assert_eq!([Release(2, 2, 0), Release(2, 3, 0)].map(misfits), [1, 0]);
+    let unsupported = |release| Target::LiteRt(release).unsupported_ops(&parse(&source)).len();
+    assert_eq!([Release(2, 2, 0), Release(2, 3, 0)].map(unsupported), [1, 0]);
 }
 
 #[test]
 fn a_power_of_unknown_sign_is_refused() {
-    let (ir, misfits) = fitted("micro", &program(r#""tfl.pow"(%x, %x) : (!f, !f) -> !f"#));
+    let (ir, unsupported) = fitted("micro", &program(r#""tfl.pow"(%x, %x) : (!f, !f) -> !f"#));
     assert_eq!(ops(&ir, "main"), "pow");
-    assert_eq!(misfits, ["'tfl.pow' op has no kernel in TFLite Micro"]);
+    assert_eq!(unsupported, ["'tfl.pow' op has no kernel in TFLite Micro"]);
 }
 
 #[test]
@@ -142,8 +142,8 @@ proptest! {
         steps in prop::collection::vec((0..16_usize, 0..16_usize, 1..3000_usize), 1..12),
     ) {
 let before = parse(&graph(&steps));
-let (after, misfits) = fitted("micro", &graph(&steps));
-        prop_assert!(misfits.is_empty() && Arena::of(&after).size() <= Arena::of(&before).size());
+let (after, unsupported) = fitted("micro", &graph(&steps));
+        prop_assert!(unsupported.is_empty() && Arena::of(&after).size() <= Arena::of(&before).size());
         prop_assert_eq!(results(&after, "main"), results(&before, "main"));
     }
 }

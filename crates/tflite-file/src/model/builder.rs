@@ -50,7 +50,7 @@ impl<'a> Builder<'a> {
     ) -> Result<Subgraph, Diagnostic> {
         let ir = self.ir;
         let body =
-            ir.entry(region).ok_or_else(|| ir.fault(owner, "needs a block in each region"))?;
+            ir.entry(region).ok_or_else(|| ir.error(owner, "needs a block in each region"))?;
         let details = graph_details(ir, body);
         let mut known = details::for_each(details.inputs, ir.arguments(body).len()).into_iter();
         for &input in ir.arguments(body).iter().chain(passed) {
@@ -66,7 +66,7 @@ impl<'a> Builder<'a> {
             .try_for_each(|op| self.op(op))?;
         for value in ir.yielded(body).iter().chain(if repeats { passed } else { &[] }) {
             let index =
-                *self.indices.get(value).ok_or_else(|| ir.fault(owner, "yields no tensor"))?;
+                *self.indices.get(value).ok_or_else(|| ir.error(owner, "yields no tensor"))?;
             self.graph.outputs.push((String::new(), index));
         }
         let numbered = || format!("{}_{}", ir.def(owner).short_name(), self.model.subgraphs.len());
@@ -101,7 +101,7 @@ impl<'a> Builder<'a> {
     pub(super) fn function(mut self, function: OpId) -> Result<Subgraph, Diagnostic> {
         let ir = self.ir;
         let body =
-            ir.only_block(function).ok_or_else(|| ir.fault(function, "needs exactly one block"))?;
+            ir.only_block(function).ok_or_else(|| ir.error(function, "needs exactly one block"))?;
         let entry = EntryPoint::of(ir, function);
         entry.inputs.iter().chain(&entry.outputs).for_each(|port| self.names.reserve(&port.tensor));
         let details = graph_details(ir, body);
@@ -117,7 +117,7 @@ impl<'a> Builder<'a> {
         }
 
         for (&value, Port { name, tensor }) in ir.yielded(body).iter().zip(entry.outputs) {
-            let absent = || ir.fault(function, format!("returns no tensor as '{name}'"));
+            let absent = || ir.error(function, format!("returns no tensor as '{name}'"));
             let index = *self.indices.get(&value).ok_or_else(absent)?;
             let own = &mut self.graph.tensors[index as usize].name;
             if ir.defining_op(value).is_some() && port_name(own) != tensor {
@@ -165,13 +165,13 @@ impl<'a> Builder<'a> {
         }
         if ir.has(op, Traits::CONSTANT) {
             let elements =
-                ir.constant(ir.result(op)).ok_or_else(|| ir.fault(op, "must hold a tensor"))?;
+                ir.constant(ir.result(op)).ok_or_else(|| ir.error(op, "must hold a tensor"))?;
             let sparsity = Sparsity::of(ir, op);
             let stored = sparsity.as_ref().and_then(|sparsity| sparsity.values.as_ref());
             let elements = stored.map_or(elements, Dense::tensor);
             let buffer = if elements.is_empty() { Ok(0) } else { self.model.buffer(elements) };
             let tensor = &mut self.graph.tensors[outputs[0] as usize];
-            tensor.buffer = buffer.map_err(|error| ir.fault(op, error))?;
+            tensor.buffer = buffer.map_err(|error| ir.error(op, error))?;
             tensor.sparsity = sparsity.map(Box::new);
             return Ok(());
         }
@@ -191,7 +191,7 @@ impl<'a> Builder<'a> {
         let ir = self.ir;
         let (builtin, usage) = Builtin::of(ir, op)
             .zip(Usage::of(ir, op))
-            .ok_or_else(|| ir.fault(op, "is not one of LiteRT's ops"))?;
+            .ok_or_else(|| ir.error(op, "is not one of LiteRT's ops"))?;
         let (subgraphs, passed) = self.regions(op)?;
         for value in passed.iter().filter(|_| ir.is::<While>(op)) {
             let name = self.names.fresh("unchanged");
@@ -312,19 +312,19 @@ impl<'a> Builder<'a> {
         location: &Location,
     ) -> Result<Option<i32>, Diagnostic> {
         let Some(Blocks { per_row, .. }) = uniform.blocks else { return Ok(None) };
-        let fault =
+        let unwritable =
             |why: &dyn Display| Diagnostic::new(location.clone(), format!("'{owner}': {why}"));
         if uniform.mappings.iter().any(|it| it.zero_point != 0) {
-            return Err(fault(&"LiteRT has no zero points for blocks"));
+            return Err(unwritable(&"LiteRT has no zero points for blocks"));
         }
         let scales: Vec<f64> = uniform.mappings.iter().map(|it| it.scale).collect();
         let scales =
             tensor::Tensor::from_values(DType::F16, &[scales.len() / per_row, per_row], scales);
-        let scales = scales.map_err(|error| fault(&error))?;
+        let scales = scales.map_err(|error| unwritable(&error))?;
         let name = self.names.fresh(&format!("{owner}/scales"));
         let index = self.typed_tensor(Type::tensor(scales.shape(), DType::F16), name, location)?;
         self.graph.tensors[index as usize].buffer =
-            self.model.buffer(&scales).map_err(|error| fault(&error))?;
+            self.model.buffer(&scales).map_err(|error| unwritable(&error))?;
         Ok(Some(index))
     }
 }

@@ -94,7 +94,7 @@ impl Model {
             model.subgraphs[index] = Builder::new(ir, &mut model).function(function)?;
         }
         if model.subgraphs.is_empty() {
-            return Err(ir.fault(ir.root(), "has no public function to write"));
+            return Err(ir.error(ir.root(), "has no public function to write"));
         }
         Ok(model)
     }
@@ -114,7 +114,7 @@ impl Model {
         if number as usize == next {
             let function = SymbolTable::of(ir, ir.root()).lookup(name);
             let function =
-                function.ok_or_else(|| ir.fault(op, format!("finds no function {name}")))?;
+                function.ok_or_else(|| ir.error(op, format!("finds no function {name}")))?;
             self.subgraphs.push(Subgraph::default());
             self.subgraphs[next] =
                 Subgraph { signature: None, ..Builder::new(ir, self).function(function)? };

@@ -14,20 +14,20 @@ struct Expectation<'a> {
     text: &'a str,
 }
 
-/// A message for each fault that no comment announces, and for each comment that no fault meets.
-pub(super) fn mismatches(file: &str, source: &str, faults: &[Diagnostic]) -> Vec<String> {
+/// A message for each error that no comment announces, and for each comment that no error meets.
+pub(super) fn mismatches(file: &str, source: &str, errors: &[Diagnostic]) -> Vec<String> {
     let lines: Vec<&str> = source.lines().collect();
     let mut unmet: Vec<_> =
         (0..lines.len()).filter_map(|index| expectation(&lines, index)).collect();
     let mut messages = Vec::new();
-    for fault in faults {
-        let line = fault.location.position().map(|(_, line, _)| line as usize);
+    for error in errors {
+        let line = error.location.position().map(|(_, line, _)| line as usize);
         let announces = |it: &Expectation| {
-            it.severity == "error" && it.line == line && fault.message.contains(it.text)
+            it.severity == "error" && it.line == line && error.message.contains(it.text)
         };
         match unmet.iter().position(announces) {
             Some(met) => drop(unmet.remove(met)),
-            None => messages.push(format!("unexpected: {fault}")),
+            None => messages.push(format!("unexpected: {error}")),
         }
     }
     let missing = |it: Expectation| {

@@ -42,7 +42,7 @@ impl Input {
         let bytes = bytes.map_err(|cause| unreadable(cause.to_string()))?;
         if bytes.starts_with(bytecode::MAGIC) {
             let ir = bytecode::read(registry, bytes.into());
-            return Ok(Self::Program(ir.map_err(|faults| unreadable(faults.to_string()))?.into()));
+            return Ok(Self::Program(ir.map_err(|errors| unreadable(errors.to_string()))?.into()));
         }
         let text = String::from_utf8(bytes).map_err(|_| unreadable("it is not UTF-8".into()))?;
         Ok(Self::Text(name, text))
@@ -112,11 +112,11 @@ impl Job {
             let outcome =
                 text::parse(&self.registry, name, &part).and_then(|ir| self.transform(ir));
             if self.flags.verify_diagnostics {
-                let faults = outcome.as_ref().err().map_or(&[][..], Diagnostics::faults);
-                errors.extend(expectations::mismatches(name, &part, faults));
-            } else if let Err(faults) = &outcome {
+                let found = outcome.as_ref().err().map_or(&[][..], Diagnostics::as_slice);
+                errors.extend(expectations::mismatches(name, &part, found));
+            } else if let Err(found) = &outcome {
                 errors.extend(
-                    faults.clone().quoting(name, &part).faults().iter().map(ToString::to_string),
+                    found.clone().quoting(name, &part).as_slice().iter().map(ToString::to_string),
                 );
             }
             printed.push(outcome.unwrap_or_default());

@@ -109,7 +109,7 @@ fn fuse_all(
             Ok(Some((values, composite.attrs)))
         });
         let fused =
-            fused.map_err(|why| ir.fault(function, format!("{name} cannot be fused: {why}")))?;
+            fused.map_err(|why| ir.error(function, format!("{name} cannot be fused: {why}")))?;
         let Some((values, mut attrs)) = fused else { continue };
         if values.len() != results.len() {
             attrs.remove("res_attrs");

@@ -113,12 +113,12 @@ impl Functions {
         let fits = |&body: &BlockId| ir.arguments(body).len() + first == ir.operands(op).len();
         let (Some(function), Some(body)) = (function, body.filter(fits)) else {
             return Err(
-                ir.fault(op, format!("needs {name} to be one block that takes its operands"))
+                ir.error(op, format!("needs {name} to be one block that takes its operands"))
             );
         };
         if self.depth == MAX_CALL_DEPTH {
             return Err(
-                ir.fault(op, format!("is recursive, or lies over {MAX_CALL_DEPTH} calls deep"))
+                ir.error(op, format!("is recursive, or lies over {MAX_CALL_DEPTH} calls deep"))
             );
         }
         self.depth += 1;
@@ -175,7 +175,7 @@ impl Signature {
                 continue;
             };
             if is_loop && each[0].write.is_some() {
-                return Err(ir.fault(op, WRITES_IN_CONDITION));
+                return Err(ir.error(op, WRITES_IN_CONDITION));
             }
             let types = each.iter().flat_map(|accesses| accesses.types(ir));
             let Some(ty) = types.reduce(|one, other| one.join(other).unwrap_or(one)) else {
@@ -239,7 +239,7 @@ impl Signature {
             if argument == Argument::Written(ty) {
                 if given.iter().filter(|&&other| other == handle).count() > 1 {
                     return Err(
-                        ir.fault(op, "takes twice a variable that it writes to; pass it once")
+                        ir.error(op, "takes twice a variable that it writes to; pass it once")
                     );
                 }
                 let count = ir.results(op).len();
@@ -258,7 +258,7 @@ impl Signature {
 /// For each result of `op` that is a handle, the argument that all of `blocks` give there.
 fn passed_handles(ir: &Ir, op: OpId, blocks: &[BlockId]) -> Result<Vec<Option<usize>>, Diagnostic> {
     if blocks.iter().any(|&block| ir.yielded(block).len() != ir.results(op).len()) {
-        return Err(ir.fault(op, "does not have the results of its functions"));
+        return Err(ir.error(op, "does not have the results of its functions"));
     }
     let argument =
         |block, at: usize| ir.arguments(block).iter().position(|&it| it == ir.yielded(block)[at]);

@@ -17,7 +17,7 @@ pub(super) const WRITES_IN_CONDITION: &str =
     "writes to a variable in its condition, which cannot be lifted";
 
 pub(super) fn unknown_handle(ir: &Ir, op: OpId, index: usize) -> Diagnostic {
-    ir.fault(
+    ir.error(
         op,
         format!("does not always give the same variable, one that it takes, as result #{index}"),
     )
@@ -41,7 +41,7 @@ pub(super) fn lift(ir: &mut Ir, op: OpId, functions: &mut Functions) -> Result<(
     if let Some([cond, body]) = cycle {
         drop_carried(ir, op, [cond, body], &handles)?;
         if ir.ops(cond).any(|inner| ir.is::<tf::AssignVariableOp>(inner)) {
-            return Err(ir.fault(op, WRITES_IN_CONDITION));
+            return Err(ir.error(op, WRITES_IN_CONDITION));
         }
     } else if ir.as_branch(op).is_some() || ir.is::<Cluster>(op) && blocks.iter().all(is_whole) {
         drop_yielded(ir, op, &blocks, &handles)?;

@@ -223,7 +223,7 @@ impl Family {
                 )
             });
             let (output, mut others) =
-                lowered.map_err(|why| ir.fault(op, format!("cannot be lowered: {why}")))?;
+                lowered.map_err(|why| ir.error(op, format!("cannot be lowered: {why}")))?;
             for result in ir.results(op).to_vec().into_iter().rev() {
                 let is_list = Some(result) == listed.output;
                 let Some(new) = (if is_list { output.map(|it| it.rows) } else { others.pop() })

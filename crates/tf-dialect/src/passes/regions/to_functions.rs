@@ -49,7 +49,7 @@ fn check(ir: &Ir, op: OpId) -> Result<(), Diagnostic> {
     } else {
         return Ok(());
     };
-    Err(ir.fault(op, format!("cannot be turned into functions: {obstacle}")))
+    Err(ir.error(op, format!("cannot be turned into functions: {obstacle}")))
 }
 
 fn yields_only_truth(ir: &Ir, cond: BlockId) -> bool {

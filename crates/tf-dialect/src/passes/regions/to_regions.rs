@@ -49,7 +49,7 @@ impl Converter {
     fn check(&self, ir: &Ir, op: OpId) -> Result<(), Diagnostic> {
         let exists = |name| match self.table.lookup(name) {
             Some(function) if ir.is::<Func>(function) => Ok(()),
-            _ => Err(ir.fault(op, format!("finds no function {name}"))),
+            _ => Err(ir.error(op, format!("finds no function {name}"))),
         };
         let fits = |name, passed: &[Value], results: usize| {
             exists(name)?;
@@ -59,7 +59,7 @@ impl Converter {
                 return Ok(());
             }
             let needs = format!("needs a function from {passed:?} to {results} result(s)");
-            Err(ir.fault(op, format!("{needs}, but {name} goes from {takes:?} to {gives:?}")))
+            Err(ir.error(op, format!("{needs}, but {name} goes from {takes:?} to {gives:?}")))
         };
         let results = ir.results(op).len();
         if let Some(If { input, then_branch, else_branch, .. }) = ir.get(op) {

@@ -51,7 +51,7 @@ pub fn infer_as_tensorflow(
             return Ok(());
         }
         let problem = format!("still changes its types after {max_rounds} round(s)");
-        Err(ir.fault(module, format!("{problem}; raise max-iterations")).into())
+        Err(ir.error(module, format!("{problem}; raise max-iterations")).into())
     })
 }
 

@@ -60,7 +60,7 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
             if let Some(Ok(known)) =
                 ir.constant(value).map(|it| Term::from(it.clone()).convert(DType::F32))
             {
-                let widened = known.tensor().map_err(|error| ir.fault(owner, error))?;
+                let widened = known.tensor().map_err(|error| ir.error(owner, error))?;
                 ir.attrs_mut(owner).set("value", Attr::Dense(widened.clone().into()));
             }
             ir.set_type(value, wide);

@@ -48,7 +48,7 @@ struct Version {
 impl Version {
     fn of(ir: &Ir, function: OpId) -> Result<Self, Diagnostic> {
         let attrs = ir.attrs(function);
-        let lacks = |what| ir.fault(function, format!("needs {what}"));
+        let lacks = |what| ir.error(function, format!("needs {what}"));
         let device = attrs.get::<String>(DEVICE).and_then(|name| Device::named(&name));
         Ok(Self {
             interface: attrs.get(INTERFACE).ok_or_else(|| lacks("a 'tac.interface_name'"))?,
@@ -79,13 +79,13 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     let mut devices = Vec::new();
     for name in context.options.list(DEVICES) {
         let unknown = format!("has no device {name:?}; list CPU, GPU or NNAPI in device-specs");
-        let device = Device::named(name).ok_or_else(|| ir.fault(module, unknown))?;
+        let device = Device::named(name).ok_or_else(|| ir.error(module, unknown))?;
         if !devices.contains(&device) {
             devices.push(device);
         }
     }
     if devices.is_empty() {
-        return Err(ir.fault(module, "needs devices, as in device-specs=CPU,GPU").into());
+        return Err(ir.error(module, "needs devices, as in device-specs=CPU,GPU").into());
     }
     let annotated =
         Func::all_in(ir, module).into_iter().filter(|&it| ir.attrs(it).contains(DEVICE));

@@ -1,6 +1,6 @@
 //! Replaces an op by its definition, in the primitives that the delegate has.
 
-use tensorkiln_ir::rewrite::{Declined, Lowering, Rewrite, Rewriter, Rule, Step, Target};
+use tensorkiln_ir::rewrite::{Declined, Lowering, LoweringTarget, Rewrite, Rewriter, Rule, Step};
 use tensorkiln_ir::tensor::primitive::{self as p, Primitive};
 use tensorkiln_ir::tensor::{
     self, Binary, Comparison, DType, Dim, Extreme, Span, Tensor, Term, Unary, ensure,
@@ -15,8 +15,11 @@ use crate::{BroadcastTo, TARGET};
 const MAX_PRECOMPUTED_BYTES: usize = 64 << 20;
 
 /// Like [`TARGET`], without the kernels that only the CPU has. It leaves axes to the other rules.
-pub(super) static GPU: Target =
-    Target { dialect: &crate::DIALECT, step, size: |rw, x, axis| (TARGET.size)(rw, x, axis) };
+pub(super) static GPU: LoweringTarget = LoweringTarget {
+    dialect: &crate::DIALECT,
+    step,
+    size: |rw, x, axis| (TARGET.size)(rw, x, axis),
+};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![precompute, replace_by_definition]
@@ -56,7 +59,7 @@ fn replace_by_definition(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) 
 /// Declining a step gets it expanded into simpler ones.
 fn step(l: &mut Lowering, step: Step) -> Result<Value, Declined> {
     let is_expanded = match (step.primitive, step.operands) {
-        (Primitive::Overwrite(_), _) => true,
+        (Primitive::DynamicUpdateSlice(_), _) => true,
         (Primitive::Convolution(p::Convolution(windows)), _) => windows.len() > 2,
         (Primitive::Contraction(axes), [x, y]) => {
             !axes.batch.is_empty() && (l.is_constant(x) || l.is_constant(y))

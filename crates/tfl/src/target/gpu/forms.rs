@@ -7,7 +7,7 @@ use tensorkiln_ir::tensor::{DType, Mirror, Shape, Tensor};
 use tensorkiln_ir::{Ir, OpId, Use, Value};
 
 use super::halves::{self, constant};
-use super::kernels::{Misfit, Verdict};
+use super::kernels::{Rejection, Verdict};
 use super::views::RANK;
 use crate::{
     Add, BatchMatMul, Concatenation, Conv2d, Cumsum, DepthwiseConv2d, Dequantize, EmbeddingLookup,
@@ -16,11 +16,11 @@ use crate::{
 };
 
 pub(super) fn form(holds: bool, problem: &str) -> Verdict {
-    if holds { Ok(()) } else { Err(Misfit::Form(problem.to_owned())) }
+    if holds { Ok(()) } else { Err(Rejection::Form(problem.to_owned())) }
 }
 
 fn axes(holds: bool, problem: &str) -> Verdict {
-    if holds { Ok(()) } else { Err(Misfit::Axes(problem.to_owned())) }
+    if holds { Ok(()) } else { Err(Rejection::Axes(problem.to_owned())) }
 }
 
 /// No sizes for an operand that is left out. All others are known by now.
@@ -149,7 +149,7 @@ pub(super) fn dequantize(ir: &Ir, op: OpId) -> Verdict {
     }
     let problem = "it widens such integers only as the weights of a convolution; \
         use --quantize dynamic-int8, or keep this layer in floats";
-    Err(Misfit::Tensor(problem.to_owned()))
+    Err(Rejection::Tensor(problem.to_owned()))
 }
 
 /// With one scale, the delegate picks wrong values. With blocks, it crashes.

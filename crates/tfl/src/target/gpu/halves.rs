@@ -4,7 +4,7 @@ use tensorkiln_ir::rewrite::{Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
 use tensorkiln_ir::{Ir, OpId, Value, require, rules};
 
-use super::kernels::{Misfit, check};
+use super::kernels::{Rejection, check};
 use super::views::root_state;
 use crate::{Dequantize, Weighted};
 
@@ -28,7 +28,7 @@ pub(super) fn constant(ir: &Ir, value: Value) -> Option<&Tensor> {
 fn widen_ahead(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Weighted>().is_none());
     require!(rw.operands(op).iter().any(|&operand| stored(rw, operand).is_some()));
-    require!(matches!(check(rw, op), Err(Misfit::Form(_) | Misfit::Axes(_))));
+    require!(matches!(check(rw, op), Err(Rejection::Form(_) | Rejection::Axes(_))));
     let mut state = root_state(rw);
     for operand in &mut state.operands {
         if let Some(narrow) = stored(rw, *operand).cloned() {

@@ -14,7 +14,7 @@ use crate::{CallOnce, DIALECT, Dequantize, NoValue, State};
 
 /// Why the delegate does not take an op. The kind tells what may help.
 #[derive(Debug, PartialEq)]
-pub(super) enum Misfit {
+pub(super) enum Rejection {
     /// No op takes one of its tensors.
     Tensor(String),
     /// Other ops may do the same.
@@ -23,7 +23,7 @@ pub(super) enum Misfit {
     Axes(String),
 }
 
-impl fmt::Display for Misfit {
+impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tensor(problem) => f.write_str(problem),
@@ -33,7 +33,7 @@ impl fmt::Display for Misfit {
     }
 }
 
-pub(super) type Verdict = Result<(), Misfit>;
+pub(super) type Verdict = Result<(), Rejection>;
 
 /// When the delegate gets an operand.
 #[derive(Clone, Copy)]
@@ -142,7 +142,7 @@ impl Kernel {
                 (_, Some(dtype)) if is_foreign(dtype) => format!("hold {dtype}"),
                 _ => continue,
             };
-            return Err(Misfit::Form(format!("its operand {at} must not {problem}")));
+            return Err(Rejection::Form(format!("its operand {at} must not {problem}")));
         }
         let has_input = operands.iter().any(|&operand| halves::constant(ir, operand).is_none());
         forms::form(has_input || ir.is::<Dequantize>(op), "all its operands are constants")
@@ -173,7 +173,7 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
         return Ok(());
     }
     if let Some(problem) = control_or_state(ir, op) {
-        return Err(Misfit::Tensor(problem.to_owned()));
+        return Err(Rejection::Tensor(problem.to_owned()));
     }
     let tensors = || ir.operands(op).iter().chain(ir.results(op)).copied();
     tensors().try_for_each(|it| check_tensor(ir, it))?;
@@ -187,14 +187,14 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
     let rank = tensors().filter_map(|it| ir.ty(it).shape()?.rank()).max().unwrap_or(0);
     if rank > RANK {
         let problem = format!("it has a tensor of {rank} axes, and at most {RANK} are allowed");
-        return Err(Misfit::Axes(problem));
+        return Err(Rejection::Axes(problem));
     }
-    usage.check().map_err(Misfit::Form)?;
+    usage.check().map_err(Rejection::Form)?;
     let needed = usage.version().number;
     let newest = kernel.newest_version;
     let problem = format!("it needs version {needed} of the op, and the newest there is {newest}");
     if needed > newest && tensors().any(|it| ir.ty(it).quantization().is_some()) {
-        return Err(Misfit::Tensor(format!("{problem}; keep this layer in floats")));
+        return Err(Rejection::Tensor(format!("{problem}; keep this layer in floats")));
     }
     forms::form(needed <= newest, &problem)
 }
@@ -218,7 +218,7 @@ fn check_tensor(ir: &Ir, value: Value) -> Verdict {
         return Ok(());
     }
     if ty.shape().and_then(Shape::sizes).is_none() {
-        return Err(Misfit::Tensor(format!(
+        return Err(Rejection::Tensor(format!(
             "the sizes of {ty} are not fixed; pass --input-shape, and keep sizes from depending on data"
         )));
     }
@@ -229,7 +229,7 @@ fn check_tensor(ir: &Ir, value: Value) -> Verdict {
     if is_held {
         return Ok(());
     }
-    Err(Misfit::Tensor(format!(
+    Err(Rejection::Tensor(format!(
         "it computes no tensors of {}; use f32, i32 or bool, or quantize to 8 bits",
         ty.element()
     )))
@@ -242,14 +242,14 @@ pub(super) struct Misshapen<T>(pub(super) T);
 pub(super) struct Unsupported<T>(pub(super) T);
 
 macro_rules! roots {
-    ($($name:ident: $misfit:ident),*) => {$(
+    ($($name:ident: $rejection:ident),*) => {$(
         impl<T: Root> Root for $name<T> {
             fn kind() -> Option<&'static OpDef> {
                 T::kind()
             }
 
             fn bind(ir: &Ir, op: OpId) -> Option<Self> {
-                T::bind(ir, op).filter(|_| matches!(check(ir, op), Err(Misfit::$misfit(_)))).map(Self)
+                T::bind(ir, op).filter(|_| matches!(check(ir, op), Err(Rejection::$rejection(_)))).map(Self)
             }
         }
     )*};

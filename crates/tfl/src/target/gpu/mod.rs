@@ -31,7 +31,7 @@ use crate::passes::{CANONICALIZE_NORMS, OPTIMIZE};
 pub(super) fn fit(ir: &mut Ir) -> PassResult {
     let root = ir.root();
     let has_loops = ir.walk(root).into_iter().any(|op| ir.as_loop(op).is_some());
-    // Loops that stay are listed with the other misfits.
+    // Loops that stay are listed with the other unsupported ops.
     if has_loops && Pipeline::of(&[&UNROLL_LOOPS]).run(ir).is_ok() {
         Pipeline::of(&[&CANONICALIZE, &SIMPLIFY_CONTROL_FLOW, &CSE, &OPTIMIZE]).run(ir)?;
     }
@@ -46,7 +46,7 @@ pub(super) fn refit(ir: &mut Ir) -> PassResult {
     Driver::new(norms::rules().into_iter().chain(views::rules()))
         .without_folding()
         .run(ir, ir.root())?;
-    if !misfits(ir).is_empty() {
+    if !unsupported_ops(ir).is_empty() {
         driver().without_folding().run(ir, ir.root())?;
     }
     outputs::copy_lost(ir);
@@ -67,21 +67,21 @@ fn driver() -> Driver {
     Driver::new(rules.into_iter().flatten())
 }
 
-/// A fault for each op that the delegate does not take. A loop or branch stands for all it holds.
-pub(super) fn misfits(ir: &Ir) -> Vec<Diagnostic> {
+/// An error for each op that the delegate does not take. A loop or branch stands for all it holds.
+pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
     // One unknown size would put nearly every op at fault.
-    let unknown_sizes = static_shapes::misfits(ir);
+    let unknown_sizes = static_shapes::unsupported_ops(ir);
     if !unknown_sizes.is_empty() {
         return unknown_sizes;
     }
     let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
-    let fault = |op| {
-        let misfit = kernels::check(ir, op).err()?;
-        Some(ir.fault(op, format!("does not fit the GPU delegate: {misfit}")))
+    let error = |op| {
+        let rejection = kernels::check(ir, op).err()?;
+        Some(ir.error(op, format!("does not fit the GPU delegate: {rejection}")))
     };
     let fused_away = outputs::lost(ir).into_iter().map(|(end, output)| {
         let problem = "gives an output that the GPU delegate would fuse away; pass --target gpu";
-        ir.fault(ir.defining_op(output).unwrap_or(end), problem)
+        ir.error(ir.defining_op(output).unwrap_or(end), problem)
     });
-    bodies.flat_map(|body| ir.ops(body)).filter_map(fault).chain(fused_away).collect()
+    bodies.flat_map(|body| ir.ops(body)).filter_map(error).chain(fused_away).collect()
 }

@@ -106,7 +106,7 @@ impl Arena {
             true => "use --quantize int8, or make this layer or the input smaller",
             false => "make this layer or the input smaller",
         };
-        Err(ir.fault(*op, format!("is where memory peaks: {excess}; {advice}{listed}")))
+        Err(ir.error(*op, format!("is where memory peaks: {excess}; {advice}{listed}")))
     }
 }
 

@@ -54,7 +54,7 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         return Ok(());
     }
     match ir.atomically(|ir| lower_module(ir, module, context.options)) {
-        Err(fault) if !context.options.flag(PASS_THROUGH) => Err(fault.into()),
+        Err(error) if !context.options.flag(PASS_THROUGH) => Err(error.into()),
         _ => Ok(()),
     }
 }
@@ -111,12 +111,12 @@ fn lower_module(
             if lowerer.touching.contains(&op) && lowered.insert(op) {
                 lowerer
                     .lower(op)
-                    .map_err(|why| lowerer.ir.fault(op, format!("cannot be lowered: {why}")))?;
+                    .map_err(|why| lowerer.ir.error(op, format!("cannot be lowered: {why}")))?;
             }
         }
     }
     match ops.into_iter().find(|op| !lowered.contains(op)) {
-        Some(op) => Err(ir.fault(op, "cannot be lowered: only recursion leads to it")),
+        Some(op) => Err(ir.error(op, "cannot be lowered: only recursion leads to it")),
         None => Ok(()),
     }
 }

@@ -64,8 +64,8 @@ impl Subject {
             let parsed = panic::catch_unwind(panic::AssertUnwindSafe(|| {
                 text::parse(registry, "-", &source).err().map(|it| it.to_string())
             }));
-            let fault = parsed.ok().flatten().unwrap_or_default();
-            let is_refused = |it: &&(&str, &str)| fault.contains(&format!("'{}' to be", it.0));
+            let error = parsed.ok().flatten().unwrap_or_default();
+            let is_refused = |it: &&(&str, &str)| error.contains(&format!("'{}' to be", it.0));
             let Some(&(name, value)) = picked.iter().find(is_refused) else { return source };
             self.choices.get_mut(name).unwrap().1.retain(|&it| it != value);
         }

@@ -1,8 +1,8 @@
 //! What transposing costs, as a function of which ops in a region change their layout.
 //!
 //! A tensor costs one transpose for each layout that is read, apart from the one that is written.
-//! Where a cut cannot express that, the bill is too high, but never for the program as it stands.
-//! So whatever lowers the bill lowers the true cost.
+//! Where a cut cannot express that, the cost_model is too high, but never for the program as it stands.
+//! So whatever lowers the cost_model lowers the true cost.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ const ASSUMED_SIZE: u64 = 16;
 /// Keeps sums of prices from overflowing.
 const MAX_ELEMENTS: u64 = 1 << 36;
 
-pub(super) struct Bill {
+pub(super) struct CostModel {
     choices: usize,
     /// Each with the number of elements that it moves.
     transposes: Vec<(Penalty, u64)>,
@@ -42,22 +42,26 @@ impl Party {
     }
 }
 
-impl Bill {
+impl CostModel {
     pub(super) fn of(ir: &Ir, dialect: &dyn Layouts, block: BlockId, region: &Region) -> Self {
         let choices = FIRST_OPEN + region.len();
-        let mut bill = Self { choices, transposes: Vec::new(), reshapes: Vec::new() };
+        let mut cost_model = Self { choices, transposes: Vec::new(), reshapes: Vec::new() };
         let mut billed = FxHashSet::default();
         for (choice, (&op, candidate)) in (FIRST_OPEN..).zip(region) {
             let price = PER_RESHAPE * candidate.added_ops as u64;
-            bill.reshapes.push(Penalty { changing: vec![choice], staying: vec![STAYS], price });
+            cost_model.reshapes.push(Penalty {
+                changing: vec![choice],
+                staying: vec![STAYS],
+                price,
+            });
             for (value, _) in ports(ir, op, &candidate.arrangement) {
                 let (source, _) = chains::source(ir, block, value);
                 if ir.constant(source).is_none() && billed.insert(source) {
-                    bill.add_tensor(ir, dialect, block, region, source);
+                    cost_model.add_tensor(ir, dialect, block, region, source);
                 }
             }
         }
-        bill
+        cost_model
     }
 
     fn add_tensor(

@@ -11,7 +11,7 @@ pub type RangeOf<'a> = &'a dyn Fn(&Ir, Value) -> Option<Range>;
 
 /// A dialect that has integer kernels. An op that it adds must have the location of the one that it
 /// replaces, since that says which layer it belongs to.
-pub trait Target: Sync {
+pub trait Backend: Sync {
     /// What recipes call this kind of op.
     fn kind(&self, ir: &Ir, op: OpId) -> String;
 
