@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::tensor::{self, Tensor, Term};
-use crate::{BlockId, Ir, OpId, Type, Value};
+use crate::{BlockId, Diagnostic, Ir, OpId, Type, Value};
 
 const MAX_ROUNDS: usize = 10_000;
 
@@ -95,25 +95,34 @@ pub type Known<'a> = &'a dyn Fn(Value) -> tensor::Result<Term>;
 impl Ir {
     /// Runs the loop `op` on what is known, which is its counters, and gives the number of its
     /// rounds. `visit` sees each.
-    pub fn rounds(&self, op: OpId, mut visit: impl FnMut(Known)) -> Result<usize, &'static str> {
-        let [cond, body] = self.as_loop(op).ok_or("it is not a loop")?;
-        if self.ops(cond).any(|it| self.next_op(it).is_some() && !self.is_removable(it)) {
-            return Err("its condition has side effects");
+    pub fn rounds(&self, op: OpId, visit: impl FnMut(Known)) -> Result<usize, Diagnostic> {
+        self.rounds_up_to(op, MAX_ROUNDS, visit)
+    }
+
+    pub(crate) fn rounds_up_to(
+        &self,
+        op: OpId,
+        most: usize,
+        mut visit: impl FnMut(Known),
+    ) -> Result<usize, Diagnostic> {
+        let [cond, body] =
+            self.as_loop(op).ok_or_else(|| Diagnostic::invalid("it is not a loop"))?;
+        if self.ops(cond).any(|inner| self.next_op(inner).is_some() && !self.is_removable(inner)) {
+            return Err(Diagnostic::unsupported("its condition has side effects"));
         }
-        let mut state: Vec<_> = self.operands(op).iter().map(|&it| self.term(it)).collect();
-        for count in 0..MAX_ROUNDS {
+        let mut state: Vec<_> = self.operands(op).iter().map(|&first| self.term(first)).collect();
+        for count in 0..=most {
             let holds = self.run_on_counters(cond, state.clone(), &mut |_| ()).remove(0);
-            match holds.and_then(|it| it.tensor().map(is_true)) {
+            match holds.and_then(|condition| condition.tensor().map(is_true)) {
                 Ok(true) => state = self.run_on_counters(body, state, &mut visit),
                 Ok(false) => return Ok(count),
                 Err(_) => {
-                    return Err(
-                        "its number of rounds is not known ahead; fix the length with --input-shape",
-                    );
+                    let error = Diagnostic::dynamic("its number of rounds is not known ahead");
+                    return Err(error.help("fix the length with `input_shapes`"));
                 }
             }
         }
-        Err("it has too many rounds")
+        Err(Diagnostic::unsupported("it has too many rounds"))
     }
 
     fn run_on_counters(

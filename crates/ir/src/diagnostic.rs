@@ -1,28 +1,92 @@
-//! Errors that point at a place in a program.
+//! Errors with a kind, a place and a help.
+//!
+//! A text names a setting in backticks, as in `` `input_shapes` ``, and never as a flag. Each interface spells
+//! those names in its own way.
 
 use std::fmt;
 
 use thiserror::Error;
 
-use crate::{Ir, Location, OpId};
+use crate::{Ir, Location, OpId, tensor};
 
-/// One error, and where it is.
+/// What sort of error a [`Diagnostic`] is, and so who can mend it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The input is malformed, or breaks the rules of its format or dialect.
+    Invalid,
+    /// The input is valid, but the back end or the target has nothing that computes it.
+    Unsupported,
+    /// A size or another fact is needed that is only known once the model runs.
+    Dynamic,
+    /// The options contradict each other, or do not fit the model.
+    Options,
+    /// An op failed on the values that it was run with.
+    Execution,
+}
+
+/// One error.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Diagnostic {
-    /// Where the error is.
+    /// What sort of error it is.
+    pub kind: ErrorKind,
+    /// Where it is.
     pub location: Location,
     /// What is wrong.
     pub message: String,
+    /// The way out, if one is known.
+    pub help: Option<String>,
 }
 
 impl Diagnostic {
-    /// An error at `location`.
-    pub fn new(location: Location, message: impl fmt::Display) -> Self {
-        Self { location, message: message.to_string() }
+    /// An error that has no place yet.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, location: Location::UNKNOWN, message: message.to_string(), help: None }
     }
 
-    /// Adds to the message the line of `source` that it is about, if it is about `file`.
+    /// An error of the kind [`Invalid`](ErrorKind::Invalid).
+    pub fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// An error of the kind [`Unsupported`](ErrorKind::Unsupported).
+    pub fn unsupported(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    /// An error of the kind [`Dynamic`](ErrorKind::Dynamic).
+    pub fn dynamic(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Dynamic, message)
+    }
+
+    /// An error of the kind [`Options`](ErrorKind::Options).
+    pub fn options(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Options, message)
+    }
+
+    /// The same error with a way out.
+    pub fn help(self, help: impl fmt::Display) -> Self {
+        Self { help: Some(help.to_string()), ..self }
+    }
+
+    /// The same error at `location`.
+    pub fn at(self, location: &Location) -> Self {
+        Self { location: location.clone(), ..self }
+    }
+
+    /// The same error as the cause of another: `{context}: {message}`.
+    pub fn context(self, context: impl fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    /// The same error as one of `op`, worded as MLIR does: `'dialect.name' op {message}`.
+    pub fn of(self, ir: &Ir, op: OpId) -> Self {
+        Self { message: format!("'{}' op {}", ir.name(op), self.message), ..self }
+            .at(ir.location(op))
+    }
+
+    /// Adds the line of `source` that it is about, if it is about `file`.
     fn quote(&mut self, file: &str, source: &str) -> Option<()> {
         /// A line may hold megabytes of weights, so only this many characters are shown each way.
         const CONTEXT: usize = 60;
@@ -34,7 +98,8 @@ impl Diagnostic {
         let shown = before.chars().skip(skipped).chain(after.chars().take(CONTEXT));
         let shown: String = shown.map(|c| if c.is_control() { ' ' } else { c }).collect();
         let indent = " ".repeat(before.chars().count() - skipped);
-        self.message += &format!("\n    {shown}\n    {indent}^");
+        *self.help.as_mut().unwrap_or(&mut self.message) +=
+            &format!("\n    {shown}\n    {indent}^");
         Some(())
     }
 }
@@ -44,6 +109,17 @@ impl fmt::Display for Diagnostic {
         match self.location.to_string().as_str() {
             "" => f.write_str(&self.message),
             place => write!(f, "{place}: {}", self.message),
+        }?;
+        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+    }
+}
+
+impl From<tensor::Error> for Diagnostic {
+    fn from(error: tensor::Error) -> Self {
+        match error {
+            tensor::Error::Unknown(_) => Self::dynamic(error),
+            tensor::Error::Unsupported(_) => Self::unsupported(error),
+            _ => Self::invalid(error),
         }
     }
 }
@@ -80,8 +156,8 @@ impl From<Diagnostic> for Diagnostics {
 }
 
 impl Ir {
-    /// An error of `op`, worded as MLIR does: `'dialect.name' op {message}`.
+    /// An error [of](Diagnostic::of) `op` that breaks a rule.
     pub fn error(&self, op: OpId, message: impl fmt::Display) -> Diagnostic {
-        Diagnostic::new(self.location(op).clone(), format!("'{}' op {message}", self.name(op)))
+        Diagnostic::invalid(message).of(self, op)
     }
 }

@@ -48,6 +48,8 @@ pub struct Dialect {
     pub constant: fn(Dense) -> OpState,
     /// The op that changes a value's type to a compatible one, if it has such an op.
     pub cast: Option<fn(Value) -> OpState>,
+    /// The result types of an op whose definition needs more than is known, or that has none.
+    pub result_types: fn(&Ir, OpId) -> Option<Vec<Type>>,
     /// The rules that `canonicalize` applies.
     pub canonical_rules: fn() -> Vec<Rule>,
     /// The kernels that the interpreter prefers to its ops' definitions, if it has any.
@@ -69,6 +71,7 @@ impl Dialect {
             verify: |_, _| Ok(()),
             constant: dialects::arith::constant,
             cast: None,
+            result_types: |_, _| None,
             canonical_rules: Vec::new,
             kernels: None,
         }

@@ -70,7 +70,7 @@ mod unique_names;
 mod verify;
 
 pub use attribute::{Attr, Attrs, Dense, DialectAttr};
-pub use diagnostic::{Diagnostic, Diagnostics};
+pub use diagnostic::{Diagnostic, Diagnostics, ErrorKind};
 pub use dialect::{Dialect, Registry};
 pub use intern::{DynValue, intern};
 pub use interpreter::{Datum, Execute, Interpreter, Observer};

@@ -2,12 +2,21 @@
 //! users that need the type they have.
 
 use crate::dialects::{builtin, tensor};
-use crate::{At, Dialect, Ir, OpState, Owner, Type, Use, Value};
+use crate::{At, Dialect, Ir, OpId, OpState, Owner, Type, Use, Value};
 
 impl Ir {
     /// Whether the user stays valid if this operand's type comes to say more.
     pub fn accepts_refinement(&self, operand: Use) -> bool {
         self.def(operand.user).dialect().is_some_and(|dialect| dialect.accepts_refined_operands)
+    }
+
+    /// Whether `op` is `tensor.cast`, or the [cast](Dialect::cast) of its dialect.
+    pub fn is_cast(&self, op: OpId) -> bool {
+        let own = self.def(op).dialect().and_then(|dialect| dialect.cast);
+        let is_own = own
+            .zip(self.operands(op).first())
+            .is_some_and(|(cast, &x)| cast(x).def == self.def(op));
+        is_own || self.is::<tensor::Cast>(op)
     }
 
     /// Whether [`replace_uses_casting`](Self::replace_uses_casting) would add a cast.

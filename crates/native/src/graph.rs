@@ -92,7 +92,7 @@ fn open_input(ir: &Ir, argument: Value, name: &str) -> Option<Diagnostic> {
         }
         Err(_) => format!("the input '{name}' has no known rank; pass --input-shape {name}=1,2,3"),
     };
-    Some(Diagnostic::new(ir.value_location(argument).clone(), message))
+    Some(Diagnostic::invalid(message).at(ir.value_location(argument)))
 }
 
 /// An operand that is left out, or quantized weights, which each user's definition turns into floats ahead.

@@ -196,7 +196,7 @@ impl Job<'_> {
     }
 
     fn apply(&self, pipeline: &Pipeline, ir: &mut Ir) -> Result<(), Error> {
-        let passed = pipeline.run_observed(ir, |_, ir, _| match self.progress.is_stopped() {
+        let passed = pipeline.run_observed(ir, |ir, _| match self.progress.is_stopped() {
             true => Err(ir.error(ir.root(), "was stopped").into()),
             false => Ok(()),
         });

@@ -65,6 +65,7 @@ pub static DIALECT: Dialect = Dialect {
         OpState::of(Const { value: Attr::Dense(value) }).returning(&[ty])
     },
     cast: Some(|x| OpState::of(Cast { x, truncate: false })),
+    result_types: passes::result_types,
     canonical_rules: canonical::rules,
     ..Dialect::named("tf")
 };

@@ -21,7 +21,7 @@ use thiserror::Error;
 
 use crate::op::FieldKind;
 use crate::tensor::{self, Bytes};
-use crate::{Attr, Diagnostic, Diagnostics, Ir, Location, OpDef, Registry, Type};
+use crate::{Attr, Diagnostic, Diagnostics, Ir, OpDef, Registry, Type};
 
 /// How every file of bytecode starts.
 pub const MAGIC: &[u8] = b"ML\xEFR";
@@ -108,8 +108,7 @@ pub fn declared_properties(def: &OpDef) -> Vec<Property> {
 
 /// Reads and verifies a program.
 pub fn read(registry: &Registry, bytes: Bytes) -> Result<Ir, Diagnostics> {
-    let ir = read_ops::program(registry, bytes)
-        .map_err(|error| Diagnostic::new(Location::UNKNOWN, error))?;
+    let ir = read_ops::program(registry, bytes).map_err(|error| Diagnostic::invalid(error))?;
     ir.verify()?;
     Ok(ir)
 }

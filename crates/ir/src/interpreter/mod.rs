@@ -189,7 +189,7 @@ impl<'a> Interpreter<'a> {
                 }
             }
         }
-        Err(Diagnostic::new(crate::Location::UNKNOWN, "an empty block cannot be run"))
+        Err(Diagnostic::invalid("an empty block cannot be run"))
     }
 
     fn run_op(&mut self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {

@@ -203,6 +203,22 @@ impl Field for Value {
     }
 }
 
+impl Field for Option<Value> {
+    const KIND: FieldKind = FieldKind::Operands(Arity::Variable);
+
+    fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, String> {
+        match *reader.operands.next() {
+            [] => Ok(None),
+            [value] => Ok(Some(value)),
+            _ => Err(format!("takes at most one operand as '{name}'")),
+        }
+    }
+
+    fn write(self, writer: &mut Writer, _: &str) {
+        writer.operands(self.as_slice());
+    }
+}
+
 impl Field for Vec<Value> {
     const KIND: FieldKind = FieldKind::Operands(Arity::Variable);
 

@@ -2,7 +2,8 @@
 
 use thiserror::Error;
 
-use super::{ANY_OP, Anchor, Options, Pipeline, Step};
+use super::pipeline::Step;
+use super::{ANY_OP, Anchor, Options, Pipeline};
 use crate::Registry;
 
 const MODULE: &str = Anchor::Module.name();
@@ -88,11 +89,9 @@ impl Pipeline {
                 (Anchor::Any, _) | (_, MODULE) | (Anchor::Function, FUNCTION | ANY_OP) => {}
                 _ => return Err(PipelineError::WrongAnchor { pass: pass.name, op: op.to_owned() }),
             }
-            self.steps.push(Step {
-                path: path.to_vec(),
-                pass,
-                options: Options::parse(pass, options)?,
-            });
+            let mut step = Step::new(pass, Options::parse(pass, options)?);
+            step.path = path.to_vec();
+            self.steps.push(step);
         }
         Ok(())
     }

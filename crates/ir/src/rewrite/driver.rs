@@ -61,6 +61,17 @@ impl Driver {
         }
     }
 
+    /// Tries each op inside `scope` once, the last first. So of two nested patterns the larger wins,
+    /// and nothing that a rule can look back at has changed yet.
+    pub fn run_bottom_up(&self, ir: &mut Ir, scope: OpId) {
+        let mut sweep = Sweep::over(ir, scope);
+        for op in std::mem::take(&mut sweep.stack) {
+            if !ir.is_erased(op) {
+                self.visit(ir, op, &mut sweep, &mut Findings::default());
+            }
+        }
+    }
+
     /// Gives the name of the rule that changed something.
     fn visit(
         &self,

@@ -5,13 +5,12 @@ use std::ops::{Deref, DerefMut};
 
 use rustc_hash::FxHashMap;
 
+use super::tracer::{Symbol, Tracer};
 use super::{Declined, Matched, Rewrite, Rewriter};
 use crate::tensor::primitive::Primitive;
 use crate::tensor::{self, DType, Dim, Recipe, Shape, Term, TermId};
 use crate::{Dialect, OpId, Value, require};
 
-/// The longest integer vector whose elements get symbols, in case it lists sizes.
-const MAX_LISTED_SIZES: usize = 12;
 /// Substitutes and expansions can lead in a circle, for sizes or types that no kernel takes.
 const MAX_DEPTH: usize = 100;
 
@@ -37,19 +36,11 @@ pub struct Step<'a> {
     pub result: &'a Term,
 }
 
-/// What a symbolic size stands for.
-#[derive(Clone, Copy)]
-enum Symbol {
-    Axis(Value, usize),
-    Element(Value, usize),
-}
-
 /// Turns values into traced terms and terms into ops. It works like the [`Rewriter`] that it wraps.
 pub struct Lowering<'r, 'a> {
     rw: &'r mut Rewriter<'a>,
     target: &'static LoweringTarget,
-    inputs: Vec<(Value, Term)>,
-    symbols: Vec<Symbol>,
+    tracer: Tracer,
     /// Holds on to each term, which keeps its id unique.
     written: FxHashMap<TermId, (Term, Value)>,
     /// How many steps are being written in terms of one another.
@@ -78,48 +69,16 @@ impl<'r, 'a> Lowering<'r, 'a> {
         Self {
             rw,
             target,
-            inputs: Vec::new(),
-            symbols: Vec::new(),
+            tracer: Tracer::default(),
             written: FxHashMap::default(),
             depth: 0,
             has_given_up: false,
         }
     }
 
-    /// The term that stands for `value`. It is known if `value` is a few known numbers. Weights are
-    /// traced like any input, so that what is done to them is left to the policy on folding.
+    /// The term that [stands for](Tracer::trace) `value`.
     pub fn trace(&mut self, value: Value) -> tensor::Result<Term> {
-        if let Some((_, term)) = self.inputs.iter().find(|(input, _)| *input == value) {
-            return Ok(term.clone());
-        }
-        self.ty(value).term()?;
-        let known = self.term(value)?;
-        if known.shape().element_count() == Some(0) {
-            return known.literal(0.0).broadcast_to(known.dims()?);
-        }
-        if known.tensor().is_ok_and(|all| all.unrepeated().len() <= Term::MAX_PARTIAL) {
-            return Ok(known);
-        }
-        let mut symbol = |dim: Dim, symbol| {
-            if dim.is_known() {
-                return dim;
-            }
-            self.symbols.push(symbol);
-            Dim::symbol(self.symbols.len() - 1)
-        };
-        let axes = known.dims()?.iter().enumerate();
-        let shape = Shape::new(axes.map(|(axis, &dim)| symbol(dim, Symbol::Axis(value, axis))));
-        let may_list_sizes =
-            known.rank()? < 2 && shape.element_count().is_some_and(|n| n <= MAX_LISTED_SIZES);
-        let elements = known.partial_ints().ok().filter(|_| may_list_sizes).map(|sizes| {
-            let mut size = |at| symbol(Dim::UNKNOWN, Symbol::Element(value, at));
-            (0..sizes.len())
-                .map(|at| sizes[at].map_or_else(|| size(at), Dim::from_signed))
-                .collect()
-        });
-        let term = Term::input(self.inputs.len(), known.dtype(), shape, elements);
-        self.inputs.push((value, term.clone()));
-        Ok(term)
+        self.tracer.trace(self.rw, value)
     }
 
     /// The results of `op` by its definition, on what `operand` makes of each operand.
@@ -172,7 +131,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
 
     fn write_recipe(&mut self, result: &Term, recipe: Recipe) -> Result<Value, Declined> {
         match recipe {
-            Recipe::Input(number) => Ok(self.inputs[number].0),
+            Recipe::Input(number) => Ok(self.tracer.input(number)),
             Recipe::Constant(tensor) => {
                 let constant = self.rw.add_state((self.target.dialect.constant)(tensor.into()));
                 Ok(self.result(constant))
@@ -200,7 +159,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
             dim.factors().ok_or(tensor::Error::Unknown("the size of an axis"))?;
         let mut product = (factor != 1).then(|| Term::of_size(DType::I32, Dim::new(factor)));
         for number in symbols {
-            let size = match self.symbols[number] {
+            let size = match self.tracer.symbols[number] {
                 Symbol::Axis(value, axis) => {
                     let size = (self.target.size)(self, value, axis)?;
                     self.trace(size)?
@@ -224,7 +183,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
         require!(fits, "the sizes {dims:?} do not fit in 32 bits");
         let lists_them =
             |input: &&Term| input.rank() == Ok(1) && input.to_dims().as_deref() == Ok(dims);
-        let given = self.inputs.iter().map(|(_, input)| input).find(lists_them);
+        let given = self.tracer.inputs.iter().map(|(_, input)| input).find(lists_them);
         let vector = match given.filter(|_| !dims.contains(&Dim::UNKNOWN)) {
             Some(list) => list.convert(DType::I32)?,
             None => {
@@ -286,7 +245,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
     /// Whether `term` depends on constants alone.
     pub fn is_constant(&self, term: &Term) -> bool {
         let is_fixed = |(_, recipe): &(Term, Recipe)| match recipe {
-            Recipe::Input(number) => self.constant(self.inputs[*number].0).is_some(),
+            Recipe::Input(number) => self.constant(self.tracer.input(*number)).is_some(),
             Recipe::Size(_) => false,
             _ => true,
         };

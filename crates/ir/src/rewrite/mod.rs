@@ -23,10 +23,12 @@ mod driver;
 mod fold;
 mod lowering;
 mod rewriter;
+mod tracer;
 
 pub use driver::{Driver, Reasons};
 pub use lowering::{Lowering, LoweringTarget, Step};
 pub use rewriter::Rewriter;
+pub use tracer::Tracer;
 
 use crate::{Ir, Op, OpDef, OpId, Value, tensor};
 

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use super::{Declined, Matched, Replacement, Rewrite};
 use crate::dialects::arith;
 use crate::tensor::{self, Tensor, Term};
-use crate::{At, Ir, Op, OpId, OpState, RegionId, Traits, Type, Value, require};
+use crate::{At, Ir, Location, Op, OpId, OpState, RegionId, Traits, Type, Value, require};
 
 /// A rule's access to the program. It reads like an [`Ir`], and adds ops before the root.
 pub struct Rewriter<'a> {
@@ -77,6 +77,13 @@ impl<'a> Rewriter<'a> {
         let op = self.ir.insert(self.at, state);
         self.added.push(op);
         op
+    }
+
+    /// Gives the op that defines `value` another location, if the rule has added it.
+    pub fn locate(&mut self, value: Value, location: &Location) {
+        if let Some(op) = self.defining_op(value).filter(|op| self.added.contains(op)) {
+            self.ir.set_location(op, location.clone());
+        }
     }
 
     /// Makes a region for an op that is yet to be added. `fill` gets the block's arguments, adds its

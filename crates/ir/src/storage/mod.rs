@@ -31,6 +31,7 @@ pub struct Ir {
     regions: Vec<RegionData>,
     root: OpId,
     pub(crate) watcher: Option<crate::pass::Watcher>,
+    pub(crate) settings: Vec<crate::pass::Setting>,
 }
 
 macro_rules! ids {
@@ -140,6 +141,7 @@ impl Ir {
             regions: vec![],
             root,
             watcher: None,
+            settings: Vec::new(),
         };
         let (body, _) = ir.new_body(&[]);
         ir.create(OpState::of(Module { body, sym_name: None }));

@@ -93,12 +93,12 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn fail_at<T>(&self, offset: usize, message: impl Display) -> ParseResult<T> {
-        Err(Diagnostic::new(self.location_at(offset), message))
+        Err(Diagnostic::invalid(message).at(&self.location_at(offset)))
     }
 
     /// Fails at the next token.
     pub fn fail<T>(&mut self, message: impl Display) -> ParseResult<T> {
-        Err(Diagnostic::new(self.here(), message))
+        Err(Diagnostic::invalid(message).at(&self.here()))
     }
 
     /// Fails, saying what should have come next and what came instead.

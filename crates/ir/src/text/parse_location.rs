@@ -77,7 +77,7 @@ impl Parser<'_> {
                 if self.sees("(") { self.parenthesized_location()? } else { Location::UNKNOWN };
             return Ok(LocationKind::Name { name: name.into(), within }.into());
         }
-        let number = |p: &mut Self| Ok(p.integer()?.clamp(0, u32::MAX.into()) as u32);
+        let number = |p: &mut Self| ParseResult::Ok(p.integer()?.clamp(0, u32::MAX.into()) as u32);
         let line = number(self)?;
         let column = if self.eat(":") { number(self)? } else { 0 };
         // Of a range, only the start is kept.

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::unroll::unroll;
 use crate::dialects::func::retained;
 use crate::pass::{Anchor, Context, Pass, PassResult};
 use crate::{At, BlockId, Ir, OpId, Owner, Value};
@@ -11,7 +12,7 @@ use crate::{At, BlockId, Ir, OpId, Owner, Value};
 pub static SIMPLIFY_CONTROL_FLOW: Pass = Pass::new(
     "simplify-control-flow",
     Anchor::Any,
-    "Inline known branches, and stop passing on unchanged or unused values",
+    "Inline known branches and loops of one round, and stop passing on unchanged or unused values",
     run,
 );
 
@@ -29,6 +30,7 @@ pub fn simplify_control_flow(ir: &mut Ir, scope: OpId) -> bool {
         for op in ir.walk(scope).into_iter().rev() {
             if !ir.is_erased(op) && (ir.as_loop(op).is_some() || ir.as_branch(op).is_some()) {
                 let changed = inline_known_branch(ir, op).is_some()
+                    || inline_single_round(ir, op).is_some()
                     || forward_unchanged(ir, op) | drop_unused(ir, op);
                 changes += usize::from(changed);
             }
@@ -52,6 +54,14 @@ fn inline_known_branch(ir: &mut Ir, op: OpId) -> Option<()> {
     }
     ir.erase(op);
     Some(())
+}
+
+/// torchax maps a group norm over its batch with a loop, also if that is 1.
+fn inline_single_round(ir: &mut Ir, op: OpId) -> Option<()> {
+    let [_, body] = ir.as_loop(op)?;
+    let is_single = ir.rounds_up_to(op, 1, |_| ()) == Ok(1);
+    let keeps_types = ir.types(ir.operands(op)) == ir.types(ir.arguments(body));
+    (is_single && keeps_types).then(|| _ = unroll(ir, op, body, 1))
 }
 
 /// Where all that arrives at a position is one value from outside, its users get that value.

@@ -1,5 +1,7 @@
+//! Full loop unrolling, for loops whose trip count follows from constants.
+
 use crate::pass::{Anchor, Context, Pass, PassResult};
-use crate::{At, BlockId, Diagnostics, Ir, OpId, ValueMap};
+use crate::{At, BlockId, Diagnostic, Diagnostics, Ir, OpId, ValueMap};
 
 /// Replaces each loop with a copy of its body per round. It fails if it cannot count the rounds.
 pub static UNROLL_LOOPS: Pass =
@@ -17,19 +19,19 @@ fn run(ir: &mut Ir, scope: OpId, _: &mut Context<'_>) -> PassResult {
         let affordable = |count: usize| {
             budget = budget
                 .checked_sub(count * ir.walk(op).len())
-                .ok_or("that would take too many ops")?;
+                .ok_or_else(|| Diagnostic::unsupported("that would take too many ops"))?;
             Ok(count)
         };
         match ir.rounds(op, |_| ()).and_then(affordable) {
             Ok(count) => pending.extend(unroll(ir, op, body, count).into_iter().rev()),
-            Err(why) => errors.push(ir.error(op, format!("cannot be unrolled: {why}"))),
+            Err(why) => errors.push(why.context("cannot be unrolled").of(ir, op)),
         }
     }
     Diagnostics::check(errors)
 }
 
 /// Gives the ops that take the loop's place.
-fn unroll(ir: &mut Ir, op: OpId, body: BlockId, count: usize) -> Vec<OpId> {
+pub(super) fn unroll(ir: &mut Ir, op: OpId, body: BlockId, count: usize) -> Vec<OpId> {
     let mut state = ir.operands(op).to_vec();
     let mut copies = Vec::new();
     let steps: Vec<OpId> = ir.ops(body).filter(|&step| ir.next_op(step).is_some()).collect();

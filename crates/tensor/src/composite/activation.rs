@@ -50,22 +50,22 @@ impl Term {
         self.mul(&self.literal(0.5))?.mul(&twice_cdf)
     }
 
-    /// The softmax along the last axis.
-    pub fn softmax(&self) -> Result<Term> {
-        let (shifted, sum) = self.softmax_parts()?;
+    /// The softmax along `axis`.
+    pub fn softmax(&self, axis: i64) -> Result<Term> {
+        let (shifted, sum) = self.softmax_parts(axis)?;
         shifted.unary(Unary::Exp)?.div(&sum)
     }
 
     /// The logarithm of [`softmax`](Self::softmax).
-    pub fn log_softmax(&self) -> Result<Term> {
-        let (shifted, sum) = self.softmax_parts()?;
+    pub fn log_softmax(&self, axis: i64) -> Result<Term> {
+        let (shifted, sum) = self.softmax_parts(axis)?;
         shifted.sub(&sum.unary(Unary::Log)?)
     }
 
-    fn softmax_parts(&self) -> Result<(Term, Term)> {
-        let last = [self.axis(-1)?];
-        let shifted = self.sub(&self.reduce(Binary::Max, &last, true)?)?;
-        let sum = shifted.unary(Unary::Exp)?.reduce(Binary::Add, &last, true)?;
+    fn softmax_parts(&self, axis: i64) -> Result<(Term, Term)> {
+        let axes = [self.axis(axis)?];
+        let shifted = self.sub(&self.reduce(Binary::Max, &axes, true)?)?;
+        let sum = shifted.unary(Unary::Exp)?.reduce(Binary::Add, &axes, true)?;
         Ok((shifted, sum))
     }
 

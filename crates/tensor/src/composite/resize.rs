@@ -1,3 +1,5 @@
+//! Nearest-neighbour and bilinear resizing, one axis at a time.
+
 use crate::{DType, Result, Shape, Tensor, Term, ensure};
 
 /// How a resized pixel is made from its neighbours.
@@ -34,12 +36,27 @@ impl Sampling {
         })
     }
 
-    /// The position of each new pixel's centre, in `f32` because ties must break as they do there.
-    fn centres(self, from: usize, to: usize) -> impl Iterator<Item = f32> {
+    /// For each new pixel, the two old ones that it lies between, and the share of the second.
+    pub fn blends(
+        self,
+        interpolation: Interpolation,
+        from: usize,
+        to: usize,
+    ) -> Vec<([usize; 2], f32)> {
+        // Positions are in `f32`, because ties must break as they do in the runtimes.
         let corners = usize::from(self == Sampling::AlignCorners && to > 1);
         let scale = (from - corners) as f32 / (to - corners) as f32;
         let offset = if self == Sampling::HalfPixel { 0.5 } else { 0.0 };
-        (0..to).map(move |pixel| (pixel as f32 + offset) * scale)
+        let pixel = |position: f32| (position as usize).min(from - 1);
+        let blend = |centre: f32| match (interpolation, self) {
+            (Interpolation::Nearest, Sampling::AlignCorners) => ([pixel(centre.round()); 2], 0.0),
+            (Interpolation::Nearest, _) => ([pixel(centre); 2], 0.0),
+            (Interpolation::Bilinear, _) => {
+                let position = centre - offset;
+                ([pixel(position), pixel(position.ceil())], position - position.floor())
+            }
+        };
+        (0..to).map(|new| blend((new as f32 + offset) * scale)).collect()
     }
 }
 
@@ -77,37 +94,30 @@ impl Term {
         )
     }
 
-    fn resize_axis(
+    /// Resizes one axis, whose size must be known.
+    pub fn resize_axis(
         &self,
         axis: usize,
         to: usize,
         interpolation: Interpolation,
         sampling: Sampling,
     ) -> Result<Term> {
-        let from = self.dims()?[axis].known()?;
-        let shift = if (interpolation, sampling) == (Interpolation::Bilinear, Sampling::HalfPixel) {
-            0.5
-        } else {
-            0.0
-        };
-        let positions: Vec<f32> = sampling.centres(from, to).map(|centre| centre - shift).collect();
-        let pixels = |round: fn(f32) -> f32| {
-            let indices = positions
-                .iter()
-                .map(|&position| (round(position) as i64).clamp(0, from as i64 - 1));
+        let from = self.dim(axis as i64)?.known()?;
+        let fits = |side| (1..=MAX_SIDE).contains(&side);
+        ensure!(fits(from) && fits(to), "cannot resize {from} to {to}");
+        let blends = sampling.blends(interpolation, from, to);
+        let pixels = |side: usize| {
+            let indices = blends.iter().map(|(pixels, _)| pixels[side] as i64);
             self.gather(&Tensor::vector(DType::I32, indices.collect()).into(), axis, 0)
         };
-        match (interpolation, sampling) {
-            (Interpolation::Nearest, Sampling::AlignCorners) => pixels(f32::round),
-            (Interpolation::Nearest, _) => pixels(f32::floor),
-            (Interpolation::Bilinear, _) => {
-                let fractions =
-                    positions.iter().map(|position| position - position.floor()).collect();
-                let weights =
-                    Tensor::from_values(self.dtype(), &[to, 1, 1][..4 - axis], fractions)?;
-                let low = pixels(f32::floor)?;
-                pixels(f32::ceil)?.sub(&low)?.mul(&weights.into())?.add(&low)
-            }
+        let low = pixels(0)?;
+        if interpolation == Interpolation::Nearest {
+            return Ok(low);
         }
+        let mut sizes = vec![1; self.rank()? - axis];
+        sizes[0] = to;
+        let fractions = blends.iter().map(|&(_, fraction)| fraction).collect();
+        let weights = Tensor::from_values(self.dtype(), &sizes, fractions)?;
+        pixels(1)?.sub(&low)?.mul(&weights.into())?.add(&low)
     }
 }

@@ -3,7 +3,7 @@
 use tensorkiln_ir::dialects::func::{Func, Port};
 use tensorkiln_ir::layout::Permutation;
 use tensorkiln_ir::tensor::{self, Shape, Tensor, Term};
-use tensorkiln_ir::{Diagnostic, Interpreter, Ir, Location, OpId, Symbol, Type};
+use tensorkiln_ir::{Diagnostic, Interpreter, Ir, OpId, Symbol, Type};
 
 use crate::{GraphSummary, TensorSummary, channels_last};
 
@@ -59,8 +59,7 @@ impl Program {
     ) -> Result<Self, Diagnostic> {
         let own = Self::new(ir);
         let signature = |(at, wanted): (usize, &Signature)| {
-            let lacks =
-                |what| Diagnostic::new(Location::UNKNOWN, format!("{what} {}", source.label(at)));
+            let lacks = |what| Diagnostic::invalid(format!("{what} {}", source.label(at)));
             let key = &wanted.interface.signature;
             let mut all = own.signatures.iter();
             let found = (all.clone().find(|it| key.is_some() && it.interface.signature == *key))

@@ -162,7 +162,7 @@ pub struct Softmax {
 
 impl Semantics for Softmax {
     fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(m[self.logits].softmax()?.into())
+        Ok(m[self.logits].softmax(-1)?.into())
     }
 }
 
@@ -176,7 +176,7 @@ pub struct LogSoftmax {
 
 impl Semantics for LogSoftmax {
     fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(m[self.logits].log_softmax()?.into())
+        Ok(m[self.logits].log_softmax(-1)?.into())
     }
 }
 
@@ -184,10 +184,10 @@ const LOSS: Outputs = Outputs(&[Output::named("loss"), Output::named("backprop")
 
 /// The loss of each row, and its gradient.
 fn cross_entropy(logits: &Term, labels: &Term) -> Result<Vec<Term>> {
-    let weighted = labels.equals(0.0)?.select(labels, &logits.log_softmax()?.mul(labels)?)?;
+    let weighted = labels.equals(0.0)?.select(labels, &logits.log_softmax(-1)?.mul(labels)?)?;
     Ok(vec![
         weighted.reduce(Binary::Add, &[1], false)?.unary(Unary::Neg)?,
-        logits.softmax()?.sub(labels)?,
+        logits.softmax(-1)?.sub(labels)?,
     ])
 }
 

@@ -17,6 +17,7 @@ pub use global_tensors::{FREEZE_GLOBAL_TENSORS, OPTIMIZE_GLOBAL_TENSORS};
 pub use layout::{LAYOUT_ASSIGNMENT, MOVE_TRANSPOSES};
 pub use lists::*;
 pub use regions::{TO_FUNCTIONS, TO_REGIONS};
+pub(crate) use shape_inference::result_types;
 pub use shape_inference::{Embedded, SHAPE_INFERENCE, infer_as_tensorflow};
 pub use state::LOWER_STATE;
 pub use unused_arguments::REMOVE_UNUSED_ARGUMENTS;

@@ -131,8 +131,9 @@ impl Body {
             for (at, (Reference { location, name, index }, used)) in
                 operands.into_iter().enumerate()
             {
-                let error =
-                    |problem| Err(Diagnostic::new(location, format!("%{name}#{index} {problem}")));
+                let error = |problem| {
+                    Err(Diagnostic::invalid(format!("%{name}#{index} {problem}")).at(&location))
+                };
                 let Some(&value) = self.values.get(&name).and_then(|group| group.get(index)) else {
                     return error("is never defined".to_owned());
                 };
@@ -170,7 +171,11 @@ fn node(p: &mut Parser<'_>) -> ParseResult<(OpState, Operands)> {
         short if !short.contains('.') && !matches!(short, "graph" | "func") => {
             DIALECT.undeclared_op(&format!("tfg.{short}"))
         }
-        _ => return Err(Diagnostic::new(location, format!("expected a node, found '{kind}'"))),
+        _ => {
+            return Err(
+                Diagnostic::invalid(format!("expected a node, found '{kind}'")).at(&location)
+            );
+        }
     };
     let mut state = OpState::new(def);
 
@@ -199,7 +204,7 @@ fn node(p: &mut Parser<'_>) -> ParseResult<(OpState, Operands)> {
     };
     if types.len() != data.len() {
         let message = format!("{} operands, but {} types", data.len(), types.len());
-        return Err(Diagnostic::new(location, message));
+        return Err(Diagnostic::invalid(message).at(&location));
     }
     state.result_types = results;
     match (is_generic, def == Return::def()) {

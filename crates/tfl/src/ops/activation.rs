@@ -128,7 +128,7 @@ pub struct Softmax {
 
 impl Semantics for Softmax {
     fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(m[self.input].mul(&m[self.input].literal(self.beta.into()))?.softmax()?.into())
+        Ok(m[self.input].mul(&m[self.input].literal(self.beta.into()))?.softmax(-1)?.into())
     }
 }
 
@@ -142,7 +142,7 @@ pub struct LogSoftmax {
 
 impl Semantics for LogSoftmax {
     fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(m[self.input].log_softmax()?.into())
+        Ok(m[self.input].log_softmax(-1)?.into())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{Anchor, Pass};
+use tensorkiln_ir::transforms::shapes::propagate_shapes;
 use tensorkiln_ir::{Ir, OpId};
 
 use crate::Composite;
@@ -25,20 +26,8 @@ pub fn inline_composites(ir: &mut Ir, wanted: impl Fn(&Ir, OpId) -> bool) {
             has_changed |= ir.is::<Composite>(op) && wanted(ir, op) && Composite::inline(ir, op);
         }
         if has_changed {
-            refine_types(ir, function);
+            // A decomposition may leave sizes open that its operands fix.
+            propagate_shapes(ir, function);
         }
     }
-}
-
-/// A decomposition may leave sizes open that its operands fix.
-fn refine_types(ir: &mut Ir, function: OpId) {
-    for op in ir.walk(function) {
-        let inferred = ir.infer_types(op).unwrap_or_default();
-        for (result, ty) in ir.results(op).to_vec().into_iter().zip(inferred) {
-            let declared = ir.ty(result);
-            let refined = declared.unify(ty.with_element(declared.element()));
-            ir.set_type(result, refined.unwrap_or(declared));
-        }
-    }
-    Func::update_type(ir, function);
 }

@@ -34,7 +34,7 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
             let name = port.name;
             let message =
                 format!("the input '{name}' has no known rank; pass --input-shape {name}=1,2,3");
-            errors.push(Diagnostic::new(ir.value_location(argument).clone(), message));
+            errors.push(Diagnostic::invalid(message).at(ir.value_location(argument)));
             obscured.insert(argument);
         }
     }

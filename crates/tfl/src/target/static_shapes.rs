@@ -16,7 +16,7 @@ pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
                 let message = format!(
                     "the input '{name}' is a {ty}, but every size must be known; pass --input-shape {name}=SIZES"
                 );
-                errors.push(Diagnostic::new(ir.value_location(*argument).clone(), message));
+                errors.push(Diagnostic::invalid(message).at(ir.value_location(*argument)));
             }
         }
     }

@@ -283,7 +283,7 @@ impl<'a> Builder<'a> {
         };
         let Some(((ty, sizes), held)) = encoded(declared).zip(held) else {
             let message = format!("a .tflite file cannot hold '{name}' of type {declared}");
-            return Err(Diagnostic::new(location.clone(), message));
+            return Err(Diagnostic::invalid(message).at(&location));
         };
         let quantization = declared.quantization();
         let block_scales = quantization
@@ -313,7 +313,7 @@ impl<'a> Builder<'a> {
     ) -> Result<Option<i32>, Diagnostic> {
         let Some(Blocks { per_row, .. }) = uniform.blocks else { return Ok(None) };
         let unwritable =
-            |why: &dyn Display| Diagnostic::new(location.clone(), format!("'{owner}': {why}"));
+            |why: &dyn Display| Diagnostic::invalid(format!("'{owner}': {why}")).at(&location);
         if uniform.mappings.iter().any(|it| it.zero_point != 0) {
             return Err(unwritable(&"LiteRT has no zero points for blocks"));
         }

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use clap::{ArgMatches, Args, Command};
 use tensorkiln_ir::bytecode::{self, Encoded};
-use tensorkiln_ir::pass::Pipeline;
+use tensorkiln_ir::pass::{Finished, Pipeline};
 use tensorkiln_ir::text::{self, PrintOptions};
 use tensorkiln_ir::{Diagnostics, Ir, Registry};
 
@@ -134,7 +134,7 @@ impl Job {
         options.generic = flags.mlir_print_op_generic;
         options.locations = flags.mlir_print_debuginfo;
         options.elide_above = flags.mlir_elide_elementsattrs_if_larger;
-        self.pipeline.run_observed(&mut ir, |pass, ir, time| {
+        self.pipeline.run_observed(&mut ir, |ir, Finished { pass, time, .. }| {
             if flags.mlir_timing {
                 report(format_args!("{:10.3} ms  {}", time.as_secs_f64() * 1e3, pass.name));
             }

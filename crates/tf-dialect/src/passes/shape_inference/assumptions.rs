@@ -1,9 +1,9 @@
 //! What only TensorFlow's inference takes for granted or does, apart from loops and lists.
 
 use tensorkiln_ir::dialects::tf_type::resource_of;
+use tensorkiln_ir::transforms::shapes::{Propagation, is_open, meet};
 use tensorkiln_ir::{At, Ir, OpId, Symbol, Traits, Type, Value, ValueMap};
 
-use super::retype::{is_open, meet};
 use super::{Inference, lists};
 use crate::*;
 
@@ -14,7 +14,7 @@ impl Inference<'_> {
         match ir.name(op).strip_prefix("tf.")? {
             "VarHandleOp" => Some(vec![accessed_as(ir, ir.result(op))?]),
             "Restore" | "RestoreV2" => Some(vec![restored_into(ir, op)?]),
-            name if name.contains("TensorList") => lists::result_types(ir, op, &self.known),
+            name if name.contains("TensorList") => lists::result_types(ir, op, &self.state.known),
             _ => embedded(ir, op),
         }
     }
@@ -28,8 +28,9 @@ impl Inference<'_> {
         if commutes && ir.def(op).is_in(&DIALECT) {
             // Its folder puts constants last.
             let mut operands = ir.operands(op).to_vec();
-            let is_known =
-                |&it: &Value| ir.term_given(it, &self.known).is_ok_and(|it| it.tensor().is_ok());
+            let is_known = |&it: &Value| {
+                ir.term_given(it, &self.state.known).is_ok_and(|it| it.tensor().is_ok())
+            };
             operands.sort_by_cached_key(is_known);
             ir.set_operands(op, &operands);
         } else if let Some(ZerosLike { x }) = ir.get(op) {

@@ -2,10 +2,10 @@
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::Shape;
+use tensorkiln_ir::transforms::shapes::{Propagation, meet};
 use tensorkiln_ir::{Ir, OpId, Owner, Traits, Type, Value};
 
-use super::retype::meet;
-use super::{Inference, Visit};
+use super::Inference;
 use crate::ops::OnScalars;
 use crate::transfer::Handover;
 use crate::*;
@@ -24,7 +24,7 @@ impl Inference<'_> {
         let passed = handover.as_ref().and_then(|handover| self.passed_by(ir, op, handover));
         for &function in handover.as_ref().map_or(&functions, |handover| &handover.functions) {
             let is_ours = self.assumes() || ir.is_private(function);
-            let is_recursive = self.visits.get(&function) == Some(&Visit::Underway);
+            let is_recursive = self.state.visits.get(&function) == Some(&false);
             if is_ours
                 && !is_recursive
                 && self.speaks_for_all(ir, op, function)
@@ -84,7 +84,7 @@ impl Inference<'_> {
             let inputs = ir.types(ir.arguments(ir.body(function)?));
             let (_, results) = Func::signature(ir, function);
             ir.attrs_mut(function).set("function_type", Type::function(inputs, results.to_vec()));
-            self.visits.remove(&function);
+            self.state.visits.remove(&function);
         }
         Some(())
     }

@@ -1,25 +1,23 @@
-//! Refines the types of values and functions from the ops' own definitions.
+//! [Shape propagation](Propagation) through the functions that TensorFlow's ops name.
 //!
-//! One engine serves two passes. [`SHAPE_INFERENCE`] claims only what it can prove, and conversions
-//! use it. [`infer_as_tensorflow`] also takes for granted what TensorFlow does, which a model can
-//! break: that a public function gets only what the module passes it, that a loop keeps the shapes
-//! that enter it, and that a variable or a list holds only what it is seen to be given.
+//! [`SHAPE_INFERENCE`] claims only what it can prove. [`infer_as_tensorflow`] also takes for granted what
+//! TensorFlow does, which a model can break: that a public function gets only what the module passes it, that a
+//! loop keeps the shapes that enter it, and that a variable or a list holds only what it is seen to be given.
 
 mod assumptions;
 mod callees;
 mod lists;
 mod loops;
 mod results;
-mod retype;
 mod undefined;
 
-use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{Anchor, Pass, PassResult};
-use tensorkiln_ir::{Constants, Ir, OpId, Traits, Type, Value};
+use tensorkiln_ir::transforms::shapes::{Propagation, State};
+use tensorkiln_ir::{Dialect, Ir, OpId, Type, Value};
 
 use crate::transfer::CallGraph;
-use loops::Guess;
+pub(crate) use undefined::result_types;
 
 /// Refines types across calls, conditionals and loops. A loop that names functions keeps its types.
 pub static SHAPE_INFERENCE: Pass = Pass::new(
@@ -59,42 +57,46 @@ struct Inference<'a> {
     calls: CallGraph,
     /// Present if the inference shares TensorFlow's assumptions.
     embedded: Option<Embedded<'a>>,
-    /// The constants that pass into and out of functions and islands.
-    known: Constants,
-    /// The only `return` of each function that has just one. Its function's type follows it.
-    sole_exits: FxHashSet<OpId>,
-    visits: FxHashMap<OpId, Visit>,
+    state: State,
     /// Something changed on which an op that was already visited may depend.
     is_stale: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Visit {
-    Underway,
-    Done,
-}
+impl Propagation for Inference<'_> {
+    fn state(&mut self) -> &mut State {
+        &mut self.state
+    }
 
-/// The work is a stack of these, so that a deep chain of calls needs no recursion.
-enum Task {
-    /// Passes types into the regions and functions of an op, and schedules those.
-    Enter(OpId),
-    /// Refines the results of an op, or the type of a function.
-    Leave(OpId),
-    /// Holds a guess about a loop against what its body made of it.
-    Check(Box<Guess>),
+    fn proves_loops(&self) -> bool {
+        !self.assumes()
+    }
+
+    fn enter(&mut self, ir: &mut Ir, op: OpId) -> Vec<OpId> {
+        if self.assumes() {
+            self.assume_loop_keeps_types(ir, op);
+        }
+        self.pass_to_callees(ir, op)
+    }
+
+    fn leave(&mut self, ir: &mut Ir, op: OpId) {
+        self.refine_results(ir, op);
+    }
+
+    fn on_change(&mut self, function: Option<OpId>) {
+        // Some assumptions carry types backwards.
+        self.is_stale |=
+            function.map_or(self.assumes(), |function| self.calls.mentions(function) > 0);
+    }
+
+    fn caster(&self, _: &Ir, _: Value) -> &'static Dialect {
+        &crate::DIALECT
+    }
 }
 
 impl<'a> Inference<'a> {
     fn new(ir: &Ir, module: OpId, embedded: Option<Embedded<'a>>) -> Self {
-        let exits = Func::all_in(ir, module).into_iter().map(|it| Func::returns(ir, it));
-        Self {
-            calls: CallGraph::of(ir, module),
-            embedded,
-            known: Constants::default(),
-            sole_exits: exits.filter(|exits| exits.len() == 1).flatten().collect(),
-            visits: FxHashMap::default(),
-            is_stale: false,
-        }
+        let state = State::new(ir, &Func::all_in(ir, module));
+        Self { calls: CallGraph::of(ir, module), embedded, state, is_stale: false }
     }
 
     fn assumes(&self) -> bool {
@@ -103,52 +105,19 @@ impl<'a> Inference<'a> {
 
     /// Visits every op, and gives whether the types have settled.
     fn round(&mut self, ir: &mut Ir, module: OpId) -> bool {
-        self.visits = FxHashMap::default();
         self.is_stale = false;
         // A function that is named waits for what its callers pass.
         let mut functions = Func::all_in(ir, module);
         functions.sort_by_key(|&function| self.calls.mentions(function) > 0);
-        let mut tasks: Vec<Task> = functions.into_iter().rev().map(Task::Enter).collect();
-        while let Some(task) = tasks.pop() {
-            match task {
-                Task::Enter(op) => self.enter(ir, op, &mut tasks),
-                Task::Leave(op) if ir.is::<Func>(op) => self.leave_function(ir, op),
-                Task::Leave(op) => self.leave(ir, op),
-                Task::Check(guess) => self.check_guess(ir, guess, &mut tasks),
-            }
-        }
+        self.visit(ir, functions);
         !self.is_stale
-    }
-
-    fn enter(&mut self, ir: &mut Ir, op: OpId, tasks: &mut Vec<Task>) {
-        // The names in another module mean other functions.
-        if self.visits.contains_key(&op) || ir.has(op, Traits::SYMBOL_TABLE) {
-            return;
-        }
-        if ir.is::<Func>(op) {
-            self.visits.insert(op, Visit::Underway);
-        } else if self.assumes() {
-            self.assume_loop_keeps_types(ir, op);
-        } else if let Some(guess) = Guess::about(ir, op) {
-            return self.try_guess(ir, Box::new(guess), tasks);
-        }
-        tasks.push(Task::Leave(op));
-        tasks.extend(self.pass_to_callees(ir, op).into_iter().map(Task::Enter));
-        schedule_regions(ir, op, tasks);
     }
 
     /// Notes whether `value` is a constant because `source` is, and gives whether that is news.
     fn learn(&mut self, ir: &Ir, value: Value, source: Value) -> bool {
-        match ir.term_given(source, &self.known).and_then(|term| term.tensor().cloned()) {
-            Ok(tensor) => self.known.insert(value, tensor).is_none(),
-            Err(_) => self.known.remove(&value).is_some(),
+        match ir.term_given(source, &self.state.known).and_then(|term| term.tensor().cloned()) {
+            Ok(tensor) => self.state.known.insert(value, tensor).is_none(),
+            Err(_) => self.state.known.remove(&value).is_some(),
         }
     }
-}
-
-fn schedule_regions(ir: &Ir, op: OpId, tasks: &mut Vec<Task>) {
-    let start = tasks.len();
-    let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-    tasks.extend(blocks.flat_map(|&block| ir.ops(block)).map(Task::Enter));
-    tasks[start..].reverse();
 }

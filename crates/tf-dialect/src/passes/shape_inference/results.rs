@@ -1,17 +1,17 @@
 //! The types of an op's results.
 
 use tensorkiln_ir::dialects::func::{Call, Func};
+use tensorkiln_ir::transforms::shapes::{Propagation, is_open};
 use tensorkiln_ir::{Ir, OpId, Type};
 
-use super::retype::{is_cast, is_open};
-use super::{Inference, loops, undefined};
+use super::{Inference, loops};
 use crate::*;
 
 /// Ops whose results are what their one block yields.
 const WRAPPERS: [&str; 2] = ["tf_executor.graph", "tf_executor.island"];
 
 impl Inference<'_> {
-    pub(super) fn leave(&mut self, ir: &mut Ir, op: OpId) {
+    pub(super) fn refine_results(&mut self, ir: &mut Ir, op: OpId) {
         self.learn_results(ir, op);
         if self.assumes() {
             self.follow_tensorflow(ir, op);
@@ -23,38 +23,25 @@ impl Inference<'_> {
                 self.retype(ir, result, ty);
             }
         } else if results.iter().any(|&result| is_open(ir.ty(result))) {
-            let inferred = self.infer(ir, op).unwrap_or_default();
+            let inferred = self.result_types(ir, op).unwrap_or_default();
             self.refine_all(ir, results, &inferred);
         }
     }
 
-    fn infer(&mut self, ir: &mut Ir, op: OpId) -> Option<Vec<Type>> {
-        if is_cast(ir, op) {
-            // Refining a cast that exists for its users' sake would only add another.
-            let is_served = |used| match self.assumes() {
-                true => ir.accepts_refinement(used),
-                false => self.accepts(ir, used),
-            };
-            return ir.uses(ir.result(op)).any(is_served).then(|| ir.types(ir.operands(op)));
+    fn result_types(&mut self, ir: &mut Ir, op: OpId) -> Option<Vec<Type>> {
+        if self.assumes() && ir.is_cast(op) {
+            let is_served = ir.uses(ir.result(op)).any(|used| ir.accepts_refinement(used));
+            return is_served.then(|| ir.types(ir.operands(op)));
         }
-        if let Some((_, blocks)) = ir.as_branch(op) {
-            return self.whichever(ir, op, blocks.iter().map(|&it| ir.types(ir.yielded(it))));
+        if let Some((_, blocks)) = ir.as_branch(op).filter(|_| self.assumes()) {
+            return self.whichever(ir, op, blocks.iter().map(|&block| ir.types(ir.yielded(block))));
         }
         if loops::is_tf_loop(ir, op) {
             return self.assumed_loop_results(ir, op);
         }
         self.returned(ir, op)
             .or_else(|| self.assumed_results(ir, op))
-            .or_else(|| ir.infer_types_given(op, &self.known).ok())
-            .or_else(|| self.quantized_shapes(ir, op))
-            .or_else(|| undefined::result_types(ir, op))
-    }
-
-    /// A quantized type has no term of its own, but the integers that store it have.
-    fn quantized_shapes(&self, ir: &Ir, op: OpId) -> Option<Vec<Type>> {
-        ir.operands(op).iter().find_map(|&operand| ir.ty(operand).quantization())?;
-        let term = |it| ir.term_given(it, &self.known).or_else(|_| ir.ty(it).stored().term());
-        Some(ir.evaluate(op, term).ok()?.iter().map(Type::from).collect())
+            .or_else(|| self.infer(ir, op))
     }
 
     /// What the functions return of which `op` runs one.

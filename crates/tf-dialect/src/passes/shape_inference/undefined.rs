@@ -27,7 +27,7 @@ const SCALARS: &str = "AnonymousIterator AnonymousIteratorV2 AnonymousIteratorV3
 const VECTORS: &str = "BroadcastGradientArgs ConcatOffset TPUOrdinalSelector";
 
 /// Only the shapes count, and what handles hold.
-pub(super) fn result_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {
+pub(crate) fn result_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {
     let name = ir.name(op).strip_prefix("tf.")?;
     let is_in = |list: &str| list.split(' ').any(|it| it == name);
     let makes_dataset = !ir.def(op).is_declared()

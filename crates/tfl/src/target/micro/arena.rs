@@ -89,7 +89,7 @@ impl Arena {
             self.tensors
         );
         let Some((op, live)) = &self.peak else {
-            return Err(Diagnostic::new(ir.location(ir.root()).clone(), excess));
+            return Err(Diagnostic::invalid(excess).at(ir.location(ir.root())));
         };
         let line = |buffer: &Buffer| {
             let what = buffer.value.map_or("scratch space".into(), |it| describe(ir, it));

@@ -38,6 +38,6 @@ pub(super) fn unreachable_signatures(ir: &Ir) -> impl Iterator<Item = Diagnostic
             "TFLite Micro runs one signature, so not '{}' too; choose with --signature",
             key.escape_debug()
         );
-        Diagnostic::new(ir.location(function).clone(), message)
+        Diagnostic::invalid(message).at(ir.location(function))
     })
 }

@@ -1,0 +1,38 @@
+//! The `nn` dialect: the layers of neural networks that front ends and back ends share.
+//!
+//! A front end that knows such an op builds it. [`RAISE`] recovers the rest from their expansions, in any
+//! dialect. A back end takes each op as a kernel, or by its definition.
+//!
+//! ```
+//! use tensorkiln_ir::tensor::{DType, Tensor};
+//! use tensorkiln_ir::{Interpreter, Registry, text};
+//!
+//! let source = r#"func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+//!     %y = "nn.softmax"(%x) {axis = 0} : (tensor<2xf32>) -> tensor<2xf32>
+//!     return %y : tensor<2xf32>
+//! }"#;
+//! let ir = text::parse(&Registry::new().with_dialect(&tensorkiln_nn::DIALECT), "softmax.mlir", source)?;
+//! let y = Interpreter::new(&ir).run("main", &[Tensor::vector(DType::F32, vec![3.0_f32, 3.0])])?;
+//! assert_eq!(y[0].to_vec::<f32>(), [0.5, 0.5]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod layers;
+mod norm;
+mod raise;
+mod resampling;
+
+pub use layers::*;
+pub use norm::{Norm, NormLocations};
+pub use raise::{RAISE, match_norm, raise_norms};
+pub use resampling::*;
+
+use tensorkiln_ir::Dialect;
+
+/// The `nn` dialect.
+pub static DIALECT: Dialect = Dialect {
+    ops: &[layers::OPS, norm::OPS, resampling::OPS],
+    passes: &[&RAISE],
+    accepts_refined_operands: true,
+    ..Dialect::named("nn")
+};
