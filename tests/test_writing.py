@@ -1,9 +1,11 @@
 """What a .tflite file says about itself."""
 
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import OP_NAMES, Converted, RefusedError, check_saved_model, save, schema, values
+from harness import OP_NAMES, ROOT, Converted, RefusedError, check_saved_model, save, schema, values
 
 IMAGE = tf.TensorSpec([None, 8, 8, 4], name="image")
 
@@ -73,3 +75,20 @@ def test_versions_are_those_of_tensorflows_converter(function, tmp_path):
     path = save(tmp_path, function, [tf.TensorSpec([1, 8, 8, 4])])
     reference = tf.lite.TFLiteConverter.from_saved_model(str(path)).convert()
     assert versions(Converted(path).model) == versions(schema.ModelT.InitFromPackedBuf(reference))
+
+
+@pytest.mark.parametrize(
+    ("enum", "part", "in_schema", "first"),
+    [
+        ("Opcode", 0, schema.BuiltinOperator, 0),
+        ("OptionsTable", 0, schema.BuiltinOptions, 1),
+        ("OptionsTable", 1, schema.BuiltinOptions2, 1),
+    ],
+)
+def test_codes_are_listed_in_the_schemas_order(enum, part, in_schema, first):
+    source = (ROOT / "crates/tfl/src/builtin/codes.rs").read_text()
+    variants = re.search(rf"pub enum {enum} {{(.*?)}}", source, re.DOTALL)[1].split("\n\n")[part]
+    ours = [variant.split()[0].lower() for variant in variants.split(",")[:-1]]
+    names = {number: name for name, number in vars(in_schema).items() if isinstance(number, int)}
+    theirs = [names[first + at].removesuffix("Options").replace("_", "").lower() for at in range(len(ours))]
+    assert ours and ours == theirs

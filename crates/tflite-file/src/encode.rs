@@ -5,6 +5,7 @@ use std::iter::zip;
 use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Attr, Attrs, Dense};
+use tensorkiln_tfl::builtin::Opcode;
 
 use crate::details::{Level, SignatureSide, Sparsity, TensorDetails};
 use crate::model::{ABSENT, Model, Operator, Subgraph, Tensor};
@@ -112,15 +113,16 @@ pub(crate) fn encode(
 
 fn operator_code(
     b: &mut FlatBufferBuilder<'_>,
-    code: i32,
+    code: Opcode,
     name: Option<&str>,
     version: i32,
 ) -> Table {
-    // Old runtimes read a field of one byte, in which 127 stands for every later code.
+    // Old runtimes read a field of one byte, in which a placeholder stands for every later code.
+    let short = (code as i32).min(Opcode::PlaceholderForGreaterOpCodes as i32);
     table!(b, operator_code {
-        BUILTIN_CODE: code,
+        BUILTIN_CODE: code as i32,
         VERSION: version,
-        DEPRECATED_BUILTIN_CODE: code.min(127) as i8;
+        DEPRECATED_BUILTIN_CODE: short as i8;
         CUSTOM_CODE?: name.map(|name| b.create_string(name)),
     })
 }
@@ -245,7 +247,8 @@ fn positions(b: &mut FlatBufferBuilder<'_>, positions: &Dense) -> (u8, Table) {
 
 fn operator(b: &mut FlatBufferBuilder<'_>, operator: &Operator) -> Table {
     let stored = operator.options.as_ref().map(|(table, fields)| (*table, options(b, fields)));
-    let (first, second) = if operator.has_later_options { (None, stored) } else { (stored, None) };
+    let first = stored.filter(|(kind, _)| !kind.is_in_second_union());
+    let second = stored.filter(|(kind, _)| kind.is_in_second_union());
     table!(b, operator {
         OPCODE_INDEX: operator.code,
         INPUTS: b.create_vector(&operator.inputs),
@@ -254,10 +257,10 @@ fn operator(b: &mut FlatBufferBuilder<'_>, operator: &Operator) -> Table {
         CUSTOM_OPTIONS?: operator.custom_options.as_ref().map(|bytes| b.create_vector(bytes)),
         MUTATED_INPUTS?: operator.mutated_inputs.as_ref().map(|flags| b.create_vector(flags)),
         DEBUG_INDEX?: operator.debug_index,
-        BUILTIN_OPTIONS?: first.map(|it| it.1),
-        BUILTIN_OPTIONS_2?: second.map(|it| it.1),
-        BUILTIN_OPTIONS_TYPE?: first.map(|it| it.0),
-        BUILTIN_OPTIONS_2_TYPE?: second.map(|it| it.0),
+        BUILTIN_OPTIONS?: first.map(|(_, table)| table),
+        BUILTIN_OPTIONS_2?: second.map(|(_, table)| table),
+        BUILTIN_OPTIONS_TYPE?: first.map(|(kind, _)| kind.tag()),
+        BUILTIN_OPTIONS_2_TYPE?: second.map(|(kind, _)| kind.tag()),
     })
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Attr, Attrs, Ir};
-use tensorkiln_tfl::kernels::Release;
+use tensorkiln_tfl::kernels::releases::{Release, V1_5, V2_14};
 
 use crate::details::{self, FileDetails};
 use crate::encode::{Header, encode};
@@ -22,9 +22,9 @@ const LENGTH_SIZE: u64 = 4;
 const MAX_FLAT_SIZE: u64 = i32::MAX as u64;
 const MAX_SIZE: u64 = 1 << 40;
 /// The oldest runtime that reads this version of the schema.
-const OLDEST_RUNTIME: Release = Release(1, 5, 0);
+const OLDEST_RUNTIME: Release = V1_5;
 /// The oldest that finds weights outside the flatbuffer.
-const OLDEST_FOR_LARGE_FILES: Release = Release(2, 14, 0);
+const OLDEST_FOR_LARGE_FILES: Release = V2_14;
 
 /// A file that is ready to write. Equal modules give equal bytes.
 pub struct Layout {

@@ -8,6 +8,7 @@ use super::{Fault, Month, Usage};
 
 /// A shape has room for this many sizes.
 const MAX_RANK: usize = 6;
+const BEFORE_ALL_DATES: Month = Month(0, 1);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct MicroKernel {
@@ -26,11 +27,10 @@ pub(super) struct MicroKernel {
 
 impl MicroKernel {
     pub(super) const fn new(method: &'static str, dtypes: &'static [DType]) -> Self {
-        let since = Month(0, 1);
         Self {
             method,
             dtypes,
-            since,
+            since: BEFORE_ALL_DATES,
             max_rank: MAX_RANK,
             constants: &[],
             scaling: None,

@@ -7,7 +7,7 @@
 
 mod accumulator;
 mod micro;
-mod releases;
+pub mod releases;
 mod table;
 mod usage;
 
@@ -19,6 +19,7 @@ use tensorkiln_ir::op::OpDef;
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Ir, OpId};
 
+use crate::builtin::{Builtin, Opcode};
 use accumulator::Accumulator;
 use micro::MicroKernel;
 pub use releases::{Month, Release, Version};
@@ -28,8 +29,7 @@ pub use usage::{Scales, StoredWeights, Usage};
 /// One row of the table.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
-    /// The op's name in the dialect.
-    name: &'static str,
+    code: Opcode,
     /// The operand whose element type selects the kernel.
     principal: usize,
     /// The operand that may hold quantized weights.
@@ -85,10 +85,10 @@ pub const MAX_SUMMED_RUN: usize = 4096;
 impl Kernel {
     /// The row of a built-in op.
     pub fn of(def: &OpDef) -> Option<&'static Self> {
-        static BY_NAME: LazyLock<FxHashMap<&str, &Kernel>> = LazyLock::new(|| {
-            table::FAMILIES.iter().copied().flatten().map(|row| (row.name, row)).collect()
+        static BY_CODE: LazyLock<FxHashMap<Opcode, &Kernel>> = LazyLock::new(|| {
+            table::FAMILIES.iter().copied().flatten().map(|row| (row.code, row)).collect()
         });
-        def.is_in(&crate::DIALECT).then(|| BY_NAME.get(def.short_name()).copied())?
+        BY_CODE.get(&def.get::<Builtin>()?.code).copied()
     }
 
     /// What the kernel for quantized tensors of `bits` bits asks of their scales, if there is one.
@@ -135,9 +135,9 @@ pub(crate) fn exists_for(ir: &Ir, op: OpId) -> bool {
 /// The words in which the table is written.
 impl Kernel {
     /// A kernel that takes `f32` of any rank, and has been there `since` a release.
-    const fn new(name: &'static str, since: Release) -> Self {
+    const fn new(code: Opcode, since: Release) -> Self {
         Self {
-            name,
+            code,
             principal: 0,
             weights: 1,
             dtypes: &[DType::F32],

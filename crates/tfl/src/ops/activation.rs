@@ -54,7 +54,7 @@ impl Activation {
 
 /// The exponential linear unit.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.elu", pure, implements(Semantics), with = Builtin::new(111))]
+#[op(name = "tfl.elu", pure, implements(Semantics), with = Builtin::new(Opcode::Elu))]
 pub struct Elu {
     /// The input.
     pub x: Value,
@@ -68,7 +68,7 @@ impl Semantics for Elu {
 
 /// `x * relu6(x + 3) / 6`.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(117))]
+#[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(Opcode::HardSwish))]
 pub struct HardSwish {
     /// The input.
     pub x: Value,
@@ -83,7 +83,7 @@ impl Semantics for HardSwish {
 /// The Gaussian error linear unit.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.gelu", pure, implements(Semantics))]
-#[op(with = Builtin::new(150).options(116, &[Slot::Bool("approximate")]))]
+#[op(with = Builtin::new(Opcode::Gelu).options(OptionsTable::Gelu, &[Slot::Bool("approximate")]))]
 pub struct Gelu {
     /// The input.
     pub x: Value,
@@ -101,7 +101,8 @@ impl Semantics for Gelu {
 /// Scales negative elements by `alpha`.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.leaky_relu", pure, implements(Semantics))]
-#[op(with = Builtin::new(98).options(75, &[Slot::Float("alpha")]))]
+#[op(with = Builtin::new(Opcode::LeakyRelu)
+    .options(OptionsTable::LeakyRelu, &[Slot::Float("alpha")]))]
 pub struct LeakyRelu {
     /// The input.
     pub x: Value,
@@ -118,7 +119,7 @@ impl Semantics for LeakyRelu {
 /// The softmax of `beta * input` along the last axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.softmax", pure, implements(Semantics))]
-#[op(with = Builtin::new(25).options(9, &[Slot::Float("beta")]))]
+#[op(with = Builtin::new(Opcode::Softmax).options(OptionsTable::Softmax, &[Slot::Float("beta")]))]
 pub struct Softmax {
     /// The input.
     pub input: Value,
@@ -134,7 +135,8 @@ impl Semantics for Softmax {
 
 /// The logarithm of the softmax along the last axis.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.log_softmax", pure, implements(Semantics), with = Builtin::new(50))]
+#[op(name = "tfl.log_softmax", pure, implements(Semantics))]
+#[op(with = Builtin::new(Opcode::LogSoftmax))]
 pub struct LogSoftmax {
     /// The input.
     pub input: Value,
@@ -149,8 +151,8 @@ impl Semantics for LogSoftmax {
 /// Normalizes by the squares of the neighbouring channels.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.local_response_normalization", pure, implements(Semantics))]
-#[op(with = Builtin::new(13).options(
-    13,
+#[op(with = Builtin::new(Opcode::LocalResponseNormalization).options(
+    OptionsTable::LocalResponseNormalization,
     &[Slot::Int("radius"), Slot::Float("bias"), Slot::Float("alpha"), Slot::Float("beta")],
 ))]
 pub struct LocalResponseNormalization {

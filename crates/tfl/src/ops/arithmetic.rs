@@ -64,11 +64,12 @@ const SYNTAX: Syntax = Syntax::Custom {
 };
 
 macro_rules! activated {
-    ($($name:ident $text:literal, $builtin:expr;)*) => {$(
+    ($($name:ident $text:literal, $slots:expr;)*) => {$(
         #[doc = concat!("[`Binary::", stringify!($name), "`] of each pair of elements, then an activation.")]
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = Activated(Binary::$name), with = Broadcasts, with = SYNTAX, with = $builtin)]
+        #[op(with = Activated(Binary::$name), with = Broadcasts, with = SYNTAX)]
+        #[op(with = Builtin::new(Opcode::$name).options(OptionsTable::$name, $slots))]
         pub struct $name {
             /// The left operand.
             pub lhs: Value,
@@ -97,18 +98,18 @@ macro_rules! activated {
 const POWER_OF_TWO: Slot = Slot::Bool("pot_scale_int16");
 
 activated! {
-    Add "add", Builtin::new(0).options(11, &[Activation::SLOT, POWER_OF_TWO]);
-    Sub "sub", Builtin::new(41).options(28, &[Activation::SLOT, POWER_OF_TWO]);
-    Mul "mul", Builtin::new(18).options(21, &[Activation::SLOT]);
-    Div "div", Builtin::new(42).options(29, &[Activation::SLOT]);
+    Add "add", &[Activation::SLOT, POWER_OF_TWO];
+    Sub "sub", &[Activation::SLOT, POWER_OF_TWO];
+    Mul "mul", &[Activation::SLOT];
+    Div "div", &[Activation::SLOT];
 }
 
 macro_rules! plain {
-    ($($(#[$meta:meta])* $name:ident $text:literal = |$x:ident, $y:ident| $formula:expr, $builtin:expr;)*) => {$(
+    ($($(#[$meta:meta])* $name:ident $text:literal = |$x:ident, $y:ident| $formula:expr;)*) => {$(
         #[derive(Clone, Debug, Op)]
         $(#[$meta])*
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = Broadcasts, with = SYNTAX, with = $builtin)]
+        #[op(with = Broadcasts, with = SYNTAX, with = Builtin::new(Opcode::$name))]
         pub struct $name {
             /// The left operand.
             pub lhs: Value,
@@ -128,44 +129,44 @@ let $y = &m[self.rhs];
 
 plain! {
     /// The quotient, rounded down.
-    FloorDiv "floor_div" = |x, y| x.binary(Binary::FloorDiv, y), Builtin::new(90);
+    FloorDiv "floor_div" = |x, y| x.binary(Binary::FloorDiv, y);
     /// The remainder that has the divisor's sign.
-    FloorMod "floor_mod" = |x, y| x.binary(Binary::FloorMod, y), Builtin::new(95);
+    FloorMod "floor_mod" = |x, y| x.binary(Binary::FloorMod, y);
     /// The power.
-    Pow "pow" = |x, y| x.binary(Binary::Pow, y), Builtin::new(78);
+    Pow "pow" = |x, y| x.binary(Binary::Pow, y);
     /// The greater element.
     #[op(with = Pointwise::Binary(Binary::Max))]
-    Maximum "maximum" = |x, y| x.max(y), Builtin::new(55);
+    Maximum "maximum" = |x, y| x.max(y);
     /// The lesser element.
     #[op(with = Pointwise::Binary(Binary::Min))]
-    Minimum "minimum" = |x, y| x.min(y), Builtin::new(57);
+    Minimum "minimum" = |x, y| x.min(y);
     /// Whether both hold.
-    LogicalAnd "logical_and" = |x, y| x.binary(Binary::And, y), Builtin::new(86);
+    LogicalAnd "logical_and" = |x, y| x.binary(Binary::And, y);
     /// Whether either holds.
-    LogicalOr "logical_or" = |x, y| x.binary(Binary::Or, y), Builtin::new(84);
+    LogicalOr "logical_or" = |x, y| x.binary(Binary::Or, y);
     /// The bits in which two integers differ.
-    BitwiseXor "bitwise_xor" = |x, y| x.xor(y), Builtin::new(160);
+    BitwiseXor "bitwise_xor" = |x, y| x.xor(y);
     /// Shifts right by a distance that is first limited to the width.
-    RightShift "right_shift" = |x, y| x.binary(Binary::ShiftRight, &y.clamp(0.0, x.dtype().bits() as f64 - 1.0)?), Builtin::new(161);
+    RightShift "right_shift" = |x, y| x.binary(Binary::ShiftRight, &y.clamp(0.0, x.dtype().bits() as f64 - 1.0)?);
     /// `(lhs - rhs)²`.
-    SquaredDifference "squared_difference" = |x, y| x.sub(y)?.square(), Builtin::new(99);
+    SquaredDifference "squared_difference" = |x, y| x.sub(y)?.square();
     /// `lhs == rhs`.
-    Equal "equal" = |x, y| x.compare(Comparison::Equal, y), Builtin::new(71);
+    Equal "equal" = |x, y| x.compare(Comparison::Equal, y);
     /// `lhs != rhs`.
-    NotEqual "not_equal" = |x, y| x.compare(Comparison::NotEqual, y), Builtin::new(72);
+    NotEqual "not_equal" = |x, y| x.compare(Comparison::NotEqual, y);
     /// `lhs < rhs`.
-    Less "less" = |x, y| x.compare(Comparison::Less, y), Builtin::new(58);
+    Less "less" = |x, y| x.compare(Comparison::Less, y);
     /// `lhs <= rhs`.
-    LessEqual "less_equal" = |x, y| x.compare(Comparison::LessEqual, y), Builtin::new(63);
+    LessEqual "less_equal" = |x, y| x.compare(Comparison::LessEqual, y);
     /// `lhs > rhs`.
-    Greater "greater" = |x, y| x.compare(Comparison::Greater, y), Builtin::new(61);
+    Greater "greater" = |x, y| x.compare(Comparison::Greater, y);
     /// `lhs >= rhs`.
-    GreaterEqual "greater_equal" = |x, y| x.compare(Comparison::GreaterEqual, y), Builtin::new(62);
+    GreaterEqual "greater_equal" = |x, y| x.compare(Comparison::GreaterEqual, y);
 }
 
 /// The angle of each point. Both operands have one shape.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.atan2", pure, implements(Semantics), with = Builtin::new(156))]
+#[op(name = "tfl.atan2", pure, implements(Semantics), with = Builtin::new(Opcode::Atan2))]
 pub struct Atan2 {
     /// The ordinates.
     pub y: Value,
@@ -181,7 +182,7 @@ impl Semantics for Atan2 {
 
 /// The sum of tensors of one shape.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.add_n", pure, implements(Semantics), with = Builtin::new(106))]
+#[op(name = "tfl.add_n", pure, implements(Semantics), with = Builtin::new(Opcode::AddN))]
 pub struct AddN {
     /// The first term.
     pub first: Value,
@@ -202,7 +203,7 @@ impl Semantics for AddN {
 /// Picks from two tensors.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.select_v2", pure, implements(Semantics))]
-#[op(with = Builtin::new(123))]
+#[op(with = Builtin::new(Opcode::SelectV2))]
 pub struct SelectV2 {
     /// The booleans that choose.
     pub condition: Value,

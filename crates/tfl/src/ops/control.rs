@@ -12,7 +12,7 @@ const SUBGRAPHS: &[Slot] = &[Slot::Subgraph(0), Slot::Subgraph(1)];
 /// Runs one of two regions.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.if", variadic_results, effects_of_body, with = Branch::If)]
-#[op(with = Builtin::new(118).options(92, SUBGRAPHS))]
+#[op(with = Builtin::new(Opcode::If).options(OptionsTable::If, SUBGRAPHS))]
 pub struct If {
     /// The condition.
     pub cond: Value,
@@ -26,7 +26,7 @@ pub struct If {
 /// regions' arguments come out as they went in.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.while", variadic_results, effects_of_body, with = Loop)]
-#[op(with = Builtin::new(119).options(93, SUBGRAPHS))]
+#[op(with = Builtin::new(Opcode::While).options(OptionsTable::While, SUBGRAPHS))]
 pub struct While {
     /// The values that the loop starts with.
     pub input: Vec<Value>,

@@ -48,8 +48,10 @@ pub(crate) fn windows<const N: usize>(
 /// multiple of the filter's channels.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.conv_2d", pure, implements(Semantics), with = Weighted::USUAL)]
-#[op(with = Builtin::new(3)
-    .options(1, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, DILATION_W, DILATION_H, BIAS_TYPE]))]
+#[op(with = Builtin::new(Opcode::Conv2d)
+    .options(OptionsTable::Conv2d, &[
+        PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, DILATION_W, DILATION_H, BIAS_TYPE,
+    ]))]
 pub struct Conv2d {
     /// The input.
     pub input: Value,
@@ -76,8 +78,8 @@ pub struct Conv2d {
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.depthwise_conv_2d", pure, implements(Semantics))]
 #[op(with = Weighted { channel_axis: 3, ..Weighted::USUAL })]
-#[op(with = Builtin::new(4)
-    .options(2, &[
+#[op(with = Builtin::new(Opcode::DepthwiseConv2d)
+    .options(OptionsTable::DepthwiseConv2d, &[
         PADDING, STRIDE_W, STRIDE_H, Slot::Int("depth_multiplier"), Activation::SLOT,
         DILATION_W, DILATION_H,
     ]))]
@@ -131,7 +133,8 @@ convolutions!(Conv2d: OUT_CHANNELS_LAST, DepthwiseConv2d: [1, 2, 0, 3]);
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.transpose_conv", pure, implements(Semantics))]
 #[op(with = Weighted { input: 2, bias: 3, ..Weighted::USUAL })]
-#[op(with = Builtin::new(67).options(49, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, BIAS_TYPE]))]
+#[op(with = Builtin::new(Opcode::TransposeConv)
+    .options(OptionsTable::TransposeConv, &[PADDING, STRIDE_W, STRIDE_H, Activation::SLOT, BIAS_TYPE]))]
 pub struct TransposeConv {
     /// The result's sizes.
     pub output_shape: Value,
@@ -166,11 +169,11 @@ impl Semantics for TransposeConv {
 }
 
 macro_rules! pools {
-    ($($(#[$doc:meta])* $name:ident $text:literal = $formula:expr, $builtin:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $text:literal = $formula:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = $builtin.options(5, &[
+        #[op(with = Builtin::new(Opcode::$name).options(OptionsTable::Pool2d, &[
             PADDING, STRIDE_W, STRIDE_H, Slot::Int("filter_width"), Slot::Int("filter_height"),
             Activation::SLOT,
         ]))]
@@ -209,12 +212,11 @@ fn root_mean_square(x: &Term, windows: &[(usize, Window)]) -> Result<Term> {
 
 pools! {
     /// The greatest element under a window.
-    MaxPool2d "max_pool_2d" = Term::max_pool, Builtin::new(17);
+    MaxPool2d "max_pool_2d" = Term::max_pool;
     /// The mean under a window, not counting padding.
-    AveragePool2d "average_pool_2d" = Term::average_pool,
-        Builtin::new(1);
+    AveragePool2d "average_pool_2d" = Term::average_pool;
     /// The root of the mean square under a window.
-    L2Pool2d "l2_pool_2d" = root_mean_square, Builtin::new(12);
+    L2Pool2d "l2_pool_2d" = root_mean_square;
 }
 
 const ALIGN_CORNERS: Slot = Slot::Bool("align_corners");
@@ -248,9 +250,11 @@ macro_rules! resizes {
 
 resizes! {
     /// Resizes by blending pixels.
-    ResizeBilinear "resize_bilinear" = Bilinear, Builtin::new(23)
-        .options(15, &[Slot::Unused, Slot::Unused, ALIGN_CORNERS, HALF_PIXEL_CENTERS]);
+    ResizeBilinear "resize_bilinear" = Bilinear, Builtin::new(Opcode::ResizeBilinear)
+        .options(OptionsTable::ResizeBilinear, &[
+            Slot::Unused, Slot::Unused, ALIGN_CORNERS, HALF_PIXEL_CENTERS,
+        ]);
     /// Resizes by copying pixels.
-    ResizeNearestNeighbor "resize_nearest_neighbor" = Nearest, Builtin::new(97)
-        .options(74, &[ALIGN_CORNERS, HALF_PIXEL_CENTERS]);
+    ResizeNearestNeighbor "resize_nearest_neighbor" = Nearest, Builtin::new(Opcode::ResizeNearestNeighbor)
+        .options(OptionsTable::ResizeNearestNeighbor, &[ALIGN_CORNERS, HALF_PIXEL_CENTERS]);
 }

@@ -9,7 +9,7 @@ pub(super) const OPS: OpList = ops![Slice, StridedSlice, Split, SplitV, Unpack, 
 /// The block that starts at `begin`. A size of -1 takes the rest of its axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.slice", pure, implements(Semantics))]
-#[op(with = Builtin::new(65))]
+#[op(with = Builtin::new(Opcode::Slice))]
 pub struct Slice {
     /// The input.
     pub input: Value,
@@ -28,8 +28,8 @@ impl Semantics for Slice {
 /// NumPy's basic indexing. Bit `i` of a mask is about entry `i`; see [`SliceMasks`].
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.strided_slice", pure, implements(Semantics))]
-#[op(with = Builtin::new(45)
-    .options(32, &[
+#[op(with = Builtin::new(Opcode::StridedSlice)
+    .options(OptionsTable::StridedSlice, &[
         Slot::Int("begin_mask"),
         Slot::Int("end_mask"),
         Slot::Int("ellipsis_mask"),
@@ -104,7 +104,7 @@ fn part_count(m: &Math, declared: i32) -> Result<usize> {
 /// Cuts an axis into equal parts.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.split", variadic_results, pure, implements(Semantics))]
-#[op(with = Builtin::new(49).options(35, &[Slot::Int("num_splits")]))]
+#[op(with = Builtin::new(Opcode::Split).options(OptionsTable::Split, &[Slot::Int("num_splits")]))]
 pub struct Split {
     /// The axis to cut.
     pub split_dim: Value,
@@ -125,7 +125,7 @@ impl Semantics for Split {
 /// Cuts an axis into parts of given lengths, of which one may be -1 for the rest.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.split_v", variadic_results, pure, implements(Semantics))]
-#[op(with = Builtin::new(102).options(79, &[Slot::Int("num_splits")]))]
+#[op(with = Builtin::new(Opcode::SplitV).options(OptionsTable::SplitV, &[Slot::Int("num_splits")]))]
 pub struct SplitV {
     /// The tensor to cut.
     pub value: Value,
@@ -147,7 +147,8 @@ impl Semantics for SplitV {
 /// One result per position along an axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.unpack", variadic_results, pure, implements(Semantics))]
-#[op(with = Builtin::new(88).options(64, &[Slot::Int("num"), Slot::Int("axis")]))]
+#[op(with = Builtin::new(Opcode::Unpack)
+    .options(OptionsTable::Unpack, &[Slot::Int("num"), Slot::Int("axis")]))]
 pub struct Unpack {
     /// The input.
     pub input: Value,
@@ -166,7 +167,8 @@ impl Semantics for Unpack {
 /// Picks positions along an axis. The first `batch_dims` axes of both operands run in step.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.gather", pure, implements(Semantics))]
-#[op(with = Builtin::new(36).options(23, &[Slot::Int("axis"), Slot::Int("batch_dims")]))]
+#[op(with = Builtin::new(Opcode::Gather)
+    .options(OptionsTable::Gather, &[Slot::Int("axis"), Slot::Int("batch_dims")]))]
 pub struct Gather {
     /// The tensor to pick from.
     pub params: Value,
@@ -188,7 +190,7 @@ impl Semantics for Gather {
 /// Expands indices along a new axis: `on_value` at the index, and `off_value` elsewhere.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.one_hot", pure, implements(Semantics))]
-#[op(with = Builtin::new(85).options(61, &[Slot::Int("axis")]))]
+#[op(with = Builtin::new(Opcode::OneHot).options(OptionsTable::OneHot, &[Slot::Int("axis")]))]
 pub struct OneHot {
     /// The positions.
     pub indices: Value,

@@ -30,7 +30,7 @@ pub(super) const OPS: OpList = ops![
 /// The same elements under another shape, in which one -1 stands for whatever is left.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.reshape", pure, implements(Semantics))]
-#[op(with = Builtin::new(22))]
+#[op(with = Builtin::new(Opcode::Reshape))]
 pub struct Reshape {
     /// The input.
     pub input: Value,
@@ -47,7 +47,7 @@ impl Semantics for Reshape {
 /// Reorders the axes.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.transpose", pure, implements(Semantics, Transposition))]
-#[op(with = Builtin::new(39))]
+#[op(with = Builtin::new(Opcode::Transpose))]
 pub struct Transpose {
     /// The input.
     pub input: Value,
@@ -96,7 +96,7 @@ impl Semantics for Transpose {
 /// Inserts an axis of size 1.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.expand_dims", pure, implements(Semantics))]
-#[op(with = Builtin::new(70))]
+#[op(with = Builtin::new(Opcode::ExpandDims))]
 pub struct ExpandDims {
     /// The input.
     pub input: Value,
@@ -113,7 +113,8 @@ impl Semantics for ExpandDims {
 /// Removes the given axes of size 1, or all such axes if none is given.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.squeeze", pure, implements(Semantics))]
-#[op(with = Builtin::new(43).options(30, &[Slot::Ints("squeeze_dims")]))]
+#[op(with = Builtin::new(Opcode::Squeeze)
+    .options(OptionsTable::Squeeze, &[Slot::Ints("squeeze_dims")]))]
 pub struct Squeeze {
     /// The input.
     pub input: Value,
@@ -131,7 +132,7 @@ impl Semantics for Squeeze {
 /// Reverses the order along an axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.reverse_v2", pure, implements(Semantics))]
-#[op(with = Builtin::new(105))]
+#[op(with = Builtin::new(Opcode::ReverseV2))]
 pub struct ReverseV2 {
     /// The input.
     pub input: Value,
@@ -149,7 +150,7 @@ impl Semantics for ReverseV2 {
 /// Repeats the whole tensor along each axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.tile", pure, implements(Semantics))]
-#[op(with = Builtin::new(69))]
+#[op(with = Builtin::new(Opcode::Tile))]
 pub struct Tile {
     /// The input.
     pub input: Value,
@@ -166,7 +167,7 @@ impl Semantics for Tile {
 /// Repeats a tensor along new leading axes and axes of size 1.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.broadcast_to", pure, implements(Semantics))]
-#[op(with = Builtin::new(130))]
+#[op(with = Builtin::new(Opcode::BroadcastTo))]
 pub struct BroadcastTo {
     /// The input.
     pub input: Value,
@@ -183,7 +184,8 @@ impl Semantics for BroadcastTo {
 /// Joins tensors along an axis that they have.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.concatenation", pure, implements(Semantics))]
-#[op(with = Builtin::new(2).options(10, &[Slot::Int("axis"), Activation::SLOT]))]
+#[op(with = Builtin::new(Opcode::Concatenation)
+    .options(OptionsTable::Concatenation, &[Slot::Int("axis"), Activation::SLOT]))]
 pub struct Concatenation {
     /// The tensors to join.
     pub values: Vec<Value>,
@@ -203,7 +205,8 @@ impl Semantics for Concatenation {
 /// Joins tensors along a new axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.pack", pure, implements(Semantics))]
-#[op(with = Builtin::new(83).options(59, &[Slot::Int("values_count"), Slot::Int("axis")]))]
+#[op(with = Builtin::new(Opcode::Pack)
+    .options(OptionsTable::Pack, &[Slot::Int("values_count"), Slot::Int("axis")]))]
 pub struct Pack {
     /// The tensors, all of one shape.
     pub values: Vec<Value>,
@@ -225,7 +228,7 @@ impl Semantics for Pack {
 
 /// Pads with zeros.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.pad", pure, implements(Semantics), with = Builtin::new(34))]
+#[op(name = "tfl.pad", pure, implements(Semantics), with = Builtin::new(Opcode::Pad))]
 pub struct Pad {
     /// The input.
     pub input: Value,
@@ -241,7 +244,7 @@ impl Semantics for Pad {
 
 /// Pads with a scalar.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.padv2", pure, implements(Semantics), with = Builtin::new(60))]
+#[op(name = "tfl.padv2", pure, implements(Semantics), with = Builtin::new(Opcode::PadV2))]
 pub struct PadV2 {
     /// The input.
     pub input: Value,
@@ -282,8 +285,10 @@ impl AttrValue for MirrorMode {
 /// Pads with a mirror image.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.mirror_pad", pure, implements(Semantics))]
-#[op(with = Builtin::new(100)
-    .options(77, &[Slot::Keyword("mode", "mirror_pad_attr", &["REFLECT", "SYMMETRIC"])]))]
+#[op(with = Builtin::new(Opcode::MirrorPad)
+    .options(OptionsTable::MirrorPad, &[
+        Slot::Keyword("mode", "mirror_pad_attr", &["REFLECT", "SYMMETRIC"]),
+    ]))]
 pub struct MirrorPad {
     /// The input.
     pub input: Value,
@@ -302,7 +307,8 @@ impl Semantics for MirrorPad {
 /// Moves each square of pixels into the channels.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.space_to_depth", pure, implements(Semantics))]
-#[op(with = Builtin::new(26).options(19, &[Slot::Int("block_size")]))]
+#[op(with = Builtin::new(Opcode::SpaceToDepth)
+    .options(OptionsTable::SpaceToDepth, &[Slot::Int("block_size")]))]
 pub struct SpaceToDepth {
     /// The input.
     pub input: Value,
@@ -319,7 +325,8 @@ impl Semantics for SpaceToDepth {
 /// The inverse of [`SpaceToDepth`].
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.depth_to_space", pure, implements(Semantics))]
-#[op(with = Builtin::new(5).options(94, &[Slot::Int("block_size")]))]
+#[op(with = Builtin::new(Opcode::DepthToSpace)
+    .options(OptionsTable::DepthToSpace, &[Slot::Int("block_size")]))]
 pub struct DepthToSpace {
     /// The input.
     pub input: Value,
@@ -342,7 +349,8 @@ fn blocks(input: &Term, block_shape: &Term) -> Result<Vec<usize>> {
 
 /// Pads, then makes each offset within a block a batch of its own.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.space_to_batch_nd", pure, implements(Semantics), with = Builtin::new(38))]
+#[op(name = "tfl.space_to_batch_nd", pure, implements(Semantics))]
+#[op(with = Builtin::new(Opcode::SpaceToBatchNd))]
 pub struct SpaceToBatchNd {
     /// The input.
     pub input: Value,
@@ -361,7 +369,8 @@ impl Semantics for SpaceToBatchNd {
 
 /// The inverse of [`SpaceToBatchNd`].
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.batch_to_space_nd", pure, implements(Semantics), with = Builtin::new(37))]
+#[op(name = "tfl.batch_to_space_nd", pure, implements(Semantics))]
+#[op(with = Builtin::new(Opcode::BatchToSpaceNd))]
 pub struct BatchToSpaceNd {
     /// The input.
     pub input: Value,

@@ -67,8 +67,8 @@ string_enum! {
 /// A dense layer, with a filter of `[out, in]`.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.fully_connected", pure, implements(Semantics), with = Weighted::USUAL)]
-#[op(with = Builtin::new(9)
-    .options(8, &[
+#[op(with = Builtin::new(Opcode::FullyConnected)
+    .options(OptionsTable::FullyConnected, &[
         Activation::SLOT,
         Slot::Choice("weights_format", &["DEFAULT", "SHUFFLED4x16INT8"]),
         Slot::Bool("keep_num_dims"),
@@ -121,8 +121,8 @@ impl Semantics for FullyConnected {
 /// The products of the matrices in the last two axes. The axes before them broadcast.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.batch_matmul", pure, implements(Semantics))]
-#[op(with = Builtin::new(126)
-    .options(101, &[Slot::Bool("adj_x"), Slot::Bool("adj_y"), ASYMMETRIC]))]
+#[op(with = Builtin::new(Opcode::BatchMatMul)
+    .options(OptionsTable::BatchMatMul, &[Slot::Bool("adj_x"), Slot::Bool("adj_y"), ASYMMETRIC]))]
 pub struct BatchMatMul {
     /// The left matrices.
     pub x: Value,

@@ -70,5 +70,5 @@ mod prelude {
     pub(super) use tensorkiln_ir::tensor::{Result, Term, ensure};
     pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, formulas, ops};
 
-    pub(super) use crate::builtin::{Builtin, Slot};
+    pub(super) use crate::builtin::{Builtin, Opcode, OptionsTable, Slot};
 }

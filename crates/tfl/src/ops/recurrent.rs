@@ -17,7 +17,8 @@ pub(super) const OPS: OpList = ops![UnidirectionalSequenceLstm];
 /// the output state and the cell state follow, and perhaps four scales of a layer norm.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.unidirectional_sequence_lstm", implements(Semantics))]
-#[op(with = Builtin::new(44).options(71, &[
+#[op(with = Builtin::new(Opcode::UnidirectionalSequenceLstm)
+    .options(OptionsTable::UnidirectionalSequenceLstm, &[
     Activation::SLOT,
     Slot::Float("cell_clip"),
     Slot::Float("proj_clip"),

@@ -10,11 +10,12 @@ pub(super) const OPS: OpList = ops![
 ];
 
 macro_rules! reductions {
-    ($($(#[$doc:meta])* $name:ident $text:literal = $method:ident($($function:expr)?), $builtin:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $text:literal = $method:ident($($function:expr)?);)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = $builtin.options(27, &[Slot::Bool("keep_dims")]))]
+        #[op(with = Builtin::new(Opcode::$name)
+            .options(OptionsTable::Reducer, &[Slot::Bool("keep_dims")]))]
         pub struct $name {
             /// The input.
             pub input: Value,
@@ -35,27 +36,27 @@ macro_rules! reductions {
 
 reductions! {
     /// The sum along axes.
-    Sum "sum" = reduce(Binary::Add), Builtin::new(74);
+    Sum "sum" = reduce(Binary::Add);
     /// The product along axes.
-    ReduceProd "reduce_prod" = reduce(Binary::Mul), Builtin::new(81);
+    ReduceProd "reduce_prod" = reduce(Binary::Mul);
     /// The greatest element along axes.
-    ReduceMax "reduce_max" = reduce(Binary::Max), Builtin::new(82);
+    ReduceMax "reduce_max" = reduce(Binary::Max);
     /// The least element along axes.
-    ReduceMin "reduce_min" = reduce(Binary::Min), Builtin::new(89);
+    ReduceMin "reduce_min" = reduce(Binary::Min);
     /// Whether all elements along axes are true.
-    ReduceAll "reduce_all" = reduce(Binary::And), Builtin::new(140);
+    ReduceAll "reduce_all" = reduce(Binary::And);
     /// Whether any element along axes is true.
-    ReduceAny "reduce_any" = reduce(Binary::Or), Builtin::new(91);
+    ReduceAny "reduce_any" = reduce(Binary::Or);
     /// The mean along axes.
-    Mean "mean" = mean(), Builtin::new(40);
+    Mean "mean" = mean();
 }
 
 macro_rules! searches {
-    ($($(#[$doc:meta])* $name:ident $text:literal = $extreme:ident, $code:literal, $table:literal;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $text:literal = $extreme:ident;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = Builtin::new($code).options($table, &[Slot::ResultType]))]
+        #[op(with = Builtin::new(Opcode::$name).options(OptionsTable::$name, &[Slot::ResultType]))]
         pub struct $name {
             /// The input.
             pub input: Value,
@@ -76,15 +77,16 @@ let dtype = m.result_dtype()?;
 
 searches! {
     /// The position of the first greatest element along an axis.
-    ArgMax "arg_max" = Max, 56, 40;
+    ArgMax "arg_max" = Max;
     /// The position of the first least element along an axis.
-    ArgMin "arg_min" = Min, 79, 57;
+    ArgMin "arg_min" = Min;
 }
 
 /// The running sums along an axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.cumsum", pure, implements(Semantics))]
-#[op(with = Builtin::new(128).options(102, &[Slot::Bool("exclusive"), Slot::Bool("reverse")]))]
+#[op(with = Builtin::new(Opcode::Cumsum)
+    .options(OptionsTable::Cumsum, &[Slot::Bool("exclusive"), Slot::Bool("reverse")]))]
 pub struct Cumsum {
     /// The input.
     pub input: Value,
@@ -109,7 +111,7 @@ impl Semantics for Cumsum {
 /// The `k` greatest elements along the last axis in descending order, and their positions.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.topk_v2", results = 2, pure, implements(Semantics))]
-#[op(with = Builtin::new(48))]
+#[op(with = Builtin::new(Opcode::TopKV2))]
 pub struct TopKV2 {
     /// The input.
     pub input: Value,

@@ -13,11 +13,11 @@ pub(super) const OPS: OpList = ops![
 ];
 
 macro_rules! segments {
-    ($($name:ident $text:literal = $function:ident, $code:literal;)*) => {$(
+    ($($name:ident $text:literal = $function:ident;)*) => {$(
         #[doc = concat!("[`Binary::", stringify!($function), "`] of the rows that have each id. A negative id drops its row.")]
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.unsorted_segment_", $text), pure, implements(Semantics))]
-        #[op(with = Builtin::new($code))]
+        #[op(with = Builtin::new(Opcode::$name))]
         pub struct $name {
             /// The input.
             pub input: Value,
@@ -36,16 +36,16 @@ macro_rules! segments {
 }
 
 segments! {
-    UnsortedSegmentProd "prod" = Mul, 153;
-    UnsortedSegmentMax "max" = Max, 154;
-    UnsortedSegmentSum "sum" = Add, 155;
-    UnsortedSegmentMin "min" = Min, 157;
+    UnsortedSegmentProd "prod" = Mul;
+    UnsortedSegmentMax "max" = Max;
+    UnsortedSegmentSum "sum" = Add;
+    UnsortedSegmentMin "min" = Min;
 }
 
 /// Replaces a block from a computed start, which is moved so that the block lies inside.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.dynamic_update_slice", pure, implements(Semantics))]
-#[op(with = Builtin::new(151))]
+#[op(with = Builtin::new(Opcode::DynamicUpdateSlice))]
 pub struct DynamicUpdateSlice {
     /// The input.
     pub operand: Value,

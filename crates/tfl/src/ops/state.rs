@@ -25,7 +25,8 @@ pub(super) const OPS: OpList = ops![
 /// The handle of a variable. All subgraphs share the variable of one name.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.var_handle", removable, with = Access::Open)]
-#[op(with = Builtin::new(142).options(111, &[Slot::Text("container"), Slot::Text("shared_name")]))]
+#[op(with = Builtin::new(Opcode::VarHandle)
+    .options(OptionsTable::VarHandle, &[Slot::Text("container"), Slot::Text("shared_name")]))]
 pub struct VarHandle {
     /// The namespace of `shared_name`.
     #[op(default)]
@@ -37,7 +38,8 @@ pub struct VarHandle {
 
 /// The value of a variable.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.read_variable", removable, with = Access::Read, with = Builtin::new(143))]
+#[op(name = "tfl.read_variable", removable, with = Access::Read)]
+#[op(with = Builtin::new(Opcode::ReadVariable))]
 pub struct ReadVariable {
     /// The variable's handle.
     pub resource_id: Value,
@@ -45,7 +47,8 @@ pub struct ReadVariable {
 
 /// Sets a variable.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.assign_variable", results = 0, with = Access::Write, with = Builtin::new(144))]
+#[op(name = "tfl.assign_variable", results = 0, with = Access::Write)]
+#[op(with = Builtin::new(Opcode::AssignVariable))]
 pub struct AssignVariable {
     /// The variable's handle.
     pub resource_id: Value,
@@ -56,8 +59,10 @@ pub struct AssignVariable {
 /// The handle of a table from strings to `i64`, or the reverse.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.hashtable", removable, with = Access::Open)]
-#[op(with = Builtin::new(136)
-    .options(107, &[Slot::Int("table_id"), Slot::Type("key_dtype"), Slot::Type("value_dtype")]))]
+#[op(with = Builtin::new(Opcode::Hashtable)
+    .options(OptionsTable::Hashtable, &[
+        Slot::Int("table_id"), Slot::Type("key_dtype"), Slot::Type("value_dtype"),
+    ]))]
 pub struct Hashtable {
     /// Handles of one id stand for one table.
     pub table_id: i32,
@@ -69,7 +74,8 @@ pub struct Hashtable {
 
 /// Fills a table, unless that has been done.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.hashtable_import", results = 0, with = Access::Write, with = Builtin::new(138))]
+#[op(name = "tfl.hashtable_import", results = 0, with = Access::Write)]
+#[op(with = Builtin::new(Opcode::HashtableImport))]
 pub struct HashtableImport {
     /// The table.
     pub hash_table: Value,
@@ -81,7 +87,8 @@ pub struct HashtableImport {
 
 /// The value of each key.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.hashtable_find", removable, with = Access::Find, with = Builtin::new(137))]
+#[op(name = "tfl.hashtable_find", removable, with = Access::Find)]
+#[op(with = Builtin::new(Opcode::HashtableFind))]
 pub struct HashtableFind {
     /// The table.
     pub hash_table: Value,
@@ -93,7 +100,8 @@ pub struct HashtableFind {
 
 /// The number of a table's keys.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.hashtable_size", removable, with = Access::Count, with = Builtin::new(139))]
+#[op(name = "tfl.hashtable_size", removable, with = Access::Count)]
+#[op(with = Builtin::new(Opcode::HashtableSize))]
 pub struct HashtableSize {
     /// The table.
     pub hash_table: Value,
@@ -102,7 +110,8 @@ pub struct HashtableSize {
 /// Runs a function, unless any subgraph has done so.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.call_once", results = 0, with = CallsOnce("session_init_function"))]
-#[op(with = Builtin::new(129).options(103, &[Slot::Function("session_init_function")]))]
+#[op(with = Builtin::new(Opcode::CallOnce)
+    .options(OptionsTable::CallOnce, &[Slot::Function("session_init_function")]))]
 pub struct CallOnce {
     /// The function to run.
     pub session_init_function: FunctionName,
@@ -124,11 +133,11 @@ impl Semantics for State {
 const SEEDS: &[Slot] = &[Slot::Long("seed"), Slot::Long("seed2")];
 
 macro_rules! distributions {
-    ($($(#[$doc:meta])* $name:ident $text:literal $code:literal ($($operand:ident),*);)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $text:literal ($($operand:ident),*);)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), removable)]
-        #[op(with = Builtin::new($code).options(114, SEEDS))]
+        #[op(with = Builtin::new(Opcode::$name).options(OptionsTable::Random, SEEDS))]
         pub struct $name {
             $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)*
             /// With `seed2`, fixes the sequence, unless both are 0.
@@ -143,16 +152,16 @@ macro_rules! distributions {
 
 distributions! {
     /// Random numbers from 0 up to but excluding 1.
-    RandomUniform "random_uniform" 148 (shape);
+    RandomUniform "random_uniform" (shape);
     /// Random numbers of mean 0 and variance 1.
-    RandomStandardNormal "random_standard_normal" 146 (shape);
+    RandomStandardNormal "random_standard_normal" (shape);
     /// Classes, drawn by the softmax of each row.
-    Multinomial "multinomial" 149 (logits, num_samples);
+    Multinomial "multinomial" (logits, num_samples);
 }
 
 /// An op whose kernel the application registers.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.custom", variadic_results, with = Builtin::new(32))]
+#[op(name = "tfl.custom", variadic_results, with = Builtin::new(Opcode::Custom))]
 pub struct Custom {
     /// The kernel's operands.
     pub input: Vec<Value>,

@@ -8,13 +8,13 @@ use super::prelude::*;
 pub(super) const OPS: OpList = ops![Cast, Bitcast];
 
 macro_rules! functions {
-    ($($name:ident $text:literal = $function:expr, $builtin:expr;)*) => {
+    ($($name:ident $text:literal = $function:expr;)*) => {
         pub(super) const FUNCTIONS: OpList = ops![$($name),*];
         $(
             #[doc = concat!("`", stringify!($function), "` of each element.")]
             #[derive(Clone, Debug, Op)]
             #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-            #[op(with = $function, with = $builtin)]
+            #[op(with = $function, with = Builtin::new(Opcode::$name))]
             pub struct $name {
                 /// The input.
                 pub x: Value,
@@ -30,33 +30,32 @@ macro_rules! functions {
 }
 
 functions! {
-    Abs "abs" = Pointwise::Unary(Unary::Abs),
-        Builtin::new(101);
-    Ceil "ceil" = Pointwise::Unary(Unary::Ceil), Builtin::new(104);
-    Cos "cos" = Pointwise::Unary(Unary::Cos), Builtin::new(108);
-    Exp "exp" = Pointwise::Unary(Unary::Exp), Builtin::new(47);
-    Floor "floor" = Pointwise::Unary(Unary::Floor), Builtin::new(8);
-    Log "log" = Pointwise::Unary(Unary::Log), Builtin::new(73);
-    LogicalNot "logical_not" = Pointwise::Unary(Unary::Not), Builtin::new(87);
-    Logistic "logistic" = Pointwise::Unary(Unary::Logistic), Builtin::new(14);
-    Neg "neg" = Pointwise::Unary(Unary::Neg), Builtin::new(59);
-    Round "round" = Pointwise::Unary(Unary::Round), Builtin::new(116);
-    Rsqrt "rsqrt" = Pointwise::Unary(Unary::Rsqrt), Builtin::new(76);
-    Sign "sign" = Pointwise::Unary(Unary::Sign),
-        Builtin::new(158);
-    Sin "sin" = Pointwise::Unary(Unary::Sin), Builtin::new(66);
-    Sqrt "sqrt" = Pointwise::Unary(Unary::Sqrt), Builtin::new(75);
-    Tanh "tanh" = Pointwise::Unary(Unary::Tanh), Builtin::new(28);
-    Square "square" = Pointwise::Square, Builtin::new(92);
-    Relu "relu" = Pointwise::Clamp(0.0, f64::INFINITY), Builtin::new(19);
-    Relu6 "relu6" = Pointwise::Clamp(0.0, 6.0), Builtin::new(21);
-    ReluN1To1 "relu_n1_to_1" = Pointwise::Clamp(-1.0, 1.0), Builtin::new(20);
+    Abs "abs" = Pointwise::Unary(Unary::Abs);
+    Ceil "ceil" = Pointwise::Unary(Unary::Ceil);
+    Cos "cos" = Pointwise::Unary(Unary::Cos);
+    Exp "exp" = Pointwise::Unary(Unary::Exp);
+    Floor "floor" = Pointwise::Unary(Unary::Floor);
+    Log "log" = Pointwise::Unary(Unary::Log);
+    LogicalNot "logical_not" = Pointwise::Unary(Unary::Not);
+    Logistic "logistic" = Pointwise::Unary(Unary::Logistic);
+    Neg "neg" = Pointwise::Unary(Unary::Neg);
+    Round "round" = Pointwise::Unary(Unary::Round);
+    Rsqrt "rsqrt" = Pointwise::Unary(Unary::Rsqrt);
+    Sign "sign" = Pointwise::Unary(Unary::Sign);
+    Sin "sin" = Pointwise::Unary(Unary::Sin);
+    Sqrt "sqrt" = Pointwise::Unary(Unary::Sqrt);
+    Tanh "tanh" = Pointwise::Unary(Unary::Tanh);
+    Square "square" = Pointwise::Square;
+    Relu "relu" = Pointwise::Clamp(0.0, f64::INFINITY);
+    Relu6 "relu6" = Pointwise::Clamp(0.0, 6.0);
+    ReluN1To1 "relu_n1_to_1" = Pointwise::Clamp(-1.0, 1.0);
 }
 
 /// Converts to the result's element type.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.cast", pure, implements(Semantics))]
-#[op(with = Builtin::new(53).options(37, &[Slot::OperandType, Slot::ResultType]))]
+#[op(with = Builtin::new(Opcode::Cast)
+    .options(OptionsTable::Cast, &[Slot::OperandType, Slot::ResultType]))]
 pub struct Cast {
     /// The input.
     pub input: Value,
@@ -76,7 +75,7 @@ impl Semantics for Cast {
 
 /// The same bits as the result's element type. If the widths differ, the last axis makes up for it.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.bitcast", pure, implements(Semantics), with = Builtin::new(159))]
+#[op(name = "tfl.bitcast", pure, implements(Semantics), with = Builtin::new(Opcode::Bitcast))]
 pub struct Bitcast {
     /// The input.
     pub input: Value,

@@ -46,7 +46,7 @@ impl Execute for NoValue {
 /// The size of each axis.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.shape", pure, implements(Semantics))]
-#[op(with = Builtin::new(77).options(55, &[Slot::ResultType]))]
+#[op(with = Builtin::new(Opcode::Shape).options(OptionsTable::Shape, &[Slot::ResultType]))]
 pub struct Shape {
     /// The input.
     pub input: Value,
@@ -61,7 +61,7 @@ impl Semantics for Shape {
 /// A tensor that repeats a scalar.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.fill", pure, implements(Semantics))]
-#[op(with = Builtin::new(94))]
+#[op(with = Builtin::new(Opcode::Fill))]
 pub struct Fill {
     /// The result's sizes.
     pub dims: Value,
@@ -78,7 +78,7 @@ impl Semantics for Fill {
 /// The numbers from `start` up to but excluding `limit`, `delta` apart.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.range", pure, implements(Semantics))]
-#[op(with = Builtin::new(96))]
+#[op(with = Builtin::new(Opcode::Range))]
 pub struct Range {
     /// The first number.
     pub start: Value,

@@ -21,10 +21,11 @@ const OPTIONS: &[Slot] = &[
 ];
 
 macro_rules! convolutions {
-    ($($(#[$doc:meta])* $name:ident $text:literal ($($operand:ident),*), $builtin:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $text:literal ($($operand:ident),*);)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
-        #[op(name = concat!("tfl.", $text), pure, implements(Semantics), with = $builtin.options(106, OPTIONS))]
+        #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
+        #[op(with = Builtin::new(Opcode::$name).options(OptionsTable::Conv3d, OPTIONS))]
         pub struct $name {
             $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)*
             /// How the edges are padded.
@@ -57,9 +58,9 @@ macro_rules! convolutions {
 
 convolutions! {
     /// A convolution with a filter of `[depth, height, width, in, out]`.
-    Conv3d "conv_3d" (input, filter, bias), Builtin::new(132);
+    Conv3d "conv_3d" (input, filter, bias);
     /// The transposed convolution, with a filter of `[depth, height, width, out, in]`.
-    Conv3dTranspose "conv_3d_transpose" (output_shape, filter, input, bias), Builtin::new(141);
+    Conv3dTranspose "conv_3d_transpose" (output_shape, filter, input, bias);
 }
 
 impl Semantics for Conv3d {

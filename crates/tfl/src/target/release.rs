@@ -2,11 +2,12 @@
 
 use tensorkiln_ir::{Attrs, Ir, OpId};
 
+use crate::kernels::releases::V1_14;
 use crate::kernels::{Kernel, Release};
 use crate::{METADATA, RUNTIME, VERSION};
 
 /// Earlier releases lack ops that most decompositions need.
-const OLDEST: Release = Release(1, 14, 0);
+const OLDEST: Release = V1_14;
 
 pub(super) fn parse(text: &str) -> Result<Release, String> {
     let form = "a version has two or three numbers, as in litert@2.14 or litert@2.14.0";

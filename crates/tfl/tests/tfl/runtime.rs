@@ -14,6 +14,14 @@ fn the_table_has_a_row_for_each_builtin_op() {
 }
 
 #[test]
+fn each_builtin_op_has_the_code_of_its_name() {
+    for def in tfl::DIALECT.op_defs() {
+        let Some(Builtin { code, .. }) = def.get() else { continue };
+        assert_eq!(format!("{code:?}").to_lowercase(), def.short_name().replace('_', ""));
+    }
+}
+
+#[test]
 fn every_op_that_cannot_run_is_reported_once() {
     let source = r#"func.func @main(%x: tensor<2xf64>, %y: tensor<2xf32>) -> tensor<*xf32> {
         %0 = "tfl.tanh"(%x) : (tensor<2xf64>) -> tensor<2xf64>

@@ -226,7 +226,6 @@ impl<'a> Builder<'a> {
             custom.map(|it| (it.custom_code, it.custom_option.0)).unzip();
         let code =
             self.model.codes.insert_full((builtin.code, custom_code, version.number)).0 as u32;
-        let has_later_options = builtin.has_later_options;
         let position = self.graph.operators.len();
         let awaited = self.model.awaited.get(&op).into_iter().flatten();
         let awaited = awaited.filter_map(|earlier| self.positions.get(earlier));
@@ -243,7 +242,6 @@ impl<'a> Builder<'a> {
             outputs,
             intermediates,
             options,
-            has_later_options,
             custom_options,
         });
         Ok(())

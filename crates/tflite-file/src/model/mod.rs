@@ -8,6 +8,7 @@ use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{self, Bytes, Identity};
 use tensorkiln_ir::{Diagnostic, Ir, OpId, Symbol, SymbolTable};
+use tensorkiln_tfl::builtin::{Opcode, OptionsTable};
 use tensorkiln_tfl::kernels::Release;
 
 use crate::control_edges::{self, Edge};
@@ -22,7 +23,7 @@ pub(crate) const ABSENT: i32 = -1;
 #[derive(Default)]
 pub(crate) struct Model {
     /// Each with the name of its kernel if it is a custom op, and its version.
-    pub(crate) codes: IndexSet<(i32, Option<String>, i32), FxBuildHasher>,
+    pub(crate) codes: IndexSet<(Opcode, Option<String>, i32), FxBuildHasher>,
     /// The oldest runtime that has every op.
     pub(crate) runtime: Option<Release>,
     /// The one that the file from which the module was read asks for.
@@ -74,8 +75,7 @@ pub(crate) struct Operator {
     pub(crate) inputs: Vec<i32>,
     pub(crate) outputs: Vec<i32>,
     pub(crate) intermediates: Vec<i32>,
-    pub(crate) options: Option<(u8, Vec<Field>)>,
-    pub(crate) has_later_options: bool,
+    pub(crate) options: Option<(OptionsTable, Vec<Field>)>,
     pub(crate) custom_options: Option<Bytes>,
     pub(crate) mutated_inputs: Option<Vec<bool>>,
     pub(crate) debug_index: Option<i32>,

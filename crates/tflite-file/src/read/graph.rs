@@ -49,7 +49,8 @@ struct Scope<'a> {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(root: Table<'a>, file_size: usize, purpose: Purpose) -> Result<Self> {
-        let defs = tfl::DIALECT.op_defs().filter_map(|def| Some((def.get::<Builtin>()?.code, def)));
+        let defs =
+            tfl::DIALECT.op_defs().filter_map(|def| Some((def.get::<Builtin>()?.code as i32, def)));
         Ok(Self {
             ir: Ir::new(),
             subgraphs: root.tables(model::SUBGRAPHS)?,

@@ -14,6 +14,11 @@ const UNIONS: [(u16, u16); 2] = [
     (operator::BUILTIN_OPTIONS_2_TYPE, operator::BUILTIN_OPTIONS_2),
 ];
 
+/// The position among the [`UNIONS`] of the one for `builtin`.
+fn union_of(builtin: &Builtin) -> usize {
+    builtin.options.map_or(0, |(kind, _)| kind.is_in_second_union().into())
+}
+
 fn slots(builtin: &Builtin) -> impl Iterator<Item = (flatbuffers::VOffsetT, Slot)> {
     builtin
         .options
@@ -25,8 +30,8 @@ fn slots(builtin: &Builtin) -> impl Iterator<Item = (flatbuffers::VOffsetT, Slot
 
 /// The table of `op` that its kernel reads. The runtime passes over one of another kind.
 pub(super) fn table<'a>(builtin: &Builtin, op: Table<'a>) -> Result<Option<Table<'a>>> {
-    let (tag, field) = UNIONS[usize::from(builtin.has_later_options)];
-    let is_own = op.scalar::<u8>(tag)? == builtin.options.map(|(kind, _)| kind);
+    let (tag, field) = UNIONS[union_of(builtin)];
+    let is_own = op.scalar::<u8>(tag)? == builtin.options.map(|(kind, _)| kind.tag());
     if is_own && builtin.options.is_some() { op.table(field) } else { Ok(None) }
 }
 
@@ -40,7 +45,7 @@ pub(super) fn check(def: &OpDef, builtin: &Builtin, op: Table) -> Result<()> {
     let name = def.short_name().to_uppercase();
     for (union, (_, field)) in UNIONS.into_iter().enumerate() {
         let Some(stored) = op.table(field)? else { continue };
-        let is_own = union == usize::from(builtin.has_later_options);
+        let is_own = union == union_of(builtin);
         let known = if is_own && table(builtin, op)?.is_some() {
             slots(builtin).count()
         } else {

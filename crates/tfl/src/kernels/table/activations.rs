@@ -11,81 +11,81 @@ const MAX_INT16_CLASSES: usize = 512;
 /// The result has steps of 1/128, and in a longer row its typical element is under four of those.
 const MAX_INT8_NORMALIZED: usize = 1024;
 
-const UINT8_IN_2: (When, Version) = version(2, v(2, 4), Stores(U8));
+const UINT8_IN_2: (When, Version) = version(2, V2_4, Stores(U8));
 
 #[rustfmt::skip]
 pub(super) const ROWS: &[Kernel] = &[
-    Kernel::new("relu", v(1, 5)).int8(2, v(2, 1)).int16(3, v(2, 5)).scaling(Scaling::Sum)
-        .versions(&[version(2, v(2, 1), Stores(U8))])
-        .micro(Micro::new("Relu", TO_16).lacks(&[int16_until(Month(2025, 4))])),
-    Kernel::new("relu6", v(1, 5)).int8(2, v(1, 14)).int16(3, v(2, 5)).scaling(Scaling::Sum)
+    Kernel::new(Opcode::Relu, V1_5).int8(2, V2_1).int16(3, V2_5).scaling(Scaling::Sum)
+        .versions(&[version(2, V2_1, Stores(U8))])
+        .micro(Micro::new("Relu", TO_16).lacks(&[int16_until(APR_2025)])),
+    Kernel::new(Opcode::Relu6, V1_5).int8(2, V1_14).int16(3, V2_5).scaling(Scaling::Sum)
         .micro(Micro::new("Relu6", TO_16).scaling(Scaling::Selects).lacks(&[
             still(Test(rescales), "a result of another scale"),
-            int16_until(Month(2024, 10)),
+            int16_until(OCT_2024),
         ])),
-    Kernel::new("relu_n1_to_1", v(1, 5)).int8(1, v(2, 1)).scaling(Scaling::Sum),
-    Kernel::new("relu_0_to_1", v(2, 10)).int8(1, v(2, 10)).scaling(Scaling::Sum),
-    Kernel::new("leaky_relu", Release(1, 13, 1)).int8(1, v(2, 3)).int16(2, v(2, 3)).scaling(Scaling::Sum)
+    Kernel::new(Opcode::ReluN1To1, V1_5).int8(1, V2_1).scaling(Scaling::Sum),
+    Kernel::new(Opcode::Relu0To1, V2_10).int8(1, V2_10).scaling(Scaling::Sum),
+    Kernel::new(Opcode::LeakyRelu, V1_13_1).int8(1, V2_3).int16(2, V2_3).scaling(Scaling::Sum)
         .micro(Micro::new("LeakyRelu", TO_16)),
-    Kernel::new("prelu", v(1, 8)).max_broadcast_rank(4).int8(1, v(2, 3)).int16(1, v(2, 21)).scaling(Scaling::Sum)
+    Kernel::new(Opcode::Prelu, V1_8).max_broadcast_rank(4).int8(1, V2_3).int16(1, V2_21).scaling(Scaling::Sum)
         .faults(&[still(Stores(I16), "the kernel reads slopes of 16 bits as bytes")])
         .micro(Micro::new("Prelu", TO_8).max_rank(4)),
-    Kernel::new("elu", v(1, 14)).int8(1, v(2, 4)).micro(Micro::new("Elu", TO_8)),
-    Kernel::new("hard_swish", v(1, 15)).int8(1, v(1, 15)).scaling(Scaling::Sum).micro(Micro::new("HardSwish", TO_8)),
-    Kernel::new("gelu", v(2, 9)).int8(2, v(2, 9)).int16(2, v(2, 21)).interpolates()
-        .versions(&[version(2, v(2, 9), Stores(U8))]),
-    Kernel::new("logistic", v(1, 14)).int8(2, v(1, 14)).int16(3, v(2, 3)).unit_range(0)
+    Kernel::new(Opcode::Elu, V1_14).int8(1, V2_4).micro(Micro::new("Elu", TO_8)),
+    Kernel::new(Opcode::HardSwish, V1_15).int8(1, V1_15).scaling(Scaling::Sum).micro(Micro::new("HardSwish", TO_8)),
+    Kernel::new(Opcode::Gelu, V2_9).int8(2, V2_9).int16(2, V2_21).interpolates()
+        .versions(&[version(2, V2_9, Stores(U8))]),
+    Kernel::new(Opcode::Logistic, V1_14).int8(2, V1_14).int16(3, V2_3).unit_range(0)
         .micro(Micro::new("Logistic", TO_16)),
-    Kernel::new("tanh", v(1, 14)).int8(2, v(1, 14)).int16(3, v(2, 3)).unit_range(-1).micro(Micro::new("Tanh", TO_16)),
+    Kernel::new(Opcode::Tanh, V1_14).int8(2, V1_14).int16(3, V2_3).unit_range(-1).micro(Micro::new("Tanh", TO_16)),
 
-    Kernel::new("softmax", v(1, 5)).int8(2, v(1, 14)).int16(3, v(2, 3)).unit_range(0)
+    Kernel::new(Opcode::Softmax, V1_5).int8(2, V1_14).int16(3, V2_3).unit_range(0)
         .faults(&[still(
             All(&[Stores(I16), Test(|usage| row_length(usage).is_none_or(|length| length > MAX_INT16_CLASSES))]),
             "the kernel's table gives too much to each of so many classes",
         )])
         .micro(Micro::new("Softmax", TO_16)),
-    Kernel::new("log_softmax", v(1, 14))
-        .int8(2, v(1, 14)).scaling(Scaling::Fixed([Mapping { scale: 1.0 / 16.0, zero_point: 127 }; 2]))
+    Kernel::new(Opcode::LogSoftmax, V1_14)
+        .int8(2, V1_14).scaling(Scaling::Fixed([Mapping { scale: 1.0 / 16.0, zero_point: 127 }; 2]))
         .micro(Micro::new("LogSoftmax", TO_8)),
-    Kernel::new("l2_normalization", v(1, 5)).max_rank(4).int8(2, v(1, 14)).unit_range(-1)
+    Kernel::new(Opcode::L2Normalization, V1_5).max_rank(4).int8(2, V1_14).unit_range(-1)
         .faults(&[still(
             All(&[Stores(I8), Test(|usage| row_length(usage) > Some(MAX_INT8_NORMALIZED + 1))]),
             "the kernel's fixed scale is too coarse for so long a row",
         )])
         .micro(Micro::new("L2Normalization", TO_8).max_rank(4).lacks(&[ACTIVATED])),
-    Kernel::new("local_response_normalization", v(1, 5)),
+    Kernel::new(Opcode::LocalResponseNormalization, V1_5),
 
-    Kernel::new("abs", v(1, 13)).takes(&[F32, I32]).int8(2, v(2, 4)).int16(3, v(2, 5)).scaling(Scaling::Sum)
-        .versions(&[UINT8_IN_2, version(5, v(2, 12), Holds(&[I32]))])
+    Kernel::new(Opcode::Abs, V1_13).takes(&[F32, I32]).int8(2, V2_4).int16(3, V2_5).scaling(Scaling::Sum)
+        .versions(&[UINT8_IN_2, version(5, V2_12, Holds(&[I32]))])
         .micro(Micro::new("Abs", TO_16)),
-    Kernel::new("exp", v(1, 7)).int8(2, v(2, 12)).int16(2, v(2, 12)).interpolates()
+    Kernel::new(Opcode::Exp, V1_7).int8(2, V2_12).int16(2, V2_12).interpolates()
         .micro(Micro::new("Exp", FLOAT)),
-    Kernel::new("log", v(1, 14)).int8(2, v(2, 15)).int16(2, v(2, 15)).interpolates()
+    Kernel::new(Opcode::Log, V1_14).int8(2, V2_15).int16(2, V2_15).interpolates()
         .micro(Micro::new("Log", FLOAT)),
-    Kernel::new("rsqrt", v(1, 10)).int8(2, v(2, 5)).int16(3, v(2, 15)).interpolates()
+    Kernel::new(Opcode::Rsqrt, V1_10).int8(2, V2_5).int16(3, V2_15).interpolates()
         .micro(Micro::new("Rsqrt", TO_16)),
-    Kernel::new("sqrt", v(1, 10)).int8(2, v(2, 21)).int16(2, v(2, 21)).micro(Micro::new("Sqrt", FLOAT)),
-    Kernel::new("square", v(1, 12)).micro(Micro::new("Square", FLOAT)),
-    Kernel::new("neg", v(1, 9)).takes(NUMBERS).micro(Micro::new("Neg", FLOAT)),
-    Kernel::new("sign", v(2, 11)).takes(&[F32, F64, I32]).versions(&[version(2, v(2, 12), Holds(&[I32]))]),
-    Kernel::new("ceil", v(1, 14)).micro(Micro::new("Ceil", FLOAT)),
-    Kernel::new("floor", v(1, 9)).micro(Micro::new("Floor", FLOAT)),
-    Kernel::new("round", v(1, 14)).micro(Micro::new("Round", FLOAT)),
-    Kernel::new("cos", v(1, 14)).micro(Micro::new("Cos", FLOAT)),
-    Kernel::new("sin", v(1, 9)).micro(Micro::new("Sin", FLOAT)),
-    Kernel::new("logical_not", v(1, 11)).takes(&[Bool]).micro(Micro::new("LogicalNot", &[Bool])),
-    Kernel::new("bucketize", v(2, 8)).takes(&[F32, F64, I32, I64]),
-    Kernel::new("real", v(2, 5)).takes(&[C64, C128]),
-    Kernel::new("imag", v(2, 5)).takes(&[C64, C128]),
-    Kernel::new("complex_abs", v(2, 5)).takes(&[C64, C128]),
+    Kernel::new(Opcode::Sqrt, V1_10).int8(2, V2_21).int16(2, V2_21).micro(Micro::new("Sqrt", FLOAT)),
+    Kernel::new(Opcode::Square, V1_12).micro(Micro::new("Square", FLOAT)),
+    Kernel::new(Opcode::Neg, V1_9).takes(NUMBERS).micro(Micro::new("Neg", FLOAT)),
+    Kernel::new(Opcode::Sign, V2_11).takes(&[F32, F64, I32]).versions(&[version(2, V2_12, Holds(&[I32]))]),
+    Kernel::new(Opcode::Ceil, V1_14).micro(Micro::new("Ceil", FLOAT)),
+    Kernel::new(Opcode::Floor, V1_9).micro(Micro::new("Floor", FLOAT)),
+    Kernel::new(Opcode::Round, V1_14).micro(Micro::new("Round", FLOAT)),
+    Kernel::new(Opcode::Cos, V1_14).micro(Micro::new("Cos", FLOAT)),
+    Kernel::new(Opcode::Sin, V1_9).micro(Micro::new("Sin", FLOAT)),
+    Kernel::new(Opcode::LogicalNot, V1_11).takes(&[Bool]).micro(Micro::new("LogicalNot", &[Bool])),
+    Kernel::new(Opcode::Bucketize, V2_8).takes(&[F32, F64, I32, I64]),
+    Kernel::new(Opcode::Real, V2_5).takes(&[C64, C128]),
+    Kernel::new(Opcode::Imag, V2_5).takes(&[C64, C128]),
+    Kernel::new(Opcode::ComplexAbs, V2_5).takes(&[C64, C128]),
 
-    Kernel::new("cast", v(1, 5)).takes(Cast::DTYPES).int8(3, v(2, 8)).int16(1, v(2, 8)).scaling(Scaling::Selects)
+    Kernel::new(Opcode::Cast, V1_5).takes(Cast::DTYPES).int8(3, V2_8).int16(1, V2_8).scaling(Scaling::Selects)
         .versions(&[
-            version(2, v(2, 7), Involves(&[U32])),
-            version(3, v(2, 8), Involves(&[I8])),
-            version(4, v(2, 9), Involves(&[U16])),
-            version(5, v(2, 12), Involves(&[F16, F64])),
-            version(7, v(2, 17), Involves(&[BF16])),
+            version(2, V2_7, Involves(&[U32])),
+            version(3, V2_8, Involves(&[I8])),
+            version(4, V2_9, Involves(&[U16])),
+            version(5, V2_12, Involves(&[F16, F64])),
+            version(7, V2_17, Involves(&[BF16])),
         ])
         .micro(Micro::new("Cast", &[F32, I8, I16, I32, U32, Bool]).lacks(&[
             WIDE_RESULT,
@@ -94,7 +94,7 @@ pub(super) const ROWS: &[Kernel] = &[
                 "this type of result",
             ),
         ])),
-    Kernel::new("bitcast", v(2, 13)).takes(Bitcast::DTYPES),
+    Kernel::new(Opcode::Bitcast, V2_13).takes(Bitcast::DTYPES),
 ];
 
 fn row_length(usage: &Usage<'_>) -> Option<usize> {

@@ -17,118 +17,117 @@ const NO_HYBRID: Fault<Month> =
 const NO_INT16_BY_INT4: Fault<Month> = still(INT16_BY_INT4, "i16 with weights of 4 bits");
 const MISREADS_INT4: &str = "the kernel reads weights of 4 bits as if they had 8";
 
-const NEGATIVE_PADDING: Fault<Release> =
-    until(v(2, 21), Test(skips_the_edge), "XNNPACK gives zeros");
+const NEGATIVE_PADDING: Fault<Release> = until(V2_21, Test(skips_the_edge), "XNNPACK gives zeros");
 const WRAPS_ROW_SUMS: Fault<Release> =
     still(All(&[HYBRID, Test(has_great_row_sum)]), "on x86 the sum of a row of weights overflows");
 /// The kernel adds a row of weights up in 8 lanes of 16 bits. This many at full scale fill half of that.
 const MAX_ROW_SUM: usize = 1024;
 
-const fn layer(name: &'static str, since: Release) -> Kernel {
-    Kernel::new(name, since).clamps().scaling(Scaling::Product).sums(Accumulator::Layer)
+const fn layer(code: Opcode, since: Release) -> Kernel {
+    Kernel::new(code, since).clamps().scaling(Scaling::Product).sums(Accumulator::Layer)
 }
 
 #[rustfmt::skip]
 pub(super) const ROWS: &[Kernel] = &[
-    layer("fully_connected", v(1, 5)).int8(4, v(1, 14)).int16(7, v(2, 3))
+    layer(Opcode::FullyConnected, V1_5).int8(4, V1_14).int16(7, V2_3)
         .versions(&[
-            version(3, v(1, 14), HYBRID),
-            version(5, v(2, 0), Sets("keep_num_dims")),
-            version(9, v(2, 3), All(&[HYBRID, Sets("asymmetric_quantize_inputs")])),
-            version(10, v(2, 11), INT8_BY_INT4),
-            version(12, v(2, 17), All(&[HYBRID, Scaled(PerChannel)])),
-            version(12, v(2, 20), All(&[FLOATS, Weights(I4)])),
-            version(13, v(2, 18), INT16_BY_INT4),
+            version(3, V1_14, HYBRID),
+            version(5, V2_0, Sets("keep_num_dims")),
+            version(9, V2_3, All(&[HYBRID, Sets("asymmetric_quantize_inputs")])),
+            version(10, V2_11, INT8_BY_INT4),
+            version(12, V2_17, All(&[HYBRID, Scaled(PerChannel)])),
+            version(12, V2_20, All(&[FLOATS, Weights(I4)])),
+            version(13, V2_18, INT16_BY_INT4),
         ])
         .faults(&[
-            until(v(2, 10), All(&[Stores(I8), Scaled(PerChannel)]), "it reads only one scale"),
-            until(v(2, 20), All(&[Stores(I16), Scaled(PerChannel)]), "it reads only one scale"),
-            until(v(2, 20), All(&[INT8_BY_INT4, Scaled(PerChannel)]), "it takes only one scale"),
-            until(v(2, 21), Scaled(PerBlock), "XNNPACK gives wrong results"),
+            until(V2_10, All(&[Stores(I8), Scaled(PerChannel)]), "it reads only one scale"),
+            until(V2_20, All(&[Stores(I16), Scaled(PerChannel)]), "it reads only one scale"),
+            until(V2_20, All(&[INT8_BY_INT4, Scaled(PerChannel)]), "it takes only one scale"),
+            until(V2_21, Scaled(PerBlock), "XNNPACK gives wrong results"),
             WRAPS_ROW_SUMS,
         ])
         .micro(Micro::new("FullyConnected", TO_16).lacks(&[
             NO_HYBRID,
             NO_INT16_BY_INT4,
             still(All(&[Weights(I4), Scaled(PerChannel)]), "weights of 4 bits with a scale per channel"),
-            until(Month(2024, 10), Scaled(PerChannel), "a scale per channel"),
-            until(Month(2025, 4), All(&[Stores(I16), Scaled(PerChannel)]), "a scale per channel"),
+            until(OCT_2024, Scaled(PerChannel), "a scale per channel"),
+            until(APR_2025, All(&[Stores(I16), Scaled(PerChannel)]), "a scale per channel"),
         ])),
-    layer("conv_2d", v(1, 5)).int8(3, v(1, 14)).int16(4, v(2, 3))
+    layer(Opcode::Conv2d, V1_5).int8(3, V1_14).int16(4, V2_3)
         .versions(&[
-            version(2, v(1, 14), HYBRID),
-            version(5, v(2, 4), All(&[HYBRID, Scaled(PerChannel)])),
-            version(6, v(2, 9), Test(is_grouped)),
-            version(7, v(2, 11), INT8_BY_INT4),
+            version(2, V1_14, HYBRID),
+            version(5, V2_4, All(&[HYBRID, Scaled(PerChannel)])),
+            version(6, V2_9, Test(is_grouped)),
+            version(7, V2_11, INT8_BY_INT4),
         ])
-        .faults(&[until(v(2, 20), INT16_BY_INT4, MISREADS_INT4), NEGATIVE_PADDING, WRAPS_ROW_SUMS])
+        .faults(&[until(V2_20, INT16_BY_INT4, MISREADS_INT4), NEGATIVE_PADDING, WRAPS_ROW_SUMS])
         .micro(Micro::new("Conv2D", TO_16).lacks(&[NO_HYBRID, NO_INT16_BY_INT4])),
-    layer("depthwise_conv_2d", v(1, 5)).int8(3, v(1, 14)).int16(5, v(2, 3))
+    layer(Opcode::DepthwiseConv2d, V1_5).int8(3, V1_14).int16(5, V2_3)
         .versions(&[
-            version(2, v(1, 12), Test(is_dilated)),
-            version(4, v(2, 2), HYBRID),
-            version(6, v(2, 3), All(&[HYBRID, Scaled(PerChannel)])),
-            version(7, v(2, 11), INT8_BY_INT4),
+            version(2, V1_12, Test(is_dilated)),
+            version(4, V2_2, HYBRID),
+            version(6, V2_3, All(&[HYBRID, Scaled(PerChannel)])),
+            version(7, V2_11, INT8_BY_INT4),
         ])
         .faults(&[still(INT16_BY_INT4, MISREADS_INT4), NEGATIVE_PADDING])
         // For XNNPACK in 2.19.
         .with_like_bias()
         .micro(Micro::new("DepthwiseConv2D", TO_16).lacks(&[NO_HYBRID, NO_INT16_BY_INT4])),
-    layer("transpose_conv", v(1, 9)).in_operand(2).int8(2, v(2, 2)).int16(2, v(2, 3))
+    layer(Opcode::TransposeConv, V1_9).in_operand(2).int8(2, V2_2).int16(2, V2_3)
         .versions(&[
-            version(3, v(2, 3), Test(|usage| usage.operand(3).is_some())),
-            version(4, v(2, 13), Test(is_activated)),
+            version(3, V2_3, Test(|usage| usage.operand(3).is_some())),
+            version(4, V2_13, Test(is_activated)),
         ])
         .faults(&[still(Weights(I4), MISREADS_INT4)])
         .micro(Micro::new("TransposeConv", TO_16).lacks(&[
             NO_HYBRID,
-            until(Month(2024, 6), All(&[Stores(I16), Test(|usage| usage.operand(3).is_none())]), "i16 without a bias"),
+            until(JUN_2024, All(&[Stores(I16), Test(|usage| usage.operand(3).is_none())]), "i16 without a bias"),
         ])),
-    Kernel::new("conv_3d", v(2, 5)).clamps(),
-    Kernel::new("conv_3d_transpose", v(2, 6)).clamps().in_operand(2),
-    Kernel::new("batch_matmul", v(2, 3)).max_rank(5)
-        .int8(2, v(2, 3)).int16(3, v(2, 4)).scaling(Scaling::Product).sums(Accumulator::MatrixProduct)
+    Kernel::new(Opcode::Conv3d, V2_5).clamps(),
+    Kernel::new(Opcode::Conv3dTranspose, V2_6).clamps().in_operand(2),
+    Kernel::new(Opcode::BatchMatMul, V2_3).max_rank(5)
+        .int8(2, V2_3).int16(3, V2_4).scaling(Scaling::Product).sums(Accumulator::MatrixProduct)
         .micro(Micro::new("BatchMatMul", TO_16).max_rank(5).lacks(&[NO_HYBRID])),
-    Kernel::new("unidirectional_sequence_lstm", Release(1, 13, 1)).recurs().int8(1, v(2, 5))
-        .versions(&[version(2, v(1, 14), HYBRID), version(3, v(2, 3), Sets("asymmetric_quantize_inputs"))])
+    Kernel::new(Opcode::UnidirectionalSequenceLstm, V1_13_1).recurs().int8(1, V2_5)
+        .versions(&[version(2, V1_14, HYBRID), version(3, V2_3, Sets("asymmetric_quantize_inputs"))])
         .micro(Micro::new("UnidirectionalSequenceLSTM", TO_16).lacks(&[
             NO_HYBRID,
             still(Test(is_lstm_variant), "coupled gates, peepholes, a projection or layer norm"),
         ])),
-    Kernel::new("svdf", v(1, 5)).recurs().takes_any().micro(Micro::new("Svdf", TO_8).lacks(&[NO_HYBRID])),
-    Kernel::new("embedding_lookup", v(1, 13)).in_operand(1).takes_any()
-        .int8(3, v(1, 14)).scaling(Scaling::Selects)
-        .versions(&[version(4, v(2, 18), Scaled(PerChannel)), version(4, v(2, 18), Weights(I4))])
-        .faults(&[until(v(2, 20), Scaled(PerBlock), "it reads only one scale")])
+    Kernel::new(Opcode::Svdf, V1_5).recurs().takes_any().micro(Micro::new("Svdf", TO_8).lacks(&[NO_HYBRID])),
+    Kernel::new(Opcode::EmbeddingLookup, V1_13).in_operand(1).takes_any()
+        .int8(3, V1_14).scaling(Scaling::Selects)
+        .versions(&[version(4, V2_18, Scaled(PerChannel)), version(4, V2_18, Weights(I4))])
+        .faults(&[until(V2_20, Scaled(PerBlock), "it reads only one scale")])
         .micro(Micro::new("EmbeddingLookup", TO_8).lacks(&[
             still(Scaled(PerChannel), SMALL_WEIGHTS),
             still(Weights(I4), SMALL_WEIGHTS),
         ])),
 
-    Kernel::new("dequantize", Release(1, 13, 1)).weights_in_operand(0).takes_any()
-        .int8(2, v(1, 14)).int16(3, v(1, 15))
+    Kernel::new(Opcode::Dequantize, V1_13_1).weights_in_operand(0).takes_any()
+        .int8(2, V1_14).int16(3, V1_15)
         .versions(&[
-            version(3, v(1, 15), Holds(&[F16])),
-            version(5, v(2, 7), Scaled(PerChannel)),
-            version(6, v(2, 18), Weights(I4)),
+            version(3, V1_15, Holds(&[F16])),
+            version(5, V2_7, Scaled(PerChannel)),
+            version(6, V2_18, Weights(I4)),
         ])
         .micro(Micro::new("Dequantize", &[I8, I16, U8]).lacks(&[
             still(Holds(&[F16]), SMALL_WEIGHTS),
             still(Scaled(PerChannel), SMALL_WEIGHTS),
             still(Weights(I4), SMALL_WEIGHTS),
         ])),
-    Kernel::new("quantize", v(1, 14)).weights_in_operand(0).takes_any()
+    Kernel::new(Opcode::Quantize, V1_14).weights_in_operand(0).takes_any()
         .versions(&[
-            version(2, v(1, 15), Test(|usage| usage.stored(usage.result()) == Some(I16))),
-            version(3, v(2, 7), Test(gives_scale_per_channel)),
+            version(2, V1_15, Test(|usage| usage.stored(usage.result()) == Some(I16))),
+            version(3, V2_7, Test(gives_scale_per_channel)),
         ])
         .micro(Micro::new("Quantize", &[F32, I8, I16, I32, U8]).lacks(&[
             still(Scaled(PerChannel), "a scale per channel"),
             still(Test(gives_scale_per_channel), "a scale per channel"),
             still(All(&[FLOATS, Test(|usage| usage.stored(usage.result()) == Some(U8))]), "f32 to u8"),
         ])),
-    Kernel::new("fake_quant", v(1, 5)).versions(&[version(2, v(1, 10), Sets("narrow_range"))]),
-    Kernel::new("densify", v(2, 2)).takes_any(),
+    Kernel::new(Opcode::FakeQuant, V1_5).versions(&[version(2, V1_10, Sets("narrow_range"))]),
+    Kernel::new(Opcode::Densify, V2_2).takes_any(),
 ];
 
 fn is_grouped(usage: &Usage<'_>) -> bool {

@@ -29,11 +29,13 @@ mod prelude {
         self, BF16, Bool, C64, C128, F16, F32, F64, I4, I8, I16, I32, I64, U8, U16, U32,
     };
 
+    pub(super) use crate::builtin::Opcode;
     pub(super) use crate::kernels::Scales::*;
     pub(super) use crate::kernels::accumulator::Accumulator;
     pub(super) use crate::kernels::micro::MicroKernel as Micro;
+    pub(super) use crate::kernels::releases::*;
     pub(super) use crate::kernels::usage::When::{self, *};
-    pub(super) use crate::kernels::{Fault, Kernel, Month, Release, Usage, Version};
+    pub(super) use crate::kernels::{Fault, Kernel, Usage};
 
     /// The types of kernels that compute. Narrower integers would be read as quantized.
     pub(super) const NUMBERS: &[DType] = &[F32, I32, I64];
@@ -50,10 +52,6 @@ mod prelude {
     pub(super) const TO_16: &[DType] = &[F32, I8, I16];
     pub(super) const TO_32: &[DType] = &[F32, I8, I16, I32];
     pub(super) const TO_64: &[DType] = &[F32, I8, I16, I32, I64];
-
-    pub(super) const fn v(major: u16, minor: u16) -> Release {
-        Release(major, minor, 0)
-    }
 
     /// Version `number`, first in the release `since`, is needed `when`.
     pub(super) const fn version(number: i32, since: Release, when: When) -> (When, Version) {
@@ -79,7 +77,7 @@ mod prelude {
         )
     }
 
-    pub(super) const INT8_IN_2: (When, Version) = version(2, v(1, 14), Holds(&[I8]));
+    pub(super) const INT8_IN_2: (When, Version) = version(2, V1_14, Holds(&[I8]));
     pub(super) const WIDE_BROADCAST: Fault<Month> =
         still(BroadcastsAbove(4), "broadcasting more than 4 axes");
     pub(super) const WIDE_INDICES: Fault<Month> = still(

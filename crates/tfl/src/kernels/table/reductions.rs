@@ -16,66 +16,66 @@ const fn along_axes(method: &'static str, dtypes: &'static [DType]) -> Micro {
 const fn adding(method: &'static str) -> Micro {
     const FAULTS: &[Fault<Month>] = &[
         WIDE_INDICES,
-        until(Month(2026, 2), Test(has_many_axes), "a reduction along more than two axes"),
-        until(Month(2026, 2), RankAbove(5), "more than five axes"),
+        until(FEB_2026, Test(has_many_axes), "a reduction along more than two axes"),
+        until(FEB_2026, RankAbove(5), "more than five axes"),
     ];
     Micro::new(method, TO_16).lacks(FAULTS)
 }
 
-const fn extreme(name: &'static str) -> Kernel {
-    let kernel = Kernel::new(name, v(1, 11)).takes(&[F32, I32, I64, U8]);
-    kernel.int8(2, v(1, 14)).int16(3, v(2, 5)).scaling(Scaling::Selects)
+const fn extreme(code: Opcode) -> Kernel {
+    let kernel = Kernel::new(code, V1_11).takes(&[F32, I32, I64, U8]);
+    kernel.int8(2, V1_14).int16(3, V2_5).scaling(Scaling::Selects)
 }
 
-const fn search(name: &'static str, method: &'static str) -> Kernel {
-    const VERSIONS: &[(When, Version)] = &[INT8_IN_2, version(3, v(2, 9), Holds(&[Bool]))];
-    Kernel::new(name, v(1, 9))
+const fn search(code: Opcode, method: &'static str) -> Kernel {
+    const VERSIONS: &[(When, Version)] = &[INT8_IN_2, version(3, V2_9, Holds(&[Bool]))];
+    Kernel::new(code, V1_9)
         .takes(&[F32, I32, I8, U8, Bool])
-        .int8(2, v(1, 14))
+        .int8(2, V1_14)
         .versions(VERSIONS)
         .micro(Micro::new(method, TO_8).lacks(&[WIDE_RESULT, WIDE_INDICES]))
 }
 
 #[rustfmt::skip]
 pub(super) const ROWS: &[Kernel] = &[
-    Kernel::new("sum", v(1, 10)).takes(NUMBERS)
-        .int8(2, v(1, 15)).int16(2, v(2, 13)).scaling(Scaling::Sum).sums(Accumulator::Reduction)
-        .faults(&[until(v(2, 14), Stores(I8), WRONG_FOR_SOME_SCALES), until(v(2, 20), Stores(I16), WRONG_FOR_SOME_SCALES)])
+    Kernel::new(Opcode::Sum, V1_10).takes(NUMBERS)
+        .int8(2, V1_15).int16(2, V2_13).scaling(Scaling::Sum).sums(Accumulator::Reduction)
+        .faults(&[until(V2_14, Stores(I8), WRONG_FOR_SOME_SCALES), until(V2_20, Stores(I16), WRONG_FOR_SOME_SCALES)])
         .micro(adding("Sum")),
-    Kernel::new("mean", v(1, 6)).takes(NUMBERS)
-        .int8(2, v(1, 14)).int16(3, v(2, 4)).scaling(Scaling::Sum).sums(Accumulator::Reduction)
+    Kernel::new(Opcode::Mean, V1_6).takes(NUMBERS)
+        .int8(2, V1_14).int16(3, V2_4).scaling(Scaling::Sum).sums(Accumulator::Reduction)
         .micro(adding("Mean")),
-    Kernel::new("reduce_prod", v(1, 11)).takes(NUMBERS),
-    extreme("reduce_max").micro(along_axes("ReduceMax", TO_8)),
-    extreme("reduce_min").micro(along_axes("ReduceMin", TO_8).since(Month(2025, 9))),
-    Kernel::new("reduce_all", v(2, 6)).takes(&[Bool]).micro(along_axes("ReduceAll", &[Bool]).since(Month(2026, 2))),
-    Kernel::new("reduce_any", v(1, 11)).takes(&[Bool]),
-    search("arg_max", "ArgMax"),
-    search("arg_min", "ArgMin"),
-    Kernel::new("cumsum", v(2, 4)).takes(NUMBERS).micro(Micro::new("CumSum", TO_8)),
-    Kernel::new("topk_v2", v(1, 7)).takes(TopKV2::DTYPES).int8(2, v(1, 14)).int16(3, v(2, 13)).scaling(Scaling::Blends),
-    Kernel::new("segment_sum", v(2, 2)).takes(&[F32, I32]),
-    Kernel::new("unsorted_segment_sum", v(2, 10)).takes(&[F32, I32]),
-    Kernel::new("unsorted_segment_prod", v(2, 10)).takes(&[F32, I32]),
-    Kernel::new("unsorted_segment_max", v(2, 10)).takes(&[F32, I32]),
-    Kernel::new("unsorted_segment_min", v(2, 11)).takes(&[F32, I32]),
-    Kernel::new("rfft2d", v(2, 5)),
+    Kernel::new(Opcode::ReduceProd, V1_11).takes(NUMBERS),
+    extreme(Opcode::ReduceMax).micro(along_axes("ReduceMax", TO_8)),
+    extreme(Opcode::ReduceMin).micro(along_axes("ReduceMin", TO_8).since(SEP_2025)),
+    Kernel::new(Opcode::ReduceAll, V2_6).takes(&[Bool]).micro(along_axes("ReduceAll", &[Bool]).since(FEB_2026)),
+    Kernel::new(Opcode::ReduceAny, V1_11).takes(&[Bool]),
+    search(Opcode::ArgMax, "ArgMax"),
+    search(Opcode::ArgMin, "ArgMin"),
+    Kernel::new(Opcode::Cumsum, V2_4).takes(NUMBERS).micro(Micro::new("CumSum", TO_8)),
+    Kernel::new(Opcode::TopKV2, V1_7).takes(TopKV2::DTYPES).int8(2, V1_14).int16(3, V2_13).scaling(Scaling::Blends),
+    Kernel::new(Opcode::SegmentSum, V2_2).takes(&[F32, I32]),
+    Kernel::new(Opcode::UnsortedSegmentSum, V2_10).takes(&[F32, I32]),
+    Kernel::new(Opcode::UnsortedSegmentProd, V2_10).takes(&[F32, I32]),
+    Kernel::new(Opcode::UnsortedSegmentMax, V2_10).takes(&[F32, I32]),
+    Kernel::new(Opcode::UnsortedSegmentMin, V2_11).takes(&[F32, I32]),
+    Kernel::new(Opcode::Rfft2d, V2_5),
 
-    Kernel::new("max_pool_2d", v(1, 5)).clamps().int8(2, v(1, 14)).int16(3, v(2, 3)).scaling(Scaling::Selects)
+    Kernel::new(Opcode::MaxPool2d, V1_5).clamps().int8(2, V1_14).int16(3, V2_3).scaling(Scaling::Selects)
         .micro(Micro::new("MaxPool2D", TO_16)),
-    Kernel::new("average_pool_2d", v(1, 5)).clamps()
-        .int8(2, v(1, 14)).int16(3, v(2, 3)).scaling(Scaling::Blends).sums(Accumulator::Window)
+    Kernel::new(Opcode::AveragePool2d, V1_5).clamps()
+        .int8(2, V1_14).int16(3, V2_3).scaling(Scaling::Blends).sums(Accumulator::Window)
         .micro(Micro::new("AveragePool2D", TO_16)),
-    Kernel::new("l2_pool_2d", v(1, 5)).clamps().micro(Micro::new("L2Pool2D", FLOAT)),
-    Kernel::new("resize_bilinear", v(1, 7)).int8(2, v(1, 14)).int16(4, v(2, 5)).scaling(Scaling::Blends)
-        .versions(&[version(3, v(2, 2), Sets("half_pixel_centers"))])
+    Kernel::new(Opcode::L2Pool2d, V1_5).clamps().micro(Micro::new("L2Pool2D", FLOAT)),
+    Kernel::new(Opcode::ResizeBilinear, V1_7).int8(2, V1_14).int16(4, V2_5).scaling(Scaling::Blends)
+        .versions(&[version(3, V2_2, Sets("half_pixel_centers"))])
         .faults(&[still(Test(drifts), "the integer kernel samples the wrong places at these sizes")])
         .micro(Micro::new("ResizeBilinear", TO_8).constants(&[1])),
-    Kernel::new("resize_nearest_neighbor", Release(1, 13, 1)).takes(&[F32, U8])
-        .int8(2, v(1, 14)).int16(4, v(2, 4)).scaling(Scaling::Selects)
-        .versions(&[version(3, v(2, 3), Sets("half_pixel_centers")), version(3, v(2, 3), Sets("align_corners"))])
+    Kernel::new(Opcode::ResizeNearestNeighbor, V1_13_1).takes(&[F32, U8])
+        .int8(2, V1_14).int16(4, V2_4).scaling(Scaling::Selects)
+        .versions(&[version(3, V2_3, Sets("half_pixel_centers")), version(3, V2_3, Sets("align_corners"))])
         .micro(Micro::new("ResizeNearestNeighbor", TO_16).constants(&[1]).lacks(&[
-            until(Month(2026, 3), All(&[Sets("half_pixel_centers"), Test(has_broken_ratio)]), "half-pixel centers at these sizes"),
+            until(MAR_2026, All(&[Sets("half_pixel_centers"), Test(has_broken_ratio)]), "half-pixel centers at these sizes"),
         ])),
 ];
 

@@ -8,13 +8,14 @@ use std::collections::BTreeSet;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::{Diagnostic, Ir};
 
+use crate::kernels::releases::MAY_2024;
 use crate::kernels::{Month, Usage};
 pub use arena::Arena;
 pub(super) use order::for_least_memory;
 
 /// What plain `micro` stands for. Boards ship copies of TFLite Micro that lag by years, and the table
 /// knows no earlier one.
-pub(super) const DEFAULT: Month = Month(2024, 5);
+pub(super) const DEFAULT: Month = MAY_2024;
 
 pub(super) fn parse(text: &str) -> Result<Month, String> {
     let date = Month::parse(text).ok_or("a date has a year and a month, as in micro@2025-04")?;

@@ -1,18 +1,20 @@
 //! How files encode a built-in op: its code, and the layout of its options. What its kernel does is in
 //! [`kernels`](crate::kernels).
 
+mod codes;
+
 use tensorkiln_ir::{Ir, OpId};
+
+pub use codes::{Opcode, OptionsTable};
 
 /// An op as a file holds it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Builtin {
-    /// Its value in the schema's `BuiltinOperator`.
-    pub code: i32,
-    /// Its table's position in the schema's `BuiltinOptions`, and that table's fields in order.
-    pub options: Option<(u8, &'static [Slot])>,
-    /// Whether that position is in `BuiltinOptions2` instead.
-    pub has_later_options: bool,
+    /// Its op code.
+    pub code: Opcode,
+    /// The table of its options, and that table's fields in order.
+    pub options: Option<(OptionsTable, &'static [Slot])>,
 }
 
 /// One field of an op's options.
@@ -78,16 +80,12 @@ impl Slot {
 }
 
 impl Builtin {
-    pub(crate) const fn new(code: i32) -> Self {
-        Self { code, options: None, has_later_options: false }
+    pub(crate) const fn new(code: Opcode) -> Self {
+        Self { code, options: None }
     }
 
-    pub(crate) const fn options(self, table: u8, slots: &'static [Slot]) -> Self {
+    pub(crate) const fn options(self, table: OptionsTable, slots: &'static [Slot]) -> Self {
         Self { options: Some((table, slots)), ..self }
-    }
-
-    pub(crate) const fn options_2(self, table: u8, slots: &'static [Slot]) -> Self {
-        Self { has_later_options: true, ..self.options(table, slots) }
     }
 
     /// The description of `op`, if it is a built-in op.
