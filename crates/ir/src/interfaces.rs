@@ -25,6 +25,18 @@ pub enum Pointwise {
     Clamp(f64, f64),
 }
 
+/// What the op does about quantized numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Quantization {
+    /// Quantizes, dequantizes or requantizes, as its types say.
+    Cast,
+    /// Rounds floats to the grid of a range that it is given.
+    Fake,
+    /// Sees the stored integers, and not the numbers that they stand for.
+    Bitcast,
+}
+
 /// The op names or uses a variable or a table. All but `Open` take a handle as their first operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

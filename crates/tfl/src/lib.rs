@@ -27,12 +27,14 @@ pub mod kernels;
 mod lowering;
 mod ops;
 pub mod passes;
+mod properties;
 mod reference;
 pub mod target;
 
 pub use attrs::{FunctionName, KernelOptions};
 pub use lowering::TARGET;
 pub use ops::*;
+pub use properties::{Movement, Nonlinearity};
 
 use tensorkiln_ir::Dialect;
 

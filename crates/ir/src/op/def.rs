@@ -42,6 +42,8 @@ impl Traits {
     pub const ELEMENTWISE: Self = Self(1 << 10);
     /// The ops of its block may use values that are defined after them.
     pub const UNORDERED: Self = Self(1 << 11);
+    /// Draws random numbers, so its results do not follow from its operands.
+    pub const RANDOM: Self = Self(1 << 12);
 
     /// The properties of both.
     pub const fn and(self, other: Self) -> Self {

@@ -96,6 +96,11 @@ impl Ir {
         self.def(op) == T::def()
     }
 
+    /// Whether `op` is of one of the `kinds`.
+    pub fn is_any(&self, op: OpId, kinds: OpList) -> bool {
+        kinds.iter().any(|def| self.def(op) == def())
+    }
+
     /// The fields of `op`, if it is a well-formed `T`.
     pub fn get<T: Op>(&self, op: OpId) -> Option<T> {
         if !self.is::<T>(op) {

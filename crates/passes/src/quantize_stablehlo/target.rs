@@ -145,34 +145,30 @@ impl Backend for Stablehlo {
             ir.attrs(op).get::<hlo::Ints>(name).is_some_and(|it| it.last() == Some(&entry))
         };
         let filler = || quantized::repeated_number(ir, ir.operands(op)[1]);
-        match ir.def(op).short_name() {
-            _ if ir.is::<Layer>(op) => Channels::Weighed,
-            "add" => Channels::Kept(vec![0, 1]),
-            "reshape" | "dynamic_reshape" => Channels::Kept(vec![0]),
-            "dynamic_broadcast_in_dim"
-                if rank().is_some_and(|it| ends_in("broadcast_dimensions", it as i64 - 1)) =>
-            {
-                Channels::Kept(vec![0])
-            }
-            "maximum" if filler() == Some(0.0) => Channels::Kept(vec![0]),
-            "pad"
-                if filler() == Some(0.0)
-                    && ends_in("edge_padding_low", 0)
-                    && ends_in("interior_padding", 0) =>
-            {
-                Channels::Kept(vec![0])
-            }
-            "reduce_window"
-                if filler() == Some(f64::NEG_INFINITY) && pools_within_channels(ir, op) =>
-            {
-                Channels::Kept(vec![0])
-            }
-            "concatenate"
-                if ir.attrs(op).get::<i64>("dimension").map(|it| it as usize + 1) == rank() =>
-            {
-                Channels::Joined
-            }
-            _ => Channels::Mixed,
+        let keeps_last_axis =
+            || rank().is_some_and(|rank| ends_in("broadcast_dimensions", rank as i64 - 1));
+        let spares_last_axis = || ends_in("edge_padding_low", 0) && ends_in("interior_padding", 0);
+        let joins_last_axis = |axis: i64| Some(axis as usize + 1) == rank();
+        if ir.is::<Layer>(op) {
+            Channels::Weighed
+        } else if ir.is::<hlo::Add>(op) {
+            Channels::Kept(vec![0, 1])
+        } else if ir.is::<hlo::Reshape>(op)
+            || ir.is::<hlo::DynamicReshape>(op)
+            || ir.is::<hlo::DynamicBroadcastInDim>(op) && keeps_last_axis()
+            || ir.is::<hlo::Maximum>(op) && filler() == Some(0.0)
+            || ir.is::<hlo::Pad>(op) && filler() == Some(0.0) && spares_last_axis()
+            || ir.is::<hlo::ReduceWindow>(op)
+                && filler() == Some(f64::NEG_INFINITY)
+                && pools_within_channels(ir, op)
+        {
+            Channels::Kept(vec![0])
+        } else if ir.is::<hlo::Concatenate>(op)
+            && ir.attrs(op).get("dimension").is_some_and(joins_last_axis)
+        {
+            Channels::Joined
+        } else {
+            Channels::Mixed
         }
     }
 

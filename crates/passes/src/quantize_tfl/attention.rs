@@ -19,19 +19,6 @@ const LEAST_MASK: f64 = 9_000.0;
 /// The most ops in a row between a mask and its softmax.
 const MAX_PATH: usize = 8;
 
-const REARRANGING: [&str; 10] = [
-    "reshape",
-    "expand_dims",
-    "squeeze",
-    "transpose",
-    "tile",
-    "broadcast_to",
-    "slice",
-    "strided_slice",
-    "fill",
-    "cast",
-];
-
 fn drop_shift_of_all_scores(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let softmax: tfl::Softmax = integer_root(rw, scheme)?;
     let add: tfl::Add = rw.producer(softmax.input)?;
@@ -109,22 +96,25 @@ fn mask_of(ir: &Ir, op: OpId) -> Option<Use> {
     is_in_place.then(|| operands.iter().position(holds_mask))?.map(|at| Use::new(op, at))
 }
 
+/// Whether each element of the result of `op` stands for one of an operand.
+fn rearranges(ir: &Ir, op: OpId) -> bool {
+    use Movement::{Broadcast, Reshape, Slice, Transpose};
+    matches!(Movement::of(ir, op), Some(Reshape | Transpose | Broadcast | Slice))
+        || ir.is_any(op, ops![tfl::Fill, tfl::Cast])
+}
+
 fn passes_masks_on(ir: &Ir, op: OpId) -> bool {
     let is_plain =
         ir.attrs(op).get(Activation::ATTRIBUTE).is_none_or(|it: Activation| it == Activation::None);
-    is_plain
-        && REARRANGING
-            .iter()
-            .chain(&["add", "select", "select_v2"])
-            .any(|&name| name == ir.def(op).short_name())
+    is_plain && (rearranges(ir, op) || ir.is_any(op, ops![tfl::Add, tfl::Select, tfl::SelectV2]))
 }
 
 fn only_reaches_softmax(ir: &Ir, value: Value, depth: usize) -> bool {
-    let leads_there = |op| match ir.def(op).short_name() {
-        "shape" => true,
-        "softmax" => ir.attrs(op).get("beta") == Some(1.0_f32),
-        name => {
-            (name == "sub" || passes_masks_on(ir, op))
+    let leads_there = |op| match Opcode::of(ir, op) {
+        Some(Opcode::Shape) => true,
+        Some(Opcode::Softmax) => ir.attrs(op).get("beta") == Some(1.0_f32),
+        _ => {
+            (ir.is::<tfl::Sub>(op) || passes_masks_on(ir, op))
                 && depth > 0
                 && only_reaches_softmax(ir, ir.result(op), depth - 1)
         }
@@ -135,12 +125,11 @@ fn only_reaches_softmax(ir: &Ir, value: Value, depth: usize) -> bool {
 /// Whether `value` comes from truth values or integers, or is the complement of something.
 fn is_indicator(ir: &Ir, value: Value, depth: usize) -> bool {
     let Some(op) = ir.defining_op(value).filter(|_| depth > 0) else { return false };
-    let name = ir.def(op).short_name();
     let operands = ir.operands(op);
-    match name {
-        "cast" if ir.ty(operands[0]).dtype() != Some(DType::F32) => true,
-        "sub" => number(ir, operands[0]) == Some(1.0),
-        "add" => number(ir, operands[1]) == Some(-1.0),
-        _ => REARRANGING.contains(&name) && is_indicator(ir, operands[0], depth - 1),
+    match Opcode::of(ir, op) {
+        Some(Opcode::Cast) if ir.ty(operands[0]).dtype() != Some(DType::F32) => true,
+        Some(Opcode::Sub) => number(ir, operands[0]) == Some(1.0),
+        Some(Opcode::Add) => number(ir, operands[1]) == Some(-1.0),
+        _ => rearranges(ir, op) && is_indicator(ir, operands[0], depth - 1),
     }
 }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::arith;
 use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
+use tensorkiln_ir::interfaces::Quantization;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::tensor::{Tensor, Term};
 use tensorkiln_ir::{
@@ -18,13 +19,6 @@ use super::prelude::*;
 
 /// The most ops between the constants and the range of a fake quantization.
 const MAX_DEPTH: usize = 8;
-const CASTS: [&str; 5] = [
-    "stablehlo.uniform_quantize",
-    "stablehlo.uniform_dequantize",
-    "tfl.quantize",
-    "tfl.dequantize",
-    "tfl.densify",
-];
 
 /// Rewrites fake quantization, and quantized types of any dialect, to ops on floats with the scales beside them.
 pub static DECLARE_SCALES: Pass = Pass::new(
@@ -38,7 +32,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let ops = ir.walk(module);
     let mut found = Found::default();
     let reinterprets = |&op: &OpId| {
-        ir.name(op).contains("bitcast")
+        ir.def(op).get() == Some(&Quantization::Bitcast)
             && ir
                 .operands(op)
                 .iter()
@@ -100,7 +94,7 @@ impl Found {
             self.fake_quantization(ir, op, &grids, is_weight);
             return Ok(());
         }
-        let is_cast = CASTS.contains(&ir.name(op));
+        let is_cast = ir.def(op).get() == Some(&Quantization::Cast) || ir.is::<tfl::Densify>(op);
         let is_quantized = ir.results(op).iter().any(|&it| ir.ty(it).quantization().is_some());
         if is_weight && (is_cast || is_quantized) && self.fold(ir, op).is_some() {
             return Ok(());
@@ -192,8 +186,7 @@ fn known(ir: &Ir, value: Value, depth: usize) -> Option<Term> {
 
 /// The grid to which `op` rounds, or one for each channel, if it is a fake quantization with a known range.
 fn fake_grids(ir: &Ir, op: OpId) -> Option<Vec<Uniform>> {
-    let is_tf = ir.name(op).starts_with("tf.FakeQuantWithMinMax") && ir.def(op).is_declared();
-    if !is_tf && !ir.is::<tfl::FakeQuant>(op) {
+    if ir.def(op).get() != Some(&Quantization::Fake) {
         return None;
     }
     let attrs = ir.attrs(op);

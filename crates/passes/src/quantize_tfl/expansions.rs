@@ -32,7 +32,7 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let lacks_kernel = tfl::target::integer_kernel(rw, root, bits).is_err();
     require!(lacks_kernel && rw.ty(rw.output()).dtype() == Some(DType::F32));
     let operands = rw.operands(root).to_vec();
-    let name = rw.def(root).short_name();
+    let code = Opcode::of(rw, root).matched()?;
     let x = *operands.first().matched()?;
     let times = |rw: &mut Rewriter, x, factor| {
         build::scalar(rw, x, factor).and_then(|it| rw.add(tfl::Mul::of(x, it)))
@@ -43,41 +43,41 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
         let lhs = rw.add(tfl::Maximum { lhs: x, rhs: low })?;
         finish(rw, tfl::Minimum { lhs, rhs: high })
     };
-    match name {
-        "square" => finish(rw, tfl::Mul::of(x, x)),
-        "neg" => times(rw, x, -1.0),
-        "zeros_like" => times(rw, x, 0.0),
-        "relu_n1_to_1" => clamp(rw, -1.0, 1.0),
-        "relu_0_to_1" => clamp(rw, 0.0, 1.0),
-        "add_n" => {
+    match code {
+        Opcode::Square => finish(rw, tfl::Mul::of(x, x)),
+        Opcode::Neg => times(rw, x, -1.0),
+        Opcode::ZerosLike => times(rw, x, 0.0),
+        Opcode::ReluN1To1 => clamp(rw, -1.0, 1.0),
+        Opcode::Relu0To1 => clamp(rw, 0.0, 1.0),
+        Opcode::AddN => {
             operands[1..].iter().try_fold(x, |sum, &next| finish(rw, tfl::Add::of(sum, next)))
         }
-        "squared_difference" => {
+        Opcode::SquaredDifference => {
             let difference = finish(rw, tfl::Sub::of(x, operands[1]))?;
             finish(rw, tfl::Mul::of(difference, difference))
         }
-        "pow" => {
+        Opcode::Pow => {
             let exponent =
                 number(rw, operands[1]).filter(|it| [2.0, 3.0, 4.0].contains(it)).matched()?;
             require!(rw.ty(x) == rw.ty(rw.output()));
             (1..exponent as u8).try_fold(x, |power, _| finish(rw, tfl::Mul::of(power, x)))
         }
         // A target may have spelled a mean out, after the pass that makes such quotients products.
-        "div" => {
+        Opcode::Div => {
             let tfl::Div { lhs, rhs, activation } = rw.get(root).matched()?;
             let factor = number(rw, rhs).map(f64::recip).filter(|&it| (it as f32).is_normal());
             require!(rw.ty(lhs) == rw.ty(rw.output()));
             let rhs = build::scalar(rw, lhs, factor.matched()?)?;
             finish(rw, tfl::Mul { lhs, rhs, activation })
         }
-        "hard_swish" => {
+        Opcode::HardSwish => {
             let rhs = build::scalar(rw, x, 3.0)?;
             let gate = finish(rw, tfl::Add { lhs: x, rhs, activation: Activation::Relu6 })?;
             let gate = times(rw, gate, 1.0 / 6.0)?;
             finish(rw, tfl::Mul::of(x, gate))
         }
         // Squares are taken once the greatest element is 1. An error in that factor cancels.
-        "l2_normalization" => {
+        Opcode::L2Normalization => {
             let axes = build::ints(rw, [-1])?;
             let magnitudes = finish(rw, tfl::Abs { x })?;
             let greatest = rw.add(tfl::ReduceMax { input: magnitudes, axes, keep_dims: true })?;
@@ -92,7 +92,7 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             let factor = rw.add(tfl::Rsqrt { x: sum })?;
             finish(rw, tfl::Mul::of(scaled, factor))
         }
-        "prelu" => {
+        Opcode::Prelu => {
             let zero = build::scalar(rw, x, 0.0)?;
             let below = rw.add(tfl::Minimum { lhs: x, rhs: zero })?;
             let below = finish(rw, tfl::Mul::of(below, operands[1]))?;
@@ -100,7 +100,7 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             finish(rw, tfl::Add::of(above, below))
         }
         // The approximations of Hendrycks and Gimpel (2016). The first is as good as 8 bits are.
-        "gelu" => {
+        Opcode::Gelu => {
             let logit = if bits == 8 {
                 times(rw, x, 1.702)?
             } else {
@@ -116,7 +116,7 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             let gate = finish(rw, tfl::Logistic { x: logit })?;
             finish(rw, tfl::Mul::of(x, gate))
         }
-        "elu" => {
+        Opcode::Elu => {
             let zero = build::scalar(rw, x, 0.0)?;
             let one = build::scalar(rw, x, -1.0)?;
             let below = finish(rw, tfl::Minimum { lhs: x, rhs: zero })?;
@@ -158,23 +158,35 @@ fn up_to((value, high): (Value, f32)) -> (Value, Range) {
 fn is_never_negative(rw: &Rewriter, value: Value, depth: usize) -> bool {
     let Some(op) = rw.defining_op(value).filter(|_| depth > 0) else { return false };
     let holds = |at: usize| is_never_negative(rw, rw.operands(op)[at], depth - 1);
+    let rearranges = matches!(
+        Movement::of(rw, op),
+        Some(Movement::Reshape | Movement::Transpose | Movement::Broadcast)
+    );
     let is_rectified = matches!(
         rw.attrs(op).get(Activation::ATTRIBUTE),
         Some(Activation::Relu | Activation::Relu6)
     );
-    match rw.def(op).short_name() {
+    match Opcode::of(rw, op) {
         _ if is_rectified || root_of_square(rw, value).is_some() => true,
         _ if let Some(known) = rw.constant(value) => {
             known.to_vec::<f64>().iter().all(|&x| x >= 0.0)
         }
-        "abs" | "exp" | "logistic" | "relu" | "relu6" | "rsqrt" | "softmax" | "sqrt"
-        | "squared_difference" => true,
-        "cast" => rw.ty(rw.operands(op)[0]).dtype() == Some(DType::Bool),
-        "maximum" => holds(0) || holds(1),
-        "add" | "mul" | "minimum" => holds(0) && holds(1),
-        "sum" | "mean" | "reduce_max" | "reshape" | "expand_dims" | "squeeze" | "broadcast_to"
-        | "tile" | "transpose" => holds(0),
-        _ => false,
+        Some(
+            Opcode::Abs
+            | Opcode::Exp
+            | Opcode::Logistic
+            | Opcode::Relu
+            | Opcode::Relu6
+            | Opcode::Rsqrt
+            | Opcode::Softmax
+            | Opcode::Sqrt
+            | Opcode::SquaredDifference,
+        ) => true,
+        Some(Opcode::Cast) => rw.ty(rw.operands(op)[0]).dtype() == Some(DType::Bool),
+        Some(Opcode::Maximum) => holds(0) || holds(1),
+        Some(Opcode::Add | Opcode::Mul | Opcode::Minimum) => holds(0) && holds(1),
+        Some(Opcode::Sum | Opcode::Mean | Opcode::ReduceMax) => holds(0),
+        _ => rearranges && holds(0),
     }
 }
 

@@ -29,7 +29,7 @@ fn are_raw_within(ir: &Ir, value: Value, reach: usize) -> bool {
         Owner::Result(op, _) => op,
     };
     let keeps_features = LiteRt.is_elementwise(ir, op)
-        || ["div", "cast", "reshape", "concatenation"].contains(&ir.def(op).short_name());
+        || ir.is_any(op, ops![tfl::Div, tfl::Cast, tfl::Reshape, tfl::Concatenation]);
     let mut computed = ir.operands(op).iter().filter(|&&operand| ir.constant(operand).is_none());
     reach > 0
         && keeps_features

@@ -60,10 +60,10 @@ fn rewrite(ir: &mut Ir, layers: &Layers, rules: &[Rule]) -> Result<(), Diagnosti
 
 impl Backend for LiteRt {
     fn kind(&self, ir: &Ir, op: OpId) -> String {
-        match ir.def(op).short_name() {
-            "transpose_conv" => "CONV_2D_TRANSPOSE".to_owned(),
-            "custom" => "CUSTOM_OP".to_owned(),
-            name => name.to_uppercase(),
+        match Opcode::of(ir, op) {
+            Some(Opcode::TransposeConv) => "CONV_2D_TRANSPOSE".to_owned(),
+            Some(Opcode::Custom) => "CUSTOM_OP".to_owned(),
+            _ => ir.def(op).short_name().to_uppercase(),
         }
     }
 
@@ -123,10 +123,12 @@ impl Backend for LiteRt {
 
     fn kind_of_integers(&self, ir: &Ir, op: OpId) -> Option<OutputKind> {
         let takes_floats = || ir.ty(ir.operands(op)[0]).dtype().is_some_and(DType::is_float);
-        match ir.def(op).short_name() {
-            "cast" if takes_floats() => Some(OutputKind::Magnitudes),
-            "sum" | "cumsum" | "unsorted_segment_sum" => Some(OutputKind::Magnitudes),
-            "topk_v2" | "non_max_suppression_v4" | "non_max_suppression_v5" => {
+        match Opcode::of(ir, op) {
+            Some(Opcode::Cast) if takes_floats() => Some(OutputKind::Magnitudes),
+            Some(Opcode::Sum | Opcode::Cumsum | Opcode::UnsortedSegmentSum) => {
+                Some(OutputKind::Magnitudes)
+            }
+            Some(Opcode::TopKV2 | Opcode::NonMaxSuppressionV4 | Opcode::NonMaxSuppressionV5) => {
                 Some(OutputKind::Ranking)
             }
             _ => None,
@@ -141,22 +143,22 @@ impl Backend for LiteRt {
         let operands = ir.operands(op);
         let rank = |value| ir.ty(value).term().and_then(|it| it.rank()).ok();
         let is_last = |axis: i64| axis == -1 || Some(axis as usize + 1) == rank(operands[0]);
-        match ir.def(op).short_name() {
+        match Opcode::of(ir, op) {
             _ if ir.def(op).get::<tfl::Weighted>().is_some() => Channels::Weighed,
-            "relu"
-            | "relu6"
-            | "leaky_relu"
-            | "prelu"
-            | "max_pool_2d"
-            | "average_pool_2d"
-            | "pad"
-            | "mirror_pad"
-            | "resize_bilinear"
-            | "resize_nearest_neighbor"
-            | "reshape"
-            | "squeeze"
-            | "expand_dims" => Channels::Kept(vec![0]),
-            "mean" | "sum" | "reduce_max"
+            _ if Movement::of(ir, op) == Some(Movement::Reshape) => Channels::Kept(vec![0]),
+            Some(
+                Opcode::Relu
+                | Opcode::Relu6
+                | Opcode::LeakyRelu
+                | Opcode::Prelu
+                | Opcode::MaxPool2d
+                | Opcode::AveragePool2d
+                | Opcode::Pad
+                | Opcode::MirrorPad
+                | Opcode::ResizeBilinear
+                | Opcode::ResizeNearestNeighbor,
+            ) => Channels::Kept(vec![0]),
+            Some(Opcode::Mean | Opcode::Sum | Opcode::ReduceMax)
                 if ir
                     .term(operands[1])
                     .and_then(|it| it.ints())
@@ -164,15 +166,17 @@ impl Backend for LiteRt {
             {
                 Channels::Kept(vec![0])
             }
-            "add" | "sub" => Channels::Kept(vec![0, 1]),
-            "mul" => {
+            Some(Opcode::Add | Opcode::Sub) => Channels::Kept(vec![0, 1]),
+            Some(Opcode::Mul) => {
                 let is_gate = |value| {
                     ir.producer::<tfl::Logistic>(value).is_some()
                         || ir.ty(value) != ir.ty(ir.result(op))
                 };
                 Channels::Kept(vec![usize::from(is_gate(operands[0]))])
             }
-            "concatenation" if ir.attrs(op).get("axis").is_some_and(is_last) => Channels::Joined,
+            Some(Opcode::Concatenation) if ir.attrs(op).get("axis").is_some_and(is_last) => {
+                Channels::Joined
+            }
             _ => Channels::Mixed,
         }
     }
@@ -187,9 +191,9 @@ impl Backend for LiteRt {
     }
 
     fn is_elementwise(&self, ir: &Ir, op: OpId) -> bool {
-        let others =
-            ["add", "sub", "mul", "elu", "gelu", "hard_swish", "leaky_relu", "relu_0_to_1"];
-        ir.def(op).get::<Pointwise>().is_some() || others.contains(&ir.def(op).short_name())
+        ir.def(op).get::<Pointwise>().is_some()
+            || ir.def(op).get::<tfl::Nonlinearity>().is_some()
+            || ir.is_any(op, ops![tfl::Add, tfl::Sub, tfl::Mul, tfl::Relu0To1])
     }
 
     /// Together, the elements further down get under a hundredth of the whole.
@@ -260,10 +264,16 @@ impl Backend for LiteRt {
             lstm::store_parameters(ir, op);
             let bits =
                 |at: usize| Some(ir.ty(*ir.operands(op).get(at)?).quantization()?.storage.bits);
-            match (ir.def(op).short_name(), bits(0), bits(1)) {
+            match (Opcode::of(ir, op), bits(0), bits(1)) {
                 // Files default to a kernel that takes only powers of two as scales.
-                ("add" | "sub", Some(16), _) => ir.attrs_mut(op).set("pot_scale_int16", false),
-                ("fully_connected" | "unidirectional_sequence_lstm", None, Some(_)) => {
+                (Some(Opcode::Add | Opcode::Sub), Some(16), _) => {
+                    ir.attrs_mut(op).set("pot_scale_int16", false)
+                }
+                (
+                    Some(Opcode::FullyConnected | Opcode::UnidirectionalSequenceLstm),
+                    None,
+                    Some(_),
+                ) => {
                     ir.attrs_mut(op).set("asymmetric_quantize_inputs", true);
                 }
                 _ => {}
@@ -281,9 +291,10 @@ pub(crate) fn register(registry: Registry) -> Registry {
 mod prelude {
     pub(super) use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
     pub(super) use tensorkiln_ir::tensor::{DType, Dim};
-    pub(super) use tensorkiln_ir::{Ir, Op, Value, require};
+    pub(super) use tensorkiln_ir::{Ir, Op, Value, ops, require};
     pub(super) use tensorkiln_quantize::Scheme;
-    pub(super) use tensorkiln_tfl::{self as tfl, Activation, build};
+    pub(super) use tensorkiln_tfl::builtin::Opcode;
+    pub(super) use tensorkiln_tfl::{self as tfl, Activation, Movement, build};
 
     pub(super) type Replaced = Result<Value, Declined>;
 

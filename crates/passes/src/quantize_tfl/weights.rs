@@ -23,19 +23,19 @@ pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
     }
     let is_constant =
         |at: &usize| ir.operands(op).get(*at).is_some_and(|&it| ir.constant(it).is_some());
-    match ir.def(op).short_name() {
-        "batch_matmul" if let Some(at) = [1, 0].into_iter().find(is_constant) => {
+    match Opcode::of(ir, op) {
+        Some(Opcode::BatchMatMul) if let Some(at) = [1, 0].into_iter().find(is_constant) => {
             // The channels are the rows of the left matrices, or the columns of the right.
             let is_transposed = ir.attrs(op).get(["adj_x", "adj_y"][at]) == Some(true);
             let from_end = if (at == 1) != is_transposed { 1 } else { 2 };
             let rank = ir.ty(ir.operands(op)[at]).shape().and_then(|shape| shape.rank());
             vec![plain(at, rank.and_then(|rank| rank.checked_sub(from_end)), Some(1 - at))]
         }
-        "conv_3d" => vec![plain(1, Some(4), Some(0))],
-        "conv_3d_transpose" => vec![plain(1, Some(3), Some(2))],
-        "embedding_lookup" => vec![plain(1, Some(0), None)],
-        "gather" if is_constant(&0) => vec![plain(0, Some(0), None)],
-        "unidirectional_sequence_lstm" => super::lstm::weights(ir, op),
+        Some(Opcode::Conv3d) => vec![plain(1, Some(4), Some(0))],
+        Some(Opcode::Conv3dTranspose) => vec![plain(1, Some(3), Some(2))],
+        Some(Opcode::EmbeddingLookup) => vec![plain(1, Some(0), None)],
+        Some(Opcode::Gather) if is_constant(&0) => vec![plain(0, Some(0), None)],
+        Some(Opcode::UnidirectionalSequenceLstm) => super::lstm::weights(ir, op),
         _ => Vec::new(),
     }
 }
@@ -110,15 +110,15 @@ pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool
     };
     format.is_symmetric
         && Usage::of(ir, op).is_some_and(|usage| takes(ir, usage, format))
-        && match ir.def(op).short_name() {
-            "fully_connected" if format.bits == 4 => {
+        && match Opcode::of(ir, op) {
+            Some(Opcode::FullyConnected) if format.bits == 4 => {
                 matches!(sizes()[..], [rows, columns] if rows >= 4 && columns >= 32 && columns.is_multiple_of(multiple))
             }
-            "fully_connected" | "embedding_lookup" => {
+            Some(Opcode::FullyConnected | Opcode::EmbeddingLookup) => {
                 matches!(sizes()[..], [_, columns] if columns.is_multiple_of(multiple))
             }
-            "conv_2d" => format.bits == 8 && last_size(0) == last_size(1),
-            "unidirectional_sequence_lstm" => format.bits == 8,
+            Some(Opcode::Conv2d) => format.bits == 8 && last_size(0) == last_size(1),
+            Some(Opcode::UnidirectionalSequenceLstm) => format.bits == 8,
             _ => false,
         }
 }

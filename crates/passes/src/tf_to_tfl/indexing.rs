@@ -1,7 +1,9 @@
 //! Ops that pick parts of a tensor.
 
+use tensorkiln_ir::ops;
 use tensorkiln_ir::rewrite::Lowering;
 use tensorkiln_ir::tensor::{Span, Subscript, Tensor};
+use tensorkiln_tfl::Movement;
 
 use super::prelude::*;
 
@@ -30,18 +32,14 @@ fn is_size(rw: &Rewriter, value: Value, depth: usize) -> bool {
     if let Some(known) = rw.constant(value) {
         return known.unrepeated().to_vec::<i64>().into_iter().all(|x| i32::try_from(x).is_ok());
     }
-    let Some(op) = rw.defining_op(value).filter(|&op| depth > 0 && rw.def(op).is_in(&tfl::DIALECT))
-    else {
-        return false;
-    };
-    match rw.def(op).short_name() {
-        "shape" | "where" | "arg_max" | "arg_min" => true,
-        "cast" | "pack" | "concatenation" | "reshape" | "squeeze" | "expand_dims" | "gather"
-        | "slice" | "strided_slice" | "add" | "sub" => {
-            rw.operands(op).iter().all(|&operand| is_size(rw, operand, depth - 1))
-        }
-        _ => false,
-    }
+    let Some(op) = rw.defining_op(value).filter(|_| depth > 0) else { return false };
+    let moves = matches!(
+        Movement::of(rw, op),
+        Some(Movement::Concatenate | Movement::Reshape | Movement::Gather | Movement::Slice)
+    );
+    rw.is_any(op, ops![tfl::Shape, tfl::Where, tfl::ArgMax, tfl::ArgMin])
+        || (moves || rw.is_any(op, ops![tfl::Cast, tfl::Add, tfl::Sub]))
+            && rw.operands(op).iter().all(|&operand| is_size(rw, operand, depth - 1))
 }
 
 fn may_wrap(rw: &Rewriter, indices: Value) -> bool {

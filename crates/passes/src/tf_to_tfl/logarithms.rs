@@ -1,7 +1,8 @@
 //! `log1p` and softplus. LiteRT has only `log`, and `log(1 + x)` loses the digits of a small `x`. The
 //! definitions keep them but take many ops, so the form follows from what the result is used for.
 
-use tensorkiln_ir::{Ir, Use};
+use tensorkiln_ir::op::OpList;
+use tensorkiln_ir::{Ir, Use, ops};
 
 use super::prelude::*;
 
@@ -14,6 +15,16 @@ const REACH: usize = 5;
 const MAX_USERS: usize = 6;
 /// A bound on the absolute error of `log(logistic(x))` for `x ≥ 0`.
 const KERNEL_ERROR: f64 = 2e-7;
+
+const MAGNIFY: OpList =
+    ops![tf::Log, tf::Sqrt, tf::Rsqrt, tf::Reciprocal, tf::Inv, tf::Lgamma, tf::Digamma];
+/// These magnify only their second operand.
+const MAGNIFY_SECOND: OpList = ops![tf::Div, tf::RealDiv, tf::DivNoNan, tf::Xlogy, tf::Xdivy];
+#[rustfmt::skip]
+const ABSORB: OpList = ops![
+    tf::MatMul, tf::BatchMatMulV2, tf::Einsum, tf::Conv2D, tf::Conv3D, tf::DepthwiseConv2dNative,
+    tf::Conv2DBackpropInput, tf::FusedBatchNormV3, tf::Shape,
+];
 
 /// How much the digits of a tiny result matter.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,21 +46,19 @@ impl Tail {
 
     fn at(ir: &Ir, used: Use, reach: usize) -> Self {
         let results = ir.results(used.user);
-        match (ir.def(used.user).short_name(), used.index()) {
-            ("Log" | "Sqrt" | "Rsqrt" | "Reciprocal" | "Inv" | "Lgamma" | "Digamma", _)
-            | ("Pow", 0)
-            | ("Div" | "RealDiv" | "DivNoNan" | "Xlogy" | "Xdivy", 1) => Self::Magnified,
-            ("MatMul" | "BatchMatMulV2" | "Einsum" | "Conv2D" | "Conv3D" | "Shape", _)
-            | ("DepthwiseConv2dNative" | "Conv2DBackpropInput" | "FusedBatchNormV3", _) => {
-                Self::Absorbed
-            }
-            _ if reach == 0 || results.is_empty() || !ir.regions(used.user).is_empty() => {
-                Self::Visible
-            }
-            _ => results
-                .iter()
-                .map(|&result| Self::of(ir, result, reach - 1))
-                .fold(Self::Absorbed, Self::max),
+        let is = |kinds| ir.is_any(used.user, kinds);
+        if is(MAGNIFY)
+            || is(ops![tf::Pow]) && used.index() == 0
+            || is(MAGNIFY_SECOND) && used.index() == 1
+        {
+            Self::Magnified
+        } else if is(ABSORB) {
+            Self::Absorbed
+        } else if reach == 0 || results.is_empty() || !ir.regions(used.user).is_empty() {
+            Self::Visible
+        } else {
+            let each = results.iter().map(|&result| Self::of(ir, result, reach - 1));
+            each.fold(Self::Absorbed, Self::max)
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Ops on each element apart.
 
-use tensorkiln_ir::interfaces::Pointwise;
+use tensorkiln_ir::interfaces::{Pointwise, Quantization};
 use tensorkiln_ir::tensor::Comparison;
 use tensorkiln_ir::text::Syntax;
 
@@ -155,10 +155,10 @@ formulas! {
     /// Shifts right, filling with zeros.
     ShiftRightLogical "shift_right_logical": INTEGERS = |m, lhs, rhs| shift_right(lhs, rhs, false)?;
     /// The same numbers, quantized as the result's type says.
-    #[op(implements(Verify))]
+    #[op(implements(Verify), with = Quantization::Cast)]
     UniformQuantize "uniform_quantize": FLOATS = |m, operand| operand.clone();
     /// The numbers that quantized elements stand for.
-    #[op(implements(Verify))]
+    #[op(implements(Verify), with = Quantization::Cast)]
     UniformDequantize "uniform_dequantize": FLOATS = |m, operand| operand.clone();
 }
 
@@ -337,7 +337,7 @@ impl Semantics for Complex {
 
 /// The same bits as the result's element type. If the widths differ, the last axis makes up for it.
 #[derive(Clone, Debug, Op)]
-#[op(name = "stablehlo.bitcast_convert", pure, implements(Semantics))]
+#[op(name = "stablehlo.bitcast_convert", pure, implements(Semantics), with = Quantization::Bitcast)]
 #[op(syntax = "{operand} {attrs} : {signature}")]
 pub struct BitcastConvert {
     /// The input.

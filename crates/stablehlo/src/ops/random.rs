@@ -26,7 +26,7 @@ fn random_words(seed: u64, dims: &[Dim]) -> Result<Term> {
 
 /// Numbers that are uniform from `a` up to `b`, or normal with mean `a` and deviation `b`.
 #[derive(Clone, Debug, Op)]
-#[op(name = "stablehlo.rng", removable, implements(Verify, Execute))]
+#[op(name = "stablehlo.rng", removable, random, implements(Verify, Execute))]
 #[op(syntax = "{a}, {b}, {shape}, distribution = {rng_distribution} {attrs} : {signature}")]
 pub struct Rng {
     /// The lower bound or the mean.

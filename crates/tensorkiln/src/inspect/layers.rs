@@ -3,7 +3,8 @@
 use tensorkiln_ir::tensor::{DType, Dim, Tensor};
 use tensorkiln_ir::{Ir, OpId, Symbol, Traits, Type};
 use tensorkiln_tfl as tfl;
-use tensorkiln_tfl::builtin::Builtin;
+use tensorkiln_tfl::builtin::{Builtin, Opcode};
+use tensorkiln_tfl::kernels::Kernel;
 
 /// One op of a file.
 #[derive(Clone, Debug)]
@@ -72,19 +73,19 @@ fn factors(ir: &Ir, op: OpId) -> Option<Vec<Dim>> {
     let operand = |at: usize| dims(*ir.operands(op).get(at)?);
     let result = dims(*ir.results(op).first()?)?;
     let but_last = |dims: &'static [Dim]| Some(dims.split_last()?.1);
-    let parts: [&[Dim]; 2] = match ir.def(op).short_name() {
-        "conv_2d" | "fully_connected" => [result, operand(1)?.get(1..)?],
-        "depthwise_conv_2d" => [result, operand(1)?.get(1..3)?],
-        "conv_3d" => [result, but_last(operand(1)?)?],
+    let parts: [&[Dim]; 2] = match Opcode::of(ir, op)? {
+        Opcode::Conv2d | Opcode::FullyConnected => [result, operand(1)?.get(1..)?],
+        Opcode::DepthwiseConv2d => [result, operand(1)?.get(1..3)?],
+        Opcode::Conv3d => [result, but_last(operand(1)?)?],
         // Each element of the input is spread through the filter.
-        "transpose_conv" | "conv_3d_transpose" => [operand(2)?, but_last(operand(1)?)?],
-        "batch_matmul" => {
+        Opcode::TransposeConv | Opcode::Conv3dTranspose => [operand(2)?, but_last(operand(1)?)?],
+        Opcode::BatchMatMul => {
             let x = operand(0)?;
             let from_end = 1 + usize::from(ir.get::<tfl::BatchMatMul>(op)?.adj_x);
             [result, &x[x.len().checked_sub(from_end)?..][..1]]
         }
         // Each row of the input passes through every matrix once.
-        kind if kind.ends_with("lstm") || kind.ends_with("rnn") || kind == "svdf" => {
+        _ if Kernel::of(ir.def(op))?.is_recurrent() => {
             let matrices = ir.operands(op).iter().filter_map(|&it| ir.constant(it));
             let weights = matrices.filter(|it| it.sizes().len() == 2).map(Tensor::len).sum();
             [but_last(operand(0)?)?, &[Dim::new(weights)]]

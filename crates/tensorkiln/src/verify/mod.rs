@@ -18,7 +18,7 @@ use std::time::Instant;
 
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::Bytes;
-use tensorkiln_ir::{Diagnostic, Ir, OpId};
+use tensorkiln_ir::{Diagnostic, Ir, OpId, Traits};
 use tensorkiln_quantize::{Quantizer, least_accepted};
 
 use crate::quantization::has_quantized_tensors;
@@ -161,8 +161,7 @@ impl<'a> Conversion<'a> {
                 && error.message.starts_with(&ir.error(op, "").message)
         };
         let op = ir.walk(ir.root()).into_iter().find(is_meant)?;
-        let name = ir.def(op).short_name().to_lowercase();
-        let why = if name.contains("random") || name.contains("multinomial") {
+        let why = if ir.has(op, Traits::RANDOM) {
             "draws random numbers"
         } else if error.message.contains(&format!("computing '{}'", ir.name(op))) {
             "has no kernel in the interpreter"

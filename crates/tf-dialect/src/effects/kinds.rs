@@ -1,7 +1,7 @@
 //! What each kind of op touches.
 //!
-//! A declaration says most of it. The lists here are for TensorFlow's ops of training, input
-//! pipelines and TPUs, which passes move around but never look into. A `*` matches any text.
+//! An op with a struct says it by its traits and its [`Effect`]. The lists here are for those without
+//! one: TensorFlow's ops of training, input pipelines and TPUs. A `*` matches any text.
 
 use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::{Ir, OpId, Traits};
@@ -23,33 +23,46 @@ pub(super) enum Kind {
     On(Place, Mode),
 }
 
+/// What an op that is not pure touches, where its traits do not say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    /// Nothing, unless it is given a handle.
+    Harmless,
+    /// Makes a handle.
+    Opens,
+    /// Writes through its handles.
+    Writes,
+    /// This state of the runtime.
+    Runtime(&'static str, Mode),
+}
+
+/// The state that random ops share.
+pub(crate) const RANDOM_NUMBERS: &str = "random numbers";
+
 const HARMLESS: &str = "*Grad *Gradient *GradGrad *GradV2 *GradV3 *Backprop* Stateless* Sparse* \
-    String* Decode* Encode* Optional* Parse* Ragged* Segment* Uniform* Quantize* Dequantize Matrix* \
-    _Fused* AllToAll AsString BatchDatasetV2 BroadcastGradientArgs CheckNumerics Cholesky \
-    ConcatOffset CrossReplicaSum DataFormat* FakeParam InplaceAdd InplaceUpdate MapDataset \
-    PrefetchDataset Qr RangeDataset ReadFile RepeatDataset Svd TakeDataset TensorList* \
-    TensorSliceDataset TPUCompilationResult TPUCompileSucceededAssert TPUCopyWith* TPUDummyInput \
-    TPUEmbeddingActivations TPUGetLayoutOp TPUPartitionedInput TPUPartitionedOutput XlaAllReduce \
-    XlaBroadcastHelper XlaClusterOutput XlaConcatND XlaConv* XlaDot* XlaDynamic* XlaEinsum XlaGather \
-    XlaOptimizationBarrier XlaPad XlaReduce* XlaReplicaId XlaScatter XlaSelectAndScatter XlaSet* \
-    XlaSharding XlaSort XlaSplitND XlaSpmd* XlaVariadic* _ArrayToList _EagerConst _ListToArray \
-    _InternalTestMustExecuteTrait_ _TPUCompileMlir _XlaCompileMlirPlaceholderProgramKey";
+    String* Decode* Encode* Optional* Parse* Ragged* Segment* Uniform* Quantize* Dequantize \
+    Matrix* _Fused* AllToAll AsString BatchDatasetV2 BroadcastGradientArgs Cholesky ConcatOffset \
+    CrossReplicaSum DataFormat* FakeParam InplaceAdd InplaceUpdate PrefetchDataset Qr RangeDataset \
+    ReadFile RepeatDataset Svd TakeDataset TensorList* TensorSliceDataset TPUCopyWith* \
+    TPUDummyInput TPUEmbeddingActivations TPUGetLayoutOp TPUPartitionedInput TPUPartitionedOutput \
+    XlaAllReduce XlaBroadcastHelper XlaClusterOutput XlaConcatND XlaConv* XlaDot* XlaDynamic* \
+    XlaEinsum XlaGather XlaOptimizationBarrier XlaPad XlaReduce* XlaReplicaId XlaScatter \
+    XlaSelectAndScatter XlaSet* XlaSharding XlaSort XlaSplitND XlaSpmd* XlaVariadic* _ArrayToList \
+    _EagerConst _ListToArray _XlaCompileMlirPlaceholderProgramKey";
 
-const OPENERS: &str = "Anonymous* HashTableV2 MutableHashTable*V2 MutableDenseHashTableV2 Iterator \
-    IteratorV2 MlirLocalVarOp MultiDeviceIterator OneShotIterator StackV2 SummaryWriter TensorArrayV3";
+const OPENERS: &str = "Anonymous* MutableHashTable*V2 MutableDenseHashTableV2 Iterator IteratorV2 \
+    MlirLocalVarOp MultiDeviceIterator OneShotIterator StackV2 SummaryWriter";
 
-const READERS: &str = "ResourceGather* VariableShape VarIsInitializedOp LookupTableExportV2 \
-    IteratorToStringHandle SerializeIterator TensorArrayConcatV3 TensorArrayGatherV3 \
-    TensorArrayReadV3 TensorArraySizeV3";
+const READERS: &str = "VarIsInitializedOp LookupTableExportV2 IteratorToStringHandle \
+    SerializeIterator";
 
-const WRITERS: &str = "Assign*VariableOp Resource* Stack*V2 TensorArray*V3 LookupTable*V2 \
-    InitializeTable* IteratorGetNext* MakeIterator Delete* DeserializeIterator \
-    MultiDeviceIteratorGetNextFromShard MultiDeviceIteratorInit Write*Summary *SummaryWriter \
-    CreateSummary* StatefulStandardNormalV2 StatefulTruncatedNormal StatefulUniform* \
-    TPUReshardVariables";
+const WRITERS: &str = "Resource* Stack*V2 TensorArray*V3 LookupTable*V2 InitializeTable* \
+    IteratorGetNext* MakeIterator Delete* DeserializeIterator MultiDeviceIteratorGetNextFromShard \
+    MultiDeviceIteratorInit Write*Summary *SummaryWriter CreateSummary* StatefulStandardNormalV2 \
+    StatefulTruncatedNormal StatefulUniform*";
 
 /// Ops, the state of the runtime that they touch, and the attributes that say which of it.
-const RUNTIME: [(&str, &str, Mode, &[&str]); 10] = [
+const RUNTIME: [(&str, &str, Mode, &[&str]); 7] = [
     ("*EnqueueTPUEmbedding*", "embeddings", Mode::Write, &[DEVICE, "device_ordinal"]),
     (
         "*TPUEmbedding*Parameters* *RecvTPUEmbeddingActivations *SendTPUEmbeddingGradients",
@@ -57,11 +70,7 @@ const RUNTIME: [(&str, &str, Mode, &[&str]); 10] = [
         Mode::Read,
         &[],
     ),
-    ("GeneratorDataset*", "generators", Mode::Write, &[]),
-    // Draws of this kind need no order among themselves.
-    ("RandomUniform", "random numbers", Mode::Read, &[]),
-    ("Random* Multinomial", "random numbers", Mode::Write, &[]),
-    ("TPUExecute TPUExecuteAndUpdateVariables", "TPU programs", Mode::Write, &[]),
+    ("Random*", RANDOM_NUMBERS, Mode::Write, &[]),
     ("XlaLaunch _XlaRun", "XLA programs", Mode::Write, &[]),
     ("*XlaHostCompute*", "host computations", Mode::Write, &[]),
     ("Collective*V2", "collectives", Mode::Write, &[]),
@@ -81,8 +90,11 @@ const CHANNEL: &[&str] =
 pub(super) fn of(ir: &Ir, op: OpId) -> Kind {
     let def = ir.def(op);
     let is_listed = |list: &str| {
-        def.is_in(&DIALECT) && list.split(' ').any(|pattern| matches(pattern, def.short_name()))
+        def.is_in(&DIALECT)
+            && !def.is_declared()
+            && list.split(' ').any(|pattern| matches(pattern, def.short_name()))
     };
+    let effect = def.get::<Effect>().copied();
     let key = |names: &[&str]| {
         let present = names.iter().filter_map(|name| ir.attrs(op).attr(name));
         present.map(ToString::to_string).collect::<String>()
@@ -97,17 +109,24 @@ pub(super) fn of(ir: &Ir, op: OpId) -> Kind {
     } else if ir.callee(op).is_some() || ir.is::<If>(op) || ir.is::<Case>(op) || ir.is::<While>(op)
     {
         Kind::OfFunctions
-    } else if def.get() == Some(&Access::Open) || is_listed(OPENERS) {
+    } else if def.get() == Some(&Access::Open)
+        || effect == Some(Effect::Opens)
+        || is_listed(OPENERS)
+    {
         Kind::Opens
+    } else if let Some(Effect::Runtime(name, mode)) = effect {
+        Kind::On(Place::Runtime(name, String::new()), mode)
     } else if let Some(&(_, name, mode, which)) = RUNTIME.iter().find(|row| is_listed(row.0)) {
         Kind::On(Place::Runtime(name, key(which)), mode)
     } else if let Some((_, end, which)) = RENDEZVOUS.iter().find(|row| is_listed(row.0)) {
         Kind::On(Place::Rendezvous(end, key(which)), Mode::Write)
-    } else if !has_handles && (def.has(Traits::REMOVABLE) || is_listed(HARMLESS)) {
+    } else if !has_handles
+        && (def.has(Traits::REMOVABLE) || effect == Some(Effect::Harmless) || is_listed(HARMLESS))
+    {
         Kind::Harmless
     } else if has_handles && (def.has(Traits::REMOVABLE) || is_listed(READERS)) {
         Kind::OnHandles(Mode::Read)
-    } else if has_handles && is_listed(WRITERS) {
+    } else if has_handles && (effect == Some(Effect::Writes) || is_listed(WRITERS)) {
         Kind::OnHandles(Mode::Write)
     } else {
         Kind::On(Place::Anything, Mode::Write)

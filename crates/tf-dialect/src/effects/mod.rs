@@ -8,6 +8,7 @@ mod kinds;
 mod order;
 
 pub use aliases::{is_anonymous, is_resource};
+pub(crate) use kinds::{Effect, RANDOM_NUMBERS};
 pub use order::Order;
 
 use indexmap::IndexMap;
@@ -31,7 +32,7 @@ enum Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Mode {
+pub(crate) enum Mode {
     Read,
     Write,
 }

@@ -8,11 +8,13 @@ use super::prelude::*;
 pub(super) const OPS: OpList =
     ops![MapDataset, TakeWhileDataset, ReduceDataset, GeneratorDataset, GeneratorDatasetRegion];
 
+const GENERATES: Effect = Effect::Runtime("generators", Mode::Write);
+
 const DATASET: Outputs = Outputs(&[Output::named("handle").of(Element::Variant)]);
 
 /// What `f` makes of each element of a dataset.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.MapDataset", with = DATASET)]
+#[op(name = "tf.MapDataset", with = DATASET, with = Effect::Harmless)]
 pub struct MapDataset {
     /// The dataset to read.
     pub input_dataset: Value,
@@ -52,7 +54,7 @@ pub struct ReduceDataset {
 
 /// The elements that one function makes, between a function that sets it up and one that ends it.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.GeneratorDataset", with = DATASET)]
+#[op(name = "tf.GeneratorDataset", with = DATASET, with = GENERATES)]
 pub struct GeneratorDataset {
     /// The arguments of each function in turn.
     pub other_args: Vec<Value>,
@@ -66,7 +68,7 @@ pub struct GeneratorDataset {
 
 /// [`GeneratorDataset`] with regions for functions.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.GeneratorDatasetRegion", with = DATASET)]
+#[op(name = "tf.GeneratorDatasetRegion", with = DATASET, with = GENERATES)]
 pub struct GeneratorDatasetRegion {
     /// The arguments of each region in turn.
     pub other_args: Vec<Value>,

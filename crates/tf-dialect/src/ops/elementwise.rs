@@ -1,5 +1,6 @@
 //! Functions of single elements that are formulas in simpler ones.
 
+use tensorkiln_ir::interfaces::Quantization;
 use tensorkiln_ir::tensor::{Binary, Unary};
 
 use super::prelude::*;
@@ -102,6 +103,7 @@ formulas! { OPS, "tf.", m;
     Conj(input) = input.conjugate();
 
     /// Rounds to the nearest of `2^num_bits` steps that cover about `min` to `max`, and include 0.
+    #[op(with = Quantization::Fake)]
     FakeQuantWithMinMaxArgs(inputs) {
         #[op(default = -6.0)] min: f32,
         #[op(default = 6.0)] max: f32,
@@ -109,11 +111,13 @@ formulas! { OPS, "tf.", m;
         #[op(default)] narrow_range: bool,
     } = inputs.fake_quantize([&inputs.literal(min.into()), &inputs.literal(max.into())], num_bits, narrow_range);
     /// [`FakeQuantWithMinMaxArgs`] with the range as operands.
+    #[op(with = Quantization::Fake)]
     FakeQuantWithMinMaxVars(inputs, min, max) {
         #[op(default = 8)] num_bits: i64,
         #[op(default)] narrow_range: bool,
     } = inputs.fake_quantize([min, max], num_bits, narrow_range);
     /// [`FakeQuantWithMinMaxVars`] with a range for each position of the last axis.
+    #[op(with = Quantization::Fake)]
     FakeQuantWithMinMaxVarsPerChannel(inputs, min, max) {
         #[op(default = 8)] num_bits: i64,
         #[op(default)] narrow_range: bool,

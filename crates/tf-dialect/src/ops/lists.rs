@@ -13,11 +13,11 @@ const FLOW: Output = Output::named("flow").of(Element::Fixed(DType::F32));
 const VALUE: Output = Output::named("value").of(Element::Attr("dtype"));
 
 macro_rules! list_ops {
-    ($($(#[$doc:meta])* $name:ident($($operand:ident),*) $({ $($attr:ident),* })? -> $count:literal: $outputs:expr;)*) => {
+    ($($(#[$meta:meta])* $name:ident($($operand:ident),*) $({ $($attr:ident),* })? -> $count:literal: $outputs:expr;)*) => {
         pub(super) const OPS: OpList = ops![$($name),*];
         $(
-            $(#[$doc])*
             #[derive(Clone, Debug, Op)]
+            $(#[$meta])*
             #[op(name = concat!("tf.", stringify!($name)), results = $count, removable)]
             #[op(with = { const OUTPUTS: &[Output] = $outputs; Outputs(OUTPUTS) })]
             pub struct $name {
@@ -59,6 +59,7 @@ list_ops! {
     TensorListLength(input_handle) -> 1: COUNT;
 
     /// [`TensorListReserve`], which grows if `dynamic_size` says so.
+    #[op(with = Effect::Opens)]
     TensorArrayV3(size) { dtype } -> 2: &[Output::named("handle").of(Element::Resource), FLOW];
     /// [`TensorListSetItem`].
     TensorArrayWriteV3(handle, index, value, flow_in) -> 1: &[FLOW];

@@ -136,6 +136,7 @@ mod prelude {
     pub(super) use tensorkiln_ir::tensor::{DType, Error, Result, Term, ensure};
     pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, formulas, ops};
 
+    pub(super) use crate::effects::{Effect, Mode};
     pub(super) use crate::outputs::{Element, Output, Outputs};
 
     /// One output, with the element type that the attribute `dtype` names.

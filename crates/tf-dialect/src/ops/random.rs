@@ -3,14 +3,20 @@
 use tensorkiln_ir::tensor::Shape;
 
 use super::prelude::*;
+use crate::effects::RANDOM_NUMBERS;
 
 pub(super) const OPS: OpList = ops![RandomUniform, RandomStandardNormal, Multinomial];
 
+const DRAWS: Effect = Effect::Runtime(RANDOM_NUMBERS, Mode::Write);
+/// Draws of this kind need no order among themselves.
+const DRAWS_UNORDERED: Effect = Effect::Runtime(RANDOM_NUMBERS, Mode::Read);
+
 macro_rules! distributions {
-    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $effect:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
-        #[op(name = concat!("tf.", stringify!($name)), removable, implements(Semantics), with = OF_DTYPE)]
+        #[op(name = concat!("tf.", stringify!($name)), removable, random, implements(Semantics))]
+        #[op(with = OF_DTYPE, with = $effect)]
         pub struct $name {
             /// The result's sizes.
             pub shape: Value,
@@ -32,14 +38,14 @@ macro_rules! distributions {
 
 distributions! {
     /// Numbers from 0 up to but excluding 1.
-    RandomUniform;
+    RandomUniform: DRAWS_UNORDERED;
     /// Numbers of mean 0 and variance 1.
-    RandomStandardNormal;
+    RandomStandardNormal: DRAWS;
 }
 
 /// Classes, drawn by the softmax of each row.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.Multinomial", removable, implements(Semantics))]
+#[op(name = "tf.Multinomial", removable, random, implements(Semantics), with = DRAWS)]
 #[op(with = Outputs(&[Output::only(Element::AttrOr("output_dtype", DType::I64))]))]
 pub struct Multinomial {
     /// Unnormalized log-probabilities.

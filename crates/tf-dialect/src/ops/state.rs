@@ -67,7 +67,7 @@ impl InferTypes for ResourceGather {
 
 /// Sets a variable.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.AssignVariableOp", results = 0, with = Access::Write)]
+#[op(name = "tf.AssignVariableOp", results = 0, with = Access::Write, with = Effect::Writes)]
 pub struct AssignVariableOp {
     /// The variable's handle.
     pub resource: Value,
@@ -115,15 +115,26 @@ macro_rules! on_values {
 on_values! {
     #[op(removable, with = OF_DTYPE)] ResourceGatherNd(indices) = GatherNd;
     #[op(removable, with = SIZES)] VariableShape() = Shape;
-    #[op(results = 0)] AssignAddVariableOp(value) = AddV2;
-    #[op(results = 0)] AssignSubVariableOp(value) = Sub;
-    #[op(results = 0)] ResourceScatterUpdate(indices, updates) = TensorScatterUpdate by rows;
-    #[op(results = 0)] ResourceScatterAdd(indices, updates) = TensorScatterAdd by rows;
-    #[op(results = 0)] ResourceScatterSub(indices, updates) = TensorScatterSub by rows;
-    #[op(results = 0)] ResourceScatterMin(indices, updates) = TensorScatterMin by rows;
-    #[op(results = 0)] ResourceScatterMax(indices, updates) = TensorScatterMax by rows;
-    #[op(results = 0)] ResourceScatterNdUpdate(indices, updates) = TensorScatterUpdate;
-    #[op(results = 0)] ResourceScatterNdAdd(indices, updates) = TensorScatterAdd;
-    #[op(results = 0)] ResourceScatterNdSub(indices, updates) = TensorScatterSub;
-    #[op(results = 0)] ResourceStridedSliceAssign(begin, end, strides, value) = TensorStridedSliceUpdate;
+    #[op(results = 0, with = Effect::Writes)]
+    AssignAddVariableOp(value) = AddV2;
+    #[op(results = 0, with = Effect::Writes)]
+    AssignSubVariableOp(value) = Sub;
+    #[op(results = 0, with = Effect::Writes)]
+    ResourceScatterUpdate(indices, updates) = TensorScatterUpdate by rows;
+    #[op(results = 0, with = Effect::Writes)]
+    ResourceScatterAdd(indices, updates) = TensorScatterAdd by rows;
+    #[op(results = 0, with = Effect::Writes)]
+    ResourceScatterSub(indices, updates) = TensorScatterSub by rows;
+    #[op(results = 0, with = Effect::Writes)]
+    ResourceScatterMin(indices, updates) = TensorScatterMin by rows;
+    #[op(results = 0, with = Effect::Writes)]
+    ResourceScatterMax(indices, updates) = TensorScatterMax by rows;
+    #[op(results = 0, with = Effect::Writes)]
+    ResourceScatterNdUpdate(indices, updates) = TensorScatterUpdate;
+    #[op(results = 0, with = Effect::Writes)]
+    ResourceScatterNdAdd(indices, updates) = TensorScatterAdd;
+    #[op(results = 0, with = Effect::Writes)]
+    ResourceScatterNdSub(indices, updates) = TensorScatterSub;
+    #[op(results = 0, with = Effect::Writes)]
+    ResourceStridedSliceAssign(begin, end, strides, value) = TensorStridedSliceUpdate;
 }

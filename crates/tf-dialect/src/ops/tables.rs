@@ -35,7 +35,8 @@ macro_rules! fillers {
     ($($name:ident),*) => {$(
         /// Fills a table.
         #[derive(Clone, Debug, Op)]
-        #[op(name = concat!("tf.", stringify!($name)), results = 0, with = Access::Write)]
+        #[op(name = concat!("tf.", stringify!($name)), results = 0)]
+        #[op(with = Access::Write, with = Effect::Writes)]
         pub struct $name {
             /// The table.
             pub table_handle: Value,
@@ -52,7 +53,7 @@ fillers!(LookupTableImportV2, InitializeTableV2);
 /// Fills a table from the lines of a file. An index names a column, or with -1 the line's number and
 /// with -2 the whole line.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.InitializeTableFromTextFileV2", results = 0)]
+#[op(name = "tf.InitializeTableFromTextFileV2", results = 0, with = Effect::Writes)]
 pub struct InitializeTableFromTextFileV2 {
     /// The table.
     pub table_handle: Value,

@@ -21,6 +21,8 @@ pub(super) const OPS: OpList = ops![
     TpuReshardVariables,
 ];
 
+const RUNS_PROGRAM: Effect = Effect::Runtime("TPU programs", Mode::Write);
+
 /// Ops with the same text in this attribute are one computation, which may have replicas.
 pub const REPLICATION_INFO: &str = "_replication_info";
 /// The kind of device for which an op is to be compiled.
@@ -108,7 +110,7 @@ pub struct TpuAnnotateTensorsWithDynamicShape {
 
 /// Compiles a module. It gives a status, and then the key of the program for each core.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf._TPUCompileMlir", variadic_results)]
+#[op(name = "tf._TPUCompileMlir", variadic_results, with = Effect::Harmless)]
 #[op(with = Outputs(&[
     Output::named("compilation_status").of(Element::Fixed(DType::String)),
     Output::named("program").of(Element::Fixed(DType::String)).times("num_computations"),
@@ -125,12 +127,12 @@ pub struct TpuCompileMlir {
 
 /// Stands for the status of compiling the computation that its [`COMPILATION_STATUS`] names.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.TPUCompilationResult", with = fixed!(String))]
+#[op(name = "tf.TPUCompilationResult", with = fixed!(String), with = Effect::Harmless)]
 pub struct TpuCompilationResult {}
 
 /// Stops the program if compiling failed.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.TPUCompileSucceededAssert", results = 0)]
+#[op(name = "tf.TPUCompileSucceededAssert", results = 0, with = Effect::Harmless)]
 pub struct TpuCompileSucceededAssert {
     /// The first result of a [`TpuCompileMlir`].
     pub compilation_status: Value,
@@ -138,7 +140,7 @@ pub struct TpuCompileSucceededAssert {
 
 /// Runs a compiled program on one core.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.TPUExecute", variadic_results, with = of_attr!("Tresults"))]
+#[op(name = "tf.TPUExecute", variadic_results, with = of_attr!("Tresults"), with = RUNS_PROGRAM)]
 pub struct TpuExecute {
     /// The arguments.
     pub args: Vec<Value>,
@@ -149,6 +151,7 @@ pub struct TpuExecute {
 /// A [`TpuExecute`] that reads and writes variables in place.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TPUExecuteAndUpdateVariables", variadic_results, with = of_attr!("Tresults"))]
+#[op(with = RUNS_PROGRAM)]
 pub struct TpuExecuteAndUpdateVariables {
     /// The arguments.
     pub args: Vec<Value>,
@@ -162,7 +165,7 @@ pub struct TpuExecuteAndUpdateVariables {
 
 /// Brings variables into the format that a program wants, unless the state says that they are in it.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.TPUReshardVariables", results = 0)]
+#[op(name = "tf.TPUReshardVariables", results = 0, with = Effect::Writes)]
 pub struct TpuReshardVariables {
     /// The variables' handles.
     pub vars: Vec<Value>,

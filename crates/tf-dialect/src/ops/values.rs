@@ -82,7 +82,7 @@ pub struct IdentityN {
 
 /// Its operand. TensorFlow stops if that holds an infinity or a NaN.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tf.CheckNumerics", forwards)]
+#[op(name = "tf.CheckNumerics", forwards, with = Effect::Harmless)]
 pub struct CheckNumerics {
     /// The input.
     pub tensor: Value,
@@ -135,4 +135,5 @@ impl Semantics for Assert {
 /// An op that TensorFlow keeps for testing passes: it does nothing, but may never be dropped.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf._InternalTestMustExecuteTrait_", results = 0, must_execute)]
+#[op(with = Effect::Harmless)]
 pub struct MustExecute {}

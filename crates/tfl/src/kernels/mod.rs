@@ -45,6 +45,8 @@ pub struct Kernel {
     scaling: Scaling,
     accumulator: Option<Accumulator>,
     fusion: Fusion,
+    /// How many leading operands it may overwrite with its result.
+    in_place: usize,
     /// Whether in 16 bits it interpolates in a table whose segments span all of its input's integers.
     interpolates: bool,
     /// Whether some release fails if only one of the weights and the bias is widened from `f16`.
@@ -106,6 +108,16 @@ impl Kernel {
         self.needs_like_bias
     }
 
+    /// Whether it runs a recurrent cell.
+    pub fn is_recurrent(&self) -> bool {
+        self.fusion == Fusion::InCell
+    }
+
+    /// How many leading operands the kernel of `op` may overwrite with its result.
+    pub(crate) fn in_place_operands(ir: &Ir, op: OpId) -> usize {
+        Self::of(ir.def(op)).map_or(0, |kernel| kernel.in_place)
+    }
+
     /// What the kernel of `op` makes of a fused activation, if `op` is built in.
     pub(crate) fn fusion(ir: &Ir, op: OpId) -> Option<Fusion> {
         Self::of(ir.def(op)).map(|kernel| kernel.fusion)
@@ -149,6 +161,7 @@ impl Kernel {
             scaling: Scaling::Free,
             accumulator: None,
             fusion: Fusion::Refused,
+            in_place: 0,
             interpolates: false,
             needs_like_bias: false,
             faults: &[],
@@ -228,6 +241,10 @@ impl Kernel {
 
     const fn recurs(self) -> Self {
         Self { fusion: Fusion::InCell, ..self }
+    }
+
+    const fn in_place(self, in_place: usize) -> Self {
+        Self { in_place, ..self }
     }
 
     const fn interpolates(self) -> Self {

@@ -55,6 +55,7 @@ impl Activation {
 /// The exponential linear unit.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.elu", pure, implements(Semantics), with = Builtin::new(Opcode::Elu))]
+#[op(with = Nonlinearity)]
 pub struct Elu {
     /// The input.
     pub x: Value,
@@ -69,6 +70,7 @@ impl Semantics for Elu {
 /// `x * relu6(x + 3) / 6`.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.hard_swish", pure, implements(Semantics), with = Builtin::new(Opcode::HardSwish))]
+#[op(with = Nonlinearity)]
 pub struct HardSwish {
     /// The input.
     pub x: Value,
@@ -82,7 +84,7 @@ impl Semantics for HardSwish {
 
 /// The Gaussian error linear unit.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.gelu", pure, implements(Semantics))]
+#[op(name = "tfl.gelu", pure, implements(Semantics), with = Nonlinearity)]
 #[op(with = Builtin::new(Opcode::Gelu).options(OptionsTable::Gelu, &[Slot::Bool("approximate")]))]
 pub struct Gelu {
     /// The input.
@@ -100,7 +102,7 @@ impl Semantics for Gelu {
 
 /// Scales negative elements by `alpha`.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.leaky_relu", pure, implements(Semantics))]
+#[op(name = "tfl.leaky_relu", pure, implements(Semantics), with = Nonlinearity)]
 #[op(with = Builtin::new(Opcode::LeakyRelu)
     .options(OptionsTable::LeakyRelu, &[Slot::Float("alpha")]))]
 pub struct LeakyRelu {

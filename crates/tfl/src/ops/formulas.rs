@@ -1,5 +1,6 @@
 //! The ops that no fusion looks into, each with one formula.
 
+use tensorkiln_ir::interfaces::Quantization;
 use tensorkiln_ir::tensor::{Band, Binary, Dim, Unary};
 
 use super::Activation;
@@ -10,13 +11,13 @@ const LEAST_NORM: f64 = 1e-6;
 
 formulas! { OPS, "tfl.", m;
     /// The numbers that quantized or narrow elements stand for.
-    #[op(with = Builtin::new(Opcode::Dequantize))]
+    #[op(with = Builtin::new(Opcode::Dequantize), with = Quantization::Cast)]
     Dequantize "dequantize"(input) = input.convert(F32);
     /// Rounds to the result's quantized type.
-    #[op(with = Builtin::new(Opcode::Quantize))]
+    #[op(with = Builtin::new(Opcode::Quantize), with = Quantization::Cast)]
     Quantize "quantize"(input) = input.convert(F32);
     /// Rounds to the nearest of `2^num_bits` steps that cover about `min` to `max`, and include 0.
-    #[op(with = Builtin::new(Opcode::FakeQuant)
+    #[op(with = Quantization::Fake, with = Builtin::new(Opcode::FakeQuant)
         .options(OptionsTable::FakeQuant, &[
             Slot::Float("min"), Slot::Float("max"), Slot::Int("num_bits"), Slot::Bool("narrow_range"),
         ]))]

@@ -8,7 +8,7 @@ pub(super) const OPS: OpList = ops![Slice, StridedSlice, Split, SplitV, Unpack, 
 
 /// The block that starts at `begin`. A size of -1 takes the rest of its axis.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.slice", pure, implements(Semantics))]
+#[op(name = "tfl.slice", pure, implements(Semantics), with = Movement::Slice)]
 #[op(with = Builtin::new(Opcode::Slice))]
 pub struct Slice {
     /// The input.
@@ -27,7 +27,7 @@ impl Semantics for Slice {
 
 /// NumPy's basic indexing. Bit `i` of a mask is about entry `i`; see [`SliceMasks`].
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.strided_slice", pure, implements(Semantics))]
+#[op(name = "tfl.strided_slice", pure, implements(Semantics), with = Movement::Slice)]
 #[op(with = Builtin::new(Opcode::StridedSlice)
     .options(OptionsTable::StridedSlice, &[
         Slot::Int("begin_mask"),
@@ -103,7 +103,7 @@ fn part_count(m: &Math, declared: i32) -> Result<usize> {
 
 /// Cuts an axis into equal parts.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.split", variadic_results, pure, implements(Semantics))]
+#[op(name = "tfl.split", variadic_results, pure, implements(Semantics), with = Movement::Split)]
 #[op(with = Builtin::new(Opcode::Split).options(OptionsTable::Split, &[Slot::Int("num_splits")]))]
 pub struct Split {
     /// The axis to cut.
@@ -124,7 +124,7 @@ impl Semantics for Split {
 
 /// Cuts an axis into parts of given lengths, of which one may be -1 for the rest.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.split_v", variadic_results, pure, implements(Semantics))]
+#[op(name = "tfl.split_v", variadic_results, pure, implements(Semantics), with = Movement::Split)]
 #[op(with = Builtin::new(Opcode::SplitV).options(OptionsTable::SplitV, &[Slot::Int("num_splits")]))]
 pub struct SplitV {
     /// The tensor to cut.
@@ -146,7 +146,7 @@ impl Semantics for SplitV {
 
 /// One result per position along an axis.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.unpack", variadic_results, pure, implements(Semantics))]
+#[op(name = "tfl.unpack", variadic_results, pure, implements(Semantics), with = Movement::Split)]
 #[op(with = Builtin::new(Opcode::Unpack)
     .options(OptionsTable::Unpack, &[Slot::Int("num"), Slot::Int("axis")]))]
 pub struct Unpack {
@@ -166,7 +166,7 @@ impl Semantics for Unpack {
 
 /// Picks positions along an axis. The first `batch_dims` axes of both operands run in step.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.gather", pure, implements(Semantics))]
+#[op(name = "tfl.gather", pure, implements(Semantics), with = Movement::Gather)]
 #[op(with = Builtin::new(Opcode::Gather)
     .options(OptionsTable::Gather, &[Slot::Int("axis"), Slot::Int("batch_dims")]))]
 pub struct Gather {

@@ -29,7 +29,7 @@ pub(super) const OPS: OpList = ops![
 
 /// The same elements under another shape, in which one -1 stands for whatever is left.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.reshape", pure, implements(Semantics))]
+#[op(name = "tfl.reshape", pure, implements(Semantics), with = Movement::Reshape)]
 #[op(with = Builtin::new(Opcode::Reshape))]
 pub struct Reshape {
     /// The input.
@@ -47,6 +47,7 @@ impl Semantics for Reshape {
 /// Reorders the axes.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.transpose", pure, implements(Semantics, Transposition))]
+#[op(with = Movement::Transpose)]
 #[op(with = Builtin::new(Opcode::Transpose))]
 pub struct Transpose {
     /// The input.
@@ -95,7 +96,7 @@ impl Semantics for Transpose {
 
 /// Inserts an axis of size 1.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.expand_dims", pure, implements(Semantics))]
+#[op(name = "tfl.expand_dims", pure, implements(Semantics), with = Movement::Reshape)]
 #[op(with = Builtin::new(Opcode::ExpandDims))]
 pub struct ExpandDims {
     /// The input.
@@ -112,7 +113,7 @@ impl Semantics for ExpandDims {
 
 /// Removes the given axes of size 1, or all such axes if none is given.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.squeeze", pure, implements(Semantics))]
+#[op(name = "tfl.squeeze", pure, implements(Semantics), with = Movement::Reshape)]
 #[op(with = Builtin::new(Opcode::Squeeze)
     .options(OptionsTable::Squeeze, &[Slot::Ints("squeeze_dims")]))]
 pub struct Squeeze {
@@ -131,7 +132,7 @@ impl Semantics for Squeeze {
 
 /// Reverses the order along an axis.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.reverse_v2", pure, implements(Semantics))]
+#[op(name = "tfl.reverse_v2", pure, implements(Semantics), with = Movement::Reverse)]
 #[op(with = Builtin::new(Opcode::ReverseV2))]
 pub struct ReverseV2 {
     /// The input.
@@ -149,7 +150,7 @@ impl Semantics for ReverseV2 {
 
 /// Repeats the whole tensor along each axis.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.tile", pure, implements(Semantics))]
+#[op(name = "tfl.tile", pure, implements(Semantics), with = Movement::Broadcast)]
 #[op(with = Builtin::new(Opcode::Tile))]
 pub struct Tile {
     /// The input.
@@ -166,7 +167,7 @@ impl Semantics for Tile {
 
 /// Repeats a tensor along new leading axes and axes of size 1.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.broadcast_to", pure, implements(Semantics))]
+#[op(name = "tfl.broadcast_to", pure, implements(Semantics), with = Movement::Broadcast)]
 #[op(with = Builtin::new(Opcode::BroadcastTo))]
 pub struct BroadcastTo {
     /// The input.
@@ -183,7 +184,7 @@ impl Semantics for BroadcastTo {
 
 /// Joins tensors along an axis that they have.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.concatenation", pure, implements(Semantics))]
+#[op(name = "tfl.concatenation", pure, implements(Semantics), with = Movement::Concatenate)]
 #[op(with = Builtin::new(Opcode::Concatenation)
     .options(OptionsTable::Concatenation, &[Slot::Int("axis"), Activation::SLOT]))]
 pub struct Concatenation {
@@ -204,7 +205,7 @@ impl Semantics for Concatenation {
 
 /// Joins tensors along a new axis.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.pack", pure, implements(Semantics))]
+#[op(name = "tfl.pack", pure, implements(Semantics), with = Movement::Concatenate)]
 #[op(with = Builtin::new(Opcode::Pack)
     .options(OptionsTable::Pack, &[Slot::Int("values_count"), Slot::Int("axis")]))]
 pub struct Pack {
@@ -229,6 +230,7 @@ impl Semantics for Pack {
 /// Pads with zeros.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.pad", pure, implements(Semantics), with = Builtin::new(Opcode::Pad))]
+#[op(with = Movement::Pad)]
 pub struct Pad {
     /// The input.
     pub input: Value,
@@ -245,6 +247,7 @@ impl Semantics for Pad {
 /// Pads with a scalar.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.padv2", pure, implements(Semantics), with = Builtin::new(Opcode::PadV2))]
+#[op(with = Movement::Pad)]
 pub struct PadV2 {
     /// The input.
     pub input: Value,
@@ -284,7 +287,7 @@ impl AttrValue for MirrorMode {
 
 /// Pads with a mirror image.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.mirror_pad", pure, implements(Semantics))]
+#[op(name = "tfl.mirror_pad", pure, implements(Semantics), with = Movement::Pad)]
 #[op(with = Builtin::new(Opcode::MirrorPad)
     .options(OptionsTable::MirrorPad, &[
         Slot::Keyword("mode", "mirror_pad_attr", &["REFLECT", "SYMMETRIC"]),

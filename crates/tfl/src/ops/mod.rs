@@ -71,4 +71,5 @@ mod prelude {
     pub(super) use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, formulas, ops};
 
     pub(super) use crate::builtin::{Builtin, Opcode, OptionsTable, Slot};
+    pub(super) use crate::{Movement, Nonlinearity};
 }

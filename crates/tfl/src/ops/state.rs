@@ -136,7 +136,7 @@ macro_rules! distributions {
     ($($(#[$doc:meta])* $name:ident $text:literal ($($operand:ident),*);)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Op)]
-        #[op(name = concat!("tfl.", $text), removable)]
+        #[op(name = concat!("tfl.", $text), removable, random)]
         #[op(with = Builtin::new(Opcode::$name).options(OptionsTable::Random, SEEDS))]
         pub struct $name {
             $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)*

@@ -1,6 +1,6 @@
 //! Functions of one element that have no parameters.
 
-use tensorkiln_ir::interfaces::Pointwise;
+use tensorkiln_ir::interfaces::{Pointwise, Quantization};
 use tensorkiln_ir::tensor::Unary;
 
 use super::prelude::*;
@@ -76,6 +76,7 @@ impl Semantics for Cast {
 /// The same bits as the result's element type. If the widths differ, the last axis makes up for it.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.bitcast", pure, implements(Semantics), with = Builtin::new(Opcode::Bitcast))]
+#[op(with = Quantization::Bitcast)]
 pub struct Bitcast {
     /// The input.
     pub input: Value,

@@ -8,7 +8,8 @@ use tensorkiln_ir::{OpId, OpState, Traits, Type, Value, require, rules};
 use crate::kernels::Usage;
 use crate::target::in_force;
 use crate::{
-    Activation, Bitcast, Cast, Concatenation, Pad, Reshape, Shape, Slice, State, TARGET, build,
+    Activation, Bitcast, Cast, Concatenation, Movement, Pad, Reshape, Shape, Slice, State, TARGET,
+    build,
 };
 
 /// The last axis that the kernels for padding and slicing take.
@@ -86,10 +87,11 @@ fn refit(rw: &mut Rewriter, op: OpId) -> Rewrite {
 /// Bounds that are computed have no definition either. The op stays, and its elements change type.
 fn move_in_other_type(rw: &mut Rewriter, op: OpId) -> Rewrite {
     use DType::*;
-    const MOVES: [&str; 7] =
-        ["slice", "strided_slice", "pad", "padv2", "mirror_pad", "tile", "broadcast_to"];
     require!(Usage::of(rw, op).matched()?.check().is_err());
-    require!(MOVES.contains(&rw.def(op).short_name()));
+    require!(matches!(
+        Movement::of(rw, op),
+        Some(Movement::Slice | Movement::Pad | Movement::Broadcast)
+    ));
     let dtype = rw.ty(rw.output()).dtype().matched()?;
     let carrier = match dtype {
         F64 | C64 | U64 => I64,

@@ -12,6 +12,7 @@ use tensorkiln_ir::tensor::{Binary, Comparison, DType, Term};
 use tensorkiln_ir::{Ir, OpId, Owner, Use, Value};
 
 use super::optimize::is_float;
+use crate::builtin::Opcode;
 use crate::kernels::{Fusion, Kernel};
 use crate::{Add, Log, LogicalOr, NotEqual, Rsqrt, SelectV2, Sub, TARGET, Weighted};
 
@@ -123,7 +124,9 @@ fn only_passes_nan_on(ir: &Ir, op: OpId, x: Value) -> bool {
         return chosen == x || ir.producer(chosen).is_some_and(|sum: Add| sum.lhs == tested);
     }
     let ordering = ir.get(op).and_then(|either: LogicalOr| ir.defining_op(either.lhs));
-    ordering.is_some_and(|ordering| matches!(ir.name(ordering), "tfl.greater" | "tfl.less"))
+    ordering.is_some_and(|ordering| {
+        matches!(Opcode::of(ir, ordering), Some(Opcode::Greater | Opcode::Less))
+    })
 }
 
 /// A log-sum-exp tests the maximum that it subtracts, and does as well with a clamped one.
@@ -167,11 +170,11 @@ fn of_constant(ir: &Ir, value: Value) -> Option<Origin> {
 }
 
 fn has_pole(ir: &Ir, op: OpId) -> bool {
-    match (ir.name(op), ir.operands(op)) {
-        ("tfl.div", &[_, x]) | ("tfl.rsqrt" | "tfl.log", &[x]) => {
+    match (Opcode::of(ir, op), ir.operands(op)) {
+        (Some(Opcode::Div), &[_, x]) | (Some(Opcode::Rsqrt | Opcode::Log), &[x]) => {
             !is_guarded(ir, x, MAX_GUARD_DEPTH)
         }
-        (name, _) => matches!(name, "tfl.exp" | "tfl.pow"),
+        (code, _) => matches!(code, Some(Opcode::Exp | Opcode::Pow)),
     }
 }
 
@@ -182,9 +185,9 @@ fn is_guarded(ir: &Ir, x: Value, depth: usize) -> bool {
     }
     let Some(op) = ir.defining_op(x).filter(|_| depth > 0) else { return false };
     let is_positive = |&operand: &Value| number(ir, operand).is_some_and(|number| number > 0.0);
-    match ir.name(op) {
-        "tfl.add" | "tfl.maximum" => ir.operands(op).iter().any(is_positive),
-        "tfl.sqrt" | "tfl.reshape" => is_guarded(ir, ir.operands(op)[0], depth - 1),
+    match Opcode::of(ir, op) {
+        Some(Opcode::Add | Opcode::Maximum) => ir.operands(op).iter().any(is_positive),
+        Some(Opcode::Sqrt | Opcode::Reshape) => is_guarded(ir, ir.operands(op)[0], depth - 1),
         _ => false,
     }
 }
@@ -200,7 +203,7 @@ fn is_layer(ir: &Ir, op: OpId) -> bool {
 /// A reduction to an extremum starts from the opposite finite one.
 fn clamps(ir: &Ir, op: OpId) -> bool {
     Kernel::fusion(ir, op) == Some(Fusion::Clamp)
-        || matches!(ir.name(op), "tfl.reduce_max" | "tfl.reduce_min")
+        || matches!(Opcode::of(ir, op), Some(Opcode::ReduceMax | Opcode::ReduceMin))
 }
 
 /// What to use in place of the result of `op`.
@@ -241,15 +244,15 @@ fn corrected(
 /// Where the result of `op` is a NaN that its kernel may drop.
 fn dropped_nans(l: &mut Lowering, op: OpId) -> Result<Vec<Term>, Declined> {
     let operands = l.operands(op).to_vec();
-    match l.name(op) {
+    match Opcode::of(l, op) {
         // An infinite bound is dropped later.
         _ if operands.iter().any(|&x| number(l, x).is_some_and(f64::is_infinite)) => Ok(Vec::new()),
-        "tfl.exp" | "tfl.maximum" | "tfl.minimum" => {
+        Some(Opcode::Exp | Opcode::Maximum | Opcode::Minimum) => {
             let computed =
                 Vec::from_iter(operands.into_iter().filter(|&x| l.constant(x).is_none()));
             computed.into_iter().map(|x| Ok(l.trace(x)?.is_nan()?)).collect()
         }
-        "tfl.reduce_max" | "tfl.reduce_min" => {
+        Some(Opcode::ReduceMax | Opcode::ReduceMin) => {
             let x = l.trace(operands[0])?;
             let axes = x.axes(&l.term(operands[1])?.ints()?)?;
             let keeps_axes = l.attrs(op).get("keep_dims") == Some(true);

@@ -7,6 +7,7 @@ use super::Call;
 use super::encoding::{Encoding, Quantized, zip};
 use super::fixed_point::shift_right;
 use super::multiplier::{Multiplier, power_of_two};
+use crate::builtin::Opcode;
 
 const TOO_FINE: &str = "LiteRT aborts, since the result's scale is too far below the operands'";
 
@@ -18,22 +19,22 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
     }
     let result = || call.result().filter(|result| dtypes == [result.dtype; 2]);
     let may_shift = call.attr("pot_scale_int16") != Some(false);
-    Some(match call.name() {
-        "add" => operands.add(1, may_shift, result()?),
-        "sub" => operands.add(-1, may_shift, result()?),
-        "mul" => operands.multiply(result()?),
-        "div" => operands.divide(result()?),
-        "prelu" => operands.prelu(call.input_and_result()?.1),
-        "squared_difference" if dtypes[0] != I16 => operands.squared_difference(result()?),
-        "equal" => operands.compare(i32::eq),
-        "not_equal" => operands.compare(i32::ne),
+    Some(match call.code {
+        Opcode::Add => operands.add(1, may_shift, result()?),
+        Opcode::Sub => operands.add(-1, may_shift, result()?),
+        Opcode::Mul => operands.multiply(result()?),
+        Opcode::Div => operands.divide(result()?),
+        Opcode::Prelu => operands.prelu(call.input_and_result()?.1),
+        Opcode::SquaredDifference if dtypes[0] != I16 => operands.squared_difference(result()?),
+        Opcode::Equal => operands.compare(i32::eq),
+        Opcode::NotEqual => operands.compare(i32::ne),
         // The kernels for order compare 16 bits as they are stored, whatever their scales.
-        name => {
-            let relation = match name {
-                "less" => i32::lt,
-                "less_equal" => i32::le,
-                "greater" => i32::gt,
-                "greater_equal" => i32::ge,
+        code => {
+            let relation = match code {
+                Opcode::Less => i32::lt,
+                Opcode::LessEqual => i32::le,
+                Opcode::Greater => i32::gt,
+                Opcode::GreaterEqual => i32::ge,
                 _ => return None,
             };
             match dtypes[0] {

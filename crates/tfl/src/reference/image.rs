@@ -7,15 +7,16 @@ use tensorkiln_ir::tensor::{
 
 use super::Call;
 use super::encoding::{Encoding, zip};
+use crate::builtin::Opcode;
 use crate::ops::windows;
 
 pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
     let (x, result) = call.input_and_result()?;
     let x = Term::from(x.stored);
-    Some(match call.name() {
-        "max_pool_2d" => max_pool(&x, &pool_windows(call)?, result),
-        "average_pool_2d" => average_pool(&x, &pool_windows(call)?, result),
-        "resize_bilinear" => {
+    Some(match call.code {
+        Opcode::MaxPool2d => max_pool(&x, &pool_windows(call)?, result),
+        Opcode::AveragePool2d => average_pool(&x, &pool_windows(call)?, result),
+        Opcode::ResizeBilinear => {
             let is_set = |flag| call.attr(flag) == Some(true);
             let sampling =
                 Sampling::from_flags(is_set("align_corners"), is_set("half_pixel_centers"));

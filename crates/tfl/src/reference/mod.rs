@@ -23,6 +23,7 @@ use tensorkiln_ir::tensor::{Result, Tensor};
 use tensorkiln_ir::{AttrValue, Datum, Ir, OpId, Type};
 
 use crate::Activation;
+use crate::builtin::Opcode;
 use encoding::{Encoding, Quantized};
 
 /// A family of kernels. It gives `None` for an op that is not its own.
@@ -46,7 +47,7 @@ pub(crate) fn run(ir: &Ir, op: OpId, operands: &[Datum]) -> Option<Result<Vec<Te
     if !is_quantized || is_empty {
         return None;
     }
-    let call = Call { ir, op, operands };
+    let call = Call { ir, op, code: Opcode::of(ir, op)?, operands };
     match FAMILIES.iter().find_map(|family| family(&call)) {
         Some(result) => Some(result.map(|tensor| vec![tensor])),
         None => moving::run(&call),
@@ -57,14 +58,11 @@ pub(crate) fn run(ir: &Ir, op: OpId, operands: &[Datum]) -> Option<Result<Vec<Te
 struct Call<'a> {
     ir: &'a Ir,
     op: OpId,
+    code: Opcode,
     operands: &'a [Datum],
 }
 
 impl Call<'_> {
-    fn name(&self) -> &'static str {
-        self.ir.def(self.op).short_name()
-    }
-
     fn attr<T: AttrValue>(&self, name: &str) -> Option<T> {
         self.ir.attrs(self.op).get(name)
     }

@@ -8,11 +8,12 @@ use tensorkiln_ir::tensor::{Error, Result, Tensor, Term};
 use super::Call;
 use super::encoding::{Encoding, Quantized};
 use super::multiplier::truncate;
+use crate::builtin::Opcode;
 use crate::kernels::Kernel;
 
 pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Tensor>>> {
     let Call { ir, op, .. } = *call;
-    if call.name() == "cast" {
+    if call.code == Opcode::Cast {
         let dtype = call.result_type()?.stored().dtype()?;
         let cast = Term::from(call.tensor(0)?.clone()).convert(dtype);
         return Some(cast.and_then(|cast| Ok(vec![cast.tensor()?.clone()])));
@@ -22,7 +23,7 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Tensor>>> {
     let unlike = |operand: usize| {
         call.quantized(operand).filter(|x| x.encoding.dtype == result.dtype && x.encoding != result)
     };
-    let moves = scaling == Scaling::Selects || call.name() == "topk_v2";
+    let moves = scaling == Scaling::Selects || call.code == Opcode::TopKV2;
     if !moves || (0..call.operands.len()).all(|operand| unlike(operand).is_none()) {
         return None;
     }
@@ -32,8 +33,8 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Tensor>>> {
         let Some(x) = position.and_then(unlike) else {
             return Ok(position.and_then(|at| call.tensor(at)).ok_or(missing)?.clone().into());
         };
-        let stored = match call.name() {
-            "concatenation" if result.dtype == U8 => rescaled(&x, result)?,
+        let stored = match call.code {
+            Opcode::Concatenation if result.dtype == U8 => rescaled(&x, result)?,
             _ => x.stored,
         };
         // The position on the operand's scale that the definition will store as the same integer.

@@ -11,6 +11,7 @@ use super::encoding::{Encoding, Quantized};
 use super::fixed_point::{Fixed32, shift_right};
 use super::multiplier::Multiplier;
 use super::tables::Segments;
+use crate::builtin::Opcode;
 
 /// The integer bits of an exponent, and of a sum of exponentials.
 const EXPONENT_BITS: i32 = 5;
@@ -19,11 +20,11 @@ const SUM_BITS: i32 = 12;
 pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
     let x = call.quantized(0)?;
     let result = call.result()?;
-    Some(match (call.name(), x.encoding.dtype.bits(), result.dtype.bits()) {
-        ("softmax", 8, 8 | 16) => softmax(&x, call.attr("beta")?, result),
-        ("softmax", 16, 16) => wide_softmax(&x, call.attr("beta")?),
-        ("log_softmax", 8, 8) => log_softmax(&x, result),
-        ("l2_normalization", 8, 8) => l2_normalization(&x, result),
+    Some(match (call.code, x.encoding.dtype.bits(), result.dtype.bits()) {
+        (Opcode::Softmax, 8, 8 | 16) => softmax(&x, call.attr("beta")?, result),
+        (Opcode::Softmax, 16, 16) => wide_softmax(&x, call.attr("beta")?),
+        (Opcode::LogSoftmax, 8, 8) => log_softmax(&x, result),
+        (Opcode::L2Normalization, 8, 8) => l2_normalization(&x, result),
         _ => return None,
     })
 }

@@ -6,12 +6,13 @@ use tensorkiln_ir::tensor::{Binary, Result, Tensor, Term};
 use super::Call;
 use super::encoding::{Encoding, Quantized, tensor_of};
 use super::multiplier::Multiplier;
+use crate::builtin::Opcode;
 
 pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
-    let kernel = match call.name() {
-        "sum" => Reduction::sum,
-        "mean" => Reduction::mean,
-        "reduce_prod" => Reduction::product,
+    let kernel = match call.code {
+        Opcode::Sum => Reduction::sum,
+        Opcode::Mean => Reduction::mean,
+        Opcode::ReduceProd => Reduction::product,
         _ => return None,
     };
     let (x, result) = call.input_and_result()?;

@@ -12,36 +12,39 @@ use super::encoding::{Encoding, Quantized, tensor_of};
 use super::fixed_point::{Fixed16, shift_right};
 use super::multiplier::{Multiplier, truncate};
 use super::tables::{self, tabulated};
+use crate::builtin::Opcode;
 
 pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
-    if call.name() == "quantize" {
+    if call.code == Opcode::Quantize {
         return quantize(call);
     }
     let (x, result) = call.input_and_result()?;
     let ratio = Multiplier::new(x.encoding.ratio_to(result));
     let clamped = |low: f32, high: f32| rescale(&x, ratio, result.between(low, high));
-    Some(match call.name() {
-        "relu" => clamped(0.0, f32::INFINITY),
-        "relu6" => clamped(0.0, 6.0),
-        "relu_n1_to_1" => clamped(-1.0, 1.0),
-        "relu_0_to_1" => clamped(0.0, 1.0),
-        "abs" => x.map(result.dtype, |steps| result.store(ratio.times(steps.abs()))),
-        "leaky_relu" => leaky_relu(&x, ratio, call.attr("alpha")?, result),
-        "hard_swish" if result.dtype != I16 => hard_swish(&x, result),
-        "logistic" if result.dtype == I16 => tables::logistic(&x),
-        "logistic" => tabulated(&x, result, |x| 1.0 / (1.0 + (-x).exp())),
-        "tanh" if result.dtype == I16 => tables::tanh(&x),
-        "tanh" => tabulated(&x, result, f32::tanh),
-        "elu" => tabulated(&x, result, |x| if x < 0.0 { x.exp_m1() } else { x }),
-        "gelu" if call.attr("approximate") == Some(true) => tabulated(&x, result, gelu_by_tanh),
-        "gelu" => tabulated(&x, result, |x| 0.5 * x * libm::erfcf(x * -FRAC_1_SQRT_2)),
-        "exp" => tabulated(&x, result, f32::exp),
-        "log" => {
+    Some(match call.code {
+        Opcode::Relu => clamped(0.0, f32::INFINITY),
+        Opcode::Relu6 => clamped(0.0, 6.0),
+        Opcode::ReluN1To1 => clamped(-1.0, 1.0),
+        Opcode::Relu0To1 => clamped(0.0, 1.0),
+        Opcode::Abs => x.map(result.dtype, |steps| result.store(ratio.times(steps.abs()))),
+        Opcode::LeakyRelu => leaky_relu(&x, ratio, call.attr("alpha")?, result),
+        Opcode::HardSwish if result.dtype != I16 => hard_swish(&x, result),
+        Opcode::Logistic if result.dtype == I16 => tables::logistic(&x),
+        Opcode::Logistic => tabulated(&x, result, |x| 1.0 / (1.0 + (-x).exp())),
+        Opcode::Tanh if result.dtype == I16 => tables::tanh(&x),
+        Opcode::Tanh => tabulated(&x, result, f32::tanh),
+        Opcode::Elu => tabulated(&x, result, |x| if x < 0.0 { x.exp_m1() } else { x }),
+        Opcode::Gelu if call.attr("approximate") == Some(true) => {
+            tabulated(&x, result, gelu_by_tanh)
+        }
+        Opcode::Gelu => tabulated(&x, result, |x| 0.5 * x * libm::erfcf(x * -FRAC_1_SQRT_2)),
+        Opcode::Exp => tabulated(&x, result, f32::exp),
+        Opcode::Log => {
             let least = result.number(result.least - result.zero);
             tabulated(&x, result, |x| if x > 0.0 { x.ln() } else { least })
         }
-        "sqrt" => sqrt(&x, result),
-        "rsqrt" => rsqrt(&x, result),
+        Opcode::Sqrt => sqrt(&x, result),
+        Opcode::Rsqrt => rsqrt(&x, result),
         _ => return None,
     })
 }

@@ -5,19 +5,29 @@
 //! So elsewhere only what no layer precedes can be had exactly, and a network pays for no casts.
 
 use rustc_hash::FxHashSet;
-use tensorkiln_ir::{Ir, OpId, Traits, Value};
+use tensorkiln_ir::op::OpList;
+use tensorkiln_ir::{Ir, OpId, Traits, Value, ops};
 
 use super::is_narrow;
+use crate::ops::*;
 
+/// Parts of names, since many ops of these families have no struct.
 const LAYERS: [&str; 5] = ["MatMul", "Conv", "Einsum", "BatchNorm", "Pool"];
-const COMPARISONS: &str = "Equal NotEqual Less LessEqual Greater GreaterEqual";
-const STEPS: &str = "Floor Ceil Round Rint FloorDiv FloorMod Mod TruncateDiv TruncateMod IsInf \
-    IsFinite IsNan Bucketize LowerBound UpperBound Unique";
-const MEASURES: &str = "Shape ShapeN Size Rank";
+const COMPARISONS: OpList = ops![Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual];
+#[rustfmt::skip]
+const STEPS: OpList = ops![
+    Floor, Ceil, Round, Rint, FloorDiv, FloorMod, Mod, TruncateDiv, TruncateMod, IsInf, IsFinite,
+    IsNan, Bucketize, LowerBound, UpperBound, Unique,
+];
+const MEASURES: OpList = ops![Shape, ShapeN, Size, Rank];
 /// Their results need no rounding if their operands have had it.
-const EXACT: &str = "Reshape ExpandDims Squeeze Transpose Slice StridedSlice Split SplitV ConcatV2 \
-    Pack Unpack GatherV2 GatherNd Tile BroadcastTo Fill Pad PadV2 ReverseV2 Select SelectV2 Maximum \
-    Minimum Max Min Abs Neg Sign Relu Relu6 ClipByValue Floor Ceil Round Rint TopKV2";
+#[rustfmt::skip]
+const EXACT: OpList = ops![
+    Reshape, ExpandDims, Squeeze, Transpose, Slice, StridedSlice, Split, SplitV, ConcatV2, Pack,
+    Unpack, GatherV2, GatherNd, Tile, BroadcastTo, Fill, Pad, PadV2, ReverseV2, Select, SelectV2,
+    Maximum, Minimum, Max, Min, Abs, Neg, Sign, Relu, Relu6, ClipByValue, Floor, Ceil, Round, Rint,
+    TopKV2,
+];
 
 /// The narrow values that must keep their rounding.
 pub(super) fn decisive(ir: &Ir, function: OpId) -> FxHashSet<Value> {
@@ -38,7 +48,7 @@ pub(super) fn decisive(ir: &Ir, function: OpId) -> FxHashSet<Value> {
     let mut rounded = FxHashSet::default();
     while let Some(value) = pending.pop() {
         let Some(op) = ir.defining_op(value).filter(|_| seen.insert(value)) else { continue };
-        if !is_among(ir, op, EXACT) && !ir.has(op, Traits::CONSTANT) {
+        if !ir.is_any(op, EXACT) && !ir.has(op, Traits::CONSTANT) {
             rounded.insert(value);
         }
         if !is_layer(ir, op) {
@@ -46,10 +56,6 @@ pub(super) fn decisive(ir: &Ir, function: OpId) -> FxHashSet<Value> {
         }
     }
     rounded
-}
-
-fn is_among(ir: &Ir, op: OpId, names: &str) -> bool {
-    names.split(' ').any(|name| name == ir.def(op).short_name())
 }
 
 /// Control flow may hold one.
@@ -62,17 +68,17 @@ fn is_step(ir: &Ir, op: OpId) -> bool {
     let is_zero = |&operand: &Value| {
         ir.constant(operand).is_some_and(|known| known.uniform_value() == Some(0.0))
     };
-    let truncates = ir.is::<crate::Cast>(op)
-        && ir.ty(ir.result(op)).dtype().is_some_and(|dtype| dtype.is_integer());
+    let truncates =
+        ir.is::<Cast>(op) && ir.ty(ir.result(op)).dtype().is_some_and(|dtype| dtype.is_integer());
     truncates
-        || is_among(ir, op, STEPS)
-        || is_among(ir, op, COMPARISONS) && !ir.operands(op).iter().any(is_zero)
+        || ir.is_any(op, STEPS)
+        || ir.is_any(op, COMPARISONS) && !ir.operands(op).iter().any(is_zero)
 }
 
 /// Whether `op` gives what it reads to the caller, to a variable, or in another type.
 fn leaves_type(ir: &Ir, op: OpId) -> bool {
     let results = ir.results(op);
     !is_layer(ir, op)
-        && !is_among(ir, op, MEASURES)
+        && !ir.is_any(op, MEASURES)
         && (results.is_empty() || results.iter().any(|&result| !is_narrow(ir, result)))
 }

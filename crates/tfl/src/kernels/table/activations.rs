@@ -38,7 +38,7 @@ pub(super) const ROWS: &[Kernel] = &[
         .micro(Micro::new("Logistic", TO_16)),
     Kernel::new(Opcode::Tanh, V1_14).int8(2, V1_14).int16(3, V2_3).unit_range(-1).micro(Micro::new("Tanh", TO_16)),
 
-    Kernel::new(Opcode::Softmax, V1_5).int8(2, V1_14).int16(3, V2_3).unit_range(0)
+    Kernel::new(Opcode::Softmax, V1_5).in_place(1).int8(2, V1_14).int16(3, V2_3).unit_range(0)
         .faults(&[still(
             All(&[Stores(I16), Test(|usage| row_length(usage).is_none_or(|length| length > MAX_INT16_CLASSES))]),
             "the kernel's table gives too much to each of so many classes",

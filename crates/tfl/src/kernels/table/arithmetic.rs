@@ -52,22 +52,22 @@ const fn equality(code: Opcode, method: &'static str) -> Kernel {
 
 #[rustfmt::skip]
 pub(super) const ROWS: &[Kernel] = &[
-    Kernel::new(Opcode::Add, V1_5).clamps().takes(NUMBERS).max_broadcast_rank(6)
+    Kernel::new(Opcode::Add, V1_5).clamps().in_place(2).takes(NUMBERS).max_broadcast_rank(6)
         .int8(2, V1_14).int16(3, V2_4).scaling(Scaling::Sum)
         .versions(&[version(4, V2_6, Holds(&[I64]))])
         .faults(&[until(V2_13, BroadcastsAbove(4), UNSUPPORTED_RANK)])
         .micro(micro("Add", TO_32)),
-    Kernel::new(Opcode::Sub, V1_6).clamps().takes(NUMBERS).max_broadcast_rank(6)
+    Kernel::new(Opcode::Sub, V1_6).clamps().in_place(2).takes(NUMBERS).max_broadcast_rank(6)
         .int8(2, V1_14).int16(5, V2_4).scaling(Scaling::Sum)
         .versions(&[version(3, V2_3, BroadcastsAbove(4)), version(4, V2_4, Holds(&[I64]))])
         .faults(&[until(V2_18, BroadcastsAbove(5), UNSUPPORTED_RANK)])
         .micro(Micro::new("Sub", TO_32).lacks(&[WIDE_BROADCAST, until(JUL_2025, Holds(&[I32]), "i32")])),
-    Kernel::new(Opcode::Mul, V1_5).clamps().takes(NUMBERS).max_broadcast_rank(6)
+    Kernel::new(Opcode::Mul, V1_5).clamps().in_place(2).takes(NUMBERS).max_broadcast_rank(6)
         .int8(3, V1_15).int16(4, V2_3).scaling(Scaling::Product)
         .versions(&[version(5, V2_6, Holds(&[I64]))])
         .faults(&[until(V2_18, BroadcastsAbove(4), UNSUPPORTED_RANK)])
         .micro(micro("Mul", TO_32)),
-    Kernel::new(Opcode::Div, V1_6).clamps().takes(&[F32, I32]).max_broadcast_rank(5).int8(1, V2_20).int16(1, V2_21)
+    Kernel::new(Opcode::Div, V1_6).clamps().in_place(2).takes(&[F32, I32]).max_broadcast_rank(5).int8(1, V2_20).int16(1, V2_21)
         .versions(&[version(2, V2_3, BroadcastsAbove(4))])
         .faults(&[still(Test(|usage| usage.integers.is_some()), "the integer kernel fails if a divisor rounds to 0")])
         .micro(micro("Div", &[F32, I8, I32])),

@@ -62,7 +62,7 @@ pub(super) const ROWS: &[Kernel] = &[
         .micro(Micro::new("GatherNd", TO_8).lacks(&[WIDE_INDICES])),
 
     mover(Opcode::OneHot, V1_11).in_operand(2).takes(&[F32, I32, I64, I8, U8, Bool]).int8(1, V1_14),
-    mover(Opcode::DynamicUpdateSlice, V2_9).takes(&[F32, I32, I64, I8, Bool]).int8(1, V2_9).int16(4, V2_20)
+    mover(Opcode::DynamicUpdateSlice, V2_9).in_place(1).takes(&[F32, I32, I64, I8, Bool]).int8(1, V2_9).int16(4, V2_20)
         .versions(&[version(2, V2_17, Test(|usage| usage.stored(usage.operand(2)) == Some(I64)))])
         .micro(Micro::new("DynamicUpdateSlice", TO_32).since(DEC_2025)),
     Kernel::new(Opcode::ScatterNd, V2_1).in_operand(1).takes(&[F32, I32, I64, I8, U8, Bool]),

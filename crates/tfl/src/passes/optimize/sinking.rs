@@ -1,13 +1,13 @@
 //! Moves reshapes down past ops that do not care, until they meet and cancel.
 
-use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
 use tensorkiln_ir::{OpId, OpState, Type, Value, require, rules};
 
 use super::dims;
 use crate::build::{self, is_describable};
-use crate::{self as tfl, BatchMatMul, Broadcasts, Pad, Reshape};
+use crate::properties::is_elementwise;
+use crate::{self as tfl, BatchMatMul, Pad, Reshape};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![sink_below_padding, sink_below_product, sink_below_rowwise_op]
@@ -42,15 +42,8 @@ fn replace_and_reshape(rw: &mut Rewriter, state: OpState, inner: &[Dim]) -> Rewr
 
 /// An op on each element, or on each row if the reshape keeps the rows.
 fn sink_below_rowwise_op(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    let def = Some(rw.def(op)).filter(|def| def.is_in(&tfl::DIALECT)).matched()?;
     let is_softmax = rw.is::<tfl::Softmax>(op) || rw.is::<tfl::LogSoftmax>(op);
-    let is_activation = ["elu", "gelu", "hard_swish", "leaky_relu"].contains(&def.short_name());
-    require!(
-        is_softmax
-            || is_activation
-            || def.get::<Pointwise>().is_some()
-            || def.get::<Broadcasts>().is_some()
-    );
+    require!(rw.def(op).is_in(&tfl::DIALECT) && (is_softmax || is_elementwise(rw, op)));
     let mut state = rw.state(op);
     let (input, before, after) = reshaped(rw, state.operands[0])?;
     let row = before.last().filter(|&size| size.is_known() && Some(size) == after.last());

@@ -7,6 +7,7 @@ use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Ir, OpId, Use, Value, require};
 
+use crate::builtin::Opcode;
 use crate::target::gpu::views::{RANK, lifted, reshaped};
 use crate::target::in_force;
 use crate::{Dequantize, Maximum, Minimum, Pad};
@@ -41,12 +42,12 @@ fn may_be_deduced(ir: &Ir, op: OpId, deduced: &FxHashSet<Value>) -> bool {
     }
     let may_be = |value, number| deduced.contains(&value) || scalar(ir, value) == Some(number);
     let is_uniform = may_be(first, 0.0) || may_be(first, 1.0);
-    let one_operand_decides = match (ir.def(op).short_name(), others) {
-        ("mul", &[rhs]) => may_be(first, 0.0) || may_be(rhs, 0.0),
-        ("sub", &[rhs]) => first == rhs,
-        ("div", &[rhs]) => first == rhs || may_be(first, 0.0),
-        ("pow", &[rhs]) => is_uniform || may_be(rhs, 0.0),
-        ("floor_mod" | "prelu", _) => is_uniform,
+    let one_operand_decides = match (Opcode::of(ir, op), others) {
+        (Some(Opcode::Mul), &[rhs]) => may_be(first, 0.0) || may_be(rhs, 0.0),
+        (Some(Opcode::Sub), &[rhs]) => first == rhs,
+        (Some(Opcode::Div), &[rhs]) => first == rhs || may_be(first, 0.0),
+        (Some(Opcode::Pow), &[rhs]) => is_uniform || may_be(rhs, 0.0),
+        (Some(Opcode::FloorMod | Opcode::Prelu), _) => is_uniform,
         _ => false,
     };
     let is_known = |value: &Value| deduced.contains(value) || stored(ir, *value).is_some();

@@ -4,8 +4,9 @@
 
 use tensorkiln_ir::{At, Ir, OpId, Traits, Use, Value};
 
+use crate::kernels::Kernel;
 use crate::target::in_force;
-use crate::{Bitcast, Cast, ExpandDims, Maximum, Reshape, Squeeze};
+use crate::{Bitcast, Cast, Maximum, Movement};
 
 /// A search that takes more steps gives up, and the tensor is copied.
 const MAX_STEPS: usize = 64;
@@ -14,21 +15,11 @@ const SCALAR_BYTES: usize = 4;
 
 pub(super) fn copy_shared_operands(ir: &mut Ir, scope: OpId) {
     for op in ir.walk(scope) {
-        for at in 0..overwritable_count(ir, op) {
+        for at in 0..Kernel::in_place_operands(ir, op) {
             if may_overwrite(ir, op, at) && is_needed_after(ir, ir.operands(op)[at], op) {
                 copy(ir, Use::new(op, at));
             }
         }
-    }
-}
-
-/// How many leading operands the kernel of `op` can use for its result.
-fn overwritable_count(ir: &Ir, op: OpId) -> usize {
-    match ir.def(op).short_name() {
-        _ if !ir.def(op).is_in(&crate::DIALECT) => 0,
-        "add" | "sub" | "mul" | "div" => 2,
-        "softmax" | "dynamic_update_slice" => 1,
-        _ => 0,
     }
 }
 
@@ -47,7 +38,7 @@ fn may_overwrite(ir: &Ir, op: OpId, at: usize) -> bool {
 }
 
 fn is_view(ir: &Ir, op: OpId) -> bool {
-    ir.is::<Reshape>(op) || ir.is::<ExpandDims>(op) || ir.is::<Squeeze>(op) || ir.is::<Bitcast>(op)
+    Movement::of(ir, op) == Some(Movement::Reshape) || ir.is::<Bitcast>(op)
 }
 
 /// A subgraph's inputs, outputs and constants have buffers of their own.
@@ -70,7 +61,7 @@ fn is_needed_after(ir: &Ir, operand: Value, writer: OpId) -> bool {
     let Some((&first, later)) = views.split_last().filter(|_| views.len() < MAX_STEPS) else {
         return true;
     };
-    let is_owner = |op| !(0..overwritable_count(ir, op)).any(|at| may_overwrite(ir, op, at));
+    let is_owner = |op| !(0..Kernel::in_place_operands(ir, op)).any(|at| may_overwrite(ir, op, at));
     let are_all_counted = later.iter().all(|&it| ir.has_one_use(it))
         && (ir.has_one_use(first) || ir.defining_op(first).is_none_or(is_owner));
     !are_all_counted && !is_last_reader(ir, first, operand, writer)

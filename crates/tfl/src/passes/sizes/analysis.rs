@@ -7,7 +7,8 @@ use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor, Term};
 use tensorkiln_ir::{Ir, OpId, Value};
 
 use super::polynomial::{Polynomial, Symbol};
-use crate::{self as tfl, Activation};
+use crate::builtin::Opcode;
+use crate::{self as tfl, Activation, Movement};
 
 /// The most elements of a tensor that is followed as a list of sizes or paddings.
 const MAX_LISTED: usize = 16;
@@ -171,14 +172,11 @@ impl Sizes {
     /// An op that only moves elements is run on their positions in a table.
     fn moved(&mut self, ir: &Ir, op: OpId) -> Option<Vec<Vec<Polynomial>>> {
         let operands = ir.operands(op);
-        let data = match ir.name(op) {
-            "tfl.concatenation" if is_plain(ir, op) => operands,
-            "tfl.pack" => operands,
-            "tfl.split" => operands.get(1..)?,
-            "tfl.expand_dims" | "tfl.gather" | "tfl.reshape" | "tfl.reverse_v2" | "tfl.slice"
-            | "tfl.split_v" | "tfl.squeeze" | "tfl.strided_slice" | "tfl.transpose"
-            | "tfl.unpack" => operands.get(..1)?,
-            _ => return None,
+        let data = match Movement::of(ir, op)? {
+            Movement::Concatenate if is_plain(ir, op) => operands,
+            Movement::Concatenate | Movement::Broadcast | Movement::Pad => return None,
+            _ if ir.is::<tfl::Split>(op) => operands.get(1..)?,
+            _ => operands.get(..1)?,
         };
         let mut table = Vec::new();
         let mut positions = FxHashMap::default();
@@ -205,18 +203,18 @@ impl Sizes {
 
     fn computed(&mut self, ir: &Ir, op: OpId) -> Option<Vec<Polynomial>> {
         let &first = ir.operands(op).first()?;
-        let function = match ir.name(op) {
-            "tfl.shape" => return self.shape(ir, first),
-            "tfl.cast" => {
+        let function = match Opcode::of(ir, op)? {
+            Opcode::Shape => return self.shape(ir, first),
+            Opcode::Cast => {
                 return self.elements(ir, first).filter(|it| it.iter().all(Polynomial::is_length));
             }
-            "tfl.reduce_prod" if listed(ir, ir.result(op)) == Some(1) => {
+            Opcode::ReduceProd if listed(ir, ir.result(op)) == Some(1) => {
                 return Some(vec![Polynomial::product(&self.elements(ir, first)?)?]);
             }
-            "tfl.add" => Polynomial::plus,
-            "tfl.sub" => Polynomial::minus,
-            "tfl.mul" => Polynomial::times,
-            "tfl.floor_div" => {
+            Opcode::Add => Polynomial::plus,
+            Opcode::Sub => Polynomial::minus,
+            Opcode::Mul => Polynomial::times,
+            Opcode::FloorDiv => {
                 |x: &Polynomial, by: &Polynomial| x.over(by).filter(|_| x.is_length())
             }
             _ => return None,

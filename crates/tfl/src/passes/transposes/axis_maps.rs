@@ -4,10 +4,9 @@
 
 use std::ops::Range;
 
-use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::layout::{AxisMap, Labels, is_shared_weight};
 use tensorkiln_ir::tensor::{Dim, Term};
-use tensorkiln_ir::{Ir, Op, OpId, Value};
+use tensorkiln_ir::{Ir, OpId, Value, ops};
 
 use super::dims;
 use super::parameters::{Parameter, subscripts};
@@ -15,10 +14,6 @@ use crate::build::is_describable;
 use crate::*;
 
 type Description = (AxisMap, Vec<Parameter>);
-
-macro_rules! is_any {
-    ($ir:expr, $op:expr, $($kind:ty),+) => { [$(<$kind>::def()),+].contains(&$ir.def($op)) };
-}
 
 pub(super) fn describe(ir: &Ir, op: OpId) -> Option<Description> {
     let site = Site { ir, op };
@@ -71,15 +66,15 @@ impl Site<'_> {
             self.broadcasting(vec![0], vec![PerAxis(1)])
         } else if ir.is::<Fill>(op) {
             self.alike([], vec![PerAxis(0)])
-        } else if is_any!(ir, op, Select, AddN, Atan2) {
+        } else if ir.is_any(op, ops![Select, AddN, Atan2]) {
             self.alike(every_operand, Vec::new())
-        } else if is_any!(ir, op, Pad, PadV2, MirrorPad, Tile) {
+        } else if ir.is_any(op, ops![Pad, PadV2, MirrorPad, Tile]) {
             self.alike([0], vec![PerAxis(1)])
         } else if ir.is::<Slice>(op) {
             self.alike([0], vec![PerAxis(1), PerAxis(2)])
         } else if ir.is::<Concatenation>(op) {
             self.alike(every_operand, vec![AxisAttribute(axis_attribute(result_rank)?)])
-        } else if is_any!(ir, op, Cumsum, ReverseV2) {
+        } else if ir.is_any(op, ops![Cumsum, ReverseV2]) {
             // The kernel reverses several axes only if they are neighbours.
             let axis = self.axes(1, result_rank).filter(|axes| axes.len() == 1)?;
             self.alike([0], vec![AxisList(1, axis)])
@@ -116,8 +111,8 @@ impl Site<'_> {
     /// The labels of the results of an op that drops or replaces some of its operand's axes.
     fn selecting(&self, rank: usize) -> Option<(Labels, Parameter)> {
         let &Self { ir, op } = self;
-        if is_any!(ir, op, Sum, ReduceProd, ReduceMax, ReduceMin, ReduceAll, ReduceAny, Mean)
-            || is_any!(ir, op, ArgMax, ArgMin)
+        if ir.is_any(op, ops![Sum, ReduceProd, ReduceMax, ReduceMin, ReduceAll, ReduceAny, Mean])
+            || ir.is_any(op, ops![ArgMax, ArgMin])
         {
             let axes = self.axes(1, rank)?;
             let keeps = ir.attrs(op).get("keep_dims") == Some(true);
@@ -145,14 +140,13 @@ impl Site<'_> {
 
     fn is_elementwise(&self) -> bool {
         let &Self { ir, op } = self;
-        ir.def(op).get::<Pointwise>().is_some()
-            || ir.def(op).get::<Broadcasts>().is_some()
-            || is_any!(ir, op, Elu, HardSwish, Gelu, LeakyRelu, Prelu, Relu0To1, SelectV2)
-            || is_any!(ir, op, Cast, Quantize, Dequantize, FakeQuant, ZerosLike)
+        properties::is_elementwise(ir, op)
+            || ir.is_any(op, ops![Prelu, Relu0To1, SelectV2, ZerosLike])
+            || ir.is_any(op, ops![Cast, Quantize, Dequantize, FakeQuant])
     }
 
     fn works_on_last_axis(&self) -> bool {
-        is_any!(self.ir, self.op, Softmax, LogSoftmax, L2Normalization)
+        self.ir.is_any(self.op, ops![Softmax, LogSoftmax, L2Normalization])
             || self.ir.get::<FullyConnected>(self.op).is_some_and(|dense| dense.keep_num_dims)
     }
 

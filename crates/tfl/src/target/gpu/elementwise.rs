@@ -1,17 +1,15 @@
 //! Ops on each element apart, and their broadcasting.
 
-use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::DType;
-use tensorkiln_ir::{Ir, OpId, require, rules};
+use tensorkiln_ir::{Ir, OpId, ops, require, rules};
 
 use super::forms::repeats_operand;
 use super::kernels::{Misshapen, Unsupported};
 use super::layout::repeated;
 use super::views::{RANK, View, lifted, output_sized, replace_viewed, reshaped, root_state, sizes};
 use crate::{
-    Broadcasts, Cast, Dequantize, Div, Elu, Gelu, HardSwish, LeakyRelu, Mul, Neg, Pow, Quantize,
-    SelectV2, build,
+    Broadcasts, Cast, Dequantize, Div, Mul, Neg, Pow, Quantize, SelectV2, build, properties,
 };
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -19,19 +17,7 @@ pub(super) fn rules() -> Vec<Rule> {
 }
 
 fn is_elementwise(ir: &Ir, op: OpId) -> bool {
-    let others: [fn(&Ir, OpId) -> bool; 8] = [
-        Ir::is::<Cast>,
-        Ir::is::<Dequantize>,
-        Ir::is::<Elu>,
-        Ir::is::<Gelu>,
-        Ir::is::<HardSwish>,
-        Ir::is::<LeakyRelu>,
-        Ir::is::<Quantize>,
-        Ir::is::<SelectV2>,
-    ];
-    ir.def(op).get::<Pointwise>().is_some()
-        || ir.def(op).get::<Broadcasts>().is_some()
-        || others.iter().any(|is| is(ir, op))
+    properties::is_elementwise(ir, op) || ir.is_any(op, ops![Cast, Dequantize, Quantize, SelectV2])
 }
 
 fn copy_repeated_operand(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) -> Rewrite {

@@ -4,13 +4,14 @@ use std::fmt;
 
 use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::rewrite::Root;
-use tensorkiln_ir::tensor::{DType, Shape};
+use tensorkiln_ir::tensor::{self, DType};
 use tensorkiln_ir::{Ir, OpDef, OpId, Traits, Value};
 
 use super::views::RANK;
 use super::{forms, halves};
+use crate::builtin::Opcode::{self, *};
 use crate::kernels::Usage;
-use crate::{CallOnce, DIALECT, Dequantize, NoValue, State};
+use crate::{self as tfl, NoValue, State};
 
 /// Why the delegate does not take an op. The kind tells what may help.
 #[derive(Debug, PartialEq)]
@@ -47,8 +48,7 @@ enum Role {
 }
 
 struct Kernel {
-    /// The ops, by their short names.
-    names: &'static str,
+    codes: &'static [Opcode],
     newest_version: i32,
     /// What its computed operands may hold. Quantized tensors count as floats.
     dtypes: &'static [DType],
@@ -59,13 +59,13 @@ struct Kernel {
 }
 
 const fn kernel(
-    names: &'static str,
+    codes: &'static [Opcode],
     newest_version: i32,
     dtypes: &'static [DType],
     roles: &'static [Role],
     form: fn(&Ir, OpId) -> Verdict,
 ) -> Kernel {
-    Kernel { names, newest_version, dtypes, roles, form }
+    Kernel { codes, newest_version, dtypes, roles, form }
 }
 
 const LATEST: i32 = i32::MAX;
@@ -80,54 +80,60 @@ const ONE: &[Role] = &[Role::Computed, Role::Fixed];
 const WEIGHTED: &[Role] = &[Role::Computed, Role::Any, Role::Fixed];
 const SIZED_AND_WEIGHTED: &[Role] = &[Role::Fixed, Role::Any, Role::Computed, Role::Fixed];
 
-const FUNCTIONS: &str = "abs cos elu exp floor gelu hard_swish log logistic neg relu relu6 \
-    relu_n1_to_1 rsqrt sign sin sqrt square tanh";
-const OPERATORS: &str = "add div equal floor_div floor_mod greater greater_equal less less_equal \
-    maximum minimum not_equal sub";
+#[rustfmt::skip]
+const FUNCTIONS: &[Opcode] = &[
+    Abs, Cos, Elu, Exp, Floor, Gelu, HardSwish, Log, Logistic, Neg, Relu, Relu6, ReluN1To1, Rsqrt,
+    Sign, Sin, Sqrt, Square, Tanh,
+];
+#[rustfmt::skip]
+const OPERATORS: &[Opcode] = &[
+    Add, Div, Equal, FloorDiv, FloorMod, Greater, GreaterEqual, Less, LessEqual, Maximum, Minimum,
+    NotEqual, Sub,
+];
 
 static KERNELS: &[Kernel] = &[
     kernel(FUNCTIONS, 2, NUMBERS, ONE, forms::any),
     kernel(OPERATORS, 2, NUMBERS, ANY, forms::operator),
-    kernel("mul", 3, NUMBERS, ANY, forms::operator),
-    kernel("pow squared_difference", 2, FLOATS, ANY, forms::operator),
-    kernel("logical_and", 2, ELEMENTS, ANY, forms::operator),
-    kernel("select select_v2", 1, ELEMENTS, ANY, forms::selection),
-    kernel("leaky_relu", 2, FLOATS, ONE, forms::leaky_relu),
-    kernel("prelu", 1, FLOATS, ONE, forms::prelu),
-    kernel("cast", LATEST, ELEMENTS, ONE, forms::cast),
-    kernel("quantize", 2, FLOATS, ONE, forms::any),
-    kernel("dequantize", 6, FLOATS, ANY, forms::dequantize),
-    kernel("conv_2d", 6, FLOATS, WEIGHTED, forms::any),
-    kernel("depthwise_conv_2d", 6, FLOATS, WEIGHTED, forms::depthwise),
-    kernel("transpose_conv", 3, FLOATS, SIZED_AND_WEIGHTED, forms::transposed_convolution),
-    kernel("fully_connected", 12, FLOATS, WEIGHTED, forms::dense),
-    kernel("batch_matmul", LATEST, FLOATS, &[Role::Computed], forms::matrix_product),
-    kernel("average_pool_2d max_pool_2d", 2, FLOATS, ONE, forms::any),
-    kernel("resize_bilinear resize_nearest_neighbor", 3, FLOATS, ONE, forms::any),
-    kernel("mean", LATEST, FLOATS, ONE, forms::mean),
-    kernel("reduce_max reduce_min reduce_prod sum", LATEST, NUMBERS, ONE, forms::any),
-    kernel("softmax", 2, FLOATS, ONE, forms::softmax),
-    kernel("cumsum", 1, FLOATS, ONE, forms::cumsum),
-    kernel("reshape", 1, ELEMENTS, ONE, forms::reshape),
-    kernel("tile", LATEST, NUMBERS, ONE, forms::any),
-    kernel("transpose", 4, ELEMENTS, ONE, forms::any),
-    kernel("depth_to_space space_to_depth", 2, FLOATS, ONE, forms::blocks),
-    kernel("concatenation", 2, ELEMENTS, ANY, forms::concatenation),
-    kernel("pack", LATEST, FLOATS, ANY, forms::any),
-    kernel("split", LATEST, FLOATS, &[Role::Fixed, Role::Computed], forms::split),
-    kernel("split_v", LATEST, FLOATS, ONE, forms::split),
-    kernel("slice", 2, ELEMENTS, ONE, forms::slice),
-    kernel("strided_slice", 2, NUMBERS, ONE, forms::strided_slice),
-    kernel("mirror_pad pad padv2", 2, FLOATS, ONE, forms::pad),
-    kernel("gather", 1, NUMBERS, ANY, forms::gather),
-    kernel("embedding_lookup", 4, NUMBERS, ONE, forms::lookup),
-    kernel("one_hot", 1, NUMBERS, ONE, forms::one_hot),
+    kernel(&[Mul], 3, NUMBERS, ANY, forms::operator),
+    kernel(&[Pow, SquaredDifference], 2, FLOATS, ANY, forms::operator),
+    kernel(&[LogicalAnd], 2, ELEMENTS, ANY, forms::operator),
+    kernel(&[Select, SelectV2], 1, ELEMENTS, ANY, forms::selection),
+    kernel(&[LeakyRelu], 2, FLOATS, ONE, forms::leaky_relu),
+    kernel(&[Prelu], 1, FLOATS, ONE, forms::prelu),
+    kernel(&[Cast], LATEST, ELEMENTS, ONE, forms::cast),
+    kernel(&[Quantize], 2, FLOATS, ONE, forms::any),
+    kernel(&[Dequantize], 6, FLOATS, ANY, forms::dequantize),
+    kernel(&[Conv2d], 6, FLOATS, WEIGHTED, forms::any),
+    kernel(&[DepthwiseConv2d], 6, FLOATS, WEIGHTED, forms::depthwise),
+    kernel(&[TransposeConv], 3, FLOATS, SIZED_AND_WEIGHTED, forms::transposed_convolution),
+    kernel(&[FullyConnected], 12, FLOATS, WEIGHTED, forms::dense),
+    kernel(&[BatchMatMul], LATEST, FLOATS, &[Role::Computed], forms::matrix_product),
+    kernel(&[AveragePool2d, MaxPool2d], 2, FLOATS, ONE, forms::any),
+    kernel(&[ResizeBilinear, ResizeNearestNeighbor], 3, FLOATS, ONE, forms::any),
+    kernel(&[Mean], LATEST, FLOATS, ONE, forms::mean),
+    kernel(&[ReduceMax, ReduceMin, ReduceProd, Sum], LATEST, NUMBERS, ONE, forms::any),
+    kernel(&[Softmax], 2, FLOATS, ONE, forms::softmax),
+    kernel(&[Cumsum], 1, FLOATS, ONE, forms::cumsum),
+    kernel(&[Reshape], 1, ELEMENTS, ONE, forms::reshape),
+    kernel(&[Tile], LATEST, NUMBERS, ONE, forms::any),
+    kernel(&[Transpose], 4, ELEMENTS, ONE, forms::any),
+    kernel(&[DepthToSpace, SpaceToDepth], 2, FLOATS, ONE, forms::blocks),
+    kernel(&[Concatenation], 2, ELEMENTS, ANY, forms::concatenation),
+    kernel(&[Pack], LATEST, FLOATS, ANY, forms::any),
+    kernel(&[Split], LATEST, FLOATS, &[Role::Fixed, Role::Computed], forms::split),
+    kernel(&[SplitV], LATEST, FLOATS, ONE, forms::split),
+    kernel(&[Slice], 2, ELEMENTS, ONE, forms::slice),
+    kernel(&[StridedSlice], 2, NUMBERS, ONE, forms::strided_slice),
+    kernel(&[MirrorPad, Pad, PadV2], 2, FLOATS, ONE, forms::pad),
+    kernel(&[Gather], 1, NUMBERS, ANY, forms::gather),
+    kernel(&[EmbeddingLookup], 4, NUMBERS, ONE, forms::lookup),
+    kernel(&[OneHot], 1, NUMBERS, ONE, forms::one_hot),
 ];
 
 impl Kernel {
-    fn of(def: &OpDef) -> Option<&'static Self> {
-        let is_for_it = |it: &&Self| it.names.split(' ').any(|name| name == def.short_name());
-        KERNELS.iter().find(is_for_it).filter(|_| def.is_in(&DIALECT))
+    fn of(ir: &Ir, op: OpId) -> Option<&'static Self> {
+        let code = Opcode::of(ir, op)?;
+        KERNELS.iter().find(|kernel| kernel.codes.contains(&code))
     }
 
     fn check_operands(&self, ir: &Ir, op: OpId) -> Verdict {
@@ -145,7 +151,7 @@ impl Kernel {
             return Err(Rejection::Form(format!("its operand {at} must not {problem}")));
         }
         let has_input = operands.iter().any(|&operand| halves::constant(ir, operand).is_none());
-        forms::form(has_input || ir.is::<Dequantize>(op), "all its operands are constants")
+        forms::form(has_input || ir.is::<tfl::Dequantize>(op), "all its operands are constants")
     }
 }
 
@@ -164,7 +170,7 @@ fn is_structure(ir: &Ir, op: OpId) -> bool {
 
 /// Whether the delegate takes some ops of the kind of `op`.
 pub(super) fn has_kernel(ir: &Ir, op: OpId) -> bool {
-    is_structure(ir, op) || Kernel::of(ir.def(op)).is_some()
+    is_structure(ir, op) || Kernel::of(ir, op).is_some()
 }
 
 /// Says why the delegate does not take `op`, if it does not.
@@ -177,7 +183,7 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
     }
     let tensors = || ir.operands(op).iter().chain(ir.results(op)).copied();
     tensors().try_for_each(|it| check_tensor(ir, it))?;
-    let (Some(kernel), Some(usage)) = (Kernel::of(ir.def(op)), Usage::of(ir, op)) else {
+    let (Some(kernel), Some(usage)) = (Kernel::of(ir, op), Usage::of(ir, op)) else {
         return forms::form(false, "it has no kernel for this op");
     };
     let mut computed = tensors().filter(|&it| ir.constant(it).is_none());
@@ -204,7 +210,7 @@ fn control_or_state(ir: &Ir, op: OpId) -> Option<&'static str> {
         Some("it has no loops; give every loop a fixed number of rounds, so that they unroll")
     } else if ir.as_branch(op).is_some() {
         Some("it has no branches; compute both sides, and choose with `where`")
-    } else if ir.def(op).get::<Access>().is_some() || ir.is::<CallOnce>(op) {
+    } else if ir.def(op).get::<Access>().is_some() || ir.is::<tfl::CallOnce>(op) {
         Some("it has no variables or tables; pass their values as inputs and outputs")
     } else {
         None
@@ -217,7 +223,7 @@ fn check_tensor(ir: &Ir, value: Value) -> Verdict {
     if ty.is_none() || ir.constant(value).is_some() {
         return Ok(());
     }
-    if ty.shape().and_then(Shape::sizes).is_none() {
+    if ty.shape().and_then(tensor::Shape::sizes).is_none() {
         return Err(Rejection::Tensor(format!(
             "the sizes of {ty} are not fixed; pass --input-shape, and keep sizes from depending on data"
         )));

@@ -5,24 +5,25 @@
 use std::iter::successors;
 
 use tensorkiln_ir::dialects::func::{Func, Return};
+use tensorkiln_ir::op::OpList;
 use tensorkiln_ir::rewrite::Rewriter;
-use tensorkiln_ir::{Ir, OpId, Value};
+use tensorkiln_ir::{Ir, OpId, Value, ops};
 
 use super::forms::{as_image, sizes};
 use super::kernels::is_fixed;
 use super::views::reshaped;
-use crate::{Activation, Add, Concatenation, Mul, Reshape, Weighted};
+use crate::ops::*;
 
-const REDUCTIONS: [&str; 5] = ["mean", "reduce_max", "reduce_min", "reduce_prod", "sum"];
-const POOLS: [&str; 2] = ["average_pool_2d", "max_pool_2d"];
+const REDUCTIONS: OpList = ops![Mean, ReduceMax, ReduceMin, ReduceProd, Sum];
+const POOLS: OpList = ops![AveragePool2d, MaxPool2d];
 /// The ops that the delegate drops where they keep the shape.
-const RESAMPLERS: [&str; 5] =
-    ["concatenation", "resize_bilinear", "resize_nearest_neighbor", "slice", "strided_slice"];
+const RESAMPLERS: OpList =
+    ops![Concatenation, ResizeBilinear, ResizeNearestNeighbor, Slice, StridedSlice];
 /// Longer runs that become one kernel: Mish, and the correlation layer of optical flow.
-const RUNS: [&[&str]; 3] = [
-    &["exp", "add", "log", "tanh", "mul"],
-    &["slice", "mul", "mean", "concatenation"],
-    &["slice", "mul", "sum", "concatenation"],
+const RUNS: [OpList; 3] = [
+    ops![Exp, Add, Log, Tanh, Mul],
+    ops![Slice, Mul, Mean, Concatenation],
+    ops![Slice, Mul, Sum, Concatenation],
 ];
 
 /// Returns a copy in place of each output that would be lost.
@@ -62,16 +63,17 @@ fn is_fused_away(ir: &Ir, value: Value) -> bool {
         return false;
     };
     let is_layer = |op| ir.def(op).get::<Weighted>().is_some();
-    let is_in_run = |run: &&[&str]| {
-        let name = |op| ir.def(op).short_name();
+    let is_in_run = |run: &OpList| {
+        let kind = |op| ir.def(op);
+        let run = run.iter().map(|def| def());
         (1..run.len()).any(|cut| {
-            before.clone().take(cut).map(name).eq(run[..cut].iter().rev().copied())
-                && after.clone().take(run.len() - cut).map(name).eq(run[cut..].iter().copied())
+            before.clone().take(cut).map(kind).eq(run.clone().take(cut).rev())
+                && after.clone().take(run.len() - cut).map(kind).eq(run.clone().skip(cut))
         })
     };
     is_plain_sum(ir, producer) && is_reduction(ir, reader)
         || is_padding(ir, producer) && takes_padding(ir, reader)
-        || is_among(ir, reader, &RESAMPLERS) && ir.ty(ir.result(reader)) == ir.ty(value)
+        || ir.is_any(reader, RESAMPLERS) && ir.ty(ir.result(reader)) == ir.ty(value)
         || RUNS.iter().any(is_in_run)
         // Scales and shifts go into the weights of a layer on either side, one after another.
         || is_affine(ir, reader)
@@ -101,10 +103,6 @@ fn is_same_image(ir: &Ir, op: OpId) -> bool {
     ir.get(op).is_some_and(|Reshape { input, .. }| image(input) == image(ir.result(op)))
 }
 
-fn is_among(ir: &Ir, op: OpId, names: &[&str]) -> bool {
-    names.contains(&ir.def(op).short_name())
-}
-
 /// Whether no activation is fused into `op`.
 fn is_linear(ir: &Ir, op: OpId) -> bool {
     ir.attrs(op).get(Activation::ATTRIBUTE).unwrap_or(Activation::None) == Activation::None
@@ -126,18 +124,17 @@ fn is_plain_sum(ir: &Ir, op: OpId) -> bool {
 
 /// The delegate takes a global average pool for a mean.
 fn is_reduction(ir: &Ir, op: OpId) -> bool {
-    is_among(ir, op, &REDUCTIONS)
-        || ir.def(op).short_name() == "average_pool_2d"
-            && matches!(sizes(ir, ir.result(op))[..], [_, 1, 1, _])
+    ir.is_any(op, REDUCTIONS)
+        || ir.is::<AveragePool2d>(op) && matches!(sizes(ir, ir.result(op))[..], [_, 1, 1, _])
 }
 
 /// The delegate takes a concatenation with zeros for padding.
 fn is_padding(ir: &Ir, op: OpId) -> bool {
     let joins_constant =
         |concatenation: Concatenation| concatenation.values.iter().any(|&part| is_fixed(ir, part));
-    is_among(ir, op, &["pad", "padv2"]) || ir.get(op).is_some_and(joins_constant)
+    ir.is_any(op, ops![Pad, PadV2]) || ir.get(op).is_some_and(joins_constant)
 }
 
 fn takes_padding(ir: &Ir, op: OpId) -> bool {
-    is_among(ir, op, &["add", "conv_2d", "depthwise_conv_2d"]) || is_among(ir, op, &POOLS)
+    ir.is_any(op, ops![Add, Conv2d, DepthwiseConv2d]) || ir.is_any(op, POOLS)
 }

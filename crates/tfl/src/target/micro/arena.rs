@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::{BlockId, Diagnostic, Ir, OpId, Traits, Value};
 
-use crate::builtin::Builtin;
+use crate::builtin::{Builtin, Opcode};
 use crate::{AssignVariable, BatchMatMul, State, Weighted, While};
 
 const ALIGNMENT: u64 = 16;
@@ -145,11 +145,11 @@ pub(super) fn scratch_bytes(ir: &Ir, op: OpId) -> u64 {
     let Some(&result) = ir.results(op).first() else { return 0 };
     let bits = ir.ty(result).quantization().map(|it| it.storage.bits);
     let sums = |width: u64| aligned(elements(ir, result).saturating_mul(width));
-    match (ir.def(op).short_name(), bits) {
-        ("transpose_conv", Some(16)) => sums(8),
-        ("transpose_conv" | "mean" | "sum", Some(_)) => sums(4),
+    match (Opcode::of(ir, op), bits) {
+        (Some(Opcode::TransposeConv), Some(16)) => sums(8),
+        (Some(Opcode::TransposeConv | Opcode::Mean | Opcode::Sum), Some(_)) => sums(4),
         // Four gates, each as large as the cell's state.
-        ("unidirectional_sequence_lstm", _) => {
+        (Some(Opcode::UnidirectionalSequenceLstm), _) => {
             ir.operands(op).get(19).map_or(0, |&cell| 4 * bytes(ir, cell))
         }
         // Weights of 4 bits are unpacked.
@@ -291,14 +291,14 @@ fn kernel_bytes(ir: &Ir, op: OpId) -> u64 {
         let turned = |value, is_turned| if is_turned { bytes(ir, value) } else { 0 };
         return BYTES_PER_OP + turned(x, adj_x) + turned(y, !adj_y);
     }
-    match (ir.def(op).short_name(), bits) {
-        ("fully_connected", None) => 0,
+    match (Opcode::of(ir, op), bits) {
+        (Some(Opcode::FullyConnected), None) => 0,
         _ if ir.def(op).get::<Weighted>().is_some() => {
             let channels = || ir.ty(ir.result(op)).shape()?.dims().ok()?.last()?.get();
             aligned(channels().unwrap_or(0) as u64 * BYTES_PER_CHANNEL)
         }
-        ("softmax", Some(16)) => TABLE_BYTES,
-        ("elu" | "unidirectional_sequence_lstm", _) => TABLE_BYTES / 2,
+        (Some(Opcode::Softmax), Some(16)) => TABLE_BYTES,
+        (Some(Opcode::Elu | Opcode::UnidirectionalSequenceLstm), _) => TABLE_BYTES / 2,
         _ => 0,
     }
 }
