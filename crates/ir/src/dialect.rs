@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use crate::bytecode::Codec;
+use crate::dialects::func::{EntryAttrs, ResultNameHook};
 use crate::op::OpList;
 use crate::pass::Pass;
 use crate::rewrite::Rule;
@@ -54,6 +55,10 @@ pub struct Dialect {
     pub canonical_rules: fn() -> Vec<Rule>,
     /// The kernels that the interpreter prefers to its ops' definitions, if it has any.
     pub kernels: Option<KernelHook>,
+    /// The attributes in which its framework stores the names of entry points, if it has any.
+    pub entry_attrs: Option<EntryAttrs>,
+    /// Reads the name that its exporter records in the attributes of a function's result.
+    pub result_name: Option<ResultNameHook>,
 }
 
 impl Dialect {
@@ -74,6 +79,8 @@ impl Dialect {
             result_types: |_, _| None,
             canonical_rules: Vec::new,
             kernels: None,
+            entry_attrs: None,
+            result_name: None,
         }
     }
 

@@ -20,6 +20,7 @@
 mod attrs;
 mod bytecode;
 pub mod chlo;
+mod jax;
 #[doc(hidden)]
 pub mod layers;
 mod lowering;
@@ -50,6 +51,7 @@ pub static DIALECT: Dialect = Dialect {
     verify: verify::any_op,
     constant: ops::constant,
     bytecode: Some(&bytecode::STABLEHLO),
+    result_name: Some(jax::result_name),
     ..Dialect::named("stablehlo")
 };
 

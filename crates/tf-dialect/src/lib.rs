@@ -36,6 +36,7 @@ mod transfer;
 pub use data_type::DataType;
 pub use ops::*;
 
+use tensorkiln_ir::dialects::func::EntryAttrs;
 use tensorkiln_ir::{Attr, Dialect, OpState};
 
 /// The boolean attribute by which control flow or an undeclared op says that it has no side effects.
@@ -43,6 +44,13 @@ pub const IS_STATELESS: &str = "is_stateless";
 
 /// The attribute by which a loop says that its values may change their shapes from round to round.
 pub(crate) const SHAPE_INVARIANT: &str = "shape_invariant";
+
+/// Where TensorFlow stores the names of a signature and its tensors.
+pub const ENTRY_ATTRS: EntryAttrs = EntryAttrs {
+    tensor_names: "tf.entry_function",
+    signature: "tf_saved_model.exported_names",
+    port_name: "tf_saved_model.index_path",
+};
 
 /// The `tf` dialect.
 pub static DIALECT: Dialect = Dialect {
@@ -67,5 +75,6 @@ pub static DIALECT: Dialect = Dialect {
     cast: Some(|x| OpState::of(Cast { x, truncate: false })),
     result_types: passes::result_types,
     canonical_rules: canonical::rules,
+    entry_attrs: Some(ENTRY_ATTRS),
     ..Dialect::named("tf")
 };

@@ -79,7 +79,11 @@ pub(crate) struct Importer<'a> {
 
 impl<'a> Importer<'a> {
     pub(crate) fn new(kinds: Kinds<'a>) -> Self {
-        Self { ir: Ir::new(), kinds, entry_points: Vec::new() }
+        Self {
+            ir: Ir::for_dialects([&tensorkiln_tf_dialect::DIALECT]),
+            kinds,
+            entry_points: Vec::new(),
+        }
     }
 
     pub(crate) fn add_entry(

@@ -37,6 +37,7 @@ pub use ops::*;
 pub use properties::{Movement, Nonlinearity};
 
 use tensorkiln_ir::Dialect;
+use tensorkiln_ir::dialects::func::EntryAttrs;
 
 /// The attribute that holds the types of the tensors which a quantized LSTM has inside.
 pub const INTERMEDIATES: &str = "tfl.intermediates";
@@ -57,5 +58,11 @@ pub static DIALECT: Dialect = Dialect {
     accepts_refined_operands: true,
     parse_attr: attrs::parse,
     kernels: Some(reference::run),
+    // TensorFlow's converter keeps these when it leaves the `tf` dialect.
+    entry_attrs: Some(EntryAttrs {
+        tensor_names: "tf.entry_function",
+        signature: "tf_saved_model.exported_names",
+        port_name: "tf_saved_model.index_path",
+    }),
     ..Dialect::named("tfl")
 };

@@ -14,8 +14,8 @@ use crate::{
 
 pub(super) fn program(registry: &Registry, bytes: Bytes) -> Result<Ir> {
     let (tables, input) = Tables::read(registry, bytes)?;
-    let mut reader =
-        Reader { d: Decoder::new(&tables, input), ir: Ir::new(), values: Vec::new(), depth: 0 };
+    let ir = Ir::for_dialects(registry.dialects());
+    let mut reader = Reader { d: Decoder::new(&tables, input), ir, values: Vec::new(), depth: 0 };
     let body = reader.ir.root_body();
     reader.block(body, &mut Scope { blocks: Vec::new(), next: 0 })?;
     let mut ir = reader.ir;

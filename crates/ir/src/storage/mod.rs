@@ -20,7 +20,8 @@ pub(crate) use op_set::OpSet;
 pub use uses::Use;
 
 use crate::dialects::builtin::Module;
-use crate::{Attrs, Location, OpDef, OpState, Type};
+use crate::dialects::func::Naming;
+use crate::{Attrs, Dialect, Location, OpDef, OpState, Type};
 
 /// A program: a module and everything in it. Reading takes `&Ir` and editing takes `&mut Ir`.
 #[derive(Clone)]
@@ -30,6 +31,7 @@ pub struct Ir {
     blocks: Vec<BlockData>,
     regions: Vec<RegionData>,
     root: OpId,
+    pub(crate) naming: Naming,
     pub(crate) watcher: Option<crate::pass::Watcher>,
     pub(crate) settings: Vec<crate::pass::Setting>,
 }
@@ -133,6 +135,12 @@ pub struct RegionData {
 impl Ir {
     /// An empty module.
     pub fn new() -> Self {
+        Self::for_dialects([])
+    }
+
+    /// An empty module whose entry points are named as the first of `dialects` that has a convention
+    /// declares. It may hold ops of any dialect.
+    pub fn for_dialects(dialects: impl IntoIterator<Item = &'static Dialect>) -> Self {
         let root = OpId::next_in(&[]);
         let mut ir = Self {
             ops: vec![],
@@ -140,6 +148,7 @@ impl Ir {
             blocks: vec![],
             regions: vec![],
             root,
+            naming: Naming::declared_by(&Vec::from_iter(dialects)),
             watcher: None,
             settings: Vec::new(),
         };

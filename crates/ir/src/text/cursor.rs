@@ -46,7 +46,7 @@ impl<'a> Parser<'a> {
             registry,
             source,
             at: 0,
-            ir: Ir::new(),
+            ir: Ir::for_dialects(registry.dialects()),
             names: Names::default(),
             attr_aliases: FxHashMap::default(),
             type_aliases: FxHashMap::default(),

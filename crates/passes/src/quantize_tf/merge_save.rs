@@ -19,8 +19,6 @@ pub static MERGE_SAVE_FUNCTION: Pass = Pass::new(
 const SAVE_FUNCTION: &str = "tf_quant__save";
 const SAVE_NODE: &str = "tf_quant__save_op";
 const FILE_PREFIX: &str = "__tf_file_prefix";
-const INDEX_PATH: &str = "tf_saved_model.index_path";
-const TENSOR_NAMES: &str = "tf.entry_function";
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let symbols = SymbolTable::of(ir, module);
@@ -70,7 +68,7 @@ fn graph_of(ir: &Ir, function: OpId) -> Option<tensorkiln_ir::BlockId> {
 fn bound_prefix(ir: &Ir, main: OpId) -> Option<Value> {
     let is_prefix = |attrs: &Attrs| {
         attrs
-            .get::<Vec<String>>(INDEX_PATH)
+            .get::<Vec<String>>(tf::ENTRY_ATTRS.port_name)
             .is_some_and(|path| path.first().is_some_and(|it| it == FILE_PREFIX))
     };
     Some(ir.arguments(ir.body(main)?)[Func::argument_attrs(ir, main).iter().position(is_prefix)?])
@@ -84,14 +82,16 @@ fn add_prefix(ir: &mut Ir, main: OpId) -> Value {
         Type::tensor(Shape::of(&[]), DType::String),
         Location::named(FILE_PREFIX),
     );
-    attrs.push(Attrs::new().with(INDEX_PATH, vec![FILE_PREFIX.to_owned()]));
+    attrs.push(Attrs::new().with(tf::ENTRY_ATTRS.port_name, vec![FILE_PREFIX.to_owned()]));
     Func::update_type(ir, main);
     Func::set_argument_attrs(ir, main, attrs);
-    if let Some(names) = ir.attrs(main).get::<Attrs>(TENSOR_NAMES) {
+    if let Some(names) = ir.attrs(main).get::<Attrs>(tf::ENTRY_ATTRS.tensor_names) {
         let inputs: String = names.get("inputs").unwrap_or_default();
         let comma = if inputs.is_empty() { "" } else { "," };
-        ir.attrs_mut(main)
-            .set(TENSOR_NAMES, names.with("inputs", format!("{inputs}{comma}{FILE_PREFIX}:0")));
+        ir.attrs_mut(main).set(
+            tf::ENTRY_ATTRS.tensor_names,
+            names.with("inputs", format!("{inputs}{comma}{FILE_PREFIX}:0")),
+        );
     }
     prefix
 }

@@ -2,6 +2,7 @@
 
 mod convert;
 mod damage;
+mod entry_points;
 mod inspect;
 mod invalid_operands;
 mod manual;

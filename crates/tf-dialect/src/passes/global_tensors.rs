@@ -45,7 +45,7 @@ fn optimize(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let calls = CallGraph::of(ir, module);
     for (op, global, handles) in globals(ir, module) {
         // Whoever can name a variable can write it.
-        if ir.attrs(op).contains("tf_saved_model.exported_names") {
+        if ir.attrs(op).contains(crate::ENTRY_ATTRS.signature) {
             continue;
         }
         if calls.mentions(op) == 0 {

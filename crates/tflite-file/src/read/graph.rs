@@ -52,7 +52,7 @@ impl<'a> Reader<'a> {
         let defs =
             tfl::DIALECT.op_defs().filter_map(|def| Some((def.get::<Builtin>()?.code as i32, def)));
         Ok(Self {
-            ir: Ir::new(),
+            ir: Ir::for_dialects([&tfl::DIALECT]),
             subgraphs: root.tables(model::SUBGRAPHS)?,
             details: FileDetails::default(),
             stated_runtime: None,

@@ -1,13 +1,9 @@
-//! The names by which users call a function. They are stored in the attributes that TensorFlow
-//! uses, and they live here because readers and writers of different dialects share them.
+//! The names by which users call a function. Readers and writers of all dialects share them.
 
-use super::{Func, jax_names};
+use super::{Func, naming};
 use crate::{Attr, Attrs, Ir, OpId, Symbol};
 
 const DEFAULT_SIGNATURE: &str = "serving_default";
-const TENSOR_NAMES: &str = "tf.entry_function";
-const EXPORTED_NAMES: &str = "tf_saved_model.exported_names";
-const INDEX_PATH: &str = "tf_saved_model.index_path";
 
 /// The names of a public function's inputs and outputs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,18 +40,21 @@ impl Port {
 impl EntryPoint {
     /// Whether `function` states the names of its tensors.
     pub fn is_declared(ir: &Ir, function: OpId) -> bool {
-        ir.attrs(function).contains(TENSOR_NAMES)
+        ir.attrs(function).contains(naming::attrs_of(ir, function).tensor_names)
     }
 
     /// The names that `function` has. Where it states none, its arguments and results go by the names
-    /// that JAX recorded, or else by their positions, and if it is public it is a signature.
+    /// that its exporter recorded, or else by their positions, and if it is public it is a signature.
     pub fn of(ir: &Ir, function: OpId) -> Self {
-        let tensor_names: Attrs = ir.attrs(function).get(TENSOR_NAMES).unwrap_or_default();
+        let stored_in = naming::attrs_of(ir, function);
+        let tensor_names: Attrs =
+            ir.attrs(function).get(stored_in.tensor_names).unwrap_or_default();
         let ports = |side: &str, each: Vec<Attrs>, recorded: Option<Vec<String>>| {
             let listed: String = tensor_names.get(&format!("{side}s")).unwrap_or_default();
             let mut listed = listed.split(',').filter(|name| !name.is_empty());
             let port = |(index, attrs): (usize, &Attrs)| {
-                let name = attrs.get::<Vec<String>>(INDEX_PATH).and_then(|mut path| path.pop());
+                let name =
+                    attrs.get::<Vec<String>>(stored_in.port_name).and_then(|mut path| path.pop());
                 let tensor = listed.next().map(str::to_owned).or(name.clone());
                 let tensor = tensor
                     .or_else(|| recorded.as_ref()?.get(index).cloned())
@@ -65,18 +64,18 @@ impl EntryPoint {
             each.iter().enumerate().map(port).collect()
         };
         Self {
-            signature: (ir.attrs(function).get::<Vec<String>>(EXPORTED_NAMES))
+            signature: (ir.attrs(function).get::<Vec<String>>(stored_in.signature))
                 .and_then(|names| names.into_iter().next())
                 .or_else(|| Self::implied_signature(ir, function)),
             inputs: ports(
                 "input",
                 Func::argument_attrs(ir, function),
-                jax_names::of_arguments(ir, function),
+                naming::recorded_arguments(ir, function),
             ),
             outputs: ports(
                 "output",
                 Func::result_attrs(ir, function),
-                jax_names::of_results(ir, function),
+                naming::recorded_results(ir, function),
             ),
         }
     }
@@ -92,8 +91,9 @@ impl EntryPoint {
         Some(if is_default { DEFAULT_SIGNATURE } else { name }.to_owned())
     }
 
-    /// Gives `function` these names.
+    /// Gives `function` these names, in the attributes that the [program's dialects](Ir::for_dialects) declare.
     pub fn attach(&self, ir: &mut Ir, function: OpId) {
+        let stored_in = naming::attrs_of(ir, function);
         let tensors = |ports: &[Port]| {
             ports.iter().map(|port| port.tensor.as_str()).collect::<Vec<_>>().join(",")
         };
@@ -101,13 +101,13 @@ impl EntryPoint {
             .with("control_outputs", Attr::from(""))
             .with("inputs", tensors(&self.inputs))
             .with("outputs", tensors(&self.outputs));
-        ir.attrs_mut(function).set(TENSOR_NAMES, names);
+        ir.attrs_mut(function).set(stored_in.tensor_names, names);
 
         let Some(signature) = &self.signature else { return };
-        ir.attrs_mut(function).set(EXPORTED_NAMES, vec![signature.clone()]);
+        ir.attrs_mut(function).set(stored_in.signature, vec![signature.clone()]);
         let named = |mut each: Vec<Attrs>, ports: &[Port]| {
             for (attrs, port) in each.iter_mut().zip(ports) {
-                attrs.set(INDEX_PATH, vec![port.name.clone()]);
+                attrs.set(stored_in.port_name, vec![port.name.clone()]);
             }
             each
         };

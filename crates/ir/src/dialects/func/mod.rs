@@ -1,10 +1,13 @@
 //! Functions, calls and returns.
 
 mod entry_point;
-mod jax_names;
+mod naming;
 mod syntax;
 
 pub use entry_point::{EntryPoint, Port};
+pub use naming::EntryAttrs;
+
+pub(crate) use naming::{Naming, ResultNameHook};
 
 use crate::interfaces;
 use crate::text::Syntax;
