@@ -49,7 +49,6 @@ mod dominance;
 pub mod interfaces;
 mod intern;
 mod interpreter;
-#[doc(hidden)]
 pub mod layout;
 mod location;
 pub mod op;
@@ -61,7 +60,6 @@ mod semantics;
 mod storage;
 mod symbols;
 pub mod text;
-#[doc(hidden)]
 pub mod text_proto;
 mod transaction;
 pub mod transforms;
@@ -83,6 +81,5 @@ pub use symbols::{Symbol, SymbolTable};
 pub use tensorkiln_ir_derive::Op;
 pub use tensorkiln_tensor as tensor;
 pub use types::{DialectType, Signedness, Type, TypeKind};
-#[doc(hidden)]
 pub use unique_names::UniqueNames;
 pub use verify::{Verifier, Verify};

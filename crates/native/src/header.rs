@@ -8,7 +8,7 @@ use tensorkiln_ir::{Ir, OpId, Type};
 
 use crate::Error;
 
-/// How each header starts.
+/// How each header starts, which tells a generated header from one that must not be overwritten.
 pub const HEADER_MARK: &str = "/* Written by Tensorkiln. */";
 
 /// What the names of the C functions start with.

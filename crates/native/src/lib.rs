@@ -39,11 +39,8 @@ mod mlir;
 mod schedule;
 
 pub use error::Error;
-#[doc(hidden)]
 pub use graph::check_inputs;
-#[doc(hidden)]
-pub use header::HEADER_MARK;
-pub use header::Name;
+pub use header::{HEADER_MARK, Name};
 pub use jit::run;
 pub use machine::Machine;
 

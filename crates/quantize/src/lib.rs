@@ -15,7 +15,6 @@
 //! ```
 
 mod accuracy;
-#[doc(hidden)]
 pub mod annotations;
 mod backend;
 mod budget;
@@ -53,7 +52,6 @@ pub use samples::{Progress, Sample};
 pub use scheme::{Granularity, IoType, Mode, Scheme, WeightFormat};
 pub use statistics::Statistics;
 pub use verdict::Ruin;
-#[doc(hidden)]
 pub use weights::{DECLARED_SCALES, spanning_type};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -21,12 +21,10 @@ mod attrs;
 mod bytecode;
 pub mod chlo;
 mod jax;
-#[doc(hidden)]
 pub mod layers;
 mod lowering;
 mod ops;
 pub mod passes;
-#[doc(hidden)]
 pub mod quantized;
 mod sdy;
 mod types;

@@ -41,16 +41,13 @@ pub use composite::{
 };
 pub use dim::Dim;
 pub use dtype::DType;
-#[doc(hidden)]
 pub use effort::sparingly;
 pub use error::{Error, Result};
 pub use float_format::FloatFormat;
-#[doc(hidden)]
 pub use identity::Identity;
 pub use mapping::map_file;
 pub use primitive::{Binary, Comparison, Contraction, Extreme, Padding, Span, Unary, Window};
 pub use shape::Shape;
-#[doc(hidden)]
 pub use slabs::Slabs;
 pub use tensor::Tensor;
 pub use term::Term;

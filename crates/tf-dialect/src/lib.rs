@@ -22,12 +22,9 @@
 
 mod canonical;
 mod data_type;
-#[doc(hidden)]
 pub mod devices;
-#[doc(hidden)]
 pub mod effects;
 mod ops;
-#[doc(hidden)]
 pub mod outputs;
 pub mod passes;
 pub mod saved_model;

@@ -39,5 +39,4 @@ pub use export::write_graph_def;
 pub use graph_def::read_graph_def;
 pub use saved_model::read_saved_model;
 pub use selection::Selection;
-#[doc(hidden)]
 pub use text_format::is_text_graph_def;

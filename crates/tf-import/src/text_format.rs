@@ -73,7 +73,7 @@ fn schema(message: &str, name: &str) -> Option<(u32, Kind)> {
     })
 }
 
-/// Whether `head`, the start of a text, is that of a GraphDef.
+/// Whether a file that starts with `head` is a GraphDef in text form, judged by its first field.
 pub fn is_text_graph_def(head: &[u8]) -> bool {
     matches!(text_proto::first_field(head), Some("node" | "library" | "versions"))
 }

@@ -61,8 +61,8 @@ fn fit_in_i32(values: &[i64]) -> Result<(), Declined> {
     Ok(())
 }
 
-/// Whether the `factors` that are not 0 lie within three bits of each other.
-#[doc(hidden)]
+/// Whether the magnitudes of the `factors` that are not 0 differ by at most 8 times, so that values scaled
+/// by them can share one quantization scale.
 pub fn are_alike(factors: &Tensor) -> bool {
     let magnitudes = factors.unrepeated().to_vec::<f64>().into_iter().map(f64::abs);
     let nonzero = magnitudes.filter(|&magnitude| magnitude > 0.0);

@@ -78,6 +78,7 @@ pub struct OpDef {
 }
 
 impl OpDef {
+    /// Only the expansion of `#[derive(Op)]` calls this.
     #[doc(hidden)]
     pub const fn declare(
         name: &'static str,

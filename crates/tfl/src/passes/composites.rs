@@ -18,7 +18,7 @@ pub static INLINE_COMPOSITES: Pass = Pass::new(
     },
 );
 
-/// Inlines the composites that are `wanted`.
+/// Replaces each composite that is `wanted` with the ops of its decomposition. [`INLINE_COMPOSITES`] wants all.
 pub fn inline_composites(ir: &mut Ir, wanted: impl Fn(&Ir, OpId) -> bool) {
     for function in Func::all_in(ir, ir.root()) {
         let mut has_changed = false;

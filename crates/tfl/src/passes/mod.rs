@@ -21,9 +21,7 @@ mod transposes;
 
 pub use alternatives::ALTERNATIVE_SUBGRAPHS;
 pub use boundary::MODIFY_IO_NODES;
-pub use composites::INLINE_COMPOSITES;
-#[doc(hidden)]
-pub use composites::inline_composites;
+pub use composites::{INLINE_COMPOSITES, inline_composites};
 pub use control_flow::LEGALIZE_CONTROL_FLOW;
 pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
@@ -35,9 +33,7 @@ pub use post_quantize::{POST_QUANTIZE, REMOVE_QDQ};
 pub use recover_activations::RECOVER_ACTIVATIONS;
 pub use reduce_precision::REDUCE_TYPE_PRECISION;
 pub use region_results::COPY_REGION_RESULTS;
-pub use runtime_faults::AVOID_RUNTIME_FAULTS;
-#[doc(hidden)]
-pub use runtime_faults::avoid_runtime_faults;
+pub use runtime_faults::{AVOID_RUNTIME_FAULTS, avoid_runtime_faults};
 pub use runtime_verify::RUNTIME_VERIFY;
 pub use sizes::{CONVOLVE_TO_UPSAMPLE, FOLD_SIZES};
 pub use transposes::MINIMIZE_TRANSPOSES;

@@ -21,7 +21,6 @@ use crate::Custom;
 use crate::kernels::{Month, Release, Usage};
 use crate::passes::{UNPIN, avoid_runtime_faults};
 
-#[doc(hidden)]
 pub use in_force::{integer_kernel, runs_rightly};
 
 /// A runtime that takes only some of LiteRT's ops. Several are fitted in the order of this type.

@@ -21,7 +21,7 @@ pub static AVOID_RUNTIME_FAULTS: Pass = Pass::new(
     },
 );
 
-/// [`AVOID_RUNTIME_FAULTS`] on all that is in `scope`.
+/// Runs [`AVOID_RUNTIME_FAULTS`] on all that is in `scope`, for a caller that is outside a pipeline.
 pub fn avoid_runtime_faults(ir: &mut Ir, scope: OpId) {
     // These add reshapes, which share buffers.
     early_preparation::defer(ir, scope);
