@@ -60,7 +60,6 @@ mod semantics;
 mod storage;
 mod symbols;
 pub mod text;
-pub mod text_proto;
 mod transaction;
 pub mod transforms;
 mod types;

@@ -19,16 +19,10 @@
 pub mod pipelines;
 #[cfg(feature = "quantize-stablehlo")]
 pub mod quantize_stablehlo;
-#[cfg(feature = "quantize-tf")]
-pub mod quantize_tf;
 #[cfg(feature = "quantize-tfl")]
 pub mod quantize_tfl;
-#[cfg(any(feature = "quantize-stablehlo", feature = "quantize-tf"))]
-mod spots;
 #[cfg(feature = "stablehlo-to-tfl")]
 pub mod stablehlo_to_tfl;
-#[cfg(feature = "tf-device-graphs")]
-pub mod tf_device_graphs;
 #[cfg(feature = "tf-graphs")]
 pub mod tf_graphs;
 #[cfg(feature = "tf-to-tfl")]
@@ -45,8 +39,6 @@ pub fn registry() -> Registry {
     let conversions: &[fn(Registry) -> Registry] = &[
         #[cfg(feature = "tf-graphs")]
         tf_graphs::register,
-        #[cfg(feature = "tf-device-graphs")]
-        tf_device_graphs::register,
         #[cfg(feature = "tf-to-tfl")]
         tf_to_tfl::register,
         #[cfg(feature = "to-stablehlo")]
@@ -56,9 +48,7 @@ pub fn registry() -> Registry {
         #[cfg(feature = "xla-call-module")]
         xla_call_module::register,
         #[cfg(feature = "quantize-stablehlo")]
-        quantize_stablehlo::register,
-        #[cfg(feature = "quantize-tf")]
-        quantize_tf::register,
+        tensorkiln_stablehlo::register,
         #[cfg(feature = "quantize-tfl")]
         quantize_tfl::register,
         #[cfg(feature = "pipelines")]

@@ -15,7 +15,6 @@
 //! ```
 
 mod accuracy;
-pub mod annotations;
 mod backend;
 mod budget;
 mod calibrate;
@@ -24,7 +23,6 @@ mod error;
 mod exempt;
 mod groups;
 mod histogram;
-mod import;
 mod layers;
 mod noise;
 mod page;

@@ -57,7 +57,6 @@ pub use samples::Calibration;
 pub use summary::{GraphSummary, Summary, TensorSummary};
 pub use tensorkiln_ir as ir;
 pub use tensorkiln_passes::pipelines::Rnn;
-pub use tensorkiln_passes::registry;
 pub use tensorkiln_quantize::{
     Accuracy, IoType, LayerNoise, Mode, OutputAccuracy, Range, Report, Score,
 };
@@ -71,3 +70,8 @@ pub use verify::{
     Culprit, Finding, Invocation, Mismatch, OutputNoise, Runtime, RuntimeCheck, RuntimeError,
     Trial, Verification, Verified,
 };
+
+/// Every dialect and pass: those of the conversions, and those that match TensorFlow's `tf-opt`.
+pub fn registry() -> ir::Registry {
+    tensorkiln_tf_opt::register(tensorkiln_passes::registry())
+}

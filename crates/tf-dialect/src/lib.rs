@@ -32,6 +32,7 @@ mod transfer;
 
 pub use data_type::DataType;
 pub use ops::*;
+pub use transfer::{CallGraph, Handover};
 
 use tensorkiln_ir::dialects::func::EntryAttrs;
 use tensorkiln_ir::{Attr, Dialect, OpState};
@@ -56,10 +57,6 @@ pub static DIALECT: Dialect = Dialect {
         &passes::SHAPE_INFERENCE,
         &passes::TO_REGIONS,
         &passes::TO_FUNCTIONS,
-        &passes::REMOVE_UNUSED_ARGUMENTS,
-        &passes::BROADCAST_FOLD,
-        &passes::LAYOUT_ASSIGNMENT,
-        &passes::MOVE_TRANSPOSES,
         &passes::LOWER_TENSOR_LISTS,
         &passes::WIDEN_FLOATS,
     ],

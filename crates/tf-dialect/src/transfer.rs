@@ -10,9 +10,11 @@ use tensorkiln_ir::{BlockId, Ir, OpId, Symbol, SymbolTable, Traits};
 use crate::{BatchFunction, Case, If, TpuPartitionedCall, While, WhileRegion};
 
 /// An op passes some of its operands to each of some functions, which may be mere declarations.
-pub(crate) struct Handover {
-    pub(crate) operands: Range<usize>,
-    pub(crate) functions: Vec<OpId>,
+pub struct Handover {
+    /// The positions of those operands.
+    pub operands: Range<usize>,
+    /// The functions that take them.
+    pub functions: Vec<OpId>,
 }
 
 /// The operands of an op, from `first_operand` on, become the arguments of each of `entries`.
@@ -24,14 +26,15 @@ pub(crate) struct Transfer {
 }
 
 /// The symbols of a module, and where each is named.
-pub(crate) struct CallGraph {
+pub struct CallGraph {
     table: SymbolTable,
     /// How often each is named, and by which ops.
     mentions: FxHashMap<OpId, (usize, IndexSet<OpId>)>,
 }
 
 impl CallGraph {
-    pub(crate) fn of(ir: &Ir, module: OpId) -> Self {
+    /// Reads `module` as it is now. Later edits do not show.
+    pub fn of(ir: &Ir, module: OpId) -> Self {
         let table = SymbolTable::of(ir, module);
         let mut mentions = FxHashMap::<_, (_, IndexSet<_>)>::default();
         for user in ir.walk(module) {
@@ -55,12 +58,13 @@ impl CallGraph {
     }
 
     /// The ops that name `function`, each once and in order.
-    pub(crate) fn users(&self, function: OpId) -> impl DoubleEndedIterator<Item = OpId> {
+    pub fn users(&self, function: OpId) -> impl DoubleEndedIterator<Item = OpId> {
         self.mentions.get(&function).into_iter().flat_map(|(_, users)| users).copied()
     }
 
-    /// `None` also if a function is missing or takes another number of arguments.
-    pub(crate) fn handover(&self, ir: &Ir, op: OpId) -> Option<Handover> {
+    /// What `op` passes on, if it is a call or functional control flow. `None` also if a function is missing
+    /// or takes another number of arguments.
+    pub fn handover(&self, ir: &Ir, op: OpId) -> Option<Handover> {
         let count = ir.operands(op).len();
         let (operands, names) = if let Some(callee) = ir.callee(op) {
             (0..count, vec![callee])

@@ -40,7 +40,6 @@ pub static DIALECT: Dialect = Dialect {
     passes: &[
         &passes::GRAPH_PRUNING,
         &passes::ISLAND_COARSENING,
-        &passes::TPU_V1_ISLAND_COARSENING,
         &passes::BREAK_UP_ISLANDS,
         &passes::TO_FUNCTIONAL,
         &passes::FROM_FUNCTIONAL,

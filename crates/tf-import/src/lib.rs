@@ -31,6 +31,7 @@ mod selection;
 mod signatures;
 mod tensors;
 mod text_format;
+pub mod text_proto;
 mod variables;
 mod versions;
 

@@ -1,8 +1,8 @@
 //! Turns a GraphDef in protobuf's text format into the binary one. Fields that no reader uses are
 //! left out.
 
+use crate::text_proto::{self, Field};
 use prost::encoding::{WireType, double, encode_key, encode_varint, float, int64};
-use tensorkiln_ir::text_proto::{self, Field};
 
 use crate::error::Cause;
 use crate::tensors::type_code;

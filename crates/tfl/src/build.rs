@@ -39,7 +39,7 @@ pub fn cast(rw: &mut Rewriter, value: Value, dtype: DType) -> Result<Value, Decl
 }
 
 /// The op that rounds `input` to the quantized type `ty`.
-pub(crate) fn quantize(input: Value, ty: Type) -> OpState {
+pub fn quantize(input: Value, ty: Type) -> OpState {
     let mut state = OpState::of(Quantize { input }).returning(&[ty]);
     state.attrs.set("qtype", ty);
     state

@@ -2,17 +2,18 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Found, Permutation, Transposer};
+use super::{KnownTranspose, Permutation, Transposer};
 use crate::rewrite::Rewriter;
 use crate::tensor::Dim;
 use crate::{BlockId, Ir, OpId, Use, Value};
 
-fn transpose_in(ir: &Ir, block: BlockId, op: OpId) -> Option<Found> {
-    let has_its_rank = |found: &Found| {
+fn transpose_in(ir: &Ir, block: BlockId, op: OpId) -> Option<KnownTranspose> {
+    let has_its_rank = |found: &KnownTranspose| {
         let rank = |value| ir.ty(value).shape()?.rank();
         [found.input, ir.result(op)].map(rank) == [Some(found.by.axes().len()); 2]
     };
-    Found::at(ir, op).filter(|found| ir.parent_block(op) == Some(block) && has_its_rank(found))
+    KnownTranspose::at(ir, op)
+        .filter(|found| ir.parent_block(op) == Some(block) && has_its_rank(found))
 }
 
 pub(super) fn is_transpose_in(ir: &Ir, block: BlockId, op: OpId) -> bool {
@@ -92,6 +93,6 @@ fn derive(ir: &mut Ir, op: OpId, x: Value, by: &Permutation, transposer: Transpo
     let ty = ir.ty(ir.result(op));
     let describe = |rw: &mut Rewriter<'_>| Ok(transposer(rw, x, by));
     if let Ok(state) = Rewriter::before(ir, op, describe) {
-        super::dynamic_update_slice(ir, op, state.returning(&[ty]));
+        super::overwrite(ir, op, state.returning(&[ty]));
     }
 }

@@ -12,7 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::axis_map::Port;
 use super::chains::{self, is_transpose_in};
 use super::cost_model::CostModel;
-use super::{Arrangement, AxisMap, Found, Permutation};
+use super::{Arrangement, AxisMap, KnownTranspose, Permutation};
 use crate::rewrite::{Declined, Rewriter};
 use crate::{BlockId, Ir, OpId, OpState, Owner, Traits, Type, Use, Value};
 
@@ -51,7 +51,7 @@ pub trait Layouts {
 /// constants are folded, those of unit axes are reshapes, and those that ops absorb are gone.
 /// Another call may then gain more.
 pub fn minimize_transposes(ir: &mut Ir, scope: OpId, dialect: &dyn Layouts) -> bool {
-    let transposes = ir.walk(scope).into_iter().filter(|&op| Found::at(ir, op).is_some());
+    let transposes = ir.walk(scope).into_iter().filter(|&op| KnownTranspose::at(ir, op).is_some());
     let mut seen = FxHashSet::default();
     let blocks: Vec<BlockId> =
         transposes.filter_map(|op| ir.parent_block(op)).filter(|&it| seen.insert(it)).collect();
@@ -82,7 +82,9 @@ impl Planner<'_> {
     fn improve(&mut self, ir: &mut Ir) -> bool {
         let mut is_improved = false;
         for op in Vec::from_iter(ir.ops(self.block)) {
-            let Some(Found { input, by, .. }) = Found::at(ir, op) else { continue };
+            let Some(KnownTranspose { input, by, .. }) = KnownTranspose::at(ir, op) else {
+                continue;
+            };
             for (value, by) in [(ir.result(op), by.inverse()), (input, by)] {
                 let region = self.spread(ir, value, by);
                 if region.is_empty() {
@@ -168,7 +170,7 @@ impl Planner<'_> {
             Ok(state)
         };
         let Ok(state) = Rewriter::before(ir, op, rebuild) else { return false };
-        super::dynamic_update_slice(ir, op, state);
+        super::overwrite(ir, op, state);
         super::restore_results(ir, op, &to.results, &transposer);
         true
     }

@@ -10,18 +10,17 @@ macro_rules! renames {
     };
 }
 
-mod composites;
+pub mod composites;
 mod convolution;
 mod custom;
+mod detection;
 mod einsum;
 mod elementwise;
 mod indexing;
-mod known_branches;
 mod layout;
 mod linear;
 mod logarithms;
 mod normalization;
-mod outline_loops;
 mod reduction;
 mod selection;
 mod spare_rows;
@@ -29,10 +28,8 @@ mod state;
 mod suppression;
 mod values;
 
-pub use composites::{FUSE_COMPOSITES, FUSE_DETECTION};
 pub use custom::TO_CUSTOM_OPS;
-pub use known_branches::OPTIMIZE_FUNCTIONAL_OPS;
-pub use outline_loops::OUTLINE_LOOPS;
+pub use detection::{DETECTION, FUSE_DETECTION};
 pub use spare_rows::ADD_SPARE_ROWS;
 pub use state::CALL_INITIALIZER;
 
@@ -120,11 +117,7 @@ pub(crate) fn register(registry: Registry) -> Registry {
         &ADD_SPARE_ROWS,
         &TO_CUSTOM_OPS,
         &PIPELINE,
-        &FUSE_COMPOSITES,
         &FUSE_DETECTION,
-        &tf::passes::LOWER_STATIC_LISTS,
-        &OPTIMIZE_FUNCTIONAL_OPS,
-        &OUTLINE_LOOPS,
     ])
 }
 

@@ -5,18 +5,22 @@ use tensorkiln_ir::pass::{Pass, Pipeline};
 use tensorkiln_ir::{Attr, Ir, OpId, Registry, Symbol, SymbolTable, Type, bytecode, transforms};
 use tensorkiln_stablehlo::{self as hlo, vhlo};
 
-pub(super) const MAIN: &str = "main";
+/// The name of the function that a [`Program`] starts in.
+pub const MAIN: &str = "main";
 
-pub(super) struct Program {
-    pub(super) ir: Ir,
-    pub(super) main: OpId,
+/// The StableHLO program of an `XlaCallModule`. Errors say what is wrong with that op.
+pub struct Program {
+    /// Its functions.
+    pub ir: Ir,
+    /// The function that is called, which has one block.
+    pub main: OpId,
     /// The release of StableHLO that it is written for, such as `1.9.0`.
-    pub(super) version: Option<String>,
+    pub version: Option<String>,
 }
 
 impl Program {
     /// Reads the attribute `module`.
-    pub(super) fn read(module: &Attr) -> Result<Self, String> {
+    pub fn read(module: &Attr) -> Result<Self, String> {
         let bytes = match module {
             Attr::String(bytes) if !bytes.is_empty() => bytes,
             _ => return Err("it holds no program".into()),
@@ -33,7 +37,7 @@ impl Program {
     }
 
     /// The value for the attribute `module`.
-    pub(super) fn write(&self) -> Result<Attr, String> {
+    pub fn write(&self) -> Result<Attr, String> {
         let version = match &self.version {
             Some(text) => text.parse().map_err(|why| format!("it asks for {text:?}, but {why}"))?,
             None => vhlo::Version::default(),
@@ -44,17 +48,18 @@ impl Program {
         Ok(Attr::String(bytes.into()))
     }
 
-    pub(super) fn signature(&self) -> (&'static [Type], &'static [Type]) {
+    /// The types of the arguments and results of `main`.
+    pub fn signature(&self) -> (&'static [Type], &'static [Type]) {
         Func::signature(&self.ir, self.main)
     }
 
-    pub(super) fn run(&mut self, passes: &[&'static Pass]) -> Result<(), String> {
+    pub(crate) fn run(&mut self, passes: &[&'static Pass]) -> Result<(), String> {
         Pipeline::of(passes).run(&mut self.ir).map_err(|errors| errors.to_string())
     }
 
     /// Refines the program for last arguments of the types `given`, and gives the types that those
     /// then have.
-    pub(super) fn refine(&mut self, given: &[Type]) -> Result<Vec<Type>, String> {
+    pub fn refine(&mut self, given: &[Type]) -> Result<Vec<Type>, String> {
         let (wanted, _) = self.signature();
         // The number of the platform and tokens come first.
         let first = wanted.len().saturating_sub(given.len());

@@ -36,7 +36,7 @@ impl ConvDims {
 
     /// The axes of the input and the output as `[batch, spatial.., feature]`, and between them
     /// those of the kernel as `[spatial.., input, output]`.
-    pub(crate) fn orders(&self) -> Result<[Vec<usize>; 3]> {
+    pub fn orders(&self) -> Result<[Vec<usize>; 3]> {
         let rank = self.input_spatial_dimensions.len() + 2;
         let order = |parts: [&[i64]; 3]| {
             let axes = Ints(parts.concat());

@@ -4,24 +4,8 @@ use tensorkiln_ir::tensor::Shape;
 
 use super::prelude::*;
 
-/// Wraps each two-dimensional convolution on floats that has its channels first in transpositions.
-pub static NCHW_TO_NHWC: Pass = Pass::new(
-    "tf-stablehlo-nchw-convolution-to-nhwc",
-    Anchor::Function,
-    "Transpose NCHW convolutions to NHWC",
-    |ir, function, _| {
-        Driver::new(rules![from_nchw]).without_folding().run(ir, function)?;
-        Ok(())
-    },
-);
-
-fn from_nchw(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
-    require!(conv.dimension_numbers.orders()? == [[0, 2, 3, 1], [2, 3, 1, 0], [0, 2, 3, 1]]);
-    to_channels_last(rw, conv)
-}
-
 /// Takes a convolution in any other layout to [`ConvDims::channels_last`].
-pub(crate) fn to_channels_last(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
+pub fn to_channels_last(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
     let [input, kernel, output] = conv.dimension_numbers.orders()?;
     let dimension_numbers = ConvDims::channels_last(input.len() - 2);
     require!(conv.dimension_numbers != dimension_numbers);

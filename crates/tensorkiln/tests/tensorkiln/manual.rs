@@ -74,7 +74,7 @@ fn pass_row(pass: &Pass) -> String {
 
 #[test]
 fn the_list_of_passes_is_current() {
-    let mut passes: Vec<_> = tensorkiln_passes::registry().passes().collect();
+    let mut passes: Vec<_> = tensorkiln::registry().passes().collect();
     passes.sort_by_key(|pass| pass.name);
     let table = |&(title, _): &(&'static str, _)| {
         let members = passes.iter().filter(|pass| family(pass) == title);
@@ -89,7 +89,7 @@ fn the_list_of_passes_is_current() {
 
 #[test]
 fn the_list_of_ops_is_current() {
-    let registry = tensorkiln_passes::registry();
+    let registry = tensorkiln::registry();
     let is_builtin = |def: &OpDef| def.get::<Builtin>().is_some();
     let sections = [
         (

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 /// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
-const ARROWS: [(&str, &[&str]); 16] = [
+const ARROWS: [(&str, &[&str]); 17] = [
     ("tensor", &[]),
     ("ir-derive", &[]),
     ("ir", &["tensor", "ir-derive"]),
@@ -19,7 +19,21 @@ const ARROWS: [(&str, &[&str]); 16] = [
     ("tf-device", &["ir", "tf-dialect"]),
     ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
     ("tflite-file", &["ir", "tfl"]),
-    ("passes", &["ir", "quantize", "stablehlo", "tf-device", "tf-dialect", "tf-executor", "tfl"]),
+    ("passes", &["ir", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
+    (
+        "tf-opt",
+        &[
+            "ir",
+            "passes",
+            "quantize",
+            "stablehlo",
+            "tf-device",
+            "tf-dialect",
+            "tf-executor",
+            "tf-import",
+            "tfl",
+        ],
+    ),
     (
         "tensorkiln",
         &[
@@ -29,6 +43,7 @@ const ARROWS: [(&str, &[&str]); 16] = [
             "quantize",
             "stablehlo",
             "tf-import",
+            "tf-opt",
             "tfl",
             "tflite-file",
             "tool",

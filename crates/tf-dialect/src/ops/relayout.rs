@@ -20,7 +20,7 @@ fn add_axes(rw: &mut Rewriter<'_>, dtype: DType, axes: &[usize]) -> Value {
 
 impl Transpose {
     /// A transpose of `x`, whose permutation is a new constant of `dtype`.
-    pub(crate) fn of(rw: &mut Rewriter<'_>, x: Value, by: &Permutation, dtype: DType) -> OpState {
+    pub fn of(rw: &mut Rewriter<'_>, x: Value, by: &Permutation, dtype: DType) -> OpState {
         OpState::of(Self { x, perm: add_axes(rw, dtype, by.axes()) })
     }
 }
@@ -37,7 +37,7 @@ impl Transposition for Transpose {
 
 impl DataFormat {
     /// The other format of an image, and the transposition that leads to it.
-    pub(crate) fn other(self) -> Option<(Self, Permutation)> {
+    pub fn other(self) -> Option<(Self, Permutation)> {
         match self {
             Self::Nhwc => Some((Self::Nchw, Permutation::new(Self::TO_NCHW)?)),
             Self::Nchw => Some((Self::Nhwc, Permutation::new(Self::TO_NHWC)?)),

@@ -124,8 +124,9 @@ fn retain_operands(ir: &mut Ir, op: OpId, keep: impl Fn(usize) -> bool) {
     ir.set_operands(op, &retained(ir.operands(op).to_vec(), keep));
 }
 
-/// For a function, this keeps its type and the attributes on its arguments in step.
-pub(super) fn retain_arguments(ir: &mut Ir, block: BlockId, keep: impl Fn(usize) -> bool) {
+/// Removes the arguments of `block` at the positions that are not to `keep`. For a function, this keeps its
+/// type, its recorded input shapes and the attributes on its arguments in step.
+pub fn retain_arguments(ir: &mut Ir, block: BlockId, keep: impl Fn(usize) -> bool) {
     const INPUT_SHAPES: &str = "tf._input_shapes";
     let Some(function) = ir.block_owner(block).filter(|&owner| ir.is::<Func>(owner)) else {
         return ir.retain_arguments(block, keep);

@@ -1,10 +1,9 @@
-//! Between regions and functions, and trimming functions.
+//! Between regions and functions.
 
 use crate::{assert_keeps_results, assert_refused, assert_unchanged, run};
 
 pub(crate) const TO_REGIONS: &str = "tf-functional-control-flow-to-regions";
 pub(crate) const TO_FUNCTIONS: &str = "tf-region-control-flow-to-functional";
-const TRIM: &str = "tf-remove-unused-arguments";
 
 /// A loop around a branch, both of which use values from outside.
 const NESTED: &str = r#"
@@ -103,34 +102,4 @@ fn a_generator_keeps_its_functions() {
     assert_eq!(run(&to_regions, source).unwrap().to_string().matches("call @step").count(), 3);
     assert_unchanged(&format!("{to_regions},{TO_FUNCTIONS}"), source);
     assert_unchanged(TO_REGIONS, source);
-}
-
-const WASTEFUL: &str = r#"
-!i = tensor<i32>
-func.func @main(%x: !i, %y: !i, %z: !i) -> (!i, !i) {
-    %r:2 = call @f(%x, %y, %z) : (!i, !i, !i) -> (!i, !i)
-    %s:2 = "tf.PartitionedCall"(%r#0, %z, %r#1) {f = @f} : (!i, !i, !i) -> (!i, !i)
-    // MORE
-    return %s#0, %s#1 : !i, !i
-}
-func.func private @f(%handed_back: !i, %unused: !i, %used: !i) -> (!i, !i) {
-    %square = "tf.Square"(%used) : (!i) -> !i
-    return %handed_back, %square : !i, !i
-}"#;
-
-#[test]
-fn a_private_function_keeps_only_what_it_works_on() {
-    let text = assert_keeps_results(TRIM, WASTEFUL);
-    assert!(text.contains("@f(%arg0: tensor<i32>) -> tensor<i32>"), "{text}");
-}
-
-#[test]
-fn a_function_that_others_may_rely_on_keeps_its_type() {
-    assert_unchanged(TRIM, &WASTEFUL.replace("private", ""));
-    for more in [
-        r#""tf.Unknown"() {hook = @f} : () -> ()"#,
-        r#"%t:2 = "tf.PartitionedCall"(%x) {f = @f} : (!i) -> (!i, !i)"#,
-    ] {
-        assert_unchanged(TRIM, &WASTEFUL.replace("// MORE", more));
-    }
 }

@@ -3,7 +3,6 @@
 mod canonical;
 mod freezing;
 mod functions;
-mod layout;
 mod shape_inference;
 
 use tensorkiln_ir::dialects::func::Func;

@@ -25,7 +25,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
         let nodes: Vec<OpId> = ir.ops(graph).collect();
         for (place, members) in Plan::new(ir, graph, &nodes).groups().into_iter().enumerate() {
             if members.len() > 1 {
-                merge(
+                merge_islands(
                     ir,
                     graph,
                     nodes[place],
@@ -118,8 +118,8 @@ impl Plan {
     }
 }
 
-/// Replaces `islands` with one that stands where `place` does.
-pub(super) fn merge(ir: &mut Ir, graph: BlockId, place: OpId, islands: &[OpId]) -> OpId {
+/// Replaces `islands` of `graph` with one that stands where `place` does.
+pub fn merge_islands(ir: &mut Ir, graph: BlockId, place: OpId, islands: &[OpId]) -> OpId {
     let members: FxHashSet<OpId> = islands.iter().copied().collect();
     let is_inside =
         |ir: &Ir, op| ir.ancestor_in(graph, op).is_some_and(|node| members.contains(&node));

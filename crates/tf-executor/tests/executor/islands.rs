@@ -1,4 +1,4 @@
-//! Breaking islands up by their side effects, and gathering those of a TPU.
+//! Breaking islands up by their side effects.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -6,7 +6,7 @@ use proptest::sample::Index;
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{At, Interpreter, Ir, OpId, Registry, text};
-use tensorkiln_tf_executor::{Graph, Island};
+use tensorkiln_tf_executor::Graph;
 
 const BREAK_UP: &str = "tf-functional-to-executor-conversion,tf-executor-break-up-islands";
 
@@ -106,36 +106,5 @@ let last = values.last().unwrap().clone();
         let mut graph = run(BREAK_UP, &source).unwrap();
         shuffle(&mut graph, &picks);
         prop_assert_eq!(results(&graph), results(&run("", &source).unwrap()));
-    }
-}
-
-const ON_TPU: &str = r#"func.func @main(%x: !i) -> !i {
-    %r = tf_executor.graph {
-        %in, %c0 = tf_executor.island wraps "tf.TPUReplicatedInput"(%x) : (!i) -> !i
-        %a, %c1 = tf_executor.island wraps "tf.Neg"(%in) {MARK"c"} : (!i) -> !i
-        %host, %c2 = tf_executor.island wraps "tf.Abs"(%x) : (!i) -> !i
-        %b, %c3 = tf_executor.island wraps "tf.Sub"(%a, %host) {MARK"c"} : (!i, !i) -> !i
-        tf_executor.fetch %b : !i
-    }
-    return %r : !i
-}"#;
-
-#[test]
-fn a_tpu_computation_becomes_one_island_unless_it_cannot() {
-    let gather = |source: &str| {
-        let source =
-            source.replace("MARK", r#"_xla_compile_device_type = "TPU", _replication_info = "#);
-        run("tf-executor-tpu-v1-island-coarsening", &source)
-    };
-    let ir = gather(ON_TPU).unwrap();
-    let [host, tpu, _] = nodes(&ir)[..] else { panic!("{ir}") };
-    assert_eq!(ir.name(Island::wrapped_op(&ir, host).unwrap()), "tf.Abs");
-    assert_eq!(ir.ops(ir.body(tpu).unwrap()).count(), 4);
-
-    for (changed, message) in
-        [(r#""tf.Abs"(%a)"#, "depends on itself"), (r#""tf.Abs"(%in) {MARK"d"}"#, "serves the TPU")]
-    {
-        let error = gather(&ON_TPU.replace(r#""tf.Abs"(%x)"#, changed)).map(drop).unwrap_err();
-        assert!(error.contains(message), "{error}");
     }
 }

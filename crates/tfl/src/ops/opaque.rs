@@ -41,7 +41,8 @@ opaque! {
     pub Lstm "lstm" Lstm
         [ACTIVATION, CELL_CLIP, PROJ_CLIP, Choice("kernel_type", &["FULL", "BASIC"]), ASYMMETRIC];
     Rnn "rnn" Rnn [ACTIVATION, ASYMMETRIC];
-    pub(crate) Svdf "svdf" Svdf [Int("rank"), ACTIVATION, ASYMMETRIC];
+    /// A recurrent layer whose filter is factored into low-rank parts over features and time.
+    pub Svdf "svdf" Svdf [Int("rank"), ACTIVATION, ASYMMETRIC];
     ConcatEmbeddings "concat_embeddings" ConcatEmbeddings
         [Int("num_channels"), Ints("num_columns_per_channel"), Ints("embedding_dim_per_channel")];
     SkipGram "skip_gram" SkipGram [Int("ngram_size"), Int("max_skip_size"), Bool("include_all_ngrams")];

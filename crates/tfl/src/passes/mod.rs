@@ -1,7 +1,5 @@
 //! The passes that need no other dialect.
 
-mod alternatives;
-mod boundary;
 mod composites;
 mod control_flow;
 mod fit_kernels;
@@ -9,18 +7,14 @@ mod fuse_lstm;
 mod infinities;
 mod integer_weights;
 mod optimize;
-mod pin;
-mod post_quantize;
 mod recover_activations;
-mod reduce_precision;
 mod region_results;
 mod runtime_faults;
 mod runtime_verify;
 mod sizes;
 mod transposes;
+mod unpin;
 
-pub use alternatives::ALTERNATIVE_SUBGRAPHS;
-pub use boundary::MODIFY_IO_NODES;
 pub use composites::{INLINE_COMPOSITES, inline_composites};
 pub use control_flow::LEGALIZE_CONTROL_FLOW;
 pub use fit_kernels::FIT_KERNELS;
@@ -28,15 +22,13 @@ pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
 pub use infinities::KEEP_INFINITIES;
 pub use integer_weights::STORE_INTEGER_WEIGHTS;
 pub use optimize::{CANONICALIZE_NORMS, FOLD_NORMALIZATION, OPTIMIZE};
-pub use pin::{PIN_SIDE_EFFECTS, UNPIN};
-pub use post_quantize::{POST_QUANTIZE, REMOVE_QDQ};
 pub use recover_activations::RECOVER_ACTIVATIONS;
-pub use reduce_precision::REDUCE_TYPE_PRECISION;
 pub use region_results::COPY_REGION_RESULTS;
 pub use runtime_faults::{AVOID_RUNTIME_FAULTS, avoid_runtime_faults};
 pub use runtime_verify::RUNTIME_VERIFY;
 pub use sizes::{CONVOLVE_TO_UPSAMPLE, FOLD_SIZES};
 pub use transposes::MINIMIZE_TRANSPOSES;
+pub use unpin::UNPIN;
 
 use tensorkiln_ir::pass::{Pass, Pipeline};
 use tensorkiln_ir::transforms::{CSE, HOIST_INVARIANTS, SIMPLIFY_CONTROL_FLOW};
@@ -58,13 +50,7 @@ pub(crate) static ALL: &[&Pass] = &[
     &COPY_REGION_RESULTS,
     &AVOID_RUNTIME_FAULTS,
     &RUNTIME_VERIFY,
-    &POST_QUANTIZE,
-    &REMOVE_QDQ,
-    &MODIFY_IO_NODES,
-    &REDUCE_TYPE_PRECISION,
-    &PIN_SIDE_EFFECTS,
     &UNPIN,
-    &ALTERNATIVE_SUBGRAPHS,
 ];
 
 /// What follows every conversion's own rules.

@@ -2,7 +2,7 @@
 //! [`Target::unsupported_ops`] lists what is left.
 
 mod decompose;
-pub(crate) mod gpu;
+pub mod gpu;
 pub(crate) mod in_force;
 pub mod micro;
 mod release;

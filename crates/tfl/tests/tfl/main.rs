@@ -1,7 +1,7 @@
 //! The tests of the `tfl` crate.
 
 mod algebra;
-mod alternatives;
+mod control_nodes;
 mod counters;
 mod deduced_bounds;
 mod fusions;
@@ -9,9 +9,7 @@ mod gpu;
 mod in_place;
 mod invariants;
 mod net;
-mod pinning;
 mod program;
-mod quantized;
 mod runtime;
 mod runtime_faults;
 mod targets;

@@ -27,14 +27,6 @@ pub(crate) fn after(pipeline: &str, source: &str) -> Ir {
     ir
 }
 
-/// The message with which `pipeline` fails. It must leave the program as it was.
-pub(crate) fn refusal(pipeline: &str, source: &str) -> String {
-    let mut ir = parse(source);
-    let errors = Pipeline::parse(&registry(), pipeline).unwrap().run(&mut ir).unwrap_err();
-    assert_eq!(ir.to_string(), parse(source).to_string());
-    errors.to_string()
-}
-
 pub(crate) fn assert_untouched(pipeline: &str, source: &str) {
     assert_eq!(after(pipeline, source).to_string(), parse(source).to_string());
 }
@@ -45,10 +37,6 @@ pub(crate) fn ops(ir: &Ir, function: &str) -> String {
     let is_listed = |&op: &_| !ir.has(op, Traits::CONSTANT) && !ir.has(op, Traits::TERMINATOR);
     let ops = ir.walk(function).into_iter().skip(1).filter(is_listed);
     ops.map(|op| ir.def(op).short_name()).collect::<Vec<_>>().join(" ")
-}
-
-pub(crate) fn signature(ir: &Ir) -> (&'static [Type], &'static [Type]) {
-    Func::signature(ir, Func::all_public(ir)[0])
 }
 
 /// The numbers that `function` gives for inputs that count up in halves. Quantized ports are cast.

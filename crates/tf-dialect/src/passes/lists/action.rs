@@ -6,48 +6,70 @@ use tensorkiln_ir::{Ir, OpId, Type, Value};
 
 use crate::*;
 
+/// What a [`ListOp`] does.
 #[derive(Clone, Copy)]
-pub(super) enum Action {
-    /// Makes a list of `count` items, or of none, and perhaps scatters `(rows, indices)` into it.
+pub enum Action {
+    /// Makes a list.
     Create {
+        /// Its length, unless it is empty.
         count: Option<Value>,
+        /// The rows that are scattered into it, and their indices.
         filled: Option<(Value, Value)>,
     },
+    /// Makes a list of the rows of this tensor.
     FromTensor(Value),
-    /// Without an index it appends.
+    /// Writes one item.
     Set {
+        /// Without an index it appends.
         index: Option<Value>,
+        /// What is written.
         item: Value,
+        /// Whether an index past the end lengthens the list.
         grows: bool,
     },
+    /// Writes several items.
     Scatter {
+        /// A row for each item.
         rows: Value,
+        /// Where each goes.
         indices: Value,
+        /// Whether an index past the end lengthens the list.
         grows: bool,
     },
+    /// Gives the list this length.
     Resize(Value),
+    /// Takes off the last item.
     Pop,
+    /// Reads the item at this index.
     Get(Value),
+    /// Stacks the items at these indices.
     Gather(Value),
+    /// Stacks all items along a new first axis.
     Stack,
+    /// Joins all items along their first axis.
     Concat,
+    /// Counts the items.
     Length,
 }
 
+/// An op on a tensor list or a tensor array, in terms that suit both.
 #[derive(Clone, Copy)]
-pub(super) struct ListOp {
-    pub(super) op: OpId,
-    pub(super) action: Action,
+pub struct ListOp {
+    /// The op itself.
+    pub op: OpId,
+    /// What it does.
+    pub action: Action,
     /// The list that it takes.
-    pub(super) input: Option<Value>,
+    pub input: Option<Value>,
     /// The list that it gives.
-    pub(super) output: Option<Value>,
+    pub output: Option<Value>,
     /// A vector with the size of each axis of an item, or -1. A scalar says nothing.
-    pub(super) item_shape: Option<Value>,
+    pub item_shape: Option<Value>,
 }
 
 impl ListOp {
-    pub(super) fn of(ir: &Ir, op: OpId) -> Option<Self> {
+    /// `None` for any other op.
+    pub fn of(ir: &Ir, op: OpId) -> Option<Self> {
         use Action::*;
         let name = ir.name(op).strip_prefix("tf.").filter(|_| ir.def(op).is_declared())?;
         let set = |index, item, grows| Set { index: Some(index), item, grows };
@@ -123,7 +145,7 @@ impl ListOp {
     }
 
     /// The element type of the list that the op makes empty.
-    pub(super) fn stated_element(self, ir: &Ir) -> Option<Type> {
+    pub fn stated_element(self, ir: &Ir) -> Option<Type> {
         let subtype = || match ir.ty(self.output?).element().downcast()? {
             TfType::Variant(subtypes) => Some(subtypes.first()?.element()),
             _ => None,

@@ -7,9 +7,8 @@
 mod action;
 mod bounds;
 mod rows;
-mod static_lists;
 
-pub use static_lists::LOWER_STATIC_LISTS;
+pub use action::{Action, ListOp};
 
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,7 +17,6 @@ use tensorkiln_ir::rewrite::Rewriter;
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
 use tensorkiln_ir::{Ir, Location, OpId, Owner, Type, Value};
 
-use action::{Action, ListOp};
 use rows::{List, Rows};
 
 use super::SHAPE_INFERENCE;

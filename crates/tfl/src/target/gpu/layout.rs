@@ -152,10 +152,8 @@ fn pack_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Pack>) -> Rewri
     pack_as_concatenation(rw, op)
 }
 
-pub(crate) fn pack_as_concatenation(
-    rw: &mut Rewriter,
-    Pack { mut values, axis, .. }: Pack,
-) -> Rewrite {
+/// A rule: `pack(a, b)` becomes `reshape(concatenation(a, b))`. Sizes must be known.
+pub fn pack_as_concatenation(rw: &mut Rewriter, Pack { mut values, axis, .. }: Pack) -> Rewrite {
     let mut joined = sizes(rw, *values.first().matched()?)?;
     let axis = axis_of(rw, rw.output(), axis.into())?;
     if axis == joined.len() {

@@ -1,6 +1,6 @@
 //! The GPU delegate, which keeps every tensor as a batch of images of fixed size.
 //!
-//! [`kernels`] says what it takes. An op with the wrong axes is applied to a view of its operands
+//! `kernels` says what it takes. An op with the wrong axes is applied to a view of its operands
 //! in four axes. The reshapes between two such ops merge, so no tensor of high rank is left. An op
 //! that the delegate lacks is replaced by its definition.
 
@@ -10,12 +10,16 @@ mod elementwise;
 mod forms;
 mod halves;
 mod kernels;
-pub(crate) mod layout;
+mod layout;
 mod norms;
 mod outputs;
-pub(crate) mod products;
+mod products;
 mod transposes;
 pub(crate) mod views;
+
+pub use layout::pack_as_concatenation;
+pub use products::zero_bias;
+pub use views::{RANK, output_sized, replace_reshaped, reshaped, sizes};
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{PassResult, Pipeline};

@@ -115,7 +115,7 @@ fn add_zero_bias(rw: &mut Rewriter, Unsupported(op): Unsupported<DepthwiseConv2d
 }
 
 /// A zero for each channel of the root's result, which must be in `f32`.
-pub(crate) fn zero_bias(rw: &mut Rewriter) -> Result<Value, Declined> {
+pub fn zero_bias(rw: &mut Rewriter) -> Result<Value, Declined> {
     require!(rw.ty(rw.output()).dtype() == Some(DType::F32));
     let channels = rw.ty(rw.output()).term()?.dims()?.last().matched()?.known()?;
     Ok(rw.add_constant(Tensor::scalar(DType::F32, 0.0).splat(&[channels])?))

@@ -8,7 +8,7 @@ use super::kernels::Unsupported;
 use crate::{Reshape, Sum, VERSION, build};
 
 /// The delegate keeps every tensor as a batch of images.
-pub(crate) const RANK: usize = 4;
+pub const RANK: usize = 4;
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![merge_views, scalar_as_sum]
@@ -45,12 +45,13 @@ pub(super) fn root_state(rw: &Rewriter) -> OpState {
     state
 }
 
-pub(crate) fn sizes(ir: &Ir, value: Value) -> Result<Vec<usize>, Declined> {
+/// The sizes of `value`. Declines unless all are known.
+pub fn sizes(ir: &Ir, value: Value) -> Result<Vec<usize>, Declined> {
     ir.ty(value).shape().and_then(Shape::sizes).matched()
 }
 
 /// The root's result type with other sizes.
-pub(crate) fn output_sized(rw: &Rewriter, sizes: &[usize]) -> Type {
+pub fn output_sized(rw: &Rewriter, sizes: &[usize]) -> Type {
     Type::tensor(Shape::of(sizes), rw.ty(rw.output()).element())
 }
 
@@ -60,18 +61,15 @@ pub(super) fn resized(ir: &Ir, value: Value, sizes: &[usize]) -> Result<Type, De
     Ok(Type::tensor(Shape::of(sizes), ir.ty(value).element()))
 }
 
-/// Unlike [`build::reshape`], this keeps a quantized type.
-pub(crate) fn reshaped(
-    rw: &mut Rewriter,
-    input: Value,
-    sizes: &[usize],
-) -> Result<Value, Declined> {
+/// `input` with other sizes. Unlike [`build::reshape`], this keeps a quantized type.
+pub fn reshaped(rw: &mut Rewriter, input: Value, sizes: &[usize]) -> Result<Value, Declined> {
     let ty = resized(rw, input, sizes)?;
     let shape = build::axes(rw, sizes)?;
     Ok(rw.add_typed(Reshape { input, shape }, ty))
 }
 
-pub(crate) fn replace_reshaped(rw: &mut Rewriter, value: Value) -> Rewrite {
+/// Replaces the root with `value`, reshaped to the sizes of the root's result.
+pub fn replace_reshaped(rw: &mut Rewriter, value: Value) -> Rewrite {
     let result = reshaped(rw, value, &sizes(rw, rw.output())?)?;
     rw.replace(result)
 }

@@ -1,0 +1,5 @@
+//! The conversions and their pipelines.
+
+mod control_flow;
+mod quantize_stablehlo;
+mod tf_to_tfl;

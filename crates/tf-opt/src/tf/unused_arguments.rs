@@ -1,0 +1,84 @@
+//! Stops passing to and from functions what they do not need.
+
+use tensorkiln_ir::dialects::func::{Call, Func, retained};
+use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
+use tensorkiln_ir::{Ir, OpId, Owner, Traits};
+use tensorkiln_tf_dialect::passes::retain_arguments;
+use tensorkiln_tf_dialect::{CallGraph, DIALECT, TpuPartitionedCall};
+
+/// For private functions that are only called, removes each result that is just an argument and then
+/// each unused argument. It makes one sweep, so an argument that is only passed on to a call stays.
+pub static REMOVE_UNUSED_ARGUMENTS: Pass = Pass::new(
+    "tf-remove-unused-arguments",
+    Anchor::Module,
+    "Remove the arguments that private functions do not use, and the results that they only hand back",
+    run,
+);
+
+fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
+    for module in ir.walk(module) {
+        if ir.has(module, Traits::SYMBOL_TABLE) {
+            let calls = CallGraph::of(ir, module);
+            let functions = Func::all_in(ir, module).into_iter();
+            let trims: Vec<Trim> = functions.filter_map(|it| Trim::of(ir, &calls, it)).collect();
+            trims.iter().for_each(|trim| trim.apply(ir, &calls));
+        }
+    }
+    Ok(())
+}
+
+/// What one function can do without.
+struct Trim {
+    function: OpId,
+    /// For each result, the position of the argument that it always is.
+    handed_back: Vec<Option<usize>>,
+    /// For each argument, whether it stays.
+    is_needed: Vec<bool>,
+}
+
+impl Trim {
+    fn of(ir: &Ir, calls: &CallGraph, function: OpId) -> Option<Self> {
+        let entry = ir.body(function).filter(|_| ir.is_private(function))?;
+        let arguments = ir.arguments(entry);
+        let (_, results) = Func::signature(ir, function);
+        let is_plain_call = |user: OpId| {
+            let is_tf_call = ir.def(user).is_in(&DIALECT) && ir.callee(user).is_some();
+            (is_tf_call || ir.is::<Call>(user) || ir.is::<TpuPartitionedCall>(user))
+                && ir.results(user).len() == results.len()
+                && calls.handover(ir, user).is_some_and(|it| it.functions == [function])
+        };
+        calls.users(function).all(is_plain_call).then_some(())?;
+
+        let exits = Func::returns(ir, function);
+        let handed_back = |at: usize| {
+            let value = ir.operands(*exits.first()?)[at];
+            let Owner::Argument(block, position) = ir.owner(value) else { return None };
+            (block == entry && exits.iter().all(|&exit| ir.operands(exit)[at] == value))
+                .then_some(position)
+        };
+        let handed_back: Vec<_> = (0..results.len()).map(handed_back).collect();
+        // As in TensorFlow, an argument that several exits return waits for the next sweep.
+        let mut uses: Vec<usize> = arguments.iter().map(|&it| ir.uses(it).count()).collect();
+        handed_back.iter().flatten().for_each(|&position| uses[position] -= 1);
+        Some(Self { function, handed_back, is_needed: uses.iter().map(|&left| left > 0).collect() })
+    }
+
+    fn apply(&self, ir: &mut Ir, calls: &CallGraph) {
+        let keeps_result = |at: usize| self.handed_back[at].is_none();
+        // A device's number may follow the arguments.
+        let keeps_operand = |at: usize| self.is_needed.get(at) != Some(&false);
+        for call in calls.users(self.function) {
+            let operands = ir.operands(call).to_vec();
+            let results = ir.results(call).to_vec();
+            for (result, position) in results.into_iter().zip(&self.handed_back) {
+                if let Some(passed) = position.map(|position| operands[position]) {
+                    ir.replace_uses_casting(result, passed, Some(&DIALECT));
+                }
+            }
+            ir.retain_results(call, keeps_result);
+            ir.set_operands(call, &retained(operands, keeps_operand));
+        }
+        Func::retain_results(ir, self.function, keeps_result);
+        ir.body(self.function).inspect(|&entry| retain_arguments(ir, entry, keeps_operand));
+    }
+}
