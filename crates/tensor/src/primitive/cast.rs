@@ -58,7 +58,7 @@ impl Rule for Bitcast {
         let to = self.0;
         let narrow = x.dtype().bits().min(to.bits());
         let wide = x.dtype().bits().max(to.bits());
-        ensure!(wide % narrow == 0, "the bits of {} do not make up {to}", x.dtype());
+        ensure!(wide.is_multiple_of(narrow), "the bits of {} do not make up {to}", x.dtype());
         if narrow == wide {
             return Ok((to, x.shape().clone()));
         }

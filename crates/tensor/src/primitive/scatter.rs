@@ -64,7 +64,7 @@ impl Rule for Scatter {
     }
 }
 
-/// See [`Term::overwrite`].
+/// See [`Term::dynamic_update_slice`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct DynamicUpdateSlice;
 
