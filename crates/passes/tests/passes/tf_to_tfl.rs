@@ -1,6 +1,7 @@
 //! The pipeline on text. The tests in `tests/` at the root hold each op's lowering to TensorFlow
 //! and LiteRT themselves.
 
+use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Diagnostics, Interpreter, Ir, text};
 use tensorkiln_passes::{registry, tf_to_tfl};
@@ -64,4 +65,23 @@ fn refusals_name_the_node_and_the_reason() {
         assert!(message.starts_with("node \"the node\"") && message.contains(reason), "{message}");
         assert_eq!(message.lines().count(), 1, "{message}");
     }
+}
+
+#[test]
+fn the_stand_in_for_detection_becomes_a_custom_op_or_is_refused() {
+    let source = r#"!t = tensor<f32>
+    func.func @main(%a: !t, %b: !t, %c: !t) -> (!t, !t, !t, !t) attributes {
+        tf._implements = #tf_type.func<@TFLite_Detection_PostProcess, {
+            max_detections = 10, max_classes_per_detection = 1, num_classes = 3, use_regular_nms = false,
+            nms_score_threshold = 0.5 : f32, nms_iou_threshold = 0.6 : f32,
+            y_scale = 10.0 : f32, x_scale = 10.0 : f32, h_scale = 5.0 : f32, w_scale = 5.0 : f32}>
+    } { return %a, %a, %a, %a : !t, !t, !t, !t }"#;
+    let fused = |source: &str| {
+        let mut ir = text::parse(&registry(), "ssd.mlir", source).unwrap();
+        Pipeline::of(&[&tf_to_tfl::FUSE_DETECTION]).run(&mut ir).map(|()| ir.to_string())
+    };
+    let text = fused(source).unwrap();
+    assert!(text.contains(r#""tfl.custom"(%arg0, %arg1, %arg2)"#), "{text}");
+    let message = fused(&source.replace("num_classes", "other")).unwrap_err().to_string();
+    assert!(message.contains("needs 3 arguments, 4 results"), "{message}");
 }

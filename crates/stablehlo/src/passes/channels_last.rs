@@ -4,7 +4,7 @@ use tensorkiln_ir::tensor::Shape;
 
 use super::prelude::*;
 
-/// Takes a convolution in any other layout to [`ConvDims::channels_last`].
+/// A rule: a convolution on floats in any other layout becomes one with its channels last, between transposes.
 pub fn to_channels_last(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
     let [input, kernel, output] = conv.dimension_numbers.orders()?;
     let dimension_numbers = ConvDims::channels_last(input.len() - 2);
