@@ -52,8 +52,8 @@ impl Layout {
                 left *= next;
             }
             steps[axis] = step;
-            left = left / size;
-            step = step * size as isize;
+            left /= size;
+            step *= size as isize;
         }
         Some(Self { offset: self.offset, steps })
     }

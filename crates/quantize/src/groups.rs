@@ -179,7 +179,7 @@ impl Groups {
             self.cover(earlier, range);
             let group = self.groups.entry(self.leader(earlier)).or_default();
             group.pin = group.pin.take().or(pin);
-            group.readers = group.readers + readers;
+            group.readers += readers;
         }
     }
 

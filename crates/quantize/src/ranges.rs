@@ -159,9 +159,9 @@ fn clipping_errors(values: impl Iterator<Item = (f64, f64)>) -> Vec<f64> {
     let mut squares = 0.0;
     let error = |(y, times): (f64, f64)| {
         let error: f64 = squares - 2.0 * y * sum + y * y * count;
-        count = count + times;
-        sum = sum + times * y;
-        squares = squares + times * y * y;
+        count += times;
+        sum += times * y;
+        squares += times * y * y;
         error.max(0.0)
     };
     values.map(error).collect()

@@ -222,7 +222,7 @@ impl Ir {
         let mut slots = 2;
         let mut ceiling = self.next_op(op);
         while let Some(above) = ceiling.filter(|&at| self.ops[at].order - floor <= slots * slots) {
-            slots = slots + 1;
+            slots += 1;
             ceiling = self.next_op(above);
         }
         let step = ceiling.map_or(GAP, |above| (self.ops[above].order - floor) / slots);

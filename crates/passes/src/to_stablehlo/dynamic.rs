@@ -100,7 +100,7 @@ fn strided(l: &mut Lowering, operands: &[Term]) -> Lowered {
             axis = x.rank()?.checked_sub(later).matched()?;
         } else if is_set(masks.new_axis, at) {
             x = x.expand_dims(axis as i64)?;
-            axis = axis + 1;
+            axis += 1;
         } else if is_set(masks.shrink_axis, at) {
             x = l.resolved(&x)?;
             let index = bound(0, &begin).matched()?.convert(DType::I32)?;
@@ -113,7 +113,7 @@ fn strided(l: &mut Lowering, operands: &[Term]) -> Lowered {
                 [bound(masks.begin, &begin), bound(masks.end, &end)],
                 strides[at],
             )?;
-            axis = axis + 1;
+            axis += 1;
         }
     }
     Ok(x)

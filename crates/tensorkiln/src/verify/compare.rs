@@ -218,7 +218,7 @@ fn index(mut element: usize, sizes: &[usize]) -> Vec<usize> {
     let mut index = vec![0; sizes.len()];
     for (position, size) in index.iter_mut().zip(sizes).rev() {
         *position = element % size;
-        element = element / size;
+        element /= size;
     }
     index
 }

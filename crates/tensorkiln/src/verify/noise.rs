@@ -31,8 +31,8 @@ pub(super) fn of_outputs(
                 for (x, distance) in
                     numbers.iter().flatten().zip(distances).filter(|it| it.0.is_finite())
                 {
-                    signal = signal + x * x;
-                    noise = noise + distance * distance;
+                    signal += x * x;
+                    noise += distance * distance;
                 }
             }
             all.push(OutputNoise {

@@ -95,8 +95,8 @@ pub(super) fn assemble(
             let mut stride = 1;
             for (range, size) in ranges.iter().zip(&sizes).rev() {
                 start += (range.start + rest % range.len()) * stride;
-                rest = rest / range.len();
-                stride = stride * size;
+                rest /= range.len();
+                stride *= size;
             }
             ensure!(!is_filled[start..][..run].contains(&true), "they overlap");
             is_filled[start..][..run].fill(true);
