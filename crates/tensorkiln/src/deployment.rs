@@ -8,7 +8,7 @@ use tensorkiln_tfl::target::micro::Arena;
 use tensorkiln_tflite_file::Layout;
 
 use crate::output::{Outcome, SideFile};
-use crate::{Error, Format, Target, c_sources, shapes};
+use crate::{Error, Format, Target, c_sources};
 
 /// Where the model is to run. The default is the newest LiteRT on a CPU.
 #[derive(Clone, Debug, Default)]
@@ -55,7 +55,7 @@ impl Deployment {
                 "{target} needs known sizes, so '{name}' has a batch of 1; --input-shape sets another"
             )
         };
-        shapes::fix_batch(ir).into_iter().map(note).collect()
+        ir.fix_batch().into_iter().map(note).collect()
     }
 
     /// Rewrites `ir`, which was read from `model` and is yet to be quantized.

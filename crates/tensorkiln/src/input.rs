@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::{Bytes, map_file};
 use tensorkiln_ir::{Ir, Registry, SymbolTable, bytecode, text};
 use tensorkiln_tf_import::{Selection, is_text_graph_def, read_graph_def, read_saved_model};
 
-use crate::{Error, port_order, shapes};
+use crate::{Error, port_order};
 
 const SAVED_MODEL: &str = "saved_model.pb";
 
@@ -185,8 +185,10 @@ impl Source {
             }
         };
         name_inputs_after_callees(&mut ir);
-        shapes::select(&mut ir, selection)
-            .map_err(|problem| Error::Inputs { path: path.clone(), problem })?;
+        selection.apply(&mut ir).map_err(|problem| Error::Inputs {
+            path: path.clone(),
+            problem: problem.to_string(),
+        })?;
         Ok(ir)
     }
 

@@ -36,7 +36,6 @@ mod progress;
 mod quantization;
 mod sample_lists;
 mod samples;
-mod shapes;
 mod summary;
 mod verify;
 

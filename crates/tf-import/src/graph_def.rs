@@ -8,13 +8,14 @@ use tensorkiln_ir::dialects::func::Port;
 use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{Ir, Type};
 
+use crate::Selection;
 use crate::error::map;
 use crate::error::{Cause, Error, Result};
 use crate::importer::{Entry, Importer, Input, Kinds};
 use crate::nodes::{Edge, Library, Nodes};
 use crate::outputs::Layout;
 use crate::proto::{AttrKind, GraphDef, NodeDef};
-use crate::selection::{Selection, check_distinct};
+use crate::selection::{check_distinct, check_shapes_against, shape_of};
 use crate::tensors::shape;
 use crate::text_format::{is_text_graph_def, to_binary};
 use crate::versions::FIRST_WITH_SCALAR_PLACEHOLDERS;
@@ -65,7 +66,7 @@ fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
     let placeholders =
         names(&|node| node.op == "Placeholder" && needed.contains(node.name.as_str()));
     let inputs = if selection.inputs.is_empty() { &placeholders } else { &selection.inputs };
-    selection.check_shapes_against(&inputs.iter().map(String::as_str).collect::<Vec<_>>())?;
+    check_shapes_against(selection, &inputs.iter().map(String::as_str).collect::<Vec<_>>())?;
 
     let port = |name: &String| Port { name: name.clone(), tensor: name.clone() };
     let input = |name: &String| {
@@ -74,7 +75,7 @@ fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
         let (element, declared) = declared_type(&kinds, node, index, graph.versions.producer)?;
         Ok(Input {
             port: port(name),
-            ty: Type::tensor(selection.shape_of(name, declared)?, element),
+            ty: Type::tensor(shape_of(selection, name, declared)?, element),
         })
     };
     let inputs = inputs.iter().map(input).collect::<Result<_>>()?;

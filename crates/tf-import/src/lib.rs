@@ -39,5 +39,5 @@ pub use error::{Cause, Error};
 pub use export::write_graph_def;
 pub use graph_def::read_graph_def;
 pub use saved_model::read_saved_model;
-pub use selection::Selection;
+pub use tensorkiln_ir::Selection;
 pub use text_format::is_text_graph_def;

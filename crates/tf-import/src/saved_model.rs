@@ -10,13 +10,14 @@ use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{Ir, Type};
 use tensorkiln_tf_dialect::saved_model::{ASSETS, INITIALIZER, SEMANTICS, make_initializer};
 
+use crate::Selection;
 use crate::error::map;
 use crate::error::{Cause, Error, Result};
 use crate::importer::{Entry, Importer, Input, Kinds};
 use crate::initializer;
 use crate::nodes::{Edge, Library, Nodes};
 use crate::proto::{AttrKind, GraphDef, MetaGraphDef, SavedModel, SignatureDef, TensorInfo};
-use crate::selection::{Selection, check_distinct};
+use crate::selection::{check_distinct, check_shapes_against, shape_of};
 use crate::tensors::{element_type, shape};
 use crate::variables::Variables;
 
@@ -131,7 +132,7 @@ fn entries<'a>(
     }
     let selection = &by_signature_names(selection, &signatures[keys[0]]);
     let inputs = keys.iter().flat_map(|&key| signatures[key].inputs.keys());
-    selection.check_shapes_against(&inputs.map(String::as_str).collect::<Vec<_>>())?;
+    check_shapes_against(selection, &inputs.map(String::as_str).collect::<Vec<_>>())?;
     keys.into_iter().map(|key| Ok((key, entry(key, &signatures[key], nodes, selection)?))).collect()
 }
 
@@ -197,7 +198,7 @@ fn entry<'a>(
             });
         let declared = info.tensor_shape.as_ref().or(placeholder).map_or(Shape::UNRANKED, shape);
         Ok(Input {
-            ty: Type::tensor(selection.shape_of(&port.name, declared)?, element_type(info.dtype)),
+            ty: Type::tensor(shape_of(selection, &port.name, declared)?, element_type(info.dtype)),
             port,
         })
     };

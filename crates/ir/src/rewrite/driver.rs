@@ -13,7 +13,7 @@ const FUEL_PER_OP: usize = 200;
 const FOLDING: &str = "folding";
 
 /// Why rules declined the ops that are left. Of several reasons for one op, it keeps the last.
-pub type Reasons = FxHashMap<OpId, String>;
+pub type Reasons = FxHashMap<OpId, Diagnostic>;
 
 /// A set of rules, ready to apply.
 pub struct Driver {
@@ -139,7 +139,7 @@ impl Sweep {
                 true
             }
             Err(Declined(reason)) => {
-                self.reasons.extend(reason.map(|reason| (op, reason)));
+                self.reasons.extend(reason.map(|reason| (op, *reason)));
                 false
             }
         }

@@ -30,7 +30,7 @@ pub use lowering::{Lowering, LoweringTarget, Step};
 pub use rewriter::Rewriter;
 pub use tracer::Tracer;
 
-use crate::{Ir, Op, OpDef, OpId, Value, tensor};
+use crate::{Diagnostic, Ir, Op, OpDef, OpId, Value, tensor};
 
 /// What a rule returns.
 pub type Rewrite = Result<Replacement, Declined>;
@@ -41,7 +41,7 @@ pub struct Replacement(Vec<Value>);
 
 /// A rule does not apply.
 #[derive(Debug)]
-pub struct Declined(Option<String>);
+pub struct Declined(Option<Box<Diagnostic>>);
 
 impl Declined {
     /// The program does not have the form that the rule is about.
@@ -49,23 +49,35 @@ impl Declined {
 
     /// The rule is about this op, but cannot handle it. Users read `reason` if no other rule does.
     pub fn because(reason: impl ToString) -> Self {
-        Self(Some(reason.to_string()))
+        Diagnostic::unsupported(reason.to_string()).into()
     }
 
-    fn or_because(self, reason: impl ToString) -> Self {
-        if self.0.is_some() { self } else { Self::because(reason) }
+    fn or_because(self, reason: impl Into<Self>) -> Self {
+        if self.0.is_some() { self } else { reason.into() }
     }
 }
 
-impl std::fmt::Display for Declined {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.0.as_deref().unwrap_or("it has an unexpected form"))
+impl From<Diagnostic> for Declined {
+    fn from(reason: Diagnostic) -> Self {
+        Self(Some(reason.into()))
     }
 }
 
 impl From<tensor::Error> for Declined {
     fn from(error: tensor::Error) -> Self {
-        Self::because(error)
+        Diagnostic::from(error).into()
+    }
+}
+
+impl From<Declined> for Diagnostic {
+    fn from(Declined(reason): Declined) -> Self {
+        reason.map_or_else(|| Self::unsupported("it has an unexpected form"), |reason| *reason)
+    }
+}
+
+impl std::fmt::Display for Declined {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        Diagnostic::from(Self(self.0.clone())).fmt(f)
     }
 }
 

@@ -137,7 +137,7 @@ fn a_rule_that_declines_leaves_only_its_reason() {
         let before = ir.to_string();
         let root = ir.root();
         let reasons = Driver::new(rules).run(&mut ir, root).unwrap();
-        assert_eq!(reasons.into_values().collect::<Vec<_>>(), [reason]);
+        assert_eq!(reasons.into_values().map(|error| error.message).collect::<Vec<_>>(), [reason]);
         assert_eq!(ir.to_string(), before);
     }
 }

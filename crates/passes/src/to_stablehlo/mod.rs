@@ -6,11 +6,11 @@ mod dynamic;
 use tensorkiln_ir::control::Branch;
 use tensorkiln_ir::dialects::{builtin, func};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
-use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewrite, Rewriter};
+use tensorkiln_ir::rewrite::{Lowering, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Term};
 use tensorkiln_ir::{
-    Attrs, Diagnostics, Ir, Op, OpId, Registry, Semantics, Symbol, SymbolTable, Traits, Value,
-    require, rules,
+    Attrs, Diagnostic, Diagnostics, Ir, Op, OpId, Registry, Semantics, Symbol, SymbolTable, Traits,
+    Value, require, rules,
 };
 use tensorkiln_stablehlo as hlo;
 
@@ -29,8 +29,9 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     foreign(ir).into_iter().for_each(|op| _ = lower_control_flow(ir, op));
     context.convert(ir, module, rules![lower_constant, lower_by_definition, dynamic::lower])?;
     let error = |op| {
-        let why = context.reasons.get(&op).map_or("StableHLO has nothing like it", String::as_str);
-        ir.error(op, format!("cannot be converted: {why}"))
+        let why = context.reasons.get(&op).cloned();
+        let why = why.unwrap_or(Diagnostic::unsupported("StableHLO has nothing like it"));
+        why.context("cannot be converted").of(ir, op)
     };
     Diagnostics::check(
         foreign(ir).into_iter().filter(|&op| !ir.has(op, Traits::CONSTANT)).map(error).collect(),
@@ -105,7 +106,7 @@ fn replace_by(mut l: Lowering, terms: &[Term]) -> Rewrite {
                 .iter()
                 .any(|&it| l.ty(it).shape().is_some_and(|it| it.sizes().is_none()));
             if is_open {
-                Declined::because(format!("{why}; fixing sizes with --input-shape may help"))
+                Diagnostic::from(why).help("fixing sizes with `input_shapes` may help").into()
             } else {
                 why
             }

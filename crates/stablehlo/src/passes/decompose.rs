@@ -1,3 +1,7 @@
+//! CHLO has no place in a portable artifact.
+
+use tensorkiln_ir::{Diagnostic, Diagnostics};
+
 use super::prelude::*;
 use crate::lowering::TARGET;
 
@@ -12,10 +16,8 @@ pub static DECOMPOSE_CHLO: Pass = Pass::new(
 fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     let reasons = Driver::new(rules![decompose]).without_folding().run(ir, function)?;
     let left = ir.walk(function).into_iter().filter(|&op| ir.def(op).is_in(&chlo::DIALECT));
-    let why = |op| reasons.get(&op).map_or("no way is known", String::as_str);
-    tensorkiln_ir::Diagnostics::check(
-        left.map(|op| ir.error(op, format!("cannot be decomposed: {}", why(op)))).collect(),
-    )
+    let why = |op| reasons.get(&op).cloned().unwrap_or(Diagnostic::unsupported("no way is known"));
+    Diagnostics::check(left.map(|op| why(op).context("cannot be decomposed").of(ir, op)).collect())
 }
 
 fn decompose(rw: &mut Rewriter, op: OpId) -> Rewrite {

@@ -1,3 +1,5 @@
+//! The check that ends a conversion to `tfl`.
+
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Return};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
@@ -32,9 +34,9 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     for (&argument, port) in ir.arguments(body).iter().zip(EntryPoint::of(ir, function).inputs) {
         if is_unranked(ir, argument) {
             let name = port.name;
-            let message =
-                format!("the input '{name}' has no known rank; pass --input-shape {name}=1,2,3");
-            errors.push(Diagnostic::invalid(message).at(ir.value_location(argument)));
+            let error = Diagnostic::dynamic(format!("the input '{name}' has no known rank"));
+            let error = error.help(format!("pass `input_shapes` {name}=1,2,3"));
+            errors.push(error.at(ir.value_location(argument)));
             obscured.insert(argument);
         }
     }
@@ -51,7 +53,7 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         let Err(reason) = check(ir, op, recorded, has_custom_ops) else { continue };
         let is_lowerable = recorded.is_some() || Builtin::of(ir, op).is_some();
         if !is_lowerable || !ir.operands(op).iter().any(|operand| obscured.contains(operand)) {
-            errors.push(ir.error(op, format!("cannot be converted: {reason}")));
+            errors.push(reason.context("cannot be converted").of(ir, op));
         }
         obscured.extend(ir.results(op).iter().filter(|&&result| is_unranked(ir, result)));
     }
@@ -68,7 +70,12 @@ fn is_unranked(ir: &Ir, value: Value) -> bool {
     ir.ty(value).shape().is_some_and(|shape| shape.rank().is_none())
 }
 
-fn check(ir: &Ir, op: OpId, recorded: Option<&String>, has_custom_ops: bool) -> Result<(), String> {
+fn check(
+    ir: &Ir,
+    op: OpId,
+    recorded: Option<&Diagnostic>,
+    has_custom_ops: bool,
+) -> Result<(), Diagnostic> {
     let is_constant = ir
         .results(op)
         .first()
@@ -84,19 +91,17 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>, has_custom_ops: bool) -> 
     }
     let Some(usage) = Usage::of(ir, op) else {
         if let Some(callee) = ir.callee(op) {
-            return Err(format!(
-                "{callee} cannot be inlined; it must have one block, and lead to no recursion"
-            ));
+            let error = Diagnostic::unsupported(format!("{callee} cannot be inlined"));
+            return Err(error.help("it must have one block, and lead to no recursion"));
         }
-        let way_out = match ir.def(op).is_declared() {
-            true => "",
-            false => "; --allow-custom-ops leaves it to a kernel of your own",
-        };
-        let unknown = || format!("no conversion to LiteRT's ops is known{way_out}");
-        return Err(recorded.cloned().unwrap_or_else(unknown));
+        let mut unknown = Diagnostic::unsupported("no conversion to LiteRT's ops is known");
+        if !ir.def(op).is_declared() {
+            unknown = unknown.help("`allow_custom_ops` leaves it to a kernel of your own");
+        }
+        return Err(recorded.cloned().unwrap_or(unknown));
     };
     if let Err(error @ tensor::Error::Invalid(_)) = ir.infer_types(op) {
-        return Err(error.to_string());
+        return Err(error.into());
     }
     // Only its kernel knows what a custom op gives, and the runtime infers the rest from that.
     let follows_custom = ir.operands(op).iter().any(|&it| is_unranked(ir, it)) && has_custom_ops;
@@ -104,20 +109,24 @@ fn check(ir: &Ir, op: OpId, recorded: Option<&String>, has_custom_ops: bool) -> 
         && !follows_custom
         && ir.results(op).iter().any(|&result| is_unranked(ir, result))
     {
-        return Err("the rank of its result is not known before the model runs".into());
+        return Err(tensor::Error::Unknown("the rank of its result").into());
     }
     let activation = ir.attrs(op).get(Activation::ATTRIBUTE).filter(|&it| it != Activation::None);
     match activation.zip(Kernel::fusion(ir, op)) {
         Some((_, Fusion::Refused)) => {
-            return Err("LiteRT's kernel takes no fused activation; make that an op".into());
+            return Err(Diagnostic::unsupported("LiteRT's kernel takes no fused activation")
+                .help("make that an op"));
         }
         Some((Activation::Tanh, Fusion::Clamp)) => {
-            return Err("LiteRT's kernel would ignore the fused TANH; make that an op".into());
+            return Err(Diagnostic::unsupported("LiteRT's kernel would ignore the fused TANH")
+                .help("make that an op"));
         }
         _ => {}
     }
     if !State::missing(ir, op).is_empty() {
-        return Err("LiteRT's kernel keeps its own states, which can only start from zeros".into());
+        return Err(Diagnostic::unsupported(
+            "LiteRT's kernel keeps its own states, which can only start from zeros",
+        ));
     }
-    usage.check()
+    usage.check().map_err(Diagnostic::unsupported)
 }

@@ -48,7 +48,12 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         if ready.is_empty() {
             for family in &families {
                 let why = family.item(ir, false).err().unwrap_or_default();
-                context.reasons.extend(family.ops.iter().map(|it| (it.op, why.clone())));
+                context.reasons.extend(
+                    family
+                        .ops
+                        .iter()
+                        .map(|it| (it.op, tensorkiln_ir::Diagnostic::unsupported(&why))),
+                );
             }
             return Ok(());
         }

@@ -21,7 +21,7 @@ pub static FUSE_LSTM: Pass = Pass::new(
     |ir, function, _| {
         for (op, why) in Driver::new(rules![fuse_lstm]).run(ir, function)? {
             if !ir.is_erased(op) {
-                ir.attrs_mut(op).set(NOT_FUSED, why);
+                ir.attrs_mut(op).set(NOT_FUSED, why.to_string());
             }
         }
         Ok(())
