@@ -15,20 +15,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#[cfg(feature = "pipelines")]
+pub mod frontends;
 pub mod pipelines;
+#[cfg(any(feature = "quantize-stablehlo", feature = "to-tfl"))]
+pub mod quantization;
 #[cfg(feature = "quantize-stablehlo")]
 pub mod quantize_stablehlo;
-#[cfg(feature = "quantize-tfl")]
+#[cfg(feature = "to-tfl")]
 pub mod quantize_tfl;
 #[cfg(feature = "stablehlo-to-tfl")]
 pub mod stablehlo_to_tfl;
+pub mod stages;
 #[cfg(feature = "tf-graphs")]
 pub mod tf_graphs;
 #[cfg(feature = "tf-to-tfl")]
 pub mod tf_to_tfl;
 #[cfg(feature = "to-stablehlo")]
 pub mod to_stablehlo;
+#[cfg(feature = "to-tfl")]
+pub mod to_tfl;
 #[cfg(feature = "xla-call-module")]
 pub mod xla_call_module;
 
@@ -39,6 +44,8 @@ pub fn registry() -> Registry {
     let conversions: &[fn(Registry) -> Registry] = &[
         #[cfg(feature = "tf-graphs")]
         tf_graphs::register,
+        #[cfg(feature = "to-tfl")]
+        to_tfl::register,
         #[cfg(feature = "tf-to-tfl")]
         tf_to_tfl::register,
         #[cfg(feature = "to-stablehlo")]
@@ -48,11 +55,8 @@ pub fn registry() -> Registry {
         #[cfg(feature = "xla-call-module")]
         xla_call_module::register,
         #[cfg(feature = "quantize-stablehlo")]
-        tensorkiln_stablehlo::register,
-        #[cfg(feature = "quantize-tfl")]
-        quantize_tfl::register,
-        #[cfg(feature = "pipelines")]
-        |registry| registry.with_passes(&[&pipelines::TO_TFL]),
+        |registry| registry.with_passes(&[&quantization::QUANTIZE_STABLEHLO]),
     ];
-    conversions.iter().fold(Registry::new(), |registry, register| register(registry))
+    let shared = Registry::new().with_dialect(&tensorkiln_nn::DIALECT);
+    conversions.iter().fold(shared, |registry, register| register(registry))
 }

@@ -71,7 +71,7 @@ impl Backend for Stablehlo {
                 "StableHLO's types have no scales that are found as the model runs; use weight-int8 or int8",
             ),
             Scheme::Integer { bits, format, .. } if bits != 8 || format.bits != 8 => Some(
-                "StableHLO multiplies only integers of one width; use int8, with --min-snr for more precision",
+                "StableHLO multiplies only integers of one width; use int8, with `min_snr` for more precision",
             ),
             Scheme::Integer { format, .. } if !format.is_symmetric => Some(
                 "StableHLO multiplies only by weights whose zero point is 0; make them symmetric",

@@ -9,13 +9,15 @@ use ar_archive_writer::{
     ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream,
 };
 use tensorkiln_ir::dialects::func::Func;
-use tensorkiln_ir::{Ir, OpId};
+use tensorkiln_ir::transforms::PROPAGATE_SHAPES;
+use tensorkiln_ir::{Diagnostic, Ir, OpId, passes};
 use tensorkiln_native::{self as native, Compiled, Machine};
+use tensorkiln_passes::frontends::Frontends;
 use tensorkiln_passes::pipelines;
 
 use crate::model::default_function;
 use crate::output::Files;
-use crate::{Error, GraphSummary, Selection, Source, registry};
+use crate::{Compiler, Error, GraphSummary, Input, Selection};
 
 /// How to compile. The default compiles the whole model for this processor.
 #[derive(Clone, Debug, Default)]
@@ -41,86 +43,97 @@ pub struct CompileSummary {
     pub header: PathBuf,
 }
 
-/// Compiles the model at `input` to the functions `NAME_run` and `NAME_workspace_size`. `output` ends in `.o`,
-/// `.a` or `.so`, and the header goes beside it.
+/// [Compiles](Compiler::compile) the model at `input` with the default [`Compiler`].
 pub fn compile(
     input: impl AsRef<Path>,
     output: impl AsRef<Path>,
     name: &str,
     options: &CompileOptions,
 ) -> Result<CompileSummary, Error> {
-    let (input, output, header) =
-        (input.as_ref(), output.as_ref(), output.as_ref().with_extension("h"));
-    let about = |path: &Path| {
-        let path = path.to_owned();
-        move |cause| Error::Native { path, cause }
-    };
-    let name = name.parse().map_err(about(output))?;
-    let machine =
-        Machine::new(options.triple.as_deref(), options.cpu.as_deref()).map_err(about(output))?;
-    let unsuitable =
-        |path: &Path, problem| Err(Error::Unsuitable { path: path.to_owned(), problem });
-    let package: fn(Compiled) -> io::Result<Vec<u8>> = match output
-        .extension()
-        .and_then(|it| it.to_str())
-    {
-        Some("o") => |compiled| Ok(compiled.object),
-        Some("a") => archive,
-        Some("so") if machine.is_host() || std::env::var_os("CC").is_some() => link,
+    Compiler::new().compile(input.as_ref(), output, name, options)
+}
+
+impl Compiler {
+    /// Compiles `model` to the functions `NAME_run` and `NAME_workspace_size`. `output` ends in `.o`, `.a` or `.so`,
+    /// and the header goes beside it.
+    pub fn compile(
+        &self,
+        model: impl Into<Input>,
+        output: impl AsRef<Path>,
+        name: &str,
+        options: &CompileOptions,
+    ) -> Result<CompileSummary, Error> {
+        let output = output.as_ref();
+        let header = output.with_extension("h");
+        let of_output = |cause: native::Error| Error::refused(output, cause);
+        let name = name.parse().map_err(of_output)?;
+        let machine =
+            Machine::new(options.triple.as_deref(), options.cpu.as_deref()).map_err(of_output)?;
+        let package = packager(output, &machine)?;
+        let is_ours = |text: Vec<u8>| text.starts_with(native::HEADER_MARK.as_bytes());
+        if header.exists() && !fs::read(&header).is_ok_and(is_ours) {
+            let problem = "the header would overwrite this file, which Tensorkiln did not write";
+            return Err(Error::unsuitable(&header, problem, "choose another output"));
+        }
+        let model = self.open(model)?;
+        model.check_is_not_overwritten_by(output)?;
+        let path = model.path.clone();
+        let mut ir = model.load(self.registry(), &options.selection)?;
+        let function = default_function(&ir, &path)?;
+        let frontends = self.frontends_of(&ir);
+        prepare(&mut ir, function, &frontends, &path)?;
+
+        let compiled = native::compile(&ir, function, &name, &machine)
+            .map_err(|cause| Error::refused(&path, cause))?;
+        let text = compiled.header.clone();
+        let workspace_size = compiled.workspace_size;
+        let mut files = Files::default();
+        files.add(output, |file| file.write_all(&package(compiled)?))?;
+        files.add(&header, |file| file.write_all(text.as_bytes()))?;
+        files.commit()?;
+        Ok(CompileSummary { graph: GraphSummary::of(&ir, function), workspace_size, header })
+    }
+}
+
+type Packager = fn(Compiled) -> io::Result<Vec<u8>>;
+
+/// What makes the bytes of `output`, by its extension.
+fn packager(output: &Path, machine: &Machine) -> Result<Packager, Error> {
+    match output.extension().and_then(|extension| extension.to_str()) {
+        Some("o") => Ok(|compiled| Ok(compiled.object)),
+        Some("a") => Ok(archive),
+        Some("so") if machine.is_host() || std::env::var_os("CC").is_some() => Ok(link),
         Some("so") => {
-            return unsuitable(
-                output,
-                "this system's linker cannot link for that triple; set CC to one that can, or write a .o or .a",
-            );
+            let problem = "this system's linker cannot link for that triple";
+            Err(Error::unsuitable(output, problem, "set CC to one that can, or write a .o or .a"))
         }
         _ => {
-            return unsuitable(
-                output,
-                "end the output in .o for an object, .a for an archive or .so for a shared library",
-            );
+            let problem =
+                "end the output in .o for an object, .a for an archive or .so for a shared library";
+            Err(Error::refused(output, Diagnostic::options(problem)))
         }
-    };
-    if header.exists()
-        && !fs::read(&header).is_ok_and(|text| text.starts_with(native::HEADER_MARK.as_bytes()))
-    {
-        return unsuitable(
-            &header,
-            "the header would overwrite this file, which Tensorkiln did not write; choose another output",
-        );
     }
-    let source = Source::open(input)?;
-    source.check_is_not_overwritten_by(output)?;
-    let mut ir = source.load(&registry(), &options.selection)?;
-    let function = default_function(&ir, input)?;
-    prepare(&mut ir, function, input)?;
-
-    let compiled = native::compile(&ir, function, &name, &machine).map_err(about(input))?;
-    let text = compiled.header.clone();
-    let workspace_size = compiled.workspace_size;
-    let mut files = Files::default();
-    files.add(output, |file| file.write_all(&package(compiled)?))?;
-    files.add(&header, |file| file.write_all(text.as_bytes()))?;
-    files.commit()?;
-    Ok(CompileSummary { graph: GraphSummary::of(&ir, function), workspace_size, header })
 }
 
 /// Makes `function` StableHLO without calls. What cannot be compiled in other signatures does not matter.
-pub(crate) fn prepare(ir: &mut Ir, function: OpId, path: &Path) -> Result<(), Error> {
-    Func::all_public(ir)
-        .into_iter()
-        .filter(|&it| it != function)
-        .for_each(|other| Func::make_private(ir, other));
+pub(crate) fn prepare(
+    ir: &mut Ir,
+    function: OpId,
+    frontends: &Frontends,
+    path: &Path,
+) -> Result<(), Error> {
+    let others = Func::all_public(ir).into_iter().filter(|&other| other != function);
+    others.for_each(|other| Func::make_private(ir, other));
     native::check_inputs(ir, function)
-        .map_err(|errors| Error::Native { path: path.to_owned(), cause: errors.into() })?;
+        .map_err(|errors| Error::refused(path, native::Error::from(errors)))?;
     // LiteRT's quantized ops have no form in StableHLO, so they are compiled from their own definitions.
     let is_quantized = |op| {
         ir.def(op).is_in(&tensorkiln_tfl::DIALECT)
-            && ir.results(op).iter().any(|&it| ir.ty(it).quantization().is_some())
+            && ir.results(op).iter().any(|&result| ir.ty(result).quantization().is_some())
     };
-    let pipeline = if ir.walk(ir.root()).into_iter().any(is_quantized) {
-        pipelines::rewriting(true, false)
-    } else {
-        pipelines::to_compilable()
+    let pipeline = match ir.walk(ir.root()).into_iter().any(is_quantized) {
+        true => passes![tensorkiln_tfl::passes::INLINE_COMPOSITES, PROPAGATE_SHAPES],
+        false => pipelines::to_compilable(frontends),
     };
     pipeline.run(ir).map_err(|errors| Error::Conversion { path: path.to_owned(), errors })
 }

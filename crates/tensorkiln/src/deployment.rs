@@ -3,12 +3,12 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use tensorkiln_ir::{Diagnostics, Ir};
+use tensorkiln_ir::Ir;
 use tensorkiln_tfl::target::micro::Arena;
 use tensorkiln_tflite_file::Layout;
 
 use crate::output::{Outcome, SideFile};
-use crate::{Error, Format, Target, c_sources};
+use crate::{Error, Target, c_sources};
 
 /// Where the model is to run. The default is the newest LiteRT on a CPU.
 #[derive(Clone, Debug, Default)]
@@ -25,17 +25,7 @@ pub struct Deployment {
 }
 
 impl Deployment {
-    /// Says why these options cannot apply to a file of `format`, if they cannot.
-    pub(crate) fn contradiction(&self, format: Format) -> Option<&'static str> {
-        if format != Format::Tflite && (!self.targets.is_empty() || self.c_array.is_some()) {
-            return Some("--target and --c-array apply only to a .tflite file");
-        }
-        let needs_micro = self.max_ram.is_some() || self.op_resolver.is_some();
-        (needs_micro && self.micro().is_none())
-            .then_some("--max-ram and --op-resolver need --target micro")
-    }
-
-    fn micro(&self) -> Option<Target> {
+    pub(crate) fn micro(&self) -> Option<Target> {
         self.targets.iter().copied().find(|target| target.micro_date().is_some())
     }
 
@@ -52,21 +42,10 @@ impl Deployment {
         let note = |name: String| {
             let name = name.escape_debug();
             format!(
-                "{target} needs known sizes, so '{name}' has a batch of 1; --input-shape sets another"
+                "{target} needs known sizes, so '{name}' has a batch of 1; `input_shapes` sets another"
             )
         };
         ir.fix_batch().into_iter().map(note).collect()
-    }
-
-    /// Rewrites `ir`, which was read from `model` and is yet to be quantized.
-    pub(crate) fn fit(&self, ir: &mut Ir, model: &Path) -> Result<(), Error> {
-        self.each_target(model, |target| target.fit(ir))
-    }
-
-    /// What follows quantizing. It fails unless `ir` then fits every target.
-    pub(crate) fn finish(&self, ir: &mut Ir, model: &Path) -> Result<(), Error> {
-        self.each_target(model, |target| target.finish(ir))?;
-        self.each_target(model, |target| Diagnostics::check(target.unsupported_ops(ir)))
     }
 
     /// Lays out the file, and adds to `outcome` what goes with it.
@@ -80,7 +59,7 @@ impl Deployment {
             let arena = Arena::of(ir);
             arena.check(ir, self.max_ram.unwrap_or(u64::MAX)).map_err(|error| Error::Unfit {
                 path: model.to_owned(),
-                target,
+                targets: vec![target],
                 errors: error.into(),
             })?;
             outcome.notes.push(format!(
@@ -89,8 +68,7 @@ impl Deployment {
                 arena.tensor_bytes()
             ));
         }
-        let layout =
-            Layout::of(ir).map_err(|cause| Error::Encoding { path: model.to_owned(), cause })?;
+        let layout = Layout::of(ir).map_err(|cause| Error::refused(model, cause))?;
         if let Some(path) = &self.c_array {
             outcome.files.add(path, |file| {
                 let mut bytes = Vec::new();
@@ -104,18 +82,5 @@ impl Deployment {
                 .add(path, |file| file.write_all(c_sources::op_resolver(path, ir).as_bytes()))?;
         }
         Ok(layout)
-    }
-
-    fn each_target(
-        &self,
-        model: &Path,
-        mut step: impl FnMut(Target) -> Result<(), Diagnostics>,
-    ) -> Result<(), Error> {
-        let mut targets = self.targets.clone();
-        targets.sort();
-        targets.dedup();
-        targets.into_iter().try_for_each(|target| {
-            step(target).map_err(|errors| Error::Unfit { path: model.to_owned(), target, errors })
-        })
     }
 }

@@ -1,14 +1,14 @@
 //! What can go wrong between a path to read and a path to write.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use tensorkiln_ir::Diagnostics;
+use tensorkiln_ir::{Diagnostic, Diagnostics};
 use thiserror::Error;
 
 use crate::Target;
 
-/// Why a model could not be read, converted, run or written.
+/// Why a model could not be read, converted, run or written. Its text names settings in backticks.
 #[derive(Debug, Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -28,35 +28,19 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
-    /// A path holds the wrong kind of thing, or the options do not suit it.
-    #[error("{}: {problem}", path.display())]
-    Unsuitable {
-        /// The file or folder.
-        path: PathBuf,
-        /// What is wrong, and the way out.
-        problem: &'static str,
-    },
-    /// A SavedModel or GraphDef is faulty, or lacks what was selected.
+    /// The options contradict each other, whatever the model.
     #[error(transparent)]
-    Import(#[from] tensorkiln_tf_import::Error),
-    /// MLIR text does not parse or verify.
+    Options(Diagnostic),
+    /// MLIR text does not parse or verify. Each location names its file.
     #[error(transparent)]
     Text(#[from] Diagnostics),
-    /// MLIR bytecode does not decode or verify.
+    /// A file holds the wrong thing, or the options do not suit it.
     #[error("{}: {errors}", path.display())]
-    Bytecode {
-        /// The model.
+    Refused {
+        /// The model, or another file that was read or is to be written.
         path: PathBuf,
-        /// Each cause, with its location.
+        /// Each cause.
         errors: Diagnostics,
-    },
-    /// A `.tflite` file cannot be read.
-    #[error("{}: {cause}", path.display())]
-    Tflite {
-        /// The model.
-        path: PathBuf,
-        /// What went wrong.
-        cause: tensorkiln_tflite_file::ReadError,
     },
     /// Some ops have no form in the output.
     #[error("{}: the model cannot be converted:{}", path.display(), indented(errors))]
@@ -67,12 +51,12 @@ pub enum Error {
         errors: Diagnostics,
     },
     /// The model converts, but a target cannot run it.
-    #[error("{}: the model does not fit the target {target}:{}", path.display(), indented(errors))]
+    #[error("{}: the model does not fit the target {}:{}", path.display(), listed(targets), indented(errors))]
     Unfit {
         /// The model.
         path: PathBuf,
-        /// The target.
-        target: Target,
+        /// The targets that were asked for.
+        targets: Vec<Target>,
         /// Each cause, with its location.
         errors: Diagnostics,
     },
@@ -84,30 +68,6 @@ pub enum Error {
         /// Each cause, with its location.
         errors: Diagnostics,
     },
-    /// Arrays, shapes or ranges do not fit the model's inputs.
-    #[error("{}: {problem}", path.display())]
-    Inputs {
-        /// The model, or the file of arrays.
-        path: PathBuf,
-        /// What is wrong, and the way out.
-        problem: String,
-    },
-    /// The quantizer failed, or its recipe or statistics are faulty.
-    #[error("{}: {cause}", path.display())]
-    Quantizing {
-        /// The model, or the faulty file.
-        path: PathBuf,
-        /// What went wrong.
-        cause: tensorkiln_quantize::Error,
-    },
-    /// The result does not go into a `.tflite` file.
-    #[error("{}: {cause}", path.display())]
-    Encoding {
-        /// The output.
-        path: PathBuf,
-        /// What went wrong.
-        cause: tensorkiln_tflite_file::Error,
-    },
     /// Verifying found other results than the source's.
     #[error("{}: the converted model is wrong, so nothing was written:\n{mismatch}", path.display())]
     Mismatch {
@@ -117,27 +77,48 @@ pub enum Error {
         mismatch: Box<crate::Mismatch>,
     },
     /// Verifying could not compare the results.
-    #[error("{}: the conversion cannot be verified, so nothing was written: {problem}", path.display())]
+    #[error("{}: the conversion cannot be verified, so nothing was written: {errors}", path.display())]
     Unverifiable {
         /// The model.
         path: PathBuf,
-        /// What is wrong, and the way out.
-        problem: String,
+        /// Each cause.
+        errors: Diagnostics,
     },
     /// [`Options::stop`](crate::Options::stop) was set.
     #[error("the conversion was stopped")]
     Stopped,
-    /// Making or running machine code failed.
-    #[cfg(feature = "native")]
-    #[error("{}: {cause}", path.display())]
-    Native {
-        /// The model.
-        path: PathBuf,
-        /// What went wrong.
-        cause: tensorkiln_native::Error,
-    },
+}
+
+impl Error {
+    /// A [refusal](Self::Refused) of the file at `path`.
+    pub fn refused(path: &Path, errors: impl Into<Diagnostics>) -> Self {
+        Self::Refused { path: path.to_owned(), errors: errors.into() }
+    }
+
+    /// The options do not suit the file at `path`.
+    pub(crate) fn unsuitable(path: &Path, problem: impl std::fmt::Display, help: &str) -> Self {
+        Self::refused(path, Diagnostic::options(problem).help(help))
+    }
+
+    /// Each cause with its kind, place and help. A failure of the system, or a mismatch, has none.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        match self {
+            Self::Options(error) => std::slice::from_ref(error),
+            Self::Text(errors)
+            | Self::Refused { errors, .. }
+            | Self::Conversion { errors, .. }
+            | Self::Unfit { errors, .. }
+            | Self::Running { errors, .. }
+            | Self::Unverifiable { errors, .. } => errors.as_slice(),
+            Self::Read { .. } | Self::Write { .. } | Self::Mismatch { .. } | Self::Stopped => &[],
+        }
+    }
 }
 
 fn indented(errors: &Diagnostics) -> String {
     errors.as_slice().iter().map(|error| format!("\n  {error}")).collect()
+}
+
+fn listed(targets: &[Target]) -> String {
+    Vec::from_iter(targets.iter().map(Target::to_string)).join(",")
 }

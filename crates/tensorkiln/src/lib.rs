@@ -1,5 +1,6 @@
 //! Converts TensorFlow, Keras and JAX models to `.tflite`, without TensorFlow. [`convert`] takes the path of a
 //! SavedModel, a GraphDef, StableHLO or a `.tflite` file, and has the [`Options`] of the `tensorkiln` command.
+//! A [`Compiler`] does the same with further dialects and [front ends](Frontend), and from an [`Ir`](ir::Ir).
 //!
 //! ```
 //! let folder = tempfile::tempdir()?;
@@ -18,59 +19,56 @@
 
 mod arrays;
 mod c_sources;
-mod channels_last;
-#[doc(hidden)]
+#[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "native")]
 mod compile;
+mod compiler;
 mod convert;
 mod deployment;
 mod error;
-mod input;
+pub mod frontend;
 mod inspect;
 mod model;
+mod names;
 mod options;
 mod output;
-mod port_order;
 mod progress;
 mod quantization;
-mod sample_lists;
 mod samples;
 mod summary;
+mod tflite_convert;
 mod verify;
 
 pub use arrays::{Arrays, parse_npy, read_npz, write_npz};
 #[cfg(feature = "native")]
 pub use compile::{CompileOptions, CompileSummary, compile};
+pub use compiler::{Compiler, Input, registry};
 pub use convert::{convert, convert_to_bytes};
 pub use deployment::Deployment;
 pub use error::Error;
-pub use input::Source;
+pub use frontend::Frontend;
 pub use inspect::{Inspection, Layer, inspect};
 pub use model::Model;
-pub use options::{Format, Options};
+pub use names::{Named, parse_size};
+pub use options::{Format, Language, Observer, Options};
 pub use quantization::{PerTensor, Quantization};
-#[doc(hidden)]
-pub use sample_lists::name_listed_samples;
 pub use samples::Calibration;
 pub use summary::{GraphSummary, Summary, TensorSummary};
-pub use tensorkiln_ir as ir;
-pub use tensorkiln_passes::pipelines::Rnn;
+pub use tensorkiln_ir::{self as ir, Selection};
+pub use tensorkiln_nn as nn;
+pub use tensorkiln_passes::to_tfl::Rnn;
 pub use tensorkiln_quantize::{
     Accuracy, IoType, LayerNoise, Mode, OutputAccuracy, Range, Report, Score,
 };
+#[cfg(feature = "stablehlo")]
 pub use tensorkiln_stablehlo::vhlo::Version as StablehloVersion;
-pub use tensorkiln_tf_import::{Selection, write_graph_def};
+#[cfg(feature = "tensorflow")]
+pub use tensorkiln_tf_import::write_graph_def;
 pub use tensorkiln_tfl::kernels::{Month, Release};
 pub use tensorkiln_tfl::target::Target;
-#[doc(hidden)]
-pub use verify::ChildRuntime;
+pub use tflite_convert::TfliteConvertOptions;
 pub use verify::{
-    Culprit, Finding, Invocation, Mismatch, OutputNoise, Runtime, RuntimeCheck, RuntimeError,
-    Trial, Verification, Verified,
+    ChildRuntime, Culprit, Finding, Invocation, Mismatch, OutputNoise, Runtime, RuntimeCheck,
+    RuntimeError, Trial, Verification, Verified,
 };
-
-/// Every dialect and pass: those of the conversions, and those that match TensorFlow's `tf-opt`.
-pub fn registry() -> ir::Registry {
-    tensorkiln_tf_opt::register(tensorkiln_passes::registry())
-}

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::tensor::Tensor;
-use tensorkiln_ir::{Interpreter, Ir, OpId, Symbol, Type};
+use tensorkiln_ir::{Diagnostic, Interpreter, Ir, OpId, Symbol, Type};
 
 use tensorkiln_passes::pipelines;
 
-use crate::{Arrays, Error, Selection, Source, registry};
+use crate::compiler::Opened;
+use crate::{Arrays, Compiler, Error, Input, Selection};
 
 /// One function of a model, ready to run on the interpreter.
 pub struct Model {
@@ -18,6 +19,8 @@ pub struct Model {
     /// The model as it was read. Lists are lowered better once the sizes of the inputs are known.
     #[cfg(feature = "native")]
     unlowered: Ir,
+    #[cfg(feature = "native")]
+    frontends: tensorkiln_passes::frontends::Frontends,
 }
 
 /// The only public function, or else the one called `main` or `serving_default`.
@@ -26,36 +29,48 @@ pub(crate) fn default_function(ir: &Ir, path: &Path) -> Result<OpId, Error> {
     let is_default = |&&function: &&OpId| {
         matches!(ir.symbol(function).map(Symbol::as_str), Some("main" | "serving_default"))
     };
-    let problem = "it is not clear what to run; pass one --signature, or call the function @main";
+    let help = "pass one `signatures`, or call the function @main";
     let found = public.iter().find(is_default).or(public.first().filter(|_| public.len() == 1));
-    found.copied().ok_or(Error::Unsuitable { path: path.to_owned(), problem })
+    found.copied().ok_or_else(|| Error::unsuitable(path, "it is not clear what to run", help))
+}
+
+impl Compiler {
+    /// Makes `model` ready to run. Of several functions it takes `main` or `serving_default`, unless
+    /// `selection` names one signature.
+    pub fn model(&self, model: impl Into<Input>, selection: &Selection) -> Result<Model, Error> {
+        Model::load(self, self.open(model)?, selection)
+    }
 }
 
 impl Model {
-    /// Reads the model at `path`. Of several functions it takes `main` or `serving_default`, unless
-    /// `selection` names one signature.
+    /// [Loads](Compiler::model) the model at `path` with the default [`Compiler`].
     pub fn open(path: impl AsRef<Path>, selection: &Selection) -> Result<Self, Error> {
-        Self::load(&Source::open(path.as_ref())?, selection)
+        Compiler::new().model(path.as_ref(), selection)
     }
 
-    /// Like [`open`](Self::open), for a model whose kind is known.
-    pub fn load(source: &Source, selection: &Selection) -> Result<Self, Error> {
-        let path = source.path().to_owned();
-        let mut ir = source.load(&registry(), selection)?;
+    pub(crate) fn load(
+        compiler: &Compiler,
+        model: Opened,
+        selection: &Selection,
+    ) -> Result<Self, Error> {
+        let path = model.path.clone();
+        let is_tflite = model.is_tflite();
+        let mut ir = model.load(compiler.registry(), selection)?;
+        let frontends = compiler.frontends_of(&ir);
         #[cfg(feature = "native")]
         let unlowered = ir.clone();
-        let frozen = match source {
-            Source::Tflite(_) => Ok(()),
-            _ => pipelines::to_runnable().run(&mut ir),
-        };
-        frozen.map_err(|errors| Error::Running { path: path.clone(), errors })?;
-
+        if !is_tflite {
+            let prepared = pipelines::to_runnable(&frontends).run(&mut ir);
+            prepared.map_err(|errors| Error::Running { path: path.clone(), errors })?;
+        }
         Ok(Self {
             function: default_function(&ir, &path)?,
             path,
             ir,
             #[cfg(feature = "native")]
             unlowered,
+            #[cfg(feature = "native")]
+            frontends,
         })
     }
 
@@ -66,7 +81,7 @@ impl Model {
         let ir = &self.ir;
         let entry = EntryPoint::of(&self.ir, self.function);
         let inputs = arguments(&self.ir, self.function, arrays)
-            .map_err(|problem| Error::Inputs { path: self.path.clone(), problem })?;
+            .map_err(|error| Error::refused(&self.path, error))?;
         let name = ir.symbol(self.function).map_or("", Symbol::as_str);
         let outputs = Interpreter::new(ir).run(name, &inputs);
         let outputs = outputs
@@ -83,9 +98,8 @@ impl Model {
     ) -> Result<Arrays, Error> {
         let mut ir = self.unlowered.clone();
         let entry = EntryPoint::of(&self.ir, self.function);
-        let path = || self.path.clone();
         let inputs = arguments(&self.ir, self.function, arrays)
-            .map_err(|problem| Error::Inputs { path: path(), problem })?;
+            .map_err(|error| Error::refused(&self.path, error))?;
         for (&argument, input) in self
             .unlowered
             .body(self.function)
@@ -96,9 +110,9 @@ impl Model {
             ir.set_type(argument, Type::tensor(input.shape(), ir.ty(argument).element()));
         }
         Func::update_type(&mut ir, self.function);
-        crate::compile::prepare(&mut ir, self.function, &self.path)?;
+        crate::compile::prepare(&mut ir, self.function, &self.frontends, &self.path)?;
         let outputs = tensorkiln_native::run(&ir, self.function, &inputs, threads)
-            .map_err(|cause| Error::Native { path: path(), cause })?;
+            .map_err(|cause| Error::refused(&self.path, cause))?;
         Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())
     }
 }
@@ -108,14 +122,13 @@ pub(crate) fn arguments(
     ir: &Ir,
     function: OpId,
     arrays: &[(String, Tensor)],
-) -> Result<Vec<Tensor>, String> {
+) -> Result<Vec<Tensor>, Diagnostic> {
     let entry = EntryPoint::of(ir, function);
     let (types, _) = Func::signature(ir, function);
     if types.iter().any(|ty| ty.stored().dtype().is_none()) {
-        return Err(
-            "the model has inputs that are neither numbers nor strings, which is not supported"
-                .into(),
-        );
+        return Err(Diagnostic::unsupported(
+            "the model has inputs that are neither numbers nor strings, which is not supported",
+        ));
     }
     let is_numbered = arrays.iter().enumerate().all(|(at, (name, _))| *name == format!("arr_{at}"));
     let are_known =
@@ -124,7 +137,9 @@ pub(crate) fn arguments(
     let mismatch = || {
         let wanted: Vec<_> = entry.inputs.iter().map(|port| &port.name).collect();
         let given: Vec<_> = arrays.iter().map(|(name, _)| name).collect();
-        format!("the model's inputs are {wanted:?}, but the arrays are {given:?}")
+        Diagnostic::options(format!(
+            "the model's inputs are {wanted:?}, but the arrays are {given:?}"
+        ))
     };
     if arrays.len() != types.len() {
         return Err(mismatch());
@@ -139,10 +154,10 @@ pub(crate) fn arguments(
         let (_, tensor) = found.ok_or_else(mismatch)?;
         let given = Type::tensor(tensor.shape(), tensor.dtype());
         if given.unify(wanted.stored()).is_none() {
-            return Err(format!(
+            return Err(Diagnostic::options(format!(
                 "the input '{}' must be a {wanted}, but its array is a {given}",
                 port.name
-            ));
+            )));
         }
         arguments.push(tensor.clone());
     }

@@ -1,11 +1,15 @@
 //! What a conversion is asked to do.
 
+use std::fmt::Debug;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
-use tensorkiln_ir::pass::Pass;
+use tensorkiln_ir::pass::{Finished, Pass, Pipeline};
+use tensorkiln_ir::{Diagnostic, Ir};
 
-use crate::{Deployment, Quantization, Rnn, Runtime, Selection, StablehloVersion, Verification};
+use crate::{Deployment, Quantization, Rnn, Runtime, Selection, Verification};
 
 /// What to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,9 +19,64 @@ pub enum Format {
     #[default]
     Tflite,
     /// StableHLO as text.
+    #[cfg(feature = "stablehlo")]
     StablehloText,
     /// A portable artifact, which this version of StableHLO and all later ones read.
-    StablehloArtifact(StablehloVersion),
+    #[cfg(feature = "stablehlo")]
+    StablehloArtifact(crate::StablehloVersion),
+}
+
+/// A [`Format`], but for what the output's name says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Language {
+    /// A `.tflite` file.
+    #[default]
+    Tflite,
+    /// StableHLO.
+    #[cfg(feature = "stablehlo")]
+    Stablehlo,
+}
+
+impl Format {
+    /// The format of `output`. `version` is the oldest StableHLO that must read an artifact, as in `1.10.0`.
+    pub fn of(
+        language: Language,
+        output: &Path,
+        version: Option<&str>,
+    ) -> Result<Self, Diagnostic> {
+        let extension = output.extension().and_then(|extension| extension.to_str());
+        match (language, extension, version) {
+            #[cfg(feature = "stablehlo")]
+            (Language::Stablehlo, Some("mlirbc"), version) => {
+                let version = version.map(str::parse).transpose();
+                let invalid = |why| Diagnostic::options(why).context("invalid `stablehlo_version`");
+                Ok(Self::StablehloArtifact(version.map_err(invalid)?.unwrap_or_default()))
+            }
+            (_, _, Some(_)) => Err(Diagnostic::options(
+                "`stablehlo_version` needs `to` stablehlo and an output that ends in .mlirbc",
+            )),
+            #[cfg(feature = "stablehlo")]
+            (Language::Stablehlo, Some("mlir"), _) => Ok(Self::StablehloText),
+            #[cfg(feature = "stablehlo")]
+            (Language::Stablehlo, ..) => Err(Diagnostic::options(
+                "end the output in .mlir for text, or in .mlirbc for a portable artifact",
+            )),
+            (Language::Tflite, ..) => Ok(Self::Tflite),
+        }
+    }
+}
+
+/// Follows a conversion, to show or to time it.
+pub trait Observer: Debug + Send + Sync {
+    /// Sees the passes before they run. An error ends the conversion.
+    fn before_passes(&self, pipeline: &Pipeline) -> Result<(), Diagnostic>;
+
+    /// Sees the program after each pass.
+    fn after_pass(&self, ir: &Ir, finished: Finished);
+
+    /// Hears how long the work around the passes took: `read`, `measure`, `verify` and `write`.
+    fn after_step(&self, name: &'static str, time: Duration);
 }
 
 /// How to convert. The default converts the whole model, as it is declared, to `.tflite`.
@@ -46,9 +105,35 @@ pub struct Options {
     pub verify: Option<Verification>,
     /// The real runtimes on which `verify` also runs a `.tflite` file.
     pub runtimes: Vec<Arc<dyn Runtime>>,
+    /// What follows the passes as they run.
+    pub observer: Option<Arc<dyn Observer>>,
     /// Whether long work says how far it is, if the standard error is a terminal.
     pub shows_progress: bool,
     /// Once another thread sets this, the conversion ends with [`Error::Stopped`](crate::Error::Stopped),
     /// after the pass, sample or slab of weights that it is at.
     pub stop: Option<Arc<AtomicBool>>,
+}
+
+impl Options {
+    /// Fails if they contradict each other.
+    pub fn check(&self) -> Result<(), Diagnostic> {
+        let Self { deployment, quantization, .. } = self;
+        let is_tflite = self.format == Format::Tflite;
+        let has_samples = quantization.calibration.is_some();
+        let needs_micro = deployment.max_ram.is_some() || deployment.op_resolver.is_some();
+        let problem = if !is_tflite && (self.rnn != Rnn::Loop || self.allow_custom_ops) {
+            "`rnn` and `allow_custom_ops` apply only to a .tflite file"
+        } else if !is_tflite && (!deployment.targets.is_empty() || deployment.c_array.is_some()) {
+            "`target` and `c_array` apply only to a .tflite file"
+        } else if needs_micro && deployment.micro().is_none() {
+            "`max_ram` and `op_resolver` need `target` micro"
+        } else if quantization.min_snr.is_some_and(f64::is_finite) && !has_samples {
+            "`min_snr` needs `calibration`"
+        } else if quantization.is_reported() && !has_samples {
+            "`report` needs `calibration`"
+        } else {
+            return Ok(());
+        };
+        Err(Diagnostic::options(problem))
+    }
 }

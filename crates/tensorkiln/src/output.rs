@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use tensorkiln_tool::internal::Staged;
+use tensorkiln_tool::output::Staged;
 
 use crate::{Accuracy, Error, Report, Summary};
 
@@ -49,7 +49,11 @@ pub(crate) enum Output<'a> {
     Memory(&'a mut Vec<u8>),
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
+    pub(crate) fn path(&self) -> Option<&'a Path> {
+        if let Self::File(path) = *self { Some(path) } else { None }
+    }
+
     /// Writes the `size` bytes that `fill` gives. A file joins `files`.
     pub(crate) fn write(
         self,
@@ -84,9 +88,8 @@ impl<'a> SideFile<'a> {
     pub(crate) fn check_replaces_only_its_own(&self) -> Result<(), Error> {
         let is_own = |text: String| text.is_empty() || (self.is_own)(&text);
         if self.path.is_file() && !fs::read_to_string(self.path).is_ok_and(is_own) {
-            let problem = "this would overwrite a file that Tensorkiln did not write as such; \
-                choose another path, or delete it";
-            return Err(Error::Unsuitable { path: self.path.to_owned(), problem });
+            let problem = "this would overwrite a file that Tensorkiln did not write as such";
+            return Err(Error::unsuitable(self.path, problem, "choose another path, or delete it"));
         }
         Ok(())
     }
@@ -105,8 +108,8 @@ pub(crate) fn check_paths(read: &[PathBuf], written: &[&Path]) -> Result<(), Err
         if resolved.is_dir() {
             return Err(unwritable(io::Error::other("this is a folder; name a file")));
         } else if taken.contains(&resolved) {
-            let problem = "writing this would overwrite another file of the same command; choose another path";
-            return Err(Error::Unsuitable { path: path.to_owned(), problem });
+            let problem = "writing this would overwrite another file of the same command";
+            return Err(Error::unsuitable(path, problem, "choose another path"));
         }
         taken.push(resolved);
     }

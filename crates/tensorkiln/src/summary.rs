@@ -5,7 +5,7 @@ use std::fmt;
 
 use indexmap::{IndexMap, IndexSet};
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
-use tensorkiln_ir::{Ir, OpId, Traits, Type};
+use tensorkiln_ir::{Ir, OpId, Type};
 use tensorkiln_tfl as tfl;
 use tensorkiln_tflite_file::Layout;
 
@@ -107,8 +107,10 @@ impl Summary {
         summary
     }
 
+    #[cfg(feature = "stablehlo")]
     pub(crate) fn of_stablehlo(ir: &Ir, size: u64, version: Option<String>) -> Self {
-        let computes = |&op: &OpId| !ir.has(op, Traits::CONSTANT) && !ir.results(op).is_empty();
+        let computes =
+            |&op: &OpId| !ir.has(op, tensorkiln_ir::Traits::CONSTANT) && !ir.results(op).is_empty();
         let ops = ir.walk(ir.root()).into_iter().filter(computes);
         Self::new(ir, &Vec::from_iter(ops.map(|op| ir.def(op).short_name())), size, version)
     }

@@ -30,11 +30,11 @@ impl From<Diagnostics> for Failure {
 
 /// Parses `arguments`, does the `work`, shows what went wrong, and gives the exit status.
 pub fn run(
-    command: Command,
+    mut command: Command,
     arguments: Vec<OsString>,
     work: impl FnOnce(&ArgMatches) -> Result<(), Failure>,
 ) -> u8 {
-    let outcome = match command.try_get_matches_from(arguments) {
+    let outcome = match command.try_get_matches_from_mut(arguments) {
         Ok(matches) => work(&matches),
         Err(help_or_error) => {
             let _ = help_or_error.print();
@@ -46,8 +46,24 @@ pub fn run(
         Err(Failure::Errors(messages)) => (1, messages),
         Err(Failure::Usage(message)) => (2, vec![message]),
     };
-    messages.iter().for_each(|message| report(format_args!("error: {message}")));
+    for message in messages {
+        report(format_args!("error: {}", with_flags(&mut command, &message)));
+    }
     status
+}
+
+/// `message` with each setting that it names in backticks spelled as the flag of `command`.
+pub fn with_flags(command: &mut Command, message: &str) -> String {
+    command.build();
+    let all = command.get_subcommands().chain([&*command]).flat_map(Command::get_arguments);
+    all.filter_map(|flag| Some((flag.get_id().as_str(), flag.get_long()?))).fold(
+        message.to_owned(),
+        |text, (id, long)| {
+            let flag = format!("--{long}");
+            text.replace(&format!("`{id}`"), &flag)
+                .replace(&format!("`{}`", long.replace('-', "_")), &flag)
+        },
+    )
 }
 
 /// The flags of `T`, with which the command must have been built.
@@ -66,6 +82,6 @@ pub fn print(text: &impl AsRef<[u8]>) -> Result<(), Failure> {
 }
 
 /// Writes a line to standard error, where a failure has nowhere to be reported.
-pub(crate) fn report(line: impl Display) {
+pub fn report(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }

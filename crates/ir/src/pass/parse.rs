@@ -15,7 +15,7 @@ const MAX_NESTING: usize = 32;
 #[non_exhaustive]
 pub enum PipelineError {
     /// The registry lacks the pass.
-    #[error("there is no pass '{0}'; --list-passes lists them")]
+    #[error("there is no pass '{0}'; `list_passes` lists them")]
     UnknownPass(String),
     /// The pass lacks the option.
     #[error("the pass '{pass}' has no option '{option}'; its options are [{}]", known.join(", "))]

@@ -28,6 +28,14 @@ pub struct Pipeline {
     pub(super) steps: Vec<Step>,
 }
 
+/// Makes a [`Pipeline`] of the passes in these statics.
+#[macro_export]
+macro_rules! passes {
+    ($($pass:expr),* $(,)?) => {
+        $crate::pass::Pipeline::of(&[$(&$pass),*])
+    };
+}
+
 /// A pass of a pipeline that has just run.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -104,10 +112,9 @@ impl Pipeline {
         self
     }
 
-    /// Whether it has a pass or a stage of this name.
-    pub fn has(&self, name: &str) -> bool {
-        let mut all = self.steps.iter().flat_map(|step| step.stage.into_iter().chain([step.pass]));
-        all.any(|pass| pass.name == name)
+    /// Each pass in order, after the stage that it belongs to.
+    pub fn passes(&self) -> impl Iterator<Item = (Option<&'static Pass>, &'static Pass)> {
+        self.steps.iter().map(|step| (step.stage, step.pass))
     }
 
     /// Runs the passes on a verified program, and verifies the result.

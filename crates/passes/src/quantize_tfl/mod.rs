@@ -20,7 +20,7 @@ use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
-use tensorkiln_ir::{Attr, Dense, Diagnostics, Ir, OpId, OpState, Registry, Type, transforms};
+use tensorkiln_ir::{Attr, Dense, Diagnostics, Ir, OpId, OpState, Type, transforms};
 use tensorkiln_quantize::{
     Backend, Channels, Layers, OutputKind, Range, RangeOf, WeightFormat, Weights,
 };
@@ -279,12 +279,7 @@ impl Backend for LiteRt {
                 _ => {}
             }
         }
-        tensorkiln_tfl::passes::avoid_runtime_faults(ir, ir.root());
     }
-}
-
-pub(crate) fn register(registry: Registry) -> Registry {
-    registry.with_passes(&[&DECLARE_SCALES])
 }
 
 /// What every rule needs.

@@ -1,5 +1,5 @@
 //! Layer norms. As written, they round squares and a reciprocal, whose ranges integers cover poorly.
-//! These rules bring each spelling to `l2_normalization(x - mean) * scale + shift`, whose kernel keeps
+//! These rules bring each to `l2_normalization(x - mean) * scale + shift`, whose kernel keeps
 //! the sum of squares exact, and move the last two steps into the layers that follow.
 
 use tensorkiln_ir::tensor::{Contraction, Tensor, Term};
@@ -7,14 +7,11 @@ use tensorkiln_quantize::RangeOf;
 
 use super::Rule;
 use super::prelude::*;
+use crate::to_tfl::norm::{Gain, center, spell};
 
 pub(super) const RULES: &[Rule] = &[
+    &lower_norm,
     &multiply_by_reciprocal_root,
-    &center_before_squaring,
-    &keep_reduced_axes,
-    &center_before_scaling,
-    &scale_last,
-    &normalize_by_length,
     &merge_factors,
     &move_shift_into_bias,
     &move_scale_into_weights,
@@ -40,100 +37,32 @@ fn multiply_by_reciprocal_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     finish(rw, tfl::Mul { lhs, rhs, activation })
 }
 
-/// `mean(x²) - mean(x)²` is a small difference of large numbers.
-fn center_before_squaring(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
-    let tfl::Sub { lhs, rhs, activation } = integer_root(rw, scheme)?;
-    let center = root_of_square(rw, rhs).matched()?;
-    let squares: tfl::Mean = rw.producer(lhs)?;
-    let plain: tfl::Mean = rw.producer(center)?;
-    require!(
-        matches!(activation, Activation::None | Activation::Relu)
-            && plain.keep_dims == squares.keep_dims
-    );
-    require!(
-        root_of_square(rw, squares.input) == Some(plain.input)
-            && axes(rw, &squares)? == axes(rw, &plain)?
-    );
-    let rhs = rw.add(tfl::Mean { keep_dims: true, ..plain })?;
-    let input = rw.add(tfl::SquaredDifference { lhs: plain.input, rhs })?;
-    finish(rw, tfl::Mean { input, ..squares })
-}
-
-/// A reshape that only brings back the axes of a mean.
-fn keep_reduced_axes(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
-    let reshape: tfl::Reshape = integer_root(rw, scheme)?;
-    let kept = rw.add(tfl::Mean { keep_dims: true, ..rw.producer(reshape.input)? })?;
-    require!(
-        rw.ty(kept) == rw.ty(rw.output()) && build::is_describable(rw.ty(kept).term()?.dims()?)
-    );
-    Ok(kept)
-}
-
-fn axes(rw: &Rewriter, mean: &tfl::Mean) -> Result<Vec<usize>, Declined> {
-    Ok(rw.ty(mean.input).term()?.axes(&rw.term(mean.axes)?.ints()?)?)
-}
-
-/// So is `x * k + (shift - mean * k)`.
-fn center_before_scaling(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
-    let add: tfl::Add = integer_root(rw, scheme)?;
-    let rest: tfl::Sub = rw.single_use_producer(add.rhs)?;
-    let [x, factor] = product(rw, add.lhs)?;
-    let [center, same] = product(rw, rest.rhs)?;
-    require!(
-        factor == same
-            && rest.activation == Activation::None
-            && rw.producer::<tfl::Mean>(center).is_ok()
-    );
-    let centered = rw.add(tfl::Sub::of(x, center))?;
-    let lhs = rw.add(tfl::Mul::of(centered, factor))?;
-    finish(rw, tfl::Add { lhs, rhs: rest.lhs, ..add })
-}
-
-/// `x * (rsqrt(y) * scale)`.
-fn scale_last(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
-    let outer: tfl::Mul = integer_root(rw, scheme)?;
-    let [reciprocal, scale] = product(rw, outer.rhs)?;
-    require!(rw.constant(scale).is_some() && rw.producer::<tfl::Rsqrt>(reciprocal).is_ok());
-    let lhs = rw.add(tfl::Mul::of(outer.lhs, reciprocal))?;
-    finish(rw, tfl::Mul { lhs, rhs: scale, ..outer })
-}
-
-/// `x * rsqrt(mean(x²) + epsilon)` along the last axis. One more element adds `epsilon` to the length.
-fn normalize_by_length(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
-    let tfl::Mul { lhs: x, rhs, activation } = integer_root(rw, scheme)?;
-    let padded: tfl::Add = rw.producer(rw.producer::<tfl::Rsqrt>(rhs)?.x)?;
-    let mean = rw.producer::<tfl::Mean>(padded.lhs)?;
-    let epsilon = number(rw, padded.rhs).matched()?;
-    let is_difference = |it: tfl::SquaredDifference| {
-        rw.producer(x).is_ok_and(|own: tfl::Sub| {
-            (own.lhs, own.rhs, own.activation) == (it.lhs, it.rhs, Activation::None)
-        })
-    };
-    require!(
-        root_of_square(rw, mean.input) == Some(x)
-            || rw.producer(mean.input).is_ok_and(is_difference)
-    );
-    let dims = rw.ty(x).term()?.dims()?.to_vec();
-    let rank = dims.len();
-    let length = dims.last().matched()?.known()?;
-    require!(rank <= 4 && mean.keep_dims && axes(rw, &mean)? == [rank - 1]);
-    require!(
-        epsilon > 0.0
-            && padded.activation == Activation::None
-            && rw.ty(rw.output()).shape().and_then(|it| it.rank()) == Some(rank)
-    );
+/// A norm along the last axis takes the kernel, where one more element adds `epsilon` to the length. Any other
+/// at least rounds its deviations before it scales them.
+fn lower_norm(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
+    require!(scheme.activation_bits().is_some());
+    let norm = tensorkiln_nn::match_norm(rw)?;
+    let like = rw.ty(norm.input).term()?;
+    let rank = like.rank()?;
+    let length = like.dim(-1)?.get().filter(|_| rank <= 4 && norm.axes == [rank as i64 - 1]);
+    let Some(length) = length else { return spell(rw, &norm, Gain::Last) };
+    let (.., x) = center(rw, &norm)?;
 
     let amounts = (0..2 * rank).map(|at| i64::from(at == 2 * rank - 1)).collect();
     let padding = rw.add_constant(Tensor::from_values(DType::I32, &[rank, 2], amounts)?);
-    let constant_values = build::scalar(rw, x, (epsilon * length as f64).sqrt())?;
+    let constant_values = build::scalar(rw, x, (f64::from(norm.epsilon) * length as f64).sqrt())?;
     let input = rw.add(tfl::PadV2 { input: x, padding, constant_values })?;
     let input = rw.add(tfl::L2Normalization { input })?;
     let begin = build::ints(rw, vec![0; rank])?;
     let size =
         build::ints(rw, (0..rank).map(|axis| if axis + 1 == rank { length as i64 } else { -1 }))?;
-    let lhs = rw.add_typed(tfl::Slice { input, begin, size }, rw.ty(x));
-    let rhs = build::scalar(rw, x, (length as f64).sqrt())?;
-    finish(rw, tfl::Mul { lhs, rhs, activation })
+    let unit = rw.add_typed(tfl::Slice { input, begin, size }, rw.ty(x));
+    let root_of_length = build::scalar(rw, x, (length as f64).sqrt())?;
+    let mut y = rw.add(tfl::Mul::of(unit, root_of_length))?;
+    if let Some(gain) = norm.gain {
+        y = rw.add(tfl::Mul::of(y, gain))?;
+    }
+    norm.offset.map_or(Ok(y), |offset| rw.add(tfl::Add::of(y, offset)))
 }
 
 /// The element that stands for `epsilon` does nothing if it rounds to 0.

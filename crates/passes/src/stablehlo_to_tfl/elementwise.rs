@@ -1,18 +1,12 @@
 //! StableHLO repeats every operand of an elementwise op to the full shape first. LiteRT's ops
 //! broadcast by themselves, so they take the operands as they were before.
 
-use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::Lowering;
-use tensorkiln_ir::tensor::{self, Unary};
+use tensorkiln_ir::tensor;
 use tensorkiln_ir::{OpId, Traits};
 
 use super::is_source;
 use super::prelude::*;
-
-pub(super) fn lower_unless_special(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    require!(!matches!(rw.def(op).get(), Some(Pointwise::Unary(Unary::Erf | Unary::Erfc))));
-    lower(rw, op)
-}
 
 pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(is_source(rw, op) && rw.has(op, Traits::ELEMENTWISE));

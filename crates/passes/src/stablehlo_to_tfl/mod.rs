@@ -1,14 +1,19 @@
 //! From StableHLO's ops to LiteRT's. Nearly every op is lowered through its own definition, so the
 //! rules here are only for what a definition cannot show.
 
+mod composites;
 mod dynamic;
 mod elementwise;
 mod searches;
+mod updates;
+
+pub use composites::KEEP_COMPOSITES;
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
-use tensorkiln_ir::rewrite::{Driver, Lowering};
-use tensorkiln_ir::{Ir, OpId, Registry, Semantics, Traits, transforms};
+use tensorkiln_ir::rewrite::Driver;
+use tensorkiln_ir::{Diagnostic, Ir, OpId, Registry, Traits};
 
+use crate::to_tfl;
 use prelude::*;
 
 /// Replaces StableHLO and CHLO ops with `tfl` ops. It leaves the ops that it cannot convert, and
@@ -21,18 +26,17 @@ pub static LEGALIZE: Pass = Pass::new(
 );
 
 fn legalize(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
-    if !ir.walk(function).into_iter().any(|op| is_source(ir, op)) {
-        return Ok(());
-    }
-    transforms::SIMPLIFY_CONTROL_FLOW.run_on(ir, function, context)?;
-    transforms::CSE.run_on(ir, function, context)?;
-    let preparing = rules![drop_barrier, drop_needless_call, searches::lower_arg_reduction];
+    let preparing = rules![
+        drop_barrier,
+        drop_needless_call,
+        searches::lower_arg_reduction,
+        updates::update_one_window
+    ];
     Driver::new(preparing.into_iter().chain((hlo::DIALECT.canonical_rules)()))
         .without_folding()
         .run(ir, function)?;
-    // Elementwise ops go while broadcasts can still be seen, and activations are found while `erf` can.
-    context.convert(ir, function, rules![elementwise::lower_unless_special])?;
-    tfl::passes::RECOVER_ACTIVATIONS.run_on(ir, function, context)?;
+    // Elementwise ops go first, while broadcasts can still be seen.
+    context.convert(ir, function, rules![elementwise::lower])?;
     let rules = rules![
         dynamic::lower_slice,
         dynamic::lower_pad,
@@ -44,20 +48,14 @@ fn legalize(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResul
     tfl::passes::LEGALIZE_CONTROL_FLOW.run_on(ir, function, context)
 }
 
-/// Whether `op` is one to lower. The body of a reduction is part of that op's definition.
 fn is_source(ir: &Ir, op: OpId) -> bool {
-    let in_body =
-        ir.ancestors(op).skip(1).any(|outer| ir.interface::<dyn Semantics>(outer).is_some());
-    (ir.def(op).is_in(&hlo::DIALECT) || ir.def(op).is_in(&hlo::chlo::DIALECT)) && !in_body
+    (ir.def(op).is_in(&hlo::DIALECT) || ir.def(op).is_in(&hlo::chlo::DIALECT))
+        && !to_tfl::is_in_formula(ir, op)
 }
 
 fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    require!(
-        is_source(rw, op)
-            && rw.interface::<dyn Semantics>(op).is_some()
-            && !rw.has(op, Traits::ELEMENTWISE)
-    );
-    Lowering::new(rw, &tfl::TARGET).replace_by_definition()
+    require!(is_source(rw, op) && !rw.has(op, Traits::ELEMENTWISE));
+    to_tfl::lower_by_definition(rw, op)
 }
 
 fn drop_barrier(rw: &mut Rewriter, barrier: hlo::OptimizationBarrier) -> Rewrite {
@@ -72,14 +70,18 @@ fn drop_needless_call(rw: &mut Rewriter, call: hlo::CustomCall) -> Rewrite {
 
 fn explain_call(_: &mut Rewriter, call: hlo::CustomCall) -> Rewrite {
     let target = call.call_target_name;
-    Err(Declined::because(match target.starts_with("stablehlo.dynamic_") {
-        true => format!("'{target}' needs sizes that are not known; fix them with --input-shape"),
-        false => format!("'{target}' is code outside the model, which LiteRT does not have"),
-    }))
+    let reason = match target.starts_with("stablehlo.dynamic_") {
+        true => Diagnostic::dynamic(format!("'{target}' needs sizes that are not known"))
+            .help("fix them with `input_shapes`"),
+        false => Diagnostic::unsupported(format!(
+            "'{target}' is code outside the model, which LiteRT does not have"
+        )),
+    };
+    Err(reason.into())
 }
 
 pub(crate) fn register(registry: Registry) -> Registry {
-    hlo::register(registry).with_dialect(&tfl::DIALECT).with_passes(&[&LEGALIZE])
+    registry.with_passes(&[&LEGALIZE, &KEEP_COMPOSITES])
 }
 
 /// What every rule needs.

@@ -6,7 +6,7 @@ use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId};
 use tensorkiln_tf_dialect as tf;
 
 /// Fails for each write that may change a variable's shape.
-pub(super) static CHECK_VARIABLES: Pass = Pass::new(
+pub(crate) static CHECK_VARIABLES: Pass = Pass::new(
     "tf-check-variables",
     Anchor::Module,
     "Report the writes that may change a variable's shape",

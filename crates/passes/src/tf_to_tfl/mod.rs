@@ -34,10 +34,10 @@ pub use spare_rows::ADD_SPARE_ROWS;
 pub use state::CALL_INITIALIZER;
 
 use tensorkiln_ir::pass::{Anchor, Pass, Pipeline};
-use tensorkiln_ir::rewrite::Lowering;
-use tensorkiln_ir::{OpId, Registry, Semantics, Traits, transforms};
+use tensorkiln_ir::{OpId, Registry};
 
-use crate::tf_graphs;
+use crate::frontends::Frontends;
+use crate::to_tfl;
 use prelude::*;
 
 /// Replaces `tf` ops with `tfl` ops, and folds constants. It leaves the ops that it cannot convert,
@@ -72,46 +72,21 @@ pub static PIPELINE: Pass = Pass::new(
     "tf-to-tfl-pipeline",
     Anchor::Module,
     "Convert a TensorFlow model to tfl ops",
-    |ir, _, _| pipeline().run(ir),
+    |ir, module, context| to_tfl::PIPELINE.run_on(ir, module, context),
 );
 
 fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    require!(
-        rw.def(op).is_in(&tf::DIALECT)
-            && rw.interface::<dyn Semantics>(op).is_some()
-            && rw.has(op, Traits::PURE)
-    );
-    Lowering::new(rw, &tfl::TARGET).replace_by_definition()
+    require!(rw.def(op).is_in(&tf::DIALECT));
+    to_tfl::lower_by_definition(rw, op)
 }
 
-/// From the `tf` ops that [`tf_graphs::freezing`] gives to `tfl` ops that are yet to be optimized.
-pub fn lowering() -> Pipeline {
-    let passes = [
-        &transforms::CANONICALIZE,
-        &tfl::passes::RECOVER_ACTIVATIONS,
-        &CALL_INITIALIZER,
-        &ADD_SPARE_ROWS,
-        &LEGALIZE,
-        &tfl::passes::KEEP_INFINITIES,
-    ];
-    tf_graphs::resolving()
-        .then_with(&tf::passes::WIDEN_FLOATS, "keep-rounding")
-        .expect("the pass has this option")
-        .then(Pipeline::of(&passes))
-}
-
-/// From `tf_executor` graphs, or plain `tf` ops, to `tfl` ops that LiteRT can run.
+/// [The pipeline](crate::pipelines::to_tflite) with its defaults, for a program of any built-in dialect.
 pub fn pipeline() -> Pipeline {
-    Pipeline::of(&[&FUSE_DETECTION])
-        .then(tf_graphs::freezing())
-        .then(lowering())
-        .then(tfl::passes::optimizing())
-        .then(Pipeline::of(&[&tfl::passes::CONVOLVE_TO_UPSAMPLE]))
-        .then(tfl::passes::finishing())
+    crate::pipelines::to_tflite(&Frontends::built_in(), &Default::default())
 }
 
 pub(crate) fn register(registry: Registry) -> Registry {
-    registry.with_dialect(&tfl::DIALECT).with_passes(&[
+    registry.with_passes(&[
         &CALL_INITIALIZER,
         &LEGALIZE,
         &ADD_SPARE_ROWS,

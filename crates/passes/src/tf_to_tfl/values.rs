@@ -67,7 +67,7 @@ fn fill_like(rw: &mut Rewriter, like: Value, value: f64) -> Rewrite {
 
 fn explain_placeholder(_: &mut Rewriter, _: tf::Placeholder) -> Rewrite {
     Err(Declined::because(
-        "the outputs need it, but it is not among the inputs; add it to --inputs",
+        "the outputs need it, but it is not among the inputs; add it to `inputs`",
     ))
 }
 

@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::Failure;
 use super::selection::SelectionFlags;
+use crate::Compiler;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,14 +36,15 @@ pub(super) struct Arguments {
 
 #[cfg(feature = "native")]
 pub(super) fn run(
+    compiler: &Compiler,
     Arguments { model, output, name, triple, cpu, selection }: Arguments,
 ) -> Result<(), Failure> {
     let options = crate::CompileOptions { selection: selection.into(), triple, cpu };
-    super::print(&format!("{}\n", crate::compile(model, output, &name, &options)?))
+    super::print(&format!("{}\n", compiler.compile(model, output, &name, &options)?))
 }
 
 #[cfg(not(feature = "native"))]
-pub(super) fn run(_: Arguments) -> Result<(), Failure> {
+pub(super) fn run(_: &Compiler, _: Arguments) -> Result<(), Failure> {
     Err(missing_feature())
 }
 

@@ -1,17 +1,18 @@
 //! `tensorkiln convert`.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Format, Options, Rnn, Runtime, StablehloVersion, Verification};
-use clap::{Args, Command, ValueEnum};
+use clap::Args;
+use tensorkiln_ir::Diagnostic;
 
 use super::deployment::DeploymentFlags;
 use super::quantization::QuantizationFlags;
 use super::selection::SelectionFlags;
 use super::tflite_convert::{ModelFlags, TfliteConvertFlags};
-use super::{Failure, parsed, print};
+use super::trace::TraceFlags;
+use super::{Failure, choice, print, usage, with_flags};
+use crate::{Compiler, Format, Language, Options, Rnn, Runtime, Verification};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,24 +21,6 @@ Examples:
   tensorkiln convert graph.pb -o model.tflite --outputs logits --input-shape image=1,224,224,3
   tensorkiln convert model.mlirbc -o model.tflite --target micro --c-array model.cc
   tensorkiln convert --saved_model_dir=my_model --output_file=model.tflite";
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Language {
-    /// A .tflite file
-    Tflite,
-    /// Text if the output ends in .mlir, or a portable artifact if it ends in .mlirbc
-    Stablehlo,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Recurrence {
-    /// Keep the loop; no call depends on an earlier one
-    Loop,
-    /// Use the fused LSTM op, whose state the caller must reset
-    Fused,
-    /// Replace each loop with copies of its body
-    Unrolled,
-}
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -52,19 +35,21 @@ pub(super) struct Arguments {
     flags: OptionFlags,
     #[command(flatten)]
     model: ModelFlags,
+    #[command(flatten)]
+    trace: TraceFlags,
 }
 
 #[derive(Args)]
 struct OptionFlags {
     /// What to write
-    #[arg(long, value_name = "FORMAT", default_value = "tflite")]
+    #[arg(long, value_name = "FORMAT", default_value = "tflite", value_parser = choice::<Language>())]
     to: Language,
     /// The oldest StableHLO that must read the artifact [default: 1.10.0]
     #[arg(long, value_name = "VERSION")]
-    stablehlo_version: Option<StablehloVersion>,
-    /// What becomes of recurrent layers [default: loop]
-    #[arg(long, value_name = "FORM")]
-    rnn: Option<Recurrence>,
+    stablehlo_version: Option<String>,
+    /// What becomes of recurrent layers
+    #[arg(long, value_name = "FORM", default_value = "loop", value_parser = choice::<Rnn>())]
+    rnn: Rnn,
     /// Write TensorFlow ops of unknown kinds as custom ops, for the application to register
     #[arg(long)]
     allow_custom_ops: bool,
@@ -85,76 +70,41 @@ struct OptionFlags {
 }
 
 pub(super) fn run(
-    Arguments { input, output, mut flags, model }: Arguments,
+    compiler: &Compiler,
+    Arguments { input, output, mut flags, model, trace }: Arguments,
     runtimes: &[Arc<dyn Runtime>],
 ) -> Result<(), Failure> {
     // In `--verify MODEL`, the flag has taken the model for its value.
-    let is_model = |path: &mut PathBuf| path.extension().is_none_or(|it| it != "npz");
+    let is_model = |path: &mut PathBuf| path.extension().is_none_or(|extension| extension != "npz");
     let input = input.or(model.path()?).or_else(|| flags.verify.as_mut()?.take_if(is_model));
     let input = input.ok_or_else(|| Failure::Usage("name the model to convert".into()))?;
-    let options =
-        Options { shows_progress: true, runtimes: runtimes.to_vec(), ..flags.for_output(&output)? };
-    print(&format!("{}\n", crate::convert(input, output, &options)?))
-}
-
-/// What the `flags` of `convert` ask for, if they are to give a file like `output`.
-pub fn options(flags: Vec<OsString>, output: &Path) -> Result<Options, String> {
-    let command = OptionFlags::augment_args(Command::new("convert")).no_binary_name(true);
-    let matches = command.try_get_matches_from(flags).map_err(|error| {
-        let with_usage = error.render().to_string();
-        with_usage.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().to_owned()
-    })?;
-    parsed::<OptionFlags>(&matches).for_output(output).map_err(|failure| match failure {
-        Failure::Usage(message) => message,
-        Failure::Errors(messages) => messages.join("\n"),
-    })
+    let options = Options {
+        shows_progress: !trace.prints(),
+        runtimes: runtimes.to_vec(),
+        observer: Some(Arc::new(trace)),
+        ..flags.for_output(&output).map_err(usage)?
+    };
+    let mut summary = compiler.convert(input, output, &options)?;
+    summary.notes.iter_mut().for_each(|note| *note = with_flags(note));
+    print(&format!("{summary}\n"))
 }
 
 impl OptionFlags {
-    fn for_output(self, output: &Path) -> Result<Options, Failure> {
-        let extension = output.extension().and_then(|extension| extension.to_str());
-        let format = match (self.to, extension, self.stablehlo_version) {
-            (Language::Stablehlo, Some("mlirbc"), version) => {
-                Format::StablehloArtifact(version.unwrap_or_default())
-            }
-            (_, _, Some(_)) => {
-                return Err(Failure::Usage(
-                    "--stablehlo-version needs --to stablehlo and an output that ends in .mlirbc"
-                        .into(),
-                ));
-            }
-            (Language::Stablehlo, Some("mlir"), _) => Format::StablehloText,
-            (Language::Stablehlo, ..) => {
-                return Err(Failure::Usage(
-                    "end the output in .mlir for text, or in .mlirbc for a portable artifact"
-                        .into(),
-                ));
-            }
-            (Language::Tflite, ..) => Format::Tflite,
-        };
-        if format != Format::Tflite && (self.rnn.is_some() || self.allow_custom_ops) {
-            return Err(Failure::Usage(
-                "--rnn and --allow-custom-ops apply only to a .tflite file".into(),
-            ));
-        }
+    fn for_output(self, output: &Path) -> Result<Options, Diagnostic> {
         let mut options = Options {
-            format,
-            rnn: match self.rnn {
-                None | Some(Recurrence::Loop) => Rnn::Loop,
-                Some(Recurrence::Fused) => Rnn::Fused,
-                Some(Recurrence::Unrolled) => Rnn::Unrolled,
-            },
+            format: Format::of(self.to, output, self.stablehlo_version.as_deref())?,
+            rnn: self.rnn,
             allow_custom_ops: self.allow_custom_ops,
             channels_last: self.channels_last,
-            verify: self.verify.map(|it| it.map_or(Verification::Random, Verification::Inputs)),
+            verify: self
+                .verify
+                .map(|inputs| inputs.map_or(Verification::Random, Verification::Inputs)),
             selection: self.selection.into(),
             quantization: self.quantization.try_into()?,
-            deployment: self.deployment.for_format(format)?,
+            deployment: self.deployment.into(),
             ..Options::default()
         };
-        self.tflite_convert
-            .apply(&mut options)
-            .map_err(|problem| Failure::Usage(problem.into()))?;
+        self.tflite_convert.apply(&mut options)?;
         Ok(options)
     }
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::selection::SelectionFlags;
-use super::{Failure, print};
+use super::{Failure, print, with_flags};
+use crate::Compiler;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,11 +28,14 @@ pub(super) struct Arguments {
     selection: SelectionFlags,
 }
 
-pub(super) fn run(Arguments { model, json, dot, selection }: Arguments) -> Result<(), Failure> {
-    let inspection = crate::inspect(model, &selection.into())?;
+pub(super) fn run(
+    compiler: &Compiler,
+    Arguments { model, json, dot, selection }: Arguments,
+) -> Result<(), Failure> {
+    let inspection = compiler.inspect(model, &selection.into())?;
     print(&match (json, dot) {
-        (true, _) => inspection.to_json(),
+        (true, _) => with_flags(&inspection.to_json()),
         (_, true) => inspection.to_dot(),
-        _ => format!("{inspection}\n"),
+        _ => with_flags(&format!("{inspection}\n")),
     })
 }

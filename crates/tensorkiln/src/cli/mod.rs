@@ -1,5 +1,4 @@
-//! The `tensorkiln` command, which the binary and the Python package share. Its flags are stable, but
-//! this module is not.
+//! The `tensorkiln` command, for any [`Compiler`].
 
 mod compile;
 mod completions;
@@ -11,15 +10,19 @@ mod quantization;
 mod run;
 mod selection;
 mod tflite_convert;
+mod trace;
 
 use std::ffi::OsString;
+use std::process::ExitCode;
 use std::sync::Arc;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Command};
-use tensorkiln_tool::internal::{self as tool, Failure, parsed, print};
+use tensorkiln_ir::Diagnostic;
+use tensorkiln_tool::console::{self, Failure, parsed, print};
+use tensorkiln_tool::opt::{pass_flags, with_two_dashes};
 
-use crate::{Error, Runtime};
-pub use convert::options;
+use crate::{Compiler, Error, Named, Runtime};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,38 +34,60 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Text(errors) => errors.into(),
+            Error::Options(error) => usage(error),
             other => Self::error(other),
         }
     }
 }
 
-/// Runs the command, whose name comes first. The status is 1 for a bad input or a failed conversion,
-/// and 2 for bad usage.
-pub fn main(arguments: Vec<OsString>) -> u8 {
-    main_with(arguments, &[])
+fn usage(error: Diagnostic) -> Failure {
+    Failure::Usage(error.to_string())
 }
 
-/// Like [`main`], with real runtimes on which `--verify` also runs the file.
-pub fn main_with(mut arguments: Vec<OsString>, runtimes: &[Arc<dyn Runtime>]) -> u8 {
-    if arguments.get(1).is_some_and(|subcommand| subcommand == "opt") {
-        arguments = tool::with_two_dashes(arguments);
+/// Runs the command on the arguments of this process. The status is 1 for a bad input or a failed conversion,
+/// and 2 for bad usage.
+pub fn main(compiler: Compiler) -> ExitCode {
+    run(&compiler, std::env::args_os().collect(), &[]).into()
+}
+
+/// Like [`main`], on `arguments`, of which the command's name comes first. `--verify` also runs the file on `runtimes`.
+pub fn run(compiler: &Compiler, mut arguments: Vec<OsString>, runtimes: &[Arc<dyn Runtime>]) -> u8 {
+    let mut command = command();
+    let is = |name: &str| arguments.get(1).is_some_and(|subcommand| subcommand == name);
+    if is("opt") || is("completions") {
+        command = command.mut_subcommand("opt", |opt| opt.args(pass_flags(compiler.registry())));
     }
-    tool::run(command(), arguments, |matches| match matches.subcommand() {
-        Some(("convert", matches)) => convert::run(parsed(matches), runtimes),
-        Some(("compile", matches)) => compile::run(parsed(matches)),
-        Some(("run", matches)) => run::run(parsed(matches)),
-        Some(("inspect", matches)) => inspect::run(parsed(matches)),
-        Some(("opt", matches)) => opt::run(matches),
-        Some(("completions", matches)) => completions::run(parsed(matches), command()),
+    if is("opt") {
+        arguments = with_two_dashes(arguments);
+    }
+    console::run(command.clone(), arguments, |matches| match matches.subcommand() {
+        Some(("convert", matches)) => convert::run(compiler, parsed(matches), runtimes),
+        Some(("compile", matches)) => compile::run(compiler, parsed(matches)),
+        Some(("run", matches)) => run::run(compiler, parsed(matches)),
+        Some(("inspect", matches)) => inspect::run(compiler, parsed(matches)),
+        Some(("opt", matches)) => opt::run(compiler, matches),
+        Some(("completions", matches)) => completions::run(parsed(matches), command),
         _ => unreachable!("clap requires one of these"),
     })
+}
+
+/// `text` with the settings that it names spelled as flags.
+fn with_flags(text: &str) -> String {
+    if text.contains('`') { console::with_flags(&mut command(), text) } else { text.to_owned() }
+}
+
+/// Parses one of the names of a `T`.
+fn choice<T: Named + Send + Sync>() -> impl TypedValueParser<Value = T> {
+    let value = |&(name, _, help): &(&'static str, T, &'static str)| {
+        PossibleValue::new(name).help(help).hide(help.is_empty())
+    };
+    PossibleValuesParser::new(T::NAMES.iter().map(value)).try_map(|name| T::named(&name, ""))
 }
 
 /// A subcommand's flags are made only if it is used.
 fn command() -> Command {
     let subcommand = |name, about, flags| Command::new(name).about(about).defer(flags);
     Command::new("tensorkiln")
-        .bin_name("tensorkiln")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .after_help(EXAMPLES)

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use crate::{Model, Source, read_npz, write_npz};
+use crate::{Compiler, Model, read_npz, write_npz};
 use clap::{Args, ValueEnum};
 use tensorkiln_ir::{Attr, Dense};
 
@@ -48,6 +48,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(
+    compiler: &Compiler,
     Arguments { model, input, output, engine, threads, selection }: Arguments,
 ) -> Result<(), Failure> {
     if threads.is_some() && engine != Engine::Native {
@@ -55,7 +56,7 @@ pub(super) fn run(
             "--threads needs --engine native; the interpreter reads RAYON_NUM_THREADS".into(),
         ));
     }
-    let source = Source::open(&model)?;
+    let source = compiler.open(model)?;
     if let Some(output) = &output {
         source.check_is_not_overwritten_by(output)?;
         let resolved = |path: &PathBuf| path.canonicalize().ok();
@@ -64,7 +65,7 @@ pub(super) fn run(
         }
     }
     let inputs = input.as_deref().map(read_npz).transpose()?.unwrap_or_default();
-    let model = Model::load(&source, &selection.into())?;
+    let model = Model::load(compiler, source, &selection.into())?;
     let outputs = match engine {
         Engine::Interpreter => model.run(&inputs)?,
         #[cfg(feature = "native")]

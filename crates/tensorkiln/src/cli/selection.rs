@@ -2,6 +2,7 @@
 
 use crate::Selection;
 use clap::Args;
+use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::tensor::{Dim, Shape};
 
 #[derive(Args)]
@@ -38,18 +39,19 @@ impl From<SelectionFlags> for Selection {
     }
 }
 
-fn parse_shape(text: &str) -> Result<(String, Shape), String> {
-    let (name, sizes) = text
-        .rsplit_once('=')
-        .ok_or("write the input's name, `=` and its sizes, as in image=1,224,224,3")?;
+fn parse_shape(text: &str) -> Result<(String, Shape), Diagnostic> {
+    let (name, sizes) = text.rsplit_once('=').ok_or_else(|| {
+        Diagnostic::options("write the input's name, `=` and its sizes, as in image=1,224,224,3")
+    })?;
     Ok((name.trim().to_owned(), parse_sizes(sizes)?))
 }
 
-pub(super) fn parse_sizes(sizes: &str) -> Result<Shape, String> {
+pub(super) fn parse_sizes(sizes: &str) -> Result<Shape, Diagnostic> {
     let dim = |size: &str| match (size.trim(), size.trim().parse::<i32>()) {
         ("?" | "-1" | "None", _) => Ok(Dim::UNKNOWN),
         (_, Ok(size @ 0..)) => Ok(Dim::from_signed(size.into())),
-        _ => Err(format!("'{size}' is not a size; use a number from 0 to {}, or `?`", i32::MAX)),
+        _ => Err(Diagnostic::options(format!("'{size}' is not a size"))
+            .help(format!("use a number from 0 to {}, or `?`", i32::MAX))),
     };
     let dims = if sizes.trim().is_empty() {
         Vec::new()

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
+use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::tensor::Shape;
 
-use super::Failure;
-use super::quantization::IoTypeName;
 use super::selection::parse_sizes;
-use crate::{IoType, Mode, Options, Quantization, Range};
+use super::{Failure, choice};
+use crate::{IoType, Options, Range, TfliteConvertOptions};
 
 const HEADING: &str = "As in tflite_convert";
 
@@ -55,8 +55,8 @@ pub(super) struct TfliteConvertFlags {
     #[arg(long, conflicts_with = "quantize")]
     quantize_to_float16: bool,
     /// With INT8 or UINT8, quantize to int8, and give the inputs and outputs this type
-    #[arg(long, value_name = "TYPE", ignore_case = true, hide_possible_values = true)]
-    inference_type: Option<IoTypeName>,
+    #[arg(long, value_name = "TYPE", ignore_case = true, hide_possible_values = true, value_parser = choice::<IoType>())]
+    inference_type: Option<IoType>,
     /// For each input of integers, the one that stands for 0
     #[arg(
         long,
@@ -91,52 +91,25 @@ pub(super) struct TfliteConvertFlags {
 }
 
 impl TfliteConvertFlags {
-    pub(super) fn apply(self, options: &mut Options) -> Result<(), &'static str> {
-        self.quantize(&mut options.quantization)?;
+    pub(super) fn apply(self, options: &mut Options) -> Result<(), Diagnostic> {
+        let default_range = self.default_ranges_min.zip(self.default_ranges_max);
+        let quantization = TfliteConvertOptions {
+            post_training_quantize: self.post_training_quantize,
+            quantize_to_float16: self.quantize_to_float16,
+            inference_type: self.inference_type,
+            mean_values: self.mean_values,
+            std_dev_values: self.std_dev_values,
+            default_range: default_range.map(|(low, high)| Range { low, high }),
+        };
+        quantization.apply(&mut options.quantization)?;
         options.allow_custom_ops |= self.custom_ops == Some(true);
         let selection = &mut options.selection;
         if !self.shapes.is_empty() && self.shapes.len() != selection.inputs.len() {
-            return Err(
-                "--input_shapes needs one shape for each of --input_arrays, with colons between",
-            );
+            let problem =
+                "--input_shapes needs one shape for each of --input_arrays, with colons between";
+            return Err(Diagnostic::options(problem));
         }
         selection.input_shapes.extend(zip(selection.inputs.clone(), self.shapes));
-        Ok(())
-    }
-
-    fn quantize(&self, options: &mut Quantization) -> Result<(), &'static str> {
-        let io_type = self.inference_type.map(IoType::from).filter(|&it| it != IoType::Float32);
-        options.input_type = options.input_type.or(io_type);
-        options.output_type = options.output_type.or(io_type);
-        if self.quantize_to_float16 {
-            options.mode = Some(Mode::Float16);
-            options.prefers_own_scales = self.post_training_quantize;
-        } else if options.mode.is_none() && (self.post_training_quantize || io_type.is_some()) {
-            let has_ranges = options.calibration.is_some() || self.default_ranges_min.is_some();
-            let is_integer = has_ranges || io_type.is_some();
-            options.mode = Some(if is_integer { Mode::Int8 } else { Mode::DynamicInt8 });
-            options.prefers_own_scales = !has_ranges;
-        }
-        let default_range = self.default_ranges_min.zip(self.default_ranges_max);
-        options.default_range = default_range.map(|(low, high)| Range { low, high });
-        if self.mean_values.len() != self.std_dev_values.len() {
-            return Err("--mean_values and --std_dev_values need as many numbers each");
-        }
-        let [least, greatest] = match options.input_type {
-            Some(IoType::Uint8) => [0.0, 255.0],
-            Some(IoType::Int8) => [-128.0, 127.0],
-            _ if self.mean_values.is_empty() => return Ok(()),
-            _ => return Err("--mean_values needs an --inference_input_type of UINT8 or INT8"),
-        };
-        for (&mean, &deviation) in zip(&self.mean_values, &self.std_dev_values) {
-            if !((least..=greatest).contains(&mean) && deviation > 0.0 && deviation.is_finite()) {
-                return Err(
-                    "each of --mean_values must fit the inputs' type, and each of --std_dev_values be above 0",
-                );
-            }
-            let [low, high] = [least, greatest].map(|stored| (stored - mean) / deviation);
-            options.input_ranges.push(Range { low, high });
-        }
         Ok(())
     }
 }

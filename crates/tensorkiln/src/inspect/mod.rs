@@ -8,18 +8,18 @@ mod text;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use tensorkiln_ir::tensor::map_file;
 use tensorkiln_ir::{Diagnostic, Ir, Type};
 use tensorkiln_tflite_file::{Layout, read_to_describe};
 
-use crate::{Error, Options, Rnn, Selection, Source, Summary, Target, convert};
+use crate::frontend::{Source, is_tflite};
+use crate::{Compiler, Error, Input, Options, Rnn, Selection, Summary, Target};
 pub use layers::Layer;
 
 /// What a `.tflite` file holds. It displays as a table and a few lines for a terminal.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Inspection {
-    /// Whether the model is not such a file itself, and this describes what [`convert`] makes of it.
+    /// Whether the model is not such a file itself, and this describes what [`convert`](crate::convert) makes of it.
     pub is_converted: bool,
     /// The signatures, the op counts, the size and the oldest runtime.
     pub summary: Summary,
@@ -34,28 +34,47 @@ pub struct Inspection {
     ir: Ir,
 }
 
-/// Describes a `.tflite` file. Of any other model, or of a `selection`, it describes the file that
-/// [`convert`] writes by default.
+/// [Describes](Compiler::inspect) the model at `model` with the default [`Compiler`].
 pub fn inspect(model: impl AsRef<Path>, selection: &Selection) -> Result<Inspection, Error> {
-    let source = Source::open(model.as_ref())?;
-    let Selection { signatures, tags, inputs, outputs, input_shapes, .. } = selection;
-    let is_whole = [signatures, tags, inputs, outputs].iter().all(|it| it.is_empty());
-    if matches!(source, Source::Tflite(_)) && is_whole && input_shapes.is_empty() {
-        return Inspection::of(source.path(), false);
+    Compiler::new().inspect(model.as_ref(), selection)
+}
+
+impl Compiler {
+    /// Describes a `.tflite` file. Of any other model, or of a `selection`, it describes the file that
+    /// [`convert`](Self::convert) writes by default.
+    pub fn inspect(
+        &self,
+        model: impl Into<Input>,
+        selection: &Selection,
+    ) -> Result<Inspection, Error> {
+        let model = match model.into() {
+            Input::Path(path) => Source::open(&path)?.into(),
+            other => other,
+        };
+        if let Input::Source(source) = &model
+            && is_tflite(source)
+            && *selection == Selection::default()
+        {
+            return Inspection::of(source, false);
+        }
+        // A file is mapped, so a model of any size takes little memory.
+        let folder = tempfile::tempdir()
+            .map_err(|cause| Error::Write { path: std::env::temp_dir(), cause })?;
+        let path = folder.path().join("model.tflite");
+        self.convert(
+            model,
+            &path,
+            &Options { selection: selection.clone(), ..Options::default() },
+        )?;
+        Inspection::of(&Source::open(&path)?, true)
     }
-    let folder =
-        tempfile::tempdir().map_err(|cause| Error::Write { path: std::env::temp_dir(), cause })?;
-    let path = folder.path().join("model.tflite");
-    convert(model, &path, &Options { selection: selection.clone(), ..Options::default() })?;
-    Inspection::of(&path, true)
 }
 
 impl Inspection {
-    fn of(file: &Path, is_converted: bool) -> Result<Self, Error> {
-        let path = || file.to_owned();
-        let bytes = map_file(file).map_err(|cause| Error::Read { path: path(), cause })?;
-        let ir = read_to_describe(&bytes).map_err(|cause| Error::Tflite { path: path(), cause })?;
-        let layout = Layout::of(&ir).map_err(|cause| Error::Encoding { path: path(), cause })?;
+    fn of(file: &Source, is_converted: bool) -> Result<Self, Error> {
+        let bytes = file.bytes();
+        let ir = read_to_describe(bytes).map_err(|cause| Error::refused(file.path(), cause))?;
+        let layout = Layout::of(&ir).map_err(|cause| Error::refused(file.path(), cause))?;
         let mut summary = Summary::of_tflite(&ir, &layout, Rnn::Loop);
         summary.size = bytes.len() as u64;
 

@@ -9,6 +9,8 @@ use tensorkiln_ir::pass::Change;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, Value};
 
+use tensorkiln_passes::to_tfl::CHANNELS_LAST;
+
 use super::Conversion;
 use super::compare::{Difference, Expected};
 use super::program::{Program, numbers};
@@ -37,7 +39,10 @@ pub(super) fn find(
     reference: &Reference,
     symptom: &Symptom,
 ) -> Option<Culprit> {
-    let (changes, unadapted) = replay(conversion, |_, _, change| Some(change));
+    let changes = replay(conversion, |_, _, change| Some(change));
+    let moves_channels =
+        |change: &Change| matches!(change, Change::Pass(pass) if pass.name == CHANNELS_LAST.name);
+    let unadapted = changes.iter().position(moves_channels).unwrap_or(changes.len());
     let search = Search {
         conversion,
         reference,
@@ -54,12 +59,11 @@ pub(super) fn find(
 }
 
 /// Converts again, and collects what `pick` makes of each stage's number, program and last change.
-/// It also gives the number of the last stage that has the layout of the source.
 fn replay<T: Send + 'static>(
     conversion: &Conversion<'_>,
     pick: impl Fn(usize, &Ir, Change) -> Option<T> + Send + Sync + 'static,
-) -> (Vec<T>, usize) {
-    let mut ir = conversion.source.clone();
+) -> Vec<T> {
+    let mut ir = conversion.source.ir.clone();
     let shared = Arc::new(Mutex::new((0, Vec::new())));
     let log = shared.clone();
     ir.watch(Some(Arc::new(move |ir, change| {
@@ -67,12 +71,9 @@ fn replay<T: Send + 'static>(
         *stage += 1;
         picked.extend(pick(*stage, ir, change));
     })));
-    let log = || shared.lock().unwrap_or_else(PoisonError::into_inner);
-    // Both have succeeded before. Should one fail now, the changes up to there are still of use.
+    // It has succeeded before. Should it fail now, the changes up to there are still of use.
     let _ = conversion.pipeline.run(&mut ir);
-    let unadapted = log().0;
-    let _ = (conversion.adapt)(&mut ir);
-    (std::mem::take(&mut log().1), unadapted)
+    std::mem::take(&mut shared.lock().unwrap_or_else(PoisonError::into_inner).1)
 }
 
 impl Search<'_> {
@@ -101,17 +102,16 @@ impl Search<'_> {
 
     fn snapshot(&self, wanted: usize) -> Option<Ir> {
         let mut ir = match wanted {
-            0 => self.conversion.source.clone(),
+            0 => self.conversion.source.ir.clone(),
             _ => replay(self.conversion, move |stage, ir, _| (stage == wanted).then(|| ir.clone()))
-                .0
                 .pop()?,
         };
         ir.watch(None);
         Some(ir)
     }
 
-    fn program(&self, stage: usize, mut ir: Ir) -> Option<Program> {
-        ir.verify().and_then(|()| self.conversion.preparation.run(&mut ir)).ok()?;
+    fn program(&self, stage: usize, ir: Ir) -> Option<Program> {
+        let ir = ir.verify().and_then(|()| self.conversion.source.prepared(ir)).ok()?;
         let is_adapted = stage > self.unadapted;
         let moved = if is_adapted { &self.conversion.options.channels_last[..] } else { &[] };
         Program::like(self.reference.source, ir, moved).ok()

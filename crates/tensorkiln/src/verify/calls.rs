@@ -35,7 +35,7 @@ impl Conversion<'_> {
             unused.first().map(|(name, _)| format!("no signature takes the array {name:?}"));
         let is_served = given.iter().any(Option::is_some) && stray.is_none();
         match problems.into_iter().next().or(stray).filter(|_| !is_served) {
-            Some(problem) => Err(Error::Inputs { path: path.clone(), problem }),
+            Some(problem) => Err(Error::refused(path, problem)),
             None => Ok(given),
         }
     }

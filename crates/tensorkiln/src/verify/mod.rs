@@ -19,10 +19,12 @@ use std::time::Instant;
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Diagnostic, Ir, OpId, Traits};
+use tensorkiln_passes::stages;
 use tensorkiln_quantize::{Quantizer, least_accepted};
 
+use crate::frontend::Source;
 use crate::quantization::has_quantized_tensors;
-use crate::{Error, Format, Options, Source, registry};
+use crate::{Compiler, Error, Format, Options};
 pub use child::ChildRuntime;
 use compare::Agreement;
 use program::{Call, Program};
@@ -34,7 +36,7 @@ pub(crate) use source::Original;
 
 /// The most calibration samples of a signature on which the noise is measured.
 const MAX_SAMPLES: usize = 8;
-const ADVICE: &str = "pass inputs that suit it as --verify FILE.npz";
+const ADVICE: &str = "pass inputs that suit it as `verify` FILE.npz";
 const GIVEN: &str = "the given inputs";
 const RANDOM: &str = "random inputs";
 
@@ -55,8 +57,11 @@ impl Verification {
         let Self::Inputs(path) = self else { return Ok(()) };
         let own = path.canonicalize().map_err(|cause| Error::Read { path: path.clone(), cause })?;
         if written.iter().any(|it| it.canonicalize().is_ok_and(|it| it == own)) {
-            let problem = "these are the inputs of --verify; choose another output";
-            return Err(Error::Unsuitable { path: path.clone(), problem });
+            return Err(Error::unsuitable(
+                path,
+                "these are the inputs of `verify`",
+                "choose another output",
+            ));
         }
         Ok(())
     }
@@ -64,33 +69,31 @@ impl Verification {
 
 /// A conversion that is to be checked.
 pub(crate) struct Conversion<'a> {
+    compiler: &'a Compiler,
     path: &'a Path,
     options: &'a Options,
     inputs: &'a Verification,
-    source: Ir,
-    /// Makes the source, or any later stage, fit for the interpreter.
-    preparation: Pipeline,
-    /// The passes that convert the source.
-    pipeline: &'a Pipeline,
-    /// What follows them: moving channels and fitting targets.
-    adapt: &'a dyn Fn(&mut Ir) -> Result<(), Error>,
-    /// What that gave, if it was then quantized.
-    pub(crate) float: Option<Ir>,
+    source: Original<'a>,
+    /// The passes that convert the source, up to where it is quantized.
+    pipeline: Pipeline,
+    /// What they gave, if it was then quantized.
+    float: Option<Ir>,
 }
 
 impl<'a> Conversion<'a> {
-    /// Keeps `source` for later, if `options` ask for a check.
-    pub(crate) fn start(
+    /// `None` unless `options` ask for a check.
+    pub(crate) fn new(
+        compiler: &'a Compiler,
         path: &'a Path,
-        source: &Ir,
-        preparation: Pipeline,
-        pipeline: &'a Pipeline,
-        adapt: &'a dyn Fn(&mut Ir) -> Result<(), Error>,
         options: &'a Options,
+        source: Original<'a>,
+        pipeline: Pipeline,
+        float: Option<Ir>,
     ) -> Option<Self> {
         let inputs = options.verify.as_ref()?;
-        let source = source.clone();
-        Some(Self { path, options, inputs, source, preparation, pipeline, adapt, float: None })
+        let pipeline =
+            if float.is_some() { pipeline.before_stage(&stages::QUANTIZE) } else { pipeline };
+        Some(Self { compiler, path, options, inputs, source, pipeline, float })
     }
 
     /// Checks the bytes of the converted `file`.
@@ -98,8 +101,10 @@ impl<'a> Conversion<'a> {
         let written = self.read_back(file).map_err(|why| {
             self.mismatch(&format!("it cannot be read: {why}"), None, "writing the file")
         })?;
-        let mut source = self.source.clone();
-        self.preparation.run(&mut source).map_err(|errors| self.unverifiable(errors))?;
+        let source = self
+            .source
+            .prepared(self.source.ir.clone())
+            .map_err(|errors| self.unverifiable(errors))?;
         let source = Program::new(source);
         let strict = self.float.as_ref().unwrap_or(&written);
         let strict = Program::like(&source, strict.clone(), &self.options.channels_last).map_err(
@@ -150,8 +155,8 @@ impl<'a> Conversion<'a> {
         if self.options.format == Format::Tflite {
             return Ok(tensorkiln_tflite_file::read(file)?);
         }
-        let source = Source::read(Path::new("the output"), &file[..])?;
-        Ok(source.load(&registry(), &Default::default())?)
+        let source = Source::in_memory(Path::new("the output"), file.clone());
+        Ok(self.compiler.load(source, &Default::default())?)
     }
 
     /// The error for a `error` that is due to a kind of op, and not to inputs or a wrong conversion.
@@ -168,8 +173,8 @@ impl<'a> Conversion<'a> {
         } else {
             return None;
         };
-        let advice = "select a part without it, or convert without --verify";
-        Some(self.unverifiable(format!("{}; {advice}", ir.error(op, why))))
+        let advice = "select a part without it, or convert without `verify`";
+        Some(self.unverifiable_but(ir.error(op, why), advice))
     }
 
     fn agreements(
@@ -179,8 +184,9 @@ impl<'a> Conversion<'a> {
     ) -> Result<Vec<Vec<Agreement>>, Error> {
         let outcome = match reference.run(strict) {
             Ok(results) if reference.compare(&results).is_err() && reference.is_random() => {
-                return Err(self.unverifiable(
-                    "the source gives other outputs each time it runs; convert without --verify",
+                return Err(self.unverifiable_but(
+                    "the source gives other outputs each time it runs",
+                    "convert without `verify`",
                 ));
             }
             Ok(results) => {
@@ -226,12 +232,16 @@ impl<'a> Conversion<'a> {
             if !outputs.is_empty() && !outputs.iter().any(|it| it.is_telling()) {
                 let label = reference.source.label(signature);
                 let why = gaps[before..].join("; ");
-                return Err(self
-                    .unverifiable(format!("{label} gives nothing to compare ({why}); {ADVICE}")));
+                return Err(self.unverifiable_but(
+                    format!("{label} gives nothing to compare ({why})"),
+                    ADVICE,
+                ));
             }
         }
         match agreements.iter().all(Vec::is_empty) {
-            true => Err(self.unverifiable("the model has no outputs; convert without --verify")),
+            true => {
+                Err(self.unverifiable_but("the model has no outputs", "convert without `verify`"))
+            }
             false => Ok(gaps),
         }
     }
@@ -299,14 +309,22 @@ impl<'a> Conversion<'a> {
             let symptom =
                 format!("output {}: {noise} on {GIVEN}", noise.label(float.signatures.len() > 1));
             let cause = "quantization. Choose a wider mode, or calibrate on inputs like these; \
-                --min-snr off writes the model anyway";
+                `min_snr` off writes the model anyway";
             return Err(self.mismatch(&symptom, None, cause));
         }
         Ok(Rehearsal { program, calls, time, quantized: Some([exact, found]) })
     }
 
     fn unverifiable(&self, problem: impl Display) -> Error {
-        Error::Unverifiable { path: self.path.to_owned(), problem: problem.to_string() }
+        Error::Unverifiable {
+            path: self.path.to_owned(),
+            errors: Diagnostic::unsupported(problem).into(),
+        }
+    }
+
+    fn unverifiable_but(&self, problem: impl Display, help: &str) -> Error {
+        let errors = Diagnostic::unsupported(problem).help(help).into();
+        Error::Unverifiable { path: self.path.to_owned(), errors }
     }
 
     fn mismatch(

@@ -4,8 +4,9 @@ use tensorkiln_ir::dialects::func::{Func, Port};
 use tensorkiln_ir::layout::Permutation;
 use tensorkiln_ir::tensor::{self, Shape, Tensor, Term};
 use tensorkiln_ir::{Diagnostic, Interpreter, Ir, OpId, Symbol, Type};
+use tensorkiln_passes::to_tfl::ChannelsLast;
 
-use crate::{GraphSummary, TensorSummary, channels_last};
+use crate::{GraphSummary, TensorSummary};
 
 /// One call of a signature. Here and in results, quantized tensors are the numbers that they stand for.
 #[derive(Clone)]
@@ -180,7 +181,7 @@ fn links(
         let is_moved =
             channels_last.iter().any(|it| Port::short_name(it) == Port::short_name(name));
         let rank = [ty, &own.ty].into_iter().find_map(|ty| ty.shape()?.rank());
-        let moved = rank.filter(|_| is_moved).and_then(channels_last::order);
+        let moved = rank.filter(|_| is_moved).and_then(ChannelsLast::order);
         Link { position, moved }
     };
     (wanted.len() == found.len()).then(|| positions.into_iter().zip(wanted).map(link).collect())

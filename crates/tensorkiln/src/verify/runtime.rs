@@ -164,7 +164,7 @@ impl Conversion<'_> {
             let name = runtime.name();
             let wrong = |symptom: &dyn Display| {
                 let cause = "that runtime's kernels, since the file is right on the interpreter. \
-                    Try a newer runtime or other options; without --verify the file is written anyway";
+                    Try a newer runtime or other options; without `verify` the file is written anyway";
                 self.mismatch(&format!("on {name}: {symptom}"), None, cause)
             };
             let finding = match rehearsal.run_on(&**runtime, file, self.options.stop.as_deref()) {

@@ -19,16 +19,21 @@ pub(crate) struct Original<'a> {
 }
 
 impl Original<'_> {
+    /// `ir`, which is this model at any stage of its conversion, made fit for the interpreter.
+    pub(super) fn prepared(&self, mut ir: Ir) -> Result<Ir, Diagnostics> {
+        self.preparation.run(&mut ir).map(|()| ir)
+    }
+
     /// The outputs for `samples`. Both are in the order and the layout of `converted`.
     pub(crate) fn outputs(
-        mut self,
+        &self,
         converted: &Ir,
         samples: &[Sample],
     ) -> Result<Vec<Vec<Tensor>>, Diagnostics> {
-        self.preparation.run(&mut self.ir)?;
         let converted = Program::new(converted.clone());
         let source =
-            Program::like(&converted, self.ir, self.channels_last)?.with_layouts_inverted();
+            Program::like(&converted, self.prepared(self.ir.clone())?, self.channels_last)?
+                .with_layouts_inverted();
         let call = |sample: &Sample| {
             let mut signatures = converted.signatures.iter();
             let signature =

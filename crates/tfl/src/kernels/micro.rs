@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::tensor::DType;
-use tensorkiln_ir::{Type, Value};
+use tensorkiln_ir::{Diagnostic, Type, Value};
 
 use super::{Fault, Month, Usage};
 
@@ -61,9 +61,14 @@ impl MicroKernel {
 
 impl Usage<'_> {
     /// Says why TFLite Micro of `date` cannot run this rightly, if it cannot.
-    pub(crate) fn check_micro(&self, date: Month) -> Result<(), String> {
-        let kernel = self.kernel.micro.ok_or("has no kernel in TFLite Micro")?;
-        let lacks = |what: &str| Err(format!("has no kernel in TFLite Micro for {what}"));
+    pub(crate) fn check_micro(&self, date: Month) -> Result<(), Diagnostic> {
+        let kernel = self
+            .kernel
+            .micro
+            .ok_or_else(|| Diagnostic::unsupported("has no kernel in TFLite Micro"))?;
+        let lacks = |what: &str| {
+            Err(Diagnostic::unsupported(format!("has no kernel in TFLite Micro for {what}")))
+        };
         let faults = || kernel.faults.iter().filter(|fault| self.is(fault.when));
         if let Some(fault) = faults().find(|fault| fault.fixed_in.is_none()) {
             return lacks(fault.what);
@@ -89,9 +94,12 @@ impl Usage<'_> {
         let fixes =
             faults().filter_map(|fault| Some((fault.fixed_in?, format!(" for {}", fault.what))));
         match fixes.chain([(kernel.since, String::new())]).max() {
-            Some((since, what)) if since > date => Err(format!(
-                "has no kernel in TFLite Micro of {date}{what}; if yours is newer, pass --target micro@{since}"
-            )),
+            Some((since, what)) if since > date => {
+                let error = Diagnostic::unsupported(format!(
+                    "has no kernel in TFLite Micro of {date}{what}"
+                ));
+                Err(error.help(format!("if yours is newer, pass `target` micro@{since}")))
+            }
             _ => Ok(()),
         }
     }

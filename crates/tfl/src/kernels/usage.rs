@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{DType, Dim};
-use tensorkiln_ir::{Ir, OpId, Value};
+use tensorkiln_ir::{Diagnostic, Ir, OpId, Value};
 
 use super::{Kernel, Release, Version};
 
@@ -98,7 +98,7 @@ impl<'a> Usage<'a> {
     }
 
     /// Says why the newest LiteRT has no kernel for these types and ranks, if it has none.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), Diagnostic> {
         let Kernel { dtypes, max_rank, max_broadcast_rank, .. } = *self.kernel;
         let is_taken = dtypes.is_empty()
             || self.is(When::Holds(dtypes))
@@ -106,13 +106,19 @@ impl<'a> Usage<'a> {
         if let Some(principal) = self.principal().filter(|_| !is_taken) {
             let accepted = Vec::from_iter(dtypes.iter().map(|dtype| dtype.name())).join(", ");
             let element = self.ir.ty(principal).element();
-            return Err(format!("LiteRT's kernel takes {accepted}, but not {element}"));
+            return Err(Diagnostic::unsupported(format!(
+                "LiteRT's kernel takes {accepted}, but not {element}"
+            )));
         }
         if self.is(When::RankAbove(max_rank)) {
-            return Err(format!("LiteRT's kernel takes at most {max_rank} axes"));
+            return Err(Diagnostic::unsupported(format!(
+                "LiteRT's kernel takes at most {max_rank} axes"
+            )));
         }
         if self.is(When::BroadcastsAbove(max_broadcast_rank)) {
-            return Err(format!("LiteRT's kernel broadcasts at most {max_broadcast_rank} axes"));
+            return Err(Diagnostic::unsupported(format!(
+                "LiteRT's kernel broadcasts at most {max_broadcast_rank} axes"
+            )));
         }
         Ok(())
     }

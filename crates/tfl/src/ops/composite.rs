@@ -10,7 +10,13 @@ pub(super) const OPS: OpList = ops![Composite];
 
 /// Gives what its decomposition gives for its operands.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.stablehlo_composite", variadic_results, effects_of_body, implements(Execute))]
+#[op(
+    name = "tfl.stablehlo_composite",
+    variadic_results,
+    isolated,
+    effects_of_body,
+    implements(Execute)
+)]
 #[op(with = Builtin::new(Opcode::StablehloComposite).options(OptionsTable::StablehloComposite, &[
     Slot::Text("name"),
     Slot::Subgraph(0),

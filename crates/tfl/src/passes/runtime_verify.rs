@@ -128,5 +128,5 @@ fn check(
             "LiteRT's kernel keeps its own states, which can only start from zeros",
         ));
     }
-    usage.check().map_err(Diagnostic::unsupported)
+    usage.check()
 }

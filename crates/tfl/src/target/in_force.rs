@@ -1,36 +1,24 @@
-//! The targets that a module is being fitted to. It carries them as an attribute, so that lowering
-//! and the quantizer keep to their kernels, wherever those are called from.
+//! The targets that the running pass has as its setting, to whose kernels lowering and the quantizer keep.
 
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::{Ir, OpId};
 
-use super::Target;
+use super::{Target, Targets};
 use crate::Weighted;
 use crate::kernels::{self, Usage};
 
-const ATTRIBUTE: &str = "tfl.targets";
-
-fn all(ir: &Ir) -> Vec<Target> {
-    let names: Vec<String> = ir.attrs(ir.root()).get(ATTRIBUTE).unwrap_or_default();
-    names.iter().filter_map(|name| name.parse().ok()).collect()
-}
-
-pub(super) fn add(ir: &mut Ir, target: Target) {
-    let names: Vec<String> = all(ir).iter().chain([&target]).map(Target::to_string).collect();
-    ir.attrs_mut(ir.root()).set(ATTRIBUTE, names);
-}
-
-pub(super) fn clear(ir: &mut Ir) {
-    ir.attrs_mut(ir.root()).remove(ATTRIBUTE);
+/// The GPU delegate has rules of its own, and no column in the table of kernels.
+fn all(ir: &Ir) -> impl Iterator<Item = Target> {
+    Targets::of(ir).iter().copied().filter(|&target| target != Target::Gpu)
 }
 
 pub(crate) fn is_any(ir: &Ir) -> bool {
-    !all(ir).is_empty()
+    all(ir).next().is_some()
 }
 
 /// Whether every target can run `op`.
 pub(crate) fn allow(ir: &Ir, op: OpId) -> bool {
-    all(ir).into_iter().all(|target| target.check(ir, op).is_ok())
+    all(ir).all(|target| target.check(ir, op).is_ok())
 }
 
 /// Whether LiteRT has a kernel that takes `op`, and every target can run it.
@@ -40,7 +28,7 @@ pub(crate) fn has_kernel(ir: &Ir, op: OpId) -> bool {
 
 /// Whether LiteRT, and each target that the module is being fitted to, runs `usage` rightly.
 pub fn runs_rightly(ir: &Ir, usage: &Usage<'_>) -> bool {
-    usage.fault().is_none() && all(ir).into_iter().all(|target| target.check_usage(usage).is_ok())
+    usage.fault().is_none() && all(ir).all(|target| target.check_usage(usage).is_ok())
 }
 
 /// What the kernel of `op` for quantized tensors of `bits` bits asks of their scales, or why `op` cannot run
@@ -58,6 +46,6 @@ pub fn integer_kernel(ir: &Ir, op: OpId, bits: u32) -> Result<Scaling, &'static 
     if usage.may_overflow() && weights.is_none_or(|weights| ir.constant(weights).is_none()) {
         return Err("so long a sum can overflow the integer kernel");
     }
-    let is_for_micro = all(ir).into_iter().any(|target| target.micro_date().is_some());
+    let is_for_micro = all(ir).any(|target| target.micro_date().is_some());
     Ok(usage.micro_scaling().filter(|_| is_for_micro).unwrap_or(scaling))
 }

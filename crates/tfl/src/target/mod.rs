@@ -1,27 +1,27 @@
-//! Where a model is to run. A target is a contract: [`Target::fit`] rewrites what it can, and
+//! Where a model is to run. A target is a contract: the passes here rewrite what they can, and
 //! [`Target::unsupported_ops`] lists what is left.
 
+pub mod composites;
 mod decompose;
 pub mod gpu;
 pub(crate) mod in_force;
 pub mod micro;
+mod passes;
 mod release;
 mod static_shapes;
 mod unpack;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use tensorkiln_ir::pass::{PassResult, Pipeline};
 use tensorkiln_ir::{Diagnostic, Ir, OpId};
-
-use decompose::Stage;
 
 use crate::Custom;
 use crate::kernels::{Month, Release, Usage};
-use crate::passes::{UNPIN, avoid_runtime_faults};
 
 pub use in_force::{integer_kernel, runs_rightly};
+pub use passes::{DECOMPOSE, FINISH, FIT_GPU, UNPACK, VERIFY};
 
 /// A runtime that takes only some of LiteRT's ops. Several are fitted in the order of this type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,6 +35,22 @@ pub enum Target {
     Micro,
     /// Its source of this month, and all later ones.
     MicroSince(Month),
+}
+
+/// The [setting](Ir::setting) of the passes that fit a model to targets, and of the quantizer between them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Targets(Vec<Target>);
+
+impl Targets {
+    /// Each of `targets` once, in the order in which they are fitted.
+    pub fn new(targets: &[Target]) -> Self {
+        Self(BTreeSet::from_iter(targets).into_iter().copied().collect())
+    }
+
+    /// Those of the running pass.
+    pub fn of(ir: &Ir) -> &[Target] {
+        ir.setting::<Self>().map_or(&[], |targets| &targets.0)
+    }
 }
 
 impl Target {
@@ -52,44 +68,10 @@ impl Target {
         }
     }
 
-    /// Rewrites the ops that the target lacks into ones that it has, before quantizing. What cannot
-    /// be rewritten stays, for [`unsupported_ops`](Self::unsupported_ops) to report. From here until
-    /// [`finish`](Self::finish), later targets and the quantizer keep to this one's kernels too.
-    pub fn fit(self, ir: &mut Ir) -> PassResult {
-        unpack::run(ir, self);
-        if self != Self::Gpu {
-            in_force::add(ir, self);
-        }
-        match self {
-            Self::Gpu => gpu::fit(ir),
-            Self::LiteRt(_) => decompose::run(ir, Stage::BeforeQuantizing),
-            Self::Micro | Self::MicroSince(_) => {
-                Pipeline::of(&[&UNPIN]).run(ir)?;
-                decompose::run(ir, Stage::BeforeQuantizing)
-            }
-        }
-    }
-
-    /// What follows quantizing. Once every target has been fitted, call it for each.
-    pub fn finish(self, ir: &mut Ir) -> PassResult {
-        if self == Self::Gpu {
-            gpu::refit(ir)?;
-        }
-        decompose::run(ir, Stage::AfterQuantizing)?;
-        avoid_runtime_faults(ir, ir.root());
-        in_force::clear(ir);
-        match self {
-            Self::Gpu => {}
-            Self::LiteRt(release) => release::drop_later_claim(ir, release),
-            Self::Micro | Self::MicroSince(_) => micro::for_least_memory(ir),
-        }
-        Ok(())
-    }
-
     /// All that keeps the model from running on the target.
     pub fn unsupported_ops(self, ir: &Ir) -> Vec<Diagnostic> {
         let ops = ir.walk(ir.root()).into_iter();
-        let lacking = ops.filter_map(|op| Some(ir.error(op, self.check(ir, op).err()?)));
+        let lacking = ops.filter_map(|op| Some(self.check(ir, op).err()?.of(ir, op)));
         match self {
             Self::Gpu => gpu::unsupported_ops(ir),
             Self::LiteRt(_) => lacking.collect(),
@@ -101,7 +83,7 @@ impl Target {
     }
 
     /// Says why the target's runtime cannot run `op`, if it cannot. Custom ops are left to the application.
-    fn check(self, ir: &Ir, op: OpId) -> Result<(), String> {
+    fn check(self, ir: &Ir, op: OpId) -> Result<(), Diagnostic> {
         let Some(usage) = Usage::of(ir, op).filter(|_| !ir.is::<Custom>(op)) else { return Ok(()) };
         self.check_usage(&usage)?;
         match self {
@@ -111,10 +93,13 @@ impl Target {
     }
 
     /// The GPU delegate has its own rules.
-    fn check_usage(self, usage: &Usage<'_>) -> Result<(), String> {
+    fn check_usage(self, usage: &Usage<'_>) -> Result<(), Diagnostic> {
         match (self, self.micro_date()) {
             (Self::LiteRt(release), _) if usage.oldest_release() > release => {
-                Err(format!("needs runtime {} or later", usage.oldest_release()))
+                Err(Diagnostic::unsupported(format!(
+                    "needs runtime {} or later",
+                    usage.oldest_release()
+                )))
             }
             (_, Some(date)) => usage.check_micro(date),
             _ => Ok(()),
@@ -134,19 +119,18 @@ impl fmt::Display for Target {
 }
 
 impl FromStr for Target {
-    type Err = String;
+    type Err = Diagnostic;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let text = text.trim().to_ascii_lowercase();
         match text.split_once('@') {
             None if text == "gpu" => Ok(Self::Gpu),
             None if text == "micro" => Ok(Self::Micro),
             Some(("micro", date)) => micro::parse(date).map(Self::MicroSince),
             Some(("litert", version)) => release::parse(version).map(Self::LiteRt),
-            _ => Err(
-                "the targets are gpu, micro, micro@YYYY-MM and litert@VERSION, such as litert@2.14"
-                    .into(),
-            ),
+            _ => Err(Diagnostic::options(
+                "the targets are gpu, micro, micro@YYYY-MM and litert@VERSION, such as litert@2.14",
+            )),
         }
     }
 }

@@ -14,7 +14,7 @@ pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
                 let name = port.name.escape_debug();
                 let ty = ir.ty(*argument);
                 let message = format!(
-                    "the input '{name}' is a {ty}, but every size must be known; pass --input-shape {name}=SIZES"
+                    "the input '{name}' is a {ty}, but every size must be known; pass `input_shapes` {name}=SIZES"
                 );
                 errors.push(Diagnostic::invalid(message).at(ir.value_location(*argument)));
             }

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::Ir;
 
-use super::Target;
+use super::{Target, composites};
 use crate::kernels::Usage;
 use crate::passes::inline_composites;
 use crate::{Densify, SPARSITY, VERSION};
@@ -14,7 +14,7 @@ pub(super) fn run(ir: &mut Ir, target: Target) {
             Usage::of(ir, op).is_some_and(|usage| usage.oldest_release() > release)
         });
     } else {
-        inline_composites(ir, |_, _| true);
+        inline_composites(ir, |ir, op| target != Target::Gpu || !composites::has_kernel(ir, op));
         densify(ir);
     }
 }

@@ -1,12 +1,14 @@
-//! Reads IR, runs passes on it, and writes it.
+//! Reads IR, runs passes on it, and writes it. A command with more flags builds on [`Job`].
 
 mod expectations;
 mod flags;
 mod passes;
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::path::Path;
+use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, Command};
 use tensorkiln_ir::bytecode::{self, Encoded};
@@ -14,13 +16,23 @@ use tensorkiln_ir::pass::{Finished, Pipeline};
 use tensorkiln_ir::text::{self, PrintOptions};
 use tensorkiln_ir::{Diagnostics, Ir, Registry};
 
-use crate::console::{Failure, parsed, print, report};
+use crate::console::{self, Failure, parsed, print, report};
 use crate::output::write_atomically;
 use flags::Flags;
 pub use flags::with_two_dashes;
 pub use passes::pass_flags;
 
 const SPLIT_MARKER: &str = "// -----";
+
+/// Reads MLIR text or bytecode, runs the passes of `registry` that `arguments` name, and writes the
+/// result. The first argument is the command's name. The status is 1 for a bad input, and 2 for bad usage.
+pub fn opt(registry: Registry, arguments: impl IntoIterator<Item: Into<OsString>>) -> ExitCode {
+    let command = Job::with_flags(Command::new("opt")).args(pass_flags(&registry));
+    let arguments = with_two_dashes(arguments.into_iter().map(Into::into));
+    ExitCode::from(console::run(command, arguments, |matches| {
+        Job::new(matches, registry)?.run(|job| Input::read(job.file(), &job.registry))
+    }))
+}
 
 /// What the passes run on.
 pub enum Input {
@@ -49,7 +61,8 @@ impl Input {
     }
 }
 
-type Encoder = fn(Ir) -> Result<Vec<u8>, Diagnostics>;
+/// Writes a program in a format other than MLIR.
+pub type Encoder = fn(Ir) -> Result<Vec<u8>, Diagnostics>;
 
 /// One run of `opt`.
 pub struct Job {

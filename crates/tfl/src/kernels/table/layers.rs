@@ -11,7 +11,7 @@ const HYBRID: When = All(&[FLOATS, Weights(I8)]);
 const INT8_BY_INT4: When = All(&[Stores(I8), Weights(I4)]);
 const INT16_BY_INT4: When = All(&[Stores(I16), Weights(I4)]);
 
-const SMALL_WEIGHTS: &str = "floats with smaller weights; use --quantize int8 or int16x8";
+const SMALL_WEIGHTS: &str = "floats with smaller weights; use `quantize` int8 or int16x8";
 const NO_HYBRID: Fault<Month> =
     still(Test(|usage| usage.is(FLOATS) && usage.weights.is_some()), SMALL_WEIGHTS);
 const NO_INT16_BY_INT4: Fault<Month> = still(INT16_BY_INT4, "i16 with weights of 4 bits");

@@ -93,7 +93,7 @@ fn fuse_lstm(rw: &mut Rewriter, cycle: While) -> Rewrite {
         .ok_or(Declined::because("it is not an LSTM with sigmoid and tanh and without a mask"))?;
     let sequence = gates.read.params;
     let [output, _] = cell.positions;
-    let fixed = "its batch or length is not fixed; pass --input-shape";
+    let fixed = "its batch or length is not fixed; pass `input_shapes`";
     let sizes = rw.ty(sequence).shape().and_then(Shape::sizes).ok_or(Declined::because(fixed))?;
     let (&[length, batch, _], units) = (&sizes[..], gates.units) else {
         return Err(Declined::NO_MATCH);

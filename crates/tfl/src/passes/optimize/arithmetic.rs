@@ -2,12 +2,12 @@
 //! look for, and simplifies it.
 
 use tensorkiln_ir::layout::is_shared_weight;
-use tensorkiln_ir::rewrite::{Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{Term, Unary};
 use tensorkiln_ir::{Value, require, rules};
 
-use super::{is_float, keeps_shape};
-use crate::{Activation, Add, Div, Mul, Sub};
+use super::{dims, is_float, keeps_shape};
+use crate::{Activation, Add, Div, Mul, Pow, Square, SquaredDifference, Sub};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![
@@ -18,7 +18,36 @@ pub(super) fn rules() -> Vec<Rule> {
         drop_added_zero,
         drop_factor_one,
         merge_factors,
+        multiply_instead_of_raising,
+        fuse_square_into_difference,
     ]
+}
+
+/// `x ^ 2` becomes `square(x)`, and `x ^ 3` a further product. XNNPACK has no kernel for other powers.
+fn multiply_instead_of_raising(rw: &mut Rewriter, Pow { lhs: x, rhs }: Pow) -> Rewrite {
+    require!(is_float(rw, x) && keeps_shape(rw, x, rhs));
+    match rw.constant(rhs).matched()?.uniform_value() {
+        Some(1.0) => rw.replace(x),
+        Some(2.0) => rw.replace_with(Square { x }),
+        Some(3.0) => {
+            let square = rw.add(Square { x })?;
+            rw.replace_with(Mul::of(square, x))
+        }
+        _ => Err(Declined::NO_MATCH),
+    }
+}
+
+/// How many ops nearby compute `lhs - rhs`.
+pub(super) fn differences(rw: &Rewriter, lhs: Value, rhs: Value) -> usize {
+    let subs = rw.users(rhs).take(8).filter_map(|user| rw.get::<Sub>(user));
+    subs.filter(|sub| (sub.lhs, sub.rhs, sub.activation) == (lhs, rhs, Activation::None)).count()
+}
+
+fn fuse_square_into_difference(rw: &mut Rewriter, square: Square) -> Rewrite {
+    let Sub { lhs, rhs, activation } = rw.single_use_producer(square.x)?;
+    require!(activation == Activation::None && dims(rw, square.x)?.len() <= 4);
+    require!(differences(rw, lhs, rhs) == 1);
+    rw.replace_with(SquaredDifference { lhs, rhs })
 }
 
 fn move_addend_right(rw: &mut Rewriter, add: Add) -> Rewrite {

@@ -6,9 +6,9 @@
 mod activations;
 mod arithmetic;
 mod broadcasts;
+mod compounds;
 mod counters;
 mod dilation;
-mod expansions;
 mod heads;
 mod layer;
 mod layout;
@@ -18,18 +18,17 @@ mod reshapes;
 mod rows;
 mod scales;
 mod sinking;
-mod statistics;
 mod variables;
 mod weights;
 
 use tensorkiln_ir::pass::{Anchor, Pass, PassResult};
-use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::Dim;
 use tensorkiln_ir::{Ir, OpId, OpState, Value};
 
 pub(super) use arithmetic::replaceable;
 pub(super) use broadcasts::before_broadcast;
-pub use normalization::CANONICALIZE_NORMS;
+pub use normalization::FOLD_NORMALIZATION;
 
 use crate::Reshape;
 
@@ -38,27 +37,16 @@ pub static OPTIMIZE: Pass = Pass::new(
     "tfl-optimize",
     Anchor::Function,
     "Fuse and simplify TFLite ops",
-    |ir, function, _| run(ir, function, Vec::new()),
+    |ir, function, _| run(ir, function),
 );
 
-/// [`OPTIMIZE`], and more for a model that stays in floats. A quantizer needs the normalizations,
-/// since they are what evens out the ranges of a layer's inputs.
-pub static FOLD_NORMALIZATION: Pass = Pass::new(
-    "tfl-fold-normalization",
-    Anchor::Function,
-    "Also fold the gain and offset of a normalization into the layers that follow",
-    |ir, function, _| run(ir, function, normalization::rules()),
-);
-
-fn run(ir: &mut Ir, function: OpId, more: Vec<Rule>) -> PassResult {
+fn run(ir: &mut Ir, function: OpId) -> PassResult {
     let rules = [
         arithmetic::rules(),
-        statistics::rules(),
         activations::rules(),
-        expansions::rules(),
+        compounds::rules(),
         weights::rules(),
         scales::rules(),
-        more,
         dilation::rules(),
         reshapes::rules(),
         layout::rules(),

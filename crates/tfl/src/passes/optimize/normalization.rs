@@ -1,43 +1,35 @@
-//! Folds the scale and the shift of a normalization into the layers that follow it, and brings
-//! a layer norm to the one spelling for which the GPU delegate has a kernel.
+//! Folds the gain and the offset of a normalization into the float layers that follow it. That comes after
+//! quantization, for which they even out the ranges of a layer's inputs.
 
 use tensorkiln_ir::pass::{Anchor, Pass};
-use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{Binary, Dim, Term, sparingly};
 use tensorkiln_ir::{Value, require, rules};
 
+use super::arithmetic::differences;
 use super::layer::Layer;
 use super::scales::{scale_last, three_factors};
-use super::statistics::{self, differences};
 use super::{dims, is_float, keeps_shape};
 use crate::{
-    Activation, Add, Div, FullyConnected, Mean, Mul, Padding, Rsqrt, Sqrt, Square,
-    SquaredDifference, Sub, TransposeConv,
+    Activation, Add, FullyConnected, Mul, Padding, Square, SquaredDifference, Sub, TransposeConv,
 };
 
-/// Spells each layer norm as `d * rsqrt(mean(d²) + epsilon)` with `d = x - mean(x)`, and then its gain.
-/// The GPU delegate runs that as one kernel in `f32`. Op by op, the squares overflow half precision.
-pub static CANONICALIZE_NORMS: Pass = Pass::new(
-    "tfl-canonicalize-norms",
+/// It folds no constants, so quantized weights stay as they are.
+pub static FOLD_NORMALIZATION: Pass = Pass::new(
+    "tfl-fold-normalization",
     Anchor::Function,
-    "Spell each layer norm in the way for which the GPU delegate has a kernel",
+    "Fold the gain and offset of a normalization into the float layers that follow",
     |ir, function, _| {
-        let own = rules![apply_gain_last, multiply_by_reciprocal_deviation, square_each_row];
-        Driver::new(statistics::rules().into_iter().chain(own))
-            .without_folding()
-            .run(ir, function)?;
+        let rules = rules![
+            apply_gain_last,
+            fuse_input_shift_into_bias,
+            fuse_shared_scale_into_filter,
+            square_the_deviations
+        ];
+        Driver::new(rules).without_folding().run(ir, function)?;
         Ok(())
     },
 );
-
-pub(super) fn rules() -> Vec<Rule> {
-    rules![
-        apply_gain_last,
-        fuse_input_shift_into_bias,
-        fuse_shared_scale_into_filter,
-        square_the_deviations
-    ]
-}
 
 /// They are needed anyway, and XNNPACK is quicker to square them than to subtract again.
 fn square_the_deviations(
@@ -47,29 +39,6 @@ fn square_the_deviations(
     require!(is_float(rw, lhs) && rw.constant(rhs).is_none() && differences(rw, lhs, rhs) > 0);
     let x = rw.add(Sub::of(lhs, rhs))?;
     rw.replace_with(Square { x })
-}
-
-/// Other norms keep their squared difference, which the quantizer rounds only once.
-fn square_each_row(rw: &mut Rewriter, difference: SquaredDifference) -> Rewrite {
-    require!(is_row_mean(rw, difference.rhs));
-    square_the_deviations(rw, difference)
-}
-
-/// `d / sqrt(variance + epsilon)`.
-fn multiply_by_reciprocal_deviation(rw: &mut Rewriter, div: Div) -> Rewrite {
-    let Sqrt { x } = rw.single_use_producer(div.rhs)?;
-    let shifted: Add = rw.producer(x)?;
-    require!(is_float(rw, x) && is_row_mean(rw, shifted.lhs));
-    require!(is_row_mean(rw, rw.producer::<Sub>(div.lhs)?.rhs));
-    let rhs = rw.add(Rsqrt { x })?;
-    rw.replace_with(Mul { lhs: div.lhs, rhs, activation: div.activation })
-}
-
-/// Whether `value` is a mean along the last axis alone.
-fn is_row_mean(rw: &Rewriter, value: Value) -> bool {
-    let Ok(Mean { input, .. }) = rw.producer(value) else { return false };
-    let (Ok(rows), Ok(means)) = (dims(rw, input), dims(rw, value)) else { return false };
-    rows.split_last().is_some_and(|(_, leading)| means.split_last() == Some((&Dim::ONE, leading)))
 }
 
 /// A layer norm multiplies a number per row by its gain, which only makes that as large as the rows.

@@ -22,7 +22,7 @@ pub static AVOID_RUNTIME_FAULTS: Pass = Pass::new(
 );
 
 /// Runs [`AVOID_RUNTIME_FAULTS`] on all that is in `scope`, for a caller that is outside a pipeline.
-pub fn avoid_runtime_faults(ir: &mut Ir, scope: OpId) {
+pub(crate) fn avoid_runtime_faults(ir: &mut Ir, scope: OpId) {
     // These add reshapes, which share buffers.
     early_preparation::defer(ir, scope);
     deduced_bounds::hide(ir, scope);

@@ -148,7 +148,7 @@ pub(super) fn dequantize(ir: &Ir, op: OpId) -> Verdict {
         return Ok(());
     }
     let problem = "it widens such integers only as the weights of a convolution; \
-        use --quantize dynamic-int8, or keep this layer in floats";
+        use `quantize` dynamic-int8, or keep this layer in floats";
     Err(Rejection::Tensor(problem.to_owned()))
 }
 

@@ -11,6 +11,7 @@ use super::views::RANK;
 use super::{forms, halves};
 use crate::builtin::Opcode::{self, *};
 use crate::kernels::Usage;
+use crate::target::composites;
 use crate::{self as tfl, NoValue, State};
 
 /// Why the delegate does not take an op. The kind tells what may help.
@@ -183,6 +184,9 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
     }
     let tensors = || ir.operands(op).iter().chain(ir.results(op)).copied();
     tensors().try_for_each(|it| check_tensor(ir, it))?;
+    if composites::has_kernel(ir, op) {
+        return Ok(());
+    }
     let (Some(kernel), Some(usage)) = (Kernel::of(ir, op), Usage::of(ir, op)) else {
         return forms::form(false, "it has no kernel for this op");
     };
@@ -195,7 +199,7 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
         let problem = format!("it has a tensor of {rank} axes, and at most {RANK} are allowed");
         return Err(Rejection::Axes(problem));
     }
-    usage.check().map_err(Rejection::Form)?;
+    usage.check().map_err(|error| Rejection::Form(error.message))?;
     let needed = usage.version().number;
     let newest = kernel.newest_version;
     let problem = format!("it needs version {needed} of the op, and the newest there is {newest}");
@@ -225,7 +229,7 @@ fn check_tensor(ir: &Ir, value: Value) -> Verdict {
     }
     if ty.shape().and_then(tensor::Shape::sizes).is_none() {
         return Err(Rejection::Tensor(format!(
-            "the sizes of {ty} are not fixed; pass --input-shape, and keep sizes from depending on data"
+            "the sizes of {ty} are not fixed; pass `input_shapes`, and keep sizes from depending on data"
         )));
     }
     let is_held = match ty.quantization() {

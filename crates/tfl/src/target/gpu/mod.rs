@@ -28,7 +28,7 @@ use tensorkiln_ir::transforms::{CANONICALIZE, CSE, SIMPLIFY_CONTROL_FLOW, UNROLL
 use tensorkiln_ir::{Diagnostic, Ir};
 
 use super::static_shapes;
-use crate::passes::{CANONICALIZE_NORMS, OPTIMIZE};
+use crate::passes::OPTIMIZE;
 
 /// Rewrites what the delegate does not take, as far as that keeps the results. Shapes must be
 /// static already. `tfl-optimize` would undo some of it.
@@ -39,7 +39,6 @@ pub(super) fn fit(ir: &mut Ir) -> PassResult {
     if has_loops && Pipeline::of(&[&UNROLL_LOOPS]).run(ir).is_ok() {
         Pipeline::of(&[&CANONICALIZE, &SIMPLIFY_CONTROL_FLOW, &CSE, &OPTIMIZE]).run(ir)?;
     }
-    Pipeline::of(&[&CANONICALIZE_NORMS, &CSE]).run(ir)?;
     driver().run(ir, root)?;
     Pipeline::of(&[&CSE]).run(ir)
 }
@@ -84,7 +83,7 @@ pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
         Some(ir.error(op, format!("does not fit the GPU delegate: {rejection}")))
     };
     let fused_away = outputs::lost(ir).into_iter().map(|(end, output)| {
-        let problem = "gives an output that the GPU delegate would fuse away; pass --target gpu";
+        let problem = "gives an output that the GPU delegate would fuse away; pass `target` gpu";
         ir.error(ir.defining_op(output).unwrap_or(end), problem)
     });
     bodies.flat_map(|body| ir.ops(body)).filter_map(error).chain(fused_away).collect()

@@ -84,7 +84,7 @@ impl Arena {
             return Ok(());
         }
         let excess = format!(
-            "the arena needs about {} bytes, {} of them for tensors, but --max-ram allows {limit}",
+            "the arena needs about {} bytes, {} of them for tensors, but `max_ram` allows {limit}",
             self.size(),
             self.tensors
         );
@@ -103,7 +103,7 @@ impl Arena {
             it.value.and_then(|it| ir.ty(it).dtype()).is_some_and(|dtype| dtype.is_float())
         };
         let advice = match live.first().is_some_and(is_float) {
-            true => "use --quantize int8, or make this layer or the input smaller",
+            true => "use `quantize` int8, or make this layer or the input smaller",
             false => "make this layer or the input smaller",
         };
         Err(ir.error(*op, format!("is where memory peaks: {excess}; {advice}{listed}")))

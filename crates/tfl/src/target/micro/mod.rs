@@ -17,10 +17,13 @@ pub(super) use order::for_least_memory;
 /// knows no earlier one.
 pub(super) const DEFAULT: Month = MAY_2024;
 
-pub(super) fn parse(text: &str) -> Result<Month, String> {
-    let date = Month::parse(text).ok_or("a date has a year and a month, as in micro@2025-04")?;
+pub(super) fn parse(text: &str) -> Result<Month, Diagnostic> {
+    let date = Month::parse(text)
+        .ok_or_else(|| Diagnostic::options("a date has a year and a month, as in micro@2025-04"))?;
     if date < DEFAULT {
-        return Err(format!("the kernels of TFLite Micro are known from {DEFAULT} on"));
+        return Err(Diagnostic::options(format!(
+            "the kernels of TFLite Micro are known from {DEFAULT} on"
+        )));
     }
     Ok(date)
 }
@@ -36,7 +39,7 @@ pub(super) fn unreachable_signatures(ir: &Ir) -> impl Iterator<Item = Diagnostic
     Func::all_public(ir).into_iter().skip(1).map(|function| {
         let key = EntryPoint::of(ir, function).signature.unwrap_or_default();
         let message = format!(
-            "TFLite Micro runs one signature, so not '{}' too; choose with --signature",
+            "TFLite Micro runs one signature, so not '{}' too; choose with `signatures`",
             key.escape_debug()
         );
         Diagnostic::invalid(message).at(ir.location(function))

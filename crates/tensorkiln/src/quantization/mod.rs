@@ -1,20 +1,20 @@
 //! The options for quantizing, and the files that go in and come out beside the model.
 
+mod job;
+
 use std::fs;
-use std::io::Write;
 use std::iter::zip;
 use std::path::{Path, PathBuf};
 
-use tensorkiln_ir::Ir;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
+use tensorkiln_ir::{Diagnostic, Ir};
 use tensorkiln_quantize::{
-    self as quantize, Backend, IoType, Mode, Quantizer, Range, Recipe, Report, Scheme, Statistics,
+    self as quantize, IoType, Mode, Quantizer, Range, Recipe, Report, Scheme, Statistics,
 };
 
-use crate::output::{Outcome, SideFile};
-use crate::progress::Progress;
-use crate::verify::Original;
+use crate::output::SideFile;
 use crate::{Calibration, Error};
+pub(crate) use job::Quantizing;
 
 /// The layers whose weights get one scale, instead of one per channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +64,30 @@ pub struct Quantization {
 }
 
 impl Quantization {
+    /// Gives each run of `size` weights its own scale. The mode must be [`Mode::WeightInt4`].
+    pub fn set_block_size(&mut self, size: usize) -> Result<(), Diagnostic> {
+        if ![32, 64, 128, 256].contains(&size) {
+            let error = Diagnostic::options(format!("invalid value '{size}' for `block_size`"));
+            return Err(error.help("the values are 32, 64, 128, 256"));
+        } else if self.mode != Some(Mode::WeightInt4) {
+            return Err(Diagnostic::options("`block_size` needs `quantize` weight-int4"));
+        }
+        self.mode = Some(Mode::BlockwiseInt4(size));
+        Ok(())
+    }
+
+    /// The [`min_snr`](Self::min_snr) that is written as a number of decibels, or as `off`.
+    pub fn parse_snr(text: &str) -> Result<f64, Diagnostic> {
+        if text.trim().eq_ignore_ascii_case("off") {
+            return Ok(f64::NEG_INFINITY);
+        }
+        let ratio = text.parse().ok().filter(|ratio: &f64| ratio.is_finite());
+        ratio
+            .ok_or_else(|| Diagnostic::options("expected a number of decibels, such as 30, or off"))
+    }
+
     /// Whether anything is asked for, beyond what the model declares.
-    pub(crate) fn is_wanted(&self) -> bool {
+    fn is_wanted(&self) -> bool {
         self.mode.is_some() || self.recipe.is_some() || self.has_refinements()
     }
 
@@ -82,6 +104,10 @@ impl Quantization {
             || self.min_snr.is_some_and(f64::is_finite)
             || self.report
             || self.saved().next().is_some()
+    }
+
+    pub(crate) fn is_reported(&self) -> bool {
+        self.report || self.save_report.is_some()
     }
 
     pub(crate) fn saved(&self) -> impl Iterator<Item = SideFile<'_>> {
@@ -125,7 +151,7 @@ impl Quantization {
     fn given_ranges(&self, ir: &Ir, model: &Path) -> Result<Statistics, Error> {
         let stored = self.statistics.as_deref().map(|path| read(path, Statistics::from_json));
         let mut statistics = stored.transpose()?.unwrap_or_default();
-        let in_model = |cause| Error::Quantizing { path: model.to_owned(), cause };
+        let in_model = |cause| Error::refused(model, cause);
         if !self.input_ranges.is_empty() {
             let functions = Func::all_public(ir).into_iter();
             let inputs = Vec::from_iter(functions.flat_map(|it| EntryPoint::of(ir, it).inputs));
@@ -134,7 +160,7 @@ impl Quantization {
                 let given = self.input_ranges.len();
                 let problem =
                     format!("it has {wanted} inputs, but the ranges of {given} are given");
-                return Err(Error::Inputs { path: model.to_owned(), problem });
+                return Err(Error::refused(model, Diagnostic::options(problem)));
             }
             for (input, &range) in zip(inputs, &self.input_ranges) {
                 statistics.set(&input.tensor, range).map_err(in_model)?;
@@ -157,84 +183,13 @@ impl Quantization {
             };
             if (low - wanted.low).abs().max((high - wanted.high).abs()) > (high - low) / 200.0 {
                 let problem = format!(
-                    "input {at} has to cover {low} to {high}, not {} to {}; give that range or none",
+                    "input {at} has to cover {low} to {high}, not {} to {}",
                     wanted.low, wanted.high
                 );
-                return Err(Error::Inputs { path: model.to_owned(), problem });
+                return Err(Error::unsuitable(model, problem, "give that range or none"));
             }
         }
         Ok(())
-    }
-
-    /// Quantizes `ir`, which was read from `model` and is to be written to `output`. `finish` gives it its final
-    /// form, which is then held to the `original` if there are samples.
-    pub(crate) fn run(
-        &self,
-        ir: &mut Ir,
-        target: &dyn Backend,
-        original: Option<Original<'_>>,
-        finish: &dyn Fn(&mut Ir) -> Result<(), Error>,
-        [model, output]: [&Path; 2],
-        progress: &Progress,
-    ) -> Result<Outcome, Error> {
-        let recipe = self.rules(ir)?;
-        if recipe.is_none() && !Quantizer::has_declared_scales(ir) {
-            let problem =
-                "it is not quantized, and nothing says how to; pass --quantize or --recipe";
-            return if self.has_refinements() {
-                Err(Error::Unsuitable { path: model.to_owned(), problem })
-            } else {
-                finish(ir).map(|()| Outcome::default())
-            };
-        }
-        let samples = self.calibration.as_ref().map(|it| it.samples(ir, model));
-        let samples = samples.transpose()?.unwrap_or_default();
-        progress.begin("quantizing");
-        let progress = |stage, done: usize, total: usize| {
-            progress.advance(stage, done as u64, total as u64);
-            if progress.is_stopped() { Err(quantize::Error::Stopped) } else { Ok(()) }
-        };
-
-        let mut quantizer = Quantizer::new(target);
-        let [inputs, outputs] = recipe.as_ref().map(Recipe::io_types).unwrap_or_default();
-        quantizer.statistics = self.given_ranges(ir, model)?;
-        quantizer.io_types =
-            [self.input_type.unwrap_or(inputs), self.output_type.unwrap_or(outputs)];
-        quantizer.recipe = recipe;
-        quantizer.samples = &samples;
-        quantizer.min_snr = self.min_snr;
-        quantizer.progress = &progress;
-        let in_model = |cause| Error::Quantizing { path: model.to_owned(), cause };
-        let quantized = quantizer.run(ir).map_err(in_model)?;
-        self.check_input_ranges(&quantized.ir, model)?;
-        let is_reported = self.report || self.save_report.is_some();
-        let report =
-            is_reported.then(|| quantizer.report(&quantized)).transpose().map_err(in_model)?;
-
-        let float = std::mem::replace(ir, quantized.ir.clone());
-        finish(ir)?;
-
-        let mut outcome = Outcome { notes: quantized.notes.clone(), ..Outcome::default() };
-        if let Some(original) = original {
-            match quantizer.judge(&quantized, ir, |samples| Ok(original.outputs(&float, samples)?))
-            {
-                Ok(accuracy) => outcome.accuracy = Some(accuracy),
-                Err(quantize::Error::Broken(cause)) if self.min_snr == Some(f64::NEG_INFINITY) => {
-                    outcome.notes.push(format!("the quantized model fails on a sample: {cause}"));
-                }
-                Err(cause) => return Err(in_model(cause)),
-            }
-        }
-        let title = output.file_name().unwrap_or_default().to_string_lossy();
-        let texts = [
-            self.save_report.as_ref().zip(report.as_ref().map(|report| report.to_html(&title))),
-            self.save_recipe.as_ref().map(|path| (path, quantized.recipe.to_json())),
-            self.save_statistics.as_ref().map(|path| (path, quantized.statistics.to_json())),
-        ];
-        for (path, text) in texts.into_iter().flatten() {
-            outcome.files.add(path, |file| file.write_all(text.as_bytes()))?;
-        }
-        Ok(Outcome { report, ..outcome })
     }
 }
 
@@ -251,5 +206,5 @@ fn is_reproduced(text: &str, rendering: &str) -> bool {
 fn read<T>(path: &Path, parse: fn(&str) -> Result<T, quantize::Error>) -> Result<T, Error> {
     let text =
         fs::read_to_string(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
-    parse(&text).map_err(|cause| Error::Quantizing { path: path.to_owned(), cause })
+    parse(&text).map_err(|cause| Error::refused(path, cause))
 }

@@ -7,8 +7,9 @@ use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, OpId, Type};
 
+use super::port_order;
 use crate::samples::whole_or_split;
-use crate::{Arrays, Error, Selection, Source, port_order, registry};
+use crate::{Arrays, Compiler, Error, Selection};
 
 /// Which input of a signature gets each item of a list.
 struct Assignment {
@@ -18,38 +19,44 @@ struct Assignment {
     is_ambiguous: bool,
 }
 
-/// Gives the items of each list among `calls` to the inputs of the SavedModel at `model`, in the order
-/// in which its function takes them, or else as their shapes dictate. Returns notes on what was assumed.
-pub fn name_listed_samples(
-    calls: &mut [Arrays],
-    model: &Path,
-    selection: &Selection,
-) -> Result<Vec<String>, Error> {
-    let is_list = |call: &Arrays| {
-        call.len() > 1 && call.iter().zip(0..).all(|((name, _), at)| *name == format!("arr_{at}"))
-    };
-    let mut lists = Vec::from_iter(calls.iter_mut().filter(|call| is_list(call)));
-    let Some(first) = lists.first().filter(|_| selection.inputs.is_empty()) else {
-        return Ok(Vec::new());
-    };
-    let ir = Source::open(model)?.load(&registry(), selection)?;
-    let functions = Func::all_public(&ir).into_iter();
-    let assignments = Vec::from_iter(functions.filter_map(|function| assign(&ir, function, first)));
-    let length = first.len();
-    for list in lists.iter_mut().filter(|list| list.len() == length && !assignments.is_empty()) {
-        let named = assignments.iter().flat_map(|Assignment { key, inputs, .. }| {
-            zip(inputs, list.iter())
-                .map(move |(input, (_, array))| (format!("{key}/{input}"), array.clone()))
-        });
-        **list = named.collect();
-    }
-    let note = |Assignment { inputs, .. }: &Assignment| {
-        format!(
-            "each sample is a list, taken as {inputs:?}. A SavedModel does not fix that order; \
+impl Compiler {
+    /// Gives the items of each list among `calls` to the inputs of the SavedModel at `model`, in the order
+    /// in which its function takes them, or else as their shapes dictate. Returns notes on what was assumed.
+    pub fn name_listed_samples(
+        &self,
+        calls: &mut [Arrays],
+        model: &Path,
+        selection: &Selection,
+    ) -> Result<Vec<String>, Error> {
+        let is_list = |call: &Arrays| {
+            call.len() > 1
+                && call.iter().zip(0..).all(|((name, _), at)| *name == format!("arr_{at}"))
+        };
+        let mut lists = Vec::from_iter(calls.iter_mut().filter(|call| is_list(call)));
+        let Some(first) = lists.first().filter(|_| selection.inputs.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let ir = self.load(model, selection)?;
+        let functions = Func::all_public(&ir).into_iter();
+        let assignments =
+            Vec::from_iter(functions.filter_map(|function| assign(&ir, function, first)));
+        let length = first.len();
+        for list in lists.iter_mut().filter(|list| list.len() == length && !assignments.is_empty())
+        {
+            let named = assignments.iter().flat_map(|Assignment { key, inputs, .. }| {
+                zip(inputs, list.iter())
+                    .map(move |(input, (_, array))| (format!("{key}/{input}"), array.clone()))
+            });
+            **list = named.collect();
+        }
+        let note = |Assignment { inputs, .. }: &Assignment| {
+            format!(
+                "each sample is a list, taken as {inputs:?}. A SavedModel does not fix that order; \
              give dicts by name to be sure"
-        )
-    };
-    Ok(assignments.iter().filter(|assignment| assignment.is_ambiguous).map(note).collect())
+            )
+        };
+        Ok(assignments.iter().filter(|assignment| assignment.is_ambiguous).map(note).collect())
+    }
 }
 
 fn assign(ir: &Ir, function: OpId, list: &Arrays) -> Option<Assignment> {

@@ -1,0 +1,50 @@
+//! The ways to StableHLO, and through it to machine code.
+
+use tensorkiln_ir::pass::Pipeline;
+use tensorkiln_ir::passes;
+use tensorkiln_ir::transforms::*;
+use tensorkiln_stablehlo::passes::{DECOMPOSE_CHLO, REFINE_SHAPES};
+
+use crate::frontends::{Backend, Frontends, Phase};
+use crate::stages;
+use crate::to_stablehlo::LEGALIZE;
+
+/// From any dialect to StableHLO.
+pub fn to_stablehlo(frontends: &Frontends) -> Pipeline {
+    legalizing(frontends, Backend::Stablehlo, passes![DECOMPOSE_CHLO])
+}
+
+/// From any dialect to StableHLO and CHLO for machine code, with all folded that can be.
+pub fn to_compilable(frontends: &Frontends) -> Pipeline {
+    legalizing(frontends, Backend::Native, passes![CANONICALIZE, CSE])
+}
+
+fn legalizing(frontends: &Frontends, backend: Backend<'_>, last: Pipeline) -> Pipeline {
+    let own = |phase| frontends.passes(phase, backend);
+    let legalize = [own(Phase::Legalize), passes![LEGALIZE, CSE, REFINE_SHAPES], last];
+    Pipeline::default()
+        .stage(&stages::NORMALIZE, [own(Phase::Normalize), passes![INLINE, SYMBOL_DCE]])
+        .stage(&stages::RESOLVE, [passes![RESOLVE], own(Phase::Resolve)])
+        .stage(&stages::LEGALIZE, legalize)
+}
+
+/// From StableHLO with CHLO ops to StableHLO alone. Functions and composites stay, unless it
+/// `refines` the program to the shapes that its arguments have.
+pub fn to_plain_stablehlo(frontends: &Frontends, refines: bool) -> Pipeline {
+    let own = |phase| frontends.passes(phase, Backend::Stablehlo);
+    Pipeline::default()
+        .stage(&stages::NORMALIZE, [own(Phase::Normalize), passes![INLINE]])
+        .stage(&stages::RESOLVE, [own(Phase::Resolve)])
+        .only_if(refines)
+        .stage(&stages::LEGALIZE, [passes![DECOMPOSE_CHLO]])
+}
+
+/// What follows either to quantize. Nothing is folded at its end, which would widen the weights again.
+#[cfg(feature = "quantize-stablehlo")]
+pub fn quantizing_stablehlo(quantization: crate::quantization::Quantization) -> Pipeline {
+    use tensorkiln_stablehlo::layers::{EXPAND, FUSE};
+    let quantize = passes![crate::quantization::QUANTIZE_STABLEHLO].with_setting(quantization);
+    Pipeline::default()
+        .stage(&stages::QUANTIZE, [passes![FUSE, CSE], quantize])
+        .stage(&stages::FINALIZE, [passes![EXPAND, CSE]])
+}

@@ -1,0 +1,209 @@
+//! The driver: which dialects and front ends there are, and how a model gets from them to IR.
+
+use std::path::{Path, PathBuf};
+
+use tensorkiln_ir::pass::Pass;
+use tensorkiln_ir::{Dialect, Ir, Registry};
+use tensorkiln_passes::frontends::Frontends;
+
+use crate::frontend::{self, Source};
+use crate::{Error, Frontend, Selection};
+
+/// Loads, converts, runs, inspects and compiles models. An op that has a definition needs no more than its dialect.
+///
+/// ```
+/// use tensorkiln::ir::{Dialect, formulas, text};
+/// use tensorkiln::{Compiler, Options};
+///
+/// static DIALECT: Dialect = Dialect { ops: &[OPS], ..Dialect::named("toy") };
+/// formulas! { OPS, "toy.", m;
+///     /// Twice the square.
+///     Energy "energy"(x) = x.square()?.scale(2.0);
+/// }
+///
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let compiler = Compiler::new().with_dialect(&DIALECT);
+/// let ir = text::parse(compiler.registry(), "energy.mlir", r#"
+///     func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+///         %y = "toy.energy"(%x) : (tensor<4xf32>) -> tensor<4xf32>
+///         return %y : tensor<4xf32>
+///     }"#)?;
+/// let (_, summary) = compiler.convert_to_bytes(ir, &Options::default())?;
+/// assert_eq!(summary.ops, [("mul", 2)]);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Compiler {
+    registry: Registry,
+    /// In the order in which they are asked.
+    readers: Vec<&'static dyn Frontend>,
+    passes: Frontends,
+}
+
+/// A model to work on.
+#[non_exhaustive]
+pub enum Input {
+    /// A file or a folder that a front end recognizes.
+    Path(PathBuf),
+    /// The same, opened already or held in memory.
+    Source(Source),
+    /// A program whose public functions are its signatures.
+    Ir(Box<Ir>),
+}
+
+/// A model whose front end is known, and that is yet to be read.
+pub(crate) struct Opened {
+    /// What messages call it.
+    pub(crate) path: PathBuf,
+    content: Content,
+}
+
+enum Content {
+    File(&'static dyn Frontend, Source),
+    Ir(Box<Ir>),
+}
+
+/// Every dialect and pass of the default [`Compiler`].
+pub fn registry() -> Registry {
+    Compiler::new().registry
+}
+
+impl Compiler {
+    /// A compiler with the front ends whose features are on.
+    pub fn new() -> Self {
+        let registry = tensorkiln_passes::registry();
+        #[cfg(feature = "tf-opt")]
+        let registry = tensorkiln_tf_opt::register(registry);
+        let empty = Self { registry, readers: Vec::new(), passes: Frontends::built_in() };
+        frontend::BUILT_IN
+            .iter()
+            .rev()
+            .fold(empty, |compiler, &reader| compiler.with_frontend(reader))
+    }
+
+    /// Adds a dialect, with its passes.
+    pub fn with_dialect(self, dialect: &'static Dialect) -> Self {
+        Self { registry: self.registry.with_dialect(dialect), ..self }
+    }
+
+    /// Adds passes for `opt`. [`Options::passes`](crate::Options::passes) adds some to a conversion.
+    pub fn with_passes(self, passes: &[&'static Pass]) -> Self {
+        Self { registry: self.registry.with_passes(passes), ..self }
+    }
+
+    /// Adds a front end, with its dialects and passes. It is asked before those that were added earlier.
+    pub fn with_frontend(mut self, frontend: &'static dyn Frontend) -> Self {
+        self.readers.insert(0, frontend);
+        self.passes.0.extend(frontend.passes());
+        frontend.dialects().into_iter().fold(self, Self::with_dialect)
+    }
+
+    /// Its dialects and passes.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// Reads a model as verified IR, in the dialect of its front end.
+    pub fn load(&self, model: impl Into<Input>, selection: &Selection) -> Result<Ir, Error> {
+        self.open(model)?.load(&self.registry, selection)
+    }
+
+    /// The front ends whose passes `ir` needs.
+    pub(crate) fn frontends_of(&self, ir: &Ir) -> Frontends {
+        self.passes.used_by(ir)
+    }
+
+    pub(crate) fn open(&self, model: impl Into<Input>) -> Result<Opened, Error> {
+        let source = match model.into() {
+            Input::Ir(ir) => {
+                return Ok(Opened { path: "the program".into(), content: Content::Ir(ir) });
+            }
+            Input::Path(path) => Source::open(&path)?,
+            Input::Source(source) => source,
+        };
+        let path = source.path().to_owned();
+        for &reader in &self.readers {
+            if reader.recognizes(&source).map_err(|error| Error::refused(&path, error))? {
+                return Ok(Opened { path, content: Content::File(reader, source) });
+            }
+        }
+        Err(Error::refused(&path, frontend::unrecognized(&source, &self.readers)))
+    }
+}
+
+impl Default for Compiler {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Opened {
+    pub(crate) fn load(self, registry: &Registry, selection: &Selection) -> Result<Ir, Error> {
+        match self.content {
+            Content::File(reader, source) => reader.import(&source, registry, selection),
+            Content::Ir(mut ir) => {
+                ir.verify().map_err(|errors| Error::refused(&self.path, errors))?;
+                selection.apply(&mut ir).map_err(|error| Error::refused(&self.path, error))?;
+                Ok(*ir)
+            }
+        }
+    }
+
+    pub(crate) fn file(&self) -> Option<(&'static dyn Frontend, &Source)> {
+        match &self.content {
+            Content::File(reader, source) => Some((*reader, source)),
+            Content::Ir(_) => None,
+        }
+    }
+
+    /// Whether it is a `.tflite` file, whose ops stay as they are.
+    pub(crate) fn is_tflite(&self) -> bool {
+        self.file().is_some_and(|(_, source)| frontend::is_tflite(source))
+    }
+
+    /// The file, if it is MLIR text.
+    #[cfg(feature = "cli")]
+    pub(crate) fn mlir_text(&self) -> Option<&Source> {
+        let (reader, source) = self.file()?;
+        (reader.description() == frontend::MLIR.description() && source.is_text()).then_some(source)
+    }
+
+    /// Fails if writing to `output` would destroy the model.
+    pub(crate) fn check_is_not_overwritten_by(&self, output: &Path) -> Result<(), Error> {
+        let own = self.file().map(|(reader, source)| reader.files(source)).unwrap_or_default();
+        let Ok(existing) = output.canonicalize() else { return Ok(()) };
+        match own
+            .iter()
+            .filter_map(|part| part.canonicalize().ok())
+            .any(|part| existing.starts_with(part))
+        {
+            true => Err(Error::unsuitable(output, "this is the input", "choose another output")),
+            false => Ok(()),
+        }
+    }
+}
+
+impl<P: AsRef<Path> + ?Sized> From<&P> for Input {
+    fn from(path: &P) -> Self {
+        Self::Path(path.as_ref().to_owned())
+    }
+}
+
+impl From<PathBuf> for Input {
+    fn from(path: PathBuf) -> Self {
+        Self::Path(path)
+    }
+}
+
+impl From<Source> for Input {
+    fn from(source: Source) -> Self {
+        Self::Source(source)
+    }
+}
+
+impl From<Ir> for Input {
+    fn from(ir: Ir) -> Self {
+        Self::Ir(ir.into())
+    }
+}

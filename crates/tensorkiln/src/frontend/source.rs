@@ -1,0 +1,93 @@
+//! A model's file or folder, before any front end has claimed it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use tensorkiln_ir::bytecode;
+use tensorkiln_ir::tensor::{Bytes, map_file};
+
+use super::mistakes;
+use crate::Error;
+
+/// How much of a file is looked at to tell its kind.
+const HEAD: usize = 8192;
+
+/// A file with its bytes, or a folder.
+#[derive(Clone, Debug)]
+pub struct Source {
+    path: PathBuf,
+    bytes: Bytes,
+    is_folder: bool,
+}
+
+impl Source {
+    /// A file is mapped, so that its weights are read only when they are needed.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let unreadable = |cause| Error::Read { path: path.to_owned(), cause };
+        let metadata = fs::metadata(path).map_err(|cause| match mistakes::checkpoint(path) {
+            Ok(()) => unreadable(cause),
+            Err(error) => Error::refused(path, error),
+        })?;
+        if metadata.is_dir() {
+            return Ok(Self { path: path.to_owned(), bytes: Bytes::new(), is_folder: true });
+        }
+        match metadata.is_file() && metadata.len() > 0 {
+            true => Ok(Self::in_memory(path, map_file(path).map_err(unreadable)?)),
+            false => Self::read(path, File::open(path).map_err(unreadable)?),
+        }
+    }
+
+    /// Reads MLIR text or bytecode from a stream, which messages will call `name`. Of anything else, which might
+    /// never end, it takes only the start.
+    pub fn read(name: &Path, mut reader: impl Read) -> Result<Self, Error> {
+        let unreadable = |cause| Error::Read { path: name.to_owned(), cause };
+        let mut bytes = Vec::new();
+        reader.by_ref().take(HEAD as u64).read_to_end(&mut bytes).map_err(unreadable)?;
+        if is_text(&bytes) || bytes.starts_with(bytecode::MAGIC) {
+            reader.read_to_end(&mut bytes).map_err(unreadable)?;
+        }
+        Ok(Self::in_memory(name, bytes.into()))
+    }
+
+    /// A file that holds `bytes`, which messages will call `name`.
+    pub fn in_memory(name: &Path, bytes: Bytes) -> Self {
+        Self { path: name.to_owned(), bytes, is_folder: false }
+    }
+
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether it is a folder, which has no bytes.
+    pub fn is_folder(&self) -> bool {
+        self.is_folder
+    }
+
+    /// All of the file.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The first few thousand bytes.
+    pub fn head(&self) -> &[u8] {
+        &self.bytes[..self.bytes.len().min(HEAD)]
+    }
+
+    /// Whether it starts like a text file.
+    pub fn is_text(&self) -> bool {
+        !self.is_folder && is_text(self.head())
+    }
+
+    /// The file as text.
+    pub fn text(&self) -> Result<&str, Error> {
+        let cause = || io::Error::other("it is not UTF-8");
+        str::from_utf8(&self.bytes)
+            .map_err(|_| Error::Read { path: self.path.clone(), cause: cause() })
+    }
+}
+
+fn is_text(head: &[u8]) -> bool {
+    head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
+}

@@ -1,0 +1,87 @@
+//! The words by which the command and the Python package name the values of options.
+
+use tensorkiln_ir::Diagnostic;
+
+use crate::{IoType, Language, Mode, PerTensor, Rnn};
+
+/// A choice among a few named values.
+pub trait Named: Copy + 'static {
+    /// Each name, its value, and what that means. A name without a meaning is only another for the value before it.
+    const NAMES: &[(&'static str, Self, &'static str)];
+
+    /// The value called `name`, as that of `setting`.
+    fn named(name: &str, setting: &str) -> Result<Self, Diagnostic> {
+        let found = Self::NAMES.iter().find(|(own, ..)| own.eq_ignore_ascii_case(name));
+        found.map(|&(_, value, _)| value).ok_or_else(|| {
+            let listed = Self::NAMES.iter().filter(|(.., meaning)| !meaning.is_empty());
+            let listed = Vec::from_iter(listed.map(|&(own, ..)| own)).join(", ");
+            Diagnostic::options(format!("invalid value '{name}' for `{setting}`"))
+                .help(format!("the values are {listed}"))
+        })
+    }
+}
+
+impl Named for Mode {
+    const NAMES: &[(&str, Self, &str)] = &[
+        ("float16", Self::Float16, "Weights in half precision"),
+        (
+            "dynamic-int8",
+            Self::DynamicInt8,
+            "Weights in 8 bits, and kernels that round their inputs as they run; only for .tflite",
+        ),
+        ("weight-int8", Self::WeightInt8, "Weights in 8 bits, and arithmetic in floats"),
+        (
+            "weight-int4",
+            Self::WeightInt4,
+            "Weights in 4 bits, with a scale per channel or per block",
+        ),
+        ("int8", Self::Int8, "Weights and activations in 8 bits; needs samples"),
+        (
+            "int16x8",
+            Self::Int16x8,
+            "Weights in 8 bits and activations in 16; needs samples, and is only for .tflite",
+        ),
+    ];
+}
+
+impl Named for IoType {
+    const NAMES: &[(&str, Self, &str)] = &[
+        ("float32", Self::Float32, "Floats"),
+        ("float", Self::Float32, ""),
+        ("int8", Self::Int8, "Signed bytes"),
+        ("uint8", Self::Uint8, "Unsigned bytes"),
+        ("quantized_uint8", Self::Uint8, ""),
+        ("int16", Self::Int16, "Signed integers of 16 bits"),
+    ];
+}
+
+impl Named for PerTensor {
+    const NAMES: &[(&str, Self, &str)] =
+        &[("dense", Self::DenseLayers, "Dense layers"), ("all", Self::AllLayers, "All layers")];
+}
+
+impl Named for Rnn {
+    const NAMES: &[(&str, Self, &str)] = &[
+        ("loop", Self::Loop, "Keep the loop; no call depends on an earlier one"),
+        ("fused", Self::Fused, "Use the fused LSTM op, whose state the caller must reset"),
+        ("unrolled", Self::Unrolled, "Replace each loop with copies of its body"),
+    ];
+}
+
+impl Named for Language {
+    const NAMES: &[(&str, Self, &str)] = &[
+        ("tflite", Self::Tflite, "A .tflite file"),
+        #[cfg(feature = "stablehlo")]
+        (
+            "stablehlo",
+            Self::Stablehlo,
+            "Text if the output ends in .mlir, or a portable artifact if it ends in .mlirbc",
+        ),
+    ];
+}
+
+/// A number of bytes, as in `256k` or `1.5M`, where `k` is 1024.
+pub fn parse_size(text: &str) -> Result<u64, Diagnostic> {
+    let size = parse_size::Config::new().with_binary().parse_size(text.trim());
+    size.map_err(|_| Diagnostic::options("write a size as 262144, 256k, 256KiB or 1.5M"))
+}

@@ -1,0 +1,167 @@
+//! The quantize stage of a conversion, and the measurement that follows the last stage.
+
+use std::fmt;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tensorkiln_ir::pass::PassResult;
+use tensorkiln_ir::{Diagnostic, Diagnostics, Ir};
+use tensorkiln_passes::quantization::{self as stage, Quantize};
+use tensorkiln_quantize::{
+    self as quantize, Backend, Quantized, Quantizer, Recipe, Report, Sample, Statistics,
+};
+
+use super::Quantization;
+use crate::Error;
+use crate::output::Outcome;
+use crate::progress::Progress;
+use crate::verify::Original;
+
+/// The quantizer of one conversion. The pipeline runs it, and it keeps what it made for the steps that follow.
+pub(crate) struct Quantizing {
+    options: Quantization,
+    model: PathBuf,
+    progress: Arc<Progress>,
+    result: Mutex<Option<Result<Done, Error>>>,
+}
+
+/// A program that has been quantized.
+pub(crate) struct Done {
+    /// The program before.
+    pub(crate) float: Ir,
+    setup: Setup,
+    quantized: Quantized,
+    report: Option<Report>,
+}
+
+/// What a [`Quantizer`] borrows or is given.
+struct Setup {
+    backend: &'static dyn Backend,
+    recipe: Option<Recipe>,
+    samples: Vec<Sample>,
+    statistics: Statistics,
+}
+
+impl Quantize for Quantizing {
+    fn quantize(&self, ir: &mut Ir, backend: &'static dyn Backend) -> PassResult {
+        let result = self.run(ir, backend).transpose();
+        let failure =
+            result.as_ref().and_then(|result| result.as_ref().err()).map(Diagnostic::options);
+        *self.result.lock().unwrap_or_else(PoisonError::into_inner) = result;
+        Diagnostics::check(Vec::from_iter(failure))
+    }
+}
+
+impl fmt::Debug for Quantizing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.options.fmt(f)
+    }
+}
+
+impl Quantizing {
+    pub(crate) fn new(options: &Quantization, model: &Path, progress: &Arc<Progress>) -> Arc<Self> {
+        let options = options.clone();
+        Self {
+            options,
+            model: model.to_owned(),
+            progress: progress.clone(),
+            result: Mutex::default(),
+        }
+        .into()
+    }
+
+    pub(crate) fn setting(self: &Arc<Self>) -> stage::Quantization {
+        stage::Quantization { quantizer: Some(self.clone()), is_asked: self.options.is_wanted() }
+    }
+
+    /// What the pipeline's stage came to. Its error names the file at fault, which that of a pass cannot.
+    pub(crate) fn take(&self) -> Result<Option<Done>, Error> {
+        self.result.lock().unwrap_or_else(PoisonError::into_inner).take().transpose()
+    }
+
+    fn with_quantizer<T>(&self, setup: &Setup, work: impl FnOnce(&Quantizer<'_>) -> T) -> T {
+        let progress = |stage, done: usize, total: usize| {
+            self.progress.advance(stage, done as u64, total as u64);
+            if self.progress.is_stopped() { Err(quantize::Error::Stopped) } else { Ok(()) }
+        };
+        let [inputs, outputs] = setup.recipe.as_ref().map(Recipe::io_types).unwrap_or_default();
+        let mut quantizer = Quantizer::new(setup.backend);
+        quantizer.recipe = setup.recipe.clone();
+        quantizer.samples = &setup.samples;
+        quantizer.statistics = setup.statistics.clone();
+        quantizer.io_types = [
+            self.options.input_type.unwrap_or(inputs),
+            self.options.output_type.unwrap_or(outputs),
+        ];
+        quantizer.min_snr = self.options.min_snr;
+        quantizer.progress = &progress;
+        work(&quantizer)
+    }
+
+    fn run(&self, ir: &mut Ir, backend: &'static dyn Backend) -> Result<Option<Done>, Error> {
+        let Self { options, model, .. } = self;
+        let recipe = options.rules(ir)?;
+        if recipe.is_none() && !Quantizer::has_declared_scales(ir) {
+            let problem = "it is not quantized, and nothing says how to";
+            let error = || Error::unsuitable(model, problem, "pass `quantize` or `recipe`");
+            return if options.has_refinements() { Err(error()) } else { Ok(None) };
+        }
+        let samples =
+            options.calibration.as_ref().map(|calibration| calibration.samples(ir, model));
+        let samples = samples.transpose()?.unwrap_or_default();
+        let setup =
+            Setup { backend, recipe, samples, statistics: options.given_ranges(ir, model)? };
+        self.progress.begin("quantizing");
+        let in_model = |cause| Error::refused(model, cause);
+        let (quantized, report) = self.with_quantizer(&setup, |quantizer| {
+            let quantized = quantizer.run(ir).map_err(in_model)?;
+            options.check_input_ranges(&quantized.ir, model)?;
+            let report = options.is_reported().then(|| quantizer.report(&quantized));
+            Ok::<_, Error>((quantized, report.transpose().map_err(in_model)?))
+        })?;
+        let float = std::mem::replace(ir, quantized.ir.clone());
+        Ok(Some(Done { float, setup, quantized, report }))
+    }
+
+    /// Holds the `finished` program to the `original` if there are samples, and writes the files that go with `output`.
+    pub(crate) fn conclude(
+        &self,
+        done: &Done,
+        finished: &Ir,
+        original: Option<&Original<'_>>,
+        output: &Path,
+    ) -> Result<Outcome, Error> {
+        let Done { float, setup, quantized, report } = done;
+        let options = &self.options;
+        let mut outcome = Outcome {
+            notes: quantized.notes.clone(),
+            report: report.clone(),
+            ..Outcome::default()
+        };
+        if let Some(original) = original.filter(|_| options.calibration.is_some()) {
+            let expected = |samples: &[Sample]| Ok(original.outputs(float, samples)?);
+            match self
+                .with_quantizer(setup, |quantizer| quantizer.judge(quantized, finished, expected))
+            {
+                Ok(accuracy) => outcome.accuracy = Some(accuracy),
+                Err(quantize::Error::Broken(cause))
+                    if options.min_snr == Some(f64::NEG_INFINITY) =>
+                {
+                    outcome.notes.push(format!("the quantized model fails on a sample: {cause}"));
+                }
+                Err(cause) => return Err(Error::refused(&self.model, cause)),
+            }
+        }
+        let title = output.file_name().unwrap_or_default().to_string_lossy();
+        let texts = [
+            options.save_report.as_ref().zip(report.as_ref().map(|report| report.to_html(&title))),
+            options.save_recipe.as_ref().map(|path| (path, quantized.recipe.to_json())),
+            options.save_statistics.as_ref().map(|path| (path, quantized.statistics.to_json())),
+        ];
+        for (path, text) in texts.into_iter().flatten() {
+            outcome.files.add(path, |file| file.write_all(text.as_bytes()))?;
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,69 @@
+//! The passes that fit a program to the [`Targets`] that they have as their setting.
+
+use tensorkiln_ir::Diagnostics;
+use tensorkiln_ir::pass::{Anchor, Pass};
+
+use super::decompose::{self, Stage};
+use super::{Target, Targets, gpu, micro, release, unpack};
+use crate::passes::avoid_runtime_faults;
+
+/// Comes first, since the others do not look into what it spells out.
+pub static UNPACK: Pass = Pass::new(
+    "tfl-unpack-for-targets",
+    Anchor::Module,
+    "Spell out the composites and sparse weights that a target lacks",
+    |ir, _, _| {
+        Targets::of(ir).to_vec().into_iter().for_each(|target| unpack::run(ir, target));
+        Ok(())
+    },
+);
+
+/// Shapes must be static. `tfl-optimize` would undo some of it.
+pub static FIT_GPU: Pass = Pass::new(
+    "tfl-fit-gpu",
+    Anchor::Module,
+    "Rewrite what the GPU delegate does not take",
+    |ir, _, _| gpu::fit(ir),
+);
+
+/// What cannot be rewritten stays, for [`VERIFY`] to report.
+pub static DECOMPOSE: Pass = Pass::new(
+    "tfl-decompose-for-targets",
+    Anchor::Module,
+    "Replace the ops that an older LiteRT or TFLite Micro lacks",
+    |ir, _, _| decompose::run(ir, Stage::BeforeQuantizing),
+);
+
+/// It folds nothing, which would widen quantized weights again.
+pub static FINISH: Pass = Pass::new(
+    "tfl-finish-for-targets",
+    Anchor::Module,
+    "Fit what quantization has added, avoid the runtimes' faults, and order ops for the least memory",
+    |ir, module, _| {
+        let targets = Targets::of(ir).to_vec();
+        if targets.contains(&Target::Gpu) {
+            gpu::refit(ir)?;
+        }
+        decompose::run(ir, Stage::AfterQuantizing)?;
+        avoid_runtime_faults(ir, module);
+        for target in targets {
+            match target {
+                Target::Gpu => {}
+                Target::LiteRt(release) => release::drop_later_claim(ir, release),
+                Target::Micro | Target::MicroSince(_) => micro::for_least_memory(ir),
+            }
+        }
+        Ok(())
+    },
+);
+
+/// Fails with the [`unsupported_ops`](Target::unsupported_ops) of every target.
+pub static VERIFY: Pass = Pass::new(
+    "tfl-verify-targets",
+    Anchor::Module,
+    "Report every op that a target cannot run",
+    |ir, _, _| {
+        let targets = Targets::of(ir).iter();
+        Diagnostics::check(targets.flat_map(|target| target.unsupported_ops(ir)).collect())
+    },
+);
