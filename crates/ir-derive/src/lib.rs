@@ -166,7 +166,7 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
 
                 fn read(
                     reader: &mut ir::op::Reader<'_>,
-                ) -> ::std::result::Result<Self, ::std::string::String> {
+                ) -> ::std::result::Result<Self, ir::Diagnostic> {
                     Ok(Self { #(#reads),* })
                 }
 

@@ -13,7 +13,8 @@ use crate::rewrite::Rule;
 use crate::tensor::{self, Tensor};
 use crate::text::{ParseResult, Parser};
 use crate::{
-    Attr, Datum, Dense, Ir, OpDef, OpId, OpState, Type, Value, Verifier, dialects, transforms,
+    Attr, Datum, Dense, Diagnostic, Ir, OpDef, OpId, OpState, Type, Value, Verifier, dialects,
+    transforms,
 };
 
 /// Parses what follows `!dialect.` or `#dialect.` and the given mnemonic. `None`, for a mnemonic
@@ -165,7 +166,7 @@ impl Registry {
     }
 
     /// The kind of op called `name`, or why it is not accepted.
-    pub fn op(&self, name: &str) -> Result<&'static OpDef, String> {
+    pub fn op(&self, name: &str) -> Result<&'static OpDef, Diagnostic> {
         if let Some(def) = self.declared_op(name) {
             return Ok(def);
         }
@@ -174,11 +175,13 @@ impl Registry {
         if self.allows_unregistered_dialects || dialect.is_some_and(|d| d.allows_undeclared_ops) {
             return Ok(OpDef::undeclared(name, dialect));
         }
-        let cause = match dialect {
-            Some(_) => format!("dialect '{prefix}' has no op '{name}'"),
-            None => format!("op '{name}' belongs to the unregistered dialect '{prefix}'"),
+        let error = match dialect {
+            Some(_) => Diagnostic::invalid(format!("dialect '{prefix}' has no op '{name}'")),
+            None => Diagnostic::unsupported(format!(
+                "op '{name}' belongs to the unregistered dialect '{prefix}'"
+            )),
         };
-        Err(format!("{cause}; --allow-unregistered-dialect keeps such ops as they are"))
+        Err(error.help("`allow_unregistered_dialect` keeps such ops as they are"))
     }
 }
 

@@ -74,7 +74,7 @@ impl Verifier<'_> {
 
     fn check_structure(&mut self, op: OpId) -> Result<(), String> {
         let ir = self.ir;
-        ir.def(op).check(ir, op)?;
+        ir.def(op).check(ir, op).map_err(|error| error.message)?;
         let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
         for &value in blocks.flat_map(|&block| ir.arguments(block)).chain(ir.results(op)) {
             let rank = ir.ty(value).shape().and_then(Shape::rank).unwrap_or(0);

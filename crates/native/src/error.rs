@@ -3,21 +3,16 @@ use thiserror::Error;
 
 /// Why a function could not be compiled or run.
 #[derive(Debug, Error)]
+#[error("{}", self.diagnostic())]
 #[non_exhaustive]
 pub enum Error {
     /// Some ops have no machine code.
-    #[error("the model cannot be compiled:{}", .0.as_slice().iter().map(|it| format!("\n  {it}")).collect::<String>())]
     Program(#[from] Diagnostics),
     /// C does not allow this name.
-    #[error("{0:?} is no C identifier; use letters, digits and _, and start with a letter")]
     Name(String),
     /// The triple is not known.
-    #[error(
-        "the triple {0:?} is not known; try aarch64-linux-gnu, thumbv7em-none-eabihf or wasm32-unknown-unknown"
-    )]
     Triple(String),
     /// The processor is not known.
-    #[error("{triple} has no processor {cpu:?}; try one of {known}")]
     Cpu {
         /// The triple that it was sought for.
         triple: String,
@@ -27,13 +22,10 @@ pub enum Error {
         known: String,
     },
     /// The target cannot address so many bytes.
-    #[error("the model needs {0} bytes of memory, more than the target can have")]
     TooLarge(u128),
     /// The input at this position has the wrong type.
-    #[error("input {0} does not have the type that the function takes")]
     Input(usize),
     /// MLIR or LLVM rejected what was made for it.
-    #[error("{stage} failed, which is a fault of Tensorkiln: {message}")]
     Internal {
         /// The step that failed.
         stage: &'static str,
@@ -45,6 +37,44 @@ pub enum Error {
 impl Error {
     pub(crate) fn during<M: ToString>(stage: &'static str) -> impl Fn(M) -> Self {
         move |message| Self::Internal { stage, message: message.to_string() }
+    }
+
+    fn diagnostic(&self) -> Diagnostic {
+        match self {
+            Self::Program(errors) => {
+                let lines: String =
+                    errors.as_slice().iter().map(|error| format!("\n  {error}")).collect();
+                Diagnostic::unsupported(format!("the model cannot be compiled:{lines}"))
+            }
+            Self::Name(name) => Diagnostic::options(format!("{name:?} is no C identifier"))
+                .help("use letters, digits and _, and start with a letter"),
+            Self::Triple(triple) => {
+                Diagnostic::options(format!("the triple {triple:?} is not known"))
+                    .help("try aarch64-linux-gnu, thumbv7em-none-eabihf or wasm32-unknown-unknown")
+            }
+            Self::Cpu { triple, cpu, known } => {
+                Diagnostic::options(format!("{triple} has no processor {cpu:?}"))
+                    .help(format!("try one of {known}"))
+            }
+            Self::TooLarge(bytes) => Diagnostic::unsupported(format!(
+                "the model needs {bytes} bytes of memory, more than the target can have"
+            )),
+            Self::Input(position) => Diagnostic::invalid(format!(
+                "input {position} does not have the type that the function takes"
+            )),
+            Self::Internal { stage, message } => Diagnostic::unsupported(message)
+                .context(format!("{stage} failed, which is a fault of Tensorkiln")),
+        }
+    }
+}
+
+/// The errors of [`Error::Program`] stay apart, each with its own kind and place.
+impl From<Error> for Diagnostics {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Program(errors) => errors,
+            other => other.diagnostic().into(),
+        }
     }
 }
 

@@ -52,8 +52,9 @@ pub(crate) enum Kind {
 }
 
 pub(crate) fn trace(ir: &Ir, function: OpId) -> Result<Graph, Diagnostics> {
-    let body =
-        ir.only_block(function).ok_or_else(|| ir.error(function, "needs exactly one block"))?;
+    let body = ir
+        .only_block(function)
+        .ok_or_else(|| Diagnostic::unsupported("needs exactly one block").of(ir, function))?;
     check_inputs(ir, function)?;
     let mut tracer = Tracer {
         ir,
@@ -81,18 +82,20 @@ pub fn check_inputs(ir: &Ir, function: OpId) -> Result<(), Diagnostics> {
 
 fn open_input(ir: &Ir, argument: Value, name: &str) -> Option<Diagnostic> {
     let shape = ir.ty(argument).shape().filter(|shape| shape.sizes().is_none())?;
-    let message = match shape.dims() {
+    let (message, sizes) = match shape.dims() {
         Ok(dims) => {
             let axis = dims.iter().position(|dim| !dim.is_known())?;
             let sizes: Vec<_> = dims.iter().map(|dim| dim.get().unwrap_or(1).to_string()).collect();
-            format!(
-                "axis {axis} of the input '{name}' has no fixed size; pass --input-shape {name}={}",
-                sizes.join(",")
-            )
+            (format!("axis {axis} of the input '{name}' has no fixed size"), sizes.join(","))
         }
-        Err(_) => format!("the input '{name}' has no known rank; pass --input-shape {name}=1,2,3"),
+        Err(_) => (format!("the input '{name}' has no known rank"), "1,2,3".to_owned()),
     };
-    Some(Diagnostic::invalid(message).at(ir.value_location(argument)))
+    let help = format!("pass `input_shapes` {name}={sizes}");
+    Some(Diagnostic::dynamic(message).help(help).at(ir.value_location(argument)))
+}
+
+fn uncompilable(ir: &Ir, op: OpId, why: tensor::Error) -> Diagnostic {
+    Diagnostic::from(why).context("cannot be compiled").of(ir, op)
 }
 
 /// An operand that is left out, or quantized weights, which each user's definition turns into floats ahead.
@@ -152,14 +155,14 @@ impl Tracer<'_> {
     fn block(&mut self, owner: OpId, block: BlockId) -> Result<Block, Diagnostic> {
         let ir = self.ir;
         let outer = std::mem::take(&mut self.current);
-        let error = |op, why| ir.error(op, format!("cannot be compiled: {why}"));
+
         let is_implicit = |op| matches!(ir.results(op), &[result] if needs_no_node(ir, result));
         let arguments = ir
             .arguments(block)
             .iter()
             .map(|&it| self.given(it, ir.ty(it)))
             .collect::<Result<_, _>>();
-        let arguments = arguments.map_err(|why| error(owner, why))?;
+        let arguments = arguments.map_err(|why| uncompilable(ir, owner, why))?;
         for op in ir
             .ops(block)
             .filter(|&op| !ir.has(op, Traits::TERMINATOR) && !ir.is_dead(op) && !is_implicit(op))
@@ -173,7 +176,7 @@ impl Tracer<'_> {
             if needed.into_iter().all(|it| self.values.contains_key(&it) || needs_no_node(ir, it))
                 && self.control_flow(op)?.is_none()
             {
-                let traced = self.op(op).map_err(|why| error(op, why));
+                let traced = self.op(op).map_err(|why| uncompilable(ir, op, why));
                 self.errors.extend(traced.err());
             }
         }
@@ -190,7 +193,7 @@ impl Tracer<'_> {
             (_, Some((choice, blocks))) => (Some(choice), blocks),
             _ => return Ok(None),
         };
-        let error = |why| ir.error(op, format!("cannot be compiled: {why}"));
+        let error = |why| uncompilable(ir, op, why);
         let operands = match choice {
             None => ir.operands(op).iter().map(|it| self.values[it]).collect(),
             Some(choice) => {

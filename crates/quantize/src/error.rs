@@ -1,20 +1,17 @@
-use tensorkiln_ir::{Diagnostic, Diagnostics, tensor};
+use tensorkiln_ir::{Diagnostic, Diagnostics, ErrorKind, tensor};
 use thiserror::Error;
 
-const WAY_OUT: &str = "  way out: --min-snr 20 makes the layers more precise that need it, and so do a wider mode or a \
-    recipe. Check that the samples and any given ranges are typical. --min-snr off writes the model anyway";
+const WAY_OUT: &str = "  way out: `min_snr` 20 makes the layers more precise that need it, and so do a wider mode or a \
+    recipe. Check that the samples and any given ranges are typical. `min_snr` off writes the model anyway";
 
 /// Why a program could not be quantized, or a file about that could not be read.
 #[derive(Debug, Error)]
+#[error("{}", self.diagnostic())]
 #[non_exhaustive]
 pub enum Error {
     /// There are no samples for what is named.
-    #[error(
-        "{0} needs samples of the inputs; pass --calibration with an .npz file that has an array per input"
-    )]
     NeedsSamples(&'static str),
     /// The backend has no such scheme.
-    #[error("the layer {layer:?} cannot be {scheme}: {why}")]
     Scheme {
         /// The layer's name.
         layer: String,
@@ -24,15 +21,10 @@ pub enum Error {
         why: &'static str,
     },
     /// Neither samples nor statistics give the named tensor a range.
-    #[error("the tensor {0:?} has no range; add it to the statistics, or pass --calibration")]
     NoRange(String),
     /// The named layer has an infinity or NaN among its weights.
-    #[error("the weights of {0:?} are not all finite; leave that layer out with a recipe")]
     NotFinite(String),
     /// No choice of schemes gives the wanted signal-to-noise ratio.
-    #[error(
-        "{wanted} dB is out of reach: with every layer in floats the worst output has {best:.1} dB; widen --io-type"
-    )]
     OutOfReach {
         /// The ratio that was asked for, in decibels.
         wanted: f64,
@@ -40,7 +32,6 @@ pub enum Error {
         best: f64,
     },
     /// The program fails on a sample, counted from 1.
-    #[error("sample {number} does not run: {cause}")]
     Sample {
         /// Its position.
         number: usize,
@@ -48,37 +39,91 @@ pub enum Error {
         cause: Diagnostic,
     },
     /// An output is mostly noise.
-    #[error("quantizing ruins the model, so nothing was written:\n{0}{WAY_OUT}")]
     Ruined(Box<crate::Ruin>),
     /// The quantized program fails on a sample on which the source runs.
-    #[error("quantizing breaks the model, so nothing was written:\n  {0}\n{WAY_OUT}")]
     Broken(Diagnostic),
     /// A recipe or statistics do not parse.
-    #[error("this is not JSON of the form that docs/quantization.md shows: {0}")]
     Json(#[from] serde_json::Error),
     /// One of their entries, counted from 1, makes no sense.
-    #[error("{part} {number}: {problem}")]
     Entry {
         /// What such an entry is called.
         part: &'static str,
         /// Its position.
         number: usize,
         /// What is wrong with it.
-        problem: String,
+        problem: Diagnostic,
     },
     /// Statistics have a later format.
-    #[error("these statistics are in format {0}, which needs a later Tensorkiln")]
     Format(u32),
     /// A range is backwards or not finite.
-    #[error("{} to {} is not a finite range", .0.low, .0.high)]
     Range(crate::Range),
     /// What a [`Progress`](crate::Progress) gives to end the work.
-    #[error("it was stopped")]
     Stopped,
     /// A rewrite failed.
-    #[error(transparent)]
     Program(#[from] Diagnostics),
     /// A computation on weights failed.
-    #[error(transparent)]
     Tensor(#[from] tensor::Error),
+}
+
+impl Error {
+    fn diagnostic(&self) -> Diagnostic {
+        match self {
+            Self::NeedsSamples(what) => {
+                Diagnostic::options(format!("{what} needs samples of the inputs"))
+                    .help("pass `calibration` with an .npz file that has an array per input")
+            }
+            Self::Scheme { layer, scheme, why } => Diagnostic::unsupported(why)
+                .context(format!("the layer {layer:?} cannot be {scheme}")),
+            Self::NoRange(tensor) => {
+                Diagnostic::options(format!("the tensor {tensor:?} has no range"))
+                    .help("add it to the statistics, or pass `calibration`")
+            }
+            Self::NotFinite(layer) => {
+                Diagnostic::unsupported(format!("the weights of {layer:?} are not all finite"))
+                    .help("leave that layer out with a recipe")
+            }
+            Self::OutOfReach { wanted, best } => Diagnostic::options(format!(
+                "with every layer in floats the worst output has {best:.1} dB"
+            ))
+            .context(format!("{wanted} dB is out of reach"))
+            .help("widen `io_type`"),
+            Self::Sample { number, cause } => {
+                Diagnostic::new(cause.kind, cause).context(format!("sample {number} does not run"))
+            }
+            Self::Ruined(ruin) => Diagnostic::options(format!(
+                "quantizing ruins the model, so nothing was written:\n{ruin}{WAY_OUT}"
+            )),
+            Self::Broken(cause) => Diagnostic::new(
+                ErrorKind::Execution,
+                format!(
+                    "quantizing breaks the model, so nothing was written:\n  {cause}\n{WAY_OUT}"
+                ),
+            ),
+            Self::Json(cause) => Diagnostic::invalid(cause)
+                .context("this is not JSON of the form that docs/quantization.md shows"),
+            Self::Entry { part, number, problem } => {
+                problem.clone().context(format!("{part} {number}"))
+            }
+            Self::Format(format) => Diagnostic::unsupported(format!(
+                "these statistics are in format {format}, which needs a later Tensorkiln"
+            )),
+            Self::Range(range) => Diagnostic::invalid(format!(
+                "{} to {} is not a finite range",
+                range.low, range.high
+            )),
+            Self::Stopped => Diagnostic::new(ErrorKind::Execution, "it was stopped"),
+            Self::Program(errors) => Diagnostic::invalid(errors),
+            Self::Tensor(error) => error.clone().into(),
+        }
+    }
+}
+
+/// The errors of [`Error::Program`] stay apart, each with its own kind and place.
+impl From<Error> for Diagnostics {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Program(errors) => errors,
+            other => other.diagnostic().into(),
+        }
+    }
 }

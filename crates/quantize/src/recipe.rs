@@ -3,6 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
+use tensorkiln_ir::Diagnostic;
 
 use crate::{Error, Granularity, IoType, Result, Scheme, WeightFormat};
 
@@ -240,14 +241,14 @@ impl TensorConfig {
     }
 
     /// The integers that this describes, which must have one of `widths`.
-    fn format(&self, role: &str, widths: [u32; 2]) -> Result<WeightFormat, String> {
+    fn format(&self, role: &str, widths: [u32; 2]) -> Result<WeightFormat, Diagnostic> {
         let bits = self.num_bits;
         let dtype = self.dtype.as_deref().unwrap_or("INT");
         if !widths.contains(&bits) || dtype != "INT" {
-            return Err(format!(
+            return Err(Diagnostic::unsupported(format!(
                 "{role} must be INT of {} or {} bits, not {dtype} of {bits}",
                 widths[0], widths[1]
-            ));
+            )));
         }
         let word = self.granularity.as_deref().unwrap_or("TENSORWISE");
         let length = word
@@ -259,9 +260,9 @@ impl TensorConfig {
             ("TENSORWISE", 0) => Granularity::Tensor,
             ("CHANNELWISE", 0) => Granularity::Channel,
             _ => {
-                return Err(format!(
+                return Err(Diagnostic::invalid(format!(
                     "{word:?} is not TENSORWISE, CHANNELWISE, or BLOCKWISE_ with 32, 64, 128 or 256"
-                ));
+                )));
             }
         };
         Ok(WeightFormat { bits, granularity, is_symmetric: self.symmetric.unwrap_or(true) })
@@ -310,18 +311,18 @@ impl StoredRule {
         }
     }
 
-    fn rule(self) -> Result<Rule, String> {
-        let scope = Regex::new(&self.regex)
-            .map_err(|why| format!("{:?} is no regular expression: {why}", self.regex))?;
+    fn rule(self) -> Result<Rule, Diagnostic> {
+        let scope = Regex::new(&self.regex).map_err(|why| {
+            Diagnostic::invalid(why).context(format!("{:?} is no regular expression", self.regex))
+        })?;
         let scheme = match self.algorithm_key.as_str() {
             NONE => Scheme::Float,
             CASTING => Scheme::Half,
             key if UNIFORM.contains(&key) => self.op_config.unwrap_or_default().scheme()?,
             key => {
-                return Err(format!(
-                    "the algorithm {key:?} is not supported; use {}, {CASTING} or {NONE}",
-                    UNIFORM[0]
-                ));
+                let error =
+                    Diagnostic::unsupported(format!("the algorithm {key:?} is not supported"));
+                return Err(error.help(format!("use {}, {CASTING} or {NONE}", UNIFORM[0])));
             }
         };
         Ok(Rule { scope, kind: self.operation, scheme, is_written: true })
@@ -329,9 +330,10 @@ impl StoredRule {
 }
 
 impl OpConfig {
-    fn scheme(self) -> Result<Scheme, String> {
-        let weights =
-            self.weight_tensor_config.ok_or("its op_config needs a weight_tensor_config")?;
+    fn scheme(self) -> Result<Scheme, Diagnostic> {
+        let weights = self
+            .weight_tensor_config
+            .ok_or_else(|| Diagnostic::invalid("its op_config needs a weight_tensor_config"))?;
         let format = weights.format("weights", [4, 8])?;
         let is_hybrid = self.compute_precision == Precision::Integer;
         let Some(activations) = self.activation_tensor_config else {
@@ -343,9 +345,9 @@ impl OpConfig {
         };
         let WeightFormat { bits, is_symmetric, .. } = activations.format("activations", [8, 16])?;
         if !format.is_symmetric || bits == 16 && !is_symmetric {
-            return Err(
-                "integer kernels need weights, and activations of 16 bits, to be symmetric".into(),
-            );
+            return Err(Diagnostic::unsupported(
+                "integer kernels need weights, and activations of 16 bits, to be symmetric",
+            ));
         }
         Ok(Scheme::Integer { bits, is_symmetric, format })
     }

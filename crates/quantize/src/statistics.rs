@@ -93,7 +93,7 @@ impl Statistics {
             statistics.insert(entry).map_err(|problem| Error::Entry {
                 part: "tensor",
                 number,
-                problem,
+                problem: tensorkiln_ir::Diagnostic::invalid(problem),
             })?;
         }
         Ok(statistics)

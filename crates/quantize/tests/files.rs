@@ -1,6 +1,7 @@
 //! Recipes and statistics as users store them.
 
 use proptest::prelude::*;
+use tensorkiln_ir::{Diagnostics, ErrorKind};
 use tensorkiln_quantize::{Error, IoType, Mode, Recipe, Scheme, Statistics};
 
 /// What format 1 can hold. It must open in every release.
@@ -34,6 +35,16 @@ fn statistics_of_a_later_format_say_so() {
         Statistics::from_json(r#"{"format": 2, "layers": 3}"#),
         Err(Error::Format(2))
     ));
+}
+
+#[test]
+fn a_faulty_rule_keeps_its_kind_and_help() {
+    let rules = r#"[{"regex": ".*", "operation": "*", "algorithm_key": "magic"}]"#;
+    let errors = Diagnostics::from(Recipe::from_json(rules).unwrap_err());
+    let error = &errors.as_slice()[0];
+    assert_eq!(error.kind, ErrorKind::Unsupported);
+    assert_eq!(error.message, r#"rule 1: the algorithm "magic" is not supported"#);
+    assert!(error.help.as_ref().unwrap().ends_with("no_quantize"), "{error}");
 }
 
 #[test]

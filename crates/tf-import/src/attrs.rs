@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tensorkiln_ir::dialects::tf_type::FuncAttr;
-use tensorkiln_ir::{Attr, AttrValue, Attrs, Symbol};
+use tensorkiln_ir::{Attr, AttrValue, Attrs, Diagnostic, Symbol};
 
 use crate::proto::{self, AttrEntry, AttrKind, ListValue, NodeDef};
 use crate::tensors::{constant, element_type, shape};
@@ -53,7 +53,7 @@ impl NodeDef {
 
 impl proto::FunctionDef {
     /// The well-known operation that it says it stands for, as a name or with attributes.
-    pub(crate) fn implements(&self) -> Result<Option<Attr>, String> {
+    pub(crate) fn implements(&self) -> Result<Option<Attr>, Diagnostic> {
         let entry = self.attr.iter().rfind(|entry| entry.key == "_implements");
         let Some(value) = entry.and_then(|it| it.value.kind.as_ref()) else { return Ok(None) };
         let AttrKind::Func(operation) = value else { return value.to_attr().map(Some) };
@@ -76,7 +76,7 @@ impl AttrKind {
         }
     }
 
-    pub(crate) fn to_attr(&self) -> Result<Attr, String> {
+    pub(crate) fn to_attr(&self) -> Result<Attr, Diagnostic> {
         Ok(match self {
             Self::S(bytes) => Attr::String(bytes.clone()),
             Self::I(value) => value.into_attr(),

@@ -5,7 +5,7 @@ use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::tensor::{DType, Shape};
 use tensorkiln_ir::{
-    At, Attr, BlockId, Ir, Location, Op, OpId, OpState, RegionId, Symbol, Type, Value,
+    At, Attr, BlockId, Diagnostic, Ir, Location, Op, OpId, OpState, RegionId, Symbol, Type, Value,
 };
 use tensorkiln_tf_dialect as tf;
 use tensorkiln_tf_dialect::outputs::{Element, Output, Outputs};
@@ -216,7 +216,7 @@ impl<'a, 'b> Body<'a, 'b> {
                 if used.iter().any(|edge| edge.output != used[0].output) {
                     let problem =
                         "has several named outputs, whose order only a SavedModel would say";
-                    return Err(Cause::node(&node.name, problem));
+                    return Err(Diagnostic::unsupported(Cause::node(&node.name, problem)).into());
                 }
                 let count = used.iter().map(|edge| edge.index.saturating_add(1)).max();
                 Layout::guessed(node, operand, count.unwrap_or(0))

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tensorkiln_ir::Diagnostics;
+use tensorkiln_ir::{Diagnostic, Diagnostics};
 use thiserror::Error;
 
 /// An error, and the file in which it is.
@@ -18,29 +18,20 @@ pub struct Error {
 
 /// What is wrong with a file, or with what was asked of it.
 #[derive(Debug, Error)]
+#[error("{}", self.diagnostic())]
 #[non_exhaustive]
 pub enum Cause {
     /// The system cannot read it.
-    #[error("cannot read it: {0}")]
     Unreadable(#[from] std::io::Error),
     /// It does not decode.
-    #[error("the file is truncated or corrupt ({0}); copy or export the model again")]
     Corrupt(String),
     /// The named part of a checkpoint is damaged.
-    #[error(
-        "the checksum of {0} does not match, so the file is corrupt; copy or export the model again"
-    )]
     Checksum(String),
     /// It only points to a file in Git LFS.
-    #[error("this is a Git LFS pointer; run `git lfs pull` to get the model")]
     LfsPointer,
     /// The `variables` folder is missing.
-    #[error(
-        "the model's weights belong in this folder, but it is missing; copy the whole SavedModel"
-    )]
     NoVariables,
     /// It lacks a signature, tensor or graph that was selected.
-    #[error("there is no {kind} '{wanted}'; the model has {}", listed(known))]
     NotFound {
         /// Which of these it is.
         kind: &'static str,
@@ -50,7 +41,6 @@ pub enum Cause {
         known: Vec<String>,
     },
     /// A node makes no sense.
-    #[error("node {node:?} {problem}")]
     Node {
         /// Its name.
         node: String,
@@ -58,11 +48,9 @@ pub enum Cause {
         problem: String,
     },
     /// The graph does not verify.
-    #[error("the graph is malformed:\n{0}")]
     Malformed(#[from] Diagnostics),
     /// It cannot be read in the way that was asked.
-    #[error("{0}")]
-    Refused(String),
+    Refused(Diagnostic),
 }
 
 pub(crate) type Result<T, E = Cause> = std::result::Result<T, E>;
@@ -78,6 +66,36 @@ fn listed(names: &[String]) -> String {
 }
 
 impl Cause {
+    fn diagnostic(&self) -> Diagnostic {
+        const COPY_AGAIN: &str = "copy or export the model again";
+        match self {
+            Self::Unreadable(error) => Diagnostic::invalid(error).context("cannot read it"),
+            Self::Corrupt(why) => {
+                Diagnostic::invalid(format!("the file is truncated or corrupt ({why})"))
+                    .help(COPY_AGAIN)
+            }
+            Self::Checksum(part) => Diagnostic::invalid(format!(
+                "the checksum of {part} does not match, so the file is corrupt"
+            ))
+            .help(COPY_AGAIN),
+            Self::LfsPointer => Diagnostic::invalid("this is a Git LFS pointer")
+                .help("run `git lfs pull` to get the model"),
+            Self::NoVariables => {
+                Diagnostic::invalid("the model's weights belong in this folder, but it is missing")
+                    .help("copy the whole SavedModel")
+            }
+            Self::NotFound { kind, wanted, known } => {
+                Diagnostic::options(format!("there is no {kind} '{wanted}'"))
+                    .help(format!("the model has {}", listed(known)))
+            }
+            Self::Node { node, problem } => Diagnostic::invalid(format!("node {node:?} {problem}")),
+            Self::Malformed(errors) => {
+                Diagnostic::invalid(format!("the graph is malformed:\n{errors}"))
+            }
+            Self::Refused(error) => error.clone(),
+        }
+    }
+
     pub(crate) fn in_file(self, path: &Path) -> Error {
         Error { path: path.to_owned(), error: self }
     }
@@ -100,6 +118,19 @@ impl Cause {
             wanted: wanted.to_owned(),
             known: known.into_iter().map(str::to_owned).collect(),
         }
+    }
+}
+
+impl From<Diagnostic> for Cause {
+    fn from(error: Diagnostic) -> Self {
+        Self::Refused(error)
+    }
+}
+
+/// The diagnostic does not name the file, which is in [`Error::path`].
+impl From<Error> for Diagnostic {
+    fn from(error: Error) -> Self {
+        error.error.diagnostic()
     }
 }
 

@@ -6,7 +6,7 @@ use prost::Message;
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::func::Port;
 use tensorkiln_ir::tensor::Shape;
-use tensorkiln_ir::{Ir, Type};
+use tensorkiln_ir::{Diagnostic, Ir, Type};
 
 use crate::Selection;
 use crate::error::map;
@@ -32,9 +32,9 @@ pub fn read_graph_def(path: &Path, selection: &Selection) -> Result<Ir, Error> {
 
 fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
     if !selection.signatures.is_empty() || !selection.tags.is_empty() {
-        return Err(Cause::Refused(
-            "a GraphDef has no signatures or tags; use --inputs and --outputs".into(),
-        ));
+        return Err(Diagnostic::options("a GraphDef has no signatures or tags")
+            .help("use `inputs` and `outputs`")
+            .into());
     }
     check_distinct("input", &selection.inputs)?;
     check_distinct("output", &selection.outputs)?;
@@ -55,7 +55,9 @@ fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
 
     let outputs = if selection.outputs.is_empty() { &ends } else { &selection.outputs };
     if outputs.is_empty() {
-        return Err(Cause::Refused("the graph has no outputs; name them with --outputs".into()));
+        return Err(Diagnostic::options("the graph has no outputs")
+            .help("name them with `outputs`")
+            .into());
     }
     outputs.iter().try_for_each(|output| find(output, "output", &ends).map(drop))?;
     let needed: FxHashSet<&str> = (nodes

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::dialects::tf_type::{resource_of, resource_subtypes};
 use tensorkiln_ir::tensor::{Shape, Tensor};
-use tensorkiln_ir::{At, Ir, Location, OpDef, OpId, Registry, Symbol, Traits, Type};
+use tensorkiln_ir::{At, Diagnostic, Ir, Location, OpDef, OpId, Registry, Symbol, Traits, Type};
 use tensorkiln_tf_dialect as tf;
 
 use crate::body::{Body, Feed};
@@ -155,9 +155,10 @@ impl<'a> Importer<'a> {
         let parameters = &def.signature.input_arg;
         if parameters.iter().chain(&def.signature.output_arg).any(|parameter| parameter.r#type == 0)
         {
-            return Err(Cause::Refused(format!(
+            return Err(Diagnostic::unsupported(format!(
                 "the function {name:?} is generic over types, which is not supported"
-            )));
+            ))
+            .into());
         }
         let types: Vec<_> = parameters
             .iter()

@@ -3,7 +3,7 @@
 use std::path::{Component, Path};
 
 use prost::Message;
-use tensorkiln_ir::{Attr, Attrs};
+use tensorkiln_ir::{Attr, Attrs, Diagnostic};
 
 use crate::error::{Cause, Error, Result, map};
 use crate::proto::{AssetFileDef, MetaGraphDef};
@@ -38,8 +38,9 @@ pub(crate) fn read_assets(folder: &Path, assets: &[AssetFileDef]) -> Result<Attr
     let mut contents = Attrs::new();
     for AssetFileDef { filename, .. } in assets {
         if !Path::new(filename).components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(Cause::Refused(format!("the asset {filename:?} lies outside the model"))
-                .in_file(folder));
+            let error =
+                Diagnostic::invalid(format!("the asset {filename:?} lies outside the model"));
+            return Err(Cause::Refused(error).in_file(folder));
         }
         contents.set(filename, Attr::String(map(&folder.join("assets").join(filename))?));
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use prost::Message;
 use tensorkiln_ir::dialects::func::Port;
 use tensorkiln_ir::tensor::Shape;
-use tensorkiln_ir::{Ir, Type};
+use tensorkiln_ir::{Diagnostic, Ir, Type};
 use tensorkiln_tf_dialect::saved_model::{ASSETS, INITIALIZER, SEMANTICS, make_initializer};
 
 use crate::Selection;
@@ -120,15 +120,16 @@ fn entries<'a>(
         keys = selection.signatures.iter().map(String::as_str).collect();
     }
     if keys.is_empty() {
-        return Err(Cause::Refused(
-            "the model has no signature; pass `signatures=` when saving it".into(),
-        ));
+        return Err(Diagnostic::invalid("the model has no signature")
+            .help("pass `signatures=` when saving it")
+            .into());
     }
     if keys.len() > 1 && !(selection.inputs.is_empty() && selection.outputs.is_empty()) {
         let keys = keys.join(", ");
-        return Err(Cause::Refused(format!(
-            "--inputs and --outputs need one --signature out of {keys}"
-        )));
+        return Err(Diagnostic::options(format!(
+            "`inputs` and `outputs` need one `signatures` out of {keys}"
+        ))
+        .into());
     }
     let selection = &by_signature_names(selection, &signatures[keys[0]]);
     let inputs = keys.iter().flat_map(|&key| signatures[key].inputs.keys());
@@ -186,9 +187,10 @@ fn entry<'a>(
     if let Some(missing) =
         signature.inputs.keys().find(|&name| inputs.iter().all(|(port, _)| port.name != *name))
     {
-        return Err(Cause::Refused(format!(
-            "--inputs must list every input, but '{missing}' is missing"
-        )));
+        return Err(Diagnostic::options(format!(
+            "`inputs` must list every input, but '{missing}' is missing"
+        ))
+        .into());
     }
     let input = |(port, info): (Port, &TensorInfo)| {
         let placeholder =
@@ -228,9 +230,11 @@ fn ordered<'a>(
     };
     let port = |name: String| match find(&name) {
         None => Err(Cause::not_found(kind, &name, tensors.keys().map(String::as_str))),
-        Some((_, info)) if info.name.is_empty() => Err(Cause::Refused(format!(
-            "the {kind} '{name}' is sparse or ragged; export its parts as dense tensors"
-        ))),
+        Some((_, info)) if info.name.is_empty() => {
+            Err(Diagnostic::unsupported(format!("the {kind} '{name}' is sparse or ragged"))
+                .help("export its parts as dense tensors")
+                .into())
+        }
         Some((name, info)) => Ok((Port { name: name.clone(), tensor: info.name.clone() }, info)),
     };
     names.into_iter().map(port).collect()

@@ -1,9 +1,9 @@
 //! Holds a [`Selection`] against the names in a graph.
 
 use rustc_hash::FxHashSet;
-use tensorkiln_ir::Selection;
 use tensorkiln_ir::dialects::func::Port;
 use tensorkiln_ir::tensor::Shape;
+use tensorkiln_ir::{Diagnostic, Selection};
 
 use crate::error::{Cause, Result};
 
@@ -15,9 +15,10 @@ pub(crate) fn shape_of(selection: &Selection, name: &str, declared: Shape) -> Re
         .filter(|(input, _)| Port::short_name(input) == Port::short_name(name));
     given.try_fold(declared, |so_far, (_, shape)| {
         so_far.unify(shape).map_err(|_| {
-            Cause::Refused(format!(
+            Diagnostic::options(format!(
                 "the input '{name}' has the shape {so_far}, so it cannot be given {shape}"
             ))
+            .into()
         })
     })
 }
@@ -36,7 +37,9 @@ pub(crate) fn check_shapes_against(selection: &Selection, inputs: &[&str]) -> Re
 pub(crate) fn check_distinct(kind: &str, names: &[String]) -> Result<()> {
     let mut seen = FxHashSet::default();
     match names.iter().find(|name| !seen.insert(Port::short_name(name))) {
-        Some(name) => Err(Cause::Refused(format!("the {kind} '{name}' is listed twice"))),
+        Some(name) => {
+            Err(Diagnostic::options(format!("the {kind} '{name}' is listed twice")).into())
+        }
         None => Ok(()),
     }
 }

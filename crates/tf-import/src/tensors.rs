@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 use tensorkiln_ir::tensor::{self, DType, Dim, Shape, Tensor, Term};
-use tensorkiln_ir::{Attr, Type, TypeKind};
+use tensorkiln_ir::{Attr, Diagnostic, Type, TypeKind};
 use tensorkiln_tf_dialect::DataType;
 
 use crate::proto::{TensorProto, TensorShapeProto};
@@ -36,25 +36,30 @@ pub(crate) fn shape(proto: &TensorShapeProto) -> Shape {
 }
 
 /// The attribute for an encoded `TensorProto`. One of a type that no kernel handles stays encoded.
-pub(crate) fn constant(encoded: &Bytes) -> Result<Attr, String> {
-    let proto = TensorProto::decode(encoded.clone()).map_err(|error| error.to_string())?;
+pub(crate) fn constant(encoded: &Bytes) -> Result<Attr, Diagnostic> {
+    let proto = TensorProto::decode(encoded.clone()).map_err(Diagnostic::invalid)?;
     let element = element_type(proto.dtype);
     let shape = shape(&proto.tensor_shape);
     let Some(dtype) = element.dtype() else {
         let spelling = format!("#tf_type<encoded_tensor \"0x{}\">", hex::encode_upper(encoded));
         return Ok(Attr::Opaque(spelling.into(), Some(Type::tensor(shape, element))));
     };
-    let sizes = shape.sizes().ok_or("its shape is not static")?;
+    let sizes = shape.sizes().ok_or_else(|| Diagnostic::invalid("its shape is not static"))?;
     let tensor = if proto.tensor_content.is_empty() {
         listed(&proto, dtype).and_then(|head| repeat_last(head, &sizes))
     } else if dtype == DType::String {
         let count = shape.element_count().unwrap_or(usize::MAX);
         let packed = PackedStrings::read(proto.tensor_content, count, 0);
-        Tensor::from_strings(&sizes, packed.ok_or("its strings do not have their lengths")?.strings)
+        Tensor::from_strings(
+            &sizes,
+            packed
+                .ok_or_else(|| Diagnostic::invalid("its strings do not have their lengths"))?
+                .strings,
+        )
     } else {
         Tensor::from_bytes(dtype, &sizes, proto.tensor_content)
     };
-    Ok(Attr::Dense(tensor.map_err(|error| error.to_string())?.into()))
+    Ok(Attr::Dense(tensor?.into()))
 }
 
 /// Strings as TensorFlow packs them: each length as a varint, perhaps a checksum, and the contents.

@@ -8,7 +8,9 @@ use tensorkiln_ir::{Diagnostic, Ir, OpId};
 use tensorkiln_tfl::ControlNode;
 use tensorkiln_tfl::builtin::Builtin;
 
+use crate::ReadError;
 use crate::details::{self, OpDetails};
+use crate::read::table::unsupported;
 
 pub(crate) const ENTRY: &str = "model_control_dependencies";
 const VERSION: usize = 1;
@@ -24,7 +26,10 @@ pub(crate) fn unpinned(ir: &Ir) -> Result<(Cow<'_, Ir>, Awaited), Diagnostic> {
     for node in ir.walk(ir.root()) {
         let Some(op) = ControlNode::wrapped_op(ir, node) else { continue };
         if Builtin::of(ir, op).is_none() {
-            return Err(ir.error(op, "has control edges, but is not one of LiteRT's ops"));
+            return Err(Diagnostic::unsupported(
+                "has control edges, but is not one of LiteRT's ops",
+            )
+            .of(ir, op));
         }
         let earlier = |&token| ControlNode::wrapped_op(ir, ir.defining_op(token)?);
         awaited.insert(op, ir.operands(node).iter().filter_map(earlier).collect());
@@ -36,14 +41,11 @@ pub(crate) fn unpinned(ir: &Ir) -> Result<(Cow<'_, Ir>, Awaited), Diagnostic> {
 }
 
 /// For each of `count` ops that has an edge, the ops that it waits for.
-pub(crate) fn awaited(
-    count: usize,
-    edges: &[Edge],
-) -> Result<Vec<Option<Vec<usize>>>, &'static str> {
+pub(crate) fn awaited(count: usize, edges: &[Edge]) -> Result<Vec<Option<Vec<usize>>>, ReadError> {
     let mut awaited: Vec<Option<Vec<usize>>> = vec![None; count];
     for &[from, to] in edges {
         if from >= to || to >= count {
-            return Err("a control edge that does not lead from an op to a later one");
+            return unsupported("a control edge that does not lead from an op to a later one");
         }
         awaited[from].get_or_insert_default();
         awaited[to].get_or_insert_default().push(from);

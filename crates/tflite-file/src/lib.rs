@@ -48,15 +48,34 @@ const WAY_OUT: &str = "use the file as it is, or convert the model that it was m
 
 /// Why a module cannot be written.
 #[derive(Debug, Error)]
+#[error("{}", self.diagnostic())]
 #[non_exhaustive]
 pub enum Error {
     /// Part of the program has no form in a file.
-    #[error(transparent)]
     Unrepresentable(#[from] Diagnostic),
     /// The file would be longer than any runtime could load, by this many bytes in all.
-    #[error("the model needs {0} bytes, but files of over 1 TiB are not supported")]
     TooLarge(u64),
     /// The file from which the module was read has this, which a new file cannot keep.
-    #[error("rewriting it is not supported, since that would lose {0}; {WAY_OUT}")]
     Unsupported(String),
+}
+
+impl Error {
+    fn diagnostic(&self) -> Diagnostic {
+        match self {
+            Self::Unrepresentable(error) => error.clone(),
+            Self::TooLarge(bytes) => Diagnostic::unsupported(format!(
+                "the model needs {bytes} bytes, but files of over 1 TiB are not supported"
+            )),
+            Self::Unsupported(lost) => Diagnostic::unsupported(format!(
+                "rewriting it is not supported, since that would lose {lost}"
+            ))
+            .help(WAY_OUT),
+        }
+    }
+}
+
+impl From<Error> for Diagnostic {
+    fn from(error: Error) -> Self {
+        error.diagnostic()
+    }
 }

@@ -53,5 +53,8 @@ pub(crate) fn field(ir: &Ir, op: OpId, slot: Slot, subgraphs: &[i32]) -> Result<
         Slot::Unused => Some(Field::Default),
         _ => None,
     };
-    field.ok_or_else(|| ir.error(op, format!("has no value that a file can store for {slot:?}")))
+    field.ok_or_else(|| {
+        Diagnostic::unsupported(format!("has no value that a file can store for {slot:?}"))
+            .of(ir, op)
+    })
 }

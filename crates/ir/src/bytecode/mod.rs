@@ -30,15 +30,12 @@ const NEWEST: u64 = 6;
 
 /// Why bytecode cannot be read or written.
 #[derive(Debug, Error)]
+#[error("{}", self.diagnostic())]
 #[non_exhaustive]
 pub enum Error {
     /// It does not decode.
-    #[error("the bytecode is corrupt: {0}; export the model again")]
     Corrupt(String),
     /// Its format or one of its dialects has a later version.
-    #[error(
-        "{what} {found} is newer than {known}, the newest that is known here; export the model for that version"
-    )]
     TooNew {
         /// What has the version.
         what: &'static str,
@@ -48,8 +45,31 @@ pub enum Error {
         known: String,
     },
     /// It holds something that has no encoding here.
-    #[error("{0}")]
     Unsupported(String),
+    /// It holds an op that the registry does not accept, or one in a form that is not known.
+    UnknownOp(Diagnostic),
+}
+
+impl Error {
+    fn diagnostic(&self) -> Diagnostic {
+        match self {
+            Self::Corrupt(why) => Diagnostic::invalid(why)
+                .context("the bytecode is corrupt")
+                .help("export the model again"),
+            Self::TooNew { what, found, known } => Diagnostic::unsupported(format!(
+                "{what} {found} is newer than {known}, the newest that is known here"
+            ))
+            .help("export the model for that version"),
+            Self::Unsupported(why) => Diagnostic::unsupported(why),
+            Self::UnknownOp(error) => error.clone(),
+        }
+    }
+}
+
+impl From<Error> for Diagnostic {
+    fn from(error: Error) -> Self {
+        error.diagnostic()
+    }
 }
 
 impl From<tensor::Error> for Error {
@@ -108,7 +128,7 @@ pub fn declared_properties(def: &OpDef) -> Vec<Property> {
 
 /// Reads and verifies a program.
 pub fn read(registry: &Registry, bytes: Bytes) -> Result<Ir, Diagnostics> {
-    let ir = read_ops::program(registry, bytes).map_err(|error| Diagnostic::invalid(error))?;
+    let ir = read_ops::program(registry, bytes).map_err(Diagnostic::from)?;
     ir.verify()?;
     Ok(ir)
 }

@@ -9,7 +9,8 @@ use super::{Decoder, Error, Result};
 use crate::tensor::Bytes;
 use crate::text::MAX_NESTING;
 use crate::{
-    At, Attr, Attrs, BlockId, Ir, Location, OpDef, OpId, OpState, RegionId, Registry, Type, Value,
+    At, Attr, Attrs, BlockId, Diagnostic, Ir, Location, OpDef, OpId, OpState, RegionId, Registry,
+    Type, Value,
 };
 
 pub(super) fn program(registry: &Registry, bytes: Bytes) -> Result<Ir> {
@@ -128,7 +129,7 @@ impl Reader<'_> {
     fn op(&mut self, block: BlockId, scope: &mut Scope) -> Result<OpId> {
         let tables = self.d.tables();
         let (name, was_known) = lookup(&tables.op_names, self.d.number()?, "op name")?;
-        let def = tables.registry.op(name).map_err(Error::Unsupported)?;
+        let def = tables.registry.op(name).map_err(Error::UnknownOp)?;
         let parts = self.d.byte()?;
         let mut state = OpState::new(def).located(&self.d.location()?);
         if parts & has::ATTRS != 0 {
@@ -212,11 +213,9 @@ fn properties(
     let layout =
         (tables.codec(def.dialect().map_or("", |dialect| dialect.name)).properties)(def, count);
     if layout.len() != count {
-        let why = format!(
-            "'{}' is stored in a form that is not known; export the model as text or as a portable artifact",
-            def.name()
-        );
-        return Err(Error::Unsupported(why));
+        let message = format!("'{}' is stored in a form that is not known", def.name());
+        let help = "export the model as text or as a portable artifact";
+        return Err(Error::UnknownOp(Diagnostic::unsupported(message).help(help)));
     }
     for (name, is_optional) in layout {
         if let Some(attr) = if is_optional { d.optional_attr()? } else { Some(d.attr()?) } {

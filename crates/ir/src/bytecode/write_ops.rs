@@ -39,7 +39,8 @@ impl Writer<'_> {
 
     fn op(&mut self, op: OpId) -> Result<(), Diagnostic> {
         let ir = self.ir;
-        self.header(op).map_err(|why| ir.error(op, format!("cannot be written: {why}")))?;
+        self.header(op)
+            .map_err(|why| Diagnostic::from(why).context("cannot be written").of(ir, op))?;
         if ir.regions(op).is_empty() {
             return Ok(());
         }
@@ -104,7 +105,7 @@ impl Writer<'_> {
         self.out.number(self.next - first);
         for &block in blocks {
             self.label(owner, block)
-                .map_err(|why| ir.error(owner, format!("cannot be written: {why}")))?;
+                .map_err(|why| Diagnostic::from(why).context("cannot be written").of(ir, owner))?;
             ir.ops(block).try_for_each(|op| self.op(op))?;
         }
         Ok(())

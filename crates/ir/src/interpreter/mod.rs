@@ -3,6 +3,7 @@
 mod control;
 mod state;
 
+use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,7 +12,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::dialects::func;
 use crate::interfaces::{CallOnce, Pointwise};
 use crate::tensor::{self, Tensor};
-use crate::{BlockId, Diagnostic, Ir, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value};
+use crate::{
+    BlockId, Diagnostic, ErrorKind, Ir, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value,
+};
 
 /// Keeps endless recursion in a program from overflowing the stack.
 const MAX_CALL_DEPTH: usize = 200;
@@ -120,7 +123,7 @@ impl<'a> Interpreter<'a> {
         let inputs = inputs.iter().cloned().map(Datum::Tensor).collect();
         let outputs = self.call(root, Symbol::new(name), inputs)?;
         let tensors = outputs.iter().map(|output| output.tensor().cloned());
-        tensors.collect::<Result<_, _>>().map_err(|error| self.ir.error(root, error))
+        tensors.collect::<Result<_, _>>().map_err(|error| execution_error(self.ir, root, error))
     }
 
     /// Runs `callee` on behalf of the op `caller`.
@@ -135,7 +138,11 @@ impl<'a> Interpreter<'a> {
             return Err(self.ir.error(caller, format!("finds no function {callee}")));
         };
         if self.depth == MAX_CALL_DEPTH {
-            return Err(self.ir.error(caller, format!("nests more than {MAX_CALL_DEPTH} calls")));
+            return Err(execution_error(
+                self.ir,
+                caller,
+                format!("nests more than {MAX_CALL_DEPTH} calls"),
+            ));
         }
         let outer = std::mem::take(&mut self.frame);
         self.depth += 1;
@@ -162,7 +169,7 @@ impl<'a> Interpreter<'a> {
             match ir.successors(terminator) {
                 [] => return Ok(data),
                 [next] => block = *next,
-                _ => return Err(ir.error(terminator, "cannot be run")),
+                _ => return Err(Diagnostic::unsupported("cannot be run").of(ir, terminator)),
             }
         }
     }
@@ -203,7 +210,7 @@ impl<'a> Interpreter<'a> {
         }
         if let Some(&access) = ir.def(op).get() {
             let results = self.access(op, access, &self.operands(op)?);
-            return results.map_err(|error| ir.error(op, format!("cannot run: {error}")));
+            return results.map_err(|error| kernel_error(ir, op, &error));
         }
         if let Some(callee) = ir.def(op).get().and_then(|CallOnce(name)| ir.attrs(op).get(name)) {
             let is_first = self.called_once.insert(callee);
@@ -218,7 +225,7 @@ impl<'a> Interpreter<'a> {
         if let Some(kernels) = ir.def(op).dialect().and_then(|dialect| dialect.kernels)
             && let Some(results) = kernels(ir, op, &self.operands(op)?)
         {
-            let results = results.map_err(|error| ir.error(op, format!("cannot run: {error}")))?;
+            let results = results.map_err(|error| kernel_error(ir, op, &error))?;
             return Ok(results.into_iter().map(Datum::Tensor).collect());
         }
         let operand = |value| {
@@ -232,19 +239,20 @@ impl<'a> Interpreter<'a> {
         };
         let terms = ir.evaluate_fully(op, operand);
         let results = terms.and_then(|terms| terms.iter().zip(ir.results(op)).map(datum).collect());
-        results.map_err(|error| ir.error(op, format!("cannot run: {error}")))
+        results.map_err(|error| kernel_error(ir, op, &error))
     }
 
     fn operands(&self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {
         let data = self.ir.operands(op).iter().map(|operand| self.frame.get(operand).cloned());
-        data.collect::<Option<_>>().ok_or_else(|| self.ir.error(op, "runs before its operands"))
+        data.collect::<Option<_>>()
+            .ok_or_else(|| execution_error(self.ir, op, "runs before its operands"))
     }
 
     /// Checks every tensor against its declared type, so that wrong inference does not go unseen.
     fn bind(&mut self, op: OpId, values: &[Value], data: Vec<Datum>) -> Result<(), Diagnostic> {
         if values.len() != data.len() {
             let message = format!("gives {} values where {} are needed", data.len(), values.len());
-            return Err(self.ir.error(op, message));
+            return Err(execution_error(self.ir, op, message));
         }
         for (&value, mut datum) in values.iter().zip(data) {
             let declared = self.ir.ty(value);
@@ -252,7 +260,11 @@ impl<'a> Interpreter<'a> {
                 && !fits(tensor, declared)
             {
                 let found = Type::tensor(tensor.shape(), tensor.dtype());
-                return Err(self.ir.error(op, format!("gives {found} where {declared} is needed")));
+                return Err(execution_error(
+                    self.ir,
+                    op,
+                    format!("gives {found} where {declared} is needed"),
+                ));
             }
             if let (Some(observer), Datum::Tensor(tensor)) = (&mut self.observer, &mut datum) {
                 observer(value, tensor);
@@ -261,6 +273,19 @@ impl<'a> Interpreter<'a> {
         }
         Ok(())
     }
+}
+
+fn execution_error(ir: &Ir, op: OpId, message: impl Display) -> Diagnostic {
+    Diagnostic::new(ErrorKind::Execution, message).of(ir, op)
+}
+
+/// A kernel that is missing is unsupported. One that rejects its operands has failed to execute.
+fn kernel_error(ir: &Ir, op: OpId, error: &tensor::Error) -> Diagnostic {
+    let kind = match error {
+        tensor::Error::Unsupported(_) => ErrorKind::Unsupported,
+        _ => ErrorKind::Execution,
+    };
+    Diagnostic::new(kind, error).context("cannot run").of(ir, op)
 }
 
 /// Whether `result` goes only to one elementwise op of the same block. It is then left deferred, so

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{FieldDef, FieldKind, Reader, ShortForm};
-use crate::{Dialect, Ir, OpId, intern};
+use crate::{Diagnostic, Dialect, Ir, OpId, intern};
 
 /// Properties that hold for every op of a kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ macro_rules! ops {
     ($($op:ty),* $(,)?) => { &[$(<$op as $crate::Op>::def),*] };
 }
 
-type Check = fn(&mut Reader<'_>) -> Result<(), String>;
+type Check = fn(&mut Reader<'_>) -> Result<(), Diagnostic>;
 
 /// A kind of op. There is one per name, so kinds compare by address.
 pub struct OpDef {
@@ -172,11 +172,11 @@ impl OpDef {
     }
 
     /// Checks that `op` has the fields and results that the struct declares.
-    pub fn check(&self, ir: &Ir, op: OpId) -> Result<(), String> {
+    pub fn check(&self, ir: &Ir, op: OpId) -> Result<(), Diagnostic> {
         let Some(check) = self.check else { return Ok(()) };
         let found = ir.results(op).len();
         if let Some(count) = self.results.filter(|&count| count != found) {
-            return Err(format!("needs {count} result(s), but has {found}"));
+            return Err(Diagnostic::invalid(format!("needs {count} result(s), but has {found}")));
         }
         check(&mut Reader::new(ir, op)?)
     }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{AttrValue, OpDef, OpState, ShortForm};
 use crate::tensor::{DType, Tensor};
-use crate::{Attr, Attrs, BlockId, Ir, OpId, RegionId, Value};
+use crate::{Attr, Attrs, BlockId, Diagnostic, Ir, OpId, RegionId, Value};
 
 /// The attribute that splits the operands of an op with several fields of variable length.
 const SEGMENT_SIZES: &str = "operandSegmentSizes";
@@ -54,7 +54,7 @@ pub trait Field: Sized {
     /// See [`FieldDef::short`].
     const SHORT: Option<ShortForm> = None;
     /// Reads the next field, or says what is wrong with the op.
-    fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, String>;
+    fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, Diagnostic>;
     /// Writes the next field.
     fn write(self, writer: &mut Writer, name: &str);
 }
@@ -84,19 +84,22 @@ impl<'a, T> Groups<'a, T> {
         noun: &str,
         arities: impl Iterator<Item = Arity> + Clone,
         attrs: &Attrs,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Diagnostic> {
         let fixed = arities.clone().filter(|&arity| arity == Arity::One).count();
         let variable = arities.clone().count() - fixed;
         let found = items.len();
         if found < fixed || (variable == 0 && found > fixed) {
             let at_least = if variable == 0 { "" } else { "at least " };
-            return Err(format!("needs {at_least}{fixed} {noun}(s), but has {found}"));
+            return Err(Diagnostic::invalid(format!(
+                "needs {at_least}{fixed} {noun}(s), but has {found}"
+            )));
         }
         let sizes = if variable <= 1 {
             arities.map(|arity| if arity == Arity::One { 1 } else { found - fixed }).collect()
         } else {
-            segment_sizes(attrs, arities, found)
-                .ok_or_else(|| format!("needs an '{SEGMENT_SIZES}' that fits its operands"))?
+            segment_sizes(attrs, arities, found).ok_or_else(|| {
+                Diagnostic::invalid(format!("needs an '{SEGMENT_SIZES}' that fits its operands"))
+            })?
         };
         Ok(Self { items, sizes: sizes.into_iter() })
     }
@@ -125,7 +128,7 @@ fn segment_sizes(
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn new(ir: &'a Ir, op: OpId) -> Result<Self, String> {
+    pub(crate) fn new(ir: &'a Ir, op: OpId) -> Result<Self, Diagnostic> {
         let attrs = ir.attrs(op);
         let kinds = ir.def(op).fields().iter().map(|field| field.kind);
         let operands = ir.operands(op);
@@ -194,7 +197,7 @@ impl Writer {
 impl Field for Value {
     const KIND: FieldKind = FieldKind::Operands(Arity::One);
 
-    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, String> {
+    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, Diagnostic> {
         Ok(reader.operands.next()[0])
     }
 
@@ -206,11 +209,11 @@ impl Field for Value {
 impl Field for Option<Value> {
     const KIND: FieldKind = FieldKind::Operands(Arity::Variable);
 
-    fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, String> {
+    fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, Diagnostic> {
         match *reader.operands.next() {
             [] => Ok(None),
             [value] => Ok(Some(value)),
-            _ => Err(format!("takes at most one operand as '{name}'")),
+            _ => Err(Diagnostic::invalid(format!("takes at most one operand as '{name}'"))),
         }
     }
 
@@ -222,7 +225,7 @@ impl Field for Option<Value> {
 impl Field for Vec<Value> {
     const KIND: FieldKind = FieldKind::Operands(Arity::Variable);
 
-    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, String> {
+    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, Diagnostic> {
         Ok(reader.operands.next().to_vec())
     }
 
@@ -234,7 +237,7 @@ impl Field for Vec<Value> {
 impl Field for RegionId {
     const KIND: FieldKind = FieldKind::Regions(Arity::One);
 
-    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, String> {
+    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, Diagnostic> {
         Ok(reader.regions.next()[0])
     }
 
@@ -246,7 +249,7 @@ impl Field for RegionId {
 impl Field for Vec<RegionId> {
     const KIND: FieldKind = FieldKind::Regions(Arity::Variable);
 
-    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, String> {
+    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, Diagnostic> {
         Ok(reader.regions.next().to_vec())
     }
 
@@ -258,7 +261,7 @@ impl Field for Vec<RegionId> {
 impl Field for BlockId {
     const KIND: FieldKind = FieldKind::Successor;
 
-    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, String> {
+    fn read(reader: &mut Reader<'_>, _: &str) -> Result<Self, Diagnostic> {
         Ok(reader.successors.next()[0])
     }
 
@@ -271,8 +274,9 @@ impl<T: AttrValue> Field for T {
     const KIND: FieldKind = FieldKind::Attribute;
     const SHORT: Option<ShortForm> = <T as AttrValue>::SHORT;
 
-    fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, String> {
-        Option::<T>::read(reader, name)?.ok_or_else(|| format!("requires attribute '{name}'"))
+    fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, Diagnostic> {
+        Option::<T>::read(reader, name)?
+            .ok_or_else(|| Diagnostic::invalid(format!("requires attribute '{name}'")))
     }
 
     fn write(self, writer: &mut Writer, name: &str) {
@@ -285,9 +289,10 @@ impl<T: AttrValue> Field for Option<T> {
     const OPTIONAL: bool = true;
     const SHORT: Option<ShortForm> = <T as AttrValue>::SHORT;
 
-    fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, String> {
+    fn read(reader: &mut Reader<'_>, name: &str) -> Result<Self, Diagnostic> {
         let Some(attr) = reader.attrs.attr(name) else { return Ok(None) };
-        let wrong = || format!("needs attribute '{name}' to be {}", T::description());
+        let wrong =
+            || Diagnostic::invalid(format!("needs attribute '{name}' to be {}", T::description()));
         T::from_attr(attr).ok_or_else(wrong).map(Some)
     }
 

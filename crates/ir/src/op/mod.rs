@@ -9,7 +9,7 @@ pub use attr_value::{AttrValue, ShortForm};
 pub use def::{Implementation, OpDef, OpList, Traits};
 pub use field::{Arity, Field, FieldDef, FieldKind, Reader, Writer};
 
-use crate::{Attrs, BlockId, Ir, Location, OpId, RegionId, Type, Value};
+use crate::{Attrs, BlockId, Diagnostic, Ir, Location, OpId, RegionId, Type, Value};
 
 /// A struct that declares a kind of op. The same struct reads an op ([`Ir::get`]), builds one
 /// ([`Ir::build`]) and picks the root of a rewrite rule. Derive it.
@@ -33,7 +33,7 @@ pub trait Op: Sized + 'static {
     /// The table that describes this kind of op.
     fn def() -> &'static OpDef;
     /// Reads the fields in order, or says what is wrong with the op.
-    fn read(reader: &mut Reader<'_>) -> Result<Self, String>;
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Diagnostic>;
     /// Writes the fields in order.
     fn write(self, writer: &mut Writer);
 }

@@ -196,7 +196,8 @@ impl<'a> Parser<'a> {
                 [byte, after @ ..] => (Some(*byte).filter(|&byte| byte != b'\\'), after),
             };
             let Some(byte) = byte else {
-                return self.fail_at(start, "unknown escape in this string; a backslash is '\\\\'");
+                let error = Diagnostic::invalid("unknown escape in this string");
+                return Err(error.help("a backslash is '\\\\'").at(&self.location_at(start)));
             };
             bytes.push(byte);
             rest = after;

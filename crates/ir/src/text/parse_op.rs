@@ -4,7 +4,7 @@ use std::mem::take;
 
 use super::{Argument, Operand, ParseResult, Parser, Syntax, template};
 
-use crate::{At, BlockId, Ir, OpDef, OpId, OpState, RegionId, Traits};
+use crate::{At, BlockId, Diagnostic, Ir, OpDef, OpId, OpState, RegionId, Traits};
 
 impl<'a> Parser<'a> {
     pub(super) fn program(mut self) -> ParseResult<Ir> {
@@ -68,8 +68,8 @@ impl<'a> Parser<'a> {
             Some(Syntax::Custom { parse, .. }) => parse(self, &mut state)?,
             None => {
                 let name = def.name();
-                return self
-                    .fail_at(start, format!("'{name}' has no custom form; write \"{name}\"(...)"));
+                let error = Diagnostic::invalid(format!("'{name}' has no custom form"));
+                return Err(error.help(format!("write \"{name}\"(...)")).at(&state.location));
             }
         }
         if let Some(outer) = outer {
@@ -84,7 +84,7 @@ impl<'a> Parser<'a> {
     fn quoted_op_name(&mut self) -> ParseResult<&'static OpDef> {
         let start = self.offset();
         let name = self.string()?;
-        self.registry.op(&name).or_else(|why| self.fail_at(start, why))
+        self.registry.op(&name).map_err(|error| error.at(&self.location_at(start)))
     }
 
     fn bare_op_name(&mut self) -> ParseResult<&'static OpDef> {
@@ -93,9 +93,11 @@ impl<'a> Parser<'a> {
         let short = |dialect| self.registry.declared_op(&format!("{dialect}.{name}"));
         let def =
             self.registry.declared_op(name).or_else(|| short("func")).or_else(|| short("builtin"));
-        let unknown =
-            || format!("'{name}' is not a known op; others need the generic form \"{name}\"(...)");
-        def.map_or_else(|| self.fail_at(start, unknown()), Ok)
+        def.ok_or_else(|| {
+            Diagnostic::invalid(format!("'{name}' is not a known op"))
+                .help(format!("others need the generic form \"{name}\"(...)"))
+                .at(&self.location_at(start))
+        })
     }
 
     /// Reads the generic form from its operands on.

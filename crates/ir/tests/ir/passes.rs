@@ -65,6 +65,7 @@ fn the_interpreter_checks_its_inputs() {
     let error =
         Interpreter::new(&ir).run("main", &[Tensor::scalar(DType::F32, 5_i64)]).unwrap_err();
     assert!(error.message.contains("tensor<f32> where tensor<i32> is needed"), "{error}");
+    assert_eq!(error.kind, tensorkiln_ir::ErrorKind::Execution);
 }
 
 #[test]

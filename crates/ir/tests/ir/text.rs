@@ -115,8 +115,10 @@ fn faults_name_their_place_and_cause() {
 #[test]
 fn unregistered_dialects_need_permission() {
     let registry = toy::registry().allowing_unregistered_dialects(false);
-    let message = text::parse(&registry, "-", "\"other.op\"() : () -> ()").unwrap_err().to_string();
-    assert!(message.contains("--allow-unregistered-dialect"), "{message}");
+    let errors = text::parse(&registry, "-", "\"other.op\"() : () -> ()").unwrap_err();
+    let error = &errors.as_slice()[0];
+    assert_eq!(error.kind, tensorkiln_ir::ErrorKind::Unsupported);
+    assert!(error.help.as_ref().unwrap().starts_with("`allow_unregistered_dialect`"), "{error}");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use prost::Message;
 use rayon::prelude::*;
+use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::tensor::{DType, Tensor};
 
 use crate::error::map;
@@ -53,9 +54,8 @@ impl Checkpoint {
             .and_then(|header| BundleHeaderProto::decode(header.clone()).ok());
         let header = header.ok_or_else(|| Cause::corrupt("it has no header").in_file(&path))?;
         if header.endianness != 0 {
-            return Err(
-                Cause::Refused("big-endian checkpoints are not supported".into()).in_file(&path)
-            );
+            let error = Diagnostic::unsupported("big-endian checkpoints are not supported");
+            return Err(Cause::Refused(error).in_file(&path));
         }
         let (shards, unchecked) = Default::default();
         Ok(Self {

@@ -8,7 +8,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::tf_type::{FuncAttr, TfType};
 use tensorkiln_ir::tensor::{DType, Shape, Tensor};
-use tensorkiln_ir::{Attr, AttrValue, Symbol, Type};
+use tensorkiln_ir::{Attr, AttrValue, Diagnostic, Symbol, Type};
 
 use super::library::Library;
 use crate::proto::{AttrKind, Dim, ListValue, NameAttrList, TensorProto, TensorShapeProto};
@@ -16,7 +16,7 @@ use crate::tensors::{element_type, type_codes};
 use crate::text_format;
 
 /// TensorFlow's `DataType` for the elements of `ty`.
-pub(super) fn data_type(ty: Type) -> Result<i32, String> {
+pub(super) fn data_type(ty: Type) -> Result<i32, Diagnostic> {
     let element = match ty.element().downcast() {
         Some(&TfType::Ref(element)) => element,
         Some(TfType::Resource(_)) => Type::dialect(TfType::Resource(Vec::new())),
@@ -25,7 +25,10 @@ pub(super) fn data_type(ty: Type) -> Result<i32, String> {
     };
     static CODES: LazyLock<FxHashMap<Type, i32>> =
         LazyLock::new(|| type_codes().map(|code| (element_type(code), code)).collect());
-    CODES.get(&element).copied().ok_or_else(|| format!("TensorFlow has no type {element}"))
+    CODES
+        .get(&element)
+        .copied()
+        .ok_or_else(|| Diagnostic::unsupported(format!("TensorFlow has no type {element}")))
 }
 
 pub(super) fn shape(shape: &Shape) -> TensorShapeProto {
@@ -39,7 +42,7 @@ pub(super) fn shape_of(ty: Type) -> TensorShapeProto {
     shape(ty.shape().unwrap_or(&Shape::UNRANKED))
 }
 
-pub(super) fn encode(attr: &Attr, library: &Library) -> Result<AttrKind, String> {
+pub(super) fn encode(attr: &Attr, library: &Library) -> Result<AttrKind, Diagnostic> {
     let function = |name: Symbol| {
         Ok(AttrKind::Func(NameAttrList { name: library.name(name)?.into(), attr: Vec::new() }))
     };
@@ -69,13 +72,13 @@ pub(super) fn encode(attr: &Attr, library: &Library) -> Result<AttrKind, String>
         {
             return function(*name);
         }
-        _ => return Err("a node holds no attribute of this kind".to_owned()),
+        _ => return Err(Diagnostic::unsupported("a node holds no attribute of this kind")),
     })
 }
 
-pub(super) fn list(items: Vec<AttrKind>) -> Result<AttrKind, String> {
+pub(super) fn list(items: Vec<AttrKind>) -> Result<AttrKind, Diagnostic> {
     if !items.windows(2).all(|pair| discriminant(&pair[0]) == discriminant(&pair[1])) {
-        return Err("the items of a list must be of one kind".to_owned());
+        return Err(Diagnostic::unsupported("the items of a list must be of one kind"));
     }
     let mut list = ListValue::default();
     for item in items {
@@ -88,14 +91,14 @@ pub(super) fn list(items: Vec<AttrKind>) -> Result<AttrKind, String> {
             AttrKind::Shape(item) => list.shape.push(item),
             AttrKind::Tensor(item) => list.tensor.push(item),
             AttrKind::Func(item) => list.func.push(item),
-            AttrKind::List(_) => return Err("lists do not nest".to_owned()),
+            AttrKind::List(_) => return Err(Diagnostic::unsupported("lists do not nest")),
         }
     }
     Ok(AttrKind::List(Box::new(list)))
 }
 
 /// A `TensorProto`. A splat lists its one element, which TensorFlow repeats.
-fn constant(tensor: &Tensor, dtype: i32) -> Result<Bytes, String> {
+fn constant(tensor: &Tensor, dtype: i32) -> Result<Bytes, Diagnostic> {
     let mut proto =
         TensorProto { dtype, tensor_shape: shape(&tensor.shape()), ..TensorProto::default() };
     let repeated = (tensor.is_splat() && tensor.len() > 1).then(|| tensor.uniform()).flatten();
@@ -114,7 +117,7 @@ fn constant(tensor: &Tensor, dtype: i32) -> Result<Bytes, String> {
             proto.half_val = vec![one.to_bytes().get_u16_le().into()]
         }
         _ if tensor.byte_len() > super::MAX_BYTES => {
-            return Err("a constant holds under 2 GiB".to_owned());
+            return Err(Diagnostic::unsupported("a constant holds under 2 GiB"));
         }
         _ => proto.tensor_content = tensor.to_bytes(),
     }

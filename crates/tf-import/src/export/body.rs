@@ -7,10 +7,10 @@ use tensorkiln_tf_executor::{
     self as executor, Fetch, Graph, Island, NextIterationSink, NextIterationSource,
 };
 
-use super::dataflow;
 use super::library::Library;
 use super::names::Names;
 use super::node::Node;
+use super::{UNWRITABLE, dataflow};
 use crate::proto::{AttrKind, NodeDef};
 
 /// The op that says what `node` does: the one in an island, or else the node itself.
@@ -82,9 +82,7 @@ impl<'a> Body<'a> {
                     is_stateful |= node.is_stateful;
                     nodes.push(node.def);
                 }
-                Err(why) => errors.push(
-                    ir.error(inner(ir, op), format!("cannot be written to a GraphDef: {why}")),
-                ),
+                Err(why) => errors.push(why.context(UNWRITABLE).of(ir, inner(ir, op))),
             }
         }
         Diagnostics::check(errors)?;
@@ -113,7 +111,7 @@ impl<'a> Body<'a> {
     }
 
     /// Also records the edges from it.
-    fn node(&mut self, library: &Library, op: OpId, in_function: bool) -> Result<Node, String> {
+    fn node(&mut self, library: &Library, op: OpId, in_function: bool) -> Result<Node, Diagnostic> {
         let ir = self.ir;
         let name = self.named[&op];
         let (results, control) = split(ir, ir.results(op).iter().copied());
@@ -123,9 +121,9 @@ impl<'a> Body<'a> {
                 _ if !in_function => tensor_name(name, index),
                 Some(output) => format!("{name}:{output}"),
                 None => {
-                    let why = "a function must name its outputs, which are unknown for a custom op; \
-                        run --inline to bring it into the main graph";
-                    return Err(why.to_owned());
+                    let why = "a function must name its outputs, which are unknown for a custom op";
+                    let help = "run `inline` to bring it into the main graph";
+                    return Err(Diagnostic::unsupported(why).help(help));
                 }
             };
             self.edges.insert(value, edge);

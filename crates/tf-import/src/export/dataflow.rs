@@ -7,7 +7,7 @@ use tensorkiln_tf_executor::{Enter, Exit, Merge, NextIterationSource, Switch, Sw
 
 use super::body::inputs;
 
-const ADVICE: &str = "run --tf-functionalize-control-flow before passes that fold or merge ops";
+const ADVICE: &str = "run `tf-functionalize-control-flow` before passes that fold or merge ops";
 
 #[derive(Clone, Copy, Default)]
 struct Place {
@@ -19,6 +19,7 @@ struct Place {
 
 /// `nodes` are those of a graph, in order.
 pub(super) fn check(ir: &Ir, nodes: &[OpId]) -> Result<(), Diagnostic> {
+    let error = |node, message: &str| ir.error(node, message).help(ADVICE);
     let mut places = FxHashMap::<OpId, Place>::default();
     for &node in nodes {
         // A back edge has no place: its own input is checked when all others are known.
@@ -33,16 +34,14 @@ pub(super) fn check(ir: &Ir, nodes: &[OpId]) -> Result<(), Diagnostic> {
         let sources: Vec<Place> = data.iter().chain(&controls).filter_map(of).collect();
         let depth = sources.first().map_or(0, |first| first.depth);
         if sources.iter().any(|source| source.depth != depth) {
-            return Err(
-                ir.error(node, format!("has inputs from inside and outside a loop; {ADVICE}"))
-            );
+            return Err(error(node, "has inputs from inside and outside a loop"));
         }
         let branches: Vec<Place> = data.iter().filter_map(of).collect();
         if ir.is::<Merge>(node)
             && branches.len() > 1
             && branches.iter().any(|it| !it.is_conditional)
         {
-            return Err(ir.error(node, format!("has an input that no switch decides on; {ADVICE}")));
+            return Err(error(node, "has an input that no switch decides on"));
         }
         let place = Place {
             depth: (depth + usize::from(ir.is::<Enter>(node)))
@@ -58,9 +57,7 @@ pub(super) fn check(ir: &Ir, nodes: &[OpId]) -> Result<(), Diagnostic> {
         producer.is_none_or(|it| places.get(&it).is_some_and(|place| place.depth == 0))
     };
     match nodes.iter().filter(|&&node| ir.is::<NextIterationSource>(node)).find(is_adrift) {
-        Some(&node) => {
-            Err(ir.error(node, format!("takes a value from outside its loop; {ADVICE}")))
-        }
+        Some(&node) => Err(error(node, "takes a value from outside its loop")),
         None => Ok(()),
     }
 }

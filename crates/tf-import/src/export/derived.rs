@@ -2,7 +2,7 @@
 //! and so on. The IR leaves them out, and passes do not keep them current where it has them.
 
 use indexmap::IndexMap;
-use tensorkiln_ir::{Attr, Attrs};
+use tensorkiln_ir::{Attr, Attrs, Diagnostic};
 
 use crate::proto::{ArgDef, AttrKind, ListValue, OpDef};
 use crate::tensors::element_type;
@@ -50,12 +50,14 @@ impl<'a> Derived<'a> {
         inputs: &[i32],
         outputs: &[i32],
         stated: &Attrs,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Diagnostic> {
         let mut derived = Self { attrs: IndexMap::new(), outputs: Vec::new() };
         for (side, arguments, mut types) in
             [("inputs", &signature.input_arg, inputs), ("outputs", &signature.output_arg, outputs)]
         {
-            let miscounted = || format!("TensorFlow's op cannot have {} {side}", types.len());
+            let miscounted = || {
+                Diagnostic::invalid(format!("TensorFlow's op cannot have {} {side}", types.len()))
+            };
             let lengths = lengths(arguments, types.len(), stated).ok_or_else(miscounted)?;
             derived.outputs =
                 arguments.iter().map(|it| it.name.as_str()).zip(lengths.clone()).collect();
@@ -68,7 +70,7 @@ impl<'a> Derived<'a> {
         Ok(derived)
     }
 
-    fn bind_argument(&mut self, argument: &'a ArgDef, types: &[i32]) -> Result<(), String> {
+    fn bind_argument(&mut self, argument: &'a ArgDef, types: &[i32]) -> Result<(), Diagnostic> {
         if !argument.type_list_attr.is_empty() {
             let list = ListValue { r#type: types.to_vec(), ..ListValue::default() };
             return self.bind(&argument.type_list_attr, AttrKind::List(Box::new(list)));
@@ -81,18 +83,22 @@ impl<'a> Derived<'a> {
                 self.bind(&argument.type_attr, AttrKind::Type(code))?;
             } else if code != argument.r#type {
                 let [wanted, found] = [argument.r#type, code].map(element_type);
-                return Err(format!("TensorFlow's op needs {wanted} where this has {found}"));
+                return Err(Diagnostic::invalid(format!(
+                    "TensorFlow's op needs {wanted} where this has {found}"
+                )));
             }
         }
         Ok(())
     }
 
-    fn bind(&mut self, name: &'a str, value: AttrKind) -> Result<(), String> {
+    fn bind(&mut self, name: &'a str, value: AttrKind) -> Result<(), Diagnostic> {
         match self.attrs.insert(name, value) {
             Some(earlier) if earlier != self.attrs[name] => {
                 let [one, other] =
                     [&earlier, &self.attrs[name]].map(|it| it.to_attr().unwrap_or(Attr::Unit));
-                Err(format!("its attribute '{name}' would be both {one} and {other}"))
+                Err(Diagnostic::invalid(format!(
+                    "its attribute '{name}' would be both {one} and {other}"
+                )))
             }
             _ => Ok(()),
         }

@@ -42,8 +42,11 @@ impl Library {
         Ok(Self(functions))
     }
 
-    pub(super) fn name(&self, function: Symbol) -> Result<&'static str, String> {
-        self.0.get(&function).map(|&(_, name)| name).ok_or_else(|| format!("{function} is missing"))
+    pub(super) fn name(&self, function: Symbol) -> Result<&'static str, Diagnostic> {
+        self.0
+            .get(&function)
+            .map(|&(_, name)| name)
+            .ok_or_else(|| Diagnostic::invalid(format!("{function} is missing")))
     }
 
     pub(super) fn encode(&self, ir: &Ir) -> Result<Vec<Bytes>, Diagnostics> {
@@ -73,7 +76,7 @@ impl Library {
         let mut declare = |prefix, types: &[Type]| -> Result<Vec<ArgDef>, Diagnostic> {
             let argument = |(at, &ty)| {
                 let r#type = data_type(ty)
-                    .map_err(|why| ir.error(function, format!("cannot be written: {why}")))?;
+                    .map_err(|why| why.context("cannot be written").of(ir, function))?;
                 Ok(ArgDef {
                     name: body.names.fresh(&format!("{prefix}{at}")).into(),
                     r#type,

@@ -19,6 +19,7 @@ use library::Library;
 
 /// Protocol buffers count bytes in 31 bits.
 const MAX_BYTES: usize = i32::MAX as usize;
+const UNWRITABLE: &str = "cannot be written to a GraphDef";
 
 /// Encodes a verified module of `tf` ops, in executor form or not, as a binary GraphDef.
 ///
@@ -36,9 +37,8 @@ pub fn write_graph_def(mut ir: Ir) -> Result<Vec<u8>, Diagnostics> {
         versions: VersionDef::of(&ir),
     };
     if graph.encoded_len() > MAX_BYTES {
-        let problem =
-            "takes more than the 2 GiB that a GraphDef holds; write a part with --outputs";
-        return Err(ir.error(ir.root(), problem).into());
+        let error = Diagnostic::unsupported("takes more than the 2 GiB that a GraphDef holds");
+        return Err(error.help("write a part with `outputs`").of(&ir, ir.root()).into());
     }
     Ok(graph.encode_to_vec())
 }
@@ -46,14 +46,12 @@ pub fn write_graph_def(mut ir: Ir) -> Result<Vec<u8>, Diagnostics> {
 fn main_function(ir: &Ir) -> Result<OpId, Diagnostic> {
     let public = Func::all_public(ir);
     let names: Vec<_> = public.iter().filter_map(|&it| Some(ir.symbol(it)?.as_str())).collect();
-    let problem = match (names.iter().position(|&name| name == "main"), public.as_slice()) {
+    let error = match (names.iter().position(|&name| name == "main"), public.as_slice()) {
         (Some(at), _) => return Ok(public[at]),
         (_, &[only]) => return Ok(only),
-        (_, []) => "has no public function to write as the graph".to_owned(),
-        _ => format!(
-            "has several functions to write as the graph; pick one --signature out of {}",
-            names.join(", ")
-        ),
+        (_, []) => Diagnostic::invalid("has no public function to write as the graph"),
+        _ => Diagnostic::options("has several functions to write as the graph")
+            .help(format!("pick one `signatures` out of {}", names.join(", "))),
     };
-    Err(ir.error(ir.root(), problem))
+    Err(error.of(ir, ir.root()))
 }

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::dialects::tf_type::resource_subtypes;
 use tensorkiln_ir::dialects::{arith, func, tensor};
-use tensorkiln_ir::{Attrs, Ir, OpId, Type, Value};
+use tensorkiln_ir::{Attrs, Diagnostic, Ir, OpId, Type, Value};
 use tensorkiln_tf_dialect::devices::DEVICE;
 use tensorkiln_tf_dialect::{self as tf, IS_STATELESS};
 use tensorkiln_tf_executor as executor;
@@ -42,7 +42,7 @@ impl Node {
         op: OpId,
         inputs: &[Value],
         outputs: &[Value],
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Diagnostic> {
         let inputs = ir.types(inputs);
         let outputs = ir.types(outputs);
         let mut attrs = stated_attrs(ir, op);
@@ -63,7 +63,12 @@ impl Node {
                 Ok(value) => node.def.set(name, value),
                 // These are only hints.
                 Err(_) if name.starts_with('_') => {}
-                Err(why) => return Err(format!("in its attribute '{name}', {why}")),
+                Err(why) => {
+                    return Err(Diagnostic::new(
+                        why.kind,
+                        format!("in its attribute '{name}', {why}"),
+                    ));
+                }
             }
         }
         let device = [DEVICE, "_mlir_device"].into_iter().find_map(|name| ir.attrs(op).get(name));
@@ -84,7 +89,7 @@ impl Node {
         inputs: &[Type],
         outputs: &[Type],
         stated: &Attrs,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Diagnostic> {
         let mut def = NodeDef::new(kind);
         let [input_codes, output_codes] = [inputs, outputs].map(codes);
         let input_codes = input_codes?;
@@ -112,10 +117,10 @@ impl Node {
     }
 }
 
-fn codes(types: &[Type]) -> Result<Vec<i32>, String> {
+fn codes(types: &[Type]) -> Result<Vec<i32>, Diagnostic> {
     let code = |&ty: &Type| match ty.shape() {
         Some(_) => data_type(ty),
-        None => Err(format!("{ty} is no tensor")),
+        None => Err(Diagnostic::unsupported(format!("{ty} is no tensor"))),
     };
     types.iter().map(code).collect()
 }
@@ -145,7 +150,8 @@ fn only_changes_shape(ir: &Ir, op: OpId) -> bool {
         && data_type(ir.ty(ir.operands(op)[0])) == data_type(ir.ty(ir.result(op)))
 }
 
-fn kind(ir: &Ir, op: OpId) -> Result<String, String> {
+fn kind(ir: &Ir, op: OpId) -> Result<String, Diagnostic> {
+    const SKIP_PASS: &str = "leave out the pass that made it";
     let def = ir.def(op);
     Ok(match def.short_name() {
         name @ ("If" | "Case" | "While")
@@ -157,29 +163,28 @@ fn kind(ir: &Ir, op: OpId) -> Result<String, String> {
         _ if ir.is::<arith::Constant>(op) => "Const".to_owned(),
         name if def.is_in(&executor::DIALECT) => name.trim_end_matches(".Source").to_owned(),
         _ if !def.is_in(&tf::DIALECT) => {
-            return Err("only tf ops can be; leave out the pass that made it".to_owned());
+            return Err(Diagnostic::unsupported("only tf ops can be").help(SKIP_PASS));
         }
-        _ if !ir.regions(op).is_empty() => return Err("a node has no regions".to_owned()),
+        _ if !ir.regions(op).is_empty() => {
+            return Err(Diagnostic::unsupported("a node has no regions"));
+        }
         name if def.is_declared() && signatures::of(name).is_none() => {
-            return Err(
-                "it exists only in the compiler; leave out the pass that made it".to_owned()
-            );
+            return Err(Diagnostic::unsupported("it exists only in the compiler").help(SKIP_PASS));
         }
         name => name.to_owned(),
     })
 }
 
-fn check_complete(signature: &OpDef, node: &NodeDef) -> Result<(), String> {
+fn check_complete(signature: &OpDef, node: &NodeDef) -> Result<(), Diagnostic> {
     if signature.input_arg.iter().any(|input| input.is_ref) {
-        return Err(
-            "it takes a TF1 variable by reference, and passes keep no order with its reads; \
-            use resource variables"
-                .to_owned(),
-        );
+        let why = "it takes a TF1 variable by reference, and passes keep no order with its reads";
+        return Err(Diagnostic::unsupported(why).help("use resource variables"));
     }
     let mut required = signature.attr.iter().filter(|attr| attr.default_value.is_none());
     match required.find(|attr| node.get(&attr.name).is_none()) {
-        Some(missing) => Err(format!("TensorFlow needs the attribute '{}'", missing.name)),
+        Some(missing) => {
+            Err(Diagnostic::invalid(format!("TensorFlow needs the attribute '{}'", missing.name)))
+        }
         None => Ok(()),
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use tensorkiln_ir::dialects::func::{EntryPoint, Port};
-use tensorkiln_ir::{Attrs, Diagnostics, Ir, OpId, Owner, Value, intern};
+use tensorkiln_ir::{Attrs, Diagnostic, Diagnostics, Ir, OpId, Owner, Value, intern};
 
 use super::body::{Body, tensor_name};
 use super::library::Library;
-use super::names;
 use super::node::Node;
+use super::{UNWRITABLE, names};
 use crate::nodes::Edge;
 use crate::outputs::MAX_OUTPUTS;
 use crate::proto::NodeDef;
@@ -22,7 +22,7 @@ pub(super) fn main_graph(
     library: &Library,
     main: OpId,
 ) -> Result<Vec<NodeDef>, Diagnostics> {
-    let refuse = |why| ir.error(main, format!("cannot be written to a GraphDef: {why}"));
+    let refuse = |why: Diagnostic| why.context(UNWRITABLE).of(ir, main);
     let mut body = Body::of(ir, main)?;
     let entry = EntryPoint::of(ir, main);
     let arguments = ir.body(main).map_or(&[][..], |entry| ir.arguments(entry));
@@ -32,8 +32,8 @@ pub(super) fn main_graph(
         let fetched = fetches.swap_remove(name).unwrap_or_default();
         if fetched.iter().any(|(at, value)| fed.get(at) != Some(value)) {
             let why =
-                format!("the node {name:?} would be both fed and computed; fetch another tensor");
-            return Err(refuse(why).into());
+                Diagnostic::options(format!("the node {name:?} would be both fed and computed"));
+            return Err(refuse(why.help("fetch another tensor")).into());
         }
     }
     feeds.keys().chain(fetches.keys()).for_each(|name| _ = body.names.fresh(name));
@@ -62,16 +62,16 @@ pub(super) fn main_graph(
     Ok(nodes)
 }
 
-fn by_node(ports: &[Port], values: &[Value]) -> Result<IndexMap<String, Slots>, String> {
+fn by_node(ports: &[Port], values: &[Value]) -> Result<IndexMap<String, Slots>, Diagnostic> {
     let mut nodes = IndexMap::<String, Slots>::new();
     for (Port { tensor, .. }, &value) in ports.iter().zip(values) {
         let edge = Edge::parse(tensor);
         if edge.index >= MAX_OUTPUTS {
-            return Err(format!("no node has an output like {tensor:?}"));
+            return Err(Diagnostic::invalid(format!("no node has an output like {tensor:?}")));
         }
         let earlier = nodes.entry(names::valid(edge.node)).or_default().insert(edge.index, value);
         if earlier.is_some_and(|earlier| earlier != value) {
-            return Err(format!("two tensors are both called {tensor:?}"));
+            return Err(Diagnostic::invalid(format!("two tensors are both called {tensor:?}")));
         }
     }
     Ok(nodes)
@@ -89,7 +89,7 @@ fn placeholders(
     body: &mut Body<'_>,
     name: &str,
     slots: &Slots,
-) -> Result<Vec<NodeDef>, String> {
+) -> Result<Vec<NodeDef>, Diagnostic> {
     let is_plain = slots.keys().eq(&[0]);
     let mut nodes = Vec::new();
     for (at, &value) in slots {
@@ -106,7 +106,7 @@ fn placeholders(
 }
 
 /// A node that has each value in its slot. Any value fills the slots between.
-fn identity(ir: &Ir, body: &Body<'_>, name: &str, slots: &Slots) -> Result<NodeDef, String> {
+fn identity(ir: &Ir, body: &Body<'_>, name: &str, slots: &Slots) -> Result<NodeDef, Diagnostic> {
     let (&last, filler) = slots.last_key_value().expect("a port has made each entry");
     let values: Vec<Value> = (0..=last).map(|at| *slots.get(&at).unwrap_or(filler)).collect();
     let types = ir.types(&values);

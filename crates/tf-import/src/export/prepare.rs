@@ -5,7 +5,7 @@ use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult, Pipeline};
 use tensorkiln_ir::rewrite::{Driver, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Shape, Tensor};
-use tensorkiln_ir::{At, Diagnostics, Ir, OpId, OpState, Type, rules, transforms};
+use tensorkiln_ir::{At, Diagnostic, Diagnostics, Ir, OpId, OpState, Type, rules, transforms};
 use tensorkiln_tf_dialect::effects::is_resource;
 use tensorkiln_tf_dialect::saved_model::{GlobalTensor, SessionInitializer};
 use tensorkiln_tf_dialect::{self as tf, passes::TO_FUNCTIONS};
@@ -26,7 +26,8 @@ pub(super) fn run(ir: &mut Ir) -> PassResult {
         .expect("the pass has this option")
         .run(ir)?;
     }
-    let errors = ir.ops(ir.root_body()).filter_map(|op| Some(ir.error(op, obstacle(ir, op)?)));
+    let errors =
+        ir.ops(ir.root_body()).filter_map(|op| Some(check_top_level(ir, op).err()?.of(ir, op)));
     Diagnostics::check(errors.collect())?;
     Pipeline::of(&[&TO_FUNCTIONS]).run(ir)?;
     // Breaking up would add control edges to a graph that is as it was read.
@@ -43,19 +44,24 @@ fn is_broken_up(ir: &Ir, function: OpId) -> bool {
     })
 }
 
-fn obstacle(ir: &Ir, op: OpId) -> Option<&'static str> {
-    Some(if ir.is::<Func>(op) {
-        (ir.regions(op).iter().any(|&body| ir.blocks(body).len() > 1))
-            .then_some("has several blocks, which a GraphDef cannot express")?
+fn check_top_level(ir: &Ir, op: OpId) -> Result<(), Diagnostic> {
+    Err(if ir.is::<Func>(op) {
+        if ir.regions(op).iter().all(|&body| ir.blocks(body).len() <= 1) {
+            return Ok(());
+        }
+        Diagnostic::unsupported("has several blocks, which a GraphDef cannot express")
     } else if ir.is::<GlobalTensor>(op) {
-        "is a variable that the model may write, and a GraphDef stores no variables; \
-        if it is only read, run --inline first, and otherwise keep the SavedModel"
+        Diagnostic::unsupported(
+            "is a variable that the model may write, and a GraphDef stores no variables",
+        )
+        .help("if it is only read, run `inline` first, and otherwise keep the SavedModel")
     } else if ir.is::<SessionInitializer>(op) {
-        "fills tables or variables on loading, which a GraphDef cannot do; keep the SavedModel"
+        Diagnostic::unsupported("fills tables or variables on loading, which a GraphDef cannot do")
+            .help("keep the SavedModel")
     } else if ir.name(op).starts_with("tfg.") {
-        "is not written as it is; run --tfe-legalize-tfg first"
+        Diagnostic::unsupported("is not written as it is").help("run `tfe-legalize-tfg` first")
     } else {
-        "is no function, and a GraphDef holds nothing else"
+        Diagnostic::unsupported("is no function, and a GraphDef holds nothing else")
     })
 }
 

@@ -1,16 +1,15 @@
 //! Writing GraphDefs, judged by reading them again. `tests/test_graph_def_export.py` at the root
 //! runs them in TensorFlow.
 
-use tensorkiln_ir::{Ir, Registry, text};
+use tensorkiln_ir::{Diagnostics, Ir, Registry, text};
 use tensorkiln_tf_import::{Selection, read_graph_def, write_graph_def};
 
-fn export(source: &str) -> Result<Vec<u8>, String> {
+fn export(source: &str) -> Result<Vec<u8>, Diagnostics> {
     let registry = Registry::new()
         .with_dialect(&tensorkiln_tf_dialect::DIALECT)
         .with_dialect(&tensorkiln_tf_executor::DIALECT);
     let source = source.replace("F32", "tensor<2xf32>");
     write_graph_def(text::parse(&registry, "in.mlir", &source).unwrap())
-        .map_err(|it| it.to_string())
 }
 
 fn reread(source: &str) -> Ir {
@@ -76,7 +75,7 @@ fn what_is_no_node_is_refused() {
         let source = format!(
             "func.func @main(%x: F32, %n: tensor<i32>) {{ %0 = {op} loc(\"odd\") return }}"
         );
-        let message = export(&source).unwrap_err();
+        let message = export(&source).unwrap_err().to_string();
         assert!(message.starts_with("node \"odd\"") && message.contains(expected), "{message}");
     }
 }
@@ -93,7 +92,7 @@ fn modules_without_one_graph_are_refused() {
     };
     for (source, expected) in [
         (format!("func.func private @f{custom}"), "no public function"),
-        (format!("func.func @f{custom} func.func @g{custom}"), "--signature out of f, g"),
+        (format!("func.func @f{custom} func.func @g{custom}"), "`signatures` out of f, g"),
         (format!("func.func @main{custom} func.func @g{custom}"), "unknown for a custom op"),
         (
             "func.func @main() { call @f() : () -> () return } func.func private @f()".into(),
@@ -103,7 +102,7 @@ fn modules_without_one_graph_are_refused() {
         (named(r#"inputs = "a,b", outputs = "a:1""#), "both fed and computed"),
         (named(r#"outputs = "a:99999999999""#), "no node has an output like"),
     ] {
-        let message = export(&source).unwrap_err();
+        let message = export(&source).unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
     }
 }
@@ -134,7 +133,7 @@ fn tf1_control_flow_that_lost_an_edge_is_refused() {
         ("] %body#0", "] %outer#0", "from outside its loop"),
         ("%branch#0, %branch#1", "%outer#0, %branch#1", "no switch decides on"),
     ] {
-        let message = export(&source.replace(from, to)).unwrap_err();
+        let message = export(&source.replace(from, to)).unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
     }
 }

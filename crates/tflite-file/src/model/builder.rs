@@ -1,7 +1,5 @@
 //! Numbers the tensors and ops of one function or region.
 
-use std::fmt::Display;
-
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tensorkiln_ir::dialects::func::{EntryPoint, Port};
@@ -100,8 +98,9 @@ impl<'a> Builder<'a> {
 
     pub(super) fn function(mut self, function: OpId) -> Result<Subgraph, Diagnostic> {
         let ir = self.ir;
-        let body =
-            ir.only_block(function).ok_or_else(|| ir.error(function, "needs exactly one block"))?;
+        let body = ir
+            .only_block(function)
+            .ok_or_else(|| Diagnostic::unsupported("needs exactly one block").of(ir, function))?;
         let entry = EntryPoint::of(ir, function);
         entry.inputs.iter().chain(&entry.outputs).for_each(|port| self.names.reserve(&port.tensor));
         let details = graph_details(ir, body);
@@ -164,14 +163,15 @@ impl<'a> Builder<'a> {
             outputs.push(self.define(result, name, details)?);
         }
         if ir.has(op, Traits::CONSTANT) {
-            let elements =
-                ir.constant(ir.result(op)).ok_or_else(|| ir.error(op, "must hold a tensor"))?;
+            let elements = ir
+                .constant(ir.result(op))
+                .ok_or_else(|| Diagnostic::unsupported("must hold a tensor").of(ir, op))?;
             let sparsity = Sparsity::of(ir, op);
             let stored = sparsity.as_ref().and_then(|sparsity| sparsity.values.as_ref());
             let elements = stored.map_or(elements, Dense::tensor);
             let buffer = if elements.is_empty() { Ok(0) } else { self.model.buffer(elements) };
             let tensor = &mut self.graph.tensors[outputs[0] as usize];
-            tensor.buffer = buffer.map_err(|error| ir.error(op, error))?;
+            tensor.buffer = buffer.map_err(|error| Diagnostic::from(error).of(ir, op))?;
             tensor.sparsity = sparsity.map(Box::new);
             return Ok(());
         }
@@ -191,7 +191,7 @@ impl<'a> Builder<'a> {
         let ir = self.ir;
         let (builtin, usage) = Builtin::of(ir, op)
             .zip(Usage::of(ir, op))
-            .ok_or_else(|| ir.error(op, "is not one of LiteRT's ops"))?;
+            .ok_or_else(|| Diagnostic::unsupported("is not one of LiteRT's ops").of(ir, op))?;
         let (subgraphs, passed) = self.regions(op)?;
         for value in passed.iter().filter(|_| ir.is::<While>(op)) {
             let name = self.names.fresh("unchanged");
@@ -281,7 +281,7 @@ impl<'a> Builder<'a> {
         };
         let Some(((ty, sizes), held)) = encoded(declared).zip(held) else {
             let message = format!("a .tflite file cannot hold '{name}' of type {declared}");
-            return Err(Diagnostic::invalid(message).at(&location));
+            return Err(Diagnostic::unsupported(message).at(location));
         };
         let quantization = declared.quantization();
         let block_scales = quantization
@@ -310,19 +310,20 @@ impl<'a> Builder<'a> {
         location: &Location,
     ) -> Result<Option<i32>, Diagnostic> {
         let Some(Blocks { per_row, .. }) = uniform.blocks else { return Ok(None) };
-        let unwritable =
-            |why: &dyn Display| Diagnostic::invalid(format!("'{owner}': {why}")).at(&location);
+        let unwritable = |why: Diagnostic| why.context(format!("'{owner}'")).at(location);
         if uniform.mappings.iter().any(|it| it.zero_point != 0) {
-            return Err(unwritable(&"LiteRT has no zero points for blocks"));
+            return Err(unwritable(Diagnostic::unsupported(
+                "LiteRT has no zero points for blocks",
+            )));
         }
         let scales: Vec<f64> = uniform.mappings.iter().map(|it| it.scale).collect();
         let scales =
             tensor::Tensor::from_values(DType::F16, &[scales.len() / per_row, per_row], scales);
-        let scales = scales.map_err(|error| unwritable(&error))?;
+        let scales = scales.map_err(|error| unwritable(error.into()))?;
         let name = self.names.fresh(&format!("{owner}/scales"));
         let index = self.typed_tensor(Type::tensor(scales.shape(), DType::F16), name, location)?;
         self.graph.tensors[index as usize].buffer =
-            self.model.buffer(&scales).map_err(|error| unwritable(&error))?;
+            self.model.buffer(&scales).map_err(|error| unwritable(error.into()))?;
         Ok(Some(index))
     }
 }

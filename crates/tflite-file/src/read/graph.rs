@@ -191,8 +191,7 @@ impl<'a> Reader<'a> {
         };
         details::set(&mut self.ir, end, details);
         let edges = self.control_edges.get(index as usize).cloned().unwrap_or_default();
-        let awaited =
-            control_edges::awaited(ops.len(), &self.spend(edges)?).or_else(unsupported)?;
+        let awaited = control_edges::awaited(ops.len(), &self.spend(edges)?)?;
         match self.purpose {
             Purpose::Pinned => control_edges::pin(&mut self.ir, &ops, awaited),
             _ => control_edges::note(&mut self.ir, &ops, awaited),

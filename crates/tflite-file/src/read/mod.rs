@@ -12,7 +12,7 @@ mod trailer;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::Bytes;
-use tensorkiln_ir::{Attr, Attrs, Diagnostics, Ir};
+use tensorkiln_ir::{Attr, Attrs, Diagnostic, Diagnostics, Ir};
 use thiserror::Error;
 
 use crate::schema::{self, metadata, model, signature_def};
@@ -34,17 +34,38 @@ enum Purpose {
 
 /// Why a file cannot be read.
 #[derive(Debug, Error)]
+#[error("{}", self.diagnostic())]
 #[non_exhaustive]
 pub enum ReadError {
     /// It does not decode.
-    #[error("the file is truncated or corrupt ({0}); copy or export the model again")]
     Corrupt(String),
     /// It uses a part of the format that is not read.
-    #[error("{0} is not supported; {WAY_OUT}")]
     Unsupported(String),
     /// Its graph does not verify.
-    #[error("the graph is malformed:\n{0}")]
     Malformed(#[from] Diagnostics),
+}
+
+impl ReadError {
+    fn diagnostic(&self) -> Diagnostic {
+        match self {
+            Self::Corrupt(why) => {
+                Diagnostic::invalid(format!("the file is truncated or corrupt ({why})"))
+                    .help("copy or export the model again")
+            }
+            Self::Unsupported(what) => {
+                Diagnostic::unsupported(format!("{what} is not supported")).help(WAY_OUT)
+            }
+            Self::Malformed(errors) => {
+                Diagnostic::invalid(format!("the graph is malformed:\n{errors}"))
+            }
+        }
+    }
+}
+
+impl From<ReadError> for Diagnostic {
+    fn from(error: ReadError) -> Self {
+        error.diagnostic()
+    }
 }
 
 impl From<tensorkiln_ir::tensor::Error> for ReadError {
