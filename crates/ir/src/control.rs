@@ -139,8 +139,8 @@ impl Ir {
         let may_count = |&value: &Value| {
             self.ty(value)
                 .shape()
-                .and_then(|it| it.element_count())
-                .is_some_and(|it| it <= Term::MAX_PARTIAL)
+                .and_then(|shape| shape.element_count())
+                .is_some_and(|count| count <= Term::MAX_PARTIAL)
         };
         for op in self.ops(block).filter(|&op| self.results(op).iter().all(may_count)) {
             let results = self.evaluate(op, |value| look_up(&known, value)).unwrap_or_default();

@@ -1,15 +1,16 @@
-//! Which blocks of a region every path to another block passes through.
+//! Dominator trees, by the iterative algorithm of Cooper, Harvey and Kennedy (2001). A block dominates another
+//! if every path from the entry to that one passes through it.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{BlockId, Ir, RegionId};
 
-/// The dominator tree of one region (Cooper, Harvey and Kennedy, 2001).
+/// The dominator tree of one region.
 pub(crate) struct Dominators {
     /// The position of each reachable block in reverse postorder.
     rank: FxHashMap<BlockId, usize>,
     /// By rank, the rank of the immediate dominator.
-    parent: Vec<usize>,
+    idom: Vec<usize>,
 }
 
 impl Dominators {
@@ -21,18 +22,18 @@ impl Dominators {
             successors(ir, block).iter().for_each(|to| predecessors[rank[to]].push(from));
         }
         // The earliest predecessor comes before its block, so this is a tree to start from.
-        let mut parent: Vec<usize> = (predecessors.iter().enumerate())
+        let mut idom: Vec<usize> = (predecessors.iter().enumerate())
             .map(|(block, from)| if block == 0 { 0 } else { from[0] })
             .collect();
         let mut changed = true;
         while std::mem::take(&mut changed) {
             for block in 1..order.len() {
                 let meet = (predecessors[block].iter())
-                    .fold(parent[block], |meet, &from| common_ancestor(&parent, meet, from));
-                changed |= std::mem::replace(&mut parent[block], meet) != meet;
+                    .fold(idom[block], |meet, &from| common_ancestor(&idom, meet, from));
+                changed |= std::mem::replace(&mut idom[block], meet) != meet;
             }
         }
-        Self { rank, parent }
+        Self { rank, idom }
     }
 
     /// A block that is never reached is dominated by every block.
@@ -40,14 +41,14 @@ impl Dominators {
         match (self.rank.get(&above), self.rank.get(&below)) {
             (_, None) => true,
             (None, _) => false,
-            (Some(&above), Some(&below)) => common_ancestor(&self.parent, above, below) == above,
+            (Some(&above), Some(&below)) => common_ancestor(&self.idom, above, below) == above,
         }
     }
 }
 
-fn common_ancestor(parent: &[usize], mut a: usize, mut b: usize) -> usize {
+fn common_ancestor(idom: &[usize], mut a: usize, mut b: usize) -> usize {
     while a != b {
-        if a > b { a = parent[a] } else { b = parent[b] }
+        if a > b { a = idom[a] } else { b = idom[b] }
     }
     a
 }

@@ -1,4 +1,4 @@
-//! Making a function out of ops.
+//! Outlining: makes a function out of ops, with the values that they capture as arguments.
 
 use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
@@ -33,7 +33,8 @@ impl Outline {
         let defined = inside.iter().flat_map(|&op| ir.defined_by(op));
         let known: FxHashSet<Value> = defined.chain(self.inputs.iter().copied()).collect();
         let used = inside.iter().flat_map(|&op| ir.operands(op)).chain(&self.outputs);
-        let captured: IndexSet<Value> = used.copied().filter(|it| !known.contains(it)).collect();
+        let captured: IndexSet<Value> =
+            used.copied().filter(|value| !known.contains(value)).collect();
         captured.into_iter().collect()
     }
 

@@ -1,5 +1,5 @@
-//! Changing a value's type, or replacing it with one of a compatible type, without breaking the
-//! users that need the type they have.
+//! Type refinement: changes a value's type, or replaces the value with one of a compatible type, without
+//! breaking the users that need the type they have.
 
 use crate::dialects::{builtin, tensor};
 use crate::{At, Dialect, Ir, OpId, OpState, Owner, Type, Use, Value};

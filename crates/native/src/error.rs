@@ -1,3 +1,5 @@
+//! The errors of compiling and running machine code.
+
 use tensorkiln_ir::{Diagnostic, Diagnostics, tensor};
 use thiserror::Error;
 

@@ -64,7 +64,7 @@ impl<'a> Rebuilder<'a> {
 
     /// One that replaces the loads for which `load` gives something.
     pub(crate) fn of_loads(load: &'a dyn Fn(&Place) -> Option<Node>) -> Self {
-        Self { layout: &|it| Some(it.clone()), load, done: FxHashMap::default() }
+        Self { layout: &|layout| Some(layout.clone()), load, done: FxHashMap::default() }
     }
 
     pub(crate) fn place(&mut self, Place { buffer, layout, jumps }: &Place) -> Option<Place> {
@@ -86,7 +86,7 @@ impl<'a> Rebuilder<'a> {
             }
             Node::Apply(primitive, operands) => Node::Apply(
                 primitive.clone(),
-                operands.iter().map(|it| self.expr(it)).collect::<Option<_>>()?,
+                operands.iter().map(|operand| self.expr(operand)).collect::<Option<_>>()?,
             ),
             Node::Literal(_) | Node::Reduced => return Some(expr.clone()),
         };
@@ -98,7 +98,7 @@ impl Expr {
     pub(crate) fn new(dtype: DType, node: Node) -> Self {
         Self {
             dtype,
-            depth: node.parts().map(|it| it.depth + 1).max().unwrap_or(0),
+            depth: node.parts().map(|part| part.depth + 1).max().unwrap_or(0),
             node: node.into(),
         }
     }
@@ -122,7 +122,7 @@ impl Expr {
     /// The place that this loads, if it does no more and that place is known ahead.
     pub(crate) fn as_place(&self) -> Option<&Place> {
         if let Node::Load(place) = &*self.node {
-            Some(place).filter(|it| it.jumps.is_empty())
+            Some(place).filter(|place| place.jumps.is_empty())
         } else {
             None
         }
@@ -130,7 +130,7 @@ impl Expr {
 
     /// See [`Layout::along`].
     pub(crate) fn along(&self, origin: &[(usize, isize)], axes: &[(usize, Direction)]) -> Self {
-        Rebuilder::of_layouts(&|it| Some(it.along(origin, axes)))
+        Rebuilder::of_layouts(&|layout| Some(layout.along(origin, axes)))
             .expr(self)
             .expect("each layout has a new one")
     }
@@ -142,7 +142,9 @@ impl Expr {
         let mut visited = 0;
         while let Some(&node) = found.get(visited) {
             found.extend(
-                node.parts().filter(|it| seen.insert(Rc::as_ptr(&it.node))).map(|it| &*it.node),
+                node.parts()
+                    .filter(|part| seen.insert(Rc::as_ptr(&part.node)))
+                    .map(|part| &*part.node),
             );
             visited += 1;
         }
@@ -181,7 +183,7 @@ impl Place {
 
     /// See [`Layout::along`].
     pub(crate) fn along(&self, origin: &[(usize, isize)], axes: &[(usize, Direction)]) -> Self {
-        Rebuilder::of_layouts(&|it| Some(it.along(origin, axes)))
+        Rebuilder::of_layouts(&|layout| Some(layout.along(origin, axes)))
             .place(self)
             .expect("each layout has a new one")
     }
@@ -191,6 +193,6 @@ impl Place {
         self.jumps
             .iter()
             .flat_map(|jump| jump.count.layouts())
-            .any(|layout| layout.steps[axis] != 0)
+            .any(|layout| layout.strides[axis] != 0)
     }
 }

@@ -1,5 +1,5 @@
-//! Primitives that have no instruction, as formulas of those that do. The ones that networks use most
-//! are a few multiplications, so that they run on whole vectors.
+//! Expands the primitives that have no instruction into those that do. The functions that networks use most
+//! become polynomial approximations, so that they vectorize.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
@@ -25,9 +25,9 @@ pub(crate) fn replacement(
         (Primitive::Unary(Erf), _) if dtype == DType::F32 => erf(x),
         (Primitive::Unary(Erfc), _) if dtype == DType::F32 => erfc(x),
         (Primitive::Unary(Logistic), _) => {
-            x.unary(Neg).and_then(|it| inverse(&it.unary(Exp)?.offset(1.0)?))
+            x.unary(Neg).and_then(|negated| reciprocal(&negated.unary(Exp)?.offset(1.0)?))
         }
-        (Primitive::Unary(Rsqrt), _) => x.unary(Sqrt).and_then(|it| inverse(&it)),
+        (Primitive::Unary(Rsqrt), _) => x.unary(Sqrt).and_then(|root| reciprocal(&root)),
         (Primitive::Unary(Sign), _) => sign(x),
         (Primitive::Unary(Ceil | Floor | Round), _) if dtype.is_integer() => Ok(x.clone()),
         (
@@ -40,7 +40,7 @@ pub(crate) fn replacement(
         (Primitive::Binary(Binary::FloorMod), [_, y]) => floor_mod(x, y),
         (Primitive::Binary(Binary::FloorDiv), [_, y]) if dtype.is_integer() => floor_div(x, y),
         (Primitive::Binary(Binary::Pow), [_, y]) => {
-            match y.tensor().ok().and_then(|it| it.uniform_value()) {
+            match y.tensor().ok().and_then(|exponent| exponent.uniform_value()) {
                 Some(exponent)
                     if [2.0, 3.0, 4.0].contains(&exponent)
                         && x.shape().broadcast(y.shape()).as_ref() == Ok(x.shape()) =>
@@ -86,12 +86,12 @@ fn convert_complex(x: &Term, to: DType) -> Result<Term> {
     }
 }
 
-fn inverse(x: &Term) -> Result<Term> {
+fn reciprocal(x: &Term) -> Result<Term> {
     x.literal(1.0).div(x)
 }
 
-/// `2^n * exp(r)`, where `r` is small enough for six terms of the series. The power is applied in two
-/// halves, since either end of the range is beyond one.
+/// Range reduction to `2^n * exp(r)`, where `r` is small enough for six terms of the series. The power is
+/// applied in two halves, since either end of the range is beyond one.
 fn exp(x: &Term) -> Result<Term> {
     /// Adding this leaves a small number's nearest integer in the lowest bits.
     const NO_FRACTION: f64 = 1.5 * (1 << 23) as f64;
@@ -139,7 +139,7 @@ fn erfc(x: &Term) -> Result<Term> {
 
 /// `erfc` of a magnitude.
 fn tail(x: &Term) -> Result<Term> {
-    let t = inverse(&x.scale(0.327_591_1)?.offset(1.0)?)?;
+    let t = reciprocal(&x.scale(0.327_591_1)?.offset(1.0)?)?;
     let factor = t.polynomial(&[
         0.254_829_592,
         -0.284_496_736,
@@ -201,7 +201,7 @@ fn rank_by_counting(x: &Term, count: Dim) -> Result<Option<Term>> {
     let own = x.expand_dims(-1)?;
     let other = x.expand_dims(-2)?;
     let is_earlier = positions.compare(Comparison::Less, &positions.expand_dims(-1)?)?;
-    let is_number = |it: &Term| it.compare(Comparison::Equal, it);
+    let is_number = |term: &Term| term.compare(Comparison::Equal, term);
     let beats = |a: &Term, b: &Term| {
         a.compare(Comparison::Greater, b)?
             .or(&is_number(a)?.and(&is_number(b)?.unary(Unary::Not)?)?)

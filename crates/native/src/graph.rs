@@ -136,7 +136,7 @@ impl Tracer<'_> {
         } else if sizes
             .iter()
             .try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)))
-            .is_none_or(|it| it > MAX_BYTES)
+            .is_none_or(|bytes| bytes > MAX_BYTES)
         {
             return unsupported(format!("a tensor as large as {shape}"));
         }
@@ -160,7 +160,7 @@ impl Tracer<'_> {
         let arguments = ir
             .arguments(block)
             .iter()
-            .map(|&it| self.given(it, ir.ty(it)))
+            .map(|&argument| self.given(argument, ir.ty(argument)))
             .collect::<Result<_, _>>();
         let arguments = arguments.map_err(|why| uncompilable(ir, owner, why))?;
         for op in ir
@@ -173,7 +173,9 @@ impl Tracer<'_> {
                 .iter()
                 .flat_map(|&region| ir.captures(region))
                 .chain(ir.operands(op).iter().copied());
-            if needed.into_iter().all(|it| self.values.contains_key(&it) || needs_no_node(ir, it))
+            if needed
+                .into_iter()
+                .all(|value| self.values.contains_key(&value) || needs_no_node(ir, value))
                 && self.control_flow(op)?.is_none()
             {
                 let traced = self.op(op).map_err(|why| uncompilable(ir, op, why));
@@ -181,7 +183,7 @@ impl Tracer<'_> {
             }
         }
         let results =
-            ir.yielded(block).iter().filter_map(|it| self.values.get(it).copied()).collect();
+            ir.yielded(block).iter().filter_map(|value| self.values.get(value).copied()).collect();
         Ok(Block { arguments, nodes: std::mem::replace(&mut self.current, outer), results })
     }
 
@@ -195,7 +197,7 @@ impl Tracer<'_> {
         };
         let error = |why| uncompilable(ir, op, why);
         let operands = match choice {
-            None => ir.operands(op).iter().map(|it| self.values[it]).collect(),
+            None => ir.operands(op).iter().map(|operand| self.values[operand]).collect(),
             Some(choice) => {
                 let selector = self.term(ir.operands(op)[0]);
                 let position = if choice == Branch::If {
@@ -205,7 +207,9 @@ impl Tracer<'_> {
                 };
                 vec![
                     position
-                        .and_then(|it| self.node(&it.convert(DType::I32)?, &mut Traced::default()))
+                        .and_then(|index| {
+                            self.node(&index.convert(DType::I32)?, &mut Traced::default())
+                        })
                         .map_err(error)?,
                 ]
             }
@@ -215,7 +219,7 @@ impl Tracer<'_> {
         let results = ir
             .results(op)
             .iter()
-            .map(|&it| self.given(it, ir.ty(it)))
+            .map(|&result| self.given(result, ir.ty(result)))
             .collect::<Result<_, _>>()
             .map_err(error)?;
         let kind = if choice.is_some() {
@@ -249,7 +253,7 @@ impl Tracer<'_> {
         }
         let terms = ir.evaluate_fully(op, |value| Ok(self.term(value)))?;
         for (&result, term) in
-            ir.results(op).iter().zip(terms).filter(|(it, _)| !ir.is_unused(**it))
+            ir.results(op).iter().zip(terms).filter(|(result, _)| !ir.is_unused(**result))
         {
             let node = self.node(&term, &mut traced)?;
             self.values.insert(result, node);
@@ -303,8 +307,10 @@ impl Tracer<'_> {
         ) {
             return self.node(&primitive.expand(operands)?, traced);
         }
-        let operands =
-            operands.iter().map(|it| self.node(it, traced)).collect::<tensor::Result<_>>()?;
+        let operands = operands
+            .iter()
+            .map(|operand| self.node(operand, traced))
+            .collect::<tensor::Result<_>>()?;
         self.add(result.dtype(), result.shape(), operands, Kind::Step(primitive))
     }
 }

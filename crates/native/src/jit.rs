@@ -16,13 +16,13 @@ use crate::{Error, Machine, Result, graph, llvm, lower};
 const ENTRY: &str = "tensorkiln.entry";
 type Entry = unsafe extern "C" fn(*const *mut u8, u64);
 
-/// Waits this often before it gives the core away.
+/// A thread at the barrier spins this often before it yields.
 const SPINS: usize = 2000;
 
 /// Bytes at the alignment that the code expects.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-struct Line([u8; ALIGNMENT]);
+struct CacheLine([u8; ALIGNMENT]);
 
 /// Lies in the line before the workspace, where the code's calls can find it.
 #[repr(C)]
@@ -72,20 +72,23 @@ pub fn run(
     module
         .get_function(BARRIER)
         .iter()
-        .for_each(|it| engine.add_global_mapping(it, wait as *const () as usize));
+        .for_each(|function| engine.add_global_mapping(function, wait as *const () as usize));
     let address = engine.get_function_address(ENTRY).map_err(Error::during("compiling"))?;
 
     let length = |node: &graph::Node| node.sizes.iter().product::<usize>() * node.dtype.size();
-    let mut memory =
-        inputs.iter().map(|it| lines(it.byte_len(), &it.to_bytes())).collect::<Result<Vec<_>>>()?;
-    memory.extend(given.iter().map(|it| lines(length(it), &[])).collect::<Result<Vec<_>>>()?);
+    let mut memory = inputs
+        .iter()
+        .map(|input| lines(input.byte_len(), &input.to_bytes()))
+        .collect::<Result<Vec<_>>>()?;
+    memory
+        .extend(given.iter().map(|output| lines(length(output), &[])).collect::<Result<Vec<_>>>()?);
     let barrier = [threads.get().to_ne_bytes(), 0_usize.to_ne_bytes()].concat();
     memory.extend([
         lines(ALIGNMENT + source.workspace_size, &barrier)?,
         lines(source.weights_size, &source.weight_bytes())?,
     ]);
     let mut pointers: Vec<usize> =
-        memory.iter_mut().map(|it| it.as_mut_ptr().expose_provenance()).collect();
+        memory.iter_mut().map(|buffer| buffer.as_mut_ptr().expose_provenance()).collect();
     pointers[source.parameters] += ALIGNMENT;
     #[allow(unsafe_code, reason = "this calls the generated code")]
     // SAFETY: `add_entry` gave the function this signature, and `engine` keeps it mapped. Each buffer has the
@@ -98,7 +101,7 @@ pub fn run(
         call(0);
     });
 
-    let output = |(node, lines): (&&graph::Node, &Vec<Line>)| {
+    let output = |(node, lines): (&&graph::Node, &Vec<CacheLine>)| {
         let bytes: Vec<u8> = lines.iter().flat_map(|line| line.0).take(length(node)).collect();
         Ok(Tensor::from_bytes(node.dtype, &node.sizes, bytes.into())?)
     };
@@ -106,11 +109,11 @@ pub fn run(
 }
 
 /// At least `length` bytes, which start with `contents`.
-fn lines(length: usize, contents: &[u8]) -> Result<Vec<Line>> {
+fn lines(length: usize, contents: &[u8]) -> Result<Vec<CacheLine>> {
     let mut lines = Vec::new();
     let count = length.div_ceil(ALIGNMENT);
     lines.try_reserve_exact(count).map_err(|_| Error::TooLarge(length as u128))?;
-    lines.resize(count, Line([0; ALIGNMENT]));
+    lines.resize(count, CacheLine([0; ALIGNMENT]));
     lines
         .iter_mut()
         .zip(contents.chunks(ALIGNMENT))

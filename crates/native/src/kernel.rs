@@ -15,10 +15,10 @@ pub(crate) struct Program {
 pub(crate) struct Buffer {
     pub(crate) dtype: DType,
     pub(crate) length: usize,
-    pub(crate) home: Home,
+    pub(crate) storage: Storage,
 }
 
-pub(crate) enum Home {
+pub(crate) enum Storage {
     /// The caller's, as the function's inputs and then its outputs.
     Parameter,
     Workspace,
@@ -78,7 +78,7 @@ impl Kernel {
         axes: &[(usize, Direction)],
         kept: usize,
     ) -> Self {
-        let moved = self.rebuilt(Rebuilder::of_layouts(&|it| Some(it.along(origin, axes))));
+        let moved = self.rebuilt(Rebuilder::of_layouts(&|layout| Some(layout.along(origin, axes))));
         Self {
             sizes: axes.iter().map(|(size, _)| *size).collect(),
             kept,
@@ -113,7 +113,7 @@ impl Kernel {
         let load = |place: &Place| (place.buffer == between).then_some(Node::Reduced);
         let layout = |old: &Layout| {
             let mut new = old.reshaped(&self.sizes, shape)?;
-            new.steps.resize(first.sizes.len(), 0);
+            new.strides.resize(first.sizes.len(), 0);
             Some(new)
         };
         let last = self

@@ -1,61 +1,61 @@
-//! Where each position of a loop nest finds its element.
+//! Strided layouts: affine maps from the indices of a loop nest to an offset in a buffer.
 
-/// The element at position `i` is at `offset + Σ i[axis] * steps[axis]`.
+/// The element at position `i` is at `offset + Σ i[axis] * strides[axis]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Layout {
     pub(crate) offset: isize,
-    pub(crate) steps: Vec<isize>,
+    pub(crate) strides: Vec<isize>,
 }
 
 /// A step along a new axis, as so many steps along old ones. None repeats the elements.
 pub(crate) type Direction = Vec<(usize, isize)>;
 
 impl Layout {
-    /// Row-major. Axes of size 1 get the step 0, as they do everywhere, so that equal layouts look equal.
+    /// Row-major. Axes of size 1 get the stride 0, as they do everywhere, so that equal layouts look equal.
     pub(crate) fn dense(sizes: &[usize]) -> Self {
         let step = |axis: usize| {
             if sizes[axis] == 1 { 0 } else { sizes[axis + 1..].iter().product::<usize>() as isize }
         };
-        Self { offset: 0, steps: (0..sizes.len()).map(step).collect() }
+        Self { offset: 0, strides: (0..sizes.len()).map(step).collect() }
     }
 
     /// The layout along other axes, which start at the position `origin`.
     pub(crate) fn along(&self, origin: &[(usize, isize)], axes: &[(usize, Direction)]) -> Self {
         let distance = |moves: &[(usize, isize)]| {
-            moves.iter().map(|&(axis, count)| self.steps[axis] * count).sum::<isize>()
+            moves.iter().map(|&(axis, count)| self.strides[axis] * count).sum::<isize>()
         };
-        let steps =
+        let strides =
             axes.iter().map(|(size, direction)| if *size == 1 { 0 } else { distance(direction) });
-        Self { offset: self.offset + distance(origin), steps: steps.collect() }
+        Self { offset: self.offset + distance(origin), strides: strides.collect() }
     }
 
-    /// The same elements in the same order under the sizes `to`, if steps can describe that.
+    /// The same elements in the same order under the sizes `to`, if strides can describe that.
     pub(crate) fn reshaped(&self, from: &[usize], to: &[usize]) -> Option<Self> {
         let mut old = from
             .iter()
             .copied()
-            .zip(self.steps.iter().copied())
+            .zip(self.strides.iter().copied())
             .filter(|&(size, _)| size != 1)
             .rev();
         // How many evenly spaced elements are left for further new axes, and how far apart they are.
         let mut left = 1;
         let mut step = 0;
-        let mut steps = vec![0; to.len()];
+        let mut strides = vec![0; to.len()];
         for (axis, &size) in to.iter().enumerate().rev().filter(|&(_, &size)| size > 1) {
             while left % size != 0 {
                 let (next, next_step) = old.next()?;
                 step = if left == 1 {
                     next_step
                 } else {
-                    Some(step).filter(|it| it * left as isize == next_step)?
+                    Some(step).filter(|step| step * left as isize == next_step)?
                 };
                 left *= next;
             }
-            steps[axis] = step;
+            strides[axis] = step;
             left /= size;
             step *= size as isize;
         }
-        Some(Self { offset: self.offset, steps })
+        Some(Self { offset: self.offset, strides })
     }
 }
 

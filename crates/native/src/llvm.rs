@@ -50,8 +50,8 @@ pub(crate) fn translate<'c>(
     let module = mlir::translate(&source.text, context)?;
     module.set_triple(&machine.inner.get_triple());
     module.set_data_layout(&machine.inner.get_target_data().get_data_layout());
-    let is_kernel = |it: &FunctionValue| {
-        it.count_basic_blocks() > 0 && it.get_name().to_bytes() != MAIN.as_bytes()
+    let is_kernel = |function: &FunctionValue| {
+        function.count_basic_blocks() > 0 && function.get_name().to_bytes() != MAIN.as_bytes()
     };
     for kernel in module.get_functions().filter(is_kernel) {
         kernel.set_linkage(Linkage::Internal);
@@ -83,7 +83,8 @@ fn interface<'c>(
     let function =
         module.add_function(&name.of_run(), int.fn_type(&[pointer.into(); 3], false), None);
     let [entry, refuse, run] = [(); 3].map(|()| context.append_basic_block(function, ""));
-    let given: Vec<_> = function.get_param_iter().map(|it| it.into_pointer_value()).collect();
+    let given: Vec<_> =
+        function.get_param_iter().map(|parameter| parameter.into_pointer_value()).collect();
     builder.position_at_end(entry);
     let excess = builder.build_and(
         builder.build_ptr_to_int(given[2], size, "")?,
@@ -133,11 +134,13 @@ pub(crate) fn optimize<'c>(module: Module<'c>, machine: &Machine) -> Result<Modu
         [("target-cpu", cpu.to_string_lossy()), ("target-features", features.to_string_lossy())]
     {
         let attribute = context.create_string_attribute(key, &value);
-        module.get_functions().for_each(|it| it.add_attribute(AttributeLoc::Function, attribute));
+        module
+            .get_functions()
+            .for_each(|function| function.add_attribute(AttributeLoc::Function, attribute));
     }
-    module.get_functions().for_each(|it| mark(it, "nounwind"));
+    module.get_functions().for_each(|function| mark(function, "nounwind"));
     module.verify().map_err(Error::during("verifying LLVM IR"))?;
-    // The code is in vectors already.
+    // The code is vectorized already.
     let options = PassBuilderOptions::create();
     options.set_loop_vectorization(false);
     options.set_loop_slp_vectorization(false);

@@ -1,4 +1,4 @@
-//! The processor that code is for.
+//! The target machine: triple, processor and vector registers.
 
 use inkwell::OptimizationLevel;
 use inkwell::module::Module;
@@ -149,14 +149,14 @@ impl Machine {
             Target::initialize_webassembly,
         ]
         .iter()
-        .for_each(|it| it(&config));
+        .for_each(|initialize| initialize(&config));
         let own = TargetMachine::get_default_triple().as_str().to_string_lossy().into_owned();
         let name = triple.unwrap_or(&own);
         let unknown = || Error::Triple(triple.unwrap_or(&own).to_owned());
         let (architecture, rest) = name.split_once('-').unwrap_or((name, "unknown"));
         let family = FAMILIES
             .iter()
-            .find(|it| it.architectures.contains(&architecture))
+            .find(|family| family.architectures.contains(&architecture))
             .ok_or_else(unknown)?;
         let is_known = |word: &str| {
             let word = word.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
@@ -171,16 +171,22 @@ impl Machine {
                 let features = TargetMachine::get_host_cpu_features().to_string();
                 let level = ["+avx2", "+avx512f"]
                     .iter()
-                    .filter(|it| features.split(',').any(|own| own == **it))
+                    .filter(|feature| features.split(',').any(|own| own == **feature))
                     .count();
                 (TargetMachine::get_host_cpu_name().to_string(), features, family.cpus[level])
             }
             _ => {
                 let cpu = cpu.unwrap_or(family.cpus[0].0[0]);
                 let known = || {
-                    family.cpus.iter().flat_map(|it| it.0).copied().collect::<Vec<_>>().join(", ")
+                    family
+                        .cpus
+                        .iter()
+                        .flat_map(|class| class.0)
+                        .copied()
+                        .collect::<Vec<_>>()
+                        .join(", ")
                 };
-                let class = family.cpus.iter().find(|it| it.0.contains(&cpu));
+                let class = family.cpus.iter().find(|class| class.0.contains(&cpu));
                 let class = class.ok_or_else(|| Error::Cpu {
                     triple: name.to_owned(),
                     cpu: cpu.to_owned(),
@@ -193,8 +199,8 @@ impl Machine {
         // Systems without a loader place code once and for all.
         let is_bare = architecture.starts_with("thumb") || architecture == "wasm32";
         let placing = if is_bare { RelocMode::Static } else { RelocMode::PIC };
-        let create = |it: Target| {
-            it.create_target_machine(
+        let create = |target: Target| {
+            target.create_target_machine(
                 &normal,
                 &cpu,
                 &features,
@@ -205,7 +211,9 @@ impl Machine {
         };
         let inner = Target::from_triple(&normal).ok().and_then(create);
         let inner = inner
-            .filter(|it| it.get_target_data().get_byte_ordering() == ByteOrdering::LittleEndian)
+            .filter(|machine| {
+                machine.get_target_data().get_byte_ordering() == ByteOrdering::LittleEndian
+            })
             .ok_or_else(unknown)?;
         let system = |triple: &str| {
             triple

@@ -1,4 +1,5 @@
-//! Places buffers in the workspace. Two share bytes only if they are never live at once.
+//! Static memory planning, greedy by size: the largest buffers are placed first, each at the lowest offset
+//! that fits. Two share bytes only if their live ranges do not overlap.
 
 use std::cmp::Reverse;
 use std::ops::Range;

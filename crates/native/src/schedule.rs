@@ -1,11 +1,11 @@
-//! Cuts a kernel into tiles that fit the registers, orders its loops, and packs its weights to match.
+//! Loop scheduling: register tiling, cache blocking, loop ordering and operand packing for one kernel.
 
 use std::cell::RefCell;
 
 use tensorkiln_ir::tensor::DType;
 
 use crate::expr::{Expr, Node, Place, Rebuilder};
-use crate::kernel::{Buffer, Home, Kernel};
+use crate::kernel::{Buffer, Kernel, Storage};
 use crate::layout::{Layout, same_axes};
 use crate::machine::Vectors;
 
@@ -21,7 +21,7 @@ const MAPPED_VECTORS: usize = 2;
 /// A kernel whose axes are blocks of panels, outer loops, rows, the panels of a block, their columns, and
 /// then the reduced ones. A tile is some rows of one panel, and stays in registers while the reduced axes
 /// pass. A block stays in the cache while all rows pass.
-pub(crate) struct Nest {
+pub(crate) struct LoopNest {
     pub(crate) kernel: Kernel,
     /// The copies that must run before.
     pub(crate) packing: Vec<Kernel>,
@@ -34,7 +34,11 @@ pub(crate) struct Nest {
 }
 
 /// The nests that together do the work of `kernel`. Packed weights are added to `buffers`.
-pub(crate) fn schedule(kernel: &Kernel, vectors: Vectors, buffers: &mut Vec<Buffer>) -> Vec<Nest> {
+pub(crate) fn schedule(
+    kernel: &Kernel,
+    vectors: Vectors,
+    buffers: &mut Vec<Buffer>,
+) -> Vec<LoopNest> {
     if kernel.sizes[..kernel.kept].contains(&0) {
         return Vec::new();
     }
@@ -43,14 +47,15 @@ pub(crate) fn schedule(kernel: &Kernel, vectors: Vectors, buffers: &mut Vec<Buff
     let mut kernel = merge_axes(kernel);
     let lanes = (vectors.bytes / widest).max(1);
     let is_packed = |place: &Place| {
-        place.jumps.is_empty() && matches!(buffers[place.buffer].home, Home::Weights(_))
+        place.jumps.is_empty() && matches!(buffers[place.buffer].storage, Storage::Weights(_))
     };
     let terms = |kernel: &Kernel| {
         kernel.reduction.iter().flat_map(|(_, terms)| terms.loads()).cloned().collect::<Vec<_>>()
     };
     let suits = |axis: usize| {
-        terms(&kernel).iter().all(|it| {
-            is_packed(it) || (0..=1).contains(&it.layout.steps[axis]) && !it.jumps_along(axis)
+        terms(&kernel).iter().all(|load| {
+            is_packed(load)
+                || (0..=1).contains(&load.layout.strides[axis]) && !load.jumps_along(axis)
         })
     };
     let last_kept = kernel.kept.checked_sub(1);
@@ -77,10 +82,10 @@ pub(crate) fn schedule(kernel: &Kernel, vectors: Vectors, buffers: &mut Vec<Buff
     let width = width * lanes;
     let panel_bytes =
         kernel.sizes[kernel.kept..].iter().product::<usize>().saturating_mul(width * widest).max(1);
-    let is_product = loads.iter().any(|it| it.layout.steps[column] == 0);
+    let is_product = loads.iter().any(|load| load.layout.strides[column] == 0);
     let nest = |(first, panels, width): (usize, usize, usize)| {
         let most = if is_product { panels.min(CACHED_BYTES / panel_bytes) } else { panels };
-        let each = (1..=most).rfind(|&it| panels.is_multiple_of(it)).unwrap_or(1);
+        let each = (1..=most).rfind(|&count| panels.is_multiple_of(count)).unwrap_or(1);
         let mut axes = same_axes(&kernel.sizes);
         axes.splice(
             column..=column,
@@ -89,7 +94,7 @@ pub(crate) fn schedule(kernel: &Kernel, vectors: Vectors, buffers: &mut Vec<Buff
         axes.insert(0, (panels / each, vec![(column, (each * width) as isize)]));
         let (kernel, packing) =
             pack(kernel.along(&[(column, first as isize)], &axes, kernel.kept + 2), buffers);
-        Nest { kernel, packing, rows, lanes, is_horizontal }
+        LoopNest { kernel, packing, rows, lanes, is_horizontal }
     };
     let parts = [(0, columns / width, width), (columns - columns % width, 1, columns % width)];
     parts.into_iter().filter(|&(_, panels, width)| panels * width > 0).map(nest).collect()
@@ -101,7 +106,9 @@ fn merge_axes(kernel: &Kernel) -> Kernel {
     let mut axes = Vec::<(usize, usize)>::new();
     for (axis, &size) in kernel.sizes.iter().enumerate().filter(|&(_, &size)| size != 1) {
         let runs_on = |outer: usize| {
-            layouts.iter().all(|it| it.steps[outer] == it.steps[axis] * size as isize)
+            layouts
+                .iter()
+                .all(|layout| layout.strides[outer] == layout.strides[axis] * size as isize)
         };
         match axes.last_mut() {
             Some((count, outer))
@@ -131,7 +138,7 @@ fn with_rows_and_columns(kernel: &Kernel, has_columns: bool) -> Kernel {
             .reduction
             .iter()
             .flat_map(|(_, terms)| terms.loads())
-            .any(|it| it.layout.steps[axis] == 0)
+            .any(|load| load.layout.strides[axis] == 0)
     };
     let rows = (0..axes.len())
         .rfind(shares)
@@ -151,7 +158,7 @@ fn tile(
     let cycles = |shape: [usize; 2]| {
         let count = |place: &Place| {
             (0..2)
-                .map(|at| if place.layout.steps[axes[at]] == 0 { 1 } else { shape[at] })
+                .map(|at| if place.layout.strides[axes[at]] == 0 { 1 } else { shape[at] })
                 .product::<usize>()
         };
         let loaded: usize = loads.iter().map(count).sum();
@@ -193,36 +200,39 @@ fn pack(kernel: Kernel, buffers: &mut Vec<Buffer>) -> (Kernel, Vec<Kernel>) {
         (0..kernel.sizes.len()).filter(|&axis| axis != column).chain([column]).collect();
     let packed = |place: &Place| {
         let (buffers, copies) = &mut *state.borrow_mut();
-        let Buffer { dtype, length, home } = &buffers[place.buffer];
-        let steps = &place.layout.steps;
+        let Buffer { dtype, length, storage } = &buffers[place.buffer];
+        let strides = &place.layout.strides;
         let axes: Vec<_> = order
             .iter()
-            .map(|&axis| (if steps[axis] == 0 { 1 } else { kernel.sizes[axis] }, vec![(axis, 1)]))
+            .map(|&axis| (if strides[axis] == 0 { 1 } else { kernel.sizes[axis] }, vec![(axis, 1)]))
             .collect();
         let source = place.along(&[], &axes);
         let sizes = axes.iter().map(|(size, _)| *size).collect::<Vec<_>>();
         // Windows overlap, so packing an image would multiply it.
         let length = Some(sizes.iter().product())
-            .filter(|it| (1..=*length).contains(it) && place.jumps.is_empty())?;
+            .filter(|count| (1..=*length).contains(count) && place.jumps.is_empty())?;
         let dtype = *dtype;
         let target = Place::dense(buffers.len(), &sizes);
-        let home = match home {
-            Home::Weights(weights) => Home::Weights(
-                weights.strided(&sizes, source.layout.offset, &source.layout.steps).ok()?,
+        let storage = match storage {
+            Storage::Weights(weights) => Storage::Weights(
+                weights.strided(&sizes, source.layout.offset, &source.layout.strides).ok()?,
             ),
-            _ if steps[row] == 0
+            _ if strides[row] == 0
                 && kernel.sizes[row] >= MIN_ROWS_TO_PACK
-                && source.layout.steps != target.layout.steps
+                && source.layout.strides != target.layout.strides
                 && is_plain(terms, place, dtype) =>
             {
                 copies.push(Kernel::map(&sizes, target.clone(), Expr::load(dtype, source)));
-                Home::Workspace
+                Storage::Workspace
             }
             _ => return None,
         };
-        buffers.push(Buffer { dtype, length, home });
+        buffers.push(Buffer { dtype, length, storage });
         let mut layout = Layout::dense(&kernel.sizes);
-        order.iter().zip(target.layout.steps).for_each(|(&axis, step)| layout.steps[axis] = step);
+        order
+            .iter()
+            .zip(target.layout.strides)
+            .for_each(|(&axis, step)| layout.strides[axis] = step);
         Some(Node::Load(Place { buffer: target.buffer, layout, jumps: Vec::new() }))
     };
     let reduction = Rebuilder::of_loads(&packed).expr(terms).map(|terms| (*function, terms));
@@ -231,8 +241,8 @@ fn pack(kernel: Kernel, buffers: &mut Vec<Buffer>) -> (Kernel, Vec<Kernel>) {
 
 /// Whether `place` is a factor of `terms`, and is read as the `dtype` that its buffer holds.
 fn is_plain(terms: &Expr, place: &Place, dtype: DType) -> bool {
-    let is_it = |factor: &Expr| {
-        factor.dtype == dtype && factor.as_place().is_some_and(|it| std::ptr::eq(it, place))
+    let is_place = |factor: &Expr| {
+        factor.dtype == dtype && factor.as_place().is_some_and(|load| std::ptr::eq(load, place))
     };
-    matches!(&*terms.node, Node::Apply(_, factors) if factors.iter().any(is_it))
+    matches!(&*terms.node, Node::Apply(_, factors) if factors.iter().any(is_place))
 }

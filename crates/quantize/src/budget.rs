@@ -1,4 +1,5 @@
-//! Meets a signal-to-noise ratio by making as few layers as it can more precise.
+//! Mixed-precision search by per-layer sensitivity analysis: greedily makes few layers more precise, until every
+//! output meets a signal-to-noise ratio on the samples.
 
 use tensorkiln_ir::Ir;
 use tensorkiln_ir::tensor::Tensor;
@@ -24,7 +25,7 @@ struct Search<'a> {
     decibels: f64,
 }
 
-/// Raises the noisiest layers until every output has `decibels`, and lowers those again that turn out needless.
+/// Raises the precision of the noisiest layers until every output has `decibels`, then undoes needless raises.
 pub(crate) fn meet(
     quantizer: &Quantizer,
     source: &Ir,
@@ -74,10 +75,10 @@ pub(crate) fn meet(
         schemes = with_first(enough);
     }
 
-    // The quietest go back first: many at once while that works, and fewer after each failure.
+    // The least sensitive layers are lowered first, in batches that are halved after each failure.
     let mut pending = vec![raised];
     let mut attempts = 0..MAX_ATTEMPTS;
-    while let Some(layers) = pending.pop().filter(|it| !it.is_empty())
+    while let Some(layers) = pending.pop().filter(|layers| !layers.is_empty())
         && let Some(attempt) = attempts.next()
     {
         (quantizer.progress)("lowering", attempt, MAX_ATTEMPTS)?;

@@ -1,4 +1,5 @@
-//! Gathers statistics in one pass over the samples. Nothing in them depends on the order of arrival.
+//! Calibration: gathers each activation's range, histogram and channel means in one pass over the samples.
+//! The statistics do not depend on the order of the samples.
 
 use std::borrow::Cow;
 use std::sync::{Mutex, PoisonError};
@@ -14,7 +15,7 @@ use crate::{Backend, Progress, Range, Result, Sample, Statistics, samples};
 
 /// Of a larger tensor, the histogram counts evenly spaced elements. Its range still covers all.
 const MAX_COUNTED: usize = 1 << 14;
-/// Sums are kept in whole multiples of the inverse of this, because integers add up alike in any order.
+/// Sums are fixed-point numbers with this scale, because integer addition is associative.
 const SUM_UNITS: f64 = (1_u64 << 40) as f64;
 /// A row whose greatest element is lower is masked out as a whole.
 const MASKED_ROW: f32 = -512.0;
@@ -37,7 +38,7 @@ pub(crate) fn calibrate(
     for value in activations(ir) {
         let position = *by_name.entry(tensor_name(ir, value)).or_insert(tallies.len());
         if position == tallies.len() {
-            tallies.push(Mutex::new(Tally::new(ir, value)));
+            tallies.push(Mutex::new(RunningStats::new(ir, value)));
         }
         let sole_user = ir.users(value).next().filter(|_| ir.has_one_use(value));
         positions
@@ -57,7 +58,7 @@ pub(crate) fn calibrate(
         if let Some(depth) = depth {
             elements = Cow::Owned(near_row_maxima(&elements, width, depth));
         }
-        let seen = Seen::of(&elements, width);
+        let seen = ChannelStats::of(&elements, width);
         tallies[position].lock().unwrap_or_else(PoisonError::into_inner).add(&seen, &elements);
     };
     let start = || {
@@ -89,20 +90,20 @@ fn near_row_maxima(elements: &[f32], width: usize, depth: f32) -> Vec<f32> {
 }
 
 /// The finite elements of one tensor, by channel.
-struct Seen {
+struct ChannelStats {
     min: Vec<f32>,
     max: Vec<f32>,
     sum: Vec<f32>,
 }
 
-impl Seen {
+impl ChannelStats {
     fn of(elements: &[f32], width: usize) -> Self {
         let mut min = vec![f32::MAX; width];
         let mut max = vec![f32::MIN; width];
         let mut sum = vec![0.0; width];
         for row in elements.chunks_exact(width) {
             for (((&x, min), max), sum) in row.iter().zip(&mut min).zip(&mut max).zip(&mut sum) {
-                // Spelled as choices, which the compiler turns into vector instructions.
+                // Written as selects, which the compiler vectorizes.
                 let is_finite = x.abs() < f32::INFINITY;
                 *min = if is_finite & (x < *min) { x } else { *min };
                 *max = if is_finite & (x > *max) { x } else { *max };
@@ -114,7 +115,7 @@ impl Seen {
 }
 
 /// All that one tensor has held.
-struct Tally {
+struct RunningStats {
     /// One channel stands for all, unless their number is `fixed`.
     min: Vec<f32>,
     max: Vec<f32>,
@@ -124,7 +125,7 @@ struct Tally {
     counter: Counter,
 }
 
-impl Tally {
+impl RunningStats {
     fn new(ir: &Ir, value: Value) -> Self {
         let fixed = ir.ty(value).shape().and_then(|shape| shape.dims().ok()?.last()?.get());
         let count = fixed.unwrap_or(1);
@@ -134,7 +135,7 @@ impl Tally {
         Self { min, max, sum, is_fixed: fixed.is_some(), rows: 0, counter: Counter::new() }
     }
 
-    fn add(&mut self, seen: &Seen, elements: &[f32]) {
+    fn add(&mut self, seen: &ChannelStats, elements: &[f32]) {
         let width = seen.sum.len();
         for channel in 0..width {
             let own = channel.min(self.sum.len() - 1);

@@ -1,18 +1,19 @@
-//! Stretches the channels that use little of their tensor's range. The layer that makes a channel
-//! multiplies it by a factor and those that take it divide, so the float results stay the same.
+//! Cross-layer equalization (Nagel et al., 2019), here driven by calibrated activation ranges. The layer that
+//! produces a channel scales it up to use more of its tensor's range, and its consumers divide their weights by the
+//! same factor, so the float results stay the same.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::tensor::{self, Binary, DType, Tensor, Term, Unary};
 use tensorkiln_ir::{At, Ir, OpId, Use, Value};
 
 use crate::calibrate::activations;
-use crate::groups::{Groups, Partition, Records, operand};
+use crate::groups::{Groups, Records, UnionFind, operand};
 use crate::layers::computing_ops;
 use crate::ties::Kernels;
 use crate::weights::by_input_channel;
 use crate::{Backend, Channels, Range, Weights};
 
-/// A channel that was nearly silent in calibration may not stay so.
+/// A channel that was nearly zero in calibration may be larger on other data.
 const MAX_FACTOR: f32 = 16.0;
 /// At 0 every channel would fill its range, and at 1/2 channels and weights would fill theirs alike.
 const BALANCE: f32 = 0.35;
@@ -40,20 +41,17 @@ pub(crate) fn equalize(
 ) -> tensor::Result<Factors> {
     let filled: FxHashMap<Value, Vec<f32>> = activations(ir)
         .into_iter()
-        .filter_map(|value| Some((value, filled_parts(ir, backend, groups, records, value)?)))
+        .filter_map(|value| Some((value, range_utilization(ir, backend, groups, records, value)?)))
         .collect();
-    let mut linked = Partition::<Channel>::new();
+    let mut linked = UnionFind::<Channel>::new();
     let mut layers = Vec::new();
     let mut made = FxHashSet::default();
     let mut taken = FxHashSet::default();
     for op in computing_ops(ir) {
         let is_narrow = matches!(kernels.get(&op), Some(Ok((width, _))) if width.bits == 8);
         let count = |value: &Value| filled.get(value).map(Vec::len);
-        let (Some(&result), operands) =
-            (ir.results(op).first().filter(|_| is_narrow), ir.operands(op))
-        else {
-            continue;
-        };
+        let Some(&result) = ir.results(op).first().filter(|_| is_narrow) else { continue };
+        let operands = ir.operands(op);
         let (positions, are_joined) = match backend.channels(ir, op) {
             Channels::Kept(positions)
                 if positions.iter().all(|&at| count(&operands[at]) == count(&result)) =>
@@ -67,8 +65,9 @@ pub(crate) fn equalize(
             }
             Channels::Weighed if let Some(layer) = Layer::of(ir, backend, op) => {
                 made.extend(
-                    Some(result)
-                        .filter(|it| count(it) == Some(layer.weights(ir).sizes()[layer.axis])),
+                    Some(result).filter(|result| {
+                        count(result) == Some(layer.weights(ir).sizes()[layer.axis])
+                    }),
                 );
                 let fits = |channels| {
                     by_input_channel(&vec![1.0; channels], layer.weights(ir).sizes(), layer.axis)
@@ -102,7 +101,7 @@ pub(crate) fn equalize(
     let mut now = FxHashMap::<Channel, f32>::default();
     let mut wanted = FxHashMap::<Channel, f32>::default();
     let raise = |parts: &mut FxHashMap<_, f32>, channel, part: f32| {
-        parts.entry(linked.find(channel)).and_modify(|it| *it = it.max(part)).or_insert(part);
+        parts.entry(linked.find(channel)).and_modify(|most| *most = most.max(part)).or_insert(part);
     };
     for (&value, parts) in &filled {
         let is_taken = |used: Use| taken.contains(&used) || !backend.reads_elements(ir, used.user);
@@ -134,7 +133,7 @@ pub(crate) fn equalize(
 }
 
 /// For each channel of `value`, the part of the range that it reaches.
-fn filled_parts(
+fn range_utilization(
     ir: &Ir,
     backend: &dyn Backend,
     groups: &Groups,
@@ -163,7 +162,7 @@ impl Layer {
         // A changed copy of shared weights would make the file larger.
         let weights = ir
             .constant(operands[roles.operand])
-            .filter(|it| it.is_small() || ir.has_one_use(operands[roles.operand]))?;
+            .filter(|weights| weights.is_small() || ir.has_one_use(operands[roles.operand]))?;
         let is_settled =
             |&at: &usize| ir.constant(operands[at]).is_some() || ir.ty(operands[at]).is_none();
         (axis < weights.sizes().len() && roles.bias.iter().all(is_settled)).then_some(Self {
@@ -212,17 +211,18 @@ impl Layer {
             ir.set_operand(used, ir.result(added));
             Ok(())
         };
-        let result =
-            factors.get(&self.result).map(|it| Term::from(Tensor::vector(DType::F32, it.clone())));
+        let result = factors
+            .get(&self.result)
+            .map(|scales| Term::from(Tensor::vector(DType::F32, scales.clone())));
         if let Some(by) = result {
             multiply(self.roles.operand, by.spread(&[self.axis], sizes.len())?)?;
             self.roles.bias.map_or(Ok(()), |bias| multiply(bias, by))?;
         }
         let inverses = factors
             .get(&self.input)
-            .map(|it| it.iter().map(|factor| factor.recip()).collect::<Vec<_>>());
+            .map(|scales| scales.iter().map(|factor| factor.recip()).collect::<Vec<_>>());
         inverses
-            .and_then(|it| by_input_channel(&it, &sizes, self.axis))
+            .and_then(|inverses| by_input_channel(&inverses, &sizes, self.axis))
             .map_or(Ok(()), |by| multiply(self.roles.operand, by))
     }
 }

@@ -1,3 +1,5 @@
+//! The errors of quantization, and of reading recipes and statistics.
+
 use tensorkiln_ir::{Diagnostic, Diagnostics, ErrorKind, tensor};
 use thiserror::Error;
 

@@ -24,8 +24,8 @@ const UNBOUNDED: &str = "its numbers span too many orders of magnitude";
 
 /// Exempts the ops on tensors that hold infinities, or stand-ins for those.
 pub(crate) fn unbounded(ir: &Ir, backend: &dyn Backend, records: &Records, kernels: &mut Kernels) {
-    let is_vast = |it: &Tensor| {
-        it.unrepeated().to_vec::<f32>().iter().any(|x| x.is_nan() || x.abs() > MAX_CONSTANT)
+    let is_vast = |constant: &Tensor| {
+        constant.unrepeated().to_vec::<f32>().iter().any(|x| x.is_nan() || x.abs() > MAX_CONSTANT)
     };
     for op in computing_ops(ir) {
         let Some(kernel) = kernels.get(&op) else { continue };
@@ -34,7 +34,7 @@ pub(crate) fn unbounded(ir: &Ir, backend: &dyn Backend, records: &Records, kerne
             && backend.weights(ir, op).is_empty();
         let is_unbounded = |value: &Value| match ir.constant(*value) {
             Some(constant) => is_exposed && is_float(ir, *value) && is_vast(constant),
-            None => records.get(value).is_some_and(|it| it.is_unbounded()),
+            None => records.get(value).is_some_and(|record| record.is_unbounded()),
         };
         // Calibration drops the vast scores before a softmax, but rounding them would overflow.
         let is_exempt = |&operand: &Value| {
@@ -98,29 +98,35 @@ pub(crate) fn unlike_outputs(ir: &Ir, records: &Records, kernels: &Kernels) -> V
     for op in computing_ops(ir) {
         let Some(&Ok((width, Scaling::Selects))) = kernels.get(&op) else { continue };
         let width_of =
-            |value: &Value| Some(records.get(value)?.range.width()).filter(|&it| it > 0.0);
+            |value: &Value| Some(records.get(value)?.range.width()).filter(|&width| width > 0.0);
         let finest = ir.operands(op).iter().filter_map(width_of).reduce(f64::min);
         let whole = ir.results(op).first().and_then(width_of);
         let is_lost = finest
             .zip(whole)
             .is_some_and(|(part, whole)| part / whole * f64::from(1 << width.bits) < LEAST_STEPS);
         found.extend(
-            is_lost.then(|| way_out(ir, kernels, op, MAX_PATH)).flatten().unwrap_or_default(),
+            is_lost
+                .then(|| path_to_output(ir, kernels, op, MAX_PATH))
+                .flatten()
+                .unwrap_or_default(),
         );
     }
     found
 }
 
 /// `op` and the ops after it, if all that it gives leaves the function by way of selections.
-fn way_out(ir: &Ir, kernels: &Kernels, op: OpId, depth: usize) -> Option<Vec<OpId>> {
+fn path_to_output(ir: &Ir, kernels: &Kernels, op: OpId, depth: usize) -> Option<Vec<OpId>> {
     let selects = matches!(kernels.get(&op), Some(Ok((_, Scaling::Selects))))
         && ir.regions(op).is_empty()
         && !ir.results(op).is_empty();
     let mut path = selects.then(|| vec![op])?;
-    for user in
-        ir.results(op).iter().flat_map(|&it| ir.users(it)).filter(|&it| !ir.is::<Return>(it))
+    for user in ir
+        .results(op)
+        .iter()
+        .flat_map(|&result| ir.users(result))
+        .filter(|&user| !ir.is::<Return>(user))
     {
-        path.extend(way_out(ir, kernels, user, depth.checked_sub(1)?)?);
+        path.extend(path_to_output(ir, kernels, user, depth.checked_sub(1)?)?);
     }
     Some(path)
 }

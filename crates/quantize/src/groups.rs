@@ -1,4 +1,4 @@
-//! Tensors that share a scale, and the range of each such group.
+//! Tensors that share a scale, found by union-find, and the range of each such group.
 //!
 //! A tie can always be met by a cast, so grouping is a matter of accuracy and not of correctness. An operand
 //! joins the group of its op's result unless that would make it coarser for its other readers.
@@ -16,16 +16,16 @@ use crate::{Backend, Range, ranges};
 
 /// A range counts as like another if it is at least this part of it.
 const ALIKE: f64 = 0.75;
-/// Sixteen bits can spare room for values that calibration has not seen.
+/// Headroom that 16-bit ranges leave for values that calibration has not seen.
 const WIDE_HEADROOM: f32 = 1.5;
 
 pub(crate) type Records<'a> = FxHashMap<Value, &'a Record>;
 
-/// Sets that can be merged, each known by one of its members.
+/// Disjoint sets, each known by a representative member.
 #[derive(Clone)]
-pub(crate) struct Partition<T>(FxHashMap<T, T>);
+pub(crate) struct UnionFind<T>(FxHashMap<T, T>);
 
-impl<T: Copy + Eq + std::hash::Hash> Partition<T> {
+impl<T: Copy + Eq + std::hash::Hash> UnionFind<T> {
     pub(crate) fn new() -> Self {
         Self(FxHashMap::default())
     }
@@ -57,7 +57,7 @@ pub(crate) struct Group {
 }
 
 pub(crate) struct Groups {
-    partition: Partition<Value>,
+    partition: UnionFind<Value>,
     groups: FxHashMap<Value, Group>,
     /// For each operand that is tied, a member of the group whose scale it must have.
     pub(crate) tied: FxHashMap<Use, (Value, Width)>,
@@ -73,7 +73,7 @@ impl Groups {
         ties: &[Tie],
         records: &Records,
     ) -> Self {
-        let mut this = Self::around(Partition::new(), FxHashMap::default(), ir, kernels, ties);
+        let mut this = Self::around(UnionFind::new(), FxHashMap::default(), ir, kernels, ties);
         let reads = |used: &Use| backend.reads_elements(ir, used.user);
         let values = activations(ir);
         for &value in &values {
@@ -84,7 +84,7 @@ impl Groups {
                 }
                 _ => None,
             };
-            let range = records.get(&value).map(|it| it.range);
+            let range = records.get(&value).map(|record| record.range);
             let readers = ir.uses(value).filter(reads).count();
             this.groups.insert(value, Group { pin, range, readers });
         }
@@ -103,7 +103,7 @@ impl Groups {
         this.groups.values_mut().for_each(|group| group.range = None);
         for value in values
             .into_iter()
-            .filter(|&it| ir.uses(it).any(|used| reads(&used) && !selected.contains(&used)))
+            .filter(|&member| ir.uses(member).any(|used| reads(&used) && !selected.contains(&used)))
         {
             let wanted = |record: &&Record| this.wanted_range(ir, backend, kernels, value, record);
             this.cover(value, records.get(&value).map(wanted));
@@ -116,9 +116,9 @@ impl Groups {
         for (tie, used) in
             ties.iter().flat_map(|tie| tie.sources.iter().map(move |used| (tie, used)))
         {
-            let table = ir.constant(operand(ir, *used)).filter(|it| it.uniform().is_none());
+            let table = ir.constant(operand(ir, *used)).filter(|table| table.uniform().is_none());
             if this.of(tie.receivers[0]).range.is_some() {
-                this.cover(tie.receivers[0], table.and_then(|it| Range::of(it.to_vec())));
+                this.cover(tie.receivers[0], table.and_then(|table| Range::of(table.to_vec())));
             }
         }
         this
@@ -130,7 +130,7 @@ impl Groups {
     }
 
     fn around(
-        partition: Partition<Value>,
+        partition: UnionFind<Value>,
         groups: FxHashMap<Value, Group>,
         ir: &Ir,
         kernels: &Kernels,
@@ -190,12 +190,12 @@ impl Groups {
         let mut selected = Vec::new();
         let sources: Vec<Value> = tie.sources.iter().map(|&used| operand(ir, used)).collect();
         for (&used, &source) in
-            tie.sources.iter().zip(&sources).filter(|(_, it)| ir.constant(**it).is_none())
+            tie.sources.iter().zip(&sources).filter(|(_, source)| ir.constant(**source).is_none())
         {
             let from = self.of(source);
             let to = self.of(receiver);
             let own_reads =
-                sources.iter().filter(|&&it| self.leader(it) == self.leader(source)).count();
+                sources.iter().filter(|&&other| self.leader(other) == self.leader(source)).count();
             let is_private = tie.selects && from.readers <= own_reads;
             let joins = match (&from.pin, &to.pin) {
                 _ if self.leader(source) == self.leader(receiver) => true,
@@ -206,7 +206,7 @@ impl Groups {
                         seen.hull(Range::covered_by(pin)).width()
                             <= Range::covered_by(pin).width() * 1.01
                     };
-                    sources.iter().all(|&it| self.of(it).pin.as_ref() == Some(pin))
+                    sources.iter().all(|&source| self.of(source).pin.as_ref() == Some(pin))
                         || to.range.is_some_and(fits)
                 }
                 (None, None) => {
@@ -243,7 +243,8 @@ impl Groups {
         let is_output =
             ir.users(value).any(|op| ir.next_op(op).is_none() && is_function(ir.parent_op(op)));
         let of_users = ir.users(value).filter_map(|op| Some(kernels.get(&op)?.ok()?.0.bits));
-        let bits = of_users.chain(self.stored.get(&value).map(|it| it.bits)).min().unwrap_or(8);
+        let bits =
+            of_users.chain(self.stored.get(&value).map(|width| width.bits)).min().unwrap_or(8);
         let Range { low, high } = record.range;
         match bits {
             _ if record.histogram.is_empty() => record.range,

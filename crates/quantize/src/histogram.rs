@@ -1,4 +1,5 @@
-//! Counts of floats by sign, exponent and first digits. No range has to be known ahead, so one pass does.
+//! A logarithmic histogram, binned by sign, exponent and leading mantissa bits. It needs no range ahead, so one
+//! pass fills it.
 
 use serde::{Deserialize, Serialize};
 

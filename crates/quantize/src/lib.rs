@@ -1,4 +1,4 @@
-//! Turns a program on floats into one on integers, in any dialect that describes itself as a [`Backend`].
+//! Post-training quantization: turns a program on floats into one on integers, in any dialect that is a [`Backend`].
 //!
 //! A [`Recipe`] gives each layer a [`Scheme`]. The [`Quantizer`] has the backend rewrite what its integer
 //! kernels lack, gathers [`Statistics`] by running samples, chooses a range for each group of tensors that

@@ -1,4 +1,4 @@
-//! Measures how far a quantized program is from the float one.
+//! The signal-to-quantization-noise ratio (SQNR) of each layer, against the float program.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -82,11 +82,14 @@ pub(crate) fn report(
             (layers.position(exact, op), exact.results(op).first())
         {
             last_of_layer[layer] =
-                Some(result).filter(|&it| is_float(exact, it)).or(last_of_layer[layer]);
+                Some(result).filter(|&result| is_float(exact, result)).or(last_of_layer[layer]);
         }
     }
-    let watched: FxHashMap<Value, usize> =
-        last_of_layer.iter().enumerate().filter_map(|(at, it)| Some(((*it)?, at))).collect();
+    let watched: FxHashMap<Value, usize> = last_of_layer
+        .iter()
+        .enumerate()
+        .filter_map(|(at, result)| Some(((*result)?, at)))
+        .collect();
 
     // For each layer, the error that has built up, and that of its own rounding alone.
     type Errors = Vec<[Energy; 2]>;
@@ -117,8 +120,12 @@ pub(crate) fn report(
                 .iter_mut()
                 .zip([Some(tensor.clone().into()), rounded])
             {
-                let found = stored.and_then(|it| numbers(ir.ty(value), it));
-                *sum = found.map(|it| Energy::between(&exact, &it)).into_iter().chain([*sum]).sum();
+                let found = stored.and_then(|stored| numbers(ir.ty(value), stored));
+                *sum = found
+                    .map(|found| Energy::between(&exact, &found))
+                    .into_iter()
+                    .chain([*sum])
+                    .sum();
             }
         }));
         (first, second, waiting, errors)
@@ -144,13 +151,15 @@ pub(crate) fn report(
         let op = ir.defining_op((*value)?)?;
         let [total, own] = [0, 1]
             .map(|which| errors.iter().map(|errors| errors[at][which]).sum::<Energy>().decibels());
-        let is_narrowed = |&it: &Value| {
-            ir.ty(it).dtype() != Some(DType::F32)
-                && ir.ty(it).expressed().dtype().is_some_and(DType::is_float)
+        let is_narrowed = |&value: &Value| {
+            ir.ty(value).dtype() != Some(DType::F32)
+                && ir.ty(value).expressed().dtype().is_some_and(DType::is_float)
         };
-        let is_widened = |&it: &Value| {
-            ir.defining_op(it).is_some_and(|op| {
-                ir.operands(op).iter().any(|&it| ir.constant(it).is_some() && is_narrowed(&it))
+        let is_widened = |&value: &Value| {
+            ir.defining_op(value).is_some_and(|op| {
+                ir.operands(op)
+                    .iter()
+                    .any(|&operand| ir.constant(operand).is_some() && is_narrowed(&operand))
                     && quantizer.backend.is_cast(ir, op)
             })
         };
@@ -158,7 +167,7 @@ pub(crate) fn report(
             .operands(op)
             .iter()
             .chain(ir.results(op))
-            .any(|it| is_narrowed(it) || is_widened(it));
+            .any(|value| is_narrowed(value) || is_widened(value));
         (is_touched || quantizer.backend.is_candidate(exact, op)).then_some(())?;
         let scheme = if is_touched { layer.scheme } else { Scheme::Float };
         Some(LayerNoise {

@@ -61,10 +61,10 @@ impl Report {
             .layers
             .iter()
             .flat_map(|layer| [layer.snr, layer.rounding_snr])
-            .filter(|it| it.is_finite());
+            .filter(|ratio| ratio.is_finite());
         let tens = ratios.map(|ratio| ratio.clamp(DECIBELS.0, DECIBELS.1) / 10.0);
-        let (low, high) = tens.fold((0, 1), |(low, high), it| {
-            (low.min(it.floor() as i32), high.max(it.ceil() as i32))
+        let (low, high) = tens.fold((0, 1), |(low, high), ten| {
+            (low.min(ten.floor() as i32), high.max(ten.ceil() as i32))
         });
         let y = |ratio: f64| {
             BOTTOM

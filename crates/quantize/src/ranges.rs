@@ -1,4 +1,4 @@
-//! The range that a tensor's integers cover, chosen for the least error.
+//! Clipping ranges, chosen on the histogram for the least mean squared error (MSE) of rounding and clipping.
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
@@ -178,30 +178,34 @@ fn response(
         FxHashMap::from_iter([(value, Term::from(Tensor::vector(DType::F32, xs.to_vec())))]);
     let mut done = Vec::new();
     let mut last = None;
-    let scalar =
-        |operand| ir.constant(operand).filter(|it| it.len() == 1).and_then(Tensor::uniform);
+    let scalar = |operand| {
+        ir.constant(operand).filter(|constant| constant.len() == 1).and_then(Tensor::uniform)
+    };
     while done.len() < MAX_FORMULA {
         let is_read = |op: &_| !done.contains(op) && backend.reads_elements(ir, *op);
         let pending = |value: Value| ir.users(value).filter(is_read);
         let is_ready = |&op: &_| {
             ir.has(op, Traits::PURE)
                 && backend.is_elementwise(ir, op)
-                && ir.operands(op).iter().all(|it| known.contains_key(it) || scalar(*it).is_some())
+                && ir
+                    .operands(op)
+                    .iter()
+                    .all(|operand| known.contains_key(operand) || scalar(*operand).is_some())
         };
-        let Some(op) = known.keys().flat_map(|&it| pending(it)).filter(is_ready).min() else {
+        let Some(op) = known.keys().flat_map(|&value| pending(value)).filter(is_ready).min() else {
             break;
         };
-        let operand = |it| {
+        let operand = |value| {
             known
-                .get(&it)
+                .get(&value)
                 .cloned()
-                .or_else(|| scalar(it).map(Term::from))
+                .or_else(|| scalar(value).map(Term::from))
                 .ok_or(tensor::Error::Unknown("an operand"))
         };
         let result = ir.evaluate(op, operand)?.remove(0).computed();
         done.push(op);
-        let is_closed = known.keys().all(|&it| {
-            ir.users(it).all(|op| done.contains(&op) || !backend.reads_elements(ir, op))
+        let is_closed = known.keys().all(|&value| {
+            ir.users(value).all(|op| done.contains(&op) || !backend.reads_elements(ir, op))
         });
         if is_closed && result.dtype() == DType::F32 {
             last = Some(result.tensor()?.to_vec());

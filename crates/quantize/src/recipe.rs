@@ -114,7 +114,11 @@ impl Recipe {
                 is_symmetric: bits == 16,
                 format: WeightFormat::INT8,
             };
-            recipe.with(".*", kind, io_type.storage().map_or(Scheme::Float, |it| integer(it.bits)))
+            recipe.with(
+                ".*",
+                kind,
+                io_type.storage().map_or(Scheme::Float, |storage| integer(storage.bits)),
+            )
         })
     }
 
@@ -253,7 +257,7 @@ impl TensorConfig {
         let word = self.granularity.as_deref().unwrap_or("TENSORWISE");
         let length = word
             .strip_prefix("BLOCKWISE_")
-            .and_then(|it| it.parse().ok())
+            .and_then(|digits| digits.parse().ok())
             .unwrap_or(self.block_size);
         let granularity = match (word, length) {
             (_, 32 | 64 | 128 | 256) => Granularity::Block(length),

@@ -77,7 +77,8 @@ pub(crate) fn call(
 ) -> Result<Vec<Tensor>> {
     let ir = interpreter.ir();
     let function = SymbolTable::of(ir, ir.root()).lookup(sample.function);
-    let (inputs, outputs) = function.map_or((&[][..], &[][..]), |it| Func::signature(ir, it));
+    let (inputs, outputs) =
+        function.map_or((&[][..], &[][..]), |function| Func::signature(ir, function));
     let known = |term: Term| Ok(term.tensor()?.computed());
     let stored = inputs.iter().zip(&sample.inputs).map(|(ty, input)| match ty.stored().dtype() {
         Some(dtype) if dtype == input.dtype() => Ok(input.clone()),
@@ -100,9 +101,9 @@ pub(crate) fn compute_constants(ir: &mut Ir, backend: &dyn Backend) {
             backend
                 .weights(ir, used.user)
                 .into_iter()
-                .find(|it| it.operand == used.index() && it.input.is_some())
+                .find(|role| role.operand == used.index() && role.input.is_some())
         });
-        let laid_out = role.and_then(|it| with_axis_innermost(dense.tensor(), it.axis?).ok());
+        let laid_out = role.and_then(|role| with_axis_innermost(dense.tensor(), role.axis?).ok());
         Some((
             op,
             Dense::with_element(

@@ -1,4 +1,4 @@
-//! Which ops run on integers, and which of their tensors must have one scale for that.
+//! Which ops run on integers, and the same-scale constraints (ties) that their kernels put on tensors.
 
 use std::collections::BTreeMap;
 
@@ -39,8 +39,8 @@ pub(crate) fn kernels(ir: &Ir, backend: &dyn Backend, layers: &Layers) -> Kernel
         let is_typeless = |kernel: &Result<_, _>| matches!(kernel, Ok((_, Scaling::Unread)));
         (has_floats && !backend.is_cast(ir, op) && backend.is_candidate(ir, op))
             .then(kernel)
-            .filter(|it| !is_typeless(it))
-            .map(|it| (op, it))
+            .filter(|kernel| !is_typeless(kernel))
+            .map(|kernel| (op, kernel))
     };
     computing_ops(ir).into_iter().filter_map(kernel).collect()
 }
@@ -77,7 +77,9 @@ pub(crate) fn ties(ir: &Ir, backend: &dyn Backend, kernels: &mut Kernels) -> Vec
                 carried.push(across(ir, &ops, kernel.0, true));
             }
             _ => ops.iter().for_each(|&op| {
-                _ = kernels.entry(op).and_modify(|it| *it = Err("its variable holds floats"))
+                _ = kernels
+                    .entry(op)
+                    .and_modify(|kernel| *kernel = Err("its variable holds floats"))
             }),
         }
     }
@@ -127,7 +129,7 @@ fn flows(ir: &Ir, op: OpId, kernels: &Kernels, width: Width) -> Vec<Tie> {
             None => readers.any(is_exempt),
         };
         (!stays_float).then(|| Tie {
-            sources: senders.iter().map(|&it| Use::new(it, index)).collect(),
+            sources: senders.iter().map(|&sender| Use::new(sender, index)).collect(),
             receivers,
             width,
             selects: true,
@@ -138,8 +140,8 @@ fn flows(ir: &Ir, op: OpId, kernels: &Kernels, width: Width) -> Vec<Tie> {
 
 /// The type of `value`, if it is one on which kernels compute.
 pub(crate) fn kernel_type(ir: &Ir, value: Value) -> Option<&'static Uniform> {
-    let is_usual = |it: &&Uniform| {
-        it.axis.is_none() && it.storage.signed && [8, 16].contains(&it.storage.bits)
+    let is_usual = |uniform: &&Uniform| {
+        uniform.axis.is_none() && uniform.storage.signed && [8, 16].contains(&uniform.storage.bits)
     };
     ir.ty(value).quantization().filter(is_usual)
 }

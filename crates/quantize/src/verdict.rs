@@ -1,4 +1,5 @@
-//! Holds a quantized program to its source, and says which layers are to blame if it is ruined.
+//! The final accuracy check: compares a quantized program with its source, and names the layers that add the most
+//! noise if it fails.
 
 use std::fmt;
 

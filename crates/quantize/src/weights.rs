@@ -1,4 +1,5 @@
-//! The scales of weights.
+//! Weight quantization: per-tensor, per-channel or blockwise scales, chosen for the least squared error or
+//! recovered from quantization-aware training.
 
 use rayon::prelude::*;
 use tensorkiln_ir::dialects::quant::{Blocks, Mapping, Storage, Uniform};
@@ -68,7 +69,9 @@ impl Runs {
             Term::from(weights.clone()).move_axis(axis, 0)
         })?;
         let length = blocks
-            .map_or(weights.len() / axis.map_or(1, |axis| weights.sizes()[axis]), |it| it.length);
+            .map_or(weights.len() / axis.map_or(1, |axis| weights.sizes()[axis]), |blocks| {
+                blocks.length
+            });
         let count = weights.len().checked_div(length).unwrap_or(0);
         let rows = rows.reshape(&[count, length].map(Dim::new))?.tensor()?.clone();
         Ok(Self { rows, length, axis: blocks.map_or(axis, |_| Some(0)), blocks })
@@ -113,8 +116,11 @@ impl Runs {
         // Zeros take the finest scale of the others, so that a bias beside them stays precise.
         let finest = chosen.iter().flatten().min_by(|a, b| a.scale.total_cmp(&b.scale));
         let for_zeros =
-            Mapping { scale: finest.map_or(1.0 / 16384.0, |it| it.scale), zero_point: 0 };
-        Some(self.uniform(storage, chosen.into_iter().map(|it| it.unwrap_or(for_zeros)).collect()))
+            Mapping { scale: finest.map_or(1.0 / 16384.0, |mapping| mapping.scale), zero_point: 0 };
+        Some(self.uniform(
+            storage,
+            chosen.into_iter().map(|mapping| mapping.unwrap_or(for_zeros)).collect(),
+        ))
     }
 
     /// The mappings of weights that were quantized before and widened again, as after quantization-aware training.
@@ -154,8 +160,12 @@ impl Runs {
                 mapping
             }
         };
-        let error = |it: Mapping| if count == 1 { 0.0 } else { squared_error(run, it, storage) };
-        let candidates = (0..count).filter(|_| low < high).map(candidate).map(|it| (error(it), it));
+        let error =
+            |mapping: Mapping| if count == 1 { 0.0 } else { squared_error(run, mapping, storage) };
+        let candidates = (0..count)
+            .filter(|_| low < high)
+            .map(candidate)
+            .map(|mapping| (error(mapping), mapping));
         candidates.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, best)| best)
     }
 
@@ -229,7 +239,7 @@ pub(crate) fn extremes(run: &[f32]) -> [f32; 2] {
     [lows.into_iter().fold(0.0, f32::min), highs.into_iter().fold(0.0, f32::max)]
 }
 
-/// Deals `run` out to lanes, which the compiler works on together.
+/// Visits `run` in lanes, so that the compiler vectorizes the loop.
 #[inline(always)]
 fn for_lanes(run: &[f32], mut visit: impl FnMut(usize, f32)) {
     let (whole, rest) = run.as_chunks::<LANES>();
@@ -283,7 +293,7 @@ pub(crate) fn by_input_channel(per_channel: &[f32], sizes: &[usize], axis: usize
     } else {
         let groups = channels
             .checked_div(depth)
-            .filter(|&it| it * depth == channels && outputs.is_multiple_of(it))?;
+            .filter(|&groups| groups * depth == channels && outputs.is_multiple_of(groups))?;
         dims[axis] = Dim::new(outputs);
         (0..outputs)
             .flat_map(|output| &per_channel[output * groups / outputs * depth..][..depth])

@@ -73,10 +73,10 @@ proptest! {
     #[test]
     fn damaged_text_is_refused_or_read_back(mode in modes(), at: prop::sample::Index, new in "[-0-9a-z\"{}\\[\\],:.(]{0,3}") {
         let damaged = |text: &str| [&text[..at.index(text.len())], &new, &text[at.index(text.len()) + 1..]].concat();
-        if let Ok(text) = Recipe::from_json(&damaged(&Recipe::of(mode.into()).to_json())).map(|it| it.to_json()) {
+        if let Ok(text) = Recipe::from_json(&damaged(&Recipe::of(mode.into()).to_json())).map(|recipe| recipe.to_json()) {
             prop_assert_eq!(Recipe::from_json(&text).unwrap().to_json(), text);
         }
-        if let Ok(text) = Statistics::from_json(&damaged(STATISTICS)).map(|it| it.to_json()) {
+        if let Ok(text) = Statistics::from_json(&damaged(STATISTICS)).map(|statistics| statistics.to_json()) {
             prop_assert_eq!(Statistics::from_json(&text).unwrap().to_json(), text);
         }
     }

@@ -1,3 +1,5 @@
+//! Dimension sizes: static, dynamic or symbolic.
+
 use std::fmt;
 use std::ops::{Add, Mul};
 

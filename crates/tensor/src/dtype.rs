@@ -1,3 +1,5 @@
+//! Element types.
+
 use std::fmt;
 
 macro_rules! dtypes {

@@ -1,3 +1,5 @@
+//! The errors of shape inference and of kernels.
+
 /// Why an operation has no result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

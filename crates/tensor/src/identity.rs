@@ -1,3 +1,5 @@
+//! Hash keys for tensors, for CSE and for deduplicating weights. Equal keys imply equal elements.
+
 use std::hash::{Hash, Hasher};
 
 use crate::tensor::Storage;

@@ -40,7 +40,7 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
     let mapping = Arc::new(unsafe { Mmap::map(&File::open(path)?) }?);
     if mapping.len() >= MIN_TRACKED_BYTES {
         let mut all = MAPPINGS.write().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|it| it.strong_count() > 0);
+        all.retain(|mapping| mapping.strong_count() > 0);
         all.push(Arc::downgrade(&mapping));
     }
     Ok(Bytes::from_owner(Mapping(mapping)))
@@ -54,12 +54,12 @@ pub(crate) fn will_read(source: &Bytes, length: usize) {
     }
     let all = MAPPINGS.read().unwrap_or_else(PoisonError::into_inner);
     let live = || all.iter().filter_map(Weak::upgrade);
-    if live().any(|it| it.as_ptr_range().contains(&source.as_ptr()))
-        && live().map(|it| it.len()).sum::<usize>() > RESIDENT_BYTES
+    if live().any(|mapping| mapping.as_ptr_range().contains(&source.as_ptr()))
+        && live().map(|mapping| mapping.len()).sum::<usize>() > RESIDENT_BYTES
         && BYTES_READ.fetch_add(length, Ordering::Relaxed) > RESIDENT_BYTES
     {
         BYTES_READ.store(length, Ordering::Relaxed);
-        live().for_each(|it| give_back(&it));
+        live().for_each(|mapping| give_back(&mapping));
     }
 }
 

@@ -1,3 +1,5 @@
+//! Shapes, ranked or unranked, with unification and broadcasting.
+
 use std::fmt;
 
 use smallvec::SmallVec;

@@ -1,5 +1,5 @@
-//! Computes a large tensor a few rows at a time. Each step of a formula would otherwise need a
-//! buffer of the whole size, and pass through memory instead of the cache.
+//! Tiled evaluation of a deferred tensor, a slab of rows at a time. Each step of a formula would otherwise
+//! need a buffer of the whole size, and pass through memory instead of the cache.
 
 use std::io::{self, Write};
 
@@ -53,7 +53,7 @@ impl Tensor {
 
 impl Slabs {
     fn of(tensor: &Tensor, compute: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
-        let is_large = |it: &Tensor| it.len() > SLAB;
+        let is_large = |tensor: &Tensor| tensor.len() > SLAB;
         let axis = tensor.sizes().iter().position(|&size| size > 1);
         let Some(axis) = axis.filter(|_| is_large(tensor) || operands(tensor).iter().any(is_large))
         else {
@@ -84,20 +84,21 @@ impl Slabs {
 
     fn part(&self, formula: &Formula, shares: [usize; 2]) -> Tensor {
         let scaled = |tensor: &Tensor, axis: usize| {
-            shares.map(|it| it * (tensor.sizes()[axis] / self.shares))
+            shares.map(|count| count * (tensor.sizes()[axis] / self.shares))
         };
         match formula {
             Formula::Whole(tensor) => tensor.clone(),
             Formula::Stored(tensor, axis) => {
                 let [first, count] = scaled(tensor, *axis);
                 let part = Term::from(tensor.clone()).slice_axis(*axis, Span::at(first, count));
-                part.and_then(|it| it.tensor().cloned()).expect("a part of a view is a view")
+                part.and_then(|term| term.tensor().cloned()).expect("a part of a view is a view")
             }
             Formula::Step(tensor, axis, operands) => {
                 let mut sizes = tensor.sizes().to_vec();
                 let [_, count] = scaled(tensor, *axis);
                 sizes[*axis] = count;
-                let operands = Vec::from_iter(operands.iter().map(|it| self.part(it, shares)));
+                let operands =
+                    Vec::from_iter(operands.iter().map(|operand| self.part(operand, shares)));
                 let primitive = primitive(tensor).expect("a step is deferred");
                 primitive.compute(&operands, tensor.dtype(), &sizes)
             }

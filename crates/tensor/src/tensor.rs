@@ -1,3 +1,5 @@
+//! Immutable tensors: strided views of shared bytes, or lazily evaluated computations.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -192,7 +194,9 @@ impl Tensor {
             None if view.is_dense(self.sizes()) || self.is_small() => {
                 let first = first.to_bytes();
                 let is_first = |element: &[u8]| *element == *first;
-                self.slabs().iter().all(|it| it.to_bytes().chunks_exact(first.len()).all(is_first))
+                self.slabs()
+                    .iter()
+                    .all(|slab| slab.to_bytes().chunks_exact(first.len()).all(is_first))
             }
             None => false,
         };

@@ -1,3 +1,5 @@
+//! Abstract tensor values, on which one formula serves for shape inference, constant folding and tracing.
+
 use std::sync::Arc;
 
 use crate::effort::SPARED;

@@ -1,4 +1,4 @@
-//! Recording a formula instead of computing it, so that it can be written as a program.
+//! Tracing: records the primitives of a formula instead of computing them, so that it can be written as a program.
 
 use std::collections::HashSet;
 use std::sync::Arc;

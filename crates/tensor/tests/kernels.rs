@@ -57,10 +57,10 @@ proptest! {
         let x = numbered(&sizes);
 let input = elements(&x);
 let moved = x.transpose(&order).unwrap();
-        let source = |at: &Vec<usize>| (0..sizes.len()).map(|axis| at[order.iter().position(|&it| it == axis).unwrap()]).collect::<Vec<_>>();
+        let source = |at: &Vec<usize>| (0..sizes.len()).map(|axis| at[order.iter().position(|&from| from == axis).unwrap()]).collect::<Vec<_>>();
         let expected: Vec<f32> = positions(moved.tensor().unwrap().sizes()).iter().map(|at| input[offset(&sizes, source(at))]).collect();
         prop_assert_eq!(elements(&moved), expected.clone());
-        let doubled: Vec<f32> = expected.iter().map(|it| it * 2.0).collect();
+        let doubled: Vec<f32> = expected.iter().map(|x| x * 2.0).collect();
         prop_assert_eq!(elements(&moved.add(&moved).unwrap()), doubled);
     }
 
@@ -87,7 +87,7 @@ let mut expected = elements(&start());
 
     #[test]
     fn narrow_floats_round_to_their_nearest_value(value in -6.0..6.0_f64) {
-        for &dtype in DType::ALL.iter().filter(|it| it.is_float() && it.bits() <= 8 && it.float_from_bits(0) == 0.0) {
+        for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_float() && dtype.bits() <= 8 && dtype.float_from_bits(0) == 0.0) {
             let error = |bits| (dtype.float_from_bits(bits) - value).abs();
             let least = (0..1 << dtype.bits()).map(error).fold(f64::INFINITY, f64::min);
             prop_assert_eq!(error(dtype.float_to_bits(value)), least, "{}", dtype);
@@ -143,7 +143,7 @@ let weights = elements(&filter);
 let [before, _] = window.padding_amounts(size, taps);
         let sum = |at: &Vec<usize>| -> f32 {
             let term = |tap: &Vec<usize>| {
-                let place = (at[1] * window.stride + tap[0] * window.dilation).checked_sub(before as usize).filter(|&it| it < size)?;
+                let place = (at[1] * window.stride + tap[0] * window.dilation).checked_sub(before as usize).filter(|&place| place < size)?;
                 Some(input[place * 2 * groups + at[2] / 3 * 2 + tap[1]] * weights[offset(&[taps, 2, 3 * groups], [tap[0], tap[1], at[2]])])
             };
             positions(&[taps, 2]).iter().filter_map(term).sum()

@@ -55,7 +55,9 @@ impl proto::FunctionDef {
     /// The well-known operation that it says it stands for, as a name or with attributes.
     pub(crate) fn implements(&self) -> Result<Option<Attr>, Diagnostic> {
         let entry = self.attr.iter().rfind(|entry| entry.key == "_implements");
-        let Some(value) = entry.and_then(|it| it.value.kind.as_ref()) else { return Ok(None) };
+        let Some(value) = entry.and_then(|entry| entry.value.kind.as_ref()) else {
+            return Ok(None);
+        };
         let AttrKind::Func(operation) = value else { return value.to_attr().map(Some) };
         let mut attrs = Attrs::new();
         for AttrEntry { key, value } in &operation.attr {

@@ -57,7 +57,7 @@ impl<'a, 'b> Body<'a, 'b> {
 
     /// Makes the graph the body of `function`, which returns the `fetches` that are data.
     pub(crate) fn finish(mut self, function: OpId, fetches: &[Edge<'a>]) -> Result<()> {
-        let order = self.producers_first(fetches)?;
+        let order = self.topological_order(fetches)?;
         for &node in &order {
             let imported = self.import(node)?;
             self.imported.insert(&node.name, imported);
@@ -88,7 +88,7 @@ impl<'a, 'b> Body<'a, 'b> {
     }
 
     /// The nodes that `fetches` need, each after its inputs. A loop's back edge is the exception.
-    fn producers_first(&mut self, fetches: &[Edge<'a>]) -> Result<Vec<&'a NodeDef>> {
+    fn topological_order(&mut self, fetches: &[Edge<'a>]) -> Result<Vec<&'a NodeDef>> {
         enum Step<'a> {
             Visit(Edge<'a>, &'a str),
             Emit(&'a NodeDef),

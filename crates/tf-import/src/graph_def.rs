@@ -46,7 +46,7 @@ fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
     };
     let used: FxHashSet<&str> =
         graph.node.iter().flat_map(NodeDef::edges).map(|edge| edge.node).collect();
-    let ends = names(&|node| !used.contains(node.name.as_str()) && has_result_of_note(node));
+    let ends = names(&|node| !used.contains(node.name.as_str()) && is_likely_output(node));
     let find = |tensor: &str, kind, likely: &[String]| {
         let edge = Edge::parse(tensor);
         let node = nodes.get(edge.node).filter(|_| !edge.is_control && edge.output.is_none());
@@ -93,7 +93,7 @@ fn import(graph: &GraphDef, selection: &Selection) -> Result<Ir> {
     importer.finish()
 }
 
-fn has_result_of_note(node: &NodeDef) -> bool {
+fn is_likely_output(node: &NodeDef) -> bool {
     !matches!(node.op.as_str(), "Placeholder" | "Const" | "NoOp" | "Assert")
 }
 

@@ -162,7 +162,7 @@ impl<'a> Importer<'a> {
         }
         let types: Vec<_> = parameters
             .iter()
-            .map(|it| Type::tensor(Shape::UNRANKED, element_type(it.r#type)))
+            .map(|parameter| Type::tensor(Shape::UNRANKED, element_type(parameter.r#type)))
             .collect();
         let (function, block) = Func::append(&mut self.ir, name, &types);
         Func::make_private(&mut self.ir, function);

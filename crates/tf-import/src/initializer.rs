@@ -18,7 +18,7 @@ pub(crate) fn roots(model: &MetaGraphDef) -> Vec<&str> {
         .signature_def
         .get("__saved_model_init_op")
         .into_iter()
-        .flat_map(|it| it.outputs.values());
+        .flat_map(|signature| signature.outputs.values());
     collected.chain(signed.map(|info| &info.name)).map(String::as_str).collect()
 }
 
@@ -28,7 +28,7 @@ pub(crate) fn assets(model: &MetaGraphDef) -> Result<Vec<AssetFileDef>> {
         .collection_def
         .get("saved_model_assets")
         .into_iter()
-        .flat_map(|it| &it.any_list.value);
+        .flat_map(|collection| &collection.any_list.value);
     let encoded = model.asset_file_def.iter().chain(collected.map(|any| &any.value));
     Ok(encoded.map(|bytes| AssetFileDef::decode(bytes.clone())).collect::<Result<_, _>>()?)
 }

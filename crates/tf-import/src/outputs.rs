@@ -31,7 +31,8 @@ impl Layout {
     /// The layout of a declared op. `operand` is the element type of its first operand.
     pub(crate) fn declared(def: &OpDef, node: &NodeDef, operand: Option<Type>) -> Result<Self> {
         // Only a declaration says what a handle holds.
-        let opens = Outputs::of(def).iter().any(|it| matches!(it.element, Element::Resource));
+        let opens =
+            Outputs::of(def).iter().any(|output| matches!(output.element, Element::Resource));
         let signature = signatures::of(node.kind()).filter(|_| !opens);
         match signature.map(|signature| Self::described(signature, node)) {
             Some(Ok(layout)) => Ok(layout),

@@ -1,4 +1,4 @@
-//! Holds a [`Selection`] against the names in a graph.
+//! Checks a [`Selection`] against the names in a graph.
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::func::Port;

@@ -86,8 +86,10 @@ impl OpDef {
     /// Whether the attribute `name` only restates the number or types of inputs or outputs.
     pub(crate) fn derives(&self, name: &str) -> bool {
         let mut arguments = self.input_arg.iter().chain(&self.output_arg);
-        arguments.any(|it| {
-            [&it.type_attr, &it.type_list_attr, &it.number_attr].iter().any(|it| *it == name)
+        arguments.any(|argument| {
+            [&argument.type_attr, &argument.type_list_attr, &argument.number_attr]
+                .iter()
+                .any(|attr| *attr == name)
         })
     }
 }
@@ -98,7 +100,7 @@ mod tests {
     fn every_op_is_found_and_no_other() {
         for (marked, _) in super::TABLE.lines().filter_map(|line| line.split_once('|')) {
             let kind = marked.trim_end_matches('!');
-            assert_eq!(super::of(kind).map(|it| it.is_stateful), Some(kind != marked), "{kind}");
+            assert_eq!(super::of(kind).map(|op| op.is_stateful), Some(kind != marked), "{kind}");
             assert!(super::of(&format!("{kind}?")).is_none());
         }
         assert!(super::of("").is_none());

@@ -13,7 +13,8 @@ const REFERENCE_OFFSET: i32 = 100;
 
 /// The number of the `DataType` called `name`, without its `DT_`.
 pub(crate) fn type_code(name: &str) -> Option<i32> {
-    type_codes().find(|&code| DataType::from_code(code).is_some_and(|it| it.name()[3..] == *name))
+    type_codes()
+        .find(|&code| DataType::from_code(code).is_some_and(|dtype| dtype.name()[3..] == *name))
 }
 
 /// Every number that a `DataType` other than a reference may have.

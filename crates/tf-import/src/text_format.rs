@@ -91,7 +91,11 @@ fn encode(message: &str, field: &Field<'_>, out: &mut Vec<u8>) -> Result<(), tex
     match kind {
         Kind::Message(name) => {
             let mut inner = Vec::new();
-            field.message()?.fields().iter().try_for_each(|it| encode(name, it, &mut inner))?;
+            field
+                .message()?
+                .fields()
+                .iter()
+                .try_for_each(|child| encode(name, child, &mut inner))?;
             encode_bytes(tag, &inner, out);
         }
         Kind::Text => encode_bytes(tag, field.bytes()?, out),

@@ -296,7 +296,7 @@ impl<'a> Scanner<'a> {
             b'x' => bytes.push(self.code(2, 16)? as u8),
             b'u' => bytes.extend(char::from_u32(self.code(4, 16)?)?.to_string().bytes()),
             letter => {
-                let control = b"abtnvfr".iter().position(|&it| it == letter);
+                let control = b"abtnvfr".iter().position(|&known| known == letter);
                 bytes.push(control.map_or(letter, |at| 7 + at as u8));
             }
         }
@@ -321,7 +321,7 @@ mod tests {
             s: "a\n" '\x41\101é\u00e9'; n: [-0x10, 017, 18446744073709551615], m < f: -1.5f b: t >"#;
         let message = parse(text.as_bytes()).unwrap();
         assert_eq!(message.get("s").unwrap().text().unwrap(), "a\nAAéé");
-        let numbers: Vec<_> = message.all("n").map(|it| it.integer().unwrap()).collect();
+        let numbers: Vec<_> = message.all("n").map(|field| field.integer().unwrap()).collect();
         assert_eq!(numbers, [-16, 15, u64::MAX.into()]);
         let inner = message.get("m").unwrap().message().unwrap();
         assert_eq!(inner.get("f").unwrap().float().unwrap(), -1.5);

@@ -96,7 +96,8 @@ pub(crate) fn encode(subgraphs: &[&[Edge]]) -> Bytes {
 pub(crate) fn decode(bytes: &[u8]) -> Option<Vec<Vec<Edge>>> {
     let mut varints = bytes.split_inclusive(|&byte| byte < 0x80);
     let mut next = || {
-        let digits = varints.next().filter(|it| it.len() <= 5 && it[it.len() - 1] < 0x80)?;
+        let digits =
+            varints.next().filter(|bytes| bytes.len() <= 5 && bytes[bytes.len() - 1] < 0x80)?;
         Some(digits.iter().rfold(0, |number, &byte| number << 7 | usize::from(byte & 0x7F)))
     };
     next().filter(|&version| version == VERSION)?;

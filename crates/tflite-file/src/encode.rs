@@ -130,8 +130,8 @@ fn operator_code(
 fn subgraph(b: &mut FlatBufferBuilder<'_>, graph: &Subgraph) -> Table {
     let indices =
         |ports: &[(String, i32)]| ports.iter().map(|&(_, index)| index).collect::<Vec<_>>();
-    let tensors: Vec<_> = graph.tensors.iter().map(|it| tensor(b, it)).collect();
-    let operators: Vec<_> = graph.operators.iter().map(|it| operator(b, it)).collect();
+    let tensors: Vec<_> = graph.tensors.iter().map(|entry| tensor(b, entry)).collect();
+    let operators: Vec<_> = graph.operators.iter().map(|entry| operator(b, entry)).collect();
     table!(
         b,
         sub_graph {
@@ -280,7 +280,7 @@ fn options(b: &mut FlatBufferBuilder<'_>, fields: &[Field]) -> Table {
             Field::Int(value) => b.push_slot_always(slot(index), value),
             Field::Long(value) => b.push_slot_always(slot(index), value),
             Field::Float(value) => b.push_slot_always(slot(index), value),
-            _ => vector.into_iter().for_each(|it| b.push_slot_always(slot(index), it)),
+            _ => vector.into_iter().for_each(|offset| b.push_slot_always(slot(index), offset)),
         }
     }
     b.end_table(start)

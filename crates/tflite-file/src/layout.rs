@@ -69,8 +69,8 @@ impl Layout {
         }
         // Readers expect this text to be padded to 16 bytes.
         metadata.set(RUNTIME, format!("{:\0<16}", runtime.to_string()));
-        let edges: Vec<_> = model.subgraphs.iter().map(|it| &it.control_edges[..]).collect();
-        if edges.iter().any(|it| !it.is_empty()) {
+        let edges: Vec<_> = model.subgraphs.iter().map(|graph| &graph.control_edges[..]).collect();
+        if edges.iter().any(|list| !list.is_empty()) {
             metadata.set(control_edges::ENTRY, Attr::String(control_edges::encode(&edges)));
         }
         let description =
@@ -108,7 +108,8 @@ impl Layout {
         let files = attrs.get(associated::ATTRIBUTE).map(|files| associated::archive(&files, size));
         let archive =
             files.transpose().map_err(|error| ir.error(ir.root(), error))?.unwrap_or_default();
-        let ops = model.subgraphs.iter().flat_map(|it| &it.operators).map(|it| it.name).collect();
+        let ops =
+            model.subgraphs.iter().flat_map(|graph| &graph.operators).map(|op| op.name).collect();
         size += archive.len() as u64;
         let ending = [padding.into(), trailer, archive.into()];
         Ok(Self { ops, header, weights, size, ending, runtime })

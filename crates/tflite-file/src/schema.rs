@@ -93,7 +93,7 @@ pub(crate) fn tensor_type(element: Type) -> Option<i8> {
         _ => DTYPES
             .into_iter()
             .find(|&(_, dtype)| element.stored().dtype() == Some(dtype))
-            .map(|it| it.0),
+            .map(|entry| entry.0),
     }
 }
 
@@ -101,6 +101,6 @@ pub(crate) fn element_type(number: i8) -> Option<Type> {
     match number {
         RESOURCE => Some(Type::dialect(TfType::Resource(Vec::new()))),
         VARIANT => Some(Type::dialect(TfType::Variant(Vec::new()))),
-        _ => DTYPES.into_iter().find(|it| it.0 == number).map(|(_, dtype)| dtype.into()),
+        _ => DTYPES.into_iter().find(|entry| entry.0 == number).map(|(_, dtype)| dtype.into()),
     }
 }

@@ -48,10 +48,10 @@ fn compute_batch(pieces: &mut impl Iterator<Item = Piece>) -> Vec<[Bytes; 2]> {
 }
 
 pub(crate) fn write(weights: &[Placed], out: &mut (impl Write + Send)) -> io::Result<()> {
-    if weights.iter().map(|it| it.tensor.byte_len()).sum::<usize>() < MIN_PARALLEL_BYTES {
-        return weights
-            .iter()
-            .try_for_each(|it| out.write_all(&it.lead).and_then(|()| it.tensor.write_to(out)));
+    if weights.iter().map(|weight| weight.tensor.byte_len()).sum::<usize>() < MIN_PARALLEL_BYTES {
+        return weights.iter().try_for_each(|weight| {
+            out.write_all(&weight.lead).and_then(|()| weight.tensor.write_to(out))
+        });
     }
     let mut pieces = weights.iter().flat_map(pieces);
     rayon::scope(|_| {

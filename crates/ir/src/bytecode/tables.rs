@@ -65,7 +65,7 @@ impl<'a> Tables<'a> {
         let producer = String::from_utf8_lossy(&producer.rest()[..length]);
         registry
             .dialects()
-            .filter_map(|it| it.bytecode)
+            .filter_map(|dialect| dialect.bytecode)
             .try_for_each(|codec| (codec.check_producer)(&producer))?;
 
         let mut sections: [Option<Input>; 9] = Default::default();
@@ -86,8 +86,8 @@ impl<'a> Tables<'a> {
         };
         let strings = strings(take(section::STRINGS)?)?;
         let properties = properties
-            .filter(|it| !it.is_empty())
-            .map_or(Ok(Vec::new()), |mut it| it.list(Input::sized))?;
+            .filter(|section| !section.is_empty())
+            .map_or(Ok(Vec::new()), |mut section| section.list(Input::sized))?;
         let (dialects, op_names, attrs, types, resources_read) = Default::default();
         let mut tables = Self {
             registry,
@@ -113,7 +113,7 @@ impl<'a> Tables<'a> {
     }
 
     pub(super) fn codec(&self, dialect: &str) -> &'static Codec {
-        self.registry.dialect(dialect).and_then(|it| it.bytecode).unwrap_or(&Codec::NONE)
+        self.registry.dialect(dialect).and_then(|dialect| dialect.bytecode).unwrap_or(&Codec::NONE)
     }
 
     /// A name, and the flag that it has from version `flagged_since` on.

@@ -65,7 +65,7 @@ impl Writer<'_> {
             .collect::<Result<_>>()?;
         let operands = ir.operands(op).iter().map(|operand| self.numbers[operand]).collect();
         let position = |&block: &BlockId| {
-            ir.blocks(ir.parent_region(block)?).iter().position(|&it| it == block)
+            ir.blocks(ir.parent_region(block)?).iter().position(|&other| other == block)
         };
         let successors =
             ir.successors(op).iter().filter_map(position).map(|at| at as u64).collect();

@@ -189,7 +189,7 @@ impl Uniform {
         };
         let blocks = self
             .blocks
-            .map(|it| x.reshape(&[Dim::new(scales.len()), Dim::new(it.length)]))
+            .map(|blocks| x.reshape(&[Dim::new(scales.len()), Dim::new(blocks.length)]))
             .transpose()?;
         let rows = blocks.as_ref().unwrap_or(x);
         let shaped = |values: Tensor| {

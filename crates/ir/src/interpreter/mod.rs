@@ -79,7 +79,7 @@ impl<'a> Interpreter<'a> {
     /// An interpreter for the functions of the outermost module.
     pub fn new(ir: &'a Ir) -> Self {
         // glibc keeps twice as much free memory as the largest block that was freed, up to 32 MiB.
-        // Otherwise it would give back each layer's buffers, and error them in again for the next.
+        // Otherwise it would give back each layer's buffers, and page-fault them in again for the next.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
         let symbols = SymbolTable::of(ir, ir.root());
         let (frame, dying, resources, called_once) = Default::default();

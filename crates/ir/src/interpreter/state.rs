@@ -31,11 +31,11 @@ impl Interpreter<'_> {
             (Access::Read, Some([value]), []) => value.clone(),
             (Access::Count, held, []) => Tensor::scalar(
                 DType::I64,
-                held.map_or(0, |it| it.first().map_or(0, Tensor::len)) as i64,
+                held.map_or(0, |table| table.first().map_or(0, Tensor::len)) as i64,
             ),
             (Access::Find, Some([keys, values]), [wanted, default]) => {
                 let [keys, values, wanted, default] =
-                    [keys, values, wanted, default].map(|it| Term::from(it.clone()));
+                    [keys, values, wanted, default].map(|operand| Term::from(operand.clone()));
                 wanted.look_up(&keys, &values, &default)?.tensor()?.clone()
             }
             _ => return Err(unset()),

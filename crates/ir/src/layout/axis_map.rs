@@ -54,7 +54,7 @@ impl AxisMap {
     /// The arrangement in which `port` is transposed `by` a permutation. Labels that the port
     /// lacks keep their places.
     pub(super) fn arrange(&self, port: Port, by: &Permutation) -> Option<Arrangement> {
-        let (_, given) = self.ports().find(|(it, _)| *it == port)?;
+        let (_, given) = self.ports().find(|(other, _)| *other == port)?;
         let count = self.ports().flat_map(|(_, labels)| labels).flatten().max();
         let mut order: Vec<usize> = (0..count.map_or(0, |last| last + 1)).collect();
         for (place, label) in distinct(given).into_iter().zip(distinct(&by.apply(given)?)) {
@@ -70,10 +70,11 @@ impl AxisMap {
         if !keeps_groups || !keeps_pin {
             return None;
         }
-        let order_of = |it, own| if it == port { by.clone() } else { sorted(own, &places) };
-        let operands = self.operands.iter().map(|(at, it)| (*at, order_of(Port::Operand(*at), it)));
+        let order_of = |other, own| if other == port { by.clone() } else { sorted(own, &places) };
+        let operands =
+            self.operands.iter().map(|(at, labels)| (*at, order_of(Port::Operand(*at), labels)));
         let results =
-            self.results.iter().enumerate().map(|(at, it)| order_of(Port::Result(at), it));
+            self.results.iter().enumerate().map(|(at, labels)| order_of(Port::Result(at), labels));
         Some(Arrangement { operands: operands.collect(), results: results.collect(), labels })
     }
 }

@@ -1,8 +1,8 @@
-//! What transposing costs, as a function of which ops in a region change their layout.
+//! The cost model of layout assignment: what transposing costs, given which ops in a region change layout.
 //!
 //! A tensor costs one transpose for each layout that is read, apart from the one that is written.
-//! Where a cut cannot express that, the cost_model is too high, but never for the program as it stands.
-//! So whatever lowers the cost_model lowers the true cost.
+//! Where a cut cannot express that, the estimate is too high, but never for the program as it stands.
+//! So whatever lowers the estimate lowers the true cost.
 
 use std::collections::BTreeMap;
 
@@ -31,12 +31,12 @@ pub(super) struct CostModel {
 }
 
 /// An op's layout of a tensor if it stays, and if it changes.
-struct Party {
+struct Endpoint {
     choice: Choice,
     layouts: [Permutation; 2],
 }
 
-impl Party {
+impl Endpoint {
     fn fixed(layout: Permutation) -> Self {
         Self { choice: STAYS, layouts: [layout.clone(), layout] }
     }
@@ -46,7 +46,7 @@ impl CostModel {
     pub(super) fn of(ir: &Ir, dialect: &dyn Layouts, block: BlockId, region: &Region) -> Self {
         let choices = FIRST_OPEN + region.len();
         let mut cost_model = Self { choices, transposes: Vec::new(), reshapes: Vec::new() };
-        let mut billed = FxHashSet::default();
+        let mut counted = FxHashSet::default();
         for (choice, (&op, candidate)) in (FIRST_OPEN..).zip(region) {
             let price = PER_RESHAPE * candidate.added_ops as u64;
             cost_model.reshapes.push(Penalty {
@@ -56,7 +56,7 @@ impl CostModel {
             });
             for (value, _) in ports(ir, op, &candidate.arrangement) {
                 let (source, _) = chains::source(ir, block, value);
-                if ir.constant(source).is_none() && billed.insert(source) {
+                if ir.constant(source).is_none() && counted.insert(source) {
                     cost_model.add_tensor(ir, dialect, block, region, source);
                 }
             }
@@ -77,9 +77,9 @@ impl CostModel {
         let writer = match ir.owner(source) {
             Owner::Result(op, at) if let Some((index, _, candidate)) = region.get_full(&op) => {
                 let layouts = [written, candidate.arrangement.results[at].clone()];
-                Party { choice: FIRST_OPEN + index, layouts }
+                Endpoint { choice: FIRST_OPEN + index, layouts }
             }
-            _ => Party::fixed(written),
+            _ => Endpoint::fixed(written),
         };
         let mut readers = Vec::new();
         for (used, read) in chains::readers(ir, block, source) {
@@ -88,7 +88,7 @@ impl CostModel {
                 Some((FIRST_OPEN + index, &operands.find(|(at, _)| *at == used.index())?.1))
             });
             if let Some((choice, by)) = change {
-                readers.push(Party { choice, layouts: [read.clone(), read.then(by)] });
+                readers.push(Endpoint { choice, layouts: [read.clone(), read.then(by)] });
                 continue;
             }
             let takes = |written: &Permutation| {
@@ -97,8 +97,8 @@ impl CostModel {
             };
             match writer.layouts.each_ref().map(takes) {
                 [true, true] => {}
-                [false, true] => readers.push(Party::fixed(writer.layouts[1].clone())),
-                _ => readers.push(Party::fixed(read)),
+                [false, true] => readers.push(Endpoint::fixed(writer.layouts[1].clone())),
+                _ => readers.push(Endpoint::fixed(read)),
             }
         }
 
@@ -106,10 +106,12 @@ impl CostModel {
         let elements = sizes.fold(1, u64::saturating_mul).min(MAX_ELEMENTS);
         let missed = if dialect.may_fuse(ir, source) { PER_MISSED_FUSION } else { 0 };
         let price = PER_TRANSPOSE + PER_ELEMENT * elements + missed;
-        let moves =
-            conversions(&writer, &readers, price, |it| chains::element_order(ir, source, it));
+        let moves = conversions(&writer, &readers, price, |layout| {
+            chains::element_order(ir, source, layout)
+        });
         self.transposes.extend(moves.into_iter().map(|penalty| (penalty, elements)));
-        self.reshapes.extend(conversions(&writer, &readers, PER_RESHAPE, |it| it.axes().to_vec()));
+        self.reshapes
+            .extend(conversions(&writer, &readers, PER_RESHAPE, |layout| layout.axes().to_vec()));
     }
 
     fn penalties(&self) -> impl Iterator<Item = &Penalty> {
@@ -118,27 +120,27 @@ impl CostModel {
 
     /// The positions in the region of the ops that should change.
     pub(super) fn worthwhile_changes(&self) -> Vec<usize> {
-        let best = cut::cheapest(self.choices, self.penalties());
+        let best = cut::min_cut(self.choices, self.penalties());
         let totals = |changes: &dyn Fn(Choice) -> bool| {
             let paid = self.transposes.iter().filter(|(penalty, _)| penalty.applies(changes));
             paid.fold((0, 0), |(count, moved), (_, elements)| (count + 1, moved + elements))
         };
-        let before = totals(&|it| it == CHANGES);
-        let after = totals(&|it| best[it]);
+        let before = totals(&|choice| choice == CHANGES);
+        let after = totals(&|choice| best[choice]);
         let is_no_worse = after.0 <= before.0 && after.1 <= before.1;
-        let changing = (FIRST_OPEN..self.choices).filter(|&it| is_no_worse && best[it]);
+        let changing = (FIRST_OPEN..self.choices).filter(|&choice| is_no_worse && best[choice]);
         changing.map(|choice| choice - FIRST_OPEN).collect()
     }
 }
 
 /// The `price` of each kind of layout that is read but not written.
 fn conversions(
-    writer: &Party,
-    readers: &[Party],
+    writer: &Endpoint,
+    readers: &[Endpoint],
     price: u64,
     kind: impl Fn(&Permutation) -> Vec<usize>,
 ) -> Vec<Penalty> {
-    // For each kind, who reads it by staying and who by changing.
+    // For each kind, the readers that need it if they stay, and those that need it if they change.
     let mut demands: BTreeMap<Vec<usize>, [Vec<Choice>; 2]> = BTreeMap::new();
     for reader in readers {
         let [old, new] = reader.layouts.each_ref().map(&kind);

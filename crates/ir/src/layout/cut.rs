@@ -1,4 +1,5 @@
-//! Makes many choices between "stay" and "change" at once, as a minimum cut.
+//! Binary labelling ("stay" or "change") as a minimum s-t cut, by Dinic's maximum-flow algorithm. The capacity of
+//! the cut is the total price of the penalties that apply.
 
 use petgraph::algo::dinics;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -22,16 +23,14 @@ pub(super) struct Penalty {
 
 impl Penalty {
     pub(super) fn applies(&self, changes: impl Fn(Choice) -> bool) -> bool {
-        self.changing.iter().any(|&it| changes(it)) && self.staying.iter().any(|&it| !changes(it))
+        self.changing.iter().any(|&choice| changes(choice))
+            && self.staying.iter().any(|&choice| !changes(choice))
     }
 }
 
 /// Whether each of `count` choices changes, for the least total price. Of equally cheap answers it
 /// gives the one that changes least.
-pub(super) fn cheapest<'a>(
-    count: usize,
-    penalties: impl Iterator<Item = &'a Penalty>,
-) -> Vec<bool> {
+pub(super) fn min_cut<'a>(count: usize, penalties: impl Iterator<Item = &'a Penalty>) -> Vec<bool> {
     const UNBOUNDED: u64 = u64::MAX / 2;
     let mut network = DiGraph::<(), u64>::new();
     let choices: Vec<NodeIndex> = (0..count).map(|_| network.add_node(())).collect();
@@ -39,9 +38,12 @@ pub(super) fn cheapest<'a>(
         let entry = network.add_node(());
         let exit = network.add_node(());
         network.add_edge(entry, exit, penalty.price);
-        network
-            .extend_with_edges(penalty.changing.iter().map(|&it| (choices[it], entry, UNBOUNDED)));
-        network.extend_with_edges(penalty.staying.iter().map(|&it| (exit, choices[it], UNBOUNDED)));
+        network.extend_with_edges(
+            penalty.changing.iter().map(|&choice| (choices[choice], entry, UNBOUNDED)),
+        );
+        network.extend_with_edges(
+            penalty.staying.iter().map(|&choice| (exit, choices[choice], UNBOUNDED)),
+        );
     }
     let (_, flows) = dinics(&network, choices[CHANGES], choices[STAYS]);
 

@@ -47,7 +47,7 @@ impl Permutation {
     /// How the other axes are reordered once the axes `dropped` of the original are gone.
     pub fn without(&self, dropped: &[usize]) -> Self {
         let kept = self.0.iter().filter(|axis| !dropped.contains(axis));
-        let renumbered = |&axis: &usize| (0..axis).filter(|it| !dropped.contains(it)).count();
+        let renumbered = |&axis: &usize| (0..axis).filter(|lower| !dropped.contains(lower)).count();
         Self(kept.map(renumbered).collect())
     }
 

@@ -1,4 +1,4 @@
-//! Chooses the layouts that leave the least to transpose.
+//! Layout assignment: chooses the layouts that need the fewest transposes.
 //!
 //! Each transpose proposes another layout for the ops on either side. That proposal spreads through
 //! their [`AxisMap`]s to a region, and a minimum cut picks the ops of the region that adopt it.
@@ -53,8 +53,10 @@ pub trait Layouts {
 pub fn minimize_transposes(ir: &mut Ir, scope: OpId, dialect: &dyn Layouts) -> bool {
     let transposes = ir.walk(scope).into_iter().filter(|&op| KnownTranspose::at(ir, op).is_some());
     let mut seen = FxHashSet::default();
-    let blocks: Vec<BlockId> =
-        transposes.filter_map(|op| ir.parent_block(op)).filter(|&it| seen.insert(it)).collect();
+    let blocks: Vec<BlockId> = transposes
+        .filter_map(|op| ir.parent_block(op))
+        .filter(|&block| seen.insert(block))
+        .collect();
     let planner = |block| Planner { dialect, block, proposed: FxHashSet::default() };
     blocks.into_iter().filter(|&block| planner(block).improve(ir)).count() > 0
 }
@@ -123,8 +125,9 @@ impl Planner<'_> {
                     continue;
                 }
                 let Some(candidate) = self.candidate(ir, op, port, &by) else { continue };
-                queue
-                    .extend(ports(ir, op, &candidate.arrangement).map(|(it, by)| (it, by.clone())));
+                queue.extend(
+                    ports(ir, op, &candidate.arrangement).map(|(port, by)| (port, by.clone())),
+                );
                 region.insert(op, candidate);
             }
         }
@@ -188,5 +191,6 @@ pub(super) fn ports<'a>(
 
 /// Whether `value` is a constant that a transposed copy would add to, and not replace.
 pub fn is_shared_weight(ir: &Ir, value: Value) -> bool {
-    ir.constant(value).is_some_and(|it| !it.is_small() && !it.is_splat() && !ir.has_one_use(value))
+    ir.constant(value)
+        .is_some_and(|tensor| !tensor.is_small() && !tensor.is_splat() && !ir.has_one_use(value))
 }

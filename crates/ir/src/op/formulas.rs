@@ -1,3 +1,5 @@
+//! The `formulas!` macro, which declares ops whose semantics are one expression.
+
 /// Declares pure ops that are each one formula, and a list of them for [`Dialect::ops`](crate::Dialect).
 ///
 /// An op has its operands in parentheses and its attributes in braces. In the formula those names

@@ -1,4 +1,5 @@
-//! Applies rules, folds constants and removes dead ops until nothing changes.
+//! The greedy pattern rewrite driver: applies rules, folds constants and removes dead ops from a worklist,
+//! until a fixed point.
 
 use rustc_hash::FxHashMap;
 
@@ -43,31 +44,31 @@ impl Driver {
 
     /// Rewrites the ops inside `scope`.
     pub fn run(&self, ir: &mut Ir, scope: OpId) -> Result<Reasons, Diagnostic> {
-        let mut sweep = Sweep::over(ir, scope);
-        let mut fuel = FUEL_PER_OP * (sweep.stack.len() + 1);
+        let mut worklist = Worklist::over(ir, scope);
+        let mut fuel = FUEL_PER_OP * (worklist.stack.len() + 1);
         // A change requeues only its neighbours, and a rule may look further, so sweep until calm.
         loop {
             let fuel_before = fuel;
             let mut findings = Findings::default();
-            while let Some(op) = sweep.next(ir) {
-                let Some(rule) = self.visit(ir, op, &mut sweep, &mut findings) else { continue };
+            while let Some(op) = worklist.next(ir) {
+                let Some(rule) = self.visit(ir, op, &mut worklist, &mut findings) else { continue };
                 let endless = || ir.error(op, format!("is rewritten without end, last by {rule}"));
                 fuel = fuel.checked_sub(1).ok_or_else(endless)?;
             }
             if fuel == fuel_before {
-                return Ok(sweep.reasons);
+                return Ok(worklist.reasons);
             }
-            sweep = Sweep::over(ir, scope);
+            worklist = Worklist::over(ir, scope);
         }
     }
 
     /// Tries each op inside `scope` once, the last first. So of two nested patterns the larger wins,
     /// and nothing that a rule can look back at has changed yet.
     pub fn run_bottom_up(&self, ir: &mut Ir, scope: OpId) {
-        let mut sweep = Sweep::over(ir, scope);
-        for op in std::mem::take(&mut sweep.stack) {
+        let mut worklist = Worklist::over(ir, scope);
+        for op in std::mem::take(&mut worklist.stack) {
             if !ir.is_erased(op) {
-                self.visit(ir, op, &mut sweep, &mut Findings::default());
+                self.visit(ir, op, &mut worklist, &mut Findings::default());
             }
         }
     }
@@ -77,29 +78,29 @@ impl Driver {
         &self,
         ir: &mut Ir,
         op: OpId,
-        sweep: &mut Sweep,
+        worklist: &mut Worklist,
         findings: &mut Findings,
     ) -> Option<&'static str> {
         if ir.is_dead(op) {
-            sweep.replace(ir, op, &[]);
+            worklist.replace(ir, op, &[]);
             return Some("dead code removal");
         }
-        if self.folds && sweep.attempt(ir, op, FOLDING, |rw| fold(rw, findings)) {
+        if self.folds && worklist.attempt(ir, op, FOLDING, |rw| fold(rw, findings)) {
             return Some(FOLDING);
         }
         let mut rules = self.by_kind.get(ir.def(op)).into_iter().flatten().chain(&self.for_any_op);
-        rules.find(|rule| sweep.attempt(ir, op, rule.name, &rule.apply)).map(Rule::name)
+        rules.find(|rule| worklist.attempt(ir, op, rule.name, &rule.apply)).map(Rule::name)
     }
 }
 
-/// One round over all ops, from the top down, with what it changes visited again.
-struct Sweep {
+/// The ops left to visit in one top-down round. Those that a rewrite affects are queued again.
+struct Worklist {
     stack: Vec<OpId>,
     queued: OpSet,
     reasons: Reasons,
 }
 
-impl Sweep {
+impl Worklist {
     fn over(ir: &mut Ir, scope: OpId) -> Self {
         let mut stack = ir.walk(scope).split_off(1);
         stack.reverse();

@@ -30,12 +30,14 @@ impl Findings {
 
     fn record(&mut self, ir: &Ir, op: OpId, terms: &[Term]) {
         let is_kept = |&(&result, term): &(&Value, &Term)| {
-            let is_declared = |it: Term| it.dtype() == term.dtype() && it.shape() == term.shape();
-            term.shape().element_count().is_some_and(|it| it <= Term::MAX_PARTIAL)
+            let is_declared = |declared: Term| {
+                declared.dtype() == term.dtype() && declared.shape() == term.shape()
+            };
+            term.shape().element_count().is_some_and(|count| count <= Term::MAX_PARTIAL)
                 && ir.ty(result).term().is_ok_and(is_declared)
         };
         let found = || ir.results(op).iter().zip(terms);
-        if found().all(|it| it.1.is_unknown() && is_kept(&it)) {
+        if found().all(|entry| entry.1.is_unknown() && is_kept(&entry)) {
             self.unknown.insert(op);
         } else {
             self.unknown.remove(op);

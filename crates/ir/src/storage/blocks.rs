@@ -1,4 +1,5 @@
-//! Regions, blocks, and the order of ops in a block.
+//! Regions, blocks, and order maintenance for the ops in a block: their sequence numbers always ascend, with
+//! gaps, so that "comes before" is one comparison and an insertion renumbers only its neighbourhood.
 
 use super::{BlockData, BlockId, Ir, OpId, Owner, RegionData, RegionId, Value};
 use crate::{Location, Type};

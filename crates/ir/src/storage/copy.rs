@@ -1,4 +1,4 @@
-//! Copying ops with all that they hold.
+//! Cloning ops with their nested regions.
 
 use rustc_hash::FxHashMap;
 

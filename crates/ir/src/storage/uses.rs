@@ -1,4 +1,4 @@
-//! Use lists. They are doubly linked, because a shared constant can have very many users.
+//! Def-use chains. They are doubly linked lists, because a shared constant can have very many users.
 
 use super::{Ir, OpId, Value};
 

@@ -29,7 +29,7 @@ impl Extent {
                 b'>' | b']' | b'}' | b')' => open = open.saturating_sub(1),
                 b'#' | b'!' => {
                     let length =
-                        text[at + 1..].bytes().take_while(|&it| continues_word(it)).count();
+                        text[at + 1..].bytes().take_while(|&byte| continues_word(byte)).count();
                     if let Some(used) = known.get(&text[at..=at + length]) {
                         extent.length = extent.length.saturating_add(used.length);
                         extent.depth = extent.depth.max(open + used.depth);

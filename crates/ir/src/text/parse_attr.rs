@@ -103,7 +103,7 @@ impl Parser<'_> {
             Some("dense") => self.dense(start),
             Some("dense_resource") if let Some(dense) = self.dense_resource()? => Ok(dense),
             Some("array") => self.dense_array(),
-            Some("loc") => self.parenthesized_location().map(|it| location_attr(&it)),
+            Some("loc") => self.parenthesized_location().map(|location| location_attr(&location)),
             Some(word) if OPAQUE.contains(&word) && (self.sees("<") || self.sees("(")) => {
                 self.skip_brackets()?;
                 self.opaque_attr(start)

@@ -61,7 +61,7 @@ impl Parser<'_> {
                 p.expect(")").map(|()| LocationKind::CallSite { callee, caller }.into())
             } else if p.eat("fused") {
                 let metadata = if p.sees("<") { Some(p.angled(Self::attr)?) } else { None };
-                let metadata = metadata.filter(|it| it.to_string().len() <= MAX_METADATA_BYTES);
+                let metadata = metadata.filter(|attr| attr.to_string().len() <= MAX_METADATA_BYTES);
                 let parts = p.delimited(["[", "]"], Self::location)?;
                 Ok(LocationKind::Fused { parts, metadata }.into())
             } else {

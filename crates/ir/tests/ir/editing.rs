@@ -47,7 +47,8 @@ impl Model {
                 let to = b.index(self.order.len());
                 self.ir.move_op(
                     anchor,
-                    to.checked_sub(1).map_or(At::Start(self.block), |it| At::After(self.order[it])),
+                    to.checked_sub(1)
+                        .map_or(At::Start(self.block), |before| At::After(self.order[before])),
                 );
                 self.order.insert(to, anchor);
             }
@@ -57,7 +58,11 @@ impl Model {
             }
             3 => {
                 self.ir.replace_uses(x, y);
-                self.operands.values_mut().flatten().filter(|it| **it == x).for_each(|it| *it = y);
+                self.operands
+                    .values_mut()
+                    .flatten()
+                    .filter(|operand| **operand == x)
+                    .for_each(|operand| *operand = y);
             }
             4 if is_movable && !self.operands[&anchor].contains(&self.ir.result(anchor)) => {
                 let copy = self.ir.copy_op(anchor, At::Before(anchor), &mut ValueMap::default());
@@ -87,10 +92,10 @@ impl Model {
         assert!(self.order.windows(2).all(|pair| ir.is_before(pair[0], pair[1])));
         for &value in &self.values {
             let all = self.operands.iter().flat_map(|(&op, operands)| {
-                operands.iter().enumerate().map(move |(at, &it)| (Use::new(op, at), it))
+                operands.iter().enumerate().map(move |(at, &operand)| (Use::new(op, at), operand))
             });
             let expected: Vec<Use> =
-                all.filter(|&(_, it)| it == value).map(|(used, _)| used).collect();
+                all.filter(|&(_, operand)| operand == value).map(|(used, _)| used).collect();
             let mut found: Vec<Use> = ir.uses(value).collect();
             found.sort();
             assert_eq!(found, expected);

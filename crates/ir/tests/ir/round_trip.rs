@@ -202,12 +202,12 @@ fn structure(ir: &Ir) -> impl PartialEq + std::fmt::Debug {
     let arguments = blocks.iter().flat_map(|&block| ir.arguments(block));
     let values: Vec<Value> =
         arguments.chain(ops.iter().flat_map(|&op| ir.results(op))).copied().collect();
-    let block_number = |block: &BlockId| blocks.iter().position(|it| it == block);
+    let block_number = |block: &BlockId| blocks.iter().position(|other| other == block);
     let describe = |&op: &_| {
         let operands: Vec<_> = ir
             .operands(op)
             .iter()
-            .map(|operand| values.iter().position(|it| it == operand))
+            .map(|operand| values.iter().position(|other| other == operand))
             .collect();
         let links: Vec<_> =
             ir.parent_block(op).iter().chain(ir.successors(op)).map(block_number).collect();

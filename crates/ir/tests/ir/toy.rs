@@ -1,3 +1,5 @@
+//! A small dialect for the tests.
+
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::Result;
 use tensorkiln_ir::{Dialect, Ir, Math, Op, Registry, Semantics, Terms, Value, ops, text};

@@ -51,7 +51,7 @@ impl Lanes<'_> {
     }
 
     fn select(&mut self, condition: &str, [x, y]: [&str; 2], dtype: DType) -> Name {
-        let [flags, data] = [DType::Bool, dtype].map(|it| vector(it, self.count));
+        let [flags, data] = [DType::Bool, dtype].map(|dtype| vector(dtype, self.count));
         self.code.value(format!("arith.select {condition}, {x}, {y} : {flags}, {data}"))
     }
 
@@ -109,7 +109,7 @@ impl Lanes<'_> {
         let name = match (function, dtype.is_float(), dtype.is_signed()) {
             // Against a number, one comparison keeps a NaN too, and that is a single instruction.
             (Binary::Max | Binary::Min, true, _)
-                if x.number.or(y.number).is_some_and(|it| !it.is_nan()) =>
+                if x.number.or(y.number).is_some_and(|number| !number.is_nan()) =>
             {
                 let pair = if x.number.is_some() { pair } else { [pair[1], pair[0]] };
                 let wins = self.compare(
@@ -152,10 +152,10 @@ impl Lanes<'_> {
 
     /// Processors trap on a divisor of 0, and on -1 if the quotient overflows, so those divide by 1.
     fn divide(&mut self, function: Binary, [x, y]: [&str; 2], dtype: DType) -> Name {
-        let [zero, one, minus_one] =
-            [0, 1, if dtype.is_signed() { -1 } else { 0 }].map(|it| self.integer(dtype, it));
-        let [is_zero, negates] =
-            [&zero, &minus_one].map(|it| self.compare(Comparison::Equal, [y, it], dtype));
+        let [zero, one, minus_one] = [0, 1, if dtype.is_signed() { -1 } else { 0 }]
+            .map(|number| self.integer(dtype, number));
+        let [is_zero, negates] = [&zero, &minus_one]
+            .map(|constant| self.compare(Comparison::Equal, [y, constant], dtype));
         let traps = self.op("arith.ori", &[&is_zero, &negates], DType::Bool);
         let divisor = self.select(&traps, [&one, y], dtype);
         let negated = self.op("arith.subi", &[&zero, x], dtype);
@@ -169,7 +169,7 @@ impl Lanes<'_> {
     }
 
     fn shift(&mut self, function: Binary, [x, distance]: [&str; 2], dtype: DType) -> Name {
-        let [zero, most] = [0, dtype.bits() as i64 - 1].map(|it| self.integer(dtype, it));
+        let [zero, most] = [0, dtype.bits() as i64 - 1].map(|number| self.integer(dtype, number));
         let limited = self.op("arith.minui", &[distance, &most], dtype);
         if function == Binary::ShiftRight && dtype.is_signed() {
             return self.op("arith.shrsi", &[x, &limited], dtype);

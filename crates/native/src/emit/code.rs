@@ -1,4 +1,4 @@
-//! Lines of MLIR, in which an instruction that was written before is not written again.
+//! Builds MLIR text with scoped value numbering: an instruction that is in scope is reused, not written again.
 
 use std::fmt::{Display, Write};
 

@@ -100,7 +100,7 @@ impl Writer<'_> {
 
     /// Where `layout` points at the first of `at`, after so many `jumps` of such steps.
     fn offset(&mut self, layout: &Layout, at: &Point, jumps: &[(Name, isize)]) -> Name {
-        let along = at.first.iter().zip(&layout.steps).filter(|(_, step)| **step != 0);
+        let along = at.first.iter().zip(&layout.strides).filter(|(_, step)| **step != 0);
         let fixed = layout.offset
             + along.clone().map(|((_, number), step)| *number as isize * step).sum::<isize>();
         let counters = along.filter_map(|((counter, _), step)| Some((counter.as_ref()?, step)));
@@ -121,7 +121,7 @@ impl Writer<'_> {
         let first = self.code.value(format!("arith.index_cast {first} : index to i64"));
         let first = self.code.value(format!("vector.broadcast {first} : i64 to {wide}"));
         let distances: Vec<isize> =
-            (0..at.lanes as isize).map(|lane| lane * layout.steps[at.axis]).collect();
+            (0..at.lanes as isize).map(|lane| lane * layout.strides[at.axis]).collect();
         let distances = self.code.value(format!("arith.constant dense<{distances:?}> : {wide}"));
         let all = self.code.value(format!("arith.addi {first}, {distances} : {wide}"));
         self.lanes(at.lanes).convert(&all, DType::I64, dtype)
@@ -154,16 +154,17 @@ impl Writer<'_> {
         let whole = vector(stored(dtype), at.lanes);
         let one = |this: &mut Self, lane| {
             this.address(place, &at.lane(lane), dtype)
-                .map(|it| this.code.value(format!("memref.load {it}")))
+                .map(|address| this.code.value(format!("memref.load {address}")))
         };
-        let loaded = match Some(place.layout.steps[at.axis]).filter(|_| !place.jumps_along(at.axis))
+        let loaded = match Some(place.layout.strides[at.axis])
+            .filter(|_| !place.jumps_along(at.axis))
         {
-            Some(0) => one(self, 0).map(|it| {
-                self.code.value(format!("vector.broadcast {it} : {element} to {whole}"))
+            Some(0) => one(self, 0).map(|loaded| {
+                self.code.value(format!("vector.broadcast {loaded} : {element} to {whole}"))
             })?,
             Some(1) => self
                 .address(place, at, dtype)
-                .map(|it| self.code.value(format!("vector.load {it}, {whole}")))?,
+                .map(|address| self.code.value(format!("vector.load {address}, {whole}")))?,
             _ => {
                 let each = (0..at.lanes).map(|lane| one(self, lane)).collect::<Result<Vec<_>>>()?;
                 self.code.value(format!("vector.from_elements {} : {whole}", each.join(", ")))
@@ -181,7 +182,7 @@ impl Writer<'_> {
     ) -> Result<()> {
         let value = self.lanes(at.lanes).convert(value, dtype, stored(dtype));
         let whole = vector(stored(dtype), at.lanes);
-        if place.layout.steps[at.axis] == 1 {
+        if place.layout.strides[at.axis] == 1 {
             let address = self.address(place, at, dtype)?;
             self.code.line(format_args!("vector.store {value}, {address}, {whole}"));
             return Ok(());

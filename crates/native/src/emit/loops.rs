@@ -6,17 +6,17 @@ use super::arithmetic::Operand;
 use super::code::{Name, vector};
 use super::elements::{Point, Writer};
 use crate::expr::Expr;
-use crate::schedule::Nest;
+use crate::schedule::LoopNest;
 use crate::{Error, Result};
 
-/// The sums that a horizontal reduction keeps apart, so that they need not wait for each other.
+/// Independent accumulators in a horizontal reduction, which hide the latency of each addition.
 const HORIZONTAL_SUMS: usize = 4;
 /// Threads that share a loop of fewer rounds each would be unevenly loaded.
 const MIN_ROUNDS_PER_THREAD: usize = 2;
 
 pub(super) struct Loops<'a, 'w> {
     pub(super) writer: &'a mut Writer<'w>,
-    pub(super) nest: &'a Nest,
+    pub(super) nest: &'a LoopNest,
 }
 
 impl Loops<'_, '_> {
@@ -164,7 +164,7 @@ impl Loops<'_, '_> {
             return points.iter().zip(sums).map(add).collect();
         };
         let code = &mut self.writer.code;
-        let [first, end, step] = [0, end, step].map(|it| code.index(it));
+        let [first, end, step] = [0, end, step].map(|bound| code.index(bound));
         let counter = code.fresh();
         let [results, carried] =
             [(); 2].map(|()| sums.iter().map(|_| code.fresh()).collect::<Vec<_>>());
@@ -203,7 +203,7 @@ impl Loops<'_, '_> {
         );
         for (points, axes) in [main, (self.vectors(&at.moved(last, whole), last, rest), others)]
             .iter()
-            .filter(|it| !it.0.is_empty())
+            .filter(|part| !part.0.is_empty())
         {
             for (sum, point) in self.reduce(function, terms, axes, points)?.into_iter().zip(points)
             {

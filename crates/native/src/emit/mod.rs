@@ -12,7 +12,7 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 
 use crate::Result;
 use crate::expr::BufferId;
-use crate::kernel::{Buffer, Home, Kernel, Program, Statement};
+use crate::kernel::{Buffer, Kernel, Program, Statement, Storage};
 use crate::machine::Vectors;
 use crate::memory::{ALIGNMENT, Lifetimes};
 use crate::schedule::schedule;
@@ -70,7 +70,7 @@ pub(crate) fn module(
     let body = kernels.statements(&body)?;
     let Kernels { buffers, functions, lifetimes, .. } = kernels;
     let in_workspace = |id: BufferId| {
-        matches!(buffers[id].home, Home::Workspace)
+        matches!(buffers[id].storage, Storage::Workspace)
             .then(|| buffers[id].length * buffers[id].dtype.size())
     };
     let (offsets, workspace_size) = lifetimes.plan(in_workspace);
@@ -79,7 +79,7 @@ pub(crate) fn module(
     let mut weights_size = 0;
     let mut offsets = offsets;
     for (id, buffer) in buffers.iter().enumerate().filter(|(id, _)| lifetimes.is_used(*id)) {
-        if let Home::Weights(tensor) = &buffer.home {
+        if let Storage::Weights(tensor) = &buffer.storage {
             offsets.insert(id, weights_size);
             weights.push((weights_size, tensor.clone()));
             weights_size += tensor.byte_len().next_multiple_of(ALIGNMENT);
@@ -87,11 +87,11 @@ pub(crate) fn module(
     }
     let [workspace, stored] = [workspace_size, weights_size].map(|size| memref(DType::U8, size));
     let parameters: Vec<_> =
-        buffers.iter().take_while(|it| matches!(it.home, Home::Parameter)).collect();
+        buffers.iter().take_while(|buffer| matches!(buffer.storage, Storage::Parameter)).collect();
     let listed: String = parameters
         .iter()
         .enumerate()
-        .map(|(at, it)| format!("%p{at}: {}, ", memref(it.dtype, it.length)))
+        .map(|(at, buffer)| format!("%p{at}: {}, ", memref(buffer.dtype, buffer.length)))
         .collect();
 
     let mut main = Main {
@@ -196,10 +196,10 @@ struct Main<'a> {
 impl Main<'_> {
     fn buffer(&mut self, id: BufferId, dtype: DType) -> (Name, String) {
         let ty = buffer_type(&self.buffers[id], dtype);
-        let (name, whole) = match self.buffers[id].home {
-            Home::Parameter => return (format!("%p{id}"), ty),
-            Home::Workspace => ("%workspace", self.workspace),
-            Home::Weights(_) => ("%weights", self.weights),
+        let (name, whole) = match self.buffers[id].storage {
+            Storage::Parameter => return (format!("%p{id}"), ty),
+            Storage::Workspace => ("%workspace", self.workspace),
+            Storage::Weights(_) => ("%weights", self.weights),
         };
         let offset = self.code.index(self.offsets[&id]);
         (self.code.value(format!("memref.view {name}[{offset}][] : {whole} to {ty}")), ty)

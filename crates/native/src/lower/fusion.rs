@@ -1,4 +1,4 @@
-//! Which nodes stay formulas, and are computed inside the kernel that uses them.
+//! Producer-consumer fusion: which nodes are computed inside the kernel that uses them, and which are stored.
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::tensor::primitive::Primitive;
@@ -6,9 +6,9 @@ use tensorkiln_ir::tensor::primitive::Primitive;
 use crate::graph::{Block, Graph, Kind, NodeId};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum Placement {
     Unused,
-    /// Its elements are computed once, in passing, on the way to this node or to a block's results.
+    /// Fused into the kernel that computes this node, or a block's results.
     Fused(NodeId),
     Stored,
 }
@@ -33,20 +33,20 @@ pub(super) fn is_elementwise(graph: &Graph, id: NodeId) -> bool {
     }
 }
 
-pub(super) fn fates(graph: &Graph) -> Vec<Fate> {
+pub(super) fn placements(graph: &Graph) -> Vec<Placement> {
     let mut planner = Planner {
         graph,
-        fates: vec![Fate::Unused; graph.nodes.len()],
+        placements: vec![Placement::Unused; graph.nodes.len()],
         homes: vec![0; graph.nodes.len()],
         blocks: 0,
     };
     planner.block(&graph.body);
-    planner.fates
+    planner.placements
 }
 
 struct Planner<'a> {
     graph: &'a Graph,
-    fates: Vec<Fate>,
+    placements: Vec<Placement>,
     /// The number of each node's block.
     homes: Vec<usize>,
     blocks: usize,
@@ -64,13 +64,13 @@ impl Planner<'_> {
         for &id in block.nodes.iter().rev() {
             let node = &self.graph.nodes[id];
             if let Kind::Loop { blocks, .. } | Kind::Branch { blocks, .. } = &node.kind {
-                self.fates[id] = Fate::Stored;
+                self.placements[id] = Placement::Stored;
                 blocks.iter().for_each(|inner| self.block(inner));
             }
             let is_formula = is_elementwise(self.graph, id);
-            let end = match self.fates[id] {
-                Fate::Unused => continue,
-                Fate::Fused(end) if is_formula && ends.contains(&end) => end,
+            let end = match self.placements[id] {
+                Placement::Unused => continue,
+                Placement::Fused(end) if is_formula && ends.contains(&end) => end,
                 _ => id,
             };
             ends.extend(is_formula.then_some(end));
@@ -86,10 +86,12 @@ impl Planner<'_> {
 
     /// Records a use from the block `home`, on the way to `end`. Only a formula can use a node twice in passing.
     fn used(&mut self, id: NodeId, home: usize, end: Option<NodeId>, is_formula: bool) {
-        self.fates[id] = match (self.fates[id], end.filter(|_| self.homes[id] == home)) {
-            (Fate::Unused, Some(end)) => Fate::Fused(end),
-            (Fate::Fused(known), Some(end)) if known == end && is_formula => Fate::Fused(end),
-            _ => Fate::Stored,
+        self.placements[id] = match (self.placements[id], end.filter(|_| self.homes[id] == home)) {
+            (Placement::Unused, Some(end)) => Placement::Fused(end),
+            (Placement::Fused(known), Some(end)) if known == end && is_formula => {
+                Placement::Fused(end)
+            }
+            _ => Placement::Stored,
         };
     }
 }

@@ -1,16 +1,16 @@
-//! The primitives that put elements in other places.
+//! Lowers the primitives that move data: concatenate, pad, gather, scatter, dynamic update slice and bitcast.
 
 use tensorkiln_ir::tensor::primitive::Gather;
 use tensorkiln_ir::tensor::{Binary, DType, Tensor};
 
 use super::{Array, Lowerer};
 use crate::expr::{Expr, Jump, Place};
-use crate::kernel::Home;
+use crate::kernel::Storage;
 use crate::layout::same_axes;
 
 impl Lowerer<'_> {
-    pub(super) fn joined(&mut self, parts: &[Array], axis: usize, sizes: &[usize]) -> Array {
-        let whole = self.buffer(parts[0].expr.dtype, sizes, Home::Workspace);
+    pub(super) fn concatenate(&mut self, parts: &[Array], axis: usize, sizes: &[usize]) -> Array {
+        let whole = self.buffer(parts[0].expr.dtype, sizes, Storage::Workspace);
         let mut first = 0;
         for part in parts {
             self.write(whole.place().along(&[(axis, first)], &same_axes(&part.sizes)), part);
@@ -37,7 +37,7 @@ impl Lowerer<'_> {
         let whole = if sizes == x.sizes {
             x.clone()
         } else {
-            let whole = self.buffer(x.expr.dtype, &sizes, Home::Workspace);
+            let whole = self.buffer(x.expr.dtype, &sizes, Storage::Workspace);
             let filler = if filler.expr.depth == 0 { filler.clone() } else { self.copied(filler) };
             self.flush(&filler.expr);
             let mut fill = |origin: &[(usize, isize)], part: &[usize]| {
@@ -46,15 +46,15 @@ impl Lowerer<'_> {
             if edges.iter().any(|&(_, distance)| distance > 1) {
                 fill(&[], &sizes);
             }
-            for (axis, first, count) in (0..sizes.len())
-                .flat_map(|it| [(it, 0, before[it]), (it, sizes[it] - after[it], after[it])])
-            {
+            for (axis, first, count) in (0..sizes.len()).flat_map(|axis| {
+                [(axis, 0, before[axis]), (axis, sizes[axis] - after[axis], after[axis])]
+            }) {
                 fill(
                     &[(axis, first as isize)],
                     &[&sizes[..axis], &[count], &sizes[axis + 1..]].concat(),
                 );
             }
-            let origin: Vec<_> = before.iter().map(|&it| it as isize).enumerate().collect();
+            let origin: Vec<_> = before.iter().map(|&amount| amount as isize).enumerate().collect();
             let axes: Vec<_> = (0..sizes.len())
                 .map(|axis| (x.sizes[axis], vec![(axis, edges[axis].1 as isize)]))
                 .collect();
@@ -81,8 +81,9 @@ impl Lowerer<'_> {
         let Some(last) = x.sizes[axis].checked_sub(1) else {
             return Array::repeating(Tensor::scalar(x.expr.dtype, 0_i64), sizes);
         };
-        let (source, indices, added) =
-            (self.stored(x).place(), self.stored(indices), indices.sizes.len() - batch_axes);
+        let added = indices.sizes.len() - batch_axes;
+        let source = self.stored(x).place();
+        let indices = self.stored(indices);
         let axes = |own: &dyn Fn(usize) -> Option<usize>| {
             sizes
                 .iter()
@@ -103,7 +104,7 @@ impl Lowerer<'_> {
         let jump = Jump {
             count: indices.expr.along(&[], &axes(&of_indices)),
             last,
-            step: source.layout.steps[axis],
+            step: source.layout.strides[axis],
         };
         let place = Place { jumps: vec![jump], ..source.along(&[], &axes(&of_source)) };
         Array { sizes: sizes.to_vec(), expr: Expr::load(x.expr.dtype, place) }
@@ -119,7 +120,7 @@ impl Lowerer<'_> {
     ) -> Array {
         let dtype = x.expr.dtype;
         let last = x.sizes[0];
-        let whole = self.buffer(dtype, &[&[last + 1], &x.sizes[1..]].concat(), Home::Workspace);
+        let whole = self.buffer(dtype, &[&[last + 1], &x.sizes[1..]].concat(), Storage::Workspace);
         let result = whole.along(&[(0, 1)], &same_axes(&x.sizes));
         self.write(result.place(), x);
 
@@ -130,7 +131,7 @@ impl Lowerer<'_> {
         let jump = Jump {
             count: Expr::apply(row.dtype, Binary::Add, vec![row, one]),
             last,
-            step: whole.place().layout.steps[0],
+            step: whole.place().layout.strides[0],
         };
         let mut axes = same_axes(&updates.sizes);
         axes[0].1.clear();
@@ -147,7 +148,12 @@ impl Lowerer<'_> {
         result
     }
 
-    pub(super) fn overwritten(&mut self, x: &Array, block: &Array, start: &Array) -> Array {
+    pub(super) fn dynamic_update_slice(
+        &mut self,
+        x: &Array,
+        block: &Array,
+        start: &Array,
+    ) -> Array {
         let whole = self.copied(x);
         let start = self.stored(start);
         let everywhere: Vec<_> = block.sizes.iter().map(|&size| (size, Vec::new())).collect();
@@ -159,18 +165,18 @@ impl Lowerer<'_> {
         let jumps = whole
             .place()
             .layout
-            .steps
+            .strides
             .iter()
             .enumerate()
             .map(jump)
-            .filter(|it| it.last > 0)
+            .filter(|jump| jump.last > 0)
             .collect();
         self.write(Place { jumps, ..whole.place().along(&[], &same_axes(&block.sizes)) }, block);
         whole
     }
 
     /// The bytes of `x` as elements of another width. All targets are little-endian.
-    pub(super) fn reinterpreted(&mut self, x: &Array, dtype: DType, sizes: &[usize]) -> Array {
+    pub(super) fn bitcast(&mut self, x: &Array, dtype: DType, sizes: &[usize]) -> Array {
         let buffer = self.copied(x).place().buffer;
         Array { sizes: sizes.to_vec(), expr: Expr::load(dtype, Place::dense(buffer, sizes)) }
     }

@@ -11,10 +11,10 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 
 use crate::expr::{BufferId, Expr, Node, Place, Rebuilder};
 use crate::graph::{Block, Graph, Kind, NodeId};
-use crate::kernel::{Buffer, Home, Kernel, Program, Statement};
+use crate::kernel::{Buffer, Kernel, Program, Statement, Storage};
 use crate::layout::{Direction, Layout, broadcast_axes, same_axes};
 use crate::{Error, Result};
-use fusion::Fate;
+use fusion::Placement;
 
 /// A longer chain of steps is stored, which bounds recursion and the size of a kernel.
 const MAX_DEPTH: usize = 96;
@@ -54,7 +54,7 @@ impl Array {
 
 struct Lowerer<'a> {
     graph: &'a Graph,
-    fates: Vec<Fate>,
+    placements: Vec<Placement>,
     arrays: FxHashMap<NodeId, Array>,
     buffers: Vec<Buffer>,
     statements: Vec<Statement<Kernel>>,
@@ -64,26 +64,32 @@ struct Lowerer<'a> {
 
 pub(crate) fn program(graph: &Graph) -> Result<Program> {
     let (arrays, buffers, statements, pending) = Default::default();
-    let mut l =
-        Lowerer { graph, fates: fusion::fates(graph), arrays, buffers, statements, pending };
+    let mut l = Lowerer {
+        graph,
+        placements: fusion::placements(graph),
+        arrays,
+        buffers,
+        statements,
+        pending,
+    };
     let [inputs, outputs] = [&graph.body.arguments, &graph.body.results]
-        .map(|ids| l.buffers_like(ids, || Home::Parameter));
+        .map(|ids| l.buffers_like(ids, || Storage::Parameter));
     let body = l.block(&graph.body, &inputs, &outputs)?;
     Ok(Program { inputs: inputs.len(), buffers: l.buffers, body })
 }
 
 impl Lowerer<'_> {
-    fn buffer(&mut self, dtype: DType, sizes: &[usize], home: Home) -> Array {
-        self.buffers.push(Buffer { dtype, length: sizes.iter().product(), home });
+    fn buffer(&mut self, dtype: DType, sizes: &[usize], storage: Storage) -> Array {
+        self.buffers.push(Buffer { dtype, length: sizes.iter().product(), storage });
         Array {
             sizes: sizes.to_vec(),
             expr: Expr::load(dtype, Place::dense(self.buffers.len() - 1, sizes)),
         }
     }
 
-    fn buffers_like(&mut self, ids: &[NodeId], home: fn() -> Home) -> Vec<Array> {
+    fn buffers_like(&mut self, ids: &[NodeId], storage: fn() -> Storage) -> Vec<Array> {
         let nodes = &self.graph.nodes;
-        ids.iter().map(|&id| self.buffer(nodes[id].dtype, &nodes[id].sizes, home())).collect()
+        ids.iter().map(|&id| self.buffer(nodes[id].dtype, &nodes[id].sizes, storage())).collect()
     }
 
     /// Appends `kernel`, after the reductions that it reads. It becomes the last step of one if it can.
@@ -101,7 +107,7 @@ impl Lowerer<'_> {
     /// Runs the reductions that `expr` reads.
     fn flush(&mut self, expr: &Expr) {
         self.statements.extend(
-            expr.loads().filter_map(|it| self.pending.remove(&it.buffer)).map(Statement::Run),
+            expr.loads().filter_map(|load| self.pending.remove(&load.buffer)).map(Statement::Run),
         );
     }
 
@@ -111,7 +117,7 @@ impl Lowerer<'_> {
 
     /// A dense copy of `array`.
     fn copied(&mut self, array: &Array) -> Array {
-        let copy = self.buffer(array.expr.dtype, &array.sizes, Home::Workspace);
+        let copy = self.buffer(array.expr.dtype, &array.sizes, Storage::Workspace);
         self.write(copy.place(), array);
         copy
     }
@@ -127,7 +133,7 @@ impl Lowerer<'_> {
 
     fn reshaped(&mut self, array: &Array, sizes: &[usize]) -> Array {
         let attempt = |array: &Array| {
-            Rebuilder::of_layouts(&|it| it.reshaped(&array.sizes, sizes)).expr(&array.expr)
+            Rebuilder::of_layouts(&|layout| layout.reshaped(&array.sizes, sizes)).expr(&array.expr)
         };
         let expr = attempt(array).or_else(|| attempt(&self.copied(array)));
         Array { sizes: sizes.to_vec(), expr: expr.expect("a dense layout takes any shape") }
@@ -152,7 +158,9 @@ impl Lowerer<'_> {
             .map(|id| self.arrays[id].clone())
             .zip(results.iter().map(Array::place));
         let changed: Vec<_> = found
-            .filter(|(array, target)| !array.expr.as_place().is_some_and(|it| is_same(it, target)))
+            .filter(|(array, target)| {
+                !array.expr.as_place().is_some_and(|place| is_same(place, target))
+            })
             .collect();
         // A loop's next values may be formulas of its present ones, so none is overwritten before all are computed.
         let is_overwritten =
@@ -178,18 +186,22 @@ impl Lowerer<'_> {
 
     fn node(&mut self, id: NodeId) -> Result<()> {
         let node = &self.graph.nodes[id];
-        if self.fates[id] == Fate::Unused {
+        if self.placements[id] == Placement::Unused {
             return Ok(());
         }
-        let operands: Vec<Array> = node.operands.iter().map(|it| self.arrays[it].clone()).collect();
+        let operands: Vec<Array> =
+            node.operands.iter().map(|operand| self.arrays[operand].clone()).collect();
         let array = match &node.kind {
             Kind::Given => return Ok(()),
-            Kind::Loop { blocks, results } => return self.repeat(blocks, &operands, results),
+            Kind::Loop { blocks, results } => return self.while_loop(blocks, &operands, results),
             Kind::Branch { blocks, results } => return self.branch(blocks, &operands[0], results),
-            _ if node.sizes.contains(&0) => self.buffer(node.dtype, &node.sizes, Home::Workspace),
+            _ if node.sizes.contains(&0) => {
+                self.buffer(node.dtype, &node.sizes, Storage::Workspace)
+            }
             Kind::Constant(tensor) => self.constant(tensor),
             Kind::Step(primitive) if fusion::is_elementwise(self.graph, id) => {
-                let operands = operands.iter().map(|it| it.broadcast(&node.sizes).expr).collect();
+                let operands =
+                    operands.iter().map(|operand| operand.broadcast(&node.sizes).expr).collect();
                 Array {
                     sizes: node.sizes.clone(),
                     expr: Expr::apply(node.dtype, primitive.clone(), operands),
@@ -198,8 +210,9 @@ impl Lowerer<'_> {
             Kind::Step(primitive) => self.step(primitive, &operands, node.dtype, &node.sizes)?,
         };
         let is_free = matches!(*array.expr.node, Node::Literal(_) | Node::Position(_));
-        let stays = is_free || self.fates[id] != Fate::Stored && array.expr.depth < MAX_DEPTH;
-        if !stays && self.fates[id] != Fate::Stored {
+        let stays =
+            is_free || self.placements[id] != Placement::Stored && array.expr.depth < MAX_DEPTH;
+        if !stays && self.placements[id] != Placement::Stored {
             // Other parts of the formula may still read these.
             self.flush(&array.expr);
         }
@@ -213,7 +226,7 @@ impl Lowerer<'_> {
         match distinct.uniform().filter(|_| distinct.is_small()) {
             Some(scalar) => Array::repeating(scalar, tensor.sizes()),
             None => self
-                .buffer(tensor.dtype(), distinct.sizes(), Home::Weights(distinct.clone()))
+                .buffer(tensor.dtype(), distinct.sizes(), Storage::Weights(distinct.clone()))
                 .broadcast(tensor.sizes()),
         }
     }
@@ -235,20 +248,20 @@ impl Lowerer<'_> {
                 let origin: Vec<_> = spans
                     .iter()
                     .enumerate()
-                    .map(|(axis, it)| (axis, it.resolve(x.sizes[axis]).0 as isize))
+                    .map(|(axis, span)| (axis, span.resolve(x.sizes[axis]).0 as isize))
                     .collect();
                 let axes = spans
                     .iter()
                     .enumerate()
-                    .map(|(axis, it)| (sizes[axis], vec![(axis, it.step as isize)]));
+                    .map(|(axis, span)| (sizes[axis], vec![(axis, span.step as isize)]));
                 x.along(&origin, &axes.collect::<Vec<_>>())
             }
             (Primitive::Iota(_), []) => Array {
                 sizes: sizes.to_vec(),
                 expr: Expr::new(dtype, Node::Position(Layout::dense(sizes))),
             },
-            (Primitive::Bitcast(_), [x]) => self.reinterpreted(x, dtype, sizes),
-            (&Primitive::Concat(p::Concat(axis)), parts) => self.joined(parts, axis, sizes),
+            (Primitive::Bitcast(_), [x]) => self.bitcast(x, dtype, sizes),
+            (&Primitive::Concat(p::Concat(axis)), parts) => self.concatenate(parts, axis, sizes),
             (Primitive::Pad(p::Pad(amounts)), [x, filler]) => {
                 let filler = self.reshaped(filler, &[]);
                 let edges: Vec<_> = amounts
@@ -262,12 +275,12 @@ impl Lowerer<'_> {
                 self.scattered(function, x, rows, updates)
             }
             (Primitive::DynamicUpdateSlice(_), [x, block, start]) => {
-                self.overwritten(x, block, start)
+                self.dynamic_update_slice(x, block, start)
             }
             (Primitive::Reduce(reduce), [x]) => self.reduced_along(reduce, x, sizes),
-            (Primitive::Slide(slide), [x]) => self.slid(slide, x, sizes)?,
+            (Primitive::Slide(slide), [x]) => self.reduce_window(slide, x, sizes)?,
             (Primitive::Contraction(contraction), [x, y]) => {
-                self.contracted(contraction, x, y, sizes)
+                self.dot_general(contraction, x, y, sizes)
             }
             (Primitive::Convolution(p::Convolution(windows)), [x, filter]) => {
                 self.convolved(windows, x, filter, sizes)
@@ -276,9 +289,14 @@ impl Lowerer<'_> {
         })
     }
 
-    fn repeat(&mut self, blocks: &[Block], initial: &[Array], results: &[NodeId]) -> Result<()> {
-        let carried: Vec<Array> = initial.iter().map(|it| self.copied(it)).collect();
-        let flag = self.buffers_like(&blocks[0].results, || Home::Workspace);
+    fn while_loop(
+        &mut self,
+        blocks: &[Block],
+        initial: &[Array],
+        results: &[NodeId],
+    ) -> Result<()> {
+        let carried: Vec<Array> = initial.iter().map(|array| self.copied(array)).collect();
+        let flag = self.buffers_like(&blocks[0].results, || Storage::Workspace);
         let test = self.block(&blocks[0], &carried, &flag)?;
         let body = self.block(&blocks[1], &carried, &carried)?;
         self.statements.push(Statement::Loop { test, flag: flag[0].place().buffer, body });
@@ -288,7 +306,7 @@ impl Lowerer<'_> {
 
     fn branch(&mut self, blocks: &[Block], index: &Array, results: &[NodeId]) -> Result<()> {
         let index = self.copied(index).place().buffer;
-        let targets = self.buffers_like(results, || Home::Workspace);
+        let targets = self.buffers_like(results, || Storage::Workspace);
         let arms =
             blocks.iter().map(|block| self.block(block, &[], &targets)).collect::<Result<_>>()?;
         self.statements.push(Statement::Branch { index, arms });

@@ -1,4 +1,4 @@
-//! The primitives that combine elements along axes. A window is an axis like any other, whose steps overlap.
+//! Lowers reductions, pooling, dot products and convolutions. A window is a reduced axis whose steps overlap.
 
 use tensorkiln_ir::tensor::primitive::{Reduce, Slide};
 use tensorkiln_ir::tensor::{Binary, Contraction, Tensor, Window};
@@ -6,7 +6,7 @@ use tensorkiln_ir::tensor::{Binary, Contraction, Tensor, Window};
 use super::{Array, Lowerer, picked_axes};
 use crate::Result;
 use crate::expr::{Expr, Node, Place};
-use crate::kernel::{Home, Kernel};
+use crate::kernel::{Kernel, Storage};
 use crate::layout::{Direction, same_axes};
 
 /// With fewer rows, reordering the other operand costs more than it saves.
@@ -17,9 +17,9 @@ impl Lowerer<'_> {
     fn reduced(&mut self, function: Binary, terms: Array, kept: usize, sizes: &[usize]) -> Array {
         self.flush(&terms.expr);
         let dtype = terms.expr.dtype;
-        let result = self.buffer(terms.expr.dtype, sizes, Home::Workspace);
+        let result = self.buffer(terms.expr.dtype, sizes, Storage::Workspace);
         let mut target = Place::dense(result.place().buffer, &terms.sizes[..kept]);
-        target.layout.steps.resize(terms.sizes.len(), 0);
+        target.layout.strides.resize(terms.sizes.len(), 0);
         let value = Expr::new(dtype, Node::Reduced);
         let reduction = Some((function, terms.expr));
         self.pending
@@ -45,14 +45,14 @@ impl Lowerer<'_> {
         )
     }
 
-    pub(super) fn slid(
+    pub(super) fn reduce_window(
         &mut self,
         &Slide { function, axis, taps, window }: &Slide,
         x: &Array,
         sizes: &[usize],
     ) -> Result<Array> {
         let filler = Array::repeating(function.identity(x.expr.dtype)?, &[]);
-        let x = self.under(x, &[(axis, window, taps)], &filler);
+        let x = self.pad_for_windows(x, &[(axis, window, taps)], &filler);
         let mut axes = same_axes(sizes);
         axes[axis].1 = vec![(axis, window.stride as isize)];
         axes.push((taps, vec![(axis, window.dilation as isize)]));
@@ -60,7 +60,12 @@ impl Lowerer<'_> {
     }
 
     /// `x` stored with all the padding that windows of so many taps need along these axes.
-    fn under(&mut self, x: &Array, windows: &[(usize, Window, usize)], filler: &Array) -> Array {
+    fn pad_for_windows(
+        &mut self,
+        x: &Array,
+        windows: &[(usize, Window, usize)],
+        filler: &Array,
+    ) -> Array {
         let mut edges = vec![([0; 2], 1); x.sizes.len()];
         for &(axis, window, taps) in windows {
             edges[axis] = (window.padding_amounts(x.sizes[axis], taps), window.input_dilation);
@@ -98,7 +103,7 @@ impl Lowerer<'_> {
         )
     }
 
-    pub(super) fn contracted(
+    pub(super) fn dot_general(
         &mut self,
         contraction: &Contraction,
         x: &Array,
@@ -131,8 +136,8 @@ impl Lowerer<'_> {
     /// `x` stored so that vectors can be loaded along `axis`. Weights are reordered later, at no cost.
     fn stored_along(&mut self, x: &Array, axis: usize) -> Array {
         let suits = |place: &Place| {
-            place.layout.steps[axis] == 1
-                || matches!(self.buffers[place.buffer].home, Home::Weights(_))
+            place.layout.strides[axis] == 1
+                || matches!(self.buffers[place.buffer].storage, Storage::Weights(_))
         };
         if x.expr.as_place().is_some_and(suits) {
             return self.stored(x);
@@ -142,7 +147,7 @@ impl Lowerer<'_> {
             &[],
             &picked_axes(
                 &x.sizes,
-                &(0..=last).filter(|&it| it != axis).chain([axis]).collect::<Vec<_>>(),
+                &(0..=last).filter(|&other| other != axis).chain([axis]).collect::<Vec<_>>(),
             ),
         ));
         moved.along(
@@ -174,7 +179,7 @@ impl Lowerer<'_> {
             .map(|(at, &window)| (at + 1, window, filter.sizes[at]))
             .collect();
         let groups = x.sizes[channel] / depth;
-        let x = self.under(x, &each, &zero);
+        let x = self.pad_for_windows(x, &each, &zero);
         let filter = self.stored_along(filter, channel);
         let per_group = sizes[channel] / groups;
 

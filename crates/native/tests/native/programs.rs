@@ -98,7 +98,9 @@ proptest! {
     #[test]
     fn products(m in 1..30_usize, k in 1..70_usize, n in 1..70_usize, is_constant: bool, is_transposed: bool, threads in 1..3_usize) {
         let (sizes, summed) = if is_transposed { ([n, k], 1) } else { ([k, n], 0) };
-        let (x, w, y) = (format!("tensor<{m}x{k}xf32>"), format!("tensor<{}x{}xf32>", sizes[0], sizes[1]), format!("tensor<{m}x{n}xf32>"));
+        let x = format!("tensor<{m}x{k}xf32>");
+        let w = format!("tensor<{}x{}xf32>", sizes[0], sizes[1]);
+        let y = format!("tensor<{m}x{n}xf32>");
 let weights = constant(&sizes);
 let used = if is_constant { "%c" } else { "%w" };
         check(&format!(
@@ -122,7 +124,8 @@ let used = if is_constant { "%c" } else { "%w" };
         let out = ((size - 1) * spread + low + high - (taps - 1) * dilation) / stride + 1;
 let channels = groups * depth;
 let outputs = groups * each;
-        let (x, y) = (format!("tensor<2x{size}x{size}x{channels}xf32>"), format!("tensor<2x{out}x{out}x{outputs}xf32>"));
+        let x = format!("tensor<2x{size}x{size}x{channels}xf32>");
+        let y = format!("tensor<2x{out}x{out}x{outputs}xf32>");
         let weights = constant(&[taps as usize, taps as usize, depth, outputs]);
         check(&format!(
             "func.func @main(%x: {x}) -> {y} {{

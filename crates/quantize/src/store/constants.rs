@@ -1,4 +1,4 @@
-//! Stores weights, biases and other constants.
+//! Quantizes weights, biases and other constants, with bias correction (Nagel et al., 2019).
 
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::tensor::{Binary, DType, Tensor, Term, Unary};
@@ -19,8 +19,8 @@ const MIN_HALVED: usize = 128;
 /// The greatest magnitudes for which `f16` keeps its precision.
 const HALF_RANGE: std::ops::Range<f64> = 1e-3..65_000.0;
 
-/// Coarsens the scales of the channels whose sum some input could make overflow.
-fn keep_sums_in_range(
+/// Coarsens the scale of each channel whose accumulator could overflow on some input.
+fn avoid_accumulator_overflow(
     uniform: &mut Uniform,
     weights: &Tensor,
     roles: Weights,
@@ -55,7 +55,7 @@ impl Store<'_> {
         scheme: Scheme,
     ) -> Result<()> {
         let constant = |ir: &Ir, at: usize| {
-            ir.constant(ir.operands(op)[at]).filter(|it| !it.is_empty()).cloned()
+            ir.constant(ir.operands(op)[at]).filter(|tensor| !tensor.is_empty()).cloned()
         };
         let (mut format, is_hybrid, min_elements) = match scheme {
             Scheme::Weights { format, is_hybrid, min_elements } => {
@@ -64,25 +64,25 @@ impl Store<'_> {
             Scheme::Integer { format, .. } => (format, false, 0),
             Scheme::Float => return Ok(()),
             Scheme::Half => {
-                let fits = |it: &Tensor| {
-                    let slabs = it.unrepeated().slabs();
+                let fits = |tensor: &Tensor| {
+                    let slabs = tensor.unrepeated().slabs();
                     let ends = slabs.iter().flat_map(|slab| extremes(&slab.to_vec()));
                     let magnitude = ends.map(f32::abs).fold(0.0, f32::max);
-                    it.len() >= MIN_HALVED && HALF_RANGE.contains(&magnitude.into())
+                    tensor.len() >= MIN_HALVED && HALF_RANGE.contains(&magnitude.into())
                 };
                 // One repeated number is a coefficient, whose error would move all elements alike.
-                let is_coefficient = |at: usize, it: &Tensor| {
+                let is_coefficient = |at: usize, tensor: &Tensor| {
                     let is_rounded =
                         |x| DType::F16.float_from_bits(DType::F16.float_to_bits(x)) != x;
-                    it.is_splat()
-                        && it.uniform_value().is_some_and(is_rounded)
-                        && roles.iter().all(|it| it.operand != at)
+                    tensor.is_splat()
+                        && tensor.uniform_value().is_some_and(is_rounded)
+                        && roles.iter().all(|role| role.operand != at)
                 };
                 let halved: Vec<_> = floats
                     .iter()
                     .filter(|&&at| {
                         constant(self.ir, at)
-                            .is_some_and(|it| !is_coefficient(at, &it) && fits(&it))
+                            .is_some_and(|tensor| !is_coefficient(at, &tensor) && fits(&tensor))
                     })
                     .collect();
                 let constants = floats.iter().filter(|&&at| constant(self.ir, at).is_some());
@@ -97,7 +97,7 @@ impl Store<'_> {
             }
         };
         let all: Option<Vec<Tensor>> =
-            roles.iter().map(|it| constant(self.ir, it.operand)).collect();
+            roles.iter().map(|role| constant(self.ir, role.operand)).collect();
         let Some(all) =
             all.filter(|all| all.iter().map(Tensor::len).sum::<usize>() >= min_elements)
         else {
@@ -111,7 +111,7 @@ impl Store<'_> {
             is_hybrid = false;
         }
         // A kernel that only looks weights up is as exact as widening them first.
-        is_hybrid |= roles.iter().all(|it| it.input.is_none());
+        is_hybrid |= roles.iter().all(|role| role.input.is_none());
         is_hybrid &= self.plan.backend.has_hybrid_kernel(self.ir, op, format);
         for (&roles, weights) in roles.iter().zip(all) {
             let runs = Runs::of(&weights, roles.axis, format.granularity)?;
@@ -167,8 +167,10 @@ impl Store<'_> {
                     Width { bits: 8, is_symmetric: true },
                     0.0,
                 )?;
-                let mapping =
-                    element.quantization().map(|it| it.mappings[0]).filter(|it| it.zero_point == 0);
+                let mapping = element
+                    .quantization()
+                    .map(|uniform| uniform.mappings[0])
+                    .filter(|mapping| mapping.zero_point == 0);
                 let range = self
                     .plan
                     .groups
@@ -183,9 +185,9 @@ impl Store<'_> {
         if let Some(weights) = &weights
             && self.plan.backend.may_overflow(self.ir, op, width.bits)
         {
-            keep_sums_in_range(&mut uniform, weights, roles, width)?;
+            avoid_accumulator_overflow(&mut uniform, weights, roles, width)?;
         }
-        let coarsest = uniform.mappings.iter().map(|it| it.scale).fold(0.0, f64::max);
+        let coarsest = uniform.mappings.iter().map(|mapping| mapping.scale).fold(0.0, f64::max);
         let element = self.element(result, width, input_scale * coarsest / MAX_RESCALING)?;
         self.ir.set_type(result, self.ir.ty(result).with_element(element));
 
@@ -203,8 +205,8 @@ impl Store<'_> {
                 scale.max(least.max(magnitude(channel, count) / MAX_BIAS) / input_scale) as f32,
             );
         }
-        let product = |it: &Mapping| Mapping {
-            scale: f64::from((it.scale * input_scale) as f32),
+        let product = |mapping: &Mapping| Mapping {
+            scale: f64::from((mapping.scale * input_scale) as f32),
             zero_point: 0,
         };
         let mappings = uniform.mappings.iter().map(product).collect::<Vec<_>>();
@@ -213,14 +215,15 @@ impl Store<'_> {
         self.convert_operand(Use::new(op, roles.operand), element)?;
 
         let Some((at, biases)) = bias else { return Ok(()) };
-        let biases =
-            weights.and_then(|it| self.corrected_bias(op, &it, element, roles)).unwrap_or(biases);
-        // Kernels for 16 bits add up in 64.
+        let biases = weights
+            .and_then(|weights| self.corrected_bias(op, &weights, element, roles))
+            .unwrap_or(biases);
+        // Kernels for 16-bit activations accumulate in 64 bits.
         let storage = Storage::full(width.bits * 4, true);
         let steps = biases
             .iter()
             .zip(mappings.iter().cycle())
-            .map(|(bias, it)| (bias / it.scale).round() as i64);
+            .map(|(bias, mapping)| (bias / mapping.scale).round() as i64);
         let stored = Tensor::vector(storage.dtype(), steps.collect());
         let uniform = Uniform {
             axis,
@@ -262,7 +265,8 @@ impl Store<'_> {
         self.choose(op, &runs, format)
     }
 
-    /// The bias that makes up for how rounding the weights to `element` moves the mean of each output channel.
+    /// Bias correction: cancels the shift in the mean of each output channel that rounding the weights to
+    /// `element` causes.
     fn corrected_bias(
         &self,
         op: OpId,
@@ -271,8 +275,8 @@ impl Store<'_> {
         roles: Weights,
     ) -> Option<Vec<f64>> {
         let mut input = self.ir.operands(op)[roles.input?];
-        if let Some(cast) = self.ir.defining_op(input).filter(|&it| {
-            !self.plan.means.contains_key(&input) && self.plan.backend.is_cast(self.ir, it)
+        if let Some(cast) = self.ir.defining_op(input).filter(|&producer| {
+            !self.plan.means.contains_key(&input) && self.plan.backend.is_cast(self.ir, producer)
         }) {
             input = self.ir.operands(cast)[0];
         }
@@ -282,13 +286,13 @@ impl Store<'_> {
             roles.axis?,
         )?;
         let exact = Term::from(weights.clone());
-        let others = (0..weights.sizes().len()).filter(|&it| Some(it) != roles.axis);
+        let others = (0..weights.sizes().len()).filter(|&axis| Some(axis) != roles.axis);
         let rounded =
             element.quantize(exact.clone()).and_then(|stored| element.dequantize(stored)).ok()?;
         let drift = rounded.sub(&exact).and_then(|error| {
             error.mul(&means)?.reduce(Binary::Add, &others.collect::<Vec<_>>(), false)
         });
         let bias = Term::from(self.ir.constant(self.ir.operands(op)[roles.bias?])?.clone());
-        Some(drift.and_then(|it| bias.sub(&it)).ok()?.tensor().ok()?.to_vec())
+        Some(drift.and_then(|drift| bias.sub(&drift)).ok()?.tensor().ok()?.to_vec())
     }
 }

@@ -107,7 +107,7 @@ impl<'a> Store<'a> {
         roles.retain(|role| {
             floats.contains(&role.operand) && (kernel.is_none() || format.is_some())
         });
-        let is_special = |at| roles.iter().any(|it| it.operand == at || it.bias == Some(at));
+        let is_special = |at| roles.iter().any(|role| role.operand == at || role.bias == Some(at));
         let reads = self.plan.backend.reads_elements(self.ir, op);
         for used in floats.iter().filter(|_| reads).map(|&at| Use::new(op, at)) {
             let value = operand(self.ir, used);
@@ -172,8 +172,9 @@ impl<'a> Store<'a> {
             match groups.of(value).pin.clone().filter(|pin| pin.storage.bits == width.bits) {
                 Some(pin) => pin,
                 None => {
-                    let of_constant =
-                        |it: &Tensor| Range::of(it.to_vec::<f32>().into_iter().chain([0.0]));
+                    let of_constant = |constant: &Tensor| {
+                        Range::of(constant.to_vec::<f32>().into_iter().chain([0.0]))
+                    };
                     let range = ir.constant(value).map_or(groups.range(value), of_constant);
                     let range = range.ok_or_else(|| Error::NoRange(tensor_name(ir, value)))?;
                     let storage = Storage::full(width.bits, true);
@@ -186,7 +187,8 @@ impl<'a> Store<'a> {
     /// The type of an input or an output.
     fn boundary(&mut self, value: Value, io_type: IoType) -> Result<Type> {
         let Some(storage) = io_type.storage() else { return Ok(DType::F32.into()) };
-        let own = self.plan.groups.stored.get(&value).copied().filter(|it| it.bits == storage.bits);
+        let own =
+            self.plan.groups.stored.get(&value).copied().filter(|width| width.bits == storage.bits);
         let signed = self.element(
             value,
             own.unwrap_or(Width { bits: storage.bits, is_symmetric: storage.bits == 16 }),
@@ -210,8 +212,8 @@ impl<'a> Store<'a> {
         {
             return Ok(done);
         }
-        let is_wide = from.quantization().is_some_and(|it| it.storage.bits == 16);
-        if is_wide && element.quantization().is_some_and(|it| !it.storage.signed) {
+        let is_wide = from.quantization().is_some_and(|uniform| uniform.storage.bits == 16);
+        if is_wide && element.quantization().is_some_and(|uniform| !uniform.storage.signed) {
             let signed = self.convert(value, with_storage(element, Storage::full(8, true)))?;
             return self.convert(signed, element);
         }

@@ -1,4 +1,4 @@
-//! Moving blocks of pixels into the batch or the channels, and back.
+//! Space-to-batch and space-to-depth, and their inverses.
 
 use crate::{Dim, Result, Span, Term, ensure};
 

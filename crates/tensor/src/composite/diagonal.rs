@@ -38,8 +38,9 @@ impl Band {
             let stored = (high - offset) * longest + gap;
             let corner = offset.max(-offset * columns);
             pairs.extend(
-                (0..length(offset))
-                    .map(|at| [stored + at, corner + at * (columns + 1)].map(|it| it as usize)),
+                (0..length(offset)).map(|at| {
+                    [stored + at, corner + at * (columns + 1)].map(|index| index as usize)
+                }),
             );
         }
         let sizes = [high - low + 1, longest].map(Dim::from_signed);

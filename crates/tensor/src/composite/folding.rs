@@ -1,5 +1,5 @@
-//! Reductions by any associative function of several tensors. Each applies that function to whole
-//! tensors a logarithmic number of times, and always with the earlier elements on the left.
+//! Variadic reduce and reduce-window by any associative function, as tree reductions on whole tensors.
+//! Earlier elements are always the left operand, so the function need not be commutative.
 
 use crate::{Dim, Result, Span, Term, Window};
 

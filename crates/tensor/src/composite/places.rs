@@ -1,4 +1,4 @@
-//! Reading and writing at computed places, as TensorFlow and TFLite do.
+//! Gathers, scatters and table lookups, as TensorFlow and TFLite define them.
 
 use crate::primitive::strings::Numbering;
 use crate::{Binary, Comparison, DType, Dim, Padding, Result, Tensor, Term, Window, ensure};
@@ -141,9 +141,10 @@ impl Term {
 
     /// The value that each of these has in a table of known `keys`, or else the scalar `default`.
     pub fn look_up(&self, keys: &Term, values: &Term, default: &Term) -> Result<Term> {
-        let (mut numbering, Ok(known)) = (Numbering::default(), keys.tensor()) else {
+        let Ok(known) = keys.tensor() else {
             return Ok(Term::unknown(values.dtype(), self.shape().clone()));
         };
+        let mut numbering = Numbering::default();
         let keys = numbering.of(known).to_vec::<i64>();
         let count = known.len() as i64;
         let wanted = match self.tensor() {

@@ -1,5 +1,5 @@
-//! Choosing elements one after another. No formula on whole tensors does that, so these are
-//! computed only on known elements.
+//! Unique, and greedy non-maximum suppression with Gaussian Soft-NMS (Bodla et al., 2017). Both are
+//! sequential, so they are computed only on known elements.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -44,16 +44,21 @@ impl Term {
     pub fn suppress(&self, scores: &Term, scalars: [&Term; 4], pads: bool) -> Result<[Term; 3]> {
         let boxes = self.with_shape(&Shape::new([scores.dims_array::<1>()?[0], Dim::new(4)]))?;
         let limit = scalars[0].with_rank(0)?.to_dims()?[0];
-        let known = [&boxes, scores].into_iter().chain(scalars).map(|it| Ok(it.tensor()?.to_vec()));
+        let known =
+            [&boxes, scores].into_iter().chain(scalars).map(|term| Ok(term.tensor()?.to_vec()));
         let Ok(known) = known.collect::<Result<Vec<Vec<f32>>>>() else {
             let kept = Shape::new([if pads { limit } else { Dim::UNKNOWN }]);
             let [positions, scores] =
-                [DType::I32, scores.dtype()].map(|it| Term::unknown(it, kept.clone()));
+                [DType::I32, scores.dtype()].map(|dtype| Term::unknown(dtype, kept.clone()));
             return Ok([positions, scores, Term::unknown(DType::I32, Shape::of(&[]))]);
         };
         let [overlap, floor, sigma] = [3, 4, 5].map(|at| known[at].first().copied().unwrap_or(0.0));
-        let kept =
-            keep_best(known[0].as_chunks().0, &known[1], limit.known()?, [overlap, floor, sigma]);
+        let kept = non_max_suppression(
+            known[0].as_chunks().0,
+            &known[1],
+            limit.known()?,
+            [overlap, floor, sigma],
+        );
         let count = kept.len();
         let gap = if pads { limit.known()? - kept.len() } else { 0 };
         let (positions, kept_scores): (Vec<i64>, Vec<f32>) = kept.into_iter().unzip();
@@ -66,7 +71,7 @@ impl Term {
     }
 }
 
-fn keep_best(
+fn non_max_suppression(
     boxes: &[[f32; 4]],
     scores: &[f32],
     limit: usize,
@@ -82,11 +87,13 @@ fn keep_best(
     let mut kept: Vec<(i64, f32)> = Vec::new();
     while let Some((key, Reverse(at), compared)) = queue.pop().filter(|_| kept.len() < limit) {
         let before = f32::from_bits(ordered(key) as u32);
-        let mut shares =
-            kept[compared..].iter().rev().map(|it| shared_part(boxes[at], boxes[it.0 as usize]));
-        let lowered = shares.try_fold(before, |score, share| match sigma > 0.0 {
-            true => Some(score * (-0.5 / sigma * share * share).exp()),
-            false => (share <= overlap).then_some(score),
+        let mut ious = kept[compared..]
+            .iter()
+            .rev()
+            .map(|other| intersection_over_union(boxes[at], boxes[other.0 as usize]));
+        let lowered = ious.try_fold(before, |score, iou| match sigma > 0.0 {
+            true => Some(score * (-0.5 / sigma * iou * iou).exp()),
+            false => (iou <= overlap).then_some(score),
         });
         match lowered {
             Some(score) if score == before => kept.push((at as i64, score)),
@@ -98,10 +105,14 @@ fn keep_best(
 }
 
 /// The intersection of two boxes over their union. Either corner of a box may come first.
-fn shared_part(a: [f32; 4], b: [f32; 4]) -> f32 {
-    let extent =
-        |it: [f32; 4], axis: usize| (it[axis].min(it[axis + 2]), it[axis].max(it[axis + 2]));
-    let area = |it| (extent(it, 0).1 - extent(it, 0).0) * (extent(it, 1).1 - extent(it, 1).0);
+fn intersection_over_union(a: [f32; 4], b: [f32; 4]) -> f32 {
+    let extent = |corners: [f32; 4], axis: usize| {
+        (corners[axis].min(corners[axis + 2]), corners[axis].max(corners[axis + 2]))
+    };
+    let area = |corners| {
+        (extent(corners, 0).1 - extent(corners, 0).0)
+            * (extent(corners, 1).1 - extent(corners, 1).0)
+    };
     let common = |axis| {
         (extent(a, axis).1.min(extent(b, axis).1) - extent(a, axis).0.max(extent(b, axis).0))
             .max(0.0)

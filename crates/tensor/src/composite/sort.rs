@@ -1,4 +1,5 @@
-//! Sorting: by keys, or by any order in a network whose every stage compares whole tensors.
+//! Stable sorting and top-k. Keys use an argsort. Any other comparator uses a bitonic sorting network
+//! (Batcher, 1968), whose every stage compares whole tensors.
 
 use super::folding::each;
 use crate::{Comparison, DType, Dim, Result, Tensor, Term, Unary, ensure};
@@ -20,10 +21,10 @@ impl Term {
         ensure!(length <= MAX_LENGTH, "cannot sort {length} elements; the limit is {MAX_LENGTH}");
         let positions = Term::positions(DType::I32, dims[axis], axis, rank)?.broadcast_to(dims)?;
         let mut rows = [xs, &[positions]].concat();
-        for mask in stages(length) {
+        for mask in bitonic_stages(length) {
             // An element whose partner would lie past the end stays, as if that one were greater.
-            let partners =
-                (0..length).map(|at| Some(at ^ mask).filter(|&it| it < length).unwrap_or(at));
+            let partners = (0..length)
+                .map(|at| Some(at ^ mask).filter(|&partner| partner < length).unwrap_or(at));
             let is_first =
                 partners.clone().enumerate().map(|(at, partner)| i64::from(at < partner));
             let is_first = Term::from(Tensor::vector(DType::Bool, is_first.collect()));
@@ -67,7 +68,7 @@ impl Term {
 
 /// The stages of a bitonic sorter. In each, position `i` meets position `i ^ mask`, and the lower
 /// position keeps the lesser element.
-fn stages(length: usize) -> impl Iterator<Item = usize> {
+fn bitonic_stages(length: usize) -> impl Iterator<Item = usize> {
     let levels = length.next_power_of_two().ilog2();
     (1..=levels).flat_map(|level| {
         std::iter::once((1 << level) - 1).chain((0..level - 1).rev().map(|bit| 1 << bit))

@@ -1,4 +1,4 @@
-//! Complex arithmetic and Fourier transforms from real arithmetic.
+//! Complex arithmetic from real arithmetic, and the mixed-radix FFT (Cooley and Tukey, 1965) from matrix products.
 
 use std::f64::consts::TAU;
 
@@ -27,9 +27,9 @@ pub(super) fn unary(function: Unary, z: &Term) -> Result<Term> {
     let [a, b] = z.parts()?;
     joined(match function {
         Unary::Neg => [a.unary(Unary::Neg)?, b.unary(Unary::Neg)?],
-        Unary::Exp => {
-            [Unary::Cos, Unary::Sin].map(|it| b.unary(it)?.mul(&a.unary(Unary::Exp)?)).try_both()?
-        }
+        Unary::Exp => [Unary::Cos, Unary::Sin]
+            .map(|function| b.unary(function)?.mul(&a.unary(Unary::Exp)?))
+            .try_both()?,
         Unary::Log => [z.magnitude()?.unary(Unary::Log)?, b.binary(Binary::Atan2, &a)?],
         _ => return Err(Error::Unsupported(format!("{function:?} of {}", z.dtype()))),
     })
@@ -81,14 +81,14 @@ pub(super) fn fourier(z: &Term, inverse: bool) -> Result<Term> {
     let batch = Dim::product(&dims[..dims.len() - 1]);
     let length = dims[dims.len() - 1].known()?;
     let rows = z.parts()?.map(|part| part.reshape(&[batch, Dim::new(length)])).try_both()?;
-    let spectrum = transform(&rows, length, if inverse { 1.0 } else { -1.0 })?;
+    let spectrum = cooley_tukey(&rows, length, if inverse { 1.0 } else { -1.0 })?;
     let finish =
         |part: Term| if inverse { part.scale(1.0 / length as f64)? } else { part }.reshape(dims);
     joined(spectrum.map(finish).try_both()?)
 }
 
 /// `exp(sign · 2πi · row · column / period)` for each row and column.
-fn roots(like: &Term, sizes: [usize; 2], period: usize, sign: f64) -> Result<Parts> {
+fn twiddle_factors(like: &Term, sizes: [usize; 2], period: usize, sign: f64) -> Result<Parts> {
     let angle =
         |at: usize| sign * TAU * (at / sizes[1] * (at % sizes[1]) % period) as f64 / period as f64;
     let table = |part: fn(f64) -> f64| (0..sizes[0] * sizes[1]).map(|at| part(angle(at))).collect();
@@ -99,7 +99,7 @@ fn roots(like: &Term, sizes: [usize; 2], period: usize, sign: f64) -> Result<Par
 
 /// Transforms each row of a matrix. With `length = rows · columns`, that is a transform down the
 /// columns of a `rows × columns` grid, a rotation of each element, and a transform along the rows.
-fn transform(z: &Parts, length: usize, sign: f64) -> Result<Parts> {
+fn cooley_tukey(z: &Parts, length: usize, sign: f64) -> Result<Parts> {
     let factor = (2..=length.isqrt()).rev().find(|&factor| length.is_multiple_of(factor));
     let Some(rows) = factor.filter(|_| length > DIRECT) else {
         if length > MAX_PRIME {
@@ -108,7 +108,7 @@ fn transform(z: &Parts, length: usize, sign: f64) -> Result<Parts> {
             )));
         }
         let contraction = Contraction { batch: Vec::new(), summed: vec![[1, 0]] };
-        return product(z, &roots(&z[0], [length; 2], length, sign)?, |a, b| {
+        return product(z, &twiddle_factors(&z[0], [length; 2], length, sign)?, |a, b| {
             a.dot(b, contraction.clone())
         });
     };
@@ -122,11 +122,12 @@ fn transform(z: &Parts, length: usize, sign: f64) -> Result<Parts> {
             .try_both()
     };
     let [height, width] = [rows, columns].map(Dim::new);
-    let down = transform(&turned(z, [rows, columns], &[batch * width, height])?, rows, sign)?;
+    let down = cooley_tukey(&turned(z, [rows, columns], &[batch * width, height])?, rows, sign)?;
     let down = turned(&down, [columns, rows], &[batch, height, width])?;
-    let rotated = product(&down, &roots(&z[0], [rows, columns], length, sign)?, Term::mul)?;
+    let rotated =
+        product(&down, &twiddle_factors(&z[0], [rows, columns], length, sign)?, Term::mul)?;
     let rotated = rotated.map(|part| part.reshape(&[batch * height, width])).try_both()?;
-    turned(&transform(&rotated, columns, sign)?, [rows, columns], &[batch, Dim::new(length)])
+    turned(&cooley_tukey(&rotated, columns, sign)?, [rows, columns], &[batch, Dim::new(length)])
 }
 
 trait TryBoth {

@@ -1,3 +1,5 @@
+//! Elementwise binary primitives, with NumPy broadcasting.
+
 use super::arithmetic::Arithmetic;
 use super::{Flow, Rule, common_dtype};
 use crate::carrier::with_carrier;

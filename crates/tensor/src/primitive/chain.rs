@@ -1,5 +1,5 @@
-//! Runs of arithmetic on one large tensor, such as a batch norm and its activation. They go a block
-//! at a time, so that the tensor passes through the cache once. The bits are those of single steps.
+//! Loop fusion for chains of elementwise arithmetic, such as a batch norm and its activation. They run a block
+//! at a time, so that the tensor passes through the cache once. Results have the same bits as unfused steps.
 
 use std::sync::Arc;
 
@@ -71,7 +71,7 @@ pub(crate) fn compute(
                 (start..)
                     .step_by(BLOCK)
                     .zip(rows.chunks_mut(BLOCK))
-                    .for_each(|(at, it)| apply(at, it));
+                    .for_each(|(at, block)| apply(at, block));
             };
             convolution.run(&stored(&operands[0]), &stored(&operands[1]), first.sizes(), &finish)
         }

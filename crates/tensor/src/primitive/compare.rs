@@ -1,3 +1,5 @@
+//! Elementwise comparison and select.
+
 use super::{Rule, common_dtype};
 use crate::carrier::with_carrier;
 use crate::{DType, Result, Shape, Tensor, Term, ensure};

@@ -1,3 +1,5 @@
+//! Channels-last convolution, as im2col and a matrix product per group. Depthwise convolution is a direct loop.
+
 use pulp::Arch;
 
 use super::arithmetic::Arithmetic;
@@ -121,7 +123,7 @@ impl Convolution {
     }
 }
 
-/// The three colours of a pixel are too few to be worth a call.
+/// Copies the three channels of an RGB pixel inline, since a call to `memcpy` would dominate.
 #[inline(always)]
 fn copy_features<T: Copy>(target: &mut [T], features: &[T]) {
     match target.len() {

@@ -1,3 +1,5 @@
+//! The general dot product (XLA's `dot_general`), as transposes and a batched matrix product.
+
 use rayon::prelude::*;
 
 use super::arithmetic::Arithmetic;

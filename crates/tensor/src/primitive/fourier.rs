@@ -1,3 +1,5 @@
+//! The fast Fourier transform (FFT) along the last axis, computed in `f64`.
+
 use num_complex::Complex64;
 use rustfft::{FftDirection, FftPlannerScalar};
 

@@ -1,4 +1,4 @@
-//! Primitives that make and follow indices.
+//! Primitives that make indices, and gather by them.
 
 use super::{Flow, Rule, split_at_axis};
 use crate::strided::View;

@@ -1,4 +1,4 @@
-//! The matrix product under dot products and convolutions.
+//! The matrix product (GEMM) under dot products and convolutions, with packed panels and register tiles.
 //!
 //! Each result adds its products in order, and rounds each apart. Vectors run across results, so
 //! the bits depend neither on the processor nor on the number of threads.

@@ -165,7 +165,8 @@ impl Primitive {
         let rule = self.rule();
         effort::check_size(sizes.iter().product())?;
         let picks = matches!((rule.flow(), operands.len()), (Flow::Moves, 1) | (Flow::Indexes, _));
-        if !picks && operands.iter().map(Tensor::dtype).chain([dtype]).any(|it| it == DType::String)
+        if !picks
+            && operands.iter().map(Tensor::dtype).chain([dtype]).any(|dtype| dtype == DType::String)
         {
             effort::check_step(&self, &operands, sizes)?;
             return strings::evaluate(self, &operands, dtype, sizes);

@@ -1,3 +1,5 @@
+//! Top-k indices along the last axis, by a stable descending argsort.
+
 use super::Rule;
 use crate::carrier::{Carrier, with_carrier};
 use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};

@@ -1,3 +1,5 @@
+//! Reductions along axes, and argmin and argmax.
+
 use super::arithmetic::Arithmetic;
 use super::{Binary, Flow, Rule, Source, split_at_axis};
 use crate::carrier::{Carrier, with_carrier};
@@ -55,7 +57,7 @@ pub struct Reduce {
 }
 
 impl Reduce {
-    /// Folds the rows in halves, which keeps the rounding error of a long sum logarithmic.
+    /// Pairwise reduction of the rows, which keeps the rounding error of a long sum logarithmic.
     fn fold_rows<T: Arithmetic>(&self, mut values: Vec<T>, row_length: usize) -> Vec<T> {
         let kernel = T::row_kernel(self.function);
         while values.len() > row_length {
@@ -97,7 +99,7 @@ impl Rule for Reduce {
     }
 
     fn source(&self, _: usize, operand: &[usize], _: &[usize], axis: usize) -> Option<Source> {
-        (0..operand.len()).filter(|it| !self.axes.contains(it)).nth(axis).map(Source::Along)
+        (0..operand.len()).filter(|kept| !self.axes.contains(kept)).nth(axis).map(Source::Along)
     }
 }
 

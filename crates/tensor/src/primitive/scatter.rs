@@ -1,4 +1,4 @@
-//! Primitives that change a part of a tensor.
+//! Scatter and dynamic update slice: the primitives that change a part of a tensor.
 
 use super::arithmetic::Arithmetic;
 use super::join::paste;

@@ -1,5 +1,5 @@
-//! Triangular factors and systems, on the matrices in the last two axes. Real matrices are
-//! computed as complex ones.
+//! Cholesky decomposition and triangular solve by forward substitution, on the matrices in the last two axes.
+//! Real matrices are computed as complex ones.
 
 use num_complex::Complex64;
 

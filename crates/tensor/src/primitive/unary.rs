@@ -1,3 +1,5 @@
+//! Elementwise unary primitives on real, complex and integer elements.
+
 use num_complex::Complex64;
 
 use super::{Convert, Flow, Rule};

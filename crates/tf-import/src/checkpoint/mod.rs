@@ -44,7 +44,7 @@ fn has_checksum(parts: impl IntoIterator<Item = Bytes>, stored: u32) -> bool {
 impl Checkpoint {
     /// Opens the index `prefix.index`.
     pub(crate) fn open(prefix: &Path) -> Result<Self, Error> {
-        if let Some(folder) = prefix.parent().filter(|it| !it.exists()) {
+        if let Some(folder) = prefix.parent().filter(|folder| !folder.exists()) {
             return Err(Cause::NoVariables.in_file(folder));
         }
         let path = prefix.with_extension("index");
@@ -100,10 +100,10 @@ impl Checkpoint {
     pub(crate) fn verify_checksums_beside<T>(&self, work: impl FnOnce() -> T) -> Result<T, Error> {
         /// Fewer bytes are checked sooner than threads start.
         const MIN_PARALLEL_BYTES: usize = 2 << 20;
-        let is_damaged = |it: &&Stored| {
-            !has_checksum(it.tensor.slabs().iter().map(|slab| slab.to_bytes()), it.checksum)
+        let is_damaged = |stored: &&Stored| {
+            !has_checksum(stored.tensor.slabs().iter().map(|slab| slab.to_bytes()), stored.checksum)
         };
-        let length: usize = self.unchecked.iter().map(|it| it.tensor.byte_len()).sum();
+        let length: usize = self.unchecked.iter().map(|stored| stored.tensor.byte_len()).sum();
         let mut damaged = None;
         let result = if length < MIN_PARALLEL_BYTES {
             damaged = self.unchecked.iter().find(is_damaged);

@@ -66,8 +66,10 @@ pub(super) fn cut(whole: Tensor, extents: &[Extent]) -> Result<Tensor> {
     if extents.is_empty() {
         return Ok(whole);
     }
-    let spans: Vec<_> =
-        ranges(extents, whole.sizes())?.iter().map(|it| Span::at(it.start, it.len())).collect();
+    let spans: Vec<_> = ranges(extents, whole.sizes())?
+        .iter()
+        .map(|range| Span::at(range.start, range.len()))
+        .collect();
     Term::from(whole).slice(&spans)?.tensor().cloned()
 }
 

@@ -1,4 +1,4 @@
-//! LevelDB's table format, in which the index of a checkpoint is stored.
+//! LevelDB's sorted string table (SSTable), in which the index of a checkpoint is stored.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -116,7 +116,9 @@ impl<'a> Body<'a> {
         let name = self.named[&op];
         let (results, control) = split(ir, ir.results(op).iter().copied());
         let node = Node::of(ir, library, inner(ir, op), &inputs(ir, op).0, &results)?;
-        for (index, value) in results.into_iter().enumerate().filter(|&(_, it)| !ir.is_unused(it)) {
+        for (index, value) in
+            results.into_iter().enumerate().filter(|&(_, value)| !ir.is_unused(value))
+        {
             let edge = match node.outputs.get(index) {
                 _ if !in_function => tensor_name(name, index),
                 Some(output) => format!("{name}:{output}"),

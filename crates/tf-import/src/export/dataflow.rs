@@ -39,7 +39,7 @@ pub(super) fn check(ir: &Ir, nodes: &[OpId]) -> Result<(), Diagnostic> {
         let branches: Vec<Place> = data.iter().filter_map(of).collect();
         if ir.is::<Merge>(node)
             && branches.len() > 1
-            && branches.iter().any(|it| !it.is_conditional)
+            && branches.iter().any(|branch| !branch.is_conditional)
         {
             return Err(error(node, "has an input that no switch decides on"));
         }
@@ -52,11 +52,12 @@ pub(super) fn check(ir: &Ir, nodes: &[OpId]) -> Result<(), Diagnostic> {
         };
         places.insert(node, place);
     }
-    let is_adrift = |&&node: &&OpId| {
+    let is_fed_from_outside = |&&node: &&OpId| {
         let producer = inputs(ir, node).0.first().and_then(|&input| ir.defining_op(input));
-        producer.is_none_or(|it| places.get(&it).is_some_and(|place| place.depth == 0))
+        producer.is_none_or(|op| places.get(&op).is_some_and(|place| place.depth == 0))
     };
-    match nodes.iter().filter(|&&node| ir.is::<NextIterationSource>(node)).find(is_adrift) {
+    match nodes.iter().filter(|&&node| ir.is::<NextIterationSource>(node)).find(is_fed_from_outside)
+    {
         Some(&node) => Err(error(node, "takes a value from outside its loop")),
         None => Ok(()),
     }

@@ -30,8 +30,9 @@ fn lengths(arguments: &[ArgDef], total: usize, stated: &Attrs) -> Option<Vec<usi
     let mut lengths: Vec<usize> = arguments.iter().map(known).collect::<Option<_>>()?;
     let rest = total.checked_sub(lengths.iter().sum())?;
     let is_open = |argument: &ArgDef| open.is_some() && length_attr(argument) == open;
-    let sharing = arguments.iter().filter(|it| is_open(it)).count();
-    for (_, length) in arguments.iter().zip(&mut lengths).filter(|(it, _)| is_open(it)) {
+    let sharing = arguments.iter().filter(|argument| is_open(argument)).count();
+    for (_, length) in arguments.iter().zip(&mut lengths).filter(|(argument, _)| is_open(argument))
+    {
         *length = rest / sharing;
     }
     (lengths.iter().sum::<usize>() == total).then_some(lengths)
@@ -59,8 +60,11 @@ impl<'a> Derived<'a> {
                 Diagnostic::invalid(format!("TensorFlow's op cannot have {} {side}", types.len()))
             };
             let lengths = lengths(arguments, types.len(), stated).ok_or_else(miscounted)?;
-            derived.outputs =
-                arguments.iter().map(|it| it.name.as_str()).zip(lengths.clone()).collect();
+            derived.outputs = arguments
+                .iter()
+                .map(|argument| argument.name.as_str())
+                .zip(lengths.clone())
+                .collect();
             for (argument, length) in arguments.iter().zip(lengths) {
                 let own;
                 (own, types) = types.split_at(length);
@@ -94,8 +98,8 @@ impl<'a> Derived<'a> {
     fn bind(&mut self, name: &'a str, value: AttrKind) -> Result<(), Diagnostic> {
         match self.attrs.insert(name, value) {
             Some(earlier) if earlier != self.attrs[name] => {
-                let [one, other] =
-                    [&earlier, &self.attrs[name]].map(|it| it.to_attr().unwrap_or(Attr::Unit));
+                let [one, other] = [&earlier, &self.attrs[name]]
+                    .map(|value| value.to_attr().unwrap_or(Attr::Unit));
                 Err(Diagnostic::invalid(format!(
                     "its attribute '{name}' would be both {one} and {other}"
                 )))

@@ -21,8 +21,9 @@ pub(super) struct Library(IndexMap<Symbol, (OpId, &'static str)>);
 impl Library {
     pub(super) fn of(ir: &Ir, main: OpId) -> Result<Self, Diagnostic> {
         let symbols = SymbolTable::of(ir, ir.root());
-        let others =
-            Func::all_public(ir).into_iter().filter(|&it| it != main && ir.body(it).is_some());
+        let others = Func::all_public(ir)
+            .into_iter()
+            .filter(|&function| function != main && ir.body(function).is_some());
         let mut needed: IndexSet<Symbol> = ir.symbols_used_within(main).into_iter().collect();
         needed.extend(others.filter_map(|function| ir.symbol(function)));
 
@@ -59,8 +60,8 @@ impl Library {
             let callees = ir.symbols_used_within(function);
             callees
                 .iter()
-                .filter_map(|it| self.0.get_index_of(it))
-                .for_each(|it| callers[it].push(caller));
+                .filter_map(|callee| self.0.get_index_of(callee))
+                .for_each(|callee| callers[callee].push(caller));
         }
         let mut pending: Vec<_> =
             (0..functions.len()).filter(|&at| functions[at].signature.is_stateful).collect();
@@ -89,11 +90,14 @@ impl Library {
         let input_arg = declare(ARGUMENT, inputs)?;
         let output_arg = declare(RESULT, outputs)?;
         let arguments = ir.body(function).into_iter().flat_map(|entry| ir.arguments(entry));
-        body.edges.extend(arguments.copied().zip(input_arg.iter().map(|it| it.name.clone())));
+        body.edges.extend(arguments.copied().zip(input_arg.iter().map(|input| input.name.clone())));
 
         let (node_def, is_stateful) = body.nodes(self, true)?;
-        let ret =
-            output_arg.iter().map(|it| it.name.clone()).zip(body.edges_to(&body.results)).collect();
+        let ret = output_arg
+            .iter()
+            .map(|output| output.name.clone())
+            .zip(body.edges_to(&body.results))
+            .collect();
         let targets = body.waits_for(&body.targets);
         let control_output: Vec<String> =
             targets.iter().map(|edge| edge.trim_start_matches('^').into()).collect();

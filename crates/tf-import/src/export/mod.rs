@@ -45,7 +45,8 @@ pub fn write_graph_def(mut ir: Ir) -> Result<Vec<u8>, Diagnostics> {
 
 fn main_function(ir: &Ir) -> Result<OpId, Diagnostic> {
     let public = Func::all_public(ir);
-    let names: Vec<_> = public.iter().filter_map(|&it| Some(ir.symbol(it)?.as_str())).collect();
+    let names: Vec<_> =
+        public.iter().filter_map(|&function| Some(ir.symbol(function)?.as_str())).collect();
     let error = match (names.iter().position(|&name| name == "main"), public.as_slice()) {
         (Some(at), _) => return Ok(public[at]),
         (_, &[only]) => return Ok(only),

@@ -17,7 +17,7 @@ impl Names {
     pub(super) fn fresh_for_all(&mut self, wanted: &[&str]) -> Vec<&'static str> {
         let mut seen = FxHashSet::default();
         let first: Vec<_> =
-            wanted.iter().map(|&it| seen.insert(it).then(|| self.fresh(it))).collect();
+            wanted.iter().map(|&name| seen.insert(name).then(|| self.fresh(name))).collect();
         first
             .into_iter()
             .zip(wanted)

@@ -40,7 +40,9 @@ pub(super) fn run(ir: &mut Ir) -> PassResult {
 fn is_broken_up(ir: &Ir, function: OpId) -> bool {
     Graph::filling(ir, function).is_some_and(|graph| {
         let mut islands = ir.ops(graph).filter(|&node| ir.is::<Island>(node));
-        islands.all(|it| Island::wrapped_op(ir, it).is_some_and(|op| ir.regions(op).is_empty()))
+        islands.all(|island| {
+            Island::wrapped_op(ir, island).is_some_and(|op| ir.regions(op).is_empty())
+        })
     })
 }
 

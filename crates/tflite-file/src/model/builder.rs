@@ -88,7 +88,7 @@ impl<'a> Builder<'a> {
         }
         // TensorFlow gives an `lstm` a region that it leaves empty.
         for &region in ir.regions(op).iter().filter(|_| !ir.is::<Lstm>(op)) {
-            let repeats = ir.get(op).is_some_and(|it: While| it.body == region);
+            let repeats = ir.get(op).is_some_and(|repeat: While| repeat.body == region);
             let subgraph = Builder::new(ir, self.model).region(op, region, &passed, repeats)?;
             numbers.push(self.model.subgraphs.len() as i32);
             self.model.subgraphs.push(subgraph);
@@ -154,7 +154,7 @@ impl<'a> Builder<'a> {
             // A constant leaves the name that it shares to the op that uses it.
             let own = details.name.as_deref().or(ir.location(op).name()).unwrap_or(ir.name(op));
             let is_shared = ir.has(op, Traits::CONSTANT)
-                && ir.users(result).any(|it| ir.location(it).name() == Some(own));
+                && ir.users(result).any(|user| ir.location(user).name() == Some(own));
             let name = self.names.fresh(&if is_shared {
                 format!("{own}/constant")
             } else {
@@ -223,7 +223,7 @@ impl<'a> Builder<'a> {
         self.model.runtime = self.model.runtime.max(Some(version.since));
         let custom = ir.get::<Custom>(op);
         let (custom_code, custom_options) =
-            custom.map(|it| (it.custom_code, it.custom_option.0)).unzip();
+            custom.map(|custom| (custom.custom_code, custom.custom_option.0)).unzip();
         let code =
             self.model.codes.insert_full((builtin.code, custom_code, version.number)).0 as u32;
         let position = self.graph.operators.len();
@@ -285,7 +285,7 @@ impl<'a> Builder<'a> {
         };
         let quantization = declared.quantization();
         let block_scales = quantization
-            .and_then(|it| self.block_scales(it, &name, location).transpose())
+            .and_then(|uniform| self.block_scales(uniform, &name, location).transpose())
             .transpose()?;
         self.graph.tensors.push(Tensor {
             name,
@@ -311,12 +311,12 @@ impl<'a> Builder<'a> {
     ) -> Result<Option<i32>, Diagnostic> {
         let Some(Blocks { per_row, .. }) = uniform.blocks else { return Ok(None) };
         let unwritable = |why: Diagnostic| why.context(format!("'{owner}'")).at(location);
-        if uniform.mappings.iter().any(|it| it.zero_point != 0) {
+        if uniform.mappings.iter().any(|mapping| mapping.zero_point != 0) {
             return Err(unwritable(Diagnostic::unsupported(
                 "LiteRT has no zero points for blocks",
             )));
         }
-        let scales: Vec<f64> = uniform.mappings.iter().map(|it| it.scale).collect();
+        let scales: Vec<f64> = uniform.mappings.iter().map(|mapping| mapping.scale).collect();
         let scales =
             tensor::Tensor::from_values(DType::F16, &[scales.len() / per_row, per_row], scales);
         let scales = scales.map_err(|error| unwritable(error.into()))?;

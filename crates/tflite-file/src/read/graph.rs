@@ -182,7 +182,7 @@ impl<'a> Reader<'a> {
         let ops = ops.into_iter().map(|op| self.op(&mut scope, op)).collect::<Result<Vec<_>>>()?;
         self.depth -= 1;
         let outputs = graph.list(sub_graph::OUTPUTS)?.into_iter();
-        let outputs = outputs.map(|it| self.value(&mut scope, it)).collect::<Result<_>>()?;
+        let outputs = outputs.map(|index| self.value(&mut scope, index)).collect::<Result<_>>()?;
         let end = self.ir.build(At::End(block), &Location::UNKNOWN, end(outputs), &[]);
         let details = GraphDetails {
             name: Some(graph.text(sub_graph::NAME)?).filter(|name| is_region && !name.is_empty()),
@@ -269,7 +269,7 @@ impl<'a> Reader<'a> {
         }
         if def == tfl::Custom::def() {
             let [start, size] = [operator::LARGE_OPTIONS_OFFSET, operator::LARGE_OPTIONS_SIZE]
-                .map(|it| stored.number(it));
+                .map(|field| stored.number(field));
             let option = stored
                 .bytes(operator::CUSTOM_OPTIONS)?
                 .map_or_else(|| stored.span(start?, size?), Ok)?;
@@ -291,9 +291,9 @@ impl<'a> Reader<'a> {
             state.attrs.set(INTERMEDIATES, types.collect::<Result<Vec<_>>>()?);
         }
         state.result_types =
-            outputs.iter().map(|&it| tensors::stated_type(it)).collect::<Result<_>>()?;
+            outputs.iter().map(|&output| tensors::stated_type(output)).collect::<Result<_>>()?;
         state.location =
-            outputs.first().map_or(Ok(Location::UNKNOWN), |&it| tensors::location(it))?;
+            outputs.first().map_or(Ok(Location::UNKNOWN), |&output| tensors::location(output))?;
         let op = self.ir.insert(At::End(scope.block), state);
         scope.values.extend(
             stored

@@ -33,7 +33,7 @@ fn keeps_narrow_range(ir: &Ir, used: Use) -> bool {
 fn narrow_type(ir: &Ir, op: OpId) -> Option<Type> {
     let PseudoQconst { qtype, .. } = ir.get(op)?;
     let result = ir.result(op);
-    let uniform = qtype.quantization().filter(|it| it.storage.bits == 8)?;
+    let uniform = qtype.quantization().filter(|uniform| uniform.storage.bits == 8)?;
     let (least, greatest) = uniform.storage.range;
     let is_narrow = ir.uses(result).any(|used| keeps_narrow_range(ir, used))
         && !ir.constant(result)?.to_bytes().contains(&(least as u8));

@@ -72,7 +72,7 @@ pub(super) fn subgraphs(builtin: &Builtin, stored: Option<Table>) -> Result<Vec<
     for (field, kind) in slots(builtin) {
         match (kind, stored) {
             (Slot::Subgraph(_) | Slot::Function(_), _) => {
-                found.push(stored.map_or(Ok(0), |it| it.number(field))?)
+                found.push(stored.map_or(Ok(0), |table| table.number(field))?)
             }
             (Slot::Subgraphs, Some(stored)) => found.extend(stored.list::<i32>(field)?),
             _ => {}
@@ -84,13 +84,13 @@ pub(super) fn subgraphs(builtin: &Builtin, stored: Option<Table>) -> Result<Vec<
 /// A field that is absent gives an attribute only if the op declares that.
 pub(super) fn attributes(def: &OpDef, builtin: &Builtin, stored: Option<Table>) -> Result<Attrs> {
     fn scalar<T: bytemuck::Pod>(stored: Option<Table>, field: u16) -> Result<Option<T>> {
-        stored.map_or(Ok(None), |it| it.scalar(field))
+        stored.map_or(Ok(None), |table| table.scalar(field))
     }
     fn vector<T: bytemuck::Pod + AttrValue>(
         stored: Option<Table>,
         field: u16,
     ) -> Result<Option<Attr>> {
-        Ok(stored.map_or(Ok(None), |it| it.vector::<T>(field))?.map(AttrValue::into_attr))
+        Ok(stored.map_or(Ok(None), |table| table.vector::<T>(field))?.map(AttrValue::into_attr))
     }
     let mut attrs = Attrs::new();
     for (field, kind) in slots(builtin) {
@@ -129,7 +129,7 @@ pub(super) fn attributes(def: &OpDef, builtin: &Builtin, stored: Option<Table>) 
             Slot::Ints(_) => vector::<i32>(stored, field)?.or(empty),
             Slot::Longs(_) => vector::<i64>(stored, field)?,
             Slot::Floats(_) => vector::<f32>(stored, field)?.or(empty),
-            Slot::Text(_) => stored.map_or(Ok(None), |it| it.bytes(field))?.map(Attr::String),
+            Slot::Text(_) => stored.map_or(Ok(None), |table| table.bytes(field))?.map(Attr::String),
             _ => None,
         };
         value.into_iter().for_each(|value| attrs.set(name, value));

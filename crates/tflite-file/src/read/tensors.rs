@@ -42,8 +42,10 @@ pub(super) fn ranked_type(stored: Table) -> Result<Type> {
         }
         code => element_type(code)?,
     };
-    let quantized =
-        stored.table(tensor::QUANTIZATION)?.map(|it| quantized(it, plain, &shape)).transpose()?;
+    let quantized = stored
+        .table(tensor::QUANTIZATION)?
+        .map(|table| quantized(table, plain, &shape))
+        .transpose()?;
     Ok(Type::tensor(shape, quantized.flatten().unwrap_or(plain)))
 }
 
@@ -144,7 +146,7 @@ fn quantized(parameters: Table, stored: Type, shape: &Shape) -> Result<Option<Ty
 pub(super) fn blockwise(stored: Table) -> Result<Option<Table>> {
     Ok(stored
         .table(tensor::QUANTIZATION)?
-        .map(|it| it.table(quantization::DETAILS))
+        .map(|table| table.table(quantization::DETAILS))
         .transpose()?
         .flatten())
 }
@@ -155,7 +157,7 @@ fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {
     }
     let length = details.number::<u32>(schema::blockwise::BLOCK_SIZE)? as usize;
     let sizes = plain.shape().and_then(Shape::sizes);
-    let dtype = plain.dtype().filter(|it| it.is_integer());
+    let dtype = plain.dtype().filter(|dtype| dtype.is_integer());
     let (Some(&[rows, columns]), Some(dtype)) = (sizes.as_deref(), dtype) else {
         return unsupported("blocks in anything but a matrix of integers");
     };

@@ -22,7 +22,7 @@ fn write(ir: &Ir) -> Bytes {
 fn chain(awaited: &[Vec<usize>]) -> Ir {
     let mut source = "!f = tensor<2xf32>\nfunc.func @main(%v0: !f) -> !f {\n".to_owned();
     for (at, earlier) in awaited.iter().enumerate() {
-        let tokens: Vec<_> = earlier.iter().map(|it| format!("%t{it}")).collect();
+        let tokens: Vec<_> = earlier.iter().map(|index| format!("%t{index}")).collect();
         let tokens = tokens.join(", ");
         let next = at + 1;
         source += &format!(
@@ -39,7 +39,7 @@ fn edges(ir: &Ir) -> Vec<Vec<usize>> {
     ops.pop();
     let position =
         |&token: &_| ops.iter().position(|&op| ir.defining_op(token) == Some(op)).unwrap();
-    let awaited = |&op: &OpId| ir.get(op).map_or(Vec::new(), |it: ControlNode| it.controls);
+    let awaited = |&op: &OpId| ir.get(op).map_or(Vec::new(), |node: ControlNode| node.controls);
     ops.iter().map(|op| awaited(op).iter().map(position).collect()).collect()
 }
 
@@ -47,7 +47,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(24))]
     #[test]
     fn control_edges_come_back(picks in prop::collection::vec(prop::collection::vec(any::<usize>(), 0..3), 1..150)) {
-        let earlier = |(at, picks): (usize, Vec<usize>)| picks.iter().filter_map(|it| it.checked_rem(at)).collect();
+        let earlier = |(at, picks): (usize, Vec<usize>)| picks.iter().filter_map(|pick| pick.checked_rem(at)).collect();
         let awaited: Vec<Vec<usize>> = picks.into_iter().enumerate().map(earlier).collect();
         let file = write(&chain(&awaited));
         prop_assert_eq!(edges(&read_pinned(&file).unwrap()), awaited);
@@ -60,7 +60,7 @@ fn damaged_control_edges_are_refused() {
     let file = write(&chain(&[vec![], vec![], vec![0]]));
     // The length of the buffer, the version, one subgraph, one edge, and its doubled ends.
     let entry = [5, 0, 0, 0, 1, 1, 1, 0, 4];
-    let start = file.windows(entry.len()).position(|it| it == entry).unwrap();
+    let start = file.windows(entry.len()).position(|window| window == entry).unwrap();
     for (at, byte) in [(4, 2), (5, 2), (7, 4), (8, 6), (8, 3), (8, 0x84)] {
         let mut damaged = file.to_vec();
         damaged[start + at] = byte;
@@ -89,8 +89,9 @@ fn only_weights_that_avoid_the_least_integer_are_read_as_narrow() {
         ))))
         .unwrap();
         let constants = ir.walk(ir.root()).into_iter().filter_map(|op| ir.get::<PseudoQconst>(op));
-        let found: Vec<_> =
-            constants.map(|it| it.qtype.quantization().unwrap().storage.range.0).collect();
+        let found: Vec<_> = constants
+            .map(|constant| constant.qtype.quantization().unwrap().storage.range.0)
+            .collect();
         assert_eq!(found, least, "{ir}");
     }
 }
