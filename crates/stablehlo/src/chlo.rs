@@ -113,7 +113,7 @@ fn aligned(m: &Math, operands: [Value; 2], places: &Option<Ints>) -> Result<[Ter
     let Some(places) = places else { return Ok([x, y]) };
     let rank = x.rank()?.max(y.rank()?);
     let [x, y] = [x, y]
-        .map(|it| if it.rank()? == rank { Ok(it) } else { it.spread(&places.axes(rank)?, rank) });
+        .map(|operand| if operand.rank()? == rank { Ok(operand) } else { operand.spread(&places.axes(rank)?, rank) });
     Ok([x?, y?])
 }
 

@@ -59,7 +59,7 @@ fn check_accuracy(ir: &Ir, op: OpId) -> Result<(), String> {
     };
     let tolerances = [atol, rtol, ulps as f64];
     let is_sound = if mode == AccuracyMode::Tolerance {
-        tolerances.iter().all(|&it| it >= 0.0)
+        tolerances.iter().all(|&tolerance| tolerance >= 0.0)
     } else {
         tolerances == [0.0; 3]
     };
@@ -98,7 +98,7 @@ fn check_inferred_types(ir: &Ir, op: OpId) -> Result<(), String> {
         let fits = declared
             .stored()
             .term()
-            .is_ok_and(|it| it.dtype() == term.dtype() && it.with_shape(term.shape()).is_ok());
+            .is_ok_and(|stored| stored.dtype() == term.dtype() && stored.with_shape(term.shape()).is_ok());
         check!(fits, "gives {}, not {declared}", Type::from(term));
     }
     Ok(())

@@ -43,7 +43,7 @@ impl DataType {
 
     /// The type of the elements of `ty`.
     pub fn of(ty: Type) -> Option<Self> {
-        (0..ALL.len()).map(Self).find(|it| it.element().unify(ty.element()).is_some())
+        (0..ALL.len()).map(Self).find(|data_type| data_type.element().unify(ty.element()).is_some())
     }
 
     /// Its number.

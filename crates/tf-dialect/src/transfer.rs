@@ -38,7 +38,7 @@ impl CallGraph {
         let table = SymbolTable::of(ir, module);
         let mut mentions = FxHashMap::<_, (_, IndexSet<_>)>::default();
         for user in ir.walk(module) {
-            let scope = || ir.ancestors(user).find(|&it| ir.has(it, Traits::SYMBOL_TABLE));
+            let scope = || ir.ancestors(user).find(|&ancestor| ir.has(ancestor, Traits::SYMBOL_TABLE));
             let names = ir.symbols_named_by(user).into_iter().filter(|_| scope() == Some(module));
             for named in names.filter_map(|name| table.lookup(name)) {
                 let (count, users) = mentions.entry(named).or_default();
@@ -81,7 +81,7 @@ impl CallGraph {
             (0..count, vec![cycle.cond, cycle.body])
         };
         let fits =
-            |&it: &OpId| ir.is::<Func>(it) && Func::signature(ir, it).0.len() == operands.len();
+            |&callee: &OpId| ir.is::<Func>(callee) && Func::signature(ir, callee).0.len() == operands.len();
         let functions = names.into_iter().map(|name| self.lookup(name).filter(fits));
         Some(Handover { functions: functions.collect::<Option<_>>()?, operands })
     }
@@ -94,7 +94,7 @@ impl CallGraph {
             }
             None => {
                 let Handover { operands, functions } = self.handover(ir, op)?;
-                (operands, functions.iter().map(|&it| ir.only_block(it)).collect::<Option<_>>()?)
+                (operands, functions.iter().map(|&function| ir.only_block(function)).collect::<Option<_>>()?)
             }
         };
         let passed = operands.len();

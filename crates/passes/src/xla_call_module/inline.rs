@@ -75,7 +75,7 @@ fn inline(ir: &mut Ir, op: OpId, call: tf::XlaCallModule) -> Result<(), String> 
         let copy = ir.import(&inner, source, At::Before(op), &mut copies);
         ir.walk(copy)
             .into_iter()
-            .for_each(|it| ir.set_location(it, ir.location(it).called_from(&location)));
+            .for_each(|copied| ir.set_location(copied, ir.location(copied).called_from(&location)));
     }
     for (result, value) in ir.results(op).to_vec().into_iter().zip(inner.yielded(body)) {
         ir.replace_uses_casting(result, copies[value], Some(&tf::DIALECT));

@@ -43,7 +43,7 @@ fn only_reader(ir: &Ir, value: Value) -> Option<OpId> {
 /// Where the channels along `axis` of `value` end up, if `op` only moves them.
 fn moved_axis(ir: &Ir, op: OpId, value: Value, axis: usize) -> Option<usize> {
     if let Some(Transpose { permutation, .. }) = ir.get(op) {
-        return permutation.iter().position(|&it| it == axis as i64);
+        return permutation.iter().position(|&from| from == axis as i64);
     }
     let before = dims(ir, value)?;
     let after = dims(ir, ir.result(op))?;
@@ -54,14 +54,14 @@ fn moved_axis(ir: &Ir, op: OpId, value: Value, axis: usize) -> Option<usize> {
 fn limit(ir: &mut Ir, layer: OpId, op: OpId, value: Value) -> Option<()> {
     let Layer { low, high, .. } = ir.get(layer)?;
     let (_, more) =
-        Bounds::of(ir, op).filter(|(x, it)| *x == value && it.low <= 0.0 && it.high >= 0.0)?;
+        Bounds::of(ir, op).filter(|(x, bounds)| *x == value && bounds.low <= 0.0 && bounds.high >= 0.0)?;
     ir.attrs_mut(layer).set("low", low.max(more.low));
     ir.attrs_mut(layer).set("high", high.min(more.high));
     Some(())
 }
 
 fn transform(ir: &mut Ir, op: OpId, arithmetic: OpId, value: Value, axis: usize) -> Option<()> {
-    let layer = ir.get(op).filter(|it: &Layer| it.bounds() == Bounds::NONE)?;
+    let layer = ir.get(op).filter(|layer: &Layer| layer.bounds() == Bounds::NONE)?;
     let &Pointwise::Binary(function) = ir.def(arithmetic).get()? else { return None };
     let (other, scales) = match (function, ir.operands(arithmetic)) {
         (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div, &[x, other]) if x == value => {

@@ -45,7 +45,7 @@ fn add_constant(rw: &mut Rewriter, stored: &Term, element: Type) -> Result<Value
 /// Artifacts have no type with a scale per block, so each block becomes a row with a scale of its own.
 fn widen_blocks(rw: &mut Rewriter) -> Result<Value, Declined> {
     let ty = rw.ty(rw.output());
-    let (uniform, blocks) = ty.quantization().and_then(|it| Some((it, it.blocks?))).matched()?;
+    let (uniform, blocks) = ty.quantization().and_then(|uniform| Some((uniform, uniform.blocks?))).matched()?;
     let rows =
         rw.known(rw.output())?.reshape(&[uniform.mappings.len(), blocks.length].map(Dim::new))?;
     let operand =
@@ -76,7 +76,7 @@ fn sums(rw: &mut Rewriter, op: OpId) -> Result<(Value, Bounds), Declined> {
     if let Some(dot) = rw.get::<DotGeneral>(op) {
         let ty = rw.ty(rw.result(op));
         let wide = accumulator(rw, op).matched()?;
-        require!(ty.quantization().is_some_and(|it| it.storage.bits < wide.storage.bits));
+        require!(ty.quantization().is_some_and(|narrow| narrow.storage.bits < wide.storage.bits));
         return Ok((rw.add_typed(dot, ty.with_element(Type::dialect(wide))), Bounds::NONE));
     }
     let layer: Layer = rw.get(op).matched()?;
@@ -85,11 +85,11 @@ fn sums(rw: &mut Rewriter, op: OpId) -> Result<(Value, Bounds), Declined> {
     let wide = rw
         .ty(layer.bias)
         .quantization()
-        .map(|it| Uniform { axis: it.axis.map(|_| last), ..it.clone() });
+        .map(|uniform| Uniform { axis: uniform.axis.map(|_| last), ..uniform.clone() });
     let ty = wide
-        .map_or(rw.ty(rw.result(op)), |it| rw.ty(rw.result(op)).with_element(Type::dialect(it)));
+        .map_or(rw.ty(rw.result(op)), |uniform| rw.ty(rw.result(op)).with_element(Type::dialect(uniform)));
     let lhs = product(rw, &layer, last, ty)?;
-    if rw.constant(layer.bias).and_then(|it| it.uniform_value()) == Some(0.0) {
+    if rw.constant(layer.bias).and_then(|bias| bias.uniform_value()) == Some(0.0) {
         return Ok((lhs, layer.bounds()));
     }
     let rhs = broadcast_like(rw, layer.bias, &[last], lhs)?;
@@ -131,7 +131,7 @@ fn with_channels_last(rw: &mut Rewriter, weights: Value, axis: usize) -> Result<
     let stored = cast.map_or(weights, |op| rw.operands(op)[0]);
     let moved = with_axis_last(rw, stored, axis)?;
     let uniform = rw.ty(stored).quantization();
-    let is_symmetric = uniform.is_some_and(|it| it.mappings.iter().all(|it| it.zero_point == 0));
+    let is_symmetric = uniform.is_some_and(|uniform| uniform.mappings.iter().all(|mapping| mapping.zero_point == 0));
     let Some(cast) = cast.filter(|_| !is_symmetric) else { return Ok(moved) };
     let mut cast = rw.state(cast).returning(&[rw.ty(moved).with_element(rw.ty(weights).element())]);
     cast.operands = vec![moved];
@@ -143,10 +143,10 @@ fn with_channels_last(rw: &mut Rewriter, weights: Value, axis: usize) -> Result<
 fn with_axis_last(rw: &mut Rewriter, stored: Value, axis: usize) -> Result<Value, Declined> {
     let elements = rw.known(stored)?;
     let uniform = rw.ty(stored).quantization();
-    require!(uniform.is_none_or(|it| it.axis.is_none_or(|own| own == axis)));
+    require!(uniform.is_none_or(|uniform| uniform.axis.is_none_or(|own| own == axis)));
     let last = elements.axis(-1)?;
     let moved =
-        uniform.map(|it| Type::dialect(Uniform { axis: it.axis.map(|_| last), ..it.clone() }));
+        uniform.map(|uniform| Type::dialect(Uniform { axis: uniform.axis.map(|_| last), ..uniform.clone() }));
     add_constant(rw, &elements.move_axis(axis, last)?, moved.unwrap_or(rw.ty(stored).element()))
 }
 
@@ -155,7 +155,7 @@ fn dequantize_along_last_axis(
     rw: &mut Rewriter,
     UniformDequantize { operand }: UniformDequantize,
 ) -> Rewrite {
-    let axis = rw.ty(operand).quantization().and_then(|it| it.axis).matched()?;
+    let axis = rw.ty(operand).quantization().and_then(|uniform| uniform.axis).matched()?;
     let last = rw.known(operand)?.axis(-1)?;
     require!(axis != last);
     let operand = with_axis_last(rw, operand, axis)?;

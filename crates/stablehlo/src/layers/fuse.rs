@@ -40,7 +40,7 @@ fn weights_for(
     weights: Value,
     batch: &[i64],
 ) -> Result<Term, Declined> {
-    require!([input, rw.output()].iter().all(|&it| rw.ty(it).dtype() == Some(DType::F32)));
+    require!([input, rw.output()].iter().all(|&value| rw.ty(value).dtype() == Some(DType::F32)));
     let distinct = distinct_floats(rw, weights).matched()?;
     let mut dims = rw.ty(weights).term()?.dims()?.to_vec();
     batch.iter().for_each(|&axis| dims[axis as usize] = Dim::ONE);
@@ -153,11 +153,11 @@ fn merge_transposes(rw: &mut Rewriter, outer: Transpose) -> Rewrite {
 fn unfold_broadcast(rw: &mut Rewriter, _: Constant) -> Rewrite {
     let spelled = rw
         .constant(rw.output())
-        .filter(|it| it.dtype() == DType::F32 && !it.is_splat())
+        .filter(|constant| constant.dtype() == DType::F32 && !constant.is_splat())
         .matched()?;
     let distinct = spelled.unrepeated();
     let broadcast_dimensions = (0..spelled.sizes().len()).collect();
-    require!(distinct.len() < spelled.len() && !rw.users(rw.output()).any(|it| rw.is::<Layer>(it)));
+    require!(distinct.len() < spelled.len() && !rw.users(rw.output()).any(|user| rw.is::<Layer>(user)));
     let operand = add_floats(rw, &distinct);
     rw.replace_with(BroadcastInDim { operand, broadcast_dimensions })
 }

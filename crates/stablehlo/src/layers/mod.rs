@@ -63,7 +63,7 @@ impl Layer {
     /// The axis of the weights along which the output channels run.
     pub fn channel_axis(&self) -> usize {
         let dims = self.product.get::<ConvDims>("dimension_numbers");
-        dims.map_or(0, |it| it.kernel_output_feature_dimension as usize)
+        dims.map_or(0, |dims| dims.kernel_output_feature_dimension as usize)
     }
 
     /// Its activation.
@@ -98,7 +98,7 @@ fn distinct_floats(ir: &Ir, mut value: Value) -> Option<Term> {
         broadcasts.push((places, ir.ty(value).shape()?.rank()?));
         value = operand;
     }
-    let source = Term::from(ir.constant(value).filter(|it| it.dtype() == DType::F32)?.unrepeated());
+    let source = Term::from(ir.constant(value).filter(|constant| constant.dtype() == DType::F32)?.unrepeated());
     broadcasts
         .into_iter()
         .try_rfold(source, |x, (places, rank)| x.spread(&places.axes(rank)?, rank))

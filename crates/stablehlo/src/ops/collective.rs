@@ -78,7 +78,7 @@ fn check_collective(
     if let Some(body) = ir.body(op) {
         let scalar = Type::tensor(
             Shape::of(&[]),
-            ir.yielded(body).first().map_or_else(Type::none, |&it| ir.ty(it).element()),
+            ir.yielded(body).first().map_or_else(Type::none, |&value| ir.ty(value).element()),
         );
         check_region(ir, ir.regions(op)[0], &[scalar; 2], &[scalar])?;
         let promotes = |ty: &Type| {

@@ -81,8 +81,8 @@ pub(crate) fn apply(function: Pointwise, operands: &[&Term]) -> Result<Term> {
     };
     let may_hold = |test: Result<Term>| {
         test.map(|flags| {
-            Some(flags).filter(|it| {
-                !it.tensor().is_ok_and(|all| !all.unrepeated().to_vec::<i64>().contains(&1))
+            Some(flags).filter(|flags| {
+                !flags.tensor().is_ok_and(|all| !all.unrepeated().to_vec::<i64>().contains(&1))
             })
         })
     };

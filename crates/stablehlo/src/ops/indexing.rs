@@ -229,7 +229,7 @@ impl Semantics for Scatter {
         let shape = Shape::new(plan.dims()?);
         let full = [addressing.places()?, &addressing.window].concat();
         let updates =
-            updates.iter().map(|it| it.transpose(&plan.order)?.with_shape(&shape)?.reshape(&full));
+            updates.iter().map(|update| update.transpose(&plan.order)?.with_shape(&shape)?.reshape(&full));
         let updates = updates.collect::<Result<Vec<_>>>()?;
         if let Some(types) =
             only_types(&[&xs, &updates, std::slice::from_ref(indices)], &xs, xs[0].dims()?)

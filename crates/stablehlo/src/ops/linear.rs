@@ -78,7 +78,7 @@ impl Semantics for DotGeneral {
                 "an algorithm's counts must be positive"
             );
             let is_default =
-                self.precision_config.iter().flatten().all(|&it| it == Precision::Default);
+                self.precision_config.iter().flatten().all(|&precision| precision == Precision::Default);
             ensure!(is_default, "an algorithm excludes a precision");
         }
         let pairs = |left: &Ints, right: &Ints| -> Result<Vec<_>> {

@@ -59,7 +59,7 @@ pub struct BatchNormInference {
 
 impl Semantics for BatchNormInference {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let parameters = [self.scale, self.offset, self.mean, self.variance].map(|it| &m[it]);
+        let parameters = [self.scale, self.offset, self.mean, self.variance].map(|value| &m[value]);
         Ok(Batch::new(&m[self.operand], self.feature_index, self.epsilon)?
             .normalize(parameters)?
             .into())

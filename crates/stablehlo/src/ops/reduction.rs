@@ -116,7 +116,7 @@ impl Semantics for ReduceWindow {
         if dims.contains(&Dim::new(0)) {
             return Ok(initials
                 .iter()
-                .map(|it| it.broadcast_to(&dims))
+                .map(|initial| initial.broadcast_to(&dims))
                 .collect::<Result<Vec<_>>>()?
                 .into());
         }
@@ -200,7 +200,7 @@ impl Semantics for SelectAndScatter {
         let mut chosen = vec![x.clone(), places];
         for (axis, taps, window) in moving.into_iter().rev() {
             let padded =
-                chosen.iter().map(|it| it.padded_for(axis, taps, window, &it.literal(-1.0)));
+                chosen.iter().map(|term| term.padded_for(axis, taps, window, &term.literal(-1.0)));
             chosen = Term::fold_window(
                 &padded.collect::<Result<Vec<_>>>()?,
                 (axis, taps, window.unpadded()),

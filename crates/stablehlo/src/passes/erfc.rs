@@ -31,8 +31,8 @@ pub(super) fn raise_erfc(rw: &mut Rewriter, select: Select) -> Rewrite {
 
 /// The one number that `value` repeats.
 fn number(ir: &Ir, value: Value) -> Option<f64> {
-    let fixed = ir.producer(value).map(|it: BroadcastInDim| it.operand);
-    let repeated = fixed.or_else(|| ir.producer(value).map(|it: DynamicBroadcastInDim| it.operand));
+    let fixed = ir.producer(value).map(|broadcast: BroadcastInDim| broadcast.operand);
+    let repeated = fixed.or_else(|| ir.producer(value).map(|broadcast: DynamicBroadcastInDim| broadcast.operand));
     ir.constant(repeated.unwrap_or(value))?.uniform_value()
 }
 
@@ -61,8 +61,8 @@ fn compute(
     );
     let is_break = ir
         .get(op)
-        .and_then(|it: Compare| {
-            number(ir, it.rhs).filter(|_| it.comparison_direction == Direction::Lt)
+        .and_then(|compare: Compare| {
+            number(ir, compare.rhs).filter(|_| compare.comparison_direction == Direction::Lt)
         })
         .is_some_and(|bound| [0.0, 1.0, 2.0].contains(&bound) || bound < -88.0);
     *budget = budget.checked_sub(1).filter(|_| is_smooth || is_break || ir.is::<Select>(op))?;

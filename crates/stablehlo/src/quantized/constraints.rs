@@ -33,10 +33,10 @@ pub fn check(ir: &Ir, op: OpId) -> Result<(), String> {
                 .into_iter()
                 .collect::<Option<_>>()
                 .ok_or("mixes quantized and other tensors")?;
-            let axes = data.iter().filter_map(|it| it.axis);
+            let axes = data.iter().filter_map(|uniform| uniform.axis);
             let last = data[data.len() - 1];
             check!(
-                data.iter().all(|it| (it.storage.bits, it.storage.signed)
+                data.iter().all(|uniform| (uniform.storage.bits, uniform.storage.signed)
                     == (last.storage.bits, last.storage.signed)),
                 "mixes storage types"
             );
@@ -124,8 +124,8 @@ fn check_product(ir: &Ir, op: OpId, types @ [lhs, _, result]: [Type; 3]) -> Resu
         [lhs, result].iter().all(|ty| ty.expressed().element() == weights.expressed),
         "mixes expressed types"
     );
-    check!(input.is_none_or(|it| it.storage.bits == weights.storage.bits), "mixes storage types");
-    let output_axis = output.and_then(|it| it.axis);
+    check!(input.is_none_or(|uniform| uniform.storage.bits == weights.storage.bits), "mixes storage types");
+    let output_axis = output.and_then(|uniform| uniform.axis);
     check!(
         weights.axis.is_some() || output_axis.is_none(),
         "needs weights with a scale per channel for such a result"
@@ -137,7 +137,7 @@ fn check_product(ir: &Ir, op: OpId, types @ [lhs, _, result]: [Type; 3]) -> Resu
         check!(are_features, "can have scales only along the output features");
     } else if let Some(dims) = ir.attrs(op).get::<DotDims>("dot_dimension_numbers") {
         check!(
-            weights.mappings.iter().all(|it| it.zero_point == 0),
+            weights.mappings.iter().all(|mapping| mapping.zero_point == 0),
             "needs weights whose zero points are 0"
         );
         check!(

@@ -13,7 +13,7 @@ use crate::*;
 
 /// Whether every operand and every result of `op` is quantized, as is true of an op with neither.
 pub(crate) fn is_fully_quantized(ir: &Ir, op: OpId) -> bool {
-    ir.operands(op).iter().chain(ir.results(op)).all(|&it| ir.ty(it).quantization().is_some())
+    ir.operands(op).iter().chain(ir.results(op)).all(|&value| ir.ty(value).quantization().is_some())
 }
 
 /// Whether `op` only moves and picks elements, so that it runs on integers of any one scale.
@@ -39,14 +39,14 @@ pub fn keeps_scale(ir: &Ir, op: OpId) -> bool {
 
 /// What `value` repeats and the axes to which that goes, if it is a broadcast.
 pub fn as_broadcast(ir: &Ir, value: Value) -> Option<(Value, Ints)> {
-    let fixed = ir.producer(value).map(|it: BroadcastInDim| (it.operand, it.broadcast_dimensions));
+    let fixed = ir.producer(value).map(|broadcast: BroadcastInDim| (broadcast.operand, broadcast.broadcast_dimensions));
     fixed.or(ir
         .producer(value)
-        .map(|it: DynamicBroadcastInDim| (it.operand, it.broadcast_dimensions)))
+        .map(|broadcast: DynamicBroadcastInDim| (broadcast.operand, broadcast.broadcast_dimensions)))
 }
 
 /// The number that all elements of `value` are, if it is a float constant or the broadcast of one.
 pub fn repeated_number(ir: &Ir, value: Value) -> Option<f64> {
     let source = as_broadcast(ir, value).map_or(value, |(operand, _)| operand);
-    ir.constant(source).filter(|it| it.dtype().is_float())?.uniform_value()
+    ir.constant(source).filter(|constant| constant.dtype().is_float())?.uniform_value()
 }

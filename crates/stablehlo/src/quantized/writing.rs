@@ -16,14 +16,14 @@ pub fn constant(stored: Tensor, ty: Type) -> OpState {
 /// The elements in which a convolution or a `dot_general` of quantized operands sums without rounding.
 pub fn accumulator(ir: &Ir, product: OpId) -> Option<Uniform> {
     let &[lhs, rhs] = ir.operands(product) else { return None };
-    let input = ir.ty(lhs).quantization().filter(|it| it.axis.is_none())?;
-    let weights = ir.ty(rhs).quantization().filter(|it| it.blocks.is_none())?;
+    let input = ir.ty(lhs).quantization().filter(|uniform| uniform.axis.is_none())?;
+    let weights = ir.ty(rhs).quantization().filter(|uniform| uniform.blocks.is_none())?;
     let axis = match weights.axis {
         Some(axis) => Some(result_axis(ir, product, axis as i64)?),
         None => None,
     };
     let times_input =
-        |it: &Mapping| Mapping { scale: it.scale * input.mappings[0].scale, zero_point: 0 };
+        |mapping: &Mapping| Mapping { scale: mapping.scale * input.mappings[0].scale, zero_point: 0 };
     let mappings = weights.mappings.iter().map(times_input).collect();
     Some(Uniform { storage: Storage::full(32, true), axis, mappings, ..input.clone() })
 }
@@ -36,8 +36,8 @@ fn result_axis(ir: &Ir, product: OpId, axis: i64) -> Option<usize> {
     }
     let DotGeneral { rhs, dot_dimension_numbers: dims, .. } = ir.get(product)?;
     let rank = |value| ir.ty(value).shape()?.rank();
-    let from_end = dims.free_rhs_axes(rank(rhs)?).iter().rev().position(|&it| it as i64 == axis);
-    let as_batch = dims.rhs_batching_dimensions.iter().position(|&it| it == axis);
+    let from_end = dims.free_rhs_axes(rank(rhs)?).iter().rev().position(|&free| free as i64 == axis);
+    let as_batch = dims.rhs_batching_dimensions.iter().position(|&batch| batch == axis);
     as_batch.or_else(|| rank(ir.result(product))?.checked_sub(from_end? + 1))
 }
 
@@ -121,9 +121,9 @@ impl Bounds {
 
     /// What `op` limits and to which range, if it is a maximum, a minimum or a clamp with constant bounds.
     pub fn of(ir: &Ir, op: OpId) -> Option<(Value, Self)> {
-        let number = |value| repeated_number(ir, value).filter(|it| !it.is_nan());
+        let number = |value| repeated_number(ir, value).filter(|bound| !bound.is_nan());
         let with_number =
-            |lhs, rhs| number(rhs).map(|it| (lhs, it)).or_else(|| Some((rhs, number(lhs)?)));
+            |lhs, rhs| number(rhs).map(|bound| (lhs, bound)).or_else(|| Some((rhs, number(lhs)?)));
         if let Some(Maximum { lhs, rhs }) = ir.get(op) {
             with_number(lhs, rhs).map(|(x, low)| (x, Self { low, ..Self::NONE }))
         } else if let Some(Minimum { lhs, rhs }) = ir.get(op) {

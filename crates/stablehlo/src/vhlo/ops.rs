@@ -254,7 +254,7 @@ fn flattened(form: &Form, nested: &Attrs) -> Attrs {
             let record = value.as_ref().and_then(Attr::downcast::<Record>);
             fields
                 .into_iter()
-                .map(|(field, flat)| (flat, record.and_then(|it| it.fields.attr(field))))
+                .map(|(field, flat)| (flat, record.and_then(|record| record.fields.attr(field))))
                 .collect()
         });
         for (name, value) in fields {

@@ -132,7 +132,7 @@ pub(super) fn write(e: &mut Encoder<'_>, ty: Type) -> Result<()> {
         TypeKind::Float("tf32") => e.number(TF32),
         _ if ty.downcast::<Token>().is_some() => e.number(TOKEN),
         _ if let Some(Future(results)) = ty.downcast() => e.number(FUTURE).types(results)?,
-        _ if let Some(uniform) = ty.quantization().filter(|it| it.blocks.is_none()) => {
+        _ if let Some(uniform) = ty.quantization().filter(|uniform| uniform.blocks.is_none()) => {
             return write_quantized(e, uniform);
         }
         _ if let Some(&(kind, _)) =

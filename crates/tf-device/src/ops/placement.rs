@@ -97,7 +97,7 @@ macro_rules! give_what_their_regions_do {
             fn infer_types(&self, ir: &Ir) -> tensor::Result<Vec<Type>> {
                 let $this = self;
                 let yielded = |&region: &RegionId| ir.entry(region).map(|block| ir.yielded(block));
-                Ok($regions.iter().filter_map(yielded).flat_map(|it| ir.types(it)).collect())
+                Ok($regions.iter().filter_map(yielded).flat_map(|values| ir.types(values)).collect())
             }
         }
 

@@ -26,7 +26,7 @@ impl Needs {
     }
 
     fn others(&self, ir: &Ir, op: OpId, found: impl Iterator<Item = OpId>) -> Vec<OpId> {
-        found.filter_map(|it| ir.ancestor_in(self.block, it)).filter(|&it| it != op).collect()
+        found.filter_map(|inner| ir.ancestor_in(self.block, inner)).filter(|&other| other != op).collect()
     }
 
     /// Moves `members` into a new op where the last one stands. The ops between
@@ -56,10 +56,10 @@ impl Needs {
         }
         for op in span.into_iter().filter(|op| !inside.contains(op)) {
             if needed.contains(&op) {
-                if self.data(ir, op).iter().any(|it| late.contains(it)) {
+                if self.data(ir, op).iter().any(|producer| late.contains(producer)) {
                     return Err(op);
                 }
-            } else if self.all(ir, op).iter().any(|it| late.contains(it)) {
+            } else if self.all(ir, op).iter().any(|predecessor| late.contains(predecessor)) {
                 late.insert(op);
                 followers.push(op);
             }

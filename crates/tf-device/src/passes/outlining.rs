@@ -30,7 +30,7 @@ fn outline_all<Holder: Op, Caller: Op>(ir: &mut Ir, module: OpId) -> PassResult 
         let Some((body, functions)) = ir.body(op).zip(ir.body(module)) else { continue };
         let mut call = ir.state(op);
         let wanted = call.attrs.remove(WANTED_NAME);
-        let name = symbols.fresh(wanted.as_ref().and_then(|it| it.as_str()).unwrap_or("_func"));
+        let name = symbols.fresh(wanted.as_ref().and_then(|name| name.as_str()).unwrap_or("_func"));
         let mut outline = Outline::of_block(ir, body);
         outline.inputs = outline.captures(ir);
         outline.build(ir, At::End(functions), name, &call.location);

@@ -72,11 +72,11 @@ impl Assignment {
         let tasks = topology.number(2);
         let each = topology.number(3);
         check!(
-            mesh.len() == MESH_RANK && mesh.iter().all(|&it| it > 0),
+            mesh.len() == MESH_RANK && mesh.iter().all(|&size| size > 0),
             "has a 'topology' with the mesh {mesh:?}"
         );
         check!(
-            [tasks, each] == [hosts.len(), hosts[0].len()].map(|it| it as i64)
+            [tasks, each] == [hosts.len(), hosts[0].len()].map(|count| count as i64)
                 && places.len() == all.len() * MESH_RANK,
             "has a 'topology' that does not place {} TPU(s) on each of {} host(s)",
             hosts[0].len(),
@@ -121,17 +121,17 @@ fn hosts(devices: &[Device]) -> Result<(DeviceName, Vec<Vec<DeviceName>>), Strin
     let mut names: Vec<&DeviceName> = devices.iter().map(|device| &device.name).collect();
     names.sort();
     let systems =
-        Vec::from_iter(names.iter().filter(|it| it.is("TPU_SYSTEM") && it.index == Some(0)));
+        Vec::from_iter(names.iter().filter(|name| name.is("TPU_SYSTEM") && name.index == Some(0)));
     let first = systems.first().ok_or("finds no TPU_SYSTEM device in the module's 'tf.devices'")?;
-    let is_one_job = systems.iter().all(|it| (&it.job, it.replica) == (&first.job, first.replica));
+    let is_one_job = systems.iter().all(|system| (&system.job, system.replica) == (&first.job, first.replica));
     check!(is_one_job, "finds TPU_SYSTEM devices of several jobs or replicas");
     let tpus = |system: &DeviceName| {
-        let own = names.iter().filter(|it| it.is("TPU") && it.sibling("TPU_SYSTEM", 0) == *system);
-        own.map(|&it| it.clone()).collect::<Vec<_>>()
+        let own = names.iter().filter(|name| name.is("TPU") && name.sibling("TPU_SYSTEM", 0) == *system);
+        own.map(|&name| name.clone()).collect::<Vec<_>>()
     };
     let hosts: Vec<_> = systems.iter().map(|system| tpus(system)).collect();
     check!(
-        hosts.iter().all(|it| it.len() == hosts[0].len()),
+        hosts.iter().all(|tpus| tpus.len() == hosts[0].len()),
         "finds hosts with different numbers of TPUs"
     );
     Ok((first.sibling("CPU", 0), hosts))

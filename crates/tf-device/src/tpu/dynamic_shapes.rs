@@ -76,7 +76,7 @@ fn extract(ir: &mut Ir, copy: OpId, launch: OpId, body: BlockId, core: &str) {
     let given: IndexSet<Value> =
         kept.chain(ir.operands(copy).iter().copied().filter(is_inner)).collect();
     let mut outside: ValueMap =
-        given.into_iter().map(|it| (it, give_also(ir, launch, it))).collect();
+        given.into_iter().map(|value| (value, give_also(ir, launch, value))).collect();
     let moved = ir.copy_op(copy, At::After(launch), &mut outside);
     old.iter().zip(yielded).for_each(|(&result, value)| ir.replace_uses(result, outside[&value]));
     retain_given(ir, launch, |at| at >= old.len());
@@ -93,7 +93,7 @@ fn annotate(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         };
         let operands = ir.operands(call).iter().zip(0..);
         let dynamic: Vec<i32> =
-            operands.filter(|&(&it, _)| is_annotated(ir, it)).map(|(_, at)| at).collect();
+            operands.filter(|&(&operand, _)| is_annotated(ir, operand)).map(|(_, at)| at).collect();
         for &at in &dynamic {
             let argument =
                 ir.body(function).and_then(|body| ir.arguments(body).get(at as usize).copied());
@@ -103,7 +103,7 @@ fn annotate(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         ir.attrs_mut(call).set(DYNAMIC_ARGUMENTS, dynamic);
     }
     for op in inner_first::<Annotate>(ir, module) {
-        let launch = ir.parent_op(op).filter(|&it| ir.is::<Launch>(it));
+        let launch = ir.parent_op(op).filter(|&parent| ir.is::<Launch>(parent));
         let tensors = ir.operands(op).to_vec();
         ir.replace_op(op, &tensors);
         if let Some(empty) = launch.filter(|&launch| ir.walk(launch).len() == 2) {

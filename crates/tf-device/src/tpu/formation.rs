@@ -71,7 +71,7 @@ fn form(ir: &mut Ir, block: BlockId, effects: &SideEffects) -> Result<(), Diagno
             attrs.remove(COMPILE_DEVICE_TYPE);
             // A core of the replica says how to shard; any other device is now the cluster's.
             let device = attrs.get::<String>(DEVICE).map(|name| DeviceName::parse(&name));
-            if device.is_some_and(|it| !it.is_some_and(|it| it.is("TPU_REPLICATED_CORE")))
+            if device.is_some_and(|parsed| !parsed.is_some_and(|name| name.is("TPU_REPLICATED_CORE")))
                 && ir.def(op).is_in(&tf::DIALECT)
             {
                 ir.attrs_mut(op).remove(DEVICE);

@@ -79,9 +79,9 @@ impl Ends {
             let ordered = ordered(&self.order, op).iter().copied();
             let ordered = ordered.filter(|&other| !is_embedding(op) && !is_embedding(other));
             let mut bound =
-                ordered.chain(neighbours(op)).filter_map(|it| ir.ancestor_in(self.body, it));
+                ordered.chain(neighbours(op)).filter_map(|other| ir.ancestor_in(self.body, other));
             let is_free =
-                bound.all(|it| it == op || chosen.contains(&it) || ir.next_op(it).is_none());
+                bound.all(|other| other == op || chosen.contains(&other) || ir.next_op(other).is_none());
             if is_free
                 && ir.next_op(op).is_some()
                 && !ir.attrs(op).contains("_xla_map_outside_compilation")
@@ -101,7 +101,7 @@ impl Ends {
     }
 
     fn extract_head(&self, ir: &mut Ir) -> bool {
-        let producers = |op| used_by(ir, op).filter_map(|it| ir.defining_op(it)).collect();
+        let producers = |op| used_by(ir, op).filter_map(|value| ir.defining_op(value)).collect();
         let head = self.movable(ir, ir.ops(self.body), Order::predecessors, producers);
         if !head.is_empty() {
             self.launch(ir, At::Before(self.cluster), &head);
@@ -150,7 +150,7 @@ impl Ends {
             ir.results(self.cluster).iter().copied().zip(ir.yielded(self.body).to_vec()),
         );
         let is_own: Vec<bool> =
-            pairs.iter().map(|&(_, it)| ir.defining_block(it) == Some(self.body)).collect();
+            pairs.iter().map(|&(_, value)| ir.defining_block(value) == Some(self.body)).collect();
         for (&(result, yielded), _) in pairs.iter().zip(&is_own).filter(|(_, is_own)| !**is_own) {
             ir.replace_uses(result, yielded);
         }

@@ -24,7 +24,7 @@ pub(super) static SCHEMA: &Schema = &[
     (3, "num_replicas", Holds::Integers),
     (4, "num_cores_per_replica", Holds::Integers),
     (8, "device_assignment", Holds::Message(|| ASSIGNMENT)),
-    (12, "step_marker_location", Holds::Enum(|it| nth_name(STEP_MARKERS, it))),
+    (12, "step_marker_location", Holds::Enum(|number| nth_name(STEP_MARKERS, number))),
     (15, "use_spmd_for_xla_partitioning", Holds::Flags),
     (FINGERPRINT, "mlir_fingerprint", Holds::Unsigned),
     (21, "compile_options", Holds::Message(|| OPTIONS)),
@@ -34,7 +34,7 @@ pub(super) static SCHEMA: &Schema = &[
 static ARGUMENT: &Schema = &[
     (1, "dtype", Holds::Enum(|code| Some(DataType::from_code(code.try_into().ok()?)?.name()))),
     (2, "shape", Holds::Message(|| SHAPE)),
-    (3, "kind", Holds::Enum(|it| nth_name("INVALID PARAMETER VARIABLE", it))),
+    (3, "kind", Holds::Enum(|number| nth_name("INVALID PARAMETER VARIABLE", number))),
     (4, "sharding", Holds::Message(|| sharding::SCHEMA)),
     (5, "is_same_data_across_replicas", Holds::Flags),
     (12, "is_bounded_dynamic_dim", Holds::Flags),
@@ -54,7 +54,7 @@ static ASSIGNMENT: &Schema = &[
 static OPTIONS: &Schema = &[(
     1,
     "matrix_unit_operand_precision",
-    Holds::Enum(|it| nth_name("DEFAULT BFLOAT16 FLOAT32 TENSOR_FLOAT32", it)),
+    Holds::Enum(|number| nth_name("DEFAULT BFLOAT16 FLOAT32 TENSOR_FLOAT32", number)),
 )];
 
 /// The sharding of each operand of `call`, and of each result.
@@ -80,7 +80,7 @@ pub(super) fn describe(
     assignment: &Assignment,
 ) -> Result<Message, Diagnostic> {
     let marker: String = required(ir, call, "step_marker_location")?;
-    let marker = STEP_MARKERS.split(' ').position(|it| it == marker || marker.is_empty());
+    let marker = STEP_MARKERS.split(' ').position(|name| name == marker || marker.is_empty());
     let marker = marker.ok_or_else(|| {
         ir.error(call, format!("needs 'step_marker_location' to be one of {STEP_MARKERS}"))
     })?;
@@ -99,7 +99,7 @@ pub(super) fn describe(
         let ty = ir.ty(ir.operands(call)[at]);
         let dtype = DataType::of(ty)
             .ok_or_else(|| ir.error(call, format!("cannot pass a {ty} to a TPU")))?;
-        let is_same = attrs.get(at).and_then(|it| it.get("mhlo.is_same_data_across_replicas"));
+        let is_same = attrs.get(at).and_then(|attrs| attrs.get("mhlo.is_same_data_across_replicas"));
         Ok(Message::default()
             .with_number(1, dtype.code())
             .with_messages(2, [shape(ty)])
@@ -112,7 +112,7 @@ pub(super) fn describe(
         inputs.into_iter().enumerate().map(argument).collect::<Result<_, Diagnostic>>()?;
     Ok(Message::default()
         .with_messages(ARGUMENTS, arguments)
-        .with_messages(2, outputs.into_iter().map(|it| Message::default().with_messages(1, [it])))
+        .with_messages(2, outputs.into_iter().map(|sharding| Message::default().with_messages(1, [sharding])))
         .with_number(3, assignment.cores.len() as i64)
         .with_number(4, assignment.cores[0].len() as i64)
         .with_messages(8, assignment.numbers.as_deref().map(core_numbers))
@@ -131,7 +131,7 @@ fn shape(ty: Type) -> Message {
 
 fn core_numbers(replicas: &[Vec<i64>]) -> Message {
     let across =
-        |core: usize| Message::default().with_numbers(1, replicas.iter().map(|it| it[core]));
+        |core: usize| Message::default().with_numbers(1, replicas.iter().map(|replica| replica[core]));
     Message::default()
         .with_number(1, replicas.len() as i64)
         .with_number(2, replicas[0].len() as i64)

@@ -64,7 +64,7 @@ fn required<T: AttrValue>(ir: &Ir, op: OpId, name: &str) -> Result<T, Diagnostic
 /// Checks the attributes that say what `op` is compiled with, and for what.
 fn check_marks(ir: &Ir, op: OpId) -> Result<(), Diagnostic> {
     let [cluster, kind] =
-        [REPLICATION_INFO, COMPILE_DEVICE_TYPE].map(|it| ir.attrs(op).get::<String>(it));
+        [REPLICATION_INFO, COMPILE_DEVICE_TYPE].map(|name| ir.attrs(op).get::<String>(name));
     let cause = match (cluster.as_deref(), kind.as_deref()) {
         (Some(""), _) => format!("has an empty '{REPLICATION_INFO}'"),
         (Some(_), None) | (None, Some(_)) => {

@@ -31,7 +31,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let taken: FxHashSet<String> = names.collect();
     let mut names = (0..)
         .map(|number| format!("VariablesFormatState_{number}"))
-        .filter(|it| !taken.contains(it));
+        .filter(|name| !taken.contains(name));
     for cycle in inner_first::<tf::WhileRegion>(ir, module) {
         if let Some(step) = Step::of(ir, cycle) {
             step.reformat(ir, &mut names);
@@ -55,7 +55,7 @@ struct Step {
 
 /// `value` and the values that it is an identity of.
 fn through_identities(ir: &Ir, value: Value) -> impl Iterator<Item = Value> {
-    std::iter::successors(Some(value), |&it| Some(ir.producer::<tf::Identity>(it)?.input))
+    std::iter::successors(Some(value), |&value| Some(ir.producer::<tf::Identity>(value)?.input))
 }
 
 impl Step {
@@ -87,7 +87,7 @@ impl Step {
         let count = step.metadata.messages(ARGUMENTS)?.len();
         let candidates = step.execute.args.iter().take(count).enumerate();
         step.variables = candidates
-            .filter_map(|(at, &it)| Some((at, step.handles(ir, it, &mirrored)?)))
+            .filter_map(|(at, &operand)| Some((at, step.handles(ir, operand, &mirrored)?)))
             .collect();
         (!step.variables.is_empty()).then_some(step)
     }
@@ -96,16 +96,16 @@ impl Step {
     fn handles(&self, ir: &Ir, operand: Value, mirrored: &[i64]) -> Option<Vec<Value>> {
         let is_inside = |op| ir.ancestors(op).skip(1).any(|outer| outer == self.cycle);
         let is_private = |value| ir.users(value).filter(|&user| is_inside(user)).count() == 1;
-        let argument = through_identities(ir, operand).take_while(|&it| is_private(it)).last()?;
-        let at = ir.arguments(ir.entry(self.fields.body)?).iter().position(|&it| it == argument)?;
-        let is_narrow = variable_type(ir, argument).ok()?.dtype().is_some_and(|it| it.bits() != 64);
+        let argument = through_identities(ir, operand).take_while(|&value| is_private(value)).last()?;
+        let at = ir.arguments(ir.entry(self.fields.body)?).iter().position(|&formal| formal == argument)?;
+        let is_narrow = variable_type(ir, argument).ok()?.dtype().is_some_and(|dtype| dtype.bits() != 64);
         (is_narrow && mirrored.contains(&(at as i64))).then_some(())?;
         let is_outer = |&value: &Value| {
             let home = ir.defining_block(value).and_then(|block| ir.block_owner(block));
             home.is_some_and(|home| home != self.cycle && !is_inside(home))
         };
         let outer = |&input: &Value| {
-            through_identities(ir, input).take_while(|&it| is_private(it)).find(is_outer)
+            through_identities(ir, input).take_while(|&value| is_private(value)).find(is_outer)
         };
         self.fields.inputs().nth(at)?.iter().map(outer).collect()
     }
@@ -190,7 +190,7 @@ impl Step {
     /// After the loop, an empty key brings the variables back to the usual format.
     fn restore(&self, ir: &mut Ir, states: Vec<Value>, device: &str) {
         let (packed, mut replicated): (Vec<_>, Vec<_>) =
-            self.variables.iter().map(|(_, handles)| handles.clone()).partition(|it| it.len() == 1);
+            self.variables.iter().map(|(_, handles)| handles.clone()).partition(|handles| handles.len() == 1);
         replicated.push(states);
         let types: Vec<Type> =
             replicated.iter().chain(&packed).map(|handles| ir.ty(handles[0])).collect();

@@ -67,7 +67,7 @@ pub(super) fn replicate(ir: &mut Ir, cluster: OpId, n: i32) -> Result<(), Diagno
         let others = ir
             .attrs(first)
             .iter()
-            .filter(|(it, _)| !["partition_dims", "_XlaSharding"].contains(it));
+            .filter(|(name, _)| !["partition_dims", "_XlaSharding"].contains(name));
         others.for_each(|(name, _)| drop(state.attrs.remove(name)));
         let inside = ir.insert(At::End(block), state);
         for (core, part) in ir.results(inside).to_vec().into_iter().enumerate() {
@@ -152,7 +152,7 @@ fn inputs(ir: &Ir, cluster: OpId, replicas: usize) -> Result<(Inputs, Vec<OpId>)
         values.extend(inputs);
     }
     let mut inputs: Inputs =
-        values.into_iter().filter_map(|it| Some((it, ir.producer(it)?))).collect();
+        values.into_iter().filter_map(|value| Some((value, ir.producer(value)?))).collect();
     for (value, input) in &inputs {
         let wanted = if input.is_packed { 1 } else { replicas };
         if let Some(op) = ir.defining_op(*value).filter(|_| input.inputs.len() != wanted) {

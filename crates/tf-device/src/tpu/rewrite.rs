@@ -86,7 +86,7 @@ fn name_devices(ir: &mut Ir, replicate: OpId, assignment: &Assignment) -> Vec<St
         devices.set(&core_alias(core), Vec::from_iter(across().map(ToString::to_string)));
         devices.set(
             &host_alias(core),
-            Vec::from_iter(across().map(|it| it.sibling("CPU", 0).to_string())),
+            Vec::from_iter(across().map(|device| device.sibling("CPU", 0).to_string())),
         );
     }
     ir.attrs_mut(replicate).set("devices", devices);

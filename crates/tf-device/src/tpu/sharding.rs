@@ -18,7 +18,7 @@ const MAXIMAL: i64 = 1;
 const TILED: i64 = 3;
 
 const KIND_NAME: Holds =
-    Holds::Enum(|it| nth_name("REPLICATED MAXIMAL TUPLE OTHER MANUAL UNKNOWN", it));
+    Holds::Enum(|number| nth_name("REPLICATED MAXIMAL TUPLE OTHER MANUAL UNKNOWN", number));
 
 pub(super) static SCHEMA: &Schema = &[
     (KIND, "type", KIND_NAME),
@@ -36,10 +36,10 @@ static SHAPE: &Schema = &[
     (
         2,
         "element_type",
-        Holds::Enum(|it| {
+        Holds::Enum(|number| {
             nth_name(
                 "- PRED S8 S16 S32 S64 U8 U16 U32 U64 F16 F32 F64 TUPLE - C64 BF16 TOKEN C128",
-                it,
+                number,
             )
         }),
     ),
@@ -74,7 +74,7 @@ pub(super) fn decode(attr: &Attr) -> Option<Message> {
 /// perhaps with `last_tile_dim_replicate` at the end.
 fn from_text(text: &str) -> Option<Message> {
     let list =
-        |text: &str| text.split(',').map(|it| it.trim().parse().ok()).collect::<Option<Vec<i64>>>();
+        |text: &str| text.split(',').map(|item| item.trim().parse().ok()).collect::<Option<Vec<i64>>>();
     let text = text.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
     let message = Message::default();
     if text == "replicated" {
@@ -112,7 +112,7 @@ impl Sharding {
             let all = message
                 .numbers(field)
                 .into_iter()
-                .map(|it| usize::try_from(it).ok().filter(|&it| it <= count));
+                .map(|number| usize::try_from(number).ok().filter(|&size| size <= count));
             all.collect::<Option<_>>().ok_or(format!("does not fit {count} core(s)"))
         };
         match (message.number(KIND), &sizes(CORES)?[..]) {

@@ -63,8 +63,8 @@ impl Site {
 
     /// The host cannot compute with a tensor that only exists in parts.
     fn check_partitions(&self, ir: &Ir) -> Result<(), Diagnostic> {
-        let producers = |op| ir.operands(op).iter().filter_map(|&it| ir.defining_op(it));
-        let users = |op| ir.results(op).iter().flat_map(|&it| ir.users(it));
+        let producers = |op| ir.operands(op).iter().filter_map(|&operand| ir.defining_op(operand));
+        let users = |op| ir.results(op).iter().flat_map(|&result| ir.users(result));
         let before =
             producers(self.call).flat_map(producers).find(|&op| ir.is::<TpuPartitionedInput>(op));
         let after =
@@ -96,11 +96,11 @@ impl Site {
         let programs =
             inputs.into_iter().zip(keys).map(|(args, &key)| tf::TpuExecute { args, key });
         let bodies =
-            programs.enumerate().map(|(core, it)| self.region_for(ir, core, &cores[core], it));
+            programs.enumerate().map(|(core, program)| self.region_for(ir, core, &cores[core], program));
         let bodies: Vec<RegionId> = bodies.collect();
 
         let mut regions = ir.regions(self.parallel).to_vec();
-        let yielded = |&region: &RegionId| ir.entry(region).map_or(&[][..], |it| ir.yielded(it));
+        let yielded = |&region: &RegionId| ir.entry(region).map_or(&[][..], |block| ir.yielded(block));
         let before = regions[..self.region].iter().flat_map(yielded).count();
         let own = yielded(&regions[self.region]).to_vec();
         regions.splice(self.region..=self.region, bodies);
@@ -112,7 +112,7 @@ impl Site {
         self.hand_over(ir, new, before, &own, cores.len())?;
 
         ir.erase(self.parallel);
-        for input in Vec::from_iter(sources.into_iter().filter_map(|it| ir.defining_op(it))) {
+        for input in Vec::from_iter(sources.into_iter().filter_map(|source| ir.defining_op(source))) {
             if ir.is::<TpuPartitionedInput>(input) && !ir.is_erased(input) && ir.is_dead(input) {
                 ir.erase(input);
             }
@@ -137,7 +137,7 @@ impl Site {
         ir.attrs(self.call)
             .attr(PRODUCER)
             .into_iter()
-            .for_each(|it| state.attrs.set(PRODUCER, it.clone()));
+            .for_each(|attr| state.attrs.set(PRODUCER, attr.clone()));
         let execute = ir.insert(At::End(block), state);
         let launch = Launch::around(ir, execute, device);
         ir.build(At::End(block), &location, Return { results: ir.results(launch).to_vec() }, &[]);
@@ -169,7 +169,7 @@ impl Site {
             .zip(given)
             .for_each(|(&old, new)| ir.replace_uses(old, new));
         for (&result, &value) in old[before..].iter().zip(own) {
-            match ir.results(self.call).iter().position(|&it| it == value) {
+            match ir.results(self.call).iter().position(|&result| result == value) {
                 Some(at) => collect(ir, new, result, &self.outputs[at], &parts[at])?,
                 None => ir.replace_uses(result, value),
             }
@@ -181,7 +181,7 @@ impl Site {
         let all = self.outputs.iter().zip(ir.types(ir.results(self.call)));
         let own = all.filter(|(sharding, _)| sharding.is_on(core));
         own.map(
-            |(sharding, ty)| if let Sharding::Tiled(it) = sharding { it.tile_type(ty) } else { ty },
+            |(sharding, ty)| if let Sharding::Tiled(tiling) = sharding { tiling.tile_type(ty) } else { ty },
         )
         .collect()
     }

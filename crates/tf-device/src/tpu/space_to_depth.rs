@@ -55,22 +55,22 @@ impl Plan {
     fn of(ir: &Ir, module: OpId) -> Option<Self> {
         let call = *inner_first::<ClusterFunc>(ir, module).first()?;
         let callee = ir.callee(call)?;
-        let mentions = ir.symbols_used_within(module).into_iter().filter(|&it| it == callee);
+        let mentions = ir.symbols_used_within(module).into_iter().filter(|&symbol| symbol == callee);
         let function =
             SymbolTable::of(ir, module).lookup(callee).filter(|_| mentions.count() == 1)?;
         let (convolution, fields, path, at) = inner_first::<tf::Conv2D>(ir, function)
             .into_iter()
             .find_map(|op| {
             let fields =
-                ir.get::<tf::Conv2D>(op).filter(|it| it.data_format == DataFormat::Nhwc)?;
-            let earlier = |&it: &Value| {
-                ir.producer(it)
+                ir.get::<tf::Conv2D>(op).filter(|conv| conv.data_format == DataFormat::Nhwc)?;
+            let earlier = |&value: &Value| {
+                ir.producer(value)
                     .map(|tf::Pad { input, .. }| input)
-                    .or(ir.producer(it).map(|tf::Cast { x, .. }| x))
+                    .or(ir.producer(value).map(|tf::Cast { x, .. }| x))
             };
             let path: Vec<Value> = std::iter::successors(Some(fields.input), earlier).collect();
             let at =
-                ir.arguments(ir.body(function)?).iter().position(|it| Some(it) == path.last())?;
+                ir.arguments(ir.body(function)?).iter().position(|argument| Some(argument) == path.last())?;
             let [batch, .., channels] = sizes(ir, *path.last()?)?;
             (batch.max(channels) <= MAX_SIZE).then_some((op, fields, path, at))
         })?;
@@ -88,7 +88,7 @@ impl Plan {
         };
         let is_private = path[1..].iter().all(|&value| ir.has_one_use(value))
             && ir.uses(path[0]).all(|used| used.index() == 0 && is_like(used.user));
-        (is_private && fields.dilations.iter().all(|&it| it == 1)).then_some(())?;
+        (is_private && fields.dilations.iter().all(|&dilation| dilation == 1)).then_some(())?;
 
         let filter = sizes(ir, fields.filter)?;
         let image = sizes(ir, *path.last()?)?;
@@ -170,12 +170,12 @@ impl Plan {
     fn restride(&self, ir: &mut Ir, op: OpId, amounts: Option<[[usize; 2]; 4]>) {
         let [down, across, ..] = self.folded_filter();
         let same = [down, across].map(|taps| [(taps - 1) / 2, taps / 2]);
-        let (padding, explicit) = match amounts.filter(|it| *it != [[0; 2]; 4]) {
+        let (padding, explicit) = match amounts.filter(|amounts| *amounts != [[0; 2]; 4]) {
             None => (Padding::Valid, None),
             Some(_) if self.margins == same => (Padding::Same, None),
             Some(amounts) => (
                 Padding::Explicit,
-                Some(amounts.as_flattened().iter().map(|&it| it as i64).collect()),
+                Some(amounts.as_flattened().iter().map(|&amount| amount as i64).collect()),
             ),
         };
         let attrs = ir.attrs_mut(op);
@@ -270,7 +270,7 @@ fn padding(
         _ => return None,
     };
     let amounts: Vec<usize> =
-        amounts.into_iter().map(|it| it.try_into().ok()).collect::<Option<_>>()?;
+        amounts.into_iter().map(|amount| amount.try_into().ok()).collect::<Option<_>>()?;
     let [0, 0, top, bottom, left, right, 0, 0] = amounts[..] else { return None };
     Some([[top, bottom], [left, right]])
 }
@@ -283,7 +283,7 @@ fn sources(ir: &Ir, operand: Use) -> Option<(Vec<Use>, Option<Value>)> {
         Owner::Result(..) => (vec![operand], None),
         Owner::Argument(block, at) => {
             let op = ir.block_owner(block).filter(|_| ir.has_one_use(value))?;
-            let replicate = ir.get::<Replicate>(op).filter(|it| it.devices.is_some())?;
+            let replicate = ir.get::<Replicate>(op).filter(|replicate| replicate.devices.is_some())?;
             let start: usize = replicate.inputs().take(at).map(<[_]>::len).sum();
             let count = replicate.inputs().nth(at)?.len();
             ((start..start + count).map(|index| Use::new(op, index)).collect(), Some(value))

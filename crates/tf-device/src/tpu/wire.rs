@@ -56,7 +56,7 @@ impl Message {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         for (number, field) in
-            self.0.iter().flat_map(|(number, all)| all.iter().map(move |it| (number, it)))
+            self.0.iter().flat_map(|(number, all)| all.iter().map(move |field| (number, field)))
         {
             let (kind, varint, bytes) = match field {
                 Field::Varint(value) => (0, Some(*value), &[][..]),
@@ -66,7 +66,7 @@ impl Message {
             [number << 3 | kind]
                 .into_iter()
                 .chain(varint)
-                .for_each(|it| encode_varint(it, &mut out));
+                .for_each(|number| encode_varint(number, &mut out));
             out.extend(bytes);
         }
         out
@@ -82,7 +82,7 @@ impl Message {
             Field::Varint(value) => vec![*value as i64],
             Field::Bytes(bytes) => {
                 let mut rest = &bytes[..];
-                std::iter::from_fn(|| decode_varint(&mut rest).ok().map(|it| it as i64)).collect()
+                std::iter::from_fn(|| decode_varint(&mut rest).ok().map(|number| number as i64)).collect()
             }
             Field::Fixed(..) => Vec::new(),
         };
@@ -103,7 +103,7 @@ impl Message {
     /// Zero is the default, and is left out.
     pub(super) fn with_number(mut self, number: u64, value: impl Into<i64>) -> Self {
         let value = Some(value.into()).filter(|&value| value != 0);
-        self.0.insert(number, value.map(|it| Field::Varint(it as u64)).into_iter().collect());
+        self.0.insert(number, value.map(|value| Field::Varint(value as u64)).into_iter().collect());
         self
     }
 
@@ -126,7 +126,7 @@ impl Message {
         number: u64,
         messages: impl IntoIterator<Item = Self>,
     ) -> Self {
-        self.0.insert(number, messages.into_iter().map(|it| Field::Bytes(it.encode())).collect());
+        self.0.insert(number, messages.into_iter().map(|message| Field::Bytes(message.encode())).collect());
         self
     }
 

@@ -27,7 +27,7 @@ fn registry() -> Registry {
 
 fn read(source: &str) -> Result<Ir, String> {
     text::parse(&registry(), "test.mlir", &format!("{ALIASES}{source}"))
-        .map_err(|it| it.to_string())
+        .map_err(|error| error.to_string())
 }
 
 /// Runs `passes`. If they fail, they must not have changed anything.
@@ -71,8 +71,8 @@ fn outline(ir: &Ir) -> String {
 /// The results of `@main` on integers.
 #[track_caller]
 fn results(ir: &Ir, inputs: &[i64]) -> Vec<i64> {
-    let inputs: Vec<Tensor> = inputs.iter().map(|&it| Tensor::scalar(DType::I32, it)).collect();
+    let inputs: Vec<Tensor> = inputs.iter().map(|&input| Tensor::scalar(DType::I32, input)).collect();
     let outputs =
-        Interpreter::new(ir).run("main", &inputs).unwrap_or_else(|it| panic!("{it}\n{ir}"));
+        Interpreter::new(ir).run("main", &inputs).unwrap_or_else(|error| panic!("{error}\n{ir}"));
     outputs.iter().flat_map(Tensor::to_vec::<i64>).collect()
 }

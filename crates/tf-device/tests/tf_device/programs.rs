@@ -115,7 +115,7 @@ impl Writer<'_> {
                     format!(r#""tf.AssignVariableOp"({one}, {a}) {{{mark}}} : (!v, !i) -> ()"#)
                 }
                 Kind::IfRegion(yes, no) => {
-                    let [(yes, y), (no, x)] = [yes, no].map(|it| self.block(it, values.clone()));
+                    let [(yes, y), (no, x)] = [yes, no].map(|steps| self.block(steps, values.clone()));
                     format!(
                         r#"{less}
                         %{n} = "tf.IfRegion"(%{n}c) ({{ {yes} "tf.Yield"({y}) : (!i) -> ()
@@ -135,7 +135,7 @@ impl Writer<'_> {
                     )
                 }
                 Kind::If(yes, no) => {
-                    let [yes, no] = [yes, no].map(|it| self.function(it, "", "", ["", ""]));
+                    let [yes, no] = [yes, no].map(|steps| self.function(steps, "", "", ["", ""]));
                     format!(
                         r#"{less}
                         %{n} = "tf.If"(%{n}c, {a}, {one}, {other}) {{then_branch = {yes}, else_branch = {no}}}

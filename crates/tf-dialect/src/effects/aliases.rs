@@ -103,7 +103,7 @@ impl Aliases {
             let passed = is_resource(ir, result).then(|| self.passed_on(ir, op, index)).flatten();
             let Some(passed) = passed else { continue };
             let origins: IndexSet<Value> =
-                passed.into_iter().flat_map(|it| self.origins(it)).collect();
+                passed.into_iter().flat_map(|value| self.origins(value)).collect();
             let receivers = ir.flow_of(op, index).map_or(vec![result], |[_, receivers]| receivers);
             for receiver in receivers {
                 self.sources.insert(receiver, origins.iter().copied().collect());
@@ -156,7 +156,7 @@ impl Aliases {
 pub(super) fn callees_first(ir: &Ir, module: OpId, symbols: &SymbolTable) -> Vec<OpId> {
     let mut sorted = Vec::new();
     let mut seen = FxHashSet::default();
-    let mut pending: Vec<_> = Func::all_in(ir, module).into_iter().map(|it| (it, false)).collect();
+    let mut pending: Vec<_> = Func::all_in(ir, module).into_iter().map(|function| (function, false)).collect();
     while let Some((function, is_ready)) = pending.pop() {
         if is_ready {
             sorted.push(function);

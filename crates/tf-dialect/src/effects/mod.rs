@@ -88,9 +88,9 @@ impl SideEffects {
     fn of_op(&self, ir: &Ir, op: OpId) -> Touches {
         let mut touches = Touches::default();
         let handles = |mode| {
-            let handles = ir.operands(op).iter().filter(|&&it| is_resource(ir, it));
+            let handles = ir.operands(op).iter().filter(|&&operand| is_resource(ir, operand));
             handles.flat_map(move |&handle| match self.aliases.resources(ir, handle) {
-                Some(all) => all.into_iter().map(|it| (Place::Resource(it), mode)).collect(),
+                Some(all) => all.into_iter().map(|resource| (Place::Resource(resource), mode)).collect(),
                 None => vec![(Place::Anything, mode)],
             })
         };
@@ -102,7 +102,7 @@ impl SideEffects {
             Kind::OfFunctions => {
                 touches.extend(handles(Mode::Write));
                 for symbol in ir.symbols_named_by(op) {
-                    let function = self.symbols.lookup(symbol).filter(|&it| ir.is::<Func>(it));
+                    let function = self.symbols.lookup(symbol).filter(|&callee| ir.is::<Func>(callee));
                     match function.and_then(|function| self.functions.get(&function)) {
                         Some(inner) => touches.extend(seen_by_callers(inner)),
                         None => touches.extend([(Place::Anything, Mode::Write)]),
@@ -125,5 +125,5 @@ fn seen_by_callers(touches: &Touches) -> impl Iterator<Item = (Place, Mode)> {
         .0
         .iter()
         .filter(move |(place, _)| is_shared(place))
-        .map(|(it, &mode)| (it.clone(), mode))
+        .map(|(place, &mode)| (place.clone(), mode))
 }

@@ -244,7 +244,7 @@ impl Semantics for TensorStridedSliceUpdate {
             shrink_axis_mask,
         };
         let x = &m[input];
-        let subscripts = slice.subscripts([input, begin, end, strides].map(|it| &m[it]))?;
+        let subscripts = slice.subscripts([input, begin, end, strides].map(|value| &m[value]))?;
         let count = Dim::product(x.dims()?);
         let places = Term::iota(DType::I32, count)?.reshape(x.dims()?)?.subscript(&subscripts)?;
         let updates = m[value].broadcast_to(places.dims()?)?;

@@ -138,7 +138,7 @@ fn permute_axes(
     let image = Term::unknown(DType::F32, tensorkiln_ir::tensor::Shape::of_rank(by.axes().len()));
     let axes = rw.known(*list)?.ints()?.into_iter().map(|axis| image.axis(axis));
     let axes = axes.collect::<Result<Vec<_>, _>>()?;
-    *list = add_axes(rw, DType::I32, &Vec::from_iter(axes.iter().map(|&it| places.axes()[it])));
+    *list = add_axes(rw, DType::I32, &Vec::from_iter(axes.iter().map(|&axis| places.axes()[axis])));
     Ok(axes)
 }
 
@@ -149,7 +149,7 @@ impl Relayout for Pad {
 
     fn permute(&self, rw: &mut Rewriter<'_>, state: &mut OpState, by: &Permutation) -> Outcome {
         let rows = by.apply(&rw.known(self.paddings)?.to_paddings()?).matched()?;
-        let amounts = rows.concat().into_iter().map(|it| i32::try_from(it).map(i64::from));
+        let amounts = rows.concat().into_iter().map(|amount| i32::try_from(amount).map(i64::from));
         let amounts = Tensor::vector(DType::I32, amounts.collect::<Result<_, _>>().ok().matched()?);
         let paddings = Term::from(amounts).reshape(rw.known(self.paddings)?.dims()?)?;
         state.operands[1] = add_const(rw, paddings.tensor()?.clone());

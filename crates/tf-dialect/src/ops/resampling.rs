@@ -148,7 +148,7 @@ impl Axis {
 }
 
 fn number(scalar: &Term) -> Result<f64> {
-    let known = scalar.tensor().ok().and_then(|it| it.uniform_value());
+    let known = scalar.tensor().ok().and_then(|tensor| tensor.uniform_value());
     known.ok_or(Error::Unknown("the factor by which the image shrinks"))
 }
 

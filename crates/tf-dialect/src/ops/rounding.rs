@@ -51,7 +51,7 @@ macro_rules! versions {
                 #[op(default = -1)] axis: i64,
             } = {
                 let rank = input.rank()?;
-                let (own, others): (Vec<_>, Vec<_>) = (0..rank).partition(|&it| it as i64 == axis);
+                let (own, others): (Vec<_>, Vec<_>) = (0..rank).partition(|&other| other as i64 == axis);
                 let end = |given: &Term, extreme| match range_given {
                     true => given.spread(&own, rank),
                     false => input.reduce(extreme, &others, true),

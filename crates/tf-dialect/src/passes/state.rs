@@ -84,7 +84,7 @@ fn open_globals(ir: &mut Ir, module: OpId) {
             ir.replace_uses(argument, ir.result(handle));
             let arguments = ir.arguments(block).to_vec();
             ir.block_owner(block)
-                .inspect(|&it| Func::retain_arguments(ir, it, |at| arguments[at] != argument));
+                .inspect(|&function| Func::retain_arguments(ir, function, |at| arguments[at] != argument));
         }
         let start = At::Start(initializer_body(ir, module));
         let handle = open(ir, start, ty);
@@ -163,7 +163,7 @@ fn settle(
         writes.into_iter().filter(|&write| write != last).for_each(|write| ir.erase(write));
         return tables::freeze(ir, &table, last, &reads);
     }
-    let stored = ir.get(last).and_then(|it: AssignVariableOp| ir.constant(it.value).cloned());
+    let stored = ir.get(last).and_then(|assign: AssignVariableOp| ir.constant(assign.value).cloned());
     let Some(stored) = stored.filter(|_| is_fixed) else { return Ok(()) };
     for read in reads {
         let value = constant(ir, At::Before(read), &ir.location(read).clone(), stored.clone());

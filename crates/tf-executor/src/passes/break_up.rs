@@ -29,7 +29,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let effects = SideEffects::of(ir, module);
     let plan = |graph: BlockId| {
         let islands = ir.ops(graph).filter(|&node| ir.is::<Island>(node));
-        let planned = islands.filter_map(|it| Some((it, effects.order(ir, ir.body(it)?))));
+        let planned = islands.filter_map(|island| Some((island, effects.order(ir, ir.body(island)?))));
         (graph, planned.collect::<Vec<_>>())
     };
     let graphs = functions.iter().filter_map(|&function| Graph::filling(ir, function));
@@ -83,10 +83,10 @@ impl Splitter {
         // TensorFlow prunes the ops inside these unless the graph waits for their controls.
         let stateful = ir.ops(self.graph).filter(|&node| is_stateful_control_flow(ir, node));
         let fetch = ir.last_op(self.graph).expect("a graph ends in a fetch");
-        self.waits.entry(fetch).or_default().extend(stateful.map(|it| Island::control(ir, it)));
+        self.waits.entry(fetch).or_default().extend(stateful.map(|island| Island::control(ir, island)));
         for (node, controls) in self.waits {
             let operands = ir.operands(node).iter();
-            let mut awaited: FxHashSet<_> = operands.map(|&it| ir.defining_op(it)).collect();
+            let mut awaited: FxHashSet<_> = operands.map(|&operand| ir.defining_op(operand)).collect();
             for control in controls {
                 if awaited.insert(ir.defining_op(control)) {
                     ir.push_operand(node, control);
@@ -104,14 +104,14 @@ fn cut(ir: &mut Ir, island: OpId, order: &Order, before: &[Value]) -> Vec<Value>
     let mut awaited = FxHashSet::default();
     let body = ir.body(island).expect("an island has a block");
     for op in Vec::from_iter(ir.ops(body).filter(|&op| !ir.is::<Yield>(op))) {
-        let producers = ir.operands(op).iter().filter_map(|&it| ir.defining_op(it));
-        let producers: Vec<OpId> = producers.filter(|it| pieces.contains(it)).collect();
-        let earlier: Vec<OpId> = order.predecessors(op).iter().map(|it| piece_of[it]).collect();
+        let producers = ir.operands(op).iter().filter_map(|&operand| ir.defining_op(operand));
+        let producers: Vec<OpId> = producers.filter(|producer| pieces.contains(producer)).collect();
+        let earlier: Vec<OpId> = order.predecessors(op).iter().map(|predecessor| piece_of[predecessor]).collect();
         let controls = match producers.is_empty() && earlier.is_empty() {
             true => before.to_vec(),
-            false => earlier.iter().map(|&it| Island::control(ir, it)).collect(),
+            false => earlier.iter().map(|&island| Island::control(ir, island)).collect(),
         };
-        awaited.extend(producers.into_iter().filter(|&it| !is_stateful_control_flow(ir, it)));
+        awaited.extend(producers.into_iter().filter(|&producer| !is_stateful_control_flow(ir, producer)));
         awaited.extend(earlier);
         let piece = Island::around(ir, At::Before(island), controls, op);
         piece_of.insert(op, piece);

@@ -72,7 +72,7 @@ fn convert(ir: &mut Ir, library: &SymbolTable, owner: OpId) -> Result<(), Diagno
     split_back_edges(ir, nodes)?;
     for node in producers_first(ir, nodes)? {
         // The control of an argument has no counterpart, and is always met.
-        let operands = ir.operands(node).iter().filter_map(|it| values.get(it).copied()).collect();
+        let operands = ir.operands(node).iter().filter_map(|operand| values.get(operand).copied()).collect();
         let op = convert_node(ir, library, node, operands, At::End(graph))?;
         values.extend(ir.results(node).iter().copied().zip(ir.results(op).iter().copied()));
     }
@@ -128,7 +128,7 @@ fn split_back_edges(ir: &mut Ir, nodes: BlockId) -> Result<(), Diagnostic> {
 fn producers_first(ir: &Ir, block: BlockId) -> Result<Vec<OpId>, Diagnostic> {
     let exit = ir.last_op(block).filter(|&last| ir.is::<Return>(last));
     let nodes: Vec<_> = ir.ops(block).filter(|&node| Some(node) != exit).collect();
-    let awaited = |node| ir.operands(node).iter().filter_map(|&it| ir.defining_op(it)).count();
+    let awaited = |node| ir.operands(node).iter().filter_map(|&operand| ir.defining_op(operand)).count();
     let mut waiting: FxHashMap<_, _> = nodes.iter().map(|&node| (node, awaited(node))).collect();
     let mut order = Vec::new();
     let mut candidates = Vec::from_iter(nodes.iter().rev().copied());

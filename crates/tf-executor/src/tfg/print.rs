@@ -69,7 +69,7 @@ impl Body {
         let mut fresh = |wanted: &str| taken.fresh(wanted).as_str();
         for (index, pair) in ir.arguments(block).chunks(2).enumerate() {
             let wanted = argument_attrs.get(2 * index)?.get::<String>("tfg.name");
-            let name = fresh(wanted.as_deref().filter(|it| is_identifier(it)).unwrap_or("arg"));
+            let name = fresh(wanted.as_deref().filter(|name| is_identifier(name)).unwrap_or("arg"));
             names.extend([(pair[0], format!("%{name}")), (*pair.get(1)?, format!("%{name}.ctl"))]);
         }
         for node in ir.ops(block) {
@@ -85,7 +85,7 @@ impl Body {
                 let suffix = if data.len() == 1 { String::new() } else { format!("#{index}") };
                 names.insert(value, format!("%{name}{suffix}"));
             }
-            names.extend(control.iter().map(|&it| (it, format!("%{}", fresh("ctl")))));
+            names.extend(control.iter().map(|&value| (value, format!("%{}", fresh("ctl")))));
         }
         let mut operands = ir.ops(block).flat_map(|node| ir.operands(node));
         operands.all(|operand| names.contains_key(operand)).then_some(Self { block, names })

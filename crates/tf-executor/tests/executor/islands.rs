@@ -16,7 +16,7 @@ fn run(pipeline: &str, source: &str) -> Result<Ir, String> {
         .with_dialect(&tensorkiln_tf_executor::DIALECT);
     let source = format!("!i = tensor<i32> !v = tensor<!tf_type.resource<!i>> {source}");
     let mut ir = text::parse(&registry, "islands.mlir", &source).unwrap();
-    Pipeline::parse(&registry, pipeline).unwrap().run(&mut ir).map_err(|it| it.to_string())?;
+    Pipeline::parse(&registry, pipeline).unwrap().run(&mut ir).map_err(|error| error.to_string())?;
     Ok(ir)
 }
 
@@ -28,7 +28,7 @@ fn nodes(ir: &Ir) -> Vec<OpId> {
 fn edges(ir: &Ir, count: usize) -> Vec<Vec<usize>> {
     let nodes = nodes(ir);
     let position =
-        |&control| nodes.iter().position(|&it| Some(it) == ir.defining_op(control)).unwrap();
+        |&control| nodes.iter().position(|&node| Some(node) == ir.defining_op(control)).unwrap();
     nodes[..count].iter().map(|&node| ir.operands(node).iter().map(position).collect()).collect()
 }
 

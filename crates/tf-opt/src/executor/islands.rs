@@ -50,7 +50,7 @@ fn replicas_to_islands(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -
         for (inner, replica) in ir
             .walk(*op)
             .into_iter()
-            .flat_map(|it| (0..replicate.replicas()).map(move |at| (it, at)))
+            .flat_map(|inner| (0..replicate.replicas()).map(move |at| (inner, at)))
         {
             ordinal(ir, inner, replicate, replica)?;
         }

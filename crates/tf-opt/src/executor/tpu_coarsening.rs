@@ -71,7 +71,7 @@ fn called_on_tpu(ir: &Ir, module: OpId) -> FxHashSet<OpId> {
     let mut pending: Vec<Symbol> = calls.flat_map(|call| ir.symbols_named_by(call)).collect();
     let mut reached = FxHashSet::default();
     while let Some(symbol) = pending.pop() {
-        if let Some(function) = table.lookup(symbol).filter(|&it| reached.insert(it)) {
+        if let Some(function) = table.lookup(symbol).filter(|&function| reached.insert(function)) {
             pending.extend(ir.symbols_used_within(function));
         }
     }
@@ -114,8 +114,8 @@ impl<'a> Members<'a> {
                 begun.insert(cluster, ());
             } else if let Some(op) = Island::wrapped_op(ir, node) {
                 let named: Vec<_> =
-                    ir.symbols_named_by(op).iter().filter_map(|it| held.get(it)).collect();
-                let cluster = begun.keys().find(|&it| named.iter().any(|held| held.contains(it)));
+                    ir.symbols_named_by(op).iter().filter_map(|symbol| held.get(symbol)).collect();
+                let cluster = begun.keys().find(|&cluster| named.iter().any(|held| held.contains(cluster)));
                 members.clusters.extend(cluster.map(|cluster| (node, cluster.clone())));
             }
         }
@@ -168,7 +168,7 @@ impl<'a> Members<'a> {
                     continue;
                 }
                 let mut others =
-                    self.neighbours(next, back).into_iter().filter_map(|it| self.mark(it));
+                    self.neighbours(next, back).into_iter().filter_map(|neighbour| self.mark(neighbour));
                 if let Some(other) = others.find(|other| other != cluster) {
                     let cause = format!("serves the TPU computations {cluster:?} and {other:?}");
                     return Err(self
@@ -193,7 +193,7 @@ impl<'a> Members<'a> {
                 continue;
             }
             let sides = [Side::Inputs, Side::Outputs].map(|side| self.neighbours(node, side));
-            let is_inside = |it: &OpId| self.clusters.get(it) == Some(cluster);
+            let is_inside = |node: &OpId| self.clusters.get(node) == Some(cluster);
             if sides[1].is_empty() || !sides.iter().flatten().all(is_inside) {
                 self.clusters.remove(&node);
                 pending.extend(sides.concat());
@@ -221,7 +221,7 @@ fn gather(ir: &mut Ir, graph: BlockId, cluster: &str, islands: &[OpId]) -> Resul
     let start = ir.previous_op(first);
     let end = ir.next_op(last).expect("a graph ends in a fetch");
     let is_marked =
-        |&it: &OpId| Island::wrapped_op(ir, it).and_then(|op| cluster_of(ir, op)).is_some();
+        |&node: &OpId| Island::wrapped_op(ir, node).and_then(|op| cluster_of(ir, op)).is_some();
     let place = islands.iter().copied().find(is_marked).unwrap_or(first);
     let merged = merge_islands(ir, graph, place, &islands);
     for op in ir.walk(merged) {
@@ -245,7 +245,7 @@ fn sort(ir: &mut Ir, graph: BlockId, start: Option<OpId>, end: OpId) -> Option<(
     let mut missing = vec![0; nodes.len()];
     let mut consumers = vec![Vec::new(); nodes.len()];
     for (at, &node) in nodes.iter().enumerate() {
-        for &producer in producers(ir, graph, node).filter_map(|it| position.get(&it)) {
+        for &producer in producers(ir, graph, node).filter_map(|producer| position.get(&producer)) {
             missing[at] += 1;
             consumers[producer].push(at);
         }

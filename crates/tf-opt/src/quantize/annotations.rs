@@ -74,7 +74,7 @@ impl Stats {
         check!(self.layer_stats.tensor().sizes() == [2], "needs a range of two numbers");
         let Some(rows) = &self.axis_stats else { return Ok(()) };
         let axis = self.axis.ok_or("needs the axis of its ranges")?;
-        let dims = ty.shape().and_then(|it| it.dims().ok()?.get(usize::try_from(axis).ok()?..));
+        let dims = ty.shape().and_then(|shape| shape.dims().ok()?.get(usize::try_from(axis).ok()?..));
         let count = dims.and_then(|dims| Dim::product(dims).get());
         check!(
             count.is_some_and(|count| rows.tensor().sizes() == [count, 2]),

@@ -102,7 +102,7 @@ impl Entry {
         // An absent field is 0.
         let number = |message: &Message, outer, inner| {
             let outer = message.get(outer).map(Field::message).transpose()?;
-            outer.and_then(|it| it.get(inner)).map_or(Ok(0.0), Field::float)
+            outer.and_then(|message| message.get(inner)).map_or(Ok(0.0), Field::float)
         };
         let range = |params: &Field| {
             let end = |name| Ok(number(params.message()?, "min_max", name)? as f32);

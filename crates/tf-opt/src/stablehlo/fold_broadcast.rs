@@ -19,12 +19,12 @@ pub static FOLD_BROADCAST: Pass = Pass::new(
 );
 
 fn fold_repeated_number(rw: &mut Rewriter, broadcast: BroadcastInDim) -> Rewrite {
-    require!(rw.constant(broadcast.operand).and_then(|it| it.uniform()).is_some());
+    require!(rw.constant(broadcast.operand).and_then(|constant| constant.uniform()).is_some());
     replace_with_constant(rw)
 }
 
 fn fold_product(rw: &mut Rewriter, Multiply { lhs, rhs }: Multiply) -> Rewrite {
-    require!(rw.constant(lhs).or(rw.constant(rhs)).is_some_and(|it| !it.dtype().is_complex()));
+    require!(rw.constant(lhs).or(rw.constant(rhs)).is_some_and(|constant| !constant.dtype().is_complex()));
     replace_with_constant(rw)
 }
 

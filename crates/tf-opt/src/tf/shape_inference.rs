@@ -95,7 +95,7 @@ fn refine_arguments(ir: &mut Ir, function: OpId, given: &[Type]) -> Option<()> {
     let arguments = ir.arguments(ir.body(function)?).to_vec();
     for (&argument, ty) in arguments.iter().zip(Type::unify_all(&ir.types(&arguments), given)?) {
         let is_returned =
-            |ir: &Ir, user| ir.only_block(function).and_then(|it| ir.last_op(it)) == Some(user);
+            |ir: &Ir, user| ir.only_block(function).and_then(|block| ir.last_op(block)) == Some(user);
         if ty != ir.ty(argument) {
             ir.refine_type(argument, ty, &tf::DIALECT, |ir, used| {
                 ir.accepts_refinement(used) || is_returned(ir, used.user)
@@ -126,7 +126,7 @@ fn set_input_shapes(ir: &mut Ir, module: OpId, text: &str) -> Result<(), Diagnos
 
 fn parse_shape(text: &str) -> Option<Shape> {
     let size =
-        |size: &str| if size == "?" { Some(-1) } else { size.parse().ok().filter(|&it| it >= -1) };
+        |size: &str| if size == "?" { Some(-1) } else { size.parse().ok().filter(|&size| size >= -1) };
     let sizes = text.split(',').map(str::trim).filter(|size| !size.is_empty()).map(size);
     Some(Shape::new(sizes.collect::<Option<Vec<i64>>>()?.into_iter().map(Dim::from_signed)))
 }

@@ -45,10 +45,10 @@ fn serialize(ir: &mut Ir, module: OpId) -> PassResult {
     for_each_call(ir, module, "packed", pack)?;
     let functions = Func::all_in(ir, module).into_iter();
     let (packed, others): (Vec<_>, Vec<_>) =
-        functions.partition(|&it| ir.attrs(it).contains(Call::OF_PROGRAM));
+        functions.partition(|&function| ir.attrs(function).contains(Call::OF_PROGRAM));
     let needed: HashSet<OpId> =
         reached(ir, &SymbolTable::of(ir, module), others).into_iter().collect();
-    packed.into_iter().filter(|it| !needed.contains(it)).for_each(|function| ir.erase(function));
+    packed.into_iter().filter(|function| !needed.contains(function)).for_each(|function| ir.erase(function));
     Ok(())
 }
 
@@ -58,9 +58,9 @@ fn reached(ir: &Ir, table: &SymbolTable, mut functions: Vec<OpId>) -> Vec<OpId> 
     let mut followed = 0;
     while let Some(&function) = functions.get(followed) {
         followed += 1;
-        let named = ir.symbols_used_within(function).into_iter().filter_map(|it| table.lookup(it));
+        let named = ir.symbols_used_within(function).into_iter().filter_map(|symbol| table.lookup(symbol));
         functions
-            .extend(named.filter(|&it| ir.attrs(it).contains(Call::OF_PROGRAM) && seen.insert(it)));
+            .extend(named.filter(|&callee| ir.attrs(callee).contains(Call::OF_PROGRAM) && seen.insert(callee)));
     }
     functions
 }
@@ -68,7 +68,7 @@ fn reached(ir: &Ir, table: &SymbolTable, mut functions: Vec<OpId>) -> Vec<OpId> 
 fn pack(ir: &mut Ir, _: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), String> {
     let entry = ir.attrs(op).get(Call::ENTRY_FUNCTION).and_then(|name| table.lookup(name));
     let entry = entry
-        .filter(|&it| ir.is::<Func>(it))
+        .filter(|&function| ir.is::<Func>(function))
         .ok_or(format!("its '{}' names no function", Call::ENTRY_FUNCTION))?;
     let version =
         ir.attrs(op).get(Call::VERSION).ok_or(format!("it has no '{}'", Call::VERSION))?;
@@ -155,9 +155,9 @@ fn renamed_in(attrs: &Attrs, names: &HashMap<Symbol, Symbol>) -> Attrs {
     fn renamed(attr: &Attr, names: &HashMap<Symbol, Symbol>) -> Attr {
         match attr {
             Attr::Symbol(path) => {
-                Attr::Symbol(path.iter().map(|it| *names.get(it).unwrap_or(it)).collect())
+                Attr::Symbol(path.iter().map(|symbol| *names.get(symbol).unwrap_or(symbol)).collect())
             }
-            Attr::Array(items) => Attr::Array(items.iter().map(|it| renamed(it, names)).collect()),
+            Attr::Array(items) => Attr::Array(items.iter().map(|item| renamed(item, names)).collect()),
             Attr::Dict(entries) => Attr::Dict(renamed_in(entries, names)),
             _ => attr.clone(),
         }

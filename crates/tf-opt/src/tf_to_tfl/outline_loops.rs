@@ -105,7 +105,7 @@ fn return_argument_types(ir: &mut Ir, function: OpId) {
     for exit in Func::returns(ir, function) {
         for (at, (x, &ty)) in ir.operands(exit).to_vec().into_iter().zip(wanted).enumerate() {
             let is_number =
-                |it: tensorkiln_ir::Type| it.dtype().is_some_and(|it| it != DType::String);
+                |ty: tensorkiln_ir::Type| ty.dtype().is_some_and(|dtype| dtype != DType::String);
             let cast = match is_number(ir.ty(x)) && is_number(ty) {
                 _ if ir.ty(x) == ty => continue,
                 true => OpState::of(tfl::Cast { input: x }),

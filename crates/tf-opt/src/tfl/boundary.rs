@@ -102,7 +102,7 @@ fn modify_io_nodes(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pa
         || ir
             .attrs(function)
             .get(tensorkiln_tf_dialect::ENTRY_ATTRS.tensor_names)
-            .is_some_and(|it: Attrs| !it.is_empty());
+            .is_some_and(|names: Attrs| !names.is_empty());
     let ([input, output, ..], true) = (&names[..], is_entry) else { return Ok(()) };
     let storage = |name: &str| match name {
         "float32" => Ok(None),
@@ -146,7 +146,7 @@ fn outer_type(ir: &Ir, adaptor: Adaptor, wanted: DType) -> Result<Type, Diagnost
 fn unsigned(signed: &Uniform) -> Uniform {
     let Storage { bits, range: (least, greatest), .. } = signed.storage;
     let shift = 1 << (bits - 1);
-    let shifted = |it: &Mapping| Mapping { zero_point: it.zero_point + shift, ..*it };
+    let shifted = |mapping: &Mapping| Mapping { zero_point: mapping.zero_point + shift, ..*mapping };
     Uniform {
         storage: Storage { bits, signed: false, range: (least + shift, greatest + shift) },
         mappings: signed.mappings.iter().map(shifted).collect(),

@@ -19,7 +19,7 @@ fn pin(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     }
     let ops = ir.body(function).into_iter().flat_map(|block| ir.ops(block));
     let is_pinned = |&op: &OpId| {
-        ir.next_op(op).is_some() && ir.walk(op).into_iter().any(|it| has_side_effect(ir, it))
+        ir.next_op(op).is_some() && ir.walk(op).into_iter().any(|inner| has_side_effect(ir, inner))
     };
     let mut token = None;
     for op in ops.filter(is_pinned).collect::<Vec<_>>() {

@@ -52,7 +52,7 @@ fn post_quantize(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pass
     if !context.options.flag(KEEP_ADAPTORS) && !ir.is_private(function) {
         let mut adaptors = Adaptor::all(ir, function);
         adaptors
-            .retain(|it| !matches!(*it, Adaptor::Output(op, _) if !ir.has_one_use(ir.result(op))));
+            .retain(|adaptor| !matches!(*adaptor, Adaptor::Output(op, _) if !ir.has_one_use(ir.result(op))));
         if !adaptors.is_empty() && caller(ir, function).is_none() {
             adaptors.into_iter().for_each(|adaptor| adaptor.absorb(ir));
             Func::update_type(ir, function);
@@ -87,7 +87,7 @@ fn drop_unused(rw: &mut Rewriter, op: OpId, pure_custom_ops: &[String]) -> Rewri
         rw.is::<Lstm>(op)
             || rw.is::<UnidirectionalSequenceLstm>(op)
             || rw.is::<Svdf>(op)
-            || rw.get(op).is_some_and(|it: Custom| pure_custom_ops.contains(&it.custom_code))
+            || rw.get(op).is_some_and(|custom: Custom| pure_custom_ops.contains(&custom.custom_code))
     );
     rw.replace_all(&[])
 }
@@ -166,10 +166,10 @@ fn fold_transpose(rw: &mut Rewriter, Transpose { input, perm }: Transpose) -> Re
 }
 
 pub(super) fn fold_reshape(rw: &mut Rewriter, Reshape { input, shape }: Reshape) -> Rewrite {
-    let declared = rw.ty(rw.output()).shape().filter(|it| it.sizes().is_some());
+    let declared = rw.ty(rw.output()).shape().filter(|shape| shape.sizes().is_some());
     let dims = declared.map_or_else(
         || rw.known(shape)?.to_dims().map_err(Declined::from),
-        |it| Ok(it.dims()?.to_vec()),
+        |shape| Ok(shape.dims()?.to_vec()),
     )?;
     rearrange(rw, input, |stored| stored.reshape(&dims))
 }

@@ -33,7 +33,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         if let Some(tensor) = in_four_bits(ir, result) {
             ir.set_def(op, PseudoConst::def());
             ir.attrs_mut(op).set("value", Dense::from(tensor));
-        } else if !ir.get(op).is_some_and(|it: Gather| narrowed.contains(&it.params)) {
+        } else if !ir.get(op).is_some_and(|gather: Gather| narrowed.contains(&gather.params)) {
             continue;
         }
         ir.set_type(result, ir.ty(result).with_element(DType::I4));

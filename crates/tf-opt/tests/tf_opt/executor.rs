@@ -43,7 +43,7 @@ fn lower(source: &str, options: &str) -> Result<Ir, String> {
         "tf-launch-to-device-attribute",
     ];
     let passes = passes.map(|pass| format!("{pass}{{{options}}}")).join(",");
-    Pipeline::parse(&registry, &passes).unwrap().run(&mut ir).map_err(|it| it.to_string())?;
+    Pipeline::parse(&registry, &passes).unwrap().run(&mut ir).map_err(|error| error.to_string())?;
     Ok(ir)
 }
 
@@ -51,7 +51,7 @@ fn lower(source: &str, options: &str) -> Result<Ir, String> {
 fn each_replica_gets_its_inputs_and_its_device() {
     for (options, islands, tags) in [("", 7, 0), ("legacy-graph-export=false", 9, 2)] {
         let ir = lower(STEP, options).unwrap();
-        let [a, b] = [1_i64, 10].map(|it| Tensor::scalar(DType::I64, it));
+        let [a, b] = [1_i64, 10].map(|number| Tensor::scalar(DType::I64, number));
         let results = Interpreter::new(&ir).run("main", &[a, b]).unwrap();
         assert_eq!(
             results.iter().flat_map(Tensor::to_vec::<i64>).collect::<Vec<_>>(),

@@ -108,7 +108,7 @@ impl Functions {
         name: Symbol,
         first: usize,
     ) -> Result<(), Diagnostic> {
-        let function = self.symbols.lookup(name).filter(|&it| ir.is::<Func>(it));
+        let function = self.symbols.lookup(name).filter(|&callee| ir.is::<Func>(callee));
         let body = function.and_then(|function| ir.only_block(function));
         let fits = |&body: &BlockId| ir.arguments(body).len() + first == ir.operands(op).len();
         let (Some(function), Some(body)) = (function, body.filter(fits)) else {
@@ -152,7 +152,7 @@ impl Signature {
     /// Changes `functions`, the last of which has the results of `op`.
     fn lift(ir: &mut Ir, op: OpId, functions: &[OpId]) -> Result<Self, Diagnostic> {
         let is_loop = ir.is::<While>(op);
-        let blocks: Vec<BlockId> = functions.iter().filter_map(|&it| ir.body(it)).collect();
+        let blocks: Vec<BlockId> = functions.iter().filter_map(|&function| ir.body(function)).collect();
         let givers = &blocks[usize::from(is_loop)..];
         let mut this = Self { handles: passed_handles(ir, op, givers)?, ..Self::default() };
         // Only a branch can tell here which of its results are used, for a call shares its function.
@@ -162,12 +162,12 @@ impl Signature {
         };
         this.kept = this.handles.iter().zip(ir.results(op)).map(is_kept).collect();
         if !is_loop {
-            functions.iter().for_each(|&it| Func::retain_results(ir, it, |at| this.kept[at]));
+            functions.iter().for_each(|&function| Func::retain_results(ir, function, |at| this.kept[at]));
         }
 
         for at in 0..ir.arguments(blocks[0]).len() {
             let accesses = |&block: &BlockId| {
-                let handle = Some(ir.arguments(block)[at]).filter(|&it| is_resource(ir, it))?;
+                let handle = Some(ir.arguments(block)[at]).filter(|&argument| is_resource(ir, argument))?;
                 Accesses::of(ir, block, handle, is_loop)
             };
             let Some(each) = blocks.iter().map(accesses).collect::<Option<Vec<_>>>() else {
@@ -261,7 +261,7 @@ fn passed_handles(ir: &Ir, op: OpId, blocks: &[BlockId]) -> Result<Vec<Option<us
         return Err(ir.error(op, "does not have the results of its functions"));
     }
     let argument =
-        |block, at: usize| ir.arguments(block).iter().position(|&it| it == ir.yielded(block)[at]);
+        |block, at: usize| ir.arguments(block).iter().position(|&argument| argument == ir.yielded(block)[at]);
     let common = |at| {
         let first = argument(blocks[0], at).filter(|&first| first == at || !ir.is::<While>(op));
         let agree = |&first: &usize| blocks.iter().all(|&block| argument(block, at) == Some(first));

@@ -45,7 +45,7 @@ fn merge_namesakes(ir: &mut Ir, cluster: OpId) {
         });
         if let Some(same) = key.map(|key| *first.entry(key).or_insert(handle)) {
             ir.replace_uses_if(handle, same, |ir, used| {
-                ir.ancestors(used.user).any(|it| it == cluster)
+                ir.ancestors(used.user).any(|ancestor| ancestor == cluster)
             });
         }
     }

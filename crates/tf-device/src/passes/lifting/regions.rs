@@ -25,7 +25,7 @@ pub(super) fn unknown_handle(ir: &Ir, op: OpId, index: usize) -> Diagnostic {
 
 pub(super) fn lift(ir: &mut Ir, op: OpId, functions: &mut Functions) -> Result<(), Diagnostic> {
     let blocks: Vec<BlockId> =
-        ir.regions(op).iter().flat_map(|&it| ir.blocks(it)).copied().collect();
+        ir.regions(op).iter().flat_map(|&region| ir.blocks(region)).copied().collect();
     let cycle = ir.as_loop(op);
     let handles: Vec<usize> =
         (0..ir.results(op).len()).filter(|&at| is_resource(ir, ir.results(op)[at])).collect();
@@ -49,7 +49,7 @@ pub(super) fn lift(ir: &mut Ir, op: OpId, functions: &mut Functions) -> Result<(
         return Ok(());
     }
 
-    let captured: IndexSet<Value> = ir.regions(op).iter().flat_map(|&it| ir.captures(it)).collect();
+    let captured: IndexSet<Value> = ir.regions(op).iter().flat_map(|&region| ir.captures(region)).collect();
     let mut writes = Vec::new();
     for handle in captured {
         let each = blocks.iter().map(|&block| Accesses::of(ir, block, handle, false));
@@ -120,7 +120,7 @@ fn lift_variable(
     let writers = each.iter().filter(|accesses| accesses.write.is_some()).count();
     let first_read = each.iter().find_map(|accesses| accesses.reads.first().copied());
     let types =
-        variable_type(ir, handle).into_iter().chain(each.iter().flat_map(|it| it.types(ir)));
+        variable_type(ir, handle).into_iter().chain(each.iter().flat_map(|accesses| accesses.types(ir)));
     let ty = types.reduce(|known, other| known.unify(other).unwrap_or(known))?;
     let is_read = first_read.is_some() || (1..blocks.len()).contains(&writers);
     let before = is_read.then(|| read_before(ir, op, handle, ty, first_read));

@@ -135,7 +135,7 @@ impl ListOp {
     /// The shape that the op states for items.
     pub(super) fn stated_shape(self, ir: &Ir) -> Shape {
         let listed = |sizes| {
-            let sizes = ir.term(sizes).ok().filter(|it| it.rank() == Ok(1))?.partial_ints().ok()?;
+            let sizes = ir.term(sizes).ok().filter(|term| term.rank() == Ok(1))?.partial_ints().ok()?;
             Some(Shape::new(sizes.into_iter().map(|size| Dim::from_signed(size.unwrap_or(-1)))))
         };
         self.item_shape
@@ -174,7 +174,7 @@ impl ListOp {
     pub(super) fn is_unstacking(self, ir: &Ir) -> bool {
         let Action::Scatter { indices, .. } = self.action else { return false };
         let from_zero = |range: Range| {
-            [range.start, range.delta].map(|it| ir.term(it).and_then(|it| it.int()))
+            [range.start, range.delta].map(|value| ir.term(value).and_then(|term| term.int()))
                 == [Ok(0), Ok(1)]
         };
         let counts_up = |known: Vec<i64>| known.iter().copied().eq(0..known.len() as i64);
@@ -184,6 +184,6 @@ impl ListOp {
             .and_then(|list| Self::of(ir, ir.defining_op(list)?));
         maker.is_some_and(|maker| matches!(maker.action, Action::Create { filled: None, .. }))
             && (ir.producer(indices).is_some_and(from_zero)
-                || ir.term(indices).and_then(|it| it.ints()).is_ok_and(counts_up))
+                || ir.term(indices).and_then(|term| term.ints()).is_ok_and(counts_up))
     }
 }

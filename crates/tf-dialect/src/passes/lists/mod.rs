@@ -43,7 +43,7 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         fixed.retain(|(_, item)| item.shape().is_some_and(|shape| shape.sizes().is_some()));
         let ready = [fixed, typed(true), typed(false)]
             .into_iter()
-            .find(|it| !it.is_empty())
+            .find(|candidates| !candidates.is_empty())
             .unwrap_or_default();
         if ready.is_empty() {
             for family in &families {
@@ -52,7 +52,7 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
                     family
                         .ops
                         .iter()
-                        .map(|it| (it.op, tensorkiln_ir::Diagnostic::unsupported(&why))),
+                        .map(|list_op| (list_op.op, tensorkiln_ir::Diagnostic::unsupported(&why))),
                 );
             }
             return Ok(());
@@ -108,7 +108,7 @@ impl Family {
             for (op, at) in
                 ir.uses(list).map(|used| (passer(used.user), used.index())).chain([source])
             {
-                let listed = op.and_then(|op| ListOp::of(ir, op)).map(|it| [it.input, it.output]);
+                let listed = op.and_then(|op| ListOp::of(ir, op)).map(|list_op| [list_op.input, list_op.output]);
                 let passed = op.and_then(|op| ir.flow_of(op, at)).map(|flow| flow.concat());
                 match listed.map(|pair| pair.into_iter().flatten().collect()).or(passed) {
                     Some(related) if related.contains(&list) => family.lists.extend(related),
@@ -153,12 +153,12 @@ impl Family {
                 .ops
                 .iter()
                 .map(|op| op.stated_shape(ir))
-                .find(|it| it.rank().is_some())
+                .find(|shape| shape.rank().is_some())
                 .unwrap_or(shape);
         }
         // Waiting pays unless nothing more can be learned.
         let may_learn =
-            is_sure && shape.sizes().is_none() && shapes().any(|it| it.rank().is_none());
+            is_sure && shape.sizes().is_none() && shapes().any(|shape| shape.rank().is_none());
         let unknown =
             "the items of its list have no one known rank; give the list an element_shape";
         Ok(Type::tensor(
@@ -189,7 +189,7 @@ impl Family {
         let table = Type::tensor(Shape::new([Dim::UNKNOWN, Dim::new(dims.len())]), DType::I32);
         self.lists.iter().for_each(|&list| ir.set_type(list, rows));
         let unstacking: Vec<OpId> =
-            self.ops.iter().filter(|op| op.is_unstacking(ir)).map(|it| it.op).collect();
+            self.ops.iter().filter(|op| op.is_unstacking(ir)).map(|list_op| list_op.op).collect();
         let mut lists = self.lists.clone();
         let mut sizes = FxHashMap::default();
         let mut carried = Vec::new();
@@ -212,7 +212,7 @@ impl Family {
                 carried.push((op, at));
             }
             let Some(listed) = ListOp::of(ir, op)
-                .filter(|it| it.input.or(it.output).is_some_and(|it| lists.contains(&it)))
+                .filter(|list_op| list_op.input.or(list_op.output).is_some_and(|list| lists.contains(&list)))
             else {
                 continue;
             };
@@ -229,14 +229,14 @@ impl Family {
                 lowered.map_err(|why| ir.error(op, format!("cannot be lowered: {why}")))?;
             for result in ir.results(op).to_vec().into_iter().rev() {
                 let is_list = Some(result) == listed.output;
-                let Some(new) = (if is_list { output.map(|it| it.rows) } else { others.pop() })
+                let Some(new) = (if is_list { output.map(|list| list.rows) } else { others.pop() })
                 else {
                     continue;
                 };
                 ir.replace_uses(result, new);
             }
-            lists.extend(output.map(|it| it.rows));
-            sizes.extend(output.and_then(|it| Some((it.rows, it.sizes?))));
+            lists.extend(output.map(|list| list.rows));
+            sizes.extend(output.and_then(|list| Some((list.rows, list.sizes?))));
             // An array's handle is still needed to tell whether it grows.
             if !ir.is::<crate::TensorArrayV3>(op) {
                 ir.erase(op);
@@ -257,7 +257,7 @@ impl Family {
                 ir.push_operand(giver, sizes[&ir.operands(giver)[at]]);
             }
         }
-        for array in self.ops.iter().map(|it| it.op) {
+        for array in self.ops.iter().map(|list_op| list_op.op) {
             if !ir.is_erased(array) {
                 ir.users(ir.result(array))
                     .collect::<Vec<_>>()

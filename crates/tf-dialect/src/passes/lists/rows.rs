@@ -225,7 +225,7 @@ impl Rows<'_, '_> {
     ) -> Result<List> {
         Ok(List {
             rows: change(self, list.rows)?,
-            sizes: list.sizes.map(|it| change(self, it)).transpose()?,
+            sizes: list.sizes.map(|sizes| change(self, sizes)).transpose()?,
         })
     }
 
@@ -334,7 +334,7 @@ impl Rows<'_, '_> {
                 let x = this.element(sizes, axis)?;
                 let y = this.stated(stated, axis)?;
                 room[first + axis] =
-                    Some(y).filter(|&y| this.rw.term(y).and_then(|it| it.int()) != Ok(0));
+                    Some(y).filter(|&y| this.rw.term(y).and_then(|term| term.int()) != Ok(0));
                 this.rw.add(Maximum { x, y })
             },
         )?);
@@ -345,7 +345,7 @@ impl Rows<'_, '_> {
     fn concatenate(&mut self, list: List, count: Value) -> Result<Vec<Value>> {
         tensorkiln_ir::require!(!self.dims.is_empty(), "scalars cannot be concatenated");
         let rows = self.pick(list, None, None)?;
-        let [zero, one] = [0, 1].map(|it| self.int(it));
+        let [zero, one] = [0, 1].map(|number| self.int(number));
         let longest = self.size(rows, 1)?;
         let (joined, x) = if let Some(sizes) = list.sizes.filter(|_| !self.dims[0].is_known()) {
             let lengths = self.gather(sizes, zero, 1)?;

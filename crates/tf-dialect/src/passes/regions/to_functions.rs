@@ -150,7 +150,7 @@ impl Outliner {
         }
         let captured = captures(ir, op);
         let functions = [(0, "then"), (1, "else")].map(|(at, role)| {
-            let former = ir.attrs(op).get::<String>(BRANCH_NAMES[at]).filter(|it| !it.is_empty());
+            let former = ir.attrs(op).get::<String>(BRANCH_NAMES[at]).filter(|name| !name.is_empty());
             let name = former.unwrap_or_else(|| format!("{}_{role}", ir.name(op)));
             self.outline(ir, op, &name, &taking(ir, blocks[at], &captured))
         });

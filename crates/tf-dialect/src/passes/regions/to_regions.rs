@@ -68,8 +68,8 @@ impl Converter {
             branches.into_iter().try_for_each(|branch| fits(branch, &input, results))
         } else if let Some(While { input, cond, body }) = ir.get(op) {
             fits(cond, &input, 1).and(fits(body, &input, results))
-        } else if let Some(it) = ir.get::<GeneratorDataset>(op).filter(|_| self.passes_through) {
-            [it.init_func, it.next_func, it.finalize_func].into_iter().try_for_each(exists)
+        } else if let Some(dataset) = ir.get::<GeneratorDataset>(op).filter(|_| self.passes_through) {
+            [dataset.init_func, dataset.next_func, dataset.finalize_func].into_iter().try_for_each(exists)
         } else {
             Ok(())
         }
@@ -79,7 +79,7 @@ impl Converter {
         let calling = |ir: &mut Ir, name, passed| self.region_calling(ir, op, name, passed);
         let mut state = if let Some(If { cond, input, then_branch, else_branch }) = ir.get(op) {
             let names = [then_branch, else_branch];
-            let [then_branch, else_branch] = names.map(|it| calling(ir, it, Some(input.clone())));
+            let [then_branch, else_branch] = names.map(|name| calling(ir, name, Some(input.clone())));
             let cond = condition(ir, op, cond);
             let mut state = OpState::of(IfRegion { cond, then_branch, else_branch });
             for (key, name) in BRANCH_NAMES.into_iter().zip(names) {
@@ -87,16 +87,16 @@ impl Converter {
             }
             state
         } else if let Some(Case { branch_index, input, branches }) = ir.get(op) {
-            let branches = branches.into_iter().map(|it| calling(ir, it, Some(input.clone())));
+            let branches = branches.into_iter().map(|name| calling(ir, name, Some(input.clone())));
             OpState::of(CaseRegion { branch_index, branches: branches.collect() })
         } else if let Some(While { input, cond, body }) = ir.get(op) {
-            let [cond, body] = [cond, body].map(|it| calling(ir, it, None));
+            let [cond, body] = [cond, body].map(|name| calling(ir, name, None));
             self.yield_truth(ir, cond);
             OpState::of(WhileRegion { input, cond, body })
-        } else if let Some(it) = ir.get::<GeneratorDataset>(op).filter(|_| self.passes_through) {
+        } else if let Some(dataset) = ir.get::<GeneratorDataset>(op).filter(|_| self.passes_through) {
             let [init, next, finalize] =
-                [it.init_func, it.next_func, it.finalize_func].map(|it| calling(ir, it, None));
-            OpState::of(GeneratorDatasetRegion { other_args: it.other_args, init, next, finalize })
+                [dataset.init_func, dataset.next_func, dataset.finalize_func].map(|name| calling(ir, name, None));
+            OpState::of(GeneratorDatasetRegion { other_args: dataset.other_args, init, next, finalize })
         } else {
             return;
         };

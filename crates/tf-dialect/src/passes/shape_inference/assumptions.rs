@@ -28,8 +28,8 @@ impl Inference<'_> {
         if commutes && ir.def(op).is_in(&DIALECT) {
             // Its folder puts constants last.
             let mut operands = ir.operands(op).to_vec();
-            let is_known = |&it: &Value| {
-                ir.term_given(it, &self.state.known).is_ok_and(|it| it.tensor().is_ok())
+            let is_known = |&value: &Value| {
+                ir.term_given(value, &self.state.known).is_ok_and(|term| term.tensor().is_ok())
             };
             operands.sort_by_cached_key(is_known);
             ir.set_operands(op, &operands);
@@ -56,12 +56,12 @@ impl Inference<'_> {
 
     /// Lets the host's graph use the constants that `op` sends it, instead of receiving them.
     fn send_constants_to_host(&mut self, ir: &mut Ir, op: OpId) -> Option<()> {
-        let graph = self.host_graph(ir, op).filter(|&it| self.calls.mentions(it) == 1)?;
-        let receiver = ir.walk(graph).into_iter().find(|&it| ir.name(it) == "tf._XlaRecvAtHost")?;
+        let graph = self.host_graph(ir, op).filter(|&graph| self.calls.mentions(graph) == 1)?;
+        let receiver = ir.walk(graph).into_iter().find(|&inner| ir.name(inner) == "tf._XlaRecvAtHost")?;
         for (sent, received) in
             ir.operands(op).to_vec().into_iter().zip(ir.results(receiver).to_vec())
         {
-            if let Some(constant) = ir.defining_op(sent).filter(|&it| ir.is::<Const>(it))
+            if let Some(constant) = ir.defining_op(sent).filter(|&producer| ir.is::<Const>(producer))
                 && !ir.is_unused(received)
             {
                 let copy =

@@ -76,7 +76,7 @@ pub(super) fn result_types(ir: &mut Ir, op: OpId, known: &Constants) -> Option<V
             let joined = item(ir, sizes)?
                 .dims()
                 .ok()
-                .and_then(|it| Some(stacked(Dim::UNKNOWN, it.get(1..)?)));
+                .and_then(|dims| Some(stacked(Dim::UNKNOWN, dims.get(1..)?)));
             vec![joined.unwrap_or(Shape::UNRANKED), Shape::of_rank(1)]
         }
         ("TensorListLength", _) => vec![Shape::of(&[])],

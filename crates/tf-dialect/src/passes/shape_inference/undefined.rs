@@ -29,9 +29,9 @@ const VECTORS: &str = "BroadcastGradientArgs ConcatOffset TPUOrdinalSelector";
 /// Only the shapes count, and what handles hold.
 pub(crate) fn result_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {
     let name = ir.name(op).strip_prefix("tf.")?;
-    let is_in = |list: &str| list.split(' ').any(|it| it == name);
+    let is_in = |list: &str| list.split(' ').any(|listed| listed == name);
     let makes_dataset = !ir.def(op).is_declared()
-        && name.trim_end_matches(|it: char| it == 'V' || it.is_ascii_digit()).ends_with("Dataset")
+        && name.trim_end_matches(|c: char| c == 'V' || c.is_ascii_digit()).ends_with("Dataset")
         && ir.attrs(op).contains("output_shapes");
     let each = if is_in(LIKE_EACH) {
         return Some(ir.types(ir.operands(op)));

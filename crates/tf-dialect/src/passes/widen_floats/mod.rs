@@ -27,7 +27,7 @@ fn adapts(ir: &Ir, op: OpId) -> bool {
     let is_known = ir.interface::<dyn Semantics>(op).is_some()
         || [Traits::CONSTANT, Traits::TERMINATOR, Traits::EFFECTS_OF_BODY]
             .into_iter()
-            .any(|it| ir.has(op, it));
+            .any(|property| ir.has(op, property));
     ir.def(op).is_in(&DIALECT)
         && is_known
         && !ir.is::<Bitcast>(op)
@@ -58,7 +58,7 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         let (converted, cast_to) = if adapts(ir, owner) { (strict, ty) } else { (adapting, wide) };
         if adapts(ir, owner) {
             if let Some(Ok(known)) =
-                ir.constant(value).map(|it| Term::from(it.clone()).convert(DType::F32))
+                ir.constant(value).map(|constant| Term::from(constant.clone()).convert(DType::F32))
             {
                 let widened = known.tensor().map_err(|error| ir.error(owner, error))?;
                 ir.attrs_mut(owner).set("value", Attr::Dense(widened.clone().into()));

@@ -19,7 +19,7 @@ impl Absorbed {
             let may_stay = |&value: &Value| is_hybrid || ir.ty(value).dtype() != Some(DType::F32);
             values
                 .iter()
-                .map(|&it| cast(ir, it).or(Some(it).filter(may_stay)))
+                .map(|&value| cast(ir, value).or(Some(value).filter(may_stay)))
                 .collect::<Option<Vec<_>>>()
         };
         let operands = across(ir.operands(op), annotations::source)?;
@@ -45,7 +45,7 @@ impl Absorbed {
     pub(crate) fn replace(self, ir: &mut Ir, values: &[Value]) {
         for (result, &value) in self.results.into_iter().zip(values) {
             ir.replace_uses(result, value);
-            if let Some(cast) = ir.defining_op(result).filter(|&it| it != self.op) {
+            if let Some(cast) = ir.defining_op(result).filter(|&producer| producer != self.op) {
                 ir.erase(cast);
             }
         }
@@ -61,8 +61,8 @@ impl Absorbed {
     /// The ops on the far side of its casts.
     pub(crate) fn neighbours(&self, ir: &Ir) -> impl Iterator<Item = OpId> {
         let is_cast = |value: &&Value| ir.ty(**value).quantization().is_some();
-        let before = self.operands.iter().filter(is_cast).filter_map(|&it| ir.defining_op(it));
-        before.chain(self.results.iter().filter(is_cast).flat_map(|&it| ir.users(it)))
+        let before = self.operands.iter().filter(is_cast).filter_map(|&operand| ir.defining_op(operand));
+        before.chain(self.results.iter().filter(is_cast).flat_map(|&result| ir.users(result)))
     }
 }
 
@@ -77,11 +77,11 @@ pub(crate) fn absorb_casts(
     let mut seen = FxHashSet::default();
     while let Some(op) = pending.pop() {
         let sources: Vec<_> =
-            ir.operands(op).iter().filter_map(|&it| annotations::source(ir, it)).collect();
+            ir.operands(op).iter().filter_map(|&operand| annotations::source(ir, operand)).collect();
         let Some(values) = (!ir.is_erased(op)).then(|| absorb(ir, op)).flatten() else { continue };
         // Each of these now has a quantized op at one end, which is all that those at the other wait for.
-        for value in sources.into_iter().chain(values).filter(|&it| seen.insert(it)) {
-            let floats = ir.users(value).filter(|&it| ir.is::<annotations::Dequantize>(it));
+        for value in sources.into_iter().chain(values).filter(|&value| seen.insert(value)) {
+            let floats = ir.users(value).filter(|&user| ir.is::<annotations::Dequantize>(user));
             pending.extend(floats.flat_map(|cast| ir.users(ir.result(cast))));
             pending.extend(
                 ir.producer(value).and_then(|annotations::Quantize { arg }| ir.defining_op(arg)),

@@ -44,7 +44,7 @@ pub(crate) fn lift(ir: &mut Ir, module: OpId, spots: &dyn Spots) {
                 Symbol::new(&format!("{PREFIX}{name}_fn_{count}"))
             });
             let name = numbered
-                .find(|&it| symbols.lookup(it).is_none())
+                .find(|&name| symbols.lookup(name).is_none())
                 .expect("the numbers never run out");
             let outline = Outline {
                 ops: ops_between(ir, &inputs, root),

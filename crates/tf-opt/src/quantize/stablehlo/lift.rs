@@ -35,7 +35,7 @@ fn spread_constant(ir: &Ir, value: Value, like: Value) -> Option<(Value, Spread)
     } else if let Some(hlo::DynamicBroadcastInDim { operand, output_dimensions, .. }) =
         ir.producer(value)
     {
-        ir.producer(output_dimensions).filter(|it: &ShapeOf| it.arg == like)?;
+        ir.producer(output_dimensions).filter(|shape_of: &ShapeOf| shape_of.arg == like)?;
         (operand, Spread::Dynamic)
     } else {
         (value, Spread::Same)
@@ -69,7 +69,7 @@ impl Fusion {
     }
 
     fn spot(self, activation: Option<&str>, is_dynamic: bool) -> Spot {
-        let bias = self.bias.map(|it| if it == Spread::Same { "bias_same_shape" } else { "bias" });
+        let bias = self.bias.map(|spread| if spread == Spread::Same { "bias_same_shape" } else { "bias" });
         let parts = bias.into_iter().chain(activation).collect::<Vec<_>>().join("_and_");
         let joint = if parts.is_empty() { "" } else { "_with_" };
         let suffix = if is_dynamic || self.bias == Some(Spread::Dynamic) { "_dynamic" } else { "" };
@@ -87,7 +87,7 @@ fn with_relu(ir: &Ir, root: OpId) -> Option<Spot> {
     let fusion = Fusion::of(ir, ir.defining_op(lhs)?)?;
     let (zero, spread) = spread_constant(ir, rhs, lhs)?;
     let is_dynamic = spread == Spread::Dynamic;
-    let agrees = fusion.bias.is_none_or(|it| (it == Spread::Dynamic) == is_dynamic);
+    let agrees = fusion.bias.is_none_or(|bias| (bias == Spread::Dynamic) == is_dynamic);
     (is_number(ir, zero, 0.0) && spread != Spread::Broadcast && agrees)
         .then(|| fusion.spot(Some("relu"), is_dynamic))
 }

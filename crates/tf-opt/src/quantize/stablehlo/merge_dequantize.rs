@@ -25,7 +25,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         .for_each(|name| *mentions.entry(name).or_default() += 1);
     let mut calls = dequantized_calls(ir, module);
     calls.retain(|(name, _)| {
-        symbols.lookup(*name).is_some_and(|it| requantization(ir, it).is_some())
+        symbols.lookup(*name).is_some_and(|function| requantization(ir, function).is_some())
     });
     for (name, calls) in calls {
         let Some(mut function) = symbols.lookup(name) else { continue };
@@ -65,13 +65,13 @@ fn dequantized_calls(ir: &Ir, module: OpId) -> Vec<(Symbol, Vec<OpId>)> {
     };
     let mut calls: Vec<_> = Func::all_in(ir, module)
         .into_iter()
-        .flat_map(|it| ir.walk(it))
+        .flat_map(|function| ir.walk(function))
         .filter_map(callee)
         .collect();
     calls.sort_by_key(|(name, _)| name.as_str());
     calls
         .chunk_by(|a, b| a.0 == b.0)
-        .map(|same| (same[0].0, same.iter().map(|it| it.1).collect()))
+        .map(|same| (same[0].0, same.iter().map(|call| call.1).collect()))
         .collect()
 }
 

@@ -60,14 +60,14 @@ impl Scales {
             outer: Option<&'a Message<'a>>,
             name: &str,
         ) -> Result<Option<&'a Message<'a>>, Error> {
-            outer.and_then(|it| it.get(name)).map(Field::message).transpose()
+            outer.and_then(|message| message.get(name)).map(Field::message).transpose()
         }
         let mut scales = Self::One;
         for entry in method.all("input_quantized_types") {
             let entry = entry.message()?;
             if entry.get("key").map(Field::integer).transpose()? == Some(1) {
                 let ty = inner(Some(entry), "value")?;
-                scales = match inner(ty, "dimension_specs")?.and_then(|it| it.get("dimension")) {
+                scales = match inner(ty, "dimension_specs")?.and_then(|specs| specs.get("dimension")) {
                     Some(axis) => Self::Along(axis.integer()?),
                     None if inner(ty, "per_tensor")?.is_some() => Self::One,
                     None => Self::PerChannel,

@@ -57,7 +57,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 fn copy_small_constants(ir: &mut Ir, body: BlockId) {
     let is_small = |&op: &OpId| {
         ir.is::<hlo::Constant>(op)
-            && ir.constant(ir.result(op)).is_some_and(|it| it.len() <= MAX_COPIED)
+            && ir.constant(ir.result(op)).is_some_and(|constant| constant.len() <= MAX_COPIED)
     };
     for op in ir.ops(body).filter(is_small).collect::<Vec<_>>() {
         let mut uses: Vec<_> = ir.uses(ir.result(op)).collect();
@@ -129,7 +129,7 @@ impl<'a> Partition<'a> {
         let ir = self.ir;
         let run = std::mem::take(&mut self.run);
         let operands = std::mem::take(&mut self.operands);
-        let is_inside = |op| ir.ancestor_in(body, op).is_some_and(|it| run.contains(&it));
+        let is_inside = |op| ir.ancestor_in(body, op).is_some_and(|ancestor| run.contains(&ancestor));
         let mut outputs: Vec<_> = run.iter().flat_map(|&op| ir.results(op)).copied().collect();
         outputs.retain(|&value| !ir.users(value).all(is_inside));
         outputs.sort_by_key(|value| self.used.get_index_of(value));
@@ -152,10 +152,10 @@ impl<'a> Partition<'a> {
         let mut layer = vec![fits(op)?];
         while !layer.is_empty() {
             (layers.len() <= MAX_DEPTH).then_some(())?;
-            let users = layer.iter().flat_map(|&it| ir.results(it)).flat_map(|&it| ir.users(it));
+            let users = layer.iter().flat_map(|&member| ir.results(member)).flat_map(|&result| ir.users(result));
             let outside = users
-                .map(|it| ir.ancestor_in(body, it).unwrap_or(it))
-                .filter(|it| !self.run.contains(it));
+                .map(|user| ir.ancestor_in(body, user).unwrap_or(user))
+                .filter(|user| !self.run.contains(user));
             let next: IndexSet<_> = outside.map(fits).collect::<Option<_>>()?;
             layers.push(std::mem::replace(&mut layer, next.into_iter().collect()));
         }

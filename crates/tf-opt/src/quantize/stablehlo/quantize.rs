@@ -72,14 +72,14 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         ir.attrs(call)
             .attr(method::ATTRIBUTE)
             .into_iter()
-            .for_each(|it| state.attrs.set(method::ATTRIBUTE, it.clone()));
+            .for_each(|attr| state.attrs.set(method::ATTRIBUTE, attr.clone()));
         let added = ir.insert(At::Before(call), state.returning(&ir.types(&casts.results)));
         casts.replace_with(ir, added);
     }
     let mentioned: FxHashSet<_> = ir.symbols_used_within(module).into_iter().collect();
     for (_, _, name, _) in planned {
         if let Some(floats) =
-            symbols.lookup(name).filter(|&it| ir.is_private(it) && !mentioned.contains(&name))
+            symbols.lookup(name).filter(|&function| ir.is_private(function) && !mentioned.contains(&name))
         {
             ir.erase(floats);
         }
@@ -100,7 +100,7 @@ fn quantized_copy(
     let operands = ir.types(&casts.operands);
     let results = ir.types(&casts.results);
     let function = function
-        .filter(|&it| ir.only_block(it).is_some())
+        .filter(|&function| ir.only_block(function).is_some())
         .ok_or("there is no such function of one block")?;
     let floats = |types: &[Type]| types.iter().map(|ty| ty.expressed()).collect::<Vec<_>>();
     let (inputs, outputs) = Func::signature(ir, function);
@@ -115,7 +115,7 @@ fn quantized_copy(
         ));
     }
     let has_channels =
-        operands.iter().any(|ty| ty.quantization().is_some_and(|it| it.axis.is_some()));
+        operands.iter().any(|ty| ty.quantization().is_some_and(|uniform| uniform.axis.is_some()));
     match method {
         Method::WeightOnly(_) => {
             check!(floats(&results) == results, "only its weights may have casts");
@@ -191,7 +191,7 @@ fn accumulate(ir: &mut Ir, product: OpId, sums: Value) -> Option<()> {
     let element = Type::dialect(quantized::accumulator(ir, product)?);
     if sums != ir.result(product) {
         let hlo::Add { rhs, .. } =
-            ir.producer(sums).filter(|it: &hlo::Add| it.lhs == ir.result(product))?;
+            ir.producer(sums).filter(|add: &hlo::Add| add.lhs == ir.result(product))?;
         if let Some((bias, axes)) = quantized::as_broadcast(ir, rhs) {
             let bias = ir.ty(bias).quantization()?;
             let axis = bias.axis.and_then(|axis| Some(*axes.get(axis)? as usize));
@@ -218,7 +218,7 @@ fn quantize_same_scale_op(ir: &mut Ir, op: OpId) -> Option<Vec<Value>> {
     casts.neighbours(ir).any(is_quantized).then_some(())?;
     let element = |values: &[Value]| ir.ty(values[0]).element();
     let may_rescale = ir.is::<hlo::Select>(op) || ir.is::<hlo::Concatenate>(op);
-    let is_per_axis = element(&casts.results).quantization().is_some_and(|it| it.axis.is_some());
+    let is_per_axis = element(&casts.results).quantization().is_some_and(|uniform| uniform.axis.is_some());
     (may_rescale || is_per_axis || element(&casts.operands) == element(&casts.results))
         .then_some(())?;
     let copy = casts.copy(ir);

@@ -23,7 +23,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     }
     remove_dead_ops(ir, function)?;
     let module =
-        ir.parent_op(function).filter(|_| marked.iter().any(|it| it.1 == Scales::PerChannel));
+        ir.parent_op(function).filter(|_| marked.iter().any(|entry| entry.1 == Scales::PerChannel));
     let symbols = module.map(|module| SymbolTable::of(ir, module)).unwrap_or_default();
     for (call, scales) in marked {
         insert_casts(ir, call, scales, &symbols);
@@ -32,9 +32,9 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
 }
 
 fn insert_casts(ir: &mut Ir, call: OpId, scales: Scales, symbols: &SymbolTable) -> Option<()> {
-    let arg = *ir.operands(call).get(1).filter(|&&it| ir.has_one_use(it))?;
+    let arg = *ir.operands(call).get(1).filter(|&&operand| ir.has_one_use(operand))?;
     let constant = ir.defining_op(arg)?;
-    let weights = ir.constant(arg).filter(|it| it.dtype() == DType::F32)?;
+    let weights = ir.constant(arg).filter(|constant| constant.dtype() == DType::F32)?;
     let rank = weights.sizes().len();
     let axis = match scales {
         Scales::One => None,

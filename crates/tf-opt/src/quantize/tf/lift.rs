@@ -75,7 +75,7 @@ const KINDS: [Kind; 7] = {
 impl Kind {
     fn of(ir: &Ir, op: OpId) -> Option<&'static Self> {
         let is_plain =
-            ir.get(op).is_none_or(|it: tf::Einsum| einsum::is_plain_product(&it.equation));
+            ir.get(op).is_none_or(|sum: tf::Einsum| einsum::is_plain_product(&sum.equation));
         KINDS
             .iter()
             .find(|kind| kind.op == ir.name(op))
@@ -91,7 +91,7 @@ impl Kind {
 }
 
 fn has_channels_last(ir: &Ir, op: OpId) -> bool {
-    ir.attrs(op).attr("data_format").and_then(Attr::as_str).is_none_or(|it| it.ends_with('C'))
+    ir.attrs(op).attr("data_format").and_then(Attr::as_str).is_none_or(|format| format.ends_with('C'))
 }
 
 struct Finder {
@@ -179,7 +179,7 @@ fn lift_spots(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResul
             continue;
         };
         ir.attrs_mut(call).remove(spots::TRAIT);
-        for op in symbols.lookup(Symbol::new(callee)).map(|it| ir.walk(it)).unwrap_or_default() {
+        for op in symbols.lookup(Symbol::new(callee)).map(|function| ir.walk(function)).unwrap_or_default() {
             ir.attrs_mut(op).remove(ATTR_MAP);
         }
     }
@@ -193,7 +193,7 @@ fn suits(ir: &Ir, call: OpId, opset: Opset) -> bool {
     }
     let Some((kind, weights)) = Kind::called_by(ir, call) else { return true };
     let input = ir.ty(ir.operands(call)[0]).shape().and_then(|shape| shape.dims().ok());
-    let uncast = annotations::source(ir, weights).and_then(|it| ir.producer(it));
+    let uncast = annotations::source(ir, weights).and_then(|source| ir.producer(source));
     let is_constant = ir.is_constant(uncast.map_or(weights, |annotations::Quantize { arg }| arg));
     match (opset, kind) {
         (Opset::Tf, _) => true,
@@ -201,7 +201,7 @@ fn suits(ir: &Ir, call: OpId, opset: Opset) -> bool {
         (Opset::Xla, "depthwise_conv2d") => false,
         // XLA needs the number of groups, and of batch axes.
         (Opset::Xla, "conv2d" | "conv3d") => {
-            is_constant && input.and_then(<[_]>::last).is_some_and(|it| it.is_known())
+            is_constant && input.and_then(<[_]>::last).is_some_and(|dim| dim.is_known())
         }
         (Opset::Xla, "batch_matmul") => is_constant && input.is_some(),
         (Opset::Xla, _) => is_constant,

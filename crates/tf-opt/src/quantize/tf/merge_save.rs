@@ -22,7 +22,7 @@ const FILE_PREFIX: &str = "__tf_file_prefix";
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let symbols = SymbolTable::of(ir, module);
-    let function = |name| symbols.lookup(Symbol::new(name)).filter(|&it| ir.is::<Func>(it));
+    let function = |name| symbols.lookup(Symbol::new(name)).filter(|&function| ir.is::<Func>(function));
     let main = function("main").ok_or_else(|| ir.error(module, "has no function @main"))?;
     let Some(save) = function(SAVE_FUNCTION) else { return Ok(()) };
     let refusal = |why| Err(ir.error(save, format!("cannot be merged into @main: {why}")).into());
@@ -69,7 +69,7 @@ fn bound_prefix(ir: &Ir, main: OpId) -> Option<Value> {
     let is_prefix = |attrs: &Attrs| {
         attrs
             .get::<Vec<String>>(tf::ENTRY_ATTRS.port_name)
-            .is_some_and(|path| path.first().is_some_and(|it| it == FILE_PREFIX))
+            .is_some_and(|path| path.first().is_some_and(|name| name == FILE_PREFIX))
     };
     Some(ir.arguments(ir.body(main)?)[Func::argument_attrs(ir, main).iter().position(is_prefix)?])
 }

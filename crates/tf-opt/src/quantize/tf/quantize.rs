@@ -56,7 +56,7 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         spots::absorb_casts(ir, function, |ir, op| {
             let casts = is_among(ir, op, &SAME_SCALE).then(|| Absorbed::of(ir, op, false))??;
             // Alone, it would not gain what its casts cost.
-            let pays = opset == Opset::Tf || casts.neighbours(ir).any(|it| is_quantized(ir, it));
+            let pays = opset == Opset::Tf || casts.neighbours(ir).any(|neighbour| is_quantized(ir, neighbour));
             pays.then(|| compute_on_storage(ir, casts))?
         });
     }
@@ -80,7 +80,7 @@ fn quantize_call(ir: &mut Ir, call: OpId, is_hybrid: bool) -> Option<()> {
 
 fn is_quantized(ir: &Ir, op: OpId) -> bool {
     match ir.get(op) {
-        Some(StorageCast { arg }) => ir.ty(arg).stored().dtype().is_some_and(|it| it.bits() == 8),
+        Some(StorageCast { arg }) => ir.ty(arg).stored().dtype().is_some_and(|dtype| dtype.bits() == 8),
         None => lifted_callee(ir, op).is_some() && spots::is_on_integers(ir, op),
     }
 }
@@ -88,7 +88,7 @@ fn is_quantized(ir: &Ir, op: OpId) -> bool {
 /// Whether the integers that go into each result stand for numbers as those of the result do.
 fn has_one_scale(ir: &Ir, casts: &Absorbed) -> bool {
     let elements =
-        |values: &[Value]| values.iter().map(|&it| ir.ty(it).element()).collect::<Vec<_>>();
+        |values: &[Value]| values.iter().map(|&value| ir.ty(value).element()).collect::<Vec<_>>();
     let operands = elements(&casts.operands);
     let results = elements(&casts.results);
     let mut quantized = operands.iter().filter_map(|ty| ty.quantization());
@@ -97,7 +97,7 @@ fn has_one_scale(ir: &Ir, casts: &Absorbed) -> bool {
         Some(result) => {
             result.axis.is_none()
                 && quantized.clone().next().is_some()
-                && quantized.all(|it| it == result)
+                && quantized.all(|element| element == result)
         }
         // It only reads shapes.
         None => is_among(ir, casts.op, &["Rank", "Shape", "ShapeN", "Size"]),
@@ -112,7 +112,7 @@ fn compute_on_storage(ir: &mut Ir, casts: Absorbed) -> Option<Vec<Value>> {
     let values = Rewriter::before(ir, op, |rw| {
         let mut state = rw.state(op);
         state.operands =
-            casts.operands.iter().map(|&it| storage_cast(rw, it, rw.ty(it).stored())).collect();
+            casts.operands.iter().map(|&operand| storage_cast(rw, operand, rw.ty(operand).stored())).collect();
         state.result_types = state
             .result_types
             .iter()

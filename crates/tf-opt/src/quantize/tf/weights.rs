@@ -54,7 +54,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
                 let spellings =
                     (0..=MAX_UNDERSCORES).map(|count| format!("{DEQUANTIZE}{}", "_".repeat(count)));
                 let free =
-                    spellings.into_iter().find(|it| symbols.lookup(Symbol::new(it)).is_none());
+                    spellings.into_iter().find(|name| symbols.lookup(Symbol::new(name)).is_none());
                 let name = symbols.fresh(free.as_deref().unwrap_or(DEQUANTIZE));
                 let widening = add_widening(ir, name, scale, ir.ty(ir.result(op)).element());
                 ir.move_op(widening, At::After(function));
@@ -73,7 +73,7 @@ fn hoist_constants(ir: &mut Ir, function: OpId) -> Vec<OpId> {
     let mut known = FxHashMap::default();
     let mut hoisted = FxHashSet::default();
     for op in ir.walk(function) {
-        let Some(tensor) = ir.results(op).first().and_then(|&it| ir.constant(it)) else { continue };
+        let Some(tensor) = ir.results(op).first().and_then(|&result| ir.constant(result)) else { continue };
         // A cluster or an island keeps its own.
         let is_foreign = |outer| !ir.def(outer).is_in(&tf::DIALECT);
         if ir.ancestors(op).skip(1).take_while(|&outer| outer != function).any(is_foreign) {
@@ -98,7 +98,7 @@ fn reaching_weighted_ops(ir: &Ir, module: OpId, symbols: &SymbolTable) -> FxHash
     let mut pending = Vec::new();
     let mut passed = FxHashMap::<Value, Vec<Value>>::default();
     for op in ir.walk(module) {
-        let repeated = ir.get(op).map(|it: tf::While| it.body);
+        let repeated = ir.get(op).map(|cycle: tf::While| cycle.body);
         if let Some(body) =
             repeated.or(ir.callee(op)).and_then(|name| ir.body(symbols.lookup(name)?))
         {
@@ -131,7 +131,7 @@ fn is_returned(ir: &Ir, argument: Value) -> bool {
 
 /// The integers for a constant, and their scale.
 fn quantized(ir: &Ir, value: Value) -> Option<(Tensor, f64)> {
-    let weights = ir.constant(value).filter(|it| matches!(it.dtype(), DType::F32 | DType::BF16))?;
+    let weights = ir.constant(value).filter(|constant| matches!(constant.dtype(), DType::F32 | DType::BF16))?;
     let uniform = spanning_type(weights, None)?;
     let scale = uniform.mappings[0].scale;
     let element = Type::dialect(uniform);

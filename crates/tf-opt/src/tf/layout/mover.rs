@@ -64,7 +64,7 @@ fn sink(ir: &mut Ir, op: OpId) -> Option<()> {
     let positions = relayout::laid_out(ir, op)?;
     let found = alike(positions.iter().map(|&at| transpose_giving(ir, ir.operands(op)[at])))?;
     let spent: Vec<&KnownTranspose> =
-        found.iter().filter(|it| ir.has_one_use(ir.result(it.op))).collect();
+        found.iter().filter(|transpose| ir.has_one_use(ir.result(transpose.op))).collect();
     let results = relayout::permute(ir, op, &found[0].by.inverse(), |_| true)?;
     for (&at, transpose) in positions.iter().zip(&found) {
         ir.set_operand(Use::new(op, at), transpose.input);
@@ -83,13 +83,13 @@ fn raise(ir: &mut Ir, op: OpId) -> Option<()> {
     let first = &found[0];
     let before = ir.ty(result);
     let after = ir.ty(ir.result(found[0].op));
-    found.iter().all(|it| ir.ty(ir.result(it.op)) == after).then_some(())?;
+    found.iter().all(|transpose| ir.ty(ir.result(transpose.op)) == after).then_some(())?;
     let positions = relayout::transposable_operands(ir, op, &first.by)?;
     relayout::permute(ir, op, &first.by, |results| results == std::slice::from_ref(&first.by))?;
     ir.set_type(result, after);
     let like = |rw: &mut Rewriter<'_>, x, by: &Permutation| first.kind.like(rw, x, by);
     let added = transpose_operands(ir, op, &positions, &first.by, &like);
-    if let Some(&same) = added.iter().find(|&&it| ir.ty(ir.operands(it)[0]) == before) {
+    if let Some(&same) = added.iter().find(|&&new| ir.ty(ir.operands(new)[0]) == before) {
         continue_as(first, ir, same);
     }
     found.iter().for_each(|old| ir.replace_op(old.op, &[result]));
@@ -111,7 +111,7 @@ fn fold(ir: &mut Ir, op: OpId) -> Option<()> {
     ir.constant(input)?;
     let transposed = ir.result_terms(op).ok()?.first()?.tensor().ok()?.clone();
     let ty = ir.ty(ir.result(op));
-    let value = Dense::with_element(transposed, ty.element()).filter(|it| it.ty() == ty)?;
+    let value = Dense::with_element(transposed, ty.element()).filter(|dense| dense.ty() == ty)?;
     let constant = (ir.def(op).dialect()?.constant)(value).located(ir.location(op));
     let constant = ir.insert(At::Before(op), constant);
     bypass(ir, op, ir.result(constant))

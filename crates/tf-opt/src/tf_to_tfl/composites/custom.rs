@@ -25,7 +25,7 @@ pub(super) fn max_unpooling(composite: &mut Composite, attrs: &Attrs) -> Option<
 
 pub(super) fn image_warp(composite: &mut Composite) -> Option<Vec<Value>> {
     let is_image =
-        |ty: &Type| ty.term().is_ok_and(|it| it.dtype() == DType::F32 && it.rank() == Ok(4));
+        |ty: &Type| ty.term().is_ok_and(|term| term.dtype() == DType::F32 && term.rank() == Ok(4));
     let fits = composite.has_arity(2, 1)
         && composite.rw.types(&composite.arguments).iter().chain(composite.results).all(is_image);
     fits.then(|| composite.renamed_custom_op("DenseImageWarp", KernelOptions::default()))

@@ -15,7 +15,7 @@ pub(super) fn need_final_states(ir: &Ir, module: OpId) -> IndexSet<Symbol> {
     let takes_more = |&op: &OpId| {
         let results = ir.results(op);
         let is_call = ir.callee(op).is_some() && results.len() == RESULTS;
-        !(ir.is::<Func>(op) || is_call && results[OUTPUTS..].iter().all(|&it| ir.is_unused(it)))
+        !(ir.is::<Func>(op) || is_call && results[OUTPUTS..].iter().all(|&result| ir.is_unused(result)))
     };
     ir.walk(module).into_iter().filter(takes_more).flat_map(|op| ir.symbols_named_by(op)).collect()
 }

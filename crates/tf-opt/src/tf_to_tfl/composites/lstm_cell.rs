@@ -105,7 +105,7 @@ fn slice(composite: &mut Composite, input: Value, spans: &[[usize; 2]]) -> Resul
     let [begin, size] = [0, 1].map(|side| {
         composite.rw.add_constant(Tensor::vector(
             DType::I64,
-            spans.iter().map(|it| it[side] as i64).collect(),
+            spans.iter().map(|span| span[side] as i64).collect(),
         ))
     });
     let ty = Type::tensor(Shape::of(&sizes), composite.rw.ty(input).element());

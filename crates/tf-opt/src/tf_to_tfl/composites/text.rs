@@ -23,7 +23,7 @@ fn is_ragged_text(types: &[Type]) -> bool {
 pub(super) fn text_op(composite: &mut Composite, name: &str, attrs: &Attrs) -> Fused {
     let inputs = composite.rw.types(&composite.arguments);
     require!(
-        inputs.first().is_some_and(|&it| holds(it, DType::String)),
+        inputs.first().is_some_and(|&ty| holds(ty, DType::String)),
         "it must take strings first"
     );
     let options = match name {

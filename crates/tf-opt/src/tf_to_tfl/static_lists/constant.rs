@@ -22,7 +22,7 @@ impl Spelling<'_> {
                 Dense::from_raw(ty, Default::default()).map_err(|error| error.to_string())?;
             return Ok(self.add_state((DIALECT.constant)(empty)));
         }
-        let values = items.into_iter().map(|it| self.add_state((DIALECT.constant)(it))).collect();
+        let values = items.into_iter().map(|item| self.add_state((DIALECT.constant)(item))).collect();
         Ok(self.add(Pack { values, axis: 0 }, ty))
     }
 }
@@ -50,7 +50,7 @@ fn items(value: &Attr, item: Type) -> Option<Vec<Dense>> {
         && field(content, &[METADATA])?.concat().starts_with(&[0]);
     let tensors = field(content, &[TENSORS]).filter(|_| is_one_variant && is_full_list)?;
     let items: Vec<Dense> =
-        tensors.into_iter().map(|it| tensor(it, item)).collect::<Option<_>>()?;
+        tensors.into_iter().map(|proto| tensor(proto, item)).collect::<Option<_>>()?;
     items.is_sorted_by(|one, next| one.ty() == next.ty()).then_some(items)
 }
 
@@ -59,7 +59,7 @@ fn tensor(proto: &[u8], item: Type) -> Option<Dense> {
     let shape = field(proto, &[SHAPE])?.concat();
     let sizes: Vec<usize> = field(&shape, &[DIM])?.into_iter().map(size).collect::<Option<_>>()?;
     let ty = Type::tensor(Shape::of(&sizes), item.element()).unify(item)?;
-    let width = item.dtype().filter(|&it| it != DType::String)?.size();
+    let width = item.dtype().filter(|&dtype| dtype != DType::String)?.size();
     let mut bytes = field(proto, &RAW_ELEMENTS)?.concat();
     let varints = field(proto, &VARINT_ELEMENTS)?.concat();
     let mut rest = &varints[..];

@@ -70,7 +70,7 @@ fn is_variant(ir: &Ir, value: Value) -> bool {
 
 fn may_grow_by_setting(ir: &Ir, op: OpId) -> bool {
     matches!(
-        ListOp::of(ir, op).map(|it| it.action),
+        ListOp::of(ir, op).map(|list_op| list_op.action),
         Some(Action::Set { index: Some(_), grows: true, .. })
     )
 }
@@ -95,7 +95,7 @@ fn lower_module(
 ) -> std::result::Result<(), Diagnostic> {
     let Some(functions) = ir.body(module) else { return Ok(()) };
     let mut ops = ir.walk(module);
-    ops.retain(|&op| ir.operands(op).iter().chain(ir.results(op)).any(|&it| is_variant(ir, it)));
+    ops.retain(|&op| ir.operands(op).iter().chain(ir.results(op)).any(|&value| is_variant(ir, value)));
     let callers = ops.iter().filter(|&&op| ir.is::<While>(op) || ir.is::<If>(op));
     let waiting: FxHashSet<_> = callers.flat_map(|&op| ir.symbols_named_by(op)).collect();
     let mut ready = VecDeque::from(Func::all_in(ir, module));
@@ -123,7 +123,7 @@ fn lower_module(
 impl Lowerer<'_> {
     fn lower(&mut self, op: OpId) -> Result {
         let ir = &mut *self.ir;
-        let is_stacking = ListOp::of(ir, op).is_some_and(|it| matches!(it.action, Action::Stack));
+        let is_stacking = ListOp::of(ir, op).is_some_and(|list_op| matches!(list_op.action, Action::Stack));
         if may_grow_by_setting(ir, op) {
             let list = ir.operands(op)[0];
             let wanted = ir.ty(ir.result(op));
@@ -136,7 +136,7 @@ impl Lowerer<'_> {
         let is_left = |&operand: &Value| {
             is_variant(ir, operand)
                 && !(is_stacking
-                    && ir.defining_op(operand).is_some_and(|it| may_grow_by_setting(ir, it)))
+                    && ir.defining_op(operand).is_some_and(|producer| may_grow_by_setting(ir, producer)))
         };
         if ir.operands(op).iter().any(is_left) {
             return Err("its list comes from an argument, or from an op that is not lowered".into());

@@ -16,7 +16,7 @@ fn unranked(ty: Type) -> Type {
 
 fn is_resized(ir: &Ir, list: Value) -> bool {
     let mut users = ir.users(list).filter_map(|user| ListOp::of(ir, user));
-    users.any(|it| matches!(it.action, Action::Resize(_) | Action::Set { index: None, .. }))
+    users.any(|list_op| matches!(list_op.action, Action::Resize(_) | Action::Set { index: None, .. }))
 }
 
 /// The position of the argument that `list` is, apart from items that were set.
@@ -26,7 +26,7 @@ fn origin(ir: &Ir, mut list: Value) -> Option<usize> {
             Owner::Argument(_, at) => return Some(at),
             Owner::Result(op, _) => op,
         };
-        let action = ListOp::of(ir, op).map(|it| it.action);
+        let action = ListOp::of(ir, op).map(|list_op| list_op.action);
         if !ir.is::<Identity>(op) && !matches!(action, Some(Action::Set { grows: false, .. })) {
             return None;
         }
@@ -63,13 +63,13 @@ impl Lowerer<'_> {
         let leaving: Option<Vec<Type>> = ir.results(op).iter().enumerate().map(leaving).collect();
         let leaving = leaving.ok_or("the element type of a list that it gives is not known")?;
         self.retype_results(op, &leaving)?;
-        branches.iter().try_for_each(|&(it, _)| self.retype_function(it, &entering, Some(&leaving)))
+        branches.iter().try_for_each(|&(branch, _)| self.retype_function(branch, &entering, Some(&leaving)))
     }
 
     pub(super) fn retype_regions(&mut self, op: OpId) -> Result {
         let ir = &mut *self.ir;
         let carried: Vec<Type> = ir.types(ir.operands(op)).into_iter().map(unranked).collect();
-        for block in ir.regions(op).iter().filter_map(|&it| ir.entry(it)).collect::<Vec<_>>() {
+        for block in ir.regions(op).iter().filter_map(|&region| ir.entry(region)).collect::<Vec<_>>() {
             retype_lists(ir, ir.arguments(block).to_vec(), &carried)?;
         }
         self.retype_results(op, &carried)
@@ -95,7 +95,7 @@ impl Lowerer<'_> {
     }
 
     fn function(&self, name: Symbol, operands: &[Value]) -> Result<(OpId, BlockId)> {
-        let found = self.symbols.lookup(name).and_then(|it| Some((it, self.ir.only_block(it)?)));
+        let found = self.symbols.lookup(name).and_then(|function| Some((function, self.ir.only_block(function)?)));
         found
             .filter(|&(_, block)| self.ir.arguments(block).len() == operands.len())
             .ok_or_else(|| format!("{name} is no function of one block that takes its operands"))

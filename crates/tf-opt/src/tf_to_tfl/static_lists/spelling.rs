@@ -103,7 +103,7 @@ impl Spelling<'_> {
     }
 
     fn known_ints(&self, value: Value) -> Option<Vec<i64>> {
-        self.ir.constant(value).filter(|it| it.sizes().len() == 1).map(Tensor::to_vec)
+        self.ir.constant(value).filter(|constant| constant.sizes().len() == 1).map(Tensor::to_vec)
     }
 
     fn expand(&mut self, input: Value, ty: Type) -> Value {
@@ -131,7 +131,7 @@ impl Spelling<'_> {
     /// The type of the items of the list that `op` gives, whose elements are `like` another value's.
     fn item_type(&self, op: ListOp, like: Option<Value>) -> Result<Type> {
         let stated = op.output.and_then(|list| subtypes(self.ir.ty(list))?.first().copied());
-        let element = like.map(|it| self.ir.ty(it).element()).or(op.stated_element(self.ir));
+        let element = like.map(|value| self.ir.ty(value).element()).or(op.stated_element(self.ir));
         stated
             .or(element.map(|element| Type::tensor(tensor::Shape::UNRANKED, element)))
             .ok_or_else(|| "the element type of its list is not known".into())
@@ -145,7 +145,7 @@ impl Spelling<'_> {
             let uses: Vec<Use> = self.ir.uses(self.ir.result(op.op)).collect();
             return uses
                 .into_iter()
-                .find_map(|it| self.sizes_set_by(it, op.op))
+                .find_map(|used| self.sizes_set_by(used, op.op))
                 .ok_or(unknown.into());
         }
         let Some(mut sizes) = self.known_ints(x) else {
@@ -167,7 +167,7 @@ impl Spelling<'_> {
     /// The sizes of an item that this use of a new list sets, itself or in the body of its loop.
     fn sizes_set_by(&mut self, used: Use, maker: OpId) -> Option<Value> {
         let ir = &*self.ir;
-        let item_of = |op| ir.get(op).map(|it: TensorListSetItem| it.item);
+        let item_of = |op| ir.get(op).map(|set: TensorListSetItem| set.item);
         let is_at_hand = |&item: &Value| {
             let is_earlier = ir.defining_op(item).is_none_or(|op| ir.is_before(op, maker));
             is_earlier && ir.defining_block(item) == ir.parent_block(maker)
@@ -236,12 +236,12 @@ impl Spelling<'_> {
 
     fn splice_row(&mut self, rows: Value, index: Value, item: Value) -> Value {
         let rank = self.add(Rank { input: item }, ints(&[]));
-        let [zero, one, all] = [0, 1, -1].map(|it| self.int(it));
+        let [zero, one, all] = [0, 1, -1].map(|number| self.int(number));
         let next = self.add(Add { x: index, y: one }, self.ir.ty(index));
         let rank = self.expand(rank, ints(&[1]));
         let part = self.unranked(rows);
         let [before, after] =
-            [[zero, index], [next, all]].map(|it| self.slice(rows, it, rank, part));
+            [[zero, index], [next, all]].map(|bounds| self.slice(rows, bounds, rank, part));
         let row = self.expand(item, part);
         self.concat(vec![before, row, after], self.ir.ty(rows))
     }

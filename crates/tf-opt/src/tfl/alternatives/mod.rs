@@ -88,7 +88,7 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         return Err(ir.error(module, "needs devices, as in device-specs=CPU,GPU").into());
     }
     let annotated =
-        Func::all_in(ir, module).into_iter().filter(|&it| ir.attrs(it).contains(DEVICE));
+        Func::all_in(ir, module).into_iter().filter(|&function| ir.attrs(function).contains(DEVICE));
     let originals = annotated.map(|function| Ok((function, Version::of(ir, function)?)));
     let originals = originals.collect::<Result<Vec<_>, Diagnostic>>()?;
     let (mut table, Some(body)) = (SymbolTable::of(ir, module), ir.body(module)) else {

@@ -92,7 +92,7 @@ fn weights_alone_get_the_scales_that_the_method_asks_for() {
         let before = program(&format!("%y = {}", call("%x, %w", &method)));
         let ir = after(&format!("tf-stablehlo-insert-weight-param,{QUANTIZE}"), &before);
         assert_close(&with_plain_calls(&ir), &with_plain_calls(&before), 0.05);
-        ["<-127:127>:f32, ", ":f32:0, {", ":f32:1, {"].map(|it| count(&ir, it) > 0)
+        ["<-127:127>:f32, ", ":f32:0, {", ":f32:1, {"].map(|text| count(&ir, text) > 0)
     };
     assert_eq!(declared("per_tensor {}"), [true, false, false]);
     assert_eq!(declared("dimension_specs {}"), [false, false, true]);

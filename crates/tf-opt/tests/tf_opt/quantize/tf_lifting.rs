@@ -58,7 +58,7 @@ fn xla_needs_constant_weights() {
     let squared = layer(r#"%y = "tf.MatMul"(%x, %x) {transpose_a = true} : (T, T) -> T"#);
     let [for_tf, for_xla] =
         ["TF", "XLA"].map(|opset| after(&format!("{LIFT}{{target-opset={opset}}}"), &squared));
-    assert_eq!([MARK, "attr_map"].map(|it| [count(&for_tf, it), count(&for_xla, it)]), [[1, 0]; 2]);
+    assert_eq!([MARK, "attr_map"].map(|text| [count(&for_tf, text), count(&for_xla, text)]), [[1, 0]; 2]);
     assert_close(&for_xla, &squared, 0.0);
 }
 
@@ -125,7 +125,7 @@ fn the_save_function_joins_main() {
     let ir = after(MERGE, &with_save_function(main));
     let parts =
         ["func.func", r#""tf.Store"(%arg1)"#, r#""tf.Identity"(%arg1)"#, "x:0,__tf_file_prefix:0"];
-    assert_eq!(parts.map(|it| count(&ir, it)), [1; 4], "{ir}");
+    assert_eq!(parts.map(|part| count(&ir, part)), [1; 4], "{ir}");
 }
 
 #[test]

@@ -280,7 +280,7 @@ proptest! {
         prop_assert_eq!(map.idx("text").as_str(), text);
         // Kernels read no other kind of vector.
         prop_assert_eq!(map.idx("list").flexbuffer_type(), flexbuffers::FlexBufferType::VectorInt);
-        let items: Vec<i32> = map.idx("list").as_vector().iter().map(|it| it.as_i32()).collect();
+        let items: Vec<i32> = map.idx("list").as_vector().iter().map(|item| item.as_i32()).collect();
         prop_assert_eq!(items, list);
     }
 }
