@@ -155,6 +155,16 @@ impl From<Diagnostic> for Diagnostics {
     }
 }
 
+impl From<Diagnostics> for Diagnostic {
+    /// One error that reads as all of them, with the kind of the first and the help of the last.
+    /// Their places stay in the text, so that it can be given a place of its own.
+    fn from(Diagnostics(mut errors): Diagnostics) -> Self {
+        let kind = errors[0].kind;
+        let help = errors.last_mut().and_then(|last| last.help.take());
+        Self { help, ..Self::new(kind, Diagnostics(errors)) }
+    }
+}
+
 impl Ir {
     /// An error [of](Diagnostic::of) `op` that breaks a rule.
     pub fn error(&self, op: OpId, message: impl fmt::Display) -> Diagnostic {

@@ -112,8 +112,13 @@ fn aligned(m: &Math, operands: [Value; 2], places: &Option<Ints>) -> Result<[Ter
     let [x, y] = operands.map(|operand| m[operand].clone());
     let Some(places) = places else { return Ok([x, y]) };
     let rank = x.rank()?.max(y.rank()?);
-    let [x, y] = [x, y]
-        .map(|operand| if operand.rank()? == rank { Ok(operand) } else { operand.spread(&places.axes(rank)?, rank) });
+    let [x, y] = [x, y].map(|operand| {
+        if operand.rank()? == rank {
+            Ok(operand)
+        } else {
+            operand.spread(&places.axes(rank)?, rank)
+        }
+    });
     Ok([x?, y?])
 }
 

@@ -41,7 +41,7 @@ pub(crate) fn any_op(v: &Verifier<'_>, op: OpId) -> Result<(), String> {
     for ty in v.types(operands).into_iter().chain(v.types(results)) {
         check!(ty.shape().is_some(), "works on tensors, not on {ty}");
     }
-    crate::quantized::check(v, op)?;
+    crate::quantized::verify(v, op)?;
     check_accuracy(v, op)?;
     if let (Some(Takes(kinds, accepts)), Some(&first)) = (v.def(op).get(), operands.first()) {
         let element = v.ty(first).element();
@@ -95,10 +95,9 @@ fn check_inferred_types(ir: &Ir, op: OpId) -> Result<(), String> {
         Err(_) => return Ok(()),
     };
     for (term, declared) in inferred.iter().zip(ir.types(ir.results(op))) {
-        let fits = declared
-            .stored()
-            .term()
-            .is_ok_and(|stored| stored.dtype() == term.dtype() && stored.with_shape(term.shape()).is_ok());
+        let fits = declared.stored().term().is_ok_and(|stored| {
+            stored.dtype() == term.dtype() && stored.with_shape(term.shape()).is_ok()
+        });
         check!(fits, "gives {}, not {declared}", Type::from(term));
     }
     Ok(())

@@ -97,10 +97,8 @@ impl Device {
             let parsed = name.and_then(DeviceName::parse).ok_or_else(|| {
                 let shown = name.map_or(details.to_string(), |name| format!("{name:?}"));
                 let advice = "write it like \"/job:worker/replica:0/task:0/device:CPU:0\"";
-                ir.error(
-                    module,
-                    format!("lists {shown} in 'tf.devices', which is no device; {advice}"),
-                )
+                ir.error(module, format!("lists {shown} in 'tf.devices', which is no device"))
+                    .help(advice)
             })?;
             Ok(Self { name: parsed, capability: capability(details) })
         };

@@ -38,7 +38,8 @@ impl CallGraph {
         let table = SymbolTable::of(ir, module);
         let mut mentions = FxHashMap::<_, (_, IndexSet<_>)>::default();
         for user in ir.walk(module) {
-            let scope = || ir.ancestors(user).find(|&ancestor| ir.has(ancestor, Traits::SYMBOL_TABLE));
+            let scope =
+                || ir.ancestors(user).find(|&ancestor| ir.has(ancestor, Traits::SYMBOL_TABLE));
             let names = ir.symbols_named_by(user).into_iter().filter(|_| scope() == Some(module));
             for named in names.filter_map(|name| table.lookup(name)) {
                 let (count, users) = mentions.entry(named).or_default();
@@ -80,8 +81,9 @@ impl CallGraph {
             let cycle: While = ir.get(op)?;
             (0..count, vec![cycle.cond, cycle.body])
         };
-        let fits =
-            |&callee: &OpId| ir.is::<Func>(callee) && Func::signature(ir, callee).0.len() == operands.len();
+        let fits = |&callee: &OpId| {
+            ir.is::<Func>(callee) && Func::signature(ir, callee).0.len() == operands.len()
+        };
         let functions = names.into_iter().map(|name| self.lookup(name).filter(fits));
         Some(Handover { functions: functions.collect::<Option<_>>()?, operands })
     }
@@ -94,7 +96,13 @@ impl CallGraph {
             }
             None => {
                 let Handover { operands, functions } = self.handover(ir, op)?;
-                (operands, functions.iter().map(|&function| ir.only_block(function)).collect::<Option<_>>()?)
+                (
+                    operands,
+                    functions
+                        .iter()
+                        .map(|&function| ir.only_block(function))
+                        .collect::<Option<_>>()?,
+                )
             }
         };
         let passed = operands.len();

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{At, Diagnostics, Ir, OpId, Type, ValueMap};
+use tensorkiln_ir::{At, Diagnostic, Diagnostics, Ir, OpId, Type, ValueMap};
 use {tensorkiln_stablehlo as hlo, tensorkiln_tf_dialect as tf};
 
 use super::program::Program;
@@ -29,14 +29,14 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
             tf::passes::SHAPE_INFERENCE.run_on(ir, module, context)?;
         }
         if let Some(Err(why)) = ir.get(op).map(|call| inline(ir, op, call)) {
-            errors.push(ir.error(op, format!("cannot be inlined: {why}")));
+            errors.push(why.context("cannot be inlined").of(ir, op));
         }
     }
     Diagnostics::check(errors)?;
     tf::passes::SHAPE_INFERENCE.run_on(ir, module, context)
 }
 
-fn inline(ir: &mut Ir, op: OpId, call: tf::XlaCallModule) -> Result<(), String> {
+fn inline(ir: &mut Ir, op: OpId, call: tf::XlaCallModule) -> Result<(), Diagnostic> {
     let mut program = Program::read(&call.module)?;
     program.run(&[&hlo::passes::RAISE_CALLS])?;
     let (wanted, results) = program.signature();
@@ -50,18 +50,23 @@ fn inline(ir: &mut Ir, op: OpId, call: tf::XlaCallModule) -> Result<(), String> 
         operands.insert(0, ir.result(constant));
     }
     if operands.len() != wanted.len() {
-        return Err(format!("its program takes {wanted:?}, not {:?}", ir.types(&operands)));
+        return Err(Diagnostic::invalid(format!(
+            "its program takes {wanted:?}, not {:?}",
+            ir.types(&operands)
+        )));
     }
     Type::unify_all(&ir.types(ir.results(op)), results).ok_or_else(|| {
-        format!("its program gives {results:?}, not {:?}", ir.types(ir.results(op)))
+        Diagnostic::invalid(format!(
+            "its program gives {results:?}, not {:?}",
+            ir.types(ir.results(op))
+        ))
     })?;
     let known = program.refine(&ir.types(&operands))?;
     let Program { ir: inner, main, .. } = program;
     let body = inner.only_block(main).expect("the program was checked for it");
     if let Some(name) = inner.symbols_used_within(main).first() {
-        return Err(format!(
-            "its program calls {name} in a way that cannot be inlined; fix its sizes with --input-shape"
-        ));
+        let message = format!("its program calls {name} in a way that cannot be inlined");
+        return Err(Diagnostic::dynamic(message).help("fix its sizes with `input_shapes`"));
     }
 
     let mut copies = ValueMap::default();

@@ -2,7 +2,9 @@
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{Pass, Pipeline};
-use tensorkiln_ir::{Attr, Ir, OpId, Registry, Symbol, SymbolTable, Type, bytecode, transforms};
+use tensorkiln_ir::{
+    Attr, Diagnostic, Ir, OpId, Registry, Symbol, SymbolTable, Type, bytecode, transforms,
+};
 use tensorkiln_stablehlo::{self as hlo, vhlo};
 
 /// The name of the function that a [`Program`] starts in.
@@ -20,16 +22,16 @@ pub struct Program {
 
 impl Program {
     /// Reads the attribute `module`.
-    pub fn read(module: &Attr) -> Result<Self, String> {
+    pub fn read(module: &Attr) -> Result<Self, Diagnostic> {
         let bytes = match module {
             Attr::String(bytes) if !bytes.is_empty() => bytes,
-            _ => return Err("it holds no program".into()),
+            _ => return Err(Diagnostic::invalid("it holds no program")),
         };
-        let ir = bytecode::read(&hlo::register(Registry::new()), bytes.clone())
-            .map_err(|errors| errors.to_string())?;
+        let ir = bytecode::read(&hlo::register(Registry::new()), bytes.clone())?;
         let main = SymbolTable::of(&ir, ir.root()).lookup(Symbol::new(MAIN));
         let main = main.filter(|&main| ir.only_block(main).is_some());
-        let main = main.ok_or("its program has no function @main of one block")?;
+        let main = main
+            .ok_or_else(|| Diagnostic::invalid("its program has no function @main of one block"))?;
         // The header ends in the name of the producer, and a zero.
         let header = String::from_utf8_lossy(&bytes[..bytes.len().min(64)]);
         let version = header.split_once("StableHLO_v").and_then(|(_, rest)| rest.split_once('\0'));
@@ -37,14 +39,16 @@ impl Program {
     }
 
     /// The value for the attribute `module`.
-    pub fn write(&self) -> Result<Attr, String> {
+    pub fn write(&self) -> Result<Attr, Diagnostic> {
         let version = match &self.version {
-            Some(text) => text.parse().map_err(|why| format!("it asks for {text:?}, but {why}"))?,
+            Some(text) => text.parse().map_err(|why| {
+                Diagnostic::unsupported(format!("it asks for {text:?}, but {why}"))
+            })?,
             None => vhlo::Version::default(),
         };
         let encoded = vhlo::encode(&self.ir, version);
         let mut bytes = Vec::new();
-        encoded.map_err(|why| why.to_string())?.write(&mut bytes).map_err(|why| why.to_string())?;
+        encoded?.write(&mut bytes).map_err(Diagnostic::invalid)?;
         Ok(Attr::String(bytes.into()))
     }
 
@@ -53,18 +57,19 @@ impl Program {
         Func::signature(&self.ir, self.main)
     }
 
-    pub(crate) fn run(&mut self, passes: &[&'static Pass]) -> Result<(), String> {
-        Pipeline::of(passes).run(&mut self.ir).map_err(|errors| errors.to_string())
+    pub(crate) fn run(&mut self, passes: &[&'static Pass]) -> Result<(), Diagnostic> {
+        Ok(Pipeline::of(passes).run(&mut self.ir)?)
     }
 
     /// Refines the program for last arguments of the types `given`, and gives the types that those
     /// then have.
-    pub fn refine(&mut self, given: &[Type]) -> Result<Vec<Type>, String> {
+    pub fn refine(&mut self, given: &[Type]) -> Result<Vec<Type>, Diagnostic> {
         let (wanted, _) = self.signature();
         // The number of the platform and tokens come first.
         let first = wanted.len().saturating_sub(given.len());
-        let known = Type::unify_all(given, &wanted[first..])
-            .ok_or_else(|| format!("its program takes {wanted:?}, not {given:?}"))?;
+        let known = Type::unify_all(given, &wanted[first..]).ok_or_else(|| {
+            Diagnostic::invalid(format!("its program takes {wanted:?}, not {given:?}"))
+        })?;
         self.run(&[&transforms::INLINE])?;
         let arguments =
             self.ir.body(self.main).map_or(&[][..], |body| self.ir.arguments(body)).to_vec();

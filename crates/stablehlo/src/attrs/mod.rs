@@ -14,9 +14,14 @@ use tensorkiln_ir::Attr;
 use tensorkiln_ir::text::{ParseResult, Parser};
 
 pub(crate) fn parse(p: &mut Parser<'_>, mnemonic: &str) -> ParseResult<Option<Attr>> {
-    if let Some(vocabulary) = VOCABULARIES.iter().find(|vocabulary| vocabulary.mnemonic == mnemonic) {
+    if let Some(vocabulary) = VOCABULARIES.iter().find(|vocabulary| vocabulary.mnemonic == mnemonic)
+    {
         let word = |p: &mut Parser<'_>| vocabulary.parse(p);
         return if p.sees("<") { p.angled(word) } else { word(p) }.map(Some);
     }
-    SCHEMAS.iter().find(|schema| schema.mnemonic == mnemonic).map(|schema| schema.parse(p)).transpose()
+    SCHEMAS
+        .iter()
+        .find(|schema| schema.mnemonic == mnemonic)
+        .map(|schema| schema.parse(p))
+        .transpose()
 }

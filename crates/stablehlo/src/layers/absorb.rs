@@ -53,8 +53,8 @@ fn moved_axis(ir: &Ir, op: OpId, value: Value, axis: usize) -> Option<usize> {
 
 fn limit(ir: &mut Ir, layer: OpId, op: OpId, value: Value) -> Option<()> {
     let Layer { low, high, .. } = ir.get(layer)?;
-    let (_, more) =
-        Bounds::of(ir, op).filter(|(x, bounds)| *x == value && bounds.low <= 0.0 && bounds.high >= 0.0)?;
+    let (_, more) = Bounds::of(ir, op)
+        .filter(|(x, bounds)| *x == value && bounds.low <= 0.0 && bounds.high >= 0.0)?;
     ir.attrs_mut(layer).set("low", low.max(more.low));
     ir.attrs_mut(layer).set("high", high.min(more.high));
     Some(())

@@ -45,7 +45,8 @@ fn add_constant(rw: &mut Rewriter, stored: &Term, element: Type) -> Result<Value
 /// Artifacts have no type with a scale per block, so each block becomes a row with a scale of its own.
 fn widen_blocks(rw: &mut Rewriter) -> Result<Value, Declined> {
     let ty = rw.ty(rw.output());
-    let (uniform, blocks) = ty.quantization().and_then(|uniform| Some((uniform, uniform.blocks?))).matched()?;
+    let (uniform, blocks) =
+        ty.quantization().and_then(|uniform| Some((uniform, uniform.blocks?))).matched()?;
     let rows =
         rw.known(rw.output())?.reshape(&[uniform.mappings.len(), blocks.length].map(Dim::new))?;
     let operand =
@@ -86,8 +87,9 @@ fn sums(rw: &mut Rewriter, op: OpId) -> Result<(Value, Bounds), Declined> {
         .ty(layer.bias)
         .quantization()
         .map(|uniform| Uniform { axis: uniform.axis.map(|_| last), ..uniform.clone() });
-    let ty = wide
-        .map_or(rw.ty(rw.result(op)), |uniform| rw.ty(rw.result(op)).with_element(Type::dialect(uniform)));
+    let ty = wide.map_or(rw.ty(rw.result(op)), |uniform| {
+        rw.ty(rw.result(op)).with_element(Type::dialect(uniform))
+    });
     let lhs = product(rw, &layer, last, ty)?;
     if rw.constant(layer.bias).and_then(|bias| bias.uniform_value()) == Some(0.0) {
         return Ok((lhs, layer.bounds()));
@@ -131,7 +133,8 @@ fn with_channels_last(rw: &mut Rewriter, weights: Value, axis: usize) -> Result<
     let stored = cast.map_or(weights, |op| rw.operands(op)[0]);
     let moved = with_axis_last(rw, stored, axis)?;
     let uniform = rw.ty(stored).quantization();
-    let is_symmetric = uniform.is_some_and(|uniform| uniform.mappings.iter().all(|mapping| mapping.zero_point == 0));
+    let is_symmetric = uniform
+        .is_some_and(|uniform| uniform.mappings.iter().all(|mapping| mapping.zero_point == 0));
     let Some(cast) = cast.filter(|_| !is_symmetric) else { return Ok(moved) };
     let mut cast = rw.state(cast).returning(&[rw.ty(moved).with_element(rw.ty(weights).element())]);
     cast.operands = vec![moved];
@@ -145,8 +148,9 @@ fn with_axis_last(rw: &mut Rewriter, stored: Value, axis: usize) -> Result<Value
     let uniform = rw.ty(stored).quantization();
     require!(uniform.is_none_or(|uniform| uniform.axis.is_none_or(|own| own == axis)));
     let last = elements.axis(-1)?;
-    let moved =
-        uniform.map(|uniform| Type::dialect(Uniform { axis: uniform.axis.map(|_| last), ..uniform.clone() }));
+    let moved = uniform.map(|uniform| {
+        Type::dialect(Uniform { axis: uniform.axis.map(|_| last), ..uniform.clone() })
+    });
     add_constant(rw, &elements.move_axis(axis, last)?, moved.unwrap_or(rw.ty(stored).element()))
 }
 

@@ -157,7 +157,9 @@ fn unfold_broadcast(rw: &mut Rewriter, _: Constant) -> Rewrite {
         .matched()?;
     let distinct = spelled.unrepeated();
     let broadcast_dimensions = (0..spelled.sizes().len()).collect();
-    require!(distinct.len() < spelled.len() && !rw.users(rw.output()).any(|user| rw.is::<Layer>(user)));
+    require!(
+        distinct.len() < spelled.len() && !rw.users(rw.output()).any(|user| rw.is::<Layer>(user))
+    );
     let operand = add_floats(rw, &distinct);
     rw.replace_with(BroadcastInDim { operand, broadcast_dimensions })
 }

@@ -98,7 +98,9 @@ fn distinct_floats(ir: &Ir, mut value: Value) -> Option<Term> {
         broadcasts.push((places, ir.ty(value).shape()?.rank()?));
         value = operand;
     }
-    let source = Term::from(ir.constant(value).filter(|constant| constant.dtype() == DType::F32)?.unrepeated());
+    let source = Term::from(
+        ir.constant(value).filter(|constant| constant.dtype() == DType::F32)?.unrepeated(),
+    );
     broadcasts
         .into_iter()
         .try_rfold(source, |x, (places, rank)| x.spread(&places.axes(rank)?, rank))

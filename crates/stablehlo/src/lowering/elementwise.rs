@@ -42,7 +42,8 @@ pub(super) fn apply(l: &mut Lowering, Step { primitive, operands, result, .. }: 
     }
     if let &Primitive::Comparison(relation) = primitive {
         use Direction::*;
-        let direction = [Eq, Ne, Ge, Gt, Le, Lt].into_iter().find(|direction| direction.relation() == relation);
+        let direction =
+            [Eq, Ne, Ge, Gt, Le, Lt].into_iter().find(|direction| direction.relation() == relation);
         state.attrs.set("comparison_direction", direction.matched()?);
     }
     add_state(l, state, result)

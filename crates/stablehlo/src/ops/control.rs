@@ -302,7 +302,7 @@ impl Execute for GetTupleElement {
             [Datum::Tuple(members)] => {
                 Ok(members.get(self.index as usize).cloned().into_iter().collect())
             }
-            _ => Err(interpreter.ir().error(op, "needs a tuple")),
+            _ => Err(execution_error(interpreter.ir(), op, "needs a tuple")),
         }
     }
 }

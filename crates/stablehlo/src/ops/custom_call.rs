@@ -176,9 +176,12 @@ impl Execute for CustomCall {
             {
                 compare(actual, expected, agree).map_err(|why| format!("{target}: {why}"))
             }
-            _ => Err(format!("the target '{target}' is not known")),
+            _ => {
+                let message = format!("fails: the target '{target}' is not known");
+                return Err(Diagnostic::unsupported(message).of(ir, op));
+            }
         };
-        verdict.map(|()| Vec::new()).map_err(|why| ir.error(op, format!("fails: {why}")))
+        verdict.map(|()| Vec::new()).map_err(|why| execution_error(ir, op, format!("fails: {why}")))
     }
 }
 

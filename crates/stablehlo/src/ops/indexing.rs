@@ -228,8 +228,9 @@ impl Semantics for Scatter {
         let addressing = &plan.addressing;
         let shape = Shape::new(plan.dims()?);
         let full = [addressing.places()?, &addressing.window].concat();
-        let updates =
-            updates.iter().map(|update| update.transpose(&plan.order)?.with_shape(&shape)?.reshape(&full));
+        let updates = updates
+            .iter()
+            .map(|update| update.transpose(&plan.order)?.with_shape(&shape)?.reshape(&full));
         let updates = updates.collect::<Result<Vec<_>>>()?;
         if let Some(types) =
             only_types(&[&xs, &updates, std::slice::from_ref(indices)], &xs, xs[0].dims()?)

@@ -77,8 +77,11 @@ impl Semantics for DotGeneral {
                 counts.iter().all(|&count| count > 0),
                 "an algorithm's counts must be positive"
             );
-            let is_default =
-                self.precision_config.iter().flatten().all(|&precision| precision == Precision::Default);
+            let is_default = self
+                .precision_config
+                .iter()
+                .flatten()
+                .all(|&precision| precision == Precision::Default);
             ensure!(is_default, "an algorithm excludes a precision");
         }
         let pairs = |left: &Ints, right: &Ints| -> Result<Vec<_>> {

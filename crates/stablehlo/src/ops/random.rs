@@ -107,7 +107,8 @@ impl Execute for Rng {
         op: OpId,
         operands: Vec<Datum>,
     ) -> Outcome {
-        let drawn = self.draw(&operands).map_err(|why| interpreter.ir().error(op, why))?;
+        let drawn =
+            self.draw(&operands).map_err(|why| execution_error(interpreter.ir(), op, why))?;
         Ok(vec![Datum::Tensor(drawn)])
     }
 }
@@ -152,6 +153,6 @@ impl Execute for RngBitGenerator {
                 bits(seed, ir.ty(ir.results(op)[1]).term()?)?,
             ])
         };
-        generate().map_err(|why| ir.error(op, why))
+        generate().map_err(|why| execution_error(ir, op, why))
     }
 }

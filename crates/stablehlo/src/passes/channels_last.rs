@@ -10,7 +10,9 @@ pub fn to_channels_last(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
     let dimension_numbers = ConvDims::channels_last(input.len() - 2);
     require!(conv.dimension_numbers != dimension_numbers);
     require!(
-        [conv.lhs, conv.rhs, rw.output()].iter().all(|&value| rw.ty(value).quantization().is_none())
+        [conv.lhs, conv.rhs, rw.output()]
+            .iter()
+            .all(|&value| rw.ty(value).quantization().is_none())
     );
     let lhs = transposed(rw, conv.lhs, &input)?;
     let rhs = transposed(rw, conv.rhs, &kernel)?;

@@ -32,7 +32,8 @@ pub(super) fn raise_erfc(rw: &mut Rewriter, select: Select) -> Rewrite {
 /// The one number that `value` repeats.
 fn number(ir: &Ir, value: Value) -> Option<f64> {
     let fixed = ir.producer(value).map(|broadcast: BroadcastInDim| broadcast.operand);
-    let repeated = fixed.or_else(|| ir.producer(value).map(|broadcast: DynamicBroadcastInDim| broadcast.operand));
+    let repeated = fixed
+        .or_else(|| ir.producer(value).map(|broadcast: DynamicBroadcastInDim| broadcast.operand));
     ir.constant(repeated.unwrap_or(value))?.uniform_value()
 }
 

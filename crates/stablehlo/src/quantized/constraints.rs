@@ -2,12 +2,17 @@
 //! numbers that its operands stand for.
 
 use tensorkiln_ir::dialects::quant::Uniform;
-use tensorkiln_ir::{Ir, OpId, Traits, Type, check};
+use tensorkiln_ir::{Diagnostic, Ir, OpId, Traits, Type, check};
 
 use crate::*;
 
 /// Fails if the specification does not allow the quantized types that `op` has.
-pub fn check(ir: &Ir, op: OpId) -> Result<(), String> {
+pub fn check(ir: &Ir, op: OpId) -> Result<(), Diagnostic> {
+    verify(ir, op).map_err(Diagnostic::invalid)
+}
+
+/// The verifier's form of [`check`].
+pub(crate) fn verify(ir: &Ir, op: OpId) -> Result<(), String> {
     let operands = ir.types(ir.operands(op));
     let results = ir.types(ir.results(op));
     let all = || operands.iter().chain(&results).copied();
@@ -124,7 +129,10 @@ fn check_product(ir: &Ir, op: OpId, types @ [lhs, _, result]: [Type; 3]) -> Resu
         [lhs, result].iter().all(|ty| ty.expressed().element() == weights.expressed),
         "mixes expressed types"
     );
-    check!(input.is_none_or(|uniform| uniform.storage.bits == weights.storage.bits), "mixes storage types");
+    check!(
+        input.is_none_or(|uniform| uniform.storage.bits == weights.storage.bits),
+        "mixes storage types"
+    );
     let output_axis = output.and_then(|uniform| uniform.axis);
     check!(
         weights.axis.is_some() || output_axis.is_none(),

@@ -4,6 +4,7 @@ mod constraints;
 mod writing;
 
 pub use constraints::check;
+pub(crate) use constraints::verify;
 pub(crate) use writing::broadcast_like;
 pub use writing::{Bounds, accumulator, constant, quantize_body};
 
@@ -39,10 +40,12 @@ pub fn keeps_scale(ir: &Ir, op: OpId) -> bool {
 
 /// What `value` repeats and the axes to which that goes, if it is a broadcast.
 pub fn as_broadcast(ir: &Ir, value: Value) -> Option<(Value, Ints)> {
-    let fixed = ir.producer(value).map(|broadcast: BroadcastInDim| (broadcast.operand, broadcast.broadcast_dimensions));
-    fixed.or(ir
+    let fixed = ir
         .producer(value)
-        .map(|broadcast: DynamicBroadcastInDim| (broadcast.operand, broadcast.broadcast_dimensions)))
+        .map(|broadcast: BroadcastInDim| (broadcast.operand, broadcast.broadcast_dimensions));
+    fixed.or(ir.producer(value).map(|broadcast: DynamicBroadcastInDim| {
+        (broadcast.operand, broadcast.broadcast_dimensions)
+    }))
 }
 
 /// The number that all elements of `value` are, if it is a float constant or the broadcast of one.

@@ -22,8 +22,10 @@ pub fn accumulator(ir: &Ir, product: OpId) -> Option<Uniform> {
         Some(axis) => Some(result_axis(ir, product, axis as i64)?),
         None => None,
     };
-    let times_input =
-        |mapping: &Mapping| Mapping { scale: mapping.scale * input.mappings[0].scale, zero_point: 0 };
+    let times_input = |mapping: &Mapping| Mapping {
+        scale: mapping.scale * input.mappings[0].scale,
+        zero_point: 0,
+    };
     let mappings = weights.mappings.iter().map(times_input).collect();
     Some(Uniform { storage: Storage::full(32, true), axis, mappings, ..input.clone() })
 }
@@ -36,7 +38,8 @@ fn result_axis(ir: &Ir, product: OpId, axis: i64) -> Option<usize> {
     }
     let DotGeneral { rhs, dot_dimension_numbers: dims, .. } = ir.get(product)?;
     let rank = |value| ir.ty(value).shape()?.rank();
-    let from_end = dims.free_rhs_axes(rank(rhs)?).iter().rev().position(|&free| free as i64 == axis);
+    let from_end =
+        dims.free_rhs_axes(rank(rhs)?).iter().rev().position(|&free| free as i64 == axis);
     let as_batch = dims.rhs_batching_dimensions.iter().position(|&batch| batch == axis);
     as_batch.or_else(|| rank(ir.result(product))?.checked_sub(from_end? + 1))
 }

@@ -93,7 +93,7 @@ pub fn encode(ir: &Ir, version: Version) -> Result<Encoded, Diagnostics> {
     let mut versioned = ir.clone();
     let errors = ir.walk(ir.root()).into_iter().skip(1).filter_map(|op| {
         let why = ops::downgrade(&mut versioned, op, version).err()?;
-        Some(ir.error(op, format!("cannot be written for StableHLO {version}: {why}")))
+        Some(why.context(format!("cannot be written for StableHLO {version}")).of(ir, op))
     });
     Diagnostics::check(errors.collect::<Vec<Diagnostic>>())?;
     Ok(Encoded::of(&versioned, &format!("{PRODUCER}{version}"))?)

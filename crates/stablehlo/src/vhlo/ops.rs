@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::bytecode::{Error, Property, Result, declared_properties};
 use tensorkiln_ir::dialects::func;
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Attr, AttrValue, Attrs, Ir, Op, OpDef, OpId, Symbol, Type};
+use tensorkiln_ir::{Attr, AttrValue, Attrs, Diagnostic, Ir, Op, OpDef, OpId, Symbol, Type};
 
 use super::attrs::ApiVersion;
 use super::{DIALECT, Version, history, types};
@@ -200,11 +200,11 @@ fn as_symbols(attr: &Attr) -> Attr {
 }
 
 /// Gives `op` the last form that `version` has, or says why none can express it.
-pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), String> {
+pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), Diagnostic> {
     let def = ir.def(op);
     let name = ir.def(op).short_name();
     if !def.is_in(&crate::DIALECT) && !def.is_in(&func::DIALECT) {
-        return Err("it is not a StableHLO op".into());
+        return Err(Diagnostic::unsupported("it is not a StableHLO op"));
     }
     let history = history::of(name);
     let form = Form { def, is_second: history.second.is_some_and(|second| second <= version) };
@@ -231,7 +231,7 @@ pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), S
     ];
     let needed = needs.into_iter().flatten().fold(history.first, Version::max);
     if needed > version {
-        return Err(format!("it needs version {needed}"));
+        return Err(Diagnostic::unsupported(format!("it needs version {needed}")));
     }
     form.lacks().iter().for_each(|name| drop(attrs.remove(name)));
     if let Some(number) = attrs.get("api_version").filter(|_| def == crate::CustomCall::def()) {

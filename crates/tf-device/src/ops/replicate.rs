@@ -77,7 +77,10 @@ impl Verify for Replicate {
         check!((2..=most).contains(&self.n), "needs 'n' to be from 2 to {most}");
         for (alias, devices) in self.devices.iter().flat_map(Attrs::iter) {
             let names = Vec::<String>::from_attr(devices);
-            check!(names.is_some_and(|names| names.len() == n), "needs {n} device names for '{alias}'");
+            check!(
+                names.is_some_and(|names| names.len() == n),
+                "needs {n} device names for '{alias}'"
+            );
         }
         check!(
             self.replicated_inputs.len().is_multiple_of(n),

@@ -48,13 +48,17 @@ fn groups(ir: &Ir, needs: &Needs) -> IndexMap<OpId, (String, Vec<OpId>)> {
     // For each group, and each op in none, the open groups that it depends on.
     let mut upstream: FxHashMap<OpId, FxHashSet<OpId>> = FxHashMap::default();
     for op in ir.ops(needs.block) {
-        let inputs =
-            needs.all(ir, op).into_iter().map(|input| group_of.get(&input).copied().unwrap_or(input));
+        let inputs = needs
+            .all(ir, op)
+            .into_iter()
+            .map(|input| group_of.get(&input).copied().unwrap_or(input));
         let inputs: Vec<OpId> = inputs.collect();
         let indirect: FxHashSet<OpId> =
             inputs.iter().filter_map(|input| upstream.get(input)).flatten().copied().collect();
-        let reached =
-            open.values().copied().filter(|group| indirect.contains(group) || inputs.contains(group));
+        let reached = open
+            .values()
+            .copied()
+            .filter(|group| indirect.contains(group) || inputs.contains(group));
         let reached: FxHashSet<OpId> = reached.collect();
         let Some(device) = placement(ir, op) else {
             upstream.insert(op, reached);
@@ -63,7 +67,11 @@ fn groups(ir: &Ir, needs: &Needs) -> IndexMap<OpId, (String, Vec<OpId>)> {
         let can_join = |first: &OpId| {
             let last = groups[first].1[groups[first].1.len() - 1];
             !indirect.contains(first)
-                && needs.order.predecessors(op).iter().all(|&predecessor| !ir.is_before(last, predecessor))
+                && needs
+                    .order
+                    .predecessors(op)
+                    .iter()
+                    .all(|&predecessor| !ir.is_before(last, predecessor))
         };
         let first = open.get(&device).copied().filter(can_join).unwrap_or(op);
         if first == op {

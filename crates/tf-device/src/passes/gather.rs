@@ -26,7 +26,10 @@ impl Needs {
     }
 
     fn others(&self, ir: &Ir, op: OpId, found: impl Iterator<Item = OpId>) -> Vec<OpId> {
-        found.filter_map(|inner| ir.ancestor_in(self.block, inner)).filter(|&other| other != op).collect()
+        found
+            .filter_map(|inner| ir.ancestor_in(self.block, inner))
+            .filter(|&other| other != op)
+            .collect()
     }
 
     /// Moves `members` into a new op where the last one stands. The ops between

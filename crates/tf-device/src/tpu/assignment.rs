@@ -1,7 +1,7 @@
 //! Which TPU core runs which part of which replica.
 
 use rustc_hash::FxHashMap;
-use tensorkiln_ir::{Attr, Diagnostic, Ir, OpId, check};
+use tensorkiln_ir::{Attr, Diagnostic, Ir, OpId};
 use tensorkiln_tf_dialect::devices::{Device, DeviceName};
 
 use super::wire::Message;
@@ -34,24 +34,25 @@ impl Assignment {
         let wanted: Vec<i64> = required(ir, cluster, "device_assignment")?;
         let assigned = match (&topology[..], &wanted[..], cores) {
             ([], [], 1) => Self::whole_machine(devices, replicas),
-            ([], ..) => {
-                Err("needs a 'topology' to assign devices or to have several cores".to_owned())
-            }
+            ([], ..) => Err(Diagnostic::invalid(
+                "needs a 'topology' to assign devices or to have several cores",
+            )),
             _ => Self::by_topology(devices, &topology, &wanted, replicas, cores),
         };
-        assigned.map_err(|why| ir.error(cluster, why))
+        assigned.map_err(|why| why.of(ir, cluster))
     }
 
     /// One replica on the first core, or one on each.
-    pub(super) fn whole_machine(devices: &[Device], replicas: usize) -> Result<Self, String> {
+    pub(super) fn whole_machine(devices: &[Device], replicas: usize) -> Result<Self, Diagnostic> {
         let (compiler, hosts) = hosts(devices)?;
         let all = hosts.concat();
         let fits = !all.is_empty() && (replicas == 1 || replicas == all.len());
-        check!(
-            fits,
-            "has {replicas} replica(s), but without a 'topology' needs 1 or one for each of {} TPUs",
-            all.len()
-        );
+        if !fits {
+            return Err(Diagnostic::invalid(format!(
+                "has {replicas} replica(s), but without a 'topology' needs 1 or one for each of {} TPUs",
+                all.len()
+            )));
+        }
         let cores = all.into_iter().take(replicas).map(|core| vec![core]).collect();
         Ok(Self { compiler, cores, numbers: None })
     }
@@ -62,42 +63,47 @@ impl Assignment {
         wanted: &[i64],
         replicas: usize,
         cores: i64,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Diagnostic> {
         let (compiler, hosts) = hosts(devices)?;
-        let topology =
-            Message::decode(topology).ok_or("has a 'topology' that is no TopologyProto")?;
+        let topology = Message::decode(topology)
+            .ok_or_else(|| Diagnostic::invalid("has a 'topology' that is no TopologyProto"))?;
         let mesh = topology.numbers(1);
         let places = topology.numbers(4);
         let all = hosts.concat();
         let tasks = topology.number(2);
         let each = topology.number(3);
-        check!(
-            mesh.len() == MESH_RANK && mesh.iter().all(|&size| size > 0),
-            "has a 'topology' with the mesh {mesh:?}"
-        );
-        check!(
-            [tasks, each] == [hosts.len(), hosts[0].len()].map(|count| count as i64)
-                && places.len() == all.len() * MESH_RANK,
-            "has a 'topology' that does not place {} TPU(s) on each of {} host(s)",
-            hosts[0].len(),
-            hosts.len()
-        );
+        if mesh.len() != MESH_RANK || mesh.iter().any(|&size| size <= 0) {
+            return Err(Diagnostic::invalid(format!("has a 'topology' with the mesh {mesh:?}")));
+        }
+        if [tasks, each] != [hosts.len(), hosts[0].len()].map(|count| count as i64)
+            || places.len() != all.len() * MESH_RANK
+        {
+            return Err(Diagnostic::invalid(format!(
+                "has a 'topology' that does not place {} TPU(s) on each of {} host(s)",
+                hosts[0].len(),
+                hosts.len()
+            )));
+        }
         let mut free = FxHashMap::default();
         for (place, device) in places.chunks(MESH_RANK).zip(all) {
             let is_inside = place.iter().zip(&mesh).all(|(at, &size)| (0..size).contains(at));
             let is_new = free.insert(place, device).is_none();
-            check!(
-                is_inside && is_new,
-                "has a 'topology' with {place:?} twice or outside its mesh"
-            );
+            if !is_inside || !is_new {
+                return Err(Diagnostic::invalid(format!(
+                    "has a 'topology' with {place:?} twice or outside its mesh"
+                )));
+            }
         }
         let count = (replicas * MESH_RANK) as i128 * i128::from(cores);
-        check!(
-            cores > 0 && wanted.len() as i128 == count,
-            "needs a 'device_assignment' of {count} coordinates"
-        );
+        if cores <= 0 || wanted.len() as i128 != count {
+            return Err(Diagnostic::invalid(format!(
+                "needs a 'device_assignment' of {count} coordinates"
+            )));
+        }
         let take = |place| {
-            free.remove(place).ok_or(format!("assigns {place:?} twice, or no TPU is there"))
+            free.remove(place).ok_or_else(|| {
+                Diagnostic::invalid(format!("assigns {place:?} twice, or no TPU is there"))
+            })
         };
         let chosen: Vec<DeviceName> =
             wanted.chunks(MESH_RANK).map(take).collect::<Result<_, _>>()?;
@@ -117,23 +123,28 @@ impl Assignment {
 }
 
 /// The first host, and the TPUs of each in order.
-fn hosts(devices: &[Device]) -> Result<(DeviceName, Vec<Vec<DeviceName>>), String> {
+fn hosts(devices: &[Device]) -> Result<(DeviceName, Vec<Vec<DeviceName>>), Diagnostic> {
     let mut names: Vec<&DeviceName> = devices.iter().map(|device| &device.name).collect();
     names.sort();
     let systems =
         Vec::from_iter(names.iter().filter(|name| name.is("TPU_SYSTEM") && name.index == Some(0)));
-    let first = systems.first().ok_or("finds no TPU_SYSTEM device in the module's 'tf.devices'")?;
-    let is_one_job = systems.iter().all(|system| (&system.job, system.replica) == (&first.job, first.replica));
-    check!(is_one_job, "finds TPU_SYSTEM devices of several jobs or replicas");
+    let first = systems.first().ok_or_else(|| {
+        Diagnostic::invalid("finds no TPU_SYSTEM device in the module's 'tf.devices'")
+    })?;
+    let is_one_job =
+        systems.iter().all(|system| (&system.job, system.replica) == (&first.job, first.replica));
+    if !is_one_job {
+        return Err(Diagnostic::invalid("finds TPU_SYSTEM devices of several jobs or replicas"));
+    }
     let tpus = |system: &DeviceName| {
-        let own = names.iter().filter(|name| name.is("TPU") && name.sibling("TPU_SYSTEM", 0) == *system);
+        let own =
+            names.iter().filter(|name| name.is("TPU") && name.sibling("TPU_SYSTEM", 0) == *system);
         own.map(|&name| name.clone()).collect::<Vec<_>>()
     };
     let hosts: Vec<_> = systems.iter().map(|system| tpus(system)).collect();
-    check!(
-        hosts.iter().all(|tpus| tpus.len() == hosts[0].len()),
-        "finds hosts with different numbers of TPUs"
-    );
+    if hosts.iter().any(|tpus| tpus.len() != hosts[0].len()) {
+        return Err(Diagnostic::invalid("finds hosts with different numbers of TPUs"));
+    }
     Ok((first.sibling("CPU", 0), hosts))
 }
 

@@ -58,7 +58,7 @@ fn first_core(ir: &Ir, copy: OpId, host: &str) -> Result<String, Diagnostic> {
     let module =
         ir.ancestors(copy).find(|&op| ir.attrs(op).contains("tf.devices")).unwrap_or(ir.root());
     let first = Assignment::whole_machine(&Device::all_of(ir, module)?, 1)
-        .map_err(|why| ir.error(copy, why))?;
+        .map_err(|why| why.of(ir, copy))?;
     let core = &first.cores[0][0];
     match DeviceName::parse(host) == Some(core.sibling("CPU", 0)) {
         true => Ok(core.to_string()),

@@ -63,7 +63,7 @@ fn form(ir: &mut Ir, block: BlockId, effects: &SideEffects) -> Result<(), Diagno
         let Some(mut attrs) = metadata.remove(&name) else { continue };
         let cluster = needs.gather(ir, &members, |body| Cluster { body }).map_err(|op| {
             let cause = format!("both needs and feeds the TPU computation {name:?}");
-            ir.error(op, format!("{cause}; mark it as a part of that, or split the computation"))
+            ir.error(op, cause).help("mark it as a part of that, or split the computation")
         })?;
         for op in ir.walk(cluster) {
             let attrs = ir.attrs_mut(op);
@@ -71,7 +71,8 @@ fn form(ir: &mut Ir, block: BlockId, effects: &SideEffects) -> Result<(), Diagno
             attrs.remove(COMPILE_DEVICE_TYPE);
             // A core of the replica says how to shard; any other device is now the cluster's.
             let device = attrs.get::<String>(DEVICE).map(|name| DeviceName::parse(&name));
-            if device.is_some_and(|parsed| !parsed.is_some_and(|name| name.is("TPU_REPLICATED_CORE")))
+            if device
+                .is_some_and(|parsed| !parsed.is_some_and(|name| name.is("TPU_REPLICATED_CORE")))
                 && ir.def(op).is_in(&tf::DIALECT)
             {
                 ir.attrs_mut(op).remove(DEVICE);

@@ -80,8 +80,8 @@ impl Ends {
             let ordered = ordered.filter(|&other| !is_embedding(op) && !is_embedding(other));
             let mut bound =
                 ordered.chain(neighbours(op)).filter_map(|other| ir.ancestor_in(self.body, other));
-            let is_free =
-                bound.all(|other| other == op || chosen.contains(&other) || ir.next_op(other).is_none());
+            let is_free = bound
+                .all(|other| other == op || chosen.contains(&other) || ir.next_op(other).is_none());
             if is_free
                 && ir.next_op(op).is_some()
                 && !ir.attrs(op).contains("_xla_map_outside_compilation")

@@ -97,9 +97,11 @@ pub(super) fn describe(
     let argument = |(at, sharding): (usize, Message)| {
         let value = ir.operands(call)[at];
         let ty = ir.ty(ir.operands(call)[at]);
-        let dtype = DataType::of(ty)
-            .ok_or_else(|| ir.error(call, format!("cannot pass a {ty} to a TPU")))?;
-        let is_same = attrs.get(at).and_then(|attrs| attrs.get("mhlo.is_same_data_across_replicas"));
+        let dtype = DataType::of(ty).ok_or_else(|| {
+            Diagnostic::unsupported(format!("cannot pass a {ty} to a TPU")).of(ir, call)
+        })?;
+        let is_same =
+            attrs.get(at).and_then(|attrs| attrs.get("mhlo.is_same_data_across_replicas"));
         Ok(Message::default()
             .with_number(1, dtype.code())
             .with_messages(2, [shape(ty)])
@@ -112,7 +114,10 @@ pub(super) fn describe(
         inputs.into_iter().enumerate().map(argument).collect::<Result<_, Diagnostic>>()?;
     Ok(Message::default()
         .with_messages(ARGUMENTS, arguments)
-        .with_messages(2, outputs.into_iter().map(|sharding| Message::default().with_messages(1, [sharding])))
+        .with_messages(
+            2,
+            outputs.into_iter().map(|sharding| Message::default().with_messages(1, [sharding])),
+        )
         .with_number(3, assignment.cores.len() as i64)
         .with_number(4, assignment.cores[0].len() as i64)
         .with_messages(8, assignment.numbers.as_deref().map(core_numbers))
@@ -130,8 +135,9 @@ fn shape(ty: Type) -> Message {
 }
 
 fn core_numbers(replicas: &[Vec<i64>]) -> Message {
-    let across =
-        |core: usize| Message::default().with_numbers(1, replicas.iter().map(|replica| replica[core]));
+    let across = |core: usize| {
+        Message::default().with_numbers(1, replicas.iter().map(|replica| replica[core]))
+    };
     Message::default()
         .with_number(1, replicas.len() as i64)
         .with_number(2, replicas[0].len() as i64)

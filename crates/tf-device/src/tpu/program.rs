@@ -40,14 +40,18 @@ pub(super) fn serialize(
             let copy =
                 program.import(ir, next, At::End(program.root_body()), &mut ValueMap::default());
             Func::make_private(&mut program, copy);
-            let named =
-                ir.symbols_used_within(next).into_iter().filter_map(|symbol| symbols.lookup(symbol));
+            let named = ir
+                .symbols_used_within(next)
+                .into_iter()
+                .filter_map(|symbol| symbols.lookup(symbol));
             for callee in named.filter(|&callee| ir.is::<Func>(callee)) {
-                if callee == function || ir.symbol(callee).is_some_and(|name| name.as_str() == "main") {
-                    return Err(ir.error(
-                        next,
+                if callee == function
+                    || ir.symbol(callee).is_some_and(|name| name.as_str() == "main")
+                {
+                    return Err(Diagnostic::unsupported(
                         "is part of a TPU program, and so cannot call its entry or @main",
-                    ));
+                    )
+                    .of(ir, next));
                 }
                 pending.push(callee);
             }
@@ -104,7 +108,8 @@ impl Program {
         // The graph may fetch a report by its name, which an identity keeps.
         let mut compilation_status = b.ir.result(launch);
         for &report in reports {
-            let device = b.ir.attrs(report).get::<String>(DEVICE).filter(|device| !device.is_empty());
+            let device =
+                b.ir.attrs(report).get::<String>(DEVICE).filter(|device| !device.is_empty());
             let identity =
                 b.insert(OpState::of(tf::Identity { input: compilation_status }), &[status]);
             b.ir.attrs_mut(identity).set(DEVICE, device.unwrap_or(self.compiler.clone()));

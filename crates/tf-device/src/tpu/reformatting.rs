@@ -96,9 +96,14 @@ impl Step {
     fn handles(&self, ir: &Ir, operand: Value, mirrored: &[i64]) -> Option<Vec<Value>> {
         let is_inside = |op| ir.ancestors(op).skip(1).any(|outer| outer == self.cycle);
         let is_private = |value| ir.users(value).filter(|&user| is_inside(user)).count() == 1;
-        let argument = through_identities(ir, operand).take_while(|&value| is_private(value)).last()?;
-        let at = ir.arguments(ir.entry(self.fields.body)?).iter().position(|&formal| formal == argument)?;
-        let is_narrow = variable_type(ir, argument).ok()?.dtype().is_some_and(|dtype| dtype.bits() != 64);
+        let argument =
+            through_identities(ir, operand).take_while(|&value| is_private(value)).last()?;
+        let at = ir
+            .arguments(ir.entry(self.fields.body)?)
+            .iter()
+            .position(|&formal| formal == argument)?;
+        let is_narrow =
+            variable_type(ir, argument).ok()?.dtype().is_some_and(|dtype| dtype.bits() != 64);
         (is_narrow && mirrored.contains(&(at as i64))).then_some(())?;
         let is_outer = |&value: &Value| {
             let home = ir.defining_block(value).and_then(|block| ir.block_owner(block));
@@ -189,8 +194,11 @@ impl Step {
 
     /// After the loop, an empty key brings the variables back to the usual format.
     fn restore(&self, ir: &mut Ir, states: Vec<Value>, device: &str) {
-        let (packed, mut replicated): (Vec<_>, Vec<_>) =
-            self.variables.iter().map(|(_, handles)| handles.clone()).partition(|handles| handles.len() == 1);
+        let (packed, mut replicated): (Vec<_>, Vec<_>) = self
+            .variables
+            .iter()
+            .map(|(_, handles)| handles.clone())
+            .partition(|handles| handles.len() == 1);
         replicated.push(states);
         let types: Vec<Type> =
             replicated.iter().chain(&packed).map(|handles| ir.ty(handles[0])).collect();

@@ -1,6 +1,6 @@
 //! How a tensor is spread over the cores of a replica: XLA's `OpSharding`.
 
-use tensorkiln_ir::{Attr, check};
+use tensorkiln_ir::{Attr, Diagnostic};
 
 use super::wire::{Holds, Message, Schema, nth_name};
 
@@ -73,8 +73,9 @@ pub(super) fn decode(attr: &Attr) -> Option<Message> {
 /// `{replicated}`, `{maximal device=0}`, `{devices=[2,1]0,1}` or `{devices=[2,2]<=[2,2]T(1,0)}`,
 /// perhaps with `last_tile_dim_replicate` at the end.
 fn from_text(text: &str) -> Option<Message> {
-    let list =
-        |text: &str| text.split(',').map(|item| item.trim().parse().ok()).collect::<Option<Vec<i64>>>();
+    let list = |text: &str| {
+        text.split(',').map(|item| item.trim().parse().ok()).collect::<Option<Vec<i64>>>()
+    };
     let text = text.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
     let message = Message::default();
     if text == "replicated" {
@@ -107,20 +108,23 @@ fn from_text(text: &str) -> Option<Message> {
 
 impl Sharding {
     /// What `message` means for a replica of `count` cores.
-    pub(super) fn of(message: &Message, count: usize) -> Result<Self, String> {
-        let sizes = |field| -> Result<Vec<usize>, String> {
+    pub(super) fn of(message: &Message, count: usize) -> Result<Self, Diagnostic> {
+        let sizes = |field| -> Result<Vec<usize>, Diagnostic> {
             let all = message
                 .numbers(field)
                 .into_iter()
                 .map(|number| usize::try_from(number).ok().filter(|&size| size <= count));
-            all.collect::<Option<_>>().ok_or(format!("does not fit {count} core(s)"))
+            all.collect::<Option<_>>()
+                .ok_or_else(|| Diagnostic::invalid(format!("does not fit {count} core(s)")))
         };
         match (message.number(KIND), &sizes(CORES)?[..]) {
             (REPLICATED, _) => return Ok(Self::Everywhere),
             (MAXIMAL, &[core, ..]) if core < count => return Ok(Self::OnCore(core)),
-            (MAXIMAL, _) => return Err(format!("names none of the {count} core(s)")),
+            (MAXIMAL, _) => {
+                return Err(Diagnostic::invalid(format!("names none of the {count} core(s)")));
+            }
             (TILED, _) => {}
-            _ => return Err("is neither replicated, maximal nor tiled".to_owned()),
+            _ => return Err(Diagnostic::unsupported("is neither replicated, maximal nor tiled")),
         }
         let mut tiles = sizes(TILES)?;
         let repeating =
@@ -129,7 +133,9 @@ impl Sharding {
         let cuts: Vec<_> =
             tiles.iter().copied().enumerate().filter(|&(_, parts)| parts != 1).collect();
         if cuts.is_empty() {
-            check!(repeating > 0, "is tiled, but cuts no axis");
+            if repeating == 0 {
+                return Err(Diagnostic::invalid("is tiled, but cuts no axis"));
+            }
             return Ok(Self::Everywhere);
         }
         let cores = match sizes(IOTA_SIZES)? {
@@ -142,7 +148,11 @@ impl Sharding {
         sorted.sort_unstable();
         let fits =
             product(&tiles).saturating_mul(repeats) == count && sorted.into_iter().eq(0..count);
-        check!(fits, "does not give one tile to each of {count} core(s)");
+        if !fits {
+            return Err(Diagnostic::invalid(format!(
+                "does not give one tile to each of {count} core(s)"
+            )));
+        }
         Ok(Self::Tiled(Tiling {
             cuts,
             holders: cores.chunks(repeats).map(<[_]>::to_vec).collect(),

@@ -32,8 +32,9 @@ impl Site {
                     Sharding::Tiled(tiling) => tiling.check(ir.ty(value)).map(|()| sharding),
                     _ => Ok(sharding),
                 });
-                checked.map_err(|why| {
-                    ir.error(call, format!("has a sharding for {what} #{at} that {why}"))
+                checked.map_err(|mut why| {
+                    why.message.insert_str(0, &format!("has a sharding for {what} #{at} that "));
+                    why.of(ir, call)
                 })
             };
             messages.iter().zip(values).enumerate().map(one).collect::<Result<Vec<_>, _>>()
@@ -95,12 +96,14 @@ impl Site {
         }
         let programs =
             inputs.into_iter().zip(keys).map(|(args, &key)| tf::TpuExecute { args, key });
-        let bodies =
-            programs.enumerate().map(|(core, program)| self.region_for(ir, core, &cores[core], program));
+        let bodies = programs
+            .enumerate()
+            .map(|(core, program)| self.region_for(ir, core, &cores[core], program));
         let bodies: Vec<RegionId> = bodies.collect();
 
         let mut regions = ir.regions(self.parallel).to_vec();
-        let yielded = |&region: &RegionId| ir.entry(region).map_or(&[][..], |block| ir.yielded(block));
+        let yielded =
+            |&region: &RegionId| ir.entry(region).map_or(&[][..], |block| ir.yielded(block));
         let before = regions[..self.region].iter().flat_map(yielded).count();
         let own = yielded(&regions[self.region]).to_vec();
         regions.splice(self.region..=self.region, bodies);
@@ -112,7 +115,8 @@ impl Site {
         self.hand_over(ir, new, before, &own, cores.len())?;
 
         ir.erase(self.parallel);
-        for input in Vec::from_iter(sources.into_iter().filter_map(|source| ir.defining_op(source))) {
+        for input in Vec::from_iter(sources.into_iter().filter_map(|source| ir.defining_op(source)))
+        {
             if ir.is::<TpuPartitionedInput>(input) && !ir.is_erased(input) && ir.is_dead(input) {
                 ir.erase(input);
             }
@@ -181,7 +185,9 @@ impl Site {
         let all = self.outputs.iter().zip(ir.types(ir.results(self.call)));
         let own = all.filter(|(sharding, _)| sharding.is_on(core));
         own.map(
-            |(sharding, ty)| if let Sharding::Tiled(tiling) = sharding { tiling.tile_type(ty) } else { ty },
+            |(sharding, ty)| {
+                if let Sharding::Tiled(tiling) = sharding { tiling.tile_type(ty) } else { ty }
+            },
         )
         .collect()
     }

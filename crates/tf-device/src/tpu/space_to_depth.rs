@@ -55,25 +55,27 @@ impl Plan {
     fn of(ir: &Ir, module: OpId) -> Option<Self> {
         let call = *inner_first::<ClusterFunc>(ir, module).first()?;
         let callee = ir.callee(call)?;
-        let mentions = ir.symbols_used_within(module).into_iter().filter(|&symbol| symbol == callee);
+        let mentions =
+            ir.symbols_used_within(module).into_iter().filter(|&symbol| symbol == callee);
         let function =
             SymbolTable::of(ir, module).lookup(callee).filter(|_| mentions.count() == 1)?;
-        let (convolution, fields, path, at) = inner_first::<tf::Conv2D>(ir, function)
-            .into_iter()
-            .find_map(|op| {
-            let fields =
-                ir.get::<tf::Conv2D>(op).filter(|conv| conv.data_format == DataFormat::Nhwc)?;
-            let earlier = |&value: &Value| {
-                ir.producer(value)
-                    .map(|tf::Pad { input, .. }| input)
-                    .or(ir.producer(value).map(|tf::Cast { x, .. }| x))
-            };
-            let path: Vec<Value> = std::iter::successors(Some(fields.input), earlier).collect();
-            let at =
-                ir.arguments(ir.body(function)?).iter().position(|argument| Some(argument) == path.last())?;
-            let [batch, .., channels] = sizes(ir, *path.last()?)?;
-            (batch.max(channels) <= MAX_SIZE).then_some((op, fields, path, at))
-        })?;
+        let (convolution, fields, path, at) =
+            inner_first::<tf::Conv2D>(ir, function).into_iter().find_map(|op| {
+                let fields =
+                    ir.get::<tf::Conv2D>(op).filter(|conv| conv.data_format == DataFormat::Nhwc)?;
+                let earlier = |&value: &Value| {
+                    ir.producer(value)
+                        .map(|tf::Pad { input, .. }| input)
+                        .or(ir.producer(value).map(|tf::Cast { x, .. }| x))
+                };
+                let path: Vec<Value> = std::iter::successors(Some(fields.input), earlier).collect();
+                let at = ir
+                    .arguments(ir.body(function)?)
+                    .iter()
+                    .position(|argument| Some(argument) == path.last())?;
+                let [batch, .., channels] = sizes(ir, *path.last()?)?;
+                (batch.max(channels) <= MAX_SIZE).then_some((op, fields, path, at))
+            })?;
         let block = match fields.strides[..] {
             [1, down, across, 1] if down == across && down > 1 => down as usize,
             _ => return None,
@@ -283,7 +285,8 @@ fn sources(ir: &Ir, operand: Use) -> Option<(Vec<Use>, Option<Value>)> {
         Owner::Result(..) => (vec![operand], None),
         Owner::Argument(block, at) => {
             let op = ir.block_owner(block).filter(|_| ir.has_one_use(value))?;
-            let replicate = ir.get::<Replicate>(op).filter(|replicate| replicate.devices.is_some())?;
+            let replicate =
+                ir.get::<Replicate>(op).filter(|replicate| replicate.devices.is_some())?;
             let start: usize = replicate.inputs().take(at).map(<[_]>::len).sum();
             let count = replicate.inputs().nth(at)?.len();
             ((start..start + count).map(|index| Use::new(op, index)).collect(), Some(value))

@@ -1,7 +1,7 @@
 //! Cutting a tensor into tiles on the host, and putting it together again.
 
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
-use tensorkiln_ir::{Ir, OpState, Type, Value, check};
+use tensorkiln_ir::{Diagnostic, Ir, OpState, Type, Value};
 use tensorkiln_tf_dialect as tf;
 
 use super::sharding::Tiling;
@@ -22,13 +22,17 @@ fn sizes(ir: &Ir, value: Value) -> Option<Vec<usize>> {
 
 impl Tiling {
     /// Checks that a tensor of type `ty` can be cut so. Uneven parts need all sizes, to be padded.
-    pub(super) fn check(&self, ty: Type) -> Result<(), String> {
-        let shape = ty.shape().ok_or(format!("cannot cut a {ty}"))?;
+    pub(super) fn check(&self, ty: Type) -> Result<(), Diagnostic> {
+        let shape = ty.shape().ok_or_else(|| Diagnostic::invalid(format!("cannot cut a {ty}")))?;
         let Ok(dims) = shape.dims() else { return Ok(()) };
         for &(axis, parts) in &self.cuts {
             let is_even = |dim: &Dim| dim.get().is_none_or(|size| size % parts == 0);
             let fits = dims.get(axis).is_some_and(|dim| is_even(dim) || shape.sizes().is_some());
-            check!(fits, "cannot cut axis {axis} of a {ty} into {parts} equal parts");
+            if !fits {
+                return Err(Diagnostic::invalid(format!(
+                    "cannot cut axis {axis} of a {ty} into {parts} equal parts"
+                )));
+            }
         }
         Ok(())
     }

@@ -82,7 +82,8 @@ impl Message {
             Field::Varint(value) => vec![*value as i64],
             Field::Bytes(bytes) => {
                 let mut rest = &bytes[..];
-                std::iter::from_fn(|| decode_varint(&mut rest).ok().map(|number| number as i64)).collect()
+                std::iter::from_fn(|| decode_varint(&mut rest).ok().map(|number| number as i64))
+                    .collect()
             }
             Field::Fixed(..) => Vec::new(),
         };
@@ -126,7 +127,10 @@ impl Message {
         number: u64,
         messages: impl IntoIterator<Item = Self>,
     ) -> Self {
-        self.0.insert(number, messages.into_iter().map(|message| Field::Bytes(message.encode())).collect());
+        self.0.insert(
+            number,
+            messages.into_iter().map(|message| Field::Bytes(message.encode())).collect(),
+        );
         self
     }
 

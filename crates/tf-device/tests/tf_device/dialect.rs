@@ -53,9 +53,9 @@ fn malformed_ops_are_refused() {
             "ends in 'tf_device.return'",
         ),
     ] {
-        let error = read(&REPLICATED.replace(good, bad)).map(drop).unwrap_err();
+        let error = read(&REPLICATED.replace(good, bad)).map(drop).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     }
     let alone = "func.func @f() { tf_device.replicate {n = 1 : i32} {} \n return }";
-    assert!(read(alone).map(drop).unwrap_err().contains("'n' to be from 2"));
+    assert!(read(alone).map(drop).unwrap_err().to_string().contains("'n' to be from 2"));
 }

@@ -9,7 +9,7 @@ mod tpu_programs;
 
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Interpreter, Ir, Registry, text};
+use tensorkiln_ir::{Diagnostics, Interpreter, Ir, Registry, text};
 
 /// What every source may use.
 const ALIASES: &str = "
@@ -25,27 +25,26 @@ fn registry() -> Registry {
         .with_dialect(&tensorkiln_tf_device::DIALECT)
 }
 
-fn read(source: &str) -> Result<Ir, String> {
+fn read(source: &str) -> Result<Ir, Diagnostics> {
     text::parse(&registry(), "test.mlir", &format!("{ALIASES}{source}"))
-        .map_err(|error| error.to_string())
 }
 
 /// Runs `passes`. If they fail, they must not have changed anything.
 #[track_caller]
-fn run(passes: &str, source: &str) -> Result<Ir, String> {
+fn run(passes: &str, source: &str) -> Result<Ir, Diagnostics> {
     let mut ir = read(source).unwrap_or_else(|error| panic!("{error}\n{source}"));
     let before = ir.to_string();
     let outcome = Pipeline::parse(&registry(), passes).unwrap().run(&mut ir);
     if let Err(error) = outcome {
         assert_eq!(ir.to_string(), before, "{error}");
-        return Err(error.to_string());
+        return Err(error);
     }
     Ok(ir)
 }
 
 #[track_caller]
 fn fails(passes: &str, source: &str, message: &str) {
-    let error = run(passes, source).map(|ir| ir.to_string()).unwrap_err();
+    let error = run(passes, source).map(|ir| ir.to_string()).unwrap_err().to_string();
     assert!(error.contains(message) && error.starts_with("test.mlir:"), "{error}");
 }
 
@@ -71,7 +70,8 @@ fn outline(ir: &Ir) -> String {
 /// The results of `@main` on integers.
 #[track_caller]
 fn results(ir: &Ir, inputs: &[i64]) -> Vec<i64> {
-    let inputs: Vec<Tensor> = inputs.iter().map(|&input| Tensor::scalar(DType::I32, input)).collect();
+    let inputs: Vec<Tensor> =
+        inputs.iter().map(|&input| Tensor::scalar(DType::I32, input)).collect();
     let outputs =
         Interpreter::new(ir).run("main", &inputs).unwrap_or_else(|error| panic!("{error}\n{ir}"));
     outputs.iter().flat_map(Tensor::to_vec::<i64>).collect()

@@ -115,7 +115,8 @@ impl Writer<'_> {
                     format!(r#""tf.AssignVariableOp"({one}, {a}) {{{mark}}} : (!v, !i) -> ()"#)
                 }
                 Kind::IfRegion(yes, no) => {
-                    let [(yes, y), (no, x)] = [yes, no].map(|steps| self.block(steps, values.clone()));
+                    let [(yes, y), (no, x)] =
+                        [yes, no].map(|steps| self.block(steps, values.clone()));
                     format!(
                         r#"{less}
                         %{n} = "tf.IfRegion"(%{n}c) ({{ {yes} "tf.Yield"({y}) : (!i) -> ()

@@ -62,7 +62,7 @@ proptest! {
         let marked = program(&steps, &[""], [&metadata, BARE[1]]).replace(") {} : (!i, !i)", &format!(") {{{MARK}}} : (!i, !i)"));
         match run(FORM, &marked) {
             Ok(ir) => prop_assert_eq!(results(&ir, &[x, y]), wanted),
-            Err(error) => prop_assert!(error.contains("both needs and feeds"), "{}", error),
+            Err(error) => prop_assert!(error.to_string().contains("both needs and feeds"), "{}", error),
         }
     }
 

@@ -156,7 +156,8 @@ impl Aliases {
 pub(super) fn callees_first(ir: &Ir, module: OpId, symbols: &SymbolTable) -> Vec<OpId> {
     let mut sorted = Vec::new();
     let mut seen = FxHashSet::default();
-    let mut pending: Vec<_> = Func::all_in(ir, module).into_iter().map(|function| (function, false)).collect();
+    let mut pending: Vec<_> =
+        Func::all_in(ir, module).into_iter().map(|function| (function, false)).collect();
     while let Some((function, is_ready)) = pending.pop() {
         if is_ready {
             sorted.push(function);

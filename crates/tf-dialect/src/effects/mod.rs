@@ -90,7 +90,9 @@ impl SideEffects {
         let handles = |mode| {
             let handles = ir.operands(op).iter().filter(|&&operand| is_resource(ir, operand));
             handles.flat_map(move |&handle| match self.aliases.resources(ir, handle) {
-                Some(all) => all.into_iter().map(|resource| (Place::Resource(resource), mode)).collect(),
+                Some(all) => {
+                    all.into_iter().map(|resource| (Place::Resource(resource), mode)).collect()
+                }
                 None => vec![(Place::Anything, mode)],
             })
         };
@@ -102,7 +104,8 @@ impl SideEffects {
             Kind::OfFunctions => {
                 touches.extend(handles(Mode::Write));
                 for symbol in ir.symbols_named_by(op) {
-                    let function = self.symbols.lookup(symbol).filter(|&callee| ir.is::<Func>(callee));
+                    let function =
+                        self.symbols.lookup(symbol).filter(|&callee| ir.is::<Func>(callee));
                     match function.and_then(|function| self.functions.get(&function)) {
                         Some(inner) => touches.extend(seen_by_callers(inner)),
                         None => touches.extend([(Place::Anything, Mode::Write)]),

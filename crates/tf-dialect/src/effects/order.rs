@@ -89,7 +89,12 @@ impl Past {
             Mode::Write => history.wide_reads_seen == wide_reads,
         };
         let wide = Some(&self.anything).filter(|_| !histories.iter().any(follows_wide_ops));
-        histories.into_iter().chain(wide).flat_map(|history| history.conflicts(mode)).copied().collect()
+        histories
+            .into_iter()
+            .chain(wide)
+            .flat_map(|history| history.conflicts(mode))
+            .copied()
+            .collect()
     }
 
     fn record(&mut self, op: OpId, place: Place, mode: Mode) {

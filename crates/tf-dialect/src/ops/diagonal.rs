@@ -35,7 +35,9 @@ fn matrices(diagonal: &Term, band: Band, sizes: [&Term; 2], filler: &Term) -> Re
     if rows >= 0 || columns >= 0 {
         return diagonal.as_band(band, [size(rows, least[0]), size(columns, least[1])], filler);
     }
-    if band.offsets == [0, 0] && filler.tensor().is_ok_and(|filler| filler.uniform_value() == Some(0.0)) {
+    if band.offsets == [0, 0]
+        && filler.tensor().is_ok_and(|filler| filler.uniform_value() == Some(0.0))
+    {
         return diagonal.to_diagonal_matrices();
     }
     diagonal.as_band(band, [Dim::new(least[0].known()?.max(least[1].known()?)); 2], filler)

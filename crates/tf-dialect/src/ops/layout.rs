@@ -324,7 +324,8 @@ fn reorder_rows(x: &Term, from: &str, to: &str) -> Result<Term> {
     let [from, to] = [from, to].map(|format| {
         Vec::from_iter(format.chars().filter(|letter| has_all || !"NC".contains(*letter)))
     });
-    let rows = to.iter().map(|letter| Some(from.iter().position(|source| source == letter)? as i64));
+    let rows =
+        to.iter().map(|letter| Some(from.iter().position(|source| source == letter)? as i64));
     let rows: Vec<i64> = rows.flatten().collect();
     ensure!(rows.len() == from.len(), "the formats must have the same letters");
     x.gather(&Tensor::vector(DType::I32, rows).into(), 0, 0)?.with_shape(x.shape())

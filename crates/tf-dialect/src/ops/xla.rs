@@ -170,7 +170,8 @@ fn convolve(
     windows: &[Window],
     batch_groups: i64,
 ) -> Result<Term> {
-    let order = |parts: [&[i64]; 3]| Vec::from_iter(parts.concat().iter().map(|&size| size as usize));
+    let order =
+        |parts: [&[i64]; 3]| Vec::from_iter(parts.concat().iter().map(|&size| size as usize));
     let x =
         x.transpose(&order([&[axes.input_batch], &axes.input_spatial, &[axes.input_features]]))?;
     let kernel =

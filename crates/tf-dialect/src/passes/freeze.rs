@@ -29,8 +29,10 @@ impl Reach {
                 if ir.is::<ReadVariableOp>(used.user) {
                     reach.reads.push(used.user);
                 } else if reach.handovers.insert(used) {
-                    let unknown_use =
-                        || ir.error(used.user, "may change a variable that is being frozen");
+                    let unknown_use = || {
+                        Diagnostic::unsupported("may change a variable that is being frozen")
+                            .of(ir, used.user)
+                    };
                     for argument in reach.hand_over(ir, calls, used).ok_or_else(unknown_use)? {
                         *arrivals.entry(argument).or_default() += 1;
                     }
@@ -42,9 +44,9 @@ impl Reach {
             if let Some(function) = owner.filter(|&owner| ir.is::<Func>(owner))
                 && (calls.mentions(function) != count || !ir.is_private(function))
             {
-                return Err(
-                    ir.error(function, "is not always called with the same variable; inline it")
-                );
+                return Err(Diagnostic::unsupported("is not always called with the same variable")
+                    .help("inline it")
+                    .of(ir, function));
             }
         }
         Ok(reach)

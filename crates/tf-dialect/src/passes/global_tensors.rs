@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};
-use tensorkiln_ir::{Diagnostics, Ir, OpId, Value};
+use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId, Value};
 
 use super::freeze::{Reach, freeze};
 use crate::saved_model::{GlobalTensor, SEMANTICS, bound_inputs};
@@ -64,11 +64,12 @@ fn freeze_globals(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassR
     let mut errors = Vec::new();
     for (op, global, handles) in globals(ir, module) {
         let obstacle = match global.value {
-            _ if global.is_mutable.is_some() => {
-                "is mutable; tf-saved-model-optimize-global-tensors clears that if it is only read"
+            _ if global.is_mutable.is_some() => Diagnostic::unsupported("is mutable")
+                .help("tf-saved-model-optimize-global-tensors clears that if it is only read"),
+            _ if handles.is_empty() => {
+                Diagnostic::unsupported("is bound to no argument, so it would be left over")
             }
-            _ if handles.is_empty() => "is bound to no argument, so it would be left over",
-            None => "has no value",
+            None => Diagnostic::invalid("has no value"),
             Some(value) => {
                 variables.push((Reach::trace(ir, &calls, &handles)?, value));
                 frozen.push(op);
@@ -76,7 +77,7 @@ fn freeze_globals(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassR
             }
         };
         if !context.options.flag(ALLOW_MUTABLE) {
-            errors.push(ir.error(op, obstacle));
+            errors.push(obstacle.of(ir, op));
         }
     }
     Diagnostics::check(errors)?;

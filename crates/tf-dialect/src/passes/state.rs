@@ -83,8 +83,9 @@ fn open_globals(ir: &mut Ir, module: OpId) {
             let handle = open(ir, At::Start(block), ir.ty(argument));
             ir.replace_uses(argument, ir.result(handle));
             let arguments = ir.arguments(block).to_vec();
-            ir.block_owner(block)
-                .inspect(|&function| Func::retain_arguments(ir, function, |at| arguments[at] != argument));
+            ir.block_owner(block).inspect(|&function| {
+                Func::retain_arguments(ir, function, |at| arguments[at] != argument)
+            });
         }
         let start = At::Start(initializer_body(ir, module));
         let handle = open(ir, start, ty);
@@ -144,10 +145,9 @@ fn settle(
         .reduce(|a, b| if is_plain(&a) && is_plain(&b) && ir.is_before(a, b) { b } else { a });
     let Some(last) = last else {
         let advice = "freeze the graph, or save it as a SavedModel with its initializers";
-        return Err(ir.error(
-            handles[0],
-            format!("cannot be converted: nothing is stored in '{name}'; {advice}"),
-        ));
+        return Err(ir
+            .error(handles[0], format!("cannot be converted: nothing is stored in '{name}'"))
+            .help(advice));
     };
     let comes_later = |read: &OpId| {
         !is_early(read) || ir.parent_op(*read) == initializer && ir.is_before(last, *read)
@@ -155,15 +155,16 @@ fn settle(
     let is_fixed = writes.iter().all(is_plain) && reads.iter().all(comes_later);
     if let Some(table) = ir.get::<HashTableV2>(handles[0]) {
         if !is_fixed {
-            return Err(ir.error(
-                last,
+            return Err(Diagnostic::unsupported(
                 "cannot be converted: only the model's initializer may fill a table",
-            ));
+            )
+            .of(ir, last));
         }
         writes.into_iter().filter(|&write| write != last).for_each(|write| ir.erase(write));
         return tables::freeze(ir, &table, last, &reads);
     }
-    let stored = ir.get(last).and_then(|assign: AssignVariableOp| ir.constant(assign.value).cloned());
+    let stored =
+        ir.get(last).and_then(|assign: AssignVariableOp| ir.constant(assign.value).cloned());
     let Some(stored) = stored.filter(|_| is_fixed) else { return Ok(()) };
     for read in reads {
         let value = constant(ir, At::Before(read), &ir.location(read).clone(), stored.clone());

@@ -15,13 +15,11 @@ pub(super) fn freeze(
     filler: OpId,
     reads: &[OpId],
 ) -> Result<(), Diagnostic> {
-    let refuse = |ir: &Ir, op, why: &dyn ToString| {
-        ir.error(op, format!("cannot be converted: {}", why.to_string()))
-    };
-    let [keys, values] = contents(ir, table, filler).map_err(|why| refuse(ir, filler, &why))?;
+    let refuse = |ir: &Ir, op, why: Diagnostic| why.context("cannot be converted").of(ir, op);
+    let [keys, values] = contents(ir, table, filler).map_err(|why| refuse(ir, filler, why))?;
     for &read in reads {
         let found = Rewriter::before(ir, read, |rw| look_up(rw, &keys, &values))
-            .map_err(|why| refuse(ir, read, &why))?;
+            .map_err(|why| refuse(ir, read, why.into()))?;
         ir.replace_uses_casting(ir.result(read), found, Some(&DIALECT));
         ir.erase(read);
     }
@@ -70,9 +68,9 @@ fn look_up(rw: &mut Rewriter, keys: &Tensor, values: &Tensor) -> Result<Value, D
 }
 
 /// The keys and the values, as vectors.
-fn contents(ir: &Ir, table: &HashTableV2, filler: OpId) -> Result<[Tensor; 2], String> {
+fn contents(ir: &Ir, table: &HashTableV2, filler: OpId) -> Result<[Tensor; 2], Diagnostic> {
     let known = |at: usize| ir.operands(filler).get(at).and_then(|&operand| ir.constant(operand));
-    let unknown = || "the table's contents are not constants".to_owned();
+    let unknown = || Diagnostic::dynamic("the table's contents are not constants");
     let Some(file) = ir.get::<InitializeTableFromTextFileV2>(filler) else {
         let pair = known(1)
             .zip(known(2))
@@ -83,20 +81,27 @@ fn contents(ir: &Ir, table: &HashTableV2, filler: OpId) -> Result<[Tensor; 2], S
     let name = String::from_utf8_lossy(&name);
     let assets: Attrs = ir.attrs(ir.root()).get(saved_model::ASSETS).unwrap_or_default();
     let Some(Attr::String(text)) = assets.attr(&name) else {
-        return Err(format!(
-            "the file '{name}' is not among the model's assets; track it with tf.saved_model.Asset"
-        ));
+        return Err(Diagnostic::invalid(format!(
+            "the file '{name}' is not among the model's assets"
+        ))
+        .help("track it with tf.saved_model.Asset"));
     };
     let mut lines: Vec<&[u8]> =
         text.strip_suffix(b"\n").unwrap_or(text).split(|&byte| byte == b'\n').collect();
     if let Ok(count) = usize::try_from(file.vocab_size) {
         if count > lines.len() {
-            return Err(format!("'{name}' has {} lines, not {count}", lines.len()));
+            return Err(Diagnostic::invalid(format!(
+                "'{name}' has {} lines, not {count}",
+                lines.len()
+            )));
         }
         lines.truncate(count);
     }
     let column = |index, ty: Type| {
-        column(&lines, &file, index, ty.dtype()).map_err(|why| format!("'{name}' {why}"))
+        column(&lines, &file, index, ty.dtype()).map_err(|mut why| {
+            why.message.insert_str(0, &format!("'{name}' "));
+            why
+        })
     };
     Ok([column(file.key_index, table.key_dtype)?, column(file.value_index, table.value_dtype)?])
 }
@@ -106,7 +111,7 @@ fn column(
     file: &InitializeTableFromTextFileV2,
     index: i64,
     dtype: Option<DType>,
-) -> Result<Tensor, String> {
+) -> Result<Tensor, Diagnostic> {
     let field = |(number, line): (i64, &&[u8])| {
         let line: Vec<u8> = line.iter().copied().filter(|&byte| byte != b'\r').collect();
         let part = match index {
@@ -118,25 +123,24 @@ fn column(
                 .nth(index as usize)
                 .map(<[u8]>::to_vec),
         };
-        part.map(Bytes::from).ok_or_else(|| format!("lacks a field in line {}", number + 1))
+        part.map(Bytes::from)
+            .ok_or_else(|| Diagnostic::invalid(format!("lacks a field in line {}", number + 1)))
     };
     let fields = (0..).zip(lines).map(field).collect::<Result<Vec<_>, _>>()?;
     match dtype {
-        Some(DType::String) => {
-            Tensor::from_strings(&[fields.len()], fields).map_err(|error| error.to_string())
-        }
+        Some(DType::String) => Ok(Tensor::from_strings(&[fields.len()], fields)?),
         Some(dtype) if dtype.is_integer() => Ok(Tensor::vector::<i64>(dtype, numbers(&fields)?)),
         Some(dtype) => Ok(Tensor::vector::<f64>(dtype, numbers(&fields)?)),
-        None => Err("fills a table of an unknown type".into()),
+        None => Err(Diagnostic::unsupported("fills a table of an unknown type")),
     }
 }
 
-fn numbers<T: std::str::FromStr>(fields: &[Bytes]) -> Result<Vec<T>, String> {
+fn numbers<T: std::str::FromStr>(fields: &[Bytes]) -> Result<Vec<T>, Diagnostic> {
     let number = |(at, field): (usize, &Bytes)| {
         String::from_utf8_lossy(field)
             .trim()
             .parse()
-            .map_err(|_| format!("has no number in line {}", at + 1))
+            .map_err(|_| Diagnostic::invalid(format!("has no number in line {}", at + 1)))
     };
     fields.iter().enumerate().map(number).collect()
 }

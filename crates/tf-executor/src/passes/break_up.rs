@@ -19,17 +19,21 @@ pub static BREAK_UP_ISLANDS: Pass = Pass::new(
 );
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
-    const ADVICE: &str = "must hold only a graph; run tf-functional-to-executor-conversion first";
     let mut functions = Func::all_in(ir, module);
     functions.retain(|&function| ir.body(function).is_some());
     let others = functions.iter().filter(|&&function| Graph::filling(ir, function).is_none());
-    Diagnostics::check(others.map(|&function| ir.error(function, ADVICE)).collect())?;
+    let error = |&function| {
+        ir.error(function, "must hold only a graph")
+            .help("run tf-functional-to-executor-conversion first")
+    };
+    Diagnostics::check(others.map(error).collect())?;
 
     // Splitting replaces handles, so all is asked before.
     let effects = SideEffects::of(ir, module);
     let plan = |graph: BlockId| {
         let islands = ir.ops(graph).filter(|&node| ir.is::<Island>(node));
-        let planned = islands.filter_map(|island| Some((island, effects.order(ir, ir.body(island)?))));
+        let planned =
+            islands.filter_map(|island| Some((island, effects.order(ir, ir.body(island)?))));
         (graph, planned.collect::<Vec<_>>())
     };
     let graphs = functions.iter().filter_map(|&function| Graph::filling(ir, function));
@@ -83,10 +87,14 @@ impl Splitter {
         // TensorFlow prunes the ops inside these unless the graph waits for their controls.
         let stateful = ir.ops(self.graph).filter(|&node| is_stateful_control_flow(ir, node));
         let fetch = ir.last_op(self.graph).expect("a graph ends in a fetch");
-        self.waits.entry(fetch).or_default().extend(stateful.map(|island| Island::control(ir, island)));
+        self.waits
+            .entry(fetch)
+            .or_default()
+            .extend(stateful.map(|island| Island::control(ir, island)));
         for (node, controls) in self.waits {
             let operands = ir.operands(node).iter();
-            let mut awaited: FxHashSet<_> = operands.map(|&operand| ir.defining_op(operand)).collect();
+            let mut awaited: FxHashSet<_> =
+                operands.map(|&operand| ir.defining_op(operand)).collect();
             for control in controls {
                 if awaited.insert(ir.defining_op(control)) {
                     ir.push_operand(node, control);
@@ -106,12 +114,15 @@ fn cut(ir: &mut Ir, island: OpId, order: &Order, before: &[Value]) -> Vec<Value>
     for op in Vec::from_iter(ir.ops(body).filter(|&op| !ir.is::<Yield>(op))) {
         let producers = ir.operands(op).iter().filter_map(|&operand| ir.defining_op(operand));
         let producers: Vec<OpId> = producers.filter(|producer| pieces.contains(producer)).collect();
-        let earlier: Vec<OpId> = order.predecessors(op).iter().map(|predecessor| piece_of[predecessor]).collect();
+        let earlier: Vec<OpId> =
+            order.predecessors(op).iter().map(|predecessor| piece_of[predecessor]).collect();
         let controls = match producers.is_empty() && earlier.is_empty() {
             true => before.to_vec(),
             false => earlier.iter().map(|&island| Island::control(ir, island)).collect(),
         };
-        awaited.extend(producers.into_iter().filter(|&producer| !is_stateful_control_flow(ir, producer)));
+        awaited.extend(
+            producers.into_iter().filter(|&producer| !is_stateful_control_flow(ir, producer)),
+        );
         awaited.extend(earlier);
         let piece = Island::around(ir, At::Before(island), controls, op);
         piece_of.insert(op, piece);

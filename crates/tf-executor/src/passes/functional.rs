@@ -1,7 +1,7 @@
 //! Between graphs and plain sequences of ops.
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
-use tensorkiln_ir::{At, BlockId, Diagnostics, Ir, OpId};
+use tensorkiln_ir::{At, BlockId, Diagnostic, Diagnostics, Ir, OpId};
 
 use super::graphs;
 use crate::{Fetch, Graph, Island};
@@ -23,12 +23,12 @@ pub static FROM_FUNCTIONAL: Pass = Pass::new(
 );
 
 fn to_functional(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
-    const OBSTACLE: &str = "is TF1 control flow that forms no conditional or loop; \
-        call tf.compat.v1.enable_control_flow_v2() before building the graph";
+    let error = Diagnostic::unsupported("is TF1 control flow that forms no conditional or loop")
+        .help("call tf.compat.v1.enable_control_flow_v2() before building the graph");
     let graphs = graphs(ir, function);
     let nodes = graphs.iter().flat_map(|&(_, block)| ir.ops(block));
     let others = nodes.filter(|&node| !ir.is::<Island>(node) && !ir.is::<Fetch>(node));
-    Diagnostics::check(others.map(|node| ir.error(node, OBSTACLE)).collect())?;
+    Diagnostics::check(others.map(|node| error.clone().of(ir, node)).collect())?;
 
     for (graph, block) in graphs {
         for (island, body) in

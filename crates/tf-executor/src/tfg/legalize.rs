@@ -56,7 +56,9 @@ fn is_legal(def: &OpDef) -> bool {
 /// Puts a function before `owner` that does what its nodes do.
 fn convert(ir: &mut Ir, library: &SymbolTable, owner: OpId) -> Result<(), Diagnostic> {
     if ir.get::<Func>(owner).is_some_and(|function| function.generic.is_some()) {
-        return Err(ir.error(owner, "is generic over types, which is not supported"));
+        return Err(
+            Diagnostic::unsupported("is generic over types, which is not supported").of(ir, owner)
+        );
     }
     let nodes = ir.body(owner).expect("it verified");
     let location = ir.location(owner).clone();
@@ -72,7 +74,8 @@ fn convert(ir: &mut Ir, library: &SymbolTable, owner: OpId) -> Result<(), Diagno
     split_back_edges(ir, nodes)?;
     for node in producers_first(ir, nodes)? {
         // The control of an argument has no counterpart, and is always met.
-        let operands = ir.operands(node).iter().filter_map(|operand| values.get(operand).copied()).collect();
+        let operands =
+            ir.operands(node).iter().filter_map(|operand| values.get(operand).copied()).collect();
         let op = convert_node(ir, library, node, operands, At::End(graph))?;
         values.extend(ir.results(node).iter().copied().zip(ir.results(op).iter().copied()));
     }
@@ -128,7 +131,8 @@ fn split_back_edges(ir: &mut Ir, nodes: BlockId) -> Result<(), Diagnostic> {
 fn producers_first(ir: &Ir, block: BlockId) -> Result<Vec<OpId>, Diagnostic> {
     let exit = ir.last_op(block).filter(|&last| ir.is::<Return>(last));
     let nodes: Vec<_> = ir.ops(block).filter(|&node| Some(node) != exit).collect();
-    let awaited = |node| ir.operands(node).iter().filter_map(|&operand| ir.defining_op(operand)).count();
+    let awaited =
+        |node| ir.operands(node).iter().filter_map(|&operand| ir.defining_op(operand)).count();
     let mut waiting: FxHashMap<_, _> = nodes.iter().map(|&node| (node, awaited(node))).collect();
     let mut order = Vec::new();
     let mut candidates = Vec::from_iter(nodes.iter().rev().copied());
@@ -158,7 +162,7 @@ fn convert_node(
     let def = ir.def(node);
     let is_plain = def.is_in(&DIALECT) && ir.regions(node).is_empty();
     if !is_plain && !def.name().starts_with("tf_executor.NextIteration") {
-        return Err(ir.error(node, "is no plain node; nodes are tfg ops without regions"));
+        return Err(ir.error(node, "is no plain node").help("nodes are tfg ops without regions"));
     }
     let converted = |ty| if ty == control() { executor::control() } else { ty };
     let mut state = ir.state(node);
@@ -181,7 +185,7 @@ fn convert_node(
             state.result_types.pop();
             let data = split_controls(ir, ir.operands(node)).0.len();
             let controls = state.operands.split_off(data);
-            let inner = ordinary_op(ir, library, state).map_err(|why| ir.error(node, why))?;
+            let inner = ordinary_op(ir, library, state).map_err(|why| why.of(ir, node))?;
             return Ok(Island::wrap(ir, at, controls, inner));
         }
     };
@@ -189,12 +193,13 @@ fn convert_node(
 }
 
 /// The `tf` op for a node that is given without its controls.
-fn ordinary_op(ir: &Ir, library: &SymbolTable, mut node: OpState) -> Result<OpState, String> {
+fn ordinary_op(ir: &Ir, library: &SymbolTable, mut node: OpState) -> Result<OpState, Diagnostic> {
     const NO_INFERENCE: &str = "_disable_call_shape_inference";
     if let Some(device) = node.attrs.remove(DEVICE) {
         let name = device.as_str().and_then(DeviceName::parse);
         let name = name.ok_or_else(|| {
-            format!("has the malformed device {device}; write it like \"/device:CPU:0\"")
+            Diagnostic::invalid(format!("has the malformed device {device}"))
+                .help("write it like \"/device:CPU:0\"")
         })?;
         let complete = name.sibling(name.kind.as_deref().unwrap_or("CPU"), name.index.unwrap_or(0));
         node.attrs.set(tf::devices::DEVICE, complete.to_string());

@@ -107,7 +107,10 @@ impl Verify for Return {
 
 fn verify_any(v: &Verifier<'_>, op: OpId) -> Result<(), String> {
     let (_, controls) = split_controls(v, v.operands(op));
-    check!(controls.iter().all(|&operand| v.ty(operand) == control()), "has data after a control operand");
+    check!(
+        controls.iter().all(|&operand| v.ty(operand) == control()),
+        "has data after a control operand"
+    );
     let (_, controls) = split_controls(v, v.results(op));
     check!(v.def(op).is_declared() || controls.len() == 1, "needs one control, as its last result");
     for (_, name) in KEYWORDS {

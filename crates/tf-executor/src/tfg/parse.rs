@@ -141,7 +141,8 @@ impl Body {
                     return error(format!("is used as {used}, but is {}", ir.ty(value)));
                 }
                 ir.push_operand(op, value);
-                let is_early = ir.defining_op(value).is_some_and(|producer| !ir.is_before(producer, op));
+                let is_early =
+                    ir.defining_op(value).is_some_and(|producer| !ir.is_before(producer, op));
                 if is_early { &mut early } else { &mut late }.push((Use::new(op, at), value));
             }
         }

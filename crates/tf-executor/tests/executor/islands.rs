@@ -5,18 +5,18 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{At, Interpreter, Ir, OpId, Registry, text};
+use tensorkiln_ir::{At, Diagnostics, Interpreter, Ir, OpId, Registry, text};
 use tensorkiln_tf_executor::Graph;
 
 const BREAK_UP: &str = "tf-functional-to-executor-conversion,tf-executor-break-up-islands";
 
-fn run(pipeline: &str, source: &str) -> Result<Ir, String> {
+fn run(pipeline: &str, source: &str) -> Result<Ir, Diagnostics> {
     let registry = Registry::new()
         .with_dialect(&tensorkiln_tf_dialect::DIALECT)
         .with_dialect(&tensorkiln_tf_executor::DIALECT);
     let source = format!("!i = tensor<i32> !v = tensor<!tf_type.resource<!i>> {source}");
     let mut ir = text::parse(&registry, "islands.mlir", &source).unwrap();
-    Pipeline::parse(&registry, pipeline).unwrap().run(&mut ir).map_err(|error| error.to_string())?;
+    Pipeline::parse(&registry, pipeline).unwrap().run(&mut ir)?;
     Ok(ir)
 }
 
@@ -56,8 +56,10 @@ fn only_ops_that_conflict_are_ordered() {
 
 #[test]
 fn a_function_that_is_no_graph_is_refused() {
-    let error =
-        run("tf-executor-break-up-islands", "func.func @f() { return }").map(drop).unwrap_err();
+    let error = run("tf-executor-break-up-islands", "func.func @f() { return }")
+        .map(drop)
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("run tf-functional-to-executor-conversion first"), "{error}");
 }
 

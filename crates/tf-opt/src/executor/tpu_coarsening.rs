@@ -115,7 +115,8 @@ impl<'a> Members<'a> {
             } else if let Some(op) = Island::wrapped_op(ir, node) {
                 let named: Vec<_> =
                     ir.symbols_named_by(op).iter().filter_map(|symbol| held.get(symbol)).collect();
-                let cluster = begun.keys().find(|&cluster| named.iter().any(|held| held.contains(cluster)));
+                let cluster =
+                    begun.keys().find(|&cluster| named.iter().any(|held| held.contains(cluster)));
                 members.clusters.extend(cluster.map(|cluster| (node, cluster.clone())));
             }
         }
@@ -167,13 +168,13 @@ impl<'a> Members<'a> {
                 if self.clusters.get(&next) == Some(cluster) {
                     continue;
                 }
-                let mut others =
-                    self.neighbours(next, back).into_iter().filter_map(|neighbour| self.mark(neighbour));
+                let mut others = self
+                    .neighbours(next, back)
+                    .into_iter()
+                    .filter_map(|neighbour| self.mark(neighbour));
                 if let Some(other) = others.find(|other| other != cluster) {
                     let cause = format!("serves the TPU computations {cluster:?} and {other:?}");
-                    return Err(self
-                        .ir
-                        .error(next, format!("{cause}; give each an op of its own")));
+                    return Err(self.ir.error(next, cause).help("give each an op of its own"));
                 }
                 if let Entry::Vacant(free) = self.clusters.entry(next) {
                     free.insert(cluster.clone());

@@ -5,7 +5,8 @@
 
 use tensorkiln_ir::tensor::{Dim, Result};
 use tensorkiln_ir::{
-    Dense, Dialect, Ir, Math, Op, OpId, Semantics, Terms, Type, Value, Verifier, Verify, check, ops,
+    Dense, Diagnostic, Dialect, Ir, Math, Op, OpId, Semantics, Terms, Type, Value, Verifier,
+    Verify, ops,
 };
 
 /// The `quantization` dialect, which has the casts.
@@ -70,23 +71,27 @@ pub struct Stats {
 
 impl Stats {
     /// Fails unless the ranges suit a tensor of type `ty`.
-    pub(crate) fn check(&self, ty: Type) -> Result<(), String> {
-        check!(self.layer_stats.tensor().sizes() == [2], "needs a range of two numbers");
+    pub(crate) fn check(&self, ty: Type) -> Result<(), Diagnostic> {
+        if self.layer_stats.tensor().sizes() != [2] {
+            return Err(Diagnostic::invalid("needs a range of two numbers"));
+        }
         let Some(rows) = &self.axis_stats else { return Ok(()) };
-        let axis = self.axis.ok_or("needs the axis of its ranges")?;
-        let dims = ty.shape().and_then(|shape| shape.dims().ok()?.get(usize::try_from(axis).ok()?..));
+        let axis = self.axis.ok_or_else(|| Diagnostic::invalid("needs the axis of its ranges"))?;
+        let dims =
+            ty.shape().and_then(|shape| shape.dims().ok()?.get(usize::try_from(axis).ok()?..));
         let count = dims.and_then(|dims| Dim::product(dims).get());
-        check!(
-            count.is_some_and(|count| rows.tensor().sizes() == [count, 2]),
-            "needs a range for each position of {ty} from axis {axis} on"
-        );
+        if count.is_none_or(|count| rows.tensor().sizes() != [count, 2]) {
+            return Err(Diagnostic::invalid(format!(
+                "needs a range for each position of {ty} from axis {axis} on"
+            )));
+        }
         Ok(())
     }
 }
 
 impl Verify for Stats {
     fn verify(&self, v: &Verifier<'_>, _: OpId) -> Result<(), String> {
-        self.check(v.ty(self.arg))
+        self.check(v.ty(self.arg)).map_err(|error| error.message)
     }
 }
 

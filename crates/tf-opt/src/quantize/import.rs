@@ -4,7 +4,7 @@ use regex_lite::Regex;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{At, Dense, Ir, Location, LocationKind, OpId, Value};
+use tensorkiln_ir::{At, Dense, Diagnostic, Ir, Location, LocationKind, OpId, Value};
 use tensorkiln_tf_import::text_proto::{self, Error, Field, Message};
 
 use super::annotations::Stats;
@@ -21,13 +21,14 @@ const STATS: PassOption =
     PassOption::text("stats", "The ranges, as a `QuantizationInfo` in text form");
 
 fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
-    let info = Info::parse(context.options.text(STATS).unwrap_or_default())
-        .map_err(|why| ir.error(function, format!("cannot read its statistics: {why}")))?;
+    let info = Info::parse(context.options.text(STATS).unwrap_or_default()).map_err(|why| {
+        Diagnostic::options(format!("cannot read its statistics: {why}")).of(ir, function)
+    })?;
     let mut planned = Vec::new();
     for op in ir.walk(function) {
         let Some(entry) = info.find(name_of(ir.location(op)).unwrap_or_default()) else { continue };
         for stats in entry.results(ir, op).into_iter().filter_map(|result| entry.stats(result)) {
-            stats.check(ir.ty(stats.arg)).map_err(|why| ir.error(op, why))?;
+            stats.check(ir.ty(stats.arg)).map_err(|why| why.of(ir, op))?;
             planned.push((op, stats));
         }
     }

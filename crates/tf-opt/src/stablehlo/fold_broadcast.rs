@@ -24,7 +24,11 @@ fn fold_repeated_number(rw: &mut Rewriter, broadcast: BroadcastInDim) -> Rewrite
 }
 
 fn fold_product(rw: &mut Rewriter, Multiply { lhs, rhs }: Multiply) -> Rewrite {
-    require!(rw.constant(lhs).or(rw.constant(rhs)).is_some_and(|constant| !constant.dtype().is_complex()));
+    require!(
+        rw.constant(lhs)
+            .or(rw.constant(rhs))
+            .is_some_and(|constant| !constant.dtype().is_complex())
+    );
     replace_with_constant(rw)
 }
 

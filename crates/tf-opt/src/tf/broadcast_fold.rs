@@ -31,7 +31,8 @@ fn fixed_axes(ir: &Ir, op: OpId) -> Option<usize> {
     let broadcasts = if ir.is::<Equal>(op) || ir.is::<NotEqual>(op) {
         ir.attrs(op).get("incompatible_shape_error") != Some(false)
     } else {
-        def.get::<Pointwise>().is_some() || BROADCASTING.split(' ').any(|name| name == def.short_name())
+        def.get::<Pointwise>().is_some()
+            || BROADCASTING.split(' ').any(|name| name == def.short_name())
     };
     if ir.is::<BatchMatMulV2>(op) { Some(2) } else { broadcasts.then_some(0) }
 }

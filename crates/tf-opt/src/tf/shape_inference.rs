@@ -45,7 +45,8 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     })?;
     for (op, finding) in findings.into_iter().filter(|_| context.options.flag(PROPAGATE)) {
         if let Some(program) = finding.refined {
-            let cannot = |why| ir.error(op, format!("cannot store its refined program: {why}"));
+            let cannot =
+                |why: Diagnostic| why.context("cannot store its refined program").of(ir, op);
             let bytes = program.write().map_err(cannot)?;
             ir.attrs_mut(op).set("module", bytes);
         }
@@ -94,8 +95,9 @@ fn host_results(source: &str, operands: &[Type]) -> Option<Vec<Type>> {
 fn refine_arguments(ir: &mut Ir, function: OpId, given: &[Type]) -> Option<()> {
     let arguments = ir.arguments(ir.body(function)?).to_vec();
     for (&argument, ty) in arguments.iter().zip(Type::unify_all(&ir.types(&arguments), given)?) {
-        let is_returned =
-            |ir: &Ir, user| ir.only_block(function).and_then(|block| ir.last_op(block)) == Some(user);
+        let is_returned = |ir: &Ir, user| {
+            ir.only_block(function).and_then(|block| ir.last_op(block)) == Some(user)
+        };
         if ty != ir.ty(argument) {
             ir.refine_type(argument, ty, &tf::DIALECT, |ir, used| {
                 ir.accepts_refinement(used) || is_returned(ir, used.user)
@@ -109,24 +111,27 @@ fn refine_arguments(ir: &mut Ir, function: OpId, given: &[Type]) -> Option<()> {
 fn set_input_shapes(ir: &mut Ir, module: OpId, text: &str) -> Result<(), Diagnostic> {
     let shapes: Option<Vec<Shape>> = text.split(':').map(parse_shape).collect();
     let advice = "write sizes or ? with commas between, and a colon between shapes";
-    let shapes = shapes
-        .ok_or_else(|| ir.error(module, format!("gets the input shapes {text:?}; {advice}")))?;
+    let shapes = shapes.ok_or_else(|| {
+        Diagnostic::options(format!("gets the input shapes {text:?}")).help(advice).of(ir, module)
+    })?;
     let main = SymbolTable::of(ir, module).lookup(Symbol::new(MAIN));
-    let main =
-        main.ok_or_else(|| ir.error(module, "has no function @main to take the input shapes"))?;
+    let main = main.ok_or_else(|| {
+        Diagnostic::options("has no function @main to take the input shapes").of(ir, module)
+    })?;
     let (declared, _) = Func::signature(ir, main);
     let given =
         shapes.iter().zip(declared).map(|(shape, ty)| Type::tensor(shape.clone(), ty.element()));
     let is_done = shapes.len() == declared.len()
         && refine_arguments(ir, main, &Vec::from_iter(given)).is_some();
-    is_done
-        .then_some(())
-        .ok_or_else(|| ir.error(main, format!("takes {declared:?}, not the shapes {shapes:?}")))
+    is_done.then_some(()).ok_or_else(|| {
+        Diagnostic::options(format!("takes {declared:?}, not the shapes {shapes:?}")).of(ir, main)
+    })
 }
 
 fn parse_shape(text: &str) -> Option<Shape> {
-    let size =
-        |size: &str| if size == "?" { Some(-1) } else { size.parse().ok().filter(|&size| size >= -1) };
+    let size = |size: &str| {
+        if size == "?" { Some(-1) } else { size.parse().ok().filter(|&size| size >= -1) }
+    };
     let sizes = text.split(',').map(str::trim).filter(|size| !size.is_empty()).map(size);
     Some(Shape::new(sizes.collect::<Option<Vec<i64>>>()?.into_iter().map(Dim::from_signed)))
 }

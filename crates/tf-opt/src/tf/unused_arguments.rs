@@ -20,7 +20,8 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         if ir.has(module, Traits::SYMBOL_TABLE) {
             let calls = CallGraph::of(ir, module);
             let functions = Func::all_in(ir, module).into_iter();
-            let trims: Vec<Trim> = functions.filter_map(|function| Trim::of(ir, &calls, function)).collect();
+            let trims: Vec<Trim> =
+                functions.filter_map(|function| Trim::of(ir, &calls, function)).collect();
             trims.iter().for_each(|trim| trim.apply(ir, &calls));
         }
     }
@@ -58,7 +59,8 @@ impl Trim {
         };
         let handed_back: Vec<_> = (0..results.len()).map(handed_back).collect();
         // As in TensorFlow, an argument that several exits return waits for the next sweep.
-        let mut uses: Vec<usize> = arguments.iter().map(|&argument| ir.uses(argument).count()).collect();
+        let mut uses: Vec<usize> =
+            arguments.iter().map(|&argument| ir.uses(argument).count()).collect();
         handed_back.iter().flatten().for_each(|&position| uses[position] -= 1);
         Some(Self { function, handed_back, is_needed: uses.iter().map(|&left| left > 0).collect() })
     }

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{Anchor, Pass, PassResult};
-use tensorkiln_ir::{At, Attr, AttrValue, Attrs, Ir, OpId, Symbol, SymbolTable, ValueMap};
+use tensorkiln_ir::{
+    At, Attr, AttrValue, Attrs, Diagnostic, Ir, OpId, Symbol, SymbolTable, ValueMap,
+};
 use tensorkiln_passes::xla_call_module::{MAIN, Program};
 use tensorkiln_tf_dialect::XlaCallModule as Call;
 
@@ -28,14 +30,14 @@ pub static DESERIALIZE: Pass = Pass::new(
 /// The TensorFlow functions that a packed program calls back, by their position here.
 const CALLBACKS: &str = "function_list";
 
-type Step = fn(&mut Ir, OpId, &mut SymbolTable, OpId) -> Result<(), String>;
+type Step = fn(&mut Ir, OpId, &mut SymbolTable, OpId) -> Result<(), Diagnostic>;
 
 fn for_each_call(ir: &mut Ir, module: OpId, done: &str, step: Step) -> PassResult {
     let mut table = SymbolTable::of(ir, module);
     for op in ir.walk(module) {
         if ir.is::<Call>(op) {
             step(ir, module, &mut table, op)
-                .map_err(|why| ir.error(op, format!("cannot be {done}: {why}")))?;
+                .map_err(|why| why.context(format!("cannot be {done}")).of(ir, op))?;
         }
     }
     Ok(())
@@ -48,7 +50,10 @@ fn serialize(ir: &mut Ir, module: OpId) -> PassResult {
         functions.partition(|&function| ir.attrs(function).contains(Call::OF_PROGRAM));
     let needed: HashSet<OpId> =
         reached(ir, &SymbolTable::of(ir, module), others).into_iter().collect();
-    packed.into_iter().filter(|function| !needed.contains(function)).for_each(|function| ir.erase(function));
+    packed
+        .into_iter()
+        .filter(|function| !needed.contains(function))
+        .for_each(|function| ir.erase(function));
     Ok(())
 }
 
@@ -58,20 +63,26 @@ fn reached(ir: &Ir, table: &SymbolTable, mut functions: Vec<OpId>) -> Vec<OpId> 
     let mut followed = 0;
     while let Some(&function) = functions.get(followed) {
         followed += 1;
-        let named = ir.symbols_used_within(function).into_iter().filter_map(|symbol| table.lookup(symbol));
-        functions
-            .extend(named.filter(|&callee| ir.attrs(callee).contains(Call::OF_PROGRAM) && seen.insert(callee)));
+        let named =
+            ir.symbols_used_within(function).into_iter().filter_map(|symbol| table.lookup(symbol));
+        functions.extend(
+            named.filter(|&callee| {
+                ir.attrs(callee).contains(Call::OF_PROGRAM) && seen.insert(callee)
+            }),
+        );
     }
     functions
 }
 
-fn pack(ir: &mut Ir, _: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), String> {
+fn pack(ir: &mut Ir, _: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), Diagnostic> {
     let entry = ir.attrs(op).get(Call::ENTRY_FUNCTION).and_then(|name| table.lookup(name));
-    let entry = entry
-        .filter(|&function| ir.is::<Func>(function))
-        .ok_or(format!("its '{}' names no function", Call::ENTRY_FUNCTION))?;
-    let version =
-        ir.attrs(op).get(Call::VERSION).ok_or(format!("it has no '{}'", Call::VERSION))?;
+    let entry = entry.filter(|&function| ir.is::<Func>(function)).ok_or_else(|| {
+        Diagnostic::invalid(format!("its '{}' names no function", Call::ENTRY_FUNCTION))
+    })?;
+    let version = ir
+        .attrs(op)
+        .get(Call::VERSION)
+        .ok_or_else(|| Diagnostic::invalid(format!("it has no '{}'", Call::VERSION)))?;
 
     let mut inner = Ir::new();
     let mut names = SymbolTable::default();
@@ -91,7 +102,7 @@ fn pack(ir: &mut Ir, _: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), S
         });
         Some((index as i64).into_attr())
     })?;
-    inner.verify().map_err(|errors| errors.to_string())?;
+    inner.verify()?;
 
     let bytes = Program { ir: inner, main: copies[0], version: Some(version) }.write()?;
     let attrs = ir.attrs_mut(op);
@@ -103,7 +114,7 @@ fn pack(ir: &mut Ir, _: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), S
     Ok(())
 }
 
-fn unpack(ir: &mut Ir, module: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), String> {
+fn unpack(ir: &mut Ir, module: OpId, table: &mut SymbolTable, op: OpId) -> Result<(), Diagnostic> {
     let program = Program::read(ir.attrs(op).attr("module").unwrap_or(&Attr::Unit))?;
     let inner = &program.ir;
     let callbacks = ir.attrs(op).get::<Vec<Attr>>(CALLBACKS).unwrap_or_default();
@@ -154,10 +165,12 @@ fn copy_functions(
 fn renamed_in(attrs: &Attrs, names: &HashMap<Symbol, Symbol>) -> Attrs {
     fn renamed(attr: &Attr, names: &HashMap<Symbol, Symbol>) -> Attr {
         match attr {
-            Attr::Symbol(path) => {
-                Attr::Symbol(path.iter().map(|symbol| *names.get(symbol).unwrap_or(symbol)).collect())
+            Attr::Symbol(path) => Attr::Symbol(
+                path.iter().map(|symbol| *names.get(symbol).unwrap_or(symbol)).collect(),
+            ),
+            Attr::Array(items) => {
+                Attr::Array(items.iter().map(|item| renamed(item, names)).collect())
             }
-            Attr::Array(items) => Attr::Array(items.iter().map(|item| renamed(item, names)).collect()),
             Attr::Dict(entries) => Attr::Dict(renamed_in(entries, names)),
             _ => attr.clone(),
         }
@@ -171,7 +184,7 @@ fn edit_callbacks(
     scope: OpId,
     [old, new]: [&str; 2],
     mut translate: impl FnMut(Attr) -> Option<Attr>,
-) -> Result<(), String> {
+) -> Result<(), Diagnostic> {
     const CONFIG: &str = "tf.backend_config";
     for op in ir.walk(scope) {
         if ir.attrs(op).attr("call_target_name").and_then(Attr::as_str)
@@ -179,8 +192,9 @@ fn edit_callbacks(
         {
             let mut config: Attrs = ir.attrs(op).get(CONFIG).unwrap_or_default();
             let callee = config.remove(old).and_then(&mut translate);
-            let callee =
-                callee.ok_or(format!("a call back into TensorFlow has no valid '{old}'"))?;
+            let callee = callee.ok_or_else(|| {
+                Diagnostic::invalid(format!("a call back into TensorFlow has no valid '{old}'"))
+            })?;
             ir.attrs_mut(op).set(CONFIG, config.with(new, callee));
         }
     }

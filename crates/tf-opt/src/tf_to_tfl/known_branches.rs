@@ -42,10 +42,12 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 /// This also folds constants, and removes what only an erased op used.
 fn erase_unused(ir: &mut Ir, module: OpId) -> Result<(), Diagnostic> {
     let is_harmless = |op| ir.has(op, Traits::PURE) || ir.has(op, Traits::EFFECTS_OF_BODY);
-    let is_pure =
-        |&function: &OpId| ir.body(function).is_some() && ir.walk(function).into_iter().skip(1).all(is_harmless);
+    let is_pure = |&function: &OpId| {
+        ir.body(function).is_some() && ir.walk(function).into_iter().skip(1).all(is_harmless)
+    };
     let functions = Func::all_in(ir, module).into_iter();
-    let pure: IndexSet<Symbol> = functions.filter(is_pure).filter_map(|function| ir.symbol(function)).collect();
+    let pure: IndexSet<Symbol> =
+        functions.filter(is_pure).filter_map(|function| ir.symbol(function)).collect();
     let rule = Rule::new("erase_unused_branch", move |rw: &mut Rewriter, op: tf::If| {
         let is_stateless = rw.attrs(rw.root()).get(tf::IS_STATELESS) == Some(true);
         require!(is_stateless || pure.contains(&op.then_branch) && pure.contains(&op.else_branch));
@@ -81,8 +83,10 @@ impl Inliner {
 
     fn chosen_branch(&self, ir: &Ir, op: OpId) -> Option<(OpId, BlockId)> {
         let tf::If { cond, input, then_branch, else_branch } = ir.get(op)?;
-        let cond =
-            ir.term(cond).ok().filter(|term| term.dtype() == DType::Bool && term.rank() == Ok(0))?;
+        let cond = ir
+            .term(cond)
+            .ok()
+            .filter(|term| term.dtype() == DType::Bool && term.rank() == Ok(0))?;
         let name = if is_true(cond.tensor().ok()?) { then_branch } else { else_branch };
         let branch = self.symbols.lookup(name)?;
         let body = ir.only_block(branch).filter(|_| Func::returns(ir, branch).len() == 1)?;
@@ -109,8 +113,10 @@ fn inline(ir: &mut Ir, op: OpId, body: BlockId, may_retype: bool) -> Vec<OpId> {
     let mut map: ValueMap =
         passed.into_iter().map(|(inner, outer)| (inner, cast(ir, outer, inner))).collect();
     let originals: Vec<OpId> = ir.ops(body).filter(|&inner| !ir.is::<Return>(inner)).collect();
-    let copies: Vec<OpId> =
-        originals.into_iter().map(|original| ir.copy_op(original, At::Before(op), &mut map)).collect();
+    let copies: Vec<OpId> = originals
+        .into_iter()
+        .map(|original| ir.copy_op(original, At::Before(op), &mut map))
+        .collect();
     let given = ir
         .yielded(body)
         .iter()

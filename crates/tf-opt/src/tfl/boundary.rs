@@ -108,9 +108,9 @@ fn modify_io_nodes(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pa
         "float32" => Ok(None),
         "int8" => Ok(Some(DType::I8)),
         "uint8" => Ok(Some(DType::U8)),
-        _ => Err(
-            ir.error(function, format!("cannot have {name:?} ports; pick float32, int8 or uint8"))
-        ),
+        _ => Err(Diagnostic::options(format!("cannot have {name:?} ports"))
+            .help("pick float32, int8 or uint8")
+            .of(ir, function)),
     };
     let input = storage(input)?;
     let output = storage(output)?;
@@ -121,8 +121,9 @@ fn modify_io_nodes(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pa
         }
     }
     if let Some(caller) = (!changes.is_empty()).then(|| caller(ir, function)).flatten() {
-        return Err(ir
-            .error(caller, "calls a function whose types are to change; inline it first")
+        return Err(Diagnostic::unsupported("calls a function whose types are to change")
+            .help("inline it first")
+            .of(ir, caller)
             .into());
     }
     changes.into_iter().for_each(|(adaptor, outer)| adaptor.expose(ir, outer));
@@ -136,17 +137,20 @@ fn outer_type(ir: &Ir, adaptor: Adaptor, wanted: DType) -> Result<Type, Diagnost
     match inner.quantization().map(|uniform| (uniform, uniform.storage.dtype())) {
         Some((_, stored)) if stored == wanted => Ok(inner),
         Some((uniform, DType::I8)) => Ok(inner.with_element(Type::dialect(unsigned(uniform)))),
-        _ => Err(ir.error(
-            adaptor.op(),
-            format!("casts {}, which a port cannot store as {}", inner.element(), wanted.name()),
-        )),
+        _ => Err(Diagnostic::unsupported(format!(
+            "casts {}, which a port cannot store as {}",
+            inner.element(),
+            wanted.name()
+        ))
+        .of(ir, adaptor.op())),
     }
 }
 
 fn unsigned(signed: &Uniform) -> Uniform {
     let Storage { bits, range: (least, greatest), .. } = signed.storage;
     let shift = 1 << (bits - 1);
-    let shifted = |mapping: &Mapping| Mapping { zero_point: mapping.zero_point + shift, ..*mapping };
+    let shifted =
+        |mapping: &Mapping| Mapping { zero_point: mapping.zero_point + shift, ..*mapping };
     Uniform {
         storage: Storage { bits, signed: false, range: (least + shift, greatest + shift) },
         mappings: signed.mappings.iter().map(shifted).collect(),

@@ -15,7 +15,7 @@ pub static PIN_SIDE_EFFECTS: Pass = Pass::new(
 
 fn pin(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     if let Some(node) = ir.walk(function).into_iter().find(|&op| ir.is::<ControlNode>(op)) {
-        return Err(ir.error(node, "is pinned already; run tfl-unpin-ops first").into());
+        return Err(ir.error(node, "is pinned already").help("run tfl-unpin-ops first").into());
     }
     let ops = ir.body(function).into_iter().flat_map(|block| ir.ops(block));
     let is_pinned = |&op: &OpId| {

@@ -46,13 +46,14 @@ pub(super) fn apply(ir: &mut Ir, function: OpId, rules: Vec<Rule>) -> Result<(),
 
 fn post_quantize(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     let pure = pure_custom_ops(context.options.list(PURE_CUSTOM_OPS))
-        .map_err(|why| ir.error(function, why))?;
+        .map_err(|why| why.of(ir, function))?;
     apply(ir, function, vec![Rule::new("drop_unused", move |rw, op| drop_unused(rw, op, &pure))])?;
     merge_requantizations(ir, function);
     if !context.options.flag(KEEP_ADAPTORS) && !ir.is_private(function) {
         let mut adaptors = Adaptor::all(ir, function);
-        adaptors
-            .retain(|adaptor| !matches!(*adaptor, Adaptor::Output(op, _) if !ir.has_one_use(ir.result(op))));
+        adaptors.retain(
+            |adaptor| !matches!(*adaptor, Adaptor::Output(op, _) if !ir.has_one_use(ir.result(op))),
+        );
         if !adaptors.is_empty() && caller(ir, function).is_none() {
             adaptors.into_iter().for_each(|adaptor| adaptor.absorb(ir));
             Func::update_type(ir, function);
@@ -65,16 +66,16 @@ fn post_quantize(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pass
     Ok(())
 }
 
-fn pure_custom_ops<'a>(entries: impl Iterator<Item = &'a str>) -> Result<Vec<String>, String> {
+fn pure_custom_ops<'a>(entries: impl Iterator<Item = &'a str>) -> Result<Vec<String>, Diagnostic> {
     let mut pure = Vec::new();
     for entry in entries {
         match entry.rsplit_once('=') {
             Some((name, "true")) => pure.push(name.to_owned()),
             Some((_, "false")) => {}
             _ => {
-                return Err(format!(
+                return Err(Diagnostic::options(format!(
                     "needs NAME=true or NAME=false for a custom op, not {entry:?}"
-                ));
+                )));
             }
         }
     }
@@ -87,7 +88,9 @@ fn drop_unused(rw: &mut Rewriter, op: OpId, pure_custom_ops: &[String]) -> Rewri
         rw.is::<Lstm>(op)
             || rw.is::<UnidirectionalSequenceLstm>(op)
             || rw.is::<Svdf>(op)
-            || rw.get(op).is_some_and(|custom: Custom| pure_custom_ops.contains(&custom.custom_code))
+            || rw
+                .get(op)
+                .is_some_and(|custom: Custom| pure_custom_ops.contains(&custom.custom_code))
     );
     rw.replace_all(&[])
 }

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Interpreter, Ir, text};
+use tensorkiln_ir::{Diagnostics, Interpreter, Ir, text};
 use tensorkiln_tf_executor::{Graph, Island};
 
 use crate::{after, refusal, registry};
@@ -34,7 +34,7 @@ func.func @main(%a: !i, %b: !i) -> (!i, !i, !i, !i) {
     return %g#0, %g#1, %g#2, %g#3 : !i, !i, !i, !i
 }"#;
 
-fn lower(source: &str, options: &str) -> Result<Ir, String> {
+fn lower(source: &str, options: &str) -> Result<Ir, Diagnostics> {
     let registry = registry();
     let mut ir = text::parse(&registry, "step.mlir", source).unwrap();
     let passes = [
@@ -43,7 +43,7 @@ fn lower(source: &str, options: &str) -> Result<Ir, String> {
         "tf-launch-to-device-attribute",
     ];
     let passes = passes.map(|pass| format!("{pass}{{{options}}}")).join(",");
-    Pipeline::parse(&registry, &passes).unwrap().run(&mut ir).map_err(|error| error.to_string())?;
+    Pipeline::parse(&registry, &passes).unwrap().run(&mut ir)?;
     Ok(ir)
 }
 
@@ -66,8 +66,10 @@ fn each_replica_gets_its_inputs_and_its_device() {
 
 #[test]
 fn a_core_without_a_device_is_refused() {
-    let error =
-        lower(&STEP.replace("logical_core = 0", "logical_core = 1"), "").map(drop).unwrap_err();
+    let error = lower(&STEP.replace("logical_core = 0", "logical_core = 1"), "")
+        .map(drop)
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("step.mlir:16") && error.contains("TPU_REPLICATED_CORE_1"), "{error}");
 }
 

@@ -117,9 +117,10 @@ impl Functions {
             );
         };
         if self.depth == MAX_CALL_DEPTH {
-            return Err(
-                ir.error(op, format!("is recursive, or lies over {MAX_CALL_DEPTH} calls deep"))
-            );
+            return Err(Diagnostic::unsupported(format!(
+                "is recursive, or lies over {MAX_CALL_DEPTH} calls deep"
+            ))
+            .of(ir, op));
         }
         self.depth += 1;
         lift_within(ir, body, self)?;
@@ -152,7 +153,8 @@ impl Signature {
     /// Changes `functions`, the last of which has the results of `op`.
     fn lift(ir: &mut Ir, op: OpId, functions: &[OpId]) -> Result<Self, Diagnostic> {
         let is_loop = ir.is::<While>(op);
-        let blocks: Vec<BlockId> = functions.iter().filter_map(|&function| ir.body(function)).collect();
+        let blocks: Vec<BlockId> =
+            functions.iter().filter_map(|&function| ir.body(function)).collect();
         let givers = &blocks[usize::from(is_loop)..];
         let mut this = Self { handles: passed_handles(ir, op, givers)?, ..Self::default() };
         // Only a branch can tell here which of its results are used, for a call shares its function.
@@ -162,12 +164,15 @@ impl Signature {
         };
         this.kept = this.handles.iter().zip(ir.results(op)).map(is_kept).collect();
         if !is_loop {
-            functions.iter().for_each(|&function| Func::retain_results(ir, function, |at| this.kept[at]));
+            functions
+                .iter()
+                .for_each(|&function| Func::retain_results(ir, function, |at| this.kept[at]));
         }
 
         for at in 0..ir.arguments(blocks[0]).len() {
             let accesses = |&block: &BlockId| {
-                let handle = Some(ir.arguments(block)[at]).filter(|&argument| is_resource(ir, argument))?;
+                let handle =
+                    Some(ir.arguments(block)[at]).filter(|&argument| is_resource(ir, argument))?;
                 Accesses::of(ir, block, handle, is_loop)
             };
             let Some(each) = blocks.iter().map(accesses).collect::<Option<Vec<_>>>() else {
@@ -175,7 +180,7 @@ impl Signature {
                 continue;
             };
             if is_loop && each[0].write.is_some() {
-                return Err(ir.error(op, WRITES_IN_CONDITION));
+                return Err(Diagnostic::unsupported(WRITES_IN_CONDITION).of(ir, op));
             }
             let types = each.iter().flat_map(|accesses| accesses.types(ir));
             let Some(ty) = types.reduce(|one, other| one.join(other).unwrap_or(one)) else {
@@ -238,9 +243,11 @@ impl Signature {
             }
             if argument == Argument::Written(ty) {
                 if given.iter().filter(|&&other| other == handle).count() > 1 {
-                    return Err(
-                        ir.error(op, "takes twice a variable that it writes to; pass it once")
-                    );
+                    return Err(Diagnostic::unsupported(
+                        "takes twice a variable that it writes to",
+                    )
+                    .help("pass it once")
+                    .of(ir, op));
                 }
                 let count = ir.results(op).len();
                 let value =
@@ -260,8 +267,9 @@ fn passed_handles(ir: &Ir, op: OpId, blocks: &[BlockId]) -> Result<Vec<Option<us
     if blocks.iter().any(|&block| ir.yielded(block).len() != ir.results(op).len()) {
         return Err(ir.error(op, "does not have the results of its functions"));
     }
-    let argument =
-        |block, at: usize| ir.arguments(block).iter().position(|&argument| argument == ir.yielded(block)[at]);
+    let argument = |block, at: usize| {
+        ir.arguments(block).iter().position(|&argument| argument == ir.yielded(block)[at])
+    };
     let common = |at| {
         let first = argument(blocks[0], at).filter(|&first| first == at || !ir.is::<While>(op));
         let agree = |&first: &usize| blocks.iter().all(|&block| argument(block, at) == Some(first));

@@ -17,10 +17,10 @@ pub(super) const WRITES_IN_CONDITION: &str =
     "writes to a variable in its condition, which cannot be lifted";
 
 pub(super) fn unknown_handle(ir: &Ir, op: OpId, index: usize) -> Diagnostic {
-    ir.error(
-        op,
-        format!("does not always give the same variable, one that it takes, as result #{index}"),
-    )
+    Diagnostic::unsupported(format!(
+        "does not always give the same variable, one that it takes, as result #{index}"
+    ))
+    .of(ir, op)
 }
 
 pub(super) fn lift(ir: &mut Ir, op: OpId, functions: &mut Functions) -> Result<(), Diagnostic> {
@@ -41,7 +41,7 @@ pub(super) fn lift(ir: &mut Ir, op: OpId, functions: &mut Functions) -> Result<(
     if let Some([cond, body]) = cycle {
         drop_carried(ir, op, [cond, body], &handles)?;
         if ir.ops(cond).any(|inner| ir.is::<tf::AssignVariableOp>(inner)) {
-            return Err(ir.error(op, WRITES_IN_CONDITION));
+            return Err(Diagnostic::unsupported(WRITES_IN_CONDITION).of(ir, op));
         }
     } else if ir.as_branch(op).is_some() || ir.is::<Cluster>(op) && blocks.iter().all(is_whole) {
         drop_yielded(ir, op, &blocks, &handles)?;
@@ -49,7 +49,8 @@ pub(super) fn lift(ir: &mut Ir, op: OpId, functions: &mut Functions) -> Result<(
         return Ok(());
     }
 
-    let captured: IndexSet<Value> = ir.regions(op).iter().flat_map(|&region| ir.captures(region)).collect();
+    let captured: IndexSet<Value> =
+        ir.regions(op).iter().flat_map(|&region| ir.captures(region)).collect();
     let mut writes = Vec::new();
     for handle in captured {
         let each = blocks.iter().map(|&block| Accesses::of(ir, block, handle, false));
@@ -119,8 +120,9 @@ fn lift_variable(
     let is_loop = ir.as_loop(op).is_some();
     let writers = each.iter().filter(|accesses| accesses.write.is_some()).count();
     let first_read = each.iter().find_map(|accesses| accesses.reads.first().copied());
-    let types =
-        variable_type(ir, handle).into_iter().chain(each.iter().flat_map(|accesses| accesses.types(ir)));
+    let types = variable_type(ir, handle)
+        .into_iter()
+        .chain(each.iter().flat_map(|accesses| accesses.types(ir)));
     let ty = types.reduce(|known, other| known.unify(other).unwrap_or(known))?;
     let is_read = first_read.is_some() || (1..blocks.len()).contains(&writers);
     let before = is_read.then(|| read_before(ir, op, handle, ty, first_read));

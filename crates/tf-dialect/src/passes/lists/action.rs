@@ -135,7 +135,8 @@ impl ListOp {
     /// The shape that the op states for items.
     pub(super) fn stated_shape(self, ir: &Ir) -> Shape {
         let listed = |sizes| {
-            let sizes = ir.term(sizes).ok().filter(|term| term.rank() == Ok(1))?.partial_ints().ok()?;
+            let sizes =
+                ir.term(sizes).ok().filter(|term| term.rank() == Ok(1))?.partial_ints().ok()?;
             Some(Shape::new(sizes.into_iter().map(|size| Dim::from_signed(size.unwrap_or(-1)))))
         };
         self.item_shape

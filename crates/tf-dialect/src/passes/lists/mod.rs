@@ -15,7 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::Rewriter;
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
-use tensorkiln_ir::{Ir, Location, OpId, Owner, Type, Value};
+use tensorkiln_ir::{Diagnostic, Ir, Location, OpId, Owner, Type, Value};
 
 use rows::{List, Rows};
 
@@ -47,13 +47,8 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
             .unwrap_or_default();
         if ready.is_empty() {
             for family in &families {
-                let why = family.item(ir, false).err().unwrap_or_default();
-                context.reasons.extend(
-                    family
-                        .ops
-                        .iter()
-                        .map(|list_op| (list_op.op, tensorkiln_ir::Diagnostic::unsupported(&why))),
-                );
+                let Err(why) = family.item(ir, false) else { continue };
+                context.reasons.extend(family.ops.iter().map(|list_op| (list_op.op, why.clone())));
             }
             return Ok(());
         }
@@ -108,7 +103,9 @@ impl Family {
             for (op, at) in
                 ir.uses(list).map(|used| (passer(used.user), used.index())).chain([source])
             {
-                let listed = op.and_then(|op| ListOp::of(ir, op)).map(|list_op| [list_op.input, list_op.output]);
+                let listed = op
+                    .and_then(|op| ListOp::of(ir, op))
+                    .map(|list_op| [list_op.input, list_op.output]);
                 let passed = op.and_then(|op| ir.flow_of(op, at)).map(|flow| flow.concat());
                 match listed.map(|pair| pair.into_iter().flatten().collect()).or(passed) {
                     Some(related) if related.contains(&list) => family.lists.extend(related),
@@ -131,9 +128,12 @@ impl Family {
     }
 
     /// The type of every item. Unless it `is_sure`, items of unknown rank are taken to be like the rest.
-    fn item(&self, ir: &Ir, is_sure: bool) -> Result<Type, String> {
+    fn item(&self, ir: &Ir, is_sure: bool) -> Result<Type, Diagnostic> {
         if let Some(stranger) = self.stranger {
-            return Err(format!("its list also passes through '{}'", ir.name(stranger)));
+            return Err(Diagnostic::unsupported(format!(
+                "its list also passes through '{}'",
+                ir.name(stranger)
+            )));
         }
         let written = || self.ops.iter().filter_map(|op| op.written(ir));
         let element = written()
@@ -147,7 +147,7 @@ impl Family {
         let stated = joined(&mut makers.map(|op| op.stated_shape(ir)));
         let shapes = || written().filter_map(|item| item.shape().cloned());
         let found = joined(&mut shapes().filter(|shape| is_sure || shape.rank().is_some()));
-        let mut shape = stated.unify(&found).map_err(|error| error.to_string())?;
+        let mut shape = stated.unify(&found)?;
         if !is_sure && shape.rank().is_none() {
             shape = self
                 .ops
@@ -159,11 +159,13 @@ impl Family {
         // Waiting pays unless nothing more can be learned.
         let may_learn =
             is_sure && shape.sizes().is_none() && shapes().any(|shape| shape.rank().is_none());
-        let unknown =
-            "the items of its list have no one known rank; give the list an element_shape";
+        let unknown = || {
+            Diagnostic::dynamic("the items of its list have no one known rank")
+                .help("give the list an element_shape")
+        };
         Ok(Type::tensor(
             shape.clone(),
-            element.filter(|_| shape.rank().is_some() && !may_learn).ok_or(unknown)?,
+            element.filter(|_| shape.rank().is_some() && !may_learn).ok_or_else(unknown)?,
         ))
     }
 
@@ -211,9 +213,9 @@ impl Family {
                 }
                 carried.push((op, at));
             }
-            let Some(listed) = ListOp::of(ir, op)
-                .filter(|list_op| list_op.input.or(list_op.output).is_some_and(|list| lists.contains(&list)))
-            else {
+            let Some(listed) = ListOp::of(ir, op).filter(|list_op| {
+                list_op.input.or(list_op.output).is_some_and(|list| lists.contains(&list))
+            }) else {
                 continue;
             };
             let input = listed.input.map(|rows| List { rows, sizes: sizes.get(&rows).copied() });
@@ -225,8 +227,8 @@ impl Family {
                     unstacking.contains(&op),
                 )
             });
-            let (output, mut others) =
-                lowered.map_err(|why| ir.error(op, format!("cannot be lowered: {why}")))?;
+            let (output, mut others) = lowered
+                .map_err(|why| Diagnostic::from(why).context("cannot be lowered").of(ir, op))?;
             for result in ir.results(op).to_vec().into_iter().rev() {
                 let is_list = Some(result) == listed.output;
                 let Some(new) = (if is_list { output.map(|list| list.rows) } else { others.pop() })

@@ -17,7 +17,10 @@ const BRANCH_NAMES: [&str; 2] = ["_then_func_name", "_else_func_name"];
 
 /// The ops in the functions of `module`, each after the ops that it holds.
 fn inner_ops_first(ir: &Ir, module: OpId) -> Vec<OpId> {
-    Func::all_in(ir, module).into_iter().flat_map(|function| ir.walk(function).into_iter().rev()).collect()
+    Func::all_in(ir, module)
+        .into_iter()
+        .flat_map(|function| ir.walk(function).into_iter().rev())
+        .collect()
 }
 
 /// Copies to `attrs` the device of `op`, and the notes that passes and the runtime left on it.

@@ -41,15 +41,18 @@ fn blocks(ir: &Ir, op: OpId) -> Vec<BlockId> {
 
 fn check(ir: &Ir, op: OpId) -> Result<(), Diagnostic> {
     let obstacle = if ir.regions(op).iter().any(|&region| ir.blocks(region).len() != 1) {
-        "each region needs exactly one block"
+        Diagnostic::unsupported("each region needs exactly one block")
     } else if ir.is::<GeneratorDatasetRegion>(op) && !captures(ir, op).is_empty() {
-        "its regions use values from outside; pass those as operands"
+        Diagnostic::unsupported("its regions use values from outside")
+            .help("pass those as operands")
     } else if ir.is::<WhileRegion>(op) && !yields_only_truth(ir, blocks(ir, op)[0]) {
-        "its condition must yield a boolean, and besides that at most its own arguments"
+        Diagnostic::unsupported(
+            "its condition must yield a boolean, and besides that at most its own arguments",
+        )
     } else {
         return Ok(());
     };
-    Err(ir.error(op, format!("cannot be turned into functions: {obstacle}")))
+    Err(obstacle.context("cannot be turned into functions").of(ir, op))
 }
 
 fn yields_only_truth(ir: &Ir, cond: BlockId) -> bool {
@@ -150,7 +153,8 @@ impl Outliner {
         }
         let captured = captures(ir, op);
         let functions = [(0, "then"), (1, "else")].map(|(at, role)| {
-            let former = ir.attrs(op).get::<String>(BRANCH_NAMES[at]).filter(|name| !name.is_empty());
+            let former =
+                ir.attrs(op).get::<String>(BRANCH_NAMES[at]).filter(|name| !name.is_empty());
             let name = former.unwrap_or_else(|| format!("{}_{role}", ir.name(op)));
             self.outline(ir, op, &name, &taking(ir, blocks[at], &captured))
         });

@@ -68,8 +68,11 @@ impl Converter {
             branches.into_iter().try_for_each(|branch| fits(branch, &input, results))
         } else if let Some(While { input, cond, body }) = ir.get(op) {
             fits(cond, &input, 1).and(fits(body, &input, results))
-        } else if let Some(dataset) = ir.get::<GeneratorDataset>(op).filter(|_| self.passes_through) {
-            [dataset.init_func, dataset.next_func, dataset.finalize_func].into_iter().try_for_each(exists)
+        } else if let Some(dataset) = ir.get::<GeneratorDataset>(op).filter(|_| self.passes_through)
+        {
+            [dataset.init_func, dataset.next_func, dataset.finalize_func]
+                .into_iter()
+                .try_for_each(exists)
         } else {
             Ok(())
         }
@@ -79,7 +82,8 @@ impl Converter {
         let calling = |ir: &mut Ir, name, passed| self.region_calling(ir, op, name, passed);
         let mut state = if let Some(If { cond, input, then_branch, else_branch }) = ir.get(op) {
             let names = [then_branch, else_branch];
-            let [then_branch, else_branch] = names.map(|name| calling(ir, name, Some(input.clone())));
+            let [then_branch, else_branch] =
+                names.map(|name| calling(ir, name, Some(input.clone())));
             let cond = condition(ir, op, cond);
             let mut state = OpState::of(IfRegion { cond, then_branch, else_branch });
             for (key, name) in BRANCH_NAMES.into_iter().zip(names) {
@@ -93,10 +97,17 @@ impl Converter {
             let [cond, body] = [cond, body].map(|name| calling(ir, name, None));
             self.yield_truth(ir, cond);
             OpState::of(WhileRegion { input, cond, body })
-        } else if let Some(dataset) = ir.get::<GeneratorDataset>(op).filter(|_| self.passes_through) {
+        } else if let Some(dataset) = ir.get::<GeneratorDataset>(op).filter(|_| self.passes_through)
+        {
             let [init, next, finalize] =
-                [dataset.init_func, dataset.next_func, dataset.finalize_func].map(|name| calling(ir, name, None));
-            OpState::of(GeneratorDatasetRegion { other_args: dataset.other_args, init, next, finalize })
+                [dataset.init_func, dataset.next_func, dataset.finalize_func]
+                    .map(|name| calling(ir, name, None));
+            OpState::of(GeneratorDatasetRegion {
+                other_args: dataset.other_args,
+                init,
+                next,
+                finalize,
+            })
         } else {
             return;
         };

@@ -57,11 +57,13 @@ impl Inference<'_> {
     /// Lets the host's graph use the constants that `op` sends it, instead of receiving them.
     fn send_constants_to_host(&mut self, ir: &mut Ir, op: OpId) -> Option<()> {
         let graph = self.host_graph(ir, op).filter(|&graph| self.calls.mentions(graph) == 1)?;
-        let receiver = ir.walk(graph).into_iter().find(|&inner| ir.name(inner) == "tf._XlaRecvAtHost")?;
+        let receiver =
+            ir.walk(graph).into_iter().find(|&inner| ir.name(inner) == "tf._XlaRecvAtHost")?;
         for (sent, received) in
             ir.operands(op).to_vec().into_iter().zip(ir.results(receiver).to_vec())
         {
-            if let Some(constant) = ir.defining_op(sent).filter(|&producer| ir.is::<Const>(producer))
+            if let Some(constant) =
+                ir.defining_op(sent).filter(|&producer| ir.is::<Const>(producer))
                 && !ir.is_unused(received)
             {
                 let copy =

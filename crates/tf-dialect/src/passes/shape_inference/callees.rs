@@ -18,7 +18,8 @@ impl Inference<'_> {
     /// Gives the functions that `op` names the types that it passes, as far as no other op passes
     /// different ones. Returns those that its results may depend on.
     pub(super) fn pass_to_callees(&mut self, ir: &mut Ir, op: OpId) -> Vec<OpId> {
-        let named = ir.symbols_named_by(op).into_iter().filter_map(|symbol| self.calls.lookup(symbol));
+        let named =
+            ir.symbols_named_by(op).into_iter().filter_map(|symbol| self.calls.lookup(symbol));
         let functions: Vec<OpId> = named.filter(|&callee| ir.is::<Func>(callee)).collect();
         let handover = (!functions.is_empty()).then(|| self.calls.handover(ir, op)).flatten();
         let passed = handover.as_ref().and_then(|handover| self.passed_by(ir, op, handover));
@@ -110,7 +111,8 @@ fn element_types(ir: &Ir, dataset: Value) -> Option<Vec<Type>> {
     };
     let source = ir.defining_op(std::iter::successors(Some(dataset), forwarded).last()?)?;
     let name = ir.name(source).strip_prefix("tf.")?;
-    output_types(ir, source).filter(|_| DESCRIBED_DATASETS.split(' ').any(|dataset| dataset == name))
+    output_types(ir, source)
+        .filter(|_| DESCRIBED_DATASETS.split(' ').any(|dataset| dataset == name))
 }
 
 fn output_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {

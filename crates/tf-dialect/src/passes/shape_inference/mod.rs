@@ -14,7 +14,7 @@ mod undefined;
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{Anchor, Pass, PassResult};
 use tensorkiln_ir::transforms::shapes::{Propagation, State};
-use tensorkiln_ir::{Dialect, Ir, OpId, Type, Value};
+use tensorkiln_ir::{Diagnostic, Dialect, Ir, OpId, Type, Value};
 
 use crate::transfer::CallGraph;
 pub(crate) use undefined::result_types;
@@ -49,7 +49,7 @@ pub fn infer_as_tensorflow(
             return Ok(());
         }
         let problem = format!("still changes its types after {max_rounds} round(s)");
-        Err(ir.error(module, format!("{problem}; raise max-iterations")).into())
+        Err(Diagnostic::options(problem).help("raise max-iterations").of(ir, module).into())
     })
 }
 

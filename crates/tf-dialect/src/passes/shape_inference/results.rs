@@ -49,7 +49,11 @@ impl Inference<'_> {
         // A batched function gives the rows of all callers.
         let functions =
             self.calls.handover(ir, op).filter(|_| !ir.is::<BatchFunction>(op))?.functions;
-        self.whichever(ir, op, functions.iter().map(|&function| Func::signature(ir, function).1.to_vec()))
+        self.whichever(
+            ir,
+            op,
+            functions.iter().map(|&function| Func::signature(ir, function).1.to_vec()),
+        )
     }
 
     /// What can be said of the results of `op` if they are one of `alternatives`.

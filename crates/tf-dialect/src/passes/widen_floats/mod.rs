@@ -5,7 +5,7 @@ mod rounding;
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};
 use tensorkiln_ir::tensor::{DType, Term};
-use tensorkiln_ir::{Attr, Ir, OpId, Semantics, Traits, Use, Value};
+use tensorkiln_ir::{Attr, Diagnostic, Ir, OpId, Semantics, Traits, Use, Value};
 
 use crate::{Bitcast, Cast, DIALECT};
 
@@ -60,7 +60,8 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
             if let Some(Ok(known)) =
                 ir.constant(value).map(|constant| Term::from(constant.clone()).convert(DType::F32))
             {
-                let widened = known.tensor().map_err(|error| ir.error(owner, error))?;
+                let widened =
+                    known.tensor().map_err(|error| Diagnostic::from(error).of(ir, owner))?;
                 ir.attrs_mut(owner).set("value", Attr::Dense(widened.clone().into()));
             }
             ir.set_type(value, wide);

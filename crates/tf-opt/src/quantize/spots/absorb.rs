@@ -61,7 +61,8 @@ impl Absorbed {
     /// The ops on the far side of its casts.
     pub(crate) fn neighbours(&self, ir: &Ir) -> impl Iterator<Item = OpId> {
         let is_cast = |value: &&Value| ir.ty(**value).quantization().is_some();
-        let before = self.operands.iter().filter(is_cast).filter_map(|&operand| ir.defining_op(operand));
+        let before =
+            self.operands.iter().filter(is_cast).filter_map(|&operand| ir.defining_op(operand));
         before.chain(self.results.iter().filter(is_cast).flat_map(|&result| ir.users(result)))
     }
 }
@@ -76,8 +77,11 @@ pub(crate) fn absorb_casts(
     let mut pending = ir.walk(scope);
     let mut seen = FxHashSet::default();
     while let Some(op) = pending.pop() {
-        let sources: Vec<_> =
-            ir.operands(op).iter().filter_map(|&operand| annotations::source(ir, operand)).collect();
+        let sources: Vec<_> = ir
+            .operands(op)
+            .iter()
+            .filter_map(|&operand| annotations::source(ir, operand))
+            .collect();
         let Some(values) = (!ir.is_erased(op)).then(|| absorb(ir, op)).flatten() else { continue };
         // Each of these now has a quantized op at one end, which is all that those at the other wait for.
         for value in sources.into_iter().chain(values).filter(|&value| seen.insert(value)) {

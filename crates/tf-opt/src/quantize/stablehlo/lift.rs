@@ -69,7 +69,8 @@ impl Fusion {
     }
 
     fn spot(self, activation: Option<&str>, is_dynamic: bool) -> Spot {
-        let bias = self.bias.map(|spread| if spread == Spread::Same { "bias_same_shape" } else { "bias" });
+        let bias =
+            self.bias.map(|spread| if spread == Spread::Same { "bias_same_shape" } else { "bias" });
         let parts = bias.into_iter().chain(activation).collect::<Vec<_>>().join("_and_");
         let joint = if parts.is_empty() { "" } else { "_with_" };
         let suffix = if is_dynamic || self.bias == Some(Spread::Dynamic) { "_dynamic" } else { "" };

@@ -67,11 +67,12 @@ impl Scales {
             let entry = entry.message()?;
             if entry.get("key").map(Field::integer).transpose()? == Some(1) {
                 let ty = inner(Some(entry), "value")?;
-                scales = match inner(ty, "dimension_specs")?.and_then(|specs| specs.get("dimension")) {
-                    Some(axis) => Self::Along(axis.integer()?),
-                    None if inner(ty, "per_tensor")?.is_some() => Self::One,
-                    None => Self::PerChannel,
-                };
+                scales =
+                    match inner(ty, "dimension_specs")?.and_then(|specs| specs.get("dimension")) {
+                        Some(axis) => Self::Along(axis.integer()?),
+                        None if inner(ty, "per_tensor")?.is_some() => Self::One,
+                        None => Self::PerChannel,
+                    };
             }
         }
         Ok(scales)

@@ -33,7 +33,10 @@ fn xla_call(ir: &mut Ir, function: OpId, name: Symbol, platforms: &[&str]) -> Op
     call.attrs = Attrs::new()
         .with("Sout", shapes.collect::<Vec<_>>())
         .with("module", String::new())
-        .with("platforms", platforms.iter().map(|&platform| platform.to_owned()).collect::<Vec<_>>())
+        .with(
+            "platforms",
+            platforms.iter().map(|&platform| platform.to_owned()).collect::<Vec<_>>(),
+        )
         .with("version", VERSIONS.0)
         .with("has_token_input_output", false)
         .with("use_shardy_partitioner", false)

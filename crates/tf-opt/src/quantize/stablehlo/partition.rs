@@ -129,7 +129,8 @@ impl<'a> Partition<'a> {
         let ir = self.ir;
         let run = std::mem::take(&mut self.run);
         let operands = std::mem::take(&mut self.operands);
-        let is_inside = |op| ir.ancestor_in(body, op).is_some_and(|ancestor| run.contains(&ancestor));
+        let is_inside =
+            |op| ir.ancestor_in(body, op).is_some_and(|ancestor| run.contains(&ancestor));
         let mut outputs: Vec<_> = run.iter().flat_map(|&op| ir.results(op)).copied().collect();
         outputs.retain(|&value| !ir.users(value).all(is_inside));
         outputs.sort_by_key(|value| self.used.get_index_of(value));
@@ -152,7 +153,10 @@ impl<'a> Partition<'a> {
         let mut layer = vec![fits(op)?];
         while !layer.is_empty() {
             (layers.len() <= MAX_DEPTH).then_some(())?;
-            let users = layer.iter().flat_map(|&member| ir.results(member)).flat_map(|&result| ir.users(result));
+            let users = layer
+                .iter()
+                .flat_map(|&member| ir.results(member))
+                .flat_map(|&result| ir.users(result));
             let outside = users
                 .map(|user| ir.ancestor_in(body, user).unwrap_or(user))
                 .filter(|user| !self.run.contains(user));

@@ -6,7 +6,7 @@ use tensorkiln_ir::dialects::func::Call;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::pass::PassOption;
 use tensorkiln_ir::rewrite::Rewriter;
-use tensorkiln_ir::{Diagnostics, Use, check};
+use tensorkiln_ir::{Diagnostic, Diagnostics, Use};
 
 use super::method::{self, Method};
 use super::prelude::*;
@@ -55,7 +55,9 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
             context.options.flag(PER_CHANNEL),
         ) {
             Ok(function) => planned.push((call, is_hybrid, name, function)),
-            Err(why) => errors.push(ir.error(call, format!("cannot have {name} quantized: {why}"))),
+            Err(why) => {
+                errors.push(why.context(format!("cannot have {name} quantized")).of(ir, call))
+            }
         }
     }
     if !errors.is_empty() {
@@ -78,8 +80,9 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     }
     let mentioned: FxHashSet<_> = ir.symbols_used_within(module).into_iter().collect();
     for (_, _, name, _) in planned {
-        if let Some(floats) =
-            symbols.lookup(name).filter(|&function| ir.is_private(function) && !mentioned.contains(&name))
+        if let Some(floats) = symbols
+            .lookup(name)
+            .filter(|&function| ir.is_private(function) && !mentioned.contains(&name))
         {
             ir.erase(floats);
         }
@@ -96,39 +99,44 @@ fn quantized_copy(
     casts: &Absorbed,
     method: Method,
     per_channel: bool,
-) -> Result<OpId, String> {
+) -> Result<OpId, Diagnostic> {
     let operands = ir.types(&casts.operands);
     let results = ir.types(&casts.results);
     let function = function
         .filter(|&function| ir.only_block(function).is_some())
-        .ok_or("there is no such function of one block")?;
+        .ok_or_else(|| Diagnostic::invalid("there is no such function of one block"))?;
     let floats = |types: &[Type]| types.iter().map(|ty| ty.expressed()).collect::<Vec<_>>();
     let (inputs, outputs) = Func::signature(ir, function);
     if Type::unify_all(&floats(&operands), inputs)
         .and(Type::unify_all(&floats(&results), outputs))
         .is_none()
     {
-        return Err(format!(
+        return Err(Diagnostic::invalid(format!(
             "it does not take {:?} and give {:?}",
             floats(&operands),
             floats(&results)
-        ));
+        )));
     }
     let has_channels =
         operands.iter().any(|ty| ty.quantization().is_some_and(|uniform| uniform.axis.is_some()));
     match method {
         Method::WeightOnly(_) => {
-            check!(floats(&results) == results, "only its weights may have casts");
+            if floats(&results) != results {
+                return Err(Diagnostic::invalid("only its weights may have casts"));
+            }
         }
         Method::StaticRange => {
-            check!(results.len() == 1, "it must have one result");
-            check!(
-                per_channel || !has_channels,
-                "its weights have a scale per channel, despite {}",
-                PER_CHANNEL.usage()
-            );
+            if results.len() != 1 {
+                return Err(Diagnostic::invalid("it must have one result"));
+            }
+            if has_channels && !per_channel {
+                return Err(Diagnostic::options(format!(
+                    "its weights have a scale per channel, despite {}",
+                    PER_CHANNEL.usage()
+                )));
+            }
         }
-        _ => return Err(format!("the call has no '{}'", method::ATTRIBUTE)),
+        _ => return Err(Diagnostic::invalid(format!("the call has no '{}'", method::ATTRIBUTE))),
     }
     let copy = ir.copy_op(function, At::After(function), &mut Default::default());
     retype(ir, copy, method, &operands, &results).map(|()| copy).inspect_err(|_| ir.erase(copy))
@@ -140,20 +148,26 @@ fn retype(
     method: Method,
     inputs: &[Type],
     results: &[Type],
-) -> Result<(), String> {
+) -> Result<(), Diagnostic> {
     for (argument, &ty) in ir.defined_by(function).into_iter().zip(inputs) {
         ir.set_type(argument, ty);
     }
     if method == Method::StaticRange {
-        quantize_body(ir, function, results[0])
-            .ok_or("it is no gather, sum, or product with a bias and an activation")?;
+        quantize_body(ir, function, results[0]).ok_or_else(|| {
+            Diagnostic::unsupported(
+                "it is no gather, sum, or product with a bias and an activation",
+            )
+        })?;
     }
     Func::update_type(ir, function);
-    remove_dead_ops(ir, function).map_err(|why| why.to_string())?;
+    remove_dead_ops(ir, function)?;
     for op in ir.walk(function).into_iter().filter(|&op| ir.def(op).is_in(&hlo::DIALECT)) {
-        quantized::check(ir, op).map_err(|why| format!("'{}' {why}", ir.name(op)))?;
+        quantized::check(ir, op)
+            .map_err(|why| Diagnostic::unsupported(format!("'{}' {why}", ir.name(op))))?;
     }
-    check!(Func::signature(ir, function).1 == results, "it does not give {results:?}");
+    if Func::signature(ir, function).1 != results {
+        return Err(Diagnostic::invalid(format!("it does not give {results:?}")));
+    }
     Ok(())
 }
 
@@ -218,7 +232,8 @@ fn quantize_same_scale_op(ir: &mut Ir, op: OpId) -> Option<Vec<Value>> {
     casts.neighbours(ir).any(is_quantized).then_some(())?;
     let element = |values: &[Value]| ir.ty(values[0]).element();
     let may_rescale = ir.is::<hlo::Select>(op) || ir.is::<hlo::Concatenate>(op);
-    let is_per_axis = element(&casts.results).quantization().is_some_and(|uniform| uniform.axis.is_some());
+    let is_per_axis =
+        element(&casts.results).quantization().is_some_and(|uniform| uniform.axis.is_some());
     (may_rescale || is_per_axis || element(&casts.operands) == element(&casts.results))
         .then_some(())?;
     let copy = casts.copy(ir);

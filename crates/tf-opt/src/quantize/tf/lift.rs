@@ -91,7 +91,10 @@ impl Kind {
 }
 
 fn has_channels_last(ir: &Ir, op: OpId) -> bool {
-    ir.attrs(op).attr("data_format").and_then(Attr::as_str).is_none_or(|format| format.ends_with('C'))
+    ir.attrs(op)
+        .attr("data_format")
+        .and_then(Attr::as_str)
+        .is_none_or(|format| format.ends_with('C'))
 }
 
 struct Finder {
@@ -179,7 +182,11 @@ fn lift_spots(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResul
             continue;
         };
         ir.attrs_mut(call).remove(spots::TRAIT);
-        for op in symbols.lookup(Symbol::new(callee)).map(|function| ir.walk(function)).unwrap_or_default() {
+        for op in symbols
+            .lookup(Symbol::new(callee))
+            .map(|function| ir.walk(function))
+            .unwrap_or_default()
+        {
             ir.attrs_mut(op).remove(ATTR_MAP);
         }
     }

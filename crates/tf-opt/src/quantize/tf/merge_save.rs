@@ -22,7 +22,8 @@ const FILE_PREFIX: &str = "__tf_file_prefix";
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let symbols = SymbolTable::of(ir, module);
-    let function = |name| symbols.lookup(Symbol::new(name)).filter(|&function| ir.is::<Func>(function));
+    let function =
+        |name| symbols.lookup(Symbol::new(name)).filter(|&function| ir.is::<Func>(function));
     let main = function("main").ok_or_else(|| ir.error(module, "has no function @main"))?;
     let Some(save) = function(SAVE_FUNCTION) else { return Ok(()) };
     let refusal = |why| Err(ir.error(save, format!("cannot be merged into @main: {why}")).into());

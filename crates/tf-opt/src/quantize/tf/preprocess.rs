@@ -55,7 +55,8 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
 /// Gives `call` reshaped weights, and a copy of its function that takes those.
 fn join_channels(ir: &mut Ir, call: OpId, symbols: &mut SymbolTable) -> Option<()> {
     let name = lifted_callee(ir, call).filter(|name| name.contains("depthwise_conv2d"))?;
-    let weights = ir.constant(*ir.operands(call).get(1)?).filter(|constant| constant.dtype().is_float())?;
+    let weights =
+        ir.constant(*ir.operands(call).get(1)?).filter(|constant| constant.dtype().is_float())?;
     let &[height, width, channels @ (2..), multiplier] = weights.sizes() else { return None };
     let joined = Term::from(weights.clone())
         .reshape(&[height, width, 1, channels * multiplier].map(Dim::new));

@@ -56,7 +56,8 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         spots::absorb_casts(ir, function, |ir, op| {
             let casts = is_among(ir, op, &SAME_SCALE).then(|| Absorbed::of(ir, op, false))??;
             // Alone, it would not gain what its casts cost.
-            let pays = opset == Opset::Tf || casts.neighbours(ir).any(|neighbour| is_quantized(ir, neighbour));
+            let pays = opset == Opset::Tf
+                || casts.neighbours(ir).any(|neighbour| is_quantized(ir, neighbour));
             pays.then(|| compute_on_storage(ir, casts))?
         });
     }
@@ -80,7 +81,9 @@ fn quantize_call(ir: &mut Ir, call: OpId, is_hybrid: bool) -> Option<()> {
 
 fn is_quantized(ir: &Ir, op: OpId) -> bool {
     match ir.get(op) {
-        Some(StorageCast { arg }) => ir.ty(arg).stored().dtype().is_some_and(|dtype| dtype.bits() == 8),
+        Some(StorageCast { arg }) => {
+            ir.ty(arg).stored().dtype().is_some_and(|dtype| dtype.bits() == 8)
+        }
         None => lifted_callee(ir, op).is_some() && spots::is_on_integers(ir, op),
     }
 }
@@ -111,8 +114,11 @@ fn compute_on_storage(ir: &mut Ir, casts: Absorbed) -> Option<Vec<Value>> {
     let results = ir.types(&casts.results);
     let values = Rewriter::before(ir, op, |rw| {
         let mut state = rw.state(op);
-        state.operands =
-            casts.operands.iter().map(|&operand| storage_cast(rw, operand, rw.ty(operand).stored())).collect();
+        state.operands = casts
+            .operands
+            .iter()
+            .map(|&operand| storage_cast(rw, operand, rw.ty(operand).stored()))
+            .collect();
         state.result_types = state
             .result_types
             .iter()

@@ -73,7 +73,9 @@ fn hoist_constants(ir: &mut Ir, function: OpId) -> Vec<OpId> {
     let mut known = FxHashMap::default();
     let mut hoisted = FxHashSet::default();
     for op in ir.walk(function) {
-        let Some(tensor) = ir.results(op).first().and_then(|&result| ir.constant(result)) else { continue };
+        let Some(tensor) = ir.results(op).first().and_then(|&result| ir.constant(result)) else {
+            continue;
+        };
         // A cluster or an island keeps its own.
         let is_foreign = |outer| !ir.def(outer).is_in(&tf::DIALECT);
         if ir.ancestors(op).skip(1).take_while(|&outer| outer != function).any(is_foreign) {
@@ -131,7 +133,9 @@ fn is_returned(ir: &Ir, argument: Value) -> bool {
 
 /// The integers for a constant, and their scale.
 fn quantized(ir: &Ir, value: Value) -> Option<(Tensor, f64)> {
-    let weights = ir.constant(value).filter(|constant| matches!(constant.dtype(), DType::F32 | DType::BF16))?;
+    let weights = ir
+        .constant(value)
+        .filter(|constant| matches!(constant.dtype(), DType::F32 | DType::BF16))?;
     let uniform = spanning_type(weights, None)?;
     let scale = uniform.mappings[0].scale;
     let element = Type::dialect(uniform);

@@ -1,6 +1,8 @@
 //! The LSTM function of Keras 2. It takes the sequence, two states, two matrices and the biases. It
 //! gives the last output, all outputs, the two final states, and a number that names its device.
 
+use tensorkiln_ir::Diagnostic;
+
 use tensorkiln_ir::tensor::{Shape, Tensor};
 
 use super::*;
@@ -15,7 +17,8 @@ pub(super) fn need_final_states(ir: &Ir, module: OpId) -> IndexSet<Symbol> {
     let takes_more = |&op: &OpId| {
         let results = ir.results(op);
         let is_call = ir.callee(op).is_some() && results.len() == RESULTS;
-        !(ir.is::<Func>(op) || is_call && results[OUTPUTS..].iter().all(|&result| ir.is_unused(result)))
+        !(ir.is::<Func>(op)
+            || is_call && results[OUTPUTS..].iter().all(|&result| ir.is_unused(result)))
     };
     ir.walk(module).into_iter().filter(takes_more).flat_map(|op| ir.symbols_named_by(op)).collect()
 }
@@ -38,13 +41,14 @@ pub(super) fn keras_lstm(composite: &mut Composite, is_diagonal: bool) -> Fused 
     let time_major: bool = composite
         .attrs
         .get("tf.time_major")
-        .ok_or_else(|| Declined::because("it lacks 'tf.time_major'"))?;
+        .ok_or_else(|| Diagnostic::invalid("it lacks 'tf.time_major'"))?;
     let (&[first, second, _], Some([_, _]), Some(&[units, _])) =
         (sequence, dims(composite, direct), dims(composite, recurrent))
     else {
-        return Err(Declined::because(
+        return Err(Diagnostic::invalid(
             "it needs a sequence of three axes, and matrices as weights",
-        ));
+        )
+        .into());
     };
     let time = usize::from(!time_major);
     let element = composite.rw.ty(input).element();

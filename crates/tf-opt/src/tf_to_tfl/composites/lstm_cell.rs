@@ -1,6 +1,8 @@
 //! Lingvo's simple LSTM cells. They take the input, one matrix for all gates, the biases, a
 //! projection, and perhaps the scales of a layer norm.
 
+use tensorkiln_ir::Diagnostic;
+
 use tensorkiln_ir::dialects::tensor::Cast;
 use tensorkiln_ir::tensor::{Shape, Tensor};
 
@@ -27,7 +29,7 @@ pub(super) fn lstm_cell(composite: &mut Composite, is_coupled: bool, is_normaliz
     let count = gates.iter().flatten().count();
     let matrix = |value| <[usize; 2]>::try_from(composite.rw.ty(value).shape()?.sizes()?).ok();
     let Some([rows, columns]) = matrix(weights) else {
-        return Err(Declined::because("its weights are no matrix of known sizes"));
+        return Err(Diagnostic::dynamic("its weights are no matrix of known sizes").into());
     };
     require!(
         columns % count == 0,

@@ -1,6 +1,8 @@
 //! The ops of TF.Text that have kernels for LiteRT. A ragged tensor is its values, and then the
 //! positions at which the rows of each outer axis start.
 
+use tensorkiln_ir::Diagnostic;
+
 use tfl::KernelOptions;
 
 use super::*;
@@ -63,7 +65,7 @@ fn ngrams(inputs: &[Type], results: &[Type], attrs: &Attrs) -> Result<KernelOpti
 fn projection(inputs: &[Type], results: &[Type], attrs: &Attrs) -> Result<KernelOptions, Declined> {
     let seeds: Vec<i64> = attrs
         .get("hash_seed")
-        .ok_or_else(|| Declined::because("it needs integers as 'hash_seed'"))?;
+        .ok_or_else(|| Diagnostic::invalid("it needs integers as 'hash_seed'"))?;
     let has_seed_columns = |result: Term| {
         result.dtype().is_float()
             && matches!(result.dims(), Ok(&[_, width]) if width == Dim::new(seeds.len()))

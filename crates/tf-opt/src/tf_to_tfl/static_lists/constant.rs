@@ -2,7 +2,7 @@
 //! list in binary.
 
 use tensorkiln_ir::tensor::{DType, Shape};
-use tensorkiln_ir::{Attr, Dense, OpId, Type, Value};
+use tensorkiln_ir::{Attr, Dense, Diagnostic, OpId, Type, Value};
 use tensorkiln_tf_import::text_proto;
 
 use super::spelling::{Spelling, rows_of};
@@ -13,16 +13,19 @@ impl Spelling<'_> {
     pub(super) fn constant_list(&mut self, op: OpId) -> Result<Value> {
         let ir = &*self.ir;
         let item = subtypes(ir.ty(ir.result(op))).and_then(|types| types.first().copied());
-        let item = item.ok_or("its type does not name the items of a list")?;
+        let item =
+            item.ok_or_else(|| Diagnostic::invalid("its type does not name the items of a list"))?;
         let items = ir.attrs(op).attr("value").and_then(|value| items(value, item));
-        let items = items.ok_or_else(|| format!("it is no list of numbers of type {item}"))?;
+        let items = items.ok_or_else(|| {
+            Diagnostic::unsupported(format!("it is no list of numbers of type {item}"))
+        })?;
         let ty = rows_of(items.len() as i64, item);
         if items.is_empty() {
-            let empty =
-                Dense::from_raw(ty, Default::default()).map_err(|error| error.to_string())?;
+            let empty = Dense::from_raw(ty, Default::default())?;
             return Ok(self.add_state((DIALECT.constant)(empty)));
         }
-        let values = items.into_iter().map(|item| self.add_state((DIALECT.constant)(item))).collect();
+        let values =
+            items.into_iter().map(|item| self.add_state((DIALECT.constant)(item))).collect();
         Ok(self.add(Pack { values, axis: 0 }, ty))
     }
 }

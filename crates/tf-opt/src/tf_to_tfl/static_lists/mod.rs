@@ -46,7 +46,7 @@ pub static LOWER_STATIC_LISTS: Pass = Pass::new(
 .with_options(&[PASS_THROUGH, SINGLE_BATCH, UPDATE_SLICE]);
 
 /// Why an op cannot be lowered.
-type Result<T = ()> = std::result::Result<T, String>;
+type Result<T = ()> = std::result::Result<T, Diagnostic>;
 
 fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     if !ir.walk(module).into_iter().any(|op| ir.name(op).contains("TensorList")) {
@@ -88,14 +88,12 @@ struct Lowerer<'a> {
     ready: VecDeque<OpId>,
 }
 
-fn lower_module(
-    ir: &mut Ir,
-    module: OpId,
-    options: &Options,
-) -> std::result::Result<(), Diagnostic> {
+fn lower_module(ir: &mut Ir, module: OpId, options: &Options) -> Result {
     let Some(functions) = ir.body(module) else { return Ok(()) };
     let mut ops = ir.walk(module);
-    ops.retain(|&op| ir.operands(op).iter().chain(ir.results(op)).any(|&value| is_variant(ir, value)));
+    ops.retain(|&op| {
+        ir.operands(op).iter().chain(ir.results(op)).any(|&value| is_variant(ir, value))
+    });
     let callers = ops.iter().filter(|&&op| ir.is::<While>(op) || ir.is::<If>(op));
     let waiting: FxHashSet<_> = callers.flat_map(|&op| ir.symbols_named_by(op)).collect();
     let mut ready = VecDeque::from(Func::all_in(ir, module));
@@ -110,12 +108,14 @@ fn lower_module(
             if lowerer.touching.contains(&op) && lowered.insert(op) {
                 lowerer
                     .lower(op)
-                    .map_err(|why| lowerer.ir.error(op, format!("cannot be lowered: {why}")))?;
+                    .map_err(|why| why.context("cannot be lowered").of(lowerer.ir, op))?;
             }
         }
     }
     match ops.into_iter().find(|op| !lowered.contains(op)) {
-        Some(op) => Err(ir.error(op, "cannot be lowered: only recursion leads to it")),
+        Some(op) => {
+            Err(Diagnostic::unsupported("cannot be lowered: only recursion leads to it").of(ir, op))
+        }
         None => Ok(()),
     }
 }
@@ -123,7 +123,8 @@ fn lower_module(
 impl Lowerer<'_> {
     fn lower(&mut self, op: OpId) -> Result {
         let ir = &mut *self.ir;
-        let is_stacking = ListOp::of(ir, op).is_some_and(|list_op| matches!(list_op.action, Action::Stack));
+        let is_stacking =
+            ListOp::of(ir, op).is_some_and(|list_op| matches!(list_op.action, Action::Stack));
         if may_grow_by_setting(ir, op) {
             let list = ir.operands(op)[0];
             let wanted = ir.ty(ir.result(op));
@@ -136,10 +137,14 @@ impl Lowerer<'_> {
         let is_left = |&operand: &Value| {
             is_variant(ir, operand)
                 && !(is_stacking
-                    && ir.defining_op(operand).is_some_and(|producer| may_grow_by_setting(ir, producer)))
+                    && ir
+                        .defining_op(operand)
+                        .is_some_and(|producer| may_grow_by_setting(ir, producer)))
         };
         if ir.operands(op).iter().any(is_left) {
-            return Err("its list comes from an argument, or from an op that is not lowered".into());
+            return Err(Diagnostic::unsupported(
+                "its list comes from an argument, or from an op that is not lowered",
+            ));
         }
         if let Some(Identity { input }) = ir.get(op) {
             ir.set_type(ir.result(op), ir.ty(input));
@@ -170,7 +175,9 @@ impl Lowerer<'_> {
         match listed {
             Some(listed) => spelling.list_op(listed, self.options),
             None if spelling.ir.is::<Const>(op) => Ok(vec![spelling.constant_list(op)?]),
-            None => Err("it has a variant, and is neither a list op nor control flow".into()),
+            None => Err(Diagnostic::unsupported(
+                "it has a variant, and is neither a list op nor control flow",
+            )),
         }
     }
 
@@ -197,9 +204,8 @@ impl Lowerer<'_> {
         }
         match found.unify(ty) {
             Some(_) => Ok(self.ir.cast(value, ty, Some(&DIALECT))),
-            None => Err(format!(
-                "it needs {ty} where {found} stands; tf-lower-tensor-lists also takes lists that grow when set"
-            )),
+            None => Err(Diagnostic::unsupported(format!("it needs {ty} where {found} stands"))
+                .help("tf-lower-tensor-lists also takes lists that grow when set")),
         }
     }
 }

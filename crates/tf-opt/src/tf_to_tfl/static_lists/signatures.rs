@@ -3,12 +3,14 @@
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::Shape;
-use tensorkiln_ir::{At, BlockId, Ir, OpId, Owner, Symbol, Type, Use, Value};
+use tensorkiln_ir::{At, BlockId, Diagnostic, Ir, OpId, Owner, Symbol, Type, Use, Value};
 
 use super::{Action, ListOp, Lowerer, Result, is_variant, subtypes};
 use tensorkiln_tf_dialect::{Cast, Identity, If, While};
 
-const MISFIT: &str = "its operands and results do not fit its functions";
+fn signature_mismatch() -> Diagnostic {
+    Diagnostic::invalid("its operands and results do not fit its functions")
+}
 
 fn unranked(ty: Type) -> Type {
     Type::tensor(Shape::UNRANKED, ty.element())
@@ -16,7 +18,9 @@ fn unranked(ty: Type) -> Type {
 
 fn is_resized(ir: &Ir, list: Value) -> bool {
     let mut users = ir.users(list).filter_map(|user| ListOp::of(ir, user));
-    users.any(|list_op| matches!(list_op.action, Action::Resize(_) | Action::Set { index: None, .. }))
+    users.any(|list_op| {
+        matches!(list_op.action, Action::Resize(_) | Action::Set { index: None, .. })
+    })
 }
 
 /// The position of the argument that `list` is, apart from items that were set.
@@ -36,7 +40,7 @@ fn origin(ir: &Ir, mut list: Value) -> Option<usize> {
 
 impl Lowerer<'_> {
     pub(super) fn retype_loop(&mut self, op: OpId) -> Result {
-        let While { input, cond, body } = self.ir.get(op).ok_or(MISFIT)?;
+        let While { input, cond, body } = self.ir.get(op).ok_or_else(signature_mismatch)?;
         let [(cond, _), (body, block)] =
             [self.function(cond, &input)?, self.function(body, &input)?];
         let entering = self.entering(&input, &[block]);
@@ -46,7 +50,8 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn retype_branches(&mut self, op: OpId) -> Result {
-        let If { input, then_branch, else_branch, .. } = self.ir.get(op).ok_or(MISFIT)?;
+        let If { input, then_branch, else_branch, .. } =
+            self.ir.get(op).ok_or_else(signature_mismatch)?;
         let branches = [self.function(then_branch, &input)?, self.function(else_branch, &input)?];
         let ir = &*self.ir;
         let blocks = branches.map(|(_, block)| block);
@@ -61,15 +66,21 @@ impl Lowerer<'_> {
             }
         };
         let leaving: Option<Vec<Type>> = ir.results(op).iter().enumerate().map(leaving).collect();
-        let leaving = leaving.ok_or("the element type of a list that it gives is not known")?;
+        let leaving = leaving.ok_or_else(|| {
+            Diagnostic::dynamic("the element type of a list that it gives is not known")
+        })?;
         self.retype_results(op, &leaving)?;
-        branches.iter().try_for_each(|&(branch, _)| self.retype_function(branch, &entering, Some(&leaving)))
+        branches
+            .iter()
+            .try_for_each(|&(branch, _)| self.retype_function(branch, &entering, Some(&leaving)))
     }
 
     pub(super) fn retype_regions(&mut self, op: OpId) -> Result {
         let ir = &mut *self.ir;
         let carried: Vec<Type> = ir.types(ir.operands(op)).into_iter().map(unranked).collect();
-        for block in ir.regions(op).iter().filter_map(|&region| ir.entry(region)).collect::<Vec<_>>() {
+        for block in
+            ir.regions(op).iter().filter_map(|&region| ir.entry(region)).collect::<Vec<_>>()
+        {
             retype_lists(ir, ir.arguments(block).to_vec(), &carried)?;
         }
         self.retype_results(op, &carried)
@@ -78,12 +89,17 @@ impl Lowerer<'_> {
     /// Casts the lists that say more than their function's signature does.
     pub(super) fn fit_return(&mut self, op: OpId) -> Result {
         let ir = &mut *self.ir;
-        let (_, results) = Func::signature(ir, ir.parent_op(op).ok_or(MISFIT)?);
+        let (_, results) = Func::signature(ir, ir.parent_op(op).ok_or_else(signature_mismatch)?);
         for (at, (x, &wanted)) in ir.operands(op).to_vec().into_iter().zip(results).enumerate() {
             if subtypes(wanted).is_some() {
-                return Err("a list leaves the function; stack it first".into());
+                return Err(
+                    Diagnostic::unsupported("a list leaves the function").help("stack it first")
+                );
             } else if !ir.ty(x).refines(wanted) {
-                return Err(format!("it gives {} where {wanted} entered", ir.ty(x)));
+                return Err(Diagnostic::unsupported(format!(
+                    "it gives {} where {wanted} entered",
+                    ir.ty(x)
+                )));
             } else if ir.ty(x) != wanted {
                 let location = ir.location(op).clone();
                 let cast =
@@ -95,10 +111,17 @@ impl Lowerer<'_> {
     }
 
     fn function(&self, name: Symbol, operands: &[Value]) -> Result<(OpId, BlockId)> {
-        let found = self.symbols.lookup(name).and_then(|function| Some((function, self.ir.only_block(function)?)));
-        found
-            .filter(|&(_, block)| self.ir.arguments(block).len() == operands.len())
-            .ok_or_else(|| format!("{name} is no function of one block that takes its operands"))
+        let found = self
+            .symbols
+            .lookup(name)
+            .and_then(|function| Some((function, self.ir.only_block(function)?)));
+        found.filter(|&(_, block)| self.ir.arguments(block).len() == operands.len()).ok_or_else(
+            || {
+                Diagnostic::invalid(format!(
+                    "{name} is no function of one block that takes its operands"
+                ))
+            },
+        )
     }
 
     /// The type that each of `operands` has inside `blocks`, if it is a list.
@@ -131,11 +154,17 @@ impl Lowerer<'_> {
         let asked = Type::function(inputs.to_vec(), results.to_vec());
         match self.retyped.insert(function, asked) {
             Some(earlier) if earlier == asked => return Ok(()),
-            Some(_) => return Err("it shares a function with an op of other types".into()),
+            Some(_) => {
+                return Err(Diagnostic::unsupported(
+                    "it shares a function with an op of other types",
+                ));
+            }
             None => {}
         }
-        let entry =
-            ir.body(function).filter(|_| results.len() == old_results.len()).ok_or(MISFIT)?;
+        let entry = ir
+            .body(function)
+            .filter(|_| results.len() == old_results.len())
+            .ok_or_else(signature_mismatch)?;
         retype_lists(ir, ir.arguments(entry).to_vec(), inputs)?;
         let results =
             old_results.iter().zip(results).map(|(&old, &new)| subtypes(old).map_or(old, |_| new));
@@ -147,7 +176,7 @@ impl Lowerer<'_> {
 }
 
 fn retype_lists(ir: &mut Ir, values: Vec<Value>, types: &[Type]) -> Result {
-    (values.len() == types.len()).then_some(()).ok_or(MISFIT)?;
+    (values.len() == types.len()).then_some(()).ok_or_else(signature_mismatch)?;
     for (value, &ty) in values.into_iter().zip(types) {
         if is_variant(ir, value) {
             ir.set_type(value, ty);

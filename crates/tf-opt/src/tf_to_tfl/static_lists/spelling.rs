@@ -6,7 +6,7 @@ use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::pass::Options;
 use tensorkiln_ir::tensor::{self, DType, Dim, Tensor};
 use tensorkiln_ir::{
-    At, BlockId, Ir, Location, Op, OpId, OpState, Symbol, SymbolTable, Type, Use, Value,
+    At, BlockId, Diagnostic, Ir, Location, Op, OpId, OpState, Symbol, SymbolTable, Type, Use, Value,
 };
 
 use super::{Action, ListOp, Result, SINGLE_BATCH, UPDATE_SLICE, subtypes};
@@ -71,7 +71,11 @@ impl Spelling<'_> {
             (Action::Length, Some(rows)) => self.length(rows, declared),
             (Action::Stack, Some(rows)) => self.stack(op, rows),
             (Action::Concat, Some(rows)) => return self.concatenate(op, rows),
-            _ => return Err("only tf-lower-tensor-lists lowers this kind of op".into()),
+            _ => {
+                return Err(Diagnostic::unsupported(
+                    "only tf-lower-tensor-lists lowers this kind of op",
+                ));
+            }
         };
         Ok(vec![value])
     }
@@ -134,19 +138,20 @@ impl Spelling<'_> {
         let element = like.map(|value| self.ir.ty(value).element()).or(op.stated_element(self.ir));
         stated
             .or(element.map(|element| Type::tensor(tensor::Shape::UNRANKED, element)))
-            .ok_or_else(|| "the element type of its list is not known".into())
+            .ok_or_else(|| Diagnostic::dynamic("the element type of its list is not known"))
     }
 
     /// A vector with the sizes of the items of the list that `op` makes.
     fn item_sizes(&mut self, op: ListOp, assumes_one_batch: bool) -> Result<Value> {
-        let unknown = "the sizes of its items are not known; give the list an element_shape";
-        let x = op.item_shape.ok_or(unknown)?;
+        let advice = "give the list an element_shape";
+        let unknown = || Diagnostic::dynamic("the sizes of its items are not known").help(advice);
+        let x = op.item_shape.ok_or_else(unknown)?;
         if self.ir.ty(x).shape() == Some(&tensor::Shape::of(&[])) {
             let uses: Vec<Use> = self.ir.uses(self.ir.result(op.op)).collect();
             return uses
                 .into_iter()
                 .find_map(|used| self.sizes_set_by(used, op.op))
-                .ok_or(unknown.into());
+                .ok_or_else(unknown);
         }
         let Some(mut sizes) = self.known_ints(x) else {
             let narrow = self.ir.ty(x).with_element(DType::I32);
@@ -158,10 +163,12 @@ impl Spelling<'_> {
         };
         match sizes[..] {
             [-1, ..] if assumes_one_batch => sizes[0] = 1,
-            [-1, ..] => return Err(format!("{unknown}, or pass {}", SINGLE_BATCH.name)),
+            [-1, ..] => {
+                return Err(unknown().help(format!("{advice}, or pass {}", SINGLE_BATCH.name)));
+            }
             _ => {}
         }
-        sizes.iter().all(|&size| size >= 0).then(|| self.vector(&sizes)).ok_or(unknown.into())
+        sizes.iter().all(|&size| size >= 0).then(|| self.vector(&sizes)).ok_or_else(unknown)
     }
 
     /// The sizes of an item that this use of a new list sets, itself or in the body of its loop.
@@ -194,8 +201,9 @@ impl Spelling<'_> {
                 || [DType::F16, DType::F32, DType::F64].contains(dtype)
         };
         let dtype = item.dtype().filter(is_filled);
-        let dtype =
-            dtype.ok_or_else(|| format!("LiteRT cannot fill a tensor with {}", item.element()))?;
+        let dtype = dtype.ok_or_else(|| {
+            Diagnostic::unsupported(format!("LiteRT cannot fill a tensor with {}", item.element()))
+        })?;
         let folded =
             |count| self.ir.producer::<Const>(count).and(self.ir.term(count).ok()?.int().ok());
         let (known, leading) = match (count.map_or(Some(0), folded), count) {
@@ -319,17 +327,21 @@ impl Spelling<'_> {
         let element = self.ir.ty(value).element();
         let lengths = self.ir.results(op.op)[1];
         let stated = self.known_ints(self.ir.operands(op.op)[1]).filter(|sizes| !sizes.is_empty());
-        let stated = stated.ok_or("it needs a constant element_shape with at least one axis")?;
+        let stated = stated.ok_or_else(|| {
+            Diagnostic::dynamic("it needs a constant element_shape with at least one axis")
+        })?;
         let count = sizes_of(self.ir.ty(value)).and_then(|sizes| sizes.first().copied());
         let count = count.filter(|count| (1..=MAX_UNPACKED).contains(count));
-        let count = count
-            .ok_or_else(|| format!("it needs a known number of items, from 1 to {MAX_UNPACKED}"))?
-            as usize;
+        let count = count.ok_or_else(|| {
+            Diagnostic::dynamic(format!(
+                "it needs a known number of items, from 1 to {MAX_UNPACKED}"
+            ))
+        })? as usize;
         // A type that holds no lengths says that they do not matter.
         let are_wanted =
             !self.ir.is_unused(lengths) && sizes_of(self.ir.ty(lengths)) != Some(vec![0]);
         if are_wanted && stated[0] < 0 {
-            return Err("the lengths of its items are not known".into());
+            return Err(Diagnostic::dynamic("the lengths of its items are not known"));
         }
         let types = vec![sized(&stated, element); count];
         let items = self.ir.build(self.at, &self.location, Unpack { value, axis: 0 }, &types);

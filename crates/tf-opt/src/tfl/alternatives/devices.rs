@@ -64,7 +64,8 @@ fn lifted<T: Copy>(values: &[T], filler: T) -> Result<Vec<T>, Declined> {
 
 fn split_as_slices(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let even = rw.get(op).map(|split: Split| (split.value, split.split_dim));
-    let (input, axis) = even.or(rw.get(op).map(|split: SplitV| (split.value, split.split_dim))).matched()?;
+    let (input, axis) =
+        even.or(rw.get(op).map(|split: SplitV| (split.value, split.split_dim))).matched()?;
     let whole = rw.ty(input).stored().term()?;
     let axis = whole.axis(rw.term(axis)?.int()?)?;
     let mut begin = vec![0; whole.rank()?];

@@ -78,17 +78,24 @@ impl Version {
 fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     let mut devices = Vec::new();
     for name in context.options.list(DEVICES) {
-        let unknown = format!("has no device {name:?}; list CPU, GPU or NNAPI in device-specs");
-        let device = Device::named(name).ok_or_else(|| ir.error(module, unknown))?;
+        let unknown = || {
+            Diagnostic::options(format!("has no device {name:?}"))
+                .help("list CPU, GPU or NNAPI in device-specs")
+                .of(ir, module)
+        };
+        let device = Device::named(name).ok_or_else(unknown)?;
         if !devices.contains(&device) {
             devices.push(device);
         }
     }
     if devices.is_empty() {
-        return Err(ir.error(module, "needs devices, as in device-specs=CPU,GPU").into());
+        return Err(Diagnostic::options("needs devices, as in device-specs=CPU,GPU")
+            .of(ir, module)
+            .into());
     }
-    let annotated =
-        Func::all_in(ir, module).into_iter().filter(|&function| ir.attrs(function).contains(DEVICE));
+    let annotated = Func::all_in(ir, module)
+        .into_iter()
+        .filter(|&function| ir.attrs(function).contains(DEVICE));
     let originals = annotated.map(|function| Ok((function, Version::of(ir, function)?)));
     let originals = originals.collect::<Result<Vec<_>, Diagnostic>>()?;
     let (mut table, Some(body)) = (SymbolTable::of(ir, module), ir.body(module)) else {

@@ -11,7 +11,8 @@ pub(crate) fn with_plain_calls(ir: &Ir) -> Ir {
     let mut ir = ir.clone();
     for op in ir.walk(ir.root()) {
         let Some(callee) = ir.attrs(op).get::<Symbol>("_entry_function") else { continue };
-        if ir.attrs(op).get::<Vec<String>>("platforms").is_some_and(|platforms| platforms.len() > 1) {
+        if ir.attrs(op).get::<Vec<String>>("platforms").is_some_and(|platforms| platforms.len() > 1)
+        {
             let platform =
                 tensorkiln_ir::dialects::arith::constant(Tensor::scalar(DType::I32, 0_i64).into());
             let platform = ir.insert(At::Before(op), platform);

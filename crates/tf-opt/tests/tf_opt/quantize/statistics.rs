@@ -1,6 +1,8 @@
+use tensorkiln_ir::Diagnostics;
+
 use super::*;
 
-fn import(stats: &str) -> Result<Ir, String> {
+fn import(stats: &str) -> Result<Ir, Diagnostics> {
     let mut ir = parse(
         r#"func.func @main(%x: T) -> (T, T) {
             %a, %b = "tf.IdentityN"(%x, %x) : (T, T) -> (T, T) loc(fused["pair", "other"])
@@ -10,7 +12,7 @@ fn import(stats: &str) -> Result<Ir, String> {
     );
     let before = ir.clone();
     let passes = pipeline("quant-import-stats").with_option("quant-import-stats", "stats", stats);
-    passes.unwrap().run(&mut ir).map_err(|errors| errors.to_string())?;
+    passes.unwrap().run(&mut ir)?;
     assert_close(&ir, &before, 0.0);
     Ok(ir)
 }
@@ -42,12 +44,20 @@ fn a_port_that_is_not_there_stands_for_all() {
 fn ranges_along_an_axis_must_fit_it() {
     assert_eq!(count(&import(&entry("name: 'block/negated'", &[1, 2])).unwrap(), "axisStats"), 1);
     assert!(
-        import(&entry("name: 'block/negated'", &[1, 2, 3])).unwrap_err().contains("block/negated")
+        import(&entry("name: 'block/negated'", &[1, 2, 3]))
+            .unwrap_err()
+            .to_string()
+            .contains("block/negated")
     );
 }
 
 #[test]
 fn malformed_statistics_are_refused() {
-    assert!(import("entries { nome: 'a' }").unwrap_err().contains("line 1"));
-    assert!(import(&entry("name_regex: '('", &[1])).unwrap_err().contains("regular expression"));
+    assert!(import("entries { nome: 'a' }").unwrap_err().to_string().contains("line 1"));
+    assert!(
+        import(&entry("name_regex: '('", &[1]))
+            .unwrap_err()
+            .to_string()
+            .contains("regular expression")
+    );
 }

@@ -58,7 +58,10 @@ fn xla_needs_constant_weights() {
     let squared = layer(r#"%y = "tf.MatMul"(%x, %x) {transpose_a = true} : (T, T) -> T"#);
     let [for_tf, for_xla] =
         ["TF", "XLA"].map(|opset| after(&format!("{LIFT}{{target-opset={opset}}}"), &squared));
-    assert_eq!([MARK, "attr_map"].map(|text| [count(&for_tf, text), count(&for_xla, text)]), [[1, 0]; 2]);
+    assert_eq!(
+        [MARK, "attr_map"].map(|text| [count(&for_tf, text), count(&for_xla, text)]),
+        [[1, 0]; 2]
+    );
     assert_close(&for_xla, &squared, 0.0);
 }
 

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Interpreter, Ir, text};
+use tensorkiln_ir::{Diagnostics, Interpreter, Ir, text};
 
 use crate::registry;
 
@@ -28,13 +28,13 @@ func.func private @square(%x: !v) -> !v attributes {_from_xla_call_module} {
 }"#;
 
 /// On failure it gives the message, having checked that the last pass changed nothing.
-fn after(passes: &[&str], source: &str) -> Result<Ir, String> {
+fn after(passes: &[&str], source: &str) -> Result<Ir, Diagnostics> {
     let mut ir = text::parse(&registry(), "call.mlir", source).unwrap();
     for pass in passes {
         let before = ir.to_string();
         if let Err(errors) = Pipeline::parse(&registry(), pass).unwrap().run(&mut ir) {
             assert_eq!(ir.to_string(), before);
-            return Err(errors.to_string());
+            return Err(errors);
         }
     }
     Ok(ir)
@@ -68,7 +68,7 @@ fn what_is_no_program_is_refused() {
         (&[PACK], &with_tf, "tf.NoOp"),
     ] {
         let message = after(passes, source).err().unwrap();
-        assert!(message.contains(reason), "{message}");
+        assert!(message.to_string().contains(reason), "{message}");
     }
 }
 
@@ -92,6 +92,6 @@ fn input_shapes_must_fit_the_main_function() {
     ] {
         let inference = format!("tf-shape-inference{{input-arg-shapes={shapes}}}");
         let message = after(&[&inference], source).err().unwrap();
-        assert!(message.contains(reason), "{message}");
+        assert!(message.to_string().contains(reason), "{message}");
     }
 }

@@ -18,7 +18,10 @@ fn annotated(ty: &str, arithmetic: &str, body: &str) -> String {
 }
 
 fn names(ir: &Ir) -> Vec<&'static str> {
-    Func::all_in(ir, ir.root()).into_iter().map(|function| ir.symbol(function).unwrap().as_str()).collect()
+    Func::all_in(ir, ir.root())
+        .into_iter()
+        .map(|function| ir.symbol(function).unwrap().as_str())
+        .collect()
 }
 
 #[test]
