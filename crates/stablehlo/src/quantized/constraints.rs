@@ -2,7 +2,7 @@
 //! numbers that its operands stand for.
 
 use tensorkiln_ir::dialects::quant::Uniform;
-use tensorkiln_ir::{Diagnostic, Ir, OpId, Traits, Type, check};
+use tensorkiln_ir::{Diagnostic, Ir, OpId, Traits, Type, check, ops};
 
 use crate::*;
 
@@ -20,10 +20,11 @@ pub(crate) fn verify(ir: &Ir, op: OpId) -> Result<(), String> {
         return Ok(());
     }
     all().try_for_each(check_type)?;
-    let rearranges =
-        ["reshape", "transpose", "broadcast_in_dim"].iter().any(|name| ir.name(op).ends_with(name));
-    let converts =
-        ir.is::<Convert>(op) || ir.is::<UniformQuantize>(op) || ir.is::<UniformDequantize>(op);
+    let rearranges = ir.is_any(
+        op,
+        ops![Reshape, DynamicReshape, Transpose, BroadcastInDim, DynamicBroadcastInDim],
+    );
+    let converts = ir.is_any(op, ops![Convert, UniformQuantize, UniformDequantize]);
     match (&operands[..], &results[..]) {
         (&[from, ..], &[to]) if rearranges => check_rearrangement(ir, op, from, to),
         (&[lhs, rhs, ..], &[result]) if ir.def(op).declares_attr("precision_config") => {

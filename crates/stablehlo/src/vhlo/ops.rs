@@ -6,19 +6,28 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::bytecode::{Error, Property, Result, declared_properties};
 use tensorkiln_ir::dialects::func;
+use tensorkiln_ir::op::OpList;
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Attr, AttrValue, Attrs, Diagnostic, Ir, Op, OpDef, OpId, Symbol, Type};
+use tensorkiln_ir::{Attr, AttrValue, Attrs, Diagnostic, Ir, Op, OpDef, OpId, Symbol, Type, ops};
 
 use super::attrs::ApiVersion;
 use super::{DIALECT, Version, history, types};
 use crate::attrs::*;
+use crate::{
+    AllGather, AllReduce, AllToAll, Composite, DynamicGather, Gather, Recv, Reduce, ReduceScatter,
+    ReduceWindow, Scatter, SelectAndScatter, Send,
+};
 
 /// Attributes that are unit attributes in StableHLO and booleans in VHLO.
 const UNITS: [&str; 2] = ["use_global_device_ids", "has_dynamic_root"];
 /// Attributes that name functions, which in VHLO they do with strings.
 const SYMBOLS: [&str; 3] = ["callee", "decomposition", "called_computations"];
 
-/// A form of an op.
+/// The ops whose body may accumulate in a wider type than that of their operands.
+const REDUCTIONS: OpList =
+    ops![Reduce, ReduceWindow, AllReduce, ReduceScatter, Scatter, SelectAndScatter];
+
+/// One version of an op.
 struct Form {
     def: &'static OpDef,
     is_second: bool,
@@ -40,21 +49,22 @@ impl Form {
     /// If the attribute `name` is a record that VHLO spreads, its schema and the new name of each
     /// field that is kept.
     fn spread(&self, name: &str) -> Option<(&'static Schema, Vec<(&'static str, &'static str)>)> {
-        let schema = match (name, self.def.short_name()) {
-            ("channel_handle", "send" | "recv") => {
+        let is_any = |kinds: OpList| kinds.iter().any(|kind| kind() == self.def);
+        let schema = match name {
+            "channel_handle" if is_any(ops![Send, Recv]) => {
                 return Some((
                     Channel::SCHEMA,
                     vec![("handle", "channel_id"), ("type", "channel_type")],
                 ));
             }
-            ("channel_handle", _) => {
+            "channel_handle" => {
                 return Some((Channel::SCHEMA, vec![("handle", "channel_id")]));
             }
-            ("dimension_numbers", "gather" | "dynamic_gather") => GatherDims::SCHEMA,
-            ("dimension_numbers", _) => ConvDims::SCHEMA,
-            ("dot_dimension_numbers", _) => DotDims::SCHEMA,
-            ("scatter_dimension_numbers", _) => ScatterDims::SCHEMA,
-            ("algorithm", _) => DotAlgorithm::SCHEMA,
+            "dimension_numbers" if is_any(ops![Gather, DynamicGather]) => GatherDims::SCHEMA,
+            "dimension_numbers" => ConvDims::SCHEMA,
+            "dot_dimension_numbers" => DotDims::SCHEMA,
+            "scatter_dimension_numbers" => ScatterDims::SCHEMA,
+            "algorithm" => DotAlgorithm::SCHEMA,
             _ => return None,
         };
         Some((schema, schema.fields.iter().map(|field| (field.name, field.name)).collect()))
@@ -183,10 +193,10 @@ fn upgraded(form: &Form, flat: &Attrs) -> Attrs {
         });
     }
     // Layouts are given for both sides or for neither, and one side may have no values.
-    if let (true, Some(absent)) = (
-        attrs.contains("operand_layouts") || attrs.contains("result_layouts"),
-        ["operand_layouts", "result_layouts"].into_iter().find(|name| !attrs.contains(name)),
-    ) {
+    let layouts = ["operand_layouts", "result_layouts"];
+    if layouts.iter().any(|name| attrs.contains(name))
+        && let Some(absent) = layouts.into_iter().find(|name| !attrs.contains(name))
+    {
         attrs.set(absent, default(absent, flat));
     }
     attrs
@@ -211,13 +221,13 @@ pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), D
     let mut attrs = flattened(&form, ir.attrs(op));
     let uses_added =
         history.added.iter().any(|name| attrs.attr(name) != Some(&default(name, &attrs)));
-    let is_variadic = name.starts_with("all_") && ir.operands(op).len() != 1;
-    let has_regions = name == "composite" && !ir.regions(op).is_empty();
+    let is_variadic =
+        ir.is_any(op, ops![AllGather, AllReduce, AllToAll]) && ir.operands(op).len() != 1;
+    let has_regions = ir.is::<Composite>(op) && !ir.regions(op).is_empty();
     let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
     let values = blocks.flat_map(|&block| ir.arguments(block)).chain(ir.results(op));
     let promotes = ir.body(op).is_some()
-        && def.is_in(&crate::DIALECT)
-        && name.contains("reduce") | name.contains("scatter")
+        && ir.is_any(op, REDUCTIONS)
         && ir
             .operands(op)
             .iter()

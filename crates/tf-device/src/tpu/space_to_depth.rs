@@ -22,7 +22,6 @@ pub static SPACE_TO_DEPTH: Pass = Pass::new(
 
 /// With a larger batch or more channels there is little to gain.
 const MAX_SIZE: usize = 8;
-const GRADIENT: &str = "tf.Conv2DBackpropFilter";
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     if let Some(plan) = Plan::of(ir, module) {
@@ -82,7 +81,7 @@ impl Plan {
         };
         let is_like = |user: OpId| {
             let agree = |name| ir.attrs(user).attr(name) == ir.attrs(convolution).attr(name);
-            let is_gradient = ir.name(user) == GRADIENT
+            let is_gradient = ir.is::<tf::Conv2DBackpropFilter>(user)
                 && ir.operands(user).len() == 3
                 && sizes(ir, ir.result(user)) == sizes(ir, fields.filter);
             user == convolution

@@ -7,7 +7,7 @@ use tensorkiln_ir::dialects::{builtin, func};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::{
     At, Attr, Attrs, BlockId, Diagnostic, Diagnostics, Ir, Op, OpDef, OpId, OpState, Registry,
-    Symbol, SymbolTable, Type, Value,
+    Symbol, SymbolTable, Type, Value, ops,
 };
 use tensorkiln_tf_dialect as tf;
 use tensorkiln_tf_dialect::devices::DeviceName;
@@ -161,7 +161,9 @@ fn convert_node(
 ) -> Result<OpId, Diagnostic> {
     let def = ir.def(node);
     let is_plain = def.is_in(&DIALECT) && ir.regions(node).is_empty();
-    if !is_plain && !def.name().starts_with("tf_executor.NextIteration") {
+    if !is_plain
+        && !ir.is_any(node, ops![executor::NextIterationSource, executor::NextIterationSink])
+    {
         return Err(ir.error(node, "is no plain node").help("nodes are tfg ops without regions"));
     }
     let converted = |ty| if ty == control() { executor::control() } else { ty };
@@ -170,7 +172,7 @@ fn convert_node(
     state.operands = operands;
     state.def = match def.short_name() {
         _ if !is_plain => def,
-        "return" => {
+        _ if ir.is::<super::Return>(node) => {
             state.attrs = Attrs::new();
             executor::Fetch::def()
         }

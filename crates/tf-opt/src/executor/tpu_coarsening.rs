@@ -7,8 +7,9 @@ use std::collections::hash_map::Entry;
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::op::OpList;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
-use tensorkiln_ir::{At, BlockId, Diagnostic, Ir, OpId, Symbol, SymbolTable};
+use tensorkiln_ir::{At, BlockId, Diagnostic, Ir, OpId, Symbol, SymbolTable, ops};
 use tensorkiln_tf_dialect as tf;
 use tensorkiln_tf_executor::Island;
 use tensorkiln_tf_executor::passes::{graphs, merge_islands, producers};
@@ -21,14 +22,14 @@ pub static TPU_V1_ISLAND_COARSENING: Pass = Pass::new(
     |ir, module, context| ir.atomically(|ir| run(ir, module, context)),
 );
 
-const INPUTS: [&str; 4] =
-    ["tf.TPUReplicatedInput", "tf.TPUPartitionedInput", "tf.TPUPartitionedInputV2", "tf.Identity"];
-const OUTPUTS: [&str; 4] = [
-    "tf.TPUReplicatedOutput",
+/// The ops at a computation's boundary, with the name of the older form that has no struct.
+type Boundary = (OpList, &'static str);
+const INPUTS: Boundary =
+    (ops![tf::TpuReplicatedInput, tf::TpuPartitionedInput, tf::Identity], "tf.TPUPartitionedInput");
+const OUTPUTS: Boundary = (
+    ops![tf::TpuReplicatedOutput, tf::TpuPartitionedOutput, tf::Identity],
     "tf.TPUPartitionedOutput",
-    "tf.TPUPartitionedOutputV2",
-    "tf.Identity",
-];
+);
 
 /// The name of a computation. Those without replicas share the empty one.
 type Cluster = String;
@@ -67,7 +68,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 /// The functions that a `TPUPartitionedCall` leads to.
 fn called_on_tpu(ir: &Ir, module: OpId) -> FxHashSet<OpId> {
     let table = SymbolTable::of(ir, module);
-    let calls = ir.walk(module).into_iter().filter(|&op| ir.name(op) == "tf.TPUPartitionedCall");
+    let calls = ir.walk(module).into_iter().filter(|&op| ir.is::<tf::TpuPartitionedCall>(op));
     let mut pending: Vec<Symbol> = calls.flat_map(|call| ir.symbols_named_by(call)).collect();
     let mut reached = FxHashSet::default();
     while let Some(symbol) = pending.pop() {
@@ -127,8 +128,8 @@ impl<'a> Members<'a> {
         cluster_of(self.ir, Island::wrapped_op(self.ir, node)?)
     }
 
-    fn holds(&self, node: OpId, names: &[&str]) -> bool {
-        Island::wrapped_op(self.ir, node).is_some_and(|op| names.contains(&self.ir.name(op)))
+    fn holds(&self, node: OpId, is_wanted: impl FnOnce(OpId) -> bool) -> bool {
+        Island::wrapped_op(self.ir, node).is_some_and(is_wanted)
     }
 
     /// The islands that give data to `island`, or that take it from there.
@@ -155,14 +156,15 @@ impl<'a> Members<'a> {
         cluster: &Cluster,
         side: Side,
     ) -> Result<(), Diagnostic> {
-        let (names, back) = match side {
+        let ((kinds, older), back) = match side {
             Side::Inputs => (INPUTS, Side::Outputs),
             Side::Outputs => (OUTPUTS, Side::Inputs),
         };
         let mut pending = vec![start];
         while let Some(island) = pending.pop() {
             for next in self.neighbours(island, side) {
-                if !self.holds(next, &names) || self.mark(next).is_some() {
+                let is_boundary = |op| self.ir.is_any(op, kinds) || self.ir.name(op) == older;
+                if !self.holds(next, is_boundary) || self.mark(next).is_some() {
                     continue;
                 }
                 if self.clusters.get(&next) == Some(cluster) {
@@ -190,7 +192,7 @@ impl<'a> Members<'a> {
         let mut pending: Vec<OpId> = self.ir.ops(self.graph).collect();
         while let Some(node) = pending.pop() {
             let Some(cluster) = self.clusters.get(&node) else { continue };
-            if !self.holds(node, &["tf.Identity"]) || self.mark(node).is_some() {
+            if !self.holds(node, |op| self.ir.is::<tf::Identity>(op)) || self.mark(node).is_some() {
                 continue;
             }
             let sides = [Side::Inputs, Side::Outputs].map(|side| self.neighbours(node, side));

@@ -1,11 +1,12 @@
 //! Lets ops broadcast by themselves.
 
 use tensorkiln_ir::interfaces::Pointwise;
+use tensorkiln_ir::op::OpList;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::Shape;
-use tensorkiln_ir::{Ir, OpId, Value, rules};
-use tensorkiln_tf_dialect::{BatchMatMulV2, BroadcastTo, DIALECT, Equal, NotEqual};
+use tensorkiln_ir::{Ir, OpId, Value, ops, rules};
+use tensorkiln_tf_dialect::*;
 
 /// Bypasses a `BroadcastTo` if its user gives the same static shape without it.
 pub static BROADCAST_FOLD: Pass = Pass::new(
@@ -16,9 +17,13 @@ pub static BROADCAST_FOLD: Pass = Pass::new(
 );
 
 /// The ops of two operands that broadcast, besides those that are [`Pointwise`].
-const BROADCASTING: &str = "Complex DivNoNan Greater GreaterEqual Igamma IgammaGradA Igammac \
-    LeftShift Less LessEqual MulNoNan NextAfter Polygamma RandomGammaGrad RightShift \
-    SquaredDifference TruncateDiv Xdivy Xlogy Zeta";
+#[rustfmt::skip]
+const BROADCASTING: OpList = ops![
+    Complex, DivNoNan, Greater, GreaterEqual, LeftShift, Less, LessEqual, MulNoNan, NextAfter,
+    Polygamma, RightShift, SquaredDifference, TruncateDiv, Xdivy, Xlogy, Zeta,
+];
+/// Likewise those that have no struct.
+const UNDECLARED: [&str; 4] = ["Igamma", "IgammaGradA", "Igammac", "RandomGammaGrad"];
 
 fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     Driver::new(rules![broadcast_implicitly]).run(ir, function)?;
@@ -32,7 +37,8 @@ fn fixed_axes(ir: &Ir, op: OpId) -> Option<usize> {
         ir.attrs(op).get("incompatible_shape_error") != Some(false)
     } else {
         def.get::<Pointwise>().is_some()
-            || BROADCASTING.split(' ').any(|name| name == def.short_name())
+            || ir.is_any(op, BROADCASTING)
+            || UNDECLARED.contains(&def.short_name())
     };
     if ir.is::<BatchMatMulV2>(op) { Some(2) } else { broadcasts.then_some(0) }
 }

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::dialects::tf_type::resource_subtypes;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
-use tensorkiln_ir::{Ir, OpId, Value};
+use tensorkiln_ir::{Ir, OpId, Value, ops};
 use tensorkiln_tfl::{CallOnce, ControlNode, If, While};
 
 /// Chains the ops of a function's own block that use a resource or run another subgraph.
@@ -31,9 +31,6 @@ fn pin(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
 /// As the runtime sees it, which does not look into the subgraphs that an op runs.
 fn has_side_effect(ir: &Ir, op: OpId) -> bool {
     let is_resource = |&value: &Value| resource_subtypes(ir.ty(value)).is_some();
-    ir.is::<If>(op)
-        || ir.is::<While>(op)
-        || ir.is::<CallOnce>(op)
-        || ir.name(op) == "tf.If"
+    ir.is_any(op, ops![If, While, CallOnce, tensorkiln_tf_dialect::If])
         || ir.operands(op).iter().chain(ir.results(op)).any(is_resource)
 }

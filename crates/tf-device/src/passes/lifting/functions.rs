@@ -4,10 +4,10 @@
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::func::{Func, retained};
 use tensorkiln_ir::{
-    At, Attrs, BlockId, Diagnostic, Ir, OpId, Symbol, SymbolTable, Type, Use, ValueMap,
+    At, Attrs, BlockId, Diagnostic, Ir, OpId, Symbol, SymbolTable, Type, Use, ValueMap, ops,
 };
 use tensorkiln_tf_dialect::effects::is_resource;
-use tensorkiln_tf_dialect::{Case, While};
+use tensorkiln_tf_dialect::{Case, If, PartitionedCall, StatefulPartitionedCall, While};
 
 use super::accesses::{Accesses, read_before, write_after};
 use super::lift_within;
@@ -59,12 +59,16 @@ impl Functions {
 
     /// Does nothing to an op that runs no functions.
     pub(super) fn lift(&mut self, ir: &mut Ir, op: OpId) -> Result<(), Diagnostic> {
-        let (first, attrs): (usize, &[&str]) = match ir.name(op) {
-            "tf.While" => (0, &["cond", "body"]),
-            "tf.If" => (1, &["then_branch", "else_branch"]),
-            "tf.Case" => (1, &["branches"]),
-            "tf.PartitionedCall" | "tf.StatefulPartitionedCall" => (0, &["f"]),
-            _ => return Ok(()),
+        let (first, attrs): (usize, &[&str]) = if ir.is::<While>(op) {
+            (0, &["cond", "body"])
+        } else if ir.is::<If>(op) {
+            (1, &["then_branch", "else_branch"])
+        } else if ir.is::<Case>(op) {
+            (1, &["branches"])
+        } else if ir.is_any(op, ops![PartitionedCall, StatefulPartitionedCall]) {
+            (0, &["f"])
+        } else {
+            return Ok(());
         };
         let listed = |name: &&str| {
             let one = ir.attrs(op).get::<Symbol>(name).map(|symbol| vec![symbol]);

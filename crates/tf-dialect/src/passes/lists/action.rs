@@ -71,58 +71,59 @@ impl ListOp {
     /// `None` for any other op.
     pub fn of(ir: &Ir, op: OpId) -> Option<Self> {
         use Action::*;
-        let name = ir.name(op).strip_prefix("tf.").filter(|_| ir.def(op).is_declared())?;
         let set = |index, item, grows| Set { index: Some(index), item, grows };
         let is_dynamic = |handle| {
             ir.defining_op(handle)
                 .is_none_or(|array| ir.attrs(array).get("dynamic_size") == Some(true))
         };
-        let (action, input, item_shape) = match (name, ir.operands(op)) {
-            ("TensorListReserve", &[shape, count]) => {
+        let (action, input, item_shape) = match *ir.operands(op) {
+            [shape, count] if ir.is::<TensorListReserve>(op) => {
                 (Create { count: Some(count), filled: None }, None, Some(shape))
             }
-            ("EmptyTensorList", &[shape, _]) => {
+            [shape, _] if ir.is::<EmptyTensorList>(op) => {
                 (Create { count: None, filled: None }, None, Some(shape))
             }
-            ("TensorArrayV3", &[count]) => {
+            [count] if ir.is::<TensorArrayV3>(op) => {
                 (Create { count: Some(count), filled: None }, None, None)
             }
-            ("TensorListScatterV2", &[rows, indices, shape, count]) => {
+            [rows, indices, shape, count] if ir.is::<TensorListScatterV2>(op) => {
                 (Create { count: Some(count), filled: Some((rows, indices)) }, None, Some(shape))
             }
-            ("TensorListFromTensor", &[rows, _]) => (FromTensor(rows), None, None),
-            ("TensorListSetItem", &[list, index, item]) => (
+            [rows, _] if ir.is::<TensorListFromTensor>(op) => (FromTensor(rows), None, None),
+            [list, index, item] if ir.is::<TensorListSetItem>(op) => (
                 set(index, item, ir.attrs(op).get("resize_if_index_out_of_bounds") == Some(true)),
                 Some(list),
                 None,
             ),
-            ("TensorArrayWriteV3", &[array, index, item, flow]) => {
+            [array, index, item, flow] if ir.is::<TensorArrayWriteV3>(op) => {
                 (set(index, item, is_dynamic(array)), Some(flow), None)
             }
-            ("TensorListPushBack", &[list, item]) => {
+            [list, item] if ir.is::<TensorListPushBack>(op) => {
                 (Set { index: None, item, grows: true }, Some(list), None)
             }
-            ("TensorListScatterIntoExistingList", &[list, rows, indices]) => {
+            [list, rows, indices] if ir.is::<TensorListScatterIntoExistingList>(op) => {
                 (Scatter { rows, indices, grows: true }, Some(list), None)
             }
-            ("TensorArrayScatterV3", &[array, indices, rows, flow]) => {
+            [array, indices, rows, flow] if ir.is::<TensorArrayScatterV3>(op) => {
                 (Scatter { rows, indices, grows: is_dynamic(array) }, Some(flow), None)
             }
-            ("TensorListResize", &[list, count]) => (Resize(count), Some(list), None),
-            ("TensorListPopBack", &[list, shape]) => (Pop, Some(list), Some(shape)),
-            ("TensorListGetItem", &[list, index, shape]) => (Get(index), Some(list), Some(shape)),
-            ("TensorArrayReadV3", &[_, index, flow]) => (Get(index), Some(flow), None),
-            ("TensorListGather", &[list, indices, shape]) => {
+            [list, count] if ir.is::<TensorListResize>(op) => (Resize(count), Some(list), None),
+            [list, shape] if ir.is::<TensorListPopBack>(op) => (Pop, Some(list), Some(shape)),
+            [list, index, shape] if ir.is::<TensorListGetItem>(op) => {
+                (Get(index), Some(list), Some(shape))
+            }
+            [_, index, flow] if ir.is::<TensorArrayReadV3>(op) => (Get(index), Some(flow), None),
+            [list, indices, shape] if ir.is::<TensorListGather>(op) => {
                 (Gather(indices), Some(list), Some(shape))
             }
-            ("TensorArrayGatherV3", &[_, indices, flow]) => (Gather(indices), Some(flow), None),
-            ("TensorListStack", &[list, shape]) => (Stack, Some(list), Some(shape)),
-            ("TensorListConcatV2", &[list, ..]) | ("TensorArrayConcatV3", &[_, list]) => {
-                (Concat, Some(list), None)
+            [_, indices, flow] if ir.is::<TensorArrayGatherV3>(op) => {
+                (Gather(indices), Some(flow), None)
             }
-            ("TensorListLength", &[list]) | ("TensorArraySizeV3", &[_, list]) => {
-                (Length, Some(list), None)
-            }
+            [list, shape] if ir.is::<TensorListStack>(op) => (Stack, Some(list), Some(shape)),
+            [list, ..] if ir.is::<TensorListConcatV2>(op) => (Concat, Some(list), None),
+            [_, flow] if ir.is::<TensorArrayConcatV3>(op) => (Concat, Some(flow), None),
+            [list] if ir.is::<TensorListLength>(op) => (Length, Some(list), None),
+            [_, flow] if ir.is::<TensorArraySizeV3>(op) => (Length, Some(flow), None),
             _ => return None,
         };
         let output = match action {

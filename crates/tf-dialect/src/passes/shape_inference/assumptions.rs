@@ -12,7 +12,7 @@ impl Inference<'_> {
     pub(super) fn assumed_results(&mut self, ir: &mut Ir, op: OpId) -> Option<Vec<Type>> {
         let embedded = self.embedded.as_mut()?;
         match ir.name(op).strip_prefix("tf.")? {
-            "VarHandleOp" => Some(vec![accessed_as(ir, ir.result(op))?]),
+            _ if ir.is::<VarHandleOp>(op) => Some(vec![accessed_as(ir, ir.result(op))?]),
             "Restore" | "RestoreV2" => Some(vec![restored_into(ir, op)?]),
             name if name.contains("TensorList") => lists::result_types(ir, op, &self.state.known),
             _ => embedded(ir, op),

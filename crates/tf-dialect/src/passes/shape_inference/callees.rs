@@ -3,7 +3,7 @@
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::transforms::shapes::{Propagation, meet};
-use tensorkiln_ir::{Ir, OpId, Owner, Traits, Type, Value};
+use tensorkiln_ir::{Ir, OpId, Owner, Traits, Type, Value, ops};
 
 use super::Inference;
 use crate::ops::OnScalars;
@@ -11,8 +11,8 @@ use crate::transfer::Handover;
 use crate::*;
 
 /// The ops whose attributes TensorFlow reads for the types of a dataset's elements.
-const DESCRIBED_DATASETS: &str = "BatchDatasetV2 MapDataset ParallelMapDataset \
-    ParallelMapDatasetV2 RepeatDataset TakeDataset TakeWhileDataset";
+const DESCRIBED_DATASETS: &str =
+    "BatchDatasetV2 ParallelMapDataset ParallelMapDatasetV2 RepeatDataset TakeDataset";
 
 impl Inference<'_> {
     /// Gives the functions that `op` names the types that it passes, as far as no other op passes
@@ -111,8 +111,9 @@ fn element_types(ir: &Ir, dataset: Value) -> Option<Vec<Type>> {
     };
     let source = ir.defining_op(std::iter::successors(Some(dataset), forwarded).last()?)?;
     let name = ir.name(source).strip_prefix("tf.")?;
-    output_types(ir, source)
-        .filter(|_| DESCRIBED_DATASETS.split(' ').any(|dataset| dataset == name))
+    let is_described = ir.is_any(source, ops![MapDataset, TakeWhileDataset])
+        || DESCRIBED_DATASETS.split(' ').any(|dataset| dataset == name);
+    output_types(ir, source).filter(|_| is_described)
 }
 
 fn output_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {

@@ -2,10 +2,19 @@
 
 use indexmap::IndexSet;
 use tensorkiln_ir::dialects::tf_type::TfType;
+use tensorkiln_ir::op::OpList;
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
-use tensorkiln_ir::{At, Constants, Ir, OpId, Traits, Type, Value};
+use tensorkiln_ir::{At, Constants, Ir, OpId, Traits, Type, Value, ops};
 
-use crate::{Cast, WhileRegion, Yield};
+use crate::*;
+
+const READERS: OpList = ops![
+    TensorListConcatV2,
+    TensorListGather,
+    TensorListGetItem,
+    TensorListLength,
+    TensorListStack
+];
 
 fn list_of(item: Type) -> Type {
     Type::tensor(Shape::of(&[]), Type::dialect(TfType::Variant(vec![item])))
@@ -34,6 +43,7 @@ fn stated_shape(ir: &Ir, sizes: Value, known: &Constants) -> Shape {
 pub(super) fn result_types(ir: &mut Ir, op: OpId, known: &Constants) -> Option<Vec<Type>> {
     let operands = ir.operands(op).to_vec();
     let result = *ir.results(op).first()?;
+    // Only for the ops that have no struct.
     let name = ir.def(op).short_name();
     let created = |ir: &mut Ir, sizes: Value, rows: Option<Value>| {
         let element = rows.map(|rows| ir.ty(rows)).or(item_type(ir, result))?.element();
@@ -45,42 +55,55 @@ pub(super) fn result_types(ir: &mut Ir, op: OpId, known: &Constants) -> Option<V
             item_type(ir, operands[0]).and_then(Type::shape).unwrap_or(const { &Shape::UNRANKED });
         held.unify(&stated_shape(ir, sizes, known)).ok()
     };
+    let scattered = |rows, sizes| {
+        Some(vec![list_of(Type::tensor(stated_shape(ir, sizes, known), ir.ty(rows).element()))])
+    };
+    let extended = |list, added| {
+        let any = Type::tensor(Shape::UNRANKED, ir.ty(added).element());
+        Some(vec![list_of(item_type(ir, list).unwrap_or(any))])
+    };
     let stacked = |count: Dim, item: &[Dim]| Shape::new([&[count], item].concat());
-    let shapes = match (name, &operands[..]) {
-        ("EmptyTensorList" | "TensorListReserve", &[sizes, _]) => return created(ir, sizes, None),
-        ("TensorListFromTensor", &[rows, sizes]) => return created(ir, sizes, Some(rows)),
-        ("TensorListScatter" | "TensorListScatterV2", &[rows, _, sizes, ..])
-        | ("TensorListSplit", &[rows, sizes, _]) => {
-            let item = Type::tensor(stated_shape(ir, sizes, known), ir.ty(rows).element());
-            return Some(vec![list_of(item)]);
+    let shapes = match operands[..] {
+        [sizes, _] if ir.is_any(op, ops![EmptyTensorList, TensorListReserve]) => {
+            return created(ir, sizes, None);
         }
-        ("TensorListPushBack" | "TensorListSetItem", &[list, .., added])
-        | ("TensorListScatterIntoExistingList", &[list, added, _]) => {
-            let any = Type::tensor(Shape::UNRANKED, ir.ty(added).element());
-            return Some(vec![list_of(item_type(ir, list).unwrap_or(any))]);
+        [rows, sizes] if ir.is::<TensorListFromTensor>(op) => {
+            return created(ir, sizes, Some(rows));
         }
-        ("TensorListResize", &[list, _]) => {
+        [rows, _, sizes, ..] if ir.is::<TensorListScatterV2>(op) || name == "TensorListScatter" => {
+            return scattered(rows, sizes);
+        }
+        [rows, sizes, _] if name == "TensorListSplit" => return scattered(rows, sizes),
+        [list, .., added] if ir.is_any(op, ops![TensorListPushBack, TensorListSetItem]) => {
+            return extended(list, added);
+        }
+        [list, added, _] if ir.is::<TensorListScatterIntoExistingList>(op) => {
+            return extended(list, added);
+        }
+        [list, _] if ir.is::<TensorListResize>(op) => {
             return Some(vec![Type::tensor(Shape::of(&[]), ir.ty(list).element())]);
         }
-        ("TensorListPopBack", &[list, _]) => return Some(vec![ir.ty(list), item_type(ir, list)?]),
-        ("TensorListGetItem", &[_, _, sizes]) => vec![item(ir, sizes)?],
-        ("TensorListStack", &[_, sizes]) => {
+        [list, _] if ir.is::<TensorListPopBack>(op) => {
+            return Some(vec![ir.ty(list), item_type(ir, list)?]);
+        }
+        [_, _, sizes] if ir.is::<TensorListGetItem>(op) => vec![item(ir, sizes)?],
+        [_, sizes] if ir.is::<TensorListStack>(op) => {
             let count = Dim::from_signed(ir.attrs(op).get("num_elements").unwrap_or(-1));
             vec![stacked(count, item(ir, sizes)?.dims().ok()?)]
         }
-        ("TensorListGather", &[_, indices, sizes]) => {
+        [_, indices, sizes] if ir.is::<TensorListGather>(op) => {
             let count = ir.ty(indices).shape()?.element_count().map_or(Dim::UNKNOWN, Dim::new);
             vec![stacked(count, item(ir, sizes)?.dims().ok()?)]
         }
-        ("TensorListConcatV2", &[_, sizes, _]) => {
+        [_, sizes, _] if ir.is::<TensorListConcatV2>(op) => {
             let joined = item(ir, sizes)?
                 .dims()
                 .ok()
                 .and_then(|dims| Some(stacked(Dim::UNKNOWN, dims.get(1..)?)));
             vec![joined.unwrap_or(Shape::UNRANKED), Shape::of_rank(1)]
         }
-        ("TensorListLength", _) => vec![Shape::of(&[])],
-        ("TensorListElementShape", &[list]) => {
+        _ if ir.is::<TensorListLength>(op) => vec![Shape::of(&[])],
+        [list] if name == "TensorListElementShape" => {
             vec![Shape::of(&[item_type(ir, list)?.shape()?.rank()?])]
         }
         _ => return None,
@@ -125,21 +148,27 @@ fn follow(ir: &Ir, list: Value) -> Option<(Vec<Type>, Vec<OpId>)> {
         for used in ir.uses(list) {
             let user = used.user;
             let at = used.index();
-            let passed_on = match (ir.name(user).strip_prefix("tf.TensorList"), ir.operands(user)) {
-                (Some("PushBack" | "SetItem"), &[.., item]) if at == 0 => {
+            let passed_on = match *ir.operands(user) {
+                [.., item]
+                    if at == 0 && ir.is_any(user, ops![TensorListPushBack, TensorListSetItem]) =>
+                {
                     items.push(ir.ty(item));
                     ir.results(user).first()?
                 }
-                (Some("ScatterIntoExistingList"), &[_, rows, _]) if at == 0 => {
+                [_, rows, _] if at == 0 && ir.is::<TensorListScatterIntoExistingList>(user) => {
                     items.push(row_type(ir, rows)?);
                     ir.results(user).first()?
                 }
-                (Some("PopBack" | "Resize"), _) => ir.results(user).first()?,
-                (Some("ElementShape"), _) if ir.results(user).len() == 1 => {
+                _ if ir.is_any(user, ops![TensorListPopBack, TensorListResize]) => {
+                    ir.results(user).first()?
+                }
+                _ if ir.name(user) == "tf.TensorListElementShape"
+                    && ir.results(user).len() == 1 =>
+                {
                     queries.push(user);
                     continue;
                 }
-                (Some("ConcatV2" | "Gather" | "GetItem" | "Length" | "Stack"), _) => continue,
+                _ if ir.is_any(user, READERS) => continue,
                 _ if ir.is::<WhileRegion>(user) => {
                     for &region in ir.regions(user) {
                         lists.insert(*ir.arguments(ir.entry(region)?).get(at)?);

@@ -1,7 +1,9 @@
 //! Finds the `tf` ops that can be quantized, with the bias and the activation that follow them.
 
+use tensorkiln_ir::OpDef;
+
 use super::prelude::*;
-use super::{OPSET, Opset, einsum, is_among, lifted_callee, partitioned_call, tidy};
+use super::{OPSET, Opset, einsum, lifted_callee, partitioned_call, tidy};
 use crate::quantize::spots::{Spot, Spots};
 
 /// Lifts each product with its bias and activation, and each gather from a constant. A call that the opset
@@ -36,7 +38,7 @@ const ATTR_MAP: &str = "attr_map";
 
 /// A kind of op that has weights.
 struct Kind {
-    op: &'static str,
+    op: fn() -> &'static OpDef,
     /// What the names of lifted functions call it.
     name: &'static str,
     /// The position of its weights.
@@ -47,7 +49,7 @@ struct Kind {
 /// A name comes before any that is a part of it, so the first that occurs in a function's name is its kind.
 const KINDS: [Kind; 7] = {
     const fn product(
-        op: &'static str,
+        op: fn() -> &'static OpDef,
         name: &'static str,
         forwarded: &'static [&'static str],
     ) -> Kind {
@@ -55,20 +57,20 @@ const KINDS: [Kind; 7] = {
     }
     [
         product(
-            "tf.DepthwiseConv2dNative",
+            tf::DepthwiseConv2dNative::def,
             "depthwise_conv2d",
             &["strides", "padding", "explicit_paddings", "dilations"],
         ),
         product(
-            "tf.Conv2D",
+            tf::Conv2D::def,
             "conv2d",
             &["strides", "use_cudnn_on_gpu", "padding", "explicit_paddings", "dilations"],
         ),
-        product("tf.Conv3D", "conv3d", &["strides", "padding", "dilations"]),
-        product("tf.BatchMatMulV2", "batch_matmul", &["adj_x", "adj_y"]),
-        product("tf.MatMul", "matmul", &["transpose_a", "transpose_b"]),
-        product("tf.Einsum", "einsum", &["equation"]),
-        Kind { op: "tf.GatherV2", name: "gather", weights: 0, forwarded: &["batch_dims"] },
+        product(tf::Conv3D::def, "conv3d", &["strides", "padding", "dilations"]),
+        product(tf::BatchMatMulV2::def, "batch_matmul", &["adj_x", "adj_y"]),
+        product(tf::MatMul::def, "matmul", &["transpose_a", "transpose_b"]),
+        product(tf::Einsum::def, "einsum", &["equation"]),
+        Kind { op: tf::GatherV2::def, name: "gather", weights: 0, forwarded: &["batch_dims"] },
     ]
 };
 
@@ -78,7 +80,7 @@ impl Kind {
             ir.get(op).is_none_or(|sum: tf::Einsum| einsum::is_plain_product(&sum.equation));
         KINDS
             .iter()
-            .find(|kind| kind.op == ir.name(op))
+            .find(|kind| (kind.op)() == ir.def(op))
             .filter(|_| is_plain && has_channels_last(ir, op))
     }
 
@@ -138,7 +140,7 @@ impl Finder {
     }
 
     fn activated(&self, ir: &Ir, op: OpId) -> Option<Spot> {
-        let x = *ir.operands(op).first().filter(|_| is_among(ir, op, &["Relu", "Relu6"]))?;
+        let x = *ir.operands(op).first().filter(|_| ir.is_any(op, ops![tf::Relu, tf::Relu6]))?;
         let biased = self.biased(ir, ir.defining_op(x)?).map(|spot| (spot, "and"));
         let (spot, joint) = biased.or_else(|| Some((self.product(ir, x)?, "with")))?;
         Some(Spot {

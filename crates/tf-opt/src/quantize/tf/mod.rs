@@ -58,11 +58,6 @@ fn partitioned_call(function: Symbol) -> OpState {
     call
 }
 
-/// Whether `op` is a `tf` op with one of these names.
-fn is_among(ir: &Ir, op: OpId, names: &[&str]) -> bool {
-    ir.name(op).strip_prefix("tf.").is_some_and(|name| names.contains(&name))
-}
-
 /// Folds constants and removes idle ops, as each of these passes does besides its own work.
 fn tidy(ir: &mut Ir, scope: OpId) -> PassResult {
     Driver::new((tf::DIALECT.canonical_rules)().into_iter().chain(rules![put_constant_last]))
@@ -82,10 +77,11 @@ fn put_constant_last(rw: &mut Rewriter, op: OpId) -> Rewrite {
 mod prelude {
     pub(super) use crate::quantize::annotations;
     pub(super) use tensorkiln_ir::dialects::func::Func;
+    pub(super) use tensorkiln_ir::op::OpList;
     pub(super) use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};
     pub(super) use tensorkiln_ir::tensor::DType;
     pub(super) use tensorkiln_ir::{
-        At, Attr, Ir, Op, OpId, OpState, Symbol, SymbolTable, Type, Value,
+        At, Attr, Ir, Op, OpId, OpState, Symbol, SymbolTable, Type, Value, ops,
     };
     pub(super) use tensorkiln_tf_dialect as tf;
 

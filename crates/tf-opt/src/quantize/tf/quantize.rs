@@ -5,7 +5,7 @@ use tensorkiln_ir::rewrite::{Driver, Rewrite, Rewriter};
 use tensorkiln_ir::{require, rules};
 
 use super::prelude::*;
-use super::{OPSET, Opset, is_among, lifted_callee, tidy};
+use super::{OPSET, Opset, lifted_callee, tidy};
 use crate::quantize::spots::Absorbed;
 
 /// Absorbs `quantization.dcast` and `qcast` into the ops between them, and drops the pairs that are left. A lifted
@@ -23,24 +23,11 @@ const WEIGHTS_ONLY: PassOption = PassOption::flag(
     "Let calls take quantized weights beside floats, and change no other op",
 );
 
-const SAME_SCALE: [&str; 17] = [
-    "AvgPool",
-    "Concat",
-    "ConcatV2",
-    "ExpandDims",
-    "Identity",
-    "IdentityN",
-    "MaxPool",
-    "PadV2",
-    "Rank",
-    "Reshape",
-    "Select",
-    "SelectV2",
-    "Shape",
-    "ShapeN",
-    "Size",
-    "Squeeze",
-    "Transpose",
+#[rustfmt::skip]
+const SAME_SCALE: OpList = ops![
+    tf::AvgPool, tf::Concat, tf::ConcatV2, tf::ExpandDims, tf::Identity, tf::IdentityN, tf::MaxPool,
+    tf::PadV2, tf::Rank, tf::Reshape, tf::Select, tf::SelectV2, tf::Shape, tf::ShapeN, tf::Size,
+    tf::Squeeze, tf::Transpose,
 ];
 
 fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
@@ -54,7 +41,7 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     }
     if !is_hybrid && opset != Opset::UniformQuantized {
         spots::absorb_casts(ir, function, |ir, op| {
-            let casts = is_among(ir, op, &SAME_SCALE).then(|| Absorbed::of(ir, op, false))??;
+            let casts = ir.is_any(op, SAME_SCALE).then(|| Absorbed::of(ir, op, false))??;
             // Alone, it would not gain what its casts cost.
             let pays = opset == Opset::Tf
                 || casts.neighbours(ir).any(|neighbour| is_quantized(ir, neighbour));
@@ -103,7 +90,7 @@ fn has_one_scale(ir: &Ir, casts: &Absorbed) -> bool {
                 && quantized.all(|element| element == result)
         }
         // It only reads shapes.
-        None => is_among(ir, casts.op, &["Rank", "Shape", "ShapeN", "Size"]),
+        None => ir.is_any(casts.op, ops![tf::Rank, tf::Shape, tf::ShapeN, tf::Size]),
     }
 }
 

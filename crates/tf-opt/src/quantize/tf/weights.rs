@@ -7,7 +7,7 @@ use tensorkiln_ir::{Dense, Location, Owner, Traits};
 use tensorkiln_quantize::spanning_type;
 
 use super::prelude::*;
-use super::{is_among, partitioned_call, tidy};
+use super::{partitioned_call, tidy};
 
 /// Replaces each `tf.Const` of `f32` or `bf16` that reaches a product or a gather with integers, and a call that
 /// scales them. Weights that are not all finite stay.
@@ -18,22 +18,16 @@ pub static QUANTIZE_WEIGHTS: Pass = Pass::new(
     run,
 );
 
-const WEIGHTED: [&str; 12] = [
-    "BatchMatMulV2",
-    "Conv2D",
-    "Conv3D",
-    "DepthwiseConv2dNative",
-    "Einsum",
-    "Gather",
-    "GatherV2",
-    "MatMul",
-    "ResourceGather",
-    "XlaConvV2",
-    "XlaDotV2",
-    "XlaGather",
+#[rustfmt::skip]
+const WEIGHTED: OpList = ops![
+    tf::BatchMatMulV2, tf::Conv2D, tf::Conv3D, tf::DepthwiseConv2dNative, tf::Einsum, tf::Gather,
+    tf::GatherV2, tf::MatMul, tf::ResourceGather, tf::XlaConvV2, tf::XlaGather,
 ];
-const MOVING: [&str; 7] =
-    ["Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "Transpose", "XlaSharding"];
+#[rustfmt::skip]
+const MOVING: OpList = ops![
+    tf::Cast, tf::ExpandDims, tf::Identity, tf::Reshape, tf::Squeeze, tf::Transpose,
+    tf::XlaSharding,
+];
 const DEQUANTIZE: &str = "composite_dequantize_uniform";
 /// Past this many, the names of functions are numbered, so that they do not grow with the model.
 const MAX_UNDERSCORES: usize = 16;
@@ -109,7 +103,7 @@ fn reaching_weighted_ops(ir: &Ir, module: OpId, symbols: &SymbolTable) -> FxHash
                     passed.entry(argument).or_default().push(operand);
                 }
             }
-        } else if is_among(ir, op, &WEIGHTED) {
+        } else if ir.is_any(op, WEIGHTED) || ir.name(op) == "tf.XlaDotV2" {
             pending.extend(ir.operands(op));
         }
     }
@@ -117,7 +111,7 @@ fn reaching_weighted_ops(ir: &Ir, module: OpId, symbols: &SymbolTable) -> FxHash
     while let Some(value) = pending.pop() {
         match ir.owner(value) {
             _ if !found.insert(value) => {}
-            Owner::Result(op, _) if is_among(ir, op, &MOVING) => pending.extend(ir.operands(op)),
+            Owner::Result(op, _) if ir.is_any(op, MOVING) => pending.extend(ir.operands(op)),
             _ => pending.extend(passed.get(&value).into_iter().flatten()),
         }
     }

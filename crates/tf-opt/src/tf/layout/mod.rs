@@ -49,10 +49,6 @@ pub static MOVE_TRANSPOSES: Pass = Pass::new(
 const CONVOLUTIONS: OpList = ops![Conv2D, Conv2DBackpropFilter, Conv2DBackpropInput];
 const BATCH_NORMS: OpList = ops![FusedBatchNormV2, FusedBatchNormV3];
 
-fn is_among(ir: &Ir, op: OpId, kinds: &[OpList]) -> bool {
-    kinds.iter().copied().flatten().any(|kind| kind() == ir.def(op))
-}
-
 fn move_transposes(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     let direction = match context.options.text(DIRECTION) {
         Some("end") => Direction::End,
@@ -60,8 +56,8 @@ fn move_transposes(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pa
     };
     let folds = direction == Direction::End && context.options.flag(FOLD_IN_OPS);
     let may_cross = |ir: &Ir, op| {
-        is_among(ir, op, &[ops![Add, AddV2, Relu, Tanh]])
-            || folds && is_among(ir, op, &[BATCH_NORMS, ops![MaxPool, Mean, Pad]])
+        ir.is_any(op, ops![Add, AddV2, Relu, Tanh])
+            || folds && (ir.is_any(op, BATCH_NORMS) || ir.is_any(op, ops![MaxPool, Mean, Pad]))
     };
     Mover::new(direction, &may_cross).run(ir, function);
     Ok(())
@@ -73,7 +69,7 @@ fn assign(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult 
     let forced = context.options.text(FORCED_FORMAT).filter(|format| !format.is_empty());
     let others: OpList = ops![BiasAdd, FusedBatchNormGradV3, MaxPool];
     for op in ir.walk(function) {
-        if is_among(ir, op, &[CONVOLUTIONS, BATCH_NORMS, others]) {
+        if [CONVOLUTIONS, BATCH_NORMS, others].iter().any(|kinds| ir.is_any(op, kinds)) {
             let wanted = match forced {
                 Some(format) => DataFormat::from_attr(&Attr::from(format)),
                 None => fastest_format(ir, op, &gpus),
@@ -101,8 +97,7 @@ fn switch(ir: &mut Ir, op: OpId, wanted: DataFormat) -> Option<()> {
 /// The format in which cuDNN runs `op` best, if it may run on a GPU and that matters.
 fn fastest_format(ir: &Ir, op: OpId, gpus: &[Device]) -> Option<DataFormat> {
     let placement = DeviceName::parse(&ir.attrs(op).get::<String>(DEVICE).unwrap_or_default())?;
-    let is_inference =
-        is_among(ir, op, &[BATCH_NORMS]) && ir.attrs(op).get("is_training") == Some(false);
+    let is_inference = ir.is_any(op, BATCH_NORMS) && ir.attrs(op).get("is_training") == Some(false);
     if gpus.is_empty() || placement.kind.is_some() && !placement.is("GPU") || is_inference {
         return None;
     }

@@ -5,6 +5,7 @@ use tensorkiln_ir::tensor::{self, DType};
 use tensorkiln_ir::{Ir, OpId, require, rules, string_enum};
 
 use crate::tfl::post_quantize::fold_reshape;
+use tensorkiln_tfl::builtin::Opcode;
 use tensorkiln_tfl::target::gpu::{
     RANK, output_sized, pack_as_concatenation, replace_reshaped, reshaped, sizes, zero_bias,
 };
@@ -14,11 +15,17 @@ string_enum! {
     pub(super) enum Device { Cpu = "CPU", Gpu = "GPU", Nnapi = "NNAPI" }
 }
 
-/// The ops that this pass places on the GPU, on floats. `--target gpu` knows more.
-const GPU_OPS: &str = "abs add average_pool_2d concatenation conv_2d cos custom depthwise_conv_2d \
-    div exp fully_connected hard_swish log logistic max_pool_2d maximum mean minimum mirror_pad \
-    mul pad pow prelu relu relu6 reshape rsqrt sin slice softmax space_to_depth sqrt square \
-    squared_difference strided_slice tanh transpose transpose_conv";
+/// The ops that this pass places on the GPU, on floats. The `gpu` target knows more.
+#[rustfmt::skip]
+const GPU_OPS: &[Opcode] = {
+    use Opcode::*;
+    &[
+        Abs, Add, AveragePool2d, Concatenation, Conv2d, Cos, Custom, DepthwiseConv2d, Div, Exp,
+        FullyConnected, HardSwish, Log, Logistic, MaxPool2d, Maximum, Mean, Minimum, MirrorPad, Mul,
+        Pad, Pow, Prelu, Relu, Relu6, Reshape, Rsqrt, Sin, Slice, Softmax, SpaceToDepth, Sqrt,
+        Square, SquaredDifference, StridedSlice, Tanh, Transpose, TransposeConv,
+    ]
+};
 
 impl Device {
     pub(super) fn named(name: &str) -> Option<Self> {
@@ -32,7 +39,7 @@ impl Device {
         }
         let types = ir.types(ir.operands(op));
         ir.def(op).is_in(&DIALECT)
-            && GPU_OPS.split(' ').any(|name| name == ir.def(op).short_name())
+            && Opcode::of(ir, op).is_some_and(|code| GPU_OPS.contains(&code))
             && types.iter().any(|ty| ty.dtype() == Some(DType::F32))
             && types.iter().all(|ty| ty.quantization().is_none())
     }
