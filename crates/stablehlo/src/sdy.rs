@@ -1,5 +1,5 @@
-//! Shardy's hints on how to spread a program over devices, which JAX leaves in its exports. They
-//! change no result, so they are read only to be dropped.
+//! Shardy's sharding annotations, which JAX leaves in its exports. They change no result, so they are
+//! read only to be dropped.
 
 use tensorkiln_ir::bytecode::Codec;
 use tensorkiln_ir::dialects::builtin::UnrealizedConversionCast;

@@ -1,4 +1,4 @@
-//! Adding `tf` ops one after another.
+//! A builder that inserts `tf` ops in sequence.
 
 use tensorkiln_ir::tensor::{DType, Shape, Tensor};
 use tensorkiln_ir::{At, Attr, Attrs, Ir, Location, Op, OpId, OpState, Type, Value};

@@ -1,4 +1,4 @@
-//! The two types that carry no data.
+//! The control and token types, which carry no data.
 
 use std::fmt;
 use std::sync::LazyLock;

@@ -1,4 +1,4 @@
-//! Attributes that are one word of a few, such as `#stablehlo<comparison_direction GT>`.
+//! Enum attributes, such as `#stablehlo<comparison_direction GT>`.
 
 use std::fmt;
 

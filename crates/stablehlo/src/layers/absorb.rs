@@ -1,4 +1,5 @@
-//! Folds into a layer what is done to each of its channels.
+//! Batch-norm folding and activation fusion: per-channel arithmetic after a layer goes into its weights
+//! and bias, and a clamp into its bounds. No arithmetic is folded past a clamp.
 
 use tensorkiln_ir::Use;
 use tensorkiln_ir::dialects::shape::ShapeOf;
@@ -11,11 +12,11 @@ use crate::quantized::Bounds;
 
 /// Takes in the chain of ops after `layer`, as far as they are arithmetic with a constant per channel and then
 /// bounds around 0. Transpositions and reshapes in that chain stay.
-pub(super) fn what_follows(ir: &mut Ir, layer: OpId) -> Option<()> {
+pub(super) fn fuse_consumers(ir: &mut Ir, layer: OpId) -> Option<()> {
     let mut value = ir.result(layer);
     let mut axis = dims(ir, value)?.len().checked_sub(1)?;
     loop {
-        let next = only_reader(ir, value)?;
+        let next = only_user(ir, value)?;
         let result = *ir.results(next).first()?;
         if let Some(moved) = moved_axis(ir, next, value, axis) {
             value = result;
@@ -23,7 +24,8 @@ pub(super) fn what_follows(ir: &mut Ir, layer: OpId) -> Option<()> {
             continue;
         }
         (ir.ty(result) == ir.ty(value)).then_some(())?;
-        limit(ir, layer, next, value).or_else(|| transform(ir, layer, next, value, axis))?;
+        fuse_clamp(ir, layer, next, value)
+            .or_else(|| fold_arithmetic(ir, layer, next, value, axis))?;
         // The last op's name is that of the tensor which the layer now gives.
         ir.set_location(layer, ir.location(next).clone());
         ir.replace_op(next, &[value]);
@@ -34,7 +36,7 @@ fn dims(ir: &Ir, value: Value) -> Option<&'static [Dim]> {
     ir.ty(value).shape()?.dims().ok()
 }
 
-fn only_reader(ir: &Ir, value: Value) -> Option<OpId> {
+fn only_user(ir: &Ir, value: Value) -> Option<OpId> {
     let mut readers =
         ir.users(value).filter(|&op| !ir.is::<GetDimensionSize>(op) && !ir.is::<ShapeOf>(op));
     readers.next().filter(|_| readers.next().is_none())
@@ -51,7 +53,7 @@ fn moved_axis(ir: &Ir, op: OpId, value: Value, axis: usize) -> Option<usize> {
     (reshapes && axis + 1 == before.len() && before.last() == after.last()).then(|| after.len() - 1)
 }
 
-fn limit(ir: &mut Ir, layer: OpId, op: OpId, value: Value) -> Option<()> {
+fn fuse_clamp(ir: &mut Ir, layer: OpId, op: OpId, value: Value) -> Option<()> {
     let Layer { low, high, .. } = ir.get(layer)?;
     let (_, more) = Bounds::of(ir, op)
         .filter(|(x, bounds)| *x == value && bounds.low <= 0.0 && bounds.high >= 0.0)?;
@@ -60,7 +62,13 @@ fn limit(ir: &mut Ir, layer: OpId, op: OpId, value: Value) -> Option<()> {
     Some(())
 }
 
-fn transform(ir: &mut Ir, op: OpId, arithmetic: OpId, value: Value, axis: usize) -> Option<()> {
+fn fold_arithmetic(
+    ir: &mut Ir,
+    op: OpId,
+    arithmetic: OpId,
+    value: Value,
+    axis: usize,
+) -> Option<()> {
     let layer = ir.get(op).filter(|layer: &Layer| layer.bounds() == Bounds::NONE)?;
     let &Pointwise::Binary(function) = ir.def(arithmetic).get()? else { return None };
     let (other, scales) = match (function, ir.operands(arithmetic)) {

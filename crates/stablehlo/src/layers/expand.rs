@@ -1,4 +1,4 @@
-//! Spells quantized layers out in the ops and types that StableHLO's specification allows.
+//! Expands quantized layers into the ops and types that StableHLO's specification allows.
 
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Dim, Term};

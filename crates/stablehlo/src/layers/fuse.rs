@@ -1,4 +1,4 @@
-//! Makes each product with constant weights a layer.
+//! Turns each dot product or convolution with constant weights into a layer.
 
 use tensorkiln_ir::Attrs;
 use tensorkiln_ir::tensor::{DType, Dim, Tensor, Term};
@@ -24,7 +24,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     driver.run(ir, function)?;
     for op in ir.walk(function) {
         if !ir.is_erased(op) && ir.is::<Layer>(op) {
-            absorb::what_follows(ir, op);
+            absorb::fuse_consumers(ir, op);
         }
     }
     driver.run(ir, function)?;
@@ -120,7 +120,8 @@ fn fuse_dot(rw: &mut Rewriter, dot: DotGeneral) -> Rewrite {
 
     let mut l = Lowering::new(rw, &TARGET);
     let input = summed_last(&l.trace(input)?, &batch, &summed)?;
-    let (input, leading) = (l.write(&input)?, input.rank()? - 1);
+    let leading = input.rank()? - 1;
+    let input = l.write(&input)?;
     let layer = plain_layer(&mut l, input, &rows, 0, product)?;
     let result = l.add(layer)?;
     let result = l.trace(result)?;

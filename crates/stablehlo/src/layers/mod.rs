@@ -1,4 +1,4 @@
-//! A product with constant weights, its bias and its activation, as one op.
+//! A dot product or convolution with constant weights, its bias and its activation, as one fused op.
 //!
 //! StableHLO spells such a layer in several ops, but its integers must be chosen together: the bias is added
 //! before the sums are rounded, and the range of the result is that after the activation. So [`FUSE`] makes each a

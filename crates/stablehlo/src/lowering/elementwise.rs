@@ -1,4 +1,4 @@
-//! Steps on each element apart. StableHLO does not broadcast by itself.
+//! Lowers elementwise primitives. StableHLO has no implicit broadcasting.
 
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::{Lowering, Matched, Step};

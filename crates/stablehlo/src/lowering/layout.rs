@@ -1,4 +1,4 @@
-//! Steps that rearrange, repeat, cut, pad and pick.
+//! Lowers the primitives that reshape, transpose, broadcast, slice, pad and gather.
 
 use tensorkiln_ir::require;
 use tensorkiln_ir::rewrite::Lowering;

@@ -1,4 +1,4 @@
-//! Writes formulas as StableHLO ops, so that any op with a definition can be converted.
+//! Lowers primitives to StableHLO ops, so that any op with a definition can be converted.
 
 mod elementwise;
 mod layout;

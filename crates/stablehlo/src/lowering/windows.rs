@@ -1,4 +1,4 @@
-//! Steps that combine many elements: reductions, windows, products and sorting.
+//! Lowers reductions, pooling, convolutions, dot products and sorting.
 
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched};

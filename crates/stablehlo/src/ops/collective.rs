@@ -1,4 +1,4 @@
-//! Ops on several processes. They are read and verified, but do not run.
+//! Collective ops, such as `all_reduce`. They are parsed and verified, but do not run.
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::Ir;

@@ -1,4 +1,4 @@
-//! Calls to code outside the program, and the few that the interpreter knows.
+//! `custom_call`, and the few call targets that the interpreter knows.
 
 use tensorkiln_ir::tensor::{Comparison, Tensor};
 use tensorkiln_ir::text::{Parser, Syntax};
@@ -172,7 +172,7 @@ impl Execute for CustomCall {
             }
             (Self::SHAPE_ASSERTION, _) => Ok(()),
             (_, [Datum::Tensor(actual), Datum::Tensor(expected)])
-                if let Some(agree) = agreement(target) =>
+                if let Some(agree) = comparator(target) =>
             {
                 compare(actual, expected, agree).map_err(|why| format!("{target}: {why}"))
             }
@@ -186,9 +186,9 @@ impl Execute for CustomCall {
 }
 
 /// Whether two floats of a type that are not equal pass a check all the same.
-type Agreement = fn(f64, f64, DType) -> bool;
+type Comparator = fn(f64, f64, DType) -> bool;
 
-fn agreement(target: &str) -> Option<Agreement> {
+fn comparator(target: &str) -> Option<Comparator> {
     Some(match target {
         "check.expect_eq" => |_, _, _| false,
         "check.expect_almost_eq" => {
@@ -203,7 +203,7 @@ fn agreement(target: &str) -> Option<Agreement> {
     })
 }
 
-fn compare(actual: &Tensor, expected: &Tensor, agree: Agreement) -> Result<()> {
+fn compare(actual: &Tensor, expected: &Tensor, agree: Comparator) -> Result<()> {
     let x = Term::from(actual.clone());
     let y = Term::from(expected.clone());
     let equal = x.with_shape(y.shape())?.compare(Comparison::Equal, &y)?.tensor()?.to_vec::<i64>();

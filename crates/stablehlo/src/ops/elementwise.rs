@@ -1,4 +1,4 @@
-//! Ops on each element apart.
+//! Elementwise ops.
 
 use tensorkiln_ir::interfaces::{Pointwise, Quantization};
 use tensorkiln_ir::tensor::Comparison;

@@ -1,4 +1,4 @@
-//! Ops that read or write windows at places that a tensor lists.
+//! Gather and scatter.
 
 use tensorkiln_ir::tensor::Addressing;
 
@@ -7,9 +7,9 @@ use super::prelude::*;
 
 pub(super) const OPS: OpList = ops![Gather, DynamicGather, Scatter, TorchIndexSelect];
 
-/// The roles of axes, which a gather and a scatter share under different names. "Windows" is the
+/// The dimension numbers, which a gather and a scatter share under different names. "Windows" is the
 /// gather's result or the scatter's updates.
-struct Roles<'a> {
+struct DimensionNumbers<'a> {
     /// The axes of the windows that run within a window.
     within: &'a Ints,
     /// The operand's axes that a window covers one element of, and that the windows leave out.
@@ -19,7 +19,7 @@ struct Roles<'a> {
     index_axis: i64,
 }
 
-/// Checked [`Roles`].
+/// Checked [`DimensionNumbers`].
 struct Plan {
     addressing: Addressing,
     /// The operand's axes that the windows have.
@@ -28,7 +28,7 @@ struct Plan {
     order: Vec<usize>,
 }
 
-impl Roles<'_> {
+impl DimensionNumbers<'_> {
     /// `window` gives the sizes along `kept` or along all axes, from `kept` and `order`.
     fn plan(
         &self,
@@ -105,7 +105,7 @@ impl Plan {
 }
 
 fn gather(x: &Term, indices: &Term, dims: &GatherDims, sizes: Vec<Dim>) -> Result<Terms> {
-    let roles = Roles {
+    let roles = DimensionNumbers {
         within: &dims.offset_dims,
         dropped: &dims.collapsed_slice_dims,
         batching: [&dims.operand_batching_dims, &dims.start_indices_batching_dims],
@@ -210,7 +210,7 @@ impl Semantics for Scatter {
         let indices = &m[self.operands[count]];
         let updates = body.promoted(&alike(m, &self.operands[count + 1..])?)?;
         let dims = &self.scatter_dimension_numbers;
-        let roles = Roles {
+        let roles = DimensionNumbers {
             within: &dims.update_window_dims,
             dropped: &dims.inserted_window_dims,
             batching: [&dims.input_batching_dims, &dims.scatter_indices_batching_dims],

@@ -1,4 +1,4 @@
-//! Ops that rearrange, repeat, join and pad.
+//! Ops that reshape, transpose, broadcast, concatenate and pad.
 
 use super::prelude::*;
 

@@ -1,4 +1,4 @@
-//! Products, triangular systems and Fourier transforms.
+//! Dot products, triangular solves and Fourier transforms.
 
 use tensorkiln_ir::tensor::Contraction;
 use tensorkiln_ir::text::{List, ParseResult, Parser, Printer, Syntax};

@@ -67,7 +67,8 @@ fn parse_function(p: &mut Parser<'_>) -> ParseResult<&'static OpDef> {
 /// The op that is all of the body, if the short form can say so.
 fn only_function(ir: &Ir, op: OpId) -> Option<&'static str> {
     let body = ir.only_block(op)?;
-    let (&[input, _], step) = (ir.operands(op), ir.first_op(body)?) else { return None };
+    let &[input, _] = ir.operands(op) else { return None };
+    let step = ir.first_op(body)?;
     let scalar = Type::tensor(Shape::of(&[]), ir.ty(input).element());
     let is_all = ir.ops(body).count() == 2
         && ir.operands(step) == ir.arguments(body)

@@ -1,4 +1,4 @@
-//! Ops that apply a body to many elements: along axes, under a window, or to order them.
+//! Reductions, windowed reductions and sorting: the ops that apply a body to many elements.
 
 use tensorkiln_ir::tensor::Window;
 use tensorkiln_ir::{BlockId, Ir};

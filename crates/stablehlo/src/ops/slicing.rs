@@ -1,4 +1,4 @@
-//! Ops that read or write one block.
+//! Static and dynamic slices, and `dynamic_update_slice`.
 
 use tensorkiln_ir::tensor::Span;
 use tensorkiln_ir::text::{List, Parser, Syntax};

@@ -1,4 +1,4 @@
-//! Pieces of custom forms that several ops share.
+//! Pieces of custom assembly formats that several ops share.
 
 use tensorkiln_ir::text::{Operand, ParseResult, Parser, Printer};
 use tensorkiln_ir::{Attr, AttrValue, OpId, OpState, Type};

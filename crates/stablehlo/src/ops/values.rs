@@ -1,4 +1,4 @@
-//! Constants, counting, and the sizes of axes.
+//! Constants, iota, and dimension sizes.
 
 use tensorkiln_ir::text::Syntax;
 use tensorkiln_ir::{Dense, OpState};

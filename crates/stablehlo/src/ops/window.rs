@@ -1,4 +1,4 @@
-//! The attributes that say how a window moves.
+//! Window attributes: strides, padding and dilation.
 
 use tensorkiln_ir::tensor::{Padding, Window};
 

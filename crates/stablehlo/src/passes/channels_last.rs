@@ -1,4 +1,4 @@
-//! Gives convolutions the layout that integer kernels take.
+//! Converts convolutions to the channels-last layout that integer kernels take.
 
 use tensorkiln_ir::tensor::Shape;
 

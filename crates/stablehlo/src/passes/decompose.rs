@@ -1,4 +1,4 @@
-//! CHLO has no place in a portable artifact.
+//! Decomposes CHLO ops into StableHLO, since a portable artifact cannot hold them.
 
 use tensorkiln_ir::{Diagnostic, Diagnostics};
 

@@ -1,4 +1,5 @@
-//! The parts of a product on integers. It sums in 32 bits, adds its bias there, and is quantized again.
+//! Builds quantized dot products and convolutions: they accumulate in 32 bits, add the bias there, and
+//! then requantize.
 
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};

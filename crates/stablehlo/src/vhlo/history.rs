@@ -1,4 +1,4 @@
-//! When each form of each op appeared.
+//! The StableHLO release in which each version of each op appeared.
 
 use super::Version;
 

@@ -28,12 +28,12 @@ const REDUCTIONS: OpList =
     ops![Reduce, ReduceWindow, AllReduce, ReduceScatter, Scatter, SelectAndScatter];
 
 /// One version of an op.
-struct Form {
+struct VersionedOp {
     def: &'static OpDef,
     is_second: bool,
 }
 
-impl Form {
+impl VersionedOp {
     fn named(versioned: &str) -> Option<Self> {
         static DEFS: LazyLock<FxHashMap<&str, &OpDef>> = LazyLock::new(|| {
             let defs = func::DIALECT.op_defs().chain(crate::DIALECT.op_defs());
@@ -76,20 +76,20 @@ impl Form {
     }
 
     /// The first form of a dynamic convolution has a padding attribute too, which means nothing.
-    fn has_idle_padding(&self) -> bool {
+    fn has_unused_padding(&self) -> bool {
         self.def == crate::DynamicConv::def() && !self.is_second
     }
 }
 
 pub(super) fn properties(def: &OpDef, _: usize) -> Vec<Property> {
-    let Some(form) = Form::named(def.short_name()) else { return Vec::new() };
+    let Some(form) = VersionedOp::named(def.short_name()) else { return Vec::new() };
     let flat = |(name, _)| {
         form.spread(name)
             .map_or(vec![name], |(_, fields)| fields.into_iter().map(|(_, flat)| flat).collect())
     };
     let mut names: Vec<_> = declared_properties(form.def).into_iter().flat_map(flat).collect();
     names.retain(|name| !form.lacks().contains(name));
-    names.extend(form.has_idle_padding().then_some("padding"));
+    names.extend(form.has_unused_padding().then_some("padding"));
     names.sort_unstable();
     names.into_iter().map(|name| (name, false)).collect()
 }
@@ -147,7 +147,7 @@ pub(super) fn upgrade(ir: &mut Ir) -> Result<()> {
                 Version::NEWEST
             ))
         };
-        let mut form = Form::named(ir.def(op).short_name()).ok_or_else(unknown)?;
+        let mut form = VersionedOp::named(ir.def(op).short_name()).ok_or_else(unknown)?;
         if form.def == crate::Return::def()
             && ir.parent_op(op).is_some_and(|parent| ir.is::<func::Func>(parent))
         {
@@ -159,9 +159,9 @@ pub(super) fn upgrade(ir: &mut Ir) -> Result<()> {
     Ok(())
 }
 
-fn upgraded(form: &Form, flat: &Attrs) -> Attrs {
+fn upgraded(form: &VersionedOp, flat: &Attrs) -> Attrs {
     let mut attrs = flat.clone();
-    if form.has_idle_padding() {
+    if form.has_unused_padding() {
         attrs.remove("padding");
     }
     let is_default = |name: &str| flat.attr(name).is_none_or(|attr| *attr == default(name, flat));
@@ -217,7 +217,8 @@ pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), D
         return Err(Diagnostic::unsupported("it is not a StableHLO op"));
     }
     let history = history::of(name);
-    let form = Form { def, is_second: history.second.is_some_and(|second| second <= version) };
+    let form =
+        VersionedOp { def, is_second: history.second.is_some_and(|second| second <= version) };
     let mut attrs = flattened(&form, ir.attrs(op));
     let uses_added =
         history.added.iter().any(|name| attrs.attr(name) != Some(&default(name, &attrs)));
@@ -255,9 +256,9 @@ pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), D
     Ok(())
 }
 
-fn flattened(form: &Form, nested: &Attrs) -> Attrs {
+fn flattened(form: &VersionedOp, nested: &Attrs) -> Attrs {
     let mut attrs = nested.clone();
-    let mut absent = Vec::from_iter(form.has_idle_padding().then_some("padding"));
+    let mut absent = Vec::from_iter(form.has_unused_padding().then_some("padding"));
     for (name, _) in declared_properties(form.def) {
         let value = attrs.remove(name);
         let fields = form.spread(name).map_or(vec![(name, value.as_ref())], |(_, fields)| {

@@ -1,3 +1,5 @@
+//! Round trips through text and portable artifacts, and damaged artifacts.
+
 use proptest::prelude::*;
 use tensorkiln_ir::{Diagnostics, Ir, bytecode};
 use tensorkiln_stablehlo::vhlo::{self, Version};

@@ -1,3 +1,5 @@
+//! The verifier's errors for ops that break the specification's constraints.
+
 use crate::parse;
 
 fn with_op(op: &str) -> String {

@@ -1,3 +1,5 @@
+//! Fusing batch norms and activations into layers.
+
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_stablehlo::layers::{EXPAND, FUSE};
 

@@ -1,3 +1,5 @@
+//! CHLO decomposition, raising and canonicalization.
+
 use tensorkiln_ir::Ir;
 use tensorkiln_ir::pass::{Pass, Pipeline};
 use tensorkiln_stablehlo::passes::*;

@@ -1,4 +1,5 @@
-//! From ops that each name their device to launches.
+//! Cluster formation: greedily groups the ops of each device into launches. No group may depend on
+//! itself through an op outside it.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -8,7 +9,7 @@ use tensorkiln_tf_dialect as tf;
 use tensorkiln_tf_dialect::devices::DEVICE;
 use tensorkiln_tf_dialect::effects::SideEffects;
 
-use super::gather::Needs;
+use super::gather::Dependencies;
 use super::launches::placement;
 use crate::{DIALECT, Launch};
 
@@ -27,12 +28,12 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let regions = ir.walk(module).into_iter().filter(is_open).flat_map(|op| ir.regions(op));
     let blocks = regions.flat_map(|&region| ir.blocks(region)).copied();
     let placed = blocks.filter(|&block| ir.ops(block).any(|op| placement(ir, op).is_some()));
-    let all: Vec<Needs> =
-        placed.map(|block| Needs { block, order: effects.order(ir, block) }).collect();
-    for needs in all {
-        for (device, members) in groups(ir, &needs).into_values() {
+    let all: Vec<Dependencies> =
+        placed.map(|block| Dependencies { block, order: effects.order(ir, block) }).collect();
+    for deps in all {
+        for (device, members) in groups(ir, &deps).into_values() {
             members.iter().for_each(|&op| drop(ir.attrs_mut(op).remove(DEVICE)));
-            let launch = needs.gather(ir, &members, |body| Launch::on(&device, body));
+            let launch = deps.gather(ir, &members, |body| Launch::on(&device, body));
             launch.expect("no group depends on itself");
         }
     }
@@ -41,14 +42,14 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 
 /// The groups by their first ops. An op joins the latest of its device, unless it has to wait for
 /// an op outside that depends on the group, or for side effects that come after the group's.
-fn groups(ir: &Ir, needs: &Needs) -> IndexMap<OpId, (String, Vec<OpId>)> {
+fn groups(ir: &Ir, deps: &Dependencies) -> IndexMap<OpId, (String, Vec<OpId>)> {
     let mut groups: IndexMap<OpId, (String, Vec<OpId>)> = IndexMap::new();
     let mut open = FxHashMap::<String, OpId>::default();
     let mut group_of = FxHashMap::default();
     // For each group, and each op in none, the open groups that it depends on.
     let mut upstream: FxHashMap<OpId, FxHashSet<OpId>> = FxHashMap::default();
-    for op in ir.ops(needs.block) {
-        let inputs = needs
+    for op in ir.ops(deps.block) {
+        let inputs = deps
             .all(ir, op)
             .into_iter()
             .map(|input| group_of.get(&input).copied().unwrap_or(input));
@@ -67,7 +68,7 @@ fn groups(ir: &Ir, needs: &Needs) -> IndexMap<OpId, (String, Vec<OpId>)> {
         let can_join = |first: &OpId| {
             let last = groups[first].1[groups[first].1.len() - 1];
             !indirect.contains(first)
-                && needs
+                && deps
                     .order
                     .predecessors(op)
                     .iter()

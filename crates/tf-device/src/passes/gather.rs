@@ -1,4 +1,4 @@
-//! Bringing together ops that lie scattered over a block.
+//! Moves scattered ops of a block into one region, keeping data and side-effect dependencies.
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::{At, BlockId, Ir, Op, OpId, RegionId};
@@ -6,13 +6,13 @@ use tensorkiln_tf_dialect::effects::Order;
 
 use crate::ops::enclose;
 
-/// What the ops of a block need of each other. It stays true when ops move, also into new holders.
-pub(crate) struct Needs {
+/// The data and side-effect dependencies within a block. Moving or nesting its ops keeps them valid.
+pub(crate) struct Dependencies {
     pub(crate) block: BlockId,
     pub(crate) order: Order,
 }
 
-impl Needs {
+impl Dependencies {
     /// The ops whose results `op`, or anything in it, uses.
     pub(crate) fn data(&self, ir: &Ir, op: OpId) -> Vec<OpId> {
         let used = ir.walk(op).into_iter().flat_map(|inner| ir.operands(inner));

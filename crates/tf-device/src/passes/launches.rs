@@ -1,4 +1,4 @@
-//! Between the `device` attribute of an op and a launch around it.
+//! Converts between an op's `device` attribute and a launch around it.
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::{At, Diagnostics, Ir, OpId};

@@ -1,4 +1,4 @@
-//! From clusters and launches to their forms that name a function.
+//! Outlines the bodies of clusters and launches into functions.
 
 use tensorkiln_ir::pass::{Anchor, Pass, PassResult};
 use tensorkiln_ir::{At, Ir, Op, OpId, Outline, SymbolTable};

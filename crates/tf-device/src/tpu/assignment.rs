@@ -1,4 +1,4 @@
-//! Which TPU core runs which part of which replica.
+//! TPU device assignment: maps each logical core of each replica to a device of its own.
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::{Attr, Diagnostic, Ir, OpId};

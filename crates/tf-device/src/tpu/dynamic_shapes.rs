@@ -1,4 +1,4 @@
-//! Inputs of a TPU program whose size is only a bound.
+//! Bounded dynamic shapes for the inputs of a TPU program.
 
 use indexmap::IndexSet;
 use tensorkiln_ir::dialects::func::Func;

@@ -1,4 +1,4 @@
-//! From ops that are marked as one TPU computation to a cluster.
+//! TPU cluster formation: gathers the ops that are marked as one computation into a cluster.
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
@@ -12,7 +12,7 @@ use tensorkiln_tf_dialect::{self as tf, COMPILE_DEVICE_TYPE, REPLICATION_INFO};
 use super::replicas::{remove_markers, replicate};
 use super::{check_marks, required};
 use crate::Cluster;
-use crate::passes::gather::Needs;
+use crate::passes::gather::Dependencies;
 
 /// Gathers the ops of each TPU computation in a [`Cluster`], inside a replicate if it has replicas.
 pub static CLUSTER_FORMATION: Pass = Pass::new(
@@ -57,11 +57,11 @@ fn form_within(ir: &mut Ir, holder: OpId, effects: &SideEffects) -> Result<(), D
 }
 
 fn form(ir: &mut Ir, block: BlockId, effects: &SideEffects) -> Result<(), Diagnostic> {
-    let needs = Needs { block, order: effects.order(ir, block) };
+    let deps = Dependencies { block, order: effects.order(ir, block) };
     let mut metadata = take_metadata(ir, block)?;
     for (name, members) in members(ir, block)? {
         let Some(mut attrs) = metadata.remove(&name) else { continue };
-        let cluster = needs.gather(ir, &members, |body| Cluster { body }).map_err(|op| {
+        let cluster = deps.gather(ir, &members, |body| Cluster { body }).map_err(|op| {
             let cause = format!("both needs and feeds the TPU computation {name:?}");
             ir.error(op, cause).help("mark it as a part of that, or split the computation")
         })?;

@@ -1,5 +1,5 @@
-//! Ops that must run on the host go before or after their cluster where they can, which saves a
-//! transfer in the middle of the computation.
+//! Head and tail outside compilation: host ops move before or after their cluster where dependencies
+//! allow, which saves a transfer in the middle of the computation.
 
 use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
@@ -40,14 +40,14 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
             ir.body(cluster).filter(|&body| ir.yielded(body).len() == ir.results(cluster).len());
         let body = body
             .ok_or_else(|| ir.error(cluster, "does not return a value for each of its results"))?;
-        Ok(Ends {
+        Ok(HeadAndTail {
             cluster,
             body,
             host: host_of(ir, cluster, &devices)?,
             order: effects.order(ir, body),
         })
     };
-    let plans: Result<Vec<Ends>, Diagnostic> =
+    let plans: Result<Vec<HeadAndTail>, Diagnostic> =
         inner_first::<Cluster>(ir, module).into_iter().map(plan).collect();
     for ends in plans? {
         if ends.extract_head(ir) | ends.extract_tail(ir) {
@@ -57,15 +57,15 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     Ok(())
 }
 
-struct Ends {
+struct HeadAndTail {
     cluster: OpId,
     body: BlockId,
     host: String,
     order: Order,
 }
 
-impl Ends {
-    /// Of `ops`, in turn, those for the host whose `neighbours` in the cluster are chosen too.
+impl HeadAndTail {
+    /// The outside-compiled `ops` that can leave the cluster, because all their `neighbours` in it do.
     fn movable(
         &self,
         ir: &Ir,

@@ -6,7 +6,7 @@ use tensorkiln_tf_dialect::DataType;
 use tensorkiln_tf_dialect::effects::is_resource;
 
 use super::assignment::Assignment;
-use super::wire::{Holds, Message, Schema, nth_name};
+use super::wire::{FieldType, Message, Schema, nth_name};
 use super::{DYNAMIC_ARGUMENTS, required, sharding};
 
 pub(super) const ARGUMENTS: u64 = 1;
@@ -19,42 +19,50 @@ const STEP_MARKERS: &str = "STEP_MARK_AT_ENTRY STEP_MARK_AT_TOP_LEVEL_WHILE_LOOP
     STEP_MARK_AT_SECOND_LEVEL_WHILE_LOOP";
 
 pub(super) static SCHEMA: &Schema = &[
-    (ARGUMENTS, "args", Holds::Message(|| ARGUMENT)),
-    (2, "retvals", Holds::Message(|| &[(1, "sharding", Holds::Message(|| sharding::SCHEMA))])),
-    (3, "num_replicas", Holds::Integers),
-    (4, "num_cores_per_replica", Holds::Integers),
-    (8, "device_assignment", Holds::Message(|| ASSIGNMENT)),
-    (12, "step_marker_location", Holds::Enum(|number| nth_name(STEP_MARKERS, number))),
-    (15, "use_spmd_for_xla_partitioning", Holds::Flags),
-    (FINGERPRINT, "mlir_fingerprint", Holds::Unsigned),
-    (21, "compile_options", Holds::Message(|| OPTIONS)),
-    (23, "use_shardy_partitioner", Holds::Flags),
+    (ARGUMENTS, "args", FieldType::Message(|| ARGUMENT)),
+    (
+        2,
+        "retvals",
+        FieldType::Message(|| &[(1, "sharding", FieldType::Message(|| sharding::SCHEMA))]),
+    ),
+    (3, "num_replicas", FieldType::Integers),
+    (4, "num_cores_per_replica", FieldType::Integers),
+    (8, "device_assignment", FieldType::Message(|| ASSIGNMENT)),
+    (12, "step_marker_location", FieldType::Enum(|number| nth_name(STEP_MARKERS, number))),
+    (15, "use_spmd_for_xla_partitioning", FieldType::Flags),
+    (FINGERPRINT, "mlir_fingerprint", FieldType::Unsigned),
+    (21, "compile_options", FieldType::Message(|| OPTIONS)),
+    (23, "use_shardy_partitioner", FieldType::Flags),
 ];
 
 static ARGUMENT: &Schema = &[
-    (1, "dtype", Holds::Enum(|code| Some(DataType::from_code(code.try_into().ok()?)?.name()))),
-    (2, "shape", Holds::Message(|| SHAPE)),
-    (3, "kind", Holds::Enum(|number| nth_name("INVALID PARAMETER VARIABLE", number))),
-    (4, "sharding", Holds::Message(|| sharding::SCHEMA)),
-    (5, "is_same_data_across_replicas", Holds::Flags),
-    (12, "is_bounded_dynamic_dim", Holds::Flags),
+    (1, "dtype", FieldType::Enum(|code| Some(DataType::from_code(code.try_into().ok()?)?.name()))),
+    (2, "shape", FieldType::Message(|| SHAPE)),
+    (3, "kind", FieldType::Enum(|number| nth_name("INVALID PARAMETER VARIABLE", number))),
+    (4, "sharding", FieldType::Message(|| sharding::SCHEMA)),
+    (5, "is_same_data_across_replicas", FieldType::Flags),
+    (12, "is_bounded_dynamic_dim", FieldType::Flags),
 ];
 
 static SHAPE: &Schema = &[
-    (2, "dim", Holds::Message(|| &[(1, "size", Holds::Integers)])),
-    (3, "unknown_rank", Holds::Flags),
+    (2, "dim", FieldType::Message(|| &[(1, "size", FieldType::Integers)])),
+    (3, "unknown_rank", FieldType::Flags),
 ];
 
 static ASSIGNMENT: &Schema = &[
-    (1, "replica_count", Holds::Integers),
-    (2, "computation_count", Holds::Integers),
-    (3, "computation_devices", Holds::Message(|| &[(1, "replica_device_ids", Holds::Integers)])),
+    (1, "replica_count", FieldType::Integers),
+    (2, "computation_count", FieldType::Integers),
+    (
+        3,
+        "computation_devices",
+        FieldType::Message(|| &[(1, "replica_device_ids", FieldType::Integers)]),
+    ),
 ];
 
 static OPTIONS: &Schema = &[(
     1,
     "matrix_unit_operand_precision",
-    Holds::Enum(|number| nth_name("DEFAULT BFLOAT16 FLOAT32 TENSOR_FLOAT32", number)),
+    FieldType::Enum(|number| nth_name("DEFAULT BFLOAT16 FLOAT32 TENSOR_FLOAT32", number)),
 )];
 
 /// The sharding of each operand of `call`, and of each result.

@@ -1,4 +1,5 @@
-//! Lets variables stay in the format that the TPU compiler prefers for as long as a loop runs.
+//! Variable runtime reformatting: mirrored variables stay in the TPU compiler's preferred format while
+//! a training loop runs, and are restored after it.
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::tf_type::resource_of;
@@ -33,7 +34,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         .map(|number| format!("VariablesFormatState_{number}"))
         .filter(|name| !taken.contains(name));
     for cycle in inner_first::<tf::WhileRegion>(ir, module) {
-        if let Some(step) = Step::of(ir, cycle) {
+        if let Some(step) = TrainingStep::of(ir, cycle) {
             step.reformat(ir, &mut names);
         }
     }
@@ -41,7 +42,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 }
 
 /// The one replicated TPU program of a loop.
-struct Step {
+struct TrainingStep {
     cycle: OpId,
     replicate: OpId,
     fields: Replicate,
@@ -58,7 +59,7 @@ fn through_identities(ir: &Ir, value: Value) -> impl Iterator<Item = Value> {
     std::iter::successors(Some(value), |&value| Some(ir.producer::<tf::Identity>(value)?.input))
 }
 
-impl Step {
+impl TrainingStep {
     fn of(ir: &Ir, cycle: OpId) -> Option<Self> {
         let [replicate] = inner_first::<Replicate>(ir, cycle)[..] else { return None };
         let fields: Replicate = ir.get(replicate)?;

@@ -1,4 +1,4 @@
-//! From the ops that mark the inputs and outputs of replicas to a replicate around the cluster.
+//! Turns `TPUReplicatedInput` and `TPUReplicatedOutput` into a replicate around the cluster.
 
 use indexmap::IndexSet;
 use tensorkiln_ir::{At, Diagnostic, Ir, OpId, Value};

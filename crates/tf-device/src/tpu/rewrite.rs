@@ -1,4 +1,4 @@
-//! From a cluster_func to the ops that compile it, and run it on each core.
+//! TPU rewrite: replaces a `cluster_func` with the ops that compile it and execute it on each core.
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};
@@ -8,7 +8,7 @@ use tensorkiln_tf_dialect::devices::Device;
 
 use super::assignment::Assignment;
 use super::program::{Program, serialize};
-use super::site::Site;
+use super::site::CallSite;
 use super::{check_marks, core_alias, host_alias, metadata, replicate_around, required};
 use crate::ClusterFunc;
 use crate::builder::Builder;
@@ -50,7 +50,7 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
             cores: assignment.cores[0].len(),
             compiler: assignment.compiler.to_string(),
         };
-        let site = Site::of(ir, call, program.cores)?;
+        let site = CallSite::of(ir, call, program.cores)?;
         let inputs = ir.operands(call).to_vec();
         let reports = reports.get(&name).map_or(&[][..], Vec::as_slice);
         let keys = program.compile(

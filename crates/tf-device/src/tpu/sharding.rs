@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::{Attr, Diagnostic};
 
-use super::wire::{Holds, Message, Schema, nth_name};
+use super::wire::{FieldType, Message, Schema, nth_name};
 
 const KIND: u64 = 1;
 const TILES: u64 = 3;
@@ -17,35 +17,35 @@ const REPLICATED: i64 = 0;
 const MAXIMAL: i64 = 1;
 const TILED: i64 = 3;
 
-const KIND_NAME: Holds =
-    Holds::Enum(|number| nth_name("REPLICATED MAXIMAL TUPLE OTHER MANUAL UNKNOWN", number));
+const KIND_NAME: FieldType =
+    FieldType::Enum(|number| nth_name("REPLICATED MAXIMAL TUPLE OTHER MANUAL UNKNOWN", number));
 
 pub(super) static SCHEMA: &Schema = &[
     (KIND, "type", KIND_NAME),
-    (2, "tile_shape", Holds::Message(|| SHAPE)),
-    (TILES, "tile_assignment_dimensions", Holds::Integers),
-    (CORES, "tile_assignment_devices", Holds::Integers),
-    (5, "tuple_shardings", Holds::Message(|| SCHEMA)),
-    (LAST_AXIS_REPEATS, "replicate_on_last_tile_dim", Holds::Flags),
+    (2, "tile_shape", FieldType::Message(|| SHAPE)),
+    (TILES, "tile_assignment_dimensions", FieldType::Integers),
+    (CORES, "tile_assignment_devices", FieldType::Integers),
+    (5, "tuple_shardings", FieldType::Message(|| SCHEMA)),
+    (LAST_AXIS_REPEATS, "replicate_on_last_tile_dim", FieldType::Flags),
     (KINDS_OF_LAST_AXES, "last_tile_dims", KIND_NAME),
-    (IOTA_SIZES, "iota_reshape_dims", Holds::Integers),
-    (IOTA_ORDER, "iota_transpose_perm", Holds::Integers),
+    (IOTA_SIZES, "iota_reshape_dims", FieldType::Integers),
+    (IOTA_ORDER, "iota_transpose_perm", FieldType::Integers),
 ];
 
 static SHAPE: &Schema = &[
     (
         2,
         "element_type",
-        Holds::Enum(|number| {
+        FieldType::Enum(|number| {
             nth_name(
                 "- PRED S8 S16 S32 S64 U8 U16 U32 U64 F16 F32 F64 TUPLE - C64 BF16 TOKEN C128",
                 number,
             )
         }),
     ),
-    (3, "dimensions", Holds::Integers),
-    (5, "layout", Holds::Message(|| &[(1, "minor_to_major", Holds::Integers)])),
-    (6, "is_dynamic_dimension", Holds::Flags),
+    (3, "dimensions", FieldType::Integers),
+    (5, "layout", FieldType::Message(|| &[(1, "minor_to_major", FieldType::Integers)])),
+    (6, "is_dynamic_dimension", FieldType::Flags),
 ];
 
 /// Where a tensor is.

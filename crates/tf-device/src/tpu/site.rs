@@ -1,4 +1,4 @@
-//! Running a compiled program on the cores of a replica, each with its part of the data.
+//! The call site of a TPU program: executes it on each core of a replica, with that core's shards.
 
 use tensorkiln_ir::{At, Diagnostic, InferTypes, Ir, OpId, OpState, RegionId, Type, Value};
 use tensorkiln_tf_dialect::{self as tf, TpuPartitionedInput, TpuPartitionedOutput};
@@ -15,7 +15,7 @@ use crate::{Launch, ParallelExecute, Return};
 const WEIGHT_MARK: &str = "_ici_weight_distribution_mlir_bridge_marker";
 
 /// A cluster_func that is alone in one region of a parallel_execute, whose others run on hosts.
-pub(super) struct Site {
+pub(super) struct CallSite {
     call: OpId,
     pub(super) parallel: OpId,
     region: usize,
@@ -23,7 +23,7 @@ pub(super) struct Site {
     outputs: Vec<Sharding>,
 }
 
-impl Site {
+impl CallSite {
     pub(super) fn of(ir: &mut Ir, call: OpId, cores: usize) -> Result<Self, Diagnostic> {
         let [inputs, outputs] = metadata::shardings(ir, call)?;
         let read = |what: &str, messages: Vec<Message>, values: &[Value]| {

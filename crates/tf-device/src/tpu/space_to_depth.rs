@@ -1,5 +1,5 @@
-//! A TPU pads channels to a multiple of 128, which wastes most of a first convolution on images.
-//! Moving blocks of pixels into the channels on the host lets that convolution have a stride of 1.
+//! Space-to-depth for a first convolution on images. A TPU pads channels to a multiple of 128, so the
+//! host moves blocks of pixels into the channels, and the convolution gets a stride of 1.
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};

@@ -1,4 +1,4 @@
-//! Cutting a tensor into tiles on the host, and putting it together again.
+//! Tiled sharding: splits a tensor on the host, and concatenates the tiles again.
 
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
 use tensorkiln_ir::{Diagnostic, Ir, OpState, Type, Value};

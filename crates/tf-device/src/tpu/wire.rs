@@ -18,9 +18,9 @@ enum Field {
 pub(super) struct Message(BTreeMap<u64, Vec<Field>>);
 
 /// How the text form shows a field: its number, its name and what it holds.
-pub(super) type Schema = [(u64, &'static str, Holds)];
+pub(super) type Schema = [(u64, &'static str, FieldType)];
 
-pub(super) enum Holds {
+pub(super) enum FieldType {
     Integers,
     Unsigned,
     Flags,
@@ -150,7 +150,7 @@ impl Message {
             let name = known(number).map_or(number.to_string(), |field| field.1.to_owned());
             let holds = known(number).map(|field| &field.2);
             let inner = match holds {
-                Some(Holds::Message(inner)) => Some(inner()),
+                Some(FieldType::Message(inner)) => Some(inner()),
                 _ => holds.is_none().then_some(&[][..]),
             };
             if let Some((inner, messages)) = inner.zip(self.messages(number)) {
@@ -163,9 +163,11 @@ impl Message {
             }
             for value in self.numbers(number) {
                 let shown = match holds {
-                    Some(Holds::Integers) => value.to_string(),
-                    Some(Holds::Flags) => (value != 0).to_string(),
-                    Some(Holds::Enum(name)) => name(value).map_or(value.to_string(), str::to_owned),
+                    Some(FieldType::Integers) => value.to_string(),
+                    Some(FieldType::Flags) => (value != 0).to_string(),
+                    Some(FieldType::Enum(name)) => {
+                        name(value).map_or(value.to_string(), str::to_owned)
+                    }
                     _ => (value as u64).to_string(),
                 };
                 writeln!(out, "{indent}{name}: {shown}")?;

@@ -1,4 +1,5 @@
-//! Which resources a handle may name.
+//! Resource alias analysis, interprocedural and with callees first. It is conservative: a handle of
+//! unknown origin may alias any resource.
 
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -1,4 +1,4 @@
-//! What each kind of op touches.
+//! The side effects of each kind of op.
 //!
 //! An op with a struct says it by its traits and its [`Effect`]. The lists here are for those without
 //! one: TensorFlow's ops of training, input pipelines and TPUs. A `*` matches any text.

@@ -1,4 +1,4 @@
-//! Which ops must keep their order, because one may write what the other reads or writes.
+//! Side-effect analysis: two ops keep their order if one may write what the other reads or writes.
 //!
 //! A plain block says so by the order of its ops. Passes that move ops, or that put them into a
 //! graph, ask here for the edges that matter.
@@ -38,9 +38,9 @@ pub(crate) enum Mode {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Touches(IndexMap<Place, Mode>);
+struct EffectSet(IndexMap<Place, Mode>);
 
-impl Extend<(Place, Mode)> for Touches {
+impl Extend<(Place, Mode)> for EffectSet {
     fn extend<T: IntoIterator<Item = (Place, Mode)>>(&mut self, more: T) {
         for (place, mode) in more {
             self.0.entry(place).and_modify(|known| *known = mode.max(*known)).or_insert(mode);
@@ -54,7 +54,7 @@ pub struct SideEffects {
     symbols: SymbolTable,
     aliases: Aliases,
     /// What each function touches. A recursive one is missing while it is looked at.
-    functions: FxHashMap<OpId, Touches>,
+    functions: FxHashMap<OpId, EffectSet>,
 }
 
 impl SideEffects {
@@ -77,16 +77,16 @@ impl SideEffects {
         Order::of(ir, ir.ops(block).map(|op| (op, self.of_op(ir, op))))
     }
 
-    fn of_regions(&self, ir: &Ir, op: OpId) -> Touches {
-        let mut touches = Touches::default();
+    fn of_regions(&self, ir: &Ir, op: OpId) -> EffectSet {
+        let mut touches = EffectSet::default();
         for &block in ir.regions(op).iter().flat_map(|&region| ir.blocks(region)) {
             touches.extend(ir.ops(block).flat_map(|inner| self.of_op(ir, inner).0));
         }
         touches
     }
 
-    fn of_op(&self, ir: &Ir, op: OpId) -> Touches {
-        let mut touches = Touches::default();
+    fn of_op(&self, ir: &Ir, op: OpId) -> EffectSet {
+        let mut touches = EffectSet::default();
         let handles = |mode| {
             let handles = ir.operands(op).iter().filter(|&&operand| is_resource(ir, operand));
             handles.flat_map(move |&handle| match self.aliases.resources(ir, handle) {
@@ -122,7 +122,7 @@ impl SideEffects {
 }
 
 /// A function's own handles mean nothing outside it, and its arguments are the caller's operands.
-fn seen_by_callers(touches: &Touches) -> impl Iterator<Item = (Place, Mode)> {
+fn seen_by_callers(touches: &EffectSet) -> impl Iterator<Item = (Place, Mode)> {
     let is_shared = |place: &Place| !matches!(place, Place::Resource(Resource::Own(_)));
     touches
         .0

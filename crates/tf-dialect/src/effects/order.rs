@@ -1,10 +1,11 @@
-//! From what each op touches to the edges between ops.
+//! Dependence analysis within a block: read-after-write, write-after-read and write-after-write edges,
+//! from each resource's last write and the reads since.
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::{Ir, OpId};
 
-use super::{Mode, Place, Touches};
+use super::{EffectSet, Mode, Place};
 
 /// The edges between the ops of one block that side effects need. An edge is left out if others
 /// through the same place imply it.
@@ -15,9 +16,9 @@ pub struct Order {
 }
 
 impl Order {
-    pub(super) fn of(ir: &Ir, ops: impl Iterator<Item = (OpId, Touches)>) -> Self {
+    pub(super) fn of(ir: &Ir, ops: impl Iterator<Item = (OpId, EffectSet)>) -> Self {
         let mut order = Self::default();
-        let mut past = Past::default();
+        let mut scoreboard = Scoreboard::default();
         for (op, mut touches) in ops {
             if let Some(&widest) = touches.0.get(&Place::Anything) {
                 let adds = |place: &Place, mode: &mut Mode| {
@@ -25,15 +26,18 @@ impl Order {
                 };
                 touches.0.retain(adds);
             }
-            let mut earlier: Vec<OpId> =
-                touches.0.iter().flat_map(|(place, &mode)| past.conflicts(place, mode)).collect();
+            let mut earlier: Vec<OpId> = touches
+                .0
+                .iter()
+                .flat_map(|(place, &mode)| scoreboard.conflicts(place, mode))
+                .collect();
             earlier.sort_by(|&a, &b| ir.compare_order(a, b));
             earlier.dedup();
             for &predecessor in &earlier {
                 order.successors.entry(predecessor).or_default().push(op);
             }
             order.predecessors.insert(op, earlier);
-            touches.0.into_iter().for_each(|(place, mode)| past.record(op, place, mode));
+            touches.0.into_iter().for_each(|(place, mode)| scoreboard.record(op, place, mode));
         }
         order
     }
@@ -54,7 +58,7 @@ impl Order {
 struct History {
     write: Option<OpId>,
     reads: Vec<OpId>,
-    /// How many reads of anything the write follows.
+    /// How many reads of an unknown resource come before the write.
     wide_reads_seen: usize,
 }
 
@@ -69,14 +73,14 @@ impl History {
 }
 
 #[derive(Default)]
-struct Past {
+struct Scoreboard {
     anything: History,
     /// The places that were touched since the last write to anything.
     places: IndexMap<Place, History>,
     rendezvous: FxHashMap<Place, OpId>,
 }
 
-impl Past {
+impl Scoreboard {
     fn conflicts(&self, place: &Place, mode: Mode) -> Vec<OpId> {
         let histories: Vec<&History> = match place {
             Place::Rendezvous(..) => return Vec::from_iter(self.rendezvous.get(place).copied()),

@@ -1,4 +1,4 @@
-//! The suppression of overlapping boxes in a batch of images with several classes.
+//! Non-maximum suppression for a batch of images with several classes.
 
 use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Extreme};
 

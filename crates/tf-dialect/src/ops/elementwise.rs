@@ -1,4 +1,4 @@
-//! Functions of single elements that are formulas in simpler ones.
+//! Elementwise ops that are defined by formulas in simpler ones.
 
 use tensorkiln_ir::interfaces::Quantization;
 use tensorkiln_ir::tensor::{Binary, Unary};

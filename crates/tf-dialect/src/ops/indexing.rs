@@ -1,4 +1,4 @@
-//! Ops that pick parts of a tensor.
+//! Ops that slice and gather.
 
 use tensorkiln_ir::tensor::{Comparison, Dim, SliceMasks, Subscript};
 

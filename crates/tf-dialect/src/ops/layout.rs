@@ -1,4 +1,4 @@
-//! Ops that rearrange, repeat, join and pad.
+//! Ops that reshape, transpose, tile, concatenate and pad.
 
 use tensorkiln_ir::layout::{Relayout, Transposition};
 use tensorkiln_ir::string_enum;

@@ -1,4 +1,4 @@
-//! Ops that read or write at computed places.
+//! Ops with data-dependent indices: segment reductions, bin counts, searches, partitions and updates.
 
 use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Span};
 

@@ -1,4 +1,4 @@
-//! Ops that pick the best elements.
+//! Top-k and non-maximum suppression.
 
 use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Span, Unary};
 

@@ -1,4 +1,4 @@
-//! Ops that combine the elements along axes.
+//! Reductions along axes.
 
 use tensorkiln_ir::layout::Relayout;
 use tensorkiln_ir::tensor::{Binary, Extreme, Unary};

@@ -1,4 +1,4 @@
-//! Ops that resize NHWC images with a filter. Each weighs a few pixels along one axis at a time.
+//! Ops that resize NHWC images with a separable filter, one axis at a time.
 
 use std::f64::consts::PI;
 

@@ -1,4 +1,4 @@
-//! Rounding to a grid that has 0 on it, as training does to imitate quantization.
+//! `QuantizeAndDequantize`: the fake quantization of quantization-aware training. Zero stays exact.
 
 use tensorkiln_ir::string_enum;
 use tensorkiln_ir::tensor::{Binary, Comparison, Unary};

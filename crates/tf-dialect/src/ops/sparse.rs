@@ -1,4 +1,4 @@
-//! Sums over a few rows of a dense tensor, which a sparse one picks.
+//! Sparse segment reductions, and the product of a sparse and a dense matrix.
 
 use tensorkiln_ir::tensor::{Binary, Dim, Shape, Unary};
 

@@ -1,4 +1,4 @@
-//! Tables that map keys to values.
+//! Lookup tables.
 
 use tensorkiln_ir::Type;
 use tensorkiln_ir::interfaces::Access;

@@ -1,4 +1,4 @@
-//! Functions of one element.
+//! Unary elementwise ops.
 
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::tensor::Unary;

@@ -1,4 +1,4 @@
-//! Ops that read NHWC images at computed points.
+//! Ops that sample NHWC images at computed points: crop-and-resize and projective transforms.
 
 use tensorkiln_ir::string_enum;
 use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Unary};

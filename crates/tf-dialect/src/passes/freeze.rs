@@ -1,4 +1,5 @@
-//! Replaces the reads of a variable that nothing writes with its value, across calls and loops.
+//! Variable freezing: replaces the reads of a variable with its value, across calls and loops. Every
+//! use of its handle must be a read, or pass the handle on.
 
 use indexmap::{IndexMap, IndexSet};
 use tensorkiln_ir::dialects::func::{Func, retained};
@@ -9,7 +10,7 @@ use crate::{BatchFunction, Const, ReadVariableOp};
 
 /// Everything that touches a read-only variable.
 #[derive(Default)]
-pub(super) struct Reach {
+pub(super) struct HandleUses {
     reads: Vec<OpId>,
     /// The arguments and loop results that are handles to it.
     handles: IndexSet<Value>,
@@ -17,23 +18,23 @@ pub(super) struct Reach {
     handovers: IndexSet<Use>,
 }
 
-impl Reach {
+impl HandleUses {
     /// Follows the handles `roots`. It fails at the first use that might not be a read.
     pub(super) fn trace(ir: &Ir, calls: &CallGraph, roots: &[Value]) -> Result<Self, Diagnostic> {
-        let mut reach = Self { handles: roots.iter().copied().collect(), ..Self::default() };
+        let mut uses = Self { handles: roots.iter().copied().collect(), ..Self::default() };
         let mut arrivals = IndexMap::<Value, usize>::new();
         let mut followed = 0;
-        while let Some(&handle) = reach.handles.get_index(followed) {
+        while let Some(&handle) = uses.handles.get_index(followed) {
             followed += 1;
             for used in ir.uses(handle) {
                 if ir.is::<ReadVariableOp>(used.user) {
-                    reach.reads.push(used.user);
-                } else if reach.handovers.insert(used) {
+                    uses.reads.push(used.user);
+                } else if uses.handovers.insert(used) {
                     let unknown_use = || {
                         Diagnostic::unsupported("may change a variable that is being frozen")
                             .of(ir, used.user)
                     };
-                    for argument in reach.hand_over(ir, calls, used).ok_or_else(unknown_use)? {
+                    for argument in uses.hand_over(ir, calls, used).ok_or_else(unknown_use)? {
                         *arrivals.entry(argument).or_default() += 1;
                     }
                 }
@@ -49,7 +50,7 @@ impl Reach {
                     .of(ir, function));
             }
         }
-        Ok(reach)
+        Ok(uses)
     }
 
     /// Records where the handle in `used` goes, and gives the arguments that receive it.
@@ -76,16 +77,16 @@ impl Reach {
 }
 
 /// Freezes each variable at its value, and removes its handles.
-pub(super) fn freeze(ir: &mut Ir, variables: Vec<(Reach, Attr)>) {
+pub(super) fn freeze(ir: &mut Ir, variables: Vec<(HandleUses, Attr)>) {
     let mut operands = IndexMap::<OpId, IndexSet<usize>>::new();
     let mut results = IndexMap::<OpId, IndexSet<usize>>::new();
     let mut arguments = IndexMap::<BlockId, IndexSet<usize>>::new();
-    for (reach, value) in variables {
-        reach.reads.into_iter().for_each(|read| replace_read(ir, read, &value));
-        for used in reach.handovers {
+    for (uses, value) in variables {
+        uses.reads.into_iter().for_each(|read| replace_read(ir, read, &value));
+        for used in uses.handovers {
             operands.entry(used.user).or_default().insert(used.index());
         }
-        for handle in reach.handles {
+        for handle in uses.handles {
             match ir.owner(handle) {
                 Owner::Result(op, index) => results.entry(op).or_default().insert(index),
                 Owner::Argument(block, index) => arguments.entry(block).or_default().insert(index),

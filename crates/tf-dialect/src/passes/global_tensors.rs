@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId, Value};
 
-use super::freeze::{Reach, freeze};
+use super::freeze::{HandleUses, freeze};
 use crate::saved_model::{GlobalTensor, SEMANTICS, bound_inputs};
 use crate::transfer::CallGraph;
 
@@ -50,7 +50,7 @@ fn optimize(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         }
         if calls.mentions(op) == 0 {
             ir.erase(op);
-        } else if global.value.is_some() && Reach::trace(ir, &calls, &handles).is_ok() {
+        } else if global.value.is_some() && HandleUses::trace(ir, &calls, &handles).is_ok() {
             ir.attrs_mut(op).remove("is_mutable");
         }
     }
@@ -71,7 +71,7 @@ fn freeze_globals(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassR
             }
             None => Diagnostic::invalid("has no value"),
             Some(value) => {
-                variables.push((Reach::trace(ir, &calls, &handles)?, value));
+                variables.push((HandleUses::trace(ir, &calls, &handles)?, value));
                 frozen.push(op);
                 continue;
             }

@@ -1,4 +1,5 @@
-//! Merges islands. The groups are planned on indices first, so that each op moves only once.
+//! Island coarsening: merges each island into its nearest consumer or producer, up to a fixed point.
+//! The graph stays in topological order. Groups are planned on indices, so each op moves only once.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,4 @@
-//! Between graphs and plain sequences of ops.
+//! Converts between executor graphs and plain function bodies.
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::{At, BlockId, Diagnostic, Diagnostics, Ir, OpId};

@@ -1,3 +1,6 @@
+//! Graph pruning: dead code elimination by reachability. A node stays if the fetch, or an op that must
+//! run, depends on it through data or control edges.
+
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::func::EntryPoint;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};

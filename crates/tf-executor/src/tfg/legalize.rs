@@ -1,4 +1,4 @@
-//! From `tfg` to `tf_executor`.
+//! Legalizes `tfg` to `tf_executor`.
 
 use std::sync::LazyLock;
 

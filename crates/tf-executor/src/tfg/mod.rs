@@ -26,7 +26,7 @@ pub static DIALECT: Dialect = Dialect {
 
 const DEVICE: &str = "_mlir_device";
 
-/// The attributes that the custom form spells as `keyword("text")`, in its order.
+/// The attributes that the custom syntax spells as `keyword("text")`, in its order.
 const KEYWORDS: [(&str, &str); 3] =
     [("device", DEVICE), ("assigned_device", "_mlir_assigned_device"), ("name", "_mlir_name")];
 

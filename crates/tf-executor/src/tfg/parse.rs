@@ -1,4 +1,4 @@
-//! Reading the custom form. A body has a grammar and names of its own: any word is a kind of node,
+//! Reading the custom syntax. A body has a grammar and names of its own: any word is a kind of node,
 //! and an argument `%x` also defines `%x.ctl`.
 //!
 //! ```text

@@ -1,4 +1,4 @@
-//! Writing the custom form. Values are named after their node's kind, as TensorFlow names them.
+//! Writing the custom syntax. Values are named after their node's kind, as TensorFlow names them.
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::text::{Printer, Quoted};
@@ -61,7 +61,7 @@ struct Body {
 }
 
 impl Body {
-    /// Names the values in `owner`, unless it holds something that has no custom form.
+    /// Names the values in `owner`, unless it holds something that has no custom syntax.
     fn of(ir: &Ir, owner: OpId, argument_attrs: &[Attrs]) -> Option<Self> {
         let block = ir.only_block(owner)?;
         let mut names = FxHashMap::default();

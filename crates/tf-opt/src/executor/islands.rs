@@ -1,4 +1,4 @@
-//! What runs at the same time becomes islands with no order between them.
+//! Splits `replicate` and `parallel_execute` into islands with no control edges between them.
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::tensor::{DType, Tensor};
@@ -28,8 +28,8 @@ pub static PARALLEL_EXECUTE_TO_ISLANDS: Pass = Pass::new(
 )
 .with_options(&[LEGACY_EXPORT]);
 
-/// These ops send data to the replica whose number they are told.
-const TOLD_THEIR_REPLICA: [&str; 3] = [
+/// These ops send data to a replica, and so need its id.
+const NEED_REPLICA_ID: [&str; 3] = [
     "tf.EnqueueTPUEmbeddingArbitraryTensorBatch",
     "tf.EnqueueTPUEmbeddingRaggedTensorBatch",
     "tf.EnqueueTPUEmbeddingSparseTensorBatch",
@@ -99,7 +99,7 @@ fn specialize(
     replicate: &Replicate,
     replica: usize,
 ) -> Result<(), Diagnostic> {
-    if TOLD_THEIR_REPLICA.contains(&ir.name(op)) {
+    if NEED_REPLICA_ID.contains(&ir.name(op)) {
         ir.attrs_mut(op).set("_xla_replica_id", replica as i64);
     } else if let Some(Launch { device, .. }) = ir.get(op) {
         ir.attrs_mut(op).set(DEVICE, replicate.device(&device, replica).unwrap_or(device));

@@ -1,4 +1,4 @@
-//! Notes in a program the ranges that TensorFlow's `QuantizationInfo` lists.
+//! Imports calibration ranges from TensorFlow's `QuantizationInfo` as statistics ops.
 
 use regex_lite::Regex;
 use rustc_hash::FxHashMap;

@@ -1,4 +1,4 @@
-//! Folds products of constants that the policy on folding would leave for their size.
+//! Constant folding of multiplications and broadcasts, without the usual limit on size.
 
 use tensorkiln_ir::Dense;
 use tensorkiln_ir::tensor::{Error, Term};

@@ -47,8 +47,8 @@ impl Match<'_> {
         let erf = self.only_use(erf)?;
         let is_call =
             self.ir.get(erf).is_some_and(|call: CustomCall| call.call_target_name == "mhlo.erf");
-        let (&[scaled], true) = (self.ir.operands(erf), is_call || self.ir.is::<chlo::Erf>(erf))
-        else {
+        (is_call || self.ir.is::<chlo::Erf>(erf)).then_some(())?;
+        let &[scaled] = self.ir.operands(erf) else {
             return None;
         };
         (self.with_constant::<Multiply>(scaled, FRAC_1_SQRT_2)? == x).then_some(x)

@@ -1,4 +1,4 @@
-//! Lets ops broadcast by themselves.
+//! Folds an explicit `BroadcastTo` into a user that broadcasts implicitly. The result keeps its shape.
 
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::op::OpList;

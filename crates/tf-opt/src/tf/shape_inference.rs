@@ -35,16 +35,16 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         set_input_shapes(ir, module, shapes)?;
     }
     let rounds = context.options.integer(MAX_ITERATIONS).unwrap_or(DEFAULT_ROUNDS);
-    let mut findings = BTreeMap::<OpId, Finding>::new();
+    let mut cache = BTreeMap::<OpId, Inferred>::new();
     infer_as_tensorflow(ir, module, rounds, &mut |ir, op| {
         let operands = ir.types(ir.operands(op));
-        if findings.get(&op).is_none_or(|finding| finding.operands != operands) {
-            findings.insert(op, Finding::about(ir, op, operands)?);
+        if cache.get(&op).is_none_or(|inferred| inferred.operands != operands) {
+            cache.insert(op, Inferred::of(ir, op, operands)?);
         }
-        Some(findings[&op].results.clone()).filter(|types| types.len() == ir.results(op).len())
+        Some(cache[&op].results.clone()).filter(|types| types.len() == ir.results(op).len())
     })?;
-    for (op, finding) in findings.into_iter().filter(|_| context.options.flag(PROPAGATE)) {
-        if let Some(program) = finding.refined {
+    for (op, inferred) in cache.into_iter().filter(|_| context.options.flag(PROPAGATE)) {
+        if let Some(program) = inferred.refined {
             let cannot =
                 |why: Diagnostic| why.context("cannot store its refined program").of(ir, op);
             let bytes = program.write().map_err(cannot)?;
@@ -54,16 +54,16 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     Ok(())
 }
 
-/// What the program in an op gives for some types of operands.
-struct Finding {
+/// The result types of an op's embedded program, for given operand types.
+struct Inferred {
     operands: Vec<Type>,
     results: Vec<Type>,
     /// The program for those operands, if its results say more than they did.
     refined: Option<Program>,
 }
 
-impl Finding {
-    fn about(ir: &Ir, op: OpId, operands: Vec<Type>) -> Option<Self> {
+impl Inferred {
+    fn of(ir: &Ir, op: OpId, operands: Vec<Type>) -> Option<Self> {
         if ir.name(op) == "tf._XlaHostComputeMlir" {
             let results =
                 host_results(&ir.attrs(op).get::<String>("host_mlir_module")?, &operands)?;

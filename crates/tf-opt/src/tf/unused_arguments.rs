@@ -1,4 +1,4 @@
-//! Stops passing to and from functions what they do not need.
+//! Dead argument elimination, for private functions whose every use is a direct call.
 
 use tensorkiln_ir::dialects::func::{Call, Func, retained};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
@@ -20,24 +20,24 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         if ir.has(module, Traits::SYMBOL_TABLE) {
             let calls = CallGraph::of(ir, module);
             let functions = Func::all_in(ir, module).into_iter();
-            let trims: Vec<Trim> =
-                functions.filter_map(|function| Trim::of(ir, &calls, function)).collect();
-            trims.iter().for_each(|trim| trim.apply(ir, &calls));
+            let plans: Vec<DeadArguments> =
+                functions.filter_map(|function| DeadArguments::of(ir, &calls, function)).collect();
+            plans.iter().for_each(|plan| plan.apply(ir, &calls));
         }
     }
     Ok(())
 }
 
-/// What one function can do without.
-struct Trim {
+/// The dead arguments and forwarded results of one function.
+struct DeadArguments {
     function: OpId,
     /// For each result, the position of the argument that it always is.
-    handed_back: Vec<Option<usize>>,
+    forwarded: Vec<Option<usize>>,
     /// For each argument, whether it stays.
     is_needed: Vec<bool>,
 }
 
-impl Trim {
+impl DeadArguments {
     fn of(ir: &Ir, calls: &CallGraph, function: OpId) -> Option<Self> {
         let entry = ir.body(function).filter(|_| ir.is_private(function))?;
         let arguments = ir.arguments(entry);
@@ -51,28 +51,28 @@ impl Trim {
         calls.users(function).all(is_plain_call).then_some(())?;
 
         let exits = Func::returns(ir, function);
-        let handed_back = |at: usize| {
+        let forwarded = |at: usize| {
             let value = ir.operands(*exits.first()?)[at];
             let Owner::Argument(block, position) = ir.owner(value) else { return None };
             (block == entry && exits.iter().all(|&exit| ir.operands(exit)[at] == value))
                 .then_some(position)
         };
-        let handed_back: Vec<_> = (0..results.len()).map(handed_back).collect();
+        let forwarded: Vec<_> = (0..results.len()).map(forwarded).collect();
         // As in TensorFlow, an argument that several exits return waits for the next sweep.
         let mut uses: Vec<usize> =
             arguments.iter().map(|&argument| ir.uses(argument).count()).collect();
-        handed_back.iter().flatten().for_each(|&position| uses[position] -= 1);
-        Some(Self { function, handed_back, is_needed: uses.iter().map(|&left| left > 0).collect() })
+        forwarded.iter().flatten().for_each(|&position| uses[position] -= 1);
+        Some(Self { function, forwarded, is_needed: uses.iter().map(|&left| left > 0).collect() })
     }
 
     fn apply(&self, ir: &mut Ir, calls: &CallGraph) {
-        let keeps_result = |at: usize| self.handed_back[at].is_none();
+        let keeps_result = |at: usize| self.forwarded[at].is_none();
         // A device's number may follow the arguments.
         let keeps_operand = |at: usize| self.is_needed.get(at) != Some(&false);
         for call in calls.users(self.function) {
             let operands = ir.operands(call).to_vec();
             let results = ir.results(call).to_vec();
-            for (result, position) in results.into_iter().zip(&self.handed_back) {
+            for (result, position) in results.into_iter().zip(&self.forwarded) {
                 if let Some(passed) = position.map(|position| operands[position]) {
                     ir.replace_uses_casting(result, passed, Some(&DIALECT));
                 }

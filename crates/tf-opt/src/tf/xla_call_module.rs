@@ -1,4 +1,4 @@
-//! Between a program inside an `XlaCallModule` and functions of the module around it.
+//! Serializes functions of a module into an `XlaCallModule`, and deserializes them again.
 
 use std::collections::{HashMap, HashSet};
 

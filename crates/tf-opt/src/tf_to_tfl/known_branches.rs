@@ -1,4 +1,4 @@
-//! The `tf.If`s that need not run: those that nothing uses, and those whose condition is known.
+//! Removes unused `tf.If`s without side effects, and inlines those whose condition is constant.
 
 use indexmap::IndexSet;
 use tensorkiln_ir::control::is_true;

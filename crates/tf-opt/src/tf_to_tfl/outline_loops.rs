@@ -1,4 +1,4 @@
-//! Loops whose regions only call functions, which is how TensorFlow's converter holds them.
+//! Outlines the regions of `tfl.while` into functions, which is how TensorFlow's converter holds loops.
 
 use indexmap::IndexSet;
 use tensorkiln_ir::dialects::func::{Call, Func};
@@ -20,7 +20,8 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let loops = ir.walk(module).into_iter().filter(|&op| ir.is::<tfl::While>(op));
     let loops =
         loops.map(|op| Ok((op, blocks(ir, op)?))).collect::<Result<Vec<_>, Diagnostic>>()?;
-    let (mut symbols, Some(functions)) = (SymbolTable::of(ir, module), ir.body(module)) else {
+    let mut symbols = SymbolTable::of(ir, module);
+    let Some(functions) = ir.body(module) else {
         return Ok(());
     };
     // Inner loops first, so that no op is copied twice.

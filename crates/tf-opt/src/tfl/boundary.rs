@@ -103,7 +103,7 @@ fn modify_io_nodes(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> Pa
             .attrs(function)
             .get(tensorkiln_tf_dialect::ENTRY_ATTRS.tensor_names)
             .is_some_and(|names: Attrs| !names.is_empty());
-    let ([input, output, ..], true) = (&names[..], is_entry) else { return Ok(()) };
+    let Some([input, output]) = names.first_chunk().filter(|_| is_entry) else { return Ok(()) };
     let storage = |name: &str| match name {
         "float32" => Ok(None),
         "int8" => Ok(Some(DType::I8)),

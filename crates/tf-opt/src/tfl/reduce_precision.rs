@@ -1,4 +1,4 @@
-//! Constants of 8 bits that fit in 4.
+//! Narrows 8-bit constants whose values fit in 4 bits.
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::arith;

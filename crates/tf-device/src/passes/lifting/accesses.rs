@@ -81,10 +81,10 @@ pub(super) fn forward_writes(ir: &mut Ir, block: BlockId) {
     }
     for op in Vec::from_iter(ir.ops(block).filter(|&op| is_anonymous(ir, op))) {
         let users: Vec<OpId> = ir.results(op).iter().flat_map(|&result| ir.users(result)).collect();
-        let is_futile = |&user: &OpId| {
+        let is_write_or_destroy = |&user: &OpId| {
             ir.is::<AssignVariableOp>(user) || ir.name(user) == "tf.DestroyResourceOp"
         };
-        if users.iter().all(is_futile) {
+        if users.iter().all(is_write_or_destroy) {
             users.into_iter().chain([op]).for_each(|dead| ir.erase(dead));
         }
     }

@@ -1,6 +1,5 @@
-//! Moves reads of variables to before a cluster and writes to after it, which leaves a computation
-//! on plain tensors. It works from the inside out: each loop, branch and call in turn comes to read
-//! before itself and write after itself.
+//! Resource op lifting: hoists reads of variables above a cluster and sinks writes below it, which
+//! leaves a computation on plain tensors. Loops, branches and calls are lifted innermost first.
 
 mod accesses;
 mod functions;
@@ -29,14 +28,14 @@ pub static RESOURCE_LIFTING: Pass = Pass::new(
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let mut functions = Functions::of(ir, module);
     for cluster in inner_first::<Cluster>(ir, module) {
-        merge_namesakes(ir, cluster);
+        merge_aliased_handles(ir, cluster);
         regions::lift(ir, cluster, &mut functions)?;
     }
     Ok(())
 }
 
-/// All else takes different handles for different variables.
-fn merge_namesakes(ir: &mut Ir, cluster: OpId) {
+/// Gives each variable one handle, since lifting assumes that distinct handles do not alias.
+fn merge_aliased_handles(ir: &mut Ir, cluster: OpId) {
     let mut first = FxHashMap::default();
     for handle in ir.captures(ir.regions(cluster)[0]) {
         let opener = ir.defining_op(handle).filter(|&op| !tf::effects::is_anonymous(ir, op));

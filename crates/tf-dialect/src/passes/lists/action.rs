@@ -1,4 +1,4 @@
-//! What an op does with a list, whether it calls that a list or an array.
+//! One view of the `TensorList` and `TensorArray` ops.
 
 use tensorkiln_ir::dialects::tf_type::TfType;
 use tensorkiln_ir::tensor::{Dim, Shape};

@@ -71,7 +71,7 @@ struct Family {
     lists: IndexSet<Value>,
     ops: Vec<ListOp>,
     /// An op that has one of the lists, and is neither a list op nor control flow.
-    stranger: Option<OpId>,
+    escaping_use: Option<OpId>,
 }
 
 impl Family {
@@ -109,7 +109,7 @@ impl Family {
                 let passed = op.and_then(|op| ir.flow_of(op, at)).map(|flow| flow.concat());
                 match listed.map(|pair| pair.into_iter().flatten().collect()).or(passed) {
                     Some(related) if related.contains(&list) => family.lists.extend(related),
-                    _ => family.stranger = op,
+                    _ => family.escaping_use = op,
                 }
             }
         }
@@ -121,18 +121,18 @@ impl Family {
         let is_foreign = |&user: &OpId| {
             ListOp::of(ir, user).is_none() && !ir.is::<crate::TensorArrayCloseV3>(user)
         };
-        family.stranger = family
-            .stranger
+        family.escaping_use = family
+            .escaping_use
             .or(handles.flat_map(|array| ir.users(ir.result(array))).find(is_foreign));
         family
     }
 
     /// The type of every item. Unless it `is_sure`, items of unknown rank are taken to be like the rest.
     fn item(&self, ir: &Ir, is_sure: bool) -> Result<Type, Diagnostic> {
-        if let Some(stranger) = self.stranger {
+        if let Some(escaping_use) = self.escaping_use {
             return Err(Diagnostic::unsupported(format!(
                 "its list also passes through '{}'",
-                ir.name(stranger)
+                ir.name(escaping_use)
             )));
         }
         let written = || self.ops.iter().filter_map(|op| op.written(ir));
@@ -143,8 +143,8 @@ impl Family {
         let joined = |shapes: &mut dyn Iterator<Item = Shape>| {
             shapes.reduce(|a, b| a.join(&b)).unwrap_or(Shape::UNRANKED)
         };
-        let makers = self.ops.iter().filter(|op| op.input.is_none());
-        let stated = joined(&mut makers.map(|op| op.stated_shape(ir)));
+        let creators = self.ops.iter().filter(|op| op.input.is_none());
+        let stated = joined(&mut creators.map(|op| op.stated_shape(ir)));
         let shapes = || written().filter_map(|item| item.shape().cloned());
         let found = joined(&mut shapes().filter(|shape| is_sure || shape.rank().is_some()));
         let mut shape = stated.unify(&found)?;
@@ -156,7 +156,7 @@ impl Family {
                 .find(|shape| shape.rank().is_some())
                 .unwrap_or(shape);
         }
-        // Waiting pays unless nothing more can be learned.
+        // Another round of shape inference may still find the rank of an item.
         let may_learn =
             is_sure && shape.sizes().is_none() && shapes().any(|shape| shape.rank().is_none());
         let unknown = || {
@@ -251,12 +251,12 @@ impl Family {
                 .iter()
                 .skip(usize::from(is_loop))
                 .filter_map(|&region| ir.entry(region));
-            for giver in blocks
+            for predecessor in blocks
                 .filter_map(|block| ir.last_op(block))
                 .chain(is_loop.then_some(op))
                 .collect::<Vec<_>>()
             {
-                ir.push_operand(giver, sizes[&ir.operands(giver)[at]]);
+                ir.push_operand(predecessor, sizes[&ir.operands(predecessor)[at]]);
             }
         }
         for array in self.ops.iter().map(|list_op| list_op.op) {

@@ -1,4 +1,4 @@
-//! The ops on tensors that do what each list op does.
+//! Expands each list op into ops on a tensor with a row per item.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
 use tensorkiln_ir::tensor::{self, DType, Dim, Tensor};

@@ -1,4 +1,4 @@
-//! Between control flow that names functions and control flow that holds regions.
+//! Converts between functional and region-based control flow.
 
 mod to_functions;
 mod to_regions;

@@ -1,4 +1,4 @@
-//! Makes functions of the regions of control flow.
+//! Region-based to functional control flow: outlines each region into a function.
 
 use indexmap::IndexSet;
 use tensorkiln_ir::dialects::func::Call;

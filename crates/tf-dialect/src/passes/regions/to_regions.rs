@@ -1,4 +1,4 @@
-//! Gives control flow regions that call its functions.
+//! Functional to region-based control flow: each region calls the function that the op named.
 
 use tensorkiln_ir::dialects::func::{Call, Func};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};

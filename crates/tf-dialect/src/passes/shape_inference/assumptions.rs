@@ -1,4 +1,5 @@
-//! What only TensorFlow's inference takes for granted or does, apart from loops and lists.
+//! The unproven assumptions and extra rewrites of TensorFlow's shape inference, apart from those on
+//! loops and lists.
 
 use tensorkiln_ir::dialects::tf_type::resource_of;
 use tensorkiln_ir::transforms::shapes::{Propagation, is_open, meet};
@@ -26,7 +27,7 @@ impl Inference<'_> {
             || ir.is::<Equal>(op)
             || ir.is::<NotEqual>(op);
         if commutes && ir.def(op).is_in(&DIALECT) {
-            // Its folder puts constants last.
+            // TensorFlow's folder moves the constant operands of commutative ops last.
             let mut operands = ir.operands(op).to_vec();
             let is_known = |&value: &Value| {
                 ir.term_given(value, &self.state.known).is_ok_and(|term| term.tensor().is_ok())

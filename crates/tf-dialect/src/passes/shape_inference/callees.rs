@@ -1,4 +1,4 @@
-//! What ops pass to the functions that they name.
+//! Interprocedural shape inference: propagates operand types into the functions that an op names.
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::Shape;

@@ -26,7 +26,7 @@ pub static SHAPE_INFERENCE: Pass = Pass::new(
     "Like `tf-shape-inference`, but claim only what holds for every input",
     |ir, module, _| {
         let mut inference = Inference::new(ir, module, None);
-        // Types only ever come to say more, so this ends.
+        // Refinement is monotone, so this reaches a fixed point.
         while !inference.round(ir, module) {}
         Ok(())
     },

@@ -1,4 +1,4 @@
-//! Half precision, computed in `f32`.
+//! Widens `f16` and `bf16` computations to `f32`.
 
 mod rounding;
 

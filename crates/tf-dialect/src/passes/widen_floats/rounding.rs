@@ -19,7 +19,7 @@ const STEPS: OpList = ops![
     Floor, Ceil, Round, Rint, FloorDiv, FloorMod, Mod, TruncateDiv, TruncateMod, IsInf, IsFinite,
     IsNan, Bucketize, LowerBound, UpperBound, Unique,
 ];
-const MEASURES: OpList = ops![Shape, ShapeN, Size, Rank];
+const SHAPE_QUERIES: OpList = ops![Shape, ShapeN, Size, Rank];
 /// Their results need no rounding if their operands have had it.
 #[rustfmt::skip]
 const EXACT: OpList = ops![
@@ -58,7 +58,7 @@ pub(super) fn decisive(ir: &Ir, function: OpId) -> FxHashSet<Value> {
     rounded
 }
 
-/// Control flow may hold one.
+/// Control flow counts, since its regions may hold a layer.
 fn is_layer(ir: &Ir, op: OpId) -> bool {
     !ir.regions(op).is_empty() || LAYERS.iter().any(|word| ir.name(op).contains(word))
 }
@@ -79,6 +79,6 @@ fn is_step(ir: &Ir, op: OpId) -> bool {
 fn leaves_type(ir: &Ir, op: OpId) -> bool {
     let results = ir.results(op);
     !is_layer(ir, op)
-        && !ir.is_any(op, MEASURES)
+        && !ir.is_any(op, SHAPE_QUERIES)
         && (results.is_empty() || results.iter().any(|&result| !is_narrow(ir, result)))
 }

@@ -1,4 +1,4 @@
-//! Makes the casts around an op a part of it.
+//! Fuses the dequantize casts before an op, and the quantize casts after it, into the op.
 
 use crate::quantize::annotations;
 use rustc_hash::FxHashSet;

@@ -1,4 +1,4 @@
-//! Moves spots into functions of their own.
+//! Outlines quantizable patterns, which TensorFlow calls spots, into functions.
 
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;

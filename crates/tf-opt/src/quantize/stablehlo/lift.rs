@@ -21,32 +21,33 @@ pub static LIFT_SPOTS: Pass = Pass::new(
 
 /// How a constant gets the shape of what it is combined with.
 #[derive(Clone, Copy, PartialEq)]
-enum Spread {
+enum Broadcasting {
     Same,
     Broadcast,
-    /// By a broadcast to the `shape.shape_of` that.
+    /// By a dynamic broadcast to the other operand's `shape.shape_of`.
     Dynamic,
 }
 
-/// The constant that `value` spreads to the shape of `like`.
-fn spread_constant(ir: &Ir, value: Value, like: Value) -> Option<(Value, Spread)> {
-    let (source, spread) = if let Some(hlo::BroadcastInDim { operand, .. }) = ir.producer(value) {
-        (operand, Spread::Broadcast)
-    } else if let Some(hlo::DynamicBroadcastInDim { operand, output_dimensions, .. }) =
-        ir.producer(value)
-    {
-        ir.producer(output_dimensions).filter(|shape_of: &ShapeOf| shape_of.arg == like)?;
-        (operand, Spread::Dynamic)
-    } else {
-        (value, Spread::Same)
-    };
-    ir.producer(source).map(|_: hlo::Constant| (source, spread))
+/// The constant that `value` broadcasts to the shape of `like`.
+fn broadcast_constant(ir: &Ir, value: Value, like: Value) -> Option<(Value, Broadcasting)> {
+    let (source, broadcasting) =
+        if let Some(hlo::BroadcastInDim { operand, .. }) = ir.producer(value) {
+            (operand, Broadcasting::Broadcast)
+        } else if let Some(hlo::DynamicBroadcastInDim { operand, output_dimensions, .. }) =
+            ir.producer(value)
+        {
+            ir.producer(output_dimensions).filter(|shape_of: &ShapeOf| shape_of.arg == like)?;
+            (operand, Broadcasting::Dynamic)
+        } else {
+            (value, Broadcasting::Same)
+        };
+    ir.producer(source).map(|_: hlo::Constant| (source, broadcasting))
 }
 
 /// A product, and what has been added to it.
 struct Fusion {
     product: &'static str,
-    bias: Option<Spread>,
+    bias: Option<Broadcasting>,
     inputs: Vec<Value>,
 }
 
@@ -63,17 +64,19 @@ impl Fusion {
     fn of(ir: &Ir, op: OpId) -> Option<Self> {
         let Some(hlo::Add { lhs, rhs }) = ir.get(op) else { return Self::product(ir, op) };
         let mut fusion = Self::product(ir, ir.defining_op(lhs)?)?;
-        let (bias, spread) = spread_constant(ir, rhs, lhs)?;
+        let (bias, broadcasting) = broadcast_constant(ir, rhs, lhs)?;
         fusion.inputs.push(bias);
-        Some(Self { bias: Some(spread), ..fusion })
+        Some(Self { bias: Some(broadcasting), ..fusion })
     }
 
     fn spot(self, activation: Option<&str>, is_dynamic: bool) -> Spot {
-        let bias =
-            self.bias.map(|spread| if spread == Spread::Same { "bias_same_shape" } else { "bias" });
+        let bias = self.bias.map(|broadcasting| {
+            if broadcasting == Broadcasting::Same { "bias_same_shape" } else { "bias" }
+        });
         let parts = bias.into_iter().chain(activation).collect::<Vec<_>>().join("_and_");
         let joint = if parts.is_empty() { "" } else { "_with_" };
-        let suffix = if is_dynamic || self.bias == Some(Spread::Dynamic) { "_dynamic" } else { "" };
+        let suffix =
+            if is_dynamic || self.bias == Some(Broadcasting::Dynamic) { "_dynamic" } else { "" };
         Spot { name: format!("{}{joint}{parts}{suffix}", self.product), inputs: self.inputs }
     }
 }
@@ -86,10 +89,10 @@ fn is_number(ir: &Ir, value: Value, number: f64) -> bool {
 fn with_relu(ir: &Ir, root: OpId) -> Option<Spot> {
     let hlo::Maximum { lhs, rhs } = ir.get(root)?;
     let fusion = Fusion::of(ir, ir.defining_op(lhs)?)?;
-    let (zero, spread) = spread_constant(ir, rhs, lhs)?;
-    let is_dynamic = spread == Spread::Dynamic;
-    let agrees = fusion.bias.is_none_or(|bias| (bias == Spread::Dynamic) == is_dynamic);
-    (is_number(ir, zero, 0.0) && spread != Spread::Broadcast && agrees)
+    let (zero, broadcasting) = broadcast_constant(ir, rhs, lhs)?;
+    let is_dynamic = broadcasting == Broadcasting::Dynamic;
+    let agrees = fusion.bias.is_none_or(|bias| (bias == Broadcasting::Dynamic) == is_dynamic);
+    (is_number(ir, zero, 0.0) && broadcasting != Broadcasting::Broadcast && agrees)
         .then(|| fusion.spot(Some("relu"), is_dynamic))
 }
 
@@ -97,7 +100,7 @@ fn with_relu6(ir: &Ir, root: OpId) -> Option<Spot> {
     let hlo::Clamp { min, operand, max } = ir.get(root)?;
     let fusion = Fusion::of(ir, ir.defining_op(operand)?)?;
     // TensorFlow has no function of that name.
-    let is_known = (fusion.product, fusion.bias) != ("conv", Some(Spread::Same));
+    let is_known = (fusion.product, fusion.bias) != ("conv", Some(Broadcasting::Same));
     (is_known && is_number(ir, min, 0.0) && is_number(ir, max, 6.0))
         .then(|| fusion.spot(Some("relu6"), false))
 }

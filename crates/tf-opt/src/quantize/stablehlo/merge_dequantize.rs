@@ -1,4 +1,4 @@
-//! A quantized layer whose result is only dequantized need not round its sums first.
+//! Skips the requantization of a layer whose result is only dequantized.
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::func::{Call, Func};
@@ -53,7 +53,8 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 /// The calls whose result is only dequantized, by callee.
 fn dequantized_calls(ir: &Ir, module: OpId) -> Vec<(Symbol, Vec<OpId>)> {
     let callee = |op| {
-        let (Call { callee, .. }, &[result]) = (ir.get(op)?, ir.results(op)) else { return None };
+        let Call { callee, .. } = ir.get(op)?;
+        let &[result] = ir.results(op) else { return None };
         let is_dequantized = |user| {
             ir.is::<UniformDequantize>(user) && ir.ty(ir.result(user)) == ir.ty(result).expressed()
         };

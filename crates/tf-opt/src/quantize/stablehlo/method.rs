@@ -34,9 +34,8 @@ impl Method {
 
     /// The scales of its weights, if `op` calls a product of which only those are to be quantized.
     pub(super) fn weights_only(self, ir: &Ir, op: OpId) -> Option<Scales> {
-        let (Self::WeightOnly(scales), name) = (self, entry_function(ir, op)?.as_str()) else {
-            return None;
-        };
+        let Self::WeightOnly(scales) = self else { return None };
+        let name = entry_function(ir, op)?.as_str();
         (name.contains("_conv") || name.contains("_dot_general")).then_some(scales)
     }
 

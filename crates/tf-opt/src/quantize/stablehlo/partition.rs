@@ -1,4 +1,5 @@
-//! A SavedModel holds only TensorFlow's ops, so each run of StableHLO ops must become one of those.
+//! Graph partitioning: wraps each run of StableHLO ops in an `XlaCallModule`, since a SavedModel holds
+//! only TensorFlow's ops.
 
 use std::collections::BTreeSet;
 
@@ -87,9 +88,15 @@ struct Partition<'a> {
 impl<'a> Partition<'a> {
     fn of(ir: &'a Ir, body: BlockId) -> Vec<Outline> {
         let ops: Vec<_> = ir.ops(body).collect();
-        let (used, run, operands, candidates) = Default::default();
-        let mut this =
-            Self { ir, open: ops.iter().copied().collect(), used, run, operands, candidates };
+
+        let mut this = Self {
+            ir,
+            open: ops.iter().copied().collect(),
+            used: IndexSet::new(),
+            run: IndexSet::new(),
+            operands: IndexSet::new(),
+            candidates: BTreeSet::new(),
+        };
         let mut runs = Vec::new();
         for op in ops.into_iter().rev() {
             if this.open.contains(&op) {

@@ -1,4 +1,4 @@
-//! Declares the integers of the weights of calls that otherwise stay in floats.
+//! Weight-only quantization: inserts the casts that give a lifted call's weights their quantized type.
 
 use tensorkiln_ir::Use;
 use tensorkiln_quantize::spanning_type;

@@ -1,4 +1,4 @@
-//! Which of Einstein's sums XLA computes as one product.
+//! Recognizes the einsum equations that XLA computes as one dot product.
 
 /// Whether `equation` has two operands and no ellipsis, and its result lists the batch axes, then the other
 /// axes of the left operand in their order, then those of the right.

@@ -1,4 +1,5 @@
-//! Stores the weights of a `tf` program in 8 bits, and widens them as it runs.
+//! Weight-only quantization of a `tf` program: weights are stored in 8 bits and dequantized at run
+//! time.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::Return;
@@ -24,7 +25,7 @@ const WEIGHTED: OpList = ops![
     tf::GatherV2, tf::MatMul, tf::ResourceGather, tf::XlaConvV2, tf::XlaGather,
 ];
 #[rustfmt::skip]
-const MOVING: OpList = ops![
+const PASS_THROUGH: OpList = ops![
     tf::Cast, tf::ExpandDims, tf::Identity, tf::Reshape, tf::Squeeze, tf::Transpose,
     tf::XlaSharding,
 ];
@@ -111,7 +112,7 @@ fn reaching_weighted_ops(ir: &Ir, module: OpId, symbols: &SymbolTable) -> FxHash
     while let Some(value) = pending.pop() {
         match ir.owner(value) {
             _ if !found.insert(value) => {}
-            Owner::Result(op, _) if ir.is_any(op, MOVING) => pending.extend(ir.operands(op)),
+            Owner::Result(op, _) if ir.is_any(op, PASS_THROUGH) => pending.extend(ir.operands(op)),
             _ => pending.extend(passed.get(&value).into_iter().flatten()),
         }
     }

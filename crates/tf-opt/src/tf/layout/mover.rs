@@ -1,4 +1,4 @@
-//! Carries transposes through the ops around them.
+//! Transpose sinking and hoisting: moves transposes across ops, and cancels inverse pairs.
 
 use tensorkiln_ir::layout::{
     KnownTranspose, Permutation, bypass, restore_results, transpose_operands,
@@ -38,7 +38,7 @@ impl<'a> Mover<'a> {
     pub fn run(&self, ir: &mut Ir, scope: OpId) {
         let mut ops = ir.walk(scope);
         let cross = match self.direction {
-            Direction::Begin => raise,
+            Direction::Begin => hoist,
             Direction::End => sink,
         };
         if self.direction == Direction::Begin {
@@ -76,7 +76,7 @@ fn sink(ir: &mut Ir, op: OpId) -> Option<()> {
 }
 
 /// If all users of the first result of `op` transpose it alike, transposes its operands instead.
-fn raise(ir: &mut Ir, op: OpId) -> Option<()> {
+fn hoist(ir: &mut Ir, op: OpId) -> Option<()> {
     let result = *ir.results(op).first()?;
     let user = |used: Use| KnownTranspose::at(ir, used.user).filter(|_| used.index() == 0);
     let found = alike(ir.uses(result).map(user))?;

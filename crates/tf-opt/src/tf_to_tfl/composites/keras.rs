@@ -32,9 +32,8 @@ pub(super) fn keras_lstm(composite: &mut Composite, is_diagonal: bool) -> Fused 
         return Ok(None);
     };
     let is_fixed = |&value: &Value| composite.rw.ty(value).shape().and_then(Shape::sizes).is_some();
-    let (Some(sequence), true) =
-        (dims(composite, input), composite.arguments[1..6].iter().all(is_fixed))
-    else {
+    let is_static = composite.arguments[1..6].iter().all(is_fixed);
+    let Some(sequence) = dims(composite, input).filter(|_| is_static) else {
         return Ok(None);
     };
     require!(composite.results.len() == RESULTS, "it needs {RESULTS} results");

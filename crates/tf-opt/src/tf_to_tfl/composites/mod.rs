@@ -1,4 +1,4 @@
-//! Functions that say which well-known operation they implement, and so can be one op of LiteRT's.
+//! Composite op fusion: a function that names the operation it implements becomes one op of LiteRT's.
 
 mod custom;
 mod keras;

@@ -5,11 +5,11 @@ use tensorkiln_ir::tensor::{DType, Shape};
 use tensorkiln_ir::{Attr, Dense, Diagnostic, OpId, Type, Value};
 use tensorkiln_tf_import::text_proto;
 
-use super::spelling::{Spelling, rows_of};
+use super::builder::{Builder, rows_of};
 use super::{Result, subtypes};
 use tensorkiln_tf_dialect::{DIALECT, Pack};
 
-impl Spelling<'_> {
+impl Builder<'_> {
     pub(super) fn constant_list(&mut self, op: OpId) -> Result<Value> {
         let ir = &*self.ir;
         let item = subtypes(ir.ty(ir.result(op))).and_then(|types| types.first().copied());
@@ -42,8 +42,8 @@ const DIM: u64 = 2;
 const SIZE: u64 = 1;
 
 fn items(value: &Attr, item: Type) -> Option<Vec<Dense>> {
-    let Attr::Opaque(spelling, _) = value else { return None };
-    let quoted = spelling.strip_prefix("#tf_type<tensor_proto")?.split('"').nth(1)?;
+    let Attr::Opaque(builder, _) = value else { return None };
+    let quoted = builder.strip_prefix("#tf_type<tensor_proto")?.split('"').nth(1)?;
     let text = hex::decode(quoted.strip_prefix("0x")?).ok()?;
     let proto = text_proto::parse(text.strip_prefix(b"tftensor$")?).ok()?;
     let mut content = proto.get("tensor_content")?.bytes().ok()?;

@@ -4,14 +4,14 @@
 //! this takes each list's type from the op that makes it, and hands that on. So it needs no
 //! inference and keeps control flow in the form that it has, but all items of a list must be alike.
 
+mod builder;
 mod constant;
 mod signatures;
-mod spelling;
 
 use std::collections::VecDeque;
 
+use builder::Builder;
 use rustc_hash::{FxHashMap, FxHashSet};
-use spelling::Spelling;
 use tensorkiln_ir::dialects::builtin::UnrealizedConversionCast;
 use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::dialects::tf_type::TfType;
@@ -160,21 +160,21 @@ impl Lowerer<'_> {
         } else if ir.is::<Yield>(op) {
             Ok(())
         } else {
-            let values = self.spell(op)?;
+            let values = self.expand(op)?;
             self.replace(op, values)
         }
     }
 
-    fn spell(&mut self, op: OpId) -> Result<Vec<Value>> {
+    fn expand(&mut self, op: OpId) -> Result<Vec<Value>> {
         let listed = ListOp::of(self.ir, op);
         let location = self.ir.location(op).clone();
         let ir = &mut *self.ir;
         let symbols = &mut self.symbols;
         let functions = self.functions;
-        let mut spelling = Spelling { ir, symbols, functions, at: At::Before(op), location };
+        let mut builder = Builder { ir, symbols, functions, at: At::Before(op), location };
         match listed {
-            Some(listed) => spelling.list_op(listed, self.options),
-            None if spelling.ir.is::<Const>(op) => Ok(vec![spelling.constant_list(op)?]),
+            Some(listed) => builder.list_op(listed, self.options),
+            None if builder.ir.is::<Const>(op) => Ok(vec![builder.constant_list(op)?]),
             None => Err(Diagnostic::unsupported(
                 "it has a variant, and is neither a list op nor control flow",
             )),

@@ -98,7 +98,8 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
         .filter(|&function| ir.attrs(function).contains(DEVICE));
     let originals = annotated.map(|function| Ok((function, Version::of(ir, function)?)));
     let originals = originals.collect::<Result<Vec<_>, Diagnostic>>()?;
-    let (mut table, Some(body)) = (SymbolTable::of(ir, module), ir.body(module)) else {
+    let mut table = SymbolTable::of(ir, module);
+    let Some(body) = ir.body(module) else {
         return Ok(());
     };
     for (function, own) in originals {

@@ -1,3 +1,5 @@
+//! Lifting StableHLO spots into functions, and wrapping StableHLO ops in calls.
+
 use tensorkiln_ir::dialects::func::Call;
 use tensorkiln_ir::{At, Op, Symbol};
 

@@ -1,3 +1,5 @@
+//! Quantizing lifted StableHLO functions.
+
 use super::stablehlo_lifting::with_plain_calls;
 use super::*;
 

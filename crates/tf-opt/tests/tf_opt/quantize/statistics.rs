@@ -1,3 +1,5 @@
+//! Importing calibration statistics.
+
 use tensorkiln_ir::Diagnostics;
 
 use super::*;

@@ -1,3 +1,5 @@
+//! Lifting `tf` spots into functions.
+
 use super::*;
 
 const LIFT: &str = "quant-lift-quantizable-spots-as-functions";

@@ -1,3 +1,5 @@
+//! Quantizing `tf` ops, lifted calls and weights.
+
 use super::*;
 
 /// `op` between casts, from `%in` to `%out`.

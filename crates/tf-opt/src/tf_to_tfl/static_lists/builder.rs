@@ -12,8 +12,8 @@ use tensorkiln_ir::{
 use super::{Action, ListOp, Result, SINGLE_BATCH, UPDATE_SLICE, subtypes};
 use tensorkiln_tf_dialect::*;
 
-/// Adds ops at one place, with the types that it is told.
-pub(super) struct Spelling<'a> {
+/// Builds ops at an insertion point, with explicit result types.
+pub(super) struct Builder<'a> {
     pub(super) ir: &'a mut Ir,
     pub(super) symbols: &'a mut SymbolTable,
     /// The block of the module, which takes new functions.
@@ -43,7 +43,7 @@ pub(super) fn rows_of(count: i64, item: Type) -> Type {
     sizes_of(item).map_or(item, |sizes| sized(&[&[count], &sizes[..]].concat(), item.element()))
 }
 
-impl Spelling<'_> {
+impl Builder<'_> {
     /// Gives what replaces the results of `op`, whose list is a tensor by now.
     pub(super) fn list_op(&mut self, op: ListOp, options: &Options) -> Result<Vec<Value>> {
         let declared = self.ir.ty(self.ir.result(op.op));
