@@ -48,7 +48,8 @@ formulas! { OPS, "tf.", m;
     /// From red, green and blue to hue, saturation and value.
     RGBToHSV(images) = Term::concat(&to_hsv(images)?, -1);
     /// The inverse of [`RGBToHSV`].
-    HSVToRGB(images) = images.split_evenly(-1, 3).and_then(|channels| to_rgb([&channels[0], &channels[1], &channels[2]]));
+    HSVToRGB(images) =
+        images.split_evenly(-1, 3).and_then(|hsv| to_rgb([&hsv[0], &hsv[1], &hsv[2]]));
     /// Turns the hue.
     AdjustHue(images, delta) = turn_hue(images, &delta.convert(images.dtype())?);
     /// Scales the saturation.

@@ -261,7 +261,8 @@ macro_rules! pools {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                let [sizes, strides] = [&self.ksize, &self.strides].map(|sizes| self.data_format.to_channels_last(sizes));
+                let [sizes, strides] = [&self.ksize, &self.strides]
+                    .map(|list| self.data_format.to_channels_last(list));
                 let pooled = self.data_format.channels_last(&m[self.input], |x| match (&sizes[..], &strides[..]) {
                     // Groups of channels, which trade places with the width for this.
                     (&[1, 1, 1, group @ (2..)], &[1, 1, 1, stride]) => {

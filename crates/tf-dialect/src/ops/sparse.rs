@@ -17,7 +17,8 @@ formulas! { OPS, "tf.", m;
     /// [`SparseSegmentSum`] divided by the number of rows.
     SparseSegmentMean(data, indices, segment_ids) = pooled([data, indices, segment_ids], Ok);
     /// [`SparseSegmentSum`] divided by the square root of the number of rows.
-    SparseSegmentSqrtN(data, indices, segment_ids) = pooled([data, indices, segment_ids], |count| count.unary(Unary::Sqrt));
+    SparseSegmentSqrtN(data, indices, segment_ids) =
+        pooled([data, indices, segment_ids], |count| count.unary(Unary::Sqrt));
     /// The product of a sparse and a dense matrix.
     SparseTensorDenseMatMul(a_indices, a_values, a_shape, b) {
         #[op(default)] adjoint_a: bool,

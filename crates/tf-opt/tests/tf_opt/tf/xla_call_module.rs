@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Diagnostics, Interpreter, Ir, text};
+use tensorkiln_ir::{Diagnostic, Diagnostics, ErrorKind, Interpreter, Ir, text};
 
 use crate::registry;
 
@@ -94,4 +94,14 @@ fn input_shapes_must_fit_the_main_function() {
         let message = after(&[&inference], source).err().unwrap();
         assert!(message.to_string().contains(reason), "{message}");
     }
+}
+
+#[test]
+fn the_errors_of_a_program_keep_their_text_and_kind_as_one() {
+    let errors = vec![Diagnostic::dynamic("a").help("b"), Diagnostic::invalid("c").help("d")];
+    let errors = Diagnostics::check(errors).unwrap_err();
+    let merged = Diagnostic::from(errors.clone());
+    assert_eq!(merged.to_string(), errors.to_string());
+    assert_eq!(merged.kind, ErrorKind::Dynamic);
+    assert_eq!(merged.help.as_deref(), Some("d"));
 }
