@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import _litert, _native, _options, _sources
+from . import _litert, _native, _sources
 
 _KERAS_FLAG = "--keras_model_file"
 
@@ -18,7 +18,7 @@ def main() -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         return _native.main(["tensorkiln", *arguments], _litert.runtimes())
     file, others = found
-    if any(Path(it.removeprefix("-o").rpartition("=")[2]).resolve() == file.resolve() for it in others[1:]):
+    if any(Path(flag.removeprefix("-o").rpartition("=")[2]).resolve() == file.resolve() for flag in others[1:]):
         print(f"error: {file}: this is the input; choose another output", file=sys.stderr)
         return 1
     with tempfile.TemporaryDirectory(prefix="tensorkiln-") as folder:
@@ -28,7 +28,7 @@ def main() -> int:
             print(f"error: {error}", file=sys.stderr)
             return 1
         selects = any(flag.startswith(("--signature", "--saved_model_signature_key")) for flag in others)
-        defaults = [] if selects else _options.flags(source.options)
+        defaults = [] if selects else [f"--signature={key}" for key in source.options.get("signatures", [])]
         return _native.main(["tensorkiln", *others, *defaults, f"--saved_model_dir={source.path}"], _litert.runtimes())
 
 

@@ -3,14 +3,14 @@
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from . import _litert, _native, _options, _sources
 from ._diagnostics import ConverterError, warn
-from ._options import Options, StrPath
+from ._options import ConverterAttributes, Options, StrPath
 from ._samples import Samples
 
 Export = Callable[[Path], _sources.Source]
@@ -43,15 +43,14 @@ def run(
     export: Export,
     output: StrPath | None,
     options: Mapping[str, Any],
-    more_flags: Iterable[str] = (),
+    attributes: ConverterAttributes | None = None,
     spelling: Mapping[str, str] | None = None,
 ) -> tuple[bytes, str]:
     """Converts what `export` puts into a folder. `spelling` has what messages call the options, if not their names."""
     _options.check_keywords(options)
     samples = Samples.of(options.get("calibration"))
     given = {keyword: value for keyword, value in options.items() if value is not None}
-    # Samples in memory need the flag too, since other flags ask for it.
-    given["calibration"] = samples.path or ("-" if samples.are_given() else None)
+    given["calibration"] = samples.path
     with tempfile.TemporaryDirectory(prefix="tensorkiln-", ignore_cleanup_errors=True) as folder:
         source = export(Path(folder))
 
@@ -61,16 +60,14 @@ def run(
                 text = text.replace(os.fspath(path), str(source.label))
             return text
 
-        flags = [*_options.flags(source.options | given), *more_flags]
         try:
             content, summary, notes = _native.convert(
                 source.path,
                 output,
-                flags,
-                stacked=samples.stacked,
-                calls=samples.calls,
-                lists_as_declared=source.lists_as_declared,
-                runtimes=_litert.runtimes() if given.get("verify") else [],
+                _options.normalized(source.options | given),
+                attributes or ConverterAttributes(),
+                {"stacked": samples.stacked, "calls": samples.calls, "lists_as_declared": source.lists_as_declared},
+                _litert.runtimes() if given.get("verify") else [],
             )
         except (ConverterError, _native.OptionError) as error:
             kind = ConverterError if isinstance(error, ConverterError) else ValueError

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from . import _sources
 from ._convert import Export, run
 from ._diagnostics import warn
-from ._options import Options, StrPath, type_name
+from ._options import ConverterAttributes, Options, StrPath, type_name
 
 
 class Optimize(enum.Enum):
@@ -75,11 +75,6 @@ _TRUE_BY_DEFAULT = {
     "experimental_enable_resource_variables",
     "canonicalizing_inf_as_min_max_float",
     "_experimental_enable_composite_direct_lowering",
-}
-# The flags that give these modes unless the model has scales of its own, as `Optimize.DEFAULT` does.
-_UNLESS_TRAINED = {
-    "dynamic-int8": ["--post_training_quantize"],
-    "float16": ["--post_training_quantize", "--quantize_to_float16"],
 }
 _SPELLING = {keyword: f"{keyword} of tensorkiln.convert" for keyword in Options.__annotations__} | {
     "calibration": "a representative_dataset",
@@ -209,12 +204,14 @@ class TFLiteConverter:
         options: dict[str, Any] = (
             self._options | self._quantization() | {"allow_custom_ops": bool(self.allow_custom_ops)}
         )
-        flags = list(self._range_flags())
+        attributes = self._ranges()
         if self.quantized_input_stats and not options.get("inputs"):
             options["inputs"] = list(self.quantized_input_stats)
-        if options["quantize"] in _UNLESS_TRAINED:
-            flags += _UNLESS_TRAINED[options.pop("quantize")]
-        return run(self._export, None, options, flags, _SPELLING)[0]
+        # These modes give way to the model's own scales, as `Optimize.DEFAULT` does.
+        if options["quantize"] in ("dynamic-int8", "float16"):
+            attributes.post_training_quantize = True
+            attributes.quantize_to_float16 = options.pop("quantize") == "float16"
+        return run(self._export, None, options, attributes, _SPELLING)[0]
 
     def _ignored(self) -> Iterator[str]:
         own = {name: value for name, value in vars(self).items() if name not in self._honoured}
@@ -280,19 +277,18 @@ class TFLiteConverter:
             warn(f"Tensorkiln does not quantize, since supported_types has neither int8 nor float16: {sorted(types)}")
         return None
 
-    def _range_flags(self) -> Iterator[str]:
-        """The flags of `tflite_convert` for the attributes of `compat.v1`."""
+    def _ranges(self) -> ConverterAttributes:
+        """What the attributes of `compat.v1` ask for."""
+        attributes = ConverterAttributes(default_range=self.default_ranges_stats)
         if self.inference_type is not None:
-            yield f"--inference_type={type_name(self.inference_type)}"
-        if self.default_ranges_stats is not None:
-            yield f"--default_ranges_min={self.default_ranges_stats[0]}"
-            yield f"--default_ranges_max={self.default_ranges_stats[1]}"
+            attributes.inference_type = type_name(self.inference_type)
         if stats := self.quantized_input_stats:
             names = self.get_input_arrays() or list(stats)
             if set(names) != set(stats):
                 raise ValueError(f"quantized_input_stats needs a mean and a deviation for each of {names}")
-            for name in names:
-                yield from (f"--mean_values={stats[name][0]}", f"--std_dev_values={stats[name][1]}")
+            attributes.mean_values = [stats[name][0] for name in names]
+            attributes.std_dev_values = [stats[name][1] for name in names]
+        return attributes
 
 
 def _listed(values: Any) -> list[Any]:

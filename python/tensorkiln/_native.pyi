@@ -1,5 +1,7 @@
 import os
-from collections.abc import Iterable
+from typing import Any
+
+from ._options import ConverterAttributes
 
 VERSION: str
 
@@ -11,11 +13,9 @@ class OptionError(ValueError): ...
 def convert(
     model: str | os.PathLike[str],
     output: str | os.PathLike[str] | None,
-    flags: list[str],
-    *,
-    stacked: list[tuple[str, bytes]] | None,
-    calls: Iterable[list[tuple[str, bytes]]] | None,
-    lists_as_declared: bool,
+    keywords: dict[str, Any],
+    attributes: ConverterAttributes,
+    samples: dict[str, Any],
     runtimes: list[tuple[str, str, list[str], int]],
 ) -> tuple[bytes | None, str, list[str]]: ...
 def main(arguments: list[str], runtimes: list[tuple[str, str, list[str], int]]) -> int: ...

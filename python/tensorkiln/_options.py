@@ -1,8 +1,9 @@
-"""Keywords, and the flags of `tensorkiln convert` that they stand for."""
+"""The keywords of `convert`, and the forms in which the native module takes them."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 StrPath = str | os.PathLike[str]
@@ -46,10 +47,21 @@ class Options(TypedDict, total=False):
     verify: bool | StrPath | None
 
 
-_FLAGS = {keyword: "--" + keyword.replace("_", "-") for keyword in Options.__annotations__} | {
-    "signatures": "--signature",
-    "input_shapes": "--input-shape",
-}
+@dataclass
+class ConverterAttributes:
+    """What `TFLiteConverter` can ask for that no keyword stands for. They are the flags of `tflite_convert`."""
+
+    post_training_quantize: bool = False
+    quantize_to_float16: bool = False
+    inference_type: str | None = None
+    mean_values: list[float] = field(default_factory=list)
+    std_dev_values: list[float] = field(default_factory=list)
+    default_range: tuple[float, float] | None = None
+
+
+_KEYWORDS = Options.__annotations__.keys()
+# One string may hold several of these, with commas between, as a flag does.
+_LISTS = ("tags", "inputs", "outputs", "target")
 
 
 def type_name(dtype: Any) -> str:
@@ -58,31 +70,29 @@ def type_name(dtype: Any) -> str:
 
 
 def check_keywords(options: Mapping[str, Any]) -> None:
-    if unknown := sorted(options.keys() - _FLAGS.keys()):
-        raise TypeError(f"there is no option {unknown[0]!r}; the options are {', '.join(_FLAGS)}")
+    if unknown := sorted(options.keys() - _KEYWORDS):
+        raise TypeError(f"there is no option {unknown[0]!r}; the options are {', '.join(_KEYWORDS)}")
 
 
-def flags(options: Mapping[str, Any]) -> Iterator[str]:
-    for keyword, value in options.items():
-        if value is True:
-            yield _FLAGS[keyword]
-        elif value is not None and value is not False:
-            yield from (f"{_FLAGS[keyword]}={text}" for text in _spelled(keyword, value))
+def normalized(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Every keyword, each in the one form that the native module takes."""
+    return {keyword: _normalized(keyword, options.get(keyword)) for keyword in _KEYWORDS}
 
 
-def _spelled(keyword: str, value: Any) -> Iterable[object]:
-    if keyword.endswith("_type"):
-        return [type_name(value)]
-    if isinstance(value, Mapping):
-        return (f"{name}={','.join(map(str, sizes))}" for name, sizes in value.items())
-    if isinstance(value, os.PathLike):
-        return [os.fspath(value)]
-    return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+def _normalized(keyword: str, value: Any) -> Any:
+    value = None if value is False else value
+    if keyword in (*_LISTS, "signatures", "channels_last"):
+        names = [] if value is None else [value] if isinstance(value, str) else list(value)
+        return [part.strip() for name in names for part in name.split(",")] if keyword in _LISTS else names
+    if keyword == "input_shapes":
+        return [(name, [-1 if size is None else size for size in sizes]) for name, sizes in (value or {}).items()]
+    if value is not None and keyword.endswith("_type"):
+        return type_name(value)
+    return str(value) if value is not None and keyword in ("min_snr", "max_ram") else value
 
 
 def in_keywords(message: str, spelling: Mapping[str, str]) -> str:
-    """`message` with each flag as its keyword, or as what `spelling` has for that keyword."""
-    keywords = {flag: spelling.get(keyword, keyword) for keyword, flag in _FLAGS.items()}
-    flag = r"(?<![\w-])(--[a-z-]+)(?: <[^>]*>)?(?: with an \.npz file that has an array per input)?"
-    message = message.replace("--min-snr off", '--min-snr="off"')
-    return re.sub(flag, lambda found: keywords.get(found[1], found[0]), message)
+    """`message`, where each keyword in backticks is bare, or is what `spelling` has for it."""
+    message = message.replace("`min_snr` off", '`min_snr`="off"')
+    named = rf"`({'|'.join(_KEYWORDS)})`(?: with an \.npz file that has an array per input)?"
+    return re.sub(named, lambda found: spelling.get(found[1], found[1]), message)

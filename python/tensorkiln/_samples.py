@@ -28,9 +28,6 @@ class Samples:
             raise TypeError(f"samples must be arrays, a path or an iterable of inputs, not {type(calls).__name__}")
         return Samples(calls=map(_encoded, calls))
 
-    def are_given(self) -> bool:
-        return self != Samples()
-
 
 def _encoded(inputs: Any, prefix: str = "") -> Encoded:
     match inputs:

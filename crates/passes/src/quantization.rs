@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use tensorkiln_ir::Ir;
 use tensorkiln_ir::pass::{Anchor, Pass, PassResult};
-use tensorkiln_ir::{Diagnostic, Ir};
 use tensorkiln_quantize::{Backend, Quantizer};
 
 /// Sets up a [`Quantizer`] for the finished float program, whose inputs the samples must fit, and runs it.
@@ -44,7 +44,7 @@ fn run(ir: &mut Ir, backend: &'static dyn Backend) -> PassResult {
     match ir.setting::<Quantization>().and_then(|setting| setting.quantizer.clone()) {
         Some(quantizer) => quantizer.quantize(ir, backend)?,
         None if Quantizer::has_declared_scales(ir) => {
-            *ir = Quantizer::new(backend).run(ir).map_err(Diagnostic::unsupported)?.ir;
+            *ir = Quantizer::new(backend).run(ir)?.ir;
         }
         None => {}
     }

@@ -1,9 +1,11 @@
-//! The module `tensorkiln._native`. It takes the flags of `tensorkiln convert`, so that options are
-//! named and checked in one place. The package in `python/` makes those from keywords:
+//! The module `tensorkiln._native`. The package in `python/` saves a model and its samples, and this
+//! hands them to the library:
 //!
 //! ```python
 //! model = tensorkiln.convert("my_model", quantize="float16")
 //! ```
+
+mod keywords;
 
 use std::ffi::OsString;
 use std::io;
@@ -18,7 +20,9 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use rayon::ThreadPoolBuilder;
-use tensorkiln::{Arrays, Calibration, ChildRuntime, Options, Runtime, Summary};
+use tensorkiln::{Arrays, Calibration, ChildRuntime, Compiler, Error, Options, Runtime, Summary};
+
+use keywords::{ConverterAttributes, Keywords};
 
 /// How long Ctrl-C may go unnoticed.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -32,10 +36,26 @@ pyo3::create_exception!(
     "The model could not be converted."
 );
 
-pyo3::create_exception!(tensorkiln._native, OptionError, PyValueError, "The flags make no sense.");
+pyo3::create_exception!(
+    tensorkiln._native,
+    OptionError,
+    PyValueError,
+    "The options make no sense."
+);
 
 /// Named arrays, each in the form of an `.npy` file.
 type Encoded = Vec<(String, PyBackedBytes)>;
+
+/// Calibration samples in memory.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Samples<'py> {
+    stacked: Option<Encoded>,
+    /// An iterable of the inputs of each call.
+    calls: Option<Bound<'py, PyAny>>,
+    /// Whether a call that is a list follows the arguments of the model's function, not the inputs of the file.
+    lists_as_declared: bool,
+}
 
 /// The bytes unless they went to a file, the summary, and its notes.
 type Converted<'py> = (Option<Bound<'py, PyBytes>>, String, Vec<String>);
@@ -87,25 +107,22 @@ fn interruptibly<T: Send + 'static>(
     }
 }
 
-/// Converts `model` to the file `output`, or else to bytes. The samples, which are `stacked` or
-/// an iterable of `calls`, take the place of the flag's. With `lists_as_declared`, a call that is a
-/// list follows the arguments of the model's function, not the inputs of the file.
+/// Converts `model` to the file `output`, or else to bytes. Samples in memory take the place of the keyword's.
 #[pyfunction]
-#[pyo3(signature = (model, output, flags, *, stacked, calls, lists_as_declared, runtimes))]
 fn convert<'py>(
     model: Bound<'py, PyAny>,
     output: Option<PathBuf>,
-    flags: Vec<OsString>,
-    stacked: Option<Encoded>,
-    calls: Option<Bound<'py, PyAny>>,
-    lists_as_declared: bool,
+    keywords: Keywords,
+    attributes: ConverterAttributes,
+    samples: Samples<'py>,
     runtimes: Vec<ChildCommand>,
 ) -> PyResult<Converted<'py>> {
     let py = model.py();
+    let Samples { stacked, calls, lists_as_declared } = samples;
     let model: PathBuf = model.extract()?;
     // StableHLO in memory is a portable artifact.
     let like = output.as_deref().unwrap_or(Path::new("model.mlirbc"));
-    let mut options = tensorkiln::cli::options(flags, like).map_err(OptionError::new_err)?;
+    let mut options = keywords.for_output(like).map_err(|error| raised(Error::Options(error)))?;
     if let Some(arrays) = stacked {
         options.quantization.calibration = Some(Calibration::Stacked(decoded(arrays)?));
     } else if let Some(calls) = calls {
@@ -113,14 +130,21 @@ fn convert<'py>(
         options.quantization.calibration =
             Some(Calibration::Calls(calls.collect::<PyResult<_>>()?));
     }
+    attributes.apply(&mut options.quantization).map_err(|error| raised(Error::Options(error)))?;
     let stop = Arc::new(AtomicBool::new(false));
     options.stop = Some(stop.clone());
     options.runtimes = as_runtimes(runtimes);
     let converted =
         interruptibly(py, &stop, move || converted(&model, output, options, lists_as_declared));
-    let (bytes, summary) =
-        converted?.map_err(|error| ConverterError::new_err(error.to_string()))?;
-    Ok((bytes.map(|it| PyBytes::new(py, &it)), summary.to_string(), summary.notes))
+    let (bytes, summary) = converted?.map_err(raised)?;
+    Ok((bytes.map(|bytes| PyBytes::new(py, &bytes)), summary.to_string(), summary.notes))
+}
+
+fn raised(error: Error) -> PyErr {
+    match error {
+        Error::Options(_) => OptionError::new_err(error.to_string()),
+        _ => ConverterError::new_err(error.to_string()),
+    }
 }
 
 fn converted(
@@ -128,16 +152,18 @@ fn converted(
     output: Option<PathBuf>,
     mut options: Options,
     lists_as_declared: bool,
-) -> Result<(Option<Vec<u8>>, Summary), tensorkiln::Error> {
+) -> Result<(Option<Vec<u8>>, Summary), Error> {
+    let compiler = Compiler::new();
     let notes = match &mut options.quantization.calibration {
         Some(Calibration::Calls(calls)) if lists_as_declared => {
-            tensorkiln::name_listed_samples(calls, model, &options.selection)?
+            compiler.name_listed_samples(calls, model, &options.selection)?
         }
         _ => Vec::new(),
     };
     let (bytes, mut summary) = match output {
-        Some(output) => (None, tensorkiln::convert(model, output, &options)?),
-        None => tensorkiln::convert_to_bytes(model, &options)
+        Some(output) => (None, compiler.convert(model, output, &options)?),
+        None => compiler
+            .convert_to_bytes(model, &options)
             .map(|(bytes, summary)| (Some(bytes), summary))?,
     };
     summary.notes.extend(notes);
@@ -147,7 +173,7 @@ fn converted(
 /// Runs the `tensorkiln` command, and gives its exit status.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<OsString>, runtimes: Vec<ChildCommand>) -> u8 {
-    py.detach(|| tensorkiln::cli::main_with(arguments, &as_runtimes(runtimes)))
+    py.detach(|| tensorkiln::cli::run(&Compiler::new(), arguments, &as_runtimes(runtimes)))
 }
 
 #[pymodule]

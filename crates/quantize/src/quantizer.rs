@@ -289,7 +289,7 @@ impl<'a> Quantizer<'a> {
                 (None, _) => return Ok((kernels, groups)),
                 (_, false) => "no sample reaches it",
                 (_, true) if Self::has_declared_scales(ir) => {
-                    "the model declares no range for it; add --quantize and --calibration"
+                    "the model declares no range for it; add `quantize` and `calibration`"
                 }
                 (Some(&(_, value)), true) => return Err(Error::NoRange(tensor_name(ir, value))),
             };

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use tensorkiln_ir::Ir;
+use tensorkiln_ir::{Diagnostic, Ir};
 use tensorkiln_tfl::target::micro::Arena;
 use tensorkiln_tflite_file::Layout;
 
@@ -68,7 +68,8 @@ impl Deployment {
                 arena.tensor_bytes()
             ));
         }
-        let layout = Layout::of(ir).map_err(|cause| Error::refused(model, cause))?;
+        let layout =
+            Layout::of(ir).map_err(|cause| Error::refused(model, Diagnostic::from(cause)))?;
         if let Some(path) = &self.c_array {
             outcome.files.add(path, |file| {
                 let mut bytes = Vec::new();

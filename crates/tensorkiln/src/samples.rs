@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::tensor::{self, DType, Dim, Span, Tensor, Term};
-use tensorkiln_ir::{Ir, Symbol, Type};
+use tensorkiln_ir::{Diagnostic, Ir, Symbol, Type};
 use tensorkiln_quantize::Sample;
 
 use crate::arrays::{read_npy, read_npz};
@@ -39,7 +39,6 @@ impl Calibration {
         let signatures = signatures(ir);
         let mut samples = Vec::new();
         let origin = if let Self::Files(path) = self { path } else { model };
-        let unsuitable = |path: &Path, problem| Error::Inputs { path: path.to_owned(), problem };
         match self {
             Self::Files(_) => {
                 for file in self.files()? {
@@ -48,21 +47,21 @@ impl Calibration {
                         false => read_npz(&file)?,
                     };
                     samples.extend(
-                        calls(&signatures, &arrays, split).map_err(|why| unsuitable(&file, why))?,
+                        calls(&signatures, &arrays, split)
+                            .map_err(|why| Error::refused(&file, why))?,
                     );
                 }
             }
             Self::Stacked(arrays) => {
                 let found = calls(&signatures, arrays, split);
-                samples = found.map_err(|why| unsuitable(model, format!("the samples: {why}")))?;
+                samples = found.map_err(|why| Error::refused(model, why.context("the samples")))?;
             }
             Self::Calls(all) => {
                 for (arrays, number) in all.iter().zip(1..) {
                     let found = calls(&signatures, arrays, whole_or_split);
-                    samples.extend(
-                        found
-                            .map_err(|why| unsuitable(model, format!("sample {number}: {why}")))?,
-                    );
+                    samples.extend(found.map_err(|why| {
+                        Error::refused(model, why.context(format!("sample {number}")))
+                    })?);
                 }
             }
         }
@@ -70,11 +69,8 @@ impl Calibration {
             if inputs.is_empty() {
                 samples.push(Sample { function: *function, inputs: Vec::new() });
             } else if !samples.iter().any(|it| it.function == *function) {
-                let problem = format!(
-                    "it has no samples for the signature {key:?}; {}",
-                    expectation(&signatures)
-                );
-                return Err(unsuitable(origin, problem));
+                let problem = format!("it has no samples for the signature {key:?}");
+                return Err(Error::unsuitable(origin, problem, &expectation(&signatures)));
             }
         }
         Ok(samples)
@@ -145,8 +141,8 @@ fn describe(ty: Type) -> String {
 fn calls(
     signatures: &[Signature],
     arrays: &Arrays,
-    split: fn(&Tensor, Type) -> Result<Vec<Tensor>, String>,
-) -> Result<Vec<Sample>, String> {
+    split: fn(&Tensor, Type) -> Result<Vec<Tensor>, Diagnostic>,
+) -> Result<Vec<Sample>, Diagnostic> {
     let mut samples = Vec::new();
     let mut is_used = vec![false; arrays.len()];
     for Signature { function, key, inputs } in signatures.iter().filter(|it| !it.inputs.is_empty())
@@ -168,14 +164,17 @@ fn calls(
         let mut columns = Vec::new();
         for ((name, _, ty), at) in inputs.iter().zip(positions) {
             let column = converted(&arrays[at].1, *ty).and_then(|array| split(&array, *ty));
-            columns.push(column.map_err(|why| format!("the array for the input {name:?} {why}"))?);
+            columns.push(column.map_err(|mut error| {
+                error.message.insert_str(0, &format!("the array for the input {name:?} "));
+                error
+            })?);
             is_used[at] = true;
         }
         let counts: Vec<_> = columns.iter().map(Vec::len).collect();
         if counts.iter().any(|&count| count != counts[0]) {
-            return Err(format!(
+            return Err(Diagnostic::invalid(format!(
                 "each input needs the same number of samples, but they have {counts:?}"
-            ));
+            )));
         }
         samples.extend((0..counts[0]).map(|at| Sample {
             function: *function,
@@ -184,16 +183,17 @@ fn calls(
     }
     if is_used.contains(&false) {
         let names: Vec<_> = arrays.iter().map(|(name, _)| name).collect();
-        return Err(format!("it has the arrays {names:?}; {}", expectation(signatures)));
+        return Err(Diagnostic::invalid(format!("it has the arrays {names:?}"))
+            .help(expectation(signatures)));
     }
     Ok(samples)
 }
 
 /// `array` with the elements of `ty`, unless that changes more than the precision of floats.
-fn converted(array: &Tensor, ty: Type) -> Result<Tensor, String> {
+fn converted(array: &Tensor, ty: Type) -> Result<Tensor, Diagnostic> {
     let given = array.dtype();
     let wanted = ty.dtype().unwrap_or(DType::String);
-    let mismatch = || format!("holds {given}, but must hold {}", ty.element());
+    let mismatch = || Diagnostic::invalid(format!("holds {given}, but must hold {}", ty.element()));
     if !given.is_real() && given != DType::Bool || !wanted.is_real() && wanted != DType::Bool {
         return if given == wanted { Ok(array.clone()) } else { Err(mismatch()) };
     }
@@ -206,22 +206,21 @@ fn converted(array: &Tensor, ty: Type) -> Result<Tensor, String> {
         return if is_exact {
             Ok(result)
         } else {
-            Err(format!("has numbers that {wanted} cannot hold"))
+            Err(Diagnostic::invalid(format!("has numbers that {wanted} cannot hold")))
         };
     }
     match result.to_vec::<f32>().iter().position(|x| !x.is_finite()) {
         Some(at) => {
             let sample = at * array.sizes().first().unwrap_or(&1) / array.len();
-            Err(format!(
-                "has NaN or an infinity at index {sample} of its first axis; expected finite numbers"
-            ))
+            let problem = format!("has NaN or an infinity at index {sample} of its first axis");
+            Err(Diagnostic::invalid(problem).help("expected finite numbers"))
         }
         None => Ok(result),
     }
 }
 
 /// `array` as one input, unless it only makes sense as several.
-pub(crate) fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
+pub(crate) fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Diagnostic> {
     match ty.shape().is_some_and(|shape| shape.unify(&array.shape()).is_ok()) {
         true => Ok(vec![array.clone()]),
         false => split(array, ty),
@@ -229,7 +228,7 @@ pub(crate) fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, St
 }
 
 /// The inputs of type `ty` that `array` holds.
-fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
+fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Diagnostic> {
     let dims = ty.shape().and_then(|it| it.dims().ok()).unwrap_or_default();
     let sizes = array.sizes();
     let fits = |sizes: &[usize], dims: &[Dim]| {
@@ -240,7 +239,11 @@ fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
     let ones = vec![1; dims.len()];
     // How many rows make an input, and its sizes.
     let (rows, each) = match (sizes, batch) {
-        ([0, ..], _) => return Err("has no samples; expected them along its first axis".into()),
+        ([0, ..], _) => {
+            return Err(
+                Diagnostic::invalid("has no samples").help("expected them along its first axis")
+            );
+        }
         ([_, each @ ..], _) if fits(each, dims) => (1, each.to_vec()),
         ([_, 1, each @ ..], _) if fits(each, dims) => (1, each.to_vec()),
         ([count, rest @ ..], Some(batch @ 1..)) if fits(rest, &dims[1..]) && *count >= batch => {
@@ -257,10 +260,8 @@ fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
                 .skip(usize::from(batch == Some(1)))
                 .map(|dim| format!(", {dim}"))
                 .collect();
-            return Err(format!(
-                "has the shape {sizes:?}; expected [samples{rest}], for an input of {}",
-                describe(ty)
-            ));
+            let expected = format!("expected [samples{rest}], for an input of {}", describe(ty));
+            return Err(Diagnostic::invalid(format!("has the shape {sizes:?}")).help(expected));
         }
     };
     let each: Vec<Dim> = each.into_iter().map(Dim::new).collect();
@@ -276,5 +277,5 @@ fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, String> {
     (0..sizes.first().unwrap_or(&1) / rows)
         .map(part)
         .collect::<tensor::Result<_>>()
-        .map_err(|error| error.to_string())
+        .map_err(Diagnostic::from)
 }

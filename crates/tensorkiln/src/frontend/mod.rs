@@ -89,7 +89,7 @@ impl Frontend for Tflite {
     fn import(&self, source: &Source, _: &Registry, selection: &Selection) -> Result<Ir, Error> {
         let path = source.path();
         let mut ir = tensorkiln_tflite_file::read(source.bytes())
-            .map_err(|error| Error::refused(path, error))?;
+            .map_err(|error| Error::refused(path, Diagnostic::from(error)))?;
         selection.apply(&mut ir).map_err(|error| Error::refused(path, error))?;
         Ok(ir)
     }

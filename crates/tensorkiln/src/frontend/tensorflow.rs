@@ -92,6 +92,6 @@ impl Frontend for GraphDef {
 
 impl From<tensorkiln_tf_import::Error> for Error {
     fn from(error: tensorkiln_tf_import::Error) -> Self {
-        Self::refused(&error.path, error.error)
+        Self::refused(&error.path.clone(), Diagnostic::from(error))
     }
 }

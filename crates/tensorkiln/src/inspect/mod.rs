@@ -73,8 +73,10 @@ impl Compiler {
 impl Inspection {
     fn of(file: &Source, is_converted: bool) -> Result<Self, Error> {
         let bytes = file.bytes();
-        let ir = read_to_describe(bytes).map_err(|cause| Error::refused(file.path(), cause))?;
-        let layout = Layout::of(&ir).map_err(|cause| Error::refused(file.path(), cause))?;
+        let ir = read_to_describe(bytes)
+            .map_err(|cause| Error::refused(file.path(), Diagnostic::from(cause)))?;
+        let layout = Layout::of(&ir)
+            .map_err(|cause| Error::refused(file.path(), Diagnostic::from(cause)))?;
         let mut summary = Summary::of_tflite(&ir, &layout, Rnn::Loop);
         summary.size = bytes.len() as u64;
 

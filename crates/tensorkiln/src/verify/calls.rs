@@ -1,5 +1,6 @@
 //! Chooses the calls that are compared, from given arrays or random ones.
 
+use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::dialects::func::EntryPoint;
 use tensorkiln_ir::tensor::Tensor;
 
@@ -31,8 +32,9 @@ impl Conversion<'_> {
                 arguments.map(|all| types.zip(&all).map(|(ty, it)| numbers(ty, it)).collect()),
             );
         }
-        let stray =
-            unused.first().map(|(name, _)| format!("no signature takes the array {name:?}"));
+        let stray = unused
+            .first()
+            .map(|(name, _)| Diagnostic::invalid(format!("no signature takes the array {name:?}")));
         let is_served = given.iter().any(Option::is_some) && stray.is_none();
         match problems.into_iter().next().or(stray).filter(|_| !is_served) {
             Some(problem) => Err(Error::refused(path, problem)),

@@ -8,6 +8,7 @@ use tensorkiln_ir::{Diagnostic, Interpreter, Ir};
 use super::compare::{Agreement, Difference, Expected, jittered};
 use super::program::{Call, Program, Results};
 use super::random::MAX_ROUNDS;
+use super::report::OutputNoise;
 
 /// The error that any float may have, as a share of its tensor's scale.
 const TOLERANCE: f64 = 1e-4;
@@ -30,7 +31,15 @@ pub(super) struct Reference<'a> {
 /// How a program fails to do what the source does.
 pub(super) enum Symptom {
     Failure(Diagnostic),
-    Output { label: String, difference: Box<Difference> },
+    Output {
+        label: String,
+        difference: Box<Difference>,
+    },
+    /// A quantized output's noise on a runtime, and on the interpreter.
+    Ruined {
+        label: String,
+        noise: Box<[OutputNoise; 2]>,
+    },
 }
 
 impl<'s> Reference<'s> {
@@ -134,6 +143,9 @@ fn tolerance(ir: &Ir) -> f64 {
 impl fmt::Display for Symptom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Ruined { label, noise } => {
+                write!(f, "output {label}: {}; on the interpreter: {}", noise[0], noise[1])
+            }
             Self::Failure(error) => write!(f, "it fails where the source runs: {error}"),
             Self::Output { label, difference } => write!(f, "{label}: {difference}"),
         }

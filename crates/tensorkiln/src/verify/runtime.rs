@@ -12,7 +12,7 @@ use tensorkiln_quantize::RUINED_BELOW;
 use tensorkiln_tfl as tfl;
 
 use super::program::{Call, Program, Results};
-use super::reference::Reference;
+use super::reference::{Reference, Symptom};
 use super::report::{Finding, OutputNoise, RuntimeCheck};
 use super::{Conversion, noise};
 use crate::{Arrays, Error, TensorSummary};
@@ -121,10 +121,10 @@ impl Rehearsal {
     }
 
     /// A float file is held to the source. A quantized one must not be ruined by the runtime.
-    fn judge(&self, results: &Results, reference: &mut Reference) -> Result<Finding, String> {
+    fn judge(&self, results: &Results, reference: &mut Reference) -> Result<Finding, Symptom> {
         let Some([exact, interpreted]) = &self.quantized else {
             reference.allow_for_rounding(results);
-            let agreements = reference.compare(results).map_err(|symptom| symptom.to_string())?;
+            let agreements = reference.compare(results)?;
             let errors = agreements.iter().flatten().map(|agreement| agreement.error);
             return Ok(Finding::Matches(errors.fold(0.0, f64::max)));
         };
@@ -132,10 +132,10 @@ impl Rehearsal {
         let expected = noise::of_outputs(&self.program, calls, [exact, interpreted]);
         let found = noise::of_outputs(&self.program, calls, [exact, results]);
         match zip(&expected, &found).find(|(expected, found)| is_ruined(expected, found)) {
-            Some((expected, found)) => Err(format!(
-                "output {}: {found}; on the interpreter: {expected}",
-                found.label(self.program.signatures.len() > 1)
-            )),
+            Some((expected, found)) => Err(Symptom::Ruined {
+                label: found.label(self.program.signatures.len() > 1),
+                noise: Box::new([found.clone(), expected.clone()]),
+            }),
             None => Ok(Finding::Noise(found)),
         }
     }

@@ -36,8 +36,8 @@ pub(super) const OPS: OpList = ops![
 /// Marks an op of two operands that it broadcasts against each other.
 pub(crate) struct Broadcasts;
 
-/// The function that an op applies before its activation.
-pub(crate) struct Activated(pub(crate) Binary);
+/// Marks an elementwise op with a fused activation.
+pub(crate) struct Activated;
 
 /// `%a, %b {attrs} : type`, or the generic form without quotes when the types differ.
 const SYNTAX: Syntax = Syntax::Custom {
@@ -68,7 +68,7 @@ macro_rules! activated {
         #[doc = concat!("[`Binary::", stringify!($name), "`] of each pair of elements, then an activation.")]
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tfl.", $text), pure, implements(Semantics))]
-        #[op(with = Activated(Binary::$name), with = Broadcasts, with = SYNTAX)]
+        #[op(with = Activated, with = Broadcasts, with = SYNTAX)]
         #[op(with = Builtin::new(Opcode::$name).options(OptionsTable::$name, $slots))]
         pub struct $name {
             /// The left operand.
