@@ -1,7 +1,5 @@
 #![no_main]
 
-use tensorkiln::Source;
+use tensorkiln_fuzz::{convert, in_memory};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    tensorkiln_fuzz::convert(&Source::Bytecode("model.mlirbc".into(), bytes.to_vec().into()));
-});
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| convert(in_memory("model.mlirbc", bytes)));

@@ -3,5 +3,5 @@
 use tensorkiln_fuzz::{convert, example_with};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    convert(&example_with("variables/variables.index", bytes));
+    convert(example_with("variables/variables.index", bytes));
 });

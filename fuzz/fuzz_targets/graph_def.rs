@@ -1,6 +1,5 @@
 #![no_main]
 
-use tensorkiln::Source;
 use tensorkiln_fuzz::{convert, write};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| convert(&Source::GraphDef(write("graph.pb", bytes))));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| convert(write("graph.pb", bytes)));

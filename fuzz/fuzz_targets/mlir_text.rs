@@ -1,7 +1,5 @@
 #![no_main]
 
-use tensorkiln::Source;
+use tensorkiln_fuzz::{convert, in_memory};
 
-libfuzzer_sys::fuzz_target!(|text: &str| {
-    tensorkiln_fuzz::convert(&Source::Text("model.mlir".into(), text.into()));
-});
+libfuzzer_sys::fuzz_target!(|text: &str| convert(in_memory("model.mlir", text.as_bytes())));

@@ -1,6 +1,5 @@
 #![no_main]
 
-use tensorkiln::Source;
-use tensorkiln_fuzz::{convert, write};
+use tensorkiln_fuzz::{convert, in_memory};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| convert(&Source::Tflite(write("model.tflite", bytes))));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| convert(in_memory("model.tflite", bytes)));

@@ -6,12 +6,14 @@ use std::sync::LazyLock;
 use std::{fs, io};
 
 use tempfile::TempDir;
+use tensorkiln::frontend::Source;
+use tensorkiln::ir::Ir;
 use tensorkiln::ir::dialects::func::Func;
 use tensorkiln::ir::tensor::{DType, Tensor};
 use tensorkiln::ir::text::{self, PrintOptions};
-use tensorkiln::ir::{Ir, Registry};
-use tensorkiln::{Selection, Source, StablehloVersion};
-use tensorkiln_passes::pipelines::{self, TflOptions};
+use tensorkiln::{Compiler, Input, Selection, StablehloVersion};
+use tensorkiln_passes::frontends::Frontends;
+use tensorkiln_passes::pipelines;
 use tensorkiln_passes::quantize_tfl::LiteRt;
 use tensorkiln_quantize::{Quantizer, Recipe, Sample, Statistics};
 use tensorkiln_stablehlo::vhlo;
@@ -23,7 +25,7 @@ const EXAMPLE_FILES: [&str; 3] =
 /// A few bytes can ask for a file of gigabytes, and writing that is no hang.
 const MAX_WRITTEN: u64 = 1 << 20;
 
-static REGISTRY: LazyLock<Registry> = LazyLock::new(tensorkiln::registry);
+static COMPILER: LazyLock<Compiler> = LazyLock::new(Compiler::new);
 
 /// It starts as a copy of the example model.
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| {
@@ -36,11 +38,10 @@ static FOLDER: LazyLock<TempDir> = LazyLock::new(|| {
 });
 
 static FLOAT_EXAMPLE: LazyLock<Ir> = LazyLock::new(|| {
-    let source = Source::SavedModel(EXAMPLE.into());
-    let mut ir = source.load(&REGISTRY, &Selection::default()).unwrap();
-    let mut options = TflOptions::default();
-    options.is_for_quantizer = true;
-    pipelines::to_tfl(options).run(&mut ir).unwrap();
+    let mut ir = COMPILER.load(EXAMPLE, &Selection::default()).unwrap();
+    pipelines::to_tflite(&Frontends::built_in().used_by(&ir), &Default::default())
+        .run(&mut ir)
+        .unwrap();
     ir
 });
 
@@ -52,30 +53,34 @@ pub fn write(name: &str, bytes: &[u8]) -> PathBuf {
 }
 
 /// The example model, with `bytes` in place of its file `name`.
-pub fn example_with(name: &str, bytes: &[u8]) -> Source {
+pub fn example_with(name: &str, bytes: &[u8]) -> PathBuf {
     write(name, bytes);
-    Source::SavedModel(FOLDER.path().to_owned())
+    FOLDER.path().to_owned()
 }
 
-/// Reads, verifies and prints `source`, and converts it to both formats.
-pub fn convert(source: &Source) {
-    let ir = match source.load(&REGISTRY, &Selection::default()) {
+/// A file called `name` that is only in memory.
+pub fn in_memory(name: &str, bytes: &[u8]) -> Source {
+    Source::in_memory(name.as_ref(), bytes.to_vec().into())
+}
+
+/// Reads, verifies and prints `model`, and converts it to both formats.
+pub fn convert(model: impl Into<Input>) {
+    let ir = match COMPILER.load(model, &Selection::default()) {
         Ok(ir) => ir,
         Err(error) => return drop(error.to_string()),
     };
     let mut brief = PrintOptions::default();
-brief.locations = true;
-brief.elide_above = Some(256);
+    brief.locations = true;
+    brief.elide_above = Some(256);
     text::print(&ir, ir.root(), &brief);
-    if matches!(source, Source::Tflite(_)) {
-        write_tflite(&ir);
-    }
-let mut tfl = ir.clone();
-let mut stablehlo = ir;
-    if pipelines::to_tfl(TflOptions::default()).run(&mut tfl).is_ok() {
+    write_tflite(&ir);
+    let frontends = Frontends::built_in().used_by(&ir);
+    let mut tfl = ir.clone();
+    let mut stablehlo = ir;
+    if pipelines::to_tflite(&frontends, &Default::default()).run(&mut tfl).is_ok() {
         write_tflite(&tfl);
     }
-    if pipelines::to_stablehlo().run(&mut stablehlo).is_ok()
+    if pipelines::to_stablehlo(&frontends).run(&mut stablehlo).is_ok()
         && let Ok(artifact) = vhlo::encode(&stablehlo, StablehloVersion::NEWEST)
         && artifact.size() <= MAX_WRITTEN
     {
@@ -93,8 +98,8 @@ pub fn quantize_example(recipe: Recipe, statistics: Statistics) {
     }];
     let mut quantizer = Quantizer::new(&LiteRt);
     quantizer.io_types = recipe.io_types();
-quantizer.recipe = Some(recipe);
-quantizer.statistics = statistics;
+    quantizer.recipe = Some(recipe);
+    quantizer.statistics = statistics;
     quantizer.samples = &samples;
     if let Ok(quantized) = quantizer.run(ir) {
         write_tflite(&quantized.ir);

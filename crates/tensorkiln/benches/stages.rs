@@ -7,8 +7,8 @@ use divan::Bencher;
 use divan::counter::BytesCount;
 use tensorkiln::ir::pass::Pipeline;
 use tensorkiln::ir::{Ir, text, transforms};
-use tensorkiln::{Source, registry, write_graph_def};
-use tensorkiln_passes::pipelines;
+use tensorkiln::{Compiler, registry, write_graph_def};
+use tensorkiln_passes::to_tfl;
 use tensorkiln_tflite_file::Layout;
 
 const LAYERS: usize = 1000;
@@ -57,12 +57,11 @@ fn parse_text(bencher: Bencher) {
 
 #[divan::bench]
 fn import_graph_def(bencher: Bencher) {
-    let registry = registry();
+    let compiler = Compiler::new();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("chain.pb");
     fs::write(&path, write_graph_def(parsed()).unwrap()).unwrap();
-    let source = Source::GraphDef(path);
-    bencher.bench_local(|| source.load(&registry, &Default::default()).unwrap());
+    bencher.bench_local(|| compiler.load(&path, &Default::default()).unwrap());
 }
 
 /// No rule applies, so this is the cost of the driver itself.
@@ -73,7 +72,7 @@ fn drive_rewrites(bencher: Bencher) {
 
 #[divan::bench]
 fn convert_to_tfl(bencher: Bencher) {
-    run(bencher, pipelines::to_tfl(Default::default()));
+    run(bencher, Pipeline::of(&[&to_tfl::PIPELINE]));
 }
 
 fn run(bencher: Bencher, pipeline: Pipeline) {
@@ -84,6 +83,6 @@ fn run(bencher: Bencher, pipeline: Pipeline) {
 #[divan::bench]
 fn export_tflite(bencher: Bencher) {
     let mut ir = parsed();
-    pipelines::to_tfl(Default::default()).run(&mut ir).unwrap();
+    Pipeline::of(&[&to_tfl::PIPELINE]).run(&mut ir).unwrap();
     bencher.bench_local(|| Layout::of(&ir).unwrap().write(&mut io::sink()).unwrap());
 }

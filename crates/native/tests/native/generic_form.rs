@@ -6,7 +6,8 @@ use melior::ir::Module;
 use melior::ir::operation::OperationLike;
 use tensorkiln::ir::Ir;
 use tensorkiln::ir::text::{self, PrintOptions};
-use tensorkiln::{Mode, Options, Source};
+use tensorkiln::{Compiler, Mode, Options};
+use tensorkiln_passes::frontends::Frontends;
 use tensorkiln_passes::pipelines;
 
 const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/tiny_convnet");
@@ -25,7 +26,7 @@ const LOOP: &str = r#"func.func @main(%x: tensor<2xf32>, %n: tensor<i32>) -> ten
 }"#;
 
 fn load(path: impl AsRef<std::path::Path>) -> Ir {
-    Source::open(path.as_ref()).unwrap().load(&tensorkiln::registry(), &Default::default()).unwrap()
+    Compiler::new().load(path.as_ref(), &Default::default()).unwrap()
 }
 
 fn generic_form(ir: &Ir) -> String {
@@ -64,9 +65,10 @@ fn tensorflow_at_each_stage() {
     let mut ir = load(MODEL);
     check(&ir, "tf_executor");
     check(&ir, "tf_saved_model");
-    pipelines::to_functions().run(&mut ir).unwrap();
+    let frontends = Frontends::built_in().used_by(&ir);
+    pipelines::to_runnable(&frontends).run(&mut ir).unwrap();
     check(&ir, "tf");
-    pipelines::to_stablehlo().run(&mut ir).unwrap();
+    pipelines::to_stablehlo(&frontends).run(&mut ir).unwrap();
     check(&ir, "stablehlo");
 }
 
@@ -74,7 +76,9 @@ fn tensorflow_at_each_stage() {
 fn control_flow() {
     let mut ir = text::parse(&tensorkiln::registry(), "loop.mlir", LOOP).unwrap();
     check(&ir, "stablehlo");
-    pipelines::to_tfl(Default::default()).run(&mut ir).unwrap();
+    pipelines::to_tflite(&Frontends::built_in().used_by(&ir), &Default::default())
+        .run(&mut ir)
+        .unwrap();
     check(&ir, "tfl");
 }
 

@@ -1,11 +1,13 @@
 //! StableHLO as a backend of the quantizer.
 
 use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::passes;
 use tensorkiln_ir::tensor::{DType, Tensor};
+use tensorkiln_ir::transforms::CSE;
 use tensorkiln_ir::{Interpreter, Ir, Symbol, text};
-use tensorkiln_passes::pipelines;
 use tensorkiln_passes::quantize_stablehlo::Stablehlo;
 use tensorkiln_quantize::{Error, Mode, Quantizer, Recipe, Sample};
+use tensorkiln_stablehlo::layers::{EXPAND, FUSE};
 
 /// `T` stands for a matrix of floats.
 fn parse(source: &str) -> Ir {
@@ -44,7 +46,7 @@ fn two_layers(between: &str) -> Ir {
 
 fn quantized(source: &Ir, mode: Mode) -> Result<Ir, Error> {
     let mut ir = source.clone();
-    pipelines::to_layers().run(&mut ir)?;
+    passes![FUSE, CSE].run(&mut ir)?;
     let corners = Tensor::from_values(DType::F32, &[2, 2], vec![2.0_f32, 2.0, 2.0, -2.0])?;
     let opposite =
         tensorkiln_ir::tensor::Term::from(corners.clone()).scale(-1.0)?.tensor()?.clone();
@@ -54,7 +56,7 @@ fn quantized(source: &Ir, mode: Mode) -> Result<Ir, Error> {
     quantizer.recipe = Some(Recipe::of(mode.into()));
     quantizer.samples = &samples;
     ir = quantizer.run(&ir)?.ir;
-    pipelines::from_layers().run(&mut ir)?;
+    passes![EXPAND, CSE].run(&mut ir)?;
     Ok(ir)
 }
 

@@ -83,7 +83,7 @@ fn a_write_that_fails_halfway_leaves_the_earlier_file() {
     fs::write(&path, "earlier").unwrap();
     let half =
         |file: &mut fs::File| file.set_len(3).and(Err(std::io::ErrorKind::StorageFull.into()));
-    assert!(tensorkiln_tool::internal::write_atomically(&path, half).is_err());
+    assert!(tensorkiln_tool::output::write_atomically(&path, half).is_err());
     assert_eq!(
         (fs::read_to_string(&path).unwrap().as_str(), fs::read_dir(folder.path()).unwrap().count()),
         ("earlier", 1)

@@ -7,6 +7,7 @@ use std::{env, panic};
 use fastrand::Rng;
 use tensorkiln_ir::op::{Arity, FieldKind};
 use tensorkiln_ir::{OpDef, Registry, text};
+use tensorkiln_passes::frontends::Frontends;
 use tensorkiln_passes::pipelines;
 
 const SHAPES: &[&str] = &[
@@ -138,12 +139,11 @@ fn no_op_panics_on_what_does_not_fit_it() {
         panics.extend((0..rounds).map(|_| subject.program(&registry, &mut random)).find(
             |source| {
                 let convert = || {
-                    for pipeline in
-                        [pipelines::to_tfl(Default::default()), pipelines::to_stablehlo()]
-                    {
-                        let Ok(mut ir) = text::parse(&registry, "-", source) else { return };
-                        let _ = pipeline.run(&mut ir);
-                    }
+                    let Ok(ir) = text::parse(&registry, "-", source) else { return };
+                    let frontends = Frontends::built_in().used_by(&ir);
+                    let _ =
+                        pipelines::to_tflite(&frontends, &Default::default()).run(&mut ir.clone());
+                    let _ = pipelines::to_stablehlo(&frontends).run(&mut ir.clone());
                 };
                 panic::catch_unwind(panic::AssertUnwindSafe(convert)).is_err()
             },

@@ -10,7 +10,7 @@ use tensorkiln_tfl::*;
 
 use crate::net::{Net, cases};
 
-static PASSES: &[&Pass] = &[&passes::RECOVER_ACTIVATIONS, &passes::OPTIMIZE];
+static PASSES: &[&Pass] = &[&tensorkiln_nn::RAISE, &passes::OPTIMIZE];
 
 fn layer_on_image(net: &mut Net) -> Value {
     let x = net.image();

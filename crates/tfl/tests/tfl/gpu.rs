@@ -2,14 +2,14 @@
 
 use proptest::prelude::*;
 use tensorkiln_ir::{Ir, Value};
-use tensorkiln_tfl::target::Target;
+use tensorkiln_tfl::target::{FINISH, FIT_GPU, Target, UNPACK};
 use tensorkiln_tfl::{self as tfl, Activation};
 
 use crate::net::Net;
-use crate::program::{ops, parse, results};
+use crate::program::{for_target, ops, parse, results};
 
 fn fit(ir: &mut Ir) {
-    Target::Gpu.fit(ir).unwrap();
+    for_target(Target::Gpu, &[&UNPACK, &FIT_GPU], ir);
     assert_eq!(Target::Gpu.unsupported_ops(ir), [], "{ir}");
     let mut values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
     assert!(values.all(|it| ir.ty(it).shape().and_then(|it| it.rank()) <= Some(4)), "{ir}");
@@ -159,7 +159,7 @@ fn fitted(source: &str) -> String {
 /// The unsupported ops of `source`, which fitting must leave as it is.
 fn left_alone(source: &str) -> Vec<String> {
     let mut ir = parse(source);
-    Target::Gpu.fit(&mut ir).unwrap();
+    for_target(Target::Gpu, &[&UNPACK, &FIT_GPU], &mut ir);
     assert_eq!(ir.to_string(), parse(source).to_string());
     Target::Gpu.unsupported_ops(&ir).iter().map(ToString::to_string).collect()
 }
@@ -216,7 +216,7 @@ fn an_unknown_size_is_reported_at_its_input() {
 #[test]
 fn an_interface_of_five_axes_stays_and_is_reported() {
     let mut ir = parse(&leaky_relu("tensor<2x2x2x2x2xf32>", "0.5"));
-    Target::Gpu.fit(&mut ir).unwrap();
+    for_target(Target::Gpu, &[&UNPACK, &FIT_GPU], &mut ir);
     let errors = Target::Gpu.unsupported_ops(&ir);
     assert!(errors.len() == 2 && errors.iter().all(|it| it.message.contains("5 axes")), "{ir}");
 }
@@ -257,8 +257,8 @@ fn an_output_that_would_be_fused_away_is_reported_and_copied() {
     let errors = Target::Gpu.unsupported_ops(&ir);
     assert!(errors.len() == 1 && errors[0].message.contains("fuse away"), "{errors:?}");
     for _ in 0..2 {
-        Target::Gpu.fit(&mut ir).unwrap();
-        Target::Gpu.finish(&mut ir).unwrap();
+        for_target(Target::Gpu, &[&UNPACK, &FIT_GPU], &mut ir);
+        for_target(Target::Gpu, &[&FINISH], &mut ir);
         assert_eq!(ops(&ir, "main"), "tanh add sum reshape");
         assert_eq!(Target::Gpu.unsupported_ops(&ir), []);
     }

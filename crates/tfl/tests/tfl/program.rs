@@ -2,9 +2,11 @@
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::Pipeline;
+use tensorkiln_ir::pass::{Pass, Pipeline};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Interpreter, Ir, Registry, Symbol, SymbolTable, Traits, Type, text};
 use tensorkiln_tfl as tfl;
+use tensorkiln_tfl::target::{Target, Targets};
 
 const ALIASES: &str = "
 !f = tensor<2x2xf32>
@@ -63,4 +65,9 @@ pub(crate) fn equivalent(pipeline: &str, source: &str) -> Ir {
     let ir = after(pipeline, source);
     assert_eq!(results(&ir, "main"), results(&parse(source), "main"), "{ir}");
     ir
+}
+
+/// Runs `passes` with `target` as their setting.
+pub(crate) fn for_target(target: Target, passes: &[&'static Pass], ir: &mut Ir) {
+    Pipeline::of(passes).with_setting(Targets::new(&[target])).run(ir).unwrap();
 }

@@ -6,12 +6,16 @@ use tensorkiln_tfl::kernels::Release;
 use tensorkiln_tfl::target::Target;
 use tensorkiln_tfl::target::micro::Arena;
 
-use crate::program::{ops, parse, results};
+use crate::program::{for_target, ops, parse, results};
+use tensorkiln_tfl::{passes, target};
 
 fn fitted(target: &str, source: &str) -> (Ir, Vec<String>) {
     let target = target.parse::<Target>().unwrap();
     let mut ir = parse(source);
-    target.fit(&mut ir).and_then(|()| target.finish(&mut ir)).unwrap();
+    let unpin = target.micro_date().map(|_| &passes::UNPIN);
+    let fitting =
+        [&target::UNPACK].into_iter().chain(unpin).chain([&target::DECOMPOSE, &target::FINISH]);
+    for_target(target, &Vec::from_iter(fitting), &mut ir);
     ir.verify().unwrap();
     let unsupported = target.unsupported_ops(&ir).into_iter().map(|it| it.message).collect();
     (ir, unsupported)
