@@ -32,7 +32,8 @@ fn cheap_kernel(ir: &Ir, op: OpId) -> Option<Scaling> {
     let picks = quantized::keeps_scale(ir, op)
         || [hlo::Maximum::def(), hlo::Minimum::def(), hlo::DynamicBroadcastInDim::def()]
             .contains(&ir.def(op));
-    let adds = ir.is::<hlo::Add>(op) && !ir.operands(op).iter().any(|&it| is_fixed(ir, it));
+    let adds =
+        ir.is::<hlo::Add>(op) && !ir.operands(op).iter().any(|&operand| is_fixed(ir, operand));
     let gives_floats =
         matches!(*ir.results(op), [result] if ir.ty(result).dtype() == Some(DType::F32));
     picks.then_some(Scaling::Selects).or(adds.then_some(Scaling::Sum)).filter(|_| gives_floats)
@@ -49,7 +50,7 @@ fn sizes(ir: &Ir, value: Value) -> Vec<usize> {
 impl Backend for Stablehlo {
     /// Products and tables have LiteRT's names, so that one recipe serves both.
     fn kind(&self, ir: &Ir, op: OpId) -> String {
-        let layer = ir.get::<Layer>(op).map(|it| (it.convolution(), it.channel_axis()));
+        let layer = ir.get::<Layer>(op).map(|layer| (layer.convolution(), layer.channel_axis()));
         match layer {
             Some((None, _)) => "FULLY_CONNECTED",
             Some((_, 1..)) => "DEPTHWISE_CONV_2D",
@@ -141,7 +142,7 @@ impl Backend for Stablehlo {
     fn channels(&self, ir: &Ir, op: OpId) -> Channels {
         let rank = || ir.ty(ir.result(op)).shape().and_then(|shape| shape.rank());
         let ends_in = |name, entry| {
-            ir.attrs(op).get::<hlo::Ints>(name).is_some_and(|it| it.last() == Some(&entry))
+            ir.attrs(op).get::<hlo::Ints>(name).is_some_and(|list| list.last() == Some(&entry))
         };
         let filler = || quantized::repeated_number(ir, ir.operands(op)[1]);
         let keeps_last_axis =
@@ -185,8 +186,9 @@ impl Backend for Stablehlo {
     }
 
     fn is_cast(&self, ir: &Ir, op: OpId) -> bool {
-        let widens =
-            |it: hlo::Convert| ir.constant(it.operand).is_some_and(|it| it.dtype() == DType::F16);
+        let widens = |convert: hlo::Convert| {
+            ir.constant(convert.operand).is_some_and(|stored| stored.dtype() == DType::F16)
+        };
         ir.is::<hlo::UniformQuantize>(op)
             || ir.is::<hlo::UniformDequantize>(op)
             || ir.get(op).is_some_and(widens)
@@ -214,10 +216,13 @@ impl Backend for Stablehlo {
         let mut fed = FxHashSet::default();
         let mut needed = FxHashSet::default();
         for &op in &ops {
-            let is_data =
-                |&&it: &&Value| ir.ty(it).dtype() == Some(DType::F32) && !is_fixed(ir, it);
+            let is_data = |&&operand: &&Value| {
+                ir.ty(operand).dtype() == Some(DType::F32) && !is_fixed(ir, operand)
+            };
             let mut data = ir.operands(op).iter().filter(is_data).peekable();
-            if is_product(ir, op) || data.peek().is_some() && data.all(|it| fed.contains(it)) {
+            if is_product(ir, op)
+                || data.peek().is_some() && data.all(|operand| fed.contains(operand))
+            {
                 fed.insert(ir.result(op));
             }
         }
@@ -245,8 +250,8 @@ impl Backend for Stablehlo {
     fn finish(&self, ir: &mut Ir) {
         for op in ir.walk(ir.root()) {
             ir.attrs_mut(op).remove(BETWEEN_PRODUCTS);
-            if ir.get(op).is_some_and(|it: hlo::UniformDequantize| {
-                ir.ty(it.operand).quantization().is_none()
+            if ir.get(op).is_some_and(|cast: hlo::UniformDequantize| {
+                ir.ty(cast.operand).quantization().is_none()
             }) {
                 ir.set_def(op, hlo::Convert::def());
             }
@@ -259,13 +264,13 @@ fn has_blocks(format: WeightFormat) -> bool {
 }
 
 fn is_transposed(conv: &hlo::Convolution) -> bool {
-    conv.lhs_dilation.as_ref().is_some_and(|steps| steps.iter().any(|&it| it > 1))
+    conv.lhs_dilation.as_ref().is_some_and(|steps| steps.iter().any(|&step| step > 1))
 }
 
 /// With as many channels out as in, no stride or dilation moves them either.
 fn pools_within_channels(ir: &Ir, op: OpId) -> bool {
     ir.get(op).is_some_and(|pool: hlo::ReduceWindow| {
         pool.window_dimensions.last() == Some(&1)
-            && pool.padding.is_none_or(|it| it.0.last() == Some(&[0, 0]))
+            && pool.padding.is_none_or(|padding| padding.0.last() == Some(&[0, 0]))
     })
 }

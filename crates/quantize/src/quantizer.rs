@@ -117,7 +117,7 @@ impl<'a> Quantizer<'a> {
         let backend = self.backend;
         let mut layers = Layers::name(&mut ir, backend, recipe);
         if let Some((layer, why)) =
-            layers.all.iter().find_map(|it| Some((it, backend.refusal(it.scheme)?)))
+            layers.all.iter().find_map(|layer| Some((layer, backend.refusal(layer.scheme)?)))
         {
             return Err(Error::Scheme { layer: layer.name.clone(), scheme: layer.scheme, why });
         }
@@ -134,13 +134,15 @@ impl<'a> Quantizer<'a> {
         let record = |ir: &Ir, value| {
             statistics.named.get(&tensor_name(ir, value)).filter(|_| ir.constant(value).is_none())
         };
-        let added =
-            backend.adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|it| it.range))?;
+        let added = backend
+            .adapt(&mut ir, &layers, &|ir, value| record(ir, value).map(|seen| seen.range))?;
         let added: Vec<(Value, Record)> =
             added.into_iter().map(|(value, range)| (value, range.into())).collect();
 
-        let mut records: Records =
-            activations(&ir).into_iter().filter_map(|it| Some((it, record(&ir, it)?))).collect();
+        let mut records: Records = activations(&ir)
+            .into_iter()
+            .filter_map(|value| Some((value, record(&ir, value)?)))
+            .collect();
         records.extend(added.iter().map(|(value, record)| (*value, record)));
         let (kernels, groups) = self.group(&ir, &layers, &records)?;
         let unlike = exempt::unlike_outputs(&ir, &records, &kernels)

@@ -139,7 +139,7 @@ fn encoded(tensor: &Tensor) -> Option<(String, Bytes)> {
         return CODES
             .iter()
             .find(|(dtype, _)| *dtype == tensor.dtype())
-            .map(|it| (it.1.to_owned(), tensor.to_bytes()));
+            .map(|&(_, code)| (code.to_owned(), tensor.to_bytes()));
     };
     let width = strings.iter().map(Bytes::len).max().unwrap_or(0).max(1);
     let padded = strings

@@ -20,9 +20,9 @@ pub(crate) fn is_own(text: &str) -> bool {
 /// it apart from keywords.
 fn prefix(path: &Path) -> String {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let words = stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+    let words = stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let mut words: Vec<&str> = words.collect();
-    if !words.first().is_some_and(|it| it.starts_with(|c: char| c.is_ascii_alphabetic())) {
+    if !words.first().is_some_and(|word| word.starts_with(|c: char| c.is_ascii_alphabetic())) {
         words.insert(0, "model");
     }
     words.join("_")
@@ -67,7 +67,7 @@ pub(crate) fn op_resolver(path: &Path, ir: &Ir) -> String {
     let name = prefix(path);
     let methods = micro::resolver_methods(ir);
     let custom = ir.walk(ir.root()).into_iter().filter_map(|op| ir.get(op));
-    let custom: BTreeSet<String> = custom.map(|it: Custom| it.custom_code).collect();
+    let custom: BTreeSet<String> = custom.map(|op: Custom| op.custom_code).collect();
     let count = (methods.len() + custom.len()).max(1);
     let room = match custom.len() {
         0 => String::new(),

@@ -36,7 +36,7 @@ impl Deployment {
 
     /// Sets an unknown batch to 1 if a target needs that. Gives a note for each input that changed.
     pub(crate) fn fix_batch(&self, ir: &mut Ir) -> Vec<String> {
-        let Some(target) = self.targets.iter().find(|it| it.needs_static_shapes()) else {
+        let Some(target) = self.targets.iter().find(|target| target.needs_static_shapes()) else {
             return Vec::new();
         };
         let note = |name: String| {

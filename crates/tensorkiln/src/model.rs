@@ -104,7 +104,7 @@ impl Model {
             .unlowered
             .body(self.function)
             .iter()
-            .flat_map(|&it| self.unlowered.arguments(it))
+            .flat_map(|&block| self.unlowered.arguments(block))
             .zip(&inputs)
         {
             ir.set_type(argument, Type::tensor(input.shape(), ir.ty(argument).element()));

@@ -100,7 +100,8 @@ pub(crate) fn check_paths(read: &[PathBuf], written: &[&Path]) -> Result<(), Err
     let mut taken: Vec<PathBuf> = read.iter().filter_map(|path| path.canonicalize().ok()).collect();
     for &path in written {
         let unwritable = |cause| Error::Write { path: path.to_owned(), cause };
-        let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+        let folder =
+            path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
         let resolved = path
             .canonicalize()
             .or_else(|_| Ok(folder.canonicalize()?.join(path.file_name().unwrap_or_default())))

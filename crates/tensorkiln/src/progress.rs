@@ -43,7 +43,7 @@ impl Progress {
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
-        self.stop.as_ref().is_some_and(|it| it.load(Ordering::Relaxed))
+        self.stop.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
     }
 
     /// Starts work whose length is not known.

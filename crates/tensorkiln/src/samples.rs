@@ -68,7 +68,7 @@ impl Calibration {
         for Signature { function, key, inputs } in &signatures {
             if inputs.is_empty() {
                 samples.push(Sample { function: *function, inputs: Vec::new() });
-            } else if !samples.iter().any(|it| it.function == *function) {
+            } else if !samples.iter().any(|sample| sample.function == *function) {
                 let problem = format!("it has no samples for the signature {key:?}");
                 return Err(Error::unsuitable(origin, problem, &expectation(&signatures)));
             }
@@ -102,11 +102,12 @@ fn signatures(ir: &Ir) -> Vec<Signature> {
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(wanted))
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 fn files_in(path: &Path) -> Result<Vec<PathBuf>, Error> {
-    let listed = path.read_dir().and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
+    let listed =
+        path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> =
         listed.map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
     let is_hidden = |file: &Path| {
@@ -120,16 +121,17 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>, Error> {
 }
 
 fn expectation(signatures: &[Signature]) -> String {
-    let of = |it: &Signature| {
-        let inputs = it
+    let of = |signature: &Signature| {
+        let inputs = signature
             .inputs
             .iter()
             .map(|(name, _, ty)| format!("{name:?} ({})", describe(*ty)))
             .collect::<Vec<_>>()
             .join(", ");
-        if signatures.len() > 1 { format!("{inputs} for {:?}", it.key) } else { inputs }
+        if signatures.len() > 1 { format!("{inputs} for {:?}", signature.key) } else { inputs }
     };
-    let all: Vec<_> = signatures.iter().filter(|it| !it.inputs.is_empty()).map(of).collect();
+    let all: Vec<_> =
+        signatures.iter().filter(|signature| !signature.inputs.is_empty()).map(of).collect();
     format!("expected the arrays {}, each with its samples along the first axis", all.join(" and "))
 }
 
@@ -145,7 +147,8 @@ fn calls(
 ) -> Result<Vec<Sample>, Diagnostic> {
     let mut samples = Vec::new();
     let mut is_used = vec![false; arrays.len()];
-    for Signature { function, key, inputs } in signatures.iter().filter(|it| !it.inputs.is_empty())
+    for Signature { function, key, inputs } in
+        signatures.iter().filter(|signature| !signature.inputs.is_empty())
     {
         let find = |(at, (name, tensor, _)): (usize, &(String, String, Type))| {
             let numbered = (arrays.len() == inputs.len()).then(|| format!("arr_{at}"));
@@ -178,7 +181,7 @@ fn calls(
         }
         samples.extend((0..counts[0]).map(|at| Sample {
             function: *function,
-            inputs: columns.iter().map(|it| it[at].clone()).collect(),
+            inputs: columns.iter().map(|column| column[at].clone()).collect(),
         }));
     }
     if is_used.contains(&false) {
@@ -229,11 +232,14 @@ pub(crate) fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Di
 
 /// The inputs of type `ty` that `array` holds.
 fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Diagnostic> {
-    let dims = ty.shape().and_then(|it| it.dims().ok()).unwrap_or_default();
+    let dims = ty.shape().and_then(|shape| shape.dims().ok()).unwrap_or_default();
     let sizes = array.sizes();
     let fits = |sizes: &[usize], dims: &[Dim]| {
         sizes.len() == dims.len()
-            && sizes.iter().zip(dims).all(|(&size, dim)| dim.get().is_none_or(|it| it == size))
+            && sizes
+                .iter()
+                .zip(dims)
+                .all(|(&size, dim)| dim.get().is_none_or(|fixed| fixed == size))
     };
     let batch = dims.first().map(|dim| dim.get().unwrap_or(1));
     let ones = vec![1; dims.len()];

@@ -85,7 +85,7 @@ impl fmt::Display for GraphSummary {
             for TensorSummary { name, ty } in tensors {
                 let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
                 write!(f, "{role:<9} {}: {}{shape}", printable(name), ty.stored().element())?;
-                if let Some([mapping]) = ty.quantization().map(|it| &it.mappings[..]) {
+                if let Some([mapping]) = ty.quantization().map(|uniform| &uniform.mappings[..]) {
                     write!(
                         f,
                         ", scale {}, zero point {}",
@@ -116,7 +116,10 @@ impl Summary {
     }
 
     fn new(ir: &Ir, ops: &[&'static str], size: u64, min_runtime_version: Option<String>) -> Self {
-        let graphs = Func::all_public(ir).into_iter().map(|it| GraphSummary::of(ir, it)).collect();
+        let graphs = Func::all_public(ir)
+            .into_iter()
+            .map(|function| GraphSummary::of(ir, function))
+            .collect();
         let mut counts = IndexMap::<_, usize>::new();
         for &name in ops {
             *counts.entry(name).or_default() += 1;
@@ -147,8 +150,11 @@ impl Summary {
         let reason = |&op: &OpId| ir.attrs(op).get::<String>(tfl::passes::NOT_FUSED);
         self.notes
             .extend(loops.filter_map(reason).map(|why| format!("a loop is not fused: {why}")));
-        let custom: IndexSet<_> =
-            ops.iter().filter_map(|&op| ir.get(op)).map(|it: tfl::Custom| it.custom_code).collect();
+        let custom: IndexSet<_> = ops
+            .iter()
+            .filter_map(|&op| ir.get(op))
+            .map(|custom: tfl::Custom| custom.custom_code)
+            .collect();
         self.notes.extend(
             custom
                 .iter()

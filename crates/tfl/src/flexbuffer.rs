@@ -113,7 +113,7 @@ impl Buffer {
     }
 
     fn list(&mut self, attrs: &[Attr]) -> Option<Item> {
-        let items: Vec<Item> = attrs.iter().map(|it| self.value(it)).collect::<Option<_>>()?;
+        let items: Vec<Item> = attrs.iter().map(|attr| self.value(attr)).collect::<Option<_>>()?;
         let kind = match items.first().map_or(Kind::Int, |first| first.kind) {
             _ if !items.is_sorted_by(|one, next| one.kind == next.kind) => return None,
             Kind::Int => Kind::Ints,

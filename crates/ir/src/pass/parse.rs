@@ -58,7 +58,7 @@ impl Pipeline {
         let text = match split_outside_brackets(text, |c| c == ',')?.as_slice() {
             [only] => enclosed(only, ['(', ')'])
                 .filter(|(op, _)| [MODULE, ANY_OP].contains(op))
-                .map_or(text, |it| it.1),
+                .map_or(text, |(_, inner)| inner),
             _ => text,
         };
         let mut pipeline = Self::default();

@@ -75,10 +75,13 @@ fn forward_unchanged(ir: &mut Ir, op: OpId) -> bool {
             ir.defining_block(outer).and_then(|block| ir.block_owner(block)) != Some(op);
         let is_same = |source: &Value| *source == outer || targets.contains(source);
         let fits = |&target: &Value| {
-            ir.ty(outer).refines(ir.ty(target)) || dialect.is_some_and(|it| it.cast.is_some())
+            ir.ty(outer).refines(ir.ty(target))
+                || dialect.is_some_and(|dialect| dialect.cast.is_some())
         };
         if is_outside && sources.iter().all(is_same) && targets.iter().all(fits) {
-            for target in targets.into_iter().filter(|&it| !ir.is_unused(it)).collect::<Vec<_>>() {
+            for target in
+                targets.into_iter().filter(|&target| !ir.is_unused(target)).collect::<Vec<_>>()
+            {
                 ir.replace_uses_casting(target, outer, dialect);
                 has_changed = true;
             }
@@ -95,11 +98,13 @@ fn drop_unused(ir: &mut Ir, op: OpId) -> bool {
     let givers = &blocks[usize::from(is_loop)..];
     let inner: Vec<OpId> = blocks.iter().flat_map(|&block| ir.ops(block)).collect();
     let ends: Vec<OpId> = givers.iter().filter_map(|&block| ir.last_op(block)).collect();
-    let is_root =
-        |&it: &OpId| !ends.contains(&it) && (ir.next_op(it).is_none() || !ir.is_removable(it));
+    let is_root = |&inner: &OpId| {
+        !ends.contains(&inner) && (ir.next_op(inner).is_none() || !ir.is_removable(inner))
+    };
     let mut live: FxHashSet<OpId> = inner.iter().copied().filter(is_root).collect();
-    let used_by = |it: OpId| ir.walk(it).into_iter().flat_map(|inner| ir.operands(inner)).copied();
-    let mut pending: Vec<Value> = live.iter().flat_map(|&it| used_by(it)).collect();
+    let used_by =
+        |user: OpId| ir.walk(user).into_iter().flat_map(|inner| ir.operands(inner)).copied();
+    let mut pending: Vec<Value> = live.iter().flat_map(|&root| used_by(root)).collect();
     pending.extend(ir.results(op).iter().filter(|&&result| !ir.is_unused(result)));
     let mut kept = vec![false; ir.results(op).len()];
     while let Some(value) = pending.pop() {
@@ -123,7 +128,9 @@ fn drop_unused(ir: &mut Ir, op: OpId) -> bool {
     for &user in ends.iter().chain(is_loop.then_some(&op)) {
         ir.set_operands(user, &retained(ir.operands(user).to_vec(), keep));
     }
-    for dead in inner.into_iter().rev().filter(|it| !live.contains(it) && !ends.contains(it)) {
+    for dead in
+        inner.into_iter().rev().filter(|nested| !live.contains(nested) && !ends.contains(nested))
+    {
         ir.erase(dead);
     }
     blocks.iter().filter(|_| is_loop).for_each(|&block| ir.retain_arguments(block, keep));

@@ -33,8 +33,8 @@ fn merge_within(ir: &mut Ir, op: OpId, outer: &mut Available) {
     for block in blocks.copied().collect::<Vec<_>>() {
         if sees_outside {
             let mut introduced = Vec::new();
-            merge_in_block(ir, block, outer, &mut |it| introduced.push(it.clone()));
-            introduced.iter().for_each(|it| _ = outer.remove(it));
+            merge_in_block(ir, block, outer, &mut |key| introduced.push(key.clone()));
+            introduced.iter().for_each(|key| _ = outer.remove(key));
         } else {
             merge_in_block(ir, block, &mut Available::default(), &mut |_| ());
         }

@@ -32,9 +32,11 @@ fn run(ir: &mut Ir, scope: OpId, _: &mut Context<'_>) -> PassResult {
 /// Whether the condition is known to hold for the first round.
 fn enters(ir: &Ir, looping: OpId, cond: BlockId) -> bool {
     let starts = zip(ir.arguments(cond), ir.operands(looping));
-    let known: Constants =
-        starts.filter_map(|(&it, &start)| Some((it, ir.constant(start)?.clone()))).collect();
-    ir.term_given(ir.yielded(cond)[0], &known).is_ok_and(|it| it.tensor().is_ok_and(is_true))
+    let known: Constants = starts
+        .filter_map(|(&argument, &start)| Some((argument, ir.constant(start)?.clone())))
+        .collect();
+    ir.term_given(ir.yielded(cond)[0], &known)
+        .is_ok_and(|condition| condition.tensor().is_ok_and(is_true))
 }
 
 /// A value that a pure op makes from nothing, such as a constant.
@@ -48,25 +50,26 @@ fn is_plain(ir: &Ir, op: OpId) -> bool {
 
 /// An op on literals alone stays, since folding has chosen not to store its result.
 fn is_invariant(ir: &Ir, op: OpId, block: BlockId) -> bool {
-    let mut computed = ir.operands(op).iter().filter(|&&it| !is_literal(ir, it)).peekable();
+    let mut computed =
+        ir.operands(op).iter().filter(|&&operand| !is_literal(ir, operand)).peekable();
     is_plain(ir, op)
         && computed.peek().is_some()
-        && computed.all(|&it| ir.defining_block(it) != Some(block))
+        && computed.all(|&operand| ir.defining_block(operand) != Some(block))
 }
 
 /// Unknown sizes may turn out not to fit, and an integer may be an index or a divisor.
 fn cannot_fail(ir: &Ir, op: OpId) -> bool {
     let is_fixed_float = |value: Value| {
         let ty = ir.ty(value);
-        ty.dtype().is_some_and(|it| it.is_float())
-            && ty.shape().is_some_and(|it| it.sizes().is_some())
+        ty.dtype().is_some_and(|dtype| dtype.is_float())
+            && ty.shape().is_some_and(|shape| shape.sizes().is_some())
     };
-    ir.operands(op).iter().all(|&it| is_literal(ir, it) || is_fixed_float(it))
+    ir.operands(op).iter().all(|&operand| is_literal(ir, operand) || is_fixed_float(operand))
 }
 
 fn hoist(ir: &mut Ir, op: OpId, looping: OpId) {
-    let producers = ir.operands(op).iter().filter_map(|&it| ir.defining_op(it));
-    let literals = producers.filter(|&it| ir.parent_op(it) == Some(looping));
+    let producers = ir.operands(op).iter().filter_map(|&operand| ir.defining_op(operand));
+    let literals = producers.filter(|&producer| ir.parent_op(producer) == Some(looping));
     for moved in Vec::from_iter(literals.chain([op])) {
         ir.move_op(moved, At::Before(looping));
     }

@@ -104,8 +104,10 @@ fn rearranges(ir: &Ir, op: OpId) -> bool {
 }
 
 fn passes_masks_on(ir: &Ir, op: OpId) -> bool {
-    let is_plain =
-        ir.attrs(op).get(Activation::ATTRIBUTE).is_none_or(|it: Activation| it == Activation::None);
+    let is_plain = ir
+        .attrs(op)
+        .get(Activation::ATTRIBUTE)
+        .is_none_or(|fused: Activation| fused == Activation::None);
     is_plain && (rearranges(ir, op) || ir.is_any(op, ops![tfl::Add, tfl::Select, tfl::SelectV2]))
 }
 

@@ -37,20 +37,22 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
                 .operands(op)
                 .iter()
                 .chain(ir.results(op))
-                .any(|&it| ir.ty(it).quantization().is_some())
+                .any(|&value| ir.ty(value).quantization().is_some())
     };
     if ops.iter().any(reinterprets) {
         return Ok(());
     }
-    let results: Vec<_> =
-        Func::all_public(ir).into_iter().map(|it| (it, Func::signature(ir, it).1)).collect();
+    let results: Vec<_> = Func::all_public(ir)
+        .into_iter()
+        .map(|function| (function, Func::signature(ir, function).1))
+        .collect();
     for op in ops {
         found.visit(ir, op)?;
     }
     for (function, types) in results {
         for end in Func::returns(ir, function)
             .into_iter()
-            .filter(|&it| ir.is::<Return>(it))
+            .filter(|&end| ir.is::<Return>(end))
             .collect::<Vec<_>>()
         {
             for (at, &ty) in types.iter().enumerate().filter(|(_, ty)| ty.quantization().is_some())
@@ -86,7 +88,7 @@ impl Found {
         let is_formula = ir.has(op, Traits::PURE) || ir.has(op, Traits::FORWARDS);
         let is_weight = is_formula
             && ir.regions(op).is_empty()
-            && ir.operands(op).iter().all(|it| self.weights.contains(it));
+            && ir.operands(op).iter().all(|operand| self.weights.contains(operand));
         if is_weight {
             self.weights.extend(ir.results(op));
         }
@@ -95,7 +97,8 @@ impl Found {
             return Ok(());
         }
         let is_cast = ir.def(op).get() == Some(&Quantization::Cast) || ir.is::<tfl::Densify>(op);
-        let is_quantized = ir.results(op).iter().any(|&it| ir.ty(it).quantization().is_some());
+        let is_quantized =
+            ir.results(op).iter().any(|&result| ir.ty(result).quantization().is_some());
         if is_weight && (is_cast || is_quantized) && self.fold(ir, op).is_some() {
             return Ok(());
         }
@@ -114,8 +117,8 @@ impl Found {
         let ty = ir.ty(result);
         let stored = known(ir, result, MAX_DEPTH)?;
         let floats = arith::constant(ty.dequantize(stored).ok()?.tensor().ok()?.clone().into());
-        if let Some(uniform) = ty.quantization().filter(|it| it.storage.bits <= 8) {
-            self.scales.extend(uniform.mappings.iter().map(|it| it.scale));
+        if let Some(uniform) = ty.quantization().filter(|uniform| uniform.storage.bits <= 8) {
+            self.scales.extend(uniform.mappings.iter().map(|mapping| mapping.scale));
             self.has_any = true;
         }
         let constant = ir.insert(At::Before(op), floats.located(ir.location(op)));
@@ -127,7 +130,7 @@ impl Found {
     /// What no pair can stand for is left to its definition, which rounds in floats.
     fn fake_quantization(&mut self, ir: &mut Ir, op: OpId, grids: &[Uniform], is_weight: bool) {
         if is_weight {
-            self.scales.extend(grids.iter().map(|it| it.mappings[0].scale));
+            self.scales.extend(grids.iter().map(|grid| grid.mappings[0].scale));
             self.has_any = true;
         } else if let [grid] = grids
             && let Some(kernel_type) = for_kernels(grid)
@@ -175,13 +178,13 @@ impl Found {
 /// The elements of a value that follows from constants.
 fn known(ir: &Ir, value: Value, depth: usize) -> Option<Term> {
     let Owner::Result(op, index) = ir.owner(value) else { return None };
-    let operand = |it| {
+    let operand = |input| {
         depth
             .checked_sub(1)
-            .and_then(|left| known(ir, it, left))
+            .and_then(|left| known(ir, input, left))
             .ok_or(tensorkiln_ir::tensor::Error::Unknown("an operand"))
     };
-    ir.evaluate(op, operand).ok()?.into_iter().nth(index).filter(|it| it.tensor().is_ok())
+    ir.evaluate(op, operand).ok()?.into_iter().nth(index).filter(|term| term.tensor().is_ok())
 }
 
 /// The grid to which `op` rounds, or one for each channel, if it is a fake quantization with a known range.
@@ -215,16 +218,18 @@ fn fake_grids(ir: &Ir, op: OpId) -> Option<Vec<Uniform>> {
 /// A type that LiteRT has kernels for, and that holds every number of `uniform` exactly.
 fn for_kernels(uniform: &Uniform) -> Option<Uniform> {
     let Storage { bits, signed, range: (first, last) } = uniform.storage;
-    let shifted = |it: &Mapping| match (bits, signed) {
-        (..=8, true) => Some(it.zero_point),
-        (..=8, false) => Some(it.zero_point - 128),
+    let shifted = |mapping: &Mapping| match (bits, signed) {
+        (..=8, true) => Some(mapping.zero_point),
+        (..=8, false) => Some(mapping.zero_point - 128),
         _ => (uniform.axis.is_none()
-            && it.zero_point - first <= 32768
-            && last - it.zero_point < 32768)
+            && mapping.zero_point - first <= 32768
+            && last - mapping.zero_point < 32768)
             .then_some(0),
     };
-    let mappings =
-        uniform.mappings.iter().map(|it| Some(Mapping { zero_point: shifted(it)?, ..*it }));
+    let mappings = uniform
+        .mappings
+        .iter()
+        .map(|mapping| Some(Mapping { zero_point: shifted(mapping)?, ..*mapping }));
     let storage = Storage::full(if bits <= 8 { 8 } else { 16 }, true);
     let is_plain = uniform.expressed.dtype() == Some(DType::F32) && uniform.blocks.is_none();
     let can_clamp = uniform.axis.is_none() || last - first == 255;
@@ -274,8 +279,9 @@ impl Cursor<'_> {
 
     /// The types through which floats become an input or an output of type `ty`, which comes last.
     fn boundary_types(&self, ty: Type) -> Result<Vec<Type>, Diagnostic> {
-        let own = ty.quantization().filter(|it| {
-            it.storage.bits == 8 || it.storage.bits == 16 && it.mappings[0].zero_point == 0
+        let own = ty.quantization().filter(|uniform| {
+            uniform.storage.bits == 8
+                || uniform.storage.bits == 16 && uniform.mappings[0].zero_point == 0
         });
         let inner = own.and_then(for_kernels).ok_or_else(|| self.unsupported(ty))?;
         Ok(if own == Some(&inner) || inner.axis.is_some() {

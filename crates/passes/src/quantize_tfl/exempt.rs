@@ -65,7 +65,8 @@ pub(super) fn mark(ir: &mut Ir, layers: &Layers, range: RangeOf) {
             exempt(ir, step, Reason::LoopCondition);
         }
         let &[result] = ir.results(op) else { continue };
-        let is_fine = |&it: &Value| range(ir, it).is_some_and(|it| it.width() < LEAST_COMPARED);
+        let is_fine =
+            |&value: &Value| range(ir, value).is_some_and(|seen| seen.width() < LEAST_COMPARED);
         let reason = match ir.ty(result).dtype() {
             Some(DType::Bool) if ir.operands(op).iter().any(is_fine) => Reason::TooFine,
             Some(DType::F32) if becomes_integer(ir, op, result) => Reason::Index,
@@ -147,8 +148,11 @@ fn becomes_integer(ir: &Ir, op: OpId, result: Value) -> bool {
         ir.is::<tfl::Cast>(user) && ir.ty(ir.result(user)).dtype().is_some_and(DType::is_integer)
     };
     let needs_exactness = |user| truncates(user) || has(ir, user, Reason::Index);
-    let may_list_sizes =
-        ir.ty(result).shape().and_then(|it| it.element_count()).is_some_and(|it| it <= MAX_SIZES);
+    let may_list_sizes = ir
+        .ty(result)
+        .shape()
+        .and_then(|shape| shape.element_count())
+        .is_some_and(|count| count <= MAX_SIZES);
     ir.def(op).get::<tfl::Weighted>().is_none()
         && ir.users(result).any(needs_exactness)
         && (may_list_sizes || ir.users(result).all(needs_exactness))
@@ -157,7 +161,8 @@ fn becomes_integer(ir: &Ir, op: OpId, result: Value) -> bool {
 /// Whether `op` is a logarithm of a wide span, or gives only magnitudes to one, as a power spectrum does.
 fn spans_magnitudes(ir: &Ir, op: OpId, result: Value, range: RangeOf) -> bool {
     let is_wide = |value| {
-        range(ir, value).is_some_and(|it| it.low >= 0.0 && it.low * MAX_LOGARITHM_SPAN < it.high)
+        range(ir, value)
+            .is_some_and(|seen| seen.low >= 0.0 && seen.low * MAX_LOGARITHM_SPAN < seen.high)
     };
     if let Some(tfl::Log { x }) = ir.get(op) {
         return is_wide(x);

@@ -35,7 +35,7 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let code = Opcode::of(rw, root).matched()?;
     let x = *operands.first().matched()?;
     let times = |rw: &mut Rewriter, x, factor| {
-        build::scalar(rw, x, factor).and_then(|it| rw.add(tfl::Mul::of(x, it)))
+        build::scalar(rw, x, factor).and_then(|rhs| rw.add(tfl::Mul::of(x, rhs)))
     };
     let clamp = |rw: &mut Rewriter, low, high| {
         let low = build::scalar(rw, x, low)?;
@@ -57,15 +57,17 @@ fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
             finish(rw, tfl::Mul::of(difference, difference))
         }
         Opcode::Pow => {
-            let exponent =
-                number(rw, operands[1]).filter(|it| [2.0, 3.0, 4.0].contains(it)).matched()?;
+            let exponent = number(rw, operands[1])
+                .filter(|power| [2.0, 3.0, 4.0].contains(power))
+                .matched()?;
             require!(rw.ty(x) == rw.ty(rw.output()));
             (1..exponent as u8).try_fold(x, |power, _| finish(rw, tfl::Mul::of(power, x)))
         }
         // A target may have spelled a mean out, after the pass that makes such quotients products.
         Opcode::Div => {
             let tfl::Div { lhs, rhs, activation } = rw.get(root).matched()?;
-            let factor = number(rw, rhs).map(f64::recip).filter(|&it| (it as f32).is_normal());
+            let factor =
+                number(rw, rhs).map(f64::recip).filter(|&factor| (factor as f32).is_normal());
             require!(rw.ty(lhs) == rw.ty(rw.output()));
             let rhs = build::scalar(rw, lhs, factor.matched()?)?;
             finish(rw, tfl::Mul { lhs, rhs, activation })
@@ -236,7 +238,8 @@ pub(super) fn narrow_table(
     let root = finish(rw, tfl::Sqrt { x })?;
     let half = finish(rw, tfl::Rsqrt { x: root })?;
     added.extend(
-        [(root, seen), (half, result)].map(|(value, it)| up_to((value, it.high.abs().sqrt()))),
+        [(root, seen), (half, result)]
+            .map(|(value, bounds)| up_to((value, bounds.high.abs().sqrt()))),
     );
     finish(rw, tfl::Mul::of(half, half))
 }

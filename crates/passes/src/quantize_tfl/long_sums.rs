@@ -21,7 +21,8 @@ fn in_stages(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     axes.sort_unstable();
     for (at, &axis) in axes.iter().enumerate() {
         if let Some(length) = sizes[axis].get().filter(|&length| length > MAX_SUMMED_RUN) {
-            let columns = (2..=length.isqrt()).rfind(|&it| length.is_multiple_of(it)).matched()?;
+            let columns =
+                (2..=length.isqrt()).rfind(|&divisor| length.is_multiple_of(divisor)).matched()?;
             let mut dims = rw.ty(x).term()?.dims()?.to_vec();
             dims.splice(axis..=axis, [length / columns, columns].map(Dim::new));
             let rows = build::reshape(rw, x, &dims)?;

@@ -21,7 +21,8 @@ const GATES: usize = 4;
 const MAX_CELL: usize = 32;
 
 pub(super) fn weights(ir: &Ir, op: OpId) -> Vec<Weights> {
-    let is_given = |at: &usize| ir.operands(op).get(*at).is_some_and(|&it| !ir.ty(it).is_none());
+    let is_given =
+        |at: &usize| ir.operands(op).get(*at).is_some_and(|&operand| !ir.ty(operand).is_none());
     let role = |operand| {
         let bias = (operand < RECURRENT).then(|| BIASES + operand - DIRECT);
         Weights { operand, axis: None, input: Some(0), bias, is_dense: false }
@@ -67,17 +68,18 @@ pub(super) fn store_parameters(ir: &mut Ir, op: OpId) -> Option<()> {
         replace(ir, at, LiteRt.constant(stored, Type::tensor(floats.shape(), element)));
         Some(())
     };
-    let magnitude =
-        |it: &Tensor| it.to_vec::<f64>().into_iter().fold(1e-6, |most: f64, x| most.max(x.abs()));
+    let magnitude = |tensor: &Tensor| {
+        tensor.to_vec::<f64>().into_iter().fold(1e-6, |most: f64, x| most.max(x.abs()))
+    };
     for at in DIRECT..RECURRENT + GATES {
         let bias = (at < RECURRENT).then(|| BIASES + at - DIRECT);
-        let for_bias = bias.and_then(|it| ir.constant(operands[it])).map_or(0.0, magnitude)
+        let for_bias = bias.and_then(|bias| ir.constant(operands[bias])).map_or(0.0, magnitude)
             / input_scale
             / f64::from(1 << 30);
         let scale = (magnitude(ir.constant(operands[at])?) / 127.0).max(for_bias);
         store(ir, at, symmetric(Storage { range: (-127, 127), ..Storage::full(8, true) }, scale))?;
-        bias.map_or(Some(()), |it| {
-            store(ir, it, symmetric(Storage::full(32, true), scale * input_scale))
+        bias.map_or(Some(()), |bias| {
+            store(ir, bias, symmetric(Storage::full(32, true), scale * input_scale))
         })?;
     }
 

@@ -87,7 +87,7 @@ impl Backend for LiteRt {
             };
         } else if let Some(roles) = ir.def(op).get::<tfl::Weighted>() {
             let is_settled = |at: usize| {
-                ir.constant(operands[at]).is_some_and(|it| !it.is_empty())
+                ir.constant(operands[at]).is_some_and(|constant| !constant.is_empty())
                     || ir.ty(operands[at]).is_none()
             };
             if !is_settled(roles.bias)
@@ -141,7 +141,7 @@ impl Backend for LiteRt {
 
     fn channels(&self, ir: &Ir, op: OpId) -> Channels {
         let operands = ir.operands(op);
-        let rank = |value| ir.ty(value).term().and_then(|it| it.rank()).ok();
+        let rank = |value| ir.ty(value).term().and_then(|term| term.rank()).ok();
         let is_last = |axis: i64| axis == -1 || Some(axis as usize + 1) == rank(operands[0]);
         match Opcode::of(ir, op) {
             _ if ir.def(op).get::<tfl::Weighted>().is_some() => Channels::Weighed,
@@ -161,7 +161,7 @@ impl Backend for LiteRt {
             Some(Opcode::Mean | Opcode::Sum | Opcode::ReduceMax)
                 if ir
                     .term(operands[1])
-                    .and_then(|it| it.ints())
+                    .and_then(|axes| axes.ints())
                     .is_ok_and(|axes| !axes.into_iter().any(is_last)) =>
             {
                 Channels::Kept(vec![0])
@@ -198,7 +198,8 @@ impl Backend for LiteRt {
 
     /// Together, the elements further down get under a hundredth of the whole.
     fn depth_that_matters(&self, ir: &Ir, op: OpId) -> Option<f32> {
-        let tfl::Softmax { input, beta } = ir.get(op).filter(|it: &tfl::Softmax| it.beta > 0.0)?;
+        let tfl::Softmax { input, beta } =
+            ir.get(op).filter(|softmax: &tfl::Softmax| softmax.beta > 0.0)?;
         let length = ir.ty(input).shape()?.dims().ok()?.last()?.get().unwrap_or(512).max(8);
         Some((100.0 * length as f32).ln() / beta)
     }
@@ -308,6 +309,6 @@ mod prelude {
 
     /// The number that `value` is, if it is a constant of one element.
     pub(super) fn number(ir: &Ir, value: Value) -> Option<f64> {
-        ir.constant(value).filter(|it| it.len() == 1)?.uniform_value()
+        ir.constant(value).filter(|constant| constant.len() == 1)?.uniform_value()
     }
 }

@@ -70,17 +70,17 @@ pub(super) fn drop_negligible_epsilon(rw: &mut Rewriter, range: RangeOf) -> Repl
     let slice: tfl::Slice = rw.get(rw.root()).matched()?;
     let tfl::L2Normalization { input: padded } = rw.single_use_producer(slice.input)?;
     let tfl::PadV2 { input, padding, constant_values } = rw.producer(padded)?;
-    let is_zero = |values: Vec<i64>| values.iter().all(|&it| it == 0);
+    let is_zero = |values: Vec<i64>| values.iter().all(|&value| value == 0);
     require!(
         is_zero(rw.term(slice.begin)?.ints()?)
             && rw.known(padding)?.to_paddings()?.iter().all(|[before, _]| *before == 0)
     );
     require!(
         rw.ty(input) == rw.ty(rw.output())
-            && rw.term(slice.size)?.ints()?.iter().rev().skip(1).all(|&it| it == -1)
+            && rw.term(slice.size)?.ints()?.iter().rev().skip(1).all(|&size| size == -1)
     );
     let step = range(rw, padded).matched()?.width() / 255.0;
-    require!(number(rw, constant_values).is_some_and(|it| it.abs() < step / 4.0));
+    require!(number(rw, constant_values).is_some_and(|filler| filler.abs() < step / 4.0));
     finish(rw, tfl::L2Normalization { input })
 }
 
@@ -101,8 +101,8 @@ fn sole_consumer(
     [x, constant]: [Value; 2],
 ) -> Result<[Term; 2], Declined> {
     let is_dense = |op| {
-        rw.get(op).is_some_and(|it: tfl::FullyConnected| {
-            it.input == dense.input && rw.constant(it.filter).is_some()
+        rw.get(op).is_some_and(|user: tfl::FullyConnected| {
+            user.input == dense.input && rw.constant(user.filter).is_some()
         })
     };
     require!(

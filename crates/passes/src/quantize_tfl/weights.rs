@@ -21,8 +21,9 @@ pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
             ..weights
         }];
     }
-    let is_constant =
-        |at: &usize| ir.operands(op).get(*at).is_some_and(|&it| ir.constant(it).is_some());
+    let is_constant = |at: &usize| {
+        ir.operands(op).get(*at).is_some_and(|&operand| ir.constant(operand).is_some())
+    };
     match Opcode::of(ir, op) {
         Some(Opcode::BatchMatMul) if let Some(at) = [1, 0].into_iter().find(is_constant) => {
             // The channels are the rows of the left matrices, or the columns of the right.
@@ -102,7 +103,8 @@ fn widen_sums(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
 pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool {
     let last_size =
         |at: usize| ir.ty(*ir.operands(op).get(at)?).shape()?.dims().ok()?.last()?.get();
-    let sizes = || ir.ty(ir.operands(op)[1]).shape().and_then(|it| it.sizes()).unwrap_or_default();
+    let sizes =
+        || ir.ty(ir.operands(op)[1]).shape().and_then(|shape| shape.sizes()).unwrap_or_default();
     let multiple = match format.granularity {
         Granularity::Block(length) if format.bits == 4 => length,
         Granularity::Block(_) => return false,

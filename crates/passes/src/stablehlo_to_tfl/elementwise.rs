@@ -53,11 +53,11 @@ pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
 /// If a broadcast gives `value`, its operand and the places of that one's axes.
 fn repeated(rw: &Rewriter, value: Value) -> Option<(Value, hlo::Ints)> {
     let fixed =
-        rw.producer(value).map(|it: hlo::BroadcastInDim| (it.operand, it.broadcast_dimensions));
+        rw.producer(value).map(|op: hlo::BroadcastInDim| (op.operand, op.broadcast_dimensions));
     fixed
         .or_else(|_| {
             rw.producer(value)
-                .map(|it: hlo::DynamicBroadcastInDim| (it.operand, it.broadcast_dimensions))
+                .map(|op: hlo::DynamicBroadcastInDim| (op.operand, op.broadcast_dimensions))
         })
         .ok()
 }

@@ -16,7 +16,8 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
         let is_plain = ir.regions(op).is_empty() && ir.symbols_named_by(op).is_empty();
         if is_plain && ir.def(op).is_in(&tf::DIALECT) && !ir.def(op).is_declared() {
             let own = ir.attrs(op).iter().filter(|(name, _)| is_own(name));
-            let (options, _) = tfl::KernelOptions::map(own.map(|(name, it)| (name, it.clone())));
+            let (options, _) =
+                tfl::KernelOptions::map(own.map(|(name, attr)| (name, attr.clone())));
             *ir.attrs_mut(op) = Attrs::new()
                 .with("custom_code", ir.def(op).short_name().to_owned())
                 .with("custom_option", options);

@@ -68,7 +68,7 @@ fn lower_slice(rw: &mut Rewriter, slice: tf::Slice) -> Rewrite {
 fn lower_strided_slice(rw: &mut Rewriter, slice: tf::StridedSlice) -> Rewrite {
     check_root(rw)?;
     let [input, begin, end, strides] =
-        [slice.input, slice.begin, slice.end, slice.strides].map(|it| rw.term(it));
+        [slice.input, slice.begin, slice.end, slice.strides].map(|operand| rw.term(operand));
     let input = input?;
     let begin = begin?;
     let end = end?;

@@ -23,7 +23,7 @@ pub static CALL_INITIALIZER: Pass = Pass::new(
 
 fn call_initializer(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let Some(session_init_function) =
-        tf::saved_model::initializer(ir, module).and_then(|it| ir.symbol(it))
+        tf::saved_model::initializer(ir, module).and_then(|function| ir.symbol(function))
     else {
         return Ok(());
     };
@@ -49,7 +49,7 @@ fn call_initializer(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResul
     for body in Func::all_public(ir)
         .into_iter()
         .filter(has_state)
-        .filter_map(|it| ir.body(it))
+        .filter_map(|function| ir.body(function))
         .collect::<Vec<_>>()
     {
         ir.build(

@@ -36,7 +36,7 @@ fn entries(l: &Lowering, vector: &Term, position: usize) -> Result<Vec<Term>, De
     Ok(known
         .into_iter()
         .zip(computed)
-        .map(|(known, entry)| known.map_or(entry, |it| vector.integer(it)))
+        .map(|(known, entry)| known.map_or(entry, |number| vector.integer(number)))
         .collect())
 }
 

@@ -38,8 +38,8 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     )?;
     *ir.attrs_mut(module) = Attrs::new();
     // XLA's loaders give a program the sizes of its inputs only if it says that it needs them.
-    let is_open = |&value: &Value| ir.ty(value).shape().is_none_or(|it| it.sizes().is_none());
-    let entries = func::Func::all_public(ir).into_iter().filter_map(|it| ir.body(it));
+    let is_open = |&value: &Value| ir.ty(value).shape().is_none_or(|shape| shape.sizes().is_none());
+    let entries = func::Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
     if entries.flat_map(|entry| ir.arguments(entry)).any(is_open) {
         ir.attrs_mut(module).set("jax.uses_shape_polymorphism", true);
     }
@@ -104,7 +104,7 @@ fn replace_by(mut l: Lowering, terms: &[Term]) -> Rewrite {
             let is_open = l
                 .operands(l.root())
                 .iter()
-                .any(|&it| l.ty(it).shape().is_some_and(|it| it.sizes().is_none()));
+                .any(|&input| l.ty(input).shape().is_some_and(|shape| shape.sizes().is_none()));
             if is_open {
                 Diagnostic::from(why).help("fixing sizes with `input_shapes` may help").into()
             } else {

@@ -72,7 +72,7 @@ pub(super) fn run(
         Engine::Native => {
             // Threads wait for each other after each kernel, so more than there are cores would only slow it.
             let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-            model.run_natively(&inputs, threads.map_or(cores, |it| it.min(cores)))?
+            model.run_natively(&inputs, threads.map_or(cores, |count| count.min(cores)))?
         }
         #[cfg(not(feature = "native"))]
         Engine::Native => return Err(super::compile::missing_feature()),

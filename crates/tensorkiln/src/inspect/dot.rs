@@ -17,7 +17,7 @@ impl Inspection {
         let mut picture =
             Picture { ir: &self.ir, sources: HashMap::new(), lines: Vec::new(), nodes: 0 };
         for (number, function) in Func::all_in(&self.ir, self.ir.root()).into_iter().enumerate() {
-            let name = self.ir.symbol(function).map_or("", |it| it.as_str());
+            let name = self.ir.symbol(function).map_or("", |symbol| symbol.as_str());
             picture.lines.push(format!("subgraph cluster_{number} {{ label={};", label(&[name])));
             picture.draw(function, self);
             picture.lines.push("}".to_owned());
@@ -44,7 +44,9 @@ impl Picture<'_> {
             self.sources.insert(argument, node);
         }
         let mut bodies = Vec::new();
-        for layer in inspection.layers.iter().filter(|it| ir.ancestor_in(body, it.op).is_some()) {
+        for layer in
+            inspection.layers.iter().filter(|layer| ir.ancestor_in(body, layer.op).is_some())
+        {
             let weights = (layer.weight_storage.as_ref())
                 .map(|storage| format!("{} in {storage}", Size(layer.weight_bytes)));
             let node = self.node(&[layer.kind, &layer.name, &weights.unwrap_or_default()], "box");

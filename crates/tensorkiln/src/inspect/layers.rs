@@ -39,15 +39,17 @@ impl Layer {
     }
 
     fn of(ir: &Ir, op: OpId) -> Self {
-        let around = || ir.ancestors(op).filter(|&it| it != op && it != ir.root());
-        let constants =
-            ir.operands(op).iter().filter_map(|&it| Some((stored_bytes(ir.constant(it)?), it)));
+        let around = || ir.ancestors(op).filter(|&outer| outer != op && outer != ir.root());
+        let constants = ir
+            .operands(op)
+            .iter()
+            .filter_map(|&operand| Some((stored_bytes(ir.constant(operand)?), operand)));
         let factors = factors(ir, op).unwrap_or_else(|| vec![Dim::new(0)]);
         let sizes = factors.iter().map(|dim| dim.get().unwrap_or(1) as u64);
         Self {
             name: ir.location(op).name().unwrap_or_default().to_owned(),
             kind: ir.def(op).short_name(),
-            graph: around().find_map(|it| ir.symbol(it)).map_or("", Symbol::as_str),
+            graph: around().find_map(|outer| ir.symbol(outer)).map_or("", Symbol::as_str),
             depth: around().count() - 1,
             outputs: ir.types(ir.results(op)),
             weight_bytes: constants.clone().map(|(bytes, _)| bytes).sum(),
@@ -61,7 +63,7 @@ impl Layer {
 
 pub(super) fn stored_bytes(tensor: &Tensor) -> u64 {
     match tensor.to_strings() {
-        Some(strings) => strings.iter().map(|it| it.len() as u64).sum(),
+        Some(strings) => strings.iter().map(|string| string.len() as u64).sum(),
         None if tensor.dtype() == DType::Bool => tensor.len() as u64,
         None => (tensor.len() as u64 * tensor.dtype().bits() as u64).div_ceil(8),
     }
@@ -86,8 +88,9 @@ fn factors(ir: &Ir, op: OpId) -> Option<Vec<Dim>> {
         }
         // Each row of the input passes through every matrix once.
         _ if Kernel::of(ir.def(op))?.is_recurrent() => {
-            let matrices = ir.operands(op).iter().filter_map(|&it| ir.constant(it));
-            let weights = matrices.filter(|it| it.sizes().len() == 2).map(Tensor::len).sum();
+            let matrices = ir.operands(op).iter().filter_map(|&operand| ir.constant(operand));
+            let weights =
+                matrices.filter(|matrix| matrix.sizes().len() == 2).map(Tensor::len).sum();
             [but_last(operand(0)?)?, &[Dim::new(weights)]]
         }
         _ => return None,

@@ -87,7 +87,9 @@ impl Inspection {
         for layer in &layers {
             for &value in ir.operands(layer.op) {
                 // Each use of a buffer may have a constant of its own.
-                if let Some(tensor) = ir.constant(value).filter(|it| seen.insert(it.identity())) {
+                if let Some(tensor) =
+                    ir.constant(value).filter(|tensor| seen.insert(tensor.identity()))
+                {
                     *weights.entry(storage(ir.ty(value))).or_default() +=
                         layers::stored_bytes(tensor);
                 }

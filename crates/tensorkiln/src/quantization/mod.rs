@@ -95,7 +95,7 @@ impl Quantization {
         let changes_io = [self.input_type, self.output_type]
             .into_iter()
             .flatten()
-            .any(|it| it != IoType::Float32);
+            .any(|io_type| io_type != IoType::Float32);
         changes_io
             || self.calibration.is_some()
             || self.statistics.is_some()
@@ -154,7 +154,8 @@ impl Quantization {
         let in_model = |cause| Error::refused(model, cause);
         if !self.input_ranges.is_empty() {
             let functions = Func::all_public(ir).into_iter();
-            let inputs = Vec::from_iter(functions.flat_map(|it| EntryPoint::of(ir, it).inputs));
+            let inputs =
+                Vec::from_iter(functions.flat_map(|function| EntryPoint::of(ir, function).inputs));
             if inputs.len() != self.input_ranges.len() {
                 let wanted = inputs.len();
                 let given = self.input_ranges.len();
@@ -175,8 +176,9 @@ impl Quantization {
 
     /// An application would feed an input wrongly if that had another scale than was asked for.
     fn check_input_ranges(&self, quantized: &Ir, model: &Path) -> Result<(), Error> {
-        let types =
-            Func::all_public(quantized).into_iter().flat_map(|it| Func::signature(quantized, it).0);
+        let types = Func::all_public(quantized)
+            .into_iter()
+            .flat_map(|function| Func::signature(quantized, function).0);
         for (at, (ty, wanted)) in zip(types, &self.input_ranges).enumerate() {
             let Some(Range { low, high }) = ty.quantization().map(Range::covered_by) else {
                 continue;

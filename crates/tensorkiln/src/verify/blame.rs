@@ -129,7 +129,7 @@ impl Search<'_> {
             pass,
             rule,
             op: Some((after.name(op), after.location(op).clone())),
-            difference: difference.map(|it| it.to_string()),
+            difference: difference.map(|difference| difference.to_string()),
         };
         if let Change::Rewrite { rule, op, values, .. } = &self.changes[bad - 1]
             && good + 1 == bad
@@ -138,12 +138,20 @@ impl Search<'_> {
             match self.first_difference(&programs, &pairs) {
                 // The rule is right, so the pass did the harm on its way there.
                 Ok(1..) if !self.is_failure => {}
-                outcome => return Some(culprit(Some(*rule), *op, outcome.err().map(|it| it.1))),
+                outcome => {
+                    return Some(culprit(
+                        Some(*rule),
+                        *op,
+                        outcome.err().map(|(_, difference)| difference),
+                    ));
+                }
             }
         }
         let values = before.walk(before.root()).into_iter().flat_map(|op| before.results(op));
-        let pairs =
-            values.filter(|&&it| before.constant(it).is_none()).map(|&it| (it, it)).collect();
+        let pairs = values
+            .filter(|&&value| before.constant(value).is_none())
+            .map(|&value| (value, value))
+            .collect();
         Some(match self.first_difference(&programs, &pairs) {
             Err((value, difference)) => culprit(None, before.defining_op(value)?, Some(difference)),
             Ok(_) => Culprit { pass, rule: None, op: None, difference: None },

@@ -20,16 +20,20 @@ impl Conversion<'_> {
         let mut unused = arrays.clone();
         for signature in &source.signatures {
             let ports = EntryPoint::of(&source.ir, signature.function).inputs;
-            let is_taken = |(name, _): &(String, Tensor)| ports.iter().any(|it| it.is_called(name));
-            let named: Vec<_> = arrays.iter().filter(|it| is_taken(it)).cloned().collect();
+            let is_taken =
+                |(name, _): &(String, Tensor)| ports.iter().any(|port| port.is_called(name));
+            let named: Vec<_> = arrays.iter().filter(|array| is_taken(array)).cloned().collect();
             let offered = if named.len() == ports.len() { &named } else { &arrays };
             let arguments = model::arguments(&source.ir, signature.function, offered);
             let arguments = arguments.map_err(|problem| problems.push(problem)).ok();
-            unused
-                .retain(|(name, _)| arguments.is_none() || offered.iter().all(|it| it.0 != *name));
+            unused.retain(|(name, _)| {
+                arguments.is_none() || offered.iter().all(|array| array.0 != *name)
+            });
             let types = signature.interface.inputs.iter().map(|port| port.ty);
             given.push(
-                arguments.map(|all| types.zip(&all).map(|(ty, it)| numbers(ty, it)).collect()),
+                arguments.map(|all| {
+                    types.zip(&all).map(|(ty, argument)| numbers(ty, argument)).collect()
+                }),
             );
         }
         let stray = unused
@@ -57,7 +61,7 @@ impl Conversion<'_> {
                     let fits = |(at, input): (usize, &Tensor)| {
                         converted.signatures[signature].input_shape(at).unify(&input.shape()).is_ok()
                     };
-                    if let Some(at) = inputs.iter().enumerate().position(|it| !fits(it)) {
+                    if let Some(at) = inputs.iter().enumerate().position(|input| !fits(input)) {
                         let name = &source.signatures[signature].interface.inputs[at].name;
                         let shape = converted.signatures[signature].input_shape(at);
                         return Err(self.unverifiable(format!(

@@ -55,7 +55,7 @@ impl Expected {
     pub(super) fn compare(&self, found: &Tensor, tolerance: f64) -> Result<Agreement, Difference> {
         let expected = &self.tensor;
         let mut agreement = Agreement::default();
-        let types = [expected, found].map(|it| Type::tensor(it.shape(), it.dtype()));
+        let types = [expected, found].map(|tensor| Type::tensor(tensor.shape(), tensor.dtype()));
         if types[0] != types[1] {
             return match self.has_unstable_shape && expected.dtype() == found.dtype() {
                 true => Ok(Agreement { unstable: expected.len().max(1), ..agreement }),
@@ -73,8 +73,9 @@ impl Expected {
                 Some(x) if x.is_finite() => distance / scale.max(x.abs()),
                 _ => distance,
             };
-            let is_explained =
-                spread.is_some_and(|&it| it > 0.0 && (float.is_none() || distance <= 2.0 * it));
+            let is_explained = spread.is_some_and(|&spread| {
+                spread > 0.0 && (float.is_none() || distance <= 2.0 * spread)
+            });
             if float.is_some_and(|x| x.is_nan() || x.is_infinite() && distance == 0.0) {
                 agreement.not_finite += 1;
             } else if error <= tolerance || is_explained && error <= MAX_TELLING_ERROR {
@@ -136,7 +137,7 @@ impl fmt::Display for Difference {
                     f,
                     "{count} of {of} values differ; {index:?} is {found} instead of {expected}"
                 )?;
-                match error.filter(|it| it.is_finite()) {
+                match error.filter(|error| error.is_finite()) {
                     Some(error) => write!(f, ", an error of {error:.1e} of the scale"),
                     None => Ok(()),
                 }

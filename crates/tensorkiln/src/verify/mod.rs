@@ -56,7 +56,7 @@ impl Verification {
     pub(crate) fn check_paths(&self, written: &[&Path]) -> Result<(), Error> {
         let Self::Inputs(path) = self else { return Ok(()) };
         let own = path.canonicalize().map_err(|cause| Error::Read { path: path.clone(), cause })?;
-        if written.iter().any(|it| it.canonicalize().is_ok_and(|it| it == own)) {
+        if written.iter().any(|path| path.canonicalize().is_ok_and(|full| full == own)) {
             return Err(Error::unsuitable(
                 path,
                 "these are the inputs of `verify`",
@@ -130,7 +130,7 @@ impl<'a> Conversion<'a> {
         let agreements = self.agreements(&mut reference, &strict)?;
         let mut verified = Verified {
             calls: reference.calls.len(),
-            error: agreements.iter().flatten().map(|it| it.error).fold(0.0, f64::max),
+            error: agreements.iter().flatten().map(|agreement| agreement.error).fold(0.0, f64::max),
             quantized: Vec::new(),
             gaps: self.gaps(&reference, &agreements)?,
             runtimes: None,
@@ -229,7 +229,7 @@ impl<'a> Conversion<'a> {
                 }
                 gaps.extend((all == 0).then(|| format!("{label}: it is empty")));
             }
-            if !outputs.is_empty() && !outputs.iter().any(|it| it.is_telling()) {
+            if !outputs.is_empty() && !outputs.iter().any(|output| output.is_telling()) {
                 let label = reference.source.label(signature);
                 let why = gaps[before..].join("; ");
                 return Err(self.unverifiable_but(
@@ -265,12 +265,15 @@ impl<'a> Conversion<'a> {
         verified: &mut Verified,
     ) -> Result<Rehearsal, Error> {
         let float = Program::new(strict.ir.clone());
-        let position = |function| float.signatures.iter().position(|it| it.function == function);
+        let position =
+            |function| float.signatures.iter().position(|signature| signature.function == function);
         // Scales suit the inputs that they were calibrated on, and random ones may lie far outside.
         let calibration =
             self.options.quantization.calibration.as_ref().filter(|_| verified.inputs == RANDOM);
-        let samples =
-            calibration.map(|it| it.samples(&float.ir, self.path)).transpose()?.unwrap_or_default();
+        let samples = calibration
+            .map(|calibration| calibration.samples(&float.ir, self.path))
+            .transpose()?
+            .unwrap_or_default();
         if !samples.is_empty() {
             verified.noise_inputs = "calibration samples";
         }
@@ -278,9 +281,10 @@ impl<'a> Conversion<'a> {
         // The first round of calls has each signature once, with floats of a usual size.
         for (own, first) in strict.signatures.iter().zip(&reference.calls) {
             let signature = position(own.function).expect("both are the same program");
-            let samples = samples.iter().filter(|it| it.function.as_str() == strict.symbol(own));
+            let samples =
+                samples.iter().filter(|sample| sample.function.as_str() == strict.symbol(own));
             let mut inputs: Vec<_> =
-                samples.take(MAX_SAMPLES).map(|it| it.inputs.clone()).collect();
+                samples.take(MAX_SAMPLES).map(|sample| sample.inputs.clone()).collect();
             if inputs.is_empty() {
                 inputs.push(own.arguments(&first.inputs).map_err(|why| self.unverifiable(why))?);
             }

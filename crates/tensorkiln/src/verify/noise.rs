@@ -29,7 +29,7 @@ pub(super) fn of_outputs(
                 count += distances.len();
                 equal += distances.iter().filter(|&&distance| distance == 0.0).count();
                 for (x, distance) in
-                    numbers.iter().flatten().zip(distances).filter(|it| it.0.is_finite())
+                    numbers.iter().flatten().zip(distances).filter(|pair| pair.0.is_finite())
                 {
                     signal += x * x;
                     noise += distance * distance;

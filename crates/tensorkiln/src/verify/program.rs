@@ -63,10 +63,11 @@ impl Program {
             let lacks = |what| Diagnostic::invalid(format!("{what} {}", source.label(at)));
             let key = &wanted.interface.signature;
             let mut all = own.signatures.iter();
-            let found = (all.clone().find(|it| key.is_some() && it.interface.signature == *key))
-                .or_else(|| all.find(|it| own.symbol(it) == source.symbol(wanted)))
-                .or(own.signatures.get(at))
-                .ok_or_else(|| lacks("it lacks"))?;
+            let found =
+                (all.clone().find(|entry| key.is_some() && entry.interface.signature == *key))
+                    .or_else(|| all.find(|entry| own.symbol(entry) == source.symbol(wanted)))
+                    .or(own.signatures.get(at))
+                    .ok_or_else(|| lacks("it lacks"))?;
             let theirs = &wanted.interface;
             let ours = &found.interface;
             Ok(Signature {
@@ -179,7 +180,7 @@ fn links(
     let link = |(position, own): (usize, &TensorSummary)| {
         let TensorSummary { name, ty } = &found[position];
         let is_moved =
-            channels_last.iter().any(|it| Port::short_name(it) == Port::short_name(name));
+            channels_last.iter().any(|listed| Port::short_name(listed) == Port::short_name(name));
         let rank = [ty, &own.ty].into_iter().find_map(|ty| ty.shape()?.rank());
         let moved = rank.filter(|_| is_moved).and_then(ChannelsLast::order);
         Link { position, moved }
@@ -198,6 +199,6 @@ fn known(term: &Term) -> tensor::Result<Tensor> {
 /// The numbers that the `stored` elements of a `ty` stand for.
 pub(super) fn numbers(ty: Type, stored: &Tensor) -> Tensor {
     ty.dequantize(stored.clone().into())
-        .and_then(|it| known(&it))
+        .and_then(|term| known(&term))
         .unwrap_or_else(|_| stored.clone())
 }

@@ -81,16 +81,18 @@ pub(super) fn calls(
         if port.ty.dtype().is_some_and(DType::is_integer) && !port.name.contains("mask") {
             let pixels = (port.ty.dtype() == Some(DType::U8)).then_some([0, 256]);
             let mut ranges = pixels.into_iter().chain(VARIED_INTEGERS);
-            ranges.any(|range| improve(&mut plan, &|it| it.integers[at] = range));
+            ranges.any(|range| improve(&mut plan, &|trial| trial.integers[at] = range));
         }
     }
     let first = search.draw(&plan)?;
     // State may have the size of an earlier input.
     if search.has_unknown_sizes() && !has_variables(&source.ir) {
-        improve(&mut plan, &|it| it.sizes = it.sizes.map(|size| size + 1));
+        improve(&mut plan, &|trial| trial.sizes = trial.sizes.map(|size| size + 1));
     }
     let _ = [GAIN, 1.0].into_iter().any(|gain| {
-        improve(&mut plan, &|it| (it.seed, it.floats) = (it.seed + 1, it.floats.map(|x| x * gain)))
+        improve(&mut plan, &|trial| {
+            (trial.seed, trial.floats) = (trial.seed + 1, trial.floats.map(|x| x * gain))
+        })
     });
     Ok([first, search.draw(&plan)?])
 }
@@ -103,7 +105,8 @@ impl Search<'_> {
     /// Of the first sizes that run, the plan with the fewest flaws.
     fn first_plan(&self) -> Result<(Plan, f64), Diagnostic> {
         let ports = &self.source.signatures[self.signature].interface.inputs;
-        let has = |kind: fn(DType) -> bool| ports.iter().any(|it| it.ty.dtype().is_some_and(kind));
+        let has =
+            |kind: fn(DType) -> bool| ports.iter().any(|port| port.ty.dtype().is_some_and(kind));
         let options = |matters: bool| if matters { usize::MAX } else { 1 };
         let mut best = None::<(Plan, f64)>;
         let mut errors = Vec::new();
@@ -114,7 +117,7 @@ impl Search<'_> {
                     let plan = Plan { sizes, floats, integers: vec![range; ports.len()], seed };
                     match self.flaws(&plan) {
                         Ok(0.0) => return Ok((plan, 0.0)),
-                        Ok(flaws) if best.as_ref().is_none_or(|it| flaws < it.1) => {
+                        Ok(flaws) if best.as_ref().is_none_or(|best| flaws < best.1) => {
                             best = Some((plan, flaws));
                         }
                         Ok(_) => {}
@@ -162,8 +165,9 @@ impl Search<'_> {
             let count = sizes.iter().try_fold(1_usize, |count, &size| count.checked_mul(size));
             let limit =
                 if self.shapes[at].sizes().is_some() { 16 * MAX_ELEMENTS } else { MAX_ELEMENTS };
-            let count =
-                count.filter(|&it| it <= limit).ok_or_else(|| refuse("which is too large"))?;
+            let count = count
+                .filter(|&count| count <= limit)
+                .ok_or_else(|| refuse("which is too large"))?;
             let [low, high] = match (dtype.integer_range(), port.ty.quantization()) {
                 (Some((low, high)), Some(_)) => [low as i64, high as i64 + 1],
                 _ if dtype == DType::Bool => [0, 2],

@@ -54,7 +54,8 @@ impl<'s> Reference<'s> {
         // Lowering may bring loops of its own.
         let max_rounds = 2 * interpreter.rounds() + MAX_ROUNDS;
         drop(interpreter);
-        let expected = results.into_iter().map(|it| it.into_iter().map(Expected::new).collect());
+        let expected =
+            results.into_iter().map(|outputs| outputs.into_iter().map(Expected::new).collect());
         let tolerance = tolerance(&source.ir);
         Ok(Self { source, calls, tolerance, expected: expected.collect(), max_rounds })
     }
@@ -75,7 +76,7 @@ impl<'s> Reference<'s> {
         let signatures = &self.source.signatures;
         let mut all: Vec<_> = signatures
             .iter()
-            .map(|it| vec![Agreement::default(); it.interface.outputs.len()])
+            .map(|signature| vec![Agreement::default(); signature.interface.outputs.len()])
             .collect();
         for (number, Call { signature, .. }) in self.calls[..results.len()].iter().enumerate() {
             for (at, (expected, found)) in
@@ -134,9 +135,11 @@ impl<'s> Reference<'s> {
 fn tolerance(ir: &Ir) -> f64 {
     let is_constant = |&value: &_| ir.constant(value).is_some();
     let values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.results(op)).copied();
-    let dtypes = values.filter(|it| !is_constant(it)).filter_map(|value| ir.ty(value).dtype());
-    let halves = dtypes.filter(|it| matches!(it, DType::F16 | DType::BF16));
-    let steps = halves.filter_map(|it| Some(0.5_f64.powi(it.float_format()?.mantissa_bits as i32)));
+    let dtypes =
+        values.filter(|value| !is_constant(value)).filter_map(|value| ir.ty(value).dtype());
+    let halves = dtypes.filter(|dtype| matches!(dtype, DType::F16 | DType::BF16));
+    let steps =
+        halves.filter_map(|dtype| Some(0.5_f64.powi(dtype.float_format()?.mantissa_bits as i32)));
     steps.map(|step| 4.0 * step).fold(TOLERANCE, f64::max)
 }
 

@@ -95,7 +95,8 @@ impl fmt::Display for Verified {
         let plural = if *calls == 1 { "" } else { "s" };
         write!(f, "verified  {subject} matches the source in {calls} call{plural} on {inputs}, ")?;
         write_error(f, *error)?;
-        let has_several = self.quantized.windows(2).any(|it| it[0].signature != it[1].signature);
+        let has_several =
+            self.quantized.windows(2).any(|pair| pair[0].signature != pair[1].signature);
         for noise in &self.quantized {
             write!(f, "\nsnr       {}: {noise} on {noise_inputs}", noise.label(has_several))?;
         }

@@ -15,7 +15,7 @@ pub(super) fn in_fewer_axes(
     let dims = result.dims()?;
     if !is_elementwise
         || dims.len() <= MAX_RANK
-        || operands.iter().all(|it| it.shape() == result.shape())
+        || operands.iter().all(|operand| operand.shape() == result.shape())
     {
         return Ok(None);
     }
@@ -23,7 +23,7 @@ pub(super) fn in_fewer_axes(
     let own = operands.iter().map(raised).collect::<Result<Vec<_>>>()?;
     let axes: Vec<usize> = (0..dims.len()).filter(|&axis| dims[axis] != Dim::ONE).collect();
     let runs: Vec<_> = axes
-        .chunk_by(|&a, &b| own.iter().all(|it| (it[a] == Dim::ONE) == (it[b] == Dim::ONE)))
+        .chunk_by(|&a, &b| own.iter().all(|dims| (dims[a] == Dim::ONE) == (dims[b] == Dim::ONE)))
         .collect();
     let fitted = |(x, own): (&Term, &Vec<Dim>)| {
         let merged =

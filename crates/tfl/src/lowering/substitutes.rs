@@ -97,7 +97,8 @@ pub(super) fn write(l: &mut Lowering, step: Step) -> Written {
 
 /// Only a known exponent or a known positive base settles the sign of the result.
 fn power(x: &Term, y: &Term) -> Result<Term, Declined> {
-    let number = |term: &Term| term.tensor().ok()?.uniform_value().filter(|it| it.is_finite());
+    let number =
+        |term: &Term| term.tensor().ok()?.uniform_value().filter(|value| value.is_finite());
     let by_logarithm = || x.unary(Unary::Log)?.mul(y)?.unary(Unary::Exp);
     match number(y) {
         Some(exponent) if exponent.fract() != 0.0 => Ok(by_logarithm()?),
@@ -136,7 +137,8 @@ fn angle(y: &Term, x: &Term) -> Result<Term> {
     let series = [1.0, -3.0, 5.0, -7.0, 9.0].map(|divisor| 4.0 / divisor);
     let angle = small.square()?.polynomial(&series)?.mul(&small)?;
     // Only its reciprocal shows the sign of a zero.
-    let is_negative = |it: &Term| it.is_below(0.0)?.or(&number(1.0).div(it)?.is_below(0.0)?);
+    let is_negative =
+        |term: &Term| term.is_below(0.0)?.or(&number(1.0).div(term)?.is_below(0.0)?);
     let angle = is_steep.select(&number(FRAC_PI_2).sub(&angle)?, &angle)?;
     let angle = is_negative(x)?.select(&number(PI).sub(&angle)?, &angle)?;
     is_negative(y)?.select(&angle.unary(Unary::Neg)?, &angle)

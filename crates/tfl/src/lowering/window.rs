@@ -300,12 +300,12 @@ fn pool(
     if function == Binary::Add && padding == Padding::Same {
         if plane.iter().all(|size| size.is_known()) {
             let ones = x.literal(1.0).broadcast_to(&[plane[0], plane[1], Dim::ONE])?;
-            counts = (0..).zip(windows).try_fold(ones, |it, (axis, (taps, window))| {
-                it.slide(function, axis, taps, window)
+            counts = (0..).zip(windows).try_fold(ones, |counts, (axis, (taps, window))| {
+                counts.slide(function, axis, taps, window)
             })?;
         } else {
-            image = (1..).zip(windows).try_fold(image, |it, (axis, (taps, window))| {
-                it.padded_for(axis, taps, window, &identity)
+            image = (1..).zip(windows).try_fold(image, |image, (axis, (taps, window))| {
+                image.padded_for(axis, taps, window, &identity)
             })?;
             padding = Padding::Valid;
         }

@@ -74,7 +74,7 @@ impl Verify for ControlNode {
             v.types(results) == [v.types(v.results(inner)), vec![token]].concat(),
             "needs the result types of its op, and then {token}"
         );
-        check!(self.controls.iter().all(|&it| v.ty(it) == token), "takes only tokens");
+        check!(self.controls.iter().all(|&control| v.ty(control) == token), "takes only tokens");
         let is_node = |used: Use| v.is::<Self>(used.user);
         check!(
             v.uses(results[results.len() - 1]).all(is_node),

@@ -69,7 +69,7 @@ impl Transpose {
     /// Whether the kernel takes tensors of this type.
     pub(crate) fn takes(ty: Type) -> bool {
         ty.stored().dtype().is_some_and(|dtype| Self::DTYPES.contains(&dtype))
-            && ty.shape().and_then(|shape| shape.rank()).is_some_and(|it| it <= Self::MAX_RANK)
+            && ty.shape().and_then(|shape| shape.rank()).is_some_and(|rank| rank <= Self::MAX_RANK)
     }
 }
 

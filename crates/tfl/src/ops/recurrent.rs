@@ -58,7 +58,7 @@ impl State {
     pub(crate) fn missing(ir: &Ir, op: OpId) -> Vec<usize> {
         let is_lstm = ir.is::<UnidirectionalSequenceLstm>(op) || ir.is::<Lstm>(op);
         let is_plain = |&at: &usize| {
-            ir.operands(op).get(at).is_some_and(|&it| ir.producer::<State>(it).is_none())
+            ir.operands(op).get(at).is_some_and(|&operand| ir.producer::<State>(operand).is_none())
         };
         (1 + STATES..1 + NORMS).filter(|at| is_lstm && is_plain(at)).collect()
     }

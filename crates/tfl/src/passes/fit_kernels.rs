@@ -42,7 +42,7 @@ pub static FIT_KERNELS: Pass = Pass::new(
 /// be changed for one user, and then stored twice.
 fn as_plain_constant(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(!rw.def(op).is_in(&crate::DIALECT) && !rw.is::<arith::Constant>(op));
-    let tensor = rw.results(op).first().and_then(|&it| rw.constant(it)).matched()?.clone();
+    let tensor = rw.results(op).first().and_then(|&result| rw.constant(result)).matched()?.clone();
     let plain = rw.add_constant(tensor);
     require!(rw.ty(plain) == rw.ty(rw.output()));
     rw.replace(plain)
@@ -139,8 +139,8 @@ fn slice_in_fewer_axes(rw: &mut Rewriter, slice: Slice) -> Rewrite {
 }
 
 fn is_all_from(rw: &Rewriter, list: Value, first: usize, wanted: i64) -> bool {
-    let entries = rw.term(list).and_then(|it| it.partial_ints());
-    entries.is_ok_and(|it| it.iter().skip(first).all(|&entry| entry == Some(wanted)))
+    let entries = rw.term(list).and_then(|term| term.partial_ints());
+    entries.is_ok_and(|entries| entries.iter().skip(first).all(|&entry| entry == Some(wanted)))
 }
 
 /// The first `count` rows.

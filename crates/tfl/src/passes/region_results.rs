@@ -17,10 +17,12 @@ pub static COPY_REGION_RESULTS: Pass = Pass::new(
 
 fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     for op in ir.walk(function) {
-        if let Some(body) = ir.get(op).and_then(|it: While| ir.entry(it.body)) {
+        if let Some(body) = ir.get(op).and_then(|looping: While| ir.entry(looping.body)) {
             copy_results(ir, body, moved_arguments(ir, body));
         } else if ir.is::<If>(op) {
-            for branch in ir.regions(op).iter().filter_map(|&it| ir.entry(it)).collect::<Vec<_>>() {
+            for branch in
+                ir.regions(op).iter().filter_map(|&region| ir.entry(region)).collect::<Vec<_>>()
+            {
                 copy_results(ir, branch, unwritten_results(ir, branch));
             }
         }

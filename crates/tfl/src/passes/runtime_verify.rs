@@ -21,7 +21,7 @@ pub static RUNTIME_VERIFY: Pass = Pass::new(
 fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     // Such a function is left only for the sake of an op that is reported.
     let name = ir.symbol(function);
-    let initializes = |op| ir.get(op).map(|it: CallOnce| it.session_init_function.0) == name;
+    let initializes = |op| ir.get(op).map(|call: CallOnce| call.session_init_function.0) == name;
     if ir.is_private(function) && !ir.walk(ir.root()).into_iter().any(initializes) {
         return Ok(());
     }
@@ -104,14 +104,16 @@ fn check(
         return Err(error.into());
     }
     // Only its kernel knows what a custom op gives, and the runtime infers the rest from that.
-    let follows_custom = ir.operands(op).iter().any(|&it| is_unranked(ir, it)) && has_custom_ops;
+    let follows_custom =
+        ir.operands(op).iter().any(|&operand| is_unranked(ir, operand)) && has_custom_ops;
     if !ir.is::<Custom>(op)
         && !follows_custom
         && ir.results(op).iter().any(|&result| is_unranked(ir, result))
     {
         return Err(tensor::Error::Unknown("the rank of its result").into());
     }
-    let activation = ir.attrs(op).get(Activation::ATTRIBUTE).filter(|&it| it != Activation::None);
+    let activation =
+        ir.attrs(op).get(Activation::ATTRIBUTE).filter(|&fused| fused != Activation::None);
     match activation.zip(Kernel::fusion(ir, op)) {
         Some((_, Fusion::Refused)) => {
             return Err(Diagnostic::unsupported("LiteRT's kernel takes no fused activation")

@@ -167,7 +167,9 @@ fn search_in_i32(rw: &mut Rewriter, op: OpId) -> Rewrite {
 /// The `i32` that `value` was widened from.
 fn before_widening(rw: &Rewriter, value: Value) -> Result<Value, Declined> {
     let Cast { input } = rw.producer(value)?;
-    require!([input, value].map(|it| rw.ty(it).dtype()) == [DType::I32, DType::I64].map(Some));
+    require!(
+        [input, value].map(|operand| rw.ty(operand).dtype()) == [DType::I32, DType::I64].map(Some)
+    );
     Ok(input)
 }
 
@@ -206,7 +208,7 @@ fn by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
 fn in_floats(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.has(op, Traits::PURE) && rw.def(op).get::<Weighted>().is_none());
     require!(!rw.is::<Quantize>(op) && !rw.is::<Dequantize>(op) && is_lacking(rw));
-    require!(rw.operands(op).iter().chain(rw.results(op)).any(|&it| is_quantized(rw, it)));
+    require!(rw.operands(op).iter().chain(rw.results(op)).any(|&value| is_quantized(rw, value)));
     let mut state = rw.state(op);
     state.attrs.remove(crate::VERSION);
     for operand in &mut state.operands {

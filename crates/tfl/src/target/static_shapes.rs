@@ -5,7 +5,8 @@ use tensorkiln_ir::{Diagnostic, Ir, Value};
 
 /// Each input with an unknown size, or else each op that makes one out of known sizes.
 pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
-    let is_dynamic = |&value: &Value| ir.ty(value).shape().is_some_and(|it| it.sizes().is_none());
+    let is_dynamic =
+        |&value: &Value| ir.ty(value).shape().is_some_and(|shape| shape.sizes().is_none());
     let mut errors = Vec::new();
     for function in Func::all_public(ir) {
         let arguments = ir.body(function).map(|body| ir.arguments(body)).unwrap_or_default();

@@ -22,18 +22,20 @@ pub(super) fn mismatches(file: &str, source: &str, errors: &[Diagnostic]) -> Vec
     let mut messages = Vec::new();
     for error in errors {
         let line = error.location.position().map(|(_, line, _)| line as usize);
-        let announces = |it: &Expectation| {
-            it.severity == "error" && it.line == line && error.message.contains(it.text)
+        let announces = |expected: &Expectation| {
+            expected.severity == "error"
+                && expected.line == line
+                && error.message.contains(expected.text)
         };
         match unmet.iter().position(announces) {
             Some(met) => drop(unmet.remove(met)),
             None => messages.push(format!("unexpected: {error}")),
         }
     }
-    let missing = |it: Expectation| {
+    let missing = |expected: Expectation| {
         format!(
             "{file}:{}: the expected {} {:?} was not produced",
-            it.written_at, it.severity, it.text
+            expected.written_at, expected.severity, expected.text
         )
     };
     messages.extend(unmet.into_iter().map(missing));

@@ -35,7 +35,10 @@ pub(super) fn list(registry: &Registry) -> String {
     let mut passes: Vec<_> = registry.passes().collect();
     passes.sort_by_key(|pass| pass.name);
     let describe = |pass: &Pass| {
-        let options = pass.options.iter().map(|it| format!("      {}: {}\n", it.usage(), it.help));
+        let options = pass
+            .options
+            .iter()
+            .map(|option| format!("      {}: {}\n", option.usage(), option.help));
         let options: String = options.collect();
         format!("--{} (on {})\n    {}\n{options}", pass.name, pass.anchor.name(), pass.summary)
     };

@@ -16,16 +16,18 @@ pub(super) struct Guess {
 
 impl Guess {
     pub(super) fn about(ir: &Ir, op: OpId) -> Option<Self> {
-        let is_lenient = |it| ir.def(it).dialect().is_some_and(|own| own.accepts_refined_operands);
+        let is_lenient =
+            |nested| ir.def(nested).dialect().is_some_and(|own| own.accepts_refined_operands);
         let blocks = ir.as_loop(op).filter(|_| is_lenient(op))?;
         let inner = ir.walk(op).split_off(1);
         // What a callee or a cast learns from a guess could not be taken back.
-        let is_plain = |&it: &OpId| {
-            is_lenient(it) && ir.symbols_named_by(it).is_empty() || ir.has(it, Traits::CONSTANT)
+        let is_plain = |&nested: &OpId| {
+            is_lenient(nested) && ir.symbols_named_by(nested).is_empty()
+                || ir.has(nested, Traits::CONSTANT)
         };
         inner.iter().all(is_plain).then_some(())?;
         let arguments = blocks.iter().flat_map(|&block| ir.arguments(block)).copied();
-        let values = arguments.chain(inner.iter().flat_map(|&it| ir.defined_by(it)));
+        let values = arguments.chain(inner.iter().flat_map(|&nested| ir.defined_by(nested)));
         let before = values.map(|value| (value, ir.ty(value))).collect();
         let declared = ir.types(ir.arguments(blocks[1]));
         let entering = ir.operands(op).iter().zip(&declared);
@@ -48,7 +50,7 @@ impl Guess {
     fn widened(&self, ir: &Ir) -> Vec<Type> {
         let widen = |((&guess, &declared), &next): ((&Type, &Type), &Value)| {
             let joined = guess.join(ir.ty(next).unify(declared).unwrap_or(ir.ty(next)));
-            joined.and_then(|it| it.unify(declared)).unwrap_or(declared)
+            joined.and_then(|ty| ty.unify(declared)).unwrap_or(declared)
         };
         self.carried.iter().zip(&self.declared).zip(ir.yielded(self.blocks[1])).map(widen).collect()
     }

@@ -61,7 +61,9 @@ impl Conditional {
         let mut seen = Nodes::new();
         let mut found = Vec::new();
         while let Some(node) = pending.pop() {
-            for producer in producers(ir, node).into_iter().filter(|&it| seen.insert(it)) {
+            for producer in
+                producers(ir, node).into_iter().filter(|&producer| seen.insert(producer))
+            {
                 if ir.is::<Island>(producer) {
                     pending.push(producer);
                 } else if is_switch(ir, producer)
@@ -102,8 +104,9 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
     let mut arrivals = Vec::new();
     for &merge in &found.merges {
         let data: Vec<Value> =
-            inputs(ir, merge).into_iter().filter(|&it| !is_control(ir, it)).collect();
-        let arrival = |branch| data.iter().position(|&it| found.branch_of(ir, it) == Some(branch));
+            inputs(ir, merge).into_iter().filter(|&input| !is_control(ir, input)).collect();
+        let arrival =
+            |branch| data.iter().position(|&input| found.branch_of(ir, input) == Some(branch));
         arrivals.push(
             (0..count).map(arrival).collect::<Option<Vec<_>>>().filter(|_| data.len() == count)?,
         );
@@ -118,8 +121,11 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
         for (&merge, positions) in found.merges.iter().zip(&arrivals) {
             results.push(ir.operands(merge)[positions[branch]]);
         }
-        let passed: ValueMap =
-            found.switches.iter().map(|&it| (ir.results(it)[branch], ir.operands(it)[0])).collect();
+        let passed: ValueMap = found
+            .switches
+            .iter()
+            .map(|&switch| (ir.results(switch)[branch], ir.operands(switch)[0]))
+            .collect();
         regions.push(region_of(ir, &[], |_| passed.clone(), &islands, &results)?);
     }
     let mut replaced: Vec<Vec<Value>> =
@@ -133,7 +139,7 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
         }
     }
     let selector = ir.operands(first)[1];
-    let types: Vec<Type> = replaced.iter().map(|it| ir.ty(it[0])).collect();
+    let types: Vec<Type> = replaced.iter().map(|values| ir.ty(values[0])).collect();
     let op = match regions[..] {
         [else_branch, then_branch] if ir.is::<Switch>(first) => {
             OpState::of(tf::IfRegion { cond: selector, then_branch, else_branch })

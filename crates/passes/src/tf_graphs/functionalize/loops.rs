@@ -26,9 +26,11 @@ fn frame(ir: &Ir, graph: BlockId, enters: &Nodes) -> Option<Nodes> {
         visited += 1;
         let is_own_switch = || ir.producer::<LoopCond>(ir.get::<Switch>(node)?.predicate);
         if ir.is::<Merge>(node) {
-            producers(ir, node).iter().any(|it| enters.contains(it)).then_some(())?;
+            producers(ir, node).iter().any(|producer| enters.contains(producer)).then_some(())?;
             nodes.extend(
-                producers(ir, node).into_iter().filter(|&it| ir.is::<NextIterationSource>(it)),
+                producers(ir, node)
+                    .into_iter()
+                    .filter(|&producer| ir.is::<NextIterationSource>(producer)),
             );
         } else if !enters.contains(&node) && is_own_switch().is_none() {
             let is_known = ir.is::<Island>(node) || ir.is::<LoopCond>(node) || ir.is::<Exit>(node);
@@ -43,13 +45,14 @@ fn frame(ir: &Ir, graph: BlockId, enters: &Nodes) -> Option<Nodes> {
 }
 
 fn carried(ir: &Ir, graph: BlockId, merge: OpId) -> Option<Carried> {
-    let data = || ir.operands(merge).iter().filter(|&&it| !is_control(ir, it));
-    let enter: Enter = data().find_map(|&it| ir.producer(it))?;
-    let sink = data().find_map(|&it| NextIterationSource::sink(ir, ir.defining_op(it)?))?;
+    let data = || ir.operands(merge).iter().filter(|&&operand| !is_control(ir, operand));
+    let enter: Enter = data().find_map(|&operand| ir.producer(operand))?;
+    let sink =
+        data().find_map(|&operand| NextIterationSource::sink(ir, ir.defining_op(operand)?))?;
     let mut inside = vec![ir.result(merge)];
     let mut exits = Vec::new();
     for switch in
-        consumers(ir, graph, &inside.clone()).into_iter().filter(|&it| ir.is::<Switch>(it))
+        consumers(ir, graph, &inside.clone()).into_iter().filter(|&user| ir.is::<Switch>(user))
     {
         inside.push(ir.results(switch)[1]);
         for exit in consumers(ir, graph, &ir.results(switch)[..1]) {
@@ -65,7 +68,7 @@ fn carried(ir: &Ir, graph: BlockId, merge: OpId) -> Option<Carried> {
 }
 
 pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
-    let name = |node| ir.get(node).map(|it: Enter| it.frame_name);
+    let name = |node| ir.get(node).map(|enter: Enter| enter.frame_name);
     let enters: Nodes = ir.ops(graph).filter(|&node| name(node) == name(first)).collect();
     let nodes = frame(ir, graph, &enters)?;
     let of_kind = |is: fn(&Ir, OpId) -> bool| {
@@ -77,13 +80,14 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
     let [condition] = of_kind(Ir::is::<LoopCond>).collect::<Vec<_>>()[..] else { return None };
     // Anything else that switches on the condition or leaves the frame has no place in a loop op.
     let is_merged = |switch| ir.producer::<Merge>(ir.operands(switch)[0]).is_some();
-    let exits = values.iter().map(|it| it.exits.len()).sum::<usize>();
+    let exits = values.iter().map(|value| value.exits.len()).sum::<usize>();
     (of_kind(Ir::is::<Switch>).all(is_merged) && of_kind(Ir::is::<Exit>).count() == exits)
         .then_some(())?;
 
     let islands: Nodes = of_kind(Ir::is::<Island>).collect();
     let cond_islands = sorted(ir, &islands, producers(ir, condition).into_iter());
-    let body_islands = sorted(ir, &islands, values.iter().flat_map(|it| producers(ir, it.sink)));
+    let body_islands =
+        sorted(ir, &islands, values.iter().flat_map(|value| producers(ir, value.sink)));
     let invariant: ValueMap =
         enters.iter().map(|&enter| (ir.result(enter), ir.operands(enter)[0])).collect();
     let bind = |arguments: &[Value]| {
@@ -93,13 +97,13 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
         }
         map
     };
-    let types: Vec<Type> = values.iter().map(|it| ir.ty(it.inside[0])).collect();
+    let types: Vec<Type> = values.iter().map(|value| ir.ty(value.inside[0])).collect();
     let holds = [ir.operands(condition)[0]];
-    let next = Vec::from_iter(values.iter().map(|it| ir.operands(it.sink)[1]));
+    let next = Vec::from_iter(values.iter().map(|value| ir.operands(value.sink)[1]));
     let cond = region_of(ir, &types, bind, &cond_islands, &holds)?;
     let body = region_of(ir, &types, bind, &body_islands, &next)?;
     let op = OpState::of(tf::WhileRegion {
-        input: values.iter().map(|it| it.initial).collect(),
+        input: values.iter().map(|value| value.initial).collect(),
         cond,
         body,
     });
@@ -108,7 +112,7 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
         graph,
         &nodes,
         op.returning(&types),
-        &values.into_iter().map(|it| it.exits).collect::<Vec<_>>(),
+        &values.into_iter().map(|value| value.exits).collect::<Vec<_>>(),
     );
     Some(())
 }

@@ -124,7 +124,7 @@ fn region_of(
 /// Puts `op` into an island in place of `nodes`. Each of its results replaces some values.
 fn substitute(ir: &mut Ir, graph: BlockId, nodes: &Nodes, op: OpState, replaced: &[Vec<Value>]) {
     let is_outer = |&value: &Value| {
-        is_control(ir, value) && ir.defining_op(value).is_some_and(|it| !nodes.contains(&it))
+        is_control(ir, value) && ir.defining_op(value).is_some_and(|node| !nodes.contains(&node))
     };
     let controls: IndexSet<Value> =
         nodes.iter().flat_map(|&node| ir.operands(node)).copied().filter(is_outer).collect();

@@ -87,7 +87,7 @@ impl Reader<'_> {
         if ir
             .attrs(op)
             .get(Activation::ATTRIBUTE)
-            .is_some_and(|it: Activation| it != Activation::None)
+            .is_some_and(|fused: Activation| fused != Activation::None)
         {
             return None;
         }
@@ -113,7 +113,9 @@ impl Reader<'_> {
                 let amounts = [[0, 0], [before, width.checked_sub(before + self.width(part)?)?]];
                 total = sum(
                     total,
-                    each(self.parts(part, depth)?, |it| it.pad(&amounts, &it.literal(0.0)).ok())?,
+                    each(self.parts(part, depth)?, |term| {
+                        term.pad(&amounts, &term.literal(0.0)).ok()
+                    })?,
                 )?;
                 before += self.width(part)?;
             }

@@ -42,7 +42,7 @@ struct Cell {
 impl Cell {
     fn find(ir: &Ir, arguments: &[Value], yielded: &[Value]) -> impl Iterator<Item = Self> {
         let product =
-            |value| ir.producer(value).filter(|it: &Mul| it.activation == Activation::None);
+            |value| ir.producer(value).filter(|mul: &Mul| mul.activation == Activation::None);
         // The gate of `σ(gate) · other`, and `other`.
         let gated = move |value| {
             let Mul { lhs, rhs, .. } = product(value)?;
@@ -53,7 +53,7 @@ impl Cell {
         (0..yielded.len()).filter_map(move |output| {
             let (reveal, squashed) = gated(yielded[output])?;
             let next = ir.producer::<Tanh>(squashed)?.x;
-            let cell = yielded.iter().position(|&it| it == next)?;
+            let cell = yielded.iter().position(|&value| value == next)?;
             let Add { lhs, rhs, activation: Activation::None } = ir.producer(next)? else {
                 return None;
             };
@@ -71,9 +71,13 @@ impl Cell {
 /// The first element of `index` in each round of the loop `op`.
 fn indices(ir: &Ir, op: OpId, index: Value) -> Result<Vec<i64>, Declined> {
     let mut found = Vec::new();
-    ir.rounds(op, |known| found.push(known(index).and_then(|it| it.partial_ints())))
+    ir.rounds(op, |known| found.push(known(index).and_then(|term| term.partial_ints())))
         .map_err(Declined::because)?;
-    found.into_iter().map(|it| it.ok()?.first().copied()?).collect::<Option<_>>().matched()
+    found
+        .into_iter()
+        .map(|entries| entries.ok()?.first().copied()?)
+        .collect::<Option<_>>()
+        .matched()
 }
 
 fn counts_up(indices: &[i64], length: usize) -> bool {
@@ -102,8 +106,9 @@ fn fuse_lstm(rw: &mut Rewriter, cycle: While) -> Rewrite {
         counts_up(&indices(rw, op, gates.read.indices)?, length),
         "it does not read its sequence from start to end"
     );
-    let is_zero =
-        |at: usize| rw.constant(cycle.input[at]).is_some_and(|it| it.uniform_value() == Some(0.0));
+    let is_zero = |at: usize| {
+        rw.constant(cycle.input[at]).is_some_and(|start| start.uniform_value() == Some(0.0))
+    };
     require!(cell.positions.into_iter().all(is_zero), "it starts from a state that is not zero");
 
     let state = Type::tensor(Shape::of(&[batch, units]), DType::F32);
@@ -112,11 +117,11 @@ fn fuse_lstm(rw: &mut Rewriter, cycle: While) -> Rewrite {
     let states = [(); 2].map(|()| rw.add_typed(State {}, state));
     // A transpose before the loop is left out. The one added after it then meets the model's own.
     let swap = [1, 0, 2];
-    let swapped = rw
-        .producer(sequence)
-        .ok()
-        .filter(|it: &Transpose| rw.term(it.perm).and_then(|it| it.sizes()) == Ok(swap.to_vec()));
-    let (input, time_major) = swapped.map_or((sequence, true), |it| (it.input, false));
+    let swapped = rw.producer(sequence).ok().filter(|transpose: &Transpose| {
+        rw.term(transpose.perm).and_then(|perm| perm.sizes()) == Ok(swap.to_vec())
+    });
+    let (input, time_major) =
+        swapped.map_or((sequence, true), |transpose| (transpose.input, false));
     let outputs = rw.add(UnidirectionalSequenceLstm {
         time_major,
         ..UnidirectionalSequenceLstm::plain(input, weights, states, none)
@@ -129,13 +134,12 @@ fn fuse_lstm(rw: &mut Rewriter, cycle: While) -> Rewrite {
         let dims = rw.ty(rw.results(op)[at]).term()?.dims()?.to_vec();
         let is_output = |value| {
             value == yielded[output]
-                || rw.producer(value).is_ok_and(|it: Reshape| it.input == yielded[output])
+                || rw.producer(value).is_ok_and(|reshape: Reshape| reshape.input == yielded[output])
         };
-        let written = rw
-            .producer(yielded[at])
-            .ok()
-            .filter(|it: &DynamicUpdateSlice| it.operand == arguments[at] && is_output(it.update));
-        let rows = written.map(|it| indices(rw, op, it.start_indices)).transpose()?;
+        let written = rw.producer(yielded[at]).ok().filter(|write: &DynamicUpdateSlice| {
+            write.operand == arguments[at] && is_output(write.update)
+        });
+        let rows = written.map(|write| indices(rw, op, write.start_indices)).transpose()?;
         let fits = |count: usize| dims == [count, batch, units].map(Dim::new);
         results[at] = match rows {
             Some(rows) if fits(length) && counts_up(&rows, length) => in_time_order,

@@ -79,8 +79,8 @@ fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
         Activation::None => UNLIMITED,
         fused => Activation::CLAMPS
             .into_iter()
-            .find(|it| it.0 == fused)
-            .map(|it| (it.1, it.2))
+            .find(|&(activation, ..)| activation == fused)
+            .map(|(_, low, high)| (low, high))
             .matched()?,
     };
     let mut fused = rw.state(producer);

@@ -15,7 +15,8 @@ pub(super) fn rules() -> Vec<Rule> {
 
 fn integer(rw: &Rewriter, value: Value) -> Result<i64, Declined> {
     let is_integer = |dtype| matches!(dtype, DType::I32 | DType::I64);
-    let constant = rw.constant(value).filter(|it| it.len() == 1 && is_integer(it.dtype()));
+    let constant =
+        rw.constant(value).filter(|tensor| tensor.len() == 1 && is_integer(tensor.dtype()));
     Ok(constant.matched()?.to_vec()[0])
 }
 
@@ -24,7 +25,7 @@ fn range(rw: &Rewriter, counter: Value) -> Result<RangeInclusive<i64>, Declined>
     let block = rw.defining_block(counter).filter(|_| rw.defining_op(counter).is_none());
     let op = rw.block_owner(block.matched()?).matched()?;
     let [cond, body] = rw.as_loop(op).matched()?;
-    let index = rw.arguments(body).iter().position(|&it| it == counter).matched()?;
+    let index = rw.arguments(body).iter().position(|&argument| argument == counter).matched()?;
     let test: Less = rw.producer(rw.yielded(cond)[0])?;
     let next: Add = rw.producer(rw.yielded(body)[index])?;
     require!(test.lhs == rw.arguments(cond)[index] && dims(rw, rw.yielded(cond)[0])?.is_empty());

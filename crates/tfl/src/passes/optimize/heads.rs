@@ -13,7 +13,8 @@ pub(super) fn rules() -> Vec<Rule> {
 
 /// Matrices that meet copies of one matrix are one taller matrix, so the cache need not be copied.
 fn stack_rows_instead_of_repeating(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
-    let repeated = rw.single_use_producer(product.y).map_or(product.y, |it: Reshape| it.input);
+    let repeated =
+        rw.single_use_producer(product.y).map_or(product.y, |reshape: Reshape| reshape.input);
     let BroadcastTo { input: shared, .. } = rw.single_use_producer(repeated)?;
     let split = |value| dims(rw, value)?.split_last_chunk::<2>().matched();
     let (heads, &[rows, depth]) = split(product.x)?;

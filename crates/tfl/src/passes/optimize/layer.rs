@@ -33,7 +33,7 @@ impl Layer {
     pub(super) fn all_taking(rw: &Rewriter, value: Value) -> Option<Vec<Self>> {
         const MOST: usize = 8;
         let layer =
-            |used: Use| Self::bind(rw, used.user).filter(|it| it.roles.input == used.index());
+            |used: Use| Self::bind(rw, used.user).filter(|layer| layer.roles.input == used.index());
         rw.uses(value).nth(MOST).is_none().then(|| rw.uses(value).map(layer).collect())?
     }
 

@@ -21,8 +21,10 @@ pub(super) fn rules() -> Vec<Rule> {
 }
 
 fn drop_split_into_one(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    let whole =
-        rw.get(op).map(|it: Split| it.value).or_else(|| rw.get(op).map(|it: SplitV| it.value));
+    let whole = rw
+        .get(op)
+        .map(|split: Split| split.value)
+        .or_else(|| rw.get(op).map(|split: SplitV| split.value));
     let whole = whole.filter(|_| rw.results(op).len() == 1).matched()?;
     rw.replace(whole)
 }
@@ -65,16 +67,18 @@ fn split_instead_of_slicing(rw: &mut Rewriter, slice: Slice) -> Rewrite {
     require!(count <= MAX_PARTS && dims(rw, slice.input)?.len() <= 4);
     let users = rw.users(slice.input).take(4 * MAX_PARTS);
     let neighbours: Vec<OpId> =
-        users.filter(|&it| rw.parent_block(it) == rw.parent_block(rw.root())).collect();
+        users.filter(|&user| rw.parent_block(user) == rw.parent_block(rw.root())).collect();
     let is_sliced = |index| {
-        neighbours.iter().any(|&it| {
-            rw.get(it).is_some_and(|it| part(rw, &it).ok() == Some(Part { index, ..own }))
+        neighbours.iter().any(|&user| {
+            rw.get(user).is_some_and(|other| part(rw, &other).ok() == Some(Part { index, ..own }))
         })
     };
     let is_along =
         |dim: Value| rw.constant(dim).and_then(Tensor::uniform_value) == Some(axis as f64);
-    let is_split = |&it: &OpId| {
-        rw.get(it).is_some_and(|it: Split| it.num_splits == count as i32 && is_along(it.split_dim))
+    let is_split = |&user: &OpId| {
+        rw.get(user).is_some_and(|split: Split| {
+            split.num_splits == count as i32 && is_along(split.split_dim)
+        })
     };
     require!((0..count).all(is_sliced) || neighbours.iter().any(is_split));
     let split_dim = rw.add_constant(Tensor::scalar(DType::I32, axis as i64));
@@ -112,7 +116,7 @@ fn split_after_combining(rw: &mut Rewriter, op: OpId) -> Rewrite {
     // Parts of unknown sizes might broadcast where the wholes do not.
     require!(axis(&first)? == axis(&second)? && dims(rw, first.value)?[axis(&first)?].is_known());
     require!(zip(parts(left), parts(right)).all(is_combined_alike));
-    let index = parts(left).iter().position(|&it| it == left).matched()?;
+    let index = parts(left).iter().position(|&part| part == left).matched()?;
     let count = parts(left).len();
     state.operands = vec![first.value, second.value];
     let combined = rw.add_state(state.returning(&[whole]));

@@ -46,7 +46,8 @@ fn gather_from_concatenation(rw: &mut Rewriter, gather: Gather) -> Rewrite {
     let rows: Concatenation = rw.producer(gather.params)?;
     require!((gather.axis, gather.batch_dims, rows.axis) == (0, 0, 0));
     require!(rows.activation == Activation::None && dims(rw, gather.indices)?.is_empty());
-    let is_row = |&value: &Value| dims(rw, value).is_ok_and(|it| it.first() == Some(&Dim::ONE));
+    let is_row =
+        |&value: &Value| dims(rw, value).is_ok_and(|sizes| sizes.first() == Some(&Dim::ONE));
     require!(rows.values.iter().all(is_row));
     let at = usize::try_from(rw.known(gather.indices)?.ints()?[0]).ok();
     let input = *at.and_then(|at| rows.values.get(at)).matched()?;

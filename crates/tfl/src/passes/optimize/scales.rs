@@ -30,7 +30,7 @@ fn way_back(rw: &Rewriter, value: Value, reach: usize) -> Option<usize> {
 
 /// This takes the scale of attention scores into the weights of the queries.
 fn scale_earlier(rw: &mut Rewriter, mul: Mul) -> Rewrite {
-    let factor = rw.constant(mul.rhs).filter(|it| it.len() == 1).matched()?.clone();
+    let factor = rw.constant(mul.rhs).filter(|factor| factor.len() == 1).matched()?.clone();
     require!(mul.activation == Activation::None && is_float(rw, mul.lhs));
     require!(keeps_shape(rw, mul.lhs, mul.rhs) && is_moderate(rw, mul.rhs));
     let index = way_back(rw, mul.lhs, REACH).matched()?;
@@ -43,7 +43,8 @@ fn scale_earlier(rw: &mut Rewriter, mul: Mul) -> Rewrite {
 /// Whether the constant is too near 1 for its place in a product to decide about an overflow.
 fn is_moderate(rw: &Rewriter, constant: Value) -> bool {
     let largest = |all: Vec<f64>| all.into_iter().map(f64::abs).fold(0.0, f64::max);
-    rw.constant(constant).is_some_and(|it| (1e-4..1e4).contains(&largest(it.unrepeated().to_vec())))
+    rw.constant(constant)
+        .is_some_and(|tensor| (1e-4..1e4).contains(&largest(tensor.unrepeated().to_vec())))
 }
 
 /// The factors of `a * (b * c)`, where `c` is a constant.
@@ -72,7 +73,7 @@ fn scale_later(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     require!(rw.has_one_use(rw.output()));
     require!(
         Layer::all_taking(rw, rw.output())
-            .is_some_and(|all| all.iter().all(|it| it.is_editable(rw)))
+            .is_some_and(|all| all.iter().all(|layer| layer.is_editable(rw)))
     );
     scale_last(rw, outer, factors)
 }
@@ -85,7 +86,8 @@ fn merge_factors_across_shift(rw: &mut Rewriter, outer: Mul) -> Rewrite {
         [inner.activation, add.activation] == [Activation::None; 2] && is_float(rw, inner.lhs)
     );
     let small = |value| {
-        replaceable(rw, value).filter(|_| rw.constant(value).is_some_and(|it| it.is_small()))
+        replaceable(rw, value)
+            .filter(|_| rw.constant(value).is_some_and(|tensor| tensor.is_small()))
     };
     let [a, b, c] = [inner.rhs, add.rhs, outer.rhs].map(small);
     let c = c.matched()?;
@@ -94,7 +96,7 @@ fn merge_factors_across_shift(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     require!(
         fits(inner.rhs)
             && fits(add.rhs)
-            && rw.known(add.rhs)?.tensor()?.to_vec::<f64>().iter().all(|it| it.abs() <= 16.0)
+            && rw.known(add.rhs)?.tensor()?.to_vec::<f64>().iter().all(|shift| shift.abs() <= 16.0)
     );
     let factor = a.matched()?.mul(&c)?;
     let shift = b.matched()?.mul(&c)?;

@@ -14,7 +14,7 @@ pub(super) fn rules() -> Vec<Rule> {
 fn reuse_value_of_variable(rw: &mut Rewriter, read: ReadVariable) -> Rewrite {
     /// How many ops back are searched, which keeps the pass linear.
     const REACH: usize = 256;
-    let name = |handle| rw.producer(handle).map(|it: VarHandle| (it.container, it.shared_name));
+    let name = |handle| rw.producer(handle).map(|op: VarHandle| (op.container, op.shared_name));
     let own = name(read.resource_id)?;
     for op in successors(rw.previous_op(rw.root()), |&op| rw.previous_op(op)).take(REACH) {
         let (handle, value) = match (rw.get(op), rw.get(op)) {

@@ -53,16 +53,16 @@ fn may_be_deduced(ir: &Ir, op: OpId, deduced: &FxHashSet<Value>) -> bool {
     let is_known = |value: &Value| deduced.contains(value) || stored(ir, *value).is_some();
     one_operand_decides
         || ir.operands(op).iter().all(is_known)
-            && (is_uniform || others.iter().any(|it| deduced.contains(it)))
+            && (is_uniform || others.iter().any(|other| deduced.contains(other)))
 }
 
 /// The constant that `value` is, or is widened from.
 fn stored(ir: &Ir, value: Value) -> Option<&Tensor> {
-    ir.constant(ir.producer(value).map_or(value, |it: Dequantize| it.input))
+    ir.constant(ir.producer(value).map_or(value, |cast: Dequantize| cast.input))
 }
 
 fn scalar(ir: &Ir, value: Value) -> Option<f64> {
-    stored(ir, value).filter(|it| it.len() == 1)?.uniform_value()
+    stored(ir, value).filter(|tensor| tensor.len() == 1)?.uniform_value()
 }
 
 /// A copy of `value`. The GPU delegate pads only images, and its models have no unknown sizes.

@@ -43,7 +43,7 @@ fn is_view(ir: &Ir, op: OpId) -> bool {
 
 /// A subgraph's inputs, outputs and constants have buffers of their own.
 fn may_share(ir: &Ir, op: OpId, operand: Value) -> bool {
-    ir.defining_op(operand).is_some_and(|it| ir.parent_block(it) == ir.parent_block(op))
+    ir.defining_op(operand).is_some_and(|producer| ir.parent_block(producer) == ir.parent_block(op))
         && ir.constant(operand).is_none()
         && !ir.users(ir.result(op)).take(MAX_STEPS).any(|user| ir.has(user, Traits::TERMINATOR))
 }
@@ -62,7 +62,7 @@ fn is_needed_after(ir: &Ir, operand: Value, writer: OpId) -> bool {
         return true;
     };
     let is_owner = |op| !(0..Kernel::in_place_operands(ir, op)).any(|at| may_overwrite(ir, op, at));
-    let are_all_counted = later.iter().all(|&it| ir.has_one_use(it))
+    let are_all_counted = later.iter().all(|&view| ir.has_one_use(view))
         && (ir.has_one_use(first) || ir.defining_op(first).is_none_or(is_owner));
     !are_all_counted && !is_last_reader(ir, first, operand, writer)
 }
@@ -73,7 +73,8 @@ fn is_last_reader(ir: &Ir, first: Value, operand: Value, writer: OpId) -> bool {
     let mut awaited = vec![writer];
     let mut next = 0;
     while next < awaited.len().min(MAX_STEPS) {
-        awaited.extend(ir.operands(awaited[next]).iter().filter_map(|&it| ir.defining_op(it)));
+        awaited
+            .extend(ir.operands(awaited[next]).iter().filter_map(|&input| ir.defining_op(input)));
         next += 1;
     }
     let mut views = vec![first];

@@ -76,7 +76,7 @@ impl Sizes {
     pub(super) fn visit(&mut self, ir: &Ir, op: OpId) {
         let results = ir.results(op);
         let is_open =
-            |&result: &Value| ir.ty(result).shape().is_some_and(|it| it.sizes().is_none());
+            |&result: &Value| ir.ty(result).shape().is_some_and(|shape| shape.sizes().is_none());
         if results.iter().any(is_open) {
             for (&result, found) in zip(results, self.result_shapes(ir, op).unwrap_or_default()) {
                 self.describe(ir, result, &found);
@@ -84,7 +84,8 @@ impl Sizes {
         } else if results.iter().all(|&result| listed(ir, result).is_some()) {
             let found = self.moved(ir, op).or_else(|| Some(vec![self.computed(ir, op)?]));
             let pairs = zip(results.iter().copied(), found.unwrap_or_default());
-            self.elements.extend(pairs.filter(|(it, list)| listed(ir, *it) == Some(list.len())));
+            self.elements
+                .extend(pairs.filter(|(result, list)| listed(ir, *result) == Some(list.len())));
         }
     }
 
@@ -147,13 +148,14 @@ impl Sizes {
             if known.shape().sizes().is_some() {
                 return ir
                     .constant(operand)
-                    .filter(|it| it.is_small())
-                    .map_or(Ok(known), |it| Ok(it.clone().into()));
+                    .filter(|constant| constant.is_small())
+                    .map_or(Ok(known), |constant| Ok(constant.clone().into()));
             }
             let Some(shape) = self.shape(ir, operand) else { return Ok(known) };
             let dims = shape.into_iter().map(|size| {
                 size.constant().map(Dim::from_signed).unwrap_or_else(|| {
-                    let number = named.iter().position(|it| *it == size).unwrap_or(named.len());
+                    let number =
+                        named.iter().position(|other| *other == size).unwrap_or(named.len());
                     named.extend((number == named.len()).then_some(size));
                     Dim::symbol(number)
                 })
@@ -189,11 +191,11 @@ impl Sizes {
                 .insert(value, Tensor::from_values(ty.dtype()?, &ty.shape()?.sizes()?, own).ok()?);
         }
         // One value may be both the data and an index.
-        if operands.iter().filter(|it| positions.contains_key(it)).count() != data.len() {
+        if operands.iter().filter(|operand| positions.contains_key(operand)).count() != data.len() {
             return None;
         }
         let term = |value| {
-            positions.get(&value).map_or_else(|| ir.term(value), |it| Ok(it.clone().into()))
+            positions.get(&value).map_or_else(|| ir.term(value), |tensor| Ok(tensor.clone().into()))
         };
         let looked_up = |result: &Term| {
             result.sizes().ok()?.into_iter().map(|at| table.get(at).cloned()).collect()
@@ -206,7 +208,9 @@ impl Sizes {
         let function = match Opcode::of(ir, op)? {
             Opcode::Shape => return self.shape(ir, first),
             Opcode::Cast => {
-                return self.elements(ir, first).filter(|it| it.iter().all(Polynomial::is_length));
+                return self
+                    .elements(ir, first)
+                    .filter(|list| list.iter().all(Polynomial::is_length));
             }
             Opcode::ReduceProd if listed(ir, ir.result(op)) == Some(1) => {
                 return Some(vec![Polynomial::product(&self.elements(ir, first)?)?]);

@@ -93,9 +93,9 @@ impl Folder {
             let ty = ir.ty(result);
             if ty.shape().is_some_and(|shape| shape.sizes().is_none())
                 && let Some(sizes) = self.sizes.shape(ir, result)
-                && ir
-                    .uses(result)
-                    .all(|it| Builtin::of(ir, it.user).is_some() && ir.regions(it.user).is_empty())
+                && ir.uses(result).all(|used| {
+                    Builtin::of(ir, used.user).is_some() && ir.regions(used.user).is_empty()
+                })
             {
                 let dims =
                     sizes.iter().map(|size| size.constant().map_or(Dim::UNKNOWN, Dim::from_signed));
@@ -200,11 +200,12 @@ impl Folder {
     /// A value before the root that has the elements of `value` under the shape `wanted`.
     fn view(&mut self, rw: &Rewriter, value: Value, wanted: &[Polynomial]) -> Option<Value> {
         let origins: Vec<_> =
-            successors(Some(value), |&it| before_reshape(rw, it)).take(NEAR).collect();
+            successors(Some(value), |&view| before_reshape(rw, view)).take(NEAR).collect();
         let reshaped = origins.iter().flat_map(|&origin| {
             let results = rw.users(origin).take(NEAR).flat_map(|user| rw.results(user));
-            results
-                .filter(move |&&it| before_reshape(rw, it) == Some(origin) && is_available(rw, it))
+            results.filter(move |&&view| {
+                before_reshape(rw, view) == Some(origin) && is_available(rw, view)
+            })
         });
         let mut views = origins.iter().rev().chain(reshaped).copied();
         views.find(|&view| self.sizes.shape(rw, view).as_deref() == Some(wanted))

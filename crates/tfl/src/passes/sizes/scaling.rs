@@ -34,7 +34,7 @@ impl Scaled {
     }
 
     fn steps(&self) -> [bool; 3] {
-        let differs = |list: &[i64], idle| list.iter().any(|&it| it != idle);
+        let differs = |list: &[i64], idle| list.iter().any(|&entry| entry != idle);
         [self.start.is_some(), differs(&self.factors, 1), differs(&self.offsets, 0)]
     }
 

@@ -29,7 +29,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     let mut sizes = Sizes::default();
     ops.iter().for_each(|&op| sizes.visit(ir, op));
     let layers = ops.into_iter().filter_map(|op| Some((op, ir.get::<TransposeConv>(op)?)));
-    let exact = layers.filter(|(_, it)| multiplies_sizes(ir, &mut sizes, it) == Some(true));
+    let exact = layers.filter(|(_, layer)| multiplies_sizes(ir, &mut sizes, layer) == Some(true));
     for op in Vec::from_iter(exact.map(|(op, _)| op)) {
         if let Ok(upsampled) = Rewriter::before(ir, op, convolve) {
             ir.replace_op(op, &[upsampled]);
@@ -60,7 +60,8 @@ struct Taps {
 impl Taps {
     fn of(length: usize, stride: usize) -> Self {
         let cropped = length.saturating_sub(stride) / 2;
-        let [before, after] = [length - 1 - cropped, stride - 1 + cropped].map(|it| it / stride);
+        let [before, after] =
+            [length - 1 - cropped, stride - 1 + cropped].map(|span| span / stride);
         let first = stride * after - cropped;
         Self {
             reach: [before, after],
@@ -89,7 +90,8 @@ fn convolve(rw: &mut Rewriter) -> Result<Value, Declined> {
     let [rows, columns] = [height, width].map(|length| Taps::of(length, stride));
     let spread = [rows.count(), stride, columns.count(), stride];
     require!(
-        spread.map(|it| it as f64).iter().product::<f64>() <= MAX_GROWTH * (height * width) as f64
+        spread.map(|size| size as f64).iter().product::<f64>()
+            <= MAX_GROWTH * (height * width) as f64
     );
 
     let blocks = Dim::new(stride * stride * channels);
@@ -105,12 +107,12 @@ fn convolve(rw: &mut Rewriter) -> Result<Value, Declined> {
     let filter = rw.add_known(&filter)?;
     let bias = rw.add_known(&bias)?;
 
-    let is_centered = [&rows, &columns].iter().all(|it| it.reach[0] == it.reach[1]);
+    let is_centered = [&rows, &columns].iter().all(|taps| taps.reach[0] == taps.reach[1]);
     let mut input = layer.input;
     let mut padding = Padding::Same;
     if !is_centered {
         let amounts = [[0, 0], rows.reach, columns.reach, [0, 0]].concat();
-        let amounts = amounts.into_iter().map(|it| it as i64).collect();
+        let amounts = amounts.into_iter().map(|amount| amount as i64).collect();
         let amounts = rw.add_constant(Tensor::from_values(DType::I32, &[4, 2], amounts)?);
         input = rw.add(Pad { input, padding: amounts })?;
         padding = Padding::Valid;

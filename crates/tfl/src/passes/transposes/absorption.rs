@@ -83,7 +83,10 @@ impl Block {
         let mut split = weights.dims()?.to_vec();
         split.splice(axis..=axis, self.sizes.iter().copied());
         let mut order = Vec::from_iter(0..split.len());
-        order.splice(axis..axis + self.sizes.len(), self.by.axes().iter().map(|it| axis + it));
+        order.splice(
+            axis..axis + self.sizes.len(),
+            self.by.axes().iter().map(|offset| axis + offset),
+        );
         rw.add_known(&weights.reshape(&split)?.transpose(&order)?.reshape(weights.dims()?)?)
     }
 }

@@ -18,7 +18,7 @@ type Description = (AxisMap, Vec<Parameter>);
 pub(super) fn describe(ir: &Ir, op: OpId) -> Option<Description> {
     let site = Site { ir, op };
     let is_quantized_constant =
-        |&it: &Value| ir.constant(it).is_some() && ir.ty(it).quantization().is_some();
+        |&value: &Value| ir.constant(value).is_some() && ir.ty(value).quantization().is_some();
     if ir.operands(op).iter().any(is_quantized_constant) || !ir.def(op).is_in(&DIALECT) {
         return None;
     }
@@ -26,7 +26,7 @@ pub(super) fn describe(ir: &Ir, op: OpId) -> Option<Description> {
     // Declared types may contradict the op's meaning.
     let operands = map.operands.iter().map(|(at, labels)| (&ir.operands(op)[*at], labels));
     let mut ports = operands.chain(ir.results(op).iter().zip(&map.results));
-    ports.all(|(&it, labels)| site.rank(it) == Some(labels.len())).then_some((map, parameters))
+    ports.all(|(&port, labels)| site.rank(port) == Some(labels.len())).then_some((map, parameters))
 }
 
 fn all(rank: usize) -> Labels {
@@ -44,7 +44,9 @@ fn pinning((mut map, parameters): Description, labels: Range<usize>) -> Descript
 
 /// An axis that may count from the end.
 fn counted(axis: i64, rank: usize) -> Option<usize> {
-    usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok().filter(|&it| it < rank)
+    usize::try_from(if axis < 0 { axis + rank as i64 } else { axis })
+        .ok()
+        .filter(|&axis| axis < rank)
 }
 
 struct Site<'a> {
@@ -124,7 +126,7 @@ impl Site<'_> {
             let axes = squeeze.squeeze_dims.iter().map(|&axis| counted(axis, rank));
             let axes: Vec<usize> = axes.collect::<Option<_>>()?;
             Some((all_but(rank, &axes), Parameter::SqueezedAxes(axes)))
-        } else if let Some(gather) = ir.get::<Gather>(op).filter(|it| it.batch_dims == 0) {
+        } else if let Some(gather) = ir.get::<Gather>(op).filter(|gather| gather.batch_dims == 0) {
             let axis = counted(gather.axis.into(), rank)?;
             let mut labels = all(rank);
             labels.splice(axis..=axis, vec![Some(axis); self.rank(gather.indices)?]);

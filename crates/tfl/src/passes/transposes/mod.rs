@@ -39,7 +39,7 @@ struct LiteRt;
 impl Layouts for LiteRt {
     fn axis_map(&self, ir: &Ir, op: OpId) -> Option<AxisMap> {
         let (mut map, parameters) = axis_maps::describe(ir, op)?;
-        map.added_ops = parameters.iter().map(|it| it.added_ops(ir, op)).sum();
+        map.added_ops = parameters.iter().map(|parameter| parameter.added_ops(ir, op)).sum();
         Some(map)
     }
 

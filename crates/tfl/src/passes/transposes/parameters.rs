@@ -36,7 +36,7 @@ impl Parameter {
             Self::Subscripts(_) => 1..4,
             _ => 0..0,
         };
-        ir.operands(op)[positions].iter().filter(|&&it| ir.constant(it).is_none()).count()
+        ir.operands(op)[positions].iter().filter(|&&operand| ir.constant(operand).is_none()).count()
     }
 
     /// Edits `state`, a copy of the root whose axes are reordered `by` a permutation.
@@ -48,7 +48,7 @@ impl Parameter {
     ) -> Result<(), Declined> {
         let places = by.inverse();
         let moved =
-            |axes: &[usize]| Vec::from_iter(axes.iter().map(|&it| places.axes()[it] as i64));
+            |axes: &[usize]| Vec::from_iter(axes.iter().map(|&axis| places.axes()[axis] as i64));
         match self {
             Self::AxisList(at, axes) => {
                 let old = rw.constant(state.operands[*at]).matched()?;
@@ -97,7 +97,7 @@ fn entry_count(ir: &Ir, begin: Value) -> Option<usize> {
 pub(super) fn subscripts(ir: &Ir, slice: &StridedSlice, rank: usize) -> Option<Vec<Option<usize>>> {
     let count = entry_count(ir, slice.begin).filter(|_| slice.new_axis_mask == 0)?;
     let is_ellipsis = |&entry: &usize| slice.ellipsis_mask >> entry & 1 == 1;
-    let mut entries = Vec::from_iter((0..count).filter(|it| !is_ellipsis(it)).map(Some));
+    let mut entries = Vec::from_iter((0..count).filter(|entry| !is_ellipsis(entry)).map(Some));
     let gap = (0..count).find(is_ellipsis).unwrap_or(count);
     let whole = rank.checked_sub(entries.len())?;
     entries.splice(gap..gap, vec![None; whole]);

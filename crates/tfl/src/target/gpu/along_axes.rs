@@ -34,7 +34,7 @@ fn along(
     make: impl FnOnce(&mut Rewriter, &View, usize) -> Result<OpState, Declined>,
 ) -> Rewrite {
     let (view, place) = View::around(&sizes(rw, rw.output())?, axis_of(rw, rw.output(), axis)?)?;
-    let results = rw.results(rw.root()).iter().map(|&it| Ok(view.sizes(&sizes(rw, it)?)));
+    let results = rw.results(rw.root()).iter().map(|&result| Ok(view.sizes(&sizes(rw, result)?)));
     let viewed = results.collect::<Result<Vec<_>, Declined>>()?;
     let op = make(rw, &view, place)?;
     replace_viewed(rw, op, &viewed)
@@ -46,7 +46,7 @@ fn scalar_axis(rw: &mut Rewriter, like: Value, place: usize) -> Result<Value, De
 
 fn concatenate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Concatenation>) -> Rewrite {
     along(rw, op.axis.into(), |rw, view, place| {
-        let values = op.values.iter().map(|&it| view.of(rw, it)).collect::<Result<_, _>>()?;
+        let values = op.values.iter().map(|&value| view.of(rw, value)).collect::<Result<_, _>>()?;
         Ok(OpState::of(Concatenation { values, axis: place as i32, ..op }))
     })
 }
@@ -136,7 +136,8 @@ fn reduce_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<OpId>) -> Rew
         require!(first == 0 || is_float || rw.ty(value).dtype().is_some() && !rw.is::<Mean>(op));
         let view = view_for(&pending[first..]);
         let now = pending.split_off(first);
-        let is_reduced = |place: &usize| view.leaders()[*place].is_some_and(|it| now.contains(&it));
+        let is_reduced =
+            |place: &usize| view.leaders()[*place].is_some_and(|axis| now.contains(&axis));
         let mut state = root_state(rw);
         state.attrs.set(KEEP_DIMS, true);
         state.operands = vec![

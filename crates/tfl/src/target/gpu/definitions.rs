@@ -26,19 +26,21 @@ pub(super) fn rules() -> Vec<Rule> {
 }
 
 fn is_all_constant(rw: &Rewriter, op: OpId) -> bool {
-    rw.operands(op).iter().all(|&it| rw.constant(it).is_some() || rw.ty(it).is_none())
+    rw.operands(op)
+        .iter()
+        .all(|&operand| rw.constant(operand).is_some() || rw.ty(operand).is_none())
 }
 
 /// Folding leaves the ops that grow a constant, but the delegate runs none without an input.
 fn precompute(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.has(op, Traits::PURE) && is_all_constant(rw, op) && check(rw, op).is_err());
     let mut values = rw.operands(op).iter().chain(rw.results(op));
-    require!(values.all(|&it| rw.ty(it).quantization().is_none()));
+    require!(values.all(|&value| rw.ty(value).quantization().is_none()));
     let terms = rw.evaluate(op, |operand| rw.term(operand))?;
     let is_affordable =
-        |it: &Term| it.tensor().is_ok_and(|it| it.byte_len() <= MAX_PRECOMPUTED_BYTES);
+        |term: &Term| term.tensor().is_ok_and(|tensor| tensor.byte_len() <= MAX_PRECOMPUTED_BYTES);
     require!(terms.iter().all(is_affordable));
-    let constants = terms.iter().map(|it| rw.add_known(it)).collect::<Result<Vec<_>, _>>()?;
+    let constants = terms.iter().map(|term| rw.add_known(term)).collect::<Result<Vec<_>, _>>()?;
     rw.replace_all(&constants)
 }
 
@@ -46,13 +48,13 @@ fn replace_by_definition(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) 
     require!(rw.has(op, Traits::PURE) && !is_all_constant(rw, op));
     let last_old = rw.previous_op(op);
     let replacement = Lowering::new(rw, &GPU).replace_by_definition()?;
-    let added = std::iter::successors(rw.previous_op(op), |&it| rw.previous_op(it));
+    let added = std::iter::successors(rw.previous_op(op), |&later| rw.previous_op(later));
     let is_progress = |new: OpId| {
         let is_same = rw.def(new) == rw.def(op) && check(rw, new) == check(rw, op);
         let can_fit = has_kernel(rw, new) || rw.is::<BroadcastTo>(new) || is_all_constant(rw, new);
         can_fit && !is_same
     };
-    require!(added.take_while(|&it| Some(it) != last_old).all(is_progress));
+    require!(added.take_while(|&new| Some(new) != last_old).all(is_progress));
     Ok(replacement)
 }
 
@@ -122,11 +124,11 @@ fn detour(Step { primitive, operands, result, .. }: Step) -> tensor::Result<Opti
         (Primitive::Pad(p::Pad(amounts)), [x, filler]) if !filler.tensor().is_ok_and(is_filler) => {
             pad_by_joining(x, amounts, filler)
         }
-        (Primitive::Slice(p::Slice(spans)), [x]) if spans.iter().any(|it| it.step < 0) => {
+        (Primitive::Slice(p::Slice(spans)), [x]) if spans.iter().any(|span| span.step < 0) => {
             slice_by_gathering(x, spans)
         }
         (Primitive::Slice(p::Slice(spans)), [x])
-            if x.dtype() == DType::Bool && spans.iter().any(|it| it.step > 1) =>
+            if x.dtype() == DType::Bool && spans.iter().any(|span| span.step > 1) =>
         {
             float(x)?.slice(spans)?.convert(DType::Bool)
         }

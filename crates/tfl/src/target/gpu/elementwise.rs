@@ -56,28 +56,36 @@ fn map_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<OpId>) -> Rewrit
     require!(is_elementwise(rw, op));
     let result = sizes(rw, rw.output())?;
     let mut state = root_state(rw);
-    let raised = state.operands.iter().map(|&it| Ok(lifted(&sizes(rw, it)?, 1, result.len())));
+    let raised =
+        state.operands.iter().map(|&operand| Ok(lifted(&sizes(rw, operand)?, 1, result.len())));
     let mut shapes = raised.collect::<Result<Vec<_>, Declined>>()?;
-    let is_constant = Vec::from_iter(state.operands.iter().map(|&it| rw.constant(it).is_some()));
+    let is_constant =
+        Vec::from_iter(state.operands.iter().map(|&operand| rw.constant(operand).is_some()));
     let is_scalar = |shape: &[usize]| shape.iter().all(|&size| size == 1);
     if rw.is::<SelectV2>(op) {
-        let spread = shapes.iter_mut().zip(&is_constant).filter(|it| !(is_scalar(it.0) && *it.1));
+        let spread =
+            shapes.iter_mut().zip(&is_constant).filter(|pair| !(is_scalar(pair.0) && *pair.1));
         spread.for_each(|(shape, _)| shape.clone_from(&result));
     }
     if !shapes.contains(&result) {
-        shapes[is_constant.iter().position(|&it| !it).matched()?].clone_from(&result);
+        shapes[is_constant.iter().position(|&constant| !constant).matched()?].clone_from(&result);
     }
     let view = loop {
-        let alike = |a: usize, b: usize| shapes.iter().all(|it| (it[a] == 1) == (it[b] == 1));
+        let alike =
+            |a: usize, b: usize| shapes.iter().all(|shape| (shape[a] == 1) == (shape[b] == 1));
         let view = View::new(&result, alike);
         // A constant has no batch axis.
         let has_batch = |at: usize| is_constant[at] && view.sizes(&shapes[at])[0] != 1;
         if view.rank() <= RANK && !(0..shapes.len()).any(has_batch) {
             break view;
         }
-        let missing = (0..result.len()).filter(|&at| shapes.iter().any(|it| it[at] != result[at]));
+        let missing =
+            (0..result.len()).filter(|&at| shapes.iter().any(|shape| shape[at] != result[at]));
         let axis = missing.min_by_key(|&axis| result[axis]).matched()?;
-        shapes.iter_mut().filter(|it| !is_scalar(it)).for_each(|it| it[axis] = result[axis]);
+        shapes
+            .iter_mut()
+            .filter(|shape| !is_scalar(shape))
+            .for_each(|shape| shape[axis] = result[axis]);
     };
     for (operand, shape) in state.operands.iter_mut().zip(&shapes) {
         *operand = if is_scalar(shape) && rw.constant(*operand).is_some() {

@@ -41,7 +41,7 @@ pub(super) fn is_empty(ir: &Ir, value: Value) -> bool {
 }
 
 fn is_constant_scalar(ir: &Ir, value: Value) -> bool {
-    constant(ir, value).is_some_and(|it| it.sizes().len() <= 1 && it.len() == 1)
+    constant(ir, value).is_some_and(|tensor| tensor.sizes().len() <= 1 && tensor.len() == 1)
 }
 
 fn is_real(ir: &Ir, value: Value) -> bool {
@@ -62,11 +62,13 @@ pub(super) fn operator(ir: &Ir, op: OpId) -> Verdict {
     let result = result_sizes(ir, op);
     let operands = ir.operands(op);
     // The delegate keeps a scalar as a float.
-    let is_exact = |it: &Tensor| {
+    let is_exact = |tensor: &Tensor| {
         let is_small = |number: f64| number.abs() <= f64::from(1 << f32::MANTISSA_DIGITS);
-        it.dtype() != DType::I32 || it.len() > 1 || it.uniform_value().is_some_and(is_small)
+        tensor.dtype() != DType::I32
+            || tensor.len() > 1
+            || tensor.uniform_value().is_some_and(is_small)
     };
-    let mut constants = operands.iter().filter_map(|&it| ir.constant(it));
+    let mut constants = operands.iter().filter_map(|&operand| ir.constant(operand));
     form(constants.all(is_exact), "it would round a large integer constant")?;
     form(!repeats_operand(ir, op), "its operands must differ")?;
     let lines_up = |&operand: &Value| {
@@ -83,7 +85,10 @@ pub(super) fn operator(ir: &Ir, op: OpId) -> Verdict {
             || own.len() == result.len() && (is_per_channel || own.len() > 2 && own[0] == 1)
     };
     axes(operands.iter().all(lines_up), "it cannot line up the axes of these operands")?;
-    axes(operands.iter().any(|&it| sizes(ir, it) == result), "it broadcasts only one operand")
+    axes(
+        operands.iter().any(|&operand| sizes(ir, operand) == result),
+        "it broadcasts only one operand",
+    )
 }
 
 /// Whether an operator has one tensor as both operands, and is none of those that may.
@@ -95,10 +100,10 @@ pub(super) fn selection(ir: &Ir, op: OpId) -> Verdict {
     let result = result_sizes(ir, op);
     let operands = ir.operands(op);
     form(is_real(ir, ir.result(op)), "it selects only floats")?;
-    let is_whole = |&it: &Value| sizes(ir, it) == result;
-    let fits = |it: &Value| {
-        is_constant_scalar(ir, *it)
-            || is_whole(it) && (constant(ir, *it).is_none() || result.len() == RANK)
+    let is_whole = |&operand: &Value| sizes(ir, operand) == result;
+    let fits = |operand: &Value| {
+        is_constant_scalar(ir, *operand)
+            || is_whole(operand) && (constant(ir, *operand).is_none() || result.len() == RANK)
     };
     let problem = "it selects only scalars and tensors of the condition's shape";
     if ir.is::<Select>(op) {
@@ -108,7 +113,7 @@ pub(super) fn selection(ir: &Ir, op: OpId) -> Verdict {
 }
 
 pub(super) fn leaky_relu(ir: &Ir, op: OpId) -> Verdict {
-    let is_gentle = |it: LeakyRelu| (0.0..=1.0).contains(&it.alpha);
+    let is_gentle = |relu: LeakyRelu| (0.0..=1.0).contains(&relu.alpha);
     form(ir.get(op).is_some_and(is_gentle), "its slope must lie between 0 and 1")
 }
 
@@ -124,10 +129,13 @@ pub(super) fn prelu(ir: &Ir, op: OpId) -> Verdict {
 pub(super) fn cast(ir: &Ir, op: OpId) -> Verdict {
     let ends = ir.operands(op).iter().chain(ir.results(op));
     form(
-        ends.clone().any(|&it| ir.ty(it).dtype() == Some(DType::F32)),
+        ends.clone().any(|&end| ir.ty(end).dtype() == Some(DType::F32)),
         "it casts only to or from f32",
     )?;
-    form(ends.clone().all(|&it| ir.ty(it).quantization().is_none()), "it casts no quantized tensor")
+    form(
+        ends.clone().all(|&end| ir.ty(end).quantization().is_none()),
+        "it casts no quantized tensor",
+    )
 }
 
 /// A dense layer takes no widened integer weights. Only a convolution takes those of 4 bits or with
@@ -189,7 +197,7 @@ pub(super) fn dense(ir: &Ir, op: OpId) -> Verdict {
 pub(super) fn matrix_product(ir: &Ir, op: OpId) -> Verdict {
     let Some(BatchMatMul { x, y, adj_x, adj_y }) = ir.get(op) else { return Ok(()) };
     axes(!adj_x && !adj_y, "it does not transpose the matrices")?;
-    let [x, y] = [x, y].map(|it| sizes(ir, it));
+    let [x, y] = [x, y].map(|operand| sizes(ir, operand));
     let in_step = x.len() > 2 && x.len() == y.len() && x[..x.len() - 2] == y[..y.len() - 2];
     axes(in_step && x[0] == 1, "it multiplies only equally many matrices, in a batch of 1")
 }
@@ -197,19 +205,22 @@ pub(super) fn matrix_product(ir: &Ir, op: OpId) -> Verdict {
 pub(super) fn mean(ir: &Ir, op: OpId) -> Verdict {
     let Some(Mean { input, axes: listed, keep_dims: false }) = ir.get(op) else { return Ok(()) };
     let kept = ir.term(input).and_then(|x| x.mean(&x.axes(&ir.term(listed)?.ints()?)?, true));
-    let kept = kept.ok().and_then(|it| it.shape().sizes()).unwrap_or_default();
+    let kept = kept.ok().and_then(|term| term.shape().sizes()).unwrap_or_default();
     axes(as_image(&kept) == as_image(&result_sizes(ir, op)), "it keeps the axes that it averages")
 }
 
 pub(super) fn softmax(ir: &Ir, op: OpId) -> Verdict {
-    form(ir.get(op).is_some_and(|it: Softmax| it.beta == 1.0), "its beta must be 1")?;
+    form(ir.get(op).is_some_and(|softmax: Softmax| softmax.beta == 1.0), "its beta must be 1")?;
     axes(result_sizes(ir, op).len() > 1, "it needs a batch axis")
 }
 
 pub(super) fn cumsum(ir: &Ir, op: OpId) -> Verdict {
     let Some(Cumsum { axis, exclusive, reverse, .. }) = ir.get(op) else { return Ok(()) };
     form(!exclusive && !reverse, "its running sums are inclusive and run forwards")?;
-    axes(ir.term(axis).and_then(|it| it.int()).is_ok_and(|it| it >= 0), "its axis is negative")?;
+    axes(
+        ir.term(axis).and_then(|term| term.int()).is_ok_and(|axis| axis >= 0),
+        "its axis is negative",
+    )?;
     of_images(ir, op)
 }
 
@@ -226,20 +237,21 @@ pub(super) fn blocks(ir: &Ir, op: OpId) -> Verdict {
 }
 
 pub(super) fn concatenation(ir: &Ir, op: OpId) -> Verdict {
-    form(!ir.operands(op).iter().any(|&it| is_empty(ir, it)), "one of its parts is empty")
+    form(!ir.operands(op).iter().any(|&part| is_empty(ir, part)), "one of its parts is empty")
 }
 
 /// The delegate takes a concatenation of nothing but parts of one split for the split's inverse.
 pub(super) fn split(ir: &Ir, op: OpId) -> Verdict {
     let is_own = |&part: &Value| ir.defining_op(part) == Some(op);
-    let rejoins = |user| ir.get(user).is_some_and(|it: Concatenation| it.values.iter().all(is_own));
+    let rejoins =
+        |user| ir.get(user).is_some_and(|concat: Concatenation| concat.values.iter().all(is_own));
     let mut users = ir.results(op).iter().flat_map(|&part| ir.users(part));
     form(!users.any(rejoins), "its parts must not be joined again")
 }
 
 /// Whether the delegate pads with `value`. It prints that with a few decimals into its shader.
 pub(super) fn is_filler(value: &Tensor) -> bool {
-    value.dtype() == DType::F32 && value.uniform_value().is_some_and(|it| it.fract() == 0.0)
+    value.dtype() == DType::F32 && value.uniform_value().is_some_and(|number| number.fract() == 0.0)
 }
 
 pub(super) fn slice(ir: &Ir, op: OpId) -> Verdict {
@@ -249,7 +261,7 @@ pub(super) fn slice(ir: &Ir, op: OpId) -> Verdict {
 pub(super) fn strided_slice(ir: &Ir, op: OpId) -> Verdict {
     let Some::<StridedSlice>(slice) = ir.get(op) else { return Ok(()) };
     let masks = slice.ellipsis_mask | slice.new_axis_mask | slice.shrink_axis_mask;
-    let steps = ir.term(slice.strides).and_then(|it| it.ints()).unwrap_or_default();
+    let steps = ir.term(slice.strides).and_then(|strides| strides.ints()).unwrap_or_default();
     let is_plain = masks == 0 && !slice.offset && steps.len() == sizes(ir, slice.input).len();
     form(is_plain, "it takes only a plain range for each axis")?;
     form(steps.iter().all(|&step| step > 0), "it does not slice backwards")?;
@@ -257,9 +269,9 @@ pub(super) fn strided_slice(ir: &Ir, op: OpId) -> Verdict {
 }
 
 pub(super) fn pad(ir: &Ir, op: OpId) -> Verdict {
-    let is_symmetric = ir.get(op).is_some_and(|it: MirrorPad| it.mode.0 == Mirror::Symmetric);
+    let is_symmetric = ir.get(op).is_some_and(|pad: MirrorPad| pad.mode.0 == Mirror::Symmetric);
     form(!is_symmetric, "it mirrors only without repeating the edge")?;
-    let is_printable = |it: PadV2| ir.constant(it.constant_values).is_some_and(is_filler);
+    let is_printable = |pad: PadV2| ir.constant(pad.constant_values).is_some_and(is_filler);
     form(ir.get(op).is_none_or(is_printable), "it pads only with whole numbers in f32")?;
     of_images(ir, op)
 }

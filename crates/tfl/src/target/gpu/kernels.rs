@@ -142,7 +142,8 @@ impl Kernel {
         for (at, &operand) in operands.iter().enumerate() {
             let is_constant = halves::constant(ir, operand).is_some();
             let dtype = ir.ty(operand).dtype();
-            let is_foreign = |it| it == DType::I64 || !is_constant && !self.dtypes.contains(&it);
+            let is_foreign =
+                |dtype| dtype == DType::I64 || !is_constant && !self.dtypes.contains(&dtype);
             let problem = match (self.roles[at.min(self.roles.len() - 1)], dtype) {
                 (Role::Computed, _) if is_constant => "be a constant".to_owned(),
                 (Role::Fixed, _) if !is_fixed(ir, operand) => "be computed".to_owned(),
@@ -183,18 +184,18 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
         return Err(Rejection::Tensor(problem.to_owned()));
     }
     let tensors = || ir.operands(op).iter().chain(ir.results(op)).copied();
-    tensors().try_for_each(|it| check_tensor(ir, it))?;
+    tensors().try_for_each(|value| check_tensor(ir, value))?;
     if composites::has_kernel(ir, op) {
         return Ok(());
     }
     let (Some(kernel), Some(usage)) = (Kernel::of(ir, op), Usage::of(ir, op)) else {
         return forms::form(false, "it has no kernel for this op");
     };
-    let mut computed = tensors().filter(|&it| ir.constant(it).is_none());
-    forms::form(!computed.any(|it| forms::is_empty(ir, it)), "one of its tensors is empty")?;
+    let mut computed = tensors().filter(|&value| ir.constant(value).is_none());
+    forms::form(!computed.any(|value| forms::is_empty(ir, value)), "one of its tensors is empty")?;
     kernel.check_operands(ir, op)?;
     (kernel.form)(ir, op)?;
-    let rank = tensors().filter_map(|it| ir.ty(it).shape()?.rank()).max().unwrap_or(0);
+    let rank = tensors().filter_map(|value| ir.ty(value).shape()?.rank()).max().unwrap_or(0);
     if rank > RANK {
         let problem = format!("it has a tensor of {rank} axes, and at most {RANK} are allowed");
         return Err(Rejection::Axes(problem));
@@ -203,7 +204,7 @@ pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
     let needed = usage.version().number;
     let newest = kernel.newest_version;
     let problem = format!("it needs version {needed} of the op, and the newest there is {newest}");
-    if needed > newest && tensors().any(|it| ir.ty(it).quantization().is_some()) {
+    if needed > newest && tensors().any(|value| ir.ty(value).quantization().is_some()) {
         return Err(Rejection::Tensor(format!("{problem}; keep this layer in floats")));
     }
     forms::form(needed <= newest, &problem)

@@ -44,7 +44,7 @@ fn axis_by_axis<S: Copy + PartialEq>(
             View::new(&Vec::from_iter(kept), |a, b| !changed.contains(&a) && !changed.contains(&b))
         };
         let mut counts = (1..=pending.len()).rev();
-        let count = counts.find(|&it| view_for(&pending[..it]).rank() <= RANK).matched()?;
+        let count = counts.find(|&count| view_for(&pending[..count]).rank() <= RANK).matched()?;
         let view = view_for(&pending[..count]);
         let mut now = vec![idle; own.len()];
         let image = reshaped(rw, value, &view.sizes(&own))?;
@@ -99,13 +99,21 @@ fn replace_sliced(rw: &mut Rewriter, x: Value, spans: &[Span]) -> Rewrite {
     let wanted = sizes(rw, rw.output())?;
     let result = axis_by_axis(rw, x, (&ranges, None), &wanted, |rw, input, ranges| {
         let whole = sizes(rw, input)?.into_iter().map(|size| [0, size as i64, 1]);
-        let ranges = Vec::from_iter(ranges.iter().zip(whole).map(|(it, all)| it.unwrap_or(all)));
+        let ranges =
+            Vec::from_iter(ranges.iter().zip(whole).map(|(range, all)| range.unwrap_or(all)));
         let mut list = |entry: fn(&[i64; 3]) -> i64| build::ints(rw, ranges.iter().map(entry));
-        let begin = list(|it| it[0])?;
-        if ranges.iter().all(|it| it[2] == 1) {
-            return Ok(OpState::of(Slice { input, begin, size: list(|it| it[1] - it[0])? }));
+        let begin = list(|range| range[0])?;
+        if ranges.iter().all(|range| range[2] == 1) {
+            return Ok(OpState::of(Slice {
+                input,
+                begin,
+                size: list(|range| range[1] - range[0])?,
+            }));
         }
-        Ok(OpState::of(StridedSlice::of(input, [begin, list(|it| it[1])?, list(|it| it[2])?])))
+        Ok(OpState::of(StridedSlice::of(
+            input,
+            [begin, list(|range| range[1])?, list(|range| range[2])?],
+        )))
     })?;
     rw.replace(result)
 }
@@ -158,7 +166,8 @@ pub fn pack_as_concatenation(rw: &mut Rewriter, Pack { mut values, axis, .. }: P
     let axis = axis_of(rw, rw.output(), axis.into())?;
     if axis == joined.len() {
         joined.push(1);
-        values = values.iter().map(|&it| reshaped(rw, it, &joined)).collect::<Result<_, _>>()?;
+        values =
+            values.iter().map(|&value| reshaped(rw, value, &joined)).collect::<Result<_, _>>()?;
     }
     *joined.get_mut(axis).matched()? *= values.len();
     let op = Concatenation { values, axis: axis as i32, activation: Activation::None };

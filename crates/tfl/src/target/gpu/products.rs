@@ -130,7 +130,9 @@ fn crop_after_transposed_convolution(
     let image = sizes(rw, op.input)?;
     let taps = sizes(rw, op.weights)?;
     let wanted = sizes(rw, rw.output())?;
-    require!([&image, &taps, &wanted].iter().all(|it| it.len() == RANK && !it.contains(&0)));
+    require!(
+        [&image, &taps, &wanted].iter().all(|sizes| sizes.len() == RANK && !sizes.contains(&0))
+    );
     let mut whole = wanted.clone();
     for (axis, stride) in [(1, op.stride_h), (2, op.stride_w)] {
         let stride = usize::try_from(stride).ok().matched()?;

@@ -29,13 +29,13 @@ fn transpose_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Transpose>
     require!(order.len() == own.len());
     order.retain(|&axis| own[axis] != 1);
     let traveller = |axis: usize| {
-        Some(Traveller { size: own[axis], goal: order.iter().position(|&it| it == axis)? })
+        Some(Traveller { size: own[axis], goal: order.iter().position(|&source| source == axis)? })
     };
     let moving = (0..own.len()).filter(|&axis| own[axis] != 1).map(traveller);
     let mut axes = moving.collect::<Option<Vec<_>>>().matched()?;
     while runs(&axes).len() > 1 {
         let (blocks, order) = best_move(&axes).matched()?;
-        let size = |block: &&[Traveller]| block.iter().map(|it| it.size).product();
+        let size = |block: &&[Traveller]| block.iter().map(|axis| axis.size).product();
         let added = RANK - blocks.len();
         let image =
             reshaped(rw, value, &lifted(&Vec::from_iter(blocks.iter().map(size)), 1, RANK))?;

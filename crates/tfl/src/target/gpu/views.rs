@@ -19,7 +19,7 @@ fn merge_views(rw: &mut Rewriter, Reshape { input, shape }: Reshape) -> Rewrite 
     if rw.ty(input) == rw.ty(rw.output()) {
         return rw.replace(input);
     }
-    let inner = rw.producer(input).map(|it: Reshape| it.input);
+    let inner = rw.producer(input).map(|reshape: Reshape| reshape.input);
     require!(inner.is_ok() || rw.constant(shape).is_none());
     let result = reshaped(rw, inner.unwrap_or(input), &wanted)?;
     rw.replace(result)
@@ -101,7 +101,7 @@ impl View {
         let mut kept = sizes.to_vec();
         *kept.get_mut(axis).matched()? = 0;
         let view = Self::new(&kept, |a, b| a != axis && b != axis);
-        let place = view.leaders().iter().position(|&it| it == Some(axis)).matched()?;
+        let place = view.leaders().iter().position(|&leader| leader == Some(axis)).matched()?;
         Ok((view, place))
     }
 
@@ -133,7 +133,7 @@ impl View {
 /// Replaces the root with `op`, whose results hold the same elements under the sizes `viewed`.
 pub(super) fn replace_viewed(rw: &mut Rewriter, op: OpState, viewed: &[Vec<usize>]) -> Rewrite {
     let old = rw.results(rw.root()).to_vec();
-    let types = old.iter().zip(viewed).map(|(&it, sizes)| resized(rw, it, sizes));
+    let types = old.iter().zip(viewed).map(|(&result, sizes)| resized(rw, result, sizes));
     let op = rw.add_state(op.returning(&types.collect::<Result<Vec<_>, _>>()?));
     let new = rw.results(op).to_vec();
     let restored = old.iter().zip(new).map(|(&old, new)| reshaped(rw, new, &sizes(rw, old)?));

@@ -54,13 +54,13 @@ impl Arena {
     /// Plans the model's first signature. A tensor of unknown size counts as empty.
     pub fn of(ir: &Ir) -> Self {
         let mut timeline = Timeline::default();
-        if let Some(body) = Func::all_public(ir).first().and_then(|&it| ir.body(it)) {
+        if let Some(body) = Func::all_public(ir).first().and_then(|&function| ir.body(function)) {
             timeline.block(ir, body, &[]);
         }
         let Timeline { mut buffers, steps } = timeline;
-        buffers.retain(|it| it.bytes > 0);
+        buffers.retain(|buffer| buffer.bytes > 0);
         buffers.reverse();
-        buffers.sort_by_key(|it| Reverse(it.bytes));
+        buffers.sort_by_key(|buffer| Reverse(buffer.bytes));
         let (tensor_count, persistent) = persistent_bytes(ir);
         let preparing = steps.iter().flatten().map(|&op| preparing_bytes(ir, op));
         let starting = preparing.fold(tensor_count * PLANNING_BYTES_PER_TENSOR, u64::max);
@@ -92,15 +92,18 @@ impl Arena {
             return Err(Diagnostic::invalid(excess).at(ir.location(ir.root())));
         };
         let line = |buffer: &Buffer| {
-            let what = buffer.value.map_or("scratch space".into(), |it| describe(ir, it));
+            let what = buffer.value.map_or("scratch space".into(), |value| describe(ir, value));
             format!("\n    {:>9} bytes: {what}", buffer.bytes)
         };
         let mut listed: String = live.iter().take(MAX_LISTED).map(line).collect();
         if live.len() > MAX_LISTED {
             listed += &format!("\n    and {} smaller tensors", live.len() - MAX_LISTED);
         }
-        let is_float = |it: &Buffer| {
-            it.value.and_then(|it| ir.ty(it).dtype()).is_some_and(|dtype| dtype.is_float())
+        let is_float = |buffer: &Buffer| {
+            buffer
+                .value
+                .and_then(|value| ir.ty(value).dtype())
+                .is_some_and(|dtype| dtype.is_float())
         };
         let advice = match live.first().is_some_and(is_float) {
             true => "use `quantize` int8, or make this layer or the input smaller",
@@ -119,7 +122,7 @@ fn describe(ir: &Ir, value: Value) -> String {
 }
 
 fn elements(ir: &Ir, value: Value) -> u64 {
-    ir.ty(value).shape().and_then(|it| it.element_count()).unwrap_or(0) as u64
+    ir.ty(value).shape().and_then(|shape| shape.element_count()).unwrap_or(0) as u64
 }
 
 fn aligned(bytes: u64) -> u64 {
@@ -143,7 +146,7 @@ pub(super) fn planned_bytes(ir: &Ir, value: Value) -> u64 {
 /// What the kernel of `op` borrows while it runs.
 pub(super) fn scratch_bytes(ir: &Ir, op: OpId) -> u64 {
     let Some(&result) = ir.results(op).first() else { return 0 };
-    let bits = ir.ty(result).quantization().map(|it| it.storage.bits);
+    let bits = ir.ty(result).quantization().map(|uniform| uniform.storage.bits);
     let sums = |width: u64| aligned(elements(ir, result).saturating_mul(width));
     match (Opcode::of(ir, op), bits) {
         (Some(Opcode::TransposeConv), Some(16)) => sums(8),
@@ -154,10 +157,12 @@ pub(super) fn scratch_bytes(ir: &Ir, op: OpId) -> u64 {
         }
         // Weights of 4 bits are unpacked.
         _ => {
-            let filter = ir.def(op).get::<Weighted>().and_then(|it| ir.operands(op).get(it.filter));
-            let is_packed =
-                |&&it: &&Value| ir.ty(it).quantization().is_some_and(|it| it.storage.bits < 8);
-            filter.filter(is_packed).map_or(0, |&it| aligned(elements(ir, it)))
+            let filter =
+                ir.def(op).get::<Weighted>().and_then(|roles| ir.operands(op).get(roles.filter));
+            let is_packed = |&&value: &&Value| {
+                ir.ty(value).quantization().is_some_and(|uniform| uniform.storage.bits < 8)
+            };
+            filter.filter(is_packed).map_or(0, |&filter| aligned(elements(ir, filter)))
         }
     }
 }
@@ -165,9 +170,10 @@ pub(super) fn scratch_bytes(ir: &Ir, op: OpId) -> u64 {
 /// What the kernel of `op` borrows before the first call. One with many tensors takes them in turn.
 fn preparing_bytes(ir: &Ir, op: OpId) -> u64 {
     let tensors = ir.operands(op).iter().take(3).chain(ir.results(op).first());
-    let scales = |&value: &Value| ir.ty(value).quantization().map_or(0, |it| it.mappings.len());
+    let scales =
+        |&value: &Value| ir.ty(value).quantization().map_or(0, |uniform| uniform.mappings.len());
     tensors
-        .map(|it| PREPARING_BYTES_PER_TENSOR + scales(it) as u64 * PREPARING_BYTES_PER_SCALE)
+        .map(|value| PREPARING_BYTES_PER_TENSOR + scales(value) as u64 * PREPARING_BYTES_PER_SCALE)
         .sum()
 }
 
@@ -175,7 +181,7 @@ fn preparing_bytes(ir: &Ir, op: OpId) -> u64 {
 pub(super) fn inputs(ir: &Ir, op: OpId) -> Vec<Value> {
     let captured = ir.regions(op).iter().flat_map(|&region| ir.captures(region));
     let mut seen = FxHashSet::default();
-    ir.operands(op).iter().copied().chain(captured).filter(|&it| seen.insert(it)).collect()
+    ir.operands(op).iter().copied().chain(captured).filter(|&value| seen.insert(value)).collect()
 }
 
 /// The ops in the order in which they run, with those of a region inside the op that holds it.
@@ -204,7 +210,8 @@ impl Timeline {
             self.open(None, scratch_bytes(ir, op));
             let captured = ir.regions(op).iter().flat_map(|&region| ir.captures(region));
             let captured: FxHashSet<Value> = captured.collect();
-            let captured = Vec::from_iter(read.iter().copied().filter(|it| captured.contains(it)));
+            let captured =
+                Vec::from_iter(read.iter().copied().filter(|value| captured.contains(value)));
             // A loop gives back what it was passed.
             for &value in captured.iter().filter(|_| ir.is::<While>(op)) {
                 self.open(Some(value), planned_bytes(ir, value));
@@ -213,9 +220,11 @@ impl Timeline {
             for inner in ir.regions(op).iter().filter_map(|&region| ir.entry(region)) {
                 self.block(ir, inner, &captured);
             }
-            self.keep(read.iter().filter_map(|it| own.get(it).copied()).chain(written));
+            self.keep(read.iter().filter_map(|value| own.get(value).copied()).chain(written));
         }
-        self.keep(ir.yielded(block).iter().chain(passed).filter_map(|it| own.get(it).copied()));
+        self.keep(
+            ir.yielded(block).iter().chain(passed).filter_map(|value| own.get(value).copied()),
+        );
     }
 
     fn open(&mut self, value: Option<Value>, bytes: u64) -> usize {
@@ -234,14 +243,15 @@ fn placed_size(buffers: &[Buffer]) -> u64 {
     let mut by_offset: Vec<(u64, &Buffer)> = Vec::new();
     for buffer in buffers {
         let mut offset = 0;
-        let meets = |it: &&(u64, &Buffer)| it.1.first <= buffer.last && buffer.first <= it.1.last;
+        let meets =
+            |other: &&(u64, &Buffer)| other.1.first <= buffer.last && buffer.first <= other.1.last;
         for &(start, other) in by_offset.iter().filter(meets) {
             if start >= offset + buffer.bytes {
                 break;
             }
             offset = offset.max(start + other.bytes);
         }
-        by_offset.insert(by_offset.partition_point(|it| it.0 <= offset), (offset, buffer));
+        by_offset.insert(by_offset.partition_point(|other| other.0 <= offset), (offset, buffer));
     }
     by_offset.iter().map(|(offset, buffer)| offset + buffer.bytes).max().unwrap_or(0)
 }
@@ -259,7 +269,14 @@ fn peak(buffers: &[Buffer], steps: &[Option<OpId>]) -> Option<(OpId, Vec<Buffer>
     let running =
         totals.zip(steps).enumerate().filter_map(|(at, (total, &op))| Some((total, at, op?)));
     let (_, time, op) = running.max_by_key(|&(total, at, _)| (total, Reverse(at)))?;
-    Some((op, buffers.iter().filter(|it| (it.first..=it.last).contains(&time)).copied().collect()))
+    Some((
+        op,
+        buffers
+            .iter()
+            .filter(|buffer| (buffer.first..=buffer.last).contains(&time))
+            .copied()
+            .collect(),
+    ))
 }
 
 /// The number of tensors, and the bytes that stay taken from one call to the next.
@@ -269,12 +286,16 @@ fn persistent_bytes(ir: &Ir) -> (u64, u64) {
     let mut variables = FxHashMap::default();
     for op in ir.walk(ir.root()) {
         tensors += ir.defined_by(op).len() as u64;
-        tensors +=
-            3 * ir.regions(op).iter().map(|&it| ir.captures(it).len() as u64).max().unwrap_or(0);
+        tensors += 3 * ir
+            .regions(op)
+            .iter()
+            .map(|&region| ir.captures(region).len() as u64)
+            .max()
+            .unwrap_or(0);
         if ir.is::<State>(op) {
             total += bytes(ir, ir.result(op));
         } else if let Some(AssignVariable { resource_id, value }) = ir.get(op) {
-            let name = ir.defining_op(resource_id).and_then(|it| ir.resource_name(it));
+            let name = ir.defining_op(resource_id).and_then(|handle| ir.resource_name(handle));
             variables.insert(name, bytes(ir, value));
         }
         if Builtin::of(ir, op).is_some() {
@@ -286,7 +307,8 @@ fn persistent_bytes(ir: &Ir) -> (u64, u64) {
 
 /// What the kernel of `op` keeps beyond its parameters.
 fn kernel_bytes(ir: &Ir, op: OpId) -> u64 {
-    let bits = ir.results(op).first().and_then(|&it| Some(ir.ty(it).quantization()?.storage.bits));
+    let bits =
+        ir.results(op).first().and_then(|&result| Some(ir.ty(result).quantization()?.storage.bits));
     if let Some(BatchMatMul { x, y, adj_x, adj_y }) = ir.get(op) {
         let turned = |value, is_turned| if is_turned { bytes(ir, value) } else { 0 };
         return BYTES_PER_OP + turned(x, adj_x) + turned(y, !adj_y);

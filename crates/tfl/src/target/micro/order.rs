@@ -21,11 +21,12 @@ pub(in crate::target) fn for_least_memory(ir: &mut Ir) {
     let blocks: Vec<BlockId> = regions.filter_map(|region| ir.entry(region)).collect();
     let mut least = Arena::of(ir).size();
     for block in blocks {
-        let Some(end) = ir.last_op(block).filter(|&it| ir.has(it, Traits::TERMINATOR)) else {
+        let Some(end) = ir.last_op(block).filter(|&last| ir.has(last, Traits::TERMINATOR)) else {
             continue;
         };
         let graph = Graph::of(ir, block, end);
-        for found in [graph.search(), graph.depth_first()].iter().filter(|it| !it.is_sorted()) {
+        for found in [graph.search(), graph.depth_first()].iter().filter(|order| !order.is_sorted())
+        {
             let before: Vec<OpId> = ir.ops(block).filter(|&op| op != end).collect();
             found.iter().for_each(|&at| ir.move_op(graph.nodes[at].op, At::Before(end)));
             let size = Arena::of(ir).size();
@@ -82,8 +83,8 @@ impl Graph {
         };
         let yielded: FxHashSet<Value> = ir.operands(end).iter().copied().collect();
         let used_bytes = |values: &[Value]| -> u64 {
-            let used = values.iter().filter(|&&it| ir.users(it).next().is_some());
-            used.map(|&it| arena::planned_bytes(ir, it)).sum()
+            let used = values.iter().filter(|&&value| ir.users(value).next().is_some());
+            used.map(|&value| arena::planned_bytes(ir, value)).sum()
         };
         let mut graph = Self {
             nodes: Vec::new(),
@@ -95,7 +96,7 @@ impl Graph {
         let mut last_effect = None;
         for (at, op) in ir.ops(block).filter(is_node).enumerate() {
             let mut inputs = arena::inputs(ir, op);
-            inputs.retain(|&it| ir.defining_block(it) == Some(block));
+            inputs.retain(|&input| ir.defining_block(input) == Some(block));
             let producer = |&value: &Value| positions.get(&ir.defining_op(value)?).copied();
             let mut awaits: Vec<usize> = inputs.iter().filter_map(producer).collect();
             if !ir.has(op, Traits::PURE) {
@@ -116,10 +117,10 @@ impl Graph {
             };
             let reads = inputs
                 .into_iter()
-                .filter(|&it| arena::planned_bytes(ir, it) > 0)
+                .filter(|&value| arena::planned_bytes(ir, value) > 0)
                 .map(read)
                 .collect();
-            let results = ir.results(op).iter().map(|&it| arena::planned_bytes(ir, it));
+            let results = ir.results(op).iter().map(|&result| arena::planned_bytes(ir, result));
             let writes = results.sum::<u64>() + arena::scratch_bytes(ir, op);
             let leaves = used_bytes(ir.results(op));
             graph.nodes.push(Node { op, awaits, followers: Vec::new(), reads, writes, leaves });
@@ -131,8 +132,9 @@ impl Graph {
     fn search(&self) -> Vec<usize> {
         let count = self.nodes.len();
         // No order stays below what one op needs, so up to there only the live bytes tell prefixes apart.
-        let needs =
-            |it: &Node| it.writes + it.reads.iter().map(|&at| self.tensors[at].bytes).sum::<u64>();
+        let needs = |node: &Node| {
+            node.writes + node.reads.iter().map(|&at| self.tensors[at].bytes).sum::<u64>()
+        };
         let mut beam = vec![Prefix {
             done: vec![0; count.div_ceil(64)],
             ready: (0..count).filter(|&at| self.nodes[at].awaits.is_empty()).collect(),
@@ -197,20 +199,26 @@ impl Graph {
     fn live_after(&self, prefix: &Prefix, next: usize) -> u64 {
         let is_freed = |tensor: &&Tensor| {
             !tensor.is_yielded
-                && tensor.readers.iter().rev().all(|&it| it == next || is_in(&prefix.done, it))
+                && tensor
+                    .readers
+                    .iter()
+                    .rev()
+                    .all(|&reader| reader == next || is_in(&prefix.done, reader))
         };
         let read = self.nodes[next].reads.iter().map(|&at| &self.tensors[at]);
         prefix.live + self.nodes[next].leaves
-            - read.filter(is_freed).map(|it| it.bytes).sum::<u64>()
+            - read.filter(is_freed).map(|tensor| tensor.bytes).sum::<u64>()
     }
 
     fn extended(&self, prefix: &Prefix, next: usize) -> Prefix {
         let mut longer = prefix.clone();
         longer.done[next / 64] |= 1 << (next % 64);
-        longer.ready.retain(|&it| it != next);
+        longer.ready.retain(|&node| node != next);
         for &follower in &self.nodes[next].followers {
-            if self.nodes[follower].awaits.iter().rev().all(|&it| is_in(&longer.done, it)) {
-                longer.ready.insert(longer.ready.partition_point(|&it| it < follower), follower);
+            if self.nodes[follower].awaits.iter().rev().all(|&node| is_in(&longer.done, node)) {
+                longer
+                    .ready
+                    .insert(longer.ready.partition_point(|&node| node < follower), follower);
             }
         }
         longer
