@@ -1,4 +1,4 @@
-//! What the quantizer must know of StableHLO.
+//! The quantizer's backend for StableHLO.
 //!
 //! The specification lets almost any op take quantized types, but for most that only means computing on floats
 //! and rounding again. So integers are for the products, and for the cheap ops that lie between two of those.

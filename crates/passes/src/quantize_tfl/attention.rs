@@ -1,4 +1,4 @@
-//! Keeps the scores that go into a softmax precise: masks of a moderate size, and no needless steps.
+//! Keeps attention logits precise under quantization: clamps additive masks, and drops constant shifts.
 
 use indexmap::IndexSet;
 use tensorkiln_ir::{Ir, OpId, Use};
@@ -19,6 +19,7 @@ const LEAST_MASK: f64 = 9_000.0;
 /// The most ops in a row between a mask and its softmax.
 const MAX_PATH: usize = 8;
 
+/// `softmax(x + c)` becomes `softmax(x)`, for a scalar `c` smaller than a mask.
 fn drop_shift_of_all_scores(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let softmax: tfl::Softmax = integer_root(rw, scheme)?;
     let add: tfl::Add = rw.producer(softmax.input)?;

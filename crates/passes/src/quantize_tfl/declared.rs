@@ -1,6 +1,6 @@
-//! Brings all the ways in which a model states its own scales into one form, which float rewrites can
-//! work on: an activation passes through `tfl.quantize` and `tfl.dequantize`, and weights are floats that
-//! lie on one of the module's [`DECLARED_SCALES`].
+//! Canonicalizes the scales that a model declares, as after quantization-aware training, to quantize-dequantize (QDQ)
+//! form, which float rewrites can work on: an activation passes through `tfl.quantize` and `tfl.dequantize`, and
+//! weights are floats on the grid of one of the module's [`DECLARED_SCALES`].
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::arith;

@@ -1,4 +1,4 @@
-//! The ops that have an integer kernel, but would go wrong on it.
+//! Keeps in floats the ops that have an integer kernel, but would lose too much precision on it.
 
 use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
@@ -61,7 +61,7 @@ pub(super) fn reason(ir: &Ir, op: OpId) -> Option<&'static str> {
 /// Goes backwards, since an op is exempt for the sake of its users.
 pub(super) fn mark(ir: &mut Ir, layers: &Layers, range: RangeOf) {
     for op in ir.walk(ir.root()).into_iter().rev() {
-        for step in decide_the_end(ir, op) {
+        for step in loop_condition_slice(ir, op) {
             exempt(ir, step, Reason::LoopCondition);
         }
         let &[result] = ir.results(op) else { continue };
@@ -72,7 +72,7 @@ pub(super) fn mark(ir: &mut Ir, layers: &Layers, range: RangeOf) {
             Some(DType::F32) if becomes_integer(ir, op, result) => Reason::Index,
             Some(DType::F32) if spans_magnitudes(ir, op, result, range) => Reason::Logarithm,
             Some(DType::F32) if is_lost_in_fixed_scale(ir, op, layers, range) => Reason::FixedScale,
-            Some(DType::F32) if outruns_table(ir, op, layers, range) => Reason::CoarseTable,
+            Some(DType::F32) if is_table_too_coarse(ir, op, layers, range) => Reason::CoarseTable,
             _ => continue,
         };
         exempt(ir, op, reason);
@@ -81,7 +81,7 @@ pub(super) fn mark(ir: &mut Ir, layers: &Layers, range: RangeOf) {
 
 /// The ops of a loop that compute the floats which its condition compares. Rounded, a counter might never
 /// advance and an iteration never converge. A choice among floats, such as a decoder's next token, is not followed.
-fn decide_the_end(ir: &Ir, op: OpId) -> IndexSet<OpId> {
+fn loop_condition_slice(ir: &Ir, op: OpId) -> IndexSet<OpId> {
     let Some([cond, body]) = ir.as_loop(op) else { return IndexSet::new() };
     let mut steps = IndexSet::new();
     let mut pending = ir.yielded(cond).to_vec();
@@ -129,7 +129,7 @@ fn is_lost_in_fixed_scale(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) ->
         || ir.is::<tfl::Softmax>(op) && is_long_attention()
 }
 
-fn outruns_table(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) -> bool {
+fn is_table_too_coarse(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) -> bool {
     let segment = || {
         let tfl::Exp { x } = ir.get(op)?;
         let seen = range(ir, x)?;
@@ -142,7 +142,7 @@ fn has(ir: &Ir, op: OpId, reason: Reason) -> bool {
     marked(ir, op).is_some_and(|(own, _)| own == reason)
 }
 
-/// Layers with weights, and all before them, are data however it ends up.
+/// Whether `result` computes a size or an index. A layer with weights, and all before it, never counts.
 fn becomes_integer(ir: &Ir, op: OpId, result: Value) -> bool {
     let truncates = |user| {
         ir.is::<tfl::Cast>(user) && ir.ty(ir.result(user)).dtype().is_some_and(DType::is_integer)

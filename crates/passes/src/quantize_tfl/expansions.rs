@@ -1,4 +1,4 @@
-//! Ops that have no integer kernel, written in ops that have one.
+//! Decomposes the ops that have no integer kernel into ops that have one.
 
 use tensorkiln_ir::Op;
 use tensorkiln_quantize::{Range, RangeOf};
@@ -26,6 +26,7 @@ fn max_table_span() -> f32 {
     segments.map_or(f32::INFINITY, |count| (count / 2 / FIRST_GOOD_SEGMENT) as f32)
 }
 
+/// Decomposes a float op that lacks an integer kernel: `square(x)` becomes `x * x`, for example.
 fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let root = rw.root();
     let bits = scheme.activation_bits().matched()?;
@@ -152,7 +153,7 @@ pub(super) fn divide_by_positive(
     finish(rw, tfl::Mul { lhs, rhs, activation })
 }
 
-/// With some room for what calibration has not seen.
+/// The range from 0 to `high`, with headroom for what calibration has not seen.
 fn up_to((value, high): (Value, f32)) -> (Value, Range) {
     (value, Range { low: 0.0, high: high * 1.25 })
 }
@@ -192,7 +193,8 @@ fn is_never_negative(rw: &Rewriter, value: Value, depth: usize) -> bool {
     }
 }
 
-/// The kernels for roots fail on a negative operand, which rounding can make of one near 0.
+/// `sqrt(x)` becomes `sqrt(relu(x))`, and `rsqrt` likewise. The kernels for roots fail on a negative operand, which
+/// rounding can make of one near 0.
 fn guard_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let of_reciprocal = integer_root(rw, scheme).map(|tfl::Rsqrt { x }| x);
     let x = of_reciprocal.or_else(|_| integer_root(rw, scheme).map(|tfl::Sqrt { x }| x))?;
@@ -203,7 +205,8 @@ fn guard_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     Ok(rw.result(added))
 }
 
-/// Integers that were small in calibration, such as those of a mask, are their own quantized form.
+/// `cast(x)` becomes `cast(narrow(clamp(x)))`. Integers that were small in calibration, such as those of a mask, are
+/// their own quantized form.
 pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: RangeOf) -> Replaced {
     let tfl::Cast { input } = integer_root(rw, scheme)?;
     let bits = scheme.activation_bits().matched()?;
@@ -224,8 +227,8 @@ pub(super) fn cast_small_integers(rw: &mut Rewriter, scheme: Scheme, range: Rang
     finish(rw, tfl::Cast { input })
 }
 
-/// In 16 bits `rsqrt` interpolates in a table of 256 even steps, which is far off in the first few. If the
-/// operand comes near those, `rsqrt(sqrt(x))²` spreads it out. `added` gets the ranges in between.
+/// In 16 bits `rsqrt(x)` becomes `rsqrt(sqrt(x))²` if `x` comes near 0. The kernel interpolates in a table of 256 even
+/// steps, which is far off in the first few. `added` gets the ranges of the intermediates.
 pub(super) fn narrow_table(
     rw: &mut Rewriter,
     scheme: Scheme,

@@ -1,5 +1,5 @@
-//! Raw features of very unlike sizes, such as an age beside an income. One scale for them all, or for the
-//! weights that even them out, would leave most of them no step.
+//! Equalizes raw input features of very different magnitudes, such as an age beside an income. A per-tensor scale for
+//! them, or for the weights that normalize them, would round most of them to 0.
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::Tensor;

@@ -1,4 +1,4 @@
-//! Sums and means that would overflow their integer kernel, as several shorter ones.
+//! Splits the sums and means that would overflow their integer accumulator.
 
 use tensorkiln_tfl::kernels::MAX_SUMMED_RUN;
 
@@ -7,7 +7,7 @@ use super::prelude::*;
 
 pub(super) const RULES: &[Rule] = &[&in_stages];
 
-/// Reduces one axis at a time, and a long axis in two steps.
+/// `sum(x, axes)` or `mean(x, axes)` becomes one reduction per axis, and two for a long axis.
 fn in_stages(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let of_sum = integer_root(rw, scheme).map(|sum: tfl::Sum| (sum.input, sum.axes));
     let of_mean = |_| integer_root(rw, scheme).map(|mean: tfl::Mean| (mean.input, mean.axes));

@@ -1,5 +1,4 @@
-//! Quantization of `tfl` programs: what the quantizer must know of LiteRT's kernels, and the rewrites
-//! that make a float graph fit for them.
+//! The quantizer's backend for `tfl`: LiteRT's kernel constraints, and the rewrites that fit a float graph to them.
 
 mod attention;
 mod composites;
@@ -196,7 +195,7 @@ impl Backend for LiteRt {
             || ir.is_any(op, ops![tfl::Add, tfl::Sub, tfl::Mul, tfl::Relu0To1])
     }
 
-    /// Together, the elements further down get under a hundredth of the whole.
+    /// How far below its row's maximum a softmax logit matters. Lower ones together get under 1% of the probability.
     fn depth_that_matters(&self, ir: &Ir, op: OpId) -> Option<f32> {
         let tfl::Softmax { input, beta } =
             ir.get(op).filter(|softmax: &tfl::Softmax| softmax.beta > 0.0)?;

@@ -29,7 +29,7 @@ pub(super) fn root_of_square(rw: &Rewriter, value: Value) -> Option<Value> {
     rw.producer(value).ok().map(|tfl::Square { x }| x).or_else(of_product)
 }
 
-/// `x / sqrt(y)`.
+/// `x / sqrt(y)` becomes `x * rsqrt(y)`.
 fn multiply_by_reciprocal_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let tfl::Div { lhs, rhs, activation } = integer_root(rw, scheme)?;
     let tfl::Sqrt { x } = rw.producer(rhs)?;
@@ -37,8 +37,8 @@ fn multiply_by_reciprocal_root(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     finish(rw, tfl::Mul { lhs, rhs, activation })
 }
 
-/// A norm along the last axis takes the kernel, where one more element adds `epsilon` to the length. Any other
-/// at least rounds its deviations before it scales them.
+/// A norm along the last axis becomes `slice(l2_normalization(pad(x - mean))) * sqrt(n)`, where the padded element adds
+/// `epsilon`. Any other is decomposed with its gain last, so that deviations are rounded before they are scaled.
 fn lower_norm(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     require!(scheme.activation_bits().is_some());
     let norm = tensorkiln_nn::match_norm(rw)?;
@@ -65,7 +65,7 @@ fn lower_norm(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     norm.offset.map_or(Ok(y), |offset| rw.add(tfl::Add::of(y, offset)))
 }
 
-/// The element that stands for `epsilon` does nothing if it rounds to 0.
+/// `slice(l2_normalization(pad(x)))` becomes `l2_normalization(x)` if the element for `epsilon` rounds to 0.
 pub(super) fn drop_negligible_epsilon(rw: &mut Rewriter, range: RangeOf) -> Replaced {
     let slice: tfl::Slice = rw.get(rw.root()).matched()?;
     let tfl::L2Normalization { input: padded } = rw.single_use_producer(slice.input)?;
@@ -84,6 +84,7 @@ pub(super) fn drop_negligible_epsilon(rw: &mut Rewriter, range: RangeOf) -> Repl
     finish(rw, tfl::L2Normalization { input })
 }
 
+/// `(x * a) * b` becomes `x * ab`, for a scalar `a` and a constant `b`.
 fn merge_factors(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let outer: tfl::Mul = integer_root(rw, scheme)?;
     let [lhs, factor] = product(rw, outer.lhs)?;
@@ -93,9 +94,9 @@ fn merge_factors(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     finish(rw, tfl::Mul { lhs, rhs, ..outer })
 }
 
-/// The root, its weights, and `constant` as a number for each of their columns. Only such layers take the
-/// root's input, so the op that gives it goes away.
-fn sole_consumer(
+/// The weights of `dense`, and `constant` as one number per column. Every user of the input must be such a layer, so
+/// that the op which produces it becomes dead.
+fn weights_and_column_vector(
     rw: &Rewriter,
     dense: &tfl::FullyConnected,
     [x, constant]: [Value; 2],
@@ -118,11 +119,12 @@ fn sole_consumer(
     Ok([weights, constant.reshape(&[count])?.broadcast_to(&[depth])?])
 }
 
+/// `dense(x + c, w, b)` becomes `dense(x, w, b + w · c)`.
 fn move_shift_into_bias(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let dense: tfl::FullyConnected = integer_root(rw, scheme)?;
     let add: tfl::Add = rw.producer(dense.input)?;
     require!(add.activation == Activation::None);
-    let [weights, shift] = sole_consumer(rw, &dense, [add.lhs, add.rhs])?;
+    let [weights, shift] = weights_and_column_vector(rw, &dense, [add.lhs, add.rhs])?;
     let moved = weights.dot(&shift, Contraction { batch: Vec::new(), summed: vec![[1, 0]] })?;
     let bias =
         if rw.ty(dense.bias).is_none() { moved } else { moved.add(&rw.known(dense.bias)?)? };
@@ -130,6 +132,7 @@ fn move_shift_into_bias(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     finish(rw, tfl::FullyConnected { input: add.lhs, bias, ..dense })
 }
 
+/// `dense(x * s, w)` becomes `dense(x, w * s)`.
 fn move_scale_into_weights(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let dense: tfl::FullyConnected = integer_root(rw, scheme)?;
     let [input, scale] = product(rw, dense.input)?;
@@ -137,7 +140,7 @@ fn move_scale_into_weights(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     require!(
         !super::features::are_raw(rw, input) || rw.constant(scale).is_some_and(build::are_alike)
     );
-    let [weights, scale] = sole_consumer(rw, &dense, [input, scale])?;
+    let [weights, scale] = weights_and_column_vector(rw, &dense, [input, scale])?;
     let filter = rw.add_known(&weights.mul(&scale)?)?;
     finish(rw, tfl::FullyConnected { input, filter, ..dense })
 }

@@ -1,4 +1,4 @@
-//! The inputs and outputs of a mixed-precision model, which hold halves.
+//! Widens the half-precision inputs and outputs of a mixed-precision model to `f32`.
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::{At, Ir, Use};

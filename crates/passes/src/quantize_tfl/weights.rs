@@ -1,4 +1,4 @@
-//! Which operands are weights, and which kernels take them as integers beside floats.
+//! Which operands are weights, and which ops have hybrid kernels: integer weights with float activations.
 
 use tensorkiln_ir::tensor::{Binary, Tensor, Term, Unary};
 use tensorkiln_ir::{Ir, OpId};
@@ -85,7 +85,7 @@ fn has_like_rows(weights: &Tensor) -> bool {
     rows.is_ok_and(|rows| rows.tensor().is_ok_and(build::are_alike))
 }
 
-/// Without a bias, kernels for 16 bits add up in 32. A bias of zeros makes that 64.
+/// `layer(x, w)` becomes `layer(x, w, zeros)`. 16-bit kernels accumulate in 32 bits without a bias, and in 64 with one.
 fn widen_sums(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let root = rw.root();
     let roles: tfl::Weighted = *rw.def(root).get().matched()?;
@@ -99,7 +99,8 @@ fn widen_sums(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     Ok(rw.result(layer))
 }
 
-/// Depthwise convolutions have one too, but XNNPACK does not take it, and floats are faster.
+/// Whether `op` should run on a hybrid kernel. Depthwise convolutions have one, but XNNPACK does not take it, and
+/// floats are faster.
 pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool {
     let last_size =
         |at: usize| ir.ty(*ir.operands(op).get(at)?).shape()?.dims().ok()?.last()?.get();
@@ -125,7 +126,8 @@ pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool
         }
 }
 
-/// `EMBEDDING_LOOKUP` widens only the rows that it picks, so the table stays small in memory too.
+/// `gather(table, ids)` becomes `embedding_lookup`, which dequantizes only the rows that it picks, so the table stays
+/// small in memory too.
 fn look_rows_up(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let tfl::Gather { params, indices, axis, batch_dims } = rw.get(rw.root()).matched()?;
     let (table, Scheme::Weights { min_elements, .. }) = (rw.constant(params).matched()?, scheme)
@@ -151,7 +153,7 @@ fn look_rows_up(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     finish(rw, tfl::Reshape { input, shape })
 }
 
-/// LiteRT's own kernel for blocks does not apply a fused activation.
+/// `dense(x, activation)` becomes `activation(dense(x))`, since LiteRT's blockwise kernel ignores a fused activation.
 fn unfuse_activation(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let dense: tfl::FullyConnected = rw.get(rw.root()).matched()?;
     let Scheme::Weights { format, .. } = scheme else { return Err(Declined::NO_MATCH) };

@@ -21,6 +21,7 @@ pub static KEEP_COMPOSITES: Pass = Pass::new(
     },
 );
 
+/// `stablehlo.composite` becomes a `tfl` composite that calls its decomposition, if a target has a kernel for it.
 fn keep(rw: &mut Rewriter, symbols: &SymbolTable, composite: hlo::Composite) -> Rewrite {
     let hlo::Composite { inputs, name, composite_attributes, decomposition, version, .. } =
         composite;

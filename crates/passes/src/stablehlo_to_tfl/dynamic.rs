@@ -9,6 +9,7 @@ use super::prelude::*;
 /// The most axes that the kernels take.
 const MAX_RANK: usize = 5;
 
+/// `real_dynamic_slice` becomes `strided_slice`.
 pub(super) fn lower_slice(rw: &mut Rewriter, slice: hlo::RealDynamicSlice) -> Rewrite {
     require!(is_source(rw, rw.root()) && rw.ty(slice.operand).term()?.rank()? <= MAX_RANK);
     let [begin, end, strides] = [slice.start_indices, slice.limit_indices, slice.strides]
@@ -16,7 +17,7 @@ pub(super) fn lower_slice(rw: &mut Rewriter, slice: hlo::RealDynamicSlice) -> Re
     rw.replace_with(tfl::StridedSlice::of(slice.operand, [begin?, end?, strides?]))
 }
 
-/// Pads by the amounts that are positive, and then trims by those that are not.
+/// `dynamic_pad` becomes `slice(pad(x))`: it pads by the positive amounts, and trims by the negative ones.
 pub(super) fn lower_pad(rw: &mut Rewriter, pad: hlo::DynamicPad) -> Rewrite {
     require!(is_source(rw, rw.root()));
     let gaps = rw.term(pad.interior_padding)?.sizes()?;

@@ -1,5 +1,4 @@
-//! StableHLO repeats every operand of an elementwise op to the full shape first. LiteRT's ops
-//! broadcast by themselves, so they take the operands as they were before.
+//! Turns StableHLO's explicit broadcasts into LiteRT's implicit broadcasting.
 
 use tensorkiln_ir::rewrite::Lowering;
 use tensorkiln_ir::tensor;
@@ -8,6 +7,7 @@ use tensorkiln_ir::{OpId, Traits};
 use super::is_source;
 use super::prelude::*;
 
+/// `op(broadcast(x), y)` becomes `op(x, y)`. If no operand has the full shape, the result is broadcast instead.
 pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(is_source(rw, op) && rw.has(op, Traits::ELEMENTWISE));
     let ty = rw.ty(rw.output());
@@ -19,7 +19,7 @@ pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let value = l.write(&result)?;
     let is_whole = |&operand: &Value| {
         rw.ty(operand).shape() == ty.shape()
-            && repeated(rw, operand).is_none()
+            && broadcast_source(rw, operand).is_none()
             && rw.constant(operand).is_none()
     };
     if operands.iter().any(is_whole)
@@ -51,7 +51,7 @@ pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
 }
 
 /// If a broadcast gives `value`, its operand and the places of that one's axes.
-fn repeated(rw: &Rewriter, value: Value) -> Option<(Value, hlo::Ints)> {
+fn broadcast_source(rw: &Rewriter, value: Value) -> Option<(Value, hlo::Ints)> {
     let fixed =
         rw.producer(value).map(|op: hlo::BroadcastInDim| (op.operand, op.broadcast_dimensions));
     fixed
@@ -66,7 +66,7 @@ fn repeated(rw: &Rewriter, value: Value) -> Option<(Value, hlo::Ints)> {
 fn unrepeated(l: &mut Lowering, mut value: Value) -> tensor::Result<Term> {
     let rank = l.ty(value).term()?.rank()?;
     let mut places: Vec<usize> = (0..rank).collect();
-    while let Some((operand, within)) = repeated(l, value) {
+    while let Some((operand, within)) = broadcast_source(l, value) {
         value = operand;
         places = within.axes(places.len())?.into_iter().map(|axis| places[axis]).collect();
     }

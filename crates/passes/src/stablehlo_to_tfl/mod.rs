@@ -58,11 +58,12 @@ fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
     to_tfl::lower_by_definition(rw, op)
 }
 
+/// `optimization_barrier(x)` becomes `x`.
 fn drop_barrier(rw: &mut Rewriter, barrier: hlo::OptimizationBarrier) -> Rewrite {
     rw.replace_all(&barrier.operand)
 }
 
-/// LiteRT checks the shapes that it is given by running on them.
+/// Erases an unused `custom_call` that is pure or a shape assertion. LiteRT checks shapes as it runs.
 fn drop_needless_call(rw: &mut Rewriter, call: hlo::CustomCall) -> Rewrite {
     require!(!call.has_side_effect || call.call_target_name == hlo::CustomCall::SHAPE_ASSERTION);
     rw.replace_all(&[])

@@ -10,6 +10,7 @@ use tensorkiln_ir::{BlockId, Datum, Interpreter, Ir, OpId, Owner};
 use super::is_source;
 use super::prelude::*;
 
+/// `reduce(x, iota)` becomes `reduce_max(x)` and `arg_max(x)`, or the same for the minimum.
 pub(super) fn lower_arg_reduction(rw: &mut Rewriter, reduce: hlo::Reduce) -> Rewrite {
     let (&[values, positions, worst, first], &[axis]) =
         (&reduce.operands[..], &reduce.dimensions[..])

@@ -7,8 +7,9 @@ use tensorkiln_ir::tensor::{Binary, Comparison};
 
 use super::prelude::*;
 
-/// `DYNAMIC_UPDATE_SLICE` touches no other rows. It moves a window that lies outside, where a scatter drops it, so
-/// such a window is written with what was there. Its indexed axes must have size 1, so that it is in or out as a whole.
+/// A `scatter` of one window becomes `dynamic_update_slice`, which touches no other rows. That clamps an index out of
+/// bounds, where a scatter drops the update, so the old contents are then written back. The window's indexed axes must
+/// have size 1, so that it is in or out as a whole.
 pub(super) fn update_one_window(rw: &mut Rewriter, scatter: hlo::Scatter) -> Rewrite {
     let &[operand, indices, updates] = &scatter.operands[..] else {
         return Err(Declined::NO_MATCH);

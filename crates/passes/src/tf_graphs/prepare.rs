@@ -94,6 +94,7 @@ fn is_dispensable(ir: &Ir, op: OpId) -> bool {
     ir.is_dead(op) || is_harmless && ir.results(op).iter().all(|&result| ir.is_unused(result))
 }
 
+/// `ResourceGather(v, i)` becomes `GatherV2(ReadVariableOp(v), i)`.
 fn read_before_gathering(rw: &mut Rewriter, gather: tf::ResourceGather) -> Rewrite {
     let tf::ResourceGather { resource, indices, batch_dims } = gather;
     let params = rw.add(tf::ReadVariableOp { resource })?;
@@ -101,6 +102,7 @@ fn read_before_gathering(rw: &mut Rewriter, gather: tf::ResourceGather) -> Rewri
     rw.replace_with(tf::GatherV2 { params, indices, axis, batch_dims })
 }
 
+/// An op on a variable becomes a read, the same op on the value, and a write if it updates the variable.
 fn read_before_applying(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let compound: tf::OnValue = *rw.def(op).get().matched()?;
     let resource = rw.operands(op)[0];

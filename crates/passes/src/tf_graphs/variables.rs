@@ -1,5 +1,5 @@
-//! Shape inference takes each variable to keep the shape of its stored value. That holds by induction
-//! if every write then has that shape.
+//! Checks that variables keep their shapes. Shape inference takes each variable to keep the shape of its stored value.
+//! That holds by induction if every write then has that shape.
 
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId};

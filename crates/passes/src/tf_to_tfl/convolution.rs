@@ -84,6 +84,7 @@ fn zero_bias(rw: &mut Rewriter, filter: &Term, channels: Dim) -> Result<Value, D
     rw.add_known(&filter.literal(0.0).broadcast_to(&[channels])?)
 }
 
+/// `Conv2D` becomes `conv_2d` with an OHWI filter, or `depthwise_conv_2d` if each group has one input channel.
 fn lower_conv(rw: &mut Rewriter, conv: tf::Conv2D) -> Rewrite {
     in_nhwc(rw, conv.data_format, conv.input, |rw, image| {
         let sliding = Sliding::new(rw, image, conv.windows()?, 0.0)?;
@@ -259,7 +260,7 @@ fn lower_resize_nearest(rw: &mut Rewriter, resize: tf::ResizeNearestNeighbor) ->
     )
 }
 
-/// Resizing to the same size changes nothing, in any way of sampling.
+/// Replaces the root with `resize`, or with its input if the size stays: that is the identity in any sampling mode.
 fn replace_with_resize(rw: &mut Rewriter, resize: impl Op) -> Rewrite {
     let resized = rw.add(resize)?;
     let input = rw.operands(rw.defining_op(resized).matched()?)[0];

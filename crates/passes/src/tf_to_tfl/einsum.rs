@@ -62,6 +62,7 @@ impl Labelled {
     }
 }
 
+/// `einsum(a, b)` becomes a batched matmul, after summing the axes that only one operand has. Diagonals are declined.
 fn lower_einsum(rw: &mut Rewriter, op: tf::Einsum) -> Rewrite {
     check_root(rw)?;
     let ranks = op

@@ -1,4 +1,4 @@
-//! Functions of single elements.
+//! Legalizes elementwise ops.
 
 use super::prelude::*;
 
@@ -80,17 +80,20 @@ fn is_integer(rw: &Rewriter, value: Value) -> bool {
     rw.ty(value).dtype().is_some_and(DType::is_integer)
 }
 
+/// On integers, `square(x)` becomes `x * x`.
 fn square_integers(rw: &mut Rewriter, tf::Square { x }: tf::Square) -> Rewrite {
     require!(is_integer(rw, x));
     rw.replace_with(tfl::Mul::of(x, x))
 }
 
+/// On integers, `relu(x)` becomes `maximum(x, 0)`.
 fn rectify_integers(rw: &mut Rewriter, tf::Relu { x }: tf::Relu) -> Rewrite {
     require!(is_integer(rw, x));
     let zero = build::scalar(rw, x, 0.0)?;
     rw.replace_with(tfl::Maximum { lhs: x, rhs: zero })
 }
 
+/// `pow(x, 2)` becomes `square(x)`.
 fn square_instead_of_power(rw: &mut Rewriter, tf::Pow { x, y }: tf::Pow) -> Rewrite {
     let exponent = rw.constant(y).matched()?;
     require!(exponent.sizes().is_empty() && exponent.uniform_value() == Some(2.0));
@@ -102,6 +105,7 @@ fn lower_reciprocal(rw: &mut Rewriter, tf::Reciprocal { x }: tf::Reciprocal) -> 
     rw.replace_with(tfl::Div::of(one, x))
 }
 
+/// `expm1(x)` becomes `tanh(x / 2) * (exp(x) + 1)`.
 fn lower_expm1(rw: &mut Rewriter, tf::Expm1 { x }: tf::Expm1) -> Rewrite {
     // exp(x) - 1 would cancel near zero. This product is equal and does not.
     let half = build::scalar(rw, x, 0.5)?;
@@ -113,6 +117,7 @@ fn lower_expm1(rw: &mut Rewriter, tf::Expm1 { x }: tf::Expm1) -> Rewrite {
     rw.replace_with(tfl::Mul::of(tanh, sum))
 }
 
+/// `selu(x)` becomes `leaky_relu(elu(x), alpha) * scale`.
 fn lower_selu(rw: &mut Rewriter, tf::Selu { x }: tf::Selu) -> Rewrite {
     // The ELU has the sign of x, so a leaky relu scales its negative side.
     let elu = rw.add(tfl::Elu { x })?;
@@ -121,12 +126,13 @@ fn lower_selu(rw: &mut Rewriter, tf::Selu { x }: tf::Selu) -> Rewrite {
     rw.replace_with(tfl::Mul::of(unscaled, scale))
 }
 
-/// TensorFlow conjugates one factor, and LiteRT's op does not.
+/// Declines complex numbers: TensorFlow conjugates one factor, and LiteRT does not.
 fn lower_squared_difference(rw: &mut Rewriter, op: tf::SquaredDifference) -> Rewrite {
     require!(!rw.ty(op.x).dtype().is_some_and(DType::is_complex));
     rw.replace_with(tfl::SquaredDifference { lhs: op.x, rhs: op.y })
 }
 
+/// `softsign(x)` becomes `x / (|x| + 1)`.
 fn lower_softsign(rw: &mut Rewriter, tf::Softsign { x }: tf::Softsign) -> Rewrite {
     let magnitude = rw.add(tfl::Abs { x })?;
     let one = build::scalar(rw, x, 1.0)?;
@@ -134,6 +140,7 @@ fn lower_softsign(rw: &mut Rewriter, tf::Softsign { x }: tf::Softsign) -> Rewrit
     rw.replace_with(tfl::Div::of(x, divisor))
 }
 
+/// `div_no_nan(x, y)` becomes `select(y == 0, 0, x / y)`.
 fn lower_div_no_nan(rw: &mut Rewriter, tf::DivNoNan { x, y }: tf::DivNoNan) -> Rewrite {
     let zero = build::scalar(rw, y, 0.0)?;
     let condition = rw.add(tfl::Equal { lhs: y, rhs: zero })?;
@@ -153,6 +160,7 @@ fn lower_clip_by_value(rw: &mut Rewriter, clip: tf::ClipByValue) -> Rewrite {
     rw.replace_with(tfl::Maximum { lhs: capped, rhs: clip.min })
 }
 
+/// `Select` becomes `select_v2`. A vector condition picks rows, so it is reshaped to broadcast along axis 0.
 fn lower_select(rw: &mut Rewriter, select: tf::Select) -> Rewrite {
     let rank = check_root(rw)?[0].rank()?;
     let mut condition = select.condition;

@@ -1,4 +1,4 @@
-//! Ops that pick parts of a tensor.
+//! Legalizes slices, splits, gathers and other indexing ops.
 
 use tensorkiln_ir::ops;
 use tensorkiln_ir::rewrite::Lowering;
@@ -63,8 +63,8 @@ fn lower_slice(rw: &mut Rewriter, slice: tf::Slice) -> Rewrite {
     rw.replace_with(tfl::Slice { input: slice.input, begin, size })
 }
 
-/// The kernel is given one entry per axis, with no ellipsis and no new axis. The entries are picked
-/// from the op's own vectors, so they need not be constant.
+/// `StridedSlice` becomes a `strided_slice` with one entry per axis and no ellipsis, then an `expand_dims` for each new
+/// axis. The entries are gathered from the op's own vectors, so they need not be constant.
 fn lower_strided_slice(rw: &mut Rewriter, slice: tf::StridedSlice) -> Rewrite {
     check_root(rw)?;
     let [input, begin, end, strides] =
@@ -172,6 +172,7 @@ fn lower_split_v(rw: &mut Rewriter, split: tf::SplitV) -> Rewrite {
     rw.replace_with(tfl::SplitV { value: split.value, size_splits, split_dim, num_splits })
 }
 
+/// `Unpack` becomes `unpack`, or one `strided_slice` per result if those are few and may be empty.
 fn lower_unpack(rw: &mut Rewriter, tf::Unpack { value, axis }: tf::Unpack) -> Rewrite {
     /// More parts are the steps of an unrolled loop, and not the fields of a row.
     const MAX_FIELDS: usize = 16;
@@ -240,7 +241,7 @@ fn lower_one_hot(rw: &mut Rewriter, op: tf::OneHot) -> Rewrite {
     rw.replace_with(tfl::OneHot { indices, depth, on_value, off_value, axis: int32(axis)? })
 }
 
-/// Compares each element's row and column. For static sizes, those fold into a mask.
+/// `MatrixBandPart(x)` becomes `select(in_band(row, column), x, 0)`. For static sizes the mask folds to a constant.
 fn lower_band_part(rw: &mut Rewriter, band: tf::MatrixBandPart) -> Rewrite {
     let rank = check_root(rw)?[0].rank()?;
     let params = rw.add(tfl::Shape { input: band.input })?;

@@ -49,7 +49,7 @@ fn lower_squeeze(rw: &mut Rewriter, tf::Squeeze { input, squeeze_dims }: tf::Squ
     rw.replace_with(tfl::Squeeze { input, squeeze_dims })
 }
 
-/// The kernel reverses only neighbouring axes at once.
+/// `ReverseV2` becomes one `reverse_v2` per axis, since the kernel reverses only adjacent axes at once.
 fn lower_reverse(rw: &mut Rewriter, reverse: tf::ReverseV2) -> Rewrite {
     let mut input = reverse.tensor;
     for axis in rw.ty(input).term()?.axes(&rw.term(reverse.axis)?.ints()?)? {

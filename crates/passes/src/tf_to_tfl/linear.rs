@@ -26,7 +26,7 @@ fn lower_mat_mul(rw: &mut Rewriter, op: tf::MatMul) -> Rewrite {
     )
 }
 
-/// A product with one constant matrix is a dense layer, into which more can be fused.
+/// `matmul(x, w)` becomes `fully_connected` if `w` is one constant matrix, since more can be fused into that.
 fn lower_product(rw: &mut Rewriter, product: tfl::BatchMatMul) -> Rewrite {
     let dtype = check_root(rw)?[0].dtype();
     // LiteRT's adjoint does not conjugate.
@@ -63,7 +63,8 @@ fn lower_product(rw: &mut Rewriter, product: tfl::BatchMatMul) -> Rewrite {
     })
 }
 
-/// The definition would repeat a single matrix for each of a batch, and so hide a dense layer.
+/// An integer `matmul(x, matrix)` becomes one contraction. The definition would broadcast the matrix over the batch,
+/// and so hide a dense layer.
 fn lower_integer_product(rw: &mut Rewriter, product: tfl::BatchMatMul, dtype: DType) -> Rewrite {
     let mut l = Lowering::new(rw, &tfl::TARGET);
     let x = l.trace(product.x)?.convert(dtype)?;

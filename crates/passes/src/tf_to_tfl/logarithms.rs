@@ -63,6 +63,7 @@ impl Tail {
     }
 }
 
+/// `log1p(x)` becomes `log(1 + x)` where only layers consume it, which absorb the error near 0.
 fn lower_log1p(rw: &mut Rewriter, tf::Log1p { x }: tf::Log1p) -> Rewrite {
     require!(Tail::of(rw, rw.output(), REACH) == Tail::Absorbed);
     let one = build::scalar(rw, x, 1.0)?;
@@ -70,7 +71,7 @@ fn lower_log1p(rw: &mut Rewriter, tf::Log1p { x }: tf::Log1p) -> Rewrite {
     rw.replace_with(tfl::Log { x: sum })
 }
 
-/// `relu(x) - log(logistic(|x|))`, in which nothing overflows.
+/// `softplus(x)` becomes `relu(x) - log(logistic(|x|))`, in which nothing overflows.
 fn lower_softplus(rw: &mut Rewriter, tf::Softplus { x }: tf::Softplus) -> Rewrite {
     let tail = Tail::of(rw, rw.output(), REACH);
     require!(tail != Tail::Magnified);

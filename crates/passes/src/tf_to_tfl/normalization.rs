@@ -44,6 +44,7 @@ fn lower_bias_add(rw: &mut Rewriter, add: tf::BiasAdd) -> Rewrite {
     rw.replace_with(tfl::Add::of(add.value, bias))
 }
 
+/// A batch norm becomes `x * factor + shift`. In training mode the statistics are computed from the batch.
 fn lower_batch_norm(rw: &mut Rewriter, norm: tf::FusedBatchNorm) -> Rewrite {
     let rank = check_root(rw)?[0].rank()?;
     let spread = |rw: &mut Rewriter, vector| per_channel(rw, vector, rank, norm.data_format);

@@ -1,4 +1,4 @@
-//! Ops that combine the elements along axes.
+//! Legalizes reductions.
 
 use tensorkiln_ir::Op;
 

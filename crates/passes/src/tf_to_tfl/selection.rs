@@ -46,7 +46,8 @@ fn lower_set_diagonal(rw: &mut Rewriter, op: tf::MatrixSetDiagV3) -> Rewrite {
     rw.replace_with(tfl::MatrixSetDiag { input: op.input, diagonal: op.diagonal })
 }
 
-/// LiteRT's own sorted sum allows no gap among the ids.
+/// `SegmentSum` becomes an unsorted segment sum over `max(ids) + 1` segments. LiteRT's sorted one allows no gap among
+/// the ids.
 fn lower_segment_sum(
     rw: &mut Rewriter,
     tf::SegmentSum { data, segment_ids }: tf::SegmentSum,
@@ -60,7 +61,7 @@ fn lower_segment_sum(
     l.replace_by(&[data.segments(tensorkiln_ir::tensor::Binary::Add, &ids, &count)?])
 }
 
-/// The kernel transforms two axes, whose lengths are powers of two.
+/// `RFFT` and `RFFT2D` become `rfft2d`, whose kernel transforms two axes with lengths that are powers of two.
 fn lower_real_transform(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.is::<tf::RFFT>(op) || rw.is::<tf::RFFT2D>(op));
     let mut input = rw.operands(op)[0];

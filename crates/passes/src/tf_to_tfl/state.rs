@@ -83,7 +83,8 @@ fn lower_handle(
     rw.replace(handle)
 }
 
-/// The kernel copies as many bytes as the file's type of its result has.
+/// `ReadVariableOp` becomes `read_variable`. It needs a static size, since the kernel copies as many bytes as the
+/// result's type has in the file.
 fn lower_read(rw: &mut Rewriter, tf::ReadVariableOp { resource }: tf::ReadVariableOp) -> Rewrite {
     let ty = rw.ty(rw.output());
     require!(

@@ -25,6 +25,7 @@ struct Operands {
     soft_nms_sigma: Value,
 }
 
+/// `NonMaxSuppressionV*` becomes LiteRT's op, or a `while` loop for soft suppression or an IoU threshold of 1.
 fn lower_suppression(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.name(op).starts_with("tf.NonMaxSuppressionV") && rw.def(op).is_declared());
     check_root(rw)?;

@@ -10,6 +10,7 @@ use super::replace_by;
 
 type Lowered = Result<Term, Declined>;
 
+/// A range, slice or pad with computed bounds becomes StableHLO's dynamic ops.
 pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let lower: fn(&mut Lowering, &[Term]) -> Lowered = match rw.name(op) {
         "tf.Range" | "tfl.range" => range,

@@ -1,4 +1,4 @@
-//! Loops and branches keep their regions. A choice of several becomes a chain of `if`s.
+//! Legalizes loops and branches to `tfl.while` and `tfl.if`. A multi-way branch becomes a chain of `if`s.
 
 use std::iter::zip;
 
@@ -68,8 +68,8 @@ fn carry_all_operands(ir: &mut Ir, op: OpId) -> Option<()> {
     Some(())
 }
 
-/// TensorFlow gives each loop a counter beside the model's own. Of two that start and step alike, the
-/// later is left unused.
+/// Merges induction variables with the same start and step, leaving the later unused. TensorFlow gives each loop a
+/// counter beside the model's own.
 fn merge_equal_counters(ir: &mut Ir, op: OpId) -> Option<()> {
     let [_, body] = ir.as_loop(op)?;
     let mut counters: Vec<(_, Vec<Value>)> = Vec::new();

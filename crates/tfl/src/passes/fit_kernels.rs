@@ -1,3 +1,5 @@
+//! Type and rank legalization: rewrites the ops that LiteRT's kernels do not take as they stand.
+
 use tensorkiln_ir::dialects::arith;
 use tensorkiln_ir::dialects::tensor::Cast as ShapeCast;
 use tensorkiln_ir::pass::{Anchor, Pass};
@@ -38,8 +40,8 @@ pub static FIT_KERNELS: Pass = Pass::new(
     },
 );
 
-/// Equal constants are merged only if they are of one kind. A tied weight that looked unshared would
-/// be changed for one user, and then stored twice.
+/// Another dialect's constant becomes `arith.constant`, since CSE merges only ops of one kind. A tied weight that
+/// looked unshared would be changed for one user, and then stored twice.
 fn as_plain_constant(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(!rw.def(op).is_in(&crate::DIALECT) && !rw.is::<arith::Constant>(op));
     let tensor = rw.results(op).first().and_then(|&result| rw.constant(result)).matched()?.clone();
@@ -48,6 +50,7 @@ fn as_plain_constant(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace(plain)
 }
 
+/// An LSTM's initial states of constant zeros become the state tensors that its kernel needs.
 fn start_from_states(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let missing = State::missing(rw, op);
     require!(!missing.is_empty());
@@ -63,11 +66,12 @@ fn start_from_states(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace_with_state(lstm)
 }
 
+/// `tensor.cast(x)` becomes `x`, or `tfl.cast(x)` where that cannot replace it.
 fn lower_shape_cast(rw: &mut Rewriter, ShapeCast { source }: ShapeCast) -> Rewrite {
     rw.replace(source).or_else(|_| rw.replace_with(Cast { input: source }))
 }
 
-/// Some kernels fail or crash on an operand without elements, whose results are known anyway.
+/// An op whose first operand is empty becomes constants. Some kernels fail or crash on such an operand.
 fn fold_empty(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let first = *rw.operands(op).first().matched()?;
     require!(rw.ty(first).shape().and_then(tensor::Shape::element_count) == Some(0));
@@ -79,12 +83,14 @@ fn fold_empty(rw: &mut Rewriter, op: OpId) -> Rewrite {
     l.replace_all(&constants).map_err(|_| Declined::NO_MATCH)
 }
 
+/// An op that its kernel does not take becomes its definition, lowered to kernels that exist.
 fn refit(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(Usage::of(rw, op).matched()?.check().is_err());
     Lowering::new(rw, &TARGET).replace_by_definition().map_err(|_| Declined::NO_MATCH)
 }
 
-/// Bounds that are computed have no definition either. The op stays, and its elements change type.
+/// A slice, pad or broadcast of an unsupported type becomes `cast(op(cast(x)))`, with bitcasts if the widths agree.
+/// With computed bounds it has no definition for `refit` to use.
 fn move_in_other_type(rw: &mut Rewriter, op: OpId) -> Rewrite {
     use DType::*;
     require!(Usage::of(rw, op).matched()?.check().is_err());
@@ -118,7 +124,8 @@ fn move_in_other_type(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace(result)
 }
 
-/// Amounts that are computed have no definition in terms of sizes, so `refit` leaves them.
+/// `pad(x)` above rank 5 becomes `reshape(pad(reshape(x)))`, with the unpadded trailing axes merged. With computed
+/// amounts it has no definition for `refit` to use.
 fn pad_in_fewer_axes(rw: &mut Rewriter, pad: Pad) -> Rewrite {
     require!(is_all_from(rw, pad.padding, 2 * LAST_AXIS, 0));
     with_merged_tail(rw, pad.input, |rw, input, ty| {
@@ -127,6 +134,7 @@ fn pad_in_fewer_axes(rw: &mut Rewriter, pad: Pad) -> Rewrite {
     })
 }
 
+/// `slice(x)` above rank 5 becomes `reshape(slice(reshape(x)))`, with the whole trailing axes merged.
 fn slice_in_fewer_axes(rw: &mut Rewriter, slice: Slice) -> Rewrite {
     require!(
         is_all_from(rw, slice.begin, LAST_AXIS, 0) && is_all_from(rw, slice.size, LAST_AXIS, -1)

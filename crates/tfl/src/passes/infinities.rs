@@ -1,4 +1,5 @@
-//! Keeps infinities and NaNs on their way to a test for them.
+//! Preserves the infinities and NaNs that a model tests for. A forward data-flow analysis finds where they may arise,
+//! and a backward one which ops lead to a test.
 //!
 //! LiteRT's arithmetic clamps an infinity to the greatest float, even without an activation. Its
 //! extrema and XNNPACK's `exp` and `log` drop a NaN, and XNNPACK's `rsqrt(0)` is one. Its `log` of an
@@ -44,14 +45,14 @@ enum Origin {
 
 /// How a test sees a value.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Sight {
+struct Observation {
     /// An infinity then matters only if arithmetic may turn it into a NaN.
     is_for_nan: bool,
     /// Whether no op that clamps lies between.
     is_direct: bool,
 }
 
-impl Sight {
+impl Observation {
     fn needs_infinity(self, origin: Origin) -> bool {
         match (self.is_for_nan, self.is_direct) {
             (false, true) => origin != Origin::Mask,
@@ -72,19 +73,20 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     let mut seen = FxHashSet::default();
     // Each op on the way, and whether its infinities are needed.
     let mut observed = FxHashMap::<OpId, bool>::default();
-    while let Some((value, mut sight)) = pending.pop() {
+    while let Some((value, mut observation)) = pending.pop() {
         let Owner::Result(op, index) = ir.owner(value) else { continue };
-        if !is_float(ir, value) || is_softmax_shift(ir, op) || !seen.insert((value, sight)) {
+        if !is_float(ir, value) || is_softmax_shift(ir, op) || !seen.insert((value, observation)) {
             continue;
         }
-        *observed.entry(op).or_default() |= clamps(ir, op) && sight.needs_infinity(origins[&value]);
-        sight.is_direct &= !clamps(ir, op);
+        *observed.entry(op).or_default() |=
+            clamps(ir, op) && observation.needs_infinity(origins[&value]);
+        observation.is_direct &= !clamps(ir, op);
         let sources = match ir.flow_of(op, index) {
             Some([sources, _]) => sources,
             None if is_layer(ir, op) => Vec::new(),
             None => ir.operands(op).to_vec(),
         };
-        pending.extend(sources.into_iter().map(|source| (source, sight)));
+        pending.extend(sources.into_iter().map(|source| (source, observation)));
     }
     for op in ops {
         let Some(&needs_infinity) = observed.get(&op) else { continue };
@@ -101,11 +103,11 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
 }
 
 /// The value that `op` tests, if it compares one with an infinity or with itself.
-fn tested(ir: &Ir, op: OpId) -> Option<(Value, Sight)> {
+fn tested(ir: &Ir, op: OpId) -> Option<(Value, Observation)> {
     let &[lhs, rhs] = ir.operands(op) else { return None };
     if ir.is::<NotEqual>(op) && lhs == rhs {
-        let is_guard = !ir.users(ir.result(op)).all(|user| only_passes_nan_on(ir, user, lhs));
-        return is_guard.then_some((lhs, Sight { is_for_nan: true, is_direct: true }));
+        let is_guard = !ir.users(ir.result(op)).all(|user| only_propagates_nan(ir, user, lhs));
+        return is_guard.then_some((lhs, Observation { is_for_nan: true, is_direct: true }));
     }
     let is_infinite =
         |value| is_float(ir, value) && number(ir, value).is_some_and(f64::is_infinite);
@@ -113,12 +115,12 @@ fn tested(ir: &Ir, op: OpId) -> Option<(Value, Sight)> {
         && ir.results(op).first().is_some_and(|&flags| ir.ty(flags).dtype() == Some(DType::Bool));
     let (value, _) =
         [(lhs, rhs), (rhs, lhs)].into_iter().find(|pair| compares && is_infinite(pair.1))?;
-    Some((value, Sight { is_for_nan: false, is_direct: true }))
+    Some((value, Observation { is_for_nan: false, is_direct: true }))
 }
 
 /// Whether `op` uses the test of `x` as a maximum does, in `x > y or is_nan(x)`, or as `logaddexp(a, b)`
 /// does, in `where(is_nan(a - b), a + b, ..)`. Neither is a guard.
-fn only_passes_nan_on(ir: &Ir, op: OpId, x: Value) -> bool {
+fn only_propagates_nan(ir: &Ir, op: OpId, x: Value) -> bool {
     if let Some(SelectV2 { x: chosen, .. }) = ir.get(op) {
         let tested = ir.producer(x).map_or(x, |difference: Sub| difference.lhs);
         return chosen == x || ir.producer(chosen).is_some_and(|sum: Add| sum.lhs == tested);

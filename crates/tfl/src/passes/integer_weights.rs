@@ -21,6 +21,8 @@ pub static STORE_INTEGER_WEIGHTS: Pass = Pass::new(
     },
 );
 
+/// `dense(cast(x), w)` becomes `dense(cast(x), dequantize(w_i8))`, for an 8-bit `x` and weights that `i8` holds
+/// exactly.
 fn dequantize_filter(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     let before_reshape = |&value: &Value| rw.producer(value).ok().map(|view: Reshape| view.input);
     let input = successors(Some(dense.input), before_reshape).last().matched()?;

@@ -1,4 +1,4 @@
-//! The check that ends a conversion to `tfl`.
+//! The legality check that ends a conversion to `tfl`: LiteRT must have a kernel for every op.
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Return};

@@ -1,4 +1,4 @@
-//! Conditionals.
+//! Functionalizes conditionals: `Switch` and `Merge` nodes become an `IfRegion` or a `CaseRegion`.
 
 use indexmap::IndexMap;
 use tensorkiln_ir::tensor::Tensor;

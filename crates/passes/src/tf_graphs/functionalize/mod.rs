@@ -1,4 +1,4 @@
-//! TF1's control flow as ops with regions.
+//! Control-flow functionalization: TF1's dataflow primitives become ops with regions, innermost first.
 //!
 //! A conditional is the nodes between some `Switch`es and their `Merge`s, and a loop those between
 //! the `Enter`s of a frame and its `Exit`s. One that holds no other becomes an island, which may

@@ -1,4 +1,5 @@
-//! The gates of a cell as matrices, however its products are joined or split.
+//! Recovers each LSTM gate as an affine map of the input and the hidden state, however its matmuls are concatenated or
+//! split.
 
 use tensorkiln_ir::rewrite::{Declined, Rewriter};
 use tensorkiln_ir::tensor::{DType, Dim, Span, Tensor, Term};

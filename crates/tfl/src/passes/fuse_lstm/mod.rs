@@ -1,4 +1,4 @@
-//! Finds LSTMs by what their loops compute, whichever framework wrote them.
+//! LSTM fusion: matches loops by what they compute, whichever framework wrote them.
 //!
 //! A cell is `c = σ(f)·c + σ(i)·tanh(g)` and `h = σ(o)·tanh(c)`, where each gate is an affine
 //! function of `h` and of one row of a sequence.
@@ -84,6 +84,7 @@ fn counts_up(indices: &[i64], length: usize) -> bool {
     indices.iter().copied().eq(0..length as i64)
 }
 
+/// A `while` that runs an LSTM cell forwards over a sequence, from zero states, becomes `unidirectional_sequence_lstm`.
 fn fuse_lstm(rw: &mut Rewriter, cycle: While) -> Rewrite {
     let op = rw.root();
     let [_, body] = rw.as_loop(rw.root()).matched()?;

@@ -1,4 +1,4 @@
-//! Recognizes the clamps that kernels can apply, and fuses them.
+//! Activation fusion: recognizes the clamps that kernels can apply, and fuses them into their producers.
 
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Root, Rule};
@@ -63,11 +63,13 @@ fn replace_with_op(rw: &mut Rewriter, activation: Activation, x: Value) -> Rewri
     rw.replace_with_state(activation.as_op(x).matched()?)
 }
 
+/// `maximum(x, -inf)` and `minimum(x, inf)` become `x`.
 fn drop_idle_clamp(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
     require!(clamp.check(rw, rw.root())?.range == UNLIMITED);
     rw.replace(clamp.x)
 }
 
+/// `clamp(op(x))` becomes `op(x)` with a fused activation, also across a reshape.
 fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
     let Clamp { x, range, .. } = clamp.check(rw, rw.root())?;
     let reshape = rw.producer::<Reshape>(x).ok();
@@ -88,6 +90,7 @@ fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
     replace_before_reshape(rw, fused, reshape)
 }
 
+/// `clamp(clamp(x))` becomes one activation: `minimum(relu(x), 6)` is `relu6(x)`.
 fn merge_clamps(rw: &mut Rewriter, outer: Clamp) -> Rewrite {
     let producer = rw.defining_op(outer.check(rw, rw.root())?.x).matched()?;
     let inner = Clamp::bind(rw, producer).matched()?.check(rw, producer)?;
@@ -95,6 +98,7 @@ fn merge_clamps(rw: &mut Rewriter, outer: Clamp) -> Rewrite {
     replace_with_op(rw, combined(inner.range, outer.range)?, inner.x)
 }
 
+/// `maximum(x, 0)` becomes `relu(x)`.
 fn name_clamp(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
     require!(clamp.check(rw, rw.root())?.bound.is_some());
     replace_with_op(rw, combined(UNLIMITED, clamp.range)?, clamp.x)

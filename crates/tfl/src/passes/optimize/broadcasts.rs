@@ -1,4 +1,4 @@
-//! Keeps repeated values from being spelled out, in the file or at run time.
+//! Avoids materializing broadcasts, in the file or at run time.
 
 use tensorkiln_ir::dialects::arith;
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
@@ -19,7 +19,7 @@ pub(super) fn final_rules() -> Vec<Rule> {
 }
 
 /// A smaller tensor of which `value` is a broadcast.
-fn before_repeating(rw: &mut Rewriter, value: Value) -> Result<Value, Declined> {
+fn unbroadcast(rw: &mut Rewriter, value: Value) -> Result<Value, Declined> {
     if let Some(constant) = rw.constant(value) {
         let element =
             (constant.len() > 1 && constant.is_splat()).then(|| constant.uniform()).flatten();
@@ -39,14 +39,14 @@ pub(crate) fn before_broadcast(ir: &Ir, value: Value) -> Option<Value> {
     filled.or_else(|| ir.producer(value).map(|to: BroadcastTo| to.input))
 }
 
-/// An op that broadcasts anyway needs no operand to be repeated first, if its other operand has
-/// the sizes that the repeating gave.
+/// `op(broadcast(x), y)` becomes `op(x, y)`, if `op` broadcasts implicitly and `y` has the sizes that `x` lacks. Tiles
+/// and splat constants count as broadcasts.
 fn leave_repeating_to_the_user(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some());
     let side = |rw: &mut Rewriter, index: usize| {
         let repeated = rw.operands(op)[index];
         let other = rw.operands(op)[1 - index];
-        let source = before_repeating(rw, repeated)?;
+        let source = unbroadcast(rw, repeated)?;
         let small = dims(rw, source)?;
         let full = dims(rw, repeated)?;
         let other = dims(rw, other)?;
@@ -65,8 +65,8 @@ fn leave_repeating_to_the_user(rw: &mut Rewriter, op: OpId) -> Rewrite {
     side(rw, 1).or_else(|_| side(rw, 0))
 }
 
-/// A large tensor of one value is made at run time, unless it is a layer's weights, which
-/// delegates need to be constant.
+/// A large splat constant becomes `fill(dims, value)`, unless it is a layer's weights, which delegates need to be
+/// constant.
 fn fill_instead_of_storing(rw: &mut Rewriter, _: arith::Constant) -> Rewrite {
     const MAX_STORED_BYTES: usize = 32 * 1024;
     let constant = rw.constant(rw.output()).matched()?.clone();
@@ -83,7 +83,8 @@ fn fill_instead_of_storing(rw: &mut Rewriter, _: arith::Constant) -> Rewrite {
     rw.replace(filled)
 }
 
-/// Some kernels broadcast at most four axes. Neighbouring axes that broadcast alike can be one.
+/// `op(x, y)` becomes `reshape(op(reshape(x), reshape(y)))`, merging adjacent axes that broadcast alike. Some kernels
+/// broadcast at most four axes.
 fn merge_axes_to_fit_kernel(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some());
     require!(!kernels::exists_for(rw, op));

@@ -1,4 +1,4 @@
-//! Drops the checks that keep a loop's counter inside the rows that it indexes.
+//! Bounds-check elimination, by the range of a loop's induction variable.
 
 use std::ops::RangeInclusive;
 
@@ -42,25 +42,27 @@ fn bounded(rw: &Rewriter, lhs: Value, rhs: Value) -> Result<(Value, i64), Declin
     Ok((x, integer(rw, bound)?))
 }
 
-/// What is left of a loop's condition once its two counters are one.
+/// `a && a` becomes `a`. Merging a loop's two counters leaves such a condition.
 fn drop_repeated_test(rw: &mut Rewriter, LogicalAnd { lhs, rhs }: LogicalAnd) -> Rewrite {
     require!(lhs == rhs);
     rw.replace(lhs)
 }
 
+/// `minimum(i, c)` becomes `i`, if the induction variable `i` never exceeds `c`.
 fn drop_upper_bound(rw: &mut Rewriter, Minimum { lhs, rhs }: Minimum) -> Rewrite {
     let (counter, bound) = bounded(rw, lhs, rhs)?;
     require!(*range(rw, counter)?.end() <= bound);
     rw.replace(counter)
 }
 
+/// `maximum(i, c)` becomes `i`, if the induction variable `i` starts at `c` or above.
 fn drop_lower_bound(rw: &mut Rewriter, Maximum { lhs, rhs }: Maximum) -> Rewrite {
     let (counter, bound) = bounded(rw, lhs, rhs)?;
     require!(*range(rw, counter)?.start() >= bound);
     rw.replace(counter)
 }
 
-/// A scalar index takes the axis away by itself.
+/// `reshape(gather(x, reshape(i)))` becomes `gather(x, i)` for a scalar `i`, which drops the axis by itself.
 fn gather_at_scalar(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
     let gather: Gather = rw.single_use_producer(reshape.input)?;
     let Reshape { input: indices, .. } = rw.producer(gather.indices)?;

@@ -1,5 +1,4 @@
-//! TensorFlow writes a dilated convolution as a plain one between two ops that move blocks of
-//! pixels into the batch and back.
+//! Recovers dilated (atrous) convolutions, which TensorFlow writes with space-to-batch and batch-to-space.
 
 use std::iter::zip;
 
@@ -18,6 +17,7 @@ pub(super) fn rules() -> Vec<Rule> {
     rules![recover_dilation]
 }
 
+/// `batch_to_space(conv(space_to_batch(x)))` becomes `conv(pad(x))`, dilated by the block shape.
 fn recover_dilation(rw: &mut Rewriter, gather: BatchToSpaceNd) -> Rewrite {
     const DILATIONS: [&str; 2] = ["dilation_h_factor", "dilation_w_factor"];
     let mut blocks = rw.known(gather.block_shape)?.ints()?;

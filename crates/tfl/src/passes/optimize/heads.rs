@@ -1,4 +1,4 @@
-//! Attention in which a group of query heads shares its keys and values.
+//! Grouped-query attention, in which a group of query heads shares its keys and values.
 
 use tensorkiln_ir::rewrite::{Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::Dim;
@@ -11,7 +11,8 @@ pub(super) fn rules() -> Vec<Rule> {
     rules![stack_rows_instead_of_repeating]
 }
 
-/// Matrices that meet copies of one matrix are one taller matrix, so the cache need not be copied.
+/// `matmul(q, broadcast(k))` becomes one matmul per group, with the group's query heads stacked as rows, so the
+/// key-value cache is not copied.
 fn stack_rows_instead_of_repeating(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
     let repeated =
         rw.single_use_producer(product.y).map_or(product.y, |reshape: Reshape| reshape.input);

@@ -1,4 +1,4 @@
-//! Convolutions and dense layers, as the rules that change their weights see them.
+//! A common view of convolutions and dense layers, for the rules that fold constants into their weights.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter, Root};
 use tensorkiln_ir::tensor::{Dim, Term};

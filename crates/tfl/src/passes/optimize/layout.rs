@@ -16,11 +16,13 @@ pub(super) fn rules() -> Vec<Rule> {
     rules
 }
 
+/// `transpose(x, identity)` becomes `x`.
 fn drop_idle_transpose(rw: &mut Rewriter, transpose: Transpose) -> Rewrite {
     require!(transpose.permutation(rw).matched()?.is_identity());
     rw.replace(transpose.input)
 }
 
+/// `transpose(transpose(x))` becomes one transpose by the composed permutation.
 fn merge_transposes(rw: &mut Rewriter, outer: Transpose) -> Rewrite {
     let inner: Transpose = rw.producer(outer.input)?;
     let first = inner.permutation(rw).matched()?;
@@ -30,7 +32,7 @@ fn merge_transposes(rw: &mut Rewriter, outer: Transpose) -> Rewrite {
     rw.replace_with(merged)
 }
 
-/// Moving only axes of size 1 moves no element.
+/// `transpose(x)` becomes `reshape(x)` if it moves only axes of size 1.
 fn transpose_as_reshape(rw: &mut Rewriter, transpose: Transpose) -> Rewrite {
     let sizes = dims(rw, transpose.input)?;
     let by = transpose.permutation(rw).matched()?;

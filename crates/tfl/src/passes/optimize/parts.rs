@@ -1,4 +1,4 @@
-//! Cuts a tensor into parts, joins and pads it with as few ops as can be.
+//! Simplifies slices, splits, concatenations and pads.
 
 use std::iter::zip;
 
@@ -20,6 +20,7 @@ pub(super) fn rules() -> Vec<Rule> {
     ]
 }
 
+/// `split(x)` into one part becomes `x`.
 fn drop_split_into_one(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let whole = rw
         .get(op)
@@ -29,6 +30,7 @@ fn drop_split_into_one(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace(whole)
 }
 
+/// `concatenation([x])` becomes `x`.
 fn drop_concatenation_of_one(rw: &mut Rewriter, concat: Concatenation) -> Rewrite {
     require!(concat.values.len() == 1 && concat.activation == Activation::None);
     rw.replace(concat.values[0])
@@ -59,7 +61,7 @@ fn part(rw: &Rewriter, slice: &Slice) -> Result<Part, Declined> {
     Ok(Part { axis, count: whole[axis] / length, index: begin[axis] / length })
 }
 
-/// Each slice becomes a split of its own, and those are merged as common subexpressions.
+/// Slices that cut `x` into equal parts become `split(x)`. Each gets a split of its own, and CSE merges those.
 fn split_instead_of_slicing(rw: &mut Rewriter, slice: Slice) -> Rewrite {
     /// The most that XNNPACK takes.
     const MAX_PARTS: usize = 4;
@@ -88,8 +90,8 @@ fn split_instead_of_slicing(rw: &mut Rewriter, slice: Slice) -> Rewrite {
     rw.replace(rw.results(split)[index])
 }
 
-/// The gates of a recurrent cell add the parts of two products pair by pair. Each sum becomes a
-/// part of the whole sum, and those are merged as common subexpressions.
+/// `op(split(a)[i], split(b)[i])` for every `i` becomes `split(op(a, b))[i]`, as in the gates of a recurrent cell. CSE
+/// merges the copies.
 fn split_after_combining(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some());
     let mut state = rw.state(op);
@@ -125,6 +127,7 @@ fn split_after_combining(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace(rw.results(split)[index])
 }
 
+/// `pad(pad(x, a), b)` becomes `pad(x, a + b)`.
 fn merge_paddings(rw: &mut Rewriter, outer: Pad) -> Rewrite {
     let inner: Pad = rw.single_use_producer(outer.input)?;
     let first = rw.known(inner.padding)?;

@@ -28,11 +28,13 @@ pub(super) fn must_match(a: &[Dim], b: &[Dim]) -> bool {
     a == b && is_describable(a)
 }
 
+/// `reshape(x)` to the shape of `x` becomes `x`.
 fn drop_idle_reshape(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
     require!(must_match(dims(rw, reshape.input)?, dims(rw, rw.output())?));
     rw.replace(reshape.input)
 }
 
+/// `reshape(reshape(x))` becomes `reshape(x)`.
 fn merge_reshapes(rw: &mut Rewriter, outer: Reshape) -> Rewrite {
     let inner: Reshape = rw.producer(outer.input)?;
     rw.replace_with(Reshape { input: inner.input, ..outer })
@@ -45,7 +47,7 @@ pub(super) fn replace_with_reshape(rw: &mut Rewriter, input: Value) -> Rewrite {
     rw.replace_with(Reshape { input, shape })
 }
 
-/// With one unknown size, such as the batch, no ops need to compute the shape.
+/// `reshape(x, computed)` becomes `reshape(x, constant)` if at most one size, such as the batch, is unknown.
 fn make_shape_constant(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
     require!(rw.constant(reshape.shape).is_none());
     replace_with_reshape(rw, reshape.input)
@@ -73,7 +75,8 @@ fn flipped_reduction(rw: &Rewriter, value: Value) -> Result<OpState, Declined> {
     Ok(state)
 }
 
-/// This holds whatever the sizes, which a reshape cannot tell.
+/// `expand_dims(reduce(x, axis), axis)` becomes `reduce(x, axis, keep_dims)`. Unlike the rule for a reshape, this needs
+/// no known sizes.
 fn fuse_expand_dims_into_reduction(rw: &mut Rewriter, expand: ExpandDims) -> Rewrite {
     let flipped = flipped_reduction(rw, expand.input)?;
     let axes = |list| {
@@ -86,7 +89,7 @@ fn fuse_expand_dims_into_reduction(rw: &mut Rewriter, expand: ExpandDims) -> Rew
     rw.replace_with_state(flipped)
 }
 
-/// A reshape that adds or removes just the reduced axes is the other setting of `keep_dims`.
+/// `reshape(reduce(x))` becomes `reduce(x)` with `keep_dims` flipped, if it adds or removes just the reduced axes.
 fn fuse_reshape_into_reduction(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
     let flipped = flipped_reduction(rw, reshape.input)?;
     let flipped = rw.add_state(flipped.returning(&[rw.ty(rw.output())]));
@@ -95,7 +98,7 @@ fn fuse_reshape_into_reduction(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
     rw.replace(rw.result(flipped))
 }
 
-/// A dense layer can take its input with the axes that its result is given, and keep them.
+/// `reshape(dense(reshape(x)))` becomes `dense(x, keep_num_dims)`, with `x` reshaped to the result's leading axes.
 fn fuse_reshapes_into_dense_layer(rw: &mut Rewriter, restore: Reshape) -> Rewrite {
     let dense: FullyConnected = rw.single_use_producer(restore.input)?;
     let Reshape { input, .. } = rw.producer(dense.input)?;
@@ -108,7 +111,7 @@ fn fuse_reshapes_into_dense_layer(rw: &mut Rewriter, restore: Reshape) -> Rewrit
     rw.replace_with(FullyConnected { input, keep_num_dims: true, ..dense })
 }
 
-/// It makes rows of its input by itself.
+/// `dense(reshape(x))` becomes `dense(x)` for an `x` of shape `[n, 1, 1, depth]`, which the kernel flattens itself.
 fn leave_flattening_to_dense_layer(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     let Reshape { input, .. } = rw.single_use_producer(dense.input)?;
     let [_, depth] = rw.ty(dense.filter).term()?.dims_array()?;
@@ -118,6 +121,7 @@ fn leave_flattening_to_dense_layer(rw: &mut Rewriter, dense: FullyConnected) -> 
     rw.replace_with(FullyConnected { input, keep_num_dims: false, ..dense })
 }
 
+/// `bitcast(bitcast(x))` back to the type of `x` becomes `x`.
 fn cancel_bitcasts(rw: &mut Rewriter, outer: Bitcast) -> Rewrite {
     let inner: Bitcast = rw.producer(outer.input)?;
     require!(rw.ty(inner.input) == rw.ty(rw.output()));

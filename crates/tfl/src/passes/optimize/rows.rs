@@ -1,4 +1,4 @@
-//! Tidies what unrolled loops leave: tensors that are filled row by row and read the same way.
+//! Simplifies the row-by-row writes and reads that loop unrolling leaves.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::Dim;
@@ -22,7 +22,8 @@ fn written_row(rw: &Rewriter, op: &DynamicUpdateSlice) -> Result<usize, Declined
     usize::try_from(*rw.known(op.start_indices)?.ints()?.first().matched()?).ok().matched()
 }
 
-/// Each update copies the whole tensor, so a chain of them takes quadratic time.
+/// A chain of `dynamic_update_slice`s that writes every row becomes `concatenation(rows)`. Each update copies the whole
+/// tensor, so the chain takes quadratic time.
 fn concatenate_updates(rw: &mut Rewriter, last: DynamicUpdateSlice) -> Rewrite {
     let count = dims(rw, last.operand)?.first().and_then(|size| size.get()).matched()?;
     let end = written_row(rw, &last)?;
@@ -42,6 +43,7 @@ fn concatenate_updates(rw: &mut Rewriter, last: DynamicUpdateSlice) -> Rewrite {
     rw.replace_with(Concatenation { values, axis: 0, activation: Activation::None })
 }
 
+/// `gather(concatenation(rows), i)` becomes `squeeze(rows[i])`, for a constant scalar `i`.
 fn gather_from_concatenation(rw: &mut Rewriter, gather: Gather) -> Rewrite {
     let rows: Concatenation = rw.producer(gather.params)?;
     require!((gather.axis, gather.batch_dims, rows.axis) == (0, 0, 0));

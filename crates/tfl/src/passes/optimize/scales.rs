@@ -1,4 +1,4 @@
-//! Carries constant factors to where they cost nothing.
+//! Reassociates constant factors, so that they fold into weights or into each other.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::{Value, require, rules};
@@ -15,8 +15,8 @@ pub(super) fn rules() -> Vec<Rule> {
 /// How many ops a factor is carried through.
 const REACH: usize = 6;
 
-/// The operand of the op that gives `value` through which a factor reaches a layer or another factor.
-fn way_back(rw: &Rewriter, value: Value, reach: usize) -> Option<usize> {
+/// The operand of the producer of `value` through which a factor can be hoisted into a layer's weights.
+fn operand_towards_layer(rw: &Rewriter, value: Value, reach: usize) -> Option<usize> {
     let op = rw.defining_op(value).filter(|_| reach > 0 && rw.has_one_use(value))?;
     let moves = rw.is::<Reshape>(op) || rw.is::<Transpose>(op);
     let mut linear_operands = 0..if rw.is::<BatchMatMul>(op) { 2 } else { usize::from(moves) };
@@ -24,23 +24,24 @@ fn way_back(rw: &Rewriter, value: Value, reach: usize) -> Option<usize> {
         let operand = rw.operands(op)[index];
         let is_scalable = |layer: Layer| layer.is_linear() && layer.is_editable(rw);
         Layer::giving(rw, operand).is_ok_and(is_scalable)
-            || way_back(rw, operand, reach - 1).is_some()
+            || operand_towards_layer(rw, operand, reach - 1).is_some()
     })
 }
 
-/// This takes the scale of attention scores into the weights of the queries.
+/// `op(x) * c` becomes `op(x * c)` for a matmul, reshape or transpose that follows a layer. This folds the scale of
+/// attention scores into the query weights.
 fn scale_earlier(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     let factor = rw.constant(mul.rhs).filter(|factor| factor.len() == 1).matched()?.clone();
     require!(mul.activation == Activation::None && is_float(rw, mul.lhs));
     require!(keeps_shape(rw, mul.lhs, mul.rhs) && is_moderate(rw, mul.rhs));
-    let index = way_back(rw, mul.lhs, REACH).matched()?;
+    let index = operand_towards_layer(rw, mul.lhs, REACH).matched()?;
     let mut state = rw.state(rw.defining_op(mul.lhs).matched()?);
     let factor = rw.add_constant(factor.uniform().matched()?);
     state.operands[index] = rw.add(Mul::of(state.operands[index], factor))?;
     rw.replace_with_state(state)
 }
 
-/// Whether the constant is too near 1 for its place in a product to decide about an overflow.
+/// Whether the constant is near enough to 1 that reassociating it is taken not to cause an overflow.
 fn is_moderate(rw: &Rewriter, constant: Value) -> bool {
     let largest = |all: Vec<f64>| all.into_iter().map(f64::abs).fold(0.0, f64::max);
     rw.constant(constant)
@@ -64,7 +65,8 @@ pub(super) fn scale_last(rw: &mut Rewriter, outer: Mul, [a, b, c]: [Value; 3]) -
     rw.replace_with(Mul { lhs, rhs: c, ..outer })
 }
 
-/// This takes the sixth of a hard sigmoid's gate into the layer that follows.
+/// `a * (b * c)` becomes `(a * b) * c`, for a scalar `c` that the following layers can fold, such as the 1/6 of a hard
+/// sigmoid.
 fn scale_later(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     let factors @ [.., c] = three_factors(rw, &outer)?;
     require!(
@@ -78,7 +80,7 @@ fn scale_later(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     scale_last(rw, outer, factors)
 }
 
-/// `(x * a + b) * c` is `x * ac + bc`.
+/// `(x * a + b) * c` becomes `x * ac + bc`, for constants `a`, `b` and `c`.
 fn merge_factors_across_shift(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     let add: Add = rw.single_use_producer(outer.lhs)?;
     let inner: Mul = rw.single_use_producer(add.lhs)?;
@@ -107,7 +109,7 @@ fn merge_factors_across_shift(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     rw.replace_with(Add { lhs, rhs, activation: outer.activation })
 }
 
-/// A softmax ignores what is added to all logits, unless that is large enough to round them.
+/// `softmax(x + c)` becomes `softmax(x)` for a uniform `c`, unless that is large enough to round the logits.
 fn drop_shift_of_logits(rw: &mut Rewriter, softmax: Softmax) -> Rewrite {
     let add: Add = rw.producer(softmax.input)?;
     let shift = rw.constant(add.rhs).matched()?.uniform_value().matched()?;

@@ -1,4 +1,4 @@
-//! Moves reshapes down past ops that do not care, until they meet and cancel.
+//! Sinks reshapes below the ops that they commute with, until they meet and cancel.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
@@ -40,7 +40,7 @@ fn replace_and_reshape(rw: &mut Rewriter, state: OpState, inner: &[Dim]) -> Rewr
     rw.replace_with(Reshape { input: rw.result(op), shape })
 }
 
-/// An op on each element, or on each row if the reshape keeps the rows.
+/// `op(reshape(x))` becomes `reshape(op(x))` for an elementwise op, or a softmax if the reshape keeps the last axis.
 fn sink_below_rowwise_op(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let is_softmax = rw.is::<tfl::Softmax>(op) || rw.is::<tfl::LogSoftmax>(op);
     require!(rw.def(op).is_in(&tfl::DIALECT) && (is_softmax || is_elementwise(rw, op)));
@@ -62,7 +62,7 @@ fn sink_below_rowwise_op(rw: &mut Rewriter, op: OpId) -> Rewrite {
     replace_and_reshape(rw, state, before)
 }
 
-/// The reshape must only drop axes of size 1, as the one after a 1-D convolution does.
+/// `pad(reshape(x))` becomes `reshape(pad(x))` if the reshape only drops axes of size 1, as after a 1-D convolution.
 fn sink_below_padding(rw: &mut Rewriter, pad: Pad) -> Rewrite {
     let (input, before, after) = reshaped(rw, pad.input)?;
     let amounts = rw.known(pad.padding)?.to_paddings()?;
@@ -81,7 +81,7 @@ fn sink_below_padding(rw: &mut Rewriter, pad: Pad) -> Rewrite {
     replace_and_reshape(rw, OpState::of(Pad { input, padding }), &padded)
 }
 
-/// The reshapes must only regroup the batch, and alike for both operands.
+/// `matmul(reshape(x), reshape(y))` becomes `reshape(matmul(x, y))` if both reshapes only regroup the batch, alike.
 fn sink_below_product(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
     let batches = |value| {
         let (input, before, after) = reshaped(rw, value)?;

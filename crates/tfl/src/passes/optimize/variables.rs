@@ -1,4 +1,4 @@
-//! Reads no variable whose value is at hand.
+//! Store-to-load forwarding and redundant load elimination for variables, within a block.
 
 use std::iter::successors;
 
@@ -11,6 +11,7 @@ pub(super) fn rules() -> Vec<Rule> {
     rules![reuse_value_of_variable]
 }
 
+/// `read_variable(v)` becomes the value last written to or read from `v`, unless another side effect lies between.
 fn reuse_value_of_variable(rw: &mut Rewriter, read: ReadVariable) -> Rewrite {
     /// How many ops back are searched, which keeps the pass linear.
     const REACH: usize = 256;

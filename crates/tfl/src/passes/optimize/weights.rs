@@ -60,12 +60,14 @@ impl Epilogue {
     }
 }
 
+/// `layer(x, w, b) + c` becomes `layer(x, w, b + c)`, for a per-channel constant `c`.
 fn fuse_shift_into_bias(rw: &mut Rewriter, add: Add) -> Rewrite {
     let mut epilogue = Epilogue::of(rw, add.lhs, add.rhs)?;
     epilogue.layer.shift_bias(rw, &epilogue.per_channel)?;
     epilogue.replace(rw, add.activation)
 }
 
+/// `layer(x, w, b) * c` becomes `layer(x, w * c, b * c)`, for a per-channel constant `c`.
 fn fuse_scale_into_filter(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     let mut epilogue = Epilogue::of(rw, mul.lhs, mul.rhs)?;
     let layer = &mut epilogue.layer;
@@ -77,15 +79,15 @@ fn fuse_scale_into_filter(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     epilogue.replace(rw, mul.activation)
 }
 
-/// Very unlike factors would leave most columns of quantized weights no step. In a model that stays in floats,
-/// `tfl-fold-normalization` takes those too.
+/// `layer(x * c, w)` becomes `layer(x, w * c)`, for factors of like magnitude. Others would round most columns of
+/// quantized weights to 0, so `tfl-fold-normalization` folds them only in a model that stays in floats.
 fn fuse_input_scale_into_filter(rw: &mut Rewriter, layer: Layer) -> Rewrite {
     let mul: Mul = rw.single_use_producer(layer.input())?;
     require!(rw.constant(mul.rhs).is_some_and(build::are_alike));
     take_input_scale(rw, layer, mul)
 }
 
-/// Padding is no obstacle, because scaled zeros are zeros.
+/// Folds `mul` into the filter of `layer`. That holds with padding too, because scaled zeros are zeros.
 pub(super) fn take_input_scale(rw: &mut Rewriter, mut layer: Layer, mul: Mul) -> Rewrite {
     let scale = layer.per_input_channel(rw, mul.rhs)?;
     require!(
@@ -98,11 +100,13 @@ pub(super) fn take_input_scale(rw: &mut Rewriter, mut layer: Layer, mul: Mul) ->
     rw.replace_with_state(layer.state)
 }
 
+/// `conv(pad(x), VALID)` becomes `conv(x, SAME)`, if the windows are the same.
 fn fuse_padding_into_conv(rw: &mut Rewriter, conv: Conv2d) -> Rewrite {
     let input = without_same_padding(rw, conv.input, conv.filter, conv.windows()?)?;
     rw.replace_with(Conv2d { input, padding: Padding::Same, ..conv })
 }
 
+/// `depthwise_conv(pad(x), VALID)` becomes `depthwise_conv(x, SAME)`, if the windows are the same.
 fn fuse_padding_into_depthwise_conv(rw: &mut Rewriter, conv: DepthwiseConv2d) -> Rewrite {
     let input = without_same_padding(rw, conv.input, conv.filter, conv.windows()?)?;
     rw.replace_with(DepthwiseConv2d { input, padding: Padding::Same, ..conv })

@@ -27,7 +27,7 @@ pub(super) fn defer(ir: &mut Ir, scope: OpId) {
             if open.is_empty() || ir.ops(block).any(|inner| is_deferral(ir, inner)) {
                 continue;
             }
-            let may_fail = is_guard && ir.ops(block).any(|inner| minds_sizes(ir, inner))
+            let may_fail = is_guard && ir.ops(block).any(|inner| may_reject_sizes(ir, inner))
                 || [0, 1].into_iter().any(|size| fails_on(ir, block, &open, size));
             if may_fail {
                 open.into_iter().for_each(|value| hide_shape(ir, block, value));
@@ -74,7 +74,7 @@ fn follows_from_size(ir: &Ir, condition: Value) -> bool {
 }
 
 /// Whether the kernel of `op` may reject some size of an operand.
-fn minds_sizes(ir: &Ir, op: OpId) -> bool {
+fn may_reject_sizes(ir: &Ir, op: OpId) -> bool {
     let operands = ir.operands(op);
     let is_scalar =
         |operand: &&Value| ir.ty(**operand).shape().and_then(|shape| shape.rank()) == Some(0);
@@ -125,7 +125,8 @@ fn is_deferral(ir: &Ir, op: OpId) -> bool {
     ir.get(op).is_some_and(|view: Reshape| measured(&view) == Some(view.input))
 }
 
-/// A cast is the one copy that no kernel makes while it is prepared.
+/// In `block`, `input` becomes `reshape(input, cast(shape(input)))`. A cast is the one copy that no kernel makes while
+/// it is prepared.
 fn hide_shape(ir: &mut Ir, block: BlockId, input: Value) {
     let uses = uses_in(ir, block, input);
     let location = ir.value_location(input).clone();

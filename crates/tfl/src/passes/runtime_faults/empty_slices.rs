@@ -1,5 +1,5 @@
-//! XNNPACK takes an end of 0 for the end of the axis, so `x[:0]` gives all of `x`. It leaves strides
-//! other than 1 to LiteRT, and any positive stride picks the same nothing.
+//! XNNPACK reads an end of 0 as the end of the axis, so `x[:0]` gives all of `x`. That becomes `x[:0:2]`, which is as
+//! empty, and whose stride XNNPACK leaves to LiteRT.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
 use tensorkiln_ir::{Ir, OpId, Use, Value, require};

@@ -1,4 +1,4 @@
-//! Correct programs that LiteRT runs wrongly, a file per fault.
+//! Workarounds for correct programs that LiteRT or XNNPACK runs wrongly, a file per fault.
 
 mod deduced_bounds;
 mod early_preparation;

@@ -1,4 +1,5 @@
-//! Names each unknown size, and follows it through ops and through shape arithmetic.
+//! Symbolic shape analysis: a forward pass that gives each unknown size a symbol, and propagates polynomials in those
+//! through ops and shape arithmetic. Sizes with equal polynomials are equal at run time.
 
 use std::iter::zip;
 

@@ -1,5 +1,4 @@
-//! Folds shape arithmetic by what is known of unknown sizes: which are equal, and how they derive
-//! from each other.
+//! Simplifies shape arithmetic, reshapes and broadcasts, by value numbering on symbolic shapes.
 
 mod analysis;
 mod polynomial;
@@ -43,9 +42,9 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
             continue;
         }
         let steps = [
-            Folder::list_at_hand,
+            Folder::available_list,
             Folder::scaled_shape,
-            Folder::unchanged,
+            Folder::without_reshape,
             Folder::dense_layer,
             Folder::without_broadcast,
         ];
@@ -104,8 +103,8 @@ impl Folder {
         }
     }
 
-    /// A constant or an earlier value with the same elements.
-    fn list_at_hand(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
+    /// A list of sizes becomes a constant, or an earlier value with the same symbolic elements.
+    fn available_list(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
         let list = rw.output();
         let ty = rw.ty(rw.output()).term()?;
         let elements = self.sizes.elements(rw, list).matched()?;
@@ -120,7 +119,8 @@ impl Folder {
         (*first != list).then_some(*first).matched()
     }
 
-    /// A multiple of a shape, as a resize or a transposed convolution takes, if that needs fewer ops.
+    /// A packed or concatenated list of sizes becomes `shape * factors + offsets`, if that needs fewer ops. Resizes and
+    /// transposed convolutions take such lists.
     fn scaled_shape(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
         require!(rw.is::<Pack>(rw.root()) || rw.is::<Concatenation>(rw.root()));
         let list = rw.output();
@@ -144,8 +144,8 @@ impl Folder {
         Ok(scaled)
     }
 
-    /// What a reshape or broadcast started from, if that has the same sizes.
-    fn unchanged(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
+    /// `reshape(x)` or `broadcast(x)` becomes `x`, or an existing reshape of it, if the symbolic shapes are equal.
+    fn without_reshape(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
         let input = before_reshape(rw, rw.output())
             .or_else(|| before_broadcast(rw, rw.output()))
             .matched()?;
@@ -153,7 +153,7 @@ impl Folder {
         self.view(rw, input, &wanted).matched()
     }
 
-    /// A dense layer can take its input with the axes that its result is given back.
+    /// `reshape(dense(reshape(x)))` becomes `dense(x, keep_num_dims)`, if `x` has the result's leading axes.
     fn dense_layer(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
         let dense: FullyConnected =
             rw.single_use_producer(before_reshape(rw, rw.output()).matched()?)?;
@@ -165,7 +165,7 @@ impl Folder {
         Ok(rw.add_typed(FullyConnected { input, keep_num_dims: true, ..dense }, rw.ty(rw.output())))
     }
 
-    /// The same op on an operand as it was before it was repeated, if the others give the sizes.
+    /// `op(broadcast(x), y)` becomes `op(x, y)`, if the operands still broadcast to the same symbolic shape.
     fn without_broadcast(&mut self, rw: &mut Rewriter) -> Result<Value, Declined> {
         let op = rw.root();
         let ty = rw.ty(rw.output());

@@ -1,4 +1,4 @@
-//! Integers that are known as a formula of other integers.
+//! Multivariate integer polynomials over symbolic sizes, in a canonical form.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,5 @@
-//! A transposed convolution of unknown size has to be told its result's shape, and XNNPACK takes it
-//! only if that is constant. An ordinary convolution can compute each block of the result as
-//! channels instead.
+//! Sub-pixel convolution in place of a transposed convolution of unknown size. That needs its result's shape as an
+//! operand, and XNNPACK takes it only if the shape is constant.
 
 use std::iter::zip;
 
@@ -74,6 +73,7 @@ impl Taps {
     }
 }
 
+/// `transpose_conv(x)` becomes `depth_to_space(conv(x))`, where the convolution computes each output block as channels.
 fn convolve(rw: &mut Rewriter) -> Result<Value, Declined> {
     /// The zeros may make the weights and the work this many times as large.
     const MAX_GROWTH: f64 = 2.25;

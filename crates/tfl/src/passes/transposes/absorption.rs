@@ -1,4 +1,4 @@
-//! Ops that take over a transpose: in their weights, by a flag, or because they only read sizes.
+//! Folds transposes into weights, into the adjoint flags of a matmul, or into shape queries.
 
 use tensorkiln_ir::layout::{Permutation, Transposition, is_shared_weight};
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
@@ -43,6 +43,7 @@ fn has_flag_for(product: &BatchMatMul, operand: usize, by: &Permutation) -> bool
     swaps_last_two && (operand == 1 || product.adj_x)
 }
 
+/// `matmul(x, transpose(y))` becomes `matmul(x, y)` with `adj_y` flipped. A transpose of `x` only cancels `adj_x`.
 fn fuse_transpose_into_product(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
     if let Ok((x, by)) = untransposed(rw, product.x)
         && has_flag_for(&product, 0, &by)
@@ -54,6 +55,7 @@ fn fuse_transpose_into_product(rw: &mut Rewriter, product: BatchMatMul) -> Rewri
     rw.replace_with(BatchMatMul { y, adj_y: !product.adj_y, ..product })
 }
 
+/// `shape(transpose(x))` becomes `gather(shape(x), perm)`, if nothing reads the transposed elements.
 fn reorder_sizes_instead_of_elements(rw: &mut Rewriter, shape: Shape) -> Rewrite {
     let (input, by) = untransposed(rw, shape.input)?;
     require!(rw.users(shape.input).all(|user| rw.is::<Shape>(user)));
@@ -120,7 +122,8 @@ fn goes_into_columns(ir: &Ir, operand: Use, sizes: &[Dim], by: &Permutation) -> 
         && columns(ir, operand, sizes, by).is_some()
 }
 
-/// Transposing, flattening and a dense layer.
+/// `dense(reshape(transpose(x)), w)` becomes `dense(reshape(x), w)` with the columns of `w` permuted. The reshape is
+/// optional.
 fn fuse_transpose_into_columns(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     let flatten = rw.producer::<Reshape>(dense.input).ok();
     let transposed = flatten.as_ref().map_or(dense.input, |reshape| reshape.input);
@@ -155,6 +158,7 @@ impl UnflatteningLayer {
     }
 }
 
+/// `transpose(reshape(dense(x, w, b)))` becomes `reshape(dense(x, w, b))` with the rows of `w` and `b` permuted.
 fn fuse_transpose_into_rows(rw: &mut Rewriter, transpose: Transpose) -> Rewrite {
     require!(rw.has_one_use(transpose.input));
     let by = transpose.permutation(rw).matched()?;

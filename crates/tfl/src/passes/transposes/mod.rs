@@ -1,4 +1,4 @@
-//! Removes transposes by changing the layouts in which ops work.
+//! Layout assignment for `tfl`: removes transposes by changing the layouts in which ops work.
 
 pub(super) mod absorption;
 mod axis_maps;
