@@ -1,4 +1,4 @@
-//! The constant data that ops carry.
+//! Attributes: the constant data that ops carry.
 
 use std::any::Any;
 use std::fmt;

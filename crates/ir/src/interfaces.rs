@@ -1,5 +1,5 @@
-//! Constant data that an op attaches with `#[op(with = ...)]`, so that passes which do not know
-//! its dialect can still ask what it does.
+//! Op interfaces. Constant data that an op attaches with `#[op(with = ...)]`, so that passes which do not know its
+//! dialect can still ask what it does.
 
 use crate::tensor::{Binary, Error, Result, Term, Unary};
 use crate::{Ir, OpId, Symbol};

@@ -1,4 +1,4 @@
-//! Where an op came from.
+//! Source locations of ops.
 
 use std::fmt;
 use std::sync::Arc;

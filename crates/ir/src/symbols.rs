@@ -1,4 +1,4 @@
-//! Named ops, such as functions, and references to them.
+//! Symbol tables: named ops, such as functions, and references to them.
 
 use std::fmt;
 

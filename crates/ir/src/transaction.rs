@@ -1,4 +1,4 @@
-//! Edits that apply wholly or not at all.
+//! Transactions: edits that are rolled back if they fail.
 
 use crate::Ir;
 

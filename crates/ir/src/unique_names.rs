@@ -1,4 +1,4 @@
-//! Tensor names as a file has them.
+//! Makes the names of tensors unique within a file.
 
 use rustc_hash::FxHashMap;
 

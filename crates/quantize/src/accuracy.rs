@@ -1,4 +1,4 @@
-//! How near each output of a quantized program is to what it should be.
+//! Accuracy metrics for the outputs of a quantized program: signal-to-noise ratio, or agreement of labels.
 
 use std::fmt;
 use std::iter::zip;

@@ -1,4 +1,4 @@
-//! What a dialect tells the quantizer.
+//! The interface through which a dialect describes its kernels to the quantizer.
 
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::tensor::Tensor;

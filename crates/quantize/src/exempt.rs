@@ -1,4 +1,4 @@
-//! The ops that stay in floats because no one scale would serve their numbers.
+//! The ops that stay in floats because no single scale covers their dynamic range.
 
 use std::iter::{successors, zip};
 

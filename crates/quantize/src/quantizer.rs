@@ -1,4 +1,4 @@
-//! The steps from a program on floats to a quantized one.
+//! The quantizer's driver, from a float program to a quantized one.
 
 use std::sync::{Arc, Mutex, PoisonError};
 

@@ -1,4 +1,4 @@
-//! The ways in which a layer can be stored and computed.
+//! Quantization schemes: the types in which a layer is stored and computed.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! Source files for a firmware that has no file system.
+//! A model as C source files, for firmware that has no file system.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;

@@ -1,4 +1,4 @@
-//! From a model's path to machine code and its C header.
+//! Ahead-of-time compilation of a model to machine code and its C header.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};

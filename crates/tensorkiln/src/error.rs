@@ -1,4 +1,4 @@
-//! What can go wrong between a path to read and a path to write.
+//! The errors of reading, converting and writing a model.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! What a conversion is asked to do.
+//! The options of a conversion.
 
 use std::fmt::Debug;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Says on the terminal how far long work is, and tells that work when to stop.
+//! Progress reports on the terminal, and cancellation of long work.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What a conversion wrote.
+//! The summary of a converted model.
 
 use std::cmp::Reverse;
 use std::fmt;

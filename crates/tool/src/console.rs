@@ -1,4 +1,4 @@
-//! What a command says, and with which status it exits.
+//! A command's console output and exit status.
 
 use std::ffi::OsString;
 use std::fmt::Display;

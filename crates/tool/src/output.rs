@@ -1,4 +1,4 @@
-//! Writing files so that each is either whole or not there.
+//! Atomic file writes: each file is either whole or absent.
 
 use std::fs::{self, File};
 use std::io;

@@ -1,4 +1,4 @@
-//! What a dialect's codec reads with.
+//! The decoder through which a dialect's codec reads attributes and types.
 
 use super::tables::{Entry, Tables, lookup};
 use super::wire::{Input, corrupt};

@@ -1,4 +1,4 @@
-//! What a dialect's codec writes with, and the tables that it fills.
+//! The encoder through which a dialect's codec writes attributes and types, and the tables that it fills.
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};

@@ -1,4 +1,4 @@
-//! Numbers and sections as bytes.
+//! The wire format: prefix varints and sections.
 //!
 //! A number takes one to nine bytes. The trailing zeros of its first byte count the bytes that follow.
 

@@ -1,4 +1,4 @@
-//! Which axes of an op's operands and results belong together.
+//! Axis maps: which axes of an op's operands and results correspond.
 
 use super::Permutation;
 

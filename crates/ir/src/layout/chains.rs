@@ -1,4 +1,4 @@
-//! Sees a tensor and all its transposes as one value in several layouts.
+//! Transpose chains: treats a tensor and all its transposes as one value in several layouts.
 
 use rustc_hash::FxHashMap;
 

@@ -1,4 +1,4 @@
-//! Changing the order of the axes that ops work on, in any dialect.
+//! Layout transformation: permutes the axes that ops work on, in any dialect.
 //!
 //! An op takes part by being a [`Transposition`], by being elementwise, or by saying through
 //! [`Relayout`] how it would work on transposed operands.

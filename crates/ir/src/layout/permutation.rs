@@ -1,4 +1,4 @@
-//! Orders of axes.
+//! Permutations of axes.
 
 use crate::tensor::Shape;
 use crate::{Type, TypeKind};

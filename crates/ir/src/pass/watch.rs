@@ -1,4 +1,4 @@
-//! Following a program through every change that rules and passes make to it.
+//! Pass instrumentation: shows a watcher the program after every rewrite and every pass.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What a rule may do.
+//! The rewriter, through which a rule matches ops and builds their replacement.
 
 use std::ops::Deref;
 

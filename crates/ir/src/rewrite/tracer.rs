@@ -1,4 +1,4 @@
-//! Stands in for values with traced terms, so that a definition records its steps.
+//! Tracing: runs an op's definition on symbolic terms, and records its primitive steps.
 
 use crate::tensor::{self, Dim, Shape, Term};
 use crate::{Ir, Value};

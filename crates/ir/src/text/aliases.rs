@@ -1,5 +1,5 @@
-//! Definitions such as `#name = ...` and `!name = ...`. Each may use earlier ones, so a few lines
-//! could stand for a text of any length and depth.
+//! Attribute and type aliases: `#name = ...` and `!name = ...`. Each may use earlier ones, so a few lines could expand
+//! to a text of any length and depth.
 
 use rustc_hash::FxHashMap;
 

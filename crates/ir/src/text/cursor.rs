@@ -1,4 +1,4 @@
-//! The parser's state, and the reading of single tokens.
+//! The lexer, and the parser's state.
 
 use std::fmt::Display;
 

@@ -1,3 +1,5 @@
+//! Canonicalization: the greedy rewrite driver, run to a fixed point with each dialect's canonical rules.
+
 use indexmap::IndexMap;
 
 use crate::pass::{Anchor, Context, Pass, PassResult};

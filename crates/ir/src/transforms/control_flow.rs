@@ -1,4 +1,5 @@
-//! Takes out of loops and branches all that need not be in them.
+//! Control-flow simplification: inlines branches on constants and loops of one iteration, forwards the values that pass
+//! through unchanged, and drops dead results and loop-carried values.
 
 use rustc_hash::FxHashSet;
 

@@ -1,3 +1,6 @@
+//! Common subexpression elimination (CSE), by scoped hashing of pure ops without regions. An op is available in the
+//! rest of its block and in nested regions that are not isolated, so a replacement dominates its uses.
+
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;

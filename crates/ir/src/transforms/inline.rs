@@ -1,3 +1,6 @@
+//! Function inlining, top-down over the call graph so that each op moves once. Sizes are first measured bottom-up,
+//! which finds recursion and bounds the growth.
+
 use std::iter::zip;
 
 use rustc_hash::FxHashMap;

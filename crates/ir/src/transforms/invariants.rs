@@ -1,4 +1,4 @@
-//! Computes once what each round of a loop would compute alike.
+//! Loop-invariant code motion (LICM), inner loops first. An op is hoisted speculatively only if it cannot fail.
 
 use std::iter::zip;
 

@@ -1,3 +1,5 @@
+//! Dead symbol elimination, by mark and sweep from the public symbols.
+
 use rustc_hash::FxHashSet;
 
 use crate::pass::{Anchor, Context, Pass, PassResult};

@@ -1,4 +1,4 @@
-//! What a conversion does differently if it writes StableHLO.
+//! The steps of a conversion that are specific to StableHLO output.
 
 use std::sync::Arc;
 

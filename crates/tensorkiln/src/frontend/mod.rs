@@ -1,4 +1,4 @@
-//! Front ends: what tells a kind of model by its content, and reads it.
+//! Front ends: each detects a model format by its content, and imports it.
 
 mod mistakes;
 mod mlir;

@@ -1,4 +1,4 @@
-//! An inspection as a picture, in the language of Graphviz.
+//! An inspection as a Graphviz DOT graph.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! An inspection for programs.
+//! An inspection as JSON.
 
 use serde_json::{Map, Value, json};
 use tensorkiln_ir::{Diagnostic, Type};

@@ -1,5 +1,5 @@
-//! Finds the change that made a conversion go wrong. A conversion is deterministic, and the
-//! interpreter runs any mix of dialects, so this bisects the list of all changes.
+//! Bisection: finds the rewrite or pass that miscompiled a model. It relies on conversion being deterministic, and on
+//! the interpreter running any mix of dialects.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};

@@ -1,4 +1,4 @@
-//! Tells a wrong tensor from one that is rounded differently.
+//! Compares tensors within a tolerance, which allows for each element's measured sensitivity to rounding.
 
 use std::fmt;
 

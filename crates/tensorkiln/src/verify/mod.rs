@@ -1,4 +1,4 @@
-//! Checks a conversion by running the source and the written file on the same inputs.
+//! Differential testing of a conversion: runs the source and the written file on the same inputs.
 
 mod blame;
 mod calls;

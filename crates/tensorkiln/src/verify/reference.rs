@@ -1,4 +1,4 @@
-//! What the source gives, and whether another program gives the same.
+//! The source model's outputs as the reference, and the comparison of another program with them.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! What verifying a conversion found.
+//! The report of a verification.
 
 use std::fmt;
 

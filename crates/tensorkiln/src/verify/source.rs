@@ -1,4 +1,4 @@
-//! What the source gives for the samples of its converted form.
+//! Runs the source model on samples that are in the order and layout of the converted one.
 
 use std::iter::zip;
 

@@ -1,4 +1,4 @@
-//! The sums that integer kernels form, and when those wrap around.
+//! The accumulators of integer kernels, and a worst-case bound on when they overflow.
 
 use tensorkiln_ir::tensor::{DType, Dim};
 

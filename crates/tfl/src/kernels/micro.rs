@@ -1,4 +1,4 @@
-//! TFLite Micro's column of the table.
+//! TFLite Micro's support for each kernel.
 
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::tensor::DType;

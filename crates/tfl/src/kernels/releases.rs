@@ -1,4 +1,4 @@
-//! How the runtimes are dated.
+//! Version numbers: LiteRT's releases, op versions, and the months that date TFLite Micro.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! One use of a kernel, and what LiteRT makes of it.
+//! An op's use of a kernel, and whether LiteRT supports it.
 
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{DType, Dim};

@@ -1,4 +1,4 @@
-//! Most kernels take only `f32` and `i32`. Other element types travel through those.
+//! Type legalization. Most kernels take only `f32` and `i32`, so other element types are computed in those.
 
 use tensorkiln_ir::rewrite::Step;
 use tensorkiln_ir::tensor::DType::{self, *};

@@ -1,4 +1,4 @@
-//! Steps on each element apart.
+//! Lowers the elementwise primitives.
 
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched};

@@ -1,4 +1,4 @@
-//! Steps that count, search, reduce, and follow indices.
+//! Lowers the primitives that count, search, reduce and index.
 
 use tensorkiln_ir::rewrite::{Declined, Lowering};
 use tensorkiln_ir::tensor::primitive as p;

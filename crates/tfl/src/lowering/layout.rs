@@ -1,4 +1,4 @@
-//! Steps that rearrange, repeat, cut, join and pad.
+//! Lowers the primitives that rearrange, broadcast, slice, concatenate and pad.
 
 use tensorkiln_ir::Value;
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched};

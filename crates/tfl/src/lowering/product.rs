@@ -1,5 +1,4 @@
-//! A product over any axes is one dense layer or one batched matrix product, with transposes and
-//! reshapes around it.
+//! Lowers a tensor contraction to one fully connected layer or batched matmul, between transposes and reshapes.
 
 use tensorkiln_ir::require;
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched};

@@ -1,4 +1,4 @@
-//! Most elementwise kernels broadcast at most four axes, but take operands of one shape at any rank.
+//! Rank legalization. Most elementwise kernels broadcast at most four axes, but take operands of one shape at any rank.
 
 use tensorkiln_ir::rewrite::Step;
 use tensorkiln_ir::tensor::primitive::Primitive;

@@ -1,4 +1,4 @@
-//! Functions of several elements, with broadcasting.
+//! Elementwise ops of several operands, with broadcasting.
 
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::tensor::{Binary, Comparison};

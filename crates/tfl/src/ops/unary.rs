@@ -1,4 +1,4 @@
-//! Functions of one element that have no parameters.
+//! Unary elementwise ops without attributes.
 
 use tensorkiln_ir::interfaces::{Pointwise, Quantization};
 use tensorkiln_ir::tensor::Unary;

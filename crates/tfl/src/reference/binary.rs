@@ -1,4 +1,4 @@
-//! Functions of two elements, with broadcasting.
+//! Binary elementwise kernels, with broadcasting.
 
 use tensorkiln_ir::tensor::DType::{Bool, I8, I16, I32};
 use tensorkiln_ir::tensor::{Result, Tensor, ensure};

@@ -1,4 +1,4 @@
-//! The targets that the running pass has as its setting, to whose kernels lowering and the quantizer keep.
+//! The active targets: a setting of the running pass, which limits the kernels that lowering and the quantizer use.
 
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::{Ir, OpId};

@@ -1,4 +1,4 @@
-//! For targets that plan their memory before they see an input.
+//! The check for static shapes, which targets with static memory planning need.
 
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::{Diagnostic, Ir, Value};

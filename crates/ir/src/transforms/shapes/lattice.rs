@@ -1,4 +1,4 @@
-//! The order on types: one is below another if it says more.
+//! The lattice of types for shape inference: one type is below another if it is more refined.
 
 use crate::Type;
 use crate::dialects::tf_type::TfType;

@@ -1,4 +1,4 @@
-//! The types of the values that a loop carries, found optimistically.
+//! Optimistic type inference for loop-carried values: starts from the initial types, and widens to a fixed point.
 
 use crate::{BlockId, Ir, OpId, Traits, Type, Value};
 

@@ -1,4 +1,4 @@
-//! Functions of one element, and normalizations of one row.
+//! Kernels for unary elementwise ops and row-wise normalizations.
 
 use tensorkiln_ir::dialects::quant::Mapping;
 

@@ -1,4 +1,4 @@
-//! Functions of several elements, with broadcasting.
+//! Kernels for elementwise ops of several operands, with broadcasting.
 
 use super::prelude::*;
 

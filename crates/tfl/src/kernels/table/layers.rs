@@ -1,4 +1,4 @@
-//! Products with weights, and the casts between floats and quantized integers.
+//! Kernels for layers with weights, and for quantizing and dequantizing.
 
 use tensorkiln_ir::tensor::{Dim, Tensor, Term};
 

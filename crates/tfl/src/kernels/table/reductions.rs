@@ -1,4 +1,4 @@
-//! Ops that combine elements: along axes, under a window, or between pixels.
+//! Kernels for reductions, pooling and resizing.
 
 use tensorkiln_ir::tensor::Dim;
 

@@ -1,4 +1,4 @@
-//! Ops on each element apart, and their broadcasting.
+//! Fits elementwise ops and their broadcasting to the GPU delegate.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::DType;

@@ -1,4 +1,4 @@
-//! Repeating, cutting and padding, which treat each axis apart.
+//! Fits tiling, slicing and padding, which are separable by axis, to the GPU delegate.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{DType, Span, Tensor};

@@ -1,4 +1,4 @@
-//! A transpose of any rank, as a few of four axes.
+//! Decomposes a transpose of any rank into a few of rank 4.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::{Value, require, rules};
@@ -11,9 +11,9 @@ pub(super) fn rules() -> Vec<Rule> {
     rules![transpose_in_four_axes]
 }
 
-/// An axis on its way.
+/// An axis that the transpose has yet to put in place.
 #[derive(Clone, Copy)]
-struct Traveller {
+struct MovingAxis {
     size: usize,
     /// Where it belongs.
     goal: usize,
@@ -28,14 +28,14 @@ fn transpose_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Transpose>
     let mut order = listed.collect::<Result<Vec<_>, _>>()?;
     require!(order.len() == own.len());
     order.retain(|&axis| own[axis] != 1);
-    let traveller = |axis: usize| {
-        Some(Traveller { size: own[axis], goal: order.iter().position(|&source| source == axis)? })
+    let moving_axis = |axis: usize| {
+        Some(MovingAxis { size: own[axis], goal: order.iter().position(|&source| source == axis)? })
     };
-    let moving = (0..own.len()).filter(|&axis| own[axis] != 1).map(traveller);
+    let moving = (0..own.len()).filter(|&axis| own[axis] != 1).map(moving_axis);
     let mut axes = moving.collect::<Option<Vec<_>>>().matched()?;
     while runs(&axes).len() > 1 {
         let (blocks, order) = best_move(&axes).matched()?;
-        let size = |block: &&[Traveller]| block.iter().map(|axis| axis.size).product();
+        let size = |block: &&[MovingAxis]| block.iter().map(|axis| axis.size).product();
         let added = RANK - blocks.len();
         let image =
             reshaped(rw, value, &lifted(&Vec::from_iter(blocks.iter().map(size)), 1, RANK))?;
@@ -58,17 +58,17 @@ pub(super) fn transposed(
     Ok(rw.add_typed(Transpose { input, perm }, ty))
 }
 
-fn runs(axes: &[Traveller]) -> Vec<&[Traveller]> {
+fn runs(axes: &[MovingAxis]) -> Vec<&[MovingAxis]> {
     axes.chunk_by(|a, b| a.goal + 1 == b.goal).collect()
 }
 
-fn moved(blocks: &[&[Traveller]], order: &[usize]) -> Vec<Traveller> {
+fn moved(blocks: &[&[MovingAxis]], order: &[usize]) -> Vec<MovingAxis> {
     order.iter().flat_map(|&at| blocks[at]).copied().collect()
 }
 
 /// The cut into at most four blocks, and the order of those, that leaves the fewest runs. It leaves
 /// fewer than before, since three cuts suffice to put any run behind the one that it follows.
-fn best_move(axes: &[Traveller]) -> Option<(Vec<&[Traveller]>, Vec<usize>)> {
+fn best_move(axes: &[MovingAxis]) -> Option<(Vec<&[MovingAxis]>, Vec<usize>)> {
     let whole = runs(axes);
     if whole.len() <= RANK {
         let mut order = Vec::from_iter(0..whole.len());

@@ -1,4 +1,4 @@
-//! Seeing a tensor's elements under four axes.
+//! Rank-4 views of tensors, as the GPU delegate needs them.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{DType, Shape};

@@ -1,4 +1,5 @@
-//! Orders ops so that few bytes are live at once.
+//! Operator scheduling for the least peak memory, by beam search over topological orders. Ops with side effects keep
+//! their order.
 //!
 //! The best order is NP-hard to find. The search adds one op at a time to the most promising partial
 //! orders, so it is exact for a graph with few branches, and takes polynomial time for any.
