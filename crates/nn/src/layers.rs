@@ -8,6 +8,10 @@ formulas! { OPS, "nn.", m;
     Gelu "gelu"(x) { approximate: bool } = x.gelu(approximate);
     /// `x * relu6(x + 3) / 6`.
     HardSwish "hard_swish"(x) = x.hard_swish();
+    /// `x` where that is positive, and else `alpha * x`.
+    LeakyRelu "leaky_relu"(x) { alpha: f32 } = x.leaky_relu(&x.literal(alpha.into()));
+    /// `x` where that is positive, and else `exp(x) - 1`.
+    Elu "elu"(x) = x.elu();
     /// The sigmoid `1 / (1 + exp(-x))`.
     Logistic "logistic"(x) = x.unary(Unary::Logistic);
     /// The softmax along `axis`.

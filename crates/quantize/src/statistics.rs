@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
+use tensorkiln_ir::Diagnostic;
 
 use crate::histogram::Histogram;
 use crate::{Error, Range, Result};
@@ -93,7 +94,7 @@ impl Statistics {
             statistics.insert(entry).map_err(|problem| Error::Entry {
                 part: "tensor",
                 number,
-                problem: tensorkiln_ir::Diagnostic::invalid(problem),
+                problem,
             })?;
         }
         Ok(statistics)
@@ -114,25 +115,26 @@ impl Statistics {
     fn insert(
         &mut self,
         Entry { name, pattern, min, max, histogram, channels }: Entry,
-    ) -> Result<(), String> {
-        let range = Range { low: min, high: max }.checked().map_err(|why| why.to_string())?;
-        let is_sound = |it: &PerChannel| {
-            [&it.min, &it.max, &it.mean]
+    ) -> Result<(), Diagnostic> {
+        let range = Range { low: min, high: max }.checked().map_err(Diagnostic::invalid)?;
+        let is_sound = |channels: &PerChannel| {
+            [&channels.min, &channels.max, &channels.mean]
                 .iter()
-                .all(|list| list.len() == it.min.len() && list.iter().all(|x| x.is_finite()))
+                .all(|list| list.len() == channels.min.len() && list.iter().all(|x| x.is_finite()))
         };
         if !channels.iter().all(is_sound) {
-            return Err("each channel needs a finite min, max and mean".into());
+            return Err(Diagnostic::invalid("each channel needs a finite min, max and mean"));
         }
         let record = Record { range, histogram, channels };
         match (name, pattern) {
             (Some(name), None) => drop(self.named.insert(name, record)),
             (None, Some(pattern)) => {
-                let regex = Regex::new(&pattern)
-                    .map_err(|why| format!("{pattern:?} is no regular expression: {why}"))?;
+                let regex = Regex::new(&pattern).map_err(|why| {
+                    Diagnostic::invalid(format!("{pattern:?} is no regular expression: {why}"))
+                })?;
                 self.patterns.push((regex, record));
             }
-            _ => return Err("it needs either a name or a pattern".into()),
+            _ => return Err(Diagnostic::invalid("it needs either a name or a pattern")),
         }
         Ok(())
     }
@@ -170,7 +172,7 @@ impl Statistics {
         named
             .chain(
                 patterns
-                    .filter(|it| !names.iter().any(|name| it.is_match(name)))
+                    .filter(|pattern| !names.iter().any(|name| pattern.is_match(name)))
                     .map(Regex::as_str),
             )
             .collect()

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use crate::tensor::Storage;
-use crate::{DType, Tensor};
+use crate::{DType, Span, Tensor, Term};
 
 /// A key under which equal tensors meet, without reading large ones.
 ///
@@ -11,6 +11,17 @@ use crate::{DType, Tensor};
 /// bytes, or the same computation on such views. Equal keys always mean equal tensors.
 #[derive(Clone, Debug)]
 pub struct Identity(Tensor);
+
+/// Like [`Identity`], but large tensors of different origins also meet if they are equal. Hashing reads a few
+/// elements, and only tensors that agree in those are compared, slab by slab.
+#[derive(Clone, Debug)]
+pub struct Contents(Identity);
+
+impl From<Identity> for Contents {
+    fn from(identity: Identity) -> Self {
+        Self(identity)
+    }
+}
 
 impl Tensor {
     /// This tensor's [`Identity`].
@@ -69,5 +80,40 @@ impl Eq for Identity {}
 impl Hash for Identity {
     fn hash<H: Hasher>(&self, state: &mut H) {
         hash(&self.0, state);
+    }
+}
+
+/// Hashes short runs along the diagonal of each stored tensor that `tensor` is computed from.
+fn hash_samples(tensor: &Tensor, state: &mut impl Hasher) {
+    const RUNS: usize = 4;
+    if by_content(tensor) {
+        return hash(tensor, state);
+    }
+    (tensor.dtype(), tensor.sizes()).hash(state);
+    if let Storage::Deferred { operands, .. } = &tensor.0.storage {
+        return operands.iter().for_each(|operand| hash_samples(operand, state));
+    }
+    for run in 0..RUNS {
+        let span = |&size: &usize| Span::at(size * run / RUNS, (size / RUNS).clamp(1, 2));
+        let part =
+            Term::from(tensor.clone()).slice(&Vec::from_iter(tensor.sizes().iter().map(span)));
+        part.and_then(|part| Ok(part.tensor()?.to_bytes())).ok().hash(state);
+    }
+}
+
+impl PartialEq for Contents {
+    fn eq(&self, Self(other): &Self) -> bool {
+        let Self(own) = self;
+        own == other
+            || (own.0.dtype(), own.0.sizes()) == (other.0.dtype(), other.0.sizes())
+                && own.0.slabs().iter().eq(other.0.slabs().iter())
+    }
+}
+
+impl Eq for Contents {}
+
+impl Hash for Contents {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        hash_samples(&self.0.0, state);
     }
 }

@@ -44,7 +44,7 @@ pub use dtype::DType;
 pub use effort::sparingly;
 pub use error::{Error, Result};
 pub use float_format::FloatFormat;
-pub use identity::Identity;
+pub use identity::{Contents, Identity};
 pub use mapping::map_file;
 pub use primitive::{Binary, Comparison, Contraction, Extreme, Padding, Span, Unary, Window};
 pub use shape::Shape;

@@ -7,7 +7,7 @@
 //! let entry = info.get("entries").unwrap().message()?;
 //! entry.allow_only(&["name", "range"])?;
 //! assert_eq!(entry.get("name").unwrap().text()?, "relu");
-//! assert_eq!(entry.all("range").map(|it| it.float()).collect::<Result<Vec<_>, _>>()?, [0.0, 6.0]);
+//! assert_eq!(entry.all("range").map(|bound| bound.float()).collect::<Result<Vec<_>, _>>()?, [0.0, 6.0]);
 //! # Ok::<(), text_proto::Error>(())
 //! ```
 

@@ -58,6 +58,22 @@ impl Semantics for Decibels {
     }
 }
 
+/// Multiplies each frame by weights.
+#[derive(Op)]
+#[op(name = "dsp.weigh", pure, implements(Semantics))]
+pub struct Weigh {
+    /// Frames along the last axis.
+    pub frames: Value,
+    /// A factor for each sample of a frame.
+    pub weights: Value,
+}
+
+impl Semantics for Weigh {
+    fn define(&self, m: &Math) -> Result<Terms> {
+        Ok(m[self.frames].mul(&m[self.weights])?.into())
+    }
+}
+
 /// Gives the window that its type describes.
 #[derive(Op)]
 #[op(name = "dsp.window", pure, syntax = "{attrs} : {result_types}")]
@@ -76,10 +92,10 @@ pub struct Taper {
 
 impl Verify for Taper {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
-let frames = v.ty(self.frames);
-let window = v.ty(self.window);
+        let frames = v.ty(self.frames);
+        let window = v.ty(self.window);
         let Window { length, .. } = window.downcast().ok_or("needs a window")?;
-        let frame = frames.term().and_then(|it| it.dim(-1)?.known());
+        let frame = frames.term().and_then(|like| like.dim(-1)?.known());
         check!(frame == Ok(*length), "needs frames of {length} samples");
         check!(frames.dtype() == Some(DType::F32), "needs frames of f32");
         check!(v.ty(v.result(op)) == frames, "must give the type of its frames");

@@ -7,8 +7,6 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::text::{ParseResult, Parser};
 use tensorkiln_ir::{DialectType, Type};
 
-const MAX_LENGTH: usize = 1 << 20;
-
 /// The form of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Curve {
@@ -29,7 +27,21 @@ pub struct Window {
 
 impl DialectType for Window {}
 
+impl Curve {
+    /// The curve called `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "hann" => Some(Self::Hann),
+            "hamming" => Some(Self::Hamming),
+            _ => None,
+        }
+    }
+}
+
 impl Window {
+    /// The most samples that one may have.
+    pub const MAX_LENGTH: usize = 1 << 20;
+
     /// Its samples.
     pub fn weights(self) -> Tensor {
         let middle = if self.curve == Curve::Hann { 0.5 } else { 0.54 };
@@ -50,15 +62,15 @@ pub(crate) fn parse(parser: &mut Parser<'_>, mnemonic: &str) -> ParseResult<Opti
         return Ok(None);
     }
     parser.angled(|parser| {
-        let curve = match parser.word() {
-            Some("hann") => Curve::Hann,
-            Some("hamming") => Curve::Hamming,
-            _ => return parser.fail("a window is hann or hamming"),
+        let Some(curve) = parser.word().and_then(Curve::named) else {
+            return parser.fail("a window is hann or hamming");
         };
         parser.expect(",")?;
         match usize::try_from(parser.integer()?) {
-            Ok(length @ 1..=MAX_LENGTH) => Ok(Some(Type::dialect(Window { curve, length }))),
-            _ => parser.fail(format!("a window has from 1 to {MAX_LENGTH} samples")),
+            Ok(length @ 1..=Window::MAX_LENGTH) => {
+                Ok(Some(Type::dialect(Window { curve, length })))
+            }
+            _ => parser.fail(format!("a window has from 1 to {} samples", Window::MAX_LENGTH)),
         }
     })
 }

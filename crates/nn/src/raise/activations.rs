@@ -1,4 +1,4 @@
-//! GELU, hard-swish and the sigmoid.
+//! GELU, hard-swish, the sigmoid and the rectifiers that are not zero below zero.
 //!
 //! Frameworks write the first two in many orders, so no fixed pattern would do. All are a polynomial in `x` and in
 //! one gate `g(p(x))`, and it is those two polynomials that are compared.
@@ -8,11 +8,11 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use tensorkiln_ir::Value;
 use tensorkiln_ir::rewrite::{Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::primitive::Primitive;
-use tensorkiln_ir::tensor::{Binary, Unary};
+use tensorkiln_ir::tensor::{Binary, Comparison, Unary};
 
 use super::expr::Expr;
 use super::steps::Definitions;
-use crate::{Gelu, HardSwish, Logistic};
+use crate::{Elu, Gelu, HardSwish, LeakyRelu, Logistic};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Gate {
@@ -85,6 +85,11 @@ pub(super) fn raise(rw: &mut Rewriter, definitions: &Definitions) -> Rewrite {
     if let Some(x) = sigmoid(&root) {
         return rw.replace_with(Logistic { x });
     }
+    match rectifier(&root) {
+        Some((x, Some(alpha))) => return rw.replace_with(LeakyRelu { x, alpha }),
+        Some((x, None)) => return rw.replace_with(Elu { x }),
+        None => {}
+    }
     let (expansion, x) = gated(&root).matched()?;
     (expansion.replace)(rw, x)
 }
@@ -95,6 +100,26 @@ fn sigmoid(root: &Expr) -> Option<Value> {
     let (exponential, one) = denominator.with_number(Binary::Add)?;
     (numerator.number()? == 1.0 && one == 1.0).then_some(())?;
     exponential.unary(Unary::Exp)?.unary(Unary::Neg)?.input()
+}
+
+/// `x` and both choices of `where(x > 0, above, below)`. At zero both sides of a rectifier agree, so `>=` will do too.
+fn by_sign<'a>(value: &Expr<'a>) -> Option<[Expr<'a>; 3]> {
+    let [condition, above, below] = value.select()?;
+    let [x, bound] = (condition.comparison(Comparison::Greater))
+        .or_else(|| condition.comparison(Comparison::GreaterEqual))?;
+    (bound.number()? == 0.0).then_some([x, above, below])
+}
+
+/// `where(x > 0, x, x * alpha)` with its slope, or `where(x > 0, x, expm1(x))` without one.
+fn rectifier(root: &Expr) -> Option<(Value, Option<f32>)> {
+    let [x, _, below] = by_sign(root).filter(|[x, above, _]| x == above)?;
+    if let Some((scaled, alpha)) = below.with_number(Binary::Mul) {
+        return Some((x.input().filter(|_| scaled == x && alpha.is_finite())?, Some(alpha as f32)));
+    }
+    // JAX keeps the side that is not chosen from overflowing.
+    let argument = below.unary(Unary::Expm1)?;
+    let is_guarded = by_sign(&argument).is_some_and(|[tested, _, kept]| tested == x && kept == x);
+    Some((x.input().filter(|_| argument == x || is_guarded)?, None))
 }
 
 fn gated(root: &Expr) -> Option<(&'static Expansion, Value)> {
@@ -118,12 +143,7 @@ fn gate<'a>(value: &Expr<'a>) -> Option<(Gate, Expr<'a>)> {
     if let Primitive::Unary(function) = value.step()?.primitive {
         return Some((Gate::Unary(function), value.unary(function)?));
     }
-    let nested = |outer, inner| {
-        let (x, first) = value.with_number(outer)?;
-        x.with_number(inner).map(|(x, second)| (x, first, second))
-    };
-    let (x, low, high) = nested(Binary::Max, Binary::Min)
-        .or_else(|| nested(Binary::Min, Binary::Max).map(|(x, high, low)| (x, low, high)))?;
+    let (x, low, high) = value.clamp()?;
     Some((Gate::Clamp(low, high), x))
 }
 

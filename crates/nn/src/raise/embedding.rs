@@ -18,8 +18,7 @@ fn take(root: &Expr) -> Option<Embedding> {
     let [is_inside, rows, filler] = root.select()?;
     let (clamped, table) = rows.lookup().filter(|_| filler.number().is_some_and(f64::is_nan))?;
     let count = root.graph.ir.ty(table).shape()?.dims().ok()?.first()?.get()? as f64;
-    let (raised, last) = clamped.with_number(Binary::Min)?;
-    let (position, first) = raised.with_number(Binary::Max)?;
+    let (position, first, last) = clamped.clamp()?;
     let is = |relation, test: &Expr, left: &Expr, right| {
         test.comparison(relation).is_some_and(|[x, y]| x == *left && y.number() == Some(right))
     };

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 use tensorkiln_ir::rewrite::{Declined, Rewriter};
-use tensorkiln_ir::tensor::primitive::Primitive;
+use tensorkiln_ir::tensor::primitive::{Primitive, Transpose};
 use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Term, Unary};
 use tensorkiln_ir::{Location, OpId, Type, Value};
 
@@ -117,6 +117,11 @@ impl<'a> Expr<'a> {
             Primitive::Reshape(_) | Primitive::Reduce(_) => {
                 let places = squeezed_places(dims(0)?, step.result.dims().ok()?, &self.places)?;
                 return Some((step.operand(0), places));
+            }
+            Primitive::Transpose(Transpose(order)) => {
+                let mut places = self.places.clone();
+                zip(order, &self.places).for_each(|(&axis, &place)| places[axis] = place);
+                return places.iter().flatten().is_sorted().then(|| (step.operand(0), places));
             }
             Primitive::Broadcast(_) => 0,
             Primitive::Select(_) => 1 + usize::from(number(0)? == 0.0),
@@ -241,6 +246,16 @@ impl<'a> Expr<'a> {
     /// `x` and `c` of `function(x, c)` or `function(c, x)`.
     pub(super) fn with_number(&self, function: Binary) -> Option<(Self, f64)> {
         self.commuted(function, |x, constant| Some((x.clone(), constant.number()?)))
+    }
+
+    /// `x` and the bounds of a maximum and a minimum, in either order.
+    pub(super) fn clamp(&self) -> Option<(Self, f64, f64)> {
+        let nested = |outer, inner| {
+            let (x, first) = self.with_number(outer)?;
+            x.with_number(inner).map(|(x, second)| (x, first, second))
+        };
+        nested(Binary::Max, Binary::Min)
+            .or_else(|| nested(Binary::Min, Binary::Max).map(|(x, high, low)| (x, low, high)))
     }
 
     /// What is reduced and along which axes, if each result lies where its operands did.

@@ -16,7 +16,7 @@ use super::taps::{Interpreter, MAX_DEPTH, Taps, linear_operands};
 use crate::{Interpolation, MirrorPad, Resample, Resize, Sampling};
 
 /// How many of the tensors before the root are tried as the input.
-const MAX_INPUTS: usize = 4;
+const MAX_INPUTS: usize = 8;
 /// The most elements of a matrix that goes into the model.
 const MAX_WEIGHTS: usize = 1 << 20;
 

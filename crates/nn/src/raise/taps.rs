@@ -58,8 +58,12 @@ pub(super) fn linear_operands(graph: Graph, step: &Step) -> Option<Vec<usize>> {
         }
         Primitive::Binary(Binary::Mul) => constant(0).map(|_| vec![1])?,
         Primitive::Select(_) => {
-            constant(0)?;
-            vec![(1..=2).find(|&index| is_zero(3 - index))?]
+            let only = constant(0)?
+                .tensor()
+                .ok()?
+                .uniform()
+                .map(|all| 2 - all.to_vec::<i64>()[0] as usize);
+            vec![only.or_else(|| (1..=2).find(|&index| is_zero(3 - index)))?]
         }
         _ => return None,
     })
@@ -158,13 +162,18 @@ impl<'a> Interpreter<'a> {
                 }])
             }
             Primitive::Reduce(reduce) => {
-                let &[axis] = &reduce.axes[..] else { return None };
-                let length =
-                    step.operands[0].dims().ok()?[axis].get().filter(|&n| n <= MAX_DEPTH)?;
-                let summand = |at| -> Option<Vec<Tap>> {
-                    moved(&|term| term.slice_axis(axis, Span::at(at, 1)).ok()?.reshape(dims).ok())
-                };
-                Some((0..length).map(summand).collect::<Option<Vec<_>>>()?.concat())
+                let mut summands = operands[0].all.clone();
+                for &axis in &reduce.axes {
+                    let length = step.operands[0].dims().ok()?[axis].get()?;
+                    (length.checked_mul(summands.len())? <= MAX_DEPTH).then_some(())?;
+                    let split = |tap: Tap| {
+                        (0..length).map(move |at| {
+                            tap.map(|term| term.slice_axis(axis, Span::at(at, 1)).ok())
+                        })
+                    };
+                    summands = summands.into_iter().flat_map(split).collect::<Option<_>>()?;
+                }
+                summands.iter().map(|tap| tap.map(|term| term.reshape(dims).ok())).collect()
             }
             Primitive::Binary(function @ (Binary::Add | Binary::Sub)) => {
                 let sign = if *function == Binary::Add { 1.0 } else { -1.0 };
@@ -225,9 +234,10 @@ fn passing_after(
         }
         Primitive::Gather(gather) => replace(gather.axis, step.operands[1].rank().ok()?)?,
         Primitive::Concat(p::Concat(axis)) => replace(*axis, 1)?,
-        Primitive::Reduce(reduce) => {
-            replace(*reduce.axes.first().filter(|_| reduce.axes.len() == 1)?, 0)?
-        }
+        Primitive::Reduce(reduce) => (0..from.len())
+            .rev()
+            .filter(|axis| reduce.axes.contains(axis))
+            .try_for_each(|axis| replace(axis, 0))?,
         Primitive::Slice(p::Slice(spans)) => {
             let is_whole = |axis: usize| from[axis] == to[axis] && spans[axis].step == 1;
             (0..from.len()).all(|axis| passing[axis].is_none() || is_whole(axis)).then_some(())?;

@@ -10,6 +10,8 @@ pub(super) fn rules() -> Vec<Rule> {
     rules![
         lower_gelu,
         lower_hard_swish,
+        lower_leaky_relu,
+        lower_elu,
         lower_softmax,
         lower_log_softmax,
         lower_masked_softmax,
@@ -30,6 +32,16 @@ fn lower_gelu(rw: &mut Rewriter, nn::Gelu { x, approximate }: nn::Gelu) -> Rewri
 fn lower_hard_swish(rw: &mut Rewriter, nn::HardSwish { x }: nn::HardSwish) -> Rewrite {
     require_floats(rw)?;
     rw.replace_with(tfl::HardSwish { x })
+}
+
+fn lower_leaky_relu(rw: &mut Rewriter, nn::LeakyRelu { x, alpha }: nn::LeakyRelu) -> Rewrite {
+    require_floats(rw)?;
+    rw.replace_with(tfl::LeakyRelu { x, alpha })
+}
+
+fn lower_elu(rw: &mut Rewriter, nn::Elu { x }: nn::Elu) -> Rewrite {
+    require_floats(rw)?;
+    rw.replace_with(tfl::Elu { x })
 }
 
 /// Applies a kernel that works along the last axis to `axis` of `x`.

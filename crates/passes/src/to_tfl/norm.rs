@@ -53,9 +53,28 @@ pub(crate) fn center(
 ) -> Result<(Value, Option<Value>, Value), Declined> {
     let at = NormLocations::from(rw.location(rw.root()));
     let input = norm.input;
-    let axes = build::axes(rw, &rw.ty(input).term()?.axes(&norm.axes)?)?;
+    let like = rw.ty(input).term()?;
+    let listed = like.axes(&norm.axes)?;
+    let axes = build::axes(rw, &listed)?;
     if !norm.centered {
         return Ok((axes, None, input));
+    }
+    // Ops that are there already keep their names, by which stored statistics know them.
+    let is_mean = |value| {
+        rw.producer(value).is_ok_and(|mean: tfl::Mean| {
+            let own = rw.known(mean.axes).ok().and_then(|own| like.axes(&own.ints().ok()?).ok());
+            mean.input == input && mean.keep_dims && own.as_ref() == Some(&listed)
+        })
+    };
+    let existing = rw.users(input).find_map(|user| {
+        let tfl::Sub { lhs, rhs, activation } = rw.get(user)?;
+        let is_earlier =
+            rw.parent_block(user) == rw.parent_block(rw.root()) && rw.is_before(user, rw.root());
+        let fits = lhs == input && activation == tfl::Activation::None && is_mean(rhs);
+        (fits && is_earlier).then(|| (rhs, rw.result(user)))
+    });
+    if let Some((mean, d)) = existing {
+        return Ok((axes, Some(mean), d));
     }
     let mean = add_at(rw, &at.mean, tfl::Mean { input, axes, keep_dims: true })?;
     Ok((axes, Some(mean), add_at(rw, &at.deviations, tfl::Sub::of(input, mean))?))

@@ -2,4 +2,5 @@
 
 mod control_flow;
 mod quantize_stablehlo;
+mod snapshots;
 mod tf_to_tfl;

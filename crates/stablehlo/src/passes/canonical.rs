@@ -13,6 +13,7 @@ pub(crate) fn rules() -> Vec<Rule> {
         take_from_tuple,
     ];
     rules.extend(to_static_rules());
+    rules.extend(super::sorted::rules());
     rules
 }
 

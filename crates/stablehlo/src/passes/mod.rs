@@ -6,6 +6,7 @@ mod decompose;
 mod erfc;
 mod raise;
 mod refine_shapes;
+mod sorted;
 
 pub(crate) use canonical::rules as canonical_rules;
 

@@ -1,7 +1,6 @@
 //! Programs in text, before and after a pipeline.
 
 use tensorkiln_ir::dialects::func::Func;
-use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::pass::{Pass, Pipeline};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Interpreter, Ir, Registry, Symbol, SymbolTable, Traits, Type, text};

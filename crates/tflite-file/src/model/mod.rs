@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::dialects::quant::Uniform;
-use tensorkiln_ir::tensor::{self, Bytes, Identity};
+use tensorkiln_ir::tensor::{self, Bytes, Contents};
 use tensorkiln_ir::{Diagnostic, Ir, OpId, Symbol, SymbolTable};
 use tensorkiln_tfl::builtin::{Opcode, OptionsTable};
 use tensorkiln_tfl::kernels::Release;
@@ -31,7 +31,7 @@ pub(crate) struct Model {
     pub(crate) subgraphs: Vec<Subgraph>,
     /// The contents of buffers 1 and up. Buffer 0 is the empty one.
     pub(crate) weights: Vec<tensor::Tensor>,
-    buffer_of: FxHashMap<Identity, u32>,
+    buffer_of: FxHashMap<Contents, u32>,
     /// The subgraph of each function that an op names.
     initializers: FxHashMap<Symbol, i32>,
     /// The ops that each op has control edges from.
@@ -101,7 +101,7 @@ impl Model {
 
     fn buffer(&mut self, elements: &tensor::Tensor) -> tensor::Result<u32> {
         let next = self.weights.len() as u32 + 1;
-        let number = *self.buffer_of.entry(elements.identity()).or_insert(next);
+        let number = *self.buffer_of.entry(elements.identity().into()).or_insert(next);
         if number == next {
             self.weights.push(contents::encode(elements)?);
         }

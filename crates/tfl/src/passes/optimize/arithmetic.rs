@@ -7,7 +7,7 @@ use tensorkiln_ir::tensor::{Term, Unary};
 use tensorkiln_ir::{Value, require, rules};
 
 use super::{dims, is_float, keeps_shape};
-use crate::{Activation, Add, Div, Mul, Pow, Square, SquaredDifference, Sub};
+use crate::{Activation, Add, Div, Mul, Pow, Square, SquaredDifference, Sub, Transpose};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![
@@ -18,6 +18,7 @@ pub(super) fn rules() -> Vec<Rule> {
         drop_added_zero,
         drop_factor_one,
         merge_factors,
+        merge_factors_across_transpose,
         multiply_instead_of_raising,
         fuse_square_into_difference,
     ]
@@ -62,7 +63,7 @@ fn move_factor_right(rw: &mut Rewriter, mul: Mul) -> Rewrite {
 
 /// The constant `value`, if a changed copy of it would not make the file larger.
 pub(crate) fn replaceable(rw: &Rewriter, value: Value) -> Option<Term> {
-    rw.constant(value).filter(|_| !is_shared_weight(rw, value)).map(|it| it.clone().into())
+    rw.constant(value).filter(|_| !is_shared_weight(rw, value)).cloned().map(Term::from)
 }
 
 /// Whether no element has overflowed or underflowed. A zero counts as one that has.
@@ -115,4 +116,14 @@ fn merge_factors(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     require!(is_normal(&product));
     let rhs = rw.add_known(&product)?;
     rw.replace_with(Mul { lhs: inner.lhs, rhs, ..outer })
+}
+
+/// `transpose(x * a) * b` becomes `transpose(x * a * b)` if `b` is one number, so that the factors meet.
+fn merge_factors_across_transpose(rw: &mut Rewriter, outer: Mul) -> Rewrite {
+    let transpose: Transpose = rw.single_use_producer(outer.lhs)?;
+    let inner: Mul = rw.single_use_producer(transpose.input)?;
+    require!(rw.constant(inner.rhs).is_some() && rw.constant(outer.rhs).is_some());
+    require!(dims(rw, outer.rhs)?.is_empty());
+    let input = rw.add(Mul { lhs: transpose.input, ..outer })?;
+    rw.replace_with(Transpose { input, ..transpose })
 }

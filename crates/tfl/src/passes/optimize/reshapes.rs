@@ -6,7 +6,7 @@ use tensorkiln_ir::{OpState, Value, require, rules};
 
 use super::dims;
 use crate::build::{self, is_describable};
-use crate::{Bitcast, ExpandDims, FullyConnected, Reshape, Squeeze};
+use crate::{Bitcast, ExpandDims, FullyConnected, Gather, Reshape, Squeeze};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![
@@ -17,6 +17,7 @@ pub(super) fn rules() -> Vec<Rule> {
         fuse_expand_dims_into_reduction,
         fuse_reshapes_into_dense_layer,
         leave_flattening_to_dense_layer,
+        gather_as_reshape,
         squeeze_as_reshape,
         expand_dims_as_reshape,
         cancel_bitcasts,
@@ -51,6 +52,24 @@ pub(super) fn replace_with_reshape(rw: &mut Rewriter, input: Value) -> Rewrite {
 fn make_shape_constant(rw: &mut Rewriter, reshape: Reshape) -> Rewrite {
     require!(rw.constant(reshape.shape).is_none());
     replace_with_reshape(rw, reshape.input)
+}
+
+/// `gather(x, iota)` becomes `reshape(x)`: each batch picks all positions of the axis, in their order.
+fn gather_as_reshape(rw: &mut Rewriter, gather: Gather) -> Rewrite {
+    let like = rw.ty(gather.params).term()?;
+    let length = like.dim(gather.axis.into())?.known()?;
+    let indices = rw.constant(gather.indices).matched()?;
+    let per_batch =
+        usize::try_from(gather.batch_dims).ok().and_then(|batch| indices.sizes().get(batch..));
+    require!(length > 0 && per_batch.matched()?.iter().product::<usize>() == length);
+    require!(
+        indices
+            .to_vec::<i64>()
+            .into_iter()
+            .enumerate()
+            .all(|(at, index)| index == (at % length) as i64)
+    );
+    replace_with_reshape(rw, gather.params)
 }
 
 fn squeeze_as_reshape(rw: &mut Rewriter, squeeze: Squeeze) -> Rewrite {
