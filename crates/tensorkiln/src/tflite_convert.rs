@@ -48,7 +48,7 @@ impl TfliteConvertOptions {
             Some(IoType::Uint8) => [0.0, 255.0],
             Some(IoType::Int8) => [-128.0, 127.0],
             _ if self.mean_values.is_empty() => return Ok(()),
-            _ => return refuse("`mean_values` needs an inference_input_type of UINT8 or INT8"),
+            _ => return refuse("`mean_values` needs an `input_type` of uint8 or int8"),
         };
         for (&mean, &deviation) in zip(&self.mean_values, &self.std_dev_values) {
             if !((least..=greatest).contains(&mean) && deviation > 0.0 && deviation.is_finite()) {

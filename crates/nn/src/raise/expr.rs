@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 use tensorkiln_ir::rewrite::{Declined, Rewriter};
-use tensorkiln_ir::tensor::primitive::{Primitive, Transpose};
+use tensorkiln_ir::tensor::primitive::{Primitive, Slice, Transpose};
 use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Term, Unary};
 use tensorkiln_ir::{Location, OpId, Type, Value};
 
@@ -122,6 +122,11 @@ impl<'a> Expr<'a> {
                 let mut places = self.places.clone();
                 zip(order, &self.places).for_each(|(&axis, &place)| places[axis] = place);
                 return places.iter().flatten().is_sorted().then(|| (step.operand(0), places));
+            }
+            Primitive::Slice(Slice(spans)) => {
+                let is_whole =
+                    dims(0)? == step.result.dims().ok()? && spans.iter().all(|span| span.step == 1);
+                is_whole.then_some(0)?
             }
             Primitive::Broadcast(_) => 0,
             Primitive::Select(_) => 1 + usize::from(number(0)? == 0.0),
@@ -281,7 +286,10 @@ impl<'a> Expr<'a> {
             && step.operands[0].rank() == Ok(2)
             && row.is_some_and(|place| usize::from(place) + 1 == self.rank());
         let indices = Self::placed(self.graph, self.root, step.operand(1), leading.into());
-        is_rows.then_some((indices, step.operand(0).value()?))
+        let table = &step.operands[0];
+        let ty = Type::tensor(table.shape().clone(), table.dtype());
+        let table = Self::placed(self.graph, ty, step.operand(0), own_places(table.dims().ok()?));
+        is_rows.then_some((indices, table.input()?))
     }
 
     /// The value that it is, and whether that has the root's axes but for the last.

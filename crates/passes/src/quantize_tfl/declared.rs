@@ -293,7 +293,7 @@ impl Cursor<'_> {
 
     fn unsupported(&self, ty: Type) -> Diagnostic {
         let kinds = "LiteRT computes on 8 bits, or on 16 around zero, that stand for f32";
-        Diagnostic::invalid(format!("{} cannot be converted: {kinds}", ty.element()))
+        Diagnostic::unsupported(format!("{} cannot be converted: {kinds}", ty.element()))
             .at(&self.location)
     }
 }

@@ -29,6 +29,7 @@ fn reshaping(ir: &Ir, op: OpId) -> Option<Diagnostic> {
         if is_resizable { written.refines(held) } else { written.unify(held).is_some() };
     (!keeps_shape).then(|| {
         let way_out = "give it a fixed shape, or pass it as an input and an output";
-        ir.error(op, format!("cannot be converted: it writes {written} to a variable that holds {held}, and a variable cannot change its shape; {way_out}"))
+        let problem = format!("it writes {written} to a variable that holds {held}, and a variable cannot change its shape");
+Diagnostic::unsupported(problem).context("cannot be converted").help(way_out).of(ir, op)
     })
 }

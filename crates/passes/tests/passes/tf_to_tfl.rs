@@ -59,7 +59,7 @@ fn refusals_name_the_node_and_the_reason() {
             r#""tf.Conv2D"(%x, %w) {strides = [2, 1, 1, 1], padding = "SAME"}"#,
             "a stride across batch or channels",
         ),
-        (r#""tf.Placeholder"()"#, "add it to --inputs"),
+        (r#""tf.Placeholder"()"#, "add it to `inputs`"),
     ] {
         let message = converted(program(op)).unwrap_err().to_string();
         assert!(message.starts_with("node \"the node\"") && message.contains(reason), "{message}");

@@ -155,7 +155,7 @@ impl Search<'_> {
         for (at, port) in signature.interface.inputs.iter().enumerate() {
             let refuse = |why: &str| {
                 let message = format!("has the input {:?}, {why}", port.name);
-                self.source.ir.error(signature.function, message)
+                Diagnostic::unsupported(message).of(&self.source.ir, signature.function)
             };
             let dtype = port.ty.stored().dtype().ok_or_else(|| refuse("which is not a tensor"))?;
             let dims = self.shapes[at].dims().map_err(|_| refuse("whose rank is unknown"))?;

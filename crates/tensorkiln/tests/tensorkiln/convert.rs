@@ -124,7 +124,7 @@ fn flags_of_tflite_convert_that_contradict_are_bad_usage() {
     let folder = tempfile::tempdir().unwrap();
     for (flags, message) in [
         ("--input_shapes=1,28,28,1", "one shape for each of --input_arrays"),
-        ("--mean_values=0 --std_dev_values=1", "needs an --inference_input_type"),
+        ("--mean_values=0 --std_dev_values=1", "needs an --input-type"),
         ("--inference_type=UINT8 --mean_values=300 --std_dev_values=1", "must fit"),
         ("--inference_type=UINT8 --mean_values=0,0 --std_dev_values=1", "as many numbers"),
         ("--output_format=GRAPHVIZ_DOT", "GRAPHVIZ_DOT"),

@@ -1,5 +1,6 @@
 //! The tests of the command, and of the workspace's shape.
 
+mod compiler;
 mod convert;
 mod damage;
 mod entry_points;

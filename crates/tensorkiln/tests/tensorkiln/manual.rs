@@ -14,6 +14,7 @@ const WIDTH: usize = 100;
 /// Each family of passes, with how their names start. The longest match counts.
 const FAMILIES: &[(&str, &str)] = &[
     ("General", ""),
+    ("Stages of `convert`", "stage-"),
     ("TensorFlow", "tf-"),
     ("Executor graphs", "tf-executor- tf-functional-to-executor tf-functionalize tfe-"),
     ("SavedModels", "tf-saved-model-"),

@@ -4,13 +4,14 @@ use std::path::Path;
 use std::process::Command;
 
 /// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
-const ARROWS: [(&str, &[&str]); 17] = [
+const ARROWS: [(&str, &[&str]); 18] = [
     ("tensor", &[]),
     ("ir-derive", &[]),
     ("ir", &["tensor", "ir-derive"]),
     ("tf-dialect", &["ir"]),
     ("stablehlo", &["ir"]),
     ("tfl", &["ir"]),
+    ("nn", &["ir"]),
     ("native", &["ir"]),
     ("quantize", &["ir"]),
     ("tool", &["ir"]),
@@ -19,7 +20,7 @@ const ARROWS: [(&str, &[&str]); 17] = [
     ("tf-device", &["ir", "tf-dialect"]),
     ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
     ("tflite-file", &["ir", "tfl"]),
-    ("passes", &["ir", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
+    ("passes", &["ir", "nn", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
     (
         "tf-opt",
         &[
@@ -39,6 +40,7 @@ const ARROWS: [(&str, &[&str]); 17] = [
         &[
             "ir",
             "native",
+            "nn",
             "passes",
             "quantize",
             "stablehlo",
@@ -67,17 +69,34 @@ fn dependencies_point_one_way() {
     }
 }
 
-#[test]
-fn tfl_alone_needs_no_other_dialect_no_protobuf_and_no_llvm() {
+/// The packages that a build of `package` with `flags` needs.
+fn needed_by(package: &str, flags: &[&str]) -> BTreeSet<String> {
     let tree = Command::new(env!("CARGO"))
-        .args(["tree", "--frozen", "--package=tensorkiln-tfl", "--edges=no-dev", "--prefix=none"])
+        .args(["tree", "--frozen", "--edges=no-dev", "--prefix=none", "--package", package])
+        .args(flags)
         .output()
         .unwrap();
+    assert!(tree.status.success(), "{tree:?}");
     let listing = String::from_utf8(tree.stdout).unwrap();
-    let names = BTreeSet::from_iter(listing.lines().filter_map(|line| line.split(' ').next()));
+    listing.lines().filter_map(|line| Some(line.split(' ').next()?.to_owned())).collect()
+}
+
+fn assert_lacks(names: &BTreeSet<String>, heavy: &[&str]) {
+    assert!(!names.iter().any(|name| heavy.iter().any(|part| name.contains(part))), "{names:?}");
+}
+
+#[test]
+fn tfl_alone_needs_no_other_dialect_no_protobuf_and_no_llvm() {
+    let names = needed_by("tensorkiln-tfl", &[]);
     let ours = Vec::from_iter(names.iter().filter_map(|name| name.strip_prefix("tensorkiln-")));
     assert_eq!(ours, ["ir", "ir-derive", "tensor", "tfl"]);
-    for heavy in ["prost", "proto", "llvm", "mlir"] {
-        assert!(names.iter().all(|name| !name.contains(heavy)), "{listing}");
-    }
+    assert_lacks(&names, &["prost", "proto", "llvm", "mlir"]);
+}
+
+#[test]
+fn the_library_builds_no_argument_parser_no_allocator_and_only_its_front_ends() {
+    let with = |feature| needed_by("tensorkiln", &["--no-default-features", "--features", feature]);
+    assert_lacks(&with("frontends"), &["clap", "mimalloc", "tf-opt", "tf-device"]);
+    assert_lacks(&with("stablehlo"), &["prost", "tensorkiln-tf-"]);
+    assert_lacks(&with("tflite"), &["prost", "tensorkiln-tf-", "stablehlo"]);
 }

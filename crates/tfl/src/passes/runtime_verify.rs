@@ -26,7 +26,9 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
         return Ok(());
     }
     let Some(body) = ir.only_block(function) else {
-        return Err(ir.error(function, "has several blocks, but a LiteRT graph has one").into());
+        return Err(Diagnostic::unsupported("has several blocks, but a LiteRT graph has one")
+            .of(ir, function)
+            .into());
     };
     let mut errors = Vec::new();
     // Values about which nothing is known because of an error that is already reported.

@@ -14,10 +14,10 @@ pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
             if is_dynamic(argument) {
                 let name = port.name.escape_debug();
                 let ty = ir.ty(*argument);
-                let message = format!(
-                    "the input '{name}' is a {ty}, but every size must be known; pass `input_shapes` {name}=SIZES"
-                );
-                errors.push(Diagnostic::invalid(message).at(ir.value_location(*argument)));
+                let message = format!("the input '{name}' is a {ty}, but every size must be known");
+                let help = format!("pass `input_shapes` {name}=SIZES");
+                errors
+                    .push(Diagnostic::dynamic(message).help(help).at(ir.value_location(*argument)));
             }
         }
     }
@@ -25,8 +25,9 @@ pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
         let origins = ir.walk(ir.root()).into_iter().filter(|&op| {
             ir.results(op).iter().any(is_dynamic) && !ir.operands(op).iter().any(is_dynamic)
         });
-        errors
-            .extend(origins.map(|op| ir.error(op, "gives a size that is known only when it runs")));
+        errors.extend(origins.map(|op| {
+            Diagnostic::dynamic("gives a size that is known only when it runs").of(ir, op)
+        }));
     }
     errors
 }

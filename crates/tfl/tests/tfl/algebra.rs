@@ -9,7 +9,8 @@ use tensorkiln_tfl::*;
 
 use crate::net::{Net, cases};
 
-static PASSES: &[&Pass] = &[&passes::FOLD_NORMALIZATION, &transforms::CSE];
+static PASSES: &[&Pass] =
+    &[&passes::OPTIMIZE, &passes::FOLD_NORMALIZATION, &transforms::CSE, &passes::RUNTIME_VERIFY];
 
 fn dense(net: &mut Net, x: Value) -> Value {
     let filter = net.weights(&[3, 3]);
@@ -21,25 +22,14 @@ fn shifted(net: &mut Net, shift: f64) -> Value {
     net.with(Add::of, x, shift)
 }
 
-/// As `tf.nn.batch_normalization` spells it, with the mean of `centered_by`.
-fn layer_norm(net: &mut Net, x: Value, centered_by: Value) -> Value {
-    let mean = net.mean(centered_by, &[3], true);
+/// The last steps of a layer norm, which multiplies its gain into the factor of each row.
+fn gain_and_offset(net: &mut Net) -> Value {
+    let x = net.image();
     let per_row = net.input(&[2, 6, 6, 1]);
     let factor = net.by(Mul::of, per_row, &[3]);
     let scaled = net.op(Mul::of(x, factor));
-    let scaled_mean = net.op(Mul::of(mean, factor));
     let offset = net.splat(0.5, &[3]);
-    let shift = net.op(Sub::of(offset, scaled_mean));
-    net.op(Add::of(scaled, shift))
-}
-
-fn variance_of_moments(net: &mut Net, axes: [i64; 2]) -> [Value; 1] {
-    let x = net.input(&[3, 3]);
-    let squares = net.op(Square { x });
-    let mean = net.mean(x, &axes[..1], false);
-    let of_squares = net.mean(squares, &axes[1..], false);
-    let squared = net.op(Square { x: mean });
-    [net.op(Sub::of(of_squares, squared))]
+    net.op(Add::of(scaled, offset))
 }
 
 fn scores(net: &mut Net, scale: &[usize], is_rectified: bool) -> [Value; 1] {
@@ -171,22 +161,10 @@ cases! {
         let x = shifted(&mut net, -0.5);
         [dense(&mut net, x), x]
     };
-    layer_norm_is_centered_first removes 1: |net| {
-        let x = net.image();
-        [layer_norm(&mut net, x, x)]
-    };
-    layer_norm_before_two_layers removes 3: |net| {
-        let x = net.image();
-        let normal = layer_norm(&mut net, x, x);
+    gain_and_offset_before_two_layers removes 2: |net| {
+        let normal = gain_and_offset(&mut net);
         [dense(&mut net, normal), dense(&mut net, normal)]
     };
-    scaling_around_another_mean removes 0: |net| {
-let x = net.image();
-let other = net.image();
-        [layer_norm(&mut net, x, other)]
-    };
-    variance removes 2: |net| variance_of_moments(&mut net, [1, 1]);
-    moments_along_different_axes removes 0: |net| variance_of_moments(&mut net, [0, 1]);
 
     attention_scale removes 1: |net| scores(&mut net, &[], false);
     scale_per_key removes 0: |net| scores(&mut net, &[6], false);

@@ -10,7 +10,7 @@ use tensorkiln_tfl::*;
 
 use crate::net::{Net, cases};
 
-static PASSES: &[&Pass] = &[&tensorkiln_nn::RAISE, &passes::OPTIMIZE];
+static PASSES: &[&Pass] = &[&passes::OPTIMIZE, &passes::RUNTIME_VERIFY];
 
 fn layer_on_image(net: &mut Net) -> Value {
     let x = net.image();
@@ -73,61 +73,11 @@ fn through_batch(
 }
 
 /// `x * relu6(x + shift) / divisor`, where the gate reads `gated`.
-fn swish_like(net: &mut Net, x: Value, gated: Value, shift: f64, divisor: f64) -> [Value; 1] {
-    let shifted = net.with(Add::of, gated, shift);
-    let gate = net.op(Relu6 { x: shifted });
-    let product = net.op(Mul::of(x, gate));
-    [net.with(Div::of, product, divisor)]
-}
-
-fn softmax_like(net: &mut Net, axes: [i64; 2]) -> [Value; 1] {
-    let x = net.image();
-    let [shifted_along, summed_along] = axes.map(|axis| net.ints(&[axis]));
-    let max = net.op(ReduceMax { input: x, axes: shifted_along, keep_dims: true });
-    let shifted = net.op(Sub::of(x, max));
-    let exp = net.op(Exp { x: shifted });
-    let sum = net.op(Sum { input: exp, axes: summed_along, keep_dims: true });
-    [net.op(Div::of(exp, sum))]
-}
-
-fn logistic_like(net: &mut Net, offset: f64) -> [Value; 1] {
-    let x = net.image();
-    let one = net.splat(1.0, &[]);
-    let negated = net.op(Neg { x });
-    let exp = net.op(Exp { x: negated });
-    let sum = net.with(Add::of, exp, offset);
-    [net.op(Div::of(one, sum))]
-}
-
 fn scaled_sum(net: &mut Net, factor: f64) -> [Value; 1] {
     let input = net.image();
     let axes = net.ints(&[1]);
     let sum = net.op(Sum { input, axes, keep_dims: false });
     [net.with(Mul::of, sum, factor)]
-}
-
-fn gelu_like(net: &mut Net, cubic: f64) -> [Value; 1] {
-    let x = net.image();
-    let square = net.op(Mul::of(x, x));
-    let scaled = net.with(Mul::of, square, cubic * 0.797_884_56);
-    let factor = net.with(Add::of, scaled, 0.797_884_56);
-    let argument = net.op(Mul::of(x, factor));
-    let tanh = net.op(Tanh { x: argument });
-    let gate = net.with(Add::of, tanh, 1.0);
-    let half = net.with(Mul::of, x, 0.5);
-    [net.op(Mul::of(half, gate))]
-}
-
-/// The variance along the last axis, corrected by the mean deviation from the mean along `center`.
-fn corrected_variance(net: &mut Net, center: i64) -> [Value; 1] {
-    let x = net.image();
-    let mean = net.mean(x, &[center], true);
-    let deviation = net.op(Sub::of(x, mean));
-    let squares = net.op(Square { x: deviation });
-    let residual = net.mean(deviation, &[3], true);
-    let variance = net.mean(squares, &[3], true);
-    let correction = net.op(Square { x: residual });
-    [net.op(Sub::of(variance, correction))]
 }
 
 fn tiled_product(net: &mut Net, row: &[usize], times: &[i64], other: &[usize]) -> [Value; 1] {
@@ -268,26 +218,6 @@ let none = net.no_value();
         let x = net.op(UnidirectionalSequenceLstm { activation: Activation::Relu, ..plain });
         [net.op(Relu6 { x })]
     };
-    hard_swish removes 3: |net| {
-        let x = net.image();
-        swish_like(&mut net, x, x, 3.0, 6.0)
-    };
-    // In these three, only the relu6 fuses into the sum.
-    swish_with_another_divisor removes 1: |net| {
-        let x = net.image();
-        swish_like(&mut net, x, x, 3.0, 5.0)
-    };
-    swish_with_another_shift removes 1: |net| {
-        let x = net.image();
-        swish_like(&mut net, x, x, 2.0, 6.0)
-    };
-    swish_gated_by_another_value removes 1: |net| {
-let x = net.image();
-let other = net.image();
-        swish_like(&mut net, x, other, 3.0, 6.0)
-    };
-    gelu removes 7: |net| gelu_like(&mut net, 0.044715);
-    gelu_with_another_coefficient removes 0: |net| gelu_like(&mut net, 0.045);
 
     neutral_constants removes 2: |net| {
         let x = net.image();
@@ -320,17 +250,6 @@ let lhs = net.input(&[2, 3, 4, 2, 3]);
 let rhs = net.input(&[2, 1, 1, 2, 1]);
         [net.op(SquaredDifference { lhs, rhs })]
     };
-    relu_of_variance removes 1: |net| {
-        let x = net.image();
-        let squares = net.op(Square { x });
-let variance = net.mean(squares, &[3], true);
-let mean = net.mean(x, &[3], true);
-        [net.op(Relu { x: variance }), net.op(Relu { x: mean })]
-    };
-    variance_correction removes 4: |net| corrected_variance(&mut net, -1);
-    // The correction counts here, so the deviations are centered again.
-    variance_around_another_mean removes 2: |net| corrected_variance(&mut net, 1);
-
     tile_that_broadcasting_does removes 1: |net| tiled_product(&mut net, &[1, 4], &[5, 1], &[5, 1]);
     tile_that_sets_the_size removes 0: |net| tiled_product(&mut net, &[1, 4], &[5, 1], &[1, 4]);
     tile_of_several_rows removes 0: |net| tiled_product(&mut net, &[2, 4], &[3, 1], &[6, 1]);
@@ -367,10 +286,6 @@ let mean = net.mean(x, &[3], true);
         let mean = net.mean(x, &[1, 2], false);
         [net.reshape(mean, &[2, 3, 1, 1])]
     };
-    softmax removes 4: |net| softmax_like(&mut net, [3, 3]);
-    softmax_shifted_along_other_axis removes 0: |net| softmax_like(&mut net, [2, 3]);
-    logistic removes 3: |net| logistic_like(&mut net, 1.0);
-    logistic_with_other_offset removes 0: |net| logistic_like(&mut net, 2.0);
     sum_scaled_to_mean removes 1: |net| scaled_sum(&mut net, 1.0 / 6.0);
     sum_scaled_otherwise removes 0: |net| scaled_sum(&mut net, 1.0 / 3.0);
     rows_flattened_and_restored removes 2: |net| dense_between_reshapes(&mut net, &[2, 6, 6, 5]);

@@ -210,7 +210,7 @@ fn only_a_steep_leaky_relu_is_spelled_out() {
 #[test]
 fn an_unknown_size_is_reported_at_its_input() {
     let errors = left_alone(&leaky_relu("tensor<?x2xf32>", "2.0"));
-    assert!(errors.len() == 1 && errors[0].contains("--input-shape"), "{errors:?}");
+    assert!(errors.len() == 1 && errors[0].contains("`input_shapes`"), "{errors:?}");
 }
 
 #[test]

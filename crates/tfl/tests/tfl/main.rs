@@ -10,6 +10,7 @@ mod in_place;
 mod invariants;
 mod net;
 mod program;
+mod raising;
 mod runtime;
 mod runtime_faults;
 mod targets;

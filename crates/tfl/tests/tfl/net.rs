@@ -339,12 +339,11 @@ impl Net {
         self.assert_same_results(&before);
     }
 
-    /// Runs the passes, checks that the interpreter's results stay, and gives how many ops went.
+    /// Runs the passes, checks that the interpreter's results stay, and gives how many `tfl` ops went.
     pub(crate) fn optimize(mut self, outputs: &[Value], passes: &[&'static Pass]) -> isize {
         self.finish(outputs);
         let before = self.ir.clone();
-        let passes = [passes, &[&tfl::passes::RUNTIME_VERIFY]].concat();
-        Pipeline::of(&passes).run(&mut self.ir).unwrap();
+        Pipeline::of(passes).run(&mut self.ir).unwrap();
 
         self.assert_same_results(&before);
         let count = |ir: &Ir| {

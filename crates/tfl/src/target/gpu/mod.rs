@@ -80,11 +80,15 @@ pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
     let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
     let error = |op| {
         let rejection = kernels::check(ir, op).err()?;
-        Some(ir.error(op, format!("does not fit the GPU delegate: {rejection}")))
+        Some(
+            Diagnostic::unsupported(format!("does not fit the GPU delegate: {rejection}"))
+                .of(ir, op),
+        )
     };
     let fused_away = outputs::lost(ir).into_iter().map(|(end, output)| {
-        let problem = "gives an output that the GPU delegate would fuse away; pass `target` gpu";
-        ir.error(ir.defining_op(output).unwrap_or(end), problem)
+        let problem =
+            Diagnostic::unsupported("gives an output that the GPU delegate would fuse away");
+        problem.help("pass `target` gpu").of(ir, ir.defining_op(output).unwrap_or(end))
     });
     bodies.flat_map(|body| ir.ops(body)).filter_map(error).chain(fused_away).collect()
 }

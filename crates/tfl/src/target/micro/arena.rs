@@ -89,7 +89,7 @@ impl Arena {
             self.tensors
         );
         let Some((op, live)) = &self.peak else {
-            return Err(Diagnostic::invalid(excess).at(ir.location(ir.root())));
+            return Err(Diagnostic::options(excess).at(ir.location(ir.root())));
         };
         let line = |buffer: &Buffer| {
             let what = buffer.value.map_or("scratch space".into(), |value| describe(ir, value));
@@ -109,7 +109,8 @@ impl Arena {
             true => "use `quantize` int8, or make this layer or the input smaller",
             false => "make this layer or the input smaller",
         };
-        Err(ir.error(*op, format!("is where memory peaks: {excess}; {advice}{listed}")))
+        let error = Diagnostic::options(format!("is where memory peaks: {excess}"));
+        Err(error.help(format!("{advice}{listed}")).of(ir, *op))
     }
 }
 

@@ -38,10 +38,8 @@ pub fn resolver_methods(ir: &Ir) -> Vec<String> {
 pub(super) fn unreachable_signatures(ir: &Ir) -> impl Iterator<Item = Diagnostic> {
     Func::all_public(ir).into_iter().skip(1).map(|function| {
         let key = EntryPoint::of(ir, function).signature.unwrap_or_default();
-        let message = format!(
-            "TFLite Micro runs one signature, so not '{}' too; choose with `signatures`",
-            key.escape_debug()
-        );
-        Diagnostic::invalid(message).at(ir.location(function))
+        let message =
+            format!("TFLite Micro runs one signature, so not '{}' too", key.escape_debug());
+        Diagnostic::unsupported(message).help("choose with `signatures`").at(ir.location(function))
     })
 }
