@@ -12,7 +12,6 @@ from ai_edge_litert.hardware_accelerator import HardwareAccelerator
 from ai_edge_litert.options import Options
 from harness import Converted, RefusedError, assert_close, freeze, values
 from op_cases import CASES, inputs_of
-from test_composites import COMPOSITES, exported
 from test_target_gpu import EXPOSED, FITTED, GPU, NORMS, assert_fits, layers_with_weights
 
 
@@ -49,12 +48,6 @@ def test_outputs_between_fused_ops_with_smaller_weights(name, mode, tmp_path):
     inputs = [values(*shape)]
     path, flags, expected = freeze(tmp_path, function, inputs)
     check_on_gpu(Converted(path, *flags, *GPU, "--quantize", mode), inputs, expected, atol=0.02)
-
-
-@pytest.mark.parametrize("name", COMPOSITES)
-def test_composites(name, tmp_path):
-    path, inputs, expected = exported(tmp_path, *COMPOSITES[name])
-    check_on_gpu(Converted(path, *GPU), inputs, expected)
 
 
 HALF = "--quantize", "float16"

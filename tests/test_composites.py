@@ -15,12 +15,6 @@ def rms_norm(x, gain, epsilon):
     return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + epsilon) * gain
 
 
-def group_norm(x, gain, offset, num_groups, epsilon, channel_axis):
-    groups = x.reshape(len(x), -1, num_groups, x.shape[channel_axis] // num_groups)
-    normal = (groups - groups.mean((1, 3), keepdims=True)) * jax.lax.rsqrt(groups.var((1, 3), keepdims=True) + epsilon)
-    return normal.reshape(x.shape) * gain + offset
-
-
 def attention(queries, keys, values, mask, scale):
     keys, values = (jnp.repeat(x, queries.shape[2] // x.shape[2], 2) for x in (keys, values))
     weights = jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", queries, keys) * scale + mask)
@@ -33,14 +27,11 @@ def composite(function, name, **attributes):
 
 EPSILON = np.float32(1e-5)
 RMS_NORM = composite(rms_norm, "odml.rms_norm", epsilon=EPSILON)
-GROUP_NORM = composite(group_norm, "odml.group_norm", num_groups=2, epsilon=EPSILON, channel_axis=3)
 ATTENTION = composite(attention, "odml.scaled_dot_product_attention", scale=np.float32(0.25))
-GAIN, OFFSET = values(16, seed=7), values(16, seed=8)
+GAIN = values(16, seed=7)
 COMPOSITES = {
     "rms_norm": (lambda x: jnp.tanh(RMS_NORM(x, GAIN)), [(1, 5, 16)]),
     "rms_norm_of_rows": (lambda x: jnp.tanh(RMS_NORM(x, GAIN)), [(5, 16)]),
-    "group_norm": (lambda x: jnp.tanh(GROUP_NORM(x, GAIN, OFFSET)), [(1, 4, 6, 16)]),
-    "group_norm_of_a_batch": (lambda x: jnp.tanh(GROUP_NORM(x, GAIN, OFFSET)), [(2, 4, 6, 16)]),
     "attention": (ATTENTION, [(1, 8, 4, 16), (1, 12, 4, 16), (1, 12, 4, 16), (1, 1, 8, 12)]),
     "grouped_attention": (ATTENTION, [(1, 8, 4, 16), (1, 12, 2, 16), (1, 12, 2, 16), (1, 1, 8, 12)]),
     "attention_with_one_key_head": (ATTENTION, [(1, 8, 4, 16), (1, 12, 1, 16), (1, 12, 1, 16), (1, 1, 8, 12)]),

@@ -3,7 +3,7 @@
 //! Such a kernel goes by the name and the attributes, and never reads the decomposition. So a composite is kept
 //! only if its decomposition gives what the kernel does, on seeded inputs.
 
-use tensorkiln_ir::tensor::{self, Contraction, DType, Dim, Tensor, Term, Unary, ensure};
+use tensorkiln_ir::tensor::{self, Contraction, DType, Tensor, Term, Unary, ensure};
 use tensorkiln_ir::{Attrs, Interpreter, Ir, OpId, Symbol, Type};
 
 use super::{Target, Targets};
@@ -20,9 +20,9 @@ pub struct CompositeKernel {
     formula: fn(&[Term], &Attrs) -> tensor::Result<Term>,
 }
 
-const KERNELS: [CompositeKernel; 3] = [
+/// `odml.group_norm` is not among them: its kernel was seen to compute another norm than its attributes say.
+const KERNELS: [CompositeKernel; 2] = [
     CompositeKernel { name: "odml.rms_norm", formula: rms_norm },
-    CompositeKernel { name: "odml.group_norm", formula: group_norm },
     CompositeKernel { name: "odml.scaled_dot_product_attention", formula: attention },
 ];
 
@@ -85,27 +85,11 @@ fn number(attrs: &Attrs, name: &'static str) -> tensor::Result<f64> {
     attrs.get(name).ok_or(tensor::Error::Unknown(name))
 }
 
-fn normalized(deviations: &Term, axes: &[usize], attrs: &Attrs) -> tensor::Result<Term> {
-    let variance = deviations.square()?.mean(axes, true)?;
-    deviations.mul(&variance.offset(number(attrs, "epsilon")?)?.unary(Unary::Rsqrt)?)
-}
-
 fn rms_norm(operands: &[Term], attrs: &Attrs) -> tensor::Result<Term> {
     let [x, gain] = operands else { return Err(tensor::Error::Unknown("the gain")) };
     ensure!(x.rank()? <= 4 && gain.dims()? == [x.dim(-1)?], "the gain is one per channel");
-    normalized(x, &[x.axis(-1)?], attrs)?.mul(gain)
-}
-
-/// Of an image in NHWC.
-fn group_norm(operands: &[Term], attrs: &Attrs) -> tensor::Result<Term> {
-    let [x, gain, offset] = operands else { return Err(tensor::Error::Unknown("the gain")) };
-    let [batch, height, width, channels] = x.dims_array()?;
-    let groups = Dim::from_signed(attrs.get("num_groups").unwrap_or(-1));
-    ensure!(attrs.get("channel_axis") == Some(3_i64), "the channels are last");
-    ensure!([gain.dims()?, offset.dims()?] == [[channels]; 2], "the gain is one per channel");
-    let grouped = x.reshape(&[batch, height * width, groups, channels.divide(groups.known()?)?])?;
-    let deviations = grouped.sub(&grouped.mean(&[1, 3], true)?)?;
-    normalized(&deviations, &[1, 3], attrs)?.reshape(x.dims()?)?.mul(gain)?.add(offset)
+    let variance = x.square()?.mean(&[x.axis(-1)?], true)?;
+    x.mul(&variance.offset(number(attrs, "epsilon")?)?.unary(Unary::Rsqrt)?)?.mul(gain)
 }
 
 /// Queries, keys and values are `[batch, position, head, depth]`. Several queries' heads may share one of the keys.
