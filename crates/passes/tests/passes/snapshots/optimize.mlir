@@ -40,3 +40,21 @@ func.func @dense_layer(%x: tensor<1x2xf32>) -> tensor<1x2xf32> {
   %3 = "tfl.relu"(%2) : (tensor<1x2xf32>) -> tensor<1x2xf32>
   return %3 : tensor<1x2xf32>
 }
+
+func.func @row_of_a_reversal(%x: tensor<4x2xf32>) -> tensor<1x2xf32> {
+  %axis = arith.constant dense<0> : tensor<1xi32>
+  %reversed = "tfl.reverse_v2"(%x, %axis) : (tensor<4x2xf32>, tensor<1xi32>) -> tensor<4x2xf32>
+  %begin = arith.constant dense<[1, 0]> : tensor<2xi32>
+  %size = arith.constant dense<[1, 2]> : tensor<2xi32>
+  %y = "tfl.slice"(%reversed, %begin, %size) : (tensor<4x2xf32>, tensor<2xi32>, tensor<2xi32>) -> tensor<1x2xf32>
+  return %y : tensor<1x2xf32>
+}
+
+func.func @not_two_rows_of_a_reversal(%x: tensor<4x2xf32>) -> tensor<2x2xf32> {
+  %axis = arith.constant dense<0> : tensor<1xi32>
+  %reversed = "tfl.reverse_v2"(%x, %axis) : (tensor<4x2xf32>, tensor<1xi32>) -> tensor<4x2xf32>
+  %begin = arith.constant dense<[1, 0]> : tensor<2xi32>
+  %size = arith.constant dense<[2, 2]> : tensor<2xi32>
+  %y = "tfl.slice"(%reversed, %begin, %size) : (tensor<4x2xf32>, tensor<2xi32>, tensor<2xi32>) -> tensor<2x2xf32>
+  return %y : tensor<2x2xf32>
+}

@@ -15,6 +15,7 @@ mod layout;
 mod normalization;
 mod parts;
 mod reshapes;
+mod reversals;
 mod rows;
 mod scales;
 mod sinking;
@@ -50,6 +51,7 @@ fn run(ir: &mut Ir, function: OpId) -> PassResult {
         dilation::rules(),
         reshapes::rules(),
         layout::rules(),
+        reversals::rules(),
         rows::rules(),
         counters::rules(),
         heads::rules(),
