@@ -1,9 +1,11 @@
 //! Folds the gain and the offset of a normalization into the float layers that follow it. That comes after
 //! quantization, for which they even out the ranges of a layer's inputs.
 
+use std::iter::zip;
+
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
-use tensorkiln_ir::tensor::{Binary, Dim, Term, sparingly};
+use tensorkiln_ir::tensor::{Dim, Tensor, Term};
 use tensorkiln_ir::{Value, require, rules};
 
 use super::arithmetic::differences;
@@ -84,12 +86,40 @@ fn fuse_input_shift_into_bias(rw: &mut Rewriter, mut layer: Layer) -> Rewrite {
     let stored = |term: &Term| term.move_axis(layer.roles.channel_axis, last);
     let filter = stored(&filter)?;
     let shift = stored(&shift.spread(&[last], last + 1)?)?;
-    let sum = |terms: Term| terms.reduce(Binary::Add, &Vec::from_iter(0..last), false);
-    let squares = sparingly(|| sum(filter.mul(&shift)?.square()?))?.tensor()?.to_vec::<f64>();
+    let [sums, squares] = weighted_sums(&filter, &shift)?;
     require!(squares.iter().all(|sum| sum.sqrt() <= MAX_CANCELLED));
-    layer.shift_bias(rw, &sum(filter.mul(&shift)?)?.computed())?;
+    layer.shift_bias(rw, &Tensor::vector(filter.dtype(), sums).into())?;
     layer.state.operands[layer.roles.input] = add.lhs;
     rw.replace_with_state(layer.state)
+}
+
+/// For each position of the last axis, the sum of `filter * shift` and the sum of its squares. This reads most of a
+/// transformer's weights, so it makes one pass and stores no product.
+fn weighted_sums(filter: &Term, shift: &Term) -> Result<[Vec<f64>; 2], Declined> {
+    let (&channels, leading) = filter.dims()?.split_last().matched()?;
+    let (filter, shift) = match shift.dim(-1)? {
+        Dim::ONE => (filter.clone(), shift.clone()),
+        _ => (filter.mul(shift)?, shift.literal(1.0)),
+    };
+    let channels = channels.get().filter(|&count| count > 0).matched()?;
+    // A filter that repeats one weight can be of any size.
+    require!(filter.tensor()?.unrepeated().len().max(1 << 24) >= filter.tensor()?.len());
+    let factors = shift.broadcast_to(&[leading, &[Dim::ONE]].concat())?.tensor()?.to_vec::<f64>();
+    let [mut sums, mut squares] = [vec![0.0; channels], vec![0.0; channels]];
+    let mut at = 0;
+    for slab in filter.tensor()?.slabs().iter() {
+        for row in slab.to_vec::<f32>().chunks(channels) {
+            let factor = factors[at / channels];
+            let totals = zip(&mut sums[at % channels..], &mut squares[at % channels..]);
+            for ((sum, square), &weight) in zip(totals, row) {
+                let product = f64::from(weight) * factor;
+                *sum += product;
+                *square += product * product;
+            }
+            at += row.len();
+        }
+    }
+    Ok([sums, squares])
 }
 
 /// Queries, keys and values share their input.
