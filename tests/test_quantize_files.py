@@ -111,6 +111,32 @@ def test_saved_statistics_give_the_same_file(model, tmp_path):
     assert int8(model, "--statistics", tmp_path / "s.json").content == first.content
 
 
+def test_statistics_of_ops_that_may_have_been_renumbered_are_not_used(model, tmp_path):
+    path = tmp_path / "s.json"
+    first = quantize(model, "int8", "--save-statistics", path, x=X)
+    stored = json.loads(path.read_text())
+    entry = next(entry for entry in stored["tensors"] if entry["name"] == "first_relu")
+    stored["tensors"].append(entry | {"name": "first_relu;1"})
+    entry["max"] *= 50
+    path.write_text(json.dumps(stored))
+    with pytest.raises(RefusedError, match='"first_relu" has no range'):
+        int8(model, "--statistics", path)
+    again = quantize(model, "int8", "--statistics", path, x=X)
+    assert again.content == first.content
+    assert 'when they were measured: "first_relu"' in again.summary
+
+
+def test_the_steps_of_a_layer_norm_keep_their_names_in_statistics(tmp_path):
+    def norm(x):
+        deviations = tf.subtract(x, tf.reduce_mean(x, -1, keepdims=True, name="center"), name="deviations")
+        return deviations * tf.math.rsqrt(tf.reduce_mean(tf.square(deviations), -1, keepdims=True) + 1e-3)
+
+    model = save(tmp_path, norm, [tf.TensorSpec([1, 4, 8], name="x")])
+    assert "L2_NORMALIZATION" in quantize(model, "int8", "--save-statistics", tmp_path / "s.json", x=X).ops
+    names = {entry["name"] for entry in json.loads((tmp_path / "s.json").read_text())["tensors"]}
+    assert {"center", "deviations"} <= names
+
+
 def test_ranges_by_name_and_pattern(model, tmp_path):
     def scales(*entries, flags=()):
         (tmp_path / "s.json").write_text(json.dumps({"tensors": entries}))

@@ -246,15 +246,20 @@ impl<'a> Quantizer<'a> {
         }
         let measured = last().1.clone();
         let mut statistics = Statistics::default();
-        let record = |name: &String| {
-            Some((name.clone(), self.statistics.get(name).or(measured.get(name))?.clone()))
-        };
+        let mut given = self.statistics.clone();
+        let renumbered = given.drop_renumbered(&names);
+        let record =
+            |name: &String| Some((name.clone(), given.get(name).or(measured.get(name))?.clone()));
         statistics.named = names.iter().filter_map(record).collect();
         let idle = listing(
             "these entries of the statistics match no tensor",
             &self.statistics.idle_entries(&names),
         );
-        Ok((statistics, idle.into_iter().collect()))
+        let renumbered = listing(
+            "these entries of the statistics are not used, since the model had more ops of their names when they were measured",
+            &Vec::from_iter(renumbered.iter().map(String::as_str)),
+        );
+        Ok((statistics, idle.into_iter().chain(renumbered).collect()))
     }
 
     /// An op that lacks a range stays in floats, which may leave others without one.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use regex_lite::Regex;
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use tensorkiln_ir::Diagnostic;
 
@@ -164,9 +165,28 @@ impl Statistics {
         self.named.is_empty() && self.patterns.is_empty()
     }
 
+    /// Drops the measured entries that may belong to other tensors than the `names` that they have now, and gives
+    /// what those are called. Ops of one name are told apart by number, so if one is gone, the others may have moved up.
+    pub(crate) fn drop_renumbered(&mut self, names: &[String]) -> Vec<String> {
+        fn stem(name: &str) -> &str {
+            let numbered =
+                name.rsplit_once(';').filter(|(_, number)| number.parse::<u32>().is_ok());
+            numbered.map_or(name, |(stem, _)| stem)
+        }
+        let known: FxHashSet<_> = names.iter().collect();
+        let is_measured = |record: &Record| !record.histogram.is_empty();
+        let gone =
+            self.named.iter().filter(|(name, record)| is_measured(record) && !known.contains(name));
+        let stems: FxHashSet<String> = gone.map(|(name, _)| stem(name).to_owned()).collect();
+        let is_doubtful = |name: &String, record: &mut Record| {
+            is_measured(record) && known.contains(name) && stems.contains(stem(name))
+        };
+        self.named.extract_if(.., is_doubtful).map(|(name, _)| name).collect()
+    }
+
     /// The names and patterns that match none of `names`.
     pub(crate) fn idle_entries(&self, names: &[String]) -> Vec<&str> {
-        let known: rustc_hash::FxHashSet<_> = names.iter().collect();
+        let known: FxHashSet<_> = names.iter().collect();
         let named = self.named.keys().filter(|name| !known.contains(name)).map(String::as_str);
         let patterns = self.patterns.iter().map(|(regex, _)| regex);
         named

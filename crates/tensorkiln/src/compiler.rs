@@ -29,7 +29,7 @@ use crate::{Error, Frontend, Selection};
 ///         return %y : tensor<4xf32>
 ///     }"#)?;
 /// let (_, summary) = compiler.convert_to_bytes(ir, &Options::default())?;
-/// assert_eq!(summary.ops, [("mul", 2)]);
+/// assert_eq!(summary.ops, [("mul", 1), ("square", 1)]);
 /// # Ok(())
 /// # }
 /// ```
