@@ -46,7 +46,9 @@ def test_the_bytes_are_those_of_the_command(tmp_path):
 def test_each_flag_is_a_keyword():
     ours = binary("convert", "--help").partition("As in tflite_convert")[0]
     flags = {line.split()[0].partition("[")[0] for line in ours.splitlines() if line.startswith("      --")}
-    assert flags == set(tensorkiln._options._FLAGS.values())
+    singular = {"signatures": "signature", "input_shapes": "input_shape"}
+    keywords = {"--" + singular.get(name, name).replace("_", "-") for name in tensorkiln.Options.__annotations__}
+    assert flags - {"--print-pipeline", "--print-ir-after", "--timing"} == keywords
 
 
 def test_bytes_convert_again():

@@ -65,7 +65,7 @@ def test_norm(name, tmp_path):
 @pytest.mark.parametrize("name", LOOK_ALIKES)
 def test_look_alike(name, tmp_path):
     path = save(tmp_path, LOOK_ALIKES[name], [tf.TensorSpec(X.shape[1:], name="x")])
-    ops = check(path, [LOOK_ALIKES[name](tf.constant(x)) for x in X], {"int8": 10, "int16x8": 40})
+    ops = check(path, [LOOK_ALIKES[name](tf.constant(x)) for x in X], {"int8": 9, "int16x8": 40})
     assert "L2_NORMALIZATION" not in ops
 
 

@@ -2,12 +2,16 @@
 //! breaking the users that need the type they have.
 
 use crate::dialects::{builtin, tensor};
-use crate::{At, Dialect, Ir, OpId, OpState, Owner, Type, Use, Value};
+use crate::{At, Dialect, Ir, OpId, OpState, Owner, Semantics, Type, Use, Value, Verify};
 
 impl Ir {
-    /// Whether the user stays valid if this operand's type comes to say more.
+    /// Whether the user stays valid if this operand's type comes to say more. An op whose only rule is its
+    /// definition does.
     pub fn accepts_refinement(&self, operand: Use) -> bool {
-        self.def(operand.user).dialect().is_some_and(|dialect| dialect.accepts_refined_operands)
+        let op = operand.user;
+        self.def(op).dialect().is_some_and(|dialect| dialect.accepts_refined_operands)
+            || self.interface::<dyn Semantics>(op).is_some()
+                && self.interface::<dyn Verify>(op).is_none()
     }
 
     /// Whether `op` is `tensor.cast`, or the [cast](Dialect::cast) of its dialect.

@@ -33,6 +33,8 @@ mod stablehlo {
             #[cfg(feature = "stablehlo-to-tfl")]
             (Normalize, Tflite(settings)) => passes![RAISE_CALLS, KEEP_COMPOSITES]
                 .with_setting(tensorkiln_tfl::target::Targets::new(&settings.targets)),
+            // A comparator that calls a function has no definition.
+            (Normalize, Interpreter) => passes![RAISE_CALLS, INLINE],
             (Normalize, _) => passes![RAISE_CALLS],
             (_, Interpreter) => passes![],
             // Refining can bring out calls.

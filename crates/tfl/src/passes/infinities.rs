@@ -48,7 +48,7 @@ enum Origin {
 struct Observation {
     /// An infinity then matters only if arithmetic may turn it into a NaN.
     is_for_nan: bool,
-    /// Whether no op that clamps lies between.
+    /// Whether no op that clamps, and no softmax, lies between.
     is_direct: bool,
 }
 
@@ -80,7 +80,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
         }
         *observed.entry(op).or_default() |=
             clamps(ir, op) && observation.needs_infinity(origins[&value]);
-        observation.is_direct &= !clamps(ir, op);
+        observation.is_direct &= !clamps(ir, op) && !is_softmax(ir, op);
         let sources = match ir.flow_of(op, index) {
             Some([sources, _]) => sources,
             None if is_layer(ir, op) => Vec::new(),
@@ -198,6 +198,10 @@ fn number(ir: &Ir, value: Value) -> Option<f64> {
     ir.constant(value)?.uniform_value()
 }
 
+fn is_softmax(ir: &Ir, op: OpId) -> bool {
+    matches!(Opcode::of(ir, op), Some(Opcode::Softmax | Opcode::LogSoftmax))
+}
+
 fn is_layer(ir: &Ir, op: OpId) -> bool {
     ir.def(op).get::<Weighted>().is_some() || ir.is::<crate::BatchMatMul>(op)
 }
@@ -253,6 +257,18 @@ fn dropped_nans(l: &mut Lowering, op: OpId) -> Result<Vec<Term>, Declined> {
             let computed =
                 Vec::from_iter(operands.into_iter().filter(|&x| l.constant(x).is_none()));
             computed.into_iter().map(|x| Ok(l.trace(x)?.is_nan()?)).collect()
+        }
+        _ if is_softmax(l, op) => {
+            let x = l.trace(operands[0])?;
+            let is = |relation, bound| x.compare(relation, &x.literal(bound));
+            let last = [x.axis(-1)?];
+            let is_spoilt =
+                x.is_nan()?.binary(Binary::Or, &is(Comparison::Equal, f64::INFINITY)?)?;
+            let is_masked = is(Comparison::Equal, f64::NEG_INFINITY)?;
+            Ok(vec![
+                is_spoilt.reduce(Binary::Or, &last, true)?,
+                is_masked.reduce(Binary::And, &last, true)?,
+            ])
         }
         Some(Opcode::ReduceMax | Opcode::ReduceMin) => {
             let x = l.trace(operands[0])?;
