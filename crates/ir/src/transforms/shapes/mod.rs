@@ -234,7 +234,8 @@ fn leave_function(analysis: &mut impl Propagation, ir: &mut Ir, function: OpId) 
         && analysis.state().sole_exits.contains(&exit)
     {
         for at in 0..ir.operands(exit).len() {
-            tighten_cast(ir, Use::new(exit, at))
+            let caster = analysis.caster(ir, ir.operands(exit)[at]);
+            tighten_cast(ir, Use::new(exit, at), caster)
                 .into_iter()
                 .for_each(|()| analysis.on_change(None));
         }
@@ -247,7 +248,7 @@ fn leave_function(analysis: &mut impl Propagation, ir: &mut Ir, function: OpId) 
 }
 
 /// If a function returns a cast that hides part of a shape, makes it return all that is known.
-fn tighten_cast(ir: &mut Ir, returned: Use) -> Option<()> {
+fn tighten_cast(ir: &mut Ir, returned: Use, caster: &crate::Dialect) -> Option<()> {
     let result = ir.operands(returned.user)[returned.index()];
     let cast = ir.defining_op(result).filter(|&op| ir.is_cast(op))?;
     let x = ir.operands(cast)[0];
@@ -255,7 +256,15 @@ fn tighten_cast(ir: &mut Ir, returned: Use) -> Option<()> {
     let tight = if ty == ir.ty(x) {
         x
     } else {
-        let tight = ir.insert(At::Before(returned.user), ir.state(cast).returning(&[ty]));
+        let own = caster.cast.filter(|_| ty.quantization().is_none());
+        let mut state = own.map_or_else(|| ir.state(cast), |own| own(x).located(ir.location(cast)));
+        // Such as how it rounds.
+        for (name, value) in ir.attrs(cast).iter() {
+            if state.attrs.contains(name) {
+                state.attrs.set(name, value.clone());
+            }
+        }
+        let tight = ir.insert(At::Before(returned.user), state.returning(&[ty]));
         ir.result(tight)
     };
     ir.set_operand(returned, tight);
