@@ -60,8 +60,8 @@ fn it_quantizes() {
 fn it_compiles() {
     let folder = tempfile::tempdir().unwrap();
     dspc(folder.path(), "compile", SOURCES[0], "-o loudness.o --input-shape input_0=32,8").unwrap();
-    assert!(fs::read_to_string(folder.path().join("loudness.h")).unwrap().contains("loudness"));
-    assert_computes_loudness(folder.path(), SOURCES[0], " --native", 1e-3);
+    assert!(fs::read_to_string(folder.path().join("loudness.h")).unwrap().contains("model_run"));
+    assert_computes_loudness(folder.path(), SOURCES[0], " --engine native", 1e-3);
 }
 
 #[test]
