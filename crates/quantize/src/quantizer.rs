@@ -246,10 +246,14 @@ impl<'a> Quantizer<'a> {
         }
         let measured = last().1.clone();
         let mut statistics = Statistics::default();
-        let mut given = self.statistics.clone();
-        let renumbered = given.drop_renumbered(&names);
-        let record =
-            |name: &String| Some((name.clone(), given.get(name).or(measured.get(name))?.clone()));
+        let renumbered = self.statistics.renumbered(&names);
+        let record = |name: &String| {
+            let given = match renumbered.contains(name.as_str()) {
+                true => self.statistics.by_pattern(name),
+                false => self.statistics.get(name),
+            };
+            Some((name.clone(), given.or(measured.get(name))?.clone()))
+        };
         statistics.named = names.iter().filter_map(record).collect();
         let idle = listing(
             "these entries of the statistics match no tensor",
@@ -257,7 +261,7 @@ impl<'a> Quantizer<'a> {
         );
         let renumbered = listing(
             "these entries of the statistics are not used, since the model had more ops of their names when they were measured",
-            &Vec::from_iter(renumbered.iter().map(String::as_str)),
+            &Vec::from_iter(renumbered),
         );
         Ok((statistics, idle.into_iter().chain(renumbered).collect()))
     }

@@ -1,6 +1,6 @@
 //! What calibration found, by the names of tensors, and its form in JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex_lite::Regex;
 use rustc_hash::FxHashSet;
@@ -156,32 +156,31 @@ impl Statistics {
 
     /// The record of this name, or else that of the first pattern which occurs in it.
     pub(crate) fn get(&self, name: &str) -> Option<&Record> {
-        self.named
-            .get(name)
-            .or_else(|| Some(&self.patterns.iter().find(|(regex, _)| regex.is_match(name))?.1))
+        self.named.get(name).or_else(|| self.by_pattern(name))
+    }
+
+    pub(crate) fn by_pattern(&self, name: &str) -> Option<&Record> {
+        Some(&self.patterns.iter().find(|(regex, _)| regex.is_match(name))?.1)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.named.is_empty() && self.patterns.is_empty()
     }
 
-    /// Drops the measured entries that may belong to other tensors than the `names` that they have now, and gives
-    /// what those are called. Ops of one name are told apart by number, so if one is gone, the others may have moved up.
-    pub(crate) fn drop_renumbered(&mut self, names: &[String]) -> Vec<String> {
+    /// The measured entries that may belong to other tensors than the `names` that they have now.
+    /// Ops of one name are told apart by number, so if one is gone, the others may have moved up.
+    pub(crate) fn renumbered(&self, names: &[String]) -> BTreeSet<&str> {
         fn stem(name: &str) -> &str {
             let numbered =
                 name.rsplit_once(';').filter(|(_, number)| number.parse::<u32>().is_ok());
             numbered.map_or(name, |(stem, _)| stem)
         }
         let known: FxHashSet<_> = names.iter().collect();
-        let is_measured = |record: &Record| !record.histogram.is_empty();
-        let gone =
-            self.named.iter().filter(|(name, record)| is_measured(record) && !known.contains(name));
-        let stems: FxHashSet<String> = gone.map(|(name, _)| stem(name).to_owned()).collect();
-        let is_doubtful = |name: &String, record: &mut Record| {
-            is_measured(record) && known.contains(name) && stems.contains(stem(name))
-        };
-        self.named.extract_if(.., is_doubtful).map(|(name, _)| name).collect()
+        let measured = self.named.iter().filter(|(_, record)| !record.histogram.is_empty());
+        let (present, gone): (Vec<_>, Vec<_>) =
+            measured.map(|(name, _)| name).partition(|name| known.contains(name));
+        let stems: FxHashSet<_> = gone.into_iter().map(|name| stem(name)).collect();
+        present.into_iter().map(String::as_str).filter(|name| stems.contains(stem(name))).collect()
     }
 
     /// The names and patterns that match none of `names`.
