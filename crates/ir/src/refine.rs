@@ -8,7 +8,10 @@ impl Ir {
     /// Whether the user stays valid if this operand's type comes to say more. An op whose only rule is its
     /// definition does.
     pub fn accepts_refinement(&self, operand: Use) -> bool {
-        let op = operand.user;
+        self.accepts_refined_operands(operand.user)
+    }
+
+    pub(crate) fn accepts_refined_operands(&self, op: OpId) -> bool {
         self.def(op).dialect().is_some_and(|dialect| dialect.accepts_refined_operands)
             || self.interface::<dyn Semantics>(op).is_some()
                 && self.interface::<dyn Verify>(op).is_none()
@@ -16,11 +19,9 @@ impl Ir {
 
     /// Whether `op` is `tensor.cast`, or the [cast](Dialect::cast) of its dialect.
     pub fn is_cast(&self, op: OpId) -> bool {
+        let &[x] = self.operands(op) else { return false };
         let own = self.def(op).dialect().and_then(|dialect| dialect.cast);
-        let is_own = own
-            .zip(self.operands(op).first())
-            .is_some_and(|(cast, &x)| cast(x).def == self.def(op));
-        is_own || self.is::<tensor::Cast>(op)
+        own.is_some_and(|cast| cast(x).def == self.def(op)) || self.is::<tensor::Cast>(op)
     }
 
     /// Whether [`replace_uses_casting`](Self::replace_uses_casting) would add a cast.

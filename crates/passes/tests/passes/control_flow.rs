@@ -2,8 +2,10 @@
 
 use proptest::prelude::*;
 use tensorkiln_ir::pass::Pipeline;
-use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Diagnostics, Interpreter, Ir, text};
+use tensorkiln_ir::tensor::{self, DType, Tensor};
+use tensorkiln_ir::{
+    Diagnostics, Dialect, Interpreter, Ir, Math, Op, Semantics, Terms, Value, ops, text,
+};
 use tensorkiln_passes::registry;
 
 /// Counts up to `LIMIT`, and swaps two sums in each round. `%kept` never changes.
@@ -63,4 +65,36 @@ fn only_a_loop_of_known_and_modest_length_is_unrolled() {
         let message = after("unroll-loops", limit, rounds).unwrap_err().to_string();
         assert!(message.contains("cannot be unrolled"), "{message}");
     }
+}
+
+#[test]
+fn a_loop_keeps_its_shapes_through_an_op_that_has_only_a_definition() {
+    static DIALECT: Dialect = Dialect { ops: &[ops![Halve]], ..Dialect::named("toy") };
+    #[derive(Op)]
+    #[op(name = "toy.halve", dialect = DIALECT, pure, implements(Semantics))]
+    struct Halve {
+        x: Value,
+    }
+    impl Semantics for Halve {
+        fn define(&self, m: &Math) -> tensor::Result<Terms> {
+            Ok(m[self.x].scale(0.5)?.into())
+        }
+    }
+    let source = r#"!any = tensor<*xf32>
+    func.func @main(%x: tensor<4xf32>, %goes: tensor<i1>) -> !any {
+        %y = "tf.WhileRegion"(%x) ({
+        ^bb0(%a: !any):
+            "tf.Yield"(%goes) : (tensor<i1>) -> ()
+        }, {
+        ^bb0(%a: !any):
+            %half = "toy.halve"(%a) : (!any) -> !any
+            "tf.Yield"(%half) : (!any) -> ()
+        }) {is_stateless = true} : (tensor<4xf32>) -> !any
+        return %y : !any
+    }"#;
+    let registry = registry().with_dialect(&DIALECT);
+    let mut ir = text::parse(&registry, "loop.mlir", source).unwrap();
+    Pipeline::parse(&registry, "propagate-shapes").unwrap().run(&mut ir).unwrap();
+    ir.verify().unwrap();
+    assert!(!ir.to_string().contains("tensor<*xf32>"), "{ir}");
 }

@@ -16,13 +16,11 @@ pub(super) struct Guess {
 
 impl Guess {
     pub(super) fn about(ir: &Ir, op: OpId) -> Option<Self> {
-        let is_lenient =
-            |nested| ir.def(nested).dialect().is_some_and(|own| own.accepts_refined_operands);
-        let blocks = ir.as_loop(op).filter(|_| is_lenient(op))?;
+        let blocks = ir.as_loop(op).filter(|_| ir.accepts_refined_operands(op))?;
         let inner = ir.walk(op).split_off(1);
         // What a callee or a cast learns from a guess could not be taken back.
         let is_plain = |&nested: &OpId| {
-            is_lenient(nested) && ir.symbols_named_by(nested).is_empty()
+            ir.accepts_refined_operands(nested) && ir.symbols_named_by(nested).is_empty()
                 || ir.has(nested, Traits::CONSTANT)
         };
         inner.iter().all(is_plain).then_some(())?;
