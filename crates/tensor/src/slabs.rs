@@ -77,6 +77,13 @@ impl Slabs {
         self.part(&self.formula, [first, self.step.min(self.shares - first)]).computed()
     }
 
+    /// How many elements come before the slab at `index`.
+    pub fn start(&self, index: usize) -> usize {
+        let (Formula::Whole(all) | Formula::Stored(all, _) | Formula::Step(all, ..)) =
+            &self.formula;
+        all.len() / self.shares * self.step * index
+    }
+
     /// Computes each in turn.
     pub fn iter(&self) -> impl Iterator<Item = Tensor> {
         (0..self.count()).map(|index| self.get(index))

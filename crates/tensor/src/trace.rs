@@ -99,6 +99,12 @@ impl Term {
         })
     }
 
+    /// Its number, if it is an [input](Self::input).
+    pub fn input_number(&self) -> Option<usize> {
+        let Content::Traced(trace) = &self.content else { return None };
+        if let Recipe::Input(number) = trace.recipe { Some(number) } else { None }
+    }
+
     /// The identity of a term that is not [opaque](Self::is_opaque).
     pub fn id(&self) -> Option<TermId> {
         match &self.content {

@@ -55,8 +55,8 @@ proptest! {
     #[test]
     fn transposing_moves_each_element((sizes, order) in sizes_and_order(prop_oneof![vec(0..5_usize, 0..6), vec(30..70_usize, 2)])) {
         let x = numbered(&sizes);
-let input = elements(&x);
-let moved = x.transpose(&order).unwrap();
+        let input = elements(&x);
+        let moved = x.transpose(&order).unwrap();
         let source = |at: &Vec<usize>| (0..sizes.len()).map(|axis| at[order.iter().position(|&from| from == axis).unwrap()]).collect::<Vec<_>>();
         let expected: Vec<f32> = positions(moved.tensor().unwrap().sizes()).iter().map(|at| input[offset(&sizes, source(at))]).collect();
         prop_assert_eq!(elements(&moved), expected.clone());
@@ -72,8 +72,8 @@ let moved = x.transpose(&order).unwrap();
             true => numbered(&sizes).convolve(&numbered(&[2, 2, 1, channels]), &[Window::new(1, 1, Padding::Same).unwrap(); 2]).unwrap(),
             false => numbered(&sizes),
         };
-let mut run = start();
-let mut expected = elements(&start());
+        let mut run = start();
+        let mut expected = elements(&start());
         for (step, kind) in kinds.into_iter().enumerate() {
             let other = numbered(&sizes[[4, 3, 2, 0][kind]..]);
             let function = [Binary::Sub, Binary::Max][step % 2];
@@ -113,11 +113,11 @@ let mut expected = elements(&start());
     #[test]
     fn broadcasting_repeats_axes_of_size_one(axes in vec((1..5_usize, 0..3), 0..5)) {
         let side = |thin| axes.iter().map(|&(size, kind)| if kind == thin { 1 } else { size }).collect::<Vec<_>>();
-let left = side(1);
-let right = side(2);
-let full = side(3);
-let x = numbered(&left);
-let y = numbered(&right);
+        let left = side(1);
+        let right = side(2);
+        let full = side(3);
+        let x = numbered(&left);
+        let y = numbered(&right);
         let pick = |term, sizes: &[usize], at: &[usize]| elements(term)[offset(sizes, at.iter().zip(sizes).map(|(at, size)| at % size))];
         let expected: Vec<f32> = positions(&full).iter().map(|at| pick(&x, &left, at) - pick(&y, &right, at)).collect();
         prop_assert_eq!(elements(&x.sub(&y).unwrap()), expected);
@@ -135,12 +135,12 @@ let y = numbered(&right);
 
     #[test]
     fn convolution_sums_under_the_window(size in 5..9_usize, taps in 1..4_usize, groups in 1..3_usize, window in window()) {
-let x = numbered(&[1, size, 2 * groups]);
-let filter = numbered(&[taps, 2, 3 * groups]);
+        let x = numbered(&[1, size, 2 * groups]);
+        let filter = numbered(&[taps, 2, 3 * groups]);
         let result = x.convolve(&filter, &[window]).unwrap();
-let input = elements(&x);
-let weights = elements(&filter);
-let [before, _] = window.padding_amounts(size, taps);
+        let input = elements(&x);
+        let weights = elements(&filter);
+        let [before, _] = window.padding_amounts(size, taps);
         let sum = |at: &Vec<usize>| -> f32 {
             let term = |tap: &Vec<usize>| {
                 let place = (at[1] * window.stride + tap[0] * window.dilation).checked_sub(before as usize).filter(|&place| place < size)?;
@@ -156,12 +156,12 @@ let [before, _] = window.padding_amounts(size, taps);
     #[test]
     fn a_matrix_product_adds_in_order(rows in 0..120_usize, depth in 0..9_usize, columns in 0..70_usize) {
         let thirds = |sizes| numbered(sizes).div(&numbered(&[]).literal(3.0)).unwrap();
-let left_sizes = [2, rows, depth];
-let right_sizes = [2, depth, columns];
-let x = thirds(&left_sizes);
-let y = thirds(&right_sizes);
-let left = elements(&x);
-let right = elements(&y);
+        let left_sizes = [2, rows, depth];
+        let right_sizes = [2, depth, columns];
+        let x = thirds(&left_sizes);
+        let y = thirds(&right_sizes);
+        let left = elements(&x);
+        let right = elements(&y);
         let sum = |at: &Vec<usize>| {
             let term = |k| left[offset(&left_sizes, [at[0], at[1], k])] * right[offset(&right_sizes, [at[0], k, at[2]])];
             (0..depth).map(term).sum::<f32>()
@@ -172,8 +172,8 @@ let right = elements(&y);
 
     #[test]
     fn transposed_convolution_is_the_adjoint(size in 5..9_usize, taps in 1..4_usize, window in window()) {
-let x = numbered(&[2, size, 2]);
-let filter = numbered(&[taps, 2, 3]);
+        let x = numbered(&[2, size, 2]);
+        let filter = numbered(&[taps, 2, 3]);
         let forward = x.convolve(&filter, &[window]).unwrap();
         let y = numbered(forward.tensor().unwrap().sizes());
         let backward = y.convolve_transposed(&filter, &[window], x.dims().unwrap()).unwrap();
@@ -280,8 +280,8 @@ proptest! {
     #[test]
     fn slabs_hold_what_computing_each_step_whole_gives(rows in 100..130_usize, columns in 100..130_usize, kinds in vec(0..11_u8, 1..5)) {
         let start = numbered(&[4 * rows, 4 * columns]);
-let mut deferred = start.clone();
-let mut whole = start;
+        let mut deferred = start.clone();
+        let mut whole = start;
         for kind in kinds {
             deferred = weight_step(&deferred, kind).unwrap();
             let next = weight_step(&whole, kind).unwrap();
@@ -289,5 +289,10 @@ let mut whole = start;
         }
         let slabs = deferred.tensor().unwrap().slabs();
         prop_assert!(slabs.iter().flat_map(|slab| slab.to_vec::<f32>()).eq(elements(&whole)));
+        let mut start = 0;
+        for (index, slab) in slabs.iter().enumerate() {
+            prop_assert_eq!(slabs.start(index), start);
+            start += slab.len();
+        }
     }
 }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use tensorkiln_ir::tensor::{Bytes, Slabs, Tensor};
 
 /// About this many bytes are computed while as many are written.
-const BATCH_BYTES: usize = 4 << 20;
+const BATCH_BYTES: usize = 1 << 20;
 /// Fewer bytes are not worth starting threads for.
 const MIN_PARALLEL_BYTES: usize = 1 << 20;
 

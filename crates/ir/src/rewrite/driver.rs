@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::fold::{Findings, fold};
+use super::fold::{Findings, fold, is_data_op};
 use super::{Declined, Rewrite, Rewriter, Rule};
 use crate::pass::Change;
 use crate::storage::OpSet;
@@ -58,7 +58,7 @@ impl Driver {
             if fuel == fuel_before {
                 return Ok(worklist.reasons);
             }
-            worklist = Worklist::over(ir, scope);
+            worklist = Worklist { unfoldable: worklist.unfoldable, ..Worklist::over(ir, scope) };
         }
     }
 
@@ -85,8 +85,12 @@ impl Driver {
             worklist.replace(ir, op, &[]);
             return Some("dead code removal");
         }
-        if self.folds && worklist.attempt(ir, op, FOLDING, |rw| fold(rw, findings)) {
-            return Some(FOLDING);
+        if self.folds && !worklist.unfoldable.contains(op) {
+            if worklist.attempt(ir, op, FOLDING, |rw| fold(rw, findings)) {
+                return Some(FOLDING);
+            } else if is_data_op(ir, op) {
+                worklist.unfoldable.insert(op);
+            }
         }
         let mut rules = self.by_kind.get(ir.def(op)).into_iter().flatten().chain(&self.for_any_op);
         rules.find(|rule| worklist.attempt(ir, op, rule.name, &rule.apply)).map(Rule::name)
@@ -97,6 +101,8 @@ impl Driver {
 struct Worklist {
     stack: Vec<OpId>,
     queued: OpSet,
+    /// The ops that need not be evaluated again until an operand is replaced.
+    unfoldable: OpSet,
     reasons: Reasons,
 }
 
@@ -110,7 +116,8 @@ impl Worklist {
                 ir.erase(op);
             }
         }
-        Self { queued: stack.iter().copied().collect(), stack, reasons: Reasons::default() }
+        let queued = stack.iter().copied().collect();
+        Self { stack, queued, unfoldable: OpSet::default(), reasons: Reasons::default() }
     }
 
     fn next(&mut self, ir: &Ir) -> Option<OpId> {
@@ -149,6 +156,7 @@ impl Worklist {
     /// Replaces `op`, and at once erases what only it kept alive, so that use counts stay true.
     fn replace(&mut self, ir: &mut Ir, op: OpId, values: &[Value]) {
         for &result in ir.results(op) {
+            ir.users(result).for_each(|user| self.unfoldable.remove(user));
             self.queue(ir.users(result));
         }
         let mut released = ir.operands(op).to_vec();

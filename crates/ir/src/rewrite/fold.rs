@@ -71,6 +71,7 @@ pub(super) fn fold(rw: &mut Rewriter<'_>, findings: &mut Findings) -> Rewrite {
         let value = Dense::with_element(tensor.clone(), declared.element()).matched()?;
         require!(value.ty().refines(declared));
         let mut constant = (dialect.constant)(value);
+        // In such a dialect a constant may have a looser type than its value, which spares a cast.
         let is_lenient = constant.def.dialect().is_some_and(|own| own.accepts_refined_operands);
         if is_lenient && rw.uses(result).any(|used| !rw.accepts_refinement(used)) {
             constant.result_types = vec![declared];
@@ -81,15 +82,26 @@ pub(super) fn fold(rw: &mut Rewriter<'_>, findings: &mut Findings) -> Rewrite {
     rw.replace_all(&constants).ok().matched()
 }
 
+/// Whether `op` maps large data to large results. If folding it fails, it will fail until its operands change,
+/// since nothing is looked through.
+pub(super) fn is_data_op(ir: &Ir, op: OpId) -> bool {
+    let is_data =
+        |&value: &Value| ir.constant(value).is_none() && !is_within(ir, value, FREE_BYTES);
+    ir.regions(op).is_empty()
+        && ir.results(op).iter().all(is_data)
+        && ir.operands(op).iter().any(is_data)
+}
+
+fn is_within(ir: &Ir, value: Value, bytes: usize) -> bool {
+    let size = |term: Term| term.shape().element_count()?.checked_mul(term.dtype().size());
+    ir.ty(value).term().ok().and_then(size).is_some_and(|size| size <= bytes)
+}
+
 /// What `user` knows of `operand`. If its own results are small, it looks through the ops that were
 /// left because theirs are not, as when a corner is cut from a large mask.
 fn seen_through(ir: &Ir, user: OpId, operand: Value) -> tensor::Result<Term> {
     const MAX_OPS: usize = 16;
     const MAX_BYTES: usize = 64 << 20;
-    fn is_within(ir: &Ir, value: Value, bytes: usize) -> bool {
-        let size = |term: Term| term.shape().element_count()?.checked_mul(term.dtype().size());
-        ir.ty(value).term().ok().and_then(size).is_some_and(|size| size <= bytes)
-    }
     fn is_formula(ir: &Ir, value: Value, budget: &mut usize) -> bool {
         let Some(op) = ir.defining_op(value) else { return false };
         ir.constant(value).is_some()

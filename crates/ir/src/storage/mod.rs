@@ -23,6 +23,9 @@ use crate::dialects::builtin::Module;
 use crate::dialects::func::Naming;
 use crate::{Attrs, Dialect, Location, OpDef, OpState, Type};
 
+/// About how many ops the conversion of a large network creates.
+const USUAL_OPS: usize = 1 << 14;
+
 /// A program: a module and everything in it. Reading takes `&Ir` and editing takes `&mut Ir`.
 #[derive(Clone)]
 pub struct Ir {
@@ -143,8 +146,9 @@ impl Ir {
     pub fn for_dialects(dialects: impl IntoIterator<Item = &'static Dialect>) -> Self {
         let root = OpId::next_in(&[]);
         let mut ir = Self {
-            ops: vec![],
-            values: vec![],
+            // Growing would copy the tables, and pages that are never used cost nothing.
+            ops: Vec::with_capacity(USUAL_OPS),
+            values: Vec::with_capacity(USUAL_OPS),
             blocks: vec![],
             regions: vec![],
             root,

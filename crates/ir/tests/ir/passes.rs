@@ -3,7 +3,7 @@
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::rewrite::{Declined, Driver, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Interpreter, rules};
+use tensorkiln_ir::{Interpreter, require, rules};
 
 use crate::toy::{self, count, transformed};
 
@@ -118,6 +118,31 @@ fn folding_stops_where_it_would_grow_the_model() {
             [tiles_left, 0, 1]
         );
     }
+}
+
+#[test]
+fn an_op_that_did_not_fold_does_once_its_operand_is_a_constant() {
+    // It waits for the second sweep, by which time folding the sum has failed.
+    fn zero_tile(rw: &mut Rewriter, _: toy::Tile) -> Rewrite {
+        require!(rw.ops(rw.parent_block(rw.root()).unwrap()).count() == 3);
+        let zeros = rw.add_constant(Tensor::scalar(DType::I32, 0_i64).splat(&[100_000])?);
+        rw.replace(zeros)
+    }
+    fn skip_scalar_sum(rw: &mut Rewriter, toy::Add { x, .. }: toy::Add) -> Rewrite {
+        require!(rw.defining_op(x).is_none());
+        rw.replace(x)
+    }
+    let mut ir = toy::parse(
+        "func.func @f(%x: tensor<1xi32>, %y: tensor<i32>) -> (tensor<100000xi32>, tensor<i32>) {
+          %0 = toy.tile %x times = [100000] : (tensor<1xi32>) -> tensor<100000xi32>
+          %1 = toy.add %0, %0 : tensor<100000xi32>
+          %2 = toy.add %y, %y : tensor<i32>
+          return %1, %2 : tensor<100000xi32>, tensor<i32>
+        }",
+    );
+    let root = ir.root();
+    Driver::new(rules![zero_tile, skip_scalar_sum]).run(&mut ir, root).unwrap();
+    assert_eq!([count(&ir, "toy.add"), count(&ir, "arith.constant")], [0, 1]);
 }
 
 #[test]

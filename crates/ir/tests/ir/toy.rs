@@ -23,7 +23,7 @@ impl Semantics for Add {
 #[derive(Op)]
 #[op(name = "toy.tile", dialect = DIALECT, pure, implements(Semantics))]
 #[op(syntax = "{x} times = {times} {attrs} : {signature}")]
-struct Tile {
+pub(crate) struct Tile {
     x: Value,
     times: Vec<i64>,
 }

@@ -92,7 +92,7 @@ impl<'a> Expr<'a> {
         for steps_left in (0..=MAX_IDLE_STEPS).rev() {
             expr.note_value();
             expr.node = graph.source(expr.node);
-            expr.step = graph.step(&expr.node).map(Rc::new);
+            expr.step = graph.step(&expr.node);
             let Some(earlier) = expr.before_idle_step().filter(|_| steps_left > 0) else { break };
             (expr.node, expr.places) = earlier;
         }

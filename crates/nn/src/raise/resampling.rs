@@ -4,6 +4,7 @@
 //! one per axis, and compared with those of the known ops. Blends that are none of those become matrix products.
 
 use std::iter::zip;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::Value;
@@ -75,7 +76,7 @@ fn rearranges(step: &Step) -> bool {
 }
 
 /// The step that gives `node`, and the first operand in which it is linear.
-fn step_back(graph: Graph, node: &Node) -> Option<(Step, Node)> {
+fn step_back(graph: Graph, node: &Node) -> Option<(Rc<Step>, Node)> {
     let step = graph.step(node)?;
     let operand = step.operand(*linear_operands(graph, &step)?.first()?);
     Some((step, graph.source(operand)))

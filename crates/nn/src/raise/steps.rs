@@ -18,6 +18,7 @@ const MAX_FORWARDS: usize = 16;
 #[derive(Default)]
 pub(super) struct Definitions {
     traced: RefCell<FxHashMap<OpId, Option<Rc<Definition>>>>,
+    steps: RefCell<FxHashMap<NodeId, Option<Rc<Step>>>>,
     evaluated: RefCell<FxHashMap<Value, Option<Term>>>,
     /// Whether a value is made by linear steps of which one rearranges positions.
     pub(super) rearranged: RefCell<FxHashMap<Value, bool>>,
@@ -78,9 +79,9 @@ impl Definition {
     }
 
     fn node(self: &Rc<Self>, term: &Term) -> Node {
-        match term.recipe() {
-            Some(Recipe::Input(number)) => Node::Value(self.tracer.input(number)),
-            _ => Node::Inner(self.clone(), term.clone()),
+        match term.input_number() {
+            Some(number) => Node::Value(self.tracer.input(number)),
+            None => Node::Inner(self.clone(), term.clone()),
         }
     }
 }
@@ -137,7 +138,12 @@ impl Graph<'_> {
     }
 
     /// The primitive that gives `node`. A constant has none.
-    pub(super) fn step(self, node: &Node) -> Option<Step> {
+    pub(super) fn step(self, node: &Node) -> Option<Rc<Step>> {
+        let mut steps = self.definitions.steps.borrow_mut();
+        steps.entry(node.id()).or_insert_with(|| self.find_step(node).map(Rc::new)).clone()
+    }
+
+    fn find_step(self, node: &Node) -> Option<Step> {
         let inner = match self.source(node.clone()) {
             Node::Value(value) => self.defined(value)?,
             inner => inner,

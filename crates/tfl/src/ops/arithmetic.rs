@@ -119,8 +119,8 @@ macro_rules! plain {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-let $x = &m[self.lhs];
-let $y = &m[self.rhs];
+                let $x = &m[self.lhs];
+                let $y = &m[self.rhs];
                 Ok($formula?.into())
             }
         }

@@ -66,8 +66,8 @@ macro_rules! searches {
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-let x = &m[self.input];
-let dtype = m.result_dtype()?;
+                let x = &m[self.input];
+                let dtype = m.result_dtype()?;
                 ensure!(matches!(dtype, I32 | I64), "positions are i32 or i64, not {dtype}");
                 Ok(x.arg_reduce(Extreme::$extreme, x.axis(m[self.dim].int()?)?, dtype)?.into())
             }

@@ -199,3 +199,14 @@ cases! {
     prelu removes 4: |net| prelu_like(&mut net, &[1, 1, 3]);
     slopes_that_vary_by_pixel removes 0: |net| prelu_like(&mut net, &[6, 6, 3]);
 }
+
+#[test]
+fn an_offset_folds_into_a_filter_of_several_slabs() {
+    let mut net = Net::new([1; 32]);
+    let x = net.input(&[2, 400]);
+    let offset = net.floats(&Vec::from_iter((0..400).map(|at| (at % 7) as f32 / 32.0)));
+    let shifted = net.op(Add::of(x, offset));
+    let filter = net.weights(&[400, 400]);
+    let output = net.dense(shifted, filter);
+    assert_eq!(net.optimize(&[output], PASSES), 1);
+}

@@ -3,6 +3,7 @@
 
 use std::iter::zip;
 
+use rayon::prelude::*;
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{Dim, Tensor, Term};
@@ -105,10 +106,12 @@ fn weighted_sums(filter: &Term, shift: &Term) -> Result<[Vec<f64>; 2], Declined>
     // A filter that repeats one weight can be of any size.
     require!(filter.tensor()?.unrepeated().len().max(1 << 24) >= filter.tensor()?.len());
     let factors = shift.broadcast_to(&[leading, &[Dim::ONE]].concat())?.tensor()?.to_vec::<f64>();
-    let [mut sums, mut squares] = [vec![0.0; channels], vec![0.0; channels]];
-    let mut at = 0;
-    for slab in filter.tensor()?.slabs().iter() {
-        for row in slab.to_vec::<f32>().chunks(channels) {
+    let slabs = filter.tensor()?.slabs();
+    let zeros = || [vec![0.0; channels], vec![0.0; channels]];
+    let of_slab = |index| {
+        let [mut sums, mut squares] = zeros();
+        let starts = (slabs.start(index)..).step_by(channels);
+        for (at, row) in zip(starts, slabs.get(index).to_vec::<f32>().chunks(channels)) {
             let factor = factors[at / channels];
             let totals = zip(&mut sums[at % channels..], &mut squares[at % channels..]);
             for ((sum, square), &weight) in zip(totals, row) {
@@ -116,10 +119,16 @@ fn weighted_sums(filter: &Term, shift: &Term) -> Result<[Vec<f64>; 2], Declined>
                 *sum += product;
                 *square += product * product;
             }
-            at += row.len();
         }
+        [sums, squares]
+    };
+    // The parts are added in order, so that the bits do not depend on the number of threads.
+    let parts: Vec<_> = (0..slabs.count()).into_par_iter().map(of_slab).collect();
+    let mut totals = zeros();
+    for part in parts {
+        zip(totals.iter_mut().flatten(), part.iter().flatten()).for_each(|(sum, x)| *sum += x);
     }
-    Ok([sums, squares])
+    Ok(totals)
 }
 
 /// Queries, keys and values share their input.
