@@ -247,8 +247,8 @@ options.locations = true;
 
     #[test]
     fn programs_as_bytecode(inputs in vec(ty(), 1..3), first in vec(sketch(), 0..3), second in vec(sketch(), 0..3)) {
-let original = program(&inputs, &first, &second);
-let mut bytes = Vec::new();
+        let original = program(&inputs, &first, &second);
+        let mut bytes = Vec::new();
         let encoded = bytecode::Encoded::of(&original, "test").unwrap();
         encoded.write(&mut bytes).unwrap();
         prop_assert_eq!(encoded.size(), bytes.len() as u64);

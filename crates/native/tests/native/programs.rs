@@ -101,8 +101,8 @@ proptest! {
         let x = format!("tensor<{m}x{k}xf32>");
         let w = format!("tensor<{}x{}xf32>", sizes[0], sizes[1]);
         let y = format!("tensor<{m}x{n}xf32>");
-let weights = constant(&sizes);
-let used = if is_constant { "%c" } else { "%w" };
+        let weights = constant(&sizes);
+        let used = if is_constant { "%c" } else { "%w" };
         check(&format!(
             "func.func @main(%x: {x}, %w: {w}, %r: {y}) -> {y} {{
                 %c = {weights}
@@ -122,8 +122,8 @@ let used = if is_constant { "%c" } else { "%w" };
         threads in 1..3_usize,
     ) {
         let out = ((size - 1) * spread + low + high - (taps - 1) * dilation) / stride + 1;
-let channels = groups * depth;
-let outputs = groups * each;
+        let channels = groups * depth;
+        let outputs = groups * each;
         let x = format!("tensor<2x{size}x{size}x{channels}xf32>");
         let y = format!("tensor<2x{out}x{out}x{outputs}xf32>");
         let weights = constant(&[taps as usize, taps as usize, depth, outputs]);

@@ -230,8 +230,8 @@ macro_rules! pools {
                 let [(height, down), (width, across)] = pool.windows()?;
                 let Sliding { input, padding, strides: [stride_h, stride_w], .. } =
                     Sliding::new(rw, image, [down, across], filler.unwrap_or_default())?;
-let filter_height = int32(height)?;
-let filter_width = int32(width)?;
+                let filter_height = int32(height)?;
+                let filter_width = int32(width)?;
                 let activation = Activation::None;
                 rw.add(tfl::$target {
                     input, padding, stride_h, stride_w, filter_height, filter_width, activation,

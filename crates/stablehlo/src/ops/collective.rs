@@ -173,8 +173,8 @@ collectives! {
     /// Splits each process's tensors among the group, and joins the pieces that arrive.
     AllToAll "all_to_all" { split_dimension: i64, concat_dimension: i64, split_count: i64 }
         |op, dims| &op.operands, {
-let split = size_of(dims, op.split_dimension)?;
-let count = op.split_count.max(0) as usize;
+            let split = size_of(dims, op.split_dimension)?;
+            let count = op.split_count.max(0) as usize;
             ensure!(group_size(&op.replica_groups).is_none_or(|size| size == count), "each group must have {count} processes");
             *split = split.divide(count)?;
             let joined = size_of(dims, op.concat_dimension)?;

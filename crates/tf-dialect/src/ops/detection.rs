@@ -98,8 +98,8 @@ formulas! { OPS, "tf.", m;
         #[op(default = true)] clip_boxes: bool,
     } = {
         let size = |limit: &Term| Ok::<_, Error>(limit.with_rank(0)?.sizes()?[0]);
-let per_class = size(max_output_size_per_class)?;
-let mut total = size(max_total_size)?;
+        let per_class = size(max_output_size_per_class)?;
+        let mut total = size(max_total_size)?;
         if pad_per_class {
             total = total.min(per_class * scores.dims_array::<3>()?[2].known()?);
         }

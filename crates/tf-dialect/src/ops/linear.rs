@@ -50,8 +50,8 @@ macro_rules! batched_products {
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
                 let dtype = m.result_dtype().unwrap_or(m[self.x].dtype());
-let x = m[self.x].convert(dtype)?;
-let y = m[self.y].convert(dtype)?;
+                let x = m[self.x].convert(dtype)?;
+                let y = m[self.y].convert(dtype)?;
                 let adjoint = |x: Term, is_adjoint| if is_adjoint { x.conjugate() } else { Ok(x) };
                 Ok(adjoint(x, self.adj_x)?.matmul(&adjoint(y, self.adj_y)?, [self.adj_x, self.adj_y])?.into())
             }

@@ -120,8 +120,8 @@ formulas! { OPS, "tf.", m;
     };
     /// The position along each axis, as rows, of offsets into a tensor of sizes `dims`.
     UnravelIndex(indices, dims) = {
-let mut rest = indices.clone();
-let mut rows = Vec::new();
+        let mut rest = indices.clone();
+        let mut rows = Vec::new();
         for size in dims.unstack(0, dims.dims_array::<1>()?[0].known()?)?.iter().rev() {
             rows.insert(0, rest.binary(Binary::FloorMod, size)?);
             rest = rest.binary(Binary::FloorDiv, size)?;

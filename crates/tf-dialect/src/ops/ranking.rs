@@ -27,8 +27,8 @@ formulas! { OPS, "tf.", m;
     /// The `k` greatest elements along the last axis in descending order, and their positions.
     #[op(results = 2, with = Outputs(&[Output::named("values"), INDICES]))]
     TopKV2(input, k) = {
-let positions = input.ranking(k.with_rank(0)?.to_dims()?[0])?.computed();
-let last = input.axis(-1)?;
+        let positions = input.ranking(k.with_rank(0)?.to_dims()?[0])?.computed();
+        let last = input.axis(-1)?;
         Ok(vec![input.gather(&positions, last, last)?, positions.convert(m.result_dtype_at(1)?)?])
     };
     /// Whether each target is among the `k` greatest of its row.
@@ -36,8 +36,8 @@ let last = input.axis(-1)?;
     InTopKV2(predictions, targets, k) = is_in_top(predictions, targets, k);
     /// The element that sorting the last axis would put at position `n`.
     NthElement(input, n) { #[op(default)] reverse: bool } = {
-let last = input.axis(-1)?;
-let inputs = std::slice::from_ref(input);
+        let last = input.axis(-1)?;
+        let inputs = std::slice::from_ref(input);
         let at = Span::at(n.with_rank(0)?.sizes()?[0], 1);
         input.sort_by(inputs, last, reverse)?[0].slice_axis(last, at)?.squeeze(&[-1])
     };

@@ -25,8 +25,8 @@ formulas! { OPS, "tf.", m;
         #[op(default)] adjoint_b: bool,
     } = {
         ensure!(b.dtype().complex_part().is_none(), "complex matrices are not supported");
-let places = a_indices.convert(DType::I32)?.unstack(1, 2)?;
-let kept = usize::from(adjoint_a);
+        let places = a_indices.convert(DType::I32)?.unstack(1, 2)?;
+        let kept = usize::from(adjoint_a);
         let b = if adjoint_b { b.transpose(&[1, 0])? } else { b.clone() };
         let terms = b.gather(&places[1 - kept], 0, 0)?.mul(&a_values.expand_dims(1)?)?;
         let height: Dim = a_shape.with_shape(&Shape::of(&[2]))?.to_dims()?[kept];

@@ -72,8 +72,8 @@ formulas! { FORMULAS, "tf.", m;
         dimension_numbers: Attr,
         #[op(default = 1)] batch_group_count: i64,
     } = {
-let dtype = m.result_dtype()?;
-let axes = decode(&dimension_numbers)?;
+        let dtype = m.result_dtype()?;
+        let axes = decode(&dimension_numbers)?;
         ensure!(lhs.rank()? == rhs.rank()?, "the operands must have one rank");
         let windows = windows([window_strides, lhs_dilation, rhs_dilation], padding)?;
         convolve(&lhs.convert(dtype)?, &rhs.convert(dtype)?, &axes, &windows, batch_group_count)

@@ -115,16 +115,16 @@ proptest! {
         let mut source = "func.func @f(%x: tensor<i64>) -> (tensor<i64>, tensor<i64>) { %r:2 = tf_executor.graph {\n".to_owned();
         source += "%n0:2 = tf_executor.island wraps \"tf.Square\"(%x) : (tensor<i64>) -> tensor<i64>\n";
         for (count, inputs) in (1..).zip(&nodes) {
-let [a, b, control] = inputs.map(|input| input.index(count));
-let op = ["AddV2", "Sub", "Mul"][count % 3];
+            let [a, b, control] = inputs.map(|input| input.index(count));
+            let op = ["AddV2", "Sub", "Mul"][count % 3];
             source += &format!("%n{count}:2 = tf_executor.island(%n{control}#1) wraps \"tf.{op}\"(%n{a}, %n{b}) : (tensor<i64>, tensor<i64>) -> tensor<i64>\n");
         }
         let [a, b] = fetches.map(|fetch| fetch.index(nodes.len() + 1));
         source += &format!("tf_executor.fetch %n{a}, %n{b} : tensor<i64>, tensor<i64> }} return %r#0, %r#1 : tensor<i64>, tensor<i64> }}");
 
         let results = |ir: &Ir| Interpreter::new(ir).run("f", &[Tensor::scalar(DType::I64, 3_i64)]).unwrap();
-let mut pipeline = String::new();
-let expected = results(&run("", &source).unwrap());
+        let mut pipeline = String::new();
+        let expected = results(&run("", &source).unwrap());
         for (pass, islands) in [
             ("tf-executor-graph-pruning", 1..=12),
             ("tf-executor-island-coarsening", 1..=1),

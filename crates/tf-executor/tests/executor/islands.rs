@@ -91,8 +91,8 @@ proptest! {
         "#);
         let mut values = vec!["%n".to_owned()];
         for (at, (kind, handle, pick)) in steps.into_iter().enumerate() {
-let x = pick.get(&values).clone();
-let last = values.last().unwrap().clone();
+            let x = pick.get(&values).clone();
+            let last = values.last().unwrap().clone();
             source += &match kind {
                 0 => format!("\"tf.AssignVariableOp\"(%h{handle}, {x}) : (!v, !i) -> ()\n"),
                 1 => format!("%r{at} = \"tf.ReadVariableOp\"(%h{handle}) : (!v) -> !i

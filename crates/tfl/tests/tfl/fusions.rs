@@ -116,8 +116,8 @@ fn scale_after_reshape(net: &mut Net, scale: &[usize]) -> [Value; 1] {
 
 cases! {
     batch_norm_and_activation removes 5: |net| {
-let mut y = layer_on_image(&mut net);
-let sizes = per_channel(&mut net);
+        let mut y = layer_on_image(&mut net);
+        let sizes = per_channel(&mut net);
         y = net.by(Sub::of, y, sizes);
         y = net.with(Div::of, y, 3.0);
         y = net.by(|x, weights| Mul::of(weights, x), y, sizes);
@@ -150,10 +150,10 @@ let sizes = per_channel(&mut net);
         [net.op(Relu { x: y }), net.by(Add::of, y, &[3]), net.by(Mul::of, y, &[3])]
     };
     large_shared_filter removes 0: |net| {
-let x = net.input(&[1, 64]);
-let filter = net.weights(&[64, 64]);
-let first = net.dense(x, filter);
-let second = net.dense(x, filter);
+        let x = net.input(&[1, 64]);
+        let filter = net.weights(&[64, 64]);
+        let first = net.dense(x, filter);
+        let second = net.dense(x, filter);
         [net.with(Mul::of, first, 2.0), second]
     };
     scale_per_head_and_channel removes 1: |net| scale_after_reshape(&mut net, &[2, 3]);
@@ -181,8 +181,8 @@ let second = net.dense(x, filter);
     padding_that_adds_windows removes 0: |net| padded_conv(&mut net, [1, 2], Valid, 1);
     padding_on_top_of_same removes 0: |net| padded_conv(&mut net, [1, 1], Same, 1);
     mirror_padding removes 0: |net| {
-let input = net.image();
-let pad = net.pairs(&[[0, 0], [1, 1], [1, 1], [0, 0]]);
+        let input = net.image();
+        let pad = net.pairs(&[[0, 0], [1, 1], [1, 1], [0, 0]]);
         let padded = net.op(MirrorPad { input, pad, mode: MirrorMode(Mirror::Reflect) });
         [net.conv(padded, Valid, 1)]
     };
@@ -195,8 +195,8 @@ let pad = net.pairs(&[[0, 0], [1, 1], [1, 1], [0, 0]]);
     clamp_to_unit_range removes 2: |net| clamped(&mut net, -1.0, 1.0);
     clamp_to_another_range removes 0: |net| clamped(&mut net, 0.0, 5.0);
     clamp_that_broadcasts removes 0: |net| {
-let x = net.input(&[3]);
-let zeros = net.splat(0.0, &[2, 3]);
+        let x = net.input(&[3]);
+        let zeros = net.splat(0.0, &[2, 3]);
         [net.op(maximum(x, zeros))]
     };
     activation_after_reshape removes 1: |net| {
@@ -210,8 +210,8 @@ let zeros = net.splat(0.0, &[2, 3]);
         [net.op(Relu { x: joined })]
     };
     activation_after_recurrent_cell removes 0: |net| {
-let x = net.input(&[3, 1, 2]);
-let none = net.no_value();
+        let x = net.input(&[3, 1, 2]);
+        let none = net.no_value();
         let gates = [&[2, 2][..], &[2, 2], &[2]].map(|sizes| [(); 4].map(|()| net.weights(sizes)));
         let states = [(); 2].map(|()| net.state(&[1, 2]));
         let plain = UnidirectionalSequenceLstm::plain(x, gates, states, none);
@@ -225,8 +225,8 @@ let none = net.no_value();
         [net.with(Mul::of, same, 1.0)]
     };
     neutral_constant_that_broadcasts removes 0: |net| {
-let x = net.input(&[3]);
-let ones = net.splat(1.0, &[2, 3]);
+        let x = net.input(&[3]);
+        let ones = net.splat(1.0, &[2, 3]);
         [net.op(Mul::of(x, ones))]
     };
     two_factors removes 1: |net| {
@@ -240,14 +240,14 @@ let ones = net.splat(1.0, &[2, 3]);
         [net.with(Mul::of, once, 1e-30)]
     };
     squared_difference removes 1: |net| {
-let x = net.image();
-let y = net.input(&[3]);
+        let x = net.image();
+        let y = net.input(&[3]);
         let difference = net.op(Sub::of(x, y));
         [net.op(Square { x: difference })]
     };
     squared_difference_of_five_axes removes -3: |net| {
-let lhs = net.input(&[2, 3, 4, 2, 3]);
-let rhs = net.input(&[2, 1, 1, 2, 1]);
+        let lhs = net.input(&[2, 3, 4, 2, 3]);
+        let rhs = net.input(&[2, 1, 1, 2, 1]);
         [net.op(SquaredDifference { lhs, rhs })]
     };
     tile_that_broadcasting_does removes 1: |net| tiled_product(&mut net, &[1, 4], &[5, 1], &[5, 1]);
@@ -304,8 +304,8 @@ proptest! {
         let mut values = vec![net.image()];
         for _ in 0..length {
             let x = values[values.len() - 1];
-let earlier = net.pick(&values);
-let sizes = net.pick(&[&[][..], &[3], &[6, 1], &[6, 6, 3]]);
+            let earlier = net.pick(&values);
+            let sizes = net.pick(&[&[][..], &[3], &[6, 1], &[6, 6, 3]]);
             let bound = net.pick(&[-1.0, 0.0, 1.0, 6.0]);
             values.push(match net.pick(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]) {
                 0 | 1 => net.layer(x),

@@ -102,8 +102,8 @@ proptest! {
     #[test]
     fn any_transpose_fits(seed: [u8; 32], sizes in prop::collection::vec(1..4_usize, 5..9)) {
         let mut net = Net::new(seed);
-let x = input(&mut net, &sizes);
-let order = shuffled(&mut net, (0..sizes.len() as i64).collect());
+        let x = input(&mut net, &sizes);
+        let order = shuffled(&mut net, (0..sizes.len() as i64).collect());
         let y = net.transpose(x, &order);
         let y = flat(&mut net, y);
         net.change(&[y], |ir| {
@@ -134,8 +134,8 @@ let order = shuffled(&mut net, (0..sizes.len() as i64).collect());
             let sizes = [&thinned(&mut net, &batch)[..], &matrix].concat();
             if side == constant { net.weights(&sizes) } else { input(&mut net, &sizes) }
         };
-let x = factor(0, [2, 3], adj_x);
-let y = factor(1, [3, 4], adj_y);
+        let x = factor(0, [2, 3], adj_x);
+        let y = factor(1, [3, 4], adj_y);
         let product = net.op(tfl::BatchMatMul { x, y, adj_x, adj_y });
         let product = flat(&mut net, product);
         net.change(&[product], fit);

@@ -63,8 +63,8 @@ cases! {
         swish_like(&mut net, x, x, 2.0, 6.0)
     };
     swish_gated_by_another_value removes 0: |net| {
-let x = net.image();
-let other = net.image();
+        let x = net.image();
+        let other = net.image();
         swish_like(&mut net, x, other, 3.0, 6.0)
     };
     gelu removes 8: |net| gelu_like(&mut net, 0.044715);

@@ -145,8 +145,8 @@ proptest! {
     fn ordering_keeps_the_results_and_never_grows_the_arena(
         steps in prop::collection::vec((0..16_usize, 0..16_usize, 1..3000_usize), 1..12),
     ) {
-let before = parse(&graph(&steps));
-let (after, unsupported) = fitted("micro", &graph(&steps));
+        let before = parse(&graph(&steps));
+        let (after, unsupported) = fitted("micro", &graph(&steps));
         prop_assert!(unsupported.is_empty() && Arena::of(&after).size() <= Arena::of(&before).size());
         prop_assert_eq!(results(&after, "main"), results(&before, "main"));
     }

@@ -256,8 +256,8 @@ macro_rules! cases {
 cases! {
     squeeze_and_excite leaves 0: |net| {
         let x = channels_first(&mut net);
-let means = net.mean(x, &[2, 3], false);
-let filter = net.weights(&[4, 4]);
+        let means = net.mean(x, &[2, 3], false);
+        let filter = net.weights(&[4, 4]);
         let gate = net.dense(means, filter);
         let gate = net.reshape(gate, &[2, 4, 1, 1]);
         let y = net.op(Mul::of(x, gate));
@@ -287,8 +287,8 @@ let filter = net.weights(&[4, 4]);
         [net.transpose(y, &[1, 0, 2])]
     };
     reversal_of_axes_that_would_part leaves 2: |net| {
-let input = channels_first(&mut net);
-let axis = net.ints(&[1, 2]);
+        let input = channels_first(&mut net);
+        let axis = net.ints(&[1, 2]);
         let y = net.op(ReverseV2 { input, axis });
         [net.transpose(y, &TO_NHWC)]
     };
@@ -297,20 +297,20 @@ let axis = net.ints(&[1, 2]);
         [flattened_into_dense(&mut net, filter)]
     };
     flattening_before_shared_filter leaves 1: |net| {
-let filter = net.weights(&[40, 120]);
-let rows = net.input(&[1, 120]);
+        let filter = net.weights(&[40, 120]);
+        let rows = net.input(&[1, 120]);
         [flattened_into_dense(&mut net, filter), net.dense(rows, filter)]
     };
     flattening_that_moves_the_batch leaves 1: |net| {
-let x = net.input(&[2, 3, 4]);
-let filter = net.weights(&[5, 8]);
+        let x = net.input(&[2, 3, 4]);
+        let filter = net.weights(&[5, 8]);
         let x = net.transpose(x, &[1, 0, 2]);
         let rows = net.reshape(x, &[3, 8]);
         [net.dense(rows, filter)]
     };
     unflattening_after_dense_layer leaves 0: |net| {
-let x = net.input(&[2, 3]);
-let filter = net.weights(&[24, 3]);
+        let x = net.input(&[2, 3]);
+        let filter = net.weights(&[24, 3]);
         let dense = net.dense(x, filter);
         let dense = net.by(Add::of, dense, &[24]);
         let x = net.reshape(dense, &[2, 2, 3, 4]);
@@ -318,11 +318,11 @@ let filter = net.weights(&[24, 3]);
         [net.transpose(y, &TO_NHWC)]
     };
     large_shared_constant leaves 2: |net| {
-let x = net.input(&[70, 80]);
-let table = net.weights(&[80, 70]);
+        let x = net.input(&[70, 80]);
+        let table = net.weights(&[80, 70]);
         let x = net.transpose(x, &[1, 0]);
-let y = net.op(Add::of(x, table));
-let other = net.input(&[80, 70]);
+        let y = net.op(Add::of(x, table));
+        let other = net.input(&[80, 70]);
         [net.transpose(y, &[1, 0]), net.op(Mul::of(other, table))]
     };
     batch_axes_of_a_product leaves 0: |net| {
@@ -334,11 +334,11 @@ let other = net.input(&[80, 70]);
         [net.transpose(product, &[1, 0, 2, 3])]
     };
     indices_of_an_embedding leaves 0: |net| {
-let scores = net.input(&[2, 3, 4]);
-let dim = net.ints(&[2]);
+        let scores = net.input(&[2, 3, 4]);
+        let dim = net.ints(&[2]);
         let input = net.transpose(scores, &[1, 0, 2]);
-let indices = net.last_result(ArgMax { input, dim }, 1, I32);
-let params = net.weights(&[4, 5]);
+        let indices = net.last_result(ArgMax { input, dim }, 1, I32);
+        let params = net.weights(&[4, 5]);
         let rows = net.op(Gather { params, indices, axis: 0, batch_dims: 0 });
         [net.transpose(rows, &[1, 0, 2])]
     };
