@@ -60,6 +60,7 @@ fn apply(ir: &mut Ir, scope: OpId, idioms: &[(&'static str, Idiom)]) {
         let definitions = definitions.clone();
         Rule::new(name, move |rw, root: OpId| {
             require!(is_candidate(rw, root));
+            definitions.trim();
             idiom(rw, &definitions)
         })
     };

@@ -13,6 +13,8 @@ use tensorkiln_ir::{Ir, OpId, Owner, Traits, Value};
 const MAX_CONSTANT_DEPTH: usize = 32;
 /// How many ops that only pass a value on are looked through.
 const MAX_FORWARDS: usize = 16;
+/// How many definitions are kept. Patterns look back at far fewer ops.
+const MAX_KEPT: usize = 1024;
 
 /// What has been traced and evaluated so far. It stays true while only later ops change.
 #[derive(Default)]
@@ -64,6 +66,14 @@ pub(super) struct Step {
 impl Definitions {
     pub(super) fn of<'a>(&'a self, ir: &'a Ir) -> Graph<'a> {
         Graph { ir, definitions: self }
+    }
+
+    /// Bounds the memory. Steps are found by addresses in the definitions, so both go together, between two matches.
+    pub(super) fn trim(&self) {
+        if self.traced.borrow().len() > MAX_KEPT {
+            self.steps.borrow_mut().clear();
+            self.traced.borrow_mut().clear();
+        }
     }
 }
 
