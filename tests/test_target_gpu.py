@@ -232,13 +232,19 @@ def test_only_norms_without_a_kernel_are_scaled(name, tmp_path):
     assert Converted(fitted.path.rename(tmp_path / "fitted.bin"), *GPU).ops == fitted.ops
 
 
+def steps(converted):
+    """The kind and the operands' shapes of each op that does more than widen a weight."""
+    (graph,) = converted.model.subgraphs
+    codes = [code.builtinCode for code in converted.model.operatorCodes]
+    ops = [(codes[op.opcodeIndex], [list(graph.tensors[at].shape) for at in op.inputs]) for op in graph.operators]
+    return [op for op in ops if op[0] != schema.BuiltinOperator.DEQUANTIZE]
+
+
 @pytest.mark.parametrize("mode", ["float16", "dynamic-int8"])
 def test_smaller_weights_leave_the_spelling_of_a_layer_norm(mode, tmp_path):
     function, shape = NORMS["layer_norm"]
     path, flags, _ = freeze(tmp_path, function, [values(*shape)])
-    smaller = Converted(path, *flags, "--quantize", mode).ops
-    del smaller["DEQUANTIZE"]
-    assert smaller == Converted(path, *flags).ops
+    assert steps(Converted(path, *flags, "--quantize", mode)) == steps(Converted(path, *flags))
 
 
 def test_no_op_reshapes_weights_in_f16(tmp_path):

@@ -23,6 +23,7 @@ mod attrs;
 pub mod build;
 pub mod builtin;
 mod flexbuffer;
+mod halves;
 pub mod kernels;
 mod lowering;
 mod ops;

@@ -6,7 +6,7 @@ use tensorkiln_ir::{Value, require, rules};
 use super::arithmetic::{is_normal, replaceable};
 use super::layer::Layer;
 use super::{is_float, keeps_shape};
-use crate::{Activation, Add, BatchMatMul, Mul, Reshape, Softmax, Transpose};
+use crate::{Activation, Add, BatchMatMul, Mul, Reshape, Softmax, Transpose, halves};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![scale_earlier, scale_later, merge_factors_across_shift, drop_shift_of_logits]
@@ -44,7 +44,7 @@ fn scale_earlier(rw: &mut Rewriter, mul: Mul) -> Rewrite {
 /// Whether the constant is near enough to 1 that reassociating it is taken not to cause an overflow.
 fn is_moderate(rw: &Rewriter, constant: Value) -> bool {
     let largest = |all: Vec<f64>| all.into_iter().map(f64::abs).fold(0.0, f64::max);
-    rw.constant(constant)
+    halves::constant(rw, constant)
         .is_some_and(|tensor| (1e-4..1e4).contains(&largest(tensor.unrepeated().to_vec())))
 }
 

@@ -6,9 +6,9 @@
 use tensorkiln_ir::tensor::{DType, Mirror, Shape, Tensor};
 use tensorkiln_ir::{Ir, OpId, Use, Value};
 
-use super::halves::{self, constant};
 use super::kernels::{Rejection, Verdict};
 use super::views::RANK;
+use crate::halves::{self, constant};
 use crate::{
     Add, BatchMatMul, Concatenation, Conv2d, Cumsum, DepthwiseConv2d, Dequantize, EmbeddingLookup,
     FullyConnected, Gather, LeakyRelu, Mean, MirrorPad, Mul, OneHot, PadV2, Padding, Prelu, Select,

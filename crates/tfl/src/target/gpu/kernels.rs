@@ -7,9 +7,10 @@ use tensorkiln_ir::rewrite::Root;
 use tensorkiln_ir::tensor::{self, DType};
 use tensorkiln_ir::{Ir, OpDef, OpId, Traits, Value};
 
+use super::forms;
 use super::views::RANK;
-use super::{forms, halves};
 use crate::builtin::Opcode::{self, *};
+use crate::halves;
 use crate::kernels::Usage;
 use crate::target::composites;
 use crate::{self as tfl, NoValue, State};

@@ -8,7 +8,6 @@ mod along_axes;
 mod definitions;
 mod elementwise;
 mod forms;
-mod halves;
 mod kernels;
 mod layout;
 mod norms;
@@ -16,6 +15,7 @@ mod outputs;
 mod products;
 mod transposes;
 pub(crate) mod views;
+mod widen;
 
 pub use layout::pack_as_concatenation;
 pub use products::zero_bias;
@@ -58,7 +58,7 @@ pub(super) fn refit(ir: &mut Ir) -> PassResult {
 
 fn driver() -> Driver {
     let rules = [
-        halves::rules(),
+        widen::rules(),
         views::rules(),
         transposes::rules(),
         layout::rules(),

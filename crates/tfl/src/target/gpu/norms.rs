@@ -6,8 +6,8 @@ use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Ir, OpId, Value, require, rules};
 
-use super::halves;
 use super::views::{RANK, replace_reshaped, reshaped, sizes};
+use crate::halves;
 use crate::{
     Abs, Activation, Add, Div, Maximum, Mean, Mul, ReduceMax, Reshape, Rsqrt, Sqrt, Square,
     SquaredDifference, Sub, Sum, build,

@@ -1,26 +1,16 @@
 //! Weights in `f16`. The delegate widens them as it compiles, so they are constants to it.
 
 use tensorkiln_ir::rewrite::{Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Tensor, Term};
-use tensorkiln_ir::{Ir, OpId, Value, require, rules};
+use tensorkiln_ir::tensor::{DType, Term};
+use tensorkiln_ir::{OpId, require, rules};
 
 use super::kernels::{Rejection, check};
 use super::views::root_state;
-use crate::{Dequantize, Weighted};
+use crate::Weighted;
+use crate::halves::stored;
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![widen_ahead]
-}
-
-/// The constant in `f16` that `value` is widened from.
-pub(super) fn stored(ir: &Ir, value: Value) -> Option<&Tensor> {
-    let Dequantize { input } = ir.producer(value)?;
-    ir.constant(input).filter(|tensor| tensor.dtype() == DType::F16)
-}
-
-/// The elements of `value`, if the delegate has them as it compiles.
-pub(super) fn constant(ir: &Ir, value: Value) -> Option<&Tensor> {
-    ir.constant(value).or_else(|| stored(ir, value))
 }
 
 /// An op that does not fit gets plain constants, which the other rules can reshape and repeat.
