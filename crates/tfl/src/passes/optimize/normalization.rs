@@ -122,11 +122,14 @@ fn weighted_sums(filter: &Term, shift: &Term) -> Result<[Vec<f64>; 2], Declined>
         }
         [sums, squares]
     };
-    // The parts are added in order, so that the bits do not depend on the number of threads.
-    let parts: Vec<_> = (0..slabs.count()).into_par_iter().map(of_slab).collect();
+    // Few parts are held at once. They are added in order, so the bits do not depend on the number of threads.
+    let batch = 4 * rayon::current_num_threads();
     let mut totals = zeros();
-    for part in parts {
-        zip(totals.iter_mut().flatten(), part.iter().flatten()).for_each(|(sum, x)| *sum += x);
+    for first in (0..slabs.count()).step_by(batch) {
+        let indices = first..slabs.count().min(first + batch);
+        for part in indices.into_par_iter().map(of_slab).collect::<Vec<_>>() {
+            zip(totals.iter_mut().flatten(), part.iter().flatten()).for_each(|(sum, x)| *sum += x);
+        }
     }
     Ok(totals)
 }
