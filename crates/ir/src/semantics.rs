@@ -4,6 +4,7 @@ use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 
+use crate::rewrite::{Symbol, Symbols};
 use crate::tensor::{self, DType, Dim, Error, Result, Shape, Span, Tensor, Term, ensure};
 use crate::{Attr, BlockId, Ir, OpId, Traits, Type, Value};
 
@@ -44,6 +45,8 @@ pub struct Math<'a> {
     /// Stands in for a required operand that was left out. No number has its type.
     missing: Term,
     declared: Vec<Type>,
+    /// Present while the op is being lowered.
+    symbols: Option<&'a Symbols>,
 }
 
 impl<'a> Math<'a> {
@@ -85,6 +88,27 @@ impl<'a> Math<'a> {
     /// The declared type of the first result.
     pub fn result_type(&self) -> Result<Type> {
         self.declared.first().copied().ok_or(Error::Unknown("the result type"))
+    }
+
+    /// The scalar `count` as the size of an axis. A lowering computes it as the model runs.
+    pub fn size(&self, count: &Term) -> Result<Dim> {
+        let listed = count.with_rank(0)?.to_dims()?[0];
+        Ok(match self.symbols {
+            Some(symbols) if listed == Dim::UNKNOWN && !count.is_opaque() => {
+                symbols.add(Symbol::Computed(count.clone()))
+            }
+            _ => listed,
+        })
+    }
+
+    /// `x`, whose sizes later steps can use even where no shape rule gives them, as after a slice of an open axis.
+    pub fn resolved(&self, x: &Term) -> Result<Term> {
+        let Some(symbols) = self.symbols.filter(|_| !x.is_opaque()) else { return Ok(x.clone()) };
+        let named = x.dims()?.iter().enumerate().map(|(axis, &dim)| match dim {
+            Dim::UNKNOWN => symbols.add(Symbol::StepAxis(x.clone(), axis)),
+            dim => dim,
+        });
+        x.with_shape(&Shape::new(named))
     }
 
     /// Applies `body`, a block on scalars, to each position of `arguments`, which broadcast. It
@@ -226,6 +250,15 @@ impl Ir {
     pub fn evaluate_fully(
         &self,
         op: OpId,
+        operand: impl FnMut(Value) -> Result<Term>,
+    ) -> Result<Vec<Term>> {
+        self.evaluate_with(op, None, operand)
+    }
+
+    pub(crate) fn evaluate_with(
+        &self,
+        op: OpId,
+        symbols: Option<&Symbols>,
         mut operand: impl FnMut(Value) -> Result<Term>,
     ) -> Result<Vec<Term>> {
         if self.has(op, Traits::FORWARDS) {
@@ -246,6 +279,7 @@ impl Ir {
             operands: operands.collect::<Result<_>>()?,
             missing: Term::unknown(DType::String, Shape::UNRANKED),
             declared: self.types(self.results(op)),
+            symbols,
         };
         let Terms(terms) = semantics.define(&math)?;
         // An op that is still being built has no results yet.

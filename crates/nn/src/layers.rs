@@ -1,6 +1,7 @@
-//! Activations, softmax and embeddings.
+//! Activations, softmax, embeddings, and the cast by which a model declares its scales.
 
 use tensorkiln_ir::formulas;
+use tensorkiln_ir::interfaces::Quantization;
 use tensorkiln_ir::tensor::{Binary, Comparison, Result, Term, Unary};
 
 formulas! { OPS, "nn.", m;
@@ -25,6 +26,9 @@ formulas! { OPS, "nn.", m;
     };
     /// The rows of `table`. A negative index counts from the end, and one out of range gives NaN.
     Embedding "embedding"(table, indices) = embedding(table, indices);
+    /// Quantizes or dequantizes, as its types say.
+    #[op(with = Quantization::Cast)]
+    QuantizedCast "quantized_cast"(x) = Ok(x.clone());
 }
 
 impl MaskedSoftmax {

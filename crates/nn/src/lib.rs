@@ -1,4 +1,4 @@
-//! The `nn` dialect: the layers of neural networks that front ends and back ends share.
+//! The `nn` dialect: the layers of neural networks that front ends and back ends share, with control flow and state.
 //!
 //! A front end that knows such an op builds it. [`RAISE`] recovers the rest from their expansions, in any
 //! dialect. A back end takes each op as a kernel, or by its definition.
@@ -17,22 +17,36 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod attention;
+mod control;
 mod layers;
 mod norm;
 mod raise;
 mod resampling;
+mod state;
 
+pub use attention::{Attention, Scores};
+pub use control::*;
 pub use layers::*;
 pub use norm::{Norm, NormLocations};
 pub use raise::{RAISE, match_norm, raise_norms};
 pub use resampling::*;
+pub use state::*;
 
 use tensorkiln_ir::Dialect;
 
 /// The `nn` dialect.
 pub static DIALECT: Dialect = Dialect {
-    ops: &[layers::OPS, norm::OPS, resampling::OPS],
-    passes: &[&RAISE],
+    ops: &[
+        attention::OPS,
+        control::OPS,
+        control::STEPS,
+        layers::OPS,
+        norm::OPS,
+        resampling::OPS,
+        state::OPS,
+    ],
+    passes: &[&LOWER_SCANS, &RAISE],
     accepts_refined_operands: true,
     ..Dialect::named("nn")
 };

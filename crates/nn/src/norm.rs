@@ -1,7 +1,7 @@
 //! Layer, RMS, group and instance normalization, which differ only in their axes and their centre.
 
 use tensorkiln_ir::op::OpList;
-use tensorkiln_ir::tensor::{Result, Unary};
+use tensorkiln_ir::tensor::{Result, Term, Unary};
 use tensorkiln_ir::{Attr, Location, LocationKind, Math, Op, Semantics, Terms, Value, ops};
 
 pub(crate) const OPS: OpList = ops![Norm];
@@ -24,13 +24,21 @@ pub struct Norm {
     pub epsilon: f32,
 }
 
+impl Norm {
+    /// The factor `rsqrt(mean(d²) + epsilon)`, with `d` before it.
+    pub fn parts(x: &Term, axes: &[usize], centered: bool, epsilon: f64) -> Result<[Term; 2]> {
+        let deviations = if centered { x.sub(&x.mean(axes, true)?)? } else { x.clone() };
+        let variance = deviations.square()?.mean(axes, true)?;
+        Ok([deviations, variance.offset(epsilon)?.unary(Unary::Rsqrt)?])
+    }
+}
+
 impl Semantics for Norm {
     fn define(&self, m: &Math) -> Result<Terms> {
         let x = &m[self.input];
-        let axes = x.axes(&self.axes)?;
-        let deviations = if self.centered { x.sub(&x.mean(&axes, true)?)? } else { x.clone() };
-        let variance = deviations.square()?.mean(&axes, true)?;
-        let mut y = deviations.mul(&variance.offset(self.epsilon.into())?.unary(Unary::Rsqrt)?)?;
+        let [deviations, factor] =
+            Self::parts(x, &x.axes(&self.axes)?, self.centered, self.epsilon.into())?;
+        let mut y = deviations.mul(&factor)?;
         if let Some(gain) = self.gain {
             y = y.mul(&m[gain])?;
         }

@@ -15,6 +15,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[cfg(feature = "aten-to-tfl")]
+pub mod aten_to_tfl;
 pub mod frontends;
 pub mod pipelines;
 #[cfg(any(feature = "quantize-stablehlo", feature = "to-tfl"))]
@@ -48,6 +50,8 @@ pub fn registry() -> Registry {
         to_tfl::register,
         #[cfg(feature = "tf-to-tfl")]
         tf_to_tfl::register,
+        #[cfg(feature = "aten-to-tfl")]
+        aten_to_tfl::register,
         #[cfg(feature = "to-stablehlo")]
         to_stablehlo::register,
         #[cfg(feature = "stablehlo-to-tfl")]

@@ -140,12 +140,25 @@ impl Default for Compiler {
 
 impl Opened {
     pub(crate) fn load(self, registry: &Registry, selection: &Selection) -> Result<Ir, Error> {
+        Ok(self.load_with_notes(registry, selection)?.0)
+    }
+
+    /// The model, and what its front end has to say about it.
+    pub(crate) fn load_with_notes(
+        self,
+        registry: &Registry,
+        selection: &Selection,
+    ) -> Result<(Ir, Vec<String>), Error> {
         match self.content {
-            Content::File(reader, source) => reader.import(&source, registry, selection),
+            Content::File(reader, source) => {
+                let ir = reader.import(&source, registry, selection)?;
+                let notes = reader.notes(&source, &ir);
+                Ok((ir, notes))
+            }
             Content::Ir(mut ir) => {
                 ir.verify().map_err(|errors| Error::refused(&self.path, errors))?;
                 selection.apply(&mut ir).map_err(|error| Error::refused(&self.path, error))?;
-                Ok(*ir)
+                Ok((*ir, Vec::new()))
             }
         }
     }

@@ -79,6 +79,14 @@ impl OpState {
         writer.finish()
     }
 
+    /// An op of the given kind with one group of operands for each of its operand fields, for a reader that fills
+    /// those by their names.
+    pub fn with_groups(def: &'static OpDef, groups: &[Vec<Value>]) -> Self {
+        let mut writer = Writer::new(def);
+        groups.iter().for_each(|group| writer.operands(group));
+        writer.finish()
+    }
+
     /// The same op at `location`.
     pub fn located(self, location: &Location) -> Self {
         Self { location: location.clone(), ..self }

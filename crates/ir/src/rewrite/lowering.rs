@@ -98,7 +98,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
                 terms.insert(value, operand(self, value)?);
             }
         }
-        Ok(self.evaluate_fully(op, |value| Ok(terms[&value].clone()))?)
+        Ok(self.evaluate_with(op, Some(&self.tracer.symbols), |value| Ok(terms[&value].clone()))?)
     }
 
     /// Replaces the root by its definition.
@@ -107,9 +107,11 @@ impl<'r, 'a> Lowering<'r, 'a> {
         self.replace_by(&results)
     }
 
-    /// Replaces the root's results with `terms`.
+    /// Replaces the root's results with `terms`. Those at the end that nothing uses are not written.
     pub fn replace_by(mut self, terms: &[Term]) -> Rewrite {
-        let values = terms.iter().map(|term| self.write(term)).collect::<Result<Vec<_>, _>>()?;
+        let last = self.results(self.root()).iter().rposition(|&result| !self.is_unused(result));
+        let used = terms.iter().take(last.unwrap_or(0) + 1);
+        let values = used.map(|term| self.write(term)).collect::<Result<Vec<_>, _>>()?;
         self.replace_all(&values)
     }
 
@@ -159,11 +161,17 @@ impl<'r, 'a> Lowering<'r, 'a> {
             dim.factors().ok_or(tensor::Error::Unknown("the size of an axis"))?;
         let mut product = (factor != 1).then(|| Term::of_size(DType::I32, Dim::new(factor)));
         for number in symbols {
-            let size = match self.tracer.symbols[number] {
+            let size = match self.tracer.symbols.get(number) {
                 Symbol::Axis(value, axis) => {
                     let size = (self.target.size)(self, value, axis)?;
                     self.trace(size)?
                 }
+                Symbol::StepAxis(step, axis) => {
+                    let value = self.write(&step)?;
+                    let size = (self.target.size)(self, value, axis)?;
+                    self.trace(size)?
+                }
+                Symbol::Computed(count) => count.convert(DType::I32)?,
                 Symbol::Element(list, at) => {
                     let mut element = self.trace(list)?;
                     if element.rank()? > 0 {
@@ -214,32 +222,12 @@ impl<'r, 'a> Lowering<'r, 'a> {
         &mut self,
         x: &Term,
         axis: usize,
-        [begin, end]: [Option<Term>; 2],
+        bounds: [Option<Term>; 2],
         step: i64,
     ) -> Result<Term, Declined> {
         let x = self.resolved(x)?;
-        let known = |bound: &Option<Term>| bound.as_ref().map(Term::int).transpose();
-        let dim = x.dim(axis as i64)?;
-        if let (Ok(begin), Ok(end)) = (known(&begin), known(&end))
-            && (dim.is_known() || begin.or(end).is_none() && step.abs() == 1)
-        {
-            return Ok(x.slice_axis(axis, tensor::Span { begin, end, step })?);
-        }
-        require!(step != 0 && step.abs() < i32::MAX.into(), "the step {step} is out of range");
-        let size = Term::of_size(DType::I32, dim);
-        let back = if step < 0 { -1.0 } else { 0.0 };
-        let edges = [size.literal(back), size.offset(back)?];
-        let place = |bound: Option<Term>, default: usize| {
-            let Some(bound) = bound else { return Ok(edges[default].clone()) };
-            let limit = f64::from(i32::MAX / 2);
-            let bound = bound.clamp(-limit, limit)?.convert(DType::I32)?;
-            bound.is_below(0.0)?.select(&bound.add(&size)?, &bound)?.max(&edges[0])?.min(&edges[1])
-        };
-        let first = place(begin, usize::from(step < 0))?;
-        let last = place(end, usize::from(step > 0))?;
-        let distance = last.sub(&first)?.offset((step - step.signum()) as f64)?;
-        let length = self.as_size(&distance.div(&size.integer(step))?.max(&size.integer(0))?)?;
-        Ok(x.gather(&Term::iota(DType::I32, length)?.scale(step as f64)?.add(&first)?, axis, 0)?)
+        let as_size = |count: &Term| Ok(self.tracer.symbols.add(Symbol::Computed(count.clone())));
+        Ok(x.slice_between(axis, bounds, step, as_size)?)
     }
 
     /// Whether `term` depends on constants alone.

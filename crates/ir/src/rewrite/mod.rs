@@ -29,6 +29,7 @@ pub use driver::{Driver, Reasons};
 pub use lowering::{Lowering, LoweringTarget, Step};
 pub use rewriter::Rewriter;
 pub use tracer::Tracer;
+pub(crate) use tracer::{Symbol, Symbols};
 
 use crate::{Diagnostic, Ir, Op, OpDef, OpId, Value, tensor};
 

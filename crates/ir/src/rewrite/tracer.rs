@@ -1,5 +1,7 @@
 //! Tracing: runs an op's definition on symbolic terms, and records its primitive steps.
 
+use std::cell::RefCell;
+
 use crate::tensor::{self, Dim, Shape, Term};
 use crate::{Ir, Value};
 
@@ -7,17 +9,37 @@ use crate::{Ir, Value};
 const MAX_LISTED_SIZES: usize = 12;
 
 /// What a symbolic size stands for.
-#[derive(Clone, Copy)]
-pub(super) enum Symbol {
+#[derive(Clone)]
+pub(crate) enum Symbol {
     Axis(Value, usize),
     Element(Value, usize),
+    /// The size of an axis of a step of the formula.
+    StepAxis(Term, usize),
+    /// A scalar that the formula computes.
+    Computed(Term),
+}
+
+/// The symbols of one formula, by their numbers. A definition adds to them as it runs.
+#[derive(Default)]
+pub(crate) struct Symbols(RefCell<Vec<Symbol>>);
+
+impl Symbols {
+    pub(crate) fn add(&self, symbol: Symbol) -> Dim {
+        let mut symbols = self.0.borrow_mut();
+        symbols.push(symbol);
+        Dim::symbol(symbols.len() - 1)
+    }
+
+    pub(super) fn get(&self, number: usize) -> Symbol {
+        self.0.borrow()[number].clone()
+    }
 }
 
 /// Numbers the inputs and the unknown sizes of one formula.
 #[derive(Default)]
 pub struct Tracer {
     pub(super) inputs: Vec<(Value, Term)>,
-    pub(super) symbols: Vec<Symbol>,
+    pub(super) symbols: Symbols,
 }
 
 impl Tracer {
@@ -35,19 +57,13 @@ impl Tracer {
         if known.tensor().is_ok_and(|all| all.unrepeated().len() <= Term::MAX_PARTIAL) {
             return Ok(known);
         }
-        let mut symbol = |dim: Dim, symbol| {
-            if dim.is_known() {
-                return dim;
-            }
-            self.symbols.push(symbol);
-            Dim::symbol(self.symbols.len() - 1)
-        };
+        let symbol = |dim: Dim, symbol| if dim.is_known() { dim } else { self.symbols.add(symbol) };
         let axes = known.dims()?.iter().enumerate();
         let shape = Shape::new(axes.map(|(axis, &dim)| symbol(dim, Symbol::Axis(value, axis))));
         let may_list_sizes =
             known.rank()? < 2 && shape.element_count().is_some_and(|n| n <= MAX_LISTED_SIZES);
         let elements = known.partial_ints().ok().filter(|_| may_list_sizes).map(|sizes| {
-            let mut size = |at| symbol(Dim::UNKNOWN, Symbol::Element(value, at));
+            let size = |at| symbol(Dim::UNKNOWN, Symbol::Element(value, at));
             (0..sizes.len())
                 .map(|at| sizes[at].map_or_else(|| size(at), Dim::from_signed))
                 .collect()

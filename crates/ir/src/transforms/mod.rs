@@ -9,6 +9,7 @@ mod resolve;
 pub mod shapes;
 mod symbol_dce;
 mod unroll;
+pub mod widen;
 
 pub use canonicalize::CANONICALIZE;
 pub use control_flow::{SIMPLIFY_CONTROL_FLOW, simplify_control_flow};

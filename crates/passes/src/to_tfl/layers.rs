@@ -15,6 +15,7 @@ pub(super) fn rules() -> Vec<Rule> {
         lower_softmax,
         lower_log_softmax,
         lower_masked_softmax,
+        lower_attention,
         lower_resize,
         lower_mirror_pad,
     ]
@@ -84,6 +85,18 @@ fn lower_masked_softmax(rw: &mut Rewriter, op: nn::MaskedSoftmax) -> Rewrite {
     rw.replace_with(tfl::Mul::of(weights, factors))
 }
 
+fn lower_attention(rw: &mut Rewriter, op: nn::Attention) -> Rewrite {
+    require_floats(rw)?;
+    let mut l = Lowering::new(rw, &tfl::TARGET);
+    let mask = op.mask.map(|mask| l.trace(mask)).transpose()?;
+    let (query, key) = (l.trace(op.query)?, l.trace(op.key)?);
+    let scores = nn::Scores::of(&query, &key, mask.as_ref(), op.scale, op.causal)?;
+    let logits = l.write(&scores.logits)?;
+    let weights = l.add(softmax(logits))?;
+    let mixed = scores.mix(&l.trace(weights)?, &l.trace(op.value)?)?;
+    l.replace_by(&[mixed])
+}
+
 /// The kernels take NHWC. The transposes around one for NCHW cancel with those of the convolutions.
 fn lower_resize(rw: &mut Rewriter, resize: nn::Resize) -> Rewrite {
     require_floats(rw)?;
@@ -112,19 +125,30 @@ fn lower_resize(rw: &mut Rewriter, resize: nn::Resize) -> Rewrite {
     };
     require!(sizes.iter().all(|size| size.is_known()));
     let size = build::ints(rw, sizes.map(Dim::signed))?;
-    let align_corners = resize.sampling == nn::Sampling::AlignCorners;
-    let half_pixel_centers = resize.sampling == nn::Sampling::HalfPixel;
-    let resized = match resize.interpolation {
-        nn::Interpolation::Nearest => {
-            rw.add(tfl::ResizeNearestNeighbor { input, size, align_corners, half_pixel_centers })?
-        }
-        nn::Interpolation::Linear => {
-            rw.add(tfl::ResizeBilinear { input, size, align_corners, half_pixel_centers })?
-        }
-    };
+    let resized = self::resize(rw, input, size, resize.interpolation, resize.sampling)?;
     let resized = back.map_or(Ok(resized), |order| build::transpose(rw, resized, &order))?;
     let resized = build::reshape(rw, resized, result.dims()?)?;
     rw.replace(resized)
+}
+
+/// Adds the kernel that resizes an NHWC image to the vector `size`.
+pub(crate) fn resize(
+    rw: &mut Rewriter,
+    input: Value,
+    size: Value,
+    interpolation: nn::Interpolation,
+    sampling: nn::Sampling,
+) -> Result<Value, Declined> {
+    let align_corners = sampling == nn::Sampling::AlignCorners;
+    let half_pixel_centers = sampling == nn::Sampling::HalfPixel;
+    match interpolation {
+        nn::Interpolation::Nearest => {
+            rw.add(tfl::ResizeNearestNeighbor { input, size, align_corners, half_pixel_centers })
+        }
+        nn::Interpolation::Linear => {
+            rw.add(tfl::ResizeBilinear { input, size, align_corners, half_pixel_centers })
+        }
+    }
 }
 
 fn lower_mirror_pad(rw: &mut Rewriter, op: nn::MirrorPad) -> Rewrite {

@@ -3,9 +3,16 @@
 mod channels_last;
 mod layers;
 pub(crate) mod norm;
+#[cfg(any(feature = "aten-to-tfl", feature = "stablehlo-to-tfl"))]
+mod padding;
+mod state;
 
 pub use channels_last::{CHANNELS_LAST, ChannelsLast};
+#[cfg(feature = "aten-to-tfl")]
+pub(crate) use layers::resize;
 pub use norm::CANONICALIZE_NORMS;
+#[cfg(any(feature = "aten-to-tfl", feature = "stablehlo-to-tfl"))]
+pub(crate) use padding::pad_or_trim;
 
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Lowering, Rewrite, Rewriter};
@@ -64,7 +71,7 @@ pub static LEGALIZE: Pass = Pass::new(
     Anchor::Function,
     "Convert nn ops, and any op that has a definition, to tfl ops",
     |ir, function, context| {
-        let rules = [layers::rules(), rules![norm::lower, lower_by_definition]];
+        let rules = [layers::rules(), state::rules(), rules![norm::lower, lower_by_definition]];
         context.convert(ir, function, rules.into_iter().flatten().collect())
     },
 );

@@ -106,7 +106,8 @@ impl Term {
         spectrum.fourier_along(axes, true)?.inverse_real_fourier(length)
     }
 
-    fn with_last_sizes(&self, sizes: &[usize]) -> Result<Term> {
+    /// Cuts the last axes to `sizes`, or pads them with zeros.
+    pub fn with_last_sizes(&self, sizes: &[usize]) -> Result<Term> {
         let mut x = self.clone();
         let mut dims = self.dims()?.to_vec();
         for (axis, &size) in (0..dims.len()).rev().zip(sizes.iter().rev()) {

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::folding::{Combiner, each};
-use crate::{Comparison, DType, Dim, Result, Span, Tensor, Term};
+use crate::{Comparison, DType, Dim, Result, Span, Tensor, Term, ensure};
 
 /// Which windows of a tensor an array of starts addresses.
 ///
@@ -62,6 +62,40 @@ impl Term {
             (_, Some(1)) => self.gather(&start.reshape(&[length])?, axis, 0),
             _ => self.gather(&start.add(&Term::iota(start.dtype(), length)?)?, axis, 0),
         }
+    }
+
+    /// What a [`Span`] keeps of an axis, where its scalar bounds or the axis's size are computed. `as_size` makes a
+    /// size of the computed length.
+    pub fn slice_between(
+        &self,
+        axis: usize,
+        [begin, end]: [Option<Term>; 2],
+        step: i64,
+        as_size: impl FnOnce(&Term) -> Result<Dim>,
+    ) -> Result<Term> {
+        let known = |bound: &Option<Term>| bound.as_ref().map(Term::int).transpose();
+        let dim = self.dim(axis as i64)?;
+        if let (Ok(begin), Ok(end)) = (known(&begin), known(&end))
+            && (dim.is_known() || begin.or(end).is_none() && matches!(step, -1 | 1))
+        {
+            return self.slice_axis(axis, Span { begin, end, step });
+        }
+        let is_valid = step != 0 && step.unsigned_abs() < i32::MAX as u64;
+        ensure!(is_valid, "the step {step} is out of range");
+        let size = Term::of_size(DType::I32, dim);
+        let back = if step < 0 { -1.0 } else { 0.0 };
+        let edges = [size.literal(back), size.offset(back)?];
+        let place = |bound: Option<Term>, default: usize| {
+            let Some(bound) = bound else { return Ok(edges[default].clone()) };
+            let limit = f64::from(i32::MAX / 2);
+            let bound = bound.clamp(-limit, limit)?.convert(DType::I32)?;
+            bound.is_below(0.0)?.select(&bound.add(&size)?, &bound)?.max(&edges[0])?.min(&edges[1])
+        };
+        let first = place(begin, usize::from(step < 0))?;
+        let last = place(end, usize::from(step > 0))?;
+        let distance = last.sub(&first)?.offset((step - step.signum()) as f64)?;
+        let length = as_size(&distance.div(&size.integer(step))?.max(&size.integer(0))?)?;
+        self.gather(&Term::iota(DType::I32, length)?.scale(step as f64)?.add(&first)?, axis, 0)
     }
 
     /// Like [`scatter`](Self::scatter), by any function of several tensors. The rows must be known,

@@ -7,6 +7,7 @@ mod blocks;
 mod complex;
 mod diagonal;
 mod einsum;
+mod expand;
 mod folding;
 mod histogram;
 mod image;

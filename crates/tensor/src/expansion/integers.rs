@@ -17,6 +17,8 @@ pub(super) fn binary(function: Binary, x: &Term, y: &Term) -> Option<Result<Term
     let formula: fn(&Term, &Term) -> Result<Term> = match function {
         Binary::Rem => |x, y| x.sub(&x.div(y)?.mul(y)?),
         Binary::FloorDiv if x.dtype().is_unsigned() => Term::div,
+        Binary::FloorDiv if x.dtype() == DType::I64 => long_floor_quotient,
+        Binary::Div if x.dtype() == DType::I64 => long_quotient,
         Binary::FloorDiv => floor_quotient,
         Binary::And if x.dtype().is_signed() => and,
         Binary::Or if x.dtype().is_signed() => |x, y| x.xor(y)?.add(&x.and(y)?),
@@ -37,6 +39,27 @@ fn floor_quotient(x: &Term, y: &Term) -> Result<Term> {
     let is_high = (rest.is_below(0.0)?.and(&y.is_above(0.0)?)?)
         .or(&rest.is_above(0.0)?.and(&y.is_below(0.0)?)?)?;
     quotient.sub(&is_high.convert(x.dtype())?)
+}
+
+/// Long division, whose digits come from `f32`. Each round gains over 21 bits, and the last is exact since the
+/// remainder has been taken away.
+fn long_floor_quotient(x: &Term, y: &Term) -> Result<Term> {
+    const MAX_DIGIT: f64 = 9.223_371e18;
+    let divisor = y.convert(DType::F32)?;
+    let digit = |rest: &Term| rest.convert(DType::F32)?.div(&divisor);
+    let mut quotient = digit(x)?.clamp(-MAX_DIGIT, MAX_DIGIT)?.convert(DType::I64)?;
+    let whole = x.sub(&x.binary(Binary::FloorMod, y)?)?;
+    for _ in 0..2 {
+        let rest = whole.sub(&quotient.mul(y)?)?;
+        quotient = quotient.add(&digit(&rest)?.unary(Unary::Round)?.convert(DType::I64)?)?;
+    }
+    Ok(quotient)
+}
+
+fn long_quotient(x: &Term, y: &Term) -> Result<Term> {
+    let floor = long_floor_quotient(x, y)?;
+    let is_low = floor.is_below(0.0)?.and(&floor.mul(y)?.compare(Comparison::NotEqual, x)?)?;
+    floor.add(&is_low.convert(DType::I64)?)
 }
 
 /// `a + b - (a ^ b)` is twice `a & b`, which loses the top bit. So it is applied to halves, and the

@@ -113,10 +113,9 @@ impl Job<'_> {
     fn run(&self, model: Opened, output: Output<'_>) -> Result<Summary, Error> {
         let Self { compiler, path, options, .. } = *self;
         self.progress.begin("reading");
-        let mut notes =
-            model.file().map(|(reader, source)| reader.notes(source)).unwrap_or_default();
         let is_file = model.is_tflite();
-        let mut ir = self.timed("read", || model.load(compiler.registry(), &options.selection))?;
+        let read = || model.load_with_notes(compiler.registry(), &options.selection);
+        let (mut ir, mut notes) = self.timed("read", read)?;
         let batch_notes = options.deployment.fix_batch(&mut ir);
         let origin = Origin {
             ir: &ir,

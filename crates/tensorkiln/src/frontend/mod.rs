@@ -4,6 +4,8 @@ mod mistakes;
 mod mlir;
 #[cfg(feature = "tensorflow")]
 mod port_order;
+#[cfg(feature = "pytorch")]
+mod pytorch;
 #[cfg(feature = "tensorflow")]
 mod sample_lists;
 mod source;
@@ -50,8 +52,8 @@ pub trait Frontend: Sync {
         vec![source.path().to_owned()]
     }
 
-    /// What the summary is to say about how the model was read.
-    fn notes(&self, _source: &Source) -> Vec<String> {
+    /// What the summary is to say about how the model was read as `ir`.
+    fn notes(&self, _source: &Source, _ir: &Ir) -> Vec<String> {
         Vec::new()
     }
 }
@@ -62,6 +64,8 @@ pub(crate) const BUILT_IN: &[&dyn Frontend] = &[
     &tensorflow::SavedModel,
     #[cfg(feature = "tensorflow")]
     &tensorflow::GraphDef,
+    #[cfg(feature = "pytorch")]
+    &pytorch::ExportedProgram,
     #[cfg(feature = "tflite")]
     &Tflite,
     MLIR,

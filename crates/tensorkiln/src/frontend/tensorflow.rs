@@ -44,7 +44,7 @@ impl Frontend for SavedModel {
         [SAVED_MODEL, "variables", "assets"].map(|part| folder.join(part)).to_vec()
     }
 
-    fn notes(&self, source: &Source) -> Vec<String> {
+    fn notes(&self, source: &Source, _: &Ir) -> Vec<String> {
         let version = folder(source).filter(|folder| folder.parent() == Some(source.path()));
         let name = version.as_deref().and_then(Path::file_name);
         Vec::from_iter(name.map(|name| {

@@ -1,0 +1,106 @@
+//! Sorting, order statistics and distinct values.
+
+use tensorkiln_ir::string_enum;
+
+use super::cumulative::running_sum;
+use super::indexing::gather;
+use super::prelude::*;
+
+/// Each column takes a sort of its own.
+const MAX_COLUMNS: usize = 4096;
+
+string_enum! {
+    /// What a quantile is that falls between two elements.
+    pub enum Between { Linear = "linear", Lower = "lower", Higher = "higher", Midpoint = "midpoint", Nearest = "nearest" }
+}
+
+aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
+    Sort "sort"(x) { dim: i64 = -1, descending: bool = false } = first(x, dim, None, descending);
+    Argsort "argsort"(x) { dim: i64 = -1, descending: bool = false } = first(x, dim, None, descending).map(|[_, order]| order);
+    Topk "topk"(x, k) { dim: i64 = -1, largest: bool = true } = first(x, dim, Some(m.size(k)?), largest);
+    Kthvalue "kthvalue"(x) { k: i64, dim: i64 = -1, keepdim: bool = false } = ranked(x, dim, Dim::from_signed(k).known()?, keepdim);
+    /// The lower of two middle elements.
+    Median "median"(x) { dim: Option<i64>, keepdim: bool = false } = {
+        let x = if dim.is_some() { x.clone() } else { x.flat()? };
+        let (vector, axis) = x.along(dim.unwrap_or(0))?;
+        ranked(&x, axis as i64, vector.dims()?[axis].known()?.div_ceil(2), keepdim)
+    };
+    Quantile "quantile"(x: Num, q: Num) { dim: Option<i64>, keepdim: bool = false, interpolation: Between = Between::Linear } = {
+        let (vector, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
+        let [sorted, _] = first(&vector, axis as i64, None, false)?;
+        let sorted = sorted.move_axis(axis, 0)?;
+        let place = q.mul(&Term::of_size(x.dtype(), sorted.dim(0)?).offset(-1.0)?)?;
+        let at = |rounding| sorted.gather(&place.unary(rounding)?.convert(DType::I32)?, 0, 0);
+        let blend = |share: &Term| at(Unary::Ceil)?.sub(&at(Unary::Floor)?)?.mul(share)?.add(&at(Unary::Floor)?);
+        let found = match interpolation {
+            Between::Lower => at(Unary::Floor)?,
+            Between::Higher => at(Unary::Ceil)?,
+            Between::Nearest => at(Unary::Round)?,
+            Between::Midpoint => blend(&x.literal(0.5))?,
+            Between::Linear => {
+                let share = place.sub(&place.unary(Unary::Floor)?)?;
+                blend(&share.reshape(&[q.dims()?, &vec![Dim::ONE; sorted.rank()? - 1]].concat())?)?
+            }
+        };
+        found.reshape(&[q.dims()?, x.sum(&all_axes(x, dim.as_slice())?, keepdim)?.dims()?].concat())
+    };
+    /// The distinct elements or slices in ascending order, the position of each element among those, and their counts.
+    Unique "unique"(x) { dim: Option<i64> } = unique(m, x, dim, true);
+    /// Like [`Unique`], but it merges only neighbours.
+    UniqueConsecutive "unique_consecutive"(x) { dim: Option<i64> } = unique(m, x, dim, false);
+}
+
+/// The first `count` elements along `dim` in a stable order, and their positions.
+fn first(x: &Term, dim: i64, count: Option<Dim>, descending: bool) -> Result<[Term; 2]> {
+    let (vector, axis) = x.along(dim)?;
+    let last = vector.axis(-1)?;
+    let keys = if x.dtype() == DType::Bool { vector.convert(DType::I32)? } else { vector.clone() };
+    let keys = match (descending, x.dtype().is_float()) {
+        (true, _) => keys,
+        (false, true) => keys.neg()?,
+        (false, false) => keys.not()?,
+    };
+    let order =
+        keys.move_axis(axis, last)?.ranking(count.unwrap_or(vector.dims()?[axis]))?.computed();
+    let order = order.move_axis(last, axis)?;
+    Ok([gather(&vector, &order, axis)?.ranked_like(x)?, order.ranked_like(x)?])
+}
+
+/// The least element but `rank - 1`, and its position.
+fn ranked(x: &Term, dim: i64, rank: usize, keep_axis: bool) -> Result<[Term; 2]> {
+    ensure!(rank > 0, "elements are ranked from 1");
+    let (vector, axis) = x.along(dim)?;
+    let last = |least: &Term| {
+        let kept = least.slice_axis(axis, Span::at(rank - 1, 1))?;
+        if keep_axis && x.rank()? > 0 { Ok(kept) } else { kept.squeeze(&[axis as i64]) }
+    };
+    let [values, positions] = first(&vector, dim, Some(Dim::new(rank)), false)?;
+    Ok([last(&values)?, last(&positions)?])
+}
+
+fn unique(m: &Math, x: &Term, dim: Option<i64>, sorts: bool) -> Result<[Term; 3]> {
+    let (whole, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
+    let rows = whole.move_axis(axis, 0)?.merged(1..whole.rank()?)?;
+    let count = rows.dim(0)?;
+    let mut order = Term::iota(DType::I32, count)?;
+    // Stable sorts from the last column to the first give the order of a dictionary.
+    let columns = if sorts { rows.dim(1)?.known()? } else { 0 };
+    ensure!(columns <= MAX_COLUMNS, "slices of {columns} elements are too long to sort");
+    for column in (0..columns).rev() {
+        let keys = rows.slice_axis(1, Span::at(column, 1))?.flat()?.gather(&order, 0, 0)?;
+        order = order.gather(&first(&keys, 0, None, false)?[1], 0, 0)?.computed();
+    }
+    let sorted = rows.gather(&order, 0, 0)?;
+    let positions = Term::iota(DType::I32, count)?;
+    let before = sorted.gather(&positions.offset(-1.0)?.max(&positions.integer(0))?, 0, 0)?;
+    let differs = sorted.compare(Comparison::NotEqual, &before)?.reduce(Binary::Or, &[1], false)?;
+    let is_first = differs.or(&positions.equals(0.0)?)?;
+    let starts = m.resolved(&is_first.true_positions()?)?;
+    let groups = running_sum(&is_first.convert(DType::I32)?, 0)?.offset(-1.0)?;
+    let zeros = |length| groups.integer(0).broadcast_to(&[length]);
+    let inverse = zeros(count)?.scatter(&order, &groups, Some(Binary::Add))?;
+    let counts =
+        zeros(starts.dim(0)?)?.scatter(&groups, &zeros(count)?.offset(1.0)?, Some(Binary::Add))?;
+    let inverse = if dim.is_some() { inverse } else { inverse.reshape(x.dims()?)? };
+    Ok([whole.gather(&order.gather(&starts, 0, 0)?, axis, 0)?, inverse, counts])
+}

@@ -1,0 +1,345 @@
+//! One exported program as a function: its inputs, its weights, its results and its state.
+
+use indexmap::IndexMap;
+use tensorkiln_ir::dialects::arith;
+use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port, Return};
+use tensorkiln_ir::tensor::{DType, Tensor};
+use tensorkiln_ir::{
+    At, Diagnostic, Diagnostics, Ir, Location, OpState, Selection, Symbol, SymbolTable, Value,
+};
+use tensorkiln_nn as nn;
+
+use crate::archive::{Archive, Weight};
+use crate::builder::Builder;
+use crate::graph::{Binding, Importer, Scope};
+use crate::interface;
+use crate::operators::Operators;
+use crate::schema::{Argument, Extra, Float, Graph, InputSpec, OutputSpec, Program};
+use crate::storage::TensorId;
+
+/// A weight, as the program found it.
+struct Stored {
+    tensor: TensorId,
+    constant: Value,
+}
+
+/// Adds the program `name` as the function `signature`, and gives notes on it.
+pub(crate) fn import(
+    ir: &mut Ir,
+    archive: &mut Archive,
+    name: &str,
+    signature: &str,
+    selection: &Selection,
+) -> Result<Vec<String>, Diagnostics> {
+    let program = archive.program(name)?;
+    let weights = archive.weights(name)?;
+    let extra = archive.extra()?;
+    let graph = &program.graph_module.graph;
+    let specs = &program.graph_module.signature;
+    if [specs.input_specs.len(), specs.output_specs.len()]
+        != [graph.inputs.len(), graph.outputs.len()]
+    {
+        return Err(
+            Diagnostic::invalid("the signature of the program does not fit its graph").into()
+        );
+    }
+    let operators = Operators::of(graph)?;
+    let (function, block) = Func::append(ir, signature, &[]);
+    let mut importer = Importer {
+        b: Builder { ir, block, location: Location::UNKNOWN, refines: false },
+        tensors: Default::default(),
+        operators,
+        fixed: Default::default(),
+        float: python_float(graph),
+        notes: Default::default(),
+    };
+    let mut scope = Scope::new(graph);
+    let inputs = importer.inputs(&mut scope, &program, &extra, selection)?;
+    let mut loaded = Vec::new();
+    for (spec, argument) in specs.input_specs.iter().zip(&graph.inputs) {
+        match spec {
+            InputSpec::Weight { name } => {
+                loaded.push((&**name, argument, archive.weight(&weights, name)?))
+            }
+            InputSpec::Opaque {} => {
+                return Err(Diagnostic::unsupported(
+                    "the program holds an object of C++, or has side effects such as printing",
+                )
+                .into());
+            }
+            _ => {}
+        }
+    }
+    let stored = importer.weights(&mut scope, &loaded)?;
+    importer.run(&mut scope)?;
+    importer.b.location = Location::UNKNOWN;
+    let (operands, outputs) = importer.results(&scope, &program, &stored)?;
+    importer.keep_state(&stored, &extra, signature);
+    importer.note_limits(&scope, &program, &inputs);
+    let notes = Vec::from_iter(importer.notes);
+
+    ir.build(At::End(block), &Location::UNKNOWN, Return { operands }, &[]);
+    Func::update_type(ir, function);
+    // Commas part the names of tensors.
+    let port = |name: String| Port { tensor: name.replace(',', "_"), name };
+    let inputs = inputs.into_iter().map(|(name, _)| port(name)).collect();
+    EntryPoint {
+        signature: Some(signature.to_owned()),
+        inputs,
+        outputs: outputs.into_iter().map(port).collect(),
+    }
+    .attach(ir, function);
+    Ok(notes)
+}
+
+/// Python's floats are doubles, which few runtimes have. `f32` serves, unless a size or a truth comes from a number
+/// that it would round in another way.
+fn python_float(graph: &Graph) -> DType {
+    let nodes = graph.all_nodes();
+    let on_numbers = || nodes.iter().filter(|node| !node.target.starts_with("torch.ops."));
+    let decides = on_numbers().any(|node| {
+        let takes_float =
+            node.inputs.iter().any(|input| matches!(input.arg, Argument::AsSymFloat(_)));
+        takes_float && !matches!(node.outputs[..], [Argument::AsSymFloat(_)])
+    });
+    let is_rounded = on_numbers().any(|node| {
+        let has_long_constant = node.inputs.iter().any(
+            |input| matches!(input.arg, Argument::AsFloat(Float(x)) if (x * 256.0).fract() != 0.0),
+        );
+        has_long_constant || node.target.ends_with("pow") || node.target.ends_with("sqrt")
+    });
+    if decides && is_rounded { DType::F64 } else { DType::F32 }
+}
+
+impl<'g> Importer<'_, 'g> {
+    /// Gives the function its arguments. It returns their names for callers, and those in the graph.
+    fn inputs(
+        &mut self,
+        scope: &mut Scope<'g>,
+        program: &'g Program,
+        extra: &Extra,
+        selection: &Selection,
+    ) -> Result<Vec<(String, &'g str)>, Diagnostic> {
+        let graph = scope.graph;
+        let specs = program.graph_module.signature.input_specs.iter().zip(&graph.inputs);
+        let arguments = Vec::from_iter(
+            specs
+                .filter(|(spec, _)| matches!(spec, InputSpec::UserInput {}))
+                .map(|(_, argument)| argument),
+        );
+        let declared = |this: &Self| {
+            let mut named = Vec::new();
+            for &argument in &arguments {
+                for input in this.outputs(graph, std::slice::from_ref(argument))? {
+                    named.push((
+                        extra.inputs.get(named.len()).cloned().unwrap_or(input.name.to_owned()),
+                        input,
+                    ));
+                }
+            }
+            Ok::<_, Diagnostic>(named)
+        };
+        self.fixed = interface::fixed_sizes(program, &declared(self)?, &selection.input_shapes)?;
+        self.b.refines = !self.fixed.is_empty();
+        let mut names = Vec::new();
+        for (name, input) in declared(self)? {
+            let argument = self.b.ir.add_argument(self.b.block, input.ty, Location::named(&name));
+            self.bind(scope, input, argument);
+            names.push((name, input.name));
+        }
+        Ok(names)
+    }
+
+    /// Makes a constant of each weight, and gives those by their names. Tied weights are one tensor.
+    fn weights<'w>(
+        &mut self,
+        scope: &mut Scope<'g>,
+        loaded: &[(&'w str, &'g Argument, Weight)],
+    ) -> Result<IndexMap<&'w str, Stored>, Diagnostic> {
+        let mut stored = IndexMap::<_, Stored>::new();
+        let mut by_entry = IndexMap::<&str, Vec<(&Weight, &str)>>::new();
+        for (name, argument, weight) in loaded {
+            let &[input] = &self.outputs(scope.graph, std::slice::from_ref(argument))?[..] else {
+                return Err(Diagnostic::invalid(format!("the weight '{name}' is no tensor")));
+            };
+            let sharing = by_entry.entry(&weight.entry).or_default();
+            let entry = match sharing.iter().find(|(other, _)| other.meta == weight.meta) {
+                Some((_, tied)) => Stored { ..stored[tied] },
+                None => {
+                    self.b.location = Location::named(name);
+                    let constant = self.b.constant(weight.tensor.clone());
+                    Stored { tensor: self.tensors.own(constant, input.meta), constant }
+                }
+            };
+            let found = self.b.ir.ty(entry.constant);
+            if found.unify(input.ty).is_none() {
+                return Err(Diagnostic::invalid(format!(
+                    "the weight '{name}' is a {found}, but the graph takes a {}",
+                    input.ty
+                )));
+            }
+            // An overlap matters only to a write, which could not be followed from one to the other.
+            if let Some((_, other)) = sharing
+                .iter()
+                .find(|(other, _)| other.meta != weight.meta && !weight.tensor.is_empty())
+            {
+                for tensor in [entry.tensor, stored[other].tensor] {
+                    self.tensors.seal(tensor, "a weight that shares its storage with another");
+                }
+            }
+            sharing.push((weight, name));
+            scope.names.insert(input.name, Binding::Tensor(entry.tensor));
+            stored.insert(*name, entry);
+        }
+        Ok(stored)
+    }
+
+    /// What the function returns, with the names of that. A functional program has the new values of what it updates
+    /// among its results.
+    fn results(
+        &mut self,
+        scope: &Scope<'g>,
+        program: &Program,
+        stored: &IndexMap<&str, Stored>,
+    ) -> Result<(Vec<Value>, Vec<String>), Diagnostic> {
+        let mut leaves = interface::result_names(&program.graph_module).into_iter();
+        let mut values = Vec::new();
+        let mut names = Vec::new();
+        let mut updates = Vec::new();
+        for (spec, argument) in
+            program.graph_module.signature.output_specs.iter().zip(&scope.graph.outputs)
+        {
+            let given = self.given(scope, argument)?;
+            let value = given
+                .map(|given| self.value(&given).map_err(|error| error.context("a result")))
+                .transpose()?;
+            let updated = match spec {
+                OutputSpec::UserOutput {} => {
+                    let name = leaves.next().flatten();
+                    names.extend(value.map(|_| name));
+                    values.extend(value);
+                    continue;
+                }
+                OutputSpec::WeightMutation { name } => {
+                    stored
+                        .get(&**name)
+                        .ok_or_else(|| {
+                            Diagnostic::invalid(format!("there is no buffer '{name}' to update"))
+                        })?
+                        .tensor
+                }
+                OutputSpec::UserInputMutation { user_input_name } => {
+                    scope.tensor(user_input_name)?
+                }
+                OutputSpec::Opaque {} => {
+                    return Err(Diagnostic::unsupported("the program computes gradients")
+                        .help("export the forward pass alone"));
+                }
+            };
+            updates.extend(value.map(|value| (updated, value)));
+        }
+        for (tensor, src) in updates {
+            let x = self.tensors.read(&mut self.b, tensor);
+            let ty = self.b.ir.ty(x);
+            let value = if ty == self.b.ir.ty(src) {
+                src
+            } else {
+                self.b.add(tensorkiln_aten::Copy { x, src }, ty)
+            };
+            self.tensors.write(&mut self.b, tensor, value)?;
+        }
+        Ok((values, interface::distinct(names)))
+    }
+
+    /// Makes a variable of each weight that the program has written to, or shares with one that does.
+    fn keep_state(&mut self, stored: &IndexMap<&str, Stored>, extra: &Extra, signature: &str) {
+        let mut first_values: Vec<(nn::Variable, Tensor)> = Vec::new();
+        let block = self.b.block;
+        for (&name, &Stored { tensor, constant }) in stored {
+            let shared = extra.shared.get(name);
+            let is_written = self.tensors.is_written(tensor);
+            let ir = &mut *self.b.ir;
+            // The constant of a tied weight has gone with the first of its names.
+            let holder = ir
+                .defining_op(constant)
+                .filter(|&op| !ir.is_erased(op) && (is_written || shared.is_some()));
+            let Some((holder, first)) =
+                holder.and_then(|op| Some((op, ir.constant(constant)?.clone())))
+            else {
+                continue;
+            };
+            let variable = match shared {
+                Some(common) => nn::Variable {
+                    container: nn::Variable::COMMON.to_owned(),
+                    shared_name: common.clone(),
+                },
+                None => {
+                    nn::Variable { container: signature.to_owned(), shared_name: name.to_owned() }
+                }
+            };
+            self.b.location = Location::named(name);
+            let handle = ir.build(
+                At::Before(holder),
+                &self.b.location,
+                variable.clone(),
+                &[nn::Variable::handle_type()],
+            );
+            let handle = ir.result(handle);
+            let read = ir.build(
+                At::Before(holder),
+                &self.b.location,
+                nn::Read { variable: handle },
+                &[ir.ty(constant)],
+            );
+            if is_written {
+                let value = self.tensors.read(&mut self.b, tensor);
+                self.b.insert(OpState::of(nn::Write { variable: handle, value }));
+            }
+            self.b.ir.replace_op(holder, &[self.b.ir.result(read)]);
+            first_values.push((variable, first));
+        }
+        if !first_values.is_empty() {
+            let function = initializer(self.b.ir, signature, first_values);
+            self.b.ir.build(At::Start(block), &Location::UNKNOWN, nn::Initialize { function }, &[]);
+        }
+    }
+
+    fn note_limits(&mut self, scope: &Scope<'g>, program: &Program, inputs: &[(String, &str)]) {
+        for (name, own) in inputs {
+            if scope.tensor(own).is_ok_and(|tensor| self.tensors.is_written(tensor)) {
+                let note = format!(
+                    "the model changes its input '{name}' in place, which a caller of the converted model does not see"
+                );
+                self.notes.insert(format!(
+                    "{note}. If that is needed, return it too, or make it a buffer"
+                ));
+            }
+        }
+        let guards = program.guards_code.iter().filter(|guard| guard.contains(".size()["));
+        let guards = Vec::from_iter(guards.map(|guard| guard.replace("L['", "").replace("']", "")));
+        if !guards.is_empty() {
+            self.notes
+                .insert(format!("the export holds only for sizes where {}", guards.join(", and ")));
+        }
+    }
+}
+
+/// Adds the function that gives variables their first values.
+fn initializer(ir: &mut Ir, signature: &str, variables: Vec<(nn::Variable, Tensor)>) -> Symbol {
+    let name = SymbolTable::of(ir, ir.root()).fresh(&format!("{signature}.initialize"));
+    let (function, block) = Func::append(ir, name.as_str(), &[]);
+    for (variable, first) in variables {
+        let location = Location::named(&variable.shared_name);
+        let handle = ir.build(At::End(block), &location, variable, &[nn::Variable::handle_type()]);
+        let value = ir.insert(At::End(block), arith::constant(first.into()).located(&location));
+        ir.build(
+            At::End(block),
+            &location,
+            nn::Write { variable: ir.result(handle), value: ir.result(value) },
+            &[],
+        );
+    }
+    ir.build(At::End(block), &Location::UNKNOWN, Return { operands: Vec::new() }, &[]);
+    Func::make_private(ir, function);
+    name
+}
