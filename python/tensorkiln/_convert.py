@@ -4,39 +4,78 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from . import _litert, _native, _options, _sources
+from . import _litert, _native, _options, _sources, _torch
 from ._diagnostics import ConverterError, warn
+from ._model import Model
 from ._options import ConverterAttributes, Options, StrPath
 from ._samples import Samples
 
 Export = Callable[[Path], _sources.Source]
 
 
-def convert(model: Any, **options: Unpack[Options]) -> bytes:
+def convert(
+    model: Any,
+    example_inputs: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    **options: Unpack[Options],
+) -> Model:
     """Gives the bytes of the `.tflite` file, or with `to="stablehlo"` those of a portable artifact.
 
-    `model` is a path, the bytes of a file, a Keras model, a concrete function, or what `jax.export.export` gives.
-    `Options` lists the keywords. The summary is logged as `INFO`, and each of its notes is a `ConverterWarning`.
+    `model` is a path, the bytes of a file, a Keras model, a concrete function, what `jax.export.export` gives, or a
+    PyTorch module or exported program. A module needs what `torch.export.export` takes: example inputs, and any
+    `dynamic_shapes`. A dict of models gives a signature for each key. In it, a module is a tuple with its examples,
+    and `dynamic_shapes` is a dict by the same keys.
+
+    `Options` lists the other keywords. The summary is logged as `INFO`, and each of its notes is a `ConverterWarning`.
 
     Raises:
         ConverterError: The model cannot be read or converted, or does not verify.
         ValueError: The options make no sense.
     """
-    return run(partial(_sources.of, model), None, options)[0]
+    return Model(run(_export(model, example_inputs, example_kwargs, dynamic_shapes), None, options)[0])
 
 
-def convert_to_file(model: Any, output: StrPath, **options: Unpack[Options]) -> str:
+def convert_to_file(
+    model: Any,
+    output: StrPath,
+    example_inputs: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    **options: Unpack[Options],
+) -> str:
     """Like `convert`, but writes `output` without holding it in memory, and gives the summary.
 
     After an error or Ctrl-C, an earlier file at `output` is still whole.
     """
-    if isinstance(model, str | os.PathLike) and os.path.realpath(model) == os.path.realpath(output):
-        raise ConverterError(f"{output}: this is the input; choose another output")
-    return run(partial(_sources.of, model), output, options)[1]
+    for source in model.values() if isinstance(model, Mapping) else [model]:
+        if isinstance(source, str | os.PathLike) and os.path.realpath(source) == os.path.realpath(output):
+            raise ConverterError(f"{output}: this is the input; choose another output")
+    return run(_export(model, example_inputs, example_kwargs, dynamic_shapes), output, options)[1]
+
+
+def _export(model: Any, inputs: Any, keywords: Any, dynamic_shapes: Any) -> Export:
+    def exported(model: Any, inputs: Any = None, keywords: Any = None, *, dynamic_shapes: Any) -> Any:
+        if _torch.is_model(model):
+            return _torch.Program.of(model, inputs, keywords, dynamic_shapes)
+        if any(given is not None for given in (inputs, keywords, dynamic_shapes)):
+            raise ValueError("example inputs and dynamic_shapes are for a PyTorch module")
+        return model
+
+    if not isinstance(model, Mapping) or inputs is not None or keywords is not None:
+        return lambda folder: _sources.of(exported(model, inputs, keywords, dynamic_shapes=dynamic_shapes), folder)
+    by_key = dynamic_shapes or {}
+    if not isinstance(by_key, Mapping) or by_key.keys() - model.keys():
+        raise ValueError(f"with a dict of models, dynamic_shapes is a dict by their keys: {list(model)}")
+    entries = {key: entry if isinstance(entry, tuple) else (entry,) for key, entry in model.items()}
+    return lambda folder: _sources.of(
+        {key: exported(*entry, dynamic_shapes=by_key.get(key)) for key, entry in entries.items()}, folder
+    )
 
 
 def run(
@@ -56,18 +95,22 @@ def run(
 
         def reworded(message: object) -> str:
             text = _options.in_keywords(str(message), spelling or {})
-            for path in (source.path / "saved_model.pb", source.path) if source.label else ():
-                text = text.replace(os.fspath(path), str(source.label))
+            for part in source.parts.values() or [source]:
+                for path in (part.path / "saved_model.pb", part.path) if part.label else ():
+                    text = text.replace(os.fspath(path), str(part.label))
             return text
+
+        compares = given.get("verify") and source.programs
 
         try:
             content, summary, notes = _native.convert(
-                source.path,
+                [(key, part.path) for key, part in source.parts.items()] or source.path,
                 output,
                 _options.normalized(source.options | given),
                 attributes or ConverterAttributes(),
                 {"stacked": samples.stacked, "calls": samples.calls, "lists_as_declared": source.lists_as_declared},
                 _litert.runtimes() if given.get("verify") else [],
+                _torch.record(source.programs, given.get("input_shapes", {})) if compares else None,
             )
         except (ConverterError, _native.OptionError) as error:
             kind = ConverterError if isinstance(error, ConverterError) else ValueError

@@ -22,30 +22,40 @@ class Samples:
         if calibration is None or isinstance(calibration, str | os.PathLike):
             return Samples(path=calibration)
         if isinstance(calibration, Mapping) or hasattr(calibration, "__array__"):
-            return Samples(stacked=_encoded(calibration))
+            return Samples(stacked=encoded(calibration))
         calls = calibration() if callable(calibration) else calibration
         if not isinstance(calls, Iterable):
             raise TypeError(f"samples must be arrays, a path or an iterable of inputs, not {type(calls).__name__}")
-        return Samples(calls=map(_encoded, calls))
+        return Samples(calls=map(encoded, calls))
 
 
-def _encoded(inputs: Any, prefix: str = "") -> Encoded:
+def encoded(inputs: Any, prefix: str = "") -> Encoded:
     match inputs:
         case (str() as signature, Mapping() as named):
-            return _encoded(named, prefix=f"{signature}/")
+            return encoded(named, prefix=f"{signature}/")
         case Mapping():
             return [(f"{prefix}{name}", _as_npy(array)) for name, array in inputs.items()]
         case list() | tuple():
             return [(f"arr_{position}", _as_npy(array)) for position, array in enumerate(inputs)]
         case _:
-            return _encoded([inputs])
+            return encoded([inputs])
 
 
-def _as_npy(value: Any) -> bytes:
+def as_array(value: Any) -> Any:
     # Imported late, so that the command starts sooner.
     import numpy as np
 
-    array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().resolve_conj()
+        # NumPy has no such type.
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+    return np.asarray(value)
+
+
+def _as_npy(value: Any) -> bytes:
+    import numpy as np
+
+    array = as_array(value)
     if array.dtype.kind in "OU":
         if not all(isinstance(item, str | bytes) for item in array.flat):
             raise TypeError(f"a sample must be an array of numbers or strings, not {type(value).__name__}")

@@ -2,12 +2,12 @@
 
 import importlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import _keras, _signatures
+from . import _keras, _signatures, _torch
 from ._diagnostics import ConverterError, warn
 
 _KERAS_SUFFIXES = {".keras", ".h5", ".hdf5"}
@@ -24,10 +24,19 @@ class Source:
     """The defaults that go with it."""
     lists_as_declared: bool = False
     """Whether a sample that is a list follows the arguments of a SavedModel's function, not the inputs of the file."""
+    parts: dict[str, "Source"] = field(default_factory=dict)
+    """If there are any, these are read in place of `path`, each as the signature of its key."""
+    programs: dict[str, _torch.Program] = field(default_factory=dict)
+    """The signatures that PyTorch can run."""
 
 
 def of(model: Any, folder: Path) -> Source:
     """Any model that `convert` takes. What has to be written goes into `folder`."""
+    if isinstance(model, Mapping):
+        return signatures(model, folder)
+    if isinstance(model, _torch.Program):
+        model.save(folder / "model.pt2")
+        return Source(folder / "model.pt2", model.label, programs={_signatures.DEFAULT: model})
     if isinstance(model, str | os.PathLike):
         path = Path(model)
         return keras_file(path, folder) if is_keras_file(path) else Source(path)
@@ -42,8 +51,27 @@ def of(model: Any, folder: Path) -> Source:
         return keras_model(model, folder)
     raise TypeError(
         f"cannot convert a {type(model).__name__}; give a path, the bytes of a model, a Keras model, "
-        "a concrete function, or what jax.export.export gives"
+        "a concrete function, what jax.export.export gives, or a PyTorch module or exported program"
     )
+
+
+def signatures(models: Mapping[str, Any], folder: Path) -> Source:
+    """Several models as one."""
+    if not models or not all(isinstance(key, str) for key in models):
+        raise ValueError("a dict of models needs the name of a signature for each")
+    if any(hasattr(model, "detach") for model in models.values()):
+        raise ConverterError("this is a state_dict, which holds no graph; load it into its module, and pass that")
+    programs = {key: model for key, model in models.items() if isinstance(model, _torch.Program)}
+    if list(programs) == list(models) == [_signatures.DEFAULT]:
+        return of(programs[_signatures.DEFAULT], folder)
+    _torch.share_state(programs)
+    parts = {}
+    for number, (key, model) in enumerate(models.items()):
+        if isinstance(model, Mapping):
+            raise TypeError(f"the signature {key!r} must be one model, not a dict")
+        (folder / str(number)).mkdir()
+        parts[key] = of(model, folder / str(number))
+    return Source(folder, parts=parts, programs=programs)
 
 
 def jax_export(exported: Any, folder: Path) -> Source:

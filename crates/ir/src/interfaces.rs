@@ -33,6 +33,8 @@ pub enum Quantization {
     Cast,
     /// Rounds floats to the grid of a range that it is given.
     Fake,
+    /// Rounds floats to a grid that it chooses for them as the model runs.
+    Dynamic,
     /// Sees the stored integers, and not the numbers that they stand for.
     Bitcast,
 }

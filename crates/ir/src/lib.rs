@@ -50,6 +50,7 @@ pub mod interfaces;
 mod intern;
 mod interpreter;
 pub mod layout;
+mod link;
 mod location;
 pub mod op;
 mod outline;

@@ -92,6 +92,17 @@ impl Location {
         }
     }
 
+    /// This location under another name, at the same line.
+    pub fn renamed(&self, name: &str) -> Self {
+        let within = self.position().map(|(file, line, column)| Self::file(file, line, column));
+        LocationKind::Name { name: name.into(), within: within.unwrap_or_default() }.into()
+    }
+
+    /// The innermost line for a report, as in `resnet.py:153`.
+    pub fn line(&self) -> Option<String> {
+        self.position().map(|(file, line, _)| format!("{}:{line}", Self::without_folders(file)))
+    }
+
     /// The form of this location, unless it is unknown.
     pub fn kind(&self) -> Option<&LocationKind> {
         self.0.as_ref().map(|node| &node.kind)

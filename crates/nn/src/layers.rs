@@ -1,4 +1,4 @@
-//! Activations, softmax, embeddings, and the cast by which a model declares its scales.
+//! Activations, softmax, embeddings, and the casts by which a model declares its scales.
 
 use tensorkiln_ir::formulas;
 use tensorkiln_ir::interfaces::Quantization;
@@ -29,6 +29,9 @@ formulas! { OPS, "nn.", m;
     /// Quantizes or dequantizes, as its types say.
     #[op(with = Quantization::Cast)]
     QuantizedCast "quantized_cast"(x) = Ok(x.clone());
+    /// Lets the layers that read it round `x` to 8 bits, as dynamic quantization does.
+    #[op(with = Quantization::Dynamic)]
+    DynamicCast "dynamic_cast"(x) = Ok(x.clone());
 }
 
 impl MaskedSoftmax {

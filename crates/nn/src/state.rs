@@ -21,9 +21,6 @@ pub struct Variable {
 }
 
 impl Variable {
-    /// The container whose variables stay one when programs are linked into one model.
-    pub const COMMON: &str = "common";
-
     /// The type of the result.
     pub fn handle_type() -> Type {
         Type::tensor(Shape::of(&[]), Type::dialect(TfType::Resource(Vec::new())))

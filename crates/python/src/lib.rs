@@ -20,7 +20,10 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use rayon::ThreadPoolBuilder;
-use tensorkiln::{Arrays, Calibration, ChildRuntime, Compiler, Error, Options, Runtime, Summary};
+use tensorkiln::{
+    Arrays, Calibration, ChildRuntime, Compiler, Error, Input, Options, RecordedCall, Recording,
+    Runtime, Summary,
+};
 
 use keywords::{ConverterAttributes, Keywords};
 
@@ -55,6 +58,25 @@ struct Samples<'py> {
     calls: Option<Bound<'py, PyAny>>,
     /// Whether a call that is a list follows the arguments of the model's function, not the inputs of the file.
     lists_as_declared: bool,
+}
+
+/// One file, or a file for each signature.
+#[derive(FromPyObject)]
+enum Model {
+    Path(PathBuf),
+    Signatures(Vec<(String, PathBuf)>),
+}
+
+/// The name of a framework, and for each of its calls the signature, the inputs and the outputs.
+type Recorded = (String, Vec<(String, Encoded, Encoded)>);
+
+fn as_recording((framework, calls): Recorded) -> PyResult<Recording> {
+    let tensors =
+        |arrays| PyResult::Ok(decoded(arrays)?.into_iter().map(|(_, tensor)| tensor).collect());
+    let call = |(signature, inputs, outputs)| {
+        Ok(RecordedCall { signature, inputs: tensors(inputs)?, outputs: tensors(outputs)? })
+    };
+    Ok(Recording { framework, calls: calls.into_iter().map(call).collect::<PyResult<_>>()? })
 }
 
 /// The bytes unless they went to a file, the summary, and its notes.
@@ -116,10 +138,11 @@ fn convert<'py>(
     attributes: ConverterAttributes,
     samples: Samples<'py>,
     runtimes: Vec<ChildCommand>,
+    recording: Option<Recorded>,
 ) -> PyResult<Converted<'py>> {
     let py = model.py();
     let Samples { stacked, calls, lists_as_declared } = samples;
-    let model: PathBuf = model.extract()?;
+    let model: Model = model.extract()?;
     // StableHLO in memory is a portable artifact.
     let like = output.as_deref().unwrap_or(Path::new("model.mlirbc"));
     let mut options = keywords.for_output(like).map_err(|error| raised(Error::Options(error)))?;
@@ -134,8 +157,9 @@ fn convert<'py>(
     let stop = Arc::new(AtomicBool::new(false));
     options.stop = Some(stop.clone());
     options.runtimes = as_runtimes(runtimes);
+    options.recording = recording.map(as_recording).transpose()?;
     let converted =
-        interruptibly(py, &stop, move || converted(&model, output, options, lists_as_declared));
+        interruptibly(py, &stop, move || converted(model, output, options, lists_as_declared));
     let (bytes, summary) = converted?.map_err(raised)?;
     Ok((bytes.map(|bytes| PyBytes::new(py, &bytes)), summary.to_string(), summary.notes))
 }
@@ -148,17 +172,23 @@ fn raised(error: Error) -> PyErr {
 }
 
 fn converted(
-    model: &Path,
+    model: Model,
     output: Option<PathBuf>,
     mut options: Options,
     lists_as_declared: bool,
 ) -> Result<(Option<Vec<u8>>, Summary), Error> {
     let compiler = Compiler::new();
-    let notes = match &mut options.quantization.calibration {
-        Some(Calibration::Calls(calls)) if lists_as_declared => {
+    let notes = match (&mut options.quantization.calibration, &model) {
+        (Some(Calibration::Calls(calls)), Model::Path(model)) if lists_as_declared => {
             compiler.name_listed_samples(calls, model, &options.selection)?
         }
         _ => Vec::new(),
+    };
+    let model = match model {
+        Model::Path(path) => Input::Path(path),
+        Model::Signatures(files) => {
+            Input::Signatures(files.into_iter().map(|(key, path)| (key, path.into())).collect())
+        }
     };
     let (bytes, mut summary) = match output {
         Some(output) => (None, compiler.convert(model, output, &options)?),

@@ -13,6 +13,8 @@ use crate::{Backend, Recipe, Scheme};
 pub(crate) struct Layer {
     pub(crate) name: String,
     pub(crate) kind: String,
+    /// The line of the model's source that it comes from.
+    pub(crate) line: Option<String>,
     /// What the rules of a recipe search.
     pub(crate) scope: String,
     pub(crate) scheme: Scheme,
@@ -92,12 +94,13 @@ impl Layers {
             let as_output = ir.results(op).first().and_then(|first| outputs.get(first));
             let own = as_output.map(|port| port.tensor.as_str()).or(ir.location(op).name());
             let name = layers.names.fresh(own.unwrap_or(ir.name(op)));
-            ir.set_location(op, Location::named(&name));
+            let line = ir.location(op).line();
+            ir.set_location(op, ir.location(op).renamed(&name));
             let kind = backend.kind(ir, op);
             let scope = format!("{name};");
             let scheme = recipe.scheme(&kind, &scope, !backend.weights(ir, op).is_empty());
             layers.by_name.insert(name.clone(), layers.all.len());
-            layers.all.push(Layer { name, kind, scope, scheme });
+            layers.all.push(Layer { name, kind, line, scope, scheme });
         }
         layers
     }
@@ -113,7 +116,7 @@ impl Layers {
                     self.all[layer].name,
                     ir.def(op).short_name()
                 ));
-                ir.set_location(op, Location::named(&name));
+                ir.set_location(op, ir.location(op).renamed(&name));
                 self.by_name.insert(name, layer);
             }
         }

@@ -18,6 +18,7 @@ mod accuracy;
 mod backend;
 mod budget;
 mod calibrate;
+mod declared;
 mod equalize;
 mod error;
 mod exempt;
@@ -40,6 +41,7 @@ mod weights;
 
 pub use accuracy::{Accuracy, OutputAccuracy, OutputKind, RUINED_BELOW, Score, least_accepted};
 pub use backend::{Backend, Channels, RangeOf, Weights};
+pub use declared::{DECLARED_SCALES, Declared};
 pub use error::Error;
 pub use layers::Layers;
 pub use quantizer::{Quantized, Quantizer};
@@ -50,6 +52,6 @@ pub use samples::{Progress, Sample};
 pub use scheme::{Granularity, IoType, Mode, Scheme, WeightFormat};
 pub use statistics::Statistics;
 pub use verdict::Ruin;
-pub use weights::{DECLARED_SCALES, spanning_type};
+pub use weights::spanning_type;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

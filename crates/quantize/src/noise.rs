@@ -172,6 +172,7 @@ pub(crate) fn report(
         let scheme = if is_touched { layer.scheme } else { Scheme::Float };
         Some(LayerNoise {
             name: layer.name.clone(),
+            line: layer.line.clone(),
             kind: layer.kind.to_lowercase(),
             scheme,
             snr: total,

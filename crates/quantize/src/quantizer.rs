@@ -13,8 +13,8 @@ use crate::statistics::Record;
 use crate::store::{Plan, Store};
 use crate::ties::{Kernels, kernel_type, kernels, ties};
 use crate::{
-    Backend, DECLARED_SCALES, Error, IoType, Layers, Mode, Progress, Recipe, Report, Result,
-    Sample, Scheme, Statistics,
+    Backend, DECLARED_SCALES, Declared, Error, IoType, Layers, Mode, Progress, Recipe, Report,
+    Result, Sample, Scheme, Statistics,
 };
 use crate::{budget, exempt, noise, samples};
 
@@ -180,7 +180,7 @@ impl<'a> Quantizer<'a> {
         };
         notes.extend(Store::run(&mut ir, plan)?);
         backend.finish(&mut ir);
-        ir.attrs_mut(source.root()).remove(DECLARED_SCALES);
+        Declared::remove(&mut ir);
         Driver::new([]).without_folding().run(&mut ir, source.root()).map_err(Diagnostics::from)?;
         Ok(Quantized {
             ir,

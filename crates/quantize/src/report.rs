@@ -22,6 +22,8 @@ pub struct Report {
 pub struct LayerNoise {
     /// The name of that result.
     pub name: String,
+    /// The line of the model's source that it comes from, if that is known.
+    pub line: Option<String>,
     /// The kind of op.
     pub kind: String,
     /// How it is stored and computed.
@@ -36,7 +38,8 @@ pub(crate) const HEADINGS: [&str; 5] = ["layer", "op", "scheme", "SNR, dB", "rou
 
 impl LayerNoise {
     pub(crate) fn cells(&self) -> [String; 5] {
-        let name = self.name.escape_debug().to_string();
+        let line = self.line.as_ref().map_or(String::new(), |line| format!(" ({line})"));
+        let name = format!("{}{line}", self.name).escape_debug().to_string();
         [
             name,
             self.kind.clone(),

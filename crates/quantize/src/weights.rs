@@ -4,13 +4,8 @@
 use rayon::prelude::*;
 use tensorkiln_ir::dialects::quant::{Blocks, Mapping, Storage, Uniform};
 use tensorkiln_ir::tensor::{self, DType, Dim, Tensor, Term};
-use tensorkiln_ir::{Attr, Ir};
 
 use crate::{Granularity, Range, WeightFormat};
-
-/// The attribute of a module that lists the scales with which its weights were trained. Those weights
-/// are floats that lie on such a grid, so that every rewrite can treat them as it does any others.
-pub const DECLARED_SCALES: &str = "quant.declared_scales";
 
 /// In a longer run of 8 bits, errors even out whatever the scale.
 const MAX_SEARCHED: usize = 256;
@@ -169,18 +164,26 @@ impl Runs {
         candidates.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, best)| best)
     }
 
+    /// The type of 4 bits in which each run is exact, if there is one.
+    pub(crate) fn recover_nibbles(&self, format: WeightFormat) -> Option<Uniform> {
+        self.on_own_grids(Storage::full(4, true)).and_then(|_| self.choose(format))
+    }
+
     /// The type in which each run is exact, if there is one. A scale that the model `declared` comes first.
     pub(crate) fn recover(&self, declared: &[f32]) -> Option<Uniform> {
         let storage = Storage::full(8, true);
         let own = |run: &[f32]| {
             let magnitude = Range::of(run.iter().copied())?.magnitude() as f32;
-            let plausible = declared
-                .iter()
-                .rev()
-                .copied()
-                .skip_while(|&scale| magnitude > 0.0 && scale > magnitude * 1.001);
+            if magnitude == 0.0 {
+                return declared.last().copied();
+            }
+            // From the finest on, since most runs use all their integers.
+            let plausible =
+                &declared[declared.partition_point(|scale| scale * 128.5 < magnitude)..];
             plausible
-                .take_while(|scale| scale * 128.5 >= magnitude)
+                .iter()
+                .copied()
+                .take_while(|&scale| scale <= magnitude * 1.001)
                 .find(|&scale| fits(run, scale, storage))
         };
         let elements: Vec<f32> = self.rows.to_vec();
@@ -259,18 +262,6 @@ fn squared_error(run: &[f32], mapping: Mapping, storage: Storage) -> f32 {
         sums[lane] += (x - nearest(x * inverse).clamp(low, high) * scale).powi(2);
     });
     sums.iter().sum()
-}
-
-/// The module's [`DECLARED_SCALES`], in ascending order.
-pub(crate) fn declared_scales(ir: &Ir) -> Vec<f32> {
-    let Some(Attr::Dense(scales)) = ir.attrs(ir.root()).attr(DECLARED_SCALES) else {
-        return Vec::new();
-    };
-    let mut scales: Vec<f32> = scales.tensor().to_vec();
-    scales.retain(|scale| scale.is_normal() && *scale > 0.0);
-    scales.sort_by(f32::total_cmp);
-    scales.dedup();
-    scales
 }
 
 /// For each element of weights of `sizes`, the entry of `per_channel` for the input channel that it

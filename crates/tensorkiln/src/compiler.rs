@@ -7,7 +7,7 @@ use tensorkiln_ir::{Dialect, Ir, Registry};
 use tensorkiln_passes::frontends::Frontends;
 
 use crate::frontend::{self, Source};
-use crate::{Error, Frontend, Selection};
+use crate::{Error, Frontend, Selection, signatures};
 
 /// Loads, converts, runs, inspects and compiles models. An op that has a definition needs no more than its dialect.
 ///
@@ -50,6 +50,8 @@ pub enum Input {
     Source(Source),
     /// A program whose public functions are its signatures.
     Ir(Box<Ir>),
+    /// Several models, each as the signature of its key. They share equal weights, and no state.
+    Signatures(Vec<(String, Input)>),
 }
 
 /// A model whose front end is known, and that is yet to be read.
@@ -61,6 +63,7 @@ pub(crate) struct Opened {
 
 enum Content {
     File(&'static dyn Frontend, Source),
+    Signatures(Vec<(String, Opened)>),
     Ir(Box<Ir>),
 }
 
@@ -119,6 +122,18 @@ impl Compiler {
             Input::Ir(ir) => {
                 return Ok(Opened { path: "the program".into(), content: Content::Ir(ir) });
             }
+            Input::Signatures(models) => {
+                signatures::check_keys(&models).map_err(Error::Options)?;
+                let open = |(key, model)| Ok((key, self.open(model)?));
+                let models =
+                    models.into_iter().map(open).collect::<Result<Vec<(_, Opened)>, Error>>()?;
+                let paths =
+                    Vec::from_iter(models.iter().map(|(_, model)| model.path.to_string_lossy()));
+                return Ok(Opened {
+                    path: paths.join(", ").into(),
+                    content: Content::Signatures(models),
+                });
+            }
             Input::Path(path) => Source::open(&path)?,
             Input::Source(source) => source,
         };
@@ -155,6 +170,9 @@ impl Opened {
                 let notes = reader.notes(&source, &ir);
                 Ok((ir, notes))
             }
+            Content::Signatures(models) => {
+                signatures::link(models, &self.path, registry, selection)
+            }
             Content::Ir(mut ir) => {
                 ir.verify().map_err(|errors| Error::refused(&self.path, errors))?;
                 selection.apply(&mut ir).map_err(|error| Error::refused(&self.path, error))?;
@@ -166,13 +184,21 @@ impl Opened {
     pub(crate) fn file(&self) -> Option<(&'static dyn Frontend, &Source)> {
         match &self.content {
             Content::File(reader, source) => Some((*reader, source)),
-            Content::Ir(_) => None,
+            Content::Ir(_) | Content::Signatures(_) => None,
         }
     }
 
     /// Whether it is a `.tflite` file, whose ops stay as they are.
     pub(crate) fn is_tflite(&self) -> bool {
-        self.file().is_some_and(|(_, source)| frontend::is_tflite(source))
+        match &self.content {
+            Content::Signatures(models) => models.iter().all(|(_, model)| model.is_tflite()),
+            _ => self.file().is_some_and(|(_, source)| frontend::is_tflite(source)),
+        }
+    }
+
+    /// Whether it is several models, of which some may be `.tflite` files.
+    pub(crate) fn is_linked(&self) -> bool {
+        matches!(self.content, Content::Signatures(_))
     }
 
     /// The file, if it is MLIR text.
@@ -184,6 +210,11 @@ impl Opened {
 
     /// Fails if writing to `output` would destroy the model.
     pub(crate) fn check_is_not_overwritten_by(&self, output: &Path) -> Result<(), Error> {
+        if let Content::Signatures(models) = &self.content {
+            return models
+                .iter()
+                .try_for_each(|(_, model)| model.check_is_not_overwritten_by(output));
+        }
         let own = self.file().map(|(reader, source)| reader.files(source)).unwrap_or_default();
         let Ok(existing) = output.canonicalize() else { return Ok(()) };
         match own

@@ -36,6 +36,7 @@ mod output;
 mod progress;
 mod quantization;
 mod samples;
+mod signatures;
 mod summary;
 mod tflite_convert;
 mod verify;
@@ -69,6 +70,6 @@ pub use tensorkiln_tfl::kernels::{Month, Release};
 pub use tensorkiln_tfl::target::Target;
 pub use tflite_convert::TfliteConvertOptions;
 pub use verify::{
-    ChildRuntime, Culprit, Finding, Invocation, Mismatch, OutputNoise, Runtime, RuntimeCheck,
-    RuntimeError, Trial, Verification, Verified,
+    ChildRuntime, Culprit, Finding, Invocation, Mismatch, OutputNoise, RecordedCall, Recording,
+    Runtime, RuntimeCheck, RuntimeError, Trial, Verification, Verified,
 };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tensorkiln_ir::pass::{Finished, Pass, Pipeline};
 use tensorkiln_ir::{Diagnostic, Ir};
 
-use crate::{Deployment, Quantization, Rnn, Runtime, Selection, Verification};
+use crate::{Deployment, Quantization, Recording, Rnn, Runtime, Selection, Verification};
 
 /// What to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -105,6 +105,8 @@ pub struct Options {
     pub verify: Option<Verification>,
     /// The real runtimes on which `verify` also runs a `.tflite` file.
     pub runtimes: Vec<Arc<dyn Runtime>>,
+    /// What the model's own framework computes. With `verify`, the source and the file must do the same.
+    pub recording: Option<Recording>,
     /// What follows the passes as they run.
     pub observer: Option<Arc<dyn Observer>>,
     /// Whether long work says how far it is, if the standard error is a terminal.

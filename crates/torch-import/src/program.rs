@@ -270,7 +270,7 @@ impl<'g> Importer<'_, 'g> {
             };
             let variable = match shared {
                 Some(common) => nn::Variable {
-                    container: nn::Variable::COMMON.to_owned(),
+                    container: Ir::COMMON_CONTAINER.to_owned(),
                     shared_name: common.clone(),
                 },
                 None => {

@@ -1,6 +1,6 @@
 //! Functions of one number.
 
-use std::f64::consts::{LN_2, LOG2_E, LOG10_E, PI};
+use std::f64::consts::{LOG2_E, LOG10_E, PI};
 
 use super::prelude::*;
 
@@ -105,17 +105,24 @@ fn exact_at_powers(x: &Term, base: f64, factor: f64) -> Result<Term> {
         .select(&whole, &near)
 }
 
-/// The mantissa, whose magnitude is from a half up to 1, and the exponent.
+/// The mantissa, whose magnitude is from a half up to 1, and the exponent. They come from the bits, since runtimes
+/// take subnormal numbers for zero.
 fn frexp(x: &Term) -> Result<[Term; 2]> {
-    let size = x.abs()?;
-    let is_normal = size.is_above(0.0)?.and(&size.is_below(f64::INFINITY)?)?;
-    let guess = size.log()?.div(&x.literal(LN_2))?.unary(Unary::Round)?;
-    // In two halves, since the whole power may overflow.
-    let half = guess.scale(0.5)?.unary(Unary::Floor)?;
-    let power = |exponent: &Term| x.literal(2.0).binary(Binary::Pow, exponent);
-    let mantissa = x.div(&power(&half)?)?.div(&power(&guess.sub(&half)?)?)?;
-    let is_low = mantissa.abs()?.is_below(1.0)?;
-    let exponent = is_low.select(&guess, &guess.offset(1.0)?)?;
-    let mantissa = is_low.select(&mantissa, &mantissa.scale(0.5)?)?;
-    Ok([is_normal.select(&mantissa, x)?, is_normal.select(&exponent, &x.literal(0.0))?])
+    let (whole, digits, bias) = match x.dtype() {
+        DType::F32 => (DType::I32, 23, 126),
+        DType::F64 => (DType::I64, 52, 1022),
+        other => return unsupported(format!("frexp of {other}")),
+    };
+    let bits = x.bitcast(whole)?;
+    let unit = bits.integer(1 << digits);
+    let sign =
+        bits.is_below(0.0)?.select(&bits.integer(-1 << (whole.bits() - 1)), &bits.integer(0))?;
+    let size = bits.sub(&sign)?;
+    let is_subnormal = size.compare(Comparison::Less, &unit)?;
+    let normal = is_subnormal.select(&size.convert(x.dtype())?.bitcast(whole)?, &size)?;
+    let exponent = normal.div(&unit)?.sub(&bits.integer(bias))?;
+    let mantissa = normal.sub(&exponent.mul(&unit)?)?.add(&sign)?.bitcast(x.dtype())?;
+    let has_exponent = size.is_above(0.0)?.and(&exponent.is_below((bias + 3) as f64)?)?;
+    let exponent = is_subnormal.select(&exponent.sub(&bits.integer(bias + digits))?, &exponent)?;
+    Ok([has_exponent.select(&mantissa, x)?, has_exponent.select(&exponent, &bits.integer(0))?])
 }

@@ -7,10 +7,10 @@ use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Term};
 use tensorkiln_ir::{Dense, Type, Value, require, rules};
-use tensorkiln_nn::QuantizedCast;
+use tensorkiln_nn::{DynamicCast, QuantizedCast};
 
 use crate::ops::range;
-use crate::{Dequantize, FakeQuantize, Quantize};
+use crate::{ChooseQparams, Dequantize, FakeQuantize, Quantize};
 
 /// Gives weights their quantized types, and takes activations through theirs.
 pub static DECLARE_SCALES: Pass = Pass::new(
@@ -18,7 +18,7 @@ pub static DECLARE_SCALES: Pass = Pass::new(
     Anchor::Function,
     "Turn the quantize and dequantize ops of PyTorch into quantized types",
     |ir, function, _| {
-        Driver::new(rules![weights, activation, fake_quantization])
+        Driver::new(rules![weights, activation, dynamic_activation, fake_quantization])
             .without_folding()
             .run(ir, function)?;
         Ok(())
@@ -97,6 +97,21 @@ fn activation(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     )?;
     require!(there == grid(rw, &op, &like)?);
     rounded(rw, x, there)
+}
+
+/// `dequantize(quantize(x, choose_qparams(x)))` in 8 bits is left to the kernels of the layers that read it.
+fn dynamic_activation(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
+    let there: Quantize = rw.producer(op.x)?;
+    let choice: ChooseQparams = rw.producer(op.scale)?;
+    let is_whole = choice.quant_max - choice.quant_min >= 254
+        && rw.ty(op.x).dtype().is_some_and(|dtype| dtype.bits() == 8);
+    require!(
+        is_whole
+            && choice.x == there.x
+            && (there.scale, there.zero_point) == (op.scale, op.zero_point)
+    );
+    require!(rw.ty(there.x) == rw.ty(rw.output()));
+    rw.replace_with(DynamicCast { x: there.x })
 }
 
 fn fake_quantization(rw: &mut Rewriter, op: FakeQuantize) -> Rewrite {

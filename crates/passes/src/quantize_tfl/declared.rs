@@ -1,6 +1,6 @@
 //! Canonicalizes the scales that a model declares, as after quantization-aware training, to quantize-dequantize (QDQ)
 //! form, which float rewrites can work on: an activation passes through `tfl.quantize` and `tfl.dequantize`, and
-//! weights are floats on the grid of one of the module's [`DECLARED_SCALES`].
+//! weights are floats on a grid that the module has [`Declared`].
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::arith;
@@ -10,9 +10,9 @@ use tensorkiln_ir::interfaces::Quantization;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::tensor::{Tensor, Term};
 use tensorkiln_ir::{
-    At, Attr, Diagnostic, Ir, Location, OpId, OpState, Owner, Semantics, Traits, Type, Use,
+    At, Diagnostic, Ir, Location, OpId, OpState, Owner, Semantics, Traits, Type, Use,
 };
-use tensorkiln_quantize::{Backend, DECLARED_SCALES};
+use tensorkiln_quantize::{Backend, Declared};
 
 use super::LiteRt;
 use super::prelude::*;
@@ -68,8 +68,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         }
     }
     if found.has_any {
-        ir.attrs_mut(module)
-            .set(DECLARED_SCALES, Attr::Dense(Tensor::vector(DType::F32, found.scales).into()));
+        found.declared.attach(ir);
     }
     Ok(())
 }
@@ -77,8 +76,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 #[derive(Default)]
 struct Found {
     has_any: bool,
-    /// Those of weights.
-    scales: Vec<f64>,
+    declared: Declared,
     /// The values that follow from constants alone.
     weights: FxHashSet<Value>,
 }
@@ -94,6 +92,11 @@ impl Found {
         }
         if let Some(grids) = fake_grids(ir, op) {
             self.fake_quantization(ir, op, &grids, is_weight);
+            return Ok(());
+        }
+        if ir.def(op).get() == Some(&Quantization::Dynamic) {
+            self.declared.is_dynamic = true;
+            ir.replace_op(op, &[ir.operands(op)[0]]);
             return Ok(());
         }
         let is_cast = ir.def(op).get() == Some(&Quantization::Cast) || ir.is::<tfl::Densify>(op);
@@ -118,7 +121,7 @@ impl Found {
         let stored = known(ir, result, MAX_DEPTH)?;
         let floats = arith::constant(ty.dequantize(stored).ok()?.tensor().ok()?.clone().into());
         if let Some(uniform) = ty.quantization().filter(|uniform| uniform.storage.bits <= 8) {
-            self.scales.extend(uniform.mappings.iter().map(|mapping| mapping.scale));
+            self.declared.add_weights(uniform);
             self.has_any = true;
         }
         let constant = ir.insert(At::Before(op), floats.located(ir.location(op)));
@@ -130,7 +133,7 @@ impl Found {
     /// What no pair can stand for is left to its definition, which rounds in floats.
     fn fake_quantization(&mut self, ir: &mut Ir, op: OpId, grids: &[Uniform], is_weight: bool) {
         if is_weight {
-            self.scales.extend(grids.iter().map(|grid| grid.mappings[0].scale));
+            grids.iter().for_each(|grid| self.declared.add_weights(grid));
             self.has_any = true;
         } else if let [grid] = grids
             && let Some(kernel_type) = for_kernels(grid)

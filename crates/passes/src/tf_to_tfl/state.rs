@@ -27,12 +27,17 @@ fn call_initializer(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResul
     else {
         return Ok(());
     };
+    // A linked `.tflite` file has numbered its own.
+    let taken = ir.walk(module).into_iter().filter_map(|op| ir.get::<tfl::Hashtable>(op));
+    let first_table =
+        taken.map(|table| table.table_id.saturating_add(1)).fold(FIRST_TABLE, i32::max);
     let mut tables = IndexSet::new();
     for op in ir.walk(module) {
         if ir.is::<tf::saved_model::SessionInitializer>(op) {
             ir.erase(op);
         } else if ir.is::<tf::HashTableV2>(op) {
-            let table_id = FIRST_TABLE + tables.insert_full(ir.resource_name(op)).0 as i32;
+            let table_id =
+                first_table.saturating_add(tables.insert_full(ir.resource_name(op)).0 as i32);
             let ty = Type::tensor(Shape::of(&[1]), Type::dialect(TfType::Resource(Vec::new())));
             let table = tfl::Hashtable {
                 table_id,

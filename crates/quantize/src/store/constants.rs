@@ -61,7 +61,9 @@ impl Store<'_> {
             Scheme::Weights { format, is_hybrid, min_elements } => {
                 (format, is_hybrid, min_elements)
             }
-            Scheme::Integer { format, .. } => (format, false, 0),
+            Scheme::Integer { format, .. } => {
+                (format, self.plan.is_lossless && self.declared.is_dynamic, 0)
+            }
             Scheme::Float => return Ok(()),
             Scheme::Half => {
                 let fits = |tensor: &Tensor| {
@@ -103,6 +105,13 @@ impl Store<'_> {
         else {
             return Ok(());
         };
+        let nibbles = match (roles, &all[..]) {
+            ([roles], [weights]) if self.plan.is_lossless => {
+                self.declared_nibbles(op, *roles, weights)
+            }
+            _ => None,
+        };
+        format = nibbles.as_ref().map_or(format, |(format, _)| *format);
         // Only kernels read blocks.
         let has_blocks = matches!(format.granularity, Granularity::Block(_));
         let mut is_hybrid = is_hybrid || has_blocks;
@@ -115,10 +124,10 @@ impl Store<'_> {
         is_hybrid &= self.plan.backend.has_hybrid_kernel(self.ir, op, format);
         for (&roles, weights) in roles.iter().zip(all) {
             let runs = Runs::of(&weights, roles.axis, format.granularity)?;
-            let exact = (format.bits == 8 && !self.declared.is_empty())
-                .then(|| runs.recover(&self.declared))
+            let exact = (format.bits == 8 && !self.declared.scales.is_empty())
+                .then(|| runs.recover(&self.declared.scales))
                 .flatten();
-            let uniform = match exact {
+            let uniform = match exact.or_else(|| Some(nibbles.clone()?.1)) {
                 Some(exact) => exact,
                 None if self.plan.is_lossless => continue,
                 None => self.choose(op, &runs, format)?,
@@ -139,6 +148,22 @@ impl Store<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The format of 4 bits in which the model had `weights`, with their type in it.
+    fn declared_nibbles(
+        &self,
+        op: OpId,
+        roles: Weights,
+        weights: &Tensor,
+    ) -> Option<(WeightFormat, Uniform)> {
+        self.declared.nibble_formats(weights.sizes()).into_iter().find_map(|format| {
+            self.plan.backend.has_hybrid_kernel(self.ir, op, format).then_some(())?;
+            Some((
+                format,
+                Runs::of(weights, roles.axis, format.granularity).ok()?.recover_nibbles(format)?,
+            ))
+        })
     }
 
     /// Stores a constant operand in `element`, and gives it to its op as floats.
@@ -256,8 +281,8 @@ impl Store<'_> {
             Granularity::Channel
         };
         let runs = Runs::of(weights, roles.axis, granularity)?;
-        if !self.declared.is_empty() && format.bits == 8 {
-            match runs.recover(&self.declared) {
+        if !self.declared.scales.is_empty() && format.bits == 8 {
+            match runs.recover(&self.declared.scales) {
                 Some(exact) => return Ok(exact),
                 None => self.regridded.push(tensor_name(self.ir, self.ir.result(op))),
             }

@@ -8,11 +8,11 @@ use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Storage, Uniform};
 use tensorkiln_ir::tensor::{DType, Identity, Tensor};
 use tensorkiln_ir::{At, Ir, Location, OpId, Owner, Traits, Type, Use, Value};
 
+use crate::Declared;
 use crate::groups::{Groups, operand};
 use crate::layers::{is_control_flow, is_float, tensor_name};
 use crate::quantizer::listing;
 use crate::ties::{Kernels, Width};
-use crate::weights::declared_scales;
 use crate::{Backend, Error, IoType, Layers, Range, Result, Scheme};
 
 /// Kernels multiply by the ratio of their operands' scales to their result's, and take none above twice this.
@@ -34,7 +34,7 @@ pub(crate) struct Plan<'a> {
 pub(crate) struct Store<'a> {
     ir: &'a mut Ir,
     plan: Plan<'a>,
-    declared: Vec<f32>,
+    declared: Declared,
     /// The type of each group in each width, once something has relied on it.
     elements: FxHashMap<(Value, Width), Type>,
     converted: FxHashMap<(Value, Type), Value>,
@@ -49,7 +49,7 @@ pub(crate) struct Store<'a> {
 impl<'a> Store<'a> {
     /// Carries out `plan`, and gives remarks on the weights that could not be stored as it says.
     pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<Vec<String>> {
-        let declared = declared_scales(ir);
+        let declared = Declared::of(ir);
         let (elements, converted, constants, regridded, widened) = Default::default();
         let mut store =
             Self { ir, plan, declared, elements, converted, constants, regridded, widened };

@@ -12,12 +12,13 @@ use super::selection::SelectionFlags;
 use super::tflite_convert::{ModelFlags, TfliteConvertFlags};
 use super::trace::TraceFlags;
 use super::{Failure, choice, print, usage, with_flags};
-use crate::{Compiler, Format, Language, Options, Rnn, Runtime, Verification};
+use crate::{Compiler, Format, Input, Language, Options, Rnn, Runtime, Verification};
 
 const EXAMPLES: &str = "\
 Examples:
   tensorkiln convert my_model -o model.tflite --verify
   tensorkiln convert my_model -o model.tflite --quantize int8 --calibration samples.npz
+  tensorkiln convert encode=encoder.pt2 decode=decoder.pt2 -o model.tflite
   tensorkiln convert graph.pb -o model.tflite --outputs logits --input-shape image=1,224,224,3
   tensorkiln convert model.mlirbc -o model.tflite --target micro --c-array model.cc
   tensorkiln convert --saved_model_dir=my_model --output_file=model.tflite";
@@ -25,9 +26,10 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Arguments {
-    /// A SavedModel's folder, a frozen GraphDef, a .tflite file, or StableHLO or other MLIR, as text or bytecode
+    /// A SavedModel's folder, a frozen GraphDef, a .pt2 or .tflite file, or StableHLO or other MLIR, as text or
+    /// bytecode. Several, each written KEY=INPUT, become the signatures of one file
     #[arg(required_unless_present_any = ["verify", "ModelFlags"], conflicts_with = "ModelFlags")]
-    input: Option<PathBuf>,
+    input: Vec<PathBuf>,
     /// The file to write
     #[arg(short, long, alias = "output_file")]
     output: PathBuf,
@@ -76,8 +78,19 @@ pub(super) fn run(
 ) -> Result<(), Failure> {
     // In `--verify MODEL`, the flag has taken the model for its value.
     let is_model = |path: &mut PathBuf| path.extension().is_none_or(|extension| extension != "npz");
-    let input = input.or(model.path()?).or_else(|| flags.verify.as_mut()?.take_if(is_model));
-    let input = input.ok_or_else(|| Failure::Usage("name the model to convert".into()))?;
+    let input = match &input[..] {
+        [] => {
+            let path = model.path()?.or_else(|| flags.verify.as_mut()?.take_if(is_model));
+            as_input(vec![path.ok_or_else(|| Failure::Usage("name the model to convert".into()))?])?
+        }
+        _ => {
+            let taken = flags
+                .verify
+                .as_mut()
+                .and_then(|path| path.take_if(|path| is_model(path) && keyed(path).is_some()));
+            as_input(taken.into_iter().chain(input).collect())?
+        }
+    };
     let options = Options {
         shows_progress: !trace.prints(),
         runtimes: runtimes.to_vec(),
@@ -87,6 +100,22 @@ pub(super) fn run(
     let mut summary = compiler.convert(input, output, &options)?;
     summary.notes.iter_mut().for_each(|note| *note = with_flags(note));
     print(&format!("{summary}\n"))
+}
+
+/// The two parts of `KEY=INPUT`, unless a file has all that as its name.
+fn keyed(argument: &Path) -> Option<(String, Input)> {
+    let (key, path) = argument.to_str().filter(|_| !argument.exists())?.split_once('=')?;
+    (!key.contains(['/', '\\'])).then(|| (key.to_owned(), Path::new(path).into()))
+}
+
+fn as_input(arguments: Vec<PathBuf>) -> Result<Input, Failure> {
+    match (arguments.iter().map(|argument| keyed(argument)).collect(), &arguments[..]) {
+        (Some(models), _) => Ok(Input::Signatures(models)),
+        (None, [only]) => Ok(only.into()),
+        _ => Err(Failure::Usage(
+            "give each of several models its signature, as in encode=a.pt2 decode=b.pt2".into(),
+        )),
+    }
 }
 
 impl OptionFlags {

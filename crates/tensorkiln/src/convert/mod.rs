@@ -114,6 +114,7 @@ impl Job<'_> {
         let Self { compiler, path, options, .. } = *self;
         self.progress.begin("reading");
         let is_file = model.is_tflite();
+        let is_linked = model.is_linked();
         let read = || model.load_with_notes(compiler.registry(), &options.selection);
         let (mut ir, mut notes) = self.timed("read", read)?;
         let batch_notes = options.deployment.fix_batch(&mut ir);
@@ -121,7 +122,8 @@ impl Job<'_> {
             ir: &ir,
             frontends: compiler.frontends_of(&ir),
             is_tflite: is_file
-                || ir.walk(ir.root()).into_iter().any(|op| ir.is::<tfl::PseudoQconst>(op)),
+                || !is_linked
+                    && ir.walk(ir.root()).into_iter().any(|op| ir.is::<tfl::PseudoQconst>(op)),
             refines: !options.selection.input_shapes.is_empty() || !batch_notes.is_empty(),
         };
         notes.splice(..0, batch_notes);

@@ -47,6 +47,7 @@ fn signature(graph: &GraphSummary) -> Value {
 fn layer(layer: &Layer) -> Value {
     json!({
         "name": layer.name,
+        "line": layer.line,
         "op": layer.kind,
         "graph": layer.graph,
         "depth": layer.depth,

@@ -12,6 +12,8 @@ use tensorkiln_tfl::kernels::Kernel;
 pub struct Layer {
     /// The name of its first result.
     pub name: String,
+    /// The line of the model's source that it comes from. A `.tflite` file does not tell.
+    pub line: Option<String>,
     /// Its kind, such as `conv_2d`.
     pub kind: &'static str,
     /// The name of the subgraph, or of the one that holds its loop or branch.
@@ -48,6 +50,7 @@ impl Layer {
         let sizes = factors.iter().map(|dim| dim.get().unwrap_or(1) as u64);
         Self {
             name: ir.location(op).name().unwrap_or_default().to_owned(),
+            line: None,
             kind: ir.def(op).short_name(),
             graph: around().find_map(|outer| ir.symbol(outer)).map_or("", Symbol::as_str),
             depth: around().count() - 1,

@@ -3,10 +3,12 @@
 mod dot;
 mod json;
 mod layers;
+mod lines;
 mod text;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use tensorkiln_ir::{Diagnostic, Ir, Type};
 use tensorkiln_tflite_file::{Layout, read_to_describe};
@@ -61,12 +63,16 @@ impl Compiler {
         let folder = tempfile::tempdir()
             .map_err(|cause| Error::Write { path: std::env::temp_dir(), cause })?;
         let path = folder.path().join("model.tflite");
-        self.convert(
-            model,
-            &path,
-            &Options { selection: selection.clone(), ..Options::default() },
-        )?;
-        Inspection::of(&Source::open(&path)?, true)
+        let lines = Arc::new(lines::Lines::default());
+        let options = Options {
+            selection: selection.clone(),
+            observer: Some(lines.clone()),
+            ..Options::default()
+        };
+        self.convert(model, &path, &options)?;
+        let mut inspection = Inspection::of(&Source::open(&path)?, true)?;
+        inspection.layers.iter_mut().for_each(|layer| layer.line = lines.of(&layer.name));
+        Ok(inspection)
     }
 }
 

@@ -75,7 +75,12 @@ fn row(layer: &Layer) -> [String; 6] {
         unless_zero(layer.weight_bytes, Size(layer.weight_bytes).to_string()),
         layer.weight_storage.clone().unwrap_or_default(),
         unless_zero(layer.multiply_adds, format!("{}{mark}", grouped(layer.multiply_adds))),
-        printable(&layer.name),
+        printable(
+            &layer
+                .line
+                .as_ref()
+                .map_or(layer.name.clone(), |line| format!("{} ({line})", layer.name)),
+        ),
     ]
 }
 

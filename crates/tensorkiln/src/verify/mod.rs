@@ -7,6 +7,7 @@ mod compare;
 mod noise;
 mod program;
 mod random;
+mod recording;
 mod reference;
 mod report;
 mod runtime;
@@ -28,6 +29,7 @@ use crate::{Compiler, Error, Format, Options};
 pub use child::ChildRuntime;
 use compare::Agreement;
 use program::{Call, Program};
+pub use recording::{RecordedCall, Recording};
 use reference::{QUANTIZED_TOLERANCE, Reference, Symptom};
 pub use report::{Culprit, Finding, Mismatch, OutputNoise, RuntimeCheck, Verified};
 use runtime::Rehearsal;
@@ -117,15 +119,30 @@ impl<'a> Conversion<'a> {
             count if count == given.len() => (GIVEN, u64::MAX),
             _ => ("given and random inputs", u64::MAX),
         };
-        let calls = self.calls(&source, &strict, given)?;
+        let rounds = Quantizer::has_declared_scales(&strict.ir);
+        let tolerance = if rounds { QUANTIZED_TOLERANCE } else { 0.0 };
+        let recorded = self
+            .options
+            .recording
+            .as_ref()
+            .map(|calls| self.check_recording(calls, &source, tolerance));
+        let (examples, framework) = recorded.transpose()?.unzip();
+        let examples = examples.unwrap_or_default();
+        let calls = match self.calls(&source, &strict, given) {
+            // The examples may be all that a model takes.
+            Err(Error::Unverifiable { .. })
+                if kind == RANDOM && examples.len() >= source.signatures.len() =>
+            {
+                examples
+            }
+            calls => [calls?, examples].concat(),
+        };
         let mut reference = Reference::new(&source, calls, max_rounds).map_err(|error| {
             let failed =
                 || self.unverifiable(format!("the source does not run on {kind}: {error}"));
             self.unrunnable(&source.ir, &error).unwrap_or_else(failed)
         })?;
-        if Quantizer::has_declared_scales(&strict.ir) {
-            reference.tolerance = reference.tolerance.max(QUANTIZED_TOLERANCE);
-        }
+        reference.tolerance = reference.tolerance.max(tolerance);
 
         let agreements = self.agreements(&mut reference, &strict)?;
         let mut verified = Verified {
@@ -134,6 +151,7 @@ impl<'a> Conversion<'a> {
             quantized: Vec::new(),
             gaps: self.gaps(&reference, &agreements)?,
             runtimes: None,
+            framework,
             inputs: kind,
             noise_inputs: kind,
         };

@@ -19,6 +19,8 @@ pub struct Verified {
     pub gaps: Vec<String>,
     /// What each of [`Options::runtimes`](crate::Options::runtimes) made of the file. StableHLO has `None`.
     pub runtimes: Option<Vec<RuntimeCheck>>,
+    /// How the source agrees with [`Options::recording`](crate::Options::recording).
+    pub framework: Option<RuntimeCheck>,
     pub(super) inputs: &'static str,
     /// What the noise was measured on.
     pub(super) noise_inputs: &'static str,
@@ -100,6 +102,7 @@ impl fmt::Display for Verified {
         for noise in &self.quantized {
             write!(f, "\nsnr       {}: {noise} on {noise_inputs}", noise.label(has_several))?;
         }
+        self.framework.iter().try_for_each(|check| write!(f, "\n{check}"))?;
         write!(f, "\nchecked   on the interpreter")?;
         match self.runtimes.as_deref() {
             None => write!(f, " only")?,

@@ -7,7 +7,9 @@ use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
-use tensorkiln_ir::{At, Attr, BlockId, Diagnostic, Diagnostics, Ir, Location, OpId, Type, Value};
+use tensorkiln_ir::{
+    At, Attr, BlockId, Diagnostic, Diagnostics, Ir, Location, OpId, SymbolTable, Type, Value,
+};
 
 use super::tables;
 use crate::saved_model::{self, GlobalTensor, SessionInitializer};
@@ -24,6 +26,7 @@ pub static LOWER_STATE: Pass = Pass::new(
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     open_globals(ir, module);
+    merge_initializers(ir, module);
     let initializer = saved_model::initializer(ir, module);
     let mut errors = Vec::new();
     // Variables go first, since the name of a table's file passes through one.
@@ -98,6 +101,20 @@ fn open_globals(ir: &mut Ir, module: OpId) {
         );
         ir.erase(op);
     }
+}
+
+/// Linked models have an initializer each.
+fn merge_initializers(ir: &mut Ir, module: OpId) -> Option<()> {
+    let end = ir.last_op(ir.only_block(saved_model::initializer(ir, module)?)?)?;
+    let markers = ir.walk(module).into_iter().filter(|&op| ir.is::<SessionInitializer>(op));
+    for marker in Vec::from_iter(markers.skip(1)) {
+        let name = *ir.get::<SessionInitializer>(marker)?.initializers.first()?;
+        let function = SymbolTable::of(ir, module).lookup(name)?;
+        let body = ir.only_block(function).filter(|&body| ir.arguments(body).is_empty())?;
+        ir.move_contents(body, At::Before(end));
+        [marker, function].into_iter().for_each(|op| ir.erase(op));
+    }
+    Some(())
 }
 
 fn initializer_body(ir: &mut Ir, module: OpId) -> BlockId {

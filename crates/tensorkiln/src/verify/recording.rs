@@ -1,0 +1,109 @@
+//! Holds the source, as it was read, to what its own framework computes.
+
+use std::iter::zip;
+
+use tensorkiln_ir::tensor::{Tensor, Term};
+
+use super::Conversion;
+use super::program::{Call, Program, Signature};
+use super::reference::Reference;
+use super::report::Finding;
+use crate::{Error, RuntimeCheck, TensorSummary};
+
+/// Calls that the model's own framework has made, in order, from the state that it was saved in.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    /// What messages call the framework.
+    pub framework: String,
+    /// The calls.
+    pub calls: Vec<RecordedCall>,
+}
+
+/// One call of a [`Recording`]. Floats of any width may be given in `f32`.
+#[derive(Clone, Debug)]
+pub struct RecordedCall {
+    /// The key of the signature.
+    pub signature: String,
+    /// The inputs, in order.
+    pub inputs: Vec<Tensor>,
+    /// The outputs, in order.
+    pub outputs: Vec<Tensor>,
+}
+
+/// `tensors`, with their floats in the widths of `ports`.
+fn as_declared(tensors: &[Tensor], ports: &[TensorSummary]) -> Vec<Tensor> {
+    let converted = |(at, tensor): (usize, &Tensor)| {
+        let dtype = ports
+            .get(at)?
+            .ty
+            .dtype()
+            .filter(|dtype| dtype.is_float() && tensor.dtype().is_float())?;
+        Some(Term::from(tensor.clone()).convert(dtype).ok()?.tensor().ok()?.computed())
+    };
+    tensors
+        .iter()
+        .enumerate()
+        .map(|entry| converted(entry).unwrap_or_else(|| entry.1.clone()))
+        .collect()
+}
+
+impl Conversion<'_> {
+    /// Fails if `source` gives other results than its framework did. Gives the calls that were compared.
+    pub(super) fn check_recording(
+        &self,
+        recording: &Recording,
+        source: &Program,
+        tolerance: f64,
+    ) -> Result<(Vec<Call>, RuntimeCheck), Error> {
+        let framework = &recording.framework;
+        let check = |finding| RuntimeCheck { runtime: framework.clone(), finding };
+        let differs = |symptom: &dyn std::fmt::Display| {
+            let cause =
+                "the export, which did not capture all that the model does, or the reading of it";
+            self.mismatch(&format!("{framework} gives other results: {symptom}"), None, cause)
+        };
+        let mut calls = Vec::new();
+        let mut results = Vec::new();
+        for call in &recording.calls {
+            let is_called =
+                |own: &Signature| own.interface.signature.as_ref() == Some(&call.signature);
+            // A signature may have been left out.
+            let Some(signature) = source.signatures.iter().position(is_called) else { continue };
+            let interface = &source.signatures[signature].interface;
+            let fits = |(port, input): (&TensorSummary, &Tensor)| {
+                port.ty.shape().is_some_and(|shape| shape.unify(&input.shape()).is_ok())
+            };
+            if interface.inputs.len() != call.inputs.len()
+                || !zip(&interface.inputs, &call.inputs).all(fits)
+            {
+                return Ok((
+                    Vec::new(),
+                    check(Finding::Skipped(
+                        "the examples have other shapes than the inputs".into(),
+                    )),
+                ));
+            } else if interface.outputs.len() != call.outputs.len() {
+                return Err(differs(&format!(
+                    "{} outputs, not {}",
+                    call.outputs.len(),
+                    interface.outputs.len()
+                )));
+            }
+            calls.push(Call { signature, inputs: as_declared(&call.inputs, &interface.inputs) });
+            results.push(as_declared(&call.outputs, &interface.outputs));
+        }
+        if calls.is_empty() {
+            return Ok((calls, check(Finding::Skipped("there are no example inputs".into()))));
+        }
+        let mut reference = Reference::new(source, calls, u64::MAX).map_err(|error| {
+            self.unrunnable(&source.ir, &error)
+                .unwrap_or_else(|| differs(&format!("it runs, but the source fails: {error}")))
+        })?;
+        reference.tolerance = reference.tolerance.max(tolerance);
+        reference.allow_for_rounding(&results);
+        let agreements = reference.compare(&results).map_err(|symptom| differs(&symptom))?;
+        let error =
+            agreements.iter().flatten().map(|agreement| agreement.error).fold(0.0, f64::max);
+        Ok((reference.calls, check(Finding::Matches(error))))
+    }
+}
