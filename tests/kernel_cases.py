@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import tensorflow as tf
-from harness import Converted, freeze, values
+from graphs import freeze
+from harness import Converted, values
 from quantized import decibels
 
 nn = tf.nn

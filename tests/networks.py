@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tf_keras
-from harness import check_saved_model, values
+from graphs import check_saved_model
+from harness import values
 
 BOTH = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "keras2"])
 

@@ -3,7 +3,8 @@
 import keras
 import numpy as np
 import pytest
-from harness import check_saved_model, values
+from graphs import check_saved_model
+from harness import values
 
 NAMES = [
     *("ConvNeXtTiny", "DenseNet121", "EfficientNetB0", "EfficientNetV2B0", "InceptionResNetV2", "InceptionV3"),

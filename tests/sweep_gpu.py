@@ -10,7 +10,8 @@ from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.gpu_options import GpuOptions
 from ai_edge_litert.hardware_accelerator import HardwareAccelerator
 from ai_edge_litert.options import Options
-from harness import Converted, RefusedError, assert_close, freeze, values
+from graphs import freeze
+from harness import Converted, RefusedError, assert_close, values
 from op_cases import CASES, inputs_of
 from test_target_gpu import EXPOSED, FITTED, GPU, NORMS, assert_fits, layers_with_weights
 

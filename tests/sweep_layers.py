@@ -7,7 +7,8 @@ import jax
 import keras
 import numpy as np
 import pytest
-from harness import RefusedError, check_saved_model, values
+from graphs import check_saved_model
+from harness import RefusedError, values
 from keras import layers
 from networks import randomize
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, assert_all_close, check_saved_model, freeze, run, save, values
+from graphs import check_saved_model, freeze, save
+from harness import Converted, assert_all_close, run, values
 from xla import check_on_xla
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, run, save, tensorkiln, values
+from graphs import save
+from harness import Converted, RefusedError, run, tensorkiln, values
 from quantized import TYPES, least_decibels, operands, quantize, results, tensors
 
 fake = tf.quantization.fake_quant_with_min_max_args

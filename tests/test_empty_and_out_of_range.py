@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, check_graph, check_saved_model, run, save, values
+from graphs import check_graph, check_saved_model, save
+from harness import Converted, RefusedError, run, values
 
 raw = tf.raw_ops
 ROWS = tf.TensorSpec([None, 3], name="x")

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, assert_all_close, check_graph, freeze, run, values
+from graphs import check_graph, freeze
+from harness import Converted, assert_all_close, run, values
 from xla import check_on_xla
 
 math, nn, raw = tf.math, tf.nn, tf.raw_ops

@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from harness import BINARY, ROOT, Converted, RefusedError, check_saved_model, freeze, save, tensorkiln, values
+from graphs import check_saved_model, freeze, save
+from harness import BINARY, ROOT, Converted, RefusedError, tensorkiln, values
 
 EXAMPLE = ROOT / "examples/tiny_convnet"
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"

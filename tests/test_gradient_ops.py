@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import assert_all_close, check_graph, freeze, run, values
+from graphs import check_graph, freeze
+from harness import assert_all_close, run, values
 from op_cases import IMAGE, raw
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2

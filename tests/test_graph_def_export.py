@@ -6,7 +6,8 @@ import numpy as np
 import op_signatures
 import pytest
 import tensorflow as tf
-from harness import ROOT, RefusedError, assert_all_close, freeze, save, tensorkiln, values
+from graphs import freeze, save
+from harness import ROOT, RefusedError, assert_all_close, tensorkiln, values
 from networks import BOTH, export_layers
 from op_cases import CASES, batch_norm, inputs_of
 from tensorflow.core.protobuf import saved_model_pb2

@@ -10,16 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import (
-    Converted,
-    RefusedError,
-    assert_all_close,
-    check_saved_model,
-    run,
-    save,
-    tensorkiln,
-    values,
-)
+from graphs import check_saved_model, save
+from harness import Converted, RefusedError, assert_all_close, run, tensorkiln, values
 from jax import export, lax
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir

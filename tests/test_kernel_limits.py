@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import call_by_position, save, values
+from graphs import save
+from harness import call_by_position, values
 from kernel_cases import CASES, MODES, Case, claimed_runtime
 from quantized import INTEGER_MODES, decibels, least_decibels, quantize, samples_of
 from runtimes import Runtime

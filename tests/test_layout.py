@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, check_saved_model, save, tensorkiln, values
+from graphs import check_saved_model, save
+from harness import Converted, RefusedError, tensorkiln, values
 from quantized import least_decibels, quantize, samples_of
 
 TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]

@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import ROOT, Converted, RefusedError, check_graph, check_saved_model, save, values
+from graphs import check_graph, check_saved_model, save
+from harness import ROOT, Converted, RefusedError, values
 from networks import BOTH, check_layers, export_layers
 
 

@@ -3,18 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import (
-    Converted,
-    RefusedError,
-    assert_all_close,
-    check_graph,
-    check_saved_model,
-    freeze,
-    run,
-    save,
-    tensorkiln,
-    values,
-)
+from graphs import check_graph, check_saved_model, freeze, save
+from harness import Converted, RefusedError, assert_all_close, run, tensorkiln, values
 from op_cases import BINARY, CASES, SELECTIONS, inputs_of, nn
 from xla import check_on_xla, run_with_unknown_sizes
 

@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from ai_edge_litert.interpreter import Interpreter
-from harness import assert_close, call_by_position, freeze, save, values
+from graphs import freeze, save
+from harness import assert_close, call_by_position, values
 from tensorflow.lite.python.lite import QuantizationMode
 from tensorkiln import ConverterError, ConverterWarning, OpsSet, Optimize, TFLiteConverter
 

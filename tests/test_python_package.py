@@ -14,7 +14,8 @@ import pytest
 import tensorflow as tf
 import tensorkiln
 from ai_edge_litert.interpreter import Interpreter
-from harness import ROOT, assert_close, call_by_position, run, save, values
+from graphs import save
+from harness import ROOT, assert_close, call_by_position, run, values
 from harness import tensorkiln as binary
 
 EXAMPLE = ROOT / "examples/tiny_convnet"

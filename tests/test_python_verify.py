@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorkiln
-from harness import ROOT, freeze, values
+from graphs import freeze
+from harness import ROOT, values
 from tensorkiln import ConverterError
 from tensorkiln.__main__ import main
 

@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, run, save, tensorkiln, values
+from graphs import save
+from harness import Converted, RefusedError, run, tensorkiln, values
 from networks import export_layers
 from quantized import (
     INTEGER_MODES,

@@ -7,7 +7,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, freeze, save, values
+from graphs import freeze, save
+from harness import Converted, RefusedError, values
 from quantized import TYPES, calibration, least_decibels, operands, quantize, tensors
 
 X = values(24, 4, 8)

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, save, values
+from graphs import save
+from harness import Converted, values
 from quantized import TYPES, decibels, least_decibels, quantize, reference_kernels, results, samples_of, tensors
 
 DEVIATIONS = np.geomspace(0.1, 1e4, 32, dtype=np.float32)

@@ -5,7 +5,8 @@ import jax
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import save, values
+from graphs import save
+from harness import values
 from quantized import INTEGER_MODES, least_decibels, quantize
 
 SCALE, SHIFT, WEIGHTS = 1 + values(16) / 4, values(16, seed=1), values(16, 8)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import RefusedError, run, save, values
+from graphs import save
+from harness import RefusedError, run, values
 from op_cases import CASES
 from quantized import INTEGER_MODES, is_exact, least_decibels, quantize, reference_kernels, results
 

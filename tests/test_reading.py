@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import ROOT, Converted, RefusedError, check_graph, check_saved_model, save, tensorkiln, values
+from graphs import check_graph, check_saved_model, save
+from harness import ROOT, Converted, RefusedError, tensorkiln, values
 from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2
 
 v1 = tf.compat.v1

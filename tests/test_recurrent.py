@@ -6,7 +6,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, assert_close, check_saved_model, values
+from graphs import check_saved_model
+from harness import Converted, assert_close, values
 from networks import BOTH, check_layers, export_layers
 
 LAYERS = {

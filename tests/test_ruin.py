@@ -6,7 +6,8 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import RefusedError, save, tensorkiln, values
+from graphs import save
+from harness import RefusedError, tensorkiln, values
 from quantized import calibration, decibels, least_decibels, quantize, reference_kernels, results, samples_of
 
 X = tf.TensorSpec([1, 16], name="x")

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import ROOT, RefusedError, assert_close, run, save, tensorkiln, values
+from graphs import save
+from harness import ROOT, RefusedError, assert_close, run, tensorkiln, values
 from test_ops import CASES, inputs_of
 
 

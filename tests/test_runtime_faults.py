@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import check_saved_model, save, values
+from graphs import check_saved_model, save
+from harness import values
 from quantized import least_decibels, quantize
 
 UNIFORM = {

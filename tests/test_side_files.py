@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 import tensorflow as tf
-from harness import BINARY, RefusedError, save, values
+from graphs import save
+from harness import BINARY, RefusedError, values
 from quantized import quantize, samples_of
 
 FLAGS = ["--c-array", "--op-resolver", "--report", "--save-recipe", "--save-statistics"]

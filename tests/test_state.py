@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from flatbuffers import flexbuffers
-from harness import Converted, RefusedError, assert_close, check_saved_model, freeze, run, save, values
+from graphs import check_saved_model, freeze, save
+from harness import Converted, RefusedError, assert_close, run, values
 
 ROW = tf.TensorSpec([4], name="x")
 WORDS = np.array([b"kiln", b"unknown", "naïve".encode(), b"", b"clay"])

@@ -6,7 +6,8 @@ import io
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, check_saved_model, freeze, save, schema, tensorkiln, values
+from graphs import check_saved_model, freeze, save
+from harness import Converted, RefusedError, schema, tensorkiln, values
 
 GPU = "--target", "gpu"
 CPU_ONLY = {"ARG_MAX", "BROADCAST_TO", "CONV_3D", "GATHER_ND", "LOG_SOFTMAX", "ROUND", "UNPACK", "WHILE"}

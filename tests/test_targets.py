@@ -7,7 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import BINARY, Converted, RefusedError, assert_all_close, freeze, save, values
+from graphs import freeze, save
+from harness import BINARY, Converted, RefusedError, assert_all_close, values
 from op_cases import CASES, inputs_of
 from quantized import decibels, quantize, samples_of
 from runtimes import FailedError, Runtime

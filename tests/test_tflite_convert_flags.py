@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from harness import ROOT, RefusedError, assert_close, call_by_position, freeze, tensorkiln, values
+from graphs import freeze
+from harness import ROOT, RefusedError, assert_close, call_by_position, tensorkiln, values
 
 EXAMPLE = ROOT / "examples/tiny_convnet"
 

@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, save, tensorkiln, values
+from graphs import save
+from harness import Converted, RefusedError, tensorkiln, values
 
 
 def converted(folder, pipeline, source):

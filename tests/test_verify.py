@@ -7,7 +7,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import Converted, RefusedError, save, tensorkiln, values
+from graphs import save
+from harness import Converted, RefusedError, tensorkiln, values
 
 
 def spec(*shape, dtype=tf.float32, name="x"):

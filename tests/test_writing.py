@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import OP_NAMES, ROOT, Converted, RefusedError, check_saved_model, save, schema, values
+from graphs import check_saved_model, save
+from harness import OP_NAMES, ROOT, Converted, RefusedError, schema, values
 
 IMAGE = tf.TensorSpec([None, 8, 8, 4], name="image")
 

@@ -1,8 +1,8 @@
 """The interface of `litert_torch`, with its names for inputs.
 
-    from tensorkiln import litert_torch
+from tensorkiln import litert_torch
 
-    litert_torch.convert(model.eval(), sample_inputs).export("model.tflite")
+litert_torch.convert(model.eval(), sample_inputs).export("model.tflite")
 """
 
 from collections.abc import Iterable, Iterator, Mapping

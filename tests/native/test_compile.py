@@ -7,7 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import ROOT, RefusedError, assert_close, save, tensorkiln, values
+from graphs import save
+from harness import ROOT, RefusedError, assert_close, tensorkiln, values
 
 EXAMPLE = ROOT / "examples/tiny_convnet"
 FLAGS = ["--input-shape", "image=1,28,28,1", "--name", "digits"]

@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import RefusedError, assert_all_close, freeze, run, save, values
+from graphs import freeze, save
+from harness import RefusedError, assert_all_close, run, values
 from networks import export_layers
 from op_cases import CASES, SELECTIONS, inputs_of
 from quantized import decibels, quantize, reference_kernels, results

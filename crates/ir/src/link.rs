@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::dialects::func::{EntryPoint, Func};
 use crate::interfaces::{Access, CallOnce};
-use crate::{At, Attr, Attrs, Diagnostic, Ir, OpId, Symbol, ValueMap};
+use crate::{At, Attr, Attrs, Diagnostic, Ir, OpId, Symbol, SymbolTable, ValueMap};
 
 impl Ir {
     /// The container whose variables stay one when programs are [linked](Self::add_signature).
@@ -60,7 +60,37 @@ impl Ir {
                 entry.attach(self, copy);
             }
         }
+        self.merge_common_initializers();
         Ok(())
+    }
+
+    /// With an initializer each, the first call of one program would undo what another has stored.
+    fn merge_common_initializers(&mut self) -> Option<()> {
+        let symbols = SymbolTable::of(self, self.root());
+        let is_common = |op| {
+            self.def(op).get() == Some(&Access::Open)
+                && self
+                    .attrs(op)
+                    .get::<String>("container")
+                    .is_some_and(|name| name == Self::COMMON_CONTAINER)
+        };
+        let initializer = |call| {
+            let &CallOnce(name) = self.def(call).get()?;
+            let function = symbols.lookup(self.attrs(call).get(name)?)?;
+            self.walk(function).into_iter().any(is_common).then_some((call, name, function))
+        };
+        let calls = Vec::from_iter(self.walk(self.root()).into_iter().filter_map(initializer));
+        let &(first_call, name, first) = calls.first()?;
+        let callee = self.attrs(first_call).attr(name)?.clone();
+        let end = self.last_op(self.only_block(first)?)?;
+        for (call, name, function) in calls {
+            self.attrs_mut(call).set(name, callee.clone());
+            if function != first && !self.is_erased(function) {
+                self.move_contents(self.only_block(function)?, At::Before(end));
+                self.erase(function);
+            }
+        }
+        Some(())
     }
 
     fn rename_symbols(

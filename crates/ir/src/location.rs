@@ -166,6 +166,8 @@ impl From<LocationKind> for Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.position(), self.name()) {
+            // Columns count from 1, so this one is not known.
+            (Some((file, line, 0)), Some(name)) => write!(f, "{file}:{line}: node {name:?}"),
             (Some((file, line, column)), Some(name)) => {
                 write!(f, "{file}:{line}:{column}: node {name:?}")
             }

@@ -31,7 +31,7 @@ pub fn spanning_type(weights: &Tensor, axis: Option<usize>) -> Option<Uniform> {
 }
 
 /// Kernels add pairs of products in twice the width, which the most negative integer would overflow.
-fn symmetric(bits: u32) -> Storage {
+pub(crate) fn symmetric(bits: u32) -> Storage {
     let full = Storage::full(bits, true);
     Storage { range: (-full.range.1, full.range.1), ..full }
 }

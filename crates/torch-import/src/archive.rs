@@ -28,7 +28,9 @@ pub fn is_program(bytes: &Bytes) -> Result<bool, Diagnostic> {
     if !bytes.starts_with(b"PK\x03\x04") {
         return if bytes.starts_with(OLD_PICKLE) { Err(pickle()) } else { Ok(false) };
     }
-    let Ok(zip) = ZipArchive::new(Cursor::new(&bytes[..])) else {
+    // Where the end is cut off, the archive of the example inputs inside it may be found instead.
+    let Some(zip) = ZipArchive::new(Cursor::new(&bytes[..])).ok().filter(|zip| zip.offset() == 0)
+    else {
         // The name of the first entry follows its header.
         let first = String::from_utf8_lossy(&bytes[..bytes.len().min(512)]);
         return Ok(["/data/weights/", "/data/constants/", "/models/"]

@@ -24,7 +24,7 @@ fn line(node: &Node) -> Option<Location> {
     let is_users =
         |(file, _): &(&str, u32)| !file.split(['/', '\\']).any(|folder| folder == "torch");
     let (file, line) = frames.clone().find(is_users).or_else(|| frames.clone().next())?;
-    Some(Location::file(file, line, 1))
+    Some(Location::file(file, line, 0))
 }
 
 /// The node by its module and its own name, as in `blocks.3.attn/linear_7`, within its line of Python.

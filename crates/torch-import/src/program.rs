@@ -43,18 +43,6 @@ pub(crate) fn import(
             Diagnostic::invalid("the signature of the program does not fit its graph").into()
         );
     }
-    let operators = Operators::of(graph)?;
-    let (function, block) = Func::append(ir, signature, &[]);
-    let mut importer = Importer {
-        b: Builder { ir, block, location: Location::UNKNOWN, refines: false },
-        tensors: Default::default(),
-        operators,
-        fixed: Default::default(),
-        float: python_float(graph),
-        notes: Default::default(),
-    };
-    let mut scope = Scope::new(graph);
-    let inputs = importer.inputs(&mut scope, &program, &extra, selection)?;
     let mut loaded = Vec::new();
     for (spec, argument) in specs.input_specs.iter().zip(&graph.inputs) {
         match spec {
@@ -70,6 +58,18 @@ pub(crate) fn import(
             _ => {}
         }
     }
+    let operators = Operators::of(graph)?;
+    let (function, block) = Func::append(ir, signature, &[]);
+    let mut importer = Importer {
+        b: Builder { ir, block, location: Location::UNKNOWN, refines: false },
+        tensors: Default::default(),
+        operators,
+        fixed: Default::default(),
+        float: python_float(graph),
+        notes: Default::default(),
+    };
+    let mut scope = Scope::new(graph);
+    let inputs = importer.inputs(&mut scope, &program, &extra, selection)?;
     let stored = importer.weights(&mut scope, &loaded)?;
     importer.run(&mut scope)?;
     importer.b.location = Location::UNKNOWN;

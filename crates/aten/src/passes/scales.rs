@@ -1,16 +1,18 @@
 //! Turns the quantization ops of PT2E and torchao into quantized types, from which the quantizer takes the scales.
 //! What has no such form keeps its definition, which computes the same in floats.
 
-use tensorkiln_ir::dialects::arith;
 use tensorkiln_ir::dialects::quant::{Blocks, Mapping, Storage, Uniform};
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
-use tensorkiln_ir::tensor::{DType, Term};
-use tensorkiln_ir::{Dense, Type, Value, require, rules};
+use tensorkiln_ir::tensor::{Binary, DType, Dim, Term};
+use tensorkiln_ir::{Type, Value, require, rules};
 use tensorkiln_nn::{DynamicCast, QuantizedCast};
 
 use crate::ops::range;
-use crate::{ChooseQparams, Dequantize, FakeQuantize, Quantize};
+use crate::{
+    Add, ChooseQparams, Dequantize, FakeQuantize, MappingType, Matmul, Mul, Permute, Quantize, Sub,
+    Sum, T, To, View,
+};
 
 /// Gives weights their quantized types, and takes activations through theirs.
 pub static DECLARE_SCALES: Pass = Pass::new(
@@ -18,9 +20,16 @@ pub static DECLARE_SCALES: Pass = Pass::new(
     Anchor::Function,
     "Turn the quantize and dequantize ops of PyTorch into quantized types",
     |ir, function, _| {
-        Driver::new(rules![weights, activation, dynamic_activation, fake_quantization])
-            .without_folding()
-            .run(ir, function)?;
+        Driver::new(rules![
+            weights,
+            widened_weights,
+            activation,
+            dynamic_activation,
+            dynamic_product,
+            fake_quantization
+        ])
+        .without_folding()
+        .run(ir, function)?;
         Ok(())
     },
 );
@@ -76,13 +85,36 @@ fn rounded(rw: &mut Rewriter, x: Value, grid: Uniform) -> Rewrite {
     dequantized(rw, stored)
 }
 
-/// `dequantize(constant)` becomes a constant of a quantized type.
+/// `dequantize(constant)` becomes floats that pass through their quantized type unchanged.
 fn weights(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
-    let integers = rw.constant(op.x).matched()?.clone();
-    let grid = grid(rw, &op, &integers.clone().into())?;
-    let stored = rw
-        .add_state(arith::constant(Dense::with_element(integers, Type::dialect(grid)).matched()?));
-    dequantized(rw, rw.result(stored))
+    let integers = rw.known(op.x)?;
+    let grid = grid(rw, &op, &integers)?;
+    let all = Vec::from_iter(0..integers.rank()?);
+    let extreme = |kind| integers.reduce(kind, &all, false)?.int();
+    let (least, greatest) = grid.storage.range;
+    require!(least <= extreme(Binary::Min)? && extreme(Binary::Max)? <= greatest);
+    let numbers = rw.add_known(&Type::dialect(grid.clone()).dequantize(integers)?)?;
+    rounded(rw, numbers, grid)
+}
+
+/// A matrix of 8-bit constants that is widened for a product has a scale of 1. torchao applies the true scales to the
+/// product, from where they fold into the weights.
+fn widened_weights(rw: &mut Rewriter, product: Matmul) -> Rewrite {
+    let To { x: integers } = rw.producer(product.other)?;
+    let other = with_unit_scale(rw, integers)?;
+    let other =
+        super::cast(rw, other, rw.ty(product.other).dtype().filter(|it| it.is_float()).matched()?);
+    rw.replace_with(Matmul { other, ..product })
+}
+
+fn with_unit_scale(rw: &mut Rewriter, integers: Value) -> Result<Value, Declined> {
+    let stored = rw.defining_op(integers).filter(|&op| rw.is::<T>(op) || rw.is::<Permute>(op));
+    let stored = stored.map_or(integers, |op| rw.operands(op)[0]);
+    require!(rw.constant(stored).is_some_and(|matrix| matrix.dtype() == DType::I8));
+    let grid = Uniform::new(Storage::full(8, true), Mapping { scale: 1.0, zero_point: 0 });
+    let x = super::cast(rw, integers, DType::F32);
+    let x = rw.add_typed(QuantizedCast { x }, rw.ty(x).with_element(Type::dialect(grid)));
+    Ok(rw.add_typed(QuantizedCast { x }, rw.ty(x).with_element(DType::F32)))
 }
 
 /// `dequantize(quantize(x))` on one grid takes `x` through its quantized type.
@@ -99,19 +131,73 @@ fn activation(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     rounded(rw, x, there)
 }
 
-/// `dequantize(quantize(x, choose_qparams(x)))` in 8 bits is left to the kernels of the layers that read it.
+/// The `x` of `quantize(x, choose_qparams(x))` in 8 bits, which a kernel can round instead, with that choice.
+fn dynamically_rounded(
+    rw: &Rewriter,
+    integers: Value,
+) -> Result<(Quantize, ChooseQparams), Declined> {
+    let there: Quantize = rw.producer(integers)?;
+    let choice: ChooseQparams = rw.producer(there.scale)?;
+    require!(choice.x == there.x && choice.quant_max.saturating_sub(choice.quant_min) >= 254);
+    require!(rw.ty(integers).dtype().is_some_and(|dtype| dtype.bits() == 8));
+    Ok((there, choice))
+}
+
 fn dynamic_activation(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
-    let there: Quantize = rw.producer(op.x)?;
-    let choice: ChooseQparams = rw.producer(op.scale)?;
-    let is_whole = choice.quant_max - choice.quant_min >= 254
-        && rw.ty(op.x).dtype().is_some_and(|dtype| dtype.bits() == 8);
-    require!(
-        is_whole
-            && choice.x == there.x
-            && (there.scale, there.zero_point) == (op.scale, op.zero_point)
-    );
+    let (there, _) = dynamically_rounded(rw, op.x)?;
+    require!((there.scale, there.zero_point) == (op.scale, op.zero_point));
     require!(rw.ty(there.x) == rw.ty(rw.output()));
     rw.replace_with(DynamicCast { x: there.x })
+}
+
+/// `to(view(quantize(x)) @ w) * view(scale)`, with a scale for each row, becomes a product of floats.
+fn dynamic_product(rw: &mut Rewriter, Mul { x: sums, other: steps }: Mul) -> Rewrite {
+    let To { x: sums } = rw.producer(sums)?;
+    let product = rw.producer(sums).or_else(|_| unshifted(rw, sums))?;
+    let Matmul { x: rows, other: integers } = product;
+    let View { x: rounded, size } = rw.producer(rows)?;
+    let (there, choice) = dynamically_rounded(rw, rounded)?;
+    let is_centred = choice.mapping_type != MappingType::Asymmetric
+        && choice.quant_min < 0
+        && choice.quant_max == 127;
+    require!(is_centred && rw.producer::<View>(steps)?.x == there.scale);
+    let [_, depth] = rw.ty(rows).term()?.dims_array()?;
+    let block = rw.term(choice.block_size.matched()?)?.to_dims()?;
+    require!(
+        block.last() == Some(&depth)
+            && Dim::product(&block) == depth
+            && rw.ty(there.x).term()?.dim(-1)? == depth
+    );
+    require!(
+        rw.ty(steps).term()?.dims_array::<2>()?[1] == Dim::ONE
+            && rw.ty(sums).dtype() == Some(DType::I32)
+    );
+    let other = with_unit_scale(rw, integers)?;
+    let x = super::cast(rw, there.x, DType::F32);
+    let x = rw.add_typed(View { x, size }, rw.ty(rows).with_element(DType::F32));
+    let x = rw.add_typed(DynamicCast { x }, rw.ty(x));
+    let product = rw.add_typed(Matmul { x, other }, rw.ty(sums).with_element(DType::F32));
+    let product = super::cast(rw, product, rw.ty(rw.output()).dtype().matched()?);
+    rw.replace(product)
+}
+
+/// The product that `(x + 128) @ w - sum(w) * 128` stands for, with which torchao suits processors that have
+/// only unsigned kernels.
+fn unshifted(rw: &Rewriter, sums: Value) -> Result<Matmul, Declined> {
+    let Sub { x: product, other: excess, alpha: None } = rw.producer(sums)? else {
+        return Err(Declined::NO_MATCH);
+    };
+    let Matmul { x: shifted, other } = rw.producer(product)?;
+    let shift: Add = rw.producer(rw.producer::<To>(shifted)?.x)?;
+    let excess: Mul = rw.producer(excess)?;
+    let columns: Sum = rw.producer(excess.x)?;
+    let is_128 = |value| rw.term(value).and_then(|number| number.int()) == Ok(128);
+    require!(is_128(shift.other) && shift.alpha.is_none() && is_128(excess.other));
+    require!(
+        columns.x == other && columns.dim.0 == [0] && rw.ty(shifted).dtype() == Some(DType::U8)
+    );
+    require!([shift.x, excess.x].iter().all(|&wide| rw.ty(wide).dtype() == Some(DType::I32)));
+    Ok(Matmul { x: rw.producer::<To>(shift.x)?.x, other })
 }
 
 fn fake_quantization(rw: &mut Rewriter, op: FakeQuantize) -> Rewrite {

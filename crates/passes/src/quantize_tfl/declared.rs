@@ -96,6 +96,7 @@ impl Found {
         }
         if ir.def(op).get() == Some(&Quantization::Dynamic) {
             self.declared.is_dynamic = true;
+            self.has_any = true;
             ir.replace_op(op, &[ir.operands(op)[0]]);
             return Ok(());
         }

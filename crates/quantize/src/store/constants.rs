@@ -7,7 +7,7 @@ use tensorkiln_ir::{At, Ir, Location, OpId, Type, Use};
 use super::{MAX_RESCALING, Store};
 use crate::layers::tensor_name;
 use crate::ties::Width;
-use crate::weights::{Runs, by_input_channel, extremes};
+use crate::weights::{Runs, by_input_channel, extremes, symmetric};
 use crate::{Error, Granularity, Range, Result, Scheme, WeightFormat, Weights};
 
 /// Kernels take no lower ratio of the scale of a product to that of their result.
@@ -127,6 +127,9 @@ impl Store<'_> {
             let exact = (format.bits == 8 && !self.declared.scales.is_empty())
                 .then(|| runs.recover(&self.declared.scales))
                 .flatten();
+            let multiplies = is_hybrid && roles.input.is_some();
+            let exact = exact
+                .map(|own| if multiplies { Uniform { storage: symmetric(8), ..own } } else { own });
             let uniform = match exact.or_else(|| Some(nibbles.clone()?.1)) {
                 Some(exact) => exact,
                 None if self.plan.is_lossless => continue,

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Return};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
-use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, OpId, Value, tensor};
+use tensorkiln_ir::{Diagnostic, Diagnostics, ErrorKind, Ir, OpId, Value, tensor};
 
 use crate::builtin::Builtin;
 use crate::kernels::{Fusion, Kernel, Usage};
@@ -52,7 +52,10 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
     let has_custom_ops = ir.walk(function).into_iter().any(|op| ir.is::<Custom>(op));
     for op in ir.walk(function).into_iter().skip(1).filter(is_reachable) {
         let recorded = context.reasons.get(&op);
-        let Err(reason) = check(ir, op, recorded, has_custom_ops) else { continue };
+        let Err(mut reason) = check(ir, op, recorded, has_custom_ops) else { continue };
+        if reason.kind == ErrorKind::Dynamic && reason.help.is_none() {
+            reason = reason.help("fixing sizes with `input_shapes` may help");
+        }
         let is_lowerable = recorded.is_some() || Builtin::of(ir, op).is_some();
         if !is_lowerable || !ir.operands(op).iter().any(|operand| obscured.contains(operand)) {
             errors.push(reason.context("cannot be converted").of(ir, op));

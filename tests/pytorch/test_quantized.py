@@ -1,0 +1,96 @@
+"""Programs that PT2E and torchao have quantized keep their scales."""
+
+import numpy as np
+import pytest
+import torch
+from ai_edge_litert.schema_py_generated import TensorType
+from harness import Converted, RefusedError, assert_close
+from programs import Function, arrays, caller, check, export, floats, trained
+from torch import nn
+
+torchao = pytest.importorskip("torchao")
+from torchao import quantization  # noqa: E402
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e  # noqa: E402
+from torchao.testing.pt2e._xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config  # noqa: E402
+
+
+def tensors(converted, kind):
+    return [tensor for tensor in converted.model.subgraphs[0].tensors if tensor.type == kind]
+
+
+def scales(converted, kind=TensorType.INT8):
+    return {float(scale) for tensor in tensors(converted, kind) for scale in tensor.quantization.scale}
+
+
+def pt2e(folder, module, x, **config):
+    quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config(**config))
+    observed = prepare_pt2e(torch.export.export(trained(module), (x,)).module(), quantizer)
+    observed(x)
+    program = torch.export.export(convert_pt2e(observed), (x,))
+    torch.export.save(program, folder / "model.pt2")
+    return program, Converted(folder / "model.pt2", "--verify")
+
+
+@pytest.mark.parametrize("is_per_channel", [False, True])
+def test_static_pt2e(tmp_path, is_per_channel):
+    def residual(first, second, head, x):
+        y = first(x)
+        return head((second(y) + y).flatten(1))
+
+    first = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU())
+    module, x = (
+        Function(residual, first, nn.Conv2d(8, 8, 3, padding=1, groups=8), nn.Linear(288, 5)),
+        floats(2, 3, 6, 6),
+    )
+    program, converted = pt2e(tmp_path, module, x, is_per_channel=is_per_channel)
+    steps = [float(np.float32(node.args[1])) for node in program.graph.nodes if "quantize_per_tensor" in node.name]
+    by_channel = {float(scale) for name, it in program.state_dict.items() if "scale" in name for scale in it}
+    assert scales(converted) == {*steps, *by_channel}
+    assert (converted.ops["QUANTIZE"], converted.ops["DEQUANTIZE"]) == (1, 1)
+    np.testing.assert_allclose(caller(converted.content)(x), arrays(program.module()(x)), atol=1.01 * steps[-1])
+
+
+def test_dynamic_pt2e(tmp_path):
+    x = floats(1, 64)
+    program, converted = pt2e(tmp_path, nn.Linear(64, 32), x, is_per_channel=True, is_dynamic=True)
+    assert converted.ops == {"FULLY_CONNECTED": 1}
+    assert scales(converted) == {float(it) for name, all in program.state_dict.items() if "scale" in name for it in all}
+    assert_close(caller(converted.content)(x)[0], arrays(program.module()(x))[0], atol=0.02)
+
+
+GROUPS = quantization.PerGroup(32)
+CONFIGS = {
+    "weights in 8 bits": (quantization.Int8WeightOnlyConfig, TensorType.INT8, 1e-5),
+    "dynamic 8 bits": (quantization.Int8DynamicActivationInt8WeightConfig, TensorType.INT8, 0.02),
+    "weights in 4 bits": (lambda: quantization.IntxWeightOnlyConfig(torch.int4, GROUPS), TensorType.INT4, 0.02),
+    "dynamic 4 bits": (
+        lambda: quantization.Int8DynamicActivationIntxWeightConfig(torch.int4, GROUPS),
+        TensorType.INT4,
+        0.02,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_torchao(tmp_path, name):
+    import tensorkiln
+
+    config, kind, tolerance = CONFIGS[name]
+    module, x = nn.Sequential(nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 32)).eval(), floats(3, 128)
+    quantization.quantize_(module, config())
+    torch.export.save(torch.export.export(module, (x,)).run_decompositions({}), tmp_path / "model.pt2")
+    converted = Converted(tmp_path / "model.pt2", "--verify")
+    assert [list(tensor.shape) for tensor in tensors(converted, kind)] == [[64, 128], [32, 64]]
+    assert_close(caller(converted.content)(x)[0], arrays(module(x))[0], atol=tolerance)
+    assert tensorkiln.convert(module, (x,), verify=True) == converted.content
+
+
+def test_a_pickled_weight_is_refused(tmp_path):
+    module = nn.Linear(64, 8)
+    quantization.quantize_(module, quantization.Int8WeightOnlyConfig())
+    with pytest.raises(RefusedError, match=r"'weight' is pickled.*run_decompositions"):
+        Converted(export(tmp_path, module, [floats(1, 64)]))
+
+
+def test_fake_quantization(tmp_path):
+    check(tmp_path, lambda x: torch.fake_quantize_per_tensor_affine(x, 0.01, 3, -128, 127) * 3, [floats(40)])
