@@ -1,7 +1,6 @@
 """Runs the Python of a guide, which checks its own results."""
 
 import re
-import sys
 from pathlib import Path
 
 
@@ -10,7 +9,3 @@ def run(name):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     assert "assert_allclose" in code
     exec(compile(code, page, "exec"), {"__name__": "guide"})
-
-
-if __name__ == "__main__":
-    run(sys.argv[1])

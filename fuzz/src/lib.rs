@@ -1,6 +1,7 @@
 //! What the targets do with an input. Any error is a good outcome; a panic, a hang or a huge
 //! allocation is a finding.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{fs, io};
@@ -18,6 +19,8 @@ use tensorkiln_passes::quantize_tfl::LiteRt;
 use tensorkiln_quantize::{Quantizer, Recipe, Sample, Statistics};
 use tensorkiln_stablehlo::vhlo;
 use tensorkiln_tflite_file::Layout;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/tiny_convnet");
 const EXAMPLE_FILES: [&str; 3] =
@@ -61,6 +64,28 @@ pub fn example_with(name: &str, bytes: &[u8]) -> PathBuf {
 /// A file called `name` that is only in memory.
 pub fn in_memory(name: &str, bytes: &[u8]) -> Source {
     Source::in_memory(name.as_ref(), bytes.to_vec().into())
+}
+
+/// An archive whose JSON files are the lines of `bytes`. Within an archive, their checksums would stop any mutation.
+pub fn pt2_with(bytes: &[u8]) -> Vec<u8> {
+    const FILES: [&str; 3] = [
+        "models/model.json",
+        "data/weights/model_weights_config.json",
+        "data/constants/model_constants_config.json",
+    ];
+    let mut archive = ZipWriter::new(io::Cursor::new(Vec::new()));
+    let mut add = |name: &str, content: &[u8]| {
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        archive.start_file(name, options).and_then(|()| Ok(archive.write_all(content)?)).unwrap();
+    };
+    add("archive_format", b"pt2");
+    FILES.iter().zip(bytes.split(|&byte| byte == b'\n')).for_each(|(name, json)| add(name, json));
+    let storage = [0, 0, 0x80, 0x3f].repeat(1024);
+    for number in 0..8 {
+        add(&format!("data/weights/weight_{number}"), &storage);
+        add(&format!("data/constants/tensor_{number}"), &storage);
+    }
+    archive.finish().unwrap().into_inner()
 }
 
 /// Reads, verifies and prints `model`, and converts it to both formats.

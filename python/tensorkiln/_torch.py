@@ -106,7 +106,7 @@ def record(programs: Mapping[str, Program], input_shapes: Mapping[str, Sequence[
         warn(f"the model is not compared with PyTorch, since it cannot be copied: {error}")
         return None
     generator = torch.Generator().manual_seed(0)
-    calls = []
+    calls: list[tuple[str, Encoded, Encoded]] = []
     for is_random in (False, True):
         for key, program in runnable.items():
             leaves, tree = torch.utils._pytree.tree_flatten(program.exported.example_inputs)

@@ -54,7 +54,7 @@ def test_dropout_in_training_mode(tmp_path, decomposed):
 ATTENTION = Function(lambda layer, x: layer(x, x, x, need_weights=False)[0], nn.MultiheadAttention(4, 2, 0.5))
 
 
-@pytest.mark.parametrize("module", [nn.LSTM(4, 4, 2, dropout=0.5), ATTENTION])
+@pytest.mark.parametrize("module", [Function(lambda lstm, x: lstm(x)[0], nn.LSTM(4, 4, 2, dropout=0.5)), ATTENTION])
 def test_dropout_within_a_layer(tmp_path, module):
     refused(export(tmp_path, module, [X]), "training mode")
 
@@ -105,6 +105,13 @@ def test_a_file_that_is_cut_short(tmp_path, share):
     path = export(tmp_path, nn.Linear(4, 400), [X])
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
     refused(path, "cut short")
+
+
+def test_a_damaged_weight(tmp_path):
+    module = nn.Linear(4, 4)
+    path, stored = export(tmp_path, module, [X]), arrays(module.weight)[0].tobytes()
+    path.write_bytes(path.read_bytes().replace(stored, stored[::-1]))
+    refused(path, "weight_0 does not match its checksum")
 
 
 def test_a_renamed_and_compressed_archive_is_ordinary(tmp_path):

@@ -30,9 +30,7 @@ SEQUENCES = {
     "ends": lambda: lambda x: (x[:, -1], x[:, 1:-1], torch.cat([x, x[:, :1]], 1), x.flip(1), x.roll(1, 1)),
     "statistics": lambda: lambda x: (x.mean((0, 1)), x.var(1), x.cumsum(1), x.argmax(1), *x.topk(2, 1)),
     "running": lambda: lambda x: ((x > 0).cumsum(1), x.flatten().cumsum(0), x.diff(dim=1)),
-    "losses": lambda: (
-        lambda x: (x.mean(), F.mse_loss(x, x * 2), F.kl_div(x, x.softmax(-1), reduction="batchmean"))
-    ),
+    "losses": lambda: lambda x: (x.mean(), F.mse_loss(x, x * 2), F.kl_div(x, x.softmax(-1), reduction="batchmean")),
     "writes": lambda: lambda x: x.new_zeros(x.shape[0], x.shape[1] + 2, 8).index_add_(1, torch.arange(x.shape[1]), x),
     "repeats": lambda: lambda x: (x.repeat(1, 2, 1), x.repeat_interleave(2, 1), x[:, :1].expand(-1, x.shape[1], -1)),
     "selected": lambda: lambda x: (x[x > 0], (x[..., 0] > 0).nonzero()),

@@ -73,6 +73,15 @@ def test_attention(tmp_path, options, groups):
     assert (converted.ops["BATCH_MATMUL"], converted.ops["SOFTMAX"]) == (2, 1)
 
 
+@pytest.mark.parametrize("counts", [True, False])
+def test_a_mask_is_dropped_only_if_all_positions_count(tmp_path, counts):
+    def attend(x):
+        mask = (torch.arange(300) >= (0 if counts else 7)).expand(1, 1, 300, 300)
+        return F.scaled_dot_product_attention(x, x, x, mask)
+
+    assert ("ADD" not in check(tmp_path, attend, [floats(1, 2, 300, 4)]).ops) == counts
+
+
 RECURRENT = {
     "lstm": lambda: nn.LSTM(8, 6, batch_first=True),
     "deep lstm": lambda: nn.LSTM(8, 6, 2, bidirectional=True),
@@ -82,11 +91,17 @@ RECURRENT = {
 }
 
 
+def with_states(layer, outputs, states):
+    """torch 2.9 traces the last states of an LSTM with an axis too many."""
+    return outputs if isinstance(layer, nn.LSTM) and torch.__version__ < "2.10" else (outputs, states)
+
+
 @pytest.mark.parametrize("form", ["loop", "unrolled"])
 @pytest.mark.parametrize("name", RECURRENT)
 def test_recurrent_layer(tmp_path, name, form):
     layer = RECURRENT[name]().eval()
-    converted = check(tmp_path, layer, [floats(*ROWS)], [floats(*ROWS, seed=1)], flags=["--rnn", form])
+    module = Function(lambda layer, x: with_states(layer, *layer(x)), layer)
+    converted = check(tmp_path, module, [floats(*ROWS)], [floats(*ROWS, seed=1)], flags=["--rnn", form])
     assert converted.ops["WHILE"] == (layer.num_layers * (1 + layer.bidirectional) if form == "loop" else 0)
 
 
@@ -97,6 +112,6 @@ def test_a_fused_lstm(tmp_path):
 
 
 def test_an_lstm_with_a_given_state_is_not_fused(tmp_path):
-    module = Function(lambda lstm, x, h, c: lstm(x, (h, c)), RECURRENT["lstm"]()).eval()
+    module = Function(lambda lstm, x, h, c: with_states(lstm, *lstm(x, (h, c))), RECURRENT["lstm"]()).eval()
     inputs = [floats(*ROWS), floats(1, 2, 6), floats(1, 2, 6, seed=1)]
     assert check(tmp_path, module, inputs, flags=["--rnn", "fused"]).ops["WHILE"] == 1

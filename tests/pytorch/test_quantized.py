@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorkiln
 import torch
 from ai_edge_litert.schema_py_generated import TensorType
 from harness import Converted, RefusedError, assert_close
@@ -73,8 +74,6 @@ CONFIGS = {
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_torchao(tmp_path, name):
-    import tensorkiln
-
     config, kind, tolerance = CONFIGS[name]
     module, x = nn.Sequential(nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 32)).eval(), floats(3, 128)
     quantization.quantize_(module, config())
@@ -83,6 +82,28 @@ def test_torchao(tmp_path, name):
     assert [list(tensor.shape) for tensor in tensors(converted, kind)] == [[64, 128], [32, 64]]
     assert_close(caller(converted.content)(x)[0], arrays(module(x))[0], atol=tolerance)
     assert tensorkiln.convert(module, (x,), verify=True) == converted.content
+
+
+@pytest.mark.parametrize(("shift", "is_recognized"), [(128, True), (127, False)])
+def test_an_integer_product_becomes_a_layer_only_if_its_shift_cancels(tmp_path, shift, is_recognized):
+    weights = torch.randint(-127, 128, (64, 32), dtype=torch.int8)
+    kind, ops = quantization.MappingType.SYMMETRIC, quantization.quant_primitives
+
+    def product(x):
+        scale, zero = ops.choose_qparams_affine(x, kind, (1, 64), torch.int8, -128, 127, keepdim=True)
+        rounded = ops.quantize_affine(x, (1, 64), scale, zero, torch.int8).view(-1, 64)
+        sums = torch._int_mm((rounded.to(torch.int32) + 128).to(torch.uint8), weights)
+        return (sums - weights.sum(0, keepdim=True, dtype=torch.int32) * shift).float() * scale.view(-1, 1)
+
+    converted = check(tmp_path, product, [floats(3, 64)], atol=0.02 if is_recognized else 1e-5)
+    assert (converted.ops == {"FULLY_CONNECTED": 1}) == is_recognized
+
+
+def test_groups_with_zero_points_stay_exact(tmp_path):
+    module, x = nn.Linear(128, 64).eval(), floats(3, 128)
+    mapping_type = quantization.MappingType.ASYMMETRIC
+    quantization.quantize_(module, quantization.IntxWeightOnlyConfig(torch.int4, GROUPS, mapping_type))
+    assert_close(tensorkiln.convert(module, (x,))(x), arrays(module(x))[0])
 
 
 def test_a_pickled_weight_is_refused(tmp_path):

@@ -2,9 +2,10 @@
 
 use std::io::{Cursor, Read};
 
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use tensorkiln_ir::Diagnostic;
-use tensorkiln_ir::tensor::{Bytes, Tensor};
+use tensorkiln_ir::tensor::{Bytes, DType, Tensor};
 use zip::{CompressionMethod, ZipArchive};
 
 use crate::schema::{
@@ -179,6 +180,44 @@ impl<'a> Archive<'a> {
         Ok(Weight { tensor, entry, meta })
     }
 
+    /// Does `work`, while other cores check the weights. Reading an entry that is compressed checks it anyway.
+    pub(crate) fn verify_checksums_beside<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, Diagnostic> {
+        let is_weight = |entry: &&str| {
+            entry.starts_with("data/weights/") || entry.starts_with("data/constants/")
+        };
+        let entries = self
+            .zip
+            .file_names()
+            .filter_map(|name| name.strip_prefix(&self.root))
+            .filter(is_weight);
+        let mut unchecked = Vec::new();
+        for entry in Vec::from_iter(entries.map(str::to_owned)) {
+            if let Some((bytes, checksum)) = self.in_place(&entry)? {
+                unchecked.push((
+                    entry,
+                    Tensor::from_bytes(DType::U8, &[bytes.len()], bytes)?,
+                    checksum,
+                ));
+            }
+        }
+        let is_damaged = |(_, bytes, checksum): &&(String, Tensor, u32)| {
+            let mut hasher = crc32fast::Hasher::new();
+            bytes.slabs().iter().for_each(|slab| hasher.update(&slab.to_bytes()));
+            hasher.finalize() != *checksum
+        };
+        let mut bad = None;
+        let result = rayon::in_place_scope(|scope| {
+            scope.spawn(|_| bad = unchecked.par_iter().find_first(is_damaged));
+            work(self)
+        });
+        bad.map_or(Ok(result), |(entry, ..)| {
+            Err(damaged(format!("{entry} does not match its checksum")))
+        })
+    }
+
     fn has(&self, entry: &str) -> bool {
         self.zip.index_for_name(&format!("{}{entry}", self.root)).is_some()
     }
@@ -200,18 +239,25 @@ impl<'a> Archive<'a> {
 
     /// The bytes of an entry, which are not copied unless it is compressed.
     fn stored(&mut self, entry: &str) -> Result<Bytes, Diagnostic> {
+        match self.in_place(entry)? {
+            Some((bytes, _)) => Ok(bytes),
+            None => self.read(entry).map(Bytes::from),
+        }
+    }
+
+    /// The bytes and the checksum of an entry, unless it is compressed.
+    fn in_place(&mut self, entry: &str) -> Result<Option<(Bytes, u32)>, Diagnostic> {
         let file = self
             .zip
             .by_name(&format!("{}{entry}", self.root))
             .map_err(|cause| damaged(format!("{entry}: {cause}")))?;
-        let (method, start, size) = (file.compression(), file.data_start(), file.size());
-        drop(file);
-        if method != CompressionMethod::Stored {
-            return self.read(entry).map(Bytes::from);
+        if file.compression() != CompressionMethod::Stored {
+            return Ok(None);
         }
-        let end = start.checked_add(size).filter(|&end| end <= self.bytes.len() as u64);
+        let start = file.data_start();
+        let end = start.checked_add(file.size()).filter(|&end| end <= self.bytes.len() as u64);
         let end = end.ok_or_else(|| damaged(format!("{entry} reaches past its end")))?;
-        Ok(self.bytes.slice(start as usize..end as usize))
+        Ok(Some((self.bytes.slice(start as usize..end as usize), file.crc32())))
     }
 }
 

@@ -29,6 +29,7 @@ mod synonyms;
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Diagnostics, Ir, Selection};
 
+use archive::Archive;
 pub use archive::is_program;
 
 /// The attribute of the module that holds the [`notes`].
@@ -36,13 +37,16 @@ const NOTES: &str = "aten.notes";
 
 /// Reads each program of an archive as a verified function.
 pub fn read(bytes: &Bytes, selection: &Selection) -> Result<Ir, Diagnostics> {
-    let mut archive = archive::Archive::open(bytes)?;
+    Archive::open(bytes)?.verify_checksums_beside(|archive| import(archive, selection))?
+}
+
+fn import(archive: &mut Archive, selection: &Selection) -> Result<Ir, Diagnostics> {
     let mut ir = Ir::new();
     let mut notes = Vec::new();
     let names = archive.programs()?;
     for name in &names {
         let signature = if names.len() == 1 { "serving_default" } else { name };
-        notes.extend(program::import(&mut ir, &mut archive, name, signature, selection)?);
+        notes.extend(program::import(&mut ir, archive, name, signature, selection)?);
     }
     if !notes.is_empty() {
         let root = ir.root();

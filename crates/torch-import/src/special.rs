@@ -85,6 +85,16 @@ impl<'g> Importer<'_, 'g> {
             // Here it stands for none, and not for the last row.
             arguments.take("padding_idx");
         } else if is(aten::Recurrent::def) {
+            if outputs
+                .iter()
+                .skip(1)
+                .any(|state| state.meta.is_some_and(|meta| meta.sizes.len() == 4))
+            {
+                let error = Diagnostic::invalid(
+                    "its last states were traced with an axis too many, as torch 2.9 does",
+                );
+                return Err(error.help("export it with a newer torch"));
+            }
             ["dropout", "train"].into_iter().for_each(|name| _ = arguments.take(name));
         } else if let Some(x) =
             (is(aten::Rand::def) || is(aten::Randn::def)).then(|| arguments.take("x")).flatten()

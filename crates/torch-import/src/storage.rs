@@ -161,8 +161,8 @@ impl View {
             } else if b.ir.is_any(op, ops![Split, Chunk]) {
                 let dim = b.ir.attrs(op).get("dim").unwrap_or(0);
                 let mut start = b.int(0);
-                for earlier in b.ir.results(op)[..result].to_vec() {
-                    let other = b.size(earlier, dim);
+                for earlier in 0..result {
+                    let other = b.size(b.ir.results(op)[earlier], dim);
                     start = b.add(Add { x: start, other, alpha: None }, scalar_type(DType::I64));
                 }
                 part(b, dim, Some(start), 1)

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
-use tensorkiln_ir::tensor::{DType, Dim};
+use tensorkiln_ir::tensor::{DType, Dim, Tensor};
 use tensorkiln_ir::{Op, Value, require, rules};
 use tensorkiln_nn as nn;
 
@@ -94,6 +94,11 @@ fn safe_softmax(rw: &mut Rewriter, SafeSoftmax { x, dim }: SafeSoftmax) -> Rewri
 fn attention(rw: &mut Rewriter, op: Attention) -> Rewrite {
     let Attention { query, key, value, attn_mask: mask, is_causal: causal, scale } = op;
     require_floats(rw, [query, key, value])?;
+    // A mask broadcasts anyway, and Hugging Face's models make one even if all positions count.
+    let mask = mask.map(|mask| rw.producer(mask).map_or(mask, |expanded: Expand| expanded.x));
+    let is_idle =
+        |known: &Tensor| known.uniform_value() == Some(f64::from(known.dtype() == DType::Bool));
+    let mask = mask.filter(|&mask| !rw.constant(mask).is_some_and(is_idle));
     rw.replace_with(nn::Attention {
         query,
         key,

@@ -19,6 +19,7 @@ const FAMILIES: &[(&str, &str)] = &[
     ("Executor graphs", "tf-executor- tf-functional-to-executor tf-functionalize tfe-"),
     ("SavedModels", "tf-saved-model-"),
     ("Devices and TPUs", "tf-device- tf-tpu- tf-launch- tf-replicate- tf-parallel- tf-extract-"),
+    ("PyTorch", "aten-"),
     ("LiteRT", "tfl- tf-to-tfl to-tfl"),
     (
         "StableHLO",
@@ -102,6 +103,11 @@ fn the_list_of_ops_is_current() {
             "Other TensorFlow ops",
             "Calls, control flow, lists, state and the like, which passes of their own remove or convert.",
             names(&registry, "tf", |def| !is_defined(def)),
+        ),
+        (
+            "PyTorch's operators",
+            "Each stands for its overloads, its aliases, its form in place, and its forms in one to three dimensions.",
+            names(&registry, "aten", |_| true),
         ),
         (
             "LiteRT's built-in ops with a definition",

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 /// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
-const ARROWS: [(&str, &[&str]); 18] = [
+const ARROWS: [(&str, &[&str]); 20] = [
     ("tensor", &[]),
     ("ir-derive", &[]),
     ("ir", &["tensor", "ir-derive"]),
@@ -16,11 +16,13 @@ const ARROWS: [(&str, &[&str]); 18] = [
     ("quantize", &["ir"]),
     ("tool", &["ir"]),
     ("python", &[]),
+    ("aten", &["ir", "nn"]),
+    ("torch-import", &["aten", "ir", "nn"]),
     ("tf-executor", &["ir", "tf-dialect"]),
     ("tf-device", &["ir", "tf-dialect"]),
     ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
     ("tflite-file", &["ir", "tfl"]),
-    ("passes", &["ir", "nn", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
+    ("passes", &["aten", "ir", "nn", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
     (
         "tf-opt",
         &[
@@ -38,6 +40,7 @@ const ARROWS: [(&str, &[&str]); 18] = [
     (
         "tensorkiln",
         &[
+            "aten",
             "ir",
             "native",
             "nn",
@@ -49,6 +52,7 @@ const ARROWS: [(&str, &[&str]); 18] = [
             "tfl",
             "tflite-file",
             "tool",
+            "torch-import",
         ],
     ),
 ];
@@ -98,5 +102,6 @@ fn the_library_builds_no_argument_parser_no_allocator_and_only_its_front_ends() 
     let with = |feature| needed_by("tensorkiln", &["--no-default-features", "--features", feature]);
     assert_lacks(&with("frontends"), &["clap", "mimalloc", "tf-opt", "tf-device"]);
     assert_lacks(&with("stablehlo"), &["prost", "tensorkiln-tf-"]);
-    assert_lacks(&with("tflite"), &["prost", "tensorkiln-tf-", "stablehlo"]);
+    assert_lacks(&with("tflite"), &["prost", "tensorkiln-tf-", "stablehlo", "aten"]);
+    assert_lacks(&with("pytorch"), &["prost", "tensorkiln-tf-", "stablehlo"]);
 }
