@@ -56,6 +56,17 @@ def test_a_recurrent_layer_takes_any_batch(tmp_path, layer):
     check(tmp_path, module, [floats(3, 5, 8)], [floats(1, 5, 8)], dynamic_shapes=[{0: AUTO}])
 
 
+@pytest.mark.parametrize("length", [None, 500])
+def test_a_spectrogram_of_any_length(tmp_path, length):
+    window = torch.hamming_window(64)
+
+    def restored(x):
+        spectra = torch.stft(x, 64, 16, window=window, return_complex=True)
+        return torch.istft(spectra, 64, 16, window=window, length=length)
+
+    check(tmp_path, restored, [floats(1, 400)], [floats(1, 555)], dynamic_shapes=[{1: AUTO}])
+
+
 def skip_connection(down, up, x):
     return torch.cat([x, F.interpolate(up(down(x)), x.shape[2:], mode="bilinear")], 1)
 

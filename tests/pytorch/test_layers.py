@@ -115,3 +115,22 @@ def test_an_lstm_with_a_given_state_is_not_fused(tmp_path):
     module = Function(lambda lstm, x, h, c: with_states(lstm, *lstm(x, (h, c))), RECURRENT["lstm"]()).eval()
     inputs = [floats(*ROWS), floats(1, 2, 6), floats(1, 2, 6, seed=1)]
     assert check(tmp_path, module, inputs, flags=["--rnn", "fused"]).ops["WHILE"] == 1
+
+
+@pytest.mark.parametrize(
+    ("n_fft", "hop", "options", "length"),
+    [
+        (64, 16, {}, None),
+        (60, 25, {"normalized": True, "win_length": 50}, 390),
+        (32, 32, {"center": False, "onesided": False}, None),
+        (64, 16, {}, 500),
+    ],
+)
+def test_a_spectrogram_and_its_inverse(tmp_path, n_fft, hop, options, length):
+    window = torch.hamming_window(options.get("win_length", n_fft))
+
+    def filtered(x):
+        spectra = torch.stft(x, n_fft, hop, window=window, return_complex=True, **options)
+        return torch.istft(spectra * spectra.abs().sigmoid(), n_fft, hop, window=window, length=length, **options)
+
+    check(tmp_path, filtered, [floats(2, 400)])

@@ -156,6 +156,7 @@ pub(crate) const SYNONYMS: &[(&str, &str, &[Detail])] = &[
 
     // Complex numbers and Fourier transforms.
     ("_conj conj_physical _conj_physical", "conj", &[]), ("stft", "stft", &[Ignores("return_complex")]),
+    ("istft", "istft", &[Ignores("return_complex"), Ignores("onesided")]),
     ("fft_fft", "fft", &[FORWARD, LENGTH, LAST]), ("fft_fft2", "fft", &[FORWARD, LAST_TWO]), ("fft_fftn", "fft", &[FORWARD]),
     ("fft_ifft", "fft", &[INVERSE, LENGTH, LAST]), ("fft_ifft2", "fft", &[INVERSE, LAST_TWO]), ("fft_ifftn", "fft", &[INVERSE]),
     ("fft_rfft", "fft", &[FORWARD, REAL, LENGTH, LAST]), ("fft_rfft2", "fft", &[FORWARD, REAL, LAST_TWO]),

@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use tensorkiln_ir::{Attr, AttrValue};
 
 use super::prelude::*;
-use super::slicing::{roll, windows};
+use super::slicing::{roll, slice, windows};
 
 /// How a transform is scaled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,20 +75,80 @@ aten_ops! { OPS, m, #[op(pure)];
     } = {
         let last = x.axis(-1)?;
         let frames = windows(m, x, last, [n_fft, hop_length.unwrap_or(n_fft / 4), 1])?;
-        let length = Dim::from_signed(win_length.unwrap_or(n_fft));
-        let taper = window.clone().map_or_else(|| x.literal(1.0).broadcast_to(&[length]), Ok)?;
-        let spare = (n_fft as usize).saturating_sub(taper.dim(0)?.known()?);
-        let taper = taper.pad(&[[spare / 2, spare - spare / 2]], &taper.literal(0.0))?.convert(x.dtype())?;
+        let taper = taper(window, x.dtype(), n_fft, win_length)?;
         let norm = if normalized { FftNorm::Ortho } else { FftNorm::Backward };
         let spectra = transform(&frames.mul(&taper)?, &[-1], &[], norm, true, onesided.unwrap_or(!x.dtype().is_complex()))?;
         let [real, imaginary] = spectra.parts()?.map(|part| part.swapped(-2, -1));
         if m.result_dtype()?.is_complex() { real?.with_imaginary(&imaginary?) } else { Term::stack(&[real?, imaginary?], -1) }
+    };
+    /// Only real signals are given back.
+    Istft "istft"(x, window: Option<Wide>) {
+        n_fft: i64, hop_length: Option<i64>, win_length: Option<i64>, center: bool = true, normalized: bool = false,
+        length: Option<i64>,
+    } = {
+        let dtype = m.result_dtype()?;
+        let hop = hop_length.unwrap_or(n_fft / 4);
+        ensure!(dtype.is_float() && (1..=n_fft).contains(&hop), "the signal must be real, and its frames must touch");
+        let norm = if normalized { FftNorm::Ortho } else { FftNorm::Backward };
+        let [real, imaginary] = x.parts()?.map(|part| part.swapped(-2, -1));
+        let frames = transform(&real?.with_imaginary(&imaginary?)?, &[-1], &[n_fft], norm, false, true)?;
+        let taper = taper(window, frames.dtype(), n_fft, win_length)?;
+        let margin = if center { n_fft / 2 } else { 0 };
+        let signal = |frames: &Term| {
+            let (whole, spare) = overlap_add(m, frames, hop as usize)?;
+            let end = Some(margin + spare as i64).filter(|&cut| cut > 0 && length.is_none()).map(|cut| index(-cut));
+            let kept = slice(m, &whole, whole.axis(-1)?, [Some(index(margin)), end], 1)?;
+            length.map_or(Ok(kept.clone()), |length| with_length(&kept, Dim::from_signed(length)))
+        };
+        let envelope = signal(&taper.square()?.expand(&[frames.dim(-2)?, frames.dim(-1)?])?)?;
+        let envelope = envelope.equals(0.0)?.select(&envelope.literal(1.0), &envelope)?;
+        signal(&frames.mul(&taper)?)?.div(&envelope)
     };
     /// Without `forward`, it is `ifftshift`.
     Fftshift "fftshift"(x) { dim: Ints = Ints::default(), forward: bool } = all_axes(x, &dim)?.into_iter().try_fold(x.clone(), |x, axis| {
         let half = (x.dims()?[axis].known()? / 2) as i64;
         roll(m, &x, axis, &index(if forward { half } else { -half }))
     });
+}
+
+/// The window of a short-time transform, in the middle of a frame.
+fn taper(window: &Option<Term>, dtype: DType, n_fft: i64, length: Option<i64>) -> Result<Term> {
+    let ones = || {
+        Term::from(Tensor::scalar(dtype, 1.0))
+            .broadcast_to(&[Dim::from_signed(length.unwrap_or(n_fft))])
+    };
+    let taper = window.clone().map_or_else(ones, Ok)?;
+    let spare = (n_fft as usize).saturating_sub(taper.dim(0)?.known()?);
+    taper.pad(&[[spare / 2, spare - spare / 2]], &taper.literal(0.0))?.convert(dtype)
+}
+
+/// The sum of the rows of `frames`, each `hop` after the one before, and the number of zeros that follow it.
+fn overlap_add(m: &Math, frames: &Term, hop: usize) -> Result<(Term, usize)> {
+    const MAX_OVERLAP: usize = 256;
+    let [rows, last] = [frames.axis(-2)?, frames.axis(-1)?];
+    let width = frames.dim(-1)?.known()?;
+    let count = width.div_ceil(hop);
+    ensure!(count <= MAX_OVERLAP, "over {MAX_OVERLAP} frames overlap");
+    let filled = frames.with_last_sizes(&[count * hop])?;
+    let shifted = |part: usize| {
+        let mut edges = vec![[0, 0]; last + 1];
+        edges[rows] = [part, count - 1 - part];
+        filled.slice_axis(last, Span::at(part * hop, hop))?.pad(&edges, &frames.literal(0.0))
+    };
+    let sum = (1..count).try_fold(shifted(0)?, |sum, part| sum.add(&shifted(part)?))?;
+    Ok((m.resolved(&sum)?.merged(rows..last + 1)?, count * hop - width))
+}
+
+/// `x` with its last axis cut, or filled with zeros.
+fn with_length(x: &Term, length: Dim) -> Result<Term> {
+    let own = x.dim(-1)?;
+    if let Some(length) = length.get().filter(|_| own.is_known()) {
+        return x.with_last_sizes(&[length]);
+    }
+    let positions = Term::iota(DType::I32, length)?;
+    let last = Term::of_size(DType::I32, own).offset(-1.0)?;
+    let picked = x.gather(&positions.min(&last)?, x.axis(-1)?, 0)?;
+    positions.compare(Comparison::LessEqual, &last)?.select(&picked, &x.literal(0.0))
 }
 
 fn transform(

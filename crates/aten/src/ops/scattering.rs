@@ -50,6 +50,9 @@ aten_ops! { OPS, m, #[op(pure)];
         let (whole, axis) = x.along(dim)?;
         let index = index.along(0)?.0.with_rank(whole.rank()?)?.to_index()?;
         let dims = index.dims()?;
+        if dims.contains(&Dim::new(0)) {
+            return Ok(x.clone().into());
+        }
         let updates = if src.rank()? == 0 { src.expand(dims)? } else { corner(src, dims, None)? };
         let mut rows = index.integer(0);
         for (own, (&size, &length)) in whole.dims()?.iter().zip(dims).enumerate() {

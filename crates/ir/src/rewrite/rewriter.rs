@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use super::{Declined, Matched, Replacement, Rewrite};
 use crate::dialects::arith;
+use crate::op::SEGMENT_SIZES;
 use crate::tensor::{self, Tensor, Term};
 use crate::{At, Ir, Location, Op, OpId, OpState, RegionId, Traits, Type, Value, require};
 
@@ -138,7 +139,10 @@ impl<'a> Rewriter<'a> {
         let root = self.def(self.root);
         if root.dialect().is_some_and(|dialect| state.def.is_in(dialect)) {
             for (name, attr) in self.attrs(self.root).iter() {
-                if !root.declares_attr(name) && !state.def.declares_attr(name) {
+                if name != SEGMENT_SIZES
+                    && !root.declares_attr(name)
+                    && !state.def.declares_attr(name)
+                {
                     state.attrs.set(name, attr.clone());
                 }
             }

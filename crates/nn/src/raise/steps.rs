@@ -85,7 +85,11 @@ impl Definition {
         (is_plain && is_formula && !ir.has(op, Traits::CONSTANT)).then_some(())?;
         let mut tracer = Tracer::default();
         let results = ir.evaluate(op, |operand| tracer.trace(ir, operand)).ok()?;
-        Some(Self { op, tracer, results })
+        // Patterns read both, so they must agree. Legalizing reports it if they do not.
+        let fits = |(term, &value): (&Term, &Value)| {
+            ir.ty(value).shape().is_some_and(|declared| declared.unify(term.shape()).is_ok())
+        };
+        results.iter().zip(ir.results(op)).all(fits).then_some(Self { op, tracer, results })
     }
 
     fn node(self: &Rc<Self>, term: &Term) -> Node {

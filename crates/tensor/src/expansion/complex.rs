@@ -8,6 +8,8 @@ use crate::{Binary, Comparison, Contraction, Dim, Error, Result, Tensor, Term, U
 const DIRECT: usize = 128;
 /// The greatest prime length. Its matrices take 128 MB.
 const MAX_PRIME: usize = 4096;
+/// The table of twiddle factors is as long as the transform.
+const MAX_LENGTH: usize = 1 << 24;
 
 type Parts = [Term; 2];
 
@@ -80,6 +82,9 @@ pub(super) fn fourier(z: &Term, inverse: bool) -> Result<Term> {
     let dims = z.dims()?;
     let batch = Dim::product(&dims[..dims.len() - 1]);
     let length = dims[dims.len() - 1].known()?;
+    if length > MAX_LENGTH {
+        return Err(Error::Unsupported(format!("a transform of over {MAX_LENGTH} points")));
+    }
     let rows = z.parts()?.map(|part| part.reshape(&[batch, Dim::new(length)])).try_both()?;
     let spectrum = cooley_tukey(&rows, length, if inverse { 1.0 } else { -1.0 })?;
     let finish =

@@ -131,7 +131,7 @@ impl Rule for Transpose {
     fn infer(&self, operands: &[&Term]) -> Result<(DType, Shape)> {
         let dims = operands[0].dims()?;
         ensure!(
-            (0..dims.len()).all(|axis| self.0.contains(&axis)),
+            self.0.len() == dims.len() && (0..dims.len()).all(|axis| self.0.contains(&axis)),
             "{:?} is not a permutation",
             self.0
         );
