@@ -34,18 +34,18 @@ pub struct LayerNoise {
     pub rounding_snr: f64,
 }
 
-pub(crate) const HEADINGS: [&str; 5] = ["layer", "op", "scheme", "SNR, dB", "rounding alone, dB"];
+pub(crate) const HEADINGS: [&str; 6] =
+    ["layer", "op", "scheme", "SNR, dB", "rounding alone, dB", "source"];
 
 impl LayerNoise {
-    pub(crate) fn cells(&self) -> [String; 5] {
-        let line = self.line.as_ref().map_or(String::new(), |line| format!(" ({line})"));
-        let name = format!("{}{line}", self.name).escape_debug().to_string();
+    pub(crate) fn cells(&self) -> [String; 6] {
         [
-            name,
+            self.name.escape_debug().to_string(),
             self.kind.clone(),
             self.scheme.to_string(),
             decibels(self.snr),
             decibels(self.rounding_snr),
+            self.line.as_deref().unwrap_or("-").escape_debug().to_string(),
         ]
     }
 }
@@ -71,14 +71,14 @@ impl fmt::Display for Report {
             .into_iter()
             .chain(self.layers.iter().map(LayerNoise::cells))
             .collect();
-        let [_, kinds, schemes, totals, owns] = std::array::from_fn(|column| {
+        let [_, kinds, schemes, totals, owns, lines] = std::array::from_fn(|column| {
             rows.iter().map(|row| row[column].len()).max().unwrap_or(0)
         });
         // Names come last, since they can be very long.
-        for [name, kind, scheme, total, own] in rows {
+        for [name, kind, scheme, total, own, line] in rows {
             writeln!(
                 f,
-                "{kind:kinds$}  {scheme:schemes$}  {total:>totals$}  {own:>owns$}  {name}"
+                "{kind:kinds$}  {scheme:schemes$}  {total:>totals$}  {own:>owns$}  {line:lines$}  {name}"
             )?;
         }
         f.write_str(&self.conclusion())
