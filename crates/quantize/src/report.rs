@@ -74,11 +74,13 @@ impl fmt::Display for Report {
         let [_, kinds, schemes, totals, owns, lines] = std::array::from_fn(|column| {
             rows.iter().map(|row| row[column].len()).max().unwrap_or(0)
         });
+        let has_lines = self.layers.iter().any(|layer| layer.line.is_some());
         // Names come last, since they can be very long.
         for [name, kind, scheme, total, own, line] in rows {
+            let line = if has_lines { format!("{line:lines$}  ") } else { String::new() };
             writeln!(
                 f,
-                "{kind:kinds$}  {scheme:schemes$}  {total:>totals$}  {own:>owns$}  {line:lines$}  {name}"
+                "{kind:kinds$}  {scheme:schemes$}  {total:>totals$}  {own:>owns$}  {line}{name}"
             )?;
         }
         f.write_str(&self.conclusion())
