@@ -2,12 +2,15 @@
 
 import copy
 
+import pytest
 import torch
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from harness import RESOLVERS, Converted, assert_close, run, values
 from torch import nn
 from torch.utils._pytree import tree_leaves
+
+exports_a_longer_istft = pytest.mark.skipif(torch.__version__ < "2.10", reason="torch 2.9 fails to export it")
 
 
 class Function(nn.Module):
