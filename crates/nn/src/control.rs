@@ -1,7 +1,6 @@
 //! Branches, loops and scans, for front ends that have no ops of their own for them.
 
 use tensorkiln_ir::control::{Branch, Loop};
-use tensorkiln_ir::dialects::arith;
 use tensorkiln_ir::op::OpList;
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
@@ -108,10 +107,7 @@ fn lower(ir: &mut Ir, op: OpId, scan: &Scan) -> Result<(), Declined> {
     let (first, limit, stacks) = Rewriter::before(ir, op, |rw| {
         let sequence = scan.sequences[0];
         let length = rw.add(Length { sequence })?;
-        let edge = rw.add_state(arith::constant(
-            Tensor::scalar(DType::I32, -i64::from(scan.reverse)).into(),
-        ));
-        let edge = rw.result(edge);
+        let edge = rw.add_constant(Tensor::scalar(DType::I32, -i64::from(scan.reverse)));
         let stacks = scan.rows_like.iter().map(|&row| rw.add(Zeros { sequence, row }));
         let stacks = stacks.collect::<Result<Vec<_>, _>>()?;
         Ok(match scan.reverse {

@@ -108,14 +108,18 @@ impl Runs {
             Some(exact) => (for_grids, exact),
             None => (storage, self.each(|run| self.mapping(run, storage, format.is_symmetric))?),
         };
-        // Zeros take the finest scale of the others, so that a bias beside them stays precise.
+        Some(self.with_zeros(storage, chosen))
+    }
+
+    /// Runs of zeros take the finest scale of the others, so that a bias beside them stays precise.
+    fn with_zeros(&self, storage: Storage, chosen: Vec<Option<Mapping>>) -> Uniform {
         let finest = chosen.iter().flatten().min_by(|a, b| a.scale.total_cmp(&b.scale));
         let for_zeros =
             Mapping { scale: finest.map_or(1.0 / 16384.0, |mapping| mapping.scale), zero_point: 0 };
-        Some(self.uniform(
+        self.uniform(
             storage,
             chosen.into_iter().map(|mapping| mapping.unwrap_or(for_zeros)).collect(),
-        ))
+        )
     }
 
     /// The mappings of weights that were quantized before and widened again, as after quantization-aware training.
@@ -165,8 +169,9 @@ impl Runs {
     }
 
     /// The type of 4 bits in which each run is exact, if there is one.
-    pub(crate) fn recover_nibbles(&self, format: WeightFormat) -> Option<Uniform> {
-        self.on_own_grids(Storage::full(4, true)).and_then(|_| self.choose(format))
+    pub(crate) fn recover_nibbles(&self) -> Option<Uniform> {
+        let storage = Storage::full(4, true);
+        Some(self.with_zeros(storage, self.on_own_grids(storage)?))
     }
 
     /// The type in which each run is exact, if there is one. A scale that the model `declared` comes first.

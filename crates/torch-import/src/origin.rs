@@ -1,6 +1,6 @@
 //! Where in the user's model a node comes from.
 
-use tensorkiln_ir::{Location, LocationKind};
+use tensorkiln_ir::Location;
 
 use crate::schema::{Argument, Node, Symbolic};
 
@@ -39,5 +39,5 @@ pub(crate) fn location(node: &Node) -> Location {
         "" => own.to_owned(),
         path => format!("{path}/{own}"),
     };
-    LocationKind::Name { name: name.into(), within: line(node).unwrap_or_default() }.into()
+    line(node).unwrap_or_default().renamed(&name)
 }

@@ -65,12 +65,10 @@ fn grid(rw: &Rewriter, op: &Dequantize, like: &Term) -> Result<Uniform, Declined
     Ok(Uniform { storage, expressed: DType::F32.into(), axis, blocks, mappings })
 }
 
-/// Replaces the root with the numbers that `stored` stands for.
-fn dequantized(rw: &mut Rewriter, stored: Value) -> Rewrite {
-    let ty = rw.ty(rw.output());
-    let numbers = rw.add_typed(QuantizedCast { x: stored }, ty.with_element(DType::F32));
-    let numbers = super::cast(rw, numbers, ty.dtype().matched()?);
-    rw.replace(numbers)
+/// Casts the `f32` tensor `x` to the quantized type of `grid`, and back.
+fn through(rw: &mut Rewriter, x: Value, grid: Uniform) -> Value {
+    let stored = rw.add_typed(QuantizedCast { x }, rw.ty(x).with_element(Type::dialect(grid)));
+    rw.add_typed(QuantizedCast { x: stored }, rw.ty(x))
 }
 
 fn rounded(rw: &mut Rewriter, x: Value, grid: Uniform) -> Rewrite {
@@ -81,8 +79,9 @@ fn rounded(rw: &mut Rewriter, x: Value, grid: Uniform) -> Rewrite {
     require!(
         rw.ty(x).dtype() == Some(DType::F32) && (is_weight || is_plain && grid.axis.is_none())
     );
-    let stored = rw.add_typed(QuantizedCast { x }, rw.ty(x).with_element(Type::dialect(grid)));
-    dequantized(rw, stored)
+    let numbers = through(rw, x, grid);
+    let numbers = super::cast(rw, numbers, rw.ty(rw.output()).dtype().matched()?);
+    rw.replace(numbers)
 }
 
 /// `dequantize(constant)` becomes floats that pass through their quantized type unchanged.
@@ -113,8 +112,7 @@ fn with_unit_scale(rw: &mut Rewriter, integers: Value) -> Result<Value, Declined
     require!(rw.constant(stored).is_some_and(|matrix| matrix.dtype() == DType::I8));
     let grid = Uniform::new(Storage::full(8, true), Mapping { scale: 1.0, zero_point: 0 });
     let x = super::cast(rw, integers, DType::F32);
-    let x = rw.add_typed(QuantizedCast { x }, rw.ty(x).with_element(Type::dialect(grid)));
-    Ok(rw.add_typed(QuantizedCast { x }, rw.ty(x).with_element(DType::F32)))
+    Ok(through(rw, x, grid))
 }
 
 /// `dequantize(quantize(x))` on one grid takes `x` through its quantized type.

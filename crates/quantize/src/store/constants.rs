@@ -164,7 +164,7 @@ impl Store<'_> {
             self.plan.backend.has_hybrid_kernel(self.ir, op, format).then_some(())?;
             Some((
                 format,
-                Runs::of(weights, roles.axis, format.granularity).ok()?.recover_nibbles(format)?,
+                Runs::of(weights, roles.axis, format.granularity).ok()?.recover_nibbles()?,
             ))
         })
     }
