@@ -1,12 +1,14 @@
 """Several models as the signatures of one file."""
 
+import subprocess
+
 import jax
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorkiln as package
 from graphs import save
-from harness import RESOLVERS, Interpreter, RefusedError, assert_close, tensorkiln, values
+from harness import BINARY, RESOLVERS, Interpreter, assert_close, tensorkiln, values
 
 
 def counter(folder, step, words):
@@ -58,5 +60,6 @@ def test_a_path_with_an_equals_sign_is_one_model(tmp_path, monkeypatch):
 
 def test_a_key_names_one_model(tmp_path):
     model = counter(tmp_path / "one", 1.0, ["a", "b"])
-    with pytest.raises((RefusedError, AssertionError), match='two models are the signature "same"'):
-        tensorkiln("convert", f"same={model}", f"same={model}", "-o", tmp_path / "all.tflite")
+    command = [BINARY, "convert", f"same={model}", f"same={model}", "-o", tmp_path / "all.tflite"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and 'two models are the signature "same"' in done.stderr
