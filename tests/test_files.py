@@ -112,7 +112,8 @@ def dense_layers(folder, count):
 def peak_megabytes(folder, *arguments):
     """A child of this process would count our memory as its own, so a shell reads it off."""
     script = '"$@" >/dev/null & while grep VmHWM /proc/$!/status; do sleep 0.01; done 2>/dev/null; wait $!'
-    done = subprocess.run(["sh", "-c", script, "-", BINARY, *arguments], capture_output=True, check=True, cwd=folder)
+    done = subprocess.run(["sh", "-c", script, "-", BINARY, *arguments], capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stderr
     return int(done.stdout.split()[-2]) / 1024
 
 

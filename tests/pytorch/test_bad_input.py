@@ -100,6 +100,32 @@ def test_a_weight_that_does_not_fit(tmp_path, field, value):
     refused(repacked(export(tmp_path, nn.Linear(4, 4), [X]), "weights_config.json", edit), "the weight 'weight'")
 
 
+def with_argument(path, name, value):
+    """The program with another `value` for the argument `name` of its first node."""
+
+    def edit(program):
+        (argument,) = (it for it in program["graph_module"]["graph"]["nodes"][0]["inputs"] if it["name"] == name)
+        argument["arg"] = value
+
+    return repacked(path, "models/model.json", edit)
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "value", "cause"),
+    [
+        (lambda x: x.diagonal(0, 1, 0), "dim2", {"as_int": 1}, "not a permutation"),
+        (lambda x: x.sum(1, keepdim=True).rsqrt() * x, "keepdim", {"as_bool": False}, "it gives tensor<2xf32>"),
+        (lambda x: x.kthvalue(2), "k", {"as_int": 5}, "none of rank 5"),
+    ],
+)
+def test_an_argument_that_does_not_fit(tmp_path, function, name, value, cause):
+    refused(with_argument(export(tmp_path, function, [X]), name, value), cause)
+
+
+def test_a_transform_whose_tables_would_fill_the_memory(tmp_path):
+    refused(export(tmp_path, lambda x: torch.fft.fft(x, 3**17).real, [X]), "a transform of over")
+
+
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.99])
 def test_a_file_that_is_cut_short(tmp_path, share):
     path = export(tmp_path, nn.Linear(4, 400), [X])

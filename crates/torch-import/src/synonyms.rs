@@ -181,5 +181,5 @@ pub(crate) const SYNONYMS: &[(&str, &str, &[Detail])] = &[
 pub(crate) const IMMATERIAL: &[&str] = &[
     "dtype", "out_dtype", "output_dtype", "input_dtype", "target_dtype", "scale_dtype", "zero_point_dtype", "out_int32",
     "half_to_float", "layout", "device", "pin_memory", "memory_format", "non_blocking", "copy", "cudnn_enable", "cudnn_enabled",
-    "implicit", "sparse", "sparse_grad", "scale_grad_by_freq", "stable", "sorted", "compute_mode", "path", "assume_unique",
+    "implicit", "sparse", "sparse_grad", "scale_grad_by_freq", "stable", "sorted", "path", "assume_unique",
 ];

@@ -22,7 +22,8 @@ aten_ops! { OPS, m, #[op(pure, with = Compares, with = Role::Comparison)];
         let gap = x.convert(dtype)?.sub(&other.convert(dtype)?)?.abs()?;
         let allowed = other.convert(dtype)?.abs()?.scale(rtol.0)?.offset(atol.0)?;
         let is_near = gap.compare(Comparison::LessEqual, &allowed)?.and(&gap.is_below(f64::INFINITY)?)?;
-        let is_close = is_equal.or(&is_near)?;
+        // Large integers that differ may round to the same float.
+        let is_close = if [rtol, atol] == [Real(0.0); 2] { is_equal } else { is_equal.or(&is_near)? };
         if equal_nan { is_close.or(&x.is_nan()?.and(&other.is_nan()?)?) } else { Ok(is_close) }
     };
     Isin "isin"(elements, test_elements) { invert: bool = false } = {

@@ -23,7 +23,11 @@ aten_ops! { OPS, m, #[op(pure)];
         let count = match (is_whole, step.number()) {
             (_, Some(0.0)) => return Err(Error::Invalid("the step must not be 0".into())),
             (true, Some(1.0)) => distance,
-            (true, _) => distance.neg()?.convert(DType::I32)?.binary(Binary::FloorDiv, &step.convert(DType::I32)?)?.neg()?,
+            (true, _) => {
+                // LiteRT rounds quotients down only in 32 bits.
+                let dtype = if is_known { exact } else { DType::I32 };
+                distance.neg()?.convert(dtype)?.binary(Binary::FloorDiv, &step.convert(dtype)?)?.neg()?
+            }
             (false, _) => distance.div(&step)?.unary(Unary::Ceil)?.convert(DType::I64)?,
         };
         let steps = Term::iota(exact, m.size(&count)?)?.times(&Some(step))?;

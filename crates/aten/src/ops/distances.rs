@@ -15,9 +15,10 @@ aten_ops! { OPS, m, #[op(pure)];
         let gaps = x1.sub(x2)?.offset(eps.0)?;
         norm(&gaps, p, &all_axes(&gaps, &[-1])?, keepdim)
     };
-    Cdist "cdist"(x1: Num, x2: Num) { p: Real = Real(2.0) } = {
+    /// A `compute_mode` of 2 asks for differences, which keep more digits than the matrix product.
+    Cdist "cdist"(x1: Num, x2: Num) { p: Real = Real(2.0), compute_mode: Option<i64> } = {
         let has_many = |x: &Term| x.dim(-2).is_ok_and(|rows| rows.get().is_none_or(|rows| rows > MAX_DIRECT_ROWS));
-        if p == Real(2.0) && (has_many(x1) || has_many(x2)) {
+        if p == Real(2.0) && compute_mode != Some(2) && (has_many(x1) || has_many(x2)) {
             let squares = |x: &Term| x.square()?.sum(&[x.axis(-1)?], true);
             let sums = squares(x1)?.add(&squares(x2)?.swapped(-2, -1)?)?;
             sums.sub(&x1.batch_product(x2, true)?.scale(2.0)?)?.clamp(0.0, f64::INFINITY)?.unary(Unary::Sqrt)
@@ -48,7 +49,9 @@ aten_ops! { OPS, m, #[op(pure)];
         is_named.select(&limited(x, &[1], norm_type, max_norm)?, x)
     };
     WeightNorm "weight_norm"(v: Num, g: Num) { dim: i64 = 0 } = {
-        let others = Vec::from_iter((0..v.rank()?).filter(|&axis| axis as i64 != dim));
+        // Here -1 stands for no axis, and not for the last.
+        let kept = (dim != -1).then(|| v.axis(dim)).transpose()?;
+        let others = Vec::from_iter((0..v.rank()?).filter(|&axis| Some(axis) != kept));
         v.mul(&g.div(&norm(v, Real(2.0), &others, true)?)?)
     };
 }

@@ -26,9 +26,13 @@ aten_ops! { OPS, m, #[op(pure, with = Role::Layer)];
         let mut resized = if is_blended && x.dtype() != DType::F64 { x.convert(DType::F32)? } else { x.clone() };
         ensure!(!is_blended || x.dtype().is_float(), "only floats can be blended");
         for (at, &to) in sizes.iter().enumerate().rev() {
-            let axis = Axis { axis: at + 2, from: x.dims()?[at + 2], to, factor: factors.get(at).map(|factor| factor.0), align_corners };
+            let (from, factor) = (x.dims()?[at + 2], factors.get(at).map(|factor| factor.0));
+            // Only such a factor can round down to the same size or to twice the size.
+            let is_near_whole = factor.is_some_and(|factor| (1.0..3.0).contains(&factor) && factor.fract() != 0.0);
+            let ignores_factor = is_near_whole.then(|| ignores_factor(mode, antialias, from, to, &sizes)).transpose()?;
+            let axis = Axis { axis: at + 2, from, to, factor, ignores_factor, align_corners };
             resized = match mode {
-                _ if axis.from == to && to.is_known() && (mode == Filter::Linear && !antialias || axis.factor.is_none_or(|factor| factor == 1.0)) => resized,
+                _ if from == to && to.is_known() && axis.step(DType::F64)?.number() == Some(1.0) => resized,
                 Filter::Nearest | Filter::NearestExact => axis.nearest(&resized, mode)?,
                 _ if antialias => axis.antialiased(&resized, mode)?,
                 _ => axis.blended(&resized, mode)?,
@@ -52,6 +56,28 @@ fn scaled(m: &Math, size: Dim, factor: f64) -> Result<Dim> {
     }
 }
 
+/// Whether PyTorch's CPU kernel goes by the sizes of an axis, although it was given a factor.
+fn ignores_factor(
+    mode: Filter,
+    antialias: bool,
+    from: Dim,
+    to: Dim,
+    sizes: &[Dim],
+) -> Result<Term> {
+    /// Up to this sum of the new height and width, PyTorch takes an older kernel for the nearest neighbour.
+    const SMALL_IMAGE: f64 = 128.0;
+    let size = |size| Term::of_size(DType::I32, size);
+    let is_times = |count| size(to).compare(Comparison::Equal, &size(from).scale(count)?);
+    match (mode, sizes) {
+        _ if mode == Filter::Linear || antialias => is_times(1.0),
+        (Filter::Nearest, &[height, width]) => {
+            let is_large = size(height).add(&size(width))?.is_above(SMALL_IMAGE)?;
+            is_times(1.0)?.or(&is_times(2.0)?)?.and(&is_large.not()?)
+        }
+        _ => Ok(Tensor::scalar(DType::Bool, 0_i64).into()),
+    }
+}
+
 /// Keys' cubic (1981) at a `distance` of at most 2.
 pub(super) fn cubic(distance: &Term, a: f64) -> Result<Term> {
     let near = distance.polynomial(&[1.0, 0.0, -(a + 3.0), a + 2.0])?;
@@ -63,6 +89,7 @@ struct Axis {
     from: Dim,
     to: Dim,
     factor: Option<f64>,
+    ignores_factor: Option<Term>,
     align_corners: bool,
 }
 
@@ -76,7 +103,13 @@ impl Axis {
                 gaps.equals(0.0)?
                     .select(&gaps, &from.offset(-1.0)?.div(&gaps.clamp(1.0, f64::INFINITY)?)?)
             }
-            Some(factor) => Ok(Tensor::scalar(dtype, factor.recip()).into()),
+            Some(factor) => {
+                let step = Tensor::scalar(dtype, factor.recip()).into();
+                match &self.ignores_factor {
+                    Some(ignores) => ignores.select(&from.div(&to)?, &step),
+                    None => Ok(step),
+                }
+            }
             None => from.div(&to),
         }
     }
@@ -88,9 +121,7 @@ impl Axis {
 
     fn nearest(&self, x: &Term, mode: Filter) -> Result<Term> {
         let offset = if mode == Filter::NearestExact { 0.5 } else { 0.0 };
-        let is_simple =
-            mode == Filter::Nearest && [self.from, self.from * Dim::new(2)].contains(&self.to);
-        let step = Self { factor: self.factor.filter(|_| !is_simple), ..*self }.step(DType::F32)?;
+        let step = self.step(DType::F32)?;
         self.pick(x, &Term::iota(DType::F32, self.to)?.offset(offset)?.mul(&step)?)
     }
 

@@ -1,6 +1,7 @@
 //! Sorting, order statistics and distinct values.
 
 use tensorkiln_ir::string_enum;
+use tensorkiln_ir::tensor::Extreme;
 
 use super::cumulative::running_sum;
 use super::indexing::gather;
@@ -19,12 +20,8 @@ aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
     Argsort "argsort"(x) { dim: i64 = -1, descending: bool = false } = first(x, dim, None, descending).map(|[_, order]| order);
     Topk "topk"(x, k) { dim: i64 = -1, largest: bool = true } = first(x, dim, Some(m.size(k)?), largest);
     Kthvalue "kthvalue"(x) { k: i64, dim: i64 = -1, keepdim: bool = false } = ranked(x, dim, Dim::from_signed(k).known()?, keepdim);
-    /// The lower of two middle elements.
-    Median "median"(x) { dim: Option<i64>, keepdim: bool = false } = {
-        let x = if dim.is_some() { x.clone() } else { x.flat()? };
-        let (vector, axis) = x.along(dim.unwrap_or(0))?;
-        ranked(&x, axis as i64, vector.dims()?[axis].known()?.div_ceil(2), keepdim)
-    };
+    Median "median"(x) { dim: Option<i64>, keepdim: bool = false } =
+        dim.map_or_else(|| median(&x.flat()?, 0, keepdim), |dim| median(x, dim, keepdim));
     Quantile "quantile"(x: Num, q: Num) { dim: Option<i64>, keepdim: bool = false, interpolation: Between = Between::Linear } = {
         let (vector, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
         let [sorted, _] = first(&vector, axis as i64, None, false)?;
@@ -42,7 +39,8 @@ aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
                 blend(&share.reshape(&[q.dims()?, &vec![Dim::ONE; sorted.rank()? - 1]].concat())?)?
             }
         };
-        found.reshape(&[q.dims()?, x.sum(&all_axes(x, dim.as_slice())?, keepdim)?.dims()?].concat())
+        let has_nan = vector.is_nan()?.reduce(Binary::Or, &[axis], false)?;
+        has_nan.select(&x.literal(f64::NAN), &found)?.reshape(&[q.dims()?, x.sum(&all_axes(x, dim.as_slice())?, keepdim)?.dims()?].concat())
     };
     /// The distinct elements or slices in ascending order, the position of each element among those, and their counts.
     Unique "unique"(x) { dim: Option<i64> } = unique(m, x, dim, true);
@@ -54,7 +52,14 @@ aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
 fn first(x: &Term, dim: i64, count: Option<Dim>, descending: bool) -> Result<[Term; 2]> {
     let (vector, axis) = x.along(dim)?;
     let last = vector.axis(-1)?;
-    let keys = if x.dtype() == DType::Bool { vector.convert(DType::I32)? } else { vector.clone() };
+    let keys = match x.dtype() {
+        DType::Bool => vector.convert(DType::I32)?,
+        // A NaN is the greatest. `topk` follows whole networks, which a test for NaN would slow down.
+        dtype if dtype.is_float() && count.is_none() => {
+            vector.is_nan()?.select(&x.literal(f64::INFINITY), &vector)?
+        }
+        _ => vector.clone(),
+    };
     let keys = match (descending, x.dtype().is_float()) {
         (true, _) => keys,
         (false, true) => keys.neg()?,
@@ -68,14 +73,34 @@ fn first(x: &Term, dim: i64, count: Option<Dim>, descending: bool) -> Result<[Te
 
 /// The least element but `rank - 1`, and its position.
 fn ranked(x: &Term, dim: i64, rank: usize, keep_axis: bool) -> Result<[Term; 2]> {
-    ensure!(rank > 0, "elements are ranked from 1");
     let (vector, axis) = x.along(dim)?;
-    let last = |least: &Term| {
-        let kept = least.slice_axis(axis, Span::at(rank - 1, 1))?;
+    let length = vector.dims()?[axis];
+    ensure!(
+        (1..=length.get().unwrap_or(rank)).contains(&rank),
+        "{length} elements have none of rank {rank}"
+    );
+    let pick = |sorted: &Term| {
+        let kept = sorted.slice_axis(axis, Span::at(rank - 1, 1))?;
         if keep_axis && x.rank()? > 0 { Ok(kept) } else { kept.squeeze(&[axis as i64]) }
     };
-    let [values, positions] = first(&vector, dim, Some(Dim::new(rank)), false)?;
-    Ok([last(&values)?, last(&positions)?])
+    let [values, positions] = first(&vector, dim, None, false)?;
+    Ok([pick(&values)?, pick(&positions)?])
+}
+
+/// The lower of two middle elements or else the first NaN, and its position.
+fn median(x: &Term, dim: i64, keep_axis: bool) -> Result<[Term; 2]> {
+    let (vector, axis) = x.along(dim)?;
+    let [middle, position] = ranked(x, dim, vector.dims()?[axis].known()?.div_ceil(2), keep_axis)?;
+    if !x.dtype().is_float() {
+        return Ok([middle, position]);
+    }
+    let is_nan = vector.is_nan()?;
+    let has_nan = is_nan.reduce(Binary::Or, &[axis], false)?.reshape(middle.dims()?)?;
+    let first_nan = is_nan.convert(DType::I32)?.arg_reduce(Extreme::Max, axis, position.dtype())?;
+    Ok([
+        has_nan.select(&x.literal(f64::NAN), &middle)?,
+        has_nan.select(&first_nan.reshape(middle.dims()?)?, &position)?,
+    ])
 }
 
 fn unique(m: &Math, x: &Term, dim: Option<i64>, sorts: bool) -> Result<[Term; 3]> {
