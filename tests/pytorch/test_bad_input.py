@@ -100,26 +100,21 @@ def test_a_weight_that_does_not_fit(tmp_path, field, value):
     refused(repacked(export(tmp_path, nn.Linear(4, 4), [X]), "weights_config.json", edit), "the weight 'weight'")
 
 
-def with_argument(path, name, value):
-    """The program with another `value` for the argument `name` of its first node."""
-
-    def edit(program):
-        (argument,) = (it for it in program["graph_module"]["graph"]["nodes"][0]["inputs"] if it["name"] == name)
-        argument["arg"] = value
-
-    return repacked(path, "models/model.json", edit)
-
-
 @pytest.mark.parametrize(
-    ("function", "name", "value", "cause"),
+    ("function", "name", "sizes"),
     [
-        (lambda x: x.diagonal(0, 1, 0), "dim2", {"as_int": 1}, "not a permutation"),
-        (lambda x: x.sum(1, keepdim=True).rsqrt() * x, "keepdim", {"as_bool": False}, "it gives tensor<2xf32>"),
-        (lambda x: x.kthvalue(2), "k", {"as_int": 5}, "none of rank 5"),
+        (lambda x: x.movedim((0, 1), (1, 0)), "movedim", [4]),
+        (lambda x: x.diag_embed(0, 1, 0), "xs_0", [2, 4, 4]),
+        (lambda x: torch.cat([x.flip(1)[:, 1:3], x], 1), "flip", [2, 4, 4]),
+        (lambda x: torch.cat([x.flip(1)[:, 1:3], x], 1), "cat", [2, 7]),
+        (lambda x: torch.cat([x.flip(1)[:, 1:3], x], 1), "cat", [2**31 - 1, 6]),
     ],
 )
-def test_an_argument_that_does_not_fit(tmp_path, function, name, value, cause):
-    refused(with_argument(export(tmp_path, function, [X]), name, value), cause)
+def test_a_declared_shape_that_is_wrong(tmp_path, function, name, sizes):
+    def edit(program):
+        program["graph_module"]["graph"]["tensor_values"][name]["sizes"] = [{"as_int": size} for size in sizes]
+
+    refused(repacked(export(tmp_path, function, [X]), "models/model.json", edit), "it gives tensor<")
 
 
 def test_a_transform_whose_tables_would_fill_the_memory(tmp_path):

@@ -79,5 +79,5 @@ def test_distances_without_a_matrix_product(tmp_path):
     check(tmp_path, lambda x: torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist"), [far_from_zero])
 
 
-def test_a_scatter_of_nothing(tmp_path):
-    check(tmp_path, lambda x: x.scatter_add(1, torch.zeros(0, 9, dtype=torch.int64), x) * 2, [floats(2, 4)])
+def test_a_scatter_of_nothing_lists_no_positions(tmp_path):
+    check(tmp_path, lambda x: x.scatter(1, torch.zeros(2**31 - 1, 0, dtype=torch.int64), 1.0) * 2, [floats(2, 4)])
