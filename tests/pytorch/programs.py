@@ -10,7 +10,7 @@ from harness import RESOLVERS, Converted, assert_close, run, values
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-exports_a_longer_istft = pytest.mark.skipif(torch.__version__ < "2.10", reason="torch 2.9 fails to export it")
+newer_export = pytest.mark.skipif(torch.__version__ < "2.10", reason="torch 2.9 fails to export it")
 
 
 class Function(nn.Module):

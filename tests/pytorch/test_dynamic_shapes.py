@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Converted, RefusedError
-from programs import Function, arrays, check, export, exports_a_longer_istft, floats, trained
+from programs import Function, arrays, check, export, floats, newer_export, trained
 from torch import nn
 from torch.export import Dim
 
@@ -56,7 +56,7 @@ def test_a_recurrent_layer_takes_any_batch(tmp_path, layer):
     check(tmp_path, module, [floats(3, 5, 8)], [floats(1, 5, 8)], dynamic_shapes=[{0: AUTO}])
 
 
-@pytest.mark.parametrize("length", [None, pytest.param(500, marks=exports_a_longer_istft)])
+@pytest.mark.parametrize("length", [None, pytest.param(500, marks=newer_export)])
 def test_a_spectrogram_of_any_length(tmp_path, length):
     window = torch.hamming_window(64)
 

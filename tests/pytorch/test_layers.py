@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import Function, check, exports_a_longer_istft, floats, trained
+from programs import Function, check, floats, newer_export, trained
 from torch import nn
 
 IMAGE, VOLUME, ROWS = (2, 4, 9, 10), (1, 4, 5, 6, 7), (2, 5, 8)
@@ -123,7 +123,7 @@ def test_an_lstm_with_a_given_state_is_not_fused(tmp_path):
         (64, 16, {}, None),
         (60, 25, {"normalized": True, "win_length": 50}, 390),
         (32, 32, {"center": False, "onesided": False}, None),
-        pytest.param(64, 16, {}, 500, marks=exports_a_longer_istft),
+        pytest.param(64, 16, {}, 500, marks=newer_export),
     ],
 )
 def test_a_spectrogram_and_its_inverse(tmp_path, n_fft, hop, options, length):

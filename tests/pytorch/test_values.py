@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import check, floats
+from programs import check, floats, newer_export
 
 AUTO, NAN = torch.export.Dim.AUTO, torch.nan
 FILTERS = {
@@ -44,13 +44,13 @@ def test_a_factor_on_signals_and_volumes(tmp_path, mode, size, factor):
     "function",
     [
         lambda x: x.median(),
-        lambda x: x.median(1),
-        lambda x: x.median(0, keepdim=True),
-        lambda x: x.quantile(torch.tensor([0.25, 0.5]), 1),
-        lambda x: x.quantile(0.1, interpolation="lower"),
-        lambda x: x.kthvalue(2, 1),
-        lambda x: x.sort(dim=1, stable=True),
-        lambda x: x.sort(dim=1, descending=True, stable=True),
+        lambda x: tuple(x.median(1)),
+        lambda x: tuple(x.median(0, keepdim=True)),
+        pytest.param(lambda x: x.quantile(torch.tensor([0.25, 0.5]), 1), marks=newer_export),
+        pytest.param(lambda x: x.quantile(0.1, interpolation="lower"), marks=newer_export),
+        lambda x: tuple(x.kthvalue(2, 1)),
+        lambda x: tuple(x.sort(dim=1, stable=True)),
+        lambda x: tuple(x.sort(dim=1, descending=True, stable=True)),
     ],
 )
 def test_order_statistics_with_a_nan(tmp_path, function):
