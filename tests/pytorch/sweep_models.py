@@ -50,7 +50,7 @@ def check(folder, module, shape):
     error = abs(caller(converted.content)(image)[0] - wanted).max()
     # Random weights can amplify rounding, as they then do in PyTorch too.
     assert error <= max(1e-4 * abs(wanted).max(), 10 * abs(own - wanted).max())
-    assert error < 0.05 * abs(unrelated - wanted).max()
+    assert error < 0.02 * abs(unrelated - wanted).max()
     for file in (path, converted.path):
         file.unlink()
 
