@@ -4,6 +4,7 @@ use std::f64::consts::PI;
 
 use tensorkiln_ir::{Attr, AttrValue};
 
+use super::padding::{PadMode, picked};
 use super::prelude::*;
 use super::slicing::{roll, slice, windows};
 
@@ -141,14 +142,16 @@ fn overlap_add(m: &Math, frames: &Term, hop: usize) -> Result<(Term, usize)> {
 
 /// `x` with its last axis cut, or filled with zeros.
 fn with_length(x: &Term, length: Dim) -> Result<Term> {
-    let own = x.dim(-1)?;
-    if let Some(length) = length.get().filter(|_| own.is_known()) {
-        return x.with_last_sizes(&[length]);
+    match (length.get(), x.dim(-1)?.is_known()) {
+        (Some(length), true) => x.with_last_sizes(&[length]),
+        _ => picked(
+            x,
+            x.axis(-1)?,
+            &Term::iota(DType::I32, length)?,
+            PadMode::Constant,
+            &x.literal(0.0),
+        ),
     }
-    let positions = Term::iota(DType::I32, length)?;
-    let last = Term::of_size(DType::I32, own).offset(-1.0)?;
-    let picked = x.gather(&positions.min(&last)?, x.axis(-1)?, 0)?;
-    positions.compare(Comparison::LessEqual, &last)?.select(&picked, &x.literal(0.0))
 }
 
 fn transform(

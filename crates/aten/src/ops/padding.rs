@@ -74,14 +74,25 @@ fn gathered(
             filler,
         );
     }
-    let size = Term::of_size(DType::I32, x.dims()?[axis]);
     let length = m.size(&x.size(axis)?.add(before)?.add(after)?)?;
     let places = Term::iota(DType::I32, length)?.sub(&before.convert(DType::I32)?)?;
+    picked(x, axis, &places, mode, filler)
+}
+
+/// The elements at `places` along `axis`. `mode` says what lies beyond its ends.
+pub(super) fn picked(
+    x: &Term,
+    axis: usize,
+    places: &Term,
+    mode: PadMode,
+    filler: &Term,
+) -> Result<Term> {
+    let size = Term::of_size(DType::I32, x.dims()?[axis]);
     let last = size.offset(-1.0)?;
     let nearest = places.max(&places.integer(0))?.min(&last)?;
     match mode {
         PadMode::Replicate => x.gather(&nearest, axis, 0),
-        PadMode::Reflect => x.gather(&nearest.scale(2.0)?.sub(&places)?, axis, 0),
+        PadMode::Reflect => x.gather(&nearest.scale(2.0)?.sub(places)?, axis, 0),
         PadMode::Circular => x.gather(&places.binary(Binary::FloorMod, &size)?, axis, 0),
         PadMode::Constant => {
             let is_inside =
