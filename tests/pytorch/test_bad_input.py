@@ -128,9 +128,10 @@ def test_a_file_that_is_cut_short(tmp_path, share):
     refused(path, "cut short")
 
 
-def test_a_damaged_weight(tmp_path):
-    module = nn.Linear(4, 4)
-    path, stored = export(tmp_path, module, [X]), arrays(module.weight)[0].tobytes()
+@pytest.mark.parametrize("width", [4, 1024], ids=["checked in turn", "checked on other cores"])
+def test_a_damaged_weight(tmp_path, width):
+    module = nn.Linear(width, width)
+    path, stored = export(tmp_path, module, [floats(2, width)]), arrays(module.weight)[0].tobytes()
     path.write_bytes(path.read_bytes().replace(stored, stored[::-1]))
     refused(path, "weight_0 does not match its checksum")
 

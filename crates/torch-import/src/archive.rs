@@ -2,10 +2,9 @@
 
 use std::io::{Cursor, Read};
 
-use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use tensorkiln_ir::Diagnostic;
-use tensorkiln_ir::tensor::{Bytes, DType, Tensor};
+use tensorkiln_ir::tensor::{Bytes, DType, Tensor, find_damage_beside};
 use zip::{CompressionMethod, ZipArchive};
 
 use crate::schema::{
@@ -203,19 +202,14 @@ impl<'a> Archive<'a> {
                 ));
             }
         }
-        let is_damaged = |(_, bytes, checksum): &&(String, Tensor, u32)| {
+        let is_damaged = |(_, bytes, checksum): &(String, Tensor, u32)| {
             let mut hasher = crc32fast::Hasher::new();
             bytes.slabs().iter().for_each(|slab| hasher.update(&slab.to_bytes()));
             hasher.finalize() != *checksum
         };
-        let mut bad = None;
-        let result = rayon::in_place_scope(|scope| {
-            scope.spawn(|_| bad = unchecked.par_iter().find_first(is_damaged));
-            work(self)
-        });
-        bad.map_or(Ok(result), |(entry, ..)| {
-            Err(damaged(format!("{entry} does not match its checksum")))
-        })
+        let length = unchecked.iter().map(|(_, bytes, _)| bytes.byte_len()).sum();
+        find_damage_beside(&unchecked, length, is_damaged, || work(self))
+            .map_err(|(entry, ..)| damaged(format!("{entry} does not match its checksum")))
     }
 
     fn has(&self, entry: &str) -> bool {

@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use prost::Message;
-use rayon::prelude::*;
 use tensorkiln_ir::Diagnostic;
-use tensorkiln_ir::tensor::{DType, Tensor};
+use tensorkiln_ir::tensor::{DType, Tensor, find_damage_beside};
 
 use crate::error::map;
 use crate::error::{Cause, Error};
@@ -98,27 +97,14 @@ impl Checkpoint {
 
     /// Checks the bytes of every tensor that has been read, on other cores, while `work` is done.
     pub(crate) fn verify_checksums_beside<T>(&self, work: impl FnOnce() -> T) -> Result<T, Error> {
-        /// Fewer bytes are checked sooner than threads start.
-        const MIN_PARALLEL_BYTES: usize = 2 << 20;
-        let is_damaged = |stored: &&Stored| {
+        let is_damaged = |stored: &Stored| {
             !has_checksum(stored.tensor.slabs().iter().map(|slab| slab.to_bytes()), stored.checksum)
         };
-        let length: usize = self.unchecked.iter().map(|stored| stored.tensor.byte_len()).sum();
-        let mut damaged = None;
-        let result = if length < MIN_PARALLEL_BYTES {
-            damaged = self.unchecked.iter().find(is_damaged);
-            work()
-        } else {
-            rayon::in_place_scope(|scope| {
-                scope.spawn(|_| damaged = self.unchecked.par_iter().find_first(is_damaged));
-                work()
-            })
-        };
-        match damaged {
-            Some(bad) => Err(Cause::Checksum(format!("the variable {:?}", bad.name))
-                .in_file(&self.shard_path(bad.shard))),
-            None => Ok(result),
-        }
+        let length = self.unchecked.iter().map(|stored| stored.tensor.byte_len()).sum();
+        find_damage_beside(&self.unchecked, length, is_damaged, work).map_err(|bad| {
+            Cause::Checksum(format!("the variable {:?}", bad.name))
+                .in_file(&self.shard_path(bad.shard))
+        })
     }
 
     fn corrupt(&self, what: String) -> Error {
