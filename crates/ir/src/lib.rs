@@ -59,6 +59,7 @@ mod refine;
 pub mod rewrite;
 mod selection;
 mod semantics;
+pub mod sizes;
 mod storage;
 mod symbols;
 pub mod text;

@@ -67,6 +67,19 @@ impl Location {
         LocationKind::File { file: intern(file), line, column }.into()
     }
 
+    /// The innermost line of a Python traceback that is not PyTorch's own, or else the innermost.
+    pub fn of_traceback(traceback: &str) -> Self {
+        let mut frames = traceback.lines().rev().filter_map(|text| {
+            let (file, rest) =
+                text.trim_start().strip_prefix("File \"")?.split_once("\", line ")?;
+            Some((file, rest.split(',').next()?.parse().ok()?))
+        });
+        let is_users =
+            |(file, _): &(&str, u32)| !file.split(['/', '\\']).any(|folder| folder == "torch");
+        let frame = frames.clone().find(is_users).or_else(|| frames.next());
+        frame.map_or(Self::UNKNOWN, |(file, line)| Self::file(file, line, 0))
+    }
+
     /// A named thing, such as a TensorFlow node.
     pub fn named(name: &str) -> Self {
         LocationKind::Name { name: name.into(), within: Self::UNKNOWN }.into()

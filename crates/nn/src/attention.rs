@@ -5,6 +5,7 @@ use tensorkiln_ir::tensor::{Comparison, DType, Dim, Result, Term};
 use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, ops};
 
 use crate::MaskedSoftmax;
+use crate::formulas::for_each_head;
 
 pub(crate) const OPS: OpList = ops![Attention];
 
@@ -85,18 +86,4 @@ impl Scores {
         let mixed = weights.batch_product(&for_each_head(value, self.heads)?, false)?;
         self.factors.as_ref().map_or(Ok(mixed.clone()), |factors| mixed.mul(factors))
     }
-}
-
-/// Grouped-query attention: repeats each head of `x` for its group of the query's `heads`.
-fn for_each_head(x: &Term, heads: Option<Dim>) -> Result<Term> {
-    let own = x.dim(-3).ok().and_then(Dim::get);
-    let Some((heads, own)) =
-        heads.zip(own).filter(|&(heads, own)| 1 < own && Some(own) < heads.get())
-    else {
-        return Ok(x.clone());
-    };
-    let axis = x.axis(-3)?;
-    let (before, matrix) = x.dims()?.split_at(axis + 1);
-    let grouped = [before, &[heads.divide(own)?], matrix].concat();
-    x.expand_dims(-3)?.expand(&grouped)?.reshape(&[&before[..axis], &[heads], matrix].concat())
 }

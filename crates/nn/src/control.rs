@@ -2,10 +2,12 @@
 
 use tensorkiln_ir::control::{Branch, Loop};
 use tensorkiln_ir::op::OpList;
-use tensorkiln_ir::pass::{Anchor, Pass};
+use tensorkiln_ir::pass::{Anchor, Pass, PassOption};
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
-use tensorkiln_ir::tensor::{Comparison, DType, Dim, Tensor, Term};
-use tensorkiln_ir::{At, Diagnostic, Ir, Op, OpId, RegionId, Value, formulas, ops, require};
+use tensorkiln_ir::tensor::{Comparison, DType, Dim, Shape, Tensor, Term};
+use tensorkiln_ir::{
+    At, Diagnostic, Ir, Op, OpId, OpState, RegionId, Type, Value, formulas, ops, require,
+};
 
 pub(crate) const OPS: OpList = ops![If, While, Scan, Yield];
 
@@ -49,6 +51,40 @@ pub struct Scan {
     pub reverse: bool,
     /// Takes the carried values and a row of each sequence. Yields the next values and a row of each stacked result.
     pub body: RegionId,
+}
+
+/// The option of a pass that makes scans of recurrent layers. A back end that fuses a cell must find all of it in the loop.
+pub const KEEP_CELLS_WHOLE: PassOption = PassOption::flag(
+    "keep-cells-whole",
+    "Multiply the input in each step, and not once for the whole sequence",
+);
+
+impl Scan {
+    /// Adds the scan of a recurrent `cell`, and gives the last states and then the outputs. The cell gets the states
+    /// and a row of each sequence. It gives the next states, and an output that is like the first.
+    pub fn of_cell(
+        rw: &mut Rewriter,
+        carried: Vec<Value>,
+        sequences: Vec<Value>,
+        reverse: bool,
+        cell: impl FnOnce(&mut Rewriter, Vec<Value>) -> Result<Vec<Value>, Declined>,
+    ) -> Result<Vec<Value>, Declined> {
+        let states = rw.types(&carried);
+        let (&hidden, &first) = carried.first().zip(sequences.first()).matched()?;
+        let mut arguments = states.clone();
+        for &sequence in &sequences {
+            let row = rw.ty(sequence).term()?.dims()?.get(1..).matched()?.to_vec();
+            arguments.push(Type::tensor(Shape::new(row), rw.ty(sequence).element()));
+        }
+        let body =
+            rw.add_body(&arguments, |rw, arguments| Ok(Yield { operands: cell(rw, arguments)? }))?;
+        let outputs = [&[rw.ty(first).term()?.dim(0)?], states[0].term()?.dims()?].concat();
+        let results =
+            [&states, &[Type::tensor(Shape::new(outputs), states[0].element())][..]].concat();
+        let scan = Self { rows_like: vec![hidden], carried, sequences, reverse, body };
+        let scan = rw.add_state(OpState::of(scan).returning(&results));
+        Ok(rw.results(scan).to_vec())
+    }
 }
 
 /// Leaves a region.

@@ -19,10 +19,12 @@
 
 mod attention;
 mod control;
+pub mod formulas;
 mod layers;
 mod norm;
 mod raise;
 mod resampling;
+pub mod scales;
 mod state;
 
 pub use attention::{Attention, Scores};

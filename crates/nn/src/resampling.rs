@@ -1,7 +1,7 @@
 //! Ops that make each position along an axis from a few others.
 
 use tensorkiln_ir::tensor::{self, Contraction, Dim, Mirror, Result, Shape, Term, ensure};
-use tensorkiln_ir::{formulas, string_enum};
+use tensorkiln_ir::{Value, formulas, string_enum};
 
 string_enum! {
     /// How a resized pixel is made from its neighbours.
@@ -55,6 +55,17 @@ fn resize(
 }
 
 impl MirrorPad {
+    /// The reflection of `input` by scalar `amounts` before and after each axis, if those are known and trim nothing.
+    pub fn reflecting(input: Value, amounts: &[[Term; 2]]) -> Option<Self> {
+        let side = |side: usize| {
+            amounts
+                .iter()
+                .map(|pair| pair[side].int().ok().filter(|&amount| amount >= 0))
+                .collect::<Option<_>>()
+        };
+        Some(Self { input, before: side(0)?, after: side(1)?, symmetric: false })
+    }
+
     /// The two lists as a pair per axis.
     pub fn amounts(before: &[i64], after: &[i64]) -> Result<Vec<[usize; 2]>> {
         ensure!(before.len() == after.len(), "each axis needs an amount on both sides");

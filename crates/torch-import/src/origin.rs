@@ -15,18 +15,6 @@ fn module(node: &Node) -> &str {
         .unwrap_or_default()
 }
 
-/// The innermost line of Python that is not PyTorch's own, or else the innermost.
-fn line(node: &Node) -> Option<Location> {
-    let frames = node.metadata.stack_trace.lines().rev().filter_map(|text| {
-        let (file, rest) = text.trim_start().strip_prefix("File \"")?.split_once("\", line ")?;
-        Some((file, rest.split(',').next()?.parse().ok()?))
-    });
-    let is_users =
-        |(file, _): &(&str, u32)| !file.split(['/', '\\']).any(|folder| folder == "torch");
-    let (file, line) = frames.clone().find(is_users).or_else(|| frames.clone().next())?;
-    Some(Location::file(file, line, 0))
-}
-
 /// The node by its module and its own name, as in `blocks.3.attn/linear_7`, within its line of Python.
 pub(crate) fn location(node: &Node) -> Location {
     let own = match node.outputs.first() {
@@ -39,5 +27,5 @@ pub(crate) fn location(node: &Node) -> Location {
         "" => own.to_owned(),
         path => format!("{path}/{own}"),
     };
-    line(node).unwrap_or_default().renamed(&name)
+    Location::of_traceback(&node.metadata.stack_trace).renamed(&name)
 }

@@ -12,7 +12,7 @@ string_enum! {
     pub enum Approximation { None = "none", Tanh = "tanh" }
 }
 
-aten_ops! { OPS, m, #[op(pure, elementwise)];
+operators! { OPS, "aten.", op, m, #[op(pure, elementwise)];
     #[op(with = Role::Exact)] Relu "relu"(x: Num) = x.clamp(0.0, f64::INFINITY);
     #[op(with = Role::Exact)] Relu6 "relu6"(x: Num) = x.clamp(0.0, 6.0);
     Hardtanh "hardtanh"(x: Num) { min_val: Real = Real(-1.0), max_val: Real = Real(1.0) } = x.clamp(min_val.0, max_val.0);
@@ -24,12 +24,7 @@ aten_ops! { OPS, m, #[op(pure, elementwise)];
     Gelu "gelu"(x: Num) { approximate: Approximation = Approximation::None } = x.gelu(approximate == Approximation::Tanh);
     Sigmoid "sigmoid"(x: Num) = x.unary(Unary::Logistic);
     Silu "silu"(x: Num) = x.mul(&x.unary(Unary::Logistic)?);
-    Mish "mish"(x: Num) = {
-        // `tanh(softplus(x))` from one exponential, which is 1 long before that overflows.
-        let power = x.min(&x.literal(20.0))?.exp()?;
-        let numerator = power.mul(&power.offset(2.0)?)?;
-        x.mul(&numerator.div(&numerator.offset(2.0)?)?)
-    };
+    Mish "mish"(x: Num) = mish(x);
     Softplus "softplus"(x: Num) { beta: Real = Real(1.0), threshold: Real = Real(20.0) } = {
         let beta = Some(x.literal(beta.0));
         let scaled = x.times(&beta)?;
@@ -45,7 +40,7 @@ aten_ops! { OPS, m, #[op(pure, elementwise)];
     Threshold "threshold"(x: Num, threshold: Num, value: Num) = x.compare(Comparison::LessEqual, threshold)?.select(value, x);
 }
 
-aten_ops! { ALONG_AXES, m, #[op(pure)];
+operators! { ALONG_AXES, "aten.", op, m, #[op(pure)];
     Prelu "prelu"(x: Num, weight: Num) = x.leaky_relu(&Prelu::slopes(x, weight)?);
     Glu "glu"(x: Num) { dim: i64 = -1 } = {
         let halves = x.split_evenly(dim, 2)?;
@@ -65,14 +60,4 @@ impl Prelu {
     pub fn slopes(x: &Term, weight: &Term) -> Result<Term> {
         if x.rank()? < 2 { weight.reshape(&[]) } else { weight.flat()?.spread(&[1], x.rank()?) }
     }
-}
-
-fn elu(x: &Term, alpha: f64, scale: f64, input_scale: f64) -> Result<Term> {
-    let factor = |number| Some(x.literal(number));
-    let negative = x.times(&factor(input_scale))?.unary(Unary::Expm1)?.times(&factor(alpha))?;
-    x.if_positive_else(&negative)?.times(&factor(scale))
-}
-
-pub(super) fn softplus(x: &Term) -> Result<Term> {
-    x.clamp(0.0, f64::INFINITY)?.add(&x.abs()?.neg()?.exp()?.unary(Unary::Log1p)?)
 }

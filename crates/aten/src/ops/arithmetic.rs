@@ -12,7 +12,7 @@ string_enum! {
     pub enum Rounding { Floor = "floor", Trunc = "trunc" }
 }
 
-aten_ops! { OPS, m, #[op(pure, elementwise)];
+operators! { OPS, "aten.", op, m, #[op(pure, elementwise)];
     Add "add"(x: Num, other: Num, alpha: Option<Num>) = match x.dtype() {
         DType::Bool => x.or(&alpha.as_ref().map_or(Ok(other.clone()), |alpha| other.and(alpha))?),
         _ => x.add(&other.times(alpha)?),
@@ -57,7 +57,7 @@ aten_ops! { OPS, m, #[op(pure, elementwise)];
     Heaviside "heaviside"(x: Num, values: Num) = x.equals(0.0)?.select(values, &x.is_above(0.0)?.convert(x.dtype())?);
 }
 
-aten_ops! { STEPS, m, #[op(pure, elementwise, with = Role::Step)];
+operators! { STEPS, "aten.", op, m, #[op(pure, elementwise, with = Role::Step)];
     FloorDivide "floor_divide"(x: Num, other: Num) = floor_divide(x, other);
     Remainder "remainder"(x: Num, other: Num) = x.binary(Binary::FloorMod, other);
     Fmod "fmod"(x: Num, other: Num) = x.binary(Binary::Rem, other);
@@ -73,29 +73,9 @@ fn floor_divide(x: &Term, y: &Term) -> Result<Term> {
     y.equals(0.0)?.select(&x.div(y)?, &whole)
 }
 
-/// The usual exponents are spelled out, as PyTorch's kernel has them.
-pub(super) fn power(x: &Term, exponent: &Term) -> Result<Term> {
-    let is_float = x.dtype().is_float();
-    match exponent.number().filter(|_| exponent.rank() == Ok(0)) {
-        Some(1.0) => Ok(x.clone()),
-        Some(2.0) => x.square(),
-        Some(3.0) => x.square()?.mul(x),
-        Some(0.5) if is_float => x.unary(Unary::Sqrt),
-        Some(-0.5) if is_float => x.unary(Unary::Rsqrt),
-        Some(-1.0) if is_float => x.literal(1.0).div(x),
-        _ => x.binary(Binary::Pow, exponent),
-    }
-}
-
 /// `x * log(y)`, which is 0 where `x` is.
 pub(super) fn xlogy(x: &Term, y: &Term) -> Result<Term> {
     x.equals(0.0)?.and(&y.is_nan()?.not()?)?.select(&x.literal(0.0), &x.mul(&y.log()?)?)
-}
-
-pub(super) fn log_add_exp(x: &Term, y: &Term) -> Result<Term> {
-    // Two equal infinities have no difference.
-    let gap = x.compare(Comparison::Equal, y)?.select(&x.literal(0.0), &x.sub(y)?.abs()?)?;
-    x.max(y)?.add(&gap.neg()?.exp()?.unary(Unary::Log1p)?)
 }
 
 /// Whether the sign bit is set. Only its reciprocal shows that of a zero.

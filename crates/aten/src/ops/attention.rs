@@ -4,7 +4,7 @@ use tensorkiln_nn::Scores;
 
 use super::prelude::*;
 
-aten_ops! { OPS, m, #[op(pure, with = Role::Layer)];
+operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
     Attention "scaled_dot_product_attention"(query: Num, key: Num, value: Num, attn_mask: Option<Plain>) {
         is_causal: bool = false, scale: Option<Real>,
     } = {

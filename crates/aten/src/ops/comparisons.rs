@@ -7,7 +7,7 @@ use super::arithmetic::has_sign;
 use super::prelude::*;
 use crate::declaration::Compares;
 
-aten_ops! { OPS, m, #[op(pure, with = Compares, with = Role::Comparison)];
+operators! { OPS, "aten.", op, m, #[op(pure, with = Compares, with = Role::Comparison)];
     #[op(elementwise)] Equal "eq"(x, other) = x.compare(Comparison::Equal, other);
     #[op(elementwise)] NotEqual "ne"(x, other) = x.compare(Comparison::NotEqual, other);
     #[op(elementwise)] Less "lt"(x, other) = x.compare(Comparison::Less, other);
@@ -33,7 +33,7 @@ aten_ops! { OPS, m, #[op(pure, with = Compares, with = Role::Comparison)];
     };
 }
 
-aten_ops! { LOGIC, m, #[op(pure, elementwise)];
+operators! { LOGIC, "aten.", op, m, #[op(pure, elementwise)];
     #[op(with = Role::Step)] Isnan "isnan"(x) = x.is_nan();
     #[op(with = Role::Step)] Isinf "isinf"(x: Wide) = is_infinity(&x.abs()?, 1.0);
     #[op(with = Role::Step)] Isposinf "isposinf"(x: Wide) = is_infinity(x, 1.0);
@@ -51,10 +51,6 @@ aten_ops! { LOGIC, m, #[op(pure, elementwise)];
     BitwiseXor "bitwise_xor"(x: Num, other: Num) = x.xor(other);
     BitwiseLeftShift "bitwise_left_shift"(x: Num, other: Num) = x.binary(Binary::ShiftLeft, other);
     BitwiseRightShift "bitwise_right_shift"(x: Num, other: Num) = x.binary(Binary::ShiftRight, other);
-}
-
-fn is_infinity(x: &Term, sign: f64) -> Result<Term> {
-    if x.dtype().is_float() { x.equals(sign * f64::INFINITY) } else { x.is_nan() }
 }
 
 pub(super) const ASSERTIONS: OpList = ops![Assert];

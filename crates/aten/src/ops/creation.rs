@@ -1,37 +1,21 @@
 //! Ops that make a tensor. Its type is that of their result.
 
-use std::f64::consts::TAU;
-
 use tensorkiln_ir::{Op, Value, ops};
 
 use super::prelude::*;
 
-aten_ops! { OPS, m, #[op(pure)];
+operators! { OPS, "aten.", op, m, #[op(pure)];
     /// The default is zeros.
     Full "full"(size, fill_value: Option<Plain>) = filled(m, fill_value, &size.to_dims()?);
     /// The default is zeros.
     #[op(with = Role::ShapeQuery)] FullLike "full_like"(x, fill_value: Option<Plain>) = filled(m, fill_value, x.dims()?);
     Arange "arange"(start: Option<Plain>, end, step: Option<Plain>) = {
-        let bounds = [start.as_ref(), Some(end), step.as_ref()];
-        let is_whole = bounds.iter().flatten().all(|bound| !bound.dtype().is_float());
-        // Only numbers that are known ahead have the precision of Python's.
-        let is_known = bounds.iter().flatten().all(|bound| bound.tensor().is_ok());
         let [start, step] = [(start, 0), (step, 1)].map(|(given, default)| given.clone().unwrap_or(index(default)));
+        let is_whole = [&start, end, &step].iter().all(|bound| !bound.dtype().is_float());
+        // Only numbers that are known ahead have the precision of Python's.
+        let is_known = [&start, end, &step].iter().all(|bound| bound.tensor().is_ok());
         let exact = if is_whole { DType::I64 } else if is_known { DType::F64 } else { DType::F32 };
-        let [start, end, step] = [start.convert(exact)?, end.convert(exact)?, step.convert(exact)?];
-        let distance = if start.number() == Some(0.0) { end } else { end.sub(&start)? };
-        let count = match (is_whole, step.number()) {
-            (_, Some(0.0)) => return Err(Error::Invalid("the step must not be 0".into())),
-            (true, Some(1.0)) => distance,
-            (true, _) => {
-                // LiteRT rounds quotients down only in 32 bits.
-                let dtype = if is_known { exact } else { DType::I32 };
-                distance.neg()?.convert(dtype)?.binary(Binary::FloorDiv, &step.convert(dtype)?)?.neg()?
-            }
-            (false, _) => distance.div(&step)?.unary(Unary::Ceil)?.convert(DType::I64)?,
-        };
-        let steps = Term::iota(exact, m.size(&count)?)?.times(&Some(step))?;
-        if start.number() == Some(0.0) { Ok(steps) } else { steps.add(&start) }
+        arange(m, &start.convert(exact)?, &end.convert(exact)?, &step.convert(exact)?)
     };
     Linspace "linspace"(start, end, steps) = linspace(m, start, end, steps);
     Logspace "logspace"(start, end, steps) { base: Real = Real(10.0) } = {
@@ -47,11 +31,7 @@ aten_ops! { OPS, m, #[op(pure)];
         periodic: bool = true, alpha: Real = Real(0.54), beta: Real = Real(0.46)
     } = match m.size(window_length)?.known()? {
         1 => index(1).flat(),
-        length => {
-            let period = (length + usize::from(periodic)) as f64 - 1.0;
-            let angles = Term::iota(DType::F64, Dim::new(length))?.scale(TAU / period)?;
-            angles.unary(Unary::Cos)?.scale(-beta.0)?.offset(alpha.0)
-        }
+        length => cosine_window(length, periodic, &[alpha.0, -beta.0]),
     };
     OneHot "one_hot"(x) { num_classes: i64 = -1 } = {
         let greatest = || m.size(&x.flat()?.reduce(Binary::Max, &[0], false)?.offset(1.0)?);

@@ -1,13 +1,8 @@
 //! Running sums and differences along an axis.
 
-use super::arithmetic::log_add_exp;
 use super::prelude::*;
-use super::slicing::slice;
 
-/// The work of a sliding sum grows with the square of its length.
-const MAX_SLID: usize = 2048;
-
-aten_ops! { OPS, m, #[op(pure)];
+operators! { OPS, "aten.", op, m, #[op(pure)];
     Cumsum "cumsum"(x: Num) { dim: i64 } = {
         let (vector, axis) = x.along(dim)?;
         running_sum(&vector, axis)?.ranked_like(x)
@@ -39,41 +34,6 @@ aten_ops! { OPS, m, #[op(pure)];
         let spacings = spacing.clone().unwrap_or(x.literal(1.0)).expand(&[Dim::new(axes.len())])?.unstack(0, axes.len())?;
         axes.iter().zip(spacings).map(|(&dim, spacing)| gradient(m, x, dim, edge_order)?.div(&spacing)).collect::<Result<Vec<_>>>()
     };
-}
-
-pub(super) fn running_sum(x: &Term, axis: usize) -> Result<Term> {
-    match x.dims()?[axis].get() {
-        Some(length) if length > MAX_SLID => running(x, axis as i64, Term::add),
-        _ => x.cumulative(Binary::Add, axis, false, false),
-    }
-}
-
-/// The parallel scan of Hillis and Steele (1986): each round combines elements twice as far apart.
-fn scan<const N: usize>(
-    mut xs: [Term; N],
-    axis: usize,
-    combine: impl Fn(&[Term; N], &[Term; N]) -> Result<[Term; N]>,
-) -> Result<[Term; N]> {
-    let length = xs[0].dims()?[axis].known()?;
-    for distance in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&distance| distance < length) {
-        let part = |start, length| {
-            let parts = xs.iter().map(|x| x.slice_axis(axis, Span::at(start, length)));
-            let parts = parts.collect::<Result<Vec<_>>>()?;
-            Result::<_>::Ok(std::array::from_fn(|at| parts[at].clone()))
-        };
-        let done: [Term; N] = part(0, distance)?;
-        let combined = combine(&part(0, length - distance)?, &part(distance, length - distance)?)?;
-        for (x, parts) in xs.iter_mut().zip(done.into_iter().zip(combined)) {
-            *x = Term::concat(&<[Term; 2]>::from(parts), axis as i64)?.computed();
-        }
-    }
-    Ok(xs)
-}
-
-fn running(x: &Term, dim: i64, function: fn(&Term, &Term) -> Result<Term>) -> Result<Term> {
-    let (vector, axis) = x.along(dim)?;
-    let [scanned] = scan([vector], axis, |[earlier], [later]| Ok([function(earlier, later)?]))?;
-    scanned.ranked_like(x)
 }
 
 /// The extreme so far, and its last position.

@@ -1,13 +1,12 @@
 //! Vector norms and distances.
 
-use super::arithmetic::power;
 use super::joining::combinations;
 use super::prelude::*;
 
 /// With more rows, PyTorch too takes Euclidean distances from a matrix product.
 const MAX_DIRECT_ROWS: usize = 25;
 
-aten_ops! { OPS, m, #[op(pure)];
+operators! { OPS, "aten.", op, m, #[op(pure)];
     LinalgVectorNorm "linalg_vector_norm"(x: Wide) { ord: Real = Real(2.0), dim: Ints = Ints::default(), keepdim: bool = false } =
         norm(x, ord, &all_axes(x, &dim)?, keepdim);
     Dist "dist"(x: Num, other: Num) { p: Real = Real(2.0) } = norm(&x.sub(other)?.flat()?, p, &[0], false);

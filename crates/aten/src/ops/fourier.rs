@@ -4,9 +4,8 @@ use std::f64::consts::PI;
 
 use tensorkiln_ir::{Attr, AttrValue};
 
-use super::padding::{PadMode, picked};
 use super::prelude::*;
-use super::slicing::{roll, slice, windows};
+use super::slicing::roll;
 
 /// How a transform is scaled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +45,7 @@ impl AttrValue for FftNorm {
     }
 }
 
-aten_ops! { OPS, m, #[op(pure)];
+operators! { OPS, "aten.", op, m, #[op(pure)];
     #[op(with = Aliases::Always)] RealPart "real"(x) = x.parts().map(|[real, _]| real);
     #[op(with = Aliases::Always)] ImaginaryPart "imag"(x) = x.parts().map(|[_, imaginary]| imaginary);
     #[op(with = Aliases::Always)] ViewAsReal "view_as_real"(x) = Term::stack(&x.parts()?, -1);

@@ -2,7 +2,6 @@
 
 use tensorkiln_ir::string_enum;
 
-use super::cumulative::running_sum;
 use super::prelude::*;
 
 string_enum! {
@@ -10,7 +9,7 @@ string_enum! {
     pub enum Side { Left = "left", Right = "right" }
 }
 
-aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
+operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
     Embedding "embedding"(weight, indices) = weight.gather(indices, 0, 0);
     IndexSelect "index_select"(x, index) { dim: i64 } = {
         let (vector, axis) = x.along(dim)?;
@@ -60,25 +59,6 @@ aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
         let sorted = sorter.as_ref().map_or(Ok(sorted_sequence.clone()), |order| gather(sorted_sequence, order, last))?;
         sorted.search_sorted(x, right || side == Some(Side::Right))
     };
-}
-
-/// The elements of `x` at `indices` along `axis`. The other axes run in step.
-pub(super) fn gather(x: &Term, indices: &Term, axis: usize) -> Result<Term> {
-    let last = x.axis(-1)?;
-    x.move_axis(axis, last)?
-        .gather(&indices.move_axis(axis, last)?, last, last)?
-        .move_axis(last, axis)
-}
-
-/// The first `dims` of each axis of `x`, but for the axis that stays `whole`.
-pub(super) fn corner(x: &Term, dims: &[Dim], whole: Option<usize>) -> Result<Term> {
-    let axes = dims.iter().enumerate().filter(|&(axis, _)| Some(axis) != whole);
-    axes.into_iter().try_fold(x.with_rank(dims.len())?, |x, (axis, &dim)| {
-        match dim.is_known() || x.dims()?[axis].is_known() {
-            true => x.slice_from(axis, &index(0), dim),
-            false => Ok(x),
-        }
-    })
 }
 
 /// An advanced subscript as rows of a table.

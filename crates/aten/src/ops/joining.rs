@@ -3,7 +3,7 @@
 use super::prelude::*;
 use super::views::{at_least, meshgrid};
 
-aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
+operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
     Cat "cat"(tensors: Vec<Plain>) { dim: i64 = 0 } = join(m, tensors, dim, |x| Ok(x.clone()));
     Stack "stack"(tensors: Vec<Plain>) { dim: i64 = 0 } = join(m, tensors, dim, |x| x.expand_dims(dim));
     Hstack "hstack"(tensors: Vec<Plain>) = {
@@ -55,25 +55,6 @@ fn join(
         parts.retain(|part| !is_empty(part));
     }
     Term::concat(&parts, dim)
-}
-
-fn tile(x: &Term, mut repeats: Vec<Dim>) -> Result<Term> {
-    let rank = repeats.len().max(x.rank()?);
-    repeats.splice(..0, vec![Dim::ONE; rank - repeats.len()]);
-    let mut x = x.regrouped(0..0, &vec![Dim::ONE; rank - x.rank()?])?;
-    // An axis at a time, since kernels take few axes.
-    for (axis, &count) in repeats.iter().enumerate().rev().filter(|(_, count)| **count != Dim::ONE)
-    {
-        let mut dims = x.dims()?.to_vec();
-        x = if dims[axis] == Dim::ONE {
-            dims[axis] = count;
-            x.expand(&dims)?
-        } else {
-            dims.insert(axis, count);
-            x.expand_dims(axis as i64)?.expand(&dims)?.merged(axis..axis + 2)?
-        };
-    }
-    Ok(x)
 }
 
 fn repeated_positions(m: &Math, repeats: &Term, total: &Option<Term>) -> Result<Term> {

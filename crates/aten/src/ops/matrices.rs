@@ -5,7 +5,7 @@ use tensorkiln_ir::tensor::Band;
 use super::prelude::*;
 use super::views::at_least;
 
-aten_ops! { OPS, m, #[op(pure)];
+operators! { OPS, "aten.", op, m, #[op(pure)];
     #[op(with = Role::Exact)] Tril "tril"(x, diagonal: Option<Plain>) = triangle(x, Comparison::LessEqual, diagonal);
     #[op(with = Role::Exact)] Triu "triu"(x, diagonal: Option<Plain>) = triangle(x, Comparison::GreaterEqual, diagonal);
     #[op(with = Role::Exact, with = Aliases::Always)] Diagonal "diagonal"(x) { offset: i64 = 0, dim1: i64 = 0, dim2: i64 = 1 } =
@@ -38,13 +38,6 @@ aten_ops! { OPS, m, #[op(pure)];
 
 fn band(offset: i64) -> Band {
     Band { offsets: [offset; 2], ends_row: [false; 2] }
-}
-
-fn triangle(x: &Term, relation: Comparison, diagonal: &Option<Term>) -> Result<Term> {
-    let rows = Term::positions(DType::I32, x.dim(-2)?, 0, 2)?;
-    let edges = rows.plus(&diagonal.as_ref().map(Term::to_narrow_index).transpose()?)?;
-    let is_kept = Term::iota(DType::I32, x.dim(-1)?)?.compare(relation, &edges)?;
-    is_kept.select(x, &x.literal(0.0))
 }
 
 /// The transposition that takes the axes of the rows and the columns to the end.

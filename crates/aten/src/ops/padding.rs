@@ -1,103 +1,24 @@
 //! Padding.
 
-use tensorkiln_ir::string_enum;
-use tensorkiln_ir::tensor::Mirror;
-
 use super::prelude::*;
-use super::slicing::{entries, slice};
 
-string_enum! {
-    /// What is added at the ends of an axis.
-    pub enum PadMode { Constant = "constant", Reflect = "reflect", Replicate = "replicate", Circular = "circular" }
-}
-
-aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
+operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
     /// `pad` has the amounts before and after each axis, from the last axis on. A negative one trims.
     Pad "pad"(x, pad, value: Option<Plain>) { mode: PadMode = PadMode::Constant } = {
         let filler = value.as_ref().map_or(Ok(x.literal(0.0)), |value| value.convert(x.dtype()))?;
-        match (Pad::amounts(x, pad), mode) {
-            (Ok(amounts), PadMode::Constant) => x.pad_or_trim(&amounts, &filler),
-            (Ok(amounts), PadMode::Reflect) => {
-                let trimmed = Vec::from_iter(amounts.iter().map(|pair| pair.map(|amount| amount.min(0))));
-                let added = Vec::from_iter(amounts.iter().map(|pair| pair.map(|amount| amount.max(0) as usize)));
-                x.mirror_pad(&added, Mirror::Reflect)?.pad_or_trim(&trimmed, &filler)
-            }
-            _ => {
-                let amounts = entries(pad)?;
-                ensure!(amounts.len() % 2 == 0 && amounts.len() <= 2 * x.rank()?, "each axis needs two amounts");
-                let axes = (0..x.rank()?).rev().zip(amounts.chunks(2));
-                axes.into_iter().try_fold(x.clone(), |x, (axis, pair)| gathered(m, &x, axis, pair, mode, &filler))
-            }
-        }
+        padded(m, x, &Pad::amounts(x, pad)?, mode, &filler)
     };
 }
 
 impl Pad {
-    /// The amounts for each axis of `x`, if the list `pad` is known.
-    pub fn amounts(x: &Term, pad: &Term) -> Result<Vec<[i64; 2]>> {
-        let listed = pad.ints()?;
+    /// The scalar amounts before and after each axis of `x`.
+    pub fn amounts(x: &Term, pad: &Term) -> Result<Vec<[Term; 2]>> {
+        let listed = entries(pad)?;
         let (pairs, odd) = listed.as_chunks();
         ensure!(odd.is_empty() && pairs.len() <= x.rank()?, "each axis needs two amounts");
         let mut amounts = pairs.to_vec();
-        amounts.resize(x.rank()?, [0, 0]);
+        amounts.resize(x.rank()?, [index(0), index(0)]);
         amounts.reverse();
         Ok(amounts)
-    }
-}
-
-/// Pads one axis by picking a position for each of the new ones.
-fn gathered(
-    m: &Math,
-    x: &Term,
-    axis: usize,
-    amounts: &[Term],
-    mode: PadMode,
-    filler: &Term,
-) -> Result<Term> {
-    if amounts.iter().all(|amount| amount.number() == Some(0.0)) {
-        return Ok(x.clone());
-    }
-    let [before, after] = [&amounts[0], &amounts[1]];
-    if mode == PadMode::Circular
-        && amounts.iter().any(|amount| amount.number().is_some_and(|amount| amount < 0.0))
-    {
-        // What is trimmed does not come round again.
-        let start = before.neg()?.max(&index(0))?;
-        let end = x.size(axis)?.add(&after.min(&index(0))?)?;
-        let rest = [before.max(&index(0))?, after.max(&index(0))?];
-        return gathered(
-            m,
-            &slice(m, x, axis, [Some(start), Some(end)], 1)?,
-            axis,
-            &rest,
-            mode,
-            filler,
-        );
-    }
-    let length = m.size(&x.size(axis)?.add(before)?.add(after)?)?;
-    let places = Term::iota(DType::I32, length)?.sub(&before.convert(DType::I32)?)?;
-    picked(x, axis, &places, mode, filler)
-}
-
-/// The elements at `places` along `axis`. `mode` says what lies beyond its ends.
-pub(super) fn picked(
-    x: &Term,
-    axis: usize,
-    places: &Term,
-    mode: PadMode,
-    filler: &Term,
-) -> Result<Term> {
-    let size = Term::of_size(DType::I32, x.dims()?[axis]);
-    let last = size.offset(-1.0)?;
-    let nearest = places.max(&places.integer(0))?.min(&last)?;
-    match mode {
-        PadMode::Replicate => x.gather(&nearest, axis, 0),
-        PadMode::Reflect => x.gather(&nearest.scale(2.0)?.sub(places)?, axis, 0),
-        PadMode::Circular => x.gather(&places.binary(Binary::FloorMod, &size)?, axis, 0),
-        PadMode::Constant => {
-            let is_inside =
-                places.compare(Comparison::Equal, &nearest)?.spread(&[axis], x.rank()?)?;
-            is_inside.select(&x.gather(&nearest, axis, 0)?, filler)
-        }
     }
 }

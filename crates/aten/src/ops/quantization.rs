@@ -11,7 +11,7 @@ string_enum! {
     }
 }
 
-aten_ops! { OPS, m, #[op(pure, with = Role::Step)];
+operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Step)];
     /// There is one scale, or one per position of `axis`, or one per block of `block_size`.
     Quantize "quantize"(x: Wide, scale, zero_point: Option<Plain>, block_size: Option<Plain>) {
         axis: Option<i64>, quant_min: Option<i64>, quant_max: Option<i64>,

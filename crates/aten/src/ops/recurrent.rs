@@ -3,7 +3,6 @@
 use tensorkiln_ir::{Op, Value, ops, string_enum};
 
 use super::prelude::*;
-use super::products::linear;
 
 string_enum! {
     /// What one step of a recurrent layer computes.
@@ -35,7 +34,7 @@ pub struct Recurrent {
     pub batch_first: bool,
 }
 
-aten_ops! { OPS, m, #[op(pure, with = Role::Layer)];
+operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
     /// `lstm_cell`, `gru_cell`, `rnn_tanh_cell` and `rnn_relu_cell`. Without `w_ih`, `x` has been through its layer.
     RecurrentCell "recurrent_cell"(
         x: Num, hx: Vec<Num>, w_ih: Option<Num>, w_hh: Num, b_ih: Option<Num>, b_hh: Option<Num>

@@ -4,7 +4,7 @@ use tensorkiln_ir::tensor::Extreme;
 
 use super::prelude::*;
 
-aten_ops! { OPS, m, #[op(pure)];
+operators! { OPS, "aten.", op, m, #[op(pure)];
     Sum "sum"(x: Num) { dim: Ints = Ints::default(), keepdim: bool = false } =
         reduce(x, if x.dtype() == DType::Bool { Binary::Or } else { Binary::Add }, &dim, keepdim);
     Prod "prod"(x: Num) { dim: Ints = Ints::default(), keepdim: bool = false } = reduce(x, Binary::Mul, &dim, keepdim);
@@ -45,12 +45,8 @@ aten_ops! { OPS, m, #[op(pure)];
         let [variance, mean] = variance(x, &dim, correction.unwrap_or(Real(u8::from(unbiased).into())), keepdim)?;
         Ok([variance.unary(Unary::Sqrt)?, mean])
     };
-    Logsumexp "logsumexp"(x: Num) { dim: Ints = Ints::default(), keepdim: bool = false } = {
-        let greatest = reduce(x, Binary::Max, &dim, true)?;
-        let shift = greatest.abs()?.equals(f64::INFINITY)?.select(&x.literal(0.0), &greatest)?;
-        let logarithm = reduce(&x.sub(&shift)?.exp()?, Binary::Add, &dim, keepdim)?.log()?;
-        logarithm.add(&shift.reshape(logarithm.dims()?)?)
-    };
+    Logsumexp "logsumexp"(x: Num) { dim: Ints = Ints::default(), keepdim: bool = false } =
+        log_sum_exp(x, &all_axes(x, &dim)?, keepdim);
 }
 
 fn reduce(x: &Term, function: Binary, dims: &[i64], keep_axes: bool) -> Result<Term> {

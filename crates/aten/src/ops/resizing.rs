@@ -2,7 +2,6 @@
 
 use tensorkiln_ir::string_enum;
 
-use super::pooling::resampled;
 use super::prelude::*;
 
 string_enum! {
@@ -10,7 +9,7 @@ string_enum! {
     pub enum Filter { Nearest = "nearest", NearestExact = "nearest-exact", Linear = "linear", Cubic = "cubic" }
 }
 
-aten_ops! { OPS, m, #[op(pure, with = Role::Layer)];
+operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
     /// Each `upsample_*` op.
     Upsample "upsample"(x, output_size: Option<Plain>) {
         mode: Filter, antialias: bool = false, align_corners: bool = false, scale_factors: Option<Vec<Real>>,
@@ -76,12 +75,6 @@ fn ignores_factor(
         }
         _ => Ok(Tensor::scalar(DType::Bool, 0_i64).into()),
     }
-}
-
-/// Keys' cubic (1981) at a `distance` of at most 2.
-pub(super) fn cubic(distance: &Term, a: f64) -> Result<Term> {
-    let near = distance.polynomial(&[1.0, 0.0, -(a + 3.0), a + 2.0])?;
-    distance.is_below(1.0)?.select(&near, &distance.polynomial(&[-4.0 * a, 8.0 * a, -5.0 * a, a])?)
 }
 
 struct Axis {

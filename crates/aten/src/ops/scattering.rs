@@ -1,65 +1,21 @@
 //! Ops that write or add at given places.
 
-use tensorkiln_ir::{Attr, AttrValue};
-
-use super::cumulative::running_sum;
-use super::indexing::{Places, corner};
+use super::indexing::Places;
 use super::prelude::*;
 use super::views::{fitted, strided_positions};
 
-/// How the values that arrive at one place are combined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Combination {
-    /// By this function.
-    By(Binary),
-    /// By their mean.
-    Mean,
-}
-
-const COMBINATIONS: [(&str, Combination); 7] = [
-    ("sum", Combination::By(Binary::Add)),
-    ("add", Combination::By(Binary::Add)),
-    ("prod", Combination::By(Binary::Mul)),
-    ("multiply", Combination::By(Binary::Mul)),
-    ("amax", Combination::By(Binary::Max)),
-    ("amin", Combination::By(Binary::Min)),
-    ("mean", Combination::Mean),
-];
 const SUM: Option<Combination> = Some(Combination::By(Binary::Add));
 
-impl AttrValue for Combination {
-    fn description() -> String {
-        format!("one of {}", COMBINATIONS.map(|(name, _)| name).join(", "))
-    }
-
-    fn from_attr(attr: &Attr) -> Option<Self> {
-        COMBINATIONS
-            .iter()
-            .find(|(name, _)| attr.as_str() == Some(name))
-            .map(|&(_, combination)| combination)
-    }
-
-    fn into_attr(self) -> Attr {
-        COMBINATIONS.iter().find(|&&(_, own)| own == self).map_or("", |(name, _)| name).into()
-    }
-}
-
-aten_ops! { OPS, m, #[op(pure)];
+operators! { OPS, "aten.", op, m, #[op(pure)];
     Scatter "scatter"(x: Num, index, src: Num) { dim: i64, reduce: Option<Combination>, include_self: bool = true } = {
         let (whole, axis) = x.along(dim)?;
-        let index = index.along(0)?.0.with_rank(whole.rank()?)?.to_index()?;
+        let index = index.along(0)?.0;
         let dims = index.dims()?;
         if dims.contains(&Dim::new(0)) {
             return Ok(x.clone().into());
         }
         let updates = if src.rank()? == 0 { src.expand(dims)? } else { corner(src, dims, None)? };
-        let mut rows = index.integer(0);
-        for (own, (&size, &length)) in whole.dims()?.iter().zip(dims).enumerate() {
-            let position = if own == axis { index.clone() } else { Term::positions(index.dtype(), length, own, dims.len())? };
-            rows = rows.mul(&Term::of_size(index.dtype(), size))?.add(&position)?;
-        }
-        let rows = rows.with_shape(index.shape())?.flat()?;
+        let rows = flat_positions(&whole, &index, axis)?;
         combine(&x.flat()?, &rows, &updates.flat()?, reduce, include_self)?.reshape(x.dims()?)
     };
     /// `index_copy`, `index_fill`, `index_add` and `index_reduce`.
@@ -137,43 +93,6 @@ aten_ops! { OPS, m, #[op(pure)];
         let rows = is_left_out.select(&bags.integer(-1), &bags)?;
         combine(&zeros, &rows, &weight.gather(indices, 0, 0)?.times(&factors)?, Some(combination), mode == 0)
     };
-}
-
-/// How often each position below `length` occurs among `rows`, or the sum of its `weights`. A row of -1 is skipped.
-fn counts(rows: &Term, weights: &Option<Term>, length: Dim) -> Result<Term> {
-    let weights = weights.clone().map_or_else(|| ints([1]).expand(rows.dims()?), Ok)?;
-    weights.literal(0.0).broadcast_to(&[length])?.scatter(rows, &weights, Some(Binary::Add))
-}
-
-/// Combines `updates` into the `rows` of `table`, or replaces those. Without `include_self`, a row that gets an
-/// update loses what it held.
-pub(super) fn combine(
-    table: &Term,
-    rows: &Term,
-    updates: &Term,
-    combination: Option<Combination>,
-    include_self: bool,
-) -> Result<Term> {
-    let function = match (combination, table.dtype()) {
-        (None, _) => return table.scatter(rows, updates, None),
-        (Some(Combination::By(Binary::Add)), DType::Bool) => Binary::Or,
-        (Some(Combination::By(Binary::Mul)), DType::Bool) => Binary::And,
-        (Some(Combination::By(function)), _) => function,
-        (Some(Combination::Mean), _) => Binary::Add,
-    };
-    let arrivals = counts(rows, &None, table.dim(0)?)?.spread(&[0], table.rank()?)?;
-    let start = match include_self {
-        true => table.clone(),
-        false => arrivals.equals(0.0)?.select(table, &function.identity(table.dtype())?.into())?,
-    };
-    let combined = start.scatter(rows, updates, Some(function))?;
-    if combination != Some(Combination::Mean) {
-        return Ok(combined);
-    }
-    let count =
-        if include_self { arrivals.offset(1.0)? } else { arrivals.max(&arrivals.integer(1))? };
-    let division = if table.dtype().is_float() { Binary::Div } else { Binary::FloorDiv };
-    combined.binary(division, &count.convert(table.dtype())?)
 }
 
 fn index_put(x: &Term, places: &Places, values: &Term, accumulate: bool) -> Result<Term> {

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
+operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
     #[op(with = Aliases::Always)] Slice "slice"(x, start: Option<Plain>, end: Option<Plain>) { dim: i64 = 0, step: i64 = 1 } =
         slice(m, x, x.axis(dim)?, [start.clone(), end.clone()], step);
     #[op(with = Aliases::Always)] Narrow "narrow"(x, start, length) { dim: i64 } =
@@ -25,13 +25,13 @@ aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
             0 => vec![split_size.clone(); m.result_count()],
             _ => entries(split_size)?,
         };
-        parts(m, x, dim, sizes)
+        split(m, x, dim, sizes)
     };
     #[op(with = Aliases::Always)] Chunk "chunk"(x) { chunks: i64, dim: i64 = 0 } = {
         ensure!((1..=i32::MAX.into()).contains(&chunks), "there cannot be {chunks} chunks");
         let length = Term::of_size(DType::I32, x.dim(dim)?);
         let size = length.add(&length.integer(chunks - 1))?.div(&length.integer(chunks))?;
-        parts(m, x, dim, vec![size.convert(DType::I64)?; m.result_count()])
+        split(m, x, dim, vec![size.convert(DType::I64)?; m.result_count()])
     };
     /// `indices` lists the places to cut at, or is the number of parts.
     #[op(with = Aliases::Always)] TensorSplit "tensor_split"(x, indices) { dim: i64 = 0 } = tensor_split(m, x, indices, dim);
@@ -72,45 +72,12 @@ aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
     };
 }
 
-/// The scalars of a list of sizes or places. Each that is known stays so.
-pub(super) fn entries(list: &Term) -> Result<Vec<Term>> {
-    let known = list.partial_ints()?;
-    let computed = list.convert(DType::I64)?.unstack(0, known.len())?;
-    Ok(known.into_iter().zip(computed).map(|(known, entry)| known.map_or(entry, index)).collect())
-}
-
-pub(super) fn slice(
-    m: &Math,
-    x: &Term,
-    axis: usize,
-    bounds: [Option<Term>; 2],
-    step: i64,
-) -> Result<Term> {
-    let [start, end] = bounds;
-    let start = start.filter(|start| start.number() != Some(0.0));
-    let end = end.filter(|end| end.number().is_none_or(|end| end < i32::MAX.into()));
-    let known = |bound: &Option<Term>| bound.as_ref().map(Term::int).transpose();
-    match (known(&start), known(&end)) {
-        (Ok(begin), Ok(end)) => m.resolved(&x.slice_axis(axis, Span { begin, end, step })?),
-        _ => x.slice_between(axis, [start, end], step, |length| m.size(length)),
-    }
-}
-
-fn parts(m: &Math, x: &Term, dim: i64, sizes: Vec<Term>) -> Result<Vec<Term>> {
-    let mut start = index(0);
-    let part = |size: Term| {
-        let end = start.add(&size)?;
-        slice(m, x, x.axis(dim)?, [Some(std::mem::replace(&mut start, end.clone())), Some(end)], 1)
-    };
-    sizes.into_iter().map(part).collect()
-}
-
 fn tensor_split(m: &Math, x: &Term, indices: &Term, dim: i64) -> Result<Vec<Term>> {
     if indices.rank()? == 0 {
         let count = m.result_count().max(1);
         let length = x.dim(dim)?.known()?;
         let size = |at| index((length / count + usize::from(at < length % count)) as i64);
-        return parts(m, x, dim, (0..count).map(size).collect());
+        return split(m, x, dim, (0..count).map(size).collect());
     }
     let cuts = entries(indices)?.into_iter().map(Some);
     let bounds = Vec::from_iter([None].into_iter().chain(cuts).chain([None]));
@@ -118,30 +85,6 @@ fn tensor_split(m: &Math, x: &Term, indices: &Term, dim: i64) -> Result<Vec<Term
         .windows(2)
         .map(|pair| slice(m, x, x.axis(dim)?, [pair[0].clone(), pair[1].clone()], 1))
         .collect()
-}
-
-/// `axis` as two: the positions of a window, and its taps.
-pub(super) fn windows(
-    m: &Math,
-    x: &Term,
-    axis: usize,
-    [taps, stride, dilation]: [i64; 3],
-) -> Result<Term> {
-    let fits = [taps + 1, stride, dilation].iter().all(|number| (1..1 << 24).contains(number));
-    ensure!(
-        fits,
-        "a window cannot have {taps} taps, the step {stride} and the dilation {dilation}"
-    );
-    let length = Term::of_size(DType::I32, x.dims()?[axis]);
-    let room = length.sub(&length.integer((taps - 1) * dilation + 1))?;
-    let count = m.size(&room.div(&length.integer(stride))?.offset(1.0)?)?;
-    let taps = Dim::from_signed(taps);
-    if (Dim::from_signed(stride), dilation) == (taps, 1) && count.is_known() {
-        let whole = x.slice_axis(axis, Span::at(0, (count * taps).known()?))?;
-        return whole.regrouped(axis..axis + 1, &[count, taps]);
-    }
-    let starts = Term::positions(DType::I32, count, 0, 2)?.scale(stride as f64)?;
-    x.gather(&starts.add(&Term::iota(DType::I32, taps)?.scale(dilation as f64)?)?, axis, 0)
 }
 
 pub(super) fn roll(m: &Math, x: &Term, axis: usize, shift: &Term) -> Result<Term> {

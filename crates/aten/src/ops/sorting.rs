@@ -3,28 +3,23 @@
 use tensorkiln_ir::string_enum;
 use tensorkiln_ir::tensor::Extreme;
 
-use super::cumulative::running_sum;
-use super::indexing::gather;
 use super::prelude::*;
-
-/// Each column takes a sort of its own.
-const MAX_COLUMNS: usize = 4096;
 
 string_enum! {
     /// What a quantile is that falls between two elements.
     pub enum Between { Linear = "linear", Lower = "lower", Higher = "higher", Midpoint = "midpoint", Nearest = "nearest" }
 }
 
-aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
-    Sort "sort"(x) { dim: i64 = -1, descending: bool = false } = first(x, dim, None, descending);
-    Argsort "argsort"(x) { dim: i64 = -1, descending: bool = false } = first(x, dim, None, descending).map(|[_, order]| order);
-    Topk "topk"(x, k) { dim: i64 = -1, largest: bool = true } = first(x, dim, Some(m.size(k)?), largest);
+operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
+    Sort "sort"(x) { dim: i64 = -1, descending: bool = false } = sorted_first(x, dim, None, descending);
+    Argsort "argsort"(x) { dim: i64 = -1, descending: bool = false } = sorted_first(x, dim, None, descending).map(|[_, order]| order);
+    Topk "topk"(x, k) { dim: i64 = -1, largest: bool = true } = sorted_first(x, dim, Some(m.size(k)?), largest);
     Kthvalue "kthvalue"(x) { k: i64, dim: i64 = -1, keepdim: bool = false } = ranked(x, dim, Dim::from_signed(k).known()?, keepdim);
     Median "median"(x) { dim: Option<i64>, keepdim: bool = false } =
         dim.map_or_else(|| median(&x.flat()?, 0, keepdim), |dim| median(x, dim, keepdim));
     Quantile "quantile"(x: Num, q: Num) { dim: Option<i64>, keepdim: bool = false, interpolation: Between = Between::Linear } = {
         let (vector, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
-        let [sorted, _] = first(&vector, axis as i64, None, false)?;
+        let [sorted, _] = sorted_first(&vector, axis as i64, None, false)?;
         let sorted = sorted.move_axis(axis, 0)?;
         let place = q.mul(&Term::of_size(x.dtype(), sorted.dim(0)?).offset(-1.0)?)?;
         let at = |rounding| sorted.gather(&place.unary(rounding)?.convert(DType::I32)?, 0, 0);
@@ -48,29 +43,6 @@ aten_ops! { OPS, m, #[op(pure, with = Role::Exact)];
     UniqueConsecutive "unique_consecutive"(x) { dim: Option<i64> } = unique(m, x, dim, false);
 }
 
-/// The first `count` elements along `dim` in a stable order, and their positions.
-fn first(x: &Term, dim: i64, count: Option<Dim>, descending: bool) -> Result<[Term; 2]> {
-    let (vector, axis) = x.along(dim)?;
-    let last = vector.axis(-1)?;
-    let keys = match x.dtype() {
-        DType::Bool => vector.convert(DType::I32)?,
-        // A NaN is the greatest. `topk` follows whole networks, which a test for NaN would slow down.
-        dtype if dtype.is_float() && count.is_none() => {
-            vector.is_nan()?.select(&x.literal(f64::INFINITY), &vector)?
-        }
-        _ => vector.clone(),
-    };
-    let keys = match (descending, x.dtype().is_float()) {
-        (true, _) => keys,
-        (false, true) => keys.neg()?,
-        (false, false) => keys.not()?,
-    };
-    let order =
-        keys.move_axis(axis, last)?.ranking(count.unwrap_or(vector.dims()?[axis]))?.computed();
-    let order = order.move_axis(last, axis)?;
-    Ok([gather(&vector, &order, axis)?.ranked_like(x)?, order.ranked_like(x)?])
-}
-
 /// The least element but `rank - 1`, and its position.
 fn ranked(x: &Term, dim: i64, rank: usize, keep_axis: bool) -> Result<[Term; 2]> {
     let (vector, axis) = x.along(dim)?;
@@ -83,7 +55,7 @@ fn ranked(x: &Term, dim: i64, rank: usize, keep_axis: bool) -> Result<[Term; 2]>
         let kept = sorted.slice_axis(axis, Span::at(rank - 1, 1))?;
         if keep_axis && x.rank()? > 0 { Ok(kept) } else { kept.squeeze(&[axis as i64]) }
     };
-    let [values, positions] = first(&vector, dim, None, false)?;
+    let [values, positions] = sorted_first(&vector, dim, None, false)?;
     Ok([pick(&values)?, pick(&positions)?])
 }
 
@@ -101,31 +73,4 @@ fn median(x: &Term, dim: i64, keep_axis: bool) -> Result<[Term; 2]> {
         has_nan.select(&x.literal(f64::NAN), &middle)?,
         has_nan.select(&first_nan.reshape(middle.dims()?)?, &position)?,
     ])
-}
-
-fn unique(m: &Math, x: &Term, dim: Option<i64>, sorts: bool) -> Result<[Term; 3]> {
-    let (whole, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
-    let rows = whole.move_axis(axis, 0)?.merged(1..whole.rank()?)?;
-    let count = rows.dim(0)?;
-    let mut order = Term::iota(DType::I32, count)?;
-    // Stable sorts from the last column to the first give the order of a dictionary.
-    let columns = if sorts { rows.dim(1)?.known()? } else { 0 };
-    ensure!(columns <= MAX_COLUMNS, "slices of {columns} elements are too long to sort");
-    for column in (0..columns).rev() {
-        let keys = rows.slice_axis(1, Span::at(column, 1))?.flat()?.gather(&order, 0, 0)?;
-        order = order.gather(&first(&keys, 0, None, false)?[1], 0, 0)?.computed();
-    }
-    let sorted = rows.gather(&order, 0, 0)?;
-    let positions = Term::iota(DType::I32, count)?;
-    let before = sorted.gather(&positions.offset(-1.0)?.max(&positions.integer(0))?, 0, 0)?;
-    let differs = sorted.compare(Comparison::NotEqual, &before)?.reduce(Binary::Or, &[1], false)?;
-    let is_first = differs.or(&positions.equals(0.0)?)?;
-    let starts = m.resolved(&is_first.true_positions()?)?;
-    let groups = running_sum(&is_first.convert(DType::I32)?, 0)?.offset(-1.0)?;
-    let zeros = |length| groups.integer(0).broadcast_to(&[length]);
-    let inverse = zeros(count)?.scatter(&order, &groups, Some(Binary::Add))?;
-    let counts =
-        zeros(starts.dim(0)?)?.scatter(&groups, &zeros(count)?.offset(1.0)?, Some(Binary::Add))?;
-    let inverse = if dim.is_some() { inverse } else { inverse.reshape(x.dims()?)? };
-    Ok([whole.gather(&order.gather(&starts, 0, 0)?, axis, 0)?, inverse, counts])
 }

@@ -4,7 +4,7 @@ use std::f64::consts::{LOG2_E, LOG10_E, PI};
 
 use super::prelude::*;
 
-aten_ops! { OPS, m, #[op(pure, elementwise)];
+operators! { OPS, "aten.", op, m, #[op(pure, elementwise)];
     #[op(with = Role::Exact)] Abs "abs"(x: Wide) = x.abs();
     #[op(with = Role::Exact)] Neg "neg"(x: Num) = x.neg();
     #[op(with = Role::Exact)] Sign "sign"(x: Num) =
@@ -82,10 +82,6 @@ aten_ops! { OPS, m, #[op(pure, elementwise)];
         }
     };
     #[op(with = Role::Step)] Frexp "frexp"(x: Wide) = frexp(x);
-}
-
-fn rounded(x: &Term, function: Unary) -> Result<Term> {
-    if x.dtype().is_float() { x.unary(function) } else { Ok(x.clone()) }
 }
 
 pub(super) fn truncated(x: &Term) -> Result<Term> {

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-aten_ops! { OPS, m, #[op(pure)];
+operators! { OPS, "aten.", op, m, #[op(pure)];
     #[op(with = Role::Exact, with = Aliases::Always)] View "view"(x, size) = x.reshape_by(size);
     #[op(with = Role::Exact, with = Aliases::IfViewable)] Reshape "reshape"(x, shape) = x.reshape_by(shape);
     #[op(with = Role::Exact, with = Aliases::IfViewable)] ReshapeAs "reshape_as"(x, other) = x.reshape(other.dims()?);

@@ -214,9 +214,6 @@ fn upsample(rw: &mut Rewriter, op: Upsample) -> Rewrite {
 
 fn reflect(rw: &mut Rewriter, op: Pad) -> Rewrite {
     let amounts = Pad::amounts(&rw.ty(op.x).term()?, &rw.term(op.pad)?)?;
-    require!(
-        op.mode == PadMode::Reflect && amounts.as_flattened().iter().all(|&amount| amount >= 0)
-    );
-    let (before, after) = amounts.into_iter().map(|[before, after]| (before, after)).unzip();
-    replace(rw, op.x, nn::MirrorPad { input: op.x, before, after, symmetric: false })
+    require!(op.mode == PadMode::Reflect);
+    replace(rw, op.x, nn::MirrorPad::reflecting(op.x, &amounts).matched()?)
 }

@@ -8,7 +8,7 @@ mod widen;
 
 pub use assertions::DROP_ASSERTIONS;
 pub use layers::TO_NN;
-pub use recurrent::{KEEP_CELLS_WHOLE, LOWER_RECURRENT};
+pub use recurrent::LOWER_RECURRENT;
 pub use scales::DECLARE_SCALES;
 pub use widen::WIDEN_FLOATS;
 

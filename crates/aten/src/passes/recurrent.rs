@@ -1,20 +1,14 @@
 //! Recurrent layers as scans over their cells.
 
-use tensorkiln_ir::pass::{Anchor, Pass, PassOption};
+use tensorkiln_ir::op::operators::widened;
+use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
-use tensorkiln_ir::{Diagnostics, OpState, Type, Value, require};
-use tensorkiln_nn as nn;
+use tensorkiln_ir::tensor::{DType, Dim, Tensor};
+use tensorkiln_ir::{Diagnostics, Value, require};
+use tensorkiln_nn::{self as nn, KEEP_CELLS_WHOLE};
 
 use super::cast;
-use crate::declaration::widened;
 use crate::{Cat, Cell, Linear, Recurrent, RecurrentCell, Select, Stack, Transpose};
-
-/// A back end that fuses a cell must find all of it in the loop.
-pub const KEEP_CELLS_WHOLE: PassOption = PassOption::flag(
-    "keep-cells-whole",
-    "Multiply the input in each step, and not once for the whole sequence",
-);
 
 /// Replaces each layer and direction of a [`Recurrent`] with an `nn.scan`.
 pub static LOWER_RECURRENT: Pass = Pass::new(
@@ -113,11 +107,7 @@ impl Direction {
         if !is_whole {
             sequence = rw.add(Linear { x: sequence, weight: w_ih, bias: b_ih })?;
         }
-        let [length, batch, depth] = rw.ty(sequence).term()?.dims_array()?;
-        let element = rw.ty(sequence).element();
-        let mut types = rw.types(&carried);
-        types.push(Type::tensor(Shape::new([batch, depth]), element));
-        let body = rw.add_body(&types, |rw, mut hx| {
+        nn::Scan::of_cell(rw, carried, vec![sequence], self.reverse, |rw, mut hx| {
             let x = hx.pop().matched()?;
             let (w_ih, b_ih) = if is_whole { (Some(w_ih), b_ih) } else { (None, None) };
             let first = rw.add(RecurrentCell { x, hx, w_ih, w_hh, b_ih, b_hh, cell })?;
@@ -126,18 +116,7 @@ impl Direction {
                 operands[0] = rw.add(Linear { x: first, weight, bias: None })?;
             }
             operands.push(operands[0]);
-            Ok(nn::Yield { operands })
-        })?;
-        let [batch, width] = rw.ty(carried[0]).term()?.dims_array()?;
-        types[carried.len()] = Type::tensor(Shape::new([length, batch, width]), element);
-        let scan = nn::Scan {
-            rows_like: vec![carried[0]],
-            carried,
-            sequences: vec![sequence],
-            reverse: self.reverse,
-            body,
-        };
-        let scan = rw.add_state(OpState::of(scan).returning(&types));
-        Ok(rw.results(scan).to_vec())
+            Ok(operands)
+        })
     }
 }

@@ -1,12 +1,13 @@
 //! Turns the quantization ops of PT2E and torchao into quantized types, from which the quantizer takes the scales.
 //! What has no such form keeps its definition, which computes the same in floats.
 
-use tensorkiln_ir::dialects::quant::{Blocks, Mapping, Storage, Uniform};
+use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
-use tensorkiln_ir::tensor::{Binary, DType, Dim, Term};
-use tensorkiln_ir::{Type, Value, require, rules};
-use tensorkiln_nn::{DynamicCast, QuantizedCast};
+use tensorkiln_ir::tensor::{DType, Dim, Term};
+use tensorkiln_ir::{Value, require, rules};
+use tensorkiln_nn::DynamicCast;
+use tensorkiln_nn::scales::{self, Granularity, through};
 
 use crate::ops::range;
 use crate::{
@@ -36,64 +37,39 @@ pub static DECLARE_SCALES: Pass = Pass::new(
 
 /// The grid from which `op` takes the integers of a tensor `like` this, if its scales are constants.
 fn grid(rw: &Rewriter, op: &Dequantize, like: &Term) -> Result<Uniform, Declined> {
-    let scales = rw.constant(op.scale).matched()?.to_vec::<f32>();
-    let zero_points = op.zero_point.map(|points| rw.constant(points).matched()).transpose()?;
-    let zero_points = zero_points.map_or(vec![0; scales.len()], |points| points.to_vec());
-    let [least, greatest] = range(like.dtype(), op.quant_min, op.quant_max)?;
-    let storage = Storage::full(like.dtype().bits().min(32) as u32, like.dtype().is_signed());
-    let fits = |point: &i64| (storage.range.0..=storage.range.1).contains(point);
-    require!(least < greatest && [least, greatest].iter().chain(&zero_points).all(fits));
-    require!(
-        zero_points.len() == scales.len()
-            && scales.iter().all(|&scale| scale > 0.0 && scale.is_normal())
-    );
-    let mapping = |(scale, zero_point): (f32, i64)| Mapping { scale: scale.into(), zero_point };
-    let mappings = Vec::from_iter(scales.into_iter().zip(zero_points).map(mapping));
     let block_size = op.block_size.map(|sizes| rw.term(sizes)?.sizes()).transpose()?;
-    let (axis, blocks) = match (mappings.len(), op.axis, block_size.as_deref()) {
-        (1, ..) => (None, None),
-        (_, Some(axis), None) => (Some(like.axis(axis)?), None),
-        (count, None, Some([1, ..])) if like.dim(0)?.get() == Some(count) => (Some(0), None),
-        (_, None, Some(&[1, length])) => {
-            (Some(0), Some(Blocks { length, per_row: like.dim(1)?.divide(length)?.known()? }))
-        }
-        _ => return Err(Declined::NO_MATCH),
+    let count = rw.constant(op.scale).matched()?.len();
+    let granularity = match (op.axis, block_size.as_deref()) {
+        (Some(axis), None) => Granularity::Axis(axis),
+        (None, Some([1, ..])) if like.dim(0)?.get() == Some(count) => Granularity::Axis(0),
+        (None, Some(&[1, length])) => Granularity::Blocks(length),
+        _ => Granularity::Tensor,
     };
-    let rows = axis.map_or(Ok(1), |axis| like.dims()?[axis].known())?;
-    require!(rows.checked_mul(blocks.map_or(1, |blocks| blocks.per_row)) == Some(mappings.len()));
-    let storage = Storage { range: (least, greatest), ..storage };
-    Ok(Uniform { storage, expressed: DType::F32.into(), axis, blocks, mappings })
+    let range = range(like.dtype(), op.quant_min, op.quant_max)?;
+    scales::grid(rw, like, (op.scale, op.zero_point), range, granularity)
 }
 
-/// Casts the `f32` tensor `x` to the quantized type of `grid`, and back.
-fn through(rw: &mut Rewriter, x: Value, grid: Uniform) -> Value {
-    let stored = rw.add_typed(QuantizedCast { x }, rw.ty(x).with_element(Type::dialect(grid)));
-    rw.add_typed(QuantizedCast { x: stored }, rw.ty(x))
+/// Replaces the root with `numbers`, in its own type of floats.
+fn replace(rw: &mut Rewriter, numbers: Value) -> Rewrite {
+    let numbers = super::cast(rw, numbers, rw.ty(rw.output()).dtype().matched()?);
+    rw.replace(numbers)
 }
 
 fn rounded(rw: &mut Rewriter, x: Value, grid: Uniform) -> Rewrite {
-    // Kernels take one scale for an activation, and 16 bits only around zero.
     let is_weight = rw.constant(x).is_some();
-    let is_plain = grid.storage.bits == 8
-        || grid.storage.bits == 16 && grid.storage.signed && grid.mappings[0].zero_point == 0;
     require!(
-        rw.ty(x).dtype() == Some(DType::F32) && (is_weight || is_plain && grid.axis.is_none())
+        rw.ty(x).dtype() == Some(DType::F32) && (is_weight || scales::suits_activations(&grid))
     );
     let numbers = through(rw, x, grid);
-    let numbers = super::cast(rw, numbers, rw.ty(rw.output()).dtype().matched()?);
-    rw.replace(numbers)
+    replace(rw, numbers)
 }
 
 /// `dequantize(constant)` becomes floats that pass through their quantized type unchanged.
 fn weights(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     let integers = rw.known(op.x)?;
     let grid = grid(rw, &op, &integers)?;
-    let all = Vec::from_iter(0..integers.rank()?);
-    let extreme = |kind| integers.reduce(kind, &all, false)?.int();
-    let (least, greatest) = grid.storage.range;
-    require!(least <= extreme(Binary::Min)? && extreme(Binary::Max)? <= greatest);
-    let numbers = rw.add_known(&Type::dialect(grid.clone()).dequantize(integers)?)?;
-    rounded(rw, numbers, grid)
+    let numbers = scales::weights(rw, integers, grid)?;
+    replace(rw, numbers)
 }
 
 /// A matrix of 8-bit constants that is widened for a product has a scale of 1. torchao applies the true scales to the
@@ -175,8 +151,7 @@ fn dynamic_product(rw: &mut Rewriter, Mul { x: sums, other: steps }: Mul) -> Rew
     let x = rw.add_typed(View { x, size }, rw.ty(rows).with_element(DType::F32));
     let x = rw.add_typed(DynamicCast { x }, rw.ty(x));
     let product = rw.add_typed(Matmul { x, other }, rw.ty(sums).with_element(DType::F32));
-    let product = super::cast(rw, product, rw.ty(rw.output()).dtype().matched()?);
-    rw.replace(product)
+    replace(rw, product)
 }
 
 /// The product that `(x + 128) @ w - sum(w) * 128` stands for, with which torchao suits processors that have

@@ -4,6 +4,7 @@ mod attr_value;
 mod def;
 mod field;
 mod formulas;
+pub mod operators;
 
 pub use attr_value::{AttrValue, ShortForm};
 pub use def::{Implementation, OpDef, OpList, Traits};

@@ -16,6 +16,7 @@ mod places;
 mod resize;
 mod selection;
 mod sequence;
+mod shorthand;
 mod sort;
 mod subscript;
 

@@ -189,6 +189,10 @@ impl Primitive {
         }
         effort::check_step(&self, &operands, sizes)?;
         rule.check(&operands)?;
+        // Its operands may be of any size.
+        if sizes.contains(&0) {
+            return Ok(self.compute(&[], dtype, sizes));
+        }
         let bytes =
             addressable_count(dtype, sizes).map_or(usize::MAX, |count| count * dtype.size());
         let cheap = bytes <= Tensor::SMALL_BYTES && operands.iter().all(Tensor::is_small);

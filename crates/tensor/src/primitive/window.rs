@@ -98,7 +98,12 @@ impl Window {
             "a window's size and steps must be positive"
         );
         let (Some(size), Some(taps)) = (size.get(), taps.get()) else {
-            return Ok(Dim::UNKNOWN);
+            let keeps_size = |taps: usize| {
+                let [before, after] = self.padding_amounts(1, taps).map(i128::from);
+                (self.stride, self.input_dilation) == (1, 1)
+                    && before + after + 1 == extent(taps, self.dilation)
+            };
+            return Ok(if taps.get().is_some_and(keeps_size) { size } else { Dim::UNKNOWN });
         };
         let [before, after] = self.padding_amounts(size, taps).map(i128::from);
         let stride = self.stride as i128;

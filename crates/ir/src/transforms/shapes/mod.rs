@@ -78,8 +78,8 @@ enum Task {
     Enter(OpId),
     /// Refines the results of an op, or the type of a function.
     Leave(OpId),
-    /// Holds a guess about a loop against what its body made of it.
-    Check(Box<Guess>),
+    /// Holds a guess about a loop against what its body made of it. The flag is whether a type had changed before.
+    Check(Box<Guess>, bool),
 }
 
 /// The analysis. A dialect whose ops name functions, or that has rules of its own, overrides the first few methods.
@@ -117,9 +117,12 @@ pub trait Propagation: Sized {
                 Task::Enter(op) => schedule(self, ir, op, &mut tasks),
                 Task::Leave(op) if ir.is::<Func>(op) => leave_function(self, ir, op),
                 Task::Leave(op) => self.leave(ir, op),
-                Task::Check(mut guess) => match guess.holds(ir) {
+                Task::Check(mut guess, had_changed) => match guess.holds(ir) {
                     true => self.refine_all(ir, ir.results(guess.op).to_vec(), &guess.carried),
-                    false => try_guess(self, ir, guess, &mut tasks),
+                    false => {
+                        self.state().has_changed = had_changed;
+                        try_guess(self, ir, guess, &mut tasks);
+                    }
                 },
             }
         }
@@ -220,11 +223,12 @@ fn try_guess(
     guess: Box<Guess>,
     tasks: &mut Vec<Task>,
 ) {
+    let had_changed = analysis.state().has_changed;
     for block in guess.blocks {
         analysis.refine_all(ir, ir.arguments(block).to_vec(), &guess.carried);
     }
     let op = guess.op;
-    tasks.push(Task::Check(guess));
+    tasks.push(Task::Check(guess, had_changed));
     schedule_regions(ir, op, tasks);
 }
 

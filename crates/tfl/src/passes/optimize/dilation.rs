@@ -7,7 +7,7 @@ use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
 use tensorkiln_ir::{Type, Value, require, rules};
 
 use super::dims;
-use crate::passes::sizes::Sizes;
+use crate::passes::sizes;
 use crate::{
     BatchToSpaceNd, Conv2d, DepthwiseConv2d, ExpandDims, Pad, Padding, Reshape, SpaceToBatchNd,
     Squeeze, build,
@@ -85,7 +85,7 @@ fn across_row_axis(rw: &Rewriter, value: Value) -> Result<Value, Declined> {
 /// Padding whose results are cropped again was never needed. With an unknown size, neither amount is
 /// known, but their difference is.
 fn net_padding(rw: &Rewriter, paddings: Value, crops: Value) -> Option<Vec<i64>> {
-    let mut sizes = Sizes::behind(rw, &[paddings, crops]);
+    let mut sizes = sizes::behind(rw, &[paddings, crops]);
     let pairs = zip(sizes.elements(rw, paddings)?, sizes.elements(rw, crops)?);
     pairs
         .map(|(padded, cropped)| padded.minus(&cropped)?.constant().filter(|&net| net >= 0))

@@ -1,7 +1,6 @@
 //! Simplifies shape arithmetic, reshapes and broadcasts, by value numbering on symbolic shapes.
 
 mod analysis;
-mod polynomial;
 mod scaling;
 mod upsampling;
 
@@ -10,11 +9,11 @@ use std::iter::{successors, zip};
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
+use tensorkiln_ir::sizes::{Polynomial, Sizes};
 use tensorkiln_ir::tensor::{Dim, Shape, Tensor};
 use tensorkiln_ir::{Ir, OpId, OpState, Type, Value, require};
 
-pub(crate) use analysis::Sizes;
-use polynomial::Polynomial;
+pub(crate) use analysis::behind;
 use scaling::{Scaled, own_op_count};
 pub use upsampling::CONVOLVE_TO_UPSAMPLE;
 
@@ -36,7 +35,7 @@ pub static FOLD_SIZES: Pass = Pass::new(
 fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     let mut folder = Folder::default();
     for op in ir.walk(function) {
-        folder.sizes.visit(ir, op);
+        analysis::visit(&mut folder.sizes, ir, op);
         folder.refine(ir, op);
         if ir.results(op).len() != 1 || Builtin::of(ir, op).is_none() || !ir.is_removable(op) {
             continue;

@@ -3,10 +3,10 @@
 use std::iter::zip;
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
+use tensorkiln_ir::sizes::Polynomial;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, Value};
 
-use super::polynomial::Polynomial;
 use crate::{Add, Mul, Slice, build};
 
 /// The list `shape[start..] * factors + offsets`.

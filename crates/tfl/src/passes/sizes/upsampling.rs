@@ -26,7 +26,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
         return Ok(());
     }
     let mut sizes = Sizes::default();
-    ops.iter().for_each(|&op| sizes.visit(ir, op));
+    ops.iter().for_each(|&op| super::analysis::visit(&mut sizes, ir, op));
     let layers = ops.into_iter().filter_map(|op| Some((op, ir.get::<TransposeConv>(op)?)));
     let exact = layers.filter(|(_, layer)| multiplies_sizes(ir, &mut sizes, layer) == Some(true));
     for op in Vec::from_iter(exact.map(|(op, _)| op)) {

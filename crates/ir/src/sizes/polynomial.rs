@@ -15,8 +15,8 @@ pub(super) enum Symbol {
 }
 
 /// The factor of each sorted product of symbols. None is 0, so equal polynomials compare equal.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Polynomial(BTreeMap<Vec<Symbol>, i64>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Polynomial(BTreeMap<Vec<Symbol>, i64>);
 
 impl From<i64> for Polynomial {
     fn from(constant: i64) -> Self {
@@ -43,25 +43,29 @@ impl Polynomial {
         (sum.len() <= LIMIT).then_some(Self(sum))
     }
 
-    pub(crate) fn constant(&self) -> Option<i64> {
+    /// The value, if it has no symbol.
+    pub fn constant(&self) -> Option<i64> {
         self.0.keys().all(Vec::is_empty).then(|| self.0.values().sum())
     }
 
     /// Whether this is made of sizes, in a way that cannot be negative.
-    pub(super) fn is_length(&self) -> bool {
+    pub fn is_length(&self) -> bool {
         self.0.values().all(|&factor| factor > 0)
             && self.0.keys().flatten().all(|symbol| matches!(symbol, Symbol::Length(_)))
     }
 
-    pub(super) fn plus(&self, other: &Self) -> Option<Self> {
+    /// The sum, unless it has too many terms.
+    pub fn plus(&self, other: &Self) -> Option<Self> {
         Self::sum(self.0.clone().into_iter().chain(other.0.clone()).map(Some))
     }
 
-    pub(crate) fn minus(&self, other: &Self) -> Option<Self> {
+    /// The difference, likewise.
+    pub fn minus(&self, other: &Self) -> Option<Self> {
         self.plus(&other.times(&Self::from(-1))?)
     }
 
-    pub(super) fn times(&self, other: &Self) -> Option<Self> {
+    /// The product, likewise.
+    pub fn times(&self, other: &Self) -> Option<Self> {
         Self::sum(self.0.iter().flat_map(|(ours, factor)| {
             let product = |(theirs, &by): (&Vec<_>, _)| {
                 Some(([&ours[..], theirs].concat(), factor.checked_mul(by)?))
@@ -70,12 +74,13 @@ impl Polynomial {
         }))
     }
 
-    pub(super) fn product<'a>(factors: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+    /// The product of all `factors`, likewise.
+    pub fn product<'a>(factors: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
         factors.into_iter().try_fold(Self::from(1), |product, factor| product.times(factor))
     }
 
     /// The quotient, if `divisor` is one term that divides each of ours.
-    pub(super) fn over(&self, divisor: &Self) -> Option<Self> {
+    pub fn over(&self, divisor: &Self) -> Option<Self> {
         let (cancelled, &by) = divisor.0.first_key_value().filter(|_| divisor.0.len() == 1)?;
         Self::sum(self.0.clone().into_iter().map(|(mut symbols, factor)| {
             for symbol in cancelled {
