@@ -11,7 +11,7 @@ use crate::{Granularity, WeightFormat};
 pub const DECLARED_SCALES: &str = "quant.declared_scales";
 /// Lists the lengths of the blocks of weights that have 4 bits. 0 stands for whole channels.
 const DECLARED_NIBBLES: &str = "quant.declared_nibbles";
-const DECLARED_DYNAMIC: &str = "quant.declared_dynamic";
+pub(crate) const DECLARED_DYNAMIC: &str = "quant.declared_dynamic";
 
 /// How a model that is quantized already stores its weights. A module holds it as attributes.
 #[derive(Clone, Debug, Default)]

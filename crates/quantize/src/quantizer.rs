@@ -6,6 +6,7 @@ use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::{Diagnostics, Ir, Use, Value};
 
 use crate::calibrate::{activations, calibrate};
+use crate::declared::DECLARED_DYNAMIC;
 use crate::equalize::equalize;
 use crate::groups::{Groups, Records, operand};
 use crate::layers::{computing_ops, is_float, tensor_name};
@@ -80,6 +81,11 @@ impl<'a> Quantizer<'a> {
     /// Whether `ir` declares the scales of some tensors, as after quantization-aware training.
     pub fn has_declared_scales(ir: &Ir) -> bool {
         ir.attrs(ir.root()).contains(DECLARED_SCALES)
+    }
+
+    /// Whether the layers of such a model round their inputs as they run.
+    pub fn rounds_dynamically(ir: &Ir) -> bool {
+        ir.attrs(ir.root()).contains(DECLARED_DYNAMIC)
     }
 
     /// Quantizes `ir`.
@@ -166,7 +172,8 @@ impl<'a> Quantizer<'a> {
         let exact = ir.clone();
         let io_types = self.io_types;
         let is_lossless = self.recipe.is_none();
-        if !is_lossless || !declared_widths(&ir).is_empty() {
+        // A model that rounds as it runs means its activations to be floats.
+        if !is_lossless || !(declared_widths(&ir).is_empty() || Self::rounds_dynamically(&ir)) {
             notes.extend(float_ops(&ir, &kernels));
         }
         let plan = Plan {

@@ -176,7 +176,16 @@ impl Runs {
 
     /// The type in which each run is exact, if there is one. A scale that the model `declared` comes first.
     pub(crate) fn recover(&self, declared: &[f32]) -> Option<Uniform> {
-        let storage = Storage::full(8, true);
+        self.recover_in(Storage::full(8, true), declared)
+    }
+
+    /// Whether the runs had 8 bits around any zero point, which makes 9 around zero.
+    pub(crate) fn had_zero_points(&self, declared: &[f32]) -> bool {
+        self.recover_in(Storage::full(9, true), declared).is_some()
+    }
+
+    fn recover_in(&self, storage: Storage, declared: &[f32]) -> Option<Uniform> {
+        let reach = 0.5 - storage.range.0 as f32;
         let own = |run: &[f32]| {
             let magnitude = Range::of(run.iter().copied())?.magnitude() as f32;
             if magnitude == 0.0 {
@@ -184,7 +193,7 @@ impl Runs {
             }
             // From the finest on, since most runs use all their integers.
             let plausible =
-                &declared[declared.partition_point(|scale| scale * 128.5 < magnitude)..];
+                &declared[declared.partition_point(|scale| scale * reach < magnitude)..];
             plausible
                 .iter()
                 .copied()

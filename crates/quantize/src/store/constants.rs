@@ -132,7 +132,14 @@ impl Store<'_> {
                 .map(|own| if multiplies { Uniform { storage: symmetric(8), ..own } } else { own });
             let uniform = match exact.or_else(|| Some(nibbles.clone()?.1)) {
                 Some(exact) => exact,
-                None if self.plan.is_lossless => continue,
+                None if self.plan.is_lossless => {
+                    // A model that rounds its activations as it runs is to keep doing so.
+                    if !multiplies || !runs.had_zero_points(&self.declared.scales) {
+                        continue;
+                    }
+                    self.regridded.push(tensor_name(self.ir, self.ir.result(op)));
+                    self.choose(op, &runs, format)?
+                }
                 None => self.choose(op, &runs, format)?,
             };
             let used = Use::new(op, roles.operand);

@@ -179,18 +179,25 @@ fn transposed(
     let mut crops = [[0, 0]; 4];
     let mut is_same = true;
     for (axis, (taps, window)) in (1..).zip(windows) {
-        let input = dims[axis].known()?;
-        let output = sizes[axis].known()?;
-        crops[axis] = window.padding_amounts(input, taps).map(|amount| taps as i64 - 1 - amount);
-        let forward =
-            Window { stride: window.input_dilation, padding: tensor::Padding::Same, ..IDLE };
-        is_same &= forward.positions(sizes[axis], Dim::new(taps))? == dims[axis]
-            && forward.padding_amounts(output, taps)[0] == crops[axis][0];
+        let spacing = window.input_dilation;
+        crops[axis] = window.amounts_for(dims[axis], taps)?.map(|amount| taps as i64 - 1 - amount);
+        let forward = Window { stride: spacing, padding: tensor::Padding::Same, ..IDLE };
+        is_same &= match sizes[axis].get() {
+            Some(output) => {
+                forward.positions(sizes[axis], Dim::new(taps))? == dims[axis]
+                    && forward.padding_amounts(output, taps)[0] == crops[axis][0]
+            }
+            None => {
+                sizes[axis] = dims[axis] * Dim::new(spacing);
+                taps >= spacing && forward.padding_amounts(spacing, taps) == crops[axis]
+            }
+        };
     }
-    if !is_same {
-        (1..3).for_each(|axis| {
-            sizes[axis] = Dim::from_signed(sizes[axis].signed() + crops[axis][0] + crops[axis][1])
-        });
+    for (axis, (taps, window)) in (1..).zip(windows).filter(|_| !is_same) {
+        let spread = Term::of_size(DType::I32, dims[axis] * Dim::new(window.input_dilation));
+        let widest = spread.offset(taps as f64 - window.input_dilation as f64)?;
+        sizes[axis] =
+            if dims[axis].is_known() { widest.to_dims()?[0] } else { l.as_size(&widest)? };
     }
     let [input, weights] = write_all(l, [x, &filter.reverse(&[0, 1])?.transpose(&[3, 0, 1, 2])?])?;
     let output_shape = l.write_sizes(&sizes)?;

@@ -25,6 +25,15 @@ pub static KEEP_INFINITIES: Pass = Pass::new(
     run,
 );
 
+/// Corrects a `log` between the inputs and an output, whose 88 the caller would take for a result. Integers hold no
+/// infinity, and the selection would tie the scales of both sides, so it is not for a model that will be quantized.
+pub static GUARD_LOGARITHMS: Pass = Pass::new(
+    "tfl-guard-logarithms",
+    Anchor::Function,
+    "Let an input's infinity or NaN through a logarithm that is returned",
+    guard_logarithms,
+);
+
 /// How many ops back a divisor is searched for the constant that keeps it from 0.
 const MAX_GUARD_DEPTH: usize = 4;
 /// A larger constant is taken for weights, which are finite.
@@ -90,16 +99,40 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     }
     for op in ops {
         let Some(&needs_infinity) = observed.get(&op) else { continue };
-        let result = ir.result(op);
-        let may_see_nan = matches!(origins[&result], Origin::Input | Origin::Pole);
-        let uses: Vec<Use> = ir.uses(result).collect();
-        let Some(next) = ir.next_op(op) else { continue };
-        let correct = |rw: &mut Rewriter| corrected(rw, op, needs_infinity, may_see_nan);
-        if let Ok(corrected) = Rewriter::before(ir, next, correct) {
-            uses.into_iter().for_each(|used| ir.set_operand(used, corrected));
+        let may_see_nan = matches!(origins[&ir.result(op)], Origin::Input | Origin::Pole);
+        correct(ir, op, needs_infinity, may_see_nan);
+    }
+    Ok(())
+}
+
+fn guard_logarithms(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
+    let outputs = ir.body(function).map_or(&[][..], |body| ir.yielded(body));
+    let sides = |&output: &Value| match ir.producer(output) {
+        Some(SelectV2 { x, y, .. }) => [x, y],
+        None => [output; 2],
+    };
+    let returned = FxHashSet::from_iter(outputs.iter().flat_map(sides));
+    let ops = ir.walk(function);
+    let is_returned = |&op: &OpId| ir.is::<Log>(op) && returned.contains(&ir.result(op));
+    let logarithms = Vec::from_iter(ops.iter().copied().filter(is_returned));
+    if !logarithms.is_empty() {
+        let origins = origins(ir, &ops);
+        for op in logarithms {
+            if origins.get(&ir.operands(op)[0]) == Some(&Origin::Input) {
+                correct(ir, op, false, true);
+            }
         }
     }
     Ok(())
+}
+
+fn correct(ir: &mut Ir, op: OpId, needs_infinity: bool, may_see_nan: bool) {
+    let uses: Vec<Use> = ir.uses(ir.result(op)).collect();
+    let Some(next) = ir.next_op(op) else { return };
+    let build = |rw: &mut Rewriter| corrected(rw, op, needs_infinity, may_see_nan);
+    if let Ok(corrected) = Rewriter::before(ir, next, build) {
+        uses.into_iter().for_each(|used| ir.set_operand(used, corrected));
+    }
 }
 
 /// The value that `op` tests, if it compares one with an infinity or with itself.

@@ -18,7 +18,7 @@ pub use composites::{INLINE_COMPOSITES, inline_composites};
 pub use control_flow::LEGALIZE_CONTROL_FLOW;
 pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
-pub use infinities::KEEP_INFINITIES;
+pub use infinities::{GUARD_LOGARITHMS, KEEP_INFINITIES};
 pub use integer_weights::STORE_INTEGER_WEIGHTS;
 pub use optimize::{FOLD_NORMALIZATION, OPTIMIZE};
 pub use region_results::COPY_REGION_RESULTS;
@@ -36,6 +36,7 @@ use crate::target;
 pub(crate) static ALL: &[&Pass] = &[
     &LEGALIZE_CONTROL_FLOW,
     &KEEP_INFINITIES,
+    &GUARD_LOGARITHMS,
     &FIT_KERNELS,
     &FOLD_SIZES,
     &OPTIMIZE,

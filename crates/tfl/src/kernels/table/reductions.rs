@@ -6,6 +6,8 @@ use super::prelude::*;
 use crate::kernels::MAX_SUMMED_AXES;
 use crate::{ResizeBilinear, TopKV2};
 
+/// XNNPACK claims a reduction of more axes, and then fails on it.
+const MAX_RANK: usize = 6;
 const WRONG_FOR_SOME_SCALES: &str = "it is wrong for some scales";
 
 const fn along_axes(method: &'static str, dtypes: &'static [DType]) -> Micro {
@@ -23,7 +25,7 @@ const fn adding(method: &'static str) -> Micro {
 }
 
 const fn extreme(code: Opcode) -> Kernel {
-    let kernel = Kernel::new(code, V1_11).takes(&[F32, I32, I64, U8]);
+    let kernel = Kernel::new(code, V1_11).takes(&[F32, I32, I64, U8]).max_rank(MAX_RANK);
     kernel.int8(2, V1_14).int16(3, V2_5).scaling(Scaling::Selects)
 }
 
@@ -38,11 +40,11 @@ const fn search(code: Opcode, method: &'static str) -> Kernel {
 
 #[rustfmt::skip]
 pub(super) const ROWS: &[Kernel] = &[
-    Kernel::new(Opcode::Sum, V1_10).takes(NUMBERS)
+    Kernel::new(Opcode::Sum, V1_10).takes(NUMBERS).max_rank(MAX_RANK)
         .int8(2, V1_15).int16(2, V2_13).scaling(Scaling::Sum).sums(Accumulator::Reduction)
         .faults(&[until(V2_14, Stores(I8), WRONG_FOR_SOME_SCALES), until(V2_20, Stores(I16), WRONG_FOR_SOME_SCALES)])
         .micro(adding("Sum")),
-    Kernel::new(Opcode::Mean, V1_6).takes(NUMBERS)
+    Kernel::new(Opcode::Mean, V1_6).takes(NUMBERS).max_rank(MAX_RANK)
         .int8(2, V1_14).int16(3, V2_4).scaling(Scaling::Sum).sums(Accumulator::Reduction)
         .micro(adding("Mean")),
     Kernel::new(Opcode::ReduceProd, V1_11).takes(NUMBERS),

@@ -4,8 +4,10 @@ mod deduced_bounds;
 mod early_preparation;
 mod empty_slices;
 mod in_place;
+mod preparation;
 mod repeated_reads;
 mod reversals;
+mod single_rows;
 
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::{Ir, OpId};
@@ -25,6 +27,7 @@ pub static AVOID_RUNTIME_FAULTS: Pass = Pass::new(
 pub(crate) fn avoid_runtime_faults(ir: &mut Ir, scope: OpId) {
     // These add reshapes, which share buffers.
     early_preparation::defer(ir, scope);
+    single_rows::keep_resizing(ir, scope);
     deduced_bounds::hide(ir, scope);
     in_place::copy_shared_operands(ir, scope);
     empty_slices::keep_from_xnnpack(ir, scope);
