@@ -4,12 +4,11 @@
 use tensorkiln_aten as aten;
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
-use tensorkiln_ir::tensor::{Binary, DType, Dim, Shape, Span, Tensor, Term};
+use tensorkiln_ir::tensor::{Binary, DType, Shape, Span, Tensor};
 use tensorkiln_ir::{Ir, Registry, Type, Value, ops, require, rules};
-use tensorkiln_tfl::{self as tfl, build};
+use tensorkiln_tfl as tfl;
 
-/// The most axes that the kernels for slices and padding take.
-const MAX_RANK: usize = 5;
+use crate::to_tfl::kernels;
 
 /// Replaces the `aten` ops that have a rule. `tfl-legalize` takes the others by their definitions.
 pub static LEGALIZE: Pass = Pass::new(
@@ -38,121 +37,60 @@ pub(crate) fn register(registry: Registry) -> Registry {
     registry.with_dialect(&aten::DIALECT).with_passes(&[&LEGALIZE])
 }
 
-fn result_dtype(rw: &Rewriter) -> Result<DType, Declined> {
-    rw.results(rw.root()).first().and_then(|&result| rw.ty(result).dtype()).matched()
-}
-
 fn lower_cumsum(rw: &mut Rewriter, aten::Cumsum { x, dim }: aten::Cumsum) -> Rewrite {
-    let dtype = result_dtype(rw)?;
-    require!(matches!(dtype, DType::F32 | DType::I32 | DType::I64));
-    let axis = rw.ty(x).term()?.axis(dim)?;
-    let mut l = Lowering::new(rw, &tfl::TARGET);
-    let converted = l.trace(x)?.convert(dtype)?;
-    let input = l.write(&converted)?;
-    let axis = rw.add_constant(Tensor::scalar(DType::I32, axis as i64));
-    rw.replace_with(tfl::Cumsum { input, axis, exclusive: false, reverse: false })
+    kernels::cumsum(rw, x, dim, false, false)
 }
 
 fn lower_prelu(rw: &mut Rewriter, aten::Prelu { x, weight }: aten::Prelu) -> Rewrite {
-    require!(
-        [x, weight, rw.output()].iter().all(|&value| rw.ty(value).dtype() == Some(DType::F32))
-    );
-    let like = rw.ty(x).term()?;
-    require!(like.rank()? <= 4);
-    let slopes = aten::Prelu::slopes(&like, &rw.known(weight)?)?;
-    match slopes.tensor()?.uniform_value() {
-        Some(alpha) => rw.replace_with(tfl::LeakyRelu { x, alpha: alpha as f32 }),
-        None => {
-            let alpha = rw.add_known(&slopes)?;
-            rw.replace_with(tfl::Prelu { input: x, alpha })
-        }
-    }
+    let slopes = aten::Prelu::slopes(&rw.ty(x).term()?, &rw.known(weight)?)?;
+    kernels::prelu(rw, x, &slopes)
 }
 
-/// A vector of `i32` that has the scalar `entry` for `axis`, and `others` for the other axes of `x`.
-fn for_axis(
-    l: &mut Lowering,
-    x: &Term,
-    axis: usize,
-    entry: &Term,
-    others: i64,
-) -> Result<Value, Declined> {
-    let entry = entry.convert(DType::I32)?;
-    let entries =
-        (0..x.rank()?).map(|own| if own == axis { entry.clone() } else { entry.integer(others) });
-    l.write(&Term::stack(&Vec::from_iter(entries), 0)?)
-}
-
-/// A slice with computed bounds becomes `strided_slice`. The definition would gather.
-fn lower_slice(rw: &mut Rewriter, slice: aten::Slice) -> Rewrite {
-    let x = rw.ty(slice.x).term()?;
-    let bounds = [slice.start, slice.end];
-    require!(bounds.iter().flatten().any(|&bound| rw.constant(bound).is_none()));
-    require!(x.rank()? <= MAX_RANK && slice.step > 0 && is_movable(x.dtype()));
-    let axis = x.axis(slice.dim)?;
+fn lower_slice(
+    rw: &mut Rewriter,
+    aten::Slice { x, start, end, dim, step }: aten::Slice,
+) -> Rewrite {
+    require!(start.iter().chain(&end).any(|&bound| rw.constant(bound).is_none()));
+    let axis = rw.ty(x).term()?.axis(dim)?;
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    let mut bound = |bound: Option<Value>, default: i64| {
-        let entry =
-            bound.map_or(Ok(Tensor::scalar(DType::I32, default).into()), |bound| l.trace(bound))?;
-        // A size fits, but Python's largest integer stands for the end.
-        let entry = if entry.tensor().is_ok() { entry.to_narrow_index()? } else { entry };
-        for_axis(&mut l, &x, axis, &entry, default)
+    // A computed bound is a size, which fits in 32 bits. A constant may be Python's largest integer.
+    let mut bound = |value| {
+        l.trace(value).and_then(|bound| {
+            if bound.tensor().is_ok() { Ok(bound) } else { bound.convert(DType::I32) }
+        })
     };
-    let [begin, end] = [bound(slice.start, 0)?, bound(slice.end, i32::MAX.into())?];
-    let strides =
-        build::ints(rw, (0..x.rank()?).map(|own| if own == axis { slice.step } else { 1 }))?;
-    let mask = |bound: Option<Value>| {
-        (1 << x.rank().unwrap_or(0)) - 1 - (i32::from(bound.is_some()) << axis)
-    };
-    let [begin_mask, end_mask] = bounds.map(mask);
-    rw.replace_with(tfl::StridedSlice {
-        begin_mask,
-        end_mask,
-        ..tfl::StridedSlice::of(slice.x, [begin, end, strides])
-    })
+    let bounds = [start.map(&mut bound).transpose()?, end.map(bound).transpose()?];
+    kernels::strided_slice(l, x, &[(axis, bounds, step)])
 }
 
 fn lower_narrow(rw: &mut Rewriter, narrow: aten::Narrow) -> Rewrite {
     let x = rw.ty(narrow.x).term()?;
     require!(rw.term(narrow.start)?.int()? >= 0 && rw.constant(narrow.length).is_none());
-    require!(x.rank()? <= MAX_RANK && is_movable(x.dtype()));
-    let axis = x.axis(narrow.dim)?;
+    kernels::require_sliceable(&x)?;
+    let (axis, rank) = (x.axis(narrow.dim)?, x.rank()?);
     let mut l = Lowering::new(rw, &tfl::TARGET);
     let [start, length] = [l.trace(narrow.start)?, l.trace(narrow.length)?];
-    let [begin, size] =
-        [for_axis(&mut l, &x, axis, &start, 0)?, for_axis(&mut l, &x, axis, &length, -1)?];
+    let begin = kernels::for_axes(&mut l, rank, &[(axis, start)], 0)?;
+    let size = kernels::for_axes(&mut l, rank, &[(axis, length)], -1)?;
     rw.replace_with(tfl::Slice { input: narrow.x, begin, size })
 }
 
-fn is_movable(dtype: DType) -> bool {
-    matches!(dtype, DType::F32 | DType::I32 | DType::I64 | DType::Bool)
-}
-
-/// Padding by computed amounts becomes `slice(pad(x))`.
-fn lower_pad(rw: &mut Rewriter, pad: aten::Pad) -> Rewrite {
-    let x = rw.ty(pad.x).term()?;
-    require!(pad.mode == aten::PadMode::Constant && rw.constant(pad.pad).is_none());
-    require!(x.rank()? <= MAX_RANK && matches!(x.dtype(), DType::F32 | DType::I32 | DType::I64));
+fn lower_pad(rw: &mut Rewriter, aten::Pad { x, pad, value, mode }: aten::Pad) -> Rewrite {
+    require!(mode == aten::PadMode::Constant && rw.constant(pad).is_none());
+    let like = rw.ty(x).term()?;
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    let listed = l.trace(pad.pad)?.convert(DType::I32)?.reshape(&[Dim::UNKNOWN, Dim::new(2)])?;
-    let whole = x.rank()?.checked_sub(listed.dim(0)?.known()?).matched()?;
-    let edges = listed.reverse(&[0])?.pad(&[[whole, 0], [0, 0]], &listed.integer(0))?;
+    let amounts = aten::Pad::amounts(&like, &l.trace(pad)?)?;
     let filler =
-        pad.value.map_or(Ok(x.literal(0.0)), |value| l.trace(value)?.convert(x.dtype()))?;
-    let constant_values = l.write(&filler)?;
-    let padded = crate::to_tfl::pad_or_trim(&mut l, pad.x, &edges, constant_values)?;
-    rw.replace(padded)
+        value.map_or(Ok(like.literal(0.0)), |value| l.trace(value)?.convert(like.dtype()))?;
+    kernels::pad(l, x, &amounts, &filler)
 }
 
 /// A resize of an image whose sizes are open becomes the kernel, with its size computed.
 fn lower_upsample(rw: &mut Rewriter, op: aten::Upsample) -> Rewrite {
-    let like = rw.ty(op.x).term()?;
-    let dims = like.dims_array::<4>()?;
-    require!(like.dtype() == DType::F32 && result_dtype(rw)? == DType::F32);
-    let (interpolation, sampling) = op.as_resize(&dims).matched()?;
+    let method = op.as_resize(&rw.ty(op.x).term()?.dims_array::<4>()?).matched()?;
     let mut l = Lowering::new(rw, &tfl::TARGET);
     let sizes = match (op.output_size, op.scale_factors.as_deref()) {
-        (Some(sizes), _) => l.trace(sizes)?.convert(DType::I32)?,
+        (Some(sizes), _) => l.trace(sizes)?,
         (None, Some([down, across]))
             if [down, across].iter().all(|factor| factor.0.fract() == 0.0) =>
         {
@@ -161,11 +99,7 @@ fn lower_upsample(rw: &mut Rewriter, op: aten::Upsample) -> Rewrite {
         }
         _ => return Err(Declined::NO_MATCH),
     };
-    let size = l.write(&sizes)?;
-    let image = build::transpose(rw, op.x, &[0, 2, 3, 1])?;
-    let resized = crate::to_tfl::resize(rw, image, size, interpolation, sampling)?;
-    let resized = build::transpose(rw, resized, &[0, 3, 1, 2])?;
-    rw.replace(resized)
+    kernels::resize(l, op.x, &sizes, method)
 }
 
 /// Whether `value` is computed from sizes and constants alone.
@@ -199,17 +133,10 @@ fn lower_quotient_of_sizes(
     l.replace_by(&[x.binary(Binary::FloorDiv, &other)?.convert(DType::I64)?])
 }
 
-fn drawn_shape(rw: &mut Rewriter, size: Value) -> Result<Value, Declined> {
-    require!(result_dtype(rw)? == DType::F32, "LiteRT draws only f32");
-    build::narrow(rw, size)
-}
-
 fn lower_rand(rw: &mut Rewriter, aten::Rand { size }: aten::Rand) -> Rewrite {
-    let shape = drawn_shape(rw, size)?;
-    rw.replace_with(tfl::RandomUniform { shape, seed: 0, seed2: 0 })
+    kernels::random(rw, size, false)
 }
 
 fn lower_randn(rw: &mut Rewriter, aten::Randn { size }: aten::Randn) -> Rewrite {
-    let shape = drawn_shape(rw, size)?;
-    rw.replace_with(tfl::RandomStandardNormal { shape, seed: 0, seed2: 0 })
+    kernels::random(rw, size, true)
 }

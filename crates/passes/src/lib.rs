@@ -18,6 +18,8 @@
 #[cfg(feature = "aten-to-tfl")]
 pub mod aten_to_tfl;
 pub mod frontends;
+#[cfg(feature = "onnx-to-tfl")]
+pub mod onnx_to_tfl;
 pub mod pipelines;
 #[cfg(any(feature = "quantize-stablehlo", feature = "to-tfl"))]
 pub mod quantization;
@@ -52,6 +54,8 @@ pub fn registry() -> Registry {
         tf_to_tfl::register,
         #[cfg(feature = "aten-to-tfl")]
         aten_to_tfl::register,
+        #[cfg(feature = "onnx-to-tfl")]
+        onnx_to_tfl::register,
         #[cfg(feature = "to-stablehlo")]
         to_stablehlo::register,
         #[cfg(feature = "stablehlo-to-tfl")]

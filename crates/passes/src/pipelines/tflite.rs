@@ -25,7 +25,9 @@ pub fn to_tflite(frontends: &Frontends, settings: &Settings) -> Pipeline {
         .stage(&stages::RAISE, [passes![CSE, nn::RAISE]])
         .stage(&stages::LEGALIZE, [
             own(Phase::Legalize),
-            passes![LEGALIZE, LEGALIZE_CONTROL_FLOW, KEEP_INFINITIES, FIT_KERNELS],
+            passes![LEGALIZE, LEGALIZE_CONTROL_FLOW, KEEP_INFINITIES],
+            passes![GUARD_LOGARITHMS].only_if(!settings.quantization.is_asked),
+            passes![FIT_KERNELS],
             passes![CHANNELS_LAST].with_setting(ChannelsLast(ports.clone())).only_if(!ports.is_empty()),
         ])
         .stage(&stages::OPTIMIZE, [

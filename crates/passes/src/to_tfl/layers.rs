@@ -132,7 +132,7 @@ fn lower_resize(rw: &mut Rewriter, resize: nn::Resize) -> Rewrite {
 }
 
 /// Adds the kernel that resizes an NHWC image to the vector `size`.
-pub(crate) fn resize(
+pub(super) fn resize(
     rw: &mut Rewriter,
     input: Value,
     size: Value,

@@ -1,17 +1,19 @@
 //! From the ops of any dialect to LiteRT's: `nn` ops become its kernels, and all others their definitions.
 
 mod channels_last;
+#[cfg(any(feature = "aten-to-tfl", feature = "onnx-to-tfl"))]
+pub(crate) mod kernels;
 mod layers;
 pub(crate) mod norm;
-#[cfg(any(feature = "aten-to-tfl", feature = "stablehlo-to-tfl"))]
+#[cfg(any(feature = "aten-to-tfl", feature = "onnx-to-tfl", feature = "stablehlo-to-tfl"))]
 mod padding;
 mod state;
+#[cfg(any(feature = "onnx-to-tfl", feature = "tf-to-tfl"))]
+pub(crate) mod suppression;
 
 pub use channels_last::{CHANNELS_LAST, ChannelsLast};
-#[cfg(feature = "aten-to-tfl")]
-pub(crate) use layers::resize;
 pub use norm::CANONICALIZE_NORMS;
-#[cfg(any(feature = "aten-to-tfl", feature = "stablehlo-to-tfl"))]
+#[cfg(any(feature = "aten-to-tfl", feature = "onnx-to-tfl", feature = "stablehlo-to-tfl"))]
 pub(crate) use padding::pad_or_trim;
 
 use tensorkiln_ir::pass::{Anchor, Pass};

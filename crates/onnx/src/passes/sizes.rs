@@ -1,0 +1,273 @@
+//! Simplifies the shape arithmetic that exporters leave behind.
+
+use std::iter::zip;
+
+use rustc_hash::FxHashMap;
+use tensorkiln_ir::dialects::arith;
+use tensorkiln_ir::pass::{Anchor, Pass};
+use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
+use tensorkiln_ir::sizes::{Polynomial, Sizes, listed};
+use tensorkiln_ir::tensor::{DType, Dim, Tensor, Term};
+use tensorkiln_ir::{At, Ir, OpId, OpState, Traits, Type, Use, Value, ops};
+
+use crate::inference::moved_operands;
+use crate::*;
+
+/// A constant from here on may be more than a factor or a margin, so that arithmetic with it may need 64 bits.
+const LARGE: i64 = 1 << 16;
+
+/// Folds what [`Inference`] finds, and computes sizes in `i32`, as every runtime keeps them.
+pub static FOLD_SIZES: Pass = Pass::new(
+    "onnx-fold-sizes",
+    Anchor::Function,
+    "Fold the arithmetic on unknown sizes, and compute the rest in 32 bits",
+    |ir, function, _| {
+        let mut inference = Inference::default();
+        let mut origins = Origins::default();
+        for op in ir.walk(function) {
+            // An op that cannot run is reported where it has to.
+            if ir.def(op).is_in(&DIALECT)
+                && inference.visit(ir, op).is_ok()
+                && simplify(ir, &mut inference, op).is_none()
+            {
+                origins.rebuild(ir, &mut inference.sizes, op);
+            }
+        }
+        let mut narrow = FxHashMap::default();
+        for op in ir.walk(function) {
+            narrow_sizes(ir, &mut narrow, op);
+        }
+        Ok(())
+    },
+);
+
+fn simplify(ir: &mut Ir, inference: &mut Inference, op: OpId) -> Option<()> {
+    let &[old] = ir.results(op) else { return None };
+    name_resized_axes(ir, inference, op);
+    let known = inference.term(ir, old).ok().and_then(|term| term.tensor().ok().cloned());
+    let state = match known {
+        Some(known) => arith::constant(known.into()),
+        None if let Some(new) =
+            unchanged(ir, inference, op).filter(|&new| !ir.needs_cast(old, new)) =>
+        {
+            ir.replace_op(op, &[new]);
+            return Some(());
+        }
+        None => OpState::of(turned_matrices(ir, inference, op)?).returning(&[ir.ty(old)]),
+    };
+    let new = ir.insert(At::Before(op), state.located(ir.location(op)));
+    let new = ir.result(new);
+    inference.sizes.equate(old, new);
+    ir.replace_uses_casting(old, new, Some(&DIALECT));
+    ir.erase(op);
+    Some(())
+}
+
+/// Exporters list the batch and the channels among the sizes of a [`Resize`]. Those that stay are left out.
+fn name_resized_axes(ir: &mut Ir, Inference { sizes, .. }: &mut Inference, op: OpId) -> Option<()> {
+    let resize = ir.get::<Resize>(op).filter(|resize| {
+        resize.axes.is_none() && resize.keep_aspect_ratio_policy == Aspect::Stretch
+    })?;
+    let list = resize.sizes.filter(|&list| ir.constant(list).is_none())?;
+    let [from, to] = [sizes.shape(ir, resize.x)?, sizes.elements(ir, list)?];
+    let kept = zip(&from, &to).position(|(from, to)| from != to).filter(|&kept| kept > 0)?;
+    (resize.coordinate_transformation_mode != Coordinates::Crop).then_some(())?;
+    let changed = Rewriter::before(ir, op, |rw| {
+        let [starts, ends] = [kept, to.len()].map(|bound| super::list(rw, [bound as i64]));
+        rw.add(Slice { x: list, starts, ends, axes: None, steps: None })
+    });
+    let at = ir.operands(op).iter().rposition(|&operand| operand == list)?;
+    ir.set_operand(Use::new(op, at), changed.ok()?);
+    ir.attrs_mut(op).set("axes", Vec::from_iter(kept as i64..to.len() as i64));
+    Some(())
+}
+
+/// The operand that `op` gives as it is.
+fn unchanged(ir: &Ir, Inference { sizes, .. }: &mut Inference, op: OpId) -> Option<Value> {
+    let result = ir.result(op);
+    if ir.is_any(op, ops![Reshape, Flatten, Expand]) {
+        let x = ir.operands(op)[0];
+        return (sizes.shape(ir, x)? == sizes.shape(ir, result)?).then_some(x);
+    }
+    let list = sizes.elements(ir, result).filter(|_| ir.has(op, Traits::PURE))?;
+    let is_same = |&operand: &Value| {
+        ir.ty(operand) == ir.ty(result) && sizes.elements(ir, operand).as_ref() == Some(&list)
+    };
+    ir.operands(op).iter().copied().find(is_same)
+}
+
+/// PyTorch transposes the matrices of a tensor of open sizes as one stack, between two reshapes.
+fn turned_matrices(
+    ir: &Ir,
+    Inference { sizes, .. }: &mut Inference,
+    op: OpId,
+) -> Option<Transpose> {
+    let Transpose { x: stack, perm } = ir.producer(ir.get::<Reshape>(op)?.x)?;
+    let Reshape { x, .. } = ir.producer(stack)?;
+    let mut shape = sizes.shape(ir, x)?;
+    let last =
+        shape.len().checked_sub(1).filter(|&last| last > 0 && perm == Some(vec![0, 2, 1]))?;
+    let keeps_matrices = sizes.shape(ir, stack)?.get(1..) == Some(&shape[last - 1..]);
+    let mut order = Vec::from_iter(0..=last as i64);
+    order.swap(last - 1, last);
+    shape.swap(last - 1, last);
+    (keeps_matrices && sizes.shape(ir, ir.result(op))? == shape)
+        .then_some(Transpose { x, perm: Some(order) })
+}
+
+/// Where each size is first computed.
+#[derive(Default)]
+struct Origins(FxHashMap<(Type, Polynomial), Origin>);
+
+#[derive(Clone, Copy)]
+enum Origin {
+    /// At this position of a list.
+    Element(Value, usize),
+    /// As a vector of one.
+    Single(Value),
+}
+
+impl Origins {
+    /// A list of sizes that are all computed already is joined from those, however the model arrives at it.
+    fn rebuild(&mut self, ir: &mut Ir, sizes: &mut Sizes, op: OpId) -> Option<()> {
+        let &[list] = ir.results(op) else { return None };
+        let elements = sizes.elements(ir, list)?;
+        let ty = ir.ty(list);
+        let key = |element: &Polynomial| (ty.element(), element.clone());
+        let mut is_new = false;
+        for (at, element) in
+            elements.iter().enumerate().filter(|(_, element)| element.constant().is_none())
+        {
+            let is_available = |&(Origin::Element(value, _) | Origin::Single(value)): &Origin| {
+                value != list
+                    && ir
+                        .defining_block(value)
+                        .and_then(|block| ir.ancestor_in(block, op))
+                        .is_some()
+            };
+            if !self.0.get(&key(element)).is_some_and(is_available) {
+                self.0.insert(key(element), Origin::Element(list, at));
+                is_new = true;
+            }
+        }
+        (!is_new && ir.has(op, Traits::PURE)).then_some(())?;
+        let rebuilt = Rewriter::before(ir, op, |rw| {
+            let dtype = ty.dtype().matched()?;
+            let mut inputs = Vec::new();
+            for run in elements.chunk_by(|a, b| a.constant().and(b.constant()).is_some()) {
+                inputs.push(match run.iter().map(Polynomial::constant).collect() {
+                    Some(known) => rw.add_constant(Tensor::vector(dtype, known)),
+                    None => self.0.get_mut(&key(&run[0])).matched()?.single(rw, op)?,
+                });
+            }
+            let joined =
+                if let [only] = inputs[..] { only } else { rw.add(Concat { inputs, axis: 0 })? };
+            if rw.ty(joined) == ty {
+                Ok(joined)
+            } else {
+                super::view(rw, joined, ty.term()?.dims()?)
+            }
+        });
+        let rebuilt = rebuilt.ok()?;
+        sizes.equate(list, rebuilt);
+        ir.replace_op(op, &[rebuilt]);
+        Some(())
+    }
+}
+
+impl Origin {
+    fn single(&mut self, rw: &mut Rewriter, user: OpId) -> Result<Value, Declined> {
+        let (list, at) = match *self {
+            Self::Single(value) => return Ok(value),
+            Self::Element(list, at) => (list, at as i64),
+        };
+        let like = rw.ty(list).term()?;
+        let mut x = if like.rank()? == 1 { list } else { super::view(rw, list, &[Dim::UNKNOWN])? };
+        if like.shape().element_count() != Some(1) {
+            let [starts, ends] = [at, at + 1].map(|bound| super::list(rw, [bound]));
+            x = rw.add(Slice { x, starts, ends, axes: None, steps: None })?;
+        }
+        // What is cut out within a branch or a loop serves only there.
+        if rw.defining_block(list) == rw.parent_block(user) {
+            *self = Self::Single(x);
+        }
+        Ok(x)
+    }
+}
+
+/// Makes `op` work in `i32` if it computes sizes. `narrow` has the `i32` value of each `i64` that is known to fit.
+fn narrow_sizes(ir: &mut Ir, narrow: &mut FxHashMap<Value, Value>, op: OpId) -> Option<()> {
+    let operands = ir.operands(op).to_vec();
+    let is_size = |value: &Value| narrow.contains_key(value);
+    if let Some(Reshape { shape, allowzero: false, .. }) = ir.get(op)
+        && is_size(&shape)
+        && !ir
+            .term(shape)
+            .and_then(|list| list.partial_ints())
+            .is_ok_and(|list| list.contains(&Some(0)))
+    {
+        // Only an empty tensor has a size of 0, so a computed one does not mean to keep another.
+        ir.attrs_mut(op).set("allowzero", true);
+    }
+    let settings = match ir.is_any(op, ops![Cast, ConstantOfShape, Uniform, Normal]) {
+        true => 0,
+        false
+            if ir.is_any(
+                op,
+                ops![Reshape, Expand, Slice, Tile, Gather, Split, Resize, TopK, Pad],
+            ) =>
+        {
+            1
+        }
+        false => operands.len(),
+    };
+    for (at, operand) in operands.iter().enumerate().skip(settings) {
+        narrow.get(operand).into_iter().for_each(|&value| ir.set_operand(Use::new(op, at), value));
+    }
+
+    let data = match ir.get(op) {
+        _ if ir.is_any(op, ops![Shape, Size]) => 0..0,
+        _ if ir.is_any(op, ops![Add, Sub, Mul, Div, Mod, Neg, Abs, Min, Max]) => 0..operands.len(),
+        _ if ir.is_any(op, ops![ReduceProd, ReduceSum, ReduceMin, ReduceMax, Cast]) => 0..1,
+        Some(Where { .. }) => 1..3,
+        _ => 0..moved_operands(ir, op)?.len(),
+    };
+    let small = |value: &Value| {
+        let known =
+            ir.constant(*value).filter(|known| known.is_small() && known.dtype() == DType::I64)?;
+        known
+            .to_vec::<i64>()
+            .iter()
+            .all(|number| (-LARGE..LARGE).contains(number))
+            .then(|| Term::from(known.clone()).convert(DType::I32).ok())?
+    };
+    let results = ir.results(op).to_vec();
+    let is_list =
+        |&result: &Value| ir.ty(result).dtype() == Some(DType::I64) && listed(ir, result).is_some();
+    let inputs = &operands[data.clone()];
+    let is_sizes = inputs.iter().all(|value| is_size(value) || small(value).is_some())
+        && (data.is_empty() || inputs.iter().any(is_size));
+    (is_sizes && results.iter().all(is_list)).then_some(())?;
+    let constants = Vec::from_iter(inputs.iter().map(|value| small(value)?.tensor().ok().cloned()));
+    for (at, constant) in data.zip(constants) {
+        let value = constant.map_or_else(
+            || narrow[&operands[at]],
+            |constant| {
+                let op = ir.insert(
+                    At::Before(op),
+                    arith::constant(constant.into()).located(ir.location(op)),
+                );
+                ir.result(op)
+            },
+        );
+        ir.set_operand(Use::new(op, at), value);
+    }
+    for result in results {
+        let users = Vec::from_iter(ir.uses(result));
+        let wide = ir.cast(result, ir.ty(result), Some(&DIALECT));
+        ir.set_type(result, ir.ty(result).with_element(DType::I32));
+        users.into_iter().for_each(|used| ir.set_operand(used, wide));
+        narrow.insert(wide, result);
+    }
+    Some(())
+}
