@@ -1,4 +1,4 @@
-"""Converts TensorFlow, Keras, JAX and PyTorch models to `.tflite`.
+"""Converts TensorFlow, Keras, JAX, PyTorch and ONNX models to `.tflite`.
 
     model = tensorkiln.convert("my_model", quantize="int8", calibration=images)
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import _litert, _native, _sources
+from . import _native, _runtimes, _sources
 
 _KERAS_FLAG = "--keras_model_file"
 
@@ -16,7 +16,7 @@ def main() -> int:
     if found is None:
         # Python's handler would only run once the command has ended.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        return _native.main(["tensorkiln", *arguments], _litert.runtimes())
+        return _native.main(["tensorkiln", *arguments], _runtimes.litert())
     file, others = found
     if any(Path(flag.removeprefix("-o").rpartition("=")[2]).resolve() == file.resolve() for flag in others[1:]):
         print(f"error: {file}: this is the input; choose another output", file=sys.stderr)
@@ -29,7 +29,7 @@ def main() -> int:
             return 1
         selects = any(flag.startswith(("--signature", "--saved_model_signature_key")) for flag in others)
         defaults = [] if selects else [f"--signature={key}" for key in source.options.get("signatures", [])]
-        return _native.main(["tensorkiln", *others, *defaults, f"--saved_model_dir={source.path}"], _litert.runtimes())
+        return _native.main(["tensorkiln", *others, *defaults, f"--saved_model_dir={source.path}"], _runtimes.litert())
 
 
 def _keras_file(arguments: list[str]) -> tuple[Path, list[str]] | None:

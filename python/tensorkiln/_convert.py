@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from . import _litert, _native, _options, _sources, _torch
+from . import _native, _options, _runtimes, _sources, _torch
 from ._diagnostics import ConverterError, warn
 from ._model import Model
 from ._options import ConverterAttributes, Options, StrPath
@@ -26,10 +26,10 @@ def convert(
 ) -> Model:
     """Gives the bytes of the `.tflite` file, or with `to="stablehlo"` those of a portable artifact.
 
-    `model` is a path, the bytes of a file, a Keras model, a concrete function, what `jax.export.export` gives, or a
-    PyTorch module or exported program. A module needs what `torch.export.export` takes: example inputs, and any
-    `dynamic_shapes`. A dict of models gives a signature for each key. In it, a module is a tuple with its examples,
-    and `dynamic_shapes` is a dict by the same keys.
+    `model` is a path, the bytes of a file, a Keras model, a concrete function, what `jax.export.export` gives, an
+    ONNX `ModelProto`, or a PyTorch module or exported program. A module needs what `torch.export.export` takes:
+    example inputs, and any `dynamic_shapes`. A dict of models gives a signature for each key. In it, a module is a
+    tuple with its examples, and `dynamic_shapes` is a dict by the same keys.
 
     `Options` lists the other keywords. The summary is logged as `INFO`, and each of its notes is a `ConverterWarning`.
 
@@ -101,6 +101,7 @@ def run(
             return text
 
         compares = given.get("verify") and source.programs
+        onnx_files = given.get("verify") and source.onnx_files()
 
         try:
             content, summary, notes = _native.convert(
@@ -109,8 +110,9 @@ def run(
                 _options.normalized(source.options | given),
                 attributes or ConverterAttributes(),
                 {"stacked": samples.stacked, "calls": samples.calls, "lists_as_declared": source.lists_as_declared},
-                _litert.runtimes() if given.get("verify") else [],
+                _runtimes.litert() if given.get("verify") else [],
                 _torch.record(source.programs, given.get("input_shapes", {})) if compares else None,
+                _runtimes.onnx_runtime(onnx_files) if onnx_files else None,
             )
         except (ConverterError, _native.OptionError) as error:
             kind = ConverterError if isinstance(error, ConverterError) else ValueError

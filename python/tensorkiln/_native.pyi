@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._options import ConverterAttributes
+from ._runtimes import Command
 from ._torch import Recording
 
 VERSION: str
@@ -18,7 +19,9 @@ def convert(
     keywords: dict[str, Any],
     attributes: ConverterAttributes,
     samples: dict[str, Any],
-    runtimes: list[tuple[str, str, list[str], int]],
+    runtimes: list[Command],
     recording: Recording | None,
+    framework: Command | None,
 ) -> tuple[bytes | None, str, list[str]]: ...
-def main(arguments: list[str], runtimes: list[tuple[str, str, list[str], int]]) -> int: ...
+def is_onnx(path: os.PathLike[str]) -> bool: ...
+def main(arguments: list[str], runtimes: list[Command]) -> int: ...

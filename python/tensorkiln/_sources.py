@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import _keras, _signatures, _torch
+from . import _keras, _native, _onnx, _signatures, _torch
 from ._diagnostics import ConverterError, warn
 
 _KERAS_SUFFIXES = {".keras", ".h5", ".hdf5"}
@@ -29,6 +29,11 @@ class Source:
     programs: dict[str, _torch.Program] = field(default_factory=dict)
     """The signatures that PyTorch can run."""
 
+    def onnx_files(self) -> dict[str, Path]:
+        """The file of each signature, if all are ONNX models."""
+        files = {key: part.path for key, part in (self.parts or {_signatures.DEFAULT: self}).items()}
+        return files if all(map(_native.is_onnx, files.values())) else {}
+
 
 def of(model: Any, folder: Path) -> Source:
     """Any model that `convert` takes. What has to be written goes into `folder`."""
@@ -43,6 +48,9 @@ def of(model: Any, folder: Path) -> Source:
     if isinstance(model, bytes | bytearray | memoryview):
         (folder / "model").write_bytes(model)
         return Source(folder / "model", "the model")
+    if _onnx.is_model(model):
+        _onnx.save(model, folder / "model.onnx")
+        return Source(folder / "model.onnx", "the ONNX model")
     if hasattr(model, "mlir_module_serialized"):
         return jax_export(model, folder)
     if hasattr(model, "structured_input_signature"):
@@ -51,7 +59,7 @@ def of(model: Any, folder: Path) -> Source:
         return keras_model(model, folder)
     raise TypeError(
         f"cannot convert a {type(model).__name__}; give a path, the bytes of a model, a Keras model, "
-        "a concrete function, what jax.export.export gives, or a PyTorch module or exported program"
+        "a concrete function, what jax.export.export gives, a PyTorch module or exported program, or a ModelProto"
     )
 
 

@@ -22,7 +22,7 @@ use pyo3::types::PyBytes;
 use rayon::ThreadPoolBuilder;
 use tensorkiln::{
     Arrays, Calibration, ChildRuntime, Compiler, Error, Input, Options, RecordedCall, Recording,
-    Runtime, Summary,
+    Runtime, Summary, frontend::Source,
 };
 
 use keywords::{ConverterAttributes, Keywords};
@@ -85,11 +85,8 @@ type Converted<'py> = (Option<Bound<'py, PyBytes>>, String, Vec<String>);
 /// A runtime in a child process: its name, its program and arguments, and the seconds that it gets at least.
 type ChildCommand = (String, OsString, Vec<OsString>, u64);
 
-fn as_runtimes(commands: Vec<ChildCommand>) -> Vec<Arc<dyn Runtime>> {
-    let runtime = |(name, program, arguments, seconds)| -> Arc<dyn Runtime> {
-        Arc::new(ChildRuntime { name, program, arguments, patience: Duration::from_secs(seconds) })
-    };
-    commands.into_iter().map(runtime).collect()
+fn as_runtime((name, program, arguments, seconds): ChildCommand) -> Arc<dyn Runtime> {
+    Arc::new(ChildRuntime { name, program, arguments, patience: Duration::from_secs(seconds) })
 }
 
 fn decoded(arrays: Encoded) -> PyResult<Arrays> {
@@ -129,8 +126,15 @@ fn interruptibly<T: Send + 'static>(
     }
 }
 
+/// Whether `path` is a file that holds an ONNX model. A pipe is not opened, since it can be read only once.
+#[pyfunction]
+fn is_onnx(path: PathBuf) -> bool {
+    path.is_file() && Source::open(&path).is_ok_and(|source| source.is_onnx())
+}
+
 /// Converts `model` to the file `output`, or else to bytes. Samples in memory take the place of the keyword's.
 #[pyfunction]
+#[expect(clippy::too_many_arguments, reason = "each is an argument in Python")]
 fn convert<'py>(
     model: Bound<'py, PyAny>,
     output: Option<PathBuf>,
@@ -139,6 +143,7 @@ fn convert<'py>(
     samples: Samples<'py>,
     runtimes: Vec<ChildCommand>,
     recording: Option<Recorded>,
+    framework: Option<ChildCommand>,
 ) -> PyResult<Converted<'py>> {
     let py = model.py();
     let Samples { stacked, calls, lists_as_declared } = samples;
@@ -156,7 +161,8 @@ fn convert<'py>(
     attributes.apply(&mut options.quantization).map_err(|error| raised(Error::Options(error)))?;
     let stop = Arc::new(AtomicBool::new(false));
     options.stop = Some(stop.clone());
-    options.runtimes = as_runtimes(runtimes);
+    options.runtimes = runtimes.into_iter().map(as_runtime).collect();
+    options.framework = framework.map(as_runtime);
     options.recording = recording.map(as_recording).transpose()?;
     let converted =
         interruptibly(py, &stop, move || converted(model, output, options, lists_as_declared));
@@ -203,13 +209,19 @@ fn converted(
 /// Runs the `tensorkiln` command, and gives its exit status.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<OsString>, runtimes: Vec<ChildCommand>) -> u8 {
-    py.detach(|| tensorkiln::cli::run(&Compiler::new(), arguments, &as_runtimes(runtimes)))
+    py.detach(|| {
+        tensorkiln::cli::run(
+            &Compiler::new(),
+            arguments,
+            &Vec::from_iter(runtimes.into_iter().map(as_runtime)),
+        )
+    })
 }
 
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{ConverterError, OptionError, convert, main};
+    use super::{ConverterError, OptionError, convert, is_onnx, main};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -107,6 +107,9 @@ pub struct Options {
     pub runtimes: Vec<Arc<dyn Runtime>>,
     /// What the model's own framework computes. With `verify`, the source and the file must do the same.
     pub recording: Option<Recording>,
+    /// What runs the source in its own framework. It gets the calls of `verify` without a file, and the source must
+    /// give its results.
+    pub framework: Option<Arc<dyn Runtime>>,
     /// What follows the passes as they run.
     pub observer: Option<Arc<dyn Observer>>,
     /// Whether long work says how far it is, if the standard error is a terminal.

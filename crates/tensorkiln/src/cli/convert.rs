@@ -26,7 +26,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Arguments {
-    /// A SavedModel's folder, a frozen GraphDef, a .pt2 or .tflite file, or StableHLO or other MLIR, as text or
+    /// A SavedModel's folder, a frozen GraphDef, a .pt2, .onnx or .tflite file, or StableHLO or other MLIR, as text or
     /// bytecode. Several, each written KEY=INPUT, become the signatures of one file
     #[arg(required_unless_present_any = ["verify", "ModelFlags"], conflicts_with = "ModelFlags")]
     input: Vec<PathBuf>,
@@ -52,7 +52,7 @@ struct OptionFlags {
     /// What becomes of recurrent layers
     #[arg(long, value_name = "FORM", default_value = "loop", value_parser = choice::<Rnn>())]
     rnn: Rnn,
-    /// Write TensorFlow ops of unknown kinds as custom ops, for the application to register
+    /// Write TensorFlow and ONNX ops of unknown kinds as custom ops, for the application to register
     #[arg(long)]
     allow_custom_ops: bool,
     /// Write the file only if it computes what the source does, on these inputs or on random ones

@@ -14,7 +14,7 @@ pub(super) struct SelectionFlags {
     /// The tags of a SavedModel's graph [default: its only graph, or else `serve`]
     #[arg(long, alias = "saved_model_tag_set", value_name = "T", value_delimiter = ',')]
     tags: Vec<String>,
-    /// The inputs, in order: names in the signature, or tensors of a GraphDef
+    /// The inputs, in order: names in the signature, or tensors of a GraphDef or an ONNX model
     #[arg(long, alias = "input_arrays", value_name = "A,B", value_delimiter = ',')]
     inputs: Vec<String>,
     /// The outputs, in order

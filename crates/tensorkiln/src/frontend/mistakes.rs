@@ -30,11 +30,12 @@ pub(super) fn lookalike(source: &Source) -> Option<Diagnostic> {
         [0x08, 1, 0x12, ..] => {
             ("the graph of a SavedModel", "it must be called saved_model.pb, in the model's folder")
         }
-        // The version of ONNX's format, and then its producer, domain or graph.
-        [0x08, 2..=32, 0x12 | 0x1A | 0x22 | 0x28 | 0x3A, ..] => (
-            "an ONNX model, which holds no TensorFlow graph",
-            "make a SavedModel of it with `onnx2tf -i FILE -o FOLDER`",
-        ),
+        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => {
+            ("a model in the format of ONNX Runtime", "use the .onnx file that it was made from")
+        }
+        _ if source.is_onnx() => {
+            ("an ONNX model", "use a build of Tensorkiln that has the feature 'onnx'")
+        }
         _ => return None,
     };
     Some(Diagnostic::invalid(format!("this is {what}")).help(help))

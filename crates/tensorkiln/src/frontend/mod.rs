@@ -2,6 +2,8 @@
 
 mod mistakes;
 mod mlir;
+#[cfg(feature = "onnx")]
+mod onnx;
 #[cfg(feature = "tensorflow")]
 mod port_order;
 #[cfg(feature = "pytorch")]
@@ -62,6 +64,8 @@ pub trait Frontend: Sync {
 pub(crate) const BUILT_IN: &[&dyn Frontend] = &[
     #[cfg(feature = "tensorflow")]
     &tensorflow::SavedModel,
+    #[cfg(feature = "onnx")]
+    &onnx::Onnx,
     #[cfg(feature = "tensorflow")]
     &tensorflow::GraphDef,
     #[cfg(feature = "pytorch")]
@@ -72,6 +76,23 @@ pub(crate) const BUILT_IN: &[&dyn Frontend] = &[
 ];
 
 pub(crate) const MLIR: &dyn Frontend = &mlir::Mlir;
+
+/// `pass` with some of its own options.
+#[cfg(any(feature = "onnx", feature = "pytorch"))]
+fn with(pass: &'static tensorkiln_ir::pass::Pass, options: &str) -> tensorkiln_ir::pass::Pipeline {
+    tensorkiln_ir::pass::Pipeline::default()
+        .then_with(pass, options)
+        .expect("the pass has these options")
+}
+
+/// What a reader found wrong with `source`.
+#[cfg(any(feature = "onnx", feature = "pytorch"))]
+fn refused(source: &Source, errors: tensorkiln_ir::Diagnostics) -> Error {
+    match errors.as_slice() {
+        [_] => Error::refused(source.path(), errors),
+        _ => Error::Conversion { path: source.path().to_owned(), errors },
+    }
+}
 
 pub(crate) fn is_tflite(source: &Source) -> bool {
     source.bytes().get(4..8) == Some(b"TFL3")

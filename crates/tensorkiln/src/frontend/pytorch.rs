@@ -7,7 +7,7 @@ use tensorkiln_ir::{Diagnostic, Dialect, Ir, Registry, passes};
 use tensorkiln_nn::LOWER_SCANS;
 use tensorkiln_passes::aten_to_tfl::LEGALIZE;
 
-use super::{Backend, Frontend, FrontendPasses, Phase, Source};
+use super::{Backend, Frontend, FrontendPasses, Phase, Source, refused, with};
 use crate::{Error, Rnn, Selection};
 
 pub(super) struct ExportedProgram;
@@ -22,12 +22,8 @@ impl Frontend for ExportedProgram {
     }
 
     fn import(&self, source: &Source, _: &Registry, selection: &Selection) -> Result<Ir, Error> {
-        tensorkiln_torch_import::read(source.bytes(), selection).map_err(|errors| {
-            match errors.as_slice() {
-                [_] => Error::refused(source.path(), errors),
-                _ => Error::Conversion { path: source.path().to_owned(), errors },
-            }
-        })
+        tensorkiln_torch_import::read(source.bytes(), selection)
+            .map_err(|errors| refused(source, errors))
     }
 
     fn dialects(&self) -> Vec<&'static Dialect> {
@@ -44,9 +40,6 @@ impl Frontend for ExportedProgram {
 }
 
 fn passes(phase: Phase, backend: Backend<'_>) -> Pipeline {
-    let with = |pass, option| {
-        Pipeline::default().then_with(pass, option).expect("the pass has this option")
-    };
     match (phase, backend) {
         (Phase::Normalize, Backend::Tflite(settings)) => {
             let cells = if settings.rnn == Rnn::Fused { "keep-cells-whole" } else { "" };

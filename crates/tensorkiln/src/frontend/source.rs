@@ -80,6 +80,11 @@ impl Source {
         !self.is_folder && is_text(self.head())
     }
 
+    /// Whether it starts like an ONNX model: with its format's version, and then its producer, domain, graph or opsets.
+    pub fn is_onnx(&self) -> bool {
+        matches!(self.head(), [0x08, 2..=0x7F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..])
+    }
+
     /// The file as text.
     pub fn text(&self) -> Result<&str, Error> {
         let cause = || io::Error::other("it is not UTF-8");

@@ -180,7 +180,8 @@ impl Search<'_> {
                 pairs.get(&value).and_then(|old| kept.borrow_mut().get_mut(old)?.pop_front());
             if let (Ok(agreed), Some(expected)) = (&outcome, expected) {
                 let found = numbers(after.ir.ty(value), tensor);
-                let compared = Expected::new(expected).compare(&found, self.reference.tolerance);
+                let compared =
+                    Expected::new(expected).compare(&found, self.reference.tolerance, 0.0);
                 outcome = compared.map(|_| agreed + 1).map_err(|difference| (value, difference));
             }
         });

@@ -51,8 +51,22 @@ impl Expected {
         self.spread.iter_mut().zip(distances).for_each(|(most, moved)| *most = most.max(moved));
     }
 
-    /// Floats may be off by `tolerance` times the tensor's scale. All else must be equal.
-    pub(super) fn compare(&self, found: &Tensor, tolerance: f64) -> Result<Agreement, Difference> {
+    /// Whether `found` has floats that are these, but for noise of at most this `share` of their energy.
+    pub(super) fn is_near(&self, found: &Tensor, share: f64) -> bool {
+        let energy = |numbers: Vec<f64>| numbers.iter().map(|x| x * x).sum::<f64>();
+        let is_alike = (found.sizes(), found.dtype()) == (self.tensor.sizes(), self.tensor.dtype());
+        let signal =
+            floats(&self.tensor).map(energy).filter(|signal| is_alike && signal.is_finite());
+        signal.is_some_and(|signal| energy(distances(&self.tensor, found)) <= share * signal)
+    }
+
+    /// Floats may be off by `tolerance` times the tensor's scale, or by `floor`. All else must be equal.
+    pub(super) fn compare(
+        &self,
+        found: &Tensor,
+        tolerance: f64,
+        floor: f64,
+    ) -> Result<Agreement, Difference> {
         let expected = &self.tensor;
         let mut agreement = Agreement::default();
         let types = [expected, found].map(|tensor| Type::tensor(tensor.shape(), tensor.dtype()));
@@ -64,6 +78,7 @@ impl Expected {
         }
         let floats = floats(expected);
         let scale = floats.as_deref().map_or(0.0, scale);
+        let tolerance = if floats.is_some() { tolerance.max(floor / scale) } else { tolerance };
         let mut count = 0;
         let mut worst = (0, 0.0);
         for (at, distance) in distances(expected, found).into_iter().enumerate() {
@@ -243,7 +258,7 @@ mod tests {
     }
 
     fn agree(expected: &[f32], found: &[f32]) -> bool {
-        Expected::new(vector(expected)).compare(&vector(found), 1e-4).is_ok()
+        Expected::new(vector(expected)).compare(&vector(found), 1e-4, 0.0).is_ok()
     }
 
     #[test]
@@ -264,6 +279,15 @@ mod tests {
     }
 
     #[test]
+    fn noise_counts_by_its_energy() {
+        let expected = Expected::new(vector(&[3.0, 4.0]));
+        assert!(expected.is_near(&vector(&[3.0, 5.0]), 0.1));
+        for far in [&[3.0, 6.0][..], &[3.0, f32::NAN], &[3.0]] {
+            assert!(!expected.is_near(&vector(far), 0.1));
+        }
+    }
+
+    #[test]
     fn a_mask_hides_no_error() {
         assert!(agree(&[0.5, -1e9, -1e9], &[0.5, -1.00001e9, -1e9]));
         assert!(!agree(&[0.5, -1e9, -1e9], &[0.6, -1e9, -1e9]));
@@ -280,10 +304,10 @@ mod tests {
     fn only_the_integers_that_rounding_moves_may_differ() {
         let classes = |values: [i64; 3]| Tensor::vector(DType::I64, values.to_vec());
         let mut expected = Expected::new(classes([1, 2, 1 << 60]));
-        assert!(expected.compare(&classes([7, 2, 1 << 60]), 1e-4).is_err());
+        assert!(expected.compare(&classes([7, 2, 1 << 60]), 1e-4, 0.0).is_err());
         expected.allow(&classes([3, 2, 1 << 60]));
-        let agreement = expected.compare(&classes([7, 2, 1 << 60]), 1e-4).ok().unwrap();
+        let agreement = expected.compare(&classes([7, 2, 1 << 60]), 1e-4, 0.0).ok().unwrap();
         assert_eq!((agreement.compared, agreement.unstable), (2, 1));
-        assert!(expected.compare(&classes([7, 2, (1 << 60) + 1]), 1e-4).is_err());
+        assert!(expected.compare(&classes([7, 2, (1 << 60) + 1]), 1e-4, 0.0).is_err());
     }
 }

@@ -137,12 +137,18 @@ impl<'a> Conversion<'a> {
             }
             calls => [calls?, examples].concat(),
         };
+        let start = Instant::now();
         let mut reference = Reference::new(&source, calls, max_rounds).map_err(|error| {
             let failed =
                 || self.unverifiable(format!("the source does not run on {kind}: {error}"));
             self.unrunnable(&source.ir, &error).unwrap_or_else(failed)
         })?;
         reference.tolerance = reference.tolerance.max(tolerance);
+        reference.rounds_dynamically = Quantizer::rounds_dynamically(&strict.ir);
+        let framework = match &self.options.framework {
+            Some(own) => Some(self.check_framework(&**own, &mut reference, start.elapsed())?),
+            None => framework,
+        };
 
         let agreements = self.agreements(&mut reference, &strict)?;
         let mut verified = Verified {

@@ -27,6 +27,8 @@ const SIZES: [[usize; 2]; 12] = [
     [1, 64],
     [1, 1],
 ];
+/// No usual network shrinks an image of this size to nothing.
+const MIN_IMAGE: usize = 64;
 /// Half-open ranges. Nearly any model takes one of the first, and the second say more.
 const SAFE_INTEGERS: [[i64; 2]; 3] = [[0, 2], [1, 2], [0, 1]];
 const VARIED_INTEGERS: [[i64; 2]; 3] = [[0, 40], [1, 40], [0, 5]];
@@ -38,6 +40,8 @@ const GAIN: f64 = 8.0;
 #[derive(Clone)]
 struct Plan {
     sizes: [usize; 2],
+    /// Whether the first size is for the first unknown axis, as in a state of `[layers, batch, width]`.
+    skips_known_axes: bool,
     floats: [f64; 2],
     /// One range per input.
     integers: Vec<[i64; 2]>,
@@ -110,11 +114,21 @@ impl Search<'_> {
         let options = |matters: bool| if matters { usize::MAX } else { 1 };
         let mut best = None::<(Plan, f64)>;
         let mut errors = Vec::new();
-        for sizes in SIZES.into_iter().take(options(self.has_unknown_sizes())) {
+        let all = [false, true].into_iter().flat_map(|skips| SIZES.map(|sizes| (sizes, skips)));
+        for (sizes, skips_known_axes) in all.take(options(self.has_unknown_sizes())) {
+            if skips_known_axes && !self.shapes.iter().any(starts_known) {
+                break;
+            }
             for range in SAFE_INTEGERS.into_iter().take(options(has(DType::is_integer))) {
                 for floats in FLOATS.into_iter().take(options(has(DType::is_float))) {
                     let seed = 16 * self.signature as u64;
-                    let plan = Plan { sizes, floats, integers: vec![range; ports.len()], seed };
+                    let plan = Plan {
+                        sizes,
+                        skips_known_axes,
+                        floats,
+                        integers: vec![range; ports.len()],
+                        seed,
+                    };
                     match self.flaws(&plan) {
                         Ok(0.0) => return Ok((plan, 0.0)),
                         Ok(flaws) if best.as_ref().is_none_or(|best| flaws < best.1) => {
@@ -125,11 +139,13 @@ impl Search<'_> {
                     }
                 }
             }
-            if let Some(best) = best {
+            // A pool over an image that has shrunk to nothing gives no number.
+            let may_be_too_small = |flaws: f64| flaws >= 1.0 && sizes[1] < MIN_IMAGE;
+            if let Some(best) = best.take_if(|best| !may_be_too_small(best.1)) {
                 return Ok(best);
             }
         }
-        Err(errors.swap_remove(0))
+        best.ok_or_else(|| errors.swap_remove(0))
     }
 
     /// How much of the outputs says nothing, being empty or not finite. Each counts up to 1.
@@ -159,9 +175,11 @@ impl Search<'_> {
             };
             let dtype = port.ty.stored().dtype().ok_or_else(|| refuse("which is not a tensor"))?;
             let dims = self.shapes[at].dims().map_err(|_| refuse("whose rank is unknown"))?;
-            let sizes = dims.iter().enumerate();
-            let sizes: Vec<_> =
-                sizes.map(|(axis, dim)| dim.get().unwrap_or(plan.sizes[axis.min(1)])).collect();
+            let first = dims.iter().position(|dim| !dim.is_known() || !plan.skips_known_axes);
+            let size = |axis| plan.sizes[usize::from(Some(axis) != first)];
+            let sizes = Vec::from_iter(
+                dims.iter().enumerate().map(|(axis, dim)| dim.get().unwrap_or(size(axis))),
+            );
             let count = sizes.iter().try_fold(1_usize, |count, &size| count.checked_mul(size));
             let limit =
                 if self.shapes[at].sizes().is_some() { 16 * MAX_ELEMENTS } else { MAX_ELEMENTS };
@@ -188,6 +206,11 @@ impl Search<'_> {
         }
         Ok(Call { signature: self.signature, inputs })
     }
+}
+
+/// Whether `shape` has unknown sizes, but not as its first.
+fn starts_known(shape: &Shape) -> bool {
+    shape.dims().is_ok_and(|dims| dims.iter().position(|dim| !dim.is_known()) > Some(0))
 }
 
 /// The model's own strings, such as its vocabulary, and a fifth as many that it does not know.

@@ -1,6 +1,8 @@
 //! Holds the source, as it was read, to what its own framework computes.
 
+use std::fmt::Display;
 use std::iter::zip;
+use std::time::Duration;
 
 use tensorkiln_ir::tensor::{Tensor, Term};
 
@@ -8,7 +10,11 @@ use super::Conversion;
 use super::program::{Call, Program, Signature};
 use super::reference::Reference;
 use super::report::Finding;
+use super::runtime::{Runtime, RuntimeError, Trial, agreement, invocation};
 use crate::{Error, RuntimeCheck, TensorSummary};
+
+/// A framework may approximate a sigmoid to this absolute error, which is all of a probability that is near zero.
+const APPROXIMATION: f64 = 3e-7;
 
 /// Calls that the model's own framework has made, in order, from the state that it was saved in.
 #[derive(Clone, Debug)]
@@ -57,11 +63,9 @@ impl Conversion<'_> {
     ) -> Result<(Vec<Call>, RuntimeCheck), Error> {
         let framework = &recording.framework;
         let check = |finding| RuntimeCheck { runtime: framework.clone(), finding };
-        let differs = |symptom: &dyn std::fmt::Display| {
-            let cause =
-                "the export, which did not capture all that the model does, or the reading of it";
-            self.mismatch(&format!("{framework} gives other results: {symptom}"), None, cause)
-        };
+        let cause =
+            "the export, which did not capture all that the model does, or the reading of it";
+        let differs = |symptom: &dyn Display| self.differs(framework, symptom, cause);
         let mut calls = Vec::new();
         let mut results = Vec::new();
         for call in &recording.calls {
@@ -100,10 +104,46 @@ impl Conversion<'_> {
                 .unwrap_or_else(|| differs(&format!("it runs, but the source fails: {error}")))
         })?;
         reference.tolerance = reference.tolerance.max(tolerance);
-        reference.allow_for_rounding(&results);
-        let agreements = reference.compare(&results).map_err(|symptom| differs(&symptom))?;
-        let error =
-            agreements.iter().flatten().map(|agreement| agreement.error).fold(0.0, f64::max);
-        Ok((reference.calls, check(Finding::Matches(error))))
+        let finding = agreement(&mut reference, &results).map_err(|symptom| differs(&symptom))?;
+        Ok((reference.calls, check(finding)))
+    }
+
+    /// Fails if `framework` gives other results for the calls of `reference`.
+    pub(super) fn check_framework(
+        &self,
+        framework: &dyn Runtime,
+        reference: &mut Reference,
+        interpreted_in: Duration,
+    ) -> Result<RuntimeCheck, Error> {
+        let name = framework.name();
+        let calls = reference
+            .calls
+            .iter()
+            .map(|call| invocation(reference.source, call))
+            .collect::<Result<_, _>>();
+        let trial = calls.map(|calls| Trial {
+            file: &[],
+            calls,
+            interpreted_in,
+            stop: self.options.stop.as_deref(),
+        });
+        let finding = match trial.and_then(|trial| framework.run(&trial)) {
+            Ok(results) => {
+                reference.floor = APPROXIMATION;
+                let found = agreement(reference, &results);
+                reference.floor = 0.0;
+                found.map_err(|symptom| {
+                    self.differs(name, &symptom, "the reading of the model, or that runtime")
+                })?
+            }
+            Err(RuntimeError::Failed(why) | RuntimeError::Unavailable(why)) => {
+                Finding::Skipped(why)
+            }
+        };
+        Ok(RuntimeCheck { runtime: name.to_owned(), finding })
+    }
+
+    fn differs(&self, framework: &str, symptom: &dyn Display, cause: &'static str) -> Error {
+        self.mismatch(&format!("{framework} gives other results: {symptom}"), None, cause)
     }
 }

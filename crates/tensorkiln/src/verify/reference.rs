@@ -14,6 +14,9 @@ use super::report::OutputNoise;
 const TOLERANCE: f64 = 1e-4;
 /// The same where the source rounds to scales of its own. One step more or less spreads through all later layers.
 pub(super) const QUANTIZED_TOLERANCE: f64 = 5e-2;
+/// Where it rounds over each tensor's own range, the error may have this share of an output's energy, which is 6 dB.
+/// That rounding is left to the kernels, and on random tokens it alone costs a transformer all but 10 dB.
+const DYNAMIC_NOISE: f64 = 0.25;
 /// How often the source runs with noise to show what rounding can do. Each run finds about half of
 /// the near ties, so it takes more to be sure about the last few.
 const NOISY_RUNS: u64 = 6;
@@ -24,6 +27,9 @@ pub(super) struct Reference<'a> {
     pub(super) source: &'a Program,
     pub(super) calls: Vec<Call>,
     pub(super) tolerance: f64,
+    /// The absolute error that any float may have.
+    pub(super) floor: f64,
+    pub(super) rounds_dynamically: bool,
     expected: Vec<Vec<Expected>>,
     max_rounds: u64,
 }
@@ -57,7 +63,15 @@ impl<'s> Reference<'s> {
         let expected =
             results.into_iter().map(|outputs| outputs.into_iter().map(Expected::new).collect());
         let tolerance = tolerance(&source.ir);
-        Ok(Self { source, calls, tolerance, expected: expected.collect(), max_rounds })
+        Ok(Self {
+            source,
+            calls,
+            tolerance,
+            floor: 0.0,
+            rounds_dynamically: false,
+            expected: expected.collect(),
+            max_rounds,
+        })
     }
 
     /// An interpreter that stops a loop which runs far longer than the source's.
@@ -82,10 +96,17 @@ impl<'s> Reference<'s> {
             for (at, (expected, found)) in
                 self.expected[number].iter().zip(&results[number]).enumerate()
             {
-                let agreement = expected.compare(found, self.tolerance).map_err(|difference| {
-                    let label = format!("{}, in call {}", self.label(*signature, at), number + 1);
-                    Symptom::Output { label, difference: Box::new(difference) }
-                })?;
+                let tolerance =
+                    match self.rounds_dynamically && expected.is_near(found, DYNAMIC_NOISE) {
+                        true => f64::MAX,
+                        false => self.tolerance,
+                    };
+                let agreement =
+                    expected.compare(found, tolerance, self.floor).map_err(|difference| {
+                        let label =
+                            format!("{}, in call {}", self.label(*signature, at), number + 1);
+                        Symptom::Output { label, difference: Box::new(difference) }
+                    })?;
                 all[*signature][at] = all[*signature][at].and(agreement);
             }
         }

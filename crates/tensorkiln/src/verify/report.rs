@@ -19,7 +19,8 @@ pub struct Verified {
     pub gaps: Vec<String>,
     /// What each of [`Options::runtimes`](crate::Options::runtimes) made of the file. StableHLO has `None`.
     pub runtimes: Option<Vec<RuntimeCheck>>,
-    /// How the source agrees with [`Options::recording`](crate::Options::recording).
+    /// How the source agrees with [`Options::recording`](crate::Options::recording) or
+    /// [`Options::framework`](crate::Options::framework).
     pub framework: Option<RuntimeCheck>,
     pub(super) inputs: &'static str,
     /// What the noise was measured on.

@@ -84,23 +84,6 @@ impl Rehearsal {
         &self.calls[..repeated.filter(|_| has_state).unwrap_or(self.calls.len())]
     }
 
-    fn invocation(&self, call: &Call) -> Result<Invocation, RuntimeError> {
-        let signature = &self.program.signatures[call.signature];
-        let interface = &signature.interface;
-        let is_first = Func::all_public(&self.program.ir).first() == Some(&signature.function);
-        if interface.signature.is_none() && !is_first {
-            let label = self.program.label(call.signature);
-            return Err(RuntimeError::Unavailable(format!("{label} is no signature")));
-        }
-        let stored = signature.stored(&call.inputs);
-        let stored = stored.map_err(|why| RuntimeError::Unavailable(why.to_string()))?;
-        Ok(Invocation {
-            signature: interface.signature.clone(),
-            inputs: zip(interface.inputs.iter().map(|port| port.name.clone()), stored).collect(),
-            outputs: interface.outputs.clone(),
-        })
-    }
-
     /// The results of the comparable calls, in the source's order and layout.
     fn run_on(
         &self,
@@ -108,7 +91,7 @@ impl Rehearsal {
         file: &[u8],
         stop: Option<&AtomicBool>,
     ) -> Result<Results, RuntimeError> {
-        let calls = self.comparable_calls().iter().map(|call| self.invocation(call));
+        let calls = self.comparable_calls().iter().map(|call| invocation(&self.program, call));
         let calls = calls.collect::<Result<_, _>>()?;
         let trial = Trial { file, calls, interpreted_in: self.time, stop };
         let outputs = runtime.run(&trial)?;
@@ -123,10 +106,7 @@ impl Rehearsal {
     /// A float file is held to the source. A quantized one must not be ruined by the runtime.
     fn judge(&self, results: &Results, reference: &mut Reference) -> Result<Finding, Symptom> {
         let Some([exact, interpreted]) = &self.quantized else {
-            reference.allow_for_rounding(results);
-            let agreements = reference.compare(results)?;
-            let errors = agreements.iter().flatten().map(|agreement| agreement.error);
-            return Ok(Finding::Matches(errors.fold(0.0, f64::max)));
+            return agreement(reference, results);
         };
         let calls = &self.calls[..results.len()];
         let expected = noise::of_outputs(&self.program, calls, [exact, interpreted]);
@@ -139,6 +119,32 @@ impl Rehearsal {
             None => Ok(Finding::Noise(found)),
         }
     }
+}
+
+pub(super) fn invocation(program: &Program, call: &Call) -> Result<Invocation, RuntimeError> {
+    let signature = &program.signatures[call.signature];
+    let interface = &signature.interface;
+    let is_first = Func::all_public(&program.ir).first() == Some(&signature.function);
+    if interface.signature.is_none() && !is_first {
+        let label = program.label(call.signature);
+        return Err(RuntimeError::Unavailable(format!("{label} is no signature")));
+    }
+    let stored = signature.stored(&call.inputs);
+    let stored = stored.map_err(|why| RuntimeError::Unavailable(why.to_string()))?;
+    Ok(Invocation {
+        signature: interface.signature.clone(),
+        inputs: zip(interface.inputs.iter().map(|port| port.name.clone()), stored).collect(),
+        outputs: interface.outputs.clone(),
+    })
+}
+
+/// How closely `results` match the source.
+pub(super) fn agreement(reference: &mut Reference, results: &Results) -> Result<Finding, Symptom> {
+    reference.allow_for_rounding(results);
+    let agreements = reference.compare(results)?;
+    Ok(Finding::Matches(
+        agreements.iter().flatten().map(|agreement| agreement.error).fold(0.0, f64::max),
+    ))
 }
 
 /// Kernels round in their own ways, so near ties of an integer output, such as an argmax, may flip.

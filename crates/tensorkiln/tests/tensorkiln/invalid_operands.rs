@@ -36,7 +36,8 @@ const NUMBERS: &[i64] = &[0, 0, 1, 1, 1, 2, 2, 3, -1, -3, 7, i32::MAX as i64];
 const ATTRIBUTES: &str = r#"0 : i32; 1 : i32; 2 : i32; -1 : i32; 0; 1; 2; -1; 5; true; false; f32; i32
     0.0 : f32; 1.0 : f32; []; [1]; [0, 2]; [1, 1, 1, 1]; [1, 2, 2, 1]; [1, 1, 1, 1, 1]; array<i64>
     array<i64: 0>; array<i64: 1>; array<i64: 1, 0>; array<i64: 2, 2>; "SAME"; "VALID"; "NONE"; "NCHW"
-    "DEFAULT"; "REFLECT"; "ab,bc->ac"; 0.5; "linear"; "nearest"; "cubic"; "reflect"; "lstm"; "sum"; "floor""#;
+    "DEFAULT"; "REFLECT"; "ab,bc->ac"; 0.5; "linear"; "nearest"; "cubic"; "reflect"; "lstm"; "sum"; "floor"
+    "SAME_UPPER"; "edge"; "bidirectional"; "add"; "LEFT"; "tf_crop_and_resize"; "DCR"; "gguf:q4_0""#;
 
 /// An op, and the values that each of its attributes has not been seen to refuse.
 struct Subject {
@@ -131,8 +132,8 @@ fn no_op_panics_on_what_does_not_fit_it() {
     let mut random = Rng::with_seed(setting("PROPTEST_RNG_SEED").unwrap_or(1));
     let registry = tensorkiln::registry();
     let rounds = setting("PROPTEST_CASES").unwrap_or(128) / 8;
-    let dialects =
-        ["tf", "tfl", "stablehlo", "chlo", "aten"].map(|name| registry.dialect(name).unwrap());
+    let dialects = ["tf", "tfl", "stablehlo", "chlo", "aten", "onnx"]
+        .map(|name| registry.dialect(name).unwrap());
     let mut panics = Vec::new();
     for def in dialects.iter().flat_map(|it| it.op_defs()).filter(|it| it.result_count() != Some(0))
     {

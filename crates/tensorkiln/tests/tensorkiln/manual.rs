@@ -20,6 +20,7 @@ const FAMILIES: &[(&str, &str)] = &[
     ("SavedModels", "tf-saved-model-"),
     ("Devices and TPUs", "tf-device- tf-tpu- tf-launch- tf-replicate- tf-parallel- tf-extract-"),
     ("PyTorch", "aten-"),
+    ("ONNX", "onnx-"),
     ("LiteRT", "tfl- tf-to-tfl to-tfl"),
     (
         "StableHLO",
@@ -48,7 +49,11 @@ fn is_defined(def: &OpDef) -> bool {
 /// A paragraph of the names of those ops of `dialect` that are `wanted`.
 fn names(registry: &Registry, dialect: &str, wanted: impl Fn(&OpDef) -> bool) -> String {
     let defs = registry.dialect(dialect).unwrap().op_defs().filter(|def| wanted(def));
-    let mut names: Vec<_> = defs.map(|def| format!("`{}`", def.short_name())).collect();
+    paragraph(defs.map(OpDef::short_name))
+}
+
+fn paragraph<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let mut names = Vec::from_iter(names.map(|name| format!("`{name}`")));
     names.sort_by_key(|name| name.to_lowercase());
     let mut lines = vec![format!("{} ops:", names.len())];
     for name in names {
@@ -93,6 +98,10 @@ fn the_list_of_passes_is_current() {
 fn the_list_of_ops_is_current() {
     let registry = tensorkiln::registry();
     let is_builtin = |def: &OpDef| def.get::<Builtin>().is_some();
+    let onnx = |is_wanted: fn(&str) -> bool| {
+        let all = tensorkiln_onnx_import::supported_operators().into_iter();
+        paragraph(all.filter(|(domain, _)| is_wanted(domain)).map(|(_, name)| name))
+    };
     let sections = [
         (
             "TensorFlow ops with a definition",
@@ -108,6 +117,16 @@ fn the_list_of_ops_is_current() {
             "PyTorch's operators",
             "Each stands for its overloads, its aliases, its form in place, and its forms in one to three dimensions.",
             names(&registry, "aten", |_| true),
+        ),
+        (
+            "ONNX's operators",
+            "Those of the standard, in each [opset that is read](onnx.md).",
+            onnx(|domain| domain.starts_with("ai.onnx")),
+        ),
+        (
+            "ONNX Runtime's operators",
+            "Those of the domain `com.microsoft`.",
+            onnx(|domain| domain == "com.microsoft"),
         ),
         (
             "LiteRT's built-in ops with a definition",

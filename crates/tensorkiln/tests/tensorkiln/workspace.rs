@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 /// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
-const ARROWS: [(&str, &[&str]); 20] = [
+const ARROWS: [(&str, &[&str]); 22] = [
     ("tensor", &[]),
     ("ir-derive", &[]),
     ("ir", &["tensor", "ir-derive"]),
@@ -18,11 +18,16 @@ const ARROWS: [(&str, &[&str]); 20] = [
     ("python", &[]),
     ("aten", &["ir", "nn"]),
     ("torch-import", &["aten", "ir", "nn"]),
+    ("onnx", &["ir", "nn"]),
+    ("onnx-import", &["ir", "nn", "onnx"]),
     ("tf-executor", &["ir", "tf-dialect"]),
     ("tf-device", &["ir", "tf-dialect"]),
     ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
     ("tflite-file", &["ir", "tfl"]),
-    ("passes", &["aten", "ir", "nn", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"]),
+    (
+        "passes",
+        &["aten", "ir", "nn", "onnx", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"],
+    ),
     (
         "tf-opt",
         &[
@@ -44,6 +49,8 @@ const ARROWS: [(&str, &[&str]); 20] = [
             "ir",
             "native",
             "nn",
+            "onnx",
+            "onnx-import",
             "passes",
             "quantize",
             "stablehlo",
@@ -103,5 +110,6 @@ fn the_library_builds_no_argument_parser_no_allocator_and_only_its_front_ends() 
     assert_lacks(&with("frontends"), &["clap", "mimalloc", "tf-opt", "tf-device"]);
     assert_lacks(&with("stablehlo"), &["prost", "tensorkiln-tf-"]);
     assert_lacks(&with("tflite"), &["prost", "tensorkiln-tf-", "stablehlo", "aten"]);
-    assert_lacks(&with("pytorch"), &["prost", "tensorkiln-tf-", "stablehlo"]);
+    assert_lacks(&with("pytorch"), &["prost", "tensorkiln-tf-", "stablehlo", "onnx"]);
+    assert_lacks(&with("onnx"), &["tensorkiln-tf-", "stablehlo", "aten"]);
 }
