@@ -68,6 +68,13 @@ class Converted:
         for name, count in self.ops.items():
             assert f"{count} {name.lower()}" in self.summary
 
+    def operands(self):
+        """The name and the input tensors of each op."""
+        for graph in self.model.subgraphs:
+            for op in graph.operators:
+                name = OP_NAMES[self.model.operatorCodes[op.opcodeIndex].builtinCode]
+                yield name, [graph.tensors[at] for at in op.inputs if at >= 0]
+
     def interpreters(self):
         return [Interpreter(model_content=self.content, experimental_op_resolver_type=kind) for kind in RESOLVERS]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from graphs import check_graph, freeze
-from harness import Converted, assert_all_close, run, values
+from harness import Converted, assert_all_close, call_by_position, run, values
 from xla import check_on_xla
 
 math, nn, raw = tf.math, tf.nn, tf.raw_ops
@@ -59,6 +59,27 @@ SOURCES = {
 def test_infinities_and_nans_reach_a_test_for_them(name, tmp_path):
     for test in (math.is_finite, math.is_inf, math.is_nan):
         check_graph(tmp_path, lambda x, test=test: test(SOURCES[name](x)), [EXTREMES])
+
+
+def test_a_returned_logarithm_keeps_infinities_and_nans(tmp_path):
+    check_graph(tmp_path, math.log, [EXTREMES])
+
+
+def test_a_returned_log1p_keeps_them_where_arithmetic_does_not_clamp(tmp_path):
+    [with_xnnpack, _] = check_graph(tmp_path, math.log1p, [TINY]).interpreters()
+    x = np.float32([np.inf, np.nan, -np.inf, -1, -2, 0, 1e-8, 3])
+    [found] = call_by_position(with_xnnpack, [x])
+    np.testing.assert_allclose(found, math.log1p(x), rtol=1e-5)
+
+
+def test_a_logarithm_is_not_guarded_after_a_layer_or_for_integers(tmp_path):
+    x = np.abs(values(8, 4)) + 1
+    assert "SELECT_V2" not in check_graph(tmp_path, lambda x: math.log(x @ np.abs(values(4, 3))), [x]).ops
+    path, flags, _ = freeze(tmp_path, math.log, [x], False)
+    np.save(tmp_path / "samples.npy", x)
+    assert "SELECT_V2" in Converted(path, *flags).ops
+    quantized = Converted(path, *flags, "--quantize", "int8", "--calibration", tmp_path / "samples.npy")
+    assert "SELECT_V2" not in quantized.ops
 
 
 def test_the_greatest_float_of_a_mask_stays_finite(tmp_path):

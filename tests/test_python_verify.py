@@ -126,7 +126,7 @@ def test_a_fault_on_the_runtime_leaves_the_earlier_file(tmp_path, stand_in, line
 
 def test_a_hang_is_ended(monkeypatch):
     hanging = ("the board", sys.executable, ["-c", "import time; time.sleep(600)"], 0)
-    monkeypatch.setattr(tensorkiln._litert, "runtimes", lambda: [hanging])
+    monkeypatch.setattr(tensorkiln._runtimes, "litert", lambda: [hanging])
     negate = tf.function(lambda x: -x).get_concrete_function(tf.TensorSpec([2]))
     with pytest.raises(ConverterError, match="on the board: it has not ended after"):
         tensorkiln.convert(negate, verify=True)
