@@ -111,7 +111,9 @@ def movements():
     for start, end, step in [(-1, -END, -1), (-1, END, -2), (100, 1, -1), (1, END, 3), (3, 1, 1), (-100, 0, 1)]:
         yield node("Slice", CUBE, S(i64(start)), S(i64(end)), S(i64(2)), S(i64(step))), (0, 2)
         yield node("Slice", CUBE, i64(start), i64(min(end, 7) if step < 0 else end), S(i64(-1)), S(i64(step))), (0, 2)
-    yield node("Slice", CUBE, S(i64(-100)), S(i64(-END)), S(i64(1)), S(i64(-1))), (0,)
+    for start, end, step in [(-100, -END, -1), (END, -END, -1), (-END, 3, 2)]:
+        yield node("Slice", CUBE, S(i64(start)), S(i64(end)), S(i64(1)), S(i64(step))), (0, 1)
+        yield node("Slice", CUBE, i64(start), S(i64(end)), S(i64(1)), S(i64(step))), (0,)
     for mode in ("constant", "reflect", "edge", "wrap"):
         yield node("Pad", CUBE, S(i64(0, 2, 1, 1, 0, 3)), mode=mode), (0, 1, 2)
         yield node("Pad", CUBE, i64(2, 1, 0, 3), None, S(i64(1, -1)), mode=mode), (0, 1)

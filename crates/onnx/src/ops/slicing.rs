@@ -90,21 +90,23 @@ impl Slice {
             let [mut start, mut end] = [starts[at].clone(), ends[at].clone()];
             if steps[at] < 0 {
                 // Backwards, a start before the first element is the first, and the greatest integer is no end at all.
-                let is_before = |start: i64| {
-                    x.dims().is_ok_and(|dims| {
-                        dims[axes[at]].get().is_some_and(|size| start < -(size as i64))
-                    })
-                };
-                start = if start.int().is_ok_and(is_before) { index(0) } else { start };
+                if !start.int().is_ok_and(|start| start >= -1) {
+                    let size = Term::of_size(DType::I64, x.dims()?[axes[at]]);
+                    start = start.convert(DType::I64)?.max(&size.neg()?)?;
+                }
                 end = if matches!(end.int(), Ok(i64::MAX | 0x7FFF_FFFF)) {
                     index(i64::MIN)
                 } else {
                     end
                 };
             }
-            Cut { axis: axes[at], bounds: [start, end], step: steps[at].clamp(-(1 << 30), 1 << 30) }
+            Ok(Cut {
+                axis: axes[at],
+                bounds: [start, end],
+                step: steps[at].clamp(-(1 << 30), 1 << 30),
+            })
         };
-        Ok((0..count).map(cut).collect())
+        (0..count).map(cut).collect()
     }
 }
 

@@ -177,8 +177,10 @@ pub(super) fn slice(l: &mut Lowering, x: &Term, spans: &[Span], result: &Term) -
             .sum();
         build::ints(l, spans.iter().map(|span| bound(span).unwrap_or(0))).map(|list| (list, mask))
     };
-    let (begin, begin_mask) = bounds(|span| span.begin)?;
-    let (end, end_mask) = bounds(|span| span.end)?;
+    // A bound that is too large for 32 bits stays beyond every axis.
+    const FAR: i64 = i32::MAX as i64;
+    let (begin, begin_mask) = bounds(|span| Some(span.begin?.clamp(-FAR, FAR)))?;
+    let (end, end_mask) = bounds(|span| Some(span.end?.clamp(-FAR, FAR)))?;
     let (strides, _) = bounds(|span| Some(span.step))?;
     add(
         l,
