@@ -120,6 +120,7 @@ def test_a_network_in_half_precision_has_no_casts(tmp_path):
 BOUNDED = {
     "end": lambda x, n: x[:n],
     "begin": lambda x, n: x[n:],
+    "sum_of_32_bits": lambda x, n: x[: tf.cast(tf.cast(n, tf.int32), tf.int64) + (2**31 - 1)],
     "backwards": lambda x, n: raw.StridedSlice(input=x, begin=[n], end=[-n], strides=np.int64([-1])),
     "one_hot": lambda x, n: tf.one_hot(n, 5) * x,
     "in_top_k": lambda x, n: raw.InTopKV2(predictions=x[None], targets=[n], k=np.int64(5)),

@@ -50,6 +50,25 @@ def test_batch_and_length(tmp_path, name):
     check(tmp_path, module, *calls, dynamic_shapes=[{0: AUTO, 1: AUTO}])
 
 
+LONG_PRODUCTS = {
+    "resampled": lambda x: x[: x.shape[0] * 16_000 // 44_101],
+    "as a size": lambda x: x.new_ones(x.shape[0] * 16_000 // 44_101),
+    "of a range": lambda x: torch.arange(0, x.shape[0] * 16_000, 1_000_000),
+}
+
+
+@pytest.mark.parametrize("name", LONG_PRODUCTS)
+def test_arithmetic_on_sizes_does_not_wrap(tmp_path, name):
+    check(tmp_path, LONG_PRODUCTS[name], [floats(5000)], [floats(441_000)], dynamic_shapes=[{0: AUTO}])
+
+
+def test_a_quotient_that_fits_is_one_kernel(tmp_path):
+    def even(x):
+        return x[: (x.shape[0] - 1) // 2 * 2 // 3]
+
+    assert "FLOOR_MOD" not in check(tmp_path, even, [floats(50)], [floats(31)], dynamic_shapes=[{0: AUTO}]).ops
+
+
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
 def test_a_recurrent_layer_takes_any_batch(tmp_path, layer):
     module = Function(lambda rnn, x: rnn(x)[0], layer(8, 4, batch_first=True, bidirectional=True)).eval()

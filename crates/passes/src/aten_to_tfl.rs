@@ -1,11 +1,13 @@
 //! From PyTorch's ops to LiteRT's. Nearly every op is lowered through its own definition, so the rules here are only
 //! for kernels that a definition cannot show, and for sizes that are computed as the model runs.
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_aten as aten;
 use tensorkiln_ir::pass::{Anchor, Pass};
-use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
+use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::sizes::Magnitude;
 use tensorkiln_ir::tensor::{Binary, DType, Shape, Span, Tensor};
-use tensorkiln_ir::{Ir, Registry, Type, Value, ops, require, rules};
+use tensorkiln_ir::{Ir, OpId, Registry, Type, Value, ops, require, rules};
 use tensorkiln_tfl as tfl;
 
 use crate::to_tfl::kernels;
@@ -16,17 +18,20 @@ pub static LEGALIZE: Pass = Pass::new(
     Anchor::Function,
     "Convert the aten ops that LiteRT does better than their definitions say",
     |ir, function, context| {
-        let rules = rules![
+        let narrow = narrow_ops(ir, function);
+        let mut rules = rules![
             lower_cumsum,
             lower_prelu,
-            lower_slice,
             lower_narrow,
             lower_pad,
             lower_upsample,
-            lower_quotient_of_sizes,
             lower_rand,
             lower_randn,
         ];
+        rules.push(Rule::new("lower_on_sizes", move |rw, op: OpId| match rw.get(op) {
+            Some(slice) => lower_slice(rw, slice, narrow.contains(&op)),
+            None => lower_quotient(rw, rw.get(op).filter(|_| narrow.contains(&op)).matched()?),
+        }));
         let reasons = Driver::new(rules).without_folding().run(ir, function)?;
         context.reasons.extend(reasons);
         Ok(())
@@ -49,14 +54,15 @@ fn lower_prelu(rw: &mut Rewriter, aten::Prelu { x, weight }: aten::Prelu) -> Rew
 fn lower_slice(
     rw: &mut Rewriter,
     aten::Slice { x, start, end, dim, step }: aten::Slice,
+    is_narrow: bool,
 ) -> Rewrite {
     require!(start.iter().chain(&end).any(|&bound| rw.constant(bound).is_none()));
     let axis = rw.ty(x).term()?.axis(dim)?;
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    // A computed bound is a size, which fits in 32 bits. A constant may be Python's largest integer.
+    // Any other bound is clamped first. A constant may be Python's largest integer.
     let mut bound = |value| {
         l.trace(value).and_then(|bound| {
-            if bound.tensor().is_ok() { Ok(bound) } else { bound.convert(DType::I32) }
+            if is_narrow && bound.tensor().is_err() { bound.convert(DType::I32) } else { Ok(bound) }
         })
     };
     let bounds = [start.map(&mut bound).transpose()?, end.map(bound).transpose()?];
@@ -102,32 +108,47 @@ fn lower_upsample(rw: &mut Rewriter, op: aten::Upsample) -> Rewrite {
     kernels::resize(l, op.x, &sizes, method)
 }
 
-/// Whether `value` is computed from sizes and constants alone.
-fn is_size(ir: &Ir, value: Value, budget: &mut usize) -> bool {
-    use aten::{Add, FloorDivide, Maximum, Minimum, Mul, Neg, Remainder, Sub, SymNumel, SymSize};
-    let Some(op) = ir.defining_op(value) else { return false };
-    let is_small =
-        |number: &Tensor| number.uniform_value().is_some_and(|number| number.abs() < 65536.0);
-    // A quotient that is lowered already comes from a cast.
-    ir.constant(value).is_some_and(is_small)
-        || ir.is_any(op, ops![SymSize, SymNumel])
-        || ir
-            .producer(value)
-            .is_some_and(|tfl::Cast { input }| ir.ty(input).dtype() == Some(DType::I32))
-        || ir.is_any(op, ops![Add, Sub, Mul, Neg, FloorDivide, Remainder, Maximum, Minimum])
-            && budget.checked_sub(1).inspect(|&left| *budget = left).is_some()
-            && ir.operands(op).iter().all(|&operand| is_size(ir, operand, budget))
+/// The slices and quotients whose computed integers come from sizes, and fit in 32 bits.
+fn narrow_ops(ir: &Ir, function: OpId) -> FxHashSet<OpId> {
+    let mut sizes = FxHashMap::default();
+    let mut narrow = FxHashSet::default();
+    for op in ir.walk(function) {
+        let fits = |value: &Value| sizes.get(value).is_some_and(|&size| Magnitude::fits_i32(size));
+        let is_narrow = match ir.get(op) {
+            Some(aten::Slice { start, end, .. }) => {
+                start.iter().chain(&end).all(|bound| fits(bound) || ir.constant(*bound).is_some())
+            }
+            None => ir.is::<aten::FloorDivide>(op) && ir.operands(op).iter().all(fits),
+        };
+        narrow.extend(is_narrow.then_some(op));
+        sizes.extend(magnitude(ir, &sizes, op).map(|size| (ir.result(op), size)));
+    }
+    narrow
 }
 
-/// LiteRT keeps sizes in 32 bits, and has no kernel that divides 64.
-fn lower_quotient_of_sizes(
-    rw: &mut Rewriter,
-    aten::FloorDivide { x, other }: aten::FloorDivide,
-) -> Rewrite {
-    require!(
-        rw.ty(rw.output()) == Type::tensor(Shape::of(&[]), DType::I64)
-            && is_size(rw, rw.output(), &mut 64)
-    );
+/// That of the result of `op`, if it is a scalar that is computed from constants and other `sizes` alone.
+fn magnitude(ir: &Ir, sizes: &FxHashMap<Value, Magnitude>, op: OpId) -> Option<Magnitude> {
+    use aten::{Add, FloorDivide, Maximum, Minimum, Mul, Neg, Remainder, Sub, SymNumel, SymSize};
+    let &[result] = ir.results(op) else { return None };
+    (ir.ty(result) == Type::tensor(Shape::of(&[]), DType::I64)).then_some(())?;
+    let function = match ir.constant(result) {
+        Some(known) => return Some(Magnitude::of(known)),
+        _ if ir.is::<SymSize>(op) => return Some(Magnitude::LENGTH),
+        _ if ir.is::<SymNumel>(op) => return Some(Magnitude::I32),
+        // A third operand would be a factor.
+        _ if ir.is_any(op, ops![Add, Sub]) && ir.operands(op).len() == 2 => Binary::Add,
+        _ if ir.is::<Mul>(op) => Binary::Mul,
+        _ if ir.is::<FloorDivide>(op) => Binary::FloorDiv,
+        _ if ir.is::<Remainder>(op) => Binary::FloorMod,
+        _ if ir.is_any(op, ops![Neg, Maximum, Minimum]) => Binary::Max,
+        _ => return None,
+    };
+    let operands = ir.operands(op).iter().map(|operand| sizes.get(operand).copied());
+    operands.reduce(|all, next| Some(all?.combined(function, next?)))?
+}
+
+/// LiteRT has no kernel that divides 64 bits, and the formula for that is long.
+fn lower_quotient(rw: &mut Rewriter, aten::FloorDivide { x, other }: aten::FloorDivide) -> Rewrite {
     let mut l = Lowering::new(rw, &tfl::TARGET);
     let [x, other] = [l.trace(x)?.convert(DType::I32)?, l.trace(other)?.convert(DType::I32)?];
     l.replace_by(&[x.binary(Binary::FloorDiv, &other)?.convert(DType::I64)?])

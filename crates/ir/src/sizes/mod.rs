@@ -3,6 +3,7 @@
 //!
 //! A dialect goes forward through its ops, and tells [`Sizes`] what follows for their results.
 
+mod magnitude;
 mod polynomial;
 
 use std::collections::BTreeSet;
@@ -12,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::tensor::{DType, Dim, Shape, Tensor, Term};
 use crate::{Ir, OpId, Value};
+pub use magnitude::Magnitude;
 pub use polynomial::Polynomial;
 use polynomial::Symbol;
 

@@ -79,6 +79,16 @@ impl Polynomial {
         factors.into_iter().try_fold(Self::from(1), |product, factor| product.times(factor))
     }
 
+    /// The one of the two that is never less, if there is one.
+    pub fn greater(&self, other: &Self) -> Option<Self> {
+        let is_never_less =
+            |a: &Self, b: &Self| a.minus(b).is_some_and(|excess| excess.is_length());
+        [(self, other), (other, self)]
+            .into_iter()
+            .find(|(a, b)| is_never_less(a, b))
+            .map(|(a, _)| a.clone())
+    }
+
     /// The quotient, if `divisor` is one term that divides each of ours.
     pub fn over(&self, divisor: &Self) -> Option<Self> {
         let (cancelled, &by) = divisor.0.first_key_value().filter(|_| divisor.0.len() == 1)?;

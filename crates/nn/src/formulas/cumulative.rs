@@ -48,16 +48,8 @@ pub fn arange(m: &Math, start: &Term, end: &Term, step: &Term) -> Result<Term> {
     let count = match (start.dtype().is_float(), step.number()) {
         (_, Some(0.0)) => return Err(Error::Invalid("the step must not be 0".into())),
         (false, Some(1.0)) => distance,
-        (false, _) => {
-            // LiteRT rounds quotients down only in 32 bits.
-            let is_known = distance.tensor().is_ok() && step.tensor().is_ok();
-            let dtype = if is_known { DType::I64 } else { DType::I32 };
-            distance
-                .neg()?
-                .convert(dtype)?
-                .binary(Binary::FloorDiv, &step.convert(dtype)?)?
-                .neg()?
-        }
+        (false, Some(-1.0)) => distance.neg()?,
+        (false, _) => distance.neg()?.binary(Binary::FloorDiv, step)?.neg()?,
         (true, _) => distance.div(step)?.unary(Unary::Ceil)?.convert(DType::I64)?,
     };
     let count = if count.number().is_some_and(|count| count < 0.0) { index(0) } else { count };

@@ -13,12 +13,11 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
     Range(start: Wide, limit: Wide, delta: Wide) = {
         let wide = |x: &Term| if start.dtype().is_float() { scalar(x) } else { scalar(x)?.convert(start.to_index()?.dtype()) };
         let [start, limit, delta] = [wide(start)?, wide(limit)?, wide(delta)?];
-        // A limit that lies behind the start gives nothing. Only a count from 0, which is a size, is taken as it is.
-        let limit = match (start.number(), delta.number()) {
-            (Some(0.0), Some(1.0)) => limit,
-            (_, Some(0.0..)) => limit.max(&start)?,
-            (_, Some(_)) => limit.min(&start)?,
-            _ => delta.compare(Comparison::Less, &delta.literal(0.0))?.select(&limit.min(&start)?, &limit.max(&start)?)?,
+        // A limit that lies behind the start gives nothing.
+        let limit = match delta.number() {
+            Some(0.0..) => limit.max(&start)?,
+            Some(_) => limit.min(&start)?,
+            None => delta.compare(Comparison::Less, &delta.literal(0.0))?.select(&limit.min(&start)?, &limit.max(&start)?)?,
         };
         arange(m, &start, &limit, &delta)
     };

@@ -4,6 +4,7 @@ mod attention;
 pub(crate) mod canonical;
 mod foreign;
 mod layers;
+mod narrowing;
 mod offsets;
 mod recurrent;
 mod scales;

@@ -6,21 +6,18 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::arith;
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
-use tensorkiln_ir::sizes::{Polynomial, Sizes, listed};
-use tensorkiln_ir::tensor::{DType, Dim, Tensor, Term};
+use tensorkiln_ir::sizes::{Polynomial, Sizes};
+use tensorkiln_ir::tensor::{Dim, Tensor};
 use tensorkiln_ir::{At, Ir, OpId, OpState, Traits, Type, Use, Value, ops};
 
-use crate::inference::moved_operands;
+use super::narrowing::narrow_sizes;
 use crate::*;
 
-/// A constant from here on may be more than a factor or a margin, so that arithmetic with it may need 64 bits.
-const LARGE: i64 = 1 << 16;
-
-/// Folds what [`Inference`] finds, and computes sizes in `i32`, as every runtime keeps them.
+/// Folds what [`Inference`] finds, and computes sizes in `i32`, as every runtime keeps them, where they fit.
 pub static FOLD_SIZES: Pass = Pass::new(
     "onnx-fold-sizes",
     Anchor::Function,
-    "Fold the arithmetic on unknown sizes, and compute the rest in 32 bits",
+    "Fold the arithmetic on unknown sizes, and compute the rest in 32 bits where it fits",
     |ir, function, _| {
         let mut inference = Inference::default();
         let mut origins = Origins::default();
@@ -33,10 +30,7 @@ pub static FOLD_SIZES: Pass = Pass::new(
                 origins.rebuild(ir, &mut inference.sizes, op);
             }
         }
-        let mut narrow = FxHashMap::default();
-        for op in ir.walk(function) {
-            narrow_sizes(ir, &mut narrow, op);
-        }
+        narrow_sizes(ir, function);
         Ok(())
     },
 );
@@ -193,81 +187,4 @@ impl Origin {
         }
         Ok(x)
     }
-}
-
-/// Makes `op` work in `i32` if it computes sizes. `narrow` has the `i32` value of each `i64` that is known to fit.
-fn narrow_sizes(ir: &mut Ir, narrow: &mut FxHashMap<Value, Value>, op: OpId) -> Option<()> {
-    let operands = ir.operands(op).to_vec();
-    let is_size = |value: &Value| narrow.contains_key(value);
-    if let Some(Reshape { shape, allowzero: false, .. }) = ir.get(op)
-        && is_size(&shape)
-        && !ir
-            .term(shape)
-            .and_then(|list| list.partial_ints())
-            .is_ok_and(|list| list.contains(&Some(0)))
-    {
-        // Only an empty tensor has a size of 0, so a computed one does not mean to keep another.
-        ir.attrs_mut(op).set("allowzero", true);
-    }
-    let settings = match ir.is_any(op, ops![Cast, ConstantOfShape, Uniform, Normal]) {
-        true => 0,
-        false
-            if ir.is_any(
-                op,
-                ops![Reshape, Expand, Slice, Tile, Gather, Split, Resize, TopK, Pad],
-            ) =>
-        {
-            1
-        }
-        false => operands.len(),
-    };
-    for (at, operand) in operands.iter().enumerate().skip(settings) {
-        narrow.get(operand).into_iter().for_each(|&value| ir.set_operand(Use::new(op, at), value));
-    }
-
-    let data = match ir.get(op) {
-        _ if ir.is_any(op, ops![Shape, Size]) => 0..0,
-        _ if ir.is_any(op, ops![Add, Sub, Mul, Div, Mod, Neg, Abs, Min, Max]) => 0..operands.len(),
-        _ if ir.is_any(op, ops![ReduceProd, ReduceSum, ReduceMin, ReduceMax, Cast]) => 0..1,
-        Some(Where { .. }) => 1..3,
-        _ => 0..moved_operands(ir, op)?.len(),
-    };
-    let small = |value: &Value| {
-        let known =
-            ir.constant(*value).filter(|known| known.is_small() && known.dtype() == DType::I64)?;
-        known
-            .to_vec::<i64>()
-            .iter()
-            .all(|number| (-LARGE..LARGE).contains(number))
-            .then(|| Term::from(known.clone()).convert(DType::I32).ok())?
-    };
-    let results = ir.results(op).to_vec();
-    let is_list =
-        |&result: &Value| ir.ty(result).dtype() == Some(DType::I64) && listed(ir, result).is_some();
-    let inputs = &operands[data.clone()];
-    let is_sizes = inputs.iter().all(|value| is_size(value) || small(value).is_some())
-        && (data.is_empty() || inputs.iter().any(is_size));
-    (is_sizes && results.iter().all(is_list)).then_some(())?;
-    let constants = Vec::from_iter(inputs.iter().map(|value| small(value)?.tensor().ok().cloned()));
-    for (at, constant) in data.zip(constants) {
-        let value = constant.map_or_else(
-            || narrow[&operands[at]],
-            |constant| {
-                let op = ir.insert(
-                    At::Before(op),
-                    arith::constant(constant.into()).located(ir.location(op)),
-                );
-                ir.result(op)
-            },
-        );
-        ir.set_operand(Use::new(op, at), value);
-    }
-    for result in results {
-        let users = Vec::from_iter(ir.uses(result));
-        let wide = ir.cast(result, ir.ty(result), Some(&DIALECT));
-        ir.set_type(result, ir.ty(result).with_element(DType::I32));
-        users.into_iter().for_each(|used| ir.set_operand(used, wide));
-        narrow.insert(wide, result);
-    }
-    Some(())
 }

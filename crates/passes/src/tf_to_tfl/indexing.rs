@@ -2,7 +2,8 @@
 
 use tensorkiln_ir::ops;
 use tensorkiln_ir::rewrite::Lowering;
-use tensorkiln_ir::tensor::{Span, Subscript, Tensor};
+use tensorkiln_ir::sizes::Magnitude;
+use tensorkiln_ir::tensor::{Binary, Span, Subscript, Tensor};
 use tensorkiln_tfl::Movement;
 
 use super::prelude::*;
@@ -21,30 +22,41 @@ pub(super) fn rules() -> Vec<Rule> {
     ]
 }
 
-/// Whether `value` is known to fit in 32 bits, as sizes and positions do.
-fn is_size(rw: &Rewriter, value: Value, depth: usize) -> bool {
-    if rw.ty(value).dtype() != Some(DType::I64) {
-        return rw
-            .ty(value)
-            .dtype()
-            .is_some_and(|dtype| dtype == DType::I32 || dtype.is_integer() && dtype.bits() < 32);
-    }
+/// That of `value`, as far as the last `depth` ops show. Sizes and positions are small.
+fn magnitude(rw: &Rewriter, value: Value, depth: usize) -> Magnitude {
     if let Some(known) = rw.constant(value) {
-        return known.unrepeated().to_vec::<i64>().into_iter().all(|x| i32::try_from(x).is_ok());
+        return Magnitude::of(known);
     }
-    let Some(op) = rw.defining_op(value).filter(|_| depth > 0) else { return false };
-    let moves = matches!(
-        Movement::of(rw, op),
-        Some(Movement::Concatenate | Movement::Reshape | Movement::Gather | Movement::Slice)
-    );
-    rw.is_any(op, ops![tfl::Shape, tfl::Where, tfl::ArgMax, tfl::ArgMin])
-        || (moves || rw.is_any(op, ops![tfl::Cast, tfl::Add, tfl::Sub]))
-            && rw.operands(op).iter().all(|&operand| is_size(rw, operand, depth - 1))
+    let by_type = if is_narrow(rw, value) { Magnitude::I32 } else { Magnitude::UNBOUNDED };
+    let is_index = matches!(rw.ty(value).dtype(), Some(DType::I32 | DType::I64));
+    let Some(op) = rw.defining_op(value).filter(|_| is_index && depth > 0) else { return by_type };
+    let function = match Movement::of(rw, op) {
+        Some(Movement::Concatenate | Movement::Reshape | Movement::Gather | Movement::Slice) => {
+            Binary::Max
+        }
+        _ if rw.is::<tfl::Cast>(op) => Binary::Max,
+        _ if rw.is_any(op, ops![tfl::Add, tfl::Sub]) => Binary::Add,
+        _ if rw.is_any(op, ops![tfl::Shape, tfl::Where, tfl::ArgMax, tfl::ArgMin]) => {
+            return Magnitude::LENGTH;
+        }
+        _ => return by_type,
+    };
+    let operands = rw.operands(op).iter().map(|&operand| magnitude(rw, operand, depth - 1));
+    operands
+        .reduce(|all, next| all.combined(function, next))
+        .filter(|own| own.fits_i32())
+        .unwrap_or(by_type)
+}
+
+fn is_narrow(rw: &Rewriter, value: Value) -> bool {
+    rw.ty(value)
+        .dtype()
+        .is_some_and(|dtype| dtype == DType::I32 || dtype.is_integer() && dtype.bits() < 32)
 }
 
 fn may_wrap(rw: &Rewriter, indices: Value) -> bool {
     const MAX_DEPTH: usize = 5;
-    !is_size(rw, indices, MAX_DEPTH)
+    !is_narrow(rw, indices) && !magnitude(rw, indices, MAX_DEPTH).fits_i32()
 }
 
 /// `bounds` as `i32`. One that does not fit stays beyond every axis.

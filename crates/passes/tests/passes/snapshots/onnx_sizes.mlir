@@ -40,6 +40,31 @@ func.func @product_that_needs_64_bits(%x: tensor<?xf32>) -> tensor<1xi64> {
   return %y : tensor<1xi64>
 }
 
+func.func @quotient_of_a_product_that_may_need_64_bits(%x: tensor<?xf32>) -> tensor<1xi64> {
+  %size = "onnx.Shape"(%x) : (tensor<?xf32>) -> tensor<1xi64>
+  %new = arith.constant dense<160> : tensor<1xi64>
+  %old = arith.constant dense<441> : tensor<1xi64>
+  %product = "onnx.Mul"(%size, %new) : (tensor<1xi64>, tensor<1xi64>) -> tensor<1xi64>
+  %y = "onnx.Div"(%product, %old) : (tensor<1xi64>, tensor<1xi64>) -> tensor<1xi64>
+  return %y : tensor<1xi64>
+}
+
+func.func @product_of_a_quotient_that_fits(%x: tensor<?xf32>) -> tensor<1xi64> {
+  %size = "onnx.Shape"(%x) : (tensor<?xf32>) -> tensor<1xi64>
+  %window = arith.constant dense<32> : tensor<1xi64>
+  %count = "onnx.Div"(%size, %window) : (tensor<1xi64>, tensor<1xi64>) -> tensor<1xi64>
+  %y = "onnx.Mul"(%count, %window) : (tensor<1xi64>, tensor<1xi64>) -> tensor<1xi64>
+  return %y : tensor<1xi64>
+}
+
+func.func @product_that_is_a_size(%x: tensor<?x?xf32>) -> tensor<?xf32> {
+  %rows = "onnx.Shape"(%x) {end = 1} : (tensor<?x?xf32>) -> tensor<1xi64>
+  %columns = "onnx.Shape"(%x) {start = 1} : (tensor<?x?xf32>) -> tensor<1xi64>
+  %area = "onnx.Mul"(%rows, %columns) : (tensor<1xi64>, tensor<1xi64>) -> tensor<1xi64>
+  %y = "onnx.Reshape"(%x, %area) : (tensor<?x?xf32>, tensor<1xi64>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+
 func.func @not_arithmetic_on_an_input(%x: tensor<2xi64>) -> tensor<2xi64> {
   %two = arith.constant dense<2> : tensor<1xi64>
   %y = "onnx.Mul"(%x, %two) : (tensor<2xi64>, tensor<1xi64>) -> tensor<2xi64>

@@ -89,6 +89,7 @@ fn computed(sizes: &mut Sizes, ir: &Ir, op: OpId) -> Option<Vec<Polynomial>> {
         Opcode::Add => Polynomial::plus,
         Opcode::Sub => Polynomial::minus,
         Opcode::Mul => Polynomial::times,
+        Opcode::Maximum => Polynomial::greater,
         Opcode::FloorDiv | Opcode::Div => {
             |x: &Polynomial, by: &Polynomial| x.over(by).filter(|_| x.is_length())
         }
