@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 from graphs import Stored as S
-from graphs import check, f32, i64, node, on_reference
+from graphs import check, f32, i64, node, on_reference, parse
 from harness import values as v
 from onnx import TensorProto as T
 from onnx import numpy_helper
@@ -263,3 +263,8 @@ BEYOND_THE_RUNTIME = [
 @pytest.mark.parametrize("case", BEYOND_THE_RUNTIME, ids=str)
 def test_against_the_reference(tmp_path, case):
     check(tmp_path, case.model(), case.inputs, oracle=on_reference)
+
+
+def test_a_gather_of_elements_before_a_selection_is_no_embedding(tmp_path):
+    nodes = "least, places = TopK<axis = 0, largest = 0>(x, one) y = PRelu(least, slope)"
+    check(tmp_path, parse(f"(float[6, 2] x) => (float[] y) {{ {nodes} }}", one=i64(1), slope=v(1, 2)), [v(6, 2)])

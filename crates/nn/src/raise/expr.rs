@@ -285,11 +285,12 @@ impl<'a> Expr<'a> {
         let is_rows = (gather.axis, gather.batch_axes) == (0, 0)
             && step.operands[0].rank() == Ok(2)
             && row.is_some_and(|place| usize::from(place) + 1 == self.rank());
+        is_rows.then_some(())?;
         let indices = Self::placed(self.graph, self.root, step.operand(1), leading.into());
         let table = &step.operands[0];
         let ty = Type::tensor(table.shape().clone(), table.dtype());
         let table = Self::placed(self.graph, ty, step.operand(0), own_places(table.dims().ok()?));
-        is_rows.then_some((indices, table.input()?))
+        Some((indices, table.input()?))
     }
 
     /// The value that it is, and whether that has the root's axes but for the last.
