@@ -1,4 +1,4 @@
-"""Arithmetic on open sizes, at lengths for which 32 bits are too few."""
+"""Open sizes: arithmetic on them for which 32 bits are too few, and batches that broadcast."""
 
 import numpy as np
 import pytest
@@ -52,3 +52,25 @@ def test_a_range_with_a_computed_limit(tmp_path, start, limits, delta):
 def test_a_range_up_to_a_size_is_not_clamped(tmp_path):
     graph = "(float[N] x) => (int64[N] y) { n = Size(x) y = Range(start, n, delta) }"
     assert "MAXIMUM" not in check(tmp_path, parse(graph, start=np.int64(0), delta=np.int64(1)), [v(5)]).ops
+
+
+@pytest.mark.parametrize(
+    ("node", "left", "right"),
+    [
+        ('Einsum<equation = "abi,abi->ab">', (4,), (4,)),
+        ('Einsum<equation = "...i,...j->...ij">', (2, 4), (2, 5)),
+        ('Einsum<equation = "abij,bajk->iabk">', (2, 4), (4, 2)),
+        ("MatMul", (2, 4), (4, 2)),
+        ("MatMul", (2, 2, 2, 4), (2, 2, 4, 2)),
+    ],
+)
+def test_the_open_batches_of_a_product_broadcast(tmp_path, node, left, right):
+    ours, theirs = (",".join(map(str, sizes)) for sizes in (left, right))
+    model = parse(f"(float[A, B, {ours}] a, float[C, D, {theirs}] b) => (float[] y) {{ y = {node}(a, b) }}")
+    batches = [((3, 1), (1, 3)), ((2, 2), (2, 2)), ((1, 1), (2, 3))]
+    check(tmp_path, model, *([v(*first, *left), v(*second, *right, seed=1)] for first, second in batches))
+
+
+def test_batches_that_are_equal_are_not_broadcast(tmp_path):
+    model = parse('(float[B, T, 8] x) => (float[] y) { q = Relu(x) y = Einsum<equation = "bqd,bkd->bqk">(q, x) }')
+    assert set(check(tmp_path, model, [v(2, 3, 8)]).ops) == {"RELU", "BATCH_MATMUL"}

@@ -51,7 +51,7 @@ fn trace(l: &mut Lowering, operand: Option<Value>) -> tensor::Result<Option<Term
     operand.map(|operand| l.trace(operand)).transpose()
 }
 
-/// An open batch may turn out to be 1. The kernel broadcasts that, where the definition takes open sizes to be equal.
+/// An open batch may turn out to be 1. The kernel broadcasts that by itself, where the definition would copy.
 fn lower_product(rw: &mut Rewriter, onnx::MatMul { a: x, b: y }: onnx::MatMul) -> Rewrite {
     let [left, right] = [rw.ty(x).term()?, rw.ty(y).term()?];
     let batches = [&left, &right].map(|stack| {

@@ -23,8 +23,8 @@ pub fn matmul(x: &Term, y: &Term) -> Result<Term> {
     }
 }
 
-/// NumPy's `einsum`. It multiplies from left to right, and sums over each label as soon as nothing later has it.
-pub fn einsum(equation: &str, operands: &[Term]) -> Result<Term> {
+/// The label of each axis of the operands of an [`einsum`], and of its result.
+pub fn einsum_labels(equation: &str, operands: &[Term]) -> Result<(Vec<String>, String)> {
     let equation = equation.replace(' ', "");
     let (inputs, output) = equation
         .split_once("->")
@@ -49,7 +49,12 @@ pub fn einsum(equation: &str, operands: &[Term]) -> Result<Term> {
         || dots(widest) + &String::from_iter(once),
         |output| output.replace("...", &dots(widest)),
     );
+    Ok((labels, output))
+}
 
+/// NumPy's `einsum`. It multiplies from left to right, and sums over each label as soon as nothing later has it.
+pub fn einsum(equation: &str, operands: &[Term]) -> Result<Term> {
+    let (labels, output) = einsum_labels(equation, operands)?;
     let size_of = |label: char| {
         let axes = labels
             .iter()

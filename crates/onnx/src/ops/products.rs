@@ -1,25 +1,33 @@
 //! Matrix products and determinants.
 
+use std::collections::BTreeMap;
+use std::iter::zip;
+
 use tensorkiln_ir::tensor::Extreme;
 
 use super::prelude::*;
+use super::shapes::broadcast_size;
 
 /// Each column of a determinant takes steps of its own.
 const MAX_COLUMNS: usize = 128;
 
 operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
-    MatMul(a: Wide, b: Wide) = matmul(a, b);
+    MatMul(a: Wide, b: Wide) = product(m, a, b);
     Gemm(a: Wide, b: Wide, c: Option<Wide>) { alpha: f64 = 1.0, beta: f64 = 1.0, trans_a: bool = false, trans_b: bool = false } = {
         ensure!(a.dtype().is_float() || alpha.fract() == 0.0 && beta.fract() == 0.0, "integers need whole factors");
         let depth = a.axis(if trans_a && a.rank()? > 1 { -2 } else { -1 })?;
         let product = summed(a, &b.with_rank(2)?, vec![[depth, usize::from(trans_b)]])?;
         scaled(&product, alpha)?.plus(&c.as_ref().filter(|_| beta != 0.0).map(|c| scaled(c, beta)).transpose()?)
     };
-    Einsum(inputs: Vec<Wide>) { equation: String } = einsum(&equation, inputs);
+    Einsum(inputs: Vec<Wide>) { equation: String } = {
+        let (labels, output) = einsum_labels(&equation, inputs)?;
+        let batch_axes = |own: &String| Vec::from_iter(own.chars().map(|label| output.chars().position(|kept| kept == label)));
+        einsum(&equation, &with_common_batch(m, inputs, &Vec::from_iter(labels.iter().map(batch_axes)))?)
+    };
     #[op(with = SUMS)] MatMulInteger(a, b, a_zero_point: Option<Plain>, b_zero_point: Option<Plain>) = {
         let by_row = a_zero_point.as_ref().map(|points| if points.rank()? == 1 && a.rank()? > 1 { points.expand_dims(1) } else { Ok(points.clone()) });
         let depth = a.dim(-1)?.unify(b.dim(if b.rank()? == 1 { 0 } else { -2 })?)?;
-        exact_product([(a, &by_row.transpose()?), (b, b_zero_point)], depth, matmul)
+        exact_product([(a, &by_row.transpose()?), (b, b_zero_point)], depth, |a, b| product(m, a, b))
     };
     GroupedMatMul(x: Wide, weights: Wide, group_indices, bias: Option<Wide>) { trans_b: bool = false } = {
         let depth = if trans_b { 2 } else { 1 };
@@ -35,6 +43,41 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         products.plus(&bias.as_ref().map(|bias| bias.gather(group_indices, 0, 0)).transpose()?)
     };
     Det(x: Wide) = determinant(x);
+}
+
+fn product(m: &Math, a: &Term, b: &Term) -> Result<Term> {
+    let batch_axes =
+        |x: &Term| Ok(Vec::from_iter((0..x.rank()?).rev().map(|from_end| from_end.checked_sub(2))));
+    let factors = with_common_batch(m, &[a.clone(), b.clone()], &[batch_axes(a)?, batch_axes(b)?])?;
+    matmul(&factors[0], &factors[1])
+}
+
+/// The shared formulas take open sizes that meet to be equal, but in ONNX either may be 1. This broadcasts such axes
+/// of the `factors` first. `batch_axes` has the same number for the axes that meet.
+fn with_common_batch(
+    m: &Math,
+    factors: &[Term],
+    batch_axes: &[Vec<Option<usize>>],
+) -> Result<Vec<Term>> {
+    let mut common = BTreeMap::new();
+    for (x, axes) in zip(factors, batch_axes) {
+        for (&size, &axis) in
+            zip(x.dims()?, axes).filter(|(size, axis)| axis.is_some() && **size != Dim::ONE)
+        {
+            common.insert(
+                axis,
+                broadcast_size(m, common.get(&axis).copied().unwrap_or(Dim::ONE), size)?,
+            );
+        }
+    }
+    let broadcast = |(x, axes): (&Term, &Vec<Option<usize>>)| {
+        let mut dims = x.dims()?.to_vec();
+        for (size, axis) in zip(&mut dims, axes).filter(|(size, _)| !size.is_known()) {
+            *size = common.get(axis).copied().unwrap_or(*size);
+        }
+        if dims == x.dims()? { Ok(x.clone()) } else { x.broadcast_to(&dims) }
+    };
+    zip(factors, batch_axes).map(broadcast).collect()
 }
 
 /// The `i32` product of two tensors of bytes, less their zero points. Runtimes multiply floats fastest, so the second

@@ -98,14 +98,19 @@ fn expanded(m: &Math, x: &Term, shape: &Term) -> Result<Term> {
     let mut dims = shape.to_dims()?;
     dims.splice(..0, vec![Dim::ONE; x.rank()?.saturating_sub(dims.len())]);
     for (dim, &own) in dims.iter_mut().rev().zip(x.dims()?.iter().rev()) {
-        *dim = match (own, *dim) {
-            (Dim::ONE, other) | (other, Dim::ONE) => other,
-            (own, wanted) if own.is_known() || wanted.is_known() => own.unify(wanted)?,
-            (own, wanted) => {
-                let [own, wanted] = [own, wanted].map(|size| Term::of_size(DType::I32, size));
-                m.size(&wanted.equals(1.0)?.select(&own, &wanted)?)?
-            }
-        };
+        *dim = broadcast_size(m, own, *dim)?;
     }
     x.broadcast_to(&dims)
+}
+
+/// The size that two broadcast to. Of two open ones, either may turn out to be 1.
+pub(super) fn broadcast_size(m: &Math, first: Dim, second: Dim) -> Result<Dim> {
+    match (first, second) {
+        (Dim::ONE, other) | (other, Dim::ONE) => Ok(other),
+        _ if first == second || first.is_known() || second.is_known() => first.unify(second),
+        _ => {
+            let [first, second] = [first, second].map(|size| Term::of_size(DType::I32, size));
+            m.size(&second.equals(1.0)?.select(&first, &second)?)
+        }
+    }
 }

@@ -86,6 +86,10 @@ fn computed(sizes: &mut Sizes, ir: &Ir, op: OpId) -> Option<Vec<Polynomial>> {
         Opcode::ReduceProd if listed(ir, ir.result(op)) == Some(1) => {
             return Some(vec![Polynomial::product(&sizes.elements(ir, first)?)?]);
         }
+        Opcode::SelectV2 => {
+            let [x, y] = [1, 2].map(|at| sizes.elements(ir, ir.operands(op)[at]));
+            return x.filter(|x| Some(x) == y.as_ref());
+        }
         Opcode::Add => Polynomial::plus,
         Opcode::Sub => Polynomial::minus,
         Opcode::Mul => Polynomial::times,
