@@ -268,3 +268,9 @@ def test_against_the_reference(tmp_path, case):
 def test_a_gather_of_elements_before_a_selection_is_no_embedding(tmp_path):
     nodes = "least, places = TopK<axis = 0, largest = 0>(x, one) y = PRelu(least, slope)"
     check(tmp_path, parse(f"(float[6, 2] x) => (float[] y) {{ {nodes} }}", one=i64(1), slope=v(1, 2)), [v(6, 2)])
+
+
+def test_a_long_range_that_is_folded(tmp_path):
+    nodes = "r = Range(zero, end, step) m = Reshape(r, shape) last = ReduceMax(m, one) y = Add(x, last)"
+    numbers = {"zero": f32(0)[0], "end": f32(300_000)[0], "step": f32(1)[0], "shape": i64(-1, 100), "one": i64(1)}
+    assert check(tmp_path, parse(f"(float[1] x) => (float[] y) {{ {nodes} }}", **numbers), [v(1)]).ops == {"ADD": 1}

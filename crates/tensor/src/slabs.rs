@@ -132,7 +132,8 @@ impl Cutter<'_> {
 
     /// What a part of `tensor` needs of each operand, if parts stay small that way.
     fn sources(&mut self, tensor: &Tensor, axis: usize) -> Option<Vec<Source>> {
-        let rule = primitive(tensor)?.rule();
+        // An iota has no operand from which a part would learn where it starts.
+        let rule = primitive(tensor).filter(|_| !operands(tensor).is_empty())?.rule();
         let mut shares = self.shares;
         let source = |(index, operand): (usize, &Tensor)| {
             let source = rule.source(index, operand.sizes(), tensor.sizes(), axis);

@@ -251,6 +251,15 @@ fn a_large_conversion_gives_what_its_steps_give() {
     assert_eq!(floats.convert(DType::I16).unwrap().tensor().unwrap().to_vec::<i64>(), wanted);
 }
 
+#[test]
+fn a_long_iota_counts_on_from_slab_to_slab() {
+    let count = 300_000;
+    let numbers = Term::iota(DType::I32, Dim::new(count)).unwrap().convert(DType::F32).unwrap();
+    let slabs = numbers.tensor().unwrap().slabs();
+    assert!(slabs.count() > 1);
+    assert!(slabs.iter().flat_map(|slab| slab.to_vec::<f32>()).eq((0..count).map(|at| at as f32)));
+}
+
 /// Steps as weights take them, each on a matrix whose sizes are multiples of 4.
 fn weight_step(x: &Term, kind: u8) -> Result<Term, Error> {
     let [rows, columns] = *x.tensor()?.sizes() else { unreachable!("each step keeps the rank") };
@@ -266,6 +275,7 @@ fn weight_step(x: &Term, kind: u8) -> Result<Term, Error> {
         7 => x.reverse(&[0]),
         8 => Term::concat(&[x.clone(), numbered(&[rows, 4])], 1),
         9 => Term::concat(&[numbered(&[4, columns]), x.clone()], 0),
+        10 => x.add(&Term::iota(DType::F32, Dim::new(rows * columns))?.reshape(x.dims()?)?),
         _ => {
             let blocks = x.reshape(&sized(&[rows * columns / 4, 4]))?;
             let lowered = blocks.binary(Binary::Sub, &blocks.reduce(Binary::Max, &[1], true)?)?;
@@ -278,7 +288,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(24))]
 
     #[test]
-    fn slabs_hold_what_computing_each_step_whole_gives(rows in 100..130_usize, columns in 100..130_usize, kinds in vec(0..11_u8, 1..5)) {
+    fn slabs_hold_what_computing_each_step_whole_gives(rows in 100..130_usize, columns in 100..130_usize, kinds in vec(0..12_u8, 1..5)) {
         let start = numbered(&[4 * rows, 4 * columns]);
         let mut deferred = start.clone();
         let mut whole = start;
