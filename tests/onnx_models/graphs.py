@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from harness import RESOLVERS, Converted, assert_close, run
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnxruntime.quantization import CalibrationDataReader
 from tensorkiln._runtime_child import onnx_session
 
 onnxruntime.set_default_logger_severity(4)
@@ -93,6 +94,14 @@ class Node:
 
 def node(op, *operands, opset=21, outputs=1, **attributes):
     return Node(op, operands, opset, outputs, attributes)
+
+
+class Samples(CalibrationDataReader):
+    def __init__(self, samples):
+        self.samples = iter(samples)
+
+    def get_next(self):
+        return next(self.samples, None)
 
 
 def save(folder, model, name="model.onnx"):

@@ -5,7 +5,7 @@ import onnx
 import pytest
 import tensorkiln as package
 from exported import Classifier, Encoder, Tagger, export
-from graphs import check_converted, check_interpreted, f32, i64, on_litert, on_onnx_runtime, parse, save
+from graphs import Samples, check_converted, check_interpreted, f32, i64, on_litert, on_onnx_runtime, parse, save
 from harness import Converted, schema
 from harness import values as v
 from onnx import numpy_helper
@@ -17,14 +17,6 @@ TEXT = {"tokens": np.arange(12).reshape(2, 6) * 7 % 50, "keep": np.ones((2, 6), 
 # A depthwise convolution is faster in floats than with a kernel that rounds its input.
 LAYERS = {"CONV_2D", "FULLY_CONNECTED"}
 Type = schema.TensorType
-
-
-class Samples(q.CalibrationDataReader):
-    def __init__(self, samples):
-        self.samples = iter(samples)
-
-    def get_next(self):
-        return next(self.samples, None)
 
 
 def stored(path):
@@ -78,6 +70,20 @@ def test_static(tmp_path, form, activations, weights, per_channel):
 def test_a_transformer_in_qdq_form(tmp_path):
     converted = check_converted(quantized(tmp_path, Encoder, [TEXT]), list(TEXT.values()), atol=0.04)
     assert layer_types(converted) == {(Type.INT8, Type.INT8)}
+
+
+@pytest.mark.parametrize(("classes", "step", "width"), [(5, 2e-3, Type.INT8), (400, 4e-5, Type.FLOAT32)])
+def test_a_softmax_stays_in_floats_if_its_scale_is_far_finer_than_the_kernel_has(tmp_path, classes, step, width):
+    graph = f"""(float[1, {classes}] x) => (float[1, {classes}] y) {{
+        stored = QuantizeLinear(x, x_scale, zero)
+        logits = DequantizeLinear(stored, x_scale, zero)
+        exact = Softmax(logits)
+        rounded = QuantizeLinear(exact, y_scale)
+        y = DequantizeLinear(rounded, y_scale)
+    }}"""
+    model = parse(graph, x_scale=f32(0.01)[0], y_scale=f32(step)[0], zero=np.int8(0))
+    converted = check_converted(save(tmp_path, model), [v(1, classes) / 4], atol=0.02)
+    assert [logits.type for name, (logits, *_) in converted.operands() if name == "SOFTMAX"] == [width]
 
 
 def test_activations_of_16_bits(tmp_path):

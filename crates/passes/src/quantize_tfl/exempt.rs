@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::{Ir, OpId, Owner, Traits};
-use tensorkiln_quantize::{Layers, RangeOf};
+use tensorkiln_quantize::{Layers, Range, RangeOf};
 use tensorkiln_tfl::kernels::Kernel;
 
 use super::prelude::*;
@@ -116,7 +116,8 @@ fn is_lost_in_fixed_scale(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) ->
         let Scaling::Fixed(mappings) = Kernel::of(ir.def(op))?.integer_scaling(bits)? else {
             return None;
         };
-        Some(range(ir, ir.result(op))?.width() / mappings[usize::from(bits == 16)].scale)
+        let results = range(ir, ir.result(op)).or_else(|| declared_range(ir, op))?;
+        Some(results.width() / mappings[usize::from(bits == 16)].scale)
     };
     let is_long_attention = || {
         let keys = ir.ty(ir.result(op)).shape().and_then(|shape| shape.dims().ok()?.last()?.get());
@@ -127,6 +128,12 @@ fn is_lost_in_fixed_scale(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) ->
     };
     steps().is_some_and(|steps| steps > 0.0 && steps < LEAST_FIXED_STEPS)
         || ir.is::<tfl::Softmax>(op) && is_long_attention()
+}
+
+/// The range to which the model itself rounds the result of `op`.
+fn declared_range(ir: &Ir, op: OpId) -> Option<Range> {
+    let cast = ir.users(ir.result(op)).find(|&user| ir.is::<tfl::Quantize>(user))?;
+    ir.ty(ir.result(cast)).quantization().map(Range::covered_by)
 }
 
 fn is_table_too_coarse(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) -> bool {
