@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import check_converted, parse, save
+from graphs import check_converted, i64, parse, save
 from harness import Converted, RefusedError, assert_close, run, tensorkiln
 from harness import values as v
 
@@ -122,6 +122,14 @@ CALLS_ITSELF = '<domain: "local", opset_import: ["" : 21, "local" : 1]> Again (x
 )
 def test_bad_graphs(tmp_path, nodes, options, cause):
     assert_refused(save(tmp_path, parse(f"(float[2,3] x) => (y) {{ {nodes} }}", **options)), cause)
+
+
+@pytest.mark.parametrize(
+    ("shape", "sizes"), [([1, 2**24], [1, 2**24 + 1]), ([1, 2**24 + 1], [1, 2**24]), ([4, 7], [2**54, 2**24 - 1])]
+)
+def test_a_resize_past_the_limit(tmp_path, shape, sizes):
+    model = parse(f'(float{shape} x) => (y) {{ [a] y = Resize<mode = "cubic">(x, "", "", sizes) }}', sizes=i64(*sizes))
+    assert_refused(save(tmp_path, model), '"a".*over 16777216 positions')
 
 
 UNKNOWN = """(float[2] x, bool flag) => (float[2] y) %s {

@@ -118,7 +118,13 @@ impl Resize {
             let crop = crops.as_ref().map(|crops| [crops[at].clone(), crops[count + at].clone()]);
             let crop = crop
                 .filter(|[start, end]| [start.number(), end.number()] != [Some(0.0), Some(1.0)]);
-            if crop.is_some() || scale.number() != Some(1.0) {
+            // Past `MAX_SIZE`, the ratio of two different sizes may round to 1.
+            let ends = [from(at)?.get(), to.get()];
+            if crop.is_some() || scale.number() != Some(1.0) || ends[0] != ends[1] {
+                ensure!(
+                    ends[0].max(ends[1]) <= Some(MAX_SIZE),
+                    "an axis has over {MAX_SIZE} positions"
+                );
                 changes.push(Change { axis: axes[at], to, scale, is_exact, crop });
             }
         }
@@ -159,10 +165,6 @@ impl Resize {
     fn along(&self, x: &Term, change: &Change) -> Result<Term> {
         let Change { axis, ref scale, .. } = *change;
         let from = x.dims()?[axis];
-        ensure!(
-            from.get().max(change.to.get()) <= Some(MAX_SIZE),
-            "an axis has over {MAX_SIZE} positions"
-        );
         let centres = self.centres(from, change)?;
         let last = Term::of_size(DType::F32, from).offset(-1.0)?;
         let spread = |each: &Term| each.spread(&[0], x.rank()? - axis);
