@@ -1,4 +1,4 @@
-"""Open sizes: arithmetic on them for which 32 bits are too few, and batches that broadcast."""
+"""Open and long axes: arithmetic on sizes for which 32 bits are too few, batches that broadcast, and resizes."""
 
 import numpy as np
 import pytest
@@ -74,3 +74,9 @@ def test_the_open_batches_of_a_product_broadcast(tmp_path, node, left, right):
 def test_batches_that_are_equal_are_not_broadcast(tmp_path):
     model = parse('(float[B, T, 8] x) => (float[] y) { q = Relu(x) y = Einsum<equation = "bqd,bkd->bqk">(q, x) }')
     assert set(check(tmp_path, model, [v(2, 3, 8)]).ops) == {"RELU", "BATCH_MATMUL"}
+
+
+@pytest.mark.parametrize(("length", "kernels"), [(2**19, 1), (2**19 + 1, 0)])
+def test_a_resize_too_long_to_recognize_stays_a_gather(tmp_path, length, kernels):
+    model = parse(f'(float[1,1,{length}] x) => (y) {{ y = Resize(x, "", "", sizes) }}', sizes=i64(1, 1, 2 * length))
+    assert check(tmp_path, model, [v(1, 1, length)]).ops["RESIZE_NEAREST_NEIGHBOR"] == kernels

@@ -20,6 +20,9 @@ use crate::{Interpolation, MirrorPad, Resample, Resize, Sampling};
 const MAX_INPUTS: usize = 8;
 /// The most elements of a matrix that goes into the model.
 const MAX_WEIGHTS: usize = 1 << 20;
+/// The longest axis and the largest plane, an 8K frame, that are worth the memory of their matrices.
+const MAX_LENGTH: usize = 1 << 20;
+const MAX_PLANE: usize = 1 << 25;
 
 /// The old positions that make up a new one, with their weights.
 type Row = Vec<(usize, f32)>;
@@ -135,17 +138,23 @@ fn factor(graph: Graph, input: Value, root: Value) -> Option<Vec<Matrix>> {
         choices.extend(planes.filter(|plane| plane.iter().all(|&axis| is_plane(axis))));
     }
     choices.into_iter().find_map(|active| {
+        let [old, new] = [plane_sizes(from, &active)?, plane_sizes(to, &active)?];
         let taps = Interpreter::new(graph, input, &active)?.taps(Node::Value(root), MAX_DEPTH)?;
         let is_in_place = |axis: usize| {
             taps.passing[axis] == (!active.contains(&axis) && to[axis] != Dim::ONE).then_some(axis)
         };
         (0..to.len()).all(is_in_place).then_some(())?;
-        let sizes =
-            |dims: &[Dim]| active.iter().map(|&axis| dims[axis].get()).collect::<Option<Vec<_>>>();
-        let mut matrices = separate(&taps, &active, &sizes(from)?, &sizes(to)?)?;
+        let mut matrices = separate(&taps, &active, &old, &new)?;
         matrices.retain(|matrix| !matrix.is_identity());
         Some(matrices)
     })
+}
+
+/// The sizes of `axes`, if they are known and within the bounds.
+fn plane_sizes(dims: &[Dim], axes: &[usize]) -> Option<Vec<usize>> {
+    let size = |&axis: &usize| dims[axis].get().filter(|&size| size <= MAX_LENGTH);
+    let sizes: Vec<_> = axes.iter().map(size).collect::<Option<_>>()?;
+    (sizes.iter().copied().fold(1, usize::saturating_mul) <= MAX_PLANE).then_some(sizes)
 }
 
 /// The matrices whose Kronecker product `taps` is, if each of their rows sums to 1.
