@@ -12,10 +12,12 @@ use std::sync::{Arc, PoisonError, RwLock, Weak};
 use bytes::Bytes;
 use memmap2::Mmap;
 
+use crate::{DType, Tensor};
+
 /// The pages are given back each time that this many bytes have been read.
 const RESIDENT_BYTES: usize = 96 << 20;
 /// A smaller file may stay, which spares it the bookkeeping.
-const MIN_TRACKED_BYTES: usize = 1 << 20;
+const MIN_TRACKED_BYTES: usize = 1 << 18;
 
 static MAPPINGS: RwLock<Vec<Weak<Mmap>>> = RwLock::new(Vec::new());
 static BYTES_READ: AtomicUsize = AtomicUsize::new(0);
@@ -29,21 +31,42 @@ impl AsRef<[u8]> for Mapping {
 }
 
 /// Maps the file at `path`. The mapping lasts as long as any slice of the bytes does.
-#[allow(unsafe_code)]
 pub fn map_file(path: &Path) -> io::Result<Bytes> {
     // Opening a pipe would wait for a writer.
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
+    map(&File::open(path)?)
+}
+
+#[allow(unsafe_code)]
+fn map(file: &File) -> io::Result<Bytes> {
     // SAFETY: the mapping is read-only, so it is sound unless another process changes the file
     // meanwhile. No API rules that out; the manual says not to.
-    let mapping = Arc::new(unsafe { Mmap::map(&File::open(path)?) }?);
+    let mapping = Arc::new(unsafe { Mmap::map(file) }?);
     if mapping.len() >= MIN_TRACKED_BYTES {
         let mut all = MAPPINGS.write().unwrap_or_else(PoisonError::into_inner);
         all.retain(|mapping| mapping.strong_count() > 0);
         all.push(Arc::downgrade(&mapping));
     }
     Ok(Bytes::from_owner(Mapping(mapping)))
+}
+
+impl Tensor {
+    /// The same elements in a nameless temporary file, so that they take no memory while nobody reads them. A small
+    /// tensor stays as it is, and so does one for which there is no such room.
+    pub fn spilled(&self) -> Tensor {
+        let spill = || {
+            let mut file = tempfile::tempfile()?;
+            self.write_to(&mut file)?;
+            map(&file)
+        };
+        let is_worth_it = self.byte_len() >= MIN_TRACKED_BYTES && self.dtype() != DType::String;
+        match is_worth_it.then(spill) {
+            Some(Ok(bytes)) => Tensor::dense(self.dtype(), self.sizes(), bytes),
+            _ => self.clone(),
+        }
+    }
 }
 
 /// Says that `length` bytes of `source` are about to be read.

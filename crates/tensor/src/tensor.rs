@@ -213,6 +213,11 @@ impl Tensor {
         !self.is_empty() && self.view().is_some_and(|view| view.is_splat(self.sizes()))
     }
 
+    /// Whether no work is deferred.
+    pub fn is_stored(&self) -> bool {
+        self.view().is_some()
+    }
+
     /// Whether reading all elements costs too little to be worth avoiding.
     pub fn is_small(&self) -> bool {
         self.byte_len() <= Tensor::SMALL_BYTES

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::arithmetic::Arithmetic;
 
-/// The columns of a panel: two AVX2 vectors of `f32`.
+/// The columns of a panel: two AVX2 vectors of `f32`, or one of AVX-512.
 const WIDTH: usize = 16;
 /// The most rows in one task. They stay in the cache while the panels stream past.
 const MAX_BLOCK: usize = 96;
@@ -78,11 +78,15 @@ impl<T: Arithmetic> WithSimd for Product<'_, T> {
         for (index, panel) in self.panels.rows.chunks(depth).enumerate() {
             let mut row = 0;
             while row < count {
-                // The sums of six rows, and the operands, just fill sixteen registers.
-                row += match count - row {
-                    6.. => self.tile::<S, 6>(simd, panel, row, index * WIDTH),
-                    4.. => self.tile::<S, 4>(simd, panel, row, index * WIDTH),
-                    _ => self.tile::<S, 1>(simd, panel, row, index * WIDTH),
+                let column = index * WIDTH;
+                // Twelve vectors of sums, and the operands, just fill sixteen registers.
+                row += match (size_of::<T::Vector<S>>() == size_of::<[T; WIDTH]>(), count - row) {
+                    (true, 12..) => self.tile::<S, 12, 1>(simd, panel, row, column),
+                    (true, 4..) => self.tile::<S, 4, 1>(simd, panel, row, column),
+                    (true, _) => self.tile::<S, 1, 1>(simd, panel, row, column),
+                    (false, 6..) => self.tile::<S, 6, 2>(simd, panel, row, column),
+                    (false, 4..) => self.tile::<S, 4, 2>(simd, panel, row, column),
+                    (false, _) => self.tile::<S, 1, 2>(simd, panel, row, column),
                 };
             }
         }
@@ -90,9 +94,9 @@ impl<T: Arithmetic> WithSimd for Product<'_, T> {
 }
 
 impl<T: Arithmetic> Product<'_, T> {
-    /// Computes `HEIGHT` rows of one panel, two vectors of columns at a time, and gives `HEIGHT`.
+    /// Computes `HEIGHT` rows of one panel, `VECTORS` vectors of columns at a time, and gives `HEIGHT`.
     #[inline(always)]
-    fn tile<S: Simd, const HEIGHT: usize>(
+    fn tile<S: Simd, const HEIGHT: usize, const VECTORS: usize>(
         &mut self,
         simd: S,
         panel: &[[T; WIDTH]],
@@ -100,24 +104,22 @@ impl<T: Arithmetic> Product<'_, T> {
         column: usize,
     ) -> usize {
         let depth = panel.len();
-        let lanes = size_of::<[T::Vector<S>; 2]>() / size_of::<T>();
+        let lanes = size_of::<[T::Vector<S>; VECTORS]>() / size_of::<T>();
         let mut left = [self.left; HEIGHT];
         for (at, factors) in left.iter_mut().enumerate() {
             *factors = &factors[(row + at) * depth..][..depth];
         }
         let width = WIDTH.min(self.panels.columns - column);
         for first in (0..width).step_by(lanes) {
-            let mut sums: [[T::Vector<S>; 2]; HEIGHT] = [Zeroable::zeroed(); HEIGHT];
+            let mut sums: [[T::Vector<S>; VECTORS]; HEIGHT] = [Zeroable::zeroed(); HEIGHT];
             for (step, weights) in panel.iter().enumerate() {
-                let [low, high]: [T::Vector<S>; 2] =
+                let weights: [T::Vector<S>; VECTORS] =
                     pod_read_unaligned(cast_slice(&weights[first..][..lanes]));
                 for at in 0..HEIGHT {
-                    let [left_sum, right_sum] = sums[at];
                     let factor = left[at][step];
-                    sums[at] = [
-                        factor.scale_onto(simd, low, left_sum),
-                        factor.scale_onto(simd, high, right_sum),
-                    ];
+                    for (sum, weights) in sums[at].iter_mut().zip(weights) {
+                        *sum = factor.scale_onto(simd, weights, *sum);
+                    }
                 }
             }
             let count = lanes.min(width - first);

@@ -1,7 +1,7 @@
 //! Cholesky decomposition and triangular solve by forward substitution, on the matrices in the last two axes.
 //! Real matrices are computed as complex ones.
 
-use num_complex::Complex64;
+use num_complex::{Complex64, ComplexFloat};
 
 use super::{Rule, common_dtype};
 use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
@@ -40,21 +40,39 @@ impl Rule for Cholesky {
     }
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
-        let mut values = operands[0].to_complex();
         let side = sizes[sizes.len() - 1];
-        for matrix in values.chunks_mut(side * side) {
-            for (row, column) in (0..side * side).map(|at| (at / side, at % side)) {
-                let product = |k: usize| matrix[row * side + k] * matrix[column * side + k].conj();
-                let rest =
-                    || matrix[row * side + column] - (0..column).map(product).sum::<Complex64>();
-                matrix[row * side + column] = match column.cmp(&row) {
-                    std::cmp::Ordering::Less => rest() / matrix[column * side + column].re,
-                    std::cmp::Ordering::Equal => rest().re.sqrt().into(),
-                    std::cmp::Ordering::Greater => Complex64::ZERO,
-                };
-            }
+        if dtype.is_complex() {
+            let mut values = operands[0].to_complex();
+            values.chunks_mut(side * side).for_each(|matrix| factor(matrix, side));
+            Tensor::from_complex(dtype, sizes, values)
+        } else {
+            let mut values = operands[0].to_vec::<f64>();
+            values.chunks_mut(side * side).for_each(|matrix| factor(matrix, side));
+            Tensor::from_carrier(dtype, sizes, values)
         }
-        Tensor::from_complex(dtype, sizes, values)
+    }
+}
+
+/// The Cholesky-Banachiewicz algorithm, in place.
+fn factor<T: ComplexFloat<Real = f64> + From<f64>>(matrix: &mut [T], side: usize) {
+    const LANES: usize = 8;
+    // In lanes, so that it vectorizes.
+    let inner_product = |left: &[T], right: &[T]| {
+        let mut sums = [T::zero(); LANES];
+        let (whole, rest) = right.as_chunks::<LANES>();
+        for (left, right) in left.as_chunks::<LANES>().0.iter().zip(whole) {
+            (0..LANES).for_each(|lane| sums[lane] = sums[lane] + left[lane] * right[lane].conj());
+        }
+        let last = left[whole.len() * LANES..].iter().zip(rest).map(|(&a, b)| a * b.conj());
+        sums.into_iter().chain(last).fold(T::zero(), |sum, term| sum + term)
+    };
+    for row in 0..side {
+        let (done, own) = matrix[..(row + 1) * side].split_at_mut(row * side);
+        for (column, earlier) in done.chunks(side).enumerate() {
+            own[column] = (own[column] - inner_product(own, &earlier[..column])) / earlier[column];
+        }
+        own[row] = (own[row] - inner_product(own, &own[..row])).re().sqrt().into();
+        own[row + 1..].fill(T::zero());
     }
 }
 

@@ -2,7 +2,7 @@
 
 use num_complex::Complex64;
 
-use super::{Convert, Flow, Rule};
+use super::{Convert, Flow, Rule, exponential};
 use crate::expansion::special;
 use crate::{DType, Result, Shape, Tensor, Term, ensure};
 
@@ -124,6 +124,21 @@ fn on_floats(function: Unary) -> Option<fn(f64) -> f64> {
     })
 }
 
+/// The functions of `f32` that are common enough to be worth vector instructions.
+fn vectorized(function: Unary) -> Option<fn(&mut [f32])> {
+    Some(match function {
+        Unary::Exp => exponential::exp,
+        Unary::Logistic => exponential::logistic,
+        Unary::Round => |elements| {
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || elements.iter_mut().for_each(|x| *x = x.round_ties_even()),
+            )
+        },
+        _ => return None,
+    })
+}
+
 /// The functions that `libm` lacks are computed by their expansions.
 fn as_formula(function: Unary) -> Option<fn(&Term) -> Result<Term>> {
     match function {
@@ -217,13 +232,9 @@ impl Rule for Unary {
 
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
         let x = &operands[0];
-        if (*self, dtype) == (Unary::Round, DType::F32) {
-            // Quantizing rounds every weight, so this is worth vector instructions.
+        if let Some(kernel) = vectorized(*self).filter(|_| dtype == DType::F32) {
             let mut elements = x.to_vec::<f32>();
-            pulp::Arch::new().dispatch(
-                #[inline(always)]
-                || elements.iter_mut().for_each(|x| *x = x.round_ties_even()),
-            );
+            kernel(&mut elements);
             Tensor::from_carrier(dtype, sizes, elements)
         } else if let Some(function) = on_integers(*self, dtype) {
             Tensor::from_carrier(dtype, sizes, x.to_vec().into_iter().map(function).collect())
