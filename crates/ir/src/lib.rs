@@ -42,6 +42,7 @@ extern crate self as tensorkiln_ir;
 mod attribute;
 pub mod bytecode;
 pub mod control;
+pub mod cut;
 mod diagnostic;
 mod dialect;
 pub mod dialects;

@@ -152,6 +152,18 @@ impl<'a> Interpreter<'a> {
         results
     }
 
+    /// Runs `op` apart from its block. `values` are its operands, and all that its regions use from outside.
+    pub fn run_alone(
+        &mut self,
+        op: OpId,
+        values: impl IntoIterator<Item = (Value, Datum)>,
+    ) -> Result<Vec<Datum>, Diagnostic> {
+        let outer = std::mem::replace(&mut self.frame, values.into_iter().collect());
+        let results = self.run_op(op);
+        self.frame = outer;
+        results
+    }
+
     /// Runs `region` on behalf of the op `owner`, and gives the operands of the terminator that
     /// leaves it.
     pub fn run_region(

@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::cut::{self, CHANGES, Choice, FIRST_OPEN, Penalty, STAYS};
 use super::planner::{Region, ports};
 use super::{Layouts, Permutation, chains};
+use crate::cut::{self, CHANGES, Choice, FIRST_OPEN, Penalty, STAYS};
 use crate::{BlockId, Ir, Owner, Value};
 
 /// Prices are in quarters of what moving an element costs, so that these two only break ties.

@@ -8,7 +8,6 @@
 mod axis_map;
 mod chains;
 mod cost_model;
-mod cut;
 mod permutation;
 mod planner;
 

@@ -6,23 +6,27 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, EdgeRef};
 
 /// The number of a choice.
-pub(super) type Choice = usize;
+pub type Choice = usize;
 /// Stands for something that cannot change.
-pub(super) const STAYS: Choice = 0;
+pub const STAYS: Choice = 0;
 /// Stands for something that always changes.
-pub(super) const CHANGES: Choice = 1;
+pub const CHANGES: Choice = 1;
 /// The first choice that is open.
-pub(super) const FIRST_OPEN: Choice = 2;
+pub const FIRST_OPEN: Choice = 2;
 
 /// A price that is paid if one of `changing` changes while one of `staying` stays.
-pub(super) struct Penalty {
-    pub(super) changing: Vec<Choice>,
-    pub(super) staying: Vec<Choice>,
-    pub(super) price: u64,
+pub struct Penalty {
+    /// The choices of which one must change.
+    pub changing: Vec<Choice>,
+    /// The choices of which one must stay.
+    pub staying: Vec<Choice>,
+    /// All prices together must be under 2^62.
+    pub price: u64,
 }
 
 impl Penalty {
-    pub(super) fn applies(&self, changes: impl Fn(Choice) -> bool) -> bool {
+    /// Whether it is paid under these choices.
+    pub fn applies(&self, changes: impl Fn(Choice) -> bool) -> bool {
         self.changing.iter().any(|&choice| changes(choice))
             && self.staying.iter().any(|&choice| !changes(choice))
     }
@@ -30,7 +34,7 @@ impl Penalty {
 
 /// Whether each of `count` choices changes, for the least total price. Of equally cheap answers it
 /// gives the one that changes least.
-pub(super) fn min_cut<'a>(count: usize, penalties: impl Iterator<Item = &'a Penalty>) -> Vec<bool> {
+pub fn min_cut<'a>(count: usize, penalties: impl Iterator<Item = &'a Penalty>) -> Vec<bool> {
     const UNBOUNDED: u64 = u64::MAX / 2;
     let mut network = DiGraph::<(), u64>::new();
     let choices: Vec<NodeIndex> = (0..count).map(|_| network.add_node(())).collect();
