@@ -38,12 +38,14 @@ pub(super) const ROWS: &[Kernel] = &[
             version(12, V2_17, All(&[HYBRID, Scaled(PerChannel)])),
             version(12, V2_20, All(&[FLOATS, Weights(I4)])),
             version(13, V2_18, INT16_BY_INT4),
+            version(14, V2_21, Weights(I2)),
         ])
         .faults(&[
             until(V2_10, All(&[Stores(I8), Scaled(PerChannel)]), "it reads only one scale"),
             until(V2_20, All(&[Stores(I16), Scaled(PerChannel)]), "it reads only one scale"),
             until(V2_20, All(&[INT8_BY_INT4, Scaled(PerChannel)]), "it takes only one scale"),
             until(V2_21, Scaled(PerBlock), "XNNPACK gives wrong results"),
+            still(All(&[Weights(I2), Scaled(PerBlock)]), "the kernel reads blocks only in 4 bits"),
             WRAPS_ROW_SUMS,
         ])
         .micro(Micro::new("FullyConnected", TO_16).lacks(&[
@@ -97,11 +99,12 @@ pub(super) const ROWS: &[Kernel] = &[
     Kernel::new(Opcode::Svdf, V1_5).recurs().takes_any().micro(Micro::new("Svdf", TO_8).lacks(&[NO_HYBRID])),
     Kernel::new(Opcode::EmbeddingLookup, V1_13).in_operand(1).takes_any()
         .int8(3, V1_14).scaling(Scaling::Selects)
-        .versions(&[version(4, V2_18, Scaled(PerChannel)), version(4, V2_18, Weights(I4))])
+        .versions(&[version(4, V2_18, Scaled(PerChannel)), version(4, V2_18, Weights(I4)), version(5, V2_21, Weights(I2))])
         .faults(&[until(V2_20, Scaled(PerBlock), "it reads only one scale")])
         .micro(Micro::new("EmbeddingLookup", TO_8).lacks(&[
             still(Scaled(PerChannel), SMALL_WEIGHTS),
             still(Weights(I4), SMALL_WEIGHTS),
+            still(Weights(I2), SMALL_WEIGHTS),
         ])),
 
     Kernel::new(Opcode::Dequantize, V1_13_1).weights_in_operand(0).takes_any()
@@ -110,11 +113,13 @@ pub(super) const ROWS: &[Kernel] = &[
             version(3, V1_15, Holds(&[F16])),
             version(5, V2_7, Scaled(PerChannel)),
             version(6, V2_18, Weights(I4)),
+            version(7, V2_21, Weights(I2)),
         ])
         .micro(Micro::new("Dequantize", &[I8, I16, U8]).lacks(&[
             still(Holds(&[F16]), SMALL_WEIGHTS),
             still(Scaled(PerChannel), SMALL_WEIGHTS),
             still(Weights(I4), SMALL_WEIGHTS),
+            still(Weights(I2), SMALL_WEIGHTS),
         ])),
     Kernel::new(Opcode::Quantize, V1_14).weights_in_operand(0).takes_any()
         .versions(&[

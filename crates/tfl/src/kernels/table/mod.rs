@@ -26,7 +26,7 @@ pub(super) const FAMILIES: &[&[Kernel]] = &[
 mod prelude {
     pub(super) use tensorkiln_ir::dialects::quant::Scaling;
     pub(super) use tensorkiln_ir::tensor::DType::{
-        self, BF16, Bool, C64, C128, F16, F32, F64, I4, I8, I16, I32, I64, U8, U16, U32,
+        self, BF16, Bool, C64, C128, F16, F32, F64, I2, I4, I8, I16, I32, I64, U8, U16, U32,
     };
 
     pub(super) use crate::builtin::Opcode;

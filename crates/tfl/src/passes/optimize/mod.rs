@@ -12,6 +12,7 @@ mod dilation;
 mod heads;
 mod layer;
 mod layout;
+mod masks;
 mod normalization;
 mod parts;
 mod reshapes;
@@ -55,6 +56,7 @@ fn run(ir: &mut Ir, function: OpId) -> PassResult {
         rows::rules(),
         counters::rules(),
         heads::rules(),
+        masks::rules(),
         parts::rules(),
         variables::rules(),
         broadcasts::rules(),
