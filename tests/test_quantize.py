@@ -90,7 +90,8 @@ def test_a_tflite_file_quantizes_as_its_source_does(model, mode, tmp_path):
 @pytest.mark.parametrize("mode", WEIGHT_MODES + INTEGER_MODES)
 def test_the_interpreter_follows_the_reference_kernels(model, mode, tmp_path):
     path, samples, unseen, wanted = model
-    converted = quantize(path, mode, x=samples)
+    # The reference kernels take no blocks.
+    converted = quantize(path, mode, *(["--block-size", 0] if mode == "weight-int4" else []), x=samples)
     theirs = results(reference_kernels(converted), x=unseen[:2])
     ours = [next(iter(run(tmp_path, converted.path, x=x).values())) for x in unseen[:2]]
     assert decibels(ours, theirs) > decibels(theirs, wanted[:2])
@@ -155,7 +156,7 @@ def test_blocks_beat_channels(size, tmp_path):
     )
     samples = np.arange(48, dtype=np.int32).reshape(4, 3, 4)
     wanted = expected(path, x=samples)
-    by_channel = least_decibels(quantize(path, "weight-int4"), wanted, x=samples)
+    by_channel = least_decibels(quantize(path, "weight-int4", "--block-size", 0), wanted, x=samples)
     converted = quantize(path, "weight-int4", "--block-size", size)
     assert least_decibels(converted, wanted, x=samples) > max(14, by_channel + 6)
     theirs = results(converted.interpreters()[1], x=samples[:1])

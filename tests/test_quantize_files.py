@@ -114,7 +114,7 @@ def test_saved_statistics_give_the_same_file(model, tmp_path):
 
 def test_statistics_of_ops_that_may_have_been_renumbered_are_not_used(model, tmp_path):
     path = tmp_path / "s.json"
-    first = quantize(model, "int8", "--save-statistics", path, x=X)
+    first = quantize(model, "int8", "--save-statistics", path, "--min-snr", "off", x=X)
     stored = json.loads(path.read_text())
     entry = next(entry for entry in stored["tensors"] if entry["name"] == "first_relu")
     stored["tensors"].append(entry | {"name": "first_relu;1"})
@@ -122,7 +122,7 @@ def test_statistics_of_ops_that_may_have_been_renumbered_are_not_used(model, tmp
     path.write_text(json.dumps(stored))
     with pytest.raises(RefusedError, match='"first_relu" has no range'):
         int8(model, "--statistics", path)
-    again = quantize(model, "int8", "--statistics", path, x=X)
+    again = quantize(model, "int8", "--statistics", path, "--min-snr", "off", x=X)
     assert again.content == first.content
     assert 'when they were measured: "first_relu"' in again.summary
 
@@ -196,7 +196,7 @@ def test_the_last_rule_that_matches_wins(model):
     ("wrong", "message"),
     [
         (rule("(", weight_tensor_config=bits(8)), "is no regular expression"),
-        (rule(".*", key="GPTQ"), '"GPTQ" is not supported'),
+        (rule(".*", key="AWQ"), '"AWQ" is not supported'),
         (rule(".*", weight_tensor_config=bits(3)), "4 or 8 bits"),
         (rule(".*"), "needs a weight_tensor_config"),
         (rule(".*", weights=bits(8)), "unknown field `weights`"),
@@ -207,10 +207,10 @@ def test_wrong_rules_are_refused(wrong, message, model):
         with_recipe(model, wrong)
 
 
-@pytest.mark.parametrize(("mode", "wanted"), [("int8", 30), ("int8", 60), ("weight-int4", 30)])
+@pytest.mark.parametrize(("mode", "wanted"), [("int8", 38), ("int8", 60), ("weight-int4", 30)])
 def test_a_budget_is_met_and_its_recipe_gives_the_same_file(mode, wanted, model, tmp_path):
     exact = [function(x[None]) for x in X]
-    assert least_decibels(quantize(model, mode, x=X), exact, x=X[:, None]) < wanted
+    assert least_decibels(quantize(model, mode, "--min-snr", "off", x=X), exact, x=X[:, None]) < wanted
     raised = quantize(model, mode, "--min-snr", wanted, "--save-recipe", tmp_path / "r.json", x=X)
     assert least_decibels(raised, exact, x=X[:, None]) > wanted - 0.5
     assert (
@@ -231,7 +231,7 @@ def test_only_the_noisy_layer_is_raised(tmp_path):
 
     path = save(tmp_path, network, [tf.TensorSpec([1, 40], name="x")])
     summary = quantize(path, "weight-int8", "--min-snr", 33, x=values(16, 40)).summary
-    assert re.search(r'raised: "dense2 to float32"$', summary, re.MULTILINE), summary
+    assert re.search(r'raised to float32: "dense2"$', summary, re.MULTILINE), summary
     assert "with 0 of" in quantize(path, "weight-int8", "--min-snr", -5, x=values(16, 40)).summary
 
 
@@ -240,9 +240,18 @@ def test_the_report_agrees_with_litert_and_names_stay_text(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"wave", b"<b>&"))
     page = tmp_path / "report.html"
     converted = Converted(
-        path, *flags, "--quantize", "int8", "--calibration", calibration(tmp_path, arr_0=X), "--report", page
+        path,
+        *flags,
+        "--quantize",
+        "int8",
+        "--calibration",
+        calibration(tmp_path, arr_0=X),
+        "--report",
+        page,
+        "--min-snr",
+        "off",
     )
-    assert re.search(r"^sin +float32 +[\d.]+ +exact +<b>&$", converted.summary, re.MULTILINE), converted.summary
+    assert re.search(r"^sin +float32 +0.0% +\S+ +[\d.]+ +<b>&$", converted.summary, re.MULTILINE), converted.summary
     interpreter, noise, exact = converted.interpreters()[0], 0, np.float32([function(x[None]) for x in X])
     interpreter.allocate_tensors()
     for x, wanted in zip(X, exact, strict=True):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from graphs import save
-from harness import RefusedError, run, values
+from harness import run, values
 from op_cases import CASES
 from quantized import INTEGER_MODES, is_exact, least_decibels, quantize, reference_kernels, results
 
@@ -14,7 +14,7 @@ ERRATIC = {"int16x8": {"classify", "detections_per_class", "div_no_nan", "xlogy"
 ERRATIC["int8"] = ERRATIC["int16x8"] | {"argmax", "bincount", "detections", "gather_nd_per_row", "greater", "logic"}
 ERRATIC["int8"] |= {"greater_equal", "in_top_k", "reverse_sequence", "sequence_mask", "sort", "top_k", "where"}
 ERRATIC["int8"] |= {"batch_norm_of_batch", "lgamma", "phase"}
-# One small output of each has under 10 dB, beside large ones that are good.
+# One small output of each has under 10 dB unless layers are raised, beside large ones that are good.
 RUINED = {("bessel", "int8"), ("truncate", "int8")}
 
 
@@ -32,8 +32,7 @@ def test_op(name, tmp_path):
     path, samples, wanted = case(name, tmp_path)
     for mode in INTEGER_MODES:
         if is_ruined := (name, mode) in RUINED:
-            with pytest.raises(RefusedError, match="ruins the model"):
-                quantize(path, mode, **samples)
+            assert "raised to float32" in quantize(path, mode, **samples).summary
         converted = quantize(path, mode, *["--min-snr", "off"] * (is_ruined or name in ERRATIC[mode]), **samples)
         found = least_decibels(converted, wanted, **samples)
         assert found >= LEAST_DECIBELS[mode] or name in ERRATIC[mode], mode

@@ -80,6 +80,7 @@ _SPELLING = {keyword: f"{keyword} of tensorkiln.convert" for keyword in Options.
     "calibration": "a representative_dataset",
     "allow_custom_ops": "converter.allow_custom_ops",
     "min_snr": "converter.min_snr",
+    "integer_only": "TFLITE_BUILTINS_INT8",
     "input_type": "inference_input_type",
     "output_type": "inference_output_type",
     "quantize": "optimizations",
@@ -230,10 +231,12 @@ class TFLiteConverter:
         if dataset is not None and mode not in ("int8", "int16x8"):
             warn(f"Tensorkiln ignores representative_dataset, since the model is to be in {mode or 'float32'}")
             dataset = None
+        ops = _members(OpsSet, self.target_spec.supported_ops)
         only_dense = "dense" if self._experimental_disable_per_channel_quantization_for_dense_layers else None
         return {
             "quantize": mode,
             "calibration": dataset,
+            "integer_only": mode == "int8" and dataset is not None and ops == {OpsSet.TFLITE_BUILTINS_INT8},
             "per_tensor": mode and ("all" if self._experimental_disable_per_channel else only_dense),
             # Without samples there is no check to turn off.
             "min_snr": None if dataset is None and self.min_snr == "off" else self.min_snr,

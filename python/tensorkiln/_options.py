@@ -15,10 +15,13 @@ class Options(TypedDict, total=False):
 
     `None` stands for the default. `calibration` may be a path, an array or a dict of arrays with the samples along
     the first axis, or an iterable of the inputs of single calls. A type may be a name, NumPy's or TensorFlow's.
+    `feedback` maps the names of outputs to those of inputs.
     """
 
     quantize: Literal["float16", "dynamic-int8", "weight-int8", "weight-int4", "int8", "int16x8"] | None
     calibration: Any
+    feedback: Mapping[str, str] | None
+    integer_only: bool | None
     block_size: int | None
     per_tensor: Literal["dense", "all"] | None
     io_type: Any
@@ -86,6 +89,8 @@ def _normalized(keyword: str, value: Any) -> Any:
         return [part.strip() for name in names for part in name.split(",")] if keyword in _LISTS else names
     if keyword == "input_shapes":
         return [(name, [-1 if size is None else size for size in sizes]) for name, sizes in (value or {}).items()]
+    if keyword == "feedback":
+        return list((value or {}).items())
     if value is not None and keyword.endswith("_type"):
         return type_name(value)
     return str(value) if value is not None and keyword in ("min_snr", "max_ram") else value

@@ -16,6 +16,8 @@ use tensorkiln::{
 pub(crate) struct Keywords {
     quantize: Option<String>,
     calibration: Option<PathBuf>,
+    feedback: Vec<(String, String)>,
+    integer_only: Option<bool>,
     block_size: Option<usize>,
     per_tensor: Option<String>,
     io_type: Option<String>,
@@ -105,6 +107,8 @@ impl Keywords {
         quantization.input_type = named(self.input_type, "input_type")?.or(io_type);
         quantization.output_type = named(self.output_type, "output_type")?.or(io_type);
         quantization.calibration = self.calibration.map(Calibration::Files);
+        quantization.feedback = self.feedback;
+        quantization.integer_only = self.integer_only.unwrap_or_default();
         quantization.recipe = self.recipe;
         quantization.save_recipe = self.save_recipe;
         quantization.statistics = self.statistics;

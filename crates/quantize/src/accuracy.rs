@@ -39,6 +39,18 @@ pub struct OutputAccuracy {
     pub name: String,
     /// How near it is.
     pub score: Score,
+    /// The same in the terms of a classifier or an embedding, if the output has rows of numbers.
+    pub rows: Option<RowAccuracy>,
+}
+
+/// How near the rows of an output are, which run along its last axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct RowAccuracy {
+    /// The share of them whose greatest element is at the right place: the top-1 agreement.
+    pub top1: f64,
+    /// Their mean cosine similarity to the right ones.
+    pub cosine: f64,
 }
 
 /// A measure of how near an output is.
@@ -102,18 +114,41 @@ impl fmt::Display for Score {
     }
 }
 
+impl RowAccuracy {
+    /// Rows of zeros have no direction, and do not count.
+    fn of<'a>(pairs: impl Iterator<Item = (&'a Tensor, &'a Tensor)>) -> Option<Self> {
+        let greatest = |row: &[f32]| (0..row.len()).max_by(|&a, &b| row[a].total_cmp(&row[b]));
+        let product = |a: &[f32], b: &[f32]| {
+            zip(a, b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>()
+        };
+        let [mut count, mut agreeing, mut cosines] = [0.0; 3];
+        for (expected, found) in pairs {
+            let is_comparable = expected.sizes() == found.sizes() && expected.dtype().is_float();
+            let length = *expected.sizes().last().filter(|&&length| length > 1 && is_comparable)?;
+            for (right, row) in zip(expected.to_vec().chunks(length), found.to_vec().chunks(length))
+            {
+                if product(right, right).is_normal() {
+                    let cosine =
+                        product(right, row) / (product(right, right) * product(row, row)).sqrt();
+                    count += 1.0;
+                    agreeing += f64::from(greatest(right) == greatest(row));
+                    cosines += if cosine.is_finite() { cosine } else { 0.0 };
+                }
+            }
+        }
+        (count > 0.0).then(|| Self { top1: agreeing / count, cosine: cosines / count })
+    }
+}
+
 impl Accuracy {
-    /// Compares what a program gave for each sample with what was `expected`. `ir` is its form in floats.
-    pub(crate) fn between(
+    /// Compares what was expected of a program for each sample with what it gave. `ir` is its form in floats.
+    pub(crate) fn between<'a>(
         ir: &Ir,
         backend: &dyn Backend,
-        samples: &[Sample],
-        [expected, found]: [&[Vec<Tensor>]; 2],
+        all: impl Iterator<Item = (&'a Sample, [&'a [Tensor]; 2])>,
     ) -> Self {
-        let mut calls = IndexMap::<Symbol, Vec<usize>>::new();
-        for (at, sample) in samples.iter().enumerate() {
-            calls.entry(sample.function).or_default().push(at);
-        }
+        let mut calls = IndexMap::<Symbol, Vec<_>>::new();
+        all.for_each(|(sample, outputs)| calls.entry(sample.function).or_default().push(outputs));
         let mut outputs = Vec::new();
         for function in Func::all_public(ir) {
             let own = ir.symbol(function).and_then(|name| calls.get(&name));
@@ -121,13 +156,17 @@ impl Accuracy {
             let entry = EntryPoint::of(ir, function);
             let key = entry.signature.filter(|_| calls.len() > 1).map(|key| key + "/");
             for (at, (port, &value)) in zip(entry.outputs, ir.yielded(body)).enumerate() {
-                let pairs = own.iter().map(|&call| (&expected[call][at], &found[call][at]));
+                let pairs = own.iter().map(|[expected, found]| (&expected[at], &found[at]));
                 let name = key.clone().unwrap_or_default() + &port.name;
-                let score = score(kind(ir, backend, value), pairs);
-                outputs.extend(score.map(|score| OutputAccuracy { name, score }));
+                let kind = kind(ir, backend, value);
+                let rows = (kind == OutputKind::Magnitudes)
+                    .then(|| RowAccuracy::of(pairs.clone()))
+                    .flatten();
+                let score = score(kind, pairs);
+                outputs.extend(score.map(|score| OutputAccuracy { name, score, rows }));
             }
         }
-        Self { outputs, samples: samples.len() }
+        Self { outputs, samples: calls.values().map(Vec::len).sum() }
     }
 
     /// The [`decibels`](Score::decibels) of the worst output.

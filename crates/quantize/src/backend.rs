@@ -1,7 +1,7 @@
 //! The interface through which a dialect describes its kernels to the quantizer.
 
 use tensorkiln_ir::dialects::quant::Scaling;
-use tensorkiln_ir::tensor::Tensor;
+use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Diagnostics, Ir, OpId, OpState, Type, Value};
 
 use crate::{Layers, OutputKind, Range, Scheme, WeightFormat};
@@ -70,6 +70,17 @@ pub trait Backend: Sync {
     /// What becomes of a factor on each channel of the operands of `op`.
     fn channels(&self, ir: &Ir, op: OpId) -> Channels;
 
+    /// An op that multiplies each channel of `x` by its element of the vector `factors`, if one is cheap.
+    fn multiplication(&self, _x: Value, _factors: Value) -> Option<OpState> {
+        None
+    }
+
+    /// Makes an op that is [`Channels::Gated`] a product of its operand and a gate of `plain`, which is that operand
+    /// without factors. Gives the ranges that matter of `plain` and of the tensors that it adds.
+    fn open_gate(&self, _ir: &mut Ir, _op: OpId, _plain: Value) -> Vec<(Value, Range)> {
+        Vec::new()
+    }
+
     /// The finite range to which `op` limits its result. A factor must not stretch a channel past it.
     fn bounds(&self, ir: &Ir, op: OpId) -> Option<Range>;
 
@@ -78,6 +89,30 @@ pub trait Backend: Sync {
 
     /// For an op like softmax: how far below the greatest in its row an element still matters.
     fn depth_that_matters(&self, ir: &Ir, op: OpId) -> Option<f32>;
+
+    /// Whether the target runs floats and hybrid kernels faster than integers of 16 bits.
+    fn has_fast_floats(&self, _ir: &Ir) -> bool {
+        true
+    }
+
+    /// About how long the target takes for `op` with the types that it has, in multiply-adds of floats. The room
+    /// that its constants take counts too.
+    fn cost(&self, ir: &Ir, op: OpId, work: Work) -> f64 {
+        let bits = ir.results(op).first().and_then(|&result| ir.ty(result).stored().dtype());
+        let elements =
+            work.operands.iter().chain([&work.result]).map(|sizes| sizes.iter().product::<usize>());
+        elements.sum::<usize>() as f64 * bits.map_or(32, DType::bits) as f64
+    }
+
+    /// The same for a [`cast`](Self::cast) of so many `elements`.
+    fn cast_cost(&self, _ir: &Ir, elements: usize) -> f64 {
+        elements as f64 * 8.0
+    }
+
+    /// About how many times as long as the `float` program the `quantized` one takes on a CPU, if it is meant for one.
+    fn slowdown(&self, _float: &Ir, _quantized: &Ir) -> Option<f64> {
+        None
+    }
 
     /// Whether `op` is a [`cast`](Self::cast).
     fn is_cast(&self, ir: &Ir, op: OpId) -> bool;
@@ -108,6 +143,15 @@ pub trait Backend: Sync {
     fn finish(&self, ir: &mut Ir);
 }
 
+/// The sizes of the tensors in one run of an op.
+#[derive(Clone, Copy, Debug)]
+pub struct Work<'a> {
+    /// Those of each operand. One that is no tensor has none.
+    pub operands: &'a [&'a [usize]],
+    /// Those of its first result.
+    pub result: &'a [usize],
+}
+
 /// An operand that holds weights. `operand`, `input` and `bias` are positions among the operands.
 #[derive(Clone, Copy, Debug)]
 pub struct Weights {
@@ -124,7 +168,7 @@ pub struct Weights {
 }
 
 /// What becomes of a positive factor on each channel, which is a position along the last axis.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Channels {
     /// It changes the result in other ways.
@@ -135,4 +179,16 @@ pub enum Channels {
     Joined,
     /// The op's [`Weights`] can undo a factor on its input, and put another on its result.
     Weighed,
+    /// The op is the gate of an activation `x * gate(x)`, such as swish. It needs `x` without the factor, but coarse
+    /// steps do, since they only scale the `x` that has it.
+    Gate {
+        /// Beyond this distance from 0, the gate rounds to its ends in 8 bits.
+        reach: f32,
+    },
+    /// The op is all of such an activation. Once the backend has [opened](Backend::open_gate) it, its result has the
+    /// factor if its operand has that times `gain`.
+    Gated {
+        /// The inverse of the greatest value of the gate.
+        gain: f32,
+    },
 }

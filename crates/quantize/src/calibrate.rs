@@ -2,6 +2,9 @@
 //! The statistics do not depend on the order of the samples.
 
 use std::borrow::Cow;
+use std::cell::Cell;
+use std::iter::zip;
+use std::rc::Rc;
 use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -9,9 +12,9 @@ use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Interpreter, Ir, Value};
 
 use crate::histogram::Counter;
-use crate::layers::{is_float, tensor_name};
+use crate::layers::{channel_count, is_float, tensor_name};
 use crate::statistics::{PerChannel, Record};
-use crate::{Backend, Progress, Range, Result, Sample, Statistics, samples};
+use crate::{Quantizer, Range, Result, Sample, Statistics, samples, sensitivity};
 
 /// Of a larger tensor, the histogram counts evenly spaced elements. Its range still covers all.
 const MAX_COUNTED: usize = 1 << 14;
@@ -26,12 +29,15 @@ pub(crate) fn activations(ir: &Ir) -> Vec<Value> {
     values.filter(|&value| is_float(ir, value) && ir.constant(value).is_none()).collect()
 }
 
+/// Runs the quantizer's samples, or just a `few`. With `weighs_channels`, each channel's sensitivity is measured too.
 pub(crate) fn calibrate(
     ir: &Ir,
-    backend: &dyn Backend,
-    samples: &[Sample],
-    progress: Progress,
+    quantizer: &Quantizer,
+    few: Option<&[Sample]>,
+    weighs_channels: bool,
 ) -> Result<Statistics> {
+    let &Quantizer { backend, progress, .. } = quantizer;
+    let samples = few.unwrap_or(quantizer.samples);
     let mut by_name = FxHashMap::default();
     let mut tallies = Vec::new();
     let mut positions = FxHashMap::default();
@@ -44,7 +50,7 @@ pub(crate) fn calibrate(
         positions
             .insert(value, (position, sole_user.and_then(|op| backend.depth_that_matters(ir, op))));
     }
-    let observe = |value, tensor: &mut Tensor| {
+    let observe = |value, tensor: &mut Tensor, is_fitted: bool| {
         let Some(&(position, depth)) = positions.get(&value).filter(|_| !tensor.is_empty()) else {
             return;
         };
@@ -59,26 +65,60 @@ pub(crate) fn calibrate(
             elements = Cow::Owned(near_row_maxima(&elements, width, depth));
         }
         let seen = ChannelStats::of(&elements, width);
-        tallies[position].lock().unwrap_or_else(PoisonError::into_inner).add(&seen, &elements);
+        tallies[position]
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .add(&seen, &elements, is_fitted);
     };
     let start = || {
         let mut interpreter = Interpreter::new(ir);
-        interpreter.observe(Box::new(&observe));
-        interpreter
+        let is_fitted = Rc::new(Cell::new(true));
+        let flag = is_fitted.clone();
+        let observe = &observe;
+        interpreter.observe(Box::new(move |value, tensor| observe(value, tensor, flag.get())));
+        (interpreter, is_fitted)
     };
+    let is_held_out = quantizer.held_out();
     let step = |done| progress("calibrating", done, samples.len());
-    samples::each(ir, samples, &step, start, |interpreter, at, sample| {
+    samples::each(ir, samples, &step, start, |(interpreter, is_fitted), at, sample| {
+        is_fitted.set(few.is_some() || !is_held_out[at]);
         samples::call(interpreter, at, sample).map(drop)
     })?;
 
-    let record =
-        |position: usize| tallies[position].lock().unwrap_or_else(PoisonError::into_inner).record();
+    let record = |tally: Mutex<RunningStats>| {
+        tally.into_inner().unwrap_or_else(PoisonError::into_inner).record()
+    };
+    let mut records = Vec::from_iter(tallies.into_iter().map(record));
+    if weighs_channels {
+        let range = |(&value, &(position, _)): (&Value, &(usize, _))| {
+            Some((value, records[position].as_ref()?.range))
+        };
+        let mut found =
+            sensitivity::of_tensors(ir, quantizer, &positions.iter().filter_map(range).collect())?;
+        for (value, effects) in
+            activations(ir).into_iter().filter_map(|value| found.remove_entry(&value))
+        {
+            let Some(record) = &mut records[positions[&value].0] else { continue };
+            record.clipping = Some(effects.clipping);
+            if let Some(channels) = record
+                .channels
+                .as_mut()
+                .filter(|channels| channels.min.len() == effects.sensitivity.len())
+            {
+                channels.sensitivity = effects.sensitivity.into_iter().map(narrow).collect();
+            }
+        }
+    }
     let mut statistics = Statistics::default();
     statistics.named = by_name
         .into_iter()
-        .filter_map(|(name, position)| Some((name, record(position)?)))
+        .filter_map(|(name, position)| Some((name, records[position].take()?)))
         .collect();
     Ok(statistics)
+}
+
+fn narrow(power: f64) -> f32 {
+    power.clamp(0.0, f32::MAX.into()) as f32
 }
 
 /// The rows that are not masked out, each raised to no less than `depth` below its greatest element.
@@ -94,6 +134,7 @@ struct ChannelStats {
     min: Vec<f32>,
     max: Vec<f32>,
     sum: Vec<f32>,
+    squares: Vec<f32>,
 }
 
 impl ChannelStats {
@@ -101,50 +142,64 @@ impl ChannelStats {
         let mut min = vec![f32::MAX; width];
         let mut max = vec![f32::MIN; width];
         let mut sum = vec![0.0; width];
+        let mut squares = vec![0.0; width];
         for row in elements.chunks_exact(width) {
-            for (((&x, min), max), sum) in row.iter().zip(&mut min).zip(&mut max).zip(&mut sum) {
-                // Written as selects, which the compiler vectorizes.
-                let is_finite = x.abs() < f32::INFINITY;
-                *min = if is_finite & (x < *min) { x } else { *min };
-                *max = if is_finite & (x > *max) { x } else { *max };
-                *sum += if is_finite { x } else { 0.0 };
+            // Written as selects, and as few streams per loop, which the compiler vectorizes.
+            for (&x, (min, max)) in zip(row, zip(&mut min, &mut max)) {
+                let x = if x.abs() < f32::INFINITY { x } else { f32::NAN };
+                *min = if x < *min { x } else { *min };
+                *max = if x > *max { x } else { *max };
+            }
+            for (&x, (sum, squares)) in zip(row, zip(&mut sum, &mut squares)) {
+                // A tiny square would be denormal, and slow.
+                let x = if (x.abs() < f32::INFINITY) & (x.abs() > 1e-18) { x } else { 0.0 };
+                *sum += x;
+                *squares += x * x;
             }
         }
-        Self { min, max, sum }
+        Self { min, max, sum, squares }
     }
 }
 
-/// All that one tensor has held.
+/// All that one tensor has held. Its channels count only the samples that are not held out.
 struct RunningStats {
-    /// One channel stands for all, unless their number is `fixed`.
+    range: Option<Range>,
+    counter: Counter,
+    /// These are empty unless the number of channels is fixed.
     min: Vec<f32>,
     max: Vec<f32>,
-    sum: Vec<i128>,
-    is_fixed: bool,
+    sums: Vec<[i128; 2]>,
     rows: usize,
-    counter: Counter,
 }
 
 impl RunningStats {
     fn new(ir: &Ir, value: Value) -> Self {
-        let fixed = ir.ty(value).shape().and_then(|shape| shape.dims().ok()?.last()?.get());
-        let count = fixed.unwrap_or(1);
-        let min = vec![f32::MAX; count];
-        let max = vec![f32::MIN; count];
-        let sum = vec![0; count];
-        Self { min, max, sum, is_fixed: fixed.is_some(), rows: 0, counter: Counter::new() }
+        let count = channel_count(ir, value).unwrap_or(0);
+        Self {
+            range: None,
+            counter: Counter::new(),
+            min: vec![f32::MAX; count],
+            max: vec![f32::MIN; count],
+            sums: vec![[0; 2]; count],
+            rows: 0,
+        }
     }
 
-    fn add(&mut self, seen: &ChannelStats, elements: &[f32]) {
+    fn add(&mut self, seen: &ChannelStats, elements: &[f32], is_fitted: bool) {
         let width = seen.sum.len();
-        for channel in 0..width {
-            let own = channel.min(self.sum.len() - 1);
-            self.min[own] = self.min[own].min(seen.min[channel]);
-            self.max[own] = self.max[own].max(seen.max[channel]);
-            self.sum[own] =
-                self.sum[own].saturating_add((f64::from(seen.sum[channel]) * SUM_UNITS) as i128);
+        let ends =
+            zip(&seen.min, &seen.max).filter(|(min, max)| min <= max).flat_map(|(&a, &b)| [a, b]);
+        self.range = self.range.into_iter().chain(Range::of(ends)).reduce(Range::hull);
+        if is_fitted && width == self.sums.len() {
+            for (at, sums) in self.sums.iter_mut().enumerate() {
+                self.min[at] = self.min[at].min(seen.min[at]);
+                self.max[at] = self.max[at].max(seen.max[at]);
+                for (sum, more) in zip(sums, [seen.sum[at], seen.squares[at]]) {
+                    *sum = sum.saturating_add((f64::from(more) * SUM_UNITS) as i128);
+                }
+            }
+            self.rows += elements.len() / width;
         }
-        self.rows += elements.len() / width;
         // A stride that shares a factor with the number of channels would skip some of them.
         let is_coprime = |stride: &usize| {
             (2..=*stride).all(|n| !stride.is_multiple_of(n) || !width.is_multiple_of(n))
@@ -154,21 +209,23 @@ impl RunningStats {
     }
 
     fn record(&self) -> Option<Record> {
-        let range = Range::of(
-            self.min
-                .iter()
-                .zip(&self.max)
-                .filter(|(min, max)| min <= max)
-                .flat_map(|(&a, &b)| [a, b]),
-        )?;
-        let mean = self
-            .sum
-            .iter()
-            .map(|&sum| (sum as f64 / SUM_UNITS / self.rows as f64) as f32)
-            .collect();
-        let is_whole = self.is_fixed && self.min.iter().zip(&self.max).all(|(min, max)| min <= max);
-        let channels =
-            is_whole.then(|| PerChannel { min: self.min.clone(), max: self.max.clone(), mean });
-        Some(Record { range, histogram: self.counter.finish(), channels })
+        let moments = || {
+            self.sums.iter().map(|sums| sums.map(|sum| sum as f64 / SUM_UNITS / self.rows as f64))
+        };
+        let is_whole = self.rows > 0 && zip(&self.min, &self.max).all(|(min, max)| min <= max);
+        let channels = is_whole.then(|| PerChannel {
+            min: self.min.clone(),
+            max: self.max.clone(),
+            mean: moments().map(|[mean, _]| mean as f32).collect(),
+            count: Some(self.rows),
+            variance: moments().map(|[mean, square]| narrow(square - mean * mean)).collect(),
+            sensitivity: Vec::new(),
+        });
+        Some(Record {
+            range: self.range?,
+            histogram: self.counter.finish(),
+            channels,
+            clipping: None,
+        })
     }
 }

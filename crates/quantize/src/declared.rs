@@ -26,9 +26,11 @@ pub struct Declared {
 impl Declared {
     /// Notes the type that some weights had.
     pub fn add_weights(&mut self, uniform: &Uniform) {
-        let (least, greatest) = uniform.storage.range;
+        let zero = uniform.mappings.first().map_or(0, |mapping| mapping.zero_point);
+        let [least, greatest] =
+            [uniform.storage.range.0, uniform.storage.range.1].map(|end| end - zero);
         let length = uniform.blocks.map_or(0, |blocks| blocks.length as i64);
-        // Other ranges that narrow come from training, whose layers compute on integers of 8 bits.
+        // Training counts its steps from the least, where files count them from zero.
         if (-8..0).contains(&least) && greatest < 8 && !self.nibbles.contains(&length) {
             self.nibbles.push(length);
         }
@@ -86,7 +88,7 @@ impl Declared {
             .map(|length| WeightFormat {
                 bits: 4,
                 granularity: granularity(length),
-                is_symmetric: true,
+                ..WeightFormat::INT8
             })
             .collect()
     }

@@ -24,15 +24,19 @@ pub enum Error {
     },
     /// Neither samples nor statistics give the named tensor a range.
     NoRange(String),
+    /// An input is zero in every sample.
+    AlwaysZero {
+        /// Its name.
+        input: String,
+        /// That of its tensor, by which statistics know it.
+        tensor: String,
+    },
     /// The named layer has an infinity or NaN among its weights.
     NotFinite(String),
     /// No choice of schemes gives the wanted signal-to-noise ratio.
-    OutOfReach {
-        /// The ratio that was asked for, in decibels.
-        wanted: f64,
-        /// The best that was found.
-        best: f64,
-    },
+    OutOfReach(Box<crate::Shortfall>),
+    /// Only integers are allowed, but ops stay in floats. Each entry names some, with the reason.
+    NotIntegers(Vec<String>),
     /// The program fails on a sample, counted from 1.
     Sample {
         /// Its position.
@@ -80,15 +84,24 @@ impl Error {
                 Diagnostic::options(format!("the tensor {tensor:?} has no range"))
                     .help("add it to the statistics, or pass `calibration`")
             }
+            Self::AlwaysZero { input, tensor } => {
+                Diagnostic::options(format!("the input {input:?} is zero in every sample, so its range is unknown")).help(format!(
+                    "if it is a streaming model's state, name the output that feeds it with `feedback`; \
+                     or else calibrate on real values, or give {tensor:?} a range in `statistics`"
+                ))
+            }
             Self::NotFinite(layer) => {
                 Diagnostic::unsupported(format!("the weights of {layer:?} are not all finite"))
                     .help("leave that layer out with a recipe")
             }
-            Self::OutOfReach { wanted, best } => Diagnostic::options(format!(
-                "with every layer in floats the worst output has {best:.1} dB"
-            ))
-            .context(format!("{wanted} dB is out of reach"))
-            .help("widen `io_type`"),
+            Self::OutOfReach(shortfall) => Diagnostic::options(format!(
+                "{shortfall}  way out: lower `min_snr`, widen `io_type`, or allow floats by not asking for `integer_only`"
+            )),
+            Self::NotIntegers(reasons) => Diagnostic::unsupported(format!(
+                "not all of the model can run on integers, so nothing was written:\n  {}\n  \
+                 way out: allow floats by not asking for `integer_only`, or spare those layers with a recipe",
+                reasons.join("\n  ")
+            )),
             Self::Sample { number, cause } => {
                 Diagnostic::new(cause.kind, cause).context(format!("sample {number} does not run"))
             }

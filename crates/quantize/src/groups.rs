@@ -17,7 +17,7 @@ use crate::{Backend, Range, ranges};
 /// A range counts as like another if it is at least this part of it.
 const ALIKE: f64 = 0.75;
 /// Headroom that 16-bit ranges leave for values that calibration has not seen.
-const WIDE_HEADROOM: f32 = 1.5;
+pub(crate) const WIDE_HEADROOM: f32 = 1.5;
 
 pub(crate) type Records<'a> = FxHashMap<Value, &'a Record>;
 
@@ -51,7 +51,10 @@ impl<T: Copy + Eq + std::hash::Hash> UnionFind<T> {
 pub(crate) struct Group {
     /// The type that the model or a kernel prescribes.
     pub(crate) pin: Option<Uniform>,
+    /// In the fewest bits that an op has it in.
     pub(crate) range: Option<Range>,
+    /// Where that clips and other ops have it in 16 bits, what those get.
+    unclipped: Option<Range>,
     /// The uses of its members that do more than select from them within the group.
     readers: usize,
 }
@@ -73,7 +76,7 @@ impl Groups {
         ties: &[Tie],
         records: &Records,
     ) -> Self {
-        let mut this = Self::around(UnionFind::new(), FxHashMap::default(), ir, kernels, ties);
+        let mut this = Self::apart(ir, kernels, ties);
         let reads = |used: &Use| backend.reads_elements(ir, used.user);
         let values = activations(ir);
         for &value in &values {
@@ -86,7 +89,7 @@ impl Groups {
             };
             let range = records.get(&value).map(|record| record.range);
             let readers = ir.uses(value).filter(reads).count();
-            this.groups.insert(value, Group { pin, range, readers });
+            this.groups.insert(value, Group { pin, range, unclipped: None, readers });
         }
         for tie in ties {
             for &receiver in &tie.receivers {
@@ -107,6 +110,12 @@ impl Groups {
         {
             let wanted = |record: &&Record| this.wanted_range(ir, backend, kernels, value, record);
             this.cover(value, records.get(&value).map(wanted));
+            let group = this.groups.entry(this.leader(value)).or_default();
+            group.unclipped = group
+                .unclipped
+                .into_iter()
+                .chain(records.get(&value).map(|record| wide_range(record)))
+                .reduce(Range::hull);
         }
         // What nothing reads still needs a type.
         let unread: Vec<_> =
@@ -124,18 +133,8 @@ impl Groups {
         this
     }
 
-    /// The same groups and ranges, where fewer ops run on integers.
-    pub(crate) fn only(&self, ir: &Ir, kernels: &Kernels, ties: &[Tie]) -> Self {
-        Self::around(self.partition.clone(), self.groups.clone(), ir, kernels, ties)
-    }
-
-    fn around(
-        partition: UnionFind<Value>,
-        groups: FxHashMap<Value, Group>,
-        ir: &Ir,
-        kernels: &Kernels,
-        ties: &[Tie],
-    ) -> Self {
+    /// Before any are merged.
+    fn apart(ir: &Ir, kernels: &Kernels, ties: &[Tie]) -> Self {
         // What control flow gives is stored as its ties say.
         let computing = kernels.iter().filter(|(op, _)| !is_control_flow(ir, **op));
         let integer_ops =
@@ -147,7 +146,12 @@ impl Groups {
         let tied = ties
             .iter()
             .flat_map(|tie| tie.sources.iter().map(|&used| (used, (tie.receivers[0], tie.width))));
-        Self { partition, groups, tied: tied.collect(), stored }
+        Self {
+            partition: UnionFind::new(),
+            groups: FxHashMap::default(),
+            tied: tied.collect(),
+            stored,
+        }
     }
 
     /// The member by which the group of `value` is known.
@@ -156,7 +160,7 @@ impl Groups {
     }
 
     pub(crate) fn of(&self, value: Value) -> &Group {
-        static UNKNOWN: Group = Group { pin: None, range: None, readers: 0 };
+        static UNKNOWN: Group = Group { pin: None, range: None, unclipped: None, readers: 0 };
         self.groups.get(&self.leader(value)).unwrap_or(&UNKNOWN)
     }
 
@@ -166,6 +170,13 @@ impl Groups {
         group.pin.as_ref().map(Range::covered_by).or(group.range)
     }
 
+    /// The same for integers of `bits` bits.
+    pub(crate) fn range_in(&self, value: Value, bits: u32) -> Option<Range> {
+        let group = self.of(value);
+        let unclipped = group.unclipped.filter(|_| bits == 16 && group.pin.is_none());
+        self.range(value).into_iter().chain(unclipped).reduce(Range::hull)
+    }
+
     pub(crate) fn cover(&mut self, value: Value, range: Option<Range>) {
         let group = self.groups.entry(self.leader(value)).or_default();
         group.range = group.range.into_iter().chain(range).reduce(Range::hull);
@@ -173,7 +184,7 @@ impl Groups {
 
     fn merge(&mut self, earlier: Value, later: Value) {
         if self.leader(earlier) != self.leader(later) {
-            let Group { pin, range, readers } =
+            let Group { pin, range, readers, .. } =
                 self.groups.remove(&self.leader(later)).unwrap_or_default();
             self.partition.merge(earlier, later);
             self.cover(earlier, range);
@@ -245,14 +256,19 @@ impl Groups {
         let of_users = ir.users(value).filter_map(|op| Some(kernels.get(&op)?.ok()?.0.bits));
         let bits =
             of_users.chain(self.stored.get(&value).map(|width| width.bits)).min().unwrap_or(8);
-        let Range { low, high } = record.range;
         match bits {
             _ if record.histogram.is_empty() => record.range,
-            16 => Range { low: low * WIDE_HEADROOM, high: high * WIDE_HEADROOM },
+            16 => wide_range(record),
             _ if is_input || is_output => record.range,
-            _ => ranges::by_error(ir, backend, value, record, bits),
+            _ => ranges::clipped(ir, backend, value, record, bits),
         }
     }
+}
+
+/// A range that was given, and not measured, gets no headroom.
+fn wide_range(record: &Record) -> Range {
+    let room = if record.histogram.is_empty() { 1.0 } else { WIDE_HEADROOM };
+    Range { low: record.range.low * room, high: record.range.high * room }
 }
 
 pub(crate) fn operand(ir: &Ir, used: Use) -> Value {

@@ -1,5 +1,7 @@
 //! The names of tensors, and the scheme of each op.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::op::Implementation;
@@ -17,8 +19,16 @@ pub(crate) struct Layer {
     pub(crate) line: Option<String>,
     /// What the rules of a recipe search.
     pub(crate) scope: String,
+    pub(crate) has_weights: bool,
+    /// What the recipe gives it,
+    pub(crate) asked: Scheme,
+    /// and whether that is by a rule that a person wrote.
+    pub(crate) is_prescribed: bool,
     pub(crate) scheme: Scheme,
 }
+
+/// The schemes that some layers, by name, get in place of the recipe's.
+pub(crate) type Raises = BTreeMap<String, Scheme>;
 
 /// The layers of a program, which ops find by the names in their locations.
 #[derive(Clone, Debug, Default)]
@@ -50,9 +60,24 @@ pub(crate) fn computing_ops(ir: &Ir) -> Vec<OpId> {
         .collect()
 }
 
+/// Whether `op` is a function that callers see.
+pub(crate) fn is_entry(ir: &Ir, op: OpId) -> bool {
+    ir.is::<Func>(op) && !ir.is_private(op)
+}
+
+/// Whether `op` returns from such a function.
+pub(crate) fn is_exit(ir: &Ir, op: OpId) -> bool {
+    ir.has(op, Traits::TERMINATOR) && ir.parent_op(op).is_some_and(|parent| is_entry(ir, parent))
+}
+
 /// Whether `value` is of the one type that gets quantized.
 pub(crate) fn is_float(ir: &Ir, value: Value) -> bool {
     ir.ty(value).dtype() == Some(DType::F32)
+}
+
+/// The size of the last axis of `value`, if that is fixed.
+pub(crate) fn channel_count(ir: &Ir, value: Value) -> Option<usize> {
+    ir.ty(value).shape()?.dims().ok()?.last()?.get()
 }
 
 /// The name under which statistics know `value`.
@@ -72,7 +97,12 @@ pub(crate) fn tensor_name(ir: &Ir, value: Value) -> String {
 
 impl Layers {
     /// Makes each op a layer, with a name of its own: the one that a float file would give its result.
-    pub(crate) fn name(ir: &mut Ir, backend: &dyn Backend, recipe: &Recipe) -> Self {
+    pub(crate) fn name(
+        ir: &mut Ir,
+        backend: &dyn Backend,
+        recipe: &Recipe,
+        raises: &Raises,
+    ) -> Self {
         let mut layers = Self::default();
         let mut outputs = FxHashMap::default();
         for function in Func::all_in(ir, ir.root()) {
@@ -98,9 +128,20 @@ impl Layers {
             ir.set_location(op, ir.location(op).renamed(&name));
             let kind = backend.kind(ir, op);
             let scope = format!("{name};");
-            let scheme = recipe.scheme(&kind, &scope, !backend.weights(ir, op).is_empty());
+            let has_weights = !backend.weights(ir, op).is_empty();
+            let (asked, is_prescribed) = recipe.ruling(&kind, &scope, has_weights);
+            let scheme = raises.get(&name).copied().unwrap_or(asked);
             layers.by_name.insert(name.clone(), layers.all.len());
-            layers.all.push(Layer { name, kind, line, scope, scheme });
+            layers.all.push(Layer {
+                name,
+                kind,
+                line,
+                scope,
+                has_weights,
+                asked,
+                is_prescribed,
+                scheme,
+            });
         }
         layers
     }
@@ -131,12 +172,27 @@ impl Layers {
                 && backend.weights(ir, op).is_empty()
             {
                 self.all[layer].scheme = Scheme::Float;
+                self.all[layer].asked = Scheme::Float;
             }
         }
     }
 
     pub(crate) fn position(&self, ir: &Ir, op: OpId) -> Option<usize> {
         self.by_name.get(ir.location(op).name()?).copied()
+    }
+
+    /// The layer that gives `value`, or the loop or branch that passes it on.
+    pub(crate) fn owner(&self, ir: &Ir, value: Value) -> Option<usize> {
+        let op = match ir.owner(value) {
+            Owner::Result(op, _) => op,
+            Owner::Argument(block, _) => ir.block_owner(block).filter(|&op| !ir.is::<Func>(op))?,
+        };
+        self.position(ir, op)
+    }
+
+    /// What the recipe gives the layer of `op`, which may since have been raised.
+    pub fn asked(&self, ir: &Ir, op: OpId) -> Scheme {
+        self.position(ir, op).map_or(Scheme::Float, |layer| self.all[layer].asked)
     }
 
     /// The scheme of the layer that `op` belongs to.

@@ -16,31 +16,40 @@
 
 mod accuracy;
 mod backend;
-mod budget;
 mod calibrate;
+mod compensate;
 mod declared;
+mod drift;
 mod equalize;
 mod error;
 mod exempt;
+mod gather;
 mod groups;
 mod histogram;
 mod layers;
 mod noise;
 mod page;
+mod paired;
 mod quantizer;
 mod ranges;
 mod recipe;
 mod report;
 mod samples;
 mod scheme;
+mod search;
+mod sensitivity;
+mod split;
 mod statistics;
 mod store;
+mod stream;
 mod ties;
 mod verdict;
 mod weights;
 
-pub use accuracy::{Accuracy, OutputAccuracy, OutputKind, RUINED_BELOW, Score, least_accepted};
-pub use backend::{Backend, Channels, RangeOf, Weights};
+pub use accuracy::{
+    Accuracy, OutputAccuracy, OutputKind, RUINED_BELOW, RowAccuracy, Score, least_accepted,
+};
+pub use backend::{Backend, Channels, RangeOf, Weights, Work};
 pub use declared::{DECLARED_SCALES, Declared};
 pub use error::Error;
 pub use layers::Layers;
@@ -49,9 +58,11 @@ pub use ranges::Range;
 pub use recipe::Recipe;
 pub use report::{LayerNoise, Report};
 pub use samples::{Progress, Sample};
-pub use scheme::{Granularity, IoType, Mode, Scheme, WeightFormat};
+pub use scheme::{Granularity, IoType, Method, Mode, Scheme, WeightFormat};
+pub use search::DEFAULT_GOAL;
 pub use statistics::Statistics;
-pub use verdict::Ruin;
+pub use stream::Feedback;
+pub use verdict::{Ruin, Shortfall};
 pub use weights::spanning_type;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

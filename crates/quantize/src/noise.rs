@@ -1,17 +1,15 @@
 //! The signal-to-quantization-noise ratio (SQNR) of each layer, against the float program.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::iter::{Sum, repeat, zip};
-use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
-use tensorkiln_ir::{Interpreter, Type, Value};
+use tensorkiln_ir::{Type, Value};
 
 use crate::layers::{computing_ops, is_float};
+use crate::sensitivity::assess;
 use crate::{
-    Accuracy, Error, LayerNoise, Quantized, Quantizer, Report, Result, Sample, Scheme, samples,
+    Accuracy, Error, LayerNoise, Quantized, Quantizer, Report, Result, Sample, Scheme, paired,
 };
 
 /// The sums of the squares of a signal and of its error.
@@ -65,17 +63,12 @@ fn numbers(ty: Type, stored: Term) -> Option<Tensor> {
 /// Runs the float program and then the quantized one on each sample, and compares each layer's result.
 pub(crate) fn report(
     quantizer: &Quantizer,
-    Quantized { ir, exact, layers, .. }: &Quantized,
+    quantized @ Quantized { ir, exact, layers, .. }: &Quantized,
     samples: &[Sample],
 ) -> Result<Report> {
-    let mut ir = ir.clone();
-    let mut exact = exact.clone();
     if samples.is_empty() {
         return Err(Error::NeedsSamples("a report"));
     }
-    samples::compute_constants(&mut ir, quantizer.backend);
-    samples::compute_constants(&mut exact, quantizer.backend);
-    let exact = &exact;
     let mut last_of_layer = vec![None; layers.all.len()];
     for op in computing_ops(exact).into_iter().filter(|&op| !ir.is_erased(op)) {
         if let (Some(layer), Some(&result)) =
@@ -92,65 +85,31 @@ pub(crate) fn report(
         .collect();
 
     // For each layer, the error that has built up, and that of its own rounding alone.
-    type Errors = Vec<[Energy; 2]>;
-    let ir = &ir;
-    let watched = &watched;
-    let start = || {
-        let waiting = Rc::new(RefCell::new(FxHashMap::<Value, VecDeque<Tensor>>::default()));
-        let errors = Rc::new(RefCell::new(Errors::new()));
-        let mut first = Interpreter::new(exact);
-        let mut second = Interpreter::new(ir);
-        let seen = waiting.clone();
-        let sums = errors.clone();
-        first.observe(Box::new(move |value, tensor| {
-            if watched.contains_key(&value) {
-                *tensor = tensor.computed();
-                seen.borrow_mut().entry(value).or_default().push_back(tensor.clone());
-            }
-        }));
-        let pending = waiting.clone();
-        second.observe(Box::new(move |value, tensor| {
-            let Some(exact) = pending.borrow_mut().get_mut(&value).and_then(VecDeque::pop_front)
-            else {
-                return;
-            };
-            *tensor = tensor.computed();
-            let rounded = ir.ty(value).quantize(exact.clone().into()).ok();
-            for (sum, stored) in sums.borrow_mut()[watched[&value]]
-                .iter_mut()
-                .zip([Some(tensor.clone().into()), rounded])
-            {
-                let found = stored.and_then(|stored| numbers(ir.ty(value), stored));
-                *sum = found
-                    .map(|found| Energy::between(&exact, &found))
-                    .into_iter()
-                    .chain([*sum])
-                    .sum();
-            }
-        }));
-        (first, second, waiting, errors)
+    type Errors = FxHashMap<usize, [Energy; 2]>;
+    let visit = |errors: &mut Errors, value, exact: &Tensor, found: &mut Tensor| {
+        let rounded = ir.ty(value).quantize(exact.clone().into()).ok();
+        for (sum, stored) in
+            zip(errors.entry(watched[&value]).or_default(), [Some(found.clone().into()), rounded])
+        {
+            let found = stored.and_then(|stored| numbers(ir.ty(value), stored));
+            *sum =
+                found.map(|found| Energy::between(exact, &found)).into_iter().chain([*sum]).sum();
+        }
     };
-    let step = |done| (quantizer.progress)("measuring", done, samples.len());
-    let measured = samples::each(
-        ir,
-        samples,
-        &step,
-        start,
-        |(first, second, waiting, errors), at, sample| {
-            waiting.borrow_mut().clear();
-            errors.replace(vec![Default::default(); layers.all.len()]);
-            let exact = samples::call(first, at, sample)?;
-            let found = samples::call(second, at, sample)?;
-            Ok(((exact, found), errors.take()))
-        },
-    )?;
-    let ((expected, found), errors): ((Vec<_>, Vec<_>), Vec<Errors>) = measured.into_iter().unzip();
+    let twins = watched.keys().map(|&value| (value, value)).collect();
+    let measured = paired::run([exact, ir], &quantizer.pass("measuring", samples), &twins, visit)?;
 
+    let harms = assess(quantizer, quantized, &quantizer.studied(exact))?.harms();
     let row = |(at, value): (usize, &Option<Value>)| {
         let layer = &layers.all[at];
         let op = ir.defining_op((*value)?)?;
-        let [total, own] = [0, 1]
-            .map(|which| errors.iter().map(|errors| errors[at][which]).sum::<Energy>().decibels());
+        let [total, own] = [0, 1].map(|which| {
+            measured
+                .iter()
+                .filter_map(|sample| Some(sample.findings.get(&at)?[which]))
+                .sum::<Energy>()
+                .decibels()
+        });
         let is_narrowed = |&value: &Value| {
             ir.ty(value).dtype() != Some(DType::F32)
                 && ir.ty(value).expressed().dtype().is_some_and(DType::is_float)
@@ -177,9 +136,12 @@ pub(crate) fn report(
             scheme,
             snr: total,
             rounding_snr: own,
+            harm: harms[at],
         })
     };
-    let snr = Accuracy::between(exact, quantizer.backend, samples, [&expected, &found]).decibels();
+    let calls = zip(samples, &measured)
+        .map(|(sample, found)| (sample, found.outputs.each_ref().map(Vec::as_slice)));
+    let snr = Accuracy::between(exact, quantizer.backend, calls).decibels();
     Ok(Report {
         layers: last_of_layer.iter().enumerate().filter_map(row).collect(),
         snr,

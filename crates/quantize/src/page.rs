@@ -8,22 +8,22 @@ const STYLE: &str = "\
     body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
     table { border-collapse: collapse; width: 100% }
     th, td { padding: .2rem .6rem; text-align: left; border-bottom: 1px solid #8884 }
-    td:first-child { overflow-wrap: anywhere }
-    :is(th, td):nth-child(n+4) { text-align: right; font-variant-numeric: tabular-nums }
-    tr:backend { background: #e8a33d44 }
+    td:first-child, td:last-child { overflow-wrap: anywhere }
+    :is(th, td):nth-child(n+2):nth-child(-n+6) { white-space: nowrap }
+    :is(th, td):nth-child(n+4):nth-child(-n+6) { text-align: right; font-variant-numeric: tabular-nums }
+    tr:target { background: #e8a33d44 }
     text { fill: currentColor; font-size: 13px }
     line { stroke: #8884 }
-    .total { color: #2f7fd1 } .own { color: #d1792f }
-    polyline { fill: none; stroke: currentColor; stroke-width: 2 }
-    svg a { color: inherit } circle { fill: currentColor }";
+    rect { fill: #2f7fd1 } a:hover rect { fill: #d1792f }";
 
 /// The chart's plot lies between these, in the units of its view box.
 const LEFT: f64 = 60.0;
 const RIGHT: f64 = 980.0;
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = 290.0;
-/// Ratios beyond these are drawn at the edge.
-const DECIBELS: (f64, f64) = (-20.0, 100.0);
+/// The distances between the chart's rules that may be used, in percent.
+const SPACINGS: [f64; 7] = [0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0];
+const MAX_RULES: f64 = 5.0;
 
 impl Report {
     /// Whether `text` starts as a page of [`to_html`](Self::to_html) does.
@@ -36,11 +36,11 @@ impl Report {
         let cells = |tag: &str, texts: &[String]| {
             texts.iter().map(|text| format!("<{tag}>{}</{tag}>", escape(text))).collect::<String>()
         };
-        let row = |(at, layer): (usize, &LayerNoise)| {
-            format!("<tr id=\"layer-{at}\">{}</tr>\n", cells("td", &layer.cells()))
+        let row = |(at, row): (usize, [String; 7])| {
+            format!("<tr id=\"rank-{at}\">{}</tr>\n", cells("td", &row))
         };
         let title = escape(title);
-        let rows = self.layers.iter().enumerate().map(row).collect::<String>();
+        let rows = self.rows().into_iter().enumerate().map(row).collect::<String>();
         let conclusion = self.conclusion();
         let chart = self.chart();
         let headings = cells("th", &HEADINGS.map(str::to_owned));
@@ -49,67 +49,53 @@ impl Report {
              <meta name=\"viewport\" content=\"width=device-width\">\n\
              <title>Quantization of {title}</title>\n<style>\n{STYLE}\n</style>\n\
              <h1>Quantization of {title}</h1>\n\
-             <p>{conclusion} Higher is better. Look for the layers at which the \
-             <b class=\"total\">signal-to-noise ratio</b> drops, and for those whose \
-             <b class=\"own\">rounding alone</b> is low.</p>\n\
-             {chart}\n<table>\n<tr>{headings}</tr>\n{rows}</table>\n</html>\n"
+             <p>{conclusion} A layer's <b>harm</b> is its estimated share of the noise in the outputs. \
+             Making the tallest bars more precise helps the most.</p>\n{chart}\n\
+             <p><b>Outputs</b> is the signal-to-noise ratio that the outputs would have if only this layer were \
+             quantized. <b>Result</b> is that of the layer's own result, with the errors of all earlier layers. \
+             It is low, and harmless, where values are clipped that the next layer drops.</p>\n\
+             <table>\n<tr>{headings}</tr>\n{rows}</table>\n</html>\n"
         )
     }
 
+    /// A bar for the harm of each layer, which links to its row.
     fn chart(&self) -> String {
-        let ratios = self
-            .layers
-            .iter()
-            .flat_map(|layer| [layer.snr, layer.rounding_snr])
-            .filter(|ratio| ratio.is_finite());
-        let tens = ratios.map(|ratio| ratio.clamp(DECIBELS.0, DECIBELS.1) / 10.0);
-        let (low, high) = tens.fold((0, 1), |(low, high), ten| {
-            (low.min(ten.floor() as i32), high.max(ten.ceil() as i32))
-        });
-        let y = |ratio: f64| {
-            BOTTOM
-                - ((ratio / 10.0 - f64::from(low)) / f64::from(high - low)).clamp(0.0, 1.0)
-                    * (BOTTOM - TOP)
-        };
-        let x = |at: usize| LEFT + (at as f64 + 0.5) / self.layers.len() as f64 * (RIGHT - LEFT);
-        let rule = |ratio: i32| {
-            let y = y(ratio.into());
+        let share = self.share();
+        let percent = |layer: &LayerNoise| 100.0 * share(layer.harm);
+        let tallest = self.layers.iter().map(percent).fold(SPACINGS[0], f64::max);
+        let spacing =
+            SPACINGS.into_iter().find(|spacing| spacing * MAX_RULES >= tallest).unwrap_or(20.0);
+        let count = (tallest / spacing).ceil();
+        let y = |percent: f64| BOTTOM - percent / (count * spacing) * (BOTTOM - TOP);
+        let rule = |number: u8| {
+            let percent = (f64::from(number) * spacing * 10.0).round() / 10.0;
+            let y = y(percent);
             format!(
                 "<line x1=\"{LEFT}\" x2=\"{RIGHT}\" y1=\"{y:.1}\" y2=\"{y:.1}\"/>\
-                 <text x=\"{}\" y=\"{y:.1}\" dy=\"4\" text-anchor=\"end\">{ratio} dB</text>\n",
+                 <text x=\"{}\" y=\"{y:.1}\" dy=\"4\" text-anchor=\"end\">{percent}%</text>\n",
                 LEFT - 8.0
             )
         };
-        let dots = |ratio: fn(&LayerNoise) -> f64| -> String {
-            let dot = |(at, layer): (usize, &LayerNoise)| {
-                let x = x(at);
-                let y = y(ratio(layer));
-                let name = escape(&layer.cells()[0]);
-                let ratio = ratio(layer);
-                format!(
-                    "<a href=\"#layer-{at}\"><circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"3\"><title>{name}: {ratio:.1} dB</title></circle></a>\n"
-                )
-            };
-            self.layers
-                .iter()
-                .enumerate()
-                .filter(|(_, layer)| ratio(layer).is_finite())
-                .map(dot)
-                .collect()
+        let pitch = (RIGHT - LEFT) / self.layers.len() as f64;
+        let bar = |(rank, at): (usize, usize)| {
+            let layer = &self.layers[at];
+            let percent = percent(layer);
+            let name = escape(&layer.name.escape_debug().to_string());
+            format!(
+                "<a href=\"#rank-{rank}\"><rect x=\"{:.1}\" y=\"{:.1}\" width=\"{:.1}\" height=\"{:.1}\">\
+                 <title>{name}: {percent:.1}%</title></rect></a>\n",
+                LEFT + (at as f64 + 0.1) * pitch,
+                y(percent),
+                (0.8 * pitch).max(1.5),
+                BOTTOM - y(percent),
+            )
         };
-        let rules: String = (low..=high).map(|tens| rule(tens * 10)).collect();
-        let line: String = self
-            .layers
-            .iter()
-            .enumerate()
-            .map(|(at, layer)| format!("{:.1},{:.1} ", x(at), y(layer.snr)))
-            .collect();
-        let own = dots(|layer| layer.rounding_snr);
-        let total = dots(|layer| layer.snr);
+        let rules: String = (0..=count as u8).map(rule).collect();
+        let bars: String = self.ranking().into_iter().enumerate().map(bar).collect();
         format!(
-            "<svg viewBox=\"0 0 1000 320\" role=\"img\" aria-label=\"Signal-to-noise ratio by layer\">\n{rules}\
+            "<svg viewBox=\"0 0 1000 320\" role=\"img\" aria-label=\"Harm by layer\">\n{rules}\
              <text x=\"520\" y=\"312\" text-anchor=\"middle\">layers, in the order in which they run</text>\n\
-             <g class=\"own\">\n{own}</g>\n<g class=\"total\"><polyline points=\"{line}\"/>\n{total}</g>\n</svg>"
+             {bars}</svg>"
         )
     }
 }

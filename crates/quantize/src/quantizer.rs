@@ -1,26 +1,29 @@
 //! The quantizer's driver, from a float program to a quantized one.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
 use tensorkiln_ir::rewrite::Driver;
-use tensorkiln_ir::{Diagnostics, Ir, Use, Value};
+use tensorkiln_ir::{Diagnostics, Ir, OpId, Use, Value};
 
-use crate::calibrate::{activations, calibrate};
+use crate::calibrate::activations;
+use crate::compensate::Compensator;
 use crate::declared::DECLARED_DYNAMIC;
-use crate::equalize::equalize;
+use crate::equalize::{Context, Equalized, equalize};
+use crate::gather::Calibrated;
 use crate::groups::{Groups, Records, operand};
-use crate::layers::{computing_ops, is_float, tensor_name};
+use crate::layers::{Raises, computing_ops, is_float, tensor_name};
 use crate::statistics::Record;
 use crate::store::{Plan, Store};
 use crate::ties::{Kernels, kernel_type, kernels, ties};
 use crate::{
     Backend, DECLARED_SCALES, Declared, Error, IoType, Layers, Mode, Progress, Recipe, Report,
-    Result, Sample, Scheme, Statistics,
+    Result, Sample, Statistics,
 };
-use crate::{budget, exempt, noise, samples};
+use crate::{Feedback, drift, exempt, noise, search, split};
 
 /// The most that a remark lists by name.
 const MAX_LISTED: usize = 8;
+
+/// A smaller one is within the error of the estimate.
+const NOTABLE_SLOWDOWN: f64 = 1.3;
 
 /// How to quantize.
 #[non_exhaustive]
@@ -35,13 +38,27 @@ pub struct Quantizer<'a> {
     pub statistics: Statistics,
     /// What the inputs and the outputs become.
     pub io_types: [IoType; 2],
-    /// The signal-to-noise ratio of each output, in decibels, for which layers are made more precise. Negative
-    /// infinity accepts any result.
+    /// The signal-to-noise ratio of each output, in decibels, for which layers are made more precise. Without it,
+    /// those in 8 bits aim for [`DEFAULT_GOAL`](crate::DEFAULT_GOAL). Negative infinity accepts any result.
     pub min_snr: Option<f64>,
+    /// Whether layers are raised to 16 bits instead of to floats. An op that cannot run on integers is then an error.
+    pub integer_only: bool,
     /// Hears how far long work is.
     pub progress: Progress<'a>,
-    /// The tensors that were last calibrated, and the result. A search quantizes one graph many times.
-    calibrated: Mutex<(Vec<String>, Arc<Statistics>)>,
+    /// The outputs that go back to inputs. The samples must have their state [filled in](Feedback::fill_in).
+    pub feedback: &'a [Feedback],
+    /// Whether the statistics of all tensors are wanted, even if no scheme needs any.
+    pub keeps_statistics: bool,
+    pub(crate) calibrated: Calibrated,
+}
+
+/// What a program is quantized for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// To be measured or written.
+    Result,
+    /// To estimate the harm of each layer, which spares the steps that are fitted to the samples.
+    Estimate,
 }
 
 /// A quantized program, and how it came about.
@@ -58,8 +75,15 @@ pub struct Quantized {
     /// The float program just before its types changed, which has the same values.
     pub(crate) exact: Ir,
     pub(crate) layers: Layers,
-    kernels: Kernels,
-    groups: Groups,
+    pub(crate) kernels: Kernels,
+}
+
+impl Quantized {
+    /// The layers with an op that is meant to run on integers, and cannot.
+    pub(crate) fn layers_in_floats(&self) -> impl Iterator<Item = usize> {
+        let lacking = self.kernels.iter().filter(|(_, kernel)| kernel.is_err());
+        lacking.filter_map(|(&op, _)| self.layers.position(&self.exact, op))
+    }
 }
 
 impl<'a> Quantizer<'a> {
@@ -73,7 +97,10 @@ impl<'a> Quantizer<'a> {
             statistics,
             io_types,
             min_snr: None,
+            integer_only: false,
             progress: &|_, _, _| Ok(()),
+            feedback: &[],
+            keeps_statistics: true,
             calibrated,
         }
     }
@@ -92,20 +119,29 @@ impl<'a> Quantizer<'a> {
     pub fn run(&self, ir: &Ir) -> Result<Quantized> {
         let mut ir = ir.clone();
         self.backend.widen_ports(&mut ir, self.io_types.map(|side| side != IoType::Float32));
-        let goal = self.min_snr.filter(|goal| goal.is_finite());
-        if goal.is_some() {
-            samples::compute_constants(&mut ir, self.backend);
-        }
         let declared = || {
             Recipe::of(
                 if declared_widths(&ir).contains(&16) { Mode::Int16x8 } else { Mode::Int8 }.into(),
             )
         };
         let recipe = self.recipe.clone().unwrap_or_else(declared);
-        let mut quantized = match goal {
-            Some(decibels) => budget::meet(self, &ir, &recipe, decibels)?,
-            None => self.apply(&ir, &recipe)?,
-        };
+        let needs_ranges = recipe.has_integers() || self.io_types != [IoType::Float32; 2];
+        if needs_ranges && self.recipe.is_some() && declared_widths(&ir).is_empty() {
+            if self.samples.is_empty() && self.statistics.is_empty() {
+                return Err(Error::NeedsSamples("quantizing activations"));
+            } else if self.min_snr != Some(f64::NEG_INFINITY) {
+                self.check_inputs_vary(&ir)?;
+            }
+        }
+        let mut quantized = search::run(self, &ir, &recipe)?;
+        let slowdown = self
+            .backend
+            .slowdown(&ir, &quantized.ir)
+            .filter(|&ratio| ratio > NOTABLE_SLOWDOWN && self.recipe.is_some());
+        quantized.notes.extend(slowdown.map(|ratio| {
+            format!("on a CPU this is likely slower than floats, by a factor of about {ratio:.1}; `quantize` dynamic-int8 is fast there")
+        }));
+        quantized.notes.extend(split::shortage(self, &quantized.layers));
         let layers =
             quantized.layers.all.iter().map(|layer| (layer.kind.as_str(), layer.scope.as_str()));
         quantized.notes.extend(recipe.idle_rules(layers));
@@ -118,10 +154,22 @@ impl<'a> Quantizer<'a> {
         noise::report(self, quantized, self.samples)
     }
 
-    pub(crate) fn apply(&self, source: &Ir, recipe: &Recipe) -> Result<Quantized> {
+    /// The ratio that the user has asked for.
+    pub(crate) fn goal(&self) -> Option<f64> {
+        self.min_snr.filter(|goal| goal.is_finite())
+    }
+
+    /// Quantizes `source` with the schemes of `recipe`, but for the `raises`.
+    pub(crate) fn apply(
+        &self,
+        source: &Ir,
+        recipe: &Recipe,
+        raises: &Raises,
+        purpose: Purpose,
+    ) -> Result<Quantized> {
         let mut ir = source.clone();
         let backend = self.backend;
-        let mut layers = Layers::name(&mut ir, backend, recipe);
+        let mut layers = Layers::name(&mut ir, backend, recipe, raises);
         if let Some((layer, why)) =
             layers.all.iter().find_map(|layer| Some((layer, backend.refusal(layer.scheme)?)))
         {
@@ -130,12 +178,7 @@ impl<'a> Quantizer<'a> {
         backend.prepare(&mut ir, &layers)?;
         layers.name_parts(&mut ir);
         layers.pass_over_others(&ir, backend);
-        let needs_ranges = recipe.has_integers()
-            || !self.samples.is_empty()
-            || !self.statistics.is_empty()
-            || self.io_types != [IoType::Float32; 2];
-        let (statistics, mut notes) =
-            if needs_ranges { self.gather(&ir)? } else { Default::default() };
+        let (mut statistics, mut notes) = self.gather(&ir, &layers)?;
         // A constant is not calibrated, but may share the name of a tensor that is.
         let record = |ir: &Ir, value| {
             statistics.named.get(&tensor_name(ir, value)).filter(|_| ir.constant(value).is_none())
@@ -150,132 +193,70 @@ impl<'a> Quantizer<'a> {
             .filter_map(|value| Some((value, record(&ir, value)?)))
             .collect();
         records.extend(added.iter().map(|(value, record)| (*value, record)));
-        let (kernels, groups) = self.group(&ir, &layers, &records)?;
+        let (mut kernels, mut groups) = self.group(&ir, &layers, &records, &[])?;
         let unlike = exempt::unlike_outputs(&ir, &records, &kernels)
             .into_iter()
             .filter_map(|op| ir.location(op).name());
         let remark =
             "these join parts that are too unlike for one scale; return them apart, or as floats";
         notes.extend(listing(remark, &unlike.collect::<Vec<_>>()));
-        let factors = match Self::has_declared_scales(&ir) {
-            true => Default::default(),
-            false => equalize(&mut ir, backend, &kernels, &groups, &records)?,
-        };
-        let means = records.iter().filter_map(|(&value, record)| {
-            let mut means = record.channels.as_ref()?.mean.clone();
-            means
-                .iter_mut()
-                .zip(factors.get(&value).into_iter().flatten())
-                .for_each(|(mean, factor)| *mean *= factor);
-            Some((value, means))
-        });
+        let chooses_scales = recipe.has_integers() && !Self::has_declared_scales(&ir);
+        let mut equalized = Equalized::default();
+        if chooses_scales {
+            let context =
+                Context::new(&ir, backend, &layers, (&kernels, &groups), &records, purpose);
+            equalized = equalize(&mut ir, &context)?;
+        }
+        if !equalized.records.is_empty() {
+            records.extend(equalized.records.iter().map(|(value, record)| (*value, record)));
+            (kernels, groups) = self.group(&ir, &layers, &records, &equalized.in_floats)?;
+        }
+
         let exact = ir.clone();
-        let io_types = self.io_types;
         let is_lossless = self.recipe.is_none();
         // A model that rounds as it runs means its activations to be floats.
         if !is_lossless || !(declared_widths(&ir).is_empty() || Self::rounds_dynamically(&ir)) {
             notes.extend(float_ops(&ir, &kernels));
         }
+        let is_fitted = purpose == Purpose::Result && !self.samples.is_empty();
+        let means = records
+            .iter()
+            .filter_map(|(&value, record)| Some((value, record.channels.as_ref()?.mean.clone())));
         let plan = Plan {
             backend,
             layers: &layers,
             kernels: &kernels,
             groups: &groups,
             means: means.collect(),
-            io_types,
+            io_types: self.io_types,
             is_lossless,
+            compensator: (is_fitted && !is_lossless).then(|| Compensator::new(self, &exact)),
+            fed_back: self.fed_back(&ir),
         };
         notes.extend(Store::run(&mut ir, plan)?);
         backend.finish(&mut ir);
         Declared::remove(&mut ir);
-        Driver::new([]).without_folding().run(&mut ir, source.root()).map_err(Diagnostics::from)?;
-        Ok(Quantized {
-            ir,
-            recipe: recipe.clone(),
-            statistics,
-            notes,
-            exact,
-            layers,
-            kernels,
-            groups,
-        })
-    }
-
-    /// The program in which only `layer` is quantized as in `all`, unless that changes nothing.
-    pub(crate) fn only_layer(&self, all: &Quantized, layer: usize) -> Result<Option<Ir>> {
-        let mut ir = all.exact.clone();
-        let mut layers = all.layers.clone();
-        let mut kernels = all.kernels.clone();
-        let others = layers.all.iter_mut().enumerate().filter(|(at, _)| *at != layer);
-        others.for_each(|(_, other)| other.scheme = Scheme::Float);
-        kernels.retain(|&op, _| layers.position(&ir, op) == Some(layer));
-        let ties = ties(&ir, self.backend, &mut kernels);
-        let groups = all.groups.only(&ir, &kernels, &ties);
-        let io_types = [IoType::Float32; 2];
-        let plan = Plan {
-            backend: self.backend,
-            layers: &layers,
-            kernels: &kernels,
-            groups: &groups,
-            means: Default::default(),
-            io_types,
-            is_lossless: false,
-        };
-        let before =
-            computing_ops(&ir).iter().map(|&op| ir.operands(op).to_vec()).collect::<Vec<_>>();
-        Store::run(&mut ir, plan)?;
-        let is_same = computing_ops(&ir)
-            .iter()
-            .map(|&op| ir.operands(op))
-            .eq(before.iter().map(Vec::as_slice));
-        Ok((!is_same).then_some(ir))
-    }
-
-    /// A record for each tensor that has one, and remarks on what was given for nothing.
-    fn gather(&self, ir: &Ir) -> Result<(Statistics, Vec<String>)> {
-        if self.samples.is_empty()
-            && self.statistics.is_empty()
-            && self.recipe.is_some()
-            && declared_widths(ir).is_empty()
-        {
-            return Err(Error::NeedsSamples("quantizing activations"));
-        }
-        let names: Vec<String> =
-            activations(ir).into_iter().map(|value| tensor_name(ir, value)).collect();
-        let last = || self.calibrated.lock().unwrap_or_else(PoisonError::into_inner);
-        if last().0 != names {
-            let mut ir = ir.clone();
-            if !self.samples.is_empty() {
-                samples::compute_constants(&mut ir, self.backend);
-            }
-            let measured = calibrate(&ir, self.backend, self.samples, self.progress)?;
-            *last() = (names.clone(), measured.into());
-        }
-        let measured = last().1.clone();
-        let mut statistics = Statistics::default();
-        let renumbered = self.statistics.renumbered(&names);
-        let record = |name: &String| {
-            let given = match renumbered.contains(name.as_str()) {
-                true => self.statistics.by_pattern(name),
-                false => self.statistics.get(name),
+        if chooses_scales && purpose == Purpose::Result {
+            statistics.drifts = match is_fitted {
+                true => drift::measure([&exact, &ir], self)?,
+                false => self.statistics.drifts.clone(),
             };
-            Some((name.clone(), given.or(measured.get(name))?.clone()))
-        };
-        statistics.named = names.iter().filter_map(record).collect();
-        let idle = listing(
-            "these entries of the statistics match no tensor",
-            &self.statistics.idle_entries(&names),
-        );
-        let renumbered = listing(
-            "these entries of the statistics are not used, since the model had more ops of their names when they were measured",
-            &Vec::from_iter(renumbered),
-        );
-        Ok((statistics, idle.into_iter().chain(renumbered).collect()))
+            drift::cancel(&exact, &mut ir, backend, &statistics.drifts);
+        }
+        Driver::new([]).without_folding().run(&mut ir, source.root()).map_err(Diagnostics::from)?;
+        Ok(Quantized { ir, recipe: recipe.clone(), statistics, notes, exact, layers, kernels })
     }
 
     /// An op that lacks a range stays in floats, which may leave others without one.
-    fn group(&self, ir: &Ir, layers: &Layers, records: &Records) -> Result<(Kernels, Groups)> {
+    fn group(
+        &self,
+        ir: &Ir,
+        layers: &Layers,
+        records: &Records,
+        in_floats: &[OpId],
+    ) -> Result<(Kernels, Groups)> {
         let mut kernels = kernels(ir, self.backend, layers);
+        in_floats.iter().for_each(|op| _ = kernels.remove(op));
         exempt::unbounded(ir, self.backend, records, &mut kernels);
         if self.io_types[0] == IoType::Float32 {
             exempt::unlike_features(ir, self.backend, records, &mut kernels);
@@ -324,7 +305,7 @@ fn declared_widths(ir: &Ir) -> Vec<u32> {
 }
 
 /// A remark for each kind of op that was meant to run on integers and cannot, with its reason.
-fn float_ops(ir: &Ir, kernels: &Kernels) -> Vec<String> {
+pub(crate) fn float_ops(ir: &Ir, kernels: &Kernels) -> Vec<String> {
     let mut by_cause = std::collections::BTreeMap::<_, Vec<_>>::new();
     for op in computing_ops(ir) {
         if let Some(Err(why)) = kernels.get(&op) {

@@ -1,4 +1,7 @@
-//! Clipping ranges, chosen on the histogram for the least mean squared error (MSE) of rounding and clipping.
+//! Clipping ranges, chosen on the histogram for the least mean squared error (MSE) of rounding and clipping, and
+//! widened where gradients show that the outputs need what that would clip.
+
+use std::iter::zip;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
@@ -7,7 +10,7 @@ use tensorkiln_ir::{Ir, Traits, Value};
 
 use crate::Backend;
 use crate::histogram::Histogram;
-use crate::statistics::Record;
+use crate::statistics::{CLIPPED_TO, Record};
 
 /// An error from clipping counts this many times as much as one from rounding. It hits the strongest
 /// signals, all in one direction, and data that calibration has not seen goes further out.
@@ -86,15 +89,39 @@ impl Range {
     }
 }
 
-/// The part of the recorded range that gives `value` the least error in `bits` bits. If all its uses
-/// are one formula of each element, the error is that of the formula's result.
-pub(crate) fn by_error(
+/// The part of the recorded range that `value` gets in `bits` bits.
+pub(crate) fn clipped(
     ir: &Ir,
     backend: &dyn Backend,
     value: Value,
     record: &Record,
     bits: u32,
 ) -> Range {
+    let range = by_error(ir, backend, value, record, bits);
+    needed_by_outputs(record, bits).map_or(range, |needed| range.hull(needed))
+}
+
+/// The least range whose clipping harms the outputs less than rounding does at best. Rare values can matter far more than
+/// their squares say, as the massive activations of a transformer do.
+fn needed_by_outputs(record: &Record, bits: u32) -> Option<Range> {
+    let channels = record.channels.as_ref()?;
+    let steps =
+        zip(&channels.min, &channels.max).map(|(min, max)| (max - min) / ((1 << bits) - 1) as f32);
+    let rounding: f32 =
+        zip(steps, &channels.sensitivity).map(|(step, weight)| step * step / 12.0 * weight).sum();
+    let [below, above] =
+        record.clipping?.map(|harms| match harms.iter().position(|&harm| harm > rounding) {
+            None => 0.0,
+            Some(0) => 1.0,
+            Some(first_harmful) => CLIPPED_TO[first_harmful - 1],
+        });
+    let full = record.range.with_zero();
+    Some(Range { low: full.low * below, high: full.high * above })
+}
+
+/// The part of the recorded range that gives `value` the least error in `bits` bits. If all its uses
+/// are one formula of each element, the error is that of the formula's result.
+fn by_error(ir: &Ir, backend: &dyn Backend, value: Value, record: &Record, bits: u32) -> Range {
     let full = record.range.with_zero();
     let mut points = record.histogram.points();
     // The outermost bins count at the very ends, where a background or a saturated sensor piles up. The ends

@@ -5,7 +5,7 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use tensorkiln_ir::Diagnostic;
 
-use crate::{Error, Granularity, IoType, Result, Scheme, WeightFormat};
+use crate::{Error, Granularity, IoType, Method, Result, Scheme, WeightFormat};
 
 const ANY: &str = "*";
 /// What stands for a function's inputs and outputs in place of an op's kind.
@@ -15,6 +15,11 @@ const CASTING: &str = "float_casting";
 /// These differ only in how they choose ranges, which we do our own way.
 const UNIFORM: [&str; 4] =
     ["min_max_uniform_quantize", "OCTAV", "MSE", "dequantized_weight_recovery"];
+
+const GPTQ: &str = "GPTQ";
+const OSCAR: &str = "OSCAR";
+/// The second asks for a custom op, which computes what the built-in ones of the first do.
+const HADAMARD: [&str; 2] = ["DECOMPOSED_HADAMARD_ROTATION", "HADAMARD_ROTATION"];
 
 /// Rules that give each layer a [`Scheme`]. The last that matches wins.
 #[derive(Clone, Debug, Default)]
@@ -76,12 +81,20 @@ impl Recipe {
     /// The scheme of an op of `kind`, such as `CONV_2D`. Its `scope` is the name of each of its results
     /// followed by `;`. A rule about weights alone passes over an op that has none.
     pub fn scheme(&self, kind: &str, scope: &str, has_weights: bool) -> Scheme {
+        self.ruling(kind, scope, has_weights).0
+    }
+
+    /// That [`scheme`](Self::scheme), and whether a person wrote the rule which gives it.
+    pub(crate) fn ruling(&self, kind: &str, scope: &str, has_weights: bool) -> (Scheme, bool) {
         let applies = |rule: &&Rule| {
             (rule.kind == ANY || rule.kind == kind)
                 && (has_weights || !matches!(rule.scheme, Scheme::Weights { .. }))
                 && rule.scope.is_match(scope)
         };
-        self.0.iter().rfind(applies).map_or(Scheme::Float, |rule| rule.scheme)
+        self.0
+            .iter()
+            .rfind(applies)
+            .map_or((Scheme::Float, false), |rule| (rule.scheme, rule.is_written))
     }
 
     /// Whether some rule asks for activations that are integers.
@@ -223,11 +236,21 @@ struct TensorConfig {
     /// How earlier recipes say what `granularity` now does.
     #[serde(default, skip_serializing)]
     block_size: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    algorithm_params: Option<Parameters>,
+    /// Where earlier recipes have that parameter.
+    #[serde(default, skip_serializing)]
+    max_hadamard_size: Option<usize>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Parameters {
+    max_hadamard_size: Option<usize>,
 }
 
 impl TensorConfig {
     fn of(
-        WeightFormat { bits, granularity, is_symmetric }: WeightFormat,
+        WeightFormat { bits, granularity, is_symmetric, method }: WeightFormat,
         dtype: &str,
     ) -> Option<Self> {
         let granularity = Some(match granularity {
@@ -241,17 +264,25 @@ impl TensorConfig {
             granularity,
             dtype: Some(dtype.into()),
             block_size: 0,
+            algorithm_params: match method {
+                Method::Hadamard(size) if size < usize::MAX => {
+                    Some(Parameters { max_hadamard_size: Some(size) })
+                }
+                _ => None,
+            },
+            max_hadamard_size: None,
         })
     }
 
     /// The integers that this describes, which must have one of `widths`.
-    fn format(&self, role: &str, widths: [u32; 2]) -> Result<WeightFormat, Diagnostic> {
+    fn format(&self, role: &str, widths: &[u32]) -> Result<WeightFormat, Diagnostic> {
         let bits = self.num_bits;
         let dtype = self.dtype.as_deref().unwrap_or("INT");
         if !widths.contains(&bits) || dtype != "INT" {
             return Err(Diagnostic::unsupported(format!(
                 "{role} must be INT of {} or {} bits, not {dtype} of {bits}",
-                widths[0], widths[1]
+                Vec::from_iter(widths[..widths.len() - 1].iter().map(u32::to_string)).join(", "),
+                widths[widths.len() - 1]
             )));
         }
         let word = self.granularity.as_deref().unwrap_or("TENSORWISE");
@@ -269,7 +300,12 @@ impl TensorConfig {
                 )));
             }
         };
-        Ok(WeightFormat { bits, granularity, is_symmetric: self.symmetric.unwrap_or(true) })
+        Ok(WeightFormat {
+            bits,
+            granularity,
+            is_symmetric: self.symmetric.unwrap_or(true),
+            method: Method::Usual,
+        })
     }
 }
 
@@ -279,6 +315,13 @@ impl StoredRule {
             bits,
             granularity: Granularity::Tensor,
             is_symmetric,
+            method: Method::Usual,
+        };
+        let key = |format: WeightFormat| match format.method {
+            Method::Usual => UNIFORM[0],
+            Method::Gptq => GPTQ,
+            Method::Oscar => OSCAR,
+            Method::Hadamard(_) => HADAMARD[0],
         };
         let config = |weight_tensor_config, is_integer: bool| OpConfig {
             weight_tensor_config,
@@ -293,13 +336,13 @@ impl StoredRule {
             }
             Scheme::Weights { format, is_hybrid, min_elements } => {
                 let config = config(TensorConfig::of(format, "INT"), is_hybrid);
-                (UNIFORM[0], Some(OpConfig { min_weight_elements: min_elements, ..config }))
+                (key(format), Some(OpConfig { min_weight_elements: min_elements, ..config }))
             }
             Scheme::Integer { bits, is_symmetric, format } => {
                 let activation_tensor_config =
                     TensorConfig::of(per_tensor(bits, is_symmetric), "INT");
                 (
-                    UNIFORM[0],
+                    key(format),
                     Some(OpConfig {
                         activation_tensor_config,
                         ..config(TensorConfig::of(format, "INT"), true)
@@ -319,14 +362,30 @@ impl StoredRule {
         let scope = Regex::new(&self.regex).map_err(|why| {
             Diagnostic::invalid(why).context(format!("{:?} is no regular expression", self.regex))
         })?;
+        let config = self.op_config.unwrap_or_default();
         let scheme = match self.algorithm_key.as_str() {
             NONE => Scheme::Float,
             CASTING => Scheme::Half,
-            key if UNIFORM.contains(&key) => self.op_config.unwrap_or_default().scheme()?,
+            key if UNIFORM.contains(&key) => config.scheme(Method::Usual)?,
+            GPTQ => config.scheme(Method::Gptq)?,
+            OSCAR => config.scheme(Method::Oscar)?,
+            key if HADAMARD.contains(&key) => {
+                let weights = config.weight_tensor_config.as_ref();
+                let size = weights.and_then(|weights| {
+                    weights
+                        .max_hadamard_size
+                        .or_else(|| weights.algorithm_params.as_ref()?.max_hadamard_size)
+                });
+                config
+                    .scheme(Method::Hadamard(size.filter(|&size| size > 0).unwrap_or(usize::MAX)))?
+            }
             key => {
                 let error =
                     Diagnostic::unsupported(format!("the algorithm {key:?} is not supported"));
-                return Err(error.help(format!("use {}, {CASTING} or {NONE}", UNIFORM[0])));
+                return Err(error.help(format!(
+                    "use {}, {GPTQ}, {OSCAR}, {}, {CASTING} or {NONE}",
+                    UNIFORM[0], HADAMARD[0]
+                )));
             }
         };
         Ok(Rule { scope, kind: self.operation, scheme, is_written: true })
@@ -334,11 +393,11 @@ impl StoredRule {
 }
 
 impl OpConfig {
-    fn scheme(self) -> Result<Scheme, Diagnostic> {
+    fn scheme(self, method: Method) -> Result<Scheme, Diagnostic> {
         let weights = self
             .weight_tensor_config
             .ok_or_else(|| Diagnostic::invalid("its op_config needs a weight_tensor_config"))?;
-        let format = weights.format("weights", [4, 8])?;
+        let format = WeightFormat { method, ..weights.format("weights", &[2, 4, 8])? };
         let is_hybrid = self.compute_precision == Precision::Integer;
         let Some(activations) = self.activation_tensor_config else {
             return Ok(Scheme::Weights {
@@ -347,7 +406,11 @@ impl OpConfig {
                 min_elements: self.min_weight_elements,
             });
         };
-        let WeightFormat { bits, is_symmetric, .. } = activations.format("activations", [8, 16])?;
+        let WeightFormat { bits, is_symmetric, .. } =
+            activations.format("activations", &[8, 16])?;
+        if matches!(method, Method::Hadamard(_)) {
+            return Err(Diagnostic::unsupported("a Hadamard rotation needs activations in floats"));
+        }
         if !format.is_symmetric || bits == 16 && !is_symmetric {
             return Err(Diagnostic::unsupported(
                 "integer kernels need weights, and activations of 16 bits, to be symmetric",

@@ -32,21 +32,17 @@ pub struct LayerNoise {
     pub snr: f64,
     /// The same if only this result were rounded and clipped.
     pub rounding_snr: f64,
+    /// An estimate of the noise that this layer alone causes in the outputs, as a share of their power.
+    pub harm: f64,
 }
 
-pub(crate) const HEADINGS: [&str; 6] =
-    ["layer", "op", "scheme", "SNR, dB", "rounding alone, dB", "source"];
+pub(crate) const HEADINGS: [&str; 7] =
+    ["layer", "op", "scheme", "harm", "outputs, dB", "result, dB", "source"];
 
 impl LayerNoise {
-    pub(crate) fn cells(&self) -> [String; 6] {
-        [
-            self.name.escape_debug().to_string(),
-            self.kind.clone(),
-            self.scheme.to_string(),
-            decibels(self.snr),
-            decibels(self.rounding_snr),
-            self.line.as_deref().unwrap_or("-").escape_debug().to_string(),
-        ]
+    /// The signal-to-noise ratio that the outputs would have if only this layer were quantized, in decibels.
+    pub fn output_snr(&self) -> f64 {
+        -10.0 * self.harm.log10()
     }
 }
 
@@ -55,6 +51,41 @@ fn decibels(ratio: f64) -> String {
 }
 
 impl Report {
+    /// The layers, the most harmful first.
+    pub fn by_harm(&self) -> Vec<&LayerNoise> {
+        self.ranking().into_iter().map(|at| &self.layers[at]).collect()
+    }
+
+    /// The positions of those.
+    pub(crate) fn ranking(&self) -> Vec<usize> {
+        let mut positions = Vec::from_iter(0..self.layers.len());
+        positions.sort_by(|&a, &b| self.layers[b].harm.total_cmp(&self.layers[a].harm));
+        positions
+    }
+
+    /// The part of all layers' harm that `harm` is.
+    pub(crate) fn share(&self) -> impl Fn(f64) -> f64 + use<> {
+        let total: f64 = self.layers.iter().map(|layer| layer.harm).sum();
+        move |harm| if total > 0.0 { harm / total } else { 0.0 }
+    }
+
+    /// A row under [`HEADINGS`] for each layer, the most harmful first.
+    pub(crate) fn rows(&self) -> Vec<[String; 7]> {
+        let share = self.share();
+        let row = |layer: &LayerNoise| {
+            [
+                layer.name.escape_debug().to_string(),
+                layer.kind.clone(),
+                layer.scheme.to_string(),
+                format!("{:.1}%", 100.0 * share(layer.harm)),
+                decibels(layer.output_snr()),
+                decibels(layer.snr),
+                layer.line.as_deref().unwrap_or("-").escape_debug().to_string(),
+            ]
+        };
+        self.by_harm().into_iter().map(row).collect()
+    }
+
     pub(crate) fn conclusion(&self) -> String {
         let ratio = if self.snr == f64::INFINITY {
             "no error".to_owned()
@@ -67,21 +98,16 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows: Vec<_> = [HEADINGS.map(str::to_owned)]
-            .into_iter()
-            .chain(self.layers.iter().map(LayerNoise::cells))
-            .collect();
-        let [_, kinds, schemes, totals, owns, lines] = std::array::from_fn(|column| {
+        let rows: Vec<_> = [HEADINGS.map(str::to_owned)].into_iter().chain(self.rows()).collect();
+        let [_, kinds, schemes, shares, alones, results, lines] = std::array::from_fn(|column| {
             rows.iter().map(|row| row[column].len()).max().unwrap_or(0)
         });
         let has_lines = self.layers.iter().any(|layer| layer.line.is_some());
         // Names come last, since they can be very long.
-        for [name, kind, scheme, total, own, line] in rows {
+        for [name, kind, scheme, share, alone, result, line] in rows {
             let line = if has_lines { format!("{line:lines$}  ") } else { String::new() };
-            writeln!(
-                f,
-                "{kind:kinds$}  {scheme:schemes$}  {total:>totals$}  {own:>owns$}  {line}{name}"
-            )?;
+            write!(f, "{kind:kinds$}  {scheme:schemes$}  {share:>shares$}  ")?;
+            writeln!(f, "{alone:>alones$}  {result:>results$}  {line}{name}")?;
         }
         f.write_str(&self.conclusion())
     }

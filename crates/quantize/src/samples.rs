@@ -6,9 +6,11 @@ use rayon::prelude::*;
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
-use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits};
+use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits, Type, Value};
 
 use crate::{Backend, Error, Result};
+
+const MAX_READY_BYTES: usize = 192 << 20;
 
 /// The inputs of one call.
 #[derive(Clone, Debug)]
@@ -27,6 +29,20 @@ impl Sample {
 /// Hears what is being done, how many of its steps are done, and how many there are. An error ends the work.
 pub type Progress<'a> = &'a (dyn Fn(&'static str, usize, usize) -> Result<(), Error> + Sync);
 
+/// One run over some samples.
+pub(crate) struct Pass<'a> {
+    pub(crate) backend: &'a dyn Backend,
+    pub(crate) samples: &'a [Sample],
+    pub(crate) progress: Progress<'a>,
+    pub(crate) stage: &'static str,
+}
+
+impl Pass<'_> {
+    pub(crate) fn advance(&self, done: usize) -> Result<()> {
+        (self.progress)(self.stage, done, self.samples.len())
+    }
+}
+
 /// Whether `op` reads or writes a variable.
 pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
     matches!(
@@ -35,14 +51,15 @@ pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
     )
 }
 
+/// The operands of `op`, and what its regions use from outside.
+pub(crate) fn needed_by(ir: &Ir, op: OpId) -> Vec<Value> {
+    let captured = ir.regions(op).iter().flat_map(|&region| ir.captures(region));
+    ir.operands(op).iter().copied().chain(captured).collect()
+}
+
 /// Whether a call can depend on earlier ones.
 pub(crate) fn has_state(ir: &Ir) -> bool {
     ir.walk(ir.root()).into_iter().any(|op| accesses_variable(ir, op))
-}
-
-/// The outputs of each sample.
-pub(crate) fn outputs(ir: &Ir, samples: &[Sample]) -> Result<Vec<Vec<Tensor>>> {
-    each(ir, samples, &|_| Ok(()), || Interpreter::new(ir), call)
 }
 
 /// Calls `visit` with each sample and its position, on all cores. `start` makes what it runs them on.
@@ -69,6 +86,14 @@ pub(crate) fn each<S, T: Send>(
     Ok(runs.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
+/// `input` as an argument of type `ty` holds it.
+pub(crate) fn stored(ty: Type, input: &Tensor) -> Result<Tensor> {
+    if ty.stored().dtype() == Some(input.dtype()) {
+        return Ok(input.clone());
+    }
+    Ok(ty.quantize(Term::from(input.clone()).convert(DType::F32)?)?.tensor()?.computed())
+}
+
 /// The numbers that the program gives for the sample at `position`, however it stores those.
 pub(crate) fn call(
     interpreter: &mut Interpreter,
@@ -80,41 +105,52 @@ pub(crate) fn call(
     let (inputs, outputs) =
         function.map_or((&[][..], &[][..]), |function| Func::signature(ir, function));
     let known = |term: Term| Ok(term.tensor()?.computed());
-    let stored = inputs.iter().zip(&sample.inputs).map(|(ty, input)| match ty.stored().dtype() {
-        Some(dtype) if dtype == input.dtype() => Ok(input.clone()),
-        _ => known(ty.quantize(Term::from(input.clone()).convert(DType::F32)?)?),
-    });
+    let stored = inputs.iter().zip(&sample.inputs).map(|(&ty, input)| stored(ty, input));
     interpreter.limit_rounds(interpreter.rounds() + Sample::MAX_ROUNDS);
     let results = interpreter.run(sample.function.as_str(), &stored.collect::<Result<Vec<_>>>()?);
     let results = results.map_err(|cause| Error::Sample { number: position + 1, cause })?;
     outputs.iter().zip(results).map(|(ty, result)| known(ty.dequantize(result.into())?)).collect()
 }
 
-/// Does the deferred work of the constants now, which each run would otherwise do again. Weights are laid out
-/// with their output channels last, as the interpreter's kernels read them.
-pub(crate) fn compute_constants(ir: &mut Ir, backend: &dyn Backend) {
-    let constants: Vec<_> =
-        ir.walk(ir.root()).into_iter().filter(|&op| ir.has(op, Traits::CONSTANT)).collect();
-    let computed = |&op: &OpId| {
-        let Attr::Dense(dense) = ir.attrs(op).attr("value")? else { return None };
-        let role = ir.uses(ir.result(op)).next().and_then(|used| {
-            backend
-                .weights(ir, used.user)
-                .into_iter()
-                .find(|role| role.operand == used.index() && role.input.is_some())
-        });
-        let laid_out = role.and_then(|role| with_axis_innermost(dense.tensor(), role.axis?).ok());
-        Some((
-            op,
-            Dense::with_element(
-                laid_out.unwrap_or_else(|| dense.tensor().computed()),
-                dense.ty().element(),
-            )?,
-        ))
+/// `ir` with the deferred work of its constants done, which each run would otherwise do again. That ends at
+/// [`MAX_READY_BYTES`], so a large model's weights stay in its file.
+pub(crate) fn ready(ir: &Ir, backend: &dyn Backend) -> Ir {
+    let mut room = MAX_READY_BYTES;
+    let dense =
+        |op: OpId| match ir.attrs(op).attr("value").filter(|_| ir.has(op, Traits::CONSTANT))? {
+            Attr::Dense(dense) => Some((op, dense)),
+            _ => None,
+        };
+    let mut constants = Vec::from_iter(ir.walk(ir.root()).into_iter().filter_map(dense));
+    constants.retain(|&(op, dense)| {
+        let is_copied =
+            !dense.tensor().is_stored() || multiplied_axis(ir, backend, ir.result(op)).is_some();
+        let left = room.checked_sub(dense.tensor().byte_len()).filter(|_| is_copied);
+        left.map(|left| room = left).is_some()
+    });
+    let computed = |(op, dense): (OpId, &Dense)| {
+        let tensor = laid_out(ir, backend, ir.result(op), dense.tensor());
+        Some((op, Dense::with_element(tensor, dense.ty().element())?))
     };
-    for (op, dense) in constants.par_iter().filter_map(computed).collect::<Vec<_>>() {
-        ir.attrs_mut(op).set("value", Attr::Dense(dense));
+    let mut ready = ir.clone();
+    for (op, dense) in constants.into_par_iter().filter_map(computed).collect::<Vec<_>>() {
+        ready.attrs_mut(op).set("value", Attr::Dense(dense));
     }
+    ready
+}
+
+/// The axis of the output channels, if `value` holds weights that multiply something.
+fn multiplied_axis(ir: &Ir, backend: &dyn Backend, value: Value) -> Option<usize> {
+    let used = ir.uses(value).next()?;
+    let mut roles = backend.weights(ir, used.user).into_iter();
+    roles.find(|role| role.operand == used.index() && role.input.is_some())?.axis
+}
+
+/// The `tensor` of `value`, computed. Weights get their output channels last, as the interpreter's kernels read them.
+pub(crate) fn laid_out(ir: &Ir, backend: &dyn Backend, value: Value, tensor: &Tensor) -> Tensor {
+    let laid_out =
+        multiplied_axis(ir, backend, value).and_then(|axis| with_axis_innermost(tensor, axis).ok());
+    laid_out.unwrap_or_else(|| tensor.computed())
 }
 
 /// The same tensor, as a view of memory in which `axis` varies fastest.

@@ -4,8 +4,6 @@ use std::fmt;
 
 use tensorkiln_ir::dialects::quant::Storage;
 
-use crate::Backend;
-
 /// Smaller weights save next to nothing, and cost accuracy.
 const LEAST_WORTHWHILE: usize = 1024;
 
@@ -19,9 +17,9 @@ pub enum Mode {
     DynamicInt8,
     /// Weights have 8 bits, and all arithmetic is on floats.
     WeightInt8,
-    /// Weights have 4 bits, with a scale per channel.
+    /// Weights have 4 bits, with a scale per block of 32.
     WeightInt4,
-    /// Weights have 4 bits, with a scale per block of this many.
+    /// Weights have 4 bits, with a scale per block of this many, or per channel for 0.
     BlockwiseInt4(usize),
     /// Weights and activations have 8 bits.
     Int8,
@@ -58,19 +56,35 @@ pub enum Scheme {
 }
 
 /// The integers in which weights are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct WeightFormat {
-    /// Their width, 4 or 8.
+    /// Their width: 2, 4 or 8.
     pub bits: u32,
     /// Which share a scale.
     pub granularity: Granularity,
     /// Whether the zero points are 0.
     pub is_symmetric: bool,
+    /// How they are arrived at.
+    pub method: Method,
+}
+
+/// How weights are rounded. These are the algorithms that a recipe can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Method {
+    /// Against the samples if there are any and the weights have under 8 bits, and else to the nearest.
+    Usual,
+    /// Against the samples at any width.
+    Gptq,
+    /// The same. Weighing each column by its input, as OSCAR does, is a part of that.
+    Oscar,
+    /// As usual, after a Hadamard rotation of at most this size has spread their outliers.
+    Hadamard(usize),
 }
 
 /// Which weights share a scale.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Granularity {
     /// All.
@@ -107,14 +121,28 @@ impl IoType {
 }
 
 impl WeightFormat {
-    pub(crate) const INT8: Self =
-        Self { bits: 8, granularity: Granularity::Channel, is_symmetric: true };
+    pub(crate) const INT8: Self = Self {
+        bits: 8,
+        granularity: Granularity::Channel,
+        is_symmetric: true,
+        method: Method::Usual,
+    };
+
+    /// With its share of a block's scale, which has 16 bits.
+    pub(crate) fn bits_per_weight(self) -> f64 {
+        f64::from(self.bits)
+            + if let Granularity::Block(length) = self.granularity {
+                16.0 / length as f64
+            } else {
+                0.0
+            }
+    }
 }
 
 impl From<Mode> for Scheme {
     fn from(mode: Mode) -> Self {
         let weights = |bits, granularity, is_hybrid| Self::Weights {
-            format: WeightFormat { bits, granularity, is_symmetric: true },
+            format: WeightFormat { bits, granularity, ..WeightFormat::INT8 },
             is_hybrid,
             min_elements: LEAST_WORTHWHILE,
         };
@@ -124,7 +152,8 @@ impl From<Mode> for Scheme {
             Mode::Float16 => Self::Half,
             Mode::DynamicInt8 => weights(8, Granularity::Channel, true),
             Mode::WeightInt8 => weights(8, Granularity::Channel, false),
-            Mode::WeightInt4 => weights(4, Granularity::Channel, false),
+            Mode::WeightInt4 => weights(4, Granularity::Block(32), false),
+            Mode::BlockwiseInt4(0) => weights(4, Granularity::Channel, false),
             Mode::BlockwiseInt4(length) => weights(4, Granularity::Block(length), false),
             Mode::Int8 => integer(8),
             Mode::Int16x8 => integer(16),
@@ -138,16 +167,19 @@ impl Scheme {
         if let Self::Integer { bits, .. } = self { Some(bits) } else { None }
     }
 
-    /// The next more precise scheme that `backend` has.
-    pub(crate) fn raised(self, backend: &dyn Backend) -> Self {
-        let next = match self {
-            Self::Weights { format, is_hybrid, min_elements } if format.bits < 8 => {
-                Self::Weights { format: WeightFormat::INT8, is_hybrid, min_elements }
-            }
-            Self::Integer { bits: 8, .. } => Mode::Int16x8.into(),
-            _ => return Self::Float,
-        };
-        if backend.refusal(next).is_some() { next.raised(backend) } else { next }
+    /// Whether it has activations of floats, which the kernels that can round to 8 bits as they run.
+    pub(crate) fn rounds_its_input(self) -> bool {
+        let Self::Weights { format, is_hybrid, .. } = self else { return false };
+        // Only such kernels read blocks.
+        is_hybrid || matches!(format.granularity, Granularity::Block(_))
+    }
+
+    /// The same with its weights in `wanted`, if they are integers.
+    pub(crate) fn with_format(mut self, wanted: WeightFormat) -> Self {
+        if let Self::Weights { format, .. } | Self::Integer { format, .. } = &mut self {
+            *format = wanted;
+        }
+        self
     }
 }
 

@@ -7,16 +7,25 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use tensorkiln_ir::Diagnostic;
 
+use crate::drift::Drifts;
 use crate::histogram::Histogram;
 use crate::{Error, Range, Result};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+
+/// Parts of the distance from 0 to an end of a tensor's range.
+pub(crate) const CLIPPED_TO: [f32; 8] = [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2];
+/// The noise in the outputs, as a share of their power, if the low end is clipped to each of those, and the high one.
+pub(crate) type Clipping = [[f32; CLIPPED_TO.len()]; 2];
 
 /// The values that tensors take, by name or by a pattern for names.
 #[derive(Clone, Debug, Default)]
 pub struct Statistics {
     pub(crate) named: BTreeMap<String, Record>,
     patterns: Vec<(Regex, Record)>,
+    /// The layers that needed more precision, each with the scheme that it had and the one that it got.
+    pub(crate) raised: BTreeMap<String, [String; 2]>,
+    pub(crate) drifts: Drifts,
 }
 
 /// The values of one tensor. Without a histogram, its range is used as it is.
@@ -25,6 +34,7 @@ pub(crate) struct Record {
     pub(crate) range: Range,
     pub(crate) histogram: Histogram,
     pub(crate) channels: Option<PerChannel>,
+    pub(crate) clipping: Option<Clipping>,
 }
 
 impl Record {
@@ -40,7 +50,7 @@ impl Record {
 
 impl From<Range> for Record {
     fn from(range: Range) -> Self {
-        Self { range, histogram: Histogram::default(), channels: None }
+        Self { range, histogram: Histogram::default(), channels: None, clipping: None }
     }
 }
 
@@ -51,6 +61,15 @@ pub(crate) struct PerChannel {
     pub(crate) min: Vec<f32>,
     pub(crate) max: Vec<f32>,
     pub(crate) mean: Vec<f32>,
+    /// The number of values that each had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) count: Option<usize>,
+    /// Empty if it is not known, as is the next.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) variance: Vec<f32>,
+    /// The noise in the outputs, as a share of their power, if each element of the channel has noise of variance 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sensitivity: Vec<f32>,
 }
 
 #[derive(Deserialize)]
@@ -64,6 +83,10 @@ struct Stored {
     #[serde(default, rename = "format")]
     _format: u32,
     tensors: Vec<Entry>,
+    #[serde(default)]
+    raised: BTreeMap<String, [String; 2]>,
+    #[serde(default)]
+    drifts: Drifts,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -79,6 +102,8 @@ struct Entry {
     histogram: Histogram,
     #[serde(skip_serializing_if = "Option::is_none")]
     channels: Option<PerChannel>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clipping: Option<Clipping>,
 }
 
 impl Statistics {
@@ -90,8 +115,9 @@ impl Statistics {
         {
             return Err(Error::Format(format));
         }
-        let mut statistics = Self::default();
-        for (entry, number) in serde_json::from_str::<Stored>(text)?.tensors.into_iter().zip(1..) {
+        let Stored { tensors, raised, drifts, .. } = serde_json::from_str(text)?;
+        let mut statistics = Self { raised, drifts, ..Self::default() };
+        for (entry, number) in tensors.into_iter().zip(1..) {
             statistics.insert(entry).map_err(|problem| Error::Entry {
                 part: "tensor",
                 number,
@@ -115,18 +141,25 @@ impl Statistics {
 
     fn insert(
         &mut self,
-        Entry { name, pattern, min, max, histogram, channels }: Entry,
+        Entry { name, pattern, min, max, histogram, channels, clipping }: Entry,
     ) -> Result<(), Diagnostic> {
         let range = Range { low: min, high: max }.checked().map_err(Diagnostic::invalid)?;
         let is_sound = |channels: &PerChannel| {
-            [&channels.min, &channels.max, &channels.mean]
-                .iter()
-                .all(|list| list.len() == channels.min.len() && list.iter().all(|x| x.is_finite()))
+            let is_whole = |list: &Vec<f32>| {
+                list.len() == channels.min.len() && list.iter().all(|x| x.is_finite())
+            };
+            let is_power = |list: &Vec<f32>| {
+                list.is_empty() || is_whole(list) && list.iter().all(|&x| x >= 0.0)
+            };
+            [&channels.min, &channels.max, &channels.mean].into_iter().all(is_whole)
+                && [&channels.variance, &channels.sensitivity].into_iter().all(is_power)
         };
         if !channels.iter().all(is_sound) {
-            return Err(Diagnostic::invalid("each channel needs a finite min, max and mean"));
+            return Err(Diagnostic::invalid(
+                "each channel needs a finite min, max and mean, and no variance or sensitivity below 0",
+            ));
         }
-        let record = Record { range, histogram, channels };
+        let record = Record { range, histogram, channels, clipping };
         match (name, pattern) {
             (Some(name), None) => drop(self.named.insert(name, record)),
             (None, Some(pattern)) => {
@@ -140,18 +173,36 @@ impl Statistics {
         Ok(())
     }
 
-    /// The statistics with a line per tensor.
+    /// The statistics with a line per tensor, in the oldest format that holds them.
     pub fn to_json(&self) -> String {
         let line = |name, pattern, record: &Record| {
-            let Record { range: Range { low, high }, histogram, channels } = record.clone();
-            let entry = Entry { name, pattern, min: low, max: high, histogram, channels };
+            let Record { range: Range { low, high }, histogram, channels, clipping } =
+                record.clone();
+            let entry = Entry { name, pattern, min: low, max: high, histogram, channels, clipping };
             serde_json::to_string(&entry).expect("records hold nothing that JSON cannot")
         };
         let named = self.named.iter().map(|(name, record)| line(Some(name.clone()), None, record));
         let patterns =
             self.patterns.iter().map(|(regex, record)| line(None, Some(regex.to_string()), record));
         let lines: Vec<_> = named.chain(patterns).collect();
-        format!("{{\"format\": {FORMAT}, \"tensors\": [\n{}\n]}}\n", lines.join(",\n"))
+        let lines = lines.join(",\n");
+        let is_weighed = |record: &Record| {
+            let has_more = |channels: &PerChannel| {
+                channels.count.is_some()
+                    || !channels.variance.is_empty()
+                    || !channels.sensitivity.is_empty()
+            };
+            record.clipping.is_some() || record.channels.as_ref().is_some_and(has_more)
+        };
+        let mut records = self.named.values().chain(self.patterns.iter().map(|(_, record)| record));
+        if self.raised.is_empty() && self.drifts.is_empty() && !records.any(is_weighed) {
+            return format!("{{\"format\": 1, \"tensors\": [\n{lines}\n]}}\n");
+        }
+        let raised = serde_json::to_string(&self.raised).expect("they are strings");
+        let drifts = serde_json::to_string(&self.drifts).expect("they are numbers");
+        format!(
+            "{{\"format\": {FORMAT}, \"tensors\": [\n{lines}\n],\n\"raised\": {raised},\n\"drifts\": {drifts}}}\n"
+        )
     }
 
     /// The record of this name, or else that of the first pattern which occurs in it.

@@ -1,27 +1,24 @@
-//! The final accuracy check: compares a quantized program with its source, and names the layers that add the most
-//! noise if it fails.
+//! The accuracy check: compares a quantized program with its source, and names the layers that do the most harm
+//! if it fails.
 
 use std::fmt;
 
-use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
+use tensorkiln_ir::Ir;
 use tensorkiln_ir::tensor::Tensor;
-use tensorkiln_ir::{Ir, OpId, Value};
 
-use crate::layers::computing_ops;
 use crate::{
-    Accuracy, Error, LayerNoise, OutputAccuracy, Quantized, Quantizer, Result, Sample,
-    least_accepted, noise, samples,
+    Accuracy, Error, LayerNoise, OutputAccuracy, Quantized, Quantizer, RUINED_BELOW, Result,
+    Sample, Score, least_accepted, noise,
 };
 
-/// Each signature is measured on at least this many of its samples,
-const MIN_SAMPLES: usize = 32;
-/// and on as many more as compute this many elements in all.
-const ELEMENT_BUDGET: usize = 1 << 27;
-const BLAMING_SAMPLES: usize = 8;
 const MAX_BLAMED: usize = 5;
-/// A layer that adds less than this share of the noise that the worst one adds is not blamed.
+/// A layer that does less than this share of the harm of the worst one is not blamed.
 const BLAMED_SHARE: f64 = 0.1;
+/// A check ends after this many samples if they are this many decibels under the goal.
+const GLANCE: usize = 6;
+const HOPELESS: f64 = 12.0;
+/// Labels meet the default goal if no more than this share is wrong.
+const DEFAULT_MISSES: f64 = 0.05;
 
 /// Why a quantized program is of no use.
 #[derive(Clone, Debug)]
@@ -31,8 +28,75 @@ pub struct Ruin {
     pub outputs: Vec<OutputAccuracy>,
     /// The number of samples that were measured.
     pub samples: usize,
-    /// The layers that add the most noise, the worst first.
+    /// The layers that do the most harm, the worst first.
     pub layers: Vec<LayerNoise>,
+}
+
+/// How far the best choice of schemes is from a goal.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Shortfall {
+    /// The signal-to-noise ratio that was asked for, in decibels.
+    pub wanted: f64,
+    /// That of the worst output under the best choice.
+    pub best: f64,
+    /// The layers that then do the most harm, the worst first.
+    pub layers: Vec<LayerNoise>,
+}
+
+/// The samples on which a search measures, with what the float program gives for them.
+pub(crate) struct Check<'a> {
+    quantizer: &'a Quantizer<'a>,
+    source: &'a Ir,
+    samples: Vec<Sample>,
+    is_held_out: Vec<bool>,
+    expected: Vec<Vec<Tensor>>,
+}
+
+impl<'a> Check<'a> {
+    pub(crate) fn new(quantizer: &'a Quantizer<'a>, source: &'a Ir) -> Result<Self> {
+        let (samples, is_held_out) = quantizer.checked(source);
+        let expected = quantizer.outputs(source, &samples)?;
+        Ok(Self { quantizer, source, samples, is_held_out, expected })
+    }
+
+    /// The ratio of the worst output of `ir`, on all these samples or on those that were held out, whichever is lower.
+    pub(crate) fn decibels(&self, ir: &Ir, goal: f64) -> Result<f64> {
+        let first = self.samples.len().min(GLANCE);
+        let mut found = Vec::new();
+        for part in [&self.samples[..first], &self.samples[first..]] {
+            // A stream cannot go on where it stopped.
+            let part =
+                if self.quantizer.is_stream(ir) { &self.samples[found.len()..] } else { part };
+            match self.quantizer.outputs(ir, part) {
+                // A loop may no longer end.
+                Err(Error::Sample { .. }) => return Ok(f64::NEG_INFINITY),
+                more => found.extend(more?),
+            }
+            if self.worst(&found, goal) < RUINED_BELOW.min(goal - HOPELESS) {
+                break;
+            }
+        }
+        Ok(self.worst(&found, goal))
+    }
+
+    /// On the first samples, for which outputs are `found`.
+    fn worst(&self, found: &[Vec<Tensor>], goal: f64) -> f64 {
+        let decibels = |output: OutputAccuracy| match output.score {
+            // Misses grow as the noise's amplitude does.
+            score @ Score::Agreement { .. } if self.quantizer.goal().is_none() => {
+                goal - 20.0 * (score.noise() / DEFAULT_MISSES).log10()
+            }
+            score => score.decibels(),
+        };
+        let worst = |only_held_out: bool| {
+            let counted = (0..found.len()).filter(|&at| self.is_held_out[at] || !only_held_out);
+            let calls = counted.map(|at| (&self.samples[at], [&self.expected[at][..], &found[at]]));
+            let accuracy = Accuracy::between(self.source, self.quantizer.backend, calls);
+            accuracy.outputs.into_iter().map(decibels).fold(f64::INFINITY, f64::min)
+        };
+        worst(false).min(worst(true))
+    }
 }
 
 impl Quantizer<'_> {
@@ -45,18 +109,15 @@ impl Quantizer<'_> {
         source: impl FnOnce(&[Sample]) -> Result<Vec<Vec<Tensor>>>,
     ) -> Result<Accuracy> {
         let exact = &quantized.exact;
-        let samples =
-            spread(exact, self.samples, MIN_SAMPLES.max(ELEMENT_BUDGET / elements(exact)));
-        (self.progress)("measuring", 0, 2)?;
+        let (samples, _) = self.checked(exact);
+        (self.progress)("measuring", 0, samples.len())?;
         let expected = source(&samples)?;
-        (self.progress)("measuring", 1, 2)?;
-        let mut written = written.clone();
-        samples::compute_constants(&mut written, self.backend);
-        let found = samples::outputs(&written, &samples).map_err(|error| match error {
+        let found = self.outputs(written, &samples).map_err(|error| match error {
             Error::Sample { cause, .. } => Error::Broken(cause),
             other => other,
         })?;
-        let accuracy = Accuracy::between(exact, self.backend, &samples, [&expected, &found]);
+        let calls = (0..samples.len()).map(|at| (&samples[at], [&expected[at][..], &found[at]]));
+        let accuracy = Accuracy::between(exact, self.backend, calls);
 
         let least = least_accepted(self.min_snr);
         let mut outputs = accuracy.outputs.clone();
@@ -64,77 +125,50 @@ impl Quantizer<'_> {
         if outputs.is_empty() {
             return Ok(accuracy);
         }
-        let report = noise::report(self, quantized, &spread(exact, &samples, BLAMING_SAMPLES))?;
-        let layers = blame(quantized, &report.layers);
+        let layers = self.blame(quantized)?;
         Err(Error::Ruined(Box::new(Ruin { outputs, samples: samples.len(), layers })))
     }
+
+    /// The few layers that do the most harm.
+    pub(crate) fn blame(&self, quantized: &Quantized) -> Result<Vec<LayerNoise>> {
+        let report = noise::report(self, quantized, &self.studied(&quantized.exact))?;
+        let ranked = report.by_harm();
+        let least = ranked.first().map_or(0.0, |worst| worst.harm * BLAMED_SHARE);
+        let blamed = ranked.into_iter().take_while(|layer| layer.harm > least);
+        Ok(blamed.take(MAX_BLAMED).cloned().collect())
+    }
 }
 
-/// A rough measure of the work of one call.
-fn elements(ir: &Ir) -> usize {
-    let values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
-    // An unknown size is mostly a batch of 1, but may be a length.
-    let count = |value: Value| {
-        let dims = ir.ty(value).shape()?.dims().ok()?.iter().enumerate();
-        let sizes = dims.map(|(axis, dim)| dim.get().unwrap_or(if axis == 0 { 1 } else { 256 }));
-        Some(sizes.fold(1, usize::saturating_mul))
-    };
-    values.filter_map(count).fold(1, usize::saturating_add)
-}
-
-/// Up to `count` samples of each signature, evenly spaced. State needs them all, in their order.
-pub(crate) fn spread(ir: &Ir, samples: &[Sample], count: usize) -> Vec<Sample> {
-    if samples::has_state(ir) {
-        return samples.to_vec();
-    }
-    let mut by_function = IndexMap::<_, Vec<&Sample>>::new();
-    for sample in samples {
-        by_function.entry(sample.function).or_default().push(sample);
-    }
-    let mut picked = Vec::new();
-    for own in by_function.into_values() {
-        let count = count.min(own.len());
-        picked.extend((0..count).map(|at| own[(2 * at + 1) * own.len() / (2 * count)].clone()));
-    }
-    picked
-}
-
-/// The layers whose results have much more noise than their operands.
-fn blame(Quantized { exact: ir, layers, .. }: &Quantized, rows: &[LayerNoise]) -> Vec<LayerNoise> {
-    let by_name: FxHashMap<&str, &LayerNoise> = rows.iter().map(|row| (&*row.name, row)).collect();
-    let row = |op: OpId| by_name.get(&*layers.all[layers.position(ir, op)?].name).copied();
-    let share = |op: OpId| Some(10_f64.powf(-row(op)?.snr.max(0.0) / 10.0));
-    let mut lasting = FxHashMap::<OpId, f64>::default();
-    let mut added = IndexMap::<&str, (f64, &LayerNoise)>::new();
-    for op in computing_ops(ir) {
-        let producers = ir.operands(op).iter().filter_map(|&operand| ir.defining_op(operand));
-        let inherited = producers.filter_map(|op| lasting.get(&op).copied()).fold(0.0, f64::max);
-        // Clipping what the next op would drop looks like noise, but does not last.
-        let users = ir.results(op).iter().flat_map(|&result| ir.users(result));
-        let after = users.map(|user| share(user).unwrap_or(1.0)).fold(0.0, f64::max);
-        let own = share(op).map_or(inherited, |own| own.min(after));
-        lasting.insert(op, own);
-        if let Some(row) = row(op) {
-            added.entry(&row.name).or_insert((0.0, row)).0 += own - inherited;
-        }
-    }
-    added.sort_by(|_, a, _, b| b.0.total_cmp(&a.0));
-    let least = added.first().map_or(0.0, |(_, (most, _))| most * BLAMED_SHARE);
-    let blamed = added.into_values().filter(|&(noise, _)| noise > least.max(0.0));
-    blamed.take(MAX_BLAMED).map(|(_, row)| row.clone()).collect()
+pub(crate) fn write_layers(
+    f: &mut fmt::Formatter<'_>,
+    role: &str,
+    layers: &[LayerNoise],
+) -> fmt::Result {
+    layers.iter().try_for_each(|layer @ LayerNoise { name, kind, scheme, .. }| {
+        let alone = layer.output_snr();
+        writeln!(
+            f,
+            "  {role}: {name:?}, a {kind} in {scheme}, which alone leaves about {alone:.1} dB"
+        )
+    })
 }
 
 impl fmt::Display for Ruin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for OutputAccuracy { name, score } in &self.outputs {
+        for OutputAccuracy { name, score, .. } in &self.outputs {
             writeln!(f, "  output {name:?}: {score} on {} samples", self.samples)?;
         }
-        for LayerNoise { name, kind, scheme, snr, .. } in &self.layers {
-            writeln!(
-                f,
-                "  to blame: {name:?}, a {kind} in {scheme}, whose result has {snr:.1} dB"
-            )?;
-        }
-        Ok(())
+        write_layers(f, "to blame", &self.layers)
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { wanted, best, layers } = self;
+        writeln!(
+            f,
+            "{wanted} dB is out of reach, so nothing was written:\n  at best the worst output has {best:.1} dB"
+        )?;
+        write_layers(f, "in the way", layers)
     }
 }

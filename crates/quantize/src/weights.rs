@@ -74,17 +74,27 @@ impl Runs {
 
     /// What `measure` gives for each run. `None` if there are no weights, or some are not finite.
     fn each<T: Send>(&self, measure: impl Fn(&[f32]) -> T + Sync) -> Option<Vec<T>> {
-        let of_rows = |rows: Tensor| {
+        self.each_at(|_, run| measure(run))
+    }
+
+    /// The same, and `measure` also gets the position of the run's first weight.
+    fn each_at<T: Send>(&self, measure: impl Fn(usize, &[f32]) -> T + Sync) -> Option<Vec<T>> {
+        let of_rows = |start: usize, rows: Tensor| {
             let elements: Vec<f32> = rows.to_vec();
             let is_finite =
                 elements.iter().fold(!elements.is_empty(), |all, x| all & x.is_finite());
-            is_finite.then(|| Vec::from_iter(elements.chunks(self.length).map(&measure)))
+            let runs = || elements.chunks(self.length).enumerate();
+            is_finite.then(|| {
+                Vec::from_iter(runs().map(|(at, run)| measure(start + at * self.length, run)))
+            })
         };
         if self.rows.sizes()[0] <= 1 {
-            return of_rows(self.rows.clone());
+            return of_rows(0, self.rows.clone());
         }
         let slabs = self.rows.slabs();
-        let parts = (0..slabs.count()).into_par_iter().map(|index| of_rows(slabs.get(index)));
+        let parts = (0..slabs.count())
+            .into_par_iter()
+            .map(|index| of_rows(slabs.start(index), slabs.get(index)));
         Some(parts.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
@@ -98,17 +108,26 @@ impl Runs {
         }
     }
 
-    /// The type that stores the weights with the least error, if they are all finite.
-    pub(crate) fn choose(&self, format: WeightFormat) -> Option<Uniform> {
+    /// The type that stores the weights with the least error, if they are all finite. `powers` has the mean square of
+    /// what each position along their last axis multiplies, or is empty.
+    pub(crate) fn choose(&self, format: WeightFormat, powers: &[f32]) -> Option<Uniform> {
         let full = Storage::full(format.bits, true);
-        let storage = if format.is_symmetric { symmetric(format.bits) } else { full };
-        // Pairs of products of 4 bits cannot overflow.
-        let for_grids = if format.bits < 8 { full } else { storage };
-        let (storage, chosen) = match self.on_own_grids(for_grids) {
-            Some(exact) => (for_grids, exact),
-            None => (storage, self.each(|run| self.mapping(run, storage, format.is_symmetric))?),
+        let is_full = !format.is_symmetric || format.bits == 2 || self.blocks.is_some();
+        let storage = if is_full { full } else { symmetric(format.bits) };
+        let on_grids = |storage| Some(self.with_zeros(storage, self.on_own_grids(storage)?));
+        if let Some(exact) =
+            on_grids(storage).or_else(|| on_grids(Some(full).filter(|_| format.bits == 4)?))
+        {
+            return Some(exact);
+        }
+        let repeated =
+            Vec::from_iter(powers.iter().copied().cycle().take(powers.len() + self.length));
+        let fitted = |start: usize, run: &[f32]| {
+            let powers =
+                start.checked_rem(powers.len()).map(|column| &repeated[column..][..run.len()]);
+            self.mapping(run, powers, storage, format.is_symmetric)
         };
-        Some(self.with_zeros(storage, chosen))
+        Some(self.with_zeros(storage, self.each_at(fitted)?))
     }
 
     /// Runs of zeros take the finest scale of the others, so that a bias beside them stays precise.
@@ -138,17 +157,28 @@ impl Runs {
         self.each(mapping)?.into_iter().collect()
     }
 
-    fn mapping(&self, run: &[f32], storage: Storage, is_symmetric: bool) -> Option<Mapping> {
+    fn mapping(
+        &self,
+        run: &[f32],
+        powers: Option<&[f32]>,
+        storage: Storage,
+        is_symmetric: bool,
+    ) -> Option<Mapping> {
         let [low, high] = extremes(run);
-        // Four bits gain by clipping. A short run gains by a grid that happens to lie near its weights.
-        let (spacing, count) = match (storage.bits, run.len()) {
-            (4, _) => (-0.05, 12),
-            (_, ..=MAX_SEARCHED) => (0.004, 24),
-            _ => (0.0, 1),
+        // Few bits gain by clipping. A short run gains by a grid that happens to lie near its weights.
+        let (first, spacing, count) = match (storage.bits, run.len()) {
+            (2, _) => (1.0, -0.05, 16),
+            (4, _) if self.blocks.is_some() => (1.06, -0.02, 16),
+            (4, _) => (1.0, -0.05, 12),
+            (_, ..=MAX_SEARCHED) => (1.0, 0.004, 24),
+            _ => (1.0, 0.0, 1),
         };
+        // A symmetric range is set by its positive end, and the integers may reach further below 0.
+        let reach =
+            if is_symmetric { storage.range.1 as f32 / -storage.range.0 as f32 } else { 1.0 };
         let candidate = |number: u8| {
-            let factor = 1.0 + spacing * f32::from(number);
-            let mapping = Range { low: low * factor, high: high * factor }.mapping(
+            let factor = first + spacing * f32::from(number);
+            let mapping = Range { low: low * factor * reach, high: high * factor }.mapping(
                 storage,
                 is_symmetric,
                 0.0,
@@ -159,8 +189,15 @@ impl Runs {
                 mapping
             }
         };
-        let error =
-            |mapping: Mapping| if count == 1 { 0.0 } else { squared_error(run, mapping, storage) };
+        // Clipping always shrinks, and hits the large weights that matter most, so their errors count more.
+        let power = run.iter().map(|weight| weight * weight).sum::<f32>() / run.len() as f32;
+        let importance = |(at, weight): (usize, &f32)| match storage.bits {
+            8 => powers.map_or(1.0, |powers| powers[at]),
+            _ => powers.map_or(1.0, |powers| powers[at]) * (1.0 + weight * weight / power),
+        };
+        let importances =
+            Vec::from_iter(run.iter().enumerate().filter(|_| count > 1).map(importance));
+        let error = |mapping: Mapping| squared_error(run, &importances, mapping, storage);
         let candidates = (0..count)
             .filter(|_| low < high)
             .map(candidate)
@@ -170,8 +207,9 @@ impl Runs {
 
     /// The type of 4 bits in which each run is exact, if there is one.
     pub(crate) fn recover_nibbles(&self) -> Option<Uniform> {
-        let storage = Storage::full(4, true);
-        Some(self.with_zeros(storage, self.on_own_grids(storage)?))
+        let on_grids = |storage| Some(self.with_zeros(storage, self.on_own_grids(storage)?));
+        let narrow = self.blocks.is_none().then(|| on_grids(symmetric(4)));
+        narrow.flatten().or_else(|| on_grids(Storage::full(4, true)))
     }
 
     /// The type in which each run is exact, if there is one. A scale that the model `declared` comes first.
@@ -240,7 +278,7 @@ fn as_block_scale(scale: f64) -> f64 {
 }
 
 /// Rounds a small number without a call into the C library.
-fn nearest(x: f32) -> f32 {
+pub(crate) fn nearest(x: f32) -> f32 {
     const NO_FRACTION: f32 = 1.5 * (1 << 23) as f32;
     x + NO_FRACTION - NO_FRACTION
 }
@@ -266,16 +304,21 @@ fn for_lanes(run: &[f32], mut visit: impl FnMut(usize, f32)) {
     rest.iter().enumerate().for_each(|(lane, &x)| visit(lane, x));
 }
 
-fn squared_error(run: &[f32], mapping: Mapping, storage: Storage) -> f32 {
+/// Of as many weights as there are `importances`.
+fn squared_error(run: &[f32], importances: &[f32], mapping: Mapping, storage: Storage) -> f32 {
     let [low, high] =
         [storage.range.0, storage.range.1].map(|end| (end - mapping.zero_point) as f32);
     let scale = mapping.scale as f32;
     let inverse = mapping.scale.recip() as f32;
+    let error = |x: f32| (x - nearest(x * inverse).clamp(low, high) * scale).powi(2);
     let mut sums = [0.0; LANES];
-    for_lanes(run, |lane, x| {
-        sums[lane] += (x - nearest(x * inverse).clamp(low, high) * scale).powi(2);
-    });
-    sums.iter().sum()
+    let (whole, rest) = importances.as_chunks::<LANES>();
+    for (importances, run) in whole.iter().zip(run.as_chunks::<LANES>().0) {
+        (0..LANES).for_each(|lane| sums[lane] += importances[lane] * error(run[lane]));
+    }
+    let last =
+        rest.iter().zip(&run[whole.len() * LANES..]).map(|(importance, &x)| importance * error(x));
+    sums.into_iter().chain(last).sum()
 }
 
 /// For each element of weights of `sizes`, the entry of `per_channel` for the input channel that it

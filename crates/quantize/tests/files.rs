@@ -32,8 +32,8 @@ fn statistics_of_format_1_open_whole() {
 #[test]
 fn statistics_of_a_later_format_say_so() {
     assert!(matches!(
-        Statistics::from_json(r#"{"format": 2, "layers": 3}"#),
-        Err(Error::Format(2))
+        Statistics::from_json(r#"{"format": 3, "layers": 3}"#),
+        Err(Error::Format(3))
     ));
 }
 

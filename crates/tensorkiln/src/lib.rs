@@ -60,7 +60,7 @@ pub use tensorkiln_ir::{self as ir, Selection};
 pub use tensorkiln_nn as nn;
 pub use tensorkiln_passes::to_tfl::Rnn;
 pub use tensorkiln_quantize::{
-    Accuracy, IoType, LayerNoise, Mode, OutputAccuracy, Range, Report, Score,
+    Accuracy, IoType, LayerNoise, Mode, OutputAccuracy, Range, Report, RowAccuracy, Score,
 };
 #[cfg(feature = "stablehlo")]
 pub use tensorkiln_stablehlo::vhlo::Version as StablehloVersion;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tensorkiln_ir::pass::{Finished, Pass, Pipeline};
 use tensorkiln_ir::{Diagnostic, Ir};
 
-use crate::{Deployment, Quantization, Recording, Rnn, Runtime, Selection, Verification};
+use crate::{Deployment, Mode, Quantization, Recording, Rnn, Runtime, Selection, Verification};
 
 /// What to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -134,6 +134,15 @@ impl Options {
             "`max_ram` and `op_resolver` need `target` micro"
         } else if quantization.min_snr.is_some_and(f64::is_finite) && !has_samples {
             "`min_snr` needs `calibration`"
+        } else if !quantization.feedback.is_empty()
+            && !has_samples
+            && quantization.statistics.is_none()
+        {
+            "`feedback` needs `calibration`"
+        } else if quantization.integer_only
+            && quantization.mode.is_some_and(|mode| !matches!(mode, Mode::Int8 | Mode::Int16x8))
+        {
+            "`integer_only` needs `quantize` int8 or int16x8"
         } else if quantization.is_reported() && !has_samples {
             "`report` needs `calibration`"
         } else {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::tensor::{self, DType, Dim, Span, Tensor, Term};
 use tensorkiln_ir::{Diagnostic, Ir, Symbol, Type};
-use tensorkiln_quantize::Sample;
+use tensorkiln_quantize::{Feedback, Sample};
 
 use crate::arrays::{read_npy, read_npz};
 use crate::{Arrays, Error};
@@ -31,13 +31,26 @@ struct Signature {
     key: String,
     /// The name in the signature, the tensor's name, and the type.
     inputs: Vec<(String, String, Type)>,
+    /// The positions of those that an output feeds. They start as zeros unless they are given.
+    fed: Vec<usize>,
 }
 
 impl Calibration {
     /// The calls of `ir`, which was read from `model`.
     pub(crate) fn samples(&self, ir: &Ir, model: &Path) -> Result<Vec<Sample>, Error> {
-        let signatures = signatures(ir);
+        self.streams(ir, model, &[])
+    }
+
+    /// The same, where each call gets its state from the one before. Each file is a stream of its own.
+    pub(crate) fn streams(
+        &self,
+        ir: &Ir,
+        model: &Path,
+        feedback: &[Feedback],
+    ) -> Result<Vec<Sample>, Error> {
+        let signatures = signatures(ir, feedback);
         let mut samples = Vec::new();
+        let mut starts = vec![0];
         let origin = if let Self::Files(path) = self { path } else { model };
         match self {
             Self::Files(_) => {
@@ -50,6 +63,7 @@ impl Calibration {
                         calls(&signatures, &arrays, split)
                             .map_err(|why| Error::refused(&file, why))?,
                     );
+                    starts.push(samples.len());
                 }
             }
             Self::Stacked(arrays) => {
@@ -65,7 +79,12 @@ impl Calibration {
                 }
             }
         }
-        for Signature { function, key, inputs } in &signatures {
+        starts.push(samples.len());
+        for ends in starts.windows(2) {
+            Feedback::fill_in(feedback, ir, &mut samples[ends[0]..ends[1]])
+                .map_err(|cause| Error::refused(model, cause))?;
+        }
+        for Signature { function, key, inputs, .. } in &signatures {
             if inputs.is_empty() {
                 samples.push(Sample { function: *function, inputs: Vec::new() });
             } else if !samples.iter().any(|sample| sample.function == *function) {
@@ -86,7 +105,7 @@ impl Calibration {
     }
 }
 
-fn signatures(ir: &Ir) -> Vec<Signature> {
+fn signatures(ir: &Ir, feedback: &[Feedback]) -> Vec<Signature> {
     let signature = |function| {
         let entry = EntryPoint::of(ir, function);
         let name = ir.symbol(function)?;
@@ -96,6 +115,7 @@ fn signatures(ir: &Ir) -> Vec<Signature> {
             function: name,
             key: entry.signature.unwrap_or(name.as_str().to_owned()),
             inputs,
+            fed: feedback.iter().filter(|own| own.function == name).map(|own| own.input).collect(),
         })
     };
     Func::all_public(ir).into_iter().filter_map(signature).collect()
@@ -147,11 +167,18 @@ fn calls(
 ) -> Result<Vec<Sample>, Diagnostic> {
     let mut samples = Vec::new();
     let mut is_used = vec![false; arrays.len()];
-    for Signature { function, key, inputs } in
+    for Signature { function, key, inputs, fed } in
         signatures.iter().filter(|signature| !signature.inputs.is_empty())
     {
         let find = |(at, (name, tensor, _)): (usize, &(String, String, Type))| {
-            let numbered = (arrays.len() == inputs.len()).then(|| format!("arr_{at}"));
+            let number = match inputs.len().checked_sub(arrays.len()) {
+                Some(0) => Some(at),
+                Some(lacking) if lacking == fed.len() && !fed.contains(&at) => {
+                    Some(at - fed.iter().filter(|&&other| other < at).count())
+                }
+                _ => None,
+            };
+            let numbered = number.map(|number| format!("arr_{number}"));
             let mut spellings =
                 [format!("{key}/{name}"), name.clone(), tensor.clone()].into_iter().chain(numbered);
             spellings.find_map(|wanted| {
@@ -160,18 +187,29 @@ fn calls(
                     .position(|(name, _)| Port::short_name(name) == Port::short_name(&wanted))
             })
         };
-        let Some(positions) = inputs.iter().enumerate().map(find).collect::<Option<Vec<_>>>()
-        else {
+        let positions = Vec::from_iter(inputs.iter().enumerate().map(find));
+        if (0..inputs.len()).any(|at| positions[at].is_none() && !fed.contains(&at))
+            || positions.iter().all(Option::is_none)
+        {
             continue;
-        };
+        }
         let mut columns = Vec::new();
         for ((name, _, ty), at) in inputs.iter().zip(positions) {
+            let Some(at) = at else {
+                columns.push(vec![zeros(*ty)?]);
+                continue;
+            };
             let column = converted(&arrays[at].1, *ty).and_then(|array| split(&array, *ty));
             columns.push(column.map_err(|mut error| {
                 error.message.insert_str(0, &format!("the array for the input {name:?} "));
                 error
             })?);
             is_used[at] = true;
+        }
+        // Only the first state counts, since the others are replaced.
+        let length = (0..columns.len()).find(|at| !fed.contains(at)).map(|at| columns[at].len());
+        for (&at, length) in fed.iter().zip(length.into_iter().cycle()) {
+            columns[at] = vec![columns[at][0].clone(); length];
         }
         let counts: Vec<_> = columns.iter().map(Vec::len).collect();
         if counts.iter().any(|&count| count != counts[0]) {
@@ -190,6 +228,13 @@ fn calls(
             .help(expectation(signatures)));
     }
     Ok(samples)
+}
+
+/// An input of type `ty`, in which an unknown size is 1.
+fn zeros(ty: Type) -> Result<Tensor, Diagnostic> {
+    let term = ty.term()?;
+    let sizes = Vec::from_iter(term.dims()?.iter().map(|dim| dim.get().unwrap_or(1)));
+    Ok(term.literal(0.0).tensor()?.splat(&sizes)?)
 }
 
 /// `array` with the elements of `ty`, unless that changes more than the precision of floats.

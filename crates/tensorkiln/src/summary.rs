@@ -9,7 +9,7 @@ use tensorkiln_ir::{Ir, OpId, Type};
 use tensorkiln_tfl as tfl;
 use tensorkiln_tflite_file::Layout;
 
-use crate::{Accuracy, OutputAccuracy, Report, Rnn, Verified};
+use crate::{Accuracy, OutputAccuracy, Report, Rnn, RowAccuracy, Verified};
 
 /// What a conversion wrote. It displays as a few lines for a terminal.
 #[derive(Clone, Debug)]
@@ -187,10 +187,17 @@ fn write_worst_outputs(f: &mut fmt::Formatter<'_>, accuracy: &Accuracy) -> fmt::
         ("labels", accuracy.least_agreeing(), "to the source's"),
     ];
     for (heading, output, relation) in worst {
-        let Some(OutputAccuracy { name, score, .. }) = output else { continue };
+        let Some(OutputAccuracy { name, score, rows, .. }) = output else { continue };
         write!(f, "\n{heading:<9} {score} {relation} on {} samples", accuracy.samples)?;
         if accuracy.outputs.len() > 1 {
             write!(f, ", at worst, in {}", printable(name))?;
+        }
+        if let Some(RowAccuracy { top1, cosine, .. }) = rows {
+            write!(
+                f,
+                "\nquality   top-1 agreement {:.1}% and cosine {cosine:.4} with the source",
+                100.0 * top1
+            )?;
         }
     }
     Ok(())

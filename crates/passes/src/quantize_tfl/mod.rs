@@ -1,11 +1,15 @@
 //! The quantizer's backend for `tfl`: LiteRT's kernel constraints, and the rewrites that fit a float graph to them.
 
 mod attention;
+mod clamps;
 mod composites;
+mod cost;
 mod declared;
 mod exempt;
 mod expansions;
 mod features;
+mod gates;
+mod hadamard;
 mod long_sums;
 mod lstm;
 mod normalization;
@@ -21,7 +25,7 @@ use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Attr, Dense, Diagnostics, Ir, OpId, OpState, Type, transforms};
 use tensorkiln_quantize::{
-    Backend, Channels, Layers, OutputKind, Range, RangeOf, WeightFormat, Weights,
+    Backend, Channels, Layers, OutputKind, Range, RangeOf, WeightFormat, Weights, Work,
 };
 use tensorkiln_tfl::kernels::{Kernel, Usage};
 
@@ -165,6 +169,8 @@ impl Backend for LiteRt {
             {
                 Channels::Kept(vec![0])
             }
+            Some(Opcode::HardSwish) => Channels::Gated { gain: 1.0 / 6.0 },
+            _ if let Some(reach) = gates::reach(ir, op) => Channels::Gate { reach },
             Some(Opcode::Add | Opcode::Sub) => Channels::Kept(vec![0, 1]),
             Some(Opcode::Mul) => {
                 let is_gate = |value| {
@@ -178,6 +184,14 @@ impl Backend for LiteRt {
             }
             _ => Channels::Mixed,
         }
+    }
+
+    fn multiplication(&self, x: Value, factors: Value) -> Option<OpState> {
+        Some(OpState::of(tfl::Mul::of(x, factors)))
+    }
+
+    fn open_gate(&self, ir: &mut Ir, op: OpId, plain: Value) -> Vec<(Value, Range)> {
+        gates::open_hard_swish(ir, op, plain)
     }
 
     fn bounds(&self, ir: &Ir, op: OpId) -> Option<Range> {
@@ -201,6 +215,22 @@ impl Backend for LiteRt {
             ir.get(op).filter(|softmax: &tfl::Softmax| softmax.beta > 0.0)?;
         let length = ir.ty(input).shape()?.dims().ok()?.last()?.get().unwrap_or(512).max(8);
         Some((100.0 * length as f32).ln() / beta)
+    }
+
+    fn has_fast_floats(&self, ir: &Ir) -> bool {
+        !cost::is_microcontroller(ir)
+    }
+
+    fn cost(&self, ir: &Ir, op: OpId, work: Work) -> f64 {
+        cost::of_op(ir, op, work)
+    }
+
+    fn cast_cost(&self, ir: &Ir, elements: usize) -> f64 {
+        cost::of_cast(ir, elements)
+    }
+
+    fn slowdown(&self, float: &Ir, quantized: &Ir) -> Option<f64> {
+        cost::slowdown(float, quantized)
     }
 
     fn is_cast(&self, ir: &Ir, op: OpId) -> bool {
@@ -233,9 +263,14 @@ impl Backend for LiteRt {
 
     fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostics> {
         composites::inline(ir, layers);
+        clamps::fuse(ir, layers);
         let rules = [attention::RULES, normalization::RULES, features::RULES, expansions::RULES];
         // Long sums come last, since the expansions make some.
-        rewrite(ir, layers, &[weights::RULES, &rules.concat(), long_sums::RULES].concat())
+        rewrite(
+            ir,
+            layers,
+            &[weights::RULES, hadamard::RULES, &rules.concat(), long_sums::RULES].concat(),
+        )
     }
 
     fn adapt(
@@ -261,6 +296,7 @@ impl Backend for LiteRt {
     fn finish(&self, ir: &mut Ir) {
         for op in ir.walk(ir.root()) {
             ir.attrs_mut(op).remove(exempt::MARK);
+            ir.attrs_mut(op).remove(hadamard::MARK);
             lstm::store_parameters(ir, op);
             let bits =
                 |at: usize| Some(ir.ty(*ir.operands(op).get(at)?).quantization()?.storage.bits);

@@ -13,7 +13,9 @@ pub(super) const RULES: &[Rule] = &[&look_rows_up, &unfuse_activation, &widen_su
 pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
     let plain =
         |operand, axis, input| Weights { operand, axis, input, bias: None, is_dense: false };
-    if let Some(roles) = ir.def(op).get::<tfl::Weighted>() {
+    if ir.attrs(op).contains(super::hadamard::MARK) {
+        return Vec::new();
+    } else if let Some(roles) = ir.def(op).get::<tfl::Weighted>() {
         let weights = plain(roles.filter, Some(roles.channel_axis), Some(roles.input));
         return vec![Weights {
             bias: Some(roles.bias),
@@ -43,7 +45,7 @@ pub(super) fn of(ir: &Ir, op: OpId) -> Vec<Weights> {
 
 /// Whether every runtime that is aimed at runs `usage` rightly with weights in `format`.
 fn takes(ir: &Ir, usage: Usage<'_>, format: WeightFormat) -> bool {
-    let dtype = if format.bits == 4 { DType::I4 } else { DType::I8 };
+    let dtype = DType::signed(format.bits as usize).unwrap_or(DType::I8);
     let scales = match format.granularity {
         Granularity::Tensor => Scales::PerTensor,
         Granularity::Block(_) => Scales::PerBlock,
@@ -57,8 +59,10 @@ pub(super) fn integer_format(
     ir: &Ir,
     op: OpId,
     bits: u32,
-    wanted: WeightFormat,
+    mut wanted: WeightFormat,
 ) -> Option<WeightFormat> {
+    // Only hybrid kernels read 2 bits.
+    wanted.bits = if wanted.bits == 2 { 8 } else { wanted.bits };
     let Some(roles) = ir.def(op).get::<tfl::Weighted>() else {
         return (!ir.is::<tfl::BatchMatMul>(op)).then_some(wanted);
     };
@@ -107,14 +111,14 @@ pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool
     let sizes =
         || ir.ty(ir.operands(op)[1]).shape().and_then(|shape| shape.sizes()).unwrap_or_default();
     let multiple = match format.granularity {
-        Granularity::Block(length) if format.bits == 4 => length,
+        Granularity::Block(length) if format.bits < 8 => length,
         Granularity::Block(_) => return false,
         _ => 8 / format.bits as usize,
     };
     format.is_symmetric
         && Usage::of(ir, op).is_some_and(|usage| takes(ir, usage, format))
         && match Opcode::of(ir, op) {
-            Some(Opcode::FullyConnected) if format.bits == 4 => {
+            Some(Opcode::FullyConnected) if format.bits < 8 => {
                 matches!(sizes()[..], [rows, columns] if rows >= 4 && columns >= 32 && columns.is_multiple_of(multiple))
             }
             Some(Opcode::FullyConnected | Opcode::EmbeddingLookup) => {

@@ -40,10 +40,43 @@ fn avoid_accumulator_overflow(
     Ok(())
 }
 
+/// The same mappings in 4 bits, if the integers of `weights` need no more.
+fn as_nibbles(exact: Uniform, weights: &Tensor) -> Option<Uniform> {
+    let storage = Storage::full(4, true);
+    let stored = Type::dialect(exact.clone()).quantize(weights.clone().into()).ok()?;
+    let fits = stored
+        .tensor()
+        .ok()?
+        .to_vec::<i64>()
+        .iter()
+        .all(|steps| (storage.range.0..=storage.range.1).contains(steps));
+    fits.then_some(Uniform { storage, ..exact })
+}
+
 impl Store<'_> {
-    fn choose(&self, op: OpId, runs: &Runs, format: WeightFormat) -> Result<Uniform> {
-        let name = || self.ir.location(op).name().unwrap_or_default().to_owned();
-        runs.choose(format).ok_or_else(|| Error::NotFinite(name()))
+    /// The type for the `weights` of `op`. Rounding them against the samples moves those of the operand.
+    fn choose(
+        &mut self,
+        op: OpId,
+        roles: Weights,
+        weights: &Tensor,
+        format: WeightFormat,
+    ) -> Result<Uniform> {
+        let compensator = self.plan.compensator.as_mut();
+        let fitted = compensator
+            .map(|compensator| compensator.round(op, roles, weights, format))
+            .transpose()?;
+        let Some((uniform, moved)) = fitted.flatten() else {
+            let name = || self.ir.location(op).name().unwrap_or_default().to_owned();
+            let runs = Runs::of(weights, roles.axis, format.granularity)?;
+            return runs.choose(format, &[]).ok_or_else(|| Error::NotFinite(name()));
+        };
+        let old = self.ir.operands(op)[roles.operand];
+        let state =
+            self.plan.backend.constant(moved, self.ir.ty(old)).located(self.ir.value_location(old));
+        let added = self.ir.insert(At::Before(op), state);
+        self.ir.set_operand(Use::new(op, roles.operand), self.ir.result(added));
+        Ok(uniform)
     }
 
     /// Stores the constants of an op that runs on floats.
@@ -117,7 +150,6 @@ impl Store<'_> {
         let mut is_hybrid = is_hybrid || has_blocks;
         if has_blocks && !self.plan.backend.has_hybrid_kernel(self.ir, op, format) {
             format.granularity = Granularity::Channel;
-            is_hybrid = false;
         }
         // A kernel that only looks weights up is as exact as widening them first.
         is_hybrid |= roles.iter().all(|role| role.input.is_none());
@@ -138,10 +170,13 @@ impl Store<'_> {
                         continue;
                     }
                     self.regridded.push(tensor_name(self.ir, self.ir.result(op)));
-                    self.choose(op, &runs, format)?
+                    self.choose(op, roles, &weights, format)?
                 }
-                None => self.choose(op, &runs, format)?,
+                None => self.choose(op, roles, &weights, format)?,
             };
+            // Without blocks, LiteRT's own kernel for 4 bits misreads -8.
+            let is_misread =
+                multiplies && uniform.blocks.is_none() && uniform.storage == Storage::full(4, true);
             let used = Use::new(op, roles.operand);
             let element = Type::dialect(uniform);
             if let Some((at, bias)) = roles
@@ -151,7 +186,7 @@ impl Store<'_> {
                 let stored = Tensor::vector(DType::F32, bias);
                 self.set_bias(Use::new(op, at), stored, DType::F32.into());
             }
-            if is_hybrid {
+            if is_hybrid && !is_misread {
                 self.convert_operand(used, element)?
             } else {
                 self.widen_from(used, element)?
@@ -195,7 +230,7 @@ impl Store<'_> {
         let input_scale = roles.input.map_or(1.0, |at| self.scale(operands[at]));
         let weights = self.ir.constant(operands[roles.operand]).cloned();
         let mut uniform = match &weights {
-            Some(weights) => self.weight_type(op, weights, roles, format)?,
+            Some(weights) => self.weight_type(op, weights, roles, width, format)?,
             None => {
                 let element = self.element(
                     operands[roles.operand],
@@ -247,12 +282,12 @@ impl Store<'_> {
         let mappings = uniform.mappings.iter().map(product).collect::<Vec<_>>();
         let axis = uniform.axis.map(|_| 0);
         let element = Type::dialect(uniform);
+        let corrected =
+            weights.and_then(|weights| self.corrected_bias(op, &weights, element, roles));
         self.convert_operand(Use::new(op, roles.operand), element)?;
 
         let Some((at, biases)) = bias else { return Ok(()) };
-        let biases = weights
-            .and_then(|weights| self.corrected_bias(op, &weights, element, roles))
-            .unwrap_or(biases);
+        let biases = corrected.unwrap_or(biases);
         // Kernels for 16-bit activations accumulate in 64 bits.
         let storage = Storage::full(width.bits * 4, true);
         let steps = biases
@@ -283,6 +318,7 @@ impl Store<'_> {
         op: OpId,
         weights: &Tensor,
         roles: Weights,
+        width: Width,
         format: WeightFormat,
     ) -> Result<Uniform> {
         let granularity = if format.granularity == Granularity::Tensor {
@@ -291,17 +327,31 @@ impl Store<'_> {
             Granularity::Channel
         };
         let runs = Runs::of(weights, roles.axis, granularity)?;
+        let narrow = WeightFormat { bits: 4, granularity, ..format };
+        let takes_nibbles =
+            self.plan.backend.weight_format(self.ir, op, width.bits, narrow) == Some(narrow);
+        if takes_nibbles
+            && self
+                .declared
+                .nibble_formats(weights.sizes())
+                .iter()
+                .any(|own| own.granularity == Granularity::Channel)
+            && let Some(exact) =
+                runs.recover(&self.declared.scales).and_then(|exact| as_nibbles(exact, weights))
+        {
+            return Ok(exact);
+        }
         if !self.declared.scales.is_empty() && format.bits == 8 {
             match runs.recover(&self.declared.scales) {
                 Some(exact) => return Ok(exact),
                 None => self.regridded.push(tensor_name(self.ir, self.ir.result(op))),
             }
         }
-        self.choose(op, &runs, format)
+        self.choose(op, roles, weights, WeightFormat { granularity, ..format })
     }
 
-    /// Bias correction: cancels the shift in the mean of each output channel that rounding the weights to
-    /// `element` causes.
+    /// Bias correction: cancels the shift in the mean of each output channel that storing the operand in
+    /// `element` causes, against the exact `weights`.
     fn corrected_bias(
         &self,
         op: OpId,
@@ -322,8 +372,9 @@ impl Store<'_> {
         )?;
         let exact = Term::from(weights.clone());
         let others = (0..weights.sizes().len()).filter(|&axis| Some(axis) != roles.axis);
+        let moved = self.ir.constant(self.ir.operands(op)[roles.operand])?.clone();
         let rounded =
-            element.quantize(exact.clone()).and_then(|stored| element.dequantize(stored)).ok()?;
+            element.quantize(moved.into()).and_then(|stored| element.dequantize(stored)).ok()?;
         let drift = rounded.sub(&exact).and_then(|error| {
             error.mul(&means)?.reduce(Binary::Add, &others.collect::<Vec<_>>(), false)
         });

@@ -9,8 +9,9 @@ use tensorkiln_ir::tensor::{DType, Identity, Tensor};
 use tensorkiln_ir::{At, Ir, Location, OpId, Owner, Traits, Type, Use, Value};
 
 use crate::Declared;
+use crate::compensate::Compensator;
 use crate::groups::{Groups, operand};
-use crate::layers::{is_control_flow, is_float, tensor_name};
+use crate::layers::{is_control_flow, is_entry, is_exit, is_float, tensor_name};
 use crate::quantizer::listing;
 use crate::ties::{Kernels, Width};
 use crate::{Backend, Error, IoType, Layers, Range, Result, Scheme};
@@ -29,6 +30,10 @@ pub(crate) struct Plan<'a> {
     pub(crate) io_types: [IoType; 2],
     /// Whether an op that stays in floats must give exactly what it gave.
     pub(crate) is_lossless: bool,
+    /// Rounds weights against the samples, if there are any.
+    pub(crate) compensator: Option<Compensator<'a>>,
+    /// The input that each output is fed back to. It gets the type of that.
+    pub(crate) fed_back: FxHashMap<Use, Value>,
 }
 
 pub(crate) struct Store<'a> {
@@ -84,6 +89,10 @@ impl<'a> Store<'a> {
                 &store.regridded,
             ),
             listing("these weights have 8 bits, since their kernels take no fewer", &store.widened),
+            store.plan.compensator.and_then(|compensator| {
+                let remark = "these layers have too few samples for error-compensating rounding, and are rounded to the nearest";
+                listing(remark, &compensator.starved)
+            }),
         ];
         Ok(remarks.into_iter().flatten().collect())
     }
@@ -115,7 +124,14 @@ impl<'a> Store<'a> {
                 (Some(&(member, width)), _) => self.element(member, width, 0.0)?,
                 (None, Some(_)) if is_special(used.index()) => continue,
                 (None, Some((width, _))) => self.element(value, width, 0.0)?,
-                (None, None) if self.is_exit(op) => self.boundary(value, self.plan.io_types[1])?,
+                (None, None) if is_exit(self.ir, op) => {
+                    let twin = self
+                        .plan
+                        .fed_back
+                        .get(&used)
+                        .filter(|_| self.plan.io_types[0] == self.plan.io_types[1]);
+                    self.boundary(twin.copied().unwrap_or(value), self.plan.io_types[1])?
+                }
                 (None, None) => DType::F32.into(),
             };
             self.convert_operand(used, element)?;
@@ -140,21 +156,12 @@ impl<'a> Store<'a> {
         for value in defined {
             let element = match self.plan.groups.stored.get(&value) {
                 Some(&width) => self.element(value, width, gain / MAX_RESCALING)?,
-                None if self.is_entry(op) => self.boundary(value, self.plan.io_types[0])?,
+                None if is_entry(self.ir, op) => self.boundary(value, self.plan.io_types[0])?,
                 None => continue,
             };
             self.ir.set_type(value, self.ir.ty(value).with_element(element));
         }
         Ok(())
-    }
-
-    fn is_entry(&self, op: OpId) -> bool {
-        self.ir.is::<Func>(op) && !self.ir.is_private(op)
-    }
-
-    fn is_exit(&self, op: OpId) -> bool {
-        self.ir.has(op, Traits::TERMINATOR)
-            && self.ir.parent_op(op).is_some_and(|parent| self.is_entry(parent))
     }
 
     fn scale(&self, value: Value) -> f64 {
@@ -175,7 +182,8 @@ impl<'a> Store<'a> {
                     let of_constant = |constant: &Tensor| {
                         Range::of(constant.to_vec::<f32>().into_iter().chain([0.0]))
                     };
-                    let range = ir.constant(value).map_or(groups.range(value), of_constant);
+                    let range =
+                        ir.constant(value).map_or(groups.range_in(value, width.bits), of_constant);
                     let range = range.ok_or_else(|| Error::NoRange(tensor_name(ir, value)))?;
                     let storage = Storage::full(width.bits, true);
                     Uniform::new(storage, range.mapping(storage, width.is_symmetric, least))

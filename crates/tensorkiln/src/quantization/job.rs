@@ -9,10 +9,10 @@ use tensorkiln_ir::pass::PassResult;
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir};
 use tensorkiln_passes::quantization::{self as stage, Quantize};
 use tensorkiln_quantize::{
-    self as quantize, Backend, Quantized, Quantizer, Recipe, Report, Sample, Statistics,
+    self as quantize, Backend, Feedback, Quantized, Quantizer, Recipe, Report, Sample, Statistics,
 };
 
-use super::Quantization;
+use super::{Quantization, feedback};
 use crate::Error;
 use crate::output::Outcome;
 use crate::progress::Progress;
@@ -40,6 +40,7 @@ struct Setup {
     backend: &'static dyn Backend,
     recipe: Option<Recipe>,
     samples: Vec<Sample>,
+    feedback: Vec<Feedback>,
     statistics: Statistics,
 }
 
@@ -89,12 +90,15 @@ impl Quantizing {
         let mut quantizer = Quantizer::new(setup.backend);
         quantizer.recipe = setup.recipe.clone();
         quantizer.samples = &setup.samples;
+        quantizer.feedback = &setup.feedback;
         quantizer.statistics = setup.statistics.clone();
         quantizer.io_types = [
             self.options.input_type.unwrap_or(inputs),
             self.options.output_type.unwrap_or(outputs),
         ];
         quantizer.min_snr = self.options.min_snr;
+        quantizer.integer_only = self.options.integer_only;
+        quantizer.keeps_statistics = self.options.save_statistics.is_some();
         quantizer.progress = &progress;
         work(&quantizer)
     }
@@ -107,11 +111,20 @@ impl Quantizing {
             let error = || Error::unsuitable(model, problem, "pass `quantize` or `recipe`");
             return if options.has_refinements() { Err(error()) } else { Ok(None) };
         }
-        let samples =
-            options.calibration.as_ref().map(|calibration| calibration.samples(ir, model));
+        let feedback = feedback::resolve(ir, &options.feedback)
+            .map_err(|cause| Error::refused(model, cause))?;
+        let samples = options
+            .calibration
+            .as_ref()
+            .map(|calibration| calibration.streams(ir, model, &feedback));
         let samples = samples.transpose()?.unwrap_or_default();
-        let setup =
-            Setup { backend, recipe, samples, statistics: options.given_ranges(ir, model)? };
+        let setup = Setup {
+            backend,
+            recipe,
+            samples,
+            feedback,
+            statistics: options.given_ranges(ir, model)?,
+        };
         self.progress.begin("quantizing");
         let in_model = |cause| Error::refused(model, cause);
         let (quantized, report) = self.with_quantizer(&setup, |quantizer| {

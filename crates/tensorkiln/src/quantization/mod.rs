@@ -1,5 +1,6 @@
 //! The options for quantizing, and the files that go in and come out beside the model.
 
+mod feedback;
 mod job;
 
 use std::fs;
@@ -40,6 +41,8 @@ pub struct Quantization {
     pub recipe: Option<PathBuf>,
     /// Samples of the inputs.
     pub calibration: Option<Calibration>,
+    /// The names of outputs, each with that of the input which gets it in the next call. Calibration does likewise.
+    pub feedback: Vec<(String, String)>,
     /// A file of ranges by name or pattern, which come before those that calibration finds.
     pub statistics: Option<PathBuf>,
     /// What the integers of each input are to cover, in order, if the model has one signature.
@@ -51,8 +54,10 @@ pub struct Quantization {
     /// What the float outputs become, if not what the recipe says of `OUTPUT`.
     pub output_type: Option<IoType>,
     /// Layers are made more precise until each output has this signal-to-noise ratio, in decibels. Without it,
-    /// an output under 10 dB on the samples is an error. [`f64::NEG_INFINITY`] accepts any result.
+    /// [`Mode::Int8`] aims for 20 dB, and an output under 10 dB on the samples is an error. [`f64::NEG_INFINITY`] accepts any result.
     pub min_snr: Option<f64>,
+    /// Whether no layer may stay in floats. Those that need more precision then get 16 bits.
+    pub integer_only: bool,
     /// Whether to measure the error of each layer, for the summary.
     pub report: bool,
     /// Where to write that as an HTML page.
@@ -64,11 +69,11 @@ pub struct Quantization {
 }
 
 impl Quantization {
-    /// Gives each run of `size` weights its own scale. The mode must be [`Mode::WeightInt4`].
+    /// Gives each run of `size` weights its own scale, or each channel for 0. The mode must be [`Mode::WeightInt4`].
     pub fn set_block_size(&mut self, size: usize) -> Result<(), Diagnostic> {
-        if ![32, 64, 128, 256].contains(&size) {
+        if ![0, 32, 64, 128, 256].contains(&size) {
             let error = Diagnostic::options(format!("invalid value '{size}' for `block_size`"));
-            return Err(error.help("the values are 32, 64, 128, 256"));
+            return Err(error.help("the values are 32, 64, 128, 256, and 0 for whole channels"));
         } else if self.mode != Some(Mode::WeightInt4) {
             return Err(Diagnostic::options("`block_size` needs `quantize` weight-int4"));
         }
@@ -84,6 +89,14 @@ impl Quantization {
         let ratio = text.parse().ok().filter(|ratio: &f64| ratio.is_finite());
         ratio
             .ok_or_else(|| Diagnostic::options("expected a number of decibels, such as 30, or off"))
+    }
+
+    /// An entry of [`feedback`](Self::feedback) that is written as `OUTPUT=INPUT`.
+    pub fn parse_feedback(text: &str) -> Result<(String, String), Diagnostic> {
+        let names = text
+            .split_once('=')
+            .map(|(output, input)| (output.trim().to_owned(), input.trim().to_owned()));
+        names.ok_or_else(|| Diagnostic::options("expected OUTPUT=INPUT, such as next_state=state"))
     }
 
     /// Whether anything is asked for, beyond what the model declares.
@@ -102,6 +115,7 @@ impl Quantization {
             || self.per_tensor.is_some()
             || self.default_range.is_some()
             || self.min_snr.is_some_and(f64::is_finite)
+            || self.integer_only
             || self.report
             || self.saved().next().is_some()
     }

@@ -1,0 +1,145 @@
+//! Rounds weights against the samples, layer after layer, each on what the rounded layers before it give.
+
+mod lockstep;
+mod rounding;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::dialects::quant::Uniform;
+use tensorkiln_ir::tensor::{Dim, Identity, Tensor, Term};
+use tensorkiln_ir::{At, Ir, OpId, Type, Use, Value};
+
+use crate::layers::{channel_count, computing_ops, tensor_name};
+use crate::weights::Runs;
+use crate::{Method, Quantizer, Result, WeightFormat, Weights, samples};
+use lockstep::Lockstep;
+use rounding::{MAX_BAND, Moments};
+
+pub(crate) struct Compensator<'a> {
+    quantizer: &'a Quantizer<'a>,
+    /// The float program, with the weights that are done on their grids.
+    ir: Ir,
+    /// The function that is being run.
+    running: Option<(OpId, Lockstep)>,
+    /// Those of the last input, which several layers may share.
+    moments: Option<(Value, Moments)>,
+    /// Weights that are also looked up must stay near their own values.
+    tables: FxHashSet<Identity>,
+    done: FxHashMap<(Identity, WeightFormat), (Uniform, Tensor)>,
+    total: usize,
+    /// The layers that have too few samples.
+    pub(crate) starved: Vec<String>,
+}
+
+/// Whether weights in `format` are worth rounding against samples. In 8 bits that gains too little for its time.
+pub(crate) fn is_wanted(format: WeightFormat) -> bool {
+    format.bits < 8 || matches!(format.method, Method::Gptq | Method::Oscar)
+}
+
+impl<'a> Compensator<'a> {
+    pub(crate) fn new(quantizer: &'a Quantizer<'a>, ir: &Ir) -> Self {
+        let mut tables = FxHashSet::default();
+        let mut total = 0;
+        for op in computing_ops(ir) {
+            for roles in quantizer.backend.weights(ir, op) {
+                let weights = ir.constant(ir.operands(op)[roles.operand]);
+                tables.extend(weights.filter(|_| roles.input.is_none()).map(Tensor::identity));
+                total += 1;
+            }
+        }
+        let (running, moments, done, starved) = Default::default();
+        Self { quantizer, ir: ir.clone(), running, moments, tables, done, total, starved }
+    }
+
+    /// The type for the `weights` of `op`, and floats that it holds exactly. `None` leaves them to plain rounding.
+    /// Ops must come in their order.
+    pub(crate) fn round(
+        &mut self,
+        op: OpId,
+        roles: Weights,
+        weights: &Tensor,
+        format: WeightFormat,
+    ) -> Result<Option<(Uniform, Tensor)>> {
+        let key = (weights.identity(), format);
+        if !self.done.contains_key(&key) && is_wanted(format) && !self.tables.contains(&key.0) {
+            (self.quantizer.progress)("rounding weights", self.done.len(), self.total)?;
+            let fitted = self.fit(op, roles, weights, format)?;
+            self.done.extend(fitted.map(|fitted| (key.clone(), fitted)));
+        }
+        let Some((uniform, floats)) = self.done.get(&key).cloned() else { return Ok(None) };
+        let state = self
+            .quantizer
+            .backend
+            .constant(floats.clone(), self.ir.ty(self.ir.operands(op)[roles.operand]));
+        let added = self.ir.insert(At::Before(op), state);
+        self.ir.set_operand(Use::new(op, roles.operand), self.ir.result(added));
+        Ok(Some((uniform, floats)))
+    }
+
+    /// The taps of a convolution count as rows of their own, so only correlations between channels are used.
+    fn fit(
+        &mut self,
+        op: OpId,
+        roles: Weights,
+        weights: &Tensor,
+        format: WeightFormat,
+    ) -> Result<Option<(Uniform, Tensor)>> {
+        let (Some(input), Some(0), &[_, .., depth]) = (roles.input, roles.axis, weights.sizes())
+        else {
+            return Ok(None);
+        };
+        let input = self.ir.operands(op)[input];
+        // A dense layer may flatten its input.
+        let has_rows = weights.sizes().len() == 2 || channel_count(&self.ir, input) == Some(depth);
+        if !has_rows || !roles.is_dense || weights.is_empty() || !self.measure(op, input, depth)? {
+            return Ok(None);
+        }
+        let Some((_, moments)) = &self.moments else { return Ok(None) };
+        let runs = Runs::of(weights, roles.axis, format.granularity)?;
+        let Some(uniform) = runs.choose(format, &moments.powers) else { return Ok(None) };
+        let matrix = Term::from(weights.clone()).reshape(&[Dim::UNKNOWN, Dim::new(depth)])?;
+        let stored = moments.round(&matrix, &uniform)?;
+        let stored = Tensor::from_bytes(
+            uniform.storage.dtype(),
+            weights.sizes(),
+            bytemuck::cast_vec(stored).into(),
+        )?;
+        let floats = Type::dialect(uniform.clone()).dequantize(stored.spilled().into())?;
+        Ok(Some((uniform, floats.tensor()?.clone())))
+    }
+
+    /// Runs the samples up to `op`, and says whether the moments of its `input` could be taken.
+    fn measure(&mut self, op: OpId, input: Value, depth: usize) -> Result<bool> {
+        let ir = &self.ir;
+        let function =
+            ir.parent_op(op).filter(|&parent| ir.is::<Func>(parent) && !samples::has_state(ir));
+        let Some((function, body)) =
+            function.and_then(|function| Some((function, ir.body(function)?)))
+        else {
+            return Ok(false);
+        };
+        if self
+            .moments
+            .as_ref()
+            .is_some_and(|(value, moments)| *value == input && moments.powers.len() == depth)
+        {
+            return Ok(true);
+        }
+        let (_, lockstep) = match &mut self.running {
+            Some(running) if running.0 == function => running,
+            other => {
+                let mut samples = self.quantizer.fitted(ir);
+                samples.retain(|sample| ir.symbol(function) == Some(sample.function));
+                other.insert((function, Lockstep::start(ir, body, &samples)?))
+            }
+        };
+        lockstep.run_until(ir, self.quantizer.backend, op)?;
+        let Some(inputs) = lockstep.tensors(input) else { return Ok(false) };
+        if inputs.iter().map(|input| input.len() / depth).sum::<usize>() < depth.min(MAX_BAND) {
+            self.starved.push(tensor_name(ir, ir.result(op)));
+            return Ok(false);
+        }
+        self.moments = Some((input, Moments::of(&inputs, depth)?));
+        Ok(true)
+    }
+}

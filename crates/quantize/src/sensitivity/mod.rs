@@ -1,0 +1,48 @@
+//! Sensitivity analysis: how much the noise of each tensor matters to the outputs. One backward pass per sample gives
+//! that for all tensors at once, so the time is linear in the size of the model.
+
+mod harm;
+mod probes;
+mod sums;
+mod tape;
+mod tensors;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use tensorkiln_ir::{Interpreter, Ir};
+
+pub(crate) use harm::{Link, Share, assess};
+use probes::Probes;
+use tape::{Step, Tape};
+pub(crate) use tensors::of_tensors;
+
+use crate::Result;
+use crate::samples::{self, Pass};
+
+/// Runs each sample forwards and backwards, and gives what `visit` makes of its steps.
+fn backpropagate<T: Default + Send>(
+    ir: &Ir,
+    pass @ &Pass { backend, samples, .. }: &Pass,
+    visit: impl Fn(&mut T, &Step) + Sync,
+) -> Result<Vec<T>> {
+    let ir = &samples::ready(ir, backend);
+    pass.advance(0)?;
+    let probes = Probes::measure(ir, samples)?;
+    let start = || {
+        let tape = Rc::new(RefCell::new(Tape::default()));
+        let mut interpreter = Interpreter::new(ir);
+        let recorder = tape.clone();
+        interpreter.observe(Box::new(move |value, tensor| {
+            recorder.borrow_mut().record(ir, value, tensor)
+        }));
+        (interpreter, tape)
+    };
+    let step = |done| pass.advance(done);
+    samples::each(ir, samples, &step, start, |(interpreter, tape), at, sample| {
+        let mut findings = T::default();
+        let tape = Tape::of_call(tape, interpreter, at, sample)?;
+        tape.backpropagate(ir, backend, &probes, at as u64, |step| visit(&mut findings, step))?;
+        Ok(findings)
+    })
+}

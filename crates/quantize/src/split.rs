@@ -1,0 +1,147 @@
+//! Which samples serve for what. A quarter is held out of all that is fitted channel by channel or weight by weight,
+//! so that a check on those shows how the model does on new data.
+
+use indexmap::IndexMap;
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::{Ir, Value};
+
+use crate::samples::Pass;
+use crate::{Layers, Method, Quantizer, Sample, Scheme, drift, samples};
+
+/// One in so many samples of a signature is held out,
+const HELD_OUT_PERIOD: usize = 4;
+/// if it has at least this many.
+const LEAST_TO_HOLD_OUT: usize = 16;
+/// Each signature is checked on at least this many of its samples,
+const MIN_CHECKED: usize = 32;
+/// and on as many more as compute this many elements in all.
+const ELEMENT_BUDGET: usize = 1 << 29;
+/// Fewer are taken if their outputs would have more elements than this, as a language model's do.
+const OUTPUT_BUDGET: usize = 1 << 25;
+/// A backward pass takes about this many times as long as a check, and gets that much fewer samples.
+const BACKWARD_COST: usize = 4;
+const MIN_STUDIED: usize = 4;
+const MAX_STUDIED: usize = 64;
+
+/// The positions of each signature's samples.
+fn by_signature(samples: &[Sample]) -> impl Iterator<Item = Vec<usize>> {
+    let mut positions = IndexMap::<_, Vec<usize>>::new();
+    for (at, sample) in samples.iter().enumerate() {
+        positions.entry(sample.function).or_default().push(at);
+    }
+    positions.into_values()
+}
+
+/// Up to `count` of `positions`, evenly spaced.
+fn spread(positions: &[usize], count: usize) -> impl Iterator<Item = usize> {
+    let count = count.min(positions.len());
+    (0..count).map(move |at| positions[(2 * at + 1) * positions.len() / (2 * count)])
+}
+
+fn elements(ir: &Ir, values: impl Iterator<Item = Value>) -> usize {
+    // An unknown size is mostly a batch of 1, but may be a length.
+    let count = |value: Value| {
+        let dims = ir.ty(value).shape()?.dims().ok()?.iter().enumerate();
+        let sizes = dims.map(|(axis, dim)| dim.get().unwrap_or(if axis == 0 { 1 } else { 256 }));
+        Some(sizes.fold(1, usize::saturating_mul))
+    };
+    values.filter_map(count).fold(1, usize::saturating_add)
+}
+
+/// The number of samples that there is time for.
+fn affordable(ir: &Ir) -> usize {
+    let values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
+    MIN_CHECKED.max(ELEMENT_BUDGET / elements(ir, values))
+}
+
+/// The number of samples for whose outputs there is room.
+fn holdable(ir: &Ir) -> usize {
+    let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
+    MIN_STUDIED.max(OUTPUT_BUDGET / elements(ir, bodies.flat_map(|body| ir.yielded(body)).copied()))
+}
+
+impl Quantizer<'_> {
+    /// For each sample, whether it is held out.
+    pub(crate) fn held_out(&self) -> Vec<bool> {
+        let mut is_held_out = vec![false; self.samples.len()];
+        for own in by_signature(self.samples).filter(|own| own.len() >= LEAST_TO_HOLD_OUT) {
+            spread(&own, own.len() / HELD_OUT_PERIOD).for_each(|at| is_held_out[at] = true);
+        }
+        is_held_out
+    }
+
+    /// The samples on which `ir` is measured, with whether each is held out. Those come before others.
+    /// State needs all samples, in their order.
+    pub(crate) fn checked(&self, ir: &Ir) -> (Vec<Sample>, Vec<bool>) {
+        let is_held_out = self.held_out();
+        let count = if self.is_stream(ir) { usize::MAX } else { affordable(ir).min(holdable(ir)) };
+        let mut picked = Vec::new();
+        for own in by_signature(self.samples) {
+            let (held, fitted): (Vec<_>, Vec<_>) = own.into_iter().partition(|&at| is_held_out[at]);
+            picked.extend(
+                spread(&held, count).chain(spread(&fitted, count.saturating_sub(held.len()))),
+            );
+        }
+        picked.sort_unstable();
+        picked.into_iter().map(|at| (self.samples[at].clone(), is_held_out[at])).unzip()
+    }
+
+    /// The few samples on which gradients are taken.
+    pub(crate) fn studied(&self, ir: &Ir) -> Vec<Sample> {
+        self.some_fitted(
+            ir,
+            (affordable(ir).min(holdable(ir)) / BACKWARD_COST).clamp(MIN_STUDIED, MAX_STUDIED),
+        )
+    }
+
+    /// The samples against which weights are rounded.
+    pub(crate) fn fitted(&self, ir: &Ir) -> Vec<Sample> {
+        self.some_fitted(ir, affordable(ir))
+    }
+
+    /// Up to `count` for each signature, of those that are not held out. With state they are the first.
+    fn some_fitted(&self, ir: &Ir, count: usize) -> Vec<Sample> {
+        let is_held_out = self.held_out();
+        let mut picked = Vec::new();
+        for mut own in by_signature(self.samples) {
+            match samples::has_state(ir) {
+                true => own.truncate(count),
+                false => own.retain(|&at| !is_held_out[at]),
+            }
+            picked.extend(spread(&own, count));
+        }
+        picked.sort_unstable();
+        picked.into_iter().map(|at| self.samples[at].clone()).collect()
+    }
+
+    pub(crate) fn pass<'a>(&'a self, stage: &'static str, samples: &'a [Sample]) -> Pass<'a> {
+        Pass { backend: self.backend, samples, progress: self.progress, stage }
+    }
+}
+
+/// A remark on the methods that `layers` call for, and that too few samples turn off.
+pub(crate) fn shortage(quantizer: &Quantizer, layers: &Layers) -> Option<String> {
+    let schemes = || layers.all.iter().map(|layer| layer.asked);
+    let Some(count) = by_signature(quantizer.samples)
+        .map(|own| own.len())
+        .filter(|_| quantizer.recipe.is_some())
+        .max()
+    else {
+        let names_method = |scheme| matches!(scheme, Scheme::Weights { format, .. } | Scheme::Integer { format, .. } if matches!(format.method, Method::Gptq | Method::Oscar));
+        let remark = "without samples, GPTQ and OSCAR round to the nearest; pass `calibration`";
+        return schemes().any(names_method).then(|| remark.to_owned());
+    };
+    let methods = [
+        ("a check on samples that are held out", LEAST_TO_HOLD_OUT),
+        ("bias correction on the quantized model", drift::LEAST_SAMPLES),
+    ];
+    let off = Vec::from_iter(
+        methods
+            .into_iter()
+            .filter(|&(_, least)| count < least)
+            .map(|(method, least)| format!("{method} (it needs {least})")),
+    );
+    let is_narrow = schemes().any(|scheme| scheme.activation_bits() == Some(8));
+    (is_narrow && !off.is_empty())
+        .then(|| format!("with only {count} samples, these are off: {}", off.join(", ")))
+}
