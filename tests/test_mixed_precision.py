@@ -118,6 +118,17 @@ def test_a_layer_that_a_recipe_names_is_not_raised(model):
 def test_saved_statistics_hold_the_raised_layers(model, flags, tmp_path):
     first = quantize(model, "int8", *flags, "--save-statistics", tmp_path / "saved.json", x=SAMPLES)
     assert quantize(model, "int8", *flags, "--statistics", tmp_path / "saved.json").content == first.content
+    other = [] if flags else ["--integer-only"]
+    assert "does not apply here" in quantize(model, "int8", *other, "--statistics", tmp_path / "saved.json").summary
+
+
+def test_integer_only_evens_out_unlike_features_in_16_bits(tmp_path):
+    sizes = np.float32([300, 1] * 24)
+    path = save(tmp_path, lambda x: dense(tf.tanh(x / sizes), 0), [X])
+    assert "stays in floats" in quantize(path, "int8", x=SAMPLES * sizes).summary
+    converted = quantize(path, "int8", "--integer-only", x=SAMPLES * sizes)
+    assert len(tensors(converted, TYPES.FLOAT32)) == 2
+    assert least_decibels(converted, [dense(np.tanh(it), 0) for it in UNSEEN], x=UNSEEN * sizes) > 25
 
 
 def test_a_goal_out_of_reach_names_the_layers_in_the_way(model, tmp_path):

@@ -49,12 +49,14 @@ pub(crate) fn unbounded(ir: &Ir, backend: &dyn Backend, records: &Records, kerne
     }
 }
 
-/// Exempts the ops that even out an input whose features differ by orders of magnitude.
+/// Exempts the ops that even out an input whose features differ by orders of magnitude. Where 16 bits must do, those
+/// `suffice`.
 pub(crate) fn unlike_features(
     ir: &Ir,
     backend: &dyn Backend,
     records: &Records,
     kernels: &mut Kernels,
+    suffice: bool,
 ) {
     let is_uneven =
         |value: Value| records.get(&value).is_some_and(|record| has_lost_channel(record));
@@ -75,7 +77,10 @@ pub(crate) fn unlike_features(
             let Some(end) = steps.last().map(|&last| ir.result(last)) else { continue };
             // A reshape only hides the features, and leaves them their one range.
             let is_hidden = steps.iter().all(selects) && range(end) == range(input);
-            if !is_uneven(end) && !is_hidden {
+            let is_wide =
+                |op: &OpId| matches!(kernels.get(op), Some(Ok((width, _))) if width.bits == 16);
+            let is_good_enough = suffice && steps.iter().all(is_wide);
+            if !is_uneven(end) && !is_hidden && !is_good_enough {
                 let why = Err("the features of its input are too unlike for one scale");
                 steps
                     .into_iter()

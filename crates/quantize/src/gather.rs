@@ -9,7 +9,7 @@ use crate::calibrate::{activations, calibrate};
 use crate::layers::{computing_ops, tensor_name};
 use crate::quantizer::listing;
 use crate::statistics::Record;
-use crate::{IoType, Layers, Quantizer, Result, Scheme, Statistics, samples};
+use crate::{IoType, Layers, Quantizer, Result, Scheme, Statistics, samples, split};
 
 /// Tells a tensor from all others, also from those of its name under another recipe.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -38,24 +38,24 @@ fn keys(ir: &Ir, layers: &Layers) -> Vec<(Value, Key)> {
 
 impl Quantizer<'_> {
     /// A record for each tensor that has one, and remarks on what was given for nothing.
-    pub(crate) fn gather(&self, ir: &Ir, layers: &Layers) -> Result<(Statistics, Vec<String>)> {
+    pub(crate) fn gather(
+        &self,
+        ir: &Ir,
+        layers: &Layers,
+        has_integers: bool,
+    ) -> Result<(Statistics, Vec<String>)> {
         let keys = keys(ir, layers);
         let mut measured = self.calibrated.0.lock().unwrap_or_else(PoisonError::into_inner);
         let is_first = measured.is_empty();
         let is_missing = |(value, key): &(Value, Key)| {
             !measured.contains_key(key) && self.needs_record(ir, layers, *value, is_first)
         };
-        if !self.samples.is_empty() && keys.iter().any(is_missing) {
-            let weighs_channels =
-                layers.all.iter().any(|layer| layer.asked.activation_bits().is_some());
+        if !self.samples.is_empty() && (is_first && has_integers || keys.iter().any(is_missing)) {
             // What is left to find are the inner tensors of a few layers, for which a large model need not run all again.
-            let few = (!is_first).then(|| self.fitted(ir));
-            let found = calibrate(
-                &samples::ready(ir, self.backend),
-                self,
-                few.as_deref(),
-                weighs_channels,
-            )?;
+            let few =
+                (!is_first && self.samples.len() > split::affordable(ir)).then(|| self.fitted(ir));
+            let found =
+                calibrate(&samples::ready(ir, self.backend), self, few.as_deref(), has_integers)?;
             for (_, key) in &keys {
                 measured.entry(key.clone()).or_insert_with(|| found.get(&key.name).cloned());
             }

@@ -178,7 +178,7 @@ impl<'a> Quantizer<'a> {
         backend.prepare(&mut ir, &layers)?;
         layers.name_parts(&mut ir);
         layers.pass_over_others(&ir, backend);
-        let (mut statistics, mut notes) = self.gather(&ir, &layers)?;
+        let (mut statistics, mut notes) = self.gather(&ir, &layers, recipe.has_integers())?;
         // A constant is not calibrated, but may share the name of a tensor that is.
         let record = |ir: &Ir, value| {
             statistics.named.get(&tensor_name(ir, value)).filter(|_| ir.constant(value).is_none())
@@ -259,7 +259,7 @@ impl<'a> Quantizer<'a> {
         in_floats.iter().for_each(|op| _ = kernels.remove(op));
         exempt::unbounded(ir, self.backend, records, &mut kernels);
         if self.io_types[0] == IoType::Float32 {
-            exempt::unlike_features(ir, self.backend, records, &mut kernels);
+            exempt::unlike_features(ir, self.backend, records, &mut kernels, self.integer_only);
         }
         if self.io_types[1] == IoType::Float32 {
             let why = Err("the parts of this output are too unlike for one scale");

@@ -49,7 +49,7 @@ fn elements(ir: &Ir, values: impl Iterator<Item = Value>) -> usize {
 }
 
 /// The number of samples that there is time for.
-fn affordable(ir: &Ir) -> usize {
+pub(crate) fn affordable(ir: &Ir) -> usize {
     let values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
     MIN_CHECKED.max(ELEMENT_BUDGET / elements(ir, values))
 }

@@ -4,6 +4,7 @@
 
 use tensorkiln_ir::OpId;
 use tensorkiln_quantize::Work;
+use tensorkiln_tfl::kernels::Release;
 use tensorkiln_tfl::target::{Target, Targets};
 
 use super::prelude::*;
@@ -24,7 +25,14 @@ const PER_CAST: f64 = 8.0;
 /// Of a byte of weights in the file. Loading one takes about a tenth of this, but small files are the point.
 const PER_BYTE: f64 = 30.0;
 
-pub(super) fn is_microcontroller(ir: &Ir) -> bool {
+/// Before 2.7, LiteRT could not widen weights that have a scale per channel.
+pub(super) fn has_fast_floats(ir: &Ir) -> bool {
+    let is_old =
+        |target: &Target| matches!(target, Target::LiteRt(release) if *release < Release(2, 7, 0));
+    !is_microcontroller(ir) && !Targets::of(ir).iter().any(is_old)
+}
+
+fn is_microcontroller(ir: &Ir) -> bool {
     Targets::of(ir).iter().any(|target| target.micro_date().is_some())
 }
 

@@ -218,7 +218,7 @@ impl Backend for LiteRt {
     }
 
     fn has_fast_floats(&self, ir: &Ir) -> bool {
-        !cost::is_microcontroller(ir)
+        cost::has_fast_floats(ir)
     }
 
     fn cost(&self, ir: &Ir, op: OpId, work: Work) -> f64 {

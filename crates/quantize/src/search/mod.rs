@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use tensorkiln_ir::Ir;
 
-use crate::layers::{Raises, computing_ops};
+use crate::layers::{Layer, Raises, computing_ops};
 use crate::quantizer::{Purpose, float_ops, listing};
 use crate::sensitivity::{Share, assess};
 use crate::verdict::Check;
@@ -79,12 +79,17 @@ pub(crate) fn run(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Result
     } else {
         recurrence::raises(&named, quantizer.backend, &layers)
     };
-    if !is_measured {
+    let mut unused = Vec::new();
+    if !is_measured && by_default {
         raises.extend(recalled(quantizer, source, &layers));
+        unused
+            .extend(quantizer.statistics.raised.keys().filter(|name| !raises.contains_key(*name)));
     } else if by_default && layers.all.iter().any(bits::is_narrow) {
         raises.extend(bits::raises(quantizer, source, recipe)?);
     }
-    let base = on_integers(quantizer, source, recipe, raises)?;
+    let mut base = on_integers(quantizer, source, recipe, raises)?;
+    let remark = "the statistics raise these layers in a way that does not apply here; pass `calibration` to check the result";
+    base.notes.extend(listing(remark, &unused));
     let goal = quantizer
         .goal()
         .or(by_default.then_some(if quantizer.integer_only { INTEGER_GOAL } else { DEFAULT_GOAL }))
@@ -109,7 +114,7 @@ pub(crate) fn run(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Result
 
 /// The raises that saved statistics hold, as far as they apply under this recipe.
 fn recalled(quantizer: &Quantizer, source: &Ir, layers: &Layers) -> Raises {
-    let raise = |layer: &crate::layers::Layer| {
+    let raise = |layer: &Layer| {
         let [from, to] = quantizer.statistics.raised.get(&layer.name)?;
         let mut above = rungs_above(quantizer, source, layer.scheme).into_iter();
         let scheme = above.find(|scheme| scheme.to_string() == *to)?;
