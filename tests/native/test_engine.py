@@ -90,6 +90,8 @@ def test_quantized_files(mode, tmp_path):
         return layers.Dense(40)(layers.Flatten()(layers.Conv2D(8, 3, activation="relu")(x)))
 
     x = values(8, 1, 6, 6, 3)
-    converted = quantize(export_layers(tmp_path, keras, (6, 6, 3), network), mode, x=x)
+    # The reference kernels take no blocks.
+    flags = ["--block-size", 0] if mode == "weight-int4" else []
+    converted = quantize(export_layers(tmp_path, keras, (6, 6, 3), network), mode, *flags, x=x)
     found = run(tmp_path, converted.path, x=x[0], flags=NATIVE).values()
     assert decibels(found, results(reference_kernels(converted), x=x[:1])) > (40 if mode == "int8" else 80)
