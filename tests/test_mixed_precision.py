@@ -236,3 +236,15 @@ def test_an_activation_of_a_file_is_fused_unless_others_read_its_operand(tmp_pat
         tmp_path / "apart.in", "--quantize", "int8", "--calibration", calibration(tmp_path, arr_0=SAMPLES)
     )
     assert (converted.ops["RELU"], converted.ops["RELU6"]) == (0, 1)
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+def test_padding_with_minus_infinity_takes_integers_only_before_a_max_pool(pooled, tmp_path):
+    def function(x):
+        padded = tf.pad(x - 3, [[0, 0], [1, 0], [1, 0], [0, 0]], constant_values=-np.inf)
+        return tf.nn.max_pool2d(padded, 3, 2, "VALID") if pooled else tf.exp(padded)
+
+    path, samples = save(tmp_path, function, [tf.TensorSpec([1, 8, 8, 4], name="x")]), samples_of(1, 8, 8, 4)
+    converted = quantize(path, "int8", x=samples)
+    assert ("stays in floats" not in converted.summary) == pooled
+    assert least_decibels(converted, [function(it).numpy() for it in samples], x=samples) > 25

@@ -13,6 +13,7 @@ mod hadamard;
 mod long_sums;
 mod lstm;
 mod normalization;
+mod pooling;
 mod ports;
 mod weights;
 
@@ -281,6 +282,7 @@ impl Backend for LiteRt {
     ) -> Result<Vec<(Value, Range)>, Diagnostics> {
         exempt::mark(ir, layers, range);
         let added = std::cell::RefCell::new(attention::moderate_masks(ir, layers, range));
+        added.borrow_mut().extend(pooling::padded_ranges(ir, range));
         let rules: [Rule; 4] = [
             &|rw, scheme| expansions::narrow_table(rw, scheme, range, &mut added.borrow_mut()),
             &|rw, scheme| {
