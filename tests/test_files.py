@@ -119,7 +119,6 @@ def peak_megabytes(folder, *arguments):
 
 def test_weights_past_two_gigabytes_lie_outside_the_flatbuffer(tmp_path):
     first, second = tmp_path / "first.tflite", tmp_path / "second.tflite"
-    nibbles = ["--quantize", "weight-int4"]
     try:
         assert peak_megabytes(tmp_path, "convert", dense_layers(tmp_path, 9), "-o", first) < 300
         assert peak_megabytes(tmp_path, "convert", first, "-o", second) < 300
@@ -129,7 +128,7 @@ def test_weights_past_two_gigabytes_lie_outside_the_flatbuffer(tmp_path):
         interpreter.set_tensor(interpreter.get_input_details()[0]["index"], np.ones((1, 8192), np.float32))
         interpreter.invoke()
         np.testing.assert_allclose(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]), 362_880, 1e-3)
-        assert peak_megabytes(tmp_path, "convert", first, "-o", second, *nibbles, "--block-size", "0") < 300
+        assert peak_megabytes(tmp_path, "convert", first, "-o", second, "--quantize", "weight-int4") < 300
         assert "buffer_location" not in [
             it.name.decode() for it in Converted(second.rename(tmp_path / "4")).model.metadata
         ]

@@ -52,6 +52,20 @@ def test_faint_channels_are_stretched_through_activations(activation, tmp_path):
     assert len(tensors(converted, TYPES.FLOAT32)) == 2
 
 
+@pytest.mark.parametrize("order", [("swish", "hard_swish"), ("hard_swish", "swish")])
+def test_the_reach_of_a_gate_does_not_clip_another_reader(order, tmp_path):
+    spread = np.float32([9, 0.1] * 24)
+
+    def function(x):
+        hidden = x @ (values(48, 48) / 7 * spread)
+        gated = {name: ACTIVATIONS[name](hidden) for name in order}
+        faint = gated["swish"] @ (values(48, 48, seed=1) / spread[:, None])
+        return faint + gated["hard_swish"] @ (values(48, 48, seed=2) / 9)
+
+    converted = quantize(save(tmp_path, function, [X]), "int8", "--min-snr", "off", x=SAMPLES)
+    assert decibels_on_unseen(converted, function) > 22
+
+
 @pytest.mark.parametrize("activation", ["swish", "hard_swish"])
 def test_even_channels_get_no_multiplication(activation, tmp_path):
     path = save(tmp_path, lambda x: dense(ACTIVATIONS[activation](dense(x, 0)), 1), [X])
@@ -216,6 +230,8 @@ def test_state_that_is_always_zero_is_an_error(streaming):
         quantize(streaming, "int8", x=SAMPLES, state=0 * SAMPLES)
     with pytest.raises(RefusedError, match=r'(?s)no signature with an output "nxt".*"next"'):
         quantize(streaming, "int8", "--feedback", "nxt=state", x=SAMPLES)
+    with pytest.raises(RefusedError, match="no samples"):
+        quantize(streaming, "int8", "--feedback", "next=state", x=SAMPLES, state=SAMPLES[:0])
     with pytest.raises(RefusedError, match='names the input "state" twice'):
         quantize(streaming, "int8", "--feedback", "next=state", "--feedback", "y=state", x=SAMPLES)
 

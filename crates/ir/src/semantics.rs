@@ -269,9 +269,7 @@ impl Ir {
         }
         let undefined = || Error::Unsupported(format!("computing '{}'", self.name(op)));
         let semantics = self.interface::<dyn Semantics>(op).ok_or_else(undefined)?;
-        let captured = self.regions(op).iter().flat_map(|&region| self.captures(region));
-        let needed = self.operands(op).iter().copied().chain(captured);
-        let present = needed.filter(|&value| !self.ty(value).is_none());
+        let present = self.needed_by(op).filter(|&value| !self.ty(value).is_none());
         let operands =
             present.map(|value| Ok((value, self.ty(value).dequantize(operand(value)?)?)));
         let math = Math {

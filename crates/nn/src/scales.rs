@@ -51,13 +51,19 @@ pub fn grid(
     let rows = axis.map_or(Ok(1), |axis| like.dims()?[axis].known())?;
     require!(rows.checked_mul(blocks.map_or(1, |blocks| blocks.per_row)) == Some(mappings.len()));
     let storage = Storage { range: (least, greatest), ..storage };
-    Ok(Uniform { storage, expressed: DType::F32.into(), axis, blocks, mappings })
+    Ok(Uniform {
+        storage,
+        expressed: DType::F32.into(),
+        axis,
+        blocks,
+        mappings: mappings.into_iter().collect(),
+    })
 }
 
 /// Whether kernels take activations on `grid`: with one scale, and with 16 bits only around zero.
 pub fn suits_activations(grid: &Uniform) -> bool {
     let Storage { bits, signed, .. } = grid.storage;
-    grid.axis.is_none() && (bits == 8 || bits == 16 && signed && grid.mappings[0].zero_point == 0)
+    grid.axis.is_none() && (bits == 8 || bits == 16 && signed && grid.mapping().zero_point == 0)
 }
 
 /// Casts the `f32` tensor `x` to the quantized type of `grid`, and back.

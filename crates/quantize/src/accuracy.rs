@@ -8,7 +8,7 @@ use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Ir, Symbol, Value};
 
-use crate::noise::Energy;
+use crate::noise::{Energy, power};
 use crate::{Backend, Sample};
 
 /// Below this many decibels the noise is a third of the signal, and a model counts as ruined.
@@ -99,7 +99,7 @@ impl Score {
     /// The power of the noise as a share of the signal's.
     pub(crate) fn noise(self) -> f64 {
         match self {
-            Self::Snr(decibels) => 10_f64.powf(-decibels / 10.0),
+            Self::Snr(decibels) => power(decibels),
             Self::Agreement { misses, total } => misses as f64 / total as f64,
         }
     }
@@ -125,7 +125,8 @@ impl RowAccuracy {
         for (expected, found) in pairs {
             let is_comparable = expected.sizes() == found.sizes() && expected.dtype().is_float();
             let length = *expected.sizes().last().filter(|&&length| length > 1 && is_comparable)?;
-            for (right, row) in zip(expected.to_vec().chunks(length), found.to_vec().chunks(length))
+            for (right, row) in
+                zip(expected.elements().chunks(length), found.elements().chunks(length))
             {
                 if product(right, right).is_normal() {
                     let cosine =

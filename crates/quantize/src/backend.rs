@@ -1,6 +1,6 @@
 //! The interface through which a dialect describes its kernels to the quantizer.
 
-use tensorkiln_ir::dialects::quant::Scaling;
+use tensorkiln_ir::dialects::quant::{Scaling, Uniform};
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Diagnostics, Ir, OpId, OpState, Type, Value};
 
@@ -37,6 +37,11 @@ pub trait Backend: Sync {
     /// The operands of `op` that are weights.
     fn weights(&self, ir: &Ir, op: OpId) -> Vec<Weights>;
 
+    /// Whether `op` is a layer that sums products, as convolutions and matrix products do.
+    fn sums_products(&self, ir: &Ir, op: OpId) -> bool {
+        !self.weights(ir, op).is_empty()
+    }
+
     /// The format nearest to `wanted` in which the kernel of `op` for integers of `bits` bits takes its weights.
     /// `None` if it takes them as it does any other operand.
     fn weight_format(
@@ -66,6 +71,11 @@ pub trait Backend: Sync {
 
     /// Whether `op` runs on floats with weights in `format`.
     fn has_hybrid_kernel(&self, ir: &Ir, op: OpId, format: WeightFormat) -> bool;
+
+    /// Whether that kernel would get weights of type `stored` wrong, so that they must be widened first.
+    fn misreads(&self, _ir: &Ir, _op: OpId, _stored: &Uniform) -> bool {
+        false
+    }
 
     /// What becomes of a factor on each channel of the operands of `op`.
     fn channels(&self, ir: &Ir, op: OpId) -> Channels;

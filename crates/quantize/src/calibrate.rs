@@ -1,7 +1,6 @@
 //! Calibration: gathers each activation's range, histogram and channel means in one pass over the samples.
 //! The statistics do not depend on the order of the samples.
 
-use std::borrow::Cow;
 use std::cell::Cell;
 use std::iter::zip;
 use std::rc::Rc;
@@ -55,20 +54,15 @@ pub(crate) fn calibrate(
             return;
         };
         *tensor = tensor.computed();
-        let bytes = tensor.to_bytes();
+        let all = tensor.elements::<f32>();
         let width = tensor.sizes().last().copied().unwrap_or(1);
-        let mut elements = match bytemuck::try_cast_slice(&bytes) {
-            Ok(aligned) => Cow::Borrowed(aligned),
-            Err(_) => Cow::Owned(tensor.to_vec::<f32>()),
-        };
-        if let Some(depth) = depth {
-            elements = Cow::Owned(near_row_maxima(&elements, width, depth));
-        }
-        let seen = ChannelStats::of(&elements, width);
+        let near = depth.map(|depth| near_row_maxima(&all, width, depth));
+        let elements = near.as_deref().unwrap_or(&all);
+        let seen = ChannelStats::of(elements, width);
         tallies[position]
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .add(&seen, &elements, is_fitted);
+            .add(&seen, elements, is_fitted);
     };
     let start = || {
         let mut interpreter = Interpreter::new(ir);

@@ -26,7 +26,7 @@ pub struct Declared {
 impl Declared {
     /// Notes the type that some weights had.
     pub fn add_weights(&mut self, uniform: &Uniform) {
-        let zero = uniform.mappings.first().map_or(0, |mapping| mapping.zero_point);
+        let zero = uniform.mapping().zero_point;
         let [least, greatest] =
             [uniform.storage.range.0, uniform.storage.range.1].map(|end| end - zero);
         let length = uniform.blocks.map_or(0, |blocks| blocks.length as i64);

@@ -10,12 +10,13 @@ use std::iter::zip;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
-use tensorkiln_ir::tensor::{Binary, Tensor, Term};
-use tensorkiln_ir::{At, Ir, OpId, Type, Use, Value};
+use tensorkiln_ir::tensor::Tensor;
+use tensorkiln_ir::{Ir, OpId, Use, Value};
 
-use crate::groups::operand;
+use crate::groups::{operand, replace_constant};
 use crate::layers::{channel_count, computing_ops, tensor_name};
-use crate::weights::by_input_channel;
+use crate::noise::errors;
+use crate::weights::response;
 use crate::{Backend, Quantizer, Result, Weights, paired, samples};
 
 /// A mean of fewer samples is mostly chance.
@@ -52,7 +53,7 @@ fn layers([exact, ir]: [&Ir; 2], backend: &dyn Backend) -> Vec<Layer> {
         let inputs = [exact, ir].map(|ir| ir.operands(op)[at]);
         let uniform =
             ir.ty(inputs[1]).quantization().filter(|uniform| uniform.storage.bits == 8)?;
-        Some(Layer { op, roles, inputs, scale: uniform.mappings[0].scale as f32 })
+        Some(Layer { op, roles, inputs, scale: uniform.mapping().scale as f32 })
     };
     computing_ops(exact).into_iter().filter_map(layer).collect()
 }
@@ -79,7 +80,8 @@ pub(crate) fn measure(programs @ [exact, ir]: [&Ir; 2], quantizer: &Quantizer) -
             channel_count(ir, value).filter(|&count| count > 0 && inputs.contains_key(&value))
         {
             let (sums, rows) = sums.entry(value).or_insert_with(|| (vec![0.0; count], 0));
-            for row in errors(ir.ty(value), found, right).unwrap_or_default().chunks(count) {
+            let errors = errors(ir.ty(value), found, right).map(|errors| errors.to_vec::<f32>());
+            for row in errors.unwrap_or_default().chunks(count) {
                 zip(&mut *sums, row).for_each(|(sum, &error)| *sum += f64::from(error));
                 *rows += 1;
             }
@@ -112,11 +114,6 @@ pub(crate) fn measure(programs @ [exact, ir]: [&Ir; 2], quantizer: &Quantizer) -
     Ok(layers.iter().filter_map(drift).collect())
 }
 
-fn errors(ty: Type, found: &Tensor, right: &Tensor) -> Option<Vec<f32>> {
-    let errors = ty.dequantize(found.clone().into()).ok()?.sub(&right.clone().into()).ok()?;
-    Some(errors.tensor().ok()?.to_vec())
-}
-
 /// As in the James-Stein estimator, the mean counts the less, the more the `values` scatter around it.
 fn shrunk_mean(values: impl ExactSizeIterator<Item = f64> + Clone) -> f32 {
     let count = values.len() as f64;
@@ -136,9 +133,7 @@ pub(crate) fn cancel(exact: &Ir, ir: &mut Ir, backend: &dyn Backend, drifts: &Dr
         if let Some(corrected) =
             fitting.and_then(|drift| corrected_bias([exact, ir], &layer, bias, drift))
         {
-            let state = backend.constant(corrected, ir.ty(bias)).located(ir.value_location(bias));
-            let added = ir.insert(At::Before(layer.op), state);
-            ir.set_operand(used, ir.result(added));
+            replace_constant(ir, backend, used, corrected);
         }
     }
 }
@@ -150,12 +145,8 @@ fn corrected_bias(
     drift: &Drift,
 ) -> Option<Tensor> {
     let weights = exact.constant(exact.operands(layer.op)[layer.roles.operand])?;
-    let axis = layer.roles.axis?;
-    let others = Vec::from_iter((0..weights.sizes().len()).filter(|&other| other != axis));
     (channel_count(exact, layer.inputs[0]) == Some(drift.means.len())).then_some(())?;
-    let means = by_input_channel(&drift.means, weights.sizes(), axis)?;
-    let shifts =
-        Term::from(weights.clone()).mul(&means).ok()?.reduce(Binary::Add, &others, false).ok()?;
+    let shifts = response(&weights.clone().into(), layer.roles.axis?, &drift.means)?;
     let stored = ir.constant(bias)?;
     let scales = ir.ty(bias).quantization()?.mappings.iter().cycle();
     let steps = zip(shifts.tensor().ok()?.to_vec::<f64>(), scales)

@@ -6,7 +6,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::dialects::quant::{Scaling, Storage, Uniform};
-use tensorkiln_ir::{Ir, Owner, Use, Value};
+use tensorkiln_ir::tensor::Tensor;
+use tensorkiln_ir::{At, Ir, Owner, Use, Value};
 
 use crate::calibrate::activations;
 use crate::layers::is_control_flow;
@@ -273,4 +274,12 @@ fn wide_range(record: &Record) -> Range {
 
 pub(crate) fn operand(ir: &Ir, used: Use) -> Value {
     ir.operands(used.user)[used.index()]
+}
+
+/// Gives one use of a constant other `stored` elements of the same type.
+pub(crate) fn replace_constant(ir: &mut Ir, backend: &dyn Backend, used: Use, stored: Tensor) {
+    let old = operand(ir, used);
+    let state = backend.constant(stored, ir.ty(old)).located(ir.value_location(old));
+    let added = ir.insert(At::Before(used.user), state);
+    ir.set_operand(used, ir.result(added));
 }

@@ -20,6 +20,7 @@ pub(crate) struct Layer {
     /// What the rules of a recipe search.
     pub(crate) scope: String,
     pub(crate) has_weights: bool,
+    pub(crate) sums_products: bool,
     /// What the recipe gives it,
     pub(crate) asked: Scheme,
     /// and whether that is by a rule that a person wrote.
@@ -138,6 +139,7 @@ impl Layers {
                 line,
                 scope,
                 has_weights,
+                sums_products: backend.sums_products(ir, op),
                 asked,
                 is_prescribed,
                 scheme,

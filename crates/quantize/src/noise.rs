@@ -12,6 +12,18 @@ use crate::{
     Accuracy, Error, LayerNoise, Quantized, Quantizer, Report, Result, Sample, Scheme, paired,
 };
 
+/// The power of noise that is so many `decibels` below a signal, as a share of that.
+pub(crate) fn power(decibels: f64) -> f64 {
+    10_f64.powf(-decibels / 10.0)
+}
+
+/// How far the elements that are `stored` in a value of type `ty` are from the `exact` ones.
+pub(crate) fn errors(ty: Type, stored: &Tensor, exact: &Tensor) -> Option<Tensor> {
+    (stored.sizes() == exact.sizes() && exact.dtype().is_float()).then_some(())?;
+    let numbers = ty.dequantize(stored.clone().into()).ok()?.convert(exact.dtype()).ok()?;
+    numbers.sub(&exact.clone().into()).ok()?.tensor().ok().cloned()
+}
+
 /// The sums of the squares of a signal and of its error.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Energy {
@@ -24,9 +36,9 @@ impl Energy {
     pub(crate) fn between(exact: &Tensor, found: &Tensor) -> Self {
         let parts = |tensor: &Tensor| match Term::from(tensor.clone()).parts() {
             Ok(parts) if tensor.dtype().complex_part().is_some() => {
-                parts.iter().flat_map(Term::tensor).flat_map(Tensor::to_vec::<f32>).collect()
+                Vec::from_iter(parts.iter().flat_map(Term::tensor).map(Tensor::elements::<f32>))
             }
-            _ => tensor.to_vec::<f32>(),
+            _ => vec![tensor.elements()],
         };
         // Lists of what was found, such as boxes, may differ in length.
         let found = if exact.sizes().get(1..) == found.sizes().get(1..) {
@@ -34,7 +46,10 @@ impl Energy {
         } else {
             Vec::new()
         };
-        let pairs = zip(parts(exact), found.into_iter().chain(repeat(0.0)));
+        let exact = parts(exact);
+        let [exact, found] =
+            [&exact, &found].map(|parts| parts.iter().flat_map(|part| part.iter().copied()));
+        let pairs = zip(exact, found.chain(repeat(0.0)));
         let energy = |(exact, found): (f32, f32)| Self {
             signal: f64::from(exact).powi(2),
             noise: (f64::from(exact) - if found.is_finite() { found.into() } else { 0.0 }).powi(2),

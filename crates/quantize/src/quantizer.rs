@@ -230,7 +230,9 @@ impl<'a> Quantizer<'a> {
             means: means.collect(),
             io_types: self.io_types,
             is_lossless,
-            compensator: (is_fitted && !is_lossless).then(|| Compensator::new(self, &exact)),
+            compensator: (is_fitted && !is_lossless)
+                .then(|| Compensator::new(self, &exact, &layers))
+                .flatten(),
             fed_back: self.fed_back(&ir),
         };
         notes.extend(Store::run(&mut ir, plan)?);

@@ -48,7 +48,7 @@ impl Range {
     /// What the integers of `uniform` stand for, by its first mapping.
     pub fn covered_by(uniform: &Uniform) -> Self {
         let real = |stored: i64| {
-            ((stored - uniform.mappings[0].zero_point) as f64 * uniform.mappings[0].scale) as f32
+            ((stored - uniform.mapping().zero_point) as f64 * uniform.mapping().scale) as f32
         };
         Self { low: real(uniform.storage.range.0), high: real(uniform.storage.range.1) }
     }

@@ -51,12 +51,6 @@ pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
     )
 }
 
-/// The operands of `op`, and what its regions use from outside.
-pub(crate) fn needed_by(ir: &Ir, op: OpId) -> Vec<Value> {
-    let captured = ir.regions(op).iter().flat_map(|&region| ir.captures(region));
-    ir.operands(op).iter().copied().chain(captured).collect()
-}
-
 /// Whether a call can depend on earlier ones.
 pub(crate) fn has_state(ir: &Ir) -> bool {
     ir.walk(ir.root()).into_iter().any(|op| accesses_variable(ir, op))

@@ -174,6 +174,14 @@ impl Scheme {
         is_hybrid || matches!(format.granularity, Granularity::Block(_))
     }
 
+    /// The format of its weights, if they are integers.
+    pub(crate) fn format(self) -> Option<WeightFormat> {
+        match self {
+            Self::Weights { format, .. } | Self::Integer { format, .. } => Some(format),
+            Self::Float | Self::Half => None,
+        }
+    }
+
     /// The same with its weights in `wanted`, if they are integers.
     pub(crate) fn with_format(mut self, wanted: WeightFormat) -> Self {
         if let Self::Weights { format, .. } | Self::Integer { format, .. } = &mut self {

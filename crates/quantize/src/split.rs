@@ -127,9 +127,11 @@ pub(crate) fn shortage(quantizer: &Quantizer, layers: &Layers) -> Option<String>
         .filter(|_| quantizer.recipe.is_some())
         .max()
     else {
-        let names_method = |scheme| matches!(scheme, Scheme::Weights { format, .. } | Scheme::Integer { format, .. } if matches!(format.method, Method::Gptq | Method::Oscar));
+        let mut formats = schemes().filter_map(Scheme::format);
         let remark = "without samples, GPTQ and OSCAR round to the nearest; pass `calibration`";
-        return schemes().any(names_method).then(|| remark.to_owned());
+        return formats
+            .any(|format| matches!(format.method, Method::Gptq | Method::Oscar))
+            .then(|| remark.to_owned());
     };
     let methods = [
         ("a check on samples that are held out", LEAST_TO_HOLD_OUT),

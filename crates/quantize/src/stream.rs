@@ -26,9 +26,12 @@ fn is_zero(tensor: &Tensor) -> bool {
 impl Feedback {
     /// Runs `stream` in order, and puts into each sample the state that the one before it gave.
     pub fn fill_in(all: &[Self], ir: &Ir, stream: &mut [Sample]) -> Result<()> {
+        if all.is_empty() {
+            return Ok(());
+        }
         let mut interpreter = Interpreter::new(ir);
         let mut last = FxHashMap::default();
-        for (at, sample) in stream.iter_mut().enumerate().filter(|_| !all.is_empty()) {
+        for (at, sample) in stream.iter_mut().enumerate() {
             Self::pass_on(all, &last, sample);
             last.insert(sample.function, samples::call(&mut interpreter, at, sample)?);
         }
@@ -50,10 +53,9 @@ impl Quantizer<'_> {
         samples::has_state(ir) || !self.feedback.is_empty()
     }
 
-    /// The outputs of each sample. The program gets its own state back, so that its errors build up as they would
+    /// The outputs of each sample. The program, which should be [ready](samples::ready), gets its own state back, so that its errors build up as they would
     /// on a device. A sample whose state is all zeros starts a new stream.
     pub(crate) fn outputs(&self, ir: &Ir, samples: &[Sample]) -> Result<Vec<Vec<Tensor>>> {
-        let ir = &samples::ready(ir, self.backend);
         let pass = self.pass("measuring", samples);
         if self.feedback.is_empty() {
             return samples::each(

@@ -8,7 +8,7 @@ use tensorkiln_ir::tensor::Tensor;
 
 use crate::{
     Accuracy, Error, LayerNoise, OutputAccuracy, Quantized, Quantizer, RUINED_BELOW, Result,
-    Sample, Score, least_accepted, noise,
+    Sample, Score, least_accepted, noise, samples,
 };
 
 const MAX_BLAMED: usize = 5;
@@ -53,31 +53,38 @@ pub(crate) struct Check<'a> {
     expected: Vec<Vec<Tensor>>,
 }
 
+pub(crate) fn is_hopeless(decibels: f64, goal: f64) -> bool {
+    decibels < RUINED_BELOW.min(goal - HOPELESS)
+}
+
 impl<'a> Check<'a> {
     pub(crate) fn new(quantizer: &'a Quantizer<'a>, source: &'a Ir) -> Result<Self> {
         let (samples, is_held_out) = quantizer.checked(source);
-        let expected = quantizer.outputs(source, &samples)?;
+        let expected = quantizer.outputs(&samples::ready(source, quantizer.backend), &samples)?;
         Ok(Self { quantizer, source, samples, is_held_out, expected })
     }
 
     /// The ratio of the worst output of `ir`, on all these samples or on those that were held out, whichever is lower.
-    pub(crate) fn decibels(&self, ir: &Ir, goal: f64) -> Result<f64> {
-        let first = self.samples.len().min(GLANCE);
+    /// With `may_give_up`, one that is far from the `goal` is only estimated from the first few.
+    pub(crate) fn decibels(&self, ir: &Ir, goal: f64, may_give_up: bool) -> Result<f64> {
+        let ir = &samples::ready(ir, self.quantizer.backend);
+        // A stream cannot go on where it stopped.
+        let glance = if may_give_up && !self.quantizer.is_stream(ir) { GLANCE } else { usize::MAX };
+        let (first, rest) = self.samples.split_at(glance.min(self.samples.len()));
         let mut found = Vec::new();
-        for part in [&self.samples[..first], &self.samples[first..]] {
-            // A stream cannot go on where it stopped.
-            let part =
-                if self.quantizer.is_stream(ir) { &self.samples[found.len()..] } else { part };
+        let mut decibels = f64::INFINITY;
+        for part in [first, rest] {
+            if part.is_empty() || is_hopeless(decibels, goal) {
+                break;
+            }
             match self.quantizer.outputs(ir, part) {
                 // A loop may no longer end.
                 Err(Error::Sample { .. }) => return Ok(f64::NEG_INFINITY),
                 more => found.extend(more?),
             }
-            if self.worst(&found, goal) < RUINED_BELOW.min(goal - HOPELESS) {
-                break;
-            }
+            decibels = self.worst(&found, goal);
         }
-        Ok(self.worst(&found, goal))
+        Ok(decibels)
     }
 
     /// On the first samples, for which outputs are `found`.
@@ -112,10 +119,13 @@ impl Quantizer<'_> {
         let (samples, _) = self.checked(exact);
         (self.progress)("measuring", 0, samples.len())?;
         let expected = source(&samples)?;
-        let found = self.outputs(written, &samples).map_err(|error| match error {
-            Error::Sample { cause, .. } => Error::Broken(cause),
-            other => other,
-        })?;
+        let found =
+            self.outputs(&samples::ready(written, self.backend), &samples).map_err(|error| {
+                match error {
+                    Error::Sample { cause, .. } => Error::Broken(cause),
+                    other => other,
+                }
+            })?;
         let calls = (0..samples.len()).map(|at| (&samples[at], [&expected[at][..], &found[at]]));
         let accuracy = Accuracy::between(exact, self.backend, calls);
 

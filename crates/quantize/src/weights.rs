@@ -2,8 +2,8 @@
 //! recovered from quantization-aware training.
 
 use rayon::prelude::*;
-use tensorkiln_ir::dialects::quant::{Blocks, Mapping, Storage, Uniform};
-use tensorkiln_ir::tensor::{self, DType, Dim, Tensor, Term};
+use tensorkiln_ir::dialects::quant::{Blocks, Mapping, Mappings, Storage, Uniform};
+use tensorkiln_ir::tensor::{self, Binary, DType, Dim, Tensor, Term};
 
 use crate::{Granularity, Range, WeightFormat};
 
@@ -24,7 +24,7 @@ pub fn spanning_type(weights: &Tensor, axis: Option<usize>) -> Option<Uniform> {
     let storage = symmetric(8);
     let mapping = |run: &[f32]| {
         let magnitude = Range::of(run.iter().copied())?.magnitude().max(LEAST_SPANNED);
-        Some(Mapping { scale: magnitude / storage.range.1 as f64, zero_point: 0 })
+        Some(Mapping::symmetric(magnitude / storage.range.1 as f64))
     };
     let mappings = runs.each(mapping)?.into_iter().collect::<Option<_>>()?;
     Some(Uniform { axis, ..runs.uniform(storage, mappings) })
@@ -43,6 +43,19 @@ pub(crate) struct Runs {
     length: usize,
     axis: Option<usize>,
     blocks: Option<Blocks>,
+}
+
+/// The mapping of a run in half the room, since a large table has millions. Its scale is 0 if all weights are.
+#[derive(Clone, Copy, Default)]
+struct Grid {
+    scale: f32,
+    zero_point: i16,
+}
+
+impl From<Mapping> for Grid {
+    fn from(Mapping { scale, zero_point }: Mapping) -> Self {
+        Self { scale: scale as f32, zero_point: zero_point as i16 }
+    }
 }
 
 impl Runs {
@@ -98,7 +111,7 @@ impl Runs {
         Some(parts.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
-    fn uniform(&self, storage: Storage, mappings: Vec<Mapping>) -> Uniform {
+    fn uniform(&self, storage: Storage, mappings: Mappings) -> Uniform {
         Uniform {
             storage,
             expressed: DType::F32.into(),
@@ -126,30 +139,32 @@ impl Runs {
             let powers =
                 start.checked_rem(powers.len()).map(|column| &repeated[column..][..run.len()]);
             self.mapping(run, powers, storage, format.is_symmetric)
+                .map(Grid::from)
+                .unwrap_or_default()
         };
         Some(self.with_zeros(storage, self.each_at(fitted)?))
     }
 
     /// Runs of zeros take the finest scale of the others, so that a bias beside them stays precise.
-    fn with_zeros(&self, storage: Storage, chosen: Vec<Option<Mapping>>) -> Uniform {
-        let finest = chosen.iter().flatten().min_by(|a, b| a.scale.total_cmp(&b.scale));
-        let for_zeros =
-            Mapping { scale: finest.map_or(1.0 / 16384.0, |mapping| mapping.scale), zero_point: 0 };
-        self.uniform(
-            storage,
-            chosen.into_iter().map(|mapping| mapping.unwrap_or(for_zeros)).collect(),
-        )
+    fn with_zeros(&self, storage: Storage, chosen: Vec<Grid>) -> Uniform {
+        let scales = chosen.iter().map(|grid| grid.scale).filter(|&scale| scale > 0.0);
+        let finest = scales.reduce(f32::min).unwrap_or(1.0 / 16384.0);
+        let mapping = |grid: Grid| Mapping {
+            scale: grid.scale.max(finest).into(),
+            zero_point: grid.zero_point.into(),
+        };
+        self.uniform(storage, chosen.into_iter().map(mapping).collect())
     }
 
     /// The mappings of weights that were quantized before and widened again, as after quantization-aware training.
-    fn on_own_grids(&self, storage: Storage) -> Option<Vec<Option<Mapping>>> {
+    fn on_own_grids(&self, storage: Storage) -> Option<Vec<Grid>> {
         let mapping = |run: &[f32]| {
             if run.iter().all(|&weight| weight == 0.0) {
-                return Some(None);
+                return Some(Grid::default());
             }
             let scale = f64::from(grid_of(run, storage)?);
             let scale = if self.blocks.is_some() { as_block_scale(scale) } else { scale };
-            Some(Some(Mapping { scale, zero_point: 0 }))
+            Some(Mapping::symmetric(scale).into())
         };
         // Most weights lie on no grid, and the first few say so.
         let first: Vec<f32> = self.rows.slabs().iter().next()?.to_vec();
@@ -190,10 +205,12 @@ impl Runs {
             }
         };
         // Clipping always shrinks, and hits the large weights that matter most, so their errors count more.
-        let power = run.iter().map(|weight| weight * weight).sum::<f32>() / run.len() as f32;
-        let importance = |(at, weight): (usize, &f32)| match storage.bits {
-            8 => powers.map_or(1.0, |powers| powers[at]),
-            _ => powers.map_or(1.0, |powers| powers[at]) * (1.0 + weight * weight / power),
+        let power = match storage.bits {
+            8 => f32::INFINITY,
+            _ => run.iter().map(|weight| weight * weight).sum::<f32>() / run.len() as f32,
+        };
+        let importance = |(at, weight): (usize, &f32)| {
+            powers.map_or(1.0, |powers| powers[at]) * (1.0 + weight * weight / power)
         };
         let importances =
             Vec::from_iter(run.iter().enumerate().filter(|_| count > 1).map(importance));
@@ -247,10 +264,7 @@ impl Runs {
                 .into_iter()
                 .collect::<Option<_>>()?,
         };
-        let mappings = scales
-            .into_iter()
-            .map(|scale| Mapping { scale: scale.into(), zero_point: 0 })
-            .collect();
+        let mappings = scales.into_iter().map(|scale| Mapping::symmetric(scale.into())).collect();
         Some(self.uniform(storage, mappings))
     }
 }
@@ -319,6 +333,14 @@ fn squared_error(run: &[f32], importances: &[f32], mapping: Mapping, storage: St
     let last =
         rest.iter().zip(&run[whole.len() * LANES..]).map(|(importance, &x)| importance * error(x));
     sums.into_iter().chain(last).sum()
+}
+
+/// What `weights` add to each output channel, along `axis`, for input channels that hold `means`.
+pub(crate) fn response(weights: &Term, axis: usize, means: &[f32]) -> Option<Term> {
+    let sizes = weights.shape().sizes()?;
+    let others = Vec::from_iter((0..sizes.len()).filter(|&other| other != axis));
+    let products = weights.mul(&by_input_channel(means, &sizes, axis)?).ok()?;
+    products.reduce(Binary::Add, &others, false).ok()
 }
 
 /// For each element of weights of `sizes`, the entry of `per_channel` for the input channel that it

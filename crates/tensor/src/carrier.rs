@@ -171,7 +171,9 @@ macro_rules! with_carrier {
 pub(crate) use with_carrier;
 
 /// Row-major elements, shared with their tensor where its bytes are usable as they are.
-pub(crate) enum Elements<T> {
+pub struct Elements<T>(Held<T>);
+
+enum Held<T> {
     Shared(Bytes),
     Owned(Vec<T>),
 }
@@ -180,9 +182,9 @@ impl<T: Carrier> Elements<T> {
     pub(crate) fn new(dtype: DType, bytes: Bytes) -> Self {
         // A mapped file may hold its tensors at any alignment.
         if dtype == T::DTYPE && bytemuck::try_cast_slice::<u8, T>(&bytes).is_ok() {
-            Self::Shared(bytes)
+            Self(Held::Shared(bytes))
         } else {
-            Self::Owned(T::load(dtype, &bytes))
+            Self(Held::Owned(T::load(dtype, &bytes)))
         }
     }
 }
@@ -191,9 +193,9 @@ impl<T: Carrier> Deref for Elements<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        match self {
-            Self::Shared(bytes) => bytemuck::cast_slice(bytes),
-            Self::Owned(values) => values,
+        match &self.0 {
+            Held::Shared(bytes) => bytemuck::cast_slice(bytes),
+            Held::Owned(values) => values,
         }
     }
 }

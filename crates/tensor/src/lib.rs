@@ -36,7 +36,7 @@ mod term;
 mod trace;
 
 pub use bytes::Bytes;
-pub use carrier::Carrier;
+pub use carrier::{Carrier, Elements};
 pub use composite::{
     Addressing, Band, Combiner, Einsum, Interpolation, Mirror, Sampling, SliceMasks, Subscript,
 };

@@ -177,6 +177,11 @@ impl Tensor {
         values
     }
 
+    /// The same to be read. Dense stored elements of type `T` are not copied.
+    pub fn elements<T: Carrier>(&self) -> Elements<T> {
+        Elements::new(self.dtype(), self.to_bytes())
+    }
+
     /// The elements of a string tensor, in row-major order.
     pub fn to_strings(&self) -> Option<Vec<Bytes>> {
         let table = self.0.strings.as_ref()?;
@@ -313,10 +318,6 @@ impl Tensor {
     /// The bytes of the elements as `T`, at any alignment.
     pub(crate) fn unaligned<T: Carrier>(&self) -> Bytes {
         if self.dtype() == T::DTYPE { self.to_bytes() } else { T::store(self.to_vec(), T::DTYPE) }
-    }
-
-    pub(crate) fn elements<T: Carrier>(&self) -> Elements<T> {
-        Elements::new(self.dtype(), self.to_bytes())
     }
 }
 

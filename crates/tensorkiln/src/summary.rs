@@ -85,7 +85,8 @@ impl fmt::Display for GraphSummary {
             for TensorSummary { name, ty } in tensors {
                 let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
                 write!(f, "{role:<9} {}: {}{shape}", printable(name), ty.stored().element())?;
-                if let Some([mapping]) = ty.quantization().map(|uniform| &uniform.mappings[..]) {
+                if let Some(mapping) = ty.quantization().and_then(|uniform| uniform.mappings.only())
+                {
                     write!(
                         f,
                         ", scale {}, zero point {}",

@@ -40,6 +40,12 @@ impl Ir {
         blocks.flat_map(|&block| self.arguments(block)).chain(self.results(op)).copied().collect()
     }
 
+    /// The operands of `op`, and then what its regions [capture](Self::captures).
+    pub fn needed_by(&self, op: OpId) -> impl Iterator<Item = Value> {
+        let captured = self.regions(op).iter().flat_map(|&region| self.captures(region));
+        self.operands(op).iter().copied().chain(captured)
+    }
+
     /// The values from outside that the ops in `region` use, each once, in order of first use.
     pub fn captures(&self, region: RegionId) -> Vec<Value> {
         let outermost = self.blocks(region).iter().flat_map(|&block| self.ops(block));

@@ -32,7 +32,7 @@ fn quantized() -> impl Strategy<Value = Type> {
                 expressed: DType::F32.into(),
                 axis,
                 blocks: None,
-                mappings,
+                mappings: mappings.into_iter().collect(),
             })
         },
     )

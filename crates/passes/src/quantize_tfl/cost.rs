@@ -4,7 +4,7 @@
 
 use tensorkiln_ir::OpId;
 use tensorkiln_quantize::Work;
-use tensorkiln_tfl::kernels::Release;
+use tensorkiln_tfl::kernels::releases::V2_7;
 use tensorkiln_tfl::target::{Target, Targets};
 
 use super::prelude::*;
@@ -27,8 +27,7 @@ const PER_BYTE: f64 = 30.0;
 
 /// Before 2.7, LiteRT could not widen weights that have a scale per channel.
 pub(super) fn has_fast_floats(ir: &Ir) -> bool {
-    let is_old =
-        |target: &Target| matches!(target, Target::LiteRt(release) if *release < Release(2, 7, 0));
+    let is_old = |target: &Target| matches!(target, Target::LiteRt(release) if *release < V2_7);
     !is_microcontroller(ir) && !Targets::of(ir).iter().any(is_old)
 }
 

@@ -222,7 +222,7 @@ fn fake_grids(ir: &Ir, op: OpId) -> Option<Vec<Uniform>> {
 /// A type that LiteRT has kernels for, and that holds every number of `uniform` exactly.
 fn for_kernels(uniform: &Uniform) -> Option<Uniform> {
     let Storage { bits, signed, range: (first, last) } = uniform.storage;
-    let shifted = |mapping: &Mapping| match (bits, signed) {
+    let shifted = |mapping: Mapping| match (bits, signed) {
         (..=8, true) => Some(mapping.zero_point),
         (..=8, false) => Some(mapping.zero_point - 128),
         _ => (uniform.axis.is_none()
@@ -233,7 +233,7 @@ fn for_kernels(uniform: &Uniform) -> Option<Uniform> {
     let mappings = uniform
         .mappings
         .iter()
-        .map(|mapping| Some(Mapping { zero_point: shifted(mapping)?, ..*mapping }));
+        .map(|mapping| Some(Mapping { zero_point: shifted(mapping)?, ..mapping }));
     let storage = Storage::full(if bits <= 8 { 8 } else { 16 }, true);
     let is_plain = uniform.expressed.dtype() == Some(DType::F32) && uniform.blocks.is_none();
     let can_clamp = uniform.axis.is_none() || last - first == 255;
@@ -262,8 +262,8 @@ impl Cursor<'_> {
     /// Rounds `x` to `grid` by way of `kernel_type`, which may hold more.
     fn round(&mut self, mut x: Value, grid: &Uniform, kernel_type: Uniform) -> Value {
         let ty = self.ir.ty(x);
-        let Mapping { scale, zero_point } = grid.mappings[0];
-        let shift = kernel_type.mappings[0].zero_point - zero_point;
+        let Mapping { scale, zero_point } = grid.mapping();
+        let shift = kernel_type.mapping().zero_point - zero_point;
         let end = |cursor: &mut Self, stored: i64| {
             cursor.add(arith::constant(
                 Tensor::scalar(DType::F32, (stored - zero_point) as f64 * scale).into(),
@@ -285,7 +285,7 @@ impl Cursor<'_> {
     fn boundary_types(&self, ty: Type) -> Result<Vec<Type>, Diagnostic> {
         let own = ty.quantization().filter(|uniform| {
             uniform.storage.bits == 8
-                || uniform.storage.bits == 16 && uniform.mappings[0].zero_point == 0
+                || uniform.storage.bits == 16 && uniform.mapping().zero_point == 0
         });
         let inner = own.and_then(for_kernels).ok_or_else(|| self.unsupported(ty))?;
         Ok(if own == Some(&inner) || inner.axis.is_some() {

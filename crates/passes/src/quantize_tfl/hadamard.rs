@@ -12,7 +12,7 @@ pub(super) const RULES: &[Rule] = &[&rotate_dense, &rotate_table];
 
 /// The attribute of a dense layer that rotates. Its matrix stays in floats.
 pub(super) const MARK: &str = "quant.rotation";
-/// Rotating costs this many multiply-adds per element, and larger runs gain little.
+/// Rotating costs this many multiply-adds per element, since it is a dense layer.
 const MAX_SIZE: usize = 128;
 
 /// Sylvester's matrix of the greatest size that divides the rows of `weights`, and those weights rotated by it.

@@ -50,7 +50,7 @@ pub(super) fn is_plain(ir: &Ir, op: OpId) -> bool {
 pub(super) fn store_parameters(ir: &mut Ir, op: OpId) -> Option<()> {
     let lstm = ir.get::<tfl::UnidirectionalSequenceLstm>(op)?;
     let operands = ir.operands(op).to_vec();
-    let input_scale = ir.ty(lstm.input).quantization()?.mappings[0].scale;
+    let input_scale = ir.ty(lstm.input).quantization()?.mapping().scale;
     let output = ir.ty(ir.result(op)).element();
     let symmetric = |storage, scale: f64| {
         Type::dialect(Uniform::new(

@@ -19,7 +19,7 @@ mod weights;
 
 pub use declared::DECLARE_SCALES;
 
-use tensorkiln_ir::dialects::quant::{Mapping, Scaling};
+use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Uniform};
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::rewrite::Driver;
@@ -107,6 +107,10 @@ impl Backend for LiteRt {
         weights::of(ir, op)
     }
 
+    fn sums_products(&self, ir: &Ir, op: OpId) -> bool {
+        ir.is::<tfl::BatchMatMul>(op) || !weights::of(ir, op).is_empty()
+    }
+
     fn weight_format(
         &self,
         ir: &Ir,
@@ -141,6 +145,10 @@ impl Backend for LiteRt {
 
     fn has_hybrid_kernel(&self, ir: &Ir, op: OpId, format: WeightFormat) -> bool {
         weights::has_hybrid_kernel(ir, op, format)
+    }
+
+    fn misreads(&self, ir: &Ir, op: OpId, stored: &Uniform) -> bool {
+        weights::misreads(ir, op, stored)
     }
 
     fn channels(&self, ir: &Ir, op: OpId) -> Channels {

@@ -1,5 +1,6 @@
 //! Which operands are weights, and which ops have hybrid kernels: integer weights with float activations.
 
+use tensorkiln_ir::dialects::quant::{Storage, Uniform};
 use tensorkiln_ir::tensor::{Binary, Tensor, Term, Unary};
 use tensorkiln_ir::{Ir, OpId};
 use tensorkiln_quantize::{Granularity, WeightFormat, Weights};
@@ -128,6 +129,13 @@ pub(super) fn has_hybrid_kernel(ir: &Ir, op: OpId, format: WeightFormat) -> bool
             Some(Opcode::UnidirectionalSequenceLstm) => format.bits == 8,
             _ => false,
         }
+}
+
+/// Without blocks, the hybrid kernel of a dense layer takes 4 bits only from -7 to 7.
+pub(super) fn misreads(ir: &Ir, op: OpId, stored: &Uniform) -> bool {
+    ir.is::<tfl::FullyConnected>(op)
+        && stored.blocks.is_none()
+        && stored.storage == Storage::full(4, true)
 }
 
 /// `gather(table, ids)` becomes `embedding_lookup`, which dequantizes only the rows that it picks, so the table stays

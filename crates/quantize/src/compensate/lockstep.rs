@@ -48,7 +48,7 @@ impl Lockstep {
     /// Runs `op`, unless it gives the same for all samples. Such an op is run when its result is needed.
     fn run(&mut self, ir: &Ir, backend: &dyn Backend, op: OpId) -> Result<()> {
         let (varying, fixed): (Vec<_>, Vec<_>) =
-            samples::needed_by(ir, op).into_iter().partition(|value| self.data.contains_key(value));
+            ir.needed_by(op).partition(|value| self.data.contains_key(value));
         if varying.is_empty() {
             return Ok(());
         }
@@ -95,9 +95,7 @@ fn constant(ir: &Ir, backend: &dyn Backend, value: Value) -> Result<Datum> {
         Owner::Result(op, at) => (op, at),
         Owner::Argument(..) => unreachable!("arguments vary, and are held while they are needed"),
     };
-    let operands = samples::needed_by(ir, op)
-        .into_iter()
-        .map(|value| Ok((value, constant(ir, backend, value)?)));
+    let operands = ir.needed_by(op).map(|value| Ok((value, constant(ir, backend, value)?)));
     let operands: Vec<_> = operands.collect::<Result<_>>()?;
     Ok(match Interpreter::new(ir).run_alone(op, operands).map_err(Error::Broken)?.swap_remove(at) {
         Datum::Tensor(tensor) => Datum::Tensor(samples::laid_out(ir, backend, value, &tensor)),

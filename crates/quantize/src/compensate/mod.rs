@@ -7,11 +7,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Dim, Identity, Tensor, Term};
-use tensorkiln_ir::{At, Ir, OpId, Type, Use, Value};
+use tensorkiln_ir::{Ir, OpId, Type, Use, Value};
 
+use crate::groups::replace_constant;
 use crate::layers::{channel_count, computing_ops, tensor_name};
 use crate::weights::Runs;
-use crate::{Method, Quantizer, Result, WeightFormat, Weights, samples};
+use crate::{Layers, Method, Quantizer, Result, WeightFormat, Weights, samples};
 use lockstep::Lockstep;
 use rounding::{MAX_BAND, Moments};
 
@@ -32,12 +33,15 @@ pub(crate) struct Compensator<'a> {
 }
 
 /// Whether weights in `format` are worth rounding against samples. In 8 bits that gains too little for its time.
-pub(crate) fn is_wanted(format: WeightFormat) -> bool {
+fn is_wanted(format: WeightFormat) -> bool {
     format.bits < 8 || matches!(format.method, Method::Gptq | Method::Oscar)
 }
 
 impl<'a> Compensator<'a> {
-    pub(crate) fn new(quantizer: &'a Quantizer<'a>, ir: &Ir) -> Self {
+    /// `None` if no layer wants one, or if calls depend on each other and so cannot run side by side.
+    pub(crate) fn new(quantizer: &'a Quantizer<'a>, ir: &Ir, layers: &Layers) -> Option<Self> {
+        let mut formats = layers.all.iter().filter_map(|layer| layer.scheme.format());
+        (formats.any(is_wanted) && !samples::has_state(ir)).then_some(())?;
         let mut tables = FxHashSet::default();
         let mut total = 0;
         for op in computing_ops(ir) {
@@ -48,7 +52,7 @@ impl<'a> Compensator<'a> {
             }
         }
         let (running, moments, done, starved) = Default::default();
-        Self { quantizer, ir: ir.clone(), running, moments, tables, done, total, starved }
+        Some(Self { quantizer, ir: ir.clone(), running, moments, tables, done, total, starved })
     }
 
     /// The type for the `weights` of `op`, and floats that it holds exactly. `None` leaves them to plain rounding.
@@ -67,12 +71,12 @@ impl<'a> Compensator<'a> {
             self.done.extend(fitted.map(|fitted| (key.clone(), fitted)));
         }
         let Some((uniform, floats)) = self.done.get(&key).cloned() else { return Ok(None) };
-        let state = self
-            .quantizer
-            .backend
-            .constant(floats.clone(), self.ir.ty(self.ir.operands(op)[roles.operand]));
-        let added = self.ir.insert(At::Before(op), state);
-        self.ir.set_operand(Use::new(op, roles.operand), self.ir.result(added));
+        replace_constant(
+            &mut self.ir,
+            self.quantizer.backend,
+            Use::new(op, roles.operand),
+            floats.clone(),
+        );
         Ok(Some((uniform, floats)))
     }
 
@@ -111,8 +115,7 @@ impl<'a> Compensator<'a> {
     /// Runs the samples up to `op`, and says whether the moments of its `input` could be taken.
     fn measure(&mut self, op: OpId, input: Value, depth: usize) -> Result<bool> {
         let ir = &self.ir;
-        let function =
-            ir.parent_op(op).filter(|&parent| ir.is::<Func>(parent) && !samples::has_state(ir));
+        let function = ir.parent_op(op).filter(|&parent| ir.is::<Func>(parent));
         let Some((function, body)) =
             function.and_then(|function| Some((function, ir.body(function)?)))
         else {

@@ -83,7 +83,8 @@ impl Moments {
     pub(super) fn round(&self, weights: &Term, uniform: &Uniform) -> Result<Vec<i8>> {
         let depth = self.powers.len();
         let rows = weights.dim(0)?.known()?;
-        let run = rows * depth / uniform.mappings.len();
+        let mappings = Vec::from_iter(uniform.mappings.iter());
+        let run = rows * depth / mappings.len();
         let mut stored = Vec::with_capacity(rows * depth);
         for first in (0..rows).step_by(SLAB) {
             let slab = weights.slice_axis(0, Span::at(first, SLAB.min(rows - first)))?;
@@ -93,7 +94,7 @@ impl Moments {
             for band in &self.bands {
                 band.round(&columns, height, |column, row, wanted| {
                     let at = (first + row) * depth + column;
-                    let mapping = uniform.mappings[at / run];
+                    let mapping = mappings[at / run];
                     let [low, high] = [uniform.storage.range.0, uniform.storage.range.1]
                         .map(|end| (end - mapping.zero_point) as f32);
                     let steps = nearest((wanted / mapping.scale as f32).clamp(low, high));

@@ -9,7 +9,7 @@ use tensorkiln_ir::{At, Ir, OpId, Use, Value};
 
 use super::regions::{Member, Weighted};
 use super::{Context, Equalized};
-use crate::groups::operand;
+use crate::groups::{operand, replace_constant};
 use crate::layers::computing_ops;
 use crate::statistics::{PerChannel, Record};
 use crate::weights::by_input_channel;
@@ -39,26 +39,27 @@ pub(super) fn apply(
             value = done.multiply(ir, context, At::After(maker), maker, value, factors.clone());
             member.inner.iter().for_each(|&used| ir.set_operand(used, value));
         } else {
-            // Readers of one width share a multiplication, which comes right after the tensor.
+            // Readers that need the same width and range share a multiplication, which comes right after the tensor.
             let mut restored = IndexMap::new();
             let gated = member.gated.map(|op| Use::new(op, 0));
             for &used in member.exits.iter().chain(&gated) {
                 let at = At::After(ir.defining_op(value).expect("an op has put its factors on"));
                 let width = context.bits(used.user);
-                let original = *restored.entry(width).or_insert_with(|| {
-                    let original =
-                        done.multiply(ir, context, at, used.user, value, inverses(&factors));
-                    let record = match context.backend.channels(ir, used.user) {
-                        Channels::Gate { reach } if width == Some(8) => Range {
-                            low: plain.range.low.max(-reach),
-                            high: plain.range.high.min(reach),
-                        }
-                        .into(),
-                        _ => plain.clone(),
-                    };
-                    done.records.push((original, record));
-                    original
-                });
+                let reach = match context.backend.channels(ir, used.user) {
+                    Channels::Gate { reach } if width == Some(8) => Some(reach),
+                    _ => None,
+                };
+                let original =
+                    *restored.entry((width, reach.map(f32::to_bits))).or_insert_with(|| {
+                        let original =
+                            done.multiply(ir, context, at, used.user, value, inverses(&factors));
+                        let Range { low, high } = plain.range;
+                        let within = |reach: f32| {
+                            Range { low: low.max(-reach), high: high.min(reach) }.into()
+                        };
+                        done.records.push((original, reach.map_or_else(|| plain.clone(), within)));
+                        original
+                    });
                 if Some(used) != gated {
                     ir.set_operand(used, original);
                     continue;
@@ -136,10 +137,7 @@ fn absorb(
         let used = Use::new(layer.op, at);
         let Some(constant) = ir.constant(operand(ir, used)) else { return Ok(()) };
         let product = Term::from(constant.clone()).mul(&by)?.tensor()?.clone();
-        let state = context.backend.constant(product, ir.ty(operand(ir, used)));
-        let added =
-            ir.insert(At::Before(layer.op), state.located(ir.value_location(operand(ir, used))));
-        ir.set_operand(used, ir.result(added));
+        replace_constant(ir, context.backend, used, product);
         Ok(())
     };
     if let Some(factors) = factors.get(&layer.result) {

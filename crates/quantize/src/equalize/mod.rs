@@ -17,6 +17,7 @@ use tensorkiln_ir::{Ir, OpId, Value, tensor};
 
 use crate::groups::{Groups, Records};
 use crate::layers::computing_ops;
+use crate::noise::power;
 use crate::quantizer::Purpose;
 use crate::statistics::Record;
 use crate::ties::Kernels;
@@ -78,7 +79,7 @@ pub(crate) fn equalize(ir: &mut Ir, context: &Context) -> tensor::Result<Equaliz
     }
     upgrades.sort_by(|a, b| b.0.total_cmp(&a.0));
     for (gain, at, explicit) in upgrades {
-        if total <= 10_f64.powf(-(DEFAULT_GOAL + MARGIN) / 10.0) || gain < LEAST_GAIN * total {
+        if total <= power(DEFAULT_GOAL + MARGIN) || gain < LEAST_GAIN * total {
             break;
         }
         total -= chosen[at].noise - explicit.noise;
@@ -87,7 +88,7 @@ pub(crate) fn equalize(ir: &mut Ir, context: &Context) -> tensor::Result<Equaliz
     let mut scaled = Vec::new();
     for (region, Proposal { factors, .. }) in regions.iter().zip(chosen) {
         for member in region.members.iter().filter(|_| !factors.is_empty()) {
-            let own = Vec::from_iter(member.factors.iter().map(|factor| factors[factor] as f32));
+            let own = Vec::from_iter(member.factors.iter().map(|&factor| factors[factor] as f32));
             scaled.extend(own.iter().any(|&factor| factor != 1.0).then_some((member, own)));
         }
     }
@@ -206,7 +207,7 @@ impl<'a> Context<'a> {
 
     /// The greatest factors, without or `with_multiplications`.
     fn limits(&self, ir: &Ir, region: &Region, with_multiplications: bool) -> Factors {
-        let mut limits = Factors::default();
+        let mut limits = vec![MAX_FACTOR; region.factor_count];
         let least_bits = region
             .members
             .iter()
@@ -227,7 +228,7 @@ impl<'a> Context<'a> {
                 let room = bounds.map_or(MAX_FACTOR, |bounds| {
                     room(bounds.low, span.low).min(room(bounds.high, span.high))
                 });
-                let limit = limits.entry(factor).or_insert(MAX_FACTOR);
+                let limit = &mut limits[factor];
                 *limit = limit.min(if is_free && !is_pinned { room.max(1.0) } else { 1.0 });
             }
         }
@@ -238,9 +239,9 @@ impl<'a> Context<'a> {
     fn propose(&self, ir: &Ir, region: &Region) -> tensor::Result<[Proposal; 2]> {
         let limits =
             [false, true].map(|with_multiplications| self.limits(ir, region, with_multiplications));
-        let is_open = |limits: &Factors| limits.values().any(|&limit| limit > 1.0);
+        let is_open = |limits: &Factors| limits.iter().any(|&limit| limit > 1.0);
         let sources = if is_open(&limits[1]) { self.sources(ir, region)? } else { Vec::new() };
-        let ones = limits[0].keys().map(|&factor| (factor, 1.0)).collect();
+        let ones = vec![1.0; region.factor_count];
         let of_weights =
             sources.iter().filter(|source| source.is_inverse).map(|source| source.noise(&ones));
         let of_tensors = region.members.iter().map(|member| self.plain_noise(ir, member.value));
@@ -258,7 +259,7 @@ impl<'a> Context<'a> {
     }
 
     /// Lowers factors until their inverses are exact in the 8 bits of the multiplication before a gate.
-    fn snap_to_gates(&self, ir: &Ir, region: &Region, factors: &mut Factors) {
+    fn snap_to_gates(&self, ir: &Ir, region: &Region, factors: &mut [f64]) {
         for member in &region.members {
             let mut gates = member.exits.iter().map(|used| used.user).chain(member.gated);
             let Some(gate) = gates.find(|&op| self.is_narrow(op) && self.is_gate(ir, op)) else {
@@ -267,11 +268,9 @@ impl<'a> Context<'a> {
             let is_symmetric = matches!(self.kernels[&gate], Ok((width, _)) if width.is_symmetric);
             let steps = if is_symmetric { 127.0 } else { 255.0 };
             let least =
-                member.factors.iter().map(|factor| factors[factor]).fold(MAX_FACTOR, f64::min);
-            for factor in &member.factors {
-                factors.entry(*factor).and_modify(|factor| {
-                    *factor = least * steps / (least * steps / *factor - 1e-6).ceil()
-                });
+                member.factors.iter().map(|&factor| factors[factor]).fold(MAX_FACTOR, f64::min);
+            for &at in &member.factors {
+                factors[at] = least * steps / (least * steps / factors[at] - 1e-6).ceil();
             }
         }
     }

@@ -8,9 +8,9 @@ use tensorkiln_ir::{Ir, Value};
 use super::Context;
 use super::regions::{Member, Region, Weighted};
 use super::solver::{Channel, Source};
+use crate::Range;
 use crate::groups::WIDE_HEADROOM;
 use crate::statistics::PerChannel;
-use crate::{Range, Scheme};
 
 /// No channel is stretched so far that it would add less than this share of the average one's noise. One that was
 /// nearly silent in calibration thus keeps room to wake up.
@@ -128,11 +128,7 @@ impl Context<'_> {
         let weights = layer.weights(ir);
         let last = weights.sizes().len() - 1;
         let count = input.factors.len();
-        let (Scheme::Integer { format, .. } | Scheme::Weights { format, .. }) =
-            self.layers.scheme(ir, layer.op)
-        else {
-            return Ok(Vec::new());
-        };
+        let Some(format) = self.layers.scheme(ir, layer.op).format() else { return Ok(Vec::new()) };
         let sensitivities = self.sensitivities(layer.result);
         if layer.axis == last
             || !weights.sizes()[last].is_multiple_of(count)

@@ -38,9 +38,9 @@ pub(super) struct Member {
     pub(super) gated: Option<OpId>,
 }
 
-#[derive(Default)]
 pub(super) struct Region {
     pub(super) members: Vec<Member>,
+    pub(super) factor_count: usize,
     /// The layers that read its tensors.
     pub(super) readers: Vec<Weighted>,
 }
@@ -161,7 +161,8 @@ pub(super) fn find(ir: &Ir, context: &Context) -> Vec<Region> {
                 gated: gated.get(&value).copied(),
             }
         };
-        Region { members: values.into_iter().map(member).collect(), readers: Vec::new() }
+        let members = values.into_iter().map(member).collect();
+        Region { members, factor_count: numbers.len(), readers: Vec::new() }
     };
     let mut regions: IndexMap<_, _> =
         by_region.into_iter().map(|(leader, values)| (leader, region(values))).collect();

@@ -3,8 +3,6 @@
 //! Each source of noise is the square of a step, which the widest channel sets, times the summed sensitivity of all
 //! channels. With a p-norm in place of that maximum, the total is smooth and convex in the factors' logarithms.
 
-use rustc_hash::FxHashMap;
-
 /// The order of the norm.
 const SHARPNESS: i32 = 16;
 const ITERATIONS: usize = 40;
@@ -25,20 +23,21 @@ pub(super) struct Channel {
     pub(super) sensitivity: f64,
 }
 
-pub(super) type Factors = FxHashMap<usize, f64>;
+/// By their numbers in a region.
+pub(super) type Factors = Vec<f64>;
 
 impl Source {
     /// Each channel's step and sensitivity under `factors`.
-    fn scaled(&self, factors: impl Fn(usize) -> f64) -> impl Iterator<Item = [f64; 2]> {
+    fn scaled(&self, factors: &[f64]) -> impl Iterator<Item = [f64; 2]> {
         self.channels.iter().map(move |channel| {
-            let factor = factors(channel.factor);
+            let factor = factors[channel.factor];
             let gain = if self.is_inverse { factor.recip() } else { factor };
             [channel.step * gain, channel.sensitivity / (gain * gain)]
         })
     }
 
-    pub(super) fn noise(&self, factors: &Factors) -> f64 {
-        let [step, sensitivity] = totals(self.scaled(|factor| factors[&factor]));
+    pub(super) fn noise(&self, factors: &[f64]) -> f64 {
+        let [step, sensitivity] = totals(self.scaled(factors));
         step * step / 12.0 * sensitivity
     }
 }
@@ -49,15 +48,13 @@ fn totals(channels: impl Iterator<Item = [f64; 2]>) -> [f64; 2] {
 }
 
 /// Factors from 1 up to their `limits`.
-pub(super) fn minimize(sources: &[Source], limits: &Factors) -> Factors {
-    let first = limits.keys().copied().min().unwrap_or(0);
-    let count = limits.keys().map(|factor| factor + 1 - first).max().unwrap_or(0);
-    let mut factors = vec![1.0; count];
+pub(super) fn minimize(sources: &[Source], limits: &[f64]) -> Factors {
+    let mut factors = vec![1.0; limits.len()];
     for _ in 0..ITERATIONS {
         // The two sides of the gradient: what a factor would gain by growing, and by shrinking.
-        let mut pulls = vec![[0.0; 2]; count];
+        let mut pulls = vec![[0.0; 2]; limits.len()];
         for source in sources {
-            let scaled = Vec::from_iter(source.scaled(|factor| factors[factor - first]));
+            let scaled = Vec::from_iter(source.scaled(&factors));
             let [widest, sensitivity] = totals(scaled.iter().copied());
             let power = |step: f64| (step / widest).powi(SHARPNESS);
             let powers: f64 = scaled.iter().map(|&[step, _]| power(step)).sum();
@@ -65,21 +62,17 @@ pub(super) fn minimize(sources: &[Source], limits: &Factors) -> Factors {
             for (channel, [step, own]) in
                 source.channels.iter().zip(scaled).filter(|_| noise.is_normal())
             {
-                let pulls = &mut pulls[channel.factor - first];
+                let pulls = &mut pulls[channel.factor];
                 pulls[usize::from(source.is_inverse)] += noise * own / sensitivity;
                 pulls[usize::from(!source.is_inverse)] += noise * power(step) / powers;
             }
         }
-        for (&factor, &limit) in limits {
-            let [up, down] = pulls[factor - first];
+        for ((factor, &limit), [up, down]) in factors.iter_mut().zip(limits).zip(pulls) {
             let change = (up / down).powf(1.0 / f64::from(SHARPNESS + 2));
-            let factor = &mut factors[factor - first];
-            *factor = if change.is_nan() {
-                *factor
-            } else {
-                (*factor * change.min(2.0)).clamp(1.0, limit)
-            };
+            if !change.is_nan() {
+                *factor = (*factor * change.min(2.0)).clamp(1.0, limit);
+            }
         }
     }
-    limits.keys().map(|&factor| (factor, factors[factor - first])).collect()
+    factors
 }

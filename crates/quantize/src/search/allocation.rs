@@ -32,6 +32,11 @@ fn bisect(mut ends: [f64; 2], is_past: impl Fn(f64) -> bool) -> [f64; 2] {
     ends
 }
 
+/// Whether the tensor of `link` comes to its readers without having been rounded to 8 bits.
+fn is_wide(link: &Link, plan: &[usize]) -> bool {
+    !link.is_rounded || link.source.is_some_and(|source| plan[source] > 0)
+}
+
 impl Choices {
     /// The cheapest rungs within `budget`, or else those with the least noise. Then noise is lowered for as long as a
     /// plan `is_affordable` beside that cheapest one.
@@ -46,6 +51,9 @@ impl Choices {
             self.harm(&plan_at(decades)) <= budget
         });
         let cheapest = plan_at(least);
+        if !is_affordable(&cheapest, &cheapest) {
+            return cheapest;
+        }
         let [most, _] = bisect([least, least + PRICE_DECADES], |decades| {
             !is_affordable(&plan_at(decades), &cheapest)
         });
@@ -54,7 +62,7 @@ impl Choices {
 
     pub(super) fn cost(&self, plan: &[usize]) -> f64 {
         let is_converted = |link: &&Link| {
-            let is_wide = !link.is_rounded || link.source.is_some_and(|source| plan[source] > 0);
+            let is_wide = is_wide(link, plan);
             link.readers.keys().any(|&reader| (plan[reader] > 0) != is_wide)
                 || link.is_read_as_floats && !is_wide
         };
@@ -65,10 +73,7 @@ impl Choices {
     /// The estimated noise of `plan`, as a share of the outputs' power.
     pub(super) fn harm(&self, plan: &[usize]) -> f64 {
         let own = self.shares(plan).map(|share| share.harm).sum::<f64>();
-        let unrounded = self
-            .links
-            .iter()
-            .filter(|link| !link.is_rounded || link.source.is_some_and(|source| plan[source] > 0));
+        let unrounded = self.links.iter().filter(|link| is_wide(link, plan));
         let readers = unrounded.flat_map(|link| &link.readers);
         own + readers.filter(|&(&reader, _)| plan[reader] == 0).map(|(_, harm)| harm).sum::<f64>()
     }

@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use tensorkiln_ir::Ir;
 
 use super::ladder::rungs_above;
-use super::power;
 use crate::layers::{Layer, Raises, computing_ops};
+use crate::noise::power;
 use crate::quantizer::Purpose;
 use crate::sensitivity::assess;
 use crate::{DEFAULT_GOAL, Quantizer, Recipe, Result, Scheme};

@@ -54,12 +54,8 @@ impl Ladders {
 
 /// The schemes that are more precise than `scheme`, the cheapest first.
 pub(super) fn rungs_above(quantizer: &Quantizer, ir: &Ir, scheme: Scheme) -> Vec<Scheme> {
-    let granularity = match scheme {
-        Scheme::Weights { format, .. } | Scheme::Integer { format, .. }
-            if format.granularity == Granularity::Tensor =>
-        {
-            Granularity::Tensor
-        }
+    let granularity = match scheme.format().map(|format| format.granularity) {
+        Some(Granularity::Tensor) => Granularity::Tensor,
         _ => Granularity::Channel,
     };
     let format = WeightFormat { granularity, ..WeightFormat::INT8 };

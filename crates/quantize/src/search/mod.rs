@@ -13,9 +13,10 @@ use std::collections::BTreeMap;
 use tensorkiln_ir::Ir;
 
 use crate::layers::{Layer, Raises, computing_ops};
+use crate::noise::power;
 use crate::quantizer::{Purpose, float_ops, listing};
 use crate::sensitivity::{Share, assess};
-use crate::verdict::Check;
+use crate::verdict::{Check, is_hopeless};
 use crate::{
     Error, Layers, Quantized, Quantizer, RUINED_BELOW, Recipe, Result, Sample, Scheme, Shortfall,
 };
@@ -39,10 +40,6 @@ const SLACK: f64 = 2.5;
 /// A model that needs some floats has nothing to gain from staying near the goal. It may take this share more time
 /// than it must, for less noise.
 const ALLOWANCE: f64 = 0.05;
-
-fn power(decibels: f64) -> f64 {
-    10_f64.powf(-decibels / 10.0)
-}
 
 /// A choice of rungs that was measured.
 struct Trial {
@@ -239,13 +236,15 @@ impl Search<'_> {
     /// The layers that sum products, as convolutions and matrix products do.
     fn products(&self) -> impl Iterator<Item = usize> {
         let layers = self.layers.all.iter().enumerate();
-        layers
-            .filter(|(_, layer)| layer.has_weights || layer.kind == "BATCH_MATMUL")
-            .map(|(at, _)| at)
+        layers.filter(|(_, layer)| layer.sums_products).map(|(at, _)| at)
     }
 
     fn trial(&self, plan: Vec<usize>, quantized: Quantized) -> Result<Trial> {
-        Ok(Trial { decibels: self.check.decibels(&quantized.ir, self.goal)?, plan, quantized })
+        Ok(Trial {
+            decibels: self.check.decibels(&quantized.ir, self.goal, true)?,
+            plan,
+            quantized,
+        })
     }
 
     /// The estimated noise at which the goal is met, if the estimate errs as it did for `trial`.
@@ -283,11 +282,18 @@ impl Search<'_> {
         let rank = |trial: &Trial| {
             (trial.decibels < enough || is_beaten(trial), trial.plan.iter().sum::<usize>())
         };
-        let Trial { quantized, decibels, .. } =
+        let Trial { quantized, mut decibels, .. } =
             trials.into_iter().min_by_key(rank).expect("the base is one");
-        if is_missed {
+        if is_hopeless(decibels, self.goal) {
+            decibels = self.check.decibels(&quantized.ir, self.goal, false)?;
+        }
+        if is_missed && decibels < self.goal {
             let layers = self.quantizer.blame(&quantized)?;
-            return Err(Error::OutOfReach(Box::new(Shortfall { wanted: self.goal, best, layers })));
+            return Err(Error::OutOfReach(Box::new(Shortfall {
+                wanted: self.goal,
+                best: decibels,
+                layers,
+            })));
         }
         Ok(described(quantized, Some((self.goal, decibels))))
     }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use tensorkiln_ir::{Ir, OpId};
 
 use crate::layers::{Raises, computing_ops, is_float};
-use crate::{Backend, Layers, Mode, Scheme, samples};
+use crate::{Backend, Layers, Mode, Scheme};
 
 /// Whether `op` is a loop in which a layer with weights reads floats that an earlier round has computed.
 fn is_recurrent(ir: &Ir, backend: &dyn Backend, op: OpId) -> bool {
@@ -14,7 +14,7 @@ fn is_recurrent(ir: &Ir, backend: &dyn Backend, op: OpId) -> bool {
     let state = carried.filter(|&(&argument, &next)| argument != next && is_float(ir, argument));
     let mut reached = FxHashSet::from_iter(state.map(|(&argument, _)| argument));
     ir.ops(body).any(|inner| {
-        let reads_state = samples::needed_by(ir, inner).iter().any(|value| reached.contains(value));
+        let reads_state = ir.needed_by(inner).any(|value| reached.contains(&value));
         reached.extend(
             ir.results(inner).iter().filter(|&&result| reads_state && is_float(ir, result)),
         );

@@ -4,17 +4,16 @@
 //! result, is to the first order what it adds to the outputs. So the weights' rounding, clipping and a kernel's own
 //! approximations all count, and one pass serves all layers.
 
-use std::iter::zip;
-
 use indexmap::IndexMap;
 use tensorkiln_ir::dialects::quant::Scaling;
-use tensorkiln_ir::tensor::{Tensor, Term};
-use tensorkiln_ir::{Datum, Interpreter, Ir, OpId, Type, Value};
+use tensorkiln_ir::tensor::Tensor;
+use tensorkiln_ir::{Datum, Interpreter, Ir, OpId, Value};
 
 use super::backpropagate;
-use super::sums::{Estimate, floats, projection, weighted_energy};
+use super::sums::Estimate;
 use super::tape::{Flow, Step};
-use crate::layers::is_float;
+use crate::layers::{is_exit, is_float};
+use crate::noise::errors;
 use crate::{Backend, Quantized, Quantizer, Result, Sample, Work, samples};
 
 /// The most casts and constants between an op and what it takes from the float program.
@@ -111,7 +110,7 @@ impl Assessor<'_> {
         Link {
             source: layers.owner(exact, value),
             is_rounded: self.ir.ty(value).quantization().is_some(),
-            is_read_as_floats: exact.users(value).any(|user| crate::layers::is_exit(exact, user)),
+            is_read_as_floats: exact.users(value).any(|user| is_exit(exact, user)),
             ..Link::default()
         }
     }
@@ -135,24 +134,24 @@ impl Assessor<'_> {
             .then(|| self.run(&mut interpreter, step, step.op, MAX_CASTS))
             .flatten();
         for result in &step.results {
-            let Some(gradient) = result.gradient.as_ref().map(floats) else { continue };
+            let Some(gradient) = &result.gradient else { continue };
             let ty = self.ir.ty(result.value);
-            let rounding =
-                rounded(ty, &result.tensor).and_then(|stored| errors(ty, &stored, result));
+            let estimate = |stored: &Tensor| {
+                Some(Estimate::of(gradient, &errors(ty, stored, &result.tensor)?))
+            };
+            let rounding = ty
+                .quantization()
+                .and_then(|_| estimate(&samples::stored(ty, &result.tensor).ok()?));
             let at = exact.results(step.op).iter().position(|&value| value == result.value);
             let found = results
                 .as_ref()
                 .zip(at)
-                .and_then(|(results, at)| errors(ty, results[at].tensor().ok()?, result));
-            if let Some(errors) = found.as_ref().or(rounding.as_ref()) {
-                own.projection += projection(&gradient, errors);
-            }
+                .and_then(|(results, at)| estimate(results[at].tensor().ok()?));
+            own.projection += found.or(rounding).unwrap_or_default().projection;
             // An op that keeps the scale of its operand rounds nothing.
             let is_fresh =
                 !matches!(self.quantized.kernels.get(&step.op), Some(Ok((_, Scaling::Selects))));
-            own.squares += rounding
-                .filter(|_| is_fresh)
-                .map_or(0.0, |errors| weighted_energy(&gradient, &errors));
+            own.squares += rounding.filter(|_| is_fresh).unwrap_or_default().squares;
         }
         for operand in step.operands.iter().filter(|operand| is_float(exact, operand.value)) {
             let estimate =
@@ -197,9 +196,9 @@ impl Assessor<'_> {
         self.ir.ty(taken).quantization().or(self.ir.ty(operand.value).quantization())?;
         let stored = match step.is_computed {
             true => self.datum(interpreter, step, taken, MAX_CASTS)?.tensor().ok()?.clone(),
-            false => rounded(self.ir.ty(taken), &operand.tensor)?,
+            false => samples::stored(self.ir.ty(taken), &operand.tensor).ok()?,
         };
-        Some(Estimate::of(&floats(gradient), &errors(self.ir.ty(taken), &stored, operand)?))
+        Some(Estimate::of(gradient, &errors(self.ir.ty(taken), &stored, &operand.tensor)?))
     }
 
     /// What `op` of the quantized program gives for the operands of `step`.
@@ -210,9 +209,8 @@ impl Assessor<'_> {
         op: OpId,
         reach: usize,
     ) -> Option<Vec<Datum>> {
-        let needed = samples::needed_by(self.ir, op).into_iter();
         let datum = |value| Some((value, self.datum(interpreter, step, value, reach)?));
-        let values: Vec<_> = needed.map(datum).collect::<Option<_>>()?;
+        let values: Vec<_> = self.ir.needed_by(op).map(datum).collect::<Option<_>>()?;
         interpreter.run_alone(op, values).ok()
     }
 
@@ -225,7 +223,7 @@ impl Assessor<'_> {
     ) -> Option<Datum> {
         match step.operands.iter().find(|operand| operand.value == value) {
             Some(operand) if is_float(&self.quantized.exact, value) => {
-                rounded(self.ir.ty(value), &operand.tensor).map(Datum::Tensor)
+                samples::stored(self.ir.ty(value), &operand.tensor).ok().map(Datum::Tensor)
             }
             Some(operand) => Some(Datum::Tensor(operand.tensor.clone())),
             None => self
@@ -233,16 +231,4 @@ impl Assessor<'_> {
                 .pop(),
         }
     }
-}
-
-fn rounded(ty: Type, exact: &Tensor) -> Option<Tensor> {
-    Some(ty.quantize(exact.clone().into()).ok()?.tensor().ok()?.computed())
-}
-
-/// How far the elements that are `stored` in a value of type `ty` are from the `exact` ones.
-fn errors(ty: Type, stored: &Tensor, exact: &Flow) -> Option<Vec<f32>> {
-    (stored.sizes() == exact.tensor.sizes() && exact.tensor.dtype().is_float()).then_some(())?;
-    let mut errors = floats(ty.dequantize(Term::from(stored.clone())).ok()?.tensor().ok()?);
-    zip(&mut errors, floats(&exact.tensor)).for_each(|(found, exact)| *found -= exact);
-    Some(errors)
 }

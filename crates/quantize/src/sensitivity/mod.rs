@@ -41,8 +41,9 @@ fn backpropagate<T: Default + Send>(
     let step = |done| pass.advance(done);
     samples::each(ir, samples, &step, start, |(interpreter, tape), at, sample| {
         let mut findings = T::default();
-        let tape = Tape::of_call(tape, interpreter, at, sample)?;
-        tape.backpropagate(ir, backend, &probes, at as u64, |step| visit(&mut findings, step))?;
+        samples::call(interpreter, at, sample)?;
+        tape.take()
+            .backpropagate(ir, backend, &probes, at as u64, |step| visit(&mut findings, step))?;
         Ok(findings)
     })
 }

@@ -9,7 +9,6 @@ use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::{self, DType, Tensor};
 use tensorkiln_ir::{Interpreter, Ir, Owner, Value};
 
-use super::sums::floats;
 use crate::layers::computing_ops;
 use crate::{Result, Sample, samples};
 
@@ -31,7 +30,7 @@ impl Probes {
                 interpreter.observe(Box::new(move |value, tensor| {
                     if let Some(at) = watched.get_index_of(&value) {
                         *tensor = tensor.computed();
-                        let elements = floats(tensor);
+                        let elements = tensor.elements::<f32>();
                         let finite = elements.iter().filter(|x| x.is_finite());
                         sums.borrow_mut()[at] += finite.map(|&x| f64::from(x).powi(2)).sum::<f64>();
                     }

@@ -8,10 +8,6 @@ const LANES: usize = 16;
 /// So many terms are added in `f32`, before their sum joins one in `f64`.
 const RUN: usize = 4096;
 
-pub(super) fn floats(tensor: &Tensor) -> Vec<f32> {
-    tensor.to_vec()
-}
-
 /// The sum of `term` over pairs of elements, in lanes so that the compiler vectorizes it.
 #[inline(always)]
 fn sum_of(left: &[f32], right: &[f32], term: impl Fn(f32, f32) -> f32) -> f64 {
@@ -28,30 +24,28 @@ fn sum_of(left: &[f32], right: &[f32], term: impl Fn(f32, f32) -> f32) -> f64 {
     zip(left.chunks(RUN), right.chunks(RUN)).map(of_run).sum()
 }
 
-/// How far `errors` move the probes, to the first order.
-pub(super) fn projection(gradient: &[f32], errors: &[f32]) -> f64 {
-    sum_of(gradient, errors, |slope, error| slope * error)
-}
-
-/// The expected square of that if the errors have random signs.
-pub(super) fn weighted_energy(gradient: &[f32], errors: &[f32]) -> f64 {
-    sum_of(gradient, errors, |slope, error| (slope * error).powi(2))
-}
-
 /// Two estimates of one harm. The square of a projection also sees errors that agree in sign, as clipping gives.
 /// The sum of squares does not, but varies far less between samples.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Estimate {
+    /// How far the errors move the probes, to the first order.
     pub(super) projection: f64,
+    /// The expected square of that if the errors have random signs.
     pub(super) squares: f64,
 }
 
 impl Estimate {
-    pub(super) fn of(gradient: &[f32], errors: &[f32]) -> Self {
-        Self {
-            projection: projection(gradient, errors),
-            squares: weighted_energy(gradient, errors),
+    /// Deferred `errors` are computed a slab at a time, since those of a language model's logits are vast.
+    pub(super) fn of(gradient: &Tensor, errors: &Tensor) -> Self {
+        let gradient = gradient.elements();
+        let slabs = errors.slabs();
+        let mut sum = Self::default();
+        for (at, slab) in slabs.iter().enumerate() {
+            let (slopes, errors) = (&gradient[slabs.start(at)..], slab.elements());
+            sum.projection += sum_of(slopes, &errors, |slope, error| slope * error);
+            sum.squares += sum_of(slopes, &errors, |slope, error| (slope * error).powi(2));
         }
+        sum
     }
 
     pub(super) fn of_term(term: f32) -> Self {

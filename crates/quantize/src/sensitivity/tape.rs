@@ -1,18 +1,17 @@
 //! Backpropagation through any program: a tape records the ops as the interpreter runs them, and each is then
 //! differentiated by its definition. Loops, branches and calls only pass tensors on, so they need no rules.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::primitive::{Cotangent, gradients};
 use tensorkiln_ir::tensor::{self, DType, Tensor, Term, TermId};
-use tensorkiln_ir::{Interpreter, Ir, OpId, Owner, Value};
+use tensorkiln_ir::{Ir, OpId, Owner, Value};
 
 use super::probes::{Probes, random_signs};
-use super::sums::{floats, weighted_energy};
+use super::sums::Estimate;
 use crate::layers::is_control_flow;
-use crate::{Backend, Result, Sample, samples};
+use crate::{Backend, Result};
 
 /// Only so many of the last rounds of a loop are kept, as in truncated backpropagation through time.
 const MAX_ROUNDS: usize = 256;
@@ -62,17 +61,6 @@ fn holds_floats(ir: &Ir, value: Value) -> bool {
 }
 
 impl Tape {
-    /// Runs the sample at `position`. The tape of the interpreter's observer must be `tape`.
-    pub(super) fn of_call(
-        tape: &RefCell<Self>,
-        interpreter: &mut Interpreter,
-        position: usize,
-        sample: &Sample,
-    ) -> Result<Self> {
-        samples::call(interpreter, position, sample)?;
-        Ok(tape.take())
-    }
-
     /// Notes that `value` has received `tensor`.
     pub(super) fn record(&mut self, ir: &Ir, value: Value, tensor: &mut Tensor) {
         if ir.is_constant(value) {
@@ -112,7 +100,7 @@ impl Tape {
     }
 
     fn operands(&self, ir: &Ir, op: OpId) -> Vec<Flow> {
-        let mut values = samples::needed_by(ir, op);
+        let mut values = Vec::from_iter(ir.needed_by(op));
         values.sort_unstable();
         values.dedup();
         let flow = |value| {
@@ -189,7 +177,7 @@ fn add(sum: &mut Option<Tensor>, gradient: &Tensor) -> tensor::Result<()> {
 
 /// `gradient` in `f32`, with 0 at its poles, such as that of a square root.
 fn finite(gradient: Tensor) -> Tensor {
-    let elements = floats(&gradient);
+    let elements = gradient.elements::<f32>();
     if gradient.dtype() == DType::F32 && elements.iter().fold(true, |all, x| all & x.is_finite()) {
         return gradient;
     }
@@ -231,12 +219,12 @@ fn keep_relative_noise(
     step: &Step,
     random: &mut fastrand::Rng,
 ) -> tensor::Result<Vec<Option<Tensor>>> {
-    let matters = |result: &Flow| {
-        Some(weighted_energy(&floats(result.gradient.as_ref()?), &floats(&result.tensor)))
-    };
+    let matters =
+        |result: &Flow| Some(Estimate::of(result.gradient.as_ref()?, &result.tensor).squares);
     let harm: f64 = step.results.iter().filter_map(matters).sum();
     let gradient = |operand: &Flow| {
-        let energy = || floats(&operand.tensor).iter().map(|&x| f64::from(x).powi(2)).sum::<f64>();
+        let energy =
+            || operand.tensor.elements::<f32>().iter().map(|&x| f64::from(x).powi(2)).sum::<f64>();
         let signs = || random_signs(operand.tensor.sizes(), (harm / energy()).sqrt(), random);
         holds_floats(ir, operand.value).then(signs).transpose()
     };

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::{Ir, Value};
 
 use super::backpropagate;
-use super::sums::{Estimate, floats};
+use super::sums::Estimate;
 use super::tape::Step;
 use crate::layers::channel_count;
 use crate::statistics::{CLIPPED_TO, Clipping};
@@ -62,8 +62,8 @@ pub(crate) fn of_tensors(
                 };
                 found.entry(result.value).or_insert_with(empty).add(
                     range.with_zero(),
-                    &floats(&result.tensor),
-                    &floats(gradient),
+                    &result.tensor.elements(),
+                    &gradient.elements(),
                 );
             }
         }

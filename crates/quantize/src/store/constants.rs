@@ -1,13 +1,14 @@
 //! Quantizes weights, biases and other constants, with bias correction (Nagel et al., 2019).
 
-use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
+use tensorkiln_ir::dialects::quant::{Mapping, Mappings, Storage, Uniform};
 use tensorkiln_ir::tensor::{Binary, DType, Tensor, Term, Unary};
 use tensorkiln_ir::{At, Ir, Location, OpId, Type, Use};
 
 use super::{MAX_RESCALING, Store};
+use crate::groups::replace_constant;
 use crate::layers::tensor_name;
 use crate::ties::Width;
-use crate::weights::{Runs, by_input_channel, extremes, symmetric};
+use crate::weights::{Runs, extremes, response, symmetric};
 use crate::{Error, Granularity, Range, Result, Scheme, WeightFormat, Weights};
 
 /// Kernels take no lower ratio of the scale of a product to that of their result.
@@ -21,7 +22,7 @@ const HALF_RANGE: std::ops::Range<f64> = 1e-3..65_000.0;
 
 /// Coarsens the scale of each channel whose accumulator could overflow on some input.
 fn avoid_accumulator_overflow(
-    uniform: &mut Uniform,
+    mappings: &mut [Mapping],
     weights: &Tensor,
     roles: Weights,
     width: Width,
@@ -30,11 +31,11 @@ fn avoid_accumulator_overflow(
         Vec::from_iter((0..weights.sizes().len()).filter(|&axis| Some(axis) != roles.axis));
     let sums =
         Term::from(weights.clone()).unary(Unary::Abs)?.reduce(Binary::Add, &others, false)?;
-    let count = uniform.mappings.len();
+    let count = mappings.len();
     for (channel, sum) in sums.tensor()?.to_vec::<f64>().into_iter().enumerate() {
         // Rounding can at most double a weight, but over so many it evens out.
         let least = sum * f64::from(1_u32 << width.bits) / MAX_BIAS;
-        let mapping = &mut uniform.mappings[channel % count];
+        let mapping = &mut mappings[channel % count];
         mapping.scale = mapping.scale.max(least);
     }
     Ok(())
@@ -71,11 +72,7 @@ impl Store<'_> {
             let runs = Runs::of(weights, roles.axis, format.granularity)?;
             return runs.choose(format, &[]).ok_or_else(|| Error::NotFinite(name()));
         };
-        let old = self.ir.operands(op)[roles.operand];
-        let state =
-            self.plan.backend.constant(moved, self.ir.ty(old)).located(self.ir.value_location(old));
-        let added = self.ir.insert(At::Before(op), state);
-        self.ir.set_operand(Use::new(op, roles.operand), self.ir.result(added));
+        replace_constant(self.ir, self.plan.backend, Use::new(op, roles.operand), moved);
         Ok(uniform)
     }
 
@@ -174,9 +171,7 @@ impl Store<'_> {
                 }
                 None => self.choose(op, roles, &weights, format)?,
             };
-            // Without blocks, LiteRT's own kernel for 4 bits misreads -8.
-            let is_misread =
-                multiplies && uniform.blocks.is_none() && uniform.storage == Storage::full(4, true);
+            let is_misread = self.plan.backend.misreads(self.ir, op, &uniform);
             let used = Use::new(op, roles.operand);
             let element = Type::dialect(uniform);
             if let Some((at, bias)) = roles
@@ -229,7 +224,7 @@ impl Store<'_> {
         let result = self.ir.result(op);
         let input_scale = roles.input.map_or(1.0, |at| self.scale(operands[at]));
         let weights = self.ir.constant(operands[roles.operand]).cloned();
-        let mut uniform = match &weights {
+        let uniform = match &weights {
             Some(weights) => self.weight_type(op, weights, roles, width, format)?,
             None => {
                 let element = self.element(
@@ -239,7 +234,7 @@ impl Store<'_> {
                 )?;
                 let mapping = element
                     .quantization()
-                    .map(|uniform| uniform.mappings[0])
+                    .map(|uniform| uniform.mapping())
                     .filter(|mapping| mapping.zero_point == 0);
                 let range = self
                     .plan
@@ -252,12 +247,13 @@ impl Store<'_> {
                 )
             }
         };
+        let mut mappings = Vec::from_iter(uniform.mappings.iter());
         if let Some(weights) = &weights
             && self.plan.backend.may_overflow(self.ir, op, width.bits)
         {
-            avoid_accumulator_overflow(&mut uniform, weights, roles, width)?;
+            avoid_accumulator_overflow(&mut mappings, weights, roles, width)?;
         }
-        let coarsest = uniform.mappings.iter().map(|mapping| mapping.scale).fold(0.0, f64::max);
+        let coarsest = mappings.iter().map(|mapping| mapping.scale).fold(0.0, f64::max);
         let element = self.element(result, width, input_scale * coarsest / MAX_RESCALING)?;
         self.ir.set_type(result, self.ir.ty(result).with_element(element));
 
@@ -268,18 +264,17 @@ impl Store<'_> {
                 bias.iter().flat_map(|(_, biases)| biases.iter().skip(channel).step_by(count));
             biases.fold(0.0, |most: f64, bias| most.max(bias.abs()))
         };
-        let count = uniform.mappings.len();
+        let count = mappings.len();
         let least = self.scale(result) * MIN_RESCALING;
-        for (channel, Mapping { scale, .. }) in uniform.mappings.iter_mut().enumerate() {
+        for (channel, Mapping { scale, .. }) in mappings.iter_mut().enumerate() {
             *scale = f64::from(
                 scale.max(least.max(magnitude(channel, count) / MAX_BIAS) / input_scale) as f32,
             );
         }
-        let product = |mapping: &Mapping| Mapping {
-            scale: f64::from((mapping.scale * input_scale) as f32),
-            zero_point: 0,
-        };
-        let mappings = uniform.mappings.iter().map(product).collect::<Vec<_>>();
+        let uniform = Uniform { mappings: mappings.into_iter().collect(), ..uniform };
+        let product =
+            |mapping: Mapping| Mapping::symmetric(f64::from((mapping.scale * input_scale) as f32));
+        let mappings = Mappings::from_iter(uniform.mappings.iter().map(product));
         let axis = uniform.axis.map(|_| 0);
         let element = Type::dialect(uniform);
         let corrected =
@@ -295,11 +290,7 @@ impl Store<'_> {
             .zip(mappings.iter().cycle())
             .map(|(bias, mapping)| (bias / mapping.scale).round() as i64);
         let stored = Tensor::vector(storage.dtype(), steps.collect());
-        let uniform = Uniform {
-            axis,
-            mappings,
-            ..Uniform::new(storage, Mapping { scale: 1.0, zero_point: 0 })
-        };
+        let uniform = Uniform { axis, mappings, ..Uniform::new(storage, Mapping::symmetric(1.0)) };
         self.set_bias(Use::new(op, at), stored, Type::dialect(uniform));
         Ok(())
     }
@@ -365,20 +356,12 @@ impl Store<'_> {
         }) {
             input = self.ir.operands(cast)[0];
         }
-        let means = by_input_channel(
-            self.plan.means.get(&input).filter(|_| roles.is_dense)?,
-            weights.sizes(),
-            roles.axis?,
-        )?;
-        let exact = Term::from(weights.clone());
-        let others = (0..weights.sizes().len()).filter(|&axis| Some(axis) != roles.axis);
+        let means = self.plan.means.get(&input).filter(|_| roles.is_dense)?;
         let moved = self.ir.constant(self.ir.operands(op)[roles.operand])?.clone();
         let rounded =
             element.quantize(moved.into()).and_then(|stored| element.dequantize(stored)).ok()?;
-        let drift = rounded.sub(&exact).and_then(|error| {
-            error.mul(&means)?.reduce(Binary::Add, &others.collect::<Vec<_>>(), false)
-        });
+        let drift = response(&rounded.sub(&weights.clone().into()).ok()?, roles.axis?, means)?;
         let bias = Term::from(self.ir.constant(self.ir.operands(op)[roles.bias?])?.clone());
-        Some(drift.and_then(|drift| bias.sub(&drift)).ok()?.tensor().ok()?.to_vec())
+        Some(bias.sub(&drift).ok()?.tensor().ok()?.to_vec())
     }
 }

@@ -165,7 +165,7 @@ impl<'a> Store<'a> {
     }
 
     fn scale(&self, value: Value) -> f64 {
-        self.ir.ty(value).quantization().map_or(0.0, |uniform| uniform.mappings[0].scale)
+        self.ir.ty(value).quantization().map_or(0.0, |uniform| uniform.mapping().scale)
     }
 
     /// The type of the group of `value` in `width`. Unless that is settled, its scale is at least `least`.
@@ -253,6 +253,6 @@ impl<'a> Store<'a> {
 /// The same numbers, stored with or without a sign.
 fn with_storage(element: Type, storage: Storage) -> Type {
     let Some(uniform) = element.quantization() else { return element };
-    let zero_point = uniform.mappings[0].zero_point - uniform.storage.range.0 + storage.range.0;
-    Type::dialect(Uniform::new(storage, Mapping { zero_point, ..uniform.mappings[0] }))
+    let zero_point = uniform.mapping().zero_point - uniform.storage.range.0 + storage.range.0;
+    Type::dialect(Uniform::new(storage, Mapping { zero_point, ..uniform.mapping() }))
 }

@@ -133,8 +133,7 @@ fn with_channels_last(rw: &mut Rewriter, weights: Value, axis: usize) -> Result<
     let stored = cast.map_or(weights, |op| rw.operands(op)[0]);
     let moved = with_axis_last(rw, stored, axis)?;
     let uniform = rw.ty(stored).quantization();
-    let is_symmetric = uniform
-        .is_some_and(|uniform| uniform.mappings.iter().all(|mapping| mapping.zero_point == 0));
+    let is_symmetric = uniform.is_some_and(|uniform| uniform.mappings.are_symmetric());
     let Some(cast) = cast.filter(|_| !is_symmetric) else { return Ok(moved) };
     let mut cast = rw.state(cast).returning(&[rw.ty(moved).with_element(rw.ty(weights).element())]);
     cast.operands = vec![moved];

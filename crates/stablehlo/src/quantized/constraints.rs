@@ -64,7 +64,7 @@ fn check_type(ty: Type) -> Result<(), String> {
     let Some(uniform) = ty.quantization() else { return Ok(()) };
     let float = uniform.expressed.dtype().ok_or("needs a known expressed type")?;
     let (low, high) = uniform.storage.range;
-    for mapping in &uniform.mappings {
+    for mapping in uniform.mappings.iter() {
         let rounded = float.float_from_bits(float.float_to_bits(mapping.scale));
         check!(
             rounded > 0.0 && rounded.is_finite(),
@@ -92,7 +92,7 @@ fn check_rearrangement(ir: &Ir, op: OpId, from: Type, to: Type) -> Result<(), St
     let repeated =
         before.mappings.iter().cycle().take(after.mappings.len().max(before.mappings.len()));
     check!(
-        before.storage == after.storage && repeated.eq(&after.mappings),
+        before.storage == after.storage && repeated.eq(after.mappings.iter()),
         "must keep its operand's scales and zero points"
     );
     let (Some(old), Some(new)) = (before.axis, after.axis) else {
@@ -145,10 +145,7 @@ fn check_product(ir: &Ir, op: OpId, types @ [lhs, _, result]: [Type; 3]) -> Resu
             && is_at(output_axis, dims.output_feature_dimension);
         check!(are_features, "can have scales only along the output features");
     } else if let Some(dims) = ir.attrs(op).get::<DotDims>("dot_dimension_numbers") {
-        check!(
-            weights.mappings.iter().all(|mapping| mapping.zero_point == 0),
-            "needs weights whose zero points are 0"
-        );
+        check!(weights.mappings.are_symmetric(), "needs weights whose zero points are 0");
         check!(
             weights
                 .axis

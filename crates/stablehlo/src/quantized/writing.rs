@@ -23,10 +23,7 @@ pub fn accumulator(ir: &Ir, product: OpId) -> Option<Uniform> {
         Some(axis) => Some(result_axis(ir, product, axis as i64)?),
         None => None,
     };
-    let times_input = |mapping: &Mapping| Mapping {
-        scale: mapping.scale * input.mappings[0].scale,
-        zero_point: 0,
-    };
+    let times_input = |mapping: Mapping| Mapping::symmetric(mapping.scale * input.mapping().scale);
     let mappings = weights.mappings.iter().map(times_input).collect();
     Some(Uniform { storage: Storage::full(32, true), axis, mappings, ..input.clone() })
 }

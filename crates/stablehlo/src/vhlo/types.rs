@@ -164,6 +164,7 @@ fn write_quantized(e: &mut Encoder<'_>, uniform: &Uniform) -> Result<()> {
         .number(signed.into())
         .ty(stored.into())?
         .ty(expressed)?;
+    let mappings = &Vec::from_iter(mappings.iter());
     match axis {
         None => e.double(mappings[0].scale).signed(mappings[0].zero_point).signed(low).signed(high),
         Some(axis) => (e.number(axis as u64).signed(low).signed(high))

@@ -65,7 +65,7 @@ fn tensor(ty: &Type) -> Value {
         "type": ty.stored().dtype().map_or("handle", |dtype| dtype.name()),
         "shape": dims.map(|dims| Vec::from_iter(dims.iter().map(|dim| dim.signed()))),
     });
-    if let Some([mapping]) = ty.quantization().map(|uniform| &uniform.mappings[..]) {
+    if let Some(mapping) = ty.quantization().and_then(|uniform| uniform.mappings.only()) {
         described["scale"] = json!(mapping.scale);
         described["zero_point"] = json!(mapping.zero_point);
     }

@@ -149,8 +149,7 @@ fn outer_type(ir: &Ir, adaptor: Adaptor, wanted: DType) -> Result<Type, Diagnost
 fn unsigned(signed: &Uniform) -> Uniform {
     let Storage { bits, range: (least, greatest), .. } = signed.storage;
     let shift = 1 << (bits - 1);
-    let shifted =
-        |mapping: &Mapping| Mapping { zero_point: mapping.zero_point + shift, ..*mapping };
+    let shifted = |mapping: Mapping| Mapping { zero_point: mapping.zero_point + shift, ..mapping };
     Uniform {
         storage: Storage { bits, signed: false, range: (least + shift, greatest + shift) },
         mappings: signed.mappings.iter().map(shifted).collect(),

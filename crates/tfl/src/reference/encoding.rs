@@ -21,7 +21,7 @@ pub(super) struct Encoding {
 impl Encoding {
     pub(super) fn of(ty: Type) -> Option<Self> {
         let uniform = ty.quantization()?;
-        let [mapping] = uniform.mappings[..] else { return None };
+        let mapping = uniform.mappings.only()?;
         Self::new(uniform.storage, mapping)
     }
 

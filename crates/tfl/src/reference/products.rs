@@ -22,7 +22,7 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
     if uniform.blocks.is_some() || uniform.storage.bits > 16 {
         return None;
     }
-    let encoding = Encoding::new(uniform.storage, *uniform.mappings.first()?)?;
+    let encoding = Encoding::new(uniform.storage, uniform.mapping())?;
     let layer =
         Layer::of(call, call.tensor(input)?.clone().into(), call.tensor(1)?.clone().into())?;
     let is_per_channel = uniform.mappings.len() > 1;

@@ -61,7 +61,7 @@ fn quantize(call: &Call<'_>) -> Option<Result<Tensor>> {
     }
     let x = call.tensor(0).filter(|x| x.dtype() == F32)?;
     let uniform = call.result_type()?.quantization()?;
-    let encodings = uniform.mappings.iter().map(|&mapping| Encoding::new(uniform.storage, mapping));
+    let encodings = uniform.mappings.iter().map(|mapping| Encoding::new(uniform.storage, mapping));
     let encodings: Vec<_> = encodings.collect::<Option<_>>()?;
     let run = match uniform.axis.map(|axis| x.sizes().get(axis..)) {
         None => x.len(),

@@ -311,14 +311,14 @@ impl<'a> Builder<'a> {
     ) -> Result<Option<i32>, Diagnostic> {
         let Some(Blocks { per_row, .. }) = uniform.blocks else { return Ok(None) };
         let unwritable = |why: Diagnostic| why.context(format!("'{owner}'")).at(location);
-        if uniform.mappings.iter().any(|mapping| mapping.zero_point != 0) {
+        if !uniform.mappings.are_symmetric() {
             return Err(unwritable(Diagnostic::unsupported(
                 "LiteRT has no zero points for blocks",
             )));
         }
-        let scales: Vec<f64> = uniform.mappings.iter().map(|mapping| mapping.scale).collect();
-        let scales =
-            tensor::Tensor::from_values(DType::F16, &[scales.len() / per_row, per_row], scales);
+        let matrix =
+            |all: tensor::Term| all.reshape(&[Dim::UNKNOWN, Dim::new(per_row)])?.tensor().cloned();
+        let scales = uniform.mappings.scales(DType::F16).and_then(matrix);
         let scales = scales.map_err(|error| unwritable(error.into()))?;
         let name = self.names.fresh(&format!("{owner}/scales"));
         let index = self.typed_tensor(Type::tensor(scales.shape(), DType::F16), name, location)?;

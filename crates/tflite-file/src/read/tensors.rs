@@ -165,8 +165,9 @@ fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {
         return unsupported("a row that its blocks do not fill");
     }
     let blocks = Blocks { length, per_row: columns / length };
-    let scales = contents::decode(DType::F16, &[rows, blocks.per_row], scales.clone())?.to_vec();
-    let mappings = scales.into_iter().map(|scale| Mapping { scale, zero_point: 0 }).collect();
+    let scales = contents::decode(DType::F16, &[rows, blocks.per_row], scales.clone())?;
+    let mappings =
+        scales.slabs().iter().flat_map(|slab| slab.to_vec()).map(Mapping::symmetric).collect();
     let storage = Storage::full(dtype.bits() as u32, dtype.is_signed());
     let uniform = Uniform {
         storage,

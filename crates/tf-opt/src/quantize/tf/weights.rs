@@ -132,7 +132,7 @@ fn quantized(ir: &Ir, value: Value) -> Option<(Tensor, f64)> {
         .constant(value)
         .filter(|constant| matches!(constant.dtype(), DType::F32 | DType::BF16))?;
     let uniform = spanning_type(weights, None)?;
-    let scale = uniform.mappings[0].scale;
+    let scale = uniform.mapping().scale;
     let element = Type::dialect(uniform);
     let store = || -> tensor::Result<_> {
         let stored = element

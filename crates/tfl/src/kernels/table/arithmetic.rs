@@ -106,6 +106,7 @@ pub(super) const ROWS: &[Kernel] = &[
 /// The kernel aborts on it.
 fn has_coarse_scale(usage: &Usage<'_>) -> bool {
     let types = usage.ir.operands(usage.op).iter().map(|&operand| usage.ir.ty(operand));
-    let mut mappings = types.flat_map(|ty| ty.quantization()).flat_map(|uniform| &uniform.mappings);
+    let mut mappings =
+        types.flat_map(|ty| ty.quantization()).flat_map(|uniform| uniform.mappings.iter());
     mappings.any(|mapping| mapping.scale as f32 >= 1.0)
 }

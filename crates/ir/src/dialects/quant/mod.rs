@@ -1,10 +1,13 @@
 //! The element types of quantized tensors.
 
-use std::fmt;
-use std::hash::{Hash, Hasher};
+mod mappings;
 
-use crate::tensor::{self, DType, Dim, Tensor, Term, Unary, ensure};
-use crate::text::{Float, List, ParseResult, Parser};
+use std::fmt;
+
+pub use mappings::{Mapping, Mappings};
+
+use crate::tensor::{self, DType, Dim, Term, Unary, ensure};
+use crate::text::{List, ParseResult, Parser};
 use crate::{Dialect, DialectType, Op, Type, TypeKind, Value, ops};
 
 /// The `quant` dialect.
@@ -36,7 +39,7 @@ pub struct Uniform {
     /// For a matrix whose `axis` is 0, how each row is cut further.
     pub blocks: Option<Blocks>,
     /// One mapping, or one per position along `axis`, or one per block.
-    pub mappings: Vec<Mapping>,
+    pub mappings: Mappings,
 }
 
 /// Runs of neighbours in the rows of a matrix, each with a mapping of its own.
@@ -94,29 +97,6 @@ impl Storage {
     }
 }
 
-/// How stored integers map to reals.
-#[derive(Clone, Copy, Debug)]
-pub struct Mapping {
-    /// The real distance between neighbouring integers.
-    pub scale: f64,
-    /// The integer that stands for zero.
-    pub zero_point: i64,
-}
-
-impl PartialEq for Mapping {
-    fn eq(&self, other: &Self) -> bool {
-        (self.scale.to_bits(), self.zero_point) == (other.scale.to_bits(), other.zero_point)
-    }
-}
-
-impl Eq for Mapping {}
-
-impl Hash for Mapping {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.scale.to_bits(), self.zero_point).hash(state);
-    }
-}
-
 impl DialectType for Uniform {}
 
 impl Type {
@@ -170,8 +150,14 @@ impl Uniform {
             expressed: DType::F32.into(),
             axis: None,
             blocks: None,
-            mappings: vec![mapping],
+            mappings: mapping.into(),
         }
+    }
+
+    /// The first mapping, which is the only one unless there is an `axis`.
+    pub fn mapping(&self) -> Mapping {
+        // Without any, there are no elements to map.
+        self.mappings.iter().next().unwrap_or(Mapping::symmetric(1.0))
     }
 
     /// Calls `formula` with `x` and with the scales and zero points, shaped to broadcast against it.
@@ -180,28 +166,23 @@ impl Uniform {
         x: &Term,
         formula: impl Fn(&Term, [Term; 2]) -> tensor::Result<Term>,
     ) -> tensor::Result<Term> {
-        let (scales, zeros): (Vec<f64>, Vec<i64>) =
-            self.mappings.iter().map(|mapping| (mapping.scale, mapping.zero_point)).unzip();
-        let scales = Tensor::vector(self.expressed.term()?.dtype(), scales);
-        let zeros = match zeros.iter().all(|&zero| zero == 0) {
-            true => Tensor::scalar(DType::I64, 0_i64).splat(scales.sizes())?,
-            false => Tensor::vector(DType::I64, zeros),
-        };
+        let count = self.mappings.len();
         let blocks = self
             .blocks
-            .map(|blocks| x.reshape(&[Dim::new(scales.len()), Dim::new(blocks.length)]))
+            .map(|blocks| x.reshape(&[Dim::new(count), Dim::new(blocks.length)]))
             .transpose()?;
         let rows = blocks.as_ref().unwrap_or(x);
-        let shaped = |values: Tensor| {
-            let Some(axis) = self.axis else { return Term::from(values).reshape(&[]) };
+        let shaped = |values: Term| {
+            let Some(axis) = self.axis else { return values.reshape(&[]) };
             let fits = rows
                 .dims()?
                 .get(axis)
-                .is_some_and(|dim| dim.get().is_none_or(|size| size == values.len()));
-            ensure!(fits, "{} scales do not fit axis {axis} of {}", values.len(), x.shape());
-            Term::from(values).spread(&[axis], rows.rank()?)
+                .is_some_and(|dim| dim.get().is_none_or(|size| size == count));
+            ensure!(fits, "{count} scales do not fit axis {axis} of {}", x.shape());
+            values.spread(&[axis], rows.rank()?)
         };
-        let result = formula(rows, [shaped(scales)?, shaped(zeros)?])?;
+        let scales = shaped(self.mappings.scales(self.expressed.term()?.dtype())?)?;
+        let result = formula(rows, [scales, shaped(self.mappings.zero_points()?)?])?;
         if blocks.is_some() { result.reshape(x.dims()?) } else { Ok(result) }
     }
 }
@@ -214,24 +195,16 @@ impl fmt::Display for Uniform {
             write!(f, "<{least}:{greatest}>")?;
         }
         let expressed = self.expressed;
-        let mappings = List(&self.mappings);
+        let all = Vec::from_iter(self.mappings.iter());
+        let mappings = List(&all);
         match (self.axis, self.blocks) {
             (_, Some(Blocks { length, per_row })) => {
                 let rows: Vec<_> =
-                    self.mappings.chunks(per_row).map(|row| format!("{{{}}}", List(row))).collect();
+                    all.chunks(per_row).map(|row| format!("{{{}}}", List(row))).collect();
                 write!(f, ":{expressed}:{{0:1, 1:{length}}}, {{{}}}>", List(&rows))
             }
             (Some(axis), _) => write!(f, ":{expressed}:{axis}, {{{mappings}}}>"),
             (None, _) => write!(f, ":{expressed}, {mappings}>"),
-        }
-    }
-}
-
-impl fmt::Display for Mapping {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.zero_point {
-            0 => write!(f, "{}", Float::from(self.scale)),
-            zero_point => write!(f, "{}:{zero_point}", Float::from(self.scale)),
         }
     }
 }
@@ -254,8 +227,8 @@ fn parse_type(p: &mut Parser<'_>, mnemonic: &str) -> ParseResult<Option<Type>> {
     };
     p.expect(",")?;
     let mappings = match axis {
-        Some(_) => p.delimited(["{", "}"], parse_mapping)?,
-        None => vec![parse_mapping(p)?],
+        Some(_) => p.delimited(["{", "}"], parse_mapping)?.into_iter().collect(),
+        None => parse_mapping(p)?.into(),
     };
     p.expect(">")?;
     Ok(Some(Type::dialect(Uniform { storage, expressed, axis, blocks: None, mappings })))
@@ -283,7 +256,7 @@ fn parse_blockwise(
         expressed,
         axis: Some(0),
         blocks,
-        mappings: rows.concat(),
+        mappings: rows.into_iter().flatten().collect(),
     })))
 }
 
