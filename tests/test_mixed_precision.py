@@ -52,18 +52,16 @@ def test_faint_channels_are_stretched_through_activations(activation, tmp_path):
     assert len(tensors(converted, TYPES.FLOAT32)) == 2
 
 
-@pytest.mark.parametrize("order", [("swish", "hard_swish"), ("hard_swish", "swish")])
-def test_the_reach_of_a_gate_does_not_clip_another_reader(order, tmp_path):
+def test_a_gate_does_not_share_its_short_range_with_another_reader(tmp_path):
     spread = np.float32([9, 0.1] * 24)
 
     def function(x):
         hidden = x @ (values(48, 48) / 7 * spread)
-        gated = {name: ACTIVATIONS[name](hidden) for name in order}
-        faint = gated["swish"] @ (values(48, 48, seed=1) / spread[:, None])
-        return faint + gated["hard_swish"] @ (values(48, 48, seed=2) / 9)
+        faint = tf.nn.silu(hidden) @ (values(48, 48, seed=1) / spread[:, None])
+        return faint + ACTIVATIONS["hard_swish"](hidden) @ (values(48, 48, seed=2) / 9)
 
     converted = quantize(save(tmp_path, function, [X]), "int8", "--min-snr", "off", x=SAMPLES)
-    assert decibels_on_unseen(converted, function) > 22
+    assert converted.ops["MUL"] == 3 and decibels_on_unseen(converted, function) > 30
 
 
 @pytest.mark.parametrize("activation", ["swish", "hard_swish"])

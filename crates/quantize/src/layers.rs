@@ -81,6 +81,13 @@ pub(crate) fn channel_count(ir: &Ir, value: Value) -> Option<usize> {
     ir.ty(value).shape()?.dims().ok()?.last()?.get()
 }
 
+/// About how many elements `value` has. An unknown size is mostly a batch of 1, but may be a length.
+pub(crate) fn likely_elements(ir: &Ir, value: Value) -> Option<usize> {
+    let dims = ir.ty(value).shape()?.dims().ok()?.iter().enumerate();
+    let sizes = dims.map(|(axis, dim)| dim.get().unwrap_or(if axis == 0 { 1 } else { 256 }));
+    Some(sizes.fold(1, usize::saturating_mul))
+}
+
 /// The name under which statistics know `value`.
 pub(crate) fn tensor_name(ir: &Ir, value: Value) -> String {
     let of_op = |op| ir.location(op).name().unwrap_or_default();

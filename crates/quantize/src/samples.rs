@@ -8,9 +8,14 @@ use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
 use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits, Type, Value};
 
+use crate::layers::{computing_ops, likely_elements};
 use crate::{Backend, Error, Result};
 
 const MAX_READY_BYTES: usize = 192 << 20;
+/// The samples that run side by side may need this much together.
+const MAX_RUNNING_BYTES: usize = 768 << 20;
+/// Running one sample needs room for about this many of the largest activation.
+const COPIES: usize = 8;
 
 /// The inputs of one call.
 #[derive(Clone, Debug)]
@@ -56,7 +61,15 @@ pub(crate) fn has_state(ir: &Ir) -> bool {
     ir.walk(ir.root()).into_iter().any(|op| accesses_variable(ir, op))
 }
 
-/// Calls `visit` with each sample and its position, on all cores. `start` makes what it runs them on.
+/// About how many bytes it takes to run one sample.
+fn working_set(ir: &Ir) -> usize {
+    let is_computed = |&op: &OpId| ir.needed_by(op).any(|value| !ir.is_constant(value));
+    let results = computing_ops(ir).into_iter().filter(is_computed).flat_map(|op| ir.results(op));
+    let largest = results.filter_map(|&value| likely_elements(ir, value)).max().unwrap_or(0);
+    largest.max(1).saturating_mul(COPIES * size_of::<f32>())
+}
+
+/// Calls `visit` with each sample and its position, on all cores that there is memory for. `start` makes what it runs them on.
 /// A program that has variables gets them in order and on one of those, so that its state carries over.
 pub(crate) fn each<S, T: Send>(
     ir: &Ir,
@@ -65,7 +78,8 @@ pub(crate) fn each<S, T: Send>(
     start: impl Fn() -> S + Sync,
     visit: impl Fn(&mut S, usize, &Sample) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let length = if has_state(ir) { samples.len().max(1) } else { 1 };
+    let at_once = if has_state(ir) { 1 } else { (MAX_RUNNING_BYTES / working_set(ir)).max(1) };
+    let length = samples.len().div_ceil(at_once).max(1);
     let begun = AtomicUsize::new(0);
     let run = |(index, run): (usize, &[Sample])| {
         let mut state = start();
@@ -109,7 +123,7 @@ pub(crate) fn call(
 /// `ir` with the deferred work of its constants done, which each run would otherwise do again. That ends at
 /// [`MAX_READY_BYTES`], so a large model's weights stay in its file.
 pub(crate) fn ready(ir: &Ir, backend: &dyn Backend) -> Ir {
-    let mut room = MAX_READY_BYTES;
+    let mut room = MAX_READY_BYTES.saturating_sub(working_set(ir));
     let dense =
         |op: OpId| match ir.attrs(op).attr("value").filter(|_| ir.has(op, Traits::CONSTANT))? {
             Attr::Dense(dense) => Some((op, dense)),

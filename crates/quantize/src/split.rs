@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::{Ir, Value};
 
+use crate::layers::likely_elements;
 use crate::samples::Pass;
 use crate::{Layers, Method, Quantizer, Sample, Scheme, drift, samples};
 
@@ -39,13 +40,7 @@ fn spread(positions: &[usize], count: usize) -> impl Iterator<Item = usize> {
 }
 
 fn elements(ir: &Ir, values: impl Iterator<Item = Value>) -> usize {
-    // An unknown size is mostly a batch of 1, but may be a length.
-    let count = |value: Value| {
-        let dims = ir.ty(value).shape()?.dims().ok()?.iter().enumerate();
-        let sizes = dims.map(|(axis, dim)| dim.get().unwrap_or(if axis == 0 { 1 } else { 256 }));
-        Some(sizes.fold(1, usize::saturating_mul))
-    };
-    values.filter_map(count).fold(1, usize::saturating_add)
+    values.filter_map(|value| likely_elements(ir, value)).fold(1, usize::saturating_add)
 }
 
 /// The number of samples that there is time for.

@@ -23,6 +23,12 @@ fn is_zero(tensor: &Tensor) -> bool {
     tensor.slabs().iter().all(|slab| slab.to_vec::<f32>().iter().all(|&x| x == 0.0))
 }
 
+/// `outputs`, with the vast ones on disk until they are compared.
+pub(crate) fn set_aside(outputs: Vec<Tensor>) -> Vec<Tensor> {
+    const VAST: usize = 16 << 20;
+    outputs.into_iter().map(|own| if own.byte_len() > VAST { own.spilled() } else { own }).collect()
+}
+
 impl Feedback {
     /// Runs `stream` in order, and puts into each sample the state that the one before it gave.
     pub fn fill_in(all: &[Self], ir: &Ir, stream: &mut [Sample]) -> Result<()> {
@@ -63,7 +69,7 @@ impl Quantizer<'_> {
                 samples,
                 &|done| pass.advance(done),
                 || Interpreter::new(ir),
-                samples::call,
+                |interpreter, at, sample| Ok(set_aside(samples::call(interpreter, at, sample)?)),
             );
         }
         let mut interpreter = Interpreter::new(ir);

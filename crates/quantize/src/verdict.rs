@@ -6,6 +6,7 @@ use std::fmt;
 use tensorkiln_ir::Ir;
 use tensorkiln_ir::tensor::Tensor;
 
+use crate::stream::set_aside;
 use crate::{
     Accuracy, Error, LayerNoise, OutputAccuracy, Quantized, Quantizer, RUINED_BELOW, Result,
     Sample, Score, least_accepted, noise, samples,
@@ -118,7 +119,7 @@ impl Quantizer<'_> {
         let exact = &quantized.exact;
         let (samples, _) = self.checked(exact);
         (self.progress)("measuring", 0, samples.len())?;
-        let expected = source(&samples)?;
+        let expected = Vec::from_iter(source(&samples)?.into_iter().map(set_aside));
         let found =
             self.outputs(&samples::ready(written, self.backend), &samples).map_err(|error| {
                 match error {
