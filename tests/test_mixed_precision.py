@@ -81,6 +81,20 @@ def test_a_rare_value_that_the_outputs_need_is_not_clipped(tmp_path):
     assert least_decibels(converted, [function(it).numpy() for it in samples], x=samples) > 33
 
 
+def test_in_16_bits_a_divisor_may_be_smaller_than_any_sample_had(tmp_path):
+    def masked_mean(mask, x):
+        return tf.reduce_sum(x * mask, 1) / tf.reduce_sum(mask, 1)
+
+    def masks(lengths):
+        return np.float32(np.arange(48) < lengths[:, None, None])
+
+    path = save(tmp_path, masked_mean, [tf.TensorSpec([1, 48], name="mask"), X])
+    converted = quantize(path, "int16x8", mask=masks(np.arange(128) % 32 + 16), x=SAMPLES + 3)
+    short = masks(np.arange(32) % 4 + 6)
+    wanted = [masked_mean(*it).numpy() for it in zip(short, UNSEEN + 3, strict=True)]
+    assert least_decibels(converted, wanted, mask=short, x=UNSEEN + 3) > 35
+
+
 def test_a_bias_cancels_the_drift_of_values_under_half_a_step(tmp_path):
     weights = np.abs(values(1, 1, 8, 8))
 
@@ -141,6 +155,31 @@ def test_integer_only_evens_out_unlike_features_in_16_bits(tmp_path):
     converted = quantize(path, "int8", "--integer-only", x=SAMPLES * sizes)
     assert len(tensors(converted, TYPES.FLOAT32)) == 2
     assert least_decibels(converted, [dense(np.tanh(it), 0) for it in UNSEEN], x=UNSEEN * sizes) > 25
+
+
+@pytest.mark.parametrize("keys", [577, 1500, 4096])
+@pytest.mark.parametrize("masked", [False, True])
+def test_integer_only_takes_attention_over_many_keys(keys, masked, tmp_path):
+    mask = np.float32(np.arange(keys) >= 40) * -1e9
+
+    def function(x):
+        return tf.nn.softmax(x + mask if masked else x) * tf.constant(values(keys))
+
+    # From rows that are nearly even to ones with a single peak.
+    samples = samples_of(1, 4, keys) * np.float32([0.1, 1, 3, 8])[:, None]
+    path = save(tmp_path, function, [tf.TensorSpec([1, 4, keys], name="x")])
+    converted = quantize(path, "int8", "--integer-only", x=samples)
+    assert len(tensors(converted, TYPES.FLOAT32)) == 2
+    assert least_decibels(converted, [function(it).numpy() for it in samples], x=samples) > 20
+    wide = quantize(path, "int16x8", x=samples)
+    assert "SOFTMAX" not in wide.ops and len(tensors(wide, TYPES.FLOAT32)) == 2
+    assert least_decibels(wide, [function(it).numpy() for it in samples], x=samples) > 45
+
+
+@pytest.mark.parametrize("shape", [[1, 4, 512], [1, 4, 5000], [4, 1000]])
+def test_other_softmaxes_are_not_spelled_out(shape, tmp_path):
+    path = save(tmp_path, lambda x: tf.nn.softmax(x) * tf.constant(values(shape[-1])), [tf.TensorSpec(shape, name="x")])
+    assert quantize(path, "int16x8", x=samples_of(*shape) * 3).ops["SOFTMAX"] == 1
 
 
 def test_a_goal_out_of_reach_names_the_layers_in_the_way(model, tmp_path):

@@ -3,10 +3,11 @@
 use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::dialects::quant::Scaling;
-use tensorkiln_ir::{Ir, OpId, Owner, Traits};
+use tensorkiln_ir::{Ir, OpId, Owner};
 use tensorkiln_quantize::{Layers, Range, RangeOf};
 use tensorkiln_tfl::kernels::Kernel;
 
+use super::long_softmax::many_keys;
 use super::prelude::*;
 
 /// The attribute that holds the position of an op's reason.
@@ -41,8 +42,6 @@ const MAX_LOGARITHM_SPAN: f32 = 128.0;
 /// With fewer steps than this up to the greatest result, rounding alone leaves under 20 dB or so.
 const LEAST_FIXED_STEPS: f64 = 8.0;
 
-/// In 8 bits, attention that is spread over this many keys all rounds to 0, and the reference kernel aborts.
-const MAX_INT8_KEYS: usize = 512;
 /// Over a wider segment of its table, the exponential is more than 2% from a straight line.
 const MAX_SEGMENT: f32 = 0.5;
 
@@ -119,15 +118,8 @@ fn is_lost_in_fixed_scale(ir: &Ir, op: OpId, layers: &Layers, range: RangeOf) ->
         let results = range(ir, ir.result(op)).or_else(|| declared_range(ir, op))?;
         Some(results.width() / mappings[usize::from(bits == 16)].scale)
     };
-    let is_long_attention = || {
-        let keys = ir.ty(ir.result(op)).shape().and_then(|shape| shape.dims().ok()?.last()?.get());
-        keys >= Some(MAX_INT8_KEYS)
-            && layers.scheme(ir, op).activation_bits() == Some(8)
-            && ir.users(ir.result(op)).any(|user| !ir.has(user, Traits::TERMINATOR))
-            && ir.ty(ir.result(op)).shape().and_then(|shape| shape.rank()) > Some(2)
-    };
     steps().is_some_and(|steps| steps > 0.0 && steps < LEAST_FIXED_STEPS)
-        || ir.is::<tfl::Softmax>(op) && is_long_attention()
+        || layers.scheme(ir, op).activation_bits() == Some(8) && many_keys(ir, op).is_some()
 }
 
 /// The range to which the model itself rounds the result of `op`.

@@ -18,6 +18,8 @@ const GELU_REACH: f64 = 4.0;
 const MAX_PROOF: usize = 8;
 /// The table of `rsqrt` in 16 bits is good from this segment on.
 const FIRST_GOOD_SEGMENT: usize = 8;
+/// In 16 bits, a divisor may be this many times smaller than in calibration.
+const DIVISOR_ROOM: f32 = 4.0;
 
 /// How many times its least operand the greatest may be, for the table of `rsqrt` to serve. Half of its
 /// segments are for negative numbers.
@@ -147,9 +149,10 @@ pub(super) fn divide_by_positive(
     let x = rw.add(tfl::Relu { x: rhs })?;
     let root = rw.add(tfl::Rsqrt { x })?;
     let rhs = rw.add(tfl::Mul::of(root, root))?;
-    added.extend(
-        [(x, seen.high), (root, seen.low.sqrt().recip()), (rhs, seen.low.recip())].map(up_to),
-    );
+    // A divisor below all that were seen must not saturate, and 16 bits have steps to spare for that.
+    let least =
+        if scheme.activation_bits() == Some(8) { seen.low } else { seen.low / DIVISOR_ROOM };
+    added.extend([(x, seen.high), (root, least.sqrt().recip()), (rhs, least.recip())].map(up_to));
     finish(rw, tfl::Mul { lhs, rhs, activation })
 }
 

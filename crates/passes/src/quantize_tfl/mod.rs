@@ -10,6 +10,7 @@ mod expansions;
 mod features;
 mod gates;
 mod hadamard;
+mod long_softmax;
 mod long_sums;
 mod lstm;
 mod normalization;
@@ -291,11 +292,12 @@ impl Backend for LiteRt {
         exempt::mark(ir, layers, range);
         let added = std::cell::RefCell::new(attention::moderate_masks(ir, layers, range));
         added.borrow_mut().extend(pooling::padded_ranges(ir, range));
-        let rules: [Rule; 4] = [
+        let rules: [Rule; 5] = [
             &|rw, scheme| expansions::narrow_table(rw, scheme, range, &mut added.borrow_mut()),
             &|rw, scheme| {
                 expansions::divide_by_positive(rw, scheme, range, &mut added.borrow_mut())
             },
+            &|rw, scheme| long_softmax::spell_out(rw, scheme, range, &mut added.borrow_mut()),
             &|rw, _| normalization::drop_negligible_epsilon(rw, range),
             &|rw, scheme| expansions::cast_small_integers(rw, scheme, range),
         ];

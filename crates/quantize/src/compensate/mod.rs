@@ -32,7 +32,7 @@ pub(crate) struct Compensator<'a> {
     pub(crate) starved: Vec<String>,
 }
 
-/// Whether weights in `format` are worth rounding against samples. In 8 bits that gains too little for its time.
+/// Whether weights in `format` are worth rounding against samples. In 8 bits the activations' noise hides the gain.
 fn is_wanted(format: WeightFormat) -> bool {
     format.bits < 8 || matches!(format.method, Method::Gptq | Method::Oscar)
 }

@@ -31,6 +31,8 @@ const MAX_FACTOR: f64 = 127.0;
 const MARGIN: f64 = 6.0;
 /// while each removes at least this share of it.
 const LEAST_GAIN: f64 = 0.004;
+/// In 8 bits, one that removes this share is added beyond that margin too.
+const GREAT_GAIN: f64 = 0.1;
 /// A hybrid kernel fits its 8 bits to each input, which is about as good as this many for all inputs.
 const HYBRID_BITS: u32 = 10;
 /// Factors that remove less than this share of a region's noise are not worth the risk of clipping new data.
@@ -44,6 +46,8 @@ pub(crate) struct Context<'a> {
     records: &'a Records<'a>,
     /// The fewest bits in which an op gives or takes each tensor.
     rounded: FxHashMap<Value, u32>,
+    /// Whether any of those is 8.
+    has_narrow: bool,
     /// Whether the records have sensitivities.
     has_gradients: bool,
     /// Whether each layer gets the factors that it would have if the ops around it were wider. The harm of an op
@@ -79,7 +83,12 @@ pub(crate) fn equalize(ir: &mut Ir, context: &Context) -> tensor::Result<Equaliz
     }
     upgrades.sort_by(|a, b| b.0.total_cmp(&a.0));
     for (gain, at, explicit) in upgrades {
-        if total <= power(DEFAULT_GOAL + MARGIN) || gain < LEAST_GAIN * total {
+        let least = match total > power(DEFAULT_GOAL + MARGIN) {
+            true => LEAST_GAIN,
+            false if context.has_narrow => GREAT_GAIN,
+            false => break,
+        };
+        if gain <= least * total {
             break;
         }
         total -= chosen[at].noise - explicit.noise;
@@ -146,6 +155,7 @@ impl<'a> Context<'a> {
             groups,
             records,
             rounded,
+            has_narrow,
             has_gradients,
             is_isolating: purpose == Purpose::Estimate && has_narrow,
         }

@@ -17,7 +17,7 @@ use crate::{Backend, Result};
 const MAX_ROUNDS: usize = 256;
 
 /// Once a tape has seen this many bytes, further tensors wait on disk.
-const MAX_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 128 << 20;
 
 /// A step of the tape, and a position among its results.
 type Slot = (usize, usize);

@@ -6,7 +6,10 @@ use super::arithmetic::Arithmetic;
 use super::matrix::{Panels, for_row_blocks};
 use super::{Rule, common_dtype};
 use crate::carrier::with_carrier;
-use crate::{DType, Dim, Result, Shape, Tensor, Term, ensure};
+use crate::{DType, Dim, Result, Shape, Span, Tensor, Term, ensure};
+
+/// A right-hand matrix with more elements is packed a band of columns at a time, so that no copy of it all is made.
+const MAX_PACKED: usize = 1 << 21;
 
 /// Which axes of two tensors a product pairs up, each as `[left, right]`.
 ///
@@ -46,20 +49,35 @@ impl Contraction {
         let depth = extent(lhs, &left_summed);
         let columns = extent(rhs, &right_free);
         let left = lhs.transposed(&[left_batch, left_free, left_summed].concat()).elements::<T>();
-        let right =
-            rhs.transposed(&[right_batch, right_summed, right_free].concat()).unaligned::<T>();
+        let order = [right_batch, right_summed, right_free.clone()].concat();
         let mut result = vec![T::zeroed(); count];
         if depth == 0 {
             return result;
         }
-        result.par_chunks_mut(rows * columns).enumerate().for_each(|(batch, product)| {
-            let right = &right[batch * depth * columns * size_of::<T>()..];
-            let panels = Panels::pack(right, depth, columns, columns);
-            for_row_blocks(product, columns, |first, block| {
-                let left = &left[(batch * rows + first) * depth..][..block.len() / columns * depth];
-                panels.multiply(left, block, columns);
+        let band = if right_free.len() == 1 {
+            MAX_PACKED.div_ceil(depth).next_power_of_two()
+        } else {
+            columns
+        };
+        for start in (0..columns).step_by(band) {
+            let width = band.min(columns - start);
+            let part = |&axis: &usize| {
+                let part = Term::from(rhs.clone()).slice_axis(axis, Span::at(start, width));
+                part.and_then(|part| part.tensor().cloned()).expect("a part of a view is a view")
+            };
+            let right =
+                right_free.first().filter(|_| width < columns).map_or_else(|| rhs.clone(), part);
+            let right = right.transposed(&order).unaligned::<T>();
+            result.par_chunks_mut(rows * columns).enumerate().for_each(|(batch, product)| {
+                let right = &right[batch * depth * width * size_of::<T>()..];
+                let panels = Panels::pack(right, depth, width, width);
+                for_row_blocks(product, columns, |first, block| {
+                    let left =
+                        &left[(batch * rows + first) * depth..][..block.len() / columns * depth];
+                    panels.multiply(left, &mut block[start..], columns);
+                });
             });
-        });
+        }
         result
     }
 }

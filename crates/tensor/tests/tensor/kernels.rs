@@ -183,6 +183,19 @@ proptest! {
 }
 
 #[test]
+fn a_large_matrix_gives_the_same_product_in_bands() {
+    let [depth, columns] = [4099, 600];
+    let [x, y] = [numbered(&[2, depth]), numbered(&[columns, depth])];
+    let [left, right] = [&x, &y].map(elements);
+    let products = |row: &[f32]| {
+        let sum = |column: &[f32]| row.iter().zip(column).map(|(a, b)| a * b).sum::<f32>();
+        Vec::from_iter(right.chunks(depth).map(sum))
+    };
+    let expected = Vec::from_iter(left.chunks(depth).flat_map(products));
+    assert_eq!(elements(&x.matmul(&y, [false, true]).unwrap()), expected);
+}
+
+#[test]
 fn known_sizes_survive_beside_unknown_ones() {
     let shape =
         Term::unknown(DType::F32, Shape::new([Dim::UNKNOWN, Dim::new(6)])).shape_vector(DType::I32);
