@@ -143,10 +143,12 @@ impl RowAccuracy {
 
 impl Accuracy {
     /// Compares what was expected of a program for each sample with what it gave. `ir` is its form in floats.
+    /// Rows take another pass over the outputs, so they are measured only `with_rows`.
     pub(crate) fn between<'a>(
         ir: &Ir,
         backend: &dyn Backend,
         all: impl Iterator<Item = (&'a Sample, [&'a [Tensor]; 2])>,
+        with_rows: bool,
     ) -> Self {
         let mut calls = IndexMap::<Symbol, Vec<_>>::new();
         all.for_each(|(sample, outputs)| calls.entry(sample.function).or_default().push(outputs));
@@ -160,7 +162,7 @@ impl Accuracy {
                 let pairs = own.iter().map(|[expected, found]| (&expected[at], &found[at]));
                 let name = key.clone().unwrap_or_default() + &port.name;
                 let kind = kind(ir, backend, value);
-                let rows = (kind == OutputKind::Magnitudes)
+                let rows = (with_rows && kind == OutputKind::Magnitudes)
                     .then(|| RowAccuracy::of(pairs.clone()))
                     .flatten();
                 let score = score(kind, pairs);

@@ -156,7 +156,7 @@ pub(crate) fn report(
     };
     let calls = zip(samples, &measured)
         .map(|(sample, found)| (sample, found.outputs.each_ref().map(Vec::as_slice)));
-    let snr = Accuracy::between(exact, quantizer.backend, calls).decibels();
+    let snr = Accuracy::between(exact, quantizer.backend, calls, false).decibels();
     Ok(Report {
         layers: last_of_layer.iter().enumerate().filter_map(row).collect(),
         snr,

@@ -120,6 +120,13 @@ impl IoType {
     }
 }
 
+impl Method {
+    /// Whether it asks for rounding against samples at any width.
+    pub(crate) fn needs_samples(self) -> bool {
+        matches!(self, Self::Gptq | Self::Oscar)
+    }
+}
+
 impl WeightFormat {
     pub(crate) const INT8: Self = Self {
         bits: 8,

@@ -7,7 +7,7 @@ use tensorkiln_ir::{Ir, Value};
 
 use crate::layers::likely_elements;
 use crate::samples::Pass;
-use crate::{Layers, Method, Quantizer, Sample, Scheme, drift, samples};
+use crate::{Layers, Quantizer, Sample, Scheme, drift, samples};
 
 /// One in so many samples of a signature is held out,
 const HELD_OUT_PERIOD: usize = 4;
@@ -124,9 +124,7 @@ pub(crate) fn shortage(quantizer: &Quantizer, layers: &Layers) -> Option<String>
     else {
         let mut formats = schemes().filter_map(Scheme::format);
         let remark = "without samples, GPTQ and OSCAR round to the nearest; pass `calibration`";
-        return formats
-            .any(|format| matches!(format.method, Method::Gptq | Method::Oscar))
-            .then(|| remark.to_owned());
+        return formats.any(|format| format.method.needs_samples()).then(|| remark.to_owned());
     };
     let methods = [
         ("a check on samples that are held out", LEAST_TO_HOLD_OUT),

@@ -100,7 +100,7 @@ impl<'a> Check<'a> {
         let worst = |only_held_out: bool| {
             let counted = (0..found.len()).filter(|&at| self.is_held_out[at] || !only_held_out);
             let calls = counted.map(|at| (&self.samples[at], [&self.expected[at][..], &found[at]]));
-            let accuracy = Accuracy::between(self.source, self.quantizer.backend, calls);
+            let accuracy = Accuracy::between(self.source, self.quantizer.backend, calls, false);
             accuracy.outputs.into_iter().map(decibels).fold(f64::INFINITY, f64::min)
         };
         worst(false).min(worst(true))
@@ -128,7 +128,7 @@ impl Quantizer<'_> {
                 }
             })?;
         let calls = (0..samples.len()).map(|at| (&samples[at], [&expected[at][..], &found[at]]));
-        let accuracy = Accuracy::between(exact, self.backend, calls);
+        let accuracy = Accuracy::between(exact, self.backend, calls, true);
 
         let least = least_accepted(self.min_snr);
         let mut outputs = accuracy.outputs.clone();

@@ -86,7 +86,7 @@ fn with_unit_scale(rw: &mut Rewriter, integers: Value) -> Result<Value, Declined
     let stored = rw.defining_op(integers).filter(|&op| rw.is::<T>(op) || rw.is::<Permute>(op));
     let stored = stored.map_or(integers, |op| rw.operands(op)[0]);
     require!(rw.constant(stored).is_some_and(|matrix| matrix.dtype() == DType::I8));
-    let grid = Uniform::new(Storage::full(8, true), Mapping { scale: 1.0, zero_point: 0 });
+    let grid = Uniform::new(Storage::full(8, true), Mapping::symmetric(1.0));
     let x = super::cast(rw, integers, DType::F32);
     Ok(through(rw, x, grid))
 }

@@ -87,8 +87,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
         op: OpId,
         mut operand: impl FnMut(&mut Self, Value) -> tensor::Result<Term>,
     ) -> Result<Vec<Term>, Declined> {
-        let captured = self.regions(op).iter().flat_map(|&region| self.captures(region));
-        let needed: Vec<Value> = self.operands(op).iter().copied().chain(captured).collect();
+        let needed = Vec::from_iter(self.needed_by(op));
         for &value in needed.iter().chain(self.results(op)) {
             require!(self.ty(value).quantization().is_none(), "quantized values are not supported");
         }

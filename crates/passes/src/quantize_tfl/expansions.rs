@@ -157,7 +157,7 @@ pub(super) fn divide_by_positive(
 }
 
 /// The range from 0 to `high`, with headroom for what calibration has not seen.
-fn up_to((value, high): (Value, f32)) -> (Value, Range) {
+pub(super) fn up_to((value, high): (Value, f32)) -> (Value, Range) {
     (value, Range { low: 0.0, high: high * 1.25 })
 }
 

@@ -3,6 +3,7 @@
 use tensorkiln_ir::{Ir, OpId, Traits};
 use tensorkiln_quantize::{Range, RangeOf};
 
+use super::expansions;
 use super::prelude::*;
 
 /// In 8 bits, attention that is spread over this many keys all rounds to 0, and the reference kernel aborts.
@@ -13,8 +14,6 @@ const MAX_KEYS: usize = 4096;
 const DEPTH: f32 = 12.0;
 /// The span that the first division leaves to the second.
 const SPAN: f32 = 16.0;
-/// For the errors of the tables.
-const HEADROOM: f32 = 1.25;
 
 /// The number of keys, if `op` is the softmax of an attention over many.
 pub(super) fn many_keys(ir: &Ir, op: OpId) -> Option<usize> {
@@ -42,7 +41,7 @@ pub(super) fn spell_out(
     let x = finish(rw, tfl::Sub::of(input, greatest))?;
     let mut ranges = vec![(greatest, scores), (x, Range { low: -DEPTH, high: 0.0 })];
     let mut up_to = |high: f32, value: Value| {
-        ranges.push((value, Range { low: 0.0, high: high * HEADROOM }));
+        ranges.push(expansions::up_to((value, high)));
         value
     };
     let powers = up_to(1.0, finish(rw, tfl::Exp { x })?);

@@ -53,10 +53,7 @@ pub(super) fn store_parameters(ir: &mut Ir, op: OpId) -> Option<()> {
     let input_scale = ir.ty(lstm.input).quantization()?.mapping().scale;
     let output = ir.ty(ir.result(op)).element();
     let symmetric = |storage, scale: f64| {
-        Type::dialect(Uniform::new(
-            storage,
-            Mapping { scale: f64::from(scale as f32), zero_point: 0 },
-        ))
+        Type::dialect(Uniform::new(storage, Mapping::symmetric(f64::from(scale as f32))))
     };
     let replace = |ir: &mut Ir, at: usize, state: OpState| {
         let added = ir.insert(At::Before(op), state.located(ir.value_location(operands[at])));

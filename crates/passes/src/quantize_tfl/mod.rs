@@ -86,7 +86,7 @@ impl Backend for LiteRt {
             return match (dtype(input), dtype(ir.result(op)), bits) {
                 (Some(DType::F32), Some(DType::F32), _) => Ok(Scaling::Selects),
                 (Some(DType::Bool | DType::I8), _, _) | (Some(DType::I16), _, 16) => {
-                    Ok(Scaling::Fixed([Mapping { scale: 1.0, zero_point: 0 }; 2]))
+                    Ok(Scaling::Fixed([Mapping::symmetric(1.0); 2]))
                 }
                 _ => Err("no kernel converts between plain and quantized integers"),
             };

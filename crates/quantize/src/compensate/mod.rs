@@ -12,7 +12,7 @@ use tensorkiln_ir::{Ir, OpId, Type, Use, Value};
 use crate::groups::replace_constant;
 use crate::layers::{channel_count, computing_ops, tensor_name};
 use crate::weights::Runs;
-use crate::{Layers, Method, Quantizer, Result, WeightFormat, Weights, samples};
+use crate::{Layers, Quantizer, Result, WeightFormat, Weights, samples};
 use lockstep::Lockstep;
 use rounding::{MAX_BAND, Moments};
 
@@ -34,7 +34,7 @@ pub(crate) struct Compensator<'a> {
 
 /// Whether weights in `format` are worth rounding against samples. In 8 bits the activations' noise hides the gain.
 fn is_wanted(format: WeightFormat) -> bool {
-    format.bits < 8 || matches!(format.method, Method::Gptq | Method::Oscar)
+    format.bits < 8 || format.method.needs_samples()
 }
 
 impl<'a> Compensator<'a> {

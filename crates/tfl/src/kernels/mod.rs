@@ -233,7 +233,7 @@ impl Kernel {
             scale: (1 - low) as f64 / 256.0,
             zero_point: if low == 0 { -128 } else { 0 },
         };
-        self.scaling(Scaling::Fixed([narrow, Mapping { scale: 1.0 / 32768.0, zero_point: 0 }]))
+        self.scaling(Scaling::Fixed([narrow, Mapping::symmetric(1.0 / 32768.0)]))
     }
 
     const fn sums(self, accumulator: Accumulator) -> Self {

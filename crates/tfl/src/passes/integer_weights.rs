@@ -29,7 +29,7 @@ fn dequantize_filter(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     let Cast { input } = rw.producer(input)?;
     require!(matches!(rw.ty(input).dtype(), Some(DType::I8 | DType::U8)));
 
-    let grid = Uniform::new(Storage::full(8, true), Mapping { scale: 1.0, zero_point: 0 });
+    let grid = Uniform::new(Storage::full(8, true), Mapping::symmetric(1.0));
     let floats = rw.ty(dense.filter);
     let qtype = floats.with_element(Type::dialect(grid));
     let value = Attr::Dense(Dense::from(integers(rw, dense.filter)?));

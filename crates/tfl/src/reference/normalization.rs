@@ -107,7 +107,7 @@ const LEAST_EXPONENT: f64 = -10.0;
 
 fn unit_table(span: f64, zero: i16, function: fn(f64) -> f64) -> Segments {
     let input = Mapping { scale: span / 65535.0, zero_point: zero.into() };
-    let output = Mapping { scale: 2.0 / 65535.0, zero_point: 0 };
+    let output = Mapping::symmetric(2.0 / 65535.0);
     Segments::new([input, output], |x| x, function)
 }
 

@@ -89,9 +89,8 @@ fn convolve_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     if rw.ty(bias).is_none() {
         let input = rw.ty(dense.input).quantization().matched()?;
         let storage = Storage::full(4 * input.storage.bits, true);
-        let product = |weight: Mapping| Mapping {
-            scale: f64::from((weight.scale * input.mapping().scale) as f32),
-            zero_point: 0,
+        let product = |weight: Mapping| {
+            Mapping::symmetric(f64::from((weight.scale * input.mapping().scale) as f32))
         };
         let mappings = per_channel.mappings.iter().map(product).collect();
         let element = Type::dialect(Uniform { storage, mappings, ..per_channel.clone() });

@@ -32,7 +32,7 @@ enum Stored {
 
 impl Mapping {
     /// The mapping whose zero point is 0.
-    pub fn symmetric(scale: f64) -> Self {
+    pub const fn symmetric(scale: f64) -> Self {
         Self { scale, zero_point: 0 }
     }
 

@@ -6,9 +6,7 @@ use tensorkiln_ir::{At, Attr, BlockId, Ir, OpId, OpState, Owner, Traits, Type, V
 use tensorkiln_tf_dialect as tf;
 use tensorkiln_tf_executor::{Island, LoopCond, Merge, Switch};
 
-use super::{
-    Nodes, consumers, inputs, is_control, is_switch, producers, region_of, sorted, substitute,
-};
+use super::{Nodes, consumers, is_control, is_switch, producers, region_of, sorted, substitute};
 
 #[derive(Default)]
 struct Conditional {
@@ -104,7 +102,7 @@ pub(super) fn replace(ir: &mut Ir, graph: BlockId, first: OpId) -> Option<()> {
     let mut arrivals = Vec::new();
     for &merge in &found.merges {
         let data: Vec<Value> =
-            inputs(ir, merge).into_iter().filter(|&input| !is_control(ir, input)).collect();
+            ir.needed_by(merge).filter(|&input| !is_control(ir, input)).collect();
         let arrival =
             |branch| data.iter().position(|&input| found.branch_of(ir, input) == Some(branch));
         arrivals.push(

@@ -61,14 +61,8 @@ fn is_control(ir: &Ir, value: Value) -> bool {
     ir.ty(value) == executor::control()
 }
 
-/// The values from outside that `node` uses.
-fn inputs(ir: &Ir, node: OpId) -> Vec<Value> {
-    let captured = ir.regions(node).iter().flat_map(|&region| ir.captures(region));
-    ir.operands(node).iter().copied().chain(captured).collect()
-}
-
 fn producers(ir: &Ir, node: OpId) -> Vec<OpId> {
-    inputs(ir, node).into_iter().filter_map(|value| ir.defining_op(value)).collect()
+    ir.needed_by(node).filter_map(|value| ir.defining_op(value)).collect()
 }
 
 fn consumers(ir: &Ir, graph: BlockId, values: &[Value]) -> Vec<OpId> {

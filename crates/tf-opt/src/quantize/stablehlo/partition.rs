@@ -115,8 +115,7 @@ impl<'a> Partition<'a> {
     }
 
     fn take(&mut self, op: OpId) {
-        let captured = self.ir.regions(op).iter().flat_map(|&region| self.ir.captures(region));
-        let operands: Vec<_> = self.ir.operands(op).iter().copied().chain(captured).collect();
+        let operands = Vec::from_iter(self.ir.needed_by(op));
         self.open.remove(&op);
         self.used.extend(&operands);
         if self.is_stablehlo(op) {

@@ -23,10 +23,7 @@ fn test_the_condition(rw: &mut Rewriter, NotEqual { lhs, rhs }: NotEqual) -> Rew
             && super::dims(rw, lhs)? == super::dims(rw, select.condition)?
     );
     let tested = float(rw, rhs)?;
-    let [_, if_true, if_false] = *rw.operands(rw.defining_op(lhs).matched()?) else {
-        return Err(Declined::NO_MATCH);
-    };
-    match [float(rw, if_true)? != tested, float(rw, if_false)? != tested] {
+    match [float(rw, select.x)? != tested, float(rw, select.y)? != tested] {
         [true, false] => rw.replace(select.condition),
         [false, true] => rw.replace_with(LogicalNot { x: select.condition }),
         _ => Err(Declined::NO_MATCH),

@@ -180,9 +180,8 @@ fn preparing_bytes(ir: &Ir, op: OpId) -> u64 {
 
 /// The values that `op` or the ops inside it read from outside.
 pub(super) fn inputs(ir: &Ir, op: OpId) -> Vec<Value> {
-    let captured = ir.regions(op).iter().flat_map(|&region| ir.captures(region));
     let mut seen = FxHashSet::default();
-    ir.operands(op).iter().copied().chain(captured).filter(|&value| seen.insert(value)).collect()
+    ir.needed_by(op).filter(|&value| seen.insert(value)).collect()
 }
 
 /// The ops in the order in which they run, with those of a region inside the op that holds it.
