@@ -113,11 +113,6 @@ impl Kernel {
         self.fusion == Fusion::InCell
     }
 
-    /// Whether the kernel can clamp its result.
-    pub fn fuses_clamp(&self) -> bool {
-        self.fusion == Fusion::Clamp
-    }
-
     /// How many leading operands the kernel of `op` may overwrite with its result.
     pub(crate) fn in_place_operands(ir: &Ir, op: OpId) -> usize {
         Self::of(ir.def(op)).map_or(0, |kernel| kernel.in_place)

@@ -20,7 +20,7 @@ pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
 pub use infinities::{GUARD_LOGARITHMS, KEEP_INFINITIES};
 pub use integer_weights::STORE_INTEGER_WEIGHTS;
-pub use optimize::{FOLD_NORMALIZATION, OPTIMIZE};
+pub use optimize::{FOLD_NORMALIZATION, OPTIMIZE, clamp_fusion};
 pub use region_results::COPY_REGION_RESULTS;
 pub use runtime_faults::AVOID_RUNTIME_FAULTS;
 pub(crate) use runtime_faults::avoid_runtime_faults;

@@ -43,9 +43,9 @@ impl Root for Clamp {
 
 impl Clamp {
     /// Declines unless the op is a float `tfl` op that does nothing but clamp.
-    fn check(self, rw: &Rewriter, op: OpId) -> Result<Self, Declined> {
-        require!(rw.def(op).is_in(&crate::DIALECT) && is_float(rw, self.x));
-        require!(self.bound.is_none_or(|bound| keeps_shape(rw, self.x, bound)));
+    fn check(self, ir: &Ir, op: OpId) -> Result<Self, Declined> {
+        require!(ir.def(op).is_in(&crate::DIALECT) && is_float(ir, self.x));
+        require!(self.bound.is_none_or(|bound| keeps_shape(ir, self.x, bound)));
         Ok(self)
     }
 }
@@ -74,10 +74,24 @@ fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
     let Clamp { x, range, .. } = clamp.check(rw, rw.root())?;
     let reshape = rw.producer::<Reshape>(x).ok();
     let source = reshape.as_ref().map_or(x, |reshape| reshape.input);
-    let producer = rw.defining_op(source).matched()?;
-    require!(Kernel::fusion(rw, producer) == Some(Fusion::Clamp));
-    require!(rw.has_one_use(x) && rw.has_one_use(source));
-    let so_far = match rw.attrs(producer).get(Activation::ATTRIBUTE).matched()? {
+    require!(rw.has_one_use(x));
+    let (producer, activation) = fusion(rw, source, range)?;
+    let mut fused = rw.state(producer);
+    fused.attrs.set(Activation::ATTRIBUTE, activation);
+    replace_before_reshape(rw, fused, reshape)
+}
+
+/// If `op` is a clamp that the op right before it can apply: that op, and the activation that it then needs.
+pub fn clamp_fusion(ir: &Ir, op: OpId) -> Option<(OpId, Activation)> {
+    let Clamp { x, range, .. } = Clamp::bind(ir, op)?.check(ir, op).ok()?;
+    fusion(ir, x, range).ok()
+}
+
+/// The op that gives `x` to one reader alone, and the activation with which it gives `x` clamped to `range`.
+fn fusion(ir: &Ir, x: Value, range: (f64, f64)) -> Result<(OpId, Activation), Declined> {
+    let producer = ir.defining_op(x).matched()?;
+    require!(Kernel::fusion(ir, producer) == Some(Fusion::Clamp) && ir.has_one_use(x));
+    let so_far = match ir.attrs(producer).get(Activation::ATTRIBUTE).matched()? {
         Activation::None => UNLIMITED,
         fused => Activation::CLAMPS
             .into_iter()
@@ -85,9 +99,7 @@ fn fuse_clamp_into_producer(rw: &mut Rewriter, clamp: Clamp) -> Rewrite {
             .map(|(_, low, high)| (low, high))
             .matched()?,
     };
-    let mut fused = rw.state(producer);
-    fused.attrs.set(Activation::ATTRIBUTE, combined(so_far, range)?);
-    replace_before_reshape(rw, fused, reshape)
+    Ok((producer, combined(so_far, range)?))
 }
 
 /// `clamp(clamp(x))` becomes one activation: `minimum(relu(x), 6)` is `relu6(x)`.

@@ -28,6 +28,7 @@ use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::Dim;
 use tensorkiln_ir::{Ir, OpId, OpState, Value};
 
+pub use activations::clamp_fusion;
 pub(super) use arithmetic::replaceable;
 pub(super) use broadcasts::before_broadcast;
 pub use normalization::FOLD_NORMALIZATION;
@@ -68,8 +69,8 @@ fn run(ir: &mut Ir, function: OpId) -> PassResult {
 }
 
 /// The sizes of `value`, which must have a rank.
-fn dims(rw: &Rewriter, value: Value) -> Result<&'static [Dim], Declined> {
-    rw.ty(value).shape().and_then(|shape| shape.dims().ok()).matched()
+fn dims(ir: &Ir, value: Value) -> Result<&'static [Dim], Declined> {
+    ir.ty(value).shape().and_then(|shape| shape.dims().ok()).matched()
 }
 
 pub(super) fn is_float(ir: &Ir, value: Value) -> bool {
@@ -77,8 +78,8 @@ pub(super) fn is_float(ir: &Ir, value: Value) -> bool {
 }
 
 /// Whether combining `x` with the constant `other` certainly gives a tensor of the shape of `x`.
-fn keeps_shape(rw: &Rewriter, x: Value, other: Value) -> bool {
-    let (Ok(x), Ok(other)) = (dims(rw, x), dims(rw, other)) else { return false };
+fn keeps_shape(ir: &Ir, x: Value, other: Value) -> bool {
+    let (Ok(x), Ok(other)) = (dims(ir, x), dims(ir, other)) else { return false };
     other.len() <= x.len()
         && other.iter().rev().zip(x.iter().rev()).all(|(&a, &b)| a == Dim::ONE || a == b)
 }
