@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from graphs import save
-from harness import Converted, RefusedError, tensorkiln, values
+from harness import Converted, RefusedError, call_by_position, tensorkiln, values
 from networks import export_layers
-from quantized import TYPES, calibration, least_decibels, quantize, samples_of, tensors
+from quantized import TYPES, calibration, decibels, least_decibels, quantize, samples_of, tensors
 
 X = tf.TensorSpec([1, 48], name="x")
 SAMPLES, UNSEEN = samples_of(1, 48, count=128), samples_of(1, 48, count=32, seed=1)
@@ -182,11 +182,39 @@ def test_other_softmaxes_are_not_spelled_out(shape, tmp_path):
     assert quantize(path, "int16x8", x=samples_of(*shape) * 3).ops["SOFTMAX"] == 1
 
 
+@pytest.mark.parametrize("span", [800, 1500, 2500])
+def test_integer_only_deepens_a_mask_for_great_scores(span, tmp_path):
+    keep = samples_of(1, 8, seed=1) > -0.5
+    keep[..., 0] = True
+    # A mask of 1,024 would leave the hidden scores on top.
+    scores = np.float32(np.where(keep, samples_of(1, 8), span))
+
+    def function(x, keep):
+        return tf.nn.softmax(x + tf.where(keep, 0.0, -np.inf))
+
+    path = save(tmp_path, function, [tf.TensorSpec([1, 8], name="x"), tf.TensorSpec([1, 8], tf.bool, "keep")])
+    if span > 2048:
+        with pytest.raises(RefusedError, match="softmax stays in floats"):
+            quantize(path, "int8", "--integer-only", x=scores, keep=keep)
+        return
+    converted = quantize(path, "int8", "--integer-only", x=scores, keep=keep)
+    assert len(tensors(converted, TYPES.FLOAT32)) == 2
+    assert least_decibels(converted, [function(scores, keep)], x=scores, keep=keep) > 25
+
+
 def test_a_goal_out_of_reach_names_the_layers_in_the_way(model, tmp_path):
     copy = save(tmp_path, fragile, [X])
     with pytest.raises(RefusedError, match=r"(?s)90 dB is out of reach.*has [34]\d\.\d dB.*in the way: .*int16x8"):
         quantize(copy, "int8", "--integer-only", "--min-snr", "90", x=SAMPLES)
     assert not copy.with_suffix(".tflite").exists()
+
+
+def test_faint_samples_at_the_start_do_not_mislead_the_search(tmp_path):
+    path = save(tmp_path, lambda x: dense(tf.nn.relu(dense(x, 0)), 1), [X])
+    samples = SAMPLES * np.float32([1e-6] * 8 + [1] * 120)[:, None, None]
+    assert input_types(quantize(path, "int8", x=samples)) == [TYPES.INT8] * 2
+    with pytest.raises(RefusedError, match=r"(?s)90 dB is out of reach.*has 4\d\.\d dB.*in the way: .*int16x8"):
+        quantize(path, "int8", "--integer-only", "--min-snr", "90", x=samples)
 
 
 def test_integer_only_refuses_an_op_without_an_integer_kernel(tmp_path):
@@ -274,13 +302,18 @@ def test_state_that_is_always_zero_is_an_error(streaming):
 
 
 def test_an_activation_of_a_file_is_fused_unless_others_read_its_operand(tmp_path):
-    text = """func.func @main(%x: tensor<1x48xf32>) -> (tensor<1x48xf32>, tensor<1x48xf32>) {
+    text = """func.func @main(%x: tensor<1x48xf32>) -> tensor<1x48xf32> {
+      %six = arith.constant dense<6.0> : tensor<f32>
+      %two = arith.constant dense<2.0> : tensor<f32>
       %sum = tfl.add %x, %x {fused_activation_function = "NONE"} : tensor<1x48xf32>
-      %y = "tfl.relu"(%sum) : (tensor<1x48xf32>) -> tensor<1x48xf32>
+      %positive = "tfl.relu"(%sum) : (tensor<1x48xf32>) -> tensor<1x48xf32>
+      %clamped = "tfl.minimum"(%positive, %six) : (tensor<1x48xf32>, tensor<f32>) -> tensor<1x48xf32>
+      %y = "tfl.minimum"(%clamped, %two) : (tensor<1x48xf32>, tensor<f32>) -> tensor<1x48xf32>
       %product = tfl.mul %x, %x {fused_activation_function = "NONE"} : tensor<1x48xf32>
       %z = "tfl.relu6"(%product) : (tensor<1x48xf32>) -> tensor<1x48xf32>
       %both = tfl.add %z, %product {fused_activation_function = "NONE"} : tensor<1x48xf32>
-      return %y, %both : tensor<1x48xf32>, tensor<1x48xf32>
+      %all = tfl.add %y, %both {fused_activation_function = "NONE"} : tensor<1x48xf32>
+      return %all : tensor<1x48xf32>
     }"""
     (tmp_path / "apart.mlir").write_text(text)
     tensorkiln("opt", tmp_path / "apart.mlir", "-o", tmp_path / "apart.tflite")
@@ -288,7 +321,11 @@ def test_an_activation_of_a_file_is_fused_unless_others_read_its_operand(tmp_pat
     converted = Converted(
         tmp_path / "apart.in", "--quantize", "int8", "--calibration", calibration(tmp_path, arr_0=SAMPLES)
     )
-    assert (converted.ops["RELU"], converted.ops["RELU6"]) == (0, 1)
+    # No activation stops at 2.
+    assert [converted.ops[name] for name in ["RELU", "RELU6", "MINIMUM"]] == [0, 1, 1]
+    wanted = np.clip(2 * SAMPLES, 0, 2) + np.minimum(SAMPLES**2, 6) + SAMPLES**2
+    for interpreter in converted.interpreters():
+        assert decibels([call_by_position(interpreter, [x]) for x in SAMPLES], wanted) > 25
 
 
 @pytest.mark.parametrize("pooled", [True, False])

@@ -1,4 +1,4 @@
-//! Accuracy metrics for the outputs of a quantized program: signal-to-noise ratio, or agreement of labels.
+//! Accuracy metrics for the outputs of a quantized program: signal-to-noise ratio, agreement of labels, or divergence.
 
 use std::fmt;
 use std::iter::zip;
@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Ir, Symbol, Value};
 
 use crate::noise::{Energy, power};
-use crate::{Backend, Sample};
+use crate::{Backend, Sample, tokens};
 
 /// Below this many decibels the noise is a third of the signal, and a model counts as ruined.
 pub const RUINED_BELOW: f64 = 10.0;
@@ -25,7 +25,7 @@ pub fn least_accepted(min_snr: Option<f64>) -> f64 {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Accuracy {
-    /// Those that have elements, by signature.
+    /// Those that have elements, by signature. The logits of tokens come twice, the second time with their divergence.
     pub outputs: Vec<OutputAccuracy>,
     /// The number of samples that were measured.
     pub samples: usize,
@@ -65,6 +65,8 @@ pub enum Score {
         /// How many there are.
         total: usize,
     },
+    /// For the logits of a language model: the mean Kullback-Leibler divergence of their softmax.
+    Divergence(f64),
 }
 
 /// What the elements of an output stand for.
@@ -82,6 +84,7 @@ pub enum OutputKind {
 impl Score {
     /// The ratio by which outputs are ranked and held to a goal. Labels meet any goal, unless more than a
     /// tenth are wrong by two standard deviations, so that a near tie among few samples ruins nothing.
+    /// So does a divergence, unless it doubles the perplexity.
     pub fn decibels(self) -> f64 {
         match self {
             Self::Snr(decibels) => decibels,
@@ -93,6 +96,8 @@ impl Score {
                     false => f64::INFINITY,
                 }
             }
+            Self::Divergence(_) if self.noise() <= power(RUINED_BELOW) => f64::INFINITY,
+            Self::Divergence(_) => -10.0 * self.noise().log10(),
         }
     }
 
@@ -101,6 +106,7 @@ impl Score {
         match self {
             Self::Snr(decibels) => power(decibels),
             Self::Agreement { misses, total } => misses as f64 / total as f64,
+            Self::Divergence(divergence) => divergence / tokens::FULL_DIVERGENCE,
         }
     }
 }
@@ -110,6 +116,9 @@ impl fmt::Display for Score {
         match *self {
             Self::Snr(decibels) => write!(f, "{decibels:.1} dB"),
             Self::Agreement { .. } => write!(f, "{:.1}% equal", 100.0 * (1.0 - self.noise())),
+            Self::Divergence(divergence) => {
+                write!(f, "about {:.2} times the perplexity", divergence.exp())
+            }
         }
     }
 }
@@ -165,8 +174,11 @@ impl Accuracy {
                 let rows = (with_rows && kind == OutputKind::Magnitudes)
                     .then(|| RowAccuracy::of(pairs.clone()))
                     .flatten();
-                let score = score(kind, pairs);
-                outputs.extend(score.map(|score| OutputAccuracy { name, score, rows }));
+                let of_tokens = tokens::are_logits(ir, value).then(|| divergence(pairs.clone()));
+                let scores = [(score(kind, pairs), rows), (of_tokens.flatten(), None)];
+                outputs.extend(scores.into_iter().filter_map(|(score, rows)| {
+                    Some(OutputAccuracy { name: name.clone(), score: score?, rows })
+                }));
             }
         }
         Self { outputs, samples: calls.values().map(Vec::len).sum() }
@@ -185,6 +197,11 @@ impl Accuracy {
     /// The output of labels that agrees least.
     pub fn least_agreeing(&self) -> Option<&OutputAccuracy> {
         self.worst(|score| matches!(score, Score::Agreement { .. }))
+    }
+
+    /// The logits of tokens that diverge most.
+    pub fn most_diverging(&self) -> Option<&OutputAccuracy> {
+        self.worst(|score| matches!(score, Score::Divergence(_)))
     }
 
     fn worst(&self, counts: fn(Score) -> bool) -> Option<&OutputAccuracy> {
@@ -229,6 +246,13 @@ fn score<'a>(
         Score::Agreement { misses: total - equal, total }
     };
     (total > 0).then_some(score)
+}
+
+fn divergence<'a>(pairs: impl Iterator<Item = (&'a Tensor, &'a Tensor)>) -> Option<Score> {
+    let rows = pairs.filter_map(|(expected, found)| tokens::divergences(expected, found).ok());
+    let rows = Vec::from_iter(rows.flatten());
+    let mean = rows.iter().sum::<f64>() / rows.len() as f64;
+    (!rows.is_empty()).then_some(Score::Divergence(mean.max(0.0)))
 }
 
 fn count_equal(kind: OutputKind, expected: &Tensor, found: &Tensor) -> usize {

@@ -37,6 +37,8 @@ pub struct Layers {
     pub(crate) all: Vec<Layer>,
     by_name: FxHashMap<String, usize>,
     names: UniqueNames,
+    /// Whether an op that stays in floats is an error, so that a coarse integer form is better than none.
+    pub integer_only: bool,
 }
 
 /// Whether the regions of `op` are a part of its formula, as that of a reduction is, and no control flow.
@@ -61,6 +63,12 @@ pub(crate) fn computing_ops(ir: &Ir) -> Vec<OpId> {
         .collect()
 }
 
+/// What the functions that callers see return.
+pub(crate) fn outputs(ir: &Ir) -> impl Iterator<Item = Value> {
+    let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
+    bodies.flat_map(|body| ir.yielded(body)).copied()
+}
+
 /// Whether `op` is a function that callers see.
 pub(crate) fn is_entry(ir: &Ir, op: OpId) -> bool {
     ir.is::<Func>(op) && !ir.is_private(op)
@@ -81,11 +89,14 @@ pub(crate) fn channel_count(ir: &Ir, value: Value) -> Option<usize> {
     ir.ty(value).shape()?.dims().ok()?.last()?.get()
 }
 
-/// About how many elements `value` has. An unknown size is mostly a batch of 1, but may be a length.
-pub(crate) fn likely_elements(ir: &Ir, value: Value) -> Option<usize> {
+/// The sizes that `value` likely has, if it has a rank. An unknown one is a batch of 1, or else a length of 256.
+pub fn likely_sizes(ir: &Ir, value: Value) -> Option<Vec<usize>> {
     let dims = ir.ty(value).shape()?.dims().ok()?.iter().enumerate();
-    let sizes = dims.map(|(axis, dim)| dim.get().unwrap_or(if axis == 0 { 1 } else { 256 }));
-    Some(sizes.fold(1, usize::saturating_mul))
+    Some(dims.map(|(axis, dim)| dim.get().unwrap_or(if axis == 0 { 1 } else { 256 })).collect())
+}
+
+pub(crate) fn likely_elements(ir: &Ir, value: Value) -> Option<usize> {
+    Some(likely_sizes(ir, value)?.into_iter().fold(1, usize::saturating_mul))
 }
 
 /// The name under which statistics know `value`.

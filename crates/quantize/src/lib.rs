@@ -43,6 +43,7 @@ mod statistics;
 mod store;
 mod stream;
 mod ties;
+mod tokens;
 mod verdict;
 mod weights;
 
@@ -52,7 +53,7 @@ pub use accuracy::{
 pub use backend::{Backend, Channels, RangeOf, Weights, Work};
 pub use declared::{DECLARED_SCALES, Declared};
 pub use error::Error;
-pub use layers::Layers;
+pub use layers::{Layers, likely_sizes};
 pub use quantizer::{Quantized, Quantizer};
 pub use ranges::Range;
 pub use recipe::Recipe;

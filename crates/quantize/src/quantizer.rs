@@ -4,7 +4,7 @@ use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::{Diagnostics, Ir, OpId, Use, Value};
 
 use crate::calibrate::activations;
-use crate::compensate::Compensator;
+use crate::compensate::{Compensator, tables};
 use crate::declared::DECLARED_DYNAMIC;
 use crate::equalize::{Context, Equalized, equalize};
 use crate::gather::Calibrated;
@@ -170,12 +170,16 @@ impl<'a> Quantizer<'a> {
         let mut ir = source.clone();
         let backend = self.backend;
         let mut layers = Layers::name(&mut ir, backend, recipe, raises);
+        layers.integer_only = self.integer_only;
         if let Some((layer, why)) =
             layers.all.iter().find_map(|layer| Some((layer, backend.refusal(layer.scheme)?)))
         {
             return Err(Error::Scheme { layer: layer.name.clone(), scheme: layer.scheme, why });
         }
         backend.prepare(&mut ir, &layers)?;
+        if !self.samples.is_empty() {
+            tables::merge_copies(&mut ir, backend);
+        }
         layers.name_parts(&mut ir);
         layers.pass_over_others(&ir, backend);
         let (mut statistics, mut notes) = self.gather(&ir, &layers, recipe.has_integers())?;

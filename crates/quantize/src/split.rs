@@ -2,10 +2,9 @@
 //! so that a check on those shows how the model does on new data.
 
 use indexmap::IndexMap;
-use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::{Ir, Value};
 
-use crate::layers::likely_elements;
+use crate::layers::{likely_elements, outputs};
 use crate::samples::Pass;
 use crate::{Layers, Quantizer, Sample, Scheme, drift, samples};
 
@@ -51,8 +50,7 @@ pub(crate) fn affordable(ir: &Ir) -> usize {
 
 /// The number of samples for whose outputs there is room.
 fn holdable(ir: &Ir) -> usize {
-    let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
-    MIN_STUDIED.max(OUTPUT_BUDGET / elements(ir, bodies.flat_map(|body| ir.yielded(body)).copied()))
+    MIN_STUDIED.max(OUTPUT_BUDGET / elements(ir, outputs(ir)))
 }
 
 impl Quantizer<'_> {

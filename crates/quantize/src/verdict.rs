@@ -15,7 +15,7 @@ use crate::{
 const MAX_BLAMED: usize = 5;
 /// A layer that does less than this share of the harm of the worst one is not blamed.
 const BLAMED_SHARE: f64 = 0.1;
-/// A check ends after this many samples if they are this many decibels under the goal.
+/// A check may end after this many samples if it is headed this many decibels under the goal.
 const GLANCE: usize = 6;
 const HOPELESS: f64 = 12.0;
 /// Labels meet the default goal if no more than this share is wrong.
@@ -73,33 +73,47 @@ impl<'a> Check<'a> {
         let glance = if may_give_up && !self.quantizer.is_stream(ir) { GLANCE } else { usize::MAX };
         let (first, rest) = self.samples.split_at(glance.min(self.samples.len()));
         let mut found = Vec::new();
-        let mut decibels = f64::INFINITY;
-        for part in [first, rest] {
-            if part.is_empty() || is_hopeless(decibels, goal) {
-                break;
+        for part in [first, rest].into_iter().filter(|part| !part.is_empty()) {
+            if let Some(estimate) = self.hopeless_estimate(&found, goal) {
+                return Ok(estimate);
             }
             match self.quantizer.outputs(ir, part) {
                 // A loop may no longer end.
                 Err(Error::Sample { .. }) => return Ok(f64::NEG_INFINITY),
                 more => found.extend(more?),
             }
-            decibels = self.worst(&found, goal);
         }
-        Ok(decibels)
+        Ok(self.worst(&found, goal))
     }
 
-    /// On the first samples, for which outputs are `found`.
+    /// The likely ratio, if the noise `found` on the first samples alone misses the `goal`, and the rest would make it
+    /// hopeless. It is set against the signal of all samples, since the first may be faint, as silence is.
+    fn hopeless_estimate(&self, found: &[Vec<Tensor>], goal: f64) -> Option<f64> {
+        let share = found.len() as f64 / self.samples.len() as f64;
+        let at_most = (share > 0.0).then(|| self.worst(found, goal))?;
+        let likely = at_most + 10.0 * share.log10();
+        (at_most < goal && is_hopeless(likely, goal)).then_some(likely)
+    }
+
+    /// Samples past those for which outputs are `found` count as free of noise.
     fn worst(&self, found: &[Vec<Tensor>], goal: f64) -> f64 {
         let decibels = |output: OutputAccuracy| match output.score {
             // Misses grow as the noise's amplitude does.
             score @ Score::Agreement { .. } if self.quantizer.goal().is_none() => {
                 goal - 20.0 * (score.noise() / DEFAULT_MISSES).log10()
             }
+            score @ Score::Divergence(_) if self.quantizer.goal().is_none() => {
+                -10.0 * score.noise().log10()
+            }
             score => score.decibels(),
         };
         let worst = |only_held_out: bool| {
-            let counted = (0..found.len()).filter(|&at| self.is_held_out[at] || !only_held_out);
-            let calls = counted.map(|at| (&self.samples[at], [&self.expected[at][..], &found[at]]));
+            let counted =
+                (0..self.samples.len()).filter(|&at| self.is_held_out[at] || !only_held_out);
+            let calls = counted.map(|at| {
+                let expected = &self.expected[at];
+                (&self.samples[at], [&expected[..], found.get(at).unwrap_or(expected)])
+            });
             let accuracy = Accuracy::between(self.source, self.quantizer.backend, calls, false);
             accuracy.outputs.into_iter().map(decibels).fold(f64::INFINITY, f64::min)
         };

@@ -186,11 +186,12 @@ fn write_worst_outputs(f: &mut fmt::Formatter<'_>, accuracy: &Accuracy) -> fmt::
     let worst = [
         ("noise", accuracy.noisiest(), "below the signal"),
         ("labels", accuracy.least_agreeing(), "to the source's"),
+        ("tokens", accuracy.most_diverging(), "of the source"),
     ];
     for (heading, output, relation) in worst {
         let Some(OutputAccuracy { name, score, rows, .. }) = output else { continue };
         write!(f, "\n{heading:<9} {score} {relation} on {} samples", accuracy.samples)?;
-        if accuracy.outputs.len() > 1 {
+        if accuracy.outputs.iter().any(|other| other.name != *name) {
             write!(f, ", at worst, in {}", printable(name))?;
         }
         if let Some(RowAccuracy { top1, cosine, .. }) = rows {

@@ -10,10 +10,11 @@ use super::prelude::*;
 
 pub(super) const RULES: &[Rule] = &[&drop_shift_of_all_scores];
 
-/// What a mask subtracts, which is within what kernels can rescale to the scores.
+/// What a mask subtracts, which is within what kernels can rescale to the scores. It is enough for scores that span
+/// half as much, with room for what calibration has not seen.
 const MASK: f64 = 1024.0;
-/// That is enough for scores that span no more than this, with room for what calibration has not seen.
-const MAX_SPAN: f32 = 512.0;
+/// Where floats are forbidden, it grows with the scores up to this, and their steps get coarser.
+const MAX_MASK: f64 = 4096.0;
 /// A constant at least this large is taken for a mask, if its place says so too.
 const LEAST_MASK: f64 = 9_000.0;
 /// The most ops in a row between a mask and its softmax.
@@ -44,9 +45,9 @@ pub(super) fn moderate_masks(ir: &mut Ir, layers: &Layers, range: RangeOf) -> Ve
 
     let is_carried = |value: Value| ir.defining_op(value).is_some_and(|op| carriers.contains(&op));
     let operands = carriers.iter().flat_map(|&op| ir.operands(op)).copied();
-    let mut scores =
-        operands.filter(|&value| !is_carried(value)).filter_map(|value| range(ir, value));
-    if scores.any(|seen| seen.high - seen.low > MAX_SPAN) {
+    let scores = operands.filter(|&value| !is_carried(value)).filter_map(|value| range(ir, value));
+    let depth = scores.map(|seen| 2.0 * f64::from(seen.high - seen.low)).fold(MASK, f64::max);
+    if depth > if layers.integer_only { MAX_MASK } else { MASK } {
         // Rounding -1e9 for the softmax would overflow.
         let users = Vec::from_iter(carriers.iter().flat_map(|&op| ir.users(ir.result(op))));
         carriers.into_iter().chain(users).for_each(|op| exempt(ir, op, Reason::Mask));
@@ -59,16 +60,16 @@ pub(super) fn moderate_masks(ir: &mut Ir, layers: &Layers, range: RangeOf) -> Ve
             ir.has_one_use(value) && ir.users(value).all(|op| ir.is::<tfl::Softmax>(op));
         let Some(seen) = range(ir, value).filter(|_| !is_trimmed) else { continue };
         let low = if f64::from(seen.high) < LEAST_MASK {
-            -MASK as f32
+            -depth as f32
         } else {
-            seen.low.max(-MASK as f32)
+            seen.low.max(-depth as f32)
         };
-        changed.push((value, Range { low, high: seen.high.clamp(0.0, MASK as f32) }));
+        changed.push((value, Range { low, high: seen.high.clamp(0.0, depth as f32) }));
     }
     for mask in masks {
         let moderate = Rewriter::before(ir, mask.user, |rw| {
             let constant = rw.known(rw.operands(mask.user)[mask.index()])?;
-            rw.add_known(&constant.clamp(-MASK, MASK)?)
+            rw.add_known(&constant.clamp(-depth, depth)?)
         });
         moderate.into_iter().for_each(|constant| ir.set_operand(mask, constant));
     }

@@ -3,7 +3,7 @@
 //! XNNPACK, on one x86 core. Those for microcontrollers are guesses at a core with a DSP extension and an FPU.
 
 use tensorkiln_ir::OpId;
-use tensorkiln_quantize::Work;
+use tensorkiln_quantize::{Work, likely_sizes};
 use tensorkiln_tfl::kernels::releases::V2_7;
 use tensorkiln_tfl::target::{Target, Targets};
 
@@ -56,16 +56,9 @@ pub(super) fn slowdown(float: &Ir, quantized: &Ir) -> Option<f64> {
     is_on_cpu.then(|| (PER_CALL + total_time(quantized)) / (PER_CALL + total_time(float)))
 }
 
-/// Loops count once, and an unknown size as a batch of 1 or a length of 64.
+/// Loops count once.
 fn total_time(ir: &Ir) -> f64 {
-    let sizes = |&value: &Value| {
-        let dims = ir.ty(value).shape().and_then(|shape| shape.dims().ok()).unwrap_or_default();
-        Vec::from_iter(
-            dims.iter()
-                .enumerate()
-                .map(|(axis, dim)| dim.get().unwrap_or(if axis == 0 { 1 } else { 64 })),
-        )
-    };
+    let sizes = |&value: &Value| likely_sizes(ir, value).unwrap_or_default();
     let of_op = |op: OpId| {
         let result = ir.results(op).first().filter(|&&result| stored(ir, result).is_none())?;
         let operands = Vec::from_iter(ir.operands(op).iter().map(sizes));
@@ -77,7 +70,7 @@ fn total_time(ir: &Ir) -> f64 {
 }
 
 fn time(ir: &Ir, op: OpId, work: Work) -> f64 {
-    let count = |sizes: &[usize]| sizes.iter().product::<usize>() as f64;
+    let count = |sizes: &[usize]| sizes.iter().map(|&size| size as f64).product::<f64>();
     let bits = |value: &Value| Some(ir.ty(*value).quantization()?.storage.bits);
     let operands = ir.operands(op);
     let activations = operands.iter().filter(|&&operand| !ir.is_constant(operand));

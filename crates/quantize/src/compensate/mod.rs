@@ -2,8 +2,9 @@
 
 mod lockstep;
 mod rounding;
+pub(crate) mod tables;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Dim, Identity, Tensor, Term};
@@ -24,8 +25,8 @@ pub(crate) struct Compensator<'a> {
     running: Option<(OpId, Lockstep)>,
     /// Those of the last input, which several layers may share.
     moments: Option<(Value, Moments)>,
-    /// Weights that are also looked up must stay near their own values.
-    tables: FxHashSet<Identity>,
+    /// The weights that are looked up. Until it has been tried, each has the dense layer that shares it, if one does.
+    tables: FxHashMap<Identity, Option<(OpId, Weights)>>,
     done: FxHashMap<(Identity, WeightFormat), (Uniform, Tensor)>,
     total: usize,
     /// The layers that have too few samples.
@@ -42,15 +43,9 @@ impl<'a> Compensator<'a> {
     pub(crate) fn new(quantizer: &'a Quantizer<'a>, ir: &Ir, layers: &Layers) -> Option<Self> {
         let mut formats = layers.all.iter().filter_map(|layer| layer.scheme.format());
         (formats.any(is_wanted) && !samples::has_state(ir)).then_some(())?;
-        let mut tables = FxHashSet::default();
-        let mut total = 0;
-        for op in computing_ops(ir) {
-            for roles in quantizer.backend.weights(ir, op) {
-                let weights = ir.constant(ir.operands(op)[roles.operand]);
-                tables.extend(weights.filter(|_| roles.input.is_none()).map(Tensor::identity));
-                total += 1;
-            }
-        }
+        let tables = tables::with_products(ir, quantizer.backend, layers);
+        let ops = computing_ops(ir).into_iter();
+        let total = ops.map(|op| quantizer.backend.weights(ir, op).len()).sum();
         let (running, moments, done, starved) = Default::default();
         Some(Self { quantizer, ir: ir.clone(), running, moments, tables, done, total, starved })
     }
@@ -65,9 +60,19 @@ impl<'a> Compensator<'a> {
         format: WeightFormat,
     ) -> Result<Option<(Uniform, Tensor)>> {
         let key = (weights.identity(), format);
-        if !self.done.contains_key(&key) && is_wanted(format) && !self.tables.contains(&key.0) {
+        if !self.done.contains_key(&key) && is_wanted(format) {
             (self.quantizer.progress)("rounding weights", self.done.len(), self.total)?;
-            let fitted = self.fit(op, roles, weights, format)?;
+            let fitted = match self.tables.get_mut(&key.0).map(Option::take) {
+                None => self.fit(op, roles, weights, format)?,
+                Some(None) => None,
+                Some(Some((reader, roles))) => {
+                    self.moments = None;
+                    let fitted = self.fit(reader, roles, weights, format)?;
+                    // The samples have run ahead to the reader, and must start again.
+                    (self.running, self.moments) = (None, None);
+                    fitted
+                }
+            };
             self.done.extend(fitted.map(|fitted| (key.clone(), fitted)));
         }
         let Some((uniform, floats)) = self.done.get(&key).cloned() else { return Ok(None) };
@@ -95,7 +100,12 @@ impl<'a> Compensator<'a> {
         let input = self.ir.operands(op)[input];
         // A dense layer may flatten its input.
         let has_rows = weights.sizes().len() == 2 || channel_count(&self.ir, input) == Some(depth);
-        if !has_rows || !roles.is_dense || weights.is_empty() || !self.measure(op, input, depth)? {
+        let is_table = self.tables.contains_key(&weights.identity());
+        if !has_rows
+            || !roles.is_dense
+            || weights.is_empty()
+            || !self.measure(op, input, depth, is_table)?
+        {
             return Ok(None);
         }
         let Some((_, moments)) = &self.moments else { return Ok(None) };
@@ -113,7 +123,7 @@ impl<'a> Compensator<'a> {
     }
 
     /// Runs the samples up to `op`, and says whether the moments of its `input` could be taken.
-    fn measure(&mut self, op: OpId, input: Value, depth: usize) -> Result<bool> {
+    fn measure(&mut self, op: OpId, input: Value, depth: usize, is_table: bool) -> Result<bool> {
         let ir = &self.ir;
         let function = ir.parent_op(op).filter(|&parent| ir.is::<Func>(parent));
         let Some((function, body)) =
@@ -142,7 +152,7 @@ impl<'a> Compensator<'a> {
             self.starved.push(tensor_name(ir, ir.result(op)));
             return Ok(false);
         }
-        self.moments = Some((input, Moments::of(&inputs, depth)?));
+        self.moments = Some((input, Moments::of(&inputs, depth, is_table)?));
         Ok(true)
     }
 }

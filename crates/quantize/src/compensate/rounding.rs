@@ -45,8 +45,9 @@ fn product(left: &Term, right: &Term, summed: [usize; 2]) -> Result<Term> {
 }
 
 impl Moments {
-    /// Of the rows of `inputs`, which have `depth` columns.
-    pub(super) fn of(inputs: &[&Tensor], depth: usize) -> Result<Self> {
+    /// Of the rows of `inputs`, which have `depth` columns. If the weights are also a table, a lookup sees each one's
+    /// own error. That counts as much as an input of the median power does.
+    pub(super) fn of(inputs: &[&Tensor], depth: usize, is_table: bool) -> Result<Self> {
         let count = inputs.iter().map(|input| input.len() / depth).sum::<usize>() as f64;
         let mut this = Self { powers: Vec::new(), bands: Vec::new() };
         let width = depth.div_ceil(depth.div_ceil(MAX_BAND));
@@ -68,6 +69,11 @@ impl Moments {
                         zip(sums, row).for_each(|(sum, &more)| *sum += f64::from(more));
                     }
                 }
+            }
+            if is_table {
+                let mut diagonal = Vec::from_iter(sums.iter().step_by(size + 1).copied());
+                let (_, &mut median, _) = diagonal.select_nth_unstable_by(size / 2, f64::total_cmp);
+                sums.iter_mut().step_by(size + 1).for_each(|sum| *sum += median);
             }
             this.powers.extend((0..size).map(|at| (sums[at * size + at] / count) as f32));
             this.bands.push(Band::of(

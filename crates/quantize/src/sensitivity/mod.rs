@@ -14,6 +14,7 @@ use tensorkiln_ir::{Interpreter, Ir};
 
 pub(crate) use harm::{Link, Share, assess};
 use probes::Probes;
+pub(crate) use probes::random_signs;
 use tape::{Step, Tape};
 pub(crate) use tensors::of_tensors;
 

@@ -5,15 +5,18 @@ use std::cell::RefCell;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashSet;
-use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::{self, DType, Tensor};
 use tensorkiln_ir::{Interpreter, Ir, Owner, Value};
 
-use crate::layers::computing_ops;
-use crate::{Result, Sample, samples};
+use crate::layers::{computing_ops, outputs};
+use crate::{Result, Sample, samples, tokens};
 
-/// The tensors whose noise counts, each with the energy that it has in an average sample.
-pub(super) struct Probes(IndexMap<Value, f64>);
+pub(super) struct Probes {
+    /// The tensors whose noise counts, each with the energy that it has in an average sample.
+    energies: IndexMap<Value, f64>,
+    /// Those whose divergence counts too.
+    logits: Vec<Value>,
+}
 
 impl Probes {
     pub(super) fn measure(ir: &Ir, samples: &[Sample]) -> Result<Self> {
@@ -45,7 +48,10 @@ impl Probes {
         let mean =
             |at: usize| seen.iter().map(|sample| sample[at]).sum::<f64>() / seen.len() as f64;
         let energies = watched.iter().enumerate().map(|(at, &value)| (value, mean(at)));
-        Ok(Self(energies.filter(|(_, energy)| energy.is_normal()).collect()))
+        Ok(Self {
+            energies: energies.filter(|(_, energy)| energy.is_normal()).collect(),
+            logits: outputs(ir).filter(|&value| tokens::are_logits(ir, value)).collect(),
+        })
     }
 
     /// A direction in which to project `tensor`, if `value` is watched. Noise as great as the signal counts 1.
@@ -55,12 +61,16 @@ impl Probes {
         tensor: &Tensor,
         random: &mut fastrand::Rng,
     ) -> tensor::Result<Option<Tensor>> {
-        let energy = self.0.get(&value);
-        energy.map(|energy| random_signs(tensor.sizes(), energy.sqrt().recip(), random)).transpose()
+        let Some(energy) = self.energies.get(&value) else { return Ok(None) };
+        let direction = random_signs(tensor.sizes(), energy.sqrt().recip(), random)?;
+        if !self.logits.contains(&value) {
+            return Ok(Some(direction));
+        }
+        tokens::add_divergence(&direction, tensor, random).map(Some)
     }
 }
 
-pub(super) fn random_signs(
+pub(crate) fn random_signs(
     sizes: &[usize],
     magnitude: f64,
     random: &mut fastrand::Rng,
@@ -73,8 +83,7 @@ pub(super) fn random_signs(
 
 /// The outputs, and the floats that go where no gradient can follow: into labels, variables or complex numbers.
 fn watched(ir: &Ir) -> IndexSet<Value> {
-    let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
-    let mut pending = Vec::from_iter(bodies.flat_map(|body| ir.yielded(body)).copied());
+    let mut pending = Vec::from_iter(outputs(ir));
     for op in computing_ops(ir) {
         let is_complex = |&result: &Value| ir.ty(result).dtype().is_some_and(DType::is_complex);
         if samples::accesses_variable(ir, op) || ir.results(op).iter().any(is_complex) {
