@@ -4,7 +4,7 @@ use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::{Diagnostics, Ir, OpId, Use, Value};
 
 use crate::calibrate::activations;
-use crate::compensate::{Compensator, tables};
+use crate::compensate::{self, Compensator, tables};
 use crate::declared::DECLARED_DYNAMIC;
 use crate::equalize::{Context, Equalized, equalize};
 use crate::gather::Calibrated;
@@ -177,7 +177,7 @@ impl<'a> Quantizer<'a> {
             return Err(Error::Scheme { layer: layer.name.clone(), scheme: layer.scheme, why });
         }
         backend.prepare(&mut ir, &layers)?;
-        if !self.samples.is_empty() {
+        if !self.samples.is_empty() && compensate::is_needed(&layers) {
             tables::merge_copies(&mut ir, backend);
         }
         layers.name_parts(&mut ir);

@@ -39,6 +39,12 @@ struct Cutter<'a> {
 }
 
 impl Tensor {
+    /// The positions `span` of a stored tensor's `axis`.
+    pub(crate) fn part(&self, axis: usize, span: Span) -> Tensor {
+        let part = Term::from(self.clone()).slice_axis(axis, span);
+        part.and_then(|term| term.tensor().cloned()).expect("a part of a view is a view")
+    }
+
     /// The elements in pieces that follow each other in row-major order. Each piece holds whole
     /// positions of the first axis that has several.
     pub fn slabs(&self) -> Slabs {
@@ -97,8 +103,7 @@ impl Slabs {
             Formula::Whole(tensor) => tensor.clone(),
             Formula::Stored(tensor, axis) => {
                 let [first, count] = scaled(tensor, *axis);
-                let part = Term::from(tensor.clone()).slice_axis(*axis, Span::at(first, count));
-                part.and_then(|term| term.tensor().cloned()).expect("a part of a view is a view")
+                tensor.part(*axis, Span::at(first, count))
             }
             Formula::Step(tensor, axis, operands) => {
                 let mut sizes = tensor.sizes().to_vec();

@@ -29,8 +29,9 @@ fn drop_shift_of_all_scores(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     finish(rw, tfl::Softmax { input: add.lhs, ..softmax })
 }
 
-/// A mask of -1e9 would take the whole range of each tensor that it passes through, so it becomes [`MASK`]. If
-/// the scores are too great for that, the ops that carry it stay in floats. Gives the ranges that change.
+/// A mask of -1e9 would take the whole range of each tensor that it passes through, so it becomes [`MASK`], or
+/// up to [`MAX_MASK`]. If the scores are too great for that, the ops that carry it stay in floats. Gives the ranges
+/// that change.
 pub(super) fn moderate_masks(ir: &mut Ir, layers: &Layers, range: RangeOf) -> Vec<(Value, Range)> {
     let on_integers = |&op: &OpId| layers.scheme(ir, op).activation_bits().is_some();
     let ops = ir.walk(ir.root()).into_iter().filter(on_integers);

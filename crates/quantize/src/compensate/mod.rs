@@ -38,11 +38,15 @@ fn is_wanted(format: WeightFormat) -> bool {
     format.bits < 8 || format.method.needs_samples()
 }
 
+/// Whether any layer has such weights.
+pub(crate) fn is_needed(layers: &Layers) -> bool {
+    layers.all.iter().filter_map(|layer| layer.scheme.format()).any(is_wanted)
+}
+
 impl<'a> Compensator<'a> {
     /// `None` if no layer wants one, or if calls depend on each other and so cannot run side by side.
     pub(crate) fn new(quantizer: &'a Quantizer<'a>, ir: &Ir, layers: &Layers) -> Option<Self> {
-        let mut formats = layers.all.iter().filter_map(|layer| layer.scheme.format());
-        (formats.any(is_wanted) && !samples::has_state(ir)).then_some(())?;
+        (is_needed(layers) && !samples::has_state(ir)).then_some(())?;
         let tables = tables::with_products(ir, quantizer.backend, layers);
         let ops = computing_ops(ir).into_iter();
         let total = ops.map(|op| quantizer.backend.weights(ir, op).len()).sum();

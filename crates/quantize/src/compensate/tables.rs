@@ -1,7 +1,7 @@
 //! Tied embeddings: weights that one op looks up and another multiplies by. They are rounded once for both.
 
 use rustc_hash::FxHashMap;
-use tensorkiln_ir::tensor::{Identity, Tensor};
+use tensorkiln_ir::tensor::{Contents, Identity, Tensor};
 use tensorkiln_ir::{Ir, OpId, Use};
 
 use crate::groups::replace_constant;
@@ -40,12 +40,8 @@ pub(crate) fn merge_copies(ir: &mut Ir, backend: &dyn Backend) {
 }
 
 fn is_copy(a: &Tensor, b: &Tensor) -> bool {
-    let is_alike = a.dtype() == b.dtype() && a.sizes() == b.sizes() && a.identity() != b.identity();
-    is_alike && {
-        let slabs = [a, b].map(Tensor::slabs);
-        let [a, b] = slabs.each_ref().map(|own| own.iter().flat_map(|slab| slab.to_vec::<f32>()));
-        a.eq(b)
-    }
+    let [a, b] = [a, b].map(Tensor::identity);
+    a != b && Contents::from(a) == Contents::from(b)
 }
 
 /// Each table, with the first product that stores it in the same format, if there is one.

@@ -61,12 +61,10 @@ impl Contraction {
         };
         for start in (0..columns).step_by(band) {
             let width = band.min(columns - start);
-            let part = |&axis: &usize| {
-                let part = Term::from(rhs.clone()).slice_axis(axis, Span::at(start, width));
-                part.and_then(|part| part.tensor().cloned()).expect("a part of a view is a view")
+            let right = match width < columns {
+                true => rhs.part(right_free[0], Span::at(start, width)),
+                false => rhs.clone(),
             };
-            let right =
-                right_free.first().filter(|_| width < columns).map_or_else(|| rhs.clone(), part);
             let right = right.transposed(&order).unaligned::<T>();
             result.par_chunks_mut(rows * columns).enumerate().for_each(|(batch, product)| {
                 let right = &right[batch * depth * width * size_of::<T>()..];
