@@ -15,6 +15,7 @@ class Options(TypedDict, total=False):
 
     `None` stands for the default. `calibration` may be a path, an array or a dict of arrays with the samples along
     the first axis, or an iterable of the inputs of single calls. A type may be a name, NumPy's or TensorFlow's.
+    For a language model, `calibration` and `verify` may be the path of a text file.
     `feedback` maps the names of outputs to those of inputs.
     """
 
@@ -39,6 +40,8 @@ class Options(TypedDict, total=False):
     outputs: Names | None
     input_shapes: Mapping[str, Sequence[int | None]] | None
     channels_last: Names | None
+    context_length: int | None
+    prefill_lengths: Sequence[int] | None
     rnn: Literal["loop", "fused", "unrolled"] | None
     allow_custom_ops: bool | None
     target: Names | None

@@ -17,22 +17,28 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod algebra;
 mod attention;
+mod cache;
 mod control;
 pub mod formulas;
 mod layers;
 mod norm;
 mod raise;
 mod resampling;
+mod rotary;
 pub mod scales;
 mod state;
 
+pub use algebra::*;
 pub use attention::{Attention, Scores};
+pub use cache::*;
 pub use control::*;
 pub use layers::*;
 pub use norm::{Norm, NormLocations};
 pub use raise::{RAISE, match_norm, raise_norms};
 pub use resampling::*;
+pub use rotary::*;
 pub use state::*;
 
 use tensorkiln_ir::Dialect;
@@ -40,12 +46,15 @@ use tensorkiln_ir::Dialect;
 /// The `nn` dialect.
 pub static DIALECT: Dialect = Dialect {
     ops: &[
+        algebra::OPS,
         attention::OPS,
+        cache::OPS,
         control::OPS,
         control::STEPS,
         layers::OPS,
         norm::OPS,
         resampling::OPS,
+        rotary::OPS,
         state::OPS,
     ],
     passes: &[&LOWER_SCANS, &RAISE],

@@ -35,6 +35,8 @@ pub(crate) struct Keywords {
     outputs: Vec<String>,
     input_shapes: Vec<(String, Vec<i32>)>,
     channels_last: Vec<String>,
+    context_length: Option<usize>,
+    prefill_lengths: Option<Vec<usize>>,
     rnn: Option<String>,
     allow_custom_ops: Option<bool>,
     target: Vec<String>,
@@ -74,6 +76,8 @@ impl Keywords {
         options.rnn = named(self.rnn, "rnn")?.unwrap_or_default();
         options.allow_custom_ops = self.allow_custom_ops == Some(true);
         options.channels_last = self.channels_last;
+        options.decoding.context_length = self.context_length;
+        options.decoding.prefill_lengths = self.prefill_lengths.unwrap_or_default();
         options.verify = match self.verify {
             Some(Switch::On(is_on)) => is_on.then_some(Verification::Random),
             Some(Switch::File(inputs)) => Some(Verification::Inputs(inputs)),

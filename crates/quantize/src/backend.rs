@@ -64,6 +64,12 @@ pub trait Backend: Sync {
         false
     }
 
+    /// Whether the result of `op` goes to a sine or a cosine. Its constants then stay exact, since a frequency
+    /// that is a little off gives any angle at all after many turns.
+    fn computes_angles(&self, _ir: &Ir, _op: OpId) -> bool {
+        false
+    }
+
     /// What the integers that `op` gives stand for, if `op` decides that.
     fn kind_of_integers(&self, _ir: &Ir, _op: OpId) -> Option<OutputKind> {
         None

@@ -30,6 +30,7 @@ mod layers;
 mod noise;
 mod page;
 mod paired;
+mod precedent;
 mod quantizer;
 mod ranges;
 mod recipe;

@@ -10,6 +10,7 @@ use crate::equalize::{Context, Equalized, equalize};
 use crate::gather::Calibrated;
 use crate::groups::{Groups, Records, operand};
 use crate::layers::{Raises, computing_ops, is_float, tensor_name};
+use crate::precedent::Choices;
 use crate::statistics::Record;
 use crate::store::{Plan, Store};
 use crate::ties::{Kernels, kernel_type, kernels, ties};
@@ -49,6 +50,9 @@ pub struct Quantizer<'a> {
     pub feedback: &'a [Feedback],
     /// Whether the statistics of all tensors are wanted, even if no scheme needs any.
     pub keeps_statistics: bool,
+    /// Another program with the same weights. Its layers' schemes, scales and rounding are taken over, as far as only
+    /// weights are quantized.
+    pub precedent: Option<&'a Quantized>,
     pub(crate) calibrated: Calibrated,
 }
 
@@ -76,6 +80,7 @@ pub struct Quantized {
     pub(crate) exact: Ir,
     pub(crate) layers: Layers,
     pub(crate) kernels: Kernels,
+    pub(crate) choices: Choices,
 }
 
 impl Quantized {
@@ -101,6 +106,7 @@ impl<'a> Quantizer<'a> {
             progress: &|_, _, _| Ok(()),
             feedback: &[],
             keeps_statistics: true,
+            precedent: None,
             calibrated,
         }
     }
@@ -238,8 +244,11 @@ impl<'a> Quantizer<'a> {
                 .then(|| Compensator::new(self, &exact, &layers))
                 .flatten(),
             fed_back: self.fed_back(&ir),
+            precedent: self.precedent.map(|precedent| &precedent.choices),
+            progress: self.progress,
         };
-        notes.extend(Store::run(&mut ir, plan)?);
+        let (choices, remarks) = Store::run(&mut ir, plan)?;
+        notes.extend(remarks);
         backend.finish(&mut ir);
         Declared::remove(&mut ir);
         if chooses_scales && purpose == Purpose::Result {
@@ -250,7 +259,16 @@ impl<'a> Quantizer<'a> {
             drift::cancel(&exact, &mut ir, backend, &statistics.drifts);
         }
         Driver::new([]).without_folding().run(&mut ir, source.root()).map_err(Diagnostics::from)?;
-        Ok(Quantized { ir, recipe: recipe.clone(), statistics, notes, exact, layers, kernels })
+        Ok(Quantized {
+            ir,
+            recipe: recipe.clone(),
+            statistics,
+            notes,
+            exact,
+            layers,
+            kernels,
+            choices,
+        })
     }
 
     /// An op that lacks a range stays in floats, which may leave others without one.

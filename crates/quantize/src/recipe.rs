@@ -98,7 +98,7 @@ impl Recipe {
     }
 
     /// Whether some rule asks for activations that are integers.
-    pub(crate) fn has_integers(&self) -> bool {
+    pub fn has_integers(&self) -> bool {
         self.0.iter().any(|rule| rule.scheme.activation_bits().is_some())
     }
 

@@ -287,6 +287,10 @@ fn grid_of(run: &[f32], storage: Storage) -> Option<f32> {
 
 /// Files hold the scale of a block in `f16`, and XNNPACK computes with it in `bf16`.
 fn as_block_scale(scale: f64) -> f64 {
+    // Where `f16` has all its digits it holds any `bf16`, and the search asks for billions of these.
+    if (1.0 / 16384.0..65_000.0).contains(&scale) {
+        return half::bf16::from_f32(scale as f32).to_f32().into();
+    }
     let rounded = |dtype: DType, x: f64| dtype.float_from_bits(dtype.float_to_bits(x));
     rounded(DType::F16, rounded(DType::BF16, scale.clamp(6e-8, 65_000.0)))
 }

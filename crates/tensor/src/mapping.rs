@@ -36,11 +36,12 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    map(&File::open(path)?)
+    map_open_file(&File::open(path)?)
 }
 
+/// The same for a file that is open, which need have no name.
 #[allow(unsafe_code)]
-fn map(file: &File) -> io::Result<Bytes> {
+pub fn map_open_file(file: &File) -> io::Result<Bytes> {
     // SAFETY: the mapping is read-only, so it is sound unless another process changes the file
     // meanwhile. No API rules that out; the manual says not to.
     let mapping = Arc::new(unsafe { Mmap::map(file) }?);
@@ -59,7 +60,7 @@ impl Tensor {
         let spill = || {
             let mut file = tempfile::tempfile()?;
             self.write_to(&mut file)?;
-            map(&file)
+            map_open_file(&file)
         };
         let is_worth_it = self.byte_len() >= MIN_TRACKED_BYTES && self.dtype() != DType::String;
         match is_worth_it.then(spill) {

@@ -192,8 +192,15 @@ impl Opened {
     pub(crate) fn is_tflite(&self) -> bool {
         match &self.content {
             Content::Signatures(models) => models.iter().all(|(_, model)| model.is_tflite()),
-            _ => self.file().is_some_and(|(_, source)| frontend::is_tflite(source)),
+            _ => self.file().is_some_and(|(_, source)| frontend::holds_tflite(source)),
         }
+    }
+
+    /// Whether it is a Hugging Face folder.
+    #[cfg(feature = "language")]
+    pub(crate) fn is_decoder(&self) -> bool {
+        let own = frontend::language::HuggingFace.description();
+        self.file().is_some_and(|(reader, _)| reader.description() == own)
     }
 
     /// Whether it is several models, of which some may be `.tflite` files.

@@ -29,6 +29,8 @@ mod deployment;
 mod error;
 pub mod frontend;
 mod inspect;
+#[cfg(feature = "language")]
+mod language;
 mod model;
 mod names;
 mod options;
@@ -52,10 +54,10 @@ pub use frontend::Frontend;
 pub use inspect::{Inspection, Layer, inspect};
 pub use model::Model;
 pub use names::{Named, parse_size};
-pub use options::{Format, Language, Observer, Options};
+pub use options::{Decoding, Format, Language, Observer, Options};
 pub use quantization::{PerTensor, Quantization};
 pub use samples::Calibration;
-pub use summary::{GraphSummary, Summary, TensorSummary};
+pub use summary::{BundleSummary, GraphSummary, Summary, TensorSummary};
 pub use tensorkiln_ir::{self as ir, Selection};
 pub use tensorkiln_nn as nn;
 pub use tensorkiln_passes::to_tfl::Rnn;
@@ -70,6 +72,6 @@ pub use tensorkiln_tfl::kernels::{Month, Release};
 pub use tensorkiln_tfl::target::Target;
 pub use tflite_convert::TfliteConvertOptions;
 pub use verify::{
-    ChildRuntime, Culprit, Finding, Invocation, Mismatch, OutputNoise, RecordedCall, Recording,
-    Runtime, RuntimeCheck, RuntimeError, Trial, Verification, Verified,
+    ChildRuntime, Culprit, Finding, Invocation, Mismatch, OutputNoise, Perplexity, RecordedCall,
+    Recording, Runtime, RuntimeCheck, RuntimeError, Trial, Verification, Verified,
 };

@@ -18,6 +18,9 @@ pub enum Format {
     /// A `.tflite` file.
     #[default]
     Tflite,
+    /// A `.litertlm` bundle, which has a language model's `.tflite` file with its tokenizer and chat template.
+    #[cfg(feature = "language")]
+    Litertlm,
     /// StableHLO as text.
     #[cfg(feature = "stablehlo")]
     StablehloText,
@@ -62,9 +65,33 @@ impl Format {
             (Language::Stablehlo, ..) => Err(Diagnostic::options(
                 "end the output in .mlir for text, or in .mlirbc for a portable artifact",
             )),
+            #[cfg(feature = "language")]
+            (Language::Tflite, Some("litertlm"), _) => Ok(Self::Litertlm),
             (Language::Tflite, ..) => Ok(Self::Tflite),
         }
     }
+
+    /// Whether it is a `.tflite` file, bare or in a bundle.
+    pub(crate) fn is_for_litert(self) -> bool {
+        match self {
+            Self::Tflite => true,
+            #[cfg(feature = "language")]
+            Self::Litertlm => true,
+            #[cfg(feature = "stablehlo")]
+            Self::StablehloText | Self::StablehloArtifact(_) => false,
+        }
+    }
+}
+
+/// The signatures that the language model of a Hugging Face folder gets.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Decoding {
+    /// The most tokens of a prompt and its replies together. The default is 2,048, or the model's own limit if that
+    /// is lower.
+    pub context_length: Option<usize>,
+    /// How many tokens each prefill signature takes. The default is 128 and 32.
+    pub prefill_lengths: Vec<usize>,
 }
 
 /// Follows a conversion, to show or to time it.
@@ -94,6 +121,8 @@ pub struct Options {
     /// The inputs and outputs of a `.tflite` file whose axis 1 moves to the end, by name. Input shapes
     /// are given in the source's layout, and calibration samples in the new one.
     pub channels_last: Vec<String>,
+    /// The cache and the signatures of a language model.
+    pub decoding: Decoding,
     /// How to quantize.
     pub quantization: Quantization,
     /// Where a `.tflite` file is to run.
@@ -123,7 +152,7 @@ impl Options {
     /// Fails if they contradict each other.
     pub fn check(&self) -> Result<(), Diagnostic> {
         let Self { deployment, quantization, .. } = self;
-        let is_tflite = self.format == Format::Tflite;
+        let is_tflite = self.format.is_for_litert();
         let has_samples = quantization.calibration.is_some();
         let needs_micro = deployment.max_ram.is_some() || deployment.op_resolver.is_some();
         let problem = if !is_tflite && (self.rnn != Rnn::Loop || self.allow_custom_ops) {

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_tool::output::Staged;
 
 use crate::{Accuracy, Error, Report, Summary};
@@ -69,6 +70,30 @@ impl<'a> Output<'a> {
                 filled.map_err(|cause| Error::Write { path: "the output".into(), cause })
             }
         }
+    }
+}
+
+/// The bytes around a model in its file. The default leaves it bare.
+#[derive(Default)]
+pub(crate) struct Envelope {
+    pub(crate) before: Vec<Bytes>,
+    pub(crate) after: Vec<Bytes>,
+}
+
+impl Envelope {
+    pub(crate) fn size(&self) -> u64 {
+        self.before.iter().chain(&self.after).map(|bytes| bytes.len() as u64).sum()
+    }
+
+    /// Writes the whole file, in which `fill` gives the model.
+    pub(crate) fn write(
+        &self,
+        out: &mut (dyn Write + Send),
+        fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.before.iter().try_for_each(|bytes| out.write_all(bytes))?;
+        fill(out)?;
+        self.after.iter().try_for_each(|bytes| out.write_all(bytes))
     }
 }
 

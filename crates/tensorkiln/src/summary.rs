@@ -33,6 +33,40 @@ pub struct Summary {
     pub report: Option<Report>,
     /// How the file agrees with its source, if that was checked.
     pub verified: Option<Verified>,
+    /// What the file holds beside the model, if it is a `.litertlm` bundle.
+    pub bundle: Option<BundleSummary>,
+}
+
+/// What a `.litertlm` bundle holds beside its model.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BundleSummary {
+    /// What each section is, in the file's order.
+    pub sections: Vec<String>,
+    /// The most tokens of a prompt and its replies together, if the bundle says.
+    pub context_length: Option<usize>,
+    /// What the runtime puts before the first prompt: a token's number, or text in quotes.
+    pub start_token: Option<String>,
+    /// What ends a reply, likewise.
+    pub stop_tokens: Vec<String>,
+    /// The Jinja template that makes a prompt of messages.
+    pub chat_template: Option<String>,
+}
+
+impl fmt::Display for BundleSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let template = if self.chat_template.is_some() { "a" } else { "no" };
+        writeln!(
+            f,
+            "bundle    {}, with {template} chat template",
+            printable(&self.sections.join(", "))
+        )?;
+        self.context_length
+            .iter()
+            .try_for_each(|length| writeln!(f, "context   {length} tokens"))?;
+        writeln!(f, "start     {}", self.start_token.as_deref().unwrap_or("no token"))?;
+        writeln!(f, "stop      {}", self.stop_tokens.join(", "))
+    }
 }
 
 /// The interface of one subgraph.
@@ -82,9 +116,9 @@ impl fmt::Display for GraphSummary {
             writeln!(f, "signature {}", printable(signature))?;
         }
         for (role, tensors) in [("input", &self.inputs), ("output", &self.outputs)] {
-            for TensorSummary { name, ty } in tensors {
+            for (name, ty) in abridged(tensors) {
                 let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
-                write!(f, "{role:<9} {}: {}{shape}", printable(name), ty.stored().element())?;
+                write!(f, "{role:<9} {}: {}{shape}", printable(&name), ty.stored().element())?;
                 if let Some(mapping) = ty.quantization().and_then(|uniform| uniform.mappings.only())
                 {
                     write!(
@@ -98,6 +132,19 @@ impl fmt::Display for GraphSummary {
         }
         Ok(())
     }
+}
+
+/// The names and types of `tensors`. A long run that differs only in a number, as the layers' caches do, is one entry.
+fn abridged(tensors: &[TensorSummary]) -> Vec<(String, Type)> {
+    const MAX_LISTED: usize = 8;
+    let stem = |tensor: &TensorSummary| tensor.name.trim_end_matches(char::is_numeric).to_owned();
+    let entries = |run: &[TensorSummary]| match run {
+        [first, .., last] if run.len() > MAX_LISTED => {
+            vec![(format!("{} to {}", first.name, last.name), first.ty)]
+        }
+        _ => run.iter().map(|tensor| (tensor.name.clone(), tensor.ty)).collect(),
+    };
+    tensors.chunk_by(|a, b| a.ty == b.ty && stem(a) == stem(b)).flat_map(entries).collect()
 }
 
 impl Summary {
@@ -137,6 +184,7 @@ impl Summary {
             accuracy: None,
             report: None,
             verified: None,
+            bundle: None,
         }
     }
 
@@ -172,6 +220,7 @@ impl fmt::Display for Summary {
             self.ops.iter().map(|(name, count)| format!("{count} {name}")).collect();
         let total: usize = self.ops.iter().map(|(_, count)| count).sum();
         writeln!(f, "ops       {total}{}{}", if total == 0 { "" } else { ": " }, kinds.join(", "))?;
+        self.bundle.iter().try_for_each(|bundle| write!(f, "{bundle}"))?;
         write!(f, "size      {}", Size(self.size))?;
         self.min_runtime_version
             .iter()

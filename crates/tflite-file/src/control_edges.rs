@@ -10,7 +10,7 @@ use tensorkiln_tfl::builtin::Builtin;
 
 use crate::ReadError;
 use crate::details::{self, OpDetails};
-use crate::read::table::unsupported;
+use crate::flatbuffer::unsupported;
 
 pub(crate) const ENTRY: &str = "model_control_dependencies";
 const VERSION: usize = 1;

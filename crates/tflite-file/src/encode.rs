@@ -3,6 +3,8 @@
 use std::iter::zip;
 
 use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
+use rustc_hash::FxHashMap;
+use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Attr, Attrs, Dense};
 use tensorkiln_tfl::builtin::Opcode;
@@ -13,6 +15,7 @@ use crate::options::Field;
 use crate::schema::{self, slot};
 
 type Table = WIPOffset<TableFinishedWIPOffset>;
+type SharedScales = FxHashMap<&'static Uniform, Option<Table>>;
 
 /// Writes a table with the given fields, which are evaluated first because tables cannot nest.
 /// A field written `NAME?: option` is left out if it is `None`.
@@ -85,7 +88,9 @@ pub(crate) fn encode(
         .iter()
         .map(|(code, name, version)| operator_code(b, *code, name.as_deref(), *version))
         .collect();
-    let subgraphs: Vec<_> = model.subgraphs.iter().map(|graph| subgraph(b, graph)).collect();
+    let scales = &mut SharedScales::default();
+    let subgraphs: Vec<_> =
+        model.subgraphs.iter().map(|graph| subgraph(b, graph, scales)).collect();
     let mut signed = Vec::from_iter(model.subgraphs.iter().zip(0..));
     signed.sort_by_key(|(graph, _)| graph.signature_details.position);
     let signatures: Vec<_> =
@@ -127,10 +132,10 @@ fn operator_code(
     })
 }
 
-fn subgraph(b: &mut FlatBufferBuilder<'_>, graph: &Subgraph) -> Table {
+fn subgraph(b: &mut FlatBufferBuilder<'_>, graph: &Subgraph, scales: &mut SharedScales) -> Table {
     let indices =
         |ports: &[(String, i32)]| ports.iter().map(|&(_, index)| index).collect::<Vec<_>>();
-    let tensors: Vec<_> = graph.tensors.iter().map(|entry| tensor(b, entry)).collect();
+    let tensors: Vec<_> = graph.tensors.iter().map(|entry| tensor(b, entry, scales)).collect();
     let operators: Vec<_> = graph.operators.iter().map(|entry| operator(b, entry)).collect();
     table!(
         b,
@@ -145,7 +150,7 @@ fn subgraph(b: &mut FlatBufferBuilder<'_>, graph: &Subgraph) -> Table {
     )
 }
 
-fn tensor(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Table {
+fn tensor(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor, scales: &mut SharedScales) -> Table {
     let sizes = tensor.sizes.as_deref().unwrap_or_default();
     // Until the caller resizes an input, every unknown size is 1, or what the source had.
     let fits = |shape: &Vec<i32>| {
@@ -171,11 +176,28 @@ fn tensor(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Table {
         TYPE: tensor.ty,
         HAS_RANK: tensor.sizes.is_some();
         SHAPE_SIGNATURE?: sizes.contains(&-1).then(|| b.create_vector(sizes)),
-        QUANTIZATION?: quantization(b, tensor),
+        QUANTIZATION?: shared_quantization(b, tensor, scales),
         IS_VARIABLE?: tensor.is_variable.then_some(true),
         SPARSITY?: tensor.sparsity.as_ref().map(|stored| sparsity(b, stored)),
         VARIANT_TYPES?: (!held.is_empty()).then(|| b.create_vector(&held)),
     })
+}
+
+/// Tensors with the same scales per channel share their table, as the signatures that read one weight do.
+fn shared_quantization(
+    b: &mut FlatBufferBuilder<'_>,
+    tensor: &Tensor,
+    scales: &mut SharedScales,
+) -> Option<Table> {
+    let has_ranges =
+        tensor.details.as_ref().is_some_and(|own| own.min.is_some() || own.max.is_some());
+    match tensor
+        .quantization
+        .filter(|own| own.axis.is_some() && own.blocks.is_none() && !has_ranges)
+    {
+        Some(uniform) => *scales.entry(uniform).or_insert_with(|| quantization(b, tensor)),
+        None => quantization(b, tensor),
+    }
 }
 
 fn quantization(b: &mut FlatBufferBuilder<'_>, tensor: &Tensor) -> Option<Table> {

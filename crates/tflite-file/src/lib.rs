@@ -24,6 +24,7 @@ mod contents;
 mod control_edges;
 mod details;
 mod encode;
+pub mod flatbuffer;
 mod layout;
 mod model;
 mod options;

@@ -1,6 +1,5 @@
 //! The positions of the fields that are used in the tables of LiteRT's schema.
 
-use flatbuffers::VOffsetT;
 use tensorkiln_ir::Type;
 use tensorkiln_ir::dialects::tf_type::TfType;
 use tensorkiln_ir::tensor::DType;
@@ -8,10 +7,7 @@ use tensorkiln_ir::tensor::DType;
 pub(crate) const IDENTIFIER: &str = "TFL3";
 pub(crate) const VERSION: u32 = 3;
 
-/// Where a table's index keeps field number `field`: after two sizes, in two bytes each.
-pub(crate) const fn slot(field: usize) -> VOffsetT {
-    (4 + 2 * field) as VOffsetT
-}
+pub(crate) use crate::flatbuffer::slot;
 
 macro_rules! tables {
     ($($table:ident { $($field:ident = $number:literal),* })*) => {$(

@@ -9,7 +9,7 @@ use tensorkiln_tfl::SPARSITY;
 
 use crate::ReadError;
 use crate::details::{Level, Sparsity};
-use crate::read::table::{Result, corrupt, entry, unsupported};
+use crate::flatbuffer::{Result, corrupt, entry, unsupported};
 
 /// Sparsity must not turn a small file into any amount of memory.
 const MAX_GROWTH: usize = 1000;

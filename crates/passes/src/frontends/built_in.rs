@@ -1,4 +1,4 @@
-//! The passes of StableHLO, TensorFlow and LiteRT as sources.
+//! The passes of StableHLO, TensorFlow, LiteRT and decoders of `nn` ops as sources.
 
 use super::FrontendPasses;
 
@@ -14,6 +14,8 @@ pub(super) const ALL: &[FrontendPasses] = &[
     stablehlo::XLA_CALL_MODULE,
     #[cfg(feature = "to-tfl")]
     tflite::PASSES,
+    #[cfg(feature = "to-tfl")]
+    decoders::PASSES,
 ];
 
 #[cfg(feature = "to-stablehlo")]
@@ -126,6 +128,26 @@ mod tflite {
         passes: |phase, backend| match (phase, backend) {
             (Normalize, Stablehlo | Native) => passes![INLINE_COMPOSITES],
             (Legalize, Tflite(_)) => passes![UNPIN],
+            _ => passes![],
+        },
+    };
+}
+
+#[cfg(feature = "to-tfl")]
+mod decoders {
+    use tensorkiln_ir::{Op, passes};
+    use tensorkiln_tfl::target::Target;
+
+    use crate::frontends::{Backend::*, FrontendPasses, Phase::*};
+    use crate::to_tfl::OUTLINE_COMPOSITES;
+
+    /// LiteRT-LM's accelerator has the kernels of these composites. Other models get none unless they state them.
+    pub(super) const PASSES: FrontendPasses = FrontendPasses {
+        owns: |op| op == tensorkiln_nn::CacheAttention::def(),
+        passes: |phase, backend| match (phase, backend) {
+            (Legalize, Tflite(settings)) => {
+                passes![OUTLINE_COMPOSITES].only_if(settings.targets.contains(&Target::Gpu))
+            }
             _ => passes![],
         },
     };

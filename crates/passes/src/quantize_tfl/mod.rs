@@ -40,6 +40,9 @@ pub struct LiteRt;
 /// A rule that gives what replaces the one result of its root.
 type Rule<'a> = &'a dyn Fn(&mut Rewriter, Scheme) -> Replaced;
 
+/// How many ops that only move elements are followed from an angle to its sine.
+const MAX_MOVES: usize = 8;
+
 /// Tries each rule in turn on all ops. The driver of plain rules cannot pass them a layer's scheme.
 fn rewrite(ir: &mut Ir, layers: &Layers, rules: &[Rule]) -> Result<(), Diagnostics> {
     for rule in rules {
@@ -128,6 +131,24 @@ impl Backend for LiteRt {
 
     fn halves_all_or_none(&self, ir: &Ir, op: OpId) -> bool {
         Kernel::of(ir.def(op)).is_some_and(Kernel::needs_like_bias)
+    }
+
+    fn computes_angles(&self, ir: &Ir, op: OpId) -> bool {
+        let users = |op| ir.results(op).iter().flat_map(|&result| ir.users(result));
+        let mut reached = Vec::from_iter(users(op));
+        for next in 0..MAX_MOVES {
+            let Some(&user) = reached.get(next) else { break };
+            match Opcode::of(ir, user) {
+                Some(Opcode::Sin | Opcode::Cos) => return true,
+                Some(
+                    Opcode::Concatenation | Opcode::Reshape | Opcode::Tile | Opcode::Transpose,
+                ) => {
+                    reached.extend(users(user));
+                }
+                _ => {}
+            }
+        }
+        false
     }
 
     fn kind_of_integers(&self, ir: &Ir, op: OpId) -> Option<OutputKind> {

@@ -1,6 +1,8 @@
 //! From the ops of any dialect to LiteRT's: `nn` ops become its kernels, and all others their definitions.
 
+mod cache;
 mod channels_last;
+mod composites;
 #[cfg(any(feature = "aten-to-tfl", feature = "onnx-to-tfl"))]
 pub(crate) mod kernels;
 mod layers;
@@ -12,6 +14,7 @@ mod state;
 pub(crate) mod suppression;
 
 pub use channels_last::{CHANNELS_LAST, ChannelsLast};
+pub use composites::OUTLINE_COMPOSITES;
 pub use norm::CANONICALIZE_NORMS;
 #[cfg(any(feature = "aten-to-tfl", feature = "onnx-to-tfl", feature = "stablehlo-to-tfl"))]
 pub(crate) use padding::pad_or_trim;
@@ -73,7 +76,12 @@ pub static LEGALIZE: Pass = Pass::new(
     Anchor::Function,
     "Convert nn ops, and any op that has a definition, to tfl ops",
     |ir, function, context| {
-        let rules = [layers::rules(), state::rules(), rules![norm::lower, lower_by_definition]];
+        let rules = [
+            cache::rules(),
+            layers::rules(),
+            state::rules(),
+            rules![norm::lower, lower_by_definition],
+        ];
         context.convert(ir, function, rules.into_iter().flatten().collect())
     },
 );
@@ -94,7 +102,13 @@ pub(crate) fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
 }
 
 pub(crate) fn register(registry: Registry) -> Registry {
-    let own =
-        [&PIPELINE, &LEGALIZE, &CANONICALIZE_NORMS, &quantize_tfl::DECLARE_SCALES, &QUANTIZE_TFL];
+    let own = [
+        &PIPELINE,
+        &LEGALIZE,
+        &CANONICALIZE_NORMS,
+        &OUTLINE_COMPOSITES,
+        &quantize_tfl::DECLARE_SCALES,
+        &QUANTIZE_TFL,
+    ];
     registry.with_dialect(&tfl::DIALECT).with_passes(&own).with_passes(stages::ALL)
 }

@@ -11,7 +11,7 @@ use tensorkiln_ir::tensor::{Dim, Identity, Tensor, Term};
 use tensorkiln_ir::{Ir, OpId, Type, Use, Value};
 
 use crate::groups::replace_constant;
-use crate::layers::{channel_count, computing_ops, tensor_name};
+use crate::layers::{channel_count, tensor_name};
 use crate::weights::Runs;
 use crate::{Layers, Quantizer, Result, WeightFormat, Weights, samples};
 use lockstep::Lockstep;
@@ -28,7 +28,6 @@ pub(crate) struct Compensator<'a> {
     /// The weights that are looked up. Until it has been tried, each has the dense layer that shares it, if one does.
     tables: FxHashMap<Identity, Option<(OpId, Weights)>>,
     done: FxHashMap<(Identity, WeightFormat), (Uniform, Tensor)>,
-    total: usize,
     /// The layers that have too few samples.
     pub(crate) starved: Vec<String>,
 }
@@ -48,10 +47,8 @@ impl<'a> Compensator<'a> {
     pub(crate) fn new(quantizer: &'a Quantizer<'a>, ir: &Ir, layers: &Layers) -> Option<Self> {
         (is_needed(layers) && !samples::has_state(ir)).then_some(())?;
         let tables = tables::with_products(ir, quantizer.backend, layers);
-        let ops = computing_ops(ir).into_iter();
-        let total = ops.map(|op| quantizer.backend.weights(ir, op).len()).sum();
         let (running, moments, done, starved) = Default::default();
-        Some(Self { quantizer, ir: ir.clone(), running, moments, tables, done, total, starved })
+        Some(Self { quantizer, ir: ir.clone(), running, moments, tables, done, starved })
     }
 
     /// The type for the `weights` of `op`, and floats that it holds exactly. `None` leaves them to plain rounding.
@@ -65,7 +62,6 @@ impl<'a> Compensator<'a> {
     ) -> Result<Option<(Uniform, Tensor)>> {
         let key = (weights.identity(), format);
         if !self.done.contains_key(&key) && is_wanted(format) {
-            (self.quantizer.progress)("rounding weights", self.done.len(), self.total)?;
             let fitted = match self.tables.get_mut(&key.0).map(Option::take) {
                 None => self.fit(op, roles, weights, format)?,
                 Some(None) => None,

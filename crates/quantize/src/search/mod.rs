@@ -77,7 +77,9 @@ pub(crate) fn run(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Result
         recurrence::raises(&named, quantizer.backend, &layers)
     };
     let mut unused = Vec::new();
-    if !is_measured && by_default {
+    if let Some(precedent) = quantizer.precedent {
+        raises.extend(precedent.raises_for(&named, quantizer.backend, &layers));
+    } else if !is_measured && by_default {
         raises.extend(recalled(quantizer, source, &layers));
         unused
             .extend(quantizer.statistics.raised.keys().filter(|name| !raises.contains_key(*name)));

@@ -67,12 +67,20 @@ impl Store<'_> {
         let fitted = compensator
             .map(|compensator| compensator.round(op, roles, weights, format))
             .transpose()?;
-        let Some((uniform, moved)) = fitted.flatten() else {
-            let name = || self.ir.location(op).name().unwrap_or_default().to_owned();
-            let runs = Runs::of(weights, roles.axis, format.granularity)?;
-            return runs.choose(format, &[]).ok_or_else(|| Error::NotFinite(name()));
+        let key = (weights.identity(), format, roles.axis);
+        let fitted = fitted.flatten().map(|(uniform, moved)| (uniform, Some(moved)));
+        let (uniform, moved) = match fitted.or_else(|| self.choices.types.get(&key).cloned()) {
+            Some(chosen) => chosen,
+            None => {
+                let name = || self.ir.location(op).name().unwrap_or_default().to_owned();
+                let runs = Runs::of(weights, roles.axis, format.granularity)?;
+                (runs.choose(format, &[]).ok_or_else(|| Error::NotFinite(name()))?, None)
+            }
         };
-        replace_constant(self.ir, self.plan.backend, Use::new(op, roles.operand), moved);
+        self.choices.types.insert(key, (uniform.clone(), moved.clone()));
+        if let Some(moved) = moved {
+            replace_constant(self.ir, self.plan.backend, Use::new(op, roles.operand), moved);
+        }
         Ok(uniform)
     }
 
@@ -95,6 +103,7 @@ impl Store<'_> {
                 (format, self.plan.is_lossless && self.declared.is_dynamic, 0)
             }
             Scheme::Float => return Ok(()),
+            Scheme::Half if self.plan.backend.computes_angles(self.ir, op) => return Ok(()),
             Scheme::Half => {
                 let fits = |tensor: &Tensor| {
                     let slabs = tensor.unrepeated().slabs();
@@ -174,9 +183,7 @@ impl Store<'_> {
             let is_misread = self.plan.backend.misreads(self.ir, op, &uniform);
             let used = Use::new(op, roles.operand);
             let element = Type::dialect(uniform);
-            if let Some((at, bias)) = roles
-                .bias
-                .and_then(|at| Some((at, self.corrected_bias(op, &weights, element, roles)?)))
+            if let Some((at, bias)) = roles.bias.zip(self.float_bias(op, &weights, element, roles))
             {
                 let stored = Tensor::vector(DType::F32, bias);
                 self.set_bias(Use::new(op, at), stored, DType::F32.into());
@@ -188,6 +195,23 @@ impl Store<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The corrected bias of an op that runs on floats, which may be that of the precedent.
+    fn float_bias(
+        &mut self,
+        op: OpId,
+        weights: &Tensor,
+        element: Type,
+        roles: Weights,
+    ) -> Option<Vec<f64>> {
+        let own = self.ir.constant(self.ir.operands(op)[roles.bias?])?;
+        let key = (weights.identity(), own.identity().into());
+        let corrected = match self.plan.precedent {
+            Some(precedent) => precedent.biases.get(&key).cloned(),
+            None => self.corrected_bias(op, weights, element, roles),
+        };
+        corrected.inspect(|bias| _ = self.choices.biases.insert(key, bias.clone()))
     }
 
     /// The format of 4 bits in which the model had `weights`, with their type in it.

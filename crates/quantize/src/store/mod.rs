@@ -12,9 +12,10 @@ use crate::Declared;
 use crate::compensate::Compensator;
 use crate::groups::{Groups, operand};
 use crate::layers::{is_control_flow, is_entry, is_exit, is_float, tensor_name};
+use crate::precedent::Choices;
 use crate::quantizer::listing;
 use crate::ties::{Kernels, Width};
-use crate::{Backend, Error, IoType, Layers, Range, Result, Scheme};
+use crate::{Backend, Error, IoType, Layers, Progress, Range, Result, Scheme};
 
 /// Kernels multiply by the ratio of their operands' scales to their result's, and take none above twice this.
 const MAX_RESCALING: f64 = 120.0;
@@ -34,6 +35,9 @@ pub(crate) struct Plan<'a> {
     pub(crate) compensator: Option<Compensator<'a>>,
     /// The input that each output is fed back to. It gets the type of that.
     pub(crate) fed_back: FxHashMap<Use, Value>,
+    /// What was chosen for another program with the same weights.
+    pub(crate) precedent: Option<&'a Choices>,
+    pub(crate) progress: Progress<'a>,
 }
 
 pub(crate) struct Store<'a> {
@@ -45,6 +49,7 @@ pub(crate) struct Store<'a> {
     converted: FxHashMap<(Value, Type), Value>,
     /// Functions that share weights go on sharing them.
     constants: FxHashMap<(Identity, Type), Tensor>,
+    choices: Choices,
     /// The layers whose weights had a grid that kernels cannot take.
     regridded: Vec<String>,
     /// The layers whose kernels need wider weights than were asked for.
@@ -52,12 +57,23 @@ pub(crate) struct Store<'a> {
 }
 
 impl<'a> Store<'a> {
-    /// Carries out `plan`, and gives remarks on the weights that could not be stored as it says.
-    pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<Vec<String>> {
+    /// Carries out `plan`, and gives its choices, with remarks on the weights that could not be stored as it says.
+    pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<(Choices, Vec<String>)> {
         let declared = Declared::of(ir);
         let (elements, converted, constants, regridded, widened) = Default::default();
-        let mut store =
-            Self { ir, plan, declared, elements, converted, constants, regridded, widened };
+        let types = plan.precedent.map(|precedent| precedent.types.clone()).unwrap_or_default();
+        let choices = Choices { types, ..Choices::default() };
+        let mut store = Self {
+            ir,
+            plan,
+            declared,
+            elements,
+            converted,
+            constants,
+            choices,
+            regridded,
+            widened,
+        };
         let ir = &*store.ir;
         let floats = |op| {
             (
@@ -68,7 +84,8 @@ impl<'a> Store<'a> {
             )
         };
         let ops: Vec<(OpId, Vec<usize>)> = ir.walk(ir.root()).into_iter().map(floats).collect();
-        for (op, floats) in &ops {
+        for (done, (op, floats)) in ops.iter().enumerate() {
+            (store.plan.progress)("quantizing weights", done, ops.len())?;
             store.op(*op, floats)?;
         }
         for (op, _) in ops {
@@ -94,7 +111,7 @@ impl<'a> Store<'a> {
                 listing(remark, &compensator.starved)
             }),
         ];
-        Ok(remarks.into_iter().flatten().collect())
+        Ok((store.choices, remarks.into_iter().flatten().collect()))
     }
 
     /// `floats` are the positions of the operands that were floats.

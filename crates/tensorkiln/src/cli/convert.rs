@@ -12,12 +12,13 @@ use super::selection::SelectionFlags;
 use super::tflite_convert::{ModelFlags, TfliteConvertFlags};
 use super::trace::TraceFlags;
 use super::{Failure, choice, print, usage, with_flags};
-use crate::{Compiler, Format, Input, Language, Options, Rnn, Runtime, Verification};
+use crate::{Compiler, Decoding, Format, Input, Language, Options, Rnn, Runtime, Verification};
 
 const EXAMPLES: &str = "\
 Examples:
   tensorkiln convert my_model -o model.tflite --verify
   tensorkiln convert my_model -o model.tflite --quantize int8 --calibration samples.npz
+  tensorkiln convert SmolLM2-135M-Instruct -o model.litertlm --quantize dynamic-int8
   tensorkiln convert encode=encoder.pt2 decode=decoder.pt2 -o model.tflite
   tensorkiln convert graph.pb -o model.tflite --outputs logits --input-shape image=1,224,224,3
   tensorkiln convert model.mlirbc -o model.tflite --target micro --c-array model.cc
@@ -26,11 +27,11 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Arguments {
-    /// A SavedModel's folder, a frozen GraphDef, a .pt2, .onnx or .tflite file, or StableHLO or other MLIR, as text or
-    /// bytecode. Several, each written KEY=INPUT, become the signatures of one file
+    /// A SavedModel's folder, a language model's Hugging Face folder, a frozen GraphDef, a .pt2, .onnx, .tflite or
+    /// .litertlm file, or StableHLO or other MLIR, as text or bytecode. Several, each written KEY=INPUT, become the signatures of one file
     #[arg(required_unless_present_any = ["verify", "ModelFlags"], conflicts_with = "ModelFlags")]
     input: Vec<PathBuf>,
-    /// The file to write
+    /// The file to write. For a language model, one that ends in .litertlm is a bundle for LiteRT-LM
     #[arg(short, long, alias = "output_file")]
     output: PathBuf,
     #[command(flatten)]
@@ -55,7 +56,8 @@ struct OptionFlags {
     /// Write TensorFlow and ONNX ops of unknown kinds as custom ops, for the application to register
     #[arg(long)]
     allow_custom_ops: bool,
-    /// Write the file only if it computes what the source does, on these inputs or on random ones
+    /// Write the file only if it computes what the source does, on these inputs or on random ones. A language model
+    /// takes a text file
     #[arg(long, value_name = "FILE.npz")]
     verify: Option<Option<PathBuf>>,
     /// Move axis 1 of this input or output to the end, as from NCHW to NHWC; may be repeated
@@ -68,7 +70,20 @@ struct OptionFlags {
     #[command(flatten)]
     deployment: DeploymentFlags,
     #[command(flatten)]
+    decoding: DecodingFlags,
+    #[command(flatten)]
     tflite_convert: TfliteConvertFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Language models")]
+struct DecodingFlags {
+    /// The most tokens of a prompt and its replies together [default: 2048, or the model's own limit if that is lower]
+    #[arg(long, value_name = "N")]
+    context_length: Option<usize>,
+    /// How many tokens each prefill signature takes [default: 128,32]
+    #[arg(long, value_name = "N,N", value_delimiter = ',')]
+    prefill_lengths: Vec<usize>,
 }
 
 pub(super) fn run(
@@ -129,6 +144,10 @@ impl OptionFlags {
                 .verify
                 .map(|inputs| inputs.map_or(Verification::Random, Verification::Inputs)),
             selection: self.selection.into(),
+            decoding: Decoding {
+                context_length: self.decoding.context_length,
+                prefill_lengths: self.decoding.prefill_lengths,
+            },
             quantization: self.quantization.try_into()?,
             deployment: self.deployment.into(),
             ..Options::default()

@@ -16,7 +16,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Arguments {
-    /// A .tflite file, or any other model, which is described as `convert` writes it
+    /// A .tflite file, a .litertlm bundle, or any other model, which is described as `convert` writes it
     model: PathBuf,
     /// Print JSON
     #[arg(long)]

@@ -96,7 +96,7 @@ fn command() -> Command {
         .subcommands([
             subcommand(
                 "convert",
-                "Convert a model to .tflite or StableHLO",
+                "Convert a model to .tflite, .litertlm or StableHLO",
                 convert::Arguments::augment_args as fn(_) -> _,
             ),
             subcommand(

@@ -21,7 +21,8 @@ pub(super) struct QuantizationFlags {
     /// Give the weights of these layers one scale, instead of one per channel
     #[arg(long, value_name = "LAYERS", value_parser = choice::<PerTensor>())]
     per_tensor: Option<PerTensor>,
-    /// Samples of the inputs: an .npz file with an array per input, an .npy file, or a folder of either
+    /// Samples of the inputs: an .npz file with an array per input, an .npy file, or a folder of either. A language
+    /// model takes a text file
     #[arg(long, value_name = "PATH")]
     calibration: Option<PathBuf>,
     /// An output that is the next call's input, as a streaming model's state is; samples then need no such array

@@ -2,14 +2,13 @@
 
 #[cfg(feature = "stablehlo")]
 mod stablehlo;
+mod write;
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use tensorkiln_ir::pass::Pipeline;
-use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::transforms::PROPAGATE_SHAPES;
 use tensorkiln_ir::{Ir, passes};
 use tensorkiln_passes::frontends::Frontends;
@@ -18,11 +17,11 @@ use tensorkiln_passes::{pipelines, stages};
 use tensorkiln_tfl as tfl;
 
 use crate::compiler::Opened;
-use crate::output::{Files, Outcome, Output, SideFile, check_paths};
+use crate::output::{Outcome, Output, SideFile, check_paths};
 use crate::progress::Progress;
-use crate::quantization::Quantizing;
-use crate::verify::{Conversion, Original};
-use crate::{Compiler, Error, Format, Input, Options, Rnn, Summary, Verified};
+use crate::quantization::{Done, Quantizing};
+use crate::verify::{Check, Conversion, Original};
+use crate::{Compiler, Decoding, Error, Input, Options, Rnn, Summary};
 
 /// Converts the model at `input` to a file at `output`, with the default [`Compiler`]. On an error, whatever was
 /// at `output` stays as it was.
@@ -92,70 +91,111 @@ fn check_files(model: &Opened, output: Option<&Path>, options: &Options) -> Resu
     beside.iter().try_for_each(SideFile::check_replaces_only_its_own)
 }
 
-struct Job<'a> {
+pub(crate) struct Job<'a> {
     compiler: &'a Compiler,
-    path: &'a Path,
-    options: &'a Options,
-    progress: Arc<Progress>,
+    pub(crate) path: &'a Path,
+    pub(crate) options: &'a Options,
+    pub(crate) progress: Arc<Progress>,
 }
 
-/// What is known of a model once it is read.
-struct Origin<'a> {
-    ir: &'a Ir,
-    frontends: Frontends,
+/// How a program came to be, as far as that decides its passes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reading {
     /// Whether it has the ops of a `.tflite` file already.
     is_tflite: bool,
     /// Whether its inputs were given shapes, which must then be propagated.
     refines: bool,
 }
 
+/// What is known of a model once it is read.
+struct Origin<'a> {
+    ir: &'a Ir,
+    frontends: Frontends,
+    reading: Reading,
+}
+
+/// A program that the pipeline has run on.
+pub(crate) struct Lowered<'a> {
+    pub(crate) ir: Ir,
+    pub(crate) quantized: Option<Done>,
+    pub(crate) outcome: Outcome,
+    /// The program before, if it is needed for a comparison.
+    original: Option<Original<'a>>,
+    pipeline: Pipeline,
+}
+
 impl Job<'_> {
     fn run(&self, model: Opened, output: Output<'_>) -> Result<Summary, Error> {
         let Self { compiler, path, options, .. } = *self;
         self.progress.begin("reading");
+        #[cfg(feature = "language")]
+        if model.is_decoder() {
+            return self.convert_folder(output);
+        }
+        if options.decoding != Decoding::default() {
+            let problem =
+                "`context_length` and `prefill_lengths` apply only to a Hugging Face folder";
+            return Err(Error::unsuitable(path, problem, "leave them out"));
+        }
+        #[cfg(feature = "language")]
+        let bundle = self.bundle_for(model.file().map(|(_, source)| source))?;
+        #[cfg(not(feature = "language"))]
+        let bundle = None;
         let is_file = model.is_tflite();
         let is_linked = model.is_linked();
         let read = || model.load_with_notes(compiler.registry(), &options.selection);
-        let (mut ir, mut notes) = self.timed("read", read)?;
+        let (mut ir, notes) = self.timed("read", read)?;
         let batch_notes = options.deployment.fix_batch(&mut ir);
-        let origin = Origin {
-            ir: &ir,
-            frontends: compiler.frontends_of(&ir),
+        let reading = Reading {
             is_tflite: is_file
                 || !is_linked
                     && ir.walk(ir.root()).into_iter().any(|op| ir.is::<tfl::PseudoQconst>(op)),
             refines: !options.selection.input_shapes.is_empty() || !batch_notes.is_empty(),
         };
-        notes.splice(..0, batch_notes);
 
-        self.progress.begin("converting");
         let quantizing = Quantizing::new(&options.quantization, path, &self.progress);
+        let Lowered { ir, quantized, mut outcome, original, pipeline } =
+            self.lower(ir, reading, quantizing, output.path().unwrap_or(path))?;
+        outcome.notes.extend(batch_notes.into_iter().chain(notes));
+        let float = quantized.map(|done| done.float);
+        let check = original
+            .and_then(|source| Conversion::new(compiler, path, options, source, pipeline, float));
+        let check = check.as_ref().map(|check| check as &dyn Check);
+        let summary = self.encode(&ir, output, bundle.as_ref(), check, &mut outcome)?;
+        outcome.conclude(summary)
+    }
+
+    /// Runs the pipeline on `ir`, and measures what quantizing has done to it. A report is named after `title`.
+    pub(crate) fn lower(
+        &self,
+        mut ir: Ir,
+        reading: Reading,
+        quantizing: Quantizing,
+        title: &Path,
+    ) -> Result<Lowered<'_>, Error> {
+        self.progress.begin("converting");
+        let quantizing = Arc::new(quantizing);
+        let origin = Origin { ir: &ir, frontends: self.compiler.frontends_of(&ir), reading };
         let pipeline = self.pipeline(&origin, &quantizing)?;
-        let is_compared = options.verify.is_some() || options.quantization.calibration.is_some();
+        let is_compared = self.options.verify.is_some() || quantizing.has_samples();
         let original = is_compared.then(|| Original {
             ir: origin.ir.clone(),
-            preparation: match origin.is_tflite {
-                true => passes![PROPAGATE_SHAPES].only_if(origin.refines),
+            preparation: match reading.is_tflite {
+                true => passes![PROPAGATE_SHAPES].only_if(reading.refines),
                 false => pipelines::to_runnable(&origin.frontends),
             },
-            channels_last: &options.channels_last,
+            channels_last: &self.options.channels_last,
         });
         let passed = self.apply(&pipeline, &mut ir);
         let quantized = quantizing.take()?;
         passed?;
 
-        let title = output.path().unwrap_or(path);
         let conclude = |done| quantizing.conclude(done, &ir, original.as_ref(), title);
-        let mut outcome = match &quantized {
+        let outcome = match &quantized {
             Some(done) => self.timed("measure", || conclude(done))?,
             None => Outcome::default(),
         };
-        outcome.notes.extend(notes);
-        let float = quantized.map(|done| done.float);
-        let check = original
-            .and_then(|source| Conversion::new(compiler, path, options, source, pipeline, float));
-        let summary = self.encode(&ir, output, check, &mut outcome)?;
-        outcome.conclude(summary)
+        Ok(Lowered { ir, quantized, outcome, original, pipeline })
     }
 
     fn pipeline(
@@ -164,13 +204,13 @@ impl Job<'_> {
         quantizing: &Arc<Quantizing>,
     ) -> Result<Pipeline, Error> {
         let Self { path, options, .. } = *self;
-        if !options.channels_last.is_empty() && options.format != Format::Tflite {
+        if !options.channels_last.is_empty() && !options.format.is_for_litert() {
             return Err(Error::unsuitable(
                 path,
                 "`channels_last` applies only when a .tflite file is written",
                 "leave it out",
             ));
-        } else if !options.channels_last.is_empty() && origin.is_tflite {
+        } else if !options.channels_last.is_empty() && origin.reading.is_tflite {
             let problem =
                 "`channels_last` cannot change a .tflite model, whose ops stay as they are";
             return Err(Error::unsuitable(
@@ -180,7 +220,7 @@ impl Job<'_> {
             ));
         }
         #[cfg(feature = "stablehlo")]
-        if options.format != Format::Tflite {
+        if !options.format.is_for_litert() {
             return self.pipeline_to_stablehlo(origin, quantizing);
         }
         let mut settings = Settings::default();
@@ -191,8 +231,8 @@ impl Job<'_> {
         settings.targets = options.deployment.targets.clone();
         settings.quantization = quantizing.setting();
         // A file's ops stay as they are. Its types may be stale, and its kernels take more than ours emit.
-        Ok(match origin.is_tflite && options.rnn == Rnn::Loop {
-            true => pipelines::rewriting(&settings, origin.refines),
+        Ok(match origin.reading.is_tflite && options.rnn == Rnn::Loop {
+            true => pipelines::rewriting(&settings, origin.reading.refines),
             false => pipelines::to_tflite(&origin.frontends, &settings),
         })
     }
@@ -236,50 +276,7 @@ impl Job<'_> {
         })
     }
 
-    /// Writes `ir` in the format that was asked for, and gives the summary of that.
-    fn encode(
-        &self,
-        ir: &Ir,
-        output: Output<'_>,
-        check: Option<Conversion<'_>>,
-        outcome: &mut Outcome,
-    ) -> Result<Summary, Error> {
-        let Self { path, options, .. } = *self;
-        #[cfg(feature = "stablehlo")]
-        if options.format != Format::Tflite {
-            return self.encode_stablehlo(ir, output, check, &mut outcome.files);
-        }
-        let layout = options.deployment.lay_out(ir, path, outcome)?;
-        let verified =
-            self.write(output, &mut outcome.files, check, layout.size(), |mut out| {
-                layout.write(&mut out)
-            })?;
-        Ok(Summary { verified, ..Summary::of_tflite(ir, &layout, options.rnn) })
-    }
-
-    /// Writes the `size` bytes that `fill` gives, provided that they pass the `check`.
-    fn write(
-        &self,
-        output: Output<'_>,
-        files: &mut Files,
-        check: Option<Conversion<'_>>,
-        size: u64,
-        fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
-    ) -> Result<Option<Verified>, Error> {
-        let watched = |out: &mut (dyn Write + Send)| fill(&mut self.progress.writing(out, size));
-        let Some(check) = check else {
-            return self.timed("write", || output.write(files, size, watched)).map(|()| None);
-        };
-        let mut memory = Vec::new();
-        self.timed("write", || Output::Memory(&mut memory).write(files, size, watched))?;
-        let bytes = Bytes::from(memory);
-        self.progress.begin("verifying");
-        let verified = self.timed("verify", || check.verify(&bytes))?;
-        output.write(files, size, |out| self.progress.writing(out, size).write_all(&bytes))?;
-        Ok(Some(verified))
-    }
-
-    fn timed<T>(&self, name: &'static str, step: impl FnOnce() -> T) -> T {
+    pub(crate) fn timed<T>(&self, name: &'static str, step: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = step();
         self.options

@@ -8,9 +8,9 @@ use tensorkiln_ir::text::{self, PrintOptions};
 use tensorkiln_passes::{pipelines, stages};
 
 use super::{Job, Origin};
-use crate::output::{Files, Output};
+use crate::output::{Envelope, Files, Output};
 use crate::quantization::Quantizing;
-use crate::verify::Conversion;
+use crate::verify::Check;
 use crate::{Error, Format, Summary};
 
 impl Job<'_> {
@@ -32,7 +32,10 @@ impl Job<'_> {
         let is_foreign = |op| tensorkiln_passes::to_stablehlo::is_foreign(ir, op);
         let converting = match ir.walk(ir.root()).into_iter().any(is_foreign) {
             true => pipelines::to_stablehlo(&origin.frontends),
-            false => pipelines::to_plain_stablehlo(&origin.frontends, quantizes || origin.refines),
+            false => pipelines::to_plain_stablehlo(
+                &origin.frontends,
+                quantizes || origin.reading.refines,
+            ),
         };
         let own = converting.stage(&stages::OPTIMIZE, [Pipeline::of(&self.options.passes)]);
         Ok(own.then(pipelines::quantizing_stablehlo(quantization).only_if(quantizes)))
@@ -42,7 +45,7 @@ impl Job<'_> {
         &self,
         ir: &Ir,
         output: Output<'_>,
-        check: Option<Conversion<'_>>,
+        check: Option<&dyn Check>,
         files: &mut Files,
     ) -> Result<Summary, Error> {
         let unconvertible = |errors| Error::Conversion { path: self.path.to_owned(), errors };
@@ -52,7 +55,9 @@ impl Job<'_> {
                 tensorkiln_stablehlo::vhlo::encode(ir, version).map_err(unconvertible)?;
             let size = artifact.size();
             let verified =
-                self.write(output, files, check, size, |mut out| artifact.write(&mut out))?;
+                self.write(output, files, check, &Envelope::default(), size, |mut out| {
+                    artifact.write(&mut out)
+                })?;
             return Ok(Summary {
                 verified,
                 ..Summary::of_stablehlo(ir, size, Some(version.to_string()))
@@ -62,8 +67,9 @@ impl Job<'_> {
         located.locations = true;
         let text = text::print(ir, ir.root(), &located);
         let size = text.len() as u64;
-        let verified =
-            self.write(output, files, check, size, |out| out.write_all(text.as_bytes()))?;
+        let verified = self.write(output, files, check, &Envelope::default(), size, |out| {
+            out.write_all(text.as_bytes())
+        })?;
         Ok(Summary { verified, ..Summary::of_stablehlo(ir, size, None) })
     }
 }

@@ -23,6 +23,9 @@ pub(super) fn lookalike(source: &Source) -> Option<Diagnostic> {
         [b'7', b'z', 0xBC, 0xAF, ..] => ("a 7z archive", UNPACK),
         head if head.get(257..262) == Some(b"ustar") => ("a tar archive", UNPACK),
         [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => ("text in UTF-16", "save it as UTF-8"),
+        [b'G', b'G', b'U', b'F', ..] => {
+            ("a GGUF file", "give the Hugging Face folder that it was made from")
+        }
         [0x89, b'H', b'D', b'F', ..] => ("an HDF5 file, which holds no graph", EXPORT),
         head if head.starts_with(b"version https://git-lfs") => {
             ("a Git LFS pointer", "run `git lfs pull` to get the model")
@@ -62,8 +65,9 @@ pub(super) fn checkpoint(path: &Path) -> Result<(), Diagnostic> {
 /// The error for a `source` that none of the `frontends` reads.
 pub(crate) fn unrecognized(source: &Source, frontends: &[&dyn Frontend]) -> Diagnostic {
     if source.is_folder() {
-        let error = Diagnostic::invalid("this folder has no saved_model.pb");
-        return error.help("give the folder of a SavedModel, or a model file");
+        let error = Diagnostic::invalid("this folder has no saved_model.pb and no config.json");
+        return error
+            .help("give the folder of a SavedModel or of a Hugging Face model, or a model file");
     }
     let mut kinds = Vec::from_iter(frontends.iter().map(|frontend| frontend.description()));
     let last = kinds.pop().unwrap_or_default();

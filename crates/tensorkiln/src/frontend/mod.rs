@@ -1,5 +1,7 @@
 //! Front ends: each detects a model format by its content, and imports it.
 
+#[cfg(feature = "language")]
+pub(crate) mod language;
 mod mistakes;
 mod mlir;
 #[cfg(feature = "onnx")]
@@ -64,6 +66,8 @@ pub trait Frontend: Sync {
 pub(crate) const BUILT_IN: &[&dyn Frontend] = &[
     #[cfg(feature = "tensorflow")]
     &tensorflow::SavedModel,
+    #[cfg(feature = "language")]
+    &language::HuggingFace,
     #[cfg(feature = "onnx")]
     &onnx::Onnx,
     #[cfg(feature = "tensorflow")]
@@ -72,6 +76,8 @@ pub(crate) const BUILT_IN: &[&dyn Frontend] = &[
     &pytorch::ExportedProgram,
     #[cfg(feature = "tflite")]
     &Tflite,
+    #[cfg(feature = "language")]
+    &language::Litertlm,
     MLIR,
 ];
 
@@ -96,6 +102,15 @@ fn refused(source: &Source, errors: tensorkiln_ir::Diagnostics) -> Error {
 
 pub(crate) fn is_tflite(source: &Source) -> bool {
     source.bytes().get(4..8) == Some(b"TFL3")
+}
+
+/// Whether it is a `.tflite` file, or a bundle around one.
+pub(crate) fn holds_tflite(source: &Source) -> bool {
+    #[cfg(feature = "language")]
+    if tensorkiln_litertlm_file::is_bundle(source.bytes()) {
+        return true;
+    }
+    is_tflite(source)
 }
 
 #[cfg(feature = "tflite")]

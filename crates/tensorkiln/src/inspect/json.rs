@@ -16,7 +16,7 @@ impl Inspection {
             let reasons: Vec<_> = unsupported.iter().map(Diagnostic::to_string).collect();
             (target.to_string(), json!({ "fits": unsupported.is_empty(), "misfits": reasons }))
         });
-        let all = json!({
+        let mut all = json!({
             "converted": self.is_converted,
             "size": summary.size,
             "min_runtime_version": summary.min_runtime_version,
@@ -29,6 +29,15 @@ impl Inspection {
             "targets": Map::from_iter(targets),
             "notes": summary.notes,
         });
+        if let Some(bundle) = &summary.bundle {
+            all["bundle"] = json!({
+                "sections": bundle.sections,
+                "context_length": bundle.context_length,
+                "start_token": bundle.start_token,
+                "stop_tokens": bundle.stop_tokens,
+                "chat_template": bundle.chat_template,
+            });
+        }
         format!("{all:#}\n")
     }
 }

@@ -42,7 +42,7 @@ pub fn inspect(model: impl AsRef<Path>, selection: &Selection) -> Result<Inspect
 }
 
 impl Compiler {
-    /// Describes a `.tflite` file. Of any other model, or of a `selection`, it describes the file that
+    /// Describes a `.tflite` file or a `.litertlm` bundle. Of any other model, or of a `selection`, it describes the file that
     /// [`convert`](Self::convert) writes by default.
     pub fn inspect(
         &self,
@@ -58,6 +58,13 @@ impl Compiler {
             && *selection == Selection::default()
         {
             return Inspection::of(source, false);
+        }
+        #[cfg(feature = "language")]
+        if let Input::Source(source) = &model
+            && tensorkiln_litertlm_file::is_bundle(source.bytes())
+            && *selection == Selection::default()
+        {
+            return Inspection::of_bundle(source);
         }
         // A file is mapped, so a model of any size takes little memory.
         let folder = tempfile::tempdir()
@@ -107,6 +114,19 @@ impl Inspection {
         let targets =
             [Target::Gpu, Target::Micro].map(|target| (target, target.unsupported_ops(&ir))).into();
         Ok(Self { is_converted, summary, layers, weights, activations, targets, ir })
+    }
+
+    #[cfg(feature = "language")]
+    fn of_bundle(file: &Source) -> Result<Self, Error> {
+        use crate::frontend::language::{model_of, read_bundle};
+
+        let bundle = read_bundle(file)?;
+        let mut inspection = Self::of(&model_of(&bundle, file), false)?;
+        let described = crate::language::describe(&bundle);
+        inspection.summary.bundle =
+            Some(described.map_err(|error| Error::refused(file.path(), error))?);
+        inspection.summary.size = file.bytes().len() as u64;
+        Ok(inspection)
     }
 
     /// The multiply-adds of all layers, each counted once and with unknown sizes taken as 1.

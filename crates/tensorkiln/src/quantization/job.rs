@@ -23,6 +23,8 @@ pub(crate) struct Quantizing {
     options: Quantization,
     model: PathBuf,
     progress: Arc<Progress>,
+    /// A program with the same weights, whose choices for them are taken over.
+    pub(crate) precedent: Option<Arc<Quantized>>,
     result: Mutex<Option<Result<Done, Error>>>,
 }
 
@@ -31,7 +33,7 @@ pub(crate) struct Done {
     /// The program before.
     pub(crate) float: Ir,
     setup: Setup,
-    quantized: Quantized,
+    pub(crate) quantized: Arc<Quantized>,
     report: Option<Report>,
 }
 
@@ -61,19 +63,23 @@ impl fmt::Debug for Quantizing {
 }
 
 impl Quantizing {
-    pub(crate) fn new(options: &Quantization, model: &Path, progress: &Arc<Progress>) -> Arc<Self> {
+    pub(crate) fn new(options: &Quantization, model: &Path, progress: &Arc<Progress>) -> Self {
         let options = options.clone();
         Self {
             options,
             model: model.to_owned(),
             progress: progress.clone(),
+            precedent: None,
             result: Mutex::default(),
         }
-        .into()
     }
 
     pub(crate) fn setting(self: &Arc<Self>) -> stage::Quantization {
         stage::Quantization { quantizer: Some(self.clone()), is_asked: self.options.is_wanted() }
+    }
+
+    pub(crate) fn has_samples(&self) -> bool {
+        self.options.calibration.is_some()
     }
 
     /// What the pipeline's stage came to. Its error names the file at fault, which that of a pass cannot.
@@ -99,6 +105,7 @@ impl Quantizing {
         quantizer.min_snr = self.options.min_snr;
         quantizer.integer_only = self.options.integer_only;
         quantizer.keeps_statistics = self.options.save_statistics.is_some();
+        quantizer.precedent = self.precedent.as_deref();
         quantizer.progress = &progress;
         work(&quantizer)
     }
@@ -134,7 +141,7 @@ impl Quantizing {
             Ok::<_, Error>((quantized, report.transpose().map_err(in_model)?))
         })?;
         let float = std::mem::replace(ir, quantized.ir.clone());
-        Ok(Some(Done { float, setup, quantized, report }))
+        Ok(Some(Done { float, setup, quantized: quantized.into(), report }))
     }
 
     /// Holds the `finished` program to the `original` if there are samples, and writes the files that go with `output`.

@@ -15,7 +15,7 @@ use tensorkiln_quantize::{
 
 use crate::output::SideFile;
 use crate::{Calibration, Error};
-pub(crate) use job::Quantizing;
+pub(crate) use job::{Done, Quantizing};
 
 /// The layers whose weights get one scale, instead of one per channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,16 +100,26 @@ impl Quantization {
     }
 
     /// Whether anything is asked for, beyond what the model declares.
-    fn is_wanted(&self) -> bool {
+    pub(crate) fn is_wanted(&self) -> bool {
         self.mode.is_some() || self.recipe.is_some() || self.has_refinements()
     }
 
+    fn changes_io(&self) -> bool {
+        [self.input_type, self.output_type].into_iter().flatten().any(|own| own != IoType::Float32)
+    }
+
+    /// Whether an input, an output or a layer's result is to be integers.
+    #[cfg(feature = "language")]
+    pub(crate) fn has_integer_activations(&self) -> Result<bool, Error> {
+        let has_integers =
+            |own: Recipe| own.has_integers() || own.io_types() != [IoType::Float32; 2];
+        Ok(self.changes_io()
+            || self.integer_only
+            || self.rules(&Ir::new())?.is_some_and(has_integers))
+    }
+
     fn has_refinements(&self) -> bool {
-        let changes_io = [self.input_type, self.output_type]
-            .into_iter()
-            .flatten()
-            .any(|io_type| io_type != IoType::Float32);
-        changes_io
+        self.changes_io()
             || self.calibration.is_some()
             || self.statistics.is_some()
             || self.per_tensor.is_some()

@@ -4,6 +4,8 @@ mod blame;
 mod calls;
 mod child;
 mod compare;
+#[cfg(feature = "language")]
+mod language;
 mod noise;
 mod program;
 mod random;
@@ -25,13 +27,15 @@ use tensorkiln_quantize::{Quantizer, least_accepted};
 
 use crate::frontend::Source;
 use crate::quantization::has_quantized_tensors;
-use crate::{Compiler, Error, Format, Options};
+use crate::{Compiler, Error, Options};
 pub use child::ChildRuntime;
 use compare::Agreement;
+#[cfg(feature = "language")]
+pub(crate) use language::Decoded;
 use program::{Call, Program};
 pub use recording::{RecordedCall, Recording};
 use reference::{QUANTIZED_TOLERANCE, Reference, Symptom};
-pub use report::{Culprit, Finding, Mismatch, OutputNoise, RuntimeCheck, Verified};
+pub use report::{Culprit, Finding, Mismatch, OutputNoise, Perplexity, RuntimeCheck, Verified};
 use runtime::Rehearsal;
 pub use runtime::{Invocation, Runtime, RuntimeError, Trial};
 pub(crate) use source::Original;
@@ -46,10 +50,11 @@ const RANDOM: &str = "random inputs";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verification {
-    /// Seeded random inputs.
+    /// Seeded random inputs, or a built-in text for a language model.
     #[default]
     Random,
     /// An `.npz` file with an array per input of the source. A signature that it does not serve gets random inputs.
+    /// The language model of a Hugging Face folder takes a text file.
     Inputs(PathBuf),
 }
 
@@ -67,6 +72,12 @@ impl Verification {
         }
         Ok(())
     }
+}
+
+/// Decides whether a converted file may be written.
+pub(crate) trait Check {
+    /// Checks the bytes of the converted `file`.
+    fn verify(&self, file: &Bytes) -> Result<Verified, Error>;
 }
 
 /// A conversion that is to be checked.
@@ -97,9 +108,10 @@ impl<'a> Conversion<'a> {
             if float.is_some() { pipeline.before_stage(&stages::QUANTIZE) } else { pipeline };
         Some(Self { compiler, path, options, inputs, source, pipeline, float })
     }
+}
 
-    /// Checks the bytes of the converted `file`.
-    pub(crate) fn verify(&self, file: &Bytes) -> Result<Verified, Error> {
+impl Check for Conversion<'_> {
+    fn verify(&self, file: &Bytes) -> Result<Verified, Error> {
         let written = self.read_back(file).map_err(|why| {
             self.mismatch(&format!("it cannot be read: {why}"), None, "writing the file")
         })?;
@@ -155,6 +167,7 @@ impl<'a> Conversion<'a> {
             calls: reference.calls.len(),
             error: agreements.iter().flatten().map(|agreement| agreement.error).fold(0.0, f64::max),
             quantized: Vec::new(),
+            perplexity: None,
             gaps: self.gaps(&reference, &agreements)?,
             runtimes: None,
             framework,
@@ -165,7 +178,7 @@ impl<'a> Conversion<'a> {
             Some(_) => Some(self.measure_noise(&reference, &strict, &written, &mut verified)?),
             None => None,
         };
-        if self.options.format == Format::Tflite {
+        if self.options.format.is_for_litert() {
             let rehearse = || measured.map_or_else(|| self.rehearse(&reference, strict), Ok);
             verified.runtimes = Some(match self.options.runtimes.is_empty() {
                 true => Vec::new(),
@@ -174,9 +187,11 @@ impl<'a> Conversion<'a> {
         }
         Ok(verified)
     }
+}
 
+impl Conversion<'_> {
     fn read_back(&self, file: &Bytes) -> Result<Ir, Box<dyn std::error::Error>> {
-        if self.options.format == Format::Tflite {
+        if self.options.format.is_for_litert() {
             return Ok(tensorkiln_tflite_file::read(file)?);
         }
         let source = Source::in_memory(Path::new("the output"), file.clone());

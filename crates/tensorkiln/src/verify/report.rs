@@ -15,6 +15,8 @@ pub struct Verified {
     pub error: f64,
     /// For a quantized model, how close each output is to that graph's.
     pub quantized: Vec<OutputNoise>,
+    /// For a quantized language model, how well it and the float one predict a text.
+    pub perplexity: Option<Perplexity>,
     /// What could not be compared.
     pub gaps: Vec<String>,
     /// What each of [`Options::runtimes`](crate::Options::runtimes) made of the file. StableHLO has `None`.
@@ -25,6 +27,26 @@ pub struct Verified {
     pub(super) inputs: &'static str,
     /// What the noise was measured on.
     pub(super) noise_inputs: &'static str,
+}
+
+/// What quantizing does to a language model. The lower a perplexity, the better a model predicts the text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Perplexity {
+    /// That of the model in floats.
+    pub float: f64,
+    /// That of the quantized model.
+    pub quantized: f64,
+    /// How many tokens were predicted.
+    pub tokens: usize,
+}
+
+impl fmt::Display for Perplexity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { float, quantized, tokens } = self;
+        let change = 100.0 * (quantized / float - 1.0);
+        write!(f, "{quantized:.2} on {tokens} tokens, against {float:.2} in floats ({change:+.1}%)")
+    }
 }
 
 /// What quantizing does to one output.
@@ -94,7 +116,8 @@ pub struct Culprit {
 impl fmt::Display for Verified {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { calls, error, inputs, noise_inputs, .. } = self;
-        let subject = if self.quantized.is_empty() { "the file" } else { "the float graph" };
+        let is_float = self.quantized.is_empty() && self.perplexity.is_none();
+        let subject = if is_float { "the file" } else { "the float graph" };
         let plural = if *calls == 1 { "" } else { "s" };
         write!(f, "verified  {subject} matches the source in {calls} call{plural} on {inputs}, ")?;
         write_error(f, *error)?;
@@ -103,6 +126,7 @@ impl fmt::Display for Verified {
         for noise in &self.quantized {
             write!(f, "\nsnr       {}: {noise} on {noise_inputs}", noise.label(has_several))?;
         }
+        self.perplexity.iter().try_for_each(|own| write!(f, "\nperplexity {own}"))?;
         self.framework.iter().try_for_each(|check| write!(f, "\n{check}"))?;
         write!(f, "\nchecked   on the interpreter")?;
         match self.runtimes.as_deref() {

@@ -19,6 +19,9 @@ use crate::{Arrays, Error, TensorSummary};
 
 /// How many decibels other rounding may cost an output that is poor on the interpreter too.
 const MARGIN: f64 = 6.0;
+/// What a runtime's wrong result is due to.
+pub(super) const CAUSE: &str = "that runtime's kernels, since the file is right on the interpreter. \
+    Try a newer runtime or other options; without `verify` the file is written anyway";
 
 /// Something other than the interpreter that runs `.tflite` files, such as LiteRT.
 pub trait Runtime: Debug + Send + Sync {
@@ -169,9 +172,7 @@ impl Conversion<'_> {
         for runtime in &self.options.runtimes {
             let name = runtime.name();
             let wrong = |symptom: &dyn Display| {
-                let cause = "that runtime's kernels, since the file is right on the interpreter. \
-                    Try a newer runtime or other options; without `verify` the file is written anyway";
-                self.mismatch(&format!("on {name}: {symptom}"), None, cause)
+                self.mismatch(&format!("on {name}: {symptom}"), None, CAUSE)
             };
             let finding = match rehearsal.run_on(&**runtime, file, self.options.stop.as_deref()) {
                 Ok(results) => rehearsal.judge(&results, reference).map_err(|why| wrong(&why))?,

@@ -4,7 +4,7 @@
 
 use Field::{Scalar, Tables, Union, Vector};
 
-use super::table::{Result, Table, corrupt, unsupported};
+use crate::flatbuffer::{Result, Table, corrupt, unsupported};
 use crate::schema::slot;
 
 /// The fields of a kind of table, in order.

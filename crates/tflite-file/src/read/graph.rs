@@ -11,10 +11,10 @@ use tensorkiln_tfl::builtin::{Builtin, Slot};
 use tensorkiln_tfl::kernels::Release;
 use tensorkiln_tfl::{self as tfl};
 
-use super::table::{Result, Table, corrupt, entry, unsupported};
 use super::{Purpose, ReadError, options, tensors};
 use crate::control_edges::{self, Edge};
 use crate::details::{self, FileDetails, GraphDetails, OpDetails, if_any};
+use crate::flatbuffer::{Result, Table, corrupt, entry, unsupported};
 use crate::schema::{blockwise, buffer, model, operator, operator_code, sub_graph, tensor};
 use crate::{INTERMEDIATES, versions};
 

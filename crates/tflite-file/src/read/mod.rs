@@ -6,7 +6,6 @@ mod narrow_range;
 mod options;
 mod signatures;
 mod sparsity;
-pub(crate) mod table;
 mod tensors;
 mod trailer;
 
@@ -15,11 +14,11 @@ use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Attr, Attrs, Diagnostic, Diagnostics, Ir};
 use thiserror::Error;
 
+use crate::flatbuffer::{File, Result, Table, corrupt, unsupported};
 use crate::schema::{self, metadata, model, signature_def};
 use crate::{BUFFER_LOCATION, DESCRIPTION, METADATA, WAY_OUT, control_edges, details, versions};
 use graph::Reader;
 use signatures::Signature;
-use table::{File, Result, Table, corrupt, unsupported};
 
 /// The metadata that gives each tensor of a file its place in TFLite Micro's arena.
 const MEMORY_PLAN: &str = "OfflineMemoryAllocation";

@@ -4,8 +4,8 @@ use tensorkiln_ir::{Attr, AttrValue, Attrs, Op, OpDef};
 use tensorkiln_tfl::builtin::{Builtin, Slot};
 use tensorkiln_tfl::{Custom, Reshape};
 
-use super::table::{Result, Table, unsupported};
 use super::tensors::element_type;
+use crate::flatbuffer::{Result, Table, unsupported};
 use crate::schema::{operator, slot};
 
 /// The two fields that may hold an op's options, each after the one that says their kind.

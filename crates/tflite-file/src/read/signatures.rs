@@ -5,8 +5,8 @@ use tensorkiln_ir::OpId;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 
 use super::graph::Reader;
-use super::table::{Result, Table, entry};
 use crate::details::{self, SignatureDetails, SignatureSide, port_name};
+use crate::flatbuffer::{Result, Table, entry};
 use crate::schema::{signature_def, sub_graph, tensor, tensor_map};
 
 /// A signature, and its position in the file if that does not follow from its subgraph's.

@@ -4,8 +4,8 @@ use tensorkiln_ir::tensor::{Bytes, DType, Tensor};
 use tensorkiln_ir::{Dense, Ir};
 use tensorkiln_tfl::SPARSITY;
 
-use super::table::{Result, Table, corrupt, unsupported};
 use crate::details::{Level, Sparsity};
+use crate::flatbuffer::{Result, Table, corrupt, unsupported};
 use crate::schema::{INDEX_TYPES, index_vector, level, sparsity};
 
 pub(super) fn read(layout: Table, values: Bytes) -> Result<Sparsity> {

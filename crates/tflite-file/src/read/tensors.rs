@@ -5,10 +5,10 @@ use tensorkiln_ir::tensor::{Bytes, DType, Dim, Shape};
 use tensorkiln_ir::{Attr, Dense, Location, OpState, Type};
 use tensorkiln_tfl::{DIALECT, PseudoQconst, SPARSITY, State};
 
-use super::table::{Result, Table, corrupt, unsupported};
 use super::{ReadError, sparsity};
 use crate::contents;
 use crate::details::TensorDetails;
+use crate::flatbuffer::{Result, Table, corrupt, unsupported};
 use crate::schema::{self, quantization, tensor, variant_type};
 use tensorkiln_ir::dialects::tf_type::TfType;
 

@@ -6,8 +6,8 @@ use tensorkiln_ir::Attr;
 use tensorkiln_tfl::Custom;
 
 use super::graph::Reader;
-use super::table::File;
 use crate::associated;
+use crate::flatbuffer::File;
 
 /// The custom op that runs an accelerator's code, which it finds by its position in the file.
 const DISPATCH: &str = "DISPATCH_OP";

@@ -8,8 +8,12 @@ use bytemuck::Pod;
 use flatbuffers::VOffsetT;
 use tensorkiln_ir::tensor::Bytes;
 
-use super::ReadError;
-use crate::schema::slot;
+use crate::ReadError;
+
+/// Where a table's index keeps field number `field`: after two sizes, in two bytes each.
+pub const fn slot(field: usize) -> VOffsetT {
+    (4 + 2 * field) as VOffsetT
+}
 
 pub(crate) type Result<T> = std::result::Result<T, ReadError>;
 
@@ -31,8 +35,8 @@ pub(crate) fn entry<'a, T>(list: &'a [T], index: impl TryInto<usize>, what: &str
 }
 
 /// The bytes of a file, and which of them have been read.
-pub(super) struct File<'a> {
-    pub(super) bytes: &'a Bytes,
+pub struct File<'a> {
+    pub(crate) bytes: &'a Bytes,
     /// The flatbuffer reaches at least this far.
     end: Cell<usize>,
     /// The parts that fields name by their positions.
@@ -40,12 +44,13 @@ pub(super) struct File<'a> {
 }
 
 impl<'a> File<'a> {
-    pub(super) fn new(bytes: &'a Bytes) -> Self {
+    /// A file of which nothing has been read.
+    pub fn new(bytes: &'a Bytes) -> Self {
         Self { bytes, end: Cell::new(0), outside: RefCell::default() }
     }
 
     /// What has not been read behind the flatbuffer: the gaps between other parts, and the rest.
-    pub(super) fn unread(&self) -> (Vec<Range<usize>>, Range<usize>) {
+    pub(crate) fn unread(&self) -> (Vec<Range<usize>>, Range<usize>) {
         let mut parts = self.outside.borrow_mut();
         parts.sort_unstable_by_key(|part| part.start);
         let mut end = self.end.get();
@@ -72,20 +77,22 @@ impl<'a> File<'a> {
     }
 }
 
+/// A table of the flatbuffer.
 #[derive(Clone, Copy)]
-pub(super) struct Table<'a> {
+pub struct Table<'a> {
     file: &'a File<'a>,
     start: usize,
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn root(file: &'a File<'a>) -> Result<Self> {
+    /// The table that the file starts from.
+    pub fn root(file: &'a File<'a>) -> Result<Self> {
         let origin = Self { file, start: 0 };
         Ok(Self { file, start: origin.follow(0)? })
     }
 
     /// The part of the file that a field outside the flatbuffer names.
-    pub(super) fn span(self, start: u64, length: u64) -> Result<Bytes> {
+    pub(crate) fn span(self, start: u64, length: u64) -> Result<Bytes> {
         let range = self.file.range(start, length)?;
         self.file.outside.borrow_mut().push(range.clone());
         Ok(self.file.bytes.slice(range))
@@ -102,14 +109,14 @@ impl<'a> Table<'a> {
     }
 
     /// How many fields the index has room for.
-    pub(super) fn field_count(self) -> Result<usize> {
+    pub(crate) fn field_count(self) -> Result<usize> {
         let [index_size, table_size]: [u16; 2] = self.at(self.index()?)?;
         self.file.inside(self.start, table_size.into())?;
         Ok(usize::from(index_size.saturating_sub(slot(0)) / 2))
     }
 
     /// The first field from `number` on that is present.
-    pub(super) fn first_field_from(self, number: usize) -> Result<Option<usize>> {
+    pub(crate) fn first_field_from(self, number: usize) -> Result<Option<usize>> {
         for number in number..self.field_count()? {
             if self.position(slot(number))?.is_some() {
                 return Ok(Some(number));
@@ -131,49 +138,52 @@ impl<'a> Table<'a> {
         Ok((offset != 0).then(|| self.start + usize::from(offset)))
     }
 
-    pub(super) fn scalar<T: Pod>(self, field: VOffsetT) -> Result<Option<T>> {
+    pub(crate) fn scalar<T: Pod>(self, field: VOffsetT) -> Result<Option<T>> {
         self.position(field)?.map(|position| self.at(position)).transpose()
     }
 
     /// A scalar whose default is zero.
-    pub(super) fn number<T: Pod>(self, field: VOffsetT) -> Result<T> {
+    pub fn number<T: Pod>(self, field: VOffsetT) -> Result<T> {
         Ok(self.scalar(field)?.unwrap_or(T::zeroed()))
     }
 
-    pub(super) fn table(self, field: VOffsetT) -> Result<Option<Self>> {
+    /// The table in `field`.
+    pub fn table(self, field: VOffsetT) -> Result<Option<Self>> {
         self.position(field)?
             .map(|position| Ok(Self { start: self.follow(position)?, ..self }))
             .transpose()
     }
 
     /// Where the elements of a vector start, and their bytes.
-    pub(super) fn elements(self, field: VOffsetT, width: usize) -> Result<Option<(usize, Bytes)>> {
+    pub(crate) fn elements(self, field: VOffsetT, width: usize) -> Result<Option<(usize, Bytes)>> {
         let Some(vector) = self.table(field)? else { return Ok(None) };
         let length = u64::from(self.at::<u32>(vector.start)?);
         let first = vector.start + size_of::<u32>();
         Ok(Some((first, self.file.bytes.slice(self.file.inside(first, length * width as u64)?))))
     }
 
-    pub(super) fn bytes(self, field: VOffsetT) -> Result<Option<Bytes>> {
+    /// The string or the vector of bytes in `field`.
+    pub fn bytes(self, field: VOffsetT) -> Result<Option<Bytes>> {
         Ok(self.elements(field, 1)?.map(|(_, bytes)| bytes))
     }
 
-    pub(super) fn text(self, field: VOffsetT) -> Result<String> {
+    pub(crate) fn text(self, field: VOffsetT) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes(field)?.unwrap_or_default()).into_owned())
     }
 
-    pub(super) fn vector<T: Pod>(self, field: VOffsetT) -> Result<Option<Vec<T>>> {
+    pub(crate) fn vector<T: Pod>(self, field: VOffsetT) -> Result<Option<Vec<T>>> {
         Ok(self
             .elements(field, size_of::<T>())?
             .map(|(_, bytes)| bytemuck::pod_collect_to_vec(&bytes)))
     }
 
     /// A vector whose default is empty.
-    pub(super) fn list<T: Pod>(self, field: VOffsetT) -> Result<Vec<T>> {
+    pub(crate) fn list<T: Pod>(self, field: VOffsetT) -> Result<Vec<T>> {
         Ok(self.vector(field)?.unwrap_or_default())
     }
 
-    pub(super) fn tables(self, field: VOffsetT) -> Result<Vec<Self>> {
+    /// The vector of tables in `field`, whose default is empty.
+    pub fn tables(self, field: VOffsetT) -> Result<Vec<Self>> {
         let (first, bytes) = self.elements(field, size_of::<u32>())?.unwrap_or_default();
         let positions = (first..first + bytes.len()).step_by(size_of::<u32>());
         positions.map(|position| Ok(Self { start: self.follow(position)?, ..self })).collect()

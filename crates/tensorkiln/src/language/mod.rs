@@ -1,0 +1,203 @@
+//! Converts a language model, from a Hugging Face folder or from a bundle.
+//!
+//! The quantizer sees a folder's plain forward pass, which takes a whole text in one call and gives the logits of
+//! every token. The prefill and decode signatures then follow what it chose for each weight.
+
+mod bundle;
+mod text;
+
+use std::path::Path;
+
+use tensorkiln_hf_import::{CacheForm, Decoder, Serving, Tokenizer};
+use tensorkiln_ir::Ir;
+use tensorkiln_litertlm_file::{Backend, Bundle};
+
+use crate::convert::{Job, Lowered};
+use crate::frontend::Source;
+use crate::frontend::language::read_bundle;
+use crate::output::Output;
+use crate::quantization::Quantizing;
+use crate::verify::{Check, Decoded};
+use crate::{
+    Calibration, Decoding, Error, Format, Options, Quantization, Selection, Summary, Target,
+};
+pub(crate) use bundle::{describe, wrap};
+
+/// The cache of a model with billions of weights then takes a few hundred megabytes.
+const DEFAULT_CONTEXT: usize = 2048;
+/// The tokens that one call of the forward pass takes.
+const PASSAGE: usize = 128;
+
+impl Decoding {
+    /// The signatures of `decoder`, with a cache of fixed sizes.
+    pub(crate) fn serving(&self, decoder: &Decoder) -> Serving {
+        let usual = DEFAULT_CONTEXT.min(decoder.max_positions()).min(decoder.reach());
+        let mut serving = Serving::new(self.context_length.unwrap_or(usual));
+        if !self.prefill_lengths.is_empty() {
+            serving.prefill_lengths.clone_from(&self.prefill_lengths);
+        }
+        serving
+    }
+}
+
+impl Job<'_> {
+    pub(crate) fn convert_folder(&self, output: Output<'_>) -> Result<Summary, Error> {
+        let Self { path, options, .. } = *self;
+        let in_model = |error| Error::refused(path, error);
+        check_options(options, path)?;
+        let decoder = self.timed("read", || Decoder::open(path)).map_err(in_model)?;
+        let mut serving = options.decoding.serving(&decoder);
+        serving.cache = cache_form(options);
+        let mut program = decoder.serving(&serving).map_err(in_model)?;
+        options.selection.apply(&mut program).map_err(in_model)?;
+        let mut notes = notes(&decoder, &serving);
+
+        let is_bundled = options.format == Format::Litertlm;
+        let reads_text = options.verify.is_some() || options.quantization.calibration.is_some();
+        let tokenizer = (is_bundled || reads_text).then(|| Tokenizer::open(path));
+        let tokenizer = tokenizer.transpose().map_err(in_model)?;
+        let bundle = tokenizer.as_ref().filter(|_| is_bundled).map(|tokenizer| {
+            let backend =
+                if serving.cache == CacheForm::Filled { Backend::Cpu } else { Backend::Any };
+            bundle::of_folder(
+                path,
+                &decoder,
+                tokenizer,
+                serving.context_length,
+                backend,
+                &mut notes,
+            )
+        });
+        let bundle = bundle.transpose().map_err(in_model)?;
+        let reader = tokenizer.as_ref().map(|tokenizer| text::Reader {
+            tokenizer,
+            vocabulary: decoder.vocabulary(),
+            length: PASSAGE.min(decoder.reach()),
+        });
+        let verified = options.verify.as_ref().zip(reader);
+        let passages =
+            verified.map(|(inputs, reader)| reader.to_verify(inputs, path)).transpose()?;
+        let samples = options.quantization.calibration.as_ref().zip(reader);
+        let samples =
+            samples.map(|(samples, reader)| reader.to_calibrate(samples, path)).transpose()?;
+
+        let forward = decoder.forward(PASSAGE.min(decoder.reach())).map_err(in_model)?;
+        let title = output.path().unwrap_or(path);
+        let precedent = options
+            .quantization
+            .is_wanted()
+            .then(|| self.quantize_forward(&forward, samples, title));
+        let mut precedent = precedent.transpose()?;
+        let lowered = self.follow(program, precedent.as_ref(), title)?;
+
+        let mut outcome =
+            precedent.as_mut().map(|own| std::mem::take(&mut own.outcome)).unwrap_or_default();
+        outcome.notes.extend(notes);
+        let check = passages.map(|passages| Decoded {
+            path,
+            options,
+            serving: &serving,
+            window: decoder.sliding_window(),
+            passages,
+            forward: &forward,
+            float: lowered.quantized.as_ref().map(|done| &done.float),
+            quantized_forward: precedent.as_ref().map(|own| &own.ir),
+        });
+        let check = check.as_ref().map(|check| check as &dyn Check);
+        let summary = self.encode(&lowered.ir, output, bundle.as_ref(), check, &mut outcome)?;
+        outcome.conclude(summary)
+    }
+
+    /// The bundle to write around the model of `source`, if one is to be written.
+    pub(crate) fn bundle_for(&self, source: Option<&Source>) -> Result<Option<Bundle>, Error> {
+        let Self { path, options, .. } = *self;
+        let source = source.filter(|source| tensorkiln_litertlm_file::is_bundle(source.bytes()));
+        let is_text = |samples: &Calibration| matches!(samples, Calibration::Files(file) if text::is_text(file));
+        if source.is_some() && options.quantization.calibration.as_ref().is_some_and(is_text) {
+            let problem =
+                "calibrating on a text needs the model's forward pass, which a bundle lacks";
+            return Err(Error::unsuitable(
+                path,
+                problem,
+                "convert the Hugging Face folder, or leave out `calibration`",
+            ));
+        } else if options.format != Format::Litertlm {
+            return Ok(None);
+        }
+        let problem =
+            "a .litertlm bundle is made from a Hugging Face folder or from another bundle";
+        let source =
+            source.ok_or_else(|| Error::unsuitable(path, problem, "end the output in .tflite"))?;
+        check_options(options, path)?;
+        read_bundle(source).map(Some)
+    }
+
+    fn quantize_forward(
+        &self,
+        forward: &Ir,
+        calibration: Option<Calibration>,
+        title: &Path,
+    ) -> Result<Lowered<'_>, Error> {
+        let quantization = Quantization { calibration, ..self.options.quantization.clone() };
+        let quantizing = Quantizing::new(&quantization, self.path, &self.progress);
+        self.lower(forward.clone(), Default::default(), quantizing, title)
+    }
+
+    fn follow(
+        &self,
+        program: Ir,
+        precedent: Option<&Lowered>,
+        title: &Path,
+    ) -> Result<Lowered<'_>, Error> {
+        let Quantization { mode, per_tensor, recipe, .. } = self.options.quantization.clone();
+        let rules = Quantization { mode, per_tensor, recipe, ..Quantization::default() };
+        let mut quantizing = Quantizing::new(&rules, self.path, &self.progress);
+        quantizing.precedent =
+            precedent.and_then(|own| Some(own.quantized.as_ref()?.quantized.clone()));
+        self.lower(program, Default::default(), quantizing, title)
+    }
+}
+
+fn check_options(options: &Options, model: &Path) -> Result<(), Error> {
+    let is_whole = options.format == Format::Litertlm || options.verify.is_some();
+    let (problem, help) = if is_whole && options.selection != Selection::default() {
+        (
+            "a bundle and `verify` need all signatures as they are",
+            "set their sizes with `context_length` and `prefill_lengths`",
+        )
+    } else if options.verify.is_some() && !options.format.is_for_litert() {
+        ("`verify` checks a language model only as a .tflite file or a bundle", "leave it out")
+    } else if options.quantization.has_integer_activations()? {
+        (
+            "the cache and the activations of a language model stay in floats",
+            "use `quantize` dynamic-int8, weight-int4, weight-int8 or float16",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::unsuitable(model, problem, help))
+}
+
+fn cache_form(options: &Options) -> CacheForm {
+    let targets = &options.deployment.targets;
+    if targets.contains(&Target::Gpu) {
+        CacheForm::ByPosition
+    } else if targets.is_empty() && options.format.is_for_litert() {
+        CacheForm::Filled
+    } else {
+        CacheForm::Whole
+    }
+}
+
+fn notes(decoder: &Decoder, serving: &Serving) -> Vec<String> {
+    let most = decoder.max_positions();
+    let notes = [
+        decoder
+            .is_multimodal()
+            .then(|| "the vision tower is left out, so the model takes only text".to_owned()),
+        (serving.context_length > most).then(|| {
+            format!("the model was made for {most} positions, and may write nonsense beyond them")
+        }),
+    ];
+    notes.into_iter().flatten().collect()
+}
