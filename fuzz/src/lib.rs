@@ -12,7 +12,7 @@ use tensorkiln::ir::Ir;
 use tensorkiln::ir::dialects::func::Func;
 use tensorkiln::ir::tensor::{DType, Tensor};
 use tensorkiln::ir::text::{self, PrintOptions};
-use tensorkiln::{Compiler, Input, Selection, StablehloVersion};
+use tensorkiln::{Compiler, Format, Input, Options, Selection, StablehloVersion};
 use tensorkiln_passes::frontends::Frontends;
 use tensorkiln_passes::pipelines;
 use tensorkiln_passes::quantize_tfl::LiteRt;
@@ -86,6 +86,30 @@ pub fn pt2_with(bytes: &[u8]) -> Vec<u8> {
         add(&format!("data/constants/tensor_{number}"), &storage);
     }
     archive.finish().unwrap().into_inner()
+}
+
+/// A Hugging Face folder. The first lines of `bytes` are its configs, and the rest is its safetensors file.
+pub fn hf_folder_with(bytes: &[u8]) -> PathBuf {
+    const FILES: [&str; 4] =
+        ["config.json", "generation_config.json", "tokenizer_config.json", "model.safetensors"];
+    const TOKENIZER: &str = r#"{"version": "1.0", "added_tokens": [], "model":
+        {"type": "BPE", "vocab": {"a": 0, "<s>": 1, "</s>": 2, "<|end|>": 3}, "merges": []}}"#;
+    let folder = FOLDER.path().join("decoder");
+    fs::create_dir_all(&folder).unwrap();
+    write("decoder/tokenizer.json", TOKENIZER.as_bytes());
+    let mut parts = bytes.splitn(FILES.len(), |&byte| byte == b'\n');
+    for name in FILES {
+        write(&format!("decoder/{name}"), parts.next().unwrap_or_default());
+    }
+    folder
+}
+
+/// Converts the language model in `folder` to a bundle.
+pub fn bundle(folder: PathBuf) {
+    let mut options = Options::default();
+    options.format = Format::Litertlm;
+    options.decoding.prefill_lengths = vec![2];
+    let _ = COMPILER.convert_to_bytes(folder, &options).map_err(|error| error.to_string());
 }
 
 /// Reads, verifies and prints `model`, and converts it to both formats.

@@ -24,11 +24,11 @@ TEMPLATES = {
     )
     + OPENING,
     "text_that_reads_like_code": "Call x.strip() or '{{ \"{% generation\" }} %}'.items(). {{ {'a': {'b': 1}}.a.b }}" + PLAIN,
-    "none": "{% set x = none %}{% if x is none and tools is none and y is not none and tools is not iterable %}A{% endif %}"
+    "none": "{% set x = z | default(messages[0].get('z')) %}{% if x is none and tools is none and y is not none and tools is not iterable %}A{% endif %}"
     + PLAIN,
     "macros_and_state": "{% macro tag(name, close='>') %}<{{ name }}{{ close }}{% endmacro %}"
     "{% set ns = namespace(n=0) %}{% for key, value in {'a': 1, 'b': 2}.items() if value > 1 %}"
-    "{% set ns.n = -ns.n + value ** 2 // 3 %}{{ tag(key) }}{% else %}no{% endfor %}{{ ns.n }}" + PLAIN,
+    "{% set ns.n = ns.n - -2 + value ** 2 // 3 %}{{ tag(key) }}{% else %}no{% endfor %}{{ ns.n }}" + PLAIN,
     "reasoning_only_in_the_last_reply": TURNS.replace(
         "CONTENT", "('<think></think>' if loop.last and m.role == 'assistant' else '') + m.content"
     )
@@ -67,7 +67,7 @@ def test_each_turn_adds_just_what_transformers_would(tmp_path, name, system):
 @pytest.mark.parametrize("adds_start", [False, True])
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
 def test_a_chat_has_as_many_tokens_as_in_transformers(tmp_path, family, adds_start):
-    template = "{{ bos_token }}" + PLAIN.replace("<|bot|>", "<|user|>assistant\n\n")
+    template = "{{ bos_token }}" + PLAIN.replace("<|bot|>", "<|user|>assistant\n")
     tokenizer, bundle, _ = bundle_with(tmp_path, template, family, adds_start=adds_start)
     messages = []
     with decoders.engine(bundle) as engine, engine.create_conversation(sampler_config=decoders.GREEDY) as chat:
@@ -105,7 +105,7 @@ def test_words_keep_their_spaces_under_a_sentencepiece_tokenizer(tmp_path):
 
 
 def test_a_template_that_rewrites_its_history_gets_a_note(tmp_path):
-    *_, summary = bundle_with(tmp_path, "{{ messages | length }}" + PLAIN)
+    *_, summary = bundle_with(tmp_path, "{{ messages[-1].content }}" + PLAIN)
     assert "rewrite earlier ones" in summary
 
 

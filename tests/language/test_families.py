@@ -42,7 +42,7 @@ CASES = {
 def test_prefill_and_decode_give_the_logits_of_transformers(tmp_path, case):
     family, config = CASES[case]
     model = save(tmp_path, family, **config)
-    file, summary = convert(tmp_path, "--context-length", 200, "--verify", name="out.tflite")
+    file, summary = convert(tmp_path, "--context-length", 256, "--verify", name="out.tflite")
     assert "verified  the file matches" in summary
     for resolver in RESOLVERS:
         assert error_against(model, file, experimental_op_resolver_type=resolver) < EXACT

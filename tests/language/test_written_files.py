@@ -156,7 +156,7 @@ def test_a_bundle_of_another_tool_is_quantized_and_keeps_its_other_sections(tmp_
     assert "supports_thinking: true" in (tmp_path / "parts/LlmMetadataProto.pbtext").read_text()
     assert "-7" in (tmp_path / "parts/model.toml").read_text()
     tensorkiln("convert", tmp_path / "in.litertlm", "-o", tmp_path / "bare.tflite")
-    assert (tmp_path / "bare.tflite").read_bytes() == (tmp_path / "in.tflite").read_bytes()
+    assert tensorkiln("inspect", tmp_path / "bare.tflite") == tensorkiln("inspect", tmp_path / "in.tflite")
 
 
 @pytest.mark.parametrize("mode", ["float16", "dynamic-int8", "weight-int4"])

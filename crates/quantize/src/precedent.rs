@@ -2,38 +2,54 @@
 //! pass, and its prefill and decode signatures then store just those integers.
 
 use rustc_hash::FxHashMap;
+use tensorkiln_ir::Ir;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Contents, Identity, Tensor};
-use tensorkiln_ir::{Ir, OpId};
 
-use crate::layers::{Raises, computing_ops};
-use crate::{Backend, Layers, Quantized, WeightFormat};
+use crate::layers::{Layer, Raises, computing_ops};
+use crate::{Backend, Layers, Scheme, WeightFormat};
 
 /// What has been worked out for some weights, by what they were in floats.
 #[derive(Clone, Default)]
 pub(crate) struct Choices {
+    pub(crate) schemes: FxHashMap<Reading, Scheme>,
     /// By format and axis of the channels: the type, and the weights after rounding against samples has moved them.
     pub(crate) types: FxHashMap<(Identity, WeightFormat, Option<usize>), (Uniform, Option<Tensor>)>,
     /// The corrected form of each bias beside them.
     pub(crate) biases: FxHashMap<(Identity, Contents), Vec<f64>>,
 }
 
-/// The weights of `op`, and whether it only looks them up.
-fn weights_of(ir: &Ir, backend: &dyn Backend, op: OpId) -> Option<(Identity, bool)> {
-    let roles = *backend.weights(ir, op).first()?;
-    Some((ir.constant(ir.operands(op)[roles.operand])?.identity(), roles.input.is_none()))
+/// Some weights, and whether an op only looks them up.
+pub(crate) type Reading = (Identity, bool);
+
+/// Each of the `layers` that has weights, with those.
+fn readers<'a>(ir: &Ir, backend: &dyn Backend, layers: &'a Layers) -> Vec<(Reading, &'a Layer)> {
+    let reader = |op| {
+        let roles = *backend.weights(ir, op).first()?;
+        let weights = ir.constant(ir.operands(op)[roles.operand])?;
+        Some(((weights.identity(), roles.input.is_none()), &layers.all[layers.position(ir, op)?]))
+    };
+    computing_ops(ir).into_iter().filter_map(reader).collect()
 }
 
-impl Quantized {
+/// The scheme of each weight of `ir`, which no back end has rewritten yet.
+pub(crate) fn schemes(
+    ir: &Ir,
+    backend: &dyn Backend,
+    layers: &Layers,
+) -> FxHashMap<Reading, Scheme> {
+    readers(ir, backend, layers)
+        .into_iter()
+        .map(|(reading, layer)| (reading, layer.scheme))
+        .collect()
+}
+
+impl Choices {
     /// What gives each of the `layers` of `ir` the scheme that its weights have here.
-    pub(crate) fn raises_for(&self, ir: &Ir, backend: &dyn Backend, layers: &Layers) -> Raises {
-        let own =
-            |op| Some((weights_of(&self.exact, backend, op)?, self.layers.scheme(&self.exact, op)));
-        let schemes = FxHashMap::from_iter(computing_ops(&self.exact).into_iter().filter_map(own));
-        let raise = |op| {
-            let scheme = *schemes.get(&weights_of(ir, backend, op)?)?;
-            Some((layers.all[layers.position(ir, op)?].name.clone(), scheme))
+    pub(crate) fn raises(&self, ir: &Ir, backend: &dyn Backend, layers: &Layers) -> Raises {
+        let raise = |(reading, layer): (_, &Layer)| {
+            Some((layer.name.clone(), *self.schemes.get(&reading)?))
         };
-        computing_ops(ir).into_iter().filter_map(raise).collect()
+        readers(ir, backend, layers).into_iter().filter_map(raise).collect()
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     Backend, DECLARED_SCALES, Declared, Error, IoType, Layers, Mode, Progress, Recipe, Report,
     Result, Sample, Statistics,
 };
-use crate::{Feedback, drift, exempt, noise, search, split};
+use crate::{Feedback, drift, exempt, noise, precedent, search, split};
 
 /// The most that a remark lists by name.
 const MAX_LISTED: usize = 8;
@@ -182,6 +182,7 @@ impl<'a> Quantizer<'a> {
         {
             return Err(Error::Scheme { layer: layer.name.clone(), scheme: layer.scheme, why });
         }
+        let schemes = precedent::schemes(&ir, backend, &layers);
         backend.prepare(&mut ir, &layers)?;
         if !self.samples.is_empty() && compensate::is_needed(&layers) {
             tables::merge_copies(&mut ir, backend);
@@ -248,6 +249,7 @@ impl<'a> Quantizer<'a> {
             progress: self.progress,
         };
         let (choices, remarks) = Store::run(&mut ir, plan)?;
+        let choices = Choices { schemes, ..choices };
         notes.extend(remarks);
         backend.finish(&mut ir);
         Declared::remove(&mut ir);

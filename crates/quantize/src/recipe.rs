@@ -67,6 +67,21 @@ impl Recipe {
         Self(self.0.into_iter().flat_map(with_exception).collect())
     }
 
+    /// These rules, but where a kernel rounds its input for weights of 8 bits, both are first rotated in runs of `size`.
+    pub fn rotated(mut self, size: usize) -> Self {
+        for rule in &mut self.0 {
+            if let Scheme::Weights {
+                format: format @ WeightFormat { bits: 8, .. },
+                is_hybrid: true,
+                ..
+            } = &mut rule.scheme
+            {
+                format.method = Method::Hadamard(size);
+            }
+        }
+        self
+    }
+
     /// These rules, and one for the layer whose scope is exactly `scope`.
     pub(crate) fn except(self, scope: &str, scheme: Scheme) -> Self {
         self.with(&format!("^{}$", regex_lite::escape(scope)), ANY, scheme)

@@ -108,7 +108,9 @@ impl Runs {
         let parts = (0..slabs.count())
             .into_par_iter()
             .map(|index| of_rows(slabs.start(index), slabs.get(index)));
-        Some(parts.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+        let mut all = Vec::with_capacity(self.rows.sizes()[0]);
+        all.extend(parts.collect::<Option<Vec<_>>>()?.into_iter().flatten());
+        Some(all)
     }
 
     fn uniform(&self, storage: Storage, mappings: Mappings) -> Uniform {

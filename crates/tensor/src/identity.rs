@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
+use crate::mapping::will_read;
 use crate::tensor::Storage;
 use crate::{DType, Span, Tensor, Term};
 
@@ -86,6 +87,7 @@ impl Hash for Identity {
 /// Hashes short runs along the diagonal of each stored tensor that `tensor` is computed from.
 fn hash_samples(tensor: &Tensor, state: &mut impl Hasher) {
     const RUNS: usize = 4;
+    const HUGE_PAGE: usize = 2 << 20;
     if by_content(tensor) {
         return hash(tensor, state);
     }
@@ -93,6 +95,8 @@ fn hash_samples(tensor: &Tensor, state: &mut impl Hasher) {
     if let Storage::Deferred { operands, .. } = &tensor.0.storage {
         return operands.iter().for_each(|operand| hash_samples(operand, state));
     }
+    // The system maps a whole huge page around each element that is read.
+    tensor.view().inspect(|view| will_read(&view.bytes, tensor.byte_len().min(RUNS * HUGE_PAGE)));
     for run in 0..RUNS {
         let span = |&size: &usize| Span::at(size * run / RUNS, (size / RUNS).clamp(1, 2));
         let part =

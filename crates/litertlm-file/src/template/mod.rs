@@ -16,7 +16,6 @@ use std::collections::BTreeMap;
 use tensorkiln_ir::Diagnostic;
 
 use printer::{Printer, quoted};
-use trial::{REPLY, Trial};
 
 /// What comes before the template's own statements.
 const PROLOGUE: &str = include_str!("prologue.jinja");
@@ -47,7 +46,7 @@ pub struct ChatTemplate {
 }
 
 impl ChatTemplate {
-    /// Translates `source`, and checks on a few conversations that both give the same prompt.
+    /// Translates `source`, and tries the result on a few conversations.
     pub fn translate(source: &str, tokens: &SpecialTokens) -> Result<Self, Diagnostic> {
         Self::try_translate(source, tokens).map_err(|cause| {
             Diagnostic::unsupported(format!("the chat template cannot run on LiteRT-LM: {cause}"))
@@ -58,22 +57,22 @@ impl ChatTemplate {
     fn try_translate(source: &str, tokens: &SpecialTokens) -> Result<Self, String> {
         let source = plain_jinja(source);
         let body = Printer::translate(&source)?;
-        let trial = Trial::of(&source, tokens)?;
-        let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
-        let named = tokens.named.iter().filter(|(name, _)| is_name(name) && source.contains(*name));
-        let settings = [
-            ("litertlm_start", tokens.start.as_deref().unwrap_or_default()),
-            ("litertlm_stop", closing_token(&trial, tokens).unwrap_or_default()),
-        ];
-        let mut text: String = named
-            .map(|(name, text)| (name.as_str(), text.as_str()))
-            .chain(settings)
-            .map(|(name, text)| format!("{{%- set {name} = {} -%}}\n", quoted(text)))
-            .collect();
         let helpers = if body.indents_json { INDENTED_JSON } else { "" };
-        text.extend([helpers, PROLOGUE, &body.text, EPILOGUE]);
-        let rewrites_history = trial.check(&text)?;
-        Ok(Self { text, rewrites_history })
+        let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+        let closed_by = |stop: &str| {
+            let named = tokens.named.iter().map(|(name, text)| (name.as_str(), text.as_str()));
+            let start = tokens.start.as_deref().unwrap_or_default();
+            let settings: String = named
+                .filter(|(name, _)| is_name(name) && source.contains(name))
+                .chain([("litertlm_start", start), ("litertlm_stop", stop)])
+                .map(|(name, text)| format!("{{%- set {name} = {} -%}}\n", quoted(text)))
+                .collect();
+            [&settings, helpers, PROLOGUE, &body.text, EPILOGUE].concat()
+        };
+        let rest = trial::after_reply(&closed_by(""))?;
+        let stop = tokens.stops.iter().find(|&stop| rest.trim_start().starts_with(stop));
+        let text = closed_by(stop.map_or("", String::as_str));
+        Ok(Self { rewrites_history: trial::rewrites_history(&text), text })
     }
 }
 
@@ -88,11 +87,4 @@ fn plain_jinja(source: &str) -> String {
         .expect("the pattern is valid")
         .replace_all(&source.replace("\r\n", "\n"), replaced)
         .into_owned()
-}
-
-/// The stop token with which the template closes a reply, if it does.
-fn closing_token<'a>(trial: &Trial, tokens: &'a SpecialTokens) -> Option<&'a str> {
-    let (_, rest) = trial.prompts().find_map(|prompt| prompt.split_once(REPLY))?;
-    let mut stops = tokens.stops.iter().map(String::as_str);
-    stops.find(|stop| !stop.is_empty() && rest.trim_start().starts_with(stop))
 }

@@ -230,6 +230,7 @@ impl Printer {
                 self.indents_json = true;
                 format!("litertlm_json({x}, {indent})")
             }
+            ("default" | "d", [default]) => or_else(&x, default),
             ("length" | "count", []) => format!("({x} | default([]) | length)"),
             (name, _) => format!("({x} | {name}{})", in_brackets(&arguments)),
         })
@@ -268,8 +269,8 @@ impl Printer {
             ("items", []) => format!("({x} | items)"),
             ("keys", []) => format!("({x} | list)"),
             ("values", []) => format!("({x} | items | map(\"last\") | list)"),
-            ("get", [key]) => format!("({x}[{key}] | default(none))"),
-            ("get", [key, default]) => format!("({x}[{key}] | default({default}))"),
+            ("get", [key]) => or_else(&format!("{x}[{key}]"), "none"),
+            ("get", [key, default]) => or_else(&format!("{x}[{key}]"), default),
             (name, _) => format!("{x}.{name}({})", arguments.join(", ")),
         })
     }
@@ -286,6 +287,11 @@ impl Printer {
         };
         arguments.iter().map(argument).collect()
     }
+}
+
+/// The runtime's filter `default` takes `none` for an empty string.
+fn or_else(x: &str, default: &str) -> String {
+    format!("({x} if {x} is defined else {default})")
 }
 
 /// The arguments of a filter or a test, which needs no brackets for none.

@@ -1,108 +1,69 @@
-//! Renders a few conversations, with a template as `transformers` would and with its translation as LiteRT-LM would.
+//! Renders a few conversations as LiteRT-LM would, so that a template fails here and not on the device.
 
-use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, ErrorKind, Value};
 use serde_json::json;
 
-use super::SpecialTokens;
-
-pub(super) const REPLY: &str = "Paris, of course.";
+const REPLY: &str = "Paris, of course.";
 /// The instructions that one render may take.
 const FUEL: u64 = 100_000;
 
-type Conversation = &'static [(&'static str, &'static str)];
+type Message = (&'static str, &'static str);
 
-const SYSTEM: (&str, &str) = ("system", "Answer briefly.");
-const QUESTION: (&str, &str) = ("user", "What is the capital of France?");
-const ANSWER: (&str, &str) = ("assistant", REPLY);
-const FOLLOW_UP: (&str, &str) = ("user", " And of \"Österreich\"?\n");
-const CONVERSATIONS: [Conversation; 4] = [
-    &[QUESTION],
-    &[SYSTEM, QUESTION],
-    &[QUESTION, ANSWER, FOLLOW_UP],
-    &[SYSTEM, QUESTION, ANSWER, FOLLOW_UP],
-];
+const SYSTEM: Message = ("system", "Answer briefly.");
+const QUESTION: Message = ("user", "What is the capital of France?");
+const ANSWER: Message = ("assistant", REPLY);
+const FOLLOW_UP: Message = ("user", "And of Austria?");
+/// Some templates refuse a system message.
+const CONVERSATIONS: [&[Message]; 2] =
+    [&[QUESTION, ANSWER, FOLLOW_UP], &[SYSTEM, QUESTION, ANSWER, FOLLOW_UP]];
 
-/// The conversations that a template takes, each with its prompt. Some templates refuse a system message.
-pub(super) struct Trial(Vec<(Conversation, String)>);
-
-impl Trial {
-    pub(super) fn of(source: &str, tokens: &SpecialTokens) -> Result<Self, String> {
-        let mut environment = environment();
-        environment
-            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.add_filter("tojson", |value: Value, _: Kwargs| to_json(&value));
-        let render = |conversation: Conversation| {
-            let message =
-                |(role, content): &(&str, &str)| json!({ "role": role, "content": content });
-            let mut context = json!(tokens.named);
-            context["messages"] = conversation.iter().map(message).collect();
-            context["add_generation_prompt"] = true.into();
-            context["tools"] = json!(null);
-            context["documents"] = json!(null);
-            let prompt = environment.render_str(source, context)?;
-            let start = tokens.start.as_deref().unwrap_or_default();
-            Ok::<_, Error>((conversation, prompt.strip_prefix(start).unwrap_or(&prompt).to_owned()))
-        };
-        let rendered = CONVERSATIONS.map(render);
-        match &rendered[..2] {
-            [Err(cause), Err(_)] => Err(format!("it fails on a first message ({cause})")),
-            _ => Ok(Self(rendered.into_iter().flatten().collect())),
-        }
-    }
-
-    pub(super) fn prompts(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(_, prompt)| prompt.as_str())
-    }
-
-    /// Fails unless `translation` gives the same prompts. Says whether one of them does not start with its history.
-    pub(super) fn check(&self, translation: &str) -> Result<bool, String> {
-        let mut environment = environment();
-        environment.set_keep_trailing_newline(true);
-        environment.add_test("none", |value: Value| value.is_undefined());
-        environment.add_filter("tojson", |value: Value| to_json(&value));
-        environment.add_filter("lstrip", |text: &str, set: Option<&str>| {
-            text.trim_start_matches(is_in(set)).to_owned()
-        });
-        environment.add_filter("rstrip", |text: &str, set: Option<&str>| {
-            text.trim_end_matches(is_in(set)).to_owned()
-        });
-        let render = |conversation: &[(&str, &str)], add_generation_prompt: bool| {
-            let message = |(role, text): &(&str, &str)| json!({ "role": role, "content": [{ "type": "text", "text": text }] });
-            let messages = Vec::from_iter(conversation.iter().map(message));
-            let context =
-                json!({ "messages": messages, "add_generation_prompt": add_generation_prompt });
-            environment.render_str(translation, context).map_err(|cause| cause.to_string())
-        };
-        let mut rewrites_history = false;
-        for (conversation, expected) in &self.0 {
-            let found = render(conversation, true)?;
-            if found != *expected {
-                return Err(format!("it would give {found:?} in place of {expected:?}"));
-            }
-            if let [history @ .., FOLLOW_UP] = conversation {
-                rewrites_history |= !found.starts_with(&render(history, false)?);
-            }
-        }
-        Ok(rewrites_history)
-    }
+/// What `template` writes after a reply, once the user has answered that.
+pub(super) fn after_reply(template: &str) -> Result<String, String> {
+    let [plain, with_system] = CONVERSATIONS.map(|messages| render(template, messages, true));
+    let prompt = plain.or_else(|cause| with_system.map_err(|_| cause.to_string()))?;
+    let (_, rest) = prompt.split_once(REPLY).ok_or("it leaves the text of a reply out")?;
+    Ok(rest.to_owned())
 }
 
-/// What both have.
+/// Whether some prompt does not start with its history.
+pub(super) fn rewrites_history(template: &str) -> bool {
+    CONVERSATIONS.into_iter().any(|messages| {
+        let history = render(template, &messages[..messages.len() - 1], false);
+        render(template, messages, true)
+            .is_ok_and(|prompt| !history.is_ok_and(|history| prompt.starts_with(&history)))
+    })
+}
+
+fn render(
+    template: &str,
+    messages: &[Message],
+    add_generation_prompt: bool,
+) -> Result<String, Error> {
+    let message = |(role, text): &Message| json!({ "role": role, "content": [{ "type": "text", "text": text }] });
+    let messages = Vec::from_iter(messages.iter().map(message));
+    environment().render_str(
+        template,
+        json!({ "messages": messages, "add_generation_prompt": add_generation_prompt }),
+    )
+}
+
+/// The runtime's, as far as it decides whether a render fails.
 fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_fuel(Some(FUEL));
-    environment.set_trim_blocks(true);
-    environment.set_lstrip_blocks(true);
     environment.add_function("strftime_now", |format: String| format);
     environment.add_function("raise_exception", |message: String| {
         Err::<(), _>(Error::new(ErrorKind::InvalidOperation, message))
     });
     environment
-}
-
-fn to_json(value: &Value) -> String {
-    serde_json::to_string(value).unwrap_or_default()
+        .add_filter("tojson", |value: Value| serde_json::to_string(&value).unwrap_or_default());
+    environment.add_filter("lstrip", |text: &str, set: Option<&str>| {
+        text.trim_start_matches(is_in(set)).to_owned()
+    });
+    environment.add_filter("rstrip", |text: &str, set: Option<&str>| {
+        text.trim_end_matches(is_in(set)).to_owned()
+    });
+    environment
 }
 
 /// The characters that Python's `strip` removes for this argument.

@@ -31,11 +31,11 @@ fn rotation(rw: &mut Rewriter, scheme: Scheme, weights: Value) -> Result<[Value;
     };
     let entries = (0..size * size).map(|at| entry(at) / (size as f32).sqrt()).collect();
     let matrix = Term::from(Tensor::from_values(DType::F32, &[size, size], entries)?);
-    let runs = known.reshape(&[Dim::UNKNOWN, Dim::new(size)])?;
+    let runs = known.reshape(&[rows, Dim::UNKNOWN, Dim::new(size)])?;
     let rotated = runs
-        .dot(&matrix, Contraction { batch: Vec::new(), summed: vec![[1, 0]] })?
+        .dot(&matrix, Contraction { batch: Vec::new(), summed: vec![[2, 0]] })?
         .reshape(&[rows, depth])?;
-    Ok([rw.add_known(&matrix)?, rw.add_known(&rotated.computed())?])
+    Ok([rw.add_known(&matrix)?, rw.add_known(&rotated)?])
 }
 
 /// `x`, with each run along its last axis multiplied by `matrix`.

@@ -78,7 +78,7 @@ pub(crate) fn run(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Result
     };
     let mut unused = Vec::new();
     if let Some(precedent) = quantizer.precedent {
-        raises.extend(precedent.raises_for(&named, quantizer.backend, &layers));
+        raises.extend(precedent.choices.raises(&named, quantizer.backend, &layers));
     } else if !is_measured && by_default {
         raises.extend(recalled(quantizer, source, &layers));
         unused

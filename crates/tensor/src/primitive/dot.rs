@@ -4,12 +4,13 @@ use rayon::prelude::*;
 
 use super::arithmetic::Arithmetic;
 use super::matrix::{Panels, for_row_blocks};
-use super::{Rule, common_dtype};
+use super::{Rule, Source, common_dtype};
 use crate::carrier::with_carrier;
 use crate::{DType, Dim, Result, Shape, Span, Tensor, Term, ensure};
 
 /// A right-hand matrix with more elements is packed a band of columns at a time, so that no copy of it all is made.
 const MAX_PACKED: usize = 1 << 21;
+const MAX_REPACKED: usize = 1 << 14;
 
 /// Which axes of two tensors a product pairs up, each as `[left, right]`.
 ///
@@ -109,6 +110,16 @@ impl Rule for Contraction {
             let product = self.multiply::<T>(&operands[0], &operands[1], sizes.iter().product());
             Tensor::from_carrier(dtype, sizes, product)
         })
+    }
+
+    /// Rows of the left operand are multiplied apart, if the right one is small enough to pack again for each part.
+    fn source(&self, index: usize, operand: &[usize], _: &[usize], axis: usize) -> Option<Source> {
+        let [batch, free, _] = self.axes(index, operand.len());
+        match index {
+            _ if !batch.is_empty() => None,
+            0 => free.get(axis).map(|&own| Source::Along(own)),
+            _ => (operand.iter().product::<usize>() <= MAX_REPACKED).then_some(Source::Whole),
+        }
     }
 
     fn products(&self, operands: &[Tensor], sizes: &[usize]) -> f64 {

@@ -289,6 +289,11 @@ fn weight_step(x: &Term, kind: u8) -> Result<Term, Error> {
         8 => Term::concat(&[x.clone(), numbered(&[rows, 4])], 1),
         9 => Term::concat(&[numbered(&[4, columns]), x.clone()], 0),
         10 => x.add(&Term::iota(DType::F32, Dim::new(rows * columns))?.reshape(x.dims()?)?),
+        11 => {
+            let summed = Contraction { batch: Vec::new(), summed: vec![[2, 0]] };
+            let runs = x.reshape(&sized(&[rows, columns / 4, 4]))?;
+            runs.dot(&numbered(&[4, 4]), summed)?.reshape(&sized(&[rows, columns]))
+        }
         _ => {
             let blocks = x.reshape(&sized(&[rows * columns / 4, 4]))?;
             let lowered = blocks.binary(Binary::Sub, &blocks.reduce(Binary::Max, &[1], true)?)?;
@@ -301,7 +306,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(24))]
 
     #[test]
-    fn slabs_hold_what_computing_each_step_whole_gives(rows in 100..130_usize, columns in 100..130_usize, kinds in vec(0..12_u8, 1..5)) {
+    fn slabs_hold_what_computing_each_step_whole_gives(rows in 100..130_usize, columns in 100..130_usize, kinds in vec(0..13_u8, 1..5)) {
         let start = numbered(&[4 * rows, 4 * columns]);
         let mut deferred = start.clone();
         let mut whole = start;

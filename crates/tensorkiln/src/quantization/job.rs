@@ -25,6 +25,8 @@ pub(crate) struct Quantizing {
     progress: Arc<Progress>,
     /// A program with the same weights, whose choices for them are taken over.
     pub(crate) precedent: Option<Arc<Quantized>>,
+    /// The size of the Hadamard rotation that `dynamic-int8` gets, if any.
+    pub(crate) rotation: Option<usize>,
     result: Mutex<Option<Result<Done, Error>>>,
 }
 
@@ -70,6 +72,7 @@ impl Quantizing {
             model: model.to_owned(),
             progress: progress.clone(),
             precedent: None,
+            rotation: None,
             result: Mutex::default(),
         }
     }
@@ -112,7 +115,7 @@ impl Quantizing {
 
     fn run(&self, ir: &mut Ir, backend: &'static dyn Backend) -> Result<Option<Done>, Error> {
         let Self { options, model, .. } = self;
-        let recipe = options.rules(ir)?;
+        let recipe = options.rules(ir, self.rotation)?;
         if recipe.is_none() && !Quantizer::has_declared_scales(ir) {
             let problem = "it is not quantized, and nothing says how to";
             let error = || Error::unsuitable(model, problem, "pass `quantize` or `recipe`");

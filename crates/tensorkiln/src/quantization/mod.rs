@@ -115,7 +115,7 @@ impl Quantization {
             |own: Recipe| own.has_integers() || own.io_types() != [IoType::Float32; 2];
         Ok(self.changes_io()
             || self.integer_only
-            || self.rules(&Ir::new())?.is_some_and(has_integers))
+            || self.rules(&Ir::new(), None)?.is_some_and(has_integers))
     }
 
     fn has_refinements(&self) -> bool {
@@ -152,8 +152,8 @@ impl Quantization {
         Ok(arrays.iter().flatten().chain(&self.recipe).chain(&self.statistics).cloned().collect())
     }
 
-    /// The rules for `ir`, or `None` to keep to what it declares.
-    fn rules(&self, ir: &Ir) -> Result<Option<Recipe>, Error> {
+    /// The rules for `ir`, or `None` to keep to what it declares. A `rotation` applies to those of the mode.
+    fn rules(&self, ir: &Ir, rotation: Option<usize>) -> Result<Option<Recipe>, Error> {
         let has_scales = Quantizer::has_declared_scales(ir);
         let of_mode = self.mode.filter(|_| !(has_scales && self.prefers_own_scales)).map(|mode| {
             match self.per_tensor {
@@ -164,6 +164,7 @@ impl Quantization {
                 Some(PerTensor::AllLayers) => Recipe::of(mode.into()).per_tensor("*"),
             }
         });
+        let of_mode = of_mode.map(|rules| rotation.into_iter().fold(rules, Recipe::rotated));
         let of_file =
             self.recipe.as_deref().map(|path| read(path, Recipe::from_json)).transpose()?;
         let of_inputs =

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 /// Each crate with all of ours that it may depend on, as `docs/architecture.md` lays them out.
-const ARROWS: [(&str, &[&str]); 22] = [
+const ARROWS: [(&str, &[&str]); 24] = [
     ("tensor", &[]),
     ("ir-derive", &[]),
     ("ir", &["tensor", "ir-derive"]),
@@ -18,12 +18,14 @@ const ARROWS: [(&str, &[&str]); 22] = [
     ("python", &[]),
     ("aten", &["ir", "nn"]),
     ("torch-import", &["aten", "ir", "nn"]),
+    ("hf-import", &["ir", "nn"]),
     ("onnx", &["ir", "nn"]),
     ("onnx-import", &["ir", "nn", "onnx"]),
     ("tf-executor", &["ir", "tf-dialect"]),
     ("tf-device", &["ir", "tf-dialect"]),
     ("tf-import", &["ir", "tf-dialect", "tf-executor"]),
     ("tflite-file", &["ir", "tfl"]),
+    ("litertlm-file", &["ir", "tflite-file"]),
     (
         "passes",
         &["aten", "ir", "nn", "onnx", "quantize", "stablehlo", "tf-dialect", "tf-executor", "tfl"],
@@ -46,7 +48,9 @@ const ARROWS: [(&str, &[&str]); 22] = [
         "tensorkiln",
         &[
             "aten",
+            "hf-import",
             "ir",
+            "litertlm-file",
             "native",
             "nn",
             "onnx",
@@ -111,5 +115,6 @@ fn the_library_builds_no_argument_parser_no_allocator_and_only_its_front_ends() 
     assert_lacks(&with("stablehlo"), &["prost", "tensorkiln-tf-"]);
     assert_lacks(&with("tflite"), &["prost", "tensorkiln-tf-", "stablehlo", "aten"]);
     assert_lacks(&with("pytorch"), &["prost", "tensorkiln-tf-", "stablehlo", "onnx"]);
-    assert_lacks(&with("onnx"), &["tensorkiln-tf-", "stablehlo", "aten"]);
+    assert_lacks(&with("onnx"), &["tensorkiln-tf-", "stablehlo", "aten", "tokenizers"]);
+    assert_lacks(&with("language"), &["tensorkiln-tf-", "stablehlo", "aten", "onnx"]);
 }
