@@ -102,6 +102,14 @@ LACKING = {
 
 # Forms of the delegate's ops that it would get wrong.
 MISREAD = {
+    "integers_after_a_constant": (
+        lambda x: (
+            tf.cast(tf.range(6) * 5 - tf.cast(x * 9, tf.int32), tf.float32)
+            + tf.cast(tf.range(6) < tf.cast(x * 9, tf.int32), tf.float32)
+        ),
+        (3, 6),
+    ),
+    "and_with_a_constant": (lambda x: tf.cast((x > 0) & (tf.range(6) < 4), tf.float32), (3, 6)),
     "running_sums": (lambda x: tf.cumsum(x, 1, exclusive=True, reverse=True), TOKENS),
     "matrix_product": (lambda x: tf.matmul(x, tf.sin(x), transpose_a=True), TOKENS),
     "outer_sum": (lambda x: x[:, :, :1] + x[:, :1] + values(2, 5, 1), TOKENS),

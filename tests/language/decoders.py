@@ -101,9 +101,9 @@ def convert(folder, *flags, name="out.litertlm"):
     return folder / name, tensorkiln("convert", folder, "-o", folder / name, *flags)
 
 
-def engine(bundle):
+def engine(bundle, backend=None):
     litert_lm.set_min_log_severity(litert_lm.LogSeverity.ERROR)
-    return litert_lm.Engine(str(bundle), backend=litert_lm.Backend.CPU(thread_count=1), cache_dir=":nocache")
+    return litert_lm.Engine(str(bundle), backend=backend or litert_lm.Backend.CPU(thread_count=1), cache_dir=":nocache")
 
 
 def continuation(bundle, prompt, count):

@@ -86,7 +86,11 @@ def test_a_damaged_file_is_named(folder, name, content, message):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("config.json", "but no config.json"), ("tokenizer.json", "no tokenizer.json"), ("model.safetensors", "no weights")],
+    [
+        ("config.json", "but no config.json"),
+        ("tokenizer.json", "no tokenizer.json"),
+        ("model.safetensors", "no weights"),
+    ],
 )
 def test_a_missing_file_is_named(folder, name, message):
     (folder / name).unlink()

@@ -16,14 +16,17 @@ TEMPLATES = {
     "plain": PLAIN,
     "start_token": "{{ bos_token }}" + PLAIN,
     "end_of_text_after_a_history": PLAIN.replace("<|bot|>", "<|bot|>{% else %}{{ eos_token }}"),
-    "white_space": "  {% if true %}\r\n a \r\n  {%- endif %}\r\n{# b #}\r\n{% generation %}c{% endgeneration %}" + PLAIN + "\n",
+    "white_space": "  {% if true %}\r\n a \r\n  {%- endif %}\r\n{# b #}\r\n{% generation %}c{% endgeneration %}"
+    + PLAIN
+    + "\n",
     "methods": TURNS.replace(
         "CONTENT",
         "m.content.strip().replace(',', '.').split('?')[0].lstrip('W').upper() + '-'.join(m.get('x', 'a b').split())"
         " + ('!' if m.role.startswith(('u', 's')) and not m.role.endswith('r') else '')",
     )
     + OPENING,
-    "text_that_reads_like_code": "Call x.strip() or '{{ \"{% generation\" }} %}'.items(). {{ {'a': {'b': 1}}.a.b }}" + PLAIN,
+    "text_that_reads_like_code": "Call x.strip() or '{{ \"{% generation\" }} %}'.items(). {{ {'a': {'b': 1}}.a.b }}"
+    + PLAIN,
     "none": "{% set x = z | default(messages[0].get('z')) %}{% if x is none and tools is none and y is not none and tools is not iterable %}A{% endif %}"
     + PLAIN,
     "macros_and_state": "{% macro tag(name, close='>') %}<{{ name }}{{ close }}{% endmacro %}"
@@ -88,7 +91,9 @@ def test_tools_are_written_as_transformers_writes_them(tmp_path):
             days: When.
         """
 
-    template = "{% for tool in tools or [] %}{{ tool | tojson(ensure_ascii=False) }}{{ tool | tojson(indent=4) }}{% endfor %}"
+    template = (
+        "{% for tool in tools or [] %}{{ tool | tojson(ensure_ascii=False) }}{{ tool | tojson(indent=4) }}{% endfor %}"
+    )
     tokenizer, bundle, _ = bundle_with(tmp_path, template + PLAIN)
     messages = [{"role": "user", "content": "Rain?"}]
     with decoders.engine(bundle) as engine, engine.create_conversation(tools=[weather]) as chat:

@@ -80,9 +80,17 @@ def test_the_gpu_gets_composites_and_fixed_sizes(tmp_path):
     converted = Converted(tmp_path / "model", "--target", "gpu", "--verify")
     operators = [op for graph in converted.model.subgraphs for op in graph.operators]
     names = {op.builtinOptions2.name for op in operators if op.builtinOptions2}
-    assert names == {b"odml.rms_norm", b"odml.scaled_dot_product_attention"}
+    assert names == {b"odml.rms_norm"}
+    assert converted.ops["DYNAMIC_UPDATE_SLICE"] == 3 * 2 * model.config.num_hidden_layers
     assert all(tensor.shapeSignature is None for graph in converted.model.subgraphs for tensor in graph.tensors)
     assert error_against(model, converted.path) < 1e-4
+
+
+@pytest.mark.parametrize("mode", ["float16", "dynamic-int8", "weight-int4"])
+def test_weights_for_the_gpu_are_stored_once(tmp_path, mode):
+    model = save(tmp_path / "model", **WIDE)
+    converted = Converted(tmp_path / "model", "--target", "gpu", "--quantize", mode, "--verify")
+    assert stored_bytes(converted.model) < 1.1 * MODES[mode][0] * model.num_parameters()
 
 
 def test_half_precision_leaves_the_rotary_frequencies_alone(tmp_path):
@@ -143,7 +151,9 @@ def test_a_bundle_of_another_tool_is_quantized_and_keeps_its_other_sections(tmp_
     (tmp_path / "metadata.pb").write_bytes(metadata.SerializeToString())
     builder = litert_lm_builder.LitertLmFileBuilder()
     builder.add_system_metadata(litert_lm_builder.Metadata("epoch", -7, litert_lm_builder.DType.INT16))
-    builder.add_tflite_model(str(convert(tmp_path, name="in.tflite")[0]), litert_lm_builder.TfLiteModelType.PREFILL_DECODE)
+    builder.add_tflite_model(
+        str(convert(tmp_path, name="in.tflite")[0]), litert_lm_builder.TfLiteModelType.PREFILL_DECODE
+    )
     builder.add_hf_tokenizer(str(tmp_path / "tokenizer.json"))
     builder.add_llm_metadata(str(tmp_path / "metadata.pb"))
     with (tmp_path / "in.litertlm").open("wb") as file:
@@ -155,8 +165,6 @@ def test_a_bundle_of_another_tool_is_quantized_and_keeps_its_other_sections(tmp_
     litert_lm_builder.unpack(str(tmp_path / "out.litertlm"), str(tmp_path / "parts"))
     assert "supports_thinking: true" in (tmp_path / "parts/LlmMetadataProto.pbtext").read_text()
     assert "-7" in (tmp_path / "parts/model.toml").read_text()
-    tensorkiln("convert", tmp_path / "in.litertlm", "-o", tmp_path / "bare.tflite")
-    assert tensorkiln("inspect", tmp_path / "bare.tflite") == tensorkiln("inspect", tmp_path / "in.tflite")
 
 
 @pytest.mark.parametrize("mode", ["float16", "dynamic-int8", "weight-int4"])

@@ -30,7 +30,7 @@ use config::Config;
 pub use files::{files, is_model};
 pub use generation::{Generation, Sampling};
 use parameters::Parameters;
-pub use signatures::{CacheForm, Serving};
+pub use signatures::Serving;
 pub use tokenizer::Tokenizer;
 
 type Result<T> = std::result::Result<T, Diagnostic>;

@@ -15,6 +15,8 @@ use crate::{Decoder, Result};
 const PREFILL_LENGTHS: [usize; 2] = [128, 32];
 /// `f32` counts positions exactly up to here.
 const MAX_CONTEXT: usize = 1 << 24;
+/// For the cached keys and values: the axis of the positions, and the order of the axes of `[1, position, head, depth]`.
+const LAYOUTS: [(i64, [i64; 4]); 2] = [(2, [0, 2, 1, 3]), (3, [0, 2, 3, 1])];
 
 /// The signatures by which a runtime generates text, in the form that LiteRT-LM calls.
 ///
@@ -27,22 +29,9 @@ pub struct Serving {
     pub context_length: usize,
     /// The number of tokens of each prefill signature.
     pub prefill_lengths: Vec<usize>,
-    /// How the cache is laid out and read.
-    pub cache: CacheForm,
-}
-
-/// How the key-value cache is laid out and read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum CacheForm {
-    /// Keys are `[1, head, position, depth]` and values `[1, head, depth, position]`. Attention reads only the part
-    /// that is filled, so some tensors get their sizes as the model runs.
-    Filled,
-    /// The same layout. Attention reads all of it, so all sizes are fixed.
-    Whole,
-    /// Keys and values are `[1, position, head, depth]`, as the attention kernel of LiteRT's GPU accelerator takes
-    /// them. All sizes are fixed.
-    ByPosition,
+    /// Whether attention reads only the part of the cache that is filled. That is faster, but some tensors then get
+    /// their sizes as the model runs.
+    pub slices_cache: bool,
 }
 
 impl Serving {
@@ -51,7 +40,7 @@ impl Serving {
         let mut prefill_lengths =
             PREFILL_LENGTHS.map(|length| length.min(context_length / 2)).to_vec();
         prefill_lengths.dedup();
-        Self { context_length, prefill_lengths, cache: CacheForm::Whole }
+        Self { context_length, prefill_lengths, slices_cache: false }
     }
 
     /// The key of the signature that takes `length` tokens of a prompt.
@@ -87,17 +76,12 @@ impl Serving {
             false => Ok(()),
         }
     }
-
-    /// The axis of the positions in the keys and in the values, with the order that the axes of new ones then take.
-    fn layouts(&self) -> [(i64, [i64; 4]); 2] {
-        match self.cache {
-            CacheForm::ByPosition => [(1, [0, 1, 2, 3]); 2],
-            CacheForm::Filled | CacheForm::Whole => [(2, [0, 2, 1, 3]), (3, [0, 2, 3, 1])],
-        }
-    }
 }
 
 impl Decoder {
+    /// The function that [`forward`](Self::forward) gives.
+    pub const FORWARD: &str = "forward";
+
     /// The longest context for which a cache gives what `transformers` computes.
     pub fn reach(&self) -> usize {
         let ropes = self.config.layers.iter().filter_map(|layer| layer.rope.as_ref());
@@ -118,7 +102,7 @@ impl Decoder {
     /// A program without a cache, whose function `forward` gives the `logits` for each of `length` `tokens`.
     pub fn forward(&self, length: usize) -> Result<Ir> {
         let mut ir = Ir::new();
-        let mut builder = Builder::start(&mut ir, self, "forward", &[integers(&[1, length])]);
+        let mut builder = Builder::start(&mut ir, self, Self::FORWARD, &[integers(&[1, length])]);
         let positions = Tensor::vector(DType::I32, Vec::from_iter(0..length as i64));
         let positions = builder.constant("positions", positions);
         let tokens = builder.arguments()[0];
@@ -127,7 +111,7 @@ impl Decoder {
         })?;
         let logits = builder.logits(state)?;
         let names = EntryPoint {
-            signature: Some("forward".into()),
+            signature: Some(Self::FORWARD.into()),
             inputs: vec![Port { name: "tokens".into(), tensor: "tokens".into() }],
             outputs: vec![logits_port()],
         };
@@ -146,7 +130,7 @@ impl Decoder {
         ];
         let first_cache = inputs.len();
         let by_position = [1, context, self.config.groups, self.config.depth];
-        for (kind, (_, order)) in ["k", "v"].into_iter().zip(serving.layouts()) {
+        for (kind, (_, order)) in ["k", "v"].into_iter().zip(LAYOUTS) {
             let ty = floats(&order.map(|axis| by_position[axis as usize]));
             inputs.extend((0..count).map(|layer| (format!("kv_cache_{kind}_{layer}"), ty)));
         }
@@ -231,7 +215,7 @@ impl Cache<'_> {
         let window =
             window.filter(|&window| window < self.serving.context_length).unwrap_or(0) as i64;
         let mut update = |kind: usize, fresh: Value| {
-            let (axis, order) = self.serving.layouts()[kind];
+            let (axis, order) = LAYOUTS[kind];
             let name = format!("{module}.{}_cache", ["k", "v"][kind]);
             let place = kind * builder.config.layers.len() + layer;
             let update = builder.transpose(&name, fresh, order)?;
@@ -246,7 +230,6 @@ impl Cache<'_> {
             values: update(1, heads.value)?,
             mask: self.mask(builder, window)?,
             scale: builder.config.scale,
-            by_position: self.serving.cache == CacheForm::ByPosition,
         };
         builder.add(module, attention)
     }
@@ -273,11 +256,9 @@ impl Cache<'_> {
         axis: i64,
         window: i64,
     ) -> Result<Value> {
-        match self.serving.cache {
-            CacheForm::Filled => {
-                builder.add(name, nn::Visible { x, positions: self.positions, axis, window })
-            }
-            CacheForm::Whole | CacheForm::ByPosition => Ok(x),
+        match self.serving.slices_cache {
+            true => builder.add(name, nn::Visible { x, positions: self.positions, axis, window }),
+            false => Ok(x),
         }
     }
 }

@@ -10,8 +10,11 @@ fn written(bundle: &Bundle, model: &[u8]) -> Vec<u8> {
 }
 
 fn example(template: String) -> (Metadata, Bundle) {
-    let metadata =
-        Metadata { stop_tokens: vec![2.into()], chat_template: Some(template), ..Metadata::default() };
+    let metadata = Metadata {
+        stop_tokens: vec![2.into()],
+        chat_template: Some(template),
+        ..Metadata::default()
+    };
     let bundle = Bundle::new(&metadata, serde_json::json!({ "version": "1.0" }), Backend::Any);
     (metadata, bundle)
 }

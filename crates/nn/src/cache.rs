@@ -30,11 +30,11 @@ formulas! { OPS, "nn.", m;
     /// The additive `mask`, which also hides what lies `window` or more before each of `positions`.
     SlidingMask "sliding_mask"(mask, positions) { window: i64 } = sliding_mask(mask, positions, window);
     /// `softmax(query · keysᵀ * scale + mask) · values`, where each head of the cache serves a group of the query's.
-    /// The query and the result are `[batch, position, head, depth]`, and so is a cache that is `by_position`.
-    /// Otherwise the keys are `[batch, head, position, depth]` and the values `[batch, head, depth, position]`.
-    CacheAttention "cache_attention"(query, keys, values, mask) { scale: f64, by_position: bool } = {
-        let logits = CacheAttention::logits(query, keys, mask, scale, by_position)?;
-        CacheAttention::mix(&logits.softmax(-1)?, query, values, by_position)
+    /// The query and the result are `[batch, position, head, depth]`, the keys `[batch, head, position, depth]`, and
+    /// the values `[batch, head, depth, position]`.
+    CacheAttention "cache_attention"(query, keys, values, mask) { scale: f64 } = {
+        let logits = CacheAttention::logits(query, keys, mask, scale)?;
+        CacheAttention::mix(&logits.softmax(-1)?, query, values)
     };
 }
 
@@ -83,19 +83,12 @@ fn sliding_mask(mask: &Term, positions: &Term, window: i64) -> Result<Term> {
 impl CacheAttention {
     /// All that precedes the softmax, which runs along the last axis. The heads of a group become rows of one
     /// matrix, so no key is copied for them.
-    pub fn logits(
-        query: &Term,
-        keys: &Term,
-        mask: &Term,
-        scale: f64,
-        by_position: bool,
-    ) -> Result<Term> {
-        let keys = if by_position { keys.transpose(&[0, 2, 1, 3])? } else { keys.clone() };
+    pub fn logits(query: &Term, keys: &Term, mask: &Term, scale: f64) -> Result<Term> {
         let [batch, length, heads, depth] = query.dims_array()?;
         let [_, groups, count, _] = keys.dims_array()?;
         let rows = Dim::product(&[heads.divide(groups.known()?)?, length]);
         let query = query.scale(scale)?.transpose(&[0, 2, 1, 3])?;
-        let scores = query.reshape(&[batch, groups, rows, depth])?.batch_product(&keys, true)?;
+        let scores = query.reshape(&[batch, groups, rows, depth])?.batch_product(keys, true)?;
         let scores = match length {
             Dim::ONE => scores,
             _ => scores.reshape(&[batch, heads, length, count])?,
@@ -104,13 +97,12 @@ impl CacheAttention {
     }
 
     /// All that follows the softmax, which gave `weights`.
-    pub fn mix(weights: &Term, query: &Term, values: &Term, by_position: bool) -> Result<Term> {
-        let values = if by_position { values.transpose(&[0, 2, 3, 1])? } else { values.clone() };
+    pub fn mix(weights: &Term, query: &Term, values: &Term) -> Result<Term> {
         let [batch, length, heads, _] = query.dims_array()?;
         let [_, groups, depth, _] = values.dims_array()?;
         let rows = Dim::product(&[heads.divide(groups.known()?)?, length]);
         let weights = weights.reshape(&[batch, groups, rows, weights.dim(-1)?])?;
-        let mixed = weights.batch_product(&values, true)?;
+        let mixed = weights.batch_product(values, true)?;
         mixed.reshape(&[batch, heads, length, depth])?.transpose(&[0, 2, 1, 3])
     }
 }

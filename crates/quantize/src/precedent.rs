@@ -13,11 +13,14 @@ use crate::{Backend, Layers, Scheme, WeightFormat};
 #[derive(Clone, Default)]
 pub(crate) struct Choices {
     pub(crate) schemes: FxHashMap<Reading, Scheme>,
-    /// By format and axis of the channels: the type, and the weights after rounding against samples has moved them.
-    pub(crate) types: FxHashMap<(Identity, WeightFormat, Option<usize>), (Uniform, Option<Tensor>)>,
+    /// For each format and axis of the channels.
+    pub(crate) types: FxHashMap<(Identity, WeightFormat, Option<usize>), Chosen>,
     /// The corrected form of each bias beside them.
     pub(crate) biases: FxHashMap<(Identity, Contents), Vec<f64>>,
 }
+
+/// A type, with the weights as rounding against samples has moved them, if it has.
+type Chosen = (Uniform, Option<Tensor>);
 
 /// Some weights, and whether an op only looks them up.
 pub(crate) type Reading = (Identity, bool);

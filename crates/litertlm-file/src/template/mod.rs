@@ -70,7 +70,7 @@ impl ChatTemplate {
             [&settings, helpers, PROLOGUE, &body.text, EPILOGUE].concat()
         };
         let rest = trial::after_reply(&closed_by(""))?;
-        let stop = tokens.stops.iter().find(|&stop| rest.trim_start().starts_with(stop));
+        let stop = tokens.stops.iter().find(|&stop| rest.matches(stop).count() == 1);
         let text = closed_by(stop.map_or("", String::as_str));
         Ok(Self { rewrites_history: trial::rewrites_history(&text), text })
     }

@@ -3,26 +3,27 @@
 use minijinja::{Environment, Error, ErrorKind, Value};
 use serde_json::json;
 
-const REPLY: &str = "Paris, of course.";
+/// No change of case or of spacing hides it.
+const REPLY: &str = "86400";
 /// The instructions that one render may take.
 const FUEL: u64 = 100_000;
 
 type Message = (&'static str, &'static str);
 
 const SYSTEM: Message = ("system", "Answer briefly.");
-const QUESTION: Message = ("user", "What is the capital of France?");
+const QUESTION: Message = ("user", "How many seconds has a day?");
 const ANSWER: Message = ("assistant", REPLY);
-const FOLLOW_UP: Message = ("user", "And of Austria?");
+const FOLLOW_UP: Message = ("user", "604800");
 /// Some templates refuse a system message.
 const CONVERSATIONS: [&[Message]; 2] =
     [&[QUESTION, ANSWER, FOLLOW_UP], &[SYSTEM, QUESTION, ANSWER, FOLLOW_UP]];
 
-/// What `template` writes after a reply, once the user has answered that.
+/// What `template` writes between a reply and the user's answer to that.
 pub(super) fn after_reply(template: &str) -> Result<String, String> {
     let [plain, with_system] = CONVERSATIONS.map(|messages| render(template, messages, true));
     let prompt = plain.or_else(|cause| with_system.map_err(|_| cause.to_string()))?;
     let (_, rest) = prompt.split_once(REPLY).ok_or("it leaves the text of a reply out")?;
-    Ok(rest.to_owned())
+    Ok(rest.split(FOLLOW_UP.1).next().unwrap_or_default().to_owned())
 }
 
 /// Whether some prompt does not start with its history.

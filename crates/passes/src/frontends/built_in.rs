@@ -136,6 +136,7 @@ mod tflite {
 #[cfg(feature = "to-tfl")]
 mod decoders {
     use tensorkiln_ir::{Op, passes};
+    use tensorkiln_nn::{CacheAttention, Rotary};
     use tensorkiln_tfl::target::Target;
 
     use crate::frontends::{Backend::*, FrontendPasses, Phase::*};
@@ -143,7 +144,7 @@ mod decoders {
 
     /// LiteRT-LM's accelerator has the kernels of these composites. Other models get none unless they state them.
     pub(super) const PASSES: FrontendPasses = FrontendPasses {
-        owns: |op| op == tensorkiln_nn::CacheAttention::def(),
+        owns: |op| [CacheAttention::def(), Rotary::def()].contains(&op),
         passes: |phase, backend| match (phase, backend) {
             (Legalize, Tflite(settings)) => {
                 passes![OUTLINE_COMPOSITES].only_if(settings.targets.contains(&Target::Gpu))

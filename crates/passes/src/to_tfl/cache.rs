@@ -26,10 +26,10 @@ fn lower_cache_attention(rw: &mut Rewriter, op: nn::CacheAttention) -> Rewrite {
     let query = l.trace(op.query)?;
     let keys = l.trace(op.keys)?;
     let mask = l.trace(op.mask)?;
-    let logits = nn::CacheAttention::logits(&query, &keys, &mask, op.scale, op.by_position)?;
+    let logits = nn::CacheAttention::logits(&query, &keys, &mask, op.scale)?;
     let input = l.write(&logits)?;
     let weights = l.add(tfl::Softmax { input, beta: 1.0 })?;
     let weights = l.trace(weights)?;
-    let mixed = nn::CacheAttention::mix(&weights, &query, &l.trace(op.values)?, op.by_position)?;
+    let mixed = nn::CacheAttention::mix(&weights, &query, &l.trace(op.values)?)?;
     l.replace_by(&[mixed])
 }

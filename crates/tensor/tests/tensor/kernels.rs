@@ -2,7 +2,9 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use tensorkiln_tensor::{Binary, DType, Dim, Error, Padding, Shape, Span, Tensor, Term, Window};
+use tensorkiln_tensor::{
+    Binary, Contraction, DType, Dim, Error, Padding, Shape, Span, Tensor, Term, Window,
+};
 
 /// Small whole numbers, on which float arithmetic is exact.
 fn numbered(sizes: &[usize]) -> Term {

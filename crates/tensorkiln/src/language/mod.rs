@@ -8,7 +8,7 @@ mod text;
 
 use std::path::Path;
 
-use tensorkiln_hf_import::{CacheForm, Decoder, Serving, Tokenizer};
+use tensorkiln_hf_import::{Decoder, Serving, Tokenizer};
 use tensorkiln_ir::Ir;
 use tensorkiln_litertlm_file::{Backend, Bundle};
 
@@ -25,8 +25,6 @@ pub(crate) use bundle::{describe, wrap};
 
 /// The cache of a model with billions of weights then takes a few hundred megabytes.
 const DEFAULT_CONTEXT: usize = 2048;
-/// The tokens that one call of the forward pass takes.
-const PASSAGE: usize = 128;
 /// A few channels of a decoder's activations dwarf the others, which 8 bits then round coarsely. A Hadamard rotation
 /// spreads each over this many. That leaves a quarter of the error, and a longer one gains little.
 const ROTATION: usize = 32;
@@ -50,7 +48,9 @@ impl Job<'_> {
         check_options(options, path)?;
         let decoder = self.timed("read", || Decoder::open(path)).map_err(in_model)?;
         let mut serving = options.decoding.serving(&decoder);
-        serving.cache = cache_form(options);
+        // Only the newest LiteRT on a CPU is known to take sizes that change from call to call.
+        serving.slices_cache =
+            options.deployment.targets.is_empty() && options.format.is_for_litert();
         let mut program = decoder.serving(&serving).map_err(in_model)?;
         options.selection.apply(&mut program).map_err(in_model)?;
         let mut notes = notes(&decoder, &serving);
@@ -60,8 +60,8 @@ impl Job<'_> {
         let tokenizer = (is_bundled || reads_text).then(|| Tokenizer::open(path));
         let tokenizer = tokenizer.transpose().map_err(in_model)?;
         let bundle = tokenizer.as_ref().filter(|_| is_bundled).map(|tokenizer| {
-            let backend =
-                if serving.cache == CacheForm::Filled { Backend::Cpu } else { Backend::Any };
+            let is_for_gpu = options.deployment.targets.contains(&Target::Gpu);
+            let backend = if is_for_gpu { Backend::Any } else { Backend::Cpu };
             bundle::of_folder(
                 path,
                 &decoder,
@@ -72,11 +72,9 @@ impl Job<'_> {
             )
         });
         let bundle = bundle.transpose().map_err(in_model)?;
-        let reader = tokenizer.as_ref().map(|tokenizer| text::Reader {
-            tokenizer,
-            vocabulary: decoder.vocabulary(),
-            length: PASSAGE.min(decoder.reach()),
-        });
+        let reader = tokenizer
+            .as_ref()
+            .map(|tokenizer| text::Reader { tokenizer, vocabulary: decoder.vocabulary() });
         let verified = options.verify.as_ref().zip(reader);
         let passages =
             verified.map(|(inputs, reader)| reader.to_verify(inputs, path)).transpose()?;
@@ -84,7 +82,7 @@ impl Job<'_> {
         let samples =
             samples.map(|(samples, reader)| reader.to_calibrate(samples, path)).transpose()?;
 
-        let forward = decoder.forward(PASSAGE.min(decoder.reach())).map_err(in_model)?;
+        let forward = decoder.forward(text::PASSAGE).map_err(in_model)?;
         let title = output.path().unwrap_or(path);
         let precedent = options
             .quantization
@@ -185,17 +183,6 @@ fn check_options(options: &Options, model: &Path) -> Result<(), Error> {
         return Ok(());
     };
     Err(Error::unsuitable(model, problem, help))
-}
-
-fn cache_form(options: &Options) -> CacheForm {
-    let targets = &options.deployment.targets;
-    if targets.contains(&Target::Gpu) {
-        CacheForm::ByPosition
-    } else if targets.is_empty() && options.format.is_for_litert() {
-        CacheForm::Filled
-    } else {
-        CacheForm::Whole
-    }
 }
 
 fn notes(decoder: &Decoder, serving: &Serving) -> Vec<String> {

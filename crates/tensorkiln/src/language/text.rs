@@ -11,6 +11,8 @@ use crate::{Calibration, Error, Verification};
 
 /// What `verify` runs unless it is given a text.
 const BUILT_IN: &str = include_str!("passage.txt");
+/// The tokens that one call of the forward pass takes.
+pub(super) const PASSAGE: usize = 128;
 /// The quantizer has time for no more.
 const MAX_CALIBRATED: usize = 64;
 const MAX_VERIFIED: usize = 8;
@@ -19,8 +21,6 @@ const MAX_VERIFIED: usize = 8;
 pub(super) struct Reader<'a> {
     pub(super) tokenizer: &'a Tokenizer,
     pub(super) vocabulary: usize,
-    /// The tokens of a passage.
-    pub(super) length: usize,
 }
 
 /// Whether `path` is a file, and none of arrays.
@@ -40,7 +40,7 @@ impl Reader<'_> {
             arrays => return Ok(arrays.clone()),
         };
         let call = |tokens| {
-            let tensor = Tensor::from_values(DType::I32, &[1, self.length], tokens);
+            let tensor = Tensor::from_values(DType::I32, &[1, PASSAGE], tokens);
             Ok(vec![(
                 "tokens".to_owned(),
                 tensor.map_err(|error| Error::refused(model, Diagnostic::from(error)))?,
@@ -85,13 +85,10 @@ impl Reader<'_> {
                 "use the tokenizer that the model was trained with",
             ));
         }
-        let all = Vec::from_iter(tokens.chunks_exact(self.length - start.len()));
+        let all = Vec::from_iter(tokens.chunks_exact(PASSAGE - start.len()));
         if all.is_empty() {
-            let problem = format!(
-                "the text has {} tokens, and a passage needs {}",
-                tokens.len(),
-                self.length
-            );
+            let problem =
+                format!("the text has {} tokens, and a passage needs {}", tokens.len(), PASSAGE);
             return Err(Error::unsuitable(origin, problem, "give a text of a few thousand words"));
         }
         let count = most.min(all.len());

@@ -138,7 +138,11 @@ impl<'a> Usage<'a> {
 
     /// The first release that has that version, and none of the faults that have been fixed since.
     pub fn oldest_release(&self) -> Release {
-        let faults = self.kernel.faults.iter().filter(|fault| self.is(fault.when));
+        let faults = self
+            .kernel
+            .faults
+            .iter()
+            .filter(|fault| fault.fixed_in.is_some() && self.is(fault.when));
         faults.filter_map(|fault| fault.fixed_in).fold(self.version().since, Release::max)
     }
 

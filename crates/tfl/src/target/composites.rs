@@ -37,6 +37,18 @@ pub(super) fn has_kernel(ir: &Ir, op: OpId) -> bool {
     name.is_some_and(|name| named(&name).is_some())
 }
 
+/// Whether `op` is in the decomposition of such a composite, which the accelerator never reads.
+pub(super) fn is_unread(ir: &Ir, op: OpId) -> bool {
+    ir.ancestors(op).skip(1).any(|outer| has_kernel(ir, outer))
+}
+
+/// Whether the block of `op` has such a composite. The model is then for the accelerator, which takes a few forms that
+/// the older delegate does not.
+pub(super) fn are_beside(ir: &Ir, op: OpId) -> bool {
+    let mut siblings = ir.parent_block(op).into_iter().flat_map(|block| ir.ops(block));
+    siblings.any(|other| has_kernel(ir, other))
+}
+
 fn named(name: &str) -> Option<&'static CompositeKernel> {
     KERNELS.iter().find(|kernel| kernel.name == name)
 }

@@ -1,5 +1,8 @@
 //! Kernels for layers with weights, and for quantizing and dequantizing.
 
+use std::iter::zip;
+
+use rayon::prelude::*;
 use tensorkiln_ir::tensor::{Dim, Tensor, Term};
 
 use super::prelude::*;
@@ -165,13 +168,24 @@ fn has_great_row_sum(usage: &Usage<'_>) -> bool {
         (weights.len() > 2 * MAX_ROW_SUM * rows).then_some(())?;
         let matrix = Term::from(weights.clone()).reshape(&[Dim::new(rows), Dim::UNKNOWN]).ok()?;
         let share = |row: &[f32]| {
-            let peak = row.iter().fold(f32::MIN_POSITIVE, |peak, weight| peak.max(weight.abs()));
-            row.iter().sum::<f32>().abs() / peak
+            // In lanes, so that the compiler vectorizes the loop.
+            let [mut sums, mut peaks] = [[0.0; 8], [f32::MIN_POSITIVE; 8]];
+            for lanes in row.chunks(8) {
+                for ((sum, peak), weight) in zip(zip(&mut sums, &mut peaks), lanes) {
+                    *sum += weight;
+                    *peak = if weight.abs() > *peak { weight.abs() } else { *peak };
+                }
+            }
+            sums.iter().sum::<f32>().abs() / peaks.into_iter().fold(0.0, f32::max)
         };
         let of_slab = |slab: Tensor| {
             slab.to_vec().chunks(weights.len() / rows).map(share).fold(0.0, f32::max)
         };
-        matrix.tensor().ok()?.slabs().iter().map(of_slab).reduce(f32::max)
+        let slabs = matrix.tensor().ok()?.slabs();
+        (0..slabs.count())
+            .into_par_iter()
+            .map(|index| of_slab(slabs.get(index)))
+            .reduce_with(f32::max)
     };
     greatest_share() > Some(MAX_ROW_SUM as f32)
 }

@@ -73,6 +73,13 @@ fn step(l: &mut Lowering, step: Step) -> Result<Value, Declined> {
         _ => false,
     };
     require!(!is_expanded);
+    if let (Primitive::Binary(Binary::And | Binary::Min), [x, y]) = (step.primitive, step.operands)
+        && x.dtype() == DType::Bool
+        && (l.is_constant(x) || l.is_constant(y))
+    {
+        let product = x.convert(DType::F32)?.mul(&y.convert(DType::F32)?)?;
+        return l.write(&product.convert(DType::Bool)?);
+    }
     match detour(step)? {
         Some(term) => l.write(&term),
         None => (TARGET.step)(l, step),

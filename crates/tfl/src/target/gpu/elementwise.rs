@@ -4,16 +4,21 @@ use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Ir, OpId, ops, require, rules};
 
-use super::forms::repeats_operand;
+use super::forms::{repeats_operand, swaps_operands};
 use super::kernels::{Misshapen, Unsupported};
 use super::layout::repeated;
 use super::views::{RANK, View, lifted, output_sized, replace_viewed, reshaped, root_state, sizes};
 use crate::{
-    Broadcasts, Cast, Dequantize, Div, Mul, Neg, Pow, Quantize, SelectV2, build, properties,
+    Broadcasts, Cast, Dequantize, Div, Mul, Neg, Pow, Quantize, SelectV2, Sub, build, properties,
 };
 
 pub(super) fn rules() -> Vec<Rule> {
-    rules![map_in_four_axes, copy_repeated_operand, multiply_instead_of_raising]
+    rules![
+        map_in_four_axes,
+        copy_repeated_operand,
+        compute_first_operand,
+        multiply_instead_of_raising
+    ]
 }
 
 fn is_elementwise(ir: &Ir, op: OpId) -> bool {
@@ -28,6 +33,17 @@ fn copy_repeated_operand(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) 
     // A product with 1 would not do, since the CPU's kernel clamps infinities.
     let opposite = rw.add(Neg { x })?;
     state.operands[1] = rw.add(Neg { x: opposite })?;
+    rw.replace_with_state(state)
+}
+
+/// `op(constant, x)` becomes `op(x - (x - constant), x)`, which is exact for integers.
+fn compute_first_operand(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) -> Rewrite {
+    require!(rw.def(op).get::<Broadcasts>().is_some() && swaps_operands(rw, op));
+    let mut state = root_state(rw);
+    let [constant, x] = [state.operands[0], state.operands[1]];
+    require!(rw.constant(x).is_none());
+    let difference = rw.add(Sub::of(x, constant))?;
+    state.operands[0] = rw.add(Sub::of(x, difference))?;
     rw.replace_with_state(state)
 }
 

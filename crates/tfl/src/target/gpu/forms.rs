@@ -4,15 +4,16 @@
 //! it places wrongly, so that it would accept the op and compute something else.
 
 use tensorkiln_ir::tensor::{DType, Mirror, Shape, Tensor};
-use tensorkiln_ir::{Ir, OpId, Use, Value};
+use tensorkiln_ir::{Ir, OpId, Use, Value, ops};
 
 use super::kernels::{Rejection, Verdict};
 use super::views::RANK;
 use crate::halves::{self, constant};
+use crate::target::composites;
 use crate::{
     Add, BatchMatMul, Concatenation, Conv2d, Cumsum, DepthwiseConv2d, Dequantize, EmbeddingLookup,
-    FullyConnected, Gather, LeakyRelu, Mean, MirrorPad, Mul, OneHot, PadV2, Padding, Prelu, Select,
-    Softmax, StridedSlice, TransposeConv, WeightsFormat,
+    Equal, FullyConnected, Gather, LeakyRelu, Maximum, Mean, Minimum, MirrorPad, Mul, NotEqual,
+    OneHot, PadV2, Padding, Prelu, Select, Softmax, StridedSlice, TransposeConv, WeightsFormat,
 };
 
 pub(super) fn form(holds: bool, problem: &str) -> Verdict {
@@ -71,6 +72,7 @@ pub(super) fn operator(ir: &Ir, op: OpId) -> Verdict {
     let mut constants = operands.iter().filter_map(|&operand| ir.constant(operand));
     form(constants.all(is_exact), "it would round a large integer constant")?;
     form(!repeats_operand(ir, op), "its operands must differ")?;
+    form(!swaps_operands(ir, op), "its first operand must not be a tensor of constant integers")?;
     let lines_up = |&operand: &Value| {
         let own = sizes(ir, operand);
         if is_constant_scalar(ir, operand) {
@@ -89,6 +91,13 @@ pub(super) fn operator(ir: &Ir, op: OpId) -> Verdict {
         operands.iter().any(|&operand| sizes(ir, operand) == result),
         "it broadcasts only one operand",
     )
+}
+
+/// Whether the delegate would take an operator's operands in the wrong order, and that matters.
+pub(super) fn swaps_operands(ir: &Ir, op: OpId) -> bool {
+    let is_listed = |tensor: &Tensor| tensor.dtype() == DType::I32 && tensor.len() > 1;
+    let commutes = ir.is_any(op, ops![Add, Equal, Maximum, Minimum, Mul, NotEqual]);
+    ir.constant(ir.operands(op)[0]).is_some_and(is_listed) && !commutes
 }
 
 /// Whether an operator has one tensor as both operands, and is none of those that may.
@@ -163,7 +172,9 @@ pub(super) fn dequantize(ir: &Ir, op: OpId) -> Verdict {
 /// With one scale, the delegate picks wrong values. With blocks, it crashes.
 pub(super) fn lookup(ir: &Ir, op: OpId) -> Verdict {
     let table = ir.get(op).and_then(|EmbeddingLookup { value, .. }| ir.ty(value).quantization());
-    let has_row_scales = table.is_some_and(|table| table.axis == Some(0) && table.blocks.is_none());
+    let has_row_scales = table.is_some_and(|table| {
+        table.axis == Some(0) && (table.blocks.is_none() || composites::are_beside(ir, op))
+    });
     form(has_row_scales && result_sizes(ir, op).len() == 2, "its table needs a scale per row")
 }
 
@@ -256,6 +267,15 @@ pub(super) fn is_filler(value: &Tensor) -> bool {
 
 pub(super) fn slice(ir: &Ir, op: OpId) -> Verdict {
     axes(result_sizes(ir, op).len() >= 3, "it needs 3 or 4 axes")
+}
+
+/// The kernel is known to be right only for a key-value cache, which is an input.
+pub(super) fn cache_update(ir: &Ir, op: OpId) -> Verdict {
+    let cache = ir.operands(op)[0];
+    let is_input = ir.defining_op(cache).is_none() && ir.ty(cache).dtype() == Some(DType::F32);
+    let is_cache = is_input && matches!(sizes(ir, cache)[..], [1, _, _, _]);
+    let problem = "it updates only a key-value cache, in a model with composites";
+    form(is_cache && composites::are_beside(ir, op), problem)
 }
 
 pub(super) fn strided_slice(ir: &Ir, op: OpId) -> Verdict {

@@ -98,7 +98,7 @@ static KERNELS: &[Kernel] = &[
     kernel(OPERATORS, 2, NUMBERS, ANY, forms::operator),
     kernel(&[Mul], 3, NUMBERS, ANY, forms::operator),
     kernel(&[Pow, SquaredDifference], 2, FLOATS, ANY, forms::operator),
-    kernel(&[LogicalAnd], 2, ELEMENTS, ANY, forms::operator),
+    kernel(&[LogicalAnd], 2, ELEMENTS, &[Role::Computed], forms::operator),
     kernel(&[Select, SelectV2], 1, ELEMENTS, ANY, forms::selection),
     kernel(&[LeakyRelu], 2, FLOATS, ONE, forms::leaky_relu),
     kernel(&[Prelu], 1, FLOATS, ONE, forms::prelu),
@@ -126,6 +126,7 @@ static KERNELS: &[Kernel] = &[
     kernel(&[SplitV], LATEST, FLOATS, ONE, forms::split),
     kernel(&[Slice], 2, ELEMENTS, ONE, forms::slice),
     kernel(&[StridedSlice], 2, NUMBERS, ONE, forms::strided_slice),
+    kernel(&[DynamicUpdateSlice], 1, NUMBERS, &[Role::Computed], forms::cache_update),
     kernel(&[MirrorPad, Pad, PadV2], 2, FLOATS, ONE, forms::pad),
     kernel(&[Gather], 1, NUMBERS, ANY, forms::gather),
     kernel(&[EmbeddingLookup], 4, NUMBERS, ONE, forms::lookup),
@@ -178,7 +179,7 @@ pub(super) fn has_kernel(ir: &Ir, op: OpId) -> bool {
 
 /// Says why the delegate does not take `op`, if it does not.
 pub(super) fn check(ir: &Ir, op: OpId) -> Verdict {
-    if is_structure(ir, op) {
+    if is_structure(ir, op) || composites::is_unread(ir, op) {
         return Ok(());
     }
     if let Some(problem) = control_or_state(ir, op) {

@@ -8,6 +8,7 @@ use tensorkiln_ir::{Ir, OpId, Value, require, rules};
 
 use super::views::{RANK, replace_reshaped, reshaped, sizes};
 use crate::halves;
+use crate::target::composites;
 use crate::{
     Abs, Activation, Add, Div, Maximum, Mean, Mul, ReduceMax, Reshape, Rsqrt, Sqrt, Square,
     SquaredDifference, Sub, Sum, build,
@@ -29,7 +30,7 @@ enum Epsilon {
 
 /// `sqrt(mean(x²) + e)` becomes `p * sqrt(mean((x / p)²) + e / p²)`, with `p = max(|x|, sqrt(e))`.
 fn scale_before_squaring(rw: &mut Rewriter, root: OpId) -> Rewrite {
-    require!(rw.is::<Rsqrt>(root) || rw.is::<Sqrt>(root));
+    require!((rw.is::<Rsqrt>(root) || rw.is::<Sqrt>(root)) && !composites::is_unread(rw, root));
     require!(rw.ty(rw.output()).dtype() == Some(DType::F32) && layer_norm(rw, root).is_none());
     let (total, epsilon) = without_epsilon(rw, unviewed(rw, rw.operands(root)[0]));
     let reduction = rw.defining_op(unviewed(rw, total)).matched()?;
