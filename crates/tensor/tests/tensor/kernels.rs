@@ -318,7 +318,9 @@ proptest! {
             whole = Tensor::from_values(DType::F32, next.tensor().unwrap().sizes(), elements(&next)).unwrap().into();
         }
         let slabs = deferred.tensor().unwrap().slabs();
-        prop_assert!(slabs.iter().flat_map(|slab| slab.to_vec::<f32>()).eq(elements(&whole)));
+        // An overflow in half precision can lead to NaN.
+        let bits = slabs.iter().flat_map(|slab| slab.to_vec()).map(f32::to_bits);
+        prop_assert!(bits.eq(elements(&whole).into_iter().map(f32::to_bits)));
         let mut start = 0;
         for (index, slab) in slabs.iter().enumerate() {
             prop_assert_eq!(slabs.start(index), start);
