@@ -10,7 +10,7 @@ import decoders
 from test_chat import PLAIN, TEMPLATES
 from test_families import CASES
 
-TINY = {"hidden_size": 4, "intermediate_size": 2, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 4}
+TINY = {"hidden_size": 16, "intermediate_size": 2, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 4}
 FILES = ["config.json", "generation_config.json", "tokenizer_config.json"]
 
 

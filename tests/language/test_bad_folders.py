@@ -132,7 +132,9 @@ def test_unusable_weights_are_named(folder, change, flags, message):
     [
         (["--context-length", 0], "--context-length must be from 2"),
         (["--context-length", 64, "--prefill-lengths", 65], "--prefill-lengths must"),
-        (["--prefill-lengths", "8,8"], "must differ"),
+        (["--context-length", 1021], "a prime such as 1021.*--context-length 1020"),
+        (["--channels-last", "mask"], "need all signatures"),
+        (["--prefill-lengths", "8, 8"], "must differ"),
         (["--quantize", "int8", "--calibration", decoders.TEXT_FILE], "stay in floats.*dynamic-int8"),
         (["--signature", "decode"], "need all signatures"),
         (["--quantize", "weight-int4", "--calibration", ROOT / "rustfmt.toml"], "a passage needs 128"),

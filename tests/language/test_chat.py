@@ -27,8 +27,8 @@ TEMPLATES = {
     + OPENING,
     "text_that_reads_like_code": "Call x.strip() or '{{ \"{% generation\" }} %}'.items(). {{ {'a': {'b': 1}}.a.b }}"
     + PLAIN,
-    "none": "{% set x = z | default(messages[0].get('z')) %}{% if x is none and tools is none and y is not none and tools is not iterable %}A{% endif %}"
-    + PLAIN,
+    "none": "{% set x = z | default(messages[0].get('z')) %}"
+    "{% if x is none and tools is none and y is not none and tools is not iterable %}A{% endif %}" + PLAIN,
     "macros_and_state": "{% macro tag(name, close='>') %}<{{ name }}{{ close }}{% endmacro %}"
     "{% set ns = namespace(n=0) %}{% for key, value in {'a': 1, 'b': 2}.items() if value > 1 %}"
     "{% set ns.n = ns.n - -2 + value ** 2 // 3 %}{{ tag(key) }}{% else %}no{% endfor %}{{ ns.n }}" + PLAIN,

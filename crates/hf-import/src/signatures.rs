@@ -37,8 +37,8 @@ pub struct Serving {
 impl Serving {
     /// The default signatures over a cache of `context_length` positions.
     pub fn new(context_length: usize) -> Self {
-        let mut prefill_lengths =
-            PREFILL_LENGTHS.map(|length| length.min(context_length / 2)).to_vec();
+        let most = 1 << (context_length / 2).max(1).ilog2();
+        let mut prefill_lengths = PREFILL_LENGTHS.map(|length| length.min(most)).to_vec();
         prefill_lengths.dedup();
         Self { context_length, prefill_lengths, slices_cache: false }
     }

@@ -66,7 +66,9 @@ impl Format {
                 "end the output in .mlir for text, or in .mlirbc for a portable artifact",
             )),
             #[cfg(feature = "language")]
-            (Language::Tflite, Some("litertlm"), _) => Ok(Self::Litertlm),
+            (Language::Tflite, Some(ending), _) if ending.eq_ignore_ascii_case("litertlm") => {
+                Ok(Self::Litertlm)
+            }
             (Language::Tflite, ..) => Ok(Self::Tflite),
         }
     }

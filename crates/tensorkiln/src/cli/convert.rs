@@ -82,7 +82,7 @@ struct DecodingFlags {
     #[arg(long, value_name = "N")]
     context_length: Option<usize>,
     /// How many tokens each prefill signature takes [default: 128,32]
-    #[arg(long, value_name = "N,N", value_delimiter = ',')]
+    #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = |text: &str| text.trim().parse::<usize>())]
     prefill_lengths: Vec<usize>,
 }
 

@@ -18,11 +18,14 @@ impl Frontend for HuggingFace {
     }
 
     fn recognizes(&self, source: &Source) -> Result<bool, Diagnostic> {
-        if source.path().extension().is_some_and(|extension| extension == "safetensors") {
-            let error = Diagnostic::invalid("a safetensors file holds weights, but no model");
-            return Err(error.help("give its folder, which also has config.json"));
+        let path = source.path();
+        if path.ends_with("config.json")
+            || path.extension().is_some_and(|ending| ending == "safetensors")
+        {
+            let error = Diagnostic::invalid("this is only a part of a Hugging Face model");
+            return Err(error.help("give its folder"));
         }
-        Ok(source.is_folder() && hf::is_model(source.path()))
+        Ok(source.is_folder() && hf::is_model(path))
     }
 
     fn import(&self, source: &Source, _: &Registry, selection: &Selection) -> Result<Ir, Error> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tensorkiln_hf_import::{Decoder, Generation, Sampling, Tokenizer};
+use tensorkiln_hf_import::{Decoder, Generation, Sampling, Serving, Tokenizer};
 use tensorkiln_ir::Diagnostic;
 use tensorkiln_litertlm_file::{
     Backend, Bundle, Channel, ChatTemplate, Metadata, ModelType, Sampler, SpecialTokens, TokenIds,
@@ -20,10 +20,11 @@ pub(super) fn of_folder(
     folder: &Path,
     decoder: &Decoder,
     tokenizer: &Tokenizer,
-    context_length: usize,
+    serving: &Serving,
     backend: Backend,
     notes: &mut Vec<String>,
 ) -> Result<Bundle, Diagnostic> {
+    check_lengths(serving)?;
     let Generation { stop_tokens, suppressed_tokens, sampling, .. } =
         Generation::read(folder, tokenizer)?;
     if stop_tokens.is_empty() {
@@ -60,7 +61,7 @@ pub(super) fn of_folder(
         start_token: tokenizer.start_token.map(Into::into),
         stop_tokens: stop_tokens.into_iter().map(Into::into).collect(),
         sampler: sampling.map(sampler),
-        context_length: context_length as u32,
+        context_length: serving.context_length as u32,
         model_type: Some(ModelType::of(decoder.model_type())),
         chat_template: template.map(|template| template.text),
         channels: Vec::from_iter(reasons.then(|| Channel { name: "thought".into(), start, end })),
@@ -68,6 +69,22 @@ pub(super) fn of_folder(
             .then_some(TokenIds { ids: suppressed_tokens }),
     };
     Ok(Bundle::new(&metadata, tokenizer.definition.clone(), backend))
+}
+
+/// To LiteRT-LM a prime above 10 stands for a size that is set on loading. It rewrites every multiple of that in the graph.
+fn check_lengths(serving: &Serving) -> Result<(), Diagnostic> {
+    let is_prime = |size: usize| (2..=size.isqrt()).all(|factor| !size.is_multiple_of(factor));
+    let prefills = serving.prefill_lengths.iter().map(|&length| ("prefill_lengths", length));
+    let mut sizes = prefills.chain([("context_length", serving.context_length)]);
+    match sizes.find(|&(_, size)| size > 10 && is_prime(size)) {
+        Some((setting, size)) => {
+            let problem = format!(
+                "LiteRT-LM takes a prime such as {size} for a placeholder, and would resize the model"
+            );
+            Err(Diagnostic::options(problem).help(format!("pass `{setting}` {}", size - 1)))
+        }
+        None => Ok(()),
+    }
 }
 
 /// What goes around the model of `summary` in `bundle`. The summary becomes that of the whole file.

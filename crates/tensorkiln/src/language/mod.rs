@@ -29,6 +29,15 @@ const DEFAULT_CONTEXT: usize = 2048;
 /// spreads each over this many. That leaves a quarter of the error, and a longer one gains little.
 const ROTATION: usize = 32;
 
+/// All that takes the tokenizer, as far as it is asked for.
+#[derive(Default)]
+struct Texts {
+    bundle: Option<Bundle>,
+    samples: Option<Calibration>,
+    /// The tokens on which to verify.
+    passages: Option<Vec<Vec<i64>>>,
+}
+
 impl Decoding {
     /// The signatures of `decoder`, with a cache of fixed sizes.
     pub(crate) fn serving(&self, decoder: &Decoder) -> Serving {
@@ -54,45 +63,17 @@ impl Job<'_> {
         let mut program = decoder.serving(&serving).map_err(in_model)?;
         options.selection.apply(&mut program).map_err(in_model)?;
         let mut notes = notes(&decoder, &serving);
-
-        let is_bundled = options.format == Format::Litertlm;
-        let reads_text = options.verify.is_some() || options.quantization.calibration.is_some();
-        let tokenizer = (is_bundled || reads_text).then(|| Tokenizer::open(path));
-        let tokenizer = tokenizer.transpose().map_err(in_model)?;
-        let bundle = tokenizer.as_ref().filter(|_| is_bundled).map(|tokenizer| {
-            let is_for_gpu = options.deployment.targets.contains(&Target::Gpu);
-            let backend = if is_for_gpu { Backend::Any } else { Backend::Cpu };
-            bundle::of_folder(
-                path,
-                &decoder,
-                tokenizer,
-                serving.context_length,
-                backend,
-                &mut notes,
-            )
-        });
-        let bundle = bundle.transpose().map_err(in_model)?;
-        let reader = tokenizer
-            .as_ref()
-            .map(|tokenizer| text::Reader { tokenizer, vocabulary: decoder.vocabulary() });
-        let verified = options.verify.as_ref().zip(reader);
-        let passages =
-            verified.map(|(inputs, reader)| reader.to_verify(inputs, path)).transpose()?;
-        let samples = options.quantization.calibration.as_ref().zip(reader);
-        let samples =
-            samples.map(|(samples, reader)| reader.to_calibrate(samples, path)).transpose()?;
+        let Texts { bundle, samples, passages } =
+            self.read_texts(&decoder, &serving, &mut notes)?;
 
         let forward = decoder.forward(text::PASSAGE).map_err(in_model)?;
         let title = output.path().unwrap_or(path);
-        let precedent = options
-            .quantization
-            .is_wanted()
-            .then(|| self.quantize_forward(&forward, samples, title));
-        let mut precedent = precedent.transpose()?;
+        let quantize = || self.quantize_forward(&forward, samples, title);
+        let mut precedent = options.quantization.is_wanted().then(quantize).transpose()?;
         let lowered = self.follow(program, precedent.as_ref(), title)?;
 
-        let mut outcome =
-            precedent.as_mut().map(|own| std::mem::take(&mut own.outcome)).unwrap_or_default();
+        let outcome = precedent.as_mut().map(|own| std::mem::take(&mut own.outcome));
+        let mut outcome = outcome.unwrap_or_default();
         outcome.notes.extend(notes);
         let check = passages.map(|passages| Decoded {
             path,
@@ -107,6 +88,35 @@ impl Job<'_> {
         let check = check.as_ref().map(|check| check as &dyn Check);
         let summary = self.encode(&lowered.ir, output, bundle.as_ref(), check, &mut outcome)?;
         outcome.conclude(summary)
+    }
+
+    /// A bare model that is neither calibrated nor verified needs no tokenizer.
+    fn read_texts(
+        &self,
+        decoder: &Decoder,
+        serving: &Serving,
+        notes: &mut Vec<String>,
+    ) -> Result<Texts, Error> {
+        let Self { path, options, .. } = *self;
+        let Options { verify, quantization: Quantization { calibration, .. }, .. } = options;
+        let is_bundled = options.format == Format::Litertlm;
+        if !is_bundled && verify.is_none() && calibration.is_none() {
+            return Ok(Texts::default());
+        }
+        let in_model = |error| Error::refused(path, error);
+        let tokenizer = &Tokenizer::open(path).map_err(in_model)?;
+        let is_for_gpu = options.deployment.targets.contains(&Target::Gpu);
+        let backend = if is_for_gpu { Backend::Any } else { Backend::Cpu };
+        let bundle = || bundle::of_folder(path, decoder, tokenizer, serving, backend, notes);
+        let reader = text::Reader { tokenizer, vocabulary: decoder.vocabulary() };
+        Ok(Texts {
+            bundle: is_bundled.then(bundle).transpose().map_err(in_model)?,
+            samples: calibration
+                .as_ref()
+                .map(|given| reader.to_calibrate(given, path))
+                .transpose()?,
+            passages: verify.as_ref().map(|given| reader.to_verify(given, path)).transpose()?,
+        })
     }
 
     /// The bundle to write around the model of `source`, if one is to be written.
@@ -150,6 +160,7 @@ impl Job<'_> {
         self.lower(forward.clone(), Default::default(), quantizing, title)
     }
 
+    /// Converts the signatures of `program`, whose weights become what they are in the `precedent`.
     fn follow(
         &self,
         program: Ir,
@@ -167,7 +178,8 @@ impl Job<'_> {
 
 fn check_options(options: &Options, model: &Path) -> Result<(), Error> {
     let is_whole = options.format == Format::Litertlm || options.verify.is_some();
-    let (problem, help) = if is_whole && options.selection != Selection::default() {
+    let is_changed = options.selection != Selection::default() || !options.channels_last.is_empty();
+    let (problem, help) = if is_whole && is_changed {
         (
             "a bundle and `verify` need all signatures as they are",
             "set their sizes with `context_length` and `prefill_lengths`",
