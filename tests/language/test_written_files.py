@@ -113,6 +113,13 @@ def test_calibration_and_its_recipe_reach_all_signatures(tmp_path):
     )
 
 
+def test_a_saved_recipe_gives_the_same_file_with_its_rotation(tmp_path):
+    save(tmp_path / "model")
+    saved = Converted(tmp_path / "model", "--quantize", "dynamic-int8", "--save-recipe", tmp_path / "recipe.json")
+    assert "HADAMARD" in (tmp_path / "recipe.json").read_text()
+    assert Converted(tmp_path / "model", "--recipe", tmp_path / "recipe.json").content == saved.content
+
+
 def test_a_window_that_verify_does_not_reach_is_named(tmp_path):
     save(tmp_path, "mistral", sliding_window=512)
     assert "unchecked the sliding window of 512" in convert(tmp_path, "--verify")[1]

@@ -12,7 +12,7 @@ use crate::{Backend, Layers, Scheme, WeightFormat};
 /// What has been worked out for some weights, by what they were in floats.
 #[derive(Clone, Default)]
 pub(crate) struct Choices {
-    pub(crate) schemes: FxHashMap<Reading, Scheme>,
+    pub(crate) schemes: FxHashMap<WeightUse, Scheme>,
     /// For each format and axis of the channels.
     pub(crate) types: FxHashMap<(Identity, WeightFormat, Option<usize>), Chosen>,
     /// The corrected form of each bias beside them.
@@ -23,10 +23,10 @@ pub(crate) struct Choices {
 type Chosen = (Uniform, Option<Tensor>);
 
 /// Some weights, and whether an op only looks them up.
-pub(crate) type Reading = (Identity, bool);
+pub(crate) type WeightUse = (Identity, bool);
 
 /// Each of the `layers` that has weights, with those.
-fn readers<'a>(ir: &Ir, backend: &dyn Backend, layers: &'a Layers) -> Vec<(Reading, &'a Layer)> {
+fn readers<'a>(ir: &Ir, backend: &dyn Backend, layers: &'a Layers) -> Vec<(WeightUse, &'a Layer)> {
     let reader = |op| {
         let roles = *backend.weights(ir, op).first()?;
         let weights = ir.constant(ir.operands(op)[roles.operand])?;
@@ -40,19 +40,15 @@ pub(crate) fn schemes(
     ir: &Ir,
     backend: &dyn Backend,
     layers: &Layers,
-) -> FxHashMap<Reading, Scheme> {
-    readers(ir, backend, layers)
-        .into_iter()
-        .map(|(reading, layer)| (reading, layer.scheme))
-        .collect()
+) -> FxHashMap<WeightUse, Scheme> {
+    readers(ir, backend, layers).into_iter().map(|(used, layer)| (used, layer.scheme)).collect()
 }
 
 impl Choices {
     /// What gives each of the `layers` of `ir` the scheme that its weights have here.
     pub(crate) fn raises(&self, ir: &Ir, backend: &dyn Backend, layers: &Layers) -> Raises {
-        let raise = |(reading, layer): (_, &Layer)| {
-            Some((layer.name.clone(), *self.schemes.get(&reading)?))
-        };
+        let raise =
+            |(used, layer): (_, &Layer)| Some((layer.name.clone(), *self.schemes.get(&used)?));
         readers(ir, backend, layers).into_iter().filter_map(raise).collect()
     }
 }

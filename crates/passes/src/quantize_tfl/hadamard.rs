@@ -1,6 +1,8 @@
 //! Hadamard rotations, as in QuaRot (Ashkboos et al., 2024). They spread an outlier over a run of columns, in the
 //! weights and in the input alike. The matrix is its own inverse, so the float results stay the same.
 
+use std::sync::OnceLock;
+
 use tensorkiln_ir::tensor::{Contraction, Shape, Tensor, Term};
 use tensorkiln_ir::{OpState, Type};
 use tensorkiln_quantize::Method;
@@ -15,7 +17,20 @@ pub(super) const MARK: &str = "quant.rotation";
 /// Rotating costs this many multiply-adds per element, since it is a dense layer.
 const MAX_SIZE: usize = 128;
 
-/// Sylvester's matrix of the greatest size that divides the rows of `weights`, and those weights rotated by it.
+/// Sylvester's matrix of `size`, a power of 2. Each is made once, so that weights keep one identity wherever they are rotated.
+fn sylvester(size: usize) -> Tensor {
+    static MADE: [OnceLock<Tensor>; MAX_SIZE.ilog2() as usize + 1] = [const { OnceLock::new() }; _];
+    let sign = |at: usize| {
+        if ((at / size) & (at % size)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 }
+    };
+    let make = || {
+        let entries = (0..size * size).map(|at| sign(at) / (size as f32).sqrt());
+        Tensor::from_values(DType::F32, &[size, size], entries.collect()).expect("it is square")
+    };
+    MADE[size.ilog2() as usize].get_or_init(make).clone()
+}
+
+/// The matrix of the greatest size that divides the rows of `weights`, and those weights rotated by it.
 fn rotation(rw: &mut Rewriter, scheme: Scheme, weights: Value) -> Result<[Value; 2], Declined> {
     let Scheme::Weights { format, min_elements, .. } = scheme else {
         return Err(Declined::NO_MATCH);
@@ -26,11 +41,7 @@ fn rotation(rw: &mut Rewriter, scheme: Scheme, weights: Value) -> Result<[Value;
     require!(known.dtype() == DType::F32 && known.tensor()?.len() >= min_elements.max(1));
     let size: usize = 1 << depth.known()?.trailing_zeros().min(limit.clamp(1, MAX_SIZE).ilog2());
     require!(size > 1);
-    let entry = |at: usize| {
-        if ((at / size) & (at % size)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 }
-    };
-    let entries = (0..size * size).map(|at| entry(at) / (size as f32).sqrt()).collect();
-    let matrix = Term::from(Tensor::from_values(DType::F32, &[size, size], entries)?);
+    let matrix = Term::from(sylvester(size));
     let runs = known.reshape(&[rows, Dim::UNKNOWN, Dim::new(size)])?;
     let rotated = runs
         .dot(&matrix, Contraction { batch: Vec::new(), summed: vec![[2, 0]] })?
