@@ -26,7 +26,7 @@ pub(crate) use bundle::{describe, wrap};
 /// The cache of a model with billions of weights then takes a few hundred megabytes.
 const DEFAULT_CONTEXT: usize = 2048;
 /// A few channels of a decoder's activations dwarf the others, which 8 bits then round coarsely. A Hadamard rotation
-/// spreads each over this many. That leaves a quarter of the error, and a longer one gains little.
+/// spreads each over this many. On SmolLM2 that leaves a quarter of the divergence, for a tenth of the prefill speed.
 const ROTATION: usize = 32;
 
 /// All that takes the tokenizer, as far as it is asked for.
