@@ -88,7 +88,7 @@ impl Decoder {
         ropes.map(|rope| rope.reach).min().unwrap_or(usize::MAX)
     }
 
-    /// A verified program with the signatures of `serving`.
+    /// A program with the signatures of `serving`.
     pub fn serving(&self, serving: &Serving) -> Result<Ir> {
         serving.check(self)?;
         let mut ir = Ir::new();

@@ -1,5 +1,5 @@
-//! Converts TensorFlow, Keras and JAX models to `.tflite`, without TensorFlow. [`convert`] takes the path of a
-//! SavedModel, a GraphDef, StableHLO or a `.tflite` file, and has the [`Options`] of the `tensorkiln` command.
+//! Converts models for LiteRT, without their frameworks. [`convert`] takes the path of a SavedModel, a GraphDef,
+//! StableHLO, a `.pt2`, ONNX or `.tflite` file, or a Hugging Face folder, and has the [`Options`] of the command.
 //! A [`Compiler`] does the same with further dialects and [front ends](Frontend), and from an [`Ir`](ir::Ir).
 //!
 //! ```
