@@ -90,7 +90,9 @@ def test_the_gpu_gets_composites_and_fixed_sizes(tmp_path):
 def test_weights_for_the_gpu_are_stored_once(tmp_path, mode):
     model = save(tmp_path / "model", **WIDE)
     converted = Converted(tmp_path / "model", "--target", "gpu", "--quantize", mode, "--verify")
-    assert stored_bytes(converted.model) < 1.1 * MODES[mode][0] * model.num_parameters()
+    # The GPU gathers from no table in `f16`.
+    widened = 2 * model.lm_head.weight.numel() if mode == "float16" else 0
+    assert stored_bytes(converted.model) < 1.05 * MODES[mode][0] * model.num_parameters() + widened
 
 
 def test_half_precision_leaves_the_rotary_frequencies_alone(tmp_path):

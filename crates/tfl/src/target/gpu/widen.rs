@@ -1,16 +1,33 @@
 //! Weights in `f16`. The delegate widens them as it compiles, so they are constants to it.
 
-use tensorkiln_ir::rewrite::{Rewrite, Rewriter, Rule};
+use tensorkiln_ir::rewrite::{Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{DType, Term};
-use tensorkiln_ir::{OpId, require, rules};
+use tensorkiln_ir::{Ir, OpId, Value, require, rules};
 
 use super::kernels::{Rejection, check};
 use super::views::root_state;
-use crate::Weighted;
 use crate::halves::stored;
+use crate::{Dequantize, FullyConnected, Gather, Weighted};
 
 pub(super) fn rules() -> Vec<Rule> {
-    rules![widen_ahead]
+    rules![widen_tied_table, widen_ahead]
+}
+
+/// Whether `value` is the table of a gather and the weights of a dense layer, and nothing else.
+fn is_tied_table(ir: &Ir, value: Value) -> bool {
+    let gathers = |op| ir.get(op).is_some_and(|Gather { params, .. }| params == value);
+    let multiplies = |op| ir.get(op).is_some_and(|FullyConnected { filter, .. }| filter == value);
+    ir.users(value).any(gathers)
+        && ir.users(value).any(multiplies)
+        && ir.users(value).all(|op| gathers(op) || multiplies(op))
+}
+
+/// A gather needs its table in `f32`. The layer then reads that too, so that the file holds no second copy.
+fn widen_tied_table(rw: &mut Rewriter, _: Dequantize) -> Rewrite {
+    let narrow = stored(rw, rw.output()).matched()?.clone();
+    require!(is_tied_table(rw, rw.output()));
+    let wide = rw.add_known(&Term::from(narrow).convert(DType::F32)?)?;
+    rw.replace(wide)
 }
 
 /// An op that does not fit gets plain constants, which the other rules can reshape and repeat.
@@ -18,6 +35,7 @@ pub(super) fn rules() -> Vec<Rule> {
 fn widen_ahead(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Weighted>().is_none());
     require!(rw.operands(op).iter().any(|&operand| stored(rw, operand).is_some()));
+    require!(!rw.operands(op).iter().any(|&operand| is_tied_table(rw, operand)));
     require!(matches!(check(rw, op), Err(Rejection::Form(_) | Rejection::Axes(_))));
     let mut state = root_state(rw);
     for operand in &mut state.operands {
