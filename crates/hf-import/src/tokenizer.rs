@@ -16,7 +16,7 @@ const FILE: &str = "tokenizer.json";
 pub struct Tokenizer {
     encoder: tokenizers::Tokenizer,
     /// What `tokenizer.json` holds, without the truncation and padding that training may have left in it.
-    pub definition: Value,
+    pub definition: String,
     /// The token that it puts before every text, if there is one.
     pub start_token: Option<u32>,
     /// The text of each token that has a role, by names such as `eos_token`.
@@ -33,8 +33,8 @@ impl Tokenizer {
                 .help("write it with transformers.AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)")
         })?;
         file.entries.extend(["truncation", "padding"].map(|key| (key.to_owned(), Value::Null)));
-        let definition = Value::Object(file.entries);
-        let encoder = tokenizers::from_str(&definition.to_string()).map_err(unusable)?;
+        let definition = Value::Object(file.entries).to_string();
+        let encoder = tokenizers::from_str(&definition).map_err(unusable)?;
 
         let mut config = Object::read(folder, "tokenizer_config.json")?.unwrap_or_default();
         let older = Object::read(folder, "special_tokens_map.json")?.unwrap_or_default();

@@ -81,7 +81,7 @@ impl Section {
 impl Bundle {
     /// A bundle whose model is yet to be put in its [`envelope`](Self::envelope). `tokenizer` is what
     /// `tokenizer.json` holds.
-    pub fn new(metadata: &Metadata, tokenizer: serde_json::Value, backend: Backend) -> Self {
+    pub fn new(metadata: &Metadata, tokenizer: &str, backend: Backend) -> Self {
         let wish = match backend {
             Backend::Cpu => Entry::text("backend_constraint", "cpu"),
             Backend::Any => Entry::text("prefer_activation_type", "fp32"),

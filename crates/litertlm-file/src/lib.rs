@@ -6,7 +6,7 @@
 //!
 //! let metadata = Metadata { stop_tokens: vec![2.into()], ..Metadata::default() };
 //! let model = b"the bytes of a .tflite file";
-//! let [before, after] = Bundle::new(&metadata, serde_json::json!({}), Backend::Cpu).envelope(model.len() as u64);
+//! let [before, after] = Bundle::new(&metadata, "{}", Backend::Cpu).envelope(model.len() as u64);
 //! let file = [before.concat(), model.to_vec(), after.concat()].concat();
 //!
 //! let bundle = Bundle::read(&file.into())?;

@@ -15,7 +15,7 @@ fn example(template: String) -> (Metadata, Bundle) {
         chat_template: Some(template),
         ..Metadata::default()
     };
-    let bundle = Bundle::new(&metadata, serde_json::json!({ "version": "1.0" }), Backend::Any);
+    let bundle = Bundle::new(&metadata, r#"{"version":"1.0"}"#, Backend::Any);
     (metadata, bundle)
 }
 

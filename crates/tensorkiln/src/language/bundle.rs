@@ -68,7 +68,7 @@ pub(super) fn of_folder(
         suppressed_tokens: (!suppressed_tokens.is_empty())
             .then_some(TokenIds { ids: suppressed_tokens }),
     };
-    Ok(Bundle::new(&metadata, tokenizer.definition.clone(), backend))
+    Ok(Bundle::new(&metadata, &tokenizer.definition, backend))
 }
 
 /// To LiteRT-LM a prime above 10 stands for a size that is set on loading. It rewrites every multiple of that in the graph.

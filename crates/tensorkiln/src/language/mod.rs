@@ -78,6 +78,7 @@ impl Job<'_> {
         let check = passages.map(|passages| Decoded {
             path,
             options,
+            progress: &self.progress,
             serving: &serving,
             window: decoder.sliding_window(),
             passages,

@@ -376,7 +376,13 @@ impl Conversion<'_> {
         culprit: Option<Culprit>,
         stage: &'static str,
     ) -> Error {
-        let mismatch = Box::new(Mismatch { symptom: symptom.to_string(), culprit, stage });
-        Error::Mismatch { path: self.path.to_owned(), mismatch }
+        mismatch(self.path, symptom.to_string(), culprit, stage)
+    }
+}
+
+fn mismatch(model: &Path, symptom: String, culprit: Option<Culprit>, stage: &'static str) -> Error {
+    Error::Mismatch {
+        path: model.to_owned(),
+        mismatch: Box::new(Mismatch { symptom, culprit, stage }),
     }
 }

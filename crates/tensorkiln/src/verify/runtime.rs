@@ -1,8 +1,9 @@
 //! Runs the written file on real runtimes, whose kernels may not do what the interpreter's do.
 
 use std::collections::HashSet;
-use std::fmt::{Debug, Display};
+use std::fmt::Debug;
 use std::iter::zip;
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -14,13 +15,13 @@ use tensorkiln_tfl as tfl;
 use super::program::{Call, Program, Results};
 use super::reference::{Reference, Symptom};
 use super::report::{Finding, OutputNoise, RuntimeCheck};
-use super::{Conversion, noise};
-use crate::{Arrays, Error, TensorSummary};
+use super::{Conversion, mismatch, noise};
+use crate::{Arrays, Error, Options, TensorSummary};
 
 /// How many decibels other rounding may cost an output that is poor on the interpreter too.
 const MARGIN: f64 = 6.0;
 /// What a runtime's wrong result is due to.
-pub(super) const CAUSE: &str = "that runtime's kernels, since the file is right on the interpreter. \
+const CAUSE: &str = "that runtime's kernels, since the file is right on the interpreter. \
     Try a newer runtime or other options; without `verify` the file is written anyway";
 
 /// Something other than the interpreter that runs `.tflite` files, such as LiteRT.
@@ -44,6 +45,17 @@ pub struct Trial<'a> {
     pub interpreted_in: Duration,
     /// Once this is set, the results are no longer wanted.
     pub stop: Option<&'a AtomicBool>,
+}
+
+impl Trial<'_> {
+    /// What `runtime` gives for each call, provided that it has a tensor for each output.
+    pub(super) fn run_on(&self, runtime: &dyn Runtime) -> Result<Vec<Vec<Tensor>>, RuntimeError> {
+        let outputs = runtime.run(self)?;
+        if !outputs.iter().map(Vec::len).eq(self.calls.iter().map(|call| call.outputs.len())) {
+            return Err(RuntimeError::Failed("it gives another number of outputs".into()));
+        }
+        Ok(outputs)
+    }
 }
 
 /// One call of a `.tflite` file.
@@ -96,11 +108,7 @@ impl Rehearsal {
     ) -> Result<Results, RuntimeError> {
         let calls = self.comparable_calls().iter().map(|call| invocation(&self.program, call));
         let calls = calls.collect::<Result<_, _>>()?;
-        let trial = Trial { file, calls, interpreted_in: self.time, stop };
-        let outputs = runtime.run(&trial)?;
-        if !outputs.iter().map(Vec::len).eq(trial.calls.iter().map(|call| call.outputs.len())) {
-            return Err(RuntimeError::Failed("it gives another number of outputs".into()));
-        }
+        let outputs = Trial { file, calls, interpreted_in: self.time, stop }.run_on(runtime)?;
         let results = zip(&self.calls, outputs)
             .map(|(call, outputs)| self.program.signatures[call.signature].results(&outputs));
         results.collect::<Result<_, _>>().map_err(|why| RuntimeError::Failed(why.to_string()))
@@ -168,19 +176,31 @@ impl Conversion<'_> {
         rehearsal: &Rehearsal,
         reference: &mut Reference,
     ) -> Result<Vec<RuntimeCheck>, Error> {
-        let mut checks = Vec::new();
-        for runtime in &self.options.runtimes {
-            let name = runtime.name();
-            let wrong = |symptom: &dyn Display| {
-                self.mismatch(&format!("on {name}: {symptom}"), None, CAUSE)
-            };
-            let finding = match rehearsal.run_on(&**runtime, file, self.options.stop.as_deref()) {
-                Ok(results) => rehearsal.judge(&results, reference).map_err(|why| wrong(&why))?,
-                Err(RuntimeError::Failed(why)) => return Err(wrong(&why)),
-                Err(RuntimeError::Unavailable(why)) => Finding::Skipped(why),
-            };
-            checks.push(RuntimeCheck { runtime: name.to_owned(), finding });
-        }
-        Ok(checks)
+        check_each(self.path, self.options, |runtime| {
+            let results = rehearsal.run_on(runtime, file, self.options.stop.as_deref())?;
+            let finding = rehearsal.judge(&results, reference);
+            finding.map_err(|symptom| RuntimeError::Failed(symptom.to_string()))
+        })
     }
+}
+
+/// What `check` finds on each runtime of the `options`. One that is unavailable is skipped.
+pub(super) fn check_each(
+    model: &Path,
+    options: &Options,
+    mut check: impl FnMut(&dyn Runtime) -> Result<Finding, RuntimeError>,
+) -> Result<Vec<RuntimeCheck>, Error> {
+    let mut checks = Vec::new();
+    for runtime in &options.runtimes {
+        let name = runtime.name();
+        let finding = match check(&**runtime) {
+            Ok(finding) => finding,
+            Err(RuntimeError::Failed(why)) => {
+                return Err(mismatch(model, format!("on {name}: {why}"), None, CAUSE));
+            }
+            Err(RuntimeError::Unavailable(why)) => Finding::Skipped(why),
+        };
+        checks.push(RuntimeCheck { runtime: name.to_owned(), finding });
+    }
+    Ok(checks)
 }

@@ -4,16 +4,16 @@ mod session;
 
 use std::iter::zip;
 use std::path::Path;
-use std::sync::atomic::Ordering;
 
 use tensorkiln_hf_import::{Decoder, Serving};
-use tensorkiln_ir::tensor::{Bytes, DType, Span, Tensor, Term};
+use tensorkiln_ir::tensor::{self, Bytes, DType, Span, Tensor, Term};
 use tensorkiln_ir::{Diagnostic, Interpreter, Ir};
 use tensorkiln_quantize::RUINED_BELOW;
 
-use super::report::{Finding, Mismatch, Perplexity, RuntimeCheck, Verified};
-use super::runtime::CAUSE;
-use super::{Check, RuntimeError, Trial};
+use super::report::{Finding, Perplexity, RuntimeCheck, Verified};
+use super::runtime::check_each;
+use super::{Check, RuntimeError, Trial, mismatch};
+use crate::progress::Progress;
 use crate::{Error, Options};
 use session::{Session, Step};
 
@@ -32,6 +32,7 @@ const DECODER: &str = "the conversion of the decoder";
 pub(crate) struct Decoded<'a> {
     pub(crate) path: &'a Path,
     pub(crate) options: &'a Options,
+    pub(crate) progress: &'a Progress,
     pub(crate) serving: &'a Serving,
     pub(crate) window: Option<usize>,
     /// Runs of tokens that are as long as `forward` takes.
@@ -117,8 +118,10 @@ impl Decoded<'_> {
         for passage in passages {
             self.check_goes_on()?;
             let logits = run(passage).map_err(|error| self.unverifiable(error))?;
-            let loss_at = |(at, &next): (usize, &i64)| loss(&row(&logits, at), next as usize);
-            losses.extend(passage[1..].iter().enumerate().map(loss_at));
+            for (at, &next) in passage[1..].iter().enumerate() {
+                let loss = loss(row(&logits, at), next as usize);
+                losses.push(loss.map_err(|error| self.unverifiable(error.into()))?);
+            }
             first.get_or_insert(logits);
         }
         let mean = losses.iter().sum::<f64>() / losses.len() as f64;
@@ -200,10 +203,8 @@ impl Decoded<'_> {
         let (calls, expected): (_, Vec<_>) =
             steps.map(|step| (step.invocation, step.results)).unzip();
         let trial = Trial { file, calls, interpreted_in, stop: self.options.stop.as_deref() };
-        let judge = |found: Vec<Vec<Tensor>>| {
-            if !found.iter().map(Vec::len).eq(expected.iter().map(Vec::len)) {
-                return Err(RuntimeError::Failed("it gives another number of outputs".into()));
-            }
+        check_each(self.path, self.options, |runtime| {
+            let found = trial.run_on(runtime)?;
             let pairs = zip(expected.iter().flatten(), found.iter().flatten());
             let errors = pairs
                 .map(|(expected, found)| relative_error([[expected.to_vec(), found.to_vec()]]));
@@ -213,26 +214,11 @@ impl Decoded<'_> {
                     "an output is off by {error:.1e} of its spread"
                 ))),
             }
-        };
-        let mut checks = Vec::new();
-        for runtime in &self.options.runtimes {
-            let name = runtime.name();
-            let finding = match runtime.run(&trial).and_then(judge) {
-                Ok(finding) => finding,
-                Err(RuntimeError::Failed(why)) => {
-                    return Err(self.mismatch(format!("on {name}: {why}"), CAUSE));
-                }
-                Err(RuntimeError::Unavailable(why)) => Finding::Skipped(why),
-            };
-            checks.push(RuntimeCheck { runtime: name.to_owned(), finding });
-        }
-        Ok(checks)
+        })
     }
 
     fn check_goes_on(&self) -> Result<(), Error> {
-        let is_stopped =
-            self.options.stop.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
-        if is_stopped { Err(Error::Stopped) } else { Ok(()) }
+        if self.progress.is_stopped() { Err(Error::Stopped) } else { Ok(()) }
     }
 
     fn unverifiable(&self, error: Diagnostic) -> Error {
@@ -240,10 +226,7 @@ impl Decoded<'_> {
     }
 
     fn mismatch(&self, symptom: String, stage: &'static str) -> Error {
-        Error::Mismatch {
-            path: self.path.to_owned(),
-            mismatch: Box::new(Mismatch { symptom, culprit: None, stage }),
-        }
+        mismatch(self.path, symptom, None, stage)
     }
 }
 
@@ -255,10 +238,9 @@ fn row(logits: &Tensor, at: usize) -> Vec<f32> {
 }
 
 /// The negative logarithm of the probability that `logits` give `token`.
-fn loss(logits: &[f32], token: usize) -> f64 {
-    let greatest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let total: f64 = logits.iter().map(|logit| f64::from((logit - greatest).exp())).sum();
-    total.ln() - f64::from(logits[token] - greatest)
+fn loss(logits: Vec<f32>, token: usize) -> tensor::Result<f64> {
+    let logits = Term::from(Tensor::vector(DType::F32, logits)).convert(DType::F64)?;
+    Ok(-logits.log_softmax(0)?.tensor()?.to_vec::<f64>()[token])
 }
 
 /// The spread of the errors over that of the expected numbers, in pairs of expected and found rows. Each row counts
