@@ -10,20 +10,18 @@ use crate::dialects::func::{EntryAttrs, ResultNameHook};
 use crate::op::OpList;
 use crate::pass::Pass;
 use crate::rewrite::Rule;
-use crate::tensor::{self, Tensor};
+use crate::tensor::{self, Term};
 use crate::text::{ParseResult, Parser};
 use crate::{
-    Attr, Datum, Dense, Diagnostic, Ir, OpDef, OpId, OpState, Type, Value, Verifier, dialects,
-    transforms,
+    Attr, Dense, Diagnostic, Ir, OpDef, OpId, OpState, Type, Value, Verifier, dialects, transforms,
 };
 
 /// Parses what follows `!dialect.` or `#dialect.` and the given mnemonic. `None`, for a mnemonic
 /// that the dialect does not know, keeps the text as an opaque type or attribute.
 pub(crate) type ParseHook<T> = fn(&mut Parser<'_>, &str) -> ParseResult<Option<T>>;
 
-/// Runs an op on its operands as a runtime's kernel does, or gives `None` to leave it to the op's
-/// definition. Quantized values come and go as their stored integers.
-pub(crate) type KernelHook = fn(&Ir, OpId, &[Datum]) -> Option<tensor::Result<Vec<Tensor>>>;
+/// See [`Ir::run_kernel`].
+pub(crate) type KernelHook = fn(&Ir, OpId, &[Option<Term>]) -> Option<tensor::Result<Vec<Term>>>;
 
 /// A family of ops, types, attributes and passes. Write one as a `static` that ends in
 /// `..Dialect::named("name")`, so that it keeps compiling when hooks are added.
@@ -54,7 +52,7 @@ pub struct Dialect {
     pub result_types: fn(&Ir, OpId) -> Option<Vec<Type>>,
     /// The rules that `canonicalize` applies.
     pub canonical_rules: fn() -> Vec<Rule>,
-    /// The kernels that the interpreter prefers to its ops' definitions, if it has any.
+    /// The kernels that come before its ops' definitions, if it has any. See [`Ir::run_kernel`].
     pub kernels: Option<KernelHook>,
     /// The attributes in which its framework stores the names of entry points, if it has any.
     pub entry_attrs: Option<EntryAttrs>,

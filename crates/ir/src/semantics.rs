@@ -255,6 +255,13 @@ impl Ir {
         self.evaluate_with(op, None, operand)
     }
 
+    /// Runs or traces `op` as a runtime's kernel computes it, or gives `None` to leave it to the op's
+    /// definition. An operand is `None` if it is left out or is no tensor. Quantized values come and
+    /// go as their stored integers.
+    pub fn run_kernel(&self, op: OpId, operands: &[Option<Term>]) -> Option<Result<Vec<Term>>> {
+        self.def(op).dialect()?.kernels?(self, op, operands)
+    }
+
     pub(crate) fn evaluate_with(
         &self,
         op: OpId,

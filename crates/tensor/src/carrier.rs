@@ -45,7 +45,7 @@ fn halves(values: &[f32]) -> Bytes {
 }
 
 /// Wraps a vector without copying it.
-fn share<T: Pod + Send>(values: Vec<T>) -> Bytes {
+pub(crate) fn share<T: Pod + Send>(values: Vec<T>) -> Bytes {
     struct Owner<T>(Vec<T>);
     impl<T: Pod> AsRef<[u8]> for Owner<T> {
         fn as_ref(&self) -> &[u8] {

@@ -234,12 +234,6 @@ impl<'a> Interpreter<'a> {
         if ir.has(op, Traits::FORWARDS) {
             return self.operands(op);
         }
-        if let Some(kernels) = ir.def(op).dialect().and_then(|dialect| dialect.kernels)
-            && let Some(results) = kernels(ir, op, &self.operands(op)?)
-        {
-            let results = results.map_err(|error| kernel_error(ir, op, &error))?;
-            return Ok(results.into_iter().map(Datum::Tensor).collect());
-        }
         let operand = |value| {
             let datum = self.frame.get(&value).ok_or(tensor::Error::Unknown("an operand"))?;
             Ok(datum.tensor()?.clone().into())
@@ -249,7 +243,8 @@ impl<'a> Interpreter<'a> {
             Err(_) if ir.is_unused(result) => Ok(Datum::Nothing),
             known => Ok(Datum::Tensor(known?.clone())),
         };
-        let terms = ir.evaluate_fully(op, operand);
+        let operands = Vec::from_iter(ir.operands(op).iter().map(|&value| operand(value).ok()));
+        let terms = ir.run_kernel(op, &operands).unwrap_or_else(|| ir.evaluate_fully(op, operand));
         let results = terms.and_then(|terms| terms.iter().zip(ir.results(op)).map(datum).collect());
         results.map_err(|error| kernel_error(ir, op, &error))
     }

@@ -45,6 +45,9 @@ impl Primitive {
             (&Self::Binary(function), [x, y]) if x.dtype().is_integer() => {
                 integers::binary(function, x, y)
             }
+            (Self::Requantize(result), [x, fraction, shift]) => {
+                Some(result.expand(x, fraction, shift))
+            }
             (Self::Reduce(reduce), _) => Some(structure::reduce(reduce, x)),
             (Self::ArgReduce(search), _) => Some(structure::arg_reduce(search, x)),
             (Self::Ranking(ranking), _) => Some(structure::ranking(ranking.count, x)),

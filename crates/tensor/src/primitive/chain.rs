@@ -10,10 +10,10 @@ use crate::{DType, Tensor};
 
 /// How many elements a block has. It and its operands stay in the first-level cache. For longer
 /// copies glibc takes an instruction that some AMD processors run twenty times as slowly.
-const BLOCK: usize = 512;
+pub(super) const BLOCK: usize = 512;
 
 /// The sizes without their leading ones.
-fn trimmed(sizes: &[usize]) -> &[usize] {
+pub(super) fn trimmed(sizes: &[usize]) -> &[usize] {
     &sizes[sizes.iter().take_while(|&&size| size == 1).count()..]
 }
 

@@ -19,6 +19,7 @@ mod matrix;
 mod nonzero;
 mod ranking;
 mod reduce;
+mod requantize;
 mod scatter;
 mod solve;
 pub(crate) mod strings;
@@ -38,6 +39,7 @@ pub use layout::{Broadcast, Reshape, Slice, Span, Transpose};
 pub use nonzero::Nonzero;
 pub use ranking::Ranking;
 pub use reduce::{ArgReduce, Extreme, Reduce};
+pub use requantize::Requantize;
 pub use scatter::{DynamicUpdateSlice, Scatter};
 pub use solve::{Cholesky, Substitution};
 pub use unary::Unary;
@@ -146,9 +148,8 @@ macro_rules! primitives {
 
 primitives! {
     ArgReduce, Binary, Bitcast, Broadcast, Cholesky, Comparison, Concat, Contraction, Convert,
-    Convolution, Fourier, Gather, Iota, Nonzero, DynamicUpdateSlice, Pad, Ranking, Reduce, Reshape, Scatter,
-    Select, Slice,
-    Slide, Substitution, Transpose, Unary,
+    Convolution, Fourier, Gather, Iota, Nonzero, DynamicUpdateSlice, Pad, Ranking, Reduce, Requantize,
+    Reshape, Scatter, Select, Slice, Slide, Substitution, Transpose, Unary,
 }
 
 impl Primitive {

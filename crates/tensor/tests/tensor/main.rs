@@ -2,3 +2,4 @@
 
 mod gradients;
 mod kernels;
+mod requantize;

@@ -19,8 +19,8 @@ mod sums;
 mod tables;
 mod unary;
 
-use tensorkiln_ir::tensor::{Result, Tensor};
-use tensorkiln_ir::{AttrValue, Datum, Ir, OpId, Type};
+use tensorkiln_ir::tensor::{Result, Tensor, Term};
+use tensorkiln_ir::{AttrValue, Ir, OpId, Type};
 
 use crate::Activation;
 use crate::builtin::Opcode;
@@ -40,17 +40,20 @@ const FAMILIES: [Family; 7] = [
 ];
 
 /// The results of `op`, if an integer kernel computes them.
-pub(crate) fn run(ir: &Ir, op: OpId, operands: &[Datum]) -> Option<Result<Vec<Tensor>>> {
+pub(crate) fn run(ir: &Ir, op: OpId, operands: &[Option<Term>]) -> Option<Result<Vec<Term>>> {
+    if operands.iter().flatten().any(|term| term.tensor().is_err()) {
+        return None;
+    }
     let mut values = ir.operands(op).iter().chain(ir.results(op));
     let is_quantized = values.any(|&value| ir.ty(value).quantization().is_some());
-    let is_empty = operands.iter().any(|datum| datum.tensor().is_ok_and(Tensor::is_empty));
+    let is_empty = operands.iter().flatten().any(|term| term.tensor().is_ok_and(Tensor::is_empty));
     if !is_quantized || is_empty {
         return None;
     }
     let call = Call { ir, op, code: Opcode::of(ir, op)?, operands };
     match FAMILIES.iter().find_map(|family| family(&call)) {
-        Some(result) => Some(result.map(|tensor| vec![tensor])),
-        None => moving::run(&call),
+        Some(result) => Some(result.map(|tensor| vec![tensor.into()])),
+        None => Some(moving::run(&call)?.map(|all| all.into_iter().map(Term::from).collect())),
     }
 }
 
@@ -59,7 +62,7 @@ struct Call<'a> {
     ir: &'a Ir,
     op: OpId,
     code: Opcode,
-    operands: &'a [Datum],
+    operands: &'a [Option<Term>],
 }
 
 impl Call<'_> {
@@ -73,7 +76,7 @@ impl Call<'_> {
 
     /// The stored elements of an operand, unless it is left out.
     fn tensor(&self, operand: usize) -> Option<&Tensor> {
-        self.operands.get(operand)?.tensor().ok()
+        self.operands.get(operand)?.as_ref()?.tensor().ok()
     }
 
     fn ty(&self, operand: usize) -> Option<Type> {
