@@ -274,27 +274,47 @@ impl Ir {
         if let Some(tensor) = self.results(op).first().and_then(|&result| self.constant(result)) {
             return Ok(vec![tensor.clone().into()]);
         }
+        let numbers = |value| self.ty(value).dequantize(operand(value)?);
+        let terms = self.define(op, symbols, numbers)?;
+        // An op that is still being built has no results yet.
+        if self.results(op).is_empty() {
+            return Ok(terms);
+        }
+        let results = self.results(op).iter().zip(terms);
+        results.map(|(&result, term)| self.ty(result).quantize(term)).collect()
+    }
+
+    /// Runs the definition of `op` on the stored integers of quantized values, and not on the numbers
+    /// that they stand for. That is the kernel of an op that only moves elements.
+    pub fn evaluate_stored(
+        &self,
+        op: OpId,
+        operand: impl FnMut(Value) -> Result<Term>,
+    ) -> Result<Vec<Term>> {
+        self.define(op, None, operand)
+    }
+
+    fn define(
+        &self,
+        op: OpId,
+        symbols: Option<&Symbols>,
+        mut operand: impl FnMut(Value) -> Result<Term>,
+    ) -> Result<Vec<Term>> {
         let undefined = || Error::Unsupported(format!("computing '{}'", self.name(op)));
         let semantics = self.interface::<dyn Semantics>(op).ok_or_else(undefined)?;
         let present = self.needed_by(op).filter(|&value| !self.ty(value).is_none());
-        let operands =
-            present.map(|value| Ok((value, self.ty(value).dequantize(operand(value)?)?)));
         let math = Math {
             ir: self,
-            operands: operands.collect::<Result<_>>()?,
+            operands: present.map(|value| Ok((value, operand(value)?))).collect::<Result<_>>()?,
             missing: Term::unknown(DType::String, Shape::UNRANKED),
             declared: self.types(self.results(op)),
             symbols,
         };
         let Terms(terms) = semantics.define(&math)?;
-        // An op that is still being built has no results yet.
-        if math.declared.is_empty() {
-            return Ok(terms);
-        }
         let defined = terms.len();
         let declared = math.result_count();
-        ensure!(defined == declared, "{declared} results, not {defined}");
-        math.declared.iter().zip(terms).map(|(ty, term)| ty.quantize(term)).collect()
+        ensure!(declared == 0 || defined == declared, "{declared} results, not {defined}");
+        Ok(terms)
     }
 
     /// The types that the results of `op` must have, given its operands.

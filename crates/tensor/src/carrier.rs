@@ -1,4 +1,4 @@
-//! Kernels compute in five machine types, and every other element type is converted on the way
+//! Kernels compute in six machine types, and every other element type is converted on the way
 //! in and out. That keeps the kernels few and the build short.
 
 use std::ops::Deref;
@@ -10,8 +10,8 @@ use half::{bf16, f16};
 
 use crate::DType;
 
-/// A machine type that elements are read as and written from: `f32`, `f64`, `i64`, `u64`, or
-/// `[f64; 2]` for the parts of a complex number.
+/// A machine type that elements are read as and written from: `f32`, `f64`, `i32`, `i64`, `u64`,
+/// or `[f64; 2]` for the parts of a complex number.
 ///
 /// Conversions behave like `as`, except that any non-zero value is `true`.
 pub trait Carrier: Pod + PartialOrd + Send + Sync + sealed::Convert {}
@@ -116,7 +116,7 @@ macro_rules! carriers {
     )*};
 }
 
-carriers!(f32 F32, f64 F64, i64 I64, u64 U64);
+carriers!(f32 F32, f64 F64, i32 I32, i64 I64, u64 U64);
 
 /// Arrays compare lexicographically, which is the order that StableHLO gives complex numbers.
 impl Carrier for [f64; 2] {}
@@ -161,8 +161,12 @@ macro_rules! with_carrier {
                 type $T = f32;
                 $body
             }
-            _ => {
+            $crate::DType::I64 | $crate::DType::U32 | $crate::DType::String => {
                 type $T = i64;
+                $body
+            }
+            _ => {
+                type $T = i32;
                 $body
             }
         }

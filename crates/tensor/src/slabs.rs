@@ -177,7 +177,7 @@ pub(crate) fn compute(
 ) -> Option<Tensor> {
     let operand = operands(tensor).first().filter(|_| tensor.len() > 1)?;
     let shrinks = match primitive(tensor)? {
-        Primitive::Convert(_) => true,
+        Primitive::Convert(_) | Primitive::Requantize(_) => true,
         Primitive::Reduce(_) => operand.view().is_none(),
         _ => false,
     };

@@ -8,8 +8,8 @@ use crate::tensor::Storage;
 use crate::term::Content;
 use crate::{DType, Dim, Error, Result, Shape, Tensor, Term};
 
-/// Dropping a trace recurses along it.
-const MAX_DEPTH: usize = 4096;
+/// Stops a formula that unrolls a loop of any length.
+const MAX_DEPTH: usize = 1 << 16;
 /// A known tensor of more bytes is shown as the steps that make it, so that programs stay small.
 const MAX_SPELLED_OUT: usize = 32 * 1024;
 
@@ -38,6 +38,21 @@ pub(crate) struct Trace {
 impl Trace {
     pub(crate) fn elements(&self) -> Option<&[Dim]> {
         self.elements.as_deref()
+    }
+}
+
+/// Without recursion, for which a chain may be too long.
+impl Drop for Trace {
+    fn drop(&mut self) {
+        let Recipe::Step(_, pending) = &mut self.recipe else { return };
+        while let Some(term) = pending.pop() {
+            if let Content::Traced(trace) = term.content
+                && let Some(mut last) = Arc::into_inner(trace)
+                && let Recipe::Step(_, operands) = &mut last.recipe
+            {
+                pending.append(operands);
+            }
+        }
     }
 }
 

@@ -100,15 +100,15 @@ macro_rules! integer_arithmetic {
                 }
                 fn power(base: $integer, exponent: $integer) -> $integer {
                     let high = base.wrapping_pow(1 << 16).wrapping_pow(1 << 16);
-                    base.wrapping_pow(exponent as u32).wrapping_mul(high.wrapping_pow((exponent >> 32) as u32))
+                    base.wrapping_pow(exponent as u32).wrapping_mul(high.wrapping_pow(exponent.unbounded_shr(32) as u32))
                 }
                 fn distance(bits: $integer) -> u32 {
                     bits.try_into().unwrap_or(u32::MAX)
                 }
                 match function {
-                    Binary::Add => row_kernel!(|a, b| a.wrapping_add(b)),
-                    Binary::Sub => row_kernel!(|a, b| a.wrapping_sub(b)),
-                    Binary::Mul => row_kernel!(|a, b| a.wrapping_mul(b)),
+                    Binary::Add => row_kernel!(wide |a, b| a.wrapping_add(b)),
+                    Binary::Sub => row_kernel!(wide |a, b| a.wrapping_sub(b)),
+                    Binary::Mul => row_kernel!(wide |a, b| a.wrapping_mul(b)),
                     Binary::Div => row_kernel!(|a, b| a.wrapping_div(b)),
                     Binary::FloorDiv => {
                         row_kernel!(|a, b| a.wrapping_div(b) - Self::from(truncation_rounds_up(a, b)))
@@ -118,13 +118,13 @@ macro_rules! integer_arithmetic {
                     }
                     Binary::Pow => row_kernel!(|a, b| power(a, b)),
                     Binary::Rem => row_kernel!(|a, b| a.wrapping_rem(b)),
-                    Binary::Max => row_kernel!(|a, b| a.max(b)),
-                    Binary::Min => row_kernel!(|a, b| a.min(b)),
+                    Binary::Max => row_kernel!(wide |a, b| a.max(b)),
+                    Binary::Min => row_kernel!(wide |a, b| a.min(b)),
                     Binary::And => row_kernel!(|a, b| a & b),
                     Binary::Or => row_kernel!(|a, b| a | b),
                     Binary::Xor => row_kernel!(|a, b| a ^ b),
-                    Binary::ShiftLeft => row_kernel!(|a, b| a.unbounded_shl(distance(b))),
-                    Binary::ShiftRight => row_kernel!(|a, b| a.unbounded_shr(distance(b))),
+                    Binary::ShiftLeft => row_kernel!(wide |a, b| a.unbounded_shl(distance(b))),
+                    Binary::ShiftRight => row_kernel!(wide |a, b| a.unbounded_shr(distance(b))),
                     Binary::Atan2 => unreachable!("the shape rule rejects integers"),
                 }
             }
@@ -145,7 +145,7 @@ macro_rules! integer_arithmetic {
 }
 
 float_arithmetic!(f32: f32s splat_f32s mul_f32s add_f32s, f64: f64s splat_f64s mul_f64s add_f64s);
-integer_arithmetic!(i64, u64);
+integer_arithmetic!(i32, i64, u64);
 
 /// Computes `function` of two complex numbers that are given as their parts.
 fn on_complex(

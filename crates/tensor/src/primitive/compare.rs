@@ -101,13 +101,25 @@ impl Rule for Select {
     fn compute(&self, operands: &[Tensor], dtype: DType, sizes: &[usize]) -> Tensor {
         let [conditions, if_true, if_false] =
             [0, 1, 2].map(|index| operands[index].broadcast(sizes).to_bytes());
-        let pairs = if_true.chunks_exact(dtype.size()).zip(if_false.chunks_exact(dtype.size()));
-        let chosen =
-            conditions.iter().zip(pairs).flat_map(|(&flag, (a, b))| if flag != 0 { a } else { b });
-        Tensor::dense(dtype, sizes, chosen.copied().collect())
+        let chosen = match dtype.size() {
+            1 => choose::<1>,
+            2 => choose::<2>,
+            4 => choose::<4>,
+            8 => choose::<8>,
+            _ => choose::<16>,
+        };
+        Tensor::dense(dtype, sizes, chosen(&conditions, [&if_true, &if_false]).into())
     }
 
     fn is_elementwise(&self) -> bool {
         true
     }
+}
+
+/// Elements move as byte arrays, which need no alignment.
+fn choose<const WIDTH: usize>(conditions: &[u8], options: [&[u8]; 2]) -> Vec<u8> {
+    let [if_true, if_false] = options.map(|bytes| bytes.as_chunks::<WIDTH>().0);
+    let pairs = conditions.iter().zip(if_true.iter().zip(if_false));
+    let chosen = pairs.map(|(&flag, (&a, &b))| std::hint::select_unpredictable(flag != 0, a, b));
+    Vec::from_iter(chosen).into_flattened()
 }

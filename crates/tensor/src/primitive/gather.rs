@@ -78,8 +78,14 @@ impl Rule for Gather {
         let mut bytes = Vec::with_capacity(outer * per_batch * length);
         for (position, plane) in data.chunks_exact(size * length).enumerate() {
             let batch = position / (outer / batches);
-            for &index in &indices[batch * per_batch..][..per_batch] {
-                bytes.extend_from_slice(&plane[index as usize * length..][..length]);
+            let indices = &indices[batch * per_batch..][..per_batch];
+            match length {
+                1 => look_up::<1>(plane, indices, &mut bytes),
+                2 => look_up::<2>(plane, indices, &mut bytes),
+                4 => look_up::<4>(plane, indices, &mut bytes),
+                _ => indices.iter().for_each(|&index| {
+                    bytes.extend_from_slice(&plane[index as usize * length..][..length]);
+                }),
             }
         }
         operands[0].with_view(sizes, View::dense(bytes.into(), sizes))
@@ -88,6 +94,12 @@ impl Rule for Gather {
     fn flow(&self) -> Flow {
         Flow::Indexes
     }
+}
+
+/// Appends entries of `WIDTH` bytes, which are too short to be worth a call that copies.
+fn look_up<const WIDTH: usize>(table: &[u8], indices: &[i64], bytes: &mut Vec<u8>) {
+    let entries = table.as_chunks::<WIDTH>().0;
+    bytes.extend(indices.iter().flat_map(|&index| entries[index as usize]));
 }
 
 /// See [`Term::iota`].

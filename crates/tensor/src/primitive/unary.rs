@@ -135,6 +135,12 @@ fn vectorized(function: Unary) -> Option<fn(&mut [f32])> {
                 || elements.iter_mut().for_each(|x| *x = x.round_ties_even()),
             )
         },
+        Unary::RoundAway => |elements| {
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || elements.iter_mut().for_each(|x| *x = x.round()),
+            )
+        },
         _ => return None,
     })
 }

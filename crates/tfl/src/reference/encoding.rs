@@ -1,10 +1,12 @@
-//! Quantized tensors as kernels see them, and the loops over their elements.
+//! Quantized tensors as kernels see them.
 
 use tensorkiln_ir::Type;
 use tensorkiln_ir::dialects::quant::{Mapping, Storage};
-use tensorkiln_ir::tensor::{DType, Error, Result, Tensor, Term};
+use tensorkiln_ir::tensor::primitive::Requantize;
+use tensorkiln_ir::tensor::{DType, Term};
 
-use super::multiplier::truncate;
+use super::formula::Formula;
+use super::multiplier::{Multiplier, store};
 use crate::Activation;
 
 /// How the integers of a tensor with one scale stand for numbers.
@@ -53,23 +55,6 @@ impl Encoding {
         }
     }
 
-    #[inline]
-    pub(super) fn saturate(self, stored: i32) -> i32 {
-        stored.max(self.least).min(self.greatest)
-    }
-
-    /// The integer that lies `steps` above the zero point.
-    #[inline]
-    pub(super) fn store(self, steps: i32) -> i32 {
-        self.saturate(steps.wrapping_add(self.zero))
-    }
-
-    /// The integer nearest to `number`, with ties away from zero.
-    #[inline]
-    pub(super) fn quantize(self, number: f32) -> i32 {
-        self.store(truncate((number / self.scale).round()))
-    }
-
     /// The number that lies `steps` above the zero point.
     pub(super) fn number(self, steps: i32) -> f32 {
         self.scale * steps as f32
@@ -86,70 +71,57 @@ impl Encoding {
     }
 }
 
+impl From<Encoding> for Requantize {
+    fn from(Encoding { dtype, zero, least, greatest, .. }: Encoding) -> Self {
+        Self { dtype, zero, least, greatest }
+    }
+}
+
 /// A tensor with one scale.
 pub(super) struct Quantized {
-    pub(super) stored: Tensor,
+    pub(super) stored: Term,
     pub(super) encoding: Encoding,
 }
 
 impl Quantized {
+    /// The stored integers as `i32`.
+    pub(super) fn integers(&self) -> Formula {
+        Formula::from(&self.stored).to(DType::I32)
+    }
+
     /// How far each element lies above the zero point.
-    pub(super) fn steps(&self) -> impl Iterator<Item = i32> + use<> {
-        let zero = self.encoding.zero;
-        self.stored.to_vec().into_iter().map(move |stored: i64| (stored as i32).wrapping_sub(zero))
+    pub(super) fn steps(&self) -> Formula {
+        self.integers() - self.encoding.zero
     }
 
-    /// Applies `function` to each element's steps. A large tensor goes through a table.
-    pub(super) fn map(&self, dtype: DType, function: impl Fn(i32) -> i32) -> Result<Tensor> {
-        let Encoding { zero, least, greatest, .. } = self.encoding;
-        let mut values = self.stored.to_vec::<i64>();
-        let of_stored = |stored: i32| function(stored.wrapping_sub(zero));
-        if values.len() > greatest.abs_diff(least) as usize {
-            let table: Vec<i32> = (least..=greatest).map(of_stored).collect();
-            for value in &mut values {
-                let entry = table.get((*value - i64::from(least)) as usize);
-                *value = entry.map_or_else(|| of_stored(*value as i32), |&entry| entry).into();
-            }
+    pub(super) fn is_negative(&self) -> Formula {
+        Formula::from(&self.stored).is_below(self.encoding.zero)
+    }
+
+    /// The same numbers as integers of `result`.
+    pub(super) fn rescaled(&self, result: Encoding) -> Formula {
+        let Encoding { dtype, zero, .. } = self.encoding;
+        let ratio = Multiplier::new(self.encoding.ratio_to(result));
+        // The kernel doubles and halves to multiply by 1, which overflows only in 32 bits.
+        if ratio.whole_logarithm() != Some(0) || dtype.bits() > 16 {
+            ratio.times(&self.steps(), result)
+        } else if (dtype, zero) == (result.dtype, result.zero) {
+            Formula::from(&self.stored).clamp(result.least, result.greatest)
         } else {
-            values.iter_mut().for_each(|value| *value = of_stored(*value as i32).into());
+            store(&self.steps(), result)
         }
-        Tensor::from_values(dtype, self.stored.sizes(), values)
     }
 
-    /// Lets `function` turn the steps of each row along the last axis into integers of `dtype`.
-    pub(super) fn map_rows(
-        &self,
-        dtype: DType,
-        function: impl FnMut(&mut [i32]) -> Result<()>,
-    ) -> Result<Tensor> {
-        let sizes = self.stored.sizes();
-        let &length = sizes.last().ok_or(Error::Invalid("a scalar has no rows".into()))?;
-        let mut values: Vec<i32> = self.steps().collect();
-        values.chunks_mut(length).try_for_each(function)?;
-        tensor_of(dtype, sizes, values)
+    /// Applies an elementwise `function` to a tensor of 8 or 16 bits. It fills a table of all
+    /// integers for 8 bits, and for a known tensor that is much larger than that table.
+    pub(super) fn map(&self, function: impl Fn(&Self) -> Formula) -> Formula {
+        let Self { ref stored, encoding } = *self;
+        let is_large = stored.tensor().is_ok_and(|known| known.len() > 1 << 17);
+        if encoding.dtype.bits() > 8 && !is_large {
+            return function(self);
+        }
+        let every = Formula::every(encoding.dtype);
+        let table = every.then(|every| function(&Self { stored: every.clone(), encoding }).0);
+        table.computed().at(&Formula::from(stored).unsigned())
     }
-}
-
-pub(super) fn tensor_of(
-    dtype: DType,
-    sizes: &[usize],
-    values: impl IntoIterator<Item = i32>,
-) -> Result<Tensor> {
-    Tensor::from_values(dtype, sizes, values.into_iter().map(i64::from).collect())
-}
-
-/// Applies `function` to each pair of integers of `x` and `y`, which broadcast.
-pub(super) fn zip(
-    [x, y]: [&Tensor; 2],
-    dtype: DType,
-    function: impl Fn(i32, i32) -> i32,
-) -> Result<Tensor> {
-    let shape = x.shape().broadcast(&y.shape())?;
-    let [x, y] = [x, y].map(|operand| Term::from(operand.clone()).broadcast_to(shape.dims()?));
-    let x = x?.tensor()?.clone();
-    let mut values = x.to_vec::<i64>();
-    for (left, right) in values.iter_mut().zip(y?.tensor()?.to_vec::<i64>()) {
-        *left = function(*left as i32, right as i32).into();
-    }
-    Tensor::from_values(dtype, x.sizes(), values)
 }

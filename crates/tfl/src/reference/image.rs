@@ -1,18 +1,20 @@
 //! Pools and the bilinear resize. They work on stored integers, whatever the scales.
 
-use tensorkiln_ir::tensor::DType::{self, F32, F64, I64, U8};
+use tensorkiln_ir::tensor::DType::{self, F32, I8, I32, I64, U8};
 use tensorkiln_ir::tensor::{
-    Binary, Interpolation, Result, Sampling, Tensor, Term, Unary, Window, ensure,
+    Binary, Interpolation, Result, Sampling, Tensor, Term, Window, ensure,
 };
 
 use super::Call;
-use super::encoding::{Encoding, zip};
+use super::encoding::Encoding;
+use super::formula::Formula;
+use super::multiplier::store;
 use crate::builtin::Opcode;
 use crate::ops::windows;
 
-pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
+pub(super) fn run(call: &Call<'_>) -> Option<Result<Term>> {
     let (x, result) = call.input_and_result()?;
-    let x = Term::from(x.stored);
+    let x = x.stored;
     Some(match call.code {
         Opcode::MaxPool2d => max_pool(&x, &pool_windows(call)?, result),
         Opcode::AveragePool2d => average_pool(&x, &pool_windows(call)?, result),
@@ -20,7 +22,7 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
             let is_set = |flag| call.attr(flag) == Some(true);
             let sampling =
                 Sampling::from_flags(is_set("align_corners"), is_set("half_pixel_centers"));
-            resize_bilinear(&x, &call.tensor(1)?.clone().into(), sampling.ok()?)
+            resize_bilinear(&x, call.term(1)?, sampling.ok()?)
         }
         _ => return None,
     })
@@ -33,35 +35,41 @@ fn pool_windows(call: &Call<'_>) -> Option<[(usize, Window); 2]> {
     Some([(taps("filter_height")?, down), (taps("filter_width")?, across)])
 }
 
-fn max_pool(x: &Term, windows: &[(usize, Window)], result: Encoding) -> Result<Tensor> {
-    let greatest = x.convert(F32)?.max_pool(windows)?;
-    let activated = greatest.clamp(result.least.into(), result.greatest.into())?;
-    activated.convert(result.dtype)?.tensor().cloned()
+fn max_pool(x: &Term, windows: &[(usize, Window)], result: Encoding) -> Result<Term> {
+    Formula(x.max_pool(windows)).clamp(result.least, result.greatest).0
 }
 
 /// The sums have 32 bits, and ties round away from the integer 0.
-fn average_pool(x: &Term, windows: &[(usize, Window)], result: Encoding) -> Result<Tensor> {
+fn average_pool(x: &Term, windows: &[(usize, Window)], result: Encoding) -> Result<Term> {
     let sums = |image: Term| {
         let slide =
             |sums: Term, (axis, &(taps, window))| sums.slide(Binary::Add, axis, taps, window);
-        (1..).zip(windows).try_fold(image, slide)?.tensor().cloned()
+        Formula((1..).zip(windows).try_fold(image, slide)).computed()
     };
-    let x = x.with_rank(4)?.convert(I64)?;
+    let x = x.with_rank(4)?.convert(I32)?;
     let ones = x.literal(1.0).broadcast_to(&x.dims()?[1..3])?.spread(&[1, 2], 4)?;
-    zip([&sums(x)?, &sums(ones)?], result.dtype, |sum, count| {
-        let half = if sum > 0 { count / 2 } else { -count / 2 };
-        result.saturate(sum.wrapping_add(half) / count.max(1))
-    })
+    let counts = sums(ones).max(1).compact();
+    let sums = sums(x);
+    let half = (&counts >> 1).computed();
+    let nudge = (-&half).computed().unless(&sums.is_above(0), half);
+    store(&((sums + nudge) / counts), Encoding { zero: 0, ..result }).0
 }
 
 /// For each new pixel along an axis: the old pixels before and after it, and the second one's weight.
 type Neighbours = (i64, i64, f64);
 
-fn resize_bilinear(x: &Term, size: &Term, sampling: Sampling) -> Result<Tensor> {
+/// The bits after the point of a weight that blends signed integers.
+const WEIGHT_BITS: i32 = 10;
+
+fn resize_bilinear(x: &Term, size: &Term, sampling: Sampling) -> Result<Term> {
     let shape = Term::unknown(x.dtype(), x.shape().clone());
     let resized = shape.resize(size, Interpolation::Bilinear, sampling)?;
     // Signed integers are blended exactly, and unsigned ones in floats.
-    let dtype = if x.dtype() == U8 { F32 } else { F64 };
+    let (dtype, one) = match x.dtype() {
+        U8 => (F32, 1),
+        I8 => (I32, 1 << WEIGHT_BITS),
+        _ => (I64, 1 << WEIGHT_BITS),
+    };
     let along = |axis: usize| {
         let from = x.dims()?[axis].known()?;
         let to = resized.dims()?[axis].known()?;
@@ -70,27 +78,33 @@ fn resize_bilinear(x: &Term, size: &Term, sampling: Sampling) -> Result<Tensor> 
             pixels.iter().all(|pixel| pixel.0 < from as i64),
             "LiteRT's kernel reads past the image when it resizes {from} pixels to {to}"
         );
-        let list = |dtype: DType, part: fn(&Neighbours) -> f64| {
+        let list = |dtype: DType, part: &dyn Fn(&Neighbours) -> f64| {
             Term::from(Tensor::vector(dtype, pixels.iter().map(part).collect()))
         };
-        let weights = list(dtype, |pixel| pixel.2).spread(&[axis], 4)?;
-        let before = (list(I64, |pixel| pixel.0 as f64), weights.literal(1.0).sub(&weights)?);
-        Result::<_>::Ok([before, (list(I64, |pixel| pixel.1 as f64), weights)])
+        let weights = Formula(list(dtype, &|pixel| pixel.2 * f64::from(one)).spread(&[axis], 4));
+        let before = (list(I32, &|pixel| pixel.0 as f64), weights.like(one) - &weights);
+        Result::<_>::Ok([before, (list(I32, &|pixel| pixel.1 as f64), weights)])
     };
     let rows = along(1)?;
-    let mut sum = Term::from(Tensor::scalar(dtype, 0.0));
-    for (columns, across) in along(2)? {
-        let picked = x.convert(dtype)?.gather(&columns, 2, 0)?.computed();
-        for (rows, down) in &rows {
-            sum = picked.gather(rows, 1, 0)?.mul(down)?.mul(&across)?.add(&sum)?;
-        }
-    }
-    let rounded = if dtype == F32 { sum.offset(0.5)? } else { sum.unary(Unary::RoundAway)? };
-    rounded.convert(x.dtype())?.tensor().cloned()
+    let shares = along(2)?.map(|(columns, across)| {
+        let picked = Formula(x.gather(&columns, 2, 0)).computed();
+        rows.each_ref().map(|(rows, down)| {
+            let share = picked.then(|picked| picked.gather(rows, 1, 0)).to(dtype) * down * &across;
+            // This changes no share, but keeps a compiler from fusing the product with the sum.
+            if dtype == F32 { share.min(f64::from(f32::MAX)) } else { share }
+        })
+    });
+    let [[upper_left, lower_left], [upper_right, lower_right]] = shares;
+    let sum = (upper_left + lower_left + upper_right + lower_right).computed();
+    let rounded = match dtype {
+        F32 => sum + 0.5,
+        _ => (&sum + one * one / 2 - sum.is_below(0).to(dtype)) >> (2 * WEIGHT_BITS),
+    };
+    rounded.to(x.dtype()).0
 }
 
 fn neighbours([from, to]: [i64; 2], sampling: Sampling, dtype: DType) -> Vec<Neighbours> {
-    const ONE: i64 = 1 << 10;
+    const ONE: i64 = 1 << WEIGHT_BITS;
     let corners = i64::from(sampling == Sampling::AlignCorners && to > 1);
     let [old, new] = [from - corners, to - corners];
     let half = i64::from(sampling == Sampling::HalfPixel);

@@ -1,14 +1,19 @@
 //! The fused LSTM with 8 bits outside, and 16 for its gates and its cell.
 
+use std::cell::OnceCell;
+use std::sync::OnceLock;
+
 use tensorkiln_ir::Type;
-use tensorkiln_ir::tensor::DType::{I8, I16};
-use tensorkiln_ir::tensor::{Dim, Error, Result, Tensor, Term, ensure};
+use tensorkiln_ir::tensor::DType::{F32, I8, I16, I32, I64};
+use tensorkiln_ir::tensor::primitive::Requantize;
+use tensorkiln_ir::tensor::{Binary, Dim, Error, Result, Tensor, Term, ensure};
 
 use super::Call;
-use super::encoding::{Encoding, Quantized, tensor_of};
+use super::encoding::{Encoding, Quantized};
 use super::fixed_point::{Fixed16, shift_right};
-use super::multiplier::{Multiplier, power_of_two, truncate};
-use super::sums::{Factor, Sums, by_matrix};
+use super::formula::Formula;
+use super::multiplier::{Multiplier, Multipliers, power_of_two, store, truncate};
+use super::sums::{Factor, by_matrix, sums};
 use crate::{INTERMEDIATES, UnidirectionalSequenceLstm};
 
 /// Positions among the operands. The plural ones start a run of one per gate.
@@ -30,15 +35,21 @@ const OUTPUT_GATE: usize = 3;
 /// The integer bits of a gate before its activation.
 const GATE_BITS: i32 = 3;
 
-pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
+pub(super) fn run(call: &Call<'_>) -> Option<Result<Term>> {
     let op = call.ir.get::<UnidirectionalSequenceLstm>(call.op)?;
     let x = call.quantized(0).filter(|x| x.encoding.dtype == I8)?;
     let output = call.quantized(OUTPUT_STATE).filter(|state| state.encoding.dtype == I8)?;
     let cell = call.quantized(CELL_STATE).filter(|state| state.encoding.dtype == I16)?;
     let inner: Vec<Type> = call.attr(INTERMEDIATES)?;
     let hidden = Encoding::of(*inner.get(4)?).filter(|hidden| hidden.dtype == I8)?;
-    let lstm = Lstm { call, op, inner, hidden, result: Encoding::of(call.result_type()?)? };
-    Some(lstm.run(&x, output, &cell))
+    let result = Encoding::of(call.result_type()?)?;
+    let exponent = power_of_two(cell.encoding.scale).filter(|power| (-15..=-9).contains(power));
+    let Some(exponent) = exponent else {
+        let message = "LiteRT needs a power of two from 2^-15 to 2^-9 as the cell's scale";
+        return Some(Err(Error::Invalid(message.into())));
+    };
+    let matrices = Default::default();
+    Some(Lstm { call, op, inner, hidden, result, cell, exponent, matrices }.run(&x, output))
 }
 
 struct Lstm<'a> {
@@ -49,81 +60,103 @@ struct Lstm<'a> {
     /// Of the output before its projection.
     hidden: Encoding,
     result: Encoding,
+    /// The cell before the first step.
+    cell: Quantized,
+    /// The cell's scale is 2 to this power.
+    exponent: i32,
+    /// By operand, so that all steps of a trace share their weights.
+    matrices: [OnceCell<Result<Term>>; PROJECTION + 1],
 }
 
-/// A row for each member of the batch.
-type Rows = Vec<i32>;
+/// What a step starts from, with a row for each member of the batch.
+struct State {
+    x: Quantized,
+    output: Quantized,
+    cell: Formula,
+}
 
-fn saturate(x: i32) -> i32 {
+fn saturate(x: &Formula) -> Formula {
     x.clamp(i16::MIN.into(), i16::MAX.into())
 }
 
 /// Limits `x` to `±limit`, which counts if it is at least one step.
-fn clip(x: i32, limit: f32, encoding: Encoding) -> i32 {
+fn clip(x: Formula, limit: f32, encoding: Encoding) -> Formula {
     match ((limit / encoding.scale) as i32).min(encoding.greatest) {
         steps @ 1.. => x.clamp(-steps, steps),
         _ => x,
     }
 }
 
-/// Pairs each element of `rows`, which have `length`, with that of `row` in the same column.
-fn along<'a>(
-    rows: &'a mut Rows,
-    length: usize,
-    row: &'a Tensor,
-) -> Result<impl Iterator<Item = (&'a mut i32, i32)>> {
-    ensure!(row.len() == length, "{} parameters do not fit {length} units", row.len());
-    Ok(rows.iter_mut().zip(row.to_vec::<i64>().into_iter().map(|value| value as i32).cycle()))
+/// `parameters` as one `i32` for each column of `rows`.
+fn along(rows: &Formula, parameters: &Term) -> Formula {
+    rows.then(|rows| {
+        let row = if parameters.rank()? == 1 { parameters.clone() } else { parameters.flat()? };
+        let count = row.dim(0)?;
+        let units = rows.dim(-1)?;
+        ensure!(count == units, "{count} parameters do not fit {units} units");
+        row.convert(I32)
+    })
+}
+
+/// Applies a `function` of 16 bits. Known rows are short, so each step of the formula would cost
+/// more than its arithmetic. They are looked up in a `table` that is filled once.
+fn activated(
+    x: &Formula,
+    table: &OnceLock<Formula>,
+    function: impl Fn(Fixed16) -> Fixed16,
+) -> Formula {
+    let formula = |x: Formula| function(Fixed16::new(x)).raw();
+    match x.known() {
+        Some(_) => {
+            table.get_or_init(|| formula(Formula::every(I16)).computed()).at(&x.to(I16).unsigned())
+        }
+        None => formula(x.clone()),
+    }
+}
+
+fn logistic(x: &Formula) -> Formula {
+    static TABLE: OnceLock<Formula> = OnceLock::new();
+    activated(x, &TABLE, |x| x.logistic(GATE_BITS))
+}
+
+/// For up to six `integer_bits`.
+fn tanh(x: &Formula, integer_bits: i32) -> Formula {
+    static TABLES: [OnceLock<Formula>; 7] = [const { OnceLock::new() }; 7];
+    activated(x, &TABLES[integer_bits as usize], |x| x.tanh(integer_bits))
 }
 
 impl Lstm<'_> {
-    fn run(&self, x: &Quantized, mut output: Quantized, cell: &Quantized) -> Result<Tensor> {
-        let exponent = power_of_two(cell.encoding.scale).filter(|power| (-15..=-9).contains(power));
-        let exponent = exponent.ok_or(Error::Invalid(
-            "LiteRT needs a power of two from 2^-15 to 2^-9 as the cell's scale".into(),
-        ))?;
-        let sequence = Term::from(x.stored.clone()).with_rank(3)?;
+    /// The steps are unrolled.
+    fn run(&self, x: &Quantized, mut output: Quantized) -> Result<Term> {
+        let sequence = x.stored.with_rank(3)?;
         let axis = i64::from(!self.op.time_major);
-        let batch = sequence.dim(1 - axis)?.known()?;
-        let sizes = [batch, cell.stored.len() / batch];
-        let mut state = State { sizes, exponent, cell: cell.steps().collect() };
-        output.stored =
-            Term::from(output.stored).reshape(&[Dim::new(batch), Dim::UNKNOWN])?.tensor()?.clone();
+        let rows = [sequence.dim(1 - axis)?, Dim::UNKNOWN];
+        let mut cell = self.cell.steps().then(|cell| cell.reshape(&rows));
+        output.stored = output.stored.reshape(&rows)?;
         let mut outputs = Vec::new();
         for stored in sequence.unstack(axis, sequence.dim(axis)?.known()?)? {
-            let x = Quantized { stored: stored.tensor()?.clone(), encoding: x.encoding };
-            let hidden = self.step([&x, &output], &mut state, cell.encoding)?;
-            output.stored = self.project(hidden, sizes, output.encoding)?;
-            outputs.push(Term::from(output.stored.clone()));
+            let mut state = State { x: Quantized { stored, encoding: x.encoding }, output, cell };
+            let hidden = self.step(&mut state)?;
+            State { output, cell, .. } = state;
+            output.stored = self.project(&hidden, output.encoding)?.computed();
+            outputs.push(output.stored.clone());
         }
-        Term::stack(&outputs, axis)?.tensor().cloned()
+        Term::stack(&outputs, axis)
     }
 
-    /// Updates the cell, and gives the steps of the output before its projection.
-    fn step(&self, inputs: [&Quantized; 2], state: &mut State, cell: Encoding) -> Result<Rows> {
-        let activated = |gate: usize, state: &State, function: fn(Fixed16, i32) -> Fixed16| {
-            let sums = self.gate(gate, inputs, state)?.into_iter();
-            Result::<Rows>::Ok(
-                sums.map(|sum| function(Fixed16::new(sum), GATE_BITS).raw()).collect(),
-            )
+    /// Updates the cell, and gives the output before its projection, with 30 bits after the point.
+    fn step(&self, state: &mut State) -> Result<Formula> {
+        let forget = logistic(&self.gate(FORGET_GATE, state)?);
+        let admit = match self.call.term(DIRECT_WEIGHTS) {
+            Some(_) => logistic(&self.gate(INPUT_GATE, state)?),
+            None => forget.like(Fixed16::ONE) - &forget,
         };
-        let forget = activated(FORGET_GATE, state, Fixed16::logistic)?;
-        let admit = match self.call.tensor(DIRECT_WEIGHTS) {
-            Some(_) => activated(INPUT_GATE, state, Fixed16::logistic)?,
-            None => forget.iter().map(|kept| Fixed16::ONE.raw() - kept).collect(),
-        };
-        let news = activated(CELL_GATE, state, Fixed16::tanh)?;
-        for (at, value) in state.cell.iter_mut().enumerate() {
-            let kept = shift_right(forget[at].wrapping_mul(*value), 15);
-            let added = shift_right(admit[at] * news[at], 30 + state.exponent);
-            *value = clip(saturate(kept + added), self.op.cell_clip, cell);
-        }
-        let to_hidden = Multiplier::new(2_f32.powi(-30) / self.hidden.scale);
-        let shown = |(gate, &cell): (i32, &i32)| {
-            to_hidden.times(gate * Fixed16::new(cell).tanh(15 + state.exponent).raw())
-        };
-        let output = activated(OUTPUT_GATE, state, Fixed16::logistic)?;
-        Ok(output.into_iter().zip(&state.cell).map(shown).collect())
+        let news = tanh(&self.gate(CELL_GATE, state)?, GATE_BITS);
+        let kept = shift_right(&(forget * &state.cell), 15);
+        let added = shift_right(&(admit * news), 30 + self.exponent);
+        state.cell =
+            clip(saturate(&(kept + added)), self.op.cell_clip, self.cell.encoding).computed();
+        Ok(logistic(&self.gate(OUTPUT_GATE, state)?) * tanh(&state.cell, 15 + self.exponent))
     }
 
     fn parameter(&self, operand: usize) -> Result<Quantized> {
@@ -136,111 +169,84 @@ impl Lstm<'_> {
         &self,
         x: &Quantized,
         operand: usize,
-        bias: Option<&Tensor>,
+        bias: Option<&Term>,
         scale: f32,
-    ) -> Result<(Vec<usize>, Rows)> {
+    ) -> Result<Term> {
         let weights = self.parameter(operand)?;
-        let matrix = Term::from(weights.stored).transpose(&[1, 0])?;
-        let matrix = Factor::new(matrix, Encoding { zero: 0, ..weights.encoding });
-        let sums =
-            Sums::of(&Factor::new(x.stored.clone().into(), x.encoding), &matrix, 1, &by_matrix)?;
-        let mut rows: Rows = sums.values.iter().map(|&sum| sum as i32).collect();
-        if let Some(bias) = bias {
-            along(&mut rows, sums.channels(), bias)?
-                .for_each(|(sum, bias)| *sum = sum.wrapping_add(bias));
-        }
+        let matrix = self.matrices[operand].get_or_init(|| {
+            let matrix = weights.stored.transpose(&[1, 0])?;
+            if self.call.is_known() { Ok(matrix) } else { matrix.convert(I32) }
+        });
+        let matrix = Factor::new(matrix.clone()?, Encoding { zero: 0, ..weights.encoding });
+        let rows = Factor::new(x.stored.clone(), x.encoding);
+        let sums = biased(Formula(sums([&rows, &matrix], 1, I32, &by_matrix)), bias);
         let ratio = Multiplier::new(weights.encoding.scale * x.encoding.scale / scale);
-        Ok((sums.sizes, rows.into_iter().map(|sum| ratio.times(sum)).collect()))
+        ratio.times(&sums, Requantize::PLAIN).0
     }
 
     /// A gate before its activation.
-    fn gate(&self, gate: usize, [x, output]: [&Quantized; 2], state: &State) -> Result<Rows> {
-        let has_norm = self.call.tensor(NORMS + gate).is_some();
+    fn gate(&self, gate: usize, state: &State) -> Result<Formula> {
+        let has_norm = self.call.term(NORMS + gate).is_some();
         let scale = match Encoding::of(self.inner[gate]) {
             Some(encoding) if has_norm => encoding.scale,
             _ => 2_f32.powi(GATE_BITS - 15),
         };
-        let bias = self.call.tensor(BIASES + gate);
-        let mut sums = vec![0; state.cell.len()];
-        let mut add = |terms: Rows| {
-            sums.iter_mut()
-                .zip(terms)
-                .for_each(|(sum, term)| *sum = saturate(term.wrapping_add(*sum)));
+        let bias = self.call.term(BIASES + gate);
+        let cell = state.cell.0.clone()?;
+        let dense = |x: &Quantized, weights: usize, bias: Option<&Term>| {
+            let terms = self.dense(x, weights + gate, bias, scale)?;
+            let shape = terms.shape();
+            ensure!(shape == cell.shape(), "a gate of {shape} does not fit the cell");
+            Result::<_>::Ok(Formula::from(&terms))
         };
-        for (x, weights, bias) in
-            [(x, DIRECT_WEIGHTS, bias.filter(|_| !has_norm)), (output, RECURRENT_WEIGHTS, None)]
-        {
-            let (sizes, terms) = self.dense(x, weights + gate, bias, scale)?;
-            ensure!(
-                sizes == state.sizes && terms.len() == state.cell.len(),
-                "a gate of {sizes:?} does not fit the cell"
-            );
-            add(terms);
-        }
+        let direct = dense(&state.x, DIRECT_WEIGHTS, bias.filter(|_| !has_norm))?;
+        let mut sums =
+            saturate(&(saturate(&direct) + dense(&state.output, RECURRENT_WEIGHTS, None)?));
         let peephole = PEEPHOLES + gate.min(CELL_GATE);
-        if gate != CELL_GATE && self.call.tensor(peephole).is_some() {
+        if gate != CELL_GATE && self.call.term(peephole).is_some() {
             let weights = self.parameter(peephole)?;
-            let ratio =
-                Multiplier::new(2_f32.powi(state.exponent) * weights.encoding.scale / scale);
-            let mut terms = state.cell.clone();
-            along(&mut terms, state.sizes[1], &weights.stored)?
-                .for_each(|(cell, weight)| *cell = ratio.times(cell.wrapping_mul(weight)));
-            add(terms);
+            let ratio = Multiplier::new(2_f32.powi(self.exponent) * weights.encoding.scale / scale);
+            let terms = &state.cell * along(&state.cell, &weights.stored);
+            sums = saturate(&(sums + ratio.times(&terms, Requantize::PLAIN)));
         }
         if has_norm {
-            layer_norm(&mut sums, state.sizes[1], &self.parameter(NORMS + gate)?, bias)?;
+            let units = cell.dim(-1)?.known()?;
+            sums = layer_norm(&sums.computed(), units, &self.parameter(NORMS + gate)?, bias);
         }
         Ok(sums)
     }
 
-    /// The next output state, from the steps of the output before its projection.
-    fn project(&self, steps: Rows, sizes: [usize; 2], output: Encoding) -> Result<Tensor> {
-        let store = |hidden: Encoding| {
-            tensor_of(I8, &sizes, steps.iter().map(|&steps| hidden.store(steps)))
-        };
-        if self.call.tensor(PROJECTION).is_none() {
-            return store(self.hidden);
+    /// The next output state, from what [`step`](Self::step) gave.
+    fn project(&self, hidden: &Formula, output: Encoding) -> Result<Term> {
+        let to_hidden = Multiplier::new(2_f32.powi(-30) / self.hidden.scale);
+        if self.call.term(PROJECTION).is_none() {
+            return to_hidden.times(hidden, self.hidden).0;
         }
         // Before a projection, the kernel takes the zero point with the other sign.
         let encoding = Encoding { zero: -self.hidden.zero, ..self.hidden };
-        let hidden = Quantized { stored: store(encoding)?, encoding };
-        let (sizes, steps) =
-            self.dense(&hidden, PROJECTION, self.call.tensor(PROJECTION + 1), output.scale)?;
-        let stored = |steps: i32| clip(output.store(steps), self.op.proj_clip, self.result);
-        tensor_of(I8, &sizes, steps.into_iter().map(stored))
+        let hidden = Quantized { stored: to_hidden.times(hidden, encoding).0?, encoding };
+        let steps = self.dense(&hidden, PROJECTION, self.call.term(PROJECTION + 1), output.scale);
+        clip(store(&Formula(steps), output), self.op.proj_clip, self.result).0
     }
 }
 
-struct State {
-    /// The batch, and the number of units.
-    sizes: [usize; 2],
-    /// The cell's scale is 2 to this power.
-    exponent: i32,
-    cell: Rows,
+fn biased(rows: Formula, bias: Option<&Term>) -> Formula {
+    bias.map_or_else(|| rows.clone(), |bias| &rows + along(&rows, bias))
 }
 
 /// Normalizes with ten bits after the point, and gives a gate's scale.
-fn layer_norm(
-    rows: &mut Rows,
-    units: usize,
-    weights: &Quantized,
-    bias: Option<&Tensor>,
-) -> Result<()> {
-    const ONE: i64 = 1 << 10;
+fn layer_norm(rows: &Formula, units: usize, weights: &Quantized, bias: Option<&Term>) -> Formula {
+    const ONE: i32 = 1 << 10;
     let scale = weights.encoding.scale;
-    for row in rows.chunks_mut(units) {
-        let mean = row.iter().map(|&x| i64::from(x)).sum::<i64>() * ONE / units as i64;
-        let squares: i64 = row.iter().map(|&x| i64::from(x * x)).sum();
-        let variance = (squares * (ONE * ONE / units as i64) - mean * mean) / (ONE * ONE);
-        let variance = if variance < 1 { truncate(10_000.0 * scale) } else { variance as i32 };
-        let reciprocal = Multiplier::reciprocal_root(variance);
-        row.iter_mut().for_each(|x| *x = reciprocal.times(*x * ONE as i32 - mean as i32));
-    }
-    along(rows, units, &weights.stored)?.for_each(|(x, weight)| *x = x.wrapping_mul(weight));
-    if let Some(bias) = bias {
-        along(rows, units, bias)?.for_each(|(x, bias)| *x = x.wrapping_add(bias));
-    }
+    let total = |x: &Formula| x.to(I64).along_rows(Binary::Add);
+    let mean = total(rows) * ONE / units as f64;
+    let squares = total(&(rows * rows)) * ((ONE * ONE) as usize / units) as i32;
+    let variance = (squares - &mean * &mean) / (ONE * ONE);
+    let least = truncate(&Tensor::scalar(F32, 10_000.0 * scale).into());
+    let reciprocal =
+        Multipliers::reciprocal_root(&variance.to(I32).unless(&variance.is_below(1), least));
+    let normal = reciprocal.times(&(rows * ONE - mean.to(I32)), Requantize::PLAIN);
+    let scaled = biased(normal * along(rows, &weights.stored), bias);
     let ratio = Multiplier::new(scale).shifted(15 - GATE_BITS);
-    rows.iter_mut().for_each(|x| *x = saturate(ratio.times(shift_right(*x, 10))));
-    Ok(())
+    saturate(&ratio.times(&shift_right(&scaled, 10), Requantize::PLAIN))
 }

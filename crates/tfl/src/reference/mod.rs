@@ -4,34 +4,43 @@
 //! round where it rounds, overflow where it overflows, and fail where it fails. Where C++ leaves a
 //! result undefined, they give that of x86-64. An op on types for which LiteRT has no kernel is
 //! left to its definition.
+//!
+//! Each is a formula on terms, so the interpreter computes what a compiler traces. A value on which
+//! LiteRT fails is an error only where it is known.
 
 mod binary;
 mod encoding;
 mod fixed_point;
+mod formula;
 mod image;
+mod layer;
 mod lstm;
 mod moving;
 mod multiplier;
 mod normalization;
 mod products;
+mod quantize;
+mod real_ratio;
 mod reduction;
 mod sums;
 mod tables;
 mod unary;
 
-use tensorkiln_ir::tensor::{Result, Tensor, Term};
+use tensorkiln_ir::tensor::DType::{I8, I16, U8};
+use tensorkiln_ir::tensor::{Result, Term};
 use tensorkiln_ir::{AttrValue, Ir, OpId, Type};
 
 use crate::Activation;
 use crate::builtin::Opcode;
 use encoding::{Encoding, Quantized};
 
-/// A family of kernels. It gives `None` for an op that is not its own.
-type Family = fn(&Call<'_>) -> Option<Result<Tensor>>;
+/// A family of kernels. It gives `None` for an op that is not its own. No operand is empty.
+type Family = fn(&Call<'_>) -> Option<Result<Term>>;
 
-const FAMILIES: [Family; 7] = [
+const FAMILIES: [Family; 8] = [
     products::run,
     binary::run,
+    quantize::run,
     unary::run,
     normalization::run,
     reduction::run,
@@ -41,23 +50,21 @@ const FAMILIES: [Family; 7] = [
 
 /// The results of `op`, if an integer kernel computes them.
 pub(crate) fn run(ir: &Ir, op: OpId, operands: &[Option<Term>]) -> Option<Result<Vec<Term>>> {
-    if operands.iter().flatten().any(|term| term.tensor().is_err()) {
-        return None;
-    }
     let mut values = ir.operands(op).iter().chain(ir.results(op));
-    let is_quantized = values.any(|&value| ir.ty(value).quantization().is_some());
-    let is_empty = operands.iter().flatten().any(|term| term.tensor().is_ok_and(Tensor::is_empty));
-    if !is_quantized || is_empty {
+    if !values.any(|&value| ir.ty(value).quantization().is_some()) {
         return None;
     }
     let call = Call { ir, op, code: Opcode::of(ir, op)?, operands };
+    if operands.iter().flatten().any(|term| term.shape().element_count() == Some(0)) {
+        return moving::run(&call);
+    }
     match FAMILIES.iter().find_map(|family| family(&call)) {
-        Some(result) => Some(result.map(|tensor| vec![tensor.into()])),
-        None => Some(moving::run(&call)?.map(|all| all.into_iter().map(Term::from).collect())),
+        Some(result) => Some(result.map(|term| vec![term])),
+        None => moving::run(&call),
     }
 }
 
-/// An op with its operands, none of which is empty.
+/// An op with its operands.
 struct Call<'a> {
     ir: &'a Ir,
     op: OpId,
@@ -75,8 +82,12 @@ impl Call<'_> {
     }
 
     /// The stored elements of an operand, unless it is left out.
-    fn tensor(&self, operand: usize) -> Option<&Tensor> {
-        self.operands.get(operand)?.as_ref()?.tensor().ok()
+    fn term(&self, operand: usize) -> Option<&Term> {
+        self.operands.get(operand)?.as_ref()
+    }
+
+    fn is_known(&self) -> bool {
+        self.operands.iter().flatten().all(|term| term.tensor().is_ok())
     }
 
     fn ty(&self, operand: usize) -> Option<Type> {
@@ -90,7 +101,7 @@ impl Call<'_> {
     /// An operand that has one scale.
     fn quantized(&self, operand: usize) -> Option<Quantized> {
         let encoding = Encoding::of(self.ty(operand)?)?;
-        Some(Quantized { stored: self.tensor(operand)?.clone(), encoding })
+        Some(Quantized { stored: self.term(operand)?.clone(), encoding })
     }
 
     /// The encoding of the result, within the range of any fused activation.
@@ -102,7 +113,7 @@ impl Call<'_> {
     fn input_and_result(&self) -> Option<(Quantized, Encoding)> {
         let input = self.quantized(0)?;
         let result = self.result()?;
-        let fits = input.encoding.dtype == result.dtype && matches!(result.dtype.bits(), 8 | 16);
+        let fits = input.encoding.dtype == result.dtype && matches!(result.dtype, I8 | U8 | I16);
         fits.then_some((input, result))
     }
 }

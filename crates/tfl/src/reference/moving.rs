@@ -1,55 +1,92 @@
-//! Ops that move elements. Their definitions are exact while all have one scale. Otherwise the
-//! kernels still copy the stored integers, and so change the numbers.
+//! Ops that move or select elements. Their kernels copy the stored integers, so they change the
+//! numbers unless all have one scale.
 
 use tensorkiln_ir::dialects::quant::Scaling;
-use tensorkiln_ir::tensor::DType::{F32, U8};
-use tensorkiln_ir::tensor::{Error, Result, Tensor, Term};
+use tensorkiln_ir::tensor::DType::{F32, I8, I16, U8};
+use tensorkiln_ir::tensor::{Error, Result, Term, Unary};
+use tensorkiln_ir::{Semantics, Value};
 
 use super::Call;
 use super::encoding::{Encoding, Quantized};
-use super::multiplier::truncate;
+use super::formula::Formula;
+use super::multiplier::{store, truncate};
+use crate::Activation;
 use crate::builtin::Opcode;
 use crate::kernels::Kernel;
 
-pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Tensor>>> {
-    let Call { ir, op, .. } = *call;
-    if call.code == Opcode::Cast {
-        let dtype = call.result_type()?.stored().dtype()?;
-        let cast = Term::from(call.tensor(0)?.clone()).convert(dtype);
-        return Some(cast.and_then(|cast| Ok(vec![cast.tensor()?.clone()])));
+pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Term>>> {
+    let Call { ir, op, code, .. } = *call;
+    if code == Opcode::Cast {
+        let cast = call.term(0)?.convert(call.result_type()?.stored().dtype()?);
+        return Some(cast.map(|cast| vec![cast]));
     }
-    let result = Encoding::of(call.result_type()?)?;
-    let scaling = Kernel::of(ir.def(op))?.integer_scaling(result.dtype.bits() as u32)?;
-    let unlike = |operand: usize| {
-        call.quantized(operand).filter(|x| x.encoding.dtype == result.dtype && x.encoding != result)
-    };
-    let moves = scaling == Scaling::Selects || call.code == Opcode::TopKV2;
-    if !moves || (0..call.operands.len()).all(|operand| unlike(operand).is_none()) {
-        return None;
+    let result = copied_encoding(call)?;
+    if code == Opcode::Pad {
+        let x = call.term(0)?;
+        return Some(x.pad_by(call.term(1)?, &x.integer(result.zero.into())).map(|x| vec![x]));
     }
-    let operand = |value| {
-        let missing = Error::Unknown("an operand");
+    // Its definition fills with 0. Differences wrap around, so each integer comes back as it was.
+    let origin = if code == Opcode::SpaceToBatchNd { result.zero } else { 0 };
+    let operand = |value: Value| {
         let position = ir.operands(op).iter().position(|&operand| operand == value);
-        let Some(x) = position.and_then(unlike) else {
-            return Ok(position.and_then(|at| call.tensor(at)).ok_or(missing)?.clone().into());
-        };
-        let stored = match call.code {
-            Opcode::Concatenation if result.dtype == U8 => rescaled(&x, result)?,
-            _ => x.stored,
-        };
-        // The position on the operand's scale that the definition will store as the same integer.
-        let steps = Term::from(stored).convert(F32)?.offset((-result.zero).into())?;
-        steps.scale((result.scale / x.encoding.scale).into())?.offset(x.encoding.zero.into())
+        match position.and_then(|at| call.quantized(at)) {
+            Some(x) if code == Opcode::Concatenation && result.dtype == U8 => rescaled(&x, result),
+            Some(x) => (Formula::from(&x.stored) - origin).0,
+            None => {
+                position.and_then(|at| call.term(at)).cloned().ok_or(Error::Unknown("an operand"))
+            }
+        }
     };
-    let terms = ir.evaluate_fully(op, operand);
-    Some(terms.and_then(|terms| terms.iter().map(|term| term.tensor().cloned()).collect()))
+    let restored = |term: &Term| (Formula::from(term) + origin).0;
+    Some(ir.evaluate_stored(op, operand).and_then(|terms| terms.iter().map(restored).collect()))
 }
 
-/// The one kernel of this family that changes scales does so in floats.
-fn rescaled(x: &Quantized, result: Encoding) -> Result<Tensor> {
+/// The encoding of the elements that the op gives, if it does no more than copy and order stored
+/// integers of one type.
+fn copied_encoding(call: &Call<'_>) -> Option<Encoding> {
+    let Call { ir, op, code, .. } = *call;
+    ir.interface::<dyn Semantics>(op)?;
+    let encodings = |values: &[Value]| {
+        let types = values.iter().map(|&value| ir.ty(value));
+        let numbers =
+            types.filter(|ty| ty.expressed().dtype().is_some_and(|dtype| dtype.is_float()));
+        numbers.map(Encoding::of).collect::<Option<Vec<_>>>()
+    };
+    let operands = encodings(ir.operands(op))?;
+    let results = encodings(ir.results(op))?;
+    let first = *operands.first()?;
+    let kernel = Kernel::of(ir.def(op))?;
+    let selects = |bits: usize| kernel.integer_scaling(bits as u32) == Some(Scaling::Selects);
+    let mut all = operands.iter().chain(&results);
+    let copies = match code {
+        Opcode::ArgMax | Opcode::ArgMin => true,
+        // It selects between its operand and numbers of its own.
+        Opcode::Relu6 => false,
+        _ if results.is_empty() => false,
+        Opcode::TopKV2 => true,
+        _ if selects(first.dtype.bits()) => true,
+        // There is no kernel, but the definition gives the same with one scale.
+        _ => {
+            (code == Opcode::Dilate || selects(8) || selects(16))
+                && all.clone().all(|&encoding| encoding == first)
+        }
+    };
+    let fits = matches!(first.dtype, I8 | U8 | I16)
+        && all.all(|encoding| encoding.dtype == first.dtype)
+        && call.activation() == Activation::None;
+    (copies && fits).then(|| *results.first().unwrap_or(&first))
+}
+
+/// The one kernel of this family that changes scales does so in floats, which fill a table here.
+fn rescaled(x: &Quantized, result: Encoding) -> Result<Term> {
+    if x.encoding == result {
+        return Ok(x.stored.clone());
+    }
     let ratio = x.encoding.scale * result.scale.recip();
-    let zero = x.encoding.zero;
-    x.map(U8, |steps| {
-        result.store(truncate(((steps + zero) as f32 * ratio - zero as f32 * ratio).round()))
-    })
+    let offset = x.encoding.zero as f32 * ratio;
+    let formula = |x: &Quantized| {
+        let steps = x.integers().to(F32) * f64::from(ratio) - f64::from(offset);
+        store(&truncate(&steps.unary(Unary::RoundAway)), result)
+    };
+    x.map(formula).0
 }

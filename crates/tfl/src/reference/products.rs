@@ -1,21 +1,19 @@
-//! Convolutions, dense layers and matrix products: of integers, and the hybrid ones, which round
-//! their input of floats to 8 bits as they run.
+//! The kernels of [layers](Layer): of integers, and the hybrid ones, which round their input of
+//! floats to 8 bits as they run.
 
 use tensorkiln_ir::Type;
-use tensorkiln_ir::tensor::DType::{F32, I16, I32, U8};
-use tensorkiln_ir::tensor::{Dim, Result, Tensor, Term, ensure};
+use tensorkiln_ir::tensor::DType::{self, F32, F64, I8, I16, I32, I64, U8};
+use tensorkiln_ir::tensor::{Binary, Result, Term, Unary, ensure};
 
-use super::Call;
 use super::encoding::Encoding;
-use super::multiplier::{Multiplier, truncate};
-use super::sums::{Factor, Sums, by_matrix};
-use crate::ops::windows;
-use crate::{
-    Activation, BatchMatMul, Conv2d, DepthwiseConv2d, FullyConnected, TransposeConv, Weighted,
-    WeightsFormat,
-};
+use super::formula::Formula;
+use super::layer::{Kind, Layer};
+use super::multiplier::{Multiplier, Multipliers, store, times_wide};
+use super::sums::{Factor, sums};
+use super::{Call, real_ratio};
+use crate::{Activation, Weighted};
 
-pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
+pub(super) fn run(call: &Call<'_>) -> Option<Result<Term>> {
     let roles = call.ir.def(call.op).get::<Weighted>();
     let input = roles.map_or(0, |roles| roles.input);
     let uniform = call.ty(1)?.quantization()?;
@@ -23,8 +21,7 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
         return None;
     }
     let encoding = Encoding::new(uniform.storage, uniform.mapping())?;
-    let layer =
-        Layer::of(call, call.tensor(input)?.clone().into(), call.tensor(1)?.clone().into())?;
+    let layer = Layer::of(call, call.term(input)?.clone(), call.term(1)?)?;
     let is_per_channel = uniform.mappings.len() > 1;
     if is_per_channel && uniform.axis != Some(layer.channel_axis) {
         return None;
@@ -35,7 +32,7 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
     let product = Product {
         weights: Factor::new(layer.weights.clone(), encoding),
         scales: uniform.mappings.iter().map(|mapping| mapping.scale as f32).collect(),
-        bias: roles.and_then(|roles| call.tensor(roles.bias)),
+        bias: roles.and_then(|roles| call.term(roles.bias)),
         layer,
     };
     if product.layer.x.dtype() == F32 {
@@ -51,77 +48,8 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
         return None;
     }
     let declared = call.attr("quantized_bias_type").and_then(Type::dtype);
-    let bias_type = product.bias.map(Tensor::dtype).or(declared);
+    let bias_type = product.bias.map(Term::dtype).or(declared);
     Some(product.integer(x, x.dtype == I16 && bias_type != Some(I32), result))
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Convolution,
-    Depthwise,
-    Transposed,
-    Dense,
-    Batched,
-}
-
-impl Kind {
-    fn is_matrix(self) -> bool {
-        matches!(self, Self::Dense | Self::Batched)
-    }
-}
-
-type Multiply = Box<dyn Fn(&Term, &Term) -> Result<Term>>;
-
-/// An op's operands in the layout that [`Sums::of`] takes. Channels are last.
-struct Layer {
-    kind: Kind,
-    x: Term,
-    weights: Term,
-    /// Where the weights had their channels.
-    channel_axis: usize,
-    multiply: Multiply,
-}
-
-impl Layer {
-    /// Gives `None` for shapes that do not fit too, since the op's definition says what is wrong.
-    fn of(call: &Call<'_>, x: Term, weights: Term) -> Option<Self> {
-        let Call { ir, op, .. } = *call;
-        let layer = |kind, x, order: &[usize], multiply: Multiply| {
-            let weights = weights.transpose(order).ok()?;
-            Some(Self { kind, x, weights, channel_axis: *order.last()?, multiply })
-        };
-        let convolve =
-            |windows: [_; 2]| Box::new(move |x: &Term, filter: &Term| x.convolve(filter, &windows));
-        if let Some(conv) = ir.get::<Conv2d>(op) {
-            layer(Kind::Convolution, x, &[1, 2, 3, 0], convolve(conv.windows().ok()?))
-        } else if let Some(conv) = ir.get::<DepthwiseConv2d>(op) {
-            layer(Kind::Depthwise, x, &[1, 2, 0, 3], convolve(conv.windows().ok()?))
-        } else if let Some(conv) = ir.get::<TransposeConv>(op) {
-            let windows = windows(conv.padding, [conv.stride_h, conv.stride_w], [1, 1]).ok()?;
-            let dims = Term::from(call.tensor(0)?.clone()).to_dims().ok()?;
-            let multiply = move |x: &Term, weights: &Term| {
-                x.convolve_transposed(&weights.move_axis(2, 3)?, &windows, &dims)
-            };
-            layer(Kind::Transposed, x, &[1, 2, 3, 0], Box::new(multiply))
-        } else if let Some(dense) = ir.get::<FullyConnected>(op) {
-            let rows = match dense.keep_num_dims {
-                _ if dense.weights_format != WeightsFormat::Default => return None,
-                true => x,
-                false => x.reshape(&[Dim::UNKNOWN, weights.dim(-1).ok()?]).ok()?,
-            };
-            layer(Kind::Dense, rows, &[1, 0], Box::new(by_matrix))
-        } else {
-            let product = ir.get::<BatchMatMul>(op)?;
-            let order = |matrices: &Term, is_transposed: bool| {
-                let mut order = Vec::from_iter(0..matrices.rank().ok()?);
-                order.last_chunk_mut::<2>()?.rotate_left(is_transposed.into());
-                Some(order)
-            };
-            let rows = x.transpose(&order(&x, product.adj_x)?).ok()?;
-            let multiply = |x: &Term, y: &Term| x.matmul(y, [false; 2]);
-            layer(Kind::Batched, rows, &order(&weights, product.adj_y)?, Box::new(multiply))
-        }
-    }
 }
 
 struct Product<'a> {
@@ -129,113 +57,125 @@ struct Product<'a> {
     weights: Factor,
     /// Of the weights: one, or one per channel.
     scales: Vec<f32>,
-    bias: Option<&'a Tensor>,
+    bias: Option<&'a Term>,
 }
 
 impl Product<'_> {
-    fn sums(&self, x: &Factor) -> Result<Sums> {
-        let taps = match self.layer.kind.is_matrix() {
-            true => 1,
-            false => Dim::product(&self.weights.stored.dims()?[..2]).known()?,
-        };
-        let sums = Sums::of(x, &self.weights, taps, &self.layer.multiply)?;
-        let channels = sums.channels();
+    fn sums(&self, x: &Factor, accumulator: DType) -> Result<Formula> {
+        let multiply = |x: &Term, weights: &Term| self.layer.multiply(x, weights);
+        let sums = sums([x, &self.weights], self.layer.taps()?, accumulator, &multiply)?;
+        let channels = sums.dim(-1)?.known()?;
         let scales = self.scales.len();
         ensure!(
             scales == 1 || scales == channels,
             "{scales} scales do not fit {channels} channels"
         );
-        let biases = self.bias.map_or(channels, Tensor::len);
+        let biases = self.bias.and_then(|bias| bias.shape().element_count()).unwrap_or(channels);
         ensure!(biases == channels, "{biases} biases do not fit {channels} channels");
-        Ok(sums)
+        Ok(Formula(Ok(sums)))
+    }
+
+    /// A bound on the magnitude of the sums, for an input of that `reach`.
+    fn bound(&self, reach: u32) -> Result<f64> {
+        let count = self.layer.taps()? * self.weights.stored.dim(-2)?.known()?;
+        Ok(count as f64 * f64::from(reach) * f64::from(self.weights.reach))
+    }
+
+    fn biased(&self, sums: Formula) -> Formula {
+        let Some(bias) = self.bias else { return sums };
+        &sums + sums.then(|sums| bias.flat()?.convert(sums.dtype()))
     }
 
     /// The accumulator has 64 bits if it `is_wide`, and otherwise wraps around at 32.
-    fn integer(&self, x: Encoding, is_wide: bool, result: Encoding) -> Result<Tensor> {
-        let sums = self.sums(&Factor::new(self.layer.x.clone(), x))?;
+    fn integer(&self, x: Encoding, is_wide: bool, result: Encoding) -> Result<Term> {
         let kind = self.layer.kind;
-        let ratio = |&scale: &f32| f64::from(x.scale) * f64::from(scale) / f64::from(result.scale);
-        let ratios = self.scales.iter().cycle().take(sums.channels()).map(ratio);
         // This kernel alone scales in floats.
-        if kind == Kind::Dense && self.weights.stored.dtype() != I16 {
-            return self.finish(sums, ratios.collect(), result, |sum, ratio: f64| {
-                let sum = if is_wide { sum } else { (sum as i32).into() };
-                truncate((sum as f64 * ratio).round())
+        let is_real = kind == Kind::Dense && self.weights.stored.dtype() != I16;
+        let is_wide = is_wide || (!is_real && kind.is_matrix() && x.dtype == I16);
+        let accumulator = if is_wide { I64 } else { I32 };
+        let sums = self.biased(self.sums(&Factor::new(self.layer.x.clone(), x), accumulator)?);
+        let ratio = |&scale: &f32| f64::from(x.scale) * f64::from(scale) / f64::from(result.scale);
+        let ratios = Vec::from_iter(self.scales.iter().map(ratio));
+        if is_real {
+            let of_bias = self.bias.map_or(0.0, |bias| match bias.tensor() {
+                Ok(known) => known.to_vec().into_iter().map(f64::abs).fold(0.0, f64::max),
+                Err(_) => 2_f64.powi(bias.dtype().bits() as i32),
             });
+            let limit = 2_f64.powi(accumulator.bits() as i32 - 1);
+            let bound = (self.bound(x.reach())? + of_bias).min(limit);
+            return real_ratio::times(&sums, bound, &ratios, result).0;
         }
-        let multipliers = ratios.map(Multiplier::new).collect();
-        if is_wide || (kind.is_matrix() && x.dtype == I16) {
-            self.finish(sums, multipliers, result, |sum, ratio: Multiplier| ratio.times_wide(sum))
-        } else {
-            self.finish(sums, multipliers, result, |sum, ratio: Multiplier| ratio.times(sum as i32))
+        let ratios = Vec::from_iter(ratios.into_iter().map(Multiplier::new));
+        match is_wide {
+            true => store(&times_wide(&sums, &ratios), result).0,
+            false => Multipliers::of(&ratios).times(&sums, result).0,
         }
-    }
-
-    /// Adds the bias, and lets `rescale` turn each sum into steps with its channel's ratio.
-    fn finish<Ratio: Copy>(
-        &self,
-        Sums { sizes, mut values }: Sums,
-        ratios: Vec<Ratio>,
-        result: Encoding,
-        rescale: impl Fn(i64, Ratio) -> i32,
-    ) -> Result<Tensor> {
-        let biases = self.bias.map_or_else(|| vec![0; ratios.len()], Tensor::to_vec);
-        for row in values.chunks_mut(ratios.len()) {
-            for ((sum, &bias), &ratio) in row.iter_mut().zip(&biases).zip(&ratios) {
-                *sum = result.store(rescale(sum.wrapping_add(bias), ratio)).into();
-            }
-        }
-        Tensor::from_values(result.dtype, &sizes, values)
     }
 
     /// Each row of a matrix, or each image, is rounded with a scale of its own.
-    fn hybrid(&self, is_asked_asymmetric: bool, activation: Activation) -> Result<Tensor> {
-        let x = self.layer.x.tensor()?;
-        let kind = self.layer.kind;
+    fn hybrid(&self, is_asked_asymmetric: bool, activation: Activation) -> Result<Term> {
+        const REACH: u32 = 255;
+        let Layer { kind, ref x, .. } = self.layer;
         let is_asymmetric = match kind {
             Kind::Convolution => {
-                let is_grouped = self.layer.x.dim(-1)? != self.weights.stored.dim(-2)?;
+                let is_grouped = x.dim(-1)? != self.weights.stored.dim(-2)?;
                 is_grouped || self.scales.iter().any(|&scale| scale != self.scales[0])
             }
             Kind::Depthwise | Kind::Transposed => true,
             Kind::Dense | Kind::Batched => is_asked_asymmetric,
         };
         let shared_axes = if kind.is_matrix() { 1 } else { 3 };
-        let (factor, steps) = rounded(x, shared_axes, is_asymmetric)?;
-        let Sums { sizes, values } = self.sums(&factor)?;
-        let scales = steps.mul(&Tensor::vector(F32, self.scales.clone()).into())?;
-        let mut y = Term::from(Tensor::from_values(F32, &sizes, values)?).mul(&scales)?;
-        if let Some(bias) = self.bias {
-            y = y.add(&Term::from(bias.clone()).reshape(&[Dim::UNKNOWN])?)?;
-        }
-        activation.of(y)?.tensor().cloned()
+        let Rounded { stored, zero, scale } = Rounded::new(x, shared_axes, is_asymmetric)?;
+        let accumulator = if self.bound(REACH)? <= i32::MAX.into() { I32 } else { I64 };
+        let sums_of = |x: Formula| {
+            self.sums(&Factor { stored: x.computed().0?, zero: 0, reach: REACH }, accumulator)
+        };
+        let sums = match zero {
+            None => sums_of(stored)?,
+            // A compiled product keeps both operands in 8 bits this way.
+            Some(zero) if kind.is_matrix() && stored.known().is_none() => {
+                let rank = self.weights.stored.rank()?;
+                let totals = self.weights.widened(accumulator).0?.sum(&[rank - 2], rank > 2);
+                sums_of(stored)? - zero.to(accumulator) * Formula(totals).computed()
+            }
+            Some(zero) => sums_of(stored.to(I16) - zero.to(I16))?,
+        };
+        let scales = scale * Formula::per_channel(F32, self.scales.iter().copied());
+        activation.of(self.biased(sums.to(F32).computed() * scales).0?)
     }
 }
 
-/// `x` in steps of 8 bits, and their sizes. The elements along the last `shared_axes` share one.
-fn rounded(x: &Tensor, shared_axes: usize, is_asymmetric: bool) -> Result<(Factor, Term)> {
-    let mut sizes = x.sizes().to_vec();
-    let shared = sizes.iter_mut().rev().take(shared_axes);
-    let length: usize = shared.map(|size| std::mem::replace(size, 1)).product();
-    let mut values = x.to_vec::<f32>();
-    let round_part = |part: &mut [f32]| {
-        let low = part.iter().copied().fold(0.0, f32::min);
-        let high = part.iter().copied().fold(0.0, f32::max);
-        let (scale, steps_per_unit, zero) = match high.max(-low) {
-            0.0 => (1.0, 1.0, 0.0),
-            _ if is_asymmetric => {
-                let scale = (f64::from(high) - f64::from(low)) / 255.0;
-                let zero = (-128.0 - f64::from(low) / scale).round();
-                (scale as f32, (scale as f32).recip(), zero as f32)
-            }
-            magnitude => (magnitude / 127.0, 127.0 / magnitude, 0.0),
-        };
-        for value in part {
-            *value = f32::from((zero + (*value * steps_per_unit).round()) as i8) - zero;
+/// Floats as integers of 8 bits.
+struct Rounded {
+    stored: Formula,
+    zero: Option<Formula>,
+    scale: Formula,
+}
+
+impl Rounded {
+    /// The elements along the last `shared_axes` share a scale and a zero point.
+    fn new(x: &Term, shared_axes: usize, is_asymmetric: bool) -> Result<Self> {
+        let rank = x.rank()?;
+        let axes = Vec::from_iter(rank.saturating_sub(shared_axes)..rank);
+        let x = Formula::from(x).computed();
+        let numbers = x.unless(&x.then(Term::is_nan), 0).computed();
+        let extreme =
+            |x: &Formula, function| x.then(|x| x.reduce(function, &axes, true)).computed();
+        let steps = |steps_per_unit: Formula| (&x * steps_per_unit).unary(Unary::RoundAway);
+        if !is_asymmetric {
+            let magnitude = extreme(&numbers.abs(), Binary::Max);
+            let magnitude = magnitude.unless(&magnitude.equals(0), 127);
+            let stored = steps(x.like(127) / &magnitude).to(I8);
+            return Ok(Self { stored, zero: None, scale: magnitude / 127 });
         }
-        scale
-    };
-    let scales = values.chunks_mut(length).map(round_part).collect();
-    let stored = Tensor::from_values(F32, x.sizes(), values)?.into();
-    Ok((Factor { stored, zero: 0, reach: 255 }, Tensor::from_values(F32, &sizes, scales)?.into()))
+        let low = extreme(&numbers, Binary::Min).min(0).to(F64);
+        let high = extreme(&numbers, Binary::Max).max(0).to(F64);
+        let is_blank = high.equals(&low);
+        let exact = ((high - &low) / 255).unless(&is_blank, 1);
+        let zero = (low.like(-128) - &low / &exact).unary(Unary::RoundAway).to(F32);
+        let zero = zero.unless(&is_blank, 0).computed();
+        let scale = exact.to(F32).computed();
+        let stored = (steps(x.like(1) / &scale) + &zero).to(I8);
+        Ok(Self { stored, zero: Some(zero), scale })
+    }
 }

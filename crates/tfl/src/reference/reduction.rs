@@ -1,14 +1,15 @@
 //! Sums, means and products along axes.
 
 use tensorkiln_ir::tensor::DType::I64;
-use tensorkiln_ir::tensor::{Binary, Result, Tensor, Term};
+use tensorkiln_ir::tensor::{Dim, Result, Span, Term};
 
 use super::Call;
-use super::encoding::{Encoding, Quantized, tensor_of};
-use super::multiplier::Multiplier;
+use super::encoding::{Encoding, Quantized};
+use super::formula::Formula;
+use super::multiplier::{Multiplier, store, times_wide};
 use crate::builtin::Opcode;
 
-pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
+pub(super) fn run(call: &Call<'_>) -> Option<Result<Term>> {
     let kernel = match call.code {
         Opcode::Sum => Reduction::sum,
         Opcode::Mean => Reduction::mean,
@@ -16,44 +17,43 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Tensor>> {
         _ => return None,
     };
     let (x, result) = call.input_and_result()?;
-    let reduction = Reduction::new(x, call.tensor(1)?, call.attr("keep_dims")?, result);
+    let reduction = Reduction::new(x, call.term(1)?, call.attr("keep_dims")?, result);
     Some(reduction.and_then(|reduction| kernel(&reduction)))
 }
 
 struct Reduction {
     x: Quantized,
     axes: Vec<usize>,
-    /// The sums of the stored integers, which are computed when they are read.
-    sums: Tensor,
+    /// The sums of the stored integers in 32 bits, which are computed when they are read.
+    sums: Term,
     /// The number of elements in each.
     count: usize,
     result: Encoding,
 }
 
 impl Reduction {
-    fn new(x: Quantized, axes: &Tensor, keep_dims: bool, result: Encoding) -> Result<Self> {
-        let stored = Term::from(x.stored.clone());
-        let axes = stored.axes(&Term::from(axes.clone()).ints()?)?;
-        let sums = stored.convert(I64)?.reduce(Binary::Add, &axes, keep_dims)?.tensor()?.clone();
-        Ok(Self { count: x.stored.len() / sums.len(), x, axes, sums, result })
+    fn new(x: Quantized, axes: &Term, keep_dims: bool, result: Encoding) -> Result<Self> {
+        let axes = x.stored.axes(&axes.ints()?)?;
+        let sums = x.integers().0?.sum(&axes, keep_dims)?;
+        let dims = x.stored.dims()?;
+        let count = Dim::product(&Vec::from_iter(axes.iter().map(|&axis| dims[axis]))).known()?;
+        Ok(Self { x, axes, sums, count, result })
     }
 
     fn ratio(&self) -> Multiplier {
         Multiplier::new(self.x.encoding.ratio_to(self.result))
     }
 
-    /// The kernel's sums have 32 bits.
-    fn scaled_sums(&self, ratio: Multiplier) -> Result<Tensor> {
-        let zeros = i64::from(self.x.encoding.zero) * self.count as i64;
-        let stored = |sum: i64| self.result.store(ratio.times((sum - zeros) as i32));
-        tensor_of(self.result.dtype, self.sums.sizes(), self.sums.to_vec().into_iter().map(stored))
+    fn scaled_sums(&self, ratio: Multiplier) -> Result<Term> {
+        let zeros = self.x.encoding.zero.wrapping_mul(self.count as i32);
+        ratio.times(&(Formula::from(&self.sums) - zeros), self.result).0
     }
 
-    fn sum(&self) -> Result<Tensor> {
+    fn sum(&self) -> Result<Term> {
         self.scaled_sums(self.ratio())
     }
 
-    fn mean(&self) -> Result<Tensor> {
+    fn mean(&self) -> Result<Term> {
         let Multiplier { fraction, exponent } = self.ratio();
         let shift = (self.count.ilog2() as i32).min(31 + exponent);
         let fraction = ((i64::from(fraction) << shift) / self.count as i64) as i32;
@@ -61,18 +61,16 @@ impl Reduction {
     }
 
     /// Each factor brings its share of the change of scale, which keeps the product in range.
-    fn product(&self) -> Result<Tensor> {
+    fn product(&self) -> Result<Term> {
         let share = libm::pow(self.result.scale.into(), (self.count as f64).recip());
-        let ratio = Multiplier::new(f64::from(self.x.encoding.scale) / share);
-        let kept = (0..self.x.stored.sizes().len()).filter(|axis| !self.axes.contains(axis));
-        let order: Vec<usize> = kept.chain(self.axes.iter().copied()).collect();
-        let stored = Term::from(self.x.stored.clone()).transpose(&order)?.tensor()?.clone();
-        let steps: Vec<i32> = Quantized { stored, encoding: self.x.encoding }.steps().collect();
-        let times =
-            |product: i32, &next: &i32| ratio.times_wide(i64::from(product) * i64::from(next));
-        let products = steps
-            .chunks(self.count)
-            .map(|row| self.result.store(row[1..].iter().chain(&[1]).fold(row[0], times)));
-        tensor_of(self.result.dtype, self.sums.sizes(), products)
+        let ratio = [Multiplier::new(f64::from(self.x.encoding.scale) / share)];
+        let kept = (0..self.x.stored.rank()?).filter(|axis| !self.axes.contains(axis));
+        let order: Vec<usize> = self.axes.iter().copied().chain(kept).collect();
+        let steps = self.x.steps().0?.transpose(&order)?;
+        let rows = steps.reshape(&[Dim::new(self.count), Dim::UNKNOWN])?.computed();
+        let row = |at: usize| Formula(rows.slice_axis(0, Span::at(at, 1))).to(I64);
+        let product = (1..self.count)
+            .fold(row(0), |product, at| times_wide(&(product * row(at)), &ratio).to(I64));
+        store(&times_wide(&product, &ratio), self.result).0?.reshape(self.sums.dims()?)
     }
 }

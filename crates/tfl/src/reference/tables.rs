@@ -4,9 +4,11 @@
 use std::sync::LazyLock;
 
 use tensorkiln_ir::dialects::quant::Mapping;
-use tensorkiln_ir::tensor::{DType, Result, Tensor};
+use tensorkiln_ir::tensor::DType::{F64, I16, I32, U16};
+use tensorkiln_ir::tensor::{Result, Tensor, Term};
 
 use super::encoding::{Encoding, Quantized};
+use super::formula::Formula;
 use super::multiplier::{power_of_two, truncate};
 use crate::kernels::TABLE_SEGMENTS;
 
@@ -15,21 +17,33 @@ pub(super) fn tabulated(
     x: &Quantized,
     result: Encoding,
     function: impl Fn(f32) -> f32,
-) -> Result<Tensor> {
-    if result.dtype != DType::I16 {
-        return x.map(result.dtype, |steps| {
+) -> Result<Term> {
+    if result.dtype != I16 {
+        let entry = |steps: i32| {
             let exact = function(x.encoding.number(steps)) * result.scale.recip();
-            result.saturate((exact.round() + result.zero as f32) as i32)
-        });
+            ((exact.round() + result.zero as f32) as i32).max(result.least).min(result.greatest)
+        };
+        let entries = |steps: &Term| {
+            let entries = steps.tensor()?.to_vec().into_iter().map(entry);
+            Ok(Tensor::vector(result.dtype, entries.collect()).into())
+        };
+        return x.map(|every| every.steps().then(entries)).0;
     }
     let mappings = [x.encoding, result]
         .map(|side| Mapping { scale: side.scale.into(), zero_point: side.zero.into() });
     let table = Segments::new(mappings, |x| f64::from(x as f32), |x| function(x as f32).into());
-    x.map(result.dtype, |steps| table.at(steps + x.encoding.zero))
+    x.map(|x| table.at(&Formula::from(&x.stored))).0
+}
+
+/// The entries of `table` on either side of each of `positions`, which have `bits` below an index.
+fn neighbours(table: &Tensor, positions: &Formula, bits: i32) -> [Formula; 2] {
+    let index = (positions >> bits).clamp(0, table.len() as i32 - 2).computed();
+    let table = Formula::from(table.clone());
+    [table.at(&index), table.at(&(index + 1))]
 }
 
 /// A function on 16 bits, as straight segments of one width.
-pub(super) struct Segments(Vec<i16>);
+pub(super) struct Segments(Tensor);
 
 impl Segments {
     const WIDTH_BITS: i32 = 16 - TABLE_SEGMENTS.ilog2() as i32;
@@ -58,70 +72,73 @@ impl Segments {
             value - (narrow(chord - middle) / 2.0).round()
         };
         let entries = (0..TABLE_SEGMENTS).map(entry).chain([steps(last).round()]);
-        Self(entries.map(|entry| entry as i16).collect())
+        Self(Tensor::vector(I16, entries.collect()))
     }
 
-    /// The value at the integer of 16 bits that is nearest to `x`.
-    #[inline]
-    pub(super) fn at(&self, x: i32) -> i32 {
-        let position = x.saturating_add(1 << 15).clamp(0, u16::MAX.into());
-        let segment = (position >> Self::WIDTH_BITS) as usize;
-        let offset = position % (1 << Self::WIDTH_BITS);
-        let slope = i32::from(self.0[segment + 1].wrapping_sub(self.0[segment]));
+    /// The values at `x`. Both have `i16`.
+    pub(super) fn at(&self, x: &Formula) -> Formula {
+        let positions = (x.to(I32) + (1 << 15)).computed();
+        let [low, high] = neighbours(&self.0, &positions, Self::WIDTH_BITS);
+        let offset = positions & ((1 << Self::WIDTH_BITS) - 1);
+        let slope = (high - &low).to(I32);
         let rise = (slope * offset + (1 << (Self::WIDTH_BITS - 1))) >> Self::WIDTH_BITS;
-        self.0[segment].wrapping_add(rise as i16).into()
+        low + rise.to(I16)
     }
 }
 
 /// The logistic function in 16 unsigned bits at each 24th from 0, corrected as [`Segments`] are.
-static LOGISTIC: LazyLock<[i32; 256]> = LazyLock::new(|| {
+static LOGISTIC: LazyLock<Tensor> = LazyLock::new(|| {
     let exact = |position: f64| 65536.0 / (1.0 + libm::exp(-position / 24.0));
     let entry = |start: f64| {
         let chord = f64::midpoint(exact(start), exact(start + 1.0));
         (exact(start) + (exact(start + 0.5) - chord) / 2.0).round() as i32
     };
-    std::array::from_fn(|at| if at == 255 { u16::MAX.into() } else { entry(at as f64) })
+    Tensor::vector(U16, (0..255).map(f64::from).map(entry).chain([u16::MAX.into()]).collect())
 });
 
-/// The logistic function of `position`, which has `bits` below an index into the table. The result
-/// has as many below the table's. It is `None` past the table's end.
-fn interpolate(position: u32, bits: u32) -> Option<i32> {
-    let &[low, high] = LOGISTIC.get((position >> bits) as usize..)?.first_chunk()?;
-    Some((low << bits) + (position % (1 << bits)) as i32 * (high - low))
+/// The logistic function of the magnitudes of `positions`, which have `bits` below an index into the
+/// table. The result has as many below the table's. It is `beyond` past the table's end.
+fn interpolate(positions: &Formula, bits: i32, beyond: i32) -> Formula {
+    let end = (LOGISTIC.len() as i32 - 1) << bits;
+    let magnitudes = positions.max(-end).abs().computed();
+    let [low, high] = neighbours(&LOGISTIC, &magnitudes, bits).map(|entry| entry.to(I32));
+    let value = (&low << bits) + (&magnitudes & ((1 << bits) - 1)) * (high - low);
+    value.unless(&magnitudes.is_above(end - 1), beyond).computed()
 }
 
-/// Turns steps of `scale` into 12,288ths. That is exact for a power of two from 2⁻¹² to
+/// `x` in 12,288ths. That is exact for a scale that is a power of two from 2⁻¹² to
 /// `2^greatest_exact`, and has a multiplier of 15 bits otherwise.
-fn positions(scale: f32, greatest_exact: i32) -> impl Fn(i32) -> i32 {
+fn positions(x: &Quantized, greatest_exact: i32) -> Formula {
+    let scale = x.encoding.scale;
     let real = |shift: i32| f64::from(scale) * 12288.0 * 2_f64.powi(shift);
     let (multiplier, shift) = match power_of_two(scale) {
-        Some(exponent @ -12..) if exponent <= greatest_exact => (3 << (exponent + 12), 0),
+        Some(exponent @ -12..) if exponent <= greatest_exact => ((3 << (exponent + 12)).into(), 0),
         _ => {
             let shift = (0..31).find(|&shift| real(shift) > 32767.0 / 2.0).unwrap_or(31);
-            (truncate(real(shift)), shift)
+            (truncate(&Tensor::scalar(F64, real(shift)).into()), shift)
         }
     };
-    move |steps| steps.wrapping_mul(multiplier).wrapping_add(((1_u32 << shift) / 2) as i32) >> shift
+    ((x.steps() * multiplier + ((1_u32 << shift) / 2) as i32) >> shift).computed()
 }
 
 /// The logistic function in 16 bits.
-pub(super) fn logistic(x: &Quantized) -> Result<Tensor> {
-    let position = positions(x.encoding.scale, -12);
-    x.map(DType::I16, |steps| {
-        let position = position(steps);
-        let upper = interpolate(position.unsigned_abs(), 9).unwrap_or(0x7FFF << 10);
-        let value = if position < 0 { (1 << 25) - upper - 1 } else { upper };
-        (value + (1 << 9)) >> 10
-    })
+pub(super) fn logistic(x: &Quantized) -> Result<Term> {
+    let formula = |x: &Quantized| {
+        let positions = positions(x, -12);
+        let upper = interpolate(&positions, 9, 0x7FFF << 10);
+        let value = upper.unless(&positions.is_below(0), upper.like((1 << 25) - 1) - &upper);
+        ((value + (1 << 9)) >> 10).to(I16)
+    };
+    x.map(formula).0
 }
 
 /// `tanh` in 16 bits, as `2 logistic(2x) - 1`.
-pub(super) fn tanh(x: &Quantized) -> Result<Tensor> {
-    let position = positions(x.encoding.scale, -11);
-    x.map(DType::I16, |steps| {
-        let position = position(steps);
-        let magnitude = interpolate(position.unsigned_abs(), 8).unwrap_or(0xFFFF << 8) - (1 << 23);
-        let value = if position < 0 { !magnitude } else { magnitude };
-        (value + (1 << 7)) >> 8
-    })
+pub(super) fn tanh(x: &Quantized) -> Result<Term> {
+    let formula = |x: &Quantized| {
+        let positions = positions(x, -11);
+        let magnitude = interpolate(&positions, 8, 0xFFFF << 8) - (1 << 23);
+        let value = magnitude ^ (positions >> 31);
+        ((value + (1 << 7)) >> 8).to(I16)
+    };
+    x.map(formula).0
 }
