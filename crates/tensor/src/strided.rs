@@ -82,8 +82,12 @@ impl View {
     }
 
     pub(crate) fn is_dense(&self, sizes: &[usize]) -> bool {
-        let mut axes = sizes.iter().zip(&self.strides).zip(row_major_strides(sizes));
-        axes.all(|((&size, &stride), dense)| size == 1 || stride == dense)
+        let mut dense = 1_isize;
+        sizes.iter().zip(&self.strides).rev().all(|(&size, &stride)| {
+            let fits = size == 1 || stride == dense;
+            dense = dense.saturating_mul(size as isize);
+            fits
+        })
     }
 
     pub(crate) fn is_splat(&self, sizes: &[usize]) -> bool {

@@ -153,7 +153,7 @@ impl Tensor {
 
     /// The elements as row-major, little-endian bytes. Dense stored elements are not copied.
     pub fn to_bytes(&self) -> Bytes {
-        let view = self.to_view();
+        let Some(view) = self.view() else { return self.computed().to_bytes() };
         if self.is_empty() {
             Bytes::new()
         } else if view.is_dense(self.sizes()) {

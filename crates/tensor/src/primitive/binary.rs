@@ -109,8 +109,13 @@ impl Binary {
 
     fn apply<T: Arithmetic>(self, lhs: &Tensor, rhs: &Tensor, sizes: &[usize]) -> Vec<T> {
         let kernel = T::row_kernel(self);
-        let mut result = lhs.broadcast(sizes).to_vec::<T>();
+        let mut result =
+            if lhs.sizes() == sizes { lhs.to_vec::<T>() } else { lhs.broadcast(sizes).to_vec() };
         let others = rhs.elements::<T>();
+        if others.len() == result.len() {
+            kernel(&mut result, &others);
+            return result;
+        }
         let strides = broadcast_strides(rhs.sizes(), &row_major_strides(rhs.sizes()), sizes.len());
         let (outer, inner) = loops(sizes, &strides);
         let mut repeated = vec![T::zeroed(); inner.size.min(256)];

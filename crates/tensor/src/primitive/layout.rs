@@ -36,6 +36,11 @@ impl Tensor {
         self.with_view(&sizes, view.clone())
     }
 
+    /// Whether [`unrepeated`](Self::unrepeated) may give a smaller tensor.
+    pub(crate) fn repeats(&self) -> bool {
+        self.view().is_some_and(|view| view.strides.contains(&0))
+    }
+
     pub(crate) fn transposed(&self, permutation: &[usize]) -> Tensor {
         let view = self.to_view();
         let sizes: Vec<usize> = permutation.iter().map(|&axis| self.sizes()[axis]).collect();

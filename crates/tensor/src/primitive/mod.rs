@@ -183,7 +183,10 @@ impl Primitive {
             rule.check(&scalars)?;
             return rule.compute(&scalars, dtype, &[]).splat(sizes);
         }
-        if rule.is_elementwise() && operands.iter().all(|operand| operand.unrepeated().is_small()) {
+        if rule.is_elementwise()
+            && operands.iter().any(Tensor::repeats)
+            && operands.iter().all(|operand| operand.unrepeated().is_small())
+        {
             let small: Vec<Term> =
                 operands.iter().map(|operand| operand.unrepeated().into()).collect();
             let (_, shape) = rule.infer(&small.iter().collect::<Vec<_>>())?;

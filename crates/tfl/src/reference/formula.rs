@@ -70,12 +70,19 @@ impl Formula {
         dtype: DType,
         values: impl IntoIterator<Item = T>,
     ) -> Self {
-        Self::from(Tensor::vector(dtype, values.into_iter().collect())).compact()
+        let values = Vec::from_iter(values);
+        match values.split_first() {
+            Some((&first, rest)) if rest.iter().all(|&value| value == first) => {
+                Tensor::scalar(dtype, first).into()
+            }
+            _ => Tensor::vector(dtype, values).into(),
+        }
     }
 
     /// A scalar in place of a constant that repeats it.
     pub(super) fn compact(&self) -> Self {
-        let scalar = self.known().and_then(|tensor| tensor.computed().uniform());
+        let several = self.known().filter(|tensor| !tensor.sizes().is_empty());
+        let scalar = several.and_then(|tensor| tensor.computed().uniform());
         scalar.map_or_else(|| self.computed(), Self::from)
     }
 

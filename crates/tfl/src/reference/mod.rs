@@ -59,7 +59,7 @@ pub(crate) fn run(ir: &Ir, op: OpId, operands: &[Option<Term>]) -> Option<Result
         return moving::run(&call);
     }
     match FAMILIES.iter().find_map(|family| family(&call)) {
-        Some(result) => Some(result.map(|term| vec![term])),
+        Some(result) => Some(result.map(|term| vec![term.computed()])),
         None => moving::run(&call),
     }
 }
