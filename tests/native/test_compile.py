@@ -79,7 +79,9 @@ def test_other_targets_need_no_allocation_and_no_state(target, tmp_path):
     triple, cpu = target.split()
     tensorkiln("compile", EXAMPLE, "-o", tmp_path / "digits.a", *FLAGS, "--triple", triple, "--cpu", cpu)
     symbols = [line.split()[-2:] for line in shell("llvm-nm-22", tmp_path / "digits.a").splitlines() if " " in line]
-    assert {name.lstrip("_") for kind, name in symbols if kind == "T"} == {"digits_run", "digits_workspace_size"}
+    threaded = [] if triple.startswith(("thumb", "riscv32")) else ["run_parallel", "parallel_workspace_size"]
+    functions = {f"digits_{name}" for name in ["run", "workspace_size", *threaded]}
+    assert {name.lstrip("_") for kind, name in symbols if kind == "T"} == functions
     assert not [name for kind, name in symbols if kind in "BD" or "alloc" in name]
 
 

@@ -54,6 +54,7 @@ pub mod layout;
 mod link;
 mod location;
 pub mod op;
+pub mod order;
 mod outline;
 pub mod pass;
 mod refine;

@@ -1,7 +1,40 @@
 //! The errors of compiling and running machine code.
 
-use tensorkiln_ir::{Diagnostic, Diagnostics, tensor};
+use tensorkiln_ir::{Diagnostic, Diagnostics, ErrorKind, tensor};
 use thiserror::Error;
+
+/// Why a call of compiled code has failed. The number is what the C function returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+#[non_exhaustive]
+pub enum Status {
+    /// Nothing has run.
+    #[error("the workspace or the state is not aligned to 64 bytes")]
+    Misaligned = 1,
+    /// Nothing has run.
+    #[error("the processor lacks a feature that the code needs")]
+    UnsupportedProcessor = 2,
+    /// The outputs and the state are of no use.
+    #[error("an index is out of range")]
+    IndexOutOfRange = 3,
+    /// The outputs and the state are of no use.
+    #[error("an integer is divided by 0")]
+    DivisionByZero = 4,
+}
+
+impl Status {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Misaligned, Self::UnsupportedProcessor, Self::IndexOutOfRange, Self::DivisionByZero];
+
+    /// What the header calls it, after `TENSORKILN_`.
+    pub(crate) fn c_name(self) -> &'static str {
+        match self {
+            Self::Misaligned => "MISALIGNED",
+            Self::UnsupportedProcessor => "UNSUPPORTED_PROCESSOR",
+            Self::IndexOutOfRange => "INDEX_OUT_OF_RANGE",
+            Self::DivisionByZero => "DIVISION_BY_ZERO",
+        }
+    }
+}
 
 /// Why a function could not be compiled or run.
 #[derive(Debug, Error)]
@@ -27,6 +60,8 @@ pub enum Error {
     TooLarge(u128),
     /// The input at this position has the wrong type.
     Input(usize),
+    /// The code has run, and failed.
+    Failed(Status),
     /// MLIR or LLVM rejected what was made for it.
     Internal {
         /// The step that failed.
@@ -52,7 +87,7 @@ impl Error {
                 .help("use letters, digits and _, and start with a letter"),
             Self::Triple(triple) => {
                 Diagnostic::options(format!("the triple {triple:?} is not known"))
-                    .help("try aarch64-linux-gnu, thumbv7em-none-eabihf or wasm32-unknown-unknown")
+                    .help("try aarch64-linux-gnu, thumbv7em-none-eabihf, riscv32imc-unknown-elf or wasm32-unknown-unknown")
             }
             Self::Cpu { triple, cpu, known } => {
                 Diagnostic::options(format!("{triple} has no processor {cpu:?}"))
@@ -64,6 +99,8 @@ impl Error {
             Self::Input(position) => Diagnostic::invalid(format!(
                 "input {position} does not have the type that the function takes"
             )),
+            Self::Failed(status) => Diagnostic::new(ErrorKind::Execution, status)
+                .help("run the model on the interpreter, which names the node"),
             Self::Internal { stage, message } => Diagnostic::unsupported(message)
                 .context(format!("{stage} failed, which is a fault of Tensorkiln")),
         }

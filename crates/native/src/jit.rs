@@ -1,111 +1,107 @@
 //! Compiles a function into this process, and runs it.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::num::NonZeroUsize;
+use std::ptr;
 
+use inkwell::OptimizationLevel;
 use inkwell::context::Context;
-use inkwell::module::Module;
-use inkwell::{AddressSpace, OptimizationLevel};
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, OpId};
 
-use crate::emit::{self, BARRIER, MAIN};
-use crate::memory::ALIGNMENT;
-use crate::{Error, Machine, Result, graph, llvm, lower};
+use crate::emit::{MAIN, Slot};
+use crate::{ALIGNMENT, Error, Machine, Result, Status, graph, llvm, lower, plan};
 
-/// Takes an array of all the pointers that [`MAIN`] takes, and the number of the thread.
-const ENTRY: &str = "tensorkiln.entry";
-type Entry = unsafe extern "C" fn(*const *mut u8, u64);
-
-/// A thread at the barrier spins this often before it yields.
-const SPINS: usize = 2000;
+/// Takes the address of a frame, and the number of a thread.
+type Task = unsafe extern "C" fn(usize, usize);
 
 /// Bytes at the alignment that the code expects.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct CacheLine([u8; ALIGNMENT]);
 
-/// Lies in the line before the workspace, where the code's calls can find it.
+/// The header's `tensorkiln_pool`.
 #[repr(C)]
-struct Barrier {
+struct Pool<'a> {
     threads: usize,
-    arrivals: AtomicUsize,
+    run: extern "C" fn(&ThreadPool, usize, Task, usize),
+    context: &'a ThreadPool,
 }
 
-#[allow(unsafe_code, reason = "the generated code calls this")]
-extern "C" fn wait(workspace: *mut u8) {
-    // SAFETY: `run` passes a workspace that follows a `Barrier` in one allocation, which outlives the threads.
-    let Barrier { threads, arrivals } = unsafe { &*workspace.sub(ALIGNMENT).cast::<Barrier>() };
-    let all = (arrivals.fetch_add(1, Ordering::AcqRel) + 1).next_multiple_of(*threads);
-    for spin in (0..).take_while(|_| arrivals.load(Ordering::Acquire) < all) {
-        if spin < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
-    }
+#[allow(unsafe_code, reason = "this calls the generated code")]
+extern "C" fn run_on_each(pool: &ThreadPool, _: usize, task: Task, frame: usize) {
+    // SAFETY: the code passes a task of its own with its frame, and each thread writes apart from the others.
+    pool.broadcast(|thread| unsafe { task(frame, thread.index()) });
 }
 
-/// Computes the results of `function`, which must hold no calls, on so many `threads`.
+/// Computes the results of `function`, which must hold no calls, on so many `threads`. Its variables start with
+/// their first values.
 pub fn run(
     ir: &Ir,
     function: OpId,
     inputs: &[Tensor],
-    threads: std::num::NonZeroUsize,
+    threads: NonZeroUsize,
 ) -> Result<Vec<Tensor>> {
-    let graph = graph::trace(ir, function)?;
     let machine = Machine::new(None, None)?;
-    let context = Context::create();
-    let [taken, given] = [&graph.body.arguments, &graph.body.results]
-        .map(|ids| ids.iter().map(|&id| &graph.nodes[id]).collect::<Vec<_>>());
+    let graph = graph::trace(ir, function, &machine)?;
+    let [taken, given] =
+        graph.ports().map(|ids| Vec::from_iter(ids.iter().map(|&id| &graph.nodes[id])));
     let fits = |at: usize| {
-        inputs
-            .get(at)
-            .zip(taken.get(at))
-            .is_some_and(|(x, node)| (x.dtype(), x.sizes()) == (node.dtype, &node.sizes))
+        let pair = inputs.get(at).zip(taken.get(at));
+        pair.is_some_and(|(x, node)| (x.dtype(), x.sizes()) == (node.dtype, &node.sizes))
     };
     if let Some(at) = (0..inputs.len().max(taken.len())).find(|&at| !fits(at)) {
         return Err(Error::Input(at));
     }
-    let source = emit::module(lower::program(&graph)?, machine.vectors(), threads.get())?;
-    let module = llvm::translate(&context, &source, &machine)?;
-    add_entry(&module).map_err(Error::during("writing the interface"))?;
-    let module = llvm::optimize(module, &machine)?;
-    let engine = module
+    let plan = plan::plan(lower::program(&graph)?, &machine)?;
+    let context = Context::create();
+    let engine = llvm::for_jit(&context, &plan, &machine)?
         .create_jit_execution_engine(OptimizationLevel::Default)
         .map_err(Error::during("starting the JIT"))?;
-    module
-        .get_function(BARRIER)
-        .iter()
-        .for_each(|function| engine.add_global_mapping(function, wait as *const () as usize));
-    let address = engine.get_function_address(ENTRY).map_err(Error::during("compiling"))?;
+    let main = engine.get_function_address(MAIN).map_err(Error::during("compiling"))?;
+    let workers = ThreadPoolBuilder::new().num_threads(threads.get()).build();
+    let workers = workers.map_err(Error::during("starting threads"))?;
+    let pool = Pool { threads: workers.current_num_threads(), run: run_on_each, context: &workers };
 
-    let length = |node: &graph::Node| node.sizes.iter().product::<usize>() * node.dtype.size();
-    let mut memory = inputs
+    let length = |node: &graph::Node| node.len() * node.dtype.size();
+    let memory = &plan.memory;
+    let mut inputs = inputs
         .iter()
         .map(|input| lines(input.byte_len(), &input.to_bytes()))
         .collect::<Result<Vec<_>>>()?;
-    memory
-        .extend(given.iter().map(|output| lines(length(output), &[])).collect::<Result<Vec<_>>>()?);
-    let barrier = [threads.get().to_ne_bytes(), 0_usize.to_ne_bytes()].concat();
-    memory.extend([
-        lines(ALIGNMENT + source.workspace_size, &barrier)?,
-        lines(source.weights_size, &source.weight_bytes())?,
-    ]);
-    let mut pointers: Vec<usize> =
-        memory.iter_mut().map(|buffer| buffer.as_mut_ptr().expose_provenance()).collect();
-    pointers[source.parameters] += ALIGNMENT;
+    let mut outputs =
+        given.iter().map(|output| lines(length(output), &[])).collect::<Result<Vec<_>>>()?;
+    let mut workspace =
+        lines(memory.workspace_size + (pool.threads - 1) * memory.scratch_size, &[])?;
+    let mut state = lines(memory.state.size, &memory.state.bytes())?;
+    let mut weights = lines(memory.weights.size, &memory.weights.bytes())?;
+    let address = |lines: &mut Vec<CacheLine>| lines.as_mut_ptr().expose_provenance();
+    let tables =
+        [&mut inputs, &mut outputs].map(|ports| Vec::from_iter(ports.iter_mut().map(address)));
+    let mut frame = [0; Slot::COUNT];
+    frame[Slot::Inputs as usize] = tables[0].as_ptr().expose_provenance();
+    frame[Slot::Outputs as usize] = tables[1].as_ptr().expose_provenance();
+    frame[Slot::Workspace as usize] = address(&mut workspace);
+    frame[Slot::State as usize] = address(&mut state);
+    frame[Slot::Weights as usize] = address(&mut weights);
+    frame[Slot::Pool as usize] = ptr::from_ref(&pool).expose_provenance();
+    frame[Slot::Threads as usize] = pool.threads;
+    let frame_address = frame.as_mut_ptr().expose_provenance();
     #[allow(unsafe_code, reason = "this calls the generated code")]
-    // SAFETY: `add_entry` gave the function this signature, and `engine` keeps it mapped. Each buffer has the
-    // size that the code was made for, and threads write apart from each other between two barriers.
-    let call = |thread: usize| unsafe {
-        std::mem::transmute::<usize, Entry>(address)(pointers.as_ptr().cast(), thread as u64)
-    };
-    std::thread::scope(|scope| {
-        (1..threads.get()).for_each(|thread| _ = scope.spawn(move || call(thread)));
-        call(0);
-    });
+    // SAFETY: the function has this signature, and `engine` keeps it mapped. Each block in the frame has the size
+    // that the code was made for.
+    workers.install(|| unsafe { std::mem::transmute::<usize, Task>(main)(frame_address, 0) });
+    if let Some(&status) =
+        Status::ALL.iter().find(|&&status| status as usize == frame[Slot::Status as usize])
+    {
+        return Err(Error::Failed(status));
+    }
 
     let output = |(node, lines): (&&graph::Node, &Vec<CacheLine>)| {
         let bytes: Vec<u8> = lines.iter().flat_map(|line| line.0).take(length(node)).collect();
         Ok(Tensor::from_bytes(node.dtype, &node.sizes, bytes.into())?)
     };
-    given.iter().zip(&memory[inputs.len()..]).map(output).collect()
+    given.iter().zip(&outputs).map(output).collect()
 }
 
 /// At least `length` bytes, which start with `contents`.
@@ -119,24 +115,4 @@ fn lines(length: usize, contents: &[u8]) -> Result<Vec<CacheLine>> {
         .zip(contents.chunks(ALIGNMENT))
         .for_each(|(line, bytes)| line.0[..bytes.len()].copy_from_slice(bytes));
     Ok(lines)
-}
-
-fn add_entry(module: &Module) -> Result<(), inkwell::builder::BuilderError> {
-    let context = module.get_context();
-    let main = module.get_function(MAIN).expect("each source has it");
-    let builder = context.create_builder();
-    let pointer = context.ptr_type(AddressSpace::default());
-    let count = main.count_params() - 1;
-    let entry = module.add_function(
-        ENTRY,
-        context.void_type().fn_type(&[pointer.into(), context.i64_type().into()], false),
-        None,
-    );
-    let given: Vec<_> = entry.get_param_iter().collect();
-    builder.position_at_end(context.append_basic_block(entry, ""));
-    let mut arguments =
-        llvm::load_pointers(&builder, given[0].into_pointer_value(), count as usize)?;
-    arguments.push(given[1].into());
-    builder.build_call(main, &arguments, "")?;
-    builder.build_return(None).map(drop)
 }

@@ -1,11 +1,11 @@
 //! Compiles a function of static shapes to machine code that needs no runtime.
 //!
 //! ```text
-//! ops ─► primitives ─► fused kernels ─► tiled loops ─► MLIR ─► LLVM IR ─► object or JIT
-//!  graph          lower           schedule        emit     mlir      llvm
+//! ops ─► primitives ─► fused kernels ─► tiles, bands, memory ─► MLIR ─► LLVM IR ─► object or JIT
+//!    graph         lower            plan                    emit    llvm
 //! ```
 //!
-//! Each op is traced through its own definition, so nothing here names one.
+//! Each op is traced through its dialect's integer kernel or its own definition, so nothing here names one.
 //!
 //! ```
 //! use tensorkiln_ir::dialects::func::Func;
@@ -24,29 +24,29 @@
 
 mod emit;
 mod error;
-mod expr;
-mod formulas;
 mod graph;
 mod header;
 mod jit;
-mod kernel;
-mod layout;
 mod llvm;
 mod lower;
 mod machine;
-mod memory;
-mod mlir;
-mod schedule;
+mod plan;
+mod program;
 
-pub use error::Error;
+pub use error::{Error, Status};
 pub use graph::check_inputs;
 pub use header::{HEADER_MARK, Name};
 pub use jit::run;
 pub use machine::Machine;
 
+use std::fmt::Display;
+
 use tensorkiln_ir::{Ir, OpId};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Of the workspace and the state, as the caller passes them.
+const ALIGNMENT: usize = 64;
 
 /// A function as an object file, with the C header that declares it.
 #[derive(Clone, Debug)]
@@ -54,20 +54,77 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Compiled {
     /// The object file, which holds the weights too.
     pub object: Vec<u8>,
-    /// The declarations of `NAME_workspace_size` and `NAME_run`.
+    /// The declarations of `NAME_run` and the functions around it.
     pub header: String,
-    /// The bytes of scratch memory that a call needs.
+    /// The bytes of scratch memory that a call on one thread needs.
     pub workspace_size: usize,
+    /// The bytes that the variables need, if there are any.
+    pub state_size: Option<usize>,
 }
+
+/// A form that a function has on its way to machine code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// The primitives that its ops come to.
+    Primitives,
+    /// The fused kernels and their buffers.
+    Kernels,
+    /// The kernels' tiles and bands, and the offsets of the buffers.
+    Plan,
+    /// The loops in MLIR's own dialects.
+    Mlir,
+    /// The optimized LLVM IR.
+    Llvm,
+    /// The instructions.
+    Assembly,
+}
+
+impl Stage {
+    /// In their order.
+    pub const ALL: [Self; 6] =
+        [Self::Primitives, Self::Kernels, Self::Plan, Self::Mlir, Self::Llvm, Self::Assembly];
+
+    /// Its name in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Primitives => "primitives",
+            Self::Kernels => "kernels",
+            Self::Plan => "plan",
+            Self::Mlir => "mlir",
+            Self::Llvm => "llvm",
+            Self::Assembly => "assembly",
+        }
+    }
+}
+
+/// Gets each stage, whose text is made only if it is displayed. No text has the weights.
+pub type Show<'a> = &'a dyn Fn(Stage, &dyn Display);
 
 /// Compiles `function`, which must hold no calls.
 pub fn compile(ir: &Ir, function: OpId, name: &Name, machine: &Machine) -> Result<Compiled> {
-    let source = emit::module(lower::program(&graph::trace(ir, function)?)?, machine.vectors(), 1)?;
-    let context = inkwell::context::Context::create();
-    let module = llvm::build(&context, &source, name, machine)?;
+    compile_showing(ir, function, name, machine, &|_, _| {})
+}
+
+/// Like [`compile`], and passes each stage to `show`.
+pub fn compile_showing(
+    ir: &Ir,
+    function: OpId,
+    name: &Name,
+    machine: &Machine,
+    show: Show<'_>,
+) -> Result<Compiled> {
+    let graph = graph::trace(ir, function, machine)?;
+    show(Stage::Primitives, &graph);
+    let kernels = lower::program(&graph)?;
+    show(Stage::Kernels, &kernels);
+    let plan = plan::plan(kernels, machine)?;
+    show(Stage::Plan, &plan);
+    let memory = &plan.memory;
     Ok(Compiled {
-        object: machine.object(&module)?,
-        header: header::of(ir, function, name, source.workspace_size),
-        workspace_size: source.workspace_size,
+        object: llvm::object(&plan, name, machine, show)?,
+        header: header::of(ir, function, name, machine, memory),
+        workspace_size: memory.workspace_size,
+        state_size: memory.has_state().then_some(memory.state.size),
     })
 }

@@ -26,6 +26,8 @@ formulas! { OPS, "nn.", m;
     };
     /// The rows of `table`. A negative index counts from the end, and one out of range gives NaN.
     Embedding "embedding"(table, indices) = embedding(table, indices);
+    /// The slices of `table` along its first axis at `indices`. An index out of range is an error.
+    Take "take"(table, indices) = table.gather(indices, 0, 0);
     /// Quantizes or dequantizes, as its types say.
     #[op(with = Quantization::Cast)]
     QuantizedCast "quantized_cast"(x) = Ok(x.clone());

@@ -110,7 +110,9 @@ impl Model {
             ir.set_type(argument, Type::tensor(input.shape(), ir.ty(argument).element()));
         }
         Func::update_type(&mut ir, self.function);
-        crate::compile::prepare(&mut ir, self.function, &self.frontends, &self.path)?;
+        crate::compile::isolate(&mut ir, self.function, &self.path)?;
+        let prepared = crate::compile::pipeline(&ir, &self.frontends).run(&mut ir);
+        prepared.map_err(|errors| Error::Conversion { path: self.path.clone(), errors })?;
         let outputs = tensorkiln_native::run(&ir, self.function, &inputs, threads)
             .map_err(|cause| Error::refused(&self.path, cause))?;
         Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())

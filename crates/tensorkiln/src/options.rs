@@ -1,6 +1,6 @@
 //! The options of a conversion.
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -106,6 +106,9 @@ pub trait Observer: Debug + Send + Sync {
 
     /// Hears how long the work around the passes took: `read`, `measure`, `verify` and `write`.
     fn after_step(&self, name: &'static str, time: Duration);
+
+    /// Sees each form on the way to machine code, such as `plan` or `llvm`. Its text is made only if it is displayed.
+    fn after_codegen_stage(&self, _name: &'static str, _text: &dyn Display) {}
 }
 
 /// How to convert. The default converts the whole model, as it is declared, to `.tflite`.

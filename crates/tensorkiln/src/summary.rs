@@ -231,7 +231,7 @@ impl fmt::Display for Summary {
     }
 }
 
-fn write_worst_outputs(f: &mut fmt::Formatter<'_>, accuracy: &Accuracy) -> fmt::Result {
+pub(crate) fn write_worst_outputs(f: &mut fmt::Formatter<'_>, accuracy: &Accuracy) -> fmt::Result {
     let worst = [
         ("noise", accuracy.noisiest(), "below the signal"),
         ("labels", accuracy.least_agreeing(), "to the source's"),

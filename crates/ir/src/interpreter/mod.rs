@@ -112,6 +112,11 @@ impl<'a> Interpreter<'a> {
         self.rounds
     }
 
+    /// What the variable of this [name](Ir::resource_name) holds, if it has been written.
+    pub fn variable(&self, name: &str) -> Option<&Tensor> {
+        self.resources.get(name)?.first()
+    }
+
     /// The program.
     pub fn ir(&self) -> &'a Ir {
         self.ir

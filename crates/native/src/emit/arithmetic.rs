@@ -1,237 +1,157 @@
-//! Elementwise primitives on vectors. None can trap or give poison, whatever its operands.
+//! Elementwise primitives on values. None can trap or give poison, whatever its operands.
 
-use tensorkiln_ir::tensor::primitive::Primitive;
-use tensorkiln_ir::tensor::{Binary, Comparison, DType, Tensor, Unary};
+use std::f64::consts::{LN_2, LOG2_E};
 
-use super::code::{Code, Name, vector};
+use tensorkiln_ir::tensor::{Binary, Comparison, DType, Unary};
 
-/// Lets a product and a sum become one instruction, and allows nothing else.
-const CONTRACT: &str = "fastmath<contract>";
+use super::microkernels::{Microkernels, Multiplier};
+use super::value::Value;
+use crate::program::{Expr, Operation};
 
-/// Writes instructions on vectors of one length.
-pub(super) struct Lanes<'a> {
-    pub(super) code: &'a mut Code,
-    pub(super) count: usize,
-}
-
-#[derive(Clone)]
-pub(super) struct Operand {
-    pub(super) name: Name,
-    pub(super) dtype: DType,
-    /// The number in all lanes, if it is a literal.
-    pub(super) number: Option<f64>,
-}
-
-impl Lanes<'_> {
-    pub(super) fn literal(&mut self, scalar: &Tensor) -> Name {
-        let dtype = scalar.dtype();
-        let bytes = scalar.to_bytes();
-        let text = match dtype {
-            DType::Bool => (bytes[0] != 0).to_string(),
-            _ => bytes
-                .iter()
-                .rev()
-                .fold("0x".to_owned(), |digits, byte| format!("{digits}{byte:02X}")),
-        };
-        self.code.value(format!("arith.constant dense<{text}> : {}", vector(dtype, self.count)))
-    }
-
-    fn integer(&mut self, dtype: DType, number: i64) -> Name {
-        self.literal(&Tensor::scalar(dtype, number))
-    }
-
-    fn op(&mut self, name: &str, operands: &[&str], dtype: DType) -> Name {
-        let flags =
-            if ["arith.addf", "arith.subf", "arith.mulf"].contains(&name) { CONTRACT } else { "" };
-        self.code.value(format!(
-            "{name} {} {flags} : {}",
-            operands.join(", "),
-            vector(dtype, self.count)
-        ))
-    }
-
-    fn select(&mut self, condition: &str, [x, y]: [&str; 2], dtype: DType) -> Name {
-        let [flags, data] = [DType::Bool, dtype].map(|dtype| vector(dtype, self.count));
-        self.code.value(format!("arith.select {condition}, {x}, {y} : {flags}, {data}"))
-    }
-
-    /// `None` if there is no such instruction.
-    pub(super) fn apply(
-        &mut self,
-        primitive: &Primitive,
-        operands: &[Operand],
-        dtype: DType,
-    ) -> Option<Name> {
-        Some(match (primitive, operands) {
-            (&Primitive::Unary(function), [x]) => self.unary(function, &x.name, dtype)?,
-            (&Primitive::Binary(function), [x, y]) => self.binary(function, x, y)?,
-            (&Primitive::Comparison(relation), [x, y]) => {
-                self.compare(relation, [&x.name, &y.name], x.dtype)
-            }
-            (Primitive::Select(_), [condition, x, y]) => {
-                self.select(&condition.name, [&x.name, &y.name], dtype)
-            }
-            (Primitive::Convert(_), [x]) => self.convert(&x.name, x.dtype, dtype),
-            (Primitive::Bitcast(_), [x]) if x.dtype.is_float() != dtype.is_float() => {
-                self.cast("bitcast", &x.name, x.dtype, dtype)
-            }
-            (Primitive::Bitcast(_), [x]) => self.convert(&x.name, x.dtype, dtype),
-            _ => return None,
-        })
-    }
-
-    fn unary(&mut self, function: Unary, x: &str, dtype: DType) -> Option<Name> {
-        let name = match function {
-            Unary::Not => {
-                let ones = self.integer(dtype, -1);
-                return Some(self.op("arith.xori", &[x, &ones], dtype));
-            }
-            Unary::Neg if dtype.is_integer() => {
-                let zero = self.integer(dtype, 0);
-                return Some(self.op("arith.subi", &[&zero, x], dtype));
-            }
-            Unary::Abs if dtype.is_unsigned() => return Some(x.to_owned()),
-            Unary::Abs if dtype.is_signed() => "math.absi".to_owned(),
-            _ if !dtype.is_float() => return None,
-            Unary::Abs => "math.absf".to_owned(),
-            Unary::Neg => "arith.negf".to_owned(),
-            Unary::Round => "math.roundeven".to_owned(),
-            Unary::RoundAway => "math.round".to_owned(),
-            // MLIR names the rest as we do.
-            _ => format!("math.{function:?}").to_lowercase(),
-        };
-        Some(self.op(&name, &[x], dtype))
-    }
-
-    pub(super) fn binary(&mut self, function: Binary, x: &Operand, y: &Operand) -> Option<Name> {
-        let dtype = x.dtype;
-        let pair = [x.name.as_str(), y.name.as_str()];
-        let name = match (function, dtype.is_float(), dtype.is_signed()) {
-            // Against a number, one comparison keeps a NaN too, and that is a single instruction.
-            (Binary::Max | Binary::Min, true, _)
-                if x.number.or(y.number).is_some_and(|number| !number.is_nan()) =>
-            {
-                let pair = if x.number.is_some() { pair } else { [pair[1], pair[0]] };
-                let wins = self.compare(
-                    if function == Binary::Max { Comparison::Greater } else { Comparison::Less },
-                    pair,
-                    dtype,
-                );
-                return Some(self.select(&wins, pair, dtype));
-            }
-            (Binary::Div | Binary::Rem, false, _) => {
-                return Some(self.divide(function, pair, dtype));
-            }
-            (Binary::ShiftLeft | Binary::ShiftRight, ..) => {
-                return Some(self.shift(function, pair, dtype));
-            }
-            (Binary::Add, true, _) => "arith.addf",
-            (Binary::Sub, true, _) => "arith.subf",
-            (Binary::Mul, true, _) => "arith.mulf",
-            (Binary::Div, true, _) => "arith.divf",
-            (Binary::Rem, true, _) => "arith.remf",
-            (Binary::Max, true, _) => "arith.maximumf",
-            (Binary::Min, true, _) => "arith.minimumf",
-            (Binary::Pow, true, _) => "math.powf",
-            (Binary::Atan2, true, _) => "math.atan2",
-            (Binary::Add, ..) if dtype == DType::Bool => "arith.ori",
-            (Binary::Add, ..) => "arith.addi",
-            (Binary::Sub, ..) => "arith.subi",
-            (Binary::Mul, ..) => "arith.muli",
-            (Binary::Max, _, true) => "arith.maxsi",
-            (Binary::Min, _, true) => "arith.minsi",
-            (Binary::Max, ..) => "arith.maxui",
-            (Binary::Min, ..) => "arith.minui",
-            (Binary::And, ..) => "arith.andi",
-            (Binary::Or, ..) => "arith.ori",
-            (Binary::Xor, ..) => "arith.xori",
-            _ => return None,
-        };
-        Some(self.op(name, &pair, dtype))
-    }
-
-    /// Processors trap on a divisor of 0, and on -1 if the quotient overflows, so those divide by 1.
-    fn divide(&mut self, function: Binary, [x, y]: [&str; 2], dtype: DType) -> Name {
-        let [zero, one, minus_one] = [0, 1, if dtype.is_signed() { -1 } else { 0 }]
-            .map(|number| self.integer(dtype, number));
-        let [is_zero, negates] = [&zero, &minus_one]
-            .map(|constant| self.compare(Comparison::Equal, [y, constant], dtype));
-        let traps = self.op("arith.ori", &[&is_zero, &negates], DType::Bool);
-        let divisor = self.select(&traps, [&one, y], dtype);
-        let negated = self.op("arith.subi", &[&zero, x], dtype);
-        let name = format!(
-            "arith.{}{}i",
-            if function == Binary::Div { "div" } else { "rem" },
-            if dtype.is_signed() { 's' } else { 'u' }
-        );
-        let dividend = self.select(&negates, [&negated, x], dtype);
-        self.op(&name, &[&dividend, &divisor], dtype)
-    }
-
-    fn shift(&mut self, function: Binary, [x, distance]: [&str; 2], dtype: DType) -> Name {
-        let [zero, most] = [0, dtype.bits() as i64 - 1].map(|number| self.integer(dtype, number));
-        let limited = self.op("arith.minui", &[distance, &most], dtype);
-        if function == Binary::ShiftRight && dtype.is_signed() {
-            return self.op("arith.shrsi", &[x, &limited], dtype);
+/// `operation` on `operands`, which are the values of `parts`. `None` if there is no such instruction.
+pub(super) fn apply<'c>(
+    isa: &dyn Microkernels,
+    operation: Operation,
+    parts: &[Expr],
+    operands: &[Value<'c>],
+    dtype: DType,
+) -> Option<Value<'c>> {
+    let is_number = |at: usize| parts[at].number().is_some_and(|number| !number.is_nan());
+    Some(match (operation, operands) {
+        (Operation::Unary(Unary::Exp), &[x]) if dtype == DType::F32 => exp(isa, x),
+        (Operation::Unary(function), &[x]) => unary(function, x)?,
+        // Against a number, one comparison keeps a NaN too, and that is a single instruction.
+        (Operation::Binary(Binary::Max), &[x, y]) if is_number(1) => y.max(x),
+        (Operation::Binary(Binary::Min), &[x, y]) if is_number(1) => y.min(x),
+        (Operation::Binary(Binary::Max), &[x, y]) if is_number(0) => x.max(y),
+        (Operation::Binary(Binary::Min), &[x, y]) if is_number(0) => x.min(y),
+        (Operation::Binary(function), &[x, y]) => binary(function, x, y)?,
+        (Operation::Compare(relation), &[x, y]) => x.compare(relation, y),
+        (Operation::Select, &[condition, x, y]) => condition.select(x, y),
+        (Operation::Convert, &[x]) => widened(isa, x).to(dtype),
+        (Operation::Bitcast, &[x]) if x.dtype == DType::Bool || dtype == DType::Bool => x.to(dtype),
+        (Operation::Bitcast, &[x]) => x.bits_as(dtype),
+        (Operation::Requantize { result, shrinks }, &[x, fraction, shift]) => {
+            isa.requantize(x, Multiplier { fraction, shift: shift.to(DType::I32), shrinks }, result)
         }
-        let shifted = self.op(
-            if function == Binary::ShiftLeft { "arith.shli" } else { "arith.shrui" },
-            &[x, &limited],
-            dtype,
-        );
-        let is_short = self.compare(Comparison::Equal, [distance, &limited], dtype);
-        self.select(&is_short, [&shifted, &zero], dtype)
-    }
+        _ => return None,
+    })
+}
 
-    fn compare(&mut self, relation: Comparison, [x, y]: [&str; 2], dtype: DType) -> Name {
-        let word = match relation {
-            Comparison::Equal => "eq",
-            Comparison::NotEqual => "ne",
-            Comparison::Less => "lt",
-            Comparison::LessEqual => "le",
-            Comparison::Greater => "gt",
-            Comparison::GreaterEqual => "ge",
-        };
-        let kind = match (dtype.is_float(), word) {
-            (true, "ne") => "cmpf u",
-            (true, _) => "cmpf o",
-            (false, "eq" | "ne") => "cmpi ",
-            (false, _) if dtype.is_signed() => "cmpi s",
-            (false, _) => "cmpi u",
-        };
-        self.code.value(format!("arith.{kind}{word}, {x}, {y} : {}", vector(dtype, self.count)))
-    }
+fn unary(function: Unary, x: Value<'_>) -> Option<Value<'_>> {
+    let name = match function {
+        Unary::Not => return Some(x ^ -1),
+        Unary::Neg => return Some(-x),
+        Unary::Abs if x.dtype.is_unsigned() => return Some(x),
+        Unary::Abs if x.dtype.is_signed() => "math.absi",
+        _ if !x.dtype.is_float() => return None,
+        // Unlike `roundeven`, every C library has it.
+        Unary::Round => return Some(x.intrinsic("llvm.rint", &[])),
+        Unary::Abs => "math.absf",
+        Unary::Acos => "math.acos",
+        Unary::Asin => "math.asin",
+        Unary::Atan => "math.atan",
+        Unary::Ceil => "math.ceil",
+        Unary::Cos => "math.cos",
+        Unary::Cosh => "math.cosh",
+        Unary::Exp => "math.exp",
+        Unary::Floor => "math.floor",
+        Unary::Log => "math.log",
+        Unary::RoundAway => "math.round",
+        Unary::Sin => "math.sin",
+        Unary::Sinh => "math.sinh",
+        Unary::Sqrt => "math.sqrt",
+        Unary::Tan => "math.tan",
+        Unary::Tanh => "math.tanh",
+        _ => return None,
+    };
+    Some(x.function(name, &[]))
+}
 
-    fn cast(&mut self, name: &str, x: &str, from: DType, to: DType) -> Name {
-        self.code.value(format!(
-            "arith.{name} {x} : {} to {}",
-            vector(from, self.count),
-            vector(to, self.count)
-        ))
-    }
+pub(super) fn binary<'c>(function: Binary, x: Value<'c>, y: Value<'c>) -> Option<Value<'c>> {
+    let is_float = x.dtype.is_float();
+    let or_nan = |other: Value<'c>| if is_float { x.equals(x).select(other, x) } else { other };
+    Some(match function {
+        Binary::Add if x.dtype == DType::Bool => x | y,
+        Binary::Add => x + y,
+        Binary::Sub => x - y,
+        Binary::Mul => x * y,
+        Binary::Div if is_float => x / y,
+        Binary::Rem if is_float => x % y,
+        Binary::Div | Binary::Rem => divide(function, x, y),
+        Binary::Max => or_nan(x.max(y)),
+        Binary::Min => or_nan(x.min(y)),
+        Binary::Pow if is_float => x.function("math.powf", &[y]),
+        Binary::Atan2 if is_float => x.function("math.atan2", &[y]),
+        Binary::And if !is_float => x & y,
+        Binary::Or if !is_float => x | y,
+        Binary::Xor if !is_float => x ^ y,
+        Binary::ShiftLeft | Binary::ShiftRight => shift(function, x, y)?,
+        _ => return None,
+    })
+}
 
-    pub(super) fn convert(&mut self, x: &str, from: DType, to: DType) -> Name {
-        let source = vector(from, self.count);
-        let target = vector(to, self.count);
-        let sign = |dtype: DType| if dtype.is_signed() { 's' } else { 'u' };
-        let name = match (from.is_float(), to.is_float()) {
-            _ if source == target => return x.to_owned(),
-            _ if to == DType::Bool => {
-                let zero = self.integer(from, 0);
-                return self.compare(Comparison::NotEqual, [x, &zero], from);
-            }
-            (true, false) => {
-                let saturating = format!(
-                    "llvm.call_intrinsic \"llvm.fpto{}i.sat\"({x}) : ({source}) -> {target}",
-                    sign(to)
-                );
-                return self.code.value(saturating);
-            }
-            (false, true) => format!("{}itofp", sign(from)),
-            (true, true) => if from.size() < to.size() { "extf" } else { "truncf" }.to_owned(),
-            (false, false) if from.size() > to.size() => "trunci".to_owned(),
-            (false, false) => format!("ext{}i", sign(from)),
-        };
-        self.cast(&name, x, from, to)
+/// Processors trap on a divisor of 0, and on -1 if the quotient overflows, so those divide by 1.
+fn divide<'c>(function: Binary, x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    let negates = y.equals(if x.dtype.is_signed() { -1 } else { 0 });
+    let divisor = (y.equals(0) | negates).select(y.constant(1), y);
+    let dividend = negates.select(-x, x);
+    if function == Binary::Div { dividend / divisor } else { dividend % divisor }
+}
+
+fn shift<'c>(function: Binary, x: Value<'c>, distance: Value<'c>) -> Option<Value<'c>> {
+    let bits = x.dtype.bits();
+    let limited = distance.to(DType::unsigned(bits)?).min(bits as i64 - 1);
+    let is_short = limited.compare(Comparison::Equal, distance);
+    Some(match function {
+        Binary::ShiftLeft => is_short.select(x << limited, 0),
+        _ if x.dtype.is_signed() => x >> limited,
+        _ => is_short.select(x >> limited, 0),
+    })
+}
+
+/// Floats of 16 bits as `f32`, and anything else as it is. No support library is called.
+fn widened<'c>(isa: &dyn Microkernels, x: Value<'c>) -> Value<'c> {
+    let bits = || x.bits_as(DType::U16).to(DType::U32);
+    match x.dtype {
+        DType::BF16 => (bits() << 16).bits_as(DType::F32),
+        DType::F16 if isa.widens_halves() => x.to(DType::F32),
+        DType::F16 => {
+            let magnitude = (bits() & 0x7FFF) << 13;
+            // A subnormal number is the difference of two normal ones, which a vector unit does not flush to 0.
+            let subnormal = (magnitude + (113 << 23)).bits_as(DType::F32) - 2_f64.powi(-14);
+            let finite = magnitude
+                .is_below(1 << 23)
+                .select(subnormal.bits_as(DType::U32), magnitude + (112 << 23));
+            let unsigned = magnitude.is_below(31 << 23).select(finite, magnitude | 0xFF << 23);
+            (unsigned | (bits() & 0x8000) << 16).bits_as(DType::F32)
+        }
+        _ => x,
     }
+}
+
+/// Range reduction to `2^n * exp(r)`, where `r` is small enough for six terms of the series.
+fn exp<'c>(isa: &dyn Microkernels, x: Value<'c>) -> Value<'c> {
+    /// Adding this rounds a small number to an integer.
+    const NO_FRACTION: f64 = 1.5 * (1 << 23) as f64;
+    /// The first digits of ln 2, whose product with `n` is exact.
+    const LN_2_HEAD: f64 = 355.0 / 512.0;
+    // Masked scores are common, and arithmetic that underflows is slow on many processors.
+    let vanishes = x.is_below(-104.0);
+    let x = vanishes.select(x.constant(0.0), x.constant(89.0).min(x));
+    let shifted = x * LOG2_E + NO_FRACTION;
+    let n = shifted - NO_FRACTION;
+    let r = n * -LN_2_HEAD + x + n * (LN_2_HEAD - LN_2);
+    let terms = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 1.0 / 2.0, 1.0, 1.0];
+    let series = terms.into_iter().fold(r.constant(1.0 / 720.0), |sum, term| sum * r + term);
+    let scaled = isa.times_power_of_two(series, n).unwrap_or_else(|| {
+        // The power is applied in two halves, since either end of the range is beyond one.
+        let twice_biased =
+            shifted.bits_as(DType::I32) - (i64::from((NO_FRACTION as f32).to_bits()) - 2 * 127);
+        let half = twice_biased >> 1;
+        series
+            * (half << 23).bits_as(DType::F32)
+            * ((twice_biased - half) << 23).bits_as(DType::F32)
+    });
+    vanishes.select(x.constant(0.0), scaled)
 }

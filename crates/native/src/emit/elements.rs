@@ -1,200 +1,218 @@
-//! The value of a formula at one place of a loop nest, as a vector.
+//! The value of a formula at one place of a loop nest, and the loads and stores that it takes.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
-use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::DType;
 
-use super::arithmetic::{Lanes, Operand};
-use super::code::{Code, Name, memref, scalar, stored, vector};
-use crate::expr::{BufferId, Expr, Node, Place};
-use crate::kernel::Buffer;
-use crate::layout::Layout;
-use crate::{Error, Result};
+use super::arithmetic;
+use super::builder::{Builder, Pointer};
+use super::microkernels::Microkernels;
+use super::value::Value;
+use crate::program::{Expr, Jump, Node, Operation, Place};
 
 /// Neighbouring positions of a loop nest.
 #[derive(Clone)]
-pub(super) struct Point {
+pub(super) struct Point<'c> {
     /// The first: along each axis, perhaps a loop's counter, plus a number.
-    pub(super) first: Vec<(Option<Name>, usize)>,
+    pub(super) first: Vec<(Option<Value<'c>>, usize)>,
     /// The axis along which they lie.
     pub(super) axis: usize,
     pub(super) lanes: usize,
+    /// What [`Node::Reduced`] stands for there.
+    pub(super) reduced: Option<Value<'c>>,
 }
 
-impl Point {
+impl<'c> Point<'c> {
     pub(super) fn moved(&self, axis: usize, distance: usize) -> Self {
         let mut moved = self.clone();
         moved.first[axis].1 += distance;
         moved
     }
 
+    pub(super) fn counted(&self, axis: usize, counter: Value<'c>) -> Self {
+        let mut counted = self.clone();
+        counted.first[axis].0 = Some(counter);
+        counted
+    }
+
     fn lane(&self, lane: usize) -> Self {
-        Self { lanes: 1, ..self.moved(self.axis, lane) }
+        Self { lanes: 1, reduced: None, ..self.moved(self.axis, lane) }
     }
 }
 
-/// Writes the body of one function.
-pub(super) struct Writer<'a> {
-    pub(super) code: Code,
-    pub(super) buffers: &'a [Buffer],
-    /// The buffers that it takes, each with the type that it reads or writes there.
-    pub(super) parameters: IndexSet<(BufferId, DType)>,
+/// A pointer, and a number of elements after it.
+pub(super) type Address<'c> = (Pointer<'c>, isize);
+
+/// Writes the formulas of one kernel.
+pub(super) struct Elements<'c> {
+    pub(super) builder: &'c Builder<'c>,
+    pub(super) isa: &'static dyn Microkernels,
+    pub(super) parameters: Vec<Pointer<'c>>,
+    /// The axis along which places may be packed.
+    pub(super) column: usize,
+    /// An operation that had no instruction. The module is then discarded.
+    pub(super) missing: Cell<Option<(Operation, DType)>>,
 }
 
-pub(super) fn buffer_type(buffer: &Buffer, dtype: DType) -> String {
-    memref(dtype, buffer.length * buffer.dtype.size() / dtype.size())
+/// The values of the parts of a formula at one point.
+type Done<'c> = FxHashMap<*const Node, Value<'c>>;
+
+/// The type in which elements are stored.
+fn stored(dtype: DType) -> DType {
+    if dtype == DType::Bool { DType::U8 } else { dtype }
 }
 
-impl Writer<'_> {
-    pub(super) fn lanes(&mut self, count: usize) -> Lanes<'_> {
-        Lanes { code: &mut self.code, count }
+/// The bytes of so many `elements`, of which those of 4 bits come in pairs.
+pub(super) fn in_bytes(elements: Value<'_>, dtype: DType) -> Value<'_> {
+    if dtype == DType::I4 { elements >> 1 } else { elements * dtype.size() as i64 }
+}
+
+impl<'c> Elements<'c> {
+    pub(super) fn value(&self, expr: &Expr, at: &Point<'c>) -> Value<'c> {
+        self.part(expr, at, &mut Done::default())
     }
 
-    /// `reduced` is what [`Node::Reduced`] stands for.
-    pub(super) fn element(&mut self, expr: &Expr, at: &Point, reduced: &str) -> Result<Name> {
-        self.shared(expr, at, reduced, &mut FxHashMap::default())
-    }
-
-    fn shared(
-        &mut self,
-        expr: &Expr,
-        at: &Point,
-        reduced: &str,
-        done: &mut FxHashMap<*const Node, Name>,
-    ) -> Result<Name> {
-        if let Some(name) = done.get(&Rc::as_ptr(&expr.node)) {
-            return Ok(name.clone());
+    fn part(&self, expr: &Expr, at: &Point<'c>, done: &mut Done<'c>) -> Value<'c> {
+        if let Some(&value) = done.get(&Rc::as_ptr(&expr.node)) {
+            return value;
         }
-        let name = match &*expr.node {
-            Node::Literal(scalar) => self.lanes(at.lanes).literal(scalar),
-            Node::Reduced => reduced.to_owned(),
-            Node::Position(layout) => self.position(layout, at, expr.dtype),
-            Node::Load(place) => self.load(place, at, expr.dtype)?,
-            Node::Apply(primitive, parts) => {
-                let operand = |part: &Expr| {
-                    let number = if let Node::Literal(scalar) = &*part.node {
-                        scalar.uniform_value()
-                    } else {
-                        None
-                    };
-                    Ok(Operand {
-                        name: self.shared(part, at, reduced, done)?,
-                        dtype: part.dtype,
-                        number,
-                    })
-                };
-                let operands = parts.iter().map(operand).collect::<Result<Vec<_>>>()?;
-                let missing = || {
-                    Error::during("writing code")(format!(
-                        "{primitive:?} of {} has no instruction",
-                        expr.dtype
-                    ))
-                };
-                self.lanes(at.lanes).apply(primitive, &operands, expr.dtype).ok_or_else(missing)?
+        let value = match &*expr.node {
+            Node::Literal(scalar) => self.builder.literal(scalar, at.lanes),
+            Node::Reduced => at.reduced.expect("only a kernel's value has it"),
+            Node::Load(place) => self.load(place, at, done),
+            Node::Apply(operation, parts) => {
+                let operands = Vec::from_iter(parts.iter().map(|part| self.part(part, at, done)));
+                let applied = arithmetic::apply(self.isa, *operation, parts, &operands, expr.dtype);
+                self.or_missing(applied, *operation, operands[0].to(expr.dtype))
             }
         };
-        Ok(done.entry(Rc::as_ptr(&expr.node)).or_insert(name).clone())
+        done.insert(Rc::as_ptr(&expr.node), value);
+        value
     }
 
-    /// Where `layout` points at the first of `at`, after so many `jumps` of such steps.
-    fn offset(&mut self, layout: &Layout, at: &Point, jumps: &[(Name, isize)]) -> Name {
-        let along = at.first.iter().zip(&layout.strides).filter(|(_, step)| **step != 0);
-        let fixed = layout.offset
-            + along.clone().map(|((_, number), step)| *number as isize * step).sum::<isize>();
-        let counters = along.filter_map(|((counter, _), step)| Some((counter.as_ref()?, step)));
-        let mut sum = self.code.index(0);
-        for (count, step) in counters.chain(jumps.iter().map(|(count, step)| (count, step))) {
-            let step = self.code.index(step);
-            let distance =
-                self.code.value(format!("arith.muli {count}, {step} overflow<nsw> : index"));
-            sum = self.code.value(format!("arith.addi {sum}, {distance} overflow<nsw> : index"));
-        }
-        let fixed = self.code.index(fixed);
-        self.code.value(format!("arith.addi {sum}, {fixed} overflow<nsw> : index"))
+    pub(super) fn or_missing(
+        &self,
+        value: Option<Value<'c>>,
+        operation: Operation,
+        like: Value<'c>,
+    ) -> Value<'c> {
+        value.unwrap_or_else(|| {
+            self.missing.set(Some((operation, like.dtype)));
+            like
+        })
     }
 
-    fn position(&mut self, layout: &Layout, at: &Point, dtype: DType) -> Name {
-        let first = self.offset(layout, at, &[]);
-        let wide = vector(DType::I64, at.lanes);
-        let first = self.code.value(format!("arith.index_cast {first} : index to i64"));
-        let first = self.code.value(format!("vector.broadcast {first} : i64 to {wide}"));
-        let distances: Vec<isize> =
-            (0..at.lanes as isize).map(|lane| lane * layout.strides[at.axis]).collect();
-        let distances = self.code.value(format!("arith.constant dense<{distances:?}> : {wide}"));
-        let all = self.code.value(format!("arith.addi {first}, {distances} : {wide}"));
-        self.lanes(at.lanes).convert(&all, DType::I64, dtype)
+    /// From one lane of `at` to the next.
+    fn lane_stride(&self, place: &Place, axis: usize) -> isize {
+        place
+            .column_stride
+            .filter(|_| axis == self.column)
+            .map_or(place.stride(axis), |stride| stride as isize)
     }
 
-    /// The operands that name the element of `place` at the first of `at`, with the buffer's type.
-    fn address(&mut self, place: &Place, at: &Point, dtype: DType) -> Result<String> {
-        let mut jumps = Vec::new();
-        for jump in &place.jumps {
-            let count = self.element(&jump.count, &at.lane(0), "")?;
-            let count = self.lanes(1).convert(&count, jump.count.dtype, DType::I64);
-            let count =
-                self.code.value(format!("vector.extract {count}[0] : i64 from vector<1xi64>"));
-            let [low, high] =
-                [0, jump.last].map(|end| self.code.value(format!("arith.constant {end} : i64")));
-            let count = self.code.value(format!("arith.maxsi {count}, {low} : i64"));
-            let count = self.code.value(format!("arith.minsi {count}, {high} : i64"));
-            jumps.push((
-                self.code.value(format!("arith.index_cast {count} : i64 to index")),
-                jump.step,
-            ));
-        }
-        let offset = self.offset(&place.layout, at, &jumps);
-        let (number, _) = self.parameters.insert_full((place.buffer, dtype));
-        Ok(format!("%b{number}[{offset}] : {}", buffer_type(&self.buffers[place.buffer], dtype)))
-    }
-
-    fn load(&mut self, place: &Place, at: &Point, dtype: DType) -> Result<Name> {
-        let element = scalar(stored(dtype));
-        let whole = vector(stored(dtype), at.lanes);
-        let one = |this: &mut Self, lane| {
-            this.address(place, &at.lane(lane), dtype)
-                .map(|address| this.code.value(format!("memref.load {address}")))
-        };
-        let loaded = match Some(place.layout.strides[at.axis])
-            .filter(|_| !place.jumps_along(at.axis))
-        {
-            Some(0) => one(self, 0).map(|loaded| {
-                self.code.value(format!("vector.broadcast {loaded} : {element} to {whole}"))
-            })?,
-            Some(1) => self
-                .address(place, at, dtype)
-                .map(|address| self.code.value(format!("vector.load {address}, {whole}")))?,
-            _ => {
-                let each = (0..at.lanes).map(|lane| one(self, lane)).collect::<Result<Vec<_>>>()?;
-                self.code.value(format!("vector.from_elements {} : {whole}", each.join(", ")))
-            }
-        };
-        Ok(self.lanes(at.lanes).convert(&loaded, stored(dtype), dtype))
-    }
-
-    pub(super) fn store(
-        &mut self,
-        value: &str,
+    /// Where `place` is at the first of `at`, after its jumps by these `counts`.
+    pub(super) fn address(
+        &self,
         place: &Place,
-        at: &Point,
+        at: &Point<'c>,
+        counts: &[Value<'c>],
+    ) -> Address<'c> {
+        let counters =
+            at.first.iter().zip(&place.layout.strides).filter_map(|(&(counter, _), &stride)| {
+                counter.filter(|_| stride != 0).map(|counter| counter * stride as i64)
+            });
+        let jumps = place
+            .jumps
+            .iter()
+            .zip(counts)
+            .map(|(jump, &count)| self.limited(jump, count) * jump.step as i64);
+        let start = self.parameters[place.buffer];
+        let pointer = counters
+            .chain(jumps)
+            .fold(start, |pointer, distance| pointer.plus(in_bytes(distance, place.dtype)));
+        let fixed = at
+            .first
+            .iter()
+            .enumerate()
+            .map(|(axis, &(_, number))| number as isize * self.lane_stride(place, axis));
+        (pointer, place.layout.offset + fixed.sum::<isize>())
+    }
+
+    fn limited(&self, jump: &Jump, count: Value<'c>) -> Value<'c> {
+        let word = self.builder.word;
+        match count.dtype {
+            _ if jump.is_in_range => count.to(word),
+            dtype if dtype.bits() < word.bits() => count.to(word).max(0).min(jump.last as i64),
+            _ => count.max(0).min(jump.last as i64).to(word),
+        }
+    }
+
+    /// So many neighbouring elements of `dtype`.
+    pub(super) fn run(
+        &self,
+        (pointer, offset): Address<'c>,
         dtype: DType,
-    ) -> Result<()> {
-        let value = self.lanes(at.lanes).convert(value, dtype, stored(dtype));
-        let whole = vector(stored(dtype), at.lanes);
-        if place.layout.strides[at.axis] == 1 {
-            let address = self.address(place, at, dtype)?;
-            self.code.line(format_args!("vector.store {value}, {address}, {whole}"));
-            return Ok(());
+        lanes: usize,
+    ) -> Value<'c> {
+        if dtype != DType::I4 {
+            return pointer
+                .offset(offset * dtype.size() as isize)
+                .load(stored(dtype), lanes)
+                .to(dtype);
         }
-        for lane in 0..at.lanes {
-            let address = self.address(place, &at.lane(lane), dtype)?;
-            let one = self.code.value(format!(
-                "vector.extract {value}[{lane}] : {} from {whole}",
-                scalar(stored(dtype))
-            ));
-            self.code.line(format_args!("memref.store {one}, {address}"));
+        let skipped = offset.rem_euclid(2) as usize;
+        let pairs =
+            pointer.offset(offset.div_euclid(2)).load(DType::I8, (skipped + lanes).div_ceil(2));
+        // Each half goes to a byte of its own, and then extends its sign. Vectors shift 16 bits best.
+        let wide = pairs.to(DType::U8).to(DType::U16);
+        let halves = ((wide | wide << 4) & 0x0F0F).bits_as(DType::I8).part(skipped, lanes);
+        (halves ^ 8) - 8
+    }
+
+    fn load(&self, place: &Place, at: &Point<'c>, done: &mut Done<'c>) -> Value<'c> {
+        let stride = self.lane_stride(place, at.axis);
+        if !place.jumps_along(at.axis) {
+            let counts =
+                Vec::from_iter(place.jumps.iter().map(|jump| self.value(&jump.count, &at.lane(0))));
+            let one = |lane: usize| {
+                self.run(self.address(place, &at.lane(lane), &counts), place.dtype, 1)
+            };
+            return match stride {
+                0 => one(0).splat(at.lanes),
+                1 => self.run(self.address(place, at, &counts), place.dtype, at.lanes),
+                _ => Value::concat(&Vec::from_iter((0..at.lanes).map(one))),
+            };
         }
-        Ok(())
+        let counts =
+            Vec::from_iter(place.jumps.iter().map(|jump| self.part(&jump.count, at, done)));
+        if let ([Jump { step: 1, last: 255, .. }], &[indices]) = (&place.jumps[..], &counts[..])
+            && (stride, place.dtype.bits(), indices.dtype) == (0, 8, DType::U8)
+            && let (table, offset) = self.address(place, at, &[])
+            && let Some(entries) = self.isa.look_up(table.offset(offset), indices)
+        {
+            return entries.to(place.dtype);
+        }
+        let one = |lane: usize| {
+            let counts = Vec::from_iter(counts.iter().map(|count| count.lane(lane)));
+            self.run(self.address(place, &at.lane(lane), &counts), place.dtype, 1)
+        };
+        Value::concat(&Vec::from_iter((0..at.lanes).map(one)))
+    }
+
+    /// The jumps of `place` must be the same in all lanes.
+    pub(super) fn store(&self, value: Value<'c>, place: &Place, at: &Point<'c>) {
+        let value = value.to(stored(value.dtype));
+        let counts =
+            Vec::from_iter(place.jumps.iter().map(|jump| self.value(&jump.count, &at.lane(0))));
+        let pointer = |lane: usize| {
+            let (pointer, offset) = self.address(place, &at.lane(lane), &counts);
+            pointer.offset(offset * value.dtype.size() as isize)
+        };
+        match self.lane_stride(place, at.axis) {
+            1 => pointer(0).store(value),
+            _ => (0..at.lanes).for_each(|lane| pointer(lane).store(value.lane(lane))),
+        }
     }
 }

@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 use tensorkiln_ir::tensor::primitive::Primitive;
 
 use crate::graph::{Block, Graph, Kind, NodeId};
+use crate::program::Operation;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Placement {
@@ -13,24 +14,24 @@ pub(super) enum Placement {
     Stored,
 }
 
-pub(super) fn is_elementwise(graph: &Graph, id: NodeId) -> bool {
+/// What the node `id` applies to each element, if it is elementwise.
+pub(super) fn operation(graph: &Graph, id: NodeId) -> Option<Operation> {
     let node = &graph.nodes[id];
-    match &node.kind {
-        Kind::Step(Primitive::Bitcast(_)) => {
-            graph.nodes[node.operands[0]].dtype.size() == node.dtype.size()
+    let operand = |at: usize| &graph.nodes[node.operands[at]];
+    Some(match *node.primitive()? {
+        Primitive::Unary(function) => Operation::Unary(function),
+        Primitive::Binary(function) => Operation::Binary(function),
+        Primitive::Comparison(relation) => Operation::Compare(relation),
+        Primitive::Select(_) => Operation::Select,
+        Primitive::Convert(_) => Operation::Convert,
+        Primitive::Bitcast(_) if operand(0).dtype.size() == node.dtype.size() => Operation::Bitcast,
+        Primitive::Requantize(result) => {
+            let is_at_least =
+                |at, least| operand(at).range.is_some_and(|range| range.least >= least);
+            Operation::Requantize { result, shrinks: is_at_least(1, 0) && is_at_least(2, 1) }
         }
-        Kind::Step(primitive) => {
-            matches!(
-                primitive,
-                Primitive::Unary(_)
-                    | Primitive::Binary(_)
-                    | Primitive::Comparison(_)
-                    | Primitive::Select(_)
-                    | Primitive::Convert(_)
-            )
-        }
-        _ => false,
-    }
+        _ => return None,
+    })
 }
 
 pub(super) fn placements(graph: &Graph) -> Vec<Placement> {
@@ -67,7 +68,10 @@ impl Planner<'_> {
                 self.placements[id] = Placement::Stored;
                 blocks.iter().for_each(|inner| self.block(inner));
             }
-            let is_formula = is_elementwise(self.graph, id);
+            if matches!(node.kind, Kind::Check(_)) {
+                self.placements[id] = Placement::Stored;
+            }
+            let is_formula = operation(self.graph, id).is_some();
             let end = match self.placements[id] {
                 Placement::Unused => continue,
                 Placement::Fused(end) if is_formula && ends.contains(&end) => end,
@@ -75,10 +79,9 @@ impl Planner<'_> {
             };
             ends.extend(is_formula.then_some(end));
             for &operand in &node.operands {
-                let count = |id: NodeId| self.graph.nodes[id].sizes.iter().product::<usize>();
                 let repeats = (is_formula
                     || matches!(node.kind, Kind::Step(Primitive::Broadcast(_))))
-                    && count(operand) < count(id);
+                    && self.graph.nodes[operand].len() < node.len();
                 self.used(operand, home, Some(end).filter(|_| !repeats), is_formula);
             }
         }

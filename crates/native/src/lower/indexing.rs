@@ -1,12 +1,11 @@
 //! Lowers the primitives that move data: concatenate, pad, gather, scatter, dynamic update slice and bitcast.
 
 use tensorkiln_ir::tensor::primitive::Gather;
-use tensorkiln_ir::tensor::{Binary, DType, Tensor};
+use tensorkiln_ir::tensor::{Binary, Comparison, DType, Tensor};
 
 use super::{Array, Lowerer};
-use crate::expr::{Expr, Jump, Place};
-use crate::kernel::Storage;
-use crate::layout::same_axes;
+use crate::program::layout::same_axes;
+use crate::program::{Expr, Jump, Operation, Place, Storage};
 
 impl Lowerer<'_> {
     pub(super) fn concatenate(&mut self, parts: &[Array], axis: usize, sizes: &[usize]) -> Array {
@@ -76,14 +75,17 @@ impl Lowerer<'_> {
         &Gather { axis, batch_axes }: &Gather,
         x: &Array,
         indices: &Array,
+        is_in_range: bool,
         sizes: &[usize],
     ) -> Array {
         let Some(last) = x.sizes[axis].checked_sub(1) else {
             return Array::repeating(Tensor::scalar(x.expr.dtype, 0_i64), sizes);
         };
         let added = indices.sizes.len() - batch_axes;
-        let source = self.stored(x).place();
-        let indices = self.stored(indices);
+        let source = self.stored_or_decoded(x);
+        // A table of single elements is looked up where its index is computed.
+        let is_repeated = sizes.iter().product::<usize>() > indices.sizes.iter().product();
+        let indices = if is_repeated { self.stored(indices) } else { indices.clone() };
         let axes = |own: &dyn Fn(usize) -> Option<usize>| {
             sizes
                 .iter()
@@ -101,16 +103,16 @@ impl Lowerer<'_> {
                 (axis..axis + added).contains(&at).then(|| at - axis + batch_axes)
             }
         };
-        let jump = Jump {
-            count: indices.expr.along(&[], &axes(&of_indices)),
-            last,
-            step: source.layout.strides[axis],
-        };
-        let place = Place { jumps: vec![jump], ..source.along(&[], &axes(&of_source)) };
-        Array { sizes: sizes.to_vec(), expr: Expr::load(x.expr.dtype, place) }
+        let count = indices.expr.along(&[], &axes(&of_indices));
+        let expr = source.expr.with_places(|place| {
+            let jump = Jump { count: count.clone(), step: place.stride(axis), last, is_in_range };
+            let jumps = Vec::from_iter(Some(jump).filter(|jump| jump.step != 0));
+            Place { jumps, ..place.along(&[], &axes(&of_source)) }
+        });
+        Array { sizes: sizes.to_vec(), expr }
     }
 
-    /// A spare first row takes the updates that are to be skipped.
+    /// An update that is to be skipped leaves the first row as it is.
     pub(super) fn scattered(
         &mut self,
         function: Option<Binary>,
@@ -118,34 +120,28 @@ impl Lowerer<'_> {
         rows: &Array,
         updates: &Array,
     ) -> Array {
-        let dtype = x.expr.dtype;
-        let last = x.sizes[0];
-        let whole = self.buffer(dtype, &[&[last + 1], &x.sizes[1..]].concat(), Storage::Workspace);
-        let result = whole.along(&[(0, 1)], &same_axes(&x.sizes));
-        self.write(result.place(), x);
-
+        let whole = self.copied(x);
         let mut axes = same_axes(&updates.sizes);
         axes[1..].iter_mut().for_each(|(_, direction)| direction.clear());
         let row = self.stored(rows).expr.along(&[], &axes);
-        let one = Expr::literal(Tensor::scalar(rows.expr.dtype, 1_i64));
+        let zero = Expr::literal(Tensor::scalar(row.dtype, 0_i64));
+        let is_skipped =
+            Expr::apply(DType::Bool, Operation::Compare(Comparison::Less), vec![row.clone(), zero]);
         let jump = Jump {
-            count: Expr::apply(row.dtype, Binary::Add, vec![row, one]),
-            last,
-            step: whole.place().layout.strides[0],
+            count: row,
+            step: whole.place().stride(0),
+            last: x.sizes[0] - 1,
+            is_in_range: false,
         };
         let mut axes = same_axes(&updates.sizes);
         axes[0].1.clear();
         let target = Place { jumps: vec![jump], ..whole.place().along(&[], &axes) };
-        let combined = |function| {
-            Expr::apply(
-                dtype,
-                function,
-                vec![Expr::load(dtype, target.clone()), updates.expr.clone()],
-            )
-        };
-        let expr = function.map_or(updates.expr.clone(), combined);
+        let old = Expr::load(target.clone());
+        let combined = |function| Expr::binary(function, old.clone(), updates.expr.clone());
+        let new = function.map_or(updates.expr.clone(), combined);
+        let expr = Expr::apply(old.dtype, Operation::Select, vec![is_skipped, old, new]);
         self.write(target, &Array { sizes: updates.sizes.clone(), expr });
-        result
+        whole
     }
 
     pub(super) fn dynamic_update_slice(
@@ -154,13 +150,16 @@ impl Lowerer<'_> {
         block: &Array,
         start: &Array,
     ) -> Array {
-        let whole = self.copied(x);
         let start = self.stored(start);
+        // The update may read `x`. Computed first, it lets the copy be dropped.
+        let block = &self.stored(block);
+        let whole = self.copied(x);
         let everywhere: Vec<_> = block.sizes.iter().map(|&size| (size, Vec::new())).collect();
         let jump = |(axis, &step): (usize, &isize)| Jump {
             count: start.expr.along(&[(0, axis as isize)], &everywhere),
             last: x.sizes[axis] - block.sizes[axis],
             step,
+            is_in_range: false,
         };
         let jumps = whole
             .place()
@@ -178,6 +177,6 @@ impl Lowerer<'_> {
     /// The bytes of `x` as elements of another width. All targets are little-endian.
     pub(super) fn bitcast(&mut self, x: &Array, dtype: DType, sizes: &[usize]) -> Array {
         let buffer = self.copied(x).place().buffer;
-        Array { sizes: sizes.to_vec(), expr: Expr::load(dtype, Place::dense(buffer, sizes)) }
+        Array { sizes: sizes.to_vec(), expr: Expr::load(Place::dense(buffer, dtype, sizes)) }
     }
 }

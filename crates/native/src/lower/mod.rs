@@ -7,12 +7,13 @@ mod reductions;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::primitive::{self as p, Primitive};
-use tensorkiln_ir::tensor::{DType, Tensor};
+use tensorkiln_ir::tensor::{DType, Tensor, Term};
 
-use crate::expr::{BufferId, Expr, Node, Place, Rebuilder};
 use crate::graph::{Block, Graph, Kind, NodeId};
-use crate::kernel::{Buffer, Kernel, Program, Statement, Storage};
-use crate::layout::{Direction, Layout, broadcast_axes, same_axes};
+use crate::program::layout::{Direction, broadcast_axes, picked_axes};
+use crate::program::{
+    Buffer, BufferId, Expr, Kernel, Node, Place, Program, Rebuilder, Statement, Storage,
+};
 use crate::{Error, Result};
 use fusion::Placement;
 
@@ -62,34 +63,38 @@ struct Lowerer<'a> {
     pending: FxHashMap<BufferId, Kernel>,
 }
 
-pub(crate) fn program(graph: &Graph) -> Result<Program> {
-    let (arrays, buffers, statements, pending) = Default::default();
+pub(crate) fn program(graph: &Graph) -> Result<Program<Kernel>> {
     let mut l = Lowerer {
         graph,
         placements: fusion::placements(graph),
-        arrays,
-        buffers,
-        statements,
-        pending,
+        arrays: FxHashMap::default(),
+        buffers: Vec::new(),
+        statements: Vec::new(),
+        pending: FxHashMap::default(),
     };
-    let [inputs, outputs] = [&graph.body.arguments, &graph.body.results]
-        .map(|ids| l.buffers_like(ids, || Storage::Parameter));
+    let [inputs, outputs] = graph.ports();
+    let mut inputs = l.buffers_like(inputs, Storage::Input);
+    let mut outputs = l.buffers_like(outputs, Storage::Output);
+    for first in &graph.variables {
+        let variable = l.buffer(first.dtype(), first.sizes(), Storage::State(first.clone()));
+        inputs.push(variable.clone());
+        outputs.push(variable);
+    }
     let body = l.block(&graph.body, &inputs, &outputs)?;
-    Ok(Program { inputs: inputs.len(), buffers: l.buffers, body })
+    Ok(Program { buffers: l.buffers, body })
 }
 
 impl Lowerer<'_> {
     fn buffer(&mut self, dtype: DType, sizes: &[usize], storage: Storage) -> Array {
+        let place = Place::dense(self.buffers.len(), dtype, sizes);
         self.buffers.push(Buffer { dtype, length: sizes.iter().product(), storage });
-        Array {
-            sizes: sizes.to_vec(),
-            expr: Expr::load(dtype, Place::dense(self.buffers.len() - 1, sizes)),
-        }
+        Array { sizes: sizes.to_vec(), expr: Expr::load(place) }
     }
 
-    fn buffers_like(&mut self, ids: &[NodeId], storage: fn() -> Storage) -> Vec<Array> {
-        let nodes = &self.graph.nodes;
-        ids.iter().map(|&id| self.buffer(nodes[id].dtype, &nodes[id].sizes, storage())).collect()
+    /// `storage` gets the position in `ids`.
+    fn buffers_like(&mut self, ids: &[NodeId], storage: fn(usize) -> Storage) -> Vec<Array> {
+        let nodes = ids.iter().map(|&id| &self.graph.nodes[id]).enumerate();
+        nodes.map(|(at, node)| self.buffer(node.dtype, &node.sizes, storage(at))).collect()
     }
 
     /// Appends `kernel`, after the reductions that it reads. It becomes the last step of one if it can.
@@ -112,7 +117,9 @@ impl Lowerer<'_> {
     }
 
     fn write(&mut self, target: Place, array: &Array) {
-        self.run(Kernel::map(&array.sizes, target, array.expr.clone()));
+        if !array.sizes.contains(&0) {
+            self.run(Kernel::map(&array.sizes, target, array.expr.clone()));
+        }
     }
 
     /// A dense copy of `array`.
@@ -131,9 +138,22 @@ impl Lowerer<'_> {
         array.clone()
     }
 
+    /// `array` as a load, or as a formula that decodes weights.
+    fn stored_or_decoded(&mut self, array: &Array) -> Array {
+        let is_weights =
+            |place: &Place| place.jumps.is_empty() && self.buffers[place.buffer].is_weights();
+        if array.expr.loads().all(is_weights) { array.clone() } else { self.stored(array) }
+    }
+
     fn reshaped(&mut self, array: &Array, sizes: &[usize]) -> Array {
         let attempt = |array: &Array| {
-            Rebuilder::of_layouts(&|layout| layout.reshaped(&array.sizes, sizes)).expr(&array.expr)
+            let mut replace = |place: Place| {
+                Some(Node::Load(Place {
+                    layout: place.layout.reshaped(&array.sizes, sizes)?,
+                    ..place
+                }))
+            };
+            Rebuilder::new(&mut replace).expr(&array.expr)
         };
         let expr = attempt(array).or_else(|| attempt(&self.copied(array)));
         Array { sizes: sizes.to_vec(), expr: expr.expect("a dense layout takes any shape") }
@@ -162,12 +182,14 @@ impl Lowerer<'_> {
                 !array.expr.as_place().is_some_and(|place| is_same(place, target))
             })
             .collect();
-        // A loop's next values may be formulas of its present ones, so none is overwritten before all are computed.
+        // Next values may be formulas of the present ones, so none is overwritten before all are computed.
         let is_overwritten =
             |place: &Place| changed.iter().any(|(_, target)| target.buffer == place.buffer);
         let safe = |(array, _): &(Array, Place)| {
-            self.flush_if_repeated(results, arguments, array);
-            if array.expr.loads().any(is_overwritten) { self.copied(array) } else { array.clone() }
+            let waiting = array.expr.loads().filter_map(|place| self.pending.get(&place.buffer));
+            let is_endangered =
+                array.expr.loads().chain(waiting.flat_map(Kernel::loads)).any(is_overwritten);
+            if is_endangered { self.copied(array) } else { array.clone() }
         };
         for (array, (_, target)) in
             changed.iter().map(safe).collect::<Vec<_>>().iter().zip(&changed)
@@ -175,13 +197,6 @@ impl Lowerer<'_> {
             self.write(target.clone(), array);
         }
         Ok(std::mem::replace(&mut self.statements, outer))
-    }
-
-    /// In the body of a loop, a reduction must read the arguments before any is overwritten.
-    fn flush_if_repeated(&mut self, results: &[Array], arguments: &[Array], array: &Array) {
-        if std::ptr::eq(results, arguments) {
-            self.flush(&array.expr);
-        }
     }
 
     fn node(&mut self, id: NodeId) -> Result<()> {
@@ -193,23 +208,27 @@ impl Lowerer<'_> {
             node.operands.iter().map(|operand| self.arrays[operand].clone()).collect();
         let array = match &node.kind {
             Kind::Given => return Ok(()),
+            &Kind::Check(status) => {
+                let flag = self.copied(&operands[0]).place().buffer;
+                self.statements.push(Statement::Check { flag, status });
+                return Ok(());
+            }
             Kind::Loop { blocks, results } => return self.while_loop(blocks, &operands, results),
             Kind::Branch { blocks, results } => return self.branch(blocks, &operands[0], results),
             _ if node.sizes.contains(&0) => {
                 self.buffer(node.dtype, &node.sizes, Storage::Workspace)
             }
-            Kind::Constant(tensor) => self.constant(tensor),
-            Kind::Step(primitive) if fusion::is_elementwise(self.graph, id) => {
-                let operands =
-                    operands.iter().map(|operand| operand.broadcast(&node.sizes).expr).collect();
-                Array {
-                    sizes: node.sizes.clone(),
-                    expr: Expr::apply(node.dtype, primitive.clone(), operands),
+            Kind::Constant(tensor) => self.constant(tensor)?,
+            Kind::Step(primitive) => match fusion::operation(self.graph, id) {
+                Some(operation) => {
+                    let parts = operands.iter().map(|operand| operand.broadcast(&node.sizes).expr);
+                    let expr = Expr::apply(node.dtype, operation, parts.collect());
+                    Array { sizes: node.sizes.clone(), expr }
                 }
-            }
-            Kind::Step(primitive) => self.step(primitive, &operands, node.dtype, &node.sizes)?,
+                None => self.step(id, primitive, &operands)?,
+            },
         };
-        let is_free = matches!(*array.expr.node, Node::Literal(_) | Node::Position(_));
+        let is_free = node.decodes_weights || matches!(*array.expr.node, Node::Literal(_));
         let stays =
             is_free || self.placements[id] != Placement::Stored && array.expr.depth < MAX_DEPTH;
         if !stays && self.placements[id] != Placement::Stored {
@@ -221,28 +240,31 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    fn constant(&mut self, tensor: &Tensor) -> Array {
+    fn constant(&mut self, tensor: &Tensor) -> Result<Array> {
+        let in_dtype = |tensor: Tensor, dtype| Term::from(tensor).convert(dtype)?.tensor().cloned();
+        let (stored, computed) = match tensor.dtype() {
+            DType::I2 | DType::I4 => (DType::I4, DType::I8),
+            DType::U2 | DType::U4 => (DType::U8, DType::U8),
+            dtype => (dtype, dtype),
+        };
         let distinct = tensor.unrepeated();
-        match distinct.uniform().filter(|_| distinct.is_small()) {
-            Some(scalar) => Array::repeating(scalar, tensor.sizes()),
-            None => self
-                .buffer(tensor.dtype(), distinct.sizes(), Storage::Weights(distinct.clone()))
-                .broadcast(tensor.sizes()),
+        if let Some(scalar) =
+            Some(&distinct).filter(|distinct| distinct.is_small()).and_then(Tensor::uniform)
+        {
+            return Ok(Array::repeating(in_dtype(scalar, computed)?, tensor.sizes()));
         }
+        let weights = Storage::Weights(in_dtype(distinct.clone(), stored)?);
+        Ok(self.buffer(stored, distinct.sizes(), weights).broadcast(tensor.sizes()))
     }
 
-    fn step(
-        &mut self,
-        primitive: &Primitive,
-        operands: &[Array],
-        dtype: DType,
-        sizes: &[usize],
-    ) -> Result<Array> {
+    fn step(&mut self, id: NodeId, primitive: &Primitive, operands: &[Array]) -> Result<Array> {
+        let node = &self.graph.nodes[id];
+        let sizes = &node.sizes[..];
         Ok(match (primitive, operands) {
             (Primitive::Reshape(_), [x]) => self.reshaped(x, sizes),
             (Primitive::Broadcast(_), [x]) => x.broadcast(sizes),
             (Primitive::Transpose(p::Transpose(order)), [x]) => {
-                x.along(&[], &picked_axes(&x.sizes, order))
+                x.along(&[], &picked_axes(&x.sizes, order.iter().copied()))
             }
             (Primitive::Slice(p::Slice(spans)), [x]) => {
                 let origin: Vec<_> = spans
@@ -256,11 +278,7 @@ impl Lowerer<'_> {
                     .map(|(axis, span)| (sizes[axis], vec![(axis, span.step as isize)]));
                 x.along(&origin, &axes.collect::<Vec<_>>())
             }
-            (Primitive::Iota(_), []) => Array {
-                sizes: sizes.to_vec(),
-                expr: Expr::new(dtype, Node::Position(Layout::dense(sizes))),
-            },
-            (Primitive::Bitcast(_), [x]) => self.bitcast(x, dtype, sizes),
+            (Primitive::Bitcast(_), [x]) => self.bitcast(x, node.dtype, sizes),
             (&Primitive::Concat(p::Concat(axis)), parts) => self.concatenate(parts, axis, sizes),
             (Primitive::Pad(p::Pad(amounts)), [x, filler]) => {
                 let filler = self.reshaped(filler, &[]);
@@ -270,7 +288,17 @@ impl Lowerer<'_> {
                     .collect();
                 self.padded(x, &edges, &filler)
             }
-            (Primitive::Gather(gather), [x, indices]) => self.gathered(gather, x, indices, sizes),
+            (Primitive::Gather(gather), [x, indices]) => {
+                let last = x.sizes[gather.axis] as i128 - 1;
+                let range = self.graph.nodes[node.operands[1]].range;
+                self.gathered(
+                    gather,
+                    x,
+                    indices,
+                    range.is_some_and(|range| range.is_within(0, last)),
+                    sizes,
+                )
+            }
             (&Primitive::Scatter(p::Scatter(function)), [x, rows, updates]) => {
                 self.scattered(function, x, rows, updates)
             }
@@ -280,10 +308,10 @@ impl Lowerer<'_> {
             (Primitive::Reduce(reduce), [x]) => self.reduced_along(reduce, x, sizes),
             (Primitive::Slide(slide), [x]) => self.reduce_window(slide, x, sizes)?,
             (Primitive::Contraction(contraction), [x, y]) => {
-                self.dot_general(contraction, x, y, sizes)
+                self.dot_general(contraction, x, y, node)
             }
-            (Primitive::Convolution(p::Convolution(windows)), [x, filter]) => {
-                self.convolved(windows, x, filter, sizes)
+            (Primitive::Convolution(p::Convolution(windows)), [x, filter, filler @ ..]) => {
+                self.convolved(windows, [x, filter], filler.first(), node)
             }
             _ => return Err(Error::during("lowering")(format!("{primitive:?} has no kernel"))),
         })
@@ -296,7 +324,7 @@ impl Lowerer<'_> {
         results: &[NodeId],
     ) -> Result<()> {
         let carried: Vec<Array> = initial.iter().map(|array| self.copied(array)).collect();
-        let flag = self.buffers_like(&blocks[0].results, || Storage::Workspace);
+        let flag = self.buffers_like(&blocks[0].results, |_| Storage::Workspace);
         let test = self.block(&blocks[0], &carried, &flag)?;
         let body = self.block(&blocks[1], &carried, &carried)?;
         self.statements.push(Statement::Loop { test, flag: flag[0].place().buffer, body });
@@ -306,17 +334,11 @@ impl Lowerer<'_> {
 
     fn branch(&mut self, blocks: &[Block], index: &Array, results: &[NodeId]) -> Result<()> {
         let index = self.copied(index).place().buffer;
-        let targets = self.buffers_like(results, || Storage::Workspace);
+        let targets = self.buffers_like(results, |_| Storage::Workspace);
         let arms =
             blocks.iter().map(|block| self.block(block, &[], &targets)).collect::<Result<_>>()?;
         self.statements.push(Statement::Branch { index, arms });
         self.arrays.extend(results.iter().copied().zip(targets));
         Ok(())
     }
-}
-
-/// The axes of `sizes` at these positions.
-fn picked_axes(sizes: &[usize], positions: &[usize]) -> Vec<(usize, Direction)> {
-    let all = same_axes(sizes);
-    positions.iter().map(|&axis| all[axis].clone()).collect()
 }

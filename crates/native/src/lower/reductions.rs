@@ -3,14 +3,10 @@
 use tensorkiln_ir::tensor::primitive::{Reduce, Slide};
 use tensorkiln_ir::tensor::{Binary, Contraction, Tensor, Window};
 
-use super::{Array, Lowerer, picked_axes};
-use crate::Result;
-use crate::expr::{Expr, Node, Place};
-use crate::kernel::{Kernel, Storage};
-use crate::layout::{Direction, same_axes};
-
-/// With fewer rows, reordering the other operand costs more than it saves.
-const MIN_ROWS_TO_REORDER: usize = 4;
+use super::{Array, Lowerer};
+use crate::program::layout::{Direction, picked_axes, same_axes};
+use crate::program::{Expr, Kernel, Node, Place, Storage};
+use crate::{Result, graph};
 
 impl Lowerer<'_> {
     /// Combines `terms` along all axes after the first `kept`, and gives the result the shape `sizes`.
@@ -18,7 +14,7 @@ impl Lowerer<'_> {
         self.flush(&terms.expr);
         let dtype = terms.expr.dtype;
         let result = self.buffer(terms.expr.dtype, sizes, Storage::Workspace);
-        let mut target = Place::dense(result.place().buffer, &terms.sizes[..kept]);
+        let mut target = Place::dense(result.place().buffer, dtype, &terms.sizes[..kept]);
         target.layout.strides.resize(terms.sizes.len(), 0);
         let value = Expr::new(dtype, Node::Reduced);
         let reduction = Some((function, terms.expr));
@@ -39,7 +35,7 @@ impl Lowerer<'_> {
             .collect();
         self.reduced(
             *function,
-            x.along(&[], &picked_axes(&x.sizes, &order)),
+            x.along(&[], &picked_axes(&x.sizes, order.iter().copied())),
             order.len() - axes.len(),
             sizes,
         )
@@ -51,8 +47,15 @@ impl Lowerer<'_> {
         x: &Array,
         sizes: &[usize],
     ) -> Result<Array> {
+        // Integers are stored before they are widened for a sum, which pads them with 0 in any width.
+        let dtype = x.expr.dtype;
+        let narrow = x.expr.unconverted();
+        let is_widened = function == Binary::Add && dtype.is_integer() && narrow.dtype.is_integer();
+        let x =
+            Array { expr: if is_widened { narrow.clone() } else { x.expr.clone() }, ..x.clone() };
         let filler = Array::repeating(function.identity(x.expr.dtype)?, &[]);
-        let x = self.pad_for_windows(x, &[(axis, window, taps)], &filler);
+        let x = self.pad_for_windows(&x, &[(axis, window, taps)], &filler);
+        let x = Array { expr: x.expr.converted(dtype), ..x };
         let mut axes = same_axes(sizes);
         axes[axis].1 = vec![(axis, window.stride as isize)];
         axes.push((taps, vec![(axis, window.dilation as isize)]));
@@ -74,33 +77,24 @@ impl Lowerer<'_> {
         self.stored(&padded)
     }
 
-    /// The sum of products, for axes that each have a size and a direction in either operand.
+    /// The `result` of summing products, for axes that each have a size and a direction in either operand.
     fn product(
         &mut self,
         operands: [&Array; 2],
         axes: &[(usize, [Direction; 2])],
         kept: usize,
-        sizes: &[usize],
+        result: &graph::Node,
     ) -> Array {
-        let factor = |side: usize| {
-            operands[side].along(
-                &[],
-                &axes.iter().map(|(size, both)| (*size, both[side].clone())).collect::<Vec<_>>(),
-            )
+        let [x, y] = [0, 1].map(|side| {
+            let own = axes.iter().map(|(size, both)| (*size, both[side].clone()));
+            operands[side].expr.along(&[], &Vec::from_iter(own)).converted(result.dtype)
+        });
+        let (times, plus) = match result.dtype.is_real() {
+            true => (Binary::Mul, Binary::Add),
+            false => (Binary::And, Binary::Or),
         };
-        let x = factor(0);
-        let y = factor(1);
-        let (times, plus) = if x.expr.dtype.is_real() {
-            (Binary::Mul, Binary::Add)
-        } else {
-            (Binary::And, Binary::Or)
-        };
-        self.reduced(
-            plus,
-            Array { expr: Expr::apply(x.expr.dtype, times, vec![x.expr, y.expr]), sizes: x.sizes },
-            kept,
-            sizes,
-        )
+        let sizes = axes.iter().map(|(size, _)| *size).collect();
+        self.reduced(plus, Array { expr: Expr::binary(times, x, y), sizes }, kept, &result.sizes)
     }
 
     pub(super) fn dot_general(
@@ -108,66 +102,46 @@ impl Lowerer<'_> {
         contraction: &Contraction,
         x: &Array,
         y: &Array,
-        sizes: &[usize],
+        result: &graph::Node,
     ) -> Array {
-        let free = |side: usize, rank| {
-            let is_paired = |axis: &usize| {
-                contraction.batch.iter().chain(&contraction.summed).any(|pair| pair[side] == *axis)
-            };
-            (0..rank).filter(|axis| !is_paired(axis)).collect::<Vec<usize>>()
+        let [_, rows, summed] = contraction.axes(0, x.sizes.len());
+        let [_, columns, _] = contraction.axes(1, y.sizes.len());
+        let x = match summed.last().filter(|_| x.expr.dtype != result.dtype) {
+            Some(&axis) => self.stored_along(x, axis),
+            None => self.stored_or_decoded(x),
         };
-        let rows = free(0, x.sizes.len());
-        let columns = free(1, y.sizes.len());
-        let is_reused =
-            rows.iter().map(|&axis| x.sizes[axis]).product::<usize>() >= MIN_ROWS_TO_REORDER;
-        let (x, y) = match columns.iter().rfind(|&&axis| y.sizes[axis] > 1).filter(|_| is_reused) {
-            Some(&axis) => (self.stored(x), self.stored_along(y, axis)),
-            None => (self.stored(x), self.stored(y)),
-        };
+        let y = self.stored_or_decoded(y);
         let paired =
             |&[left, right]: &[usize; 2]| (x.sizes[left], [vec![(left, 1)], vec![(right, 1)]]);
         let axes = (contraction.batch.iter().map(paired))
             .chain(rows.iter().map(|&axis| (x.sizes[axis], [vec![(axis, 1)], Vec::new()])))
             .chain(columns.iter().map(|&axis| (y.sizes[axis], [Vec::new(), vec![(axis, 1)]])))
             .chain(contraction.summed.iter().map(paired));
-        self.product([&x, &y], &axes.collect::<Vec<_>>(), sizes.len(), sizes)
+        self.product([&x, &y], &axes.collect::<Vec<_>>(), result.sizes.len(), result)
     }
 
-    /// `x` stored so that vectors can be loaded along `axis`. Weights are reordered later, at no cost.
+    /// `x` stored with its elements side by side along `axis`, as a dot-product instruction takes them.
     fn stored_along(&mut self, x: &Array, axis: usize) -> Array {
-        let suits = |place: &Place| {
-            place.layout.strides[axis] == 1
-                || matches!(self.buffers[place.buffer].storage, Storage::Weights(_))
-        };
-        if x.expr.as_place().is_some_and(suits) {
+        if x.sizes[axis] == 1 || x.expr.as_place().is_some_and(|place| place.stride(axis) == 1) {
             return self.stored(x);
         }
         let last = x.sizes.len() - 1;
-        let moved = self.copied(&x.along(
-            &[],
-            &picked_axes(
-                &x.sizes,
-                &(0..=last).filter(|&other| other != axis).chain([axis]).collect::<Vec<_>>(),
-            ),
-        ));
-        moved.along(
-            &[],
-            &picked_axes(
-                &moved.sizes,
-                &(0..axis).chain([last]).chain(axis..last).collect::<Vec<_>>(),
-            ),
-        )
+        let others = (0..=last).filter(|&other| other != axis);
+        let moved = self.copied(&x.along(&[], &picked_axes(&x.sizes, others.chain([axis]))));
+        moved.along(&[], &picked_axes(&moved.sizes, (0..axis).chain([last]).chain(axis..last)))
     }
 
+    /// Pads with `filler`, or else with 0.
     pub(super) fn convolved(
         &mut self,
         windows: &[Window],
-        x: &Array,
-        filter: &Array,
-        sizes: &[usize],
+        [x, filter]: [&Array; 2],
+        filler: Option<&Array>,
+        result: &graph::Node,
     ) -> Array {
+        let sizes = &result.sizes;
         let spatial = windows.len();
-        let zero = Array::repeating(Tensor::scalar(x.expr.dtype, 0_i64), &[]);
+        let zero = Array::repeating(Tensor::scalar(result.dtype, 0_i64), &[]);
         let channel = spatial + 1;
         let depth = filter.sizes[spatial];
         if filter.sizes.contains(&0) {
@@ -179,8 +153,8 @@ impl Lowerer<'_> {
             .map(|(at, &window)| (at + 1, window, filter.sizes[at]))
             .collect();
         let groups = x.sizes[channel] / depth;
-        let x = self.pad_for_windows(x, &each, &zero);
-        let filter = self.stored_along(filter, channel);
+        let x = self.pad_for_windows(x, &each, filler.unwrap_or(&zero));
+        let filter = self.stored_or_decoded(filter);
         let per_group = sizes[channel] / groups;
 
         let mut axes = vec![(sizes[0], [vec![(0, 1)], Vec::new()])];
@@ -194,6 +168,6 @@ impl Lowerer<'_> {
             (taps, [vec![(axis, window.dilation as isize)], vec![(axis - 1, 1)]])
         }));
         axes.push((depth, [vec![(channel, 1)], vec![(spatial, 1)]]));
-        self.product([&x, &filter], &axes, kept, sizes)
+        self.product([&x, &filter], &axes, kept, result)
     }
 }

@@ -86,6 +86,8 @@ mod tensorflow {
                 .then_with(&WIDEN_FLOATS, "keep-rounding")
                 .expect("the pass has this option")
                 .then(passes![transforms::CANONICALIZE, CALL_INITIALIZER, ADD_SPARE_ROWS]),
+            #[cfg(feature = "tf-to-tfl")]
+            (Legalize, Native) => passes![CALL_INITIALIZER],
             (Resolve, Native) => passes![CHECK_VARIABLES, WIDEN_FLOATS],
             (Resolve, Stablehlo) => passes![CHECK_VARIABLES],
             #[cfg(feature = "tf-to-tfl")]

@@ -1,4 +1,4 @@
-//! The ways to StableHLO, and through it to machine code.
+//! The ways to StableHLO and to machine code.
 
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::passes;
@@ -7,25 +7,29 @@ use tensorkiln_stablehlo::passes::{DECOMPOSE_CHLO, REFINE_SHAPES};
 
 use crate::frontends::{Backend, Frontends, Phase};
 use crate::stages;
-use crate::to_stablehlo::LEGALIZE;
+use crate::to_stablehlo::{LEGALIZE, LOWER_COMPUTED_BOUNDS};
 
 /// From any dialect to StableHLO.
 pub fn to_stablehlo(frontends: &Frontends) -> Pipeline {
-    legalizing(frontends, Backend::Stablehlo, passes![DECOMPOSE_CHLO])
+    legalizing(frontends, Backend::Stablehlo, passes![LEGALIZE, CSE, REFINE_SHAPES, DECOMPOSE_CHLO])
 }
 
-/// From any dialect to StableHLO and CHLO for machine code, with all folded that can be.
+/// To ops that machine code can trace. They stay those of the source, whose definitions say when an index is an error.
 pub fn to_compilable(frontends: &Frontends) -> Pipeline {
-    legalizing(frontends, Backend::Native, passes![CANONICALIZE, CSE])
+    legalizing(frontends, Backend::Native, passes![LOWER_COMPUTED_BOUNDS, RESOLVE])
 }
 
-fn legalizing(frontends: &Frontends, backend: Backend<'_>, last: Pipeline) -> Pipeline {
+/// For a `.tflite` file's ops, which machine code traces as they are, but for slices whose bounds are computed.
+pub fn without_computed_bounds() -> Pipeline {
+    passes![LOWER_COMPUTED_BOUNDS]
+}
+
+fn legalizing(frontends: &Frontends, backend: Backend<'_>, legalize: Pipeline) -> Pipeline {
     let own = |phase| frontends.passes(phase, backend);
-    let legalize = [own(Phase::Legalize), passes![LEGALIZE, CSE, REFINE_SHAPES], last];
     Pipeline::default()
         .stage(&stages::NORMALIZE, [own(Phase::Normalize), passes![INLINE, SYMBOL_DCE]])
         .stage(&stages::RESOLVE, [passes![RESOLVE], own(Phase::Resolve)])
-        .stage(&stages::LEGALIZE, legalize)
+        .stage(&stages::LEGALIZE, [own(Phase::Legalize), legalize])
 }
 
 /// From StableHLO with CHLO ops to StableHLO alone. Functions and composites stay, unless it

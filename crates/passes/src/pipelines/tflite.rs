@@ -1,8 +1,9 @@
 //! The way to a `.tflite` file.
 
+use tensorkiln_ir::interfaces::Quantization;
 use tensorkiln_ir::pass::Pipeline;
-use tensorkiln_ir::passes;
 use tensorkiln_ir::transforms::*;
+use tensorkiln_ir::{Ir, passes};
 use tensorkiln_nn as nn;
 use tensorkiln_tfl::passes::*;
 use tensorkiln_tfl::target::{self, Target, Targets};
@@ -42,6 +43,18 @@ pub fn to_tflite(frontends: &Frontends, settings: &Settings) -> Pipeline {
         ])
         // These folds would hurt quantization. After it, they take what is still in floats.
         .then(deployment(settings, passes![CONVOLVE_TO_UPSAMPLE, FOLD_NORMALIZATION, STORE_INTEGER_WEIGHTS, CSE]))
+}
+
+/// Whether `ir` has fake quantization or quantized types, for which [`to_tflite`] picks integer kernels unasked.
+pub fn declares_scales(ir: &Ir, frontends: &Frontends) -> bool {
+    let mut ir = ir.clone();
+    let normalized =
+        frontends.passes(Phase::Normalize, Backend::Tflite(&Settings::default())).run(&mut ir);
+    let declares = |op| {
+        ir.def(op).get::<Quantization>().is_some()
+            || ir.results(op).iter().any(|&result| ir.ty(result).quantization().is_some())
+    };
+    normalized.is_ok() && ir.walk(ir.root()).into_iter().any(declares)
 }
 
 /// The stages that a converted model shares with one that was a `.tflite` file already.

@@ -1,9 +1,12 @@
 //! The ops of TensorFlow and TFLite that take bounds as operands, where those are computed. The two
 //! dialects agree on their operands and attributes.
 
-use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewrite, Rewriter};
+use tensorkiln_ir::pass::{Anchor, Pass};
+use tensorkiln_ir::rewrite::{Declined, Lowering, LoweringTarget, Matched, Rewrite, Rewriter};
+use tensorkiln_ir::tensor::primitive::{Gather, Primitive};
 use tensorkiln_ir::tensor::{DType, Dim, SliceMasks, Span, Term, Unary};
-use tensorkiln_ir::{OpId, Value, require};
+use tensorkiln_ir::{OpId, Value, require, rules};
+use tensorkiln_nn as nn;
 use tensorkiln_stablehlo as hlo;
 
 use super::replace_by;
@@ -12,6 +15,42 @@ type Lowered = Result<Term, Declined>;
 
 /// A range, slice or pad with computed bounds becomes StableHLO's dynamic ops.
 pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    lower_to(rw, op, &hlo::TARGET)
+}
+
+/// Gives the same ops a form that machine code can trace. An index out of range stays an error.
+pub(crate) static LOWER_COMPUTED_BOUNDS: Pass = Pass::new(
+    "lower-computed-bounds",
+    Anchor::Module,
+    "Turn slices whose bounds are computed into gathers",
+    |ir, module, context| context.convert(ir, module, rules![lower_if_computed]),
+);
+
+fn lower_if_computed(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.operands(op).iter().skip(1).any(|&bound| rw.constant(bound).is_none()));
+    lower_to(rw, op, &CHECKING)
+}
+
+/// StableHLO, whose gather takes the nearest element, but for that.
+static CHECKING: LoweringTarget = LoweringTarget {
+    dialect: &hlo::DIALECT,
+    step: |l, step| match (step.primitive, step.operands) {
+        (&Primitive::Gather(Gather { axis, batch_axes: 0 }), [x, indices]) => {
+            let table = l.write(&x.move_axis(axis, 0)?)?;
+            let added = indices.rank()?;
+            let indices = l.write(indices)?;
+            let rows = l.add(nn::Take { table, indices })?;
+            let order =
+                (added..added + axis).chain(0..added).chain(added + axis..step.result.rank()?);
+            let gathered = l.trace(rows)?.transpose(&Vec::from_iter(order))?;
+            l.write(&gathered)
+        }
+        _ => (hlo::TARGET.step)(l, step),
+    },
+    size: |rw, operand, axis| (hlo::TARGET.size)(rw, operand, axis),
+};
+
+fn lower_to(rw: &mut Rewriter, op: OpId, target: &'static LoweringTarget) -> Rewrite {
     let lower: fn(&mut Lowering, &[Term]) -> Lowered = match rw.name(op) {
         "tf.Range" | "tfl.range" => range,
         "tf.Slice" | "tfl.slice" => block,
@@ -19,7 +58,7 @@ pub(super) fn lower(rw: &mut Rewriter, op: OpId) -> Rewrite {
         "tf.Pad" | "tf.PadV2" | "tfl.pad" | "tfl.padv2" => pad,
         _ => return Err(Declined::NO_MATCH),
     };
-    let mut l = Lowering::new(rw, &hlo::TARGET);
+    let mut l = Lowering::new(rw, target);
     let operands = l
         .operands(op)
         .to_vec()
@@ -62,8 +101,12 @@ fn block(l: &mut Lowering, operands: &[Term]) -> Lowered {
         x = match (begin.int(), size.int()) {
             (Ok(0), Ok(-1)) => x,
             (_, Ok(-1)) => l.span(&x, axis, [Some(begin), None], 1)?,
-            (_, Ok(length)) => {
+            (Ok(_), Ok(length)) => {
                 l.resolved(&x)?.slice_from(axis, &begin, Dim::from_signed(length))?
+            }
+            (_, Ok(length)) => {
+                let positions = Term::iota(begin.dtype(), Dim::from_signed(length))?.add(&begin)?;
+                l.resolved(&x)?.gather(&positions, axis, 0)?
             }
             _ => {
                 let end = size

@@ -3,6 +3,8 @@
 
 mod dynamic;
 
+pub(crate) use dynamic::LOWER_COMPUTED_BOUNDS;
+
 use tensorkiln_ir::control::Branch;
 use tensorkiln_ir::dialects::{builtin, func};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
@@ -122,5 +124,5 @@ fn replace_by(mut l: Lowering, terms: &[Term]) -> Rewrite {
 }
 
 pub(crate) fn register(registry: Registry) -> Registry {
-    hlo::register(registry).with_passes(&[&LEGALIZE])
+    hlo::register(registry).with_passes(&[&LEGALIZE, &LOWER_COMPUTED_BOUNDS])
 }

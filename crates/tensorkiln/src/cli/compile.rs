@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Failure;
+use super::quantization::QuantizationFlags;
 use super::selection::SelectionFlags;
+use super::trace::TraceFlags;
 use crate::Compiler;
 
 const EXAMPLES: &str = "\
 Examples:
   tensorkiln compile my_model -o model.so --input-shape image=1,224,224,3
+  tensorkiln compile my_model -o model.a --quantize int8 --calibration samples.npz --cpu x86-64-v3
   tensorkiln compile model.tflite -o model.o --triple thumbv7em-none-eabihf";
 
 #[derive(Args)]
@@ -32,15 +35,28 @@ pub(super) struct Arguments {
     cpu: Option<String>,
     #[command(flatten)]
     selection: SelectionFlags,
+    #[command(flatten)]
+    quantization: QuantizationFlags,
+    #[command(flatten)]
+    trace: TraceFlags,
 }
 
 #[cfg(feature = "native")]
 pub(super) fn run(
     compiler: &Compiler,
-    Arguments { model, output, name, triple, cpu, selection }: Arguments,
+    Arguments { model, output, name, triple, cpu, selection, quantization, trace }: Arguments,
 ) -> Result<(), Failure> {
-    let options = crate::CompileOptions { selection: selection.into(), triple, cpu };
-    super::print(&format!("{}\n", compiler.compile(model, output, &name, &options)?))
+    let options = crate::CompileOptions {
+        selection: selection.into(),
+        triple,
+        cpu,
+        quantization: quantization.try_into().map_err(super::usage)?,
+        shows_progress: !trace.prints(),
+        observer: Some(std::sync::Arc::new(trace.for_machine_code())),
+    };
+    let mut summary = compiler.compile(model, output, &name, &options)?;
+    summary.notes.iter_mut().for_each(|note| *note = super::with_flags(note));
+    super::print(&format!("{summary}\n"))
 }
 
 #[cfg(not(feature = "native"))]

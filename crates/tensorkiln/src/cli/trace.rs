@@ -1,5 +1,6 @@
-//! The flags of `tensorkiln convert` that show its passes at work, on the standard error.
+//! The flags of `convert` and `compile` that show their passes at work, on the standard error.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use clap::Args;
@@ -21,17 +22,32 @@ pub(super) struct TraceFlags {
     /// Print the stages and passes that run for this model
     #[arg(long)]
     print_pipeline: bool,
-    /// Print the IR after this stage or pass, or after `all` passes; may be repeated
+    /// Print the IR after this stage or pass, or after `all` passes; may be repeated. `compile` also has
+    /// primitives, kernels, plan, mlir, llvm and assembly
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     print_ir_after: Vec<String>,
     /// Print how long reading, each pass and writing take
     #[arg(long)]
     timing: bool,
+    /// The names in `print_ir_after` that are stages of code generation.
+    #[arg(skip)]
+    codegen: Vec<String>,
 }
 
 impl TraceFlags {
     pub(super) fn prints(&self) -> bool {
         self.print_pipeline || self.timing || !self.print_ir_after.is_empty()
+    }
+
+    /// The same, where `print_ir_after` may also name the stages of code generation.
+    #[cfg(feature = "native")]
+    pub(super) fn for_machine_code(mut self) -> Self {
+        let stages = tensorkiln_native::Stage::ALL.map(|stage| stage.name().to_owned());
+        let is_wanted =
+            |stage: &String| self.print_ir_after.iter().any(|name| name == stage || name == ALL);
+        self.codegen = stages.into_iter().filter(is_wanted).collect();
+        self.print_ir_after.retain(|name| !self.codegen.contains(name));
+        self
     }
 }
 
@@ -73,6 +89,12 @@ impl Observer for TraceFlags {
             options.elide_above = Some(MAX_PRINTED);
             let text = text::print(ir, ir.root(), &options);
             report(format_args!("// -----// IR Dump After {} //----- //\n{text}", shown.name));
+        }
+    }
+
+    fn after_codegen_stage(&self, name: &'static str, text: &dyn Display) {
+        if self.codegen.iter().any(|wanted| wanted == name) {
+            report(format_args!("// -----// IR Dump After {name} //----- //\n{text}"));
         }
     }
 

@@ -71,7 +71,7 @@ impl Compiler {
     ) -> Result<Summary, Error> {
         options.check().map_err(Error::Options)?;
         let model = self.open(model)?;
-        check_files(&model, output.path(), options)?;
+        check_files(&model, output.path().as_slice(), options)?;
         let path = model.path.clone();
         let progress = Arc::new(Progress::new(options.shows_progress, options.stop.clone()));
         let job = Job { compiler: self, path: &path, options, progress: progress.clone() };
@@ -82,9 +82,14 @@ impl Compiler {
 }
 
 /// Fails before any work is done if an output would replace what it must not.
-fn check_files(model: &Opened, output: Option<&Path>, options: &Options) -> Result<(), Error> {
+pub(crate) fn check_files(
+    model: &Opened,
+    outputs: &[&Path],
+    options: &Options,
+) -> Result<(), Error> {
     let beside = Vec::from_iter(options.quantization.saved().chain(options.deployment.saved()));
-    let written = Vec::from_iter(output.into_iter().chain(beside.iter().map(|side| side.path)));
+    let written =
+        Vec::from_iter(outputs.iter().copied().chain(beside.iter().map(|side| side.path)));
     written.iter().try_for_each(|path| model.check_is_not_overwritten_by(path))?;
     check_paths(&options.quantization.read_files()?, &written)?;
     options.verify.iter().try_for_each(|inputs| inputs.check_paths(&written))?;
@@ -92,7 +97,7 @@ fn check_files(model: &Opened, output: Option<&Path>, options: &Options) -> Resu
 }
 
 pub(crate) struct Job<'a> {
-    compiler: &'a Compiler,
+    pub(crate) compiler: &'a Compiler,
     pub(crate) path: &'a Path,
     pub(crate) options: &'a Options,
     pub(crate) progress: Arc<Progress>,
@@ -102,9 +107,18 @@ pub(crate) struct Job<'a> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reading {
     /// Whether it has the ops of a `.tflite` file already.
-    is_tflite: bool,
+    pub(crate) is_tflite: bool,
     /// Whether its inputs were given shapes, which must then be propagated.
     refines: bool,
+}
+
+impl Reading {
+    /// For a program that was a `.tflite` file, or was linked from several models, or neither.
+    pub(crate) fn of(ir: &Ir, [is_file, is_linked]: [bool; 2], refines: bool) -> Self {
+        let has_quantized_weights =
+            || ir.walk(ir.root()).into_iter().any(|op| ir.is::<tfl::PseudoQconst>(op));
+        Self { is_tflite: is_file || !is_linked && has_quantized_weights(), refines }
+    }
 }
 
 /// What is known of a model once it is read.
@@ -146,12 +160,8 @@ impl Job<'_> {
         let read = || model.load_with_notes(compiler.registry(), &options.selection);
         let (mut ir, notes) = self.timed("read", read)?;
         let batch_notes = options.deployment.fix_batch(&mut ir);
-        let reading = Reading {
-            is_tflite: is_file
-                || !is_linked
-                    && ir.walk(ir.root()).into_iter().any(|op| ir.is::<tfl::PseudoQconst>(op)),
-            refines: !options.selection.input_shapes.is_empty() || !batch_notes.is_empty(),
-        };
+        let refines = !options.selection.input_shapes.is_empty() || !batch_notes.is_empty();
+        let reading = Reading::of(&ir, [is_file, is_linked], refines);
 
         let quantizing = Quantizing::new(&options.quantization, path, &self.progress);
         let Lowered { ir, quantized, mut outcome, original, pipeline } =
@@ -238,7 +248,7 @@ impl Job<'_> {
     }
 
     /// Runs `pipeline`, and says of an error which kind of step it stopped.
-    fn apply(&self, pipeline: &Pipeline, ir: &mut Ir) -> Result<(), Error> {
+    pub(crate) fn apply(&self, pipeline: &Pipeline, ir: &mut Ir) -> Result<(), Error> {
         let observer = self.options.observer.as_deref();
         observer
             .map_or(Ok(()), |observer| observer.before_passes(pipeline))

@@ -1,13 +1,13 @@
 //! Expands the primitives that have no instruction into those that do. The functions that networks use most
 //! become polynomial approximations, so that they vectorize.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
+use std::f64::consts::FRAC_2_SQRT_PI;
 
 use tensorkiln_ir::tensor::primitive::Primitive;
 use tensorkiln_ir::tensor::{Binary, Comparison, DType, Dim, Result, Term, Unary};
 
 /// What to compute in place of `primitive`, unless it is to be computed as it is.
-pub(crate) fn replacement(
+pub(super) fn replacement(
     primitive: &Primitive,
     operands: &[Term],
     result: DType,
@@ -20,7 +20,6 @@ pub(crate) fn replacement(
             convert_complex(x, result)
         }
         _ if dtype.is_complex() && !only_moves(primitive) => primitive.expand(operands),
-        (Primitive::Unary(Exp), _) if dtype == DType::F32 => exp(x),
         (Primitive::Unary(Tanh), _) if dtype == DType::F32 => tanh(x),
         (Primitive::Unary(Erf), _) if dtype == DType::F32 => erf(x),
         (Primitive::Unary(Erfc), _) if dtype == DType::F32 => erfc(x),
@@ -55,7 +54,13 @@ pub(crate) fn replacement(
             .transpose()
             .unwrap_or_else(|| primitive.expand(operands)),
         (
-            Primitive::Unary(_) | Primitive::Binary(Binary::FloorDiv) | Primitive::ArgReduce(_),
+            Primitive::Unary(_)
+            | Primitive::Binary(Binary::FloorDiv)
+            | Primitive::ArgReduce(_)
+            | Primitive::Cholesky(_)
+            | Primitive::Substitution(_)
+            | Primitive::Fourier(_)
+            | Primitive::Nonzero(_),
             _,
         ) => primitive.expand(operands),
         _ => return None,
@@ -90,29 +95,6 @@ fn reciprocal(x: &Term) -> Result<Term> {
     x.literal(1.0).div(x)
 }
 
-/// Range reduction to `2^n * exp(r)`, where `r` is small enough for six terms of the series. The power is
-/// applied in two halves, since either end of the range is beyond one.
-fn exp(x: &Term) -> Result<Term> {
-    /// Adding this leaves a small number's nearest integer in the lowest bits.
-    const NO_FRACTION: f64 = 1.5 * (1 << 23) as f64;
-    /// The first digits of ln 2, whose product with `n` is exact.
-    const LN_2_HEAD: f64 = 355.0 / 512.0;
-    let x = x.clamp(-104.0, 89.0)?;
-    let shifted = x.scale(LOG2_E)?.offset(NO_FRACTION)?;
-    let n = shifted.offset(-NO_FRACTION)?;
-    let r = n.scale(-LN_2_HEAD)?.add(&x)?.add(&n.scale(LN_2_HEAD - LN_2)?)?;
-    let series =
-        r.polynomial(&[1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0])?;
-
-    let bits = shifted.bitcast(DType::I32)?;
-    let twice_biased =
-        bits.sub(&bits.integer(i64::from((NO_FRACTION as f32).to_bits()) - 2 * 127))?;
-    let half = twice_biased.binary(Binary::ShiftRight, &bits.integer(1))?;
-    let power =
-        |biased: &Term| biased.binary(Binary::ShiftLeft, &bits.integer(23))?.bitcast(DType::F32);
-    series.mul(&power(&half)?)?.mul(&power(&twice_biased.sub(&half)?)?)
-}
-
 /// An odd function: its series in `x²` below `limit`, and `far` of the magnitude from there on.
 fn odd(x: &Term, limit: f64, series: &[f64], far: impl Fn(&Term) -> Result<Term>) -> Result<Term> {
     let magnitude = x.unary(Unary::Abs)?;
@@ -123,7 +105,7 @@ fn odd(x: &Term, limit: f64, series: &[f64], far: impl Fn(&Term) -> Result<Term>
 
 fn tanh(x: &Term) -> Result<Term> {
     let series = [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0];
-    odd(x, 0.3, &series, |x| x.literal(-2.0).div(&exp(&x.scale(2.0)?)?.offset(1.0)?)?.offset(1.0))
+    odd(x, 0.3, &series, |x| x.literal(-2.0).div(&x.scale(2.0)?.exp()?.offset(1.0)?)?.offset(1.0))
 }
 
 /// Far from 0, formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
@@ -148,7 +130,7 @@ fn tail(x: &Term) -> Result<Term> {
         1.061_405_429,
     ])?;
     // Subnormal results would slow everything down, for nothing that a network needs.
-    factor.mul(&t)?.mul(&exp(&x.square()?.min(&x.literal(80.0))?.unary(Unary::Neg)?)?)
+    factor.mul(&t)?.mul(&x.square()?.min(&x.literal(80.0))?.neg()?.exp()?)
 }
 
 fn sign(x: &Term) -> Result<Term> {

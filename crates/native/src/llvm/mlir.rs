@@ -5,40 +5,45 @@ use std::rc::Rc;
 
 use inkwell::context::AsContextRef;
 use melior::dialect::DialectRegistry;
-use melior::ir::Module;
-use melior::pass::PassManager;
-use melior::utility::{
-    parse_pass_pipeline, register_all_dialects, register_all_llvm_translations, register_all_passes,
-};
+use melior::ir::operation::OperationLike;
+use melior::pass::{PassManager, conversion};
+use melior::utility::{register_all_dialects, register_all_llvm_translations};
 
-use crate::{Error, Result};
+use crate::plan::Plan;
+use crate::{Error, Machine, Result, Show, Stage, emit};
 
-const PIPELINE: &str = "builtin.module(symbol-dce, lower-affine, func.func(cse, loop-invariant-code-motion), convert-scf-to-cf, \
-    convert-vector-to-llvm, convert-math-to-llvm, finalize-memref-to-llvm, convert-func-to-llvm{use-bare-ptr-memref-call-conv}, \
-    convert-arith-to-llvm, convert-cf-to-llvm, convert-ub-to-llvm, reconcile-unrealized-casts)";
+const DIALECTS: [&str; 6] = ["arith", "func", "llvm", "math", "scf", "vector"];
 
-pub(crate) fn translate<'c>(
-    text: &str,
+pub(super) fn translate<'c>(
+    plan: &Plan,
+    machine: &Machine,
     llvm: &'c inkwell::context::Context,
+    show: Show<'_>,
 ) -> Result<inkwell::module::Module<'c>> {
     let registry = DialectRegistry::new();
     let context = melior::Context::new();
     let messages = Rc::new(RefCell::new(String::new()));
     register_all_dialects(&registry);
-    register_all_passes();
     context.append_dialect_registry(&registry);
     register_all_llvm_translations(&context);
+    DIALECTS.iter().for_each(|name| _ = context.get_or_load_dialect(name));
     let heard = messages.clone();
     context.attach_diagnostic_handler(move |diagnostic| {
-        heard.borrow_mut().push_str(&format!("{diagnostic} at {}; ", diagnostic.location()));
+        heard.borrow_mut().push_str(&format!("{diagnostic}; "));
         true
     });
     let failure = |stage| Error::during(stage)(messages.borrow());
 
-    let mut module = Module::parse(&context, text).ok_or_else(|| failure("parsing MLIR"))?;
+    let mut module = emit::module(&context, plan, machine)?;
+    show(Stage::Mlir, &module.as_operation());
+    if !module.as_operation().verify() {
+        return Err(failure("verifying MLIR"));
+    }
     let passes = PassManager::new(&context);
-    parse_pass_pipeline(passes.as_operation_pass_manager(), PIPELINE)
-        .map_err(Error::during("setting up MLIR"))?;
+    passes.enable_verifier(false);
+    passes.add_pass(conversion::create_scf_to_control_flow());
+    passes.add_pass(conversion::create_to_llvm());
+    passes.add_pass(conversion::create_reconcile_unrealized_casts());
     passes.run(&mut module).map_err(|_| failure("lowering MLIR"))?;
     #[allow(unsafe_code, reason = "melior does not wrap the translation")]
     // SAFETY: both handles are alive for the call. The module that it gives belongs to `llvm` and to nobody

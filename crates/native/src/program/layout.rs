@@ -1,5 +1,7 @@
 //! Strided layouts: affine maps from the indices of a loop nest to an offset in a buffer.
 
+use std::ops::Range;
+
 /// The element at position `i` is at `offset + Σ i[axis] * strides[axis]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Layout {
@@ -27,6 +29,15 @@ impl Layout {
         let strides =
             axes.iter().map(|(size, direction)| if *size == 1 { 0 } else { distance(direction) });
         Self { offset: self.offset + distance(origin), strides: strides.collect() }
+    }
+
+    /// The offsets from the least that it reaches along axes of `sizes` to just past the greatest.
+    pub(crate) fn footprint(&self, sizes: &[usize]) -> Range<isize> {
+        let reaches =
+            sizes.iter().zip(&self.strides).map(|(&size, step)| (size.max(1) as isize - 1) * step);
+        let below: isize = reaches.clone().filter(|&reach| reach < 0).sum();
+        let above: isize = reaches.filter(|&reach| reach > 0).sum();
+        self.offset + below..self.offset + above + 1
     }
 
     /// The same elements in the same order under the sizes `to`, if strides can describe that.
@@ -68,4 +79,12 @@ pub(crate) fn same_axes(sizes: &[usize]) -> Vec<(usize, Direction)> {
 pub(crate) fn broadcast_axes(from: &[usize], to: &[usize]) -> Vec<(usize, Direction)> {
     let own = |axis: usize| (axis + from.len()).checked_sub(to.len()).map(|own| (own, 1));
     to.iter().enumerate().map(|(axis, &size)| (size, own(axis).into_iter().collect())).collect()
+}
+
+/// The axes of `sizes` at these positions.
+pub(crate) fn picked_axes(
+    sizes: &[usize],
+    positions: impl IntoIterator<Item = usize>,
+) -> Vec<(usize, Direction)> {
+    positions.into_iter().map(|axis| (sizes[axis], vec![(axis, 1)])).collect()
 }

@@ -1,0 +1,217 @@
+//! Ahead-of-time compilation of a model to machine code and its C header.
+
+mod package;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
+
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::pass::Pipeline;
+use tensorkiln_ir::transforms::{INLINE, PROPAGATE_SHAPES};
+use tensorkiln_ir::{Ir, OpId, passes};
+use tensorkiln_native::{self as native, Compiled, Machine};
+use tensorkiln_passes::frontends::Frontends;
+use tensorkiln_passes::pipelines;
+use tensorkiln_tfl as tfl;
+
+use crate::convert::{Job, Reading, check_files};
+use crate::model::default_function;
+use crate::output::Outcome;
+use crate::progress::Progress;
+use crate::quantization::Quantizing;
+use crate::summary::{Size, write_worst_outputs};
+use crate::{
+    Accuracy, Compiler, Error, GraphSummary, Input, Observer, Options, Quantization, Report,
+    Selection,
+};
+
+/// How to compile. The default compiles the whole model for this processor.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CompileOptions {
+    /// Which part of the model to compile, and for which shapes.
+    pub selection: Selection,
+    /// The system that the code is for, such as `aarch64-linux-gnu`.
+    pub triple: Option<String>,
+    /// The processor that the code is for, such as `cortex-a76`.
+    pub cpu: Option<String>,
+    /// How to quantize. The code then gives the bits of the `.tflite` file that `convert` would write.
+    pub quantization: Quantization,
+    /// What follows the passes and the stages of code generation.
+    pub observer: Option<Arc<dyn Observer>>,
+    /// Whether long work says how far it is, if the standard error is a terminal.
+    pub shows_progress: bool,
+}
+
+/// What compiling wrote. It displays as a few lines for a terminal.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CompileSummary {
+    /// The inputs and outputs, in the order in which the function takes them.
+    pub graph: GraphSummary,
+    /// The bytes of scratch memory that a call needs.
+    pub workspace_size: usize,
+    /// The bytes that the model's variables need, if it has any.
+    pub state_size: Option<usize>,
+    /// The length of the output in bytes.
+    pub size: u64,
+    /// What a processor needs to run the code.
+    pub processor: String,
+    /// The C header, beside the output.
+    pub header: PathBuf,
+    /// How near each output is to the source's, if it was quantized with samples.
+    pub accuracy: Option<Accuracy>,
+    /// The error of each layer, if that was asked for.
+    pub report: Option<Report>,
+    /// What the application must do, or might not expect.
+    pub notes: Vec<String>,
+}
+
+/// [Compiles](Compiler::compile) the model at `input` with the default [`Compiler`].
+pub fn compile(
+    input: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    name: &str,
+    options: &CompileOptions,
+) -> Result<CompileSummary, Error> {
+    Compiler::new().compile(input.as_ref(), output, name, options)
+}
+
+impl Compiler {
+    /// Compiles `model` to the functions `NAME_run` and `NAME_workspace_size`. `output` ends in `.o`, `.a` or `.so`,
+    /// and the header goes beside it.
+    pub fn compile(
+        &self,
+        model: impl Into<Input>,
+        output: impl AsRef<Path>,
+        name: &str,
+        options: &CompileOptions,
+    ) -> Result<CompileSummary, Error> {
+        let output = output.as_ref();
+        let header = output.with_extension("h");
+        let of_output = |cause: native::Error| Error::refused(output, cause);
+        let name = name.parse().map_err(of_output)?;
+        let machine =
+            Machine::new(options.triple.as_deref(), options.cpu.as_deref()).map_err(of_output)?;
+        let package = package::packager(output, &machine)?;
+        let is_ours = |text: Vec<u8>| text.starts_with(native::HEADER_MARK.as_bytes());
+        if header.exists() && !fs::read(&header).is_ok_and(is_ours) {
+            let problem = "the header would overwrite this file, which Tensorkiln did not write";
+            return Err(Error::unsuitable(&header, problem, "choose another output"));
+        }
+        let CompileOptions { selection, quantization, observer, shows_progress, .. } =
+            options.clone();
+        let options =
+            Options { selection, quantization, observer, shows_progress, ..Options::default() };
+        options.check().map_err(Error::Options)?;
+        let model = self.open(model)?;
+        check_files(&model, &[output, &header], &options)?;
+        let path = model.path.clone();
+        let progress = Arc::new(Progress::new(shows_progress, None));
+        let job = Job { compiler: self, path: &path, options: &options, progress };
+        let kinds = [model.is_tflite(), model.is_linked()];
+        let mut ir = job.timed("read", || model.load(self.registry(), &options.selection))?;
+        let function = default_function(&ir, &path)?;
+        isolate(&mut ir, function, &path)?;
+        let reading = Reading::of(&ir, kinds, true);
+        let (ir, mut outcome) = job.compilable(ir, reading, output)?;
+
+        job.progress.begin("compiling");
+        let function = default_function(&ir, &path)?;
+        let show = |stage: native::Stage, text: &dyn fmt::Display| {
+            options
+                .observer
+                .iter()
+                .for_each(|observer| observer.after_codegen_stage(stage.name(), text));
+        };
+        let compiled =
+            job.timed("compile", || native::compile_showing(&ir, function, &name, &machine, &show));
+        let Compiled { object, header: text, workspace_size, state_size, .. } =
+            compiled.map_err(|cause| Error::refused(&path, cause))?;
+        let bytes =
+            package(object).map_err(|cause| Error::Write { path: output.to_owned(), cause })?;
+        outcome.files.add(output, |file| file.write_all(&bytes))?;
+        outcome.files.add(&header, |file| file.write_all(text.as_bytes()))?;
+        let Outcome { notes, accuracy, report, files } = outcome;
+        files.commit()?;
+        Ok(CompileSummary {
+            graph: GraphSummary::of(&ir, function),
+            workspace_size,
+            state_size,
+            size: bytes.len() as u64,
+            processor: machine.to_string(),
+            header,
+            accuracy,
+            report,
+            notes,
+        })
+    }
+}
+
+impl Job<'_> {
+    /// `ir` as machine code can trace it. A model that is or declares to be quantized first becomes LiteRT's ops,
+    /// whose integer kernels say what it computes.
+    fn compilable(
+        &self,
+        mut ir: Ir,
+        reading: Reading,
+        output: &Path,
+    ) -> Result<(Ir, Outcome), Error> {
+        let quantization = &self.options.quantization;
+        let frontends = self.compiler.frontends_of(&ir);
+        let mut outcome = Outcome::default();
+        if quantization.is_wanted()
+            || !reading.is_tflite && pipelines::declares_scales(&ir, &frontends)
+        {
+            let quantizing = Quantizing::new(quantization, self.path, &self.progress);
+            match self.lower(ir.clone(), reading, quantizing, output) {
+                Ok(lowered) => (ir, outcome) = (lowered.ir, lowered.outcome),
+                Err(error) if quantization.is_wanted() => return Err(error),
+                Err(_) => outcome.notes.push(
+                    "the model's scales are applied in floats, since it cannot become LiteRT's ops; `convert` says why".into(),
+                ),
+            }
+        }
+        self.apply(&pipeline(&ir, &self.compiler.frontends_of(&ir)), &mut ir)?;
+        Ok((ir, outcome))
+    }
+}
+
+/// Leaves `function` as the only signature, so that what cannot be compiled in others does not matter.
+pub(crate) fn isolate(ir: &mut Ir, function: OpId, path: &Path) -> Result<(), Error> {
+    let others = Func::all_public(ir).into_iter().filter(|&other| other != function);
+    others.for_each(|other| Func::make_private(ir, other));
+    native::check_inputs(ir, function)
+        .map_err(|errors| Error::refused(path, native::Error::from(errors)))
+}
+
+/// The passes that leave one function without calls.
+pub(crate) fn pipeline(ir: &Ir, frontends: &Frontends) -> Pipeline {
+    // Folding would widen weights that are stored narrow.
+    let is_narrow = |op| {
+        let widens = ir.is::<tfl::Dequantize>(op);
+        let mut values = ir.operands(op).iter().chain(ir.results(op));
+        ir.def(op).is_in(&tfl::DIALECT)
+            && (widens || values.any(|&value| ir.ty(value).quantization().is_some()))
+    };
+    match ir.walk(ir.root()).into_iter().any(is_narrow) {
+        true => passes![tfl::passes::INLINE_COMPOSITES, INLINE, PROPAGATE_SHAPES]
+            .then(pipelines::without_computed_bounds()),
+        false => pipelines::to_compilable(frontends),
+    }
+}
+
+impl fmt::Display for CompileSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.report.iter().try_for_each(|report| writeln!(f, "{report}\n"))?;
+        writeln!(f, "{}needs     {}", self.graph, self.processor)?;
+        writeln!(f, "size      {}", Size(self.size))?;
+        writeln!(f, "workspace {} bytes", self.workspace_size)?;
+        self.state_size.iter().try_for_each(|size| writeln!(f, "state     {size} bytes"))?;
+        write!(f, "header    {}", self.header.display())?;
+        self.accuracy.iter().try_for_each(|accuracy| write_worst_outputs(f, accuracy))?;
+        self.notes.iter().try_for_each(|note| write!(f, "\nnote      {note}"))
+    }
+}
