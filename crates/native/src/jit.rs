@@ -53,7 +53,7 @@ pub fn run(
     if let Some(at) = (0..inputs.len().max(taken.len())).find(|&at| !fits(at)) {
         return Err(Error::Input(at));
     }
-    let plan = plan::plan(lower::program(&graph)?, &machine)?;
+    let plan = plan::plan(lower::program(&graph, &machine)?, &machine)?;
     let context = Context::create();
     let engine = llvm::for_jit(&context, &plan, &machine)?
         .create_jit_execution_engine(OptimizationLevel::Default)

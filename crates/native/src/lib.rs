@@ -116,7 +116,7 @@ pub fn compile_showing(
 ) -> Result<Compiled> {
     let graph = graph::trace(ir, function, machine)?;
     show(Stage::Primitives, &graph);
-    let kernels = lower::program(&graph)?;
+    let kernels = lower::program(&graph, machine)?;
     show(Stage::Kernels, &kernels);
     let plan = plan::plan(kernels, machine)?;
     show(Stage::Plan, &plan);

@@ -1,4 +1,6 @@
-//! The loops of a nest: blocks of columns, the outer axes, rows, and the columns of a block. Inside them is a tile.
+//! The loops of a nest: batches, blocks of columns, the outer axes, rows, and the columns of a block. Inside them is a tile.
+
+use std::collections::BTreeSet;
 
 use super::elements::{Elements, Point};
 use super::value::Value;
@@ -13,7 +15,7 @@ pub(super) struct Loops<'a, 'c> {
 
 impl<'c> Loops<'_, 'c> {
     pub(super) fn write(&self) {
-        let Nest { kernel, tile, .. } = self.nest;
+        let kernel = &self.nest.kernel;
         let column = kernel.column();
         let origin = Point {
             first: vec![(None, 0); kernel.sizes.len()],
@@ -21,13 +23,22 @@ impl<'c> Loops<'_, 'c> {
             lanes: 1,
             reduced: None,
         };
-        let all = self.bounds(column);
-        if tile.block >= kernel.sizes[column] {
-            return self.outer(0, &origin, 1, all);
+        self.batches(0, &origin);
+    }
+
+    /// The loops from `axis` on. Those that change the operand along the columns are outside its blocks.
+    fn batches(&self, axis: usize, at: &Point<'c>) {
+        let Nest { kernel, tile, .. } = self.nest;
+        let all = self.bounds(kernel.column());
+        if axis < self.nest.batch_axes() {
+            self.strip(axis, at, self.bounds(axis), &|at, _| self.batches(axis + 1, at));
+        } else if tile.block >= kernel.sizes[kernel.column()] {
+            self.outer(axis, at, 1, all);
+        } else {
+            self.elements.builder.repeat(all, tile.block, |start| {
+                self.outer(axis, at, 1, [start, (start + tile.block as i64).min(all[1])]);
+            });
         }
-        self.elements.builder.repeat(all, tile.block, |start| {
-            self.outer(0, &origin, 1, [start, (start + tile.block as i64).min(all[1])]);
-        });
     }
 
     fn bounds(&self, axis: usize) -> [Value<'c>; 2] {
@@ -61,19 +72,22 @@ impl<'c> Loops<'_, 'c> {
         body: &dyn Fn(&Point<'c>, usize),
     ) {
         let b = self.elements.builder;
-        let size = self.nest.kernel.sizes[axis];
         let step = self.nest.step(axis);
-        let is_ragged = self.nest.is_ragged && axis == self.nest.ranged;
-        if size <= step && !is_ragged {
-            return body(at, size);
+        let extents = self.nest.extents(axis);
+        if let &[extent] = extents
+            && extent <= step
+        {
+            return body(at, extent);
         }
-        let rest = size % step;
-        let whole = if rest > 0 || is_ragged { end - (end - start) % step as i64 } else { end };
-        b.repeat([start, whole], step, |counter| body(&at.counted(axis, counter), step));
-        if is_ragged {
-            b.repeat([whole, end], 1, |counter| body(&at.counted(axis, counter), 1));
-        } else if rest > 0 {
-            b.when(whole.is_below(end), || body(&at.counted(axis, whole), rest));
+        let rests = BTreeSet::from_iter(
+            extents.iter().map(|extent| extent % step).filter(|&rest| rest > 0),
+        );
+        let left = if rests.is_empty() { b.index(0) } else { (end - start) % step as i64 };
+        if extents[0] >= step {
+            b.repeat([start, end - left], step, |counter| body(&at.counted(axis, counter), step));
+        }
+        for rest in rests {
+            b.when(left.equals(rest as i64), || body(&at.counted(axis, end - left), rest));
         }
     }
 

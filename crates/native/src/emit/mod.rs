@@ -6,6 +6,7 @@ mod builder;
 mod elements;
 mod loops;
 pub(crate) mod microkernels;
+mod prefetch;
 mod reductions;
 mod steps;
 mod value;

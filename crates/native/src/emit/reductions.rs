@@ -101,6 +101,7 @@ impl<'c> Loops<'_, 'c> {
     }
 
     fn add_each(&self, points: &[Point<'c>], sums: Vec<Value<'c>>) -> Vec<Value<'c>> {
+        self.prefetch(&points[0]);
         points.iter().zip(sums).map(|(point, sum)| self.add(sum, point)).collect()
     }
 

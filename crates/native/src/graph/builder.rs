@@ -231,6 +231,8 @@ impl<'a> Builder<'a> {
     ) -> Result<Option<Term>> {
         if let Some(simpler) = self.simplified(primitive, operands, result)? {
             return Ok(Some(simpler));
+        } else if let Some(softmax) = self.normalized(primitive, operands) {
+            return softmax.map(Some);
         } else if let Some(blockwise) = self.blockwise(primitive, operands, result)? {
             return Ok(Some(blockwise));
         } else if let Some(narrow) = self.narrow_product(primitive, operands, result)? {

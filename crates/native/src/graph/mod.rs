@@ -6,6 +6,7 @@ mod checks;
 mod formulas;
 mod narrow;
 mod ranges;
+mod softmax;
 mod trace;
 mod variables;
 

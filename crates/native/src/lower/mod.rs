@@ -4,17 +4,18 @@
 mod fusion;
 mod indexing;
 mod reductions;
+mod winograd;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::primitive::{self as p, Primitive};
-use tensorkiln_ir::tensor::{DType, Tensor, Term};
+use tensorkiln_ir::tensor::{self, DType, Tensor, Term};
 
 use crate::graph::{Block, Graph, Kind, NodeId};
 use crate::program::layout::{Direction, broadcast_axes, picked_axes};
 use crate::program::{
     Buffer, BufferId, Expr, Kernel, Node, Place, Program, Rebuilder, Statement, Storage,
 };
-use crate::{Error, Result};
+use crate::{Error, Machine, Result};
 use fusion::Placement;
 
 /// A longer chain of steps is stored, which bounds recursion and the size of a kernel.
@@ -55,6 +56,8 @@ impl Array {
 
 struct Lowerer<'a> {
     graph: &'a Graph,
+    /// Whether speed matters more than the size of the object.
+    may_grow_weights: bool,
     placements: Vec<Placement>,
     arrays: FxHashMap<NodeId, Array>,
     buffers: Vec<Buffer>,
@@ -63,9 +66,10 @@ struct Lowerer<'a> {
     pending: FxHashMap<BufferId, Kernel>,
 }
 
-pub(crate) fn program(graph: &Graph) -> Result<Program<Kernel>> {
+pub(crate) fn program(graph: &Graph, machine: &Machine) -> Result<Program<Kernel>> {
     let mut l = Lowerer {
         graph,
+        may_grow_weights: !machine.is_microcontroller() && std::env::var("WG").is_err(),
         placements: fusion::placements(graph),
         arrays: FxHashMap::default(),
         buffers: Vec::new(),
@@ -240,7 +244,7 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    fn constant(&mut self, tensor: &Tensor) -> Result<Array> {
+    fn constant(&mut self, tensor: &Tensor) -> tensor::Result<Array> {
         let in_dtype = |tensor: Tensor, dtype| Term::from(tensor).convert(dtype)?.tensor().cloned();
         let (stored, computed) = match tensor.dtype() {
             DType::I2 | DType::I4 => (DType::I4, DType::I8),
@@ -311,7 +315,7 @@ impl Lowerer<'_> {
                 self.dot_general(contraction, x, y, node)
             }
             (Primitive::Convolution(p::Convolution(windows)), [x, filter, filler @ ..]) => {
-                self.convolved(windows, [x, filter], filler.first(), node)
+                self.convolved(windows, [x, filter], filler.first(), node)?
             }
             _ => return Err(Error::during("lowering")(format!("{primitive:?} has no kernel"))),
         })

@@ -1,9 +1,9 @@
 //! Lowers reductions, pooling, dot products and convolutions. A window is a reduced axis whose steps overlap.
 
 use tensorkiln_ir::tensor::primitive::{Reduce, Slide};
-use tensorkiln_ir::tensor::{Binary, Contraction, Tensor, Window};
+use tensorkiln_ir::tensor::{Binary, Contraction, DType, Tensor, Window};
 
-use super::{Array, Lowerer};
+use super::{Array, Lowerer, winograd};
 use crate::program::layout::{Direction, picked_axes, same_axes};
 use crate::program::{Expr, Kernel, Node, Place, Storage};
 use crate::{Result, graph};
@@ -77,24 +77,25 @@ impl Lowerer<'_> {
         self.stored(&padded)
     }
 
-    /// The `result` of summing products, for axes that each have a size and a direction in either operand.
-    fn product(
+    /// The sum of products in `dtype`, for axes that each have a size and a direction in either operand.
+    pub(super) fn product(
         &mut self,
         operands: [&Array; 2],
         axes: &[(usize, [Direction; 2])],
         kept: usize,
-        result: &graph::Node,
+        dtype: DType,
+        sizes: &[usize],
     ) -> Array {
         let [x, y] = [0, 1].map(|side| {
             let own = axes.iter().map(|(size, both)| (*size, both[side].clone()));
-            operands[side].expr.along(&[], &Vec::from_iter(own)).converted(result.dtype)
+            operands[side].expr.along(&[], &Vec::from_iter(own)).converted(dtype)
         });
-        let (times, plus) = match result.dtype.is_real() {
+        let (times, plus) = match dtype.is_real() {
             true => (Binary::Mul, Binary::Add),
             false => (Binary::And, Binary::Or),
         };
-        let sizes = axes.iter().map(|(size, _)| *size).collect();
-        self.reduced(plus, Array { expr: Expr::binary(times, x, y), sizes }, kept, &result.sizes)
+        let all = axes.iter().map(|(size, _)| *size).collect();
+        self.reduced(plus, Array { expr: Expr::binary(times, x, y), sizes: all }, kept, sizes)
     }
 
     pub(super) fn dot_general(
@@ -117,7 +118,13 @@ impl Lowerer<'_> {
             .chain(rows.iter().map(|&axis| (x.sizes[axis], [vec![(axis, 1)], Vec::new()])))
             .chain(columns.iter().map(|&axis| (y.sizes[axis], [Vec::new(), vec![(axis, 1)]])))
             .chain(contraction.summed.iter().map(paired));
-        self.product([&x, &y], &axes.collect::<Vec<_>>(), result.sizes.len(), result)
+        self.product(
+            [&x, &y],
+            &axes.collect::<Vec<_>>(),
+            result.sizes.len(),
+            result.dtype,
+            &result.sizes,
+        )
     }
 
     /// `x` stored with its elements side by side along `axis`, as a dot-product instruction takes them.
@@ -138,14 +145,14 @@ impl Lowerer<'_> {
         [x, filter]: [&Array; 2],
         filler: Option<&Array>,
         result: &graph::Node,
-    ) -> Array {
+    ) -> Result<Array> {
         let sizes = &result.sizes;
         let spatial = windows.len();
         let zero = Array::repeating(Tensor::scalar(result.dtype, 0_i64), &[]);
         let channel = spatial + 1;
         let depth = filter.sizes[spatial];
         if filter.sizes.contains(&0) {
-            return zero.broadcast(sizes);
+            return Ok(zero.broadcast(sizes));
         }
         let each: Vec<_> = windows
             .iter()
@@ -154,6 +161,12 @@ impl Lowerer<'_> {
             .collect();
         let groups = x.sizes[channel] / depth;
         let x = self.pad_for_windows(x, &each, filler.unwrap_or(&zero));
+        if let Some(weights) = self.graph.nodes[result.operands[1]].constant()
+            && self.may_grow_weights
+            && let Some(side) = winograd::tile_size(windows, weights, &x.sizes, result)
+        {
+            return Ok(self.winograd(&x, weights, side, result)?);
+        }
         let filter = self.stored_or_decoded(filter);
         let per_group = sizes[channel] / groups;
 
@@ -168,6 +181,6 @@ impl Lowerer<'_> {
             (taps, [vec![(axis, window.dilation as isize)], vec![(axis - 1, 1)]])
         }));
         axes.push((depth, [vec![(channel, 1)], vec![(spatial, 1)]]));
-        self.product([&x, &filter], &axes, kept, result)
+        Ok(self.product([&x, &filter], &axes, kept, result.dtype, sizes))
     }
 }

@@ -106,6 +106,12 @@ impl Machine {
         if self.has(Feature::Avx512) { 1 << 20 } else { 1 << 19 }
     }
 
+    /// Whether it gains by being told what to fetch.
+    pub(crate) fn prefetches(&self) -> bool {
+        std::env::var("PF").is_err()
+            && matches!(self.architecture(), Architecture::X86 | Architecture::Aarch64)
+    }
+
     /// Of each buffer in the workspace, the state and the weights.
     pub(crate) fn alignment(&self) -> usize {
         if self.is_microcontroller() { 8 } else { crate::ALIGNMENT }

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::placement::Blocks;
 use super::step::{Rows, Window};
 use super::tiles::Tiled;
 use crate::program::layout::{Direction, Layout, same_axes};
@@ -20,6 +21,8 @@ pub(super) struct View {
     pub(super) size: usize,
     reads: Vec<Reach>,
     write: Reach,
+    /// The buffers that it could write its target over.
+    overwritable: Vec<BufferId>,
 }
 
 /// The elements of a buffer that a place reaches.
@@ -77,7 +80,12 @@ impl View {
             kernel.target.jumps.is_empty() && (row + 1 < kept || tiled.has_plain_columns());
         let reads = kernel.loads().map(reach).collect();
         let write = reach(&kernel.target);
-        has_rows.then_some(Self { size: sizes[row], reads, write, axes, kept })
+        let overwritable = kernel
+            .loads()
+            .map(|place| place.buffer)
+            .filter(|&read| kernel.may_overwrite(read))
+            .collect();
+        has_rows.then_some(Self { size: sizes[row], reads, write, overwritable, axes, kept })
     }
 
     /// The bytes that each round reads again.
@@ -107,6 +115,8 @@ pub(super) struct Band {
     /// For each kernel, its rows, unless it runs before.
     pub(super) rows: Vec<Option<Rows>>,
     pub(super) windows: Vec<Window>,
+    /// The bytes that hold them all.
+    pub(super) scratch: usize,
 }
 
 /// The kernels of a band with their views. In them, each buffer is written before it is read.
@@ -116,6 +126,7 @@ pub(super) struct Chain<'a> {
     pub(super) buffers: &'a [Buffer],
     /// The accesses of each buffer in the whole program.
     pub(super) counts: &'a [usize],
+    pub(super) alignment: usize,
 }
 
 /// The last kernel needs so many times the rows per round, for another to get whole ones.
@@ -149,7 +160,44 @@ impl Chain<'_> {
                 needs.insert(read.buffer, joined);
             }
         }
-        Ok(Band { rounds, rows, windows })
+        let scratch = self.place(&mut windows);
+        Ok(Band { rounds, rows, windows, scratch })
+    }
+
+    /// Gives each window its offset, and gives the end of the highest. One that carries nothing over to the next
+    /// round lives only between its kernels.
+    fn place(&self, windows: &mut [Window]) -> usize {
+        let views =
+            || self.views.iter().enumerate().filter_map(|(at, view)| Some((at, view.as_ref()?)));
+        let mut blocks = Blocks::default();
+        // The windows were found from the last on.
+        for window in windows.iter().rev() {
+            let writers =
+                Vec::from_iter(views().filter(|(_, view)| view.write.buffer == window.buffer));
+            let last_reader = views()
+                .rfind(|(_, view)| view.reads.iter().any(|read| read.buffer == window.buffer));
+            let span = match (window.carried(), last_reader) {
+                (0, Some((last, _))) => writers[0].0..last + 1,
+                _ => 0..self.views.len() + 1,
+            };
+            let is_alike =
+                |old: &&Window| (&old.bytes, old.advance) == (&window.bytes, window.advance);
+            let mut overwritten = windows.iter().filter(is_alike).map(|old| old.buffer);
+            let overwritten = overwritten.find(|old| {
+                writers.len() == 1
+                    && writers[0].1.overwritable.contains(old)
+                    && blocks.ends_at(*old, span.start)
+            });
+            blocks.add(
+                window.buffer,
+                window.bytes.len().next_multiple_of(self.alignment),
+                span,
+                overwritten,
+            );
+        }
+        let (offsets, end) = blocks.place();
+        windows.iter_mut().for_each(|window| window.offset = offsets[&window.buffer]);
+        end
     }
 
     /// Gives the writers of `buffer` the rows that meet `need`, if all can. The buffer becomes a window if no
@@ -240,6 +288,6 @@ impl Need {
     }
 }
 
-pub(super) fn gcd(x: usize, y: usize) -> usize {
+fn gcd(x: usize, y: usize) -> usize {
     if y == 0 { x } else { gcd(y, x % y) }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::bands::{Band, Chain, Coarser, View};
 use super::memory::Lifetimes;
-use super::step::Step;
+use super::step::{Rows, Step};
 use super::tiles::Tiled;
 use crate::Machine;
 use crate::program::{Accesses, Buffer, Program, Statement};
@@ -19,6 +19,10 @@ const MAX_KERNELS: usize = 64;
 const MAX_OUTER_LOOPS: usize = 2;
 /// The rows per round that are tried, as multiples of the fewest.
 const MULTIPLES: [usize; 12] = [1, 2, 3, 4, 6, 7, 8, 12, 14, 24, 48, 96];
+/// A product needs so many rows per round to fill its tiles.
+const MIN_PRODUCT_ROWS: usize = 12;
+/// Threads share out the rounds, and each repeats those that warm up.
+const MIN_ROUNDS: usize = 4;
 /// What a kernel's call costs, as bytes from beyond the cache.
 const CALL_COST: f64 = 300.0;
 
@@ -122,6 +126,7 @@ impl Run<'_> {
                     views: &views[first - earliest..],
                     buffers: self.buffers,
                     counts: self.counts,
+                    alignment: self.machine.alignment(),
                 };
                 let kernels = first..last + 1;
                 choices.extend(self.best_band(&chain, outer).map(|(cost, band)| Choice {
@@ -183,7 +188,7 @@ impl Run<'_> {
     }
 
     /// The bytes from beyond the cache that `band` adds, which should be negative. `None` if it leaves a product
-    /// too few rows for a good tile.
+    /// too few rows, or threads too few rounds.
     fn traffic(&self, chain: &Chain<'_>, outer: &[usize], band: &Band) -> Option<f64> {
         let cache = self.machine.cache_bytes() as f64;
         let misses = |bytes: f64, fitting: f64| (bytes / fitting - 1.0).clamp(0.0, 1.0);
@@ -192,25 +197,24 @@ impl Run<'_> {
         for ((tiled, view), rows) in chain.kernels.iter().zip(chain.views).zip(&band.rows) {
             let Some((view, rows)) = view.as_ref().zip(rows.as_ref()) else { continue };
             let has_other_rows = view.kept > outer.len() + 2;
-            let granule = rows.granule();
-            if tiled.kernel.factors().is_some()
-                && !has_other_rows
-                && !(4..=7).any(|rows| granule % rows == 0)
-            {
+            if tiled.kernel.factors().is_some() && !has_other_rows && rows.step < MIN_PRODUCT_ROWS {
                 return None;
             }
             repeated += view.repeated_bytes(self.buffers) as f64;
             calls += CALL_COST;
         }
-        let held: f64 = band.windows.iter().map(|window| window.bytes.len() as f64).sum();
+        let held = band.scratch as f64;
         let carried: f64 = band.windows.iter().map(|window| window.carried() as f64).sum();
-        let missed = misses(held + repeated, 0.75 * cache);
+        let missed = misses(held + repeated, cache);
         let round = calls + repeated * (0.05 + missed) + held * 3.0 * missed + carried * 0.3;
         let saved = band.windows.iter().map(|window| {
             let bytes = self.buffers[window.buffer].bytes() as f64;
             3.0 * bytes * (0.05 + misses(bytes, 0.3 * cache))
         });
-        Some(round * (band.rounds * outer.iter().product::<usize>()) as f64 - saved.sum::<f64>())
+        let loops: usize = outer.iter().product();
+        let warm_up = band.rows.iter().flatten().map(Rows::warm_up).max().unwrap_or(0);
+        let is_shareable = loops * band.rounds >= MIN_ROUNDS * warm_up.max(1);
+        is_shareable.then(|| round * (loops * (band.rounds + warm_up)) as f64 - saved.sum::<f64>())
     }
 
     /// The bytes of the workspace that are in use while `kernels` run. They matter only on a microcontroller.
@@ -228,18 +232,19 @@ impl Run<'_> {
             ),
             Some(_) => None,
         };
-        let bytes = |&buffer: &usize| match windows.iter().find(|window| window.buffer == buffer) {
-            Some(window) => window.bytes.len(),
-            None if self.buffers[buffer].is_workspace() && shared != Some(buffer) => {
-                self.buffers[buffer].bytes()
-            }
-            None => 0,
+        let is_whole = |buffer: usize| {
+            self.buffers[buffer].is_workspace()
+                && shared != Some(buffer)
+                && windows.iter().all(|window| window.buffer != buffer)
         };
         let live = self
             .lifetimes
             .spans
             .iter()
             .filter(|(_, span)| span.start < during.end && during.start < span.end);
-        live.map(|(buffer, _)| bytes(buffer)).sum()
+        let whole = live
+            .filter(|(buffer, _)| is_whole(**buffer))
+            .map(|(&buffer, _)| self.buffers[buffer].bytes());
+        whole.sum::<usize>() + band.map_or(0, |band| band.scratch)
     }
 }

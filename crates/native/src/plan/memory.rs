@@ -1,13 +1,12 @@
-//! Static memory planning, greedy by size: the largest buffers are placed first, each at the lowest offset that
-//! fits. Two share bytes if their live ranges do not overlap, or if a kernel computes one from the other in place.
+//! Where each buffer lies: in the workspace, the weights or the state.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::{DType, Tensor};
 
+use super::placement::Blocks;
 use super::step::Step;
 use crate::Machine;
 use crate::program::{Accesses, Buffer, BufferId, Kernel, Program, Statement, Storage};
@@ -76,6 +75,7 @@ impl Lifetimes {
         let is_free = |&buffer: &BufferId| {
             buffer != target
                 && buffers[buffer].is_workspace()
+                && self.spans[&buffer].start < time
                 && self.spans[&buffer].end == time + 1
                 && kernel.may_overwrite(buffer)
         };
@@ -131,27 +131,18 @@ impl Memory {
         let lifetimes = Lifetimes::of(&program.body);
         let steps = Statement::all_work(&program.body);
         let size = |buffer: BufferId| buffers[buffer].bytes().next_multiple_of(machine.alignment());
-        // Each buffer that is computed in place joins the one that it overwrites.
-        let mut homes = FxHashMap::default();
-        for (step, &time) in steps.iter().zip(&lifetimes.of_work) {
-            let Some(kernel) = &step.alone else { continue };
-            if let Some(old) = lifetimes.overwritten(kernel, time, buffers) {
-                homes.insert(kernel.target.buffer, homes.get(&old).copied().unwrap_or(old));
-            }
+        let in_place = steps.iter().zip(&lifetimes.of_work).filter_map(|(step, &time)| {
+            let kernel = step.alone.as_ref()?;
+            Some((kernel.target.buffer, lifetimes.overwritten(kernel, time, buffers)?))
+        });
+        let in_place = FxHashMap::from_iter(in_place);
+        let mut blocks = Blocks::default();
+        for (&buffer, span) in
+            lifetimes.spans.iter().filter(|(buffer, _)| buffers[**buffer].is_workspace())
+        {
+            blocks.add(buffer, size(buffer), span.clone(), in_place.get(&buffer).copied());
         }
-        let home = |buffer: BufferId| homes.get(&buffer).copied().unwrap_or(buffer);
-        let in_workspace =
-            || lifetimes.spans.iter().filter(|(buffer, _)| buffers[**buffer].is_workspace());
-        let mut blocks = IndexMap::<BufferId, (usize, Range<usize>)>::new();
-        for (&buffer, span) in in_workspace() {
-            let (bytes, whole) = blocks.entry(home(buffer)).or_insert((0, span.clone()));
-            *bytes = size(buffer).max(*bytes);
-            whole.end = whole.end.max(span.end);
-        }
-        let (placed, end) = place(blocks);
-        let mut offsets = FxHashMap::from_iter(
-            in_workspace().map(|(&buffer, _)| (buffer, placed[&home(buffer)])),
-        );
+        let (mut offsets, end) = blocks.place();
 
         let mut weights = Image::default();
         let mut state = Image::default();
@@ -181,23 +172,4 @@ impl Memory {
         let scratch_size = scratch.map_or(0, |bytes| bytes + overread);
         Self { offsets, workspace_size: end + overread, scratch_size, weights, state }
     }
-}
-
-/// The offset of each block of bytes that lives for a span, and the end of the highest.
-fn place(blocks: IndexMap<BufferId, (usize, Range<usize>)>) -> (FxHashMap<BufferId, usize>, usize) {
-    let mut blocks = Vec::from_iter(blocks);
-    blocks.sort_by_key(|&(buffer, (size, _))| (Reverse(size), buffer));
-    // In the order of their offsets.
-    let mut placed = Vec::<(Range<usize>, BufferId, Range<usize>)>::new();
-    for (buffer, (size, span)) in blocks {
-        let rivals =
-            placed.iter().filter(|(.., other)| other.start < span.end && span.start < other.end);
-        let offset = rivals.fold(0, |offset, (bytes, ..)| {
-            if bytes.start < offset + size { offset.max(bytes.end) } else { offset }
-        });
-        let position = placed.partition_point(|(bytes, ..)| bytes.start < offset);
-        placed.insert(position, (offset..offset + size, buffer, span));
-    }
-    let end = placed.iter().map(|(bytes, ..)| bytes.end).max().unwrap_or(0);
-    (placed.into_iter().map(|(bytes, buffer, _)| (buffer, bytes.start)).collect(), end)
 }

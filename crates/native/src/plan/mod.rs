@@ -7,6 +7,7 @@ mod memory;
 mod nest;
 mod order;
 mod packing;
+mod placement;
 mod step;
 mod tiles;
 

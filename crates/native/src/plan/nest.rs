@@ -21,8 +21,10 @@ pub(crate) struct Nest {
     pub(crate) rows: usize,
     /// The axis of which a call takes a part.
     pub(crate) ranged: usize,
-    /// Whether that part may end anywhere. Otherwise it ends after a whole tile, or with the axis.
-    pub(crate) is_ragged: bool,
+    /// The sizes that this part has, the usual one first. A thread's part of a lone kernel ends like the whole.
+    pub(crate) counts: Vec<usize>,
+    /// Whether it fetches the weights that come next while it works on its own.
+    pub(crate) prefetches: bool,
     /// For each parameter, whether it points to weights.
     pub(crate) constant: Vec<bool>,
 }
@@ -41,6 +43,20 @@ pub(crate) struct Argument {
 }
 
 impl Nest {
+    fn new(tiled: &Tiled, row: Option<usize>, rows: usize) -> Self {
+        let (counts, constant) = Default::default();
+        let kernel = with_rows(&tiled.kernel, row);
+        Self {
+            kernel,
+            tile: tiled.tile,
+            rows,
+            ranged: 0,
+            counts,
+            prefetches: tiled.prefetches,
+            constant,
+        }
+    }
+
     /// A kernel that threads may share along any one axis.
     pub(super) fn alone(
         tiled: &Tiled,
@@ -48,16 +64,8 @@ impl Nest {
         machine: &Machine,
     ) -> (Self, Vec<Argument>) {
         let row = tiled.kernel.row_axis(0..tiled.kernel.column());
-        let rows = row.map_or(1, |row| tiled.rows(row, 0, machine));
-        let kernel = with_rows(&tiled.kernel, row);
-        let mut nest = Self {
-            kernel,
-            tile: tiled.tile,
-            rows,
-            ranged: 0,
-            is_ragged: false,
-            constant: Vec::new(),
-        };
+        let rows = row.map_or(1, |row| tiled.rows(row, tiled.kernel.sizes[row], machine));
+        let mut nest = Self::new(tiled, row, rows);
         let column = nest.kernel.column();
         // The columns come first if their blocks do, so that each thread reads its own weights.
         let has_blocks = nest.tile.block < nest.kernel.sizes[column];
@@ -67,31 +75,30 @@ impl Nest {
             8 * rounds.next_multiple_of(TYPICAL_THREADS) / rounds
         };
         nest.ranged = axes.min_by_key(imbalance).unwrap_or(0);
+        nest.counts = vec![nest.size()];
         let arguments = nest.take_arguments(0, buffers);
         (nest, arguments)
     }
 
-    /// A kernel whose first axes are so many `outer` loops of a band, and then rows that come in multiples of `granule`.
+    /// A kernel whose first axes are so many `outer` loops of a band, and then rows that come in these `counts`.
     pub(super) fn in_band(
         tiled: &Tiled,
         outer: usize,
-        granule: usize,
+        counts: Vec<usize>,
         buffers: &[Buffer],
         machine: &Machine,
     ) -> (Self, Vec<Argument>) {
         let column = tiled.kernel.column();
         let row = tiled.kernel.row_axis(outer..column);
-        let rows =
-            row.map_or(1, |row| tiled.rows(row, if row == outer { granule } else { 0 }, machine));
-        let kernel = with_rows(&tiled.kernel, row);
-        let ranged = match row {
-            None => kernel.column(),
+        let count = |row: usize| if row == outer { counts[0] } else { tiled.kernel.sizes[row] };
+        let mut nest =
+            Self::new(tiled, row, row.map_or(1, |row| tiled.rows(row, count(row), machine)));
+        nest.ranged = match row {
+            None => nest.kernel.column(),
             Some(row) if row == outer => column - 1,
             Some(_) => outer,
         };
-        let is_ragged = row.is_none() && !granule.is_multiple_of(tiled.tile.width);
-        let mut nest =
-            Self { kernel, tile: tiled.tile, rows, ranged, is_ragged, constant: Vec::new() };
+        nest.counts = counts;
         let arguments = nest.take_arguments(outer, buffers);
         (nest, arguments)
     }
@@ -148,6 +155,18 @@ impl Nest {
         (length.next_multiple_of(dot.depth) - length) * dot.input.size()
     }
 
+    /// How many of the first axes pick one of several products.
+    pub(crate) fn batch_axes(&self) -> usize {
+        let Some([_, operand]) = self.kernel.factors() else { return 0 };
+        let moves = |&axis: &usize| operand.loads().any(|place| place.stride(axis) != 0);
+        (0..self.kernel.column() - 1).take_while(moves).count()
+    }
+
+    /// The extents that a kept axis has in a call, the usual one first.
+    pub(crate) fn extents(&self, axis: usize) -> &[usize] {
+        if axis == self.ranged { &self.counts } else { &self.kernel.sizes[axis..=axis] }
+    }
+
     /// The extent of a tile along a kept axis.
     pub(crate) fn step(&self, axis: usize) -> usize {
         match self.kernel.column() - axis {
@@ -170,12 +189,12 @@ fn with_rows(kernel: &Kernel, row: Option<usize>) -> Kernel {
 
 impl fmt::Display for Nest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kernel, tile, rows, ranged, is_ragged, constant } = self;
-        let ragged = if *is_ragged { ", ragged" } else { "" };
+        let Self { kernel, tile, rows, ranged, counts, prefetches, constant } = self;
         let weights = Vec::from_iter((0..constant.len()).filter(|&at| constant[at]));
+        let fetching = if *prefetches { ", and the next" } else { "" };
         write!(
             f,
-            "tiles of {rows} rows by {tile}; part of axis {ranged}{ragged}; weights {weights:?}\n{kernel}"
+            "tiles of {rows} rows by {tile}; {counts:?} of axis {ranged}; weights {weights:?}{fetching}\n{kernel}"
         )
     }
 }

@@ -19,7 +19,11 @@ const MIN_ROWS_TO_DECODE: usize = 24;
 
 pub(super) fn tile_and_pack(program: Program<Kernel>, machine: &Machine) -> Result<Program<Tiled>> {
     let (packed, retyped, error) = Default::default();
-    let mut packer = Packer { machine, buffers: program.buffers, packed, retyped, error };
+    let weights: usize =
+        program.buffers.iter().filter(|buffer| buffer.is_weights()).map(Buffer::bytes).sum();
+    let weights_exceed_cache = machine.prefetches() && weights > machine.cache_bytes();
+    let mut packer =
+        Packer { weights_exceed_cache, machine, buffers: program.buffers, packed, retyped, error };
     let body = Statement::map_runs(program.body, &mut |kernels: Vec<Kernel>| {
         kernels.iter().flat_map(|kernel| packer.prepared(kernel)).collect()
     });
@@ -36,7 +40,7 @@ struct Panels {
 }
 
 impl Panels {
-    fn of(Tiled { kernel, tile }: &Tiled, operand: &Expr) -> Self {
+    fn of(Tiled { kernel, tile, .. }: &Tiled, operand: &Expr) -> Self {
         let moves = |axis: usize| operand.loads().any(|place| place.stride(axis) != 0);
         let depth = tile.form.depth();
         let is_needed = |axis: usize| moves(axis) || depth > 1 && axis + 1 == kernel.sizes.len();
@@ -87,6 +91,7 @@ struct Packer<'a> {
     /// Kernels that read the same weights alike share them.
     packed: FxHashMap<(BufferId, Layout, Panels), BufferId>,
     retyped: FxHashMap<BufferId, BufferId>,
+    weights_exceed_cache: bool,
     error: Option<tensor::Error>,
 }
 
@@ -117,6 +122,11 @@ impl Packer<'_> {
             self.pack_computed(&mut tiled, &mut before);
             self.make_room_to_overread(&mut tiled, &mut before);
         }
+        let operand =
+            tiled.kernel.factors().and_then(|[_, factor]| factor.unconverted().as_place());
+        let is_packed_weights =
+            |place: &Place| place.column_stride.is_some() && self.weights(place).is_some();
+        tiled.prefetches = self.weights_exceed_cache && operand.is_some_and(is_packed_weights);
         before.push(tiled);
         before.iter_mut().for_each(|tiled| self.retype_weights(tiled));
         before
@@ -220,7 +230,7 @@ impl Packer<'_> {
     }
 
     /// Stores weights of 64 bits in 32 if they fit, and those of 4 bits in 8 if a load could start inside a byte.
-    fn retype_weights(&mut self, Tiled { kernel, tile }: &mut Tiled) {
+    fn retype_weights(&mut self, Tiled { kernel, tile, .. }: &mut Tiled) {
         let column = kernel.column();
         let along = if tile.form == Form::Horizontal { kernel.sizes.len() - 1 } else { column };
         let starts_at_bytes = |place: &Place| {
@@ -273,7 +283,7 @@ fn packing_kernels(tile: Tile, panels: &Panels, packed: &Place, operand: &Expr) 
         let sizes = Vec::from_iter(axes.iter().map(|(size, _)| *size));
         let kernel = Kernel::map(&sizes, target, operand.along(&origin, &axes));
         let tile = Tile { form: Form::Vertical, span: tile.lanes, block: tile.width, ..tile };
-        Tiled { kernel, tile }
+        Tiled { kernel, tile, prefetches: false }
     };
     let rest = sizes[last] % depth;
     let parts = [(0, sizes[last] / depth, *depth), (sizes[last] - rest, 1, rest)];

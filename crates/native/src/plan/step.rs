@@ -1,11 +1,12 @@
 //! The unit of work that threads share: one kernel, or a band of them.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::ops::Range;
 
 use tensorkiln_ir::tensor::DType;
 
-use super::bands::{Band, View, gcd};
+use super::bands::{Band, View};
 use super::nest::{Argument, Nest};
 use super::tiles::Tiled;
 use crate::Machine;
@@ -66,9 +67,25 @@ impl Rows {
         self.needed.len().saturating_sub(self.step).div_ceil(self.step)
     }
 
-    /// Each call starts at a multiple of this.
-    pub(super) fn granule(&self) -> usize {
-        gcd(gcd(self.step, self.needed.start.unsigned_abs()), self.needed.end.unsigned_abs())
+    /// How many of its `size` rows a call may get, whichever of so many `rounds` a thread starts with.
+    fn counts(&self, size: usize, rounds: usize, is_shared: bool) -> Vec<usize> {
+        let step = self.step as isize;
+        let count = |first: isize, round: isize| {
+            let start =
+                (self.fresh().start + round * step).max(self.needed.start + first * step).max(0);
+            (start..(self.needed.end + round * step).min(size as isize)).len()
+        };
+        let warm_up = self.warm_up() as isize;
+        let whole = (-warm_up..rounds as isize).map(|round| count(0, round));
+        let firsts = 1..if is_shared { rounds as isize } else { 1 };
+        let starting = firsts
+            .flat_map(|first| (first - warm_up..=first).map(move |round| count(first, round)));
+        let mut counts = Vec::from_iter(
+            whole.chain(starting).filter(|&count| count > 0).chain([self.step.min(size)]),
+        );
+        counts.sort_unstable_by_key(|&count| Reverse(count));
+        counts.dedup();
+        counts
     }
 }
 
@@ -103,31 +120,31 @@ impl Step {
     pub(super) fn of_band(
         kernels: &[Tiled],
         outer: Vec<usize>,
-        Band { rounds, rows, mut windows }: Band,
+        Band { rounds, rows, windows, scratch: length }: Band,
         buffers: &mut Vec<Buffer>,
         machine: &Machine,
     ) -> Vec<Self> {
         let mut steps = Vec::new();
         let mut stages = Vec::new();
-        let mut work = 0_usize;
+        let work =
+            kernels.iter().fold(0_usize, |work, tiled| work.saturating_add(tiled.kernel.work()));
+        let is_shared = !machine.is_microcontroller() && work >= MIN_SHARED_WORK;
         for (tiled, rows) in kernels.iter().zip(rows) {
             let Some((rows, view)) = rows.zip(View::new(tiled, &outer, buffers)) else {
                 steps.push(Self::of_kernel(tiled, buffers, machine));
                 continue;
             };
-            let cut = Tiled { kernel: tiled.kernel.along(&view.axes, view.kept), tile: tiled.tile };
-            let (nest, arguments) =
-                Nest::in_band(&cut, outer.len(), rows.granule(), buffers, machine);
+            let cut = Tiled { kernel: tiled.kernel.along(&view.axes, view.kept), ..*tiled };
+            let (nest, arguments) = Nest::in_band(
+                &cut,
+                outer.len(),
+                rows.counts(view.size, rounds, is_shared),
+                buffers,
+                machine,
+            );
             stages.push(Stage { nest, arguments, rows });
-            work = work.saturating_add(tiled.kernel.work());
-        }
-        let mut length = 0;
-        for window in &mut windows {
-            window.offset = length;
-            length += window.bytes.len().next_multiple_of(machine.alignment());
         }
         buffers.push(Buffer { dtype: DType::U8, length, storage: Storage::Workspace });
-        let is_shared = !machine.is_microcontroller() && work >= MIN_SHARED_WORK;
         let scratch = Some(buffers.len() - 1);
         steps.push(Self { outer, rounds, stages, windows, scratch, is_shared, alone: None });
         steps

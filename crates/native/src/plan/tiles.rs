@@ -46,6 +46,8 @@ pub(crate) struct Tile {
 pub(crate) struct Tiled {
     pub(crate) kernel: Kernel,
     pub(crate) tile: Tile,
+    /// Whether its packed weights come from beyond the cache.
+    pub(crate) prefetches: bool,
 }
 
 impl Form {
@@ -116,7 +118,7 @@ impl Tiled {
         let span = isa.span(kernel.target.dtype);
         let columns = kernel.sizes[kernel.column()];
         let tile = Tile { form, lanes, span, width: span.max(2 * lanes), block: columns };
-        let mut tiled = Self { kernel, tile };
+        let mut tiled = Self { kernel, tile, prefetches: false };
         if tiled.kernel.reduction.is_some() && form != Form::Horizontal {
             tiled.tile.width = tiled.best_vectors(machine) * lanes;
         }
@@ -138,20 +140,22 @@ impl Tiled {
         let column = self.kernel.column();
         let row = self.kernel.row_axis(0..column);
         let needed = self.kernel.sizes[column].div_ceil(self.tile.lanes);
+        let count = row.map_or(1, |row| self.kernel.sizes[row]);
         let [_, most] = self.largest(machine);
         let cycles = |&vectors: &usize| {
-            let (cycles, _) = self.best_for(row, vectors, 0, machine);
-            (cycles, needed.next_multiple_of(vectors))
+            let (cycles, _) = self.best_for(row, [count, vectors], machine);
+            // Padding takes room in the object and in the caches.
+            cycles + cycles * (needed.next_multiple_of(vectors) - needed) / (4 * needed)
         };
         (1..=most.min(needed)).min_by_key(cycles).unwrap_or(1)
     }
 
-    /// The rows of a tile along the axis `row`. They divide `granule`, unless that is 0.
-    pub(super) fn rows(&self, row: usize, granule: usize, machine: &Machine) -> usize {
+    /// The rows of a tile along the axis `row`, of which a call has `count`.
+    pub(super) fn rows(&self, row: usize, count: usize, machine: &Machine) -> usize {
         if self.kernel.reduction.is_none() || self.tile.form == Form::Horizontal {
             return 1;
         }
-        self.best_for(Some(row), self.tile.width.div_ceil(self.tile.lanes), granule, machine).1
+        self.best_for(Some(row), [count, self.tile.width.div_ceil(self.tile.lanes)], machine).1
     }
 
     /// The most rows and vectors that a tile may have.
@@ -164,20 +168,16 @@ impl Tiled {
         }
     }
 
-    /// The fewest cycles that tiles of so many `vectors` take, and their rows.
+    /// The fewest cycles that tiles of so many `vectors` take for `count` rows, and their rows.
     fn best_for(
         &self,
         row: Option<usize>,
-        vectors: usize,
-        granule: usize,
+        [count, vectors]: [usize; 2],
         machine: &Machine,
     ) -> (usize, usize) {
         let isa = microkernels::of(machine);
         let column = self.kernel.column();
-        let extents = [
-            row.map_or(1, |row| self.kernel.sizes[row]),
-            self.kernel.sizes[column].div_ceil(self.tile.lanes),
-        ];
+        let extents = [count, self.kernel.sizes[column].div_ceil(self.tile.lanes)];
         let moves =
             |load: &Place| [row.is_some_and(|row| load.stride(row) != 0), load.stride(column) != 0];
         let loads = Vec::from_iter(self.kernel.term_loads().map(moves));
@@ -203,9 +203,7 @@ impl Tiled {
         } else {
             isa.registers(self.summed())
         };
-        let fits = |&rows: &usize| {
-            rows == 1 || (rows + 1) * vectors < registers && granule.is_multiple_of(rows)
-        };
+        let fits = |&rows: &usize| rows == 1 || (rows + 1) * vectors < registers;
         let most = self.largest(machine)[0].min(extents[0]).max(1);
         (1..=most).filter(fits).map(|rows| (total(rows), rows)).min().unwrap_or((0, 1))
     }

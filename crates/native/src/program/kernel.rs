@@ -1,8 +1,10 @@
 //! The one form of all work: a formula, perhaps of a reduction, at each position of a loop nest.
 
+use std::cmp::Reverse;
+
 use tensorkiln_ir::tensor::Binary;
 
-use super::layout::{Direction, Layout};
+use super::layout::{Direction, Layout, picked_axes};
 use super::{Access, Accesses, BufferId, Expr, Node, Place, Rebuilder};
 
 /// Stores `value` in `target` at each position along the first `kept` axes. The others are reduced.
@@ -107,9 +109,20 @@ impl Kernel {
     /// The reduction `first` with this kernel, which reads its result, as its last step. They then need
     /// no buffer between them.
     pub(crate) fn after(&self, first: &Self) -> Option<Self> {
+        // A transposition in between only changes the target's strides, if it leaves the last axis.
+        let result = self.loads().find(|place| place.buffer == first.target.buffer)?;
+        let mut order = Vec::from_iter((0..self.kept).filter(|&axis| self.sizes[axis] > 1));
+        let last = order.last().copied();
+        order.sort_by_key(|&axis| Reverse(result.stride(axis)));
+        let fits = self.reduction.is_none() && order.last().copied() == last;
+        fits.then(|| self.along(&picked_axes(&self.sizes, order.iter().copied()), order.len()))?
+            .in_order_after(first)
+    }
+
+    /// Like [`after`](Self::after), for a kernel that reads the result in the order in which it is computed.
+    fn in_order_after(&self, first: &Self) -> Option<Self> {
         let shape = &first.sizes[..first.kept];
-        let fits = self.reduction.is_none()
-            && self.target.jumps.is_empty()
+        let fits = self.target.jumps.is_empty()
             && self.sizes.iter().product::<usize>() == shape.iter().product();
         let dense = Layout::dense(&self.sizes);
         let mut replace = |place: Place| {
