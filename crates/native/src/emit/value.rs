@@ -148,6 +148,12 @@ impl<'c> Value<'c> {
         b.pure(cast(self.raw, b.ty(dtype, self.lanes), b.location), dtype, self.lanes)
     }
 
+    /// These floats as signed integers, which must hold them.
+    pub(super) fn truncated(self, dtype: DType) -> Self {
+        let b = self.builder;
+        b.pure(arith::fptosi(self.raw, b.ty(dtype, self.lanes), b.location), dtype, self.lanes)
+    }
+
     /// The same bits as elements of `dtype`, of which there may be more or fewer.
     pub(super) fn bits_as(self, dtype: DType) -> Self {
         let b = self.builder;

@@ -7,6 +7,7 @@ use tensorkiln_ir::tensor::{
     Binary, DType, Error, Identity, Recipe, Result, Shape, Tensor, Term, TermId,
 };
 
+use super::tables::Tabulated;
 use super::{Kind, Node, NodeId, formulas, ranges};
 use crate::Machine;
 
@@ -18,6 +19,7 @@ const MAX_GROWN_BYTES: usize = 256;
 pub(super) struct Builder<'a> {
     pub(super) machine: &'a Machine,
     pub(super) nodes: Vec<Node>,
+    pub(super) tables: FxHashMap<NodeId, Tabulated>,
     /// The blocks that are being built, from the outermost on.
     scopes: Vec<Scope>,
     /// The terms of the present op that have a node. Holding on to them keeps their ids unique.
@@ -40,7 +42,8 @@ fn is_computed(dtype: DType) -> bool {
 
 impl<'a> Builder<'a> {
     pub(super) fn new(machine: &'a Machine) -> Self {
-        Self { machine, nodes: Vec::new(), scopes: Vec::new(), traced: FxHashMap::default() }
+        let (nodes, tables, scopes, traced) = Default::default();
+        Self { machine, nodes, tables, scopes, traced }
     }
 
     pub(super) fn open_block(&mut self) {
@@ -189,11 +192,22 @@ impl<'a> Builder<'a> {
         if let Some(dtype) = dtypes.find(|&dtype| !is_computed(dtype) && !is_only_widened(dtype)) {
             return Err(Error::Unsupported(format!("the type {dtype}")));
         }
-        self.check(&primitive, &operands)?;
-        match self.replacement(&primitive, &operands, result)? {
-            Some(formula) => self.node(&formula),
-            None => self.plain_step(primitive, operands, result.dtype(), result.shape()),
-        }
+        let function = self.tabulate(&primitive, &operands, result);
+        let id =
+            match function.as_ref().map(|function| self.lookup(function)).transpose()?.flatten() {
+                Some(lookup) => lookup,
+                None => {
+                    self.check(&primitive, &operands)?;
+                    match self.replacement(&primitive, &operands, result)? {
+                        Some(formula) => self.node(&formula)?,
+                        None => {
+                            self.plain_step(primitive, operands, result.dtype(), result.shape())?
+                        }
+                    }
+                }
+            };
+        self.tables.extend(function.map(|function| (id, function)));
+        Ok(id)
     }
 
     fn folded(

@@ -7,6 +7,7 @@ mod formulas;
 mod narrow;
 mod ranges;
 mod softmax;
+mod tables;
 mod trace;
 mod variables;
 

@@ -69,7 +69,7 @@ struct Lowerer<'a> {
 pub(crate) fn program(graph: &Graph, machine: &Machine) -> Result<Program<Kernel>> {
     let mut l = Lowerer {
         graph,
-        may_grow_weights: !machine.is_microcontroller() && std::env::var("WG").is_err(),
+        may_grow_weights: !machine.is_microcontroller(),
         placements: fusion::placements(graph),
         arrays: FxHashMap::default(),
         buffers: Vec::new(),

@@ -108,8 +108,7 @@ impl Machine {
 
     /// Whether it gains by being told what to fetch.
     pub(crate) fn prefetches(&self) -> bool {
-        std::env::var("PF").is_err()
-            && matches!(self.architecture(), Architecture::X86 | Architecture::Aarch64)
+        matches!(self.architecture(), Architecture::X86 | Architecture::Aarch64)
     }
 
     /// Of each buffer in the workspace, the state and the weights.

@@ -205,8 +205,10 @@ impl Run<'_> {
         }
         let held = band.scratch as f64;
         let carried: f64 = band.windows.iter().map(|window| window.carried() as f64).sum();
-        let missed = misses(held + repeated, cache);
-        let round = calls + repeated * (0.05 + missed) + held * 3.0 * missed + carried * 0.3;
+        let passed: f64 = band.windows.iter().map(|window| window.advance as f64).sum();
+        // What is read again comes in order, so much of the wait for it is hidden.
+        let again = repeated * (0.05 + 0.5 * misses(held + repeated, cache));
+        let round = calls + again + 3.0 * passed * misses(held, 0.4 * cache) + 0.3 * carried;
         let saved = band.windows.iter().map(|window| {
             let bytes = self.buffers[window.buffer].bytes() as f64;
             3.0 * bytes * (0.05 + misses(bytes, 0.3 * cache))

@@ -71,6 +71,11 @@ pub(crate) trait Microkernels: Sync {
         false
     }
 
+    /// `f32` as integers. They saturate, and NaN gives 0.
+    fn truncate<'c>(&self, x: Value<'c>, dtype: DType) -> Value<'c> {
+        x.to(dtype)
+    }
+
     /// The dot product for an input whose values fit `input`. It may take those in another type.
     fn dot(&self, _input: DType) -> Option<Dot> {
         None
