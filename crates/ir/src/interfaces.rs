@@ -55,6 +55,14 @@ pub enum Access {
     Count,
 }
 
+/// The op updates its operands at these positions in place, as a fused recurrent layer does its state.
+#[derive(Clone, Copy, Debug)]
+pub struct Overwrites(pub &'static [usize]);
+
+/// The op's result starts as zeros, and on a device keeps what an op [`Overwrites`] it with until the next call.
+#[derive(Clone, Copy, Debug)]
+pub struct Lasting;
+
 /// The op calls the function that this attribute names, unless that has run already.
 #[derive(Clone, Copy, Debug)]
 pub struct CallOnce(pub &'static str);

@@ -4,6 +4,7 @@ use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 
+use crate::interfaces::Overwrites;
 use crate::rewrite::{Symbol, Symbols};
 use crate::tensor::{self, DType, Dim, Error, Result, Shape, Span, Tensor, Term, ensure};
 use crate::{Attr, BlockId, Ir, OpId, Traits, Type, Value};
@@ -23,17 +24,27 @@ pub trait InferTypes {
 
 /// The results of an op's definition. Make them from a [`Term`] or a `Vec` of them.
 #[derive(Clone, Debug)]
-pub struct Terms(Vec<Term>);
+pub struct Terms {
+    results: Vec<Term>,
+    overwritten: Vec<Term>,
+}
+
+impl Terms {
+    /// The same results, with the next values of the operands that the op [`Overwrites`].
+    pub fn overwriting(self, overwritten: Vec<Term>) -> Self {
+        Self { overwritten, ..self }
+    }
+}
 
 impl From<Term> for Terms {
     fn from(term: Term) -> Self {
-        Self(vec![term])
+        vec![term].into()
     }
 }
 
 impl From<Vec<Term>> for Terms {
     fn from(terms: Vec<Term>) -> Self {
-        Self(terms)
+        Self { results: terms, overwritten: Vec::new() }
     }
 }
 
@@ -257,9 +268,29 @@ impl Ir {
 
     /// Runs or traces `op` as a runtime's kernel computes it, or gives `None` to leave it to the op's
     /// definition. An operand is `None` if it is left out or is no tensor. Quantized values come and
-    /// go as their stored integers.
+    /// go as their stored integers. After the results come the next values of what it [`Overwrites`].
     pub fn run_kernel(&self, op: OpId, operands: &[Option<Term>]) -> Option<Result<Vec<Term>>> {
         self.def(op).dialect()?.kernels?(self, op, operands)
+    }
+
+    /// Like [`evaluate_fully`](Self::evaluate_fully), for an op that [`Overwrites`] operands. Their next values
+    /// come after the results.
+    pub fn evaluate_overwriting(
+        &self,
+        op: OpId,
+        mut operand: impl FnMut(Value) -> Result<Term>,
+    ) -> Result<Vec<Term>> {
+        let numbers = |value| self.ty(value).dequantize(operand(value)?);
+        let Terms { results, overwritten } = self.define(op, None, numbers)?;
+        let values = self.results(op).iter().copied().chain(self.overwritten_by(op));
+        let terms = values.zip(results.into_iter().chain(overwritten));
+        terms.map(|(value, term)| self.ty(value).quantize(term)).collect()
+    }
+
+    /// The operands that `op` [`Overwrites`].
+    pub fn overwritten_by(&self, op: OpId) -> Vec<Value> {
+        let positions = self.def(op).get().map_or(&[][..], |Overwrites(positions)| positions);
+        positions.iter().filter_map(|&at| self.operands(op).get(at).copied()).collect()
     }
 
     pub(crate) fn evaluate_with(
@@ -275,7 +306,7 @@ impl Ir {
             return Ok(vec![tensor.clone().into()]);
         }
         let numbers = |value| self.ty(value).dequantize(operand(value)?);
-        let terms = self.define(op, symbols, numbers)?;
+        let terms = self.define(op, symbols, numbers)?.results;
         // An op that is still being built has no results yet.
         if self.results(op).is_empty() {
             return Ok(terms);
@@ -291,7 +322,7 @@ impl Ir {
         op: OpId,
         operand: impl FnMut(Value) -> Result<Term>,
     ) -> Result<Vec<Term>> {
-        self.define(op, None, operand)
+        Ok(self.define(op, None, operand)?.results)
     }
 
     fn define(
@@ -299,7 +330,7 @@ impl Ir {
         op: OpId,
         symbols: Option<&Symbols>,
         mut operand: impl FnMut(Value) -> Result<Term>,
-    ) -> Result<Vec<Term>> {
+    ) -> Result<Terms> {
         let undefined = || Error::Unsupported(format!("computing '{}'", self.name(op)));
         let semantics = self.interface::<dyn Semantics>(op).ok_or_else(undefined)?;
         let present = self.needed_by(op).filter(|&value| !self.ty(value).is_none());
@@ -310,8 +341,8 @@ impl Ir {
             declared: self.types(self.results(op)),
             symbols,
         };
-        let Terms(terms) = semantics.define(&math)?;
-        let defined = terms.len();
+        let terms = semantics.define(&math)?;
+        let defined = terms.results.len();
         let declared = math.result_count();
         ensure!(declared == 0 || defined == declared, "{declared} results, not {defined}");
         Ok(terms)

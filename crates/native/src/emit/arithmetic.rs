@@ -28,8 +28,8 @@ pub(super) fn apply<'c>(
         (Operation::Binary(function), &[x, y]) => binary(function, x, y)?,
         (Operation::Compare(relation), &[x, y]) => x.compare(relation, y),
         (Operation::Select, &[condition, x, y]) => condition.select(x, y),
-        (Operation::Convert, &[x]) if x.dtype == DType::F32 && dtype.is_integer() => {
-            isa.truncate(x, dtype)
+        (Operation::Convert, &[x]) if x.dtype.is_float() && dtype.is_integer() => {
+            isa.truncate(widened(isa, x), dtype)
         }
         (Operation::Convert, &[x]) => widened(isa, x).to(dtype),
         (Operation::Bitcast, &[x]) if x.dtype == DType::Bool || dtype == DType::Bool => x.to(dtype),

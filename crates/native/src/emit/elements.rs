@@ -85,22 +85,24 @@ impl<'c> Elements<'c> {
             Node::Apply(operation, parts) => {
                 let operands = Vec::from_iter(parts.iter().map(|part| self.part(part, at, done)));
                 let applied = arithmetic::apply(self.isa, *operation, parts, &operands, expr.dtype);
-                self.or_missing(applied, *operation, operands[0].to(expr.dtype))
+                self.or_missing(applied, *operation, expr.dtype, at.lanes)
             }
         };
         done.insert(Rc::as_ptr(&expr.node), value);
         value
     }
 
+    /// `value`, or else some value of `dtype` in its place.
     pub(super) fn or_missing(
         &self,
         value: Option<Value<'c>>,
         operation: Operation,
-        like: Value<'c>,
+        dtype: DType,
+        lanes: usize,
     ) -> Value<'c> {
         value.unwrap_or_else(|| {
-            self.missing.set(Some((operation, like.dtype)));
-            like
+            self.missing.set(Some((operation, dtype)));
+            self.builder.integer(dtype, 0).splat(lanes)
         })
     }
 

@@ -76,11 +76,7 @@ impl<'c> Loops<'_, 'c> {
         let b = self.elements.builder;
         let dtype = self.nest.kernel.terms().map_or(DType::I32, |terms| terms.dtype);
         let identity = function.identity(dtype).ok().map(|identity| b.literal(&identity, lanes));
-        self.elements.or_missing(
-            identity,
-            Operation::Binary(function),
-            b.integer(dtype, 0).splat(lanes),
-        )
+        self.elements.or_missing(identity, Operation::Binary(function), dtype, lanes)
     }
 
     fn sweep(
@@ -170,7 +166,12 @@ impl<'c> Loops<'_, 'c> {
     }
 
     fn combine(&self, function: Binary, x: Value<'c>, y: Value<'c>) -> Value<'c> {
-        self.elements.or_missing(arithmetic::binary(function, x, y), Operation::Binary(function), x)
+        self.elements.or_missing(
+            arithmetic::binary(function, x, y),
+            Operation::Binary(function),
+            x.dtype,
+            x.lanes,
+        )
     }
 
     /// Reduces with vectors along the last axis, and gives a scalar.

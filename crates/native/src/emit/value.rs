@@ -126,17 +126,15 @@ impl<'c> Value<'c> {
         self.builder.intrinsic(name, &[&[self], others].concat(), self.dtype, self.lanes)
     }
 
-    /// Floats are truncated towards zero and saturate, and integers wrap.
+    /// Integers wrap. Floats are truncated towards zero, and must then fit.
     pub(super) fn to(self, dtype: DType) -> Self {
         let b = self.builder;
         let from = self.dtype;
         let cast: Cast = match (from.is_float(), dtype.is_float()) {
             _ if b.ty(from, 1) == b.ty(dtype, 1) => return Self { dtype, ..self },
             _ if dtype == DType::Bool => return self.compare(Comparison::NotEqual, 0),
-            (true, false) => {
-                let name = if dtype.is_signed() { "llvm.fptosi.sat" } else { "llvm.fptoui.sat" };
-                return b.intrinsic(name, &[self], dtype, self.lanes);
-            }
+            (true, false) if dtype.is_signed() => arith::fptosi,
+            (true, false) => arith::fptoui,
             (true, true) if from.size() < dtype.size() => arith::extf,
             (true, true) => arith::truncf,
             (false, true) if from.is_signed() => arith::sitofp,
@@ -146,12 +144,6 @@ impl<'c> Value<'c> {
             (false, false) => arith::extui,
         };
         b.pure(cast(self.raw, b.ty(dtype, self.lanes), b.location), dtype, self.lanes)
-    }
-
-    /// These floats as signed integers, which must hold them.
-    pub(super) fn truncated(self, dtype: DType) -> Self {
-        let b = self.builder;
-        b.pure(arith::fptosi(self.raw, b.ty(dtype, self.lanes), b.location), dtype, self.lanes)
     }
 
     /// The same bits as elements of `dtype`, of which there may be more or fewer.

@@ -120,7 +120,7 @@ impl Tracer<'_> {
                 self.errors.extend(traced.err());
             }
         }
-        let yielded = ir.yielded(block).iter().filter_map(|value| self.values.get(value).copied());
+        let yielded = ir.yielded(block).iter().filter_map(|&value| self.node(value).ok());
         let results = yielded.chain(self.held(given)).collect();
         self.variables = outer;
         Ok(Block { arguments, nodes: self.builder.close_block(), results })
@@ -129,14 +129,15 @@ impl Tracer<'_> {
     /// An operand that is left out and a handle need no node.
     fn is_ready(&self, value: Value) -> bool {
         let opens = |op| self.ir.def(op).get() == Some(&Access::Open);
-        self.values.contains_key(&value)
+        self.node(value).is_ok()
             || self.ir.ty(value).is_none()
             || self.ir.defining_op(value).is_some_and(opens)
     }
 
     fn node(&self, value: Value) -> tensor::Result<NodeId> {
         let missing = || tensor::Error::Unsupported("a handle that is passed on".into());
-        self.values.get(&value).copied().ok_or_else(missing)
+        let held = || self.variables.get(&variables::lasting(self.ir, value)?);
+        self.values.get(&value).or_else(held).copied().ok_or_else(missing)
     }
 
     /// `None` if `op` is no loop or branch.
@@ -213,19 +214,35 @@ impl Tracer<'_> {
         if let Some(&access) = ir.def(op).get() {
             return self.access(op, access);
         }
-        let gives_nothing = matches!(ir.results(op), &[result] if ir.ty(result).is_none());
-        if gives_nothing || ir.def(op).get::<CallOnce>().is_some() {
+        let overwritten = ir.overwritten_by(op);
+        let is_implicit =
+            |&result: &Value| ir.ty(result).is_none() || variables::lasting(ir, result).is_some();
+        if ir.results(op).first().is_some_and(is_implicit) || ir.def(op).get::<CallOnce>().is_some()
+        {
             return Ok(());
-        } else if !ir.has(op, Traits::PURE) && !ir.has(op, Traits::FORWARDS) {
+        } else if !ir.has(op, Traits::PURE)
+            && !ir.has(op, Traits::FORWARDS)
+            && overwritten.is_empty()
+        {
             return Err(tensor::Error::Unsupported("an op with side effects".into()));
         }
-        let known = |value| self.values.get(value).map(|&id| self.builder.known_term(id));
-        let operands = Vec::from_iter(ir.operands(op).iter().map(known));
-        let defined = || ir.evaluate_fully(op, |value| Ok(self.builder.term(self.node(value)?)));
-        let terms = ir.run_kernel(op, &operands).unwrap_or_else(defined)?;
-        let used = ir.results(op).iter().zip(terms).filter(|(result, _)| !ir.is_unused(**result));
-        let (results, terms): (Vec<Value>, Vec<_>) = used.unzip();
-        self.values.extend(results.into_iter().zip(self.builder.nodes_of(&terms)?));
+        let known = |&value: &Value| self.node(value).ok().map(|id| self.builder.known_term(id));
+        let operand = |value| Ok(self.builder.term(self.node(value)?));
+        let terms = match ir.run_kernel(op, &Vec::from_iter(ir.operands(op).iter().map(known))) {
+            Some(terms) => terms?,
+            None if overwritten.is_empty() => ir.evaluate_fully(op, operand)?,
+            None => ir.evaluate_overwriting(op, operand)?,
+        };
+        let given = ir.results(op).iter().chain(&overwritten).zip(terms);
+        let (values, terms): (Vec<Value>, Vec<_>) =
+            given.filter(|(value, _)| !ir.is_unused(**value)).unzip();
+        for (value, node) in values.into_iter().zip(self.builder.nodes_of(&terms)?) {
+            match variables::lasting(ir, value) {
+                Some(name) => _ = self.variables.insert(name, node),
+                None if overwritten.contains(&value) => {}
+                None => _ = self.values.insert(value, node),
+            }
+        }
         Ok(())
     }
 }

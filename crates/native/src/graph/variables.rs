@@ -2,9 +2,9 @@
 //! that it writes.
 
 use indexmap::IndexSet;
-use tensorkiln_ir::interfaces::{Access, CallOnce};
+use tensorkiln_ir::interfaces::{Access, CallOnce, Lasting};
 use tensorkiln_ir::tensor::{Error, Result, Tensor};
-use tensorkiln_ir::{Diagnostic, Interpreter, Ir, OpId};
+use tensorkiln_ir::{Diagnostic, Interpreter, Ir, OpId, Value};
 
 use super::trace::{Tracer, uncompilable};
 
@@ -18,10 +18,18 @@ fn variable(ir: &Ir, op: OpId) -> Option<String> {
     ir.resource_name(ir.defining_op(*ir.operands(op).first().filter(|_| is_variable)?)?)
 }
 
+/// The variable that `value` stands for, if it is a lasting tensor.
+pub(super) fn lasting(ir: &Ir, value: Value) -> Option<String> {
+    ir.def(ir.defining_op(value)?).get::<Lasting>().map(|_| format!("{value:?}"))
+}
+
 /// The variables that are written inside `owner`.
 pub(super) fn written_in(ir: &Ir, owner: OpId) -> IndexSet<String> {
-    let writes = ir.walk(owner).into_iter().filter(|&op| ir.def(op).get() == Some(&Access::Write));
-    writes.filter_map(|op| variable(ir, op)).collect()
+    let written = |op: OpId| {
+        let assigned = variable(ir, op).filter(|_| ir.def(op).get() == Some(&Access::Write));
+        ir.overwritten_by(op).into_iter().filter_map(|value| lasting(ir, value)).chain(assigned)
+    };
+    ir.walk(owner).into_iter().flat_map(written).collect()
 }
 
 /// Each variable of `function`, with what the initializers leave in it. One that they do not set starts as zeros.
@@ -33,7 +41,8 @@ pub(super) fn initial_values(ir: &Ir, function: OpId) -> Result<Vec<(String, Ten
     }
     let mut seen = IndexSet::new();
     let first_uses = ops.iter().filter_map(|&op| {
-        variable(ir, op).filter(|name| seen.insert(name.clone())).map(|name| (name, op))
+        let name = variable(ir, op).or_else(|| lasting(ir, *ir.results(op).first()?));
+        name.filter(|name| seen.insert(name.clone())).map(|name| (name, op))
     });
     let initial = |(name, op): (String, OpId)| {
         let zeros = || {

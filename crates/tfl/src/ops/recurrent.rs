@@ -1,5 +1,6 @@
 //! The fused LSTM.
 
+use tensorkiln_ir::interfaces::Overwrites;
 use tensorkiln_ir::tensor::{Contraction, Unary};
 use tensorkiln_ir::{Ir, OpId};
 
@@ -17,6 +18,7 @@ pub(super) const OPS: OpList = ops![UnidirectionalSequenceLstm];
 /// the output state and the cell state follow, and perhaps four scales of a layer norm.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.unidirectional_sequence_lstm", implements(Semantics))]
+#[op(with = Overwrites(&[1 + STATES, 2 + STATES]))]
 #[op(with = Builtin::new(Opcode::UnidirectionalSequenceLstm)
     .options(OptionsTable::UnidirectionalSequenceLstm, &[
     Activation::SLOT,
@@ -154,6 +156,6 @@ impl Semantics for UnidirectionalSequenceLstm {
             state = self.step(m, &x, state)?;
             outputs.push(state[0].clone());
         }
-        Ok(Term::stack(&outputs, axis)?.into())
+        Ok(Terms::from(Term::stack(&outputs, axis)?).overwriting(state.into()))
     }
 }

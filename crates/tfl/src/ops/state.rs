@@ -1,7 +1,7 @@
 //! Variables, tables, and other ops whose results depend on more than their operands.
 
 use tensorkiln_ir::Type;
-use tensorkiln_ir::interfaces::{Access, CallOnce as CallsOnce};
+use tensorkiln_ir::interfaces::{Access, CallOnce as CallsOnce, Lasting};
 
 use super::prelude::*;
 use crate::{FunctionName, KernelOptions};
@@ -120,7 +120,7 @@ pub struct CallOnce {
 /// A tensor that a recurrent op overwrites, and that lasts until the caller resets it to zeros. Files
 /// store it as a tensor and not as an op. The interpreter starts from zeros in every call.
 #[derive(Clone, Debug, Op)]
-#[op(name = "tfl.state", removable, implements(Semantics))]
+#[op(name = "tfl.state", removable, implements(Semantics), with = Lasting)]
 pub struct State {}
 
 impl Semantics for State {

@@ -35,7 +35,7 @@ const OUTPUT_GATE: usize = 3;
 /// The integer bits of a gate before its activation.
 const GATE_BITS: i32 = 3;
 
-pub(super) fn run(call: &Call<'_>) -> Option<Result<Term>> {
+pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Term>>> {
     let op = call.ir.get::<UnidirectionalSequenceLstm>(call.op)?;
     let x = call.quantized(0).filter(|x| x.encoding.dtype == I8)?;
     let output = call.quantized(OUTPUT_STATE).filter(|state| state.encoding.dtype == I8)?;
@@ -126,8 +126,9 @@ fn tanh(x: &Formula, integer_bits: i32) -> Formula {
 }
 
 impl Lstm<'_> {
-    /// The steps are unrolled.
-    fn run(&self, x: &Quantized, mut output: Quantized) -> Result<Term> {
+    /// The outputs, and the states after the last step. The steps are unrolled.
+    fn run(&self, x: &Quantized, mut output: Quantized) -> Result<Vec<Term>> {
+        let shapes = [&output, &self.cell].map(|state| state.stored.shape().clone());
         let sequence = x.stored.with_rank(3)?;
         let axis = i64::from(!self.op.time_major);
         let rows = [sequence.dim(1 - axis)?, Dim::UNKNOWN];
@@ -141,7 +142,10 @@ impl Lstm<'_> {
             output.stored = self.project(&hidden, output.encoding)?.computed();
             outputs.push(output.stored.clone());
         }
-        Term::stack(&outputs, axis)
+        let cell = cell.then(|steps| steps.offset(self.cell.encoding.zero.into())?.convert(I16));
+        let states =
+            [output.stored.reshape(shapes[0].dims()?)?, cell.0?.reshape(shapes[1].dims()?)?];
+        Ok([vec![Term::stack(&outputs, axis)?.computed()], states.into()].concat())
     }
 
     /// Updates the cell, and gives the output before its projection, with 30 bits after the point.

@@ -37,7 +37,7 @@ use encoding::{Encoding, Quantized};
 /// A family of kernels. It gives `None` for an op that is not its own. No operand is empty.
 type Family = fn(&Call<'_>) -> Option<Result<Term>>;
 
-const FAMILIES: [Family; 8] = [
+const FAMILIES: [Family; 7] = [
     products::run,
     binary::run,
     quantize::run,
@@ -45,7 +45,6 @@ const FAMILIES: [Family; 8] = [
     normalization::run,
     reduction::run,
     image::run,
-    lstm::run,
 ];
 
 /// The results of `op`, if an integer kernel computes them.
@@ -60,7 +59,7 @@ pub(crate) fn run(ir: &Ir, op: OpId, operands: &[Option<Term>]) -> Option<Result
     }
     match FAMILIES.iter().find_map(|family| family(&call)) {
         Some(result) => Some(result.map(|term| vec![term.computed()])),
-        None => moving::run(&call),
+        None => lstm::run(&call).or_else(|| moving::run(&call)),
     }
 }
 

@@ -71,9 +71,9 @@ pub(crate) trait Microkernels: Sync {
         false
     }
 
-    /// `f32` as integers. They saturate, and NaN gives 0.
+    /// Floats as integers. They saturate, and NaN gives 0.
     fn truncate<'c>(&self, x: Value<'c>, dtype: DType) -> Value<'c> {
-        x.to(dtype)
+        portable::truncate(x, dtype)
     }
 
     /// The dot product for an input whose values fit `input`. It may take those in another type.

@@ -44,6 +44,15 @@ impl Microkernels for Neon {
         self.is_64_bit
     }
 
+    fn truncate<'c>(&self, x: Value<'c>, dtype: DType) -> Value<'c> {
+        let name = if dtype.is_signed() { "llvm.fptosi.sat" } else { "llvm.fptoui.sat" };
+        if self.is_64_bit {
+            x.builder.intrinsic(name, &[x], dtype, x.lanes)
+        } else {
+            portable::truncate(x, dtype)
+        }
+    }
+
     fn dot(&self, input: DType) -> Option<Dot> {
         let depth = if self.has_dot_products { 4 } else { 2 };
         let registers = self.registers(I32) - 2;

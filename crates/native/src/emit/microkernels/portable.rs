@@ -35,6 +35,22 @@ pub(super) fn instructions(sums: usize, loads: usize) -> usize {
     sums + loads + 3
 }
 
+/// LLVM's own saturating conversion goes a lane at a time on x86-64, and fails on Helium without floats.
+pub(super) fn truncate(x: Value<'_>, dtype: DType) -> Value<'_> {
+    let (least, greatest) = dtype.integer_range().unwrap_or_default();
+    // The float just below the next power of two.
+    let high = match x.dtype {
+        DType::F32 => ((greatest + 1) as f32).next_down().into(),
+        _ => ((greatest + 1) as f64).next_down(),
+    };
+    let limited = x.equals(x).select(x, 0.0).max(least as f64).min(high);
+    let integers = if dtype.bits() < 32 { limited.to(I32).to(dtype) } else { limited.to(dtype) };
+    match high as i128 == greatest {
+        true => integers,
+        false => x.constant(high).is_below(x).select(integers.constant(greatest as i64), integers),
+    }
+}
+
 pub(super) fn add_product<'c>(sum: Value<'c>, x: Value<'c>, y: Value<'c>) -> Value<'c> {
     sum + x.to(I32) * y.to(I32)
 }

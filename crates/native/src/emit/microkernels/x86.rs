@@ -116,20 +116,6 @@ impl Microkernels for X86 {
         self.bytes > 16
     }
 
-    /// LLVM would convert a lane at a time.
-    fn truncate<'c>(&self, x: Value<'c>, dtype: DType) -> Value<'c> {
-        let fits = |&(_, greatest): &(i128, i128)| greatest <= i32::MAX.into();
-        let Some((least, greatest)) = dtype.integer_range().filter(fits) else {
-            return x.to(dtype);
-        };
-        let exact = f64::from((greatest as f32).min(2_f32.powi(31).next_down()));
-        let limited = x.equals(x).select(x, 0.0).max(least as f64).min(exact).truncated(I32);
-        match dtype {
-            I32 => x.constant(exact).is_below(x).select(limited.constant(greatest as i64), limited),
-            _ => limited.to(dtype),
-        }
-    }
-
     fn dot(&self, input: DType) -> Option<Dot> {
         let (input, depth) = match input {
             I8 | U8 if self.has_vnni => (U8, 4),
