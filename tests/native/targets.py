@@ -1,5 +1,6 @@
 """Compiles a model for a processor, and runs it there: on this one, in QEMU or in Node.js."""
 
+import ctypes
 import json
 import re
 import subprocess
@@ -69,6 +70,42 @@ def shell(folder, *command):
     return subprocess.run(words, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300)
 
 
+def ports(header, side):
+    """An array like each of the header's `inputs` or `outputs`."""
+    lines = re.findall(rf"{side}\[\d+\]: ([\w ]+?)((?:\[\d+\])*) \"", header)
+    return [
+        np.empty([*map(int, re.findall(r"\d+", sizes))], C_TYPES.get(c, c.removesuffix("_t"))) for c, sizes in lines
+    ]
+
+
+def aligned(size):
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :]
+
+
+class Library:
+    """A model as a shared library in this process."""
+
+    def __init__(self, folder, model, *flags):
+        tensorkiln("compile", model, "-o", folder / "model.so", *flags)
+        self.functions = ctypes.CDLL(folder / "model.so")
+        self.outputs = ports((folder / "model.h").read_text(), "outputs")
+
+    def new_state(self):
+        state = aligned(self.functions.model_state_size())
+        self.functions.model_reset(ctypes.c_void_p(state.ctypes.data))
+        return state
+
+    def status(self, inputs, *state):
+        tables = [(ctypes.c_void_p * len(side))(*(x.ctypes.data for x in side)) for side in (inputs, self.outputs)]
+        blocks = [aligned(self.functions.model_workspace_size()), *state]
+        return self.functions.model_run(*tables, *(ctypes.c_void_p(block.ctypes.data) for block in blocks))
+
+    def run(self, inputs, *state):
+        assert self.status(inputs, *state) == 0
+        return [y.copy() for y in self.outputs]
+
+
 class Compiled:
     def __init__(self, name, folder, model, *flags):
         if name not in RUNNABLE:
@@ -79,12 +116,6 @@ class Compiled:
         self.summary = tensorkiln("compile", model, "-o", self.object, *self.target.flags.split(), *flags)
         self.header = (self.folder / "model.h").read_text()
         self.workspace = int(re.search(r"MODEL_WORKSPACE_SIZE (\d+)", self.header)[1])
-
-    def ports(self, side):
-        """An array like each of the header's `inputs` or `outputs`."""
-        lines = re.findall(rf"{side}\[\d+\]: ([\w ]+?)((?:\[\d+\])*) \"", self.header)
-        shapes = ([*map(int, re.findall(r"\d+", sizes))] for _, sizes in lines)
-        return [np.empty(shape, C_TYPES.get(c, c.removesuffix("_t"))) for (c, _), shape in zip(lines, shapes, strict=True)]
 
     def link(self, main):
         flags = "-O1 -Wall -Wextra -Werror -I. -lm -o program"
@@ -98,13 +129,13 @@ class Compiled:
         if done.returncode:
             raise StatusError(done.returncode, done.stderr)
         with (self.folder / "output.bin").open("rb") as file:
-            ports = self.ports("outputs")
-            outputs = [[np.frombuffer(file.read(y.nbytes), y.dtype).reshape(y.shape) for y in ports] for _ in calls]
+            like = ports(self.header, "outputs")
+            outputs = [[np.frombuffer(file.read(y.nbytes), y.dtype).reshape(y.shape) for y in like] for _ in calls]
         return outputs, done.stdout
 
     def run(self, *calls, threads=1, emulator=None):
         """The outputs of each call, which is a list of inputs."""
-        sizes = [[port.nbytes for port in self.ports(side)] for side in ("inputs", "outputs")]
+        sizes = [[port.nbytes for port in ports(self.header, side)] for side in ("inputs", "outputs")]
         if self.name == "wasm":
             assert shell(self.folder, self.target.compiler, "model.o -o model.wasm").returncode == 0
             counts = json.dumps([*sizes, len(calls)], separators=",:")

@@ -7,7 +7,7 @@ import pytest
 import tensorkiln as package
 from exported import Classifier, Encoder, Tagger, export
 from graphs import check_converted, on_onnx_runtime, parse, save
-from harness import Converted, assert_all_close, assert_close, run, tensorkiln
+from harness import Converted, RefusedError, assert_all_close, assert_close, run, tensorkiln
 from harness import values as v
 
 IMAGE = v(1, 3, 16, 16)
@@ -34,6 +34,20 @@ def network(tmp_path):
 def test_run_natively(tmp_path, case):
     path, _, inputs, expected = case
     assert_all_close(run(tmp_path, path, *inputs, flags=["--engine", "native"]).values(), expected)
+
+
+@pytest.mark.parametrize("engine", ["interpreter", "native"])
+@pytest.mark.parametrize(
+    "node", ["GatherND(x, at)", "GatherElements<axis = 1>(x, at)", "ScatterElements<axis = 1>(x, at, new)"]
+)
+def test_an_index_past_its_own_axis_is_an_error(tmp_path, node, engine):
+    model = parse(f"(float[3, 4] x, int64[1, 2] at) => (y) {{ y = {node} }}", new=v(1, 2))
+    path, flags = save(tmp_path, model), ["--engine", engine]
+    inputs = [v(3, 4), np.int64([[1, -1]])]
+    assert_all_close(run(tmp_path, path, *inputs, flags=flags).values(), on_onnx_runtime(path, *inputs))
+    for at in 4, -5:
+        with pytest.raises(RefusedError, match="out of range"):
+            run(tmp_path, path, inputs[0], np.int64([[1, at]]), flags=flags)
 
 
 def test_compile(tmp_path, case):

@@ -1,12 +1,12 @@
 """Each command and the main flags take a `.pt2` file, and several become the signatures of one file."""
 
-import ctypes
-
 import numpy as np
 import pytest
 import torch
-from harness import ROOT, Converted, assert_all_close, assert_close, run, tensorkiln, values
+from harness import ROOT, Converted, RefusedError, assert_all_close, assert_close, run, tensorkiln, values
+from native.targets import Library
 from programs import Function, arrays, caller, export, floats, trained
+from test_semantics import Stream
 from torch import nn
 
 
@@ -44,14 +44,37 @@ def test_run_natively(tmp_path, network):
     assert_close(run(tmp_path, path, image=IMAGE, flags=["--engine", "native"])["output_0"], expected)
 
 
+INDEXING = {
+    "subscript": lambda x, at: x[torch.ones_like(at), at],
+    "index_put": lambda x, at: x.index_put((torch.zeros_like(at), at), x[0, :1]),
+    "index_fill": lambda x, at: x.index_fill(1, at, 7.0),
+    "scatter": lambda x, at: x.scatter(1, at[None], x[1:2, :1]),
+    "gather": lambda x, at: x.gather(1, at[None]),
+}
+
+
+@pytest.mark.parametrize("name", INDEXING)
+@pytest.mark.parametrize("engine", ["interpreter", "native"])
+def test_an_index_past_its_own_axis_is_an_error(tmp_path, name, engine):
+    inputs, flags = [floats(3, 4), torch.tensor([2])], ["--engine", engine]
+    path = export(tmp_path, Function(INDEXING[name]), inputs)
+    assert_all_close(run(tmp_path, path, *arrays(inputs), flags=flags).values(), arrays(INDEXING[name](*inputs)))
+    for at in 4, -5:
+        with pytest.raises(RefusedError, match="out of range"):
+            run(tmp_path, path, inputs[0].numpy(), np.int64([at]), flags=flags)
+
+
+def test_a_compiled_module_keeps_its_buffers(tmp_path):
+    calls = [[floats(3, seed=seed)] for seed in range(7)]
+    library, module = Library(tmp_path, export(tmp_path, Stream(), calls[0])), Stream()
+    state = library.new_state()
+    for inputs in calls:
+        assert_all_close(library.run(arrays(inputs), state), arrays(module(*inputs)))
+
+
 def test_compile(tmp_path, network):
     path, expected = network
-    tensorkiln("compile", path, "-o", tmp_path / "net.so", "--name", "net")
-    library, found = ctypes.CDLL(tmp_path / "net.so"), np.zeros_like(expected)
-    workspace = torch.empty(library.net_workspace_size(), dtype=torch.uint8)
-    inputs, outputs = (ctypes.c_void_p * 1)(IMAGE.data_ptr()), (ctypes.c_void_p * 1)(found.ctypes.data)
-    assert library.net_run(inputs, outputs, ctypes.c_void_p(workspace.data_ptr())) == 0
-    assert_close(found, expected)
+    assert_all_close(Library(tmp_path, path).run(arrays([IMAGE])), [expected])
 
 
 @pytest.mark.parametrize("suffix", ["mlir", "mlirbc"])

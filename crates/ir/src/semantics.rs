@@ -122,6 +122,29 @@ impl<'a> Math<'a> {
         x.with_shape(&Shape::new(named))
     }
 
+    /// `indices`, which are an error unless they lie below `size` and are not negative. It is for those that no
+    /// primitive checks, such as the parts of a flat position. Only running and compiling check them: a lowering
+    /// would have to spend ops on that.
+    pub fn checked(&self, indices: &Term, size: Dim) -> Result<Term> {
+        if self.symbols.is_some() || indices.is_opaque() || !size.is_known() {
+            return Ok(indices.clone());
+        }
+        indices.add(&indices.integer(0).broadcast_to(&[size])?.gather(indices, 0, 0)?)
+    }
+
+    /// Like [`checked`](Self::checked), for vectors along the last axis that index the first of `sizes`.
+    pub fn checked_vectors(&self, indices: &Term, sizes: &[Dim]) -> Result<Term> {
+        let is_checked = self.symbols.is_none() && !indices.is_opaque();
+        let depth = indices.dim(-1).ok().and_then(Dim::get);
+        let Some(depth) = depth.filter(|depth| is_checked && (1..=sizes.len()).contains(depth))
+        else {
+            return Ok(indices.clone());
+        };
+        let parts = indices.unstack(-1, depth)?;
+        let parts = parts.iter().zip(sizes).map(|(part, &size)| self.checked(part, size));
+        Term::stack(&parts.collect::<Result<Vec<_>>>()?, -1)
+    }
+
     /// Applies `body`, a block on scalars, to each position of `arguments`, which broadcast. It
     /// gives the `wanted` values of that block, such as those that it yields.
     pub fn apply(&self, body: BlockId, arguments: &[Term], wanted: &[Value]) -> Result<Vec<Term>> {

@@ -92,7 +92,8 @@ impl Places {
                 axes.extend(first..first + rank);
                 shift += rank as i64 - 1;
             } else {
-                positions.push(index.wrapped(x.dims()?[first])?);
+                let size = x.dims()?[first];
+                positions.push(m.checked(&index.wrapped(size)?, size)?);
                 axes.push(first);
             }
         }

@@ -15,7 +15,7 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
             return Ok(x.clone().into());
         }
         let updates = if src.rank()? == 0 { src.expand(dims)? } else { corner(src, dims, None)? };
-        let rows = flat_positions(&whole, &index, axis)?;
+        let rows = flat_positions(m, &whole, &index, axis)?;
         combine(&x.flat()?, &rows, &updates.flat()?, reduce, include_self)?.reshape(x.dims()?)
     };
     /// `index_copy`, `index_fill`, `index_add` and `index_reduce`.
@@ -23,7 +23,8 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
         dim: i64, reduce: Option<Combination>, include_self: bool = true
     } = {
         let (whole, axis) = x.along(dim)?;
-        let rows = index.flat()?.wrapped(whole.dims()?[axis])?;
+        let size = whole.dims()?[axis];
+        let rows = m.checked(&index.flat()?.wrapped(size)?, size)?;
         let mut dims = whole.dims()?.to_vec();
         dims[axis] = rows.dim(0)?;
         let updates = source.times(alpha)?.expand(&dims)?.move_axis(axis, 0)?;
@@ -40,7 +41,8 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
             _ => index_put(x, &Places::of(m, x, indices, indices_at.as_deref())?, values, accumulate),
         };
     Put "put"(x: Num, index, source: Num) { accumulate: bool = false } = {
-        let rows = index.flat()?.wrapped(x.flat()?.dim(0)?)?;
+        let size = x.flat()?.dim(0)?;
+        let rows = m.checked(&index.flat()?.wrapped(size)?, size)?;
         combine(&x.flat()?, &rows, &source.flat()?, SUM.filter(|_| accumulate), true)?.reshape(x.dims()?)
     };
     /// `x` is the storage, in its own order.
@@ -54,7 +56,7 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
         let planes = Dim::product(&x.dims()?[..first]);
         let area = Dim::product(&sizes);
         let starts = Term::positions(DType::I64, planes, 0, 2)?.mul(&Term::of_size(DType::I64, area))?;
-        let rows = indices.merged(first..x.rank()?)?.merged(0..first)?.add(&starts)?.flat()?;
+        let rows = m.checked(indices, area)?.merged(first..x.rank()?)?.merged(0..first)?.add(&starts)?.flat()?;
         let table = x.literal(0.0).broadcast_to(&[planes * area])?;
         table.scatter(&rows, &x.flat()?, None)?.reshape(&[&x.dims()?[..first], &sizes].concat())
     };

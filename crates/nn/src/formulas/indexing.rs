@@ -22,13 +22,13 @@ pub fn corner(x: &Term, dims: &[Dim], whole: Option<usize>) -> Result<Term> {
 }
 
 /// Where among all elements of `x` each of `indices` along `axis` points, as a vector. The other axes run in step.
-pub fn flat_positions(x: &Term, indices: &Term, axis: usize) -> Result<Term> {
+pub fn flat_positions(m: &Math, x: &Term, indices: &Term, axis: usize) -> Result<Term> {
     let indices = indices.with_rank(x.rank()?)?.to_index()?;
     let dims = indices.dims()?;
     let mut rows = indices.integer(0);
     for (own, (&size, &length)) in x.dims()?.iter().zip(dims).enumerate() {
         let position = match own == axis {
-            true => indices.clone(),
+            true => m.checked(&indices, size)?,
             false => Term::positions(indices.dtype(), length, own, dims.len())?,
         };
         rows = rows.mul(&Term::of_size(indices.dtype(), size))?.add(&position)?;

@@ -23,20 +23,20 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
         if x.rank()? == indices.rank()? && x.dims()?.iter().zip(indices.dims()?).enumerate().all(is_whole) {
             gather(x, &indices, x.axis(axis)?)
         } else {
-            x.flat()?.gather(&flat_positions(x, &indices, x.axis(axis)?)?, 0, 0)?.reshape(indices.dims()?)
+            x.flat()?.gather(&flat_positions(m, x, &indices, x.axis(axis)?)?, 0, 0)?.reshape(indices.dims()?)
         }
     };
     #[op(with = Role::Exact)] GatherND(x, indices) { batch_dims: i64 = 0 } = {
         let batch = Dim::from_signed(batch_dims).known()?;
-        let (table, rows) = addressed(x, indices, batch)?;
+        let (table, rows) = addressed(m, x, indices, batch)?;
         table.gather(&rows, batch, batch)
     };
     ScatterElements(x: Wide, indices, updates: Wide) { axis: i64 = 0, reduction: Option<Combination> } = {
-        let rows = flat_positions(x, &indices.wrapped(x.dim(axis)?)?, x.axis(axis)?)?;
+        let rows = flat_positions(m, x, &indices.wrapped(x.dim(axis)?)?, x.axis(axis)?)?;
         scatter(&x.flat()?, &rows, updates, reduction)?.reshape(x.dims()?)
     };
     ScatterND(x: Wide, indices, updates: Wide) { reduction: Option<Combination> } = {
-        let (table, rows) = addressed(x, indices, 0)?;
+        let (table, rows) = addressed(m, x, indices, 0)?;
         scatter(&table, &rows.flat()?, updates, reduction)?.reshape(x.dims()?)
     };
     #[op(with = Role::Exact)] TensorScatter(cache, update, write_indices: Option<Plain>) {
@@ -79,7 +79,7 @@ fn scatter(
 }
 
 /// `x` with the axes from `first` on that `indices` address as one, and the position on it of each vector of those.
-fn addressed(x: &Term, indices: &Term, first: usize) -> Result<(Term, Term)> {
+fn addressed(m: &Math, x: &Term, indices: &Term, first: usize) -> Result<(Term, Term)> {
     let depth = indices.dim(-1)?.known()?;
     let fits = first.saturating_add(depth) <= x.rank()? && first < indices.rank()?;
     ensure!(
@@ -101,6 +101,7 @@ fn addressed(x: &Term, indices: &Term, first: usize) -> Result<(Term, Term)> {
     };
     let places =
         indices.is_below(0.0)?.select(&indices.add(&vector(&|axis| dims[axis])?)?, &indices)?;
+    let places = m.checked_vectors(&places, dims)?;
     let rows = match depth {
         1 => places.squeeze(&[-1])?,
         _ => places

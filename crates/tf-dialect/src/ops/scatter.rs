@@ -7,7 +7,7 @@ use super::prelude::*;
 /// What `bad_indices_policy` asks for.
 #[derive(PartialEq)]
 enum Policy {
-    /// The model promises that there are none.
+    /// An error on TensorFlow's CPU. A converted file checks only the flat position.
     Default,
     Error,
     Ignore,
@@ -53,10 +53,10 @@ impl Checked {
     }
 }
 
-fn gather(params: &Term, indices: &Term, policy: Option<&str>) -> Result<Term> {
+fn gather(m: &Math, params: &Term, indices: &Term, policy: Option<&str>) -> Result<Term> {
     let policy = Policy::named(policy)?;
     let Some(checked) = Checked::of(params, indices, &policy)? else {
-        return params.gather_nd(indices);
+        return params.gather_nd(&m.checked_vectors(indices, params.dims()?)?);
     };
     // Kernels check only the flat position, which an index that is past one axis may pass.
     if policy == Policy::Error {
@@ -69,13 +69,14 @@ fn gather(params: &Term, indices: &Term, policy: Option<&str>) -> Result<Term> {
 }
 
 fn scatter(
+    m: &Math,
     [tensor, indices, updates]: [&Term; 3],
     function: Option<Binary>,
     policy: Option<&str>,
 ) -> Result<Term> {
     let policy = Policy::named(policy)?;
     let indices = match Checked::of(tensor, indices, &policy)? {
-        None => indices.clone(),
+        None => m.checked_vectors(indices, tensor.dims()?)?,
         Some(checked) if policy == Policy::Error => checked.or(&checked.sizes)?,
         Some(checked) => {
             // These add up to the row -1, whose updates are skipped.
@@ -91,25 +92,25 @@ formulas! { OPS, "tf.", m;
     /// The slices whose leading positions the last axis of `indices` gives.
     #[op(with = of_attr!("Tparams"))]
     GatherNd(params, indices) { bad_indices_policy: Option<String> } =
-        gather(params, indices, bad_indices_policy.as_deref());
+        gather(m, params, indices, bad_indices_policy.as_deref());
     /// Sums `updates` into zeros, where [`GatherNd`] would read them.
     ScatterNd(indices, updates, shape) { bad_indices_policy: Option<String> } = {
         let zeros = updates.literal(0.0).broadcast_to(&shape.to_dims()?)?;
-        scatter([&zeros, indices, updates], Some(Binary::Add), bad_indices_policy.as_deref())
+        scatter(m, [&zeros, indices, updates], Some(Binary::Add), bad_indices_policy.as_deref())
     };
     /// Replaces the slices that [`GatherNd`] would read.
     TensorScatterUpdate(tensor, indices, updates) { bad_indices_policy: Option<String> } =
-        scatter([tensor, indices, updates], None, bad_indices_policy.as_deref());
+        scatter(m, [tensor, indices, updates], None, bad_indices_policy.as_deref());
     /// Adds to the slices that [`GatherNd`] would read.
     TensorScatterAdd(tensor, indices, updates) { bad_indices_policy: Option<String> } =
-        scatter([tensor, indices, updates], Some(Binary::Add), bad_indices_policy.as_deref());
+        scatter(m, [tensor, indices, updates], Some(Binary::Add), bad_indices_policy.as_deref());
     /// Subtracts from the slices that [`GatherNd`] would read.
     TensorScatterSub(tensor, indices, updates) { bad_indices_policy: Option<String> } =
-        scatter([tensor, indices, &updates.unary(Unary::Neg)?], Some(Binary::Add), bad_indices_policy.as_deref());
+        scatter(m, [tensor, indices, &updates.unary(Unary::Neg)?], Some(Binary::Add), bad_indices_policy.as_deref());
     /// Lowers the slices that [`GatherNd`] would read to `updates`.
     TensorScatterMin(tensor, indices, updates) { bad_indices_policy: Option<String> } =
-        scatter([tensor, indices, updates], Some(Binary::Min), bad_indices_policy.as_deref());
+        scatter(m, [tensor, indices, updates], Some(Binary::Min), bad_indices_policy.as_deref());
     /// Raises the slices that [`GatherNd`] would read to `updates`.
     TensorScatterMax(tensor, indices, updates) { bad_indices_policy: Option<String> } =
-        scatter([tensor, indices, updates], Some(Binary::Max), bad_indices_policy.as_deref());
+        scatter(m, [tensor, indices, updates], Some(Binary::Max), bad_indices_policy.as_deref());
 }
