@@ -62,6 +62,8 @@ impl Planner<'_> {
         block.results.iter().for_each(|&id| self.used(id, home, Some(usize::MAX), false));
         // The last of the elementwise nodes that each such node flows into.
         let mut ends = FxHashSet::default();
+        // The nodes whose kernel has a reduction, and so cannot take another.
+        let mut reducing = FxHashSet::default();
         for &id in block.nodes.iter().rev() {
             let node = &self.graph.nodes[id];
             if let Kind::Loop { blocks, .. } | Kind::Branch { blocks, .. } = &node.kind {
@@ -70,6 +72,23 @@ impl Planner<'_> {
             }
             if matches!(node.kind, Kind::Check(_)) {
                 self.placements[id] = Placement::Stored;
+            }
+            if let Placement::Fused(user) = self.placements[id] {
+                match node.primitive() {
+                    // Otherwise the sums that it narrows would be stored.
+                    Some(Primitive::Requantize(result))
+                        if result.dtype.bits() < 32 && reducing.contains(&user) =>
+                    {
+                        self.placements[id] = Placement::Stored;
+                    }
+                    Some(Primitive::Contraction(_) | Primitive::Convolution(_)) => {
+                        reducing.insert(user);
+                    }
+                    _ => reducing.extend(reducing.contains(&user).then_some(id)),
+                }
+            }
+            if let Some(Primitive::Reduce(_)) = node.primitive() {
+                reducing.insert(id);
             }
             let is_formula = operation(self.graph, id).is_some();
             let end = match self.placements[id] {

@@ -120,11 +120,14 @@ impl<Work> Statement<Work> {
 
     /// The work of `statements` at any depth, in their order.
     pub(crate) fn all_work(statements: &[Self]) -> Vec<&Work> {
-        let of_one = |statement| match statement {
-            &Self::Run(ref work) => vec![work],
-            _ => statement.lists().into_iter().flat_map(|list| Self::all_work(list)).collect(),
-        };
-        statements.iter().flat_map(of_one).collect()
+        let mut all = Vec::new();
+        for statement in statements {
+            if let Self::Run(work) = statement {
+                all.push(work);
+            }
+            all.extend(statement.lists().into_iter().flat_map(|list| Self::all_work(list)));
+        }
+        all
     }
 
     /// Replaces each longest run of work in `statements`, at any depth.
