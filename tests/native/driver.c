@@ -33,12 +33,17 @@ static char *allocate(size_t size) {
 static char *allocate_aligned(size_t size) { return allocate((size + 63) / 64 * 64); }
 
 #if THREADS > 1
+#ifdef POOL
+void POOL(void *context, size_t count, void (*task)(void *, size_t), void *argument);
+#else
+#define POOL run_backwards
 /* The tasks may run in any order, so these go backwards. */
 static void run_backwards(void *context, size_t count, void (*task)(void *, size_t), void *argument) {
   (void)context;
   while (count > 0) task(argument, --count);
 }
-static const tensorkiln_pool pool = {THREADS, run_backwards, NULL};
+#endif
+static const tensorkiln_pool pool = {THREADS, POOL, NULL};
 #define WORKSPACE_SIZE MODEL_PARALLEL_WORKSPACE_SIZE(THREADS)
 #define RUN(...) model_run_parallel(__VA_ARGS__, &pool)
 #else
