@@ -54,7 +54,7 @@ def write_inputs(model: Path, folder: Path) -> tuple[str, bytes]:
 
 def instructions(board: Board, folder: Path) -> int:
     """Links and runs `model.o`. With `-icount shift=0`, an instruction takes a nanosecond of the board's clock."""
-    flags = [f"-mcpu={board.cpu}", "-mfloat-abi=hard", "-O2", "-nostartfiles", "--specs=rdimon.specs", "-I."]
+    flags = f"-mcpu={board.cpu} -mfloat-abi=hard -O2 -nostartfiles --specs=rdimon.specs -Wl,-z,noexecstack -I.".split()
     sources = [FIRMWARE / "board.ld", *FIRMWARE.glob("*.c")]
     shell(folder, "arm-none-eabi-gcc", *flags, "-T", *sources, "model.o", "-lm", "-o", "firmware.elf")
     emulator = f"qemu-system-arm -M {board.machine} -nographic -semihosting -icount shift=0 -kernel firmware.elf"

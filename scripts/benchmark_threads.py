@@ -23,8 +23,9 @@ class Pool(ctypes.Structure):
 
 
 def build(folder: Path) -> ctypes.CDLL:
-    keras.applications.ResNet50(weights=None).export(folder / "model", verbose=False)
-    flags = ["-o", str(folder / "model.o"), "--input-shape", "0=1,224,224,3"]
+    image = keras.Input((224, 224, 3), name="image")
+    keras.applications.ResNet50(weights=None, input_tensor=image).export(folder / "model", verbose=False)
+    flags = ["-o", str(folder / "model.o"), "--input-shape", "image=1,224,224,3"]
     subprocess.check_output(["target/release/tensorkiln", "compile", folder / "model", *flags])
     flags = ["-shared", "-fPIC", "-fopenmp", "-O2", "-lm", "-o", str(folder / "model.so")]
     subprocess.check_output(["cc", "examples/native/pool.c", folder / "model.o", *flags])
