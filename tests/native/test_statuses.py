@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from graphs import save
+from hand_made import File
 from harness import Converted, RefusedError, assert_all_close, assert_close, run, values
 from targets import TARGETS, Compiled, StatusError
 from test_empty_and_out_of_range import ACCESSES
+from test_reference_kernels import FAILURES
 
-UNSUPPORTED_PROCESSOR, INDEX_OUT_OF_RANGE, DIVISION_BY_ZERO = 2, 3, 4
+UNSUPPORTED_PROCESSOR, INDEX_OUT_OF_RANGE, DOMAIN_ERROR = 2, 3, 4
 INDEX = [tf.TensorSpec([], tf.int32, "at")]
 TABLE = values(5, 3)
 INDEXING = ACCESSES | {
@@ -82,7 +84,20 @@ def test_a_division_by_zero(function, target, tmp_path):
     compiled = Compiled(target, tmp_path, save(tmp_path, lambda x, y: function(x, y), specs))
     x = np.int32([7, -(2**31), -7])
     assert status_of(compiled, x, np.int32([2, -1, 3])) == 0
-    assert status_of(compiled, x, np.int32([2, 1, 0])) == DIVISION_BY_ZERO
+    assert status_of(compiled, x, np.int32([2, 1, 0])) == DOMAIN_ERROR
+
+
+@pytest.mark.parametrize("target", ["host", "m4"])
+@pytest.mark.parametrize("failure", ["negative number", "fails on a negative number", "divisor of 0"])
+def test_a_quantized_operand_on_which_litert_fails(failure, target, tmp_path):
+    file = File()
+    file.op(*FAILURES[failure])
+    compiled = Compiled(target, tmp_path, file.write(tmp_path / "model.tflite"))
+    *others, bad = file.inputs
+    operand = np.full_like(bad, 9)
+    assert status_of(compiled, *others, operand) == 0
+    operand[-1] = bad[-1]
+    assert status_of(compiled, *others, operand) == DOMAIN_ERROR
 
 
 @pytest.mark.parametrize(

@@ -17,13 +17,13 @@ pub enum Status {
     #[error("an index is out of range")]
     IndexOutOfRange = 3,
     /// The outputs and the state are of no use.
-    #[error("an integer is divided by 0")]
-    DivisionByZero = 4,
+    #[error("an integer is divided by 0, or a negative one is under a root")]
+    DomainError = 4,
 }
 
 impl Status {
     pub(crate) const ALL: [Self; 4] =
-        [Self::Misaligned, Self::UnsupportedProcessor, Self::IndexOutOfRange, Self::DivisionByZero];
+        [Self::Misaligned, Self::UnsupportedProcessor, Self::IndexOutOfRange, Self::DomainError];
 
     /// What the header calls it, after `TENSORKILN_`.
     pub(crate) fn c_name(self) -> &'static str {
@@ -31,7 +31,7 @@ impl Status {
             Self::Misaligned => "MISALIGNED",
             Self::UnsupportedProcessor => "UNSUPPORTED_PROCESSOR",
             Self::IndexOutOfRange => "INDEX_OUT_OF_RANGE",
-            Self::DivisionByZero => "DIVISION_BY_ZERO",
+            Self::DomainError => "DOMAIN_ERROR",
         }
     }
 }

@@ -31,7 +31,7 @@ impl Builder<'_> {
             Primitive::Scatter(_) => (Status::IndexOutOfRange, outside(-1, size(0) - 1)),
             Primitive::Binary(Binary::Div | Binary::FloorDiv | Binary::FloorMod | Binary::Rem) => {
                 let may_be_zero = range.least <= 0 && range.greatest >= 0;
-                (Status::DivisionByZero, may_be_zero.then(|| term.equals(0.0)))
+                (Status::DomainError, may_be_zero.then(|| term.equals(0.0)))
             }
             _ => return Ok(()),
         };

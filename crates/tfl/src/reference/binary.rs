@@ -128,10 +128,8 @@ impl Operands {
         self.0.rescaled(result).unless(&self.0.is_negative(), self.multiply(result)).0
     }
 
-    /// A traced divisor of 0 counts as one step.
     fn divide(&self, result: Encoding) -> Result<Term> {
         let y = self.1.steps().computed();
-        ensure!(!y.equals(0).is_ever_true(), "LiteRT's kernel fails on a divisor of 0");
         let [left, right] = self.scales().map(f64::from);
         let ratio = Multiplier::new(left / (right * f64::from(result.scale)));
         let x = self.0.steps();
@@ -145,6 +143,7 @@ impl Operands {
             exponent: reciprocal.exponent - headroom,
             bounds: [least - 31, greatest],
         };
-        to_result.shifted(ratio.exponent).shrink(&quotient.raw(), result).0
+        let stored = to_result.shifted(ratio.exponent).shrink(&quotient.raw(), result);
+        stored.failing_on(&y.equals(0), "LiteRT's kernel fails on a divisor of 0")
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::{Add, BitAnd, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
 use tensorkiln_ir::tensor::DType::{self, I32};
-use tensorkiln_ir::tensor::{Binary, Carrier, Comparison, Result, Tensor, Term, Unary};
+use tensorkiln_ir::tensor::{Binary, Carrier, Comparison, Result, Tensor, Term, Unary, ensure};
 
 /// A term, or the first error on the way to it. Operands broadcast, and integers wrap around.
 #[derive(Clone)]
@@ -97,6 +97,18 @@ impl Formula {
     /// Whether these booleans are known, and one is true.
     pub(super) fn is_ever_true(&self) -> bool {
         self.known().is_some_and(|flags| flags.to_bytes().iter().any(|&flag| flag != 0))
+    }
+
+    /// These integers, from a kernel that fails if one of the `faults` is true. Where those are not
+    /// known yet, a fault becomes a division by 0, which is an error when the model runs.
+    pub(super) fn failing_on(&self, faults: &Self, message: &str) -> Result<Term> {
+        ensure!(!faults.is_ever_true(), "{message}");
+        if faults.known().is_some() {
+            return self.0.clone();
+        }
+        let any = faults.then(|x| x.reduce(Binary::Or, &Vec::from_iter(0..x.rank()?), false));
+        let zero = Self::from(1) / (!&any).to(I32) - 1;
+        self.then(|x| x.add(&zero.0?.convert(x.dtype())?)).0
     }
 
     /// For a value that is used several times, which would otherwise be computed as often.

@@ -42,8 +42,8 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Term>> {
             let least = result.number(result.least - result.zero);
             tabulated(&x, result, |x| if x > 0.0 { x.ln() } else { least })
         }
-        Opcode::Sqrt => sqrt(&x, result),
-        Opcode::Rsqrt => rsqrt(&x, result),
+        Opcode::Sqrt => checked_root(&x, sqrt(&x, result)),
+        Opcode::Rsqrt => checked_root(&x, rsqrt(&x, result)),
         _ => return None,
     })
 }
@@ -80,15 +80,15 @@ fn hard_swish(x: &Quantized, result: Encoding) -> Result<Term> {
     x.map(formula).0
 }
 
-/// A traced negative number counts as 0.
-fn check_radicands(x: &Quantized) -> Result<()> {
-    ensure!(!x.is_negative().is_ever_true(), "LiteRT's kernel fails on a negative number");
-    Ok(())
+fn checked_root(x: &Quantized, root: Result<Term>) -> Result<Term> {
+    if x.encoding.zero == x.encoding.least {
+        return root;
+    }
+    Formula(root).failing_on(&x.is_negative(), "LiteRT's kernel fails on a negative number")
 }
 
 /// The kernel computes in floats, and rounds down.
 fn sqrt(x: &Quantized, result: Encoding) -> Result<Term> {
-    check_radicands(x)?;
     let formula = |x: &Quantized| {
         let numbers = x.steps().max(0).to(F32) * f64::from(x.encoding.scale);
         store(&truncate(&(numbers.unary(Unary::Sqrt) / f64::from(result.scale))), result)
@@ -98,7 +98,6 @@ fn sqrt(x: &Quantized, result: Encoding) -> Result<Term> {
 
 fn rsqrt(x: &Quantized, result: Encoding) -> Result<Term> {
     const FRACTION_BITS: i32 = 20;
-    check_radicands(x)?;
     if result.dtype == I16 {
         let greatest = result.number(result.greatest);
         return tabulated(x, result, |x| if x > 0.0 { x.sqrt().recip() } else { greatest });
