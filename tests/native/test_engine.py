@@ -53,6 +53,15 @@ def test_floor_division_at_the_limits(dtype, tmp_path):
     check(tmp_path, lambda x: [x // -7, x // 7, x % -7, x % 7], [dtype([limits.max, limits.min, 15, -15])])
 
 
+def test_a_product_is_rounded_before_it_is_added(tmp_path):
+    def function(x, y):
+        return [tf.sqrt(x * x - tf.square(-x)), x * y + x, x * y - tf.reduce_max(x * y, -1, keepdims=True)]
+
+    inputs = [1e5 * values(7, 37, seed=seed) for seed in range(2)]
+    path, selection, expected = freeze(tmp_path, function, inputs)
+    np.testing.assert_equal(list(run(tmp_path, path, *inputs, flags=[*selection, *NATIVE]).values()), expected)
+
+
 def test_branches_in_a_loop(tmp_path):
     def function(x, count):
         def step(at, x):

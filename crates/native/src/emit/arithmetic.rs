@@ -1,9 +1,8 @@
 //! Elementwise primitives on values. None can trap or give poison, whatever its operands.
 
-use std::f64::consts::{LN_2, LOG2_E};
-
 use tensorkiln_ir::tensor::{Binary, Comparison, DType, Unary};
 
+use super::approximations::approximate;
 use super::microkernels::{Microkernels, Multiplier};
 use super::value::Value;
 use crate::program::{Expr, Operation};
@@ -18,8 +17,9 @@ pub(super) fn apply<'c>(
 ) -> Option<Value<'c>> {
     let is_number = |at: usize| parts[at].number().is_some_and(|number| !number.is_nan());
     Some(match (operation, operands) {
-        (Operation::Unary(Unary::Exp), &[x]) if dtype == DType::F32 => exp(isa, x),
-        (Operation::Unary(function), &[x]) => unary(function, x)?,
+        (Operation::Unary(function), &[x]) => {
+            approximate(isa, function, x).or_else(|| unary(function, x))?
+        }
         // Against a number, one comparison keeps a NaN too, and that is a single instruction.
         (Operation::Binary(Binary::Max), &[x, y]) if is_number(1) => y.max(x),
         (Operation::Binary(Binary::Min), &[x, y]) if is_number(1) => y.min(x),
@@ -131,30 +131,4 @@ fn widened<'c>(isa: &dyn Microkernels, x: Value<'c>) -> Value<'c> {
         }
         _ => x,
     }
-}
-
-/// Range reduction to `2^n * exp(r)`, where `r` is small enough for six terms of the series.
-fn exp<'c>(isa: &dyn Microkernels, x: Value<'c>) -> Value<'c> {
-    /// Adding this rounds a small number to an integer.
-    const NO_FRACTION: f64 = 1.5 * (1 << 23) as f64;
-    /// The first digits of ln 2, whose product with `n` is exact.
-    const LN_2_HEAD: f64 = 355.0 / 512.0;
-    // Masked scores are common, and arithmetic that underflows is slow on many processors.
-    let vanishes = x.is_below(-104.0);
-    let x = vanishes.select(x.constant(0.0), x.constant(89.0).min(x));
-    let shifted = x * LOG2_E + NO_FRACTION;
-    let n = shifted - NO_FRACTION;
-    let r = n * -LN_2_HEAD + x + n * (LN_2_HEAD - LN_2);
-    let terms = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 1.0 / 2.0, 1.0, 1.0];
-    let series = terms.into_iter().fold(r.constant(1.0 / 720.0), |sum, term| sum * r + term);
-    let scaled = isa.times_power_of_two(series, n).unwrap_or_else(|| {
-        // The power is applied in two halves, since either end of the range is beyond one.
-        let twice_biased =
-            shifted.bits_as(DType::I32) - (i64::from((NO_FRACTION as f32).to_bits()) - 2 * 127);
-        let half = twice_biased >> 1;
-        series
-            * (half << 23).bits_as(DType::F32)
-            * ((twice_biased - half) << 23).bits_as(DType::F32)
-    });
-    vanishes.select(x.constant(0.0), scaled)
 }

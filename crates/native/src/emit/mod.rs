@@ -1,6 +1,7 @@
 //! Builds a plan in MLIR's own dialects: a function per loop nest, and one that calls them in turn.
 //! No weight and no name of the user's is part of that module.
 
+mod approximations;
 mod arithmetic;
 mod builder;
 mod elements;

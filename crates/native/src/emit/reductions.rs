@@ -161,6 +161,9 @@ impl<'c> Loops<'_, 'c> {
                 let [x, y] = [x, y].map(|factor| elements.value(factor.unconverted(), point));
                 elements.isa.add_product(sum, x, y)
             }
+            Some([x, y]) if *function == Binary::Add && terms.dtype.is_float() => {
+                elements.value(x, point).mul_add(elements.value(y, point), sum)
+            }
             _ => self.combine(*function, sum, elements.value(terms, point)),
         }
     }

@@ -4,8 +4,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Rem, Shl, Shr, Sub};
 
 use melior::dialect::arith::{self, CmpfPredicate, CmpiPredicate};
 use melior::ir::attribute::DenseI64ArrayAttribute;
-use melior::ir::operation::OperationMutLike;
-use melior::ir::{self as mlir, Attribute, Location, Operation};
+use melior::ir::{self as mlir, Location, Operation};
 use tensorkiln_ir::tensor::{Comparison, DType, Tensor};
 
 use super::builder::Builder;
@@ -57,13 +56,14 @@ impl<'c> Value<'c> {
             dtype if dtype.is_signed() => signed,
             _ => unsigned,
         };
-        let mut op = build(self.raw, other.like(self).raw, self.builder.location);
-        if self.dtype.is_float() {
-            // A product and a sum may become one instruction. Nothing else is allowed.
-            let flags = Attribute::parse(self.builder.context, "#arith.fastmath<contract>");
-            flags.into_iter().for_each(|flags| op.set_attribute("fastmath", flags));
-        }
+        let op = build(self.raw, other.like(self).raw, self.builder.location);
         self.builder.pure(op, self.dtype, self.lanes)
+    }
+
+    /// Of floats, with one rounding where that is faster. A model's own product and sum never become this, since
+    /// `x * y - x * y` would then not be 0.
+    pub(super) fn mul_add(self, factor: impl Operand<'c>, term: impl Operand<'c>) -> Self {
+        self.intrinsic("llvm.fmuladd", &[factor.like(self), term.like(self)])
     }
 
     /// Of floats, `other` is the result if either is NaN.

@@ -1,5 +1,4 @@
-//! Expands the primitives that have no instruction into those that do. The functions that networks use most
-//! become polynomial approximations, so that they vectorize.
+//! Expands the primitives that have no instruction into those that do.
 
 use tensorkiln_ir::tensor::primitive::Primitive;
 use tensorkiln_ir::tensor::{Binary, Comparison, DType, Dim, Result, Term, Unary};
@@ -18,9 +17,7 @@ pub(super) fn replacement(
             convert_complex(x, result)
         }
         _ if dtype.is_complex() && !only_moves(primitive) => primitive.expand(operands),
-        (Primitive::Unary(Tanh), _) if dtype == DType::F32 => tanh(x),
-        (Primitive::Unary(Erf), _) if dtype == DType::F32 => erf(x),
-        (Primitive::Unary(Erfc), _) if dtype == DType::F32 => erfc(x),
+        (Primitive::Unary(Erf | Erfc), _) if dtype == DType::F32 => return None,
         (Primitive::Unary(Logistic), _) => {
             x.unary(Neg).and_then(|negated| reciprocal(&negated.unary(Exp)?.offset(1.0)?))
         }
@@ -91,53 +88,6 @@ fn convert_complex(x: &Term, to: DType) -> Result<Term> {
 
 fn reciprocal(x: &Term) -> Result<Term> {
     x.literal(1.0).div(x)
-}
-
-/// Near 0 its series, since the quotient would cancel there.
-fn tanh(x: &Term) -> Result<Term> {
-    let series = [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0];
-    let magnitude = x.abs()?;
-    let far = x.literal(-2.0).div(&magnitude.scale(2.0)?.exp()?.offset(1.0)?)?.offset(1.0)?;
-    let signed = x.is_below(0.0)?.select(&far.neg()?, &far)?;
-    magnitude.is_below(0.3)?.select(&x.square()?.polynomial(&series)?.mul(x)?, &signed)
-}
-
-/// An odd rational function, fitted for the least relative error. Beyond its range, `erf` rounds to 1.
-fn erf(x: &Term) -> Result<Term> {
-    const RANGE: f64 = 3.95;
-    const ABOVE: [f64; 6] = [
-        1.128_379_14,
-        0.191_550_741,
-        0.052_875_507_2,
-        3.808_181_39e-3,
-        2.846_884_24e-4,
-        2.025_907_86e-6,
-    ];
-    const BELOW: [f64; 6] =
-        [1.0, 0.503_090_099, 0.114_559_805, 0.015_055_128_8, 1.170_731_06e-3, 3.783_183_59e-5];
-    // A little further it exceeds 1 however it rounds, so the ends are exact.
-    let x = x.clamp(-RANGE - 0.5, RANGE + 0.5)?;
-    let square = x.square()?;
-    square.polynomial(&ABOVE)?.mul(&x)?.div(&square.polynomial(&BELOW)?)?.clamp(-1.0, 1.0)
-}
-
-fn erfc(x: &Term) -> Result<Term> {
-    let tail = tail(&x.unary(Unary::Abs)?)?;
-    x.is_below(0.0)?.select(&x.literal(2.0).sub(&tail)?, &tail)
-}
-
-/// `erfc` of a magnitude, by formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
-fn tail(x: &Term) -> Result<Term> {
-    let t = reciprocal(&x.scale(0.327_591_1)?.offset(1.0)?)?;
-    let factor = t.polynomial(&[
-        0.254_829_592,
-        -0.284_496_736,
-        1.421_413_741,
-        -1.453_152_027,
-        1.061_405_429,
-    ])?;
-    // Subnormal results would slow everything down, for nothing that a network needs.
-    factor.mul(&t)?.mul(&x.square()?.min(&x.literal(80.0))?.neg()?.exp()?)
 }
 
 fn sign(x: &Term) -> Result<Term> {
