@@ -127,8 +127,8 @@ impl Call {
         ir.run_kernel(op, &self.terms(&ir, op)[0]).is_some()
     }
 
-    /// Traces the kernel and replays its steps.
-    pub(crate) fn replayed(&self, result: &str) -> Trace {
+    /// Traces the kernel and replays its steps, unless one of them fails.
+    pub(crate) fn replayed(&self, result: &str) -> Option<Trace> {
         let (ir, op) = self.program(result);
         let [known, traced] = self.terms(&ir, op);
         let term = ir.run_kernel(op, &traced).expect(&self.name).unwrap().remove(0);
@@ -141,18 +141,18 @@ impl Call {
                 Recipe::Step(primitive, operands) if term.tensor().is_err() => {
                     steps.push((primitive.clone(), operands.clone()));
                     let operands = operands.iter().map(|each| Term::clone(&values[&each.id()]));
-                    primitive.apply(&Vec::from_iter(operands)).unwrap().computed()
+                    primitive.apply(&Vec::from_iter(operands)).ok()?.computed()
                 }
                 _ => term.clone(),
             };
             values.insert(term.id(), value);
         }
-        Trace { steps, result: values[&term.id()].tensor().unwrap().clone() }
+        Some(Trace { steps, result: values[&term.id()].tensor().unwrap().clone() })
     }
 
     /// The trace, which must give the bits that the kernel computes from known operands.
     pub(crate) fn traced(&self, result: &str) -> Trace {
-        let trace = self.replayed(result);
+        let trace = self.replayed(result).expect(&self.name);
         let (ir, op) = self.program(result);
         let computed = ir.run_kernel(op, &self.terms(&ir, op)[0]).unwrap().unwrap().remove(0);
         assert!(computed.tensor() == Ok(&trace.result), "{ir}");

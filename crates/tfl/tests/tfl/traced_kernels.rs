@@ -193,7 +193,15 @@ fn functions_of_one_element_are_tables_or_formulas() {
             let trace = call(name).in_integers(&result);
             let operands = trace.steps.iter().flat_map(|(_, operands)| operands);
             assert!(operands.filter_map(|term| term.tensor().ok()).all(|table| table.len() <= 513));
-            assert!(storage == "i16" || trace.names().trim_start_matches("Bitcast ") == "Gather");
+            let names = trace.names();
+            match name {
+                _ if storage == "i16" => {}
+                // The other steps look for a negative number.
+                "rsqrt" | "sqrt" => {
+                    assert!(names.contains("Gather") && !names.contains("Requantize"))
+                }
+                _ => assert_eq!(names.trim_start_matches("Bitcast "), "Gather"),
+            }
         }
         for name in ["relu6", "abs"] {
             assert!(call(name).in_integers(&result).names().ends_with("Requantize"));
@@ -231,15 +239,21 @@ fn normalizations_take_no_floats() {
 }
 
 #[test]
-fn values_on_which_litert_fails_have_a_traced_result() {
+fn a_traced_softmax_gives_zeros_where_litert_aborts() {
     let flat = quantized("1x600", "i8", "0.00390625:-128");
     let softmax = Call::of("softmax", "beta = 1.0 : f32").input_of(&flat, [0]).replayed(&flat);
-    assert_eq!(softmax.result.to_vec::<i32>(), [-128; 600]);
+    assert_eq!(softmax.unwrap().result.to_vec::<i32>(), [-128; 600]);
+}
+
+#[test]
+fn a_traced_root_or_quotient_fails_where_litert_does() {
     let x = quantized("2", "i8", "1.0");
-    let root = Call::of("sqrt", "").input_of(&x, [-9, 9]).replayed(&x);
-    assert_eq!(root.result.to_vec::<i32>(), [0, 3]);
-    let quotient = Call::of("div", PLAIN).input_of(&x, [8]).input_of(&x, [0, 2]).replayed(&x);
-    assert_eq!(quotient.result.to_vec::<i32>(), [8, 4]);
+    let values = |call: Call| call.replayed(&x).map(|trace| trace.result.to_vec::<i32>());
+    let root = |first| values(Call::of("sqrt", "").input_of(&x, [first, 9]));
+    assert_eq!([root(0), root(-1)], [Some(vec![0, 3]), None]);
+    let quotient =
+        |first| values(Call::of("div", PLAIN).input_of(&x, [8]).input_of(&x, [first, 2]));
+    assert_eq!([quotient(-1), quotient(0)], [Some(vec![-8, 4]), None]);
 }
 
 #[test]
