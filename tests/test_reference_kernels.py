@@ -418,6 +418,14 @@ def test_kernel(name, dtype, tmp_path):
     check(file, tmp_path, tolerance=1e-5 if dtype == "float32" else 0)
 
 
+def test_dynamic_scales_have_the_last_bit_of_litert(tmp_path):
+    """Among so many numbers, some are close enough to a tie for that bit to move them by a step."""
+    file, draw = File(), Draw("ties", "float32")
+    operands = [activations(draw, 4000, 256), draw.weights(9, 256), None]
+    file.op("FULLY_CONNECTED", operands, Tensor("float32"), [4000, 9], "FullyConnected", asymmetricQuantizeInputs=True)
+    check(file, tmp_path, tolerance=1e-5)
+
+
 def filled(dtype, value, *shape, scale=1.0, zero=0, is_constant=False):
     return Tensor(dtype, scale, zero, np.full(shape, value, dtype), is_constant)
 

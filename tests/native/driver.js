@@ -1,8 +1,9 @@
 // What driver.c does, for WebAssembly. The argument lists the sizes of the inputs and outputs, and the calls.
 const fs = require("fs");
 const [inputSizes, outputSizes, calls] = JSON.parse(process.argv[2]);
+const round = (x) => Math.sign(x) * Math.round(Math.abs(x));
 const wasm = new WebAssembly.Instance(new WebAssembly.Module(fs.readFileSync("model.wasm")), {
-  env: { logf: Math.log, roundf: (x) => Math.sign(x) * Math.round(Math.abs(x)) },
+  env: { logf: Math.log, round, roundf: round },
 }).exports;
 const allocate = (size) => wasm.memory.grow(1 + (size >> 16)) * 65536;
 const [inputs, outputs] = [inputSizes, outputSizes].map((sizes) => sizes.map(allocate));

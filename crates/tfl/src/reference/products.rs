@@ -168,10 +168,11 @@ impl Rounded {
             let stored = steps(x.like(127) / &magnitude).to(I8);
             return Ok(Self { stored, zero: None, scale: magnitude / 127 });
         }
-        let low = extreme(&numbers, Binary::Min).min(0).to(F64);
-        let high = extreme(&numbers, Binary::Max).max(0).to(F64);
+        let low = extreme(&numbers, Binary::Min).min(0);
+        let high = extreme(&numbers, Binary::Max).max(0);
         let is_blank = high.equals(&low);
-        let exact = ((high - &low) / 255).unless(&is_blank, 1);
+        let exact = ((high - &low).to(F64) / 255).unless(&is_blank, 1);
+        let low = low.to(F64);
         let zero = (low.like(-128) - &low / &exact).unary(Unary::RoundAway).to(F32);
         let zero = zero.unless(&is_blank, 0).computed();
         let scale = exact.to(F32).computed();
