@@ -419,10 +419,12 @@ def test_kernel(name, dtype, tmp_path):
 
 
 def test_dynamic_scales_have_the_last_bit_of_litert(tmp_path):
-    """Among so many numbers, some are close enough to a tie for that bit to move them by a step."""
+    """Each row has its ends, and numbers so close to a tie that this bit moves them by a step."""
     file, draw = File(), Draw("ties", "float32")
-    operands = [activations(draw, 4000, 256), draw.weights(9, 256), None]
-    file.op("FULLY_CONNECTED", operands, Tensor("float32"), [4000, 9], "FullyConnected", asymmetricQuantizeInputs=True)
+    low, high = np.float32(draw.random.uniform([-1, 2], [-0.1, 3], (200, 2))).T[..., None]
+    rows = np.float32(np.hstack([low, high, (np.arange(100, 130) + 0.5) * (high - low) / 255]))
+    operands = [Tensor("float32", array=rows), draw.weights(9, 32), None]
+    file.op("FULLY_CONNECTED", operands, Tensor("float32"), [200, 9], "FullyConnected", asymmetricQuantizeInputs=True)
     check(file, tmp_path, tolerance=1e-5)
 
 
