@@ -81,6 +81,7 @@ fn hard_swish(x: &Quantized, result: Encoding) -> Result<Term> {
 }
 
 fn checked_root(x: &Quantized, root: Result<Term>) -> Result<Term> {
+    // Such an encoding has no negative numbers.
     if x.encoding.zero == x.encoding.least {
         return root;
     }

@@ -193,14 +193,14 @@ fn functions_of_one_element_are_tables_or_formulas() {
             let trace = call(name).in_integers(&result);
             let operands = trace.steps.iter().flat_map(|(_, operands)| operands);
             assert!(operands.filter_map(|term| term.tensor().ok()).all(|table| table.len() <= 513));
-            let names = trace.names();
-            match name {
-                _ if storage == "i16" => {}
-                // The other steps look for a negative number.
-                "rsqrt" | "sqrt" => {
-                    assert!(names.contains("Gather") && !names.contains("Requantize"))
-                }
-                _ => assert_eq!(names.trim_start_matches("Bitcast "), "Gather"),
+            // A root also looks for a negative number.
+            let check = if name.ends_with("sqrt") {
+                " Comparison Reduce Unary Convert Div Sub Convert Add"
+            } else {
+                ""
+            };
+            if storage != "i16" {
+                assert_eq!(trace.names().trim_start_matches("Bitcast "), format!("Gather{check}"));
             }
         }
         for name in ["relu6", "abs"] {
