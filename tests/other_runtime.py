@@ -1,10 +1,11 @@
 """Runs .tflite files on a runtime that cannot share a process with TensorFlow.
 
-Its arguments are the runtime's module, and whether XNNPACK is on. Each line of its input is the path of a file, beside
-which `in.npz` holds the inputs.
+Its arguments are the runtime's module, and the name of LiteRT's op resolver. Each line of its input has the size of the
+arena and the path of a file, beside which `in.npz` holds the inputs. A size of 0 asks for the least arena that will do.
 It writes the outputs to `out.npz`, and answers with a line that is empty or names the error.
 """
 
+import bisect
 import importlib
 import os
 import sys
@@ -14,7 +15,22 @@ from unittest import mock
 import numpy as np
 
 
+def loads(runtime, path, arena_size):
+    """Tries in a process of its own, since TFLite Micro may abort in a small arena."""
+    if not (child := os.fork()):
+        try:
+            os.close(2)
+            runtime.Interpreter.from_file(path, arena_size=arena_size)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
 def on_micro(runtime, path, inputs, arena_size):
+    if not arena_size:
+        sizes = range(0, 1 << 27, 16)
+        return [16 * bisect.bisect(sizes, False, key=lambda size: loads(runtime, path, size))]
     interpreter = runtime.Interpreter.from_file(path, arena_size=arena_size)
     for at, value in enumerate(inputs):
         interpreter.set_input(value, at)
@@ -25,7 +41,7 @@ def on_micro(runtime, path, inputs, arena_size):
 
 
 def on_lite(runtime, path, inputs, _):
-    resolver = runtime.OpResolverType["AUTO" if sys.argv[2] == "True" else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"]
+    resolver = runtime.OpResolverType[sys.argv[2]]
     interpreter = runtime.Interpreter(model_path=path, experimental_op_resolver_type=resolver)
     details = interpreter.get_input_details()
     for at, value in enumerate(inputs):

@@ -51,7 +51,7 @@ def installed(package, platform=None):
                 f"{partial}/all",
             ]
             install += ["--python-platform", platform] if platform else []
-            subprocess.run([*install, "--python", sys.executable, package, "numpy<2"], check=True)
+            subprocess.run([*install, "--python", sys.executable, package, "numpy<2", "flatbuffers"], check=True)
             # Another process may have been quicker.
             with contextlib.suppress(OSError):
                 Path(partial, "all").rename(folder)
@@ -59,13 +59,14 @@ def installed(package, platform=None):
 
 
 class Runtime(contextlib.AbstractContextManager):
-    def __init__(self, target, xnnpack=False, python=(sys.executable,), platform=None):
+    def __init__(self, target, xnnpack=False, python=(sys.executable,), platform=None, reference=False):
         """`python` may start an emulator, for which packages of another `platform` are installed."""
         if sys.version_info >= (3, 12) and target not in ("litert@2.21", "micro@2026-10"):
             pytest.skip("older runtimes need Python 3.11")
         package = PACKAGES[target]
         module = MODULES[package.partition("==")[0]]
-        self.command = [*python, Path(__file__).with_name("other_runtime.py"), module, str(xnnpack)]
+        resolver = "BUILTIN_REF" if reference else "AUTO" if xnnpack else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+        self.command = [*python, Path(__file__).with_name("other_runtime.py"), module, resolver]
         self.environment = os.environ | {"PYTHONPATH": str(installed(package, platform))}
         self.process = None
 
@@ -83,6 +84,9 @@ class Runtime(contextlib.AbstractContextManager):
         if answer.strip():
             raise FailedError(answer)
         return list(np.load(path.parent / "out.npz").values())
+
+    def least_arena(self, path):
+        return int(self.run(path, [], arena_size=0)[0])
 
     def close(self):
         process, self.process = self.process, None

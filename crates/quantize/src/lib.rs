@@ -55,7 +55,7 @@ pub use backend::{Backend, Channels, RangeOf, Weights, Work};
 pub use declared::{DECLARED_SCALES, Declared};
 pub use error::Error;
 pub use layers::{Layers, likely_sizes};
-pub use quantizer::{Quantized, Quantizer};
+pub use quantizer::{Quantized, Quantizer, listing};
 pub use ranges::Range;
 pub use recipe::Recipe;
 pub use report::{LayerNoise, Report};

@@ -349,7 +349,8 @@ pub(crate) fn float_ops(ir: &Ir, kernels: &Kernels) -> Vec<String> {
         .collect()
 }
 
-pub(crate) fn listing(remark: &str, names: &[impl AsRef<str>]) -> Option<String> {
+/// `remark` with the first few of `names`, if there are any.
+pub fn listing(remark: &str, names: &[impl AsRef<str>]) -> Option<String> {
     let listed: Vec<_> =
         names.iter().take(MAX_LISTED).map(|name| format!("{:?}", name.as_ref())).collect();
     let rest = if names.len() > MAX_LISTED {

@@ -1,9 +1,12 @@
 //! The options that say where a `.tflite` file is to run.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tensorkiln_ir::{Diagnostic, Ir};
+use tensorkiln_quantize::listing;
+use tensorkiln_tfl::target::ethos_u;
 use tensorkiln_tfl::target::micro::Arena;
 use tensorkiln_tflite_file::Layout;
 
@@ -68,6 +71,9 @@ impl Deployment {
                 arena.tensor_bytes()
             ));
         }
+        if self.targets.contains(&Target::EthosU) {
+            outcome.notes.extend(cpu_notes(ir));
+        }
         let layout =
             Layout::of(ir).map_err(|cause| Error::refused(model, Diagnostic::from(cause)))?;
         if let Some(path) = &self.c_array {
@@ -84,4 +90,20 @@ impl Deployment {
         }
         Ok(layout)
     }
+}
+
+/// A note for each kind of op that an NPU leaves to the CPU, with the reason.
+fn cpu_notes(ir: &Ir) -> Vec<String> {
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    for (op, why) in ethos_u::cpu_ops(ir) {
+        let name = ir.location(op).name().unwrap_or_default();
+        by_cause.entry((ir.def(op).short_name(), why)).or_default().push(name);
+    }
+    if by_cause.is_empty() {
+        return vec!["every op runs on the NPU".to_owned()];
+    }
+    let note = |((kind, why), names): (_, Vec<_>)| {
+        listing(&format!("on the CPU: {} {kind}, since {why}", names.len()), &names)
+    };
+    by_cause.into_iter().filter_map(note).collect()
 }

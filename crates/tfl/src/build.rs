@@ -1,10 +1,11 @@
 //! Shorthands for rules that build `tfl` ops.
 
-use tensorkiln_ir::rewrite::{Declined, Rewriter};
+use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
+use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
 use tensorkiln_ir::tensor::{DType, Dim, Tensor};
-use tensorkiln_ir::{OpState, Type, Value, require};
+use tensorkiln_ir::{Attr, OpState, Type, Value, require};
 
-use crate::{Cast, NoValue, Quantize, Reshape, Transpose};
+use crate::{Cast, NoValue, PseudoQconst, Quantize, Reshape, Transpose};
 
 /// A constant vector of `i32`.
 pub fn ints(rw: &mut Rewriter, values: impl IntoIterator<Item = i64>) -> Result<Value, Declined> {
@@ -22,6 +23,31 @@ pub fn axes(rw: &mut Rewriter, axes: &[usize]) -> Result<Value, Declined> {
 pub fn scalar(rw: &mut Rewriter, like: Value, value: f64) -> Result<Value, Declined> {
     let literal = rw.ty(like).term()?.literal(value);
     rw.add_known(&literal)
+}
+
+/// A constant with the elements `stored`, which stand for those of the type `element`.
+pub fn constant(rw: &mut Rewriter, stored: Tensor, element: Type) -> Value {
+    if element.quantization().is_none() {
+        return rw.add_constant(stored);
+    }
+    let qtype = Type::tensor(stored.shape(), element);
+    rw.add_typed(PseudoQconst { qtype, value: Attr::Dense(stored.into()) }, qtype)
+}
+
+/// A bias of zeros for the layer that is the root, which is quantized if its input and its filter are.
+pub fn zero_bias(rw: &mut Rewriter, input: Value, filter: Value) -> Result<Value, Declined> {
+    let channels = rw.ty(rw.output()).stored().term()?.dim(-1)?.known()?;
+    let Some(input) = rw.ty(input).quantization() else {
+        return Ok(rw.add_constant(Tensor::scalar(DType::F32, 0.0).splat(&[channels])?));
+    };
+    let weights = rw.ty(filter).quantization().matched()?;
+    let storage = Storage::full(4 * input.storage.bits, true);
+    let product = |weight: Mapping| {
+        Mapping::symmetric(f64::from((weight.scale * input.mapping().scale) as f32))
+    };
+    let mappings = weights.mappings.iter().map(product).collect();
+    let uniform = Uniform { storage, mappings, axis: weights.axis.map(|_| 0), ..weights.clone() };
+    Ok(constant(rw, Tensor::vector(storage.dtype(), vec![0_i64; channels]), Type::dialect(uniform)))
 }
 
 /// The operand that stands for one that is left out.

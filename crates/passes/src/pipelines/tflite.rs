@@ -10,7 +10,7 @@ use tensorkiln_tfl::target::{self, Target, Targets};
 
 use crate::frontends::{Backend, Frontends, Phase};
 use crate::quantization::QUANTIZE_TFL;
-use crate::quantize_tfl::DECLARE_SCALES;
+use crate::quantize_tfl::{DECLARE_SCALES, DECLARE_UNSIGNED_SCALES};
 use crate::stages;
 use crate::to_tfl::{CANONICALIZE_NORMS, CHANNELS_LAST, ChannelsLast, LEGALIZE, Rnn, Settings};
 
@@ -64,7 +64,8 @@ fn deployment(Settings { targets, quantization, .. }: &Settings, folds: Pipeline
         .stage(&stages::FIT, [
             passes![target::UNPACK].only_if(!targets.is_empty()),
             passes![CANONICALIZE_NORMS, CSE, target::FIT_GPU].only_if(targets.contains(&Target::Gpu)),
-            passes![UNPIN].only_if(targets.iter().any(|target| target.micro_date().is_some())),
+            passes![UNPIN, DECLARE_UNSIGNED_SCALES].only_if(targets.iter().any(|target| target.is_microcontroller())),
+            passes![target::FIT_ETHOS_U].only_if(targets.contains(&Target::EthosU)),
             passes![target::DECOMPOSE].only_if(targets.iter().any(|&target| target != Target::Gpu)),
         ])
         .stage(&stages::QUANTIZE, [passes![QUANTIZE_TFL].with_setting(quantization.clone())])

@@ -1,11 +1,12 @@
 //! A cost model of LiteRT's kernels, by which the quantizer picks the layers to raise. Its unit is the time of one
 //! multiply-add of floats in a large dense layer. The rates are rounded from timings of single ops on LiteRT 2.3 with
-//! XNNPACK, on one x86 core. Those for microcontrollers are guesses at a core with a DSP extension and an FPU.
+//! XNNPACK, on one x86 core. Those for microcontrollers are guesses at a core with a DSP extension and an FPU,
+//! and at an Ethos-U55 with 128 multipliers beside it.
 
 use tensorkiln_ir::OpId;
 use tensorkiln_quantize::{Work, likely_sizes};
 use tensorkiln_tfl::kernels::releases::V2_7;
-use tensorkiln_tfl::target::{Target, Targets};
+use tensorkiln_tfl::target::{Target, Targets, ethos_u};
 
 use super::prelude::*;
 
@@ -32,7 +33,11 @@ pub(super) fn has_fast_floats(ir: &Ir) -> bool {
 }
 
 fn is_microcontroller(ir: &Ir) -> bool {
-    Targets::of(ir).iter().any(|target| target.micro_date().is_some())
+    Targets::of(ir).iter().any(|target| target.is_microcontroller())
+}
+
+fn has_npu(ir: &Ir) -> bool {
+    Targets::of(ir).contains(&Target::EthosU)
 }
 
 /// Of starting a kernel.
@@ -41,7 +46,7 @@ fn dispatch(ir: &Ir) -> f64 {
 }
 
 pub(super) fn of_cast(ir: &Ir, elements: usize) -> f64 {
-    dispatch(ir) + PER_CAST * elements as f64
+    dispatch(ir) + if has_npu(ir) { 0.5 } else { PER_CAST } * elements as f64
 }
 
 /// The time of `op`, and the room that its constants take.
@@ -110,8 +115,11 @@ fn stored(ir: &Ir, value: Value) -> Option<f64> {
 /// The cost of a multiply-add, and of an element of the largest activation.
 fn rates(ir: &Ir, op: OpId, arithmetic: Arithmetic) -> [f64; 2] {
     use Arithmetic::*;
+    let is_on_npu = |bits| has_npu(ir) && !ethos_u::falls_back_to_cpu(ir, op, bits);
     if is_microcontroller(ir) {
         return match arithmetic {
+            Int8 if is_on_npu(8) => [0.01, 0.25],
+            Int16 if is_on_npu(16) => [0.02, 0.5],
             Int8 => [1.0, 10.0],
             Int16 => [2.0, 15.0],
             Hybrid | Float => [6.0, 20.0],

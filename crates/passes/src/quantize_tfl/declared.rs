@@ -28,6 +28,26 @@ pub static DECLARE_SCALES: Pass = Pass::new(
     run,
 );
 
+/// TFLite Micro has no kernels for the old `uint8` scheme. The quantizer moves the declared scales to `int8`.
+pub static DECLARE_UNSIGNED_SCALES: Pass = Pass::new(
+    "tfl-declare-unsigned-scales",
+    Anchor::Module,
+    "Declare the scales of a uint8 model, if a target lacks its kernels",
+    |ir, module, context| {
+        let is_unsigned = |&value: &Value| {
+            ir.ty(value).quantization().is_some_and(|uniform| uniform.storage.dtype() == DType::U8)
+        };
+        let lacks_kernel = |op: OpId| {
+            ir.operands(op).iter().chain(ir.results(op)).any(is_unsigned)
+                && !tfl::target::is_supported(ir, op)
+        };
+        match ir.walk(module).into_iter().any(lacks_kernel) {
+            true => run(ir, module, context),
+            false => Ok(()),
+        }
+    },
+);
+
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let ops = ir.walk(module);
     let mut found = Found::default();

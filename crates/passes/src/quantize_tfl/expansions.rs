@@ -3,6 +3,7 @@
 use tensorkiln_ir::Op;
 use tensorkiln_quantize::{Range, RangeOf};
 use tensorkiln_tfl::kernels::Kernel;
+use tensorkiln_tfl::target::ethos_u::falls_back_to_cpu;
 
 use super::Rule;
 use super::normalization::root_of_square;
@@ -32,7 +33,8 @@ fn max_table_span() -> f32 {
 fn expand(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let root = rw.root();
     let bits = scheme.activation_bits().matched()?;
-    let lacks_kernel = tfl::target::integer_kernel(rw, root, bits).is_err();
+    let lacks_kernel =
+        tfl::target::integer_kernel(rw, root, bits).is_err() || falls_back_to_cpu(rw, root, bits);
     require!(lacks_kernel && rw.ty(rw.output()).dtype() == Some(DType::F32));
     let operands = rw.operands(root).to_vec();
     let code = Opcode::of(rw, root).matched()?;
@@ -156,6 +158,26 @@ pub(super) fn divide_by_positive(
     finish(rw, tfl::Mul { lhs, rhs, activation })
 }
 
+/// For an NPU without roots, `sqrt(x)` becomes `exp(log(x) / 2)`. The logarithm of 0 saturates, at a number whose root
+/// is below one step of 8 bits. `added` gets the ranges in between.
+pub(super) fn root_by_logarithm(
+    rw: &mut Rewriter,
+    scheme: Scheme,
+    range: RangeOf,
+    added: &mut Vec<(Value, Range)>,
+) -> Replaced {
+    let tfl::Sqrt { x } = integer_root(rw, scheme)?;
+    require!(falls_back_to_cpu(rw, rw.root(), scheme.activation_bits().matched()?));
+    let seen = range(rw, x).filter(|seen| seen.high > 0.0).matched()?;
+    let logarithm = rw.add(tfl::Log { x })?;
+    let half = build::scalar(rw, x, 0.5)?;
+    let exponent = rw.add(tfl::Mul::of(logarithm, half))?;
+    let [low, high] = [seen.low.max(seen.high / 65_536.0), seen.high].map(f32::ln);
+    let times = |factor: f32| Range { low: low.min(0.0) * factor, high: high.max(0.0) * factor };
+    added.extend([(logarithm, times(1.0)), (exponent, times(0.5))]);
+    finish(rw, tfl::Exp { x: exponent })
+}
+
 /// The range from 0 to `high`, with headroom for what calibration has not seen.
 pub(super) fn up_to((value, high): (Value, f32)) -> (Value, Range) {
     (value, Range { low: 0.0, high: high * 1.25 })
@@ -242,6 +264,7 @@ pub(super) fn narrow_table(
     let (seen, result) = range(rw, x).zip(range(rw, rw.output())).matched()?;
     require!(scheme.activation_bits() == Some(16) && seen.low * max_table_span() < seen.high);
     let root = finish(rw, tfl::Sqrt { x })?;
+    require!(!falls_back_to_cpu(rw, rw.defining_op(root).matched()?, 16));
     let half = finish(rw, tfl::Rsqrt { x: root })?;
     added.extend(
         [(root, seen), (half, result)]

@@ -18,7 +18,7 @@ mod pooling;
 mod ports;
 mod weights;
 
-pub use declared::DECLARE_SCALES;
+pub use declared::{DECLARE_SCALES, DECLARE_UNSIGNED_SCALES};
 
 use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Uniform};
 use tensorkiln_ir::interfaces::Pointwise;
@@ -313,7 +313,8 @@ impl Backend for LiteRt {
         exempt::mark(ir, layers, range);
         let added = std::cell::RefCell::new(attention::moderate_masks(ir, layers, range));
         added.borrow_mut().extend(pooling::padded_ranges(ir, range));
-        let rules: [Rule; 5] = [
+        let rules: [Rule; 6] = [
+            &|rw, scheme| expansions::root_by_logarithm(rw, scheme, range, &mut added.borrow_mut()),
             &|rw, scheme| expansions::narrow_table(rw, scheme, range, &mut added.borrow_mut()),
             &|rw, scheme| {
                 expansions::divide_by_positive(rw, scheme, range, &mut added.borrow_mut())

@@ -4,6 +4,7 @@
 
 use tensorkiln_ir::tensor::{Contraction, Tensor, Term};
 use tensorkiln_quantize::RangeOf;
+use tensorkiln_tfl::target::{Target, Targets};
 
 use super::Rule;
 use super::prelude::*;
@@ -45,7 +46,10 @@ fn lower_norm(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let like = rw.ty(norm.input).term()?;
     let rank = like.rank()?;
     let length = like.dim(-1)?.get().filter(|_| rank <= 4 && norm.axes == [rank as i64 - 1]);
-    let Some(length) = length else { return spell(rw, &norm, Gain::Last) };
+    // An NPU lacks that kernel. What stands in for it takes many steps, which pay off only in 16 bits.
+    let is_spelled =
+        scheme.activation_bits() == Some(8) && Targets::of(rw).contains(&Target::EthosU);
+    let Some(length) = length.filter(|_| !is_spelled) else { return spell(rw, &norm, Gain::Last) };
     let (.., x) = center(rw, &norm)?;
 
     let amounts = (0..2 * rank).map(|at| i64::from(at == 2 * rank - 1)).collect();

@@ -108,6 +108,7 @@ pub(crate) fn register(registry: Registry) -> Registry {
         &CANONICALIZE_NORMS,
         &OUTLINE_COMPOSITES,
         &quantize_tfl::DECLARE_SCALES,
+        &quantize_tfl::DECLARE_UNSIGNED_SCALES,
         &QUANTIZE_TFL,
     ];
     registry.with_dialect(&tfl::DIALECT).with_passes(&own).with_passes(stages::ALL)

@@ -8,7 +8,7 @@ use clap::Args;
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
 pub(super) struct DeploymentFlags {
-    /// Rewrite the model to fit gpu, micro, micro@YYYY-MM or litert@VERSION, or fail with what does not fit
+    /// Rewrite the model to fit ethos-u, gpu, micro, micro@YYYY-MM or litert@VERSION, or fail with what does not fit
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
     targets: Vec<Target>,
     /// With --target micro, fail if the arena is larger, as in 256k or 1M; k is 1024 bytes

@@ -6,6 +6,7 @@
 //! it stands or as the quantizer plans it, so that planning and checking cannot disagree.
 
 mod accumulator;
+pub(crate) mod ethos_u;
 mod micro;
 pub mod releases;
 mod table;

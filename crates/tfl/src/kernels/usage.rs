@@ -152,6 +152,11 @@ impl<'a> Usage<'a> {
         open.find(|fault| self.is(fault.when)).map(|fault| fault.what)
     }
 
+    /// Whether the principal operand holds `dtype`, and is not quantized.
+    pub(crate) fn holds(&self, dtype: DType) -> bool {
+        self.integers.is_none() && self.stored(self.principal()) == Some(dtype)
+    }
+
     pub(super) fn is(&self, when: When) -> bool {
         let ir = self.ir;
         let holds = |value: Option<Value>, dtypes: &[DType]| {

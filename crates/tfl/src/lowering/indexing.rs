@@ -100,7 +100,7 @@ pub(super) fn ranking(l: &mut Lowering, x: &Term, count: Dim, result: &Term) -> 
     let types =
         [x.dtype(), DType::I32].map(|dtype| Type::tensor(Shape::clone(result.shape()), dtype));
     let top = l.add_state(OpState::of(ops::TopKV2 { input, k }).returning(&types));
-    require!(crate::target::in_force::allow(l, top));
+    require!(crate::target::in_force::is_supported(l, top));
     Ok(l.results(top)[1])
 }
 

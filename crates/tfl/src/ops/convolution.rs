@@ -107,6 +107,25 @@ pub struct DepthwiseConv2d {
     pub activation: Activation,
 }
 
+impl Conv2d {
+    /// A convolution without strides, dilation, padding or an activation.
+    pub fn plain(input: Value, filter: Value, bias: Value) -> Self {
+        let [stride_h, stride_w, dilation_h_factor, dilation_w_factor] = [1; 4];
+        let (padding, activation) = (Padding::Valid, Activation::None);
+        Self {
+            input,
+            filter,
+            bias,
+            padding,
+            stride_h,
+            stride_w,
+            dilation_h_factor,
+            dilation_w_factor,
+            activation,
+        }
+    }
+}
+
 macro_rules! convolutions {
     ($($name:ident: $to_hwio:expr),*) => {$(
         impl $name {

@@ -51,6 +51,7 @@ pub(crate) static ALL: &[&Pass] = &[
     &RUNTIME_VERIFY,
     &UNPIN,
     &target::UNPACK,
+    &target::FIT_ETHOS_U,
     &target::FIT_GPU,
     &target::DECOMPOSE,
     &target::FINISH,

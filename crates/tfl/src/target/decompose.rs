@@ -1,17 +1,15 @@
 //! Replaces each op that a target in force lacks with ops that all of them have.
 
-use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::pass::{PassResult, Pipeline};
 use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
-use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
+use tensorkiln_ir::tensor::{DType, Dim, Shape};
 use tensorkiln_ir::transforms::CSE;
-use tensorkiln_ir::{Attr, Ir, OpId, Traits, Type, Value, require, rules};
+use tensorkiln_ir::{Ir, OpId, Traits, Type, Value, require, rules};
 
-use super::in_force;
+use super::{Target, Targets, ethos_u, in_force};
 use crate::{
     Activation, ArgMax, ArgMin, Cast, Conv2d, DepthwiseConv2d, Dequantize, FullyConnected, Gather,
-    GatherNd, Gelu, Padding, PseudoQconst, Quantize, Reshape, TARGET, Weighted, WeightsFormat,
-    build,
+    GatherNd, Gelu, Padding, Quantize, Reshape, TARGET, Weighted, WeightsFormat, build,
 };
 
 /// When the ops are replaced.
@@ -24,7 +22,7 @@ pub(super) enum Stage {
 
 /// A model that fits stays as it is.
 pub(super) fn run(ir: &mut Ir, stage: Stage) -> PassResult {
-    if ir.walk(ir.root()).into_iter().all(|op| in_force::allow(ir, op)) {
+    if ir.walk(ir.root()).into_iter().all(|op| in_force::is_supported(ir, op)) {
         return Ok(());
     }
     let common = rules![
@@ -38,7 +36,7 @@ pub(super) fn run(ir: &mut Ir, stage: Stage) -> PassResult {
     ];
     let driver = |last| Driver::new(common.into_iter().chain(last));
     let driver = match stage {
-        Stage::BeforeQuantizing => driver(rules![by_definition_unless_gelu, in_floats]),
+        Stage::BeforeQuantizing => driver(rules![by_definition_unless_quantizing_helps, in_floats]),
         Stage::AfterQuantizing => driver(rules![by_definition, in_floats]).without_folding(),
     };
     driver.run(ir, ir.root())?;
@@ -46,7 +44,7 @@ pub(super) fn run(ir: &mut Ir, stage: Stage) -> PassResult {
 }
 
 fn is_lacking(rw: &Rewriter) -> bool {
-    !in_force::allow(rw, rw.root())
+    !in_force::is_supported(rw, rw.root())
 }
 
 fn is_quantized(rw: &Rewriter, value: Value) -> bool {
@@ -65,7 +63,7 @@ fn flatten_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
         Type::tensor(flat, result.element()),
     );
     require!(build::is_describable(dims));
-    require!(in_force::allow(rw, rw.defining_op(product).matched()?));
+    require!(in_force::is_supported(rw, rw.defining_op(product).matched()?));
     let shape = build::ints(rw, dims.iter().map(|dim| dim.signed()))?;
     rw.replace_with(Reshape { input: product, shape })
 }
@@ -75,7 +73,7 @@ fn convolve_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     require!(is_quantized(rw, dense.input) && is_lacking(rw));
     require!(dense.weights_format == WeightsFormat::Default);
     let weights = rw.ty(dense.filter);
-    let per_channel = weights.quantization().filter(|uniform| uniform.axis == Some(0)).matched()?;
+    require!(weights.quantization().is_some_and(|uniform| uniform.axis == Some(0)));
     let stored = rw.known(dense.filter)?;
     let [channels, depth] = stored.dims_array()?;
     let result = rw.ty(rw.output());
@@ -84,44 +82,21 @@ fn convolve_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     let rows = Dim::product(result_dims).divide(channels.known()?)?;
 
     let filter = stored.reshape(&[channels, Dim::ONE, Dim::ONE, depth])?;
-    let filter = quantized_constant(rw, filter.tensor()?.clone(), weights.element());
-    let mut bias = dense.bias;
-    if rw.ty(bias).is_none() {
-        let input = rw.ty(dense.input).quantization().matched()?;
-        let storage = Storage::full(4 * input.storage.bits, true);
-        let product = |weight: Mapping| {
-            Mapping::symmetric(f64::from((weight.scale * input.mapping().scale) as f32))
-        };
-        let mappings = per_channel.mappings.iter().map(product).collect();
-        let element = Type::dialect(Uniform { storage, mappings, ..per_channel.clone() });
-        let zeros = Tensor::vector(storage.dtype(), vec![0_i64; channels.known()?]);
-        bias = quantized_constant(rw, zeros, element);
-    }
+    let filter = build::constant(rw, filter.tensor()?.clone(), weights.element());
+    let bias = match rw.ty(dense.bias).is_none() {
+        true => build::zero_bias(rw, dense.input, filter)?,
+        false => dense.bias,
+    };
     let as_pixels =
         |ty: Type, size| Type::tensor(Shape::new([Dim::ONE, Dim::ONE, rows, size]), ty.element());
     let shape = build::ints(rw, [1, 1, rows.signed(), depth.signed()])?;
     let input =
         rw.add_typed(Reshape { input: dense.input, shape }, as_pixels(rw.ty(dense.input), depth));
-    let conv = Conv2d {
-        input,
-        filter,
-        bias,
-        padding: Padding::Valid,
-        stride_h: 1,
-        stride_w: 1,
-        dilation_h_factor: 1,
-        dilation_w_factor: 1,
-        activation: dense.activation,
-    };
+    let conv = Conv2d { activation: dense.activation, ..Conv2d::plain(input, filter, bias) };
     let product = rw.add_typed(conv, as_pixels(result, channels));
-    require!(in_force::allow(rw, rw.defining_op(product).matched()?));
+    require!(in_force::is_supported(rw, rw.defining_op(product).matched()?));
     let shape = build::ints(rw, result_dims.iter().map(|dim| dim.signed()))?;
     rw.replace_with(Reshape { input: product, shape })
-}
-
-fn quantized_constant(rw: &mut Rewriter, stored: Tensor, element: Type) -> Value {
-    let qtype = Type::tensor(stored.shape(), element);
-    rw.add_typed(PseudoQconst { qtype, value: Attr::Dense(stored.into()) }, qtype)
 }
 
 /// `VALID` windows that give as many results are the same windows.
@@ -133,7 +108,7 @@ fn drop_idle_padding(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let valid = rw.add_state(state);
     let plane = |ty: Type| Shape::new(ty.shape()?.dims().ok()?.get(1..3)?.iter().copied()).sizes();
     require!(plane(rw.infer_types(valid)?[0]) == Some(plane(rw.ty(rw.output())).matched()?));
-    require!(in_force::allow(rw, valid));
+    require!(in_force::is_supported(rw, valid));
     rw.replace(rw.result(valid))
 }
 
@@ -145,7 +120,7 @@ fn unfuse_activation(rw: &mut Rewriter, op: OpId) -> Rewrite {
     state.attrs.set(Activation::ATTRIBUTE, Activation::None);
     state.attrs.remove(crate::VERSION);
     let plain = rw.add_state(state);
-    require!(in_force::allow(rw, plain));
+    require!(in_force::is_supported(rw, plain));
     let clamp = activation.as_op(rw.result(plain)).matched()?;
     let clamp = rw.add_state(clamp.returning(&[rw.ty(rw.output())]));
     rw.replace(rw.result(clamp))
@@ -159,7 +134,7 @@ fn search_in_i32(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let mut state = rw.state(op);
     state.result_types = vec![positions.with_element(DType::I32)];
     let search = rw.add_state(state);
-    require!(in_force::allow(rw, search));
+    require!(in_force::is_supported(rw, search));
     rw.replace_with(Cast { input: rw.result(search) })
 }
 
@@ -192,9 +167,11 @@ fn narrow_indices(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace_with_state(state)
 }
 
-/// The steps of GELU's definition span too many magnitudes for integers, and the quantizer has a better form.
-fn by_definition_unless_gelu(rw: &mut Rewriter, op: OpId) -> Rewrite {
+/// The steps of GELU's definition span too many magnitudes for integers, and the quantizer has a better form. An NPU
+/// may have on integers what its CPU lacks on floats.
+fn by_definition_unless_quantizing_helps(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(!rw.is::<Gelu>(op));
+    require!(Targets::of(rw) != [Target::EthosU] || !ethos_u::is_bound_for_npu(rw, op));
     by_definition(rw, op)
 }
 
@@ -213,7 +190,7 @@ fn in_floats(rw: &mut Rewriter, op: OpId) -> Rewrite {
     for operand in &mut state.operands {
         if is_quantized(rw, *operand) {
             *operand = rw.add_typed(Dequantize { input: *operand }, rw.ty(*operand).expressed());
-            require!(in_force::allow(rw, rw.defining_op(*operand).matched()?));
+            require!(in_force::is_supported(rw, rw.defining_op(*operand).matched()?));
         }
     }
     let declared = state.result_types.clone();

@@ -16,14 +16,14 @@ pub(crate) fn is_any(ir: &Ir) -> bool {
     all(ir).next().is_some()
 }
 
-/// Whether every target can run `op`.
-pub(crate) fn allow(ir: &Ir, op: OpId) -> bool {
+/// Whether each target that the module is being fitted to can run `op`.
+pub fn is_supported(ir: &Ir, op: OpId) -> bool {
     all(ir).all(|target| target.check(ir, op).is_ok())
 }
 
 /// Whether LiteRT has a kernel that takes `op`, and every target can run it.
 pub(crate) fn has_kernel(ir: &Ir, op: OpId) -> bool {
-    kernels::exists_for(ir, op) && allow(ir, op)
+    kernels::exists_for(ir, op) && is_supported(ir, op)
 }
 
 /// Whether LiteRT, and each target that the module is being fitted to, runs `usage` rightly.
@@ -46,6 +46,6 @@ pub fn integer_kernel(ir: &Ir, op: OpId, bits: u32) -> Result<Scaling, &'static 
     if usage.may_overflow() && weights.is_none_or(|weights| ir.constant(weights).is_none()) {
         return Err("so long a sum can overflow the integer kernel");
     }
-    let is_for_micro = all(ir).any(|target| target.micro_date().is_some());
+    let is_for_micro = all(ir).any(|target| target.is_microcontroller());
     Ok(usage.micro_scaling().filter(|_| is_for_micro).unwrap_or(scaling))
 }

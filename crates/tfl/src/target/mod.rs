@@ -3,6 +3,7 @@
 
 pub mod composites;
 mod decompose;
+pub mod ethos_u;
 pub mod gpu;
 pub(crate) mod in_force;
 pub mod micro;
@@ -10,6 +11,8 @@ mod passes;
 mod release;
 mod static_shapes;
 mod unpack;
+mod unroll;
+pub mod views;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -20,8 +23,8 @@ use tensorkiln_ir::{Diagnostic, Ir, OpId};
 use crate::Custom;
 use crate::kernels::{Month, Release, Usage};
 
-pub use in_force::{integer_kernel, runs_rightly};
-pub use passes::{DECOMPOSE, FINISH, FIT_GPU, UNPACK, VERIFY};
+pub use in_force::{integer_kernel, is_supported, runs_rightly};
+pub use passes::{DECOMPOSE, FINISH, FIT_ETHOS_U, FIT_GPU, UNPACK, VERIFY};
 
 /// A runtime that takes only some of LiteRT's ops. Several are fitted in the order of this type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,6 +38,8 @@ pub enum Target {
     Micro,
     /// Its source of this month, and all later ones.
     MicroSince(Month),
+    /// Arm's Ethos-U NPUs by way of their compiler Vela, with TFLite Micro for the ops that they lack.
+    EthosU,
 }
 
 /// The [setting](Ir::setting) of the passes that fit a model to targets, and of the quantizer between them.
@@ -64,8 +69,13 @@ impl Target {
         match self {
             Self::Micro => Some(micro::DEFAULT),
             Self::MicroSince(date) => Some(date),
-            Self::Gpu | Self::LiteRt(_) => None,
+            Self::Gpu | Self::LiteRt(_) | Self::EthosU => None,
         }
+    }
+
+    /// Whether ops that run on the CPU do so on TFLite Micro.
+    pub fn is_microcontroller(self) -> bool {
+        self == Self::EthosU || self.micro_date().is_some()
     }
 
     /// All that keeps the model from running on the target.
@@ -75,7 +85,8 @@ impl Target {
         match self {
             Self::Gpu => gpu::unsupported_ops(ir),
             Self::LiteRt(_) => lacking.collect(),
-            Self::Micro | Self::MicroSince(_) => micro::unreachable_signatures(ir)
+            Self::EthosU if let Some(error) = ethos_u::lack_of_integers(ir) => vec![error],
+            Self::Micro | Self::MicroSince(_) | Self::EthosU => micro::unreachable_signatures(ir)
                 .chain(static_shapes::unsupported_ops(ir))
                 .chain(lacking)
                 .collect(),
@@ -101,6 +112,10 @@ impl Target {
                     usage.oldest_release()
                 )))
             }
+            (Self::EthosU, _) => usage.check_ethos_u().or_else(|why| {
+                let on_cpu = usage.check_micro(micro::DEFAULT);
+                on_cpu.map_err(|error| error.context(format!("stays on the CPU, since {why}")))
+            }),
             (_, Some(date)) => usage.check_micro(date),
             _ => Ok(()),
         }
@@ -110,6 +125,7 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::EthosU => f.write_str("ethos-u"),
             Self::Gpu => f.write_str("gpu"),
             Self::LiteRt(release) => write!(f, "litert@{release}"),
             Self::Micro => f.write_str("micro"),
@@ -124,12 +140,13 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let text = text.trim().to_ascii_lowercase();
         match text.split_once('@') {
+            None if text == "ethos-u" => Ok(Self::EthosU),
             None if text == "gpu" => Ok(Self::Gpu),
             None if text == "micro" => Ok(Self::Micro),
             Some(("micro", date)) => micro::parse(date).map(Self::MicroSince),
             Some(("litert", version)) => release::parse(version).map(Self::LiteRt),
             _ => Err(Diagnostic::options(
-                "the targets are gpu, micro, micro@YYYY-MM and litert@VERSION, such as litert@2.14",
+                "the targets are ethos-u, gpu, micro, micro@YYYY-MM and litert@VERSION, such as litert@2.14",
             )),
         }
     }

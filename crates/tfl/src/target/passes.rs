@@ -4,7 +4,7 @@ use tensorkiln_ir::Diagnostics;
 use tensorkiln_ir::pass::{Anchor, Pass};
 
 use super::decompose::{self, Stage};
-use super::{Target, Targets, gpu, micro, release, unpack};
+use super::{Target, Targets, ethos_u, gpu, micro, release, unpack};
 use crate::passes::avoid_runtime_faults;
 
 /// Comes first, since the others do not look into what it spells out.
@@ -26,6 +26,14 @@ pub static FIT_GPU: Pass = Pass::new(
     |ir, _, _| gpu::fit(ir),
 );
 
+/// Shapes must be static. `tfl-optimize` would undo some of it.
+pub static FIT_ETHOS_U: Pass = Pass::new(
+    "tfl-fit-ethos-u",
+    Anchor::Module,
+    "Rewrite what Vela would leave to the CPU",
+    |ir, _, _| ethos_u::fit(ir),
+);
+
 /// What cannot be rewritten stays, for [`VERIFY`] to report.
 pub static DECOMPOSE: Pass = Pass::new(
     "tfl-decompose-for-targets",
@@ -44,11 +52,14 @@ pub static FINISH: Pass = Pass::new(
         if targets.contains(&Target::Gpu) {
             gpu::refit(ir)?;
         }
+        if targets.contains(&Target::EthosU) {
+            ethos_u::refit(ir)?;
+        }
         decompose::run(ir, Stage::AfterQuantizing)?;
         avoid_runtime_faults(ir, module);
         for target in targets {
             match target {
-                Target::Gpu => {}
+                Target::Gpu | Target::EthosU => {}
                 Target::LiteRt(release) => release::drop_later_claim(ir, release),
                 Target::Micro | Target::MicroSince(_) => micro::for_least_memory(ir),
             }

@@ -5,8 +5,11 @@ use tensorkiln_ir::{Diagnostic, Ir, Value};
 
 /// Each input with an unknown size, or else each op that makes one out of known sizes.
 pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
-    let is_dynamic =
-        |&value: &Value| ir.ty(value).shape().is_some_and(|shape| shape.sizes().is_none());
+    // The handle of a variable has no elements, and old files give it no rank.
+    let is_dynamic = |&value: &Value| {
+        let ty = ir.ty(value).stored();
+        ty.dtype().is_some() && ty.shape().is_some_and(|shape| shape.sizes().is_none())
+    };
     let mut errors = Vec::new();
     for function in Func::all_public(ir) {
         let arguments = ir.body(function).map(|body| ir.arguments(body)).unwrap_or_default();

@@ -6,9 +6,8 @@ use tensorkiln_ir::{Ir, OpId, require, rules, string_enum};
 
 use crate::tfl::post_quantize::fold_reshape;
 use tensorkiln_tfl::builtin::Opcode;
-use tensorkiln_tfl::target::gpu::{
-    RANK, output_sized, pack_as_concatenation, replace_reshaped, reshaped, sizes, zero_bias,
-};
+use tensorkiln_tfl::target::gpu::{RANK, pack_as_concatenation};
+use tensorkiln_tfl::target::views::{output_sized, replace_reshaped, reshaped, sizes};
 use tensorkiln_tfl::*;
 
 string_enum! {
@@ -106,7 +105,7 @@ fn expand_squared_difference(rw: &mut Rewriter, op: SquaredDifference) -> Rewrit
 
 fn add_zero_bias(rw: &mut Rewriter, op: Conv2d) -> Rewrite {
     require!(rw.ty(op.bias).is_none());
-    let bias = zero_bias(rw)?;
+    let bias = build::zero_bias(rw, op.input, op.filter)?;
     rw.replace_with(Conv2d { bias, ..op })
 }
 

@@ -195,7 +195,7 @@ fn is_dilated(usage: &Usage<'_>) -> bool {
     usage.ir.get(usage.op).is_some_and(|conv| dilations(conv) != [1, 1])
 }
 
-fn is_lstm_variant(usage: &Usage<'_>) -> bool {
+pub(in crate::kernels) fn is_lstm_variant(usage: &Usage<'_>) -> bool {
     let [input_gate, peephole, projection, layer_norm] =
         [1, 9, 16, 20].map(|at| usage.operand(at).is_some());
     !input_gate || peephole || projection || layer_norm

@@ -10,6 +10,7 @@ mod reductions;
 mod state;
 
 use super::Kernel;
+pub(super) use layers::is_lstm_variant;
 
 pub(super) const FAMILIES: &[&[Kernel]] = &[
     activations::ROWS,

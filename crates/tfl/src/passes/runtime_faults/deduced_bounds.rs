@@ -8,8 +8,9 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Ir, OpId, Use, Value, require};
 
 use crate::builtin::Opcode;
-use crate::target::gpu::views::{RANK, lifted, reshaped};
+use crate::target::gpu::RANK;
 use crate::target::in_force;
+use crate::target::views::{lifted, reshaped};
 use crate::{Dequantize, Maximum, Minimum, Pad};
 
 pub(super) fn hide(ir: &mut Ir, scope: OpId) {

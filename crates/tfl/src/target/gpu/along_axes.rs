@@ -6,10 +6,8 @@ use tensorkiln_ir::{OpId, OpState, Value, require, rules};
 
 use super::definitions::GPU;
 use super::kernels::{Misshapen, Unsupported};
-use super::views::{
-    RANK, View, axis_of, output_sized, replace_reshaped, replace_viewed, reshaped, root_state,
-    sizes,
-};
+use super::views::{RANK, View, axis_of, replace_viewed};
+use crate::target::views::{output_sized, replace_reshaped, reshaped, root_state, sizes};
 use crate::{Concatenation, Cumsum, Gather, Mean, Mul, Softmax, Split, SplitV, build};
 
 pub(super) fn rules() -> Vec<Rule> {

@@ -7,7 +7,8 @@ use tensorkiln_ir::{Ir, OpId, ops, require, rules};
 use super::forms::{repeats_operand, swaps_operands};
 use super::kernels::{Misshapen, Unsupported};
 use super::layout::repeated;
-use super::views::{RANK, View, lifted, output_sized, replace_viewed, reshaped, root_state, sizes};
+use super::views::{RANK, View, replace_viewed};
+use crate::target::views::{lifted, output_sized, reshaped, root_state, sizes};
 use crate::{
     Broadcasts, Cast, Dequantize, Div, Mul, Neg, Pow, Quantize, SelectV2, Sub, build, properties,
 };

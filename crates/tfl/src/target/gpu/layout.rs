@@ -5,9 +5,9 @@ use tensorkiln_ir::tensor::{DType, Span, Tensor};
 use tensorkiln_ir::{OpId, OpState, Value, require, rules};
 
 use super::kernels::{Misshapen, Unsupported};
-use super::views::{
-    RANK, View, axis_of, lifted, output_sized, replace_reshaped, reshaped, resized, root_state,
-    sizes,
+use super::views::{RANK, View, axis_of};
+use crate::target::views::{
+    lifted, output_sized, replace_reshaped, reshaped, resized, root_state, sizes,
 };
 use crate::{
     Activation, BroadcastTo, Concatenation, MirrorPad, Pack, Pad, PadV2, Slice, StridedSlice, Tile,

@@ -14,32 +14,25 @@ mod norms;
 mod outputs;
 mod products;
 mod transposes;
-pub(crate) mod views;
+mod views;
 mod widen;
 
 pub use layout::pack_as_concatenation;
-pub use products::zero_bias;
-pub use views::{RANK, output_sized, replace_reshaped, reshaped, sizes};
+pub use views::RANK;
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{PassResult, Pipeline};
 use tensorkiln_ir::rewrite::Driver;
-use tensorkiln_ir::transforms::{CANONICALIZE, CSE, SIMPLIFY_CONTROL_FLOW, UNROLL_LOOPS};
+use tensorkiln_ir::transforms::CSE;
 use tensorkiln_ir::{Diagnostic, Ir};
 
-use super::static_shapes;
-use crate::passes::OPTIMIZE;
+use super::{static_shapes, unroll};
 
 /// Rewrites what the delegate does not take, as far as that keeps the results. Shapes must be
 /// static already. `tfl-optimize` would undo some of it.
 pub(super) fn fit(ir: &mut Ir) -> PassResult {
-    let root = ir.root();
-    let has_loops = ir.walk(root).into_iter().any(|op| ir.as_loop(op).is_some());
-    // Loops that stay are listed with the other unsupported ops.
-    if has_loops && Pipeline::of(&[&UNROLL_LOOPS]).run(ir).is_ok() {
-        Pipeline::of(&[&CANONICALIZE, &SIMPLIFY_CONTROL_FLOW, &CSE, &OPTIMIZE]).run(ir)?;
-    }
-    driver().run(ir, root)?;
+    unroll::loops(ir)?;
+    driver().run(ir, ir.root())?;
     Pipeline::of(&[&CSE]).run(ir)
 }
 

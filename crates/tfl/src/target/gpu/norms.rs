@@ -6,9 +6,10 @@ use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Ir, OpId, Value, require, rules};
 
-use super::views::{RANK, replace_reshaped, reshaped, sizes};
+use super::views::RANK;
 use crate::halves;
 use crate::target::composites;
+use crate::target::views::{replace_reshaped, reshaped, sizes};
 use crate::{
     Abs, Activation, Add, Div, Maximum, Mean, Mul, ReduceMax, Reshape, Rsqrt, Sqrt, Square,
     SquaredDifference, Sub, Sum, build,

@@ -11,8 +11,8 @@ use tensorkiln_ir::{Ir, OpId, Value, ops};
 
 use super::forms::{as_image, sizes};
 use super::kernels::is_fixed;
-use super::views::reshaped;
 use crate::ops::*;
+use crate::target::views::reshaped;
 
 const REDUCTIONS: OpList = ops![Mean, ReduceMax, ReduceMin, ReduceProd, Sum];
 const POOLS: OpList = ops![AveragePool2d, MaxPool2d];

@@ -1,13 +1,13 @@
 //! Dense layers, matrix products and convolutions.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{OpState, Value, require, rules};
 
 use super::kernels::{Misshapen, Unsupported};
 use super::layout::repeated;
 use super::transposes::transposed;
-use super::views::{RANK, View, output_sized, replace_reshaped, replace_viewed, reshaped, sizes};
+use super::views::{RANK, View, replace_viewed};
+use crate::target::views::{output_sized, replace_reshaped, reshaped, sizes};
 use crate::{
     Activation, BatchMatMul, DepthwiseConv2d, FullyConnected, Padding, Slice, TransposeConv,
     WeightsFormat, build,
@@ -110,15 +110,8 @@ fn repeat_channels_for_multiplier(
 
 fn add_zero_bias(rw: &mut Rewriter, Unsupported(op): Unsupported<DepthwiseConv2d>) -> Rewrite {
     require!(rw.ty(op.bias).is_none());
-    let bias = zero_bias(rw)?;
+    let bias = build::zero_bias(rw, op.input, op.filter)?;
     rw.replace_with(DepthwiseConv2d { bias, ..op })
-}
-
-/// A zero for each channel of the root's result, which must be in `f32`.
-pub fn zero_bias(rw: &mut Rewriter) -> Result<Value, Declined> {
-    require!(rw.ty(rw.output()).dtype() == Some(DType::F32));
-    let channels = rw.ty(rw.output()).term()?.dims()?.last().matched()?.known()?;
-    Ok(rw.add_constant(Tensor::scalar(DType::F32, 0.0).splat(&[channels])?))
 }
 
 /// `SAME` keeps the middle of what `VALID` gives.

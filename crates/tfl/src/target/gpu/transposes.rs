@@ -4,7 +4,8 @@ use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::{Value, require, rules};
 
 use super::kernels::Misshapen;
-use super::views::{RANK, axis_of, lifted, replace_reshaped, reshaped, resized, sizes};
+use super::views::{RANK, axis_of};
+use crate::target::views::{lifted, replace_reshaped, reshaped, resized, sizes};
 use crate::{Transpose, build};
 
 pub(super) fn rules() -> Vec<Rule> {

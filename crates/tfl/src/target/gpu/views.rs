@@ -1,11 +1,12 @@
 //! Rank-4 views of tensors, as the GPU delegate needs them.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Shape};
-use tensorkiln_ir::{Ir, OpState, Type, Value, require, rules};
+use tensorkiln_ir::tensor::DType;
+use tensorkiln_ir::{Ir, OpState, Value, require, rules};
 
 use super::kernels::Unsupported;
-use crate::{Reshape, Sum, VERSION, build};
+use crate::target::views::{lifted, reshaped, resized, sizes};
+use crate::{Reshape, Sum, build};
 
 /// The delegate keeps every tensor as a batch of images.
 pub const RANK: usize = 4;
@@ -36,47 +37,6 @@ fn scalar_as_sum(rw: &mut Rewriter, Unsupported(op): Unsupported<Reshape>) -> Re
     let number = rw.add(Sum { input, axes, keep_dims: false })?;
     let truth = build::cast(rw, number, DType::Bool)?;
     rw.replace(truth)
-}
-
-/// A copy of the root, without the version that a file declared for its old operands.
-pub(super) fn root_state(rw: &Rewriter) -> OpState {
-    let mut state = rw.state(rw.root());
-    state.attrs.remove(VERSION);
-    state
-}
-
-/// The sizes of `value`. Declines unless all are known.
-pub fn sizes(ir: &Ir, value: Value) -> Result<Vec<usize>, Declined> {
-    ir.ty(value).shape().and_then(Shape::sizes).matched()
-}
-
-/// The root's result type with other sizes.
-pub fn output_sized(rw: &Rewriter, sizes: &[usize]) -> Type {
-    Type::tensor(Shape::of(sizes), rw.ty(rw.output()).element())
-}
-
-/// The type of `value` with other sizes. A quantized type must not depend on an axis.
-pub(super) fn resized(ir: &Ir, value: Value, sizes: &[usize]) -> Result<Type, Declined> {
-    require!(ir.ty(value).quantization().is_none_or(|uniform| uniform.axis.is_none()));
-    Ok(Type::tensor(Shape::of(sizes), ir.ty(value).element()))
-}
-
-/// `input` with other sizes. Unlike [`build::reshape`], this keeps a quantized type.
-pub fn reshaped(rw: &mut Rewriter, input: Value, sizes: &[usize]) -> Result<Value, Declined> {
-    let ty = resized(rw, input, sizes)?;
-    let shape = build::axes(rw, sizes)?;
-    Ok(rw.add_typed(Reshape { input, shape }, ty))
-}
-
-/// Replaces the root with `value`, reshaped to the sizes of the root's result.
-pub fn replace_reshaped(rw: &mut Rewriter, value: Value) -> Rewrite {
-    let result = reshaped(rw, value, &sizes(rw, rw.output())?)?;
-    rw.replace(result)
-}
-
-/// `values` with as many `filler`s in front as make `length` of them.
-pub(crate) fn lifted<T: Copy>(values: &[T], filler: T, length: usize) -> Vec<T> {
-    [&vec![filler; length.saturating_sub(values.len())], values].concat()
 }
 
 /// Runs of neighbouring axes, each of which becomes one axis of an image.

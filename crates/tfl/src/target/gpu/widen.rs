@@ -5,8 +5,8 @@ use tensorkiln_ir::tensor::{DType, Term};
 use tensorkiln_ir::{Ir, OpId, Value, require, rules};
 
 use super::kernels::{Rejection, check};
-use super::views::root_state;
 use crate::halves::stored;
+use crate::target::views::root_state;
 use crate::{Dequantize, FullyConnected, Gather, Weighted};
 
 pub(super) fn rules() -> Vec<Rule> {

@@ -5,29 +5,21 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::Func;
-use tensorkiln_ir::{BlockId, Diagnostic, Ir, OpId, Traits, Value};
+use tensorkiln_ir::{BlockId, Diagnostic, Ir, OpId, SymbolTable, Value};
 
-use crate::builtin::{Builtin, Opcode};
-use crate::{AssignVariable, BatchMatMul, State, Weighted, While};
+use super::records::{Records, description_bytes, scratch_buffers};
+use super::sizes::{aligned, planned_bytes};
+use crate::builtin::Builtin;
+use crate::{CallOnce, While};
 
-const ALIGNMENT: u64 = 16;
-
-// The runtime's records, with pointers of 64 bits. A microcontroller's are smaller.
-/// The allocator, the planner, and the descriptions of inputs and outputs.
-const FIXED_BYTES: u64 = 1024;
-const BYTES_PER_TENSOR: u64 = 24;
-/// Its node, its options and its kernel's parameters.
-const BYTES_PER_OP: u64 = 160;
-/// A multiplier and a shift.
-const BYTES_PER_CHANNEL: u64 = 8;
-/// The planner's own lists, which lie where the tensors will.
-const PLANNING_BYTES_PER_TENSOR: u64 = 80;
-/// While a kernel is prepared, up to two descriptions of each of its tensors lie there too,
-const PREPARING_BYTES_PER_TENSOR: u64 = 2 * 128;
-/// each with a copy of the zero points.
-const PREPARING_BYTES_PER_SCALE: u64 = 2 * 4;
-/// The tables of a softmax in 16 bits, which are the largest.
-const TABLE_BYTES: u64 = 2 * 2 * 520;
+// The lists with which the runtime plans. They lie where the tensors will.
+const PLANNING_BYTES_PER_GRAPH: u64 = 8;
+const PLANNING_BYTES_PER_TENSOR: u64 = 32;
+const PLANNING_BYTES_PER_BUFFER: u64 = 40;
+/// A kernel's request for scratch space. There is always room for a dozen more.
+const BYTES_PER_REQUEST: u64 = 16;
+const SPARE_REQUESTS: u64 = 12;
+const POINTER_BYTES: u64 = 8;
 
 /// How many of the tensors at the peak a message lists.
 const MAX_LISTED: usize = 6;
@@ -35,8 +27,8 @@ const MAX_LISTED: usize = 6;
 /// The memory that TFLite Micro needs for a model, with its reference kernels.
 #[derive(Clone, Debug)]
 pub struct Arena {
+    size: u64,
     tensors: u64,
-    persistent: u64,
     /// The op during which the most bytes are live, and the buffers that are.
     peak: Option<(OpId, Vec<Buffer>)>,
 }
@@ -45,6 +37,8 @@ pub struct Arena {
 struct Buffer {
     /// Absent for a kernel's scratch space.
     value: Option<Value>,
+    /// The number that its graph has in the file.
+    graph: usize,
     bytes: u64,
     first: usize,
     last: usize,
@@ -54,23 +48,41 @@ impl Arena {
     /// Plans the model's first signature. A tensor of unknown size counts as empty.
     pub fn of(ir: &Ir) -> Self {
         let mut timeline = Timeline::default();
-        if let Some(body) = Func::all_public(ir).first().and_then(|&function| ir.body(function)) {
-            timeline.block(ir, body, &[]);
-        }
-        let Timeline { mut buffers, steps } = timeline;
+        let body = Func::all_public(ir).first().and_then(|&function| ir.body(function));
+        body.into_iter().for_each(|body| timeline.block(ir, body, &[], true));
+        let Timeline { mut buffers, steps, .. } = timeline;
         buffers.retain(|buffer| buffer.bytes > 0);
+        // Of equal buffers the planner takes the last first, and scratch space follows all tensors.
         buffers.reverse();
-        buffers.sort_by_key(|buffer| Reverse(buffer.bytes));
-        let (tensor_count, persistent) = persistent_bytes(ir);
-        let preparing = steps.iter().flatten().map(|&op| preparing_bytes(ir, op));
-        let starting = preparing.fold(tensor_count * PLANNING_BYTES_PER_TENSOR, u64::max);
-        let tensors = placed_size(&buffers).max(starting);
-        Self { tensors, persistent, peak: peak(&buffers, &steps) }
+        buffers.sort_by_key(|buffer| {
+            Reverse((buffer.bytes, buffer.value.map_or(usize::MAX, |_| buffer.graph)))
+        });
+        let tensors = placed_size(&buffers);
+
+        let records = Records::of(ir);
+        let scratch = buffers.iter().filter(|buffer| buffer.value.is_none()).count() as u64;
+        let requests = (scratch + SPARE_REQUESTS) * BYTES_PER_REQUEST;
+        let lasting = records.lasting + scratch * POINTER_BYTES;
+        let planning = records.graphs * PLANNING_BYTES_PER_GRAPH
+            + (records.tensors + scratch) * PLANNING_BYTES_PER_TENSOR
+            + buffers.len() as u64 * PLANNING_BYTES_PER_BUFFER;
+        let ports =
+            body.into_iter().flat_map(|body| ir.arguments(body).iter().chain(ir.yielded(body)));
+        let ports: u64 =
+            ports.map(|&port| aligned(POINTER_BYTES + description_bytes(ir, port))).sum();
+        // The arena must hold the most of what each phase of the runtime needs.
+        let phases = [
+            records.preparing + requests,
+            lasting + requests + planning,
+            lasting + ports + tensors,
+        ];
+        let size = aligned(phases.into_iter().fold(0, u64::max));
+        Self { size, tensors, peak: peak(&buffers, &steps) }
     }
 
     /// All bytes.
     pub fn size(&self) -> u64 {
-        self.tensors.saturating_add(self.persistent)
+        self.size
     }
 
     /// The bytes in which tensors take turns. The rest holds state and the runtime's records.
@@ -122,62 +134,6 @@ fn describe(ir: &Ir, value: Value) -> String {
     format!("{ty} from {origin}{name}")
 }
 
-fn elements(ir: &Ir, value: Value) -> u64 {
-    ir.ty(value).shape().and_then(|shape| shape.element_count()).unwrap_or(0) as u64
-}
-
-fn aligned(bytes: u64) -> u64 {
-    // No sum of sizes overflows if each is held to this, which no device comes near.
-    bytes.min(1 << 40).next_multiple_of(ALIGNMENT)
-}
-
-fn bytes(ir: &Ir, value: Value) -> u64 {
-    let width = ir.ty(value).stored().dtype().map_or(0, |dtype| dtype.size());
-    aligned(elements(ir, value).saturating_mul(width as u64))
-}
-
-/// What `value` takes while it lives. Constants stay in the file, and states have a lasting place.
-pub(super) fn planned_bytes(ir: &Ir, value: Value) -> u64 {
-    match ir.defining_op(value) {
-        Some(op) if ir.has(op, Traits::CONSTANT) || ir.is::<State>(op) => 0,
-        _ => bytes(ir, value),
-    }
-}
-
-/// What the kernel of `op` borrows while it runs.
-pub(super) fn scratch_bytes(ir: &Ir, op: OpId) -> u64 {
-    let Some(&result) = ir.results(op).first() else { return 0 };
-    let bits = ir.ty(result).quantization().map(|uniform| uniform.storage.bits);
-    let sums = |width: u64| aligned(elements(ir, result).saturating_mul(width));
-    match (Opcode::of(ir, op), bits) {
-        (Some(Opcode::TransposeConv), Some(16)) => sums(8),
-        (Some(Opcode::TransposeConv | Opcode::Mean | Opcode::Sum), Some(_)) => sums(4),
-        // Four gates, each as large as the cell's state.
-        (Some(Opcode::UnidirectionalSequenceLstm), _) => {
-            ir.operands(op).get(19).map_or(0, |&cell| 4 * bytes(ir, cell))
-        }
-        // Weights of 4 bits are unpacked.
-        _ => {
-            let filter =
-                ir.def(op).get::<Weighted>().and_then(|roles| ir.operands(op).get(roles.filter));
-            let is_packed = |&&value: &&Value| {
-                ir.ty(value).quantization().is_some_and(|uniform| uniform.storage.bits < 8)
-            };
-            filter.filter(is_packed).map_or(0, |&filter| aligned(elements(ir, filter)))
-        }
-    }
-}
-
-/// What the kernel of `op` borrows before the first call. One with many tensors takes them in turn.
-fn preparing_bytes(ir: &Ir, op: OpId) -> u64 {
-    let tensors = ir.operands(op).iter().take(3).chain(ir.results(op).first());
-    let scales =
-        |&value: &Value| ir.ty(value).quantization().map_or(0, |uniform| uniform.mappings.len());
-    tensors
-        .map(|value| PREPARING_BYTES_PER_TENSOR + scales(value) as u64 * PREPARING_BYTES_PER_SCALE)
-        .sum()
-}
-
 /// The values that `op` or the ops inside it read from outside.
 pub(super) fn inputs(ir: &Ir, op: OpId) -> Vec<Value> {
     let mut seen = FxHashSet::default();
@@ -190,11 +146,13 @@ struct Timeline {
     buffers: Vec<Buffer>,
     /// The op that runs at each time. None does while a graph's inputs arrive.
     steps: Vec<Option<OpId>>,
+    /// How many graphs other than the first have ended. A file numbers them in that order.
+    finished: usize,
 }
 
 impl Timeline {
     /// A region is a graph of its own, which gets copies of the `passed` values.
-    fn block(&mut self, ir: &Ir, block: BlockId, passed: &[Value]) {
+    fn block(&mut self, ir: &Ir, block: BlockId, passed: &[Value], is_first: bool) {
         let mut own = FxHashMap::default();
         self.steps.push(None);
         for &input in ir.arguments(block).iter().chain(passed) {
@@ -207,7 +165,7 @@ impl Timeline {
             for &result in ir.results(op) {
                 own.insert(result, self.open(Some(result), planned_bytes(ir, result)));
             }
-            self.open(None, scratch_bytes(ir, op));
+            scratch_buffers(ir, op).into_iter().for_each(|bytes| _ = self.open(None, bytes));
             let captured = ir.regions(op).iter().flat_map(|&region| ir.captures(region));
             let captured: FxHashSet<Value> = captured.collect();
             let captured =
@@ -217,19 +175,27 @@ impl Timeline {
                 self.open(Some(value), planned_bytes(ir, value));
             }
             let written = first_new..self.buffers.len();
-            for inner in ir.regions(op).iter().filter_map(|&region| ir.entry(region)) {
-                self.block(ir, inner, &captured);
+            let initializer = ir.get(op).and_then(|once: CallOnce| {
+                ir.body(SymbolTable::of(ir, ir.root()).lookup(once.session_init_function.0)?)
+            });
+            let regions = ir.regions(op).iter().filter_map(|&region| ir.entry(region));
+            for inner in regions.chain(initializer.filter(|_| is_first)) {
+                self.block(ir, inner, &captured, false);
             }
             self.keep(read.iter().filter_map(|value| own.get(value).copied()).chain(written));
         }
         self.keep(
             ir.yielded(block).iter().chain(passed).filter_map(|value| own.get(value).copied()),
         );
+        if !is_first {
+            self.finished += 1;
+            own.into_values().for_each(|at| self.buffers[at].graph = self.finished);
+        }
     }
 
     fn open(&mut self, value: Option<Value>, bytes: u64) -> usize {
         let now = self.steps.len() - 1;
-        self.buffers.push(Buffer { value, bytes, first: now, last: now });
+        self.buffers.push(Buffer { value, graph: 0, bytes, first: now, last: now });
         self.buffers.len() - 1
     }
 
@@ -277,50 +243,4 @@ fn peak(buffers: &[Buffer], steps: &[Option<OpId>]) -> Option<(OpId, Vec<Buffer>
             .copied()
             .collect(),
     ))
-}
-
-/// The number of tensors, and the bytes that stay taken from one call to the next.
-fn persistent_bytes(ir: &Ir) -> (u64, u64) {
-    let mut tensors = 0;
-    let mut total = FIXED_BYTES;
-    let mut variables = FxHashMap::default();
-    for op in ir.walk(ir.root()) {
-        tensors += ir.defined_by(op).len() as u64;
-        tensors += 3 * ir
-            .regions(op)
-            .iter()
-            .map(|&region| ir.captures(region).len() as u64)
-            .max()
-            .unwrap_or(0);
-        if ir.is::<State>(op) {
-            total += bytes(ir, ir.result(op));
-        } else if let Some(AssignVariable { resource_id, value }) = ir.get(op) {
-            let name = ir.defining_op(resource_id).and_then(|handle| ir.resource_name(handle));
-            variables.insert(name, bytes(ir, value));
-        }
-        if Builtin::of(ir, op).is_some() {
-            total += BYTES_PER_OP + kernel_bytes(ir, op);
-        }
-    }
-    (tensors, total + tensors * BYTES_PER_TENSOR + variables.values().sum::<u64>())
-}
-
-/// What the kernel of `op` keeps beyond its parameters.
-fn kernel_bytes(ir: &Ir, op: OpId) -> u64 {
-    let bits =
-        ir.results(op).first().and_then(|&result| Some(ir.ty(result).quantization()?.storage.bits));
-    if let Some(BatchMatMul { x, y, adj_x, adj_y }) = ir.get(op) {
-        let turned = |value, is_turned| if is_turned { bytes(ir, value) } else { 0 };
-        return BYTES_PER_OP + turned(x, adj_x) + turned(y, !adj_y);
-    }
-    match (Opcode::of(ir, op), bits) {
-        (Some(Opcode::FullyConnected), None) => 0,
-        _ if ir.def(op).get::<Weighted>().is_some() => {
-            let channels = || ir.ty(ir.result(op)).shape()?.dims().ok()?.last()?.get();
-            aligned(channels().unwrap_or(0) as u64 * BYTES_PER_CHANNEL)
-        }
-        (Some(Opcode::Softmax), Some(16)) => TABLE_BYTES,
-        (Some(Opcode::Elu | Opcode::UnidirectionalSequenceLstm), _) => TABLE_BYTES / 2,
-        _ => 0,
-    }
 }

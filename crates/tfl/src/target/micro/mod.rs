@@ -2,6 +2,8 @@
 
 mod arena;
 mod order;
+mod records;
+mod sizes;
 
 use std::collections::BTreeSet;
 

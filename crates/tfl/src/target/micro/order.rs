@@ -5,6 +5,8 @@ use tensorkiln_ir::order::{Dependencies, Task};
 use tensorkiln_ir::{At, BlockId, Ir, OpId, Traits, Value};
 
 use super::arena::{self, Arena};
+use super::records::scratch_buffers;
+use super::sizes::planned_bytes;
 use crate::builtin::Builtin;
 
 /// Nothing changes unless the arena shrinks.
@@ -39,7 +41,7 @@ fn dependencies(ir: &Ir, block: BlockId, end: OpId) -> (Vec<OpId>, Dependencies)
     };
     let ops = Vec::from_iter(ir.ops(block).filter(is_task));
     let yielded: FxHashSet<Value> = ir.operands(end).iter().copied().collect();
-    let bytes = |&value: &Value| arena::planned_bytes(ir, value);
+    let bytes = |&value: &Value| planned_bytes(ir, value);
     let used_bytes = |values: &[Value]| -> u64 {
         values.iter().filter(|&&value| ir.users(value).next().is_some()).map(bytes).sum()
     };
@@ -61,7 +63,7 @@ fn dependencies(ir: &Ir, block: BlockId, end: OpId) -> (Vec<OpId>, Dependencies)
             *tensors.entry(*value).or_insert_with(add)
         };
         let reads = inputs.iter().filter(|value| bytes(value) > 0).map(read).collect();
-        let writes = ir.results(op).iter().map(bytes).sum::<u64>() + arena::scratch_bytes(ir, op);
+        let writes = ir.results(op).iter().map(bytes).chain(scratch_buffers(ir, op)).sum();
         graph.add_task(Task { awaits, reads, writes, leaves: used_bytes(ir.results(op)) });
         positions.insert(op, at);
     }

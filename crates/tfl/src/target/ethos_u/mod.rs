@@ -1,0 +1,85 @@
+//! Arm's Ethos-U NPUs. Their compiler, Vela, takes an integer `.tflite` file, and leaves each op that the NPU lacks
+//! to TFLite Micro on the CPU. So a model is rewritten into the forms that the NPU has, and the rest must fit `micro`.
+
+mod definitions;
+mod forms;
+mod windows;
+
+use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::pass::{PassResult, Pipeline};
+use tensorkiln_ir::rewrite::{Declined, Driver, Root};
+use tensorkiln_ir::tensor::DType;
+use tensorkiln_ir::transforms::CSE;
+use tensorkiln_ir::{Diagnostic, Ir, OpDef, OpId, Value, require};
+
+use super::{Target, Targets, unroll};
+use crate::kernels::Usage;
+
+/// Rewrites what the NPU lacks, floats as well as quantized tensors. `tfl-optimize` would undo some of it.
+pub(super) fn fit(ir: &mut Ir) -> PassResult {
+    unroll::loops(ir)?;
+    let rules = [windows::rules(), forms::rules(), definitions::rules()];
+    Driver::new(rules.into_iter().flatten()).run(ir, ir.root())?;
+    Pipeline::of(&[&CSE]).run(ir)
+}
+
+/// Fits the ops that the quantizer has put in. Folding would widen its weights again.
+pub(super) fn refit(ir: &mut Ir) -> PassResult {
+    let rules = [windows::rules(), forms::rules()];
+    Ok(Driver::new(rules.into_iter().flatten()).without_folding().run(ir, ir.root()).map(drop)?)
+}
+
+/// Each op that Vela leaves to the CPU, with the reason.
+pub fn cpu_ops(ir: &Ir) -> Vec<(OpId, &'static str)> {
+    let reason = |op| Usage::of(ir, op)?.check_ethos_u().err();
+    ir.walk(ir.root()).into_iter().filter_map(|op| Some((op, reason(op)?))).collect()
+}
+
+/// Whether the module is being fitted to an NPU that lacks `op` for activations of `bits` bits.
+pub fn falls_back_to_cpu(ir: &Ir, op: OpId, bits: u32) -> bool {
+    Targets::of(ir).contains(&Target::EthosU)
+        && Usage::of(ir, op).is_some_and(|usage| usage.on_integers(bits).check_ethos_u().is_err())
+}
+
+/// Whether the NPU takes `op`, or will once its floats have become 8 bits.
+pub(super) fn is_bound_for_npu(ir: &Ir, op: OpId) -> bool {
+    Usage::of(ir, op).is_some_and(|usage| {
+        let usage = if usage.holds(DType::F32) { usage.on_integers(8) } else { usage };
+        usage.check_ethos_u().is_ok()
+    })
+}
+
+/// `value`, if its op is bound for the NPU.
+fn on_npu(ir: &Ir, value: Value) -> Result<Value, Declined> {
+    require!(ir.defining_op(value).is_some_and(|op| is_bound_for_npu(ir, op)));
+    Ok(value)
+}
+
+/// An error if the model computes in floats alone, so that the NPU would have nothing to do.
+pub(super) fn lack_of_integers(ir: &Ir) -> Option<Diagnostic> {
+    let usages = || ir.walk(ir.root()).into_iter().filter_map(|op| Usage::of(ir, op));
+    let is_idle = usages().all(|usage| usage.check_ethos_u().is_err());
+    let function = Func::all_public(ir).first().copied()?;
+    (is_idle && usages().any(|usage| usage.holds(DType::F32))).then(|| {
+        let error =
+            Diagnostic::unsupported("the NPU has no floats, so it could run none of the ops");
+        error
+            .help("use `quantize` int8 with `calibration` and `io_type` int8")
+            .at(ir.location(function))
+    })
+}
+
+/// A rule's root, if Vela would leave it to the CPU even in 8 bits.
+struct OnCpu<T>(T);
+
+impl<T: Root> Root for OnCpu<T> {
+    fn kind() -> Option<&'static OpDef> {
+        T::kind()
+    }
+
+    fn bind(ir: &Ir, op: OpId) -> Option<Self> {
+        T::bind(ir, op)
+            .filter(|_| Usage::of(ir, op).is_some() && !is_bound_for_npu(ir, op))
+            .map(Self)
+    }
+}
