@@ -26,9 +26,11 @@ def resized(method, *size):
 # Each is rewritten with its types as they are, so also in a file that is quantized already.
 FORMS = {
     "long_stride": (lambda x: nn.relu(nn.conv2d(x, values(7, 7, 4, 8), [4, 5], "SAME") + values(8)), IMAGE),
+    "stem": (lambda x: nn.conv2d(x, values(7, 7, 4, 8), 4, [[0, 0], [3, 3], [3, 0], [0, 0]]), IMAGE),
+    "one_channel": (lambda x: x * tf.tanh(x[:, :, :1]) + values(17, 1), (1, 18, 17, 1)),
     "depthwise_stride": (lambda x: nn.depthwise_conv2d(x, values(5, 5, 4, 1), [1, 4, 4, 1], "SAME"), IMAGE),
     "prime_stride": (lambda x: nn.depthwise_conv2d(x, values(3, 3, 4, 1), [1, 5, 5, 1], "VALID"), IMAGE),
-    "max_pool": (lambda x: nn.max_pool2d(-tf.abs(x), 5, 4, "SAME"), IMAGE),
+    "max_pool": (lambda x: nn.max_pool2d(x - 4, 5, 4, "SAME"), IMAGE),
     "idle_padding": (lambda x: nn.avg_pool2d(x[:, :, :9], 9, 9, "SAME"), IMAGE),
     "transposed_by_3": (transposed(3, 4, "SAME"), IMAGE),
     "transposed_with_gaps": (transposed(4, 3, "VALID"), IMAGE),
@@ -61,7 +63,7 @@ FORMULAS = {
 def model_of(folder, function, shape):
     samples, module = samples_of(*shape, count=8), tf.Module()
     wanted = [function(tf.constant(sample)).numpy() for sample in samples]
-    module.held = getattr(function, "variables", [])
+    module.held = [variable.value for variable in getattr(function, "variables", [])]
     return save(folder, lambda x: function(x), [tf.TensorSpec(shape, name="x")], module), samples, wanted
 
 

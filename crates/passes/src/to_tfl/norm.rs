@@ -4,6 +4,7 @@ use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Rewrite, Rewriter};
 use tensorkiln_ir::{Location, Op, Value, rules};
 use tensorkiln_nn::{self as nn, NormLocations};
+use tensorkiln_tfl::target::{Target, Targets};
 use tensorkiln_tfl::{self as tfl, build};
 
 use super::layers::require_floats;
@@ -88,7 +89,8 @@ pub(crate) fn spell(rw: &mut Rewriter, norm: &nn::Norm, gain: Gain) -> Result<Va
     let like = rw.ty(x).term()?;
     let (axes, mean, d) = center(rw, norm)?;
     // The quantizer has a better form for rows. Of other norms, it rounds a squared difference only once.
-    let squares = match mean {
+    // An Ethos-U takes several times as long for that op as for a square.
+    let squares = match mean.filter(|_| !Targets::of(rw).contains(&Target::EthosU)) {
         Some(mean) if like.axes(&norm.axes)? != [like.axis(-1)?] && like.rank()? <= 4 => {
             add_at(rw, &at.squares, tfl::SquaredDifference { lhs: x, rhs: mean })?
         }

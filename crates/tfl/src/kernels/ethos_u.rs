@@ -7,7 +7,7 @@ use tensorkiln_ir::tensor::{Binary, Term, Unary};
 use super::usage::When::{self, *};
 use super::{Scales, Usage};
 use crate::builtin::Opcode;
-use crate::{Padding, ResizeBilinear, StridedSlice, TransposeConv, Weighted};
+use crate::{Pad, Padding, ResizeBilinear, StridedSlice, TransposeConv, Weighted};
 
 /// The longest stride that any window may have.
 pub(crate) const MAX_STRIDE: usize = 3;
@@ -185,7 +185,10 @@ fn has_long_stride(usage: &Usage<'_>) -> bool {
 
 fn has_padded_long_stride(usage: &Usage<'_>) -> bool {
     let dilations = usage.sizes_named(["dilation_h_factor", "dilation_w_factor"]);
-    has_long_stride(usage) && (usage.is_padded() || dilations != [1, 1])
+    let follows_pad =
+        usage.principal().is_some_and(|input| usage.ir.producer::<Pad>(input).is_some());
+    let is_padded = usage.is_padded() || follows_pad && usage.kernel.code != Opcode::MaxPool2d;
+    has_long_stride(usage) && (is_padded || dilations != [1, 1])
 }
 
 fn has_large_window(usage: &Usage<'_>) -> bool {

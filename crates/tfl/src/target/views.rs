@@ -42,6 +42,18 @@ pub fn replace_reshaped(rw: &mut Rewriter, value: Value) -> Rewrite {
     rw.replace(result)
 }
 
+/// `reshape(reshape(x))` becomes one reshape, or none.
+pub(super) fn merge_views(rw: &mut Rewriter, Reshape { input, shape }: Reshape) -> Rewrite {
+    let wanted = sizes(rw, rw.output())?;
+    if rw.ty(input) == rw.ty(rw.output()) {
+        return rw.replace(input);
+    }
+    let inner = rw.producer(input).map(|reshape: Reshape| reshape.input);
+    require!(inner.is_ok() || rw.constant(shape).is_none());
+    let result = reshaped(rw, inner.unwrap_or(input), &wanted)?;
+    rw.replace(result)
+}
+
 /// `values` with as many `filler`s in front as make `length` of them.
 pub(crate) fn lifted<T: Copy>(values: &[T], filler: T, length: usize) -> Vec<T> {
     [&vec![filler; length.saturating_sub(values.len())], values].concat()

@@ -2,11 +2,14 @@
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{Interpolation, Sampling};
-use tensorkiln_ir::{Value, require, rules};
+use tensorkiln_ir::{OpId, Value, require, rules};
 
 use super::{OnCpu, on_npu};
 use crate::kernels::ethos_u::MEAN_AXIS_LIMIT;
-use crate::target::views::{lifted, output_sized, replace_reshaped, reshaped, resized, sizes};
+use crate::properties::is_elementwise;
+use crate::target::views::{
+    lifted, merge_views, output_sized, replace_reshaped, reshaped, resized, root_state, sizes,
+};
 use crate::{
     BroadcastTo, DepthToSpace, Mean, ResizeNearestNeighbor, Softmax, SpaceToDepth, Tile, Transpose,
     build,
@@ -21,6 +24,26 @@ pub(super) fn rules() -> Vec<Rule> {
         mean_of_image,
         softmax_in_batches
     ]
+}
+
+/// These would hide the norms from the quantizer, so they come after it.
+pub(super) fn late_rules() -> Vec<Rule> {
+    rules![merge_views, fill_channels]
+}
+
+/// The NPU works on 16 channels at a time, so an elementwise op on one channel takes the width as its channels.
+fn fill_channels(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(is_elementwise(rw, op) && rw.results(op).len() == 1);
+    let result = sizes(rw, on_npu(rw, rw.output())?)?;
+    let without_channel = |sizes: &[usize]| sizes[..sizes.len().saturating_sub(1)].to_vec();
+    require!(result.last() == Some(&1) && result.iter().filter(|&&size| size > 1).count() > 1);
+    let mut state = root_state(rw);
+    for operand in &mut state.operands {
+        *operand = reshaped(rw, *operand, &without_channel(&sizes(rw, *operand)?))?;
+    }
+    state.result_types = vec![output_sized(rw, &without_channel(&result))];
+    let op = rw.add_state(state);
+    replace_reshaped(rw, rw.result(op))
 }
 
 /// `x`, viewed with four `sizes`, with the middle two axes swapped.

@@ -23,9 +23,9 @@ pub(super) fn fit(ir: &mut Ir) -> PassResult {
     Pipeline::of(&[&CSE]).run(ir)
 }
 
-/// Fits the ops that the quantizer has put in. Folding would widen its weights again.
+/// Fits the ops that the quantizer has put in, and picks the views on which the NPU is fast. Folding would widen its weights again.
 pub(super) fn refit(ir: &mut Ir) -> PassResult {
-    let rules = [windows::rules(), forms::rules()];
+    let rules = [windows::rules(), forms::rules(), forms::late_rules()];
     Ok(Driver::new(rules.into_iter().flatten()).without_folding().run(ir, ir.root()).map(drop)?)
 }
 

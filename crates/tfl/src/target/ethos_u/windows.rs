@@ -1,5 +1,7 @@
 //! Convolutions and pools with strides or padding that the NPU lacks.
 
+use std::iter::zip;
+
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{OpId, OpState, Value, require, rules};
@@ -9,7 +11,9 @@ use crate::builtin::Opcode;
 use crate::kernels::ethos_u::MAX_STRIDE;
 use crate::ops::windows;
 use crate::target::views::{output_sized, reshaped, resized, root_state, sizes};
-use crate::{Conv2d, Pad, PadV2, Padding, StridedSlice, TransposeConv, build};
+use crate::{
+    Activation, Concatenation, Conv2d, Pad, PadV2, Padding, StridedSlice, TransposeConv, build,
+};
 
 const STRIDES: [&str; 2] = ["stride_h", "stride_w"];
 const DILATIONS: [&str; 2] = ["dilation_h_factor", "dilation_w_factor"];
@@ -44,7 +48,13 @@ fn pad_and_subsample(rw: &mut Rewriter, OnCpu(op): OnCpu<OpId>) -> Rewrite {
     // An average leaves the padding out.
     require!(code != Opcode::AveragePool2d || margins == [[0; 2]; 2]);
     let amounts = [[0; 2], margins[0], margins[1], [0; 2]];
-    state.operands[0] = padded(rw, state.operands[0], &amounts, code == Opcode::MaxPool2d)?;
+    let is_long = sliding.iter().any(|window| window.stride > MAX_STRIDE);
+    state.operands[0] = match code {
+        Opcode::Conv2d | Opcode::AveragePool2d if is_long => {
+            padded_by_joining(rw, state.operands[0], amounts)?
+        }
+        _ => padded(rw, state.operands[0], &amounts, code == Opcode::MaxPool2d)?,
+    };
     state.attrs.set("padding", Padding::Valid);
     let valid = rw.add_state(state.clone());
     if let Ok(result) = on_npu(rw, rw.result(valid)) {
@@ -114,6 +124,41 @@ fn convolve_dilated_input(rw: &mut Rewriter, OnCpu(layer): OnCpu<TransposeConv>)
 
 fn image_sizes(rw: &Rewriter, value: Value) -> Result<[usize; 4], Declined> {
     sizes(rw, value)?.try_into().ok().filter(|sizes: &[usize; 4]| !sizes.contains(&0)).matched()
+}
+
+/// `image` with a border of zeros that is no `PAD`, also for the border that it has from one. Vela would fold that into
+/// a window with a long stride, and then fail.
+fn padded_by_joining(
+    rw: &mut Rewriter,
+    mut image: Value,
+    mut amounts: [[usize; 2]; 4],
+) -> Result<Value, Declined> {
+    if let Ok(Pad { input, padding }) = rw.producer(image) {
+        let earlier = rw.known(padding)?.to_paddings()?;
+        zip(amounts.as_flattened_mut(), earlier.as_flattened())
+            .for_each(|(own, more)| *own += more);
+        image = input;
+    }
+    let ty = rw.ty(image);
+    let zero_point = ty.quantization().map_or(0, |uniform| uniform.mapping().zero_point);
+    let zero = Tensor::scalar(ty.stored().dtype().matched()?, zero_point);
+    for (axis, [before, after]) in
+        amounts.into_iter().enumerate().filter(|(_, pair)| *pair != [0, 0])
+    {
+        let own = sizes(rw, image)?;
+        let with_length = |length| [&own[..axis], &[length], &own[axis + 1..]].concat();
+        let mut values = vec![image];
+        for (at, length) in [(1, after), (0, before)].into_iter().filter(|&(_, length)| length > 0)
+        {
+            values.insert(at, build::constant(rw, zero.splat(&with_length(length))?, ty.element()));
+        }
+        let joined = resized(rw, image, &with_length(before + own[axis] + after))?;
+        image = rw.add_typed(
+            Concatenation { values, axis: axis as i32, activation: Activation::None },
+            joined,
+        );
+    }
+    Ok(image)
 }
 
 /// `input` with a border of zeros, or of the least number that its type has.

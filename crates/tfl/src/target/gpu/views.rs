@@ -5,7 +5,7 @@ use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{Ir, OpState, Value, require, rules};
 
 use super::kernels::Unsupported;
-use crate::target::views::{lifted, reshaped, resized, sizes};
+use crate::target::views::{lifted, merge_views, reshaped, resized, sizes};
 use crate::{Reshape, Sum, build};
 
 /// The delegate keeps every tensor as a batch of images.
@@ -13,17 +13,6 @@ pub const RANK: usize = 4;
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![merge_views, scalar_as_sum]
-}
-
-fn merge_views(rw: &mut Rewriter, Reshape { input, shape }: Reshape) -> Rewrite {
-    let wanted = sizes(rw, rw.output())?;
-    if rw.ty(input) == rw.ty(rw.output()) {
-        return rw.replace(input);
-    }
-    let inner = rw.producer(input).map(|reshape: Reshape| reshape.input);
-    require!(inner.is_ok() || rw.constant(shape).is_none());
-    let result = reshaped(rw, inner.unwrap_or(input), &wanted)?;
-    rw.replace(result)
 }
 
 fn scalar_as_sum(rw: &mut Rewriter, Unsupported(op): Unsupported<Reshape>) -> Rewrite {
