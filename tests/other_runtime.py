@@ -50,7 +50,8 @@ def on_lite(runtime, path, inputs, _):
     for at, value in enumerate(inputs):
         interpreter.set_tensor(details[at]["index"], value)
     interpreter.invoke()
-    return [interpreter.get_tensor(it["index"]) for it in interpreter.get_output_details()]
+    outputs = [interpreter.get_tensor(it["index"]) for it in interpreter.get_output_details()]
+    return [value.astype(bytes) if value.dtype == object else value for value in outputs]
 
 
 def main():

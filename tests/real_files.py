@@ -96,7 +96,7 @@ class Trial:
         )
         self.answers = {}
         for name in ("litert", "xnnpack", "micro"):
-            if name != "micro" or not self.answers:
+            if name != "micro" or not self.answers or b"TFLite_Detection" in path.read_bytes():
                 with contextlib.suppress(FailedError):
                     self.answers[name] = runtimes[name].run(self.path, self.inputs)
 
@@ -145,11 +145,12 @@ class Trial:
         expect(ratio >= least, f"{ratio:.1f} dB")
 
     def check_on(self, runtime, summary, arena=1 << 27):
-        self.home()
+        if self.home() == "micro" != runtime:
+            raise UnjudgedError
         try:
             self.check(self.runtimes[runtime].run(self.output, self.inputs, arena), ports(self.output)[1], summary)
         except FailedError as error:
-            if "must register the custom op" in summary:
+            if "must register the custom op" in summary and runtime not in self.answers:
                 raise UnjudgedError from error
             raise WrongError(f"on {runtime}: {error}") from error
 
@@ -216,7 +217,7 @@ def reason(message):
     """The cause in a message, without the names and numbers of one file."""
     lines = message.strip().splitlines()
     cause = lines[1] if lines[0].endswith(":") and len(lines) > 1 else lines[0].split(": ", 2)[-1]
-    return re.sub(r'node "[^"]*": |"[^"]*"|\b\d+\b', "", cause).strip()[:120]
+    return re.sub(r'node "[^"]*": |"[^"]*"|:f32, [^>]*', "", cause).strip()[:120]
 
 
 def outcome(trial, step):

@@ -117,6 +117,17 @@ def add_custom_op(model, name):
     model.subgraphs[0].operators.append(schema.OperatorT(1, [0], [], customOptions=[1]))
 
 
+def add_op(model, code, add_options=None):
+    model.operatorCodes.append(code)
+    kind = schema.BuiltinOptions.AddOptions if add_options else 0
+    model.subgraphs[0].operators.append(schema.OperatorT(1, [0, 0], [], kind, add_options))
+
+
+def quantize_weights(model, kind, details):
+    number = getattr(schema.QuantizationDetails, f"{kind}Quantization")
+    model.subgraphs[0].tensors[1].quantization = Quantization(detailsType=number, details=details)
+
+
 LOSSES = {
     "external buffers": external_weights,
     "FULLY_CONNECTED": lambda model: setattr(first_op(model).builtinOptions, "quantSpec", [1, 2]),
@@ -124,6 +135,12 @@ LOSSES = {
     "has no data": lambda model: setattr(model.subgraphs[0].tensors[1], "buffer", 0),
     "initial value": lambda model: setattr(model.subgraphs[0].tensors[1], "isVariable", True),
     "OfflineMemoryAllocation": lambda model: with_metadata(model, OfflineMemoryAllocation=bytes(12)),
+    "Vela has compiled": lambda model: add_custom_op(model, "ethos-u"),
+    "op code 999": lambda model: add_op(model, schema.OperatorCodeT(127, None, 1, 999)),
+    "the value 9": lambda model: add_op(model, schema.OperatorCodeT(), schema.AddOptionsT(9)),
+    "custom quantization": lambda model: quantize_weights(model, "Custom", schema.CustomQuantizationT([1])),
+    "newer kind 3": lambda model: quantize_weights(model, "MultiAxis", schema.MultiAxisQuantizationT()),
+    "scales of blocks": lambda model: quantize_weights(model, "Blockwise", schema.BlockwiseQuantizationT(0, -1, 2)),
     "DISPATCH_OP": lambda model: add_custom_op(model, "DISPATCH_OP"),
 }
 

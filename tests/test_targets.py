@@ -7,6 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from crafted import Subgraph, empty_model, pack
 from graphs import freeze, save
 from harness import BINARY, Converted, RefusedError, assert_all_close, values
 from op_cases import CASES, inputs_of
@@ -165,6 +167,27 @@ def test_a_dense_layer_keeps_each_channel_on_an_old_micro(mode, has_bias, spread
     converted = quantize(path, mode, "--target", "micro", x=samples)
     assert decibels(old_micro.run(converted.path, [samples[0]], arena(converted)), wanted) > 28
     assert ("CONV_2D" in converted.ops) == (spread > 8)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_product_of_16_by_8_bits_is_fitted(is_transposed, tmp_path, old, old_micro):
+    def scaled(scales, axis=0):
+        return {"quantization": schema.QuantizationParametersT(None, None, scales, [0] * len(scales), 0, None, axis)}
+
+    x, weights, scales = values(2, 3, 5, dtype=np.int16), values(5, 4, dtype=np.int8), [0.5, 1, 2, 4]
+    graph = Subgraph(empty_model())
+    operands = [
+        graph.input(x.shape, "int16", **scaled([1])),
+        graph.constant(weights.T if is_transposed else weights, **scaled(scales, 1 - is_transposed)),
+    ]
+    result = graph.tensor([2, 3, 4], "int16", **scaled([0.5]))
+    graph.op("BATCH_MATMUL", operands, result, schema.BatchMatMulOptionsT(adjY=is_transposed), 3)
+    (tmp_path / "source.lite").write_bytes(pack(graph.returns(result)))
+    for target, runtime in [("litert@2.14", old), ("micro", old_micro)]:
+        with pytest.raises(FailedError):
+            runtime.run(tmp_path / "source.lite", [x])
+        (found,) = runtime.run(Converted(tmp_path / "source.lite", "--target", target).path, [x])
+        np.testing.assert_array_equal(found, 2 * (x @ weights) * scales)
 
 
 @pytest.mark.parametrize(("mode", "least"), [("int8", 30), ("int16x8", 55)])

@@ -56,7 +56,7 @@ const RESOURCE: i8 = 13;
 pub(crate) const VARIANT: i8 = 14;
 
 /// The values of the schema's `TensorType`.
-const DTYPES: [(i8, DType); 19] = {
+const DTYPES: [(i8, DType); 21] = {
     use DType::*;
     [
         (0, F32),
@@ -78,6 +78,8 @@ const DTYPES: [(i8, DType); 19] = {
         (18, BF16),
         (19, I2),
         (20, U4),
+        (21, F8E4M3FN),
+        (22, F8E5M2),
     ]
 };
 

@@ -1,5 +1,6 @@
 //! Replaces each op that a target in force lacks with ops that all of them have.
 
+use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::pass::{PassResult, Pipeline};
 use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
@@ -8,8 +9,9 @@ use tensorkiln_ir::{Ir, OpId, Traits, Type, Value, require, rules};
 
 use super::{Target, Targets, ethos_u, in_force};
 use crate::{
-    Activation, ArgMax, ArgMin, Cast, Conv2d, DepthwiseConv2d, Dequantize, FullyConnected, Gather,
-    GatherNd, Gelu, Padding, Quantize, Reshape, TARGET, Weighted, WeightsFormat, build,
+    Activation, ArgMax, ArgMin, BatchMatMul, Cast, Conv2d, DepthwiseConv2d, Dequantize,
+    FullyConnected, Gather, GatherNd, Gelu, Padding, Quantize, Reshape, TARGET, Weighted,
+    WeightsFormat, build,
 };
 
 /// When the ops are replaced.
@@ -26,6 +28,7 @@ pub(super) fn run(ir: &mut Ir, stage: Stage) -> PassResult {
         return Ok(());
     }
     let common = rules![
+        multiply_as_dense,
         flatten_rows,
         convolve_rows,
         drop_idle_padding,
@@ -49,6 +52,27 @@ fn is_lacking(rw: &Rewriter) -> bool {
 
 fn is_quantized(rw: &Rewriter, value: Value) -> bool {
     rw.ty(value).quantization().is_some()
+}
+
+/// A dense layer takes more kinds of quantized weights than a product of matrices does.
+fn multiply_as_dense(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
+    require!(is_quantized(rw, product.x) && !product.adj_x && is_lacking(rw));
+    let stored = rw.known(product.y)?;
+    let rows = usize::from(!product.adj_y);
+    let uniform = rw.ty(product.y).quantization().matched()?;
+    require!(stored.rank()? == 2 && uniform.axis.is_none_or(|axis| axis == rows));
+    let element = Type::dialect(Uniform { axis: uniform.axis.map(|_| 0), ..uniform.clone() });
+    let filter = build::constant(rw, stored.move_axis(rows, 0)?.tensor()?.clone(), element);
+    let bias = build::zero_bias(rw, product.x, filter)?;
+    rw.replace_with(FullyConnected {
+        input: product.x,
+        filter,
+        bias,
+        activation: Activation::None,
+        weights_format: WeightsFormat::Default,
+        keep_num_dims: true,
+        asymmetric_quantize_inputs: None,
+    })
 }
 
 /// By its definition, the layer would become every single product.

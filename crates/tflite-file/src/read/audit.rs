@@ -7,7 +7,7 @@ use Field::{Scalar, Tables, Union, Vector};
 use crate::flatbuffer::{Result, Table, corrupt, unsupported};
 use crate::schema::slot;
 
-/// The fields of a kind of table, in order.
+/// The fields of a kind of table, in order. One without any is refused.
 struct Schema {
     name: &'static str,
     fields: &'static [Field],
@@ -76,7 +76,7 @@ static QUANTIZATION: Schema = Schema {
         Vector(8),
         Scalar,
         Union(&[
-            &Schema { name: "a custom quantization", fields: &[BYTES] },
+            &Schema { name: "a custom quantization", fields: &[] },
             &Schema { name: "a blockwise quantization", fields: &[Scalar, Scalar, Scalar] },
         ]),
         Scalar,
@@ -133,6 +133,9 @@ fn visit(table: Table, schema: &Schema, budget: &mut usize) -> Result<()> {
         return corrupt("its tables repeat one another too often");
     };
     *budget = left;
+    if schema.fields.is_empty() {
+        return unsupported(schema.name);
+    }
     if let Some(number) = table.first_field_from(schema.fields.len())? {
         return unsupported(format!("the newer field {number} of {}", schema.name));
     }

@@ -7,7 +7,7 @@ use tensorkiln_ir::tensor::{Bytes, DType, Shape, Tensor};
 use tensorkiln_ir::{
     At, BlockId, Ir, Location, Op, OpDef, OpId, OpState, RegionId, Symbol, Type, Value,
 };
-use tensorkiln_tfl::builtin::{Builtin, Slot};
+use tensorkiln_tfl::builtin::{Builtin, Opcode, Slot};
 use tensorkiln_tfl::kernels::Release;
 use tensorkiln_tfl::{self as tfl};
 
@@ -89,18 +89,31 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The kind of an op, its entry among the op codes, and its options.
-    fn kind(
-        &self,
-        op: Table<'a>,
-    ) -> Result<(&'static OpDef, &'static Builtin, Table<'a>, Option<Table<'a>>)> {
+    /// The entry of an op among the op codes, and the number that it holds.
+    fn code(&self, op: Table<'a>) -> Result<(Table<'a>, i32)> {
         let code = *entry(&self.codes, op.number::<u32>(operator::OPCODE_INDEX)?, "kind of op")?;
         let short = code.number::<i8>(operator_code::DEPRECATED_BUILTIN_CODE)?;
-        let number = code.number::<i32>(operator_code::BUILTIN_CODE)?.max(short.into());
+        Ok((code, code.number::<i32>(operator_code::BUILTIN_CODE)?.max(short.into())))
+    }
+
+    /// The kind of op with this `number`, and the options that `op` has as one.
+    fn kind(
+        &self,
+        number: i32,
+        op: Table<'a>,
+    ) -> Result<(&'static OpDef, &'static Builtin, Option<Table<'a>>)> {
         let found = self.defs.get(&number).and_then(|&def| Some((def, def.get::<Builtin>()?)));
         let (def, builtin) =
             found.ok_or_else(|| ReadError::Unsupported(format!("the op code {number}")))?;
-        Ok((def, builtin, code, options::table(builtin, op)?))
+        Ok((def, builtin, options::table(builtin, op)?))
+    }
+
+    /// Whether Vela has compiled the file for an Ethos-U.
+    pub(super) fn is_from_vela(&self) -> bool {
+        let is_npu = |code: &Table| {
+            code.text(operator_code::CUSTOM_CODE).is_ok_and(|name| name == "ethos-u")
+        };
+        self.codes.iter().any(is_npu)
     }
 
     pub(super) fn is_called(&mut self, index: usize) -> Result<bool> {
@@ -108,8 +121,10 @@ impl<'a> Reader<'a> {
             let mut called = FxHashSet::default();
             for graph in self.subgraphs.clone() {
                 for op in self.spend(graph.tables(sub_graph::OPERATORS)?)? {
-                    let (_, builtin, _, stored) = self.kind(op)?;
-                    called.extend(options::subgraphs(builtin, stored)?);
+                    // An op of an unknown kind is refused where it is read.
+                    if let Ok((_, builtin, stored)) = self.kind(self.code(op)?.1, op) {
+                        called.extend(options::subgraphs(builtin, stored)?);
+                    }
                 }
             }
             self.called = Some(called);
@@ -230,8 +245,12 @@ impl<'a> Reader<'a> {
                 ty => unsupported(format!("{ty} for the scales of blocks")),
             }
         };
-        let blocks = tensors::blockwise(stored)?.map(with_scales).transpose()?;
-        let state = tensors::source(stored, data(stored)?, blocks, !self.is_strict())?;
+        let read = |blocks| tensors::source(stored, data(stored)?, blocks, !self.is_strict());
+        let state = match tensors::blockwise(stored)?.map(with_scales).transpose().and_then(read) {
+            // Its integers can still be described.
+            Err(ReadError::Unsupported(_)) if !self.is_strict() => read(None)?,
+            state => state?,
+        };
         let op = self.ir.insert(At::End(scope.block), state);
         let results = if_any(vec![tensors::details(stored, false)?]);
         details::set(&mut self.ir, op, OpDetails { results, ..OpDetails::default() });
@@ -239,7 +258,19 @@ impl<'a> Reader<'a> {
     }
 
     fn op(&mut self, scope: &mut Scope<'a>, stored: Table<'a>) -> Result<OpId> {
-        let (def, builtin, code, stored_options) = self.kind(stored)?;
+        match self.op_as(self.code(stored)?.1, scope, stored) {
+            // A description takes what it does not know for a custom op.
+            Err(ReadError::Unsupported(_)) if !self.is_strict() => {
+                self.op_as(Opcode::Custom as i32, scope, stored)
+            }
+            op => op,
+        }
+    }
+
+    /// Reads `stored` as an op with the code `number`.
+    fn op_as(&mut self, number: i32, scope: &mut Scope<'a>, stored: Table<'a>) -> Result<OpId> {
+        let (code, own_number) = self.code(stored)?;
+        let (def, builtin, stored_options) = self.kind(number, stored)?;
         if self.is_strict() {
             options::check(def, builtin, stored)?;
         }
@@ -273,7 +304,11 @@ impl<'a> Reader<'a> {
             let option = stored
                 .bytes(operator::CUSTOM_OPTIONS)?
                 .map_or_else(|| stored.span(start?, size?), Ok)?;
-            state.attrs.set("custom_code", code.text(operator_code::CUSTOM_CODE)?);
+            let name = match own_number == number {
+                true => code.text(operator_code::CUSTOM_CODE)?,
+                false => format!("newer form of op code {own_number}"),
+            };
+            state.attrs.set("custom_code", name);
             state.attrs.set("custom_option", tfl::KernelOptions(option));
         }
         let tables = |field| {
@@ -295,14 +330,16 @@ impl<'a> Reader<'a> {
         state.location =
             outputs.first().map_or(Ok(Location::UNKNOWN), |&output| tensors::location(output))?;
         let op = self.ir.insert(At::End(scope.block), state);
+        if let Err(why) = def.check(&self.ir, op) {
+            self.ir.erase(op);
+            return unsupported(format!("a '{}' op that {why},", def.name()));
+        }
         scope.values.extend(
             stored
                 .list::<i32>(operator::OUTPUTS)?
                 .into_iter()
                 .zip(self.ir.results(op).iter().copied()),
         );
-        def.check(&self.ir, op)
-            .or_else(|why| unsupported(format!("a '{}' op that {why},", self.ir.name(op))))?;
         self.infer_ranks(op);
         let mut details = op_details(stored, &outputs, &intermediates)?;
         let version = code.scalar(operator_code::VERSION)?.unwrap_or(1);

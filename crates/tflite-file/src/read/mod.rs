@@ -102,6 +102,9 @@ fn read_module(bytes: &Bytes, purpose: Purpose) -> Result<Ir> {
     }
     let mut reader = Reader::new(root, bytes.len(), purpose)?;
     if reader.is_strict() {
+        if reader.is_from_vela() {
+            return unsupported("a file that Vela has compiled for an Ethos-U");
+        }
         audit::check(root, bytes.len())?;
         for field in [model::EXTERNAL_GROUPS, model::EXTERNAL_BUFFERS] {
             if !root.tables(field)?.is_empty() {

@@ -106,9 +106,6 @@ pub(super) fn check_computed(stored: Table) -> Result<()> {
 }
 
 fn quantized(parameters: Table, stored: Type, shape: &Shape) -> Result<Option<Type>> {
-    if ![0, schema::BLOCKWISE].contains(&parameters.number(quantization::DETAILS_TYPE)?) {
-        return Err(ReadError::Unsupported("custom quantization".into()));
-    }
     let scales = parameters.list::<f32>(quantization::SCALE)?;
     let zeros = parameters.list::<i64>(quantization::ZERO_POINT)?;
     let Some(dtype) = stored.dtype().filter(|dtype| dtype.is_integer() && !scales.is_empty())
@@ -144,11 +141,12 @@ fn quantized(parameters: Table, stored: Type, shape: &Shape) -> Result<Option<Ty
 
 /// The table that says how the constant `stored` is cut into blocks, if it is.
 pub(super) fn blockwise(stored: Table) -> Result<Option<Table>> {
-    Ok(stored
-        .table(tensor::QUANTIZATION)?
-        .map(|table| table.table(quantization::DETAILS))
-        .transpose()?
-        .flatten())
+    match stored.table(tensor::QUANTIZATION)? {
+        Some(table) if table.number::<u8>(quantization::DETAILS_TYPE)? == schema::BLOCKWISE => {
+            table.table(quantization::DETAILS)
+        }
+        _ => Ok(None),
+    }
 }
 
 fn in_blocks(plain: Type, details: Table, scales: &Bytes) -> Result<Type> {

@@ -12,6 +12,7 @@ use crate::{DepthwiseConv2d, Padding};
 const FLOATS: When = Holds(&[F32]);
 const HYBRID: When = All(&[FLOATS, Weights(I8)]);
 const INT8_BY_INT4: When = All(&[Stores(I8), Weights(I4)]);
+const INT16_BY_INT8: When = All(&[Stores(I16), Weights(I8)]);
 const INT16_BY_INT4: When = All(&[Stores(I16), Weights(I4)]);
 
 const SMALL_WEIGHTS: &str = "floats with smaller weights; use `quantize` int8 or int16x8";
@@ -92,7 +93,12 @@ pub(super) const ROWS: &[Kernel] = &[
     Kernel::new(Opcode::Conv3dTranspose, V2_6).clamps().in_operand(2),
     Kernel::new(Opcode::BatchMatMul, V2_3).max_rank(5)
         .int8(2, V2_3).int16(3, V2_4).scaling(Scaling::Product).sums(Accumulator::MatrixProduct)
-        .micro(Micro::new("BatchMatMul", TO_16).max_rank(5).lacks(&[NO_HYBRID])),
+        .faults(&[until(V2_21, INT16_BY_INT8, "it takes only operands of one type")])
+        .micro(Micro::new("BatchMatMul", TO_16).max_rank(5).lacks(&[
+            NO_HYBRID,
+            still(INT16_BY_INT8, "operands of two types"),
+            still(Scaled(PerChannel), "a scale per channel"),
+        ])),
     Kernel::new(Opcode::UnidirectionalSequenceLstm, V1_13_1).recurs().int8(1, V2_5)
         .versions(&[version(2, V1_14, HYBRID), version(3, V2_3, Sets("asymmetric_quantize_inputs"))])
         .micro(Micro::new("UnidirectionalSequenceLSTM", TO_16).lacks(&[

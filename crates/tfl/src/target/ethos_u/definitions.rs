@@ -50,7 +50,6 @@ fn resize_by_matrices(rw: &mut Rewriter, OnCpu(resize): OnCpu<ResizeBilinear>) -
 /// The quantizer has better forms than their definitions for the ops that compute, so this takes the linear ones.
 fn replace_by_definition(rw: &mut Rewriter, OnCpu(op): OnCpu<OpId>) -> Rewrite {
     use Opcode::*;
-    require!(rw.ty(rw.output()).dtype() == Some(DType::F32));
     require!(matches!(
         Opcode::of(rw, op).matched()?,
         AveragePool2d
@@ -66,6 +65,7 @@ fn replace_by_definition(rw: &mut Rewriter, OnCpu(op): OnCpu<OpId>) -> Rewrite {
             | SpaceToBatchNd
             | StridedSlice
     ));
+    require!(rw.ty(rw.output()).dtype() == Some(DType::F32));
     only_on_npu(rw, |l| l.replace_by_definition())
 }
 

@@ -86,9 +86,9 @@ fn node_bytes(code: Opcode) -> u64 {
             StridedSlice => 120,
             Conv2d | DepthwiseConv2d | SquaredDifference => 112,
             BatchMatMul | TransposeConv => 104,
-            FullyConnected | Softmax => 88,
+            FullyConnected | Softmax | Svdf => 88,
             Add | Sub | AveragePool2d | MaxPool2d | L2Pool2d => 72,
-            Pad | PadV2 | Svdf | Custom => 64,
+            Pad | PadV2 | Custom => 64,
             AddN | Concatenation | Cumsum | EmbeddingLookup | LogSoftmax | Mean | Mul
             | ReduceAll | ReduceMax | ReduceMin | Sum => 56,
             Abs | DepthToSpace | Dequantize | Div | Equal | Gather | GatherNd | Greater
