@@ -236,27 +236,27 @@ impl Runs {
         self.recover_in(Storage::full(8, true), declared)
     }
 
+    /// `chosen`, with its `declared` scale for each run that is exact in that. Of weights that had a zero point, most
+    /// channels are.
+    pub(crate) fn recover_some(&self, declared: &[f32], chosen: Uniform) -> Uniform {
+        let own =
+            self.each(|run| declared_scale(run, declared, chosen.storage)).unwrap_or_default();
+        let best = |(at, mapping)| {
+            own.get(at)
+                .copied()
+                .flatten()
+                .map_or(mapping, |scale: f32| Mapping::symmetric(scale.into()))
+        };
+        Uniform { mappings: chosen.mappings.iter().enumerate().map(best).collect(), ..chosen }
+    }
+
     /// Whether the runs had 8 bits around any zero point, which makes 9 around zero.
     pub(crate) fn had_zero_points(&self, declared: &[f32]) -> bool {
         self.recover_in(Storage::full(9, true), declared).is_some()
     }
 
     fn recover_in(&self, storage: Storage, declared: &[f32]) -> Option<Uniform> {
-        let reach = 0.5 - storage.range.0 as f32;
-        let own = |run: &[f32]| {
-            let magnitude = Range::of(run.iter().copied())?.magnitude() as f32;
-            if magnitude == 0.0 {
-                return declared.last().copied();
-            }
-            // From the finest on, since most runs use all their integers.
-            let plausible =
-                &declared[declared.partition_point(|scale| scale * reach < magnitude)..];
-            plausible
-                .iter()
-                .copied()
-                .take_while(|&scale| scale <= magnitude * 1.001)
-                .find(|&scale| fits(run, scale, storage))
-        };
+        let own = |run: &[f32]| declared_scale(run, declared, storage);
         let elements: Vec<f32> = self.rows.to_vec();
         let scales = match own(&elements) {
             Some(scale) => vec![scale; self.rows.sizes()[0]],
@@ -269,6 +269,18 @@ impl Runs {
         let mappings = scales.into_iter().map(|scale| Mapping::symmetric(scale.into())).collect();
         Some(self.uniform(storage, mappings))
     }
+}
+
+/// The finest of the `declared` scales that `run` [`fits`], since most runs use all their integers.
+fn declared_scale(run: &[f32], declared: &[f32], storage: Storage) -> Option<f32> {
+    let magnitude = Range::of(run.iter().copied())?.magnitude() as f32;
+    if magnitude == 0.0 {
+        return declared.last().copied();
+    }
+    let reach = 0.5 - storage.range.0 as f32;
+    let plausible = &declared[declared.partition_point(|scale| scale * reach < magnitude)..];
+    let mut plausible = plausible.iter().copied().take_while(|&scale| scale <= magnitude * 1.001);
+    plausible.find(|&scale| fits(run, scale, storage))
 }
 
 /// Whether each weight of `run` is `scale` times an integer of `storage`.

@@ -362,7 +362,12 @@ impl Store<'_> {
                 None => self.regridded.push(tensor_name(self.ir, self.ir.result(op))),
             }
         }
-        self.choose(op, roles, weights, WeightFormat { granularity, ..format })
+        let chosen = self.choose(op, roles, weights, WeightFormat { granularity, ..format })?;
+        Ok(if self.plan.is_lossless {
+            runs.recover_some(&self.declared.scales, chosen)
+        } else {
+            chosen
+        })
     }
 
     /// Bias correction: cancels the shift in the mean of each output channel that storing the operand in
