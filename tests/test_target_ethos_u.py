@@ -114,6 +114,14 @@ def test_what_stays_on_the_cpu_is_listed_with_its_reason(function, mode, op, rea
     check_on_npu(converted, [op])
 
 
+def test_an_input_of_bytes_is_requantized_on_the_npu(tmp_path):
+    path = save(tmp_path, lambda x: tf.tanh(tf.cast(x, tf.float32) / 99), [tf.TensorSpec([1, 256], tf.uint8, "x")])
+    samples = np.uint8([[np.arange(256)], [np.arange(256) // 2]])
+    converted = quantize(path, "int8", "--target", "ethos-u", x=samples)
+    assert least_decibels(converted, np.tanh(samples / 99), x=samples) > 35
+    check_on_npu(converted, ["DEQUANTIZE"])
+
+
 def test_floats_are_refused(tmp_path):
     path, _, _ = model_of(tmp_path, nn.gelu, ROWS)
     with pytest.raises(RefusedError, match=r"the NPU has no floats.*use --quantize int8"):

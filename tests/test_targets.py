@@ -169,6 +169,15 @@ def test_a_dense_layer_keeps_each_channel_on_an_old_micro(mode, has_bias, spread
     assert ("CONV_2D" in converted.ops) == (spread > 8)
 
 
+def test_an_input_of_bytes_reaches_micro(tmp_path, old_micro):
+    def function(x):
+        return [tf.cast(x, tf.float32) / 255, tf.cast(x, tf.int32) + 1]
+
+    inputs = [np.uint8([0, 1, 128, 255])]
+    path, flags, expected = freeze(tmp_path, function, inputs)
+    assert_all_close(old_micro.run(Converted(path, *flags, "--target", "micro").path, inputs), expected)
+
+
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_a_product_of_16_by_8_bits_is_fitted(is_transposed, tmp_path, old, old_micro):
     def scaled(scales, axis=0):

@@ -66,6 +66,7 @@ fn deployment(Settings { targets, quantization, .. }: &Settings, folds: Pipeline
             passes![CANONICALIZE_NORMS, CSE, target::FIT_GPU].only_if(targets.contains(&Target::Gpu)),
             passes![UNPIN, DECLARE_UNSIGNED_SCALES].only_if(targets.iter().any(|target| target.is_microcontroller())),
             passes![target::FIT_ETHOS_U].only_if(targets.contains(&Target::EthosU)),
+            passes![target::EXPAND_FOR_ETHOS_U].only_if(targets.contains(&Target::EthosU) && quantization.is_asked),
             passes![target::DECOMPOSE].only_if(targets.iter().any(|&target| target != Target::Gpu)),
         ])
         .stage(&stages::QUANTIZE, [passes![QUANTIZE_TFL].with_setting(quantization.clone())])

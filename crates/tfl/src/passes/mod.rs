@@ -51,6 +51,7 @@ pub(crate) static ALL: &[&Pass] = &[
     &RUNTIME_VERIFY,
     &UNPIN,
     &target::UNPACK,
+    &target::EXPAND_FOR_ETHOS_U,
     &target::FIT_ETHOS_U,
     &target::FIT_GPU,
     &target::DECOMPOSE,

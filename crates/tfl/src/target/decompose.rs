@@ -39,7 +39,11 @@ pub(super) fn run(ir: &mut Ir, stage: Stage) -> PassResult {
     ];
     let driver = |last| Driver::new(common.into_iter().chain(last));
     let driver = match stage {
-        Stage::BeforeQuantizing => driver(rules![by_definition_unless_quantizing_helps, in_floats]),
+        // An NPU may have on integers what its CPU lacks on floats.
+        Stage::BeforeQuantizing if Targets::of(ir) == [Target::EthosU] => {
+            Driver::new(rules![by_definition_unless_for_npu])
+        }
+        Stage::BeforeQuantizing => driver(rules![by_definition_unless_gelu, in_floats]),
         Stage::AfterQuantizing => driver(rules![by_definition, in_floats]).without_folding(),
     };
     driver.run(ir, ir.root())?;
@@ -191,11 +195,14 @@ fn narrow_indices(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace_with_state(state)
 }
 
-/// The steps of GELU's definition span too many magnitudes for integers, and the quantizer has a better form. An NPU
-/// may have on integers what its CPU lacks on floats.
-fn by_definition_unless_quantizing_helps(rw: &mut Rewriter, op: OpId) -> Rewrite {
+/// The steps of GELU's definition span too many magnitudes for integers, and the quantizer has a better form.
+fn by_definition_unless_gelu(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(!rw.is::<Gelu>(op));
-    require!(Targets::of(rw) != [Target::EthosU] || !ethos_u::is_bound_for_npu(rw, op));
+    by_definition(rw, op)
+}
+
+fn by_definition_unless_for_npu(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(!ethos_u::is_bound_for_npu(rw, op));
     by_definition(rw, op)
 }
 

@@ -34,6 +34,14 @@ pub static FIT_ETHOS_U: Pass = Pass::new(
     |ir, _, _| ethos_u::fit(ir),
 );
 
+/// The tensors that it adds need calibration.
+pub static EXPAND_FOR_ETHOS_U: Pass = Pass::new(
+    "tfl-expand-for-ethos-u",
+    Anchor::Module,
+    "Replace the linear ops that Vela would leave to the CPU by their definitions",
+    |ir, _, _| ethos_u::expand(ir),
+);
+
 /// What cannot be rewritten stays, for [`VERIFY`] to report.
 pub static DECOMPOSE: Pass = Pass::new(
     "tfl-decompose-for-targets",
@@ -51,6 +59,9 @@ pub static FINISH: Pass = Pass::new(
         let targets = Targets::of(ir).to_vec();
         if targets.contains(&Target::Gpu) {
             gpu::refit(ir)?;
+        }
+        if targets.iter().any(|target| target.is_microcontroller()) {
+            micro::scale_byte_inputs(ir);
         }
         if targets.contains(&Target::EthosU) {
             ethos_u::refit(ir)?;

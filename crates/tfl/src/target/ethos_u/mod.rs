@@ -7,7 +7,7 @@ mod windows;
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{PassResult, Pipeline};
-use tensorkiln_ir::rewrite::{Declined, Driver, Root};
+use tensorkiln_ir::rewrite::{Declined, Driver, Root, Rule};
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::transforms::CSE;
 use tensorkiln_ir::{Diagnostic, Ir, OpDef, OpId, Value, require};
@@ -18,15 +18,25 @@ use crate::kernels::Usage;
 /// Rewrites what the NPU lacks, floats as well as quantized tensors. `tfl-optimize` would undo some of it.
 pub(super) fn fit(ir: &mut Ir) -> PassResult {
     unroll::loops(ir)?;
-    let rules = [windows::rules(), forms::rules(), definitions::rules()];
-    Driver::new(rules.into_iter().flatten()).run(ir, ir.root())?;
+    driver(Vec::new()).run(ir, ir.root())?;
     Pipeline::of(&[&CSE]).run(ir)
 }
 
-/// Fits the ops that the quantizer has put in, and picks the views on which the NPU is fast. Folding would widen its weights again.
+/// Replaces ops on floats by their definitions, where that keeps them on the NPU.
+pub(super) fn expand(ir: &mut Ir) -> PassResult {
+    driver(definitions::rules()).run(ir, ir.root())?;
+    Pipeline::of(&[&CSE]).run(ir)
+}
+
+/// Fits the ops that the quantizer has put in, and picks the views on which the NPU is fast. Folding would widen its
+/// weights again.
 pub(super) fn refit(ir: &mut Ir) -> PassResult {
-    let rules = [windows::rules(), forms::rules(), forms::late_rules()];
-    Ok(Driver::new(rules.into_iter().flatten()).without_folding().run(ir, ir.root()).map(drop)?)
+    driver(forms::late_rules()).without_folding().run(ir, ir.root())?;
+    Ok(())
+}
+
+fn driver(last: Vec<Rule>) -> Driver {
+    Driver::new([windows::rules(), forms::rules(), last].into_iter().flatten())
 }
 
 /// Each op that Vela leaves to the CPU, with the reason.

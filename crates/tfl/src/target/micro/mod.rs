@@ -1,6 +1,7 @@
 //! TensorFlow Lite for Microcontrollers, which runs one graph in one block of memory, the arena.
 
 mod arena;
+mod byte_inputs;
 mod order;
 mod records;
 mod sizes;
@@ -13,6 +14,7 @@ use tensorkiln_ir::{Diagnostic, Ir};
 use crate::kernels::releases::MAY_2024;
 use crate::kernels::{Month, Usage};
 pub use arena::Arena;
+pub(super) use byte_inputs::scale_byte_inputs;
 pub(super) use order::for_least_memory;
 
 /// What plain `micro` stands for. Boards ship copies of TFLite Micro that lag by years, and the table
