@@ -1,4 +1,4 @@
-"""Each TensorFlow op for the Ethos-U. The ops that the summary lists for the CPU must be all that Vela leaves there."""
+"""Each TensorFlow op for the Ethos-U. The ops that the summary lists for the CPU must be those that Vela leaves there."""
 
 import pytest
 from harness import RefusedError
@@ -17,4 +17,4 @@ def test_op(name, mode, tmp_path):
     except RefusedError as refusal:
         pytest.skip(str(refusal))
     assert least_decibels(converted, wanted, **samples) >= 15 or name in ERRATIC[mode]
-    assert not vela(converted.path).on_cpu - listed_for_cpu(converted.summary)
+    assert vela(converted.path).on_cpu == listed_for_cpu(converted.summary)

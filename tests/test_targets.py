@@ -124,7 +124,57 @@ def test_the_arena_suffices_and_is_not_much_too_large(mode, least, tmp_path, mic
     assert "'x' has a batch of 1" in converted.summary
     assert decibels(micro.run(converted.path, [samples[0]], arena(converted)), [wanted]) > least
     with pytest.raises(FailedError):
-        micro.run(converted.path, [samples[0]], arena(converted) * 9 // 10)
+        micro.run(converted.path, [samples[0]], arena(converted) * 97 // 100)
+
+
+@pytest.mark.parametrize("depth", [1, 12])
+def test_the_arena_is_close_where_records_outweigh_tensors(depth, tmp_path, micro, old_micro):
+    def function(x):
+        for layer in range(depth):
+            x = nn.relu(x @ values(24, 24, seed=layer) / 4 + 1)
+        return x
+
+    path = save(tmp_path, function, [tf.TensorSpec([1, 24], name="x")])
+    converted = quantize(path, "int8", "--target", "micro", "--io-type", "int8", x=samples_of(1, 24))
+    for runtime in (micro, old_micro):
+        assert 1 <= arena(converted) / runtime.least_arena(converted.path) <= 1.15
+
+
+def test_variables_without_a_rank_fit_micro(tmp_path, micro):
+    module = tf.Module()
+    module.total = tf.Variable(values(3, 4))
+    path = save(tmp_path, lambda x: module.total.assign_add(x) * 2, [tf.TensorSpec([3, 4], name="x")], module)
+    model = Converted(path).model
+    for tensor in (tensor for graph in model.subgraphs for tensor in graph.tensors):
+        tensor.hasRank = False
+    (tmp_path / "old.lite").write_bytes(pack(model))
+    converted = Converted(tmp_path / "old.lite", "--target", "micro")
+    x = values(3, 4, seed=1)
+    assert_all_close(micro.run(converted.path, [x], arena(converted)), [(values(3, 4) + x) * 2])
+
+
+@pytest.mark.parametrize("reach", [127, 200])
+def test_a_uint8_model_moves_to_int8(reach, tmp_path, micro, old):
+    def scaled(scale, zero_point):
+        return {"quantization": schema.QuantizationParametersT(scale=[scale], zeroPoint=[zero_point])}
+
+    random = np.random.default_rng(0)
+    x, weights = random.integers(0, 256, (1, 6, 6, 8), np.uint8), random.integers(0, 100, (4, 3, 3, 8), np.uint8)
+    weights[0, 0, 0, 0] = 50 + reach
+    graph = Subgraph(empty_model())
+    operands = [
+        graph.input(x.shape, "uint8", **scaled(0.5, 120)),
+        graph.constant(weights, **scaled(0.25, 50)),
+        graph.constant(np.int32([-900, 0, 77, 5000]), **scaled(0.125, 0)),
+    ]
+    result = graph.tensor([1, 4, 4, 4], "uint8", **scaled(64, 131))
+    graph.op("CONV_2D", operands, result, schema.Conv2DOptionsT(schema.Padding.VALID, 1, 1))
+    (tmp_path / "source.lite").write_bytes(pack(graph.returns(result)))
+    converted = Converted(tmp_path / "source.lite", "--target", "micro")
+    (found,), (wanted,) = micro.run(converted.path, [x]), old.run(tmp_path / "source.lite", [x])
+    assert ("were rounded" in converted.summary) == (reach > 127) and found.dtype == np.uint8
+    np.testing.assert_array_equal(found[..., 1:], wanted[..., 1:])
+    np.testing.assert_allclose(found[..., 0].astype(int), wanted[..., 0], atol=2 * (reach > 127))
 
 
 @pytest.mark.parametrize("mode", ["dynamic-int8", "weight-int8", "float16"])

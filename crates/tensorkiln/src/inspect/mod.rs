@@ -112,7 +112,7 @@ impl Inspection {
             }
         }
         let targets =
-            [Target::Gpu, Target::Micro].map(|target| (target, target.unsupported_ops(&ir))).into();
+            [Target::Gpu, Target::Micro, Target::EthosU].map(|target| (target, target.unsupported_ops(&ir))).into();
         Ok(Self { is_converted, summary, layers, weights, activations, targets, ir })
     }
 

@@ -80,7 +80,8 @@ impl Usage<'_> {
             return Err("the NPU has no floats");
         }
         let limits = limits.ok_or("the NPU has no such operator")?;
-        if !matches!(self.integers, Some(I8 | U8 | I16)) {
+        let takes_i32 = matches!(code, Opcode::Add | Opcode::ExpandDims | Opcode::Mul | Opcode::Reshape | Opcode::Squeeze | Opcode::Sub);
+        if !(matches!(self.integers, Some(I8 | U8 | I16)) || takes_i32 && self.holds(I32)) {
             return Err("the NPU takes only quantized tensors of 8 or 16 bits");
         }
         let is_layer = self.roles().is_some();
