@@ -40,6 +40,7 @@ FORMS = {
     "upsampling": (resized("nearest", 54, 85), IMAGE),
     "mean_of_channels": (lambda x: tf.reduce_mean(x + 1, -1), IMAGE),
     "mean_of_batch": (lambda x: tf.reduce_mean(x + 1, [1, 2]), (3, 5, 4, 6)),
+    "scalars": (lambda x: x * tf.tanh(tf.reduce_max(x) * 0.2 + tf.reduce_sum(x) / 99), ROWS),
     "long_mean": (lambda x: tf.reduce_mean(x + 1, 1), (1, 5000, 2)),
     "many_rows": (nn.softmax, (1, 260, 256, 2)),
 }
@@ -51,6 +52,7 @@ FORMULAS = {
     "nearest": (resized("nearest", 7, 40), IMAGE),
     "padded_average": (lambda x: nn.avg_pool2d(x + 1, 11, 2, "SAME"), IMAGE),
     "picks": (lambda x: tf.gather(x, [3, 4, 0], axis=1)[..., ::-3], ROWS),
+    "reversal": (lambda x: tf.reverse(x, [1, 2]), IMAGE),
     "running_sum": (lambda x: tf.cumsum(x, 1), ROWS),
     "log_softmax": (nn.log_softmax, ROWS),
     "root": (lambda x: tf.sqrt(nn.relu(x)), ROWS),
@@ -120,6 +122,19 @@ def test_an_input_of_bytes_is_requantized_on_the_npu(tmp_path):
     converted = quantize(path, "int8", "--target", "ethos-u", x=samples)
     assert least_decibels(converted, np.tanh(samples / 99), x=samples) > 35
     check_on_npu(converted, ["DEQUANTIZE"])
+
+
+def test_vela_gets_no_search_that_it_fails_on(tmp_path):
+    path, samples, wanted = model_of(tmp_path, lambda x: tf.argmax(x * 2 + 1, 2, tf.int32), ROWS)
+    converted = quantize(path, "int16x8", "--target", "ethos-u", x=samples)
+    assert least_decibels(converted, wanted, x=samples) == np.inf
+    assert vela(converted.path).on_cpu == listed_for_cpu(converted.summary)
+
+
+def test_an_output_of_bool_is_refused(tmp_path):
+    path, samples, _ = model_of(tmp_path, lambda x: tf.tanh(x) > 0.5, ROWS)
+    with pytest.raises(RefusedError, match="Vela fails on an input or an output of bool"):
+        quantize(path, "int8", "--target", "ethos-u", x=samples)
 
 
 def test_floats_are_refused(tmp_path):

@@ -111,8 +111,9 @@ impl Inspection {
                 *activations.entry(storage(ty)).or_default() += 1;
             }
         }
-        let targets =
-            [Target::Gpu, Target::Micro, Target::EthosU].map(|target| (target, target.unsupported_ops(&ir))).into();
+        let targets = [Target::Gpu, Target::Micro, Target::EthosU]
+            .map(|target| (target, target.unsupported_ops(&ir)))
+            .into();
         Ok(Self { is_converted, summary, layers, weights, activations, targets, ir })
     }
 

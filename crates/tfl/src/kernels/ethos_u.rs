@@ -59,10 +59,9 @@ fn limits(code: Opcode) -> Option<&'static [Limit]> {
         MaxPool2d => &[PADDED_STRIDE, LARGE_WINDOW],
         AveragePool2d => &[PADDED_STRIDE, LARGE_WINDOW, (Test(pads_large_window), "it pads a window of over 8")],
         Mean => &[COMPUTED_PARAMETERS, (Test(is_odd_mean), "the NPU takes no mean along these axes")],
-        ArgMax => &[(Test(is_odd_search), "it searches over 127 classes, or not the last axis")],
+        ArgMax => &[ONLY_8_BITS, (Test(is_odd_search), "it searches over 127 classes, or not the last axis")],
         Softmax => &[(Test(has_many_rows), "it has over 65,535 rows")],
         ResizeBilinear | ResizeNearestNeighbor => &[(Test(has_odd_factor), "the NPU does not resize by this factor")],
-        ReverseV2 => &[COMPUTED_PARAMETERS, (Test(is_odd_reversal), "the NPU does not reverse along these axes")],
         StridedSlice => &[COMPUTED_PARAMETERS, (Test(has_odd_steps), "it steps backward, or along the channels")],
         UnidirectionalSequenceLstm => &[(Test(super::table::is_lstm_variant), "it is no plain LSTM")],
         _ => return None,
@@ -80,9 +79,22 @@ impl Usage<'_> {
             return Err("the NPU has no floats");
         }
         let limits = limits.ok_or("the NPU has no such operator")?;
-        let takes_i32 = matches!(code, Opcode::Add | Opcode::ExpandDims | Opcode::Mul | Opcode::Reshape | Opcode::Squeeze | Opcode::Sub);
+        let takes_i32 = matches!(
+            code,
+            Opcode::Add
+                | Opcode::ExpandDims
+                | Opcode::Mul
+                | Opcode::Reshape
+                | Opcode::Squeeze
+                | Opcode::Sub
+        );
         if !(matches!(self.integers, Some(I8 | U8 | I16)) || takes_i32 && self.holds(I32)) {
             return Err("the NPU takes only quantized tensors of 8 or 16 bits");
+        }
+        let tensors = self.ir.operands(self.op).iter().chain(self.ir.results(self.op));
+        let mut computed = tensors.filter(|&&value| self.ir.constant(value).is_none());
+        if computed.any(|&value| self.dims(Some(value)) == Some(&[])) {
+            return Err("it takes or gives a scalar");
         }
         let is_layer = self.roles().is_some();
         if !is_layer
@@ -93,6 +105,11 @@ impl Usage<'_> {
         }
         let mut limits = limits.iter().chain(if is_layer { LAYER } else { &[] });
         limits.find(|(when, _)| self.is(*when)).map_or(Ok(()), |(_, why)| Err(why))
+    }
+
+    /// Whether Vela fails on this, where it leaves other ops to the CPU.
+    pub(crate) fn stops_vela(&self) -> bool {
+        self.kernel.code == Opcode::ArgMax && !matches!(self.integers, Some(I8 | U8))
     }
 
     fn roles(&self) -> Option<&'static Weighted> {
@@ -265,10 +282,6 @@ fn has_odd_factor(usage: &Usage<'_>) -> bool {
     from != to
         && from != [1, 1]
         && !(if is_centered { &[2][..] } else { &[2, 4, 8] }).iter().any(grows_by)
-}
-
-fn is_odd_reversal(usage: &Usage<'_>) -> bool {
-    usage.listed_axes().is_none_or(|axes| axes.len() > 1)
 }
 
 fn has_odd_steps(usage: &Usage<'_>) -> bool {

@@ -5,12 +5,12 @@ use tensorkiln_ir::pass::{PassResult, Pipeline};
 use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
 use tensorkiln_ir::transforms::CSE;
-use tensorkiln_ir::{Ir, OpId, Traits, Type, Value, require, rules};
+use tensorkiln_ir::{Ir, Op, OpId, Traits, Type, Value, require, rules};
 
 use super::{Target, Targets, ethos_u, in_force};
 use crate::{
     Activation, ArgMax, ArgMin, BatchMatMul, Cast, Conv2d, DepthwiseConv2d, Dequantize,
-    FullyConnected, Gather, GatherNd, Gelu, Padding, Quantize, Reshape, TARGET, Weighted,
+    FullyConnected, Gather, GatherNd, Gelu, Neg, Padding, Quantize, Reshape, TARGET, Weighted,
     WeightsFormat, build,
 };
 
@@ -44,7 +44,9 @@ pub(super) fn run(ir: &mut Ir, stage: Stage) -> PassResult {
             Driver::new(rules![by_definition_unless_for_npu])
         }
         Stage::BeforeQuantizing => driver(rules![by_definition_unless_gelu, in_floats]),
-        Stage::AfterQuantizing => driver(rules![by_definition, in_floats]).without_folding(),
+        Stage::AfterQuantizing => {
+            driver(rules![search_negation, by_definition, in_floats]).without_folding()
+        }
     };
     driver.run(ir, ir.root())?;
     Pipeline::of(&[&CSE]).run(ir)
@@ -164,6 +166,16 @@ fn search_in_i32(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let search = rw.add_state(state);
     require!(in_force::is_supported(rw, search));
     rw.replace_with(Cast { input: rw.result(search) })
+}
+
+/// `arg_max(x)` becomes `arg_min(-x)`, on which Vela does not fail.
+fn search_negation(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.is::<ArgMax>(op) && Targets::of(rw).contains(&Target::EthosU));
+    let mut state = rw.state(op);
+    require!(rw.ty(state.operands[0]).dtype() == Some(DType::F32));
+    state.def = ArgMin::def();
+    state.operands[0] = rw.add(Neg { x: state.operands[0] })?;
+    rw.replace_with_state(state)
 }
 
 /// The `i32` that `value` was widened from.

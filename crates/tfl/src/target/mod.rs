@@ -88,6 +88,7 @@ impl Target {
             Self::EthosU if let Some(error) = ethos_u::lack_of_integers(ir) => vec![error],
             Self::Micro | Self::MicroSince(_) | Self::EthosU => micro::unreachable_signatures(ir)
                 .chain(static_shapes::unsupported_ops(ir))
+                .chain(ethos_u::truth_values(ir).filter(|_| self == Self::EthosU))
                 .chain(lacking)
                 .collect(),
         }
@@ -111,6 +112,9 @@ impl Target {
                     "needs runtime {} or later",
                     usage.oldest_release()
                 )))
+            }
+            (Self::EthosU, _) if usage.stops_vela() => {
+                Err(Diagnostic::unsupported("makes Vela fail unless its input has 8 bits"))
             }
             (Self::EthosU, _) => usage.check_ethos_u().or_else(|why| {
                 let on_cpu = usage.check_micro(micro::DEFAULT);

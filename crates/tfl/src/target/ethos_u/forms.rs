@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{Interpolation, Sampling};
-use tensorkiln_ir::{OpId, Value, require, rules};
+use tensorkiln_ir::{OpId, Value, ops, require, rules};
 
 use super::{OnCpu, on_npu};
 use crate::kernels::ethos_u::MEAN_AXIS_LIMIT;
@@ -11,8 +11,8 @@ use crate::target::views::{
     lifted, merge_views, output_sized, replace_reshaped, reshaped, resized, root_state, sizes,
 };
 use crate::{
-    BroadcastTo, DepthToSpace, Mean, ResizeNearestNeighbor, Softmax, SpaceToDepth, Tile, Transpose,
-    build,
+    BroadcastTo, DepthToSpace, Mean, ReduceMax, ReduceMin, ResizeNearestNeighbor, Softmax,
+    SpaceToDepth, Sum, Tile, Transpose, build,
 };
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -22,7 +22,8 @@ pub(super) fn rules() -> Vec<Rule> {
         tile_to_broadcast,
         tile_to_upsample,
         mean_of_image,
-        softmax_in_batches
+        softmax_in_batches,
+        scalars_as_vectors
     ]
 }
 
@@ -144,5 +145,28 @@ fn softmax_in_batches(rw: &mut Rewriter, OnCpu(softmax): OnCpu<Softmax>) -> Rewr
     let input = reshaped(rw, softmax.input, &batches)?;
     let result = rw.add_typed(Softmax { input, ..softmax }, output_sized(rw, &batches));
     let result = on_npu(rw, result)?;
+    replace_reshaped(rw, result)
+}
+
+/// An elementwise op or a reduction on scalars takes vectors of one element. The reshapes between two such ops merge.
+fn scalars_as_vectors(rw: &mut Rewriter, OnCpu(op): OnCpu<OpId>) -> Rewrite {
+    let is_reduction = rw.is_any(op, ops![Mean, ReduceMax, ReduceMin, Sum]);
+    require!(is_reduction || is_elementwise(rw, op));
+    let mut state = root_state(rw);
+    let mut result = lifted(&sizes(rw, rw.output())?, 1, 1);
+    if is_reduction {
+        require!(sizes(rw, rw.output())?.is_empty());
+        result = vec![1; sizes(rw, state.operands[0])?.len()];
+        state.attrs.set("keep_dims", true);
+    } else {
+        for operand in &mut state.operands {
+            if sizes(rw, *operand)?.is_empty() && rw.constant(*operand).is_none() {
+                *operand = reshaped(rw, *operand, &[1])?;
+            }
+        }
+    }
+    state.result_types = vec![output_sized(rw, &result)];
+    let op = rw.add_state(state);
+    let result = on_npu(rw, rw.result(op))?;
     replace_reshaped(rw, result)
 }

@@ -79,6 +79,18 @@ pub(super) fn lack_of_integers(ir: &Ir) -> Option<Diagnostic> {
     })
 }
 
+/// An error for each signature with an input or an output of `bool`, on which Vela fails.
+pub(super) fn truth_values(ir: &Ir) -> impl Iterator<Item = Diagnostic> {
+    let has_truth_values = |&function: &OpId| {
+        let (inputs, outputs) = Func::signature(ir, function);
+        inputs.iter().chain(outputs).any(|ty| ty.dtype() == Some(DType::Bool))
+    };
+    Func::all_public(ir).into_iter().filter(has_truth_values).map(|function| {
+        let error = Diagnostic::unsupported("Vela fails on an input or an output of bool");
+        error.help("make it int32 in the model, and cast there").at(ir.location(function))
+    })
+}
+
 /// A rule's root, if Vela would leave it to the CPU even in 8 bits.
 struct OnCpu<T>(T);
 

@@ -8,8 +8,8 @@ use super::sizes::{aligned, bytes, elements};
 use crate::builtin::{Builtin, Opcode};
 use crate::{AssignVariable, BatchMatMul, INTERMEDIATES, State, Weighted, While};
 
-/// The allocator and the planner.
-const FIXED: u64 = 528;
+/// The allocator and the planner, which were largest in 2024.
+const FIXED: u64 = 608;
 const PER_GRAPH: u64 = 32;
 const PER_TENSOR: u64 = 24;
 const PER_NODE: u64 = 64;
