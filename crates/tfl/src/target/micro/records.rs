@@ -1,5 +1,5 @@
 //! What TFLite Micro and its reference kernels keep in the arena beside the tensors. The sizes are those of its
-//! structs with pointers of 64 bits. A microcontroller's are smaller.
+//! structs with pointers of 64 bits, in whichever of its Python packages has the larger. A microcontroller's are smaller.
 
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::{Ir, OpId, Type, Value};
@@ -8,11 +8,11 @@ use super::sizes::{aligned, bytes, elements};
 use crate::builtin::{Builtin, Opcode};
 use crate::{AssignVariable, BatchMatMul, INTERMEDIATES, State, Weighted, While};
 
-/// The allocator and the planner, which were largest in 2024.
-const FIXED: u64 = 608;
+/// The allocator and the planner.
+const FIXED: u64 = 464;
 const PER_GRAPH: u64 = 32;
 const PER_TENSOR: u64 = 24;
-const PER_NODE: u64 = 64;
+const PER_NODE: u64 = 88;
 /// Its name, and where its bytes are.
 const PER_VARIABLE: u64 = 48;
 /// A multiplier or a shift, of which a layer keeps one each.
@@ -86,10 +86,10 @@ fn node_bytes(code: Opcode) -> u64 {
             StridedSlice => 120,
             Conv2d | DepthwiseConv2d | SquaredDifference => 112,
             BatchMatMul | TransposeConv => 104,
-            FullyConnected | Softmax | Svdf => 88,
+            Concatenation | FullyConnected | Softmax => 88,
             Add | Sub | AveragePool2d | MaxPool2d | L2Pool2d => 72,
-            Pad | PadV2 | Custom => 64,
-            AddN | Concatenation | Cumsum | EmbeddingLookup | LogSoftmax | Mean | Mul
+            Pad | PadV2 | Svdf | Custom => 64,
+            AddN | Cumsum | EmbeddingLookup | LogSoftmax | Mean | Mul
             | ReduceAll | ReduceMax | ReduceMin | Sum => 56,
             Abs | DepthToSpace | Dequantize | Div | Equal | Gather | GatherNd | Greater
             | GreaterEqual | HardSwish | LeakyRelu | Less | LessEqual | MirrorPad | NotEqual
@@ -149,8 +149,8 @@ fn borrowed_bytes(ir: &Ir, op: OpId) -> u64 {
 pub(super) fn description_bytes(ir: &Ir, value: Value) -> u64 {
     match scale_count(ir, value) {
         _ if ir.ty(value).is_none() => 0,
-        0 => 64,
-        scales => 88 + (4 + 4 * scales).next_multiple_of(8),
+        0 => 112,
+        scales => 136 + (4 + 4 * scales).next_multiple_of(8),
     }
 }
 
