@@ -15,12 +15,12 @@ def package_of(model: Any) -> Any:
     return next((package for package in packages if package and isinstance(model, package.Model)), None)
 
 
-def export(tf: Any, keras: Any, model: Any, path: Path) -> None:
-    """Writes a SavedModel whose default signature calls `model`."""
+def export(tf: Any, keras: Any, model: Any, path: Path, names_after_layers: bool) -> None:
+    """Writes a SavedModel whose default signature calls `model`. Only Keras 2 names outputs after layers."""
     if keras.__name__ == "keras" and not keras.__version__.startswith("2."):
         _export_keras_3(tf, keras, model, path)
     else:
-        _export_keras_2(tf, model, path)
+        _export_keras_2(tf, model, path, names_after_layers)
 
 
 def _export_keras_3(tf: Any, keras: Any, model: Any, path: Path) -> None:
@@ -74,7 +74,7 @@ def _made_its_own_input(keras: Any, model: Any) -> bool:
     return not isinstance(in_order_of_adding[0], keras.layers.InputLayer)
 
 
-def _export_keras_2(tf: Any, model: Any, path: Path) -> None:
+def _export_keras_2(tf: Any, model: Any, path: Path, names_after_layers: bool) -> None:
     declared = getattr(model.call, "input_signature", None)
     arguments: Any = model.save_spec() if declared is None else (declared, {})
     if arguments is None:
@@ -84,7 +84,7 @@ def _export_keras_2(tf: Any, model: Any, path: Path) -> None:
         return model(*args, **kwargs | {"training": False})
 
     function = tf.function(serve).get_concrete_function(*arguments[0], **arguments[1])
-    names = model.output_names or _path_names(tf, function.structured_outputs)
+    names = (model.output_names or _path_names(tf, function.structured_outputs)) if names_after_layers else None
     _signatures.save(tf, {_signatures.DEFAULT: _signatures.flattened(tf, function, names)}, model, path)
 
 

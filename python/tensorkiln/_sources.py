@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import _keras, _native, _onnx, _signatures, _torch
+from . import _keras, _keras_files, _native, _onnx, _signatures, _torch
 from ._diagnostics import ConverterError, warn
 
 _KERAS_SUFFIXES = {".keras", ".h5", ".hdf5"}
@@ -101,24 +101,23 @@ def is_keras_file(path: Path) -> bool:
 def keras_file(path: Path, folder: Path, custom_objects: Any = None) -> Source:
     keras = _imported("keras", f"{path}: loading this file")
     try:
-        model = keras.models.load_model(os.fspath(path), custom_objects=custom_objects, compile=False)
-    except Exception as error:
-        raise ConverterError(
-            f"{path}: Keras cannot load it, so load it in your own way and pass the model: {error}"
-        ) from error
-    source = keras_model(model, folder)
+        model = _keras_files.load(keras, path, custom_objects)
+    except ValueError as error:
+        raise ConverterError(f"{path}: {error}") from error
+    # A file's outputs have the same names whichever Keras loads it.
+    source = keras_model(model, folder, names_after_layers=False)
     source.label = os.fspath(path)
     return source
 
 
-def keras_model(model: Any, folder: Path) -> Source:
+def keras_model(model: Any, folder: Path, names_after_layers: bool = True) -> Source:
     package = _keras.package_of(model)
     if package is None:
         raise TypeError(f"a {type(model).__name__} is no Keras model")
     tf = _imported("tensorflow", "exporting a Keras model")
     source = Source(folder / "model", f"the model {model.name!r}", {"signatures": [_signatures.DEFAULT]})
     try:
-        _keras.export(tf, package, model, source.path)
+        _keras.export(tf, package, model, source.path, names_after_layers)
     except Exception as error:
         raise ConverterError(f"{source.label}: Keras cannot export it: {error}") from error
     return source

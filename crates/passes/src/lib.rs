@@ -38,6 +38,8 @@ pub mod tf_to_tfl;
 pub mod to_stablehlo;
 #[cfg(feature = "to-tfl")]
 pub mod to_tfl;
+#[cfg(feature = "to-tfl")]
+mod trained_variables;
 #[cfg(feature = "xla-call-module")]
 pub mod xla_call_module;
 

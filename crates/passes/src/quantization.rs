@@ -28,7 +28,21 @@ pub static QUANTIZE_TFL: Pass = Pass::new(
     "tfl-quantize",
     Anchor::Module,
     "Give tfl ops the types that a recipe or the model's own scales ask for",
-    |ir, _, _| run(ir, &crate::quantize_tfl::LiteRt),
+    |ir, module, _| {
+        // Rounding would swallow the updates, which the outputs of a few calls do not show.
+        let is_asked = ir.setting::<Quantization>().is_some_and(|setting| setting.is_asked);
+        if let Some(update) =
+            is_asked.then(|| crate::trained_variables::find_update(ir, module)).flatten()
+        {
+            let problem = "trains a variable, and a model that trains cannot be quantized";
+            let way_out = "leave out `quantize`, or select the other signatures with `signatures`";
+            return Err(tensorkiln_ir::Diagnostic::unsupported(problem)
+                .help(way_out)
+                .of(ir, update)
+                .into());
+        }
+        run(ir, &crate::quantize_tfl::LiteRt)
+    },
 );
 
 /// Quantizes the layers that `stablehlo-fuse-layers` gives.

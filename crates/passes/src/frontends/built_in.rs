@@ -91,9 +91,8 @@ mod tensorflow {
             (Resolve, Native) => passes![CHECK_VARIABLES, WIDEN_FLOATS],
             (Resolve, Stablehlo) => passes![CHECK_VARIABLES],
             #[cfg(feature = "tf-to-tfl")]
-            (Legalize, Tflite(settings)) => {
-                passes![LEGALIZE].then(passes![TO_CUSTOM_OPS].only_if(settings.allow_custom_ops))
-            }
+            (Legalize, Tflite(settings)) => passes![SUM_BROADCAST_AXES, LEGALIZE]
+                .then(passes![TO_CUSTOM_OPS].only_if(settings.allow_custom_ops)),
             _ => passes![],
         },
     };

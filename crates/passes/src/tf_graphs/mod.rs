@@ -2,6 +2,7 @@
 
 mod functionalize;
 mod prepare;
+mod training;
 mod variables;
 
 pub use functionalize::FUNCTIONALIZE;

@@ -1,4 +1,4 @@
-//! Removes what only TensorFlow's runtime, training or debugging needs.
+//! Removes what only TensorFlow's runtime or debugging needs.
 
 use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
@@ -33,9 +33,13 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
         }
     }
     restore_result_types(ir, function);
-    Driver::new(rules![read_before_gathering, read_before_applying])
-        .without_folding()
-        .run(ir, function)?;
+    Driver::new(
+        rules![read_before_gathering, read_before_applying]
+            .into_iter()
+            .chain(super::training::rules()),
+    )
+    .without_folding()
+    .run(ir, function)?;
     Ok(())
 }
 

@@ -10,6 +10,7 @@ macro_rules! renames {
     };
 }
 
+mod broadcast_gradients;
 pub mod composites;
 mod convolution;
 mod custom;
@@ -28,6 +29,7 @@ mod state;
 mod suppression;
 mod values;
 
+pub use broadcast_gradients::SUM_BROADCAST_AXES;
 pub use custom::TO_CUSTOM_OPS;
 pub use detection::{DETECTION, FUSE_DETECTION};
 pub use spare_rows::ADD_SPARE_ROWS;
@@ -76,7 +78,7 @@ pub static PIPELINE: Pass = Pass::new(
 );
 
 fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    require!(rw.def(op).is_in(&tf::DIALECT));
+    require!(rw.def(op).is_in(&tf::DIALECT) && !values::augments_by_mistake(rw, op));
     to_tfl::lower_by_definition(rw, op)
 }
 
@@ -90,6 +92,7 @@ pub(crate) fn register(registry: Registry) -> Registry {
         &CALL_INITIALIZER,
         &LEGALIZE,
         &ADD_SPARE_ROWS,
+        &SUM_BROADCAST_AXES,
         &TO_CUSTOM_OPS,
         &PIPELINE,
         &FUSE_DETECTION,

@@ -8,10 +8,10 @@ use super::prelude::*;
 macro_rules! batch_norms {
     ($($source:ident),*) => {
         [$(Rule::new("lower_batch_norm", |rw, op: tf::$source| {
-            let tf::$source { x, scale, offset, mean, variance, epsilon, data_format, is_training } =
+            let tf::$source { x, scale, offset, mean, variance, epsilon, data_format, is_training, exponential_avg_factor } =
                 op;
             lower_batch_norm(rw, tf::FusedBatchNorm {
-                x, scale, offset, mean, variance, epsilon, data_format, is_training,
+                x, scale, offset, mean, variance, epsilon, data_format, is_training, exponential_avg_factor,
             })
         })),*]
     };

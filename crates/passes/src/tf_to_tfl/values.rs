@@ -1,10 +1,11 @@
 //! Constants, shapes, and the ops that are left only if the model cannot be converted.
 
-use tensorkiln_ir::{OpId, Type};
+use tensorkiln_ir::{Ir, OpId, Type};
 
 use tensorkiln_ir::tensor::Shape;
 
 use super::prelude::*;
+use crate::trained_variables::find_update;
 
 pub(super) fn rules() -> Vec<Rule> {
     let mut rules = rules![
@@ -13,7 +14,9 @@ pub(super) fn rules() -> Vec<Rule> {
         lower_size,
         lower_fill,
         explain_placeholder,
-        explain_training
+        explain_training,
+        explain_checkpoint,
+        explain_sparse_step
     ];
     rules.extend(renames! {
         Shape { input } => tfl::Shape { input };
@@ -71,10 +74,32 @@ fn explain_placeholder(_: &mut Rewriter, _: tf::Placeholder) -> Rewrite {
     ))
 }
 
+/// Whether `op` draws seeded numbers in a program that trains nothing. That is a layer which was exported in
+/// training mode, and would make each prediction random.
+pub(super) fn augments_by_mistake(ir: &Ir, op: OpId) -> bool {
+    ir.is::<tf::StatelessRandomUniformV2>(op) && find_update(ir, ir.root()).is_none()
+}
+
+fn explain_checkpoint(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    let name = rw.def(op).name().trim_end_matches("V2");
+    require!(["tf.Save", "tf.SaveSlices", "tf.Restore", "tf.RestoreSlice"].contains(&name));
+    Err(Declined::because(
+        "LiteRT has no built-in op for files; have one signature return the variables and another \
+         assign them from its inputs, or leave this one out with `signatures`",
+    ))
+}
+
+fn explain_sparse_step(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.def(op).get::<tf::Optimizer>().is_some_and(|step| step.indices.is_some()));
+    Err(Declined::because(
+        "its indices may repeat; sum the gradients of each row first, with tf.unique",
+    ))
+}
+
 fn explain_training(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).name().starts_with("tf.StatelessRandom"));
     Err(Declined::because(
         "it draws random numbers, as augmentation and dropout do in training; \
-         call those layers with training=False, and export again",
+         pass the Keras model or its file instead, or call it with training=False and export that",
     ))
 }

@@ -2,6 +2,7 @@
 
 mod activation;
 mod arrange;
+mod backprop;
 mod bits;
 mod blocks;
 mod complex;
@@ -12,6 +13,7 @@ mod folding;
 mod histogram;
 mod image;
 mod indexing;
+mod philox;
 mod places;
 mod resize;
 mod selection;

@@ -41,7 +41,7 @@ pub(crate) const RANDOM_NUMBERS: &str = "random numbers";
 
 const HARMLESS: &str = "*Grad *Gradient *GradGrad *GradV2 *GradV3 *Backprop* Stateless* Sparse* \
     String* Decode* Encode* Optional* Parse* Ragged* Segment* Uniform* Quantize* Dequantize \
-    Matrix* _Fused* AllToAll AsString BatchDatasetV2 BroadcastGradientArgs Cholesky ConcatOffset \
+    Matrix* _Fused* AllToAll AsString BatchDatasetV2 Cholesky \
     CrossReplicaSum DataFormat* FakeParam InplaceAdd InplaceUpdate PrefetchDataset Qr RangeDataset \
     ReadFile RepeatDataset Svd TakeDataset TensorList* TensorSliceDataset TPUCopyWith* \
     TPUDummyInput TPUEmbeddingActivations TPUGetLayoutOp TPUPartitionedInput TPUPartitionedOutput \

@@ -85,20 +85,57 @@ impl DataFormat {
         (0..rank).map(|axis| Window::new(strides[axis], dilations[axis], paddings[axis])).collect()
     }
 
+    /// The size and movement of a window along each spatial axis.
+    pub(super) fn sized_windows(
+        self,
+        sizes: &[i64],
+        strides: &[i64],
+        rates: &[i64],
+        padding: Padding,
+        explicit: &[i64],
+    ) -> Result<Vec<(usize, Window)>> {
+        let sizes = self.spatial("a window", sizes)?;
+        let windows = self.windows(strides, rates, padding, explicit)?;
+        ensure!(
+            sizes.len() == windows.len() && sizes.iter().all(|&size| size > 0),
+            "a window must not be empty"
+        );
+        Ok(sizes.into_iter().map(|size| size as usize).zip(windows).collect())
+    }
+
+    /// `image`, which is in this format, with its channels last.
+    pub(super) fn with_channels_last(self, image: &Term) -> Result<Term> {
+        if !self.is_channels_first() {
+            return Ok(image.clone());
+        }
+        let image =
+            if self == Self::Nchw && image.rank().is_err() { &image.with_rank(4)? } else { image };
+        image.move_axis(image.axis(1)?, image.axis(-1)?)
+    }
+
     /// Applies a formula that wants the channels last to `image`, which is in this format.
     pub(super) fn channels_last(
         self,
         image: &Term,
         formula: impl FnOnce(&Term) -> Result<Term>,
     ) -> Result<Term> {
-        if !self.is_channels_first() {
-            return formula(image);
-        }
-        let image =
-            if self == Self::Nchw && image.rank().is_err() { &image.with_rank(4)? } else { image };
-        let channels = image.axis(1)?;
-        let last = image.axis(-1)?;
-        formula(&image.move_axis(channels, last)?)?.move_axis(last, channels)
+        let result = formula(&self.with_channels_last(image)?)?;
+        if self.is_channels_first() { result.move_axis(result.axis(-1)?, 1) } else { Ok(result) }
+    }
+
+    /// [`Term::filter_gradient`] for images in this format.
+    pub(super) fn filter_gradient(
+        self,
+        input: &Term,
+        gradient: &Term,
+        filter: &[Dim],
+        windows: &[Window],
+    ) -> Result<Term> {
+        self.with_channels_last(input)?.filter_gradient(
+            &self.with_channels_last(gradient)?,
+            filter,
+            windows,
+        )
     }
 }
 
@@ -200,29 +237,9 @@ impl Semantics for Conv2DBackpropInput {
 
 impl Semantics for Conv2DBackpropFilter {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let shape = tensor::Shape::new(m[self.filter_sizes].to_dims()?);
-        let filter = Term::unknown(m[self.input].dtype(), shape).with_rank(4)?;
-        if m[self.input].is_opaque() || m[self.out_backprop].is_opaque() {
-            return Ok(filter.into());
-        }
-        // The images convolved with their gradients, where batch and channels trade roles.
-        let nhwc = self.data_format.to_channels_last(&[0, 1, 2, 3]);
-        let x = m[self.input].transpose(&nhwc)?.transpose(&[3, 1, 2, 0])?;
-        let gradient = m[self.out_backprop].transpose(&nhwc)?.transpose(&[1, 2, 0, 3])?;
-        let mut windows = self.windows()?;
-        for (axis, window) in windows.iter_mut().enumerate() {
-            let size = x.dims()?[axis + 1].known()?;
-            let taps = filter.dims()?[axis].known()?;
-            let padded = window.padding_amounts(size, taps);
-            let padding = tensor::Padding::Explicit(padded[0], padded[1]);
-            *window = Window::new(window.dilation as i64, window.stride as i64, padding)?;
-        }
-        // Pixels past the forward filter's last position give further results, which go.
-        let mut sums = x.convolve(&gradient, &windows)?.transpose(&[1, 2, 0, 3])?;
-        for axis in [0, 1] {
-            sums = sums.slice_axis(axis, tensor::Span::at(0, filter.dims()?[axis].known()?))?;
-        }
-        Ok(sums.with_shape(filter.shape())?.into())
+        let sizes = m[self.filter_sizes].to_dims()?;
+        let [x, gradient] = [&m[self.input], &m[self.out_backprop]];
+        Ok(self.data_format.filter_gradient(x, gradient, &sizes, &self.windows()?)?.into())
     }
 }
 

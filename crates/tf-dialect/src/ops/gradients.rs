@@ -1,9 +1,10 @@
-//! The gradients of activations and of batch normalization.
+//! The gradients of activations, of a bias and of batch normalization.
 
 use tensorkiln_ir::layout::Relayout;
-use tensorkiln_ir::tensor::{Binary, Comparison, Shape, Unary};
+use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Shape, Unary};
 use tensorkiln_ir::{InferTypes, Ir, Type};
 
+use super::normalization::{other_axes, per_channel};
 use super::prelude::*;
 use super::{DataFormat, SELU_ALPHA, SELU_SCALE};
 
@@ -11,6 +12,19 @@ pub(super) const OPS: OpList = ops![FusedBatchNormGradV3];
 
 fn is_positive(x: &Term) -> Result<Term> {
     x.compare(Comparison::Greater, &x.literal(0.0))
+}
+
+/// The last two outputs are empty, and their names vary with the version of the op.
+macro_rules! batch_norm_gradients {
+    ($($reserved:literal),*) => {{
+        const STATISTIC: Element = Element::AttrOr("U", DType::F32);
+        Outputs(&[
+            Output::named("x_backprop"),
+            Output::named("scale_backprop").of(STATISTIC),
+            Output::named("offset_backprop").of(STATISTIC),
+            $(Output::named($reserved).of(STATISTIC)),*
+        ])
+    }};
 }
 
 formulas! { FORMULAS, "tf.", m;
@@ -46,21 +60,49 @@ formulas! { FORMULAS, "tf.", m;
     RsqrtGrad(y, dy) = dy.scale(-0.5)?.mul(&y.square()?.mul(y)?.conjugate()?);
     /// The gradient of [`Reciprocal`](super::Reciprocal), from its result.
     ReciprocalGrad(y, dy) = dy.scale(-1.0)?.mul(&y.square()?.conjugate()?);
+    /// The gradient of [`BiasAdd`](super::BiasAdd) for its bias.
+    BiasAddGrad(out_backprop) { #[op(default = DataFormat::Nhwc)] data_format: DataFormat } =
+        out_backprop.sum(&other_axes(out_backprop, data_format)?, false);
+    /// The gradients of [`FusedBatchNormV2`](super::FusedBatchNormV2) for its input, scale and offset.
+    #[op(results = 5, with = batch_norm_gradients!("reserve_space_3", "reserve_space_4"))]
+    FusedBatchNormGradV2(y_backprop, x, scale, mean, variance) {
+        #[op(default = 0.0001)] epsilon: f32,
+        #[op(default = DataFormat::Nhwc)] data_format: DataFormat,
+        #[op(default = true)] is_training: bool,
+    } = batch_norm_gradients([y_backprop, x, scale, mean, variance], is_training, epsilon, data_format);
 }
 
-const BATCH_NORM_GRADIENTS: Outputs = {
-    const STATISTIC: Element = Element::AttrOr("U", DType::F32);
-    Outputs(&[
-        Output::named("x_backprop"),
-        Output::named("scale_backprop").of(STATISTIC),
-        Output::named("offset_backprop").of(STATISTIC),
-        Output::named("reserve_space_4").of(STATISTIC),
-        Output::named("reserve_space_5").of(STATISTIC),
-    ])
-};
+const BATCH_NORM_GRADIENTS: Outputs = batch_norm_gradients!("reserve_space_4", "reserve_space_5");
 
-/// The gradients of [`FusedBatchNormV3`](super::FusedBatchNormV3). What that reserves for it depends
-/// on the device, so only its types are defined.
+/// The mean and the variance are those that the forward op used. In training they depend on `x`.
+fn batch_norm_gradients(
+    [y_backprop, input, scale, mean, variance]: [&Term; 5],
+    is_training: bool,
+    epsilon: f32,
+    format: DataFormat,
+) -> Result<Vec<Term>> {
+    let x = input.convert(scale.dtype())?;
+    let mut gradient = y_backprop.convert(scale.dtype())?.with_shape(x.shape())?;
+    let spread = |vector: &Term| per_channel(vector, &x, format);
+    let others = other_axes(&x, format)?;
+    let inverse = variance.offset(epsilon.into())?.unary(Unary::Rsqrt)?;
+    let centered = x.sub(&spread(mean)?)?;
+    let for_offset = gradient.sum(&others, false)?;
+    let for_scale = gradient.mul(&centered)?.sum(&others, false)?.mul(&inverse)?;
+    if is_training {
+        let dims = x.dims()?;
+        let count = Dim::product(&Vec::from_iter(others.iter().map(|&axis| dims[axis])));
+        let count = Term::of_size(DType::I32, count).convert(x.dtype())?;
+        let through_variance = centered.mul(&spread(&for_scale.mul(&inverse)?.div(&count)?)?)?;
+        gradient = gradient.sub(&spread(&for_offset.div(&count)?)?)?.sub(&through_variance)?;
+    }
+    let for_x = gradient.mul(&spread(&scale.mul(&inverse)?)?)?.convert(input.dtype())?;
+    let reserved = scale.literal(0.0).broadcast_to(&[Dim::new(0)])?;
+    Ok(vec![for_x, for_scale, for_offset, reserved.clone(), reserved])
+}
+
+/// The gradients of [`FusedBatchNormV3`](super::FusedBatchNormV3). One of its operands has no value, so it
+/// becomes [`FusedBatchNormGradV2`] before it is run or converted.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.FusedBatchNormGradV3", results = 5, pure, implements(InferTypes, Relayout))]
 #[op(with = BATCH_NORM_GRADIENTS)]

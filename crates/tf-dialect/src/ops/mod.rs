@@ -26,9 +26,11 @@ mod fourier;
 mod gradients;
 mod indexing;
 mod layout;
+mod layout_gradients;
 mod linear;
 mod lists;
 mod normalization;
+mod optimizers;
 mod places;
 mod random;
 mod ranking;
@@ -40,11 +42,13 @@ mod scatter;
 mod shapes;
 mod sparse;
 mod state;
+mod stateless_random;
 mod tables;
 mod tpu;
 mod unary;
 mod values;
 mod warping;
+mod window_gradients;
 mod windows;
 mod xla;
 
@@ -60,9 +64,11 @@ pub use fourier::*;
 pub use gradients::*;
 pub use indexing::*;
 pub use layout::*;
+pub use layout_gradients::*;
 pub use linear::*;
 pub use lists::*;
 pub use normalization::*;
+pub use optimizers::*;
 pub use places::*;
 pub use random::*;
 pub use ranking::*;
@@ -73,11 +79,13 @@ pub use scatter::*;
 pub use shapes::*;
 pub use sparse::*;
 pub use state::*;
+pub use stateless_random::*;
 pub use tables::*;
 pub use tpu::*;
 pub use unary::*;
 pub use values::*;
 pub use warping::*;
+pub use window_gradients::*;
 pub use windows::*;
 pub use xla::*;
 
@@ -94,6 +102,12 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     fourier::OPS,
     gradients::OPS,
     gradients::FORMULAS,
+    layout_gradients::OPS,
+    optimizers::OPS,
+    stateless_random::OPS,
+    window_gradients::OPS,
+    layout_gradients::LISTS,
+    optimizers::FORMULAS,
     places::OPS,
     random::OPS,
     ranking::OPS,

@@ -10,7 +10,7 @@ pub(super) const OPS: OpList =
     ops![BiasAdd, FusedBatchNorm, FusedBatchNormV2, FusedBatchNormV3, LRN, Softmax, LogSoftmax];
 
 /// Shapes a vector so that it broadcasts along the channels of `image`.
-fn per_channel(vector: &Term, image: &Term, format: DataFormat) -> Result<Term> {
+pub(super) fn per_channel(vector: &Term, image: &Term, format: DataFormat) -> Result<Term> {
     let [channels] = vector.dims_array()?;
     let rank = image.rank()?;
     ensure!(rank > 0, "a scalar has no channels");
@@ -55,7 +55,7 @@ const BATCH_NORM_OUTPUTS: &[Output] = {
 macro_rules! batch_norms {
     ($($name:ident: $results:literal),*) => {$(
         /// Normalizes each channel, by the given statistics or in training by the batch's own.
-        /// The results after the first serve training, and only their types are defined.
+        /// It also gives the next moving mean and variance, and the two that it used, as on a CPU.
         #[derive(Clone, Debug, Op)]
         #[op(name = concat!("tf.", stringify!($name)), results = $results, pure)]
         #[op(implements(Semantics, Relayout))]
@@ -80,17 +80,18 @@ macro_rules! batch_norms {
             /// Whether the batch's own statistics are used.
             #[op(default = true)]
             pub is_training: bool,
+            /// In training, the share of the batch in the next moving statistics.
+            #[op(default = 1.0)]
+            pub exponential_avg_factor: f32,
         }
 
         impl Semantics for $name {
             fn define(&self, m: &Math) -> Result<Terms> {
-                let statistics = (!self.is_training).then(|| [&m[self.mean], &m[self.variance]]);
-                let affine = [&m[self.scale], &m[self.offset]];
-                let y = normalize(&m[self.x], affine, statistics, self.epsilon, self.data_format)?;
-                let statistic = |shape: &Shape| Term::unknown(m[self.scale].dtype(), shape.clone());
-                let mut results = vec![statistic(m[self.scale].shape()); 5];
-                results[0] = y;
-                results.resize($results, statistic(&Shape::UNRANKED));
+                let Self { epsilon, data_format, is_training, exponential_avg_factor, .. } = *self;
+                let operands = [self.x, self.scale, self.offset, self.mean, self.variance];
+                let batch_share = is_training.then_some(exponential_avg_factor);
+                let mut results = normalize(operands.map(|operand| &m[operand]), batch_share, epsilon, data_format)?;
+                results.resize($results, Term::unknown(m[self.scale].dtype(), Shape::UNRANKED));
                 Ok(results.into())
             }
         }
@@ -99,29 +100,49 @@ macro_rules! batch_norms {
 
 batch_norms!(FusedBatchNorm: 5, FusedBatchNormV2: 5, FusedBatchNormV3: 6);
 
+/// The axes of `image` but for that of its channels.
+pub(super) fn other_axes(image: &Term, format: DataFormat) -> Result<Vec<usize>> {
+    let rank = image.rank()?;
+    Ok((0..rank).filter(|&axis| axis != format.channel_axis(rank)).collect())
+}
+
+/// The first five results of a batch norm. It has a `batch_share` only in training.
 fn normalize(
-    input: &Term,
-    [scale, offset]: [&Term; 2],
-    statistics: Option<[&Term; 2]>,
+    [input, scale, offset, mean, variance]: [&Term; 5],
+    batch_share: Option<f32>,
     epsilon: f32,
     format: DataFormat,
-) -> Result<Term> {
+) -> Result<Vec<Term>> {
     let x = input.convert(scale.dtype())?;
-    let spread = |vector| per_channel(vector, &x, format);
-    let (centered, variance) = match statistics {
-        Some([mean, variance]) => (x.sub(&spread(mean)?)?, spread(variance)?),
-        None => {
-            let rank = x.rank()?;
-            let others: Vec<_> =
-                (0..rank).filter(|&axis| axis != format.channel_axis(rank)).collect();
-            let centered = x.sub(&x.mean(&others, true)?)?;
-            let variance = centered.square()?.mean(&others, true)?;
-            (centered, variance)
-        }
+    let spread = |vector: &Term| per_channel(vector, &x, format);
+    let others = other_axes(&x, format)?;
+    let used_mean = if batch_share.is_some() { x.mean(&others, false)? } else { mean.clone() };
+    let centered = x.sub(&spread(&used_mean)?)?;
+    let used_variance = if batch_share.is_some() {
+        centered.square()?.mean(&others, false)?
+    } else {
+        variance.clone()
     };
-    let factor =
-        variance.add(&x.literal(epsilon.into()))?.unary(Unary::Rsqrt)?.mul(&spread(scale)?)?;
-    centered.mul(&factor)?.add(&spread(offset)?)?.convert(input.dtype())
+    let factor = spread(&used_variance)?
+        .offset(epsilon.into())?
+        .unary(Unary::Rsqrt)?
+        .mul(&spread(scale)?)?;
+    let y = centered.mul(&factor)?.add(&spread(offset)?)?.convert(input.dtype())?;
+    let mut moving = [used_mean.clone(), used_variance.clone()];
+    if let Some(share) = batch_share.map(f64::from) {
+        // Bessel's correction.
+        let dims = x.dims()?;
+        let count = Dim::product(&Vec::from_iter(others.iter().map(|&axis| dims[axis])));
+        let count = Term::of_size(DType::I32, count).convert(x.dtype())?;
+        moving[1] = moving[1].mul(&count.div(&count.offset(-1.0)?.max(&x.literal(1.0))?)?)?;
+        for (next, last) in moving.iter_mut().zip([mean, variance]).filter(|_| share != 1.0) {
+            *next = last.scale(1.0 - share)?.add(&next.scale(share)?)?;
+        }
+    }
+    let statistics = moving.into_iter().chain([used_mean, used_variance]);
+    std::iter::once(Ok(y))
+        .chain(statistics.map(|vector| vector.with_shape(scale.shape())))
+        .collect()
 }
 
 /// Local response normalization across neighbouring channels.

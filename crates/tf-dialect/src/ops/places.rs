@@ -1,6 +1,6 @@
 //! Ops with data-dependent indices: segment reductions, bin counts, searches, partitions and updates.
 
-use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Span};
+use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Span, Tensor};
 
 use super::StridedSlice;
 use super::prelude::*;
@@ -179,6 +179,16 @@ impl Semantics for DynamicStitch {
         }
         let places = Term::concat(&places, 0)?;
         let slices = Term::concat(&slices, 0)?;
+        // A gather keeps the known elements of a shape, as the gradients of reductions need.
+        if let Some(order) = places.sizes().ok().filter(|order| order.len() <= Term::MAX_PARTIAL) {
+            let rows = 0..order.iter().max().map_or(0, |last| last + 1);
+            let last_for = |row| Some(order.iter().rposition(|&place| place == row)? as i64);
+            if let Some(sources) = rows.map(last_for).collect() {
+                return Ok(slices
+                    .gather(&Tensor::vector(DType::I32, sources).into(), 0, 0)?
+                    .into());
+            }
+        }
         let rows =
             places.reduce(Binary::Max, &[0], false)?.max(&places.integer(-1))?.offset(1.0)?;
         let zeros =

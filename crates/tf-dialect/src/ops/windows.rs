@@ -11,7 +11,7 @@ string_enum! {
     pub enum ChannelOrder { First = "CHANNELS_FIRST", Last = "CHANNELS_LAST" }
 }
 
-/// The size and movement of a window along each spatial axis.
+/// Windows without explicit padding.
 fn sized(
     format: DataFormat,
     sizes: &[i64],
@@ -19,13 +19,7 @@ fn sized(
     rates: &[i64],
     padding: Padding,
 ) -> Result<Vec<(usize, Window)>> {
-    let sizes = format.spatial("a window", sizes)?;
-    let windows = format.windows(strides, rates, padding, &[])?;
-    ensure!(
-        sizes.len() == windows.len() && sizes.iter().all(|&size| size > 0),
-        "a window must not be empty"
-    );
-    Ok(sizes.into_iter().map(|size| size as usize).zip(windows).collect())
+    format.sized_windows(sizes, strides, rates, padding, &[])
 }
 
 /// The elements under each position of a window, as channels in the order `[taps.., channel]`.

@@ -34,7 +34,7 @@ const SCALARS: (OpList, &str) = (
     VarIsInitializedOp XlaReplicaId",
 );
 
-const VECTORS: (OpList, &str) = (ops![], "BroadcastGradientArgs ConcatOffset TPUOrdinalSelector");
+const VECTORS: (OpList, &str) = (ops![BroadcastGradientArgs, ConcatOffset], "TPUOrdinalSelector");
 
 /// Only the shapes count, and what handles hold.
 pub(crate) fn result_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {
