@@ -40,10 +40,18 @@ CASES = {
         nn.conv2d(x, weights(w, 3, 3, 4, 2), [1, 2], EXPLICIT),
         nn.conv2d(x, weights(w, 1, 1, 4, 1), 2, "SAME"),
         nn.conv2d(x[..., :1], weights(w, 2, 3, 1, 3), 1, "SAME"),
-        nn.conv2d(x, weights(w, 2, 3, 4, 2), 1, "SAME", dilations=[3, 2]),
         nn.conv1d(x[:, 0], weights(w, 3, 4, 2), 2, "SAME"),
         nn.conv2d_transpose(x, weights(w, 3, 3, 2, 4), [tf.shape(x)[0], 14, 20, 2], 2),
         nn.conv3d(volume(x), weights(w, 2, 3, 2, 2, 3), [1, 2, 1, 2, 1], "SAME"),
+    ],
+    "dilation_and_groups": lambda x, w: [
+        nn.conv2d(x, weights(w, 2, 3, 4, 2), 1, "SAME", dilations=[3, 2]),
+        nn.conv2d(x, weights(w, 2, 2, 4, 2), 2, "VALID", dilations=[2, 3]),
+        nn.conv2d(x, weights(w, 3, 2, 2, 6), [1, 2], "SAME"),
+        nn.conv2d(x, weights(w, 3, 3, 1, 8), 1, "SAME"),
+        raw.DepthwiseConv2dNative(
+            input=x, filter=weights(w, 2, 3, 4, 2), strides=[1] * 4, padding="SAME", dilations=[1, 3, 2, 1]
+        ),
     ],
     "depthwise": lambda x, w: [
         nn.depthwise_conv2d(x, weights(w, 3, 3, 4, 1), [1, 1, 1, 1], "SAME"),
@@ -80,6 +88,7 @@ CASES = {
     ],
     "layout": lambda x, w: [
         *(x[index] for index in np.s_[0, 1:, ::-2]),
+        x[:, tf.argmax(w[:7]), tf.argmin(w[:7]) :],
         x[:, -1, None, 8:1:-3, 1::2],
         tf.concat([x, x[:, :2] * 2], -3),
         tf.concat([x, tf.square(x)], 0),
@@ -108,10 +117,7 @@ def save(folder, function, *specs):
 
 
 def check(folder, function, calls, **tolerance):
-    """The function's dict of results is sorted by key, and its arguments are `x` and `w`."""
-    converted = Converted(folder / "model")
-    converted.check_signature([(inputs, function(**inputs)) for inputs in calls], **tolerance)
-    return converted
+    Converted(folder / "model").check_signature([(inputs, function(**inputs)) for inputs in calls], **tolerance)
 
 
 @pytest.mark.parametrize("batch", [SHAPE[0], None])
@@ -125,6 +131,8 @@ def test_gradients(name, batch, tmp_path):
         return {f"g{at:02}": tf.convert_to_tensor(found) for at, found in enumerate(each) if found is not None}
 
     function = save(tmp_path, gradients, tf.TensorSpec((batch, *SHAPE[1:])), tf.TensorSpec([120]))
+    # TensorFlow's own CPU kernels lack these gradients.
+    function = tf.function(gradients, jit_compile=True, autograph=False) if name == "dilation_and_groups" else function
     calls = [{"x": values(size, *SHAPE[1:]), "w": values(120) / 3} for size in ([batch] if batch else [3, 2])]
     check(tmp_path, function, calls, atol=1e-4)
     assert_all_close(run(tmp_path, tmp_path / "model", **calls[0]).values(), function(**calls[0]).values())

@@ -1,6 +1,7 @@
 """Files of Keras 2, and models whose augmentation layers do nothing at inference."""
 
 import importlib.util
+import itertools
 import zipfile
 
 import keras
@@ -93,9 +94,10 @@ def augmenting(package):
         "RandomCrop": (4, 4),
         "RandomTranslation": (0.2, 0.2),
         "RandomPosterization": (4,),
-        **dict.fromkeys(["RandomFlip", "RandomColorJitter", "RandAugment", "AugMix", "MixUp", "CutMix"], ()),
+        **dict.fromkeys(["RandomFlip", "RandomColorJitter", "MixUp", "CutMix"], ()),
     }
-    others = "RandAugment", "AugMix", "MixUp", "CutMix", "Solarization", "GaussianNoise", "SpatialDropout2D", "Dropout"
+    # Keras takes minutes to trace RandAugment and AugMix.
+    others = "MixUp", "CutMix", "Solarization", "GaussianNoise", "SpatialDropout2D", "Dropout"
     names = [name for name in dir(package.layers) if name.startswith("Random") or name in others]
     assert len(names) > 10
     image = package.Input(X.shape[1:], name="image")
@@ -103,8 +105,11 @@ def augmenting(package):
     return package.Model(image, [layer(image) for layer in layers])
 
 
-@pytest.mark.parametrize("form", ["object", "keras", "h5", "saved_model"])
-@pytest.mark.parametrize("package", [keras, tf_keras])
+# Keras 3 cannot write these layers to an `.h5` file.
+@pytest.mark.parametrize(
+    ("package", "form"),
+    [(tf_keras, "h5"), *itertools.product([keras, tf_keras], ["object", "keras", "saved_model"])],
+)
 def test_augmentation_does_nothing(package, form, tmp_path):
     model = augmenting(package)
     image = np.abs(X) * 50
@@ -116,7 +121,10 @@ def test_augmentation_does_nothing(package, form, tmp_path):
         tf.saved_model.save(model, source, serve.get_concrete_function(tf.TensorSpec((None, *X.shape[1:]))))
     elif form != "object":
         model.save(source)
-    assert_all_close(call_by_position(Interpreter(model_content=tensorkiln.convert(source)), [image]), expected)
+    interpreter = Interpreter(model_content=tensorkiln.convert(source))
+    assert_all_close(call_by_position(interpreter, [image]), expected)
+    # No seed is left as a variable.
+    assert interpreter.num_subgraphs() == 1
 
 
 @pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: [float(x)], lambda x: [tf.constant(x)], lambda x: {"x": x}])

@@ -170,6 +170,9 @@ fn lower_transposed_conv(rw: &mut Rewriter, conv: tf::Conv2DBackpropInput) -> Re
         let Sliding { input, padding, strides: [stride_h, stride_w], dilations } =
             Sliding::new(rw, image, conv.windows()?, 0.0)?;
         require!(dilations == [1, 1], "LiteRT's transposed convolution has no dilation");
+        let channels = check_root(rw)?[0].dims()?[conv.data_format.channel_axis(4)];
+        // The kernel has no groups.
+        channels.unify(rw.ty(conv.filter).term()?.dim(2)?)?;
         let mut output_shape = conv.input_sizes;
         if conv.data_format.is_channels_first() {
             let indices = build::axes(rw, &DataFormat::TO_NHWC)?;

@@ -10,13 +10,13 @@ macro_rules! renames {
     };
 }
 
-mod broadcast_gradients;
 pub mod composites;
 mod convolution;
 mod custom;
 mod detection;
 mod einsum;
 mod elementwise;
+mod gradients;
 mod indexing;
 mod layout;
 mod linear;
@@ -29,9 +29,9 @@ mod state;
 mod suppression;
 mod values;
 
-pub use broadcast_gradients::SUM_BROADCAST_AXES;
 pub use custom::TO_CUSTOM_OPS;
 pub use detection::{DETECTION, FUSE_DETECTION};
+pub use gradients::SUM_BROADCAST_AXES;
 pub use spare_rows::ADD_SPARE_ROWS;
 pub use state::CALL_INITIALIZER;
 
@@ -53,6 +53,7 @@ pub static LEGALIZE: Pass = Pass::new(
             convolution::rules(),
             einsum::rules(),
             elementwise::rules(),
+            gradients::rules(),
             indexing::rules(),
             layout::rules(),
             linear::rules(),

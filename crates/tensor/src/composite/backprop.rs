@@ -117,8 +117,9 @@ impl Term {
             for tap in 0..taps - 1 {
                 let view = padded.slice_axis(axis, window.span_of(tap, taps))?;
                 let is_maximum = view.compare(Comparison::Equal, maxima)?;
-                shares.push(is_maximum.select(&rest, &zero)?.with_shape(gradient.shape())?);
-                rest = is_maximum.select(&zero, &rest)?.with_shape(gradient.shape())?;
+                let share = rest.masked(&is_maximum)?.with_shape(gradient.shape())?;
+                rest = rest.sub(&share)?;
+                shares.push(share);
             }
             shares.push(rest);
             overlap_add(&shares, axis, if positions == 1 { taps } else { window.stride })?
@@ -219,6 +220,11 @@ impl Term {
             axis += 1;
         }
         Ok(gradient)
+    }
+
+    /// These numbers times 1 or 0, as `mask` says. LiteRT does that ten times as fast as it selects.
+    pub fn masked(&self, mask: &Term) -> Result<Term> {
+        self.mul(&mask.convert(self.dtype())?)
     }
 
     /// An axis of `size` zeros with this tensor's from `start` on. What falls outside is dropped.

@@ -221,15 +221,18 @@ impl Semantics for Conv2DBackpropInput {
             &[height, width] => vec![Dim::UNKNOWN, height, width, Dim::UNKNOWN],
             sizes => self.data_format.to_channels_last(sizes),
         };
+        let mut filter = m[self.filter].with_rank(4)?;
+        let [.., depth, outputs] = filter.dims_array::<4>()?;
+        let channels = output.last().and_then(|channels| channels.get());
+        let groups = channels.zip(depth.get()).and_then(|(all, each)| all.checked_div(each));
+        // With groups, there are more channels than the filter has.
+        if let Some(groups @ 2..) = groups {
+            let by_group = filter.regrouped(3..4, &[Dim::new(groups), outputs.divide(groups)?])?;
+            filter = by_group.swapped(2, 3)?.merged(2..4)?;
+        }
         self.data_format
             .channels_last(&m[self.out_backprop], |x| {
-                let y = x.convolve_transposed(&m[self.filter], &self.windows()?, &output)?;
-                if !y.is_opaque() || sizes.len() == 2 {
-                    return Ok(y);
-                }
-                // With groups, there are more channels than the filter has.
-                let dims = y.dims()?[..3].iter().chain(output.last()).copied();
-                Ok(Term::unknown(y.dtype(), tensor::Shape::new(dims)))
+                x.convolve_transposed(&filter, &self.windows()?, &output)
             })
             .map(Terms::from)
     }

@@ -1,7 +1,7 @@
 //! The gradients of activations, of a bias and of batch normalization.
 
 use tensorkiln_ir::layout::Relayout;
-use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Shape, Unary};
+use tensorkiln_ir::tensor::{Comparison, Dim, Shape, Unary};
 use tensorkiln_ir::{InferTypes, Ir, Type};
 
 use super::normalization::{other_axes, per_channel};
@@ -29,12 +29,9 @@ macro_rules! batch_norm_gradients {
 
 formulas! { FORMULAS, "tf.", m;
     /// Passes `gradients` where `features` are positive.
-    ReluGrad(gradients, features) = is_positive(features)?.select(gradients, &gradients.literal(0.0));
+    ReluGrad(gradients, features) = gradients.masked(&is_positive(features)?);
     /// Passes `gradients` where `features` lie strictly between 0 and 6.
-    Relu6Grad(gradients, features) = {
-        let is_within = is_positive(features)?.binary(Binary::And, &features.is_below(6.0)?)?;
-        is_within.select(gradients, &gradients.literal(0.0))
-    };
+    Relu6Grad(gradients, features) = gradients.masked(&is_positive(features)?)?.masked(&features.is_below(6.0)?);
     /// Scales `gradients` by `alpha` where `features` are not positive.
     LeakyReluGrad(gradients, features) { #[op(default = 0.2)] alpha: f32 } =
         is_positive(features)?.select(gradients, &gradients.scale(alpha.into())?);

@@ -1,14 +1,15 @@
 //! Makes the state that is left after freezing explicit: handles by name, and one function that
 //! initializes what they name.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use tensorkiln_ir::dialects::func::{Func, Return};
 use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{
-    At, Attr, BlockId, Diagnostic, Diagnostics, Ir, Location, OpId, SymbolTable, Type, Value,
+    At, Attr, BlockId, Diagnostic, Diagnostics, Ir, Location, OpId, SymbolTable, Traits, Type,
+    Value,
 };
 
 use super::tables;
@@ -136,6 +137,24 @@ fn handles_by_name(ir: &Ir, module: OpId) -> IndexMap<String, Vec<OpId>> {
     handles
 }
 
+/// All ops on a variable of integers that is only read to compute its next value. Some of Keras's augmentation layers
+/// advance their seeds at inference too.
+fn idle_counter(ir: &Ir, reads: &[OpId], writes: &[OpId]) -> Option<IndexSet<OpId>> {
+    let read = *reads.first().filter(|&&read| ir.is::<ReadVariableOp>(read))?;
+    ir.ty(ir.result(read)).dtype().filter(|dtype| dtype.is_integer())?;
+    writes.iter().all(|&write| ir.is::<AssignVariableOp>(write)).then_some(())?;
+    let mut idle = IndexSet::from_iter(reads.iter().chain(writes).copied());
+    let mut followed = 0;
+    while let Some(&op) = idle.get_index(followed) {
+        followed += 1;
+        for user in ir.results(op).iter().flat_map(|&result| ir.users(result)) {
+            let is_plain = ir.has(user, Traits::PURE) && !ir.has(user, Traits::TERMINATOR);
+            (!idle.insert(user) || is_plain).then_some(())?;
+        }
+    }
+    Some(idle)
+}
+
 /// Simplifies the uses of one resource by what the initializer stores in it.
 fn settle(
     ir: &mut Ir,
@@ -152,6 +171,14 @@ fn settle(
         && writes.iter().all(|write| is_early(write) && ir.results(*write).is_empty())
     {
         writes.into_iter().for_each(|write| ir.erase(write));
+        return Ok(());
+    }
+    if let Some(idle) = idle_counter(ir, &reads, &writes) {
+        ir.walk(ir.root())
+            .into_iter()
+            .rev()
+            .filter(|op| idle.contains(op))
+            .for_each(|op| ir.erase(op));
         return Ok(());
     }
     // Of several writes in a row the last counts, unless something reads between them.

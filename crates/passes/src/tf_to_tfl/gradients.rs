@@ -1,13 +1,13 @@
-//! The gradient of a broadcasting op, where sizes are unknown. TensorFlow sums it along axes that it computes as the
-//! model runs, so a rank could change. Here the axes are fixed, and only sizes are computed.
+//! The gradients whose axes or bounds TensorFlow computes as the model runs.
 
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::Lowering;
-use tensorkiln_ir::tensor::{Result, Shape};
+use tensorkiln_ir::tensor::{Result, Shape, Tensor};
 
 use super::prelude::*;
 
-/// Runs before `tfl-legalize-tf`, which would take the pattern apart.
+/// Where sizes are unknown, TensorFlow computes the axes along which an operand was broadcast. After this pass the axes
+/// are fixed, and only sizes are computed. It runs before `tfl-legalize-tf`, which would take the pattern apart.
 pub static SUM_BROADCAST_AXES: Pass = Pass::new(
     "tfl-sum-broadcast-axes",
     Anchor::Function,
@@ -53,4 +53,33 @@ fn sum_to_size(gradient: &Term, axis: usize, size: Dim) -> Result<Term> {
     dims[axis] = size;
     let split = [Dim::product(&dims[..axis]), Dim::UNKNOWN, Dim::product(&dims[axis..])];
     gradient.reshape(&split)?.sum(&[1], false)?.reshape(&dims)
+}
+
+pub(super) fn rules() -> Vec<Rule> {
+    rules![scatter_computed_slice]
+}
+
+/// The gradient of a slice with computed bounds: the same slice of the elements' positions says where it goes.
+fn scatter_computed_slice(rw: &mut Rewriter, gradient: tf::StridedSliceGrad) -> Rewrite {
+    let tf::StridedSliceGrad { shape, begin, end, strides, dy, .. } = gradient;
+    require!([begin, end, strides].iter().any(|&bound| rw.known(bound).is_err()));
+    let shape = build::narrow(rw, shape)?;
+    let [start, delta] =
+        [0_i64, 1].map(|number| rw.add_constant(Tensor::scalar(DType::I32, number)));
+    let count = rw.add(tf::Prod { input: shape, reduction_indices: start, keep_dims: false })?;
+    let tensor = rw.add(tf::Range { start, limit: count, delta })?;
+    let input = rw.add(tf::Reshape { tensor, shape })?;
+    let segment_ids = rw.add(tf::StridedSlice {
+        input,
+        begin,
+        end,
+        strides,
+        begin_mask: gradient.begin_mask,
+        end_mask: gradient.end_mask,
+        ellipsis_mask: gradient.ellipsis_mask,
+        new_axis_mask: gradient.new_axis_mask,
+        shrink_axis_mask: gradient.shrink_axis_mask,
+    })?;
+    let tensor = rw.add(tf::UnsortedSegmentSum { data: dy, segment_ids, num_segments: count })?;
+    rw.replace_with(tf::Reshape { tensor, shape })
 }
