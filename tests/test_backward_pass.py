@@ -61,7 +61,10 @@ CASES = {
         nn.depthwise_conv2d(x[..., :1], weights(w, 2, 2, 1, 3), [1, 1, 1, 1], "SAME"),
     ],
     "max_pooling_with_ties": lambda x, w: [
-        *(nn.max_pool2d(ties(x), *window) for window in [(2, 2, "VALID"), (3, 2, "SAME"), (2, 3, "SAME"), (3, 1, "SAME")]),
+        *(
+            nn.max_pool2d(ties(x), *window)
+            for window in [(2, 2, "VALID"), (3, 2, "SAME"), (2, 3, "SAME"), (3, 1, "SAME")]
+        ),
         nn.max_pool2d(ties(x), 3, 2, EXPLICIT),
         nn.max_pool2d(ties(x), (7, 9), 2, "VALID"),
         nn.max_pool2d(ties(x), (5, 3), 3, "VALID"),
@@ -71,7 +74,10 @@ CASES = {
         tf.reduce_max(ties(x), [1, 2]),
     ],
     "average_pooling": lambda x, w: [
-        *(nn.avg_pool2d(x, *window) for window in [(2, 2, "VALID"), (3, 2, "SAME"), (2, 3, "SAME"), ((7, 10), 1, "VALID")]),
+        *(
+            nn.avg_pool2d(x, *window)
+            for window in [(2, 2, "VALID"), (3, 2, "SAME"), (2, 3, "SAME"), ((7, 10), 1, "VALID")]
+        ),
         nn.avg_pool3d(volume(x), 2, 2, "VALID"),
         tf.reduce_mean(x, [1, 2]),
     ],

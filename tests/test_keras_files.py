@@ -39,7 +39,9 @@ def predict(content):
 @pytest.fixture
 def without_tf_keras(monkeypatch):
     find = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == "tf_keras" else find(name, *rest))
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name, *rest: None if name == "tf_keras" else find(name, *rest)
+    )
 
 
 @pytest.mark.parametrize("suffix", ["h5", "keras"])
@@ -68,7 +70,9 @@ def test_custom_layer_of_either_keras_in_an_old_file(package, tmp_path):
         return type("Double", (base.layers.Layer,), {"call": lambda self, x: x * 2})
 
     expected = save_old(tmp_path / "model.h5", doubling(tf_keras)())
-    converter = TFLiteConverter.from_keras_model_file(tmp_path / "model.h5", custom_objects={"Double": doubling(package)})
+    converter = TFLiteConverter.from_keras_model_file(
+        tmp_path / "model.h5", custom_objects={"Double": doubling(package)}
+    )
     assert_close(predict(converter.convert()), expected)
 
 
@@ -105,21 +109,24 @@ def augmenting(package):
     return package.Model(image, [layer(image) for layer in layers])
 
 
-# Keras 3 cannot write these layers to an `.h5` file.
+# A file is loaded and then goes the way of a live model. Keras 3 cannot write these layers to an `.h5` file.
 @pytest.mark.parametrize(
     ("package", "form"),
-    [(tf_keras, "h5"), *itertools.product([keras, tf_keras], ["object", "keras", "saved_model"])],
+    [(tf_keras, "h5"), *itertools.product([keras, tf_keras], ["keras", "saved_model"])],
 )
 def test_augmentation_does_nothing(package, form, tmp_path):
     model = augmenting(package)
     image = np.abs(X) * 50
     expected = model(image, training=False)
-    source = model if form == "object" else tmp_path / f"model.{form}"
+    source = tmp_path / f"model.{form}"
     if form == "saved_model":
         names = [f"y{at:02}" for at in range(len(expected))]
-        serve = tf.function(lambda x: dict(zip(names, model(x, training=False), strict=True)))
-        tf.saved_model.save(model, source, serve.get_concrete_function(tf.TensorSpec((None, *X.shape[1:]))))
-    elif form != "object":
+        serve = tf.function(lambda x: dict(zip(names, model(x, training=False), strict=True)), autograph=False)
+        signature = serve.get_concrete_function(tf.TensorSpec((None, *X.shape[1:])))
+        module = tf.Module()
+        module.held = list(signature.variables)
+        tf.saved_model.save(module, source, signature)
+    else:
         model.save(source)
     interpreter = Interpreter(model_content=tensorkiln.convert(source))
     assert_all_close(call_by_position(interpreter, [image]), expected)
@@ -127,9 +134,10 @@ def test_augmentation_does_nothing(package, form, tmp_path):
     assert interpreter.num_subgraphs() == 1
 
 
-@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: [float(x)], lambda x: [tf.constant(x)], lambda x: {"x": x}])
-def test_scalar_samples(wrap):
+def test_scalar_samples(tmp_path):
     model = keras.Sequential([keras.Input((1,), name="x"), keras.layers.Dense(8, "tanh", kernel_initializer="ones")])
+    model.export(tmp_path, verbose=False)
     numbers = np.linspace(0, 3, 20, dtype=np.float32)
-    whole = tensorkiln.convert(model, quantize="int8", calibration=numbers[:, None])
-    assert tensorkiln.convert(model, quantize="int8", calibration=map(wrap, numbers)) == whole
+    whole = tensorkiln.convert(tmp_path, quantize="int8", calibration=numbers[:, None])
+    for wrap in lambda x: [x], lambda x: [float(x)], lambda x: [tf.constant(x)], lambda x: {"x": x}:
+        assert tensorkiln.convert(tmp_path, quantize="int8", calibration=map(wrap, numbers)) == whole

@@ -57,7 +57,9 @@ def test_convolutional_network_for_100_steps(package, batch, tmp_path):
         [layers.Conv2D(channels, 3, padding="same", use_bias=False), layers.BatchNormalization(), layers.ReLU(), pool]
         for channels, pool in [(8, layers.MaxPooling2D()), (16, layers.AveragePooling2D(2))]
     ]
-    network = package.Sequential([package.Input((12, 12, 3)), *blocks[0], *blocks[1], layers.Flatten(), layers.Dense(4)])
+    network = package.Sequential(
+        [package.Input((12, 12, 3)), *blocks[0], *blocks[1], layers.Flatten(), layers.Dense(4)]
+    )
     measure = package.losses.SparseCategoricalCrossentropy(from_logits=True)
     specs = tf.TensorSpec((batch, 12, 12, 3)), tf.TensorSpec([batch], tf.int32)
     functions = export(tmp_path, network, package.optimizers.Adam(1e-3), measure, *specs)
@@ -190,7 +192,7 @@ def test_training_is_not_quantized(function, tmp_path):
     path, _ = with_variables(tmp_path, function, (4, 4))
     np.savez(tmp_path / "samples.npz", x=values(8, 4, 4))
     for source in path, Converted(path).path.rename(tmp_path / "float.bin"):
-        with pytest.raises(RefusedError, match="trains a variable.*leave out --quantize"):
+        with pytest.raises(RefusedError, match=r"trains a variable.*leave out --quantize"):
             Converted(source, "--quantize", "int8", "--calibration", tmp_path / "samples.npz")
 
 

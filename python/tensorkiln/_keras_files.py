@@ -53,7 +53,10 @@ def _description(path: Path) -> tuple[str, list[dict[str, Any]]]:
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                version, config = json.loads(archive.read("metadata.json"))["keras_version"], archive.read("config.json")
+                version, config = (
+                    json.loads(archive.read("metadata.json"))["keras_version"],
+                    archive.read("config.json"),
+                )
         else:
             with importlib.import_module("h5py").File(path, "r") as file:
                 # Keras 1 did not always record its version.
