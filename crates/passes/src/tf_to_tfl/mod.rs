@@ -49,6 +49,7 @@ pub static LEGALIZE: Pass = Pass::new(
     Anchor::Function,
     "Convert tf ops to tfl ops",
     |ir, function, context| {
+        values::refuse_augmentation(ir, function)?;
         let families = [
             convolution::rules(),
             einsum::rules(),
@@ -79,7 +80,7 @@ pub static PIPELINE: Pass = Pass::new(
 );
 
 fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    require!(rw.def(op).is_in(&tf::DIALECT) && !values::augments_by_mistake(rw, op));
+    require!(rw.def(op).is_in(&tf::DIALECT));
     to_tfl::lower_by_definition(rw, op)
 }
 

@@ -1,6 +1,6 @@
 //! Constants, shapes, and the ops that are left only if the model cannot be converted.
 
-use tensorkiln_ir::{Ir, OpId, Type};
+use tensorkiln_ir::{Diagnostic, Ir, OpId, Type};
 
 use tensorkiln_ir::tensor::Shape;
 
@@ -74,10 +74,19 @@ fn explain_placeholder(_: &mut Rewriter, _: tf::Placeholder) -> Rewrite {
     ))
 }
 
-/// Whether `op` draws seeded numbers in a program that trains nothing. That is a layer which was exported in
-/// training mode, and would make each prediction random.
-pub(super) fn augments_by_mistake(ir: &Ir, op: OpId) -> bool {
-    ir.is::<tf::StatelessRandomUniformV2>(op) && find_update(ir, ir.root()).is_none()
+const LEFT_IN_TRAINING_MODE: &str = "it draws random numbers, as augmentation and dropout do in training; \
+    pass the Keras model or its file instead, or call it with training=False and export that";
+
+/// Seeded numbers in a program that trains nothing come from a layer that was exported in training mode. It would
+/// make each prediction random.
+pub(super) fn refuse_augmentation(ir: &Ir, function: OpId) -> Result<(), Diagnostic> {
+    let draw = ir.walk(function).into_iter().find(|&op| ir.is::<tf::StatelessRandomUniformV2>(op));
+    match draw.filter(|_| find_update(ir, ir.root()).is_none()) {
+        Some(op) => Err(Diagnostic::unsupported(LEFT_IN_TRAINING_MODE)
+            .context("cannot be converted")
+            .of(ir, op)),
+        None => Ok(()),
+    }
 }
 
 fn explain_checkpoint(rw: &mut Rewriter, op: OpId) -> Rewrite {
@@ -98,8 +107,5 @@ fn explain_sparse_step(rw: &mut Rewriter, op: OpId) -> Rewrite {
 
 fn explain_training(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).name().starts_with("tf.StatelessRandom"));
-    Err(Declined::because(
-        "it draws random numbers, as augmentation and dropout do in training; \
-         pass the Keras model or its file instead, or call it with training=False and export that",
-    ))
+    Err(Declined::because(LEFT_IN_TRAINING_MODE))
 }
