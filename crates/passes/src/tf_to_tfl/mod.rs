@@ -16,6 +16,7 @@ mod custom;
 mod detection;
 mod einsum;
 mod elementwise;
+mod gradients;
 mod indexing;
 mod layout;
 mod linear;
@@ -30,6 +31,7 @@ mod values;
 
 pub use custom::TO_CUSTOM_OPS;
 pub use detection::{DETECTION, FUSE_DETECTION};
+pub use gradients::SUM_BROADCAST_AXES;
 pub use spare_rows::ADD_SPARE_ROWS;
 pub use state::CALL_INITIALIZER;
 
@@ -47,10 +49,12 @@ pub static LEGALIZE: Pass = Pass::new(
     Anchor::Function,
     "Convert tf ops to tfl ops",
     |ir, function, context| {
+        values::refuse_augmentation(ir, function)?;
         let families = [
             convolution::rules(),
             einsum::rules(),
             elementwise::rules(),
+            gradients::rules(),
             indexing::rules(),
             layout::rules(),
             linear::rules(),
@@ -90,6 +94,7 @@ pub(crate) fn register(registry: Registry) -> Registry {
         &CALL_INITIALIZER,
         &LEGALIZE,
         &ADD_SPARE_ROWS,
+        &SUM_BROADCAST_AXES,
         &TO_CUSTOM_OPS,
         &PIPELINE,
         &FUSE_DETECTION,
