@@ -28,7 +28,9 @@ pub(crate) fn field(ir: &Ir, op: OpId, slot: Slot, subgraphs: &[i32]) -> Result<
         _ if slot.attribute().is_some_and(|name| !attrs.contains(name)) => Some(Field::Default),
         Slot::Int(name) | Slot::IntOr(name, _) => attrs.get(name).map(Field::Int),
         Slot::Long(name) => attrs.get(name).map(Field::Long),
-        Slot::Bool(name) => attrs.get(name).map(|value: bool| Field::Byte(value.into())),
+        Slot::Bool(name) | Slot::BoolOr(name, _) => {
+            attrs.get(name).map(|value: bool| Field::Byte(value.into()))
+        }
         Slot::Float(name) => attrs.get(name).map(Field::Float),
         Slot::Ints(name) => attrs.get(name).map(Field::Ints),
         Slot::Longs(name) => attrs.get(name).map(Field::Longs),

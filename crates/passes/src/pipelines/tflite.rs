@@ -75,7 +75,8 @@ fn deployment(Settings { targets, quantization, .. }: &Settings, folds: Pipeline
 /// From the ops that a `.tflite` file held to the same ops, but for what `settings` ask. It propagates shapes only
 /// if it `refines` the inputs', since a file's own may be stale.
 pub fn rewriting(settings: &Settings, refines: bool) -> Pipeline {
-    let dequantizing = passes![DECLARE_SCALES].only_if(settings.quantization.is_asked);
+    let dequantizing =
+        passes![DECLARE_SCALES, RAISE_CUSTOM_LAYERS].only_if(settings.quantization.is_asked);
     let custom = Pipeline::of(&settings.passes).then(passes![FIT_KERNELS, RUNTIME_VERIFY]);
     Pipeline::default()
         .stage(&stages::RESOLVE, [passes![PROPAGATE_SHAPES].only_if(refines), dequantizing])

@@ -37,6 +37,8 @@ pub enum Slot {
     Type(&'static str),
     /// A boolean attribute.
     Bool(&'static str),
+    /// A boolean attribute whose field has this default.
+    BoolOr(&'static str, bool),
     /// A float attribute.
     Float(&'static str),
     /// An attribute that is an array of integers.
@@ -68,6 +70,7 @@ impl Slot {
             | IntOr(name, _)
             | Long(name)
             | Bool(name)
+            | BoolOr(name, _)
             | Float(name)
             | Text(name)
             | Type(name) => Some(name),

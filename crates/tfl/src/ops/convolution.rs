@@ -1,7 +1,7 @@
 //! Ops that slide a window over an NHWC image, or resample it.
 
 use tensorkiln_ir::string_enum;
-use tensorkiln_ir::tensor::{self, Interpolation, Sampling, Window};
+use tensorkiln_ir::tensor::{self, Dim, Interpolation, Sampling, Window};
 
 use super::linear::{BIAS_TYPE, finish};
 use super::prelude::*;
@@ -157,13 +157,16 @@ pub struct TransposeConv {
 
 impl Semantics for TransposeConv {
     fn define(&self, m: &Math) -> Result<Terms> {
+        self.with_sizes(m, &m[self.output_shape].to_dims()?)
+    }
+}
+
+impl TransposeConv {
+    /// Its result, if that has these `sizes`.
+    pub(super) fn with_sizes(&self, m: &Math, sizes: &[Dim]) -> Result<Terms> {
         let windows = windows(self.padding, [self.stride_h, self.stride_w], [1, 1])?;
         let forward_filter = m[self.weights].transpose(&[1, 2, 0, 3])?;
-        let product = m[self.input].convolve_transposed(
-            &forward_filter,
-            &windows,
-            &m[self.output_shape].to_dims()?,
-        )?;
+        let product = m[self.input].convolve_transposed(&forward_filter, &windows, sizes)?;
         finish(product, m.optional(self.bias), self.activation)
     }
 }

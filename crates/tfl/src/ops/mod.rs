@@ -6,10 +6,12 @@ mod composite;
 mod control;
 mod control_node;
 mod convolution;
+mod custom;
 mod formulas;
 mod indexing;
 mod layout;
 mod linear;
+mod listed;
 mod opaque;
 mod recurrent;
 mod reduction;
@@ -25,12 +27,12 @@ pub use composite::Composite;
 pub use control::*;
 pub use control_node::ControlNode;
 pub use convolution::*;
+pub use custom::Custom;
 pub use formulas::*;
 pub use indexing::*;
 pub use layout::*;
 pub use linear::*;
-pub use opaque::{Lstm, Svdf};
-pub use recurrent::*;
+pub use recurrent::{Lstm, Svdf, UnidirectionalSequenceLstm};
 pub use reduction::*;
 pub use segments::*;
 pub use state::*;
@@ -45,10 +47,14 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     control::OPS,
     control_node::OPS,
     convolution::OPS,
+    custom::OPS,
     formulas::OPS,
     indexing::OPS,
     opaque::OPS,
-    recurrent::OPS,
+    recurrent::lstm::FUSED,
+    recurrent::lstm::OPS,
+    recurrent::rnn::OPS,
+    recurrent::svdf::OPS,
     state::OPS,
     volumes::OPS,
     layout::OPS,

@@ -3,11 +3,8 @@
 
 use tensorkiln_ir::RegionId;
 
-use super::Activation;
 use super::prelude::*;
-use crate::builtin::Slot::{
-    Bool, Choice, Float, Int, Ints, Long, Longs, Subgraph, Subgraphs, Text,
-};
+use crate::builtin::Slot::{Bool, Choice, Int, Ints, Long, Longs, Subgraph, Subgraphs, Text};
 
 /// Each row has an op, its name, and perhaps the table of its options with that table's fields.
 macro_rules! opaque {
@@ -28,33 +25,17 @@ macro_rules! opaque {
     };
 }
 
-const ACTIVATION: Slot = Activation::SLOT;
-const ASYMMETRIC: Slot = Bool("asymmetric_quantize_inputs");
 const PRECISION: Slot = Ints("precision_config");
-const CELL_CLIP: Slot = Float("cell_clip");
-const PROJ_CLIP: Slot = Float("proj_clip");
 
 opaque! {
     HashtableLookup "hashtable_lookup";
     LshProjection "lsh_projection" LshProjection [Choice("type", &["UNKNOWN", "SPARSE", "DENSE"])];
-    /// One step of an LSTM, with the operands of a [`UnidirectionalSequenceLstm`](super::UnidirectionalSequenceLstm).
-    pub Lstm "lstm" Lstm
-        [ACTIVATION, CELL_CLIP, PROJ_CLIP, Choice("kernel_type", &["FULL", "BASIC"]), ASYMMETRIC];
-    Rnn "rnn" Rnn [ACTIVATION, ASYMMETRIC];
-    /// A recurrent layer whose filter is factored into low-rank parts over features and time.
-    pub Svdf "svdf" Svdf [Int("rank"), ACTIVATION, ASYMMETRIC];
     ConcatEmbeddings "concat_embeddings" ConcatEmbeddings
         [Int("num_channels"), Ints("num_columns_per_channel"), Ints("embedding_dim_per_channel")];
     SkipGram "skip_gram" SkipGram [Int("ngram_size"), Int("max_skip_size"), Bool("include_all_ngrams")];
     Call "call" Call [Subgraph(0)];
     EmbeddingLookupSparse "embedding_lookup_sparse" EmbeddingLookupSparse
         [Choice("combiner", &["SUM", "MEAN", "SQRTN"])];
-    UnidirectionalSequenceRnn "unidirectional_sequence_rnn" SequenceRnn
-        [Bool("time_major"), ACTIVATION, ASYMMETRIC];
-    BidirectionalSequenceRnn "bidirectional_sequence_rnn" BidirectionalSequenceRnn
-        [Bool("time_major"), ACTIVATION, Bool("merge_outputs"), ASYMMETRIC];
-    BidirectionalSequenceLstm "bidirectional_sequence_lstm" BidirectionalSequenceLstm
-        [ACTIVATION, CELL_CLIP, PROJ_CLIP, Bool("merge_outputs"), Bool("time_major"), ASYMMETRIC];
     ReduceWindow "reduce_window" ReduceWindow [Int("reduce_function")];
 
     StablehloLogistic "stablehlo_logistic";

@@ -4,7 +4,7 @@ use tensorkiln_ir::Type;
 use tensorkiln_ir::interfaces::{Access, CallOnce as CallsOnce, Lasting};
 
 use super::prelude::*;
-use crate::{FunctionName, KernelOptions};
+use crate::FunctionName;
 
 pub(super) const OPS: OpList = ops![
     VarHandle,
@@ -19,7 +19,6 @@ pub(super) const OPS: OpList = ops![
     RandomUniform,
     RandomStandardNormal,
     Multinomial,
-    Custom,
 ];
 
 /// The handle of a variable. All subgraphs share the variable of one name.
@@ -157,16 +156,4 @@ distributions! {
     RandomStandardNormal "random_standard_normal" (shape);
     /// Classes, drawn by the softmax of each row.
     Multinomial "multinomial" (logits, num_samples);
-}
-
-/// An op whose kernel the application registers.
-#[derive(Clone, Debug, Op)]
-#[op(name = "tfl.custom", variadic_results, with = Builtin::new(Opcode::Custom))]
-pub struct Custom {
-    /// The kernel's operands.
-    pub input: Vec<Value>,
-    /// The name under which the kernel is registered.
-    pub custom_code: String,
-    /// The bytes that configure the kernel.
-    pub custom_option: KernelOptions,
 }

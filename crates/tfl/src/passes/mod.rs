@@ -2,6 +2,7 @@
 
 mod composites;
 mod control_flow;
+mod custom_ops;
 mod fit_kernels;
 mod fuse_lstm;
 mod infinities;
@@ -16,6 +17,8 @@ mod unpin;
 
 pub use composites::{INLINE_COMPOSITES, inline_composites};
 pub use control_flow::LEGALIZE_CONTROL_FLOW;
+pub use custom_ops::RAISE_CUSTOM_LAYERS;
+pub(crate) use custom_ops::lower_custom_ops;
 pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
 pub use infinities::{GUARD_LOGARITHMS, KEEP_INFINITIES};
@@ -44,6 +47,7 @@ pub(crate) static ALL: &[&Pass] = &[
     &CONVOLVE_TO_UPSAMPLE,
     &FOLD_NORMALIZATION,
     &INLINE_COMPOSITES,
+    &RAISE_CUSTOM_LAYERS,
     &STORE_INTEGER_WEIGHTS,
     &FUSE_LSTM,
     &COPY_REGION_RESULTS,

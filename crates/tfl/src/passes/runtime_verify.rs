@@ -105,7 +105,10 @@ fn check(
         }
         return Err(recorded.cloned().unwrap_or(unknown));
     };
-    if let Err(error @ tensor::Error::Invalid(_)) = ir.infer_types(op) {
+    // An application may have a kernel of its own under the name of a known custom op.
+    if let Err(error @ tensor::Error::Invalid(_)) = ir.infer_types(op)
+        && !ir.is::<Custom>(op)
+    {
         return Err(error.into());
     }
     // Only its kernel knows what a custom op gives, and the runtime infers the rest from that.

@@ -1,10 +1,10 @@
-//! The fused LSTM with 8 bits outside, and 16 for its gates and its cell.
+//! The LSTMs with 8 bits outside, and 16 for their gates and their cell.
 
 use std::cell::OnceCell;
 use std::sync::OnceLock;
 
 use tensorkiln_ir::Type;
-use tensorkiln_ir::tensor::DType::{F32, I8, I16, I32, I64};
+use tensorkiln_ir::tensor::DType::{F32, I8, I16, I32, I64, U8};
 use tensorkiln_ir::tensor::primitive::Requantize;
 use tensorkiln_ir::tensor::{Binary, Dim, Error, Result, Tensor, Term, ensure};
 
@@ -14,7 +14,8 @@ use super::fixed_point::{Fixed16, shift_right};
 use super::formula::Formula;
 use super::multiplier::{Multiplier, Multipliers, power_of_two, store, truncate};
 use super::sums::{Factor, by_matrix, sums};
-use crate::{INTERMEDIATES, UnidirectionalSequenceLstm};
+use crate::INTERMEDIATES;
+use crate::builtin::Opcode;
 
 /// Positions among the operands. The plural ones start a run of one per gate.
 const DIRECT_WEIGHTS: usize = 1;
@@ -36,11 +37,19 @@ const OUTPUT_GATE: usize = 3;
 const GATE_BITS: i32 = 3;
 
 pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Term>>> {
-    let op = call.ir.get::<UnidirectionalSequenceLstm>(call.op)?;
+    match call.code {
+        Opcode::Lstm if call.operands.len() == 5 => return basic(call),
+        Opcode::Lstm | Opcode::UnidirectionalSequenceLstm => {}
+        _ => return None,
+    }
     let x = call.quantized(0).filter(|x| x.encoding.dtype == I8)?;
     let output = call.quantized(OUTPUT_STATE).filter(|state| state.encoding.dtype == I8)?;
     let cell = call.quantized(CELL_STATE).filter(|state| state.encoding.dtype == I16)?;
     let inner: Vec<Type> = call.attr(INTERMEDIATES)?;
+    if inner.len() == 12 {
+        // That kernel reads some of its scales from beyond the end of their array.
+        return Some(Err(Error::Unsupported("an LSTM whose gates have 8 bits".into())));
+    }
     let hidden = Encoding::of(*inner.get(4)?).filter(|hidden| hidden.dtype == I8)?;
     let result = Encoding::of(call.result_type()?)?;
     let exponent = power_of_two(cell.encoding.scale).filter(|power| (-15..=-9).contains(power));
@@ -49,12 +58,11 @@ pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Term>>> {
         return Some(Err(Error::Invalid(message.into())));
     };
     let matrices = Default::default();
-    Some(Lstm { call, op, inner, hidden, result, cell, exponent, matrices }.run(&x, output))
+    Some(Lstm { call, inner, hidden, result, cell, exponent, matrices }.run(&x, output))
 }
 
 struct Lstm<'a> {
     call: &'a Call<'a>,
-    op: UnidirectionalSequenceLstm,
     /// The types of the gates before their layer norms.
     inner: Vec<Type>,
     /// Of the output before its projection.
@@ -80,8 +88,8 @@ fn saturate(x: &Formula) -> Formula {
 }
 
 /// Limits `x` to `±limit`, which counts if it is at least one step.
-fn clip(x: Formula, limit: f32, encoding: Encoding) -> Formula {
-    match ((limit / encoding.scale) as i32).min(encoding.greatest) {
+fn clip(x: Formula, limit: Option<f32>, encoding: Encoding) -> Formula {
+    match ((limit.unwrap_or(0.0) / encoding.scale) as i32).min(encoding.greatest) {
         steps @ 1.. => x.clamp(-steps, steps),
         _ => x,
     }
@@ -125,12 +133,47 @@ fn tanh(x: &Formula, integer_bits: i32) -> Formula {
     activated(x, &TABLES[integer_bits as usize], |x| x.tanh(integer_bits))
 }
 
+/// The basic kernel, on `uint8`. It has fixed scales for all but its weights.
+fn basic(call: &Call<'_>) -> Option<Result<Vec<Term>>> {
+    /// The integer bits of the cell state.
+    const CELL_BITS: i32 = 4;
+    let of_type = |at: usize, dtype| call.quantized(at).filter(|x| x.encoding.dtype == dtype);
+    let [x, output, weights] = [of_type(0, U8)?, of_type(1, U8)?, of_type(2, U8)?];
+    let bias = of_type(3, I32)?;
+    let cell = of_type(4, I16)?;
+    let next_cell = Encoding::of(call.ir.ty(*call.ir.results(call.op).get(1)?))?;
+    let outside = Encoding { zero: 128, ..x.encoding };
+    let step = || {
+        let is_fixed = power_of_two(next_cell.scale) == Some(CELL_BITS - 15);
+        ensure!(is_fixed, "LiteRT needs 2^-11 as the cell's scale");
+        let joined = Term::concat(&[x.stored.with_rank(2)?, output.stored], 1)?.computed();
+        let rows = Factor::new(joined.clone(), outside);
+        let matrix = Factor::new(weights.stored.transpose(&[1, 0])?, weights.encoding);
+        let sums = biased(Formula(sums([&rows, &matrix], 1, I32, &by_matrix)), Some(&bias.stored));
+        let ratio = Multiplier::new(bias.encoding.scale).shifted(15 - GATE_BITS);
+        let gates = saturate(&ratio.times(&sums, Requantize::PLAIN)).computed().0?;
+        let parts = gates.split_evenly(1, 4)?;
+        let [admit, news, forget, emit] = std::array::from_fn(|at| Formula::from(&parts[at]));
+        let cell = Fixed16::new(Formula::from(&cell.stored.with_shape(parts[0].shape())?).to(I32));
+        let added = Fixed16::new(logistic(&admit)) * Fixed16::new(tanh(&news, GATE_BITS));
+        let kept = Fixed16::new(logistic(&forget)) * cell;
+        let cell = saturate(&(added.shifted(-CELL_BITS).raw() + kept.raw())).computed();
+        let narrow = Fixed16::new(cell.clone()).shifted(CELL_BITS - GATE_BITS).raw();
+        let output = Fixed16::new(logistic(&emit)) * Fixed16::new(tanh(&narrow, GATE_BITS));
+        let output = store(&shift_right(&output.raw(), 8), outside);
+        Ok(vec![output.computed().0?, cell.to(I16).0?, joined, gates.convert(I16)?])
+    };
+    Some(step())
+}
+
 impl Lstm<'_> {
     /// The outputs, and the states after the last step. The steps are unrolled.
     fn run(&self, x: &Quantized, mut output: Quantized) -> Result<Vec<Term>> {
         let shapes = [&output, &self.cell].map(|state| state.stored.shape().clone());
-        let sequence = x.stored.with_rank(3)?;
-        let axis = i64::from(!self.op.time_major);
+        let is_one_step = self.call.code == Opcode::Lstm;
+        let sequence = if is_one_step { x.stored.expand_dims(0)? } else { x.stored.clone() };
+        let sequence = sequence.with_rank(3)?;
+        let axis = i64::from(!is_one_step && self.call.attr("time_major") != Some(true));
         let rows = [sequence.dim(1 - axis)?, Dim::UNKNOWN];
         let mut cell = self.cell.steps().then(|cell| cell.reshape(&rows));
         output.stored = output.stored.reshape(&rows)?;
@@ -145,7 +188,8 @@ impl Lstm<'_> {
         let cell = cell.then(|steps| steps.offset(self.cell.encoding.zero.into())?.convert(I16));
         let states =
             [output.stored.reshape(shapes[0].dims()?)?, cell.0?.reshape(shapes[1].dims()?)?];
-        Ok([vec![Term::stack(&outputs, axis)?.computed()], states.into()].concat())
+        let outputs = if is_one_step { output.stored } else { Term::stack(&outputs, axis)? };
+        Ok([vec![outputs.computed()], states.into()].concat())
     }
 
     /// Updates the cell, and gives the output before its projection, with 30 bits after the point.
@@ -159,7 +203,8 @@ impl Lstm<'_> {
         let kept = shift_right(&(forget * &state.cell), 15);
         let added = shift_right(&(admit * news), 30 + self.exponent);
         state.cell =
-            clip(saturate(&(kept + added)), self.op.cell_clip, self.cell.encoding).computed();
+            clip(saturate(&(kept + added)), self.call.attr("cell_clip"), self.cell.encoding)
+                .computed();
         Ok(logistic(&self.gate(OUTPUT_GATE, state)?) * tanh(&state.cell, 15 + self.exponent))
     }
 
@@ -230,11 +275,11 @@ impl Lstm<'_> {
         let encoding = Encoding { zero: -self.hidden.zero, ..self.hidden };
         let hidden = Quantized { stored: to_hidden.times(hidden, encoding).0?, encoding };
         let steps = self.dense(&hidden, PROJECTION, self.call.term(PROJECTION + 1), output.scale);
-        clip(store(&Formula(steps), output), self.op.proj_clip, self.result).0
+        clip(store(&Formula(steps), output), self.call.attr("proj_clip"), self.result).0
     }
 }
 
-fn biased(rows: Formula, bias: Option<&Term>) -> Formula {
+pub(super) fn biased(rows: Formula, bias: Option<&Term>) -> Formula {
     bias.map_or_else(|| rows.clone(), |bias| &rows + along(&rows, bias))
 }
 

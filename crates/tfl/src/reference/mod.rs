@@ -23,6 +23,7 @@ mod quantize;
 mod real_ratio;
 mod reduction;
 mod sums;
+mod svdf;
 mod tables;
 mod unary;
 
@@ -59,7 +60,7 @@ pub(crate) fn run(ir: &Ir, op: OpId, operands: &[Option<Term>]) -> Option<Result
     }
     match FAMILIES.iter().find_map(|family| family(&call)) {
         Some(result) => Some(result.map(|term| vec![term.computed()])),
-        None => lstm::run(&call).or_else(|| moving::run(&call)),
+        None => lstm::run(&call).or_else(|| svdf::run(&call)).or_else(|| moving::run(&call)),
     }
 }
 

@@ -17,6 +17,7 @@ pub(super) fn run(ir: &mut Ir, target: Target) {
         inline_composites(ir, |ir, op| target != Target::Gpu || !composites::has_kernel(ir, op));
         densify(ir);
     }
+    crate::passes::lower_custom_ops(ir, target);
 }
 
 fn densify(ir: &mut Ir) {

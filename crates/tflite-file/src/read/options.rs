@@ -116,7 +116,10 @@ pub(super) fn attributes(def: &OpDef, builtin: &Builtin, stored: Option<Table>) 
                 scalar::<f32>(stored, field)?.or(is_needed.then_some(0.0)).map(f32::into_attr)
             }
             // Without a table, the runtime takes zeros in place of the schema's defaults.
-            Slot::Bool(_) if stored.is_none() => Some(Attr::Bool(false)),
+            Slot::Bool(_) | Slot::BoolOr(..) if stored.is_none() => Some(Attr::Bool(false)),
+            Slot::BoolOr(_, default) => {
+                Some(Attr::Bool(scalar::<i8>(stored, field)?.map_or(default, |flag| flag != 0)))
+            }
             Slot::Bool(_) => byte()?.map(|flag| Attr::Bool(flag != 0)),
             Slot::Type(_) => byte()?.map(element_type).transpose()?.map(Attr::Type),
             Slot::Choice(_, words) => {

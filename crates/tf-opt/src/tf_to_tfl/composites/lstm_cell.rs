@@ -76,12 +76,15 @@ pub(super) fn lstm_cell(composite: &mut Composite, is_coupled: bool, is_normaliz
     let inputs =
         [&[input][..], &direct, &recurrent, &[none; 3], &biases, &projection, &states, &scales]
             .concat();
-    let mut state = OpState::of(tfl::Lstm { inputs, regions: vec![composite.empty_region] });
-    state.attrs = Attrs::new()
-        .with(Activation::ATTRIBUTE, Activation::Tanh)
-        .with("cell_clip", CELL_CLIP)
-        .with("proj_clip", 0.0_f32)
-        .with("kernel_type", Attr::Opaque("#tfl<lstm_kernel_type_attr FULL>".into(), None));
+    let mut state = OpState::of(tfl::Lstm {
+        inputs,
+        activation: Activation::Tanh,
+        cell_clip: CELL_CLIP,
+        proj_clip: 0.0,
+        asymmetric_quantize_inputs: None,
+        regions: vec![composite.empty_region],
+    });
+    state.attrs.set("kernel_type", Attr::Opaque("#tfl<lstm_kernel_type_attr FULL>".into(), None));
     let element = composite.rw.ty(input).element();
     let lstm =
         composite.rw.add_state(state.returning(&[Type::tensor(Shape::of(&[1, outputs]), element)]));

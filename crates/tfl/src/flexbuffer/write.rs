@@ -1,24 +1,10 @@
-//! A FlexBuffers map of attributes, with the bytes that the C++ builder gives. The `flexbuffers`
+//! Writes a map of attributes, with the bytes that the C++ builder gives. The `flexbuffers`
 //! crate stores a list of two to four numbers as a fixed vector, which kernels read as empty.
 
 use tensorkiln_ir::Attr;
 
+use super::Kind;
 use crate::KernelOptions;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Int = 1,
-    Float = 3,
-    Key = 4,
-    Text = 5,
-    Map = 9,
-    Ints = 11,
-    Floats = 13,
-    Keys = 14,
-    Texts = 15,
-    Bool = 26,
-    Bools = 36,
-}
 
 #[derive(Clone, Copy)]
 enum Content {
