@@ -47,12 +47,15 @@ class Subgraph:
         buffer = add_buffer(self.model, value.tobytes())
         return self.tensor(shape or value.shape, value.dtype, buffer=buffer, **fields)
 
-    def op(self, name, inputs, result, options=None, version=1, **fields):
-        """`result` is a tensor, or the shape of a new one. A name that is not built in makes a custom op."""
-        result = result if isinstance(result, int) else self.tensor(result)
+    def op(self, name, inputs, result, options=None, version=1, several=False, **fields):
+        """`result` is a tensor, the shape of a new one, or a list of tensors if there are `several`.
+
+        A name that is not built in makes a custom op.
+        """
+        result = result if isinstance(result, int) or several else self.tensor(result)
         code = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
         custom = name if code == schema.BuiltinOperator.CUSTOM else None
-        op = schema.OperatorT(len(self.model.operatorCodes), inputs, [result], **fields)
+        op = schema.OperatorT(len(self.model.operatorCodes), inputs, result if several else [result], **fields)
         self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), custom, version, code))
         kind = type(options).__name__.removesuffix("T")
         if hasattr(schema.BuiltinOptions, kind):

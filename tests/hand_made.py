@@ -25,7 +25,7 @@ def integers(*numbers):
 
 
 class File:
-    """Each op has inputs and an output of its own."""
+    """Each op has inputs and outputs of its own. Ops may share a state."""
 
     def __init__(self):
         self.model, self.graph = schema.ModelT(), schema.SubGraphT()
@@ -33,6 +33,7 @@ class File:
         self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
         self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = [], [], [], []
         self.inputs, self.ops = [], []
+        self.states = {}
 
     def tensor(self, given, shape):
         tensor = schema.TensorT()
@@ -57,19 +58,25 @@ class File:
     def operand(self, given):
         if given is None:
             return -1
+        if given.is_state:
+            if given not in self.states:
+                self.states[given] = self.tensor(given, given.array.shape)
+            return self.states[given]
         index = self.tensor(given, given.array.shape)
-        if not (given.is_constant or given.is_state):
+        if not given.is_constant:
             self.graph.inputs.append(index)
             self.inputs.append(given.array)
         return index
 
     def op(self, name, operands, result, shape=None, table=None, intermediates=(), **options):
-        """The result has the first operand's shape unless another is given."""
+        """The result has the first operand's shape unless another is given. Several are lists."""
         code, op = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, name)
         code.deprecatedBuiltinCode, code.version = min(code.builtinCode, 127), 1
         op.opcodeIndex, op.inputs = len(self.model.operatorCodes), [self.operand(given) for given in operands]
-        op.outputs = [self.tensor(result, operands[0].array.shape if shape is None else shape)]
+        results, shapes = (result, shape) if isinstance(result, list) else ([result], [shape])
+        shapes = [operands[0].array.shape if shape is None else shape for shape in shapes]
+        op.outputs = [self.tensor(*pair) for pair in zip(results, shapes, strict=True)]
         op.intermediates = [self.tensor(given, [0]) for given in intermediates]
         if table:
             op.builtinOptionsType = getattr(schema.BuiltinOptions, f"{table}Options")
@@ -79,8 +86,8 @@ class File:
         self.model.operatorCodes.append(code)
         self.graph.operators.append(op)
         self.graph.outputs += op.outputs
-        sides = [f"{given.dtype} {given.scale}:{given.zero}" for given in (*operands, result) if given]
-        self.ops.append(f"{name} {options} {', '.join(sides)}")
+        sides = [f"{given.dtype} {given.scale}:{given.zero}" for given in (*operands, *results) if given]
+        self.ops += [f"{name} {options} {', '.join(sides)}"] * len(results)
 
     def write(self, path):
         builder = flatbuffers.Builder()

@@ -59,6 +59,11 @@ pub enum Access {
 #[derive(Clone, Copy, Debug)]
 pub struct Overwrites(pub &'static [usize]);
 
+/// The op takes one step of a stream per call. So the interpreter keeps what it [`Overwrites`] from call to call, where it
+/// starts a layer over a whole sequence from zeros.
+#[derive(Clone, Copy, Debug)]
+pub struct Streaming;
+
 /// The op's result starts as zeros, and on a device keeps what an op [`Overwrites`] it with until the next call.
 #[derive(Clone, Copy, Debug)]
 pub struct Lasting;

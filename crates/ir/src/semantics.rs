@@ -93,7 +93,12 @@ impl<'a> Math<'a> {
 
     /// What the declared type of the first result says, for ops such as reshapes.
     pub fn declared(&self) -> Result<Term> {
-        self.result_type()?.expressed().term()
+        self.declared_at(0)
+    }
+
+    /// What the declared type of result `index` says.
+    pub fn declared_at(&self, index: usize) -> Result<Term> {
+        self.declared.get(index).ok_or(Error::Unknown("the result type"))?.expressed().term()
     }
 
     /// The declared type of the first result.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 use tensorkiln_ir::dialects::func::Func;
-use tensorkiln_ir::interfaces::Access;
+use tensorkiln_ir::interfaces::{Access, Streaming};
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
 use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits, Type, Value};
 
@@ -58,7 +58,9 @@ pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
 
 /// Whether a call can depend on earlier ones.
 pub(crate) fn has_state(ir: &Ir) -> bool {
-    ir.walk(ir.root()).into_iter().any(|op| accesses_variable(ir, op))
+    ir.walk(ir.root())
+        .into_iter()
+        .any(|op| accesses_variable(ir, op) || ir.def(op).get::<Streaming>().is_some())
 }
 
 /// About how many bytes it takes to run one sample.

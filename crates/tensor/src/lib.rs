@@ -38,7 +38,8 @@ mod trace;
 pub use bytes::Bytes;
 pub use carrier::{Carrier, Elements};
 pub use composite::{
-    Addressing, Band, Combiner, Einsum, Interpolation, Mirror, Sampling, SliceMasks, Subscript,
+    Addressing, Band, Combiner, DimensionNumbers, Einsum, Interpolation, Mirror, Sampling,
+    SliceMasks, Subscript, distinct_axes,
 };
 pub use dim::Dim;
 pub use dtype::DType;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::dialects::func;
-use crate::interfaces::{CallOnce, Pointwise};
+use crate::interfaces::{CallOnce, Lasting, Pointwise, Streaming};
 use crate::tensor::{self, Tensor};
 use crate::{
     BlockId, Diagnostic, ErrorKind, Ir, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value,
@@ -63,6 +63,9 @@ pub struct Interpreter<'a> {
     depth: usize,
     /// What each variable and table holds. It lasts from one call to the next.
     resources: FxHashMap<Arc<str>, Vec<Tensor>>,
+    /// What [`Streaming`] ops have left in each [`Lasting`] value.
+    streams: FxHashMap<Value, Datum>,
+    counters: FxHashMap<OpId, u64>,
     called_once: FxHashSet<Symbol>,
     /// The [`last_uses`] of each block that has run.
     dying: FxHashMap<BlockId, Rc<FxHashMap<OpId, Vec<Value>>>>,
@@ -82,7 +85,7 @@ impl<'a> Interpreter<'a> {
         // Otherwise it would give back each layer's buffers, and page-fault them in again for the next.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
         let symbols = SymbolTable::of(ir, ir.root());
-        let (frame, dying, resources, called_once) = Default::default();
+        let (frame, dying, resources, called_once, streams, counters) = Default::default();
         Self {
             ir,
             symbols,
@@ -90,6 +93,8 @@ impl<'a> Interpreter<'a> {
             depth: 0,
             dying,
             resources,
+            streams,
+            counters,
             called_once,
             observer: None,
             rounds: 0,
@@ -115,6 +120,11 @@ impl<'a> Interpreter<'a> {
     /// What the variable of this [name](Ir::resource_name) holds, if it has been written.
     pub fn variable(&self, name: &str) -> Option<&Tensor> {
         self.resources.get(name)?.first()
+    }
+
+    /// A number that `op` keeps from one run to the next, such as how many random numbers it has drawn.
+    pub fn counter(&mut self, op: OpId) -> &mut u64 {
+        self.counters.entry(op).or_default()
     }
 
     /// The program.
@@ -239,6 +249,9 @@ impl<'a> Interpreter<'a> {
         if ir.has(op, Traits::FORWARDS) {
             return self.operands(op);
         }
+        if let Some(kept) = ir.results(op).first().and_then(|result| self.streams.get(result)) {
+            return Ok(vec![kept.clone()]);
+        }
         let operand = |value| {
             let datum = self.frame.get(&value).ok_or(tensor::Error::Unknown("an operand"))?;
             Ok(datum.tensor()?.clone().into())
@@ -249,8 +262,23 @@ impl<'a> Interpreter<'a> {
             known => Ok(Datum::Tensor(known?.clone())),
         };
         let operands = Vec::from_iter(ir.operands(op).iter().map(|&value| operand(value).ok()));
-        let terms = ir.run_kernel(op, &operands).unwrap_or_else(|| ir.evaluate_fully(op, operand));
-        let results = terms.and_then(|terms| terms.iter().zip(ir.results(op)).map(datum).collect());
+        let streams = ir.def(op).get::<Streaming>().is_some();
+        let terms = ir.run_kernel(op, &operands).unwrap_or_else(|| match streams {
+            true => ir.evaluate_overwriting(op, operand),
+            false => ir.evaluate_fully(op, operand),
+        });
+        let results = terms.and_then(|terms| {
+            let next =
+                ir.overwritten_by(op).into_iter().zip(terms.iter().skip(ir.results(op).len()));
+            let lasts = |op| streams && ir.def(op).get::<Lasting>().is_some();
+            for (state, term) in next.filter(|&(state, _)| ir.defining_op(state).is_some_and(lasts))
+            {
+                let kept = Datum::Tensor(term.tensor()?.computed());
+                self.frame.insert(state, kept.clone());
+                self.streams.insert(state, kept);
+            }
+            terms.iter().zip(ir.results(op)).map(datum).collect()
+        });
         results.map_err(|error| kernel_error(ir, op, &error))
     }
 

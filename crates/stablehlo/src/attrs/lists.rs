@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use tensorkiln_ir::op::ShortForm;
-use tensorkiln_ir::tensor::{DType, Dim, Result, Tensor, ensure};
+use tensorkiln_ir::tensor::{DType, Dim, Result, Tensor, distinct_axes, ensure};
 use tensorkiln_ir::text::{List, ParseResult, Parser};
 use tensorkiln_ir::{Attr, AttrValue};
 
@@ -120,15 +120,7 @@ impl FromIterator<usize> for Ints {
 impl Ints {
     /// These numbers as distinct axes of a tensor of `rank`.
     pub fn axes(&self, rank: usize) -> Result<Vec<usize>> {
-        let is_new = |(at, axis): (usize, &i64)| {
-            (0..rank as i64).contains(axis) && !self[..at].contains(axis)
-        };
-        ensure!(
-            self.iter().enumerate().all(is_new),
-            "{:?} are not distinct axes of rank {rank}",
-            self.0
-        );
-        Ok(self.iter().map(|&axis| axis as usize).collect())
+        distinct_axes(self, rank)
     }
 
     /// These numbers as sizes.

@@ -1,108 +1,11 @@
 //! Gather and scatter.
 
-use tensorkiln_ir::tensor::Addressing;
+use tensorkiln_ir::tensor::DimensionNumbers;
 
-use super::body::{Body, alike, only_types};
+use super::body::{Body, alike};
 use super::prelude::*;
 
 pub(super) const OPS: OpList = ops![Gather, DynamicGather, Scatter, TorchIndexSelect];
-
-/// The dimension numbers, which a gather and a scatter share under different names. "Windows" is the
-/// gather's result or the scatter's updates.
-struct DimensionNumbers<'a> {
-    /// The axes of the windows that run within a window.
-    within: &'a Ints,
-    /// The operand's axes that a window covers one element of, and that the windows leave out.
-    dropped: &'a Ints,
-    batching: [&'a Ints; 2],
-    indexed: &'a Ints,
-    index_axis: i64,
-}
-
-/// Checked [`DimensionNumbers`].
-struct Plan {
-    addressing: Addressing,
-    /// The operand's axes that the windows have.
-    kept: Vec<usize>,
-    /// The axes of the windows, as those that run over the places and then those within.
-    order: Vec<usize>,
-}
-
-impl DimensionNumbers<'_> {
-    /// `window` gives the sizes along `kept` or along all axes, from `kept` and `order`.
-    fn plan(
-        &self,
-        x: &Term,
-        indices: &Term,
-        window: impl FnOnce(&[usize], &[usize]) -> Result<Vec<Dim>>,
-    ) -> Result<Plan> {
-        ensure!(indices.dtype().is_integer(), "indices must be integers, not {}", indices.dtype());
-        let rank = x.rank()?;
-        let index_axis = Ints(vec![self.index_axis]).axes(indices.rank()? + 1)?[0];
-        let starts =
-            if index_axis == indices.rank()? { indices.expand_dims(-1)? } else { indices.clone() };
-        let places = starts.rank()? - 1;
-        let starts = starts.move_axis(index_axis, places)?;
-        let fits = starts.dims()?[places].unify(Dim::new(self.indexed.len())).is_ok();
-        ensure!(fits, "each index must have {} elements", self.indexed.len());
-
-        let [own_batch, index_batch] = self.batching;
-        let with_batch = |axes: &Ints| Ints([&axes[..], own_batch].concat()).axes(rank);
-        let absent = with_batch(self.dropped)?;
-        let _ = with_batch(self.indexed)?;
-        ensure!(
-            [self.within, self.dropped, own_batch].iter().all(|axes| axes.is_sorted()),
-            "lists of axes must be sorted"
-        );
-        ensure!(own_batch.len() == index_batch.len(), "the batching axes must come in pairs");
-        let mut batching = Vec::new();
-        for (own, theirs) in
-            own_batch.axes(rank)?.into_iter().zip(index_batch.axes(indices.rank()?)?)
-        {
-            ensure!(
-                theirs != index_axis,
-                "the axis of the index vectors cannot be a batching axis"
-            );
-            x.dims()?[own].unify(indices.dims()?[theirs])?;
-            batching.push([own, theirs - usize::from(theirs > index_axis)]);
-        }
-        let kept: Vec<usize> = (0..rank).filter(|axis| !absent.contains(axis)).collect();
-        ensure!(
-            kept.len() == self.within.len(),
-            "a window has {} axes, not {}",
-            kept.len(),
-            self.within.len()
-        );
-        let within = self.within.axes(places + kept.len())?;
-        let order: Vec<usize> = (0..places + kept.len())
-            .filter(|axis| !within.contains(axis))
-            .chain(within.clone())
-            .collect();
-
-        let window = window(&kept, &order)?;
-        ensure!(window.len() == rank, "a window needs {rank} sizes");
-        for (axis, (length, size)) in window.iter().zip(x.dims()?).enumerate() {
-            let limit = if absent.contains(&axis) { Some(1) } else { size.get() };
-            ensure!(
-                limit.is_none() || length.get() <= limit,
-                "a window of size {length} is too large for axis {axis}"
-            );
-        }
-        Ok(Plan {
-            addressing: Addressing { starts, indexed: self.indexed.axes(rank)?, batching, window },
-            kept,
-            order,
-        })
-    }
-}
-
-impl Plan {
-    /// The sizes of the windows, in `order`.
-    fn dims(&self) -> Result<Vec<Dim>> {
-        let within = self.kept.iter().map(|&axis| self.addressing.window[axis]);
-        Ok(self.addressing.places()?.iter().copied().chain(within).collect())
-    }
-}
 
 fn gather(x: &Term, indices: &Term, dims: &GatherDims, sizes: Vec<Dim>) -> Result<Terms> {
     let roles = DimensionNumbers {
@@ -112,19 +15,7 @@ fn gather(x: &Term, indices: &Term, dims: &GatherDims, sizes: Vec<Dim>) -> Resul
         indexed: &dims.start_index_map,
         index_axis: dims.index_vector_dim,
     };
-    let mut plan = roles.plan(x, indices, |_, _| Ok(sizes))?;
-    for (axis, size) in plan.addressing.window.iter_mut().enumerate() {
-        *size = if plan.kept.contains(&axis) { *size } else { Dim::ONE };
-    }
-    let dims = plan.dims()?;
-    let windows = if x.is_opaque() || indices.is_opaque() {
-        Term::unknown(x.dtype(), Shape::new(dims))
-    } else if dims.contains(&Dim::new(0)) {
-        x.literal(0.0).broadcast_to(&dims)?
-    } else {
-        plan.addressing.read(x)?.reshape(&dims)?
-    };
-    Ok(windows.transpose_to(&plan.order)?.into())
+    Ok(roles.gather(x, indices, sizes)?.into())
 }
 
 /// Reads a window at each start, after moving it so that it lies inside.
@@ -217,28 +108,8 @@ impl Semantics for Scatter {
             indexed: &dims.scatter_dims_to_operand_dims,
             index_axis: dims.index_vector_dim,
         };
-        let plan = roles.plan(&xs[0], indices, |kept, order| {
-            let ordered = updates[0].transpose(order)?;
-            let mut window = vec![Dim::ONE; xs[0].rank()?];
-            for (&axis, &size) in kept.iter().rev().zip(ordered.dims()?.iter().rev()) {
-                window[axis] = size;
-            }
-            Ok(window)
-        })?;
-        let addressing = &plan.addressing;
-        let shape = Shape::new(plan.dims()?);
-        let full = [addressing.places()?, &addressing.window].concat();
-        let updates = updates
-            .iter()
-            .map(|update| update.transpose(&plan.order)?.with_shape(&shape)?.reshape(&full));
-        let updates = updates.collect::<Result<Vec<_>>>()?;
-        if let Some(types) =
-            only_types(&[&xs, &updates, std::slice::from_ref(indices)], &xs, xs[0].dims()?)
-        {
-            return Ok(types);
-        }
         let function = body.as_function();
-        let written = addressing.write(&xs, &updates, |tables, rows, updates| {
+        let written = roles.scatter(&xs, indices, &updates, &|tables, rows, updates| {
             if function.is_some() || body.replaces() {
                 return tables
                     .iter()

@@ -169,18 +169,8 @@ impl Semantics for Concatenate {
     }
 }
 
-fn pad(x: &Term, filler: &Term, [low, high, interior]: [&[i64]; 3]) -> Result<Terms> {
-    let mut x = x.with_rank(low.len())?;
-    let filler = filler.with_rank(0)?;
-    ensure!(
-        high.len() == low.len() && interior.len() == low.len(),
-        "each axis needs three amounts"
-    );
-    for (axis, gap) in Ints(interior.to_vec()).dims()?.into_iter().enumerate() {
-        x = x.dilate(axis, gap.known()?, &filler)?;
-    }
-    let edges: Vec<_> = low.iter().zip(high).map(|(&low, &high)| [low, high]).collect();
-    Ok(x.pad_or_trim(&edges, &filler)?.into())
+fn pad(x: &Term, filler: &Term, amounts: [&[i64]; 3]) -> Result<Terms> {
+    Ok(x.pad_apart(filler, amounts)?.into())
 }
 
 /// Puts a scalar between and around the elements. Negative amounts at the edges trim.

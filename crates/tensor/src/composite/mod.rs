@@ -6,6 +6,7 @@ mod bits;
 mod blocks;
 mod complex;
 mod diagonal;
+mod dimension_numbers;
 mod einsum;
 mod expand;
 mod folding;
@@ -22,6 +23,7 @@ mod subscript;
 
 pub use arrange::Mirror;
 pub use diagonal::Band;
+pub use dimension_numbers::{DimensionNumbers, distinct_axes};
 pub use einsum::Einsum;
 pub use folding::Combiner;
 pub use indexing::Addressing;

@@ -44,6 +44,8 @@ pub(crate) use source::Original;
 const MAX_SAMPLES: usize = 8;
 const ADVICE: &str = "pass inputs that suit it as `verify` FILE.npz";
 const GIVEN: &str = "the given inputs";
+const DRAWS: &str = "draws random numbers";
+const WITHOUT_IT: &str = "select a part without it, or convert without `verify`";
 const RANDOM: &str = "random inputs";
 
 /// The inputs on which a conversion is checked.
@@ -149,6 +151,13 @@ impl Check for Conversion<'_> {
             }
             calls => [calls?, examples].concat(),
         };
+        // These run, but without a seed no runtime draws the same numbers.
+        let draws = |&op: &OpId| {
+            source.ir.has(op, Traits::RANDOM) && source.ir.def(op).is_in(&tensorkiln_tfl::DIALECT)
+        };
+        if let Some(op) = source.ir.walk(source.ir.root()).into_iter().find(draws) {
+            return Err(self.unverifiable_but(source.ir.error(op, DRAWS), WITHOUT_IT));
+        }
         let start = Instant::now();
         let mut reference = Reference::new(&source, calls, max_rounds).map_err(|error| {
             let failed =
@@ -206,14 +215,13 @@ impl Conversion<'_> {
         };
         let op = ir.walk(ir.root()).into_iter().find(is_meant)?;
         let why = if ir.has(op, Traits::RANDOM) {
-            "draws random numbers"
+            DRAWS
         } else if error.message.contains(&format!("computing '{}'", ir.name(op))) {
             "has no kernel in the interpreter"
         } else {
             return None;
         };
-        let advice = "select a part without it, or convert without `verify`";
-        Some(self.unverifiable_but(ir.error(op, why), advice))
+        Some(self.unverifiable_but(ir.error(op, why), WITHOUT_IT))
     }
 
     fn agreements(

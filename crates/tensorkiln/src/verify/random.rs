@@ -2,7 +2,7 @@
 //! the source is tried on a few.
 
 use fastrand::Rng;
-use tensorkiln_ir::interfaces::Access;
+use tensorkiln_ir::interfaces::{Access, Streaming};
 use tensorkiln_ir::tensor::{Bytes, DType, Shape, Tensor};
 use tensorkiln_ir::{Diagnostic, Interpreter, Ir};
 
@@ -57,7 +57,9 @@ struct Search<'a> {
 
 /// Whether a call can depend on an earlier one.
 pub(super) fn has_variables(ir: &Ir) -> bool {
-    ir.walk(ir.root()).into_iter().any(|op| ir.def(op).get() == Some(&Access::Read))
+    ir.walk(ir.root()).into_iter().any(|op| {
+        ir.def(op).get() == Some(&Access::Read) || ir.def(op).get::<Streaming>().is_some()
+    })
 }
 
 /// Two calls of `signature` that `source` can run, with the sizes that `converted` has fixed.

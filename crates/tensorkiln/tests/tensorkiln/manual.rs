@@ -130,12 +130,12 @@ fn the_list_of_ops_is_current() {
         ),
         (
             "LiteRT's built-in ops with a definition",
-            "They are read, written, interpreted and converted to StableHLO.",
+            "They are read, written and [interpreted](interpreter.md).",
             names(&registry, "tfl", |def| is_builtin(def) && is_defined(def)),
         ),
         (
             "LiteRT's other built-in ops",
-            "They are read and written. The interpreter also runs control flow and variables.",
+            "They are read and written. The interpreter also runs control flow, variables, tables and random numbers.",
             names(&registry, "tfl", |def| is_builtin(def) && !is_defined(def)),
         ),
     ];

@@ -12,10 +12,13 @@ mod indexing;
 mod layout;
 mod linear;
 mod listed;
+mod lookups;
 mod opaque;
+mod random;
 mod recurrent;
 mod reduction;
 mod segments;
+mod stablehlo;
 mod state;
 mod unary;
 mod values;
@@ -32,6 +35,7 @@ pub use formulas::*;
 pub use indexing::*;
 pub use layout::*;
 pub use linear::*;
+pub use random::{Multinomial, RandomStandardNormal, RandomUniform};
 pub use recurrent::{Lstm, Svdf, UnidirectionalSequenceLstm};
 pub use reduction::*;
 pub use segments::*;
@@ -50,7 +54,12 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     custom::OPS,
     formulas::OPS,
     indexing::OPS,
+    lookups::OPS,
     opaque::OPS,
+    random::OPS,
+    random::GENERATORS,
+    stablehlo::OPS,
+    stablehlo::ELEMENTWISE,
     recurrent::lstm::FUSED,
     recurrent::lstm::OPS,
     recurrent::rnn::OPS,

@@ -1,4 +1,4 @@
-//! Variables, tables, and other ops whose results depend on more than their operands.
+//! Variables and tables.
 
 use tensorkiln_ir::Type;
 use tensorkiln_ir::interfaces::{Access, CallOnce as CallsOnce, Lasting};
@@ -16,9 +16,6 @@ pub(super) const OPS: OpList = ops![
     HashtableSize,
     CallOnce,
     State,
-    RandomUniform,
-    RandomStandardNormal,
-    Multinomial,
 ];
 
 /// The handle of a variable. All subgraphs share the variable of one name.
@@ -117,7 +114,7 @@ pub struct CallOnce {
 }
 
 /// A tensor that a recurrent op overwrites, and that lasts until the caller resets it to zeros. Files
-/// store it as a tensor and not as an op. The interpreter starts from zeros in every call.
+/// store it as a tensor and not as an op. The interpreter keeps it only for an op that takes one step per call.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.state", removable, implements(Semantics), with = Lasting)]
 pub struct State {}
@@ -127,33 +124,4 @@ impl Semantics for State {
         let declared = m.declared()?;
         Ok(declared.literal(0.0).broadcast_to(declared.dims()?)?.into())
     }
-}
-
-const SEEDS: &[Slot] = &[Slot::Long("seed"), Slot::Long("seed2")];
-
-macro_rules! distributions {
-    ($($(#[$doc:meta])* $name:ident $text:literal ($($operand:ident),*);)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Debug, Op)]
-        #[op(name = concat!("tfl.", $text), removable, random)]
-        #[op(with = Builtin::new(Opcode::$name).options(OptionsTable::Random, SEEDS))]
-        pub struct $name {
-            $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)*
-            /// With `seed2`, fixes the sequence, unless both are 0.
-            #[op(default)]
-            pub seed: i64,
-            /// The second half of the seed.
-            #[op(default)]
-            pub seed2: i64,
-        }
-    )*};
-}
-
-distributions! {
-    /// Random numbers from 0 up to but excluding 1.
-    RandomUniform "random_uniform" (shape);
-    /// Random numbers of mean 0 and variance 1.
-    RandomStandardNormal "random_standard_normal" (shape);
-    /// Classes, drawn by the softmax of each row.
-    Multinomial "multinomial" (logits, num_samples);
 }

@@ -10,7 +10,7 @@ use tensorkiln_ir::tensor::{Binary, Dim, Error, Result, Tensor, Term, ensure};
 
 use super::Call;
 use super::encoding::{Encoding, Quantized};
-use super::fixed_point::{Fixed16, shift_right};
+use super::fixed_point::{Fixed16, shift_right, shift_right_ties_up};
 use super::formula::Formula;
 use super::multiplier::{Multiplier, Multipliers, power_of_two, store, truncate};
 use super::sums::{Factor, by_matrix, sums};
@@ -151,7 +151,11 @@ fn basic(call: &Call<'_>) -> Option<Result<Vec<Term>>> {
         let matrix = Factor::new(weights.stored.transpose(&[1, 0])?, weights.encoding);
         let sums = biased(Formula(sums([&rows, &matrix], 1, I32, &by_matrix)), Some(&bias.stored));
         let ratio = Multiplier::new(bias.encoding.scale).shifted(15 - GATE_BITS);
-        let gates = saturate(&ratio.times(&sums, Requantize::PLAIN)).computed().0?;
+        // Its matrix product rounds ties up.
+        let bits = -ratio.exponent.min(0);
+        let raised = ratio.shifted(bits).times(&sums, Requantize::PLAIN);
+        let steps = if bits > 0 { shift_right_ties_up(&raised, bits) } else { raised };
+        let gates = saturate(&steps).computed().0?;
         let parts = gates.split_evenly(1, 4)?;
         let [admit, news, forget, emit] = std::array::from_fn(|at| Formula::from(&parts[at]));
         let cell = Fixed16::new(Formula::from(&cell.stored.with_shape(parts[0].shape())?).to(I32));

@@ -3,6 +3,7 @@
 mod algebra;
 mod control_nodes;
 mod counters;
+mod coverage;
 mod deduced_bounds;
 mod fusions;
 mod gpu;

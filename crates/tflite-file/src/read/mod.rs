@@ -3,6 +3,7 @@
 mod audit;
 mod graph;
 mod narrow_range;
+mod old_hybrid;
 mod options;
 mod signatures;
 mod sparsity;
@@ -122,6 +123,7 @@ fn read_module(bytes: &Bytes, purpose: Purpose) -> Result<Ir> {
     }
     let mut ir = reader.ir;
     ir.attrs_mut(module).set(DESCRIPTION, root.text(model::DESCRIPTION)?);
+    old_hybrid::apply(&mut ir);
     narrow_range::apply(&mut ir);
     sparsity::note_readers(&mut ir);
     ir.verify()?;

@@ -30,7 +30,7 @@ pub(super) const ROWS: &[Kernel] = &[
     any(Opcode::Custom, V1_5),
 ];
 
-/// These only pass from a file that is read to one that is written.
+/// No conversion emits these.
 pub(super) const UNINTERPRETED: &[Kernel] = &[
     any(Opcode::HashtableLookup, V1_5),
     any(Opcode::LshProjection, V1_5),

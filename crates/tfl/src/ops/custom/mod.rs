@@ -64,11 +64,6 @@ const KNOWN: &[(&str, Runtimes, Definition)] = &[
 ];
 
 impl Custom {
-    /// The codes of the custom ops that have a definition.
-    pub fn known_codes() -> impl Iterator<Item = &'static str> {
-        KNOWN.iter().map(|&(code, ..)| code)
-    }
-
     fn row(&self) -> Option<&'static (&'static str, Runtimes, Definition)> {
         KNOWN.iter().find(|(code, ..)| *code == self.custom_code)
     }

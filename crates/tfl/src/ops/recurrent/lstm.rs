@@ -1,6 +1,6 @@
 //! The LSTM: one step, a sequence, and a sequence in both directions.
 
-use tensorkiln_ir::interfaces::Overwrites;
+use tensorkiln_ir::interfaces::{Overwrites, Streaming};
 use tensorkiln_ir::tensor::Unary;
 use tensorkiln_ir::{Ir, OpId, RegionId};
 
@@ -58,7 +58,7 @@ listed! { OPS;
     /// The basic kernel has five instead: the input, the last output, the weights of both for all
     /// gates, their biases, and the cell state. It gives the output, the cell state, and two steps
     /// on the way.
-    #[op(implements(Semantics), with = Overwrites(&[1 + STATES, 2 + STATES]))]
+    #[op(implements(Semantics), with = Overwrites(&[1 + STATES, 2 + STATES]), with = Streaming)]
     pub Lstm "lstm" Lstm [
         Activation::SLOT, CELL_CLIP, PROJ_CLIP, Slot::Choice("kernel_type", &["FULL", "BASIC"]), ASYMMETRIC,
     ] {

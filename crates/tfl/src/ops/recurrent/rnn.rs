@@ -1,6 +1,6 @@
 //! The simple recurrent layer: one step, a sequence, and a sequence in both directions.
 
-use tensorkiln_ir::interfaces::Overwrites;
+use tensorkiln_ir::interfaces::{Overwrites, Streaming};
 
 use super::{ASYMMETRIC, Cell, Products, Sequence, run_once};
 use crate::Activation;
@@ -11,7 +11,7 @@ const TIME_MAJOR: Slot = Slot::Bool("time_major");
 
 listed! { OPS;
     /// One step. The operands are the input, its weights, those of the state, a bias and the state.
-    #[op(implements(Semantics), with = Overwrites(&[4]))]
+    #[op(implements(Semantics), with = Overwrites(&[4]), with = Streaming)]
     Rnn "rnn" Rnn [Activation::SLOT, ASYMMETRIC] {
         #[op(name = "fused_activation_function", default = Activation::None)]
         activation: Activation,

@@ -1,6 +1,6 @@
 //! The layer of keyword spotters whose filters have a low rank (Nakkiran et al., 2015).
 
-use tensorkiln_ir::interfaces::Overwrites;
+use tensorkiln_ir::interfaces::{Overwrites, Streaming};
 use tensorkiln_ir::tensor::{Dim, Shape, Span};
 
 use super::{ASYMMETRIC, Products};
@@ -12,7 +12,7 @@ listed! { OPS;
     /// A recurrent layer whose filter is factored into low-rank parts over features and time. The
     /// operands are the input, the weights of `[filters, features]` and of `[filters, steps]`, a bias,
     /// and the state, which has each filter's last steps.
-    #[op(implements(Semantics), with = Overwrites(&[4]))]
+    #[op(implements(Semantics), with = Overwrites(&[4]), with = Streaming)]
     pub Svdf "svdf" Svdf [Slot::Int("rank"), Activation::SLOT, ASYMMETRIC] {
         /// How many filters add up to one unit.
         #[op(default)]
