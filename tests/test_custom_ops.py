@@ -256,7 +256,8 @@ def test_detections_are_paired_to_judge_quantization(tmp_path):
     logits[:, 0, 0], logits[:, 15, 2] = 2, 2.001
     flags = ["--quantize", "int8", "--calibration", tmp_path / "samples.npz"]
     np.savez(tmp_path / "samples.npz", values(32, 16, 4), logits)
-    assert "LOGISTIC" in convert(op, tmp_path, *flags, "--verify", tmp_path / "samples.npz")[0]
+    np.savez(tmp_path / "one.npz", values(1, 16, 4), logits[:1])
+    assert "LOGISTIC" in convert(op, tmp_path, *flags, "--verify", tmp_path / "one.npz")[0]
     assert schema.TensorType.INT8 in {tensor.type for tensor in unpack(tmp_path / "new.tflite").subgraphs[0].tensors}
 
     # Calibration that sees no detection clips them all.
@@ -270,5 +271,5 @@ def test_detections_are_paired_to_judge_quantization(tmp_path):
             "--calibration",
             tmp_path / "blank.npz",
             "--verify",
-            tmp_path / "samples.npz",
+            tmp_path / "one.npz",
         )

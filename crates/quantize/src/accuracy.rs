@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Ir, Symbol, Value};
 
 use crate::noise::{Energy, power};
-use crate::{Backend, Sample, tokens};
+use crate::{Backend, Detections, Sample, tokens};
 
 /// Below this many decibels the noise is a third of the signal, and a model counts as ruined.
 pub const RUINED_BELOW: f64 = 10.0;
@@ -166,6 +166,12 @@ impl Accuracy {
             let own = ir.symbol(function).and_then(|name| calls.get(&name));
             let (Some(own), Some(body)) = (own, ir.body(function)) else { continue };
             let entry = EntryPoint::of(ir, function);
+            let detections = Detections::of(ir, backend, function);
+            let paired = |&outputs: &[&[Tensor]; 2]| match &detections {
+                Some(detections) => detections.paired(outputs),
+                None => outputs.map(<[_]>::to_vec),
+            };
+            let own = Vec::from_iter(own.iter().map(paired));
             let key = entry.signature.filter(|_| calls.len() > 1).map(|key| key + "/");
             for (at, (port, &value)) in zip(entry.outputs, ir.yielded(body)).enumerate() {
                 let pairs = own.iter().map(|[expected, found]| (&expected[at], &found[at]));

@@ -4,7 +4,7 @@ use tensorkiln_ir::dialects::quant::{Scaling, Uniform};
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Diagnostics, Ir, OpId, OpState, Type, Value};
 
-use crate::{Layers, OutputKind, Range, Scheme, WeightFormat};
+use crate::{DetectionList, Layers, OutputKind, Range, Scheme, WeightFormat};
 
 /// Gives the range that a tensor was seen to have.
 pub type RangeOf<'a> = &'a dyn Fn(&Ir, Value) -> Option<Range>;
@@ -72,6 +72,11 @@ pub trait Backend: Sync {
 
     /// What the integers that `op` gives stand for, if `op` decides that.
     fn kind_of_integers(&self, _ir: &Ir, _op: OpId) -> Option<OutputKind> {
+        None
+    }
+
+    /// How `op` lists detections, if it does.
+    fn detection_list(&self, _ir: &Ir, _op: OpId) -> Option<DetectionList> {
         None
     }
 

@@ -19,6 +19,7 @@ mod backend;
 mod calibrate;
 mod compensate;
 mod declared;
+mod detections;
 mod drift;
 mod equalize;
 mod error;
@@ -53,6 +54,7 @@ pub use accuracy::{
 };
 pub use backend::{Backend, Channels, RangeOf, Weights, Work};
 pub use declared::{DECLARED_SCALES, Declared};
+pub use detections::{DetectionList, Detections};
 pub use error::Error;
 pub use layers::{Layers, likely_sizes};
 pub use quantizer::{Quantized, Quantizer};

@@ -27,7 +27,8 @@ use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Attr, Dense, Diagnostics, Ir, OpId, OpState, Type, transforms};
 use tensorkiln_quantize::{
-    Backend, Channels, Layers, OutputKind, Range, RangeOf, WeightFormat, Weights, Work,
+    Backend, Channels, DetectionList, Layers, OutputKind, Range, RangeOf, WeightFormat, Weights,
+    Work,
 };
 use tensorkiln_tfl::kernels::{Kernel, Usage};
 
@@ -163,6 +164,11 @@ impl Backend for LiteRt {
             }
             _ => None,
         }
+    }
+
+    fn detection_list(&self, ir: &Ir, op: OpId) -> Option<DetectionList> {
+        let (rows_each, threshold) = ir.get::<tfl::Custom>(op)?.detection_list()?;
+        Some(DetectionList { rows_each, threshold })
     }
 
     fn has_hybrid_kernel(&self, ir: &Ir, op: OpId, format: WeightFormat) -> bool {

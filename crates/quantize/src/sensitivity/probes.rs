@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::tensor::{self, DType, Tensor};
-use tensorkiln_ir::{Interpreter, Ir, Owner, Value};
+use tensorkiln_ir::{Execute, Interpreter, Ir, Owner, Value};
 
 use crate::layers::{computing_ops, outputs};
 use crate::{Result, Sample, samples, tokens};
@@ -81,12 +81,14 @@ pub(crate) fn random_signs(
     Tensor::from_values(DType::F32, sizes, signs.collect())
 }
 
-/// The outputs, and the floats that go where no gradient can follow: into labels, variables or complex numbers.
+/// The outputs, and the floats that go where no gradient can follow: into labels, variables, custom ops or complex numbers.
 fn watched(ir: &Ir) -> IndexSet<Value> {
     let mut pending = Vec::from_iter(outputs(ir));
     for op in computing_ops(ir) {
         let is_complex = |&result: &Value| ir.ty(result).dtype().is_some_and(DType::is_complex);
-        if samples::accesses_variable(ir, op) || ir.results(op).iter().any(is_complex) {
+        let is_opaque = ir.interface::<dyn Execute>(op).is_some() && ir.regions(op).is_empty();
+        if samples::accesses_variable(ir, op) || is_opaque || ir.results(op).iter().any(is_complex)
+        {
             pending.extend(ir.operands(op));
         }
     }

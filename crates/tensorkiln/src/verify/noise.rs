@@ -12,14 +12,20 @@ pub(super) fn of_outputs(
 ) -> Vec<OutputNoise> {
     let mut all = Vec::new();
     for (number, signature) in float.signatures.iter().enumerate() {
+        let detections = float.detections(number);
+        let own = (0..calls.len()).filter(|&call| calls[call].signature == number);
+        let own = Vec::from_iter(own.map(|call| match &detections {
+            Some(detections) => detections.paired([&exact[call], &found[call]]),
+            None => [exact[call].clone(), found[call].clone()],
+        }));
         for (at, port) in signature.outputs().enumerate() {
             let mut signal = 0.0;
             let mut noise = 0.0;
             let mut equal = 0;
             let mut count = 0;
-            for call in (0..calls.len()).filter(|&call| calls[call].signature == number) {
-                let exact = &exact[call][at];
-                let found = &found[call][at];
+            for [exact, found] in &own {
+                let exact = &exact[at];
+                let found = &found[at];
                 let numbers = floats(exact);
                 // A result of another shape counts as all lost.
                 let distances = match exact.sizes() == found.sizes() {

@@ -4,7 +4,9 @@ use tensorkiln_ir::dialects::func::{Func, Port};
 use tensorkiln_ir::layout::Permutation;
 use tensorkiln_ir::tensor::{self, Shape, Tensor, Term};
 use tensorkiln_ir::{Diagnostic, Interpreter, Ir, OpId, Symbol, Type};
+use tensorkiln_passes::quantize_tfl::LiteRt;
 use tensorkiln_passes::to_tfl::ChannelsLast;
+use tensorkiln_quantize::Detections;
 
 use crate::{GraphSummary, TensorSummary};
 
@@ -95,6 +97,13 @@ impl Program {
 
     pub(super) fn symbol(&self, signature: &Signature) -> &'static str {
         self.ir.symbol(signature.function).map_or("", Symbol::as_str)
+    }
+
+    /// The outputs of a signature that list detections.
+    pub(super) fn detections(&self, signature: usize) -> Option<Detections> {
+        let Signature { function, outputs, .. } = &self.signatures[signature];
+        let is_in_order = outputs.iter().enumerate().all(|(at, link)| link.position == at);
+        Detections::of(&self.ir, &LiteRt, *function).filter(|_| is_in_order)
     }
 
     /// What messages call a signature.

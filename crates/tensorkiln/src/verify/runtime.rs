@@ -109,8 +109,15 @@ impl Rehearsal {
         let calls = self.comparable_calls().iter().map(|call| invocation(&self.program, call));
         let calls = calls.collect::<Result<_, _>>()?;
         let outputs = Trial { file, calls, interpreted_in: self.time, stop }.run_on(runtime)?;
-        let results = zip(&self.calls, outputs)
-            .map(|(call, outputs)| self.program.signatures[call.signature].results(&outputs));
+        let results = zip(&self.calls, outputs).map(|(call, outputs)| {
+            let mut results = self.program.signatures[call.signature].results(&outputs);
+            if let (Ok(results), Some(listed)) =
+                (&mut results, self.program.detections(call.signature))
+            {
+                listed.clear_unused_rows(results);
+            }
+            results
+        });
         results.collect::<Result<_, _>>().map_err(|why| RuntimeError::Failed(why.to_string()))
     }
 

@@ -130,7 +130,9 @@ fn function_of(m: &Math, body: RegionId) -> Result<Option<Binary>> {
         [Opcode::LogicalAnd | Opcode::StablehloAnd] => Binary::And,
         [Opcode::LogicalOr | Opcode::StablehloOr] => Binary::Or,
         _ => {
-            return Err(Error::Unsupported("a body that is not one sum, product or extreme".into()));
+            return Err(Error::Unsupported(
+                "a body that is not one sum, product or extreme".into(),
+            ));
         }
     }))
 }

@@ -7,6 +7,8 @@ use super::Custom;
 use crate::flexbuffer::Map;
 use crate::ops::prelude::*;
 
+pub(super) const CODE: &str = "TFLite_Detection_PostProcess";
+
 /// The most rows that the results may have.
 const MAX_DETECTIONS: usize = 1 << 24;
 
@@ -64,7 +66,7 @@ pub(super) fn post_process(op: &Custom, m: &Math) -> Result<Terms> {
     };
     let corners = candidates.boxes.tensor()?.to_vec::<f32>();
     let mut results = shapes.map(|sizes| vec![0.0_f32; sizes.iter().product()]);
-    let stride = if options.flag("use_regular_nms")? { 1 } else { per_box };
+    let stride = rows_each(&options)?;
     for (number, group) in groups.iter().enumerate() {
         for (row, found) in (number * stride..).zip(group) {
             results[0][4 * row..][..4].copy_from_slice(&corners[4 * found.anchor..][..4]);
@@ -75,6 +77,22 @@ pub(super) fn post_process(op: &Custom, m: &Math) -> Result<Terms> {
     results[3][0] = groups.len() as f32;
     let tensor = |(sizes, values)| Ok(Tensor::from_values(F32, sizes, values)?.into());
     Ok(shapes.into_iter().zip(results).map(tensor).collect::<Result<Vec<Term>>>()?.into())
+}
+
+fn rows_each(options: &Map) -> Result<usize> {
+    if options.flag("use_regular_nms")? {
+        Ok(1)
+    } else {
+        options.count("max_classes_per_detection")
+    }
+}
+
+impl Custom {
+    /// If this is the detection op, the rows that each detection fills, and the least score that it lists.
+    pub fn detection_list(&self) -> Option<(usize, f32)> {
+        let options = self.options().ok().filter(|_| self.custom_code == CODE)?;
+        Some((rows_each(&options).ok()?, options.number("nms_score_threshold").ok()? as f32))
+    }
 }
 
 /// Rows of `[top, left, bottom, right]`. Anchors and encodings start with `[y, x, height, width]`.

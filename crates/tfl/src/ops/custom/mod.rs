@@ -44,7 +44,7 @@ enum Runtimes {
 type Definition = fn(&Custom, &Math) -> Result<Terms>;
 
 const KNOWN: &[(&str, Runtimes, Definition)] = &[
-    ("TFLite_Detection_PostProcess", Runtimes::All, detection::post_process),
+    (detection::CODE, Runtimes::All, detection::post_process),
     ("AudioSpectrogram", Runtimes::LiteRt, audio::spectrogram),
     ("Mfcc", Runtimes::LiteRt, audio::mfcc),
     ("NumericVerify", Runtimes::LiteRt, quantization::difference),
