@@ -177,7 +177,7 @@ impl Accuracy {
                 let pairs = own.iter().map(|[expected, found]| (&expected[at], &found[at]));
                 let name = key.clone().unwrap_or_default() + &port.name;
                 let kind = kind(ir, backend, value);
-                let rows = (with_rows && kind == OutputKind::Magnitudes)
+                let rows = (with_rows && detections.is_none() && kind == OutputKind::Magnitudes)
                     .then(|| RowAccuracy::of(pairs.clone()))
                     .flatten();
                 let of_tokens = tokens::are_logits(ir, value).then(|| divergence(pairs.clone()));

@@ -110,16 +110,18 @@ impl Detections {
             found.iter().filter(|row| row.score >= clear && row.partner(&expected).is_none());
         let pairs = Vec::from_iter(wanted.chain(invented.map(|row| [lacking(row), *row])));
         [0, 1].map(|side| {
-            let rows = pairs.iter().map(|pair| pair[side]);
-            let scores = match pairs.is_empty() {
-                true => outputs[side][self.positions[2]].to_vec(),
-                false => rows.clone().map(|row| row.score).collect(),
+            // An empty output would read as one that has no value right.
+            let blank = pairs.is_empty().then(Row::default);
+            let rows = pairs.iter().map(|pair| pair[side]).chain(blank);
+            let scores = match blank {
+                Some(_) => outputs[side][self.positions[2]].to_vec(),
+                None => rows.clone().map(|row| row.score).collect(),
             };
             let columns = [
                 rows.clone().flat_map(|row| row.corners).collect(),
-                rows.map(|row| row.class).collect(),
+                rows.clone().map(|row| row.class).collect(),
                 scores,
-                Vec::new(),
+                vec![rows.filter(|row| row.score != 0.0).count() as f32],
             ];
             let mut all = outputs[side].to_vec();
             for (at, column) in self.positions.into_iter().zip(columns) {

@@ -1,5 +1,6 @@
 //! Replaces known custom ops with built-in ones.
 
+use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Lowering, Rewriter};
 use tensorkiln_ir::{Ir, Value, require};
@@ -7,16 +8,28 @@ use tensorkiln_ir::{Ir, Value, require};
 use crate::target::Target;
 use crate::{Custom, TARGET};
 
-/// The quantizer then sees their weights.
+/// The quantizer then sees their weights, and the shapes that the other custom ops give.
 pub static RAISE_CUSTOM_LAYERS: Pass = Pass::new(
     "tfl-raise-custom-layers",
     Anchor::Module,
     "Replace MediaPipe's transposed convolution with the built-in op",
     |ir, _, _| {
         replace(ir, &|rw, custom| Ok(vec![custom.as_layer(rw)?]));
+        give_shapes(ir);
         Ok(())
     },
 );
+
+/// Files often leave them out, and the reader cannot infer them from quantized operands.
+fn give_shapes(ir: &mut Ir) {
+    for op in ir.walk(ir.root()) {
+        let inferred = ir.is::<Custom>(op).then(|| ir.infer_types(op).ok()).flatten();
+        for (result, ty) in ir.results(op).to_vec().into_iter().zip(inferred.unwrap_or_default()) {
+            ir.set_type(result, ir.ty(result).unify(ty).unwrap_or(ir.ty(result)));
+        }
+    }
+    Func::all_in(ir, ir.root()).into_iter().for_each(|function| Func::update_type(ir, function));
+}
 
 /// Lowers the ops that `target` lacks. One that it has no ops for either is left to the application.
 pub(crate) fn lower_custom_ops(ir: &mut Ir, target: Target) {
