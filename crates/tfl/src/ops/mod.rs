@@ -6,14 +6,19 @@ mod composite;
 mod control;
 mod control_node;
 mod convolution;
+mod custom;
 mod formulas;
 mod indexing;
 mod layout;
 mod linear;
+mod listed;
+mod lookups;
 mod opaque;
+mod random;
 mod recurrent;
 mod reduction;
 mod segments;
+mod stablehlo;
 mod state;
 mod unary;
 mod values;
@@ -25,12 +30,13 @@ pub use composite::Composite;
 pub use control::*;
 pub use control_node::ControlNode;
 pub use convolution::*;
+pub use custom::Custom;
 pub use formulas::*;
 pub use indexing::*;
 pub use layout::*;
 pub use linear::*;
-pub use opaque::{Lstm, Svdf};
-pub use recurrent::*;
+pub use random::{Multinomial, RandomStandardNormal, RandomUniform};
+pub use recurrent::{Lstm, Svdf, UnidirectionalSequenceLstm};
 pub use reduction::*;
 pub use segments::*;
 pub use state::*;
@@ -45,10 +51,19 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     control::OPS,
     control_node::OPS,
     convolution::OPS,
+    custom::OPS,
     formulas::OPS,
     indexing::OPS,
+    lookups::OPS,
     opaque::OPS,
-    recurrent::OPS,
+    random::OPS,
+    random::GENERATORS,
+    stablehlo::OPS,
+    stablehlo::ELEMENTWISE,
+    recurrent::lstm::FUSED,
+    recurrent::lstm::OPS,
+    recurrent::rnn::OPS,
+    recurrent::svdf::OPS,
     state::OPS,
     volumes::OPS,
     layout::OPS,
