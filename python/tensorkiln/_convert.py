@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from . import _native, _options, _runtimes, _sources, _torch
+from . import _metadata, _native, _options, _runtimes, _sources, _torch
 from ._diagnostics import ConverterError, warn
 from ._model import Model
 from ._options import ConverterAttributes, Options, StrPath
@@ -92,13 +92,15 @@ def run(
     given["calibration"] = samples.path
     with tempfile.TemporaryDirectory(prefix="tensorkiln-", ignore_cleanup_errors=True) as folder:
         source = export(Path(folder))
+        files = _metadata.Files(Path(folder))
+        given |= files.of(given)
 
         def reworded(message: object) -> str:
             text = _options.in_keywords(str(message), spelling or {})
             for part in source.parts.values() or [source]:
                 for path in (part.path / "saved_model.pb", part.path) if part.label else ():
                     text = text.replace(os.fspath(path), str(part.label))
-            return text
+            return files.reworded(text)
 
         compares = given.get("verify") and source.programs
         onnx_files = given.get("verify") and source.onnx_files()

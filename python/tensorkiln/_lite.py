@@ -13,7 +13,7 @@ from ._options import ConverterAttributes, Options, StrPath, type_name
 
 
 class Optimize(enum.Enum):
-    """What `TFLiteConverter.optimizations` holds. Each but sparsity, which is not supported, turns quantization on."""
+    """What `TFLiteConverter.optimizations` holds. Each but sparsity turns quantization on."""
 
     DEFAULT = "DEFAULT"
     OPTIMIZE_FOR_SIZE = "OPTIMIZE_FOR_SIZE"
@@ -84,6 +84,7 @@ _SPELLING = {keyword: f"{keyword} of tensorkiln.convert" for keyword in Options.
     "input_type": "inference_input_type",
     "output_type": "inference_output_type",
     "quantize": "optimizations",
+    "sparse": "Optimize.EXPERIMENTAL_SPARSITY",
     "signatures": "signature_keys",
 }
 
@@ -205,6 +206,7 @@ class TFLiteConverter:
         options: dict[str, Any] = (
             self._options | self._quantization() | {"allow_custom_ops": bool(self.allow_custom_ops)}
         )
+        options["sparse"] = Optimize.EXPERIMENTAL_SPARSITY in _members(Optimize, self.optimizations)
         attributes = self._ranges()
         if self.quantized_input_stats and not options.get("inputs"):
             options["inputs"] = list(self.quantized_input_stats)
@@ -221,8 +223,6 @@ class TFLiteConverter:
             for name, value in attributes.items():
                 if name not in _IMMATERIAL and _is_set(value) != (name in _TRUE_BY_DEFAULT):
                     yield f"{prefix}{name} = {value!r}"
-        if Optimize.EXPERIMENTAL_SPARSITY in _members(Optimize, self.optimizations):
-            yield "Optimize.EXPERIMENTAL_SPARSITY, and stores weights densely"
         if OpsSet.EXPERIMENTAL_STABLEHLO_OPS in _members(OpsSet, self.target_spec.supported_ops):
             yield "OpsSet.EXPERIMENTAL_STABLEHLO_OPS, and writes LiteRT's classic ops"
 

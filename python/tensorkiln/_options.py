@@ -8,6 +8,9 @@ from typing import Any, Literal, TypedDict
 
 StrPath = str | os.PathLike[str]
 Names = str | Sequence[str]
+Numbers = float | Sequence[float]
+# A text file, or its lines.
+Lines = StrPath | Sequence[str]
 
 
 class Options(TypedDict, total=False):
@@ -17,6 +20,8 @@ class Options(TypedDict, total=False):
     the first axis, or an iterable of the inputs of single calls. A type may be a name, NumPy's or TensorFlow's.
     For a language model, `calibration` and `verify` may be the path of a text file.
     `feedback` maps the names of outputs to those of inputs.
+    `labels` and `vocabulary` are a path or a list of strings, and `anchors` a path or an array. A classifier with
+    several outputs takes a list of such lists, or of `Path`s. `vocabulary` may also map words to their ids.
     """
 
     quantize: Literal["float16", "dynamic-int8", "weight-int8", "weight-int4", "int8", "int16x8"] | None
@@ -40,6 +45,23 @@ class Options(TypedDict, total=False):
     outputs: Names | None
     input_shapes: Mapping[str, Sequence[int | None]] | None
     channels_last: Names | None
+    sparse: bool | None
+    task: Literal["image-classifier", "object-detector", "image-segmenter", "text-classifier", "audio-classifier"] | None
+    labels: Lines | Sequence[Lines] | None
+    mean: Numbers | None
+    std: Numbers | None
+    vocabulary: Lines | Mapping[str, int] | None
+    delimiter_regex: str | None
+    sample_rate: int | None
+    anchors: Any
+    box_scales: Numbers | None
+    score_activation: Literal["none", "sigmoid", "softmax"] | None
+    task_ports: Names | None
+    model_name: str | None
+    model_description: str | None
+    model_version: str | None
+    model_author: str | None
+    model_license: str | None
     context_length: int | None
     prefill_lengths: Sequence[int] | None
     rnn: Literal["loop", "fused", "unrolled"] | None
@@ -67,7 +89,7 @@ class ConverterAttributes:
 
 _KEYWORDS = Options.__annotations__.keys()
 # One string may hold several of these, with commas between, as a flag does.
-_LISTS = ("tags", "inputs", "outputs", "target")
+_LISTS = ("tags", "inputs", "outputs", "target", "task_ports")
 
 
 def type_name(dtype: Any) -> str:
@@ -92,11 +114,16 @@ def _normalized(keyword: str, value: Any) -> Any:
         return [part.strip() for name in names for part in name.split(",")] if keyword in _LISTS else names
     if keyword == "input_shapes":
         return [(name, [-1 if size is None else size for size in sizes]) for name, sizes in (value or {}).items()]
+    if keyword in ("mean", "std", "box_scales"):
+        numbers = value.split(",") if isinstance(value, str) else value if hasattr(value, "__len__") else [value]
+        return [] if value is None else [float(number) for number in numbers]
+    if keyword == "labels":
+        return value or []
     if keyword == "feedback":
         return list((value or {}).items())
     if value is not None and keyword.endswith("_type"):
         return type_name(value)
-    return str(value) if value is not None and keyword in ("min_snr", "max_ram") else value
+    return str(value) if value is not None and keyword in ("min_snr", "max_ram", "model_version") else value
 
 
 def in_keywords(message: str, spelling: Mapping[str, str]) -> str:

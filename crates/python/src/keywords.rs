@@ -35,6 +35,23 @@ pub(crate) struct Keywords {
     outputs: Vec<String>,
     input_shapes: Vec<(String, Vec<i32>)>,
     channels_last: Vec<String>,
+    sparse: Option<bool>,
+    task: Option<String>,
+    labels: Vec<PathBuf>,
+    mean: Vec<f32>,
+    std: Vec<f32>,
+    vocabulary: Option<PathBuf>,
+    sample_rate: Option<u32>,
+    anchors: Option<PathBuf>,
+    box_scales: Vec<f32>,
+    score_activation: Option<String>,
+    task_ports: Vec<String>,
+    delimiter_regex: Option<String>,
+    model_name: Option<String>,
+    model_description: Option<String>,
+    model_version: Option<String>,
+    model_author: Option<String>,
+    model_license: Option<String>,
     context_length: Option<usize>,
     prefill_lengths: Option<Vec<usize>>,
     rnn: Option<String>,
@@ -76,6 +93,7 @@ impl Keywords {
         options.rnn = named(self.rnn, "rnn")?.unwrap_or_default();
         options.allow_custom_ops = self.allow_custom_ops == Some(true);
         options.channels_last = self.channels_last;
+        options.sparse = self.sparse == Some(true);
         options.decoding.context_length = self.context_length;
         options.decoding.prefill_lengths = self.prefill_lengths.unwrap_or_default();
         options.verify = match self.verify {
@@ -93,6 +111,24 @@ impl Keywords {
             let shape = shape(&sizes).map_err(invalid("input_shapes", &name))?;
             selection.input_shapes.push((name, shape));
         }
+
+        let metadata = &mut options.metadata;
+        metadata.task = named(self.task, "task")?;
+        metadata.score_activation = named(self.score_activation, "score_activation")?;
+        metadata.labels = self.labels;
+        metadata.mean = self.mean;
+        metadata.std = self.std;
+        metadata.vocabulary = self.vocabulary;
+        metadata.sample_rate = self.sample_rate;
+        metadata.anchors = self.anchors;
+        metadata.box_scales = self.box_scales;
+        metadata.task_ports = self.task_ports;
+        metadata.delimiter_regex = self.delimiter_regex;
+        metadata.model_name = self.model_name;
+        metadata.model_description = self.model_description;
+        metadata.model_version = self.model_version;
+        metadata.model_author = self.model_author;
+        metadata.model_license = self.model_license;
 
         let deployment = &mut options.deployment;
         for target in self.target {

@@ -31,6 +31,7 @@ pub mod frontend;
 mod inspect;
 #[cfg(feature = "language")]
 mod language;
+mod metadata;
 mod model;
 mod names;
 mod options;
@@ -52,6 +53,7 @@ pub use deployment::Deployment;
 pub use error::Error;
 pub use frontend::Frontend;
 pub use inspect::{Inspection, Layer, inspect};
+pub use metadata::{Metadata, MetadataSummary, ScoreActivation, Task};
 pub use model::Model;
 pub use names::{Named, parse_size};
 pub use options::{Decoding, Format, Language, Observer, Options};

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::Diagnostic;
 
-use crate::{IoType, Language, Mode, PerTensor, Rnn};
+use crate::{IoType, Language, Mode, PerTensor, Rnn, ScoreActivation, Task};
 
 /// A choice among a few named values.
 pub trait Named: Copy + 'static {
@@ -65,6 +65,28 @@ impl Named for Rnn {
         ("loop", Self::Loop, "Keep the loop; no call depends on an earlier one"),
         ("fused", Self::Fused, "Use the fused LSTM op, whose state the caller must reset"),
         ("unrolled", Self::Unrolled, "Replace each loop with copies of its body"),
+    ];
+}
+
+impl Named for Task {
+    const NAMES: &[(&str, Self, &str)] = &[
+        ("image-classifier", Self::ImageClassifier, "From an image to a score per class"),
+        ("object-detector", Self::ObjectDetector, "From an image to boxes with classes"),
+        ("image-segmenter", Self::ImageSegmenter, "From an image to a score per pixel and class"),
+        ("text-classifier", Self::TextClassifier, "From tokens to a score per class"),
+        ("audio-classifier", Self::AudioClassifier, "From a waveform to a score per class"),
+    ];
+}
+
+impl Named for ScoreActivation {
+    const NAMES: &[(&str, Self, &str)] = &[
+        ("none", Self::None, "The model gives scores"),
+        ("sigmoid", Self::Sigmoid, "It gives the logits of independent classes"),
+        (
+            "softmax",
+            Self::Softmax,
+            "It gives the logits of exclusive classes; only for a segmenter",
+        ),
     ];
 }
 

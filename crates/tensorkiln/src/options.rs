@@ -9,7 +9,9 @@ use std::time::Duration;
 use tensorkiln_ir::pass::{Finished, Pass, Pipeline};
 use tensorkiln_ir::{Diagnostic, Ir};
 
-use crate::{Deployment, Mode, Quantization, Recording, Rnn, Runtime, Selection, Verification};
+use crate::{
+    Deployment, Metadata, Mode, Quantization, Recording, Rnn, Runtime, Selection, Verification,
+};
 
 /// What to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -126,6 +128,10 @@ pub struct Options {
     /// The inputs and outputs of a `.tflite` file whose axis 1 moves to the end, by name. Input shapes
     /// are given in the source's layout, and calibration samples in the new one.
     pub channels_last: Vec<String>,
+    /// Whether pruned weights are stored without their zeros, where that makes a `.tflite` file smaller.
+    pub sparse: bool,
+    /// What a `.tflite` file tells MediaPipe Tasks and Android's tools.
+    pub metadata: Metadata,
     /// The cache and the signatures of a language model.
     pub decoding: Decoding,
     /// How to quantize.
@@ -164,6 +170,8 @@ impl Options {
             "`rnn` and `allow_custom_ops` apply only to a .tflite file"
         } else if !is_tflite && (!deployment.targets.is_empty() || deployment.c_array.is_some()) {
             "`target` and `c_array` apply only to a .tflite file"
+        } else if self.format != Format::Tflite && (self.sparse || self.metadata.is_wanted()) {
+            "`sparse`, `task` and other metadata apply only to a .tflite file"
         } else if needs_micro && deployment.micro().is_none() {
             "`max_ram` and `op_resolver` need `target` micro"
         } else if quantization.min_snr.is_some_and(f64::is_finite) && !has_samples {
@@ -180,7 +188,7 @@ impl Options {
         } else if quantization.is_reported() && !has_samples {
             "`report` needs `calibration`"
         } else {
-            return Ok(());
+            return crate::convert::sparsity::check(self).and_then(|()| self.metadata.check());
         };
         Err(Diagnostic::options(problem))
     }

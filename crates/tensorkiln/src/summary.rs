@@ -9,7 +9,7 @@ use tensorkiln_ir::{Ir, OpId, Type};
 use tensorkiln_tfl as tfl;
 use tensorkiln_tflite_file::Layout;
 
-use crate::{Accuracy, OutputAccuracy, Report, Rnn, RowAccuracy, Verified};
+use crate::{Accuracy, MetadataSummary, OutputAccuracy, Report, Rnn, RowAccuracy, Verified};
 
 /// What a conversion wrote. It displays as a few lines for a terminal.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub struct Summary {
     pub verified: Option<Verified>,
     /// What the file holds beside the model, if it is a `.litertlm` bundle.
     pub bundle: Option<BundleSummary>,
+    /// Its model metadata, if it has any.
+    pub metadata: Option<MetadataSummary>,
 }
 
 /// What a `.litertlm` bundle holds beside its model.
@@ -152,6 +154,7 @@ impl Summary {
         let runtime = Some(layout.min_runtime_version().to_string());
         let mut summary = Self::new(ir, layout.ops(), layout.size(), runtime);
         summary.add_notes(ir, rnn);
+        summary.metadata = MetadataSummary::of(ir);
         summary
     }
 
@@ -185,6 +188,7 @@ impl Summary {
             report: None,
             verified: None,
             bundle: None,
+            metadata: None,
         }
     }
 
@@ -221,6 +225,7 @@ impl fmt::Display for Summary {
         let total: usize = self.ops.iter().map(|(_, count)| count).sum();
         writeln!(f, "ops       {total}{}{}", if total == 0 { "" } else { ": " }, kinds.join(", "))?;
         self.bundle.iter().try_for_each(|bundle| write!(f, "{bundle}"))?;
+        self.metadata.iter().try_for_each(|metadata| write!(f, "{metadata}"))?;
         write!(f, "size      {}", Size(self.size))?;
         self.min_runtime_version
             .iter()

@@ -77,6 +77,8 @@ records! {
         tag: String,
         inputs: SignatureSide,
         outputs: SignatureSide,
+        /// The position of its subgraph, by which model metadata describes it.
+        subgraph: i32,
     }
 
     /// The entries of a signature, where those are not just the subgraph's ports in order.
@@ -125,6 +127,12 @@ pub(crate) fn set<T: AttrValue + Default + PartialEq>(ir: &mut Ir, op: OpId, det
     if details != T::default() {
         ir.attrs_mut(op).set(ATTRIBUTE, details);
     }
+}
+
+/// Like [`set`], for an op that may have details already.
+pub(crate) fn replace(ir: &mut Ir, op: OpId, details: OpDetails) {
+    ir.attrs_mut(op).remove(ATTRIBUTE);
+    set(ir, op, details);
 }
 
 /// `items`, unless none of them says anything.

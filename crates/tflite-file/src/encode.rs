@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
+use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, Vector, WIPOffset};
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::DType;
@@ -69,10 +69,7 @@ pub(crate) fn encode(
     }
     let mut add_buffer = |b: &mut FlatBufferBuilder<'_>, contents: &Attr| {
         let Attr::String(bytes) = contents else { return None };
-        // Metadata is often a flatbuffer itself, whose widest fields this aligns.
-        b.push(0_u64);
-        (0..bytes.len().wrapping_neg() % size_of::<u64>()).for_each(|_| _ = b.push(0_u8));
-        buffers.push(table!(b, buffer { DATA: b.create_vector(bytes) }));
+        buffers.push(table!(b, buffer { DATA: nested(b, bytes) }));
         Some(buffers.len() as u32 - 1)
     };
     let mut metadata = Vec::new();
@@ -114,6 +111,13 @@ pub(crate) fn encode(
         pointers: pointers.into_iter().map(|from_end| bytes.len() - from_end).collect(),
         bytes,
     }
+}
+
+/// Bytes that may be a flatbuffer themselves, whose widest fields this aligns.
+pub(crate) fn nested<'a>(b: &mut FlatBufferBuilder<'a>, bytes: &[u8]) -> WIPOffset<Vector<'a, u8>> {
+    b.push(0_u64);
+    (0..bytes.len().wrapping_neg() % size_of::<u64>()).for_each(|_| _ = b.push(0_u8));
+    b.create_vector(bytes)
 }
 
 fn operator_code(

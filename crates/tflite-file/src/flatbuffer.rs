@@ -171,6 +171,13 @@ impl<'a> Table<'a> {
         Ok(String::from_utf8_lossy(&self.bytes(field)?.unwrap_or_default()).into_owned())
     }
 
+    /// The string that an element of a vector of strings points at.
+    pub(crate) fn as_text(self) -> Result<String> {
+        let length = u64::from(self.at::<u32>(self.start)?);
+        let range = self.file.inside(self.start + size_of::<u32>(), length)?;
+        Ok(String::from_utf8_lossy(&self.file.bytes[range]).into_owned())
+    }
+
     pub(crate) fn vector<T: Pod>(self, field: VOffsetT) -> Result<Option<Vec<T>>> {
         Ok(self
             .elements(field, size_of::<T>())?

@@ -35,6 +35,7 @@ pub struct Layout {
     size: u64,
     runtime: Release,
     ops: Vec<&'static str>,
+    subgraphs: usize,
 }
 
 impl Layout {
@@ -112,7 +113,7 @@ impl Layout {
             model.subgraphs.iter().flat_map(|graph| &graph.operators).map(|op| op.name).collect();
         size += archive.len() as u64;
         let ending = [padding.into(), trailer, archive.into()];
-        Ok(Self { ops, header, weights, size, ending, runtime })
+        Ok(Self { ops, header, weights, size, ending, runtime, subgraphs: model.subgraphs.len() })
     }
 
     /// The length of the file in bytes.
@@ -123,6 +124,11 @@ impl Layout {
     /// The name of each op in the file, without its dialect.
     pub fn ops(&self) -> &[&'static str] {
         &self.ops
+    }
+
+    /// How many subgraphs the file has: its signatures, and the bodies of its loops and branches.
+    pub fn subgraphs(&self) -> usize {
+        self.subgraphs
     }
 
     /// The oldest runtime that has every op in the version that the file needs.

@@ -26,16 +26,20 @@ mod details;
 mod encode;
 pub mod flatbuffer;
 mod layout;
+pub mod metadata;
 mod model;
 mod options;
 mod read;
 mod schema;
 mod sparse;
+mod sparsify;
 mod stream;
 mod versions;
 
 pub use layout::Layout;
 pub use read::{ReadError, read, read_pinned, read_to_describe};
+pub use sparse::sparse_size;
+pub use sparsify::{OLDEST_FOR_SPARSITY, sparsify};
 
 use tensorkiln_ir::Diagnostic;
 use tensorkiln_tfl::{INTERMEDIATES, METADATA, RUNTIME};

@@ -3,8 +3,10 @@
 //! The stored values are the leaves of a tree with a level per axis, and then one per axis of a
 //! block. A level has every position, or lists those under each node.
 
+use std::iter::zip;
+
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Dense, Ir, OpId};
+use tensorkiln_ir::{Dense, Ir, OpId, Value};
 use tensorkiln_tfl::SPARSITY;
 
 use crate::ReadError;
@@ -22,7 +24,11 @@ impl Sparsity {
         let is_known = |reader| readers.iter().any(|name| name == ir.name(reader));
         let dense = ir.constant(ir.result(op)).filter(|_| ir.users(ir.result(op)).all(is_known))?;
         let restored = sparsity.densify(dense.dtype(), dense.sizes()).ok()?;
-        (restored.to_bytes() == dense.to_bytes()).then_some(sparsity)
+        let width = dense.dtype().size();
+        let [restored, own] = [&restored, dense].map(Tensor::to_bytes);
+        let is_kept = |(a, b)| a == b || is_zero(a, dense.dtype()) && is_zero(b, dense.dtype());
+        (restored == own || zip(restored.chunks(width), own.chunks(width)).all(is_kept))
+            .then_some(sparsity)
     }
 
     pub(crate) fn densify(&self, dtype: DType, sizes: &[usize]) -> Result<Tensor> {
@@ -33,8 +39,7 @@ impl Sparsity {
         let values = values.unwrap_or_default();
         let width = dtype.size();
         let length = sizes.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size));
-        let Some(length) = length.filter(|&length| length <= values.len().max(1024) * MAX_GROWTH)
-        else {
+        let Some(length) = length.filter(|&length| length <= max_dense_size(values.len())) else {
             return unsupported(format!("a sparse tensor that grows over {MAX_GROWTH} times"));
         };
         let mut dense = vec![0; length];
@@ -90,4 +95,91 @@ impl Sparsity {
 
 fn numbers(vector: &Dense) -> Vec<usize> {
     vector.tensor().to_vec::<i64>().into_iter().map(|number| number as usize).collect()
+}
+
+/// Whether these elements are all zeros. Multiplying by a mask leaves some of those negative.
+fn is_zero(elements: &[u8], dtype: DType) -> bool {
+    let sign = if dtype.is_float() { 0x80 } else { 0 };
+    elements.chunks(dtype.size()).all(|element| {
+        element
+            .split_last()
+            .is_some_and(|(top, rest)| top & !sign == 0 && rest.iter().all(|&byte| byte == 0))
+    })
+}
+
+/// The bytes of a dense tensor, as rows along its last axis.
+pub(crate) struct Matrix<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) dtype: DType,
+    pub(crate) sizes: &'a [usize],
+}
+
+impl Matrix<'_> {
+    fn depth(&self) -> usize {
+        self.sizes.last().copied().unwrap_or(1).max(1)
+    }
+
+    /// The bytes of the blocks of `length` that are kept, and of `copies` of their positions.
+    pub(crate) fn size(&self, length: usize, copies: usize) -> usize {
+        let width = length * self.dtype.size();
+        let kept = self.bytes.chunks(width).filter(|block| !is_zero(block, self.dtype)).count();
+        let rows = self.bytes.len() / self.dtype.size() / self.depth();
+        let indices = kept * index_type(self.depth() / length - 1).size();
+        kept * width + copies * (indices + (rows + 1) * index_type(kept).size())
+    }
+
+    /// Compressed sparse rows of blocks of `length`, unless the result could not be read again.
+    pub(crate) fn encode(&self, length: usize) -> Option<Sparsity> {
+        let (mut values, mut segments, mut indices) = (Vec::new(), vec![0], Vec::new());
+        for row in self.bytes.chunks(self.depth() * self.dtype.size()) {
+            let blocks = row.chunks(length * self.dtype.size()).zip(0..);
+            for (block, index) in blocks.filter(|(block, _)| !is_zero(block, self.dtype)) {
+                values.extend_from_slice(block);
+                indices.push(index);
+            }
+            segments.push(i32::try_from(indices.len()).ok()?.into());
+        }
+        // A tensor without a buffer is no constant.
+        if values.is_empty() || self.bytes.len() > max_dense_size(values.len()) {
+            return None;
+        }
+        let narrowed = |numbers: Vec<i64>| {
+            let dtype = index_type(numbers.iter().copied().max().unwrap_or(0) as usize);
+            Some(Dense::from(Tensor::vector(dtype, numbers)))
+        };
+        let dense = |&size: &usize| Level { size: Some(size as i32), ..Level::default() };
+        let (_, outer) = self.sizes.split_last()?;
+        let mut levels = Vec::from_iter(outer.iter().map(dense));
+        levels.push(Level { size: None, segments: narrowed(segments), indices: narrowed(indices) });
+        levels.extend((length > 1).then(|| dense(&length)));
+        Some(Sparsity {
+            traversal_order: Some((0..levels.len() as i32).collect()),
+            block_map: (length > 1).then(|| vec![outer.len() as i32]),
+            levels: Some(levels),
+            values: Some(
+                Tensor::from_bytes(DType::U8, &[values.len()], values.into()).ok()?.into(),
+            ),
+            readers: None,
+        })
+    }
+}
+
+/// The narrowest type of positions up to `greatest`.
+fn index_type(greatest: usize) -> DType {
+    match greatest {
+        0..=0xff => DType::U8,
+        0x100..=0xffff => DType::U16,
+        _ => DType::I32,
+    }
+}
+
+fn max_dense_size(stored: usize) -> usize {
+    stored.max(1024) * MAX_GROWTH
+}
+
+/// The bytes of the values and positions with which `constant` is stored, if it is stored sparsely.
+pub fn sparse_size(ir: &Ir, constant: Value) -> Option<usize> {
+    let Sparsity { values, levels, .. } = ir.attrs(ir.defining_op(constant)?).get(SPARSITY)?;
+    let positions = levels?.into_iter().flat_map(|level| [level.segments, level.indices]);
+    Some(positions.chain([values]).flatten().map(|part| part.tensor().byte_len()).sum())
 }

@@ -7,6 +7,7 @@ use clap::Args;
 use tensorkiln_ir::Diagnostic;
 
 use super::deployment::DeploymentFlags;
+use super::metadata::MetadataFlags;
 use super::quantization::QuantizationFlags;
 use super::selection::SelectionFlags;
 use super::tflite_convert::{ModelFlags, TfliteConvertFlags};
@@ -63,12 +64,17 @@ struct OptionFlags {
     /// Move axis 1 of this input or output to the end, as from NCHW to NHWC; may be repeated
     #[arg(long, value_name = "NAME")]
     channels_last: Vec<String>,
+    /// Store pruned weights without their zeros, where that makes the file smaller
+    #[arg(long)]
+    sparse: bool,
     #[command(flatten)]
     selection: SelectionFlags,
     #[command(flatten)]
     quantization: QuantizationFlags,
     #[command(flatten)]
     deployment: DeploymentFlags,
+    #[command(flatten)]
+    metadata: MetadataFlags,
     #[command(flatten)]
     decoding: DecodingFlags,
     #[command(flatten)]
@@ -140,6 +146,8 @@ impl OptionFlags {
             rnn: self.rnn,
             allow_custom_ops: self.allow_custom_ops,
             channels_last: self.channels_last,
+            sparse: self.sparse,
+            metadata: self.metadata.into(),
             verify: self
                 .verify
                 .map(|inputs| inputs.map_or(Verification::Random, Verification::Inputs)),

@@ -5,6 +5,7 @@ mod completions;
 mod convert;
 mod deployment;
 mod inspect;
+mod metadata;
 mod opt;
 mod quantization;
 mod run;

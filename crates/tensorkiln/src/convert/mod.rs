@@ -1,5 +1,6 @@
 //! From a model to a written file: read, run the pipeline, measure, verify, write.
 
+pub(crate) mod sparsity;
 #[cfg(feature = "stablehlo")]
 mod stablehlo;
 mod write;
@@ -17,6 +18,7 @@ use tensorkiln_passes::{pipelines, stages};
 use tensorkiln_tfl as tfl;
 
 use crate::compiler::Opened;
+use crate::metadata::Sources;
 use crate::output::{Outcome, Output, SideFile, check_paths};
 use crate::progress::Progress;
 use crate::quantization::{Done, Quantizing};
@@ -91,7 +93,9 @@ pub(crate) fn check_files(
     let written =
         Vec::from_iter(outputs.iter().copied().chain(beside.iter().map(|side| side.path)));
     written.iter().try_for_each(|path| model.check_is_not_overwritten_by(path))?;
-    check_paths(&options.quantization.read_files()?, &written)?;
+    let mut read = options.quantization.read_files()?;
+    read.extend(options.metadata.read_files());
+    check_paths(&read, &written)?;
     options.verify.iter().try_for_each(|inputs| inputs.check_paths(&written))?;
     beside.iter().try_for_each(SideFile::check_replaces_only_its_own)
 }
@@ -144,6 +148,11 @@ impl Job<'_> {
         self.progress.begin("reading");
         #[cfg(feature = "language")]
         if model.is_decoder() {
+            if options.sparse || options.metadata.is_wanted() {
+                let problem =
+                    "`sparse`, `task` and other metadata do not apply to a Hugging Face folder";
+                return Err(Error::unsuitable(path, problem, "leave them out"));
+            }
             return self.convert_folder(output);
         }
         if options.decoding != Decoding::default() {
@@ -162,16 +171,31 @@ impl Job<'_> {
         let batch_notes = options.deployment.fix_batch(&mut ir);
         let refines = !options.selection.input_shapes.is_empty() || !batch_notes.is_empty();
         let reading = Reading::of(&ir, [is_file, is_linked], refines);
+        let metadata = Sources::read(options, &ir)?;
 
         let quantizing = Quantizing::new(&options.quantization, path, &self.progress);
-        let Lowered { ir, quantized, mut outcome, original, pipeline } =
+        let Lowered { mut ir, quantized, mut outcome, original, pipeline } =
             self.lower(ir, reading, quantizing, output.path().unwrap_or(path))?;
         outcome.notes.extend(batch_notes.into_iter().chain(notes));
+        if options.sparse {
+            outcome.notes.extend(sparsity::apply(&mut ir, &options.deployment.targets));
+        }
+        let without_pixels = match options.format.is_for_litert() {
+            true => metadata.apply(&mut ir, path, &mut outcome.notes)?,
+            false => None,
+        };
         let float = quantized.map(|done| done.float);
         let check = original
             .and_then(|source| Conversion::new(compiler, path, options, source, pipeline, float));
         let check = check.as_ref().map(|check| check as &dyn Check);
-        let summary = self.encode(&ir, output, bundle.as_ref(), check, &mut outcome)?;
+        // The source does not normalize its pixels, so it is compared with the ops that follow those which do.
+        let verified = without_pixels
+            .zip(check)
+            .map(|(ir, check)| self.verify_unwritten(&ir, check))
+            .transpose()?;
+        let check = check.filter(|_| verified.is_none());
+        let mut summary = self.encode(&ir, output, bundle.as_ref(), check, &mut outcome)?;
+        summary.verified = summary.verified.or(verified);
         outcome.conclude(summary)
     }
 
@@ -220,14 +244,6 @@ impl Job<'_> {
                 "`channels_last` applies only when a .tflite file is written",
                 "leave it out",
             ));
-        } else if !options.channels_last.is_empty() && origin.reading.is_tflite {
-            let problem =
-                "`channels_last` cannot change a .tflite model, whose ops stay as they are";
-            return Err(Error::unsuitable(
-                path,
-                problem,
-                "convert the model that it was made from",
-            ));
         }
         #[cfg(feature = "stablehlo")]
         if !options.format.is_for_litert() {
@@ -241,7 +257,8 @@ impl Job<'_> {
         settings.targets = options.deployment.targets.clone();
         settings.quantization = quantizing.setting();
         // A file's ops stay as they are. Its types may be stale, and its kernels take more than ours emit.
-        Ok(match origin.reading.is_tflite && options.rnn == Rnn::Loop {
+        let keeps_ops = options.rnn == Rnn::Loop && options.channels_last.is_empty();
+        Ok(match origin.reading.is_tflite && keeps_ops {
             true => pipelines::rewriting(&settings, origin.reading.refines),
             false => pipelines::to_tflite(&origin.frontends, &settings),
         })

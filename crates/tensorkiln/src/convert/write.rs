@@ -2,10 +2,11 @@
 
 use std::io::{self, Seek, Write};
 
-use tensorkiln_ir::Ir;
 use tensorkiln_ir::tensor::map_open_file;
+use tensorkiln_ir::{Diagnostic, Ir};
 #[cfg(feature = "language")]
 use tensorkiln_litertlm_file::Bundle;
+use tensorkiln_tflite_file::Layout;
 
 use super::Job;
 use crate::output::{Envelope, Files, Outcome, Output};
@@ -46,6 +47,18 @@ impl Job<'_> {
         summary.verified =
             self.write(output, &mut outcome.files, check, &envelope, layout.size(), fill)?;
         Ok(summary)
+    }
+
+    /// Checks the `.tflite` file that `ir` would be.
+    pub(super) fn verify_unwritten(&self, ir: &Ir, check: &dyn Check) -> Result<Verified, Error> {
+        let layout =
+            Layout::of(ir).map_err(|cause| Error::refused(self.path, Diagnostic::from(cause)))?;
+        let mut bytes = Vec::new();
+        layout
+            .write(&mut bytes)
+            .map_err(|cause| Error::Write { path: self.path.to_owned(), cause })?;
+        self.progress.begin("verifying");
+        self.timed("verify", || check.verify(&bytes.into()))
     }
 
     /// Writes the `size` bytes that `fill` gives into their `envelope`, provided that they pass the `check`.

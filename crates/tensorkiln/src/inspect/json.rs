@@ -29,6 +29,9 @@ impl Inspection {
             "targets": Map::from_iter(targets),
             "notes": summary.notes,
         });
+        if let Some(metadata) = &summary.metadata {
+            all["metadata"] = metadata.as_json().clone();
+        }
         if let Some(bundle) = &summary.bundle {
             all["bundle"] = json!({
                 "sections": bundle.sections,

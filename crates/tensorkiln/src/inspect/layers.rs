@@ -1,10 +1,11 @@
 //! The size and the arithmetic of each op of a file.
 
 use tensorkiln_ir::tensor::{DType, Dim, Tensor};
-use tensorkiln_ir::{Ir, OpId, Symbol, Traits, Type};
+use tensorkiln_ir::{Ir, OpId, Symbol, Traits, Type, Value};
 use tensorkiln_tfl as tfl;
 use tensorkiln_tfl::builtin::{Builtin, Opcode};
 use tensorkiln_tfl::kernels::Kernel;
+use tensorkiln_tflite_file::sparse_size;
 
 /// One op of a file.
 #[derive(Clone, Debug)]
@@ -42,10 +43,8 @@ impl Layer {
 
     fn of(ir: &Ir, op: OpId) -> Self {
         let around = || ir.ancestors(op).filter(|&outer| outer != op && outer != ir.root());
-        let constants = ir
-            .operands(op)
-            .iter()
-            .filter_map(|&operand| Some((stored_bytes(ir.constant(operand)?), operand)));
+        let constants =
+            ir.operands(op).iter().filter_map(|&operand| Some((stored(ir, operand)?, operand)));
         let factors = factors(ir, op).unwrap_or_else(|| vec![Dim::new(0)]);
         let sizes = factors.iter().map(|dim| dim.get().unwrap_or(1) as u64);
         Self {
@@ -55,8 +54,10 @@ impl Layer {
             graph: around().find_map(|outer| ir.symbol(outer)).map_or("", Symbol::as_str),
             depth: around().count() - 1,
             outputs: ir.types(ir.results(op)),
-            weight_bytes: constants.clone().map(|(bytes, _)| bytes).sum(),
-            weight_storage: constants.max().map(|(_, value)| super::storage(ir.ty(value))),
+            weight_bytes: constants.clone().map(|((bytes, _), _)| bytes).sum(),
+            weight_storage: constants
+                .max_by_key(|&((bytes, _), value)| (bytes, value))
+                .map(|((_, storage), _)| storage),
             multiply_adds: sizes.fold(1, u64::saturating_mul),
             has_unknown_sizes: factors.iter().any(|dim| !dim.is_known()),
             op,
@@ -64,7 +65,17 @@ impl Layer {
     }
 }
 
-pub(super) fn stored_bytes(tensor: &Tensor) -> u64 {
+/// The bytes of a constant in its file, and how it is stored.
+pub(super) fn stored(ir: &Ir, constant: Value) -> Option<(u64, String)> {
+    let dense = stored_bytes(ir.constant(constant)?);
+    let storage = super::storage(ir.ty(constant));
+    Some(match sparse_size(ir, constant) {
+        Some(bytes) => (bytes as u64, format!("sparse {storage}")),
+        None => (dense, storage),
+    })
+}
+
+fn stored_bytes(tensor: &Tensor) -> u64 {
     match tensor.to_strings() {
         Some(strings) => strings.iter().map(|string| string.len() as u64).sum(),
         None if tensor.dtype() == DType::Bool => tensor.len() as u64,

@@ -100,11 +100,10 @@ impl Inspection {
         for layer in &layers {
             for &value in ir.operands(layer.op) {
                 // Each use of a buffer may have a constant of its own.
-                if let Some(tensor) =
-                    ir.constant(value).filter(|tensor| seen.insert(tensor.identity()))
+                if ir.constant(value).is_some_and(|tensor| seen.insert(tensor.identity()))
+                    && let Some((bytes, storage)) = layers::stored(&ir, value)
                 {
-                    *weights.entry(storage(ir.ty(value))).or_default() +=
-                        layers::stored_bytes(tensor);
+                    *weights.entry(storage).or_default() += bytes;
                 }
             }
             for &ty in layer.outputs.iter().filter(|ty| ty.stored().dtype().is_some()) {

@@ -16,7 +16,9 @@ use thiserror::Error;
 
 use crate::flatbuffer::{File, Result, Table, corrupt, unsupported};
 use crate::schema::{self, metadata, model, signature_def};
-use crate::{BUFFER_LOCATION, DESCRIPTION, METADATA, WAY_OUT, control_edges, details, versions};
+use crate::{
+    BUFFER_LOCATION, DESCRIPTION, METADATA, WAY_OUT, associated, control_edges, details, versions,
+};
 use graph::Reader;
 use signatures::Signature;
 
@@ -119,6 +121,10 @@ fn read_module(bytes: &Bytes, purpose: Purpose) -> Result<Ir> {
     if reader.is_strict() {
         reader.read_trailer(&file);
         details::set(&mut reader.ir, module, reader.details);
+    } else if crate::metadata::is_in(&reader.ir)
+        && let Ok(Some((_, files))) = associated::read(bytes, 0)
+    {
+        reader.ir.attrs_mut(module).set(associated::ATTRIBUTE, files);
     }
     let mut ir = reader.ir;
     ir.attrs_mut(module).set(DESCRIPTION, root.text(model::DESCRIPTION)?);
@@ -175,7 +181,7 @@ fn read_functions(reader: &mut Reader, root: Table) -> Result<()> {
         let unsigned = (signed.is_empty() && !reader.is_called(index)?).then_some(None);
         for signature in signed.into_iter().map(Some).chain(unsigned) {
             let function = reader.function(index)?;
-            reader.name_ports(function, reader.subgraphs[index], signature)?;
+            reader.name_ports(function, index, signature)?;
         }
     }
     Ok(())

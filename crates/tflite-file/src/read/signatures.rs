@@ -17,13 +17,14 @@ pub(super) struct Signature<'a> {
 }
 
 impl Reader<'_> {
-    /// Names the ports of `function`, which was read from `graph`.
+    /// Names the ports of `function`, which was read from this `subgraph`.
     pub(super) fn name_ports(
         &mut self,
         function: OpId,
-        graph: Table,
+        subgraph: usize,
         signature: Option<Signature>,
     ) -> Result<()> {
+        let graph = self.subgraphs[subgraph];
         let stored = signature.map(|signature| signature.table);
         let mut side = |ports, entries| self.side(graph, ports, stored.zip(Some(entries)));
         let (inputs, input_side) = side(sub_graph::INPUTS, signature_def::INPUTS)?;
@@ -37,6 +38,7 @@ impl Reader<'_> {
             tag: text(signature_def::TAG)?.filter(|tag| !tag.is_empty()),
             inputs: input_side,
             outputs: output_side,
+            subgraph: crate::metadata::is_in(&self.ir).then_some(subgraph as i32),
         };
         details::set(&mut self.ir, function, details);
         Ok(())
