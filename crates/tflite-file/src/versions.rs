@@ -3,9 +3,12 @@
 
 use tensorkiln_ir::{Attrs, Ir, OpId, Value};
 use tensorkiln_tfl::kernels::{Release, Usage, Version};
-use tensorkiln_tfl::{METADATA, RUNTIME, VERSION};
+use tensorkiln_tfl::{FullyConnected, METADATA, RUNTIME, VERSION};
 
-use crate::details::OpDetails;
+use crate::details::{OpDetails, Sparsity};
+
+/// The version of `FULLY_CONNECTED` for sparse weights. With any other, XNNPACK takes them for dense ones.
+pub(crate) const SPARSE_LAYER: i32 = 8;
 
 /// The runtime that the file from which `ir` was read asks for.
 pub(crate) fn stated_runtime(ir: &Ir) -> Option<Release> {
@@ -60,10 +63,16 @@ pub(crate) fn written(
     details: &OpDetails,
 ) -> Version {
     let needed = needed(usage);
-    match details.version.filter(|_| details.kernel == Some(kernel(ir, op, needed))) {
+    let kept = match details.version.filter(|_| details.kernel == Some(kernel(ir, op, needed))) {
         Some(number) => Version { number, since: stated.unwrap_or(needed.since).min(needed.since) },
         None => {
             Version { number: needed.number.max(ir.attrs(op).get(VERSION).unwrap_or(1)), ..needed }
         }
-    }
+    };
+    // With weights that have become dense, that version would only keep the layer from XNNPACK.
+    let is_dense = |FullyConnected { filter, .. }| {
+        let weight = ir.defining_op(filter).filter(|_| ir.constant(filter).is_some());
+        weight.is_some_and(|weight| Sparsity::of(ir, weight).is_none())
+    };
+    if kept.number == SPARSE_LAYER && ir.get(op).is_some_and(is_dense) { needed } else { kept }
 }

@@ -178,7 +178,7 @@ impl Job<'_> {
             self.lower(ir, reading, quantizing, output.path().unwrap_or(path))?;
         outcome.notes.extend(batch_notes.into_iter().chain(notes));
         if options.sparse {
-            outcome.notes.extend(sparsity::apply(&mut ir, &options.deployment.targets));
+            outcome.notes.extend(sparsity::apply(&mut ir, options));
         }
         let without_pixels = match options.format.is_for_litert() {
             true => metadata.apply(&mut ir, path, &mut outcome.notes)?,

@@ -1,7 +1,7 @@
 //! Sparse weights on request.
 
 use tensorkiln_ir::{Diagnostic, Ir};
-use tensorkiln_tflite_file::{OLDEST_FOR_SPARSITY, sparsify};
+use tensorkiln_tflite_file::{OLDEST_FOR_SPARSITY, SparsityLimits, sparsify};
 
 use crate::{Options, Target};
 
@@ -18,11 +18,15 @@ pub(crate) fn check(options: &Options) -> Result<(), Diagnostic> {
 }
 
 /// Stores the pruned weights of `ir` sparsely, and gives a note if there are none.
-pub(super) fn apply(ir: &mut Ir, targets: &[Target]) -> Option<String> {
+pub(super) fn apply(ir: &mut Ir, options: &Options) -> Option<String> {
     let release =
         |target: &Target| if let Target::LiteRt(release) = *target { Some(release) } else { None };
-    let weights = sparsify(ir, targets.iter().filter_map(release).min());
+    let limits = SparsityLimits {
+        oldest: options.deployment.targets.iter().filter_map(release).min(),
+        rounds_biases: options.quantization.is_wanted(),
+    };
+    let weights = sparsify(ir, limits);
     (weights == 0).then(|| {
-        "`sparse` changes nothing, since no dense weight has enough zeros to get smaller".to_owned()
+        "`sparse` changes nothing, since no dense weight gets smaller in a form that LiteRT runs".to_owned()
     })
 }

@@ -26,7 +26,8 @@ impl Draft<'_> {
     ) -> Result<(), Diagnostic> {
         let (problem, help) = match (outputs.len(), &self.sources.anchors) {
             (4, None) => {
-                return check_score_types(outputs).and_then(|()| self.detections(outputs, subgraph));
+                return check_score_types(outputs)
+                    .and_then(|()| self.detections(outputs, subgraph));
             }
             (2, Some(anchors)) => {
                 return check_score_types(outputs)

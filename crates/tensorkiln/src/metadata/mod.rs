@@ -118,6 +118,7 @@ impl Draft<'_> {
             // Android's reader needs an entry for each input and output.
             self.metadata.tree[SUBGRAPHS] =
                 graphs(self.ir).iter().take(1).map(named_only).collect();
+            self.metadata.tree["min_parser_version"] = "1.0.0".into();
         }
         for (field, text) in given.descriptions() {
             if let Some(text) = text {
