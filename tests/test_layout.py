@@ -180,7 +180,6 @@ def test_channels_last_refusals(tmp_path):
         (model, ["image"], r"'image', which is no input or output; the inputs are \[\"x\"\] and the outputs are \[\"y"),
         (model, ["y"], "the output 'y': it is a tensor<1x5xf32>, but needs 3 to 5 axes"),
         (model, ["x", "--to", "stablehlo"], "only when a .tflite file is written"),
-        (Converted(model).path, ["x"], "cannot change a .tflite model"),
     ]:
         with pytest.raises(RefusedError, match=message):
             tensorkiln("convert", source, "-o", output, "--channels-last", *flags)

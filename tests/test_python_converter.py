@@ -366,7 +366,7 @@ def test_what_is_ignored_warns_unless_it_cannot_matter(saved):
     caught = warnings_of(converter)
     assert {it.filename for it in caught} == {__file__}
     assert len(caught) == 4
-    for name in "unfold_batchmatmul", "resource_variables", "representative_dataset", "SPARSITY":
+    for name in "unfold_batchmatmul", "resource_variables", "representative_dataset", "SPARSITY changes nothing":
         assert any(name in str(it.message) for it in caught)
 
 

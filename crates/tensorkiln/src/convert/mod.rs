@@ -171,6 +171,7 @@ impl Job<'_> {
         let batch_notes = options.deployment.fix_batch(&mut ir);
         let refines = !options.selection.input_shapes.is_empty() || !batch_notes.is_empty();
         let reading = Reading::of(&ir, [is_file, is_linked], refines);
+        sparsity::prepare(&mut ir, &options.deployment.targets);
         let metadata = Sources::read(options, &ir)?;
 
         let quantizing = Quantizing::new(&options.quantization, path, &self.progress);
