@@ -51,8 +51,9 @@ def run(mp, task, path, inputs):
 def main():
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    # It imports these to draw and to record.
-    sys.modules.update({name: mock.Mock() for name in ("cv2", "matplotlib", "matplotlib.pyplot", "sounddevice")})
+    # It imports these for work that is not asked of it here.
+    unused = ["certifi", "cv2", "matplotlib", "matplotlib.pyplot", "sounddevice"]
+    sys.modules.update({name: mock.Mock(where=str) for name in unused})
     sys.modules["tensorflow"] = None
     import mediapipe
     import numpy as np

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from graphs import check_saved_model, save
-from harness import Converted, RefusedError, tensorkiln, values
+from harness import Converted, RefusedError, assert_close, call_by_position, tensorkiln, values
 from quantized import least_decibels, quantize, samples_of
 
 TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
@@ -172,6 +172,24 @@ def test_channels_last_in_other_ranks(tmp_path, shape):
     x = np.moveaxis(values(*shape), 1, -1)
     converted.check_signature([({"x": x}, {"y": np.cumsum(x, -1)})])
     assert converted.ops == {"CUMSUM": 1}
+
+
+@pytest.mark.parametrize("mode", ["dynamic-int8", "int8"])
+def test_channels_last_in_a_quantized_file(tmp_path, mode):
+    def network(x):
+        return tf.transpose(tf.nn.conv2d(tf.transpose(x, [0, 2, 3, 1]), values(3, 3, 16, 16), 1, "SAME"), [0, 3, 1, 2])
+
+    np.save(tmp_path / "x.npy", values(4, 16, 6, 10))
+    integers = ["--calibration", tmp_path / "x.npy", "--io-type", "int8"] if mode == "int8" else []
+    first = Converted(serve(tmp_path, network, [1, 16, 6, 10]), "--quantize", mode, *integers)
+    flags = ["--channels-last=x", "--channels-last=y", *([] if integers else ["--quantize", mode])]
+    last = Converted(first.path.rename(tmp_path / "first.bin"), *flags)
+    assert last.ops == {"CONV_2D": 1}
+    assert len(last.content) <= len(first.content)
+    x = values(1, 16, 6, 10, dtype=np.int8 if integers else np.float32)
+    for before, after in zip(first.interpreters(), last.interpreters(), strict=True):
+        (wanted,) = call_by_position(before, [x])
+        assert_close(call_by_position(after, [np.moveaxis(x, 1, 3).copy()])[0], np.moveaxis(wanted, 1, 3))
 
 
 def test_channels_last_refusals(tmp_path):

@@ -49,6 +49,20 @@ def test_the_metadata_of_a_file_follows_its_types(classifier, tmp_path, normaliz
     assert_sees_colors(renamed, normalization, 3)
 
 
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_a_file_of_int8_gets_what_mediapipe_takes(tmp_path, channels_first):
+    def network(image):
+        return models.mean_color(models.mixed(tf.transpose(image, [0, 2, 3, 1]) if channels_first else image))
+
+    source = image_model(tmp_path, network, [1, 3, SIZE, SIZE] if channels_first else [1, SIZE, SIZE, 3])
+    samples = models.samples(tmp_path, IMAGENET, channels_first)
+    signed, _ = convert(source, tmp_path, quantize="int8", io_type="int8", calibration=samples)
+    options = {"task": "image-classifier", "labels": COLORS, "io_type": "uint8", **IMAGENET}
+    path, summary = convert(signed, tmp_path, "--verify", *["--channels-last=image"] * channels_first, **options)
+    assert "transpose" not in summary
+    assert_sees_colors(path, IMAGENET, 2)
+
+
 def test_an_input_whose_scale_is_that_of_pixels_stays(classifier, tmp_path):
     np.save(tmp_path / "all.npy", normalized(np.stack(plain_images(0, 255)), **SIGNED))
     options = {"quantize": "int8", "io_type": "uint8", "calibration": tmp_path / "all.npy"}

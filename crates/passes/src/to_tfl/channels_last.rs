@@ -7,8 +7,8 @@ use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
 use tensorkiln_ir::layout::Permutation;
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::Rewriter;
-use tensorkiln_ir::{Diagnostic, Ir, OpId, Use, Value};
-use tensorkiln_tfl::build;
+use tensorkiln_ir::{At, Diagnostic, Ir, OpId, Use, Value};
+use tensorkiln_tfl::{Dequantize, Quantize, build};
 
 const RANKS: RangeInclusive<usize> = 3..=5;
 
@@ -106,6 +106,12 @@ fn move_input(ir: &mut Ir, argument: Value, first: OpId) -> Result<(), Diagnosti
         .ok_or_else(|| Diagnostic::unsupported("it has a scale for each channel"))?;
     let uses = Vec::from_iter(ir.uses(argument));
     ir.set_type(argument, ty);
+    // Transposes cancel among floats, so those of a quantized port go on their side of its cast.
+    if ty.quantization().is_some() && uses.iter().all(|used| ir.is::<Dequantize>(used.user)) {
+        return uses.into_iter().try_for_each(|Use { user, .. }| {
+            move_input(ir, ir.result(user), ir.next_op(user).unwrap_or(first))
+        });
+    }
     let restored = add_transpose(ir, first, argument, &by.inverse())?;
     uses.into_iter().for_each(|used| ir.set_operand(used, restored));
     Ok(())
@@ -113,7 +119,16 @@ fn move_input(ir: &mut Ir, argument: Value, first: OpId) -> Result<(), Diagnosti
 
 fn move_output(ir: &mut Ir, port: Use) -> Result<(), Diagnostic> {
     let result = ir.operands(port.user)[port.index()];
-    let moved = add_transpose(ir, port.user, result, &order_of(ir, result)?)?;
+    let by = order_of(ir, result)?;
+    let moved = match ir.producer(result).zip(by.apply_to_type(ir.ty(result))) {
+        Some((Quantize { input }, ty)) => {
+            let floats = add_transpose(ir, port.user, input, &by)?;
+            let cast = build::quantize(floats, ty).located(ir.value_location(result));
+            let cast = ir.insert(At::Before(port.user), cast);
+            ir.result(cast)
+        }
+        None => add_transpose(ir, port.user, result, &by)?,
+    };
     ir.set_operand(port, moved);
     Ok(())
 }

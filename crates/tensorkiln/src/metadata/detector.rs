@@ -7,10 +7,8 @@ use tensorkiln_ir::{Diagnostic, Ir};
 use tensorkiln_tfl::Custom;
 use tensorkiln_tflite_file::metadata::{detector_options, from_float};
 
-use super::tasks::{
-    AXIS_LABELS, OTHER_TASK, check_score_types, dims, features, has_word, is_single, misfit,
-    tensor, wrong_count,
-};
+use super::ports::{OTHER_TASK, check_score_types, dims, has_word, is_single, misfit, wrong_count};
+use super::tasks::{AXIS_LABELS, features, tensor};
 use super::{Draft, OUTPUTS, ScoreActivation};
 use crate::TensorSummary;
 

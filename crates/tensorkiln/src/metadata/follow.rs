@@ -11,7 +11,7 @@ use tensorkiln_passes::to_tfl::ChannelsLast;
 use tensorkiln_tflite_file::metadata::{described_subgraph, from_float, items, to_float};
 
 use super::image::Normalization;
-use super::tasks::dims;
+use super::ports::dims;
 use super::{Draft, INPUTS, OUTPUTS, SUBGRAPHS, Sources, graphs, named_only};
 use crate::{GraphSummary, TensorSummary};
 

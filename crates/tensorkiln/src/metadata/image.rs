@@ -12,9 +12,8 @@ use tensorkiln_tfl::{self as tfl, build};
 use tensorkiln_tflite_file::metadata::{from_float, items, to_float};
 
 use super::Draft;
-use super::tasks::{
-    OTHER_TASK, check_type, dims, is_single, known, misfit, move_channels, only, tensor,
-};
+use super::ports::{OTHER_TASK, check_type, dims, is_single, known, misfit, move_channels, only};
+use super::tasks::tensor;
 use crate::TensorSummary;
 
 const UNITS: &str = "process_units";

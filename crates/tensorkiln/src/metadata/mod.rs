@@ -5,9 +5,11 @@ mod follow;
 mod image;
 mod lists;
 mod options;
+mod ports;
 mod summary;
 mod tasks;
 mod text;
+mod unsigned;
 
 use std::path::Path;
 

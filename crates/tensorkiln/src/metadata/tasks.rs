@@ -3,22 +3,33 @@
 use std::iter::zip;
 
 use serde_json::{Value, json};
-use tensorkiln_ir::dialects::func::Port;
+use tensorkiln_ir::dialects::func::{Func, Port};
 use tensorkiln_ir::tensor::{DType, Dim};
 use tensorkiln_ir::{Attr, Diagnostic};
 use tensorkiln_tflite_file::Layout;
 use tensorkiln_tflite_file::metadata::segmenter_options;
 
 use super::lists::List;
+use super::ports::{
+    OTHER_TASK, check_score_types, check_type, dims, is_single, known, misfit, move_channels, only,
+};
+use super::unsigned::make_unsigned;
 use super::{Draft, INPUTS, OUTPUTS, ScoreActivation, Task, graphs};
-use crate::TensorSummary;
+use crate::{IoType, Quantization, TensorSummary};
 
 pub(super) const AXIS_LABELS: &str = "TENSOR_AXIS_LABELS";
-pub(super) const OTHER_TASK: &str = "choose the `task` that the model is for";
 
 impl Draft<'_> {
     /// The description of the only subgraph, and the oldest parser that knows all its fields.
     pub(super) fn describe(&mut self, task: Task) -> Result<(Value, &'static str), Diagnostic> {
+        let Quantization { input_type, output_type, .. } = self.sources.options.quantization;
+        for function in Func::all_public(self.ir) {
+            make_unsigned(
+                self.ir,
+                function,
+                [input_type, output_type].map(|ty| ty == Some(IoType::Uint8)),
+            );
+        }
         let graphs = graphs(self.ir);
         let [graph] = &graphs[..] else {
             let problem = format!("MediaPipe takes one signature, but it has {}", graphs.len());
@@ -212,93 +223,4 @@ pub(super) fn tensor(name: &str, kind: &str, properties: Value) -> Value {
 
 pub(super) fn features(name: &str) -> Value {
     tensor(name, "FeatureProperties", json!({}))
-}
-
-/// Its sizes, or none if its rank is unknown.
-pub(super) fn dims(port: &TensorSummary) -> &'static [Dim] {
-    port.ty.shape().and_then(|shape| shape.dims().ok()).unwrap_or_default()
-}
-
-/// MediaPipe leaves an unknown batch at 1.
-pub(super) fn is_single(dim: &Dim) -> bool {
-    dim.get().is_none_or(|size| size == 1)
-}
-
-pub(super) fn known(input: &TensorSummary, dim: Dim) -> Result<usize, Diagnostic> {
-    dim.get()
-        .ok_or_else(|| misfit(input, "input", "known sizes").help("set them with `input_shapes`"))
-}
-
-pub(super) fn has_word(port: &TensorSummary, words: &[&str]) -> bool {
-    let name = port.name.to_lowercase();
-    words.iter().any(|word| name.contains(word))
-}
-
-pub(super) fn only<'a>(
-    ports: &'a [TensorSummary],
-    side: &str,
-) -> Result<&'a TensorSummary, Diagnostic> {
-    match ports {
-        [only] => Ok(only),
-        _ => Err(wrong_count(ports, side, "1")),
-    }
-}
-
-pub(super) fn wrong_count(ports: &[TensorSummary], side: &str, wanted: &str) -> Diagnostic {
-    let names = Vec::from_iter(ports.iter().map(|port| &port.name));
-    Diagnostic::options(format!("it has the {side}s {names:?}, but this `task` takes {wanted}"))
-        .help(format!("{OTHER_TASK}, or export it with such {side}s"))
-}
-
-pub(super) fn misfit(port: &TensorSummary, side: &str, wanted: &str) -> Diagnostic {
-    let shape = port.ty.shape().map(ToString::to_string).unwrap_or_default();
-    let TensorSummary { name, ty } = port;
-    Diagnostic::options(format!(
-        "the {side} '{name}' is {}{shape}, but MediaPipe needs {wanted}",
-        ty.stored().element()
-    ))
-}
-
-pub(super) fn move_channels(port: &TensorSummary) -> String {
-    format!("its channels come first, so pass `channels_last` {}", port.name)
-}
-
-pub(super) fn check_type(
-    port: &TensorSummary,
-    side: &str,
-    types: &[DType],
-    help: &str,
-) -> Result<(), Diagnostic> {
-    // Plain bytes would be dequantized with a scale of 0.
-    let is_scaled = side == "input" || port.ty.expressed().dtype() == Some(DType::F32);
-    if is_scaled && port.ty.stored().dtype().is_some_and(|dtype| types.contains(&dtype)) {
-        return Ok(());
-    }
-    let names = Vec::from_iter(types.iter().map(|dtype| dtype.name())).join(" or ");
-    let scale = if is_scaled || port.ty.stored().dtype().is_none_or(|own| !types.contains(&own)) {
-        ""
-    } else {
-        " with a scale"
-    };
-    let help = if port.ty.quantization().is_some() && types.contains(&DType::U8) {
-        format!("use `{side}_type` uint8 or float32")
-    } else {
-        help.to_owned()
-    };
-    Err(misfit(port, side, &format!("{names}{scale}")).help(help))
-}
-
-/// MediaPipe dequantizes all outputs or none.
-pub(super) fn check_score_types(outputs: &[TensorSummary]) -> Result<(), Diagnostic> {
-    let Some(first) = outputs.first() else {
-        return Err(wrong_count(outputs, "output", "at least 1"));
-    };
-    for output in outputs {
-        check_type(output, "output", &[DType::F32, DType::U8], "let the model give it as floats")?;
-        if output.ty.stored().dtype() != first.ty.stored().dtype() {
-            return Err(misfit(output, "output", "one type for all outputs")
-                .help("use `output_type` float32"));
-        }
-    }
-    Ok(())
 }

@@ -8,9 +8,8 @@ use tensorkiln_ir::{self as ir, Diagnostic, Ir};
 use tensorkiln_tfl::builtin::Opcode;
 
 use super::lists::List;
-use super::tasks::{
-    OTHER_TASK, check_type, dims, features, has_word, is_single, known, misfit, wrong_count,
-};
+use super::ports::{OTHER_TASK, check_type, dims, has_word, is_single, known, misfit, wrong_count};
+use super::tasks::features;
 use super::{Draft, INPUTS};
 use crate::TensorSummary;
 
