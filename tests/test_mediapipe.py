@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 import task_models as models
 import tensorflow as tf
+import tensorkiln
 from graphs import save
 from harness import RefusedError
 from mediapipe_tasks import run_task
 from task_models import COLORS, IMAGENET, PIXELS, SIGNED, SIZE, convert, image_model, normalized, plain_images
-
-import tensorkiln
 
 IMAGES = plain_images((250, 40, 90), (35, 200, 128))
 

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 import task_models as models
 import tensorflow as tf
+import tensorkiln as package
 from crafted import Subgraph, add_buffer, empty_model, pack, schema, unpack
 from harness import BINARY, RefusedError, tensorkiln, values
 from mediapipe_tasks import metadata_schema, packed, read_metadata, stored_metadata
 from task_models import COLORS, PIXELS, SIGNED, SIZE, TOKENS, convert, image_model, text_model
-
-import tensorkiln as package
 
 CLASSIFIER = {"task": "image-classifier", **SIGNED}
 BERT = ["input_ids", "attention_mask", "token_type_ids"]

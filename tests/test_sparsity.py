@@ -6,14 +6,13 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorkiln as package
 from ai_edge_litert.interpreter import Interpreter
 from crafted import Subgraph, empty_model, pack, schema, unpack
 from graphs import save
 from harness import OP_NAMES, RESOLVERS, assert_close, call_by_position, tensorkiln, values
 from runtimes import Runtime
 from task_models import convert
-
-import tensorkiln as package
 
 MODES = [None, "float16", "weight-int8", "dynamic-int8", "int8", "int16x8"]
 X = values(2, 4, 4, 32)

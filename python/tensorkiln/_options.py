@@ -46,7 +46,9 @@ class Options(TypedDict, total=False):
     input_shapes: Mapping[str, Sequence[int | None]] | None
     channels_last: Names | None
     sparse: bool | None
-    task: Literal["image-classifier", "object-detector", "image-segmenter", "text-classifier", "audio-classifier"] | None
+    task: (
+        Literal["image-classifier", "object-detector", "image-segmenter", "text-classifier", "audio-classifier"] | None
+    )
     labels: Lines | Sequence[Lines] | None
     mean: Numbers | None
     std: Numbers | None

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
+import tensorkiln
 import timm
 import torch
 import transformers
 from mediapipe_tasks import run_task
 from PIL import Image
 from runtimes import installed
-
-import tensorkiln
 
 # Photographs that scikit-image ships, with the classes of ImageNet that fit them.
 PHOTOS = {"chelsea.png": {"tabby", "tiger cat", "Egyptian cat"}, "coffee.png": {"espresso", "cup"}}

@@ -25,6 +25,7 @@ impl<'a> List<'a> {
         let lines =
             Vec::from_iter(text.split(['\n', '\r']).map(|line| line.trim_ascii().to_owned()));
         match lines.iter().position(String::is_empty) {
+            Some(_) if text.is_empty() => Err(invalid("it is empty", "write an entry per line")),
             Some(at) => Err(invalid(
                 &format!("line {} is empty", at + 1),
                 "the position of a line is its number, so remove it or write a placeholder there",

@@ -8,11 +8,11 @@ use tensorkiln_ir::{Ir, OpId, Registry, text};
 use tensorkiln_tfl::{ControlNode, DIALECT, PseudoQconst};
 use tensorkiln_tflite_file::{Layout, read, read_pinned};
 
-fn parse(source: &str) -> Ir {
+pub(crate) fn parse(source: &str) -> Ir {
     text::parse(&Registry::new().with_dialect(&DIALECT), "-", source).unwrap()
 }
 
-fn write(ir: &Ir) -> Bytes {
+pub(crate) fn write(ir: &Ir) -> Bytes {
     let mut file = Cursor::new(Vec::new());
     Layout::of(ir).unwrap().write(&mut file).unwrap();
     file.into_inner().into()
