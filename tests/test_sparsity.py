@@ -107,14 +107,15 @@ def test_older_runtimes_get_forms_that_they_read(model, older, tmp_path, target,
     assert_same(older[target].run(sparse, [X]), results(dense, X)[:1], mode)
 
 
-@pytest.mark.parametrize("mode", [None, "float16", "int8"])
+@pytest.mark.parametrize("mode", [None, "float16", "dynamic-int8", "int8"])
 def test_a_file_becomes_sparse_and_dense_again(model, tmp_path, mode):
     dense, _ = convert(model, tmp_path, **in_mode(model, mode))
     sparse, _ = convert(dense, tmp_path, "--sparse", "--verify")
-    # The convolution's bias is in f32, and rounding it would change what the file computes.
-    assert len(encodings(sparse)) == (3 if mode == "float16" else 4)
-    assert_same(results(sparse, X), results(dense, X), mode if mode == "int8" else None)
-    for target in ["gpu"] if mode == "float16" else ["gpu", "micro@2026-10"]:
+    # In these modes, a sparse convolution would round otherwise than the file does.
+    has_only_small_weights = mode in ("float16", "dynamic-int8")
+    assert len(encodings(sparse)) == (3 if has_only_small_weights else 4)
+    assert_same(results(sparse, X), results(dense, X), None if mode == "float16" else mode)
+    for target in ["gpu"] if has_only_small_weights else ["gpu", "micro@2026-10"]:
         restored, wanted = (convert(path, tmp_path, target=target)[0] for path in (sparse, dense))
         assert not encodings(restored)
         assert ops_and_versions(restored) == ops_and_versions(wanted)

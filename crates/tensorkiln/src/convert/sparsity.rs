@@ -32,7 +32,7 @@ pub(super) fn apply(ir: &mut Ir, options: &Options) -> Option<String> {
         |target: &Target| if let Target::LiteRt(release) = *target { Some(release) } else { None };
     let limits = SparsityLimits {
         oldest: options.deployment.targets.iter().filter_map(release).min(),
-        rounds_biases: options.quantization.is_wanted(),
+        may_round_otherwise: options.quantization.is_wanted(),
     };
     let weights = sparsify(ir, limits);
     (weights == 0).then(|| {

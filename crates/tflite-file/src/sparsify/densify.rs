@@ -10,15 +10,16 @@ use tensorkiln_tfl::builtin::Opcode;
 use tensorkiln_tfl::{Activation, DIALECT, Densify, Dequantize, FullyConnected, Reshape, VERSION};
 
 /// Whether this reader of a weight works with the result of a `DENSIFY` in its place.
-pub(super) fn suits(ir: &Ir, used: Use, rounds_biases: bool) -> bool {
+pub(super) fn suits(ir: &Ir, used: Use, may_round_otherwise: bool) -> bool {
     let Some(Dequantize { input }) = ir.get(used.user) else {
         return is_filter(ir, used)
-            && (!is_hybrid_convolution(ir, used) || is_delegated(ir, used.user));
+            && (!is_hybrid_convolution(ir, used)
+                || may_round_otherwise && is_delegated(ir, used.user));
     };
     let has_halves = ir.ty(input).dtype() == Some(DType::F16);
     let allows_halves = |floats: &Tensor| {
         let [wide, narrow] = [floats, &halved(floats)].map(Tensor::to_vec::<f32>);
-        wide == narrow || rounds_biases && narrow.iter().all(|number| number.is_finite())
+        wide == narrow || may_round_otherwise && narrow.iter().all(|number| number.is_finite())
     };
     ir.uses(ir.result(used.user)).all(|later| {
         is_filter(ir, later)

@@ -33,8 +33,9 @@ const KERNEL_ALLOWANCE: f64 = 1.25;
 pub struct SparsityLimits {
     /// The oldest runtime that must run the file. It is no older than [`OLDEST_FOR_SPARSITY`].
     pub oldest: Option<Release>,
-    /// Whether the bias of a filter in `f16` may be rounded to that type too. Otherwise such a filter stays dense.
-    pub rounds_biases: bool,
+    /// Whether the bias of a filter in `f16` may get that type too, and a convolution with dynamic scales compute in
+    /// floats. Otherwise such filters stay dense.
+    pub may_round_otherwise: bool,
 }
 
 /// Stores the weights of dense and convolution layers sparsely, where that makes the file smaller. It gives their
@@ -69,7 +70,7 @@ fn store(ir: &mut Ir, constants: &[Value], limits: SparsityLimits) -> Option<()>
         ir.constant(constant).map(Tensor::sizes) == Some(dense.sizes())
             && ir.ty(constant).quantization().is_none_or(|uniform| uniform.blocks.is_none())
             && ir.uses(constant).next().is_some()
-            && ir.uses(constant).all(|used| densify::suits(ir, used, limits.rounds_biases))
+            && ir.uses(constant).all(|used| densify::suits(ir, used, limits.may_round_otherwise))
             && !is_sparse(ir, constant)
     };
     if !constants.iter().all(is_weight) {
