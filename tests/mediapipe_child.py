@@ -11,8 +11,9 @@ from unittest import mock
 
 
 def scores(result):
-    """For each output, the scores by label, or by position where there is none."""
-    return [{it.category_name or it.index: it.score for it in head.categories} for head in result.classifications]
+    """For each output, the scores by label, or by position where there is none. A repeated label has its best."""
+    heads = (reversed(head.categories) for head in result.classifications)
+    return [{it.category_name or it.index: it.score for it in head} for head in heads]
 
 
 def detections(result):
