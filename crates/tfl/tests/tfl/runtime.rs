@@ -30,7 +30,9 @@ fn every_op_that_cannot_run_is_reported_once() {
         %3 = "tfl.unknown"(%y) : (tensor<2xf32>) -> tensor<*xf32>
         %4 = "tfl.tanh"(%3) : (tensor<*xf32>) -> tensor<*xf32>
         %5 = "tfl.l2_normalization"(%y) {fused_activation_function = "RELU"} : (tensor<2xf32>) -> tensor<2xf32>
-        %6 = "tfl.rnn"(%y) {fused_activation_function = "TANH"} : (tensor<2xf32>) -> tensor<2xf32>
+        %m = "tfl.state"() : () -> tensor<2x2xf32>
+        %6 = "tfl.rnn"(%m, %m, %m, %y, %m) {fused_activation_function = "TANH"}
+            : (tensor<2x2xf32>, tensor<2x2xf32>, tensor<2x2xf32>, tensor<2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
         return %4 : tensor<*xf32>
     }"#;
     let mut ir = text::parse(&Registry::new().with_dialect(&tfl::DIALECT), "-", source).unwrap();
