@@ -91,10 +91,19 @@ def test_a_mean_over_an_unknown_length_outgrows_its_samples(mode, tmp_path):
     assert least_decibels(converted, [np.mean(long)], x=long) > (50 if mode == "int16x8" else 35)
 
 
-@pytest.mark.parametrize(("channels", "halved"), [(32, 0), (256, 2)])
-def test_a_depthwise_layer_halves_its_weights_only_with_its_bias(channels, halved, tmp_path):
+@pytest.mark.parametrize(
+    ("layer", "channels", "depth", "bias", "halved"),
+    [
+        (tf.nn.depthwise_conv2d, 8, 1, 1, 0),
+        (tf.nn.depthwise_conv2d, 32, 1, 1, 2),
+        (tf.nn.conv2d, 16, 16, 1, 2),
+        (tf.nn.conv2d, 16, 16, 1e-5, 2),
+        (tf.nn.conv2d, 16, 16, 1e6, 0),
+    ],
+)
+def test_a_convolution_halves_its_weights_only_with_its_bias(layer, channels, depth, bias, halved, tmp_path):
     def function(x):
-        return tf.nn.depthwise_conv2d(x, values(3, 3, channels, 1), [1] * 4, "SAME") + values(channels)
+        return layer(x, values(3, 3, channels, depth), [1] * 4, "SAME") + bias * values(channels)
 
     x = values(1, 8, 8, channels)
     converted = quantize(save(tmp_path, function, [tf.TensorSpec(x.shape, name="x")]), "float16")

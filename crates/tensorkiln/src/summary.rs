@@ -203,16 +203,16 @@ impl Summary {
         let reason = |&op: &OpId| ir.attrs(op).get::<String>(tfl::passes::NOT_FUSED);
         self.notes
             .extend(loops.filter_map(reason).map(|why| format!("a loop is not fused: {why}")));
-        let custom: IndexSet<_> = ops
-            .iter()
-            .filter_map(|&op| ir.get(op))
-            .map(|custom: tfl::Custom| custom.custom_code)
-            .collect();
-        self.notes.extend(
-            custom
-                .iter()
-                .map(|name| format!("the application must register the custom op {name:?}")),
-        );
+        let advice = |custom: tfl::Custom| {
+            let who = if custom.comes_with_litert() {
+                "an op resolver other than LiteRT's"
+            } else {
+                "the application"
+            };
+            format!("{who} must register the custom op {:?}", custom.custom_code)
+        };
+        self.notes
+            .extend(IndexSet::<_>::from_iter(ops.iter().filter_map(|&op| ir.get(op)).map(advice)));
     }
 }
 

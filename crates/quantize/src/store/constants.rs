@@ -105,10 +105,18 @@ impl Store<'_> {
             Scheme::Float => return Ok(()),
             Scheme::Half if self.plan.backend.computes_angles(self.ir, op) => return Ok(()),
             Scheme::Half => {
-                let fits = |tensor: &Tensor| {
+                let is_all_or_none = self.plan.backend.halves_all_or_none(self.ir, op);
+                let is_weights = |at: usize| roles.iter().any(|role| role.operand == at);
+                let has_weights =
+                    roles.iter().any(|role| constant(self.ir, role.operand).is_some());
+                let fits = |at: usize, tensor: &Tensor| {
                     let slabs = tensor.unrepeated().slabs();
                     let ends = slabs.iter().flat_map(|slab| extremes(&slab.to_vec()));
                     let magnitude = ends.map(f32::abs).fold(0.0, f32::max);
+                    // A bias that must be stored as its weights are follows them, however small it is.
+                    if is_all_or_none && has_weights && !is_weights(at) {
+                        return f64::from(magnitude) < HALF_RANGE.end;
+                    }
                     tensor.len() >= MIN_HALVED && HALF_RANGE.contains(&magnitude.into())
                 };
                 // One repeated number is a coefficient, whose error would move all elements alike.
@@ -117,19 +125,18 @@ impl Store<'_> {
                         |x| DType::F16.float_from_bits(DType::F16.float_to_bits(x)) != x;
                     tensor.is_splat()
                         && tensor.uniform_value().is_some_and(is_rounded)
-                        && roles.iter().all(|role| role.operand != at)
+                        && !is_weights(at)
+                        && !is_all_or_none
                 };
                 let halved: Vec<_> = floats
                     .iter()
                     .filter(|&&at| {
                         constant(self.ir, at)
-                            .is_some_and(|tensor| !is_coefficient(at, &tensor) && fits(&tensor))
+                            .is_some_and(|tensor| !is_coefficient(at, &tensor) && fits(at, &tensor))
                     })
                     .collect();
                 let constants = floats.iter().filter(|&&at| constant(self.ir, at).is_some());
-                if halved.len() < constants.count()
-                    && self.plan.backend.halves_all_or_none(self.ir, op)
-                {
+                if halved.len() < constants.count() && is_all_or_none {
                     return Ok(());
                 }
                 return halved

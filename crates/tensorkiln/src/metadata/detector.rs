@@ -12,8 +12,7 @@ use super::tasks::{AXIS_LABELS, features, tensor};
 use super::{Draft, OUTPUTS, ScoreActivation};
 use crate::TensorSummary;
 
-const POST_PROCESS: &str = "TFLite_Detection_PostProcess";
-/// The names by which MediaPipe finds the outputs, in the order of that op's results.
+/// The names by which MediaPipe finds the outputs, in the order of the results of SSD's post-processing.
 const NAMES: [&str; 4] = ["location", "category", "score", "number of detections"];
 
 impl Draft<'_> {
@@ -86,9 +85,7 @@ impl Draft<'_> {
             described[at] = output(role);
         }
         let at = positions[1];
-        let classes = results[at]
-            .as_ref()
-            .and_then(|(_, op)| count_option(&op.custom_option.0, "num_classes"));
+        let classes = results[at].map(|(_, classes)| classes);
         let labels = self.labels(1)?[0];
         described[at]["associated_files"] =
             self.label_file(labels, "labels.txt", "TENSOR_VALUE_LABELS", classes, &outputs[at])?;
@@ -175,12 +172,12 @@ fn output(role: usize) -> Value {
     described
 }
 
-/// Which result of SSD's post-processing the output at `position` is, and that op.
-fn post_processed(ir: &Ir, position: usize) -> Option<(usize, Custom)> {
+/// Which result of SSD's post-processing the output at `position` is, and how many classes that has.
+fn post_processed(ir: &Ir, position: usize) -> Option<(usize, usize)> {
     let output = *ir.yielded(ir.body(*Func::all_public(ir).first()?)?).get(position)?;
     let op = ir.defining_op(output)?;
-    let custom = ir.get::<Custom>(op).filter(|custom| custom.custom_code == POST_PROCESS)?;
-    Some((ir.results(op).iter().position(|&result| result == output)?, custom))
+    let classes = ir.get::<Custom>(op)?.detected_classes()?;
+    Some((ir.results(op).iter().position(|&result| result == output)?, classes))
 }
 
 fn anchor_rows(anchors: &Tensor, count: usize) -> Result<Value, Diagnostic> {
@@ -207,27 +204,4 @@ fn anchor_rows(anchors: &Tensor, count: usize) -> Result<Value, Diagnostic> {
             .ok_or_else(|| Diagnostic::options(format!("anchor {at} is {row:?}")).help(help))
     };
     anchors.to_vec::<f32>().chunks(4).enumerate().map(row).collect()
-}
-
-/// The integer under `key` in a FlexBuffers map, in which each offset counts backwards from where it is stored.
-fn count_option(map: &[u8], key: &str) -> Option<usize> {
-    const INTEGERS: [u8; 2] = [1, 2];
-    let number = |at: usize, width: usize| {
-        let digits = map.get(at..)?.get(..width).filter(|_| (1..=8).contains(&width))?;
-        Some(digits.iter().rfold(0_usize, |all, &digit| all << 8 | usize::from(digit)))
-    };
-    let follow = |at: usize, width| at.checked_sub(number(at, width)?);
-    let &[.., root_type, root_width] = map else { return None };
-    let values = follow(map.len().checked_sub(2 + usize::from(root_width))?, root_width.into())?;
-    let width = 1 << (root_type & 3);
-    let header = |field: usize| values.checked_sub(field * width);
-    let keys = follow(header(3)?, width)?;
-    let key_width = number(header(2)?, width).filter(|width| (1..=8).contains(width))?;
-    let count = number(header(1)?, width)?.min(map.len());
-    let name = |at: usize| {
-        map[follow(keys + at * key_width, key_width)?..].split(|&byte| byte == 0).next()
-    };
-    let at = (0..count).find(|&at| name(at) == Some(key.as_bytes()))?;
-    let kind = map.get(values + count * width + at)? >> 2;
-    number(values + at * width, width).filter(|_| INTEGERS.contains(&kind))
 }

@@ -50,7 +50,7 @@ pub struct Kernel {
     in_place: usize,
     /// Whether in 16 bits it interpolates in a table whose segments span all of its input's integers.
     interpolates: bool,
-    /// Whether some release fails if only one of the weights and the bias is widened from `f16`.
+    /// Whether XNNPACK in 2.19 is wrong or fails if only one of the weights and the bias is widened from `f16`.
     needs_like_bias: bool,
     faults: &'static [Fault<Release>],
     micro: Option<MicroKernel>,

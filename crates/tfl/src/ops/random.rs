@@ -59,16 +59,15 @@ fn halves(bits: u64) -> [u32; 2] {
     [bits as u32, (bits >> 32) as u32]
 }
 
-fn philox(key: u64, counter: [u64; 2]) -> [u32; 4] {
-    let [[a, b], [c, d]] = counter.map(halves);
-    (0..10).fold([a, b, c, d], |[a, b, c, d], round: u32| {
-        let [first, second] = halves(key);
-        let first = first.wrapping_add(round.wrapping_mul(0x9E37_79B9));
-        let second = second.wrapping_add(round.wrapping_mul(0xBB67_AE85));
-        let [a_low, a_high] = halves(0xD251_1F53 * u64::from(a));
-        let [c_low, c_high] = halves(0xCD9E_8D57 * u64::from(c));
-        [c_high ^ b ^ first, c_low, a_high ^ d ^ second, a_low]
-    })
+/// The words of Philox for these numbers of blocks.
+fn philox(key: u64, stream: u64, blocks: impl Iterator<Item = u64>) -> Result<Vec<u32>> {
+    let signed = |words: Vec<u32>| {
+        Term::from(Tensor::vector(I32, Vec::from_iter(words.into_iter().map(u32::cast_signed))))
+    };
+    let counters = signed(blocks.flat_map(|block| [block, stream]).flat_map(halves).collect());
+    let counters = counters.reshape(&[Dim::new(counters.dim(0)?.known()? / 4), Dim::new(4)])?;
+    let words = counters.philox(&signed(halves(key).into()))?.computed();
+    Ok(words.tensor()?.to_vec::<i32>().into_iter().map(i32::cast_unsigned).collect())
 }
 
 fn threefry(key: u64, counter: u64) -> [u32; 2] {
@@ -99,15 +98,14 @@ impl Generator {
     /// The next `count` words, and the rest of their last block.
     fn words(&mut self, count: usize) -> Result<Vec<u32>> {
         ensure!(count <= MAX_WORDS, "{count} random numbers are too many");
-        let mut words = Vec::new();
-        while words.len() < count {
-            match self.stream {
-                Some(stream) => words.extend(philox(self.key, [self.block, stream])),
-                None => words.extend(threefry(self.key, self.block)),
-            }
-            self.block = self.block.wrapping_add(1);
+        let first = self.block;
+        let blocks = count.div_ceil(if self.stream.is_some() { 4 } else { 2 }) as u64;
+        self.block = first.wrapping_add(blocks);
+        let blocks = (0..blocks).map(|at| first.wrapping_add(at));
+        match self.stream {
+            Some(stream) => philox(self.key, stream, blocks),
+            None => Ok(blocks.flat_map(|block| threefry(self.key, block)).collect()),
         }
-        Ok(words)
     }
 }
 

@@ -15,13 +15,13 @@ pub static RAISE_CUSTOM_LAYERS: Pass = Pass::new(
     "Replace MediaPipe's transposed convolution with the built-in op",
     |ir, _, _| {
         replace(ir, &|rw, custom| Ok(vec![custom.as_layer(rw)?]));
-        give_shapes(ir);
+        give_custom_shapes(ir);
         Ok(())
     },
 );
 
 /// Files often leave them out, and the reader cannot infer them from quantized operands.
-fn give_shapes(ir: &mut Ir) {
+pub(crate) fn give_custom_shapes(ir: &mut Ir) {
     for op in ir.walk(ir.root()) {
         let inferred = ir.is::<Custom>(op).then(|| ir.infer_types(op).ok()).flatten();
         for (result, ty) in ir.results(op).to_vec().into_iter().zip(inferred.unwrap_or_default()) {

@@ -18,7 +18,7 @@ mod unpin;
 pub use composites::{INLINE_COMPOSITES, inline_composites};
 pub use control_flow::LEGALIZE_CONTROL_FLOW;
 pub use custom_ops::RAISE_CUSTOM_LAYERS;
-pub(crate) use custom_ops::lower_custom_ops;
+pub(crate) use custom_ops::{give_custom_shapes, lower_custom_ops};
 pub use fit_kernels::FIT_KERNELS;
 pub use fuse_lstm::{FUSE_LSTM, NOT_FUSED};
 pub use infinities::{GUARD_LOGARITHMS, KEEP_INFINITIES};

@@ -1,4 +1,4 @@
-//! The compact forms of a file that a target may lack: composites and sparse weights.
+//! The compact forms of a file that a target may lack: composites, sparse weights and custom ops.
 
 use tensorkiln_ir::Ir;
 
@@ -18,6 +18,9 @@ pub(super) fn run(ir: &mut Ir, target: Target) {
         densify(ir);
     }
     crate::passes::lower_custom_ops(ir, target);
+    if target.is_microcontroller() {
+        super::micro::fit_detection(ir);
+    }
 }
 
 fn densify(ir: &mut Ir) {

@@ -10,7 +10,6 @@ use crate::kernels::Scales;
 use crate::{DepthwiseConv2d, Padding};
 
 const FLOATS: When = Holds(&[F32]);
-const HYBRID: When = All(&[FLOATS, Weights(I8)]);
 const INT8_BY_INT4: When = All(&[Stores(I8), Weights(I4)]);
 const INT16_BY_INT8: When = All(&[Stores(I16), Weights(I8)]);
 const INT16_BY_INT4: When = All(&[Stores(I16), Weights(I4)]);
@@ -67,6 +66,7 @@ pub(super) const ROWS: &[Kernel] = &[
             version(7, V2_11, INT8_BY_INT4),
         ])
         .faults(&[until(V2_20, INT16_BY_INT4, MISREADS_INT4), NEGATIVE_PADDING, WRAPS_ROW_SUMS])
+        .with_like_bias()
         .micro(Micro::new("Conv2D", TO_16).lacks(&[NO_HYBRID, NO_INT16_BY_INT4])),
     layer(Opcode::DepthwiseConv2d, V1_5).int8(3, V1_14).int16(5, V2_3)
         .versions(&[
@@ -76,7 +76,6 @@ pub(super) const ROWS: &[Kernel] = &[
             version(7, V2_11, INT8_BY_INT4),
         ])
         .faults(&[still(INT16_BY_INT4, MISREADS_INT4), NEGATIVE_PADDING])
-        // For XNNPACK in 2.19.
         .with_like_bias()
         .micro(Micro::new("DepthwiseConv2D", TO_16).lacks(&[NO_HYBRID, NO_INT16_BY_INT4])),
     layer(Opcode::TransposeConv, V1_9).in_operand(2).int8(2, V2_2).int16(2, V2_3)
@@ -105,7 +104,9 @@ pub(super) const ROWS: &[Kernel] = &[
             NO_HYBRID,
             still(Test(is_lstm_variant), "coupled gates, peepholes, a projection or layer norm"),
         ])),
-    Kernel::new(Opcode::Svdf, V1_5).recurs().takes_any().micro(Micro::new("Svdf", TO_8).lacks(&[NO_HYBRID])),
+    Kernel::new(Opcode::Svdf, V1_5).recurs().takes_any()
+        .versions(&[version(2, V1_14, HYBRID), version(3, V2_2, Stores(I8)), version(4, V2_3, Sets("asymmetric_quantize_inputs"))])
+        .micro(Micro::new("Svdf", TO_8).lacks(&[NO_HYBRID])),
     Kernel::new(Opcode::EmbeddingLookup, V1_13).in_operand(1).takes_any()
         .int8(3, V1_14).scaling(Scaling::Selects)
         .versions(&[version(4, V2_18, Scaled(PerChannel)), version(4, V2_18, Weights(I4)), version(5, V2_21, Weights(I2))])

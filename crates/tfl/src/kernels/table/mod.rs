@@ -78,6 +78,8 @@ mod prelude {
         )
     }
 
+    /// Floats meet quantized weights.
+    pub(super) const HYBRID: When = All(&[Holds(FLOAT), Weights(I8)]);
     pub(super) const INT8_IN_2: (When, Version) = version(2, V1_14, Holds(&[I8]));
     pub(super) const WIDE_BROADCAST: Fault<Month> =
         still(BroadcastsAbove(4), "broadcasting more than 4 axes");

@@ -30,19 +30,32 @@ pub(super) const ROWS: &[Kernel] = &[
     any(Opcode::Custom, V1_5),
 ];
 
+const ASYMMETRIC: When = All(&[HYBRID, Sets("asymmetric_quantize_inputs")]);
+const RNN: &[(When, Version)] = &[version(2, V1_14, HYBRID), version(3, V2_3, ASYMMETRIC)];
+
+/// The basic cell has its four gates in one matrix, and so five operands.
+fn is_basic_lstm(usage: &Usage<'_>) -> bool {
+    usage.ir.operands(usage.op).len() == 5
+}
+
 /// No conversion emits these.
+#[rustfmt::skip]
 pub(super) const UNINTERPRETED: &[Kernel] = &[
     any(Opcode::HashtableLookup, V1_5),
     any(Opcode::LshProjection, V1_5),
-    any(Opcode::Lstm, V1_7).recurs(),
-    any(Opcode::Rnn, V1_5).recurs(),
+    any(Opcode::Lstm, V1_7).recurs().weights_in_operand(2).versions(&[
+        version(2, V1_10, Test(is_basic_lstm)),
+        version(3, V1_14, HYBRID),
+        version(4, V2_3, ASYMMETRIC),
+    ]),
+    any(Opcode::Rnn, V1_5).recurs().versions(RNN),
     any(Opcode::ConcatEmbeddings, V1_5),
     any(Opcode::SkipGram, V1_5),
     any(Opcode::Call, V1_5),
     any(Opcode::EmbeddingLookupSparse, V1_5),
-    any(Opcode::UnidirectionalSequenceRnn, V1_14).recurs(),
-    any(Opcode::BidirectionalSequenceRnn, V1_14).recurs(),
-    any(Opcode::BidirectionalSequenceLstm, V1_14).recurs(),
+    any(Opcode::UnidirectionalSequenceRnn, V1_14).recurs().versions(RNN),
+    any(Opcode::BidirectionalSequenceRnn, V1_14).recurs().versions(RNN),
+    any(Opcode::BidirectionalSequenceLstm, V1_14).recurs().weights_in_operand(2).versions(&[version(3, V1_14, HYBRID)]),
     any(Opcode::ReduceWindow, V2_15),
     any(Opcode::StablehloLogistic, V2_16),
     any(Opcode::StablehloAdd, V2_16),

@@ -93,6 +93,11 @@ impl Custom {
         let options = self.options().ok().filter(|_| self.custom_code == CODE)?;
         Some((rows_each(&options).ok()?, options.number("nms_score_threshold").ok()? as f32))
     }
+
+    /// If this is the detection op, how many classes it tells apart.
+    pub fn detected_classes(&self) -> Option<usize> {
+        self.options().ok().filter(|_| self.custom_code == CODE)?.count("num_classes").ok()
+    }
 }
 
 /// Rows of `[top, left, bottom, right]`. Anchors and encodings start with `[y, x, height, width]`.

@@ -68,6 +68,11 @@ impl Custom {
         KNOWN.iter().find(|(code, ..)| *code == self.custom_code)
     }
 
+    /// Whether every LiteRT registers its kernel unasked.
+    pub fn comes_with_litert(&self) -> bool {
+        self.row().is_some_and(|(_, runtimes, _)| !matches!(runtimes, Runtimes::None))
+    }
+
     /// Whether this is a known op for which `target` has no kernel.
     pub(crate) fn is_lacking_on(&self, target: Target) -> bool {
         self.row().is_some_and(|&(_, runtimes, _)| {
@@ -78,7 +83,7 @@ impl Custom {
         })
     }
 
-    fn options(&self) -> Result<Map<'_>> {
+    pub(crate) fn options(&self) -> Result<Map<'_>> {
         Map::read(&self.custom_option.0)
     }
 

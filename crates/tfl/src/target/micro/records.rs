@@ -4,7 +4,8 @@
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::{Ir, OpId, Type, Value};
 
-use super::sizes::{aligned, bytes, elements};
+use super::custom::Needs;
+use super::sizes::{aligned, bytes, elements, size};
 use crate::builtin::{Builtin, Opcode};
 use crate::{AssignVariable, BatchMatMul, INTERMEDIATES, State, Weighted, While};
 
@@ -89,8 +90,8 @@ fn node_bytes(code: Opcode) -> u64 {
             Concatenation | FullyConnected | Softmax => 88,
             Add | Sub | AveragePool2d | MaxPool2d | L2Pool2d => 72,
             Pad | PadV2 | Svdf | Custom => 64,
-            AddN | Cumsum | EmbeddingLookup | LogSoftmax | Mean | Mul
-            | ReduceAll | ReduceMax | ReduceMin | Sum => 56,
+            AddN | Cumsum | EmbeddingLookup | LogSoftmax | Mean | Mul | ReduceAll | ReduceMax
+            | ReduceMin | Sum => 56,
             Abs | DepthToSpace | Dequantize | Div | Equal | Gather | GatherNd | Greater
             | GreaterEqual | HardSwish | LeakyRelu | Less | LessEqual | MirrorPad | NotEqual
             | Prelu | Quantize | Relu | Reshape | Rsqrt | SpaceToDepth | Squeeze | VarHandle => 40,
@@ -116,7 +117,7 @@ fn prepared_bytes(ir: &Ir, op: OpId) -> u64 {
             2 * aligned(channels().unwrap_or(0) as u64 * PER_CHANNEL)
         }
         (Some(Opcode::Softmax), _) if bits(ir, ir.operands(op)[0]) == Some(16) => SOFTMAX_TABLES,
-        _ => 0,
+        _ => Needs::of(ir, op).unwrap_or_default().lasting,
     }
 }
 
@@ -167,10 +168,7 @@ pub(super) fn scratch_buffers(ir: &Ir, op: OpId) -> Vec<u64> {
     let Some(&result) = ir.results(op).first() else { return Vec::new() };
     let operands = ir.operands(op);
     let results = elements(ir, result);
-    let size = |at: usize, axis: usize| {
-        let size = || ir.ty(*operands.get(at)?).shape()?.dims().ok()?.get(axis)?.get();
-        size().unwrap_or(0) as u64
-    };
+    let leading = |at: usize| operands.get(at).map_or(0, |&operand| size(ir, operand, 0));
     let per_axis =
         || 4 * ir.ty(operands[0]).shape().and_then(|shape| shape.rank()).unwrap_or(0) as u64;
     let per_reduced_axis = || 4 * elements(ir, operands[1]);
@@ -195,14 +193,14 @@ pub(super) fn scratch_buffers(ir: &Ir, op: OpId) -> Vec<u64> {
         (Some(Opcode::MirrorPad), _) => vec![per_axis(); 2],
         (Some(Opcode::AddN), _) => vec![8 * operands.len() as u64],
         (Some(Opcode::Svdf), bits) => {
-            let filtered = size(0, 0).saturating_mul(size(1, 0)).saturating_mul(4);
+            let filtered = leading(0).saturating_mul(leading(1)).saturating_mul(4);
             Vec::from_iter([filtered].into_iter().chain(bits.map(|_| results.saturating_mul(4))))
         }
         // Four gates, each as large as the cell's state.
         (Some(Opcode::UnidirectionalSequenceLstm), _) => {
             vec![operands.get(19).map_or(0, |&cell| bytes(ir, cell)); 4]
         }
-        _ => Vec::new(),
+        _ => Needs::of(ir, op).unwrap_or_default().scratch,
     };
     // Weights of 4 bits are unpacked.
     let filter = ir.def(op).get::<Weighted>().map(|roles| operands[roles.filter]);
