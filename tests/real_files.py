@@ -20,6 +20,7 @@ from ai_edge_litert import schema_py_generated as schema
 from harness import BINARY
 from quantized import decibels
 from runtimes import FailedError, Runtime
+from scipy.optimize import linear_sum_assignment
 from vela import listed_for_cpu, vela
 
 DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
@@ -52,6 +53,14 @@ def ports(path):
     return [[graph.tensors[at] for at in ([] if side is None else side)] for side in (graph.inputs, graph.outputs)]
 
 
+def has_channels_in_a_product(path):
+    model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    graph, codes = model.subgraphs[0], [code.builtinCode for code in model.operatorCodes or []]
+    products = [op for op in graph.operators or [] if codes[op.opcodeIndex] == schema.BuiltinOperator.BATCH_MATMUL]
+    scales = [graph.tensors[op.inputs[1]].quantization for op in products]
+    return any(it and it.scale is not None and len(it.scale) > 1 for it in scales)
+
+
 def mapping(port):
     scales = port.quantization and port.quantization.scale
     is_quantized = scales is not None and len(scales) and scales[0] and "int" in DTYPES[port.type]
@@ -64,6 +73,13 @@ def real(values, ports):
         return (value.astype(np.float64) - zero) * scale
 
     return [one(*pair) for pair in zip(values, ports, strict=True)]
+
+
+def paired(given, wanted):
+    """A detector's boxes, classes and scores in the order of `wanted`, since rows of like scores swap places."""
+    rows = [np.column_stack([it[0] for it in side[:3]]) for side in (wanted, given)]
+    _, order = linear_sum_assignment(((rows[0][:, None] - rows[1]) ** 2).sum(-1))
+    return [*(it[:, order] for it in given[:3]), *given[3:]]
 
 
 def sample(port, picture, random):
@@ -94,11 +110,15 @@ class Trial:
         self.is_quantized = any(
             mapping(tensor) for tensor in schema.ModelT.InitFromPackedBuf(path.read_bytes()).subgraphs[0].tensors or []
         )
+        self.is_detector = b"TFLite_Detection" in path.read_bytes()
         self.answers = {}
         for name in ("litert", "xnnpack", "micro"):
-            if name != "micro" or not self.answers or b"TFLite_Detection" in path.read_bytes():
+            if name != "micro" or not self.answers or self.is_detector:
                 with contextlib.suppress(FailedError):
                     self.answers[name] = runtimes[name].run(self.path, self.inputs)
+        # LiteRT takes a BATCH_MATMUL of 16-bit activations with a scale per channel, and writes only zeros.
+        if self.answers and has_channels_in_a_product(path):
+            self.answers = {name: it for name, it in self.answers.items() if any(map(np.any, it))}
 
     def command(self, *arguments):
         self.output.unlink(missing_ok=True)
@@ -145,7 +165,7 @@ class Trial:
         expect(ratio >= least, f"{ratio:.1f} dB")
 
     def check_on(self, runtime, summary, arena=1 << 27):
-        if self.home() == "micro" != runtime:
+        if self.home() == "micro" and "micro" not in runtime:
             raise UnjudgedError
         try:
             self.check(self.runtimes[runtime].run(self.output, self.inputs, arena), ports(self.output)[1], summary)
@@ -173,19 +193,26 @@ class Trial:
         np.savez(self.folder / "samples.npz", *map(np.stack, zip(*self.samples, strict=True)))
         summary = self.write("--quantize", mode, "--calibration", self.folder / "samples.npz")
         runtime = self.runtimes[self.home()]
+        if any(DTYPES[port.type] == "string" for port in self.outputs):
+            return self.check(runtime.run(self.output, self.inputs), self.outputs)
         said = re.search(r"^noise\s+(-?[\d.]+) dB", summary, re.MULTILINE)
+        # TFLite Micro has no dynamic kernels.
+        own = self.runtimes["litert"] if mode == "dynamic-int8" and self.home() == "micro" else runtime
         given, wanted = (
-            [it for inputs in self.samples for it in real(runtime.run(path, inputs), ports(path)[1])]
-            for path in (self.output, self.path)
+            [real(on.run(path, inputs), ports(path)[1]) for inputs in self.samples]
+            for on, path in ((own, self.output), (runtime, self.path))
         )
+        given = list(map(paired, given, wanted)) if self.is_detector else given
+        given, wanted = ([it for call in side for it in call] for side in (given, wanted))
         ratio, least = decibels(given, wanted), min(float(said[1]) - 6, INTEGER_DECIBELS) if said else INTEGER_DECIBELS
         expect(not ratio < least, f"{ratio:.1f} dB, where the summary has {said and said[1]}")
+        return f"{ratio:.1f} dB"
 
     def int8(self):
-        self.quantize("int8")
+        return self.quantize("int8")
 
     def dynamic_int8(self):
-        self.quantize("dynamic-int8")
+        return self.quantize("dynamic-int8")
 
     def gpu(self):
         self.check_on("xnnpack", self.write("--target", "gpu"))
@@ -197,9 +224,12 @@ class Trial:
         summary = self.write("--target", "micro")
         arena = int(re.search(r"the arena needs about (\d+) bytes", summary)[1])
         self.check_on("micro", summary, arena)
-        least = self.runtimes["micro"].least_arena(self.output)
+        # The target stands for both, and the older one has the larger records.
+        self.check_on("old_micro", summary, arena)
+        needs = [self.runtimes[name].least_arena(self.output) for name in ("old_micro", "micro")]
+        least = max(needs)
         expect(least <= arena <= 1.15 * least, f"an arena of {arena} bytes, where {least} are needed")
-        return f"arena {arena - least} over, {arena / least:.3f}"
+        return f"arena {arena - least} over, {arena / least:.3f}, on the newest {arena / needs[1]:.3f}"
 
     def ethos_u(self):
         """The ops that the summary lists for the CPU must be those that Vela leaves there."""
@@ -217,6 +247,7 @@ def reason(message):
     """The cause in a message, without the names and numbers of one file."""
     lines = message.strip().splitlines()
     cause = lines[1] if lines[0].endswith(":") and len(lines) > 1 else lines[0].split(": ", 2)[-1]
+    cause = re.sub(r'custom op "([^"]*)"', r"custom op \1", cause)
     return re.sub(r'node "[^"]*": |"[^"]*"|:f32, [^>]*', "", cause).strip()[:120]
 
 
@@ -251,6 +282,7 @@ def main():
         "reference": Runtime("litert@2.21", reference=True),
         "old": Runtime("litert@2.14"),
         "micro": Runtime("micro@2026-10"),
+        "old_micro": Runtime("micro"),
     }
     counts, reasons = {step: Counter() for step in arguments.steps}, Counter()
     for file in files:

@@ -1,12 +1,15 @@
 """The custom ops of LiteRT against its kernels, and those of MediaPipe against XNNPACK, TensorFlow and NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from crafted import unpack
 from flatbuffers import flexbuffers
-from harness import OP_NAMES, RefusedError, assert_close, tensorkiln, values
+from harness import OP_NAMES, Converted, RefusedError, assert_close, tensorkiln, values
+from runtimes import Runtime
 from single_op import Constant, SingleOp
 
 SAME, VALID = 1, 2
@@ -106,6 +109,8 @@ def detection(columns=4, is_quantized=False, **options):
     arrays = [random.random(shape, np.float32) for shape in ([1, 60, 6], [1, 60, columns], [60, 4])]
     if is_quantized:
         arrays = [np.uint8(x * 16) * np.uint8(16) for x in arrays]
+        # TFLite Micro fails on an anchor without area.
+        arrays[2] |= 8
     operands = [*arrays[:2], Constant(arrays[2])]
     op = SingleOp("TFLite_Detection_PostProcess", operands, floats(*[None] * 4), flex(**DETECTION | options))
     for tensor, zero in zip(op.graph.table.tensors, [100, 0, 0] * is_quantized, strict=False):
@@ -136,8 +141,51 @@ def test_detection(options, tmp_path):
         assert not found[:, rows:].any()
 
 
-def test_micro_keeps_the_detection_op(tmp_path):
-    assert convert(detection(), tmp_path, "--target", "micro")[0] == {"TFLite_Detection_PostProcess"}
+@pytest.fixture(scope="module")
+def micro():
+    with Runtime("micro@2026-10") as runtime:
+        yield runtime
+
+
+def on_micro(op, folder, micro):
+    """The results in the arena that the summary gives, which must be close to the least."""
+    converted = Converted(op.write(folder).rename(folder / "source.lite"), "--target", "micro")
+    arena = int(re.search(r"the arena needs about (\d+) bytes", converted.summary)[1])
+    assert arena <= 1.15 * micro.least_arena(converted.path)
+    return micro.run(converted.path, op.inputs, arena)
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_detection_on_micro(is_quantized, tmp_path, micro):
+    op = detection(is_quantized=is_quantized, use_regular_nms=True)
+    for found, wanted in zip(on_micro(op, tmp_path, micro), op.litert(), strict=True):
+        assert_close(found, wanted)
+
+
+STACKS = {"num_channels": 400, "stacker_left_context": 3, "stacker_right_context": 0, "stacker_step": 1}
+SHORTS, FLAG = "int16", ([], "bool")
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "results", "options"),
+    [
+        ("SignalDelay", [3, 200], [([3, 200], SHORTS)], {"delay_length": 500}),
+        (
+            "SignalFramer",
+            [3, 160],
+            [([3, 1, 400], SHORTS), FLAG],
+            {"frame_size": 400, "frame_step": 160, "prefill": True},
+        ),
+        ("SignalIrfft", [1, 2050], [([1, 2048], SHORTS)], {"T": schema.TensorType.INT16, "fft_length": 2048}),
+        ("SignalRfft", [1, 2000], [([1, 2050], SHORTS)], {"T": schema.TensorType.INT16, "fft_length": 2048}),
+        ("SignalOverlapAdd", [4, 2, 800], [([4, 400], SHORTS)], {"T": schema.TensorType.INT16, "frame_step": 200}),
+        ("SignalStacker", [400], [([1600], SHORTS), FLAG], STACKS),
+    ],
+)
+def test_the_arena_holds_the_state_of_a_signal_op(name, shape, results, options, tmp_path, micro):
+    op = SingleOp(name, [np.int16(1000 * values(*shape))], results, flex(**options))
+    found = on_micro(op, tmp_path, micro)
+    np.testing.assert_array_equal(found[0], micro.run(tmp_path / "source.lite", op.inputs)[0])
 
 
 @pytest.mark.parametrize(("size", "is_squared", "frames"), [(48, True, 8), (64, False, 7), (300, False, 0)])

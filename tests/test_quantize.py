@@ -247,6 +247,16 @@ def test_the_fused_lstm(tmp_path):
         assert least_decibels(converted, expected(path, x=unseen), x=unseen) > 30
 
 
+@pytest.mark.parametrize("mode", ["int8", "dynamic-int8"])
+def test_a_file_with_an_integer_lstm_is_quantized_again(mode, tmp_path):
+    keras.utils.set_random_seed(0)
+    path = export_layers(tmp_path, keras, (7, 24), lambda layers, x: layers.LSTM(48, return_sequences=True)(x))
+    first = quantize(path, "int8", "--rnn", "fused", "--input-shape", "x=1,7,24", x=values(64, 7, 24))
+    again = quantize(first.path.rename(tmp_path / "first.lite"), mode, x=values(64, 7, 24))
+    unseen = values(1, 1, 7, 24, seed=1)
+    assert least_decibels(again, expected(path, x=unseen), x=unseen) > 27
+
+
 def test_signatures_share_weights_and_carry_state(tmp_path):
     module, weights = tf.Module(), tf.Variable(values(40, 40))
     module.weights, module.total = weights, tf.Variable(tf.zeros([1, 40]))

@@ -186,8 +186,8 @@ impl Found {
             inward.fold(value, |x, to| cursor.cast(x, to))
         } else {
             cursor.ir.set_type(value, ty.expressed());
-            // Sums in 32 bits are as good as exact.
-            if is_in_formula || uniform.storage.bits > 16 {
+            // Sums in 32 bits are as good as exact, and a recurrent op must get its state itself.
+            if is_in_formula || uniform.storage.bits > 16 || cursor.ir.is::<tfl::State>(op) {
                 return Ok(());
             }
             let kernel_type = for_kernels(uniform).ok_or_else(|| cursor.unsupported(ty))?;

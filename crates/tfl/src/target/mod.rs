@@ -85,7 +85,7 @@ impl Target {
         match self {
             Self::Gpu => gpu::unsupported_ops(ir),
             Self::LiteRt(_) => lacking.collect(),
-            Self::EthosU if let Some(error) = ethos_u::lack_of_integers(ir) => vec![error],
+            Self::EthosU if let Some(error) = ethos_u::lack_of_work(ir) => vec![error],
             Self::Micro | Self::MicroSince(_) | Self::EthosU => micro::unreachable_signatures(ir)
                 .chain(static_shapes::unsupported_ops(ir))
                 .chain(ethos_u::truth_values(ir).filter(|_| self == Self::EthosU))

@@ -13,7 +13,10 @@ use tensorkiln_ir::transforms::CSE;
 use tensorkiln_ir::{Diagnostic, Ir, OpDef, OpId, Value, require};
 
 use super::{Target, Targets, unroll};
+use crate::Custom;
 use crate::kernels::Usage;
+
+const EDGE_TPU: &str = "edgetpu-custom-op";
 
 /// Rewrites what the NPU lacks, floats as well as quantized tensors. `tfl-optimize` would undo some of it.
 pub(super) fn fit(ir: &mut Ir) -> PassResult {
@@ -65,11 +68,16 @@ fn on_npu(ir: &Ir, value: Value) -> Result<Value, Declined> {
     Ok(value)
 }
 
-/// An error if the model computes in floats alone, so that the NPU would have nothing to do.
-pub(super) fn lack_of_integers(ir: &Ir) -> Option<Diagnostic> {
+/// An error if the NPU would have nothing to do, since the model is in floats or for another NPU.
+pub(super) fn lack_of_work(ir: &Ir) -> Option<Diagnostic> {
     let usages = || ir.walk(ir.root()).into_iter().filter_map(|op| Usage::of(ir, op));
     let is_idle = usages().all(|usage| usage.check_ethos_u().is_err());
     let function = Func::all_public(ir).first().copied()?;
+    let is_for_coral = |&op: &OpId| ir.get(op).is_some_and(|op: Custom| op.custom_code == EDGE_TPU);
+    if let Some(op) = ir.walk(ir.root()).into_iter().find(is_for_coral) {
+        let error = Diagnostic::unsupported("is a program that was compiled for an Edge TPU");
+        return Some(error.help("take the file that `edgetpu_compiler` was given").of(ir, op));
+    }
     (is_idle && usages().any(|usage| usage.holds(DType::F32))).then(|| {
         let error =
             Diagnostic::unsupported("the NPU has no floats, so it could run none of the ops");
