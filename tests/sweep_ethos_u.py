@@ -1,4 +1,4 @@
-"""Each TensorFlow op for the Ethos-U. The ops that the summary lists for the CPU must be those that Vela leaves there."""
+"""Each TensorFlow op for the Ethos-U. The ops that the summary lists for the CPU must be those that Vela leaves."""
 
 import pytest
 from harness import RefusedError
