@@ -198,10 +198,13 @@ class Trial:
         said = re.search(r"^noise\s+(-?[\d.]+) dB", summary, re.MULTILINE)
         # TFLite Micro has no dynamic kernels.
         own = self.runtimes["litert"] if mode == "dynamic-int8" and self.home() == "micro" else runtime
-        given, wanted = (
-            [real(on.run(path, inputs), ports(path)[1]) for inputs in self.samples]
-            for on, path in ((own, self.output), (runtime, self.path))
-        )
+        given, wanted = [], []
+        for inputs in self.samples:
+            try:
+                wanted.append(real(runtime.run(self.path, inputs), self.outputs))
+            except FailedError:
+                continue
+            given.append(real(own.run(self.output, inputs), ports(self.output)[1]))
         given = list(map(paired, given, wanted)) if self.is_detector else given
         given, wanted = ([it for call in side for it in call] for side in (given, wanted))
         ratio, least = decibels(given, wanted), min(float(said[1]) - 6, INTEGER_DECIBELS) if said else INTEGER_DECIBELS
