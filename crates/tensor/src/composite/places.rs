@@ -92,7 +92,7 @@ impl Term {
         exclusive: bool,
         reverse: bool,
     ) -> Result<Term> {
-        let taps = match self.dims()?[axis].get() {
+        let taps = match self.dim(axis as i64)?.get() {
             Some(0) => return Ok(self.clone()),
             Some(taps) => taps,
             None => return Ok(Term::unknown(self.dtype(), self.shape().clone())),

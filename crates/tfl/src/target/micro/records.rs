@@ -116,6 +116,10 @@ fn prepared_bytes(ir: &Ir, op: OpId) -> u64 {
             let channels = || ir.ty(result).shape()?.dims().ok()?.last()?.get();
             2 * aligned(channels().unwrap_or(0) as u64 * PER_CHANNEL)
         }
+        // A scale and a zero point for each operand.
+        (Some(Opcode::Concatenation), _) if bits(ir, result) == Some(8) => {
+            2 * aligned(4 * ir.operands(op).len() as u64)
+        }
         (Some(Opcode::Softmax), _) if bits(ir, ir.operands(op)[0]) == Some(16) => SOFTMAX_TABLES,
         _ => Needs::of(ir, op).unwrap_or_default().lasting,
     }
@@ -124,26 +128,25 @@ fn prepared_bytes(ir: &Ir, op: OpId) -> u64 {
 /// The descriptions of its tensors that the kernel of `op` borrows while it is prepared.
 fn borrowed_bytes(ir: &Ir, op: OpId) -> u64 {
     use Opcode::*;
-    let operands = ir.operands(op);
-    // These ask twice for all but a bias, and nothing is given back before the end.
-    let asks_twice = matches!(
-        Opcode::of(ir, op),
+    let sum = |values: &[Value]| values.iter().map(|&it| description_bytes(ir, it)).sum::<u64>();
+    let (operands, results) = (ir.operands(op), ir.results(op));
+    let (first, all) = (sum(operands.get(..1).unwrap_or_default()), sum(operands) + sum(results));
+    // Some ask for a tensor several times, and nothing is given back before the end.
+    match Opcode::of(ir, op) {
+        Some(ArgMax | ArgMin | Pack | Unpack) => 0,
+        Some(Split) => first,
+        Some(SplitV) => sum(operands.get(2..).unwrap_or_default()),
+        Some(Tanh) => all + first,
+        Some(Concatenation) if bits(ir, ir.result(op)) == Some(8) => 2 * all + first,
+        Some(Concatenation) => all + first + sum(results),
         Some(
-            AddN | Concatenation
-                | Conv2d
-                | DepthwiseConv2d
-                | Mean
-                | ReduceMax
-                | ReduceMin
-                | Sum
-                | TransposeConv
-        )
-    );
-    let times = 1 + u64::from(asks_twice);
-    let tensors = operands.iter().chain(ir.results(op));
-    let once = |&value: &Value| description_bytes(ir, value);
-    let bias = ir.def(op).get::<Weighted>().and_then(|roles| operands.get(roles.bias));
-    tensors.map(once).sum::<u64>() * times - bias.map_or(0, once) * (times - 1)
+            AddN | Conv2d | DepthwiseConv2d | Mean | ReduceMax | ReduceMin | Sum | TransposeConv,
+        ) => {
+            let bias = ir.def(op).get::<Weighted>().and_then(|roles| operands.get(roles.bias));
+            2 * all - bias.map_or(0, |&bias| description_bytes(ir, bias))
+        }
+        _ => all,
+    }
 }
 
 /// A `TfLiteTensor`, with a copy of its zero points.
