@@ -111,9 +111,9 @@ def test_older_runtimes_get_forms_that_they_read(model, older, tmp_path, target,
 def test_a_file_becomes_sparse_and_dense_again(model, tmp_path, mode):
     dense, _ = convert(model, tmp_path, **in_mode(model, mode))
     sparse, _ = convert(dense, tmp_path, "--sparse", "--verify")
-    # In these modes, a sparse convolution would round otherwise than the file does.
+    # With dynamic kernels, a sparse convolution would round otherwise than the file does.
+    assert len(encodings(sparse)) == (3 if mode == "dynamic-int8" else 4)
     has_only_small_weights = mode in ("float16", "dynamic-int8")
-    assert len(encodings(sparse)) == (3 if has_only_small_weights else 4)
     assert_same(results(sparse, X), results(dense, X), None if mode == "float16" else mode)
     for target in ["gpu"] if has_only_small_weights else ["gpu", "micro@2026-10"]:
         restored, wanted = (convert(path, tmp_path, target=target)[0] for path in (sparse, dense))

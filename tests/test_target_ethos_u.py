@@ -116,6 +116,15 @@ def test_what_stays_on_the_cpu_is_listed_with_its_reason(function, mode, op, rea
     check_on_npu(converted, [op])
 
 
+@pytest.mark.parametrize("targets", [["ethos-u"], ["ethos-u", "micro"]])
+def test_a_short_search_runs_on_the_npu(targets, tmp_path):
+    path, samples, _ = model_of(tmp_path, lambda x: tf.argmax(tf.tanh(x / 4), 2, tf.int32), (1, 10, 20))
+    flags = [it for target in targets for it in ("--target", target)]
+    converted = quantize(path, "int8", "--io-type", "int8", *flags, x=samples)
+    assert converted.ops["ARG_MAX"] == 1
+    check_on_npu(converted)
+
+
 def test_an_input_of_bytes_is_requantized_on_the_npu(tmp_path):
     path = save(tmp_path, lambda x: tf.tanh(tf.cast(x, tf.float32) / 99), [tf.TensorSpec([1, 256], tf.uint8, "x")])
     samples = np.uint8([[np.arange(256)], [np.arange(256) // 2]])

@@ -136,8 +136,9 @@ def test_the_arena_is_close_where_records_outweigh_tensors(depth, tmp_path, micr
 
     path = save(tmp_path, function, [tf.TensorSpec([1, 24], name="x")])
     converted = quantize(path, "int8", "--target", "micro", "--io-type", "int8", x=samples_of(1, 24))
-    for runtime in (micro, old_micro):
-        assert 1 <= arena(converted) / runtime.least_arena(converted.path) <= 1.15
+    # The target stands for both, and their records differ in size.
+    least = max(runtime.least_arena(converted.path) for runtime in (micro, old_micro))
+    assert 1 <= arena(converted) / least <= 1.1
 
 
 def test_variables_without_a_rank_fit_micro(tmp_path, micro):

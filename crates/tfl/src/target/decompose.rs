@@ -168,11 +168,16 @@ fn search_in_i32(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace_with(Cast { input: rw.result(search) })
 }
 
+fn is_float_search_for_npu(rw: &Rewriter, op: OpId) -> bool {
+    rw.is::<ArgMax>(op)
+        && rw.ty(rw.operands(op)[0]).dtype() == Some(DType::F32)
+        && Targets::of(rw).contains(&Target::EthosU)
+}
+
 /// `arg_max(x)` becomes `arg_min(-x)`, on which Vela does not fail.
 fn search_negation(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    require!(rw.is::<ArgMax>(op) && Targets::of(rw).contains(&Target::EthosU));
+    require!(is_float_search_for_npu(rw, op));
     let mut state = rw.state(op);
-    require!(rw.ty(state.operands[0]).dtype() == Some(DType::F32));
     state.def = ArgMin::def();
     state.operands[0] = rw.add(Neg { x: state.operands[0] })?;
     rw.replace_with_state(state)
@@ -220,6 +225,8 @@ fn by_definition_unless_for_npu(rw: &mut Rewriter, op: OpId) -> Rewrite {
 
 fn by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.has(op, Traits::PURE) && is_lacking(rw));
+    // Vela takes it once it is quantized or negated.
+    require!(!is_float_search_for_npu(rw, op));
     Lowering::new(rw, &TARGET).replace_by_definition()
 }
 
