@@ -19,7 +19,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from harness import BINARY
 from quantized import decibels
-from runtimes import FailedError, Runtime
+from runtimes import FailedError, Runtime, estimated_arena
 from scipy.optimize import linear_sum_assignment
 from vela import listed_for_cpu, vela
 
@@ -225,7 +225,7 @@ class Trial:
 
     def micro(self):
         summary = self.write("--target", "micro")
-        arena = int(re.search(r"the arena needs about (\d+) bytes", summary)[1])
+        arena = estimated_arena(summary)
         self.check_on("micro", summary, arena)
         # The target stands for both, and the older one has the larger records.
         self.check_on("old_micro", summary, arena)

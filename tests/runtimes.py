@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -56,6 +57,10 @@ def installed(package, platform=None):
             with contextlib.suppress(OSError):
                 Path(partial, "all").rename(folder)
     return folder
+
+
+def estimated_arena(summary):
+    return int(re.search(r"the arena needs about (\d+) bytes", summary)[1])
 
 
 class Runtime(contextlib.AbstractContextManager):

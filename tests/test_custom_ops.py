@@ -1,7 +1,5 @@
 """The custom ops of LiteRT against its kernels, and those of MediaPipe against XNNPACK, TensorFlow and NumPy."""
 
-import re
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from crafted import unpack
 from flatbuffers import flexbuffers
 from harness import OP_NAMES, Converted, RefusedError, assert_close, tensorkiln, values
-from runtimes import Runtime
+from runtimes import Runtime, estimated_arena
 from single_op import Constant, SingleOp
 
 SAME, VALID = 1, 2
@@ -150,7 +148,7 @@ def micro():
 def on_micro(op, folder, micro):
     """The results in the arena that the summary gives, which must be close to the least."""
     converted = Converted(op.write(folder).rename(folder / "source.lite"), "--target", "micro")
-    arena = int(re.search(r"the arena needs about (\d+) bytes", converted.summary)[1])
+    arena = estimated_arena(converted.summary)
     assert arena <= 1.15 * micro.least_arena(converted.path)
     return micro.run(converted.path, op.inputs, arena)
 

@@ -13,7 +13,7 @@ from graphs import freeze, save
 from harness import BINARY, Converted, RefusedError, assert_all_close, values
 from op_cases import CASES, inputs_of
 from quantized import decibels, quantize, samples_of
-from runtimes import FailedError, Runtime
+from runtimes import FailedError, Runtime, estimated_arena
 
 nn = tf.nn
 
@@ -37,7 +37,7 @@ def old_micro():
 
 
 def arena(converted):
-    return int(re.search(r"the arena needs about (\d+) bytes", converted.summary)[1])
+    return estimated_arena(converted.summary)
 
 
 def edges():

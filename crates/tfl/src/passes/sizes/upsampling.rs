@@ -117,18 +117,7 @@ fn convolve(rw: &mut Rewriter) -> Result<Value, Declined> {
         input = rw.add(Pad { input, padding: amounts })?;
         padding = Padding::Valid;
     }
-    let [stride_h, stride_w, dilation_h_factor, dilation_w_factor] = [1; 4];
     let activation = layer.activation;
-    let input = rw.add(Conv2d {
-        input,
-        filter,
-        bias,
-        padding,
-        stride_h,
-        stride_w,
-        dilation_h_factor,
-        dilation_w_factor,
-        activation,
-    })?;
+    let input = rw.add(Conv2d { padding, activation, ..Conv2d::plain(input, filter, bias) })?;
     Ok(rw.add_typed(DepthToSpace { input, block_size: layer.stride_h }, ty))
 }
