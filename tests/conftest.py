@@ -6,4 +6,4 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "networks", "xla")
+pytest.register_assert_rewrite("harness", "manual", "networks", "troubleshooting", "xla")

@@ -1,4 +1,4 @@
-"""`tensorkiln.convert`, the package's command, and the guides."""
+"""`tensorkiln.convert`, and the package's command."""
 
 import os
 import subprocess
@@ -6,7 +6,6 @@ import sys
 import tempfile
 import threading
 
-import guides
 import jax
 import keras
 import numpy as np
@@ -221,9 +220,3 @@ def test_keras_files(tmp_path):
     keras_file.write_bytes(b"damaged")
     with pytest.raises(tensorkiln.ConverterError, match="Keras cannot load it"):
         tensorkiln.convert(keras_file)
-
-
-@pytest.mark.parametrize("name", ["keras", "jax"])
-def test_guide(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    guides.run(name)

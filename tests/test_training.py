@@ -1,6 +1,5 @@
 """Signatures that take a step of an optimizer: LiteRT must follow TensorFlow from step to step."""
 
-import guides
 import keras
 import numpy as np
 import pytest
@@ -211,8 +210,3 @@ def test_state_is_not_taken_for_training(function, tmp_path):
     path, module = with_variables(tmp_path, function, (4, 4))
     calls = [({"x": x}, module.serve(x)) for x in values(3, 4, 4)]
     Converted(path, "--quantize", "float16").check_signature(calls, atol=0.01)
-
-
-def test_guide(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    guides.run("../training")

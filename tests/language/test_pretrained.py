@@ -1,12 +1,12 @@
 """SmolLM2-135M-Instruct, which is downloaded from Hugging Face, as the guide converts it."""
 
 import re
-import shlex
 
 import decoders
+import manual
 import pytest
 import transformers
-from harness import ROOT, tensorkiln
+from harness import tensorkiln
 from huggingface_hub import snapshot_download
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,8 +38,8 @@ def test_a_chat_in_floats_is_that_of_transformers(folder, tmp_path):
 def test_the_first_command_of_the_guide_loses_under_two_percent(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / NAME.split("/")[1]).symlink_to(folder)
-    guide = (ROOT / "docs/guides/language-models.md").read_text()
-    summary = tensorkiln(*shlex.split(re.search("^tensorkiln (convert .*)", guide, re.MULTILINE)[1]), "--verify")
+    _, convert, _ = manual.commands(manual.blocks("docs/guides/language-models.md")[0])
+    summary = manual.shell(f"{convert} --verify")
     assert abs(float(re.search(r"perplexity .* \((.*)%\)", summary)[1])) < 2
     assert (tmp_path / "model.litertlm").stat().st_size < 140e6
     first, second = replies(tmp_path / "model.litertlm")

@@ -1,15 +1,13 @@
 """Objects for Cortex-M and RISC-V: their memory, what they need to link, and the example on QEMU's boards."""
 
 import re
-import shutil
-import subprocess
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from graphs import freeze
-from harness import BINARY, ROOT, assert_all_close, tensorkiln, values
+from harness import assert_all_close, tensorkiln, values
 from networks import export_layers
 from quantized import quantize, reference_kernels, results
 from targets import Compiled, shell
@@ -81,19 +79,3 @@ def test_branches_run_one_after_the_other(tmp_path):
     compiled = Compiled("m4", tmp_path, path, *flags)
     assert_all_close(compiled.run([x])[0], wanted)
     assert compiled.workspace < 2.5 * 4096
-
-
-def test_the_commands_of_the_page(tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("target"))
-    page = (ROOT / "docs/microcontrollers.md").read_text()
-    commands = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-    np.savez(tmp_path / "samples.npz", image=np.abs(values(32, 28, 28, 1)))
-    (tmp_path / "input.bin").write_bytes(bytes(range(196)) * 4 * 3)
-    script = f'set -e; tensorkiln() {{ {BINARY} "$@"; }}\n{commands}'
-    done = subprocess.run(
-        ["bash", "-c", script], cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert len(re.findall(r"\d+ ticks", done.stdout)) == 3
-    scores = (np.fromfile(tmp_path / "output.bin", np.int8).reshape(3, 10) + 128.0) / 256
-    np.testing.assert_allclose(scores.sum(1), 1, atol=0.03)

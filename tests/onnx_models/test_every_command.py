@@ -1,6 +1,5 @@
 """Each command, the main flags and the Python package take an ONNX model."""
 
-import guides
 import numpy as np
 import onnx
 import pytest
@@ -146,8 +145,3 @@ def test_verify_allows_for_the_noise_of_dynamic_quantization():
     # One large feature, which the weights ignore, makes the steps coarse for all others.
     gains, w = np.float32([50] + [1] * 63), np.diag(np.int8([0] + [100] * 63))
     assert package.convert(parse(graph, gains=gains, w=w, scale=np.float32(0.01)), verify=True)
-
-
-def test_the_guide(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    guides.run("onnx")

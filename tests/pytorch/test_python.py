@@ -1,6 +1,5 @@
 """`tensorkiln.convert` on live modules, and the interface of `litert_torch`."""
 
-import guides
 import pytest
 import tensorkiln
 import torch
@@ -28,11 +27,6 @@ class Counter(nn.Module):
 
     def forward(self, x):
         return self.total.add_(x.sum(0)) * 1
-
-
-def test_the_guide(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    guides.run("pytorch")
 
 
 def test_a_module_and_its_export_give_one_file():
