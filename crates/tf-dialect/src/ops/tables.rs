@@ -69,7 +69,7 @@ pub struct InitializeTableFromTextFileV2 {
     /// What separates columns.
     #[op(default = "\t".to_owned())]
     pub delimiter: String,
-    /// The number of the first line.
+    /// Added to line numbers, and to columns of `i32`.
     #[op(default)]
     pub offset: i64,
 }

@@ -8,6 +8,10 @@ use tensorkiln_ir::{At, Attr, Attrs, Diagnostic, Ir, OpId, Type, Value};
 use super::state::constant;
 use crate::*;
 
+/// The indices that name no column of a text file.
+const LINE_NUMBER: i64 = -1;
+const WHOLE_LINE: i64 = -2;
+
 /// `filler` is the one op that fills the table, and `reads` are all that use it otherwise.
 pub(super) fn freeze(
     ir: &mut Ir,
@@ -116,8 +120,8 @@ fn column(
         let line: Vec<u8> = line.iter().copied().filter(|&byte| byte != b'\r').collect();
         let part = match index {
             _ if line.is_empty() => None,
-            -1 => Some((number + file.offset).to_string().into_bytes()),
-            -2 => Some(line),
+            LINE_NUMBER => Some(number.wrapping_add(file.offset).to_string().into_bytes()),
+            WHOLE_LINE => Some(line),
             _ => line
                 .split(|byte| file.delimiter.as_bytes().contains(byte))
                 .nth(index as usize)
@@ -129,6 +133,11 @@ fn column(
     let fields = (0..).zip(lines).map(field).collect::<Result<Vec<_>, _>>()?;
     match dtype {
         Some(DType::String) => Ok(Tensor::from_strings(&[fields.len()], fields)?),
+        // TensorFlow also adds the offset to the numbers that it parses, but only to those of 32 bits.
+        Some(DType::I32) if index != LINE_NUMBER => {
+            let parsed = numbers::<i64>(&fields)?.into_iter();
+            Ok(Tensor::vector(DType::I32, parsed.map(|x| x.wrapping_add(file.offset)).collect()))
+        }
         Some(dtype) if dtype.is_integer() => Ok(Tensor::vector::<i64>(dtype, numbers(&fields)?)),
         Some(dtype) => Ok(Tensor::vector::<f64>(dtype, numbers(&fields)?)),
         None => Err(Diagnostic::unsupported("fills a table of an unknown type")),

@@ -4,6 +4,7 @@ mod canonical;
 mod freezing;
 mod functions;
 mod shape_inference;
+mod tables;
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::Pipeline;
