@@ -55,9 +55,11 @@ fn difference(x: &Term, y: &Term, dtype: DType) -> Result<Vec<Term>> {
 
 /// Counts in `size` bins, for each row if `values` is a matrix.
 fn count_values(values: &Term, size: &Term, weights: &Term, is_binary: bool) -> Result<Term> {
-    let weights = match weights.shape().element_count() {
-        Some(0) => weights.literal(1.0).broadcast_to(values.dims()?)?,
-        _ => weights.clone(),
+    let is_unweighted = is_binary || weights.shape().element_count() == Some(0);
+    let weights = if is_unweighted {
+        weights.literal(1.0).broadcast_to(values.dims()?)?
+    } else {
+        weights.clone()
     };
     let mut bins = values.to_narrow_index()?;
     let size = size.to_dims()?;

@@ -1,6 +1,7 @@
 //! The passes of the `tf` dialect.
 
 mod canonical;
+mod definitions;
 mod freezing;
 mod functions;
 mod shape_inference;

@@ -1,0 +1,36 @@
+//! Corners of the ops' definitions. The expected values are those of TensorFlow's CPU kernels.
+
+use tensorkiln_ir::Interpreter;
+
+use crate::run;
+
+/// The elements of the last result of `tf.{op}`, for constant `operands` given as elements and type.
+fn last_result(op: &str, operands: &[(&str, &str)], attrs: &str, results: &[&str]) -> Vec<f64> {
+    let mut body = String::new();
+    for (at, (elements, ty)) in operands.iter().enumerate() {
+        body += &format!("%{at} = arith.constant dense<{elements}> : tensor<{ty}>\n");
+    }
+    let names = Vec::from_iter((0..operands.len()).map(|at| format!("%{at}"))).join(", ");
+    let inputs = Vec::from_iter(operands.iter().map(|(_, ty)| format!("tensor<{ty}>"))).join(", ");
+    let outputs = Vec::from_iter(results.iter().map(|ty| format!("tensor<{ty}>")));
+    let last = outputs.len() - 1;
+    let source = format!(
+        r#"func.func @main() -> {ty} {{
+            {body}
+            %y:{count} = "tf.{op}"({names}) {{{attrs}}} : ({inputs}) -> ({all})
+            return %y#{last} : {ty}
+        }}"#,
+        ty = outputs[last],
+        count = outputs.len(),
+        all = outputs.join(", "),
+    );
+    Interpreter::new(&run("", &source).unwrap()).run("main", &[]).unwrap()[0].to_vec()
+}
+
+#[test]
+fn a_binary_bin_count_ignores_its_weights() {
+    let operands = [("[0, 1, 1, 3]", "4xi32"), ("4", "i32"), ("[0.25, 0.25, 0.5, -2.0]", "4xf32")];
+    let counts = |attrs| last_result("DenseBincount", &operands, attrs, &["4xf32"]);
+    assert_eq!(counts("binary_output = true"), [1.0, 1.0, 0.0, 1.0]);
+    assert_eq!(counts("binary_output = false"), [0.25, 0.75, 0.0, -2.0]);
+}
