@@ -21,7 +21,13 @@ fn levels(bits: i64, is_signed: bool, is_narrow: bool) -> Result<[f64; 2]> {
 }
 
 /// The end of the range that needs the coarser grid decides it.
-fn round_to_grid(x: &Term, range: [Term; 2], levels: [f64; 2], mode: RoundMode) -> Result<Term> {
+fn round_to_grid(
+    x: &Term,
+    range: [Term; 2],
+    levels: [f64; 2],
+    mode: RoundMode,
+    clamps: bool,
+) -> Result<Term> {
     let scale_of = |end: &Term, level: f64| {
         end.scale(level)?
             .is_above(0.0)?
@@ -30,7 +36,8 @@ fn round_to_grid(x: &Term, range: [Term; 2], levels: [f64; 2], mode: RoundMode) 
     let scales = [scale_of(&range[0], levels[0])?, scale_of(&range[1], levels[1])?];
     let by_least = scales[0].compare(Comparison::Less, &scales[1])?;
     let step_of = |at: usize| range[at].div(&x.literal(levels[at]));
-    let scaled = x.mul(&by_least.select(&scales[0], &scales[1])?)?.clamp(levels[0], levels[1])?;
+    let scaled = x.mul(&by_least.select(&scales[0], &scales[1])?)?;
+    let scaled = if clamps { scaled.clamp(levels[0], levels[1])? } else { scaled };
     let rounded = match mode {
         RoundMode::HalfUp => scaled.offset(0.5)?.unary(Unary::Floor)?,
         RoundMode::HalfToEven => scaled.unary(Unary::Round)?,
@@ -57,7 +64,9 @@ macro_rules! versions {
                     false => input.reduce(extreme, &others, true),
                 };
                 let range = [end(input_min, Binary::Min)?, end(input_max, Binary::Max)?];
-                round_to_grid(input, range, levels(num_bits, signed_input, narrow_range)?, round_mode)
+                // TensorFlow clamps only to a given range, which shows on negative inputs of unsigned levels.
+                let clamps = range_given || signed_input;
+                round_to_grid(input, range, levels(num_bits, signed_input, narrow_range)?, round_mode, clamps)
             };
         )* }
     };

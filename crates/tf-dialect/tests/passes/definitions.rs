@@ -34,3 +34,14 @@ fn a_binary_bin_count_ignores_its_weights() {
     assert_eq!(counts("binary_output = true"), [1.0, 1.0, 0.0, 1.0]);
     assert_eq!(counts("binary_output = false"), [0.25, 0.75, 0.0, -2.0]);
 }
+
+#[test]
+fn unsigned_fake_quantization_clamps_only_to_a_given_range() {
+    let operands = [("[-2.25, 0.75, 3.0]", "3xf32"), ("0.0", "f32"), ("3.0", "f32")];
+    let rounded = |is_given: bool| {
+        let attrs = format!("signed_input = false, num_bits = 2, range_given = {is_given}");
+        last_result("QuantizeAndDequantizeV2", &operands, &attrs, &["3xf32"])
+    };
+    assert_eq!(rounded(false), [-2.0, 1.0, 3.0]);
+    assert_eq!(rounded(true), [0.0, 1.0, 3.0]);
+}
