@@ -1,7 +1,7 @@
 //! Elementwise ops that are defined by formulas in simpler ones.
 
 use tensorkiln_ir::interfaces::Quantization;
-use tensorkiln_ir::tensor::{Binary, Unary};
+use tensorkiln_ir::tensor::{Binary, Comparison, Unary};
 
 use super::prelude::*;
 
@@ -51,10 +51,12 @@ formulas! { OPS, "tf.", m;
     /// Which elements are neither infinite nor NaN.
     #[op(with = FLAGS)]
     IsFinite(x) = x.unary(Unary::Abs)?.is_below(f64::INFINITY);
-    /// Whether two numbers differ by less than `tolerance`.
+    /// Whether two numbers differ by at most `tolerance`, as on a CPU.
     #[op(with = FLAGS)]
-    ApproximateEqual(x, y) { #[op(default = 1e-5)] tolerance: f32 } =
-        x.sub(y)?.magnitude()?.is_below(tolerance.into());
+    ApproximateEqual(x, y) { #[op(default = 1e-5)] tolerance: f32 } = {
+        let distance = x.sub(y)?.magnitude()?;
+        distance.compare(Comparison::LessEqual, &distance.literal(tolerance.into()))
+    };
     /// How many bits are set.
     #[op(with = fixed!(U8))]
     PopulationCount(x) = x.count_ones()?.convert(DType::U8);

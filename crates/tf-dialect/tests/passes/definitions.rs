@@ -45,3 +45,11 @@ fn unsigned_fake_quantization_clamps_only_to_a_given_range() {
     assert_eq!(rounded(false), [-2.0, 1.0, 3.0]);
     assert_eq!(rounded(true), [0.0, 1.0, 3.0]);
 }
+
+#[test]
+fn approximate_equality_includes_the_tolerance() {
+    let operands = [("[1.0, 1.5, 1.75]", "3xf32"), ("1.0", "3xf32")];
+    let flags = |attrs| last_result("ApproximateEqual", &operands, attrs, &["3xi1"]);
+    assert_eq!(flags("tolerance = 0.5 : f32"), [1.0, 1.0, 0.0]);
+    assert_eq!(flags("tolerance = 0.0 : f32"), [1.0, 0.0, 0.0]);
+}
