@@ -203,6 +203,16 @@ impl Semantics for LogSoftmax {
 
 const LOSS: Outputs = Outputs(&[Output::named("loss"), Output::named("backprop")]);
 
+/// Repeats logits of one class for each class of `labels`. The softmax must see all of them.
+fn broadcast_classes(logits: &Term, labels: &Term) -> Result<Term> {
+    match (logits.dims(), labels.dim(-1)) {
+        (Ok([rows @ .., Dim::ONE]), Ok(classes)) if classes != Dim::ONE => {
+            logits.broadcast_to(&[rows, &[classes]].concat())
+        }
+        _ => Ok(logits.clone()),
+    }
+}
+
 /// The loss of each row, and its gradient.
 fn cross_entropy(logits: &Term, labels: &Term) -> Result<Vec<Term>> {
     let weighted = labels.equals(0.0)?.select(labels, &logits.log_softmax(-1)?.mul(labels)?)?;
@@ -217,7 +227,7 @@ formulas! { FORMULAS, "tf.", m;
     BiasAddV1(value, bias) = value.add(&per_channel(bias, value, DataFormat::Nhwc)?);
     /// The cross entropy of each row's softmax with its labels, and its gradient.
     #[op(results = 2, with = LOSS)]
-    SoftmaxCrossEntropyWithLogits(features, labels) = cross_entropy(features, labels);
+    SoftmaxCrossEntropyWithLogits(features, labels) = cross_entropy(&broadcast_classes(features, labels)?, labels);
     /// [`SoftmaxCrossEntropyWithLogits`] with one class for each row.
     #[op(results = 2, with = LOSS)]
     SparseSoftmaxCrossEntropyWithLogits(features, labels) = {

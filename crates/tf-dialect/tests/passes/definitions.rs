@@ -53,3 +53,11 @@ fn approximate_equality_includes_the_tolerance() {
     assert_eq!(flags("tolerance = 0.5 : f32"), [1.0, 1.0, 0.0]);
     assert_eq!(flags("tolerance = 0.0 : f32"), [1.0, 0.0, 0.0]);
 }
+
+#[test]
+fn cross_entropy_broadcasts_its_logits_before_the_softmax() {
+    let operands = [("3.0", "1x1xf32"), ("[[0.25, 0.75]]", "1x2xf32")];
+    let results = ["1xf32", "1x2xf32"];
+    let gradient = last_result("SoftmaxCrossEntropyWithLogits", &operands, "", &results);
+    assert_eq!(gradient, [0.25, -0.25]);
+}
