@@ -294,7 +294,10 @@ impl<'a> Scanner<'a> {
         }
         match *self.take_while(1, |byte| byte != b'\n').first()? {
             b'x' => bytes.push(self.code(2, 16)? as u8),
-            b'u' => bytes.extend(char::from_u32(self.code(4, 16)?)?.to_string().bytes()),
+            letter @ (b'u' | b'U') => {
+                let code = self.code(if letter == b'u' { 4 } else { 8 }, 16)?;
+                bytes.extend(char::from_u32(code)?.to_string().bytes());
+            }
             letter => {
                 let control = b"abtnvfr".iter().position(|&known| known == letter);
                 bytes.push(control.map_or(letter, |at| 7 + at as u8));
@@ -318,9 +321,9 @@ mod tests {
     #[test]
     fn every_spelling_of_a_value_is_read() {
         let text = r#"# a comment
-            s: "a\n" '\x41\101é\u00e9'; n: [-0x10, 017, 18446744073709551615], m < f: -1.5f b: t >"#;
+            s: "a\n" '\x41\101é\u00e9\U0001F600'; n: [-0x10, 017, 18446744073709551615], m < f: -1.5f b: t >"#;
         let message = parse(text.as_bytes()).unwrap();
-        assert_eq!(message.get("s").unwrap().text().unwrap(), "a\nAAéé");
+        assert_eq!(message.get("s").unwrap().text().unwrap(), "a\nAAéé\u{1F600}");
         let numbers: Vec<_> = message.all("n").map(|field| field.integer().unwrap()).collect();
         assert_eq!(numbers, [-16, 15, u64::MAX.into()]);
         let inner = message.get("m").unwrap().message().unwrap();
