@@ -249,6 +249,19 @@ impl Attrs {
         self
     }
 
+    /// Adds or replaces each attribute of `other`.
+    pub fn set_all(&mut self, other: &Attrs) {
+        other.iter().for_each(|(name, attr)| self.set(name, attr.clone()));
+    }
+
+    /// A copy of the attributes whose names pass `keep`.
+    pub fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
+        self.iter()
+            .filter(|(name, _)| keep(name))
+            .map(|(name, attr)| (name, attr.clone()))
+            .collect()
+    }
+
     /// Takes an attribute out.
     pub fn remove(&mut self, name: &str) -> Option<Attr> {
         self.position(name).ok().map(|at| self.0.remove(at).value)
@@ -269,5 +282,12 @@ impl Attrs {
 
     fn position(&self, name: &str) -> Result<usize, usize> {
         self.0.binary_search_by(|entry| entry.name.cmp(name))
+    }
+}
+
+/// Of entries with one name, the last wins.
+impl<Name: AsRef<str>> FromIterator<(Name, Attr)> for Attrs {
+    fn from_iter<I: IntoIterator<Item = (Name, Attr)>>(entries: I) -> Self {
+        entries.into_iter().fold(Self::new(), |attrs, (name, attr)| attrs.with(name.as_ref(), attr))
     }
 }

@@ -65,6 +65,11 @@ impl Diagnostic {
         Self::new(ErrorKind::Options, message)
     }
 
+    /// An error of the kind [`Execution`](ErrorKind::Execution).
+    pub fn execution(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Execution, message)
+    }
+
     /// The same error with a way out.
     pub fn help(self, help: impl fmt::Display) -> Self {
         Self { help: Some(help.to_string()), ..self }

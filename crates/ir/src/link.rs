@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::dialects::func::{EntryPoint, Func};
 use crate::interfaces::{Access, CallOnce};
-use crate::{At, Attr, Attrs, Diagnostic, Ir, OpId, Symbol, SymbolTable, ValueMap};
+use crate::{At, Attr, Diagnostic, Ir, OpId, Symbol, SymbolTable, ValueMap};
 
 impl Ir {
     /// The container whose variables stay one when programs are [linked](Self::add_signature).
@@ -109,11 +109,9 @@ impl Ir {
                 Attr::Array(items) => {
                     Attr::Array(items.iter().map(|item| renamed(item, names)).collect())
                 }
-                Attr::Dict(entries) => {
-                    Attr::Dict(entries.iter().fold(Attrs::new(), |all, (name, item)| {
-                        all.with(name, renamed(item, names))
-                    }))
-                }
+                Attr::Dict(entries) => Attr::Dict(
+                    entries.iter().map(|(name, item)| (name, renamed(item, names))).collect(),
+                ),
                 other => other.clone(),
             }
         }

@@ -93,6 +93,11 @@ impl Type {
         TypeKind::Tensor { shape, element: element.into(), encoding: None }.into()
     }
 
+    /// The type of a tensor of rank 0.
+    pub fn scalar(element: impl Into<Type>) -> Self {
+        Self::tensor(Shape::of(&[]), element)
+    }
+
     /// A function type.
     pub fn function(inputs: Vec<Type>, results: Vec<Type>) -> Self {
         TypeKind::Function { inputs, results }.into()

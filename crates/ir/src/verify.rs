@@ -75,8 +75,7 @@ impl Verifier<'_> {
     fn check_structure(&mut self, op: OpId) -> Result<(), String> {
         let ir = self.ir;
         ir.def(op).check(ir, op).map_err(|error| error.message)?;
-        let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-        for &value in blocks.flat_map(|&block| ir.arguments(block)).chain(ir.results(op)) {
+        for &value in ir.blocks_in(op).flat_map(|block| ir.arguments(block)).chain(ir.results(op)) {
             let rank = ir.ty(value).shape().and_then(Shape::rank).unwrap_or(0);
             check!(
                 rank <= MAX_RANK,
@@ -97,9 +96,8 @@ impl Verifier<'_> {
         if ir.has(op, Traits::SYMBOL_TABLE) {
             self.check_symbols(op)
         } else if ir.def(op).is_declared() {
-            let mut blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
             check!(
-                blocks.all(|&block| self.is_terminated(block)),
+                ir.blocks_in(op).all(|block| self.is_terminated(block)),
                 "has a block with no terminator"
             );
             Ok(())

@@ -61,10 +61,7 @@ fn parse_constraint(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> 
 
 pub(crate) fn drop_hints(ir: &mut Ir) {
     let is_hint = |name: &str| name.starts_with("sdy.");
-    let without_hints = |attrs: &Attrs| {
-        let kept = attrs.iter().filter(|(name, _)| !is_hint(name));
-        kept.fold(Attrs::new(), |attrs, (name, attr)| attrs.with(name, attr.clone()))
-    };
+    let without_hints = |attrs: &Attrs| attrs.filtered(|name| !is_hint(name));
     let has_hints = |attrs: &Attrs| attrs.iter().any(|(name, _)| is_hint(name));
     for op in ir.walk(ir.root()) {
         let operands = ir.operands(op).to_vec();

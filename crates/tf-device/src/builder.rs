@@ -27,7 +27,7 @@ impl<'a> Builder<'a> {
     }
 
     pub(crate) fn insert(&mut self, mut state: OpState, results: &[Type]) -> OpId {
-        self.marks.iter().for_each(|(name, mark)| state.attrs.set(name, mark.clone()));
+        state.attrs.set_all(&self.marks);
         self.ir.insert(At::Before(self.next), state.located(&self.location).returning(results))
     }
 

@@ -1,7 +1,7 @@
 //! The custom forms of the dataflow ops. Each ends in one type from which all its types follow,
 //! or else in a signature. Control operands never have their type written.
 
-use tensorkiln_ir::tensor::{DType, Shape};
+use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::text::{Operand, ParseResult, Parser, Printer, Quoted, Syntax};
 use tensorkiln_ir::{OpId, OpState, Type};
 
@@ -14,10 +14,6 @@ const MAX_SWITCH_OUTPUTS: i64 = 1 << 16;
 
 /// The types of an op's data operands and of its results.
 type Types = (Vec<Type>, Vec<Type>);
-
-fn scalar(dtype: DType) -> Type {
-    Type::tensor(Shape::of(&[]), dtype)
-}
 
 fn parse_types<'a>(
     p: &mut Parser<'a>,
@@ -70,12 +66,14 @@ fn forwarding(ty: Type) -> Types {
 pub(crate) const FORWARD: Syntax = operands_and_type!(forwarding);
 pub(crate) const SOURCE: Syntax = operands_and_type!(|ty| (vec![], vec![ty, token(), control()]));
 pub(crate) const SWITCH: Syntax =
-    operands_and_type!(|ty| (vec![ty, scalar(DType::Bool)], vec![ty, ty, control()]));
+    operands_and_type!(|ty| (vec![ty, Type::scalar(DType::Bool)], vec![ty, ty, control()]));
 pub(crate) const MERGE: Syntax =
-    operands_and_type!(|ty| (vec![ty, ty], vec![ty, scalar(DType::I32), control()]));
+    operands_and_type!(|ty| (vec![ty, ty], vec![ty, Type::scalar(DType::I32), control()]));
 
 fn switching(outputs: i64) -> impl Fn(Type) -> Types {
-    move |ty| (vec![ty, scalar(DType::I32)], [vec![ty; outputs as usize], vec![control()]].concat())
+    move |ty| {
+        (vec![ty, Type::scalar(DType::I32)], [vec![ty; outputs as usize], vec![control()]].concat())
+    }
 }
 
 /// `%data, %index of 3 (%control) : type`

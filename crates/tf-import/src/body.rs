@@ -297,11 +297,8 @@ fn group_batched_operands(mut state: OpState, node: &NodeDef) -> OpState {
     let in_tensors = state.operands[..batched].to_vec();
     let captured_tensors = state.operands[batched..].to_vec();
     if let Some(f) = state.attrs.get("f") {
-        for (name, attr) in
-            OpState::of(tf::BatchFunction { in_tensors, captured_tensors, f }).attrs.iter()
-        {
-            state.attrs.set(name, attr.clone());
-        }
+        let grouped = OpState::of(tf::BatchFunction { in_tensors, captured_tensors, f });
+        state.attrs.set_all(&grouped.attrs);
     }
     state
 }

@@ -113,7 +113,7 @@ impl<'a> Decoder<'a> {
     /// Reads pairs of a name and an attribute.
     pub fn dictionary(&mut self) -> Result<Attrs> {
         let entries = self.list(|this| Ok((this.name()?, this.attr()?)))?;
-        Ok(entries.into_iter().fold(Attrs::new(), |attrs, (name, attr)| attrs.with(&name, attr)))
+        Ok(Attrs::from_iter(entries))
     }
 
     /// Reads an encoding, a shape and an element type.

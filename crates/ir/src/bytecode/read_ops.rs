@@ -207,7 +207,7 @@ fn properties(
     let count = std::iter::from_fn(|| numbers.number().ok()).count();
     let mut d = Decoder::new(tables, stored);
     if !was_known && let Attr::Dict(all) = d.attr()? {
-        all.iter().for_each(|(name, attr)| attrs.set(name, attr.clone()));
+        attrs.set_all(&all);
         return Ok(());
     }
     let layout =

@@ -47,7 +47,7 @@ const REFERENCES: [(&str, DType); 18] = [
 
 /// The type of a handle to a variable that holds a `value`.
 pub fn resource_of(value: Type) -> Type {
-    Type::tensor(Shape::of(&[]), Type::dialect(TfType::Resource(vec![value])))
+    Type::scalar(Type::dialect(TfType::Resource(vec![value])))
 }
 
 /// For a tensor of resource handles, the types that it is known to hold.

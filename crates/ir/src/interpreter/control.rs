@@ -1,6 +1,6 @@
 //! Runs the ops that are a [`Loop`](crate::control::Loop) or a [`Branch`](crate::control::Branch).
 
-use super::{Datum, Interpreter, execution_error};
+use super::{Datum, Interpreter};
 use crate::control::is_true;
 use crate::{Diagnostic, OpId, tensor};
 
@@ -9,8 +9,9 @@ impl Interpreter<'_> {
     pub(super) fn run_control_flow(&mut self, op: OpId) -> Result<Option<Vec<Datum>>, Diagnostic> {
         let ir = self.ir;
         let regions = self.ir.regions(op);
-        let undecided =
-            |error: tensor::Error| execution_error(ir, op, format!("cannot decide: {error}"));
+        let undecided = |error: tensor::Error| {
+            Diagnostic::execution(format!("cannot decide: {error}")).of(ir, op)
+        };
         if let Some((kind, _)) = ir.as_branch(op) {
             let picked =
                 kind.pick(self.operands(op)?[0].tensor().map_err(undecided)?, regions.len());
@@ -24,11 +25,11 @@ impl Interpreter<'_> {
             self.run_region(op, regions[0], state.clone())?[0].tensor().map_err(undecided)?,
         ) {
             if self.rounds >= self.max_rounds {
-                return Err(execution_error(
-                    ir,
-                    op,
-                    format!("has not ended after {} rounds", self.rounds),
-                ));
+                return Err(Diagnostic::execution(format!(
+                    "has not ended after {} rounds",
+                    self.rounds
+                ))
+                .of(ir, op));
             }
             self.rounds += 1;
             state = self.run_region(op, regions[1], state)?;

@@ -3,7 +3,6 @@
 mod control;
 mod state;
 
-use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -138,7 +137,9 @@ impl<'a> Interpreter<'a> {
         let inputs = inputs.iter().cloned().map(Datum::Tensor).collect();
         let outputs = self.call(root, Symbol::new(name), inputs)?;
         let tensors = outputs.iter().map(|output| output.tensor().cloned());
-        tensors.collect::<Result<_, _>>().map_err(|error| execution_error(self.ir, root, error))
+        tensors
+            .collect::<Result<_, _>>()
+            .map_err(|error| Diagnostic::execution(error).of(self.ir, root))
     }
 
     /// Runs `callee` on behalf of the op `caller`.
@@ -153,11 +154,8 @@ impl<'a> Interpreter<'a> {
             return Err(self.ir.error(caller, format!("finds no function {callee}")));
         };
         if self.depth == MAX_CALL_DEPTH {
-            return Err(execution_error(
-                self.ir,
-                caller,
-                format!("nests more than {MAX_CALL_DEPTH} calls"),
-            ));
+            return Err(Diagnostic::execution(format!("nests more than {MAX_CALL_DEPTH} calls"))
+                .of(self.ir, caller));
         }
         let outer = std::mem::take(&mut self.frame);
         self.depth += 1;
@@ -285,14 +283,14 @@ impl<'a> Interpreter<'a> {
     fn operands(&self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {
         let data = self.ir.operands(op).iter().map(|operand| self.frame.get(operand).cloned());
         data.collect::<Option<_>>()
-            .ok_or_else(|| execution_error(self.ir, op, "runs before its operands"))
+            .ok_or_else(|| Diagnostic::execution("runs before its operands").of(self.ir, op))
     }
 
     /// Checks every tensor against its declared type, so that wrong inference does not go unseen.
     fn bind(&mut self, op: OpId, values: &[Value], data: Vec<Datum>) -> Result<(), Diagnostic> {
         if values.len() != data.len() {
             let message = format!("gives {} values where {} are needed", data.len(), values.len());
-            return Err(execution_error(self.ir, op, message));
+            return Err(Diagnostic::execution(message).of(self.ir, op));
         }
         for (&value, mut datum) in values.iter().zip(data) {
             let declared = self.ir.ty(value);
@@ -300,11 +298,10 @@ impl<'a> Interpreter<'a> {
                 && !fits(tensor, declared)
             {
                 let found = Type::tensor(tensor.shape(), tensor.dtype());
-                return Err(execution_error(
-                    self.ir,
-                    op,
-                    format!("gives {found} where {declared} is needed"),
-                ));
+                return Err(Diagnostic::execution(format!(
+                    "gives {found} where {declared} is needed"
+                ))
+                .of(self.ir, op));
             }
             if let (Some(observer), Datum::Tensor(tensor)) = (&mut self.observer, &mut datum) {
                 observer(value, tensor);
@@ -313,10 +310,6 @@ impl<'a> Interpreter<'a> {
         }
         Ok(())
     }
-}
-
-fn execution_error(ir: &Ir, op: OpId, message: impl Display) -> Diagnostic {
-    Diagnostic::new(ErrorKind::Execution, message).of(ir, op)
 }
 
 /// A kernel that is missing is unsupported. One that rejects its operands has failed to execute.

@@ -57,6 +57,11 @@ impl Ir {
         &self.regions[region].blocks
     }
 
+    /// The blocks of all regions of `op`, in order.
+    pub fn blocks_in(&self, op: OpId) -> impl DoubleEndedIterator<Item = BlockId> {
+        self.regions(op).iter().flat_map(|&region| self.blocks(region)).copied()
+    }
+
     /// The entry block of `region`, unless the region is empty.
     pub fn entry(&self, region: RegionId) -> Option<BlockId> {
         self.blocks(region).first().copied()

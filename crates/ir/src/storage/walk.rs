@@ -17,8 +17,7 @@ impl Ir {
             next = self.next_op(op).filter(|_| op != root);
             if !self.regions(op).is_empty() {
                 pending.extend(next.take());
-                let blocks = self.regions(op).iter().flat_map(|&region| self.blocks(region));
-                pending.extend(blocks.rev().filter_map(|&block| self.first_op(block)));
+                pending.extend(self.blocks_in(op).rev().filter_map(|block| self.first_op(block)));
             }
         }
         found
@@ -36,8 +35,8 @@ impl Ir {
 
     /// The arguments of the blocks in `op`, and then its results.
     pub fn defined_by(&self, op: OpId) -> Vec<Value> {
-        let blocks = self.regions(op).iter().flat_map(|&region| self.blocks(region));
-        blocks.flat_map(|&block| self.arguments(block)).chain(self.results(op)).copied().collect()
+        let arguments = self.blocks_in(op).flat_map(|block| self.arguments(block));
+        arguments.chain(self.results(op)).copied().collect()
     }
 
     /// The operands of `op`, and then what its regions [capture](Self::captures).

@@ -32,8 +32,7 @@ fn run(ir: &mut Ir, scope: OpId, _: &mut Context<'_>) -> PassResult {
 
 fn merge_within(ir: &mut Ir, op: OpId, outer: &mut Available) {
     let sees_outside = ir.def(op).is_declared() && !ir.has(op, Traits::ISOLATED);
-    let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-    for block in blocks.copied().collect::<Vec<_>>() {
+    for block in Vec::from_iter(ir.blocks_in(op)) {
         if sees_outside {
             let mut introduced = Vec::new();
             merge_in_block(ir, block, outer, &mut |key| introduced.push(key.clone()));

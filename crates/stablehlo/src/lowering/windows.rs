@@ -3,21 +3,17 @@
 use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched};
 use tensorkiln_ir::tensor::primitive::{self as p, Primitive};
-use tensorkiln_ir::tensor::{Binary, Contraction, DType, Dim, Recipe, Shape, Span, Term, Window};
+use tensorkiln_ir::tensor::{Binary, Contraction, DType, Dim, Recipe, Span, Term, Window};
 use tensorkiln_ir::{OpState, RegionId, Type, require};
 
 use super::elementwise::applying;
 use super::{Written, add, may_be_sizes};
 use crate::*;
 
-fn scalar(dtype: DType) -> Type {
-    Type::tensor(Shape::of(&[]), dtype)
-}
-
 fn combiner(l: &mut Lowering, function: Binary, dtype: DType) -> Result<RegionId, Declined> {
-    let mut state =
-        OpState::new(applying(Pointwise::Binary(function)).matched()?).returning(&[scalar(dtype)]);
-    l.add_body(&[scalar(dtype); 2], |rw, arguments| {
+    let mut state = OpState::new(applying(Pointwise::Binary(function)).matched()?)
+        .returning(&[Type::scalar(dtype)]);
+    l.add_body(&[Type::scalar(dtype); 2], |rw, arguments| {
         state.operands = arguments;
         let op = rw.add_state(state);
         Ok(Return { results: rw.results(op).to_vec() })
@@ -164,7 +160,7 @@ pub(super) fn rank(l: &mut Lowering, keys: &Term, count: Dim) -> Written {
     let positions = Term::iota(DType::I32, dims[last])?.broadcast_to(dims)?;
     let inputs = vec![l.write(&keys)?, l.write(&positions)?];
     let comparator = l.add_body(
-        &[keys.dtype(), keys.dtype(), DType::I32, DType::I32].map(scalar),
+        &[keys.dtype(), keys.dtype(), DType::I32, DType::I32].map(Type::scalar),
         |rw, arguments| {
             let lhs = arguments[0];
             let rhs = arguments[1];

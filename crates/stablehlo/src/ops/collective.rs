@@ -28,7 +28,7 @@ macro_rules! ids {
 
         impl Verify for $name {
             fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
-                check_types("a result", &v.types(v.results(op)), &[Type::tensor(Shape::of(&[]), DType::U32)])
+                check_types("a result", &v.types(v.results(op)), &[Type::scalar(DType::U32)])
             }
         }
     )*};
@@ -76,8 +76,7 @@ fn check_collective(
 
     let mut wanted = ir.types(operands);
     if let Some(body) = ir.body(op) {
-        let scalar = Type::tensor(
-            Shape::of(&[]),
+        let scalar = Type::scalar(
             ir.yielded(body).first().map_or_else(Type::none, |&value| ir.ty(value).element()),
         );
         check_region(ir, ir.regions(op)[0], &[scalar; 2], &[scalar])?;

@@ -21,12 +21,8 @@ pub struct Return {
     pub results: Vec<Value>,
 }
 
-fn scalar(dtype: DType) -> Type {
-    Type::tensor(Shape::of(&[]), dtype)
-}
-
 fn check_branches(v: &Verifier<'_>, op: OpId, selector: DType) -> Result<(), String> {
-    check_types("a selector", &v.types(v.operands(op)), &[scalar(selector)])?;
+    check_types("a selector", &v.types(v.operands(op)), &[Type::scalar(selector)])?;
     check!(!v.regions(op).is_empty(), "needs a branch");
     v.regions(op)
         .iter()
@@ -84,7 +80,7 @@ impl Verify for While {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
         let state = v.types(&self.operand);
         check_types("results", &v.types(v.results(op)), &state)?;
-        check_region(v, self.cond, &state, &[scalar(DType::Bool)])?;
+        check_region(v, self.cond, &state, &[Type::scalar(DType::Bool)])?;
         check_region(v, self.body, &state, &state)
     }
 }
@@ -302,7 +298,7 @@ impl Execute for GetTupleElement {
             [Datum::Tuple(members)] => {
                 Ok(members.get(self.index as usize).cloned().into_iter().collect())
             }
-            _ => Err(execution_error(interpreter.ir(), op, "needs a tuple")),
+            _ => Err(Diagnostic::execution("needs a tuple").of(interpreter.ir(), op)),
         }
     }
 }

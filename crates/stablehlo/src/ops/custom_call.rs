@@ -181,7 +181,9 @@ impl Execute for CustomCall {
                 return Err(Diagnostic::unsupported(message).of(ir, op));
             }
         };
-        verdict.map(|()| Vec::new()).map_err(|why| execution_error(ir, op, format!("fails: {why}")))
+        verdict
+            .map(|()| Vec::new())
+            .map_err(|why| Diagnostic::execution(format!("fails: {why}")).of(ir, op))
     }
 }
 

@@ -55,7 +55,6 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
 
 /// What every family needs.
 pub(crate) mod prelude {
-    use std::fmt::Display;
 
     pub(crate) use tensorkiln_ir::op::OpList;
     pub(crate) use tensorkiln_ir::tensor::{
@@ -65,18 +64,12 @@ pub(crate) mod prelude {
         Attr, Datum, Diagnostic, Execute, Interpreter, Math, Op, OpId, RegionId, Semantics, Terms,
         Type, Value, Verifier, Verify, check, ops,
     };
-    use tensorkiln_ir::{ErrorKind, Ir};
 
     pub(crate) use crate::attrs::*;
     pub(crate) use crate::verify::{Takes, check_region, check_types};
 
     /// What running an op gives.
     pub(crate) type Outcome = Result<Vec<Datum>, Diagnostic>;
-
-    /// The error of an op that fails on the values that it was run with.
-    pub(crate) fn execution_error(ir: &Ir, op: OpId, message: impl Display) -> Diagnostic {
-        Diagnostic::new(ErrorKind::Execution, message).of(ir, op)
-    }
 
     /// `axis` as an axis of `x`. It does not count from the end.
     pub(crate) fn axis_of(x: &Term, axis: i64) -> Result<usize> {

@@ -46,7 +46,7 @@ impl Verify for Rng {
         check_types(
             "parameters",
             &v.types(&[self.a, self.b]),
-            &[Type::tensor(Shape::of(&[]), result.element()); 2],
+            &[Type::scalar(result.element()); 2],
         )?;
         let is_drawable = |dtype: DType| dtype.is_float() || is_uniform && dtype.is_real();
         check!(
@@ -107,8 +107,9 @@ impl Execute for Rng {
         op: OpId,
         operands: Vec<Datum>,
     ) -> Outcome {
-        let drawn =
-            self.draw(&operands).map_err(|why| execution_error(interpreter.ir(), op, why))?;
+        let drawn = self
+            .draw(&operands)
+            .map_err(|why| Diagnostic::execution(why).of(interpreter.ir(), op))?;
         Ok(vec![Datum::Tensor(drawn)])
     }
 }
@@ -153,6 +154,6 @@ impl Execute for RngBitGenerator {
                 bits(seed, ir.ty(ir.results(op)[1]).term()?)?,
             ])
         };
-        generate().map_err(|why| execution_error(ir, op, why))
+        generate().map_err(|why| Diagnostic::execution(why).of(ir, op))
     }
 }

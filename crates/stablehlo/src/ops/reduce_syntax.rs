@@ -35,7 +35,7 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
         let &[input, _] = &state.operands[..] else { return p.fail("'applies' takes one input") };
         let ir = p.ir();
         let location = &state.location;
-        let scalar = Type::tensor(Shape::of(&[]), ir.ty(input).element());
+        let scalar = Type::scalar(ir.ty(input).element());
         let (region, block) = ir.new_body(&[scalar; 2]);
         let mut step = OpState::new(def).located(location).returning(&[scalar]);
         step.operands = ir.arguments(block).to_vec();
@@ -69,7 +69,7 @@ fn only_function(ir: &Ir, op: OpId) -> Option<&'static str> {
     let body = ir.only_block(op)?;
     let &[input, _] = ir.operands(op) else { return None };
     let step = ir.first_op(body)?;
-    let scalar = Type::tensor(Shape::of(&[]), ir.ty(input).element());
+    let scalar = Type::scalar(ir.ty(input).element());
     let is_all = ir.ops(body).count() == 2
         && ir.operands(step) == ir.arguments(body)
         && ir.yielded(body) == ir.results(step);

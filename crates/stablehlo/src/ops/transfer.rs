@@ -182,7 +182,7 @@ impl Execute for AsyncDone {
     ) -> Outcome {
         match operands.pop() {
             Some(Datum::Tuple(results)) => Ok(results),
-            _ => Err(execution_error(interpreter.ir(), op, "needs a future")),
+            _ => Err(Diagnostic::execution("needs a future").of(interpreter.ir(), op)),
         }
     }
 }

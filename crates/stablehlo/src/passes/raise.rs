@@ -86,10 +86,8 @@ fn calling(
     results: &[Type],
 ) -> Result<tensorkiln_ir::RegionId, Declined> {
     let &[callee] = &call.called_computations[..] else { return Err(Declined::NO_MATCH) };
-    let types: Vec<_> = arguments
-        .iter()
-        .map(|&value| Type::tensor(Shape::of(&[]), rw.ty(value).element()))
-        .collect();
+    let types: Vec<_> =
+        arguments.iter().map(|&value| Type::scalar(rw.ty(value).element())).collect();
     let function = tensorkiln_ir::SymbolTable::of(rw, Ir::root(rw)).lookup(callee).matched()?;
     require!(func::Func::signature(rw, function) == (&types[..], results));
     rw.add_body(&types, |rw, operands| {
@@ -104,7 +102,7 @@ fn raise_approximate_top_k(rw: &mut Rewriter, call: CustomCall) -> Rewrite {
     let config: Attrs = rw.attrs(rw.root()).get("mhlo.backend_config").matched()?;
     let dimension = config.get("reduction_dim").matched()?;
     let inputs = call.inputs[..2].to_vec();
-    let truth = Type::tensor(Shape::of(&[]), tensorkiln_ir::tensor::DType::Bool);
+    let truth = Type::scalar(tensorkiln_ir::tensor::DType::Bool);
     let comparator = calling(rw, &call, &[inputs[0], inputs[0], inputs[1], inputs[1]], &[truth])?;
     let sort = OpState::of(Sort { inputs: inputs.clone(), dimension, is_stable: true, comparator });
     let sort = rw.add_state(sort.returning(&rw.types(&inputs)));

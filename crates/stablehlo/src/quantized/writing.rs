@@ -92,7 +92,7 @@ pub(crate) fn broadcast_like(
         ),
         None => {
             let query = GetDimensionSize { operand: like, dimension: axis as i64 };
-            let operand = rw.add_typed(query, Type::tensor(Shape::of(&[]), DType::I32));
+            let operand = rw.add_typed(query, Type::scalar(DType::I32));
             rw.add_typed(Reshape { operand }, list(1))
         }
     };
@@ -148,7 +148,7 @@ impl Bounds {
             if bound != *stored(end)?.tensor()? {
                 let scalar = rw.add_typed(
                     Constant { value: Attr::Dense(bound.into()) },
-                    Type::tensor(Shape::of(&[]), element),
+                    Type::scalar(element),
                 );
                 let lhs = x;
                 let rhs = broadcast_like(rw, scalar, &[], x)?;

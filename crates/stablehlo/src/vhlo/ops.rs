@@ -170,9 +170,7 @@ fn upgraded(form: &VersionedOp, flat: &Attrs) -> Attrs {
             Some((schema, fields)) => {
                 let record =
                     fields.iter().filter_map(|&(field, flat)| Some((field, attrs.remove(flat)?)));
-                let record =
-                    record.fold(Attrs::new(), |record, (field, attr)| record.with(field, attr));
-                (schema.build)(&record)
+                (schema.build)(&record.collect())
                     .filter(|_| !is_optional || !fields.iter().all(|(_, flat)| is_default(flat)))
             }
             None => attrs.remove(name).filter(|_| !is_optional || !is_default(name)),
@@ -225,8 +223,7 @@ pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), D
     let is_variadic =
         ir.is_any(op, ops![AllGather, AllReduce, AllToAll]) && ir.operands(op).len() != 1;
     let has_regions = ir.is::<Composite>(op) && !ir.regions(op).is_empty();
-    let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-    let values = blocks.flat_map(|&block| ir.arguments(block)).chain(ir.results(op));
+
     let promotes = ir.body(op).is_some()
         && ir.is_any(op, REDUCTIONS)
         && ir
@@ -236,7 +233,7 @@ pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), D
             .any(|(&from, &to)| ir.ty(from).element() != ir.ty(to).element());
     let needs = [
         history.second.filter(|_| uses_added || is_variadic || has_regions),
-        values.map(|&value| types::since(ir.ty(value))).max(),
+        ir.defined_by(op).into_iter().map(|value| types::since(ir.ty(value))).max(),
         matches!(attrs.attr("backend_config"), Some(Attr::Dict(_))).then_some(Version(1, 3)),
         promotes.then_some(Version(0, 17)),
     ];

@@ -166,7 +166,7 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
     let replicate = Replicate { replicated_inputs, packed_inputs, n, devices: None, body };
     let types = replicate.result_types(ir, block);
     *state = OpState::of(replicate).located(&state.location).returning(&types);
-    attrs.iter().for_each(|(name, attr)| state.attrs.set(name, attr.clone()));
+    state.attrs.set_all(&attrs);
     Ok(())
 }
 

@@ -17,7 +17,7 @@ use tensorkiln_ir::{Ir, Op, OpId};
 /// The ops of one kind in `root`, in order, but each after those that it holds.
 pub(crate) fn inner_first<T: Op>(ir: &Ir, root: OpId) -> Vec<OpId> {
     fn visit(ir: &Ir, op: OpId, wanted: &dyn Fn(OpId) -> bool, found: &mut Vec<OpId>) {
-        for &block in ir.regions(op).iter().flat_map(|&region| ir.blocks(region)) {
+        for block in ir.blocks_in(op) {
             ir.ops(block).for_each(|inner| visit(ir, inner, wanted, found));
         }
         found.extend(wanted(op).then_some(op));

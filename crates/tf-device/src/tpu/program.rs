@@ -98,7 +98,7 @@ impl Program {
             mlir_module: self.text,
             metadata: Attr::String(metadata.into()),
         };
-        let status = Type::tensor(Shape::of(&[]), DType::String);
+        let status = Type::scalar(DType::String);
         let launch = b.launch(
             &self.compiler,
             compile,

@@ -97,7 +97,7 @@ impl Aliases {
     }
 
     fn visit(&mut self, ir: &Ir, op: OpId) {
-        for &block in ir.regions(op).iter().flat_map(|&region| ir.blocks(region)) {
+        for block in ir.blocks_in(op) {
             ir.ops(block).for_each(|inner| self.visit(ir, inner));
         }
         for (index, &result) in ir.results(op).iter().enumerate() {

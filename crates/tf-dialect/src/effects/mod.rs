@@ -79,7 +79,7 @@ impl SideEffects {
 
     fn of_regions(&self, ir: &Ir, op: OpId) -> EffectSet {
         let mut touches = EffectSet::default();
-        for &block in ir.regions(op).iter().flat_map(|&region| ir.blocks(region)) {
+        for block in ir.blocks_in(op) {
             touches.extend(ir.ops(block).flat_map(|inner| self.of_op(ir, inner).0));
         }
         touches

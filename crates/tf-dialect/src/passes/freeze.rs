@@ -120,9 +120,7 @@ fn retain_operands(ir: &mut Ir, op: OpId, keep: impl Fn(usize) -> bool) {
         let captured_tensors = retained(captured_tensors, |at| keep(in_tensors.len() + at));
         let regrouped =
             BatchFunction { in_tensors: retained(in_tensors, &keep), captured_tensors, f };
-        for (name, attr) in OpState::of(regrouped).attrs.iter() {
-            ir.attrs_mut(op).set(name, attr.clone());
-        }
+        ir.attrs_mut(op).set_all(&OpState::of(regrouped).attrs);
     }
     ir.set_operands(op, &retained(ir.operands(op).to_vec(), keep));
 }

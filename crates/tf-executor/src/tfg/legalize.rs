@@ -93,10 +93,7 @@ fn convert(ir: &mut Ir, library: &SymbolTable, owner: OpId) -> Result<(), Diagno
     };
     state.attrs.set("function_type", Type::function(ir.types(&inputs), results.to_vec()));
     let function = ir.insert(At::Before(owner), state);
-    let kept = |attrs: Attrs| {
-        let foreign = attrs.iter().filter(|(name, _)| !name.starts_with("tfg"));
-        foreign.fold(Attrs::new(), |kept, (name, attr)| kept.with(name, attr.clone()))
-    };
+    let kept = |attrs: Attrs| attrs.filtered(|name| !name.starts_with("tfg"));
     let arguments =
         func::Func::argument_attrs(ir, owner).into_iter().step_by(2).map(kept).collect();
     let results = func::Func::result_attrs(ir, owner).into_iter().map(kept).collect();

@@ -49,13 +49,13 @@ impl Node {
         let callee =
             ir.callee(op).filter(|_| ir.is::<tf::LegacyCall>(op) || ir.is::<func::Call>(op));
         let mut node = if let Some(callee) = callee {
-            attrs = kept(&attrs, |name| name.starts_with('_'));
+            attrs = attrs.filtered(|name| name.starts_with('_'));
             let outputs = (0..outputs.len()).map(|at| format!("{RESULT}{at}:0")).collect();
             Self { def: NodeDef::new(library.name(callee)?), outputs, is_stateful: false }
         } else {
             let kind = kind(ir, op)?;
             let node = Self::new(&kind, &inputs, &outputs, &attrs)?;
-            attrs = kept(&attrs, |name| node.def.get(name).is_none());
+            attrs = attrs.filtered(|name| node.def.get(name).is_none());
             node
         };
         for (name, attr) in attrs.iter() {
@@ -125,11 +125,6 @@ fn codes(types: &[Type]) -> Result<Vec<i32>, Diagnostic> {
     types.iter().map(code).collect()
 }
 
-fn kept(attrs: &Attrs, keep: impl Fn(&str) -> bool) -> Attrs {
-    let entries = attrs.iter().filter(|(name, _)| keep(name));
-    entries.fold(Attrs::new(), |kept, (name, attr)| kept.with(name, attr.clone()))
-}
-
 /// The attributes of `op` that mean something to TensorFlow.
 fn stated_attrs(ir: &Ir, op: OpId) -> Attrs {
     let is_ours =
@@ -137,7 +132,7 @@ fn stated_attrs(ir: &Ir, op: OpId) -> Attrs {
     if only_changes_shape(ir, op) {
         return Attrs::new();
     }
-    let mut attrs = kept(ir.attrs(op), |name| !is_ours(name));
+    let mut attrs = ir.attrs(op).filtered(|name| !is_ours(name));
     if let Some(batch) = ir.get::<tf::BatchFunction>(op) {
         attrs.set("Tin", ir.types(&batch.in_tensors));
     }

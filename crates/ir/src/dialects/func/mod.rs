@@ -78,8 +78,10 @@ impl Func {
 
     /// The `return` ops of `function`.
     pub fn returns(ir: &Ir, function: OpId) -> Vec<OpId> {
-        let blocks = ir.regions(function).iter().flat_map(|&region| ir.blocks(region));
-        blocks.filter_map(|&block| ir.last_op(block)).filter(|&op| ir.is::<Return>(op)).collect()
+        ir.blocks_in(function)
+            .filter_map(|block| ir.last_op(block))
+            .filter(|&op| ir.is::<Return>(op))
+            .collect()
     }
 
     /// Makes the type of `function` agree with its entry block and its first `return`.

@@ -212,8 +212,7 @@ fn schedule(analysis: &mut impl Propagation, ir: &mut Ir, op: OpId, tasks: &mut 
 
 fn schedule_regions(ir: &Ir, op: OpId, tasks: &mut Vec<Task>) {
     let start = tasks.len();
-    let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-    tasks.extend(blocks.flat_map(|&block| ir.ops(block)).map(Task::Enter));
+    tasks.extend(ir.blocks_in(op).flat_map(|block| ir.ops(block)).map(Task::Enter));
     tasks[start..].reverse();
 }
 

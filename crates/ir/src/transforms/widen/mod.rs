@@ -61,9 +61,8 @@ pub fn widen_floats(
         if keeps_rounding { rounding::decisive(ir, function, role) } else { FxHashSet::default() };
     let mut narrow = Vec::new();
     for op in ir.walk(function) {
-        let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-        let values = blocks.flat_map(|&block| ir.arguments(block)).chain(ir.results(op));
-        narrow.extend(values.filter(|&&value| is_narrow(ir, value)).map(|&value| (op, value)));
+        let values = ir.defined_by(op).into_iter();
+        narrow.extend(values.filter(|&value| is_narrow(ir, value)).map(|value| (op, value)));
     }
     for (owner, value) in narrow {
         let is_cast = |op| role(ir, op) == Role::Cast;

@@ -24,8 +24,7 @@ pub(super) fn unknown_handle(ir: &Ir, op: OpId, index: usize) -> Diagnostic {
 }
 
 pub(super) fn lift(ir: &mut Ir, op: OpId, functions: &mut Functions) -> Result<(), Diagnostic> {
-    let blocks: Vec<BlockId> =
-        ir.regions(op).iter().flat_map(|&region| ir.blocks(region)).copied().collect();
+    let blocks: Vec<BlockId> = ir.blocks_in(op).collect();
     let cycle = ir.as_loop(op);
     let handles: Vec<usize> =
         (0..ir.results(op).len()).filter(|&at| is_resource(ir, ir.results(op)[at])).collect();

@@ -140,10 +140,7 @@ impl Rows<'_, '_> {
         };
         let Some(sizes) = stated.filter(lists_sizes) else { return Ok(self.int(0)) };
         let x = self.element(sizes, axis)?;
-        let size = self.rw.add_typed(
-            Cast { x, truncate: false },
-            Type::tensor(tensor::Shape::of(&[]), DType::I32),
-        );
+        let size = self.rw.add_typed(Cast { x, truncate: false }, Type::scalar(DType::I32));
         self.at_least(size, 0)
     }
 

@@ -25,11 +25,7 @@ fn inner_ops_first(ir: &Ir, module: OpId) -> Vec<OpId> {
 
 /// Copies to `attrs` the device of `op`, and the notes that passes and the runtime left on it.
 fn copy_notes(ir: &Ir, op: OpId, attrs: &mut Attrs) {
-    for (name, attr) in ir.attrs(op).iter() {
-        if name == DEVICE || name.starts_with('_') {
-            attrs.set(name, attr.clone());
-        }
-    }
+    attrs.set_all(&ir.attrs(op).filtered(|name| name == DEVICE || name.starts_with('_')));
 }
 
 /// Replaces `op` with another form of it, which has results of the types `more` too.

@@ -36,7 +36,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 }
 
 fn blocks(ir: &Ir, op: OpId) -> Vec<BlockId> {
-    ir.regions(op).iter().flat_map(|&region| ir.blocks(region)).copied().collect()
+    ir.blocks_in(op).collect()
 }
 
 fn check(ir: &Ir, op: OpId) -> Result<(), Diagnostic> {

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::dialects::func::{Call, Func};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassOption, PassResult};
-use tensorkiln_ir::tensor::{DType, Shape};
+use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::{
     At, Attr, Attrs, Diagnostic, Diagnostics, Ir, OpId, OpState, RegionId, Symbol, SymbolTable,
     Type, Value,
@@ -152,7 +152,7 @@ impl Converter {
 
 /// `input` as the scalar boolean that `user` needs.
 fn condition(ir: &mut Ir, user: OpId, input: Value) -> Value {
-    let truth = Type::tensor(Shape::of(&[]), DType::Bool);
+    let truth = Type::scalar(DType::Bool);
     if ir.ty(input) == truth {
         return input;
     }

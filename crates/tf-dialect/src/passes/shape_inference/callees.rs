@@ -61,7 +61,7 @@ impl Inference<'_> {
     fn passed_to(&self, ir: &Ir, op: OpId, function: OpId) -> Option<Vec<Type>> {
         let (declared, _) = Func::signature(ir, function);
         let passed = if ir.def(op).get::<OnScalars>().is_some() {
-            declared.iter().map(|ty| Type::tensor(Shape::of(&[]), ty.element())).collect()
+            declared.iter().map(|ty| Type::scalar(ty.element())).collect()
         } else if self.host_graph(ir, op) == Some(function) {
             ir.types(ir.operands(op))
         } else {

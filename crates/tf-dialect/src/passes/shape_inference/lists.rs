@@ -17,7 +17,7 @@ const READERS: OpList = ops![
 ];
 
 fn list_of(item: Type) -> Type {
-    Type::tensor(Shape::of(&[]), Type::dialect(TfType::Variant(vec![item])))
+    Type::scalar(Type::dialect(TfType::Variant(vec![item])))
 }
 
 fn item_type(ir: &Ir, list: Value) -> Option<Type> {
@@ -81,7 +81,7 @@ pub(super) fn result_types(ir: &mut Ir, op: OpId, known: &Constants) -> Option<V
             return extended(list, added);
         }
         [list, _] if ir.is::<TensorListResize>(op) => {
-            return Some(vec![Type::tensor(Shape::of(&[]), ir.ty(list).element())]);
+            return Some(vec![Type::scalar(ir.ty(list).element())]);
         }
         [list, _] if ir.is::<TensorListPopBack>(op) => {
             return Some(vec![ir.ty(list), item_type(ir, list)?]);

@@ -50,7 +50,7 @@ pub(crate) fn result_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {
     } else if is_in(LIKE_FIRST) {
         ir.ty(*ir.operands(op).first()?)
     } else if is_in(SCALARS) || makes_dataset {
-        Type::tensor(Shape::of(&[]), DType::I32)
+        Type::scalar(DType::I32)
     } else if let Some(crate::Shape { input }) = ir.get(op) {
         sizes_of(ir.ty(input))
     } else if let Some(VariableShape { resource }) = ir.get(op) {

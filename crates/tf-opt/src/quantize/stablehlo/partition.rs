@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
-use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{BlockId, Outline};
 
 use super::prelude::*;
@@ -194,7 +193,7 @@ fn take_platform_first(ir: &mut Ir, function: OpId) {
     let body = ir.body(function).expect("it was just built");
     let location = ir.location(function).clone();
     let arguments = ir.arguments(body).to_vec();
-    ir.add_argument(body, Type::tensor(Shape::of(&[]), DType::I32), location.clone());
+    ir.add_argument(body, Type::scalar(DType::I32), location.clone());
     for &argument in &arguments {
         let moved = ir.add_argument(body, ir.ty(argument), location.clone());
         ir.replace_uses(argument, moved);

@@ -1,7 +1,6 @@
 //! A GraphDef has one graph, so the ops that save a quantized model's variables must be part of it.
 
 use tensorkiln_ir::dialects::func::Return;
-use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{Attrs, Location};
 use tensorkiln_tf_executor::{self as executor, Graph, Island};
 
@@ -78,11 +77,7 @@ fn bound_prefix(ir: &Ir, main: OpId) -> Option<Value> {
 fn add_prefix(ir: &mut Ir, main: OpId) -> Value {
     let mut attrs = Func::argument_attrs(ir, main);
     let body = ir.body(main).expect("it holds a graph");
-    let prefix = ir.add_argument(
-        body,
-        Type::tensor(Shape::of(&[]), DType::String),
-        Location::named(FILE_PREFIX),
-    );
+    let prefix = ir.add_argument(body, Type::scalar(DType::String), Location::named(FILE_PREFIX));
     attrs.push(Attrs::new().with(tf::ENTRY_ATTRS.port_name, vec![FILE_PREFIX.to_owned()]));
     Func::update_type(ir, main);
     Func::set_argument_attrs(ir, main, attrs);
