@@ -40,6 +40,10 @@ use tensorkiln_ir::{Attr, Dialect, OpState};
 /// The boolean attribute by which control flow or an undeclared op says that it has no side effects.
 pub const IS_STATELESS: &str = "is_stateless";
 
+/// The attribute of a module that holds the versions of its GraphDef.
+pub const VERSIONS: &str = "tf.versions";
+/// The `shared_name` by which TensorFlow asks for a resource that nothing else shares.
+pub const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 /// The attribute by which a loop says that its values may change their shapes from round to round.
 pub(crate) const SHAPE_INVARIANT: &str = "shape_invariant";
 

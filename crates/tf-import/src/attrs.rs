@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use tensorkiln_ir::dialects::tf_type::FuncAttr;
 use tensorkiln_ir::{Attr, AttrValue, Attrs, Diagnostic, Symbol};
+use tensorkiln_tf_dialect::ANONYMOUS;
 
 use crate::proto::{self, AttrEntry, AttrKind, ListValue, NodeDef};
 use crate::tensors::{constant, element_type, shape};
@@ -34,9 +35,9 @@ impl NodeDef {
 
     /// The name of the variable or table that this node opens.
     pub(crate) fn shared_name(&self) -> Bytes {
-        const ANONYMOUS: &[u8] = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347";
-        let shared =
-            self.bytes("shared_name").filter(|name| !name.is_empty() && **name != ANONYMOUS);
+        let shared = self
+            .bytes("shared_name")
+            .filter(|name| !name.is_empty() && **name != ANONYMOUS.as_bytes());
         shared.cloned().unwrap_or_else(|| self.name.clone().into())
     }
 

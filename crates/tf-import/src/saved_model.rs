@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use prost::Message;
-use tensorkiln_ir::dialects::func::Port;
+use tensorkiln_ir::dialects::func::{DEFAULT_SIGNATURE, Port};
 use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{Diagnostic, Ir, Type};
 use tensorkiln_tf_dialect::saved_model::{ASSETS, INITIALIZER, SEMANTICS, make_initializer};
@@ -20,8 +20,6 @@ use crate::proto::{AttrKind, GraphDef, MetaGraphDef, SavedModel, SignatureDef, T
 use crate::selection::{check_distinct, check_shapes_against, shape_of};
 use crate::tensors::{element_type, shape};
 use crate::variables::Variables;
-
-const DEFAULT_SIGNATURE: &str = "serving_default";
 
 /// Reads the SavedModel in `folder`, as a function per signature and a global tensor per variable.
 /// Inputs and outputs are in the natural order of their names, unless `selection` lists them.

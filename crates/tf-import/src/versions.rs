@@ -1,10 +1,9 @@
 //! The versions of a GraphDef, which a module keeps in an attribute.
 
 use tensorkiln_ir::{Attrs, Ir};
+use tensorkiln_tf_dialect::VERSIONS;
 
 use crate::proto::VersionDef;
-
-const VERSIONS: &str = "tf.versions";
 
 /// Before this version of the format, a placeholder of unknown shape was written like a scalar.
 pub(crate) const FIRST_WITH_SCALAR_PLACEHOLDERS: i32 = 22;

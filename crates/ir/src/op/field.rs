@@ -7,7 +7,7 @@ use crate::tensor::{DType, Tensor};
 use crate::{Attr, Attrs, BlockId, Diagnostic, Ir, OpId, RegionId, Value};
 
 /// The attribute that splits the operands of an op with several fields of variable length.
-pub(crate) const SEGMENT_SIZES: &str = "operandSegmentSizes";
+pub const SEGMENT_SIZES: &str = "operandSegmentSizes";
 
 /// One field of an op's struct.
 #[derive(Clone, Copy, Debug)]

@@ -8,8 +8,8 @@ pub mod operators;
 
 pub use attr_value::{AttrValue, ShortForm};
 pub use def::{Implementation, OpDef, OpList, Traits};
-pub(crate) use field::SEGMENT_SIZES;
-pub use field::{Arity, Field, FieldDef, FieldKind, Reader, Writer};
+
+pub use field::{Arity, Field, FieldDef, FieldKind, Reader, SEGMENT_SIZES, Writer};
 
 use crate::{Attrs, BlockId, Diagnostic, Ir, Location, OpId, RegionId, Type, Value};
 

@@ -1,6 +1,6 @@
 //! One computation on several devices, each with its own data.
 
-use tensorkiln_ir::op::OpList;
+use tensorkiln_ir::op::{OpList, SEGMENT_SIZES};
 use tensorkiln_ir::text::{ParseResult, Parser, Printer, Syntax};
 use tensorkiln_ir::{
     At, Attr, AttrValue, Attrs, BlockId, Datum, Diagnostic, Execute, InferTypes, Interpreter, Ir,
@@ -191,6 +191,6 @@ fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
         });
         p.text(')');
     }
-    p.attrs(op, &["operandSegmentSizes"]).space().body(replicate.body);
+    p.attrs(op, &[SEGMENT_SIZES]).space().body(replicate.body);
     Some(())
 }

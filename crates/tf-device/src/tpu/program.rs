@@ -14,8 +14,6 @@ use super::metadata::{self, FINGERPRINT};
 use super::wire::Message;
 use crate::builder::Builder;
 
-const VERSIONS: &str = "tf.versions";
-
 /// The type of the key under which the runtime keeps a compiled program.
 pub(super) fn key_type() -> Type {
     Type::tensor(Shape::of(&[3]), DType::String)
@@ -30,8 +28,8 @@ pub(super) fn serialize(
 ) -> Result<String, Diagnostic> {
     let mut program = Ir::new();
     let root = program.root();
-    let versions = super::required::<Attr>(ir, module, VERSIONS)?;
-    program.attrs_mut(root).set(VERSIONS, versions);
+    let versions = super::required::<Attr>(ir, module, tf::VERSIONS)?;
+    program.attrs_mut(root).set(tf::VERSIONS, versions);
     program.attrs_mut(root).set("sym_name", Attr::from("module_unknown_graph"));
     let mut pending = vec![function];
     let mut seen = FxHashSet::default();

@@ -10,10 +10,8 @@ use tensorkiln_ir::{BlockId, Ir, OpId, Owner, SymbolTable, Traits, Value};
 
 use super::kinds::{self, Kind};
 use crate::devices::DEVICE;
-use crate::{Case, If, While};
+use crate::{ANONYMOUS, Case, If, While};
 
-/// The `shared_name` by which TensorFlow asks for a resource that nothing else shares.
-const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 /// Arguments of a function name different resources, unless they agree in this attribute.
 const ARGUMENT_ID: &str = "tf._resource_arg_unique_id";
 

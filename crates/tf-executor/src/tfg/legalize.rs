@@ -34,7 +34,7 @@ fn legalize(original: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult 
     for &owner in &owners {
         convert(&mut ir, &library, owner)?;
         if let Some(Graph { version, .. }) = ir.get(owner) {
-            ir.attrs_mut(module).set("tf.versions", version.into_dictionary());
+            ir.attrs_mut(module).set(tf::VERSIONS, version.into_dictionary());
         }
     }
     owners.into_iter().for_each(|owner| ir.erase(owner));

@@ -2,6 +2,7 @@
 
 use tensorkiln_ir::dialects::tf_type::resource_subtypes;
 use tensorkiln_ir::dialects::{arith, func, tensor};
+use tensorkiln_ir::op::SEGMENT_SIZES;
 use tensorkiln_ir::{Attrs, Diagnostic, Ir, OpId, Type, Value};
 use tensorkiln_tf_dialect::devices::DEVICE;
 use tensorkiln_tf_dialect::{self as tf, IS_STATELESS};
@@ -18,7 +19,7 @@ use crate::signatures;
 const DROPPED: [&str; 8] = [
     DEVICE,
     IS_STATELESS,
-    "operandSegmentSizes",
+    SEGMENT_SIZES,
     "arg_attrs",
     "res_attrs",
     "_output_shapes",

@@ -3,7 +3,8 @@
 use super::{Func, naming};
 use crate::{Attr, Attrs, Ir, OpId, Symbol};
 
-const DEFAULT_SIGNATURE: &str = "serving_default";
+/// The key of the signature that runtimes call when none is named.
+pub const DEFAULT_SIGNATURE: &str = "serving_default";
 
 /// The names of a public function's inputs and outputs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -4,7 +4,7 @@ mod entry_point;
 mod naming;
 mod syntax;
 
-pub use entry_point::{EntryPoint, Port};
+pub use entry_point::{DEFAULT_SIGNATURE, EntryPoint, Port};
 pub use naming::EntryAttrs;
 
 pub(crate) use naming::{Naming, ResultNameHook};

@@ -7,6 +7,7 @@ pub use to_functions::TO_FUNCTIONS;
 pub use to_regions::TO_REGIONS;
 
 use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::op::SEGMENT_SIZES;
 use tensorkiln_ir::{At, Attr, Attrs, Ir, OpId, OpState, Type};
 
 use crate::devices::DEVICE;
@@ -31,8 +32,7 @@ fn copy_notes(ir: &Ir, op: OpId, attrs: &mut Attrs) {
 /// Replaces `op` with another form of it, which has results of the types `more` too.
 fn replace(ir: &mut Ir, op: OpId, mut state: OpState, more: &[Type]) {
     const SHARED: [&str; 3] = [IS_STATELESS, "parallel_iterations", SHAPE_INVARIANT];
-    const OF_DATASETS: [&str; 4] =
-        ["metadata", "operandSegmentSizes", "output_shapes", "output_types"];
+    const OF_DATASETS: [&str; 4] = ["metadata", SEGMENT_SIZES, "output_shapes", "output_types"];
     let is_dataset = ir.is::<GeneratorDataset>(op) || ir.is::<GeneratorDatasetRegion>(op);
     if is_dataset {
         state.attrs.set("metadata", Attr::from(""));
