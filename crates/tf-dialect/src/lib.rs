@@ -35,7 +35,7 @@ pub use ops::*;
 pub use transfer::{CallGraph, Handover};
 
 use tensorkiln_ir::dialects::func::EntryAttrs;
-use tensorkiln_ir::{Attr, Dialect, OpState};
+use tensorkiln_ir::{Dialect, OpState};
 
 /// The boolean attribute by which control flow or an undeclared op says that it has no side effects.
 pub const IS_STATELESS: &str = "is_stateless";
@@ -66,10 +66,7 @@ pub static DIALECT: Dialect = Dialect {
     ],
     allows_undeclared_ops: true,
     accepts_refined_operands: true,
-    constant: |value| {
-        let ty = value.ty();
-        OpState::of(Const { value: Attr::Dense(value) }).returning(&[ty])
-    },
+    constant: Const::of,
     cast: Some(|x| OpState::of(Cast { x, truncate: false })),
     result_types: passes::result_types,
     canonical_rules: canonical::rules,

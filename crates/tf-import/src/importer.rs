@@ -121,7 +121,7 @@ impl<'a> Importer<'a> {
         for asset in entry.assets {
             let name = Tensor::from_strings(&[], vec![asset.filename.clone().into()])
                 .map_err(Cause::corrupt)?;
-            let constant = self.ir.insert(At::End(block), (tf::DIALECT.constant)(name.into()));
+            let constant = self.ir.insert(At::End(block), tf::Const::of(name));
             let edge = Edge::parse(&asset.tensor_info.name);
             feeds.insert((edge.node, edge.index), Feed::Value(self.ir.result(constant)));
         }

@@ -1,18 +1,14 @@
 //! The gradients of activations, of a bias and of batch normalization.
 
 use tensorkiln_ir::layout::Relayout;
-use tensorkiln_ir::tensor::{Comparison, Dim, Shape, Unary};
+use tensorkiln_ir::tensor::{Dim, Shape, Unary};
 use tensorkiln_ir::{InferTypes, Ir, Type};
 
-use super::normalization::{other_axes, per_channel};
+use super::normalization::{count_along, other_axes, per_channel};
 use super::prelude::*;
 use super::{DataFormat, SELU_ALPHA, SELU_SCALE};
 
 pub(super) const OPS: OpList = ops![FusedBatchNormGradV3];
-
-fn is_positive(x: &Term) -> Result<Term> {
-    x.compare(Comparison::Greater, &x.literal(0.0))
-}
 
 /// The last two outputs are empty, and their names vary with the version of the op.
 macro_rules! batch_norm_gradients {
@@ -29,12 +25,12 @@ macro_rules! batch_norm_gradients {
 
 formulas! { FORMULAS, "tf.", m;
     /// Passes `gradients` where `features` are positive.
-    ReluGrad(gradients, features) = gradients.masked(&is_positive(features)?);
+    ReluGrad(gradients, features) = gradients.masked(&features.is_above(0.0)?);
     /// Passes `gradients` where `features` lie strictly between 0 and 6.
-    Relu6Grad(gradients, features) = gradients.masked(&is_positive(features)?)?.masked(&features.is_below(6.0)?);
+    Relu6Grad(gradients, features) = gradients.masked(&features.is_above(0.0)?)?.masked(&features.is_below(6.0)?);
     /// Scales `gradients` by `alpha` where `features` are not positive.
     LeakyReluGrad(gradients, features) { #[op(default = 0.2)] alpha: f32 } =
-        is_positive(features)?.select(gradients, &gradients.scale(alpha.into())?);
+        features.is_above(0.0)?.select(gradients, &gradients.scale(alpha.into())?);
     /// The gradient of [`Elu`](super::Elu), from its result.
     EluGrad(gradients, outputs) =
         outputs.is_below(0.0)?.select(&gradients.mul(&outputs.offset(1.0)?)?, gradients);
@@ -87,9 +83,7 @@ fn batch_norm_gradients(
     let for_offset = gradient.sum(&others, false)?;
     let for_scale = gradient.mul(&centered)?.sum(&others, false)?.mul(&inverse)?;
     if is_training {
-        let dims = x.dims()?;
-        let count = Dim::product(&Vec::from_iter(others.iter().map(|&axis| dims[axis])));
-        let count = Term::of_size(DType::I32, count).convert(x.dtype())?;
+        let count = count_along(&x, &others)?;
         let through_variance = centered.mul(&spread(&for_scale.mul(&inverse)?.div(&count)?)?)?;
         gradient = gradient.sub(&spread(&for_offset.div(&count)?)?)?.sub(&through_variance)?;
     }

@@ -106,6 +106,13 @@ pub(super) fn other_axes(image: &Term, format: DataFormat) -> Result<Vec<usize>>
     Ok((0..rank).filter(|&axis| axis != format.channel_axis(rank)).collect())
 }
 
+/// How many elements a reduction of `x` along `axes` combines, as a scalar of its type.
+pub(super) fn count_along(x: &Term, axes: &[usize]) -> Result<Term> {
+    let dims = x.dims()?;
+    let count = Dim::product(&Vec::from_iter(axes.iter().map(|&axis| dims[axis])));
+    Term::of_size(DType::I32, count).convert(x.dtype())
+}
+
 /// The first five results of a batch norm. It has a `batch_share` only in training.
 fn normalize(
     [input, scale, offset, mean, variance]: [&Term; 5],
@@ -131,9 +138,7 @@ fn normalize(
     let mut moving = [used_mean.clone(), used_variance.clone()];
     if let Some(share) = batch_share.map(f64::from) {
         // Bessel's correction.
-        let dims = x.dims()?;
-        let count = Dim::product(&Vec::from_iter(others.iter().map(|&axis| dims[axis])));
-        let count = Term::of_size(DType::I32, count).convert(x.dtype())?;
+        let count = count_along(&x, &others)?;
         moving[1] = moving[1].mul(&count.div(&count.offset(-1.0)?.max(&x.literal(1.0))?)?)?;
         for (next, last) in moving.iter_mut().zip([mean, variance]).filter(|_| share != 1.0) {
             *next = last.scale(1.0 - share)?.add(&next.scale(share)?)?;

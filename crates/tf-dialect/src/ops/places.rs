@@ -1,8 +1,7 @@
 //! Ops with data-dependent indices: segment reductions, bin counts, searches, partitions and updates.
 
-use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Span, Tensor};
+use tensorkiln_ir::tensor::{Binary, Comparison, Dim, SliceMasks, Span, Tensor};
 
-use super::StridedSlice;
 use super::prelude::*;
 
 pub(super) const LISTS: OpList = ops![DynamicStitch, TensorStridedSliceUpdate];
@@ -10,7 +9,7 @@ pub(super) const LISTS: OpList = ops![DynamicStitch, TensorStridedSliceUpdate];
 const POSITIONS: Output = Output::named("idx").of(Element::AttrOr("out_idx", DType::I32));
 
 /// How many rows each id has, for each element of a row.
-fn segment_sizes(data: &Term, ids: &Term) -> Result<Term> {
+pub(super) fn segment_sizes(data: &Term, ids: &Term) -> Result<Term> {
     data.literal(1.0).broadcast_to(data.dims()?)?.sorted_segments(Binary::Add, ids)
 }
 
@@ -106,17 +105,14 @@ formulas! { OPS, "tf.", m;
         data.sorted_segments(Binary::Add, segment_ids)?.div(&counts)
     };
     /// How often each number below `size` occurs, or the sum of its weights if there are any.
-    Bincount(arr, size, weights) = {
-        let flat = |x: &Term| x.reshape(&[Dim::product(x.dims()?)]);
-        count_values(&flat(arr)?, size, &flat(weights)?, false)
-    };
+    Bincount(arr, size, weights) = count_values(&arr.flat()?, size, &weights.flat()?, false);
     /// [`Bincount`] of a vector, or of each row of a matrix.
     DenseBincount(input, size, weights) { #[op(default)] binary_output: bool } =
         count_values(input, size, weights, binary_output);
     /// How many values fall into each of some equal bins. The outer ones take all that lies beyond.
     #[op(with = Outputs(&[Output::only(Element::AttrOr("dtype", DType::I32))]))]
     HistogramFixedWidth(values, value_range, nbins) = {
-        let bins = values.reshape(&[Dim::product(values.dims()?)])?.equal_bins(value_range, nbins)?;
+        let bins = values.flat()?.equal_bins(value_range, nbins)?;
         let ones = bins.integer(1).broadcast_to(bins.dims()?)?;
         ones.segments(Binary::Add, &bins, nbins)?.convert(m.result_dtype()?)
     };
@@ -199,7 +195,7 @@ impl Semantics for DynamicStitch {
     }
 }
 
-/// Replaces what [`StridedSlice`] would read.
+/// Replaces what [`StridedSlice`](super::StridedSlice) would read.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tf.TensorStridedSliceUpdate", pure, implements(Semantics))]
 pub struct TensorStridedSliceUpdate {
@@ -232,34 +228,18 @@ pub struct TensorStridedSliceUpdate {
 
 impl Semantics for TensorStridedSliceUpdate {
     fn define(&self, m: &Math) -> Result<Terms> {
-        let Self {
-            input,
-            begin,
-            end,
-            strides,
-            value,
-            begin_mask,
-            end_mask,
-            ellipsis_mask,
-            new_axis_mask,
-            shrink_axis_mask,
-        } = *self;
-        let slice = StridedSlice {
-            input,
-            begin,
-            end,
-            strides,
-            begin_mask,
-            end_mask,
-            ellipsis_mask,
-            new_axis_mask,
-            shrink_axis_mask,
+        let masks = SliceMasks {
+            begin: self.begin_mask,
+            end: self.end_mask,
+            ellipsis: self.ellipsis_mask,
+            new_axis: self.new_axis_mask,
+            shrink_axis: self.shrink_axis_mask,
         };
-        let x = &m[input];
-        let subscripts = slice.subscripts([input, begin, end, strides].map(|value| &m[value]))?;
+        let x = &m[self.input];
+        let subscripts = masks.decode(x.rank()?, &m[self.begin], &m[self.end], &m[self.strides])?;
         let count = Dim::product(x.dims()?);
         let places = Term::iota(DType::I32, count)?.reshape(x.dims()?)?.subscript(&subscripts)?;
-        let updates = m[value].broadcast_to(places.dims()?)?;
+        let updates = m[self.value].broadcast_to(places.dims()?)?;
         Ok(x.reshape(&[count])?
             .scatter_nd(&places.expand_dims(-1)?, &updates, None)?
             .reshape(x.dims()?)?

@@ -9,13 +9,8 @@ use super::*;
 
 type Outcome = Result<Vec<Permutation>, Declined>;
 
-fn add_const(rw: &mut Rewriter<'_>, tensor: Tensor) -> Value {
-    let op = rw.add_state((crate::DIALECT.constant)(tensor.into()));
-    rw.result(op)
-}
-
 fn add_axes(rw: &mut Rewriter<'_>, dtype: DType, axes: &[usize]) -> Value {
-    add_const(rw, Tensor::vector(dtype, axes.iter().map(|&axis| axis as i64).collect()))
+    Const::add(rw, Tensor::vector(dtype, axes.iter().map(|&axis| axis as i64).collect()))
 }
 
 impl Transpose {
@@ -152,7 +147,7 @@ impl Relayout for Pad {
         let amounts = rows.concat().into_iter().map(|amount| i32::try_from(amount).map(i64::from));
         let amounts = Tensor::vector(DType::I32, amounts.collect::<Result<_, _>>().ok().matched()?);
         let paddings = Term::from(amounts).reshape(rw.known(self.paddings)?.dims()?)?;
-        state.operands[1] = add_const(rw, paddings.tensor()?.clone());
+        state.operands[1] = Const::add(rw, paddings.tensor()?.clone());
         Ok(vec![by.clone()])
     }
 }

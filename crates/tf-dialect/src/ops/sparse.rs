@@ -2,12 +2,13 @@
 
 use tensorkiln_ir::tensor::{Binary, Dim, Shape, Unary};
 
+use super::places::segment_sizes;
 use super::prelude::*;
 
 /// The sum of the picked rows that have each id, divided by what `divisor` makes of their number.
 fn pooled([data, indices, ids]: [&Term; 3], divisor: fn(Term) -> Result<Term>) -> Result<Term> {
     let rows = data.gather(indices, 0, 0)?;
-    let counts = rows.literal(1.0).broadcast_to(rows.dims()?)?.sorted_segments(Binary::Add, ids)?;
+    let counts = segment_sizes(&rows, ids)?;
     rows.sorted_segments(Binary::Add, ids)?.div(&divisor(counts.max(&rows.literal(1.0))?)?)
 }
 

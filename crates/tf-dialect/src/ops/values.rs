@@ -1,7 +1,8 @@
 //! Constants, inputs, and ops that pass a value on.
 
-use tensorkiln_ir::Attr;
-use tensorkiln_ir::tensor::Shape;
+use tensorkiln_ir::rewrite::Rewriter;
+use tensorkiln_ir::tensor::{Shape, Tensor};
+use tensorkiln_ir::{Attr, Dense, OpState};
 
 use super::prelude::*;
 
@@ -29,6 +30,21 @@ pub(super) const OPS: OpList = ops![
 pub struct Const {
     /// The elements.
     pub value: Attr,
+}
+
+impl Const {
+    /// A constant whose result has the type of `value`.
+    pub fn of(value: impl Into<Dense>) -> OpState {
+        let value: Dense = value.into();
+        let ty = value.ty();
+        OpState::of(Self { value: Attr::Dense(value) }).returning(&[ty])
+    }
+
+    /// Adds a constant before the root of `rw`, and gives its result.
+    pub(crate) fn add(rw: &mut Rewriter<'_>, tensor: Tensor) -> Value {
+        let op = rw.add_state(Self::of(tensor));
+        rw.result(op)
+    }
 }
 
 /// An input of a graph that nothing feeds.

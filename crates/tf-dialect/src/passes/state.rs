@@ -8,8 +8,7 @@ use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::Driver;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{
-    At, Attr, BlockId, Diagnostic, Diagnostics, Ir, Location, OpId, SymbolTable, Traits, Type,
-    Value,
+    At, Attr, BlockId, Diagnostic, Diagnostics, Ir, Location, OpId, SymbolTable, Traits, Value,
 };
 
 use super::tables;
@@ -57,8 +56,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
 }
 
 pub(super) fn constant(ir: &mut Ir, at: At, location: &Location, tensor: Tensor) -> Value {
-    let ty = Type::tensor(tensor.shape(), tensor.dtype());
-    let op = ir.build(at, location, Const { value: Attr::Dense(tensor.into()) }, &[ty]);
+    let op = ir.insert(at, Const::of(tensor).located(location));
     ir.result(op)
 }
 

@@ -45,17 +45,15 @@ fn is_direct(values: &Tensor) -> bool {
 }
 
 fn look_up(rw: &mut Rewriter, keys: &Tensor, values: &Tensor) -> Result<Value, Declined> {
-    let known = |rw: &mut Rewriter, tensor: Tensor| {
-        let ty = Type::tensor(tensor.shape(), tensor.dtype());
-        rw.add_typed(Const { value: Attr::Dense(tensor.into()) }, ty)
-    };
     let count = Tensor::scalar(DType::I64, keys.len() as i64);
-    let Some(find) = rw.get::<LookupTableFindV2>(rw.root()) else { return Ok(known(rw, count)) };
+    let Some(find) = rw.get::<LookupTableFindV2>(rw.root()) else {
+        return Ok(Const::add(rw, count));
+    };
     let wanted = find.keys;
     let default_value = find.default_value;
     if keys.dtype() != DType::String {
-        let keys = known(rw, keys.clone());
-        let values = known(rw, values.clone());
+        let keys = Const::add(rw, keys.clone());
+        let values = Const::add(rw, values.clone());
         let ty = rw.ty(wanted).with_element(rw.ty(values).element());
         return Ok(rw.add_typed(FindInConstants { wanted, keys, values, default_value }, ty));
     }
@@ -63,10 +61,11 @@ fn look_up(rw: &mut Rewriter, keys: &Tensor, values: &Tensor) -> Result<Value, D
     if is_direct(values) {
         return Ok(rw.add_typed(find, ty));
     }
-    let past_end = known(rw, count);
+    let past_end = Const::add(rw, count);
     let indices = rw.add_typed(LookupTableFindV2 { default_value: past_end, ..find }, ty);
     let default = rw.term(default_value)?.reshape(&[Dim::ONE])?;
-    let params = known(rw, Term::concat(&[values.clone().into(), default], 0)?.tensor()?.clone());
+    let params =
+        Const::add(rw, Term::concat(&[values.clone().into(), default], 0)?.tensor()?.clone());
     let ty = ty.with_element(values.dtype());
     Ok(rw.add_typed(Gather { params, indices }, ty))
 }

@@ -2,9 +2,16 @@
 
 use tensorkiln_ir::dialects::tf_type::TfType;
 use tensorkiln_ir::tensor::{Dim, Shape};
-use tensorkiln_ir::{Ir, OpId, Type, Value};
+use tensorkiln_ir::{Constants, Ir, OpId, Type, Value};
 
 use crate::*;
+
+/// What an `element_shape` operand says. A negative size is unknown, and a scalar says nothing.
+pub(crate) fn listed_shape(ir: &Ir, sizes: Value, known: &Constants) -> Option<Shape> {
+    let sizes = ir.term_given(sizes, known).ok().filter(|sizes| sizes.rank() == Ok(1))?;
+    let sizes = sizes.partial_ints().ok()?;
+    Some(Shape::new(sizes.into_iter().map(|size| Dim::from_signed(size.unwrap_or(-1)))))
+}
 
 /// What a [`ListOp`] does.
 #[derive(Clone, Copy)]
@@ -135,13 +142,8 @@ impl ListOp {
 
     /// The shape that the op states for items.
     pub(super) fn stated_shape(self, ir: &Ir) -> Shape {
-        let listed = |sizes| {
-            let sizes =
-                ir.term(sizes).ok().filter(|term| term.rank() == Ok(1))?.partial_ints().ok()?;
-            Some(Shape::new(sizes.into_iter().map(|size| Dim::from_signed(size.unwrap_or(-1)))))
-        };
         self.item_shape
-            .and_then(listed)
+            .and_then(|sizes| listed_shape(ir, sizes, &Constants::default()))
             .or(ir.attrs(self.op).get("element_shape"))
             .unwrap_or(Shape::UNRANKED)
     }

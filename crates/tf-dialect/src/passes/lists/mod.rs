@@ -8,6 +8,7 @@ mod action;
 mod bounds;
 mod rows;
 
+pub(crate) use action::listed_shape;
 pub use action::{Action, ListOp};
 
 use indexmap::IndexSet;

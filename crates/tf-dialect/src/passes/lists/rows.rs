@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
 use tensorkiln_ir::tensor::{self, DType, Dim, Tensor};
-use tensorkiln_ir::{Attr, OpState, Type, Value};
+use tensorkiln_ir::{OpState, Type, Value};
 
 use super::ROW_WRITE;
 use super::action::{Action, ListOp};
@@ -76,13 +76,8 @@ impl Rows<'_, '_> {
         Ok((Some(changed), Vec::new()))
     }
 
-    fn constant(&mut self, tensor: Tensor) -> Value {
-        let ty = Type::tensor(tensor.shape(), tensor.dtype());
-        self.rw.add_typed(Const { value: Attr::Dense(tensor.into()) }, ty)
-    }
-
     fn int(&mut self, value: i64) -> Value {
-        self.constant(Tensor::scalar(DType::I32, value))
+        Const::add(self.rw, Tensor::scalar(DType::I32, value))
     }
 
     fn plus(&mut self, x: Value, number: i64) -> Result {
@@ -97,7 +92,7 @@ impl Rows<'_, '_> {
 
     fn vector(&mut self, values: Vec<Value>) -> Result {
         if values.is_empty() {
-            return Ok(self.constant(Tensor::vector::<i64>(DType::I32, Vec::new())));
+            return Ok(Const::add(self.rw, Tensor::vector::<i64>(DType::I32, Vec::new())));
         }
         self.rw.add(Pack { values, axis: 0 })
     }
@@ -152,7 +147,7 @@ impl Rows<'_, '_> {
         let item = self.per_axis(Dim::signed, |this, axis| this.stated(stated, axis))?;
         let dims = self.vector([vec![count], item].concat())?;
         let zero = self.item.term()?.literal(0.0);
-        let value = self.constant(zero.tensor()?.clone());
+        let value = Const::add(self.rw, zero.tensor()?.clone());
         let rows = self.rw.add(Fill { dims, value })?;
         self.whole(rows)
     }
@@ -231,7 +226,7 @@ impl Rows<'_, '_> {
         let rank = self.rw.ty(input).term()?.rank()?;
         let mut sizes = sizes.to_vec();
         sizes.resize(rank, self.int(-1));
-        let begin = self.constant(Tensor::vector(DType::I32, vec![0_i64; rank]));
+        let begin = Const::add(self.rw, Tensor::vector(DType::I32, vec![0_i64; rank]));
         let size = self.vector(sizes)?;
         self.rw.add(Slice { input, begin, size })
     }

@@ -6,6 +6,7 @@ use tensorkiln_ir::op::OpList;
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
 use tensorkiln_ir::{At, Constants, Ir, OpId, Traits, Type, Value, ops};
 
+use crate::passes::lists::listed_shape;
 use crate::*;
 
 const READERS: OpList = ops![
@@ -30,33 +31,25 @@ fn row_type(ir: &Ir, tensor: Value) -> Option<Type> {
     Some(Type::tensor(Shape::new(row.iter().copied()), ir.ty(tensor).element()))
 }
 
-/// What an `element_shape` operand says. A negative size is unknown, and so is all for a scalar.
-fn stated_shape(ir: &Ir, sizes: Value, known: &Constants) -> Shape {
-    let sizes = ir.term_given(sizes, known).ok().filter(|sizes| sizes.rank() == Ok(1));
-    match sizes.and_then(|sizes| sizes.partial_ints().ok()) {
-        Some(sizes) => Shape::new(sizes.iter().map(|size| Dim::from_signed(size.unwrap_or(-1)))),
-        None => Shape::UNRANKED,
-    }
-}
-
 /// The types of the results of an op on lists. Only their shapes count, unless they are lists.
 pub(super) fn result_types(ir: &mut Ir, op: OpId, known: &Constants) -> Option<Vec<Type>> {
     let operands = ir.operands(op).to_vec();
     let result = *ir.results(op).first()?;
     // Only for the ops that have no struct.
     let name = ir.def(op).short_name();
+    let stated_shape = |ir: &Ir, sizes| listed_shape(ir, sizes, known).unwrap_or(Shape::UNRANKED);
     let created = |ir: &mut Ir, sizes: Value, rows: Option<Value>| {
         let element = rows.map(|rows| ir.ty(rows)).or(item_type(ir, result))?.element();
-        let stated = Type::tensor(stated_shape(ir, sizes, known), element);
+        let stated = Type::tensor(stated_shape(ir, sizes), element);
         Some(vec![list_of(only_item_type(ir, result, sizes, rows).unwrap_or(stated))])
     };
     let item = |ir: &Ir, sizes: Value| {
         let held =
             item_type(ir, operands[0]).and_then(Type::shape).unwrap_or(const { &Shape::UNRANKED });
-        held.unify(&stated_shape(ir, sizes, known)).ok()
+        held.unify(&stated_shape(ir, sizes)).ok()
     };
     let scattered = |rows, sizes| {
-        Some(vec![list_of(Type::tensor(stated_shape(ir, sizes, known), ir.ty(rows).element()))])
+        Some(vec![list_of(Type::tensor(stated_shape(ir, sizes), ir.ty(rows).element()))])
     };
     let extended = |list, added| {
         let any = Type::tensor(Shape::UNRANKED, ir.ty(added).element());
