@@ -63,48 +63,26 @@ functions! {
     Tan "tan": INEXACT,
 }
 
-macro_rules! formulas {
-    ($($(#[$meta:meta])* $name:ident $text:literal: $takes:ident = |$($operand:ident),+| $formula:expr;)*) => {
-        const FORMULAS: OpList = ops![$($name),*];
-        $(
-            #[derive(Clone, Debug, Op)]
-            $(#[$meta])*
-            #[op(name = concat!("chlo.", $text), dialect = DIALECT, pure, elementwise, implements(Semantics))]
-            #[op(syntax = "{operands} {attrs} : {operand_types} -> {result_types}", with = Takes::$takes)]
-            pub struct $name {
-                $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)+
-            }
-
-            impl Semantics for $name {
-                fn define(&self, m: &Math) -> Result<Terms> {
-                    $(let $operand = &m[self.$operand];)+
-                    Ok($formula?.into())
-                }
-            }
-        )*
-    };
-}
-
-formulas! {
+elementwise_formulas! { DIALECT, "chlo.", "{operands} {attrs} : {operand_types} -> {result_types}", m;
     /// The complex conjugate.
-    Conj "conj": INEXACT = |operand| operand.conjugate();
+    Conj "conj": INEXACT = |operand| operand.conjugate()?;
     /// Whether a float is infinite.
-    IsInf "is_inf": FLOATS = |operand| operand.magnitude()?.equals(f64::INFINITY);
+    IsInf "is_inf": FLOATS = |operand| operand.magnitude()?.equals(f64::INFINITY)?;
     /// Whether a float is negative infinity.
-    IsNegInf "is_neg_inf": FLOATS = |operand| operand.equals(f64::NEG_INFINITY);
+    IsNegInf "is_neg_inf": FLOATS = |operand| operand.equals(f64::NEG_INFINITY)?;
     /// Whether a float is positive infinity.
-    IsPosInf "is_pos_inf": FLOATS = |operand| operand.equals(f64::INFINITY);
+    IsPosInf "is_pos_inf": FLOATS = |operand| operand.equals(f64::INFINITY)?;
     /// Each element times itself.
     #[op(with = Pointwise::Square)]
-    Square "square": NUMBERS = |operand| operand.square();
+    Square "square": NUMBERS = |operand| operand.square()?;
     /// The next float from `x` towards `y`.
-    NextAfter "next_after": FLOATS = |x, y| x.next_after(y);
+    NextAfter "next_after": FLOATS = |x, y| x.next_after(y)?;
     /// The `n`th derivative of the digamma function.
-    Polygamma "polygamma": FLOATS = |n, x| n.polygamma(x);
+    Polygamma "polygamma": FLOATS = |n, x| n.polygamma(x)?;
     /// Hurwitz's zeta function.
-    Zeta "zeta": FLOATS = |x, q| x.zeta(q);
+    Zeta "zeta": FLOATS = |x, q| x.zeta(q)?;
     /// The upper half of a product of integers.
-    Mulhi "mulhi": INTEGERS = |lhs, rhs| lhs.high_product(rhs);
+    Mulhi "mulhi": INTEGERS = |lhs, rhs| lhs.high_product(rhs)?;
 }
 
 /// The operands at one rank. `places` says where the axes of the one with fewer go.

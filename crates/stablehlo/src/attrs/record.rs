@@ -52,14 +52,10 @@ impl DialectAttr for Record {}
 impl Schema {
     /// Reads the part in angle brackets.
     pub(crate) fn parse(&self, p: &mut Parser<'_>) -> ParseResult<Attr> {
-        if self.mnemonic == ConvDims::SCHEMA.mnemonic {
-            p.expect("<")?;
-            if !p.eat("raw") {
-                let layouts = parse_layouts(p)?;
-                return p.expect(">").map(|()| layouts.into_attr());
-            }
-        } else {
-            p.expect("<")?;
+        p.expect("<")?;
+        if self.mnemonic == ConvDims::SCHEMA.mnemonic && !p.eat("raw") {
+            let layouts = parse_layouts(p)?;
+            return p.expect(">").map(|()| layouts.into_attr());
         }
         let mut fields = Attrs::new();
         while !p.eat(">") {

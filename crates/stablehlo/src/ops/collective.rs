@@ -106,7 +106,7 @@ fn check_distinct(mut ids: impl Iterator<Item = i64>, place: &str) -> Result<(),
 }
 
 fn size_of(dims: &mut [Dim], axis: i64) -> Result<&mut Dim> {
-    Ok(&mut dims[Ints(vec![axis]).axes(dims.len())?[0]])
+    Ok(&mut dims[axis_in(dims.len(), axis)?])
 }
 
 /// The operands that hold data. With a dynamic root, the last one names that root.

@@ -110,56 +110,33 @@ pub(crate) fn apply(function: Pointwise, operands: &[&Term]) -> Result<Term> {
     }
 }
 
-macro_rules! formulas {
-    ($($(#[$meta:meta])* $name:ident $text:literal: $takes:ident = |$m:ident, $($operand:ident),+| $formula:expr;)*) => {
-        pub(super) const FORMULAS: OpList = ops![$($name),*];
-        $(
-            #[derive(Clone, Debug, Op)]
-            $(#[$meta])*
-            #[op(name = concat!("stablehlo.", $text), pure, elementwise, implements(Semantics))]
-            #[op(syntax = "{operands} {attrs} : {type}", with = Takes::$takes)]
-            pub struct $name {
-                $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)+
-            }
-
-            impl Semantics for $name {
-                fn define(&self, $m: &Math) -> Result<Terms> {
-                    $(let $operand = &$m[self.$operand];)+
-                    let result: Term = $formula;
-                    Ok(result.into())
-                }
-            }
-        )*
-    };
-}
-
-formulas! {
+elementwise_formulas! { crate::DIALECT, "stablehlo.", "{operands} {attrs} : {type}", m;
     /// Converts to the result's element type.
-    Convert "convert": ANY = |m, operand| operand.convert(m.result_dtype()?)?;
+    Convert "convert": ANY = |operand| operand.convert(m.result_dtype()?)?;
     /// The number of zero bits above the highest that is set.
-    CountLeadingZeros "count_leading_zeros": INTEGERS = |m, operand| operand.leading_zeros()?;
+    CountLeadingZeros "count_leading_zeros": INTEGERS = |operand| operand.leading_zeros()?;
     /// The number of bits that are set.
-    Popcnt "popcnt": INTEGERS = |m, operand| operand.count_ones()?;
+    Popcnt "popcnt": INTEGERS = |operand| operand.count_ones()?;
     /// The real part.
-    Real "real": INEXACT = |m, operand| operand.parts()?[0].clone();
+    Real "real": INEXACT = |operand| operand.parts()?[0].clone();
     /// The imaginary part.
-    Imag "imag": INEXACT = |m, operand| operand.parts()?[1].clone();
+    Imag "imag": INEXACT = |operand| operand.parts()?[1].clone();
     /// Whether a float is neither infinite nor NaN.
-    IsFinite "is_finite": FLOATS = |m, x| {
+    IsFinite "is_finite": FLOATS = |x| {
         // Some narrow formats have no infinity to compare with.
         let wide = if x.dtype().bits() < 16 { x.convert(DType::F32)? } else { x.clone() };
         wide.unary(Unary::Abs)?.is_below(f64::INFINITY)?
     };
     /// Shifts right, filling with the top bit.
-    ShiftRightArithmetic "shift_right_arithmetic": INTEGERS = |m, lhs, rhs| shift_right(lhs, rhs, true)?;
+    ShiftRightArithmetic "shift_right_arithmetic": INTEGERS = |lhs, rhs| shift_right(lhs, rhs, true)?;
     /// Shifts right, filling with zeros.
-    ShiftRightLogical "shift_right_logical": INTEGERS = |m, lhs, rhs| shift_right(lhs, rhs, false)?;
+    ShiftRightLogical "shift_right_logical": INTEGERS = |lhs, rhs| shift_right(lhs, rhs, false)?;
     /// The same numbers, quantized as the result's type says.
     #[op(implements(Verify), with = Quantization::Cast)]
-    UniformQuantize "uniform_quantize": FLOATS = |m, operand| operand.clone();
+    UniformQuantize "uniform_quantize": FLOATS = |operand| operand.clone();
     /// The numbers that quantized elements stand for.
     #[op(implements(Verify), with = Quantization::Cast)]
-    UniformDequantize "uniform_dequantize": FLOATS = |m, operand| operand.clone();
+    UniformDequantize "uniform_dequantize": FLOATS = |operand| operand.clone();
 }
 
 pub(crate) fn shift_right(x: &Term, distance: &Term, arithmetic: bool) -> Result<Term> {

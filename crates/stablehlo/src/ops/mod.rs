@@ -68,12 +68,45 @@ pub(crate) mod prelude {
     pub(crate) use crate::attrs::*;
     pub(crate) use crate::verify::{Takes, check_region, check_types};
 
+    /// Declares elementwise ops that are each one expression, and `FORMULAS`, the list of them. The first line has
+    /// their dialect, the prefix of their names, their syntax, and the name of the [`Math`].
+    macro_rules! elementwise_formulas {
+        ($dialect:path, $prefix:literal, $syntax:literal, $m:ident; $(
+            $(#[$meta:meta])* $name:ident $text:literal: $takes:ident = |$($operand:ident),+| $formula:expr;
+        )*) => {
+            pub(crate) const FORMULAS: OpList = ops![$($name),*];
+            $(
+                #[derive(Clone, Debug, Op)]
+                $(#[$meta])*
+                #[op(name = concat!($prefix, $text), dialect = $dialect, pure, elementwise, implements(Semantics))]
+                #[op(syntax = $syntax, with = Takes::$takes)]
+                pub struct $name {
+                    $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)+
+                }
+
+                impl Semantics for $name {
+                    fn define(&self, $m: &Math) -> Result<Terms> {
+                        $(let $operand = &$m[self.$operand];)+
+                        let result: Term = $formula;
+                        Ok(result.into())
+                    }
+                }
+            )*
+        };
+    }
+    pub(crate) use elementwise_formulas;
+
     /// What running an op gives.
     pub(crate) type Outcome = Result<Vec<Datum>, Diagnostic>;
 
     /// `axis` as an axis of `x`. It does not count from the end.
     pub(crate) fn axis_of(x: &Term, axis: i64) -> Result<usize> {
-        Ok(Ints(vec![axis]).axes(x.rank()?)?[0])
+        axis_in(x.rank()?, axis)
+    }
+
+    /// Like [`axis_of`], for a tensor of `rank`.
+    pub(crate) fn axis_in(rank: usize, axis: i64) -> Result<usize> {
+        Ok(tensorkiln_ir::tensor::distinct_axes(&[axis], rank)?[0])
     }
 
     /// The sizes that the vector `sizes` lists, refined by the declared type of the result.

@@ -207,10 +207,10 @@ impl Semantics for SelectAndScatter {
                 &prefer,
             )?;
         }
-        let flat = |x: &Term| x.reshape(&[Dim::product(x.dims()?)]);
-        let table = flat(&blank)?;
-        let rows = flat(&chosen[1])?.computed();
-        let updates = flat(&source)?;
+
+        let table = blank.flat()?;
+        let rows = chosen[1].flat()?.computed();
+        let updates = source.flat()?;
         let scattered = match scatter.as_function() {
             Some(function) => table.scatter(&rows, &updates, Some(function))?,
             None => Term::scatter_by(vec![table], &rows, &[updates], false, &|a, b| {

@@ -48,7 +48,7 @@ impl Verify for Constant {
 }
 
 fn count_along(m: &Math, axis: i64, dims: &[Dim]) -> Result<Terms> {
-    let axis = Ints(vec![axis]).axes(dims.len())?[0];
+    let axis = axis_in(dims.len(), axis)?;
     let dtype = m.result_dtype()?;
     ensure!(dtype != DType::Bool, "booleans cannot count");
     Ok(Term::positions(dtype, dims[axis], axis, dims.len())?.broadcast_to(dims)?.into())

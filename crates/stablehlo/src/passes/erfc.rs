@@ -7,6 +7,7 @@ use tensorkiln_ir::interfaces::Pointwise;
 use tensorkiln_ir::tensor::{self, Binary, DType, Tensor, Term, Unary};
 
 use super::prelude::*;
+use crate::quantized::repeated_number;
 
 const MAX_OPS: usize = 200;
 /// The formula is tried on multiples of 1/64 up to this. Past it, `erfc` is constant in `f32`.
@@ -16,7 +17,10 @@ const TOLERANCE: f32 = 1e-5;
 pub(super) fn raise_erfc(rw: &mut Rewriter, select: Select) -> Rewrite {
     let near_zero: Compare = rw.producer(select.pred)?;
     let Abs { operand } = rw.producer(near_zero.lhs)?;
-    require!(rw.ty(operand).dtype() == Some(DType::F32) && number(rw, near_zero.rhs) == Some(1.0));
+    require!(
+        rw.ty(operand).dtype() == Some(DType::F32)
+            && repeated_number(rw, near_zero.rhs) == Some(1.0)
+    );
     let steps = (-REACH * 64..=REACH * 64).map(|step| step as f32 / 64.0);
     let far = (4..60).flat_map(|power| [1.0, -1.0].map(|sign| sign * 2.0_f32.powi(power)));
     let points = Term::from(Tensor::vector(DType::F32, steps.chain(far).collect()));
@@ -27,14 +31,6 @@ pub(super) fn raise_erfc(rw: &mut Rewriter, select: Select) -> Rewrite {
     let agree = |(found, wanted): (&f32, f32)| (found - wanted).abs() <= TOLERANCE * wanted + 1e-37;
     require!(found.iter().zip(wanted).all(agree));
     rw.replace_with(chlo::Erfc { operand })
-}
-
-/// The one number that `value` repeats.
-fn number(ir: &Ir, value: Value) -> Option<f64> {
-    let fixed = ir.producer(value).map(|broadcast: BroadcastInDim| broadcast.operand);
-    let repeated = fixed
-        .or_else(|| ir.producer(value).map(|broadcast: DynamicBroadcastInDim| broadcast.operand));
-    ir.constant(repeated.unwrap_or(value))?.uniform_value()
 }
 
 /// `value` at `points`, if it is a piecewise smooth function of them, with breaks only where the
@@ -49,7 +45,9 @@ fn compute(
     if let Some(term) = known.get(&value) {
         return Some(term.clone());
     }
-    if let Some(number) = number(ir, value).filter(|_| ir.ty(value).dtype() == Some(DType::F32)) {
+    if let Some(number) =
+        repeated_number(ir, value).filter(|_| ir.ty(value).dtype() == Some(DType::F32))
+    {
         return points.literal(number).broadcast_to(points.dims().ok()?).ok();
     }
     let op = ir.defining_op(value)?;
@@ -63,7 +61,8 @@ fn compute(
     let is_break = ir
         .get(op)
         .and_then(|compare: Compare| {
-            number(ir, compare.rhs).filter(|_| compare.comparison_direction == Direction::Lt)
+            repeated_number(ir, compare.rhs)
+                .filter(|_| compare.comparison_direction == Direction::Lt)
         })
         .is_some_and(|bound| [0.0, 1.0, 2.0].contains(&bound) || bound < -88.0);
     *budget = budget.checked_sub(1).filter(|_| is_smooth || is_break || ir.is::<Select>(op))?;

@@ -8,7 +8,8 @@ pub(crate) use constraints::verify;
 pub(crate) use writing::broadcast_like;
 pub use writing::{Bounds, accumulator, constant, quantize_body};
 
-use tensorkiln_ir::{Ir, OpId, Value};
+use tensorkiln_ir::op::OpList;
+use tensorkiln_ir::{Ir, OpId, Value, ops};
 
 use crate::*;
 
@@ -19,7 +20,7 @@ pub(crate) fn is_fully_quantized(ir: &Ir, op: OpId) -> bool {
 
 /// Whether `op` only moves and picks elements, so that it runs on integers of any one scale.
 pub fn keeps_scale(ir: &Ir, op: OpId) -> bool {
-    let kinds = tensorkiln_ir::ops![
+    let kinds: OpList = ops![
         BroadcastInDim,
         Concatenate,
         DynamicReshape,
@@ -35,7 +36,7 @@ pub fn keeps_scale(ir: &Ir, op: OpId) -> bool {
         let picks = |inner| ir.is::<Maximum>(inner) || ir.is::<Return>(inner);
         ir.is::<ReduceWindow>(op) && ir.body(op).is_some_and(|body| ir.ops(body).all(picks))
     };
-    (kinds as tensorkiln_ir::op::OpList).iter().any(|kind| kind() == ir.def(op)) || is_max_pool()
+    ir.is_any(op, kinds) || is_max_pool()
 }
 
 /// What `value` repeats and the axes to which that goes, if it is a broadcast.
