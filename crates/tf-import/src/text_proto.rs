@@ -1,4 +1,5 @@
-//! Protocol buffers in text form, read without a schema.
+//! Protocol buffers in text form, read without a schema. `prost` has no text format, and the crates
+//! that add one need a descriptor of every message, of which the readers here declare only parts.
 //!
 //! ```
 //! use tensorkiln_tf_import::text_proto;
@@ -31,7 +32,7 @@ pub fn parse(text: &[u8]) -> Result<Message<'_>> {
 }
 
 /// Reads a message a field at a time, so that a large one is never held as a tree.
-pub fn for_each_field<'a>(
+pub(crate) fn for_each_field<'a>(
     text: &'a [u8],
     mut visit: impl FnMut(Field<'a>) -> Result<()>,
 ) -> Result<()> {
@@ -39,7 +40,7 @@ pub fn for_each_field<'a>(
 }
 
 /// The name of the first field, if `head` starts like a message.
-pub fn first_field(head: &[u8]) -> Option<&str> {
+pub(crate) fn first_field(head: &[u8]) -> Option<&str> {
     let mut scanner = Scanner::new(head);
     Some(scanner.word()).filter(|_| matches!(scanner.peek(), Some(b':' | b'{' | b'<')))
 }

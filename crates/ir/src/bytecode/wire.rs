@@ -1,6 +1,7 @@
 //! The wire format: prefix varints and sections.
 //!
-//! A number takes one to nine bytes. The trailing zeros of its first byte count the bytes that follow.
+//! A number takes one to nine bytes. The trailing zeros of its first byte count the bytes that
+//! follow. That is not the LEB128 of protocol buffers, so their varint code does not apply.
 
 use std::io::{self, Write};
 

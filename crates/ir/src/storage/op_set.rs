@@ -1,4 +1,5 @@
-//! Sets of ops.
+//! Sets of ops, as sparse bit sets. Ids are never reused, so a dense bit set would be as large as
+//! the program's whole history, for each function that is rewritten.
 
 use rustc_hash::FxHashMap;
 

@@ -287,5 +287,5 @@ impl<'a> Parser<'a> {
 }
 
 fn hex_byte(high: u8, low: u8) -> Option<u8> {
-    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
+    <[u8; 1] as hex::FromHex>::from_hex([high, low]).ok().map(|[byte]| byte)
 }

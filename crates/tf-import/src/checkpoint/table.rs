@@ -1,4 +1,5 @@
-//! LevelDB's sorted string table (SSTable), in which the index of a checkpoint is stored.
+//! LevelDB's sorted string table (SSTable), in which the index of a checkpoint is stored. The index
+//! is read once from start to end, which needs no database, only a bound on every length in it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
