@@ -207,6 +207,15 @@ impl Type {
         ours.iter().zip(theirs).map(|(one, &other)| one.unify(other)).collect()
     }
 
+    /// What holds of a tensor that has either type. Their elements must be the same.
+    pub fn join(self, other: Type) -> Option<Type> {
+        if self == other {
+            return Some(self);
+        }
+        let shape = self.shape()?.join(other.shape()?);
+        (self.element() == other.element()).then(|| Type::tensor(shape, self.element()))
+    }
+
     /// Whether this type says at least what `other` says.
     pub fn refines(self, other: Type) -> bool {
         self.unify(other) == Some(self)

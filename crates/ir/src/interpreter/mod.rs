@@ -1,6 +1,8 @@
 //! Runs a program on tensors, through the ops' own definitions or their dialect's kernels.
 
 mod control;
+mod dispatch;
+mod liveness;
 mod state;
 
 use std::rc::Rc;
@@ -8,12 +10,11 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use liveness::{feeds_one_formula, last_uses};
+
 use crate::dialects::func;
-use crate::interfaces::{CallOnce, Lasting, Pointwise, Streaming};
 use crate::tensor::{self, Tensor};
-use crate::{
-    BlockId, Diagnostic, ErrorKind, Ir, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value,
-};
+use crate::{BlockId, Diagnostic, Ir, OpId, RegionId, Symbol, SymbolTable, Type, Value};
 
 /// Keeps endless recursion in a program from overflowing the stack.
 const MAX_CALL_DEPTH: usize = 200;
@@ -62,7 +63,7 @@ pub struct Interpreter<'a> {
     depth: usize,
     /// What each variable and table holds. It lasts from one call to the next.
     resources: FxHashMap<Arc<str>, Vec<Tensor>>,
-    /// What [`Streaming`] ops have left in each [`Lasting`] value.
+    /// What `Streaming` ops have left in each `Lasting` value.
     streams: FxHashMap<Value, Datum>,
     counters: FxHashMap<OpId, u64>,
     called_once: FxHashSet<Symbol>,
@@ -224,62 +225,6 @@ impl<'a> Interpreter<'a> {
         Err(Diagnostic::invalid("an empty block cannot be run"))
     }
 
-    fn run_op(&mut self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {
-        let ir = self.ir;
-        if let Some(hook) = ir.interface::<dyn Execute>(op) {
-            let operands = self.operands(op)?;
-            return hook.execute(self, op, operands);
-        }
-        if let Some(results) = self.run_control_flow(op)? {
-            return Ok(results);
-        }
-        if let Some(&access) = ir.def(op).get() {
-            let results = self.access(op, access, &self.operands(op)?);
-            return results.map_err(|error| kernel_error(ir, op, &error));
-        }
-        if let Some(callee) = ir.def(op).get().and_then(|CallOnce(name)| ir.attrs(op).get(name)) {
-            let is_first = self.called_once.insert(callee);
-            return if is_first { self.call(op, callee, Vec::new()) } else { Ok(Vec::new()) };
-        }
-        if let Some(callee) = ir.callee(op) {
-            return self.call(op, callee, self.operands(op)?);
-        }
-        if ir.has(op, Traits::FORWARDS) {
-            return self.operands(op);
-        }
-        if let Some(kept) = ir.results(op).first().and_then(|result| self.streams.get(result)) {
-            return Ok(vec![kept.clone()]);
-        }
-        let operand = |value| {
-            let datum = self.frame.get(&value).ok_or(tensor::Error::Unknown("an operand"))?;
-            Ok(datum.tensor()?.clone().into())
-        };
-        // A definition may leave a result open, which matters only if that is used.
-        let datum = |(term, &result): (&tensor::Term, &Value)| match term.tensor() {
-            Err(_) if ir.is_unused(result) => Ok(Datum::Nothing),
-            known => Ok(Datum::Tensor(known?.clone())),
-        };
-        let operands = Vec::from_iter(ir.operands(op).iter().map(|&value| operand(value).ok()));
-        let streams = ir.def(op).get::<Streaming>().is_some();
-        let terms = ir.run_kernel(op, &operands).unwrap_or_else(|| match streams {
-            true => ir.evaluate_overwriting(op, operand),
-            false => ir.evaluate_fully(op, operand),
-        });
-        let results = terms.and_then(|terms| {
-            let next =
-                ir.overwritten_by(op).into_iter().zip(terms.iter().skip(ir.results(op).len()));
-            let lasts = |op| streams && ir.def(op).get::<Lasting>().is_some();
-            for (state, term) in next.filter(|&(state, _)| ir.defining_op(state).is_some_and(lasts))
-            {
-                let kept = Datum::Tensor(term.tensor()?.computed());
-                self.frame.insert(state, kept.clone());
-                self.streams.insert(state, kept);
-            }
-            terms.iter().zip(ir.results(op)).map(datum).collect()
-        });
-        results.map_err(|error| kernel_error(ir, op, &error))
-    }
-
     fn operands(&self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {
         let data = self.ir.operands(op).iter().map(|operand| self.frame.get(operand).cloned());
         data.collect::<Option<_>>()
@@ -312,44 +257,8 @@ impl<'a> Interpreter<'a> {
     }
 }
 
-/// A kernel that is missing is unsupported. One that rejects its operands has failed to execute.
-fn kernel_error(ir: &Ir, op: OpId, error: &tensor::Error) -> Diagnostic {
-    let kind = match error {
-        tensor::Error::Unsupported(_) => ErrorKind::Unsupported,
-        _ => ErrorKind::Execution,
-    };
-    Diagnostic::new(kind, error).context("cannot run").of(ir, op)
-}
-
-/// Whether `result` goes only to one elementwise op of the same block. It is then left deferred, so
-/// that a run of such ops passes over memory once.
-fn feeds_one_formula(ir: &Ir, op: OpId, result: Value) -> bool {
-    let mut users = ir.users(result);
-    let (Some(user), None) = (users.next(), users.next()) else { return false };
-    let is_elementwise =
-        ir.has(user, Traits::ELEMENTWISE) || ir.def(user).get::<Pointwise>().is_some();
-    is_elementwise && ir.results(op).len() == 1 && ir.parent_block(user) == ir.parent_block(op)
-}
-
 fn fits(tensor: &Tensor, ty: Type) -> bool {
     ty.stored().term().is_ok_and(|declared| {
         declared.dtype() == tensor.dtype() && declared.shape().unify(&tensor.shape()).is_ok()
     })
-}
-
-/// For each op of `block`, the results of that block which nothing needs after it.
-fn last_uses(ir: &Ir, block: BlockId) -> FxHashMap<OpId, Vec<Value>> {
-    let mut dying = FxHashMap::<_, Vec<_>>::default();
-    for op in ir.ops(block) {
-        for &result in ir.results(op) {
-            let last = ir.users(result).try_fold(op, |last, user| {
-                let user = ir.ancestor_in(block, user)?;
-                Some(if ir.is_before(last, user) { user } else { last })
-            });
-            if let Some(last) = last {
-                dying.entry(last).or_default().push(result);
-            }
-        }
-    }
-    dying
 }

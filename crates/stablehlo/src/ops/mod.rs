@@ -2,6 +2,7 @@
 
 mod body;
 mod collective;
+mod comparison;
 mod control;
 mod convolution;
 mod custom_call;
@@ -20,6 +21,7 @@ mod values;
 mod window;
 
 pub use collective::*;
+pub use comparison::*;
 pub use control::*;
 pub use convolution::*;
 pub use custom_call::*;
@@ -39,6 +41,7 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     control::OPS,
     convolution::OPS,
     custom_call::OPS,
+    comparison::OPS,
     elementwise::OPS,
     elementwise::FORMULAS,
     elementwise::FUNCTIONS,

@@ -1,11 +1,11 @@
 //! Loops and branches, as passes and the interpreter see them whatever their dialect.
 
-use rustc_hash::FxHashMap;
+mod trip_count;
 
-use crate::tensor::{self, Tensor, Term};
-use crate::{BlockId, Diagnostic, Ir, OpId, Type, Value};
+pub use trip_count::Known;
 
-const MAX_ROUNDS: usize = 10_000;
+use crate::tensor::Tensor;
+use crate::{BlockId, Ir, OpId, Value};
 
 /// The op has a condition and a body as its regions, which take the values that it carries. Those
 /// start as its operands and end as its results.
@@ -86,78 +86,5 @@ impl Ir {
         }
         let (_, blocks) = self.as_branch(op)?;
         Some([blocks.iter().map(|&block| self.yielded(block)[index]).collect(), vec![result]])
-    }
-}
-
-/// What is known of each value in one round of a loop.
-pub type Known<'a> = &'a dyn Fn(Value) -> tensor::Result<Term>;
-
-impl Ir {
-    /// Runs the loop `op` on what is known, which is its counters, and gives the number of its
-    /// rounds. `visit` sees each.
-    pub fn rounds(&self, op: OpId, visit: impl FnMut(Known)) -> Result<usize, Diagnostic> {
-        self.rounds_up_to(op, MAX_ROUNDS, visit)
-    }
-
-    pub(crate) fn rounds_up_to(
-        &self,
-        op: OpId,
-        most: usize,
-        mut visit: impl FnMut(Known),
-    ) -> Result<usize, Diagnostic> {
-        let [cond, body] =
-            self.as_loop(op).ok_or_else(|| Diagnostic::invalid("it is not a loop"))?;
-        if self.ops(cond).any(|inner| self.next_op(inner).is_some() && !self.is_removable(inner)) {
-            return Err(Diagnostic::unsupported("its condition has side effects"));
-        }
-        let mut state: Vec<_> = self.operands(op).iter().map(|&first| self.term(first)).collect();
-        for count in 0..=most {
-            let holds = self.run_on_counters(cond, state.clone(), &mut |_| ()).remove(0);
-            match holds.and_then(|condition| condition.tensor().map(is_true)) {
-                Ok(true) => state = self.run_on_counters(body, state, &mut visit),
-                Ok(false) => return Ok(count),
-                Err(_) => {
-                    let error = Diagnostic::dynamic("its number of rounds is not known ahead");
-                    return Err(error.help("fix the length with `input_shapes`"));
-                }
-            }
-        }
-        Err(Diagnostic::unsupported("it has too many rounds"))
-    }
-
-    fn run_on_counters(
-        &self,
-        block: BlockId,
-        arguments: Vec<tensor::Result<Term>>,
-        visit: &mut dyn FnMut(Known),
-    ) -> Vec<tensor::Result<Term>> {
-        let mut known: FxHashMap<Value, _> =
-            self.arguments(block).iter().copied().zip(arguments).collect();
-        let look_up = |known: &FxHashMap<_, _>, value| {
-            known.get(&value).cloned().unwrap_or_else(|| self.term(value))
-        };
-        let may_count = |&value: &Value| {
-            self.ty(value)
-                .shape()
-                .and_then(|shape| shape.element_count())
-                .is_some_and(|count| count <= Term::MAX_PARTIAL)
-        };
-        for op in self.ops(block).filter(|&op| self.results(op).iter().all(may_count)) {
-            let results = self.evaluate(op, |value| look_up(&known, value)).unwrap_or_default();
-            known.extend(self.results(op).iter().copied().zip(results.into_iter().map(Ok)));
-        }
-        visit(&|value| look_up(&known, value));
-        self.yielded(block).iter().map(|&value| look_up(&known, value)).collect()
-    }
-}
-
-impl Type {
-    /// What holds of a tensor that has either type. Their elements must be the same.
-    pub fn join(self, other: Type) -> Option<Type> {
-        if self == other {
-            return Some(self);
-        }
-        let shape = self.shape()?.join(other.shape()?);
-        (self.element() == other.element()).then(|| Type::tensor(shape, self.element()))
     }
 }
