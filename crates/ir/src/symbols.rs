@@ -58,7 +58,7 @@ impl SymbolTable {
     /// name is handed out twice.
     pub fn fresh(&mut self, wanted: &str) -> Symbol {
         let stem = Symbol::new(wanted);
-        let mut name = Symbol::new(wanted);
+        let mut name = stem;
         while self.ops.contains_key(&name) || self.fresh.contains_key(&name) {
             let number = self.fresh.entry(stem).or_default();
             name = Symbol::new(&format!("{wanted}_{number}"));

@@ -88,17 +88,17 @@ impl<'a> Tables<'a> {
         let properties = properties
             .filter(|section| !section.is_empty())
             .map_or(Ok(Vec::new()), |mut section| section.list(Input::sized))?;
-        let (dialects, op_names, attrs, types, resources_read) = Default::default();
+
         let mut tables = Self {
             registry,
             version,
             strings,
-            dialects,
-            op_names,
-            attrs,
-            types,
+            dialects: Vec::new(),
+            op_names: Vec::new(),
+            attrs: Vec::new(),
+            types: Vec::new(),
             properties,
-            resources: resources_read,
+            resources: Vec::new(),
         };
         tables.read_names(take(section::DIALECTS)?)?;
         tables.read_entries(take(section::ENTRY_SIZES)?, take(section::ENTRIES)?)?;

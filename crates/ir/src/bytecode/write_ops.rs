@@ -9,8 +9,13 @@ use crate::dialects::builtin;
 use crate::{BlockId, Diagnostic, Dialect, Ir, OpId, RegionId, Traits, Value};
 
 pub(super) fn program(ir: &Ir, producer: &str) -> Result<Output, Diagnostic> {
-    let (pool, out, numbers) = Default::default();
-    let mut writer = Writer { ir, pool, out, numbers, next: 0 };
+    let mut writer = Writer {
+        ir,
+        pool: Pool::default(),
+        out: Output::default(),
+        numbers: FxHashMap::default(),
+        next: 0,
+    };
     writer.out.flagged(1, false);
     writer.op(ir.root())?;
 
@@ -89,7 +94,7 @@ impl Writer<'_> {
     fn region(&mut self, owner: OpId, region: RegionId) -> Result<(), Diagnostic> {
         let ir = self.ir;
         let first = self.next;
-        let blocks = self.ir.blocks(region);
+        let blocks = ir.blocks(region);
         self.out.number(blocks.len() as u64);
         if blocks.is_empty() {
             return Ok(());
@@ -113,7 +118,7 @@ impl Writer<'_> {
 
     fn label(&mut self, owner: OpId, block: BlockId) -> Result<()> {
         let ir = self.ir;
-        let arguments = self.ir.arguments(block);
+        let arguments = ir.arguments(block);
         self.out.flagged(ir.ops(block).count(), !arguments.is_empty());
         if !arguments.is_empty() {
             self.out.number(arguments.len() as u64);

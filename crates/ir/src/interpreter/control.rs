@@ -8,7 +8,7 @@ impl Interpreter<'_> {
     /// The results of `op`, if it is a loop or a branch.
     pub(super) fn run_control_flow(&mut self, op: OpId) -> Result<Option<Vec<Datum>>, Diagnostic> {
         let ir = self.ir;
-        let regions = self.ir.regions(op);
+        let regions = ir.regions(op);
         let undecided = |error: tensor::Error| {
             Diagnostic::execution(format!("cannot decide: {error}")).of(ir, op)
         };

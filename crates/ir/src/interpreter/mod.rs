@@ -84,18 +84,17 @@ impl<'a> Interpreter<'a> {
         // glibc keeps twice as much free memory as the largest block that was freed, up to 32 MiB.
         // Otherwise it would give back each layer's buffers, and page-fault them in again for the next.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
-        let symbols = SymbolTable::of(ir, ir.root());
-        let (frame, dying, resources, called_once, streams, counters) = Default::default();
+
         Self {
             ir,
-            symbols,
-            frame,
+            symbols: SymbolTable::of(ir, ir.root()),
+            frame: FxHashMap::default(),
             depth: 0,
-            dying,
-            resources,
-            streams,
-            counters,
-            called_once,
+            dying: FxHashMap::default(),
+            resources: FxHashMap::default(),
+            streams: FxHashMap::default(),
+            counters: FxHashMap::default(),
+            called_once: FxHashSet::default(),
             observer: None,
             rounds: 0,
             max_rounds: u64::MAX,

@@ -95,7 +95,7 @@ impl Planner<'_> {
                 for at in CostModel::of(ir, self.dialect, self.block, &region).worthwhile_changes()
                 {
                     let (&op, candidate) =
-                        region.get_index(at).expect("the cost_model lists the region");
+                        region.get_index(at).expect("the cost model lists the region");
                     is_improved |= !candidate.absorbs && self.adopt(ir, op, &candidate.arrangement);
                 }
             }

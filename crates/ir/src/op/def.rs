@@ -108,10 +108,15 @@ impl OpDef {
         let name = intern(name);
         let mut kinds = KINDS.lock().unwrap_or_else(PoisonError::into_inner);
         kinds.entry((name, dialect.is_some())).or_insert_with(|| {
-            let traits = Traits::NONE;
-            let results = None;
-            let check = None;
-            let def = Self { name, dialect, traits, fields: &[], results, check, extensions: &[] };
+            let def = Self {
+                name,
+                dialect,
+                traits: Traits::NONE,
+                fields: &[],
+                results: None,
+                check: None,
+                extensions: &[],
+            };
             Box::leak(Box::new(def))
         })
     }

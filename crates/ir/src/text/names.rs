@@ -73,7 +73,7 @@ impl<'a> Parser<'a> {
     fn sees_result_names(&mut self) -> bool {
         let in_names = |c: char| c.is_ascii_alphanumeric() || "%_$.-:, ".contains(c);
         let rest = self.rest();
-        let after = self.rest().trim_start_matches(in_names);
+        let after = rest.trim_start_matches(in_names);
         let mut names = rest[..rest.len() - after.len()].split(',');
         after.starts_with('=') && names.all(|name| name.trim_start().starts_with('%'))
     }

@@ -193,7 +193,7 @@ impl<'a> Printer<'a> {
 
     fn custom_form(&mut self, op: OpId) -> Option<()> {
         let ir = self.ir;
-        let def = self.ir.def(op);
+        let def = ir.def(op);
         let syntax = def.get::<Syntax>()?;
         def.check(ir, op).ok()?;
         let in_function = ir.parent_op(op).is_some_and(|parent| ir.is::<func::Func>(parent));

@@ -115,7 +115,7 @@ pub(super) fn parse(
 
 pub(super) fn print(template: &'static str, p: &mut Printer<'_>, op: OpId) -> Option<()> {
     let ir = p.ir();
-    let def = p.ir().def(op);
+    let def = ir.def(op);
     let operands = ir.operands(op);
     let results = ir.results(op);
     let spelled_out: Vec<&str> = pieces(template, def)

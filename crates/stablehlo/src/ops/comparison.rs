@@ -83,7 +83,7 @@ const SELECT_SYNTAX: Syntax = Syntax::Custom {
     },
     print: |p, op| {
         let ir = p.ir();
-        let operands = p.ir().operands(op);
+        let operands = ir.operands(op);
         p.space().values(operands);
         if ir.types(&operands[1..]) != [ir.ty(ir.result(op)); 2] {
             return print_ending(p, op, &[]);

@@ -108,7 +108,7 @@ fn parse_while(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
 
 fn print_while(p: &mut Printer<'_>, op: OpId) -> Option<()> {
     let ir = p.ir();
-    let While { operand, cond, body } = p.ir().get(op)?;
+    let While { operand, cond, body } = ir.get(op)?;
     let names = ir.arguments(ir.entry(cond)?);
     let types = ir.types(&operand);
     let lists = [names, ir.arguments(ir.entry(body)?), ir.results(op)];
@@ -201,7 +201,7 @@ const BARRIER_SYNTAX: Syntax = Syntax::Custom {
     },
     print: |p, op| {
         let ir = p.ir();
-        let operands = p.ir().operands(op);
+        let operands = ir.operands(op);
         (!operands.is_empty() && ir.types(operands) == ir.types(ir.results(op))).then_some(())?;
         p.attrs(op, &[]).space().values(operands).text(" : ").types(operands);
         Some(())
@@ -241,7 +241,7 @@ const TUPLE_SYNTAX: Syntax = Syntax::Custom {
     },
     print: |p, op| {
         let ir = p.ir();
-        let ty = p.ir().ty(p.ir().result(op));
+        let ty = ir.ty(ir.result(op));
         (members(ty)? == ir.types(ir.operands(op))).then_some(())?;
         p.space().values(ir.operands(op)).attrs(op, &[]).space().text(": ").text(ty);
         Some(())

@@ -186,7 +186,7 @@ const COMPLEX_SYNTAX: Syntax = Syntax::Custom {
     },
     print: |p, op| {
         let ir = p.ir();
-        let ty = p.ir().ty(p.ir().result(op));
+        let ty = ir.ty(ir.result(op));
         p.space().values(ir.operands(op));
         if ir.types(ir.operands(op)) != [part_type(ty)?; 2] {
             return print_ending(p, op, &[]);
@@ -253,7 +253,7 @@ const REDUCE_PRECISION_SYNTAX: Syntax = Syntax::Custom {
     },
     print: |p, op| {
         let ir = p.ir();
-        let ReducePrecision { operand, exponent_bits, mantissa_bits } = p.ir().get(op)?;
+        let ReducePrecision { operand, exponent_bits, mantissa_bits } = ir.get(op)?;
         (ir.ty(operand) == ir.ty(ir.result(op))).then_some(())?;
         p.space().value(operand).text(format_args!(", format = e{exponent_bits}m{mantissa_bits}"));
         p.attrs(op, &["exponent_bits", "mantissa_bits"]).text(" : ").types(&[operand]);

@@ -82,7 +82,7 @@ fn only_function(ir: &Ir, op: OpId) -> Option<&'static str> {
 
 fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
     let ir = p.ir();
-    let reduce = p.ir().get::<Reduce>(op)?;
+    let reduce = ir.get::<Reduce>(op)?;
     let arguments = ir.arguments(ir.only_block(op)?);
     let count = reduce.operands.len() / 2;
     (arguments.len() == 2 * count && reduce.operands.len() == 2 * count && count > 0)

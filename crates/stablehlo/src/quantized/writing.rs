@@ -138,7 +138,7 @@ impl Bounds {
     /// Limits `x`. An end that its integers cannot pass needs no op.
     pub fn apply(self, rw: &mut Rewriter, mut x: Value) -> Result<Value, Declined> {
         let ty = rw.ty(x);
-        let element = rw.ty(x).element();
+        let element = ty.element();
         let stored = |number| {
             element.quantize(Tensor::scalar(element.expressed().term()?.dtype(), number).into())
         };

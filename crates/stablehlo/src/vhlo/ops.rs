@@ -210,7 +210,7 @@ fn as_symbols(attr: &Attr) -> Attr {
 /// Gives `op` the last form that `version` has, or says why none can express it.
 pub(super) fn downgrade(ir: &mut Ir, op: OpId, version: Version) -> Result<(), Diagnostic> {
     let def = ir.def(op);
-    let name = ir.def(op).short_name();
+    let name = def.short_name();
     if !def.is_in(&crate::DIALECT) && !def.is_in(&func::DIALECT) {
         return Err(Diagnostic::unsupported("it is not a StableHLO op"));
     }

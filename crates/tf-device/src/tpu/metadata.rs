@@ -104,7 +104,7 @@ pub(super) fn describe(
     let attrs = Func::argument_attrs(ir, function);
     let argument = |(at, sharding): (usize, Message)| {
         let value = ir.operands(call)[at];
-        let ty = ir.ty(ir.operands(call)[at]);
+        let ty = ir.ty(value);
         let dtype = DataType::of(ty).ok_or_else(|| {
             Diagnostic::unsupported(format!("cannot pass a {ty} to a TPU")).of(ir, call)
         })?;

@@ -56,13 +56,13 @@ impl Checkpoint {
             let error = Diagnostic::unsupported("big-endian checkpoints are not supported");
             return Err(Cause::Refused(error).in_file(&path));
         }
-        let (shards, unchecked) = Default::default();
+
         Ok(Self {
             prefix: prefix.to_owned(),
             index,
             shard_count: header.num_shards,
-            shards,
-            unchecked,
+            shards: BTreeMap::new(),
+            unchecked: Vec::new(),
         })
     }
 

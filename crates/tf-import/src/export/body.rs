@@ -56,8 +56,15 @@ impl<'a> Body<'a> {
         };
         let results = ir.yielded(entry).iter().map(fetched).collect();
         let (_, targets) = split(ir, ir.yielded(graph).iter().copied());
-        let (names, named, edges) = Default::default();
-        Ok(Self { ir, graph, results, targets, names, named, edges })
+        Ok(Self {
+            ir,
+            graph,
+            results,
+            targets,
+            names: Names::default(),
+            named: FxHashMap::default(),
+            edges: FxHashMap::default(),
+        })
     }
 
     /// Makes the nodes, and tells whether any is stateful. The arguments must have their edges. In a

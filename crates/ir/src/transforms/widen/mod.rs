@@ -71,7 +71,7 @@ pub fn widen_floats(
             continue;
         }
         let ty = ir.ty(value);
-        let wide = ir.ty(value).with_element(DType::F32);
+        let wide = ty.with_element(DType::F32);
         let (adapting, strict): (Vec<Use>, Vec<Use>) =
             ir.uses(value).partition(|used| adapts(ir, used.user));
         let rounds = rounded.contains(&value) && adapts(ir, owner);
