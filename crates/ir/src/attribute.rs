@@ -37,7 +37,7 @@ pub enum Attr {
     DenseArray(Dense),
     /// An attribute that a dialect defines.
     Dialect(Arc<dyn DialectAttr>),
-    /// An attribute that nothing here understands, as it was spelled, and its type if it has one.
+    /// An attribute that no registered dialect parses: its text, and its type if it has one.
     Opaque(Arc<str>, Option<Type>),
 }
 
@@ -93,7 +93,8 @@ impl From<&str> for Attr {
     }
 }
 
-/// A tensor with its IR type, which may say more than the tensor's `DType` does.
+/// A tensor with its IR type. That can be more specific than the tensor's `DType`: `index` and
+/// `i64` are stored alike.
 #[derive(Clone, Debug, Eq)]
 pub struct Dense {
     ty: Type,
@@ -101,7 +102,7 @@ pub struct Dense {
 }
 
 impl Dense {
-    /// `tensor` with elements of type `element`, if that type is stored as the tensor is.
+    /// `tensor` with the element type `element`. `None` unless that type has the tensor's `DType`.
     pub fn with_element(tensor: Tensor, element: Type) -> Option<Self> {
         (element.dtype() == Some(tensor.dtype()))
             .then(|| Self { ty: Type::tensor(tensor.shape(), element), tensor })
@@ -133,7 +134,7 @@ impl Dense {
         Ok(Self { ty: Type::tensor(tensor.shape(), ty.element()), tensor })
     }
 
-    /// The form that [`from_raw`](Self::from_raw) reads and every version of MLIR does.
+    /// The inverse of [`from_raw`](Self::from_raw), in the form that every version of MLIR reads.
     pub(crate) fn to_raw(&self) -> Bytes {
         let repeated = self.tensor.is_splat().then(|| self.tensor.uniform()).flatten();
         let bytes = repeated.as_ref().unwrap_or(&self.tensor).to_bytes();

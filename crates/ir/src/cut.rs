@@ -5,20 +5,20 @@ use petgraph::algo::dinics;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, EdgeRef};
 
-/// The number of a choice.
+/// The index of a binary variable, which either stays or changes.
 pub type Choice = usize;
-/// Stands for something that cannot change.
+/// The variable that always stays: the sink of the cut.
 pub const STAYS: Choice = 0;
-/// Stands for something that always changes.
+/// The variable that always changes: the source of the cut.
 pub const CHANGES: Choice = 1;
-/// The first choice that is open.
+/// The first index that is free for the caller's own variables.
 pub const FIRST_OPEN: Choice = 2;
 
 /// A price that is paid if one of `changing` changes while one of `staying` stays.
 pub struct Penalty {
-    /// The choices of which one must change.
+    /// The penalty applies only if at least one of these changes.
     pub changing: Vec<Choice>,
-    /// The choices of which one must stay.
+    /// The penalty applies only if at least one of these stays.
     pub staying: Vec<Choice>,
     /// All prices together must be under 2^62.
     pub price: u64,

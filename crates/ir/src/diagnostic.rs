@@ -1,7 +1,7 @@
 //! Errors with a kind, a place and a help.
 //!
-//! A text names a setting in backticks, as in `` `input_shapes` ``, and never as a flag. Each interface spells
-//! those names in its own way.
+//! A message names a setting in backticks, as in `` `input_shapes` ``, and never as a flag. The
+//! command prints that as a flag, and Python as a keyword.
 
 use std::fmt;
 
@@ -35,7 +35,7 @@ pub struct Diagnostic {
     pub location: Location,
     /// What is wrong.
     pub message: String,
-    /// The way out, if one is known.
+    /// What the user can do about it, if that is known.
     pub help: Option<String>,
 }
 
@@ -70,7 +70,7 @@ impl Diagnostic {
         Self::new(ErrorKind::Execution, message)
     }
 
-    /// The same error with a way out.
+    /// The same error with advice on how to fix it.
     pub fn help(self, help: impl fmt::Display) -> Self {
         Self { help: Some(help.to_string()), ..self }
     }
@@ -80,12 +80,12 @@ impl Diagnostic {
         Self { location: location.clone(), ..self }
     }
 
-    /// The same error as the cause of another: `{context}: {message}`.
+    /// The same error with a prefix: `{context}: {message}`.
     pub fn context(self, context: impl fmt::Display) -> Self {
         Self { message: format!("{context}: {}", self.message), ..self }
     }
 
-    /// The same error as one of `op`, worded as MLIR does: `'dialect.name' op {message}`.
+    /// The same error at the location of `op`, worded as MLIR does: `'dialect.name' op {message}`.
     pub fn of(self, ir: &Ir, op: OpId) -> Self {
         Self { message: format!("'{}' op {}", ir.name(op), self.message), ..self }
             .at(ir.location(op))
@@ -161,8 +161,8 @@ impl From<Diagnostic> for Diagnostics {
 }
 
 impl From<Diagnostics> for Diagnostic {
-    /// One error that reads as all of them, with the kind of the first and the help of the last.
-    /// Their places stay in the text, so that it can be given a place of its own.
+    /// Joins the errors into one, with the kind of the first and the help of the last. Their
+    /// locations stay in the message, so the result can be given a location of its own.
     fn from(Diagnostics(mut errors): Diagnostics) -> Self {
         let kind = errors[0].kind;
         let help = errors.last_mut().and_then(|last| last.help.take());
@@ -171,7 +171,7 @@ impl From<Diagnostics> for Diagnostic {
 }
 
 impl Ir {
-    /// An error [of](Diagnostic::of) `op` that breaks a rule.
+    /// An [`Invalid`](ErrorKind::Invalid) error, attached to `op` by [`Diagnostic::of`].
     pub fn error(&self, op: OpId, message: impl fmt::Display) -> Diagnostic {
         Diagnostic::invalid(message).of(self, op)
     }

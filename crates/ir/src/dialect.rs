@@ -34,7 +34,8 @@ pub struct Dialect {
     pub passes: &'static [&'static Pass],
     /// Whether ops that it does not declare are accepted too.
     pub allows_undeclared_ops: bool,
-    /// Whether its ops stay valid when an operand's type comes to say more.
+    /// Whether its ops stay valid when an operand gets a more specific type, such as a static
+    /// shape. If not, shape inference inserts a cast.
     pub accepts_refined_operands: bool,
     /// Parses its types.
     pub parse_type: ParseHook<Type>,
@@ -44,15 +45,17 @@ pub struct Dialect {
     pub bytecode: Option<&'static Codec>,
     /// Rules that all its ops follow, checked after each op's own [`Verify`](crate::Verify).
     pub verify: fn(&Verifier<'_>, OpId) -> Result<(), String>,
-    /// The op that holds the result of folding one of its ops.
+    /// Builds the constant op that replaces one of its ops after folding.
     pub constant: fn(Dense) -> OpState,
-    /// The op that changes a value's type to a compatible one, if it has such an op.
+    /// Builds the op that casts a value to a compatible type, if the dialect has one.
     pub cast: Option<fn(Value) -> OpState>,
-    /// The result types of an op whose definition needs more than is known, or that has none.
+    /// The fallback of shape inference, for an op that has no definition or whose definition needs
+    /// operands that are not known.
     pub result_types: fn(&Ir, OpId) -> Option<Vec<Type>>,
     /// The rules that `canonicalize` applies.
     pub canonical_rules: fn() -> Vec<Rule>,
-    /// The kernels that come before its ops' definitions, if it has any. See [`Ir::run_kernel`].
+    /// Its reference kernels, which take precedence over its ops' definitions. See
+    /// [`Ir::run_kernel`].
     pub kernels: Option<KernelHook>,
     /// The attributes in which its framework stores the names of entry points, if it has any.
     pub entry_attrs: Option<EntryAttrs>,
@@ -94,7 +97,7 @@ impl Dialect {
     }
 }
 
-/// The dialects and passes that text may name.
+/// The dialects and passes that parsing and pipelines can look up by name.
 #[derive(Clone)]
 pub struct Registry {
     dialects: IndexMap<&'static str, &'static Dialect>,

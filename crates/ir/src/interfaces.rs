@@ -25,7 +25,7 @@ pub enum Pointwise {
     Clamp(f64, f64),
 }
 
-/// What the op does about quantized numbers.
+/// The role of an op in quantization.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Quantization {
@@ -59,12 +59,13 @@ pub enum Access {
 #[derive(Clone, Copy, Debug)]
 pub struct Overwrites(pub &'static [usize]);
 
-/// The op takes one step of a stream per call. So the interpreter keeps what it [`Overwrites`] from call to call, where it
-/// starts a layer over a whole sequence from zeros.
+/// The op processes one step of a stream per call, so the interpreter keeps the state that it
+/// [`Overwrites`] between calls. Without this mark, each call starts from zeros.
 #[derive(Clone, Copy, Debug)]
 pub struct Streaming;
 
-/// The op's result starts as zeros, and on a device keeps what an op [`Overwrites`] it with until the next call.
+/// The op's result is a state tensor. It starts as zeros, and on a device it keeps between calls
+/// what an op that [`Overwrites`] it has stored.
 #[derive(Clone, Copy, Debug)]
 pub struct Lasting;
 

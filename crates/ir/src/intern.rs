@@ -25,7 +25,7 @@ impl<T: ?Sized + Hash + Eq> Interner<T> {
     }
 }
 
-/// The one lasting copy of `name`. Meant for names, which repeat, and not for data.
+/// Interns `name`. The copy is never freed, so use this for names and not for data.
 pub fn intern(name: &str) -> &'static str {
     static NAMES: Interner<str> = Interner::new();
     NAMES.intern(name)

@@ -7,7 +7,8 @@ use crate::interfaces::{Access, CallOnce};
 use crate::{At, Attr, Diagnostic, Ir, OpId, Symbol, SymbolTable, ValueMap};
 
 impl Ir {
-    /// The container whose variables stay one when programs are [linked](Self::add_signature).
+    /// Variables in this container are shared between [linked](Self::add_signature) programs. All
+    /// others are renamed apart.
     pub const COMMON_CONTAINER: &str = "common";
 
     /// Adds all of `program`, whose `function` becomes the signature `key`. Its other functions become private.
@@ -150,7 +151,8 @@ impl Ir {
     }
 }
 
-/// Dictionaries are united, unless they have different contents of files under one name. Else the earlier one holds.
+/// Merges an attribute of two modules. Dictionaries are united, and give `None` if they hold
+/// different strings or tensors under one name. In any other conflict the earlier value wins.
 fn merged(earlier: Option<&Attr>, later: &Attr) -> Option<Attr> {
     let (Some(Attr::Dict(earlier)), Attr::Dict(later)) = (earlier, later) else {
         return Some(earlier.unwrap_or(later).clone());

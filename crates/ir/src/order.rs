@@ -11,7 +11,8 @@ const BEAM_WIDTH: usize = 64;
 /// start keep to the given order, and those at its end tend to free what is live.
 const CHOICES_PER_END: usize = 8;
 
-/// Tasks and the tensors that they read, each known by the position at which it was added.
+/// A dependency graph of tasks, and the tensors that they read. Both are numbered in the order in
+/// which they are added.
 #[derive(Debug, Default)]
 pub struct Dependencies {
     /// The bytes of the tensors that are there before any task runs.
@@ -28,9 +29,9 @@ pub struct Task {
     pub awaits: Vec<usize>,
     /// The tensors that it reads.
     pub reads: Vec<usize>,
-    /// The bytes that it adds while it runs.
+    /// The bytes that it allocates, scratch memory included.
     pub writes: u64,
-    /// Those of them that outlive it.
+    /// The part of `writes` that is still live after it has run.
     pub leaves: u64,
 }
 
@@ -125,7 +126,8 @@ impl Dependencies {
         order
     }
 
-    /// Computes nothing before it is needed. The search can miss that order among many branches alike.
+    /// A depth-first postorder, which computes nothing before it is needed. The beam search can
+    /// miss this order when many branches are alike.
     pub fn depth_first(&self) -> Vec<usize> {
         let mut order = Vec::new();
         let mut is_seen = vec![false; self.tasks.len()];

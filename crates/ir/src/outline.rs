@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use crate::dialects::func::{Func, Return};
 use crate::{At, BlockId, Ir, Location, OpId, Symbol, Traits, Value, ValueMap};
 
-/// Some ops, and the interface of the function that is to do what they do.
+/// The ops to outline, and the arguments and results of the new function.
 #[derive(Clone, Debug)]
 pub struct Outline {
     /// The ops, in an order in which they can run.
@@ -18,7 +18,8 @@ pub struct Outline {
 }
 
 impl Outline {
-    /// What `block` does: it takes the block's arguments, and gives what the block yields.
+    /// The ops of `block`, with its arguments as inputs and the operands of its terminator as
+    /// outputs.
     pub fn of_block(ir: &Ir, block: BlockId) -> Self {
         Self {
             ops: ir.ops(block).filter(|&op| ir.next_op(op).is_some()).collect(),

@@ -5,8 +5,8 @@ use crate::dialects::{builtin, tensor};
 use crate::{At, Dialect, Ir, OpId, OpState, Owner, Semantics, Type, Use, Value, Verify};
 
 impl Ir {
-    /// Whether the user stays valid if this operand's type comes to say more. An op whose only rule is its
-    /// definition does.
+    /// Whether the user stays valid if this operand gets a more specific type. That holds if its
+    /// dialect says so, or if it has a definition and no [`Verify`].
     pub fn accepts_refinement(&self, operand: Use) -> bool {
         self.accepts_refined_operands(operand.user)
     }

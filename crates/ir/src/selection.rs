@@ -17,7 +17,7 @@ pub struct Selection {
     pub inputs: Vec<String>,
     /// The outputs, likewise.
     pub outputs: Vec<String>,
-    /// Shapes that say more about inputs than the model does.
+    /// Shapes for inputs, by name. Each must refine the one that the model declares.
     pub input_shapes: Vec<(String, Shape)>,
 }
 

@@ -51,7 +51,7 @@ pub enum TypeKind {
     },
     /// A type that a dialect defines.
     Dialect(Box<dyn DialectType>),
-    /// A type that nothing here understands, kept as it was spelled.
+    /// A type that no registered dialect parses, kept as text.
     Opaque(Box<str>),
 }
 
@@ -68,12 +68,12 @@ pub enum Signedness {
 
 /// A type that a dialect defines. `Display` gives its whole text, from the `!` on.
 pub trait DialectType: DynValue + fmt::Debug + fmt::Display {
-    /// What kernels compute on, for an element type that they can handle.
+    /// The `DType` in which elements of this type are stored, if there is one.
     fn dtype(&self) -> Option<DType> {
         None
     }
 
-    /// The type of values that belong both to this type and to the different type `other`.
+    /// [`Type::unify`] for this type and a different type `other`.
     fn unify(&self, _other: Type) -> Option<Type> {
         None
     }
@@ -145,7 +145,7 @@ impl Type {
         Some((inputs, results))
     }
 
-    /// What kernels compute on for this type's elements.
+    /// The `DType` of this type's elements. `None` for quantized, opaque and handle types.
     pub fn dtype(self) -> Option<DType> {
         match *self.element().0 {
             TypeKind::Index => Some(DType::I64),
@@ -171,14 +171,16 @@ impl Type {
         }
     }
 
-    /// What this type says about a tensor. A bare number counts as a tensor of rank 0.
+    /// This type as a [`Term`] whose elements are unknown. A bare number counts as a tensor of rank
+    /// 0.
     pub fn term(self) -> tensor::Result<Term> {
         let unsupported = || tensor::Error::Unsupported(format!("computing with {self}"));
         let shape = self.shape().cloned().unwrap_or_else(|| Shape::of(&[]));
         Ok(Term::unknown(self.dtype().ok_or_else(unsupported)?, shape))
     }
 
-    /// The type that says all that both say, or `None` if they contradict each other.
+    /// The most general type that refines both, or `None` if they are incompatible.
+    /// `tensor<2x?xf32>` and `tensor<?x3xf32>` give `tensor<2x3xf32>`.
     pub fn unify(self, other: Type) -> Option<Type> {
         if self == other {
             return Some(self);
@@ -207,7 +209,8 @@ impl Type {
         ours.iter().zip(theirs).map(|(one, &other)| one.unify(other)).collect()
     }
 
-    /// What holds of a tensor that has either type. Their elements must be the same.
+    /// The most specific type that both refine, or `None` if their element types differ.
+    /// `tensor<2x3xf32>` and `tensor<4x3xf32>` give `tensor<?x3xf32>`.
     pub fn join(self, other: Type) -> Option<Type> {
         if self == other {
             return Some(self);
@@ -216,7 +219,7 @@ impl Type {
         (self.element() == other.element()).then(|| Type::tensor(shape, self.element()))
     }
 
-    /// Whether this type says at least what `other` says.
+    /// Whether this type is at least as specific as `other`.
     pub fn refines(self, other: Type) -> bool {
         self.unify(other) == Some(self)
     }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-/// Hands out names, and tells those apart that repeat by `;1`, `;2` and so on.
+/// Hands out unique names. A repeated one gets the suffix `;1`, `;2` and so on.
 #[derive(Clone, Debug, Default)]
 pub struct UniqueNames(FxHashMap<String, usize>);
 

@@ -15,7 +15,8 @@ pub(crate) static BUILTIN: Codec = Codec {
 
 pub(crate) static FUNC: Codec = Codec { properties: func_properties, ..Codec::NONE };
 
-/// These have grown with LLVM's releases, and only their number tells which release wrote them.
+/// The properties of `func` ops. LLVM's releases have added some, and only their count tells which
+/// release wrote the file.
 fn func_properties(def: &OpDef, count: usize) -> Vec<Property> {
     let names: &[&str] = match (def.short_name(), count) {
         ("func", 5) => &["arg_attrs", "function_type", "res_attrs", "sym_name", "sym_visibility"],

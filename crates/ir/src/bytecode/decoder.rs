@@ -7,10 +7,10 @@ use crate::tensor::{Bytes, Dim, Shape};
 use crate::text::{self, MAX_NESTING};
 use crate::{Attr, Attrs, Dense, Location, Type, TypeKind};
 
-/// Entries that share others could describe exponentially many.
+/// Entries can refer to one entry several times, so a small file could expand exponentially.
 const MAX_SHARED_PARTS: usize = 1 << 20;
 
-/// What an entry of a table turns out to be. MLIR counts locations among the attributes.
+/// A decoded entry. MLIR stores locations in the table of attributes.
 #[derive(Clone)]
 pub(super) enum Item {
     Attr(Attr),

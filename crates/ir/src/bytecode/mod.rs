@@ -37,7 +37,7 @@ pub enum Error {
     Corrupt(String),
     /// Its format or one of its dialects has a later version.
     TooNew {
-        /// What has the version.
+        /// The format or dialect that is too new.
         what: &'static str,
         /// The version in the file.
         found: String,
@@ -81,13 +81,15 @@ impl From<tensor::Error> for Error {
     }
 }
 
-/// What a step of reading or writing gives.
+/// The result of reading or writing bytecode.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// An attribute that an op stores by position, and whether it may be absent.
+/// An MLIR property, which is an attribute that an op stores by position: its name, and whether it
+/// is optional.
 pub type Property = (&'static str, bool);
 
-/// A dialect's part in bytecode. Write one as a `static` that ends in `..Codec::NONE`.
+/// How a dialect's attributes, types and properties are encoded in bytecode. Write one as a
+/// `static` that ends in `..Codec::NONE`.
 pub struct Codec {
     /// Fails if the file's producer, such as `StableHLO_v1.2.0`, is one whose files cannot be read.
     pub check_producer: fn(&str) -> Result<()>,
@@ -95,13 +97,14 @@ pub struct Codec {
     pub read_attr: fn(&mut Decoder<'_>, u64) -> Result<Attr>,
     /// Reads a type after the number of its kind.
     pub read_type: fn(&mut Decoder<'_>, u64) -> Result<Type>,
-    /// The attributes of an op that stores this many by position.
+    /// The properties of an op, in order, given how many the file stores for it.
     pub properties: fn(&OpDef, usize) -> Vec<Property>,
     /// Turns the dialect's ops into current ones, once the program is read.
     pub upgrade: fn(&mut Ir) -> Result<()>,
-    /// For a dialect that has its own encoding of everything on its ops, writes an attribute.
+    /// Writes an attribute. If this is set, it encodes every attribute on the dialect's ops,
+    /// builtin ones too.
     pub write_attr: Option<fn(&mut Encoder<'_>, &Attr) -> Result<()>>,
-    /// For such a dialect, writes a type.
+    /// Writes a type. If this is set, it encodes every type on the dialect's ops.
     pub write_type: Option<fn(&mut Encoder<'_>, Type) -> Result<()>>,
 }
 

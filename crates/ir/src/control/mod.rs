@@ -1,4 +1,5 @@
-//! Loops and branches, as passes and the interpreter see them whatever their dialect.
+//! Structured control flow: a view of loops and branches that is the same for every dialect. An op
+//! opts in with `#[op(with = Loop)]` or `#[op(with = Branch::If)]`.
 
 mod trip_count;
 
@@ -7,12 +8,13 @@ pub use trip_count::Known;
 use crate::tensor::Tensor;
 use crate::{BlockId, Ir, OpId, Value};
 
-/// The op has a condition and a body as its regions, which take the values that it carries. Those
-/// start as its operands and end as its results.
+/// Marks a while loop. Its regions are the condition and the body, and both take the loop-carried
+/// values as arguments. Its operands are their initial values, and its results their final ones.
 #[derive(Clone, Copy, Debug)]
 pub struct Loop;
 
-/// The op's operand picks one of its regions, which take no arguments and yield its results.
+/// Marks a conditional. Its one operand selects a region, which takes no arguments and yields the
+/// op's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Branch {
@@ -33,7 +35,8 @@ impl Branch {
     }
 }
 
-/// One element is true unless it is zero or the empty string, and more always are.
+/// TensorFlow's truth value of a tensor. A single element is true unless it is zero or the empty
+/// string. Any other tensor is true unless it is empty.
 pub fn is_true(condition: &Tensor) -> bool {
     match (condition.len(), condition.to_strings()) {
         (1, Some(strings)) => !strings[0].is_empty(),
@@ -53,7 +56,7 @@ impl Ir {
         (fits && self.yielded(cond).len() == 1).then_some([cond, body])
     }
 
-    /// How `op` picks and the blocks that it picks from, if it is a well-formed [`Branch`].
+    /// The kind of `op` and the block of each region, if it is a well-formed [`Branch`].
     pub fn as_branch(&self, op: OpId) -> Option<(Branch, Vec<BlockId>)> {
         let &kind = self.def(op).get::<Branch>()?;
         let blocks = self.region_blocks(op)?;
@@ -73,8 +76,9 @@ impl Ir {
         self.regions(op).iter().map(only).collect()
     }
 
-    /// The values that a loop or a branch passes on as its result `index`, and those that receive
-    /// them. The result is the last of those.
+    /// The data flow behind result `index` of a loop or branch, as `[sources, targets]`. Sources
+    /// are the operand and the yielded values at that position. Targets are the block arguments
+    /// that receive them, and last the result itself.
     pub fn flow_of(&self, op: OpId, index: usize) -> Option<[Vec<Value>; 2]> {
         let result = *self.results(op).get(index)?;
         if let Some([cond, body]) = self.as_loop(op) {

@@ -8,12 +8,12 @@ use crate::{BlockId, Diagnostic, Ir, OpId, Value};
 
 const MAX_ROUNDS: usize = 10_000;
 
-/// What is known of each value in one round of a loop.
+/// Gives what is known of a value in one iteration of a loop.
 pub type Known<'a> = &'a dyn Fn(Value) -> tensor::Result<Term>;
 
 impl Ir {
-    /// Runs the loop `op` on what is known, which is its counters, and gives the number of its
-    /// rounds. `visit` sees each.
+    /// The trip count of the loop `op`. It fails if that does not follow from constants and shapes.
+    /// `visit` is called for each iteration, with the values that are known in it.
     pub fn rounds(&self, op: OpId, visit: impl FnMut(Known)) -> Result<usize, Diagnostic> {
         self.rounds_up_to(op, MAX_ROUNDS, visit)
     }

@@ -40,7 +40,7 @@ fn print_module(p: &mut Printer<'_>, op: OpId) -> Option<()> {
     Some(())
 }
 
-/// Stands for a conversion between types that nothing has given a meaning.
+/// A placeholder for a conversion between types, with no semantics of its own.
 #[derive(Clone, Debug, Op)]
 #[op(name = "builtin.unrealized_conversion_cast", dialect = DIALECT, variadic_results, pure)]
 #[op(syntax = "{?{inputs} : {operand_types}?} to {result_types} {attrs}")]

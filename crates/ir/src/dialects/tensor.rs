@@ -6,7 +6,7 @@ use crate::{Dialect, Op, OpId, Value, Verifier, Verify, check, ops};
 pub static DIALECT: Dialect =
     Dialect { ops: &[ops![Cast]], allows_undeclared_ops: true, ..Dialect::named("tensor") };
 
-/// The same tensor, under a type that says more or less about its shape.
+/// The same tensor, with a more or less specific shape in its type.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tensor.cast", dialect = DIALECT, pure, forwards, implements(Verify))]
 #[op(syntax = "{source} {attrs} : {operand_types} to {result_types}")]

@@ -9,7 +9,7 @@ use crate::{Attr, AttrValue, Attrs, Dialect, DialectAttr, DialectType, Symbol, T
 /// The `tf_type` dialect.
 pub static DIALECT: Dialect = Dialect { parse_type, parse_attr, ..Dialect::named("tf_type") };
 
-/// An element type of TensorFlow. Its `qint8` and the like need no more than an opaque type.
+/// An element type of TensorFlow. `qint8` and the other quantized ones are kept as opaque types.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TfType {

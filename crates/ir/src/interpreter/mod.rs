@@ -43,7 +43,8 @@ impl Datum {
     }
 }
 
-/// An op that [`Semantics`](crate::Semantics) cannot describe, such as control flow.
+/// How to run an op that [`Semantics`](crate::Semantics) cannot describe, such as one with side
+/// effects.
 pub trait Execute {
     /// Runs `op` on its operands, and gives its results.
     fn execute(
@@ -75,7 +76,8 @@ pub struct Interpreter<'a> {
     max_rounds: u64,
 }
 
-/// Sees each tensor as a value receives it, and may put another of the same type in its place.
+/// A callback for each tensor that is bound to a value. It may replace the tensor with another of
+/// the same type.
 pub type Observer<'a> = Box<dyn FnMut(Value, &mut Tensor) + 'a>;
 
 impl<'a> Interpreter<'a> {
@@ -106,12 +108,12 @@ impl<'a> Interpreter<'a> {
         self.observer = Some(observer);
     }
 
-    /// Makes it an error for the bodies of all loops together to run more than `limit` times.
+    /// Limits the total number of iterations of all loops. Running past it is an error.
     pub fn limit_rounds(&mut self, limit: u64) {
         self.max_rounds = limit;
     }
 
-    /// How often the bodies of loops have run.
+    /// The total number of loop iterations so far.
     pub fn rounds(&self) -> u64 {
         self.rounds
     }
@@ -165,7 +167,8 @@ impl<'a> Interpreter<'a> {
         results
     }
 
-    /// Runs `op` apart from its block. `values` are its operands, and all that its regions use from outside.
+    /// Runs one op outside its block. `values` must bind its operands, and the values that its
+    /// regions capture.
     pub fn run_alone(
         &mut self,
         op: OpId,

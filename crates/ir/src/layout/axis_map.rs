@@ -2,11 +2,13 @@
 
 use super::Permutation;
 
-/// A label for each axis of a tensor, in ascending order. Axes with one label stay side by side, as
-/// the parts of an axis that a reshape splits. An axis of size 1 may have none, and go anywhere.
+/// A label for each axis of a tensor, as in an einsum, in ascending order. Axes that share a label
+/// stay adjacent, like the parts of an axis that a reshape splits. An axis of size 1 may have no
+/// label, and can then go anywhere.
 pub type Labels = Vec<Option<usize>>;
 
-/// Says how an op's axes correspond. The op can work with its labels in any order.
+/// Which axes of an op's operands and results correspond. The op must stay correct under any order
+/// of its labels, apart from the pinned ones.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AxisMap {
@@ -20,7 +22,7 @@ pub struct AxisMap {
     pub added_ops: usize,
 }
 
-/// An op in another layout.
+/// How an op's labels, operands and results are permuted in one candidate layout.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Arrangement {

@@ -27,14 +27,15 @@ pub trait Transposition {
     fn like(&self, rw: &mut Rewriter<'_>, x: Value, by: &Permutation) -> OpState;
 }
 
-/// An op that can do its work on transposed operands by changing its attributes or other operands.
+/// An op that can work on transposed operands if its attributes or other operands are adjusted,
+/// such as a convolution with a `data_format`.
 pub trait Relayout {
     /// The positions of the operands that share a layout.
     fn laid_out(&self) -> Vec<usize>;
 
-    /// Edits `state`, a copy of the op, for those operands being transposed `by` a permutation, and
-    /// gives how that transposes each of the leading results. The caller then puts in those operands
-    /// and the results' types.
+    /// Adjusts `state`, a copy of the op, for the [`laid_out`](Self::laid_out) operands being
+    /// transposed `by` a permutation. It returns the permutation of each of the leading results.
+    /// The caller then sets those operands and the result types.
     fn permute(
         &self,
         rw: &mut Rewriter<'_>,
@@ -124,8 +125,8 @@ pub fn transpose_operands(
     positions.iter().map(wrap).collect()
 }
 
-/// Undoes for their users how the leading results of `op` are transposed, and gives the ops that
-/// do so.
+/// Transposes the leading results of `op` back from `orders`, so that their users see the old
+/// layout. It returns the transposes.
 ///
 /// # Panics
 /// If [`Permutation::apply_to_type`] declines the type of one.
@@ -145,7 +146,7 @@ pub fn restore_results(
     changed.filter(|(_, order)| !order.is_identity()).map(restore).collect()
 }
 
-/// Makes the users of `op` read `equal`, if its type allows.
+/// Replaces the result of `op` with `equal`. `None` if that would need a cast.
 pub fn bypass(ir: &mut Ir, op: OpId, equal: Value) -> Option<()> {
     let result = ir.result(op);
     (!ir.needs_cast(result, equal)).then(|| ir.replace_uses(result, equal))

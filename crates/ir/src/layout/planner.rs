@@ -36,20 +36,22 @@ pub trait Layouts {
     /// Whether there is a kernel that transposes this type.
     fn can_transpose(&self, ty: Type) -> bool;
 
-    /// Whether a later rule removes a transpose `by` this permutation that gives the operand.
+    /// Whether a later rule would fold a transpose `by` this permutation into the user of
+    /// `operand`.
     fn absorbs_before(&self, ir: &Ir, operand: Use, by: &Permutation) -> bool;
 
-    /// Whether a later rule removes a transpose `by` this permutation that alone uses `value`.
+    /// Whether a later rule would fold a transpose `by` this permutation into the producer of
+    /// `value`, if the transpose is its only user.
     fn absorbs_after(&self, ir: &Ir, value: Value, by: &Permutation) -> bool;
 
     /// Whether the op that gives `value` may fuse with its user, if no transpose comes between.
     fn may_fuse(&self, ir: &Ir, value: Value) -> bool;
 }
 
-/// Gives the ops inside `scope` the layouts that need the least transposing, and says whether any
-/// changed. Neither the number of transposes nor the data that they move grows, once those of
-/// constants are folded, those of unit axes are reshapes, and those that ops absorb are gone.
-/// Another call may then gain more.
+/// Gives the ops inside `scope` the layouts that need the least transposing, and returns whether
+/// any changed. Neither the number of transposes nor the data that they move grows. That counts as
+/// free the transposes of constants, those of unit axes, and those that ops absorb. Once later
+/// rules have removed these, another call may gain more.
 pub fn minimize_transposes(ir: &mut Ir, scope: OpId, dialect: &dyn Layouts) -> bool {
     let transposes = ir.walk(scope).into_iter().filter(|&op| KnownTranspose::at(ir, op).is_some());
     let mut seen = FxHashSet::default();
@@ -189,7 +191,8 @@ pub(super) fn ports<'a>(
     operands.chain(ir.results(op).iter().copied().zip(&arrangement.results))
 }
 
-/// Whether `value` is a constant that a transposed copy would add to, and not replace.
+/// Whether `value` is a large constant with several users, so that a transposed copy would grow the
+/// file.
 pub fn is_shared_weight(ir: &Ir, value: Value) -> bool {
     ir.constant(value)
         .is_some_and(|tensor| !tensor.is_small() && !tensor.is_splat() && !ir.has_one_use(value))

@@ -4,7 +4,7 @@ use crate::tensor::DType;
 use crate::text::{Float, ParseResult, Parser};
 use crate::{Attr, Attrs, Dense, Symbol, Type};
 
-/// How a custom form spells an attribute whose kind goes without saying: `2` for `2 : i64`.
+/// How a custom assembly format spells an attribute whose type is implied: `2` for `2 : i64`.
 #[derive(Clone, Copy, Debug)]
 pub struct ShortForm {
     /// Reads it.
@@ -31,7 +31,7 @@ const SHORT_F64: ShortForm = ShortForm {
     print: |attr| Some(Float::from(f64::from_attr(attr)?).to_string()),
 };
 
-/// A Rust type that stands for some attributes.
+/// A Rust type that converts to and from [`Attr`], so that a field of an op's struct can have it.
 pub trait AttrValue: Sized {
     /// How templates spell it, if not in full.
     const SHORT: Option<ShortForm> = None;

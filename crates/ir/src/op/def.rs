@@ -17,15 +17,15 @@ pub struct Traits(u32);
 impl Traits {
     /// No property.
     pub const NONE: Self = Self(0);
-    /// Does nothing but compute its results from its operands.
+    /// Has no side effects, so it may be folded, merged by CSE and removed when unused.
     pub const PURE: Self = Self(1);
-    /// May be dropped when unused, but not merged with its like: it reads or allocates.
+    /// Reads state or allocates. It may be removed when unused, but is never merged by CSE.
     pub const REMOVABLE: Self = Self(1 << 1);
     /// Has the effects of the ops in its regions, and no others.
     pub const EFFECTS_OF_BODY: Self = Self(1 << 2);
     /// Ends a block.
     pub const TERMINATOR: Self = Self(1 << 3);
-    /// Its regions use no value from outside.
+    /// Isolated from above: its regions use no value from outside.
     pub const ISOLATED: Self = Self(1 << 4);
     /// Its block defines symbols, in any order and without a terminator.
     pub const SYMBOL_TABLE: Self = Self(1 << 5);
@@ -33,14 +33,15 @@ impl Traits {
     pub const COMMUTATIVE: Self = Self(1 << 6);
     /// Its result is its `value` attribute.
     pub const CONSTANT: Self = Self(1 << 7);
-    /// Each result equals the operand at the same position, whatever the type.
+    /// An identity: each result equals the operand at the same position, though their types may
+    /// differ.
     pub const FORWARDS: Self = Self(1 << 8);
-    /// Stays even when nothing depends on it.
+    /// Graph pruning keeps it even when nothing depends on it.
     pub const MUST_EXECUTE: Self = Self(1 << 9);
     /// Each element of its result depends only on the operands' elements at the same position, and
     /// its definition broadcasts operands of any shape.
     pub const ELEMENTWISE: Self = Self(1 << 10);
-    /// The ops of its block may use values that are defined after them.
+    /// Its region is a graph region: ops may use values that are defined after them.
     pub const UNORDERED: Self = Self(1 << 11);
     /// Draws random numbers, so its results do not follow from its operands.
     pub const RANDOM: Self = Self(1 << 12);
@@ -51,7 +52,7 @@ impl Traits {
     }
 }
 
-/// How to see an op as the trait object `I`. The derive makes one for each interface.
+/// Casts an op to the trait object `I`. The derive emits one for each trait in `implements`.
 pub struct Implementation<I: ?Sized>(pub fn(&Ir, OpId) -> Option<Box<I>>);
 
 /// Kinds of op, as [`ops!`](crate::ops) lists them.
@@ -171,7 +172,7 @@ impl OpDef {
         self.fields.iter().find(|field| field.name == name)?.short
     }
 
-    /// The constant of type `T` that the declaration attached through `with`.
+    /// The data of type `T` that `#[op(with = ...)]` attached, if any.
     pub fn get<T: Any>(&self) -> Option<&'static T> {
         self.extensions.iter().find_map(|&extension| (extension as &dyn Any).downcast_ref())
     }

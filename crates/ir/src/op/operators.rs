@@ -65,13 +65,14 @@ macro_rules! operators {
     };
 }
 
-/// A kind of operand.
+/// How [`operators!`](crate::operators) stores an operand, and converts it before the formula sees
+/// it.
 pub trait Operand {
     /// The field of the op's struct.
     type Field;
     /// What the op's formula gets.
     type Term;
-    /// The one from the other.
+    /// Reads the operand in `field`, and converts it.
     fn term(field: Self::Field, m: &Math) -> Result<Self::Term>;
 }
 
@@ -158,7 +159,8 @@ impl<const N: usize> Results for [Term; N] {
     }
 }
 
-/// As many of `results` as the op has, each in its declared type. An op that is being built has all, as they are.
+/// Cuts `results` to the op's number of results, and converts each to its declared type. An op that
+/// is still being built has no declared results, and gets all of them unchanged.
 #[doc(hidden)]
 pub fn as_declared(m: &Math, results: Vec<Term>) -> Result<Terms> {
     let count = m.result_count();

@@ -79,7 +79,7 @@ impl Pass {
     }
 }
 
-/// What a running pass has besides the program.
+/// The options of a running pass, and the state that it shares with the rest of its pipeline.
 #[non_exhaustive]
 pub struct Context<'a> {
     /// The options that it was given.
@@ -89,7 +89,8 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Applies rules that must succeed for the pipeline to, and keeps the reasons where they fail.
+    /// Applies conversion rules inside `scope`. Where they decline an op, their reason goes to
+    /// [`reasons`](Self::reasons), for the pass that checks legality to report.
     pub fn convert(&mut self, ir: &mut Ir, scope: OpId, rules: Vec<Rule>) -> PassResult {
         self.reasons.extend(Driver::new(rules).run(ir, scope)?);
         Ok(())

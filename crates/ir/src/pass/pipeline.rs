@@ -62,7 +62,8 @@ impl Pipeline {
         Ok(self)
     }
 
-    /// Gives `option` the `value`, as it stands, wherever the pass called `pass` runs.
+    /// Sets `option` to `value`, which is not parsed for quotes, wherever the pass called `pass`
+    /// runs.
     pub fn with_option(
         mut self,
         pass: &str,
@@ -112,7 +113,7 @@ impl Pipeline {
         self
     }
 
-    /// Each pass in order, after the stage that it belongs to.
+    /// The passes in order, as pairs of a stage and a pass.
     pub fn passes(&self) -> impl Iterator<Item = (Option<&'static Pass>, &'static Pass)> {
         self.steps.iter().map(|step| (step.stage, step.pass))
     }

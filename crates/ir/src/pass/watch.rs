@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Pass;
 use crate::{Ir, OpId, Value};
 
-/// A step after which a program should mean what it meant before.
+/// A transformation that must preserve the program's semantics.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Change {
@@ -27,7 +27,7 @@ pub enum Change {
 pub type Watcher = Arc<dyn Fn(&Ir, Change) + Send + Sync>;
 
 impl Ir {
-    /// Shows `watcher` all changes from now on, also those to clones. `None` ends that.
+    /// Calls `watcher` after each change to this program or to its later clones. `None` removes it.
     pub fn watch(&mut self, watcher: Option<Watcher>) {
         self.watcher = watcher;
     }

@@ -9,11 +9,11 @@ use crate::pass::Change;
 use crate::storage::OpSet;
 use crate::{Diagnostic, Ir, OpDef, OpId, Value};
 
-/// How many rewrites per op are taken as a sign that rules undo each other.
+/// With more rewrites per op than this, rules are taken to undo each other, and the driver fails.
 const FUEL_PER_OP: usize = 200;
 const FOLDING: &str = "folding";
 
-/// Why rules declined the ops that are left. Of several reasons for one op, it keeps the last.
+/// For each op that is left, why the last rule that gave a reason declined it.
 pub type Reasons = FxHashMap<OpId, Diagnostic>;
 
 /// A set of rules, ready to apply.
@@ -46,7 +46,8 @@ impl Driver {
     pub fn run(&self, ir: &mut Ir, scope: OpId) -> Result<Reasons, Diagnostic> {
         let mut worklist = Worklist::over(ir, scope);
         let mut fuel = FUEL_PER_OP * (worklist.stack.len() + 1);
-        // A change requeues only its neighbours, and a rule may look further, so sweep until calm.
+        // A rewrite requeues only its neighbours, but a rule may look further. So sweep until
+        // nothing changes.
         loop {
             let fuel_before = fuel;
             let mut findings = Findings::default();
@@ -62,8 +63,8 @@ impl Driver {
         }
     }
 
-    /// Tries each op inside `scope` once, the last first. So of two nested patterns the larger wins,
-    /// and nothing that a rule can look back at has changed yet.
+    /// Visits each op inside `scope` once, from the last to the first. So the larger of two nested
+    /// patterns wins, and a rule sees its operands' producers unchanged.
     pub fn run_bottom_up(&self, ir: &mut Ir, scope: OpId) {
         let mut worklist = Worklist::over(ir, scope);
         for op in std::mem::take(&mut worklist.stack) {

@@ -11,8 +11,8 @@ use crate::{Dense, Ir, OpId, Owner, Traits, Value, require};
 /// folding would undo a tiling or a compression and grow the file.
 const FREE_BYTES: usize = 32 * 1024;
 
-/// What folding has found out about results that are not constants. That stays true when ops change,
-/// and spares each later op a search back through all that came before.
+/// A cache of what is known about small results that are not constants. It stays valid across
+/// rewrites, and saves each later op a search back through its producers.
 #[derive(Default)]
 pub(super) struct Findings {
     terms: FxHashMap<Value, Term>,
@@ -97,8 +97,8 @@ fn is_within(ir: &Ir, value: Value, bytes: usize) -> bool {
     ir.ty(value).term().ok().and_then(size).is_some_and(|size| size <= bytes)
 }
 
-/// What `user` knows of `operand`. If its own results are small, it looks through the ops that were
-/// left because theirs are not, as when a corner is cut from a large mask.
+/// The term of `operand` for folding `user`. If the user's results are small, this evaluates
+/// producers that were too large to fold, as when a corner is sliced from a large mask.
 fn seen_through(ir: &Ir, user: OpId, operand: Value) -> tensor::Result<Term> {
     const MAX_OPS: usize = 16;
     const MAX_BYTES: usize = 64 << 20;

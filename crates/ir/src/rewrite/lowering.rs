@@ -11,32 +11,34 @@ use crate::tensor::primitive::Primitive;
 use crate::tensor::{self, DType, Dim, Recipe, Shape, Term, TermId};
 use crate::{Dialect, OpId, Value, require};
 
-/// Substitutes and expansions can lead in a circle, for sizes or types that no kernel takes.
+/// Expansions can form a cycle, for sizes or types that no kernel takes.
 const MAX_DEPTH: usize = 100;
 
-/// How a dialect writes formulas.
+/// How a dialect emits the primitives that definitions are made of.
 pub struct LoweringTarget {
     /// The dialect, whose constants are used.
     pub dialect: &'static Dialect,
-    /// Writes one primitive. If it declines, the primitive's expansion is written instead.
+    /// Emits the ops for one primitive. If it declines, the primitive is expanded into simpler
+    /// ones.
     pub step: fn(&mut Lowering, Step) -> Result<Value, Declined>,
     /// Writes the size of a value's axis, as a scalar of `i32`.
     pub size: fn(&mut Rewriter, Value, usize) -> Result<Value, Declined>,
 }
 
-/// One step of a formula.
+/// One primitive of a traced definition.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Step<'a> {
-    /// What it does.
+    /// The primitive.
     pub primitive: &'a Primitive,
-    /// What it does that to.
+    /// Its operands. [`Lowering::write`] gives their values.
     pub operands: &'a [Term],
-    /// What it gives.
+    /// Its result, whose type the emitted ops must have.
     pub result: &'a Term,
 }
 
-/// Turns values into traced terms and terms into ops. It works like the [`Rewriter`] that it wraps.
+/// Traces values into terms, and emits terms as ops of the target dialect. It dereferences to the
+/// [`Rewriter`] that it wraps.
 pub struct Lowering<'r, 'a> {
     rw: &'r mut Rewriter<'a>,
     target: &'static LoweringTarget,
@@ -81,7 +83,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
         self.tracer.trace(self.rw, value)
     }
 
-    /// The results of `op` by its definition, on what `operand` makes of each operand.
+    /// Traces the definition of `op`, with the term that `operand` gives for each operand.
     pub fn define(
         &mut self,
         op: OpId,
@@ -200,7 +202,7 @@ impl<'r, 'a> Lowering<'r, 'a> {
         self.write(&vector)
     }
 
-    /// `term` with a symbol for each size that nothing is known of.
+    /// `term` with a symbol for each unknown size, so that later steps can compute with it.
     pub fn resolved(&mut self, term: &Term) -> Result<Term, Declined> {
         if !term.dims()?.contains(&Dim::UNKNOWN) {
             return Ok(term.clone());
@@ -216,7 +218,8 @@ impl<'r, 'a> Lowering<'r, 'a> {
         self.trace(value)?.to_dims()?.first().copied().matched()
     }
 
-    /// What a [`Span`](tensor::Span) keeps of an axis, where its scalar bounds or the axis's size are computed.
+    /// Slices `axis` of `x` as a [`Span`](tensor::Span) does, where the bounds or the size of the
+    /// axis are only known at run time.
     pub fn span(
         &mut self,
         x: &Term,

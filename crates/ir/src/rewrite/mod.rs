@@ -45,10 +45,11 @@ pub struct Replacement(Vec<Value>);
 pub struct Declined(Option<Box<Diagnostic>>);
 
 impl Declined {
-    /// The program does not have the form that the rule is about.
+    /// The rule's pattern does not match.
     pub const NO_MATCH: Self = Self(None);
 
-    /// The rule is about this op, but cannot handle it. Users read `reason` if no other rule does.
+    /// The pattern matches, but a precondition fails. If no other rule converts the op, `reason` is
+    /// reported to the user.
     pub fn because(reason: impl ToString) -> Self {
         Diagnostic::unsupported(reason.to_string()).into()
     }
@@ -119,7 +120,8 @@ macro_rules! rules {
     };
 }
 
-/// What a rule can be about: an op's struct, any op as an [`OpId`], or a view of a family.
+/// The root of a rule's pattern: an op's struct, any op as an [`OpId`], or a view of a family of
+/// ops.
 pub trait Root: Sized + 'static {
     /// The only kind of op that can match, if there is just one.
     fn kind() -> Option<&'static OpDef> {

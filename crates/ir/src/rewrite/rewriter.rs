@@ -8,7 +8,8 @@ use crate::op::SEGMENT_SIZES;
 use crate::tensor::{self, Tensor, Term};
 use crate::{At, Ir, Location, Op, OpId, OpState, RegionId, Traits, Type, Value, require};
 
-/// A rule's access to the program. It reads like an [`Ir`], and adds ops before the root.
+/// A rule's access to the program. It dereferences to the [`Ir`] for reading, and inserts new ops
+/// before the root, which is the op being matched.
 pub struct Rewriter<'a> {
     ir: &'a mut Ir,
     root: OpId,

@@ -43,8 +43,9 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// The term that stands for `value`. It is known if `value` is a few known numbers. Weights are
-    /// traced like any input, so that what is done to them is left to the policy on folding.
+    /// The term that stands for `value`: a constant if it has few distinct elements, and otherwise
+    /// a symbolic input. Weights are inputs too, which leaves it to constant folding whether to
+    /// compute on them ahead.
     pub fn trace(&mut self, ir: &Ir, value: Value) -> tensor::Result<Term> {
         if let Some((_, term)) = self.inputs.iter().find(|(input, _)| *input == value) {
             return Ok(term.clone());

@@ -7,9 +7,9 @@ use crate::tensor::{self, Error, Result, Term, ensure};
 use crate::{Ir, OpId, Traits, Type, Value};
 
 impl Ir {
-    /// Runs the definition of `op` on the terms that `operand` supplies. Quantized values come and
-    /// go as their stored integers, and the definition sees the numbers that those stand for. It
-    /// computes [sparingly](tensor::sparingly).
+    /// Runs the definition of `op` on the terms that `operand` supplies. Quantized operands and
+    /// results are stored integers here, and are dequantized for the definition. It computes
+    /// [sparingly](tensor::sparingly): a step that would be too costly gives only its type.
     pub fn evaluate(
         &self,
         op: OpId,
@@ -18,7 +18,8 @@ impl Ir {
         tensor::sparingly(|| self.evaluate_fully(op, operand))
     }
 
-    /// Like [`evaluate`](Self::evaluate), whatever the work: for running or tracing a program.
+    /// Like [`evaluate`](Self::evaluate), with no limit on the cost. Use it to run or trace a
+    /// program.
     pub fn evaluate_fully(
         &self,
         op: OpId,
@@ -27,9 +28,10 @@ impl Ir {
         self.evaluate_with(op, None, operand)
     }
 
-    /// Runs or traces `op` as a runtime's kernel computes it, or gives `None` to leave it to the op's
-    /// definition. An operand is `None` if it is left out or is no tensor. Quantized values come and
-    /// go as their stored integers. After the results come the next values of what it [`Overwrites`].
+    /// Runs or traces `op` with its dialect's reference kernel. `None` if it has none, so that its
+    /// definition applies. An operand is `None` if it is omitted or is no tensor. Quantized
+    /// operands and results are stored integers. The results are followed by the new values of the
+    /// operands that the op [`Overwrites`].
     pub fn run_kernel(&self, op: OpId, operands: &[Option<Term>]) -> Option<Result<Vec<Term>>> {
         self.def(op).dialect()?.kernels?(self, op, operands)
     }

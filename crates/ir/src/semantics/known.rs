@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use crate::tensor::{Result, Tensor, Term};
 use crate::{Attr, Ir, OpId, Owner, Traits, Value};
 
-/// The elements of values that no constant op defines, as an analysis has found them.
+/// Values that an analysis has proven constant, though no constant op defines them.
 pub type Constants = FxHashMap<Value, Tensor>;
 
 /// Bounds the work of one [`Ir::term`] query, which keeps inference linear in the program's size.
@@ -24,8 +24,8 @@ impl Ir {
         Some(dense.tensor())
     }
 
-    /// What is known about `value` before the program runs. Beyond its type, that is the elements
-    /// of a constant, and of a small tensor as far as they follow from shapes.
+    /// What is known about `value` before the program runs: its type, the elements of a constant,
+    /// and those elements of a small tensor that follow from constants and shapes.
     pub fn term(&self, value: Value) -> Result<Term> {
         self.term_given(value, &Constants::default())
     }

@@ -8,7 +8,8 @@ use crate::rewrite::{Symbol, Symbols};
 use crate::tensor::{DType, Dim, Error, Result, Shape, Span, Term, ensure};
 use crate::{BlockId, Ir, OpId, Traits, Type, Value};
 
-/// What is known while one op is being defined. `m[value]` is the term of an operand.
+/// The context of [`Semantics::define`](super::Semantics::define). `m[value]` is the term of an
+/// operand.
 pub struct Math<'a> {
     ir: &'a Ir,
     /// Includes the values that regions capture. An operand of type `none` has no entry.
@@ -68,12 +69,13 @@ impl<'a> Math<'a> {
         self.declared.get(index).and_then(|ty| ty.dtype()).ok_or(Error::Unknown("the result type"))
     }
 
-    /// What the declared type of the first result says, for ops such as reshapes.
+    /// The declared type of the first result as a term without elements, for ops such as reshapes.
+    /// A quantized type counts as its float type.
     pub fn declared(&self) -> Result<Term> {
         self.declared_at(0)
     }
 
-    /// What the declared type of result `index` says.
+    /// Like [`declared`](Self::declared), for result `index`.
     pub fn declared_at(&self, index: usize) -> Result<Term> {
         self.declared.get(index).ok_or(Error::Unknown("the result type"))?.expressed().term()
     }
@@ -83,7 +85,8 @@ impl<'a> Math<'a> {
         self.declared.first().copied().ok_or(Error::Unknown("the result type"))
     }
 
-    /// The scalar `count` as the size of an axis. A lowering computes it as the model runs.
+    /// The scalar `count` as the size of an axis. If it is not known, a lowering gives it a symbol
+    /// and computes it at run time.
     pub fn size(&self, count: &Term) -> Result<Dim> {
         let listed = count.with_rank(0)?.to_dims()?[0];
         Ok(match self.symbols {
@@ -94,7 +97,8 @@ impl<'a> Math<'a> {
         })
     }
 
-    /// `x`, whose sizes later steps can use even where no shape rule gives them, as after a slice of an open axis.
+    /// `x` with a symbol for each unknown size, so that a lowering can use sizes that no shape rule
+    /// gives, as after a slice of a dynamic axis. Outside a lowering it is `x` itself.
     pub fn resolved(&self, x: &Term) -> Result<Term> {
         let Some(symbols) = self.symbols.filter(|_| !x.is_opaque()) else { return Ok(x.clone()) };
         let named = x.dims()?.iter().enumerate().map(|(axis, &dim)| match dim {
@@ -104,9 +108,9 @@ impl<'a> Math<'a> {
         x.with_shape(&Shape::new(named))
     }
 
-    /// `indices`, which are an error unless they lie below `size` and are not negative. It is for those that no
-    /// primitive checks, such as the parts of a flat position. Only running and compiling check them: a lowering
-    /// would have to spend ops on that.
+    /// `indices`, with a bounds check against `0..size`. Use it where no primitive checks them, as
+    /// for the parts of a flat position. The interpreter and machine code check, but a lowering
+    /// does not, since that would add ops.
     pub fn checked(&self, indices: &Term, size: Dim) -> Result<Term> {
         if self.symbols.is_some() || indices.is_opaque() || !size.is_known() {
             return Ok(indices.clone());
@@ -127,8 +131,8 @@ impl<'a> Math<'a> {
         Term::stack(&parts.collect::<Result<Vec<_>>>()?, -1)
     }
 
-    /// Applies `body`, a block on scalars, to each position of `arguments`, which broadcast. It
-    /// gives the `wanted` values of that block, such as those that it yields.
+    /// Maps `body`, a block on scalars, over `arguments`, which broadcast. It returns a tensor for
+    /// each of the `wanted` values of that block, which are usually those that it yields.
     pub fn apply(&self, body: BlockId, arguments: &[Term], wanted: &[Value]) -> Result<Vec<Term>> {
         let shape =
             arguments.iter().try_fold(Shape::of(&[]), |all, next| all.broadcast(next.shape()))?;

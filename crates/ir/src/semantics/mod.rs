@@ -1,4 +1,5 @@
-//! What ops mean. One definition per op serves for type inference, folding and interpretation.
+//! The semantics of ops. One definition per op serves for shape inference, constant folding,
+//! interpretation and lowering.
 
 mod evaluate;
 mod known;
@@ -12,8 +13,9 @@ use crate::{Ir, Type};
 
 /// An op whose results are a function of its operands and attributes.
 pub trait Semantics {
-    /// The results, written in the operations of [`Term`]. They say as much as the operands
-    /// allow: at least a type, and at most every element.
+    /// Computes the results with the methods of [`Term`]. The same code runs on operands of which
+    /// only the type is known, on constants and on traced inputs, and its results are as well known
+    /// as its operands allow.
     fn define(&self, m: &Math) -> Result<Terms>;
 }
 

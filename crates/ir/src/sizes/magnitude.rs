@@ -11,7 +11,8 @@ pub struct Magnitude {
 }
 
 impl Magnitude {
-    /// The size of an axis, or a position on it. So many floats take 2 GiB.
+    /// The size of an axis, or an index into it. The bound is the number of floats that fit in 2
+    /// GiB.
     pub const LENGTH: Self = Self::at_most((1 << 29) as f64);
     /// Any `i32`, such as the number of elements of a tensor.
     pub const I32: Self = Self::at_most(i32::MAX as f64);
@@ -22,19 +23,19 @@ impl Magnitude {
         Self { least: 0.0, greatest }
     }
 
-    /// That of the elements of `known`.
+    /// The bounds of the elements of `known`.
     pub fn of(known: &Tensor) -> Self {
         let magnitudes = known.unrepeated().to_vec::<f64>().into_iter().map(f64::abs);
         let least = magnitudes.clone().fold(f64::INFINITY, f64::min);
         Self { least, greatest: magnitudes.fold(0.0, f64::max) }
     }
 
-    /// That of integers which are each among these or the `others`.
+    /// The bounds that cover both these integers and the `others`.
     pub fn union(self, others: Self) -> Self {
         Self { least: self.least.min(others.least), greatest: self.greatest.max(others.greatest) }
     }
 
-    /// That of the results of `function`.
+    /// The bounds of `function` applied to these integers and the `other` ones.
     pub fn combined(self, function: Binary, other: Self) -> Self {
         match function {
             Binary::Add | Binary::Sub => Self::at_most(self.greatest + other.greatest),

@@ -20,7 +20,8 @@ use polynomial::Symbol;
 /// The most elements of a tensor that is followed as a list of sizes or paddings.
 const MAX_LISTED: usize = 16;
 
-/// What has been found so far. A value whose op was not visited has symbols of its own.
+/// The symbolic shapes and elements found so far. A value whose op was not visited gets fresh
+/// symbols.
 #[derive(Default)]
 pub struct Sizes {
     shapes: FxHashMap<Value, Vec<Polynomial>>,
@@ -31,7 +32,8 @@ pub struct Sizes {
     sources: FxHashMap<Polynomial, BTreeSet<Polynomial>>,
 }
 
-/// The number of elements, if `value` is a few integers.
+/// The number of elements of `value`, if it is an integer tensor that is short enough to track,
+/// such as a shape.
 pub fn listed(ir: &Ir, value: Value) -> Option<usize> {
     let ty = ir.ty(value);
     let is_index = matches!(ty.dtype(), Some(DType::I32 | DType::I64));
@@ -52,7 +54,7 @@ impl Sizes {
         self.shapes.get(&value).cloned()
     }
 
-    /// The elements, if `value` is a few integers.
+    /// The symbolic elements of `value`, if it is [`listed`].
     pub fn elements(&mut self, ir: &Ir, value: Value) -> Option<Vec<Polynomial>> {
         let count = listed(ir, value)?;
         if let Some(known) = ir.constant(value) {
@@ -76,7 +78,7 @@ impl Sizes {
         }
     }
 
-    /// Lets `new` stand for `old`.
+    /// Gives `new` the symbols of `old`, after a rewrite has replaced one with the other.
     pub fn equate(&mut self, old: Value, new: Value) {
         if let Some(shape) = self.shapes.get(&old).cloned() {
             self.shapes.entry(new).or_insert(shape);
@@ -115,8 +117,9 @@ impl Sizes {
         sizes
     }
 
-    /// The shape that tensors of these `shapes` broadcast to. Any unknown size may be 1, so sizes that differ give a
-    /// new symbol. It does not change when it meets one of them again, as the batch of each layer meets that of a mask.
+    /// The shape that tensors of these `shapes` broadcast to. Any unknown size may be 1, so
+    /// different sizes give a new symbol. Broadcasting that symbol with one of its sources gives it
+    /// again, as when each layer's batch meets that of one mask.
     pub fn broadcast(&mut self, shapes: &[&[Polynomial]]) -> Vec<Polynomial> {
         let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
         let size = |from_end: usize| {
@@ -169,7 +172,8 @@ impl Sizes {
         Some([&self.broadcast(&[left, right])[..], &matrix].concat())
     }
 
-    /// The shapes of the results of `op`. Shape rules carry a symbol through where they keep a size, or multiply it.
+    /// The shapes of the results of `op`, from its definition. A size is found where the shape rule
+    /// keeps or multiplies those of the operands.
     pub fn by_definition(&mut self, ir: &Ir, op: OpId) -> Option<Vec<Vec<Option<Polynomial>>>> {
         let mut named: Vec<Polynomial> = Vec::new();
         let results = ir.evaluate(op, |operand| {
@@ -200,8 +204,8 @@ impl Sizes {
         Some(results.ok()?.iter().map(shape).collect())
     }
 
-    /// The elements of the results of an op that only moves those of its `data` operands. It is run on their
-    /// positions in a table.
+    /// The symbolic elements of the results of an op that only moves those of its `data` operands.
+    /// The op is run on their indices, which are then looked up.
     pub fn moved(&mut self, ir: &Ir, op: OpId, data: &[Value]) -> Option<Vec<Vec<Polynomial>>> {
         let operands = ir.operands(op);
         let mut table = Vec::new();
@@ -243,7 +247,7 @@ impl Sizes {
     }
 }
 
-/// Those of `list` that can be the size of an axis.
+/// `list`, with `None` for each polynomial that is not known to be a valid size.
 pub fn lengths(list: Vec<Polynomial>) -> Vec<Option<Polynomial>> {
     list.into_iter().map(|size| size.is_length().then_some(size)).collect()
 }

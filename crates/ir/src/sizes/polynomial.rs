@@ -14,7 +14,8 @@ pub(super) enum Symbol {
     Integer(usize),
 }
 
-/// The factor of each sorted product of symbols. None is 0, so equal polynomials compare equal.
+/// A polynomial in symbolic sizes, as the coefficient of each sorted product of symbols. No
+/// coefficient is 0, so equal polynomials compare equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Polynomial(BTreeMap<Vec<Symbol>, i64>);
 
@@ -59,12 +60,12 @@ impl Polynomial {
         Self::sum(self.0.clone().into_iter().chain(other.0.clone()).map(Some))
     }
 
-    /// The difference, likewise.
+    /// The difference, unless it has too many terms.
     pub fn minus(&self, other: &Self) -> Option<Self> {
         self.plus(&other.times(&Self::from(-1))?)
     }
 
-    /// The product, likewise.
+    /// The product, unless it has too many terms.
     pub fn times(&self, other: &Self) -> Option<Self> {
         Self::sum(self.0.iter().flat_map(|(ours, factor)| {
             let product = |(theirs, &by): (&Vec<_>, _)| {
@@ -74,12 +75,12 @@ impl Polynomial {
         }))
     }
 
-    /// The product of all `factors`, likewise.
+    /// The product of all `factors`, unless it has too many terms.
     pub fn product<'a>(factors: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
         factors.into_iter().try_fold(Self::from(1), |product, factor| product.times(factor))
     }
 
-    /// The one of the two that is never less, if there is one.
+    /// The maximum, if one of the two is at least the other for all sizes.
     pub fn greater(&self, other: &Self) -> Option<Self> {
         let is_never_less =
             |a: &Self, b: &Self| a.minus(b).is_some_and(|excess| excess.is_length());

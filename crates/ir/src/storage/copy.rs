@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::{At, BlockId, Ir, OpId, Value};
 use crate::{Location, OpState, Type};
 
-/// Which value stands for which in a copy.
+/// Maps original values to their copies, like MLIR's `IRMapping`.
 pub type ValueMap = FxHashMap<Value, Value>;
 
 impl Ir {

@@ -141,8 +141,9 @@ impl Ir {
         Self::for_dialects([])
     }
 
-    /// An empty module whose entry points are named as the first of `dialects` that has a convention
-    /// declares. It may hold ops of any dialect.
+    /// An empty module that stores the names of entry points in the
+    /// [`entry_attrs`](Dialect::entry_attrs) of the first of `dialects` that has any. It may hold
+    /// ops of any dialect.
     pub fn for_dialects(dialects: impl IntoIterator<Item = &'static Dialect>) -> Self {
         let root = OpId::next_in(&[]);
         let mut ir = Self {

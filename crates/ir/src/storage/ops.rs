@@ -72,7 +72,7 @@ impl Ir {
         }
     }
 
-    /// Hands the uses of the results of `op` to `values`, and erases it.
+    /// Replaces all uses of the results of `op` with `values`, and erases it.
     pub fn replace_op(&mut self, op: OpId, values: &[Value]) {
         for (old, &new) in self.ops[op].results.clone().into_iter().zip(values) {
             self.replace_uses(old, new);
@@ -174,14 +174,15 @@ impl Ir {
         &self.ops[op].successors
     }
 
-    /// Whether nothing uses `op` and nobody would notice if it did not run.
+    /// Whether `op` is unused, has no side effects and is no terminator.
     pub fn is_dead(&self, op: OpId) -> bool {
         !self.has(op, Traits::TERMINATOR)
             && self.results(op).iter().all(|&result| self.is_unused(result))
             && self.is_removable(op)
     }
 
-    /// Whether `op` does nothing but give its results.
+    /// Whether `op` may be erased once its results are unused: neither it nor its regions write any
+    /// state.
     pub fn is_removable(&self, op: OpId) -> bool {
         let harmless = |def: &OpDef| def.has(Traits::PURE) || def.has(Traits::REMOVABLE);
         if !self.has(op, Traits::EFFECTS_OF_BODY) {

@@ -14,7 +14,7 @@ use crate::{Attr, Diagnostic, Ir, Location, LocationKind, Registry, Type, intern
 /// relies on this limit.
 pub(crate) const MAX_NESTING: usize = 128;
 
-/// What a step of parsing gives.
+/// The result of parsing.
 pub type ParseResult<T> = Result<T, Diagnostic>;
 
 /// Reads text. There is no separate lexer, because what a token is depends on where it stands:

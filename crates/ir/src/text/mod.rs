@@ -29,7 +29,7 @@ pub(crate) use spelling::{Name, symbols_in};
 
 use crate::{Diagnostics, Ir, OpId, OpState, Registry};
 
-/// The custom form of an op: what follows its name.
+/// The custom assembly format of an op: the text that follows its name.
 pub enum Syntax {
     /// Literal text with placeholders, such as `{callee}({operands}) {attrs} : {signature}`.
     ///

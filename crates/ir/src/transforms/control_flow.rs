@@ -8,8 +8,8 @@ use crate::dialects::func::retained;
 use crate::pass::{Anchor, Context, Pass, PassResult};
 use crate::{At, BlockId, Ir, OpId, Owner, Value};
 
-/// Front ends pass a loop's weights and variables around it. After this pass the loop uses them
-/// directly, so that they are constants inside it too.
+/// Simplifies loops and branches. Front ends pass weights and variables as loop-carried values.
+/// After this pass the body uses them directly, so they are constants there too.
 pub static SIMPLIFY_CONTROL_FLOW: Pass = Pass::new(
     "simplify-control-flow",
     Anchor::Any,
@@ -57,7 +57,8 @@ fn inline_known_branch(ir: &mut Ir, op: OpId) -> Option<()> {
     Some(())
 }
 
-/// torchax maps a group norm over its batch with a loop, also if that is 1.
+/// Inlines a loop of one iteration. torchax maps a group norm over its batch with a loop, even for
+/// a batch of 1.
 fn inline_single_round(ir: &mut Ir, op: OpId) -> Option<()> {
     let [_, body] = ir.as_loop(op)?;
     let is_single = ir.rounds_up_to(op, 1, |_| ()) == Ok(1);

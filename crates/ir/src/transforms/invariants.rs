@@ -6,7 +6,8 @@ use crate::control::is_true;
 use crate::pass::{Anchor, Context, Pass, PassResult};
 use crate::{At, BlockId, Constants, Ir, OpId, Traits, Value};
 
-/// An op leaves a body that may never run only if it cannot fail.
+/// Hoists loop-invariant ops. From a body that may never run, it hoists only those that cannot
+/// fail.
 pub static HOIST_INVARIANTS: Pass = Pass::new(
     "loop-invariant-code-motion",
     Anchor::Any,

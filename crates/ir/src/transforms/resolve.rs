@@ -5,7 +5,8 @@ use super::shapes::propagate_shapes;
 use super::{CANONICALIZE, simplify_control_flow};
 use crate::pass::{Anchor, Pass};
 
-/// Runs until control flow stays as it is.
+/// Propagates shapes, folds constants and simplifies control flow, until control flow no longer
+/// changes.
 pub static RESOLVE: Pass = Pass::new(
     "resolve",
     Anchor::Module,

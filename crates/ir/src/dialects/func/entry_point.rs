@@ -27,7 +27,7 @@ pub struct Port {
 }
 
 impl Port {
-    /// `name` without the `:0` of a node's first output, which goes without saying.
+    /// `name` without the suffix `:0`, which is implied for a node's first output.
     pub fn short_name(name: &str) -> &str {
         name.strip_suffix(":0").unwrap_or(name)
     }
@@ -44,8 +44,9 @@ impl EntryPoint {
         ir.attrs(function).contains(naming::attrs_of(ir, function).tensor_names)
     }
 
-    /// The names that `function` has. Where it states none, its arguments and results go by the names
-    /// that its exporter recorded, or else by their positions, and if it is public it is a signature.
+    /// The names of `function`. Without declared names, arguments and results get those that the
+    /// exporter recorded, or else `input_0`, `output_0` and so on, and a public function counts as
+    /// a signature.
     pub fn of(ir: &Ir, function: OpId) -> Self {
         let stored_in = naming::attrs_of(ir, function);
         let tensor_names: Attrs =

@@ -6,10 +6,10 @@ use std::hash::{Hash, Hasher};
 use crate::tensor::{self, DType, Tensor, Term};
 use crate::text::Float;
 
-/// No more than these are stored as they are.
+/// A list of up to this many mappings is always kept as a `Vec`.
 const FEW: usize = 256;
 
-/// How stored integers map to reals.
+/// The quantization parameters of a tensor, a channel or a block: a scale and a zero point.
 #[derive(Clone, Copy, Debug)]
 pub struct Mapping {
     /// The real distance between neighbouring integers.
@@ -18,7 +18,8 @@ pub struct Mapping {
     pub zero_point: i64,
 }
 
-/// A list of [`Mapping`]s. Weights in blocks have millions, which are kept out of memory as other weights are.
+/// A list of [`Mapping`]s. Blockwise weights have millions, so a long list of `f16` scales is
+/// spilled to a file like other weights.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mappings(Stored);
 

@@ -27,27 +27,28 @@ pub struct StorageCast {
     pub input: Value,
 }
 
-/// Integers that stand for the reals `scale * (stored - zero_point)`.
+/// A uniform (affine) quantized type: a stored integer stands for `scale * (stored - zero_point)`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Uniform {
     /// The integers.
     pub storage: Storage,
     /// The float type that they stand for.
     pub expressed: Type,
-    /// The axis along which the mapping varies, if it does.
+    /// For per-channel quantization, the axis along which scales and zero points vary.
     pub axis: Option<usize>,
-    /// For a matrix whose `axis` is 0, how each row is cut further.
+    /// For blockwise quantization of a matrix, how each row is split. `axis` is then 0.
     pub blocks: Option<Blocks>,
     /// One mapping, or one per position along `axis`, or one per block.
     pub mappings: Mappings,
 }
 
-/// Runs of neighbours in the rows of a matrix, each with a mapping of its own.
+/// Blockwise quantization: each row of a matrix is split into blocks, each with a mapping of its
+/// own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Blocks {
     /// The number of elements in each.
     pub length: usize,
-    /// Their number in a row, which is not 0.
+    /// The number of blocks in a row, which is not 0.
     pub per_row: usize,
 }
 
@@ -57,17 +58,19 @@ pub struct Blocks {
 pub enum Scaling {
     /// Only shapes are read, so any type does.
     Unread,
-    /// Each has its own.
+    /// Operands and results have independent scales.
     Free,
-    /// Each has its own, but the result's is not far below the greatest of the operands'.
+    /// Scales are independent, but the result's must not be far below the greatest operand's.
     Sum,
-    /// Each has its own, but the result's is not far below the product of the operands'.
+    /// Scales are independent, but the result's must not be far below the product of the operands'.
     Product,
-    /// All share one, and the results' elements are among the operands'.
+    /// All share one scale, and each result element is an operand element, as in a reshape or a
+    /// maximum.
     Selects,
-    /// All share one, and the results blend the operands' elements.
+    /// All share one scale, and result elements are weighted means of operand elements, as in
+    /// average pooling.
     Blends,
-    /// The result has the first mapping in 8 bits, and the second in 16.
+    /// The kernel fixes the result's mapping: the first for 8 bits, and the second for 16.
     Fixed([Mapping; 2]),
 }
 
@@ -78,7 +81,7 @@ pub struct Storage {
     pub bits: u32,
     /// Whether they are signed.
     pub signed: bool,
-    /// The least and the greatest that occur.
+    /// The least and the greatest value that may be stored.
     pub range: (i64, i64),
 }
 

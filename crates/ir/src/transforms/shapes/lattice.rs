@@ -3,8 +3,8 @@
 use crate::Type;
 use crate::dialects::tf_type::TfType;
 
-/// `declared` with what `inferred` adds to its shape and to what its handles hold. A contradiction
-/// is left for whoever has to run the op.
+/// `declared`, refined by the shape and the handle subtypes of `inferred`. If they contradict each
+/// other, `declared` stays, and the error shows when the op is run or lowered.
 pub fn meet(declared: Type, inferred: Type) -> Type {
     if declared == inferred {
         return declared;
@@ -32,7 +32,8 @@ pub fn meet_elements(declared: Type, inferred: Type) -> Type {
     }
 }
 
-/// Whether a type leaves room for saying more.
+/// Whether inference could still refine `ty`: it has unknown sizes, or is a handle whose contents
+/// are not fully known.
 pub fn is_open(ty: Type) -> bool {
     let may_hold_more = match ty.element().downcast() {
         Some(TfType::Resource(held) | TfType::Variant(held)) => {

@@ -2,8 +2,8 @@
 
 use crate::{BlockId, Ir, OpId, Traits, Type, Value};
 
-/// Supposes that the carried values keep the types that they start with. As much of that as the body
-/// contradicts is taken back, until it agrees.
+/// An optimistic assumption that loop-carried values keep their initial types. It is widened until
+/// the body yields the same types.
 pub(super) struct Guess {
     pub(super) op: OpId,
     pub(super) blocks: [BlockId; 2],

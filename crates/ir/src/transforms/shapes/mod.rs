@@ -1,8 +1,8 @@
 //! Shape propagation: a forward data-flow analysis that refines types from the ops' own definitions.
 //!
-//! Types only ever come to say more, so it ends. A branch gives the join of its regions, and a loop the least
-//! types that its body keeps. Users that need the old type of a value get a cast. The work is a stack of tasks, so
-//! the depth of calls and regions needs no recursion.
+//! Types are only ever refined, so it terminates. A branch gets the join of its regions' types, and
+//! a loop the most specific types that its body preserves. Users that need the old type of a value
+//! get a cast. The work is a stack of tasks, so the depth of calls and regions needs no recursion.
 
 mod lattice;
 mod loops;
@@ -16,7 +16,8 @@ use crate::{At, Constants, Ir, OpId, Traits, Type, TypeKind, Use, Value};
 pub use lattice::{is_open, meet, meet_elements};
 use loops::Guess;
 
-/// Claims only what holds for every input. Functions that are called keep their types, so inline first.
+/// Refines types as far as that is sound for every input. Functions that are called keep their
+/// types, so inline first.
 pub static PROPAGATE_SHAPES: Pass = Pass::new(
     "propagate-shapes",
     Anchor::Any,
@@ -50,7 +51,7 @@ pub struct State {
 }
 
 impl State {
-    /// The result types of `functions` may change.
+    /// The initial state, in which only `functions` may have their result types refined.
     pub fn new(ir: &Ir, functions: &[OpId]) -> Self {
         let exits = functions.iter().map(|&function| Func::returns(ir, function));
         Self {
@@ -61,7 +62,7 @@ impl State {
         }
     }
 
-    /// Whether the user stays valid if this operand's type comes to say more.
+    /// Whether the user stays valid if this operand gets a more specific type.
     pub fn accepts(&self, ir: &Ir, used: Use) -> bool {
         ir.accepts_refinement(used) || self.sole_exits.contains(&used.user)
     }
@@ -78,7 +79,8 @@ enum Task {
     Enter(OpId),
     /// Refines the results of an op, or the type of a function.
     Leave(OpId),
-    /// Holds a guess about a loop against what its body made of it. The flag is whether a type had changed before.
+    /// Checks a guess about a loop against the types that its body yields. The flag is whether a
+    /// type had changed before the guess.
     Check(Box<Guess>, bool),
 }
 
@@ -105,7 +107,7 @@ pub trait Propagation: Sized {
         }
     }
 
-    /// Hears that a value, or the type of `function`, has changed.
+    /// Called when a type has changed: that of `function`, or of a value if that is `None`.
     fn on_change(&mut self, _function: Option<OpId>) {}
 
     /// Visits `functions` in order, and all that they lead to.
@@ -170,7 +172,8 @@ pub trait Propagation: Sized {
         values.into_iter().zip(inferred).for_each(|(value, &ty)| _ = self.refine(ir, value, ty));
     }
 
-    /// The dialect whose cast gives users the old type of `value`, and whose ops take any type.
+    /// The dialect whose cast restores the old type of `value` for users that need it. Its own ops
+    /// take any type.
     fn caster(&self, ir: &Ir, value: Value) -> &'static crate::Dialect {
         let owner = ir.defining_op(value).or_else(|| ir.block_owner(ir.defining_block(value)?));
         owner.and_then(|op| ir.def(op).dialect()).unwrap_or(&tensor::DIALECT)

@@ -1,4 +1,5 @@
-//! Widens `f16` and `bf16` computations to `f32`. A dialect's pass says what its ops are.
+//! Widens `f16` and `bf16` computations to `f32`. Each dialect's pass classifies its ops through a
+//! [`Widening`].
 
 mod rounding;
 
@@ -18,15 +19,16 @@ pub const KEEP_ROUNDING: PassOption =
 pub enum Role {
     /// It changes the element type.
     Cast,
-    /// Its sums round in an order that nothing fixes, as those of a convolution do.
+    /// It accumulates in an unspecified order, as a convolution does, so its rounding cannot be
+    /// reproduced.
     Layer,
     /// It compares its operands.
     Comparison,
     /// It is a step function, such as `floor`, which turns a last bit into a different answer.
     Step,
-    /// Its results need no rounding if its operands have had it.
+    /// Its results are exact in the narrow type if its operands are, as for a reshape or a maximum.
     Exact,
-    /// Like `floor`, it is both of those.
+    /// It is both `Exact` and a `Step`, as `floor` is.
     ExactStep,
     /// It reads only shapes.
     ShapeQuery,
