@@ -20,16 +20,19 @@ pub(crate) fn rules() -> Vec<Rule> {
     rules
 }
 
+/// `Cast(x)` to the type that `x` has is `x`.
 fn drop_cast_to_same_type(rw: &mut Rewriter, cast: Cast) -> Rewrite {
     require!(rw.ty(cast.x) == rw.ty(rw.output()));
     rw.replace(cast.x)
 }
 
+/// `x + 0`, `0 + x`, `x * 1` and `1 * x` are `x`.
 fn drop_neutral_on_either_side(rw: &mut Rewriter, x: Value, y: Value, neutral: f64) -> Rewrite {
     drop_neutral(rw, x, y, neutral).or_else(|_| drop_neutral(rw, y, x, neutral))
 }
 
-/// Replaces the root with `kept` if `other` is all `neutral` and cannot widen it.
+/// `op(kept, other)` is `kept` if every element of `other` is `neutral`, and `other` cannot
+/// broadcast `kept` to a larger shape.
 fn drop_neutral(rw: &mut Rewriter, kept: Value, other: Value, neutral: f64) -> Rewrite {
     let constant = rw.constant(other).matched()?;
     require!(constant.uniform_value().map(f64::to_bits) == Some(neutral.to_bits()));

@@ -9,7 +9,8 @@ use tensorkiln_ir::{BlockId, Ir, OpId, Symbol, SymbolTable, Traits};
 
 use crate::{BatchFunction, Case, If, TpuPartitionedCall, While, WhileRegion};
 
-/// An op passes some of its operands to each of some functions, which may be mere declarations.
+/// The operands that an op passes to each function that it calls. The functions may be declarations
+/// without a body.
 pub struct Handover {
     /// The positions of those operands.
     pub operands: Range<usize>,

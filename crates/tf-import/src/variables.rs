@@ -1,5 +1,5 @@
-//! Finds each variable's value by following what the model's own restore op would do. That works
-//! for every way of saving, whereas the keys of a checkpoint are named differently by each.
+//! Finds each variable's value by tracing the model's own restore op to a checkpoint key. Each way
+//! of saving names its keys differently, so the names of variables would not tell.
 
 use std::path::{Path, PathBuf};
 

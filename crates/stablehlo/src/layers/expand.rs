@@ -55,6 +55,8 @@ fn widen_blocks(rw: &mut Rewriter) -> Result<Value, Declined> {
     Ok(rw.add_typed(Reshape { operand }, ty.expressed()))
 }
 
+/// `uniform_dequantize(layer(..))` dequantizes the 32-bit accumulators directly, and clamps in
+/// floats.
 fn dequantize_sums(rw: &mut Rewriter, UniformDequantize { operand }: UniformDequantize) -> Rewrite {
     require!(rw.has_one_use(operand));
     let (operand, bounds) = sums(rw, rw.defining_op(operand).matched()?)?;
@@ -63,6 +65,8 @@ fn dequantize_sums(rw: &mut Rewriter, UniformDequantize { operand }: UniformDequ
     rw.replace(result)
 }
 
+/// `layer(x, w, bias)` becomes `product(x, w) + bias`, then `uniform_quantize` if it is quantized,
+/// then its clamp.
 fn expand(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let (mut result, bounds) = sums(rw, op)?;
     if is_fully_quantized(rw, op) {
@@ -72,7 +76,8 @@ fn expand(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace(result)
 }
 
-/// What a layer, or a `dot_general` that rounds to fewer bits, has before it rounds, and the activation that is left.
+/// Emits the accumulators of a layer, or of a `dot_general` that requantizes. It returns them, and
+/// the activation that is still to be applied.
 fn sums(rw: &mut Rewriter, op: OpId) -> Result<(Value, Bounds), Declined> {
     if let Some(dot) = rw.get::<DotGeneral>(op) {
         let ty = rw.ty(rw.result(op));
@@ -153,7 +158,9 @@ fn with_axis_last(rw: &mut Rewriter, stored: Value, axis: usize) -> Result<Value
     add_constant(rw, &elements.move_axis(axis, last)?, moved.unwrap_or(rw.ty(stored).element()))
 }
 
-/// StableHLO's own lowering to arithmetic broadcasts scales along no other axis.
+/// `uniform_dequantize(constant)` with scales along another axis than the last becomes
+/// `transpose(uniform_dequantize(transposed constant))`. StableHLO's own lowering to arithmetic
+/// broadcasts scales only along the last axis.
 fn dequantize_along_last_axis(
     rw: &mut Rewriter,
     UniformDequantize { operand }: UniformDequantize,

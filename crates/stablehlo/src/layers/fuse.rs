@@ -67,6 +67,7 @@ fn plain_layer(
     Ok(Layer { input, weights, bias, product, low: Bounds::NONE.low, high: Bounds::NONE.high })
 }
 
+/// `convolution(x, constant)` becomes `layer(x, weights, zeros)`, once it has its channels last.
 fn fuse_convolution(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
     let mut weights = weights_for(rw, conv.lhs, conv.rhs, &[])?;
     let mut dims = conv.dimension_numbers.clone();
@@ -88,6 +89,7 @@ fn fuse_convolution(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
     rw.replace_with(layer)
 }
 
+/// `dot(a, b)` becomes `dot_general(a, b)`, which [`fuse_dot`] matches.
 fn generalize_dot(rw: &mut Rewriter, Dot { lhs, rhs, precision_config }: Dot) -> Rewrite {
     let last = rw.ty(lhs).stored().term()?.axis(-1)?;
     let dot_dimension_numbers = DotDims::summing(last, 0);
@@ -100,6 +102,7 @@ fn generalize_dot(rw: &mut Rewriter, Dot { lhs, rhs, precision_config }: Dot) ->
     })
 }
 
+/// `dot_general(x, constant)` becomes `layer(x, weights, zeros)` between transposes and reshapes.
 /// The weights may be either operand, and have any number of axes of each kind.
 fn fuse_dot(rw: &mut Rewriter, dot: DotGeneral) -> Rewrite {
     require!(dot.algorithm.is_none());
@@ -142,7 +145,8 @@ fn summed_last(x: &Term, batch: &Ints, summed: &Ints) -> Result<Term, Declined> 
     Ok(moved.reshape(&[others, &[Dim::product(depth)]].concat())?)
 }
 
-/// Between two layers whose channels came first, the transpositions cancel.
+/// `transpose(transpose(x))` becomes one transpose. Between two layers whose channels came first,
+/// they cancel.
 fn merge_transposes(rw: &mut Rewriter, outer: Transpose) -> Rewrite {
     let inner: Transpose = rw.producer(outer.operand)?;
     let permutation =
@@ -150,7 +154,8 @@ fn merge_transposes(rw: &mut Rewriter, outer: Transpose) -> Rewrite {
     rw.replace_with(Transpose { operand: inner.operand, permutation })
 }
 
-/// Folding spells small broadcasts out, which together could outweigh the quantized weights.
+/// A constant that repeats along some axes becomes `broadcast_in_dim(constant)`. Folding expands
+/// small broadcasts, which together could outweigh the quantized weights.
 fn unfold_broadcast(rw: &mut Rewriter, _: Constant) -> Rewrite {
     let spelled = rw
         .constant(rw.output())

@@ -123,8 +123,8 @@ pub(super) fn halves(operands: &[Value]) -> Result<(&[Value], &[Value])> {
     Ok(operands.split_at(operands.len() / 2))
 }
 
-/// Results with the types of `like` and the shape `dims`, if some of `operands` are too little known
-/// for applying a body to say more.
+/// If only the types of some `operands` are known, results with the element types of `like` and the
+/// shape `dims`. Applying the body would tell no more.
 pub(super) fn only_types(operands: &[&[Term]], like: &[Term], dims: &[Dim]) -> Option<Terms> {
     let unknown = |x: &Term| Term::unknown(x.dtype(), Shape::new(dims.iter().copied()));
     operands

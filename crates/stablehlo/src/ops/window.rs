@@ -40,7 +40,7 @@ pub(super) fn positions(window: Window, size: Dim, taps: Dim) -> Result<Dim> {
     })
 }
 
-/// Whether the window visits each element once and alone.
+/// Whether the window is the identity: one tap, with no stride, dilation of the input or padding.
 pub(super) fn is_idle(window: Window, taps: Dim) -> bool {
     (taps, window.stride, window.input_dilation, window.padding)
         == (Dim::ONE, 1, 1, Padding::Explicit(0, 0))

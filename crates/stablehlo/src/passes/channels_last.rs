@@ -4,7 +4,8 @@ use tensorkiln_ir::tensor::Shape;
 
 use super::prelude::*;
 
-/// A rule: a convolution on floats in any other layout becomes one with its channels last, between transposes.
+/// `convolution(x, w)` on floats in any other layout becomes `transpose(convolution(transpose(x),
+/// transpose(w)))` with its channels last.
 pub fn to_channels_last(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
     let [input, kernel, output] = conv.dimension_numbers.orders()?;
     let dimension_numbers = ConvDims::channels_last(input.len() - 2);

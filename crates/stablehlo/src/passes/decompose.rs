@@ -20,6 +20,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     Diagnostics::check(left.map(|op| why(op).context("cannot be decomposed").of(ir, op)).collect())
 }
 
+/// A CHLO op becomes the StableHLO ops of its definition.
 fn decompose(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).is_in(&chlo::DIALECT));
     match rw.get(op) {

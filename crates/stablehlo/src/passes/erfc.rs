@@ -14,6 +14,8 @@ const MAX_OPS: usize = 200;
 const REACH: i32 = 11;
 const TOLERANCE: f32 = 1e-5;
 
+/// `select(abs(x) < 1, f(x), g(x))` becomes `chlo.erfc(x)` if it computes that on a dense grid of
+/// points.
 pub(super) fn raise_erfc(rw: &mut Rewriter, select: Select) -> Rewrite {
     let near_zero: Compare = rw.producer(select.pred)?;
     let Abs { operand } = rw.producer(near_zero.lhs)?;

@@ -1,4 +1,5 @@
-//! Exporters hide the ops that an artifact cannot hold in custom calls and composites.
+//! Raises custom calls and composites to ops. Exporters wrap in those the ops that a portable
+//! artifact cannot hold.
 
 use tensorkiln_ir::dialects::func;
 use tensorkiln_ir::tensor::Shape;
@@ -64,15 +65,18 @@ fn replace_with_named(rw: &mut Rewriter, name: &str, attrs: Option<Attrs>) -> Re
     rw.replace_all(&results)
 }
 
+/// `composite "chlo.erf"(x)` becomes `chlo.erf(x)`, and likewise for each CHLO op.
 fn raise_composite(rw: &mut Rewriter, composite: Composite) -> Rewrite {
     require!(composite.version <= 1);
     replace_with_named(rw, &composite.name, composite.composite_attributes)
 }
 
+/// `custom_call @mhlo.erf(x)` becomes `chlo.erf(x)`, and likewise for each CHLO op.
 fn raise_custom_call(rw: &mut Rewriter, call: CustomCall) -> Rewrite {
     replace_with_named(rw, &call.call_target_name, rw.attrs(rw.root()).get("mhlo.attributes"))
 }
 
+/// `custom_call @Sharding(x)`, or another hint for a partitioner, is `x`.
 fn drop_annotation(rw: &mut Rewriter, call: CustomCall) -> Rewrite {
     require!(call.is_annotation());
     rw.replace_all(&call.inputs)
@@ -96,7 +100,8 @@ fn calling(
     })
 }
 
-/// An exact answer is a valid approximation.
+/// `custom_call @ApproxTopK(x, indices, ..)` becomes `slice(sort(x, indices))`. An exact answer is
+/// a valid approximation.
 fn raise_approximate_top_k(rw: &mut Rewriter, call: CustomCall) -> Rewrite {
     require!(call.call_target_name == "ApproxTopK" && call.inputs.len() == 4);
     let config: Attrs = rw.attrs(rw.root()).get("mhlo.backend_config").matched()?;
@@ -122,6 +127,7 @@ fn raise_approximate_top_k(rw: &mut Rewriter, call: CustomCall) -> Rewrite {
     rw.replace_all(&tops)
 }
 
+/// `custom_call @stablehlo.dynamic_top_k(x, k)` with a known `k` becomes `chlo.top_k(x)`.
 fn raise_dynamic_top_k(rw: &mut Rewriter, call: CustomCall) -> Rewrite {
     let ("stablehlo.dynamic_top_k", &[operand, k]) =
         (call.call_target_name.as_str(), &call.inputs[..])
@@ -131,6 +137,7 @@ fn raise_dynamic_top_k(rw: &mut Rewriter, call: CustomCall) -> Rewrite {
     rw.replace_with(chlo::TopK { operand, k: rw.term(k)?.int()?, is_stable: None })
 }
 
+/// `custom_call @stablehlo.dynamic_reduce_window(..)` with a known window becomes `reduce_window`.
 fn raise_dynamic_reduce_window(rw: &mut Rewriter, call: CustomCall) -> Rewrite {
     require!(call.call_target_name == "stablehlo.dynamic_reduce_window");
     let (operands, lists) = call.inputs.split_last_chunk::<5>().matched()?;

@@ -38,6 +38,8 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
     Ok(())
 }
 
+/// An op with a small result that follows from shapes, such as `get_dimension_size(x) * 2`, becomes
+/// a constant.
 fn fold_sizes(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).is_in(&DIALECT) && rw.results(op).len() == 1);
     require!(rw.has(op, Traits::PURE) && !rw.has(op, Traits::CONSTANT));

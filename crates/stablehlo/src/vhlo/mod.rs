@@ -41,7 +41,7 @@ impl Version {
     pub const NEWEST: Self = Self(1, 20);
 }
 
-/// One that has every op and type that exporters emit, and that JAX has read since early 2025.
+/// The default has every op and type that exporters emit, and JAX has read it since early 2025.
 impl Default for Version {
     fn default() -> Self {
         Self(1, 10)

@@ -35,7 +35,8 @@ fn to_rgb([hue, saturation, value]: [&Term; 3]) -> Result<Term> {
     pure.offset(-1.0)?.mul(saturation)?.offset(1.0)?.mul(value)
 }
 
-/// The saturation is left out of it, since that means nothing for negative colours.
+/// Rotates the hue. It keeps the least and greatest colour and not the saturation, which is
+/// undefined for negative colours.
 fn turn_hue(images: &Term, delta: &Term) -> Result<Term> {
     let [hue, _, top] = to_hsv(images)?;
     let one = images.literal(1.0);

@@ -4,9 +4,9 @@ use tensorkiln_ir::tensor::{Binary, Comparison, Dim, Extreme};
 
 use super::prelude::*;
 
-/// The score of a box that is out of the running. LiteRT's kernels would clamp an infinity.
+/// The score of a box that is suppressed. LiteRT's kernels would clamp an infinity.
 const DROPPED: f64 = f32::MIN as f64;
-/// Each round is a few dozen ops.
+/// The greedy selection is unrolled, and each round of it takes a few dozen ops.
 const MAX_ROUNDS: usize = 1000;
 
 const fn floats(name: &'static str) -> Output {

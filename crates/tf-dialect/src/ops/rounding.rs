@@ -20,7 +20,8 @@ fn levels(bits: i64, is_signed: bool, is_narrow: bool) -> Result<[f64; 2]> {
     })
 }
 
-/// The end of the range that needs the coarser grid decides it.
+/// Rounds `x` to a grid through 0. Of the two ends of `range`, the one that needs the coarser grid
+/// sets the step.
 fn round_to_grid(
     x: &Term,
     range: [Term; 2],

@@ -24,7 +24,7 @@ impl Policy {
     }
 }
 
-/// Index vectors along a last axis, held against the axes that they address.
+/// Index vectors along a last axis, with a bounds check against the axes that they address.
 struct Checked {
     indices: Term,
     sizes: Term,

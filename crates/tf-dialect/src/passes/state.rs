@@ -153,7 +153,8 @@ fn idle_counter(ir: &Ir, reads: &[OpId], writes: &[OpId]) -> Option<IndexSet<OpI
     Some(idle)
 }
 
-/// Simplifies the uses of one resource by what the initializer stores in it.
+/// Simplifies one variable or table: removes it if it is never read, and replaces its reads with
+/// constants if only the initializer writes it.
 fn settle(
     ir: &mut Ir,
     name: &str,

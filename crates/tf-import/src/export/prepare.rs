@@ -83,6 +83,7 @@ fn expose_reads(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassR
     Ok(())
 }
 
+/// `ResourceGather(variable, indices)` becomes `GatherV2(ReadVariableOp(variable), indices)`.
 fn gather_from_value(rw: &mut Rewriter, gather: tf::ResourceGather) -> Rewrite {
     let tf::ResourceGather { resource, indices, batch_dims } = gather;
     let rows = rw.result(rw.root());

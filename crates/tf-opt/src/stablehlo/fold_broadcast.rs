@@ -18,6 +18,7 @@ pub static FOLD_BROADCAST: Pass = Pass::new(
     },
 );
 
+/// `broadcast_in_dim(constant)` becomes a constant if all its elements are equal.
 fn fold_repeated_number(rw: &mut Rewriter, broadcast: BroadcastInDim) -> Rewrite {
     require!(rw.constant(broadcast.operand).and_then(|constant| constant.uniform()).is_some());
     replace_with_constant(rw)

@@ -15,6 +15,7 @@ pub static NCHW_TO_NHWC: Pass = Pass::new(
     },
 );
 
+/// `convolution(x, w)` in NCHW and OIHW becomes one in NHWC and HWIO, between transposes.
 fn from_nchw(rw: &mut Rewriter, conv: Convolution) -> Rewrite {
     require!(conv.dimension_numbers.orders()? == [[0, 2, 3, 1], [2, 3, 1, 0], [0, 2, 3, 1]]);
     to_channels_last(rw, conv)

@@ -43,6 +43,8 @@ fn fixed_axes(ir: &Ir, op: OpId) -> Option<usize> {
     if ir.is::<BatchMatMulV2>(op) { Some(2) } else { broadcasts.then_some(0) }
 }
 
+/// `op(BroadcastTo(x), y)` becomes `op(x, y)` if `x` and `y` broadcast to the result's shape.
+/// Likewise for the second operand.
 fn broadcast_implicitly(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let (&[x, y], &[result]) = (rw.operands(op), rw.results(op)) else {
         return Err(Declined::NO_MATCH);

@@ -122,6 +122,7 @@ fn is_volatile(ir: &Ir, value: Value) -> bool {
     ir.defining_op(value).is_some_and(|op| ir.attrs(op).contains("volatile"))
 }
 
+/// `dequantize(quantize(x))` becomes `x` if the `quantize` is volatile.
 fn drop_volatile_pair(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     require!(is_volatile(rw, op.input));
     drop_pair(rw, op)
@@ -137,7 +138,7 @@ fn drop_inner_volatile_pair(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     drop_volatile_pair(rw, op)
 }
 
-/// Skips the rounding of a `quantize` that a `dequantize` follows.
+/// `dequantize(quantize(x))` becomes `x`, which skips the rounding.
 pub(super) fn drop_pair(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     let Quantize { input } = rw.producer(op.input)?;
     match rw.ty(input).quantization() {
@@ -146,6 +147,7 @@ pub(super) fn drop_pair(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     }
 }
 
+/// `dequantize(constant)` becomes a constant of floats if its operand is volatile.
 fn fold_volatile_constant(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     require!(is_volatile(rw, op.input));
     let numbers = dequantized(rw, op.input)?;

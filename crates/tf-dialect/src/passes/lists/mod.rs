@@ -128,7 +128,8 @@ impl Family {
         family
     }
 
-    /// The type of every item. Unless it `is_sure`, items of unknown rank are taken to be like the rest.
+    /// The common type of the items. Unless `is_sure` is set, items of unknown rank are assumed to
+    /// be like the others.
     fn item(&self, ir: &Ir, is_sure: bool) -> Result<Type, Diagnostic> {
         if let Some(escaping_use) = self.escaping_use {
             return Err(Diagnostic::unsupported(format!(

@@ -113,7 +113,8 @@ impl<'a> Inference<'a> {
         !self.is_stale
     }
 
-    /// Notes whether `value` is a constant because `source` is, and gives whether that is news.
+    /// Records `value` as constant if `source` is, or else forgets it. It returns whether that is a
+    /// change.
     fn learn(&mut self, ir: &Ir, value: Value, source: Value) -> bool {
         match ir.term_given(source, &self.state.known).and_then(|term| term.tensor().cloned()) {
             Ok(tensor) => self.state.known.insert(value, tensor).is_none(),

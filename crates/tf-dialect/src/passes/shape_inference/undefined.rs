@@ -36,7 +36,8 @@ const SCALARS: (OpList, &str) = (
 
 const VECTORS: (OpList, &str) = (ops![BroadcastGradientArgs, ConcatOffset], "TPUOrdinalSelector");
 
-/// Only the shapes count, and what handles hold.
+/// The fallback of shape inference for `tf`. Callers use only the shapes and handle subtypes of
+/// these types, so their element types are arbitrary.
 pub(crate) fn result_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {
     let name = ir.name(op).strip_prefix("tf.")?;
     let is_in = |(declared, others): (OpList, &str)| {

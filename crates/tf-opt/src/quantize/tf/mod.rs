@@ -65,6 +65,7 @@ fn tidy(ir: &mut Ir, scope: OpId) -> PassResult {
     Ok(())
 }
 
+/// `op(constant, x)` becomes `op(x, constant)` if the op is commutative.
 fn put_constant_last(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.has(op, Traits::COMMUTATIVE) && rw.def(op).is_in(&tf::DIALECT));
     require!(matches!(*rw.operands(op), [x, y] if rw.is_constant(x) && !rw.is_constant(y)));

@@ -144,12 +144,14 @@ fn average_in_floats(rw: &mut Rewriter, mut pool: OpState) -> Value {
     rw.add_typed(tf::Cast { x, truncate: false }, ty)
 }
 
+/// `scast(scast(x))` back to the type of `x` is `x`.
 fn drop_storage_casts(rw: &mut Rewriter, back: StorageCast) -> Rewrite {
     let there: StorageCast = rw.producer(back.arg)?;
     require!(rw.ty(there.arg) == rw.ty(rw.output()));
     rw.replace(there.arg)
 }
 
+/// `dcast(qcast(x))` becomes `x`.
 fn drop_idle_casts(rw: &mut Rewriter, back: Dequantize) -> Rewrite {
     let there: Quantize = rw.producer(back.arg)?;
     rw.replace(there.arg)

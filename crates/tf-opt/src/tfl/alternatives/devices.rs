@@ -68,6 +68,7 @@ fn lifted<T: Copy>(values: &[T], filler: T) -> Result<Vec<T>, Declined> {
     Ok([&vec![filler; RANK - values.len()], values].concat())
 }
 
+/// `split(x)` and `split_v(x)` become one `slice(x)` per result.
 fn split_as_slices(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let even = rw.get(op).map(|split: Split| (split.value, split.split_dim));
     let (input, axis) =
@@ -97,12 +98,14 @@ fn sub_as_add(rw: &mut Rewriter, Sub { lhs, rhs, activation }: Sub) -> Rewrite {
     rw.replace_with(Add { lhs, rhs, activation })
 }
 
+/// `squared_difference(a, b)` becomes `(a - b) * (a - b)`.
 fn expand_squared_difference(rw: &mut Rewriter, op: SquaredDifference) -> Rewrite {
     require!(rw.ty(op.lhs).dtype().is_some());
     let difference = rw.add(Sub::of(op.lhs, op.rhs))?;
     rw.replace_with(Mul::of(difference, difference))
 }
 
+/// `conv_2d(x, w, none)` becomes `conv_2d(x, w, zeros)`.
 fn add_zero_bias(rw: &mut Rewriter, op: Conv2d) -> Rewrite {
     require!(rw.ty(op.bias).is_none());
     let bias = build::zero_bias(rw, op.input, op.filter)?;
@@ -120,6 +123,7 @@ fn slice_in_four_axes(rw: &mut Rewriter, Slice { input, begin, size }: Slice) ->
     replace_reshaped(rw, slice)
 }
 
+/// `concatenation(xs)` becomes `reshape(concatenation(reshape(xs)))` on tensors of four axes.
 fn concatenate_in_four_axes(rw: &mut Rewriter, mut op: Concatenation) -> Rewrite {
     let joined = sizes(rw, rw.output())?;
     let ty = output_sized(rw, &lifted(&joined, 1)?);
@@ -133,7 +137,8 @@ fn concatenate_in_four_axes(rw: &mut Rewriter, mut op: Concatenation) -> Rewrite
     replace_reshaped(rw, joined)
 }
 
-/// The rows become the pixels of one line of an image.
+/// `fully_connected(x, w)` becomes a `conv_2d`, in which the rows of `x` are the pixels of one line
+/// of an image.
 fn dense_as_convolution(rw: &mut Rewriter, op: FullyConnected) -> Rewrite {
     let [units, depth] = sizes(rw, op.filter)?[..] else { return Err(Declined::NO_MATCH) };
     require!(depth > 0 && op.weights_format == WeightsFormat::Default);
