@@ -138,7 +138,8 @@ fn drop_inner_volatile_pair(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     drop_volatile_pair(rw, op)
 }
 
-/// `dequantize(quantize(x))` becomes `x`, which skips the rounding.
+/// `dequantize(quantize(x))` becomes `x`, or `dequantize(x)` if `x` is quantized. This skips the
+/// rounding.
 pub(super) fn drop_pair(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     let Quantize { input } = rw.producer(op.input)?;
     match rw.ty(input).quantization() {

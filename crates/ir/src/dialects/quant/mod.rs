@@ -67,8 +67,8 @@ pub enum Scaling {
     /// All share one scale, and each result element is an operand element, as in a reshape or a
     /// maximum.
     Selects,
-    /// All share one scale, and result elements are weighted means of operand elements, as in
-    /// average pooling.
+    /// All share one scale, and result elements may lie between operand elements, as in average
+    /// pooling.
     Blends,
     /// The kernel fixes the result's mapping: the first for 8 bits, and the second for 16.
     Fixed([Mapping; 2]),
