@@ -1,20 +1,20 @@
 //! Runs a program on tensors, through the ops' own definitions or their dialect's kernels.
 
 mod control;
+mod dispatch;
+mod liveness;
 mod state;
 
-use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use liveness::{feeds_one_formula, last_uses};
+
 use crate::dialects::func;
-use crate::interfaces::{CallOnce, Lasting, Pointwise, Streaming};
 use crate::tensor::{self, Tensor};
-use crate::{
-    BlockId, Diagnostic, ErrorKind, Ir, OpId, RegionId, Symbol, SymbolTable, Traits, Type, Value,
-};
+use crate::{BlockId, Diagnostic, Ir, OpId, RegionId, Symbol, SymbolTable, Type, Value};
 
 /// Keeps endless recursion in a program from overflowing the stack.
 const MAX_CALL_DEPTH: usize = 200;
@@ -43,7 +43,8 @@ impl Datum {
     }
 }
 
-/// An op that [`Semantics`](crate::Semantics) cannot describe, such as control flow.
+/// How to run an op that [`Semantics`](crate::Semantics) cannot describe, such as one with side
+/// effects.
 pub trait Execute {
     /// Runs `op` on its operands, and gives its results.
     fn execute(
@@ -63,7 +64,7 @@ pub struct Interpreter<'a> {
     depth: usize,
     /// What each variable and table holds. It lasts from one call to the next.
     resources: FxHashMap<Arc<str>, Vec<Tensor>>,
-    /// What [`Streaming`] ops have left in each [`Lasting`] value.
+    /// What `Streaming` ops have left in each `Lasting` value.
     streams: FxHashMap<Value, Datum>,
     counters: FxHashMap<OpId, u64>,
     called_once: FxHashSet<Symbol>,
@@ -75,7 +76,8 @@ pub struct Interpreter<'a> {
     max_rounds: u64,
 }
 
-/// Sees each tensor as a value receives it, and may put another of the same type in its place.
+/// A callback for each tensor that is bound to a value. It may replace the tensor with another of
+/// the same type.
 pub type Observer<'a> = Box<dyn FnMut(Value, &mut Tensor) + 'a>;
 
 impl<'a> Interpreter<'a> {
@@ -84,18 +86,17 @@ impl<'a> Interpreter<'a> {
         // glibc keeps twice as much free memory as the largest block that was freed, up to 32 MiB.
         // Otherwise it would give back each layer's buffers, and page-fault them in again for the next.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
-        let symbols = SymbolTable::of(ir, ir.root());
-        let (frame, dying, resources, called_once, streams, counters) = Default::default();
+
         Self {
             ir,
-            symbols,
-            frame,
+            symbols: SymbolTable::of(ir, ir.root()),
+            frame: FxHashMap::default(),
             depth: 0,
-            dying,
-            resources,
-            streams,
-            counters,
-            called_once,
+            dying: FxHashMap::default(),
+            resources: FxHashMap::default(),
+            streams: FxHashMap::default(),
+            counters: FxHashMap::default(),
+            called_once: FxHashSet::default(),
             observer: None,
             rounds: 0,
             max_rounds: u64::MAX,
@@ -107,12 +108,12 @@ impl<'a> Interpreter<'a> {
         self.observer = Some(observer);
     }
 
-    /// Makes it an error for the bodies of all loops together to run more than `limit` times.
+    /// Limits the total number of iterations of all loops. Running past it is an error.
     pub fn limit_rounds(&mut self, limit: u64) {
         self.max_rounds = limit;
     }
 
-    /// How often the bodies of loops have run.
+    /// The total number of loop iterations so far.
     pub fn rounds(&self) -> u64 {
         self.rounds
     }
@@ -138,7 +139,9 @@ impl<'a> Interpreter<'a> {
         let inputs = inputs.iter().cloned().map(Datum::Tensor).collect();
         let outputs = self.call(root, Symbol::new(name), inputs)?;
         let tensors = outputs.iter().map(|output| output.tensor().cloned());
-        tensors.collect::<Result<_, _>>().map_err(|error| execution_error(self.ir, root, error))
+        tensors
+            .collect::<Result<_, _>>()
+            .map_err(|error| Diagnostic::execution(error).of(self.ir, root))
     }
 
     /// Runs `callee` on behalf of the op `caller`.
@@ -153,11 +156,8 @@ impl<'a> Interpreter<'a> {
             return Err(self.ir.error(caller, format!("finds no function {callee}")));
         };
         if self.depth == MAX_CALL_DEPTH {
-            return Err(execution_error(
-                self.ir,
-                caller,
-                format!("nests more than {MAX_CALL_DEPTH} calls"),
-            ));
+            return Err(Diagnostic::execution(format!("nests more than {MAX_CALL_DEPTH} calls"))
+                .of(self.ir, caller));
         }
         let outer = std::mem::take(&mut self.frame);
         self.depth += 1;
@@ -167,7 +167,8 @@ impl<'a> Interpreter<'a> {
         results
     }
 
-    /// Runs `op` apart from its block. `values` are its operands, and all that its regions use from outside.
+    /// Runs one op outside its block. `values` must bind its operands, and the values that its
+    /// regions capture.
     pub fn run_alone(
         &mut self,
         op: OpId,
@@ -226,73 +227,17 @@ impl<'a> Interpreter<'a> {
         Err(Diagnostic::invalid("an empty block cannot be run"))
     }
 
-    fn run_op(&mut self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {
-        let ir = self.ir;
-        if let Some(hook) = ir.interface::<dyn Execute>(op) {
-            let operands = self.operands(op)?;
-            return hook.execute(self, op, operands);
-        }
-        if let Some(results) = self.run_control_flow(op)? {
-            return Ok(results);
-        }
-        if let Some(&access) = ir.def(op).get() {
-            let results = self.access(op, access, &self.operands(op)?);
-            return results.map_err(|error| kernel_error(ir, op, &error));
-        }
-        if let Some(callee) = ir.def(op).get().and_then(|CallOnce(name)| ir.attrs(op).get(name)) {
-            let is_first = self.called_once.insert(callee);
-            return if is_first { self.call(op, callee, Vec::new()) } else { Ok(Vec::new()) };
-        }
-        if let Some(callee) = ir.callee(op) {
-            return self.call(op, callee, self.operands(op)?);
-        }
-        if ir.has(op, Traits::FORWARDS) {
-            return self.operands(op);
-        }
-        if let Some(kept) = ir.results(op).first().and_then(|result| self.streams.get(result)) {
-            return Ok(vec![kept.clone()]);
-        }
-        let operand = |value| {
-            let datum = self.frame.get(&value).ok_or(tensor::Error::Unknown("an operand"))?;
-            Ok(datum.tensor()?.clone().into())
-        };
-        // A definition may leave a result open, which matters only if that is used.
-        let datum = |(term, &result): (&tensor::Term, &Value)| match term.tensor() {
-            Err(_) if ir.is_unused(result) => Ok(Datum::Nothing),
-            known => Ok(Datum::Tensor(known?.clone())),
-        };
-        let operands = Vec::from_iter(ir.operands(op).iter().map(|&value| operand(value).ok()));
-        let streams = ir.def(op).get::<Streaming>().is_some();
-        let terms = ir.run_kernel(op, &operands).unwrap_or_else(|| match streams {
-            true => ir.evaluate_overwriting(op, operand),
-            false => ir.evaluate_fully(op, operand),
-        });
-        let results = terms.and_then(|terms| {
-            let next =
-                ir.overwritten_by(op).into_iter().zip(terms.iter().skip(ir.results(op).len()));
-            let lasts = |op| streams && ir.def(op).get::<Lasting>().is_some();
-            for (state, term) in next.filter(|&(state, _)| ir.defining_op(state).is_some_and(lasts))
-            {
-                let kept = Datum::Tensor(term.tensor()?.computed());
-                self.frame.insert(state, kept.clone());
-                self.streams.insert(state, kept);
-            }
-            terms.iter().zip(ir.results(op)).map(datum).collect()
-        });
-        results.map_err(|error| kernel_error(ir, op, &error))
-    }
-
     fn operands(&self, op: OpId) -> Result<Vec<Datum>, Diagnostic> {
         let data = self.ir.operands(op).iter().map(|operand| self.frame.get(operand).cloned());
         data.collect::<Option<_>>()
-            .ok_or_else(|| execution_error(self.ir, op, "runs before its operands"))
+            .ok_or_else(|| Diagnostic::execution("runs before its operands").of(self.ir, op))
     }
 
     /// Checks every tensor against its declared type, so that wrong inference does not go unseen.
     fn bind(&mut self, op: OpId, values: &[Value], data: Vec<Datum>) -> Result<(), Diagnostic> {
         if values.len() != data.len() {
             let message = format!("gives {} values where {} are needed", data.len(), values.len());
-            return Err(execution_error(self.ir, op, message));
+            return Err(Diagnostic::execution(message).of(self.ir, op));
         }
         for (&value, mut datum) in values.iter().zip(data) {
             let declared = self.ir.ty(value);
@@ -300,11 +245,10 @@ impl<'a> Interpreter<'a> {
                 && !fits(tensor, declared)
             {
                 let found = Type::tensor(tensor.shape(), tensor.dtype());
-                return Err(execution_error(
-                    self.ir,
-                    op,
-                    format!("gives {found} where {declared} is needed"),
-                ));
+                return Err(Diagnostic::execution(format!(
+                    "gives {found} where {declared} is needed"
+                ))
+                .of(self.ir, op));
             }
             if let (Some(observer), Datum::Tensor(tensor)) = (&mut self.observer, &mut datum) {
                 observer(value, tensor);
@@ -315,48 +259,8 @@ impl<'a> Interpreter<'a> {
     }
 }
 
-fn execution_error(ir: &Ir, op: OpId, message: impl Display) -> Diagnostic {
-    Diagnostic::new(ErrorKind::Execution, message).of(ir, op)
-}
-
-/// A kernel that is missing is unsupported. One that rejects its operands has failed to execute.
-fn kernel_error(ir: &Ir, op: OpId, error: &tensor::Error) -> Diagnostic {
-    let kind = match error {
-        tensor::Error::Unsupported(_) => ErrorKind::Unsupported,
-        _ => ErrorKind::Execution,
-    };
-    Diagnostic::new(kind, error).context("cannot run").of(ir, op)
-}
-
-/// Whether `result` goes only to one elementwise op of the same block. It is then left deferred, so
-/// that a run of such ops passes over memory once.
-fn feeds_one_formula(ir: &Ir, op: OpId, result: Value) -> bool {
-    let mut users = ir.users(result);
-    let (Some(user), None) = (users.next(), users.next()) else { return false };
-    let is_elementwise =
-        ir.has(user, Traits::ELEMENTWISE) || ir.def(user).get::<Pointwise>().is_some();
-    is_elementwise && ir.results(op).len() == 1 && ir.parent_block(user) == ir.parent_block(op)
-}
-
 fn fits(tensor: &Tensor, ty: Type) -> bool {
     ty.stored().term().is_ok_and(|declared| {
         declared.dtype() == tensor.dtype() && declared.shape().unify(&tensor.shape()).is_ok()
     })
-}
-
-/// For each op of `block`, the results of that block which nothing needs after it.
-fn last_uses(ir: &Ir, block: BlockId) -> FxHashMap<OpId, Vec<Value>> {
-    let mut dying = FxHashMap::<_, Vec<_>>::default();
-    for op in ir.ops(block) {
-        for &result in ir.results(op) {
-            let last = ir.users(result).try_fold(op, |last, user| {
-                let user = ir.ancestor_in(block, user)?;
-                Some(if ir.is_before(last, user) { user } else { last })
-            });
-            if let Some(last) = last {
-                dying.entry(last).or_default().push(result);
-            }
-        }
-    }
-    dying
 }

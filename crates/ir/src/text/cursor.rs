@@ -14,7 +14,7 @@ use crate::{Attr, Diagnostic, Ir, Location, LocationKind, Registry, Type, intern
 /// relies on this limit.
 pub(crate) const MAX_NESTING: usize = 128;
 
-/// What a step of parsing gives.
+/// The result of parsing.
 pub type ParseResult<T> = Result<T, Diagnostic>;
 
 /// Reads text. There is no separate lexer, because what a token is depends on where it stands:
@@ -287,5 +287,5 @@ impl<'a> Parser<'a> {
 }
 
 fn hex_byte(high: u8, low: u8) -> Option<u8> {
-    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
+    <[u8; 1] as hex::FromHex>::from_hex([high, low]).ok().map(|[byte]| byte)
 }

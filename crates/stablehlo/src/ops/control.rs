@@ -21,12 +21,8 @@ pub struct Return {
     pub results: Vec<Value>,
 }
 
-fn scalar(dtype: DType) -> Type {
-    Type::tensor(Shape::of(&[]), dtype)
-}
-
 fn check_branches(v: &Verifier<'_>, op: OpId, selector: DType) -> Result<(), String> {
-    check_types("a selector", &v.types(v.operands(op)), &[scalar(selector)])?;
+    check_types("a selector", &v.types(v.operands(op)), &[Type::scalar(selector)])?;
     check!(!v.regions(op).is_empty(), "needs a branch");
     v.regions(op)
         .iter()
@@ -84,7 +80,7 @@ impl Verify for While {
     fn verify(&self, v: &Verifier<'_>, op: OpId) -> Result<(), String> {
         let state = v.types(&self.operand);
         check_types("results", &v.types(v.results(op)), &state)?;
-        check_region(v, self.cond, &state, &[scalar(DType::Bool)])?;
+        check_region(v, self.cond, &state, &[Type::scalar(DType::Bool)])?;
         check_region(v, self.body, &state, &state)
     }
 }
@@ -112,7 +108,7 @@ fn parse_while(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
 
 fn print_while(p: &mut Printer<'_>, op: OpId) -> Option<()> {
     let ir = p.ir();
-    let While { operand, cond, body } = p.ir().get(op)?;
+    let While { operand, cond, body } = ir.get(op)?;
     let names = ir.arguments(ir.entry(cond)?);
     let types = ir.types(&operand);
     let lists = [names, ir.arguments(ir.entry(body)?), ir.results(op)];
@@ -205,7 +201,7 @@ const BARRIER_SYNTAX: Syntax = Syntax::Custom {
     },
     print: |p, op| {
         let ir = p.ir();
-        let operands = p.ir().operands(op);
+        let operands = ir.operands(op);
         (!operands.is_empty() && ir.types(operands) == ir.types(ir.results(op))).then_some(())?;
         p.attrs(op, &[]).space().values(operands).text(" : ").types(operands);
         Some(())
@@ -245,7 +241,7 @@ const TUPLE_SYNTAX: Syntax = Syntax::Custom {
     },
     print: |p, op| {
         let ir = p.ir();
-        let ty = p.ir().ty(p.ir().result(op));
+        let ty = ir.ty(ir.result(op));
         (members(ty)? == ir.types(ir.operands(op))).then_some(())?;
         p.space().values(ir.operands(op)).attrs(op, &[]).space().text(": ").text(ty);
         Some(())
@@ -302,7 +298,7 @@ impl Execute for GetTupleElement {
             [Datum::Tuple(members)] => {
                 Ok(members.get(self.index as usize).cloned().into_iter().collect())
             }
-            _ => Err(execution_error(interpreter.ir(), op, "needs a tuple")),
+            _ => Err(Diagnostic::execution("needs a tuple").of(interpreter.ir(), op)),
         }
     }
 }

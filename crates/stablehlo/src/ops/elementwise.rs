@@ -1,4 +1,4 @@
-//! Elementwise ops.
+//! Elementwise arithmetic, and conversions between element types.
 
 use tensorkiln_ir::interfaces::{Pointwise, Quantization};
 use tensorkiln_ir::tensor::Comparison;
@@ -6,10 +6,8 @@ use tensorkiln_ir::text::Syntax;
 
 use super::prelude::*;
 use super::syntax::{parse_ending_or, print_ending};
-use crate::verify::MayBeScalar;
 
-pub(super) const OPS: OpList =
-    ops![Compare, Select, Clamp, Complex, BitcastConvert, ReducePrecision];
+pub(super) const OPS: OpList = ops![Complex, BitcastConvert, ReducePrecision];
 
 /// Declares ops that apply a [`Pointwise`] function, with or without a `result_accuracy`.
 macro_rules! functions {
@@ -110,56 +108,33 @@ pub(crate) fn apply(function: Pointwise, operands: &[&Term]) -> Result<Term> {
     }
 }
 
-macro_rules! formulas {
-    ($($(#[$meta:meta])* $name:ident $text:literal: $takes:ident = |$m:ident, $($operand:ident),+| $formula:expr;)*) => {
-        pub(super) const FORMULAS: OpList = ops![$($name),*];
-        $(
-            #[derive(Clone, Debug, Op)]
-            $(#[$meta])*
-            #[op(name = concat!("stablehlo.", $text), pure, elementwise, implements(Semantics))]
-            #[op(syntax = "{operands} {attrs} : {type}", with = Takes::$takes)]
-            pub struct $name {
-                $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)+
-            }
-
-            impl Semantics for $name {
-                fn define(&self, $m: &Math) -> Result<Terms> {
-                    $(let $operand = &$m[self.$operand];)+
-                    let result: Term = $formula;
-                    Ok(result.into())
-                }
-            }
-        )*
-    };
-}
-
-formulas! {
+elementwise_formulas! { crate::DIALECT, "stablehlo.", "{operands} {attrs} : {type}", m;
     /// Converts to the result's element type.
-    Convert "convert": ANY = |m, operand| operand.convert(m.result_dtype()?)?;
+    Convert "convert": ANY = |operand| operand.convert(m.result_dtype()?)?;
     /// The number of zero bits above the highest that is set.
-    CountLeadingZeros "count_leading_zeros": INTEGERS = |m, operand| operand.leading_zeros()?;
+    CountLeadingZeros "count_leading_zeros": INTEGERS = |operand| operand.leading_zeros()?;
     /// The number of bits that are set.
-    Popcnt "popcnt": INTEGERS = |m, operand| operand.count_ones()?;
+    Popcnt "popcnt": INTEGERS = |operand| operand.count_ones()?;
     /// The real part.
-    Real "real": INEXACT = |m, operand| operand.parts()?[0].clone();
+    Real "real": INEXACT = |operand| operand.parts()?[0].clone();
     /// The imaginary part.
-    Imag "imag": INEXACT = |m, operand| operand.parts()?[1].clone();
+    Imag "imag": INEXACT = |operand| operand.parts()?[1].clone();
     /// Whether a float is neither infinite nor NaN.
-    IsFinite "is_finite": FLOATS = |m, x| {
+    IsFinite "is_finite": FLOATS = |x| {
         // Some narrow formats have no infinity to compare with.
         let wide = if x.dtype().bits() < 16 { x.convert(DType::F32)? } else { x.clone() };
         wide.unary(Unary::Abs)?.is_below(f64::INFINITY)?
     };
     /// Shifts right, filling with the top bit.
-    ShiftRightArithmetic "shift_right_arithmetic": INTEGERS = |m, lhs, rhs| shift_right(lhs, rhs, true)?;
+    ShiftRightArithmetic "shift_right_arithmetic": INTEGERS = |lhs, rhs| shift_right(lhs, rhs, true)?;
     /// Shifts right, filling with zeros.
-    ShiftRightLogical "shift_right_logical": INTEGERS = |m, lhs, rhs| shift_right(lhs, rhs, false)?;
+    ShiftRightLogical "shift_right_logical": INTEGERS = |lhs, rhs| shift_right(lhs, rhs, false)?;
     /// The same numbers, quantized as the result's type says.
     #[op(implements(Verify), with = Quantization::Cast)]
-    UniformQuantize "uniform_quantize": FLOATS = |m, operand| operand.clone();
+    UniformQuantize "uniform_quantize": FLOATS = |operand| operand.clone();
     /// The numbers that quantized elements stand for.
     #[op(implements(Verify), with = Quantization::Cast)]
-    UniformDequantize "uniform_dequantize": FLOATS = |m, operand| operand.clone();
+    UniformDequantize "uniform_dequantize": FLOATS = |operand| operand.clone();
 }
 
 pub(crate) fn shift_right(x: &Term, distance: &Term, arithmetic: bool) -> Result<Term> {
@@ -180,114 +155,6 @@ impl Verify for UniformDequantize {
             [self.operand, v.result(op)].map(|value| v.ty(value).quantization().is_some());
         check!(quantized == [true, false], "needs a quantized operand and a float result");
         Ok(())
-    }
-}
-
-/// Whether a relation holds between each pair of elements.
-#[derive(Clone, Debug, Op)]
-#[op(name = "stablehlo.compare", pure, elementwise, implements(Semantics))]
-#[op(syntax = "{comparison_direction}, {lhs}, {rhs}{?, {compare_type}?} {attrs} : {signature}")]
-pub struct Compare {
-    /// The left operand.
-    pub lhs: Value,
-    /// The right operand.
-    pub rhs: Value,
-    /// The relation.
-    pub comparison_direction: Direction,
-    /// The ordering. By default it follows from the element type.
-    pub compare_type: Option<Order>,
-}
-
-impl Direction {
-    /// The relation that this names.
-    pub(crate) fn relation(self) -> Comparison {
-        match self {
-            Self::Eq => Comparison::Equal,
-            Self::Ne => Comparison::NotEqual,
-            Self::Ge => Comparison::GreaterEqual,
-            Self::Gt => Comparison::Greater,
-            Self::Le => Comparison::LessEqual,
-            Self::Lt => Comparison::Less,
-        }
-    }
-}
-
-impl Compare {
-    pub(crate) fn apply(&self, x: &Term, y: &Term) -> Result<Term> {
-        ensure!(x.dtype() == y.dtype(), "the operands must have one element type");
-        self.key(x)?.compare(self.comparison_direction.relation(), &self.key(y)?)
-    }
-
-    /// What is compared in place of `x`.
-    pub(crate) fn key(&self, x: &Term) -> Result<Term> {
-        let is_total = self.compare_type == Some(Order::Total) && x.dtype().is_float();
-        if is_total { x.total_order() } else { Ok(x.clone()) }
-    }
-}
-
-impl Semantics for Compare {
-    fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(self.apply(&m[self.lhs], &m[self.rhs])?.into())
-    }
-}
-
-/// Picks each element from one of two tensors.
-#[derive(Clone, Debug, Op)]
-#[op(name = "stablehlo.select", pure, elementwise, implements(Semantics))]
-#[op(with = MayBeScalar(&[0]), with = SELECT_SYNTAX)]
-pub struct Select {
-    /// The booleans that choose.
-    pub pred: Value,
-    /// Taken where `pred` holds.
-    pub on_true: Value,
-    /// Taken elsewhere.
-    pub on_false: Value,
-}
-
-/// `%pred, %a, %b : type of pred, type of the rest`
-const SELECT_SYNTAX: Syntax = Syntax::Custom {
-    parse: |p, state| {
-        let operands = p.operands()?;
-        parse_ending_or(p, state, &operands, |p| match p.types()?[..] {
-            [pred, data] => Ok((vec![pred, data, data], vec![data])),
-            _ => p.fail("expected two types before this"),
-        })
-    },
-    print: |p, op| {
-        let ir = p.ir();
-        let operands = p.ir().operands(op);
-        p.space().values(operands);
-        if ir.types(&operands[1..]) != [ir.ty(ir.result(op)); 2] {
-            return print_ending(p, op, &[]);
-        }
-        p.attrs(op, &[]).text(" : ").types(&operands[..2]);
-        Some(())
-    },
-};
-
-impl Semantics for Select {
-    fn define(&self, m: &Math) -> Result<Terms> {
-        Ok(m[self.pred].select(&m[self.on_true], &m[self.on_false])?.into())
-    }
-}
-
-/// Limits each element to a range.
-#[derive(Clone, Debug, Op)]
-#[op(name = "stablehlo.clamp", pure, elementwise, implements(Semantics), with = MayBeScalar(&[0, 2]))]
-#[op(syntax = "{operands} {attrs} : {type}")]
-pub struct Clamp {
-    /// The lower bound.
-    pub min: Value,
-    /// The input.
-    pub operand: Value,
-    /// The upper bound.
-    pub max: Value,
-}
-
-impl Semantics for Clamp {
-    fn define(&self, m: &Math) -> Result<Terms> {
-        let raised = apply(Pointwise::Binary(Binary::Max), &[&m[self.operand], &m[self.min]])?;
-        Ok(apply(Pointwise::Binary(Binary::Min), &[&raised, &m[self.max]])?.into())
     }
 }
 
@@ -319,7 +186,7 @@ const COMPLEX_SYNTAX: Syntax = Syntax::Custom {
     },
     print: |p, op| {
         let ir = p.ir();
-        let ty = p.ir().ty(p.ir().result(op));
+        let ty = ir.ty(ir.result(op));
         p.space().values(ir.operands(op));
         if ir.types(ir.operands(op)) != [part_type(ty)?; 2] {
             return print_ending(p, op, &[]);
@@ -386,7 +253,7 @@ const REDUCE_PRECISION_SYNTAX: Syntax = Syntax::Custom {
     },
     print: |p, op| {
         let ir = p.ir();
-        let ReducePrecision { operand, exponent_bits, mantissa_bits } = p.ir().get(op)?;
+        let ReducePrecision { operand, exponent_bits, mantissa_bits } = ir.get(op)?;
         (ir.ty(operand) == ir.ty(ir.result(op))).then_some(())?;
         p.space().value(operand).text(format_args!(", format = e{exponent_bits}m{mantissa_bits}"));
         p.attrs(op, &["exponent_bits", "mantissa_bits"]).text(" : ").types(&[operand]);

@@ -2,6 +2,7 @@
 
 mod body;
 mod collective;
+mod comparison;
 mod control;
 mod convolution;
 mod custom_call;
@@ -20,6 +21,7 @@ mod values;
 mod window;
 
 pub use collective::*;
+pub use comparison::*;
 pub use control::*;
 pub use convolution::*;
 pub use custom_call::*;
@@ -39,6 +41,7 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
     control::OPS,
     convolution::OPS,
     custom_call::OPS,
+    comparison::OPS,
     elementwise::OPS,
     elementwise::FORMULAS,
     elementwise::FUNCTIONS,
@@ -55,7 +58,6 @@ pub(crate) const FAMILIES: &[tensorkiln_ir::op::OpList] = &[
 
 /// What every family needs.
 pub(crate) mod prelude {
-    use std::fmt::Display;
 
     pub(crate) use tensorkiln_ir::op::OpList;
     pub(crate) use tensorkiln_ir::tensor::{
@@ -65,22 +67,49 @@ pub(crate) mod prelude {
         Attr, Datum, Diagnostic, Execute, Interpreter, Math, Op, OpId, RegionId, Semantics, Terms,
         Type, Value, Verifier, Verify, check, ops,
     };
-    use tensorkiln_ir::{ErrorKind, Ir};
 
     pub(crate) use crate::attrs::*;
     pub(crate) use crate::verify::{Takes, check_region, check_types};
 
+    /// Declares elementwise ops that are each one expression, and `FORMULAS`, the list of them. The first line has
+    /// their dialect, the prefix of their names, their syntax, and the name of the [`Math`].
+    macro_rules! elementwise_formulas {
+        ($dialect:path, $prefix:literal, $syntax:literal, $m:ident; $(
+            $(#[$meta:meta])* $name:ident $text:literal: $takes:ident = |$($operand:ident),+| $formula:expr;
+        )*) => {
+            pub(crate) const FORMULAS: OpList = ops![$($name),*];
+            $(
+                #[derive(Clone, Debug, Op)]
+                $(#[$meta])*
+                #[op(name = concat!($prefix, $text), dialect = $dialect, pure, elementwise, implements(Semantics))]
+                #[op(syntax = $syntax, with = Takes::$takes)]
+                pub struct $name {
+                    $(#[doc = concat!("The operand `", stringify!($operand), "`.")] pub $operand: Value,)+
+                }
+
+                impl Semantics for $name {
+                    fn define(&self, $m: &Math) -> Result<Terms> {
+                        $(let $operand = &$m[self.$operand];)+
+                        let result: Term = $formula;
+                        Ok(result.into())
+                    }
+                }
+            )*
+        };
+    }
+    pub(crate) use elementwise_formulas;
+
     /// What running an op gives.
     pub(crate) type Outcome = Result<Vec<Datum>, Diagnostic>;
 
-    /// The error of an op that fails on the values that it was run with.
-    pub(crate) fn execution_error(ir: &Ir, op: OpId, message: impl Display) -> Diagnostic {
-        Diagnostic::new(ErrorKind::Execution, message).of(ir, op)
-    }
-
     /// `axis` as an axis of `x`. It does not count from the end.
     pub(crate) fn axis_of(x: &Term, axis: i64) -> Result<usize> {
-        Ok(Ints(vec![axis]).axes(x.rank()?)?[0])
+        axis_in(x.rank()?, axis)
+    }
+
+    /// Like [`axis_of`], for a tensor of `rank`.
+    pub(crate) fn axis_in(rank: usize, axis: i64) -> Result<usize> {
+        Ok(tensorkiln_ir::tensor::distinct_axes(&[axis], rank)?[0])
     }
 
     /// The sizes that the vector `sizes` lists, refined by the declared type of the result.

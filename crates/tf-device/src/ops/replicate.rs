@@ -1,6 +1,6 @@
 //! One computation on several devices, each with its own data.
 
-use tensorkiln_ir::op::OpList;
+use tensorkiln_ir::op::{OpList, SEGMENT_SIZES};
 use tensorkiln_ir::text::{ParseResult, Parser, Printer, Syntax};
 use tensorkiln_ir::{
     At, Attr, AttrValue, Attrs, BlockId, Datum, Diagnostic, Execute, InferTypes, Interpreter, Ir,
@@ -166,7 +166,7 @@ fn parse(p: &mut Parser<'_>, state: &mut OpState) -> ParseResult<()> {
     let replicate = Replicate { replicated_inputs, packed_inputs, n, devices: None, body };
     let types = replicate.result_types(ir, block);
     *state = OpState::of(replicate).located(&state.location).returning(&types);
-    attrs.iter().for_each(|(name, attr)| state.attrs.set(name, attr.clone()));
+    state.attrs.set_all(&attrs);
     Ok(())
 }
 
@@ -191,6 +191,6 @@ fn print(p: &mut Printer<'_>, op: OpId) -> Option<()> {
         });
         p.text(')');
     }
-    p.attrs(op, &["operandSegmentSizes"]).space().body(replicate.body);
+    p.attrs(op, &[SEGMENT_SIZES]).space().body(replicate.body);
     Some(())
 }

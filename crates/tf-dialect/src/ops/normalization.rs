@@ -106,6 +106,13 @@ pub(super) fn other_axes(image: &Term, format: DataFormat) -> Result<Vec<usize>>
     Ok((0..rank).filter(|&axis| axis != format.channel_axis(rank)).collect())
 }
 
+/// How many elements a reduction of `x` along `axes` combines, as a scalar of its type.
+pub(super) fn count_along(x: &Term, axes: &[usize]) -> Result<Term> {
+    let dims = x.dims()?;
+    let count = Dim::product(&Vec::from_iter(axes.iter().map(|&axis| dims[axis])));
+    Term::of_size(DType::I32, count).convert(x.dtype())
+}
+
 /// The first five results of a batch norm. It has a `batch_share` only in training.
 fn normalize(
     [input, scale, offset, mean, variance]: [&Term; 5],
@@ -131,9 +138,7 @@ fn normalize(
     let mut moving = [used_mean.clone(), used_variance.clone()];
     if let Some(share) = batch_share.map(f64::from) {
         // Bessel's correction.
-        let dims = x.dims()?;
-        let count = Dim::product(&Vec::from_iter(others.iter().map(|&axis| dims[axis])));
-        let count = Term::of_size(DType::I32, count).convert(x.dtype())?;
+        let count = count_along(&x, &others)?;
         moving[1] = moving[1].mul(&count.div(&count.offset(-1.0)?.max(&x.literal(1.0))?)?)?;
         for (next, last) in moving.iter_mut().zip([mean, variance]).filter(|_| share != 1.0) {
             *next = last.scale(1.0 - share)?.add(&next.scale(share)?)?;
@@ -203,6 +208,16 @@ impl Semantics for LogSoftmax {
 
 const LOSS: Outputs = Outputs(&[Output::named("loss"), Output::named("backprop")]);
 
+/// Repeats logits of one class for each class of `labels`. The softmax must see all of them.
+fn broadcast_classes(logits: &Term, labels: &Term) -> Result<Term> {
+    match (logits.dims(), labels.dim(-1)) {
+        (Ok([rows @ .., Dim::ONE]), Ok(classes)) if classes != Dim::ONE => {
+            logits.broadcast_to(&[rows, &[classes]].concat())
+        }
+        _ => Ok(logits.clone()),
+    }
+}
+
 /// The loss of each row, and its gradient.
 fn cross_entropy(logits: &Term, labels: &Term) -> Result<Vec<Term>> {
     let weighted = labels.equals(0.0)?.select(labels, &logits.log_softmax(-1)?.mul(labels)?)?;
@@ -217,7 +232,7 @@ formulas! { FORMULAS, "tf.", m;
     BiasAddV1(value, bias) = value.add(&per_channel(bias, value, DataFormat::Nhwc)?);
     /// The cross entropy of each row's softmax with its labels, and its gradient.
     #[op(results = 2, with = LOSS)]
-    SoftmaxCrossEntropyWithLogits(features, labels) = cross_entropy(features, labels);
+    SoftmaxCrossEntropyWithLogits(features, labels) = cross_entropy(&broadcast_classes(features, labels)?, labels);
     /// [`SoftmaxCrossEntropyWithLogits`] with one class for each row.
     #[op(results = 2, with = LOSS)]
     SparseSoftmaxCrossEntropyWithLogits(features, labels) = {

@@ -8,6 +8,10 @@ use tensorkiln_ir::{At, Attr, Attrs, Diagnostic, Ir, OpId, Type, Value};
 use super::state::constant;
 use crate::*;
 
+/// The indices that name no column of a text file.
+const LINE_NUMBER: i64 = -1;
+const WHOLE_LINE: i64 = -2;
+
 /// `filler` is the one op that fills the table, and `reads` are all that use it otherwise.
 pub(super) fn freeze(
     ir: &mut Ir,
@@ -41,17 +45,15 @@ fn is_direct(values: &Tensor) -> bool {
 }
 
 fn look_up(rw: &mut Rewriter, keys: &Tensor, values: &Tensor) -> Result<Value, Declined> {
-    let known = |rw: &mut Rewriter, tensor: Tensor| {
-        let ty = Type::tensor(tensor.shape(), tensor.dtype());
-        rw.add_typed(Const { value: Attr::Dense(tensor.into()) }, ty)
-    };
     let count = Tensor::scalar(DType::I64, keys.len() as i64);
-    let Some(find) = rw.get::<LookupTableFindV2>(rw.root()) else { return Ok(known(rw, count)) };
+    let Some(find) = rw.get::<LookupTableFindV2>(rw.root()) else {
+        return Ok(Const::add(rw, count));
+    };
     let wanted = find.keys;
     let default_value = find.default_value;
     if keys.dtype() != DType::String {
-        let keys = known(rw, keys.clone());
-        let values = known(rw, values.clone());
+        let keys = Const::add(rw, keys.clone());
+        let values = Const::add(rw, values.clone());
         let ty = rw.ty(wanted).with_element(rw.ty(values).element());
         return Ok(rw.add_typed(FindInConstants { wanted, keys, values, default_value }, ty));
     }
@@ -59,10 +61,11 @@ fn look_up(rw: &mut Rewriter, keys: &Tensor, values: &Tensor) -> Result<Value, D
     if is_direct(values) {
         return Ok(rw.add_typed(find, ty));
     }
-    let past_end = known(rw, count);
+    let past_end = Const::add(rw, count);
     let indices = rw.add_typed(LookupTableFindV2 { default_value: past_end, ..find }, ty);
     let default = rw.term(default_value)?.reshape(&[Dim::ONE])?;
-    let params = known(rw, Term::concat(&[values.clone().into(), default], 0)?.tensor()?.clone());
+    let params =
+        Const::add(rw, Term::concat(&[values.clone().into(), default], 0)?.tensor()?.clone());
     let ty = ty.with_element(values.dtype());
     Ok(rw.add_typed(Gather { params, indices }, ty))
 }
@@ -116,8 +119,8 @@ fn column(
         let line: Vec<u8> = line.iter().copied().filter(|&byte| byte != b'\r').collect();
         let part = match index {
             _ if line.is_empty() => None,
-            -1 => Some((number + file.offset).to_string().into_bytes()),
-            -2 => Some(line),
+            LINE_NUMBER => Some(number.wrapping_add(file.offset).to_string().into_bytes()),
+            WHOLE_LINE => Some(line),
             _ => line
                 .split(|byte| file.delimiter.as_bytes().contains(byte))
                 .nth(index as usize)
@@ -129,6 +132,11 @@ fn column(
     let fields = (0..).zip(lines).map(field).collect::<Result<Vec<_>, _>>()?;
     match dtype {
         Some(DType::String) => Ok(Tensor::from_strings(&[fields.len()], fields)?),
+        // TensorFlow also adds the offset to the numbers that it parses, but only to those of 32 bits.
+        Some(DType::I32) if index != LINE_NUMBER => {
+            let parsed = numbers::<i64>(&fields)?.into_iter();
+            Ok(Tensor::vector(DType::I32, parsed.map(|x| x.wrapping_add(file.offset)).collect()))
+        }
         Some(dtype) if dtype.is_integer() => Ok(Tensor::vector::<i64>(dtype, numbers(&fields)?)),
         Some(dtype) => Ok(Tensor::vector::<f64>(dtype, numbers(&fields)?)),
         None => Err(Diagnostic::unsupported("fills a table of an unknown type")),

@@ -1,9 +1,11 @@
 //! The passes of the `tf` dialect.
 
 mod canonical;
+mod definitions;
 mod freezing;
 mod functions;
 mod shape_inference;
+mod tables;
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::pass::Pipeline;

@@ -34,7 +34,7 @@ fn legalize(original: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult 
     for &owner in &owners {
         convert(&mut ir, &library, owner)?;
         if let Some(Graph { version, .. }) = ir.get(owner) {
-            ir.attrs_mut(module).set("tf.versions", version.into_dictionary());
+            ir.attrs_mut(module).set(tf::VERSIONS, version.into_dictionary());
         }
     }
     owners.into_iter().for_each(|owner| ir.erase(owner));
@@ -93,10 +93,7 @@ fn convert(ir: &mut Ir, library: &SymbolTable, owner: OpId) -> Result<(), Diagno
     };
     state.attrs.set("function_type", Type::function(ir.types(&inputs), results.to_vec()));
     let function = ir.insert(At::Before(owner), state);
-    let kept = |attrs: Attrs| {
-        let foreign = attrs.iter().filter(|(name, _)| !name.starts_with("tfg"));
-        foreign.fold(Attrs::new(), |kept, (name, attr)| kept.with(name, attr.clone()))
-    };
+    let kept = |attrs: Attrs| attrs.filtered(|name| !name.starts_with("tfg"));
     let arguments =
         func::Func::argument_attrs(ir, owner).into_iter().step_by(2).map(kept).collect();
     let results = func::Func::result_attrs(ir, owner).into_iter().map(kept).collect();

@@ -1,4 +1,5 @@
-//! Widens `f16` and `bf16` computations to `f32`. A dialect's pass says what its ops are.
+//! Widens `f16` and `bf16` computations to `f32`. Each dialect's pass classifies its ops through a
+//! [`Widening`].
 
 mod rounding;
 
@@ -18,15 +19,16 @@ pub const KEEP_ROUNDING: PassOption =
 pub enum Role {
     /// It changes the element type.
     Cast,
-    /// Its sums round in an order that nothing fixes, as those of a convolution do.
+    /// It accumulates in an unspecified order, as a convolution does, so its rounding cannot be
+    /// reproduced.
     Layer,
     /// It compares its operands.
     Comparison,
     /// It is a step function, such as `floor`, which turns a last bit into a different answer.
     Step,
-    /// Its results need no rounding if its operands have had it.
+    /// Its results are exact in the narrow type if its operands are, as for a reshape or a maximum.
     Exact,
-    /// Like `floor`, it is both of those.
+    /// It is both `Exact` and a `Step`, as `floor` is.
     ExactStep,
     /// It reads only shapes.
     ShapeQuery,
@@ -61,9 +63,8 @@ pub fn widen_floats(
         if keeps_rounding { rounding::decisive(ir, function, role) } else { FxHashSet::default() };
     let mut narrow = Vec::new();
     for op in ir.walk(function) {
-        let blocks = ir.regions(op).iter().flat_map(|&region| ir.blocks(region));
-        let values = blocks.flat_map(|&block| ir.arguments(block)).chain(ir.results(op));
-        narrow.extend(values.filter(|&&value| is_narrow(ir, value)).map(|&value| (op, value)));
+        let values = ir.defined_by(op).into_iter();
+        narrow.extend(values.filter(|&value| is_narrow(ir, value)).map(|value| (op, value)));
     }
     for (owner, value) in narrow {
         let is_cast = |op| role(ir, op) == Role::Cast;
@@ -72,7 +73,7 @@ pub fn widen_floats(
             continue;
         }
         let ty = ir.ty(value);
-        let wide = ir.ty(value).with_element(DType::F32);
+        let wide = ty.with_element(DType::F32);
         let (adapting, strict): (Vec<Use>, Vec<Use>) =
             ir.uses(value).partition(|used| adapts(ir, used.user));
         let rounds = rounded.contains(&value) && adapts(ir, owner);

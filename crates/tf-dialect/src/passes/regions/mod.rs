@@ -7,6 +7,7 @@ pub use to_functions::TO_FUNCTIONS;
 pub use to_regions::TO_REGIONS;
 
 use tensorkiln_ir::dialects::func::Func;
+use tensorkiln_ir::op::SEGMENT_SIZES;
 use tensorkiln_ir::{At, Attr, Attrs, Ir, OpId, OpState, Type};
 
 use crate::devices::DEVICE;
@@ -25,18 +26,13 @@ fn inner_ops_first(ir: &Ir, module: OpId) -> Vec<OpId> {
 
 /// Copies to `attrs` the device of `op`, and the notes that passes and the runtime left on it.
 fn copy_notes(ir: &Ir, op: OpId, attrs: &mut Attrs) {
-    for (name, attr) in ir.attrs(op).iter() {
-        if name == DEVICE || name.starts_with('_') {
-            attrs.set(name, attr.clone());
-        }
-    }
+    attrs.set_all(&ir.attrs(op).filtered(|name| name == DEVICE || name.starts_with('_')));
 }
 
 /// Replaces `op` with another form of it, which has results of the types `more` too.
 fn replace(ir: &mut Ir, op: OpId, mut state: OpState, more: &[Type]) {
     const SHARED: [&str; 3] = [IS_STATELESS, "parallel_iterations", SHAPE_INVARIANT];
-    const OF_DATASETS: [&str; 4] =
-        ["metadata", "operandSegmentSizes", "output_shapes", "output_types"];
+    const OF_DATASETS: [&str; 4] = ["metadata", SEGMENT_SIZES, "output_shapes", "output_types"];
     let is_dataset = ir.is::<GeneratorDataset>(op) || ir.is::<GeneratorDatasetRegion>(op);
     if is_dataset {
         state.attrs.set("metadata", Attr::from(""));

@@ -36,7 +36,8 @@ const SCALARS: (OpList, &str) = (
 
 const VECTORS: (OpList, &str) = (ops![BroadcastGradientArgs, ConcatOffset], "TPUOrdinalSelector");
 
-/// Only the shapes count, and what handles hold.
+/// The fallback of shape inference for `tf`. Callers use only the shapes and handle subtypes of
+/// these types, so their element types are arbitrary.
 pub(crate) fn result_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {
     let name = ir.name(op).strip_prefix("tf.")?;
     let is_in = |(declared, others): (OpList, &str)| {
@@ -50,7 +51,7 @@ pub(crate) fn result_types(ir: &Ir, op: OpId) -> Option<Vec<Type>> {
     } else if is_in(LIKE_FIRST) {
         ir.ty(*ir.operands(op).first()?)
     } else if is_in(SCALARS) || makes_dataset {
-        Type::tensor(Shape::of(&[]), DType::I32)
+        Type::scalar(DType::I32)
     } else if let Some(crate::Shape { input }) = ir.get(op) {
         sizes_of(ir.ty(input))
     } else if let Some(VariableShape { resource }) = ir.get(op) {
