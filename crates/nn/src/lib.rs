@@ -22,6 +22,7 @@ mod attention;
 mod cache;
 mod control;
 pub mod formulas;
+pub mod frontend;
 mod layers;
 mod norm;
 mod raise;

@@ -45,10 +45,7 @@ fn require_floats(
 ) -> Result<(), Declined> {
     let &[result] = rw.results(rw.root()) else { return Err(Declined::NO_MATCH) };
     require!(rw.ty(result).term()?.rank()? > 0);
-    require!(
-        operands.into_iter().chain([result]).all(|value| rw.ty(value).dtype() == Some(DType::F32))
-    );
-    Ok(())
+    nn::frontend::require_f32(rw, operands)
 }
 
 fn replace(rw: &mut Rewriter, x: Value, op: impl Op) -> Rewrite {

@@ -2,9 +2,9 @@
 
 use tensorkiln_ir::op::operators::widened;
 use tensorkiln_ir::pass::{Anchor, Pass};
-use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{DType, Dim, Tensor};
-use tensorkiln_ir::{Diagnostics, Value, require};
+use tensorkiln_ir::{Value, require};
 use tensorkiln_nn::{self as nn, KEEP_CELLS_WHOLE};
 
 use super::cast;
@@ -18,14 +18,7 @@ pub static LOWER_RECURRENT: Pass = Pass::new(
     |ir, function, context| {
         let is_whole = context.options.flag(KEEP_CELLS_WHOLE);
         let rule = Rule::new("lower_recurrent", move |rw, layers| lower(rw, &layers, is_whole));
-        let reasons = Driver::new([rule]).without_folding().run(ir, function)?;
-        let left = ir.walk(function).into_iter().filter(|&op| ir.is::<Recurrent>(op));
-        let error = |op| {
-            reasons
-                .get(&op)
-                .map_or_else(|| ir.error(op, "is malformed"), |why| why.clone().of(ir, op))
-        };
-        Diagnostics::check(left.map(error).collect())
+        nn::frontend::lower_all(ir, function, rule, |ir, op| ir.is::<Recurrent>(op))
     },
 )
 .with_options(&[KEEP_CELLS_WHOLE]);

@@ -2,8 +2,9 @@
 
 use tensorkiln_ir::interfaces::Access;
 use tensorkiln_ir::pass::{Anchor, Pass};
-use tensorkiln_ir::transforms::widen::{KEEP_ROUNDING, Role, Widening, widen_floats};
-use tensorkiln_ir::{Ir, OpId, Traits, ops};
+use tensorkiln_ir::transforms::widen::{KEEP_ROUNDING, Widening, widen_floats};
+use tensorkiln_ir::{Ir, OpId, ops};
+use tensorkiln_nn::frontend::{declared_role, is_built_by};
 
 use crate::{Bitcast, DIALECT, NanToNum, Nextafter};
 
@@ -13,15 +14,14 @@ pub static WIDEN_FLOATS: Pass = Pass::new(
     Anchor::Function,
     "Compute in f32 instead of f16 or bf16",
     |ir, function, context| {
-        let role = |ir: &Ir, op| ir.def(op).get().copied().unwrap_or(Role::Other);
-        widen_floats(ir, function, context, &Widening { dialect: &DIALECT, adapts, role })
+        let widening = Widening { dialect: &DIALECT, adapts, role: declared_role };
+        widen_floats(ir, function, context, &widening)
     },
 )
 .with_options(&[KEEP_ROUNDING]);
 
 fn adapts(ir: &Ir, op: OpId) -> bool {
-    let def = ir.def(op);
-    let is_ours =
-        def.is_in(&DIALECT) || def.is_in(&tensorkiln_nn::DIALECT) || def.has(Traits::CONSTANT);
-    is_ours && def.get::<Access>().is_none() && !ir.is_any(op, ops![Bitcast, NanToNum, Nextafter])
+    is_built_by(ir, op, &DIALECT)
+        && ir.def(op).get::<Access>().is_none()
+        && !ir.is_any(op, ops![Bitcast, NanToNum, Nextafter])
 }

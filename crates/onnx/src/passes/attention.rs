@@ -3,9 +3,8 @@
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{Binary, Tensor, Term};
 use tensorkiln_ir::{Ir, Value, require};
-use tensorkiln_nn as nn;
+use tensorkiln_nn::{self as nn, frontend::require_f32};
 
-use super::layers::require_floats;
 use crate::*;
 
 /// `softmax(scores + mask)` along the last axis.
@@ -65,7 +64,7 @@ fn may_hide(ir: &Ir, mask: Value, depth: usize) -> bool {
 /// The guarded softmax on its own. Without a mask that can hide a row, it needs no guard.
 pub(super) fn safe_softmax(rw: &mut Rewriter, guard: Where) -> Rewrite {
     let Weights { scores, mask } = Weights::of_guarded(rw, guard)?;
-    require_floats(rw, [scores])?;
+    require_f32(rw, [scores])?;
     match mask {
         Some(mask) => rw.replace_with(nn::MaskedSoftmax { scores, mask, axis: -1 }),
         None => rw.replace_with(nn::Softmax { logits: scores, axis: -1 }),
@@ -83,7 +82,7 @@ pub(super) fn attention(rw: &mut Rewriter, MatMul { a: weights, b: value }: MatM
     let Weights { scores, mask } = Weights::of_guarded(rw, rw.single_use_producer(weights)?)?;
     let MatMul { a, b } = rw.single_use_producer(scores)?;
     let [(query, first), (turned, second)] = [unscaled(rw, a), unscaled(rw, b)];
-    require_floats(rw, [query, turned, value])?;
+    require_f32(rw, [query, turned, value])?;
     require!(mask.is_some());
     let operands = [query, turned, value].map(|operand| rw.ty(operand).term());
     let [heads, others @ ..] = operands.map(|like| Ok::<_, Declined>(like?.dims_array::<4>()?[1]));

@@ -2,9 +2,9 @@
 
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
-use tensorkiln_ir::tensor::{DType, Dim};
+use tensorkiln_ir::tensor::Dim;
 use tensorkiln_ir::{Op, Value, require, rules};
-use tensorkiln_nn as nn;
+use tensorkiln_nn::{self as nn, frontend::require_f32};
 
 use super::attention::{attention, safe_softmax};
 use super::view;
@@ -37,24 +37,8 @@ pub static TO_NN: Pass = Pass::new(
     },
 );
 
-/// Declines unless the root's first result and `operands` are of `f32`.
-pub(super) fn require_floats(
-    rw: &Rewriter,
-    operands: impl IntoIterator<Item = Value>,
-) -> Result<(), Declined> {
-    let first = rw.results(rw.root()).first().copied();
-    require!(
-        first.is_some()
-            && operands
-                .into_iter()
-                .chain(first)
-                .all(|value| rw.ty(value).dtype() == Some(DType::F32))
-    );
-    Ok(())
-}
-
 fn replace(rw: &mut Rewriter, x: Value, op: impl Op) -> Rewrite {
-    require_floats(rw, [x])?;
+    require_f32(rw, [x])?;
     let result = rw.add(op)?;
     rw.replace(result)
 }
@@ -92,7 +76,7 @@ fn norm(
     first: i64,
     epsilon: f64,
 ) -> Result<nn::Norm, Declined> {
-    require_floats(rw, gain.into_iter().chain(offset))?;
+    require_f32(rw, gain.into_iter().chain(offset))?;
     let like = rw.ty(input).term()?;
     let axes = (like.axis(first)? as i64..like.rank()? as i64).collect();
     Ok(nn::Norm { input, gain, offset, axes, centered: true, epsilon: epsilon as f32 })
@@ -123,7 +107,7 @@ fn instance_norm(
 }
 
 fn group_norm(rw: &mut Rewriter, op: GroupNormalization) -> Rewrite {
-    require_floats(rw, [op.x])?;
+    require_f32(rw, [op.x])?;
     let like = rw.ty(op.x).term()?;
     let groups = Dim::from_signed(op.num_groups);
     let depth = Dim::new(like.dim(1)?.divide(groups.known()?)?.known()?);

@@ -18,6 +18,8 @@ pub use scales::DECLARE_SCALES;
 pub use sizes::FOLD_SIZES;
 pub use widen::WIDEN_FLOATS;
 
+use std::ops::Range;
+
 use tensorkiln_ir::pass::Pass;
 use tensorkiln_ir::rewrite::{Declined, Rewriter};
 use tensorkiln_ir::tensor::{DType, Dim, Tensor};
@@ -41,4 +43,11 @@ fn view(rw: &mut Rewriter, x: Value, dims: &[Dim]) -> Result<Value, Declined> {
     require!(dims.iter().filter(|dim| !dim.is_known()).count() <= 1);
     let shape = list(rw, dims.iter().map(|dim| dim.signed()));
     rw.add(crate::Reshape { x, shape, allowzero: true })
+}
+
+/// `x[rows.start:rows.end]`
+fn slice(rw: &mut Rewriter, x: Value, rows: Range<usize>) -> Result<Value, Declined> {
+    let starts = list(rw, [rows.start as i64]);
+    let ends = list(rw, [rows.end as i64]);
+    rw.add(crate::Slice { x, starts, ends, axes: None, steps: None })
 }

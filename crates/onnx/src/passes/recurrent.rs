@@ -2,9 +2,9 @@
 
 use tensorkiln_ir::op::operators::widened;
 use tensorkiln_ir::pass::{Anchor, Pass};
-use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Diagnostics, Ir, OpId, OpState, Value, require};
+use tensorkiln_ir::{Ir, OpId, OpState, Value, require};
 use tensorkiln_nn::{self as nn, KEEP_CELLS_WHOLE};
 
 use super::{cast, list};
@@ -22,14 +22,7 @@ pub static LOWER_RECURRENT: Pass = Pass::new(
         let rule = Rule::new("lower_recurrent", move |rw, op: OpId| {
             Layer::of(rw, op).matched()?.lower(rw, is_whole)
         });
-        let reasons = Driver::new([rule]).without_folding().run(ir, function)?;
-        let left = ir.walk(function).into_iter().filter(|&op| Layer::of(ir, op).is_some());
-        let error = |op| {
-            reasons
-                .get(&op)
-                .map_or_else(|| ir.error(op, "is malformed"), |why| why.clone().of(ir, op))
-        };
-        Diagnostics::check(left.map(error).collect())
+        nn::frontend::lower_all(ir, function, rule, |ir, op| Layer::of(ir, op).is_some())
     },
 )
 .with_options(&[KEEP_CELLS_WHOLE]);
@@ -220,8 +213,7 @@ fn times(rw: &mut Rewriter, a: Value, factor: f64) -> Built {
 }
 
 fn row(rw: &mut Rewriter, x: Value, at: usize) -> Built {
-    let [starts, ends] = [at, at + 1].map(|bound| list(rw, [bound as i64]));
-    let x = rw.add(Slice { x, starts, ends, axes: None, steps: None })?;
+    let x = super::slice(rw, x, at..at + 1)?;
     let axes = Some(list(rw, [0]));
     rw.add(Squeeze { x, axes })
 }

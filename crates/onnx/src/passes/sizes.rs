@@ -66,10 +66,7 @@ fn name_resized_axes(ir: &mut Ir, Inference { sizes, .. }: &mut Inference, op: O
     let [from, to] = [sizes.shape(ir, resize.x)?, sizes.elements(ir, list)?];
     let kept = zip(&from, &to).position(|(from, to)| from != to).filter(|&kept| kept > 0)?;
     (resize.coordinate_transformation_mode != Coordinates::Crop).then_some(())?;
-    let changed = Rewriter::before(ir, op, |rw| {
-        let [starts, ends] = [kept, to.len()].map(|bound| super::list(rw, [bound as i64]));
-        rw.add(Slice { x: list, starts, ends, axes: None, steps: None })
-    });
+    let changed = Rewriter::before(ir, op, |rw| super::slice(rw, list, kept..to.len()));
     let at = ir.operands(op).iter().rposition(|&operand| operand == list)?;
     ir.set_operand(Use::new(op, at), changed.ok()?);
     ir.attrs_mut(op).set("axes", Vec::from_iter(kept as i64..to.len() as i64));
@@ -173,13 +170,12 @@ impl Origin {
     fn single(&mut self, rw: &mut Rewriter, user: OpId) -> Result<Value, Declined> {
         let (list, at) = match *self {
             Self::Single(value) => return Ok(value),
-            Self::Element(list, at) => (list, at as i64),
+            Self::Element(list, at) => (list, at),
         };
         let like = rw.ty(list).term()?;
         let mut x = if like.rank()? == 1 { list } else { super::view(rw, list, &[Dim::UNKNOWN])? };
         if like.shape().element_count() != Some(1) {
-            let [starts, ends] = [at, at + 1].map(|bound| super::list(rw, [bound]));
-            x = rw.add(Slice { x, starts, ends, axes: None, steps: None })?;
+            x = super::slice(rw, x, at..at + 1)?;
         }
         // What is cut out within a branch or a loop serves only there.
         if rw.defining_block(list) == rw.parent_block(user) {

@@ -1,8 +1,9 @@
 //! Widens `f16` and `bf16` computations to `f32`.
 
 use tensorkiln_ir::pass::{Anchor, Pass};
-use tensorkiln_ir::transforms::widen::{KEEP_ROUNDING, Role, Widening, widen_floats};
-use tensorkiln_ir::{Ir, OpId, Traits};
+use tensorkiln_ir::transforms::widen::{KEEP_ROUNDING, Widening, widen_floats};
+use tensorkiln_ir::{Ir, OpId};
+use tensorkiln_nn::frontend::{declared_role, is_built_by};
 
 use crate::{BitCast, DIALECT};
 
@@ -12,14 +13,12 @@ pub static WIDEN_FLOATS: Pass = Pass::new(
     Anchor::Function,
     "Compute in f32 instead of f16 or bf16",
     |ir, function, context| {
-        let role = |ir: &Ir, op| ir.def(op).get().copied().unwrap_or(Role::Other);
-        widen_floats(ir, function, context, &Widening { dialect: &DIALECT, adapts, role })
+        let widening = Widening { dialect: &DIALECT, adapts, role: declared_role };
+        widen_floats(ir, function, context, &widening)
     },
 )
 .with_options(&[KEEP_ROUNDING]);
 
 fn adapts(ir: &Ir, op: OpId) -> bool {
-    let def = ir.def(op);
-    (def.is_in(&DIALECT) || def.is_in(&tensorkiln_nn::DIALECT) || def.has(Traits::CONSTANT))
-        && !ir.is::<BitCast>(op)
+    is_built_by(ir, op, &DIALECT) && !ir.is::<BitCast>(op)
 }
