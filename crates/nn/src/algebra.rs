@@ -1,7 +1,9 @@
 //! The plain arithmetic between layers, for a front end that has no dialect of its own.
 
 use tensorkiln_ir::formulas;
-use tensorkiln_ir::tensor::{Contraction, Dim, Result, Unary};
+use tensorkiln_ir::tensor::{Dim, Result, Unary};
+
+use crate::formulas::linear;
 
 formulas! { OPS, "nn.", m;
     /// `x + y`, which broadcast.
@@ -13,10 +15,7 @@ formulas! { OPS, "nn.", m;
     /// `limit * tanh(x / limit)`.
     SoftCap "soft_cap"(x) { limit: f64 } = x.scale(limit.recip())?.unary(Unary::Tanh)?.scale(limit);
     /// `x · weightsᵀ`, where `weights` has a row for each output channel.
-    Linear "linear"(x, weights) = {
-        let summed = vec![[x.axis(-1)?, weights.with_rank(2)?.axis(1)?]];
-        x.dot(weights, Contraction { batch: Vec::new(), summed })
-    };
+    Linear "linear"(x, weights) = linear(x, &weights.with_rank(2)?, &None);
     /// The rows of `table`. An index out of range is an error.
     Lookup "lookup"(table, indices) = table.gather(indices, 0, 0);
     /// The same elements in another shape.

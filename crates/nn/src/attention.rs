@@ -32,7 +32,7 @@ impl Semantics for Attention {
     fn define(&self, m: &Math) -> Result<Terms> {
         let mask = self.mask.map(|mask| &m[mask]);
         let scores = Scores::of(&m[self.query], &m[self.key], mask, self.scale, self.causal)?;
-        Ok(scores.mix(&scores.logits.softmax(-1)?, &m[self.value])?.into())
+        Ok(scores.attend(&m[self.value])?.into())
     }
 }
 
@@ -79,6 +79,11 @@ impl Scores {
         let Some(mask) = mask else { return Ok(Self { logits, factors: None, heads }) };
         let [masked, factors] = MaskedSoftmax::parts(&logits, &mask, -1)?;
         Ok(Self { logits: masked.with_shape(logits.shape())?, factors: Some(factors), heads })
+    }
+
+    /// The softmax, and all that follows it.
+    pub fn attend(&self, value: &Term) -> Result<Term> {
+        self.mix(&self.logits.softmax(-1)?, value)
     }
 
     /// All that follows the softmax, which gave `weights`.

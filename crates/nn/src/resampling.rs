@@ -1,7 +1,9 @@
 //! Ops that make each position along an axis from a few others.
 
-use tensorkiln_ir::tensor::{self, Contraction, Dim, Mirror, Result, Shape, Term, ensure};
+use tensorkiln_ir::tensor::{self, Dim, Mirror, Result, Shape, Term, ensure};
 use tensorkiln_ir::{Value, formulas, string_enum};
+
+use crate::formulas::matmul_along;
 
 string_enum! {
     /// How a resized pixel is made from its neighbours.
@@ -24,11 +26,7 @@ formulas! { OPS, "nn.", m;
         input.mirror_pad(&MirrorPad::amounts(&before, &after)?, mode)
     };
     /// Multiplies `axis` by a matrix with a row per new position, as a bicubic resize or adaptive pooling does.
-    Resample "resample"(input, weights) { axis: i64 } = {
-        let axis = input.axis(axis)?;
-        let summed = Contraction { batch: Vec::new(), summed: vec![[axis, 1]] };
-        input.dot(&weights.with_rank(2)?, summed)?.move_axis(input.rank()? - 1, axis)
-    };
+    Resample "resample"(input, weights) { axis: i64 } = matmul_along(input, input.axis(axis)?, &weights.with_rank(2)?);
 }
 
 fn resize(

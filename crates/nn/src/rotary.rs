@@ -3,6 +3,8 @@
 use tensorkiln_ir::formulas;
 use tensorkiln_ir::tensor::{DType, Dim, Result, Span, Tensor, Term, Unary, ensure};
 
+use crate::formulas::scaled;
+
 formulas! { OPS, "nn.", m;
     /// Turns pairs of channels of `x`, which is `[batch, position, head, depth]`, by `position * frequency`, and
     /// multiplies them by `gain`. With `n` frequencies, channel `i` pairs with `i + n`, and those from `2 n` on stay.
@@ -19,10 +21,7 @@ fn rotary(x: &Term, positions: &Term, frequencies: &[f32], gain: f64) -> Result<
     let signed = Term::from(Tensor::vector(DType::F32, signed.collect())).convert(x.dtype())?;
     let column = positions.convert(x.dtype())?.reshape(&[Dim::ONE, length, Dim::ONE, Dim::ONE])?;
     let angles = column.mul(&signed)?;
-    let wave = |function| {
-        let wave = angles.unary(function)?;
-        if gain == 1.0 { Ok(wave) } else { wave.scale(gain) }
-    };
+    let wave = |function| scaled(&angles.unary(function)?, gain);
     let channels = |start, count| x.slice_axis(3, Span::at(start, count));
     let partners = Term::concat(&[channels(half, half)?, channels(0, half)?], 3)?;
     let turned =

@@ -1,16 +1,9 @@
 //! Activation functions.
 
-use tensorkiln_ir::string_enum;
-
 use super::prelude::*;
 
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
-
-string_enum! {
-    /// Which form of GELU is meant.
-    pub enum Approximation { None = "none", Tanh = "tanh" }
-}
 
 operators! { OPS, "aten.", op, m, #[op(pure, elementwise)];
     #[op(with = Role::Exact)] Relu "relu"(x: Num) = x.clamp(0.0, f64::INFINITY);

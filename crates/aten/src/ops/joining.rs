@@ -24,7 +24,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
     };
     Repeat "repeat"(x, repeats) = tile(x, repeats.to_dims()?);
     RepeatInterleave "repeat_interleave"(x, repeats, output_size: Option<Plain>) { dim: Option<i64> } = {
-        let (x, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
+        let (x, axis) = along_or_flat(x, dim)?;
         if repeats.shape().element_count() == Some(1) {
             let count = if repeats.rank()? == 0 { m.size(repeats)? } else { m.size(&repeats.reshape(&[])?)? };
             let mut dims = x.dims()?.to_vec();

@@ -36,7 +36,7 @@ pub use {
     views::*,
 };
 
-pub use tensorkiln_nn::formulas::{Combination, PadMode};
+pub use tensorkiln_nn::formulas::{Approximation, Combination, PadMode};
 
 pub(crate) use {normalization::last_axes, quantization::range};
 

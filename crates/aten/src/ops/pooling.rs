@@ -15,7 +15,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
         let slides = slides(x, spatial, [&kernel_size, &stride, &padding, &dilation], ceil_mode)?;
         let mut results = vec![pool(x, &slides, Binary::Max)?];
         if wants(m, 1) {
-            results.push(positions_of_maxima(x, slides.iter().map(|slide| slide.taps(x)).collect::<Result<_>>()?)?);
+            results.push(max_pool_indices(x, &slides)?);
         }
         Ok(results)
     };

@@ -16,21 +16,21 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Step)];
     Quantize "quantize"(x: Wide, scale, zero_point: Option<Plain>, block_size: Option<Plain>) {
         axis: Option<i64>, quant_min: Option<i64>, quant_max: Option<i64>,
     } = {
-        let grid = Grid::of(x, scale, zero_point, block_size, axis)?;
+        let (blocks, params) = with_params(x, scale, zero_point, block_size, axis)?;
         let range = range(m.result_dtype()?, quant_min, quant_max)?;
-        grid.steps(range)?.reshape(x.dims()?)
+        quantize(&blocks, &params, range)?.reshape(x.dims()?)
     };
     /// The inverse of [`Quantize`].
     Dequantize "dequantize"(x: Num, scale, zero_point: Option<Plain>, block_size: Option<Plain>) {
         axis: Option<i64>, quant_min: Option<i64>, quant_max: Option<i64>,
     } = {
-        let grid = Grid::of(x, scale, zero_point, block_size, axis)?;
-        grid.numbers(&grid.blocks)?.reshape(x.dims()?)
+        let (blocks, params) = with_params(x, scale, zero_point, block_size, axis)?;
+        params.dequantize(&blocks)?.reshape(x.dims()?)
     };
     /// [`Quantize`] and then [`Dequantize`], as quantization-aware training has it.
     FakeQuantize "fake_quantize"(x: Wide, scale, zero_point: Option<Plain>) { axis: Option<i64>, quant_min: i64, quant_max: i64 } = {
-        let grid = Grid::of(x, scale, zero_point, &None, axis)?;
-        grid.numbers(&grid.steps([quant_min, quant_max])?)
+        let (blocks, params) = with_params(x, scale, zero_point, &None, axis)?;
+        params.dequantize(&quantize(&blocks, &params, [quant_min, quant_max])?)
     };
     /// The scales and the zero points of dynamic quantization, for all of `x` or for each of its blocks.
     ChooseQparams "choose_qparams"(x: Wide, block_size: Option<Plain>) {
@@ -86,45 +86,32 @@ fn in_blocks(x: &Term, block_size: &Term) -> Result<(Term, Vec<usize>)> {
     Ok((x.reshape(&dims)?, within))
 }
 
-/// A tensor, with scales and zero points that broadcast to it.
-struct Grid {
-    blocks: Term,
-    scale: Term,
-    zero_point: Option<Term>,
+/// A view of `x`, with the scales and zero points that broadcast to it.
+fn with_params(
+    x: &Term,
+    scale: &Term,
+    zero_point: &Option<Term>,
+    block_size: &Option<Term>,
+    axis: Option<i64>,
+) -> Result<(Term, QuantParams)> {
+    let (blocks, within) = match (block_size, axis) {
+        (Some(sizes), _) => in_blocks(x, sizes)?,
+        (None, Some(axis)) => {
+            (x.clone(), (0..x.rank()?).filter(|&other| Ok(other) != x.axis(axis)).collect())
+        }
+        (None, None) => (x.clone(), (0..x.rank()?).collect()),
+    };
+    let sizes = blocks.dims()?.iter().enumerate();
+    let dims = Vec::from_iter(
+        sizes.map(|(axis, &size)| if within.contains(&axis) { Dim::ONE } else { size }),
+    );
+    let fitted = |each: &Term| each.convert(x.dtype())?.reshape(&dims);
+    let zero_point = zero_point.as_ref().filter(|points| points.shape().element_count() != Some(0));
+    Ok((blocks, QuantParams::new(scale, zero_point, fitted)?))
 }
 
-impl Grid {
-    fn of(
-        x: &Term,
-        scale: &Term,
-        zero_point: &Option<Term>,
-        block_size: &Option<Term>,
-        axis: Option<i64>,
-    ) -> Result<Self> {
-        let (blocks, within) = match (block_size, axis) {
-            (Some(sizes), _) => in_blocks(x, sizes)?,
-            (None, Some(axis)) => {
-                (x.clone(), (0..x.rank()?).filter(|&other| Ok(other) != x.axis(axis)).collect())
-            }
-            (None, None) => (x.clone(), (0..x.rank()?).collect()),
-        };
-        let sizes = blocks.dims()?.iter().enumerate();
-        let dims = Vec::from_iter(
-            sizes.map(|(axis, &size)| if within.contains(&axis) { Dim::ONE } else { size }),
-        );
-        let fitted = |each: &Term| each.convert(x.dtype())?.reshape(&dims);
-        let zero_point =
-            zero_point.as_ref().filter(|points| points.shape().element_count() != Some(0));
-        Ok(Self { scale: fitted(scale)?, zero_point: zero_point.map(fitted).transpose()?, blocks })
-    }
-
-    fn steps(&self, [least, greatest]: [i64; 2]) -> Result<Term> {
-        let rounded =
-            self.blocks.mul(&self.scale.literal(1.0).div(&self.scale)?)?.unary(Unary::Round)?;
-        rounded.plus(&self.zero_point)?.clamp(least as f64, greatest as f64)
-    }
-
-    fn numbers(&self, steps: &Term) -> Result<Term> {
-        self.zero_point.as_ref().map_or(Ok(steps.clone()), |zero| steps.sub(zero))?.mul(&self.scale)
-    }
+/// PyTorch multiplies by the reciprocal of the scale, which breaks ties differently from a division.
+fn quantize(x: &Term, params: &QuantParams, [least, greatest]: [i64; 2]) -> Result<Term> {
+    let quotients = x.mul(&params.scale.literal(1.0).div(&params.scale)?)?;
+    params.round(&quotients, least as f64, greatest as f64)
 }

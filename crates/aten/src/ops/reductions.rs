@@ -66,7 +66,7 @@ fn logical(x: &Term, function: Binary, dims: Option<Ints>, keep_axes: bool) -> R
 }
 
 fn position(x: &Term, extreme: Extreme, dim: Option<i64>, keep_axes: bool) -> Result<Term> {
-    let (searched, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
+    let (searched, axis) = along_or_flat(x, dim)?;
     let found = searched.arg_reduce(extreme, axis, DType::I64)?;
     match dim {
         _ if !keep_axes || x.rank()? == 0 => Ok(found),

@@ -128,8 +128,7 @@ impl Axis {
         let share = centres.sub(&below)?.spread(&[0], x.rank()? - self.axis)?;
         let tap = |at: i32| self.pick(x, &below.offset(at.into())?);
         if mode == Filter::Linear {
-            let low = tap(0)?;
-            return tap(1)?.sub(&low)?.mul(&share)?.add(&low);
+            return lerp(&tap(0)?, &tap(1)?, &share);
         }
         let term = |at: i32| tap(at)?.mul(&cubic(&share.offset((-at).into())?.abs()?, -0.75)?);
         (0..=2).try_fold(term(-1)?, |sum, at| sum.add(&term(at)?))
@@ -141,10 +140,7 @@ impl Axis {
         let centres = Term::positions(x.dtype(), self.to, 0, 2)?.offset(0.5)?.mul(&step)?;
         let gaps = Term::iota(x.dtype(), self.from)?.offset(0.5)?.sub(&centres)?;
         let distances = gaps.abs()?.div(&step.clamp(1.0, f64::INFINITY)?)?;
-        let weights = match mode {
-            Filter::Linear => x.literal(1.0).sub(&distances)?.clamp(0.0, f64::INFINITY)?,
-            _ => cubic(&distances.min(&x.literal(2.0))?, -0.5)?,
-        };
-        resampled(x, self.axis, &weights)
+        let kernel = if mode == Filter::Linear { Kernel::Linear } else { Kernel::Cubic };
+        resampled(x, self.axis, &filter_weight(kernel, &distances, -0.5)?)
     }
 }

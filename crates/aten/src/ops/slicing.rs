@@ -29,9 +29,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
     };
     #[op(with = Aliases::Always)] Chunk "chunk"(x) { chunks: i64, dim: i64 = 0 } = {
         ensure!((1..=i32::MAX.into()).contains(&chunks), "there cannot be {chunks} chunks");
-        let length = Term::of_size(DType::I32, x.dim(dim)?);
-        let size = length.add(&length.integer(chunks - 1))?.div(&length.integer(chunks))?;
-        split(m, x, dim, vec![size.convert(DType::I64)?; m.result_count()])
+        split(m, x, dim, vec![chunk_size(x, dim, chunks)?; m.result_count()])
     };
     /// `indices` lists the places to cut at, or is the number of parts.
     #[op(with = Aliases::Always)] TensorSplit "tensor_split"(x, indices) { dim: i64 = 0 } = tensor_split(m, x, indices, dim);

@@ -18,7 +18,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
     Median "median"(x) { dim: Option<i64>, keepdim: bool = false } =
         dim.map_or_else(|| median(&x.flat()?, 0, keepdim), |dim| median(x, dim, keepdim));
     Quantile "quantile"(x: Num, q: Num) { dim: Option<i64>, keepdim: bool = false, interpolation: Between = Between::Linear } = {
-        let (vector, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
+        let (vector, axis) = along_or_flat(x, dim)?;
         let [sorted, _] = sorted_first(&vector, axis as i64, None, false)?;
         let sorted = sorted.move_axis(axis, 0)?;
         let place = q.mul(&Term::of_size(x.dtype(), sorted.dim(0)?).offset(-1.0)?)?;

@@ -1,6 +1,23 @@
 //! Functions of each element.
 
+use tensorkiln_ir::string_enum;
+
 use super::*;
+
+string_enum! {
+    /// Which form of GELU is meant.
+    pub enum Approximation { None = "none", Tanh = "tanh" }
+}
+
+/// `x * factor`, without a step for a factor of 1.
+pub fn scaled(x: &Term, factor: f64) -> Result<Term> {
+    if factor == 1.0 { Ok(x.clone()) } else { x.scale(factor) }
+}
+
+/// Linear interpolation: `(high - low) * share + low`.
+pub fn lerp(low: &Term, high: &Term, share: &Term) -> Result<Term> {
+    high.sub(low)?.mul(share)?.add(low)
+}
 
 /// `scale * x` where that is positive, and else `scale * alpha * expm1(x * input_scale)`.
 pub fn elu(x: &Term, alpha: f64, scale: f64, input_scale: f64) -> Result<Term> {

@@ -1,16 +1,12 @@
 //! Losses.
 
+use tensorkiln_ir::string_enum;
+
 use super::*;
 
-/// What becomes of the loss of each sample.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reduction {
-    /// All are given.
-    None,
-    /// Their mean.
-    Mean,
-    /// Their sum.
-    Sum,
+string_enum! {
+    /// What becomes of the loss of each sample.
+    pub enum Reduction { None = "none", Mean = "mean", Sum = "sum" }
 }
 
 impl Reduction {

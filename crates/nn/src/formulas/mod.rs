@@ -10,6 +10,8 @@ mod normalization;
 mod padding;
 mod pooling;
 mod products;
+mod quantization;
+mod resizing;
 mod sampling;
 mod scattering;
 mod slicing;
@@ -17,7 +19,8 @@ mod sorting;
 
 pub use {
     convolution::*, cumulative::*, elementwise::*, indexing::*, losses::*, normalization::*,
-    padding::*, pooling::*, products::*, sampling::*, scattering::*, slicing::*, sorting::*,
+    padding::*, pooling::*, products::*, quantization::*, resizing::*, sampling::*, scattering::*,
+    slicing::*, sorting::*,
 };
 
 use tensorkiln_ir::Math;

@@ -71,7 +71,7 @@ impl Slide {
     }
 
     /// For each position, the element under each tap. One in the padding gives way to the nearest inside.
-    pub fn taps(&self, x: &Term) -> Result<Term> {
+    fn taps(&self, x: &Term) -> Result<Term> {
         let size = x.dims()?[self.axis];
         let count = self.window.positions(size, Dim::new(self.length))?.known()?;
         let [stride, dilation] = [self.window.stride, self.window.dilation].map(|step| step as i64);
@@ -107,6 +107,11 @@ pub fn table(rows: usize, columns: usize, entry: impl Fn(i64, i64) -> i64) -> Re
     );
     let entries = (0..rows * columns).map(|at| entry((at / columns) as i64, (at % columns) as i64));
     ints(entries).reshape(&[rows, columns].map(Dim::new))
+}
+
+/// Where in its plane the first maximum is, under each position of the window that `slides` make.
+pub fn max_pool_indices(x: &Term, slides: &[Slide]) -> Result<Term> {
+    positions_of_maxima(x, slides.iter().map(|slide| slide.taps(x)).collect::<Result<_>>()?)
 }
 
 /// Where in its plane the first maximum of each window is. `taps` has a matrix for each of the last axes.

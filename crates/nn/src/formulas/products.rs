@@ -92,13 +92,6 @@ pub fn einsum(equation: &str, operands: &[Term]) -> Result<Term> {
     }
 }
 
-/// Multiplies `axis` by a matrix with a row of weights per new position, each scaled to a sum of 1.
-pub fn resampled(x: &Term, axis: usize, weights: &Term) -> Result<Term> {
-    let weights = weights.div(&weights.sum(&[1], true)?)?.computed();
-    x.dot(&weights, Contraction { batch: Vec::new(), summed: vec![[axis, 1]] })?
-        .move_axis(x.rank()? - 1, axis)
-}
-
 /// Grouped-query attention: repeats each head of `x` for its group of the query's `heads`.
 pub fn for_each_head(x: &Term, heads: Option<Dim>) -> Result<Term> {
     let own = x.dim(-3).ok().and_then(Dim::get);

@@ -5,19 +5,8 @@ use tensorkiln_ir::string_enum;
 use super::*;
 
 string_enum! {
-    /// How a sample is made from the pixels around it.
-    pub enum Kernel { Nearest = "nearest", Linear = "linear", Cubic = "cubic" }
-}
-
-string_enum! {
     /// What lies beyond an image.
     pub enum Outside { Zeros = "zeros", Border = "border", Reflection = "reflection" }
-}
-
-/// Keys' cubic (1981) at a `distance` of at most 2.
-pub fn cubic(distance: &Term, a: f64) -> Result<Term> {
-    let near = distance.polynomial(&[1.0, 0.0, -(a + 3.0), a + 2.0])?;
-    distance.is_below(1.0)?.select(&near, &distance.polynomial(&[-4.0 * a, 8.0 * a, -5.0 * a, a])?)
 }
 
 /// The points to which the matrices `theta` take the pixels of images of `dims`, on a scale from -1 to 1.

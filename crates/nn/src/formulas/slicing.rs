@@ -85,3 +85,17 @@ pub fn tile(x: &Term, mut repeats: Vec<Dim>) -> Result<Term> {
     }
     Ok(x)
 }
+
+/// `x` with its axis `dim`. Without a `dim`, all its elements as a vector.
+pub fn along_or_flat(x: &Term, dim: Option<i64>) -> Result<(Term, usize)> {
+    match dim {
+        Some(dim) => x.along(dim),
+        None => Ok((x.flat()?, 0)),
+    }
+}
+
+/// `ceil(size / count)`: the size of each but the last of `count` parts of the axis `dim`, as a scalar of `i64`.
+pub fn chunk_size(x: &Term, dim: i64, count: i64) -> Result<Term> {
+    let length = Term::of_size(DType::I32, x.dim(dim)?);
+    length.add(&length.integer(count - 1))?.div(&length.integer(count))?.convert(DType::I64)
+}

@@ -31,7 +31,7 @@ pub fn sorted_first(x: &Term, dim: i64, count: Option<Dim>, descending: bool) ->
 /// The distinct elements or slices along `dim`, the position of each element among those, their counts, and where
 /// each first occurs. They ascend if it `sorts`, and otherwise only neighbours are merged.
 pub fn unique(m: &Math, x: &Term, dim: Option<i64>, sorts: bool) -> Result<[Term; 4]> {
-    let (whole, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
+    let (whole, axis) = along_or_flat(x, dim)?;
     let rows = whole.move_axis(axis, 0)?.merged(1..whole.rank()?)?;
     let count = rows.dim(0)?;
     let mut order = Term::iota(DType::I32, count)?;

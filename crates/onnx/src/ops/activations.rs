@@ -4,11 +4,6 @@ use tensorkiln_ir::tensor::Extreme;
 
 use super::prelude::*;
 
-string_enum! {
-    /// Which form of GELU is meant.
-    pub enum Approximation { None = "none", Tanh = "tanh" }
-}
-
 operators! { OPS, "onnx.", op, m, #[op(pure, elementwise)];
     #[op(with = Role::Exact)] Relu(x: Wide) = x.clamp(0.0, f64::INFINITY);
     LeakyRelu(x: Wide) { alpha: f64 = 0.01 } = x.leaky_relu(&x.literal(alpha));
@@ -30,7 +25,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, elementwise)];
     Softplus(x: Wide) = softplus(x);
     Softsign(x: Wide) = x.div(&x.abs()?.offset(1.0)?);
     Shrink(x: Wide) { bias: f64 = 0.0, lambd: f64 = 0.5 } = {
-        let x = if x.dtype().is_float() { x.clone() } else { x.convert(DType::F64)? };
+        let x = floats(x)?;
         x.is_below(-lambd)?.select(&x.offset(bias)?, &x.is_above(lambd)?.select(&x.offset(-bias)?, &x.literal(0.0))?)
     };
 }

@@ -57,7 +57,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
         }
     };
     #[op(with = Role::Exact)] Compress(x, condition) { axis: Option<i64> } = {
-        let (x, axis) = axis.map_or_else(|| Ok((x.flat()?, 0)), |axis| x.along(axis))?;
+        let (x, axis) = along_or_flat(x, axis)?;
         x.gather(&m.resolved(&condition.true_positions()?)?, axis, 0)
     };
     #[op(with = Role::Step, with = INDICES)] NonZero(x) = m.resolved(&x.along(0)?.0.nonzero()?)?.swapped(0, 1);

@@ -32,6 +32,8 @@ pub use {
     signals::*, slicing::*, sorting::*, text::*,
 };
 
+pub use tensorkiln_nn::formulas::{Approximation, Reduction};
+
 use prelude::*;
 
 #[rustfmt::skip]
@@ -53,7 +55,7 @@ mod prelude {
     pub(crate) use tensorkiln_ir::{Math, operators, string_enum};
     pub(crate) use tensorkiln_nn::formulas::*;
 
-    pub(crate) use super::{count, listed_axes, positive, scalar, scaled};
+    pub(crate) use super::{count, floats, listed_axes, positive, scalar};
     pub(crate) use crate::elements::*;
 }
 
@@ -73,9 +75,9 @@ pub(crate) fn positive(number: i64) -> Result<usize> {
     Ok(number as usize)
 }
 
-/// `x * factor`, without a step for a factor of 1.
-pub(crate) fn scaled(x: &Term, factor: f64) -> Result<Term> {
-    if factor == 1.0 { Ok(x.clone()) } else { x.scale(factor) }
+/// `x`, with any integers as `f64`.
+pub(crate) fn floats(x: &Term) -> Result<Term> {
+    if x.dtype().is_float() { Ok(x.clone()) } else { x.convert(DType::F64) }
 }
 
 /// The `axes` of `x` in their own order, or else its first `count`.

@@ -76,8 +76,7 @@ pub(super) fn lp_norm(x: &Term, p: i64, sum: impl FnOnce(&Term) -> Result<Term>)
 }
 
 fn maxima(x: &Term, slides: &[Slide], is_column_major: bool) -> Result<Term> {
-    let mut places =
-        positions_of_maxima(x, slides.iter().map(|slide| slide.taps(x)).collect::<Result<_>>()?)?;
+    let mut places = max_pool_indices(x, slides)?;
     let (planes, plane) = x.dims()?.split_at(2);
     if is_column_major {
         let turned = Vec::from_iter(plane.iter().rev().copied());

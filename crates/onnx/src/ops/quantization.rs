@@ -9,18 +9,17 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Step)];
         axis: i64 = 1, block_size: i64 = 0, saturate: bool = true,
     } = {
         let to = m.result_dtype()?;
-        let grid = Grid::of(&x.convert(scale.dtype())?, scale, zero_point, axis, block_size)?;
-        let steps = grid.blocks.div(&grid.scale)?;
+        let (blocks, params) = with_params(&x.convert(scale.dtype())?, scale, zero_point, axis, block_size)?;
+        let quotients = blocks.div(&params.scale)?;
         let stored = match to.integer_range() {
-            Some((low, high)) => steps.unary(Unary::Round)?.plus(&grid.zero_point)?.clamp(low as f64, high as f64)?,
-            None => saturated(&steps.plus(&grid.zero_point)?, to, saturate)?,
+            Some((low, high)) => params.round(&quotients, low as f64, high as f64)?,
+            None => saturated(&quotients.plus(&params.zero_point)?, to, saturate)?,
         };
         stored.reshape(x.dims()?)
     };
     #[op(with = Gives(&[Element::Like(1)]))] DequantizeLinear(x, scale: Wide, zero_point: Option<Plain>) { axis: i64 = 1, block_size: i64 = 0 } = {
-        let grid = Grid::of(&x.convert(scale.dtype())?, scale, zero_point, axis, block_size)?;
-        let steps = grid.zero_point.as_ref().map_or(Ok(grid.blocks.clone()), |zero| grid.blocks.sub(zero))?;
-        steps.mul(&grid.scale)?.reshape(x.dims()?)
+        let (blocks, params) = with_params(&x.convert(scale.dtype())?, scale, zero_point, axis, block_size)?;
+        params.dequantize(&blocks)?.reshape(x.dims()?)
     };
     #[op(with = Gives(&[Element::Is(DType::U8), Element::Like(0), Element::Is(DType::U8)]))] DynamicQuantizeLinear(x: Wide) = {
         let extreme = |function| x.reduce(function, &Vec::from_iter(0..x.rank()?), false)?.binary(function, &x.literal(0.0));
@@ -32,57 +31,41 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Step)];
     };
 }
 
-/// A tensor, with scales and zero points that broadcast to it.
-struct Grid {
-    blocks: Term,
-    scale: Term,
-    zero_point: Option<Term>,
-}
-
-impl Grid {
-    fn of(
-        x: &Term,
-        scale: &Term,
-        zero_point: &Option<Term>,
-        axis: i64,
-        block_size: i64,
-    ) -> Result<Self> {
-        let is_single =
-            |each: &Term| each.shape().element_count() == Some(1) || each.rank() == Ok(0);
-        let block =
-            (block_size != 0 && !is_single(scale)).then(|| positive(block_size)).transpose()?;
-        // Whole blocks get an axis of their own, so that no scale is repeated.
-        let whole = block.and_then(|block| {
-            Some([
-                x.dim(axis).ok()?.divide(block).ok().filter(|count| count.is_known())?,
-                Dim::new(block),
-            ])
-        });
-        let blocks = whole
-            .map_or(Ok(x.clone()), |dims| x.regrouped(x.axis(axis)?..x.axis(axis)? + 1, &dims))?;
-        let fitted = |each: &Term| {
-            let each = each.convert(x.dtype())?;
-            match (block, whole) {
-                _ if is_single(&each) => scalar(&each),
-                (None, _) if each.rank()? == 1 => each.spread(&[x.axis(axis)?], x.rank()?),
-                (None, _) => each.with_rank(x.rank()?),
-                (Some(_), Some(_)) => {
-                    each.with_rank(x.rank()?)?.expand_dims(x.axis(axis)? as i64 + 1)
-                }
-                (Some(block), None) => {
-                    let places = Term::iota(DType::I32, x.dim(axis)?)?;
-                    each.with_rank(x.rank()?)?.gather(
-                        &places.div(&places.integer(block as i64))?,
-                        x.axis(axis)?,
-                        0,
-                    )
-                }
+/// A view of `x`, with the scales and zero points that broadcast to it.
+fn with_params(
+    x: &Term,
+    scale: &Term,
+    zero_point: &Option<Term>,
+    axis: i64,
+    block_size: i64,
+) -> Result<(Term, QuantParams)> {
+    let is_single = |each: &Term| each.shape().element_count() == Some(1) || each.rank() == Ok(0);
+    let block = (block_size != 0 && !is_single(scale)).then(|| positive(block_size)).transpose()?;
+    // Whole blocks get an axis of their own, so that no scale is repeated.
+    let whole = block.and_then(|block| {
+        Some([
+            x.dim(axis).ok()?.divide(block).ok().filter(|count| count.is_known())?,
+            Dim::new(block),
+        ])
+    });
+    let blocks =
+        whole.map_or(Ok(x.clone()), |dims| x.regrouped(x.axis(axis)?..x.axis(axis)? + 1, &dims))?;
+    let fitted = |each: &Term| {
+        let each = each.convert(x.dtype())?;
+        match (block, whole) {
+            _ if is_single(&each) => scalar(&each),
+            (None, _) if each.rank()? == 1 => each.spread(&[x.axis(axis)?], x.rank()?),
+            (None, _) => each.with_rank(x.rank()?),
+            (Some(_), Some(_)) => each.with_rank(x.rank()?)?.expand_dims(x.axis(axis)? as i64 + 1),
+            (Some(block), None) => {
+                let places = Term::iota(DType::I32, x.dim(axis)?)?;
+                each.with_rank(x.rank()?)?.gather(
+                    &places.div(&places.integer(block as i64))?,
+                    x.axis(axis)?,
+                    0,
+                )
             }
-        };
-        Ok(Self {
-            scale: fitted(scale)?,
-            zero_point: zero_point.as_ref().map(fitted).transpose()?,
-            blocks,
-        })
-    }
+        }
+    };
+    Ok((blocks, QuantParams::new(scale, zero_point.as_ref(), fitted)?))
 }

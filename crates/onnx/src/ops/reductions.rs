@@ -45,10 +45,6 @@ fn reduced(x: &Term, axes: &Option<Term>, none_means_none: bool) -> Result<Vec<u
     }
 }
 
-fn floats(x: &Term) -> Result<Term> {
-    if x.dtype().is_float() { Ok(x.clone()) } else { x.convert(DType::F64) }
-}
-
 fn position(
     x: &Term,
     extreme: Extreme,

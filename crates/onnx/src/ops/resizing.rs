@@ -163,77 +163,96 @@ impl Resize {
     }
 
     fn along(&self, x: &Term, change: &Change) -> Result<Term> {
-        let Change { axis, ref scale, .. } = *change;
-        let from = x.dims()?[axis];
+        let from = x.dims()?[change.axis];
         let centres = self.centres(from, change)?;
         let last = Term::of_size(DType::F32, from).offset(-1.0)?;
-        let spread = |each: &Term| each.spread(&[0], x.rank()? - axis);
-        let inside = |places: &Term| places.max(&last.literal(0.0))?.min(&last);
-        let is_inside = |places: &Term| inside(places)?.compare(Comparison::Equal, places);
-        let pick = |places: &Term| x.gather(&inside(places)?.convert(DType::I32)?, axis, 0);
-        let below = centres.unary(Unary::Floor)?;
-        let widens = self.antialias && scale.number().is_none_or(|scale| scale < 1.0);
+        let source = Source { x, axis: change.axis, last };
+        let widens = self.antialias && change.scale.number().is_none_or(|scale| scale < 1.0);
         let resized = match self.mode {
-            Kernel::Nearest => pick(&match self.nearest_mode {
-                Rounding::Floor => below,
-                Rounding::Ceil => centres.unary(Unary::Ceil)?,
-                Rounding::Simple => {
-                    scale.is_below(1.0)?.select(&centres.unary(Unary::Ceil)?, &below)?
-                }
-                Rounding::PreferFloor => centres.offset(-0.5)?.unary(Unary::Ceil)?,
-                Rounding::PreferCeil => centres.offset(0.5)?.unary(Unary::Floor)?,
-            })?,
+            Kernel::Nearest => source.pick(&self.nearest(&centres, &change.scale)?)?,
             Kernel::Linear if !widens => {
-                let low = pick(&below)?;
-                pick(&below.offset(1.0)?)?
-                    .sub(&low)?
-                    .mul(&spread(&centres.sub(&below)?.convert(x.dtype())?)?)?
-                    .add(&low)?
+                let below = centres.unary(Unary::Floor)?;
+                let share = source.spread(&centres.sub(&below)?.convert(x.dtype())?)?;
+                lerp(&source.pick(&below)?, &source.pick(&below.offset(1.0)?)?, &share)?
             }
-            kernel => {
-                let narrowing = if widens {
-                    scale
-                        .number()
-                        .ok_or(Error::Unknown("the scale of a filter against aliasing"))?
-                } else {
-                    1.0
-                };
-                let reach = (if kernel == Kernel::Linear { 1.0 } else { 2.0 } / narrowing).ceil();
-                ensure!(reach <= MAX_TAPS, "it shrinks too far for a filter against aliasing");
-                let places = (1 - reach as i64..=reach as i64)
-                    .map(|tap| below.offset(tap as f64))
-                    .collect::<Result<Vec<_>>>()?;
-                let weight = |places: &Term| {
-                    let distance = scaled(&places.sub(&centres)?.abs()?, narrowing)?;
-                    let weight = match kernel {
-                        Kernel::Linear => {
-                            distance.literal(1.0).sub(&distance)?.max(&distance.literal(0.0))?
-                        }
-                        _ => cubic(&distance.min(&distance.literal(2.0))?, self.cubic_coeff_a)?,
-                    };
-                    if self.exclude_outside {
-                        weight.mul(&is_inside(places)?.convert(DType::F32)?)
-                    } else {
-                        Ok(weight)
-                    }
-                };
-                let weights = places.iter().map(weight).collect::<Result<Vec<_>>>()?;
-                let total = (widens || self.exclude_outside)
-                    .then(|| Term::stack(&weights, 0)?.sum(&[0], false))
-                    .transpose()?;
-                let tap = |at: usize| {
-                    let share = total
-                        .as_ref()
-                        .map_or(Ok(weights[at].clone()), |total| weights[at].div(total))?;
-                    pick(&places[at])?.mul(&spread(&share.convert(x.dtype())?)?)
-                };
-                (1..places.len()).try_fold(tap(0)?, |sum, at| sum.add(&tap(at)?))?
+            _ if widens => {
+                let unknown = Error::Unknown("the scale of a filter against aliasing");
+                self.filtered(&source, &centres, change.scale.number().ok_or(unknown)?)?
+            }
+            _ => self.filtered(&source, &centres, 1.0)?,
+        };
+        if change.crop.is_none() {
+            return Ok(resized);
+        }
+        let is_inside = source.spread(&source.contains(&centres)?)?;
+        is_inside.select(&resized, &x.literal(self.extrapolation_value))
+    }
+
+    fn nearest(&self, centres: &Term, scale: &Term) -> Result<Term> {
+        let floor = || centres.unary(Unary::Floor);
+        let ceil = || centres.unary(Unary::Ceil);
+        match self.nearest_mode {
+            Rounding::Floor => floor(),
+            Rounding::Ceil => ceil(),
+            Rounding::Simple => scale.is_below(1.0)?.select(&ceil()?, &floor()?),
+            Rounding::PreferFloor => centres.offset(-0.5)?.unary(Unary::Ceil),
+            Rounding::PreferCeil => centres.offset(0.5)?.unary(Unary::Floor),
+        }
+    }
+
+    /// The weighted sum of the taps around each of `centres`. A `scale` below 1 widens the filter against aliasing.
+    fn filtered(&self, source: &Source, centres: &Term, scale: f64) -> Result<Term> {
+        let support = if self.mode == Kernel::Linear { 1.0 } else { 2.0 };
+        let reach = (support / scale).ceil();
+        ensure!(reach <= MAX_TAPS, "it shrinks too far for a filter against aliasing");
+        let below = centres.unary(Unary::Floor)?;
+        let places = (1 - reach as i64..=reach as i64).map(|tap| below.offset(tap as f64));
+        let places = places.collect::<Result<Vec<_>>>()?;
+        let weight = |places: &Term| {
+            let distance = scaled(&places.sub(centres)?.abs()?, scale)?;
+            let weight = filter_weight(self.mode, &distance, self.cubic_coeff_a)?;
+            if self.exclude_outside {
+                weight.mul(&source.contains(places)?.convert(DType::F32)?)
+            } else {
+                Ok(weight)
             }
         };
-        match change.crop {
-            Some(_) => spread(&is_inside(&centres)?)?
-                .select(&resized, &x.literal(self.extrapolation_value)),
-            None => Ok(resized),
+        let mut weights = places.iter().map(weight).collect::<Result<Vec<_>>>()?;
+        if scale < 1.0 || self.exclude_outside {
+            let total = Term::stack(&weights, 0)?.sum(&[0], false)?;
+            weights = weights.iter().map(|weight| weight.div(&total)).collect::<Result<_>>()?;
         }
+        let tap = |at: usize| {
+            source.pick(&places[at])?.mul(&source.spread(&weights[at].convert(source.x.dtype())?)?)
+        };
+        (1..places.len()).try_fold(tap(0)?, |sum, at| sum.add(&tap(at)?))
+    }
+}
+
+/// The axis of `x` that is being resized. Places along it are vectors of `f32`.
+struct Source<'a> {
+    x: &'a Term,
+    axis: usize,
+    /// Its last position.
+    last: Term,
+}
+
+impl Source<'_> {
+    fn clamp(&self, places: &Term) -> Result<Term> {
+        places.max(&self.last.literal(0.0))?.min(&self.last)
+    }
+
+    fn contains(&self, places: &Term) -> Result<Term> {
+        self.clamp(places)?.compare(Comparison::Equal, places)
+    }
+
+    /// The elements at `places`, with the edges repeated beyond the ends.
+    fn pick(&self, places: &Term) -> Result<Term> {
+        self.x.gather(&self.clamp(places)?.convert(DType::I32)?, self.axis, 0)
+    }
+
+    /// A vector along the axis, in a shape that broadcasts to the result.
+    fn spread(&self, vector: &Term) -> Result<Term> {
+        vector.spread(&[0], self.x.rank()? - self.axis)
     }
 }

@@ -20,10 +20,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Exact)];
         let count = m.result_count().max(1);
         let sizes = match split.as_ref().filter(|sizes| sizes.shape().element_count() != Some(0)) {
             Some(sizes) => entries(sizes)?,
-            None => {
-                let length = Term::of_size(DType::I32, x.dim(axis)?);
-                vec![length.add(&length.integer(count as i64 - 1))?.div(&length.integer(count as i64))?.convert(DType::I64)?; count]
-            }
+            None => vec![chunk_size(x, axis, count as i64)?; count],
         };
         ensure!(m.result_count() == 0 || sizes.len() == count, "it has {count} results for {} sizes", sizes.len());
         match split.as_ref().map(Term::ints) {
