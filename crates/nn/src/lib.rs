@@ -29,6 +29,7 @@ mod raise;
 mod resampling;
 mod rotary;
 pub mod scales;
+mod scan;
 mod state;
 
 pub use algebra::*;
@@ -40,6 +41,7 @@ pub use norm::{Norm, NormLocations};
 pub use raise::{RAISE, match_norm, raise_norms};
 pub use resampling::*;
 pub use rotary::*;
+pub use scan::*;
 pub use state::*;
 
 use tensorkiln_ir::Dialect;
@@ -51,7 +53,7 @@ pub static DIALECT: Dialect = Dialect {
         attention::OPS,
         cache::OPS,
         control::OPS,
-        control::STEPS,
+        scan::STEPS,
         layers::OPS,
         norm::OPS,
         resampling::OPS,

@@ -21,6 +21,7 @@ mod loops;
 mod node;
 mod operators;
 mod proto;
+mod scans;
 mod schedule;
 mod tensors;
 
@@ -30,7 +31,7 @@ use prost::Message;
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, Selection};
 
-pub use operators::{OPSETS, supported_operators};
+pub use operators::supported_operators;
 
 type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 

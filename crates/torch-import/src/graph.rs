@@ -10,7 +10,7 @@ use tensorkiln_ir::{Diagnostic, Op, OpDef, Type, Value};
 use crate::arguments::Arguments;
 use crate::builder::{Builder, scalar_type};
 use crate::operators::{Meaning, Operator, Operators};
-use crate::schema::{Argument, Graph, Node, OptionalTensor, Size, Symbolic, TensorMeta};
+use crate::schema::{Argument, Graph, Node, Size, TensorMeta};
 use crate::storage::{TensorId, Tensors, viewed_operand};
 use crate::synonyms::Detail;
 use crate::{layout, origin};
@@ -51,29 +51,6 @@ pub(crate) struct Output<'g> {
     pub(crate) ty: Type,
     /// `None` for a number.
     pub(crate) meta: Option<&'g TensorMeta>,
-}
-
-impl Argument {
-    /// The names in it.
-    pub(crate) fn names(&self) -> Vec<&str> {
-        fn symbolic(number: &Symbolic) -> Option<&str> {
-            if let Symbolic::AsName(name) = number { Some(name) } else { None }
-        }
-        fn optional(tensor: &OptionalTensor) -> Option<&str> {
-            if let OptionalTensor::AsTensor(tensor) = tensor { Some(&tensor.name) } else { None }
-        }
-        match self {
-            Self::AsTensor(tensor) => vec![&tensor.name],
-            Self::AsTensors(list) => list.iter().map(|tensor| &*tensor.name).collect(),
-            Self::AsOptionalTensor(tensor) => Vec::from_iter(optional(tensor)),
-            Self::AsOptionalTensors(list) => list.iter().filter_map(optional).collect(),
-            Self::AsSymInt(number) | Self::AsSymFloat(number) | Self::AsSymBool(number) => {
-                Vec::from_iter(symbolic(number))
-            }
-            Self::AsSymInts(numbers) => numbers.iter().filter_map(symbolic).collect(),
-            _ => Vec::new(),
-        }
-    }
 }
 
 impl<'g> Scope<'g> {

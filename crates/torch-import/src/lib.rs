@@ -25,6 +25,7 @@ mod schema;
 mod special;
 mod storage;
 mod synonyms;
+mod weights;
 
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Diagnostics, Ir, Selection};

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::{Diagnostic, Diagnostics, OpDef};
 
-use crate::schema::{Argument, Graph};
+use crate::schema::Graph;
 use crate::synonyms::{CONTIGUOUS, Detail, IDENTITY, NOTHING, SYNONYMS};
 use crate::{control, origin};
 
@@ -141,23 +141,6 @@ impl<'g> Operators<'g> {
     /// `None` for a higher-order operator.
     pub(crate) fn get(&self, target: &str) -> Option<Operator> {
         self.0.get(target).copied().flatten()
-    }
-}
-
-impl Graph {
-    /// Its nodes, and then those of the graphs in them.
-    pub(crate) fn all_nodes(&self) -> Vec<&crate::schema::Node> {
-        let mut nodes = Vec::from_iter(&self.nodes);
-        let mut at = 0;
-        while let Some(&node) = nodes.get(at) {
-            for input in &node.inputs {
-                if let Argument::AsGraph(inner) = &input.arg {
-                    nodes.extend(&inner.graph.nodes);
-                }
-            }
-            at += 1;
-        }
-        nodes
     }
 }
 

@@ -339,3 +339,43 @@ pub(crate) struct Extra {
     /// For each buffer that other programs have too, the name of their common variable.
     pub(crate) shared: FxHashMap<String, String>,
 }
+
+impl Argument {
+    /// The names in it.
+    pub(crate) fn names(&self) -> Vec<&str> {
+        fn symbolic(number: &Symbolic) -> Option<&str> {
+            if let Symbolic::AsName(name) = number { Some(name) } else { None }
+        }
+        fn optional(tensor: &OptionalTensor) -> Option<&str> {
+            if let OptionalTensor::AsTensor(tensor) = tensor { Some(&tensor.name) } else { None }
+        }
+        match self {
+            Self::AsTensor(tensor) => vec![&tensor.name],
+            Self::AsTensors(list) => list.iter().map(|tensor| &*tensor.name).collect(),
+            Self::AsOptionalTensor(tensor) => Vec::from_iter(optional(tensor)),
+            Self::AsOptionalTensors(list) => list.iter().filter_map(optional).collect(),
+            Self::AsSymInt(number) | Self::AsSymFloat(number) | Self::AsSymBool(number) => {
+                Vec::from_iter(symbolic(number))
+            }
+            Self::AsSymInts(numbers) => numbers.iter().filter_map(symbolic).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Graph {
+    /// Its nodes, and then those of the graphs in them.
+    pub(crate) fn all_nodes(&self) -> Vec<&Node> {
+        let mut nodes = Vec::from_iter(&self.nodes);
+        let mut at = 0;
+        while let Some(&node) = nodes.get(at) {
+            for input in &node.inputs {
+                if let Argument::AsGraph(inner) = &input.arg {
+                    nodes.extend(&inner.graph.nodes);
+                }
+            }
+            at += 1;
+        }
+        nodes
+    }
+}

@@ -2,6 +2,7 @@
 
 mod activations;
 mod arithmetic;
+mod assertions;
 mod attention;
 mod comparisons;
 mod convolution;
@@ -29,11 +30,11 @@ mod unary;
 mod views;
 
 pub use {
-    activations::*, arithmetic::*, attention::*, comparisons::*, convolution::*, creation::*,
-    cumulative::*, distances::*, fourier::*, indexing::*, joining::*, losses::*, matrices::*,
-    normalization::*, padding::*, pooling::*, products::*, quantization::*, recurrent::*,
-    reductions::*, resizing::*, sampling::*, scattering::*, slicing::*, sorting::*, unary::*,
-    views::*,
+    activations::*, arithmetic::*, assertions::*, attention::*, comparisons::*, convolution::*,
+    creation::*, cumulative::*, distances::*, fourier::*, indexing::*, joining::*, losses::*,
+    matrices::*, normalization::*, padding::*, pooling::*, products::*, quantization::*,
+    recurrent::*, reductions::*, resizing::*, sampling::*, scattering::*, slicing::*, sorting::*,
+    unary::*, views::*,
 };
 
 pub use tensorkiln_nn::formulas::{Approximation, Combination, PadMode};
@@ -45,7 +46,7 @@ use prelude::*;
 #[rustfmt::skip]
 pub(crate) const ALL: &[OpList] = &[
     activations::OPS, activations::ALONG_AXES, arithmetic::OPS, arithmetic::STEPS, attention::OPS, comparisons::OPS,
-    comparisons::LOGIC, comparisons::ASSERTIONS, convolution::OPS, creation::OPS, creation::RANDOM, cumulative::OPS, distances::OPS,
+    comparisons::LOGIC, assertions::OPS, convolution::OPS, creation::OPS, creation::RANDOM, cumulative::OPS, distances::OPS,
     fourier::OPS, indexing::OPS, joining::OPS, losses::OPS, matrices::OPS, normalization::OPS, padding::OPS,
     pooling::OPS, products::OPS, quantization::OPS, recurrent::OPS, recurrent::LAYERS, reductions::OPS, resizing::OPS, sampling::OPS,
     scattering::OPS, slicing::OPS, sorting::OPS, unary::OPS, views::OPS,

@@ -1,9 +1,11 @@
 //! Which operators are known, and how each is read.
 
 mod attention;
+mod blockwise;
 mod detection;
 mod functions;
 mod fused;
+mod linear_attention;
 mod plain;
 mod quantized;
 mod sequences;
@@ -18,10 +20,10 @@ use crate::binding::Binding;
 use crate::builder::Builder;
 use crate::graph::Importer;
 use crate::node::Node;
-use crate::{Result, branches, loops, proto};
+use crate::{Result, branches, loops, proto, scans};
 
 /// The opsets of the standard domain that are read.
-pub const OPSETS: RangeInclusive<i64> = 7..=29;
+const OPSETS: RangeInclusive<i64> = 7..=29;
 
 const STANDARD: &str = "ai.onnx";
 const MICROSOFT: &str = "com.microsoft";
@@ -44,15 +46,17 @@ type Table = &'static [(&'static str, &'static str, Reader)];
 const CONTROL: Table = &[
     (STANDARD, "If", Reader::Any(branches::read_if)),
     (STANDARD, "Loop", Reader::Any(loops::read_loop)),
-    (STANDARD, "Scan", Reader::Any(loops::read_scan)),
+    (STANDARD, "Scan", Reader::Any(scans::read_scan)),
 ];
 
 const TABLES: &[Table] = &[
     CONTROL,
     attention::TABLE,
+    blockwise::TABLE,
     detection::TABLE,
     functions::TABLE,
     fused::TABLE,
+    linear_attention::TABLE,
     quantized::TABLE,
     sequences::TABLE,
     upgrades::TABLE,

@@ -3,6 +3,7 @@
 mod attention;
 pub(crate) mod canonical;
 mod foreign;
+mod integer_layers;
 mod layers;
 mod narrowing;
 mod offsets;
