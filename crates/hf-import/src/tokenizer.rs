@@ -47,8 +47,8 @@ impl Tokenizer {
         let chat_template = chat_template(folder, &mut config)?;
         let mut tokenizer =
             Self { encoder, definition, start_token: None, special_tokens, chat_template };
-        let [plain, framed] = [false, true].map(|is_framed| tokenizer.tokens("a", is_framed));
-        let (plain, framed) = (plain?, framed?);
+        let plain = tokenizer.tokens("a", false)?;
+        let framed = tokenizer.tokens("a", true)?;
         tokenizer.start_token =
             framed.first().copied().filter(|first| Some(first) != plain.first());
         Ok(tokenizer)

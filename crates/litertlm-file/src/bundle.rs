@@ -12,8 +12,11 @@ use crate::{Metadata, tokenizer};
 const ALIGNMENT: u64 = 16 << 10;
 
 const MODEL: u8 = 3;
+const SENTENCEPIECE: u8 = 4;
 const METADATA: u8 = 5;
 const TOKENIZER: u8 = 6;
+const WEIGHTS: u8 = 7;
+const EXECUTOR_METADATA: u8 = 9;
 
 const ROLE: &str = "model_type";
 const DECODER: &str = "tf_lite_prefill_decode";
@@ -56,11 +59,11 @@ impl Section {
     pub fn description(&self) -> String {
         let kind = match self.kind {
             MODEL => "model",
-            4 => "SentencePiece tokenizer",
+            SENTENCEPIECE => "SentencePiece tokenizer",
             METADATA => "metadata",
             TOKENIZER => "tokenizer",
-            7 => "weights",
-            9 => "executor metadata",
+            WEIGHTS => "weights",
+            EXECUTOR_METADATA => "executor metadata",
             _ => "data",
         };
         let role = self.role().map(|role| format!(" {}", role.trim_start_matches("tf_lite_")));
@@ -82,7 +85,7 @@ impl Bundle {
     /// A bundle whose model is yet to be put in its [`envelope`](Self::envelope). `tokenizer` is what
     /// `tokenizer.json` holds.
     pub fn new(metadata: &Metadata, tokenizer: &str, backend: Backend) -> Self {
-        let wish = match backend {
+        let constraint = match backend {
             Backend::Cpu => Entry::text("backend_constraint", "cpu"),
             Backend::Any => Entry::text("prefer_activation_type", "fp32"),
         };
@@ -91,7 +94,7 @@ impl Bundle {
         let sections = vec![
             section(METADATA, Vec::new(), metadata.encode_to_vec()),
             section(TOKENIZER, Vec::new(), tokenizer::pack(tokenizer)),
-            section(MODEL, vec![Entry::text(ROLE, DECODER), wish], Vec::new()),
+            section(MODEL, vec![Entry::text(ROLE, DECODER), constraint], Vec::new()),
         ];
         Self {
             entries: vec![Entry::text("Authors", "Tensorkiln")],

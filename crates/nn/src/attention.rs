@@ -89,6 +89,9 @@ impl Scores {
     /// All that follows the softmax, which gave `weights`.
     pub fn mix(&self, weights: &Term, value: &Term) -> Result<Term> {
         let mixed = weights.batch_product(&for_each_head(value, self.heads)?, false)?;
-        self.factors.as_ref().map_or(Ok(mixed.clone()), |factors| mixed.mul(factors))
+        match &self.factors {
+            Some(factors) => mixed.mul(factors),
+            None => Ok(mixed),
+        }
     }
 }

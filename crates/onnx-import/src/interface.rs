@@ -69,7 +69,8 @@ pub(crate) fn import(
     })?;
     ir.verify()?;
     let mut rest = selection.clone();
-    [&mut rest.inputs, &mut rest.outputs].into_iter().for_each(Vec::clear);
+    rest.inputs.clear();
+    rest.outputs.clear();
     rest.apply(&mut ir)?;
     Ok(ir)
 }

@@ -71,7 +71,8 @@ impl<'m> Importer<'m> {
                     OpState::of(nn::While { carried, condition, body: region }).returning(&types),
                 );
                 let (kept, stacks) = self.b.ir.results(op).split_at(state.len());
-                let (mut results, stacks) = (Form::bind(&forms, &kept[2..]), stacks.to_vec());
+                let mut results = Form::bind(&forms, &kept[2..]);
+                let stacks = stacks.to_vec();
                 let rounds = kept[0];
                 for stack in stacks {
                     let rows = if may_skip { self.written(stack, rounds)? } else { stack };
@@ -101,7 +102,8 @@ impl<'m> Importer<'m> {
 
     /// The rows of `stack` that so many `rounds` have written.
     fn written(&mut self, stack: Value, rounds: Value) -> Result<Value> {
-        let (starts, ends) = (self.b.ints(&[0]), self.b.unsqueeze(rounds, &[0])?);
+        let starts = self.b.ints(&[0]);
+        let ends = self.b.unsqueeze(rounds, &[0])?;
         self.b.add(onnx::Slice { x: stack, starts, ends, axes: None, steps: None })
     }
 
@@ -115,7 +117,8 @@ impl<'m> Importer<'m> {
     ) -> Result<(Vec<Value>, RegionId)> {
         let Carries { outer, block, forms, first, may_skip } = carries;
         let b = &mut self.b;
-        let (position, went_on) = (b.ir.arguments(block)[0], b.ir.arguments(block)[1]);
+        let position = b.ir.arguments(block)[0];
+        let went_on = b.ir.arguments(block)[1];
         let never_stops = b.number(goes_on) == Some(1.0)
             && (is_passed_on(&b.ir, next.goes_on, went_on) || b.number(next.goes_on) == Some(1.0));
         let mut yielded = vec![b.add(nn::Advance { position, step: 1 })?, next.goes_on];
@@ -158,7 +161,8 @@ impl<'m> Importer<'m> {
 
         let (condition, test) = b.ir.new_body(&b.ir.types(b.ir.arguments(block)));
         b.block = test;
-        let (position, went_on) = (b.ir.arguments(test)[0], b.ir.arguments(test)[1]);
+        let position = b.ir.arguments(test)[0];
+        let went_on = b.ir.arguments(test)[1];
         let holds =
             match count.map(|limit| b.add(onnx::Less { a: position, b: limit })).transpose()? {
                 Some(has_rounds) if never_stops => has_rounds,
@@ -200,7 +204,8 @@ pub(crate) fn read_loop(importer: &mut Importer, node: &mut Node) -> Result<Vec<
     let goes_on =
         node.optional(1)?.map(|condition| importer.b.single(condition, DType::Bool)).transpose()?;
     let first = node.bindings(2)?;
-    let (graph, length) = (node.graph("body")?, first.len());
+    let graph = node.graph("body")?;
+    let length = first.len();
     // Some exporters count and decide in vectors of one element.
     let is_vector = |at: usize| {
         graph

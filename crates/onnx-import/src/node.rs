@@ -7,6 +7,7 @@ use tensorkiln_ir::{Attr, AttrValue, Attrs, Diagnostic, Value};
 use crate::binding::Binding;
 use crate::external::Folder;
 use crate::graph::Scope;
+use crate::proto::kind;
 use crate::{Result, proto, tensors};
 
 /// Attributes that do not change what inference computes, or that follow from the operands.
@@ -205,14 +206,16 @@ pub(crate) fn value(attribute: &proto::Attribute, folder: &mut Folder) -> Result
     Ok(match (attribute.kind, &attribute.tensor, &attribute.sparse_tensor) {
         (_, Some(tensor), _) => Attr::Dense(tensors::load(tensor, folder)?.into()),
         (_, _, Some(sparse)) => Attr::Dense(tensors::densified(sparse, folder)?.into()),
-        (1, ..) => f64::from(attribute.float).into_attr(),
-        (2, ..) => attribute.int.into_attr(),
-        (3, ..) => text(&attribute.string),
-        (6, ..) => Vec::from_iter(attribute.floats.iter().copied().map(f64::from)).into_attr(),
-        (7, ..) => attribute.ints.clone().into_attr(),
-        (8, ..) => Attr::Array(attribute.strings.iter().map(text).collect()),
+        (kind::FLOAT, ..) => f64::from(attribute.float).into_attr(),
+        (kind::INT, ..) => attribute.int.into_attr(),
+        (kind::STRING, ..) => text(&attribute.string),
+        (kind::FLOATS, ..) => {
+            Vec::from_iter(attribute.floats.iter().copied().map(f64::from)).into_attr()
+        }
+        (kind::INTS, ..) => attribute.ints.clone().into_attr(),
+        (kind::STRINGS, ..) => Attr::Array(attribute.strings.iter().map(text).collect()),
         // The type of an empty optional.
-        (13, ..) => Attr::Unit,
+        (kind::TYPE, ..) => Attr::Unit,
         (other, ..) => {
             return Err(Diagnostic::unsupported(format!(
                 "an attribute of the kind {other} is not supported"

@@ -116,6 +116,17 @@ pub(crate) struct Attribute {
     pub(crate) sparse_tensor: Option<Box<SparseTensor>>,
 }
 
+/// The values of [`Attribute::kind`].
+pub(crate) mod kind {
+    pub(crate) const FLOAT: i32 = 1;
+    pub(crate) const INT: i32 = 2;
+    pub(crate) const STRING: i32 = 3;
+    pub(crate) const FLOATS: i32 = 6;
+    pub(crate) const INTS: i32 = 7;
+    pub(crate) const STRINGS: i32 = 8;
+    pub(crate) const TYPE: i32 = 13;
+}
+
 #[derive(Message)]
 pub(crate) struct Tensor {
     #[prost(int64, repeated, tag = "1")]

@@ -25,7 +25,8 @@ impl<'a> Schedule<'a> {
                 node.outputs.iter().filter(|name| !name.is_empty() && !given.contains(&***name))
             {
                 if let Some(other) = producers.insert(&**name, at) {
-                    let (first, second) = (nodes[other].label(), node.label());
+                    let first = nodes[other].label();
+                    let second = node.label();
                     return Err(Diagnostic::invalid(format!(
                         "the nodes '{first}' and '{second}' both give '{name}'"
                     )));
@@ -72,7 +73,8 @@ fn sorted<'a>(
     sources: &[Option<Vec<usize>>],
 ) -> Result<Vec<&'a proto::Node>> {
     let mut order = Vec::new();
-    let [mut is_entered, mut is_placed] = [(); 2].map(|()| vec![false; nodes.len()]);
+    let mut is_entered = vec![false; nodes.len()];
+    let mut is_placed = vec![false; nodes.len()];
     for first in (0..nodes.len()).filter(|&at| sources[at].is_some()) {
         let mut path = Vec::from_iter((!is_placed[first]).then_some((first, 0)));
         while let Some((at, next)) = path.pop() {

@@ -117,7 +117,8 @@ impl Inference {
             }
             Some(lengths(sizes.reshaped(ir, x, wanted)))
         } else if let Some(Expand { x, shape }) = ir.get(op) {
-            let [own, wanted] = [sizes.shape(ir, x)?, sizes.elements(ir, shape)?];
+            let own = sizes.shape(ir, x)?;
+            let wanted = sizes.elements(ir, shape)?;
             Some(sizes.broadcast(&[&own, &wanted]).into_iter().map(Some).collect())
         } else if let Some(MatMul { a, b }) = ir.get(op) {
             Some(lengths(sizes.batch_product(ir, [(a, false), (b, false)])?))
@@ -137,7 +138,8 @@ impl Inference {
             });
             Some(shape)
         } else if let Some(Pad { x, pads, axes: None, .. }) = ir.get(op) {
-            let [own, amounts] = [sizes.shape(ir, x)?, sizes.elements(ir, pads)?];
+            let own = sizes.shape(ir, x)?;
+            let amounts = sizes.elements(ir, pads)?;
             let padded = |(axis, size): (usize, &Polynomial)| {
                 size.plus(amounts.get(axis)?)?.plus(amounts.get(own.len() + axis)?)
             };
@@ -173,7 +175,8 @@ impl Inference {
             }
         } else if let Some(Where { condition, x, y }) = ir.get(op) {
             let truths = ir.constant(condition).or(self.known.get(&condition))?.to_vec::<i64>();
-            let [x, y] = [sizes.elements(ir, x)?, sizes.elements(ir, y)?];
+            let x = sizes.elements(ir, x)?;
+            let y = sizes.elements(ir, y)?;
             let count = listed(ir, ir.result(op))
                 .filter(|_| ir.ty(ir.result(op)).shape().and_then(tensor::Shape::rank) < Some(2))?;
             let pick = |at: usize| {
@@ -194,7 +197,8 @@ impl Inference {
     /// The result of an [`Equal`] on sizes, if it follows from their polynomials. Exporters compare sizes with -1.
     fn compared(&mut self, ir: &Ir, op: OpId) -> Option<Tensor> {
         let Equal { a, b } = ir.get(op)?;
-        let [a, b] = [self.sizes.elements(ir, a)?, self.sizes.elements(ir, b)?];
+        let a = self.sizes.elements(ir, a)?;
+        let b = self.sizes.elements(ir, b)?;
         let shape = ir.ty(ir.result(op)).shape()?.sizes().filter(|sizes| sizes.len() < 2)?;
         let exceeds =
             |a: &Polynomial, b: &Polynomial| Some(a.minus(b)?.minus(&1.into())?.is_length());

@@ -1,7 +1,7 @@
 //! Fills the fields of an op from the arguments of a node, by their names.
 
 use tensorkiln_aten::declaration::Compares;
-use tensorkiln_ir::op::FieldKind;
+use tensorkiln_ir::op::{Arity, FieldKind};
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
 use tensorkiln_ir::{Attr, AttrValue, Attrs, Diagnostic, OpDef, OpState, Value};
 
@@ -30,6 +30,10 @@ impl Given {
     pub(crate) fn of(value: impl AttrValue) -> Self {
         Self::Literal(value.into_attr())
     }
+
+    fn tensor(&self) -> Option<TensorId> {
+        if let &Self::Tensor(tensor) = self { Some(tensor) } else { None }
+    }
 }
 
 /// The arguments of a node that are not `None`, by the names of the fields that they are for.
@@ -55,8 +59,7 @@ impl<'g> Arguments<'g> {
     }
 
     pub(crate) fn tensor(&self, name: &str) -> Option<TensorId> {
-        let &Given::Tensor(tensor) = self.get(name)? else { return None };
-        Some(tensor)
+        self.get(name)?.tensor()
     }
 }
 
@@ -221,10 +224,7 @@ impl<'g> Importer<'_, 'g> {
                     continue;
                 }
                 (FieldKind::Attribute, None) => continue,
-                (
-                    FieldKind::Operands(tensorkiln_ir::op::Arity::One),
-                    None | Some(Given::Tensors(_)),
-                ) => {
+                (FieldKind::Operands(Arity::One), None | Some(Given::Tensors(_))) => {
                     return Err(of_field(Diagnostic::invalid("it needs one value")));
                 }
                 (_, Some(Given::Tensors(list))) => {
@@ -244,11 +244,7 @@ impl<'g> Importer<'_, 'g> {
                     .collect::<Result<Vec<_>, _>>()
                     .map_err(of_field)?,
             );
-            tensors.extend(
-                given.iter().map(|given| {
-                    if let &Given::Tensor(tensor) = given { Some(tensor) } else { None }
-                }),
-            );
+            tensors.extend(given.iter().map(Given::tensor));
         }
         let matters = |name: &&str| {
             !IMMATERIAL.contains(name)
@@ -284,13 +280,15 @@ impl<'g> Importer<'_, 'g> {
         };
         let mut ranks = operands.iter().zip(tensors).map(ranked).collect::<Result<Vec<_>, _>>()?;
         // Python's floats have the width that was chosen for the program.
-        ranks
-            .iter_mut()
-            .filter(|(rank, dtype)| *rank == Rank::Number && dtype.is_float())
-            .for_each(|entry| entry.1 = self.float);
+        for (rank, dtype) in &mut ranks {
+            if *rank == Rank::Number && dtype.is_float() {
+                *dtype = self.float;
+            }
+        }
         let Some(dtype) = result_type(&ranks) else { return Ok(()) };
-        operands
-            .iter_mut()
-            .try_for_each(|operand| self.b.cast(*operand, dtype).map(|cast| *operand = cast))
+        for operand in operands {
+            *operand = self.b.cast(*operand, dtype)?;
+        }
+        Ok(())
     }
 }

@@ -187,8 +187,9 @@ impl<'g> Importer<'_, 'g> {
         operands: [&[Given]; 3],
         outputs: &[Output<'g>],
     ) -> Result<OpState, Diagnostic> {
-        let [carried, sequences, others] =
-            [self.values(operands[0])?, self.values(operands[1])?, self.values(operands[2])?];
+        let carried = self.values(operands[0])?;
+        let sequences = self.values(operands[1])?;
+        let others = self.values(operands[2])?;
         let row = |ty: Type| {
             let dims =
                 ty.shape().and_then(|shape| shape.dims().ok()?.get(1..)).ok_or_else(malformed)?;

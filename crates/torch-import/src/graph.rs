@@ -280,7 +280,9 @@ impl<'g> Importer<'_, 'g> {
         let out = arguments.tensor("out");
         let written =
             out.or(arguments.tensor("x").filter(|_| operator.is_in_place && aliases.is_none()));
-        out.and_then(|_| arguments.take("out"));
+        if out.is_some() {
+            arguments.take("out");
+        }
         let (state, tensors) = self.fill(def, operator, arguments)?;
         // What PyTorch declares for a result that nothing uses may not be what the op gives.
         let declared =

@@ -12,10 +12,22 @@ pub(crate) enum Rank {
     Tensor,
 }
 
-fn kind(dtype: DType) -> u8 {
-    u8::from(dtype != DType::Bool)
-        + u8::from(!dtype.is_integer() && dtype != DType::Bool)
-        + u8::from(dtype.is_complex())
+/// An operand of a higher kind decides the type, whatever its rank.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Bool,
+    Integer,
+    Float,
+    Complex,
+}
+
+fn kind(dtype: DType) -> Kind {
+    match dtype {
+        DType::Bool => Kind::Bool,
+        _ if dtype.is_integer() => Kind::Integer,
+        _ if dtype.is_complex() => Kind::Complex,
+        _ => Kind::Float,
+    }
 }
 
 /// The least type that holds both.

@@ -47,33 +47,13 @@ impl<'g> Importer<'_, 'g> {
         if is(aten::BatchNorm::def) || is(aten::InstanceNorm::def) {
             return self.running_statistics(scope, arguments, outputs);
         } else if let Some(meta) = meta.filter(|_| is(aten::Squeeze::def)) {
-            // An open size stays, even if it turns out to be 1.
-            let rank = meta.sizes.len() as i64;
-            let named = arguments.literal("dim").unwrap_or_else(|| Ints((0..rank).collect()));
-            let is_unit = |&axis: &i64| {
-                rank > 0 && meta.sizes[axis.rem_euclid(rank) as usize].fixed() == Some(1)
-            };
-            arguments.set("dim", Given::of(Vec::from_iter(named.iter().copied().filter(is_unit))));
+            squeezed_axes(meta, arguments);
         } else if is(aten::AsStrided::def) {
             self.in_storage_order(meta, arguments)?;
-        } else if is(aten::AsStridedScatter::def) {
-            let is_plain = |meta: &TensorMeta| {
-                storage_order(meta).is_some_and(|order| order.is_sorted())
-                    && meta.storage_offset.fixed() == Some(0)
-            };
-            if !meta.is_some_and(is_plain) {
-                return Err(not_dense());
-            }
+        } else if is(aten::AsStridedScatter::def) && !meta.is_some_and(is_contiguous) {
+            return Err(not_dense());
         } else if is(aten::Upsample::def) {
-            let factors =
-                ["scales", "scales_d", "scales_h", "scales_w"].map(|name| arguments.take(name));
-            let factors = Vec::from_iter(factors.into_iter().flatten());
-            if !factors.is_empty() {
-                if meta.map(|meta| meta.sizes.len()) != Some(factors.len() + 2) {
-                    return Err(Diagnostic::unsupported("only some of its axes have a factor"));
-                }
-                arguments.set("scale_factors", Given::Numbers(factors));
-            }
+            scale_factors(meta, arguments)?;
         } else if let ([output], None) = (&mut outputs[..], arguments.get("weights"))
             && is(aten::Bincount::def)
         {
@@ -85,37 +65,24 @@ impl<'g> Importer<'_, 'g> {
             // Here it stands for none, and not for the last row.
             arguments.take("padding_idx");
         } else if is(aten::Recurrent::def) {
-            if outputs
-                .iter()
-                .skip(1)
-                .any(|state| state.meta.is_some_and(|meta| meta.sizes.len() == 4))
-            {
-                let error = Diagnostic::invalid(
-                    "its last states were traced with an axis too many, as torch 2.9 does",
-                );
-                return Err(error.help("export it with a newer torch"));
-            }
-            ["dropout", "train"].into_iter().for_each(|name| _ = arguments.take(name));
-        } else if let Some(x) =
-            (is(aten::Rand::def) || is(aten::Randn::def)).then(|| arguments.take("x")).flatten()
-        {
-            let x = self.value(&x)?;
-            let ty = Type::tensor(Shape::of(&[self.b.ir.ty(x).term()?.rank()?]), DType::I64);
-            arguments.set("size", Given::Number(self.b.add(aten::ShapeAsTensor { x }, ty)));
+            check_last_states(outputs)?;
+            arguments.take("dropout");
+            arguments.take("train");
+        } else if is(aten::Rand::def) || is(aten::Randn::def) {
+            self.size_of_like(arguments)?;
         } else if node.target.contains(".linalg_norm.") && arguments.get("ord").is_some() {
-            let count = arguments
-                .literal("dim")
-                .map(|dims: Ints| dims.len())
-                .or(meta.map(|meta| meta.sizes.len()));
-            if arguments.literal::<String>("ord").is_some_and(|order| order == "fro") {
-                arguments.take("ord");
-            } else if count != Some(1) {
-                return Err(Diagnostic::unsupported(
-                    "of the norms of a matrix, only that of Frobenius is supported",
-                ));
-            }
+            vector_norm_order(meta, arguments)?;
         }
         Ok(Vec::new())
+    }
+
+    /// `rand_like(x)` is `rand(x.shape)`.
+    fn size_of_like(&mut self, arguments: &mut Arguments<'g>) -> Result<(), Diagnostic> {
+        let Some(x) = arguments.take("x") else { return Ok(()) };
+        let x = self.value(&x)?;
+        let ty = Type::tensor(Shape::of(&[self.b.ir.ty(x).term()?.rank()?]), DType::I64);
+        arguments.set("size", Given::Number(self.b.add(aten::ShapeAsTensor { x }, ty)));
+        Ok(())
     }
 
     /// `as_strided` looks at the storage, and not at the tensor.
@@ -131,7 +98,8 @@ impl<'g> Importer<'_, 'g> {
         };
         let offset =
             arguments.take("storage_offset").map_or_else(|| start(meta).map(Given::of), Ok)?;
-        let (offset, other) = (self.value(&offset)?, self.b.int(start(layout)?));
+        let offset = self.value(&offset)?;
+        let other = self.b.int(start(layout)?);
         arguments.set(
             "storage_offset",
             Given::Number(
@@ -177,12 +145,67 @@ impl<'g> Importer<'_, 'g> {
             next = self.b.ir.results(op).to_vec();
         }
         let writes = is_training && further.is_empty();
-        further
-            .into_iter()
-            .zip(&next)
-            .for_each(|(output, &value)| _ = self.bind(scope, output, value));
+        for (output, &value) in further.into_iter().zip(&next) {
+            self.bind(scope, output, value);
+        }
         Ok([mean, variance].into_iter().zip(next).filter(|_| writes).collect())
     }
+}
+
+/// Names just the axes that `squeeze` drops. An open size stays, even if it turns out to be 1.
+fn squeezed_axes(meta: &TensorMeta, arguments: &mut Arguments) {
+    let rank = meta.sizes.len() as i64;
+    let named = arguments.literal("dim").unwrap_or_else(|| Ints((0..rank).collect()));
+    let is_unit =
+        |&axis: &i64| rank > 0 && meta.sizes[axis.rem_euclid(rank) as usize].fixed() == Some(1);
+    arguments.set("dim", Given::of(Vec::from_iter(named.iter().copied().filter(is_unit))));
+}
+
+fn is_contiguous(meta: &TensorMeta) -> bool {
+    storage_order(meta).is_some_and(|order| order.is_sorted())
+        && meta.storage_offset.fixed() == Some(0)
+}
+
+/// Joins the factors of the overloads of `upsample` that have an argument for each axis.
+fn scale_factors(meta: Option<&TensorMeta>, arguments: &mut Arguments) -> Result<(), Diagnostic> {
+    let factors = ["scales", "scales_d", "scales_h", "scales_w"].map(|name| arguments.take(name));
+    let factors = Vec::from_iter(factors.into_iter().flatten());
+    if factors.is_empty() {
+        return Ok(());
+    }
+    if meta.map(|meta| meta.sizes.len()) != Some(factors.len() + 2) {
+        return Err(Diagnostic::unsupported("only some of its axes have a factor"));
+    }
+    arguments.set("scale_factors", Given::Numbers(factors));
+    Ok(())
+}
+
+fn check_last_states(outputs: &[Output]) -> Result<(), Diagnostic> {
+    let mut states = outputs.iter().skip(1).filter_map(|state| state.meta);
+    if states.any(|meta| meta.sizes.len() == 4) {
+        let error = Diagnostic::invalid(
+            "its last states were traced with an axis too many, as torch 2.9 does",
+        );
+        return Err(error.help("export it with a newer torch"));
+    }
+    Ok(())
+}
+
+/// `linalg.norm` along two axes is a matrix norm. Only that of Frobenius is also a vector norm.
+fn vector_norm_order(
+    meta: Option<&TensorMeta>,
+    arguments: &mut Arguments,
+) -> Result<(), Diagnostic> {
+    let named = arguments.literal("dim").map(|dims: Ints| dims.len());
+    let count = named.or(meta.map(|meta| meta.sizes.len()));
+    if arguments.literal::<String>("ord").is_some_and(|order| order == "fro") {
+        arguments.take("ord");
+    } else if count != Some(1) {
+        return Err(Diagnostic::unsupported(
+            "of the norms of a matrix, only that of Frobenius is supported",
+        ));
+    }
+    Ok(())
 }
 
 fn not_dense() -> Diagnostic {

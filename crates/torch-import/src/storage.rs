@@ -148,61 +148,58 @@ impl View {
         let part = |b: &mut Builder, dim, start, step| {
             b.add(SliceScatter { x, src, start, end: None, dim, step }, ty)
         };
-        Ok(
-            if b.ir.is_any(
-                op,
-                ops![View, Reshape, ReshapeAs, Flatten, Unflatten, Unsqueeze, Squeeze, Atleast],
-            ) {
-                b.add(ReshapeAs { x: src, other: x }, ty)
-            } else if let Some(Slice { start, dim, step, .. }) = b.ir.get(op) {
-                part(b, dim, start, step)
-            } else if let Some(Narrow { start, dim, .. }) = b.ir.get(op) {
-                part(b, dim, Some(start), 1)
-            } else if b.ir.is_any(op, ops![Split, Chunk]) {
-                let dim = b.ir.attrs(op).get("dim").unwrap_or(0);
-                let mut start = b.int(0);
-                for earlier in 0..result {
-                    let other = b.size(b.ir.results(op)[earlier], dim);
-                    start = b.add(Add { x: start, other, alpha: None }, scalar_type(DType::I64));
-                }
-                part(b, dim, Some(start), 1)
-            } else if let Some(Select { index, dim, .. }) = b.ir.get(op) {
-                b.add(SelectScatter { x, src, index, dim }, ty)
-            } else if let Some(Unbind { dim, .. }) = b.ir.get(op) {
-                let index = b.int(result as i64);
-                b.add(SelectScatter { x, src, index, dim }, ty)
-            } else if let Some(Diagonal { offset, dim1, dim2, .. }) = b.ir.get(op) {
-                b.add(DiagonalScatter { x, src, offset, dim1, dim2 }, ty)
-            } else if let Some(Permute { dims, .. }) = b.ir.get(op) {
-                let places = Ints((0..dims.len() as i64).collect());
-                b.add(Movedim { x: src, source: places, destination: dims }, ty)
-            } else if let Some(Movedim { source, destination, .. }) = b.ir.get(op) {
-                b.add(Movedim { x: src, source: destination, destination: source }, ty)
-            } else if b.ir.is_any(op, ops![Transpose, T, Adjoint, Bitcast]) {
-                let mut own_inverse = b.ir.state(op).returning(&[ty]);
-                own_inverse.operands[0] = src;
-                let inverse = b.insert(own_inverse);
-                b.ir.result(inverse)
-            } else if b.ir.is::<ViewAsReal>(op) {
-                b.add(ViewAsComplex { x: src }, ty)
-            } else if b.ir.is::<ViewAsComplex>(op) {
-                b.add(ViewAsReal { x: src }, ty)
-            } else if b.ir.is_any(op, ops![RealPart, ImaginaryPart]) {
-                let error =
-                    Diagnostic::unsupported("it writes in place to a part of a complex tensor");
-                return Err(error.help("make a new one with torch.complex"));
-            } else {
-                // The same view of the positions tells where each element goes.
-                let end = b.add(SymNumel { x }, scalar_type(DType::I64));
-                let counted = b.add(
-                    Arange { start: None, end, step: None },
-                    Type::tensor(Shape::of_rank(1), DType::I64),
-                );
-                let positions =
-                    b.add(ReshapeAs { x: counted, other: x }, ty.with_element(DType::I64));
-                let index = self.repeat(b, positions, Some(DType::I64));
-                b.add(Put { x, index, source: src, accumulate: false }, ty)
-            },
-        )
+        let is_reshape = b.ir.is_any(
+            op,
+            ops![View, Reshape, ReshapeAs, Flatten, Unflatten, Unsqueeze, Squeeze, Atleast],
+        );
+        Ok(if is_reshape {
+            b.add(ReshapeAs { x: src, other: x }, ty)
+        } else if let Some(Slice { start, dim, step, .. }) = b.ir.get(op) {
+            part(b, dim, start, step)
+        } else if let Some(Narrow { start, dim, .. }) = b.ir.get(op) {
+            part(b, dim, Some(start), 1)
+        } else if b.ir.is_any(op, ops![Split, Chunk]) {
+            let dim = b.ir.attrs(op).get("dim").unwrap_or(0);
+            let mut start = b.int(0);
+            for earlier in 0..result {
+                let other = b.size(b.ir.results(op)[earlier], dim);
+                start = b.add(Add { x: start, other, alpha: None }, scalar_type(DType::I64));
+            }
+            part(b, dim, Some(start), 1)
+        } else if let Some(Select { index, dim, .. }) = b.ir.get(op) {
+            b.add(SelectScatter { x, src, index, dim }, ty)
+        } else if let Some(Unbind { dim, .. }) = b.ir.get(op) {
+            let index = b.int(result as i64);
+            b.add(SelectScatter { x, src, index, dim }, ty)
+        } else if let Some(Diagonal { offset, dim1, dim2, .. }) = b.ir.get(op) {
+            b.add(DiagonalScatter { x, src, offset, dim1, dim2 }, ty)
+        } else if let Some(Permute { dims, .. }) = b.ir.get(op) {
+            let places = Ints((0..dims.len() as i64).collect());
+            b.add(Movedim { x: src, source: places, destination: dims }, ty)
+        } else if let Some(Movedim { source, destination, .. }) = b.ir.get(op) {
+            b.add(Movedim { x: src, source: destination, destination: source }, ty)
+        } else if b.ir.is_any(op, ops![Transpose, T, Adjoint, Bitcast]) {
+            let mut own_inverse = b.ir.state(op).returning(&[ty]);
+            own_inverse.operands[0] = src;
+            let inverse = b.insert(own_inverse);
+            b.ir.result(inverse)
+        } else if b.ir.is::<ViewAsReal>(op) {
+            b.add(ViewAsComplex { x: src }, ty)
+        } else if b.ir.is::<ViewAsComplex>(op) {
+            b.add(ViewAsReal { x: src }, ty)
+        } else if b.ir.is_any(op, ops![RealPart, ImaginaryPart]) {
+            let error = Diagnostic::unsupported("it writes in place to a part of a complex tensor");
+            return Err(error.help("make a new one with torch.complex"));
+        } else {
+            // The same view of the positions tells where each element goes.
+            let end = b.add(SymNumel { x }, scalar_type(DType::I64));
+            let counted = b.add(
+                Arange { start: None, end, step: None },
+                Type::tensor(Shape::of_rank(1), DType::I64),
+            );
+            let positions = b.add(ReshapeAs { x: counted, other: x }, ty.with_element(DType::I64));
+            let index = self.repeat(b, positions, Some(DType::I64));
+            b.add(Put { x, index, source: src, accumulate: false }, ty)
+        })
     }
 }

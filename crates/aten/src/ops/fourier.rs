@@ -125,7 +125,8 @@ fn taper(window: &Option<Term>, dtype: DType, n_fft: i64, length: Option<i64>) -
 /// The sum of the rows of `frames`, each `hop` after the one before, and the number of zeros that follow it.
 fn overlap_add(m: &Math, frames: &Term, hop: usize) -> Result<(Term, usize)> {
     const MAX_OVERLAP: usize = 256;
-    let [rows, last] = [frames.axis(-2)?, frames.axis(-1)?];
+    let rows = frames.axis(-2)?;
+    let last = frames.axis(-1)?;
     let width = frames.dim(-1)?.known()?;
     let count = width.div_ceil(hop);
     ensure!(count <= MAX_OVERLAP, "over {MAX_OVERLAP} frames overlap");

@@ -20,7 +20,8 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
         let mut sizes = [x.dims()?.to_vec(), other.dims()?.to_vec()];
         let mut pairs = Vec::new();
         for (&ours, &theirs) in dims_self.iter().zip(&*dims_other) {
-            let [ours, theirs] = [x.axis(ours)?, other.axis(theirs)?];
+            let ours = x.axis(ours)?;
+            let theirs = other.axis(theirs)?;
             let size = Dim::common([&sizes[0][ours..=ours], &sizes[1][theirs..=theirs]])?[0];
             [sizes[0][ours], sizes[1][theirs]] = [size; 2];
             pairs.push([ours, theirs]);

@@ -37,12 +37,12 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
     /// `var` has only the first result.
     VarMean "var_mean"(x: Wide) {
         dim: Ints = Ints::default(), unbiased: bool = true, correction: Option<Real>, keepdim: bool = false
-    } = variance(x, &dim, correction.unwrap_or(Real(u8::from(unbiased).into())), keepdim);
+    } = variance(x, &dim, correction.unwrap_or(Real(unbiased.into())), keepdim);
     /// `std` has only the first result.
     StdMean "std_mean"(x: Wide) {
         dim: Ints = Ints::default(), unbiased: bool = true, correction: Option<Real>, keepdim: bool = false
     } = {
-        let [variance, mean] = variance(x, &dim, correction.unwrap_or(Real(u8::from(unbiased).into())), keepdim)?;
+        let [variance, mean] = variance(x, &dim, correction.unwrap_or(Real(unbiased.into())), keepdim)?;
         Ok([variance.unary(Unary::Sqrt)?, mean])
     };
     Logsumexp "logsumexp"(x: Num) { dim: Ints = Ints::default(), keepdim: bool = false } =

@@ -25,7 +25,8 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
         let mut resized = if is_blended && x.dtype() != DType::F64 { x.convert(DType::F32)? } else { x.clone() };
         ensure!(!is_blended || x.dtype().is_float(), "only floats can be blended");
         for (at, &to) in sizes.iter().enumerate().rev() {
-            let (from, factor) = (x.dims()?[at + 2], factors.get(at).map(|factor| factor.0));
+            let from = x.dims()?[at + 2];
+            let factor = factors.get(at).map(|factor| factor.0);
             // Only such a factor can round down to the same size or to twice the size.
             let is_near_whole = factor.is_some_and(|factor| (1.0..3.0).contains(&factor) && factor.fract() != 0.0);
             let ignores_factor = is_near_whole.then(|| ignores_factor(mode, antialias, from, to, &sizes)).transpose()?;

@@ -76,7 +76,7 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
     EmbeddingBag "embedding_bag"(weight: Num, indices, offsets, per_sample_weights: Option<Num>) {
         mode: i64 = 0, include_last_offset: bool = false, padding_idx: Option<i64>
     } = {
-        let count = m.size(&offsets.size(0)?.offset(-f64::from(u8::from(include_last_offset)))?)?;
+        let count = m.size(&offsets.size(0)?.offset(-f64::from(include_last_offset))?)?;
         // Each bag starts where the sum of the marks grows.
         let marks = counts(&offsets.to_index()?, &None, m.size(&indices.size(0)?.offset(1.0)?)?)?;
         let bags = running_sum(&marks, 0)?.slice_from(0, &index(0), indices.dim(0)?)?.offset(-1.0)?;
@@ -127,7 +127,8 @@ fn histogram(
         None => [x.reduce(Binary::Min, &[0], false)?, x.reduce(Binary::Max, &[0], false)?],
     };
     let margin = low.compare(Comparison::Equal, &high)?.convert(x.dtype())?.scale(margin)?;
-    let [low, high] = [low.sub(&margin)?, high.add(&margin)?];
+    let low = low.sub(&margin)?;
+    let high = high.add(&margin)?;
     let width = high.sub(&low)?;
     let count = x.literal(bins as f64);
     let bin = x

@@ -77,8 +77,11 @@ fn weights(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
 fn widened_weights(rw: &mut Rewriter, product: Matmul) -> Rewrite {
     let To { x: integers } = rw.producer(product.other)?;
     let other = with_unit_scale(rw, integers)?;
-    let other =
-        super::cast(rw, other, rw.ty(product.other).dtype().filter(|it| it.is_float()).matched()?);
+    let other = super::cast(
+        rw,
+        other,
+        rw.ty(product.other).dtype().filter(|dtype| dtype.is_float()).matched()?,
+    );
     rw.replace_with(Matmul { other, ..product })
 }
 

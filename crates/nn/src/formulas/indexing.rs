@@ -12,8 +12,8 @@ pub fn gather(x: &Term, indices: &Term, axis: usize) -> Result<Term> {
 
 /// The first `dims` of each axis of `x`, but for the axis that stays `whole`.
 pub fn corner(x: &Term, dims: &[Dim], whole: Option<usize>) -> Result<Term> {
-    let axes = dims.iter().enumerate().filter(|&(axis, _)| Some(axis) != whole);
-    axes.into_iter().try_fold(x.with_rank(dims.len())?, |x, (axis, &dim)| {
+    let mut axes = dims.iter().enumerate().filter(|&(axis, _)| Some(axis) != whole);
+    axes.try_fold(x.with_rank(dims.len())?, |x, (axis, &dim)| {
         match dim.is_known() || x.dims()?[axis].is_known() {
             true => x.slice_from(axis, &index(0), dim),
             false => Ok(x),

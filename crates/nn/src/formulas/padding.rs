@@ -48,7 +48,8 @@ fn gathered(
     if amounts.iter().all(|amount| amount.number() == Some(0.0)) {
         return Ok(x.clone());
     }
-    let [before, after] = [&amounts[0].convert(DType::I64)?, &amounts[1].convert(DType::I64)?];
+    let before = &amounts[0].convert(DType::I64)?;
+    let after = &amounts[1].convert(DType::I64)?;
     if mode == PadMode::Circular
         && amounts.iter().any(|amount| amount.number().is_some_and(|amount| amount < 0.0))
     {

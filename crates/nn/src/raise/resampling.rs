@@ -138,7 +138,8 @@ fn factor(graph: Graph, input: Value, root: Value) -> Option<Vec<Matrix>> {
         choices.extend(planes.filter(|plane| plane.iter().all(|&axis| is_plane(axis))));
     }
     choices.into_iter().find_map(|active| {
-        let [old, new] = [plane_sizes(from, &active)?, plane_sizes(to, &active)?];
+        let old = plane_sizes(from, &active)?;
+        let new = plane_sizes(to, &active)?;
         let taps = Interpreter::new(graph, input, &active)?.taps(Node::Value(root), MAX_DEPTH)?;
         let is_in_place = |axis: usize| {
             taps.passing[axis] == (!active.contains(&axis) && to[axis] != Dim::ONE).then_some(axis)
@@ -289,7 +290,8 @@ fn as_resize(image: Value, matrices: &[Matrix]) -> Option<Resize> {
 fn as_mirror_pad(graph: Graph, input: Value, matrices: &[Matrix]) -> Option<MirrorPad> {
     let rank = graph.ir.ty(input).shape()?.rank()?;
     [Mirror::Reflect, Mirror::Symmetric].into_iter().find_map(|mode| {
-        let [mut before, mut after] = [vec![0; rank], vec![0; rank]];
+        let mut before = vec![0; rank];
+        let mut after = vec![0; rank];
         for matrix in matrices {
             [before[matrix.axis], after[matrix.axis]] =
                 matrix.mirrored(mode)?.map(|amount| amount as i64);

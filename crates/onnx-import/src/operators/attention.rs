@@ -87,9 +87,9 @@ impl Attention {
     fn build(&self, b: &mut Builder, stage: Option<i64>) -> Result<(Value, Option<Value>)> {
         let Self { scale, softcap, mask, offset, length, window: [left, right], .. } = *self;
         let dtype = b.dtype(self.query);
-        let [query, key, value] =
-            [self.query, self.key, self.value].map(|x| b.cast(x, widened(dtype)));
-        let [query, key, value] = [query?, key?, value?];
+        let query = b.cast(self.query, widened(dtype))?;
+        let key = b.cast(self.key, widened(dtype))?;
+        let value = b.cast(self.value, widened(dtype))?;
         let is_whole = softcap <= 0.0 && stage.is_none();
         let causal = is_whole && (mask.or(offset).or(length), left, right) == (None, None, Some(0));
         let is_masked = mask.or(length).is_some() || left.or(right).is_some() && !causal;
@@ -145,13 +145,15 @@ fn parts(b: &mut Builder, x: Value, depths: &[i64]) -> Result<[Value; 3]> {
 
 fn standard(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let [query, key, value] = node.required(0)?;
-    let [heads, groups] = [node.attr_or("q_num_heads", 0)?, node.attr_or("kv_num_heads", 0)?];
+    let heads = node.attr_or("q_num_heads", 0)?;
+    let groups = node.attr_or("kv_num_heads", 0)?;
     let operands =
         [by_heads(b, query, heads)?, by_heads(b, key, groups)?, by_heads(b, value, groups)?];
     let is_causal = node.flag("is_causal")?;
     let mut attention = Attention::new(node, operands, is_causal)?
         .after(b, [node.optional(4)?, node.optional(5)?])?;
-    (attention.mask, attention.length) = (node.optional(3)?, node.optional(6)?);
+    attention.mask = node.optional(3)?;
+    attention.length = node.optional(6)?;
     if let (None, Some(length)) = (attention.offset, attention.length) {
         let queries = b.size(attention.query, 2)?;
         attention.offset = Some(b.add(onnx::Sub { a: length, b: queries })?);
@@ -176,9 +178,9 @@ fn projected(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     } else {
         (node.optional(3)?, node.optional(4)?, node.optional(5)?)
     };
-    ["do_rotary", "past_present_share_buffer", "rotary_embedding_dim"]
-        .into_iter()
-        .for_each(|name| node.allow(name, 0_i64));
+    for name in ["do_rotary", "past_present_share_buffer", "rotary_embedding_dim"] {
+        node.allow(name, 0_i64);
+    }
     let depths = node.attr_or("qkv_hidden_sizes", vec![b.known_size(weights, 1)? / 3; 3])?;
     let heads = node.count("num_heads")?;
     let shifts = node.optional(2)?.map(|shifts| parts(b, shifts, &depths)).transpose()?;
@@ -223,8 +225,9 @@ fn multi_head(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
         *operand = by_heads(b, *operand, heads)?;
     }
     let is_causal = node.flag("unidirectional")?;
-    let (padding, bias, past) =
-        (node.optional(4)?, node.optional(5)?, [node.optional(6)?, node.optional(7)?]);
+    let padding = node.optional(4)?;
+    let bias = node.optional(5)?;
+    let past = [node.optional(6)?, node.optional(7)?];
     Attention::new(node, operands, is_causal)?
         .after(b, past)?
         .biased(b, node, padding, bias)?
@@ -239,7 +242,8 @@ fn unpacked(b: &mut Builder, x: Value, at: i64) -> Result<Value> {
 
 /// Its cache may have room to spare. `seqlens_k` has the last position of each sequence.
 fn grouped(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let [heads, groups] = [node.count("num_heads")?, node.count("kv_num_heads")?];
+    let heads = node.count("num_heads")?;
+    let groups = node.count("kv_num_heads")?;
     let operands = match (node.input(0)?, node.optional(1)?, node.optional(2)?) {
         (query, Some(key), Some(value)) => [query, key, value],
         (all, ..) => {
@@ -247,14 +251,13 @@ fn grouped(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
             parts(b, all, &[heads, groups, groups].map(|count| count * depth))?
         }
     };
-    let [mut query, mut key, mut value] = [
-        by_heads(b, operands[0], heads)?,
-        by_heads(b, operands[1], groups)?,
-        by_heads(b, operands[2], groups)?,
-    ];
+    let mut query = by_heads(b, operands[0], heads)?;
+    let mut key = by_heads(b, operands[1], groups)?;
+    let mut value = by_heads(b, operands[2], groups)?;
     let [last, total] = node.required(5)?;
-    let (last, one, zero) =
-        (b.reshape(last, &[-1])?, b.scalar(DType::I32, 1.0), b.scalar(DType::I32, 0.0));
+    let last = b.reshape(last, &[-1])?;
+    let one = b.scalar(DType::I32, 1.0);
+    let zero = b.scalar(DType::I32, 0.0);
     let length = b.plus(last, Some(one))?;
     let added = b.size(query, 2)?;
     let added = b.cast(added, DType::I32)?;
@@ -262,8 +265,8 @@ fn grouped(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let earlier = b.add(onnx::Sub { a: length, b: added })?;
     let offset = b.add(onnx::Max { inputs: vec![earlier, zero] })?;
 
-    let (caches, position_ids) =
-        (node.optional(7)?.zip(node.optional(8)?), node.optional(9)?.or(Some(offset)));
+    let caches = node.optional(7)?.zip(node.optional(8)?);
+    let position_ids = node.optional(9)?.or(Some(offset));
     let interleaved = node.flag("rotary_interleaved")?;
     if node.flag("do_rotary")? {
         let (cos_cache, sin_cache) =
@@ -293,13 +296,14 @@ fn grouped(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     ] {
         node.allow(name, idle);
     }
-    ["k_quant_type", "v_quant_type"]
-        .into_iter()
-        .for_each(|name| node.allow(name, "NONE".to_owned()));
+    for name in ["k_quant_type", "v_quant_type"] {
+        node.allow(name, "NONE".to_owned());
+    }
     node.attrs.remove("qk_norm_epsilon");
     let mut attention = Attention::new(node, [query, key, value], true)?;
-    (attention.mask, attention.offset, attention.length) =
-        (node.optional(10)?, Some(offset), Some(length));
+    attention.mask = node.optional(10)?;
+    attention.offset = Some(offset);
+    attention.length = Some(length);
     attention.window[0] =
         node.attr::<i64>("local_window_size")?.filter(|&size| size > 0).map(|size| size - 1);
     attention.joined(b)

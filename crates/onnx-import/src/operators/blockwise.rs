@@ -17,7 +17,8 @@ struct Blockwise {
 
 impl Blockwise {
     fn codes(&self, b: &mut Builder, bytes: Value, count: i64) -> Result<Value> {
-        let (x, count) = (b.reshape(bytes, &[self.rows, -1])?, b.scalar(DType::I64, count as f64));
+        let x = b.reshape(bytes, &[self.rows, -1])?;
+        let count = b.scalar(DType::I64, count as f64);
         b.add(onnx::Unpack {
             x,
             count,
@@ -43,8 +44,8 @@ impl Blockwise {
         let scale = b.reshape(scales, &[rows, -1])?;
         let blocks = b.known_size(scale, 1)?;
         let centred = |b: &mut Builder, codes: Value| {
-            let (a, middle) =
-                (b.cast(codes, DType::I16)?, b.scalar(DType::I16, f64::from(1 << (bits - 1))));
+            let a = b.cast(codes, DType::I16)?;
+            let middle = b.scalar(DType::I16, f64::from(1 << (bits - 1)));
             let moved = b.add(onnx::Sub { a, b: middle })?;
             b.cast(moved, signed)
         };
@@ -79,12 +80,14 @@ fn blockwise_product(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 
 fn blockwise_gather(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let [x, indices, scale] = node.required(0)?;
-    let (zero_point, bits, block_size) =
-        (node.optional(3)?, node.attr_or("bits", 4_i64)?, node.attr_or("block_size", 128)?);
+    let zero_point = node.optional(3)?;
+    let bits = node.attr_or("bits", 4_i64)?;
+    let block_size = node.attr_or("block_size", 128)?;
     let axis = node.attr_or("quantize_axis", 1)?;
     let table = match b.dtype(x) {
         DType::U8 if b.rank(x)? == 2 && [1, -1].contains(&axis) && bits > 0 => {
-            let (rows, depth) = (b.known_size(x, 0)?, b.known_size(x, 1)?.saturating_mul(8 / bits));
+            let rows = b.known_size(x, 0)?;
+            let depth = b.known_size(x, 1)?.saturating_mul(8 / bits);
             Blockwise { bits, block_size, rows }.floats(b, x, scale, zero_point, depth)?
         }
         DType::U8 => {

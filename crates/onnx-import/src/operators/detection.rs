@@ -14,9 +14,11 @@ pub(super) const TABLE: Table = &[(STANDARD, "NonMaxSuppression", Any(suppressio
 fn suppression(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
     let b = &mut importer.b;
     let [boxes, scores] = node.required(0)?;
-    let [mut boxes, scores] = [b.cast(boxes, DType::F32)?, b.cast(scores, DType::F32)?];
+    let mut boxes = b.cast(boxes, DType::F32)?;
+    let scores = b.cast(scores, DType::F32)?;
     if node.flag("center_point_box")? {
-        let [centres, sides] = [b.slice(boxes, 2, [0, 2, 1])?, b.slice(boxes, 2, [2, 4, 1])?];
+        let centres = b.slice(boxes, 2, [0, 2, 1])?;
+        let sides = b.slice(boxes, 2, [2, 4, 1])?;
         let halves = b.times(sides, 0.5)?;
         let inputs = vec![
             b.add(onnx::Sub { a: centres, b: halves })?,
@@ -28,10 +30,12 @@ fn suppression(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>>
         Some(given) => b.single(given, dtype),
         None => Ok(b.scalar(dtype, default)),
     };
-    let (most, iou_threshold) = (setting(2, DType::I64, 0.0)?, setting(3, DType::F32, 0.0)?);
+    let most = setting(2, DType::I64, 0.0)?;
+    let iou_threshold = setting(3, DType::F32, 0.0)?;
     let score_threshold = setting(4, DType::F32, f64::NEG_INFINITY)?;
     // Exporters ask for as many boxes as an `i64` can count.
-    let (min, max) = (Some(b.scalar(DType::I64, 0.0)), Some(b.size(boxes, 1)?));
+    let min = Some(b.scalar(DType::I64, 0.0));
+    let max = Some(b.size(boxes, 1)?);
     let most = b.add(onnx::Clip { x: most, min, max })?;
     let max_output_size = b.cast(most, DType::I32)?;
     let classes = b.size(scores, 1)?;
@@ -42,10 +46,8 @@ fn suppression(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>>
     let selected = |b: &mut Builder, position: Value| {
         let image = b.add(onnx::Div { a: position, b: classes })?;
         let class = b.add(onnx::Mod { a: position, b: classes, fmod: false })?;
-        let (boxes, scores) = (
-            b.add(nn::Row { sequence: boxes, position: image })?,
-            b.add(nn::Row { sequence: rows, position })?,
-        );
+        let boxes = b.add(nn::Row { sequence: boxes, position: image })?;
+        let scores = b.add(nn::Row { sequence: rows, position })?;
         let kept = b.add(onnx::Suppress {
             boxes,
             scores,

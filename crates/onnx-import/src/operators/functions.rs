@@ -47,7 +47,8 @@ fn constant(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn constant_of_shape(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let (shape, value) = (node.input(0)?, node.attr::<tensorkiln_ir::Dense>("value")?);
+    let shape = node.input(0)?;
+    let value = node.attr::<tensorkiln_ir::Dense>("value")?;
     let dtype = value.as_ref().map_or(DType::F32, |value| value.tensor().dtype());
     Ok(vec![b.add_as(onnx::ConstantOfShape { shape, value }, dtype)?])
 }
@@ -61,7 +62,9 @@ fn cast_like(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn dropout(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let (x, ratio, training) = (node.input(0)?, node.optional(1)?, node.optional(2)?);
+    let x = node.input(0)?;
+    let ratio = node.optional(1)?;
+    let training = node.optional(2)?;
     node.attrs.remove("ratio");
     if training.is_some_and(|training| b.number(training) != Some(0.0))
         && ratio.is_none_or(|ratio| b.number(ratio) != Some(0.0))
@@ -91,9 +94,9 @@ fn gated<T: Op>(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 fn causal_convolution(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let is_activated =
         matches!(node.attrs.get::<String>("activation").as_deref(), Some("silu" | "swish"));
-    ["none", "silu", "swish"]
-        .into_iter()
-        .for_each(|name| node.allow("activation", name.to_owned()));
+    for name in ["none", "silu", "swish"] {
+        node.allow("activation", name.to_owned());
+    }
     let mut results = build(b, node, onnx::CausalConvWithState::def())?;
     if is_activated {
         results[0] = b.add(onnx::Swish { x: results[0], alpha: 1.0 })?;
@@ -120,7 +123,8 @@ fn random(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 
 fn bernoulli(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let x = node.input(0)?;
-    let (shape, chances) = (b.shape(x)?, b.cast(x, DType::F32)?);
+    let shape = b.shape(x)?;
+    let chances = b.cast(x, DType::F32)?;
     let drawn = b.add(onnx::Uniform { shape })?;
     let hits = b.add(onnx::Less { a: drawn, b: chances })?;
     Ok(vec![b.cast(hits, node.result_dtype()?.unwrap_or(b.dtype(x)))?])

@@ -67,7 +67,8 @@ fn embed_norm(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let places = match node.optional(8)? {
         Some(indices) => b.add(onnx::Gather { x: places, indices, axis: 0 })?,
         None => {
-            let (starts, ends) = (b.ints(&[0]), b.size(ids, 1)?);
+            let starts = b.ints(&[0]);
+            let ends = b.size(ids, 1)?;
             b.add(onnx::Slice { x: places, starts, ends, axes: None, steps: None })?
         }
     };
@@ -91,7 +92,8 @@ fn embed_norm(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
         Some(mask) => mask,
         None => b.times(ids, 0.0)?,
     };
-    let (one, axes) = (b.scalar(b.dtype(mask), 1.0), Some(b.ints(&[1])));
+    let one = b.scalar(b.dtype(mask), 1.0);
+    let axes = Some(b.ints(&[1]));
     let counts = b.add(onnx::Equal { a: mask, b: one })?;
     let counts = b.cast(counts, DType::I32)?;
     Ok(vec![

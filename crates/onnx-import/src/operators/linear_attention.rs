@@ -18,7 +18,8 @@ string_enum! {
 fn linear(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
     use UpdateRule::*;
     let b = &mut importer.b;
-    let [heads, groups] = [node.count("q_num_heads")?, node.count("kv_num_heads")?];
+    let heads = node.count("q_num_heads")?;
+    let groups = node.count("kv_num_heads")?;
     let states = node.attr::<i64>("v_num_heads")?.filter(|&count| count != 0).unwrap_or(groups);
     let rule = node.attr_or("update_rule", GatedDelta)?;
     let [query, key, value] = node.required(0)?;
@@ -54,7 +55,8 @@ fn linear(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
     let shows_states = node.outputs > 2;
     let results =
         scan(importer, vec![Binding::Tensor(first)], &sequences, |importer, state, rows| {
-            let (decay, beta) = (decay.map(|_| rows[3]), beta.and(rows.last().copied()));
+            let decay = decay.map(|_| rows[3]);
+            let beta = beta.and(rows.last().copied());
             let step = onnx::LinearAttentionStep {
                 state: state[0].tensor()?,
                 query: rows[0],

@@ -43,6 +43,7 @@ pub(super) fn build_one<T: Op>(
     let outputs = std::mem::replace(&mut node.outputs, 1);
     node.set_inputs(inputs)?;
     let results = build(b, node, T::def())?;
-    (node.inputs, node.outputs) = (others, outputs);
+    node.inputs = others;
+    node.outputs = outputs;
     Ok(results[0])
 }

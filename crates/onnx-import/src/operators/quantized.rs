@@ -57,7 +57,8 @@ fn result(
     at: usize,
     like: DType,
 ) -> Result<Vec<Value>> {
-    let (scale, zero_point) = (node.input(at)?, node.optional(at + 1)?);
+    let scale = node.input(at)?;
+    let zero_point = node.optional(at + 1)?;
     let dtype = zero_point.map_or(like, |point| b.dtype(point));
     Ok(vec![b.add_as(
         onnx::QuantizeLinear { x, scale, zero_point, axis: 1, block_size: 0, saturate: true },
@@ -72,7 +73,8 @@ fn bias(
     [first, second]: [Value; 2],
 ) -> Result<Option<Value>> {
     let Some(sums) = sums else { return Ok(None) };
-    let (a, steps) = (b.cast(sums, b.dtype(first))?, b.add(onnx::Mul { a: first, b: second })?);
+    let a = b.cast(sums, b.dtype(first))?;
+    let steps = b.add(onnx::Mul { a: first, b: second })?;
     b.add(onnx::Mul { a, b: steps }).map(Some)
 }
 
@@ -82,8 +84,10 @@ fn channels(node: &mut Node) -> Result<i64> {
 }
 
 fn convolution(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let ((x, dtype, x_scale), (w, _, w_scale)) = (operand(b, node, 0, 1)?, operand(b, node, 3, 0)?);
-    let (bias, channels) = (bias(b, node.optional(8)?, [x_scale, w_scale])?, channels(node)?);
+    let (x, dtype, x_scale) = operand(b, node, 0, 1)?;
+    let (w, _, w_scale) = operand(b, node, 3, 0)?;
+    let bias = bias(b, node.optional(8)?, [x_scale, w_scale])?;
+    let channels = channels(node)?;
     let x = b.move_axis(x, channels, 1)?;
     let y = build_one::<onnx::Conv>(b, node, &[Some(x), Some(w), bias])?;
     let y = b.move_axis(y, 1, channels)?;
@@ -91,7 +95,8 @@ fn convolution(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn product(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let ((a, dtype, _), (w, ..)) = (operand(b, node, 0, -2)?, operand(b, node, 3, -1)?);
+    let (a, dtype, _) = operand(b, node, 0, -2)?;
+    let (w, ..) = operand(b, node, 3, -1)?;
     let y = b.add(onnx::MatMul { a, b: w })?;
     result(b, node, y, 6, dtype)
 }
@@ -99,8 +104,8 @@ fn product(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 /// Without a scale for it, its result is floats.
 fn gemm(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let columns = i64::from(node.attrs.get("trans_b").unwrap_or(0_i64) == 0);
-    let ((a, dtype, a_scale), (w, _, w_scale)) =
-        (operand(b, node, 0, 0)?, operand(b, node, 3, columns)?);
+    let (a, dtype, a_scale) = operand(b, node, 0, 0)?;
+    let (w, _, w_scale) = operand(b, node, 3, columns)?;
     let bias = bias(b, node.optional(6)?, [a_scale, w_scale])?;
     node.attrs.set("beta", node.attrs.get("alpha").unwrap_or(1.0_f64));
     let y = build_one::<onnx::Gemm>(b, node, &[Some(a), Some(w), bias])?;
@@ -112,7 +117,8 @@ fn gemm(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn unary<T: Op>(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let ((x, dtype, _), channels) = (operand(b, node, 0, 1)?, channels(node)?);
+    let (x, dtype, _) = operand(b, node, 0, 1)?;
+    let channels = channels(node)?;
     let x = b.move_axis(x, channels, 1)?;
     let y = build_one::<T>(b, node, &[Some(x)])?;
     let y = b.move_axis(y, 1, channels)?;
@@ -120,13 +126,15 @@ fn unary<T: Op>(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn binary<T: Op>(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let ((first, dtype, _), (second, ..)) = (operand(b, node, 0, 1)?, operand(b, node, 3, 1)?);
+    let (first, dtype, _) = operand(b, node, 0, 1)?;
+    let (second, ..) = operand(b, node, 3, 1)?;
     let y = build_one::<T>(b, node, &[Some(first), Some(second)])?;
     result(b, node, y, 6, dtype)
 }
 
 fn softmax(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let ((x, dtype, _), axis) = (operand(b, node, 0, 1)?, node.attr_or("axis", -1)?);
+    let (x, dtype, _) = operand(b, node, 0, 1)?;
+    let axis = node.attr_or("axis", -1)?;
     let y = super::upgrades::along_rows(b, x, axis, node.required_attr("opset")?, |b, x, axis| {
         b.add(onnx::Softmax { x, axis })
     })?;
@@ -143,7 +151,8 @@ fn concat(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn select(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let ((x, dtype, _), (y, ..)) = (operand(b, node, 1, 1)?, operand(b, node, 4, 1)?);
+    let (x, dtype, _) = operand(b, node, 1, 1)?;
+    let (y, ..) = operand(b, node, 4, 1)?;
     let chosen = b.add(onnx::Where { condition: node.input(0)?, x, y })?;
     result(b, node, chosen, 7, dtype)
 }
@@ -155,17 +164,16 @@ fn dynamically_rounded(b: &mut Builder, x: Value) -> Result<Value> {
 }
 
 fn dynamic_product(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let (a, (w, ..)) = (dynamically_rounded(b, node.input(0)?)?, operand(b, node, 1, -1)?);
+    let a = dynamically_rounded(b, node.input(0)?)?;
+    let (w, ..) = operand(b, node, 1, -1)?;
     let y = b.add(onnx::MatMul { a, b: w })?;
     Ok(vec![b.plus(y, node.optional(4)?)?])
 }
 
 fn product_in_floats(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let [a, w, a_scale, w_scale] = node.required(0)?;
-    let [a, w] = [
-        dequantized(b, a, a_scale, node.optional(4)?, -1)?,
-        dequantized(b, w, w_scale, node.optional(5)?, -1)?,
-    ];
+    let a = dequantized(b, a, a_scale, node.optional(4)?, -1)?;
+    let w = dequantized(b, w, w_scale, node.optional(5)?, -1)?;
     let y = b.add(onnx::MatMul { a, b: w })?;
     Ok(vec![b.plus(y, node.optional(6)?)?])
 }
@@ -176,9 +184,11 @@ fn dynamic_lstm(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     node.set_input(0, x);
     for (at, first) in [(1, 8), (2, 10)] {
         let stored = b.transpose(node.input(at)?, &[0, 2, 1])?;
-        let [ways, gates] = [b.known_size(stored, 0)?, b.known_size(stored, 1)?];
+        let ways = b.known_size(stored, 0)?;
+        let gates = b.known_size(stored, 1)?;
         let [scale, zero_point] = node.required(first)?.map(|each| {
-            let (x, shape) = (b.reshape(each, &[ways, -1])?, b.ints(&[ways, gates]));
+            let x = b.reshape(each, &[ways, -1])?;
+            let shape = b.ints(&[ways, gates]);
             let by_gate = b.add(onnx::Expand { x, shape })?;
             b.reshape(by_gate, &[-1])
         });

@@ -27,7 +27,9 @@ pub(super) const TABLE: Table = &[
         STANDARD,
         "SequenceInsert",
         Any(|importer, node| {
-            let (sequence, item, position) = (node.binding(0)?, node.input(1)?, node.optional(2)?);
+            let sequence = node.binding(0)?;
+            let item = node.input(1)?;
+            let position = node.optional(2)?;
             Ok(vec![insert(&mut importer.b, sequence, item, position)?])
         }),
     ),
@@ -50,7 +52,7 @@ fn optional(_: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
 
 fn has_element(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let is_empty = matches!(node.binding(0), Err(_) | Ok(Binding::Nothing));
-    Ok(vec![b.scalar(DType::Bool, f64::from(u8::from(!is_empty)))])
+    Ok(vec![b.scalar(DType::Bool, f64::from(!is_empty))])
 }
 
 fn construct(_: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
@@ -111,8 +113,8 @@ fn insert(
 
 fn erase(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
     let b = &mut importer.b;
-    let (sequence, position) =
-        (node.binding(0)?, node.optional(1)?.unwrap_or_else(|| b.scalar(DType::I64, -1.0)));
+    let sequence = node.binding(0)?;
+    let position = node.optional(1)?.unwrap_or_else(|| b.scalar(DType::I64, -1.0));
     if let Some((mut items, at)) = known(b, &sequence, position, 0)? {
         items.remove(at);
         return Ok(vec![Binding::Items(items)]);
@@ -141,8 +143,9 @@ fn length(b: &mut Builder, sequence: &Binding) -> Result<Value> {
 }
 
 fn concat(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
-    let (sequence, axis, new_axis) =
-        (node.binding(0)?, node.required_attr("axis")?, node.flag("new_axis")?);
+    let sequence = node.binding(0)?;
+    let axis = node.required_attr("axis")?;
+    let new_axis = node.flag("new_axis")?;
     if let Binding::Items(items) = sequence {
         let inputs = items
             .into_iter()
@@ -162,7 +165,9 @@ fn concat(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
 
 fn split(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
     let b = &mut importer.b;
-    let (x, split, axis) = (node.input(0)?, node.optional(1)?, node.attr_or("axis", 0_i64)?);
+    let x = node.input(0)?;
+    let split = node.optional(1)?;
+    let axis = node.attr_or("axis", 0_i64)?;
     let keeps_axis = node.attr_or("keepdims", 1_i64)? != 0;
     let split = split.or_else(|| keeps_axis.then(|| b.scalar(DType::I64, 1.0)));
     let like = b.term(x)?;
@@ -213,7 +218,9 @@ fn split(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
 }
 
 fn map(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
-    let (first, others, graph) = (node.binding(0)?, node.bindings(1)?, node.graph("body")?);
+    let first = node.binding(0)?;
+    let others = node.bindings(1)?;
+    let graph = node.graph("body")?;
     let inputs = [vec![first], others].concat();
     let step = |importer: &mut Importer, position: Value, so_far: Vec<Binding>| {
         let argument = |input: &Binding| {

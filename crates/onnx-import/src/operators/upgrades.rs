@@ -83,7 +83,8 @@ pub(super) fn apply(b: &mut Builder, node: &mut Node) -> Result<()> {
             let depth = b.known_size(x, 1)? / node.attrs.get("num_groups").unwrap_or(1_i64).max(1);
             node.set_input(0, x);
             for at in [1, 2] {
-                let (x, shape) = (b.reshape(node.input(at)?, &[-1, 1])?, b.ints(&[1, depth]));
+                let x = b.reshape(node.input(at)?, &[-1, 1])?;
+                let shape = b.ints(&[1, depth]);
                 let repeated = b.add(onnx::Expand { x, shape })?;
                 node.set_input(at, b.reshape(repeated, &[-1])?);
             }

@@ -82,8 +82,9 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
     };
     /// A cache of at least `total` positions: `past` up to each sequence's `offset`, then `new`, then zeros.
     #[op(with = Role::Exact)] UpdatedCache "updated_cache"(past, new, offset, total) = {
-        let [held, added] = [past, new].map(|each| each.dims_array::<4>().map(|dims| Term::of_size(DType::I32, dims[2])));
-        let [held, added] = [held?, added?];
+        let length = |x: &Term| x.dims_array::<4>().map(|dims| Term::of_size(DType::I32, dims[2]));
+        let held = length(past)?;
+        let added = length(new)?;
         let places = Term::iota(DType::I32, m.size(&scalar(total)?.convert(DType::I32)?.max(&held)?)?)?;
         let beyond = places.sub(&offset.convert(DType::I32)?.flat()?.expand_dims(1)?)?;
         let sources = beyond.is_below(0.0)?.select(&places, &beyond.min(&added)?.add(&held)?)?;
@@ -116,12 +117,13 @@ fn rotated(heads: &Term, cos: &Term, sin: &Term, is_interleaved: bool) -> Result
     let half = cos.dim(-1)?.known()?;
     let rest = heads.dim(-1)?.known()?.checked_sub(2 * half);
     let rest = rest.ok_or_else(|| Error::Invalid(format!("a head has no {half} pairs")))?;
-    let [first, second] = [0, 1].map(|side| match is_interleaved {
+    let part = |side: usize| match is_interleaved {
         true => heads
             .slice_axis(3, Span { begin: Some(side as i64), end: Some(2 * half as i64), step: 2 }),
         false => heads.slice_axis(3, Span::at(side * half, half)),
-    });
-    let [first, second] = [first?, second?];
+    };
+    let first = part(0)?;
+    let second = part(1)?;
     let turned = [first.mul(cos)?.sub(&second.mul(sin)?)?, first.mul(sin)?.add(&second.mul(cos)?)?];
     let mut parts =
         if is_interleaved { vec![Term::stack(&turned, 4)?.merged(3..5)?] } else { turned.to_vec() };

@@ -100,8 +100,8 @@ impl Steps {
     /// The window of so many `taps` along each spatial axis of `x`.
     pub(super) fn windows(&self, x: &Term, taps: &[usize]) -> Result<Vec<Window>> {
         let count = taps.len();
-        let [strides, dilations] =
-            [each(&self.strides, count, 1)?, each(&self.dilations, count, 1)?];
+        let strides = each(&self.strides, count, 1)?;
+        let dilations = each(&self.dilations, count, 1)?;
         let pads = each(&self.pads, 2 * count, 0)?;
         let window = |at: usize| {
             let same = Window::new(strides[at], dilations[at], Padding::Same)?;
@@ -162,9 +162,11 @@ fn deformed(
         starts.add(&positions(axis, windows[axis].dilation)?)?.expand(&grid)?.flat()
     };
     let regular = Term::stack(&(0..count).map(coordinate).collect::<Result<Vec<_>>>()?, 1)?;
-    let [batch, depth] = [x.dim(0)?, x.dim(1)?.divide(groups)?];
-    let [images, kernel, places] =
-        [batch * Dim::new(groups), Dim::product(&grid[..count]), Dim::product(sizes)];
+    let batch = x.dim(0)?;
+    let depth = x.dim(1)?.divide(groups)?;
+    let images = batch * Dim::new(groups);
+    let kernel = Dim::product(&grid[..count]);
+    let places = Dim::product(sizes);
     let moves =
         offset.reshape(&[images, kernel, Dim::new(count), places])?.swapped(2, 3)?.merged(1..3)?;
     let sampler = Sampler { kernel: Kernel::Linear, outside: Outside::Zeros, align_corners: true };

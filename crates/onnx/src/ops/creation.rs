@@ -12,7 +12,9 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
     };
     Range(start: Wide, limit: Wide, delta: Wide) = {
         let wide = |x: &Term| if start.dtype().is_float() { scalar(x) } else { scalar(x)?.convert(start.to_index()?.dtype()) };
-        let [start, limit, delta] = [wide(start)?, wide(limit)?, wide(delta)?];
+        let start = wide(start)?;
+        let limit = wide(limit)?;
+        let delta = wide(delta)?;
         // A limit that lies behind the start gives nothing.
         let limit = match delta.number() {
             Some(0.0..) => limit.max(&start)?,

@@ -9,7 +9,8 @@ string_enum! {
 
 operators! { OPS, "onnx.", op, m, #[op(pure)];
     #[op(with = Role::Exact)] Gather(x, indices) { axis: i64 = 0 } = {
-        let (size, axis) = (x.dim(axis)?, x.axis(axis)?);
+        let size = x.dim(axis)?;
+        let axis = x.axis(axis)?;
         let indices = indices.wrapped(size)?;
         match (indices.tensor().ok().filter(|known| known.len() == 1).and(indices.sizes().ok()).as_deref(), size.get()) {
             (Some(&[at]), Some(size)) if at < size => x.slice_axis(axis, Span::at(at, 1))?.regrouped(axis..axis + 1, indices.dims()?),

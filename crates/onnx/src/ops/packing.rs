@@ -65,7 +65,8 @@ impl Code {
 }
 
 fn along_last(x: &Term, axis: i64, change: impl FnOnce(&Term) -> Result<Term>) -> Result<Term> {
-    let [axis, last] = [x.axis(axis)?, x.axis(-1)?];
+    let axis = x.axis(axis)?;
+    let last = x.axis(-1)?;
     change(&x.move_axis(axis, last)?)?.move_axis(last, axis)
 }
 

@@ -42,7 +42,9 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
     MaxUnpool(x, indices, output_shape: Option<Plain>) { kernel_shape: Vec<i64>, pads: Vec<i64> = Vec::new(), strides: Vec<i64> = Vec::new() } = {
         let count = kernel_shape.len();
         let x = x.with_rank(count + 2)?;
-        let [taps, pads, strides] = [each(&kernel_shape, count, 1)?, each(&pads, 2 * count, 0)?, each(&strides, count, 1)?];
+        let taps = each(&kernel_shape, count, 1)?;
+        let pads = each(&pads, 2 * count, 0)?;
+        let strides = each(&strides, count, 1)?;
         let size = |at: usize| {
             let spare = taps[at] - strides[at] - pads[at] - pads[count + at];
             m.size(&x.size(at + 2)?.mul(&index(strides[at]))?.add(&index(spare))?)

@@ -87,7 +87,7 @@ pub(super) fn exact_product(
     depth: Dim,
     product: impl Fn(&Term, &Term) -> Result<Term>,
 ) -> Result<Term> {
-    let [x, weights] = factors.map(|(bytes, zero_point)| {
+    let centered = |(bytes, zero_point): (&Term, &Option<Term>)| {
         ensure!(
             matches!(bytes.dtype(), DType::I8 | DType::U8),
             "expected bytes, not {}",
@@ -96,8 +96,9 @@ pub(super) fn exact_product(
         bytes
             .convert(DType::F32)?
             .plus(&zero_point.as_ref().map(|zero| zero.convert(DType::F32)?.neg()).transpose()?)
-    });
-    let [x, mut rest] = [x?, weights?];
+    };
+    let x = centered(factors[0])?;
+    let mut rest = centered(factors[1])?;
     let room = (1 << f32::MANTISSA_DIGITS) / 255 / depth.known()?.max(1);
     ensure!(room >= 2, "sums of {depth} products are too long");
     let bits = room.ilog2();
@@ -121,7 +122,8 @@ fn determinant(x: &Term) -> Result<Term> {
     let mut rest = x.reshape(&[Dim::product(batch), side, side])?;
     let mut product = x.literal(1.0).broadcast_to(&[Dim::product(batch), Dim::ONE, Dim::ONE])?;
     for left in (1..=side.known()?).rev() {
-        let [first, others] = [Span::at(0, 1), Span::at(1, left - 1)];
+        let first = Span::at(0, 1);
+        let others = Span::at(1, left - 1);
         let best = rest.slice_axis(2, first)?.abs()?.arg_reduce(Extreme::Max, 1, DType::I32)?;
         let row = rest.gather(&best, 1, 1)?;
         let pivot = row.slice_axis(2, first)?;

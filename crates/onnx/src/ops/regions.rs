@@ -24,10 +24,8 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
     } = {
         let [_, channels, height, width] = x.dims_array()?;
         let corners = rois.scale(spatial_scale)?.unstack(1, 4)?;
-        let [down, across] = [(1, height, output_height), (0, width, output_width)].map(|(at, size, bins)| {
-            op.samples(m, [&corners[at], &corners[at + 2]], size, Dim::new(positive(bins)?))
-        });
-        let [down, across] = [down?, across?];
+        let down = op.samples(m, [&corners[1], &corners[3]], height, Dim::new(positive(output_height)?))?;
+        let across = op.samples(m, [&corners[0], &corners[2]], width, Dim::new(positive(output_width)?))?;
         // The images lie below one another.
         let tops = batch_indices.convert(x.dtype())?.mul(&Term::of_size(x.dtype(), height))?.spread(&[0], 3)?;
         let rows = |each: &Term| each.spread(&[0, 1, 3], 5);

@@ -75,7 +75,8 @@ impl Slice {
         axes: &Option<Term>,
         steps: &Option<Term>,
     ) -> Result<Vec<Cut>> {
-        let [starts, ends] = [entries(starts)?, entries(ends)?];
+        let starts = entries(starts)?;
+        let ends = entries(ends)?;
         let count = starts.len();
         let axes = listed_axes(x, axes.as_ref().map(Term::ints).transpose()?.as_deref(), count)?;
         let steps = steps.as_ref().map_or(Ok(vec![1; count]), Term::ints)?;
@@ -84,7 +85,8 @@ impl Slice {
             "each axis needs bounds and a step"
         );
         let cut = |at: usize| {
-            let [mut start, mut end] = [starts[at].clone(), ends[at].clone()];
+            let mut start = starts[at].clone();
+            let mut end = ends[at].clone();
             if steps[at] < 0 {
                 // Backwards, a start before the first element is the first, and the greatest integer is no end at all.
                 if !start.int().is_ok_and(|start| start >= -1) {

@@ -47,8 +47,8 @@ fn number(ir: &Ir, value: Value) -> Option<f64> {
 fn may_hide(ir: &Ir, mask: Value, depth: usize) -> bool {
     if let Some(known) = ir.constant(mask) {
         let least = || {
-            let rows = Term::from(known.unrepeated()).along(-1)?;
-            let greatest = rows.0.reduce(Binary::Max, &[rows.1], false)?.flat()?;
+            let (rows, axis) = Term::from(known.unrepeated()).along(-1)?;
+            let greatest = rows.reduce(Binary::Max, &[axis], false)?.flat()?;
             greatest.reduce(Binary::Min, &[0], false)
         };
         return !least().is_ok_and(|least| least.number().is_some_and(f64::is_finite));
@@ -81,7 +81,8 @@ fn unscaled(rw: &Rewriter, x: Value) -> (Value, f64) {
 pub(super) fn attention(rw: &mut Rewriter, MatMul { a: weights, b: value }: MatMul) -> Rewrite {
     let Weights { scores, mask } = Weights::of_guarded(rw, rw.single_use_producer(weights)?)?;
     let MatMul { a, b } = rw.single_use_producer(scores)?;
-    let [(query, first), (turned, second)] = [unscaled(rw, a), unscaled(rw, b)];
+    let (query, first) = unscaled(rw, a);
+    let (turned, second) = unscaled(rw, b);
     require_f32(rw, [query, turned, value])?;
     require!(mask.is_some());
     let operands = [query, turned, value].map(|operand| rw.ty(operand).term());

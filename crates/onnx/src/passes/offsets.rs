@@ -26,7 +26,8 @@ impl Centred {
     /// The matrix that `op` gives, or its transpose.
     fn of(rw: &Rewriter, op: &DequantizeLinear, is_transposed: bool) -> Result<Self, Declined> {
         let stored = rw.known(op.x)?;
-        let (dtype, length) = (stored.dtype(), op.block_size);
+        let dtype = stored.dtype();
+        let length = op.block_size;
         require!(matches!(dtype, DType::I4 | DType::U4) && length > 0 && length % BLOCK_STEP == 0);
         require!(stored.rank()? == 2 && stored.axis(op.axis)? == usize::from(!is_transposed));
         let by_row = |x: Term| if is_transposed { x.swapped(0, 1) } else { Ok(x) };
@@ -61,7 +62,8 @@ impl Centred {
 
     /// Adds `codes * scales`.
     fn floats(&self, rw: &mut Rewriter) -> Result<Value, Declined> {
-        let [x, scale] = [rw.add_known(&self.codes)?, rw.add_known(&self.scales)?];
+        let x = rw.add_known(&self.codes)?;
+        let scale = rw.add_known(&self.scales)?;
         rw.add(DequantizeLinear { x, scale, zero_point: None, axis: 1, block_size: self.length })
     }
 }
@@ -90,7 +92,8 @@ pub(super) fn product(rw: &mut Rewriter, MatMul { a, b }: MatMul) -> Rewrite {
     let mut y = rw.add(MatMul { a, b })?;
     if let Some(offsets) = &weights.offsets {
         let sizes = vec![0; rank - 1].into_iter().chain([offsets.dim(1)?.signed(), weights.length]);
-        let (shape, axes) = (list(rw, sizes), Some(list(rw, [-1])));
+        let shape = list(rw, sizes);
+        let axes = Some(list(rw, [-1]));
         let x = rw.add(Reshape { x: a, shape, allowzero: false })?;
         let sums = rw.add(ReduceSum { x, axes, keepdims: false, noop_with_empty_axes: false })?;
         let b = rw.add_known(&offsets.swapped(0, 1)?)?;
@@ -117,7 +120,8 @@ pub(super) fn lookup(rw: &mut Rewriter, Gather { x, indices, axis }: Gather) -> 
         let a = rw.add(Reshape { x: y, shape, allowzero: false })?;
         let x = rw.add_known(&offsets.expand_dims(2)?)?;
         let b = rw.add(Gather { x, indices, axis })?;
-        let (x, shape) = (rw.add(Add { a, b })?, sizes(rw, &[blocks * weights.length]));
+        let x = rw.add(Add { a, b })?;
+        let shape = sizes(rw, &[blocks * weights.length]);
         y = rw.add(Reshape { x, shape, allowzero: false })?;
     }
     let y = cast(rw, y, rw.ty(rw.output()).dtype().matched()?);

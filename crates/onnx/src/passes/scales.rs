@@ -6,6 +6,7 @@ use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Term};
 use tensorkiln_ir::{Ir, OpId, OpState, Use, Value, ops, require, rules};
+use tensorkiln_nn::formulas::Kernel;
 use tensorkiln_nn::scales::{self, Granularity};
 use tensorkiln_nn::{DynamicCast, QuantizedCast};
 
@@ -125,7 +126,7 @@ fn before_movement(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
         .matched()?;
     let is_nearest = rw
         .get::<Resize>(movement)
-        .is_some_and(|resize| resize.mode.as_str() == "nearest" && resize.roi.is_none());
+        .is_some_and(|resize| resize.mode == Kernel::Nearest && resize.roi.is_none());
     let keeps_values = ops![
         Reshape,
         Flatten,

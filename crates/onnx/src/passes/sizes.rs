@@ -63,7 +63,8 @@ fn name_resized_axes(ir: &mut Ir, Inference { sizes, .. }: &mut Inference, op: O
         resize.axes.is_none() && resize.keep_aspect_ratio_policy == Aspect::Stretch
     })?;
     let list = resize.sizes.filter(|&list| ir.constant(list).is_none())?;
-    let [from, to] = [sizes.shape(ir, resize.x)?, sizes.elements(ir, list)?];
+    let from = sizes.shape(ir, resize.x)?;
+    let to = sizes.elements(ir, list)?;
     let kept = zip(&from, &to).position(|(from, to)| from != to).filter(|&kept| kept > 0)?;
     (resize.coordinate_transformation_mode != Coordinates::Crop).then_some(())?;
     let changed = Rewriter::before(ir, op, |rw| super::slice(rw, list, kept..to.len()));

@@ -54,9 +54,9 @@ impl<'a> Step<'a> {
             let both = cast(rw, both, widened(rw.ty(both).dtype().matched()?));
             row(rw, both, way)
         };
-        let [_, gates, width] =
-            rw.ty(common.r).term()?.dims_array()?.map(|size| size.known().map(|size| size as i64));
-        let [gates, width] = [gates?, width?];
+        let [_, gates, width] = rw.ty(common.r).term()?.dims_array()?;
+        let gates = gates.known()? as i64;
+        let width = width.known()? as i64;
         let biases = common
             .b
             .map(|b| own(rw, b).and_then(|b| parts(rw, b, 0, gates, [1, 1])))
@@ -97,7 +97,8 @@ impl<'a> Step<'a> {
                 [0_i64, 1].map(|number| rw.add_constant(Tensor::scalar(DType::I64, number)));
             let limit = rw.add(Shape { x, start: 0, end: Some(1) })?;
             let steps = rw.add(Range { start, limit, delta })?;
-            let [each_step, each_sequence] = [list(rw, [1, 2]), list(rw, [1])];
+            let each_step = list(rw, [1, 2]);
+            let each_sequence = list(rw, [1]);
             let a = rw.add(Unsqueeze { x: steps, axes: each_step })?;
             let lengths = cast(rw, lengths, DType::I64);
             let b = rw.add(Unsqueeze { x: lengths, axes: each_sequence })?;
