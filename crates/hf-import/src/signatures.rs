@@ -11,7 +11,7 @@ use crate::builder::{Builder, Heads};
 use crate::parameters::HEAD;
 use crate::{Decoder, Result};
 
-/// A long prompt goes through the first, and its rest through the second. Each more takes a runtime time to load.
+/// The first takes most of a long prompt, and the second its rest. Each further signature makes the model slower to load.
 const PREFILL_LENGTHS: [usize; 2] = [128, 32];
 /// `f32` counts positions exactly up to here.
 const MAX_CONTEXT: usize = 1 << 24;
@@ -166,7 +166,7 @@ impl Decoder {
     }
 }
 
-/// Its tensor gives the last layer the name by which a recipe finds it.
+/// The tensor is named after the head, so that a recipe finds the last layer by that name.
 fn logits_port() -> Port {
     Port { name: "logits".into(), tensor: HEAD.into() }
 }

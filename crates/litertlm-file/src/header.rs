@@ -119,7 +119,7 @@ impl Header {
         })
     }
 
-    /// Its length does not depend on the ranges.
+    /// The header's bytes. Their length does not depend on the ranges, so it can be measured before those are known.
     pub(crate) fn write(&self) -> Vec<u8> {
         let b = &mut FlatBufferBuilder::new();
         let listing = |section: &Listing| {

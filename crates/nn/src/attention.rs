@@ -5,7 +5,7 @@ use tensorkiln_ir::tensor::{Comparison, DType, Dim, Result, Term};
 use tensorkiln_ir::{Math, Op, Semantics, Terms, Value, ops};
 
 use crate::MaskedSoftmax;
-use crate::formulas::for_each_head;
+use crate::formulas::repeat_kv_heads;
 
 pub(crate) const OPS: OpList = ops![Attention];
 
@@ -59,7 +59,7 @@ impl Scores {
             None => (query.dim(-1)?.known()? as f64).sqrt().recip(),
         };
         let heads = query.dim(-3).ok();
-        let mut logits = query.scale(scale)?.batch_product(&for_each_head(key, heads)?, true)?;
+        let mut logits = query.scale(scale)?.batch_product(&repeat_kv_heads(key, heads)?, true)?;
         let additive =
             |counts: &Term| counts.select(&query.literal(0.0), &query.literal(f64::NEG_INFINITY));
         let mut mask = match mask {
@@ -88,7 +88,7 @@ impl Scores {
 
     /// All that follows the softmax, which gave `weights`.
     pub fn mix(&self, weights: &Term, value: &Term) -> Result<Term> {
-        let mixed = weights.batch_product(&for_each_head(value, self.heads)?, false)?;
+        let mixed = weights.batch_product(&repeat_kv_heads(value, self.heads)?, false)?;
         match &self.factors {
             Some(factors) => mixed.mul(factors),
             None => Ok(mixed),

@@ -19,7 +19,8 @@ pub enum Granularity {
     Blocks(usize),
 }
 
-/// The grid of integers `like` these, which lie within `range`. The scales and zero points must be constants.
+/// The quantized type of integers `like` these that lie from `least` to `greatest`. The scales and zero points must be
+/// constants.
 pub fn grid(
     rw: &Rewriter,
     like: &Term,
@@ -60,7 +61,7 @@ pub fn grid(
     })
 }
 
-/// Whether kernels take activations on `grid`: with one scale, and with 16 bits only around zero.
+/// Whether kernels take activations of this type: it needs one scale, and 8 bits or else 16 with a zero point of 0.
 pub fn suits_activations(grid: &Uniform) -> bool {
     let Storage { bits, signed, .. } = grid.storage;
     grid.axis.is_none() && (bits == 8 || bits == 16 && signed && grid.mapping().zero_point == 0)
@@ -72,7 +73,7 @@ pub fn through(rw: &mut Rewriter, x: Value, grid: Uniform) -> Value {
     rw.add_typed(QuantizedCast { x: stored }, rw.ty(x))
 }
 
-/// Adds the floats that known `integers` stand for, which pass [`through`] their type unchanged.
+/// Adds the constant that `integers` dequantize to, and takes it [`through`] their type, which rounds nothing.
 pub fn weights(rw: &mut Rewriter, integers: Term, grid: Uniform) -> Result<Value, Declined> {
     let (least, greatest) = grid.storage.range;
     if integers.dtype().integer_range() != Some((least.into(), greatest.into())) {

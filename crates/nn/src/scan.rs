@@ -96,6 +96,7 @@ pub static LOWER_SCANS: Pass = Pass::new(
     },
 );
 
+/// `scan(body)` becomes `while i < length { body(row(i)) }`, which writes its rows into stacks of zeros.
 fn lower(ir: &mut Ir, op: OpId, scan: &Scan) -> Result<(), Declined> {
     let step = ir.entry(scan.body).matched()?;
     let count = scan.carried.len();

@@ -1,4 +1,5 @@
-//! What a name stands for, and how that passes through branches and loops, which take only tensors.
+//! The values of ONNX, which may be tensors, sequences or optionals, and how they pass through branches and loops,
+//! which take only tensors.
 
 use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
 use tensorkiln_ir::{Diagnostic, Ir, Type, Value};
@@ -9,6 +10,7 @@ use crate::builder::Builder;
 
 /// An optional that has an element is that element.
 #[derive(Clone, Debug)]
+/// The value of a name. An optional that has an element is bound to that element.
 pub(crate) enum Binding {
     Tensor(Value),
     /// A sequence whose items are known.
@@ -29,6 +31,7 @@ pub(crate) struct List {
 
 /// What is known of all the bindings that meet in one place.
 #[derive(Clone, Copy, Debug, PartialEq)]
+/// The type of a [`Binding`]. Where control flow merges, it is the join of all that arrive.
 pub(crate) enum Form {
     Tensor(Type),
     /// The type of the items, unless there never is one.

@@ -83,12 +83,13 @@ fn assume(
 }
 
 impl Importer<'_> {
-    /// Whether what was read cannot run on any inputs.
+    /// Whether `read` failed in a way that shows that the graph cannot run on any inputs.
     fn rules_out<T>(&self, read: &Result<T>) -> bool {
         !self.has_lost_weights && read.as_ref().is_err_and(|error| error.kind == ErrorKind::Invalid)
     }
 
-    /// Whether `node`, which has just been read, is a branch with a result of two ranks that is worth trying out.
+    /// Whether `node`, which has just been read, is an `If` whose branches give different ranks, and there is budget to
+    /// try each.
     pub(crate) fn loses_a_rank(&self, scope: &Scope, node: &proto::Node) -> bool {
         let ir = &self.b.ir;
         let rank = |value| ir.ty(value).shape()?.rank();
@@ -106,7 +107,8 @@ impl Importer<'_> {
             && node.outputs.iter().any(|name| has_two(name) == Some(true))
     }
 
-    /// Reads `nodes` again from `mark` on. The first is such a branch.
+    /// Backtracks to `mark`, and reads `nodes` again with each branch of the first, which is an `If`. If the rest of the
+    /// graph rules one out, the other is kept.
     pub(crate) fn try_branches<'a>(
         &mut self,
         scope: &mut Scope<'a>,

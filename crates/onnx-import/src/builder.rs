@@ -10,7 +10,7 @@ use crate::Result;
 pub(crate) struct Builder {
     pub(crate) ir: Ir,
     pub(crate) block: BlockId,
-    /// That of the node that is being read.
+    /// The location of the node that is being read.
     pub(crate) location: Location,
     inference: Inference,
 }

@@ -15,7 +15,7 @@ use crate::node::Node;
 /// What one round of a loop gets or gives.
 pub(crate) struct Round {
     /// Whether the loop may go on, as a scalar.
-    pub(crate) goes_on: Value,
+    pub(crate) keep_going: Value,
     pub(crate) carried: Vec<Binding>,
     /// A row of each stacked result.
     pub(crate) rows: Vec<Value>,
@@ -29,13 +29,13 @@ impl<'m> Importer<'m> {
     pub(crate) fn repeat(
         &mut self,
         count: Option<Value>,
-        goes_on: Option<Value>,
+        keep_going: Option<Value>,
         first: Vec<Binding>,
         body: Body<'_, 'm>,
     ) -> Result<Vec<Binding>> {
         let may_skip = count.is_some_and(|count| self.may_be_zero(count));
         let count = count.map(|count| self.rounds(count)).transpose()?;
-        let goes_on = goes_on.unwrap_or_else(|| self.b.scalar(DType::Bool, 1.0));
+        let keep_going = keep_going.unwrap_or_else(|| self.b.scalar(DType::Bool, 1.0));
         let outer = self.b.block;
         let mut forms =
             first.iter().map(|binding| binding.form(&self.b.ir)).collect::<Result<Vec<_>>>()?;
@@ -50,7 +50,7 @@ impl<'m> Importer<'m> {
                 self,
                 state[0],
                 Round {
-                    goes_on: state[1],
+                    keep_going: state[1],
                     carried: Form::bind(&forms, &state[2..]),
                     rows: Vec::new(),
                 },
@@ -62,7 +62,7 @@ impl<'m> Importer<'m> {
                     return Ok(None);
                 }
                 let carries = Carries { outer, block, forms: &forms, first: &first, may_skip };
-                self.close(carries, count, goes_on, next).map(Some)
+                self.close(carries, count, keep_going, next).map(Some)
             });
             self.b.block = outer;
             if let Ok(Some((carried, condition))) = built {
@@ -112,19 +112,20 @@ impl<'m> Importer<'m> {
         &mut self,
         carries: Carries,
         count: Option<Value>,
-        goes_on: Value,
+        keep_going: Value,
         next: Round,
     ) -> Result<(Vec<Value>, RegionId)> {
         let Carries { outer, block, forms, first, may_skip } = carries;
         let b = &mut self.b;
         let position = b.ir.arguments(block)[0];
-        let went_on = b.ir.arguments(block)[1];
-        let never_stops = b.number(goes_on) == Some(1.0)
-            && (is_passed_on(&b.ir, next.goes_on, went_on) || b.number(next.goes_on) == Some(1.0));
-        let mut yielded = vec![b.add(nn::Advance { position, step: 1 })?, next.goes_on];
+        let kept_going = b.ir.arguments(block)[1];
+        let never_stops = b.number(keep_going) == Some(1.0)
+            && (is_passed_on(&b.ir, next.keep_going, kept_going)
+                || b.number(next.keep_going) == Some(1.0));
+        let mut yielded = vec![b.add(nn::Advance { position, step: 1 })?, next.keep_going];
         yielded.extend(Form::all_values(b, forms, &next.carried)?);
         b.block = outer;
-        let mut operands = vec![b.scalar(DType::I32, 0.0), goes_on];
+        let mut operands = vec![b.scalar(DType::I32, 0.0), keep_going];
         operands.extend(Form::all_values(b, forms, first)?);
         for row in next.rows {
             b.block = outer;
@@ -162,12 +163,12 @@ impl<'m> Importer<'m> {
         let (condition, test) = b.ir.new_body(&b.ir.types(b.ir.arguments(block)));
         b.block = test;
         let position = b.ir.arguments(test)[0];
-        let went_on = b.ir.arguments(test)[1];
+        let kept_going = b.ir.arguments(test)[1];
         let holds =
             match count.map(|limit| b.add(onnx::Less { a: position, b: limit })).transpose()? {
                 Some(has_rounds) if never_stops => has_rounds,
-                Some(has_rounds) => b.add(onnx::And { a: has_rounds, b: went_on })?,
-                None => went_on,
+                Some(has_rounds) => b.add(onnx::And { a: has_rounds, b: kept_going })?,
+                None => kept_going,
             };
         b.place(OpState::of(nn::Yield { operands: vec![holds] }));
         Ok((operands, condition))
@@ -201,7 +202,7 @@ pub(crate) fn carried_and_rows(
 
 pub(crate) fn read_loop(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
     let count = node.optional(0)?;
-    let goes_on =
+    let keep_going =
         node.optional(1)?.map(|condition| importer.b.single(condition, DType::Bool)).transpose()?;
     let first = node.bindings(2)?;
     let graph = node.graph("body")?;
@@ -214,10 +215,10 @@ pub(crate) fn read_loop(importer: &mut Importer, node: &mut Node) -> Result<Vec<
             .and_then(|input| input.ty.tensor.as_ref()?.shape.as_ref())
             .is_some_and(|shape| shape.dims.len() == 1)
     };
-    importer.repeat(count, goes_on, first, &mut |importer, position, round| {
+    importer.repeat(count, keep_going, first, &mut |importer, position, round| {
         let mut arguments = Vec::new();
         for (at, scalar) in
-            [importer.b.cast(position, DType::I64)?, round.goes_on].into_iter().enumerate()
+            [importer.b.cast(position, DType::I64)?, round.keep_going].into_iter().enumerate()
         {
             arguments.push(Binding::Tensor(if is_vector(at) {
                 importer.b.unsqueeze(scalar, &[0])?
@@ -227,8 +228,8 @@ pub(crate) fn read_loop(importer: &mut Importer, node: &mut Node) -> Result<Vec<
         }
         let mut outputs =
             importer.subgraph(node.scope, graph, [arguments, round.carried].concat())?.into_iter();
-        let goes_on = outputs.next().unwrap_or(Binding::Nothing).tensor()?;
+        let keep_going = outputs.next().unwrap_or(Binding::Nothing).tensor()?;
         let (carried, rows) = carried_and_rows(outputs.collect(), length)?;
-        Ok(Round { goes_on: importer.b.single(goes_on, DType::Bool)?, carried, rows })
+        Ok(Round { keep_going: importer.b.single(keep_going, DType::Bool)?, carried, rows })
     })
 }

@@ -19,7 +19,7 @@ const HINTS: &[&str] = &[
 
 pub(crate) struct Node<'a> {
     pub(crate) op_type: &'a str,
-    /// That of the opset of its domain.
+    /// The opset of its domain.
     pub(crate) version: i64,
     pub(crate) inputs: Vec<Option<Binding>>,
     /// By their names in snake case.
@@ -128,9 +128,9 @@ impl<'a> Node<'a> {
         Ok(self.attr_or(name, 0_i64)? != 0)
     }
 
-    /// Takes an attribute if it has the value that changes nothing.
-    pub(crate) fn allow<T: AttrValue + PartialEq>(&mut self, name: &str, idle: T) {
-        if self.attrs.get(name) == Some(idle) {
+    /// Takes an attribute if it has its `default`. Any other value is left, and so refused.
+    pub(crate) fn allow<T: AttrValue + PartialEq>(&mut self, name: &str, default: T) {
+        if self.attrs.get(name) == Some(default) {
             self.attrs.remove(name);
         }
     }

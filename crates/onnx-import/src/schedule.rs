@@ -1,4 +1,4 @@
-//! Which nodes of a graph its outputs need, and in which order.
+//! Dead-node elimination and topological order: which nodes of a graph its outputs need, and when.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::Diagnostic;
@@ -68,6 +68,7 @@ fn reads(node: &proto::Node) -> Vec<&str> {
     names
 }
 
+/// A topological sort by depth-first search, of the nodes that have `sources`.
 fn sorted<'a>(
     nodes: &'a [proto::Node],
     sources: &[Option<Vec<usize>>],

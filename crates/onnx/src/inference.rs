@@ -149,6 +149,7 @@ impl Inference {
         }
     }
 
+    /// The polynomial of each element of each result, if those are short lists of integers.
     fn elements(&mut self, ir: &Ir, op: OpId) -> Option<Vec<Vec<Option<Polynomial>>>> {
         let (&first, _) = ir
             .operands(op)

@@ -8,7 +8,7 @@ use tensorkiln_ir::{At, BlockId, Diagnostic, Ir, Location, Op, OpId, OpState, Ty
 pub(crate) struct Builder<'a> {
     pub(crate) ir: &'a mut Ir,
     pub(crate) block: BlockId,
-    /// That of the node that is being read.
+    /// The location of the node that is being read.
     pub(crate) location: Location,
     /// Whether inputs have sizes that the file leaves open, so that inference may know more than it declares.
     pub(crate) refines: bool,

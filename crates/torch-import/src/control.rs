@@ -223,7 +223,7 @@ impl<'g> Importer<'_, 'g> {
         Ok(OpState::of(nn::Scan { carried, sequences, rows_like, reverse: false, body }))
     }
 
-    /// A size as a scalar. An open one is taken from a tensor that has it.
+    /// A size as a scalar. An open one is read from a tensor whose size has the same expression.
     fn computed(&mut self, scope: &Scope<'g>, size: &Size, dim: Dim) -> Result<Value, Diagnostic> {
         if dim.is_known() {
             return Ok(self.b.int(dim.signed()));

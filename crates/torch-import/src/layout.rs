@@ -23,8 +23,8 @@ fn runs(meta: &TensorMeta) -> Option<Vec<(i64, i64)>> {
     Some(runs)
 }
 
-/// Whether `result` walks through storage as `source` does. A reshape, `contiguous` or `to` has then made no copy,
-/// since a copy is dense, and these ops never copy what is dense in their order already.
+/// Whether `result` has the same strides through its storage as `source`. Then a reshape, `contiguous` or `to` made no
+/// copy: a copy would be dense, and these ops do not copy what is dense already.
 pub(crate) fn is_view(source: &TensorMeta, result: &TensorMeta) -> Option<bool> {
     let is_same = (&source.sizes, &source.strides) == (&result.sizes, &result.strides);
     if is_same { Some(true) } else { Some(runs(source)? == runs(result)?) }

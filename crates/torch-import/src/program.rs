@@ -83,8 +83,8 @@ pub(crate) fn import(
     Ok(notes)
 }
 
-/// Python's floats are doubles, which few runtimes have. `f32` serves, unless a size or a truth comes from a number
-/// that it would round in another way.
+/// The type for Python's floats. They are doubles, which few runtimes have, so it is `f32` unless a size or a condition
+/// depends on a number that `f32` would round differently.
 fn python_float(graph: &Graph) -> DType {
     let nodes = graph.all_nodes();
     let on_numbers = || nodes.iter().filter(|node| !node.target.starts_with("torch.ops."));

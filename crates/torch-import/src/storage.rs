@@ -86,7 +86,7 @@ impl<'g> Tensors<'g> {
         self.0[self.0[tensor.0].owner.0].writes > 0
     }
 
-    /// `tensor` and what it is a view of, from the owner on.
+    /// `tensor`, then what it is a view of, and so on to the owner.
     fn chain(&self, tensor: TensorId) -> impl Iterator<Item = TensorId> {
         std::iter::successors(Some(tensor), |id| Some(self.0[id.0].view?.source))
     }

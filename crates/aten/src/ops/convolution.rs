@@ -64,9 +64,9 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
         batched(x, count, |x| convolution(x, &filter, bias, &windows))
     };
     #[op(with = Role::Exact)] Im2col "im2col"(x) { kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints } =
-        batched(x, 2, |x| patches(m, x, &planar([&kernel_size, &stride, &dilation, &padding])?, &x.literal(0.0)));
+        batched(x, 2, |x| im2col(m, x, &planar([&kernel_size, &stride, &dilation, &padding])?, &x.literal(0.0)));
     Col2im "col2im"(x: Num, output_size) { kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints } =
-        batched(x, 1, |x| overlaid(m, x, &output_size.to_dims()?, &planar([&kernel_size, &stride, &dilation, &padding])?));
+        batched(x, 1, |x| col2im(m, x, &output_size.to_dims()?, &planar([&kernel_size, &stride, &dilation, &padding])?));
 }
 
 /// Applies a layer for `[batch, channels, spatial..]` to a tensor that may lack the batch.

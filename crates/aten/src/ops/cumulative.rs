@@ -7,8 +7,8 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
         let (vector, axis) = x.along(dim)?;
         running_sum(&vector, axis)?.ranked_like(x)
     };
-    Cumprod "cumprod"(x: Num) { dim: i64 } = running(x, dim, Term::mul);
-    Logcumsumexp "logcumsumexp"(x: Num) { dim: i64 } = running(x, dim, log_add_exp);
+    Cumprod "cumprod"(x: Num) { dim: i64 } = running_reduce(x, dim, Term::mul);
+    Logcumsumexp "logcumsumexp"(x: Num) { dim: i64 } = running_reduce(x, dim, log_add_exp);
     Cummax "cummax"(x) { dim: i64 } = running_extreme(x, dim, Comparison::GreaterEqual);
     Cummin "cummin"(x) { dim: i64 } = running_extreme(x, dim, Comparison::LessEqual);
     Diff "diff"(x: Num, prepend: Option<Num>, append: Option<Num>) { n: i64 = 1, dim: i64 = -1 } = {
@@ -41,7 +41,7 @@ fn running_extreme(x: &Term, dim: i64, beats: Comparison) -> Result<[Term; 2]> {
     let (vector, axis) = x.along(dim)?;
     let dims = vector.dims()?;
     let positions = Term::positions(DType::I32, dims[axis], axis, dims.len())?.expand(dims)?;
-    let [values, positions] = scan([vector, positions], axis, |earlier, later| {
+    let [values, positions] = associative_scan([vector, positions], axis, |earlier, later| {
         let wins = later[0].compare(beats, &earlier[0])?.or(&later[0].is_nan()?)?;
         Ok([wins.select(&later[0], &earlier[0])?, wins.select(&later[1], &earlier[1])?])
     })?;

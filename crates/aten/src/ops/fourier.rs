@@ -144,7 +144,7 @@ fn overlap_add(m: &Math, frames: &Term, hop: usize) -> Result<(Term, usize)> {
 fn with_length(x: &Term, length: Dim) -> Result<Term> {
     match (length.get(), x.dim(-1)?.is_known()) {
         (Some(length), true) => x.with_last_sizes(&[length]),
-        _ => picked(
+        _ => gather_padded(
             x,
             x.axis(-1)?,
             &Term::iota(DType::I32, length)?,

@@ -19,7 +19,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
     Gather "gather"(x, index) { dim: i64 } = {
         let (x, axis) = x.along(dim)?;
         let places = index.along(0)?.0;
-        gather(&corner(&x, places.dims()?, Some(axis))?, &places, axis)?.ranked_like(index)
+        gather(&leading_block(&x, places.dims()?, Some(axis))?, &places, axis)?.ranked_like(index)
     };
     TakeAlongDim "take_along_dim"(x, indices) { dim: Option<i64> } = match dim {
         None => x.flat()?.gather(&indices.flat()?, 0, 0),

@@ -11,8 +11,8 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
         reduced(m, &each, reduction)
     };
     BinaryCrossEntropy "binary_cross_entropy"(x: Num, target: Num, weight: Option<Num>) { reduction: i64 = 1 } = {
-        let surprise = |chance: &Term| chance.log()?.clamp(-100.0, f64::INFINITY)?.neg();
-        let each = blend(target, &surprise(x)?, &surprise(&x.literal(1.0).sub(x)?)?)?;
+        let neg_log = |probability: &Term| probability.log()?.clamp(-100.0, f64::INFINITY)?.neg();
+        let each = blend(target, &neg_log(x)?, &neg_log(&x.literal(1.0).sub(x)?)?)?;
         reduced(m, &each.times(weight)?, reduction)
     };
     BinaryCrossEntropyWithLogits "binary_cross_entropy_with_logits"(

@@ -14,7 +14,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
     } = {
         let slides = slides(x, spatial, [&kernel_size, &stride, &padding, &dilation], ceil_mode)?;
         let mut results = vec![pool(x, &slides, Binary::Max)?];
-        if wants(m, 1) {
+        if has_result(m, 1) {
             results.push(max_pool_indices(x, &slides)?);
         }
         Ok(results)
@@ -55,7 +55,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
                 x.gather(&taps(entry)?, entry.0, 0)?.reduce(Binary::Max, &[entry.0 + 1], false)
             })?
         }];
-        if wants(m, 1) {
+        if has_result(m, 1) {
             results.push(positions_of_maxima(x, axes.iter().map(taps).collect::<Result<_>>()?)?);
         }
         Ok(results)
@@ -107,7 +107,7 @@ fn adaptive_taps(from: usize, to: usize) -> Result<Term> {
     ensure!((1..1 << 26).contains(&from) && to > 0, "cannot pool {from} elements to {to}");
     let longest = from.div_ceil(to) + 1;
     let [from, to] = [from, to].map(|size| size as i64);
-    table(to as usize, longest, |position, tap| {
+    index_table(to as usize, longest, |position, tap| {
         (position * from / to + tap).min(((position + 1) * from - 1) / to)
     })
 }

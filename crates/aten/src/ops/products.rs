@@ -11,7 +11,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
     Addmm "addmm"(x: Num, mat1: Num, mat2: Num, beta: Option<Num>, alpha: Option<Num>) =
         accumulated(x, &matmul(mat1, mat2)?, beta, alpha);
     Addbmm "addbmm"(x: Num, batch1: Num, batch2: Num, beta: Option<Num>, alpha: Option<Num>) =
-        accumulated(x, &summed(batch1, batch2, vec![[0, 0], [2, 1]])?, beta, alpha);
+        accumulated(x, &tensordot(batch1, batch2, vec![[0, 0], [2, 1]])?, beta, alpha);
     Addr "addr"(x: Num, vec1: Num, vec2: Num, beta: Option<Num>, alpha: Option<Num>) =
         accumulated(x, &vec1.expand_dims(1)?.mul(vec2)?, beta, alpha);
     Outer "outer"(x: Num, vec2: Num) = x.expand_dims(1)?.mul(vec2);
@@ -26,10 +26,10 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
             [sizes[0][ours], sizes[1][theirs]] = [size; 2];
             pairs.push([ours, theirs]);
         }
-        summed(&x.expand(&sizes[0])?, &other.expand(&sizes[1])?, pairs)
+        tensordot(&x.expand(&sizes[0])?, &other.expand(&sizes[1])?, pairs)
     };
     Bilinear "bilinear"(input1: Num, input2: Num, weight: Num, bias: Option<Num>) = {
-        let partial = summed(input1, weight, vec![[input1.axis(-1)?, 1]])?;
+        let partial = tensordot(input1, weight, vec![[input1.axis(-1)?, 1]])?;
         partial.mul(&input2.expand_dims(-2)?)?.sum(&[input1.rank()?], false)?.plus(bias)
     };
     Kron "kron"(x: Num, other: Num) = {

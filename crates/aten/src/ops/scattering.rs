@@ -14,9 +14,9 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
         if dims.contains(&Dim::new(0)) {
             return Ok(x.clone().into());
         }
-        let updates = if src.rank()? == 0 { src.expand(dims)? } else { corner(src, dims, None)? };
+        let updates = if src.rank()? == 0 { src.expand(dims)? } else { leading_block(src, dims, None)? };
         let rows = flat_positions(m, &whole, &index, axis)?;
-        combine(&x.flat()?, &rows, &updates.flat()?, reduce, include_self)?.reshape(x.dims()?)
+        scatter_reduce(&x.flat()?, &rows, &updates.flat()?, reduce, include_self)?.reshape(x.dims()?)
     };
     /// `index_copy`, `index_fill`, `index_add` and `index_reduce`.
     IndexReduce "index_reduce"(x: Num, index, source: Num, alpha: Option<Num>) {
@@ -28,7 +28,7 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
         let mut dims = whole.dims()?.to_vec();
         dims[axis] = rows.dim(0)?;
         let updates = source.times(alpha)?.expand(&dims)?.move_axis(axis, 0)?;
-        combine(&whole.move_axis(axis, 0)?, &rows, &updates, reduce, include_self)?.move_axis(0, axis)?.ranked_like(x)
+        scatter_reduce(&whole.move_axis(axis, 0)?, &rows, &updates, reduce, include_self)?.move_axis(0, axis)?.ranked_like(x)
     };
     IndexPut "index_put"(x: Num, indices: Vec<Plain>, values: Num) { indices_at: Option<Ints>, accumulate: bool = false } =
         match &indices[..] {
@@ -43,7 +43,7 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
     Put "put"(x: Num, index, source: Num) { accumulate: bool = false } = {
         let size = x.flat()?.dim(0)?;
         let rows = m.checked(&index.flat()?.wrapped(size)?, size)?;
-        combine(&x.flat()?, &rows, &source.flat()?, SUM.filter(|_| accumulate), true)?.reshape(x.dims()?)
+        scatter_reduce(&x.flat()?, &rows, &source.flat()?, SUM.filter(|_| accumulate), true)?.reshape(x.dims()?)
     };
     /// `x` is the storage, in its own order.
     AsStridedScatter "as_strided_scatter"(x, src, size, stride, storage_offset: Option<Plain>) = {
@@ -63,7 +63,7 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
     Bincount "bincount"(x, weights: Option<Wide>, minlength: Option<Plain>) = {
         let needed = x.convert(DType::I64)?.reduce(Binary::Max, &[0], false)?.max(&index(-1))?.offset(1.0)?;
         let length = m.size(&needed.max(minlength.as_ref().unwrap_or(&index(0)))?)?;
-        counts(&x.to_index()?, weights, length)
+        bincount(&x.to_index()?, weights, length)
     };
     Histc "histc"(x: Wide) { bins: i64 = 100, min: Real = Real(0.0), max: Real = Real(0.0) } =
         histogram(x, &None, bins, (min != max).then_some([min.0, max.0]), 1.0).map(|[counts, _]| counts);
@@ -78,7 +78,7 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
     } = {
         let count = m.size(&offsets.size(0)?.offset(-f64::from(include_last_offset))?)?;
         // Each bag starts where the sum of the marks grows.
-        let marks = counts(&offsets.to_index()?, &None, m.size(&indices.size(0)?.offset(1.0)?)?)?;
+        let marks = bincount(&offsets.to_index()?, &None, m.size(&indices.size(0)?.offset(1.0)?)?)?;
         let bags = running_sum(&marks, 0)?.slice_from(0, &index(0), indices.dim(0)?)?.offset(-1.0)?;
         let mut is_left_out = bags.compare(Comparison::GreaterEqual, &Term::of_size(DType::I32, count))?;
         if let Some(padding) = padding_idx {
@@ -93,16 +93,17 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
             _ => Combination::By(Binary::Max),
         };
         let rows = is_left_out.select(&bags.integer(-1), &bags)?;
-        combine(&zeros, &rows, &weight.gather(indices, 0, 0)?.times(&factors)?, Some(combination), mode == 0)
+        scatter_reduce(&zeros, &rows, &weight.gather(indices, 0, 0)?.times(&factors)?, Some(combination), mode == 0)
     };
 }
 
+/// `x[places] = values`, or `+=` if it is to `accumulate`.
 fn index_put(x: &Term, places: &Places, values: &Term, accumulate: bool) -> Result<Term> {
     let Places { table, axis, rows, order } = places;
     let (before, after) = table.dims()?.split_at(*axis);
     let updates = fitted(values, &[before, rows.dims()?, &after[1..]].concat())?;
     let updates = updates.merged(*axis..axis + rows.rank()?)?.move_axis(*axis, 0)?;
-    let written = combine(
+    let written = scatter_reduce(
         &table.move_axis(*axis, 0)?,
         &rows.flat()?,
         &updates,
@@ -142,7 +143,7 @@ fn histogram(
         .and(&x.compare(Comparison::LessEqual, &high)?)?;
     let weights = weights.as_ref().map(Term::flat).transpose()?;
     let counted =
-        counts(&is_inside.select(&bin, &bin.integer(-1))?, &weights, Dim::from_signed(bins))?;
+        bincount(&is_inside.select(&bin, &bin.integer(-1))?, &weights, Dim::from_signed(bins))?;
     let edges =
         Term::iota(x.dtype(), Dim::from_signed(bins + 1))?.mul(&width.div(&count)?)?.add(&low)?;
     Ok([counted.convert(x.dtype())?, edges])

@@ -11,15 +11,15 @@ string_enum! {
 }
 
 operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
-    Sort "sort"(x) { dim: i64 = -1, descending: bool = false } = sorted_first(x, dim, None, descending);
-    Argsort "argsort"(x) { dim: i64 = -1, descending: bool = false } = sorted_first(x, dim, None, descending).map(|[_, order]| order);
-    Topk "topk"(x, k) { dim: i64 = -1, largest: bool = true } = sorted_first(x, dim, Some(m.size(k)?), largest);
+    Sort "sort"(x) { dim: i64 = -1, descending: bool = false } = top_k(x, dim, None, descending);
+    Argsort "argsort"(x) { dim: i64 = -1, descending: bool = false } = top_k(x, dim, None, descending).map(|[_, order]| order);
+    Topk "topk"(x, k) { dim: i64 = -1, largest: bool = true } = top_k(x, dim, Some(m.size(k)?), largest);
     Kthvalue "kthvalue"(x) { k: i64, dim: i64 = -1, keepdim: bool = false } = ranked(x, dim, Dim::from_signed(k).known()?, keepdim);
     Median "median"(x) { dim: Option<i64>, keepdim: bool = false } =
         dim.map_or_else(|| median(&x.flat()?, 0, keepdim), |dim| median(x, dim, keepdim));
     Quantile "quantile"(x: Num, q: Num) { dim: Option<i64>, keepdim: bool = false, interpolation: Between = Between::Linear } = {
         let (vector, axis) = along_or_flat(x, dim)?;
-        let [sorted, _] = sorted_first(&vector, axis as i64, None, false)?;
+        let [sorted, _] = top_k(&vector, axis as i64, None, false)?;
         let sorted = sorted.move_axis(axis, 0)?;
         let place = q.mul(&Term::of_size(x.dtype(), sorted.dim(0)?).offset(-1.0)?)?;
         let at = |rounding| sorted.gather(&place.unary(rounding)?.convert(DType::I32)?, 0, 0);
@@ -43,7 +43,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
     UniqueConsecutive "unique_consecutive"(x) { dim: Option<i64> } = unique(m, x, dim, false);
 }
 
-/// The least element but `rank - 1`, and its position.
+/// The `rank`th smallest element, counted from 1, and its position.
 fn ranked(x: &Term, dim: i64, rank: usize, keep_axis: bool) -> Result<[Term; 2]> {
     let (vector, axis) = x.along(dim)?;
     let length = vector.dims()?[axis];
@@ -55,7 +55,7 @@ fn ranked(x: &Term, dim: i64, rank: usize, keep_axis: bool) -> Result<[Term; 2]>
         let kept = sorted.slice_axis(axis, Span::at(rank - 1, 1))?;
         if keep_axis && x.rank()? > 0 { Ok(kept) } else { kept.squeeze(&[axis as i64]) }
     };
-    let [values, positions] = sorted_first(&vector, dim, None, false)?;
+    let [values, positions] = top_k(&vector, dim, None, false)?;
     Ok([pick(&values)?, pick(&positions)?])
 }
 

@@ -5,7 +5,7 @@ use tensorkiln_ir::{Diagnostics, ErrorKind};
 
 use crate::Assert;
 
-/// It fails for those that the sizes are known to break.
+/// Erases each [`Assert`]. It fails if one is known to be false.
 pub static DROP_ASSERTIONS: Pass = Pass::new(
     "aten-drop-assertions",
     Anchor::Function,

@@ -78,7 +78,7 @@ fn log_softmax(rw: &mut Rewriter, LogSoftmax { x, dim }: LogSoftmax) -> Rewrite 
     replace(rw, x, nn::LogSoftmax { logits: x, axis: dim })
 }
 
-/// `safe_softmax(scores + mask)` is what decomposed attention has.
+/// Decomposed attention: `safe_softmax(matmul(q, k) + mask)` becomes `nn.masked_softmax`.
 fn safe_softmax(rw: &mut Rewriter, SafeSoftmax { x, dim }: SafeSoftmax) -> Rewrite {
     let Add { x: scores, other: mask, alpha: None } = rw.producer(x)? else {
         return Err(Declined::NO_MATCH);
@@ -88,6 +88,7 @@ fn safe_softmax(rw: &mut Rewriter, SafeSoftmax { x, dim }: SafeSoftmax) -> Rewri
     rw.replace_with(nn::MaskedSoftmax { scores, mask, axis: dim })
 }
 
+/// `scaled_dot_product_attention` becomes `nn.attention`, without a mask that hides nothing.
 fn attention(rw: &mut Rewriter, op: Attention) -> Rewrite {
     let Attention { query, key, value, attn_mask: mask, is_causal: causal, scale } = op;
     require_floats(rw, [query, key, value])?;
@@ -133,7 +134,7 @@ fn rms_norm(rw: &mut Rewriter, op: RmsNorm) -> Rewrite {
     })
 }
 
-/// Vectors that have an element per channel, as they broadcast to a tensor of `rank` with `channels` from axis 1 on.
+/// Reshapes per-channel `vectors` to `[1, channels.., 1..]`, with `rank` axes.
 fn by_channel(
     rw: &mut Rewriter,
     vectors: [Option<Value>; 2],
@@ -154,6 +155,7 @@ fn instance_norm(rw: &mut Rewriter, op: InstanceNorm) -> Rewrite {
     rw.replace_with(norm(rw, op.x, affine, (2..x.rank()?).collect(), op.eps)?)
 }
 
+/// `group_norm(x)` becomes `nn.norm` along the last two axes of `[batch, groups, channels / groups, pixels]`.
 fn group_norm(rw: &mut Rewriter, op: GroupNorm) -> Rewrite {
     let x = rw.ty(op.x).term()?;
     let groups = Dim::from_signed(op.num_groups);
@@ -186,6 +188,7 @@ impl Upsample {
     }
 }
 
+/// A nearest or linear `upsample` of known sizes becomes one `nn.resize` for each pair of axes.
 fn upsample(rw: &mut Rewriter, op: Upsample) -> Rewrite {
     require_floats(rw, [op.x])?;
     let from = rw.ty(op.x).term()?;
@@ -209,6 +212,7 @@ fn upsample(rw: &mut Rewriter, op: Upsample) -> Rewrite {
     rw.replace(resized)
 }
 
+/// `pad(x, mode = "reflect")` by known amounts becomes `nn.mirror_pad`.
 fn reflect(rw: &mut Rewriter, op: Pad) -> Rewrite {
     let amounts = Pad::amounts(&rw.ty(op.x).term()?, &rw.term(op.pad)?)?;
     require!(op.mode == PadMode::Reflect);

@@ -16,14 +16,15 @@ pub static LOWER_RECURRENT: Pass = Pass::new(
     Anchor::Function,
     "Replace LSTM, GRU and RNN layers with scans",
     |ir, function, context| {
-        let is_whole = context.options.flag(KEEP_CELLS_WHOLE);
-        let rule = Rule::new("lower_recurrent", move |rw, layers| lower(rw, &layers, is_whole));
+        let keeps_cells_whole = context.options.flag(KEEP_CELLS_WHOLE);
+        let rule =
+            Rule::new("lower_recurrent", move |rw, layers| lower(rw, &layers, keeps_cells_whole));
         nn::frontend::lower_all(ir, function, rule, |ir, op| ir.is::<Recurrent>(op))
     },
 )
 .with_options(&[KEEP_CELLS_WHOLE]);
 
-fn lower(rw: &mut Rewriter, layers: &Recurrent, is_whole: bool) -> Rewrite {
+fn lower(rw: &mut Rewriter, layers: &Recurrent, keeps_cells_whole: bool) -> Rewrite {
     let directions = 1 + usize::from(layers.bidirectional);
     let count = Dim::from_signed(layers.num_layers).known()?.saturating_mul(directions);
     let least = if layers.has_biases { 4 } else { 2 };
@@ -57,7 +58,7 @@ fn lower(rw: &mut Rewriter, layers: &Recurrent, is_whole: bool) -> Rewrite {
             projection: params.get(least).copied(),
             reverse: at % directions == 1,
         };
-        let mut results = direction.scan(rw, sequence, states, is_whole)?;
+        let mut results = direction.scan(rw, sequence, states, keeps_cells_whole)?;
         outputs.extend(results.pop());
         last_states.iter_mut().zip(results).for_each(|(all, state)| all.push(state));
         if outputs.len() == directions {
@@ -94,15 +95,15 @@ impl Direction {
         rw: &mut Rewriter,
         mut sequence: Value,
         carried: Vec<Value>,
-        is_whole: bool,
+        keeps_cells_whole: bool,
     ) -> Result<Vec<Value>, Declined> {
         let Self { cell, weights: [w_ih, w_hh], biases: [b_ih, b_hh], .. } = *self;
-        if !is_whole {
+        if !keeps_cells_whole {
             sequence = rw.add(Linear { x: sequence, weight: w_ih, bias: b_ih })?;
         }
         nn::Scan::of_cell(rw, carried, vec![sequence], self.reverse, |rw, mut hx| {
             let x = hx.pop().matched()?;
-            let (w_ih, b_ih) = if is_whole { (Some(w_ih), b_ih) } else { (None, None) };
+            let (w_ih, b_ih) = if keeps_cells_whole { (Some(w_ih), b_ih) } else { (None, None) };
             let first = rw.add(RecurrentCell { x, hx, w_ih, w_hh, b_ih, b_hh, cell })?;
             let mut operands = rw.results(rw.defining_op(first).matched()?).to_vec();
             if let Some(weight) = self.projection {

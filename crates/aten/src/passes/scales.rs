@@ -35,7 +35,7 @@ pub static DECLARE_SCALES: Pass = Pass::new(
     },
 );
 
-/// The grid from which `op` takes the integers of a tensor `like` this, if its scales are constants.
+/// The quantized type that `op` dequantizes integers `like` these from, if its scales are constants.
 fn grid(rw: &Rewriter, op: &Dequantize, like: &Term) -> Result<Uniform, Declined> {
     let block_size = op.block_size.map(|sizes| rw.term(sizes)?.sizes()).transpose()?;
     let count = rw.constant(op.scale).matched()?.len();
@@ -72,16 +72,13 @@ fn weights(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     replace(rw, numbers)
 }
 
-/// A matrix of 8-bit constants that is widened for a product has a scale of 1. torchao applies the true scales to the
-/// product, from where they fold into the weights.
+/// Weight-only quantization: `x @ to_float(w)` gives the 8-bit constant `w` a scale of 1. torchao applies the true
+/// scales to the product, from where they fold into the weights.
 fn widened_weights(rw: &mut Rewriter, product: Matmul) -> Rewrite {
     let To { x: integers } = rw.producer(product.other)?;
     let other = with_unit_scale(rw, integers)?;
-    let other = super::cast(
-        rw,
-        other,
-        rw.ty(product.other).dtype().filter(|dtype| dtype.is_float()).matched()?,
-    );
+    let float = rw.ty(product.other).dtype().filter(|dtype| dtype.is_float()).matched()?;
+    let other = super::cast(rw, other, float);
     rw.replace_with(Matmul { other, ..product })
 }
 
@@ -99,32 +96,33 @@ fn activation(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
     let Quantize { x, scale, zero_point, block_size, axis, quant_min, quant_max } =
         rw.producer(op.x)?;
     let like = rw.ty(op.x).term()?;
-    let there = grid(
+    let rounded_to = grid(
         rw,
         &Dequantize { x, scale, zero_point, block_size, axis, quant_min, quant_max },
         &like,
     )?;
-    require!(there == grid(rw, &op, &like)?);
-    rounded(rw, x, there)
+    require!(rounded_to == grid(rw, &op, &like)?);
+    rounded(rw, x, rounded_to)
 }
 
-/// The `x` of `quantize(x, choose_qparams(x))` in 8 bits, which a kernel can round instead, with that choice.
+/// The two ops of `quantize(x, choose_qparams(x))` in 8 bits, which a kernel for dynamic quantization does by itself.
 fn dynamically_rounded(
     rw: &Rewriter,
     integers: Value,
 ) -> Result<(Quantize, ChooseQparams), Declined> {
-    let there: Quantize = rw.producer(integers)?;
-    let choice: ChooseQparams = rw.producer(there.scale)?;
-    require!(choice.x == there.x && choice.quant_max.saturating_sub(choice.quant_min) >= 254);
+    let quantize: Quantize = rw.producer(integers)?;
+    let choice: ChooseQparams = rw.producer(quantize.scale)?;
+    require!(choice.x == quantize.x && choice.quant_max.saturating_sub(choice.quant_min) >= 254);
     require!(rw.ty(integers).dtype().is_some_and(|dtype| dtype.bits() == 8));
-    Ok((there, choice))
+    Ok((quantize, choice))
 }
 
+/// `dequantize(quantize(x, choose_qparams(x)))` becomes `nn.dynamic_cast(x)`.
 fn dynamic_activation(rw: &mut Rewriter, op: Dequantize) -> Rewrite {
-    let (there, _) = dynamically_rounded(rw, op.x)?;
-    require!((there.scale, there.zero_point) == (op.scale, op.zero_point));
-    require!(rw.ty(there.x) == rw.ty(rw.output()));
-    rw.replace_with(DynamicCast { x: there.x })
+    let (quantize, _) = dynamically_rounded(rw, op.x)?;
+    require!((quantize.scale, quantize.zero_point) == (op.scale, op.zero_point));
+    require!(rw.ty(quantize.x) == rw.ty(rw.output()));
+    rw.replace_with(DynamicCast { x: quantize.x })
 }
 
 /// `to(view(quantize(x)) @ w) * view(scale)`, with a scale for each row, becomes a product of floats.
@@ -133,32 +131,31 @@ fn dynamic_product(rw: &mut Rewriter, Mul { x: sums, other: steps }: Mul) -> Rew
     let product = rw.producer(sums).or_else(|_| unshifted(rw, sums))?;
     let Matmul { x: rows, other: integers } = product;
     let View { x: rounded, size } = rw.producer(rows)?;
-    let (there, choice) = dynamically_rounded(rw, rounded)?;
-    let is_centred = choice.mapping_type != MappingType::Asymmetric
+    let (quantize, choice) = dynamically_rounded(rw, rounded)?;
+    let is_symmetric = choice.mapping_type != MappingType::Asymmetric
         && choice.quant_min < 0
         && choice.quant_max == 127;
-    require!(is_centred && rw.producer::<View>(steps)?.x == there.scale);
+    require!(is_symmetric && rw.producer::<View>(steps)?.x == quantize.scale);
     let [_, depth] = rw.ty(rows).term()?.dims_array()?;
     let block = rw.term(choice.block_size.matched()?)?.to_dims()?;
     require!(
         block.last() == Some(&depth)
             && Dim::product(&block) == depth
-            && rw.ty(there.x).term()?.dim(-1)? == depth
+            && rw.ty(quantize.x).term()?.dim(-1)? == depth
     );
     require!(
         rw.ty(steps).term()?.dims_array::<2>()?[1] == Dim::ONE
             && rw.ty(sums).dtype() == Some(DType::I32)
     );
     let other = with_unit_scale(rw, integers)?;
-    let x = super::cast(rw, there.x, DType::F32);
+    let x = super::cast(rw, quantize.x, DType::F32);
     let x = rw.add_typed(View { x, size }, rw.ty(rows).with_element(DType::F32));
     let x = rw.add_typed(DynamicCast { x }, rw.ty(x));
     let product = rw.add_typed(Matmul { x, other }, rw.ty(sums).with_element(DType::F32));
     replace(rw, product)
 }
 
-/// The product that `(x + 128) @ w - sum(w) * 128` stands for, with which torchao suits processors that have
-/// only unsigned kernels.
+/// The `x @ w` of `(x + 128) @ w - sum(w) * 128`, which torchao writes for processors that have only unsigned kernels.
 fn unshifted(rw: &Rewriter, sums: Value) -> Result<Matmul, Declined> {
     let Sub { x: product, other: excess, alpha: None } = rw.producer(sums)? else {
         return Err(Declined::NO_MATCH);
@@ -176,13 +173,14 @@ fn unshifted(rw: &Rewriter, sums: Value) -> Result<Matmul, Declined> {
     Ok(Matmul { x: rw.producer::<To>(shift.x)?.x, other })
 }
 
+/// `fake_quantize(x)` takes `x` through the narrowest quantized type that holds its range.
 fn fake_quantization(rw: &mut Rewriter, op: FakeQuantize) -> Rewrite {
     let FakeQuantize { x, scale, zero_point, axis, quant_min, quant_max } = op;
     let holds = |dtype: &DType| {
         range(*dtype, None, None).is_ok_and(|[low, high]| low <= quant_min && quant_max <= high)
     };
     let dtype = [DType::I8, DType::U8, DType::I16].into_iter().find(holds).matched()?;
-    let back = Dequantize {
+    let dequantize = Dequantize {
         x,
         scale,
         zero_point,
@@ -191,6 +189,6 @@ fn fake_quantization(rw: &mut Rewriter, op: FakeQuantize) -> Rewrite {
         quant_min: Some(quant_min),
         quant_max: Some(quant_max),
     };
-    let grid = grid(rw, &back, &rw.ty(x).with_element(dtype).term()?)?;
+    let grid = grid(rw, &dequantize, &rw.ty(x).with_element(dtype).term()?)?;
     rounded(rw, x, grid)
 }

@@ -142,7 +142,7 @@ impl Printer {
         all.iter().map(|one| self.expression(one)).collect()
     }
 
-    /// What it gives is bracketed, or binds as tightly.
+    /// The text of `expression`, in brackets unless it binds as tightly without.
     fn expression(&mut self, expression: &Expr) -> Result<String> {
         self.depth += 1;
         let text = (self.depth < MAX_DEPTH).then(|| self.spell(expression)).transpose()?;

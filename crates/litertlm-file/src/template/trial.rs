@@ -3,7 +3,7 @@
 use minijinja::{Environment, Error, ErrorKind, Value};
 use serde_json::json;
 
-/// No change of case or of spacing hides it.
+/// It is one number, so it is still found if the template changes case or spacing.
 const REPLY: &str = "86400";
 /// The instructions that one render may take.
 const FUEL: u64 = 100_000;

@@ -20,7 +20,8 @@ pub fn convolution(
         .move_axis(last, 1)
 }
 
-/// The window over the dilated input that transposes `window`. `crops` are cut off the widest result.
+/// The window of a transposed convolution, seen as a plain one over the dilated input. `crops` are cut off the
+/// full result.
 pub fn transposed_window(window: Window, taps: Dim, crops: [i64; 2]) -> Result<Window> {
     let reach = (taps.known()? as i64 - 1).saturating_mul(window.dilation as i64);
     let [before, after] = crops.map(|crop| reach.saturating_sub(crop));
@@ -32,7 +33,7 @@ pub fn transposed_window(window: Window, taps: Dim, crops: [i64; 2]) -> Result<W
     })
 }
 
-/// A transposed convolution is that of the dilated input with this filter.
+/// The filter of a transposed convolution, seen as a plain one: flipped, with inputs and outputs swapped in each group.
 pub fn forward_filter(weight: &Term, groups: i64) -> Result<Term> {
     let reversed = weight.reverse(&Vec::from_iter(2..weight.rank()?))?;
     if groups == 1 {
@@ -45,8 +46,8 @@ pub fn forward_filter(weight: &Term, groups: i64) -> Result<Term> {
         .merged(0..2)
 }
 
-/// Each patch of an image as a column. `along` has the taps and the window of each spatial axis.
-pub fn patches(m: &Math, x: &Term, along: &[(i64, Window)], filler: &Term) -> Result<Term> {
+/// Each patch of an image as a column. `along` has the kernel size and the window of each spatial axis.
+pub fn im2col(m: &Math, x: &Term, along: &[(i64, Window)], filler: &Term) -> Result<Term> {
     let count = along.len();
     let amounts = along.iter().map(|(taps, window)| window.padding_amounts(1, *taps as usize));
     let amounts = Vec::from_iter([[0, 0]; 2].into_iter().chain(amounts));
@@ -59,11 +60,11 @@ pub fn patches(m: &Math, x: &Term, along: &[(i64, Window)], filler: &Term) -> Re
     x.transpose(&order)?.merged(count + 2..2 * count + 2)?.merged(1..count + 2)
 }
 
-/// The image of `sizes` that is the sum of these [`patches`].
-pub fn overlaid(m: &Math, x: &Term, sizes: &[Dim], along: &[(i64, Window)]) -> Result<Term> {
+/// The adjoint of [`im2col`]: the image of `sizes` in which the patches `x` are summed where they overlap.
+pub fn col2im(m: &Math, x: &Term, sizes: &[Dim], along: &[(i64, Window)]) -> Result<Term> {
     let area = Dim::product(sizes);
     let pixels = Term::iota(DType::I32, area)?.reshape(&[&[Dim::ONE; 2], sizes].concat())?;
-    let targets = patches(m, &pixels, along, &pixels.integer(-1))?;
+    let targets = im2col(m, &pixels, along, &pixels.integer(-1))?;
     let taps = targets.dim(1)?;
     let [_, depth, count] = x.dims_array()?;
     let rows = x.regrouped(1..3, &[depth.divide(taps.known()?)?, taps * count])?.move_axis(2, 0)?;

@@ -8,13 +8,13 @@ const MAX_SLID: usize = 2048;
 /// Each element plus all before it along `axis`.
 pub fn running_sum(x: &Term, axis: usize) -> Result<Term> {
     match x.dims()?[axis].get() {
-        Some(length) if length > MAX_SLID => running(x, axis as i64, Term::add),
+        Some(length) if length > MAX_SLID => running_reduce(x, axis as i64, Term::add),
         _ => x.cumulative(Binary::Add, axis, false, false),
     }
 }
 
 /// The parallel scan of Hillis and Steele (1986): each round combines elements twice as far apart.
-pub fn scan<const N: usize>(
+pub fn associative_scan<const N: usize>(
     mut xs: [Term; N],
     axis: usize,
     combine: impl Fn(&[Term; N], &[Term; N]) -> Result<[Term; N]>,
@@ -36,9 +36,14 @@ pub fn scan<const N: usize>(
 }
 
 /// Each element combined with all before it along `dim`, by an associative `function`.
-pub fn running(x: &Term, dim: i64, function: fn(&Term, &Term) -> Result<Term>) -> Result<Term> {
+pub fn running_reduce(
+    x: &Term,
+    dim: i64,
+    function: fn(&Term, &Term) -> Result<Term>,
+) -> Result<Term> {
     let (vector, axis) = x.along(dim)?;
-    let [scanned] = scan([vector], axis, |[earlier], [later]| Ok([function(earlier, later)?]))?;
+    let [scanned] =
+        associative_scan([vector], axis, |[earlier], [later]| Ok([function(earlier, later)?]))?;
     scanned.ranked_like(x)
 }
 

@@ -1,4 +1,4 @@
-//! Reading and writing at given places.
+//! Gathers, and the positions that they read.
 
 use super::*;
 
@@ -11,7 +11,7 @@ pub fn gather(x: &Term, indices: &Term, axis: usize) -> Result<Term> {
 }
 
 /// The first `dims` of each axis of `x`, but for the axis that stays `whole`.
-pub fn corner(x: &Term, dims: &[Dim], whole: Option<usize>) -> Result<Term> {
+pub fn leading_block(x: &Term, dims: &[Dim], whole: Option<usize>) -> Result<Term> {
     let mut axes = dims.iter().enumerate().filter(|&(axis, _)| Some(axis) != whole);
     axes.try_fold(x.with_rank(dims.len())?, |x, (axis, &dim)| {
         match dim.is_known() || x.dims()?[axis].is_known() {

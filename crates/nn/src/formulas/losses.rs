@@ -39,19 +39,18 @@ pub fn negative_log_likelihood(
     let axis = usize::from(logarithms.rank()? > 1);
     let by_class =
         weight.as_ref().map(|weight| weight.spread(&[axis], logarithms.rank()?)).transpose()?;
-    let surprises = logarithms.neg()?.times(&by_class)?;
+    let losses = logarithms.neg()?.times(&by_class)?;
     let smoothed = |own: Term| match smoothing {
         0.0 => Ok(own),
-        _ => blend(&own.literal(smoothing), &surprises.mean(&[axis], false)?, &own),
+        _ => blend(&own.literal(smoothing), &losses.mean(&[axis], false)?, &own),
     };
     if target.dtype().is_float() {
-        let own = surprises.mul(&target.convert(surprises.dtype())?)?.sum(&[axis], false)?;
+        let own = losses.mul(&target.convert(losses.dtype())?)?.sum(&[axis], false)?;
         return reduction.apply(m, &smoothed(own)?);
     }
     let is_ignored = target.compare(Comparison::Equal, &target.integer(ignored))?;
     let classes = is_ignored.select(&target.integer(0), target)?;
-    let own =
-        gather(&surprises, &classes.expand_dims(axis as i64)?, axis)?.squeeze(&[axis as i64])?;
+    let own = gather(&losses, &classes.expand_dims(axis as i64)?, axis)?.squeeze(&[axis as i64])?;
     let zero = own.literal(0.0);
     let each = is_ignored.select(&zero, &smoothed(own)?)?;
     if reduction != Reduction::Mean {

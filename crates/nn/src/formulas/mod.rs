@@ -33,8 +33,8 @@ pub fn unsupported<T>(what: impl ToString) -> Result<T> {
     Err(Error::Unsupported(what.to_string()))
 }
 
-/// Whether the op has the result at `position`.
-pub fn wants(m: &Math, position: usize) -> bool {
+/// Whether the op has the result at `position`. One whose results are yet to be inferred has all.
+pub fn has_result(m: &Math, position: usize) -> bool {
     m.result_count() == 0 || position < m.result_count()
 }
 

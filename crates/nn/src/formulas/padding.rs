@@ -68,11 +68,17 @@ fn gathered(
     }
     let length = m.size(&x.size(axis)?.add(before)?.add(after)?)?;
     let places = Term::iota(DType::I32, length)?.sub(&before.convert(DType::I32)?)?;
-    picked(x, axis, &places, mode, filler)
+    gather_padded(x, axis, &places, mode, filler)
 }
 
 /// The elements at `places` along `axis`. `mode` says what lies beyond its ends.
-pub fn picked(x: &Term, axis: usize, places: &Term, mode: PadMode, filler: &Term) -> Result<Term> {
+pub fn gather_padded(
+    x: &Term,
+    axis: usize,
+    places: &Term,
+    mode: PadMode,
+    filler: &Term,
+) -> Result<Term> {
     let size = Term::of_size(DType::I32, x.dims()?[axis]);
     let last = size.offset(-1.0)?;
     let nearest = places.max(&places.integer(0))?.min(&last)?;

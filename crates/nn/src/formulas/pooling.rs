@@ -75,7 +75,7 @@ impl Slide {
         let size = x.dims()?[self.axis];
         let count = self.window.positions(size, Dim::new(self.length))?.known()?;
         let [stride, dilation] = [self.window.stride, self.window.dilation].map(|step| step as i64);
-        table(count, self.length, |position, tap| {
+        index_table(count, self.length, |position, tap| {
             let start = position * stride - self.amounts[0];
             let first = (dilation - 1 - start.min(0)) / dilation;
             let last = (size.signed() - 1 - start) / dilation;
@@ -100,7 +100,7 @@ pub fn pooled_counts(m: &Math, x: &Term, slides: &[Slide], counts_padding: bool)
 }
 
 /// The matrix of `i32` that has `entry(row, column)`.
-pub fn table(rows: usize, columns: usize, entry: impl Fn(i64, i64) -> i64) -> Result<Term> {
+pub fn index_table(rows: usize, columns: usize, entry: impl Fn(i64, i64) -> i64) -> Result<Term> {
     ensure!(
         rows.saturating_mul(columns) <= MAX_TABLE,
         "{rows} windows of {columns} elements are too many"

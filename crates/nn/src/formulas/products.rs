@@ -5,25 +5,25 @@ use tensorkiln_ir::tensor::Contraction;
 use super::*;
 
 /// The product of `x` and `y`, summed over these pairs of their axes.
-pub fn summed(x: &Term, y: &Term, summed: Vec<[usize; 2]>) -> Result<Term> {
+pub fn tensordot(x: &Term, y: &Term, summed: Vec<[usize; 2]>) -> Result<Term> {
     x.dot(y, Contraction { batch: Vec::new(), summed })
 }
 
 /// `x · weightᵀ + bias`.
 pub fn linear(x: &Term, weight: &Term, bias: &Option<Term>) -> Result<Term> {
-    summed(x, weight, vec![[x.axis(-1)?, weight.axis(-1)?]])?.plus(bias)
+    tensordot(x, weight, vec![[x.axis(-1)?, weight.axis(-1)?]])?.plus(bias)
 }
 
 /// NumPy's product, which takes vectors, matrices and batches of those.
 pub fn matmul(x: &Term, y: &Term) -> Result<Term> {
     match (x.rank()?, y.rank()?) {
-        (_, 1 | 2) => summed(x, y, vec![[x.axis(-1)?, 0]]),
-        (1, rank) => summed(x, y, vec![[0, rank.saturating_sub(2)]]),
+        (_, 1 | 2) => tensordot(x, y, vec![[x.axis(-1)?, 0]]),
+        (1, rank) => tensordot(x, y, vec![[0, rank.saturating_sub(2)]]),
         _ => x.batch_product(y, false),
     }
 }
 
-/// The label of each axis of the operands of an [`einsum`], and of its result.
+/// Parses the `equation` of an [`einsum`] into a letter for each axis of each operand, and of the result.
 pub fn einsum_labels(equation: &str, operands: &[Term]) -> Result<(Vec<String>, String)> {
     let equation = equation.replace(' ', "");
     let (inputs, output) = equation
@@ -93,7 +93,7 @@ pub fn einsum(equation: &str, operands: &[Term]) -> Result<Term> {
 }
 
 /// Grouped-query attention: repeats each head of `x` for its group of the query's `heads`.
-pub fn for_each_head(x: &Term, heads: Option<Dim>) -> Result<Term> {
+pub fn repeat_kv_heads(x: &Term, heads: Option<Dim>) -> Result<Term> {
     let own = x.dim(-3).ok().and_then(Dim::get);
     let Some((heads, own)) =
         heads.zip(own).filter(|&(heads, own)| 1 < own && Some(own) < heads.get())

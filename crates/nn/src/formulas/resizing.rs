@@ -25,7 +25,7 @@ pub fn filter_weight(kernel: Kernel, distance: &Term, a: f64) -> Result<Term> {
 
 /// Multiplies `axis` by a matrix with a row of weights per new position.
 pub(crate) fn matmul_along(x: &Term, axis: usize, weights: &Term) -> Result<Term> {
-    summed(x, weights, vec![[axis, 1]])?.move_axis(x.rank()? - 1, axis)
+    tensordot(x, weights, vec![[axis, 1]])?.move_axis(x.rank()? - 1, axis)
 }
 
 /// Multiplies `axis` by a matrix with a row of weights per new position, each scaled to a sum of 1.

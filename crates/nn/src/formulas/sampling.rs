@@ -1,4 +1,4 @@
-//! Sampling an image between its pixels.
+//! Grid sampling: reading an image between its pixels.
 
 use tensorkiln_ir::string_enum;
 

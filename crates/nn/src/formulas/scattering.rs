@@ -1,4 +1,4 @@
-//! Combining updates into the rows of a table.
+//! Scatters that reduce: updates are combined into the rows of a table.
 
 use tensorkiln_ir::{Attr, AttrValue};
 
@@ -45,14 +45,14 @@ impl AttrValue for Combination {
 }
 
 /// How often each position below `length` occurs among `rows`, or the sum of its `weights`. A row of -1 is skipped.
-pub fn counts(rows: &Term, weights: &Option<Term>, length: Dim) -> Result<Term> {
+pub fn bincount(rows: &Term, weights: &Option<Term>, length: Dim) -> Result<Term> {
     let weights = weights.clone().map_or_else(|| ints([1]).expand(rows.dims()?), Ok)?;
     weights.literal(0.0).broadcast_to(&[length])?.scatter(rows, &weights, Some(Binary::Add))
 }
 
 /// Combines `updates` into the `rows` of `table`, or replaces those. Without `include_self`, a row that gets an
 /// update loses what it held.
-pub fn combine(
+pub fn scatter_reduce(
     table: &Term,
     rows: &Term,
     updates: &Term,
@@ -66,7 +66,7 @@ pub fn combine(
         (Some(Combination::By(function)), _) => function,
         (Some(Combination::Mean), _) => Binary::Add,
     };
-    let arrivals = counts(rows, &None, table.dim(0)?)?.spread(&[0], table.rank()?)?;
+    let arrivals = bincount(rows, &None, table.dim(0)?)?.spread(&[0], table.rank()?)?;
     let start = match include_self {
         true => table.clone(),
         false => arrivals.equals(0.0)?.select(table, &function.identity(table.dtype())?.into())?,

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// The scalars of a list of sizes or places. Each that is known stays so.
+/// Splits a list of sizes or positions into scalars. Those that are known become constants.
 pub fn entries(list: &Term) -> Result<Vec<Term>> {
     let known = list.partial_ints()?;
     let computed = list.unstack(0, known.len())?;
@@ -42,7 +42,7 @@ pub fn split(m: &Math, x: &Term, dim: i64, sizes: Vec<Term>) -> Result<Vec<Term>
     sizes.into_iter().map(part).collect()
 }
 
-/// `axis` as two: the positions of a window, and its taps.
+/// Sliding windows: replaces `axis` with two, for the position of a window and for its taps.
 pub fn windows(
     m: &Math,
     x: &Term,

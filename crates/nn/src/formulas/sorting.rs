@@ -5,8 +5,8 @@ use super::*;
 /// Each column takes a sort of its own.
 const MAX_COLUMNS: usize = 4096;
 
-/// The first `count` elements along `dim` in a stable order, and their positions.
-pub fn sorted_first(x: &Term, dim: i64, count: Option<Dim>, descending: bool) -> Result<[Term; 2]> {
+/// The first `count` elements along `dim` after a stable sort, or else all, and their positions.
+pub fn top_k(x: &Term, dim: i64, count: Option<Dim>, descending: bool) -> Result<[Term; 2]> {
     let (vector, axis) = x.along(dim)?;
     let last = vector.axis(-1)?;
     let keys = match x.dtype() {
@@ -40,7 +40,7 @@ pub fn unique(m: &Math, x: &Term, dim: Option<i64>, sorts: bool) -> Result<[Term
     ensure!(columns <= MAX_COLUMNS, "slices of {columns} elements are too long to sort");
     for column in (0..columns).rev() {
         let keys = rows.slice_axis(1, Span::at(column, 1))?.flat()?.gather(&order, 0, 0)?;
-        order = order.gather(&sorted_first(&keys, 0, None, false)?[1], 0, 0)?.computed();
+        order = order.gather(&top_k(&keys, 0, None, false)?[1], 0, 0)?.computed();
     }
     let sorted = rows.gather(&order, 0, 0)?;
     let positions = Term::iota(DType::I32, count)?;

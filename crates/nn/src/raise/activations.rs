@@ -122,6 +122,7 @@ fn rectifier(root: &Expr) -> Option<(Value, Option<f32>)> {
     Some((x.input().filter(|_| argument == x || is_guarded)?, None))
 }
 
+/// The expansion that `root` equals as a polynomial, and its `x`.
 fn gated(root: &Expr) -> Option<(&'static Expansion, Value)> {
     terms_of(root).iter().skip(1).find_map(|gated| {
         let (gate, argument) = gate(gated)?;
@@ -157,7 +158,7 @@ fn arithmetic<'a>(value: &Expr<'a>) -> Option<Vec<Expr<'a>>> {
     }
 }
 
-/// `value`, and what arithmetic it is made from, the nearest first.
+/// `value` and the operands of its arithmetic, breadth first.
 fn terms_of<'a>(value: &Expr<'a>) -> Vec<Expr<'a>> {
     let mut found = vec![value.clone()];
     let mut level = 0..1;

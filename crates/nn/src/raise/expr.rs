@@ -15,8 +15,8 @@ use tensorkiln_ir::{Location, OpId, Type, Value};
 
 use super::steps::{Graph, Node, NodeId, Step};
 
-/// How many idle steps in a row are looked through.
-const MAX_IDLE_STEPS: usize = 24;
+/// How many steps in a row that compute nothing are looked through.
+const MAX_IDENTITIES: usize = 24;
 
 /// For each axis of a tensor, the root's axis that it runs along. An axis of size 1 has none.
 type Places = SmallVec<[Option<u8>; 8]>;
@@ -28,7 +28,7 @@ pub(super) struct Expr<'a> {
     node: Node,
     places: Places,
     step: Option<Rc<Step>>,
-    /// The nearest value that has these elements, and the root's shape.
+    /// The nearest value that has both these elements and the root's shape.
     whole: Option<Value>,
     /// The smallest value that broadcasts to these elements.
     least: Option<Value>,
@@ -89,16 +89,17 @@ impl<'a> Expr<'a> {
 
     fn placed(graph: Graph<'a>, root: Type, node: Node, places: Places) -> Self {
         let mut expr = Self { graph, root, node, places, step: None, whole: None, least: None };
-        for steps_left in (0..=MAX_IDLE_STEPS).rev() {
+        for steps_left in (0..=MAX_IDENTITIES).rev() {
             expr.note_value();
             expr.node = graph.source(expr.node);
             expr.step = graph.step(&expr.node);
-            let Some(earlier) = expr.before_idle_step().filter(|_| steps_left > 0) else { break };
+            let Some(earlier) = expr.before_identity().filter(|_| steps_left > 0) else { break };
             (expr.node, expr.places) = earlier;
         }
         expr
     }
 
+    /// Records the current node in `least` and `whole`, if it is a value that broadcasts to the root as it lies.
     fn note_value(&mut self) -> Option<()> {
         let value = self.node.value()?;
         let shape = self.graph.ir.ty(value).shape()?;
@@ -109,7 +110,9 @@ impl<'a> Expr<'a> {
         Some(())
     }
 
-    fn before_idle_step(&self) -> Option<(Node, Places)> {
+    /// The operand of the last step and its places, if that step only broadcasts, moves axes of size 1, or has a
+    /// neutral operand.
+    fn before_identity(&self) -> Option<(Node, Places)> {
         let step = self.step.as_ref()?;
         let dims = |index: usize| step.operands[index].dims().ok();
         let number = |index| self.number_of(&step.operand(index));
@@ -148,7 +151,7 @@ impl<'a> Expr<'a> {
     /// The one number that `node` repeats.
     fn number_of(&self, node: &Node) -> Option<f64> {
         let mut node = node.clone();
-        for _ in 0..MAX_IDLE_STEPS {
+        for _ in 0..MAX_IDENTITIES {
             let Some(step) = self.graph.step(&node) else { break };
             matches!(step.primitive, Primitive::Broadcast(_) | Primitive::Reshape(_))
                 .then_some(())?;
@@ -238,7 +241,7 @@ impl<'a> Expr<'a> {
         matches!(self.step()?.primitive, Primitive::Select(_)).then(|| self.operands())?
     }
 
-    /// What `matches` makes of the operands of a commutative `function`, in either order.
+    /// Tries `matches` on the operands of a commutative `function`, in either order.
     pub(super) fn commuted<T>(
         &self,
         function: Binary,
@@ -293,7 +296,7 @@ impl<'a> Expr<'a> {
         Some((indices, table.input()?))
     }
 
-    /// The value that it is, and whether that has the root's axes but for the last.
+    /// The value that it is, if that has the root's shape without the last axis.
     pub(super) fn leading_value(&self) -> Option<Value> {
         let value = self.node.value()?;
         let (_, leading) = self.root.shape()?.dims().ok()?.split_last()?;

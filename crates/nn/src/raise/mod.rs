@@ -49,7 +49,7 @@ pub fn raise_norms(ir: &mut Ir, scope: OpId) {
 /// The norm that the root of `rw` ends.
 pub fn match_norm(rw: &mut Rewriter) -> Result<Norm, Declined> {
     require!(is_candidate(rw, rw.root()));
-    Ok(norm::Spelled::find(rw, &Definitions::default()).matched()?.into_op(rw)?.0)
+    Ok(norm::NormPattern::find(rw, &Definitions::default()).matched()?.into_op(rw)?.0)
 }
 
 type Idiom = fn(&mut Rewriter, &Definitions) -> Rewrite;

@@ -10,21 +10,21 @@ use super::steps::Definitions;
 use crate::{Norm, NormLocations};
 
 pub(super) fn raise(rw: &mut Rewriter, definitions: &Definitions) -> Rewrite {
-    let (norm, location) = Spelled::find(rw, definitions).matched()?.into_op(rw)?;
+    let (norm, location) = NormPattern::find(rw, definitions).matched()?.into_op(rw)?;
     let result = rw.add(norm)?;
     rw.locate(result, &location);
     rw.replace(result)
 }
 
-/// A norm in the program. A gain or an offset that simply follows is no part of it.
-pub(super) struct Spelled {
+/// A norm that is spelled out in the program. A gain or an offset that is applied to its result is no part of it.
+pub(super) struct NormPattern {
     plain: Norm,
     gain: Option<Operand>,
     offset: Option<Operand>,
     locations: NormLocations,
 }
 
-impl Spelled {
+impl NormPattern {
     pub(super) fn find(rw: &Rewriter, definitions: &Definitions) -> Option<Self> {
         let root = super::root(rw, definitions)?;
         scaled(&root, |numerator, scale| {
@@ -73,11 +73,11 @@ impl Spelled {
         };
         // Flax takes `mean(x²) - mean(x)²`. Keras does so with the deviations, whose mean is a rounding error.
         let (moment, correction) = match variance.binary(Binary::Sub) {
-            Some([moment, correction]) => (moment, Some(square_root(&correction)?)),
+            Some([moment, correction]) => (moment, Some(squared_operand(&correction)?)),
             None => (variance.clone(), None),
         };
         let (squares, axes) = mean(&moment)?;
-        let squared = square_root(&squares)?;
+        let squared = squared_operand(&squares)?;
         let is_mean = |of: &Expr, value: &Expr| {
             mean(value).is_some_and(|found| found.0 == *of && found.1 == axes)
         };
@@ -152,7 +152,7 @@ impl<'a> Scale<'a> {
     }
 }
 
-/// What `matches` makes of some way to read `product` as a numerator times a [`Scale`].
+/// Tries each way to read `product` as a numerator times a [`Scale`], and gives the first that `matches` accepts.
 fn scaled<'a, T>(
     product: &Expr<'a>,
     mut matches: impl FnMut(&Expr<'a>, &Scale<'a>) -> Option<T>,
@@ -180,12 +180,12 @@ fn power<'a>(value: &Expr<'a>, wanted: f64) -> Option<Expr<'a>> {
     (exponent.number()? == wanted).then_some(base)
 }
 
-/// What `value` is the square of.
-fn square_root<'a>(value: &Expr<'a>) -> Option<Expr<'a>> {
+/// The `x` of `x ^ 2` or `x * x`.
+fn squared_operand<'a>(value: &Expr<'a>) -> Option<Expr<'a>> {
     power(value, 2.0).or_else(|| value.commuted(Binary::Mul, |x, y| (x == y).then(|| x.clone())))
 }
 
-/// What `value` is the mean of, and along which axes.
+/// The `x` and the axes of `sum(x) / n` or `sum(x) * (1 / n)`.
 fn mean<'a>(value: &Expr<'a>) -> Option<(Expr<'a>, Vec<usize>)> {
     let averaged = |sum: &Expr<'a>, is_count: &dyn Fn(Dim) -> bool| {
         let (x, axes) = sum.reduction(Binary::Add)?;

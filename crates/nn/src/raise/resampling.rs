@@ -66,7 +66,7 @@ fn find(graph: Graph, root: Value) -> Option<Found> {
         if known.is_some() {
             return known;
         }
-        // Gathers are what is slow. What only selects stays, and so does what follows the blend.
+        // A matrix product pays only where it replaces gathers and the sum that blends them.
         let ends_blend = matches!(last.primitive, Primitive::Binary(_));
         let is_worth = is_gathered && ends_blend && matrices.iter().all(Matrix::is_small_blend);
         blend = is_worth.then_some(Found::Blend(input, matrices)).or(blend);
@@ -85,7 +85,8 @@ fn step_back(graph: Graph, node: &Node) -> Option<(Rc<Step>, Node)> {
     Some((step, graph.source(operand)))
 }
 
-/// A quick test that most ops fail, and whose answers are kept.
+/// Whether linear steps lead back from `node` to a gather, a concatenation or a broadcast. Most ops fail this cheap,
+/// memoized test.
 fn is_rearranged(graph: Graph, node: &Node, depth: usize) -> bool {
     let answers = &graph.definitions.rearranged;
     if let Some(answer) = node.value().and_then(|value| answers.borrow().get(&value).copied()) {
@@ -211,7 +212,7 @@ fn separate(taps: &Taps, axes: &[usize], from: &[usize], to: &[usize]) -> Option
     Some(matrices)
 }
 
-/// What is left of weights that cancel.
+/// The rounding error that is left where weights cancel.
 const ROUNDING: f32 = 4.0 * f32::EPSILON;
 
 impl Matrix {

@@ -131,7 +131,7 @@ impl Node {
 }
 
 impl Graph<'_> {
-    /// What the definition of its op makes of `value`.
+    /// The node that gives `value` within the definition of its op.
     fn defined(self, value: Value) -> Option<Node> {
         let Owner::Result(op, index) = self.ir.owner(value) else { return None };
         let mut traced = self.definitions.traced.borrow_mut();

@@ -90,13 +90,13 @@ impl Attention {
         let query = b.cast(self.query, widened(dtype))?;
         let key = b.cast(self.key, widened(dtype))?;
         let value = b.cast(self.value, widened(dtype))?;
-        let is_whole = softcap <= 0.0 && stage.is_none();
-        let causal = is_whole && (mask.or(offset).or(length), left, right) == (None, None, Some(0));
+        let is_fused = softcap <= 0.0 && stage.is_none();
+        let causal = is_fused && (mask.or(offset).or(length), left, right) == (None, None, Some(0));
         let is_masked = mask.or(length).is_some() || left.or(right).is_some() && !causal;
         let mask = is_masked
             .then(|| b.add(onnx::AttentionMask { query, key, mask, offset, length, left, right }))
             .transpose()?;
-        if is_whole {
+        if is_fused {
             let result = b.add(nn::Attention { query, key, value, mask, scale, causal })?;
             return Ok((b.cast(result, dtype)?, None));
         }
@@ -183,11 +183,11 @@ fn projected(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     }
     let depths = node.attr_or("qkv_hidden_sizes", vec![b.known_size(weights, 1)? / 3; 3])?;
     let heads = node.count("num_heads")?;
-    let shifts = node.optional(2)?.map(|shifts| parts(b, shifts, &depths)).transpose()?;
+    let biases = node.optional(2)?.map(|biases| parts(b, biases, &depths)).transpose()?;
     let mut operands = parts(b, weights, &depths)?;
     for (at, operand) in operands.iter_mut().enumerate() {
         let product = b.add(onnx::MatMul { a: x, b: *operand })?;
-        let shifted = b.plus(product, shifts.map(|shifts| shifts[at]))?;
+        let shifted = b.plus(product, biases.map(|biases| biases[at]))?;
         *operand = by_heads(b, shifted, heads)?;
     }
     let past = past.map_or(Ok([None; 2]), |past| {
@@ -213,13 +213,13 @@ fn multi_head(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
         (query, Some(both), None) => [query, unpacked(b, both, 0)?, unpacked(b, both, 1)?],
         (all, ..) => [unpacked(b, all, 0)?, unpacked(b, all, 1)?, unpacked(b, all, 2)?],
     };
-    let shifts = node.optional(3)?;
+    let biases = node.optional(3)?;
     let mut start = 0;
     for operand in &mut operands {
         // Keys and values that come by heads are those of a cache, which have their bias.
-        if let Some(shifts) = shifts.filter(|_| b.rank(*operand).ok() == Some(3)) {
+        if let Some(biases) = biases.filter(|_| b.rank(*operand).ok() == Some(3)) {
             let end = start + b.known_size(*operand, 2)?;
-            let shift = b.slice(shifts, 0, [std::mem::replace(&mut start, end), end, 1])?;
+            let shift = b.slice(biases, 0, [std::mem::replace(&mut start, end), end, 1])?;
             *operand = b.plus(*operand, Some(shift))?;
         }
         *operand = by_heads(b, *operand, heads)?;
@@ -240,7 +240,7 @@ fn unpacked(b: &mut Builder, x: Value, at: i64) -> Result<Value> {
     b.reshape(part, &[0, 0, -1])
 }
 
-/// Its cache may have room to spare. `seqlens_k` has the last position of each sequence.
+/// `GroupQueryAttention`. Its cache may have room to spare, and `seqlens_k` has the last position of each sequence.
 fn grouped(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     let heads = node.count("num_heads")?;
     let groups = node.count("kv_num_heads")?;
@@ -287,14 +287,14 @@ fn grouped(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
         let past = node.optional(at)?.map_or_else(|| b.slice(*new, 2, [0, 0, 1]), Ok)?;
         *new = b.add(onnx::UpdatedCache { past, new: *new, offset, total })?;
     }
-    for (name, idle) in [
+    for (name, default) in [
         ("causal", 1),
         ("smooth_softmax", -1),
         ("smooth_softmax", 0),
         ("qk_output", 0),
         ("sliding_window_cache", 0_i64),
     ] {
-        node.allow(name, idle);
+        node.allow(name, default);
     }
     for name in ["k_quant_type", "v_quant_type"] {
         node.allow(name, "NONE".to_owned());
@@ -316,7 +316,7 @@ fn rotary(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     Ok(vec![build_one::<onnx::RotaryEmbedding>(b, node, &[x, cos, sin, positions].map(Some))?])
 }
 
-/// Graphs of its own change the scores and the weights.
+/// `FlexAttention`, whose subgraphs change the scores and the weights.
 fn flexible(importer: &mut Importer, node: &mut Node) -> Result<Vec<Binding>> {
     let [query, key, value] = node.required(0)?;
     let dtype = importer.b.dtype(query);

@@ -49,7 +49,7 @@ fn operand(
     Ok((dequantized(b, x, scale, node.optional(at + 2)?, axis)?, b.dtype(x), scale))
 }
 
-/// Rounds `x` by the scale `at` and the zero point after it. Without that, it gets the type `like`.
+/// Quantizes `x` by the scale at input `at` and the zero point after it. Without a zero point, it gets the type `like`.
 fn result(
     b: &mut Builder,
     node: &mut Node,
@@ -66,7 +66,7 @@ fn result(
     )?])
 }
 
-/// A bias counts in the steps of the sums of products.
+/// The floats of an integer bias, whose scale is the product of those of the two factors.
 fn bias(
     b: &mut Builder,
     sums: Option<Value>,
@@ -184,11 +184,11 @@ fn dynamic_lstm(b: &mut Builder, node: &mut Node) -> Result<Vec<Value>> {
     node.set_input(0, x);
     for (at, first) in [(1, 8), (2, 10)] {
         let stored = b.transpose(node.input(at)?, &[0, 2, 1])?;
-        let ways = b.known_size(stored, 0)?;
+        let directions = b.known_size(stored, 0)?;
         let gates = b.known_size(stored, 1)?;
         let [scale, zero_point] = node.required(first)?.map(|each| {
-            let x = b.reshape(each, &[ways, -1])?;
-            let shape = b.ints(&[ways, gates]);
+            let x = b.reshape(each, &[directions, -1])?;
+            let shape = b.ints(&[directions, gates]);
             let by_gate = b.add(onnx::Expand { x, shape })?;
             b.reshape(by_gate, &[-1])
         });

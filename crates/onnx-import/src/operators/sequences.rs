@@ -72,7 +72,7 @@ fn as_list(b: &mut Builder, sequence: &Binding, other: Option<Value>) -> Result<
     }
 }
 
-/// The known items of `sequence` and the known place of `position` among them, which may be so far `beyond` the last.
+/// The items of `sequence` and the index of `position`, if both are known. The index may lie so far `beyond` the last.
 fn known(
     b: &mut Builder,
     sequence: &Binding,

@@ -68,7 +68,7 @@ fn combined(inputs: &[Term], function: Binary) -> Result<Term> {
     others.iter().try_fold(first.clone(), |all, next| all.binary(function, next))
 }
 
-/// `x`, ready for its conversion to the type `to`. Beyond the range of a small float, it stays finite if it `saturates`.
+/// `x`, clamped to the finite range of the small float type `to` if the conversion `saturates`.
 pub(super) fn saturated(x: &Term, to: DType, saturates: bool) -> Result<Term> {
     if to == DType::F8E8M0FNU && x.dtype() != to {
         return unsupported(format!("rounding to {to}"));

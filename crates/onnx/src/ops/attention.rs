@@ -36,7 +36,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
         Ok(Scores::of(query, key, None, scale, false)?.logits);
     /// `weights · value`.
     #[op(with = Role::Layer)] AttentionMix "attention_mix"(weights: Wide, value: Num) =
-        weights.batch_product(&for_each_head(value, weights.dim(-3).ok())?, false);
+        weights.batch_product(&repeat_kv_heads(value, weights.dim(-3).ok())?, false);
     /// What is added to the scores. `mask` hides the keys beyond its end too. The query at `p`, counted from its
     /// sequence's `offset`, sees the keys from `p - left` to `p + right` that lie below the sequence's `length`.
     #[op(with = Role::ShapeQuery)] AttentionMask "attention_mask"(
@@ -94,7 +94,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
     /// One step of linear attention, on `[batch, heads, depth]`. It gives the next state and the output.
     #[op(with = Role::Layer)] LinearAttentionStep "linear_attention_step"(state, query, key, value, decay: Option<Plain>, beta: Option<Plain>) = {
         let heads = state.dims_array::<4>()?[1];
-        let row = |x: &Term, heads| for_each_head(&x.expand_dims(2)?, Some(heads));
+        let row = |x: &Term, heads| repeat_kv_heads(&x.expand_dims(2)?, Some(heads));
         let key = row(key, heads)?;
         let state = state.times(&decay.as_ref().map(|decay| decay.exp()?.expand_dims(3)).transpose()?)?;
         let value = value.expand_dims(2)?;
@@ -103,7 +103,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
             None => value,
         };
         let state = state.add(&key.swapped(2, 3)?.mul(&update)?)?;
-        let output = row(query, heads)?.batch_product(&for_each_head(&state, Some(query.dim(1)?))?, false)?;
+        let output = row(query, heads)?.batch_product(&repeat_kv_heads(&state, Some(query.dim(1)?))?, false)?;
         Ok([state, output.squeeze(&[2])?])
     };
 }

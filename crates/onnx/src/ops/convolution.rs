@@ -15,14 +15,14 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         auto_pad: AutoPad = AutoPad::NotSet, dilations: Vec<i64> = Vec::new(), group: i64 = 1, pads: Vec<i64> = Vec::new(),
         strides: Vec<i64> = Vec::new(),
     } = {
-        let windows = Steps { auto_pad, strides, dilations, pads }.windows(x, &taps(w)?)?;
+        let windows = WindowAttrs { auto_pad, strides, dilations, pads }.windows(x, &taps(w)?)?;
         convolution(&grouped(x, w, group)?, w, b, &windows)
     };
     #[op(with = SUMS)] ConvInteger(x, w, x_zero_point: Option<Plain>, w_zero_point: Option<Plain>) {
         auto_pad: AutoPad = AutoPad::NotSet, dilations: Vec<i64> = Vec::new(), group: i64 = 1, pads: Vec<i64> = Vec::new(),
         strides: Vec<i64> = Vec::new(),
     } = {
-        let windows = Steps { auto_pad, strides, dilations, pads }.windows(x, &taps(w)?)?;
+        let windows = WindowAttrs { auto_pad, strides, dilations, pads }.windows(x, &taps(w)?)?;
         let by_output = w_zero_point.as_ref().map(|points| points.flat()?.spread(&[0], w.rank()?)).transpose()?;
         let factors = [(&grouped(x, w, group)?, x_zero_point), (w, &by_output)];
         exact_product(factors, Dim::product(&w.dims()?[1..]), |x, w| convolution(x, w, &None, &windows))
@@ -36,7 +36,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         // It may list the batch and the channels too.
         let sizes = &output_shape[output_shape.len().saturating_sub(taps.len())..];
         let sizes = (!sizes.is_empty()).then(|| each(sizes, taps.len(), 0)).transpose()?;
-        let forward = Steps { auto_pad: AutoPad::NotSet, strides, dilations, pads }.windows(x, &taps)?;
+        let forward = WindowAttrs { auto_pad: AutoPad::NotSet, strides, dilations, pads }.windows(x, &taps)?;
         let window = |(at, window): (usize, Window)| {
             let stride = window.stride as i64;
             let spare = (taps[at] as i64 - 1) * window.dilation as i64 + 1 + extras[at] - stride;
@@ -61,7 +61,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         strides: Vec<i64> = Vec::new(),
     } = {
         let taps = taps(w)?;
-        let windows = Steps { auto_pad: AutoPad::NotSet, strides, dilations, pads }.windows(x, &taps)?;
+        let windows = WindowAttrs { auto_pad: AutoPad::NotSet, strides, dilations, pads }.windows(x, &taps)?;
         let columns = deformed(m, &grouped(x, w, group)?, offset, mask, positive(offset_group)?, &taps, &windows)?;
         let filter = w.merged(1..w.rank()?)?.expand_dims(2)?;
         convolution(&columns, &filter, b, &[Window::new(1, 1, Padding::Valid)?])?.regrouped(2..3, &offset.dims()?[2..])
@@ -72,8 +72,8 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         let taps = block_shape.ints()?.into_iter().map(positive).collect::<Result<Vec<_>>>()?;
         let sizes = image_shape.to_dims()?;
         ensure!(sizes.len() == taps.len(), "the image and the block must have the same axes");
-        let windows = Steps { auto_pad: AutoPad::NotSet, strides, dilations, pads }.windows(x, &taps)?;
-        overlaid(m, x, &sizes, &Vec::from_iter(taps.iter().map(|&taps| taps as i64).zip(windows)))
+        let windows = WindowAttrs { auto_pad: AutoPad::NotSet, strides, dilations, pads }.windows(x, &taps)?;
+        col2im(m, x, &sizes, &Vec::from_iter(taps.iter().map(|&taps| taps as i64).zip(windows)))
     };
     /// A reader applies its activation.
     CausalConvWithState(x: Wide, weight: Wide, bias: Option<Wide>, past_state: Option<Wide>) { dilation: i64 = 1 } = {
@@ -89,14 +89,14 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
 }
 
 /// The attributes that say how windows move. An empty list stands for the default.
-pub(super) struct Steps {
+pub(super) struct WindowAttrs {
     pub(super) auto_pad: AutoPad,
     pub(super) strides: Vec<i64>,
     pub(super) dilations: Vec<i64>,
     pub(super) pads: Vec<i64>,
 }
 
-impl Steps {
+impl WindowAttrs {
     /// The window of so many `taps` along each spatial axis of `x`.
     pub(super) fn windows(&self, x: &Term, taps: &[usize]) -> Result<Vec<Window>> {
         let count = taps.len();
@@ -120,7 +120,7 @@ impl Steps {
     }
 }
 
-/// A list of `count` steps, amounts or sizes.
+/// An attribute with `count` entries. The empty list stands for `default`.
 pub(super) fn each(list: &[i64], count: usize, default: i64) -> Result<Vec<i64>> {
     ensure!(list.is_empty() || list.len() == count, "{list:?} must have {count} entries");
     ensure!(list.iter().all(|number| (0..1 << 24).contains(number)), "{list:?} is out of range");

@@ -70,7 +70,7 @@ fn scatter(
     updates: &Term,
     reduction: Option<Combination>,
 ) -> Result<Term> {
-    combine(
+    scatter_reduce(
         table,
         rows,
         &updates.reshape(&[rows.dims()?, &table.dims()?[1..]].concat())?,
@@ -79,7 +79,8 @@ fn scatter(
     )
 }
 
-/// `x` with the axes from `first` on that `indices` address as one, and the position on it of each vector of those.
+/// Turns an N-dimensional index into a plain one. It gives `x` with the indexed axes, from `first` on, merged into one,
+/// and the position along that of each vector of `indices`.
 fn addressed(m: &Math, x: &Term, indices: &Term, first: usize) -> Result<(Term, Term)> {
     let depth = indices.dim(-1)?.known()?;
     let fits = first.saturating_add(depth) <= x.rank()? && first < indices.rank()?;

@@ -1,6 +1,6 @@
 //! Pooling along the axes after the channels.
 
-use super::convolution::{AutoPad, Steps, each};
+use super::convolution::{AutoPad, WindowAttrs, each};
 use super::prelude::*;
 
 operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
@@ -9,9 +9,9 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         auto_pad: AutoPad = AutoPad::NotSet, ceil_mode: bool = false, dilations: Vec<i64> = Vec::new(), kernel_shape: Vec<i64>,
         pads: Vec<i64> = Vec::new(), storage_order: bool = false, strides: Vec<i64> = Vec::new(),
     } = {
-        let slides = slides(x, &kernel_shape, Steps { auto_pad, strides, dilations, pads }, ceil_mode)?;
+        let slides = slides(x, &kernel_shape, WindowAttrs { auto_pad, strides, dilations, pads }, ceil_mode)?;
         let mut results = vec![pool(x, &slides, Binary::Max)?];
-        if wants(m, 1) {
+        if has_result(m, 1) {
             results.push(maxima(x, &slides, storage_order)?);
         }
         Ok(results)
@@ -21,7 +21,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         dilations: Vec<i64> = Vec::new(), kernel_shape: Vec<i64>, pads: Vec<i64> = Vec::new(), strides: Vec<i64> = Vec::new(),
     } = {
         let is_dilated = dilations.iter().any(|&step| step > 1);
-        let slides = slides(x, &kernel_shape, Steps { auto_pad, strides, dilations, pads }, ceil_mode)?;
+        let slides = slides(x, &kernel_shape, WindowAttrs { auto_pad, strides, dilations, pads }, ceil_mode)?;
         // ONNX's reference counts what `ceil_mode` adds, and ONNX Runtime does not. PyTorch, which sides with the
         // runtime, has no dilation.
         if is_dilated && count_include_pad && slides.iter().any(Slide::overhangs) {
@@ -33,7 +33,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         auto_pad: AutoPad = AutoPad::NotSet, ceil_mode: bool = false, dilations: Vec<i64> = Vec::new(), kernel_shape: Vec<i64>,
         p: i64 = 2, pads: Vec<i64> = Vec::new(), strides: Vec<i64> = Vec::new(),
     } = {
-        let slides = slides(x, &kernel_shape, Steps { auto_pad, strides, dilations, pads }, ceil_mode)?;
+        let slides = slides(x, &kernel_shape, WindowAttrs { auto_pad, strides, dilations, pads }, ceil_mode)?;
         lp_norm(x, p, |powers| pool(powers, &slides, Binary::Add))
     };
     GlobalMaxPool(x: Wide) = x.reduce(Binary::Max, &spatial_axes(x)?, true);
@@ -62,7 +62,12 @@ fn spatial_axes(x: &Term) -> Result<Vec<usize>> {
     Ok((x.axis(1)? + 1..x.rank()?).collect())
 }
 
-fn slides(x: &Term, kernel_shape: &[i64], steps: Steps, ceil_mode: bool) -> Result<Vec<Slide>> {
+fn slides(
+    x: &Term,
+    kernel_shape: &[i64],
+    steps: WindowAttrs,
+    ceil_mode: bool,
+) -> Result<Vec<Slide>> {
     let x = x.with_rank(kernel_shape.len() + 2)?;
     let taps = kernel_shape.iter().copied().map(positive).collect::<Result<Vec<_>>>()?;
     let ceil_mode = ceil_mode && matches!(steps.auto_pad, AutoPad::NotSet | AutoPad::Valid);

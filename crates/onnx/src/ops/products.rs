@@ -16,7 +16,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
     Gemm(a: Wide, b: Wide, c: Option<Wide>) { alpha: f64 = 1.0, beta: f64 = 1.0, trans_a: bool = false, trans_b: bool = false } = {
         ensure!(a.dtype().is_float() || alpha.fract() == 0.0 && beta.fract() == 0.0, "integers need whole factors");
         let depth = a.axis(if trans_a && a.rank()? > 1 { -2 } else { -1 })?;
-        let product = summed(a, &b.with_rank(2)?, vec![[depth, usize::from(trans_b)]])?;
+        let product = tensordot(a, &b.with_rank(2)?, vec![[depth, usize::from(trans_b)]])?;
         scaled(&product, alpha)?.plus(&c.as_ref().filter(|_| beta != 0.0).map(|c| scaled(c, beta)).transpose()?)
     };
     Einsum(inputs: Vec<Wide>) { equation: String } = {
@@ -38,7 +38,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
             let row = x.with_rank(2)?.spread(&[0, 3], 4)?;
             row.batch_product(&weights.gather(group_indices, 0, 0)?, trans_b)?.squeeze(&[2])?
         } else {
-            summed(&x.with_rank(2)?, weights, vec![[1, depth]])?.gather(group_indices, 1, 1)?
+            tensordot(&x.with_rank(2)?, weights, vec![[1, depth]])?.gather(group_indices, 1, 1)?
         };
         products.plus(&bias.as_ref().map(|bias| bias.gather(group_indices, 0, 0)).transpose()?)
     };

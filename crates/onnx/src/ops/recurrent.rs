@@ -35,14 +35,14 @@ fn results(
     is_batch_first: bool,
 ) -> Result<Vec<Term>> {
     let [first, second, depth] = x.dims_array()?;
-    let ways = Dim::new(1 + usize::from(direction == Direction::Bidirectional));
+    let directions = Dim::new(1 + usize::from(direction == Direction::Bidirectional));
     let width = r.dims_array::<3>()?[2];
-    r.with_shape(&Shape::new([ways, width * Dim::new(gates), width]))?;
-    w.with_shape(&Shape::new([ways, width * Dim::new(gates), depth]))?;
+    r.with_shape(&Shape::new([directions, width * Dim::new(gates), width]))?;
+    w.with_shape(&Shape::new([directions, width * Dim::new(gates), depth]))?;
     let like = |dims: &[Dim]| Term::unknown(x.dtype(), Shape::new(dims.iter().copied()));
     let [outputs, state] = match is_batch_first {
-        true => [like(&[first, second, ways, width]), like(&[first, ways, width])],
-        false => [like(&[first, ways, second, width]), like(&[ways, second, width])],
+        true => [like(&[first, second, directions, width]), like(&[first, directions, width])],
+        false => [like(&[first, directions, second, width]), like(&[directions, second, width])],
     };
     Ok([vec![outputs], vec![state; if gates == 4 { 2 } else { 1 }]].concat())
 }

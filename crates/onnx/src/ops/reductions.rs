@@ -32,8 +32,8 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
     CumSum(x: Wide, axis) { exclusive: bool = false, reverse: bool = false } =
         cumulative(x, axis, exclusive.then_some(0.0), reverse, running_sum);
     CumProd(x: Wide, axis) { exclusive: bool = false, reverse: bool = false } =
-        cumulative(x, axis, exclusive.then_some(1.0), reverse, |x, axis| running(x, axis as i64, Term::mul));
-    LogCumSumExp(x: Wide) { axis: i64 = 0 } = running(x, axis, log_add_exp);
+        cumulative(x, axis, exclusive.then_some(1.0), reverse, |x, axis| running_reduce(x, axis as i64, Term::mul));
+    LogCumSumExp(x: Wide) { axis: i64 = 0 } = running_reduce(x, axis, log_add_exp);
 }
 
 fn reduced(x: &Term, axes: &Option<Term>, none_means_none: bool) -> Result<Vec<usize>> {

@@ -7,7 +7,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Exact, with = VALUES_A
     TopK(x, k) { axis: i64 = -1, largest: bool = true } = {
         let count = count(m, k)?;
         ensure!(count.get().zip(x.dim(axis)?.get()).is_none_or(|(count, size)| count <= size), "the axis has no {count} elements");
-        sorted_first(x, axis, Some(count), largest)
+        top_k(x, axis, Some(count), largest)
     };
     Unique(x) { axis: Option<i64>, sorted: bool = true } = {
         let [values, inverse, counts, firsts] = unique(m, x, axis, true)?;
@@ -15,8 +15,8 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Exact, with = VALUES_A
         if sorted {
             Ok([values, firsts, inverse, counts])
         } else {
-            let [firsts, order] = sorted_first(&firsts, 0, None, false)?;
-            let [_, places] = sorted_first(&order, 0, None, false)?;
+            let [firsts, order] = top_k(&firsts, 0, None, false)?;
+            let [_, places] = top_k(&order, 0, None, false)?;
             let values = values.gather(&order, values.axis(axis.unwrap_or(0))?, 0)?;
             Ok([values, firsts, places.gather(&inverse, 0, 0)?, counts.gather(&order, 0, 0)?])
         }

@@ -1,4 +1,4 @@
-//! The attention that exporters spell out.
+//! Recognizes scaled dot-product attention where exporters spell it out.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{Binary, Tensor, Term};
@@ -15,7 +15,7 @@ struct Weights {
 }
 
 impl Weights {
-    /// PyTorch's `where(isnan(weights), 0, weights)` is there for rows that are all hidden.
+    /// Matches `where(isnan(softmax(s)), 0, softmax(s))`, by which PyTorch gives zeros for a row that is all masked.
     fn of_guarded(
         rw: &Rewriter,
         Where { condition, x: zero, y: weights }: Where,
@@ -61,7 +61,8 @@ fn may_hide(ir: &Ir, mask: Value, depth: usize) -> bool {
     }
 }
 
-/// The guarded softmax on its own. Without a mask that can hide a row, it needs no guard.
+/// `where(isnan(w), 0, w)` with `w = softmax(scores + mask)` becomes `nn.masked_softmax`, or `nn.softmax` if the mask
+/// cannot hide a whole row.
 pub(super) fn safe_softmax(rw: &mut Rewriter, guard: Where) -> Rewrite {
     let Weights { scores, mask } = Weights::of_guarded(rw, guard)?;
     require_f32(rw, [scores])?;
@@ -77,19 +78,20 @@ fn unscaled(rw: &Rewriter, x: Value) -> (Value, f64) {
     factors.filter(|&(a, _)| rw.ty(a) == rw.ty(x)).unwrap_or((x, 1.0))
 }
 
-/// `guarded_softmax((query * s) · (keyᵀ * s) + mask) · value`, which then scales once and guards its result alone.
+/// `safe_softmax((query * s) · (keyᵀ * s) + mask) · value` becomes `nn.attention`, which scales once and guards only
+/// its result.
 pub(super) fn attention(rw: &mut Rewriter, MatMul { a: weights, b: value }: MatMul) -> Rewrite {
     let Weights { scores, mask } = Weights::of_guarded(rw, rw.single_use_producer(weights)?)?;
     let MatMul { a, b } = rw.single_use_producer(scores)?;
     let (query, first) = unscaled(rw, a);
-    let (turned, second) = unscaled(rw, b);
-    require_f32(rw, [query, turned, value])?;
+    let (transposed_key, second) = unscaled(rw, b);
+    require_f32(rw, [query, transposed_key, value])?;
     require!(mask.is_some());
-    let operands = [query, turned, value].map(|operand| rw.ty(operand).term());
+    let operands = [query, transposed_key, value].map(|operand| rw.ty(operand).term());
     let [heads, others @ ..] = operands.map(|like| Ok::<_, Declined>(like?.dims_array::<4>()?[1]));
     let heads = heads?;
     require!(heads.is_known() && others.into_iter().all(|own| own.is_ok_and(|own| own == heads)));
-    let key = rw.add(Transpose { x: turned, perm: Some(vec![0, 1, 3, 2]) })?;
+    let key = rw.add(Transpose { x: transposed_key, perm: Some(vec![0, 1, 3, 2]) })?;
     rw.replace_with(nn::Attention {
         query,
         key,

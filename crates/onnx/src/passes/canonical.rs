@@ -10,11 +10,13 @@ pub(crate) fn rules() -> Vec<Rule> {
     rules![idle_cast, known_choice]
 }
 
+/// `cast(x)` to its own type becomes `x`.
 fn idle_cast(rw: &mut Rewriter, Cast { input, .. }: Cast) -> Rewrite {
     rw.replace(input)
 }
 
-/// Exporters store a mask even if all positions count, and it is too large to fold.
+/// `where(splat, x, y)` becomes `expand(x)` or `expand(y)`. Exporters store a mask even if it hides nothing, and it is
+/// too large to fold.
 fn known_choice(rw: &mut Rewriter, Where { condition, x, y }: Where) -> Rewrite {
     let holds = rw.constant(condition).and_then(Tensor::uniform_value).matched()? != 0.0;
     let sizes = rw.ty(rw.output()).term()?.shape().sizes().matched()?;

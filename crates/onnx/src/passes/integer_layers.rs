@@ -6,7 +6,7 @@ use tensorkiln_ir::{Value, require};
 
 use crate::*;
 
-/// `cast(product(x, w)) * (x_scale * w_scale)` becomes a layer of floats between their dequantizations.
+/// `cast(integer_product(x, w)) * (x_scale * w_scale)` becomes `product(dequantize(x), dequantize(w))`.
 pub(super) fn integer_layer(rw: &mut Rewriter, Mul { a: sums, b: steps }: Mul) -> Rewrite {
     let integers = rw.producer::<Cast>(sums)?.input;
     let (integers, bias) = match rw.producer(integers) {

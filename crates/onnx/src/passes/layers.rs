@@ -106,6 +106,7 @@ fn instance_norm(
     replace(rw, x, norm(rw, x, affine, 2, epsilon)?)
 }
 
+/// `GroupNormalization(x)` becomes `nn.norm` along the last two axes of `[batch, groups, channels / groups, pixels]`.
 fn group_norm(rw: &mut Rewriter, op: GroupNormalization) -> Rewrite {
     require_f32(rw, [op.x])?;
     let like = rw.ty(op.x).term()?;
@@ -120,6 +121,7 @@ fn group_norm(rw: &mut Rewriter, op: GroupNormalization) -> Rewrite {
     rw.replace_with(Reshape { x, shape, allowzero: true })
 }
 
+/// `Pad(x, mode = "reflect")` by known amounts becomes `nn.mirror_pad`.
 fn reflect(rw: &mut Rewriter, Pad { x, pads, axes, mode, .. }: Pad) -> Rewrite {
     require!(mode == Border::Reflect);
     let amounts = Pad::amounts(

@@ -17,7 +17,7 @@ pub(super) fn narrow_sizes(ir: &mut Ir, function: OpId) {
     let mut narrowing = Narrowing { shapes: shapes(ir, &ops), narrow: FxHashMap::default() };
     for op in ops {
         narrowing.arithmetic(ir, op);
-        narrowing.settings(ir, op);
+        narrowing.narrow_size_operands(ir, op);
     }
 }
 
@@ -54,8 +54,8 @@ struct Narrowing {
 }
 
 impl Narrowing {
-    /// Gives `op` the narrow form of each operand whose type does not decide that of a result.
-    fn settings(&self, ir: &mut Ir, op: OpId) {
+    /// Gives `op` the narrow form of its shapes, indices and bounds, whose type does not decide that of a result.
+    fn narrow_size_operands(&self, ir: &mut Ir, op: OpId) {
         if let Some(Reshape { shape, allowzero: false, .. }) = ir.get(op)
             && self.narrow.contains_key(&shape)
             && !ir
@@ -122,7 +122,7 @@ impl Narrowing {
         Some(())
     }
 
-    /// That of `value`, if it can be narrow.
+    /// The magnitude of `value`, if it is narrow or a constant that fits.
     fn magnitude(&self, ir: &Ir, value: Value) -> Option<Magnitude> {
         match ir.constant(value).filter(|known| known.is_small() && known.dtype() == DType::I64) {
             Some(known) => Some(Magnitude::of(known)).filter(|own| own.fits_i32()),
@@ -144,7 +144,7 @@ fn data_operands(ir: &Ir, op: OpId) -> Option<Range<usize>> {
     })
 }
 
-/// The magnitude of the results of such an op, from those of its data.
+/// The magnitude of the results of `op`, from those of its [`data_operands`].
 fn of_results(ir: &Ir, op: OpId, data: Vec<Magnitude>) -> Magnitude {
     let function = match op {
         _ if ir.is::<Shape>(op) => return Magnitude::LENGTH,

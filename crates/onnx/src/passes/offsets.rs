@@ -1,5 +1,6 @@
-//! Weights of 4 bits with a scale per block. Kernels take those only with positive scales and no zero points, whereas
-//! ONNX Runtime's quantizer gives either zero points or scales of both signs. They are split into such, and offsets.
+//! Blockwise 4-bit weights, from asymmetric to symmetric. Kernels take only positive scales without zero points, whereas
+//! ONNX Runtime's quantizer gives either zero points or scales of both signs. So each block is split into symmetric
+//! codes and an offset, with `(q - zero_point) * scale = code * |scale| + offset`.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{Comparison, DType, Dim, Term};
@@ -12,7 +13,7 @@ use crate::*;
 const BLOCK_STEP: i64 = 32;
 
 /// A matrix with blocks along its rows, as `codes * scales + offsets`.
-struct Centred {
+struct SymmetricBlocks {
     /// Of `i4`.
     codes: Term,
     /// Positive, and one for each block.
@@ -22,7 +23,7 @@ struct Centred {
     length: i64,
 }
 
-impl Centred {
+impl SymmetricBlocks {
     /// The matrix that `op` gives, or its transpose.
     fn of(rw: &Rewriter, op: &DequantizeLinear, is_transposed: bool) -> Result<Self, Declined> {
         let stored = rw.known(op.x)?;
@@ -69,21 +70,20 @@ impl Centred {
 }
 
 /// Whether kernels take the blocks of `op` as they are.
-fn is_centred(rw: &Rewriter, op: &DequantizeLinear) -> bool {
+fn is_symmetric(rw: &Rewriter, op: &DequantizeLinear) -> bool {
     let is_positive = |scales: Vec<f32>| scales.iter().all(|&scale| scale >= f32::MIN_POSITIVE);
     (op.axis, op.zero_point, rw.ty(op.x).dtype()) == (1, None, Some(DType::I4))
         && rw.constant(op.scale).is_some_and(|scales| is_positive(scales.to_vec()))
 }
 
-/// The offsets become a small second product, with the sums of the input's blocks.
+/// `x · dequantize(w)` becomes `x · dequantize(codes) + block_sums(x) · offsets`. The second product is small.
 pub(super) fn product(rw: &mut Rewriter, MatMul { a, b }: MatMul) -> Rewrite {
-    let rows = rw
-        .producer(b)
-        .ok()
-        .filter(|turn: &Transpose| turn.perm.as_deref().is_none_or(|order| order == [1, 0]));
-    let stored: DequantizeLinear = rw.producer(rows.as_ref().map_or(b, |turn| turn.x))?;
-    require!(rows.is_none() || !is_centred(rw, &stored));
-    let weights = Centred::of(rw, &stored, rows.is_none())?;
+    let rows = rw.producer(b).ok().filter(|transpose: &Transpose| {
+        transpose.perm.as_deref().is_none_or(|order| order == [1, 0])
+    });
+    let stored: DequantizeLinear = rw.producer(rows.as_ref().map_or(b, |transpose| transpose.x))?;
+    require!(rows.is_none() || !is_symmetric(rw, &stored));
+    let weights = SymmetricBlocks::of(rw, &stored, rows.is_none())?;
     let rank = rw.ty(a).term()?.rank()?;
     require!(rank > 0 && rw.ty(a).dtype() != Some(DType::F64));
     let a = cast(rw, a, DType::F32);
@@ -104,12 +104,12 @@ pub(super) fn product(rw: &mut Rewriter, MatMul { a, b }: MatMul) -> Rewrite {
     rw.replace(y)
 }
 
-/// The offsets become a small second table.
+/// `gather(dequantize(w), i)` becomes `gather(dequantize(codes), i) + gather(offsets, i)`.
 pub(super) fn lookup(rw: &mut Rewriter, Gather { x, indices, axis }: Gather) -> Rewrite {
     let stored: DequantizeLinear = rw.producer(x)?;
-    require!(axis == 0 && !is_centred(rw, &stored));
+    require!(axis == 0 && !is_symmetric(rw, &stored));
     require!(rw.ty(x).dtype() != Some(DType::F64));
-    let weights = Centred::of(rw, &stored, false)?;
+    let weights = SymmetricBlocks::of(rw, &stored, false)?;
     let rank = rw.ty(indices).term()?.rank()?;
     let x = weights.floats(rw)?;
     let mut y = rw.add(Gather { x, indices, axis })?;

@@ -43,7 +43,7 @@ pub static DECLARE_SCALES: Pass = Pass::new(
     },
 );
 
-/// The grid from which `op` takes its integers.
+/// The quantized type that `op` dequantizes `integers` from.
 fn grid(rw: &Rewriter, op: &DequantizeLinear, integers: &Term) -> Result<quant::Uniform, Declined> {
     let (least, greatest) =
         integers.dtype().integer_range().filter(|_| integers.dtype().bits() <= 32).matched()?;
@@ -64,8 +64,8 @@ fn grid(rw: &Rewriter, op: &DequantizeLinear, integers: &Term) -> Result<quant::
 /// The grid to which the [`QuantizeLinear`] that gives `integers` rounds, and what it rounds.
 fn rounding(rw: &Rewriter, integers: Value) -> Result<(quant::Uniform, Value), Declined> {
     let QuantizeLinear { x, scale, zero_point, axis, block_size, .. } = rw.producer(integers)?;
-    let back = DequantizeLinear { x: integers, scale, zero_point, axis, block_size };
-    Ok((grid(rw, &back, &rw.ty(integers).term()?)?, x))
+    let dequantize = DequantizeLinear { x: integers, scale, zero_point, axis, block_size };
+    Ok((grid(rw, &dequantize, &rw.ty(integers).term()?)?, x))
 }
 
 /// Replaces the root with `numbers`, in its own type of floats.
@@ -74,7 +74,7 @@ fn replace(rw: &mut Rewriter, numbers: Value) -> Rewrite {
     rw.replace(numbers)
 }
 
-/// Folds what an op does to constants, unless it dequantizes weights.
+/// Folds an op on constants that gives integers, or the scales of a [`DequantizeLinear`]. That op itself stays.
 fn constant_integers(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).is_in(&DIALECT) && !rw.is::<DequantizeLinear>(op));
     require!(rw.operands(op).iter().all(|&operand| rw.constant(operand).is_some()));
@@ -109,10 +109,13 @@ fn weights(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
 
 /// `dequantize(quantize(x))` on one grid takes `x` through its quantized type.
 fn activation(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
-    let (there, x) = rounding(rw, op.x)?;
-    require!(there == grid(rw, &op, &rw.ty(op.x).term()?)? && scales::suits_activations(&there));
+    let (rounded_to, x) = rounding(rw, op.x)?;
+    require!(
+        rounded_to == grid(rw, &op, &rw.ty(op.x).term()?)?
+            && scales::suits_activations(&rounded_to)
+    );
     let x = cast(rw, x, DType::F32);
-    let numbers = scales::through(rw, x, there);
+    let numbers = scales::through(rw, x, rounded_to);
     replace(rw, numbers)
 }
 
@@ -169,7 +172,8 @@ fn before_movement(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
     replace(rw, numbers)
 }
 
-/// Where integers enter or leave the quantized layers, as at the interface, those still get their scales.
+/// A quantize or dequantize op without its partner, as at an integer input or output, still declares the scale of its
+/// floats.
 fn declare_edge(ir: &mut Ir, op: OpId) -> Option<()> {
     let &[result] = ir.results(op) else { return None };
     let (floats, place) = match ir.get::<QuantizeLinear>(op) {
@@ -179,7 +183,7 @@ fn declare_edge(ir: &mut Ir, op: OpId) -> Option<()> {
     let users = if place == op { vec![Use::new(op, 0)] } else { ir.uses(result).collect() };
     let rounded = Rewriter::before(ir, place, |rw| {
         let grid = match rw.get::<DequantizeLinear>(op) {
-            Some(back) => grid(rw, &back, &rw.ty(back.x).term()?)?,
+            Some(dequantize) => grid(rw, &dequantize, &rw.ty(dequantize.x).term()?)?,
             None => rounding(rw, result)?.0,
         };
         require!(rw.ty(floats).dtype() == Some(DType::F32) && scales::suits_activations(&grid));
@@ -191,7 +195,7 @@ fn declare_edge(ir: &mut Ir, op: OpId) -> Option<()> {
     Some(())
 }
 
-/// `dequantize(dynamic_quantize(x))` leaves the rounding to the layers that read it.
+/// `dequantize(dynamic_quantize(x))` becomes `nn.dynamic_cast(x)`, which leaves the rounding to the layers that read it.
 fn dynamic_activation(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
     let DynamicQuantizeLinear { x } = rw.producer(op.x)?;
     let own = [Some(op.x), Some(op.scale), op.zero_point];

@@ -1,4 +1,5 @@
-//! Simplifies the shape arithmetic that exporters leave behind.
+//! Simplifies the shape arithmetic that exporters leave behind, by symbolic shape inference. Each size is a polynomial
+//! of the unknown sizes, and two lists with equal polynomials are the same value.
 
 use std::iter::zip;
 
@@ -35,6 +36,7 @@ pub static FOLD_SIZES: Pass = Pass::new(
     },
 );
 
+/// Replaces `op` with a constant, with its operand or with a transpose, where the symbolic sizes allow.
 fn simplify(ir: &mut Ir, inference: &mut Inference, op: OpId) -> Option<()> {
     let &[old] = ir.results(op) else { return None };
     name_resized_axes(ir, inference, op);
@@ -47,7 +49,7 @@ fn simplify(ir: &mut Ir, inference: &mut Inference, op: OpId) -> Option<()> {
             ir.replace_op(op, &[new]);
             return Some(());
         }
-        None => OpState::of(turned_matrices(ir, inference, op)?).returning(&[ir.ty(old)]),
+        None => OpState::of(batched_transpose(ir, inference, op)?).returning(&[ir.ty(old)]),
     };
     let new = ir.insert(At::Before(op), state.located(ir.location(op)));
     let new = ir.result(new);
@@ -74,7 +76,7 @@ fn name_resized_axes(ir: &mut Ir, Inference { sizes, .. }: &mut Inference, op: O
     Some(())
 }
 
-/// The operand that `op` gives as it is.
+/// The operand that equals the result of `op`, as for a reshape to the same shape.
 fn unchanged(ir: &Ir, Inference { sizes, .. }: &mut Inference, op: OpId) -> Option<Value> {
     let result = ir.result(op);
     if ir.is_any(op, ops![Reshape, Flatten, Expand]) {
@@ -88,8 +90,9 @@ fn unchanged(ir: &Ir, Inference { sizes, .. }: &mut Inference, op: OpId) -> Opti
     ir.operands(op).iter().copied().find(is_same)
 }
 
-/// PyTorch transposes the matrices of a tensor of open sizes as one stack, between two reshapes.
-fn turned_matrices(
+/// `reshape(transpose(reshape(x, [-1, m, n]), [0, 2, 1]), [.., n, m])` becomes one transpose. PyTorch exports that for
+/// a tensor of open sizes.
+fn batched_transpose(
     ir: &Ir,
     Inference { sizes, .. }: &mut Inference,
     op: OpId,
@@ -109,6 +112,7 @@ fn turned_matrices(
 
 /// Where each size is first computed.
 #[derive(Default)]
+/// Value numbering for sizes: where each polynomial is first computed.
 struct Origins(FxHashMap<(Type, Polynomial), Origin>);
 
 #[derive(Clone, Copy)]
@@ -120,7 +124,7 @@ enum Origin {
 }
 
 impl Origins {
-    /// A list of sizes that are all computed already is joined from those, however the model arrives at it.
+    /// Replaces a list of sizes that have all been computed before with a concatenation of those.
     fn rebuild(&mut self, ir: &mut Ir, sizes: &mut Sizes, op: OpId) -> Option<()> {
         let &[list] = ir.results(op) else { return None };
         let elements = sizes.elements(ir, list)?;

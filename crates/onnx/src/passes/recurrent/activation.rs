@@ -34,14 +34,14 @@ impl Activation {
 
 impl Layer {
     /// The activations of each direction in turn. Each takes the next `alpha` and `beta` if it has such.
-    pub(super) fn activations(&self, ways: usize) -> Built<Vec<Activation>> {
+    pub(super) fn activations(&self, directions: usize) -> Built<Vec<Activation>> {
         let defaults: &[&str] = match self.cell {
             Cell::Lstm { .. } => &["Sigmoid", "Tanh", "Tanh"],
             Cell::Gru { .. } => &["Sigmoid", "Tanh"],
             Cell::Rnn => &["Tanh"],
         };
         let Rnn { activations, activation_alpha, activation_beta, .. } = &self.common;
-        let count = defaults.len() * ways;
+        let count = defaults.len() * directions;
         require!(
             activations.is_empty() || activations.len() >= count,
             "it needs {count} activations"

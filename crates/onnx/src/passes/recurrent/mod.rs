@@ -22,9 +22,9 @@ pub static LOWER_RECURRENT: Pass = Pass::new(
     Anchor::Function,
     "Replace LSTM, GRU and RNN layers with scans",
     |ir, function, context| {
-        let is_whole = context.options.flag(KEEP_CELLS_WHOLE);
+        let keeps_cells_whole = context.options.flag(KEEP_CELLS_WHOLE);
         let rule = Rule::new("lower_recurrent", move |rw, op: OpId| {
-            Layer::of(rw, op).matched()?.lower(rw, is_whole)
+            Layer::of(rw, op).matched()?.lower(rw, keeps_cells_whole)
         });
         nn::frontend::lower_all(ir, function, rule, |ir, op| Layer::of(ir, op).is_some())
     },
@@ -69,24 +69,25 @@ impl Layer {
             .or_else(|| Some(Self { cell: Cell::Rnn, common: ir.get(op)? }))
     }
 
-    fn lower(&self, rw: &mut Rewriter, is_whole: bool) -> Rewrite {
+    fn lower(&self, rw: &mut Rewriter, keeps_cells_whole: bool) -> Rewrite {
         rw.result_terms(rw.root())?;
         let Rnn { x, sequence_lens, direction, layout, .. } = self.common;
         let dtype = rw.ty(x).dtype().matched()?;
         let sequence = self.time_first(rw, x)?;
-        let ways = 1 + usize::from(direction == Direction::Bidirectional);
-        let activations = self.activations(ways)?;
+        let directions = 1 + usize::from(direction == Direction::Bidirectional);
+        let activations = self.activations(directions)?;
         let mut results = Vec::new();
-        for (way, activations) in activations.chunks(activations.len() / ways).enumerate() {
+        for (way, activations) in activations.chunks(activations.len() / directions).enumerate() {
             let step = Step::of(rw, self, way, activations)?;
             let reverse = way == 1 || direction == Direction::Reverse;
             let states = self.first_states(rw, sequence, way)?;
             // LiteRT's fused cell only runs forwards.
-            let turns = reverse && is_whole && sequence_lens.is_none();
-            let x = if turns { backwards(rw, sequence)? } else { sequence };
-            let mut found = step.scan(rw, x, states, sequence_lens, reverse && !turns, is_whole)?;
+            let flips = reverse && keeps_cells_whole && sequence_lens.is_none();
+            let x = if flips { backwards(rw, sequence)? } else { sequence };
+            let mut found =
+                step.scan(rw, x, states, sequence_lens, reverse && !flips, keeps_cells_whole)?;
             found.rotate_right(1);
-            if turns {
+            if flips {
                 found[0] = backwards(rw, found[0])?;
             }
             results.resize(found.len(), Vec::new());

@@ -87,10 +87,10 @@ impl<'a> Step<'a> {
         mut states: Vec<Value>,
         lengths: Option<Value>,
         reverse: bool,
-        is_whole: bool,
+        keeps_cells_whole: bool,
     ) -> Built<Vec<Value>> {
         let given = |rw: &mut Rewriter, x| linear(rw, x, self.weights[0], self.biases[0]);
-        let mut sequences = vec![if is_whole { x } else { given(rw, x)? }];
+        let mut sequences = vec![if keeps_cells_whole { x } else { given(rw, x)? }];
 
         if let Some(lengths) = lengths {
             let [start, delta] =
@@ -114,7 +114,7 @@ impl<'a> Step<'a> {
         let count = states.len();
         nn::Scan::of_cell(rw, states, sequences, reverse, |rw, arguments| {
             let (states, rows) = arguments.split_at(count);
-            let given = if is_whole { given(rw, rows[0])? } else { rows[0] };
+            let given = if keeps_cells_whole { given(rw, rows[0])? } else { rows[0] };
             let mut next = self.next(rw, given, states)?;
             next.push(next[0]);
             if let Some(&condition) = rows.get(1) {
