@@ -132,6 +132,20 @@ def test_a_resize_past_the_limit(tmp_path, shape, sizes):
     assert_refused(save(tmp_path, model), '"a".*over 16777216 positions')
 
 
+@pytest.mark.parametrize(
+    ("attributes", "length", "size", "taps"),
+    [
+        ('mode = "cubic"', 4, 2**24, 4),
+        ('mode = "cubic"', 4, 2**20 + 1, 4),
+        ('mode = "cubic", antialias = 1', 2**22, 2**15, 512),
+        ('mode = "linear", antialias = 1', 2**22, 2**21, 4),
+    ],
+)
+def test_a_filter_with_too_many_weights(tmp_path, attributes, length, size, taps):
+    graph = f'(float[1,{length}] x) => (y) {{ [a] y = Resize<{attributes}>(x, "", "", sizes) }}'
+    assert_refused(save(tmp_path, parse(graph, sizes=i64(1, size))), f'"a".*{taps} taps for {size} positions')
+
+
 UNKNOWN = """(float[2] x, bool flag) => (float[2] y) %s {
     [first] h = local.Warp<factor = 2.5>(x)
     [second] g = com.microsoft.Novelty(h)

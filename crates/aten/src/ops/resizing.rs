@@ -131,6 +131,7 @@ impl Axis {
         if mode == Filter::Linear {
             return lerp(&tap(0)?, &tap(1)?, &share);
         }
+        check_filter_size(4, self.to)?;
         let term = |at: i32| tap(at)?.mul(&cubic(&share.offset((-at).into())?.abs()?, -0.75)?);
         (0..=2).try_fold(term(-1)?, |sum, at| sum.add(&term(at)?))
     }

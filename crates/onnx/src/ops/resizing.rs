@@ -205,6 +205,7 @@ impl Resize {
         let support = if self.mode == Kernel::Linear { 1.0 } else { 2.0 };
         let reach = (support / scale).ceil();
         ensure!(reach <= MAX_TAPS, "it shrinks too far for a filter against aliasing");
+        check_filter_size(2 * reach as usize, centres.dim(0)?)?;
         let below = centres.unary(Unary::Floor)?;
         let places = (1 - reach as i64..=reach as i64).map(|tap| below.offset(tap as f64));
         let places = places.collect::<Result<Vec<_>>>()?;
@@ -219,7 +220,8 @@ impl Resize {
         };
         let mut weights = places.iter().map(weight).collect::<Result<Vec<_>>>()?;
         if scale < 1.0 || self.exclude_outside {
-            let total = Term::stack(&weights, 0)?.sum(&[0], false)?;
+            // Left deferred, the sum of all taps would be computed again for each.
+            let total = Term::stack(&weights, 0)?.sum(&[0], false)?.computed();
             weights = weights.iter().map(|weight| weight.div(&total)).collect::<Result<_>>()?;
         }
         let tap = |at: usize| {

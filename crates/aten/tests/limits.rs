@@ -1,0 +1,51 @@
+//! An op that a few bytes describe, but that would take any amount of work, is refused.
+
+use tensorkiln_ir::{Registry, text};
+
+/// The shape that `op` gives for an `%x` of `sizes` and the vector `%sizes` of `wanted`, or else its error.
+fn infer(
+    op: &str,
+    operands: usize,
+    attributes: &str,
+    sizes: &str,
+    wanted: usize,
+) -> Result<String, String> {
+    let names = ["%x", "%sizes"][..operands].join(", ");
+    let types = [format!("tensor<{sizes}xf32>"), "tensor<1xi64>".to_owned()];
+    let source = format!(
+        r#"func.func @main(%x: {}) {{
+            %sizes = arith.constant dense<[{wanted}]> : tensor<1xi64>
+            %y = "aten.{op}"({names}) {{{attributes}}} : ({}) -> tensor<*xf32>
+            return
+        }}"#,
+        types[0],
+        types[..operands].join(", ")
+    );
+    let registry = Registry::new().with_dialect(&tensorkiln_aten::DIALECT);
+    let ir = text::parse(&registry, "limits.mlir", &source).unwrap();
+    let is_aten = |&op: &_| ir.def(op).is_in(&tensorkiln_aten::DIALECT);
+    let op = ir.walk(ir.root()).into_iter().find(is_aten).unwrap();
+    ir.infer_types(op).map(|types| types[0].to_string()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_cubic_resize_has_a_limit_that_a_linear_one_lacks() {
+    let resize =
+        |mode: &str, size| infer("upsample", 2, &format!("mode = {mode:?}"), "1x1x4", size);
+    assert_eq!(resize("cubic", 1 << 20).unwrap(), "tensor<1x1x1048576xf32>");
+    assert!(resize("cubic", (1 << 20) + 1).unwrap_err().contains("4 taps for 1048577 positions"));
+    assert_eq!(resize("linear", (1 << 20) + 1).unwrap(), "tensor<1x1x1048577xf32>");
+}
+
+#[test]
+fn the_matrix_of_a_resampling_has_a_limit() {
+    let ops = [
+        ("upsample", r#"mode = "linear", antialias = true"#),
+        ("adaptive_avg_pool", "spatial = 1"),
+    ];
+    for (op, attributes) in ops {
+        let resample = |size| infer(op, 2, attributes, "1x1x16384", size);
+        assert_eq!(resample(4095).unwrap(), "tensor<1x1x4095xf32>");
+        assert!(resample(4097).unwrap_err().contains("resampling 16384 positions to 4097"));
+    }
+}
