@@ -49,3 +49,11 @@ fn the_matrix_of_a_resampling_has_a_limit() {
         assert!(resample(4097).unwrap_err().contains("resampling 16384 positions to 4097"));
     }
 }
+
+#[test]
+fn combinations_are_limited_by_their_length_too() {
+    let choose = |attributes, count| infer("combinations", 1, attributes, count, 0);
+    assert_eq!(choose("r = 62", "64").unwrap(), "tensor<2016x62xf32>");
+    let error = choose("r = 64, with_replacement = true", "64").unwrap_err();
+    assert!(error.contains("too many combinations"));
+}

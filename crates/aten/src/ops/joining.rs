@@ -40,6 +40,7 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Exact)];
 
 /// The tables of combinations are built eagerly.
 const MAX_COMBINATIONS: usize = 1 << 22;
+const MAX_POSITIONS: usize = 1 << 24;
 
 fn join(
     m: &Math,
@@ -69,13 +70,16 @@ fn repeated_positions(m: &Math, repeats: &Term, total: &Option<Term>) -> Result<
 /// Each ascending choice of `length` positions below `count`, as a row.
 pub(super) fn combinations(count: usize, length: usize, may_repeat: bool) -> Result<Term> {
     ensure!(length <= 64, "combinations of {length} elements are too long");
+    let most = MAX_COMBINATIONS.min(MAX_POSITIONS / length.max(1));
     let mut rows = vec![Vec::new()];
-    for _ in 0..length {
+    for later in (0..length).rev() {
+        // Each row leaves room for its later positions, so that no round has more rows than the last.
+        let end = if may_repeat { count } else { count.saturating_sub(later) };
         let mut longer = Vec::new();
         for row in rows {
             let first = row.last().map_or(0, |last| last + i64::from(!may_repeat));
-            ensure!(longer.len() + count <= MAX_COMBINATIONS, "there are too many combinations");
-            longer.extend((first..count as i64).map(|next| [&row[..], &[next]].concat()));
+            ensure!(longer.len() + count <= most, "there are too many combinations");
+            longer.extend((first..end as i64).map(|next| [&row[..], &[next]].concat()));
         }
         rows = longer;
     }
