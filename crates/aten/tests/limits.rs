@@ -57,3 +57,9 @@ fn combinations_are_limited_by_their_length_too() {
     let error = choose("r = 64, with_replacement = true", "64").unwrap_err();
     assert!(error.contains("too many combinations"));
 }
+
+#[test]
+fn the_longest_window_is_an_error() {
+    let attributes = format!("dimension = 0, size = {}, step = 1", i64::MAX);
+    assert!(infer("unfold", 1, &attributes, "4", 0).unwrap_err().contains("a window cannot have"));
+}

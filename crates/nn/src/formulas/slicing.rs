@@ -49,7 +49,9 @@ pub fn windows(
     axis: usize,
     [taps, stride, dilation]: [i64; 3],
 ) -> Result<Term> {
-    let fits = [taps + 1, stride, dilation].iter().all(|number| (1..1 << 24).contains(number));
+    let fits = [taps.saturating_add(1), stride, dilation]
+        .iter()
+        .all(|number| (1..1 << 24).contains(number));
     ensure!(
         fits,
         "a window cannot have {taps} taps, the step {stride} and the dilation {dilation}"
