@@ -68,9 +68,10 @@ fn mel_filters(count: usize, length: usize, sample_rate: usize, edges: [f64; 2])
         let hertz = 700.0 * (low + (high - low) * at as f64 / (count + 2) as f64).exp_m1();
         ((length + 1) as f64 * hertz / sample_rate as f64).floor()
     };
+    let corners = Vec::from_iter((0..count + 2).map(corner));
     let weight = |at: usize| {
         let bin = (at / count) as f64;
-        let [start, peak, end] = [0, 1, 2].map(|next| corner(at % count + next));
+        let [start, peak, end] = [0, 1, 2].map(|next| corners[at % count + next]);
         let foot = if bin < peak { start } else { end };
         if bin == peak { 1.0 } else { (1.0 - (bin - peak).abs() / (foot - peak).abs()).max(0.0) }
     };
