@@ -119,12 +119,11 @@ fn adaptive_mean(x: &Term, axis: usize, to: Dim) -> Result<Term> {
         return Ok(x.clone());
     }
     let [old, new] = [from, to].map(|size| Term::of_size(DType::I32, size));
-    let gaps = Term::iota(DType::I32, from)?
-        .mul(&new)?
-        .sub(&Term::positions(DType::I32, to, 0, 2)?.mul(&old)?)?;
-    let is_inside = gaps
-        .compare(Comparison::Less, &old)?
-        .and(&gaps.add(&new)?.is_above(0.0)?)?
-        .convert(x.dtype())?;
-    resampled(x, axis, &is_inside)
+    resampled(x, axis, to, || {
+        let starts = Term::positions(DType::I32, to, 0, 2)?.mul(&old)?;
+        let gaps = Term::iota(DType::I32, from)?.mul(&new)?.sub(&starts)?;
+        let is_inside =
+            gaps.compare(Comparison::Less, &old)?.and(&gaps.add(&new)?.is_above(0.0)?)?;
+        is_inside.convert(x.dtype())
+    })
 }

@@ -138,11 +138,13 @@ impl Axis {
 
     /// The filter widens as the axis shrinks, as in Pillow.
     fn antialiased(&self, x: &Term, mode: Filter) -> Result<Term> {
-        let step = self.step(x.dtype())?;
-        let centres = Term::positions(x.dtype(), self.to, 0, 2)?.offset(0.5)?.mul(&step)?;
-        let gaps = Term::iota(x.dtype(), self.from)?.offset(0.5)?.sub(&centres)?;
-        let distances = gaps.abs()?.div(&step.clamp(1.0, f64::INFINITY)?)?;
-        let kernel = if mode == Filter::Linear { Kernel::Linear } else { Kernel::Cubic };
-        resampled(x, self.axis, &filter_weight(kernel, &distances, -0.5)?)
+        resampled(x, self.axis, self.to, || {
+            let step = self.step(x.dtype())?;
+            let centres = Term::positions(x.dtype(), self.to, 0, 2)?.offset(0.5)?.mul(&step)?;
+            let gaps = Term::iota(x.dtype(), self.from)?.offset(0.5)?.sub(&centres)?;
+            let distances = gaps.abs()?.div(&step.clamp(1.0, f64::INFINITY)?)?;
+            let kernel = if mode == Filter::Linear { Kernel::Linear } else { Kernel::Cubic };
+            filter_weight(kernel, &distances, -0.5)
+        })
     }
 }

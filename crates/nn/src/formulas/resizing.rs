@@ -43,14 +43,21 @@ pub(crate) fn matmul_along(x: &Term, axis: usize, weights: &Term) -> Result<Term
     tensordot(x, weights, vec![[axis, 1]])?.move_axis(x.rank()? - 1, axis)
 }
 
-/// Multiplies `axis` by a matrix with a row of weights per new position, each scaled to a sum of 1.
-pub fn resampled(x: &Term, axis: usize, weights: &Term) -> Result<Term> {
-    let [to, from] = weights.dims_array()?;
+/// Multiplies `axis` by a matrix with a row of weights per new position, each scaled to a sum of 1. `weights` builds
+/// the matrix, and is called only if that is within the limit.
+pub fn resampled(
+    x: &Term,
+    axis: usize,
+    to: Dim,
+    weights: impl FnOnce() -> Result<Term>,
+) -> Result<Term> {
+    let from = x.dim(axis as i64)?;
     let count = to.get().zip(from.get()).map(|(to, from)| to.saturating_mul(from));
     ensure!(
         count <= Some(MAX_MATRIX_WEIGHTS),
         "resampling {from} positions to {to} takes a matrix of over {MAX_MATRIX_WEIGHTS} weights. \
          Shorten the axis first, with a pooling of a fixed window"
     );
+    let weights = weights()?;
     matmul_along(x, axis, &weights.div(&weights.sum(&[1], true)?)?.computed())
 }
