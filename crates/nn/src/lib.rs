@@ -22,12 +22,14 @@ mod attention;
 mod cache;
 mod control;
 pub mod formulas;
+pub mod frontend;
 mod layers;
 mod norm;
 mod raise;
 mod resampling;
 mod rotary;
 pub mod scales;
+mod scan;
 mod state;
 
 pub use algebra::*;
@@ -39,6 +41,7 @@ pub use norm::{Norm, NormLocations};
 pub use raise::{RAISE, match_norm, raise_norms};
 pub use resampling::*;
 pub use rotary::*;
+pub use scan::*;
 pub use state::*;
 
 use tensorkiln_ir::Dialect;
@@ -50,7 +53,7 @@ pub static DIALECT: Dialect = Dialect {
         attention::OPS,
         cache::OPS,
         control::OPS,
-        control::STEPS,
+        scan::STEPS,
         layers::OPS,
         norm::OPS,
         resampling::OPS,

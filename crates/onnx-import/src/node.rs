@@ -7,6 +7,7 @@ use tensorkiln_ir::{Attr, AttrValue, Attrs, Diagnostic, Value};
 use crate::binding::Binding;
 use crate::external::Folder;
 use crate::graph::Scope;
+use crate::proto::kind;
 use crate::{Result, proto, tensors};
 
 /// Attributes that do not change what inference computes, or that follow from the operands.
@@ -18,7 +19,7 @@ const HINTS: &[&str] = &[
 
 pub(crate) struct Node<'a> {
     pub(crate) op_type: &'a str,
-    /// That of the opset of its domain.
+    /// The opset of its domain.
     pub(crate) version: i64,
     pub(crate) inputs: Vec<Option<Binding>>,
     /// By their names in snake case.
@@ -127,9 +128,9 @@ impl<'a> Node<'a> {
         Ok(self.attr_or(name, 0_i64)? != 0)
     }
 
-    /// Takes an attribute if it has the value that changes nothing.
-    pub(crate) fn allow<T: AttrValue + PartialEq>(&mut self, name: &str, idle: T) {
-        if self.attrs.get(name) == Some(idle) {
+    /// Takes an attribute if it has its `default`. Any other value is left, and so refused.
+    pub(crate) fn allow<T: AttrValue + PartialEq>(&mut self, name: &str, default: T) {
+        if self.attrs.get(name) == Some(default) {
             self.attrs.remove(name);
         }
     }
@@ -205,14 +206,16 @@ pub(crate) fn value(attribute: &proto::Attribute, folder: &mut Folder) -> Result
     Ok(match (attribute.kind, &attribute.tensor, &attribute.sparse_tensor) {
         (_, Some(tensor), _) => Attr::Dense(tensors::load(tensor, folder)?.into()),
         (_, _, Some(sparse)) => Attr::Dense(tensors::densified(sparse, folder)?.into()),
-        (1, ..) => f64::from(attribute.float).into_attr(),
-        (2, ..) => attribute.int.into_attr(),
-        (3, ..) => text(&attribute.string),
-        (6, ..) => Vec::from_iter(attribute.floats.iter().copied().map(f64::from)).into_attr(),
-        (7, ..) => attribute.ints.clone().into_attr(),
-        (8, ..) => Attr::Array(attribute.strings.iter().map(text).collect()),
+        (kind::FLOAT, ..) => f64::from(attribute.float).into_attr(),
+        (kind::INT, ..) => attribute.int.into_attr(),
+        (kind::STRING, ..) => text(&attribute.string),
+        (kind::FLOATS, ..) => {
+            Vec::from_iter(attribute.floats.iter().copied().map(f64::from)).into_attr()
+        }
+        (kind::INTS, ..) => attribute.ints.clone().into_attr(),
+        (kind::STRINGS, ..) => Attr::Array(attribute.strings.iter().map(text).collect()),
         // The type of an empty optional.
-        (13, ..) => Attr::Unit,
+        (kind::TYPE, ..) => Attr::Unit,
         (other, ..) => {
             return Err(Diagnostic::unsupported(format!(
                 "an attribute of the kind {other} is not supported"

@@ -187,8 +187,9 @@ impl<'g> Importer<'_, 'g> {
         operands: [&[Given]; 3],
         outputs: &[Output<'g>],
     ) -> Result<OpState, Diagnostic> {
-        let [carried, sequences, others] =
-            [self.values(operands[0])?, self.values(operands[1])?, self.values(operands[2])?];
+        let carried = self.values(operands[0])?;
+        let sequences = self.values(operands[1])?;
+        let others = self.values(operands[2])?;
         let row = |ty: Type| {
             let dims =
                 ty.shape().and_then(|shape| shape.dims().ok()?.get(1..)).ok_or_else(malformed)?;
@@ -222,7 +223,7 @@ impl<'g> Importer<'_, 'g> {
         Ok(OpState::of(nn::Scan { carried, sequences, rows_like, reverse: false, body }))
     }
 
-    /// A size as a scalar. An open one is taken from a tensor that has it.
+    /// A size as a scalar. An open one is read from a tensor whose size has the same expression.
     fn computed(&mut self, scope: &Scope<'g>, size: &Size, dim: Dim) -> Result<Value, Diagnostic> {
         if dim.is_known() {
             return Ok(self.b.int(dim.signed()));

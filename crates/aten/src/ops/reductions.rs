@@ -37,12 +37,12 @@ operators! { OPS, "aten.", op, m, #[op(pure)];
     /// `var` has only the first result.
     VarMean "var_mean"(x: Wide) {
         dim: Ints = Ints::default(), unbiased: bool = true, correction: Option<Real>, keepdim: bool = false
-    } = variance(x, &dim, correction.unwrap_or(Real(u8::from(unbiased).into())), keepdim);
+    } = variance(x, &dim, correction.unwrap_or(Real(unbiased.into())), keepdim);
     /// `std` has only the first result.
     StdMean "std_mean"(x: Wide) {
         dim: Ints = Ints::default(), unbiased: bool = true, correction: Option<Real>, keepdim: bool = false
     } = {
-        let [variance, mean] = variance(x, &dim, correction.unwrap_or(Real(u8::from(unbiased).into())), keepdim)?;
+        let [variance, mean] = variance(x, &dim, correction.unwrap_or(Real(unbiased.into())), keepdim)?;
         Ok([variance.unary(Unary::Sqrt)?, mean])
     };
     Logsumexp "logsumexp"(x: Num) { dim: Ints = Ints::default(), keepdim: bool = false } =
@@ -66,7 +66,7 @@ fn logical(x: &Term, function: Binary, dims: Option<Ints>, keep_axes: bool) -> R
 }
 
 fn position(x: &Term, extreme: Extreme, dim: Option<i64>, keep_axes: bool) -> Result<Term> {
-    let (searched, axis) = dim.map_or_else(|| Ok((x.flat()?, 0)), |dim| x.along(dim))?;
+    let (searched, axis) = along_or_flat(x, dim)?;
     let found = searched.arg_reduce(extreme, axis, DType::I64)?;
     match dim {
         _ if !keep_axes || x.rank()? == 0 => Ok(found),

@@ -25,7 +25,8 @@ operators! { OPS, "aten.", op, m, #[op(pure, with = Role::Layer)];
         let mut resized = if is_blended && x.dtype() != DType::F64 { x.convert(DType::F32)? } else { x.clone() };
         ensure!(!is_blended || x.dtype().is_float(), "only floats can be blended");
         for (at, &to) in sizes.iter().enumerate().rev() {
-            let (from, factor) = (x.dims()?[at + 2], factors.get(at).map(|factor| factor.0));
+            let from = x.dims()?[at + 2];
+            let factor = factors.get(at).map(|factor| factor.0);
             // Only such a factor can round down to the same size or to twice the size.
             let is_near_whole = factor.is_some_and(|factor| (1.0..3.0).contains(&factor) && factor.fract() != 0.0);
             let ignores_factor = is_near_whole.then(|| ignores_factor(mode, antialias, from, to, &sizes)).transpose()?;
@@ -128,23 +129,22 @@ impl Axis {
         let share = centres.sub(&below)?.spread(&[0], x.rank()? - self.axis)?;
         let tap = |at: i32| self.pick(x, &below.offset(at.into())?);
         if mode == Filter::Linear {
-            let low = tap(0)?;
-            return tap(1)?.sub(&low)?.mul(&share)?.add(&low);
+            return lerp(&tap(0)?, &tap(1)?, &share);
         }
+        check_filter_size(4, self.to)?;
         let term = |at: i32| tap(at)?.mul(&cubic(&share.offset((-at).into())?.abs()?, -0.75)?);
         (0..=2).try_fold(term(-1)?, |sum, at| sum.add(&term(at)?))
     }
 
     /// The filter widens as the axis shrinks, as in Pillow.
     fn antialiased(&self, x: &Term, mode: Filter) -> Result<Term> {
-        let step = self.step(x.dtype())?;
-        let centres = Term::positions(x.dtype(), self.to, 0, 2)?.offset(0.5)?.mul(&step)?;
-        let gaps = Term::iota(x.dtype(), self.from)?.offset(0.5)?.sub(&centres)?;
-        let distances = gaps.abs()?.div(&step.clamp(1.0, f64::INFINITY)?)?;
-        let weights = match mode {
-            Filter::Linear => x.literal(1.0).sub(&distances)?.clamp(0.0, f64::INFINITY)?,
-            _ => cubic(&distances.min(&x.literal(2.0))?, -0.5)?,
-        };
-        resampled(x, self.axis, &weights)
+        resampled(x, self.axis, self.to, || {
+            let step = self.step(x.dtype())?;
+            let centres = Term::positions(x.dtype(), self.to, 0, 2)?.offset(0.5)?.mul(&step)?;
+            let gaps = Term::iota(x.dtype(), self.from)?.offset(0.5)?.sub(&centres)?;
+            let distances = gaps.abs()?.div(&step.clamp(1.0, f64::INFINITY)?)?;
+            let kernel = if mode == Filter::Linear { Kernel::Linear } else { Kernel::Cubic };
+            filter_weight(kernel, &distances, -0.5)
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! Reading and writing at given places.
+//! Gathers, and the positions that they read.
 
 use super::*;
 
@@ -11,9 +11,9 @@ pub fn gather(x: &Term, indices: &Term, axis: usize) -> Result<Term> {
 }
 
 /// The first `dims` of each axis of `x`, but for the axis that stays `whole`.
-pub fn corner(x: &Term, dims: &[Dim], whole: Option<usize>) -> Result<Term> {
-    let axes = dims.iter().enumerate().filter(|&(axis, _)| Some(axis) != whole);
-    axes.into_iter().try_fold(x.with_rank(dims.len())?, |x, (axis, &dim)| {
+pub fn leading_block(x: &Term, dims: &[Dim], whole: Option<usize>) -> Result<Term> {
+    let mut axes = dims.iter().enumerate().filter(|&(axis, _)| Some(axis) != whole);
+    axes.try_fold(x.with_rank(dims.len())?, |x, (axis, &dim)| {
         match dim.is_known() || x.dims()?[axis].is_known() {
             true => x.slice_from(axis, &index(0), dim),
             false => Ok(x),

@@ -10,6 +10,8 @@ mod normalization;
 mod padding;
 mod pooling;
 mod products;
+mod quantization;
+mod resizing;
 mod sampling;
 mod scattering;
 mod slicing;
@@ -17,7 +19,8 @@ mod sorting;
 
 pub use {
     convolution::*, cumulative::*, elementwise::*, indexing::*, losses::*, normalization::*,
-    padding::*, pooling::*, products::*, sampling::*, scattering::*, slicing::*, sorting::*,
+    padding::*, pooling::*, products::*, quantization::*, resizing::*, sampling::*, scattering::*,
+    slicing::*, sorting::*,
 };
 
 use tensorkiln_ir::Math;
@@ -30,8 +33,8 @@ pub fn unsupported<T>(what: impl ToString) -> Result<T> {
     Err(Error::Unsupported(what.to_string()))
 }
 
-/// Whether the op has the result at `position`.
-pub fn wants(m: &Math, position: usize) -> bool {
+/// Whether the op has the result at `position`. One whose results are yet to be inferred has all.
+pub fn has_result(m: &Math, position: usize) -> bool {
     m.result_count() == 0 || position < m.result_count()
 }
 

@@ -71,11 +71,11 @@ impl Slide {
     }
 
     /// For each position, the element under each tap. One in the padding gives way to the nearest inside.
-    pub fn taps(&self, x: &Term) -> Result<Term> {
+    fn taps(&self, x: &Term) -> Result<Term> {
         let size = x.dims()?[self.axis];
         let count = self.window.positions(size, Dim::new(self.length))?.known()?;
         let [stride, dilation] = [self.window.stride, self.window.dilation].map(|step| step as i64);
-        table(count, self.length, |position, tap| {
+        index_table(count, self.length, |position, tap| {
             let start = position * stride - self.amounts[0];
             let first = (dilation - 1 - start.min(0)) / dilation;
             let last = (size.signed() - 1 - start) / dilation;
@@ -100,13 +100,18 @@ pub fn pooled_counts(m: &Math, x: &Term, slides: &[Slide], counts_padding: bool)
 }
 
 /// The matrix of `i32` that has `entry(row, column)`.
-pub fn table(rows: usize, columns: usize, entry: impl Fn(i64, i64) -> i64) -> Result<Term> {
+pub fn index_table(rows: usize, columns: usize, entry: impl Fn(i64, i64) -> i64) -> Result<Term> {
     ensure!(
         rows.saturating_mul(columns) <= MAX_TABLE,
         "{rows} windows of {columns} elements are too many"
     );
     let entries = (0..rows * columns).map(|at| entry((at / columns) as i64, (at % columns) as i64));
     ints(entries).reshape(&[rows, columns].map(Dim::new))
+}
+
+/// Where in its plane the first maximum is, under each position of the window that `slides` make.
+pub fn max_pool_indices(x: &Term, slides: &[Slide]) -> Result<Term> {
+    positions_of_maxima(x, slides.iter().map(|slide| slide.taps(x)).collect::<Result<_>>()?)
 }
 
 /// Where in its plane the first maximum of each window is. `taps` has a matrix for each of the last axes.

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// The scalars of a list of sizes or places. Each that is known stays so.
+/// Splits a list of sizes or positions into scalars. Those that are known become constants.
 pub fn entries(list: &Term) -> Result<Vec<Term>> {
     let known = list.partial_ints()?;
     let computed = list.unstack(0, known.len())?;
@@ -42,14 +42,16 @@ pub fn split(m: &Math, x: &Term, dim: i64, sizes: Vec<Term>) -> Result<Vec<Term>
     sizes.into_iter().map(part).collect()
 }
 
-/// `axis` as two: the positions of a window, and its taps.
+/// Sliding windows: replaces `axis` with two, for the position of a window and for its taps.
 pub fn windows(
     m: &Math,
     x: &Term,
     axis: usize,
     [taps, stride, dilation]: [i64; 3],
 ) -> Result<Term> {
-    let fits = [taps + 1, stride, dilation].iter().all(|number| (1..1 << 24).contains(number));
+    let fits = [taps.saturating_add(1), stride, dilation]
+        .iter()
+        .all(|number| (1..1 << 24).contains(number));
     ensure!(
         fits,
         "a window cannot have {taps} taps, the step {stride} and the dilation {dilation}"
@@ -84,4 +86,18 @@ pub fn tile(x: &Term, mut repeats: Vec<Dim>) -> Result<Term> {
         };
     }
     Ok(x)
+}
+
+/// `x` with its axis `dim`. Without a `dim`, all its elements as a vector.
+pub fn along_or_flat(x: &Term, dim: Option<i64>) -> Result<(Term, usize)> {
+    match dim {
+        Some(dim) => x.along(dim),
+        None => Ok((x.flat()?, 0)),
+    }
+}
+
+/// `ceil(size / count)`: the size of each but the last of `count` parts of the axis `dim`, as a scalar of `i64`.
+pub fn chunk_size(x: &Term, dim: i64, count: i64) -> Result<Term> {
+    let length = Term::of_size(DType::I32, x.dim(dim)?);
+    length.add(&length.integer(count - 1))?.div(&length.integer(count))?.convert(DType::I64)
 }

@@ -36,7 +36,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
         Ok(Scores::of(query, key, None, scale, false)?.logits);
     /// `weights · value`.
     #[op(with = Role::Layer)] AttentionMix "attention_mix"(weights: Wide, value: Num) =
-        weights.batch_product(&for_each_head(value, weights.dim(-3).ok())?, false);
+        weights.batch_product(&repeat_kv_heads(value, weights.dim(-3).ok())?, false);
     /// What is added to the scores. `mask` hides the keys beyond its end too. The query at `p`, counted from its
     /// sequence's `offset`, sees the keys from `p - left` to `p + right` that lie below the sequence's `length`.
     #[op(with = Role::ShapeQuery)] AttentionMask "attention_mask"(
@@ -82,8 +82,9 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
     };
     /// A cache of at least `total` positions: `past` up to each sequence's `offset`, then `new`, then zeros.
     #[op(with = Role::Exact)] UpdatedCache "updated_cache"(past, new, offset, total) = {
-        let [held, added] = [past, new].map(|each| each.dims_array::<4>().map(|dims| Term::of_size(DType::I32, dims[2])));
-        let [held, added] = [held?, added?];
+        let length = |x: &Term| x.dims_array::<4>().map(|dims| Term::of_size(DType::I32, dims[2]));
+        let held = length(past)?;
+        let added = length(new)?;
         let places = Term::iota(DType::I32, m.size(&scalar(total)?.convert(DType::I32)?.max(&held)?)?)?;
         let beyond = places.sub(&offset.convert(DType::I32)?.flat()?.expand_dims(1)?)?;
         let sources = beyond.is_below(0.0)?.select(&places, &beyond.min(&added)?.add(&held)?)?;
@@ -93,7 +94,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
     /// One step of linear attention, on `[batch, heads, depth]`. It gives the next state and the output.
     #[op(with = Role::Layer)] LinearAttentionStep "linear_attention_step"(state, query, key, value, decay: Option<Plain>, beta: Option<Plain>) = {
         let heads = state.dims_array::<4>()?[1];
-        let row = |x: &Term, heads| for_each_head(&x.expand_dims(2)?, Some(heads));
+        let row = |x: &Term, heads| repeat_kv_heads(&x.expand_dims(2)?, Some(heads));
         let key = row(key, heads)?;
         let state = state.times(&decay.as_ref().map(|decay| decay.exp()?.expand_dims(3)).transpose()?)?;
         let value = value.expand_dims(2)?;
@@ -102,7 +103,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
             None => value,
         };
         let state = state.add(&key.swapped(2, 3)?.mul(&update)?)?;
-        let output = row(query, heads)?.batch_product(&for_each_head(&state, Some(query.dim(1)?))?, false)?;
+        let output = row(query, heads)?.batch_product(&repeat_kv_heads(&state, Some(query.dim(1)?))?, false)?;
         Ok([state, output.squeeze(&[2])?])
     };
 }
@@ -116,12 +117,13 @@ fn rotated(heads: &Term, cos: &Term, sin: &Term, is_interleaved: bool) -> Result
     let half = cos.dim(-1)?.known()?;
     let rest = heads.dim(-1)?.known()?.checked_sub(2 * half);
     let rest = rest.ok_or_else(|| Error::Invalid(format!("a head has no {half} pairs")))?;
-    let [first, second] = [0, 1].map(|side| match is_interleaved {
+    let part = |side: usize| match is_interleaved {
         true => heads
             .slice_axis(3, Span { begin: Some(side as i64), end: Some(2 * half as i64), step: 2 }),
         false => heads.slice_axis(3, Span::at(side * half, half)),
-    });
-    let [first, second] = [first?, second?];
+    };
+    let first = part(0)?;
+    let second = part(1)?;
     let turned = [first.mul(cos)?.sub(&second.mul(sin)?)?, first.mul(sin)?.add(&second.mul(cos)?)?];
     let mut parts =
         if is_interleaved { vec![Term::stack(&turned, 4)?.merged(3..5)?] } else { turned.to_vec() };

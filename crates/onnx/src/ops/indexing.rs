@@ -9,7 +9,8 @@ string_enum! {
 
 operators! { OPS, "onnx.", op, m, #[op(pure)];
     #[op(with = Role::Exact)] Gather(x, indices) { axis: i64 = 0 } = {
-        let (size, axis) = (x.dim(axis)?, x.axis(axis)?);
+        let size = x.dim(axis)?;
+        let axis = x.axis(axis)?;
         let indices = indices.wrapped(size)?;
         match (indices.tensor().ok().filter(|known| known.len() == 1).and(indices.sizes().ok()).as_deref(), size.get()) {
             (Some(&[at]), Some(size)) if at < size => x.slice_axis(axis, Span::at(at, 1))?.regrouped(axis..axis + 1, indices.dims()?),
@@ -57,7 +58,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure)];
         }
     };
     #[op(with = Role::Exact)] Compress(x, condition) { axis: Option<i64> } = {
-        let (x, axis) = axis.map_or_else(|| Ok((x.flat()?, 0)), |axis| x.along(axis))?;
+        let (x, axis) = along_or_flat(x, axis)?;
         x.gather(&m.resolved(&condition.true_positions()?)?, axis, 0)
     };
     #[op(with = Role::Step, with = INDICES)] NonZero(x) = m.resolved(&x.along(0)?.0.nonzero()?)?.swapped(0, 1);
@@ -69,7 +70,7 @@ fn scatter(
     updates: &Term,
     reduction: Option<Combination>,
 ) -> Result<Term> {
-    combine(
+    scatter_reduce(
         table,
         rows,
         &updates.reshape(&[rows.dims()?, &table.dims()?[1..]].concat())?,
@@ -78,7 +79,8 @@ fn scatter(
     )
 }
 
-/// `x` with the axes from `first` on that `indices` address as one, and the position on it of each vector of those.
+/// Turns an N-dimensional index into a plain one. It gives `x` with the indexed axes, from `first` on, merged into one,
+/// and the position along that of each vector of `indices`.
 fn addressed(m: &Math, x: &Term, indices: &Term, first: usize) -> Result<(Term, Term)> {
     let depth = indices.dim(-1)?.known()?;
     let fits = first.saturating_add(depth) <= x.rank()? && first < indices.rank()?;

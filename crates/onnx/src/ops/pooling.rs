@@ -1,6 +1,6 @@
 //! Pooling along the axes after the channels.
 
-use super::convolution::{AutoPad, Steps, each};
+use super::convolution::{AutoPad, WindowAttrs, each};
 use super::prelude::*;
 
 operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
@@ -9,9 +9,9 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         auto_pad: AutoPad = AutoPad::NotSet, ceil_mode: bool = false, dilations: Vec<i64> = Vec::new(), kernel_shape: Vec<i64>,
         pads: Vec<i64> = Vec::new(), storage_order: bool = false, strides: Vec<i64> = Vec::new(),
     } = {
-        let slides = slides(x, &kernel_shape, Steps { auto_pad, strides, dilations, pads }, ceil_mode)?;
+        let slides = slides(x, &kernel_shape, WindowAttrs { auto_pad, strides, dilations, pads }, ceil_mode)?;
         let mut results = vec![pool(x, &slides, Binary::Max)?];
-        if wants(m, 1) {
+        if has_result(m, 1) {
             results.push(maxima(x, &slides, storage_order)?);
         }
         Ok(results)
@@ -21,7 +21,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         dilations: Vec<i64> = Vec::new(), kernel_shape: Vec<i64>, pads: Vec<i64> = Vec::new(), strides: Vec<i64> = Vec::new(),
     } = {
         let is_dilated = dilations.iter().any(|&step| step > 1);
-        let slides = slides(x, &kernel_shape, Steps { auto_pad, strides, dilations, pads }, ceil_mode)?;
+        let slides = slides(x, &kernel_shape, WindowAttrs { auto_pad, strides, dilations, pads }, ceil_mode)?;
         // ONNX's reference counts what `ceil_mode` adds, and ONNX Runtime does not. PyTorch, which sides with the
         // runtime, has no dilation.
         if is_dilated && count_include_pad && slides.iter().any(Slide::overhangs) {
@@ -33,7 +33,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
         auto_pad: AutoPad = AutoPad::NotSet, ceil_mode: bool = false, dilations: Vec<i64> = Vec::new(), kernel_shape: Vec<i64>,
         p: i64 = 2, pads: Vec<i64> = Vec::new(), strides: Vec<i64> = Vec::new(),
     } = {
-        let slides = slides(x, &kernel_shape, Steps { auto_pad, strides, dilations, pads }, ceil_mode)?;
+        let slides = slides(x, &kernel_shape, WindowAttrs { auto_pad, strides, dilations, pads }, ceil_mode)?;
         lp_norm(x, p, |powers| pool(powers, &slides, Binary::Add))
     };
     GlobalMaxPool(x: Wide) = x.reduce(Binary::Max, &spatial_axes(x)?, true);
@@ -42,7 +42,9 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
     MaxUnpool(x, indices, output_shape: Option<Plain>) { kernel_shape: Vec<i64>, pads: Vec<i64> = Vec::new(), strides: Vec<i64> = Vec::new() } = {
         let count = kernel_shape.len();
         let x = x.with_rank(count + 2)?;
-        let [taps, pads, strides] = [each(&kernel_shape, count, 1)?, each(&pads, 2 * count, 0)?, each(&strides, count, 1)?];
+        let taps = each(&kernel_shape, count, 1)?;
+        let pads = each(&pads, 2 * count, 0)?;
+        let strides = each(&strides, count, 1)?;
         let size = |at: usize| {
             let spare = taps[at] - strides[at] - pads[at] - pads[count + at];
             m.size(&x.size(at + 2)?.mul(&index(strides[at]))?.add(&index(spare))?)
@@ -60,7 +62,12 @@ fn spatial_axes(x: &Term) -> Result<Vec<usize>> {
     Ok((x.axis(1)? + 1..x.rank()?).collect())
 }
 
-fn slides(x: &Term, kernel_shape: &[i64], steps: Steps, ceil_mode: bool) -> Result<Vec<Slide>> {
+fn slides(
+    x: &Term,
+    kernel_shape: &[i64],
+    steps: WindowAttrs,
+    ceil_mode: bool,
+) -> Result<Vec<Slide>> {
     let x = x.with_rank(kernel_shape.len() + 2)?;
     let taps = kernel_shape.iter().copied().map(positive).collect::<Result<Vec<_>>>()?;
     let ceil_mode = ceil_mode && matches!(steps.auto_pad, AutoPad::NotSet | AutoPad::Valid);
@@ -76,8 +83,7 @@ pub(super) fn lp_norm(x: &Term, p: i64, sum: impl FnOnce(&Term) -> Result<Term>)
 }
 
 fn maxima(x: &Term, slides: &[Slide], is_column_major: bool) -> Result<Term> {
-    let mut places =
-        positions_of_maxima(x, slides.iter().map(|slide| slide.taps(x)).collect::<Result<_>>()?)?;
+    let mut places = max_pool_indices(x, slides)?;
     let (planes, plane) = x.dims()?.split_at(2);
     if is_column_major {
         let turned = Vec::from_iter(plane.iter().rev().copied());

@@ -16,7 +16,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
     Gemm(a: Wide, b: Wide, c: Option<Wide>) { alpha: f64 = 1.0, beta: f64 = 1.0, trans_a: bool = false, trans_b: bool = false } = {
         ensure!(a.dtype().is_float() || alpha.fract() == 0.0 && beta.fract() == 0.0, "integers need whole factors");
         let depth = a.axis(if trans_a && a.rank()? > 1 { -2 } else { -1 })?;
-        let product = summed(a, &b.with_rank(2)?, vec![[depth, usize::from(trans_b)]])?;
+        let product = tensordot(a, &b.with_rank(2)?, vec![[depth, usize::from(trans_b)]])?;
         scaled(&product, alpha)?.plus(&c.as_ref().filter(|_| beta != 0.0).map(|c| scaled(c, beta)).transpose()?)
     };
     Einsum(inputs: Vec<Wide>) { equation: String } = {
@@ -38,7 +38,7 @@ operators! { OPS, "onnx.", op, m, #[op(pure, with = Role::Layer)];
             let row = x.with_rank(2)?.spread(&[0, 3], 4)?;
             row.batch_product(&weights.gather(group_indices, 0, 0)?, trans_b)?.squeeze(&[2])?
         } else {
-            summed(&x.with_rank(2)?, weights, vec![[1, depth]])?.gather(group_indices, 1, 1)?
+            tensordot(&x.with_rank(2)?, weights, vec![[1, depth]])?.gather(group_indices, 1, 1)?
         };
         products.plus(&bias.as_ref().map(|bias| bias.gather(group_indices, 0, 0)).transpose()?)
     };
@@ -87,7 +87,7 @@ pub(super) fn exact_product(
     depth: Dim,
     product: impl Fn(&Term, &Term) -> Result<Term>,
 ) -> Result<Term> {
-    let [x, weights] = factors.map(|(bytes, zero_point)| {
+    let centered = |(bytes, zero_point): (&Term, &Option<Term>)| {
         ensure!(
             matches!(bytes.dtype(), DType::I8 | DType::U8),
             "expected bytes, not {}",
@@ -96,8 +96,9 @@ pub(super) fn exact_product(
         bytes
             .convert(DType::F32)?
             .plus(&zero_point.as_ref().map(|zero| zero.convert(DType::F32)?.neg()).transpose()?)
-    });
-    let [x, mut rest] = [x?, weights?];
+    };
+    let x = centered(factors[0])?;
+    let mut rest = centered(factors[1])?;
     let room = (1 << f32::MANTISSA_DIGITS) / 255 / depth.known()?.max(1);
     ensure!(room >= 2, "sums of {depth} products are too long");
     let bits = room.ilog2();
@@ -121,7 +122,8 @@ fn determinant(x: &Term) -> Result<Term> {
     let mut rest = x.reshape(&[Dim::product(batch), side, side])?;
     let mut product = x.literal(1.0).broadcast_to(&[Dim::product(batch), Dim::ONE, Dim::ONE])?;
     for left in (1..=side.known()?).rev() {
-        let [first, others] = [Span::at(0, 1), Span::at(1, left - 1)];
+        let first = Span::at(0, 1);
+        let others = Span::at(1, left - 1);
         let best = rest.slice_axis(2, first)?.abs()?.arg_reduce(Extreme::Max, 1, DType::I32)?;
         let row = rest.gather(&best, 1, 1)?;
         let pivot = row.slice_axis(2, first)?;

@@ -1,11 +1,10 @@
-//! The attention that exporters spell out.
+//! Recognizes scaled dot-product attention where exporters spell it out.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{Binary, Tensor, Term};
 use tensorkiln_ir::{Ir, Value, require};
-use tensorkiln_nn as nn;
+use tensorkiln_nn::{self as nn, frontend::require_f32};
 
-use super::layers::require_floats;
 use crate::*;
 
 /// `softmax(scores + mask)` along the last axis.
@@ -16,7 +15,7 @@ struct Weights {
 }
 
 impl Weights {
-    /// PyTorch's `where(isnan(weights), 0, weights)` is there for rows that are all hidden.
+    /// Matches `where(isnan(softmax(s)), 0, softmax(s))`, by which PyTorch gives zeros for a row that is all masked.
     fn of_guarded(
         rw: &Rewriter,
         Where { condition, x: zero, y: weights }: Where,
@@ -48,8 +47,8 @@ fn number(ir: &Ir, value: Value) -> Option<f64> {
 fn may_hide(ir: &Ir, mask: Value, depth: usize) -> bool {
     if let Some(known) = ir.constant(mask) {
         let least = || {
-            let rows = Term::from(known.unrepeated()).along(-1)?;
-            let greatest = rows.0.reduce(Binary::Max, &[rows.1], false)?.flat()?;
+            let (rows, axis) = Term::from(known.unrepeated()).along(-1)?;
+            let greatest = rows.reduce(Binary::Max, &[axis], false)?.flat()?;
             greatest.reduce(Binary::Min, &[0], false)
         };
         return !least().is_ok_and(|least| least.number().is_some_and(f64::is_finite));
@@ -62,10 +61,11 @@ fn may_hide(ir: &Ir, mask: Value, depth: usize) -> bool {
     }
 }
 
-/// The guarded softmax on its own. Without a mask that can hide a row, it needs no guard.
+/// `where(isnan(w), 0, w)` with `w = softmax(scores + mask)` becomes `nn.masked_softmax`, or `nn.softmax` if the mask
+/// cannot hide a whole row.
 pub(super) fn safe_softmax(rw: &mut Rewriter, guard: Where) -> Rewrite {
     let Weights { scores, mask } = Weights::of_guarded(rw, guard)?;
-    require_floats(rw, [scores])?;
+    require_f32(rw, [scores])?;
     match mask {
         Some(mask) => rw.replace_with(nn::MaskedSoftmax { scores, mask, axis: -1 }),
         None => rw.replace_with(nn::Softmax { logits: scores, axis: -1 }),
@@ -78,18 +78,20 @@ fn unscaled(rw: &Rewriter, x: Value) -> (Value, f64) {
     factors.filter(|&(a, _)| rw.ty(a) == rw.ty(x)).unwrap_or((x, 1.0))
 }
 
-/// `guarded_softmax((query * s) · (keyᵀ * s) + mask) · value`, which then scales once and guards its result alone.
+/// `safe_softmax((query * s) · (keyᵀ * s) + mask) · value` becomes `nn.attention`, which scales once and guards only
+/// its result.
 pub(super) fn attention(rw: &mut Rewriter, MatMul { a: weights, b: value }: MatMul) -> Rewrite {
     let Weights { scores, mask } = Weights::of_guarded(rw, rw.single_use_producer(weights)?)?;
     let MatMul { a, b } = rw.single_use_producer(scores)?;
-    let [(query, first), (turned, second)] = [unscaled(rw, a), unscaled(rw, b)];
-    require_floats(rw, [query, turned, value])?;
+    let (query, first) = unscaled(rw, a);
+    let (transposed_key, second) = unscaled(rw, b);
+    require_f32(rw, [query, transposed_key, value])?;
     require!(mask.is_some());
-    let operands = [query, turned, value].map(|operand| rw.ty(operand).term());
+    let operands = [query, transposed_key, value].map(|operand| rw.ty(operand).term());
     let [heads, others @ ..] = operands.map(|like| Ok::<_, Declined>(like?.dims_array::<4>()?[1]));
     let heads = heads?;
     require!(heads.is_known() && others.into_iter().all(|own| own.is_ok_and(|own| own == heads)));
-    let key = rw.add(Transpose { x: turned, perm: Some(vec![0, 1, 3, 2]) })?;
+    let key = rw.add(Transpose { x: transposed_key, perm: Some(vec![0, 1, 3, 2]) })?;
     rw.replace_with(nn::Attention {
         query,
         key,

@@ -1,5 +1,6 @@
-//! Weights of 4 bits with a scale per block. Kernels take those only with positive scales and no zero points, whereas
-//! ONNX Runtime's quantizer gives either zero points or scales of both signs. They are split into such, and offsets.
+//! Blockwise 4-bit weights, from asymmetric to symmetric. Kernels take only positive scales without zero points, whereas
+//! ONNX Runtime's quantizer gives either zero points or scales of both signs. So each block is split into symmetric
+//! codes and an offset, with `(q - zero_point) * scale = code * |scale| + offset`.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{Comparison, DType, Dim, Term};
@@ -12,7 +13,7 @@ use crate::*;
 const BLOCK_STEP: i64 = 32;
 
 /// A matrix with blocks along its rows, as `codes * scales + offsets`.
-struct Centred {
+struct SymmetricBlocks {
     /// Of `i4`.
     codes: Term,
     /// Positive, and one for each block.
@@ -22,11 +23,12 @@ struct Centred {
     length: i64,
 }
 
-impl Centred {
+impl SymmetricBlocks {
     /// The matrix that `op` gives, or its transpose.
     fn of(rw: &Rewriter, op: &DequantizeLinear, is_transposed: bool) -> Result<Self, Declined> {
         let stored = rw.known(op.x)?;
-        let (dtype, length) = (stored.dtype(), op.block_size);
+        let dtype = stored.dtype();
+        let length = op.block_size;
         require!(matches!(dtype, DType::I4 | DType::U4) && length > 0 && length % BLOCK_STEP == 0);
         require!(stored.rank()? == 2 && stored.axis(op.axis)? == usize::from(!is_transposed));
         let by_row = |x: Term| if is_transposed { x.swapped(0, 1) } else { Ok(x) };
@@ -61,27 +63,27 @@ impl Centred {
 
     /// Adds `codes * scales`.
     fn floats(&self, rw: &mut Rewriter) -> Result<Value, Declined> {
-        let [x, scale] = [rw.add_known(&self.codes)?, rw.add_known(&self.scales)?];
+        let x = rw.add_known(&self.codes)?;
+        let scale = rw.add_known(&self.scales)?;
         rw.add(DequantizeLinear { x, scale, zero_point: None, axis: 1, block_size: self.length })
     }
 }
 
 /// Whether kernels take the blocks of `op` as they are.
-fn is_centred(rw: &Rewriter, op: &DequantizeLinear) -> bool {
+fn is_symmetric(rw: &Rewriter, op: &DequantizeLinear) -> bool {
     let is_positive = |scales: Vec<f32>| scales.iter().all(|&scale| scale >= f32::MIN_POSITIVE);
     (op.axis, op.zero_point, rw.ty(op.x).dtype()) == (1, None, Some(DType::I4))
         && rw.constant(op.scale).is_some_and(|scales| is_positive(scales.to_vec()))
 }
 
-/// The offsets become a small second product, with the sums of the input's blocks.
+/// `x · dequantize(w)` becomes `x · dequantize(codes) + block_sums(x) · offsets`. The second product is small.
 pub(super) fn product(rw: &mut Rewriter, MatMul { a, b }: MatMul) -> Rewrite {
-    let rows = rw
-        .producer(b)
-        .ok()
-        .filter(|turn: &Transpose| turn.perm.as_deref().is_none_or(|order| order == [1, 0]));
-    let stored: DequantizeLinear = rw.producer(rows.as_ref().map_or(b, |turn| turn.x))?;
-    require!(rows.is_none() || !is_centred(rw, &stored));
-    let weights = Centred::of(rw, &stored, rows.is_none())?;
+    let rows = rw.producer(b).ok().filter(|transpose: &Transpose| {
+        transpose.perm.as_deref().is_none_or(|order| order == [1, 0])
+    });
+    let stored: DequantizeLinear = rw.producer(rows.as_ref().map_or(b, |transpose| transpose.x))?;
+    require!(rows.is_none() || !is_symmetric(rw, &stored));
+    let weights = SymmetricBlocks::of(rw, &stored, rows.is_none())?;
     let rank = rw.ty(a).term()?.rank()?;
     require!(rank > 0 && rw.ty(a).dtype() != Some(DType::F64));
     let a = cast(rw, a, DType::F32);
@@ -90,7 +92,8 @@ pub(super) fn product(rw: &mut Rewriter, MatMul { a, b }: MatMul) -> Rewrite {
     let mut y = rw.add(MatMul { a, b })?;
     if let Some(offsets) = &weights.offsets {
         let sizes = vec![0; rank - 1].into_iter().chain([offsets.dim(1)?.signed(), weights.length]);
-        let (shape, axes) = (list(rw, sizes), Some(list(rw, [-1])));
+        let shape = list(rw, sizes);
+        let axes = Some(list(rw, [-1]));
         let x = rw.add(Reshape { x: a, shape, allowzero: false })?;
         let sums = rw.add(ReduceSum { x, axes, keepdims: false, noop_with_empty_axes: false })?;
         let b = rw.add_known(&offsets.swapped(0, 1)?)?;
@@ -101,12 +104,12 @@ pub(super) fn product(rw: &mut Rewriter, MatMul { a, b }: MatMul) -> Rewrite {
     rw.replace(y)
 }
 
-/// The offsets become a small second table.
+/// `gather(dequantize(w), i)` becomes `gather(dequantize(codes), i) + gather(offsets, i)`.
 pub(super) fn lookup(rw: &mut Rewriter, Gather { x, indices, axis }: Gather) -> Rewrite {
     let stored: DequantizeLinear = rw.producer(x)?;
-    require!(axis == 0 && !is_centred(rw, &stored));
+    require!(axis == 0 && !is_symmetric(rw, &stored));
     require!(rw.ty(x).dtype() != Some(DType::F64));
-    let weights = Centred::of(rw, &stored, false)?;
+    let weights = SymmetricBlocks::of(rw, &stored, false)?;
     let rank = rw.ty(indices).term()?.rank()?;
     let x = weights.floats(rw)?;
     let mut y = rw.add(Gather { x, indices, axis })?;
@@ -117,7 +120,8 @@ pub(super) fn lookup(rw: &mut Rewriter, Gather { x, indices, axis }: Gather) -> 
         let a = rw.add(Reshape { x: y, shape, allowzero: false })?;
         let x = rw.add_known(&offsets.expand_dims(2)?)?;
         let b = rw.add(Gather { x, indices, axis })?;
-        let (x, shape) = (rw.add(Add { a, b })?, sizes(rw, &[blocks * weights.length]));
+        let x = rw.add(Add { a, b })?;
+        let shape = sizes(rw, &[blocks * weights.length]);
         y = rw.add(Reshape { x, shape, allowzero: false })?;
     }
     let y = cast(rw, y, rw.ty(rw.output()).dtype().matched()?);

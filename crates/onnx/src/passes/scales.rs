@@ -6,9 +6,11 @@ use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Term};
 use tensorkiln_ir::{Ir, OpId, OpState, Use, Value, ops, require, rules};
+use tensorkiln_nn::formulas::Kernel;
 use tensorkiln_nn::scales::{self, Granularity};
 use tensorkiln_nn::{DynamicCast, QuantizedCast};
 
+use super::integer_layers::integer_layer;
 use super::{cast, offsets};
 use crate::*;
 
@@ -41,7 +43,7 @@ pub static DECLARE_SCALES: Pass = Pass::new(
     },
 );
 
-/// The grid from which `op` takes its integers.
+/// The quantized type that `op` dequantizes `integers` from.
 fn grid(rw: &Rewriter, op: &DequantizeLinear, integers: &Term) -> Result<quant::Uniform, Declined> {
     let (least, greatest) =
         integers.dtype().integer_range().filter(|_| integers.dtype().bits() <= 32).matched()?;
@@ -62,8 +64,8 @@ fn grid(rw: &Rewriter, op: &DequantizeLinear, integers: &Term) -> Result<quant::
 /// The grid to which the [`QuantizeLinear`] that gives `integers` rounds, and what it rounds.
 fn rounding(rw: &Rewriter, integers: Value) -> Result<(quant::Uniform, Value), Declined> {
     let QuantizeLinear { x, scale, zero_point, axis, block_size, .. } = rw.producer(integers)?;
-    let back = DequantizeLinear { x: integers, scale, zero_point, axis, block_size };
-    Ok((grid(rw, &back, &rw.ty(integers).term()?)?, x))
+    let dequantize = DequantizeLinear { x: integers, scale, zero_point, axis, block_size };
+    Ok((grid(rw, &dequantize, &rw.ty(integers).term()?)?, x))
 }
 
 /// Replaces the root with `numbers`, in its own type of floats.
@@ -72,7 +74,7 @@ fn replace(rw: &mut Rewriter, numbers: Value) -> Rewrite {
     rw.replace(numbers)
 }
 
-/// Folds what an op does to constants, unless it dequantizes weights.
+/// Folds an op on constants that gives integers, or the scales of a [`DequantizeLinear`]. That op itself stays.
 fn constant_integers(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).is_in(&DIALECT) && !rw.is::<DequantizeLinear>(op));
     require!(rw.operands(op).iter().all(|&operand| rw.constant(operand).is_some()));
@@ -107,10 +109,13 @@ fn weights(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
 
 /// `dequantize(quantize(x))` on one grid takes `x` through its quantized type.
 fn activation(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
-    let (there, x) = rounding(rw, op.x)?;
-    require!(there == grid(rw, &op, &rw.ty(op.x).term()?)? && scales::suits_activations(&there));
+    let (rounded_to, x) = rounding(rw, op.x)?;
+    require!(
+        rounded_to == grid(rw, &op, &rw.ty(op.x).term()?)?
+            && scales::suits_activations(&rounded_to)
+    );
     let x = cast(rw, x, DType::F32);
-    let numbers = scales::through(rw, x, there);
+    let numbers = scales::through(rw, x, rounded_to);
     replace(rw, numbers)
 }
 
@@ -124,7 +129,7 @@ fn before_movement(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
         .matched()?;
     let is_nearest = rw
         .get::<Resize>(movement)
-        .is_some_and(|resize| resize.mode.as_str() == "nearest" && resize.roi.is_none());
+        .is_some_and(|resize| resize.mode == Kernel::Nearest && resize.roi.is_none());
     let keeps_values = ops![
         Reshape,
         Flatten,
@@ -167,7 +172,8 @@ fn before_movement(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
     replace(rw, numbers)
 }
 
-/// Where integers enter or leave the quantized layers, as at the interface, those still get their scales.
+/// A quantize or dequantize op without its partner, as at an integer input or output, still declares the scale of its
+/// floats.
 fn declare_edge(ir: &mut Ir, op: OpId) -> Option<()> {
     let &[result] = ir.results(op) else { return None };
     let (floats, place) = match ir.get::<QuantizeLinear>(op) {
@@ -177,7 +183,7 @@ fn declare_edge(ir: &mut Ir, op: OpId) -> Option<()> {
     let users = if place == op { vec![Use::new(op, 0)] } else { ir.uses(result).collect() };
     let rounded = Rewriter::before(ir, place, |rw| {
         let grid = match rw.get::<DequantizeLinear>(op) {
-            Some(back) => grid(rw, &back, &rw.ty(back.x).term()?)?,
+            Some(dequantize) => grid(rw, &dequantize, &rw.ty(dequantize.x).term()?)?,
             None => rounding(rw, result)?.0,
         };
         require!(rw.ty(floats).dtype() == Some(DType::F32) && scales::suits_activations(&grid));
@@ -189,71 +195,10 @@ fn declare_edge(ir: &mut Ir, op: OpId) -> Option<()> {
     Some(())
 }
 
-/// `dequantize(dynamic_quantize(x))` leaves the rounding to the layers that read it.
+/// `dequantize(dynamic_quantize(x))` becomes `nn.dynamic_cast(x)`, which leaves the rounding to the layers that read it.
 fn dynamic_activation(rw: &mut Rewriter, op: DequantizeLinear) -> Rewrite {
     let DynamicQuantizeLinear { x } = rw.producer(op.x)?;
     let own = [Some(op.x), Some(op.scale), op.zero_point];
     require!(rw.results(rw.defining_op(op.x).matched()?).iter().copied().map(Some).eq(own));
     rw.replace_with(DynamicCast { x })
-}
-
-/// `cast(product(x, w)) * (x_scale * w_scale)` becomes a layer of floats between their dequantizations.
-fn integer_layer(rw: &mut Rewriter, Mul { a: sums, b: steps }: Mul) -> Rewrite {
-    let integers = rw.producer::<Cast>(sums)?.input;
-    let (integers, bias) = match rw.producer(integers) {
-        Ok(Add { a, b }) => (a, Some(rounded_bias(rw, b, steps)?)),
-        Err(_) => (integers, None),
-    };
-    let layer = rw.defining_op(integers).matched()?;
-    let (x, weights, [own_zero, zero_point], axis) =
-        match (rw.get(layer), rw.get::<ConvInteger>(layer)) {
-            (Some(MatMulInteger { a, b, a_zero_point, b_zero_point }), _) => {
-                (a, b, [a_zero_point, b_zero_point], -1)
-            }
-            (_, Some(conv)) => (conv.x, conv.w, [conv.x_zero_point, conv.w_zero_point], 0),
-            _ => return Err(Declined::NO_MATCH),
-        };
-    let is_single = |value: Value| {
-        rw.ty(value)
-            .shape()
-            .is_some_and(|shape| shape.element_count() == Some(1) && shape.rank() <= Some(1))
-    };
-    let Mul { a, b } = rw.producer(steps)?;
-    let is_own = is_single(a) && rw.constant(b).is_some();
-    let [own_scale, scale] = if is_own { [a, b] } else { [b, a] };
-    require!(
-        is_single(own_scale) && own_zero.is_none_or(is_single) && rw.constant(weights).is_some()
-    );
-    // The channels of a convolution are not its last axis, along which a vector of scales would lie.
-    require!(is_single(scale) || rw.known(scale)?.rank()? == 1 && axis == -1);
-    require!([a, b, sums].iter().all(|&value| rw.ty(value).dtype() == Some(DType::F32)));
-    require!(rw.ty(sums) == rw.ty(rw.output()));
-    let w = rw.add(DequantizeLinear { x: weights, scale, zero_point, axis, block_size: 0 })?;
-    let x = rw.add(DequantizeLinear {
-        x,
-        scale: own_scale,
-        zero_point: own_zero,
-        axis: 0,
-        block_size: 0,
-    })?;
-    let product = match rw.get(layer) {
-        Some(ConvInteger { auto_pad, dilations, group, pads, strides, .. }) => {
-            rw.add(Conv { x, w, b: None, auto_pad, dilations, group, pads, strides })?
-        }
-        None => rw.add(MatMul { a: x, b: w })?,
-    };
-    let bias = bias.map(|view| rw.add(view)).transpose()?;
-    let y = bias.map_or(Ok(product), |b| rw.add(Add { a: product, b }))?;
-    rw.replace(y)
-}
-
-/// Older quantizers add `reshape(cast(floor(bias / steps)))` to the sums. This is that reshape, of the bias itself.
-fn rounded_bias(rw: &Rewriter, integers: Value, steps: Value) -> Result<Reshape, Declined> {
-    let view: Reshape = rw.producer(integers)?;
-    let Floor { x: quotient } = rw.producer(rw.producer::<Cast>(view.x)?.input)?;
-    let Div { a: bias, b: divisor } = rw.producer(quotient)?;
-    let [ours, theirs] =
-        [steps, divisor].map(|product| rw.producer(product).map(|Mul { a, b }| [a, b]));
-    require!(ours? == theirs? && rw.ty(bias) == rw.ty(quotient));
-    Ok(Reshape { x: bias, ..view })
 }

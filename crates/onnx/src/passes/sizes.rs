@@ -1,4 +1,5 @@
-//! Simplifies the shape arithmetic that exporters leave behind.
+//! Simplifies the shape arithmetic that exporters leave behind, by symbolic shape inference. Each size is a polynomial
+//! of the unknown sizes, and two lists with equal polynomials are the same value.
 
 use std::iter::zip;
 
@@ -35,6 +36,7 @@ pub static FOLD_SIZES: Pass = Pass::new(
     },
 );
 
+/// Replaces `op` with a constant, with its operand or with a transpose, where the symbolic sizes allow.
 fn simplify(ir: &mut Ir, inference: &mut Inference, op: OpId) -> Option<()> {
     let &[old] = ir.results(op) else { return None };
     name_resized_axes(ir, inference, op);
@@ -47,7 +49,7 @@ fn simplify(ir: &mut Ir, inference: &mut Inference, op: OpId) -> Option<()> {
             ir.replace_op(op, &[new]);
             return Some(());
         }
-        None => OpState::of(turned_matrices(ir, inference, op)?).returning(&[ir.ty(old)]),
+        None => OpState::of(batched_transpose(ir, inference, op)?).returning(&[ir.ty(old)]),
     };
     let new = ir.insert(At::Before(op), state.located(ir.location(op)));
     let new = ir.result(new);
@@ -63,20 +65,18 @@ fn name_resized_axes(ir: &mut Ir, Inference { sizes, .. }: &mut Inference, op: O
         resize.axes.is_none() && resize.keep_aspect_ratio_policy == Aspect::Stretch
     })?;
     let list = resize.sizes.filter(|&list| ir.constant(list).is_none())?;
-    let [from, to] = [sizes.shape(ir, resize.x)?, sizes.elements(ir, list)?];
+    let from = sizes.shape(ir, resize.x)?;
+    let to = sizes.elements(ir, list)?;
     let kept = zip(&from, &to).position(|(from, to)| from != to).filter(|&kept| kept > 0)?;
     (resize.coordinate_transformation_mode != Coordinates::Crop).then_some(())?;
-    let changed = Rewriter::before(ir, op, |rw| {
-        let [starts, ends] = [kept, to.len()].map(|bound| super::list(rw, [bound as i64]));
-        rw.add(Slice { x: list, starts, ends, axes: None, steps: None })
-    });
+    let changed = Rewriter::before(ir, op, |rw| super::slice(rw, list, kept..to.len()));
     let at = ir.operands(op).iter().rposition(|&operand| operand == list)?;
     ir.set_operand(Use::new(op, at), changed.ok()?);
     ir.attrs_mut(op).set("axes", Vec::from_iter(kept as i64..to.len() as i64));
     Some(())
 }
 
-/// The operand that `op` gives as it is.
+/// The operand that equals the result of `op`, as for a reshape to the same shape.
 fn unchanged(ir: &Ir, Inference { sizes, .. }: &mut Inference, op: OpId) -> Option<Value> {
     let result = ir.result(op);
     if ir.is_any(op, ops![Reshape, Flatten, Expand]) {
@@ -90,8 +90,9 @@ fn unchanged(ir: &Ir, Inference { sizes, .. }: &mut Inference, op: OpId) -> Opti
     ir.operands(op).iter().copied().find(is_same)
 }
 
-/// PyTorch transposes the matrices of a tensor of open sizes as one stack, between two reshapes.
-fn turned_matrices(
+/// `reshape(transpose(reshape(x, [-1, m, n]), [0, 2, 1]), [.., n, m])` becomes one transpose. PyTorch exports that for
+/// a tensor of open sizes.
+fn batched_transpose(
     ir: &Ir,
     Inference { sizes, .. }: &mut Inference,
     op: OpId,
@@ -111,6 +112,7 @@ fn turned_matrices(
 
 /// Where each size is first computed.
 #[derive(Default)]
+/// Value numbering for sizes: where each polynomial is first computed.
 struct Origins(FxHashMap<(Type, Polynomial), Origin>);
 
 #[derive(Clone, Copy)]
@@ -122,7 +124,7 @@ enum Origin {
 }
 
 impl Origins {
-    /// A list of sizes that are all computed already is joined from those, however the model arrives at it.
+    /// Replaces a list of sizes that have all been computed before with a concatenation of those.
     fn rebuild(&mut self, ir: &mut Ir, sizes: &mut Sizes, op: OpId) -> Option<()> {
         let &[list] = ir.results(op) else { return None };
         let elements = sizes.elements(ir, list)?;
@@ -173,13 +175,12 @@ impl Origin {
     fn single(&mut self, rw: &mut Rewriter, user: OpId) -> Result<Value, Declined> {
         let (list, at) = match *self {
             Self::Single(value) => return Ok(value),
-            Self::Element(list, at) => (list, at as i64),
+            Self::Element(list, at) => (list, at),
         };
         let like = rw.ty(list).term()?;
         let mut x = if like.rank()? == 1 { list } else { super::view(rw, list, &[Dim::UNKNOWN])? };
         if like.shape().element_count() != Some(1) {
-            let [starts, ends] = [at, at + 1].map(|bound| super::list(rw, [bound]));
-            x = rw.add(Slice { x, starts, ends, axes: None, steps: None })?;
+            x = super::slice(rw, x, at..at + 1)?;
         }
         // What is cut out within a branch or a loop serves only there.
         if rw.defining_block(list) == rw.parent_block(user) {
