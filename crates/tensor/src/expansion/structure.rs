@@ -12,13 +12,21 @@ pub(super) fn reduce(Reduce { function, axes }: &Reduce, x: &Term) -> Result<Ter
     Ok(Term::fold(std::slice::from_ref(x), axes, &identity, &pairwise(*function))?.remove(0))
 }
 
-/// The least position that holds the extreme.
+/// The least position that holds the extreme. As in the kernel, a NaN wins only if it comes first.
 pub(super) fn arg_reduce(search: &ArgReduce, x: &Term) -> Result<Term> {
     let axis = search.axis;
     let length = x.dims()?[search.axis];
     let function = if search.extreme == Extreme::Max { Binary::Max } else { Binary::Min };
-    let is_extreme = x.compare(Comparison::Equal, &x.reduce(function, &[axis], true)?)?;
     let positions = Term::positions(DType::I32, length, axis, x.rank()?)?;
+    let equals_extreme_of =
+        |all: &Term| x.compare(Comparison::Equal, &all.reduce(function, &[axis], true)?);
+    let is_extreme = if x.dtype().is_float() {
+        let is_nan = x.is_nan()?;
+        let numbers = is_nan.select(&function.identity(x.dtype())?.into(), x)?;
+        equals_extreme_of(&numbers)?.or(&is_nan.and(&positions.equals(0.0)?)?)?
+    } else {
+        equals_extreme_of(x)?
+    };
     let candidates = is_extreme.select(&positions, &positions.integer(i32::MAX.into()))?;
     candidates.reduce(Binary::Min, &[axis], false)?.convert(search.dtype)
 }

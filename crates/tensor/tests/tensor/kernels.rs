@@ -3,7 +3,8 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use tensorkiln_tensor::{
-    Binary, Contraction, DType, Dim, Error, Padding, Shape, Span, Tensor, Term, Window,
+    Binary, Contraction, DType, Dim, Error, Extreme, Padding, Recipe, Shape, Span, Tensor, Term,
+    Window,
 };
 
 /// Small whole numbers, on which float arithmetic is exact.
@@ -234,6 +235,20 @@ fn operands_without_a_result_are_errors() {
     ];
     for (index, failure) in failures.into_iter().enumerate() {
         assert!(matches!(failure, Err(Error::Invalid(_))), "case {index}: {failure:?}");
+    }
+}
+
+#[test]
+fn the_expansion_of_argmax_treats_nan_as_the_kernel_does() {
+    let choices = [f32::NAN, f32::NEG_INFINITY, 1.0, f32::INFINITY];
+    let rows = (0..64).flat_map(|row| [row / 16, row / 4 % 4, row % 4].map(|at| choices[at]));
+    let x = Term::from(Tensor::from_values(DType::F32, &[64, 3], rows.collect()).unwrap());
+    for extreme in [Extreme::Min, Extreme::Max] {
+        let search = |x: &Term| x.arg_reduce(extreme, 1, DType::I32).unwrap();
+        let traced = search(&Term::input(0, DType::F32, x.shape().clone(), None));
+        let Some(Recipe::Step(primitive, _)) = traced.recipe() else { panic!("it is a step") };
+        let expanded = primitive.expand(std::slice::from_ref(&x)).unwrap();
+        assert_eq!(elements(&expanded), elements(&search(&x)), "{extreme:?}");
     }
 }
 
