@@ -17,7 +17,7 @@ pub enum Status {
     #[error("an index is out of range")]
     IndexOutOfRange = 3,
     /// The outputs and the state are of no use.
-    #[error("an integer is divided by 0, or a negative one is under a root")]
+    #[error("an integer is divided by 0, or a negative one is an exponent or under a root")]
     DomainError = 4,
 }
 

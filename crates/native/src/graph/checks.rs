@@ -33,6 +33,9 @@ impl Builder<'_> {
                 let may_be_zero = range.least <= 0 && range.greatest >= 0;
                 (Status::DomainError, may_be_zero.then(|| term.equals(0.0)))
             }
+            Primitive::Binary(Binary::Pow) => {
+                (Status::DomainError, (range.least < 0).then(|| term.is_below(0.0)))
+            }
             _ => return Ok(()),
         };
         fails.map_or(Ok(()), |fails| self.fail_if_any(&fails?, status))

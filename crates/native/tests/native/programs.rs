@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Attr, Interpreter, text};
+use tensorkiln_native::{Error, Status};
 
 /// Small whole numbers, whose sums are exact in any order.
 fn numbers(dtype: DType, sizes: &[usize], seed: usize) -> Tensor {
@@ -90,6 +91,24 @@ fn a_loop_swaps_and_multiplies_what_it_carries() {
     );
     check(&source, 1);
     check(&source, 3);
+}
+
+#[test]
+fn a_negative_integer_exponent_fails_as_in_the_interpreter() {
+    let ty = "tensor<3xi32>";
+    let source = format!(
+        "func.func @main(%x: {ty}, %y: {ty}) -> {ty} {{
+            %z = \"tf.Pow\"(%x, %y) : ({ty}, {ty}) -> {ty}
+            return %z : {ty}
+        }}"
+    );
+    let ir = text::parse(&tensorkiln::registry(), "test.mlir", &source).unwrap();
+    let power = |exponents: [i32; 3]| {
+        let inputs = [[3, 2, 5], exponents].map(|row| Tensor::vector(DType::I32, row.to_vec()));
+        tensorkiln_native::run(&ir, Func::all_public(&ir)[0], &inputs, NonZeroUsize::MIN)
+    };
+    assert_eq!(power([0, 5, 2]).unwrap()[0].to_vec::<i32>(), [1, 32, 25]);
+    assert!(matches!(power([0, 5, -2]), Err(Error::Failed(Status::DomainError))));
 }
 
 proptest! {
