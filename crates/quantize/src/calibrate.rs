@@ -11,7 +11,7 @@ use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Interpreter, Ir, Value};
 
 use crate::histogram::Counter;
-use crate::layers::{channel_count, is_float, tensor_name};
+use crate::program::{activations, channel_count, tensor_name};
 use crate::statistics::{PerChannel, Record};
 use crate::{Quantizer, Range, Result, Sample, Statistics, samples, sensitivity};
 
@@ -21,12 +21,6 @@ const MAX_COUNTED: usize = 1 << 14;
 const SUM_UNITS: f64 = (1_u64 << 40) as f64;
 /// A row whose greatest element is lower is masked out as a whole.
 const MASKED_ROW: f32 = -512.0;
-
-/// The float tensors that are computed, or come from outside.
-pub(crate) fn activations(ir: &Ir) -> Vec<Value> {
-    let values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
-    values.filter(|&value| is_float(ir, value) && ir.constant(value).is_none()).collect()
-}
 
 /// Runs the quantizer's samples, or just a `few`. With `weighs_channels`, each channel's sensitivity is measured too.
 pub(crate) fn calibrate(

@@ -4,11 +4,13 @@ use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Attr, Ir};
 
+use crate::program::computing_ops;
+use crate::ties::kernel_type;
 use crate::{Granularity, WeightFormat};
 
 /// The attribute of a module that lists the scales with which its weights were trained. Those weights
 /// are floats that lie on such a grid, so that every rewrite can treat them as it does any others.
-pub const DECLARED_SCALES: &str = "quant.declared_scales";
+pub(crate) const DECLARED_SCALES: &str = "quant.declared_scales";
 /// Lists the lengths of the blocks of weights that have 4 bits. 0 stands for whole channels.
 const DECLARED_NIBBLES: &str = "quant.declared_nibbles";
 pub(crate) const DECLARED_DYNAMIC: &str = "quant.declared_dynamic";
@@ -92,4 +94,11 @@ impl Declared {
             })
             .collect()
     }
+}
+
+/// The bits of each activation whose type the program declares.
+pub(crate) fn declared_widths(ir: &Ir) -> Vec<u32> {
+    let values =
+        computing_ops(ir).into_iter().flat_map(|op| ir.operands(op).iter().chain(ir.results(op)));
+    values.filter_map(|&value| Some(kernel_type(ir, value)?.storage.bits)).collect()
 }

@@ -13,9 +13,8 @@ use serde::{Deserialize, Serialize};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, OpId, Use, Value};
 
-use crate::groups::{operand, replace_constant};
-use crate::layers::{channel_count, computing_ops, tensor_name};
 use crate::noise::errors;
+use crate::program::{channel_count, computing_ops, operand, replace_constant, tensor_name};
 use crate::weights::response;
 use crate::{Backend, Quantizer, Result, Weights, paired, samples};
 

@@ -9,7 +9,7 @@ use tensorkiln_ir::{Ir, OpId, Value};
 
 use crate::Backend;
 use crate::groups::Records;
-use crate::layers::{computing_ops, is_float};
+use crate::program::{computing_ops, is_float};
 use crate::statistics::Record;
 use crate::ties::Kernels;
 

@@ -5,11 +5,11 @@ use std::sync::{Mutex, PoisonError};
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::{Ir, Value};
 
-use crate::calibrate::{activations, calibrate};
-use crate::layers::{computing_ops, tensor_name};
-use crate::quantizer::listing;
+use crate::calibrate::calibrate;
+use crate::notes::listing;
+use crate::program::{activations, computing_ops, tensor_name};
 use crate::statistics::Record;
-use crate::{IoType, Layers, Quantizer, Result, Scheme, Statistics, samples, split};
+use crate::{IoType, Layers, Quantizer, Result, Scheme, Statistics, holdout, samples};
 
 /// Tells a tensor from all others, also from those of its name under another recipe.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -52,8 +52,8 @@ impl Quantizer<'_> {
         };
         if !self.samples.is_empty() && (is_first && has_integers || keys.iter().any(is_missing)) {
             // What is left to find are the inner tensors of a few layers, for which a large model need not run all again.
-            let few =
-                (!is_first && self.samples.len() > split::affordable(ir)).then(|| self.fitted(ir));
+            let few = (!is_first && self.samples.len() > holdout::affordable(ir))
+                .then(|| self.fitted(ir));
             let found =
                 calibrate(&samples::ready(ir, self.backend), self, few.as_deref(), has_integers)?;
             for (_, key) in &keys {

@@ -6,14 +6,12 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::dialects::quant::{Scaling, Storage, Uniform};
-use tensorkiln_ir::tensor::Tensor;
-use tensorkiln_ir::{At, Ir, Owner, Use, Value};
+use tensorkiln_ir::{Ir, Owner, Use, Value};
 
-use crate::calibrate::activations;
-use crate::layers::is_control_flow;
+use crate::program::{activations, is_control_flow, operand};
 use crate::statistics::Record;
 use crate::ties::{Kernels, Tie, Width, kernel_type};
-use crate::{Backend, Range, ranges};
+use crate::{Backend, Range, clipping};
 
 /// A range counts as like another if it is at least this part of it.
 const ALIKE: f64 = 0.75;
@@ -261,7 +259,7 @@ impl Groups {
             _ if record.histogram.is_empty() => record.range,
             16 => wide_range(record),
             _ if is_input || is_output => record.range,
-            _ => ranges::clipped(ir, backend, value, record, bits),
+            _ => clipping::clipped(ir, backend, value, record, bits),
         }
     }
 }
@@ -270,16 +268,4 @@ impl Groups {
 fn wide_range(record: &Record) -> Range {
     let room = if record.histogram.is_empty() { 1.0 } else { WIDE_HEADROOM };
     Range { low: record.range.low * room, high: record.range.high * room }
-}
-
-pub(crate) fn operand(ir: &Ir, used: Use) -> Value {
-    ir.operands(used.user)[used.index()]
-}
-
-/// Gives one use of a constant other `stored` elements of the same type.
-pub(crate) fn replace_constant(ir: &mut Ir, backend: &dyn Backend, used: Use, stored: Tensor) {
-    let old = operand(ir, used);
-    let state = backend.constant(stored, ir.ty(old)).located(ir.value_location(old));
-    let added = ir.insert(At::Before(used.user), state);
-    ir.set_operand(used, ir.result(added));
 }

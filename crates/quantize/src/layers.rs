@@ -1,13 +1,13 @@
-//! The names of tensors, and the scheme of each op.
+//! Layers: the ops of the float program, each with a unique name and a scheme. An op that replaces one keeps its
+//! location, and so finds its layer by name.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::func::{EntryPoint, Func};
-use tensorkiln_ir::op::Implementation;
-use tensorkiln_ir::tensor::DType;
-use tensorkiln_ir::{Ir, Location, OpId, Owner, Semantics, Traits, UniqueNames, Value};
+use tensorkiln_ir::{Ir, Location, OpId, Owner, UniqueNames, Value};
 
+use crate::program::computing_ops;
 use crate::{Backend, Recipe, Scheme};
 
 /// An op of the float program. Ops that take its place belong to it.
@@ -39,79 +39,6 @@ pub struct Layers {
     names: UniqueNames,
     /// Whether an op that stays in floats is an error, so that a coarse integer form is better than none.
     pub integer_only: bool,
-}
-
-/// Whether the regions of `op` are a part of its formula, as that of a reduction is, and no control flow.
-fn is_formula(ir: &Ir, op: OpId) -> bool {
-    ir.def(op).get::<Implementation<dyn Semantics>>().is_some()
-}
-
-/// Whether `op` is a loop or a branch.
-pub(crate) fn is_control_flow(ir: &Ir, op: OpId) -> bool {
-    !ir.regions(op).is_empty() && !is_formula(ir, op)
-}
-
-/// The ops inside functions that are neither constants, terminators nor parts of another's formula.
-pub(crate) fn computing_ops(ir: &Ir) -> Vec<OpId> {
-    let inside = Func::all_in(ir, ir.root())
-        .into_iter()
-        .flat_map(|function| ir.walk(function).into_iter().skip(1));
-    let computes = |&op: &OpId| !ir.has(op, Traits::CONSTANT) && !ir.has(op, Traits::TERMINATOR);
-    inside
-        .filter(computes)
-        .filter(|&op| !ir.ancestors(op).skip(1).any(|outer| is_formula(ir, outer)))
-        .collect()
-}
-
-/// What the functions that callers see return.
-pub(crate) fn outputs(ir: &Ir) -> impl Iterator<Item = Value> {
-    let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
-    bodies.flat_map(|body| ir.yielded(body)).copied()
-}
-
-/// Whether `op` is a function that callers see.
-pub(crate) fn is_entry(ir: &Ir, op: OpId) -> bool {
-    ir.is::<Func>(op) && !ir.is_private(op)
-}
-
-/// Whether `op` returns from such a function.
-pub(crate) fn is_exit(ir: &Ir, op: OpId) -> bool {
-    ir.has(op, Traits::TERMINATOR) && ir.parent_op(op).is_some_and(|parent| is_entry(ir, parent))
-}
-
-/// Whether `value` is of the one type that gets quantized.
-pub(crate) fn is_float(ir: &Ir, value: Value) -> bool {
-    ir.ty(value).dtype() == Some(DType::F32)
-}
-
-/// The size of the last axis of `value`, if that is fixed.
-pub(crate) fn channel_count(ir: &Ir, value: Value) -> Option<usize> {
-    ir.ty(value).shape()?.dims().ok()?.last()?.get()
-}
-
-/// The sizes that `value` likely has, if it has a rank. An unknown one is a batch of 1, or else a length of 256.
-pub fn likely_sizes(ir: &Ir, value: Value) -> Option<Vec<usize>> {
-    let dims = ir.ty(value).shape()?.dims().ok()?.iter().enumerate();
-    Some(dims.map(|(axis, dim)| dim.get().unwrap_or(if axis == 0 { 1 } else { 256 })).collect())
-}
-
-pub(crate) fn likely_elements(ir: &Ir, value: Value) -> Option<usize> {
-    Some(likely_sizes(ir, value)?.into_iter().fold(1, usize::saturating_mul))
-}
-
-/// The name under which statistics know `value`.
-pub(crate) fn tensor_name(ir: &Ir, value: Value) -> String {
-    let of_op = |op| ir.location(op).name().unwrap_or_default();
-    match ir.owner(value) {
-        Owner::Result(op, 0) => of_op(op).to_owned(),
-        Owner::Result(op, index) => format!("{};result_{index}", of_op(op)),
-        Owner::Argument(block, index) => {
-            match ir.block_owner(block).filter(|&owner| !ir.is::<Func>(owner)) {
-                Some(owner) => format!("{};argument_{index}", of_op(owner)),
-                None => ir.value_location(value).name().unwrap_or_default().to_owned(),
-            }
-        }
-    }
 }
 
 impl Layers {

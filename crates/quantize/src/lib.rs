@@ -15,8 +15,10 @@
 //! ```
 
 mod accuracy;
+mod apply;
 mod backend;
 mod calibrate;
+mod clipping;
 mod compensate;
 mod declared;
 mod detections;
@@ -27,20 +29,21 @@ mod exempt;
 mod gather;
 mod groups;
 mod histogram;
+mod holdout;
 mod layers;
 mod noise;
-mod page;
+mod notes;
 mod paired;
 mod precedent;
+mod program;
 mod quantizer;
-mod ranges;
+mod range;
 mod recipe;
 mod report;
 mod samples;
 mod scheme;
 mod search;
 mod sensitivity;
-mod split;
 mod statistics;
 mod store;
 mod stream;
@@ -53,12 +56,14 @@ pub use accuracy::{
     Accuracy, OutputAccuracy, OutputKind, RUINED_BELOW, RowAccuracy, Score, least_accepted,
 };
 pub use backend::{Backend, Channels, RangeOf, Weights, Work};
-pub use declared::{DECLARED_SCALES, Declared};
+pub use declared::Declared;
 pub use detections::{DetectionList, Detections};
 pub use error::Error;
-pub use layers::{Layers, likely_sizes};
-pub use quantizer::{Quantized, Quantizer, listing};
-pub use ranges::Range;
+pub use layers::Layers;
+pub use notes::listing;
+pub use program::likely_sizes;
+pub use quantizer::{Quantized, Quantizer};
+pub use range::Range;
 pub use recipe::Recipe;
 pub use report::{LayerNoise, Report};
 pub use samples::{Progress, Sample};

@@ -6,7 +6,8 @@ use tensorkiln_ir::Ir;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Contents, Identity, Tensor};
 
-use crate::layers::{Layer, Raises, computing_ops};
+use crate::layers::{Layer, Raises};
+use crate::program::computing_ops;
 use crate::{Backend, Layers, Scheme, WeightFormat};
 
 /// What has been worked out for some weights, by what they were in floats.

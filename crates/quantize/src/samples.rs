@@ -4,11 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 use tensorkiln_ir::dialects::func::Func;
-use tensorkiln_ir::interfaces::{Access, Streaming};
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
 use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits, Type, Value};
 
-use crate::layers::{computing_ops, likely_elements};
+use crate::program::{computing_ops, has_state, likely_elements};
 use crate::{Backend, Error, Result};
 
 const MAX_READY_BYTES: usize = 192 << 20;
@@ -46,21 +45,6 @@ impl Pass<'_> {
     pub(crate) fn advance(&self, done: usize) -> Result<()> {
         (self.progress)(self.stage, done, self.samples.len())
     }
-}
-
-/// Whether `op` reads or writes a variable.
-pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
-    matches!(
-        (ir.def(op).get(), ir.operands(op).len()),
-        (Some(Access::Read), _) | (Some(Access::Write), 2)
-    )
-}
-
-/// Whether a call can depend on earlier ones.
-pub(crate) fn has_state(ir: &Ir) -> bool {
-    ir.walk(ir.root())
-        .into_iter()
-        .any(|op| accesses_variable(ir, op) || ir.def(op).get::<Streaming>().is_some())
 }
 
 /// About how many bytes it takes to run one sample.

@@ -5,7 +5,7 @@ use tensorkiln_ir::dialects::func::{EntryPoint, Func};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Interpreter, Ir, Symbol, SymbolTable, Use, Value};
 
-use crate::layers::is_float;
+use crate::program::{has_state, is_float};
 use crate::{Error, Quantizer, Result, Sample, samples};
 
 /// An output that the caller passes to an input of the next call.
@@ -56,7 +56,7 @@ impl Feedback {
 impl Quantizer<'_> {
     /// Whether a call depends on those before it.
     pub(crate) fn is_stream(&self, ir: &Ir) -> bool {
-        samples::has_state(ir) || !self.feedback.is_empty()
+        has_state(ir) || !self.feedback.is_empty()
     }
 
     /// The outputs of each sample. The program, which should be [ready](samples::ready), gets its own state back, so that its errors build up as they would

@@ -6,8 +6,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::quant::{Scaling, Uniform};
 use tensorkiln_ir::{Ir, OpId, Use, Value};
 
-use crate::layers::{computing_ops, is_control_flow, is_float};
-use crate::samples::accesses_variable;
+use crate::program::{accesses_variable, computing_ops, float_uses, is_control_flow, is_float};
 use crate::{Backend, Layers, Scheme};
 
 /// The integers on which an op runs.
@@ -86,12 +85,6 @@ pub(crate) fn ties(ir: &Ir, backend: &dyn Backend, kernels: &mut Kernels) -> Vec
     ties.extend(carried.into_iter().rev());
     ties.retain(|tie| !tie.receivers.is_empty());
     ties
-}
-
-fn float_uses(ir: &Ir, op: OpId) -> impl Iterator<Item = Use> {
-    (0..ir.operands(op).len())
-        .filter(move |&at| is_float(ir, ir.operands(op)[at]))
-        .map(move |at| Use::new(op, at))
 }
 
 /// From the operands of `ops` to their results.

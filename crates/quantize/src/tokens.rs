@@ -8,7 +8,7 @@ use std::iter::zip;
 use tensorkiln_ir::tensor::{DType, Dim, Result, Span, Tensor, Term, Unary};
 use tensorkiln_ir::{Ir, Value};
 
-use crate::layers::{channel_count, computing_ops, is_float};
+use crate::program::{channel_count, computing_ops, is_float};
 use crate::sensitivity::random_signs;
 
 /// A table of no more rows may be one of positions, which is as long as the hidden state is wide by chance.

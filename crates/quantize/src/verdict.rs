@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::Tensor;
 use crate::stream::set_aside;
 use crate::{
     Accuracy, Error, LayerNoise, OutputAccuracy, Quantized, Quantizer, RUINED_BELOW, Result,
-    Sample, Score, least_accepted, noise, samples,
+    Sample, Score, least_accepted, report, samples,
 };
 
 const MAX_BLAMED: usize = 5;
@@ -156,7 +156,7 @@ impl Quantizer<'_> {
 
     /// The few layers that do the most harm.
     pub(crate) fn blame(&self, quantized: &Quantized) -> Result<Vec<LayerNoise>> {
-        let report = noise::report(self, quantized, &self.studied(&quantized.exact))?;
+        let report = report::measure(self, quantized, &self.studied(&quantized.exact))?;
         let ranked = report.by_harm();
         let least = ranked.first().map_or(0.0, |worst| worst.harm * BLAMED_SHARE);
         let blamed = ranked.into_iter().take_while(|layer| layer.harm > least);

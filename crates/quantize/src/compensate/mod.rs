@@ -10,10 +10,9 @@ use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Dim, Identity, Tensor, Term};
 use tensorkiln_ir::{Ir, OpId, Type, Use, Value};
 
-use crate::groups::replace_constant;
-use crate::layers::{channel_count, tensor_name};
+use crate::program::{channel_count, has_state, replace_constant, tensor_name};
 use crate::weights::Runs;
-use crate::{Layers, Quantizer, Result, WeightFormat, Weights, samples};
+use crate::{Layers, Quantizer, Result, WeightFormat, Weights};
 use lockstep::Lockstep;
 use rounding::{MAX_BAND, Moments};
 
@@ -45,7 +44,7 @@ pub(crate) fn is_needed(layers: &Layers) -> bool {
 impl<'a> Compensator<'a> {
     /// `None` if no layer wants one, or if calls depend on each other and so cannot run side by side.
     pub(crate) fn new(quantizer: &'a Quantizer<'a>, ir: &Ir, layers: &Layers) -> Option<Self> {
-        (is_needed(layers) && !samples::has_state(ir)).then_some(())?;
+        (is_needed(layers) && !has_state(ir)).then_some(())?;
         let tables = tables::with_products(ir, quantizer.backend, layers);
         let (running, moments, done, starved) = Default::default();
         Some(Self { quantizer, ir: ir.clone(), running, moments, tables, done, starved })

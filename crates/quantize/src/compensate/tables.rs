@@ -4,8 +4,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::{Contents, Identity, Tensor};
 use tensorkiln_ir::{Ir, OpId, Use};
 
-use crate::groups::replace_constant;
-use crate::layers::computing_ops;
+use crate::program::{computing_ops, replace_constant};
 use crate::{Backend, Layers, Weights};
 
 /// An op with constant weights.

@@ -9,8 +9,7 @@ use tensorkiln_ir::{At, Ir, OpId, Use, Value};
 
 use super::regions::{Member, Weighted};
 use super::{Context, Equalized};
-use crate::groups::{operand, replace_constant};
-use crate::layers::computing_ops;
+use crate::program::{computing_ops, operand, replace_constant};
 use crate::statistics::{PerChannel, Record};
 use crate::weights::by_input_channel;
 use crate::{Channels, Range};

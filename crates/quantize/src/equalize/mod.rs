@@ -15,10 +15,10 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::{Ir, OpId, Value, tensor};
 
+use crate::apply::Purpose;
 use crate::groups::{Groups, Records};
-use crate::layers::computing_ops;
 use crate::noise::power;
-use crate::quantizer::Purpose;
+use crate::program::computing_ops;
 use crate::statistics::Record;
 use crate::ties::Kernels;
 use crate::{Backend, Channels, DEFAULT_GOAL, Layers, Scheme};

@@ -7,9 +7,8 @@ use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, OpId, Use, Value};
 
 use super::Context;
-use crate::calibrate::activations;
 use crate::groups::UnionFind;
-use crate::layers::{channel_count, computing_ops};
+use crate::program::{activations, channel_count, computing_ops};
 use crate::weights::by_input_channel;
 use crate::{Backend, Channels, Weights};
 

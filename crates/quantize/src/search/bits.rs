@@ -4,9 +4,10 @@ use indexmap::IndexMap;
 use tensorkiln_ir::Ir;
 
 use super::ladder::rungs_above;
-use crate::layers::{Layer, Raises, computing_ops};
+use crate::apply::Purpose;
+use crate::layers::{Layer, Raises};
 use crate::noise::power;
-use crate::quantizer::Purpose;
+use crate::program::computing_ops;
 use crate::sensitivity::assess;
 use crate::{DEFAULT_GOAL, Quantizer, Recipe, Result, Scheme};
 

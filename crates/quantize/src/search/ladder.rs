@@ -2,7 +2,8 @@
 
 use tensorkiln_ir::{Ir, OpId, Value};
 
-use crate::layers::{Layer, Raises, computing_ops, tensor_name};
+use crate::layers::{Layer, Raises};
+use crate::program::{computing_ops, tensor_name};
 use crate::{Granularity, Layers, Mode, Quantizer, Scheme, WeightFormat};
 
 /// For each layer, its own scheme and then those.

@@ -4,7 +4,8 @@
 use rustc_hash::FxHashSet;
 use tensorkiln_ir::{Ir, OpId};
 
-use crate::layers::{Raises, computing_ops, is_float};
+use crate::layers::Raises;
+use crate::program::{computing_ops, is_float};
 use crate::{Backend, Layers, Mode, Scheme};
 
 /// Whether `op` is a loop in which a layer with weights reads floats that an earlier round has computed.

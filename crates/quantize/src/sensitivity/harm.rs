@@ -12,8 +12,8 @@ use tensorkiln_ir::{Datum, Interpreter, Ir, OpId, Value};
 use super::backpropagate;
 use super::sums::Estimate;
 use super::tape::{Flow, Step};
-use crate::layers::{is_exit, is_float};
 use crate::noise::errors;
+use crate::program::{is_exit, is_float};
 use crate::{Backend, Quantized, Quantizer, Result, Sample, Work, samples};
 
 /// The most casts and constants between an op and what it takes from the float program.

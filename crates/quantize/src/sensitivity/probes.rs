@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use tensorkiln_ir::tensor::{self, DType, Tensor};
 use tensorkiln_ir::{Execute, Interpreter, Ir, Owner, Value};
 
-use crate::layers::{computing_ops, outputs};
+use crate::program::{accesses_variable, computing_ops, outputs};
 use crate::{Result, Sample, samples, tokens};
 
 pub(super) struct Probes {
@@ -87,8 +87,7 @@ fn watched(ir: &Ir) -> IndexSet<Value> {
     for op in computing_ops(ir) {
         let is_complex = |&result: &Value| ir.ty(result).dtype().is_some_and(DType::is_complex);
         let is_opaque = ir.interface::<dyn Execute>(op).is_some() && ir.regions(op).is_empty();
-        if samples::accesses_variable(ir, op) || is_opaque || ir.results(op).iter().any(is_complex)
-        {
+        if accesses_variable(ir, op) || is_opaque || ir.results(op).iter().any(is_complex) {
             pending.extend(ir.operands(op));
         }
     }

@@ -10,7 +10,7 @@ use tensorkiln_ir::{Ir, OpId, Owner, Value};
 
 use super::probes::{Probes, random_signs};
 use super::sums::Estimate;
-use crate::layers::is_control_flow;
+use crate::program::is_control_flow;
 use crate::{Backend, Result};
 
 /// Only so many of the last rounds of a loop are kept, as in truncated backpropagation through time.

@@ -8,7 +8,7 @@ use tensorkiln_ir::{Ir, Value};
 use super::backpropagate;
 use super::sums::Estimate;
 use super::tape::Step;
-use crate::layers::channel_count;
+use crate::program::channel_count;
 use crate::statistics::{CLIPPED_TO, Clipping};
 use crate::{Quantizer, Range, Result};
 

@@ -1,6 +1,8 @@
 //! Gives each tensor the type that its op produces, and each operand the type that its op needs.
 
-mod constants;
+mod bias;
+mod floats;
+mod integers;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::func::Func;
@@ -8,14 +10,19 @@ use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Storage, Uniform};
 use tensorkiln_ir::tensor::{DType, Identity, Tensor};
 use tensorkiln_ir::{At, Ir, Location, OpId, Owner, Traits, Type, Use, Value};
 
-use crate::Declared;
 use crate::compensate::Compensator;
-use crate::groups::{Groups, operand};
-use crate::layers::{is_control_flow, is_entry, is_exit, is_float, tensor_name};
+use crate::groups::Groups;
+use crate::notes::listing;
 use crate::precedent::Choices;
-use crate::quantizer::listing;
+use crate::program::{
+    is_control_flow, is_entry, is_exit, is_float, operand, replace_constant, tensor_name,
+};
 use crate::ties::{Kernels, Width};
-use crate::{Backend, Error, IoType, Layers, Progress, Range, Result, Scheme};
+use crate::weights::Runs;
+use crate::{
+    Backend, Declared, Error, IoType, Layers, Progress, Range, Result, Scheme, WeightFormat,
+    Weights,
+};
 
 /// Kernels multiply by the ratio of their operands' scales to their result's, and take none above twice this.
 const MAX_RESCALING: f64 = 120.0;
@@ -220,6 +227,35 @@ impl<'a> Store<'a> {
             0.0,
         )?;
         Ok(with_storage(signed, storage))
+    }
+
+    /// The type for the `weights` of `op`. Rounding them against the samples moves those of the operand.
+    fn choose(
+        &mut self,
+        op: OpId,
+        roles: Weights,
+        weights: &Tensor,
+        format: WeightFormat,
+    ) -> Result<Uniform> {
+        let compensator = self.plan.compensator.as_mut();
+        let fitted = compensator
+            .map(|compensator| compensator.round(op, roles, weights, format))
+            .transpose()?;
+        let key = (weights.identity(), format, roles.axis);
+        let fitted = fitted.flatten().map(|(uniform, moved)| (uniform, Some(moved)));
+        let (uniform, moved) = match fitted.or_else(|| self.choices.types.get(&key).cloned()) {
+            Some(chosen) => chosen,
+            None => {
+                let name = || self.ir.location(op).name().unwrap_or_default().to_owned();
+                let runs = Runs::of(weights, roles.axis, format.granularity)?;
+                (runs.choose(format, &[]).ok_or_else(|| Error::NotFinite(name()))?, None)
+            }
+        };
+        self.choices.types.insert(key, (uniform.clone(), moved.clone()));
+        if let Some(moved) = moved {
+            replace_constant(self.ir, self.plan.backend, Use::new(op, roles.operand), moved);
+        }
+        Ok(uniform)
     }
 
     fn convert_operand(&mut self, used: Use, element: Type) -> Result<()> {

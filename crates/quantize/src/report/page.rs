@@ -1,7 +1,6 @@
 //! A report as one HTML page, which needs no script and loads nothing.
 
-use crate::report::HEADINGS;
-use crate::{LayerNoise, Report};
+use super::{HEADINGS, LayerNoise, Report};
 
 const STYLE: &str = "\
     :root { color-scheme: light dark; font: 15px system-ui, sans-serif }

@@ -1,8 +1,12 @@
-//! The error of each layer, and its form as a table.
+//! The report on the error of each layer, and its form as a table.
+
+mod measure;
+mod page;
 
 use std::fmt;
 
 use crate::Scheme;
+pub(crate) use measure::measure;
 
 /// The error of each layer. It displays as a table.
 #[derive(Clone, Debug)]
@@ -36,7 +40,7 @@ pub struct LayerNoise {
     pub harm: f64,
 }
 
-pub(crate) const HEADINGS: [&str; 7] =
+const HEADINGS: [&str; 7] =
     ["layer", "op", "scheme", "harm", "outputs, dB", "result, dB", "source"];
 
 impl LayerNoise {
@@ -57,20 +61,20 @@ impl Report {
     }
 
     /// The positions of those.
-    pub(crate) fn ranking(&self) -> Vec<usize> {
+    fn ranking(&self) -> Vec<usize> {
         let mut positions = Vec::from_iter(0..self.layers.len());
         positions.sort_by(|&a, &b| self.layers[b].harm.total_cmp(&self.layers[a].harm));
         positions
     }
 
     /// The part of all layers' harm that `harm` is.
-    pub(crate) fn share(&self) -> impl Fn(f64) -> f64 + use<> {
+    fn share(&self) -> impl Fn(f64) -> f64 + use<> {
         let total: f64 = self.layers.iter().map(|layer| layer.harm).sum();
         move |harm| if total > 0.0 { harm / total } else { 0.0 }
     }
 
     /// A row under [`HEADINGS`] for each layer, the most harmful first.
-    pub(crate) fn rows(&self) -> Vec<[String; 7]> {
+    fn rows(&self) -> Vec<[String; 7]> {
         let share = self.share();
         let row = |layer: &LayerNoise| {
             [
@@ -86,7 +90,7 @@ impl Report {
         self.by_harm().into_iter().map(row).collect()
     }
 
-    pub(crate) fn conclusion(&self) -> String {
+    fn conclusion(&self) -> String {
         let ratio = if self.snr == f64::INFINITY {
             "no error".to_owned()
         } else {

@@ -4,9 +4,9 @@
 use indexmap::IndexMap;
 use tensorkiln_ir::{Ir, Value};
 
-use crate::layers::{likely_elements, outputs};
+use crate::program::{has_state, likely_elements, outputs};
 use crate::samples::Pass;
-use crate::{Layers, Quantizer, Sample, Scheme, drift, samples};
+use crate::{Layers, Quantizer, Sample, Scheme, drift};
 
 /// One in so many samples of a signature is held out,
 const HELD_OUT_PERIOD: usize = 4;
@@ -97,7 +97,7 @@ impl Quantizer<'_> {
         let is_held_out = self.held_out();
         let mut picked = Vec::new();
         for mut own in by_signature(self.samples) {
-            match samples::has_state(ir) {
+            match has_state(ir) {
                 true => own.truncate(count),
                 false => own.retain(|&at| !is_held_out[at]),
             }
