@@ -163,8 +163,8 @@ impl Accuracy {
         all.for_each(|(sample, outputs)| calls.entry(sample.function).or_default().push(outputs));
         let mut outputs = Vec::new();
         for function in Func::all_public(ir) {
-            let own = ir.symbol(function).and_then(|name| calls.get(&name));
-            let (Some(own), Some(body)) = (own, ir.body(function)) else { continue };
+            let Some(own) = ir.symbol(function).and_then(|name| calls.get(&name)) else { continue };
+            let Some(body) = ir.body(function) else { continue };
             let entry = EntryPoint::of(ir, function);
             let detections = Detections::of(ir, backend, function);
             let paired = |&outputs: &[&[Tensor]; 2]| match &detections {

@@ -8,7 +8,7 @@ use crate::declared::declared_widths;
 use crate::equalize::{Context, Equalized, equalize};
 use crate::groups::{Groups, Records};
 use crate::layers::Raises;
-use crate::notes::{float_ops, listing};
+use crate::notes::{coarse_outputs, float_ops};
 use crate::precedent::Choices;
 use crate::program::{activations, computing_ops, is_float, operand, tensor_name};
 use crate::statistics::Record;
@@ -38,20 +38,9 @@ impl Quantizer<'_> {
     ) -> Result<Quantized> {
         let mut ir = source.clone();
         let backend = self.backend;
-        let mut layers = Layers::name(&mut ir, backend, recipe, raises);
-        layers.integer_only = self.integer_only;
-        if let Some((layer, why)) =
-            layers.all.iter().find_map(|layer| Some((layer, backend.refusal(layer.scheme)?)))
-        {
-            return Err(Error::Scheme { layer: layer.name.clone(), scheme: layer.scheme, why });
-        }
+        let mut layers = self.name_layers(&mut ir, recipe, raises)?;
         let schemes = precedent::schemes(&ir, backend, &layers);
-        backend.prepare(&mut ir, &layers)?;
-        if !self.samples.is_empty() && compensate::is_needed(&layers) {
-            tables::merge_copies(&mut ir, backend);
-        }
-        layers.name_parts(&mut ir);
-        layers.pass_over_others(&ir, backend);
+        self.prepare(&mut ir, &mut layers)?;
         let (mut statistics, mut notes) = self.gather(&ir, &layers, recipe.has_integers())?;
         // A constant is not calibrated, but may share the name of a tensor that is.
         let record = |ir: &Ir, value| {
@@ -68,17 +57,11 @@ impl Quantizer<'_> {
             .collect();
         records.extend(added.iter().map(|(value, record)| (*value, record)));
         let (mut kernels, mut groups) = self.group(&ir, &layers, &records, &[])?;
-        let unlike = exempt::unlike_outputs(&ir, &records, &kernels)
-            .into_iter()
-            .filter_map(|op| ir.location(op).name());
-        let remark =
-            "these join parts that are too unlike for one scale; return them apart, or as floats";
-        notes.extend(listing(remark, &unlike.collect::<Vec<_>>()));
+        notes.extend(coarse_outputs(&ir, &exempt::unlike_outputs(&ir, &records, &kernels)));
         let chooses_scales = recipe.has_integers() && !Self::has_declared_scales(&ir);
         let mut equalized = Equalized::default();
         if chooses_scales {
-            let context =
-                Context::new(&ir, backend, &layers, (&kernels, &groups), &records, purpose);
+            let context = Context::new(&ir, backend, &layers, &kernels, &groups, &records, purpose);
             equalized = equalize(&mut ir, &context)?;
         }
         if !equalized.records.is_empty() {
@@ -136,7 +119,31 @@ impl Quantizer<'_> {
         })
     }
 
-    /// An op that lacks a range stays in floats, which may leave others without one.
+    /// Makes each op a layer, and refuses a scheme that the backend lacks.
+    fn name_layers(&self, ir: &mut Ir, recipe: &Recipe, raises: &Raises) -> Result<Layers> {
+        let mut layers = Layers::name(ir, self.backend, recipe, raises);
+        layers.integer_only = self.integer_only;
+        for layer in &layers.all {
+            if let Some(why) = self.backend.refusal(layer.scheme) {
+                return Err(Error::Scheme { layer: layer.name.clone(), scheme: layer.scheme, why });
+            }
+        }
+        Ok(layers)
+    }
+
+    /// Does the rewrites that come before calibration, and names the ops that they add.
+    fn prepare(&self, ir: &mut Ir, layers: &mut Layers) -> Result<()> {
+        self.backend.prepare(ir, layers)?;
+        if !self.samples.is_empty() && compensate::is_needed(layers) {
+            tables::merge_copies(ir, self.backend);
+        }
+        layers.name_parts(ir);
+        layers.skip_non_candidates(ir, self.backend);
+        Ok(())
+    }
+
+    /// Decides which ops run on integers, and groups the tensors that share a scale. An op that lacks a range stays
+    /// in floats. That may leave others without one, so this repeats until all have one.
     fn group(
         &self,
         ir: &Ir,

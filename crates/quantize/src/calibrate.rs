@@ -97,12 +97,8 @@ pub(crate) fn calibrate(
             }
         }
     }
-    let mut statistics = Statistics::default();
-    statistics.named = by_name
-        .into_iter()
-        .filter_map(|(name, position)| Some((name, records[position].take()?)))
-        .collect();
-    Ok(statistics)
+    let named = |(name, position): (String, usize)| Some((name, records[position].take()?));
+    Ok(Statistics::of(by_name.into_iter().filter_map(named)))
 }
 
 fn narrow(power: f64) -> f32 {
@@ -177,7 +173,7 @@ impl RunningStats {
         let width = seen.sum.len();
         let ends =
             zip(&seen.min, &seen.max).filter(|(min, max)| min <= max).flat_map(|(&a, &b)| [a, b]);
-        self.range = self.range.into_iter().chain(Range::of(ends)).reduce(Range::hull);
+        self.range = Range::hull_of([self.range, Range::of(ends)]);
         if is_fitted && width == self.sums.len() {
             for (at, sums) in self.sums.iter_mut().enumerate() {
                 self.min[at] = self.min[at].min(seen.min[at]);

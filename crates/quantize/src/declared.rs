@@ -4,8 +4,9 @@ use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Attr, Ir};
 
-use crate::program::computing_ops;
+use crate::program::{computing_ops, tensors_of};
 use crate::ties::kernel_type;
+use crate::weights::step_limits;
 use crate::{Granularity, WeightFormat};
 
 /// The attribute of a module that lists the scales with which its weights were trained. Those weights
@@ -28,9 +29,7 @@ pub struct Declared {
 impl Declared {
     /// Notes the type that some weights had.
     pub fn add_weights(&mut self, uniform: &Uniform) {
-        let zero = uniform.mapping().zero_point;
-        let [least, greatest] =
-            [uniform.storage.range.0, uniform.storage.range.1].map(|end| end - zero);
+        let [least, greatest] = step_limits(uniform.storage, uniform.mapping());
         let length = uniform.blocks.map_or(0, |blocks| blocks.length as i64);
         // Training counts its steps from the least, where files count them from zero.
         if (-8..0).contains(&least) && greatest < 8 && !self.nibbles.contains(&length) {
@@ -98,7 +97,6 @@ impl Declared {
 
 /// The bits of each activation whose type the program declares.
 pub(crate) fn declared_widths(ir: &Ir) -> Vec<u32> {
-    let values =
-        computing_ops(ir).into_iter().flat_map(|op| ir.operands(op).iter().chain(ir.results(op)));
-    values.filter_map(|&value| Some(kernel_type(ir, value)?.storage.bits)).collect()
+    let values = computing_ops(ir).into_iter().flat_map(|op| tensors_of(ir, op));
+    values.filter_map(|value| Some(kernel_type(ir, value)?.storage.bits)).collect()
 }

@@ -14,7 +14,9 @@ use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, OpId, Use, Value};
 
 use crate::noise::errors;
-use crate::program::{channel_count, computing_ops, operand, replace_constant, tensor_name};
+use crate::program::{
+    channel_count, computing_ops, constant_operand, operand, replace_constant, tensor_name,
+};
 use crate::weights::response;
 use crate::{Backend, Quantizer, Result, Weights, paired, samples};
 
@@ -143,7 +145,7 @@ fn corrected_bias(
     bias: Value,
     drift: &Drift,
 ) -> Option<Tensor> {
-    let weights = exact.constant(exact.operands(layer.op)[layer.roles.operand])?;
+    let weights = constant_operand(exact, layer.op, layer.roles.operand)?;
     (channel_count(exact, layer.inputs[0]) == Some(drift.means.len())).then_some(())?;
     let shifts = response(&weights.clone().into(), layer.roles.axis?, &drift.means)?;
     let stored = ir.constant(bias)?;

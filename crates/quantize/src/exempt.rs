@@ -9,9 +9,9 @@ use tensorkiln_ir::{Ir, OpId, Value};
 
 use crate::Backend;
 use crate::groups::Records;
-use crate::program::{computing_ops, is_float};
+use crate::program::{computing_ops, is_float, tensors_of};
 use crate::statistics::Record;
-use crate::ties::Kernels;
+use crate::ties::{Kernels, keep_in_floats, only_selects};
 
 /// Kernels overflow on the scale of a greater constant.
 const MAX_CONSTANT: f32 = 1e6;
@@ -32,9 +32,9 @@ pub(crate) fn unbounded(ir: &Ir, backend: &dyn Backend, records: &Records, kerne
         // A vast constant that is only selected saturates, and weights have scales of their own.
         let is_exposed = matches!(kernel, Ok((_, scaling)) if *scaling != Scaling::Selects)
             && backend.weights(ir, op).is_empty();
-        let is_unbounded = |value: &Value| match ir.constant(*value) {
-            Some(constant) => is_exposed && is_float(ir, *value) && is_vast(constant),
-            None => records.get(value).is_some_and(|record| record.is_unbounded()),
+        let is_unbounded = |value: Value| match ir.constant(value) {
+            Some(constant) => is_exposed && is_float(ir, value) && is_vast(constant),
+            None => records.get(&value).is_some_and(|record| record.is_unbounded()),
         };
         // Calibration drops the vast scores before a softmax, but rounding them would overflow.
         let is_exempt = |&operand: &Value| {
@@ -43,7 +43,7 @@ pub(crate) fn unbounded(ir: &Ir, backend: &dyn Backend, records: &Records, kerne
         };
         let takes_masked_scores =
             backend.depth_that_matters(ir, op).is_some() && ir.operands(op).iter().any(is_exempt);
-        if takes_masked_scores || ir.operands(op).iter().chain(ir.results(op)).any(is_unbounded) {
+        if takes_masked_scores || tensors_of(ir, op).any(is_unbounded) {
             kernels.insert(op, Err(UNBOUNDED));
         }
     }
@@ -64,7 +64,7 @@ pub(crate) fn unlike_features(
     let bodies = Func::all_public(ir).into_iter().filter_map(|function| ir.body(function));
     for &input in bodies.flat_map(|body| ir.arguments(body)).filter(|&&input| is_uneven(input)) {
         for first in ir.users(input) {
-            let selects = |op: &OpId| matches!(kernels.get(op), Some(Ok((_, Scaling::Selects))));
+            let selects = |&op: &OpId| only_selects(kernels, op);
             let is_step = |&op: &OpId| {
                 ir.results(op).len() == 1 && (selects(&op) || backend.is_elementwise(ir, op))
             };
@@ -81,10 +81,11 @@ pub(crate) fn unlike_features(
                 |op: &OpId| matches!(kernels.get(op), Some(Ok((width, _))) if width.bits == 16);
             let is_good_enough = suffice && steps.iter().all(is_wide);
             if !is_uneven(end) && !is_hidden && !is_good_enough {
-                let why = Err("the features of its input are too unlike for one scale");
-                steps
-                    .into_iter()
-                    .for_each(|op| _ = kernels.entry(op).and_modify(|kernel| *kernel = why));
+                keep_in_floats(
+                    kernels,
+                    &steps,
+                    "the features of its input are too unlike for one scale",
+                );
             }
         }
     }
@@ -109,21 +110,17 @@ pub(crate) fn unlike_outputs(ir: &Ir, records: &Records, kernels: &Kernels) -> V
         let is_lost = finest
             .zip(whole)
             .is_some_and(|(part, whole)| part / whole * f64::from(1 << width.bits) < LEAST_STEPS);
-        found.extend(
-            is_lost
-                .then(|| path_to_output(ir, kernels, op, MAX_PATH))
-                .flatten()
-                .unwrap_or_default(),
-        );
+        if is_lost {
+            found.extend(path_to_output(ir, kernels, op, MAX_PATH).unwrap_or_default());
+        }
     }
     found
 }
 
 /// `op` and the ops after it, if all that it gives leaves the function by way of selections.
 fn path_to_output(ir: &Ir, kernels: &Kernels, op: OpId, depth: usize) -> Option<Vec<OpId>> {
-    let selects = matches!(kernels.get(&op), Some(Ok((_, Scaling::Selects))))
-        && ir.regions(op).is_empty()
-        && !ir.results(op).is_empty();
+    let selects =
+        only_selects(kernels, op) && ir.regions(op).is_empty() && !ir.results(op).is_empty();
     let mut path = selects.then(|| vec![op])?;
     for user in ir
         .results(op)

@@ -69,8 +69,7 @@ impl Quantizer<'_> {
             };
             Some((key.name.clone(), given.or_else(|| measured.get(key)?.as_ref())?.clone()))
         };
-        let mut statistics = Statistics::default();
-        statistics.named = keys.iter().filter_map(record).collect();
+        let statistics = Statistics::of(keys.iter().filter_map(record));
         let idle = listing(
             "these entries of the statistics match no tensor",
             &self.statistics.idle_entries(&names),

@@ -8,6 +8,7 @@ use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::dialects::quant::{Scaling, Storage, Uniform};
 use tensorkiln_ir::{Ir, Owner, Use, Value};
 
+use crate::partition::Partition;
 use crate::program::{activations, is_control_flow, operand};
 use crate::statistics::Record;
 use crate::ties::{Kernels, Tie, Width, kernel_type};
@@ -19,32 +20,6 @@ const ALIKE: f64 = 0.75;
 pub(crate) const WIDE_HEADROOM: f32 = 1.5;
 
 pub(crate) type Records<'a> = FxHashMap<Value, &'a Record>;
-
-/// Disjoint sets, each known by a representative member.
-#[derive(Clone)]
-pub(crate) struct UnionFind<T>(FxHashMap<T, T>);
-
-impl<T: Copy + Eq + std::hash::Hash> UnionFind<T> {
-    pub(crate) fn new() -> Self {
-        Self(FxHashMap::default())
-    }
-
-    pub(crate) fn find(&self, mut member: T) -> T {
-        while let Some(&next) = self.0.get(&member) {
-            member = next;
-        }
-        member
-    }
-
-    /// Merges the set of `later` into that of `earlier`, which keeps the paths along a chain of ops short.
-    pub(crate) fn merge(&mut self, earlier: T, later: T) {
-        let earlier = self.find(earlier);
-        let later = self.find(later);
-        if earlier != later {
-            self.0.insert(later, earlier);
-        }
-    }
-}
 
 #[derive(Clone, Default)]
 pub(crate) struct Group {
@@ -59,7 +34,7 @@ pub(crate) struct Group {
 }
 
 pub(crate) struct Groups {
-    partition: UnionFind<Value>,
+    partition: Partition<Value>,
     groups: FxHashMap<Value, Group>,
     /// For each operand that is tied, a member of the group whose scale it must have.
     pub(crate) tied: FxHashMap<Use, (Value, Width)>,
@@ -94,27 +69,24 @@ impl Groups {
             for &receiver in &tie.receivers {
                 let declared =
                     || Group { pin: kernel_type(ir, receiver).cloned(), ..Group::default() };
-                this.groups.entry(receiver).or_insert_with(declared);
+                this.groups.entry(this.leader(receiver)).or_insert_with(declared);
                 this.merge(tie.receivers[0], receiver);
             }
         }
         let selected: FxHashSet<Use> =
             ties.iter().flat_map(|tie| this.join_sources(ir, tie)).collect();
 
-        // From here on a range is one to cover, and not one that was seen.
+        // The observed ranges have decided the groups. Each now gets the range that its readers need.
         this.groups.values_mut().for_each(|group| group.range = None);
-        for value in values
-            .into_iter()
-            .filter(|&member| ir.uses(member).any(|used| reads(&used) && !selected.contains(&used)))
-        {
-            let wanted = |record: &&Record| this.wanted_range(ir, backend, kernels, value, record);
-            this.cover(value, records.get(&value).map(wanted));
-            let group = this.groups.entry(this.leader(value)).or_default();
-            group.unclipped = group
-                .unclipped
-                .into_iter()
-                .chain(records.get(&value).map(|record| wide_range(record)))
-                .reduce(Range::hull);
+        let is_read =
+            |&member: &Value| ir.uses(member).any(|used| reads(&used) && !selected.contains(&used));
+        for value in values.into_iter().filter(is_read) {
+            let record = records.get(&value).copied();
+            let wanted =
+                record.map(|record| this.wanted_range(ir, backend, kernels, value, record));
+            let group = this.group_mut(value);
+            group.range = Range::hull_of([group.range, wanted]);
+            group.unclipped = Range::hull_of([group.unclipped, record.map(wide_range)]);
         }
         // What nothing reads still needs a type.
         let unread: Vec<_> =
@@ -146,7 +118,7 @@ impl Groups {
             .iter()
             .flat_map(|tie| tie.sources.iter().map(|&used| (used, (tie.receivers[0], tie.width))));
         Self {
-            partition: UnionFind::new(),
+            partition: Partition::new(),
             groups: FxHashMap::default(),
             tied: tied.collect(),
             stored,
@@ -173,24 +145,34 @@ impl Groups {
     pub(crate) fn range_in(&self, value: Value, bits: u32) -> Option<Range> {
         let group = self.of(value);
         let unclipped = group.unclipped.filter(|_| bits == 16 && group.pin.is_none());
-        self.range(value).into_iter().chain(unclipped).reduce(Range::hull)
+        Range::hull_of([self.range(value), unclipped])
     }
 
-    pub(crate) fn cover(&mut self, value: Value, range: Option<Range>) {
-        let group = self.groups.entry(self.leader(value)).or_default();
-        group.range = group.range.into_iter().chain(range).reduce(Range::hull);
+    fn group_mut(&mut self, value: Value) -> &mut Group {
+        self.groups.entry(self.leader(value)).or_default()
     }
 
+    /// Widens the range of the group of `value` to hold `range`.
+    fn cover(&mut self, value: Value, range: Option<Range>) {
+        let group = self.group_mut(value);
+        group.range = Range::hull_of([group.range, range]);
+    }
+
+    /// If both groups are pinned, the pin of `earlier` stays.
     fn merge(&mut self, earlier: Value, later: Value) {
-        if self.leader(earlier) != self.leader(later) {
-            let Group { pin, range, readers, .. } =
-                self.groups.remove(&self.leader(later)).unwrap_or_default();
-            self.partition.merge(earlier, later);
-            self.cover(earlier, range);
-            let group = self.groups.entry(self.leader(earlier)).or_default();
-            group.pin = group.pin.take().or(pin);
-            group.readers += readers;
+        let leaders = [earlier, later].map(|member| self.leader(member));
+        if leaders[0] == leaders[1] {
+            return;
         }
+        let [first, second] = leaders.map(|leader| self.groups.remove(&leader).unwrap_or_default());
+        self.partition.merge(earlier, later);
+        let merged = Group {
+            pin: first.pin.or(second.pin),
+            range: Range::hull_of([first.range, second.range]),
+            unclipped: None,
+            readers: first.readers + second.readers,
+        };
+        self.groups.insert(self.leader(earlier), merged);
     }
 
     /// Merges the sources of `tie` with its receivers where that loses nothing. Gives those that then
@@ -230,7 +212,7 @@ impl Groups {
             if joins {
                 self.merge(source, receiver);
                 if tie.selects {
-                    let group = self.groups.entry(self.leader(source)).or_default();
+                    let group = self.group_mut(source);
                     group.readers = group.readers.saturating_sub(1);
                     selected.push(used);
                 }

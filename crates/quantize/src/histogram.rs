@@ -47,7 +47,11 @@ impl Histogram {
         let mut points = self.points();
         points.sort_by(|a, b| a.0.abs().total_cmp(&b.0.abs()));
         let mut left = points.iter().map(|&(_, count)| count).sum::<f64>() / 2.0;
-        points.into_iter().find(|&(_, count)| (left -= count, left <= 0.0).1).map(|(x, _)| x.abs())
+        let median = points.into_iter().find(|&(_, count)| {
+            left -= count;
+            left <= 0.0
+        });
+        median.map(|(x, _)| x.abs())
     }
 
     /// The middle of each bin with its count, in ascending order. Zeros, which any scale keeps exact,

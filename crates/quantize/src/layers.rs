@@ -52,9 +52,8 @@ impl Layers {
         let mut layers = Self::default();
         let mut outputs = FxHashMap::default();
         for function in Func::all_in(ir, ir.root()) {
-            let (entry, Some(body)) = (EntryPoint::of(ir, function), ir.body(function)) else {
-                continue;
-            };
+            let Some(body) = ir.body(function) else { continue };
+            let entry = EntryPoint::of(ir, function);
             // The names of the inputs may be in their locations, which change.
             entry.attach(ir, function);
             for (index, port) in entry.inputs.iter().enumerate() {
@@ -111,7 +110,7 @@ impl Layers {
     }
 
     /// Leaves in floats the layers for which integers would change nothing.
-    pub(crate) fn pass_over_others(&mut self, ir: &Ir, backend: &dyn Backend) {
+    pub(crate) fn skip_non_candidates(&mut self, ir: &Ir, backend: &dyn Backend) {
         for op in computing_ops(ir) {
             if let Some(layer) = self.position(ir, op)
                 && self.all[layer].scheme.activation_bits().is_some()

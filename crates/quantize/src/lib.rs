@@ -34,6 +34,7 @@ mod layers;
 mod noise;
 mod notes;
 mod paired;
+mod partition;
 mod precedent;
 mod program;
 mod quantizer;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tensorkiln_ir::Ir;
+use tensorkiln_ir::{Ir, OpId};
 
 use crate::program::computing_ops;
 use crate::ties::Kernels;
@@ -39,4 +39,13 @@ pub(crate) fn float_ops(ir: &Ir, kernels: &Kernels) -> Vec<String> {
             listing(&format!("{kind} stays in floats ({why})"), &names)
         })
         .collect()
+}
+
+/// A note on the `ops` that join an output from parts of very different ranges.
+pub(crate) fn coarse_outputs(ir: &Ir, ops: &[OpId]) -> Option<String> {
+    let names = Vec::from_iter(ops.iter().filter_map(|&op| ir.location(op).name()));
+    listing(
+        "these join parts that are too unlike for one scale; return them apart, or as floats",
+        &names,
+    )
 }

@@ -7,7 +7,7 @@ use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Contents, Identity, Tensor};
 
 use crate::layers::{Layer, Raises};
-use crate::program::computing_ops;
+use crate::program::{computing_ops, constant_operand};
 use crate::{Backend, Layers, Scheme, WeightFormat};
 
 /// What has been worked out for some weights, by what they were in floats.
@@ -30,7 +30,7 @@ pub(crate) type WeightUse = (Identity, bool);
 fn readers<'a>(ir: &Ir, backend: &dyn Backend, layers: &'a Layers) -> Vec<(WeightUse, &'a Layer)> {
     let reader = |op| {
         let roles = *backend.weights(ir, op).first()?;
-        let weights = ir.constant(ir.operands(op)[roles.operand])?;
+        let weights = constant_operand(ir, op, roles.operand)?;
         Some(((weights.identity(), roles.input.is_none()), &layers.all[layers.position(ir, op)?]))
     };
     computing_ops(ir).into_iter().filter_map(reader).collect()

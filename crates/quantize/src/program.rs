@@ -51,7 +51,16 @@ pub(crate) fn is_float(ir: &Ir, value: Value) -> bool {
     ir.ty(value).dtype() == Some(DType::F32)
 }
 
-/// The float tensors that are computed, or come from outside.
+/// The operands of `op`, and then its results.
+pub(crate) fn tensors_of(ir: &Ir, op: OpId) -> impl Iterator<Item = Value> {
+    ir.operands(op).iter().chain(ir.results(op)).copied()
+}
+
+pub(crate) fn has_floats(ir: &Ir, op: OpId) -> bool {
+    tensors_of(ir, op).any(|value| is_float(ir, value))
+}
+
+/// The float tensors that are not constants.
 pub(crate) fn activations(ir: &Ir) -> Vec<Value> {
     let values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
     values.filter(|&value| is_float(ir, value) && ir.constant(value).is_none()).collect()
@@ -110,6 +119,11 @@ pub(crate) fn float_uses(ir: &Ir, op: OpId) -> impl Iterator<Item = Use> {
 
 pub(crate) fn operand(ir: &Ir, used: Use) -> Value {
     ir.operands(used.user)[used.index()]
+}
+
+/// The elements of the operand of `op` at `position`, if it is a constant.
+pub(crate) fn constant_operand(ir: &Ir, op: OpId, position: usize) -> Option<&Tensor> {
+    ir.constant(ir.operands(op)[position])
 }
 
 /// Gives one use of a constant other `stored` elements of the same type.

@@ -7,7 +7,7 @@ use crate::gather::Calibrated;
 use crate::precedent::Choices;
 use crate::ties::Kernels;
 use crate::{
-    Backend, Error, Feedback, IoType, Layers, Mode, Progress, Recipe, Report, Result, Sample,
+    Backend, Error, Feedback, IoType, Layers, Progress, Recipe, Report, Result, Sample, Scheme,
     Statistics, holdout, report, search,
 };
 
@@ -73,20 +73,19 @@ impl Quantized {
 impl<'a> Quantizer<'a> {
     /// A quantizer that keeps to what the program declares.
     pub fn new(backend: &'a dyn Backend) -> Self {
-        let (statistics, io_types, calibrated) = Default::default();
         Self {
             backend,
             recipe: None,
             samples: &[],
-            statistics,
-            io_types,
+            statistics: Statistics::default(),
+            io_types: [IoType::Float32; 2],
             min_snr: None,
             integer_only: false,
             progress: &|_, _, _| Ok(()),
             feedback: &[],
             keeps_statistics: true,
             precedent: None,
-            calibrated,
+            calibrated: Calibrated::default(),
         }
     }
 
@@ -105,9 +104,8 @@ impl<'a> Quantizer<'a> {
         let mut ir = ir.clone();
         self.backend.widen_ports(&mut ir, self.io_types.map(|side| side != IoType::Float32));
         let declared = || {
-            Recipe::of(
-                if declared_widths(&ir).contains(&16) { Mode::Int16x8 } else { Mode::Int8 }.into(),
-            )
+            let is_wide = declared_widths(&ir).contains(&16);
+            Recipe::of(Scheme::integer(if is_wide { 16 } else { 8 }))
         };
         let recipe = self.recipe.clone().unwrap_or_else(declared);
         let needs_ranges = recipe.has_integers() || self.io_types != [IoType::Float32; 2];

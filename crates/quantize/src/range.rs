@@ -42,6 +42,11 @@ impl Range {
         Self { low: self.low.min(other.low), high: self.high.max(other.high) }
     }
 
+    /// The hull of those of `ranges` that are known, if any are.
+    pub(crate) fn hull_of(ranges: [Option<Self>; 2]) -> Option<Self> {
+        ranges.into_iter().flatten().reduce(Self::hull)
+    }
+
     /// The range with 0 in it, which padding and sums need to be exact.
     pub(crate) fn with_zero(self) -> Self {
         self.hull(Self { low: 0.0, high: 0.0 })

@@ -153,8 +153,7 @@ impl From<Mode> for Scheme {
             is_hybrid,
             min_elements: LEAST_WORTHWHILE,
         };
-        let integer =
-            |bits| Self::Integer { bits, is_symmetric: bits == 16, format: WeightFormat::INT8 };
+
         match mode {
             Mode::Float16 => Self::Half,
             Mode::DynamicInt8 => weights(8, Granularity::Channel, true),
@@ -162,13 +161,18 @@ impl From<Mode> for Scheme {
             Mode::WeightInt4 => weights(4, Granularity::Block(32), false),
             Mode::BlockwiseInt4(0) => weights(4, Granularity::Channel, false),
             Mode::BlockwiseInt4(length) => weights(4, Granularity::Block(length), false),
-            Mode::Int8 => integer(8),
-            Mode::Int16x8 => integer(16),
+            Mode::Int8 => Self::integer(8),
+            Mode::Int16x8 => Self::integer(16),
         }
     }
 }
 
 impl Scheme {
+    /// Activations of `bits` bits, with weights of 8 bits that have a scale per channel.
+    pub(crate) fn integer(bits: u32) -> Self {
+        Self::Integer { bits, is_symmetric: bits == 16, format: WeightFormat::INT8 }
+    }
+
     /// The width of the activations, if they are integers.
     pub fn activation_bits(self) -> Option<u32> {
         if let Self::Integer { bits, .. } = self { Some(bits) } else { None }

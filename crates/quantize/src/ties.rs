@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::quant::{Scaling, Uniform};
 use tensorkiln_ir::{Ir, OpId, Use, Value};
 
-use crate::program::{accesses_variable, computing_ops, float_uses, is_control_flow, is_float};
+use crate::program::{
+    accesses_variable, computing_ops, float_uses, has_floats, is_control_flow, is_float,
+};
 use crate::{Backend, Layers, Scheme};
 
 /// The integers on which an op runs.
@@ -14,6 +16,13 @@ use crate::{Backend, Layers, Scheme};
 pub(crate) struct Width {
     pub(crate) bits: u32,
     pub(crate) is_symmetric: bool,
+}
+
+impl Width {
+    /// Integers of 8 bits have a zero point, and those of 16 have none.
+    pub(crate) fn usual(bits: u32) -> Self {
+        Self { bits, is_symmetric: bits == 16 }
+    }
 }
 
 /// For each op that is meant to run on integers, how it does, or why it cannot.
@@ -31,17 +40,28 @@ pub(crate) struct Tie {
 pub(crate) fn kernels(ir: &Ir, backend: &dyn Backend, layers: &Layers) -> Kernels {
     let kernel = |op| {
         let Scheme::Integer { bits, is_symmetric, .. } = layers.scheme(ir, op) else { return None };
-        let has_floats =
-            ir.operands(op).iter().chain(ir.results(op)).any(|&value| is_float(ir, value));
+
         let kernel =
             || backend.kernel(ir, op, bits).map(|scaling| (Width { bits, is_symmetric }, scaling));
         let is_typeless = |kernel: &Result<_, _>| matches!(kernel, Ok((_, Scaling::Unread)));
-        (has_floats && !backend.is_cast(ir, op) && backend.is_candidate(ir, op))
+        (has_floats(ir, op) && !backend.is_cast(ir, op) && backend.is_candidate(ir, op))
             .then(kernel)
             .filter(|kernel| !is_typeless(kernel))
             .map(|kernel| (op, kernel))
     };
     computing_ops(ir).into_iter().filter_map(kernel).collect()
+}
+
+/// Whether `op` runs on integers, and its results are only elements of its operands.
+pub(crate) fn only_selects(kernels: &Kernels, op: OpId) -> bool {
+    matches!(kernels.get(&op), Some(Ok((_, Scaling::Selects))))
+}
+
+/// Takes the integer kernels from those of `ops` that are meant to have one.
+pub(crate) fn keep_in_floats(kernels: &mut Kernels, ops: &[OpId], why: &'static str) {
+    for &op in ops {
+        kernels.entry(op).and_modify(|kernel| *kernel = Err(why));
+    }
 }
 
 /// The ties of all ops, in an order in which values flow. The ops on a variable run on integers only
@@ -75,11 +95,7 @@ pub(crate) fn ties(ir: &Ir, backend: &dyn Backend, kernels: &mut Kernels) -> Vec
             {
                 carried.push(across(ir, &ops, kernel.0, true));
             }
-            _ => ops.iter().for_each(|&op| {
-                _ = kernels
-                    .entry(op)
-                    .and_modify(|kernel| *kernel = Err("its variable holds floats"))
-            }),
+            _ => keep_in_floats(kernels, &ops, "its variable holds floats"),
         }
     }
     ties.extend(carried.into_iter().rev());
@@ -149,5 +165,5 @@ fn declared(ir: &Ir, cast: OpId) -> Option<Tie> {
         _ => return None,
     };
     let bits = kernel_type(ir, integers)?.storage.bits;
-    Some(Tie { sources, receivers, width: Width { bits, is_symmetric: bits == 16 }, selects: true })
+    Some(Tie { sources, receivers, width: Width::usual(bits), selects: true })
 }

@@ -46,8 +46,16 @@ impl<'a> Compensator<'a> {
     pub(crate) fn new(quantizer: &'a Quantizer<'a>, ir: &Ir, layers: &Layers) -> Option<Self> {
         (is_needed(layers) && !has_state(ir)).then_some(())?;
         let tables = tables::with_products(ir, quantizer.backend, layers);
-        let (running, moments, done, starved) = Default::default();
-        Some(Self { quantizer, ir: ir.clone(), running, moments, tables, done, starved })
+
+        Some(Self {
+            quantizer,
+            ir: ir.clone(),
+            running: None,
+            moments: None,
+            tables,
+            done: FxHashMap::default(),
+            starved: Vec::new(),
+        })
     }
 
     /// The type for the `weights` of `op`, and floats that it holds exactly. `None` leaves them to plain rounding.
@@ -68,7 +76,8 @@ impl<'a> Compensator<'a> {
                     self.moments = None;
                     let fitted = self.fit(reader, roles, weights, format)?;
                     // The samples have run ahead to the reader, and must start again.
-                    (self.running, self.moments) = (None, None);
+                    self.running = None;
+                    self.moments = None;
                     fitted
                 }
             };
@@ -124,12 +133,10 @@ impl<'a> Compensator<'a> {
     /// Runs the samples up to `op`, and says whether the moments of its `input` could be taken.
     fn measure(&mut self, op: OpId, input: Value, depth: usize, is_table: bool) -> Result<bool> {
         let ir = &self.ir;
-        let function = ir.parent_op(op).filter(|&parent| ir.is::<Func>(parent));
-        let Some((function, body)) =
-            function.and_then(|function| Some((function, ir.body(function)?)))
-        else {
+        let Some(function) = ir.parent_op(op).filter(|&parent| ir.is::<Func>(parent)) else {
             return Ok(false);
         };
+        let Some(body) = ir.body(function) else { return Ok(false) };
         if self
             .moments
             .as_ref()

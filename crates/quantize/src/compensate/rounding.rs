@@ -9,7 +9,7 @@ use std::ops::Range;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Contraction, DType, Dim, Result, Span, Tensor, Term};
 
-use crate::weights::nearest;
+use crate::weights::{nearest, step_limits};
 
 /// Wider layers are rounded in bands of columns, which keeps the time linear and the moments small.
 pub(super) const MAX_BAND: usize = 2048;
@@ -101,8 +101,7 @@ impl Moments {
                 band.round(&columns, height, |column, row, wanted| {
                     let at = (first + row) * depth + column;
                     let mapping = mappings[at / run];
-                    let [low, high] = [uniform.storage.range.0, uniform.storage.range.1]
-                        .map(|end| (end - mapping.zero_point) as f32);
+                    let [low, high] = step_limits(uniform.storage, mapping).map(|end| end as f32);
                     let steps = nearest((wanted / mapping.scale as f32).clamp(low, high));
                     stored[at] = (steps as i64 + mapping.zero_point) as i8;
                     steps * mapping.scale as f32

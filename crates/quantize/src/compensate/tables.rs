@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::{Contents, Identity, Tensor};
 use tensorkiln_ir::{Ir, OpId, Use};
 
-use crate::program::{computing_ops, replace_constant};
+use crate::program::{computing_ops, constant_operand, replace_constant};
 use crate::{Backend, Layers, Weights};
 
 /// An op with constant weights.
@@ -18,11 +18,7 @@ struct Reader {
 fn readers(ir: &Ir, backend: &dyn Backend) -> (Vec<Reader>, Vec<Reader>) {
     let of_op = |op| {
         backend.weights(ir, op).into_iter().filter_map(move |roles| {
-            Some(Reader {
-                op,
-                roles,
-                weights: ir.constant(ir.operands(op)[roles.operand])?.clone(),
-            })
+            Some(Reader { op, roles, weights: constant_operand(ir, op, roles.operand)?.clone() })
         })
     };
     computing_ops(ir).into_iter().flat_map(of_op).partition(|reader| reader.roles.input.is_none())

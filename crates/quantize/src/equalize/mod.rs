@@ -12,15 +12,14 @@ mod regions;
 mod solver;
 
 use rustc_hash::FxHashMap;
-use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::{Ir, OpId, Value, tensor};
 
 use crate::apply::Purpose;
 use crate::groups::{Groups, Records};
 use crate::noise::power;
-use crate::program::computing_ops;
+use crate::program::{computing_ops, tensors_of};
 use crate::statistics::Record;
-use crate::ties::Kernels;
+use crate::ties::{Kernels, only_selects};
 use crate::{Backend, Channels, DEFAULT_GOAL, Layers, Scheme};
 use regions::{Member, Region, Weighted};
 use solver::Factors;
@@ -115,14 +114,15 @@ impl<'a> Context<'a> {
         ir: &Ir,
         backend: &'a dyn Backend,
         layers: &'a Layers,
-        (kernels, groups): (&'a Kernels, &'a Groups),
+        kernels: &'a Kernels,
+        groups: &'a Groups,
         records: &'a Records<'a>,
         purpose: Purpose,
     ) -> Self {
         let mut rounded = FxHashMap::default();
         for (&op, (width, _)) in kernels.iter().filter_map(|(op, kernel)| Some((op, kernel.ok()?)))
         {
-            for &value in ir.operands(op).iter().chain(ir.results(op)) {
+            for value in tensors_of(ir, op) {
                 rounded
                     .entry(value)
                     .and_modify(|bits| *bits = width.bits.min(*bits))
@@ -189,12 +189,12 @@ impl<'a> Context<'a> {
 
     /// Whether `value` is rounded, and does not just have some elements of a tensor that was.
     fn is_rounded_anew(&self, ir: &Ir, value: Value) -> bool {
-        let only_selects = |op| {
+        let passes_on = |op| {
             self.bits(op).as_ref() == self.rounded.get(&value)
-                && matches!(self.kernels.get(&op), Some(Ok((_, Scaling::Selects))))
+                && only_selects(self.kernels, op)
                 && self.backend.channels(ir, op) == Channels::Kept(vec![0])
         };
-        self.rounded.contains_key(&value) && !ir.defining_op(value).is_some_and(only_selects)
+        self.rounded.contains_key(&value) && !ir.defining_op(value).is_some_and(passes_on)
     }
 
     /// Whether multiplications at the edges of `member` spare it the rounding that it has without factors.

@@ -7,8 +7,8 @@ use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Ir, OpId, Use, Value};
 
 use super::Context;
-use crate::groups::UnionFind;
-use crate::program::{activations, channel_count, computing_ops};
+use crate::partition::Partition;
+use crate::program::{activations, channel_count, computing_ops, constant_operand};
 use crate::weights::by_input_channel;
 use crate::{Backend, Channels, Weights};
 
@@ -67,7 +67,7 @@ impl Weighted {
     }
 
     pub(super) fn weights<'a>(&self, ir: &'a Ir) -> &'a Tensor {
-        ir.constant(ir.operands(self.op)[self.roles.operand]).expect("it has constant weights")
+        constant_operand(ir, self.op, self.roles.operand).expect("it has constant weights")
     }
 }
 
@@ -76,8 +76,8 @@ pub(super) fn find(ir: &Ir, context: &Context) -> Vec<Region> {
         let channels = context.records.get(&value)?.channels.as_ref()?.min.len();
         (channel_count(ir, value) == Some(channels) && channels > 1).then_some(channels)
     };
-    let mut channels = UnionFind::<(Value, usize)>::new();
-    let mut tensors = UnionFind::<Value>::new();
+    let mut channels = Partition::<(Value, usize)>::new();
+    let mut tensors = Partition::<Value>::new();
     let mut made = FxHashSet::default();
     let mut taken = FxHashSet::default();
     let mut gated = FxHashMap::default();

@@ -5,7 +5,7 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use tensorkiln_ir::Diagnostic;
 
-use super::{ANY, Recipe, Rule, is_boundary};
+use super::{ANY, Recipe, Rule};
 use crate::{Error, Granularity, Method, Result, Scheme, WeightFormat};
 
 const NONE: &str = "no_quantize";
@@ -30,7 +30,7 @@ impl Recipe {
         for rule in stored.into_iter().zip(1..).map(rule) {
             let rule = rule?;
             let group = by_regex.entry(rule.scope.to_string()).or_default();
-            group.retain(|earlier| rule.kind != ANY || is_boundary(earlier));
+            group.retain(|earlier| rule.kind != ANY || earlier.is_boundary());
             group.push(rule);
         }
         Ok(Self(by_regex.into_values().flatten().collect()))
@@ -44,7 +44,7 @@ impl Recipe {
             let mut next = StoredRule::of(rule);
             // A rule that reading would move, or that would replace others, needs a spelling of its own.
             let stays = |regex: &String| {
-                is_boundary(rule) || rule.kind != ANY && regexes.last() == Some(regex)
+                rule.is_boundary() || rule.kind != ANY && regexes.last() == Some(regex)
             };
             while regexes.contains(&next.regex) && !stays(&next.regex) {
                 next.regex = format!("(?:{})", next.regex);
@@ -112,13 +112,13 @@ impl TensorConfig {
     fn of(
         WeightFormat { bits, granularity, is_symmetric, method }: WeightFormat,
         dtype: &str,
-    ) -> Option<Self> {
+    ) -> Self {
         let granularity = Some(match granularity {
             Granularity::Tensor => "TENSORWISE".to_owned(),
             Granularity::Channel => "CHANNELWISE".to_owned(),
             Granularity::Block(length) => format!("BLOCKWISE_{length}"),
         });
-        Some(Self {
+        Self {
             num_bits: bits,
             symmetric: Some(is_symmetric),
             granularity,
@@ -131,7 +131,7 @@ impl TensorConfig {
                 _ => None,
             },
             max_hadamard_size: None,
-        })
+        }
     }
 
     /// The integers that this describes, which must have one of `widths`.
@@ -183,8 +183,8 @@ impl StoredRule {
             Method::Oscar => OSCAR,
             Method::Hadamard(_) => HADAMARD[0],
         };
-        let config = |weight_tensor_config, is_integer: bool| OpConfig {
-            weight_tensor_config,
+        let config = |weights, is_integer: bool| OpConfig {
+            weight_tensor_config: Some(weights),
             compute_precision: if is_integer { Precision::Integer } else { Precision::Float },
             explicit_dequantize: !is_integer,
             ..OpConfig::default()
@@ -199,14 +199,11 @@ impl StoredRule {
                 (key(format), Some(OpConfig { min_weight_elements: min_elements, ..config }))
             }
             Scheme::Integer { bits, is_symmetric, format } => {
-                let activation_tensor_config =
-                    TensorConfig::of(per_tensor(bits, is_symmetric), "INT");
+                let activations = TensorConfig::of(per_tensor(bits, is_symmetric), "INT");
+                let config = config(TensorConfig::of(format, "INT"), true);
                 (
                     key(format),
-                    Some(OpConfig {
-                        activation_tensor_config,
-                        ..config(TensorConfig::of(format, "INT"), true)
-                    }),
+                    Some(OpConfig { activation_tensor_config: Some(activations), ..config }),
                 )
             }
         };

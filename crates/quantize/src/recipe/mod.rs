@@ -23,8 +23,15 @@ struct Rule {
     is_written: bool,
 }
 
-fn is_boundary(rule: &Rule) -> bool {
-    BOUNDARIES.contains(&rule.kind.as_str())
+impl Rule {
+    /// Whether it is about a function's inputs or outputs.
+    fn is_boundary(&self) -> bool {
+        BOUNDARIES.contains(&self.kind.as_str())
+    }
+
+    fn matches(&self, kind: &str, scope: &str) -> bool {
+        (self.kind == ANY || self.kind == kind) && self.scope.is_match(scope)
+    }
 }
 
 impl Recipe {
@@ -91,9 +98,8 @@ impl Recipe {
     /// That [`scheme`](Self::scheme), and whether a person wrote the rule which gives it.
     pub(crate) fn ruling(&self, kind: &str, scope: &str, has_weights: bool) -> (Scheme, bool) {
         let applies = |rule: &&Rule| {
-            (rule.kind == ANY || rule.kind == kind)
-                && (has_weights || !matches!(rule.scheme, Scheme::Weights { .. }))
-                && rule.scope.is_match(scope)
+            (has_weights || !matches!(rule.scheme, Scheme::Weights { .. }))
+                && rule.matches(kind, scope)
         };
         self.0
             .iter()
@@ -109,12 +115,8 @@ impl Recipe {
     /// What the rules for `INPUT` and for `OUTPUT` ask of those.
     pub fn io_types(&self) -> [IoType; 2] {
         BOUNDARIES.map(|kind| {
-            match self
-                .0
-                .iter()
-                .rfind(|rule| rule.kind == kind)
-                .and_then(|rule| rule.scheme.activation_bits())
-            {
+            let last = self.0.iter().rfind(|rule| rule.kind == kind);
+            match last.and_then(|rule| rule.scheme.activation_bits()) {
                 None => IoType::Float32,
                 Some(8) => IoType::Int8,
                 Some(_) => IoType::Int16,
@@ -124,18 +126,10 @@ impl Recipe {
 
     /// These rules, with those that say `io_types`. Without them ai-edge-quantizer would let `*` decide.
     pub(crate) fn with_io_types(mut self, io_types: [IoType; 2]) -> Self {
-        self.0.retain(|rule| !is_boundary(rule));
+        self.0.retain(|rule| !rule.is_boundary());
         BOUNDARIES.into_iter().zip(io_types).fold(self, |recipe, (kind, io_type)| {
-            let integer = |bits| Scheme::Integer {
-                bits,
-                is_symmetric: bits == 16,
-                format: WeightFormat::INT8,
-            };
-            recipe.with(
-                ".*",
-                kind,
-                io_type.storage().map_or(Scheme::Float, |storage| integer(storage.bits)),
-            )
+            let integers = io_type.storage().map(|storage| Scheme::integer(storage.bits));
+            recipe.with(".*", kind, integers.unwrap_or(Scheme::Float))
         })
     }
 
@@ -144,13 +138,9 @@ impl Recipe {
         &self,
         layers: impl Iterator<Item = (&'a str, &'a str)> + Clone,
     ) -> Vec<String> {
-        let matches = |rule: &Rule| {
-            layers.clone().any(|(kind, scope)| {
-                (rule.kind == ANY || rule.kind == kind) && rule.scope.is_match(scope)
-            })
-        };
+        let matches = |rule: &Rule| layers.clone().any(|(kind, scope)| rule.matches(kind, scope));
         let is_general =
-            |rule: &Rule| is_boundary(rule) || rule.kind == ANY && rule.scope.as_str() == ".*";
+            |rule: &Rule| rule.is_boundary() || rule.kind == ANY && rule.scope.as_str() == ".*";
         let idle =
             self.0.iter().filter(|rule| rule.is_written && !is_general(rule) && !matches(rule));
         idle.map(|rule| {

@@ -8,7 +8,7 @@ use tensorkiln_ir::tensor::{DType, Tensor, Term};
 use tensorkiln_ir::{Type, Value};
 
 use crate::noise::Energy;
-use crate::program::{computing_ops, is_float};
+use crate::program::{computing_ops, is_float, tensors_of};
 use crate::sensitivity::assess;
 use crate::{
     Accuracy, Error, LayerNoise, Quantized, Quantizer, Report, Result, Sample, Scheme, paired,
@@ -64,23 +64,19 @@ pub(crate) fn measure(
                 .sum::<Energy>()
                 .decibels()
         });
-        let is_narrowed = |&value: &Value| {
+        let is_narrowed = |value: Value| {
             ir.ty(value).dtype() != Some(DType::F32)
                 && ir.ty(value).expressed().dtype().is_some_and(DType::is_float)
         };
-        let is_widened = |&value: &Value| {
+        let is_widened = |value: Value| {
             ir.defining_op(value).is_some_and(|op| {
                 ir.operands(op)
                     .iter()
-                    .any(|&operand| ir.constant(operand).is_some() && is_narrowed(&operand))
+                    .any(|&operand| ir.constant(operand).is_some() && is_narrowed(operand))
                     && quantizer.backend.is_cast(ir, op)
             })
         };
-        let is_touched = ir
-            .operands(op)
-            .iter()
-            .chain(ir.results(op))
-            .any(|value| is_narrowed(value) || is_widened(value));
+        let is_touched = tensors_of(ir, op).any(|value| is_narrowed(value) || is_widened(value));
         (is_touched || quantizer.backend.is_candidate(exact, op)).then_some(())?;
         let scheme = if is_touched { layer.scheme } else { Scheme::Float };
         Some(LayerNoise {

@@ -7,7 +7,7 @@ use super::ladder::rungs_above;
 use crate::apply::Purpose;
 use crate::layers::{Layer, Raises};
 use crate::noise::power;
-use crate::program::computing_ops;
+use crate::program::{computing_ops, constant_operand};
 use crate::sensitivity::assess;
 use crate::{DEFAULT_GOAL, Quantizer, Recipe, Result, Scheme};
 
@@ -41,7 +41,7 @@ pub(super) fn raises(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Res
             continue;
         };
         let roles = quantizer.backend.weights(ir, op);
-        let weights = roles.first().and_then(|roles| ir.constant(ir.operands(op)[roles.operand]));
+        let weights = roles.first().and_then(|roles| constant_operand(ir, op, roles.operand));
         if let (Some(weights), Scheme::Weights { format, min_elements, .. }) =
             (weights, draft.layers.all[layer].scheme)
             && weights.len() >= min_elements

@@ -3,7 +3,7 @@
 use tensorkiln_ir::{Ir, OpId, Value};
 
 use crate::layers::{Layer, Raises};
-use crate::program::{computing_ops, tensor_name};
+use crate::program::{computing_ops, tensor_name, tensors_of};
 use crate::{Granularity, Layers, Mode, Quantizer, Scheme, WeightFormat};
 
 /// For each layer, its own scheme and then those.
@@ -14,13 +14,12 @@ impl Ladders {
     /// the user has set stays in force. `ir` has the names of `layers`.
     pub(super) fn new(quantizer: &Quantizer, ir: &Ir, layers: &Layers) -> Self {
         let is_asked = quantizer.goal().is_some();
-        let is_set = |&value: &Value| {
+        let is_set = |value: Value| {
             let given = quantizer.statistics.get(&tensor_name(ir, value));
             !ir.is_constant(value) && given.is_some_and(|record| record.histogram.is_empty())
         };
         let ladder = |(layer, op): (&Layer, OpId)| {
-            let is_prescribed =
-                layer.is_prescribed || ir.operands(op).iter().chain(ir.results(op)).any(is_set);
+            let is_prescribed = layer.is_prescribed || tensors_of(ir, op).any(is_set);
             let may_rise = is_asked || !is_prescribed && layer.asked.activation_bits() == Some(8);
             let mut above =
                 if may_rise { rungs_above(quantizer, ir, layer.scheme) } else { Vec::new() };

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use tensorkiln_ir::{Ir, OpId};
 
 use crate::layers::Raises;
-use crate::program::{computing_ops, is_float};
+use crate::program::{computing_ops, has_floats, is_float};
 use crate::{Backend, Layers, Mode, Scheme};
 
 /// Whether `op` is a loop in which a layer with weights reads floats that an earlier round has computed.
@@ -34,11 +34,13 @@ pub(super) fn raises(ir: &Ir, backend: &dyn Backend, layers: &Layers) -> Raises 
         let layer = &layers.all[layers.position(ir, op)?];
         let Scheme::Integer { bits: 8, format, .. } = layer.scheme else { return None };
         let wide = Scheme::from(Mode::Int16x8).with_format(format);
-        let has_floats =
-            ir.operands(op).iter().chain(ir.results(op)).any(|&value| is_float(ir, value));
+
         let loses_kernel = backend.kernel(ir, op, 16).is_err() && backend.kernel(ir, op, 8).is_ok();
-        (has_floats && !layer.is_prescribed && !loses_kernel && backend.refusal(wide).is_none())
-            .then(|| (layer.name.clone(), wide))
+        (has_floats(ir, op)
+            && !layer.is_prescribed
+            && !loses_kernel
+            && backend.refusal(wide).is_none())
+        .then(|| (layer.name.clone(), wide))
     };
     loops.flat_map(|op| ir.walk(op)).filter_map(raise).collect()
 }

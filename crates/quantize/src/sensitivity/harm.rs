@@ -5,7 +5,6 @@
 //! approximations all count, and one pass serves all layers.
 
 use indexmap::IndexMap;
-use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Datum, Interpreter, Ir, OpId, Value};
 
@@ -14,6 +13,7 @@ use super::sums::Estimate;
 use super::tape::{Flow, Step};
 use crate::noise::errors;
 use crate::program::{is_exit, is_float};
+use crate::ties::only_selects;
 use crate::{Backend, Quantized, Quantizer, Result, Sample, Work, samples};
 
 /// The most casts and constants between an op and what it takes from the float program.
@@ -149,8 +149,7 @@ impl Assessor<'_> {
                 .and_then(|(results, at)| estimate(results[at].tensor().ok()?));
             own.projection += found.or(rounding).unwrap_or_default().projection;
             // An op that keeps the scale of its operand rounds nothing.
-            let is_fresh =
-                !matches!(self.quantized.kernels.get(&step.op), Some(Ok((_, Scaling::Selects))));
+            let is_fresh = !only_selects(&self.quantized.kernels, step.op);
             own.squares += rounding.filter(|_| is_fresh).unwrap_or_default().squares;
         }
         for operand in step.operands.iter().filter(|operand| is_float(exact, operand.value)) {

@@ -41,7 +41,8 @@ impl Estimate {
         let slabs = errors.slabs();
         let mut sum = Self::default();
         for (at, slab) in slabs.iter().enumerate() {
-            let (slopes, errors) = (&gradient[slabs.start(at)..], slab.elements());
+            let slopes = &gradient[slabs.start(at)..];
+            let errors = slab.elements();
             sum.projection += sum_of(slopes, &errors, |slope, error| slope * error);
             sum.squares += sum_of(slopes, &errors, |slope, error| (slope * error).powi(2));
         }

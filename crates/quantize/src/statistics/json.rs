@@ -73,17 +73,8 @@ impl Statistics {
         Entry { name, pattern, min, max, histogram, channels, clipping }: Entry,
     ) -> Result<(), Diagnostic> {
         let range = Range { low: min, high: max }.checked().map_err(Diagnostic::invalid)?;
-        let is_sound = |channels: &PerChannel| {
-            let is_whole = |list: &Vec<f32>| {
-                list.len() == channels.min.len() && list.iter().all(|x| x.is_finite())
-            };
-            let is_power = |list: &Vec<f32>| {
-                list.is_empty() || is_whole(list) && list.iter().all(|&x| x >= 0.0)
-            };
-            [&channels.min, &channels.max, &channels.mean].into_iter().all(is_whole)
-                && [&channels.variance, &channels.sensitivity].into_iter().all(is_power)
-        };
-        if !channels.iter().all(is_sound) {
+
+        if !channels.iter().all(PerChannel::is_sound) {
             return Err(Diagnostic::invalid(
                 "each channel needs a finite min, max and mean, and no variance or sensitivity below 0",
             ));
@@ -115,16 +106,9 @@ impl Statistics {
             self.patterns.iter().map(|(regex, record)| line(None, Some(regex.to_string()), record));
         let lines: Vec<_> = named.chain(patterns).collect();
         let lines = lines.join(",\n");
-        let is_weighed = |record: &Record| {
-            let has_more = |channels: &PerChannel| {
-                channels.count.is_some()
-                    || !channels.variance.is_empty()
-                    || !channels.sensitivity.is_empty()
-            };
-            record.clipping.is_some() || record.channels.as_ref().is_some_and(has_more)
-        };
+
         let mut records = self.named.values().chain(self.patterns.iter().map(|(_, record)| record));
-        if self.raised.is_empty() && self.drifts.is_empty() && !records.any(is_weighed) {
+        if self.raised.is_empty() && self.drifts.is_empty() && records.all(Record::fits_format_1) {
             return format!("{{\"format\": 1, \"tensors\": [\n{lines}\n]}}\n");
         }
         let raised = serde_json::to_string(&self.raised).expect("they are strings");
@@ -132,5 +116,27 @@ impl Statistics {
         format!(
             "{{\"format\": {FORMAT}, \"tensors\": [\n{lines}\n],\n\"raised\": {raised},\n\"drifts\": {drifts}}}\n"
         )
+    }
+}
+
+impl Record {
+    fn fits_format_1(&self) -> bool {
+        let is_plain = |channels: &PerChannel| {
+            channels.count.is_none()
+                && channels.variance.is_empty()
+                && channels.sensitivity.is_empty()
+        };
+        self.clipping.is_none() && self.channels.as_ref().is_none_or(is_plain)
+    }
+}
+
+impl PerChannel {
+    fn is_sound(&self) -> bool {
+        let is_whole =
+            |list: &Vec<f32>| list.len() == self.min.len() && list.iter().all(|x| x.is_finite());
+        let is_power =
+            |list: &Vec<f32>| list.is_empty() || is_whole(list) && list.iter().all(|&x| x >= 0.0);
+        [&self.min, &self.max, &self.mean].into_iter().all(is_whole)
+            && [&self.variance, &self.sensitivity].into_iter().all(is_power)
     }
 }

@@ -72,6 +72,10 @@ pub(crate) struct PerChannel {
 }
 
 impl Statistics {
+    pub(crate) fn of(records: impl Iterator<Item = (String, Record)>) -> Self {
+        Self { named: records.collect(), ..Self::default() }
+    }
+
     /// Gives the tensor called `name` this range.
     pub fn set(&mut self, name: &str, range: Range) -> Result<()> {
         self.named.insert(name.to_owned(), range.checked()?.into());

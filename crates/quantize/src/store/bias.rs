@@ -5,7 +5,7 @@ use tensorkiln_ir::{At, Location, OpId, Type, Use};
 
 use super::Store;
 use crate::Weights;
-use crate::program::tensor_name;
+use crate::program::constant_operand;
 use crate::weights::response;
 
 impl Store<'_> {
@@ -25,11 +25,11 @@ impl Store<'_> {
             input = self.ir.operands(cast)[0];
         }
         let means = self.plan.means.get(&input).filter(|_| roles.is_dense)?;
-        let moved = self.ir.constant(self.ir.operands(op)[roles.operand])?.clone();
+        let moved = constant_operand(self.ir, op, roles.operand)?.clone();
         let rounded =
             element.quantize(moved.into()).and_then(|stored| element.dequantize(stored)).ok()?;
         let drift = response(&rounded.sub(&weights.clone().into()).ok()?, roles.axis?, means)?;
-        let bias = Term::from(self.ir.constant(self.ir.operands(op)[roles.bias?])?.clone());
+        let bias = Term::from(constant_operand(self.ir, op, roles.bias?)?.clone());
         Some(bias.sub(&drift).ok()?.tensor().ok()?.to_vec())
     }
 
@@ -41,7 +41,7 @@ impl Store<'_> {
         element: Type,
         roles: Weights,
     ) -> Option<Vec<f64>> {
-        let own = self.ir.constant(self.ir.operands(op)[roles.bias?])?;
+        let own = constant_operand(self.ir, op, roles.bias?)?;
         let key = (weights.identity(), own.identity().into());
         let corrected = match self.plan.precedent {
             Some(precedent) => precedent.biases.get(&key).cloned(),
@@ -53,8 +53,7 @@ impl Store<'_> {
     pub(super) fn set_bias(&mut self, used: Use, stored: Tensor, element: Type) {
         let state =
             self.plan.backend.constant(stored.clone(), Type::tensor(stored.shape(), element));
-        let location =
-            Location::named(&format!("{};bias", tensor_name(self.ir, self.ir.result(used.user))));
+        let location = Location::named(&format!("{};bias", self.name_of(used.user)));
         let added = self.ir.insert(At::Before(used.user), state.located(&location));
         self.ir.set_operand(used, self.ir.result(added));
     }

@@ -3,11 +3,11 @@
 
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{DType, Tensor};
-use tensorkiln_ir::{Ir, OpId, Type, Use};
+use tensorkiln_ir::{OpId, Type, Use};
 
 use super::Store;
-use crate::program::tensor_name;
-use crate::weights::{Runs, extremes, symmetric};
+use crate::program::constant_operand;
+use crate::weights::{Runs, extremes, rounded_to, symmetric};
 use crate::{Granularity, Result, Scheme, WeightFormat, Weights};
 
 /// The op that widens a smaller constant takes more room than `f16` saves.
@@ -16,7 +16,7 @@ const MIN_HALVED: usize = 128;
 const HALF_RANGE: std::ops::Range<f64> = 1e-3..65_000.0;
 
 impl Store<'_> {
-    /// Stores the constants of an op that runs on floats.
+    /// Stores the constants of an op that runs on floats. `floats` are the positions of its float operands.
     pub(super) fn shrink_constants(
         &mut self,
         op: OpId,
@@ -24,60 +24,70 @@ impl Store<'_> {
         roles: &[Weights],
         scheme: Scheme,
     ) -> Result<()> {
-        let constant = |ir: &Ir, at: usize| {
-            ir.constant(ir.operands(op)[at]).filter(|tensor| !tensor.is_empty()).cloned()
-        };
-        let (mut format, is_hybrid, min_elements) = match scheme {
+        match scheme {
+            Scheme::Float => Ok(()),
+            Scheme::Half if self.plan.backend.computes_angles(self.ir, op) => Ok(()),
+            Scheme::Half => self.halve_constants(op, floats, roles),
             Scheme::Weights { format, is_hybrid, min_elements } => {
-                (format, is_hybrid, min_elements)
+                self.quantize_weights(op, roles, format, is_hybrid, min_elements)
             }
+            // The op was meant to run on integers, and cannot.
             Scheme::Integer { format, .. } => {
-                (format, self.plan.is_lossless && self.declared.is_dynamic, 0)
+                let is_hybrid = self.plan.is_lossless && self.declared.is_dynamic;
+                self.quantize_weights(op, roles, format, is_hybrid, 0)
             }
-            Scheme::Float => return Ok(()),
-            Scheme::Half if self.plan.backend.computes_angles(self.ir, op) => return Ok(()),
-            Scheme::Half => {
-                let is_all_or_none = self.plan.backend.halves_all_or_none(self.ir, op);
-                let is_weights = |at: usize| roles.iter().any(|role| role.operand == at);
-                let has_weights =
-                    roles.iter().any(|role| constant(self.ir, role.operand).is_some());
-                let fits = |at: usize, tensor: &Tensor| {
-                    let slabs = tensor.unrepeated().slabs();
-                    let ends = slabs.iter().flat_map(|slab| extremes(&slab.to_vec()));
-                    let magnitude = ends.map(f32::abs).fold(0.0, f32::max);
-                    // A bias that must be stored as its weights are follows them, however small it is.
-                    if is_all_or_none && has_weights && !is_weights(at) {
-                        return f64::from(magnitude) < HALF_RANGE.end;
-                    }
-                    tensor.len() >= MIN_HALVED && HALF_RANGE.contains(&magnitude.into())
-                };
-                // One repeated number is a coefficient, whose error would move all elements alike.
-                let is_coefficient = |at: usize, tensor: &Tensor| {
-                    let is_rounded =
-                        |x| DType::F16.float_from_bits(DType::F16.float_to_bits(x)) != x;
-                    tensor.is_splat()
-                        && tensor.uniform_value().is_some_and(is_rounded)
-                        && !is_weights(at)
-                        && !is_all_or_none
-                };
-                let halved: Vec<_> = floats
-                    .iter()
-                    .filter(|&&at| {
-                        constant(self.ir, at)
-                            .is_some_and(|tensor| !is_coefficient(at, &tensor) && fits(at, &tensor))
-                    })
-                    .collect();
-                let constants = floats.iter().filter(|&&at| constant(self.ir, at).is_some());
-                if halved.len() < constants.count() && is_all_or_none {
-                    return Ok(());
-                }
-                return halved
-                    .into_iter()
-                    .try_for_each(|&at| self.widen_from(Use::new(op, at), DType::F16.into()));
+        }
+    }
+
+    fn nonempty_constant(&self, op: OpId, position: usize) -> Option<&Tensor> {
+        constant_operand(self.ir, op, position).filter(|tensor| !tensor.is_empty())
+    }
+
+    /// Stores in `f16` the constants that keep their precision in it, and are large enough to gain by that.
+    fn halve_constants(&mut self, op: OpId, floats: &[usize], roles: &[Weights]) -> Result<()> {
+        let is_all_or_none = self.plan.backend.halves_all_or_none(self.ir, op);
+        let is_weights = |at: usize| roles.iter().any(|role| role.operand == at);
+        let has_weights =
+            roles.iter().any(|role| self.nonempty_constant(op, role.operand).is_some());
+        let fits = |at: usize, tensor: &Tensor| {
+            let slabs = tensor.unrepeated().slabs();
+            let ends = slabs.iter().flat_map(|slab| extremes(&slab.to_vec()));
+            let magnitude = ends.map(f32::abs).fold(0.0, f32::max);
+            // A bias that must be stored as its weights are follows them, however small it is.
+            if is_all_or_none && has_weights && !is_weights(at) {
+                return f64::from(magnitude) < HALF_RANGE.end;
             }
+            tensor.len() >= MIN_HALVED && HALF_RANGE.contains(&magnitude.into())
         };
+        // One repeated number is a coefficient, whose error would move all elements alike.
+        let is_coefficient = |at: usize, tensor: &Tensor| {
+            tensor.is_splat()
+                && tensor.uniform_value().is_some_and(|x| rounded_to(DType::F16, x) != x)
+                && !is_weights(at)
+                && !is_all_or_none
+        };
+        let constants = floats.iter().filter_map(|&at| Some((at, self.nonempty_constant(op, at)?)));
+        let count = constants.clone().count();
+        let halved =
+            constants.filter(|&(at, tensor)| !is_coefficient(at, tensor) && fits(at, tensor));
+        let halved = Vec::from_iter(halved.map(|(at, _)| Use::new(op, at)));
+        if is_all_or_none && halved.len() < count {
+            return Ok(());
+        }
+        halved.into_iter().try_for_each(|used| self.widen_from(used, DType::F16.into()))
+    }
+
+    /// Stores the weights of `op` as integers. A hybrid kernel reads those as they are, and others get them dequantized.
+    fn quantize_weights(
+        &mut self,
+        op: OpId,
+        roles: &[Weights],
+        format: WeightFormat,
+        is_hybrid: bool,
+        min_elements: usize,
+    ) -> Result<()> {
         let all: Option<Vec<Tensor>> =
-            roles.iter().map(|role| constant(self.ir, role.operand)).collect();
+            roles.iter().map(|role| self.nonempty_constant(op, role.operand).cloned()).collect();
         let Some(all) =
             all.filter(|all| all.iter().map(Tensor::len).sum::<usize>() >= min_elements)
         else {
@@ -89,7 +99,7 @@ impl Store<'_> {
             }
             _ => None,
         };
-        format = nibbles.as_ref().map_or(format, |(format, _)| *format);
+        let mut format = nibbles.as_ref().map_or(format, |(format, _)| *format);
         // Only kernels read blocks.
         let has_blocks = matches!(format.granularity, Granularity::Block(_));
         let mut is_hybrid = is_hybrid || has_blocks;
@@ -114,10 +124,10 @@ impl Store<'_> {
                     if !multiplies || !runs.had_zero_points(&self.declared.scales) {
                         continue;
                     }
-                    self.regridded.push(tensor_name(self.ir, self.ir.result(op)));
-                    self.choose(op, roles, &weights, format)?
+                    self.regridded.push(self.name_of(op));
+                    self.choose_weight_type(op, roles, &weights, format)?
                 }
-                None => self.choose(op, roles, &weights, format)?,
+                None => self.choose_weight_type(op, roles, &weights, format)?,
             };
             let is_misread = self.plan.backend.misreads(self.ir, op, &uniform);
             let used = Use::new(op, roles.operand);

@@ -3,10 +3,9 @@
 
 use tensorkiln_ir::dialects::quant::{Mapping, Mappings, Storage, Uniform};
 use tensorkiln_ir::tensor::{Binary, Tensor, Term, Unary};
-use tensorkiln_ir::{OpId, Type, Use};
+use tensorkiln_ir::{OpId, Type, Use, Value};
 
 use super::{MAX_RESCALING, Store};
-use crate::program::tensor_name;
 use crate::ties::Width;
 use crate::weights::Runs;
 use crate::{Granularity, Range, Result, WeightFormat, Weights};
@@ -31,26 +30,7 @@ impl Store<'_> {
         let weights = self.ir.constant(operands[roles.operand]).cloned();
         let uniform = match &weights {
             Some(weights) => self.weight_type(op, weights, roles, width, format)?,
-            None => {
-                let element = self.element(
-                    operands[roles.operand],
-                    Width { bits: 8, is_symmetric: true },
-                    0.0,
-                )?;
-                let mapping = element
-                    .quantization()
-                    .map(|uniform| uniform.mapping())
-                    .filter(|mapping| mapping.zero_point == 0);
-                let range = self
-                    .plan
-                    .groups
-                    .range(operands[roles.operand])
-                    .unwrap_or(Range { low: 0.0, high: 0.0 });
-                Uniform::new(
-                    Storage::full(8, true),
-                    mapping.unwrap_or(range.mapping(Storage::full(8, true), true, 0.0)),
-                )
-            }
+            None => self.computed_weight_type(operands[roles.operand])?,
         };
         let mut mappings = Vec::from_iter(uniform.mappings.iter());
         if let Some(weights) = &weights
@@ -100,6 +80,16 @@ impl Store<'_> {
         Ok(())
     }
 
+    /// The symmetric type for weights that the program computes.
+    fn computed_weight_type(&mut self, weights: Value) -> Result<Uniform> {
+        let storage = Storage::full(8, true);
+        let element = self.element(weights, Width { bits: 8, is_symmetric: true }, 0.0)?;
+        let own = element.quantization().map(Uniform::mapping).filter(|own| own.zero_point == 0);
+        let range = self.plan.groups.range(weights).unwrap_or(Range { low: 0.0, high: 0.0 });
+        Ok(Uniform::new(storage, own.unwrap_or(range.mapping(storage, true, 0.0))))
+    }
+
+    /// The type for constant `weights`: the one that the model declared if they lie on its grid, or else a new one.
     fn weight_type(
         &mut self,
         op: OpId,
@@ -117,12 +107,9 @@ impl Store<'_> {
         let narrow = WeightFormat { bits: 4, granularity, ..format };
         let takes_nibbles =
             self.plan.backend.weight_format(self.ir, op, width.bits, narrow) == Some(narrow);
+        let declared = self.declared.nibble_formats(weights.sizes());
         if takes_nibbles
-            && self
-                .declared
-                .nibble_formats(weights.sizes())
-                .iter()
-                .any(|own| own.granularity == Granularity::Channel)
+            && declared.iter().any(|own| own.granularity == Granularity::Channel)
             && let Some(exact) =
                 runs.recover(&self.declared.scales).and_then(|exact| as_nibbles(exact, weights))
         {
@@ -131,10 +118,11 @@ impl Store<'_> {
         if !self.declared.scales.is_empty() && format.bits == 8 {
             match runs.recover(&self.declared.scales) {
                 Some(exact) => return Ok(exact),
-                None => self.regridded.push(tensor_name(self.ir, self.ir.result(op))),
+                None => self.regridded.push(self.name_of(op)),
             }
         }
-        let chosen = self.choose(op, roles, weights, WeightFormat { granularity, ..format })?;
+        let chosen =
+            self.choose_weight_type(op, roles, weights, WeightFormat { granularity, ..format })?;
         Ok(if self.plan.is_lossless {
             runs.recover_some(&self.declared.scales, chosen)
         } else {
@@ -168,11 +156,7 @@ fn avoid_accumulator_overflow(
 fn as_nibbles(exact: Uniform, weights: &Tensor) -> Option<Uniform> {
     let storage = Storage::full(4, true);
     let stored = Type::dialect(exact.clone()).quantize(weights.clone().into()).ok()?;
-    let fits = stored
-        .tensor()
-        .ok()?
-        .to_vec::<i64>()
-        .iter()
-        .all(|steps| (storage.range.0..=storage.range.1).contains(steps));
+    let range = storage.range.0..=storage.range.1;
+    let fits = stored.tensor().ok()?.to_vec::<i64>().iter().all(|steps| range.contains(steps));
     fits.then_some(Uniform { storage, ..exact })
 }

@@ -15,7 +15,8 @@ use crate::groups::Groups;
 use crate::notes::listing;
 use crate::precedent::Choices;
 use crate::program::{
-    is_control_flow, is_entry, is_exit, is_float, operand, replace_constant, tensor_name,
+    float_uses, is_control_flow, is_entry, is_exit, is_float, operand, replace_constant,
+    tensor_name,
 };
 use crate::ties::{Kernels, Width};
 use crate::weights::Runs;
@@ -67,46 +68,28 @@ impl<'a> Store<'a> {
     /// Carries out `plan`, and gives its choices, with remarks on the weights that could not be stored as it says.
     pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<(Choices, Vec<String>)> {
         let declared = Declared::of(ir);
-        let (elements, converted, constants, regridded, widened) = Default::default();
+
         let types = plan.precedent.map(|precedent| precedent.types.clone()).unwrap_or_default();
         let choices = Choices { types, ..Choices::default() };
         let mut store = Self {
             ir,
             plan,
             declared,
-            elements,
-            converted,
-            constants,
+            elements: FxHashMap::default(),
+            converted: FxHashMap::default(),
+            constants: FxHashMap::default(),
             choices,
-            regridded,
-            widened,
+            regridded: Vec::new(),
+            widened: Vec::new(),
         };
         let ir = &*store.ir;
-        let floats = |op| {
-            (
-                op,
-                (0..ir.operands(op).len())
-                    .filter(|&at| is_float(ir, ir.operands(op)[at]))
-                    .collect(),
-            )
-        };
+        let floats = |op| (op, float_uses(ir, op).map(Use::index).collect());
         let ops: Vec<(OpId, Vec<usize>)> = ir.walk(ir.root()).into_iter().map(floats).collect();
         for (done, (op, floats)) in ops.iter().enumerate() {
             (store.plan.progress)("quantizing weights", done, ops.len())?;
-            store.op(*op, floats)?;
+            store.quantize_op(*op, floats)?;
         }
-        for (op, _) in ops {
-            let ir = &mut *store.ir;
-            if ir.is::<Func>(op) {
-                Func::update_type(ir, op);
-            } else if store.plan.backend.is_cast(ir, op)
-                && ir.types(ir.operands(op)) == ir.types(ir.results(op))
-            {
-                ir.replace_op(op, &[ir.operands(op)[0]]);
-            } else if ir.has(op, Traits::CONSTANT) && ir.is_dead(op) {
-                ir.erase(op);
-            }
-        }
+        ops.into_iter().for_each(|(op, _)| store.clean_up(op));
         let remarks = [
             listing(
                 "these weights have no symmetric grid of their own, and were rounded to one",
@@ -121,8 +104,27 @@ impl<'a> Store<'a> {
         Ok((store.choices, remarks.into_iter().flatten().collect()))
     }
 
-    /// `floats` are the positions of the operands that were floats.
-    fn op(&mut self, op: OpId, floats: &[usize]) -> Result<()> {
+    /// Brings the type of a function up to date, and removes a cast that changes nothing or a dead constant.
+    fn clean_up(&mut self, op: OpId) {
+        let ir = &mut *self.ir;
+        if ir.is::<Func>(op) {
+            Func::update_type(ir, op);
+        } else if self.plan.backend.is_cast(ir, op)
+            && ir.types(ir.operands(op)) == ir.types(ir.results(op))
+        {
+            ir.replace_op(op, &[ir.operands(op)[0]]);
+        } else if ir.has(op, Traits::CONSTANT) && ir.is_dead(op) {
+            ir.erase(op);
+        }
+    }
+
+    /// The name of the first result of `op`, by which notes refer to it.
+    fn name_of(&self, op: OpId) -> String {
+        tensor_name(self.ir, self.ir.result(op))
+    }
+
+    /// Converts the operands of `op` and sets the types of its results. `floats` are the positions of the operands that were floats.
+    fn quantize_op(&mut self, op: OpId, floats: &[usize]) -> Result<()> {
         // Each tensor of a loop or a branch is either tied or stays in floats.
         let kernel = self.plan.kernels.get(&op).and_then(|kernel| kernel.ok());
         let kernel = kernel.filter(|_| !is_control_flow(self.ir, op));
@@ -131,7 +133,9 @@ impl<'a> Store<'a> {
             (Some((width, _)), Scheme::Integer { format, .. }) => {
                 let taken = self.plan.backend.weight_format(self.ir, op, width.bits, format);
                 let is_widened = taken.is_some_and(|taken| taken.bits > format.bits);
-                self.widened.extend(is_widened.then(|| tensor_name(self.ir, self.ir.result(op))));
+                if is_widened {
+                    self.widened.push(self.name_of(op));
+                }
                 taken
             }
             _ => None,
@@ -221,16 +225,12 @@ impl<'a> Store<'a> {
         let Some(storage) = io_type.storage() else { return Ok(DType::F32.into()) };
         let own =
             self.plan.groups.stored.get(&value).copied().filter(|width| width.bits == storage.bits);
-        let signed = self.element(
-            value,
-            own.unwrap_or(Width { bits: storage.bits, is_symmetric: storage.bits == 16 }),
-            0.0,
-        )?;
+        let signed = self.element(value, own.unwrap_or(Width::usual(storage.bits)), 0.0)?;
         Ok(with_storage(signed, storage))
     }
 
     /// The type for the `weights` of `op`. Rounding them against the samples moves those of the operand.
-    fn choose(
+    fn choose_weight_type(
         &mut self,
         op: OpId,
         roles: Weights,

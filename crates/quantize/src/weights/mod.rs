@@ -36,6 +36,12 @@ pub(crate) fn symmetric(bits: u32) -> Storage {
     Storage { range: (-full.range.1, full.range.1), ..full }
 }
 
+/// The least and the greatest integer of `storage`, counted from the zero point.
+#[inline]
+pub(crate) fn step_limits(storage: Storage, mapping: Mapping) -> [i64; 2] {
+    [storage.range.0, storage.range.1].map(|end| end - mapping.zero_point)
+}
+
 /// Weights as runs of equal length, each of which gets one mapping.
 pub(crate) struct Runs {
     /// A row for each run.
@@ -142,8 +148,12 @@ fn as_block_scale(scale: f64) -> f64 {
     if (1.0 / 16384.0..65_000.0).contains(&scale) {
         return half::bf16::from_f32(scale as f32).to_f32().into();
     }
-    let rounded = |dtype: DType, x: f64| dtype.float_from_bits(dtype.float_to_bits(x));
-    rounded(DType::F16, rounded(DType::BF16, scale.clamp(6e-8, 65_000.0)))
+    rounded_to(DType::F16, rounded_to(DType::BF16, scale.clamp(6e-8, 65_000.0)))
+}
+
+/// The number of the float type `dtype` that is nearest to `x`.
+pub(crate) fn rounded_to(dtype: DType, x: f64) -> f64 {
+    dtype.float_from_bits(dtype.float_to_bits(x))
 }
 
 /// Rounds a small number without a call into the C library.

@@ -10,8 +10,8 @@ use crate::Range;
 const GRID_TOLERANCE: f32 = 1e-3;
 
 impl Runs {
-    /// The mappings of weights that were quantized before and widened again, as after quantization-aware training.
-    pub(super) fn on_own_grids(&self, storage: Storage) -> Option<Vec<Grid>> {
+    /// The type of `storage` that holds the weights exactly, if each run lies on a symmetric grid.
+    pub(super) fn exact_type(&self, storage: Storage) -> Option<Uniform> {
         let mapping = |run: &[f32]| {
             if run.iter().all(|&weight| weight == 0.0) {
                 return Some(Grid::default());
@@ -23,14 +23,14 @@ impl Runs {
         // Most weights lie on no grid, and the first few say so.
         let first: Vec<f32> = self.rows.slabs().iter().next()?.to_vec();
         first.chunks(self.length.max(1)).try_for_each(|run| mapping(run).map(drop))?;
-        self.each(mapping)?.into_iter().collect()
+        let grids = self.each(mapping)?.into_iter().collect::<Option<_>>()?;
+        Some(self.with_zeros(storage, grids))
     }
 
     /// The type of 4 bits in which each run is exact, if there is one.
     pub(crate) fn recover_nibbles(&self) -> Option<Uniform> {
-        let on_grids = |storage| Some(self.with_zeros(storage, self.on_own_grids(storage)?));
-        let narrow = self.blocks.is_none().then(|| on_grids(symmetric(4)));
-        narrow.flatten().or_else(|| on_grids(Storage::full(4, true)))
+        let narrow = self.blocks.is_none().then(|| self.exact_type(symmetric(4)));
+        narrow.flatten().or_else(|| self.exact_type(Storage::full(4, true)))
     }
 
     /// The type in which each run is exact, if there is one. A scale that the model `declared` comes first.

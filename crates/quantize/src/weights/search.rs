@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 
-use super::{Grid, LANES, Runs, as_block_scale, extremes, nearest, symmetric};
+use super::{Grid, LANES, Runs, as_block_scale, extremes, nearest, step_limits, symmetric};
 use crate::{Range, WeightFormat};
 
 /// In a longer run of 8 bits, errors even out whatever the scale.
@@ -15,10 +15,8 @@ impl Runs {
         let full = Storage::full(format.bits, true);
         let is_full = !format.is_symmetric || format.bits == 2 || self.blocks.is_some();
         let storage = if is_full { full } else { symmetric(format.bits) };
-        let on_grids = |storage| Some(self.with_zeros(storage, self.on_own_grids(storage)?));
-        if let Some(exact) =
-            on_grids(storage).or_else(|| on_grids(Some(full).filter(|_| format.bits == 4)?))
-        {
+        let in_full_nibbles = || self.exact_type(Some(full).filter(|_| format.bits == 4)?);
+        if let Some(exact) = self.exact_type(storage).or_else(in_full_nibbles) {
             return Some(exact);
         }
         let repeated =
@@ -86,8 +84,7 @@ impl Runs {
 
 /// Of as many weights as there are `importances`.
 fn squared_error(run: &[f32], importances: &[f32], mapping: Mapping, storage: Storage) -> f32 {
-    let [low, high] =
-        [storage.range.0, storage.range.1].map(|end| (end - mapping.zero_point) as f32);
+    let [low, high] = step_limits(storage, mapping).map(|end| end as f32);
     let scale = mapping.scale as f32;
     let inverse = mapping.scale.recip() as f32;
     let error = |x: f32| (x - nearest(x * inverse).clamp(low, high) * scale).powi(2);
