@@ -13,7 +13,7 @@ use crate::{Backend, Detections, Sample, tokens};
 
 /// Below this many decibels the noise is a third of the signal, and a model counts as ruined.
 pub const RUINED_BELOW: f64 = 10.0;
-/// The share of wrong labels that corresponds to it.
+/// The share of wrong labels at which a model counts as ruined.
 const TOLERATED_MISSES: f64 = 0.1;
 
 /// The decibels under which an output is refused: [`RUINED_BELOW`], unless the goal `min_snr` is lower.
@@ -25,7 +25,8 @@ pub fn least_accepted(min_snr: Option<f64>) -> f64 {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Accuracy {
-    /// Those that have elements, by signature. The logits of tokens come twice, the second time with their divergence.
+    /// The outputs that have elements, by signature. The logits of a language model are listed twice: with their ratio,
+    /// and with their divergence.
     pub outputs: Vec<OutputAccuracy>,
     /// The number of samples that were measured.
     pub samples: usize,
@@ -37,9 +38,9 @@ pub struct Accuracy {
 pub struct OutputAccuracy {
     /// Its name, after its signature's key and a `/` if there are several signatures.
     pub name: String,
-    /// How near it is.
+    /// How near it is to the float model's.
     pub score: Score,
-    /// The same in the terms of a classifier or an embedding, if the output has rows of numbers.
+    /// Top-1 agreement and cosine similarity, if the output has rows of numbers, as a classifier or an embedding does.
     pub rows: Option<RowAccuracy>,
 }
 
@@ -82,9 +83,10 @@ pub enum OutputKind {
 }
 
 impl Score {
-    /// The ratio by which outputs are ranked and held to a goal. Labels meet any goal, unless more than a
-    /// tenth are wrong by two standard deviations, so that a near tie among few samples ruins nothing.
-    /// So does a divergence, unless it doubles the perplexity.
+    /// The ratio by which outputs are ranked and held to a goal.
+    ///
+    /// Labels meet any goal unless their misses exceed a tenth by two standard deviations, so that a near tie among few
+    /// samples ruins nothing. Logits meet any goal unless their perplexity doubles.
     pub fn decibels(self) -> f64 {
         match self {
             Self::Snr(decibels) => decibels,

@@ -9,7 +9,7 @@ use crate::equalize::{Context, Equalized, equalize};
 use crate::groups::{Groups, Records};
 use crate::layers::Raises;
 use crate::notes::{coarse_outputs, float_ops};
-use crate::precedent::Choices;
+use crate::precedent::WeightChoices;
 use crate::program::{activations, computing_ops, is_float, operand, tensor_name};
 use crate::statistics::Record;
 use crate::store::{Plan, Store};
@@ -95,7 +95,7 @@ impl Quantizer<'_> {
             progress: self.progress,
         };
         let (choices, remarks) = Store::run(&mut ir, plan)?;
-        let choices = Choices { schemes, ..choices };
+        let choices = WeightChoices { schemes, ..choices };
         notes.extend(remarks);
         backend.finish(&mut ir);
         Declared::remove(&mut ir);

@@ -54,7 +54,8 @@ pub trait Backend: Sync {
         Some(wanted)
     }
 
-    /// Whether that kernel's sums of 32 bits can overflow, unless its weights get coarser scales.
+    /// Whether the 32-bit accumulator of the kernel of `op` for integers of `bits` bits can overflow, unless its
+    /// weights get coarser scales.
     fn may_overflow(&self, _ir: &Ir, _op: OpId, _bits: u32) -> bool {
         false
     }
@@ -83,7 +84,7 @@ pub trait Backend: Sync {
     /// Whether `op` runs on floats with weights in `format`.
     fn has_hybrid_kernel(&self, ir: &Ir, op: OpId, format: WeightFormat) -> bool;
 
-    /// Whether that kernel would get weights of type `stored` wrong, so that they must be widened first.
+    /// Whether the hybrid kernel of `op` gets weights of type `stored` wrong, so that they must be dequantized first.
     fn misreads(&self, _ir: &Ir, _op: OpId, _stored: &Uniform) -> bool {
         false
     }
@@ -125,7 +126,7 @@ pub trait Backend: Sync {
         elements.sum::<usize>() as f64 * bits.map_or(32, DType::bits) as f64
     }
 
-    /// The same for a [`cast`](Self::cast) of so many `elements`.
+    /// Like [`cost`](Self::cost), for a [`cast`](Self::cast) of so many `elements`.
     fn cast_cost(&self, _ir: &Ir, elements: usize) -> f64 {
         elements as f64 * 8.0
     }
@@ -167,9 +168,9 @@ pub trait Backend: Sync {
 /// The sizes of the tensors in one run of an op.
 #[derive(Clone, Copy, Debug)]
 pub struct Work<'a> {
-    /// Those of each operand. One that is no tensor has none.
+    /// The sizes of each operand. They are empty for one that is no tensor.
     pub operands: &'a [&'a [usize]],
-    /// Those of its first result.
+    /// The sizes of its first result.
     pub result: &'a [usize],
 }
 
@@ -188,26 +189,27 @@ pub struct Weights {
     pub is_dense: bool,
 }
 
-/// What becomes of a positive factor on each channel, which is a position along the last axis.
+/// How an op responds when equalization multiplies each channel of its operands by a positive factor. A channel is a
+/// position along the last axis.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Channels {
-    /// It changes the result in other ways.
+    /// The op mixes channels or is not linear, so it cannot pass the factors on.
     Mixed,
-    /// If these operands all have it, so does the result.
+    /// If the operands at these positions all have the factors, so does the result.
     Kept(Vec<usize>),
     /// The result has the channels of the operands, one after another.
     Joined,
     /// The op's [`Weights`] can undo a factor on its input, and put another on its result.
     Weighed,
-    /// The op is the gate of an activation `x * gate(x)`, such as swish. It needs `x` without the factor, but coarse
-    /// steps do, since they only scale the `x` that has it.
+    /// The op is the gate of an activation `x * gate(x)`, such as swish. It needs `x` without the factors. That copy
+    /// may be rounded coarsely, since the gate only scales the `x` that has them.
     Gate {
         /// Beyond this distance from 0, the gate rounds to its ends in 8 bits.
         reach: f32,
     },
-    /// The op is all of such an activation. Once the backend has [opened](Backend::open_gate) it, its result has the
-    /// factor if its operand has that times `gain`.
+    /// The op is a whole activation `x * gate(x)`. Once the backend has [opened](Backend::open_gate) it, its result has
+    /// the factors if its operand has them times `gain`.
     Gated {
         /// The inverse of the greatest value of the gate.
         gain: f32,

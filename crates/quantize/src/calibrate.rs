@@ -149,7 +149,7 @@ impl ChannelStats {
 struct RunningStats {
     range: Option<Range>,
     counter: Counter,
-    /// These are empty unless the number of channels is fixed.
+    /// Per channel. The lists are empty unless the number of channels is fixed.
     min: Vec<f32>,
     max: Vec<f32>,
     sums: Vec<[i128; 2]>,

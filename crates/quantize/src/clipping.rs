@@ -70,7 +70,7 @@ fn by_error(ir: &Ir, backend: &dyn Backend, value: Value, record: &Record, bits:
     let nudge = (full.width() / 1024.0) as f32;
     let nudged: Vec<f32> = xs.iter().map(|x| x + nudge).collect();
     let formula = |xs: &[f32]| {
-        response(ir, backend, value, xs)
+        through_users(ir, backend, value, xs)
             .ok()
             .flatten()
             .filter(|ys| ys.iter().all(|y| y.is_finite()))
@@ -123,7 +123,7 @@ fn clipping_errors(values: impl Iterator<Item = (f64, f64)>) -> Vec<f64> {
 }
 
 /// What becomes of the elements `xs` of `value`, if all its uses come together in one formula.
-fn response(
+fn through_users(
     ir: &Ir,
     backend: &dyn Backend,
     value: Value,

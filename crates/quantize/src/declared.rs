@@ -19,7 +19,7 @@ pub(crate) const DECLARED_DYNAMIC: &str = "quant.declared_dynamic";
 /// How a model that is quantized already stores its weights. A module holds it as attributes.
 #[derive(Clone, Debug, Default)]
 pub struct Declared {
-    /// Those of whole channels, in ascending order once they are read.
+    /// The per-tensor and per-channel scales. [`of`](Self::of) sorts them.
     pub(crate) scales: Vec<f32>,
     nibbles: Vec<i64>,
     /// Whether layers round their inputs as they run.

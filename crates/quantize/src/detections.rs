@@ -22,7 +22,7 @@ pub struct DetectionList {
     pub threshold: f32,
 }
 
-/// The results of such an op among the outputs of a function.
+/// Where the results of an op that lists detections are among the outputs of a function.
 pub struct Detections {
     list: DetectionList,
     positions: [usize; 4],
@@ -55,7 +55,7 @@ impl Row {
 }
 
 impl Detections {
-    /// Those of `function`, if it returns all results of such an op.
+    /// The detections of `function`, if it returns all results of an op that lists some.
     pub fn of(ir: &Ir, backend: &dyn Backend, function: OpId) -> Option<Self> {
         let outputs = ir.yielded(ir.body(function)?);
         outputs.iter().find_map(|&output| {
@@ -74,7 +74,7 @@ impl Detections {
         count.saturating_mul(self.list.rows_each)
     }
 
-    /// Puts zeros in the other rows, in which a runtime may leave anything.
+    /// Puts zeros in the rows that hold no detection, since a runtime may leave anything there.
     pub fn clear_unused_rows(&self, outputs: &mut [Tensor]) {
         let filled = self.filled(outputs);
         for (&at, width) in self.positions.iter().zip([4, 1, 1]) {

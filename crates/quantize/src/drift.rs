@@ -17,7 +17,7 @@ use crate::noise::errors;
 use crate::program::{
     channel_count, computing_ops, constant_operand, operand, replace_constant, tensor_name,
 };
-use crate::weights::response;
+use crate::weights::output_means;
 use crate::{Backend, Quantizer, Result, Weights, paired, samples};
 
 /// A mean of fewer samples is mostly chance.
@@ -36,7 +36,7 @@ pub(crate) struct Drift {
 pub(crate) type Drifts = BTreeMap<String, Drift>;
 
 /// An op on integers whose bias can cancel a drift.
-struct Layer {
+struct BiasedLayer {
     op: OpId,
     roles: Weights,
     /// In the float program, and in the quantized one.
@@ -44,7 +44,7 @@ struct Layer {
     scale: f32,
 }
 
-fn layers([exact, ir]: [&Ir; 2], backend: &dyn Backend) -> Vec<Layer> {
+fn layers([exact, ir]: [&Ir; 2], backend: &dyn Backend) -> Vec<BiasedLayer> {
     let layer = |op: OpId| {
         let &[roles] = &backend.weights(exact, op)[..] else { return None };
         let has = |at: usize| exact.is_constant(exact.operands(op)[at]);
@@ -54,7 +54,7 @@ fn layers([exact, ir]: [&Ir; 2], backend: &dyn Backend) -> Vec<Layer> {
         let inputs = [exact, ir].map(|ir| ir.operands(op)[at]);
         let uniform =
             ir.ty(inputs[1]).quantization().filter(|uniform| uniform.storage.bits == 8)?;
-        Some(Layer { op, roles, inputs, scale: uniform.mapping().scale as f32 })
+        Some(BiasedLayer { op, roles, inputs, scale: uniform.mapping().scale as f32 })
     };
     computing_ops(exact).into_iter().filter_map(layer).collect()
 }
@@ -64,7 +64,7 @@ type Sums = FxHashMap<Value, (Vec<f64>, usize)>;
 
 pub(crate) fn measure(programs @ [exact, ir]: [&Ir; 2], quantizer: &Quantizer) -> Result<Drifts> {
     let layers = layers(programs, quantizer.backend);
-    let samples = quantizer.studied(exact);
+    let samples = quantizer.gradient_samples(exact);
     if layers.is_empty() || samples.len() < LEAST_SAMPLES {
         return Ok(Drifts::new());
     }
@@ -93,17 +93,14 @@ pub(crate) fn measure(programs @ [exact, ir]: [&Ir; 2], quantizer: &Quantizer) -
             *found = reset;
         }
     };
-    let found = match paired::run(
-        programs,
-        &quantizer.pass("correcting biases", &samples),
-        &twins,
-        visit,
-    ) {
-        // The accuracy check says what is broken.
-        Err(crate::Error::Sample { .. }) => return Ok(Drifts::new()),
-        found => found?,
-    };
-    let drift = |layer: &Layer| {
+    let found =
+        match paired::run(programs, &quantizer.sweep("correcting biases", &samples), &twins, visit)
+        {
+            // The accuracy check says what is broken.
+            Err(crate::Error::Sample { .. }) => return Ok(Drifts::new()),
+            found => found?,
+        };
+    let drift = |layer: &BiasedLayer| {
         let own = found.iter().filter_map(|sample| sample.findings.get(&layer.inputs[1]));
         let own = Vec::from_iter(own.filter(|(_, rows)| *rows > 0));
         let channels = 0..own.get(LEAST_SAMPLES - 1)?.0.len();
@@ -141,13 +138,13 @@ pub(crate) fn cancel(exact: &Ir, ir: &mut Ir, backend: &dyn Backend, drifts: &Dr
 
 fn corrected_bias(
     [exact, ir]: [&Ir; 2],
-    layer: &Layer,
+    layer: &BiasedLayer,
     bias: Value,
     drift: &Drift,
 ) -> Option<Tensor> {
     let weights = constant_operand(exact, layer.op, layer.roles.operand)?;
     (channel_count(exact, layer.inputs[0]) == Some(drift.means.len())).then_some(())?;
-    let shifts = response(&weights.clone().into(), layer.roles.axis?, &drift.means)?;
+    let shifts = output_means(&weights.clone().into(), layer.roles.axis?, &drift.means)?;
     let stored = ir.constant(bias)?;
     let scales = ir.ty(bias).quantization()?.mappings.iter().cycle();
     let steps = zip(shifts.tensor().ok()?.to_vec::<f64>(), scales)

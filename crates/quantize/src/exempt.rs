@@ -49,14 +49,14 @@ pub(crate) fn unbounded(ir: &Ir, backend: &dyn Backend, records: &Records, kerne
     }
 }
 
-/// Exempts the ops that even out an input whose features differ by orders of magnitude. Where 16 bits must do, those
-/// `suffice`.
+/// Exempts the ops that normalize an input whose features differ by orders of magnitude. With `accepts_16_bits`, ops
+/// that have 16 bits keep them.
 pub(crate) fn unlike_features(
     ir: &Ir,
     backend: &dyn Backend,
     records: &Records,
     kernels: &mut Kernels,
-    suffice: bool,
+    accepts_16_bits: bool,
 ) {
     let is_uneven =
         |value: Value| records.get(&value).is_some_and(|record| has_lost_channel(record));
@@ -79,7 +79,7 @@ pub(crate) fn unlike_features(
             let is_hidden = steps.iter().all(selects) && range(end) == range(input);
             let is_wide =
                 |op: &OpId| matches!(kernels.get(op), Some(Ok((width, _))) if width.bits == 16);
-            let is_good_enough = suffice && steps.iter().all(is_wide);
+            let is_good_enough = accepts_16_bits && steps.iter().all(is_wide);
             if !is_uneven(end) && !is_hidden && !is_good_enough {
                 keep_in_floats(
                     kernels,

@@ -21,7 +21,7 @@ struct Key {
 
 /// What calibration has found so far. A search quantizes one graph many times, and few of its tensors change.
 #[derive(Default)]
-pub(crate) struct Calibrated(Mutex<FxHashMap<Key, Option<Record>>>);
+pub(crate) struct CalibrationCache(Mutex<FxHashMap<Key, Option<Record>>>);
 
 fn keys(ir: &Ir, layers: &Layers) -> Vec<(Value, Key)> {
     let mut spellings = vec![String::new(); layers.all.len()];
@@ -51,11 +51,15 @@ impl Quantizer<'_> {
             !measured.contains_key(key) && self.needs_record(ir, layers, *value, is_first)
         };
         if !self.samples.is_empty() && (is_first && has_integers || keys.iter().any(is_missing)) {
-            // What is left to find are the inner tensors of a few layers, for which a large model need not run all again.
+            // Later calls only lack the inner tensors of a few layers, so a large model runs only some samples again.
             let few = (!is_first && self.samples.len() > holdout::affordable(ir))
-                .then(|| self.fitted(ir));
-            let found =
-                calibrate(&samples::ready(ir, self.backend), self, few.as_deref(), has_integers)?;
+                .then(|| self.fitting_samples(ir));
+            let found = calibrate(
+                &samples::materialized(ir, self.backend),
+                self,
+                few.as_deref(),
+                has_integers,
+            )?;
             for (_, key) in &keys {
                 measured.entry(key.clone()).or_insert_with(|| found.get(&key.name).cloned());
             }

@@ -14,7 +14,7 @@ use crate::statistics::Record;
 use crate::ties::{Kernels, Tie, Width, kernel_type};
 use crate::{Backend, Range, clipping};
 
-/// A range counts as like another if it is at least this part of it.
+/// Two tensors share a group if the narrower range is at least this part of their hull.
 const ALIKE: f64 = 0.75;
 /// Headroom that 16-bit ranges leave for values that calibration has not seen.
 pub(crate) const WIDE_HEADROOM: f32 = 1.5;
@@ -25,9 +25,9 @@ pub(crate) type Records<'a> = FxHashMap<Value, &'a Record>;
 pub(crate) struct Group {
     /// The type that the model or a kernel prescribes.
     pub(crate) pin: Option<Uniform>,
-    /// In the fewest bits that an op has it in.
+    /// The range for the fewest bits in which an op takes or gives its members.
     pub(crate) range: Option<Range>,
-    /// Where that clips and other ops have it in 16 bits, what those get.
+    /// The range for ops that take its members in 16 bits, which need no clipping.
     unclipped: Option<Range>,
     /// The uses of its members that do more than select from them within the group.
     readers: usize,
@@ -50,7 +50,7 @@ impl Groups {
         ties: &[Tie],
         records: &Records,
     ) -> Self {
-        let mut this = Self::apart(ir, kernels, ties);
+        let mut this = Self::singletons(ir, kernels, ties);
         let reads = |used: &Use| backend.reads_elements(ir, used.user);
         let values = activations(ir);
         for &value in &values {
@@ -104,8 +104,8 @@ impl Groups {
         this
     }
 
-    /// Before any are merged.
-    fn apart(ir: &Ir, kernels: &Kernels, ties: &[Tie]) -> Self {
+    /// Each tensor in a group of its own.
+    fn singletons(ir: &Ir, kernels: &Kernels, ties: &[Tie]) -> Self {
         // What control flow gives is stored as its ties say.
         let computing = kernels.iter().filter(|(op, _)| !is_control_flow(ir, **op));
         let integer_ops =
@@ -141,7 +141,7 @@ impl Groups {
         group.pin.as_ref().map(Range::covered_by).or(group.range)
     }
 
-    /// The same for integers of `bits` bits.
+    /// Like [`range`](Self::range), for integers of `bits` bits.
     pub(crate) fn range_in(&self, value: Value, bits: u32) -> Option<Range> {
         let group = self.of(value);
         let unclipped = group.unclipped.filter(|_| bits == 16 && group.pin.is_none());
@@ -221,7 +221,7 @@ impl Groups {
         selected
     }
 
-    /// Callers see the ends of inputs and outputs, so those are never clipped.
+    /// The range that `value` alone would get. Inputs and outputs are never clipped, since callers see their extremes.
     fn wanted_range(
         &self,
         ir: &Ir,

@@ -1,27 +1,27 @@
-//! Which samples serve for what. A quarter is held out of all that is fitted channel by channel or weight by weight,
-//! so that a check on those shows how the model does on new data.
+//! Splits the samples into a calibration set and a held-out set. A quarter is kept out of all that is fitted per
+//! channel or per weight, so that a check on it shows how the model does on new data.
 
 use indexmap::IndexMap;
 use tensorkiln_ir::{Ir, Value};
 
 use crate::program::{has_state, likely_elements, outputs};
-use crate::samples::Pass;
+use crate::samples::Sweep;
 use crate::{Layers, Quantizer, Sample, Scheme, drift};
 
-/// One in so many samples of a signature is held out,
+/// One in so many samples of a signature is held out.
 const HELD_OUT_PERIOD: usize = 4;
-/// if it has at least this many.
+/// A signature with fewer samples has none held out.
 const LEAST_TO_HOLD_OUT: usize = 16;
-/// Each signature is checked on at least this many of its samples,
+/// Each signature is checked on at least this many of its samples.
 const MIN_CHECKED: usize = 32;
-/// and on as many more as compute this many elements in all.
+/// More samples are checked until they compute this many elements in all.
 const ELEMENT_BUDGET: usize = 1 << 29;
-/// Fewer are taken if their outputs would have more elements than this, as a language model's do.
+/// Fewer samples are checked if their outputs would have more elements than this, as a language model's do.
 const OUTPUT_BUDGET: usize = 1 << 25;
 /// A backward pass takes about this many times as long as a check, and gets that much fewer samples.
 const BACKWARD_COST: usize = 4;
-const MIN_STUDIED: usize = 4;
-const MAX_STUDIED: usize = 64;
+const MIN_FOR_GRADIENTS: usize = 4;
+const MAX_FOR_GRADIENTS: usize = 64;
 
 /// The positions of each signature's samples.
 fn by_signature(samples: &[Sample]) -> impl Iterator<Item = Vec<usize>> {
@@ -49,8 +49,8 @@ pub(crate) fn affordable(ir: &Ir) -> usize {
 }
 
 /// The number of samples for whose outputs there is room.
-fn holdable(ir: &Ir) -> usize {
-    MIN_STUDIED.max(OUTPUT_BUDGET / elements(ir, outputs(ir)))
+fn storable(ir: &Ir) -> usize {
+    MIN_FOR_GRADIENTS.max(OUTPUT_BUDGET / elements(ir, outputs(ir)))
 }
 
 impl Quantizer<'_> {
@@ -63,11 +63,11 @@ impl Quantizer<'_> {
         is_held_out
     }
 
-    /// The samples on which `ir` is measured, with whether each is held out. Those come before others.
-    /// State needs all samples, in their order.
-    pub(crate) fn checked(&self, ir: &Ir) -> (Vec<Sample>, Vec<bool>) {
+    /// The samples on which `ir` is measured, with whether each is held out. Held-out samples are preferred. A model
+    /// with state gets all samples, in their order.
+    pub(crate) fn check_samples(&self, ir: &Ir) -> (Vec<Sample>, Vec<bool>) {
         let is_held_out = self.held_out();
-        let count = if self.is_stream(ir) { usize::MAX } else { affordable(ir).min(holdable(ir)) };
+        let count = if self.is_stream(ir) { usize::MAX } else { affordable(ir).min(storable(ir)) };
         let mut picked = Vec::new();
         for own in by_signature(self.samples) {
             let (held, fitted): (Vec<_>, Vec<_>) = own.into_iter().partition(|&at| is_held_out[at]);
@@ -80,20 +80,21 @@ impl Quantizer<'_> {
     }
 
     /// The few samples on which gradients are taken.
-    pub(crate) fn studied(&self, ir: &Ir) -> Vec<Sample> {
-        self.some_fitted(
+    pub(crate) fn gradient_samples(&self, ir: &Ir) -> Vec<Sample> {
+        self.not_held_out(
             ir,
-            (affordable(ir).min(holdable(ir)) / BACKWARD_COST).clamp(MIN_STUDIED, MAX_STUDIED),
+            (affordable(ir).min(storable(ir)) / BACKWARD_COST)
+                .clamp(MIN_FOR_GRADIENTS, MAX_FOR_GRADIENTS),
         )
     }
 
     /// The samples against which weights are rounded.
-    pub(crate) fn fitted(&self, ir: &Ir) -> Vec<Sample> {
-        self.some_fitted(ir, affordable(ir))
+    pub(crate) fn fitting_samples(&self, ir: &Ir) -> Vec<Sample> {
+        self.not_held_out(ir, affordable(ir))
     }
 
     /// Up to `count` for each signature, of those that are not held out. With state they are the first.
-    fn some_fitted(&self, ir: &Ir, count: usize) -> Vec<Sample> {
+    fn not_held_out(&self, ir: &Ir, count: usize) -> Vec<Sample> {
         let is_held_out = self.held_out();
         let mut picked = Vec::new();
         for mut own in by_signature(self.samples) {
@@ -107,13 +108,13 @@ impl Quantizer<'_> {
         picked.into_iter().map(|at| self.samples[at].clone()).collect()
     }
 
-    pub(crate) fn pass<'a>(&'a self, stage: &'static str, samples: &'a [Sample]) -> Pass<'a> {
-        Pass { backend: self.backend, samples, progress: self.progress, stage }
+    pub(crate) fn sweep<'a>(&'a self, stage: &'static str, samples: &'a [Sample]) -> Sweep<'a> {
+        Sweep { backend: self.backend, samples, progress: self.progress, stage }
     }
 }
 
 /// A remark on the methods that `layers` call for, and that too few samples turn off.
-pub(crate) fn shortage(quantizer: &Quantizer, layers: &Layers) -> Option<String> {
+pub(crate) fn too_few_samples(quantizer: &Quantizer, layers: &Layers) -> Option<String> {
     let schemes = || layers.all.iter().map(|layer| layer.asked);
     let Some(count) = by_signature(quantizer.samples)
         .map(|own| own.len())

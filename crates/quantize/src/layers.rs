@@ -21,10 +21,11 @@ pub(crate) struct Layer {
     pub(crate) scope: String,
     pub(crate) has_weights: bool,
     pub(crate) sums_products: bool,
-    /// What the recipe gives it,
+    /// The scheme that the recipe gives it.
     pub(crate) asked: Scheme,
-    /// and whether that is by a rule that a person wrote.
+    /// Whether a rule that a person wrote gives it that scheme.
     pub(crate) is_prescribed: bool,
+    /// The scheme that it gets, which the search may have raised.
     pub(crate) scheme: Scheme,
 }
 
@@ -74,7 +75,7 @@ impl Layers {
             let kind = backend.kind(ir, op);
             let scope = format!("{name};");
             let has_weights = !backend.weights(ir, op).is_empty();
-            let (asked, is_prescribed) = recipe.ruling(&kind, &scope, has_weights);
+            let (asked, is_prescribed) = recipe.scheme_and_origin(&kind, &scope, has_weights);
             let scheme = raises.get(&name).copied().unwrap_or(asked);
             layers.by_name.insert(name.clone(), layers.all.len());
             layers.all.push(Layer {

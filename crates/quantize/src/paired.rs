@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Interpreter, Ir, Value};
 
 use crate::Result;
-use crate::samples::{self, Pass};
+use crate::samples::{self, Sweep};
 
 /// What one sample gave.
 pub(crate) struct Paired<T> {
@@ -22,11 +22,11 @@ pub(crate) struct Paired<T> {
 /// gets such a value with its exact tensor and its own, which it may replace.
 pub(crate) fn run<T: Default + Send>(
     [exact, quantized]: [&Ir; 2],
-    pass: &Pass,
+    sweep: &Sweep,
     twins: &FxHashMap<Value, Value>,
     visit: impl Fn(&mut T, Value, &Tensor, &mut Tensor) + Sync,
 ) -> Result<Vec<Paired<T>>> {
-    let [exact, quantized] = &[exact, quantized].map(|ir| samples::ready(ir, pass.backend));
+    let [exact, quantized] = &[exact, quantized].map(|ir| samples::materialized(ir, sweep.backend));
     let mut awaiting = FxHashMap::<Value, Vec<Value>>::default();
     twins.iter().for_each(|(&own, &twin)| awaiting.entry(twin).or_default().push(own));
     let awaiting = &awaiting;
@@ -56,8 +56,8 @@ pub(crate) fn run<T: Default + Send>(
     };
     samples::each(
         exact,
-        pass.samples,
-        &|done| pass.advance(done),
+        sweep.samples,
+        &|done| sweep.advance(done),
         start,
         |(first, second, waiting, findings), at, sample| {
             waiting.borrow_mut().clear();

@@ -12,11 +12,11 @@ use crate::{Backend, Layers, Scheme, WeightFormat};
 
 /// What has been worked out for some weights, by what they were in floats.
 #[derive(Clone, Default)]
-pub(crate) struct Choices {
+pub(crate) struct WeightChoices {
     pub(crate) schemes: FxHashMap<WeightUse, Scheme>,
-    /// For each format and axis of the channels.
+    /// The type of the weights, for each format and channel axis.
     pub(crate) types: FxHashMap<(Identity, WeightFormat, Option<usize>), Chosen>,
-    /// The corrected form of each bias beside them.
+    /// The corrected biases, by their weights and their float values.
     pub(crate) biases: FxHashMap<(Identity, Contents), Vec<f64>>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) fn schemes(
     readers(ir, backend, layers).into_iter().map(|(used, layer)| (used, layer.scheme)).collect()
 }
 
-impl Choices {
+impl WeightChoices {
     /// What gives each of the `layers` of `ir` the scheme that its weights have here.
     pub(crate) fn raises(&self, ir: &Ir, backend: &dyn Backend, layers: &Layers) -> Raises {
         let raise =

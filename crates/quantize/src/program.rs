@@ -41,7 +41,7 @@ pub(crate) fn is_entry(ir: &Ir, op: OpId) -> bool {
     ir.is::<Func>(op) && !ir.is_private(op)
 }
 
-/// Whether `op` returns from such a function.
+/// Whether `op` returns from a function that callers see.
 pub(crate) fn is_exit(ir: &Ir, op: OpId) -> bool {
     ir.has(op, Traits::TERMINATOR) && ir.parent_op(op).is_some_and(|parent| is_entry(ir, parent))
 }

@@ -3,15 +3,15 @@
 use tensorkiln_ir::Ir;
 
 use crate::declared::{DECLARED_DYNAMIC, DECLARED_SCALES, declared_widths};
-use crate::gather::Calibrated;
-use crate::precedent::Choices;
+use crate::gather::CalibrationCache;
+use crate::precedent::WeightChoices;
 use crate::ties::Kernels;
 use crate::{
     Backend, Error, Feedback, IoType, Layers, Progress, Recipe, Report, Result, Sample, Scheme,
     Statistics, holdout, report, search,
 };
 
-/// A smaller one is within the error of the estimate.
+/// The least slowdown that gets a note. A smaller one is within the error of the estimate.
 const NOTABLE_SLOWDOWN: f64 = 1.3;
 
 /// How to quantize.
@@ -23,7 +23,7 @@ pub struct Quantizer<'a> {
     pub recipe: Option<Recipe>,
     /// What calibration runs, and what errors are measured on.
     pub samples: &'a [Sample],
-    /// These come before what calibration finds.
+    /// Statistics that take precedence over what calibration finds.
     pub statistics: Statistics,
     /// What the inputs and the outputs become.
     pub io_types: [IoType; 2],
@@ -41,7 +41,7 @@ pub struct Quantizer<'a> {
     /// Another program with the same weights. Its layers' schemes, scales and rounding are taken over, as far as only
     /// weights are quantized.
     pub precedent: Option<&'a Quantized>,
-    pub(crate) calibrated: Calibrated,
+    pub(crate) calibrated: CalibrationCache,
 }
 
 /// A quantized program, and how it came about.
@@ -59,7 +59,7 @@ pub struct Quantized {
     pub(crate) exact: Ir,
     pub(crate) layers: Layers,
     pub(crate) kernels: Kernels,
-    pub(crate) choices: Choices,
+    pub(crate) choices: WeightChoices,
 }
 
 impl Quantized {
@@ -85,7 +85,7 @@ impl<'a> Quantizer<'a> {
             feedback: &[],
             keeps_statistics: true,
             precedent: None,
-            calibrated: Calibrated::default(),
+            calibrated: CalibrationCache::default(),
         }
     }
 
@@ -94,7 +94,7 @@ impl<'a> Quantizer<'a> {
         ir.attrs(ir.root()).contains(DECLARED_SCALES)
     }
 
-    /// Whether the layers of such a model round their inputs as they run.
+    /// Whether `ir` declares that its layers quantize their inputs as they run (dynamic-range quantization).
     pub fn rounds_dynamically(ir: &Ir) -> bool {
         ir.attrs(ir.root()).contains(DECLARED_DYNAMIC)
     }
@@ -124,7 +124,7 @@ impl<'a> Quantizer<'a> {
         quantized.notes.extend(slowdown.map(|ratio| {
             format!("on a CPU this is likely slower than floats, by a factor of about {ratio:.1}; `quantize` dynamic-int8 is fast there")
         }));
-        quantized.notes.extend(holdout::shortage(self, &quantized.layers));
+        quantized.notes.extend(holdout::too_few_samples(self, &quantized.layers));
         let layers =
             quantized.layers.all.iter().map(|layer| (layer.kind.as_str(), layer.scope.as_str()));
         quantized.notes.extend(recipe.idle_rules(layers));

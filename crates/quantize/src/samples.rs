@@ -1,4 +1,4 @@
-//! Running a program on many inputs.
+//! Runs a program on many samples in parallel, within a bound on memory.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -33,15 +33,15 @@ impl Sample {
 /// Hears what is being done, how many of its steps are done, and how many there are. An error ends the work.
 pub type Progress<'a> = &'a (dyn Fn(&'static str, usize, usize) -> Result<(), Error> + Sync);
 
-/// One run over some samples.
-pub(crate) struct Pass<'a> {
+/// One run over some samples, with the name under which its progress is shown.
+pub(crate) struct Sweep<'a> {
     pub(crate) backend: &'a dyn Backend,
     pub(crate) samples: &'a [Sample],
     pub(crate) progress: Progress<'a>,
     pub(crate) stage: &'static str,
 }
 
-impl Pass<'_> {
+impl Sweep<'_> {
     pub(crate) fn advance(&self, done: usize) -> Result<()> {
         (self.progress)(self.stage, done, self.samples.len())
     }
@@ -55,8 +55,8 @@ fn working_set(ir: &Ir) -> usize {
     largest.max(1).saturating_mul(COPIES * size_of::<f32>())
 }
 
-/// Calls `visit` with each sample and its position, on all cores that there is memory for. `start` makes what it runs them on.
-/// A program that has variables gets them in order and on one of those, so that its state carries over.
+/// Calls `visit` with each sample and its position, on as many cores as there is memory for. `start` makes the state of
+/// each worker, such as an interpreter. A program with variables gets one worker, so that they carry over.
 pub(crate) fn each<S, T: Send>(
     ir: &Ir,
     samples: &[Sample],
@@ -108,7 +108,7 @@ pub(crate) fn call(
 
 /// `ir` with the deferred work of its constants done, which each run would otherwise do again. That ends at
 /// [`MAX_READY_BYTES`], so a large model's weights stay in its file.
-pub(crate) fn ready(ir: &Ir, backend: &dyn Backend) -> Ir {
+pub(crate) fn materialized(ir: &Ir, backend: &dyn Backend) -> Ir {
     let mut room = MAX_READY_BYTES.saturating_sub(working_set(ir));
     let dense =
         |op: OpId| match ir.attrs(op).attr("value").filter(|_| ir.has(op, Traits::CONSTANT))? {
@@ -126,11 +126,11 @@ pub(crate) fn ready(ir: &Ir, backend: &dyn Backend) -> Ir {
         let tensor = laid_out(ir, backend, ir.result(op), dense.tensor());
         Some((op, Dense::with_element(tensor, dense.ty().element())?))
     };
-    let mut ready = ir.clone();
+    let mut materialized = ir.clone();
     for (op, dense) in constants.into_par_iter().filter_map(computed).collect::<Vec<_>>() {
-        ready.attrs_mut(op).set("value", Attr::Dense(dense));
+        materialized.attrs_mut(op).set("value", Attr::Dense(dense));
     }
-    ready
+    materialized
 }
 
 /// The axis of the output channels, if `value` holds weights that multiply something.

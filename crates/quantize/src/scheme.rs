@@ -31,13 +31,13 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Scheme {
-    /// As it is.
+    /// It stays in `f32`.
     Float,
     /// Its constants are stored in `f16`.
     Half,
     /// Its weights are integers, and its activations floats.
     Weights {
-        /// Those integers.
+        /// The format of those integers.
         format: WeightFormat,
         /// Whether the kernel takes them as they are, if it can. Otherwise they become floats first.
         is_hybrid: bool,
@@ -61,11 +61,11 @@ pub enum Scheme {
 pub struct WeightFormat {
     /// Their width: 2, 4 or 8.
     pub bits: u32,
-    /// Which share a scale.
+    /// Which weights share a scale.
     pub granularity: Granularity,
     /// Whether the zero points are 0.
     pub is_symmetric: bool,
-    /// How they are arrived at.
+    /// How the weights are rounded.
     pub method: Method,
 }
 
@@ -77,7 +77,7 @@ pub enum Method {
     Usual,
     /// Against the samples at any width.
     Gptq,
-    /// The same. Weighing each column by its input, as OSCAR does, is a part of that.
+    /// Like [`Gptq`](Self::Gptq), which already weighs each column by its input as OSCAR does.
     Oscar,
     /// As usual, after a Hadamard rotation of at most this size has spread their outliers.
     Hadamard(usize),
@@ -87,9 +87,9 @@ pub enum Method {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Granularity {
-    /// All.
+    /// All weights of the tensor.
     Tensor,
-    /// Those of one output channel.
+    /// The weights of one output channel.
     Channel,
     /// This many neighbours, where the kernel allows it, and otherwise those of one channel.
     Block(usize),
@@ -135,7 +135,7 @@ impl WeightFormat {
         method: Method::Usual,
     };
 
-    /// With its share of a block's scale, which has 16 bits.
+    /// The bits that store a weight, with its share of a block's 16-bit scale.
     pub(crate) fn bits_per_weight(self) -> f64 {
         f64::from(self.bits)
             + if let Granularity::Block(length) = self.granularity {
@@ -193,7 +193,7 @@ impl Scheme {
         }
     }
 
-    /// The same with its weights in `wanted`, if they are integers.
+    /// This scheme with its weights in `wanted`, if they are integers.
     pub(crate) fn with_format(mut self, wanted: WeightFormat) -> Self {
         if let Self::Weights { format, .. } | Self::Integer { format, .. } = &mut self {
             *format = wanted;

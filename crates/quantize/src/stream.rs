@@ -24,7 +24,7 @@ fn is_zero(tensor: &Tensor) -> bool {
 }
 
 /// `outputs`, with the vast ones on disk until they are compared.
-pub(crate) fn set_aside(outputs: Vec<Tensor>) -> Vec<Tensor> {
+pub(crate) fn spill_large(outputs: Vec<Tensor>) -> Vec<Tensor> {
     const VAST: usize = 16 << 20;
     outputs.into_iter().map(|own| if own.byte_len() > VAST { own.spilled() } else { own }).collect()
 }
@@ -59,23 +59,24 @@ impl Quantizer<'_> {
         has_state(ir) || !self.feedback.is_empty()
     }
 
-    /// The outputs of each sample. The program, which should be [ready](samples::ready), gets its own state back, so that its errors build up as they would
-    /// on a device. A sample whose state is all zeros starts a new stream.
+    /// The outputs of each sample. The program, which should be [materialized](samples::materialized), gets its own
+    /// state back, so that its errors build up as they would on a device. A sample whose state is all zeros starts a
+    /// new stream.
     pub(crate) fn outputs(&self, ir: &Ir, samples: &[Sample]) -> Result<Vec<Vec<Tensor>>> {
-        let pass = self.pass("measuring", samples);
+        let sweep = self.sweep("measuring", samples);
         if self.feedback.is_empty() {
             return samples::each(
                 ir,
                 samples,
-                &|done| pass.advance(done),
+                &|done| sweep.advance(done),
                 || Interpreter::new(ir),
-                |interpreter, at, sample| Ok(set_aside(samples::call(interpreter, at, sample)?)),
+                |interpreter, at, sample| Ok(spill_large(samples::call(interpreter, at, sample)?)),
             );
         }
         let mut interpreter = Interpreter::new(ir);
         let mut last = FxHashMap::default();
         let call = |(at, sample): (usize, &Sample)| {
-            pass.advance(at)?;
+            sweep.advance(at)?;
             let mut sample = sample.clone();
             let mut own =
                 self.feedback.iter().filter(|feedback| feedback.function == sample.function);

@@ -103,7 +103,7 @@ pub(crate) fn ties(ir: &Ir, backend: &dyn Backend, kernels: &mut Kernels) -> Vec
     ties
 }
 
-/// From the operands of `ops` to their results.
+/// The tie from the operands of `ops` to their results.
 fn across(ir: &Ir, ops: &[OpId], width: Width, selects: bool) -> Tie {
     let results = ops.iter().flat_map(|&op| ir.results(op)).copied();
     let receivers = results.filter(|&result| is_float(ir, result)).collect();

@@ -11,7 +11,7 @@ use tensorkiln_ir::{Ir, Value};
 use crate::program::{channel_count, computing_ops, is_float};
 use crate::sensitivity::random_signs;
 
-/// A table of no more rows may be one of positions, which is as long as the hidden state is wide by chance.
+/// A table with no more rows than this may hold position embeddings, and its length may equal a hidden size by chance.
 const MAX_POSITIONS: usize = 4096;
 /// The rows that are worked on together. A softmax of all would take several times the room of the logits.
 const SLAB: usize = 8;

@@ -6,7 +6,7 @@ use std::fmt;
 use tensorkiln_ir::Ir;
 use tensorkiln_ir::tensor::Tensor;
 
-use crate::stream::set_aside;
+use crate::stream::spill_large;
 use crate::{
     Accuracy, Error, LayerNoise, OutputAccuracy, Quantized, Quantizer, RUINED_BELOW, Result,
     Sample, Score, least_accepted, report, samples,
@@ -15,8 +15,9 @@ use crate::{
 const MAX_BLAMED: usize = 5;
 /// A layer that does less than this share of the harm of the worst one is not blamed.
 const BLAMED_SHARE: f64 = 0.1;
-/// A check may end after this many samples if it is headed this many decibels under the goal.
+/// A check looks at this many samples first, and may then give up.
 const GLANCE: usize = 6;
+/// A result that is this many decibels under the goal is not worth measuring in full.
 const HOPELESS: f64 = 12.0;
 /// Labels meet the default goal if no more than this share is wrong.
 const DEFAULT_MISSES: f64 = 0.05;
@@ -39,7 +40,7 @@ pub struct Ruin {
 pub struct Shortfall {
     /// The signal-to-noise ratio that was asked for, in decibels.
     pub wanted: f64,
-    /// That of the worst output under the best choice.
+    /// The ratio of the worst output under the best choice.
     pub best: f64,
     /// The layers that then do the most harm, the worst first.
     pub layers: Vec<LayerNoise>,
@@ -60,15 +61,16 @@ pub(crate) fn is_hopeless(decibels: f64, goal: f64) -> bool {
 
 impl<'a> Check<'a> {
     pub(crate) fn new(quantizer: &'a Quantizer<'a>, source: &'a Ir) -> Result<Self> {
-        let (samples, is_held_out) = quantizer.checked(source);
-        let expected = quantizer.outputs(&samples::ready(source, quantizer.backend), &samples)?;
+        let (samples, is_held_out) = quantizer.check_samples(source);
+        let expected =
+            quantizer.outputs(&samples::materialized(source, quantizer.backend), &samples)?;
         Ok(Self { quantizer, source, samples, is_held_out, expected })
     }
 
     /// The ratio of the worst output of `ir`, on all these samples or on those that were held out, whichever is lower.
     /// With `may_give_up`, one that is far from the `goal` is only estimated from the first few.
     pub(crate) fn decibels(&self, ir: &Ir, goal: f64, may_give_up: bool) -> Result<f64> {
-        let ir = &samples::ready(ir, self.quantizer.backend);
+        let ir = &samples::materialized(ir, self.quantizer.backend);
         // A stream cannot go on where it stopped.
         let glance = if may_give_up && !self.quantizer.is_stream(ir) { GLANCE } else { usize::MAX };
         let (first, rest) = self.samples.split_at(glance.min(self.samples.len()));
@@ -131,16 +133,15 @@ impl Quantizer<'_> {
         source: impl FnOnce(&[Sample]) -> Result<Vec<Vec<Tensor>>>,
     ) -> Result<Accuracy> {
         let exact = &quantized.exact;
-        let (samples, _) = self.checked(exact);
+        let (samples, _) = self.check_samples(exact);
         (self.progress)("measuring", 0, samples.len())?;
-        let expected = Vec::from_iter(source(&samples)?.into_iter().map(set_aside));
-        let found =
-            self.outputs(&samples::ready(written, self.backend), &samples).map_err(|error| {
-                match error {
-                    Error::Sample { cause, .. } => Error::Broken(cause),
-                    other => other,
-                }
-            })?;
+        let expected = Vec::from_iter(source(&samples)?.into_iter().map(spill_large));
+        let found = self.outputs(&samples::materialized(written, self.backend), &samples).map_err(
+            |error| match error {
+                Error::Sample { cause, .. } => Error::Broken(cause),
+                other => other,
+            },
+        )?;
         let calls = (0..samples.len()).map(|at| (&samples[at], [&expected[at][..], &found[at]]));
         let accuracy = Accuracy::between(exact, self.backend, calls, true);
 
@@ -156,7 +157,7 @@ impl Quantizer<'_> {
 
     /// The few layers that do the most harm.
     pub(crate) fn blame(&self, quantized: &Quantized) -> Result<Vec<LayerNoise>> {
-        let report = report::measure(self, quantized, &self.studied(&quantized.exact))?;
+        let report = report::measure(self, quantized, &self.gradient_samples(&quantized.exact))?;
         let ranked = report.by_harm();
         let least = ranked.first().map_or(0.0, |worst| worst.harm * BLAMED_SHARE);
         let blamed = ranked.into_iter().take_while(|layer| layer.harm > least);
@@ -164,11 +165,7 @@ impl Quantizer<'_> {
     }
 }
 
-pub(crate) fn write_layers(
-    f: &mut fmt::Formatter<'_>,
-    role: &str,
-    layers: &[LayerNoise],
-) -> fmt::Result {
+fn write_layers(f: &mut fmt::Formatter<'_>, role: &str, layers: &[LayerNoise]) -> fmt::Result {
     layers.iter().try_for_each(|layer @ LayerNoise { name, kind, scheme, .. }| {
         let alone = layer.output_snr();
         writeln!(

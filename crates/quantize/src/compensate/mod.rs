@@ -1,4 +1,5 @@
-//! Rounds weights against the samples, layer after layer, each on what the rounded layers before it give.
+//! Sequential error-compensating rounding of weights. Each layer is rounded against the inputs that it gets from the
+//! layers before it, which are already rounded.
 
 mod lockstep;
 mod rounding;
@@ -22,9 +23,10 @@ pub(crate) struct Compensator<'a> {
     ir: Ir,
     /// The function that is being run.
     running: Option<(OpId, Lockstep)>,
-    /// Those of the last input, which several layers may share.
+    /// The second moments of the last input, which several layers may share.
     moments: Option<(Value, Moments)>,
-    /// The weights that are looked up. Until it has been tried, each has the dense layer that shares it, if one does.
+    /// The embedding tables. Each holds the dense layer that shares its weights, if there is one, until it has been
+    /// rounded for that layer.
     tables: FxHashMap<Identity, Option<(OpId, Weights)>>,
     done: FxHashMap<(Identity, WeightFormat), (Uniform, Tensor)>,
     /// The layers that have too few samples.
@@ -36,7 +38,7 @@ fn is_wanted(format: WeightFormat) -> bool {
     format.bits < 8 || format.method.needs_samples()
 }
 
-/// Whether any layer has such weights.
+/// Whether any layer has weights that are worth rounding against samples.
 pub(crate) fn is_needed(layers: &Layers) -> bool {
     layers.all.iter().filter_map(|layer| layer.scheme.format()).any(is_wanted)
 }
@@ -147,7 +149,7 @@ impl<'a> Compensator<'a> {
         let (_, lockstep) = match &mut self.running {
             Some(running) if running.0 == function => running,
             other => {
-                let mut samples = self.quantizer.fitted(ir);
+                let mut samples = self.quantizer.fitting_samples(ir);
                 samples.retain(|sample| ir.symbol(function) == Some(sample.function));
                 other.insert((function, Lockstep::start(ir, body, &samples)?))
             }

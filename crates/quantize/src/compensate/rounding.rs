@@ -30,7 +30,8 @@ pub(super) struct Moments {
 }
 
 struct Band {
-    /// Its columns by rising power, so that the strongest are rounded while the most others can still make up.
+    /// Its columns by rising power. The strongest are rounded first, while most others can still make up for their
+    /// error.
     order: Vec<usize>,
     /// `Lᵀ`, in that order.
     factor: Term,
@@ -45,8 +46,8 @@ fn product(left: &Term, right: &Term, summed: [usize; 2]) -> Result<Term> {
 }
 
 impl Moments {
-    /// Of the rows of `inputs`, which have `depth` columns. If the weights are also a table, a lookup sees each one's
-    /// own error. That counts as much as an input of the median power does.
+    /// The moments of the rows of `inputs`, which have `depth` columns. If the weights are also an embedding table,
+    /// each weight's own error matters too, and counts as much as an input of the median power.
     pub(super) fn of(inputs: &[&Tensor], depth: usize, is_table: bool) -> Result<Self> {
         let count = inputs.iter().map(|input| input.len() / depth).sum::<usize>() as f64;
         let mut this = Self { powers: Vec::new(), bands: Vec::new() };

@@ -24,13 +24,13 @@ use crate::{Backend, Channels, DEFAULT_GOAL, Layers, Scheme};
 use regions::{Member, Region, Weighted};
 use solver::Factors;
 
-/// The integers of a multiplication's constant span no more.
+/// The greatest factor. The 8 bits of a multiplication's constant span no wider ratio.
 const MAX_FACTOR: f64 = 127.0;
-/// Multiplications are added until the estimated noise is this many decibels below the default goal,
+/// Multiplications are added until the estimated noise is this many decibels below the default goal.
 const MARGIN: f64 = 6.0;
-/// while each removes at least this share of it.
+/// A multiplication must remove at least this share of the noise.
 const LEAST_GAIN: f64 = 0.004;
-/// In 8 bits, one that removes this share is added beyond that margin too.
+/// In 8 bits, a multiplication that removes this share of the noise is added even once the [`MARGIN`] is reached.
 const GREAT_GAIN: f64 = 0.1;
 /// A hybrid kernel fits its 8 bits to each input, which is about as good as this many for all inputs.
 const HYBRID_BITS: u32 = 10;
@@ -45,7 +45,7 @@ pub(crate) struct Context<'a> {
     records: &'a Records<'a>,
     /// The fewest bits in which an op gives or takes each tensor.
     rounded: FxHashMap<Value, u32>,
-    /// Whether any of those is 8.
+    /// Whether any tensor is rounded to 8 bits.
     has_narrow: bool,
     /// Whether the records have sensitivities.
     has_gradients: bool,
@@ -56,7 +56,7 @@ pub(crate) struct Context<'a> {
 
 #[derive(Default)]
 pub(crate) struct Equalized {
-    /// Of the tensors that are new or have changed. A later entry replaces an earlier one.
+    /// The statistics of the tensors that are new or have changed. A later entry replaces an earlier one.
     pub(crate) records: Vec<(Value, Record)>,
     /// The multiplications beside ops that stay in floats, and those that only isolate.
     pub(crate) in_floats: Vec<OpId>,

@@ -1,4 +1,5 @@
-//! A model of a region's rounding noise, from its statistics.
+//! A model of a region's rounding noise. Rounding with step `s` adds noise of variance `s² / 12`, which is weighted by
+//! each channel's sensitivity.
 
 use std::iter::zip;
 

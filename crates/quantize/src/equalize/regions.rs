@@ -27,9 +27,9 @@ pub(super) struct Member {
     pub(super) value: Value,
     /// The number of each channel's factor.
     pub(super) factors: Vec<usize>,
-    /// Whether its op cannot put them on, so that a multiplication has to.
+    /// Whether its op cannot apply the factors, so that a multiplication has to.
     pub(super) is_entry: bool,
-    /// The uses that cannot take them off, so that a multiplication has to.
+    /// The uses that cannot undo the factors, so that a multiplication has to.
     pub(super) exits: Vec<Use>,
     /// The other uses.
     pub(super) inner: Vec<Use>,

@@ -3,7 +3,7 @@
 //! Each source of noise is the square of a step, which the widest channel sets, times the summed sensitivity of all
 //! channels. With a p-norm in place of that maximum, the total is smooth and convex in the factors' logarithms.
 
-/// The order of the norm.
+/// The order of the p-norm.
 const SHARPNESS: i32 = 16;
 const ITERATIONS: usize = 40;
 
@@ -23,7 +23,7 @@ pub(super) struct Channel {
     pub(super) sensitivity: f64,
 }
 
-/// By their numbers in a region.
+/// The factors of a region, by their numbers.
 pub(super) type Factors = Vec<f64>;
 
 impl Source {

@@ -10,12 +10,12 @@ use crate::{Error, Granularity, Method, Result, Scheme, WeightFormat};
 
 const NONE: &str = "no_quantize";
 const CASTING: &str = "float_casting";
-/// These differ only in how they choose ranges, which we do our own way.
+/// Algorithms that differ only in how they choose ranges. All get our own choice.
 const UNIFORM: [&str; 4] =
     ["min_max_uniform_quantize", "OCTAV", "MSE", "dequantized_weight_recovery"];
 const GPTQ: &str = "GPTQ";
 const OSCAR: &str = "OSCAR";
-/// The second asks for a custom op, which computes what the built-in ones of the first do.
+/// The second name asks for a custom op. It gets the built-in ops of the first, which compute the same.
 const HADAMARD: [&str; 2] = ["DECOMPOSED_HADAMARD_ROTATION", "HADAMARD_ROTATION"];
 
 impl Recipe {
@@ -98,7 +98,7 @@ struct TensorConfig {
     block_size: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     algorithm_params: Option<Parameters>,
-    /// Where earlier recipes have that parameter.
+    /// Earlier recipes have this here, and not in `algorithm_params`.
     #[serde(default, skip_serializing)]
     max_hadamard_size: Option<usize>,
 }

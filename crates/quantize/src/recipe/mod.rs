@@ -92,11 +92,16 @@ impl Recipe {
     /// The scheme of an op of `kind`, such as `CONV_2D`. Its `scope` is the name of each of its results
     /// followed by `;`. A rule about weights alone passes over an op that has none.
     pub fn scheme(&self, kind: &str, scope: &str, has_weights: bool) -> Scheme {
-        self.ruling(kind, scope, has_weights).0
+        self.scheme_and_origin(kind, scope, has_weights).0
     }
 
-    /// That [`scheme`](Self::scheme), and whether a person wrote the rule which gives it.
-    pub(crate) fn ruling(&self, kind: &str, scope: &str, has_weights: bool) -> (Scheme, bool) {
+    /// The [`scheme`](Self::scheme) of an op, and whether a person wrote the rule that gives it.
+    pub(crate) fn scheme_and_origin(
+        &self,
+        kind: &str,
+        scope: &str,
+        has_weights: bool,
+    ) -> (Scheme, bool) {
         let applies = |rule: &&Rule| {
             (has_weights || !matches!(rule.scheme, Scheme::Weights { .. }))
                 && rule.matches(kind, scope)

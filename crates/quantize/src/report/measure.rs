@@ -51,9 +51,9 @@ pub(crate) fn measure(
         }
     };
     let twins = watched.keys().map(|&value| (value, value)).collect();
-    let measured = paired::run([exact, ir], &quantizer.pass("measuring", samples), &twins, visit)?;
+    let measured = paired::run([exact, ir], &quantizer.sweep("measuring", samples), &twins, visit)?;
 
-    let harms = assess(quantizer, quantized, &quantizer.studied(exact))?.harms();
+    let harms = assess(quantizer, quantized, &quantizer.gradient_samples(exact))?.harms();
     let row = |(at, value): (usize, &Option<Value>)| {
         let layer = &layers.all[at];
         let op = ir.defining_op((*value)?)?;

@@ -34,7 +34,7 @@ pub struct LayerNoise {
     pub scheme: Scheme,
     /// The signal-to-noise ratio in decibels, with the errors of all earlier layers.
     pub snr: f64,
-    /// The same if only this result were rounded and clipped.
+    /// The signal-to-noise ratio in decibels if only this result were rounded and clipped.
     pub rounding_snr: f64,
     /// An estimate of the noise that this layer alone causes in the outputs, as a share of their power.
     pub harm: f64,
@@ -60,7 +60,7 @@ impl Report {
         self.ranking().into_iter().map(|at| &self.layers[at]).collect()
     }
 
-    /// The positions of those.
+    /// The positions of the layers, the most harmful first.
     fn ranking(&self) -> Vec<usize> {
         let mut positions = Vec::from_iter(0..self.layers.len());
         positions.sort_by(|&a, &b| self.layers[b].harm.total_cmp(&self.layers[a].harm));

@@ -5,7 +5,7 @@
 
 use tensorkiln_ir::cut::{CHANGES, FIRST_OPEN, Penalty, STAYS, min_cut};
 
-use crate::sensitivity::{Link, Share};
+use crate::sensitivity::{Link, Tradeoff};
 
 /// The prices that are tried span this many powers of ten to each side of the base's cost per budget.
 const PRICE_DECADES: f64 = 8.0;
@@ -15,10 +15,10 @@ const RESOLUTION: f64 = 1e9;
 /// A layer is not raised for a gain of less than this share of the base's cost.
 const RELUCTANCE: f64 = 1e-5;
 
-/// The options of all layers. A layer's rung is its place on its ladder of ever more precise schemes.
-pub(super) struct Choices {
+/// The estimated harm and cost of each layer on each rung, which is a place on its ladder of ever more precise schemes.
+pub(super) struct CostModel {
     /// For each layer, the rungs that are known. `None` is one that it cannot take. It can always take the first.
-    pub(super) rungs: Vec<Vec<Option<Share>>>,
+    pub(super) rungs: Vec<Vec<Option<Tradeoff>>>,
     /// The tensors between layers, if raising a layer changes their width.
     pub(super) links: Vec<Link>,
 }
@@ -37,7 +37,7 @@ fn is_wide(link: &Link, plan: &[usize]) -> bool {
     !link.is_rounded || link.source.is_some_and(|source| plan[source] > 0)
 }
 
-impl Choices {
+impl CostModel {
     /// The cheapest rungs within `budget`, or else those with the least noise. Then noise is lowered for as long as a
     /// plan `is_affordable` beside that cheapest one.
     pub(super) fn within(
@@ -67,12 +67,12 @@ impl Choices {
                 || link.is_read_as_floats && !is_wide
         };
         let casts = self.links.iter().filter(is_converted).map(|link| link.cost);
-        self.shares(plan).map(|share| share.cost).chain(casts).sum()
+        self.tradeoffs(plan).map(|tradeoff| tradeoff.cost).chain(casts).sum()
     }
 
     /// The estimated noise of `plan`, as a share of the outputs' power.
     pub(super) fn harm(&self, plan: &[usize]) -> f64 {
-        let own = self.shares(plan).map(|share| share.harm).sum::<f64>();
+        let own = self.tradeoffs(plan).map(|tradeoff| tradeoff.harm).sum::<f64>();
         let unrounded = self.links.iter().filter(|link| is_wide(link, plan));
         let readers = unrounded.flat_map(|link| &link.readers);
         own + readers.filter(|&(&reader, _)| plan[reader] == 0).map(|(_, harm)| harm).sum::<f64>()
@@ -80,18 +80,21 @@ impl Choices {
 
     /// The noise that remains when each layer has its best rung.
     pub(super) fn least_harm(&self) -> f64 {
-        let least = |rungs: &Vec<Option<Share>>| {
-            rungs.iter().flatten().map(|share| share.harm).fold(f64::INFINITY, f64::min)
+        let least = |rungs: &Vec<Option<Tradeoff>>| {
+            rungs.iter().flatten().map(|tradeoff| tradeoff.harm).fold(f64::INFINITY, f64::min)
         };
         self.rungs.iter().map(least).sum()
     }
 
-    fn shares(&self, plan: &[usize]) -> impl Iterator<Item = Share> {
+    fn tradeoffs(&self, plan: &[usize]) -> impl Iterator<Item = Tradeoff> {
         self.rungs.iter().zip(plan).filter_map(|(rungs, &rung)| rungs[rung])
     }
 
     fn base_cost(&self) -> f64 {
-        self.shares(&vec![0; self.rungs.len()]).map(|share| share.cost).sum::<f64>().max(1.0)
+        self.tradeoffs(&vec![0; self.rungs.len()])
+            .map(|tradeoff| tradeoff.cost)
+            .sum::<f64>()
+            .max(1.0)
     }
 
     fn at_price(&self, price: f64) -> Vec<usize> {
@@ -101,10 +104,10 @@ impl Choices {
             let price = (amount / unit * RESOLUTION).min(RESOLUTION * 1e4) as u64;
             penalties.extend((price > 0).then_some(Penalty { changing, staying, price }));
         };
-        let total = |share: Share| share.cost + price * share.harm;
-        let best_raised = |rungs: &Vec<Option<Share>>| {
+        let total = |tradeoff: Tradeoff| tradeoff.cost + price * tradeoff.harm;
+        let best_raised = |rungs: &Vec<Option<Tradeoff>>| {
             let known = rungs.iter().enumerate().skip(1);
-            let totals = known.filter_map(|(rung, share)| Some((rung, total((*share)?))));
+            let totals = known.filter_map(|(rung, tradeoff)| Some((rung, total((*tradeoff)?))));
             totals.min_by(|a, b| a.1.total_cmp(&b.1))
         };
         let raised = Vec::from_iter(self.rungs.iter().map(best_raised));

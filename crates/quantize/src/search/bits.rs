@@ -31,7 +31,7 @@ pub(super) fn is_narrow(layer: &Layer) -> bool {
 
 pub(super) fn raises(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Result<Raises> {
     let draft = quantizer.apply(source, recipe, &Raises::new(), Purpose::Estimate)?;
-    let harms = assess(quantizer, &draft, &quantizer.studied(source))?.harms();
+    let harms = assess(quantizer, &draft, &quantizer.gradient_samples(source))?.harms();
     let ir = &draft.exact;
     let mut candidates = IndexMap::<_, Candidate>::new();
     for op in computing_ops(ir) {

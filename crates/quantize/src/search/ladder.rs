@@ -6,7 +6,7 @@ use crate::layers::{Layer, Raises};
 use crate::program::{computing_ops, tensor_name, tensors_of};
 use crate::{Granularity, Layers, Mode, Quantizer, Scheme, WeightFormat};
 
-/// For each layer, its own scheme and then those.
+/// For each layer, its own scheme and then the more precise ones. A rung is a position in that list.
 pub(super) struct Ladders(pub(super) Vec<Vec<Scheme>>);
 
 impl Ladders {

@@ -20,7 +20,7 @@ use rounds::Search;
 /// What `int8` aims for unless it is told otherwise, in decibels. The outputs then have a cosine of 0.995 to the
 /// source's.
 pub const DEFAULT_GOAL: f64 = 20.0;
-/// Where only integers are allowed, the search settles for this, a cosine of 0.99,
+/// The default goal where only integers are allowed, which is a cosine of 0.99.
 const INTEGER_GOAL: f64 = 17.0;
 
 /// Quantizes `source` by `recipe`, with the layers raised that the quantizer's goal or its statistics call for.
@@ -42,13 +42,13 @@ pub(crate) fn run(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Result
     if let Some(precedent) = quantizer.precedent {
         raises.extend(precedent.choices.raises(&named, quantizer.backend, &layers));
     } else if !is_measured && by_default {
-        raises.extend(recalled(quantizer, source, &layers));
+        raises.extend(saved_raises(quantizer, source, &layers));
         unused
             .extend(quantizer.statistics.raised.keys().filter(|name| !raises.contains_key(*name)));
     } else if by_default && layers.all.iter().any(bits::is_narrow) {
         raises.extend(bits::raises(quantizer, source, recipe)?);
     }
-    let mut base = on_integers(quantizer, source, recipe, raises)?;
+    let mut base = apply_until_all_have_kernels(quantizer, source, recipe, raises)?;
     let remark = "the statistics raise these layers in a way that does not apply here; pass `calibration` to check the result";
     base.notes.extend(listing(remark, &unused));
     let goal = quantizer
@@ -57,13 +57,13 @@ pub(crate) fn run(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Result
         .filter(|_| is_measured);
     let ladders = Ladders::new(quantizer, &named, &base.layers);
     let Some(goal) = goal.filter(|_| quantizer.goal().is_some() || ladders.height() > 1) else {
-        return Ok(described(base, None));
+        return Ok(record_raises(base, None));
     };
     Search::new(quantizer, source, recipe, &named, &base, ladders, goal)?.run(base)
 }
 
 /// The raises that saved statistics hold, as far as they apply under this recipe.
-fn recalled(quantizer: &Quantizer, source: &Ir, layers: &Layers) -> Raises {
+fn saved_raises(quantizer: &Quantizer, source: &Ir, layers: &Layers) -> Raises {
     let raise = |layer: &Layer| {
         let [from, to] = quantizer.statistics.raised.get(&layer.name)?;
         let mut above = rungs_above(quantizer, source, layer.scheme).into_iter();
@@ -74,7 +74,7 @@ fn recalled(quantizer: &Quantizer, source: &Ir, layers: &Layers) -> Raises {
 }
 
 /// Applies `recipe`. Where floats are forbidden, a layer that has no kernel in 8 bits gets 16.
-fn on_integers(
+fn apply_until_all_have_kernels(
     quantizer: &Quantizer,
     source: &Ir,
     recipe: &Recipe,
@@ -103,7 +103,7 @@ fn on_integers(
 }
 
 /// `quantized`, with its raises among its rules, statistics and notes. `outcome` is the goal and what was measured.
-fn described(mut quantized: Quantized, outcome: Option<(f64, f64)>) -> Quantized {
+fn record_raises(mut quantized: Quantized, outcome: Option<(f64, f64)>) -> Quantized {
     let Quantized { layers, recipe, statistics, notes, .. } = &mut quantized;
     let raised = Vec::from_iter(layers.all.iter().filter(|layer| layer.scheme != layer.asked));
     let mut by_scheme = BTreeMap::<String, Vec<&str>>::new();

@@ -3,19 +3,20 @@
 
 use tensorkiln_ir::Ir;
 
-use super::allocation::Choices;
+use super::allocation::CostModel;
 use super::ladder::Ladders;
-use super::{DEFAULT_GOAL, INTEGER_GOAL, described};
+use super::{DEFAULT_GOAL, INTEGER_GOAL, record_raises};
 use crate::apply::Purpose;
 use crate::noise::power;
 use crate::program::computing_ops;
-use crate::sensitivity::{Share, assess};
+use crate::sensitivity::{Tradeoff, assess};
 use crate::verdict::{Check, is_hopeless};
 use crate::{
     Error, Layers, Quantized, Quantizer, RUINED_BELOW, Recipe, Result, Sample, Scheme, Shortfall,
 };
 
-/// once this share of the layers with products has 16 bits.
+/// Where only integers are allowed, the search goes past the [`INTEGER_GOAL`] until this share of the layers with
+/// products has 16 bits.
 const WIDE_SHARE: f64 = 0.25;
 /// The most choices that are measured.
 const MAX_ROUNDS: usize = 10;
@@ -44,7 +45,7 @@ pub(super) struct Search<'a> {
     leaders: Vec<usize>,
     check: Check<'a>,
     /// The samples on which harm is estimated.
-    studied: Vec<Sample>,
+    gradient_samples: Vec<Sample>,
     goal: f64,
 }
 
@@ -67,7 +68,7 @@ impl<'a> Search<'a> {
             ladders,
             leaders: leaders(named, base),
             check: Check::new(quantizer, source)?,
-            studied: quantizer.studied(source),
+            gradient_samples: quantizer.gradient_samples(source),
             goal,
         })
     }
@@ -76,12 +77,15 @@ impl<'a> Search<'a> {
         let mut trials = vec![self.trial(self.ladders.level(0), base)?];
         if trials[0].decibels >= self.quantizer.goal().unwrap_or(DEFAULT_GOAL) {
             let Trial { quantized, decibels, .. } = trials.remove(0);
-            return Ok(described(quantized, self.quantizer.goal().map(|goal| (goal, decibels))));
+            return Ok(record_raises(
+                quantized,
+                self.quantizer.goal().map(|goal| (goal, decibels)),
+            ));
         }
-        let mut choices = self.first_rung()?;
+        let mut model = self.first_rung()?;
         // Where noise is as great as the signal, a first-order estimate says little about less.
         let mut budget = match trials[0].decibels > RUINED_BELOW {
-            true => self.next_budget(&choices, &trials[0]),
+            true => self.next_budget(&model, &trials[0]),
             false => power(self.goal + MARGIN),
         };
         let is_met = |trial: &Trial| trial.decibels >= self.goal;
@@ -90,24 +94,24 @@ impl<'a> Search<'a> {
             (self.quantizer.progress)("raising layers", round, MAX_ROUNDS)?;
             while known < self.ladders.height()
                 && (known == 1
-                    || choices.least_harm() > budget.min(power(self.goal + MARGIN)) * power(SLACK))
+                    || model.least_harm() > budget.min(power(self.goal + MARGIN)) * power(SLACK))
             {
-                self.add_rung(&mut choices, known)?;
+                self.add_rung(&mut model, known)?;
                 known += 1;
             }
-            let plan = choices
-                .within(budget.max(choices.least_harm() * power(-MARGIN)), |plan, cheapest| {
-                    self.is_affordable(&choices, plan, cheapest)
+            let plan = model
+                .within(budget.max(model.least_harm() * power(-MARGIN)), |plan, cheapest| {
+                    self.is_affordable(&model, plan, cheapest)
                 });
             if trials.iter().any(|trial| trial.plan == plan) {
-                if trials.iter().any(is_met) || budget < choices.least_harm() {
+                if trials.iter().any(is_met) || budget < model.least_harm() {
                     break;
                 }
                 budget /= 2.0;
                 continue;
             }
             let trial = self.trial(plan.clone(), self.apply(&plan, Purpose::Result)?)?;
-            budget = self.next_budget(&choices, &trial);
+            budget = self.next_budget(&model, &trial);
             // Far above the goal, one cheaper choice is worth a try.
             let is_done = is_met(&trial)
                 && (trial.decibels < self.goal + SLACK
@@ -122,17 +126,17 @@ impl<'a> Search<'a> {
     }
 
     /// Whether `plan` is worth its cost beside the `cheapest` that meets the goal. A user's goal is met and no more.
-    fn is_affordable(&self, choices: &Choices, plan: &[usize], cheapest: &[usize]) -> bool {
+    fn is_affordable(&self, model: &CostModel, plan: &[usize], cheapest: &[usize]) -> bool {
         if self.quantizer.goal().is_some() {
             false
         } else if self.quantizer.integer_only {
             let raised = self.products().filter(|&layer| plan[layer] > 0).count();
-            let gain = choices.harm(plan) / choices.harm(cheapest);
+            let gain = model.harm(plan) / model.harm(cheapest);
             raised as f64 <= WIDE_SHARE * self.products().count() as f64
                 && gain >= power(2.0 * (DEFAULT_GOAL - INTEGER_GOAL))
         } else {
             self.quantizer.backend.has_fast_floats(self.source)
-                && choices.cost(plan) <= choices.cost(cheapest) * (1.0 + ALLOWANCE)
+                && model.cost(plan) <= model.cost(cheapest) * (1.0 + ALLOWANCE)
         }
     }
 
@@ -151,10 +155,10 @@ impl<'a> Search<'a> {
     }
 
     /// The estimated noise at which the goal is met, if the estimate errs as it did for `trial`.
-    fn next_budget(&self, choices: &Choices, trial: &Trial) -> f64 {
+    fn next_budget(&self, model: &CostModel, trial: &Trial) -> f64 {
         const MAX_STEP: f64 = 10.0;
         let step = (self.goal + MARGIN - trial.decibels).clamp(-MAX_STEP, MAX_STEP);
-        (choices.harm(&trial.plan) * power(step)).max(f64::MIN_POSITIVE.sqrt())
+        (model.harm(&trial.plan) * power(step)).max(f64::MIN_POSITIVE.sqrt())
     }
 
     fn conclude(&self, mut trials: Vec<Trial>) -> Result<Quantized> {
@@ -198,7 +202,7 @@ impl<'a> Search<'a> {
                 layers,
             })));
         }
-        Ok(described(quantized, Some((self.goal, decibels))))
+        Ok(record_raises(quantized, Some((self.goal, decibels))))
     }
 
     fn apply(&self, plan: &[usize], purpose: Purpose) -> Result<Quantized> {
@@ -214,9 +218,9 @@ impl<'a> Search<'a> {
     }
 
     /// Measures what each layer harms and costs as it is.
-    fn first_rung(&self) -> Result<Choices> {
+    fn first_rung(&self) -> Result<CostModel> {
         let base = self.apply(&self.ladders.level(0), Purpose::Estimate)?;
-        let assessment = assess(self.quantizer, &base, &self.studied)?;
+        let assessment = assess(self.quantizer, &base, &self.gradient_samples)?;
         let mut links = Vec::from_iter(assessment.links.into_values());
         let mut is_narrow = Vec::from_iter(
             self.layers.all.iter().map(|layer| layer.scheme.activation_bits().is_some()),
@@ -231,22 +235,22 @@ impl<'a> Search<'a> {
                 link.cost = 0.0;
             }
         }
-        Ok(Choices {
-            rungs: assessment.layers.into_iter().map(|share| vec![Some(share)]).collect(),
+        Ok(CostModel {
+            rungs: assessment.layers.into_iter().map(|tradeoff| vec![Some(tradeoff)]).collect(),
             links,
         })
     }
 
     /// Measures what each layer harms and costs on `rung`.
-    fn add_rung(&self, choices: &mut Choices, rung: usize) -> Result<()> {
+    fn add_rung(&self, model: &mut CostModel, rung: usize) -> Result<()> {
         let raised = self.apply(&self.ladders.level(rung), Purpose::Estimate)?;
-        let assessment = assess(self.quantizer, &raised, &self.studied)?;
-        let is_open = |ladder: &Vec<Scheme>| ladder.get(rung).map(|_| Share::default());
-        let mut shares = Vec::from_iter(self.ladders.0.iter().map(is_open));
+        let assessment = assess(self.quantizer, &raised, &self.gradient_samples)?;
+        let is_open = |ladder: &Vec<Scheme>| ladder.get(rung).map(|_| Tradeoff::default());
+        let mut tradeoffs = Vec::from_iter(self.ladders.0.iter().map(is_open));
         for (layer, harm) in assessment.harms().into_iter().enumerate() {
-            if let Some(share) = &mut shares[self.leaders[layer]] {
-                share.harm += harm;
-                share.cost += assessment.layers[layer].cost;
+            if let Some(tradeoff) = &mut tradeoffs[self.leaders[layer]] {
+                tradeoff.harm += harm;
+                tradeoff.cost += assessment.layers[layer].cost;
             }
         }
         if self.quantizer.integer_only {
@@ -254,12 +258,12 @@ impl<'a> Search<'a> {
             let weighted = Vec::from_iter(self.products());
             let typical = weighted.iter().map(|&layer| assessment.layers[layer].cost).sum::<f64>()
                 / weighted.len() as f64;
-            weighted
-                .into_iter()
-                .for_each(|layer| shares[layer].iter_mut().for_each(|share| share.cost += typical));
-            raised.layers_in_floats().for_each(|layer| shares[self.leaders[layer]] = None);
+            weighted.into_iter().for_each(|layer| {
+                tradeoffs[layer].iter_mut().for_each(|tradeoff| tradeoff.cost += typical)
+            });
+            raised.layers_in_floats().for_each(|layer| tradeoffs[self.leaders[layer]] = None);
         }
-        choices.rungs.iter_mut().zip(shares).for_each(|(rungs, share)| rungs.push(share));
+        model.rungs.iter_mut().zip(tradeoffs).for_each(|(rungs, tradeoff)| rungs.push(tradeoff));
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use tensorkiln_ir::{Datum, Interpreter, Ir, OpId, Value};
 
 use super::backpropagate;
 use super::sums::Estimate;
-use super::tape::{Flow, Step};
+use super::tape::{SavedTensor, Step};
 use crate::noise::errors;
 use crate::program::{is_exit, is_float};
 use crate::ties::only_selects;
@@ -21,18 +21,20 @@ const MAX_CASTS: usize = 4;
 
 /// What quantizing costs a program in accuracy, and what running it costs in time, for an average sample.
 pub(crate) struct Assessment {
-    pub(crate) layers: Vec<Share>,
+    pub(crate) layers: Vec<Tradeoff>,
     /// The tensors that pass between layers.
     pub(crate) links: IndexMap<Value, Link>,
 }
 
+/// What one layer adds to the noise in the outputs, and to the time of a run.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Share {
-    /// From its weights, its kernels and the rounding of its results.
+pub(crate) struct Tradeoff {
+    /// The noise from its weights, its kernels and the rounding of its results.
     pub(crate) harm: f64,
     pub(crate) cost: f64,
 }
 
+/// A tensor that passes between layers, and needs a cast if they differ in width.
 #[derive(Clone, Default)]
 pub(crate) struct Link {
     /// The layer that gives the tensor, unless it is an input.
@@ -42,14 +44,14 @@ pub(crate) struct Link {
     /// Each layer that reads it, with the harm of rounding it for that layer alone.
     pub(crate) readers: IndexMap<usize, f64>,
     pub(crate) is_read_as_floats: bool,
-    /// Of converting it between widths.
+    /// The cost of converting it between widths.
     pub(crate) cost: f64,
 }
 
 impl Assessment {
     /// The harm of each layer, with that of the operands which it rounds itself.
     pub(crate) fn harms(&self) -> Vec<f64> {
-        let mut harms = Vec::from_iter(self.layers.iter().map(|share| share.harm));
+        let mut harms = Vec::from_iter(self.layers.iter().map(|tradeoff| tradeoff.harm));
         for link in self.links.values().filter(|link| !link.is_rounded) {
             link.readers.iter().for_each(|(&layer, harm)| harms[layer] += harm);
         }
@@ -78,17 +80,17 @@ pub(crate) fn assess(
     samples: &[Sample],
 ) -> Result<Assessment> {
     let backend = quantizer.backend;
-    let ir = samples::ready(&quantized.ir, backend);
+    let ir = samples::materialized(&quantized.ir, backend);
     let assessor = Assessor { backend, quantized, ir: &ir };
-    let pass = quantizer.pass("weighing layers", samples);
+    let sweep = quantizer.sweep("weighing layers", samples);
     let found =
-        backpropagate(&quantized.exact, &pass, |findings, step| assessor.step(findings, step))?;
+        backpropagate(&quantized.exact, &sweep, |findings, step| assessor.step(findings, step))?;
 
     let count = found.len();
-    let share = |layer: usize| {
+    let tradeoff = |layer: usize| {
         let own = || found.iter().filter_map(|findings| findings.layers.get(&layer));
         let harm = Estimate::harm(own().map(|&(estimate, _)| estimate), count);
-        Share { harm, cost: own().map(|(_, cost)| cost).sum::<f64>() / count as f64 }
+        Tradeoff { harm, cost: own().map(|(_, cost)| cost).sum::<f64>() / count as f64 }
     };
     let mut links = IndexMap::<Value, Link>::new();
     for (&value, &elements) in found.iter().flat_map(|findings| &findings.elements) {
@@ -101,7 +103,7 @@ pub(crate) fn assess(
             link.readers.entry(layer).or_insert_with(|| Estimate::harm(estimates, count));
         }
     }
-    Ok(Assessment { layers: (0..quantized.layers.all.len()).map(share).collect(), links })
+    Ok(Assessment { layers: (0..quantized.layers.all.len()).map(tradeoff).collect(), links })
 }
 
 impl Assessor<'_> {
@@ -183,7 +185,7 @@ impl Assessor<'_> {
         &self,
         interpreter: &mut Interpreter,
         step: &Step,
-        operand: &Flow,
+        operand: &SavedTensor,
     ) -> Option<Estimate> {
         let gradient = operand.gradient.as_ref()?;
         let at =

@@ -12,23 +12,23 @@ use std::rc::Rc;
 
 use tensorkiln_ir::{Interpreter, Ir};
 
-pub(crate) use harm::{Link, Share, assess};
+pub(crate) use harm::{Link, Tradeoff, assess};
 use probes::Probes;
 pub(crate) use probes::random_signs;
 use tape::{Step, Tape};
 pub(crate) use tensors::of_tensors;
 
 use crate::Result;
-use crate::samples::{self, Pass};
+use crate::samples::{self, Sweep};
 
 /// Runs each sample forwards and backwards, and gives what `visit` makes of its steps.
 fn backpropagate<T: Default + Send>(
     ir: &Ir,
-    pass @ &Pass { backend, samples, .. }: &Pass,
+    sweep @ &Sweep { backend, samples, .. }: &Sweep,
     visit: impl Fn(&mut T, &Step) + Sync,
 ) -> Result<Vec<T>> {
-    let ir = &samples::ready(ir, backend);
-    pass.advance(0)?;
+    let ir = &samples::materialized(ir, backend);
+    sweep.advance(0)?;
     let probes = Probes::measure(ir, samples)?;
     let start = || {
         let tape = Rc::new(RefCell::new(Tape::default()));
@@ -39,7 +39,7 @@ fn backpropagate<T: Default + Send>(
         }));
         (interpreter, tape)
     };
-    let step = |done| pass.advance(done);
+    let step = |done| sweep.advance(done);
     samples::each(ir, samples, &step, start, |(interpreter, tape), at, sample| {
         let mut findings = T::default();
         samples::call(interpreter, at, sample)?;

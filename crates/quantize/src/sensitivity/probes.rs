@@ -14,7 +14,7 @@ use crate::{Result, Sample, samples, tokens};
 pub(super) struct Probes {
     /// The tensors whose noise counts, each with the energy that it has in an average sample.
     energies: IndexMap<Value, f64>,
-    /// Those whose divergence counts too.
+    /// The outputs that are logits, whose divergence counts too.
     logits: Vec<Value>,
 }
 

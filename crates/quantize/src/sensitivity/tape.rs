@@ -23,10 +23,10 @@ const MAX_BYTES: usize = 128 << 20;
 type Slot = (usize, usize);
 
 /// A tensor that a step took or gave.
-pub(super) struct Flow {
+pub(super) struct SavedTensor {
     pub(super) value: Value,
     pub(super) tensor: Tensor,
-    /// Of the probes with respect to the tensor. That of an operand counts only the paths through this step.
+    /// The gradient of the probes with respect to the tensor. An operand's counts only the paths through this step.
     pub(super) gradient: Option<Tensor>,
     slot: Slot,
 }
@@ -36,9 +36,9 @@ pub(super) struct Step {
     /// The op, or the owner of the block whose argument this gives.
     pub(super) op: OpId,
     pub(super) is_computed: bool,
-    /// Each once, without the constants.
-    pub(super) operands: Vec<Flow>,
-    pub(super) results: Vec<Flow>,
+    /// The distinct operands that are not constants.
+    pub(super) operands: Vec<SavedTensor>,
+    pub(super) results: Vec<SavedTensor>,
 }
 
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl Tape {
         }
         let results = &mut self.steps.get_mut(&number).expect("it is the last step").results;
         let slot = (number, results.len());
-        results.push(Flow { value, tensor: tensor.clone(), gradient: None, slot });
+        results.push(SavedTensor { value, tensor: tensor.clone(), gradient: None, slot });
         self.current.insert(value, (slot, tensor.clone()));
         if let Some(id) = identity(tensor) {
             self.origins.entry(id).or_insert((value, slot));
@@ -99,20 +99,20 @@ impl Tape {
         self.forget_early_rounds(value, number);
     }
 
-    fn operands(&self, ir: &Ir, op: OpId) -> Vec<Flow> {
+    fn operands(&self, ir: &Ir, op: OpId) -> Vec<SavedTensor> {
         let mut values = Vec::from_iter(ir.needed_by(op));
         values.sort_unstable();
         values.dedup();
         let flow = |value| {
             let (slot, tensor) = self.current.get(&value)?.clone();
-            Some(Flow { value, tensor, gradient: None, slot })
+            Some(SavedTensor { value, tensor, gradient: None, slot })
         };
         values.into_iter().filter_map(flow).collect()
     }
 
-    fn origin(&self, tensor: &Tensor) -> Option<Flow> {
+    fn origin(&self, tensor: &Tensor) -> Option<SavedTensor> {
         let &(value, slot) = self.origins.get(&identity(tensor)?)?;
-        Some(Flow { value, tensor: tensor.clone(), gradient: None, slot })
+        Some(SavedTensor { value, tensor: tensor.clone(), gradient: None, slot })
     }
 
     fn forget_early_rounds(&mut self, value: Value, number: usize) {
@@ -187,7 +187,7 @@ fn finite(gradient: Tensor) -> Tensor {
 
 /// The gradient of each operand, by the definition of the op.
 fn differentiate(ir: &Ir, step: &Step) -> tensor::Result<Vec<Option<Tensor>>> {
-    let is_smooth = |operand: &Flow| operand.tensor.dtype().is_float();
+    let is_smooth = |operand: &SavedTensor| operand.tensor.dtype().is_float();
     if !step.operands.iter().any(is_smooth) {
         return Ok(Vec::new());
     }
@@ -203,7 +203,7 @@ fn differentiate(ir: &Ir, step: &Step) -> tensor::Result<Vec<Option<Tensor>>> {
     let mut cotangents = Vec::new();
     for (term, value) in terms.into_iter().zip(ir.results(step.op)) {
         let result = step.results.iter().find(|result| result.value == *value);
-        if let Some(Flow { tensor, gradient: Some(gradient), .. }) = result {
+        if let Some(SavedTensor { tensor, gradient: Some(gradient), .. }) = result {
             tensor::ensure!(!term.is_opaque(), "the op cannot be traced");
             let gradient = Term::from(gradient.clone()).convert(term.dtype())?.tensor()?.clone();
             cotangents.push(Cotangent { term, value: tensor.clone(), gradient });
@@ -219,10 +219,11 @@ fn keep_relative_noise(
     step: &Step,
     random: &mut fastrand::Rng,
 ) -> tensor::Result<Vec<Option<Tensor>>> {
-    let matters =
-        |result: &Flow| Some(Estimate::of(result.gradient.as_ref()?, &result.tensor).squares);
+    let matters = |result: &SavedTensor| {
+        Some(Estimate::of(result.gradient.as_ref()?, &result.tensor).squares)
+    };
     let harm: f64 = step.results.iter().filter_map(matters).sum();
-    let gradient = |operand: &Flow| {
+    let gradient = |operand: &SavedTensor| {
         let energy =
             || operand.tensor.elements::<f32>().iter().map(|&x| f64::from(x).powi(2)).sum::<f64>();
         let signs = || random_signs(operand.tensor.sizes(), (harm / energy()).sqrt(), random);

@@ -50,7 +50,7 @@ pub(crate) fn of_tensors(
     quantizer: &Quantizer,
     ranges: &FxHashMap<Value, Range>,
 ) -> Result<FxHashMap<Value, Effects>> {
-    let samples = quantizer.studied(ir);
+    let samples = quantizer.gradient_samples(ir);
     let count = |value| channel_count(ir, value).unwrap_or(0);
     let visit = |found: &mut FxHashMap<Value, Sums>, step: &Step| {
         for result in &step.results {
@@ -68,7 +68,7 @@ pub(crate) fn of_tensors(
             }
         }
     };
-    let found = backpropagate(ir, &quantizer.pass("weighing channels", &samples), visit)?;
+    let found = backpropagate(ir, &quantizer.sweep("weighing channels", &samples), visit)?;
     let effects = |&value: &Value| {
         let own = Vec::from_iter(found.iter().filter_map(|sample| sample.get(&value)));
         let sensitivity =

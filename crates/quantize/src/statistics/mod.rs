@@ -12,9 +12,10 @@ use crate::drift::Drifts;
 use crate::histogram::Histogram;
 use crate::{Range, Result};
 
-/// Parts of the distance from 0 to an end of a tensor's range.
+/// The fractions of each end of a range at which the harm of clipping is measured.
 pub(crate) const CLIPPED_TO: [f32; 8] = [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2];
-/// The noise in the outputs, as a share of their power, if the low end is clipped to each of those, and the high one.
+/// For the low end and the high end, the noise in the outputs if it is clipped to each of [`CLIPPED_TO`], as a share of
+/// their power.
 pub(crate) type Clipping = [[f32; CLIPPED_TO.len()]; 2];
 
 /// The values that tensors take, by name or by a pattern for names.
@@ -63,7 +64,7 @@ pub(crate) struct PerChannel {
     /// The number of values that each had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) count: Option<usize>,
-    /// Empty if it is not known, as is the next.
+    /// It is empty if it is not known, and so is `sensitivity`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) variance: Vec<f32>,
     /// The noise in the outputs, as a share of their power, if each element of the channel has noise of variance 1.

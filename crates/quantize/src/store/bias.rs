@@ -6,7 +6,7 @@ use tensorkiln_ir::{At, Location, OpId, Type, Use};
 use super::Store;
 use crate::Weights;
 use crate::program::constant_operand;
-use crate::weights::response;
+use crate::weights::output_means;
 
 impl Store<'_> {
     /// Bias correction: cancels the shift in the mean of each output channel that storing the operand in
@@ -28,7 +28,7 @@ impl Store<'_> {
         let moved = constant_operand(self.ir, op, roles.operand)?.clone();
         let rounded =
             element.quantize(moved.into()).and_then(|stored| element.dequantize(stored)).ok()?;
-        let drift = response(&rounded.sub(&weights.clone().into()).ok()?, roles.axis?, means)?;
+        let drift = output_means(&rounded.sub(&weights.clone().into()).ok()?, roles.axis?, means)?;
         let bias = Term::from(constant_operand(self.ir, op, roles.bias?)?.clone());
         Some(bias.sub(&drift).ok()?.tensor().ok()?.to_vec())
     }

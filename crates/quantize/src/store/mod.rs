@@ -13,7 +13,7 @@ use tensorkiln_ir::{At, Ir, Location, OpId, Owner, Traits, Type, Use, Value};
 use crate::compensate::Compensator;
 use crate::groups::Groups;
 use crate::notes::listing;
-use crate::precedent::Choices;
+use crate::precedent::WeightChoices;
 use crate::program::{
     float_uses, is_control_flow, is_entry, is_exit, is_float, operand, replace_constant,
     tensor_name,
@@ -41,10 +41,10 @@ pub(crate) struct Plan<'a> {
     pub(crate) is_lossless: bool,
     /// Rounds weights against the samples, if there are any.
     pub(crate) compensator: Option<Compensator<'a>>,
-    /// The input that each output is fed back to. It gets the type of that.
+    /// The input that each output is fed back to, whose type the output gets.
     pub(crate) fed_back: FxHashMap<Use, Value>,
     /// What was chosen for another program with the same weights.
-    pub(crate) precedent: Option<&'a Choices>,
+    pub(crate) precedent: Option<&'a WeightChoices>,
     pub(crate) progress: Progress<'a>,
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct Store<'a> {
     converted: FxHashMap<(Value, Type), Value>,
     /// Functions that share weights go on sharing them.
     constants: FxHashMap<(Identity, Type), Tensor>,
-    choices: Choices,
+    choices: WeightChoices,
     /// The layers whose weights had a grid that kernels cannot take.
     regridded: Vec<String>,
     /// The layers whose kernels need wider weights than were asked for.
@@ -66,11 +66,11 @@ pub(crate) struct Store<'a> {
 
 impl<'a> Store<'a> {
     /// Carries out `plan`, and gives its choices, with remarks on the weights that could not be stored as it says.
-    pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<(Choices, Vec<String>)> {
+    pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<(WeightChoices, Vec<String>)> {
         let declared = Declared::of(ir);
 
         let types = plan.precedent.map(|precedent| precedent.types.clone()).unwrap_or_default();
-        let choices = Choices { types, ..Choices::default() };
+        let choices = WeightChoices { types, ..WeightChoices::default() };
         let mut store = Self {
             ir,
             plan,
@@ -229,7 +229,8 @@ impl<'a> Store<'a> {
         Ok(with_storage(signed, storage))
     }
 
-    /// The type for the `weights` of `op`. Rounding them against the samples moves those of the operand.
+    /// Chooses the type for the `weights` of `op`. If they are rounded against the samples, the operand is replaced by
+    /// the rounded weights.
     fn choose_weight_type(
         &mut self,
         op: OpId,

@@ -3,7 +3,7 @@
 use tensorkiln_ir::tensor::{Binary, DType, Dim, Tensor, Term};
 
 /// What `weights` add to each output channel, along `axis`, for input channels that hold `means`.
-pub(crate) fn response(weights: &Term, axis: usize, means: &[f32]) -> Option<Term> {
+pub(crate) fn output_means(weights: &Term, axis: usize, means: &[f32]) -> Option<Term> {
     let sizes = weights.shape().sizes()?;
     let others = Vec::from_iter((0..sizes.len()).filter(|&other| other != axis));
     let products = weights.mul(&by_input_channel(means, &sizes, axis)?).ok()?;

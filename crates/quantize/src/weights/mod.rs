@@ -10,7 +10,7 @@ use tensorkiln_ir::tensor::{self, DType, Dim, Tensor, Term};
 
 use crate::{Granularity, Range};
 
-pub(crate) use channels::{by_input_channel, response};
+pub(crate) use channels::{by_input_channel, output_means};
 
 const LANES: usize = 8;
 
@@ -30,7 +30,8 @@ pub fn spanning_type(weights: &Tensor, axis: Option<usize>) -> Option<Uniform> {
     Some(Uniform { axis, ..runs.uniform(storage, mappings) })
 }
 
-/// Kernels add pairs of products in twice the width, which the most negative integer would overflow.
+/// The narrow range of `bits` bits, without the most negative integer. Kernels add pairs of products in twice the
+/// width, which that would overflow.
 pub(crate) fn symmetric(bits: u32) -> Storage {
     let full = Storage::full(bits, true);
     Storage { range: (-full.range.1, full.range.1), ..full }
@@ -96,7 +97,7 @@ impl Runs {
         self.each_at(|_, run| measure(run))
     }
 
-    /// The same, and `measure` also gets the position of the run's first weight.
+    /// Like [`each`](Self::each), and `measure` also gets the position of the run's first weight.
     fn each_at<T: Send>(&self, measure: impl Fn(usize, &[f32]) -> T + Sync) -> Option<Vec<T>> {
         let of_rows = |start: usize, rows: Tensor| {
             let elements: Vec<f32> = rows.to_vec();
