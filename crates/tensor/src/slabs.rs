@@ -143,7 +143,7 @@ impl Cutter<'_> {
         let source = |(index, operand): (usize, &Tensor)| {
             let source = rule.source(index, operand.sizes(), tensor.sizes(), axis);
             if let Some(Source::Along(axis)) = source {
-                shares = greatest_divisor(shares, operand.sizes()[axis]);
+                shares = num_integer::gcd(shares, operand.sizes()[axis]);
             }
             source.filter(|_| !operand.is_empty())
         };
@@ -153,10 +153,6 @@ impl Cutter<'_> {
             sources
         })
     }
-}
-
-fn greatest_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_divisor(b, a % b) }
 }
 
 fn primitive(tensor: &Tensor) -> Option<&Primitive> {

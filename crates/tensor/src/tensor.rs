@@ -72,7 +72,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         ensure!(dtype != DType::String, "numbers are not strings");
         check_count(dtype, sizes, values.len())?;
-        Ok(Tensor::dense(dtype, sizes, T::store(values, dtype)))
+        Ok(Tensor::from_carrier(dtype, sizes, values))
     }
 
     /// A tensor of byte strings, in row-major order.
@@ -85,12 +85,12 @@ impl Tensor {
 
     /// A tensor of rank 1.
     pub fn vector<T: Carrier>(dtype: DType, values: Vec<T>) -> Tensor {
-        Tensor::dense(dtype, &[values.len()], T::store(values, dtype))
+        Tensor::from_carrier(dtype, &[values.len()], values)
     }
 
     /// A tensor of rank 0.
     pub fn scalar<T: Carrier>(dtype: DType, value: T) -> Tensor {
-        Tensor::dense(dtype, &[], T::store(vec![value], dtype))
+        Tensor::from_carrier(dtype, &[], vec![value])
     }
 
     /// Repeats this tensor's only element over a shape, without storing the copies.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use crate::{Binary, Comparison, Dim, Padding, Result, Term, Unary, Window, ensure};
+use crate::{Binary, DType, Dim, Padding, Result, Term, Unary, Window, ensure};
 
 impl Term {
     /// Limits each element to `low..=high`. An infinite bound is left out.
@@ -18,7 +18,7 @@ impl Term {
 
     /// Positive elements as they are, and the matching element of `otherwise` for the rest.
     pub fn if_positive_else(&self, otherwise: &Term) -> Result<Term> {
-        self.compare(Comparison::Greater, &self.literal(0.0))?.select(self, otherwise)
+        self.is_above(0.0)?.select(self, otherwise)
     }
 
     /// Scales negative elements by `slope`.
@@ -33,21 +33,18 @@ impl Term {
 
     /// `x * relu6(x + 3) / 6`.
     pub fn hard_swish(&self) -> Result<Term> {
-        self.mul(&self.add(&self.literal(3.0))?.clamp(0.0, 6.0)?)?.div(&self.literal(6.0))
+        self.mul(&self.offset(3.0)?.clamp(0.0, 6.0)?)?.div(&self.literal(6.0))
     }
 
     /// The Gaussian error linear unit, exact or in its approximation by `tanh`.
     pub fn gelu(&self, approximate: bool) -> Result<Term> {
         let twice_cdf = if approximate {
-            let cubic = self.add(&self.square()?.mul(self)?.mul(&self.literal(0.044715))?)?;
-            cubic
-                .mul(&self.literal(FRAC_2_PI.sqrt()))?
-                .unary(Unary::Tanh)?
-                .add(&self.literal(1.0))?
+            let cubic = self.add(&self.square()?.mul(self)?.scale(0.044715)?)?;
+            cubic.scale(FRAC_2_PI.sqrt())?.unary(Unary::Tanh)?.offset(1.0)?
         } else {
-            self.mul(&self.literal(-FRAC_1_SQRT_2))?.unary(Unary::Erfc)?
+            self.scale(-FRAC_1_SQRT_2)?.unary(Unary::Erfc)?
         };
-        self.mul(&self.literal(0.5))?.mul(&twice_cdf)
+        self.scale(0.5)?.mul(&twice_cdf)
     }
 
     /// The softmax along `axis`.
@@ -73,8 +70,8 @@ impl Term {
     pub fn mean(&self, axes: &[usize], keep_axes: bool) -> Result<Term> {
         // A narrow type may hold the mean but not the sum or the count.
         let wide = match self.dtype() {
-            dtype if dtype.is_integer() => crate::DType::I64,
-            dtype if dtype.is_float() && dtype.bits() < 32 => crate::DType::F32,
+            dtype if dtype.is_integer() => DType::I64,
+            dtype if dtype.is_float() && dtype.bits() < 32 => DType::F32,
             dtype => dtype,
         };
         let sum = self.convert(wide)?.reduce(Binary::Add, axes, keep_axes)?;
@@ -117,7 +114,7 @@ impl Term {
         let window = Window::new(1, 1, Padding::Same)?;
         let sums =
             self.square()?.slide(Binary::Add, self.axis(-1)?, 2 * radius as usize + 1, window)?;
-        let base = sums.mul(&self.literal(alpha.into()))?.add(&self.literal(bias.into()))?;
+        let base = sums.scale(alpha.into())?.offset(bias.into())?;
         self.div(&base.binary(Binary::Pow, &self.literal(beta.into()))?)
     }
 }

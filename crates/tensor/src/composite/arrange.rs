@@ -75,6 +75,12 @@ impl Term {
         self.split(axis, &vec![1; count])?.iter().map(|part| part.squeeze(&[axis])).collect()
     }
 
+    /// The two tensors along the last axis, which has size 2.
+    pub(super) fn unstack_pair(&self) -> Result<[Term; 2]> {
+        let pair = self.unstack(-1, 2)?;
+        Ok([pair[0].clone(), pair[1].clone()])
+    }
+
     /// Cuts an axis into `count` equal parts.
     pub fn split_evenly(&self, axis: i64, count: usize) -> Result<Vec<Term>> {
         match self.dim(axis)?.divide(count)?.get() {
@@ -137,9 +143,7 @@ impl Term {
     pub fn transpose_to(&self, places: &[usize]) -> Result<Term> {
         let count = places.len();
         ensure!((0..count).all(|axis| places.contains(&axis)), "{places:?} is not a permutation");
-        let mut order: Vec<usize> = (0..count).collect();
-        order.sort_by_key(|&axis| places[axis]);
-        self.transpose(&order)
+        self.transpose(&argsort(places))
     }
 
     /// A tensor of `rank` axes, in which axis `i` is at `places[i]` and the others have size 1.
@@ -151,9 +155,7 @@ impl Term {
             ensure!(is_free, "{places:?} are not distinct axes of a tensor of rank {rank}");
             dims[place] = dim;
         }
-        let mut order: Vec<usize> = (0..places.len()).collect();
-        order.sort_by_key(|&axis| places[axis]);
-        x.transpose(&order)?.reshape(&dims)
+        x.transpose(&argsort(places))?.reshape(&dims)
     }
 
     /// Reverses the order along `axes`.
@@ -243,4 +245,11 @@ impl Term {
         }
         Ok(x)
     }
+}
+
+/// The positions of `keys` in ascending order of those. Equal keys keep their order.
+pub(super) fn argsort<T: Ord>(keys: &[T]) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..keys.len());
+    order.sort_by_key(|&at| &keys[at]);
+    order
 }

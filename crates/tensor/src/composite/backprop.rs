@@ -197,8 +197,7 @@ impl Term {
                 Subscript::Span(span) => span,
                 Subscript::Index(index) => {
                     gradient = gradient.expand_dims(axis as i64)?;
-                    let end = |index: i64| (index != -1).then(|| index.saturating_add(1));
-                    index.map(|index| Span { begin: Some(index), end: end(index), step: 1 })
+                    index.map(Span::only)
                 }
             };
             let span = span.ok_or(Error::Unknown("a bound of the slice"))?;

@@ -35,8 +35,7 @@ impl Term {
         {
             return Ok([real.squeeze(&[-1])?, imaginary.squeeze(&[-1])?]);
         }
-        let parts = self.bitcast(part)?.unstack(-1, 2)?;
-        Ok([parts[0].clone(), parts[1].clone()])
+        self.bitcast(part)?.unstack_pair()
     }
 
     /// The complex conjugate. A real number is its own.
@@ -53,9 +52,9 @@ impl Term {
         let Some(part) = self.dtype().complex_part() else { return self.unary(Unary::Abs) };
         // Known numbers are rounded once. A program that is traced may have no wider type.
         let wide = if self.tensor().is_ok() { DType::C128 } else { self.dtype() };
-        let [a, b] = self.convert(wide)?.parts()?.map(|part| part.unary(Unary::Abs));
-        let a = a?;
-        let b = b?;
+        let [real, imaginary] = self.convert(wide)?.parts()?;
+        let a = real.unary(Unary::Abs)?;
+        let b = imaginary.unary(Unary::Abs)?;
         // Squaring the ratio cannot overflow.
         let large = a.max(&b)?;
         let small = a.min(&b)?;

@@ -14,14 +14,15 @@ mod folding;
 mod histogram;
 mod image;
 mod indexing;
+mod lookup;
 mod philox;
-mod places;
 mod resize;
-mod selection;
 mod sequence;
 mod shorthand;
 mod sort;
 mod subscript;
+mod suppression;
+mod unique;
 
 pub use arrange::Mirror;
 pub use diagonal::Band;

@@ -39,6 +39,5 @@ impl Term {
 
 /// The low and the high words of 64-bit integers.
 fn halves(wide: &Term) -> Result<[Term; 2]> {
-    let words = wide.bitcast(DType::I32)?.unstack(-1, 2)?;
-    Ok([words[0].clone(), words[1].clone()])
+    wide.bitcast(DType::I32)?.unstack_pair()
 }

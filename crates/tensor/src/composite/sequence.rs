@@ -7,10 +7,9 @@ impl Term {
     /// The numbers from `start` up to but excluding `limit`, `delta` apart.
     pub fn range(start: &Term, limit: &Term, delta: &Term) -> Result<Term> {
         let dtype = start.dtype();
-        let [start, limit, delta] = [start, limit, delta].map(|x| x.reshape(&[]));
-        let start = start?;
-        let limit = limit?;
-        let delta = delta?;
+        let start = start.reshape(&[])?;
+        let limit = limit.reshape(&[])?;
+        let delta = delta.reshape(&[])?;
         if [&start, &limit, &delta].iter().any(|bound| bound.tensor().is_err()) {
             return Ok(Term::unknown(dtype, Shape::of_rank(1)));
         }

@@ -109,12 +109,7 @@ impl Term {
                             "index {index} is out of range for an axis of size {size}"
                         );
                     }
-                    let end = |index: i64| (index != -1).then(|| index.saturating_add(1));
-                    spans.push(index.map(|index| Span {
-                        begin: Some(index),
-                        end: end(index),
-                        step: 1,
-                    }));
+                    spans.push(index.map(Span::only));
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Reverse-mode automatic differentiation of a traced formula: the vector-Jacobian product of each primitive.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use super::{
@@ -28,9 +28,9 @@ pub fn gradients(inputs: &[Tensor], results: &[Cotangent]) -> Result<Vec<Option<
     let mut formula = Formula { inputs, values: HashMap::new() };
     let mut pending = HashMap::new();
     let mut order = Vec::new();
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     for Cotangent { term, value, gradient } in results {
-        let Some(id) = term.id().filter(|_| is_differentiable(term)) else { continue };
+        let Some(id) = differentiable_id(term) else { continue };
         formula.values.insert(id, value.clone().into());
         accumulate(&mut pending, id, gradient.clone().into())?;
         let steps = term.schedule(|id| seen.contains(&id))?;
@@ -45,7 +45,7 @@ pub fn gradients(inputs: &[Tensor], results: &[Cotangent]) -> Result<Vec<Option<
             Recipe::Step(primitive, operands) => {
                 let step = Step { result: term, operands, gradient: gradient.computed() };
                 for (at, operand) in operands.iter().enumerate() {
-                    if let Some(id) = operand.id().filter(|_| is_differentiable(operand)) {
+                    if let Some(id) = differentiable_id(operand) {
                         accumulate(&mut pending, id, formula.pull_back(primitive, &step, at)?)?;
                     }
                 }
@@ -56,9 +56,13 @@ pub fn gradients(inputs: &[Tensor], results: &[Cotangent]) -> Result<Vec<Option<
     Ok(found)
 }
 
-fn is_differentiable(term: &Term) -> bool {
-    let is_float = term.dtype().is_float() || term.dtype().is_complex();
-    is_float && matches!(term.content, Content::Traced(_))
+fn traced_id(term: &Term) -> Option<TermId> {
+    term.id().filter(|_| matches!(term.content, Content::Traced(_)))
+}
+
+/// The id of `term`, if it can have a gradient.
+fn differentiable_id(term: &Term) -> Option<TermId> {
+    traced_id(term).filter(|_| term.dtype().is_float() || term.dtype().is_complex())
 }
 
 fn accumulate(sums: &mut HashMap<TermId, Term>, id: TermId, gradient: Term) -> Result<()> {
@@ -82,11 +86,9 @@ struct Step<'a> {
 
 impl Formula<'_> {
     fn value(&mut self, term: &Term) -> Result<Term> {
-        let (Content::Traced(_), Some(id)) = (&term.content, term.id()) else {
-            return Ok(term.clone());
-        };
+        let Some(id) = traced_id(term) else { return Ok(term.clone()) };
         for (step, recipe) in term.schedule(|id| self.values.contains_key(&id))? {
-            let (Content::Traced(_), Some(id)) = (&step.content, step.id()) else { continue };
+            let Some(id) = traced_id(&step) else { continue };
             let value = match recipe {
                 Recipe::Input(number) => self.inputs[number].clone().into(),
                 Recipe::Step(primitive, operands) => {

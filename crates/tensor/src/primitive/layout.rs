@@ -202,6 +202,11 @@ impl Span {
         Span { begin: signed(start), end: signed(start.saturating_add(length)), step: 1 }
     }
 
+    /// The one position `index`, which counts from the end when negative.
+    pub(crate) fn only(index: i64) -> Span {
+        Span { begin: Some(index), end: (index != -1).then(|| index.saturating_add(1)), step: 1 }
+    }
+
     /// The first position and the number of positions, on an axis of `size`. The step is not 0.
     pub fn resolve(self, size: usize) -> (i64, usize) {
         let size = size as i64;

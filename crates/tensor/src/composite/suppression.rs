@@ -1,40 +1,12 @@
-//! Unique, and greedy non-maximum suppression with Gaussian Soft-NMS (Bodla et al., 2017). Both are
-//! sequential, so they are computed only on known elements.
+//! Greedy non-maximum suppression, with Gaussian Soft-NMS (Bodla et al., 2017). It is sequential, so it is computed
+//! only on known elements.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 
-use crate::primitive::strings::Numbering;
 use crate::{DType, Dim, Result, Shape, Tensor, Term};
 
 impl Term {
-    /// The distinct elements of a vector in the order in which they occur, and the position among
-    /// those of each element, as `dtype`.
-    pub fn unique(&self, dtype: DType) -> Result<[Term; 2]> {
-        let vector = self.with_rank(1)?;
-        let Ok(known) = vector.tensor() else {
-            let distinct = Term::unknown(self.dtype(), Shape::of_rank(1));
-            return Ok([distinct, Term::unknown(dtype, vector.shape().clone())]);
-        };
-        // The two zeros are equal, and no NaN equals anything.
-        let keys: Vec<Option<i64>> = if self.dtype().is_float() {
-            let key = |x: f64| (!x.is_nan()).then(|| (x + 0.0).to_bits() as i64);
-            known.to_vec().into_iter().map(key).collect()
-        } else {
-            Numbering::default().of(known).to_vec().into_iter().map(Some).collect()
-        };
-        let mut seen = HashMap::new();
-        let mut firsts = Vec::new();
-        let mut positions = Vec::new();
-        for (at, key) in (0_i64..).zip(keys) {
-            let position = *seen.entry(key.ok_or(at)).or_insert(firsts.len());
-            firsts.extend((position == firsts.len()).then_some(at));
-            positions.push(position as i64);
-        }
-        let distinct = vector.gather(&Tensor::vector(DType::I64, firsts).into(), 0, 0)?;
-        Ok([distinct, Tensor::vector(dtype, positions).into()])
-    }
-
     /// Non-maximum suppression of these boxes, each `[y1, x1, y2, x2]`. It gives the positions of
     /// those that it keeps as `i32`, their scores, and their number.
     ///

@@ -1,5 +1,6 @@
 //! Gathers, scatters and table lookups, as TensorFlow and TFLite define them.
 
+use super::arrange::argsort;
 use crate::primitive::strings::Numbering;
 use crate::{Binary, Comparison, DType, Dim, Padding, Result, Tensor, Term, Window, ensure};
 
@@ -154,8 +155,7 @@ impl Term {
             }
             Err(_) => self.clone(),
         };
-        let mut order: Vec<i64> = (0..count).collect();
-        order.sort_by_key(|&at| keys[at as usize]);
+        let order = Vec::from_iter(argsort(&keys).into_iter().map(|at| at as i64));
         let sorted: Vec<i64> = order.iter().map(|&at| keys[at as usize]).collect();
         let ascending = Term::from(Tensor::vector(wanted.dtype(), sorted.clone()));
         let position = ascending.search_sorted(&wanted, false)?;
