@@ -1,5 +1,5 @@
-//! Kernels compute in six machine types, and every other element type is converted on the way
-//! in and out. That keeps the kernels few and the build short.
+//! Carriers: the six machine types in which kernels compute. Every other element type is converted on the way in and
+//! out, which keeps the kernels few and the build short.
 
 use std::ops::Deref;
 
@@ -37,7 +37,7 @@ fn store_as<S, T: Pod + Send>(values: Vec<S>, convert: impl Fn(S) -> T) -> Bytes
     share(values.into_iter().map(convert).collect())
 }
 
-/// Processors have an instruction for this.
+/// Converts a whole slice to `f16`, which processors have vector instructions for.
 fn halves(values: &[f32]) -> Bytes {
     let mut halves = vec![f16::ZERO; values.len()];
     halves.convert_from_f32_slice(values);

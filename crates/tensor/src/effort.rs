@@ -1,5 +1,5 @@
-//! How much work a step may take. A few bytes can describe a tensor of any size, such as a range or
-//! a repeated number.
+//! Limits on the work of constant folding. A few bytes can describe a tensor of any size, such as a range or a repeated
+//! number.
 
 use std::cell::Cell;
 
@@ -7,10 +7,10 @@ use crate::primitive::Primitive;
 use crate::tensor::Storage;
 use crate::{Error, Result, Tensor};
 
-/// Ahead of time, a step may touch this many elements, and [`GROWTH`] more for each that is stored.
+/// While folding, a step may touch this many elements, and [`GROWTH`] more for each that is stored.
 const FREE_ELEMENTS: usize = 1 << 24;
 const GROWTH: usize = 8;
-/// Ahead of time, a step may take this many multiplications.
+/// While folding, a step may take this many multiplications.
 const MAX_PRODUCTS: f64 = (1_u64 << 34) as f64;
 
 pub(crate) const SPARED: Error = Error::Unknown("a result that takes so much work");
@@ -19,8 +19,8 @@ thread_local! {
     static IS_SPARING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `formula` as a compiler should: a step whose work is out of all proportion to the stored
-/// elements that it starts from gives only its type.
+/// Runs `formula` within the limits of constant folding: a step whose work is out of all proportion to its stored
+/// operands gives only its type.
 pub fn sparingly<T>(formula: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {

@@ -1,4 +1,4 @@
-//! Checking stored tensors while a reader goes on.
+//! Verifies the checksums of stored tensors on other cores, while a reader goes on.
 
 use rayon::prelude::*;
 

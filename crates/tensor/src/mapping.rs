@@ -39,7 +39,7 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
     map_open_file(&File::open(path)?)
 }
 
-/// The same for a file that is open, which need have no name.
+/// Like [`map_file`], for an open file, which need have no name.
 #[allow(unsafe_code)]
 pub fn map_open_file(file: &File) -> io::Result<Bytes> {
     // SAFETY: the mapping is read-only, so it is sound unless another process changes the file

@@ -177,7 +177,7 @@ impl Tensor {
         values
     }
 
-    /// The same to be read. Dense stored elements of type `T` are not copied.
+    /// Like [`to_vec`](Self::to_vec), for reading only. Dense stored elements of type `T` are not copied.
     pub fn elements<T: Carrier>(&self) -> Elements<T> {
         Elements::new(self.dtype(), self.to_bytes())
     }

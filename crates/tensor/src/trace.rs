@@ -41,7 +41,7 @@ impl Trace {
     }
 }
 
-/// Without recursion, for which a chain may be too long.
+/// Drops the operands in a loop, since a long chain would overflow the stack.
 impl Drop for Trace {
     fn drop(&mut self) {
         let Recipe::Step(_, pending) = &mut self.recipe else { return };

@@ -1,4 +1,4 @@
-//! Functions of the bits of numbers.
+//! Functions of the bits of numbers: shifts, bit counts, the total order of floats, and reduced precision.
 
 use crate::{
     Binary, Comparison, DType, Dim, Error, FloatFormat, Result, Tensor, Term, Unary, ensure,

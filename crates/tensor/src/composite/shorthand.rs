@@ -1,4 +1,4 @@
-//! Short steps that most formulas are made of.
+//! Short names for the reshapes and elementwise steps that most formulas are made of.
 
 use crate::{Binary, DType, Dim, Result, Tensor, Term, Unary, ensure};
 

@@ -54,7 +54,7 @@ pub(super) fn formula(function: Unary) -> Option<fn(&Term) -> Result<Term>> {
 
 /// `sqrt(1 - x²)`.
 fn other_leg(x: &Term) -> Result<Term> {
-    x.taken_from(1.0)?.mul(&x.offset(1.0)?)?.unary(Sqrt)
+    x.subtracted_from(1.0)?.mul(&x.offset(1.0)?)?.unary(Sqrt)
 }
 
 fn or_log_of_twice(x: &Term, otherwise: &Term) -> Result<Term> {
@@ -80,7 +80,7 @@ pub(super) fn on_complex(function: Unary, z: &Term) -> Option<Result<Term>> {
         Asin => rotated(Asinh),
         Atan => rotated(Atanh),
         Tan => rotated(Tanh),
-        _ => z.unary(Asin)?.taken_from(std::f64::consts::FRAC_PI_2),
+        _ => z.unary(Asin)?.subtracted_from(std::f64::consts::FRAC_PI_2),
     };
     matches!(function, Cosh | Sinh | Asinh | Acosh | Atanh | Asin | Atan | Tan | Acos).then(formula)
 }

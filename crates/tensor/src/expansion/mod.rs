@@ -12,7 +12,7 @@ use crate::{Binary, DType, Error, Result, Term, Unary};
 impl Primitive {
     /// The same result by a formula that does not use this primitive on these types.
     pub fn expand(&self, operands: &[Term]) -> Result<Term> {
-        let x = operands.first().ok_or_else(|| self.is_basic(None))?;
+        let x = operands.first().ok_or_else(|| self.has_no_expansion(None))?;
         let expansion = match (self, operands) {
             (&Self::Unary(function), _) if x.dtype().is_float() => {
                 let formula = special::formula(function).or(elementary::formula(function));
@@ -62,10 +62,10 @@ impl Primitive {
             }
             _ => None,
         };
-        expansion.unwrap_or_else(|| Err(self.is_basic(Some(x.dtype()))))
+        expansion.unwrap_or_else(|| Err(self.has_no_expansion(Some(x.dtype()))))
     }
 
-    fn is_basic(&self, dtype: Option<DType>) -> Error {
+    fn has_no_expansion(&self, dtype: Option<DType>) -> Error {
         let name = match self {
             Self::Unary(function) => format!("{function:?}"),
             Self::Binary(function) => format!("{function:?}"),
@@ -76,18 +76,18 @@ impl Primitive {
 }
 
 impl Term {
-    /// Formulas lose too many digits in narrower floats.
+    /// These numbers in `f32` if their type is narrower, since formulas would lose too many digits there.
     pub(crate) fn at_least_f32(&self) -> Result<Term> {
         if self.dtype().bits() < 32 { self.convert(DType::F32) } else { Ok(self.clone()) }
     }
 
     /// `number / self`.
-    fn dividing(&self, number: f64) -> Result<Term> {
+    fn reciprocal_times(&self, number: f64) -> Result<Term> {
         self.literal(number).div(self)
     }
 
     /// `number - self`.
-    fn taken_from(&self, number: f64) -> Result<Term> {
+    fn subtracted_from(&self, number: f64) -> Result<Term> {
         self.literal(number).sub(self)
     }
 

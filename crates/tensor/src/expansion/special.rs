@@ -23,13 +23,13 @@ pub(super) fn formula(function: Unary) -> Option<fn(&Term) -> Result<Term>> {
         BesselI1e => bessel_i1e,
         Digamma => digamma,
         Erf => |x| {
-            let far = erfc_of_large(&x.unary(Abs)?)?.taken_from(1.0)?.mul(&x.unary(Sign)?)?;
+            let far = erfc_of_large(&x.unary(Abs)?)?.subtracted_from(1.0)?.mul(&x.unary(Sign)?)?;
             x.unary(Abs)?.is_below(1.0)?.select(&erf_of_small(x)?, &far)
         },
         Erfc => |x| {
             let tail = erfc_of_large(&x.unary(Abs)?)?;
-            let far = x.is_below(0.0)?.select(&tail.taken_from(2.0)?, &tail)?;
-            x.unary(Abs)?.is_below(1.0)?.select(&erf_of_small(x)?.taken_from(1.0)?, &far)
+            let far = x.is_below(0.0)?.select(&tail.subtracted_from(2.0)?, &tail)?;
+            x.unary(Abs)?.is_below(1.0)?.select(&erf_of_small(x)?.subtracted_from(1.0)?, &far)
         },
         ErfInv => erf_inv,
         Lgamma => lgamma,
@@ -63,18 +63,18 @@ fn erfc_of_large(x: &Term) -> Result<Term> {
     let (step, count): (f64, _) = by_precision(x, (0.75, 5), (0.5, 12));
     let x = x.min(&x.literal(30.0))?;
     let square = x.square()?;
-    let sum = (1..=count).try_fold(square.dividing(1.0)?, |sum, k| {
+    let sum = (1..=count).try_fold(square.reciprocal_times(1.0)?, |sum, k| {
         let node = (f64::from(k) * step).powi(2);
-        sum.add(&square.offset(node)?.dividing(2.0 * (-node).exp())?)
+        sum.add(&square.offset(node)?.reciprocal_times(2.0 * (-node).exp())?)
     })?;
     let integral = sum.mul(&x)?.scale(step / PI)?.mul(&square.unary(Neg)?.unary(Exp)?)?;
-    let residue = x.scale(TAU / step)?.unary(Exp)?.offset(-1.0)?.dividing(2.0)?;
+    let residue = x.scale(TAU / step)?.unary(Exp)?.offset(-1.0)?.reciprocal_times(2.0)?;
     x.is_below(PI / step)?.select(&integral.sub(&residue)?, &integral)
 }
 
 pub(crate) fn erf_inv(y: &Term) -> Result<Term> {
     let size = y.unary(Abs)?;
-    let x = positive_erf_inv(&size, &size.taken_from(1.0)?)?;
+    let x = positive_erf_inv(&size, &size.subtracted_from(1.0)?)?;
     size.equals(1.0)?.select(&y.literal(f64::INFINITY), &x)?.mul(&y.unary(Sign)?)
 }
 
@@ -109,7 +109,7 @@ struct Reflection {
 impl Reflection {
     fn of(x: &Term) -> Result<Self> {
         let is_reflected = x.is_below(0.5)?;
-        let z = is_reflected.select(&x.taken_from(1.0)?, x)?;
+        let z = is_reflected.select(&x.subtracted_from(1.0)?, x)?;
         let angle = x.sub(&x.unary(Round)?)?.scale(PI)?;
         Ok(Self { is_reflected, z, shift: by_precision(x, 4, 10), angle })
     }
@@ -118,7 +118,7 @@ impl Reflection {
     fn stirling(w: &Term, weight: impl Fn(f64) -> f64) -> Result<Term> {
         let terms = (1..=by_precision(w, 4, 8)).zip(BERNOULLI);
         let terms: Vec<f64> = terms.map(|(k, b)| b * weight(f64::from(2 * k))).collect();
-        w.square()?.dividing(1.0)?.polynomial(&terms)
+        w.square()?.reciprocal_times(1.0)?.polynomial(&terms)
     }
 }
 
@@ -131,7 +131,8 @@ fn lgamma(x: &Term) -> Result<Term> {
         .add(&Reflection::stirling(&w, |n| 1.0 / (n * (n - 1.0)))?.div(&w)?)?
         .offset((TAU.ln() - 1.0) / 2.0)?
         .sub(&is_small.select(&rising, &x.literal(1.0))?.unary(Log)?)?;
-    let reflected = angle.unary(Sin)?.unary(Abs)?.unary(Log)?.add(&direct)?.taken_from(PI.ln())?;
+    let reflected =
+        angle.unary(Sin)?.unary(Abs)?.unary(Log)?.add(&direct)?.subtracted_from(PI.ln())?;
     let finite = is_reflected.select(&reflected, &direct)?;
     x.unary(Abs)?.equals(f64::INFINITY)?.select(&x.literal(f64::INFINITY), &finite)
 }
@@ -141,9 +142,9 @@ pub(crate) fn digamma(x: &Term) -> Result<Term> {
     let w = z.offset(shift.into())?;
     let tail = Reflection::stirling(&w, f64::recip)?.div(&w)?.offset(0.5)?.div(&w)?;
     let direct = (0..shift).rev().try_fold(w.unary(Log)?.sub(&tail)?, |sum, k| {
-        sum.sub(&z.offset(k.into())?.dividing(1.0)?)
+        sum.sub(&z.offset(k.into())?.reciprocal_times(1.0)?)
     })?;
-    let reflected = direct.sub(&angle.unary(Tan)?.dividing(PI)?)?;
+    let reflected = direct.sub(&angle.unary(Tan)?.reciprocal_times(PI)?)?;
     is_reflected.select(&angle.equals(0.0)?.select(&x.literal(f64::NAN), &reflected)?, &direct)
 }
 
@@ -160,7 +161,8 @@ fn scaled_bessel(size: &Term, order: u8) -> Result<Term> {
     let sum = size.scale(1.0 / limit)?.square()?.polynomial(&powers)?;
     let near = if order == 0 { sum } else { sum.mul(size)? };
     let inverse = series(1.0, far_terms, |k| ((2.0 * k - 1.0).powi(2) - 4.0 * n * n) / (8.0 * k));
-    let far = size.dividing(1.0)?.polynomial(&inverse)?.div(&size.scale(TAU)?.unary(Sqrt)?)?;
+    let far =
+        size.reciprocal_times(1.0)?.polynomial(&inverse)?.div(&size.scale(TAU)?.unary(Sqrt)?)?;
     let scaled = near.mul(&size.unary(Neg)?.unary(Exp)?)?;
     size.is_below(limit)?.select(&scaled, &far)
 }
@@ -171,8 +173,8 @@ impl Term {
         ensure!(self.dtype().is_float(), "a quantile is not defined on {}", self.dtype());
         let twice = self.at_least_f32()?.scale(2.0)?;
         let is_low = twice.is_below(1.0)?;
-        let tails = is_low.select(&twice, &twice.taken_from(2.0)?)?;
-        let size = positive_erf_inv(&tails.taken_from(1.0)?, &tails)?.scale(SQRT_2)?;
+        let tails = is_low.select(&twice, &twice.subtracted_from(2.0)?)?;
+        let size = positive_erf_inv(&tails.subtracted_from(1.0)?, &tails)?.scale(SQRT_2)?;
         let size = tails.equals(0.0)?.select(&size.literal(f64::INFINITY), &size)?;
         is_low.select(&size.unary(Neg)?, &size)?.convert(self.dtype())
     }

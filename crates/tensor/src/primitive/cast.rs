@@ -1,4 +1,4 @@
-//! Changing the element type, by value or by bits.
+//! The primitives convert and bitcast, which change the element type by value or by bits.
 
 use super::{Flow, Rule, Source};
 use crate::carrier::with_carrier;

@@ -10,6 +10,7 @@ use crate::{DType, Dim, Result, Shape, Span, Tensor, Term, ensure};
 
 /// A right-hand matrix with more elements is packed a band of columns at a time, so that no copy of it all is made.
 const MAX_PACKED: usize = 1 << 21;
+/// A right-hand matrix of at most this many elements is cheap enough to pack again for each slab of the left one.
 const MAX_REPACKED: usize = 1 << 14;
 
 /// Which axes of two tensors a product pairs up, each as `[left, right]`.

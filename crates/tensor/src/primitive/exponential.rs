@@ -10,7 +10,7 @@ const REACH: f64 = 110.0;
 const NO_FRACTION: f64 = 1.5 * (1_u64 << 52) as f64;
 const DEGREE: usize = 10;
 
-/// Those of the Taylor series.
+/// The coefficients of the Taylor series.
 const COEFFICIENTS: [f64; DEGREE + 1] = {
     let mut all = [1.0; DEGREE + 1];
     let mut power = 1;

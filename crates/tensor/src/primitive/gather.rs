@@ -1,4 +1,4 @@
-//! Primitives that make indices, and gather by them.
+//! The primitives gather and iota.
 
 use super::{Flow, Rule, split_at_axis};
 use crate::strided::View;

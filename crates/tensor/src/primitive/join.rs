@@ -1,4 +1,4 @@
-//! Primitives that place several tensors side by side.
+//! The primitives concatenate and pad.
 
 use super::{Flow, Rule, Source, common_dtype};
 use crate::strided::{for_each_offset, loops, row_major_strides};

@@ -1,4 +1,4 @@
-//! Primitives that rearrange one tensor. Most results are views.
+//! The primitives reshape, transpose, broadcast and slice. Most results are views.
 
 use super::{Flow, Rule, Source};
 use crate::strided::{View, broadcast_strides};

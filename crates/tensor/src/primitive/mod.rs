@@ -196,7 +196,7 @@ impl Primitive {
         }
         effort::check_step(&self, &operands, sizes)?;
         rule.check(&operands)?;
-        // Its operands may be of any size.
+        // An empty result needs no operands, which may be large.
         if sizes.contains(&0) {
             return Ok(self.compute(&[], dtype, sizes));
         }

@@ -1,4 +1,4 @@
-//! The one primitive whose shape depends on its operand's elements.
+//! The positions of nonzero elements. It is the one primitive whose shape depends on its operand's values.
 
 use super::Rule;
 use crate::{DType, Dim, Result, Shape, Tensor, Term};

@@ -189,7 +189,7 @@ fn on_complex(function: Unary) -> Option<fn(Complex64) -> Complex64> {
     })
 }
 
-/// Without angles, which lose the smaller part's digits.
+/// The complex square root, without the polar form, which loses the smaller part's digits.
 fn complex_sqrt(z: Complex64) -> Complex64 {
     let larger = ((z.norm() + z.re.abs()) / 2.0).sqrt();
     let smaller = if larger == 0.0 { 0.0 } else { z.im.abs() / larger / 2.0 };
@@ -197,14 +197,14 @@ fn complex_sqrt(z: Complex64) -> Complex64 {
     Complex64::new(re, im.copysign(z.im))
 }
 
-/// Kahan's form, in which nothing cancels.
+/// The complex `asin` in Kahan's form, in which nothing cancels.
 fn complex_asin(z: Complex64) -> Complex64 {
     let below = complex_sqrt(-z + 1.0);
     let above = complex_sqrt(z + 1.0);
     Complex64::new(z.re.atan2((below * above).re), libm::asinh((below.conj() * above).im))
 }
 
-/// By the addition theorem, which does not overflow.
+/// The complex `tanh`, by the addition theorem, which does not overflow.
 fn complex_tanh(z: Complex64) -> Complex64 {
     let real = z.re.tanh();
     let slope = z.im.tan();
