@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::DType;
 
 use super::arithmetic;
-use super::builder::{Builder, Pointer};
+use super::builder::Builder;
 use super::microkernels::Microkernels;
+use super::pointer::Pointer;
 use super::value::Value;
 use crate::program::{Expr, Jump, Node, Operation, Place};
 

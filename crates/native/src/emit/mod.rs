@@ -4,9 +4,12 @@
 mod approximations;
 mod arithmetic;
 mod builder;
+mod control;
 mod elements;
+mod functions;
 mod loops;
 pub(crate) mod microkernels;
+mod pointer;
 mod prefetch;
 mod reductions;
 mod steps;
@@ -22,9 +25,11 @@ use tensorkiln_ir::tensor::DType;
 use crate::plan::{Nest, Plan, Step};
 use crate::program::{Operation, Statement};
 use crate::{Error, Machine, Result};
-use builder::{Builder, Pointer, Signature};
+use builder::Builder;
 use elements::Elements;
+use functions::Signature;
 use loops::Loops;
+use pointer::Pointer;
 use value::Value;
 
 /// Takes a frame and a word that it ignores.

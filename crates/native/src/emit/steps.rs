@@ -1,7 +1,7 @@
 //! One thread's part of a step: which rows it takes, and where its buffers and windows are.
 
-use super::builder::Pointer;
 use super::elements::in_bytes;
+use super::pointer::Pointer;
 use super::value::Value;
 use super::{Slot, Writer};
 use crate::plan::{Argument, Stage, Step};

@@ -10,7 +10,7 @@ mod x86;
 use tensorkiln_ir::tensor::DType;
 use tensorkiln_ir::tensor::primitive::Requantize;
 
-use super::builder::Pointer;
+use super::pointer::Pointer;
 use super::value::Value;
 use crate::Machine;
 use crate::machine::{Architecture, Feature};

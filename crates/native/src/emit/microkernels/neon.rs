@@ -4,7 +4,7 @@ use tensorkiln_ir::tensor::DType::{self, I8, I16, I32, U8};
 use tensorkiln_ir::tensor::primitive::Requantize;
 
 use super::{Dot, Microkernels, Multiplier, portable};
-use crate::emit::builder::Pointer;
+use crate::emit::pointer::Pointer;
 use crate::emit::value::Value;
 
 pub(super) struct Neon {

@@ -4,7 +4,7 @@ use tensorkiln_ir::tensor::DType::{self, I32, I64};
 use tensorkiln_ir::tensor::primitive::Requantize;
 
 use super::{Microkernels, Multiplier};
-use crate::emit::builder::Pointer;
+use crate::emit::pointer::Pointer;
 use crate::emit::value::Value;
 
 /// A core without vectors, which runs an instruction at a time.

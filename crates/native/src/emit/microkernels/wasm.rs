@@ -3,7 +3,7 @@
 use tensorkiln_ir::tensor::DType::{self, I8, I16, I32, U8};
 
 use super::{Dot, Microkernels, portable};
-use crate::emit::builder::Pointer;
+use crate::emit::pointer::Pointer;
 use crate::emit::value::Value;
 
 pub(super) struct Simd128;

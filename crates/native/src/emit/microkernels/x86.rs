@@ -7,7 +7,7 @@ use tensorkiln_ir::tensor::DType::{self, F32, I8, I16, I32, I64, U8, U16, U32};
 use tensorkiln_ir::tensor::primitive::Requantize;
 
 use super::{Dot, Microkernels, Multiplier, portable};
-use crate::emit::builder::Pointer;
+use crate::emit::pointer::Pointer;
 use crate::emit::value::Value;
 
 pub(super) struct X86 {
