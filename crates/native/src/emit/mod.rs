@@ -65,8 +65,15 @@ pub(crate) fn module<'c>(
 ) -> Result<Module<'c>> {
     let module = Module::new(Location::unknown(context));
     let builder = Builder::new(context, module.body(), machine.word());
-    let (kernels, tasks, missing) = Default::default();
-    let writer = Writer { builder: &builder, plan, machine, kernels, tasks, missing };
+
+    let writer = Writer {
+        builder: &builder,
+        plan,
+        machine,
+        kernels: RefCell::default(),
+        tasks: Cell::new(0),
+        missing: Cell::new(None),
+    };
     builder.declare_dispatcher(SHARE);
     builder.function(Signature { name: MAIN, constant: &[false] }, |frame, _| {
         writer.statements(&plan.program.body, frame[0]);

@@ -15,8 +15,7 @@ impl<'c> Loops<'_, 'c> {
         let nest = self.nest;
         let kernel = &nest.kernel;
         let column = kernel.column();
-        let weights = kernel.factors().and_then(|[_, factor]| factor.unconverted().as_place());
-        let Some(weights) = weights.filter(|_| nest.prefetches) else { return };
+        let Some(weights) = kernel.column_operand().filter(|_| nest.prefetches) else { return };
         let b = self.elements.builder;
         let counter = |axis: usize| at.first[axis].0.unwrap_or(b.index(0));
         let bytes = |axis: usize| weights.stride(axis).unsigned_abs() * weights.dtype.bits() / 8;

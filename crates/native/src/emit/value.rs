@@ -4,16 +4,16 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Rem, Shl, Shr, Sub};
 
 use melior::dialect::arith::{self, CmpfPredicate, CmpiPredicate};
 use melior::ir::attribute::DenseI64ArrayAttribute;
-use melior::ir::{self as mlir, Location, Operation};
+use melior::ir::{self as mlir, Attribute, Location, Operation};
 use tensorkiln_ir::tensor::{Comparison, DType, Tensor};
 
-use super::builder::Builder;
+use super::builder::{Builder, Raw};
 
 /// One lane is a scalar. Signs and complex numbers exist only here: MLIR sees plain bits.
 #[derive(Clone, Copy)]
 pub(crate) struct Value<'c> {
     pub(super) builder: &'c Builder<'c>,
-    pub(super) raw: mlir::Value<'c, 'c>,
+    pub(super) raw: Raw<'c>,
     pub(super) dtype: DType,
     pub(super) lanes: usize,
 }
@@ -114,11 +114,22 @@ impl<'c> Value<'c> {
         self.builder.pure(op, if_true.dtype, if_true.lanes)
     }
 
+    /// The result of the op called `name`, which has `lanes` elements of this value's type.
+    fn named_op(
+        self,
+        name: &str,
+        operands: &[Raw<'c>],
+        attributes: &[(&str, Attribute<'c>)],
+        lanes: usize,
+    ) -> Self {
+        let b = self.builder;
+        b.pure(b.op(name, operands, attributes, &[b.ty(self.dtype, lanes)]), self.dtype, lanes)
+    }
+
     /// Applies the op of this name to it and to `others`, which all have the type of the result.
     pub(super) fn function(self, name: &str, others: &[Self]) -> Self {
         let operands = Vec::from_iter([self].iter().chain(others).map(|operand| operand.raw));
-        let b = self.builder;
-        b.pure(b.op(name, &operands, &[], &[b.ty(self.dtype, self.lanes)]), self.dtype, self.lanes)
+        self.named_op(name, &operands, &[], self.lanes)
     }
 
     /// Applies an intrinsic to it and to `others`. The result has its type.
@@ -158,15 +169,7 @@ impl<'c> Value<'c> {
 
     /// This scalar in each lane.
     pub(super) fn splat(self, lanes: usize) -> Self {
-        let b = self.builder;
-        match lanes {
-            1 => self,
-            _ => b.pure(
-                b.op("vector.broadcast", &[self.raw], &[], &[b.ty(self.dtype, lanes)]),
-                self.dtype,
-                lanes,
-            ),
-        }
+        if lanes == 1 { self } else { self.named_op("vector.broadcast", &[self.raw], &[], lanes) }
     }
 
     pub(super) fn lane(self, lane: usize) -> Self {
@@ -176,11 +179,7 @@ impl<'c> Value<'c> {
         }
         let position =
             [("static_position", DenseI64ArrayAttribute::new(b.context, &[lane as i64]).into())];
-        b.pure(
-            b.op("vector.extract", &[self.raw], &position, &[b.ty(self.dtype, 1)]),
-            self.dtype,
-            1,
-        )
+        self.named_op("vector.extract", &[self.raw], &position, 1)
     }
 
     /// The lanes at `positions` of it and `other`, one after the other.
@@ -195,12 +194,7 @@ impl<'c> Value<'c> {
         }
         let mask = Vec::from_iter(positions.iter().map(|&at| at as i64));
         let mask = [("mask", DenseI64ArrayAttribute::new(b.context, &mask).into())];
-        let ty = b.ty(self.dtype, positions.len());
-        b.pure(
-            b.op("vector.shuffle", &[self.raw, other.raw], &mask, &[ty]),
-            self.dtype,
-            positions.len(),
-        )
+        self.named_op("vector.shuffle", &[self.raw, other.raw], &mask, positions.len())
     }
 
     /// So many lanes from `first` on. Those past its end repeat others.
@@ -213,16 +207,11 @@ impl<'c> Value<'c> {
 
     /// The lanes of all `parts`, of which there is at least one.
     pub(super) fn concat(parts: &[Self]) -> Self {
-        let Self { builder: b, dtype, .. } = parts[0];
         if parts.len() == 1 {
             return parts[0];
         } else if parts.iter().all(|part| part.lanes == 1) {
             let scalars = Vec::from_iter(parts.iter().map(|part| part.raw));
-            return b.pure(
-                b.op("vector.from_elements", &scalars, &[], &[b.ty(dtype, parts.len())]),
-                dtype,
-                parts.len(),
-            );
+            return parts[0].named_op("vector.from_elements", &scalars, &[], parts.len());
         }
         let (low, high) = parts.split_at(parts.len().next_power_of_two() / 2);
         let [low, high] = [low, high].map(Self::concat);

@@ -42,8 +42,13 @@ fn is_computed(dtype: DType) -> bool {
 
 impl<'a> Builder<'a> {
     pub(super) fn new(machine: &'a Machine) -> Self {
-        let (nodes, tables, scopes, traced) = Default::default();
-        Self { machine, nodes, tables, scopes, traced }
+        Self {
+            machine,
+            nodes: Vec::new(),
+            tables: FxHashMap::default(),
+            scopes: Vec::new(),
+            traced: FxHashMap::default(),
+        }
     }
 
     pub(super) fn open_block(&mut self) {
@@ -193,21 +198,26 @@ impl<'a> Builder<'a> {
             return Err(Error::Unsupported(format!("the type {dtype}")));
         }
         let function = self.tabulate(&primitive, &operands, result);
-        let id =
-            match function.as_ref().map(|function| self.lookup(function)).transpose()?.flatten() {
-                Some(lookup) => lookup,
-                None => {
-                    self.check(&primitive, &operands)?;
-                    match self.replacement(&primitive, &operands, result)? {
-                        Some(formula) => self.node(&formula)?,
-                        None => {
-                            self.plain_step(primitive, operands, result.dtype(), result.shape())?
-                        }
-                    }
-                }
-            };
+        let id = match function.as_ref().map(|function| self.lookup(function)).transpose()? {
+            Some(Some(lookup)) => lookup,
+            _ => self.checked_step(primitive, operands, result)?,
+        };
         self.tables.extend(function.map(|function| (id, function)));
         Ok(id)
+    }
+
+    /// The node of `primitive` or of its replacement, after the run-time check that it needs.
+    fn checked_step(
+        &mut self,
+        primitive: Primitive,
+        operands: Vec<NodeId>,
+        result: &Term,
+    ) -> Result<NodeId> {
+        self.check(&primitive, &operands)?;
+        match self.replacement(&primitive, &operands, result)? {
+            Some(formula) => self.node(&formula),
+            None => self.plain_step(primitive, operands, result.dtype(), result.shape()),
+        }
     }
 
     fn folded(
@@ -291,7 +301,8 @@ impl<'a> Builder<'a> {
         if function == Binary::Add
             && result.dtype().is_integer()
             && let Some(&[inner, first]) = self.operands_of(x, Binary::Add)
-            && let (Some(first), Some(second)) = (constant(first), constant(y))
+            && let Some(first) = constant(first)
+            && let Some(second) = constant(y)
             && first.shape().broadcast(second.shape())?.element_count()
                 <= first.shape().element_count().max(second.shape().element_count())
         {

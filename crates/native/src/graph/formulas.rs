@@ -19,7 +19,7 @@ pub(super) fn replacement(
         _ if dtype.is_complex() && !only_moves(primitive) => primitive.expand(operands),
         (Primitive::Unary(Erf | Erfc), _) if dtype == DType::F32 => return None,
         (Primitive::Unary(Logistic), _) => {
-            x.unary(Neg).and_then(|negated| reciprocal(&negated.unary(Exp)?.offset(1.0)?))
+            x.neg().and_then(|negated| reciprocal(&negated.exp()?.offset(1.0)?))
         }
         (Primitive::Unary(Rsqrt), _) => x.unary(Sqrt).and_then(|root| reciprocal(&root)),
         (Primitive::Unary(Sign), _) => sign(x),
@@ -96,7 +96,7 @@ fn sign(x: &Term) -> Result<Term> {
     } else {
         x.is_below(0.0)?.select(&x.literal(-1.0), x)?
     };
-    x.compare(Comparison::Greater, &x.literal(0.0))?.select(&x.literal(1.0), &rest)
+    x.is_above(0.0)?.select(&x.literal(1.0), &rest)
 }
 
 /// Where rounding a quotient towards zero is not rounding it down.
@@ -142,11 +142,9 @@ fn rank_by_counting(x: &Term, count: Dim) -> Result<Option<Term>> {
     let is_earlier = positions.compare(Comparison::Less, &positions.expand_dims(-1)?)?;
     let is_number = |term: &Term| term.compare(Comparison::Equal, term);
     let beats = |a: &Term, b: &Term| {
-        a.compare(Comparison::Greater, b)?
-            .or(&is_number(a)?.and(&is_number(b)?.unary(Unary::Not)?)?)
+        a.compare(Comparison::Greater, b)?.or(&is_number(a)?.and(&is_number(b)?.not()?)?)
     };
-    let precedes =
-        beats(&other, &own)?.or(&is_earlier.and(&beats(&own, &other)?.unary(Unary::Not)?)?)?;
+    let precedes = beats(&other, &own)?.or(&is_earlier.and(&beats(&own, &other)?.not()?)?)?;
     let ranks = precedes.convert(DType::I32)?.reduce(Binary::Add, &[rank], false)?;
     let is_wanted = ranks
         .expand_dims(-2)?

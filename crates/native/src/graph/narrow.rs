@@ -6,7 +6,7 @@
 //! term joins the bias.
 
 use tensorkiln_ir::tensor::primitive::{Convolution, Primitive};
-use tensorkiln_ir::tensor::{Binary, DType, Dim, Result, Shape, Tensor, Term};
+use tensorkiln_ir::tensor::{Binary, DType, Dim, Result, Tensor, Term};
 
 use super::builder::Builder;
 use super::{NodeId, Range};
@@ -58,10 +58,8 @@ impl Builder<'_> {
         if !is_product || !matches!(wide, DType::I32 | DType::I64) {
             return Ok(None);
         }
-        let (Some(mut x), Some(mut w)) = (self.factor(operands[0])?, self.factor(operands[1])?)
-        else {
-            return Ok(None);
-        };
+        let Some(mut x) = self.factor(operands[0])? else { return Ok(None) };
+        let Some(mut w) = self.factor(operands[1])? else { return Ok(None) };
         let groups = match primitive {
             Primitive::Convolution(_) => {
                 x.stored.dim(-1)?.known()? / w.stored.dim(-2)?.known()?.max(1)
@@ -173,8 +171,7 @@ fn fits_32_bits(primitive: &Primitive, x: &Factor, w: &Factor) -> Result<bool> {
         Ok(_) => w.stored.convert(DType::I64)?.abs()?,
         Err(_) => {
             let greatest = Tensor::scalar(DType::I64, reach(w.stored.dtype()) as i64);
-            let sizes = Shape::new(w.stored.dims()?.to_vec());
-            Term::from(greatest).broadcast_to(sizes.dims()?)?
+            Term::from(greatest).broadcast_to(w.stored.dims()?)?
         }
     };
     let sums = magnitudes.sum(&summed, false)?.tensor()?.to_vec::<i64>();

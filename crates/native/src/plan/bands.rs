@@ -59,9 +59,7 @@ impl View {
         let sizes = Vec::from_iter(axes.iter().map(|(size, _)| *size));
         let reach = |place: &Place| {
             let Layout { offset, strides } = place.layout.along(&[], &axes);
-            let is_plain = place.jumps.is_empty()
-                && place.column_stride.is_none()
-                && place.dtype == buffers[place.buffer].dtype;
+            let is_plain = place.is_affine() && place.dtype == buffers[place.buffer].dtype;
             let inner = Layout { offset, strides: strides[row + 1..].to_vec() };
             let moving =
                 sizes[row + 1..].iter().zip(&inner.strides).filter(|(_, stride)| **stride != 0);
@@ -226,7 +224,9 @@ impl Chain<'_> {
         if !writers.iter().all(stays_in_cells) {
             return Ok(None);
         } else if need.advance % cell != 0 {
-            return Err(Coarser(cell as usize / gcd(need.advance as usize, cell as usize)));
+            return Err(Coarser(
+                cell as usize / num_integer::gcd(need.advance as usize, cell as usize),
+            ));
         } else if writers.len() > 1 {
             need.elements.end = (need.elements.end + cell - 1).div_euclid(cell) * cell;
         }
@@ -286,8 +286,4 @@ impl Need {
         let last = (self.elements.end - 1 - write.footprint.start).div_euclid(write.stride);
         Rows { step: (self.advance / write.stride) as usize, needed: first..last + 1 }
     }
-}
-
-fn gcd(x: usize, y: usize) -> usize {
-    if y == 0 { x } else { gcd(y, x % y) }
 }

@@ -44,16 +44,15 @@ pub(crate) struct Argument {
 
 impl Nest {
     fn new(tiled: &Tiled, row: Option<usize>, rows: usize) -> Self {
-        let (counts, constant) = Default::default();
         let kernel = with_rows(&tiled.kernel, row);
         Self {
             kernel,
             tile: tiled.tile,
             rows,
             ranged: 0,
-            counts,
+            counts: Vec::new(),
             prefetches: tiled.prefetches,
-            constant,
+            constant: Vec::new(),
         }
     }
 
@@ -158,8 +157,7 @@ impl Nest {
     /// How many of the first axes pick one of several products.
     pub(crate) fn batch_axes(&self) -> usize {
         let Some([_, operand]) = self.kernel.factors() else { return 0 };
-        let moves = |&axis: &usize| operand.loads().any(|place| place.stride(axis) != 0);
-        (0..self.kernel.column() - 1).take_while(moves).count()
+        (0..self.kernel.column() - 1).take_while(|&axis| operand.moves_along(axis)).count()
     }
 
     /// The extents that a kept axis has in a call, the usual one first.

@@ -18,12 +18,17 @@ const MIN_ROWS_TO_PACK: usize = 96;
 const MIN_ROWS_TO_DECODE: usize = 24;
 
 pub(super) fn tile_and_pack(program: Program<Kernel>, machine: &Machine) -> Result<Program<Tiled>> {
-    let (packed, retyped, error) = Default::default();
     let weights: usize =
         program.buffers.iter().filter(|buffer| buffer.is_weights()).map(Buffer::bytes).sum();
     let weights_exceed_cache = machine.prefetches() && weights > machine.cache_bytes();
-    let mut packer =
-        Packer { weights_exceed_cache, machine, buffers: program.buffers, packed, retyped, error };
+    let mut packer = Packer {
+        weights_exceed_cache,
+        machine,
+        buffers: program.buffers,
+        packed: FxHashMap::default(),
+        retyped: FxHashMap::default(),
+        error: None,
+    };
     let body = Statement::map_runs(program.body, &mut |kernels: Vec<Kernel>| {
         kernels.iter().flat_map(|kernel| packer.prepared(kernel)).collect()
     });
@@ -41,9 +46,9 @@ struct Panels {
 
 impl Panels {
     fn of(Tiled { kernel, tile, .. }: &Tiled, operand: &Expr) -> Self {
-        let moves = |axis: usize| operand.loads().any(|place| place.stride(axis) != 0);
         let depth = tile.form.depth();
-        let is_needed = |axis: usize| moves(axis) || depth > 1 && axis + 1 == kernel.sizes.len();
+        let is_needed =
+            |axis: usize| operand.moves_along(axis) || depth > 1 && axis + 1 == kernel.sizes.len();
         let sizes = kernel
             .sizes
             .iter()
@@ -122,8 +127,7 @@ impl Packer<'_> {
             self.pack_computed(&mut tiled, &mut before);
             self.make_room_to_overread(&mut tiled, &mut before);
         }
-        let operand =
-            tiled.kernel.factors().and_then(|[_, factor]| factor.unconverted().as_place());
+        let operand = tiled.kernel.column_operand();
         let is_packed_weights =
             |place: &Place| place.column_stride.is_some() && self.weights(place).is_some();
         tiled.prefetches = self.weights_exceed_cache && operand.is_some_and(is_packed_weights);

@@ -67,16 +67,21 @@ impl Kernel {
         let (Binary::Add, terms) = self.reduction.as_ref()? else { return None };
         let [x, y] = terms.operands_of(Operation::Binary(Binary::Mul))? else { return None };
         let column = self.kept.checked_sub(1)?;
-        match [x, y].map(|factor| factor.loads().any(|place| place.stride(column) != 0)) {
+        match [x, y].map(|factor| factor.moves_along(column)) {
             [false, true] => Some([x, y]),
             [true, false] => Some([y, x]),
             _ => None,
         }
     }
 
+    /// The place of the factor that changes along the columns, if that is only loaded and converted.
+    pub(crate) fn column_operand(&self) -> Option<&Place> {
+        self.factors().and_then(|[_, factor]| factor.unconverted().as_place())
+    }
+
     /// How many rows use each element of `operand`.
     pub(super) fn reuse(&self, operand: &Expr) -> usize {
-        let is_shared = |&axis: &usize| operand.loads().all(|place| place.stride(axis) == 0);
+        let is_shared = |&axis: &usize| !operand.moves_along(axis);
         (0..self.column()).filter(is_shared).map(|axis| self.sizes[axis]).product()
     }
 

@@ -131,11 +131,9 @@ impl Expr {
             (Operation::Convert, [x]) if dtype == DType::I16 && x.dtype.bits() == 8 => (x, 0),
             (Operation::Binary(Binary::Xor), [bits, sign]) if dtype.bits() == 8 => {
                 let [x] = bits.operands_of(Operation::Bitcast)? else { return None };
-                (
-                    x,
-                    sign.number().filter(|number| number.abs() == 128.0 && x.dtype != dtype)?
-                        as i32,
-                )
+                let offset =
+                    sign.number().filter(|number| number.abs() == 128.0 && x.dtype != dtype)?;
+                (x, offset as i32)
             }
             _ => return None,
         };
@@ -207,6 +205,11 @@ impl Expr {
         found
     }
 
+    /// Whether any of its loads has a stride along `axis`.
+    pub(crate) fn moves_along(&self, axis: usize) -> bool {
+        self.loads().any(|place| place.stride(axis) != 0)
+    }
+
     pub(crate) fn loads(&self) -> impl Iterator<Item = &Place> {
         let parts = self.parts().into_iter();
         parts
@@ -247,11 +250,15 @@ impl Place {
         })
     }
 
+    /// Whether its layout alone says where each element is.
+    pub(crate) fn is_affine(&self) -> bool {
+        self.jumps.is_empty() && self.column_stride.is_none()
+    }
+
     /// Whether both step through their buffers alike, byte for byte.
     pub(crate) fn is_in_step_with(&self, other: &Self) -> bool {
-        let is_plain = |place: &Self| place.jumps.is_empty() && place.column_stride.is_none();
-        is_plain(self)
-            && is_plain(other)
+        self.is_affine()
+            && other.is_affine()
             && self.dtype.size() == other.dtype.size()
             && self.layout == other.layout
     }

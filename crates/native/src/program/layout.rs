@@ -72,7 +72,7 @@ impl Layout {
 
 /// The axes of `sizes` as they are, for a caller to change some.
 pub(crate) fn same_axes(sizes: &[usize]) -> Vec<(usize, Direction)> {
-    sizes.iter().enumerate().map(|(axis, &size)| (size, vec![(axis, 1)])).collect()
+    picked_axes(sizes, 0..sizes.len())
 }
 
 /// The axes of `to`, along which a tensor of the sizes `from` is repeated as NumPy does it.

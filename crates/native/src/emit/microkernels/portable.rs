@@ -30,7 +30,7 @@ impl Microkernels for Scalar {
     }
 }
 
-/// Those of one step of a tile, with the loop's own.
+/// The instructions of one step of a tile, with the loop's own.
 pub(super) fn instructions(sums: usize, loads: usize) -> usize {
     sums + loads + 3
 }
