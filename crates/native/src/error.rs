@@ -53,7 +53,7 @@ pub enum Error {
         triple: String,
         /// The name that was given.
         cpu: String,
-        /// The processors of that triple.
+        /// The processors that the triple has.
         known: String,
     },
     /// The target cannot address so many bytes.

@@ -45,7 +45,7 @@ use tensorkiln_ir::{Ir, OpId};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Of the workspace and the state, as the caller passes them.
+/// The alignment of the workspace and the state, as the caller passes them.
 const ALIGNMENT: usize = 64;
 
 /// A function as an object file, with the C header that declares it.
@@ -81,7 +81,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    /// In their order.
+    /// All stages, in their order.
     pub const ALL: [Self; 6] =
         [Self::Primitives, Self::Kernels, Self::Plan, Self::Mlir, Self::Llvm, Self::Assembly];
 

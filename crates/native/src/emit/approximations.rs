@@ -21,7 +21,7 @@ pub(super) fn approximate<'c>(
     })
 }
 
-/// By Horner's rule. The constant term comes first.
+/// Evaluates a polynomial by Horner's rule. The constant term comes first.
 fn polynomial<'c>(x: Value<'c>, coefficients: &[f64]) -> Value<'c> {
     let coefficients = coefficients.iter().rev().map(|&coefficient| x.constant(coefficient));
     coefficients.reduce(|sum, next| sum.mul_add(x, next)).unwrap_or_else(|| x.constant(0.0))
@@ -58,7 +58,7 @@ fn exp<'c>(isa: &dyn Microkernels, x: Value<'c>) -> Value<'c> {
     vanishes.select(x.constant(0.0), scaled)
 }
 
-/// Near 0 its series, since the quotient would cancel there.
+/// `1 - 2 / (exp(2x) + 1)`, and near 0 the Taylor series, since that difference would cancel there.
 fn tanh<'c>(isa: &dyn Microkernels, x: Value<'c>) -> Value<'c> {
     let series = [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0];
     let magnitude = x.function("math.absf", &[]);

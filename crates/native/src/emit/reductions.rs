@@ -21,7 +21,7 @@ struct Sweep {
 type Body<'a, 'c> = &'a dyn Fn(&[Point<'c>], Vec<Value<'c>>) -> Vec<Value<'c>>;
 
 impl<'c> Loops<'_, 'c> {
-    /// For each row that `starts` there, the vectors of sums that cover so many columns. None without a reduction.
+    /// For each row in `starts`, the vectors of sums that cover `width` columns. There are none without a reduction.
     pub(super) fn reduce(&self, starts: &[Point<'c>], width: usize) -> Vec<Vec<Value<'c>>> {
         let kernel = &self.nest.kernel;
         let Some((function, terms)) = &kernel.reduction else { return Vec::new() };

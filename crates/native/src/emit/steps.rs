@@ -4,7 +4,7 @@ use super::elements::in_bytes;
 use super::pointer::Pointer;
 use super::value::Value;
 use super::{Slot, Writer};
-use crate::plan::{Argument, Stage, Step};
+use crate::plan::{Argument, Call, Step};
 use crate::program::{BufferId, Storage};
 
 /// Where a step is: in its outer loops, and in which round.
@@ -37,15 +37,15 @@ impl<'c> Writer<'_, 'c> {
             .map(|thread| total / threads * thread + (total % threads).min(thread));
         let Some(scratch) = step.scratch else {
             let round = Round { step, frame, scratch: frame, outer: &[], number: first };
-            let rows = [first, end].map(|round| round * step.stages[0].rows.step as i64);
-            return self.stage(&step.stages[0], &round, rows);
+            let rows = [first, end].map(|round| round * step.calls[0].rows.step as i64);
+            return self.call_on_rows(&step.calls[0], &round, rows);
         };
         // The first thread has its windows among the other buffers, and the rest have theirs after all.
         let memory = &self.plan.memory;
         let further = (thread - 1) * memory.scratch_size as i64 + memory.workspace_size as i64;
         let own = thread.equals(0).select(b.index(memory.offsets[&scratch]), further);
         let scratch = frame.entry(Slot::Workspace as usize).plus(own);
-        let warm_up = step.stages.iter().map(|stage| stage.rows.warm_up()).max().unwrap_or(0);
+        let warm_up = step.calls.iter().map(|call| call.rows.warm_up()).max().unwrap_or(0);
         b.repeat([first / rounds, (end + (rounds - 1)) / rounds], 1, |position| {
             let inner = |axis: usize| step.outer[axis + 1..].iter().product::<usize>() as i64;
             let outer = Vec::from_iter(
@@ -63,12 +63,12 @@ impl<'c> Writer<'_, 'c> {
 
     /// `first` is the first round whose results this thread gives.
     fn round(&self, round: &Round<'_, 'c>, first: Value<'c>) {
-        for stage in &round.step.stages {
-            let step = stage.rows.step as i64;
-            let fresh = stage.rows.fresh();
-            let needed = (first * step + stage.rows.needed.start as i64).max(0);
+        for call in &round.step.calls {
+            let step = call.rows.step as i64;
+            let fresh = call.rows.fresh();
+            let needed = (first * step + call.rows.needed.start as i64).max(0);
             let start = (round.number * step + fresh.start as i64).max(needed);
-            self.stage(stage, round, [start, round.number * step + fresh.end as i64]);
+            self.call_on_rows(call, round, [start, round.number * step + fresh.end as i64]);
         }
         for window in round.step.windows.iter().filter(|window| window.carried() > 0) {
             let start = round.scratch.offset(window.offset);
@@ -77,12 +77,12 @@ impl<'c> Writer<'_, 'c> {
     }
 
     /// Calls `stage` on the rows from `start` to `end`, as far as it has them.
-    fn stage(&self, stage: &Stage, round: &Round<'_, 'c>, [start, end]: [Value<'c>; 2]) {
-        let end = end.min(stage.nest.size() as i64);
+    fn call_on_rows(&self, call: &Call, round: &Round<'_, 'c>, [start, end]: [Value<'c>; 2]) {
+        let end = end.min(call.nest.size() as i64);
         self.builder.when(start.is_below(end), || {
             let pointers =
-                stage.arguments.iter().map(|argument| self.pointer(argument, round, start));
-            self.call(&stage.nest, &Vec::from_iter(pointers), end - start);
+                call.arguments.iter().map(|argument| self.pointer(argument, round, start));
+            self.call(&call.nest, &Vec::from_iter(pointers), end - start);
         });
     }
 

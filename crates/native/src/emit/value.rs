@@ -60,8 +60,8 @@ impl<'c> Value<'c> {
         self.builder.pure(op, self.dtype, self.lanes)
     }
 
-    /// Of floats, with one rounding where that is faster. A model's elementwise ops never become this, since
-    /// `x * y - x * y` would then not be 0.
+    /// A multiply-add of floats, fused where that is faster. A model's elementwise ops never become this, since `x * y
+    /// - x * y` would then not be 0.
     pub(super) fn mul_add(self, factor: impl Operand<'c>, term: impl Operand<'c>) -> Self {
         self.intrinsic("llvm.fmuladd", &[factor.like(self), term.like(self)])
     }

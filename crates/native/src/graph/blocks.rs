@@ -1,5 +1,5 @@
-//! Weights with a scale per block. Strides cannot repeat a scale along part of an axis, so their users get that
-//! axis as two. The weights then stay a formula, and are never decoded whole.
+//! Blockwise quantized weights. Strides cannot repeat a scale along part of an axis, so their users get that axis split
+//! into blocks and elements. The weights then stay a formula, and are never dequantized whole.
 
 use tensorkiln_ir::tensor::primitive::{Gather, Primitive};
 use tensorkiln_ir::tensor::{Contraction, Dim, Result, Term};

@@ -1,5 +1,5 @@
-//! Turns terms into nodes. On the way it folds constants, merges equal nodes, and replaces the primitives that
-//! have a better form in machine code.
+//! Turns terms into nodes, with constant folding and value numbering. It also replaces the primitives that have a
+//! better form in machine code.
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::primitive::Primitive;
@@ -8,7 +8,7 @@ use tensorkiln_ir::tensor::{
 };
 
 use super::tables::Tabulated;
-use super::{Kind, Node, NodeId, formulas, ranges};
+use super::{Kind, Node, NodeId, formulas, intervals};
 use crate::Machine;
 
 /// No tensor has more bytes, which keeps all arithmetic on sizes from overflowing.
@@ -82,7 +82,7 @@ impl<'a> Builder<'a> {
             return unsupported(format!("a tensor as large as {shape}"));
         }
         let mut node = Node { dtype, sizes, operands, kind, range: None, decodes_weights: false };
-        node.range = ranges::of(&node, &self.nodes);
+        node.range = intervals::of(&node, &self.nodes);
         node.decodes_weights = self.decodes_weights(&node);
         let id = self.nodes.len();
         self.nodes.push(node);
@@ -255,7 +255,7 @@ impl<'a> Builder<'a> {
     ) -> Result<Option<Term>> {
         if let Some(simpler) = self.simplified(primitive, operands, result)? {
             return Ok(Some(simpler));
-        } else if let Some(softmax) = self.normalized(primitive, operands) {
+        } else if let Some(softmax) = self.softmax_by_reciprocal(primitive, operands) {
             return softmax.map(Some);
         } else if let Some(blockwise) = self.blockwise(primitive, operands, result)? {
             return Ok(Some(blockwise));

@@ -114,7 +114,7 @@ fn floor_div(x: &Term, y: &Term) -> Result<Term> {
     x.div(y)?.sub(&truncates_up(&x.binary(Binary::Rem, y)?, y)?.convert(x.dtype())?)
 }
 
-/// By squaring, once for each bit of the exponent.
+/// Exponentiation by squaring, with a step for each bit of the exponent.
 fn integer_power(x: &Term, y: &Term) -> Result<Term> {
     let mut power = x.integer(1);
     let mut square = x.clone();

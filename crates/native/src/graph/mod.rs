@@ -1,11 +1,12 @@
-//! A function as primitives and control flow. Its variables are further arguments and results.
+//! A function as a graph of primitives with structured control flow, in SSA form. Its variables are further arguments
+//! and results.
 
 mod blocks;
 mod builder;
 mod checks;
 mod formulas;
+mod intervals;
 mod narrow;
-mod ranges;
 mod softmax;
 mod tables;
 mod trace;
@@ -17,7 +18,7 @@ use tensorkiln_ir::tensor::primitive::Primitive;
 use tensorkiln_ir::tensor::{DType, Tensor};
 
 use crate::Status;
-pub(crate) use ranges::Range;
+use intervals::Interval;
 pub use trace::check_inputs;
 pub(crate) use trace::trace;
 
@@ -44,7 +45,7 @@ pub(crate) struct Node {
     pub(crate) operands: Vec<NodeId>,
     pub(crate) kind: Kind,
     /// Bounds on its elements, if they are integers.
-    pub(crate) range: Option<Range>,
+    pub(crate) range: Option<Interval>,
     /// Whether it only widens and scales narrow weights, which each user then does for itself.
     pub(crate) decodes_weights: bool,
 }

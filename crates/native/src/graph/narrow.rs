@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::primitive::{Convolution, Primitive};
 use tensorkiln_ir::tensor::{Binary, DType, Dim, Result, Tensor, Term};
 
 use super::builder::Builder;
-use super::{NodeId, Range};
+use super::{Interval, NodeId};
 use crate::emit::microkernels;
 
 /// The numbers `stored - zero`.
@@ -32,7 +32,7 @@ impl Factor {
     /// Known integers in the fewest bits that hold them.
     fn of_constant(tensor: &Tensor) -> Result<Option<Self>> {
         let values = tensor.unrepeated().to_vec::<i64>().into_iter().map(i128::from);
-        let Some(range) = Range::spanning(values) else { return Ok(None) };
+        let Some(range) = Interval::spanning(values) else { return Ok(None) };
         let (dtype, zero) = match range {
             _ if range.is_within(-8, 7) => (DType::I4, 0),
             _ if range.is_within(-128, 127) => (DType::I8, 0),

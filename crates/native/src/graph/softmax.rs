@@ -9,7 +9,7 @@ use super::builder::Builder;
 
 impl Builder<'_> {
     /// The quotient of `exp(x - max(x))` and its sum, which lies between 1 and the number of its terms.
-    pub(super) fn normalized(
+    pub(super) fn softmax_by_reciprocal(
         &self,
         primitive: &Primitive,
         operands: &[NodeId],

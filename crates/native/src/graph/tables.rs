@@ -1,5 +1,5 @@
-//! Elementwise steps that depend on one tensor of 8 bits become one lookup, if they have a lookup or floats already.
-//! So a quantized swish, which multiplies its input by a table of that, is a single table.
+//! Lookup tables. A chain of elementwise steps on one 8-bit tensor becomes one lookup, if it has a lookup or floats
+//! already. So a quantized swish, which multiplies its input by a table of that, is a single table.
 
 use tensorkiln_ir::tensor::primitive::{Gather, Primitive};
 use tensorkiln_ir::tensor::{DType, Dim, Recipe, Result, Tensor, Term};

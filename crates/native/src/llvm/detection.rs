@@ -35,15 +35,18 @@ impl<'c> Interface<'_, 'c> {
             // Unprivileged code would fault on the registers, so it has to trust the firmware.
             let exception = self.assembly("mrs $0, ipsr", "=r", &[], 1)?.into_int_value();
             let control = self.assembly("mrs $0, control", "=r", &[], 1)?.into_int_value();
-            let is_thread = self.is(IntPredicate::EQ, exception, u32::MAX.into(), 0)?;
-            let is_unprivileged =
-                self.builder.build_and(is_thread, self.is(IntPredicate::EQ, control, 1, 1)?, "")?;
-            self.leave_if(is_unprivileged, || self.give(yes))?;
+            let is_thread = self.compare_bits(IntPredicate::EQ, exception, u32::MAX.into(), 0)?;
+            let is_unprivileged = self.builder.build_and(
+                is_thread,
+                self.compare_bits(IntPredicate::EQ, control, 1, 1)?,
+                "",
+            )?;
+            self.leave_if(is_unprivileged, || self.return_value(yes))?;
         }
         for &feature in &self.machine.features {
             is_asked |= self.require(feature)?;
         }
-        self.give(yes)?;
+        self.return_value(yes)?;
         if is_asked && !self.machine.is_microcontroller() {
             self.add_cache(detect)
         } else {
@@ -59,8 +62,8 @@ impl<'c> Interface<'_, 'c> {
         known.set_initializer(&self.int.const_zero());
         let cached = self.begin("tensorkiln.detect_once", detect.get_type(), Linkage::Internal);
         let earlier = b.build_load(self.int, known.as_pointer_value(), "")?;
-        let was_supported = self.is(IntPredicate::EQ, earlier.into_int_value(), 1, 1)?;
-        self.leave_if(was_supported, || self.give(was_supported))?;
+        let was_supported = self.compare_bits(IntPredicate::EQ, earlier.into_int_value(), 1, 1)?;
+        self.leave_if(was_supported, || self.return_value(was_supported))?;
         let is_supported = self.call(detect, &[])?;
         let store = b.build_store(
             known.as_pointer_value(),
@@ -69,17 +72,17 @@ impl<'c> Interface<'_, 'c> {
         for access in earlier.as_instruction_value().into_iter().chain([store]) {
             access.set_atomic_ordering(AtomicOrdering::Monotonic).expect("it is a load or a store");
         }
-        self.give(is_supported).map(|()| cached)
+        self.return_value(is_supported).map(|()| cached)
     }
 
     /// Returns false unless the processor has `feature`. Gives whether that took any code.
     fn require(&self, feature: Feature) -> Built<bool> {
         let machine = self.machine;
         let has_all = |value: IntValue<'c>, mask: u64| {
-            self.insist(self.is(IntPredicate::EQ, value, mask, mask)?)
+            self.return_false_unless(self.compare_bits(IntPredicate::EQ, value, mask, mask)?)
         };
         let at_least = |value: IntValue<'c>, mask: u64, least: u64| {
-            self.insist(self.is(IntPredicate::UGE, value, mask, least)?)
+            self.return_false_unless(self.compare_bits(IntPredicate::UGE, value, mask, least)?)
         };
         let is_linux = machine.runs_on("linux");
         match feature {
@@ -122,11 +125,12 @@ impl<'c> Interface<'_, 'c> {
             Feature::Dsp => {
                 // Every M4 and M7 has it, though QEMU's do not say so.
                 let is_part = |number: u64| {
-                    self.is(IntPredicate::EQ, self.register(CPUID)?, 0xFFF0, number << 4)
+                    self.compare_bits(IntPredicate::EQ, self.register(CPUID)?, 0xFFF0, number << 4)
                 };
                 let is_m4_or_m7 = self.builder.build_or(is_part(0xC24)?, is_part(0xC27)?, "")?;
-                let is_listed = self.is(IntPredicate::UGE, self.register(ID_ISAR3)?, 0xF0, 0x30)?;
-                self.insist(self.builder.build_or(is_m4_or_m7, is_listed, "")?)?;
+                let is_listed =
+                    self.compare_bits(IntPredicate::UGE, self.register(ID_ISAR3)?, 0xF0, 0x30)?;
+                self.return_false_unless(self.builder.build_or(is_m4_or_m7, is_listed, "")?)?;
             }
             Feature::Fpu | Feature::Helium => {
                 match feature {
@@ -145,12 +149,12 @@ impl<'c> Interface<'_, 'c> {
         Ok(true)
     }
 
-    fn insist(&self, condition: IntValue<'c>) -> Built<()> {
-        self.leave_if(self.builder.build_not(condition, "")?, || self.give(condition))
+    fn return_false_unless(&self, condition: IntValue<'c>) -> Built<()> {
+        self.leave_if(self.builder.build_not(condition, "")?, || self.return_value(condition))
     }
 
     /// Compares the bits of `value` in `mask` with a `number`.
-    fn is(
+    fn compare_bits(
         &self,
         relation: IntPredicate,
         value: IntValue<'c>,

@@ -7,7 +7,7 @@ use inkwell::types::{BasicMetadataTypeEnum, FunctionType, IntType, PointerType};
 use inkwell::values::{BasicValue, BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use inkwell::{AddressSpace, IntPredicate};
 
-use super::{mark, set};
+use super::{add_default, add_flag};
 use crate::emit::{MAIN, SHARE, Slot};
 use crate::machine::Architecture;
 use crate::plan::Memory;
@@ -61,7 +61,7 @@ impl<'a, 'c> Interface<'a, 'c> {
     ) -> FunctionValue<'c> {
         let function = self.module.add_function(name, ty, Some(linkage));
         if self.machine.architecture() == Architecture::X86 {
-            set(function, "target-features", "");
+            add_default(function, "target-features", "");
         }
         self.builder.position_at_end(self.context.append_basic_block(function, ""));
         function
@@ -82,7 +82,7 @@ impl<'a, 'c> Interface<'a, 'c> {
         Ok(())
     }
 
-    pub(super) fn give(&self, value: impl BasicValue<'c>) -> Built<()> {
+    pub(super) fn return_value(&self, value: impl BasicValue<'c>) -> Built<()> {
         self.builder.build_return(Some(&value)).map(drop)
     }
 
@@ -125,7 +125,7 @@ impl<'a, 'c> Interface<'a, 'c> {
         let b = &self.builder;
         let void = self.context.void_type();
         let [frame, task] = [0, 1].map(|at| share.get_params()[at].into_pointer_value());
-        mark(share, "noinline");
+        add_flag(share, "noinline");
         b.position_at_end(self.context.append_basic_block(share, ""));
         let threads = self.word_at(frame, Slot::Threads as usize)?;
         self.leave_if(b.build_int_compare(IntPredicate::EQ, threads, self.size(1), "")?, || {
@@ -161,7 +161,7 @@ impl<'a, 'c> Interface<'a, 'c> {
         let sizes = [("workspace_size", memory.workspace_size), ("state_size", memory.state.size)];
         for &(suffix, size) in &sizes[..1 + usize::from(has_state)] {
             self.begin(&name.with(suffix), self.word.fn_type(&[], false), Linkage::External);
-            self.give(self.size(size))?;
+            self.return_value(self.size(size))?;
         }
         if has_state {
             let ty = self.context.void_type().fn_type(&self.pointers(1), false);
@@ -187,7 +187,7 @@ impl<'a, 'c> Interface<'a, 'c> {
         let further =
             b.build_int_sub(self.at_least_one(threads.into_int_value())?, self.size(1), "")?;
         let scratch = b.build_int_mul(further, self.size(memory.scratch_size), "")?;
-        self.give(b.build_int_add(scratch, self.size(memory.workspace_size), "")?)
+        self.return_value(b.build_int_add(scratch, self.size(memory.workspace_size), "")?)
     }
 
     /// A function that makes a frame of the inputs, outputs, workspace, state and pool, and runs the model. It is
@@ -200,7 +200,7 @@ impl<'a, 'c> Interface<'a, 'c> {
             self.int.fn_type(&parameters, false),
             Some(Linkage::Internal),
         );
-        mark(enter, "noinline");
+        add_flag(enter, "noinline");
         b.position_at_end(self.context.append_basic_block(enter, ""));
         let frame = b.build_alloca(self.word.array_type(Slot::COUNT as u32), "frame")?;
         let given =
@@ -211,7 +211,11 @@ impl<'a, 'c> Interface<'a, 'c> {
         }
         let main = self.module.get_function(MAIN).expect("each module has it");
         b.build_call(main, &[frame.into(), self.size(0).into()], "")?;
-        self.give(b.build_int_cast(self.word_at(frame, Slot::Status as usize)?, self.int, "")?)?;
+        self.return_value(b.build_int_cast(
+            self.word_at(frame, Slot::Status as usize)?,
+            self.int,
+            "",
+        )?)?;
         Ok(enter)
     }
 
@@ -230,7 +234,8 @@ impl<'a, 'c> Interface<'a, 'c> {
         let null = self.pointer.const_null();
         let state = if has_state { given[3] } else { null };
         let pool = if has_pool { given[count - 1] } else { null };
-        let fail = |status: Status| move || self.give(self.int.const_int(status as u64, false));
+        let fail =
+            |status: Status| move || self.return_value(self.int.const_int(status as u64, false));
 
         let [workspace_bits, state_bits] =
             [given[2], state].map(|block| b.build_ptr_to_int(block, self.word, ""));
@@ -249,7 +254,7 @@ impl<'a, 'c> Interface<'a, 'c> {
         )?;
         let enter_with = |threads: IntValue<'c>| {
             let pointers = [given[0], given[1], given[2], state, pool].map(BasicValueEnum::from);
-            self.give(self.call(enter, &[&pointers[..], &[threads.into()]].concat())?)
+            self.return_value(self.call(enter, &[&pointers[..], &[threads.into()]].concat())?)
         };
         if !has_pool {
             return enter_with(self.size(1));

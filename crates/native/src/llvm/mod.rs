@@ -97,7 +97,7 @@ fn translate<'c>(
         function.set_linkage(Linkage::Internal);
         if function.get_name().to_bytes().starts_with(KERNEL.as_bytes()) {
             // One vast function would take long to compile, and a profile could not tell its layers apart.
-            mark(function, "noinline");
+            add_flag(function, "noinline");
         }
     }
     Ok(module)
@@ -107,12 +107,12 @@ fn optimize(module: &Module<'_>, machine: &Machine) -> Result<()> {
     let cpu = machine.inner.get_cpu();
     let features = machine.inner.get_feature_string();
     for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0) {
-        mark(function, "nounwind");
+        add_flag(function, "nounwind");
         // The JIT takes the processor from these, and from nowhere else.
-        set(function, "target-cpu", &cpu.to_string_lossy());
-        set(function, "target-features", &features.to_string_lossy());
+        add_default(function, "target-cpu", &cpu.to_string_lossy());
+        add_default(function, "target-features", &features.to_string_lossy());
         if matches!(machine.architecture(), Architecture::X86 | Architecture::Aarch64) {
-            set(function, "tune-cpu", &machine.cpu);
+            add_default(function, "tune-cpu", &machine.cpu);
         }
     }
     module.verify().map_err(Error::during("verifying LLVM IR"))?;
@@ -125,14 +125,14 @@ fn optimize(module: &Module<'_>, machine: &Machine) -> Result<()> {
     module.run_passes("default<O2>", &machine.inner, options).map_err(Error::during("optimizing"))
 }
 
-fn mark(function: FunctionValue<'_>, property: &str) {
+fn add_flag(function: FunctionValue<'_>, property: &str) {
     let context = function.get_type().get_context();
     let attribute = context.create_enum_attribute(Attribute::get_named_enum_kind_id(property), 0);
     function.add_attribute(AttributeLoc::Function, attribute);
 }
 
-/// Leaves a `key` that the function has already.
-fn set(function: FunctionValue<'_>, key: &str, value: &str) {
+/// Gives `function` the attribute `key`, unless it has that already.
+fn add_default(function: FunctionValue<'_>, key: &str, value: &str) {
     if function.get_string_attribute(AttributeLoc::Function, key).is_none() {
         let attribute = function.get_type().get_context().create_string_attribute(key, value);
         function.add_attribute(AttributeLoc::Function, attribute);

@@ -67,7 +67,7 @@ struct Lowerer<'a> {
 }
 
 pub(crate) fn program(graph: &Graph, machine: &Machine) -> Result<Program<Kernel>> {
-    let mut l = Lowerer {
+    let mut lowerer = Lowerer {
         graph,
         may_grow_weights: !machine.is_microcontroller(),
         placements: fusion::placements(graph),
@@ -77,15 +77,15 @@ pub(crate) fn program(graph: &Graph, machine: &Machine) -> Result<Program<Kernel
         pending: FxHashMap::default(),
     };
     let [inputs, outputs] = graph.ports();
-    let mut inputs = l.buffers_like(inputs, Storage::Input);
-    let mut outputs = l.buffers_like(outputs, Storage::Output);
+    let mut inputs = lowerer.buffers_like(inputs, Storage::Input);
+    let mut outputs = lowerer.buffers_like(outputs, Storage::Output);
     for first in &graph.variables {
-        let variable = l.buffer(first.dtype(), first.sizes(), Storage::State(first.clone()));
+        let variable = lowerer.buffer(first.dtype(), first.sizes(), Storage::State(first.clone()));
         inputs.push(variable.clone());
         outputs.push(variable);
     }
-    let body = l.block(&graph.body, &inputs, &outputs)?;
-    Ok(Program { buffers: l.buffers, body })
+    let body = lowerer.block(&graph.body, &inputs, &outputs)?;
+    Ok(Program { buffers: lowerer.buffers, body })
 }
 
 impl Lowerer<'_> {

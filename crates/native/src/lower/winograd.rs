@@ -11,7 +11,7 @@ use crate::graph::Node;
 use crate::program::layout::{Direction, same_axes};
 
 const TAPS: usize = 3;
-/// Beside infinity. Small ones keep the errors small.
+/// The finite interpolation points; infinity is one more. Small ones keep the errors small.
 const POINTS: [f64; 5] = [0.0, 1.0, -1.0, 0.5, -2.0];
 /// With fewer channels the transforms take most of the time.
 const MIN_CHANNELS: usize = 32;

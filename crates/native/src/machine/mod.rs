@@ -111,7 +111,7 @@ impl Machine {
         matches!(self.architecture(), Architecture::X86 | Architecture::Aarch64)
     }
 
-    /// Of each buffer in the workspace, the state and the weights.
+    /// The alignment of each buffer in the workspace, the state and the weights.
     pub(crate) fn alignment(&self) -> usize {
         if self.is_microcontroller() { 8 } else { crate::ALIGNMENT }
     }

@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::placement::Blocks;
-use super::step::{Rows, Window};
+use super::placement::Allocator;
+use super::step::{LineBuffer, Rows};
 use super::tiles::Tiled;
 use crate::program::layout::{Direction, Layout, same_axes};
 use crate::program::{Buffer, BufferId, Place};
@@ -29,9 +29,9 @@ pub(super) struct View {
 struct Reach {
     buffer: BufferId,
     outer: Vec<isize>,
-    /// From one row to the next. It is 0 for a place that cannot be followed.
+    /// The distance from one row to the next. It is 0 for a place that is not affine.
     stride: isize,
-    /// In the first row.
+    /// The elements that it reaches in the first row.
     footprint: Range<isize>,
     /// The elements that it covers in a row, or in all if it stays where it is.
     count: usize,
@@ -112,7 +112,7 @@ pub(super) struct Band {
     pub(super) rounds: usize,
     /// For each kernel, its rows, unless it runs before.
     pub(super) rows: Vec<Option<Rows>>,
-    pub(super) windows: Vec<Window>,
+    pub(super) windows: Vec<LineBuffer>,
     /// The bytes that hold them all.
     pub(super) scratch: usize,
 }
@@ -127,12 +127,12 @@ pub(super) struct Chain<'a> {
     pub(super) alignment: usize,
 }
 
-/// The last kernel needs so many times the rows per round, for another to get whole ones.
-pub(super) struct Coarser(pub(super) usize);
+/// The factor by which the last kernel must raise its rows per round, so that an earlier kernel gets whole rows.
+pub(super) struct NeedsMoreRows(pub(super) usize);
 
 impl Chain<'_> {
     /// The band in which the last kernel computes `step` rows per round. It must have a view.
-    pub(super) fn band(&self, step: usize) -> Result<Band, Coarser> {
+    pub(super) fn band(&self, step: usize) -> Result<Band, NeedsMoreRows> {
         let last = self.kernels.len() - 1;
         let rounds = self.views[last].as_ref().map_or(1, |view| view.size.div_ceil(step));
         let mut rows = vec![None; self.kernels.len()];
@@ -164,10 +164,10 @@ impl Chain<'_> {
 
     /// Gives each window its offset, and gives the end of the highest. One that carries nothing over to the next
     /// round lives only between its kernels.
-    fn place(&self, windows: &mut [Window]) -> usize {
+    fn place(&self, windows: &mut [LineBuffer]) -> usize {
         let views =
             || self.views.iter().enumerate().filter_map(|(at, view)| Some((at, view.as_ref()?)));
-        let mut blocks = Blocks::default();
+        let mut allocator = Allocator::default();
         // The windows were found from the last on.
         for window in windows.iter().rev() {
             let writers =
@@ -179,21 +179,21 @@ impl Chain<'_> {
                 _ => 0..self.views.len() + 1,
             };
             let is_alike =
-                |old: &&Window| (&old.bytes, old.advance) == (&window.bytes, window.advance);
+                |old: &&LineBuffer| (&old.bytes, old.advance) == (&window.bytes, window.advance);
             let mut overwritten = windows.iter().filter(is_alike).map(|old| old.buffer);
             let overwritten = overwritten.find(|old| {
                 writers.len() == 1
                     && writers[0].1.overwritable.contains(old)
-                    && blocks.ends_at(*old, span.start)
+                    && allocator.ends_at(*old, span.start)
             });
-            blocks.add(
+            allocator.add(
                 window.buffer,
                 window.bytes.len().next_multiple_of(self.alignment),
                 span,
                 overwritten,
             );
         }
-        let (offsets, end) = blocks.place();
+        let (offsets, end) = allocator.place();
         windows.iter_mut().for_each(|window| window.offset = offsets[&window.buffer]);
         end
     }
@@ -206,7 +206,7 @@ impl Chain<'_> {
         mut need: Need,
         rounds: usize,
         rows: &mut [Option<Rows>],
-    ) -> Result<Option<Window>, Coarser> {
+    ) -> Result<Option<LineBuffer>, NeedsMoreRows> {
         let writers =
             (0..self.kernels.len()).filter(|&at| self.kernels[at].kernel.target.buffer == buffer);
         let Some(writers) =
@@ -224,7 +224,7 @@ impl Chain<'_> {
         if !writers.iter().all(stays_in_cells) {
             return Ok(None);
         } else if need.advance % cell != 0 {
-            return Err(Coarser(
+            return Err(NeedsMoreRows(
                 cell as usize / num_integer::gcd(need.advance as usize, cell as usize),
             ));
         } else if writers.len() > 1 {
@@ -248,7 +248,7 @@ impl Chain<'_> {
         writers.iter().zip(own).for_each(|((at, _), own)| rows[*at] = Some(own));
         let size = self.buffers[buffer].dtype.size() as isize;
         let bytes = all.window.start * size..all.window.end * size;
-        Ok(is_inner.then_some(Window { buffer, bytes, advance: all.advance * size, offset: 0 }))
+        Ok(is_inner.then_some(LineBuffer { buffer, bytes, advance: all.advance * size, offset: 0 }))
     }
 }
 

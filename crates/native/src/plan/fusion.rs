@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::bands::{Band, Chain, Coarser, View};
+use super::bands::{Band, Chain, NeedsMoreRows, View};
 use super::memory::Lifetimes;
 use super::step::{Rows, Step};
 use super::tiles::Tiled;
@@ -29,7 +29,7 @@ const CALL_COST: f64 = 300.0;
 /// One way to run some neighbouring kernels.
 struct Choice {
     kernels: Range<usize>,
-    /// With the sizes of its outer loops. A kernel alone has none.
+    /// The band, with the sizes of its outer loops. A kernel alone has none.
     band: Option<(Vec<usize>, Band)>,
     /// The bytes of the workspace that are in use meanwhile.
     memory: usize,
@@ -170,7 +170,7 @@ impl Run<'_> {
         let band = loop {
             match chain.band(fewest) {
                 Ok(band) => break band,
-                Err(Coarser(factor)) if fewest * factor <= size => fewest *= factor,
+                Err(NeedsMoreRows(factor)) if fewest * factor <= size => fewest *= factor,
                 Err(_) => return None,
             }
         };

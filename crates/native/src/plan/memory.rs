@@ -1,4 +1,4 @@
-//! Where each buffer lies: in the workspace, the weights or the state.
+//! Memory planning: the live range of each buffer, and its offset in the workspace, the weights or the state.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::{DType, Tensor};
 
-use super::placement::Blocks;
+use super::placement::Allocator;
 use super::step::Step;
 use crate::Machine;
 use crate::program::{Accesses, Buffer, BufferId, Kernel, Program, Statement, Storage};
@@ -14,7 +14,7 @@ use crate::program::{Accesses, Buffer, BufferId, Kernel, Program, Statement, Sto
 /// When each buffer is used, on a clock that ticks once per statement.
 #[derive(Default)]
 pub(super) struct Lifetimes {
-    /// In the order of their first use.
+    /// The live range of each buffer, in the order of their first use.
     pub(super) spans: IndexMap<BufferId, Range<usize>>,
     /// When each piece of work runs.
     pub(super) of_work: Vec<usize>,
@@ -110,12 +110,12 @@ impl Image {
 }
 
 pub(crate) struct Memory {
-    /// Of each buffer in the workspace, the weights or the state.
+    /// The offset of each buffer in the workspace, the weights or the state.
     pub(crate) offsets: FxHashMap<BufferId, usize>,
     pub(crate) workspace_size: usize,
     /// What each further thread adds to the workspace.
     pub(crate) scratch_size: usize,
-    /// In the order of their use, which lets the processor fetch them ahead.
+    /// The weights in the order of their use, which lets the processor fetch them ahead.
     pub(crate) weights: Image,
     /// The first values of the variables.
     pub(crate) state: Image,
@@ -136,13 +136,13 @@ impl Memory {
             Some((kernel.target.buffer, lifetimes.overwritten(kernel, time, buffers)?))
         });
         let in_place = FxHashMap::from_iter(in_place);
-        let mut blocks = Blocks::default();
+        let mut allocator = Allocator::default();
         for (&buffer, span) in
             lifetimes.spans.iter().filter(|(buffer, _)| buffers[**buffer].is_workspace())
         {
-            blocks.add(buffer, size(buffer), span.clone(), in_place.get(&buffer).copied());
+            allocator.add(buffer, size(buffer), span.clone(), in_place.get(&buffer).copied());
         }
-        let (mut offsets, end) = blocks.place();
+        let (mut offsets, end) = allocator.place();
 
         let mut weights = Image::default();
         let mut state = Image::default();
@@ -161,7 +161,7 @@ impl Memory {
             image.size += size(buffer);
         }
         let overread =
-            steps.iter().flat_map(|step| &step.stages).map(|stage| stage.nest.overread()).max();
+            steps.iter().flat_map(|step| &step.calls).map(|call| call.nest.overread()).max();
         let overread = overread.unwrap_or(0).next_multiple_of(machine.alignment());
         let scratch = steps
             .iter()

@@ -17,7 +17,7 @@ use crate::program::{Kernel, Program};
 use crate::{Machine, Result};
 pub(crate) use memory::{Image, Memory};
 pub(crate) use nest::{Argument, Nest};
-pub(crate) use step::{Stage, Step};
+pub(crate) use step::{Call, Step};
 pub(crate) use tiles::{Form, HORIZONTAL_SUMS};
 
 pub(crate) struct Plan {

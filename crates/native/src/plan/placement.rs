@@ -8,15 +8,15 @@ use rustc_hash::FxHashMap;
 
 use crate::program::BufferId;
 
-/// Runs of bytes, each with the time for which it is taken.
+/// Blocks of bytes, each with its live range.
 #[derive(Default)]
-pub(super) struct Blocks {
+pub(super) struct Allocator {
     blocks: Vec<(usize, Range<usize>)>,
     /// Each buffer's block, and the end of its own life.
     homes: FxHashMap<BufferId, (usize, usize)>,
 }
 
-impl Blocks {
+impl Allocator {
     /// Whether `buffer` is last used at `time`.
     pub(super) fn ends_at(&self, buffer: BufferId, time: usize) -> bool {
         self.homes.get(&buffer).is_some_and(|&(_, end)| end == time + 1)

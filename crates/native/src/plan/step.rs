@@ -15,13 +15,13 @@ use crate::program::{Access, Accesses, Buffer, BufferId, Kernel, Storage};
 /// Less work than this takes no longer than waking a thread.
 const MIN_SHARED_WORK: usize = 1 << 18;
 
-/// For each position of the `outer` loops, the stages take turns for so many `rounds`. Each thread takes a run of
-/// those rounds, and has windows of its own.
+/// For each position of the `outer` loops, the calls take turns for so many `rounds`. Each thread takes a run of those
+/// rounds, and has line buffers of its own.
 pub(crate) struct Step {
     pub(crate) outer: Vec<usize>,
     pub(crate) rounds: usize,
-    pub(crate) stages: Vec<Stage>,
-    pub(crate) windows: Vec<Window>,
+    pub(crate) calls: Vec<Call>,
+    pub(crate) windows: Vec<LineBuffer>,
     /// The buffer that holds the windows.
     pub(crate) scratch: Option<BufferId>,
     /// Whether it is worth sharing among threads.
@@ -31,7 +31,7 @@ pub(crate) struct Step {
 }
 
 /// A call of a loop nest on some of its rows.
-pub(crate) struct Stage {
+pub(crate) struct Call {
     pub(crate) nest: Nest,
     pub(crate) arguments: Vec<Argument>,
     pub(crate) rows: Rows,
@@ -41,12 +41,12 @@ pub(crate) struct Stage {
 #[derive(Clone)]
 pub(crate) struct Rows {
     pub(crate) step: usize,
-    /// Those that the round's results depend on. Earlier rounds have computed all but the last `step`.
+    /// The rows that the round's results depend on. Earlier rounds have computed all but the last `step`.
     pub(crate) needed: Range<isize>,
 }
 
-/// The part of a buffer that a round holds.
-pub(crate) struct Window {
+/// The sliding window of a buffer that a round holds.
+pub(crate) struct LineBuffer {
     pub(crate) buffer: BufferId,
     /// The bytes of round 0.
     pub(crate) bytes: Range<isize>,
@@ -57,12 +57,12 @@ pub(crate) struct Window {
 }
 
 impl Rows {
-    /// Those that the round computes.
+    /// The rows that the round computes.
     pub(crate) fn fresh(&self) -> Range<isize> {
         self.needed.end - self.step as isize..self.needed.end
     }
 
-    /// How many rounds must come before, to compute the others.
+    /// How many rounds must come before, to compute the other rows that it needs.
     pub(crate) fn warm_up(&self) -> usize {
         self.needed.len().saturating_sub(self.step).div_ceil(self.step)
     }
@@ -89,7 +89,7 @@ impl Rows {
     }
 }
 
-impl Window {
+impl LineBuffer {
     /// The bytes that the next round needs too.
     pub(crate) fn carried(&self) -> usize {
         self.bytes.len().saturating_sub(self.advance as usize)
@@ -108,7 +108,7 @@ impl Step {
         Self {
             outer: Vec::new(),
             rounds,
-            stages: vec![Stage { nest, arguments, rows: Rows { step, needed: 0..step as isize } }],
+            calls: vec![Call { nest, arguments, rows: Rows { step, needed: 0..step as isize } }],
             windows: Vec::new(),
             scratch: None,
             is_shared: is_shared && rounds > 1,
@@ -125,7 +125,7 @@ impl Step {
         machine: &Machine,
     ) -> Vec<Self> {
         let mut steps = Vec::new();
-        let mut stages = Vec::new();
+        let mut calls = Vec::new();
         let work =
             kernels.iter().fold(0_usize, |work, tiled| work.saturating_add(tiled.kernel.work()));
         let is_shared = !machine.is_microcontroller() && work >= MIN_SHARED_WORK;
@@ -142,22 +142,22 @@ impl Step {
                 buffers,
                 machine,
             );
-            stages.push(Stage { nest, arguments, rows });
+            calls.push(Call { nest, arguments, rows });
         }
         buffers.push(Buffer { dtype: DType::U8, length, storage: Storage::Workspace });
         let scratch = Some(buffers.len() - 1);
-        steps.push(Self { outer, rounds, stages, windows, scratch, is_shared, alone: None });
+        steps.push(Self { outer, rounds, calls, windows, scratch, is_shared, alone: None });
         steps
     }
 
-    pub(crate) fn window(&self, buffer: BufferId) -> Option<&Window> {
+    pub(crate) fn window(&self, buffer: BufferId) -> Option<&LineBuffer> {
         self.windows.iter().find(|window| window.buffer == buffer)
     }
 }
 
 impl Accesses for Step {
     fn accesses(&self) -> Vec<Access> {
-        let arguments = self.stages.iter().flat_map(|stage| &stage.arguments);
+        let arguments = self.calls.iter().flat_map(|call| &call.arguments);
         let whole = arguments.filter(|argument| self.window(argument.buffer).is_none());
         let scratch = self.scratch.map(|buffer| Access { buffer, writes: true });
         whole
@@ -172,21 +172,21 @@ impl fmt::Display for Step {
         if self.alone.is_none() {
             writeln!(f, "band of {} rounds in {:?}", self.rounds, self.outer)?;
         }
-        for Window { buffer, bytes, advance, .. } in &self.windows {
+        for LineBuffer { buffer, bytes, advance, .. } in &self.windows {
             writeln!(f, "| b{buffer} is a window of bytes {bytes:?}, which moves by {advance}")?;
         }
-        for Stage { nest, arguments, rows } in &self.stages {
+        for Call { nest, arguments, rows } in &self.calls {
             let listed = arguments
                 .iter()
                 .map(|argument| format!("b{} + {}", argument.buffer, argument.offset));
-            let call = format!(
+            let text = format!(
                 "call ({}) on rows {:?} by {}\n{nest}",
                 Vec::from_iter(listed).join(", "),
                 rows.needed,
                 rows.step
             );
             let margin = if self.alone.is_none() { "| " } else { "" };
-            call.lines().try_for_each(|line| writeln!(f, "{margin}{line}"))?;
+            text.lines().try_for_each(|line| writeln!(f, "{margin}{line}"))?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use tensorkiln_ir::tensor::{Binary, Comparison, DType, Tensor, Unary};
 use super::BufferId;
 use super::layout::{Direction, Layout};
 
-/// Formulas share their parts.
+/// An expression DAG: formulas share their parts.
 #[derive(Clone, Debug)]
 pub(crate) struct Expr {
     pub(crate) dtype: DType,
@@ -115,7 +115,7 @@ impl Expr {
         Self::new(scalar.dtype(), Node::Literal(scalar))
     }
 
-    /// Four bits arrive as eight.
+    /// A load of `place`. Elements of 4 bits are widened to 8.
     pub(crate) fn load(place: Place) -> Self {
         Self::new(if place.dtype == DType::I4 { DType::I8 } else { place.dtype }, Node::Load(place))
     }

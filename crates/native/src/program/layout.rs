@@ -9,7 +9,7 @@ pub(crate) struct Layout {
     pub(crate) strides: Vec<isize>,
 }
 
-/// A step along a new axis, as so many steps along old ones. None repeats the elements.
+/// A step along a new axis, as so many steps along old ones. An empty list repeats the elements.
 pub(crate) type Direction = Vec<(usize, isize)>;
 
 impl Layout {

@@ -87,7 +87,7 @@ impl Microkernels for Helium {
     }
 
     fn add_dot<'c>(&self, sum: Value<'c>, x: Value<'c>, weights: Value<'c>) -> Value<'c> {
-        // It is signed, adds, and exchanges nothing.
+        // The three flags are: unsigned, subtract, and exchange pairs.
         let no = sum.constant(0);
         no.intrinsic("llvm.arm.mve.vmldava", &[no, no, sum, x, weights])
     }

@@ -13,7 +13,7 @@ impl Microkernels for Simd128 {
         16
     }
 
-    /// As many as the poorest processor under it has.
+    /// As many as the processor with the fewest registers leaves to WebAssembly.
     fn registers(&self, _: DType) -> usize {
         14
     }

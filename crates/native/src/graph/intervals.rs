@@ -10,12 +10,12 @@ const MAX_READ: usize = 1 << 20;
 
 /// The least and the greatest value that an element may have.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Range {
+pub(crate) struct Interval {
     pub(crate) least: i128,
     pub(crate) greatest: i128,
 }
 
-impl Range {
+impl Interval {
     pub(crate) fn is_within(self, least: i128, greatest: i128) -> bool {
         least <= self.least && self.greatest <= greatest
     }
@@ -38,13 +38,13 @@ impl Range {
 }
 
 /// The range of `node`, whose operands are among `nodes`. What may wrap around has the range of its type.
-pub(super) fn of(node: &Node, nodes: &[Node]) -> Option<Range> {
+pub(super) fn of(node: &Node, nodes: &[Node]) -> Option<Interval> {
     let (least, greatest) = node.dtype.integer_range()?;
     let found = match &node.kind {
         Kind::Constant(tensor) if node.dtype.is_signed() || node.dtype.bits() < 64 => {
             let distinct = Some(tensor.unrepeated()).filter(|distinct| distinct.len() <= MAX_READ);
             distinct.and_then(|values| {
-                Range::spanning(values.to_vec::<i64>().into_iter().map(i128::from))
+                Interval::spanning(values.to_vec::<i64>().into_iter().map(i128::from))
             })
         }
         Kind::Step(primitive) => {
@@ -54,18 +54,18 @@ pub(super) fn of(node: &Node, nodes: &[Node]) -> Option<Range> {
         _ => None,
     };
     let exact = found.filter(|range| range.is_within(least, greatest));
-    Some(exact.unwrap_or(Range { least, greatest }))
+    Some(exact.unwrap_or(Interval { least, greatest }))
 }
 
-fn of_step(primitive: &Primitive, operands: &[Option<Range>]) -> Option<Range> {
+fn of_step(primitive: &Primitive, operands: &[Option<Interval>]) -> Option<Interval> {
     use Primitive as P;
     let union =
-        |ranges: &[Option<Range>]| ranges.iter().copied().reduce(|x, y| Some(x?.union(y?)))?;
+        |ranges: &[Option<Interval>]| ranges.iter().copied().reduce(|x, y| Some(x?.union(y?)))?;
     match (primitive, operands) {
         (&P::Binary(function), &[x, y]) => of_binary(function, x?, y?),
-        (P::Unary(Unary::Abs), &[x]) => Range::spanning([0, x?.least.abs(), x?.greatest.abs()]),
+        (P::Unary(Unary::Abs), &[x]) => Interval::spanning([0, x?.least.abs(), x?.greatest.abs()]),
         (P::Requantize(result), _) => {
-            Range::spanning([result.least.into(), result.greatest.into()])
+            Interval::spanning([result.least.into(), result.greatest.into()])
         }
         (P::Select(_), [_, choices @ ..]) => union(choices),
         (P::Concat(_) | P::Pad(_), parts) => union(parts),
@@ -83,7 +83,7 @@ fn of_step(primitive: &Primitive, operands: &[Option<Range>]) -> Option<Range> {
     }
 }
 
-fn of_binary(function: Binary, x: Range, y: Range) -> Option<Range> {
+fn of_binary(function: Binary, x: Interval, y: Interval) -> Option<Interval> {
     let is_distance = y.is_within(0, 63);
     match function {
         Binary::Add => x.at_corners(y, i128::checked_add),
@@ -92,14 +92,15 @@ fn of_binary(function: Binary, x: Range, y: Range) -> Option<Range> {
         Binary::Max => x.at_corners(y, |x, y| Some(x.max(y))),
         Binary::Min => x.at_corners(y, |x, y| Some(x.min(y))),
         Binary::Div if y.least > 0 => x.at_corners(y, i128::checked_div),
-        Binary::Rem if y.least > 0 => {
-            Range::spanning([x.least.clamp(1 - y.greatest, 0), x.greatest.clamp(0, y.greatest - 1)])
-        }
+        Binary::Rem if y.least > 0 => Interval::spanning([
+            x.least.clamp(1 - y.greatest, 0),
+            x.greatest.clamp(0, y.greatest - 1),
+        ]),
         Binary::ShiftLeft if is_distance => x.at_corners(y, |x, y| x.checked_mul(1 << y)),
         Binary::ShiftRight if is_distance => x.at_corners(y, |x, y| Some(x >> y)),
         Binary::And => {
             let masks = [x, y].into_iter().filter(|mask| mask.least >= 0);
-            Range::spanning([0, masks.map(|mask| mask.greatest).min()?])
+            Interval::spanning([0, masks.map(|mask| mask.greatest).min()?])
         }
         _ => None,
     }
