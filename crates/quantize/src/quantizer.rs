@@ -8,7 +8,7 @@ use crate::precedent::WeightChoices;
 use crate::ties::Kernels;
 use crate::{
     Backend, Error, Feedback, IoType, Layers, Progress, Recipe, Report, Result, Sample, Scheme,
-    Statistics, holdout, report, search,
+    Statistics, holdout, report, samples, search,
 };
 
 /// The least slowdown that gets a note. A smaller one is within the error of the estimate.
@@ -101,6 +101,7 @@ impl<'a> Quantizer<'a> {
 
     /// Quantizes `ir`.
     pub fn run(&self, ir: &Ir) -> Result<Quantized> {
+        samples::check_complete(ir, self.samples)?;
         let mut ir = ir.clone();
         self.backend.widen_ports(&mut ir, self.io_types.map(|side| side != IoType::Float32));
         let declared = || {

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
-use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits, Type, Value};
+use tensorkiln_ir::{
+    Attr, Dense, Diagnostic, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits, Type, Value,
+};
 
 use crate::program::{computing_ops, has_state, likely_elements};
 use crate::{Backend, Error, Result};
@@ -45,6 +47,22 @@ impl Sweep<'_> {
     pub(crate) fn advance(&self, done: usize) -> Result<()> {
         (self.progress)(self.stage, done, self.samples.len())
     }
+}
+
+/// Fails unless each sample has an input for every argument of its function.
+pub(crate) fn check_complete(ir: &Ir, samples: &[Sample]) -> Result<()> {
+    let symbols = SymbolTable::of(ir, ir.root());
+    for (sample, number) in samples.iter().zip(1..) {
+        let body = symbols.lookup(sample.function).and_then(|function| ir.body(function));
+        let wanted = body.map_or(0, |body| ir.arguments(body).len());
+        if sample.inputs.len() < wanted {
+            let name = sample.function.as_str();
+            let problem =
+                format!("it has {} of the {wanted} inputs of {name:?}", sample.inputs.len());
+            return Err(Error::Sample { number, cause: Diagnostic::options(problem) });
+        }
+    }
+    Ok(())
 }
 
 /// About how many bytes it takes to run one sample.

@@ -1,0 +1,4 @@
+//! Tests of the quantizer that need no dialect.
+
+mod files;
+mod samples;
