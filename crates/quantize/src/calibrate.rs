@@ -11,7 +11,7 @@ use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Interpreter, Ir, Value};
 
 use crate::histogram::Counter;
-use crate::layers::{channel_count, is_float, tensor_name};
+use crate::program::{activations, channel_count, tensor_name};
 use crate::statistics::{PerChannel, Record};
 use crate::{Quantizer, Range, Result, Sample, Statistics, samples, sensitivity};
 
@@ -21,12 +21,6 @@ const MAX_COUNTED: usize = 1 << 14;
 const SUM_UNITS: f64 = (1_u64 << 40) as f64;
 /// A row whose greatest element is lower is masked out as a whole.
 const MASKED_ROW: f32 = -512.0;
-
-/// The float tensors that are computed, or come from outside.
-pub(crate) fn activations(ir: &Ir) -> Vec<Value> {
-    let values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
-    values.filter(|&value| is_float(ir, value) && ir.constant(value).is_none()).collect()
-}
 
 /// Runs the quantizer's samples, or just a `few`. With `weighs_channels`, each channel's sensitivity is measured too.
 pub(crate) fn calibrate(
@@ -103,12 +97,8 @@ pub(crate) fn calibrate(
             }
         }
     }
-    let mut statistics = Statistics::default();
-    statistics.named = by_name
-        .into_iter()
-        .filter_map(|(name, position)| Some((name, records[position].take()?)))
-        .collect();
-    Ok(statistics)
+    let named = |(name, position): (String, usize)| Some((name, records[position].take()?));
+    Ok(Statistics::of(by_name.into_iter().filter_map(named)))
 }
 
 fn narrow(power: f64) -> f32 {
@@ -159,7 +149,7 @@ impl ChannelStats {
 struct RunningStats {
     range: Option<Range>,
     counter: Counter,
-    /// These are empty unless the number of channels is fixed.
+    /// Per channel. The lists are empty unless the number of channels is fixed.
     min: Vec<f32>,
     max: Vec<f32>,
     sums: Vec<[i128; 2]>,
@@ -183,7 +173,7 @@ impl RunningStats {
         let width = seen.sum.len();
         let ends =
             zip(&seen.min, &seen.max).filter(|(min, max)| min <= max).flat_map(|(&a, &b)| [a, b]);
-        self.range = self.range.into_iter().chain(Range::of(ends)).reduce(Range::hull);
+        self.range = Range::hull_of([self.range, Range::of(ends)]);
         if is_fitted && width == self.sums.len() {
             for (at, sums) in self.sums.iter_mut().enumerate() {
                 self.min[at] = self.min[at].min(seen.min[at]);

@@ -4,11 +4,14 @@ use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{DType, Tensor};
 use tensorkiln_ir::{Attr, Ir};
 
+use crate::program::{computing_ops, tensors_of};
+use crate::ties::kernel_type;
+use crate::weights::step_limits;
 use crate::{Granularity, WeightFormat};
 
 /// The attribute of a module that lists the scales with which its weights were trained. Those weights
 /// are floats that lie on such a grid, so that every rewrite can treat them as it does any others.
-pub const DECLARED_SCALES: &str = "quant.declared_scales";
+pub(crate) const DECLARED_SCALES: &str = "quant.declared_scales";
 /// Lists the lengths of the blocks of weights that have 4 bits. 0 stands for whole channels.
 const DECLARED_NIBBLES: &str = "quant.declared_nibbles";
 pub(crate) const DECLARED_DYNAMIC: &str = "quant.declared_dynamic";
@@ -16,7 +19,7 @@ pub(crate) const DECLARED_DYNAMIC: &str = "quant.declared_dynamic";
 /// How a model that is quantized already stores its weights. A module holds it as attributes.
 #[derive(Clone, Debug, Default)]
 pub struct Declared {
-    /// Those of whole channels, in ascending order once they are read.
+    /// The per-tensor and per-channel scales. [`of`](Self::of) sorts them.
     pub(crate) scales: Vec<f32>,
     nibbles: Vec<i64>,
     /// Whether layers round their inputs as they run.
@@ -26,9 +29,7 @@ pub struct Declared {
 impl Declared {
     /// Notes the type that some weights had.
     pub fn add_weights(&mut self, uniform: &Uniform) {
-        let zero = uniform.mapping().zero_point;
-        let [least, greatest] =
-            [uniform.storage.range.0, uniform.storage.range.1].map(|end| end - zero);
+        let [least, greatest] = step_limits(uniform.storage, uniform.mapping());
         let length = uniform.blocks.map_or(0, |blocks| blocks.length as i64);
         // Training counts its steps from the least, where files count them from zero.
         if (-8..0).contains(&least) && greatest < 8 && !self.nibbles.contains(&length) {
@@ -92,4 +93,10 @@ impl Declared {
             })
             .collect()
     }
+}
+
+/// The bits of each activation whose type the program declares.
+pub(crate) fn declared_widths(ir: &Ir) -> Vec<u32> {
+    let values = computing_ops(ir).into_iter().flat_map(|op| tensors_of(ir, op));
+    values.filter_map(|value| Some(kernel_type(ir, value)?.storage.bits)).collect()
 }

@@ -5,11 +5,11 @@ use std::sync::{Mutex, PoisonError};
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::{Ir, Value};
 
-use crate::calibrate::{activations, calibrate};
-use crate::layers::{computing_ops, tensor_name};
-use crate::quantizer::listing;
+use crate::calibrate::calibrate;
+use crate::notes::listing;
+use crate::program::{activations, computing_ops, tensor_name};
 use crate::statistics::Record;
-use crate::{IoType, Layers, Quantizer, Result, Scheme, Statistics, samples, split};
+use crate::{IoType, Layers, Quantizer, Result, Scheme, Statistics, holdout, samples};
 
 /// Tells a tensor from all others, also from those of its name under another recipe.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -21,7 +21,7 @@ struct Key {
 
 /// What calibration has found so far. A search quantizes one graph many times, and few of its tensors change.
 #[derive(Default)]
-pub(crate) struct Calibrated(Mutex<FxHashMap<Key, Option<Record>>>);
+pub(crate) struct CalibrationCache(Mutex<FxHashMap<Key, Option<Record>>>);
 
 fn keys(ir: &Ir, layers: &Layers) -> Vec<(Value, Key)> {
     let mut spellings = vec![String::new(); layers.all.len()];
@@ -51,11 +51,15 @@ impl Quantizer<'_> {
             !measured.contains_key(key) && self.needs_record(ir, layers, *value, is_first)
         };
         if !self.samples.is_empty() && (is_first && has_integers || keys.iter().any(is_missing)) {
-            // What is left to find are the inner tensors of a few layers, for which a large model need not run all again.
-            let few =
-                (!is_first && self.samples.len() > split::affordable(ir)).then(|| self.fitted(ir));
-            let found =
-                calibrate(&samples::ready(ir, self.backend), self, few.as_deref(), has_integers)?;
+            // Later calls only lack the inner tensors of a few layers, so a large model runs only some samples again.
+            let few = (!is_first && self.samples.len() > holdout::affordable(ir))
+                .then(|| self.fitting_samples(ir));
+            let found = calibrate(
+                &samples::materialized(ir, self.backend),
+                self,
+                few.as_deref(),
+                has_integers,
+            )?;
             for (_, key) in &keys {
                 measured.entry(key.clone()).or_insert_with(|| found.get(&key.name).cloned());
             }
@@ -69,8 +73,7 @@ impl Quantizer<'_> {
             };
             Some((key.name.clone(), given.or_else(|| measured.get(key)?.as_ref())?.clone()))
         };
-        let mut statistics = Statistics::default();
-        statistics.named = keys.iter().filter_map(record).collect();
+        let statistics = Statistics::of(keys.iter().filter_map(record));
         let idle = listing(
             "these entries of the statistics match no tensor",
             &self.statistics.idle_entries(&names),

@@ -6,16 +6,17 @@ use tensorkiln_ir::Ir;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Contents, Identity, Tensor};
 
-use crate::layers::{Layer, Raises, computing_ops};
+use crate::layers::{Layer, Raises};
+use crate::program::{computing_ops, constant_operand};
 use crate::{Backend, Layers, Scheme, WeightFormat};
 
 /// What has been worked out for some weights, by what they were in floats.
 #[derive(Clone, Default)]
-pub(crate) struct Choices {
+pub(crate) struct WeightChoices {
     pub(crate) schemes: FxHashMap<WeightUse, Scheme>,
-    /// For each format and axis of the channels.
+    /// The type of the weights, for each format and channel axis.
     pub(crate) types: FxHashMap<(Identity, WeightFormat, Option<usize>), Chosen>,
-    /// The corrected form of each bias beside them.
+    /// The corrected biases, by their weights and their float values.
     pub(crate) biases: FxHashMap<(Identity, Contents), Vec<f64>>,
 }
 
@@ -29,7 +30,7 @@ pub(crate) type WeightUse = (Identity, bool);
 fn readers<'a>(ir: &Ir, backend: &dyn Backend, layers: &'a Layers) -> Vec<(WeightUse, &'a Layer)> {
     let reader = |op| {
         let roles = *backend.weights(ir, op).first()?;
-        let weights = ir.constant(ir.operands(op)[roles.operand])?;
+        let weights = constant_operand(ir, op, roles.operand)?;
         Some(((weights.identity(), roles.input.is_none()), &layers.all[layers.position(ir, op)?]))
     };
     computing_ops(ir).into_iter().filter_map(reader).collect()
@@ -44,7 +45,7 @@ pub(crate) fn schemes(
     readers(ir, backend, layers).into_iter().map(|(used, layer)| (used, layer.scheme)).collect()
 }
 
-impl Choices {
+impl WeightChoices {
     /// What gives each of the `layers` of `ir` the scheme that its weights have here.
     pub(crate) fn raises(&self, ir: &Ir, backend: &dyn Backend, layers: &Layers) -> Raises {
         let raise =

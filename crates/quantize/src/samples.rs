@@ -1,14 +1,15 @@
-//! Running a program on many inputs.
+//! Runs a program on many samples in parallel, within a bound on memory.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 use tensorkiln_ir::dialects::func::Func;
-use tensorkiln_ir::interfaces::{Access, Streaming};
 use tensorkiln_ir::tensor::{DType, Tensor, Term};
-use tensorkiln_ir::{Attr, Dense, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits, Type, Value};
+use tensorkiln_ir::{
+    Attr, Dense, Diagnostic, Interpreter, Ir, OpId, Symbol, SymbolTable, Traits, Type, Value,
+};
 
-use crate::layers::{computing_ops, likely_elements};
+use crate::program::{computing_ops, has_state, likely_elements};
 use crate::{Backend, Error, Result};
 
 const MAX_READY_BYTES: usize = 192 << 20;
@@ -34,33 +35,34 @@ impl Sample {
 /// Hears what is being done, how many of its steps are done, and how many there are. An error ends the work.
 pub type Progress<'a> = &'a (dyn Fn(&'static str, usize, usize) -> Result<(), Error> + Sync);
 
-/// One run over some samples.
-pub(crate) struct Pass<'a> {
+/// One run over some samples, with the name under which its progress is shown.
+pub(crate) struct Sweep<'a> {
     pub(crate) backend: &'a dyn Backend,
     pub(crate) samples: &'a [Sample],
     pub(crate) progress: Progress<'a>,
     pub(crate) stage: &'static str,
 }
 
-impl Pass<'_> {
+impl Sweep<'_> {
     pub(crate) fn advance(&self, done: usize) -> Result<()> {
         (self.progress)(self.stage, done, self.samples.len())
     }
 }
 
-/// Whether `op` reads or writes a variable.
-pub(crate) fn accesses_variable(ir: &Ir, op: OpId) -> bool {
-    matches!(
-        (ir.def(op).get(), ir.operands(op).len()),
-        (Some(Access::Read), _) | (Some(Access::Write), 2)
-    )
-}
-
-/// Whether a call can depend on earlier ones.
-pub(crate) fn has_state(ir: &Ir) -> bool {
-    ir.walk(ir.root())
-        .into_iter()
-        .any(|op| accesses_variable(ir, op) || ir.def(op).get::<Streaming>().is_some())
+/// Fails unless each sample has an input for every argument of its function.
+pub(crate) fn check_complete(ir: &Ir, samples: &[Sample]) -> Result<()> {
+    let symbols = SymbolTable::of(ir, ir.root());
+    for (sample, number) in samples.iter().zip(1..) {
+        let body = symbols.lookup(sample.function).and_then(|function| ir.body(function));
+        let wanted = body.map_or(0, |body| ir.arguments(body).len());
+        if sample.inputs.len() < wanted {
+            let name = sample.function.as_str();
+            let problem =
+                format!("it has {} of the {wanted} inputs of {name:?}", sample.inputs.len());
+            return Err(Error::Sample { number, cause: Diagnostic::options(problem) });
+        }
+    }
+    Ok(())
 }
 
 /// About how many bytes it takes to run one sample.
@@ -71,8 +73,8 @@ fn working_set(ir: &Ir) -> usize {
     largest.max(1).saturating_mul(COPIES * size_of::<f32>())
 }
 
-/// Calls `visit` with each sample and its position, on all cores that there is memory for. `start` makes what it runs them on.
-/// A program that has variables gets them in order and on one of those, so that its state carries over.
+/// Calls `visit` with each sample and its position, on as many cores as there is memory for. `start` makes the state of
+/// each worker, such as an interpreter. A program with variables gets one worker, so that they carry over.
 pub(crate) fn each<S, T: Send>(
     ir: &Ir,
     samples: &[Sample],
@@ -124,7 +126,7 @@ pub(crate) fn call(
 
 /// `ir` with the deferred work of its constants done, which each run would otherwise do again. That ends at
 /// [`MAX_READY_BYTES`], so a large model's weights stay in its file.
-pub(crate) fn ready(ir: &Ir, backend: &dyn Backend) -> Ir {
+pub(crate) fn materialized(ir: &Ir, backend: &dyn Backend) -> Ir {
     let mut room = MAX_READY_BYTES.saturating_sub(working_set(ir));
     let dense =
         |op: OpId| match ir.attrs(op).attr("value").filter(|_| ir.has(op, Traits::CONSTANT))? {
@@ -142,11 +144,11 @@ pub(crate) fn ready(ir: &Ir, backend: &dyn Backend) -> Ir {
         let tensor = laid_out(ir, backend, ir.result(op), dense.tensor());
         Some((op, Dense::with_element(tensor, dense.ty().element())?))
     };
-    let mut ready = ir.clone();
+    let mut materialized = ir.clone();
     for (op, dense) in constants.into_par_iter().filter_map(computed).collect::<Vec<_>>() {
-        ready.attrs_mut(op).set("value", Attr::Dense(dense));
+        materialized.attrs_mut(op).set("value", Attr::Dense(dense));
     }
-    ready
+    materialized
 }
 
 /// The axis of the output channels, if `value` holds weights that multiply something.

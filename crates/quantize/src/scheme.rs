@@ -31,13 +31,13 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Scheme {
-    /// As it is.
+    /// It stays in `f32`.
     Float,
     /// Its constants are stored in `f16`.
     Half,
     /// Its weights are integers, and its activations floats.
     Weights {
-        /// Those integers.
+        /// The format of those integers.
         format: WeightFormat,
         /// Whether the kernel takes them as they are, if it can. Otherwise they become floats first.
         is_hybrid: bool,
@@ -61,11 +61,11 @@ pub enum Scheme {
 pub struct WeightFormat {
     /// Their width: 2, 4 or 8.
     pub bits: u32,
-    /// Which share a scale.
+    /// Which weights share a scale.
     pub granularity: Granularity,
     /// Whether the zero points are 0.
     pub is_symmetric: bool,
-    /// How they are arrived at.
+    /// How the weights are rounded.
     pub method: Method,
 }
 
@@ -77,7 +77,7 @@ pub enum Method {
     Usual,
     /// Against the samples at any width.
     Gptq,
-    /// The same. Weighing each column by its input, as OSCAR does, is a part of that.
+    /// Like [`Gptq`](Self::Gptq), which already weighs each column by its input as OSCAR does.
     Oscar,
     /// As usual, after a Hadamard rotation of at most this size has spread their outliers.
     Hadamard(usize),
@@ -87,9 +87,9 @@ pub enum Method {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Granularity {
-    /// All.
+    /// All weights of the tensor.
     Tensor,
-    /// Those of one output channel.
+    /// The weights of one output channel.
     Channel,
     /// This many neighbours, where the kernel allows it, and otherwise those of one channel.
     Block(usize),
@@ -135,7 +135,7 @@ impl WeightFormat {
         method: Method::Usual,
     };
 
-    /// With its share of a block's scale, which has 16 bits.
+    /// The bits that store a weight, with its share of a block's 16-bit scale.
     pub(crate) fn bits_per_weight(self) -> f64 {
         f64::from(self.bits)
             + if let Granularity::Block(length) = self.granularity {
@@ -153,8 +153,7 @@ impl From<Mode> for Scheme {
             is_hybrid,
             min_elements: LEAST_WORTHWHILE,
         };
-        let integer =
-            |bits| Self::Integer { bits, is_symmetric: bits == 16, format: WeightFormat::INT8 };
+
         match mode {
             Mode::Float16 => Self::Half,
             Mode::DynamicInt8 => weights(8, Granularity::Channel, true),
@@ -162,13 +161,18 @@ impl From<Mode> for Scheme {
             Mode::WeightInt4 => weights(4, Granularity::Block(32), false),
             Mode::BlockwiseInt4(0) => weights(4, Granularity::Channel, false),
             Mode::BlockwiseInt4(length) => weights(4, Granularity::Block(length), false),
-            Mode::Int8 => integer(8),
-            Mode::Int16x8 => integer(16),
+            Mode::Int8 => Self::integer(8),
+            Mode::Int16x8 => Self::integer(16),
         }
     }
 }
 
 impl Scheme {
+    /// Activations of `bits` bits, with weights of 8 bits that have a scale per channel.
+    pub(crate) fn integer(bits: u32) -> Self {
+        Self::Integer { bits, is_symmetric: bits == 16, format: WeightFormat::INT8 }
+    }
+
     /// The width of the activations, if they are integers.
     pub fn activation_bits(self) -> Option<u32> {
         if let Self::Integer { bits, .. } = self { Some(bits) } else { None }
@@ -189,7 +193,7 @@ impl Scheme {
         }
     }
 
-    /// The same with its weights in `wanted`, if they are integers.
+    /// This scheme with its weights in `wanted`, if they are integers.
     pub(crate) fn with_format(mut self, wanted: WeightFormat) -> Self {
         if let Self::Weights { format, .. } | Self::Integer { format, .. } = &mut self {
             *format = wanted;

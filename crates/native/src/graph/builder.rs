@@ -1,5 +1,5 @@
-//! Turns terms into nodes. On the way it folds constants, merges equal nodes, and replaces the primitives that
-//! have a better form in machine code.
+//! Turns terms into nodes, with constant folding and value numbering. It also replaces the primitives that have a
+//! better form in machine code.
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::primitive::Primitive;
@@ -8,7 +8,7 @@ use tensorkiln_ir::tensor::{
 };
 
 use super::tables::Tabulated;
-use super::{Kind, Node, NodeId, formulas, ranges};
+use super::{Kind, Node, NodeId, formulas, intervals};
 use crate::Machine;
 
 /// No tensor has more bytes, which keeps all arithmetic on sizes from overflowing.
@@ -42,8 +42,13 @@ fn is_computed(dtype: DType) -> bool {
 
 impl<'a> Builder<'a> {
     pub(super) fn new(machine: &'a Machine) -> Self {
-        let (nodes, tables, scopes, traced) = Default::default();
-        Self { machine, nodes, tables, scopes, traced }
+        Self {
+            machine,
+            nodes: Vec::new(),
+            tables: FxHashMap::default(),
+            scopes: Vec::new(),
+            traced: FxHashMap::default(),
+        }
     }
 
     pub(super) fn open_block(&mut self) {
@@ -77,7 +82,7 @@ impl<'a> Builder<'a> {
             return unsupported(format!("a tensor as large as {shape}"));
         }
         let mut node = Node { dtype, sizes, operands, kind, range: None, decodes_weights: false };
-        node.range = ranges::of(&node, &self.nodes);
+        node.range = intervals::of(&node, &self.nodes);
         node.decodes_weights = self.decodes_weights(&node);
         let id = self.nodes.len();
         self.nodes.push(node);
@@ -193,21 +198,26 @@ impl<'a> Builder<'a> {
             return Err(Error::Unsupported(format!("the type {dtype}")));
         }
         let function = self.tabulate(&primitive, &operands, result);
-        let id =
-            match function.as_ref().map(|function| self.lookup(function)).transpose()?.flatten() {
-                Some(lookup) => lookup,
-                None => {
-                    self.check(&primitive, &operands)?;
-                    match self.replacement(&primitive, &operands, result)? {
-                        Some(formula) => self.node(&formula)?,
-                        None => {
-                            self.plain_step(primitive, operands, result.dtype(), result.shape())?
-                        }
-                    }
-                }
-            };
+        let id = match function.as_ref().map(|function| self.lookup(function)).transpose()? {
+            Some(Some(lookup)) => lookup,
+            _ => self.checked_step(primitive, operands, result)?,
+        };
         self.tables.extend(function.map(|function| (id, function)));
         Ok(id)
+    }
+
+    /// The node of `primitive` or of its replacement, after the run-time check that it needs.
+    fn checked_step(
+        &mut self,
+        primitive: Primitive,
+        operands: Vec<NodeId>,
+        result: &Term,
+    ) -> Result<NodeId> {
+        self.check(&primitive, &operands)?;
+        match self.replacement(&primitive, &operands, result)? {
+            Some(formula) => self.node(&formula),
+            None => self.plain_step(primitive, operands, result.dtype(), result.shape()),
+        }
     }
 
     fn folded(
@@ -245,7 +255,7 @@ impl<'a> Builder<'a> {
     ) -> Result<Option<Term>> {
         if let Some(simpler) = self.simplified(primitive, operands, result)? {
             return Ok(Some(simpler));
-        } else if let Some(softmax) = self.normalized(primitive, operands) {
+        } else if let Some(softmax) = self.softmax_by_reciprocal(primitive, operands) {
             return softmax.map(Some);
         } else if let Some(blockwise) = self.blockwise(primitive, operands, result)? {
             return Ok(Some(blockwise));
@@ -291,7 +301,8 @@ impl<'a> Builder<'a> {
         if function == Binary::Add
             && result.dtype().is_integer()
             && let Some(&[inner, first]) = self.operands_of(x, Binary::Add)
-            && let (Some(first), Some(second)) = (constant(first), constant(y))
+            && let Some(first) = constant(first)
+            && let Some(second) = constant(y)
             && first.shape().broadcast(second.shape())?.element_count()
                 <= first.shape().element_count().max(second.shape().element_count())
         {

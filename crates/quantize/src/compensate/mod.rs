@@ -1,4 +1,5 @@
-//! Rounds weights against the samples, layer after layer, each on what the rounded layers before it give.
+//! Sequential error-compensating rounding of weights. Each layer is rounded against the inputs that it gets from the
+//! layers before it, which are already rounded.
 
 mod lockstep;
 mod rounding;
@@ -10,10 +11,9 @@ use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Dim, Identity, Tensor, Term};
 use tensorkiln_ir::{Ir, OpId, Type, Use, Value};
 
-use crate::groups::replace_constant;
-use crate::layers::{channel_count, tensor_name};
+use crate::program::{channel_count, has_state, replace_constant, tensor_name};
 use crate::weights::Runs;
-use crate::{Layers, Quantizer, Result, WeightFormat, Weights, samples};
+use crate::{Layers, Quantizer, Result, WeightFormat, Weights};
 use lockstep::Lockstep;
 use rounding::{MAX_BAND, Moments};
 
@@ -23,9 +23,10 @@ pub(crate) struct Compensator<'a> {
     ir: Ir,
     /// The function that is being run.
     running: Option<(OpId, Lockstep)>,
-    /// Those of the last input, which several layers may share.
+    /// The second moments of the last input, which several layers may share.
     moments: Option<(Value, Moments)>,
-    /// The weights that are looked up. Until it has been tried, each has the dense layer that shares it, if one does.
+    /// The embedding tables. Each holds the dense layer that shares its weights, if there is one, until it has been
+    /// rounded for that layer.
     tables: FxHashMap<Identity, Option<(OpId, Weights)>>,
     done: FxHashMap<(Identity, WeightFormat), (Uniform, Tensor)>,
     /// The layers that have too few samples.
@@ -37,7 +38,7 @@ fn is_wanted(format: WeightFormat) -> bool {
     format.bits < 8 || format.method.needs_samples()
 }
 
-/// Whether any layer has such weights.
+/// Whether any layer has weights that are worth rounding against samples.
 pub(crate) fn is_needed(layers: &Layers) -> bool {
     layers.all.iter().filter_map(|layer| layer.scheme.format()).any(is_wanted)
 }
@@ -45,10 +46,18 @@ pub(crate) fn is_needed(layers: &Layers) -> bool {
 impl<'a> Compensator<'a> {
     /// `None` if no layer wants one, or if calls depend on each other and so cannot run side by side.
     pub(crate) fn new(quantizer: &'a Quantizer<'a>, ir: &Ir, layers: &Layers) -> Option<Self> {
-        (is_needed(layers) && !samples::has_state(ir)).then_some(())?;
+        (is_needed(layers) && !has_state(ir)).then_some(())?;
         let tables = tables::with_products(ir, quantizer.backend, layers);
-        let (running, moments, done, starved) = Default::default();
-        Some(Self { quantizer, ir: ir.clone(), running, moments, tables, done, starved })
+
+        Some(Self {
+            quantizer,
+            ir: ir.clone(),
+            running: None,
+            moments: None,
+            tables,
+            done: FxHashMap::default(),
+            starved: Vec::new(),
+        })
     }
 
     /// The type for the `weights` of `op`, and floats that it holds exactly. `None` leaves them to plain rounding.
@@ -69,7 +78,8 @@ impl<'a> Compensator<'a> {
                     self.moments = None;
                     let fitted = self.fit(reader, roles, weights, format)?;
                     // The samples have run ahead to the reader, and must start again.
-                    (self.running, self.moments) = (None, None);
+                    self.running = None;
+                    self.moments = None;
                     fitted
                 }
             };
@@ -125,12 +135,10 @@ impl<'a> Compensator<'a> {
     /// Runs the samples up to `op`, and says whether the moments of its `input` could be taken.
     fn measure(&mut self, op: OpId, input: Value, depth: usize, is_table: bool) -> Result<bool> {
         let ir = &self.ir;
-        let function = ir.parent_op(op).filter(|&parent| ir.is::<Func>(parent));
-        let Some((function, body)) =
-            function.and_then(|function| Some((function, ir.body(function)?)))
-        else {
+        let Some(function) = ir.parent_op(op).filter(|&parent| ir.is::<Func>(parent)) else {
             return Ok(false);
         };
+        let Some(body) = ir.body(function) else { return Ok(false) };
         if self
             .moments
             .as_ref()
@@ -141,7 +149,7 @@ impl<'a> Compensator<'a> {
         let (_, lockstep) = match &mut self.running {
             Some(running) if running.0 == function => running,
             other => {
-                let mut samples = self.quantizer.fitted(ir);
+                let mut samples = self.quantizer.fitting_samples(ir);
                 samples.retain(|sample| ir.symbol(function) == Some(sample.function));
                 other.insert((function, Lockstep::start(ir, body, &samples)?))
             }

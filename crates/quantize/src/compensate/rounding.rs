@@ -9,7 +9,7 @@ use std::ops::Range;
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::tensor::{Contraction, DType, Dim, Result, Span, Tensor, Term};
 
-use crate::weights::nearest;
+use crate::weights::{nearest, step_limits};
 
 /// Wider layers are rounded in bands of columns, which keeps the time linear and the moments small.
 pub(super) const MAX_BAND: usize = 2048;
@@ -30,7 +30,8 @@ pub(super) struct Moments {
 }
 
 struct Band {
-    /// Its columns by rising power, so that the strongest are rounded while the most others can still make up.
+    /// Its columns by rising power. The strongest are rounded first, while most others can still make up for their
+    /// error.
     order: Vec<usize>,
     /// `Lᵀ`, in that order.
     factor: Term,
@@ -45,8 +46,8 @@ fn product(left: &Term, right: &Term, summed: [usize; 2]) -> Result<Term> {
 }
 
 impl Moments {
-    /// Of the rows of `inputs`, which have `depth` columns. If the weights are also a table, a lookup sees each one's
-    /// own error. That counts as much as an input of the median power does.
+    /// The moments of the rows of `inputs`, which have `depth` columns. If the weights are also an embedding table,
+    /// each weight's own error matters too, and counts as much as an input of the median power.
     pub(super) fn of(inputs: &[&Tensor], depth: usize, is_table: bool) -> Result<Self> {
         let count = inputs.iter().map(|input| input.len() / depth).sum::<usize>() as f64;
         let mut this = Self { powers: Vec::new(), bands: Vec::new() };
@@ -101,8 +102,7 @@ impl Moments {
                 band.round(&columns, height, |column, row, wanted| {
                     let at = (first + row) * depth + column;
                     let mapping = mappings[at / run];
-                    let [low, high] = [uniform.storage.range.0, uniform.storage.range.1]
-                        .map(|end| (end - mapping.zero_point) as f32);
+                    let [low, high] = step_limits(uniform.storage, mapping).map(|end| end as f32);
                     let steps = nearest((wanted / mapping.scale as f32).clamp(low, high));
                     stored[at] = (steps as i64 + mapping.zero_point) as i8;
                     steps * mapping.scale as f32

@@ -12,26 +12,25 @@ mod regions;
 mod solver;
 
 use rustc_hash::FxHashMap;
-use tensorkiln_ir::dialects::quant::Scaling;
 use tensorkiln_ir::{Ir, OpId, Value, tensor};
 
+use crate::apply::Purpose;
 use crate::groups::{Groups, Records};
-use crate::layers::computing_ops;
 use crate::noise::power;
-use crate::quantizer::Purpose;
+use crate::program::{computing_ops, tensors_of};
 use crate::statistics::Record;
-use crate::ties::Kernels;
+use crate::ties::{Kernels, only_selects};
 use crate::{Backend, Channels, DEFAULT_GOAL, Layers, Scheme};
 use regions::{Member, Region, Weighted};
 use solver::Factors;
 
-/// The integers of a multiplication's constant span no more.
+/// The greatest factor. The 8 bits of a multiplication's constant span no wider ratio.
 const MAX_FACTOR: f64 = 127.0;
-/// Multiplications are added until the estimated noise is this many decibels below the default goal,
+/// Multiplications are added until the estimated noise is this many decibels below the default goal.
 const MARGIN: f64 = 6.0;
-/// while each removes at least this share of it.
+/// A multiplication must remove at least this share of the noise.
 const LEAST_GAIN: f64 = 0.004;
-/// In 8 bits, one that removes this share is added beyond that margin too.
+/// In 8 bits, a multiplication that removes this share of the noise is added even once the [`MARGIN`] is reached.
 const GREAT_GAIN: f64 = 0.1;
 /// A hybrid kernel fits its 8 bits to each input, which is about as good as this many for all inputs.
 const HYBRID_BITS: u32 = 10;
@@ -46,7 +45,7 @@ pub(crate) struct Context<'a> {
     records: &'a Records<'a>,
     /// The fewest bits in which an op gives or takes each tensor.
     rounded: FxHashMap<Value, u32>,
-    /// Whether any of those is 8.
+    /// Whether any tensor is rounded to 8 bits.
     has_narrow: bool,
     /// Whether the records have sensitivities.
     has_gradients: bool,
@@ -57,7 +56,7 @@ pub(crate) struct Context<'a> {
 
 #[derive(Default)]
 pub(crate) struct Equalized {
-    /// Of the tensors that are new or have changed. A later entry replaces an earlier one.
+    /// The statistics of the tensors that are new or have changed. A later entry replaces an earlier one.
     pub(crate) records: Vec<(Value, Record)>,
     /// The multiplications beside ops that stay in floats, and those that only isolate.
     pub(crate) in_floats: Vec<OpId>,
@@ -115,14 +114,15 @@ impl<'a> Context<'a> {
         ir: &Ir,
         backend: &'a dyn Backend,
         layers: &'a Layers,
-        (kernels, groups): (&'a Kernels, &'a Groups),
+        kernels: &'a Kernels,
+        groups: &'a Groups,
         records: &'a Records<'a>,
         purpose: Purpose,
     ) -> Self {
         let mut rounded = FxHashMap::default();
         for (&op, (width, _)) in kernels.iter().filter_map(|(op, kernel)| Some((op, kernel.ok()?)))
         {
-            for &value in ir.operands(op).iter().chain(ir.results(op)) {
+            for value in tensors_of(ir, op) {
                 rounded
                     .entry(value)
                     .and_modify(|bits| *bits = width.bits.min(*bits))
@@ -189,12 +189,12 @@ impl<'a> Context<'a> {
 
     /// Whether `value` is rounded, and does not just have some elements of a tensor that was.
     fn is_rounded_anew(&self, ir: &Ir, value: Value) -> bool {
-        let only_selects = |op| {
+        let passes_on = |op| {
             self.bits(op).as_ref() == self.rounded.get(&value)
-                && matches!(self.kernels.get(&op), Some(Ok((_, Scaling::Selects))))
+                && only_selects(self.kernels, op)
                 && self.backend.channels(ir, op) == Channels::Kept(vec![0])
         };
-        self.rounded.contains_key(&value) && !ir.defining_op(value).is_some_and(only_selects)
+        self.rounded.contains_key(&value) && !ir.defining_op(value).is_some_and(passes_on)
     }
 
     /// Whether multiplications at the edges of `member` spare it the rounding that it has without factors.

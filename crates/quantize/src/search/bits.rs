@@ -4,9 +4,10 @@ use indexmap::IndexMap;
 use tensorkiln_ir::Ir;
 
 use super::ladder::rungs_above;
-use crate::layers::{Layer, Raises, computing_ops};
+use crate::apply::Purpose;
+use crate::layers::{Layer, Raises};
 use crate::noise::power;
-use crate::quantizer::Purpose;
+use crate::program::{computing_ops, constant_operand};
 use crate::sensitivity::assess;
 use crate::{DEFAULT_GOAL, Quantizer, Recipe, Result, Scheme};
 
@@ -30,7 +31,7 @@ pub(super) fn is_narrow(layer: &Layer) -> bool {
 
 pub(super) fn raises(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Result<Raises> {
     let draft = quantizer.apply(source, recipe, &Raises::new(), Purpose::Estimate)?;
-    let harms = assess(quantizer, &draft, &quantizer.studied(source))?.harms();
+    let harms = assess(quantizer, &draft, &quantizer.gradient_samples(source))?.harms();
     let ir = &draft.exact;
     let mut candidates = IndexMap::<_, Candidate>::new();
     for op in computing_ops(ir) {
@@ -40,7 +41,7 @@ pub(super) fn raises(quantizer: &Quantizer, source: &Ir, recipe: &Recipe) -> Res
             continue;
         };
         let roles = quantizer.backend.weights(ir, op);
-        let weights = roles.first().and_then(|roles| ir.constant(ir.operands(op)[roles.operand]));
+        let weights = roles.first().and_then(|roles| constant_operand(ir, op, roles.operand));
         if let (Some(weights), Scheme::Weights { format, min_elements, .. }) =
             (weights, draft.layers.all[layer].scheme)
             && weights.len() >= min_elements

@@ -1,6 +1,8 @@
 //! Gives each tensor the type that its op produces, and each operand the type that its op needs.
 
-mod constants;
+mod bias;
+mod floats;
+mod integers;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::dialects::func::Func;
@@ -8,14 +10,20 @@ use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Storage, Uniform};
 use tensorkiln_ir::tensor::{DType, Identity, Tensor};
 use tensorkiln_ir::{At, Ir, Location, OpId, Owner, Traits, Type, Use, Value};
 
-use crate::Declared;
 use crate::compensate::Compensator;
-use crate::groups::{Groups, operand};
-use crate::layers::{is_control_flow, is_entry, is_exit, is_float, tensor_name};
-use crate::precedent::Choices;
-use crate::quantizer::listing;
+use crate::groups::Groups;
+use crate::notes::listing;
+use crate::precedent::WeightChoices;
+use crate::program::{
+    float_uses, is_control_flow, is_entry, is_exit, is_float, operand, replace_constant,
+    tensor_name,
+};
 use crate::ties::{Kernels, Width};
-use crate::{Backend, Error, IoType, Layers, Progress, Range, Result, Scheme};
+use crate::weights::Runs;
+use crate::{
+    Backend, Declared, Error, IoType, Layers, Progress, Range, Result, Scheme, WeightFormat,
+    Weights,
+};
 
 /// Kernels multiply by the ratio of their operands' scales to their result's, and take none above twice this.
 const MAX_RESCALING: f64 = 120.0;
@@ -33,10 +41,10 @@ pub(crate) struct Plan<'a> {
     pub(crate) is_lossless: bool,
     /// Rounds weights against the samples, if there are any.
     pub(crate) compensator: Option<Compensator<'a>>,
-    /// The input that each output is fed back to. It gets the type of that.
+    /// The input that each output is fed back to, whose type the output gets.
     pub(crate) fed_back: FxHashMap<Use, Value>,
     /// What was chosen for another program with the same weights.
-    pub(crate) precedent: Option<&'a Choices>,
+    pub(crate) precedent: Option<&'a WeightChoices>,
     pub(crate) progress: Progress<'a>,
 }
 
@@ -49,7 +57,7 @@ pub(crate) struct Store<'a> {
     converted: FxHashMap<(Value, Type), Value>,
     /// Functions that share weights go on sharing them.
     constants: FxHashMap<(Identity, Type), Tensor>,
-    choices: Choices,
+    choices: WeightChoices,
     /// The layers whose weights had a grid that kernels cannot take.
     regridded: Vec<String>,
     /// The layers whose kernels need wider weights than were asked for.
@@ -58,48 +66,30 @@ pub(crate) struct Store<'a> {
 
 impl<'a> Store<'a> {
     /// Carries out `plan`, and gives its choices, with remarks on the weights that could not be stored as it says.
-    pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<(Choices, Vec<String>)> {
+    pub(crate) fn run(ir: &'a mut Ir, plan: Plan<'a>) -> Result<(WeightChoices, Vec<String>)> {
         let declared = Declared::of(ir);
-        let (elements, converted, constants, regridded, widened) = Default::default();
+
         let types = plan.precedent.map(|precedent| precedent.types.clone()).unwrap_or_default();
-        let choices = Choices { types, ..Choices::default() };
+        let choices = WeightChoices { types, ..WeightChoices::default() };
         let mut store = Self {
             ir,
             plan,
             declared,
-            elements,
-            converted,
-            constants,
+            elements: FxHashMap::default(),
+            converted: FxHashMap::default(),
+            constants: FxHashMap::default(),
             choices,
-            regridded,
-            widened,
+            regridded: Vec::new(),
+            widened: Vec::new(),
         };
         let ir = &*store.ir;
-        let floats = |op| {
-            (
-                op,
-                (0..ir.operands(op).len())
-                    .filter(|&at| is_float(ir, ir.operands(op)[at]))
-                    .collect(),
-            )
-        };
+        let floats = |op| (op, float_uses(ir, op).map(Use::index).collect());
         let ops: Vec<(OpId, Vec<usize>)> = ir.walk(ir.root()).into_iter().map(floats).collect();
         for (done, (op, floats)) in ops.iter().enumerate() {
             (store.plan.progress)("quantizing weights", done, ops.len())?;
-            store.op(*op, floats)?;
+            store.quantize_op(*op, floats)?;
         }
-        for (op, _) in ops {
-            let ir = &mut *store.ir;
-            if ir.is::<Func>(op) {
-                Func::update_type(ir, op);
-            } else if store.plan.backend.is_cast(ir, op)
-                && ir.types(ir.operands(op)) == ir.types(ir.results(op))
-            {
-                ir.replace_op(op, &[ir.operands(op)[0]]);
-            } else if ir.has(op, Traits::CONSTANT) && ir.is_dead(op) {
-                ir.erase(op);
-            }
-        }
+        ops.into_iter().for_each(|(op, _)| store.clean_up(op));
         let remarks = [
             listing(
                 "these weights have no symmetric grid of their own, and were rounded to one",
@@ -114,8 +104,27 @@ impl<'a> Store<'a> {
         Ok((store.choices, remarks.into_iter().flatten().collect()))
     }
 
-    /// `floats` are the positions of the operands that were floats.
-    fn op(&mut self, op: OpId, floats: &[usize]) -> Result<()> {
+    /// Brings the type of a function up to date, and removes a cast that changes nothing or a dead constant.
+    fn clean_up(&mut self, op: OpId) {
+        let ir = &mut *self.ir;
+        if ir.is::<Func>(op) {
+            Func::update_type(ir, op);
+        } else if self.plan.backend.is_cast(ir, op)
+            && ir.types(ir.operands(op)) == ir.types(ir.results(op))
+        {
+            ir.replace_op(op, &[ir.operands(op)[0]]);
+        } else if ir.has(op, Traits::CONSTANT) && ir.is_dead(op) {
+            ir.erase(op);
+        }
+    }
+
+    /// The name of the first result of `op`, by which notes refer to it.
+    fn name_of(&self, op: OpId) -> String {
+        tensor_name(self.ir, self.ir.result(op))
+    }
+
+    /// Converts the operands of `op` and sets the types of its results. `floats` are the positions of the operands that were floats.
+    fn quantize_op(&mut self, op: OpId, floats: &[usize]) -> Result<()> {
         // Each tensor of a loop or a branch is either tied or stays in floats.
         let kernel = self.plan.kernels.get(&op).and_then(|kernel| kernel.ok());
         let kernel = kernel.filter(|_| !is_control_flow(self.ir, op));
@@ -124,7 +133,9 @@ impl<'a> Store<'a> {
             (Some((width, _)), Scheme::Integer { format, .. }) => {
                 let taken = self.plan.backend.weight_format(self.ir, op, width.bits, format);
                 let is_widened = taken.is_some_and(|taken| taken.bits > format.bits);
-                self.widened.extend(is_widened.then(|| tensor_name(self.ir, self.ir.result(op))));
+                if is_widened {
+                    self.widened.push(self.name_of(op));
+                }
                 taken
             }
             _ => None,
@@ -214,12 +225,38 @@ impl<'a> Store<'a> {
         let Some(storage) = io_type.storage() else { return Ok(DType::F32.into()) };
         let own =
             self.plan.groups.stored.get(&value).copied().filter(|width| width.bits == storage.bits);
-        let signed = self.element(
-            value,
-            own.unwrap_or(Width { bits: storage.bits, is_symmetric: storage.bits == 16 }),
-            0.0,
-        )?;
+        let signed = self.element(value, own.unwrap_or(Width::usual(storage.bits)), 0.0)?;
         Ok(with_storage(signed, storage))
+    }
+
+    /// Chooses the type for the `weights` of `op`. If they are rounded against the samples, the operand is replaced by
+    /// the rounded weights.
+    fn choose_weight_type(
+        &mut self,
+        op: OpId,
+        roles: Weights,
+        weights: &Tensor,
+        format: WeightFormat,
+    ) -> Result<Uniform> {
+        let compensator = self.plan.compensator.as_mut();
+        let fitted = compensator
+            .map(|compensator| compensator.round(op, roles, weights, format))
+            .transpose()?;
+        let key = (weights.identity(), format, roles.axis);
+        let fitted = fitted.flatten().map(|(uniform, moved)| (uniform, Some(moved)));
+        let (uniform, moved) = match fitted.or_else(|| self.choices.types.get(&key).cloned()) {
+            Some(chosen) => chosen,
+            None => {
+                let name = || self.ir.location(op).name().unwrap_or_default().to_owned();
+                let runs = Runs::of(weights, roles.axis, format.granularity)?;
+                (runs.choose(format, &[]).ok_or_else(|| Error::NotFinite(name()))?, None)
+            }
+        };
+        self.choices.types.insert(key, (uniform.clone(), moved.clone()));
+        if let Some(moved) = moved {
+            replace_constant(self.ir, self.plan.backend, Use::new(op, roles.operand), moved);
+        }
+        Ok(uniform)
     }
 
     fn convert_operand(&mut self, used: Use, element: Type) -> Result<()> {

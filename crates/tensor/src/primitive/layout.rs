@@ -1,4 +1,4 @@
-//! Primitives that rearrange one tensor. Most results are views.
+//! The primitives reshape, transpose, broadcast and slice. Most results are views.
 
 use super::{Flow, Rule, Source};
 use crate::strided::{View, broadcast_strides};
@@ -200,6 +200,11 @@ impl Span {
     pub fn at(start: usize, length: usize) -> Span {
         let signed = |position| Some(Dim::new(position).signed());
         Span { begin: signed(start), end: signed(start.saturating_add(length)), step: 1 }
+    }
+
+    /// The one position `index`, which counts from the end when negative.
+    pub(crate) fn only(index: i64) -> Span {
+        Span { begin: Some(index), end: (index != -1).then(|| index.saturating_add(1)), step: 1 }
     }
 
     /// The first position and the number of positions, on an axis of `size`. The step is not 0.

@@ -4,7 +4,7 @@ use tensorkiln_ir::tensor::DType::{self, I32, I64};
 use tensorkiln_ir::tensor::primitive::Requantize;
 
 use super::{Microkernels, Multiplier};
-use crate::emit::builder::Pointer;
+use crate::emit::pointer::Pointer;
 use crate::emit::value::Value;
 
 /// A core without vectors, which runs an instruction at a time.
@@ -30,7 +30,7 @@ impl Microkernels for Scalar {
     }
 }
 
-/// Those of one step of a tile, with the loop's own.
+/// The instructions of one step of a tile, with the loop's own.
 pub(super) fn instructions(sums: usize, loads: usize) -> usize {
     sums + loads + 3
 }

@@ -3,7 +3,7 @@
 use tensorkiln_ir::tensor::DType::{self, I8, I16, I32, U8};
 
 use super::{Dot, Microkernels, portable};
-use crate::emit::builder::Pointer;
+use crate::emit::pointer::Pointer;
 use crate::emit::value::Value;
 
 pub(super) struct Simd128;
@@ -13,7 +13,7 @@ impl Microkernels for Simd128 {
         16
     }
 
-    /// As many as the poorest processor under it has.
+    /// As many as the processor with the fewest registers leaves to WebAssembly.
     fn registers(&self, _: DType) -> usize {
         14
     }
