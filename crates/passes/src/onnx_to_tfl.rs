@@ -6,7 +6,7 @@ use std::iter::zip;
 use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{self, DType, Dim, Term};
-use tensorkiln_ir::{OpState, Registry, Value, require, rules};
+use tensorkiln_ir::{Registry, Value, require, rules};
 use tensorkiln_nn::formulas::Kernel;
 use tensorkiln_nn::{Interpolation, Sampling};
 use tensorkiln_onnx::{self as onnx, Coordinates, Rounding};
@@ -63,7 +63,11 @@ fn lower_product(rw: &mut Rewriter, onnx::MatMul { a: x, b: y }: onnx::MatMul) -
     });
     let may_broadcast = zip(batches[0].iter().rev(), batches[1].iter().rev())
         .any(|(ours, theirs)| !ours.is_known() || !theirs.is_known());
-    require!(may_broadcast && left.dtype() == DType::F32 && left.rank()?.max(right.rank()?) <= 5);
+    require!(
+        may_broadcast
+            && left.dtype() == DType::F32
+            && left.rank()?.max(right.rank()?) <= tfl::BatchMatMul::MAX_RANK
+    );
     rw.replace_with(tfl::BatchMatMul { x, y, adj_x: false, adj_y: false })
 }
 
@@ -172,10 +176,7 @@ fn lower_foreign(
     rw: &mut Rewriter,
     onnx::Foreign { inputs, op_type, attributes, .. }: onnx::Foreign,
 ) -> Rewrite {
-    let (options, _) =
+    let (custom_option, _) =
         tfl::KernelOptions::map(attributes.iter().map(|(name, attr)| (name, attr.clone())));
-    let mut state = OpState::new(<tfl::Custom as tensorkiln_ir::Op>::def());
-    state.operands = inputs;
-    state.attrs = state.attrs.with("custom_code", op_type).with("custom_option", options);
-    rw.replace_with_state(state)
+    rw.replace_with(tfl::Custom { input: inputs, custom_code: op_type, custom_option })
 }

@@ -1,8 +1,10 @@
 //! Shorthands for rules that build `tfl` ops.
 
+use std::fmt::Display;
+
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
-use tensorkiln_ir::tensor::{DType, Dim, Tensor};
+use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
 use tensorkiln_ir::{Attr, OpState, Type, Value, require};
 
 use crate::{Cast, NoValue, PseudoQconst, Quantize, Reshape, Transpose};
@@ -17,6 +19,34 @@ pub fn ints(rw: &mut Rewriter, values: impl IntoIterator<Item = i64>) -> Result<
 /// A constant vector of `i32` that lists axes.
 pub fn axes(rw: &mut Rewriter, axes: &[usize]) -> Result<Value, Declined> {
     ints(rw, axes.iter().map(|&axis| axis as i64))
+}
+
+/// A scalar constant of `i32` that names an axis.
+pub fn axis(rw: &mut Rewriter, axis: usize) -> Value {
+    rw.add_constant(Tensor::scalar(DType::I32, axis as i64))
+}
+
+/// The constant operand of a reshape to `dims`, with -1 for an unknown size.
+pub fn shape(rw: &mut Rewriter, dims: &[Dim]) -> Result<Value, Declined> {
+    ints(rw, dims.iter().map(|dim| dim.signed()))
+}
+
+/// The sizes that `input` has at run time, as a vector of `dtype`.
+pub fn shape_of(rw: &mut Rewriter, input: Value, dtype: DType) -> Result<Value, Declined> {
+    let rank = rw.ty(input).term()?.rank()?;
+    Ok(rw.add_typed(crate::Shape { input }, Type::tensor(Shape::of(&[rank]), dtype)))
+}
+
+/// The constant operand of a pad: the amounts before and after each axis.
+pub fn paddings(rw: &mut Rewriter, amounts: &[[usize; 2]]) -> Result<Value, Declined> {
+    let flat = amounts.as_flattened().iter().map(|&amount| int32(amount));
+    let flat = flat.collect::<Result<_, _>>()?;
+    Ok(rw.add_constant(Tensor::from_values(DType::I32, &[amounts.len(), 2], flat)?))
+}
+
+/// An attribute in the width that files store.
+pub fn int32<T: TryInto<i32> + Copy + Display>(value: T) -> Result<i32, Declined> {
+    value.try_into().map_err(|_| Declined::because(format!("{value} does not fit in 32 bits")))
 }
 
 /// A scalar constant with the element type of `like`.
@@ -110,7 +140,7 @@ pub fn reshape(rw: &mut Rewriter, value: Value, dims: &[Dim]) -> Result<Value, D
     if rw.ty(value).term()?.dims() == Ok(dims) {
         return Ok(value);
     }
-    let shape = ints(rw, dims.iter().map(|dim| dim.signed()))?;
+    let shape = shape(rw, dims)?;
     rw.add(Reshape { input: value, shape })
 }
 

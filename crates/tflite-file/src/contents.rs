@@ -1,21 +1,15 @@
 //! The bytes in which a buffer holds strings, or elements of less than a byte.
 
 use tensorkiln_ir::tensor::{Bytes, DType, Dim, Error, Result, Span, Tensor, Term};
+use tensorkiln_tfl::builtin::string_buffer;
 
 const WORD: usize = size_of::<u32>();
 
-/// A tensor whose bytes are the buffer's. Strings follow their count and the offset of each one's
-/// start and of the end.
+/// A tensor whose bytes are the buffer's.
 pub(crate) fn encode(tensor: &Tensor) -> Result<Tensor> {
     if let Some(strings) = tensor.to_strings() {
-        let mut bytes = (strings.len() as u32).to_le_bytes().to_vec();
-        let mut end = (strings.len() + 2) * WORD;
-        for length in [0].into_iter().chain(strings.iter().map(Bytes::len)) {
-            end += length;
-            bytes.extend((end as u32).to_le_bytes());
-        }
-        strings.iter().for_each(|string| bytes.extend_from_slice(string));
-        return Tensor::from_bytes(DType::U8, &[bytes.len()], bytes.into());
+        let bytes = string_buffer(&strings);
+        return Tensor::from_bytes(DType::U8, &[bytes.len()], bytes);
     }
     let Some(per_byte) = per_byte(tensor.dtype()) else { return Ok(tensor.clone()) };
     let flat = Term::from(tensor.clone()).reshape(&[Dim::new(tensor.len())])?;

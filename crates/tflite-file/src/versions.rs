@@ -1,19 +1,14 @@
 //! An op that a rewrite leaves as it is keeps its version, and asks for no later runtime than its
 //! file did.
 
-use tensorkiln_ir::{Attrs, Ir, OpId, Value};
+use tensorkiln_ir::{Ir, OpId, Value};
 use tensorkiln_tfl::kernels::{Release, Usage, Version};
-use tensorkiln_tfl::{FullyConnected, METADATA, RUNTIME, VERSION};
+use tensorkiln_tfl::{FullyConnected, VERSION};
 
 use crate::details::{OpDetails, Sparsity};
 
 /// The version of `FULLY_CONNECTED` for sparse weights. With any other, XNNPACK takes them for dense ones.
 pub(crate) const SPARSE_LAYER: i32 = 8;
-
-/// The runtime that the file from which `ir` was read asks for.
-pub(crate) fn stated_runtime(ir: &Ir) -> Option<Release> {
-    Release::parse(&ir.attrs(ir.root()).get::<Attrs>(METADATA)?.get::<String>(RUNTIME)?)
-}
 
 /// What an op needs by the table of kernels.
 fn needed(usage: Usage<'_>) -> Version {

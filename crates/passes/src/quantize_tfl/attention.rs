@@ -107,11 +107,8 @@ fn rearranges(ir: &Ir, op: OpId) -> bool {
 }
 
 fn passes_masks_on(ir: &Ir, op: OpId) -> bool {
-    let is_plain = ir
-        .attrs(op)
-        .get(Activation::ATTRIBUTE)
-        .is_none_or(|fused: Activation| fused == Activation::None);
-    is_plain && (rearranges(ir, op) || ir.is_any(op, ops![tfl::Add, tfl::Select, tfl::SelectV2]))
+    Activation::fused_in(ir, op) == Activation::None
+        && (rearranges(ir, op) || ir.is_any(op, ops![tfl::Add, tfl::Select, tfl::SelectV2]))
 }
 
 fn only_reaches_softmax(ir: &Ir, value: Value, depth: usize) -> bool {

@@ -166,7 +166,7 @@ fn spans_magnitudes(ir: &Ir, op: OpId, result: Value, range: RangeOf) -> bool {
     if let Some(tfl::Log { x }) = ir.get(op) {
         return is_wide(x);
     }
-    let activation = ir.attrs(op).get(Activation::ATTRIBUTE).unwrap_or(Activation::None);
+    let activation = Activation::fused_in(ir, op);
     let rectifies =
         activation != Activation::None || ir.is::<tfl::Relu>(op) || ir.is::<tfl::Relu6>(op);
     let mut readers = ir.users(result).filter(|&user| !ir.is::<tfl::Shape>(user)).peekable();

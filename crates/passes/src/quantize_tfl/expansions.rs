@@ -6,7 +6,7 @@ use tensorkiln_tfl::kernels::Kernel;
 use tensorkiln_tfl::target::ethos_u::falls_back_to_cpu;
 
 use super::Rule;
-use super::normalization::root_of_square;
+
 use super::prelude::*;
 
 pub(super) const RULES: &[Rule] = &[&expand, &guard_root];
@@ -190,12 +190,9 @@ fn is_never_negative(rw: &Rewriter, value: Value, depth: usize) -> bool {
         Movement::of(rw, op),
         Some(Movement::Reshape | Movement::Transpose | Movement::Broadcast)
     );
-    let is_rectified = matches!(
-        rw.attrs(op).get(Activation::ATTRIBUTE),
-        Some(Activation::Relu | Activation::Relu6)
-    );
+    let is_rectified = matches!(Activation::fused_in(rw, op), Activation::Relu | Activation::Relu6);
     match Opcode::of(rw, op) {
-        _ if is_rectified || root_of_square(rw, value).is_some() => true,
+        _ if is_rectified || tfl::Square::base(rw, value).is_some() => true,
         _ if let Some(known) = rw.constant(value) => {
             known.to_vec::<f64>().iter().all(|&x| x >= 0.0)
         }

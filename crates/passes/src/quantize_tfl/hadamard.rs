@@ -53,16 +53,7 @@ fn rotation(rw: &mut Rewriter, scheme: Scheme, weights: Value) -> Result<[Value;
 fn rotate(rw: &mut Rewriter, x: Value, matrix: Value) -> Replaced {
     let size = rw.ty(matrix).term()?.dim(0)?;
     let bias = rw.add_constant(Tensor::vector(DType::F32, vec![0.0; size.known()?]));
-    let layer = tfl::FullyConnected {
-        input: x,
-        filter: matrix,
-        bias,
-        activation: Activation::None,
-        weights_format: tfl::WeightsFormat::Default,
-        keep_num_dims: false,
-        asymmetric_quantize_inputs: None,
-    };
-    let mut state = OpState::of(layer);
+    let mut state = OpState::of(tfl::FullyConnected::plain(x, matrix, bias));
     state.attrs.set(MARK, ());
     let like = rw.ty(x).term()?;
     let count = Dim::product(like.dims()?).divide(size.known()?)?;

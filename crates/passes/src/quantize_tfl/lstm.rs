@@ -4,18 +4,13 @@ use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{At, Ir, OpId, OpState, Type, Use};
 use tensorkiln_quantize::{Backend, Weights};
+use tensorkiln_tfl::lstm_operands::*;
 
 use super::LiteRt;
 use super::prelude::*;
 
-/// Positions among the operands. Each of the first three starts a run of one per gate.
-const DIRECT: usize = 1;
-const RECURRENT: usize = 5;
-const BIASES: usize = 12;
-const OUTPUT_STATE: usize = 18;
-const CELL_STATE: usize = 19;
 /// Peepholes and the projection.
-const OTHER_WEIGHTS: [usize; 4] = [9, 10, 11, 16];
+const OTHER_WEIGHTS: [usize; 4] = [PEEPHOLES, PEEPHOLES + 1, PEEPHOLES + 2, PROJECTION];
 const GATES: usize = 4;
 /// The kernel's `tanh` takes a cell up to 64, but long before 32 it gives only ±1.
 const MAX_CELL: usize = 32;
@@ -24,10 +19,14 @@ pub(super) fn weights(ir: &Ir, op: OpId) -> Vec<Weights> {
     let is_given =
         |at: &usize| ir.operands(op).get(*at).is_some_and(|&operand| !ir.ty(operand).is_none());
     let role = |operand| {
-        let bias = (operand < RECURRENT).then(|| BIASES + operand - DIRECT);
+        let bias = (operand < RECURRENT_WEIGHTS).then(|| BIASES + operand - DIRECT_WEIGHTS);
         Weights { operand, axis: None, input: Some(0), bias, is_dense: false }
     };
-    (DIRECT..RECURRENT + GATES).chain(OTHER_WEIGHTS).filter(is_given).map(role).collect()
+    (DIRECT_WEIGHTS..RECURRENT_WEIGHTS + GATES)
+        .chain(OTHER_WEIGHTS)
+        .filter(is_given)
+        .map(role)
+        .collect()
 }
 
 /// Whether it has constant weights and biases for all gates, and nothing else.
@@ -35,7 +34,7 @@ pub(super) fn is_plain(ir: &Ir, op: OpId) -> bool {
     let fits = |(at, &operand): (usize, &Value)| match at {
         0 => true,
         OUTPUT_STATE | CELL_STATE => ir.producer::<tfl::State>(operand).is_some(),
-        _ if at < RECURRENT + GATES || (BIASES..BIASES + GATES).contains(&at) => {
+        _ if at < RECURRENT_WEIGHTS + GATES || (BIASES..BIASES + GATES).contains(&at) => {
             ir.constant(operand).is_some()
         }
         _ => ir.ty(operand).is_none(),
@@ -43,7 +42,7 @@ pub(super) fn is_plain(ir: &Ir, op: OpId) -> bool {
     let operands = ir.operands(op);
     operands.len() > CELL_STATE
         && operands.iter().enumerate().all(fits)
-        && ir.attrs(op).get(Activation::ATTRIBUTE) == Some(Activation::Tanh)
+        && Activation::fused_in(ir, op) == Activation::Tanh
 }
 
 /// Stores all that is inside an LSTM whose input and result are integers.
@@ -68,8 +67,8 @@ pub(super) fn store_parameters(ir: &mut Ir, op: OpId) -> Option<()> {
     let magnitude = |tensor: &Tensor| {
         tensor.to_vec::<f64>().into_iter().fold(1e-6, |most: f64, x| most.max(x.abs()))
     };
-    for at in DIRECT..RECURRENT + GATES {
-        let bias = (at < RECURRENT).then(|| BIASES + at - DIRECT);
+    for at in DIRECT_WEIGHTS..RECURRENT_WEIGHTS + GATES {
+        let bias = (at < RECURRENT_WEIGHTS).then(|| BIASES + at - DIRECT_WEIGHTS);
         let for_bias = bias.and_then(|bias| ir.constant(operands[bias])).map_or(0.0, magnitude)
             / input_scale
             / f64::from(1 << 30);

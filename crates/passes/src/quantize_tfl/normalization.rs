@@ -2,7 +2,7 @@
 //! These rules bring each to `l2_normalization(x - mean) * scale + shift`, whose kernel keeps
 //! the sum of squares exact, and move the last two steps into the layers that follow.
 
-use tensorkiln_ir::tensor::{Contraction, Tensor, Term};
+use tensorkiln_ir::tensor::{Contraction, Term};
 use tensorkiln_quantize::RangeOf;
 use tensorkiln_tfl::target::{Target, Targets};
 
@@ -22,12 +22,6 @@ fn product(rw: &Rewriter, value: Value) -> Result<[Value; 2], Declined> {
     let tfl::Mul { lhs, rhs, activation } = rw.producer(value)?;
     require!(activation == Activation::None);
     Ok([lhs, rhs])
-}
-
-/// What `value` is the square of.
-pub(super) fn root_of_square(rw: &Rewriter, value: Value) -> Option<Value> {
-    let of_product = || product(rw, value).ok().filter(|[lhs, rhs]| lhs == rhs).map(|[x, _]| x);
-    rw.producer(value).ok().map(|tfl::Square { x }| x).or_else(of_product)
 }
 
 /// `x / sqrt(y)` becomes `x * rsqrt(y)`.
@@ -52,8 +46,8 @@ fn lower_norm(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
     let Some(length) = length.filter(|_| !is_spelled) else { return spell(rw, &norm, Gain::Last) };
     let (.., x) = center(rw, &norm)?;
 
-    let amounts = (0..2 * rank).map(|at| i64::from(at == 2 * rank - 1)).collect();
-    let padding = rw.add_constant(Tensor::from_values(DType::I32, &[rank, 2], amounts)?);
+    let amounts = Vec::from_iter((0..rank).map(|axis| [0, usize::from(axis + 1 == rank)]));
+    let padding = build::paddings(rw, &amounts)?;
     let constant_values = build::scalar(rw, x, (f64::from(norm.epsilon) * length as f64).sqrt())?;
     let input = rw.add(tfl::PadV2 { input: x, padding, constant_values })?;
     let input = rw.add(tfl::L2Normalization { input })?;

@@ -161,7 +161,7 @@ fn look_rows_up(rw: &mut Rewriter, scheme: Scheme) -> Replaced {
         return build::reshape(rw, input, result.dims()?);
     }
     let values = vec![rw.add(tfl::Shape { input: indices })?, build::ints(rw, [columns as i64])?];
-    let shape = rw.add(tfl::Concatenation { values, axis: 0, activation: Activation::None })?;
+    let shape = rw.add(tfl::Concatenation::of(values, 0))?;
     finish(rw, tfl::Reshape { input, shape })
 }
 

@@ -5,12 +5,11 @@ use tensorkiln_ir::rewrite::Lowering;
 use super::is_source;
 use super::prelude::*;
 
-/// The most axes that the kernels take.
-const MAX_RANK: usize = 5;
-
 /// `real_dynamic_slice` becomes `strided_slice`.
 pub(super) fn lower_slice(rw: &mut Rewriter, slice: hlo::RealDynamicSlice) -> Rewrite {
-    require!(is_source(rw, rw.root()) && rw.ty(slice.operand).term()?.rank()? <= MAX_RANK);
+    require!(
+        is_source(rw, rw.root()) && rw.ty(slice.operand).term()?.rank()? <= tfl::Slice::MAX_RANK
+    );
     let [begin, end, strides] = [slice.start_indices, slice.limit_indices, slice.strides]
         .map(|list| tfl::build::narrow(rw, list));
     rw.replace_with(tfl::StridedSlice::of(slice.operand, [begin?, end?, strides?]))

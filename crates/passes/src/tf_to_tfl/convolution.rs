@@ -77,6 +77,14 @@ impl Sliding {
             dilations: [int32(down.dilation)?, int32(across.dilation)?],
         })
     }
+
+    fn conv(&self, filter: Value, bias: Value) -> tfl::Conv2d {
+        tfl::Conv2d::plain(self.input, filter, bias).with_windows(
+            self.padding,
+            self.strides,
+            self.dilations,
+        )
+    }
 }
 
 /// The kernels of convolutions need a bias.
@@ -94,26 +102,10 @@ fn lower_conv(rw: &mut Rewriter, conv: tf::Conv2D) -> Rewrite {
         if per_group == Dim::ONE && channels.get().is_some_and(|channels| channels > 1) {
             return depthwise(rw, sliding, conv.filter, channels);
         }
-        let Sliding {
-            input,
-            padding,
-            strides: [stride_h, stride_w],
-            dilations: [dilation_h_factor, dilation_w_factor],
-        } = sliding;
+
         let filter = build::transpose(rw, conv.filter, &[3, 0, 1, 2])?;
         let bias = zero_bias(rw, &taps, outputs)?;
-        let activation = Activation::None;
-        rw.add(tfl::Conv2d {
-            input,
-            filter,
-            bias,
-            padding,
-            stride_h,
-            stride_w,
-            dilation_h_factor,
-            dilation_w_factor,
-            activation,
-        })
+        rw.add(sliding.conv(filter, bias))
     })
 }
 
@@ -135,26 +127,11 @@ fn depthwise(
     let taps = rw.ty(filter).term()?;
     let [height, width, outer, inner] = taps.dims_array()?;
     let outputs = outer * inner;
-    let Sliding {
-        input,
-        padding,
-        strides: [stride_h, stride_w],
-        dilations: [dilation_h_factor, dilation_w_factor],
-    } = sliding;
+
     let filter = build::reshape(rw, filter, &[Dim::ONE, height, width, outputs])?;
     let bias = zero_bias(rw, &taps, outputs)?;
-    rw.add(tfl::DepthwiseConv2d {
-        input,
-        filter,
-        bias,
-        padding,
-        stride_h,
-        stride_w,
-        dilation_h_factor,
-        dilation_w_factor,
-        depth_multiplier: int32(outputs.divide(channels.known()?)?.known()?)?,
-        activation: Activation::None,
-    })
+    let multiplier = int32(outputs.divide(channels.known()?)?.known()?)?;
+    rw.add(sliding.conv(filter, bias).depthwise(multiplier))
 }
 
 fn lower_transposed_conv(rw: &mut Rewriter, conv: tf::Conv2DBackpropInput) -> Rewrite {
@@ -176,8 +153,7 @@ fn lower_transposed_conv(rw: &mut Rewriter, conv: tf::Conv2DBackpropInput) -> Re
         let mut output_shape = conv.input_sizes;
         if conv.data_format.is_channels_first() {
             let indices = build::axes(rw, &DataFormat::TO_NHWC)?;
-            output_shape =
-                rw.add(tfl::Gather { params: output_shape, indices, axis: 0, batch_dims: 0 })?;
+            output_shape = rw.add(tfl::Gather::rows(output_shape, indices))?;
         }
         let weights = build::transpose(rw, conv.filter, &[2, 0, 1, 3])?;
         let bias = build::no_value(rw);

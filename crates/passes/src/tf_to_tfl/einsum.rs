@@ -9,9 +9,6 @@ pub(super) fn rules() -> Vec<Rule> {
     rules![lower_einsum]
 }
 
-/// The most axes that LiteRT's batched product takes.
-const MAX_RANK: usize = 5;
-
 type Label = u32;
 
 /// A value with a label for each axis.
@@ -121,8 +118,11 @@ fn product(
     let columns = select(output, &|label| !left.labels.contains(label));
 
     // Against a single matrix, all but the last of the rows' axes can stay apart as a batch.
-    let apart =
-        if batch.is_empty() && rows.len() < MAX_RANK { rows.len().saturating_sub(1) } else { 0 };
+    let apart = if batch.is_empty() && rows.len() < tfl::BatchMatMul::MAX_RANK {
+        rows.len().saturating_sub(1)
+    } else {
+        0
+    };
     let leading = [&batch, &rows[..apart]].concat();
     let (x, adj_x) = left.matrices(rw, &leading, [&rows[apart..], &summed])?;
     let (y, adj_y) = right.matrices(rw, &batch, [&summed, &columns])?;
@@ -147,14 +147,14 @@ fn regroup(rw: &mut Rewriter, input: Value, sizes: &[Size]) -> Result<Value, Dec
     };
     let dims = sizes.iter().map(product).collect::<Result<Vec<_>, Declined>>()?;
     let shape = if build::is_describable(&dims) {
-        build::ints(rw, dims.iter().map(|dim| dim.signed()))?
+        build::shape(rw, &dims)?
     } else {
         let values = sizes
             .iter()
             .zip(&dims)
             .map(|(size, &dim)| size_vector(rw, size, dim))
             .collect::<Result<_, _>>()?;
-        rw.add(tfl::Concatenation { values, axis: 0, activation: Activation::None })?
+        rw.add(tfl::Concatenation::of(values, 0))?
     };
     Ok(rw.add_typed(tfl::Reshape { input, shape }, Type::tensor(Shape::new(dims), term.dtype())))
 }
@@ -166,7 +166,7 @@ fn size_vector(rw: &mut Rewriter, size: &Size, dim: Dim) -> Result<Value, Declin
     }
     let params = rw.add(tfl::Shape { input: size.first().matched()?.0 })?;
     let indices = build::ints(rw, size.iter().map(|&(_, axis)| axis as i64))?;
-    let factors = rw.add(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })?;
+    let factors = rw.add(tfl::Gather::rows(params, indices))?;
     if size.len() == 1 {
         return Ok(factors);
     }

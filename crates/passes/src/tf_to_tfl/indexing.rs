@@ -154,18 +154,18 @@ fn spread(
         return Ok(vector);
     }
     let values = vec![vector, build::ints(rw, [filler])?];
-    let params = rw.add(tfl::Concatenation { values, axis: 0, activation: Activation::None })?;
+    let params = rw.add(tfl::Concatenation::of(values, 0))?;
     let indices = build::axes(
         rw,
         &entries.iter().map(|entry| entry.unwrap_or(known.len())).collect::<Vec<_>>(),
     )?;
-    rw.add(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })
+    rw.add(tfl::Gather::rows(params, indices))
 }
 
 /// The axis of `value` that the constant `axis` names, as the constant that kernels read.
 fn axis_operand(rw: &mut Rewriter, value: Value, axis: Value) -> Result<Value, Declined> {
     let axis = rw.ty(value).term()?.axis(rw.term(axis)?.int()?)?;
-    Ok(rw.add_constant(Tensor::scalar(DType::I32, axis as i64)))
+    Ok(build::axis(rw, axis))
 }
 
 fn lower_split(rw: &mut Rewriter, tf::Split { split_dim, value }: tf::Split) -> Rewrite {
@@ -188,13 +188,13 @@ fn lower_split_v(rw: &mut Rewriter, split: tf::SplitV) -> Rewrite {
 fn lower_unpack(rw: &mut Rewriter, tf::Unpack { value, axis }: tf::Unpack) -> Rewrite {
     /// More parts are the steps of an unrolled loop, and not the fields of a row.
     const MAX_FIELDS: usize = 16;
-    const MAX_RANK: usize = 5;
+
     let input = rw.ty(value).term()?;
     let axis = input.axis(axis)?;
     let count = rw.results(rw.root()).len();
     let rank = input.rank()?;
     let may_be_empty = check_root(rw)?.iter().any(|part| part.shape().sizes().is_none());
-    if !may_be_empty || count > MAX_FIELDS || rank > MAX_RANK {
+    if !may_be_empty || count > MAX_FIELDS || rank > tfl::Slice::MAX_RANK {
         return rw.replace_with(tfl::Unpack {
             input: value,
             num: int32(count)?,
@@ -228,7 +228,7 @@ fn wide_indices(rw: &mut Rewriter, indices: Value) -> Result<Value, Declined> {
 
 fn lower_gather(rw: &mut Rewriter, tf::Gather { params, indices }: tf::Gather) -> Rewrite {
     let indices = wide_indices(rw, indices)?;
-    rw.replace_with(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })
+    rw.replace_with(tfl::Gather::rows(params, indices))
 }
 
 fn lower_gather_v2(rw: &mut Rewriter, gather: tf::GatherV2) -> Rewrite {
@@ -260,7 +260,7 @@ fn lower_band_part(rw: &mut Rewriter, band: tf::MatrixBandPart) -> Rewrite {
     let mut positions = |axis: usize| {
         let [indices, start, delta] =
             [axis as i64, 0, 1].map(|number| rw.add_constant(Tensor::scalar(DType::I32, number)));
-        let limit = rw.add(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })?;
+        let limit = rw.add(tfl::Gather::rows(params, indices))?;
         rw.add(tfl::Range { start, limit, delta })
     };
     let row = positions(rank - 2)?;

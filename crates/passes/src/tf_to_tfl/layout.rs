@@ -64,7 +64,7 @@ fn lower_concat(rw: &mut Rewriter, tf::ConcatV2 { values, axis }: tf::ConcatV2) 
     if let [only] = values[..] {
         return rw.replace(only);
     }
-    rw.replace_with(tfl::Concatenation { values, axis: int32(axis)?, activation: Activation::None })
+    rw.replace_with(tfl::Concatenation::of(values, int32(axis)?))
 }
 
 fn lower_pack(rw: &mut Rewriter, tf::Pack { values, axis }: tf::Pack) -> Rewrite {
@@ -83,7 +83,7 @@ fn lower_pack(rw: &mut Rewriter, tf::Pack { values, axis }: tf::Pack) -> Rewrite
         .into_iter()
         .map(|input| rw.add(tfl::ExpandDims { input, dim }))
         .collect::<Result<_, _>>()?;
-    rw.replace_with(tfl::Concatenation { values, axis: int32(axis)?, activation: Activation::None })
+    rw.replace_with(tfl::Concatenation::of(values, int32(axis)?))
 }
 
 fn lower_pad(rw: &mut Rewriter, pad: tf::Pad) -> Rewrite {

@@ -51,16 +51,8 @@ fn lower_product(rw: &mut Rewriter, product: tfl::BatchMatMul) -> Rewrite {
     let weights = build::reshape(rw, product.y, &matrix)?;
     let filter = build::transpose(rw, weights, if product.adj_y { &[0, 1] } else { &[1, 0] })?;
     let bias = build::no_value(rw);
-    let weights_format = tfl::WeightsFormat::Default;
-    rw.replace_with(tfl::FullyConnected {
-        asymmetric_quantize_inputs: None,
-        input,
-        filter,
-        bias,
-        activation: Activation::None,
-        weights_format,
-        keep_num_dims: rank > 2,
-    })
+    let layer = tfl::FullyConnected::plain(input, filter, bias);
+    rw.replace_with(tfl::FullyConnected { keep_num_dims: rank > 2, ..layer })
 }
 
 /// An integer `matmul(x, matrix)` becomes one contraction. The definition would broadcast the matrix over the batch,

@@ -106,15 +106,9 @@ mod prelude {
     pub(super) use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
     pub(super) use tensorkiln_ir::tensor::{DType, Dim, Term};
     pub(super) use tensorkiln_ir::{Value, require, rules};
-    pub(super) use tensorkiln_tfl::{Activation, build};
+    pub(super) use tensorkiln_tfl::Activation;
+    pub(super) use tensorkiln_tfl::build::{self, int32};
     pub(super) use {tensorkiln_tf_dialect as tf, tensorkiln_tfl as tfl};
-
-    /// An attribute in the width that files store.
-    pub(super) fn int32<T: TryInto<i32> + Copy + std::fmt::Display>(
-        value: T,
-    ) -> Result<i32, Declined> {
-        value.try_into().map_err(|_| Declined::because(format!("{value} does not fit in 32 bits")))
-    }
 
     /// What is known of the root's results. Declines with the reason if they cannot be inferred.
     pub(super) fn check_root(rw: &Rewriter) -> Result<Vec<Term>, Declined> {

@@ -2,7 +2,6 @@
 
 use tensorkiln_ir::OpId;
 use tensorkiln_ir::rewrite::Lowering;
-use tensorkiln_ir::tensor::Tensor;
 
 use super::prelude::*;
 
@@ -29,7 +28,7 @@ fn lower_cumsum(
     tf::Cumsum { x, axis, exclusive, reverse }: tf::Cumsum,
 ) -> Rewrite {
     let axis = rw.ty(x).term()?.axis(rw.term(axis)?.int()?)?;
-    let axis = rw.add_constant(Tensor::scalar(DType::I32, axis as i64));
+    let axis = build::axis(rw, axis);
     rw.replace_with(tfl::Cumsum { input: x, axis, exclusive, reverse })
 }
 

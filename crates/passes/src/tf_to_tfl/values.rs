@@ -1,8 +1,6 @@
 //! Constants, shapes, and the ops that are left only if the model cannot be converted.
 
-use tensorkiln_ir::{Diagnostic, Ir, OpId, Type};
-
-use tensorkiln_ir::tensor::Shape;
+use tensorkiln_ir::{Diagnostic, Ir, OpId};
 
 use super::prelude::*;
 use crate::trained_variables::find_update;
@@ -35,23 +33,18 @@ fn lower_const(rw: &mut Rewriter, _: tf::Const) -> Rewrite {
     rw.replace(constant)
 }
 
-fn shape_of(rw: &mut Rewriter, input: Value, dtype: DType) -> Result<Value, Declined> {
-    let rank = rw.ty(input).term()?.rank()?;
-    Ok(rw.add_typed(tfl::Shape { input }, Type::tensor(Shape::of(&[rank]), dtype)))
-}
-
 fn lower_shapes(rw: &mut Rewriter, shapes: tf::ShapeN) -> Rewrite {
     let dtype = check_root(rw)?.first().matched()?.dtype();
     let each = shapes
         .input
         .into_iter()
-        .map(|input| shape_of(rw, input, dtype))
+        .map(|input| build::shape_of(rw, input, dtype))
         .collect::<Result<Vec<_>, _>>()?;
     rw.replace_all(&each)
 }
 
 fn lower_size(rw: &mut Rewriter, size: tf::Size) -> Rewrite {
-    let input = shape_of(rw, size.input, check_root(rw)?[0].dtype())?;
+    let input = build::shape_of(rw, size.input, check_root(rw)?[0].dtype())?;
     let axes = build::axes(rw, &[0])?;
     rw.replace_with(tfl::ReduceProd { input, axes, keep_dims: false })
 }
@@ -63,7 +56,7 @@ fn lower_fill(rw: &mut Rewriter, fill: tf::Fill) -> Rewrite {
 
 fn fill_like(rw: &mut Rewriter, like: Value, value: f64) -> Rewrite {
     check_root(rw)?;
-    let dims = shape_of(rw, like, DType::I32)?;
+    let dims = build::shape_of(rw, like, DType::I32)?;
     let input = build::scalar(rw, like, value)?;
     rw.replace_with(tfl::Fill { dims, input })
 }

@@ -7,13 +7,10 @@ use tensorkiln_ir::{Value, require};
 use tensorkiln_nn as nn;
 use tensorkiln_tfl::{self as tfl, build};
 
-/// The most axes that the kernels for slices and padding take.
-const MAX_RANK: usize = 5;
-
 /// Declines unless the kernels for slices take `x`.
 pub(crate) fn require_sliceable(x: &Term) -> Result<(), Declined> {
     require!(
-        x.rank()? <= MAX_RANK
+        x.rank()? <= tfl::Slice::MAX_RANK
             && matches!(x.dtype(), DType::F32 | DType::I32 | DType::I64 | DType::Bool)
     );
     Ok(())
@@ -66,7 +63,8 @@ pub(crate) fn strided_slice(
 /// Replaces the root with `slice(pad(input))`. `amounts` are the scalars before and after each axis.
 pub(crate) fn pad(mut l: Lowering, input: Value, amounts: &[[Term; 2]], filler: &Term) -> Rewrite {
     require!(
-        amounts.len() <= MAX_RANK && matches!(filler.dtype(), DType::F32 | DType::I32 | DType::I64)
+        amounts.len() <= tfl::Pad::MAX_RANK
+            && matches!(filler.dtype(), DType::F32 | DType::I32 | DType::I64)
     );
     let entries = amounts.as_flattened().iter().map(|amount| amount.convert(DType::I32));
     let edges = Term::stack(&entries.collect::<Result<Vec<_>, _>>()?, 0)?;
@@ -90,7 +88,7 @@ pub(crate) fn cumsum(
     let mut l = Lowering::new(rw, &tfl::TARGET);
     let converted = l.trace(x)?.convert(dtype)?;
     let input = l.write(&converted)?;
-    let axis = rw.add_constant(Tensor::scalar(DType::I32, axis as i64));
+    let axis = build::axis(rw, axis);
     rw.replace_with(tfl::Cumsum { input, axis, exclusive, reverse })
 }
 

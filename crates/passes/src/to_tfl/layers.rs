@@ -1,7 +1,7 @@
 //! The `nn` ops for which LiteRT has a kernel. Other types than `f32` are left to their definitions.
 
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Dim, Mirror, Tensor};
+use tensorkiln_ir::tensor::{DType, Dim, Mirror};
 use tensorkiln_ir::{Op, Value, require, rules};
 use tensorkiln_nn as nn;
 use tensorkiln_tfl::{self as tfl, build};
@@ -153,8 +153,7 @@ pub(super) fn resize(
 
 fn lower_mirror_pad(rw: &mut Rewriter, op: nn::MirrorPad) -> Rewrite {
     let amounts = nn::MirrorPad::amounts(&op.before, &op.after)?;
-    let listed = amounts.concat().into_iter().map(|amount| amount as i64).collect();
-    let pad = rw.add_constant(Tensor::from_values(DType::I32, &[amounts.len(), 2], listed)?);
+    let pad = build::paddings(rw, &amounts)?;
     let mode = tfl::MirrorMode(if op.symmetric { Mirror::Symmetric } else { Mirror::Reflect });
     rw.replace_with(tfl::MirrorPad { input: op.input, pad, mode })
 }

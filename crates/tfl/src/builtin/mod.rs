@@ -3,6 +3,7 @@
 
 mod codes;
 
+use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Ir, OpId};
 
 pub use codes::{Opcode, OptionsTable};
@@ -95,4 +96,17 @@ impl Builtin {
     pub fn of(ir: &Ir, op: OpId) -> Option<&'static Self> {
         ir.def(op).get()
     }
+}
+
+/// A tensor of strings as files and kernels hold it: their count, the offset of each one's start and of the end, and
+/// then their bytes.
+pub fn string_buffer(strings: &[Bytes]) -> Bytes {
+    let mut bytes = (strings.len() as u32).to_le_bytes().to_vec();
+    let mut end = (strings.len() + 2) * size_of::<u32>();
+    for length in [0].into_iter().chain(strings.iter().map(Bytes::len)) {
+        end += length;
+        bytes.extend((end as u32).to_le_bytes());
+    }
+    strings.iter().for_each(|string| bytes.extend_from_slice(string));
+    bytes.into()
 }

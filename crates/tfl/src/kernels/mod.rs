@@ -79,6 +79,9 @@ struct Fault<Date> {
 
 /// The segments of a look-up table for 16 bits.
 pub(crate) const TABLE_SEGMENTS: u16 = 512;
+/// The most tensors that TFLite Micro concatenates at once.
+pub(crate) const MAX_JOINED_ON_MICRO: usize = 10;
+
 /// The most axes that a sum or a mean of an old TFLite Micro has room for.
 pub(crate) const MAX_SUMMED_AXES: usize = 2;
 /// The most adjacent elements of 8 bits that a sum or a mean adds up rightly everywhere. On x86 without

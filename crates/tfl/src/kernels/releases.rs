@@ -2,6 +2,10 @@
 
 use std::fmt;
 
+use tensorkiln_ir::{Attrs, Ir};
+
+use crate::{METADATA, RUNTIME};
+
 macro_rules! dates {
     ($kind:ident: $($name:ident $numbers:tt),* $(,)?) => {$(
         #[doc = concat!("`", stringify!($kind $numbers), "`.")]
@@ -29,6 +33,11 @@ dates! { Month:
 pub struct Release(pub u16, pub u16, pub u16);
 
 impl Release {
+    /// The runtime that the file from which `ir` was read asks for.
+    pub fn stated_by(ir: &Ir) -> Option<Self> {
+        Self::parse(&ir.attrs(ir.root()).get::<Attrs>(METADATA)?.get::<String>(RUNTIME)?)
+    }
+
     /// Reads two or three numbers between dots. Files pad them with zero bytes.
     pub fn parse(text: &str) -> Option<Self> {
         let numbers = text.trim_end_matches('\0').split('.').map(|number| number.parse().ok());

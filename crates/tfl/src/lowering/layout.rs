@@ -7,10 +7,6 @@ use tensorkiln_ir::tensor::{DType, Dim, Span, Tensor, Term};
 use super::{Written, add, int32};
 use crate::*;
 
-/// The most axes that the kernels for slices and padding take, and that for transposes.
-const MAX_RANK: usize = 5;
-const MAX_TRANSPOSED_RANK: usize = 6;
-
 /// `newest`, unless a target is in force. The kernels of every runtime take four axes.
 fn max_rank(l: &Lowering, newest: usize) -> usize {
     if crate::target::in_force::is_any(l) { 4 } else { newest }
@@ -23,7 +19,7 @@ pub(super) fn reshape(l: &mut Lowering, x: &Term, result: &Term) -> Written {
         return Ok(input);
     }
     if build::is_describable(&dims) {
-        let shape = build::ints(l, dims.iter().map(|dim| dim.signed()))?;
+        let shape = build::shape(l, &dims)?;
         return add(l, Reshape { input, shape }, result);
     }
     if let Some(value) = by_unit_axes(l, input, x.dims()?, &dims)? {
@@ -81,7 +77,7 @@ pub(super) fn transpose(l: &mut Lowering, x: &Term, order: &[usize], result: &Te
     if order.is_sorted() {
         return l.write(x);
     }
-    if order.len() <= max_rank(l, MAX_TRANSPOSED_RANK) {
+    if order.len() <= max_rank(l, Transpose::MAX_RANK) {
         let input = l.write(x)?;
         let perm = build::axes(l, order)?;
         return add(l, Transpose { input, perm }, result);
@@ -89,7 +85,7 @@ pub(super) fn transpose(l: &mut Lowering, x: &Term, order: &[usize], result: &Te
     // Axes that stay neighbours move as one. If too many are left, one moves at a time.
     let dims = x.dims()?;
     let runs = order.chunk_by(|a, b| a + 1 == *b).collect::<Vec<_>>();
-    if runs.len() > max_rank(l, MAX_TRANSPOSED_RANK) {
+    if runs.len() > max_rank(l, Transpose::MAX_RANK) {
         let mut placed: Vec<usize> = (0..order.len()).collect();
         let moved = order.iter().enumerate().try_fold(x.clone(), |x, (to, axis)| {
             let from = placed.iter().position(|own| own == axis).unwrap_or(to);
@@ -151,7 +147,7 @@ pub(super) fn slice(l: &mut Lowering, x: &Term, spans: &[Span], result: &Term) -
     if (0..spans.len()).all(is_whole) {
         return l.write(x);
     }
-    if spans.len() > max_rank(l, MAX_RANK) {
+    if spans.len() > max_rank(l, Slice::MAX_RANK) {
         let cut = axis_by_axis(x, (0..spans.len()).filter(|&axis| !is_whole(axis)), |x, axis| {
             x.slice_axis(1, spans[axis])
         })?;
@@ -203,18 +199,13 @@ pub(super) fn pad(
     if x.shape().element_count() == Some(0) {
         return l.write(&filler.broadcast_to(result.dims()?)?);
     }
-    if amounts.len() > max_rank(l, MAX_RANK) {
+    if amounts.len() > max_rank(l, Pad::MAX_RANK) {
         let padded =
             axis_by_axis(x, changed(), |x, axis| x.pad(&[[0, 0], amounts[axis], [0, 0]], filler))?;
         return l.write(&padded);
     }
-    let flat = amounts
-        .as_flattened()
-        .iter()
-        .map(|&amount| int32(amount).map(i64::from))
-        .collect::<Result<_, _>>()?;
     let input = l.write(x)?;
-    let padding = l.add_constant(Tensor::from_values(DType::I32, &[amounts.len(), 2], flat)?);
+    let padding = build::paddings(l, amounts)?;
     if filler.tensor().is_ok_and(|known| known.to_bytes().iter().all(|&byte| byte == 0)) {
         return add(l, Pad { input, padding }, result);
     }
@@ -228,5 +219,5 @@ pub(super) fn concat(l: &mut Lowering, parts: &[Term], axis: usize, result: &Ter
     if values.len() < 2 {
         return values.first().copied().matched();
     }
-    add(l, Concatenation { values, axis: int32(axis)?, activation: Activation::None }, result)
+    add(l, Concatenation::of(values, int32(axis)?), result)
 }

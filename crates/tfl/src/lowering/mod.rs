@@ -15,10 +15,10 @@ mod window;
 
 use tensorkiln_ir::rewrite::{Declined, Lowering, LoweringTarget, Rewriter, Step};
 use tensorkiln_ir::tensor::primitive::{self as p, Primitive};
-use tensorkiln_ir::tensor::{DType, Shape, Term};
-use tensorkiln_ir::{Op, OpState, Type, Value, require};
+use tensorkiln_ir::tensor::{DType, Term};
+use tensorkiln_ir::{Op, OpState, Value, require};
 
-use crate::build;
+use crate::build::{self, int32};
 use crate::target::in_force;
 
 /// `tfl` as the target of a [`Lowering`].
@@ -111,13 +111,7 @@ fn resume(l: &mut Lowering, value: Value, like: &Term) -> Result<Term, Declined>
 }
 
 fn size(rw: &mut Rewriter, input: Value, axis: usize) -> Written {
-    let rank = rw.ty(input).term()?.rank()?;
-    let params = rw.add_typed(crate::Shape { input }, Type::tensor(Shape::of(&[rank]), DType::I32));
+    let params = build::shape_of(rw, input, DType::I32)?;
     let indices = build::scalar(rw, params, axis as f64)?;
-    rw.add(crate::Gather { params, indices, axis: 0, batch_dims: 0 })
-}
-
-/// An attribute in the width that files store.
-fn int32(value: usize) -> Result<i32, Declined> {
-    value.try_into().map_err(|_| Declined::because(format!("{value} does not fit in 32 bits")))
+    rw.add(crate::Gather::rows(params, indices))
 }

@@ -6,10 +6,7 @@ use tensorkiln_ir::tensor::primitive::Primitive;
 use tensorkiln_ir::tensor::{Contraction, DType, Dim, Recipe, Result, Shape, Span, Term};
 
 use super::{Written, add, resume, write_all};
-use crate::{Activation, BatchMatMul, FullyConnected, WeightsFormat, build};
-
-/// The most axes that the kernels take.
-const MAX_RANK: usize = 5;
+use crate::{BatchMatMul, FullyConnected, build};
 
 /// An operand with its axes sorted by role.
 struct Factor<'a> {
@@ -27,7 +24,7 @@ impl Factor<'_> {
     /// The operand as `[leading.., rows, columns]`, in floats. The last two merge axes.
     fn matrices(&self, leading: &[usize], rows: &[usize], columns: &[usize]) -> Result<Term> {
         let mut dims = self.sizes(leading);
-        if dims.len() + 2 > MAX_RANK {
+        if dims.len() + 2 > BatchMatMul::MAX_RANK {
             dims = vec![Dim::product(&dims)];
         }
         dims.extend([rows, columns].map(|axes| Dim::product(&self.sizes(axes))));
@@ -146,15 +143,7 @@ fn dense(l: &mut Lowering, x: &Factor, weights: &Factor) -> Result<Term, Decline
     let keep_num_dims = dims.len() > 2;
     let bias = build::no_value(l);
     let like = Term::unknown(DType::F32, Shape::new(dims));
-    let layer = FullyConnected {
-        input,
-        filter,
-        bias,
-        activation: Activation::None,
-        weights_format: WeightsFormat::Default,
-        asymmetric_quantize_inputs: None,
-        keep_num_dims,
-    };
+    let layer = FullyConnected { keep_num_dims, ..FullyConnected::plain(input, filter, bias) };
     let value = add(l, layer, &like)?;
     resume(l, value, &like)
 }

@@ -4,6 +4,8 @@ use tensorkiln_ir::rewrite::Step;
 use tensorkiln_ir::tensor::primitive::{Primitive, Reduce};
 use tensorkiln_ir::tensor::{Dim, Result, Term};
 
+use crate::target::views::lifted;
+
 const MAX_RANK: usize = 4;
 
 /// The same result with neighbouring axes merged that broadcast alike, or else without broadcasting.
@@ -22,7 +24,7 @@ pub(super) fn in_fewer_axes(
     {
         return Ok(None);
     }
-    let raised = |x: &Term| Ok([&vec![Dim::ONE; dims.len() - x.rank()?], x.dims()?].concat());
+    let raised = |x: &Term| Ok(lifted(x.dims()?, Dim::ONE, dims.len()));
     let own = operands.iter().map(raised).collect::<Result<Vec<_>>>()?;
     let axes: Vec<usize> = (0..dims.len()).filter(|&axis| dims[axis] != Dim::ONE).collect();
     let runs: Vec<_> = axes

@@ -8,11 +8,10 @@ use tensorkiln_ir::tensor::primitive::{self as p, Primitive};
 use tensorkiln_ir::tensor::{Binary, Comparison, DType, Dim, Result, Term, Unary};
 
 use super::{Written, add, carriers, layout, write_all};
-use crate::kernels::MAX_SUMMED_AXES;
+use crate::kernels::{MAX_JOINED_ON_MICRO, MAX_SUMMED_AXES};
+use crate::target::views::lifted;
 use crate::{Select, Tile};
 
-/// The most tensors that TFLite Micro joins at once.
-const MAX_PARTS: usize = 10;
 /// The greatest exponent that is multiplied out.
 const MAX_EXPONENT: f64 = 64.0;
 /// The most elements of a scatter that holds every update against every row.
@@ -49,9 +48,9 @@ pub(super) fn write(l: &mut Lowering, step: Step) -> Written {
         (Primitive::Broadcast(_), [x]) => {
             return tile(l, x, result).or_else(|_| broadcast_by_axis(l, x, result));
         }
-        (&Primitive::Concat(p::Concat(axis)), parts) if parts.len() > MAX_PARTS => {
+        (&Primitive::Concat(p::Concat(axis)), parts) if parts.len() > MAX_JOINED_ON_MICRO => {
             let join = |parts: &[Term]| Term::concat(parts, axis as i64);
-            join(&parts.chunks(MAX_PARTS).map(join).collect::<Result<Vec<_>>>()?)?
+            join(&parts.chunks(MAX_JOINED_ON_MICRO).map(join).collect::<Result<Vec<_>>>()?)?
         }
         (Primitive::Convolution(p::Convolution(windows)), [x, filter]) if windows.len() == 2 => {
             let [.., channels] = x.dims_array::<4>()?;
@@ -176,7 +175,7 @@ fn select(l: &mut Lowering, [condition, x, y]: [&Term; 3], result: &Term) -> Wri
 
 /// `x` with as many axes as `like`.
 fn raised(x: &Term, like: &Term) -> Result<Term> {
-    x.reshape(&[&vec![Dim::ONE; like.rank()? - x.rank()?], x.dims()?].concat())
+    x.reshape(&lifted(x.dims()?, Dim::ONE, like.rank()?))
 }
 
 fn tile(l: &mut Lowering, x: &Term, result: &Term) -> Written {

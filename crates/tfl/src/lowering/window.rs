@@ -81,47 +81,17 @@ pub(super) fn convolve(
     }
     let (image, padding) = padded(x, windows, &x.literal(0.0))?;
     let [input, bias] = write_all(l, [&image, &x.literal(0.0).broadcast_to(&[outputs])?])?;
-    let stride_h = int32(down.stride)?;
-    let stride_w = int32(across.stride)?;
-    let activation = Activation::None;
-    let dilation_h_factor = int32(down.dilation)?;
-    let dilation_w_factor = int32(across.dilation)?;
+    let strides = [int32(down.stride)?, int32(across.stride)?];
+    let dilations = [int32(down.dilation)?, int32(across.dilation)?];
+    let conv =
+        |filter| Conv2d::plain(input, filter, bias).with_windows(padding, strides, dilations);
     if depth == Dim::ONE && channels.get() > Some(1) {
         let filter = l.write(&filter.reshape(&[Dim::ONE, height, width, outputs])?)?;
-        let depth_multiplier = int32(outputs.divide(channels.known()?)?.known()?)?;
-        return add(
-            l,
-            DepthwiseConv2d {
-                input,
-                filter,
-                bias,
-                padding,
-                stride_h,
-                stride_w,
-                dilation_h_factor,
-                dilation_w_factor,
-                depth_multiplier,
-                activation,
-            },
-            result,
-        );
+        let multiplier = int32(outputs.divide(channels.known()?)?.known()?)?;
+        return add(l, conv(filter).depthwise(multiplier), result);
     }
     let filter = l.write(&filter.transpose(&[3, 0, 1, 2])?)?;
-    add(
-        l,
-        Conv2d {
-            input,
-            filter,
-            bias,
-            padding,
-            stride_h,
-            stride_w,
-            dilation_h_factor,
-            dilation_w_factor,
-            activation,
-        },
-        result,
-    )
+    add(l, conv(filter), result)
 }
 
 fn convolve_volume(
@@ -231,7 +201,7 @@ fn transposed(
 pub(super) fn slide(l: &mut Lowering, slide: &Slide, x: &Term, result: &Term) -> Written {
     if let Some(reverse) = running_direction(slide, x).filter(|_| slide.function == Binary::Add) {
         let input = l.write(x)?;
-        let axis = l.add_constant(tensor::Tensor::scalar(DType::I32, slide.axis as i64));
+        let axis = build::axis(l, slide.axis);
         return add(l, Cumsum { input, axis, exclusive: false, reverse }, result);
     }
     require!(x.dtype() == DType::F32 && is_pool(slide) && running_direction(slide, x).is_none());

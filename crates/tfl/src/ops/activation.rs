@@ -1,7 +1,7 @@
 //! Activations: those that other ops apply to their result, and those that are ops.
 
 use tensorkiln_ir::tensor::Unary;
-use tensorkiln_ir::{OpState, string_enum};
+use tensorkiln_ir::{Ir, OpId, OpState, string_enum};
 
 use super::prelude::*;
 use super::{Relu, Relu6, ReluN1To1};
@@ -29,6 +29,19 @@ impl Activation {
     pub(crate) const CLAMPS: [(Self, f64, f64); 3] =
         [(Self::Relu, 0.0, f64::INFINITY), (Self::Relu6, 0.0, 6.0), (Self::ReluN1To1, -1.0, 1.0)];
 
+    /// The one that is fused into `op`, which is `None` for an op that takes none.
+    pub fn fused_in(ir: &Ir, op: OpId) -> Self {
+        ir.attrs(op).get(Self::ATTRIBUTE).unwrap_or(Self::None)
+    }
+
+    /// Its lower and upper bound, if it is a clamp.
+    pub(crate) fn bounds(self) -> Option<(f64, f64)> {
+        Self::CLAMPS
+            .into_iter()
+            .find(|&(clamp, ..)| clamp == self)
+            .map(|(_, low, high)| (low, high))
+    }
+
     /// The op that applies it to `x`, if it is a clamp.
     pub fn as_op(self, x: Value) -> Option<OpState> {
         match self {
@@ -44,8 +57,8 @@ impl Activation {
     }
 
     pub(crate) fn of(self, x: Term) -> Result<Term> {
-        Ok(match Self::CLAMPS.into_iter().find(|(clamp, ..)| *clamp == self) {
-            Some((_, low, high)) => x.clamp(low, high)?,
+        Ok(match self.bounds() {
+            Some((low, high)) => x.clamp(low, high)?,
             None if self == Self::Tanh => x.unary(Unary::Tanh)?,
             None => x,
         })

@@ -110,18 +110,42 @@ pub struct DepthwiseConv2d {
 impl Conv2d {
     /// A convolution without strides, dilation, padding or an activation.
     pub fn plain(input: Value, filter: Value, bias: Value) -> Self {
-        let [stride_h, stride_w, dilation_h_factor, dilation_w_factor] = [1; 4];
-        let (padding, activation) = (Padding::Valid, Activation::None);
         Self {
             input,
             filter,
             bias,
-            padding,
-            stride_h,
-            stride_w,
-            dilation_h_factor,
-            dilation_w_factor,
-            activation,
+            padding: Padding::Valid,
+            stride_h: 1,
+            stride_w: 1,
+            dilation_h_factor: 1,
+            dilation_w_factor: 1,
+            activation: Activation::None,
+        }
+    }
+
+    /// The same op with these windows. Each pair is for the height and the width.
+    pub fn with_windows(
+        self,
+        padding: Padding,
+        [stride_h, stride_w]: [i32; 2],
+        [dilation_h_factor, dilation_w_factor]: [i32; 2],
+    ) -> Self {
+        Self { padding, stride_h, stride_w, dilation_h_factor, dilation_w_factor, ..self }
+    }
+
+    /// The depthwise convolution with the same operands and options.
+    pub fn depthwise(self, depth_multiplier: i32) -> DepthwiseConv2d {
+        DepthwiseConv2d {
+            input: self.input,
+            filter: self.filter,
+            bias: self.bias,
+            padding: self.padding,
+            stride_h: self.stride_h,
+            stride_w: self.stride_w,
+            dilation_h_factor: self.dilation_h_factor,
+            dilation_w_factor: self.dilation_w_factor,
+            depth_multiplier,
+            activation: self.activation,
         }
     }
 }

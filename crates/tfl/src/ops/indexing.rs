@@ -19,6 +19,11 @@ pub struct Slice {
     pub size: Value,
 }
 
+impl Slice {
+    /// The most axes that the kernel takes, and that of [`StridedSlice`].
+    pub const MAX_RANK: usize = 5;
+}
+
 impl Semantics for Slice {
     fn define(&self, m: &Math) -> Result<Terms> {
         Ok(m[self.input].slice_block(&m[self.begin], &m[self.size])?.into())
@@ -179,6 +184,13 @@ pub struct Gather {
     /// How many leading axes are shared with `indices`.
     #[op(default)]
     pub batch_dims: i32,
+}
+
+impl Gather {
+    /// Picks along the first axis.
+    pub fn rows(params: Value, indices: Value) -> Self {
+        Self { params, indices, axis: 0, batch_dims: 0 }
+    }
 }
 
 impl Semantics for Gather {

@@ -197,6 +197,13 @@ pub struct Concatenation {
     pub activation: Activation,
 }
 
+impl Concatenation {
+    /// The op without an activation.
+    pub fn of(values: Vec<Value>, axis: i32) -> Self {
+        Self { values, axis, activation: Activation::None }
+    }
+}
+
 impl Semantics for Concatenation {
     fn define(&self, m: &Math) -> Result<Terms> {
         self.activation.apply(Term::concat(&m.all(&self.values), self.axis.into())?)
@@ -236,6 +243,11 @@ pub struct Pad {
     pub input: Value,
     /// For each axis, the amounts before and after.
     pub padding: Value,
+}
+
+impl Pad {
+    /// The most axes that the kernel takes, and that of [`PadV2`].
+    pub const MAX_RANK: usize = 5;
 }
 
 impl Semantics for Pad {

@@ -93,6 +93,21 @@ pub struct FullyConnected {
     pub asymmetric_quantize_inputs: Option<bool>,
 }
 
+impl FullyConnected {
+    /// A layer without an activation, whose result is a matrix.
+    pub fn plain(input: Value, filter: Value, bias: Value) -> Self {
+        Self {
+            input,
+            filter,
+            bias,
+            activation: Activation::None,
+            weights_format: WeightsFormat::Default,
+            keep_num_dims: false,
+            asymmetric_quantize_inputs: None,
+        }
+    }
+}
+
 impl Semantics for FullyConnected {
     fn define(&self, m: &Math) -> Result<Terms> {
         ensure!(
@@ -134,6 +149,11 @@ pub struct BatchMatMul {
     /// Whether `y` is transposed first.
     #[op(default)]
     pub adj_y: bool,
+}
+
+impl BatchMatMul {
+    /// The most axes that the kernel takes.
+    pub const MAX_RANK: usize = 5;
 }
 
 impl Semantics for BatchMatMul {

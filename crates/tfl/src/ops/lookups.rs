@@ -4,6 +4,7 @@ use tensorkiln_ir::tensor::{Binary, Bytes, Comparison, Dim, Error, Shape, Span, 
 
 use super::listed::{listed, terms};
 use super::prelude::*;
+use crate::builtin::string_buffer;
 
 /// Their number grows exponentially with their length.
 const MAX_NGRAMS: usize = 1 << 20;
@@ -103,7 +104,9 @@ impl Semantics for LshProjection {
             return Ok(Term::unknown(I32, Shape::of(&[length])).into());
         }
         let count = features.dim(0)?.known()?;
-        let bytes = stored_bytes(features.tensor()?);
+        let stored = features.tensor()?;
+        let bytes =
+            stored.to_strings().map_or_else(|| stored.to_bytes(), |all| string_buffer(&all));
         ensure!(count > 0, "it needs at least one row of features");
         let weights = match weights {
             Some(weights) => weights.with_shape(&Shape::of(&[count]))?.tensor()?.to_vec(),
@@ -128,17 +131,6 @@ impl Semantics for LshProjection {
         }
         Ok(Term::from(Tensor::vector(I32, signs)).into())
     }
-}
-
-/// The bytes of a tensor in a runtime's memory. Strings follow their count and their offsets.
-fn stored_bytes(tensor: &Tensor) -> Bytes {
-    let Some(strings) = tensor.to_strings() else { return tensor.to_bytes() };
-    let mut header = vec![strings.len(), 4 * (strings.len() + 2)];
-    for string in &strings {
-        header.push(header[header.len() - 1] + string.len());
-    }
-    let header = header.into_iter().flat_map(|number| (number as u32).to_le_bytes());
-    header.chain(strings.concat()).collect()
 }
 
 impl Semantics for SkipGram {

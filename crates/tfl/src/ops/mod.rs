@@ -36,7 +36,7 @@ pub use indexing::*;
 pub use layout::*;
 pub use linear::*;
 pub use random::{Multinomial, RandomStandardNormal, RandomUniform};
-pub use recurrent::{Lstm, Svdf, UnidirectionalSequenceLstm};
+pub use recurrent::{Lstm, Svdf, UnidirectionalSequenceLstm, lstm_operands};
 pub use reduction::*;
 pub use segments::*;
 pub use state::*;

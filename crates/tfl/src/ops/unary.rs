@@ -1,9 +1,11 @@
 //! Unary elementwise ops without attributes.
 
+use tensorkiln_ir::Ir;
 use tensorkiln_ir::interfaces::{Pointwise, Quantization};
 use tensorkiln_ir::tensor::Unary;
 
 use super::prelude::*;
+use super::{Activation, Mul};
 
 pub(super) const OPS: OpList = ops![Cast, Bitcast];
 
@@ -91,5 +93,16 @@ impl Bitcast {
 impl Semantics for Bitcast {
     fn define(&self, m: &Math) -> Result<Terms> {
         Ok(m[self.input].bitcast(m.result_dtype()?)?.into())
+    }
+}
+
+impl Square {
+    /// The `x` of which `value` is `square(x)` or `x * x`.
+    pub fn base(ir: &Ir, value: Value) -> Option<Value> {
+        match (ir.producer(value), ir.producer(value)) {
+            (Some(Self { x }), _) => Some(x),
+            (_, Some(Mul { lhs, rhs, activation: Activation::None })) if lhs == rhs => Some(lhs),
+            _ => None,
+        }
     }
 }

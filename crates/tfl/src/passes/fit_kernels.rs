@@ -9,13 +9,10 @@ use tensorkiln_ir::{OpId, OpState, Traits, Type, Value, require, rules};
 
 use crate::kernels::Usage;
 use crate::target::in_force;
-use crate::{
-    Activation, Bitcast, Cast, Concatenation, Movement, Pad, Reshape, Shape, Slice, State, TARGET,
-    build,
-};
+use crate::{Bitcast, Cast, Concatenation, Movement, Pad, Reshape, Slice, State, TARGET, build};
 
 /// The last axis that the kernels for padding and slicing take.
-const LAST_AXIS: usize = 4;
+const LAST_AXIS: usize = Slice::MAX_RANK - 1;
 
 /// Rewrites each op whose kernel lacks its element type or its rank, through the op's definition.
 /// An LSTM that starts from constant zeros gets states instead.
@@ -175,12 +172,10 @@ fn with_merged_tail(
         Type::tensor(tensor::Shape::new(dims), from.dtype())
     };
     let shape_ending_in = |rw: &mut Rewriter, input: Value, tail: &[usize]| {
-        let rank = rw.ty(input).term()?.rank()?;
-        let sizes =
-            rw.add_typed(Shape { input }, Type::tensor(tensor::Shape::of(&[rank]), DType::I32));
+        let sizes = build::shape_of(rw, input, DType::I32)?;
         let tail = Tensor::vector(DType::I32, tail.iter().map(|&size| size as i64).collect());
         let values = vec![head(rw, sizes, LAST_AXIS)?, rw.add_constant(tail)];
-        rw.add(Concatenation { values, axis: 0, activation: Activation::None })
+        rw.add(Concatenation::of(values, 0))
     };
     let shape = shape_ending_in(rw, x, &[length])?;
     let input = rw.add_typed(Reshape { input: x, shape }, merged(from.dims()?));

@@ -120,14 +120,13 @@ fn check(
     {
         return Err(tensor::Error::Unknown("the rank of its result").into());
     }
-    let activation =
-        ir.attrs(op).get(Activation::ATTRIBUTE).filter(|&fused| fused != Activation::None);
-    match activation.zip(Kernel::fusion(ir, op)) {
-        Some((_, Fusion::Refused)) => {
+    match (Activation::fused_in(ir, op), Kernel::fusion(ir, op)) {
+        (Activation::None, _) => {}
+        (_, Some(Fusion::Refused)) => {
             return Err(Diagnostic::unsupported("LiteRT's kernel takes no fused activation")
                 .help("make that an op"));
         }
-        Some((Activation::Tanh, Fusion::Clamp)) => {
+        (Activation::Tanh, Some(Fusion::Clamp)) => {
             return Err(Diagnostic::unsupported("LiteRT's kernel would ignore the fused TANH")
                 .help("make that an op"));
         }

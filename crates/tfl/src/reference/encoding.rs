@@ -41,8 +41,7 @@ impl Encoding {
     }
 
     pub(super) fn activated(self, activation: Activation) -> Self {
-        let clamp = Activation::CLAMPS.into_iter().find(|clamp| clamp.0 == activation);
-        clamp.map_or(self, |(_, low, high)| self.between(low as f32, high as f32))
+        activation.bounds().map_or(self, |(low, high)| self.between(low as f32, high as f32))
     }
 
     /// The same, but saturating at the numbers `low` and `high`.

@@ -16,18 +16,9 @@ use super::multiplier::{Multiplier, Multipliers, power_of_two, store, truncate};
 use super::sums::{Factor, by_matrix, sums};
 use crate::INTERMEDIATES;
 use crate::builtin::Opcode;
+use crate::lstm_operands::*;
 
-/// Positions among the operands. The plural ones start a run of one per gate.
-const DIRECT_WEIGHTS: usize = 1;
-const RECURRENT_WEIGHTS: usize = 5;
-const PEEPHOLES: usize = 9;
-const BIASES: usize = 12;
-const PROJECTION: usize = 16;
-const OUTPUT_STATE: usize = 18;
-const CELL_STATE: usize = 19;
-const NORMS: usize = 20;
-
-/// The order of the gates in such a run. The cell gate has no peephole.
+/// The order of the gates in a run of operands.
 const INPUT_GATE: usize = 0;
 const FORGET_GATE: usize = 1;
 const CELL_GATE: usize = 2;

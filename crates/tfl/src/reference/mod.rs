@@ -78,7 +78,7 @@ impl Call<'_> {
     }
 
     fn activation(&self) -> Activation {
-        self.attr(Activation::ATTRIBUTE).unwrap_or(Activation::None)
+        Activation::fused_in(self.ir, self.op)
     }
 
     /// The stored elements of an operand, unless it is left out.

@@ -71,13 +71,8 @@ fn multiply_as_dense(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
     let filter = build::constant(rw, stored.move_axis(rows, 0)?.tensor()?.clone(), element);
     let bias = build::zero_bias(rw, product.x, filter)?;
     rw.replace_with(FullyConnected {
-        input: product.x,
-        filter,
-        bias,
-        activation: Activation::None,
-        weights_format: WeightsFormat::Default,
         keep_num_dims: true,
-        asymmetric_quantize_inputs: None,
+        ..FullyConnected::plain(product.x, filter, bias)
     })
 }
 
@@ -94,7 +89,7 @@ fn flatten_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     );
     require!(build::is_describable(dims));
     require!(in_force::is_supported(rw, rw.defining_op(product).matched()?));
-    let shape = build::ints(rw, dims.iter().map(|dim| dim.signed()))?;
+    let shape = build::shape(rw, dims)?;
     rw.replace_with(Reshape { input: product, shape })
 }
 
@@ -125,7 +120,7 @@ fn convolve_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     let conv = Conv2d { activation: dense.activation, ..Conv2d::plain(input, filter, bias) };
     let product = rw.add_typed(conv, as_pixels(result, channels));
     require!(in_force::is_supported(rw, rw.defining_op(product).matched()?));
-    let shape = build::ints(rw, result_dims.iter().map(|dim| dim.signed()))?;
+    let shape = build::shape(rw, result_dims)?;
     rw.replace_with(Reshape { input: product, shape })
 }
 
@@ -144,7 +139,7 @@ fn drop_idle_padding(rw: &mut Rewriter, op: OpId) -> Rewrite {
 
 /// Unlike its definition, this keeps the op's bias, and works on quantized tensors.
 fn unfuse_activation(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    let activation: Activation = rw.attrs(op).get(Activation::ATTRIBUTE).matched()?;
+    let activation = Activation::fused_in(rw, op);
     require!(activation != Activation::None && rw.has(op, Traits::PURE) && is_lacking(rw));
     let mut state = rw.state(op);
     state.attrs.set(Activation::ATTRIBUTE, Activation::None);

@@ -1,7 +1,10 @@
 //! The active targets: a setting of the running pass, which limits the kernels that lowering and the quantizer use.
 
+use std::iter::successors;
+
 use tensorkiln_ir::dialects::quant::Scaling;
-use tensorkiln_ir::{Ir, OpId};
+use tensorkiln_ir::rewrite::{Rewrite, Rewriter};
+use tensorkiln_ir::{Ir, OpId, require};
 
 use super::{Target, Targets};
 use crate::Weighted;
@@ -48,4 +51,17 @@ pub fn integer_kernel(ir: &Ir, op: OpId, bits: u32) -> Result<Scaling, &'static 
     }
     let is_for_micro = all(ir).any(|target| target.is_microcontroller());
     Ok(usage.micro_scaling().filter(|_| is_for_micro).unwrap_or(scaling))
+}
+
+/// Runs `rule`, and declines unless each op that it has added before the root `fits`.
+pub(super) fn only_adding(
+    rw: &mut Rewriter,
+    rule: impl FnOnce(&mut Rewriter) -> Rewrite,
+    fits: impl Fn(&Rewriter, OpId) -> bool,
+) -> Rewrite {
+    let last_old = rw.previous_op(rw.root());
+    let replacement = rule(rw)?;
+    let earlier = successors(rw.previous_op(rw.root()), |&op| rw.previous_op(op));
+    require!(earlier.take_while(|&op| Some(op) != last_old).all(|op| fits(rw, op)));
+    Ok(replacement)
 }

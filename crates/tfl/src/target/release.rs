@@ -25,7 +25,7 @@ pub(super) fn parse(text: &str) -> Result<Release, Diagnostic> {
 pub(super) fn check_stored_version(ir: &Ir, op: OpId, release: Release) -> Result<(), Diagnostic> {
     let Some(number) = ir.attrs(op).get::<i32>(VERSION) else { return Ok(()) };
     let first = Kernel::of(ir.def(op)).and_then(|kernel| kernel.release_with(number));
-    match first.into_iter().chain(stated(ir)).any(|known| known <= release) {
+    match first.into_iter().chain(Release::stated_by(ir)).any(|known| known <= release) {
         true => Ok(()),
         false => Err(Diagnostic::unsupported(format!(
             "has version {number}, which runtime {release} may lack"
@@ -33,14 +33,9 @@ pub(super) fn check_stored_version(ir: &Ir, op: OpId, release: Release) -> Resul
     }
 }
 
-/// The runtime that the file from which the model was read asks for.
-fn stated(ir: &Ir) -> Option<Release> {
-    Release::parse(&ir.attrs(ir.root()).get::<Attrs>(METADATA)?.get::<String>(RUNTIME)?)
-}
-
 /// A file's own claim to need a later runtime ends with the ops that caused it.
 pub(super) fn drop_later_claim(ir: &mut Ir, release: Release) {
-    if stated(ir) > Some(release) {
+    if Release::stated_by(ir) > Some(release) {
         let root = ir.root();
         let mut metadata: Attrs = ir.attrs(root).get(METADATA).unwrap_or_default();
         metadata.remove(RUNTIME);

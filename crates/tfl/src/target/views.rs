@@ -4,7 +4,7 @@ use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::Shape;
 use tensorkiln_ir::{Ir, OpState, Type, Value, require};
 
-use crate::{Reshape, VERSION, build};
+use crate::{Reshape, Transpose, VERSION, build};
 
 /// A copy of the root, without the version that a file declared for its old operands.
 pub(crate) fn root_state(rw: &Rewriter) -> OpState {
@@ -34,6 +34,18 @@ pub fn reshaped(rw: &mut Rewriter, input: Value, sizes: &[usize]) -> Result<Valu
     let ty = resized(rw, input, sizes)?;
     let shape = build::axes(rw, sizes)?;
     Ok(rw.add_typed(Reshape { input, shape }, ty))
+}
+
+/// `input` with its axes in this `order`. Unlike [`build::transpose`], this keeps a quantized type.
+pub(super) fn transposed(
+    rw: &mut Rewriter,
+    input: Value,
+    order: &[usize],
+) -> Result<Value, Declined> {
+    let own = sizes(rw, input)?;
+    let ty = resized(rw, input, &Vec::from_iter(order.iter().map(|&axis| own[axis])))?;
+    let perm = build::axes(rw, order)?;
+    Ok(rw.add_typed(Transpose { input, perm }, ty))
 }
 
 /// Replaces the root with `value`, reshaped to the sizes of the root's result.

@@ -11,10 +11,10 @@ use tensorkiln_ir::{Diagnostic, Ir, OpId, Symbol, SymbolTable};
 use tensorkiln_tfl::builtin::{Opcode, OptionsTable};
 use tensorkiln_tfl::kernels::Release;
 
+use crate::contents;
 use crate::control_edges::{self, Edge};
 use crate::details::{SignatureDetails, Sparsity, TensorDetails};
 use crate::options::Field;
-use crate::{contents, versions};
 use builder::Builder;
 
 /// The tensor index of an operand that is left out.
@@ -87,7 +87,7 @@ impl Model {
         let (ir, awaited) = control_edges::unpinned(ir)?;
         let ir = &*ir;
         let mut model = Self { awaited, ..Self::default() };
-        model.stated_runtime = versions::stated_runtime(ir);
+        model.stated_runtime = Release::stated_by(ir);
         let functions = Func::all_public(ir);
         model.subgraphs.resize_with(functions.len(), Subgraph::default);
         for (index, function) in functions.into_iter().enumerate() {

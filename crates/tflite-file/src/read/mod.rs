@@ -13,13 +13,12 @@ mod trailer;
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Attr, Attrs, Diagnostic, Diagnostics, Ir};
+use tensorkiln_tfl::kernels::Release;
 use thiserror::Error;
 
 use crate::flatbuffer::{File, Result, Table, corrupt, unsupported};
 use crate::schema::{self, metadata, model, signature_def};
-use crate::{
-    BUFFER_LOCATION, DESCRIPTION, METADATA, WAY_OUT, associated, control_edges, details, versions,
-};
+use crate::{BUFFER_LOCATION, DESCRIPTION, METADATA, WAY_OUT, associated, control_edges, details};
 use graph::Reader;
 use signatures::Signature;
 
@@ -167,7 +166,7 @@ fn read_metadata(reader: &mut Reader, root: Table) -> Result<()> {
         Some(unnamed.collect::<Result<Vec<_>>>()?).filter(|buffers| !buffers.is_empty());
     let module = reader.ir.root();
     reader.ir.attrs_mut(module).set(METADATA, entries);
-    reader.stated_runtime = versions::stated_runtime(&reader.ir);
+    reader.stated_runtime = Release::stated_by(&reader.ir);
     Ok(())
 }
 

@@ -54,7 +54,7 @@ fn is_delegated(ir: &Ir, layer: OpId) -> bool {
         && channels().is_some()
         && (ir.constant(stored).is_some()
             || ir.ty(bias).is_none() && ir.is::<FullyConnected>(layer))
-        && ir.attrs(layer).get("fused_activation_function") != Some(Activation::Tanh)
+        && Activation::fused_in(ir, layer) != Activation::Tanh
 }
 
 fn float_bias(ir: &Ir, layer: OpId) -> Option<&Tensor> {

@@ -15,7 +15,6 @@ use tensorkiln_tfl::{Densify, METADATA, RUNTIME, SPARSITY};
 
 use crate::details::Sparsity;
 use crate::sparse::Matrix;
-use crate::versions;
 pub use densify::unguard_sparse_weights;
 
 /// The oldest runtime that is known to read the encodings rightly.
@@ -124,7 +123,7 @@ fn overhead(ir: &Ir, constant: Value) -> usize {
 }
 
 fn require_runtime(ir: &mut Ir, release: Release) {
-    let release = versions::stated_runtime(ir).map_or(release, |stated| stated.max(release));
+    let release = Release::stated_by(ir).map_or(release, |stated| stated.max(release));
     let root = ir.root();
     let entries: Attrs = ir.attrs(root).get(METADATA).unwrap_or_default();
     ir.attrs_mut(root).set(METADATA, entries.with(RUNTIME, release.to_string()));

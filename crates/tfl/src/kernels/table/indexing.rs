@@ -2,13 +2,14 @@
 
 use super::layout::mover;
 use super::prelude::*;
+use crate::Slice;
 
 const SLICED: &[DType] = &[F32, I8, I16, I32, Bool];
 const NUMPY_SUBSCRIPTS: &str = "an ellipsis, a new axis or an offset";
 
 #[rustfmt::skip]
 pub(super) const ROWS: &[Kernel] = &[
-    mover(Opcode::Slice, V1_14).takes(MOVABLE_OR_TEXT).max_rank(5).int8(2, V1_14).int16(4, V2_4)
+    mover(Opcode::Slice, V1_14).takes(MOVABLE_OR_TEXT).max_rank(Slice::MAX_RANK).int8(2, V1_14).int16(4, V2_4)
         .versions(&[
             INT8_IN_2,
             version(3, V1_14, Holds(TEXT)),
@@ -16,7 +17,7 @@ pub(super) const ROWS: &[Kernel] = &[
             version(5, V2_5, RankAbove(4)),
         ])
         .micro(Micro::new("Slice", SLICED).max_rank(5)),
-    mover(Opcode::StridedSlice, V1_6).takes(MOVABLE_OR_TEXT).max_rank(5).int8(2, V1_14).int16(2, V2_3)
+    mover(Opcode::StridedSlice, V1_6).takes(MOVABLE_OR_TEXT).max_rank(Slice::MAX_RANK).int8(2, V1_14).int16(2, V2_3)
         .versions(&[
             INT8_IN_2,
             version(3, V2_1, Holds(&[Bool])),

@@ -7,7 +7,7 @@ use tensorkiln_ir::tensor::{Dim, Tensor, Term};
 
 use super::prelude::*;
 use crate::kernels::Scales;
-use crate::{DepthwiseConv2d, Padding};
+use crate::{BatchMatMul, DepthwiseConv2d, Padding, lstm_operands as lstm};
 
 const FLOATS: When = Holds(&[F32]);
 const INT8_BY_INT4: When = All(&[Stores(I8), Weights(I4)]);
@@ -90,7 +90,7 @@ pub(super) const ROWS: &[Kernel] = &[
         ])),
     Kernel::new(Opcode::Conv3d, V2_5).clamps(),
     Kernel::new(Opcode::Conv3dTranspose, V2_6).clamps().in_operand(2),
-    Kernel::new(Opcode::BatchMatMul, V2_3).max_rank(5)
+    Kernel::new(Opcode::BatchMatMul, V2_3).max_rank(BatchMatMul::MAX_RANK)
         .int8(2, V2_3).int16(3, V2_4).scaling(Scaling::Product).sums(Accumulator::MatrixProduct)
         .faults(&[until(V2_21, INT16_BY_INT8, "it takes only operands of one type")])
         .micro(Micro::new("BatchMatMul", TO_16).max_rank(5).lacks(&[
@@ -204,7 +204,8 @@ fn is_dilated(usage: &Usage<'_>) -> bool {
 
 pub(in crate::kernels) fn is_lstm_variant(usage: &Usage<'_>) -> bool {
     let [input_gate, peephole, projection, layer_norm] =
-        [1, 9, 16, 20].map(|at| usage.operand(at).is_some());
+        [lstm::DIRECT_WEIGHTS, lstm::PEEPHOLES, lstm::PROJECTION, lstm::NORMS]
+            .map(|at| usage.operand(at).is_some());
     !input_gate || peephole || projection || layer_norm
 }
 

@@ -1,10 +1,10 @@
 //! Ops that rearrange, repeat, join and pad.
 
 use super::prelude::*;
-use crate::Transpose;
+use crate::kernels::MAX_JOINED_ON_MICRO;
+use crate::{Pad, Transpose};
 
 const BLOCKABLE: &[DType] = &[F32, I32, I64, U8];
-const MAX_JOINED_ON_MICRO: usize = 10;
 
 /// A kernel whose results' elements are among its operands'.
 pub(super) const fn mover(code: Opcode, since: Release) -> Kernel {
@@ -20,7 +20,7 @@ const fn padding(code: Opcode, since: Release, method: &'static str) -> Kernel {
         &[version(4, V2_6, RankAbove(4)), version(5, V2_20, Holds(&[Bool]))];
     mover(code, since)
         .takes(&[F32, I32, I64, U8, Bool])
-        .max_rank(5)
+        .max_rank(Pad::MAX_RANK)
         .int8(2, V1_14)
         .int16(3, V2_4)
         .versions(VERSIONS)

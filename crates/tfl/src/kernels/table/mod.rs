@@ -30,6 +30,7 @@ mod prelude {
         self, BF16, Bool, C64, C128, F16, F32, F64, I2, I4, I8, I16, I32, I64, U8, U16, U32,
     };
 
+    use crate::Activation;
     pub(super) use crate::builtin::Opcode;
     pub(super) use crate::kernels::Scales::*;
     pub(super) use crate::kernels::accumulator::Accumulator;
@@ -94,8 +95,6 @@ mod prelude {
     pub(super) const ACTIVATED: Fault<Month> = still(Test(is_activated), "a fused activation");
 
     pub(super) fn is_activated(usage: &Usage<'_>) -> bool {
-        let activation = usage.ir.attrs(usage.op).get(crate::Activation::ATTRIBUTE);
-        activation
-            .is_some_and(|activation: crate::Activation| activation != crate::Activation::None)
+        Activation::fused_in(usage.ir, usage.op) != Activation::None
     }
 }

@@ -4,6 +4,7 @@ use tensorkiln_ir::interfaces::{Overwrites, Streaming};
 use tensorkiln_ir::tensor::Unary;
 use tensorkiln_ir::{Ir, OpId, RegionId};
 
+use super::lstm_operands::{self, CELL_STATE, OUTPUT_STATE};
 use super::{ASYMMETRIC, Cell, Products, Sequence, run_once};
 use crate::ops::listed::{exactly, listed};
 use crate::ops::prelude::*;
@@ -22,7 +23,7 @@ const PROJ_CLIP: Slot = Slot::Float("proj_clip");
 /// the output state and the cell state follow, and perhaps four scales of a layer norm.
 #[derive(Clone, Debug, Op)]
 #[op(name = "tfl.unidirectional_sequence_lstm", implements(Semantics))]
-#[op(with = Overwrites(&[1 + STATES, 2 + STATES]))]
+#[op(with = Overwrites(&[OUTPUT_STATE, CELL_STATE]))]
 #[op(with = Builtin::new(Opcode::UnidirectionalSequenceLstm)
     .options(OptionsTable::UnidirectionalSequenceLstm, &[
     Activation::SLOT,
@@ -58,7 +59,7 @@ listed! { OPS;
     /// The basic kernel has five instead: the input, the last output, the weights of both for all
     /// gates, their biases, and the cell state. It gives the output, the cell state, and two steps
     /// on the way.
-    #[op(implements(Semantics), with = Overwrites(&[1 + STATES, 2 + STATES]), with = Streaming)]
+    #[op(implements(Semantics), with = Overwrites(&[OUTPUT_STATE, CELL_STATE]), with = Streaming)]
     pub Lstm "lstm" Lstm [
         Activation::SLOT, CELL_CLIP, PROJ_CLIP, Slot::Choice("kernel_type", &["FULL", "BASIC"]), ASYMMETRIC,
     ] {
@@ -99,12 +100,12 @@ listed! { OPS;
 }
 
 /// Positions among the operands that follow the input.
-const RECURRENT: usize = 4;
-const PEEPHOLES: usize = 8;
-const BIASES: usize = 11;
-const PROJECTION: usize = 15;
-const STATES: usize = 17;
-const NORMS: usize = 19;
+const RECURRENT: usize = lstm_operands::RECURRENT_WEIGHTS - 1;
+const PEEPHOLES: usize = lstm_operands::PEEPHOLES - 1;
+const BIASES: usize = lstm_operands::BIASES - 1;
+const PROJECTION: usize = lstm_operands::PROJECTION - 1;
+const STATES: usize = OUTPUT_STATE - 1;
+const NORMS: usize = lstm_operands::NORMS - 1;
 
 impl State {
     /// The positions of the operands that `op` overwrites, but that are no states yet.
@@ -113,7 +114,7 @@ impl State {
         let is_plain = |&at: &usize| {
             ir.operands(op).get(at).is_some_and(|&operand| ir.producer::<State>(operand).is_none())
         };
-        (1 + STATES..1 + NORMS).filter(|at| is_lstm && is_plain(at)).collect()
+        (OUTPUT_STATE..=CELL_STATE).filter(|at| is_lstm && is_plain(at)).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The fused recurrent layers. Each starts from [`State`](super::State) tensors, and overwrites them.
 
 pub(super) mod lstm;
+pub mod lstm_operands;
 pub(super) mod rnn;
 pub(super) mod svdf;
 

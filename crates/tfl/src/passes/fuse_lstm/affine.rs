@@ -85,11 +85,7 @@ impl Reader<'_> {
             return (is_outside && *self.row.get_or_insert(value) == value)
                 .then(|| [identity(), None, None]);
         }
-        if ir
-            .attrs(op)
-            .get(Activation::ATTRIBUTE)
-            .is_some_and(|fused: Activation| fused != Activation::None)
-        {
+        if Activation::fused_in(ir, op) != Activation::None {
             return None;
         }
         if let Some(Add { lhs, rhs, .. }) = ir.get(op) {

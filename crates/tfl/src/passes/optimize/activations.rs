@@ -93,11 +93,7 @@ fn fusion(ir: &Ir, x: Value, range: (f64, f64)) -> Result<(OpId, Activation), De
     require!(Kernel::fusion(ir, producer) == Some(Fusion::Clamp) && ir.has_one_use(x));
     let so_far = match ir.attrs(producer).get(Activation::ATTRIBUTE).matched()? {
         Activation::None => UNLIMITED,
-        fused => Activation::CLAMPS
-            .into_iter()
-            .find(|&(activation, ..)| activation == fused)
-            .map(|(_, low, high)| (low, high))
-            .matched()?,
+        fused => fused.bounds().matched()?,
     };
     Ok((producer, combined(so_far, range)?))
 }

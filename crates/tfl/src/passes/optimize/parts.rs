@@ -3,12 +3,12 @@
 use std::iter::zip;
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Tensor};
+use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{OpId, OpState, Value, require, rules};
 
 use super::dims;
 use crate::kernels;
-use crate::{Activation, Broadcasts, Concatenation, Pad, Slice, Split, SplitV};
+use crate::{Activation, Broadcasts, Concatenation, Pad, Slice, Split, SplitV, build};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![
@@ -83,7 +83,7 @@ fn split_instead_of_slicing(rw: &mut Rewriter, slice: Slice) -> Rewrite {
         })
     };
     require!((0..count).all(is_sliced) || neighbours.iter().any(is_split));
-    let split_dim = rw.add_constant(Tensor::scalar(DType::I32, axis as i64));
+    let split_dim = build::axis(rw, axis);
     let split = Split { split_dim, value: slice.input, num_splits: count as i32 };
     let split = rw.add_state(OpState::of(split).returning(&vec![rw.ty(rw.output()); count]));
     require!(kernels::exists_for(rw, split));

@@ -44,7 +44,7 @@ fn merge_reshapes(rw: &mut Rewriter, outer: Reshape) -> Rewrite {
 pub(super) fn replace_with_reshape(rw: &mut Rewriter, input: Value) -> Rewrite {
     let sizes = dims(rw, rw.output())?;
     require!(is_describable(sizes));
-    let shape = build::ints(rw, sizes.iter().map(|size| size.signed()))?;
+    let shape = build::shape(rw, sizes)?;
     rw.replace_with(Reshape { input, shape })
 }
 

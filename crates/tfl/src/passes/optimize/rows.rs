@@ -40,7 +40,7 @@ fn concatenate_updates(rw: &mut Rewriter, last: DynamicUpdateSlice) -> Rewrite {
     if end > 0 {
         values.reverse();
     }
-    rw.replace_with(Concatenation { values, axis: 0, activation: Activation::None })
+    rw.replace_with(Concatenation::of(values, 0))
 }
 
 /// `gather(concatenation(rows), i)` becomes `squeeze(rows[i])`, for a constant scalar `i`.

@@ -1,7 +1,7 @@
 //! Sinks reshapes below the ops that they commute with, until they meet and cancel.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Dim, Shape, Tensor};
+use tensorkiln_ir::tensor::{Dim, Shape};
 use tensorkiln_ir::{OpId, OpState, Type, Value, require, rules};
 
 use super::dims;
@@ -36,7 +36,7 @@ fn replace_and_reshape(rw: &mut Rewriter, state: OpState, inner: &[Dim]) -> Rewr
     require!(is_describable(outer) && ty.dtype().is_some());
     let op =
         rw.add_state(state.returning(&[Type::tensor(Shape::new(inner.to_vec()), ty.element())]));
-    let shape = build::ints(rw, outer.iter().map(|size| size.signed()))?;
+    let shape = build::shape(rw, outer)?;
     rw.replace_with(Reshape { input: rw.result(op), shape })
 }
 
@@ -76,8 +76,7 @@ fn sink_below_padding(rw: &mut Rewriter, pad: Pad) -> Rewrite {
     require!(kept.next().is_none());
     let padded: Vec<Dim> =
         before.iter().zip(&amounts).map(|(&size, [a, b])| size + Dim::new(a + b)).collect();
-    let listed = amounts.concat().into_iter().map(|amount| amount as i64).collect();
-    let padding = rw.add_constant(Tensor::from_values(DType::I32, &[before.len(), 2], listed)?);
+    let padding = build::paddings(rw, &amounts)?;
     replace_and_reshape(rw, OpState::of(Pad { input, padding }), &padded)
 }
 

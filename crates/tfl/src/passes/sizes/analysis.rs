@@ -103,5 +103,5 @@ fn computed(sizes: &mut Sizes, ir: &Ir, op: OpId) -> Option<Vec<Polynomial>> {
 }
 
 fn is_plain(ir: &Ir, op: OpId) -> bool {
-    matches!(ir.attrs(op).get(Activation::ATTRIBUTE), None | Some(Activation::None))
+    Activation::fused_in(ir, op) == Activation::None
 }

@@ -5,12 +5,12 @@ use std::iter::zip;
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewriter};
-use tensorkiln_ir::tensor::{DType, Dim, Tensor, Term};
+use tensorkiln_ir::tensor::{DType, Dim, Term};
 use tensorkiln_ir::{Ir, OpId, Value, require};
 
 use super::{Sizes, erase_dead_ops};
 use crate::passes::optimize::replaceable;
-use crate::{Conv2d, DepthToSpace, Pad, Padding, TransposeConv};
+use crate::{Conv2d, DepthToSpace, Pad, Padding, TransposeConv, build};
 
 /// It follows `tfl-optimize`, which fuses nothing across a `depth_to_space`.
 pub static CONVOLVE_TO_UPSAMPLE: Pass = Pass::new(
@@ -111,9 +111,7 @@ fn convolve(rw: &mut Rewriter) -> Result<Value, Declined> {
     let mut input = layer.input;
     let mut padding = Padding::Same;
     if !is_centered {
-        let amounts = [[0, 0], rows.reach, columns.reach, [0, 0]].concat();
-        let amounts = amounts.into_iter().map(|amount| amount as i64).collect();
-        let amounts = rw.add_constant(Tensor::from_values(DType::I32, &[4, 2], amounts)?);
+        let amounts = build::paddings(rw, &[[0, 0], rows.reach, columns.reach, [0, 0]])?;
         input = rw.add(Pad { input, padding: amounts })?;
         padding = Padding::Valid;
     }

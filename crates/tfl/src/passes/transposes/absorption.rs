@@ -170,6 +170,6 @@ fn fuse_transpose_into_rows(rw: &mut Rewriter, transpose: Transpose) -> Rewrite 
     }
     let input = rw.add_typed(dense, rw.ty(flat));
     let sizes = by.apply(dims(rw, transpose.input).matched()?).matched()?;
-    let shape = build::ints(rw, sizes.iter().map(|size| size.signed()))?;
+    let shape = build::shape(rw, &sizes)?;
     rw.replace_with(Reshape { input, shape })
 }

@@ -6,7 +6,8 @@ use tensorkiln_ir::tensor::{Dim, Tensor};
 use tensorkiln_ir::{Ir, OpId, OpState, Value};
 
 use super::dims;
-use crate::{Activation, Concatenation, Gather, StridedSlice, build};
+use crate::target::views::lifted;
+use crate::{Concatenation, Gather, StridedSlice, build};
 
 /// The first field of a variant that is about an operand is its position.
 pub(super) enum Parameter {
@@ -63,14 +64,14 @@ impl Parameter {
             Self::Subscripts(entries) => set_subscripts(rw, state, &by.apply(entries).matched()?)?,
             Self::LowerRank(at) => {
                 let sizes = dims(rw, rw.operands(rw.root())[*at]).matched()?;
-                let padded = [&vec![Dim::ONE; by.axes().len() - sizes.len()], sizes].concat();
+                let padded = lifted(sizes, Dim::ONE, by.axes().len());
                 let spread = by.apply(&padded).matched()?;
                 let first = spread.iter().take_while(|&&size| size == Dim::ONE).count();
                 state.operands[*at] = build::reshape(rw, state.operands[*at], &spread[first..])?;
             }
             Self::ResultShape => {
                 let sizes = state.result_types[0].shape().matched()?.dims()?;
-                state.operands[1] = build::ints(rw, sizes.iter().map(|size| size.signed()))?;
+                state.operands[1] = build::shape(rw, sizes)?;
             }
             Self::ResultType => state.attrs.set("qtype", state.result_types[0]),
         }
@@ -85,7 +86,7 @@ pub(super) fn rows(
     positions: &[usize],
 ) -> Result<Value, Declined> {
     let indices = build::axes(rw, positions)?;
-    rw.add(Gather { params, indices, axis: 0, batch_dims: 0 })
+    rw.add(Gather::rows(params, indices))
 }
 
 fn entry_count(ir: &Ir, begin: Value) -> Option<usize> {
@@ -116,7 +117,7 @@ fn set_subscripts(
         if entries.contains(&None) {
             let filler = Tensor::vector(rw.ty(*list).dtype().matched()?, vec![filler]);
             let values = vec![*list, rw.add_constant(filler)];
-            *list = rw.add(Concatenation { values, axis: 0, activation: Activation::None })?;
+            *list = rw.add(Concatenation::of(values, 0))?;
         }
         *list = rows(rw, *list, &positions)?;
     }

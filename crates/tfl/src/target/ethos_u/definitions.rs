@@ -12,6 +12,7 @@ use tensorkiln_ir::{OpId, Traits, Value, require, rules};
 
 use super::{OnCpu, is_bound_for_npu};
 use crate::builtin::Opcode;
+use crate::target::in_force::only_adding;
 use crate::{BroadcastTo, ResizeBilinear, TARGET};
 
 /// The most slices that stand for a gather.
@@ -71,11 +72,7 @@ fn replace_by_definition(rw: &mut Rewriter, OnCpu(op): OnCpu<OpId>) -> Rewrite {
 
 /// Declines unless each op that `lower` adds runs on the NPU, or soon will.
 fn only_on_npu(rw: &mut Rewriter, lower: impl FnOnce(Lowering) -> Rewrite) -> Rewrite {
-    let root = rw.root();
-    let last_old = rw.previous_op(root);
-    let replacement = lower(Lowering::new(rw, &NPU))?;
-    let added = std::iter::successors(rw.previous_op(root), |&later| rw.previous_op(later));
-    let fits = |op: OpId| {
+    let fits = |rw: &Rewriter, op: OpId| {
         let is_folded = rw.has(op, Traits::PURE)
             && rw.operands(op).iter().all(|&operand| rw.is_constant(operand));
         is_folded
@@ -83,8 +80,7 @@ fn only_on_npu(rw: &mut Rewriter, lower: impl FnOnce(Lowering) -> Rewrite) -> Re
             || rw.is::<BroadcastTo>(op)
             || is_bound_for_npu(rw, op)
     };
-    require!(added.take_while(|&op| Some(op) != last_old).all(fits));
-    Ok(replacement)
+    only_adding(rw, |rw| lower(Lowering::new(rw, &NPU)), fits)
 }
 
 fn step(l: &mut Lowering, step: Step) -> Result<Value, Declined> {

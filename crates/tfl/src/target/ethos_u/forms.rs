@@ -9,10 +9,11 @@ use crate::kernels::ethos_u::MEAN_AXIS_LIMIT;
 use crate::properties::is_elementwise;
 use crate::target::views::{
     lifted, merge_views, output_sized, replace_reshaped, reshaped, resized, root_state, sizes,
+    transposed,
 };
 use crate::{
     BroadcastTo, DepthToSpace, Mean, ReduceMax, ReduceMin, ResizeNearestNeighbor, Softmax,
-    SpaceToDepth, Sum, Tile, Transpose, build,
+    SpaceToDepth, Sum, Tile, build,
 };
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -48,10 +49,9 @@ fn fill_channels(rw: &mut Rewriter, op: OpId) -> Rewrite {
 }
 
 /// `x`, viewed with four `sizes`, with the middle two axes swapped.
-fn swapped(rw: &mut Rewriter, x: Value, [a, b, c, d]: [usize; 4]) -> Result<Value, Declined> {
-    let input = reshaped(rw, x, &[a, b, c, d])?;
-    let perm = build::axes(rw, &[0, 2, 1, 3])?;
-    let result = rw.add_typed(Transpose { input, perm }, resized(rw, input, &[a, c, b, d])?);
+fn swapped(rw: &mut Rewriter, x: Value, sizes: [usize; 4]) -> Result<Value, Declined> {
+    let input = reshaped(rw, x, &sizes)?;
+    let result = transposed(rw, input, &[0, 2, 1, 3])?;
     on_npu(rw, result)
 }
 

@@ -3,7 +3,7 @@
 use std::iter::zip;
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Tensor};
+use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{OpId, OpState, Value, require, rules};
 
 use super::{OnCpu, on_npu};
@@ -11,9 +11,7 @@ use crate::builtin::Opcode;
 use crate::kernels::ethos_u::MAX_STRIDE;
 use crate::ops::windows;
 use crate::target::views::{output_sized, reshaped, resized, root_state, sizes};
-use crate::{
-    Activation, Concatenation, Conv2d, Pad, PadV2, Padding, StridedSlice, TransposeConv, build,
-};
+use crate::{Concatenation, Conv2d, Pad, PadV2, Padding, StridedSlice, TransposeConv, build};
 
 const STRIDES: [&str; 2] = ["stride_h", "stride_w"];
 const DILATIONS: [&str; 2] = ["dilation_h_factor", "dilation_w_factor"];
@@ -153,10 +151,7 @@ fn padded_by_joining(
             values.insert(at, build::constant(rw, zero.splat(&with_length(length))?, ty.element()));
         }
         let joined = resized(rw, image, &with_length(before + own[axis] + after))?;
-        image = rw.add_typed(
-            Concatenation { values, axis: axis as i32, activation: Activation::None },
-            joined,
-        );
+        image = rw.add_typed(Concatenation::of(values, axis as i32), joined);
     }
     Ok(image)
 }
@@ -176,8 +171,7 @@ fn padded(
         .zip(amounts)
         .map(|(size, [before, after])| before + size + after);
     let ty = resized(rw, input, &Vec::from_iter(grown))?;
-    let flat = amounts.as_flattened().iter().map(|&amount| amount as i64).collect();
-    let padding = rw.add_constant(Tensor::from_values(DType::I32, &[amounts.len(), 2], flat)?);
+    let padding = build::paddings(rw, amounts)?;
     let state = if with_least {
         let stored = ty.stored().dtype().matched()?;
         let least =

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{Binary, DType, Span};
-use tensorkiln_ir::{OpId, OpState, Value, require, rules};
+use tensorkiln_ir::{OpId, OpState, require, rules};
 
 use super::definitions::GPU;
 use super::kernels::{Misshapen, Unsupported};
@@ -38,10 +38,6 @@ fn along(
     replace_viewed(rw, op, &viewed)
 }
 
-fn scalar_axis(rw: &mut Rewriter, like: Value, place: usize) -> Result<Value, Declined> {
-    build::scalar(rw, like, place as f64)
-}
-
 fn concatenate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Concatenation>) -> Rewrite {
     along(rw, op.axis.into(), |rw, view, place| {
         let values = op.values.iter().map(|&value| view.of(rw, value)).collect::<Result<_, _>>()?;
@@ -52,7 +48,7 @@ fn concatenate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Concaten
 fn split_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Split>) -> Rewrite {
     along(rw, rw.known(op.split_dim)?.int()?, |rw, view, place| {
         let value = view.of(rw, op.value)?;
-        let split_dim = scalar_axis(rw, op.split_dim, place)?;
+        let split_dim = build::scalar(rw, op.split_dim, place as f64)?;
         Ok(OpState::of(Split { value, split_dim, ..op }))
     })
 }
@@ -60,7 +56,7 @@ fn split_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Split>) -> Rew
 fn split_unevenly_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<SplitV>) -> Rewrite {
     along(rw, rw.known(op.split_dim)?.int()?, |rw, view, place| {
         let value = view.of(rw, op.value)?;
-        let split_dim = scalar_axis(rw, op.split_dim, place)?;
+        let split_dim = build::scalar(rw, op.split_dim, place as f64)?;
         Ok(OpState::of(SplitV { value, split_dim, ..op }))
     })
 }
@@ -96,7 +92,7 @@ fn scale_before_softmax(rw: &mut Rewriter, Unsupported(op): Unsupported<Softmax>
 fn accumulate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Cumsum>) -> Rewrite {
     along(rw, rw.known(op.axis)?.int()?, |rw, view, place| {
         let input = view.of(rw, op.input)?;
-        let axis = scalar_axis(rw, op.axis, place)?;
+        let axis = build::scalar(rw, op.axis, place as f64)?;
         Ok(OpState::of(Cumsum { input, axis, ..op }))
     })
 }

@@ -9,6 +9,7 @@ use tensorkiln_ir::{OpId, Traits, Value, require, rules};
 
 use super::forms::is_filler;
 use super::kernels::{Unsupported, check, has_kernel};
+use crate::target::in_force::only_adding;
 use crate::{BroadcastTo, TARGET};
 
 /// A constant that the file would spell out may not take more.
@@ -46,16 +47,12 @@ fn precompute(rw: &mut Rewriter, op: OpId) -> Rewrite {
 
 fn replace_by_definition(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) -> Rewrite {
     require!(rw.has(op, Traits::PURE) && !is_all_constant(rw, op));
-    let last_old = rw.previous_op(op);
-    let replacement = Lowering::new(rw, &GPU).replace_by_definition()?;
-    let added = std::iter::successors(rw.previous_op(op), |&later| rw.previous_op(later));
-    let is_progress = |new: OpId| {
+    let is_progress = |rw: &Rewriter, new: OpId| {
         let is_same = rw.def(new) == rw.def(op) && check(rw, new) == check(rw, op);
         let can_fit = has_kernel(rw, new) || rw.is::<BroadcastTo>(new) || is_all_constant(rw, new);
         can_fit && !is_same
     };
-    require!(added.take_while(|&new| Some(new) != last_old).all(is_progress));
-    Ok(replacement)
+    only_adding(rw, |rw| Lowering::new(rw, &GPU).replace_by_definition(), is_progress)
 }
 
 /// Declining a step gets it expanded into simpler ones.

@@ -1,7 +1,7 @@
 //! Fits tiling, slicing and padding, which are separable by axis, to the GPU delegate.
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Span, Tensor};
+use tensorkiln_ir::tensor::{DType, Span};
 use tensorkiln_ir::{OpId, OpState, Value, require, rules};
 
 use super::kernels::{Misshapen, Unsupported};
@@ -10,8 +10,7 @@ use crate::target::views::{
     lifted, output_sized, replace_reshaped, reshaped, resized, root_state, sizes,
 };
 use crate::{
-    Activation, BroadcastTo, Concatenation, MirrorPad, Pack, Pad, PadV2, Slice, StridedSlice, Tile,
-    build,
+    BroadcastTo, Concatenation, MirrorPad, Pack, Pad, PadV2, Slice, StridedSlice, Tile, build,
 };
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -147,10 +146,9 @@ fn pad_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<OpId>) -> Rewrit
     let amounts = rw.known(rw.operands(op)[1])?.to_paddings()?;
     let wanted = sizes(rw, rw.output())?;
     let result = axis_by_axis(rw, x, (&amounts, [0, 0]), &wanted, |rw, input, amounts| {
-        let flat = amounts.as_flattened().iter().map(|&amount| amount as i64).collect();
         let mut state = root_state(rw);
         state.operands[0] = input;
-        state.operands[1] = rw.add_constant(Tensor::from_values(DType::I32, &[RANK, 2], flat)?);
+        state.operands[1] = build::paddings(rw, amounts)?;
         Ok(state)
     })?;
     rw.replace(result)
@@ -170,7 +168,7 @@ pub fn pack_as_concatenation(rw: &mut Rewriter, Pack { mut values, axis, .. }: P
             values.iter().map(|&value| reshaped(rw, value, &joined)).collect::<Result<_, _>>()?;
     }
     *joined.get_mut(axis).matched()? *= values.len();
-    let op = Concatenation { values, axis: axis as i32, activation: Activation::None };
+    let op = Concatenation::of(values, axis as i32);
     let joined = rw.add_typed(op, output_sized(rw, &joined));
     replace_reshaped(rw, joined)
 }

@@ -41,7 +41,7 @@ fn scale_before_squaring(rw: &mut Rewriter, root: OpId) -> Rewrite {
     require!(own.len() <= RANK);
     let x = match rw.producer(unviewed(rw, squares)) {
         Ok(SquaredDifference { lhs, rhs }) => rw.add(Sub::of(lhs, rhs))?,
-        Err(_) => root_of_square(rw, unviewed(rw, squares)).matched()?,
+        Err(_) => Square::base(rw, unviewed(rw, squares)).matched()?,
     };
     require!(!is_scaled(rw, x));
     let x = if sizes(rw, x)? == own { x } else { reshaped(rw, x, &own)? };
@@ -110,7 +110,7 @@ fn layer_norm(ir: &Ir, root: OpId) -> Option<Mul> {
         return None;
     };
     let squares = private(averaged(variance)?)?;
-    let deviations = root_of_square(ir, squares)?;
+    let deviations = Square::base(ir, squares)?;
     let Sub { lhs: x, rhs: mean, activation: Activation::None } = ir.producer(deviations)? else {
         return None;
     };
@@ -135,14 +135,6 @@ fn small_number(ir: &Ir, value: Value) -> Option<f64> {
     let tensor = halves::constant(ir, unviewed(ir, value))
         .filter(|tensor| tensor.len() == 1 && tensor.dtype().is_float());
     tensor?.uniform_value().filter(|number| (0.0..1.0 / LEAST_HALF).contains(number))
-}
-
-fn root_of_square(ir: &Ir, value: Value) -> Option<Value> {
-    match (ir.producer(value), ir.producer(value)) {
-        (Some(Square { x }), _) => Some(x),
-        (_, Some(Mul { lhs, rhs, activation: Activation::None })) if lhs == rhs => Some(lhs),
-        _ => None,
-    }
 }
 
 fn unviewed(ir: &Ir, value: Value) -> Value {

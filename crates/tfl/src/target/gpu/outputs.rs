@@ -105,7 +105,7 @@ fn is_same_image(ir: &Ir, op: OpId) -> bool {
 
 /// Whether no activation is fused into `op`.
 fn is_linear(ir: &Ir, op: OpId) -> bool {
-    ir.attrs(op).get(Activation::ATTRIBUTE).unwrap_or(Activation::None) == Activation::None
+    Activation::fused_in(ir, op) == Activation::None
 }
 
 /// Whether `op` scales or shifts by a number per channel.

@@ -5,12 +5,11 @@ use tensorkiln_ir::{OpState, Value, require, rules};
 
 use super::kernels::{Misshapen, Unsupported};
 use super::layout::repeated;
-use super::transposes::transposed;
+
 use super::views::{RANK, View, replace_viewed};
-use crate::target::views::{output_sized, replace_reshaped, reshaped, sizes};
+use crate::target::views::{output_sized, replace_reshaped, reshaped, sizes, transposed};
 use crate::{
-    Activation, BatchMatMul, DepthwiseConv2d, FullyConnected, Padding, Slice, TransposeConv,
-    WeightsFormat, build,
+    Activation, BatchMatMul, DepthwiseConv2d, FullyConnected, Padding, Slice, TransposeConv, build,
 };
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -77,15 +76,9 @@ fn constant_factor_as_dense_layer(
     }
     let input = stacked(rw, x, &batch, swaps_x)?;
     let viewed = [&sizes(rw, input)?[..3], &sizes(rw, filter)?[..1]].concat();
-    let layer = FullyConnected {
-        input,
-        filter,
-        bias: build::no_value(rw),
-        activation: Activation::None,
-        weights_format: WeightsFormat::Default,
-        keep_num_dims: true,
-        asymmetric_quantize_inputs: None,
-    };
+    let bias = build::no_value(rw);
+    let layer =
+        FullyConnected { keep_num_dims: true, ..FullyConnected::plain(input, filter, bias) };
     let mut product = rw.add_typed(layer, output_sized(rw, &viewed));
     if is_left {
         product = transposed(rw, product, &[0, 1, 3, 2])?;

@@ -1,12 +1,12 @@
 //! Decomposes a transpose of any rank into a few of rank 4.
 
-use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::{Value, require, rules};
+use tensorkiln_ir::rewrite::{Matched, Rewrite, Rewriter, Rule};
+use tensorkiln_ir::{require, rules};
 
 use super::kernels::Misshapen;
 use super::views::{RANK, axis_of};
-use crate::target::views::{lifted, replace_reshaped, reshaped, resized, sizes};
-use crate::{Transpose, build};
+use crate::Transpose;
+use crate::target::views::{lifted, replace_reshaped, reshaped, sizes, transposed};
 
 pub(super) fn rules() -> Vec<Rule> {
     rules![transpose_in_four_axes]
@@ -45,18 +45,6 @@ fn transpose_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Transpose>
         axes = moved(&blocks, &order);
     }
     replace_reshaped(rw, value)
-}
-
-/// Unlike [`build::transpose`], this keeps a quantized type.
-pub(super) fn transposed(
-    rw: &mut Rewriter,
-    input: Value,
-    order: &[usize],
-) -> Result<Value, Declined> {
-    let own = sizes(rw, input)?;
-    let ty = resized(rw, input, &Vec::from_iter(order.iter().map(|&axis| own[axis])))?;
-    let perm = build::axes(rw, order)?;
-    Ok(rw.add_typed(Transpose { input, perm }, ty))
 }
 
 fn runs(axes: &[MovingAxis]) -> Vec<&[MovingAxis]> {

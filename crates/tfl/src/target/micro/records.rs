@@ -7,6 +7,7 @@ use tensorkiln_ir::{Ir, OpId, Type, Value};
 use super::custom::Needs;
 use super::sizes::{aligned, bytes, elements, size};
 use crate::builtin::{Builtin, Opcode};
+use crate::lstm_operands::CELL_STATE;
 use crate::{AssignVariable, BatchMatMul, INTERMEDIATES, State, Weighted, While};
 
 /// The allocator and the planner.
@@ -201,7 +202,7 @@ pub(super) fn scratch_buffers(ir: &Ir, op: OpId) -> Vec<u64> {
         }
         // Four gates, each as large as the cell's state.
         (Some(Opcode::UnidirectionalSequenceLstm), _) => {
-            vec![operands.get(19).map_or(0, |&cell| bytes(ir, cell)); 4]
+            vec![operands.get(CELL_STATE).map_or(0, |&cell| bytes(ir, cell)); 4]
         }
         _ => Needs::of(ir, op).unwrap_or_default().scratch,
     };
