@@ -42,6 +42,15 @@ const LAYER: &[Limit] = &[
     ),
 ];
 
+/// The uses on which Vela fails.
+const FAULTS: &[(Opcode, Limit)] = &[(
+    Opcode::ArgMax,
+    (
+        Test(|usage| !matches!(usage.integers, Some(I8 | U8))),
+        "makes Vela fail unless its input has 8 bits",
+    ),
+)];
+
 /// The limits of an operator, if the NPU has it.
 #[rustfmt::skip]
 fn limits(code: Opcode) -> Option<&'static [Limit]> {
@@ -107,9 +116,17 @@ impl Usage<'_> {
         limits.find(|(when, _)| self.is(*when)).map_or(Ok(()), |(_, why)| Err(why))
     }
 
-    /// Whether Vela fails on this, where it leaves other ops to the CPU.
-    pub(crate) fn stops_vela(&self) -> bool {
-        self.kernel.code == Opcode::ArgMax && !matches!(self.integers, Some(I8 | U8))
+    /// The use in which Vela fails on this op, where it leaves other ops to the CPU.
+    pub(crate) fn vela_fault(&self) -> Option<&'static str> {
+        let mut faults = FAULTS.iter().filter(|(code, _)| *code == self.kernel.code);
+        faults.find(|(_, (when, _))| self.is(*when)).map(|&(_, (_, what))| what)
+    }
+
+    /// Whether Vela fails on this only as long as its floats are not quantized to 8 bits.
+    pub(crate) fn is_vela_fault_of_floats(&self) -> bool {
+        self.holds(DType::F32)
+            && self.vela_fault().is_some()
+            && self.on_integers(8).vela_fault().is_none()
     }
 
     fn roles(&self) -> Option<&'static Weighted> {

@@ -5,12 +5,13 @@ use tensorkiln_ir::pass::{PassResult, Pipeline};
 use tensorkiln_ir::rewrite::{Declined, Driver, Lowering, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Dim, Shape};
 use tensorkiln_ir::transforms::CSE;
-use tensorkiln_ir::{Ir, Op, OpId, Traits, Type, Value, require, rules};
+use tensorkiln_ir::{Ir, OpId, Traits, Type, Value, require, rules};
 
-use super::{Target, Targets, ethos_u, in_force};
+use super::ethos_u::{self, search_negation};
+use super::{Target, Targets, in_force};
 use crate::{
     Activation, ArgMax, ArgMin, BatchMatMul, Cast, Conv2d, DepthwiseConv2d, Dequantize,
-    FullyConnected, Gather, GatherNd, Gelu, Neg, Padding, Quantize, Reshape, TARGET, Weighted,
+    FullyConnected, Gather, GatherNd, Gelu, Padding, Quantize, Reshape, TARGET, Weighted,
     WeightsFormat, build,
 };
 
@@ -163,21 +164,6 @@ fn search_in_i32(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace_with(Cast { input: rw.result(search) })
 }
 
-fn is_float_search_for_npu(rw: &Rewriter, op: OpId) -> bool {
-    rw.is::<ArgMax>(op)
-        && rw.ty(rw.operands(op)[0]).dtype() == Some(DType::F32)
-        && Targets::of(rw).contains(&Target::EthosU)
-}
-
-/// `arg_max(x)` becomes `arg_min(-x)`, on which Vela does not fail.
-fn search_negation(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    require!(is_float_search_for_npu(rw, op));
-    let mut state = rw.state(op);
-    state.def = ArgMin::def();
-    state.operands[0] = rw.add(Neg { x: state.operands[0] })?;
-    rw.replace_with_state(state)
-}
-
 /// The `i32` that `value` was widened from.
 fn before_widening(rw: &Rewriter, value: Value) -> Result<Value, Declined> {
     let Cast { input } = rw.producer(value)?;
@@ -219,9 +205,7 @@ fn by_definition_unless_for_npu(rw: &mut Rewriter, op: OpId) -> Rewrite {
 }
 
 fn by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
-    require!(rw.has(op, Traits::PURE) && is_lacking(rw));
-    // Vela takes it once it is quantized or negated.
-    require!(!is_float_search_for_npu(rw, op));
+    require!(rw.has(op, Traits::PURE) && is_lacking(rw) && !ethos_u::fails_in_floats(rw, op));
     Lowering::new(rw, &TARGET).replace_by_definition()
 }
 

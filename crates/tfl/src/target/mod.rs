@@ -25,6 +25,7 @@ use crate::kernels::{Month, Release, Usage};
 
 pub use in_force::{integer_kernel, is_supported, runs_rightly};
 pub use passes::{DECOMPOSE, EXPAND_FOR_ETHOS_U, FINISH, FIT_ETHOS_U, FIT_GPU, UNPACK, VERIFY};
+pub use unpack::unguard_sparse_weights;
 
 /// A runtime that takes only some of LiteRT's ops. Several are fitted in the order of this type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -113,8 +114,8 @@ impl Target {
                     usage.oldest_release()
                 )))
             }
-            (Self::EthosU, _) if usage.stops_vela() => {
-                Err(Diagnostic::unsupported("makes Vela fail unless its input has 8 bits"))
+            (Self::EthosU, _) if let Some(fault) = usage.vela_fault() => {
+                Err(Diagnostic::unsupported(fault))
             }
             (Self::EthosU, _) => usage.check_ethos_u().or_else(|why| {
                 let on_cpu = usage.check_micro(micro::DEFAULT);

@@ -5,7 +5,7 @@ use tensorkiln_ir::Ir;
 use super::{Target, composites};
 use crate::kernels::Usage;
 use crate::passes::inline_composites;
-use crate::{Densify, SPARSITY, VERSION};
+use crate::{Densify, Reshape, SPARSITY, VERSION};
 
 /// Spells out those that `target` lacks.
 pub(super) fn run(ir: &mut Ir, target: Target) {
@@ -23,7 +23,24 @@ pub(super) fn run(ir: &mut Ir, target: Target) {
     }
 }
 
+/// `reshape(densify(w))` to the same type becomes `densify(w)`. Such a reshape only keeps a layer from XNNPACK, and
+/// other runtimes need the layer's weights to be a constant.
+pub fn unguard_sparse_weights(ir: &mut Ir) {
+    for op in ir.walk(ir.root()) {
+        if let Some(Reshape { input, shape }) = ir.get(op)
+            && ir.producer::<Densify>(input).is_some()
+            && ir.ty(input) == ir.ty(ir.result(op))
+        {
+            ir.replace_op(op, &[input]);
+            if let Some(unused) = ir.defining_op(shape).filter(|&sizes| ir.is_dead(sizes)) {
+                ir.erase(unused);
+            }
+        }
+    }
+}
+
 fn densify(ir: &mut Ir) {
+    unguard_sparse_weights(ir);
     for op in ir.walk(ir.root()) {
         if let Some(Densify { input }) = ir.get(op) {
             ir.replace_op(op, &[input]);

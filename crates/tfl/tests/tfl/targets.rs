@@ -46,6 +46,20 @@ fn an_op_is_decomposed_only_for_a_release_that_lacks_it() {
 }
 
 #[test]
+fn sparse_weights_become_a_plain_constant_where_a_target_lacks_them() {
+    let source = r#"func.func @main(%x: !f) -> !f {
+        %sparse = arith.constant dense<[[0.0, 2.0], [0.0, 0.0]]> : !f
+        %sizes = arith.constant dense<2> : tensor<2xi32>
+        %dense = "tfl.densify"(%sparse) : (!f) -> !f
+        %guarded = "tfl.reshape"(%dense, %sizes) : (!f, tensor<2xi32>) -> !f
+        %y = "tfl.batch_matmul"(%x, %guarded) : (!f, !f) -> !f
+        return %y : !f
+    }"#;
+    assert_eq!(ops(&fitted("litert@2.14", source).0, "main"), "densify reshape batch_matmul");
+    assert_eq!(ops(&fitted("micro", source).0, "main"), "batch_matmul");
+}
+
+#[test]
 fn a_version_that_a_file_states_counts() {
     let source = program(r#""tfl.tanh"(%x) {tfl.version = 3 : i32} : (!f) -> !f"#);
     let unsupported = |release| Target::LiteRt(release).unsupported_ops(&parse(&source)).len();

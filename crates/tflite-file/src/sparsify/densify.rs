@@ -111,19 +111,6 @@ pub(super) fn insert(ir: &mut Ir, weight: Value) {
     }
 }
 
-/// Removes the reshapes that only keep a layer from XNNPACK. Other runtimes need its weights to be a constant.
-pub fn unguard_sparse_weights(ir: &mut Ir) {
-    for op in ir.walk(ir.root()) {
-        if let Some(Reshape { input, shape }) = ir.get(op)
-            && ir.producer::<Densify>(input).is_some()
-            && ir.ty(input) == ir.ty(ir.result(op))
-        {
-            ir.replace_op(op, &[input]);
-            erase_if_unused(ir, shape);
-        }
-    }
-}
-
 /// In LiteRT 2.20, XNNPACK misreads a densified filter of `f16` unless the bias has that type too.
 fn halve_bias(ir: &mut Ir, layer: OpId) {
     let Some(halves) = float_bias(ir, layer).map(halved) else { return };
@@ -133,11 +120,7 @@ fn halve_bias(ir: &mut Ir, layer: OpId) {
     let widening = OpState::of(Dequantize { input }).returning(&[ir.ty(bias)]);
     let widened = add(ir, layer, &location, widening);
     ir.set_operand(Use::new(layer, 2), widened);
-    erase_if_unused(ir, bias);
-}
-
-fn erase_if_unused(ir: &mut Ir, value: Value) {
-    if let Some(unused) = ir.defining_op(value).filter(|&op| ir.is_dead(op)) {
+    if let Some(unused) = ir.defining_op(bias).filter(|&op| ir.is_dead(op)) {
         ir.erase(unused);
     }
 }

@@ -15,7 +15,6 @@ use tensorkiln_tfl::{Densify, METADATA, RUNTIME, SPARSITY};
 
 use crate::details::Sparsity;
 use crate::sparse::Matrix;
-pub use densify::unguard_sparse_weights;
 
 /// The oldest runtime that is known to read the encodings rightly.
 pub const OLDEST_FOR_SPARSITY: Release = V2_14;

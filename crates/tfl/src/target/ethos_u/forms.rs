@@ -2,9 +2,9 @@
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{Interpolation, Sampling};
-use tensorkiln_ir::{OpId, Value, ops, require, rules};
+use tensorkiln_ir::{Op, OpId, Value, ops, require, rules};
 
-use super::{OnCpu, on_npu};
+use super::{OnCpu, fails_in_floats, on_npu};
 use crate::kernels::ethos_u::MEAN_AXIS_LIMIT;
 use crate::properties::is_elementwise;
 use crate::target::views::{
@@ -12,8 +12,8 @@ use crate::target::views::{
     transposed,
 };
 use crate::{
-    BroadcastTo, DepthToSpace, Mean, ReduceMax, ReduceMin, ResizeNearestNeighbor, Softmax,
-    SpaceToDepth, Sum, Tile, build,
+    ArgMax, ArgMin, BroadcastTo, DepthToSpace, Mean, Neg, ReduceMax, ReduceMin,
+    ResizeNearestNeighbor, Softmax, SpaceToDepth, Sum, Tile, build,
 };
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -169,4 +169,13 @@ fn scalars_as_vectors(rw: &mut Rewriter, OnCpu(op): OnCpu<OpId>) -> Rewrite {
     let op = rw.add_state(state);
     let result = on_npu(rw, rw.result(op))?;
     replace_reshaped(rw, result)
+}
+
+/// `arg_max(x)` on floats becomes `arg_min(-x)`, on which Vela does not fail.
+pub(in crate::target) fn search_negation(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.is::<ArgMax>(op) && fails_in_floats(rw, op));
+    let mut state = rw.state(op);
+    state.def = ArgMin::def();
+    state.operands[0] = rw.add(Neg { x: state.operands[0] })?;
+    rw.replace_with_state(state)
 }

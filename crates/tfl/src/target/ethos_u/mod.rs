@@ -15,6 +15,7 @@ use tensorkiln_ir::{Diagnostic, Ir, OpDef, OpId, Value, require};
 use super::{Target, Targets, unroll};
 use crate::Custom;
 use crate::kernels::Usage;
+pub(super) use forms::search_negation;
 
 const EDGE_TPU: &str = "edgetpu-custom-op";
 
@@ -60,6 +61,13 @@ pub(super) fn is_bound_for_npu(ir: &Ir, op: OpId) -> bool {
         let usage = if usage.holds(DType::F32) { usage.on_integers(8) } else { usage };
         usage.check_ethos_u().is_ok()
     })
+}
+
+/// Whether the module is being fitted to an NPU whose compiler fails on `op` as long as that has floats. The quantizer
+/// or [`search_negation`] mends such an op, so it must not be decomposed.
+pub(super) fn fails_in_floats(ir: &Ir, op: OpId) -> bool {
+    Targets::of(ir).contains(&Target::EthosU)
+        && Usage::of(ir, op).is_some_and(|usage| usage.is_vela_fault_of_floats())
 }
 
 /// `value`, if its op is bound for the NPU.
