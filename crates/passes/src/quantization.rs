@@ -24,7 +24,7 @@ pub struct Quantization {
 
 /// Quantizes `tfl` ops for LiteRT's kernels, and for those of the targets.
 #[cfg(feature = "to-tfl")]
-pub static QUANTIZE_TFL: Pass = Pass::new(
+pub(crate) static QUANTIZE_TFL: Pass = Pass::new(
     "tfl-quantize",
     Anchor::Module,
     "Give tfl ops the types that a recipe or the model's own scales ask for",
@@ -47,7 +47,7 @@ pub static QUANTIZE_TFL: Pass = Pass::new(
 
 /// Quantizes the layers that `stablehlo-fuse-layers` gives.
 #[cfg(feature = "quantize-stablehlo")]
-pub static QUANTIZE_STABLEHLO: Pass = Pass::new(
+pub(crate) static QUANTIZE_STABLEHLO: Pass = Pass::new(
     "stablehlo-quantize-layers",
     Anchor::Module,
     "Give fused layers the types that a recipe or the model's own scales ask for",

@@ -29,7 +29,7 @@ pub static DECLARE_SCALES: Pass = Pass::new(
 );
 
 /// TFLite Micro has no kernels for the old `uint8` scheme. The quantizer moves the declared scales to `int8`.
-pub static DECLARE_UNSIGNED_SCALES: Pass = Pass::new(
+pub(crate) static DECLARE_UNSIGNED_SCALES: Pass = Pass::new(
     "tfl-declare-unsigned-scales",
     Anchor::Module,
     "Declare the scales of a uint8 model, if a target lacks its kernels",

@@ -3,8 +3,8 @@
 use tensorkiln_ir::{Ir, OpId, Traits};
 use tensorkiln_quantize::{Range, RangeOf};
 
-use super::expansions;
 use super::prelude::*;
+use super::roots;
 
 /// In 8 bits, attention that is spread over this many keys all rounds to 0, and the reference kernel aborts.
 const MANY_KEYS: usize = 512;
@@ -41,7 +41,7 @@ pub(super) fn spell_out(
     let x = finish(rw, tfl::Sub::of(input, greatest))?;
     let mut ranges = vec![(greatest, scores), (x, Range { low: -DEPTH, high: 0.0 })];
     let mut up_to = |high: f32, value: Value| {
-        ranges.push(expansions::up_to((value, high)));
+        ranges.push(roots::up_to((value, high)));
         value
     };
     let powers = up_to(1.0, finish(rw, tfl::Exp { x })?);

@@ -1,6 +1,7 @@
 //! The quantizer's backend for `tfl`: LiteRT's kernel constraints, and the rewrites that fit a float graph to them.
 
 mod attention;
+mod channels;
 mod clamps;
 mod composites;
 mod cost;
@@ -16,9 +17,11 @@ mod lstm;
 mod normalization;
 mod pooling;
 mod ports;
+mod roots;
 mod weights;
 
-pub use declared::{DECLARE_SCALES, DECLARE_UNSIGNED_SCALES};
+pub use declared::DECLARE_SCALES;
+pub(crate) use declared::DECLARE_UNSIGNED_SCALES;
 
 use tensorkiln_ir::dialects::quant::{Mapping, Scaling, Uniform};
 use tensorkiln_ir::interfaces::Pointwise;
@@ -180,47 +183,7 @@ impl Backend for LiteRt {
     }
 
     fn channels(&self, ir: &Ir, op: OpId) -> Channels {
-        let operands = ir.operands(op);
-        let rank = |value| ir.ty(value).term().and_then(|term| term.rank()).ok();
-        let is_last = |axis: i64| axis == -1 || Some(axis as usize + 1) == rank(operands[0]);
-        match Opcode::of(ir, op) {
-            _ if ir.def(op).get::<tfl::Weighted>().is_some() => Channels::Weighed,
-            _ if Movement::of(ir, op) == Some(Movement::Reshape) => Channels::Kept(vec![0]),
-            Some(
-                Opcode::Relu
-                | Opcode::Relu6
-                | Opcode::LeakyRelu
-                | Opcode::Prelu
-                | Opcode::MaxPool2d
-                | Opcode::AveragePool2d
-                | Opcode::Pad
-                | Opcode::MirrorPad
-                | Opcode::ResizeBilinear
-                | Opcode::ResizeNearestNeighbor,
-            ) => Channels::Kept(vec![0]),
-            Some(Opcode::Mean | Opcode::Sum | Opcode::ReduceMax)
-                if ir
-                    .term(operands[1])
-                    .and_then(|axes| axes.ints())
-                    .is_ok_and(|axes| !axes.into_iter().any(is_last)) =>
-            {
-                Channels::Kept(vec![0])
-            }
-            Some(Opcode::HardSwish) => Channels::Gated { gain: 1.0 / 6.0 },
-            _ if let Some(reach) = gates::reach(ir, op) => Channels::Gate { reach },
-            Some(Opcode::Add | Opcode::Sub) => Channels::Kept(vec![0, 1]),
-            Some(Opcode::Mul) => {
-                let is_gate = |value| {
-                    ir.producer::<tfl::Logistic>(value).is_some()
-                        || ir.ty(value) != ir.ty(ir.result(op))
-                };
-                Channels::Kept(vec![usize::from(is_gate(operands[0]))])
-            }
-            Some(Opcode::Concatenation) if ir.attrs(op).get("axis").is_some_and(is_last) => {
-                Channels::Joined
-            }
-            _ => Channels::Mixed,
-        }
+        channels::of(ir, op)
     }
 
     fn multiplication(&self, x: Value, factors: Value) -> Option<OpState> {
@@ -301,13 +264,18 @@ impl Backend for LiteRt {
     fn prepare(&self, ir: &mut Ir, layers: &Layers) -> Result<(), Diagnostics> {
         composites::inline(ir, layers);
         clamps::fuse(ir, layers);
-        let rules = [attention::RULES, normalization::RULES, features::RULES, expansions::RULES];
-        // Long sums come last, since the expansions make some.
-        rewrite(
-            ir,
-            layers,
-            &[weights::RULES, hadamard::RULES, &rules.concat(), long_sums::RULES].concat(),
-        )
+        let families = [
+            weights::RULES,
+            hadamard::RULES,
+            attention::RULES,
+            normalization::RULES,
+            features::RULES,
+            expansions::RULES,
+            roots::RULES,
+            // These come last, since the expansions make some long sums.
+            long_sums::RULES,
+        ];
+        rewrite(ir, layers, &families.concat())
     }
 
     fn adapt(
@@ -320,11 +288,9 @@ impl Backend for LiteRt {
         let added = std::cell::RefCell::new(attention::moderate_masks(ir, layers, range));
         added.borrow_mut().extend(pooling::padded_ranges(ir, range));
         let rules: [Rule; 6] = [
-            &|rw, scheme| expansions::root_by_logarithm(rw, scheme, range, &mut added.borrow_mut()),
-            &|rw, scheme| expansions::narrow_table(rw, scheme, range, &mut added.borrow_mut()),
-            &|rw, scheme| {
-                expansions::divide_by_positive(rw, scheme, range, &mut added.borrow_mut())
-            },
+            &|rw, scheme| roots::root_by_logarithm(rw, scheme, range, &mut added.borrow_mut()),
+            &|rw, scheme| roots::narrow_table(rw, scheme, range, &mut added.borrow_mut()),
+            &|rw, scheme| roots::divide_by_positive(rw, scheme, range, &mut added.borrow_mut()),
             &|rw, scheme| long_softmax::spell_out(rw, scheme, range, &mut added.borrow_mut()),
             &|rw, _| normalization::drop_negligible_epsilon(rw, range),
             &|rw, scheme| expansions::cast_small_integers(rw, scheme, range),

@@ -9,7 +9,7 @@ use tensorkiln_tfl::target::composites;
 use super::prelude::*;
 
 /// It comes before `inline`, which then fills in the decompositions.
-pub static KEEP_COMPOSITES: Pass = Pass::new(
+pub(crate) static KEEP_COMPOSITES: Pass = Pass::new(
     "tfl-keep-composites",
     Anchor::Module,
     "Turn the StableHLO composites for which the targets have kernels into LiteRT's",

@@ -7,7 +7,7 @@ mod elementwise;
 mod searches;
 mod updates;
 
-pub use composites::KEEP_COMPOSITES;
+pub(crate) use composites::KEEP_COMPOSITES;
 
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::Driver;

@@ -5,8 +5,8 @@ mod prepare;
 mod training;
 mod variables;
 
-pub use functionalize::FUNCTIONALIZE;
-pub use prepare::PREPARE;
+use functionalize::FUNCTIONALIZE;
+use prepare::PREPARE;
 pub(crate) use variables::CHECK_VARIABLES;
 
 use tensorkiln_ir::pass::Pipeline;

@@ -9,7 +9,7 @@ use tensorkiln_ir::{Ir, OpId, OpState, Traits, Type, Use, Value, rules};
 use tensorkiln_tf_dialect as tf;
 
 /// Drops identities, assertions and dead ops, and makes every access to a variable a plain read or write.
-pub static PREPARE: Pass = Pass::new(
+pub(crate) static PREPARE: Pass = Pass::new(
     "tfl-prepare-tf",
     Anchor::Function,
     "Drop the tf ops that inference does not need",

@@ -6,7 +6,7 @@ use {tensorkiln_tf_dialect as tf, tensorkiln_tfl as tfl};
 
 /// Turns each `tf` op of an unknown kind into a custom op of its name, whose options are a
 /// FlexBuffers map of its attributes.
-pub static TO_CUSTOM_OPS: Pass =
+pub(crate) static TO_CUSTOM_OPS: Pass =
     Pass::new("tfl-raise-custom-ops", Anchor::Function, "Turn unknown tf ops into custom ops", run);
 
 fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {

@@ -8,7 +8,7 @@ use super::prelude::*;
 
 /// Where sizes are unknown, TensorFlow computes the axes along which an operand was broadcast. After this pass the axes
 /// are fixed, and only sizes are computed. It runs before `tfl-legalize-tf`, which would take the pattern apart.
-pub static SUM_BROADCAST_AXES: Pass = Pass::new(
+pub(crate) static SUM_BROADCAST_AXES: Pass = Pass::new(
     "tfl-sum-broadcast-axes",
     Anchor::Function,
     "Sum the gradients of broadcasting ops along fixed axes",

@@ -18,22 +18,24 @@ mod einsum;
 mod elementwise;
 mod gradients;
 mod indexing;
+mod initializer;
 mod layout;
 mod linear;
 mod logarithms;
 mod normalization;
 mod reduction;
+mod refusals;
 mod selection;
 mod spare_rows;
 mod state;
 mod suppression;
 mod values;
 
-pub use custom::TO_CUSTOM_OPS;
+pub(crate) use custom::TO_CUSTOM_OPS;
 pub use detection::{DETECTION, FUSE_DETECTION};
-pub use gradients::SUM_BROADCAST_AXES;
-pub use spare_rows::ADD_SPARE_ROWS;
-pub use state::CALL_INITIALIZER;
+pub(crate) use gradients::SUM_BROADCAST_AXES;
+pub(crate) use initializer::CALL_INITIALIZER;
+pub(crate) use spare_rows::ADD_SPARE_ROWS;
 
 use tensorkiln_ir::pass::{Anchor, Pass, Pipeline};
 use tensorkiln_ir::{OpId, Registry};
@@ -49,7 +51,7 @@ pub static LEGALIZE: Pass = Pass::new(
     Anchor::Function,
     "Convert tf ops to tfl ops",
     |ir, function, context| {
-        values::refuse_augmentation(ir, function)?;
+        refusals::refuse_augmentation(ir, function)?;
         let families = [
             convolution::rules(),
             einsum::rules(),
@@ -65,6 +67,7 @@ pub static LEGALIZE: Pass = Pass::new(
             state::rules(),
             suppression::rules(),
             values::rules(),
+            refusals::rules(),
             rules![lower_by_definition],
         ];
         context.convert(ir, function, families.into_iter().flatten().collect())

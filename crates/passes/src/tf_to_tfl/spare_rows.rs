@@ -9,7 +9,7 @@ use tensorkiln_ir::{Ir, OpId, Use};
 use super::prelude::*;
 
 /// Pads the lists of unknown length that a loop fills, and cuts them again after it.
-pub static ADD_SPARE_ROWS: Pass = Pass::new(
+pub(crate) static ADD_SPARE_ROWS: Pass = Pass::new(
     "tfl-add-spare-rows",
     Anchor::Function,
     "Give a list that a loop fills a row to spare, so that it may be empty",

@@ -15,7 +15,7 @@ pub(crate) mod suppression;
 
 pub use channels_last::{CHANNELS_LAST, ChannelsLast};
 pub use composites::OUTLINE_COMPOSITES;
-pub use norm::CANONICALIZE_NORMS;
+pub(crate) use norm::CANONICALIZE_NORMS;
 #[cfg(any(feature = "aten-to-tfl", feature = "onnx-to-tfl", feature = "stablehlo-to-tfl"))]
 pub(crate) use padding::pad_or_trim;
 

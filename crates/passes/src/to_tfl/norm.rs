@@ -11,7 +11,7 @@ use super::layers::require_floats;
 
 /// The GPU delegate runs that spelling as one kernel in `f32`, if the gain comes last. Op by op, the squares
 /// overflow half precision.
-pub static CANONICALIZE_NORMS: Pass = Pass::new(
+pub(crate) static CANONICALIZE_NORMS: Pass = Pass::new(
     "tfl-canonicalize-norms",
     Anchor::Function,
     "Spell each layer norm in the way for which the GPU delegate has a kernel",

@@ -25,7 +25,7 @@ pub use infinities::{GUARD_LOGARITHMS, KEEP_INFINITIES};
 pub use integer_weights::STORE_INTEGER_WEIGHTS;
 pub use optimize::{FOLD_NORMALIZATION, OPTIMIZE, clamp_fusion};
 pub use region_results::COPY_REGION_RESULTS;
-pub use runtime_faults::AVOID_RUNTIME_FAULTS;
+use runtime_faults::AVOID_RUNTIME_FAULTS;
 pub(crate) use runtime_faults::avoid_runtime_faults;
 pub use runtime_verify::RUNTIME_VERIFY;
 pub use sizes::{CONVOLVE_TO_UPSAMPLE, FOLD_SIZES};

@@ -2,21 +2,20 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_ir::dialects::func::{Func, Return};
-use tensorkiln_ir::op::{Arity, FieldKind};
-use tensorkiln_ir::tensor::{Bytes, DType, Shape, Tensor};
+
+use tensorkiln_ir::tensor::{Bytes, DType};
 use tensorkiln_ir::{
     At, BlockId, Ir, Location, Op, OpDef, OpId, OpState, RegionId, Symbol, Type, Value,
 };
-use tensorkiln_tfl::builtin::{Builtin, Opcode, Slot};
+use tensorkiln_tfl as tfl;
+use tensorkiln_tfl::builtin::Builtin;
 use tensorkiln_tfl::kernels::Release;
-use tensorkiln_tfl::{self as tfl};
 
 use super::{Purpose, ReadError, options, tensors};
 use crate::control_edges::{self, Edge};
 use crate::details::{self, FileDetails, GraphDetails, OpDetails, if_any};
 use crate::flatbuffer::{Result, Table, corrupt, entry, unsupported};
 use crate::schema::{blockwise, buffer, model, operator, operator_code, sub_graph, tensor};
-use crate::{INTERMEDIATES, versions};
 
 const MAX_NESTING: usize = 32;
 
@@ -41,10 +40,10 @@ pub(super) struct Reader<'a> {
 }
 
 /// A subgraph that is being read into a block.
-struct Scope<'a> {
-    block: BlockId,
-    tensors: Vec<Table<'a>>,
-    values: FxHashMap<i32, Value>,
+pub(super) struct Scope<'a> {
+    pub(super) block: BlockId,
+    pub(super) tensors: Vec<Table<'a>>,
+    pub(super) values: FxHashMap<i32, Value>,
 }
 
 impl<'a> Reader<'a> {
@@ -90,14 +89,14 @@ impl<'a> Reader<'a> {
     }
 
     /// The entry of an op among the op codes, and the number that it holds.
-    fn code(&self, op: Table<'a>) -> Result<(Table<'a>, i32)> {
+    pub(super) fn code(&self, op: Table<'a>) -> Result<(Table<'a>, i32)> {
         let code = *entry(&self.codes, op.number::<u32>(operator::OPCODE_INDEX)?, "kind of op")?;
         let short = code.number::<i8>(operator_code::DEPRECATED_BUILTIN_CODE)?;
         Ok((code, code.number::<i32>(operator_code::BUILTIN_CODE)?.max(short.into())))
     }
 
     /// The kind of op with this `number`, and the options that `op` has as one.
-    fn kind(
+    pub(super) fn kind(
         &self,
         number: i32,
         op: Table<'a>,
@@ -132,7 +131,7 @@ impl<'a> Reader<'a> {
         Ok(index > 0 && self.called.as_ref().is_some_and(|called| called.contains(&(index as i32))))
     }
 
-    fn spend<T>(&mut self, items: Vec<T>) -> Result<Vec<T>> {
+    pub(super) fn spend<T>(&mut self, items: Vec<T>) -> Result<Vec<T>> {
         let left = self.budget.checked_sub(items.len());
         self.budget = left.ok_or_else(|| {
             ReadError::Corrupt("its subgraphs repeat one another too often".into())
@@ -152,7 +151,7 @@ impl<'a> Reader<'a> {
         Ok(function)
     }
 
-    fn region(&mut self, index: i32, passed: Option<&[Value]>) -> Result<RegionId> {
+    pub(super) fn region(&mut self, index: i32, passed: Option<&[Value]>) -> Result<RegionId> {
         let (region, block) = self.ir.new_body(&[]);
         self.body(index, block, passed, |operands| tfl::Yield { operands })?;
         Ok(region)
@@ -215,7 +214,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The value of a tensor. One that no op gives is a constant, a state, or left out.
-    fn value(&mut self, scope: &mut Scope<'a>, index: i32) -> Result<Value> {
+    pub(super) fn value(&mut self, scope: &mut Scope<'a>, index: i32) -> Result<Value> {
         if let Some(&value) = scope.values.get(&index) {
             return Ok(value);
         }
@@ -257,111 +256,7 @@ impl<'a> Reader<'a> {
         Ok(op)
     }
 
-    fn op(&mut self, scope: &mut Scope<'a>, stored: Table<'a>) -> Result<OpId> {
-        match self.op_as(self.code(stored)?.1, scope, stored) {
-            // A description takes what it does not know for a custom op.
-            Err(ReadError::Unsupported(_)) if !self.is_strict() => {
-                self.op_as(Opcode::Custom as i32, scope, stored)
-            }
-            op => op,
-        }
-    }
-
-    /// Reads `stored` as an op with the code `number`.
-    fn op_as(&mut self, number: i32, scope: &mut Scope<'a>, stored: Table<'a>) -> Result<OpId> {
-        let (code, own_number) = self.code(stored)?;
-        let (def, builtin, stored_options) = self.kind(number, stored)?;
-        if self.is_strict() {
-            options::check(def, builtin, stored)?;
-        }
-        let mut state = OpState::new(def);
-        let mut inputs = self.spend(stored.list::<i32>(operator::INPUTS)?)?;
-        let is_single =
-            |field: &&tensorkiln_ir::op::FieldDef| field.kind == FieldKind::Operands(Arity::One);
-        let is_old_reshape = def == tfl::Reshape::def() && inputs.len() == 1;
-        inputs.resize(inputs.len().max(def.fields().iter().filter(is_single).count()), -1);
-        state.operands =
-            inputs.into_iter().map(|input| self.value(scope, input)).collect::<Result<_>>()?;
-        // It is read in any case, since it may be where the flatbuffer ends.
-        let new_shape = (def == tfl::Reshape::def()).then(|| options::new_shape(stored));
-        if let Some(sizes) = new_shape.transpose()?.filter(|_| is_old_reshape) {
-            let sizes = Tensor::vector(DType::I32, sizes.into_iter().map(i64::from).collect());
-            let constant =
-                self.ir.insert(At::End(scope.block), (tfl::DIALECT.constant)(sizes.into()));
-            state.operands[1] = self.ir.result(constant);
-        }
-        state.attrs = options::attributes(def, builtin, stored_options)?;
-        let passed = (def == tfl::If::def()).then(|| state.operands.split_off(1));
-        for index in options::subgraphs(builtin, stored_options)? {
-            match builtin.options.and_then(|(_, slots)| slots.first()) {
-                Some(Slot::Function(name)) => state.attrs.set(name, self.initializer(index)?),
-                _ => state.regions.push(self.region(index, passed.as_deref())?),
-            }
-        }
-        if def == tfl::Custom::def() {
-            let [start, size] = [operator::LARGE_OPTIONS_OFFSET, operator::LARGE_OPTIONS_SIZE]
-                .map(|field| stored.number(field));
-            let option = stored
-                .bytes(operator::CUSTOM_OPTIONS)?
-                .map_or_else(|| stored.span(start?, size?), Ok)?;
-            let name = match own_number == number {
-                true => code.text(operator_code::CUSTOM_CODE)?,
-                false => format!("newer form of op code {own_number}"),
-            };
-            state.attrs.set("custom_code", name);
-            state.attrs.set("custom_option", tfl::KernelOptions(option));
-        }
-        let tables = |field| {
-            let indices = stored.list::<i32>(field)?.into_iter();
-            let tables = indices.map(|index| entry(&scope.tensors, index, "tensor").copied());
-            tables.collect::<Result<Vec<_>>>()
-        };
-        let outputs = tables(operator::OUTPUTS)?;
-        let intermediates = tables(operator::INTERMEDIATES)?;
-        if self.is_strict() {
-            outputs.iter().copied().try_for_each(tensors::check_computed)?;
-        }
-        if !intermediates.is_empty() {
-            let types = intermediates.iter().copied().map(tensors::ranked_type);
-            state.attrs.set(INTERMEDIATES, types.collect::<Result<Vec<_>>>()?);
-        }
-        state.result_types =
-            outputs.iter().map(|&output| tensors::stated_type(output)).collect::<Result<_>>()?;
-        state.location =
-            outputs.first().map_or(Ok(Location::UNKNOWN), |&output| tensors::location(output))?;
-        let op = self.ir.insert(At::End(scope.block), state);
-        if let Err(why) = def.check(&self.ir, op) {
-            self.ir.erase(op);
-            return unsupported(format!("a '{}' op that {why},", def.name()));
-        }
-        scope.values.extend(
-            stored
-                .list::<i32>(operator::OUTPUTS)?
-                .into_iter()
-                .zip(self.ir.results(op).iter().copied()),
-        );
-        self.infer_ranks(op);
-        let mut details = op_details(stored, &outputs, &intermediates)?;
-        let version = code.scalar(operator_code::VERSION)?.unwrap_or(1);
-        // A description says what the ops need, whatever the file claims.
-        let stated = self.stated_runtime.filter(|_| self.is_strict());
-        versions::remember(&mut self.ir, op, version, stated, &mut details);
-        details::set(&mut self.ir, op, details);
-        Ok(op)
-    }
-
-    /// Infers the ranks that the file leaves open.
-    fn infer_ranks(&mut self, op: OpId) {
-        let ir = &mut self.ir;
-        let open =
-            ir.results(op).iter().any(|&result| ir.ty(result).shape() == Some(&Shape::UNRANKED));
-        let inferred = if open { ir.infer_types(op).unwrap_or_default() } else { Vec::new() };
-        for (result, ty) in ir.results(op).to_vec().into_iter().zip(inferred) {
-            ir.set_type(result, ir.ty(result).unify(ty).unwrap_or(ir.ty(result)));
-        }
-    }
-
-    fn initializer(&mut self, index: i32) -> Result<Symbol> {
+    pub(super) fn initializer(&mut self, index: i32) -> Result<Symbol> {
         if let Some(&known) = self.initializers.get(&index) {
             return Ok(known);
         }
@@ -372,18 +267,4 @@ impl<'a> Reader<'a> {
             .entry(index)
             .or_insert(self.ir.symbol(function).expect("a function has a name")))
     }
-}
-
-fn op_details(stored: Table, outputs: &[Table], intermediates: &[Table]) -> Result<OpDetails> {
-    // The op's location has the name of its first result.
-    let results = outputs.iter().enumerate().map(|(at, &tensor)| tensors::details(tensor, at > 0));
-    let intermediates = intermediates.iter().map(|&tensor| tensors::details(tensor, true));
-    let mutated = stored.list::<u8>(operator::MUTATED_INPUTS)?.into_iter().map(|flag| flag != 0);
-    Ok(OpDetails {
-        results: if_any(results.collect::<Result<_>>()?),
-        intermediates: if_any(intermediates.collect::<Result<_>>()?),
-        mutated_inputs: if_any(mutated.collect()),
-        debug_index: stored.scalar(operator::DEBUG_INDEX)?.filter(|&index| index != -1),
-        ..OpDetails::default()
-    })
 }

@@ -4,6 +4,7 @@ mod audit;
 mod graph;
 mod narrow_range;
 mod old_hybrid;
+mod operators;
 mod options;
 mod signatures;
 mod sparsity;

@@ -5,6 +5,7 @@
 
 mod densify;
 mod kernels;
+mod matrix;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
@@ -14,7 +15,7 @@ use tensorkiln_tfl::kernels::releases::{Release, V2_14};
 use tensorkiln_tfl::{Densify, METADATA, RUNTIME, SPARSITY};
 
 use crate::details::Sparsity;
-use crate::sparse::Matrix;
+use matrix::Matrix;
 
 /// The oldest runtime that is known to read the encodings rightly.
 pub const OLDEST_FOR_SPARSITY: Release = V2_14;

@@ -14,7 +14,7 @@ use tensorkiln_tf_dialect as tf;
 use tensorkiln_tf_executor::{self as executor, Enter, Fetch, Graph, Island, Switch, SwitchN};
 
 /// Replaces `Switch` and `Merge` with conditionals and loops. It leaves those that form neither.
-pub static FUNCTIONALIZE: Pass = Pass::new(
+pub(crate) static FUNCTIONALIZE: Pass = Pass::new(
     "tf-functionalize-control-flow",
     Anchor::Function,
     "Turn TF1's Switch and Merge into control flow with regions",

@@ -13,7 +13,7 @@ use tensorkiln_ir::pass::{Anchor, Pass};
 use tensorkiln_ir::{Ir, OpId};
 
 /// Rewrites what the runtime would mistreat. Run it after all that would drop the copies that it adds.
-pub static AVOID_RUNTIME_FAULTS: Pass = Pass::new(
+pub(crate) static AVOID_RUNTIME_FAULTS: Pass = Pass::new(
     "tfl-avoid-runtime-faults",
     Anchor::Function,
     "Rewrite the correct programs that LiteRT or XNNPACK would run wrongly",

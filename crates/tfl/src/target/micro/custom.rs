@@ -1,36 +1,16 @@
-//! The custom ops that TFLite Micro ships: its signal library, and the end of an SSD.
+//! The memory of the custom ops that TFLite Micro ships: its signal library, and an SSD's post-processing.
 
-use tensorkiln_ir::rewrite::Rewriter;
-use tensorkiln_ir::{Ir, OpId, Use, Value, require};
+use tensorkiln_ir::{Ir, OpId, Value};
 
 use super::sizes::{aligned, elements, size};
-use crate::passes::give_custom_shapes;
-use crate::{Custom, Dequantize};
+
+use crate::Custom;
 
 /// The largest struct of parameters among the kernels, beyond what every custom op is given.
 const PARAMETERS: u64 = 32;
 const RING_HEADER: u64 = 48;
 const FFT_HEADER: u64 = 304;
 const POINTER: u64 = 8;
-
-/// The detection kernel takes only floats, and leaves the sizes of its results to the file.
-pub(in crate::target) fn fit_detection(ir: &mut Ir) {
-    let detects = |op: &OpId| ir.get(*op).is_some_and(|op: Custom| op.detected_classes().is_some());
-    let ops = Vec::from_iter(ir.walk(ir.root()).into_iter().filter(detects));
-    for &op in &ops {
-        for (at, input) in ir.operands(op).to_vec().into_iter().enumerate() {
-            if let Ok(floats) = Rewriter::before(ir, op, |rw| {
-                require!(rw.ty(input).quantization().is_some());
-                Ok(rw.add_typed(Dequantize { input }, rw.ty(input).expressed()))
-            }) {
-                ir.set_operand(Use::new(op, at), floats);
-            }
-        }
-    }
-    if !ops.is_empty() {
-        give_custom_shapes(ir);
-    }
-}
 
 /// The memory of one kernel.
 #[derive(Default)]

@@ -3,6 +3,7 @@
 mod arena;
 mod byte_inputs;
 mod custom;
+mod detection;
 mod order;
 mod records;
 mod sizes;
@@ -16,7 +17,7 @@ use crate::kernels::releases::MAY_2024;
 use crate::kernels::{Month, Usage};
 pub use arena::Arena;
 pub(super) use byte_inputs::scale_byte_inputs;
-pub(super) use custom::fit_detection;
+pub(super) use detection::fit_detection;
 pub(super) use order::for_least_memory;
 
 /// What plain `micro` stands for. Boards ship copies of TFLite Micro that lag by years, and the table
