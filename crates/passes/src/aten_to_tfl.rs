@@ -51,6 +51,7 @@ fn lower_prelu(rw: &mut Rewriter, aten::Prelu { x, weight }: aten::Prelu) -> Rew
     kernels::prelu(rw, x, &slopes)
 }
 
+/// A `slice` with computed bounds becomes `strided_slice`.
 fn lower_slice(
     rw: &mut Rewriter,
     aten::Slice { x, start, end, dim, step }: aten::Slice,
@@ -69,18 +70,22 @@ fn lower_slice(
     kernels::strided_slice(l, x, &[(axis, bounds, step)])
 }
 
+/// A `narrow` with a computed length becomes `slice`.
 fn lower_narrow(rw: &mut Rewriter, narrow: aten::Narrow) -> Rewrite {
     let x = rw.ty(narrow.x).term()?;
     require!(rw.term(narrow.start)?.int()? >= 0 && rw.constant(narrow.length).is_none());
     kernels::require_sliceable(&x)?;
-    let (axis, rank) = (x.axis(narrow.dim)?, x.rank()?);
+    let axis = x.axis(narrow.dim)?;
+    let rank = x.rank()?;
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    let [start, length] = [l.trace(narrow.start)?, l.trace(narrow.length)?];
+    let start = l.trace(narrow.start)?;
+    let length = l.trace(narrow.length)?;
     let begin = kernels::for_axes(&mut l, rank, &[(axis, start)], 0)?;
     let size = kernels::for_axes(&mut l, rank, &[(axis, length)], -1)?;
     rw.replace_with(tfl::Slice { input: narrow.x, begin, size })
 }
 
+/// A constant `pad` by computed amounts becomes `slice(pad(x))`, since an amount may be negative.
 fn lower_pad(rw: &mut Rewriter, aten::Pad { x, pad, value, mode }: aten::Pad) -> Rewrite {
     require!(mode == aten::PadMode::Constant && rw.constant(pad).is_none());
     let like = rw.ty(x).term()?;
@@ -126,7 +131,7 @@ fn narrow_ops(ir: &Ir, function: OpId) -> FxHashSet<OpId> {
     narrow
 }
 
-/// That of the result of `op`, if it is a scalar that is computed from constants and other `sizes` alone.
+/// A bound on the result of `op`, if it is a scalar that is computed from constants and other `sizes` alone.
 fn magnitude(ir: &Ir, sizes: &FxHashMap<Value, Magnitude>, op: OpId) -> Option<Magnitude> {
     use aten::{Add, FloorDivide, Maximum, Minimum, Mul, Neg, Remainder, Sub, SymNumel, SymSize};
     let &[result] = ir.results(op) else { return None };
@@ -147,10 +152,12 @@ fn magnitude(ir: &Ir, sizes: &FxHashMap<Value, Magnitude>, op: OpId) -> Option<M
     operands.reduce(|all, next| Some(all?.combined(function, next?)))?
 }
 
-/// LiteRT has no kernel that divides 64 bits, and the formula for that is long.
+/// `floor_divide(a, b)` of sizes becomes one in `i32` between casts. LiteRT has no kernel that divides 64 bits, and the
+/// formula for that is long.
 fn lower_quotient(rw: &mut Rewriter, aten::FloorDivide { x, other }: aten::FloorDivide) -> Rewrite {
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    let [x, other] = [l.trace(x)?.convert(DType::I32)?, l.trace(other)?.convert(DType::I32)?];
+    let x = l.trace(x)?.convert(DType::I32)?;
+    let other = l.trace(other)?.convert(DType::I32)?;
     l.replace_by(&[x.binary(Binary::FloorDiv, &other)?.convert(DType::I64)?])
 }
 

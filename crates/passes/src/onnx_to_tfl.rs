@@ -51,9 +51,11 @@ fn trace(l: &mut Lowering, operand: Option<Value>) -> tensor::Result<Option<Term
     operand.map(|operand| l.trace(operand)).transpose()
 }
 
-/// An open batch may turn out to be 1. The kernel broadcasts that by itself, where the definition would copy.
+/// A `MatMul` with an unknown batch becomes `batch_matmul`. That batch may turn out to be 1, which the kernel
+/// broadcasts by itself, where the definition would copy.
 fn lower_product(rw: &mut Rewriter, onnx::MatMul { a: x, b: y }: onnx::MatMul) -> Rewrite {
-    let [left, right] = [rw.ty(x).term()?, rw.ty(y).term()?];
+    let left = rw.ty(x).term()?;
+    let right = rw.ty(y).term()?;
     let batches = [&left, &right].map(|stack| {
         stack
             .dims()
@@ -82,13 +84,15 @@ fn lower_prelu(rw: &mut Rewriter, onnx::PRelu { x, slope }: onnx::PRelu) -> Rewr
     kernels::prelu(rw, x, &rw.known(slope)?)
 }
 
+/// A `Slice` with computed bounds becomes `strided_slice`.
 fn lower_slice(
     rw: &mut Rewriter,
     onnx::Slice { x, starts, ends, axes, steps }: onnx::Slice,
 ) -> Rewrite {
     require!([starts, ends].iter().any(|&bounds| rw.constant(bounds).is_none()));
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    let [starts, ends] = [l.trace(starts)?, l.trace(ends)?];
+    let starts = l.trace(starts)?;
+    let ends = l.trace(ends)?;
     let cuts = onnx::Slice::cuts(
         &l.ty(x).term()?,
         [&starts, &ends],
@@ -102,6 +106,7 @@ fn lower_slice(
     )
 }
 
+/// A constant `Pad` by computed amounts becomes `slice(pad(x))`, since an amount may be negative.
 fn lower_pad(
     rw: &mut Rewriter,
     onnx::Pad { x, pads, constant_value, axes, mode }: onnx::Pad,
@@ -171,7 +176,7 @@ fn lower_normal(rw: &mut Rewriter, onnx::Normal { shape }: onnx::Normal) -> Rewr
     kernels::random(rw, shape, true)
 }
 
-/// The options of the custom op are a FlexBuffers map of the node's attributes.
+/// An unknown operator becomes a custom op, whose options are a FlexBuffers map of the node's attributes.
 fn lower_foreign(
     rw: &mut Rewriter,
     onnx::Foreign { inputs, op_type, attributes, .. }: onnx::Foreign,

@@ -1,5 +1,5 @@
-//! An op that a rewrite leaves as it is keeps its version, and asks for no later runtime than its
-//! file did.
+//! Op versions. An op that a rewrite leaves as it is keeps its version, and asks for no later runtime than its file
+//! did.
 
 use tensorkiln_ir::{Ir, OpId, Value};
 use tensorkiln_tfl::kernels::{Release, Usage, Version};

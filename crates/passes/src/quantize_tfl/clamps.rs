@@ -1,5 +1,5 @@
-//! A `.tflite` file may have an activation apart from the op before it. On integers that rounds twice, and spends half
-//! of the first range on numbers that are then cut off.
+//! Activation fusion for `.tflite` inputs, which may have an activation apart from the op before it. On integers that
+//! rounds twice, and spends half of the first range on numbers that are then cut off.
 
 use tensorkiln_quantize::Layers;
 use tensorkiln_tfl::passes::clamp_fusion;

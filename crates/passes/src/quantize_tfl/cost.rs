@@ -20,10 +20,10 @@ enum Arithmetic {
     Float,
 }
 
-/// Of a call from the application, beside which the ops of a tiny model hardly count.
+/// The cost of a call from the application, beside which the ops of a tiny model hardly count.
 const PER_CALL: f64 = 1e6;
 const PER_CAST: f64 = 8.0;
-/// Of a byte of weights in the file. Loading one takes about a tenth of this, but small files are the point.
+/// The cost of a byte of weights in the file. Loading one takes about a tenth of this, but small files are the point.
 const PER_BYTE: f64 = 30.0;
 
 /// Before 2.7, LiteRT could not widen weights that have a scale per channel.
@@ -40,7 +40,7 @@ fn has_npu(ir: &Ir) -> bool {
     Targets::of(ir).contains(&Target::EthosU)
 }
 
-/// Of starting a kernel.
+/// The cost of starting a kernel.
 fn dispatch(ir: &Ir) -> f64 {
     if is_microcontroller(ir) { 500.0 } else { 10_000.0 }
 }

@@ -28,7 +28,8 @@ pub static DECLARE_SCALES: Pass = Pass::new(
     run,
 );
 
-/// TFLite Micro has no kernels for the old `uint8` scheme. The quantizer moves the declared scales to `int8`.
+/// [`DECLARE_SCALES`] for a model in the old `uint8` scheme, for which TFLite Micro has no kernels. The quantizer then
+/// moves those scales to `int8`.
 pub(crate) static DECLARE_UNSIGNED_SCALES: Pass = Pass::new(
     "tfl-declare-unsigned-scales",
     Anchor::Module,
@@ -50,7 +51,7 @@ pub(crate) static DECLARE_UNSIGNED_SCALES: Pass = Pass::new(
 
 fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
     let ops = ir.walk(module);
-    let mut found = Found::default();
+    let mut collector = Collector::default();
     let reinterprets = |&op: &OpId| {
         ir.def(op).get() == Some(&Quantization::Bitcast)
             && ir
@@ -67,7 +68,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
         .map(|function| (function, Func::signature(ir, function).1))
         .collect();
     for op in ops {
-        found.visit(ir, op)?;
+        collector.visit(ir, op)?;
     }
     for (function, types) in results {
         for end in Func::returns(ir, function)
@@ -87,21 +88,22 @@ fn run(ir: &mut Ir, module: OpId, _: &mut Context<'_>) -> PassResult {
             }
         }
     }
-    if found.has_any {
-        found.declared.attach(ir);
+    if collector.has_any {
+        collector.declared.attach(ir);
     }
     Ok(())
 }
 
+/// Gathers the declared scales while it rewrites the ops that carry them.
 #[derive(Default)]
-struct Found {
+struct Collector {
     has_any: bool,
     declared: Declared,
     /// The values that follow from constants alone.
     weights: FxHashSet<Value>,
 }
 
-impl Found {
+impl Collector {
     fn visit(&mut self, ir: &mut Ir, op: OpId) -> Result<(), Diagnostic> {
         let is_formula = ir.has(op, Traits::PURE) || ir.has(op, Traits::FORWARDS);
         let is_weight = is_formula

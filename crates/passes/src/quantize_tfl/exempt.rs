@@ -57,7 +57,7 @@ pub(super) fn reason(ir: &Ir, op: OpId) -> Option<&'static str> {
     marked(ir, op).map(|(_, text)| text)
 }
 
-/// Goes backwards, since an op is exempt for the sake of its users.
+/// Marks the ops that stay in floats. It goes backwards, since an op is exempt for the sake of its users.
 pub(super) fn mark(ir: &mut Ir, layers: &Layers, range: RangeOf) {
     for op in ir.walk(ir.root()).into_iter().rev() {
         for step in loop_condition_slice(ir, op) {

@@ -8,7 +8,7 @@ use tensorkiln_tfl::target::composites;
 
 use super::prelude::*;
 
-/// It comes before `inline`, which then fills in the decompositions.
+/// Keeps such composites. It comes before `inline`, which then fills in the decompositions.
 pub(crate) static KEEP_COMPOSITES: Pass = Pass::new(
     "tfl-keep-composites",
     Anchor::Module,

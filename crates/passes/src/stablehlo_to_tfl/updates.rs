@@ -26,7 +26,9 @@ pub(super) fn update_one_window(rw: &mut Rewriter, scatter: hlo::Scatter) -> Rew
     );
 
     let mut l = Lowering::new(rw, &tfl::TARGET);
-    let [x, indices, updates] = [l.trace(operand)?, l.trace(indices)?, l.trace(updates)?];
+    let x = l.trace(operand)?;
+    let indices = l.trace(indices)?;
+    let updates = l.trace(updates)?;
     let sizes = x.dims()?;
     let indexed = dims.scatter_dims_to_operand_dims.axes(sizes.len())?;
     let inserted = dims.inserted_window_dims.axes(sizes.len())?;

@@ -22,7 +22,7 @@ pub(super) fn rules() -> Vec<Rule> {
     ]
 }
 
-/// That of `value`, as far as the last `depth` ops show. Sizes and positions are small.
+/// A bound on the integers of `value`, as far as the last `depth` ops show. Sizes and positions are small.
 fn magnitude(rw: &Rewriter, value: Value, depth: usize) -> Magnitude {
     if let Some(known) = rw.constant(value) {
         return Magnitude::of(known);
@@ -79,12 +79,10 @@ fn lower_slice(rw: &mut Rewriter, slice: tf::Slice) -> Rewrite {
 /// axis. The entries are gathered from the op's own vectors, so they need not be constant.
 fn lower_strided_slice(rw: &mut Rewriter, slice: tf::StridedSlice) -> Rewrite {
     check_root(rw)?;
-    let [input, begin, end, strides] =
-        [slice.input, slice.begin, slice.end, slice.strides].map(|operand| rw.term(operand));
-    let input = input?;
-    let begin = begin?;
-    let end = end?;
-    let strides = strides?;
+    let input = rw.term(slice.input)?;
+    let begin = rw.term(slice.begin)?;
+    let end = rw.term(slice.end)?;
+    let strides = rw.term(slice.strides)?;
     let subscripts = slice.subscripts([&input, &begin, &end, &strides])?;
     let entries = entries_per_axis(&slice, begin.partial_ints()?.len(), input.rank()?);
 
@@ -101,17 +99,11 @@ fn lower_strided_slice(rw: &mut Rewriter, slice: tf::StridedSlice) -> Rewrite {
         let end = spread(rw, slice.end, &entries, 0)?;
         let strides = spread(rw, slice.strides, &entries, 1)?;
         result = rw.add(tfl::StridedSlice {
-            input: result,
-            begin,
-            end,
-            strides,
             // TensorFlow ignores these masks for an axis that it drops, and LiteRT does not.
             begin_mask: mask(slice.begin_mask, true) & !shrink_axis_mask,
             end_mask: mask(slice.end_mask, true) & !shrink_axis_mask,
-            ellipsis_mask: 0,
-            new_axis_mask: 0,
             shrink_axis_mask,
-            offset: false,
+            ..tfl::StridedSlice::of(result, [begin, end, strides])
         })?;
     }
     let kept = subscripts.iter().filter(|subscript| !matches!(subscript, Subscript::Index(_)));

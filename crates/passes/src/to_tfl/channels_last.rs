@@ -24,7 +24,7 @@ impl ChannelsLast {
     }
 }
 
-/// Adds the transposes, which optimizing then cancels.
+/// Changes those ports, and adds transposes behind them, which optimizing then cancels.
 pub static CHANNELS_LAST: Pass = Pass::new(
     "tfl-channels-last",
     Anchor::Module,

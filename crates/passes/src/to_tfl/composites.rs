@@ -11,7 +11,7 @@ use tensorkiln_tfl as tfl;
 
 use super::layers::require_floats;
 
-/// Each op becomes the decomposition of its composite, and is legalized there.
+/// Wraps each such op in its composite. The op becomes the decomposition, and is legalized there.
 pub static OUTLINE_COMPOSITES: Pass = Pass::new(
     "tfl-outline-composites",
     Anchor::Function,

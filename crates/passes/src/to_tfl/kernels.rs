@@ -50,7 +50,8 @@ pub(crate) fn strided_slice(
             .collect::<Result<Vec<_>, Declined>>()?;
         Ok::<_, Declined>((for_axes(&mut l, rank, &bounds, default)?, mask))
     };
-    let [(begin, begin_mask), (end, end_mask)] = [side(0, 0)?, side(1, i32::MAX.into())?];
+    let (begin, begin_mask) = side(0, 0)?;
+    let (end, end_mask) = side(1, i32::MAX.into())?;
     let step = |axis| cuts.iter().find(|cut| cut.0 == axis).map_or(1, |cut| cut.2);
     let strides = build::ints(&mut l, (0..rank).map(step))?;
     l.replace_with(tfl::StridedSlice {

@@ -89,7 +89,8 @@ fn lower_attention(rw: &mut Rewriter, op: nn::Attention) -> Rewrite {
     require_floats(rw)?;
     let mut l = Lowering::new(rw, &tfl::TARGET);
     let mask = op.mask.map(|mask| l.trace(mask)).transpose()?;
-    let (query, key) = (l.trace(op.query)?, l.trace(op.key)?);
+    let query = l.trace(op.query)?;
+    let key = l.trace(op.key)?;
     let scores = nn::Scores::of(&query, &key, mask.as_ref(), op.scale, op.causal)?;
     let logits = l.write(&scores.logits)?;
     let weights = l.add(softmax(logits))?;

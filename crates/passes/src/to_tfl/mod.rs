@@ -70,7 +70,8 @@ pub static PIPELINE: Pass = Pass::new(
     },
 );
 
-/// It leaves the ops that it cannot convert, and records why for `tfl-runtime-verify` to report.
+/// Replaces `nn` ops and ops with a definition by `tfl` ops. It leaves those that it cannot convert, and records why
+/// for `tfl-runtime-verify` to report.
 pub static LEGALIZE: Pass = Pass::new(
     "tfl-legalize",
     Anchor::Function,

@@ -9,8 +9,8 @@ use tensorkiln_tfl::{self as tfl, build};
 
 use super::layers::require_floats;
 
-/// The GPU delegate runs that spelling as one kernel in `f32`, if the gain comes last. Op by op, the squares
-/// overflow half precision.
+/// Gives each norm that spelling with the gain last, which the GPU delegate runs as one kernel in `f32`. Op by op, the
+/// squares overflow half precision.
 pub(crate) static CANONICALIZE_NORMS: Pass = Pass::new(
     "tfl-canonicalize-norms",
     Anchor::Function,

@@ -50,8 +50,8 @@ fn quantized(source: &Ir, mode: Mode) -> Result<Ir, Error> {
     let corners = Tensor::from_values(DType::F32, &[2, 2], vec![2.0_f32, 2.0, 2.0, -2.0])?;
     let opposite =
         tensorkiln_ir::tensor::Term::from(corners.clone()).scale(-1.0)?.tensor()?.clone();
-    let samples =
-        [corners, opposite].map(|it| Sample { function: Symbol::new("main"), inputs: vec![it] });
+    let samples = [corners, opposite]
+        .map(|input| Sample { function: Symbol::new("main"), inputs: vec![input] });
     let mut quantizer = Quantizer::new(&Stablehlo);
     quantizer.recipe = Some(Recipe::of(mode.into()));
     quantizer.samples = &samples;

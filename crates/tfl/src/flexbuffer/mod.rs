@@ -1,4 +1,5 @@
-//! FlexBuffers, in which most custom ops have their options.
+//! FlexBuffers, in which most custom ops have their options. The `flexbuffers` crate serves neither direction, for the
+//! reasons that each module gives.
 
 mod read;
 mod write;

@@ -54,7 +54,7 @@ impl Usage<'_> {
         count as u64 > 1 << (width - 1 - term)
     }
 
-    /// A bias in floats is yet to be stored, and then has 64 bits.
+    /// Whether the bias has 64 bits. One in floats counts, since the quantizer will store it so.
     fn has_wide_bias(&self) -> bool {
         let bias = self.ir.def(self.op).get().and_then(|roles: &Weighted| self.operand(roles.bias));
         matches!(self.stored(bias), Some(DType::I64 | DType::F32))

@@ -148,7 +148,7 @@ pub(crate) fn exists_for(ir: &Ir, op: OpId) -> bool {
     Usage::of(ir, op).is_some_and(|usage| usage.check().is_ok())
 }
 
-/// The words in which the table is written.
+/// The builder methods for the table's rows.
 impl Kernel {
     /// A kernel that takes `f32` of any rank, and has been there `since` a release.
     const fn new(code: Opcode, since: Release) -> Self {

@@ -1,4 +1,4 @@
-//! The ops that no fusion looks into, each with one formula.
+//! The ops that need only their operands, a few attributes and a one-line definition.
 
 use tensorkiln_ir::interfaces::Quantization;
 use tensorkiln_ir::tensor::{Band, Binary, Dim, Unary};

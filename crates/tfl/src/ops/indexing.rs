@@ -69,17 +69,16 @@ pub struct StridedSlice {
 impl StridedSlice {
     /// A range for each axis, with no mask set.
     pub fn of(input: Value, [begin, end, strides]: [Value; 3]) -> Self {
-        let [begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask] = [0; 5];
         Self {
             input,
             begin,
             end,
             strides,
-            begin_mask,
-            end_mask,
-            ellipsis_mask,
-            new_axis_mask,
-            shrink_axis_mask,
+            begin_mask: 0,
+            end_mask: 0,
+            ellipsis_mask: 0,
+            new_axis_mask: 0,
+            shrink_axis_mask: 0,
             offset: false,
         }
     }

@@ -6,7 +6,7 @@ use super::listed::{listed, terms};
 use super::prelude::*;
 use crate::builtin::string_buffer;
 
-/// Their number grows exponentially with their length.
+/// The most n-grams of one sentence. Their number grows exponentially with their length.
 const MAX_NGRAMS: usize = 1 << 20;
 
 listed! { OPS;
@@ -90,7 +90,8 @@ impl Semantics for LshProjection {
         let [seeds, features] = terms(m, given)?;
         let weights = weights.first().and_then(|&weights| m.optional(weights));
         let [hashes, bits] = seeds.dims_array()?;
-        let [hashes, bits] = [hashes.known()?, bits.known()?];
+        let hashes = hashes.known()?;
+        let bits = bits.known()?;
         ensure!(
             seeds.dtype() == F32 && (1..=32).contains(&bits),
             "a hash has 1 to 32 seeds of f32"

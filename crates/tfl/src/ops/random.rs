@@ -168,7 +168,8 @@ fn normal(generator: &mut Generator, operands: &[Term], dtype: DType) -> Result<
 
 fn classes(generator: &mut Generator, operands: &[Term], dtype: DType) -> Result<Tensor> {
     let [batch, classes] = operands[0].dims_array()?;
-    let [batch, classes] = [batch.known()?, classes.known()?];
+    let batch = batch.known()?;
+    let classes = classes.known()?;
     let samples = usize::try_from(operands[1].int()?).ok().filter(|_| classes > 0);
     let needs = || Error::Invalid("it needs classes, and a count that is not negative".into());
     let samples = samples.ok_or_else(needs)?;

@@ -54,7 +54,8 @@ fn run(ir: &mut Ir, function: OpId, _: &mut Context<'_>) -> PassResult {
 /// become values that it carries unchanged.
 fn carry_all_operands(ir: &mut Ir, op: OpId) -> Option<()> {
     let While { input, cond, body } = ir.get(op)?;
-    let [cond, body] = [ir.entry(cond)?, ir.entry(body)?];
+    let cond = ir.entry(cond)?;
+    let body = ir.entry(body)?;
     let carried = ir.arguments(body).len();
     let end = ir.last_op(body)?;
     for (at, &operand) in input.iter().enumerate().skip(carried) {

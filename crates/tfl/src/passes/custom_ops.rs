@@ -8,7 +8,8 @@ use tensorkiln_ir::{Ir, Value, require};
 use crate::target::Target;
 use crate::{Custom, TARGET};
 
-/// The quantizer then sees their weights, and the shapes that the other custom ops give.
+/// Replaces MediaPipe's custom layers with built-in ones, so that the quantizer sees their weights. The other custom
+/// ops get their result shapes.
 pub static RAISE_CUSTOM_LAYERS: Pass = Pass::new(
     "tfl-raise-custom-layers",
     Anchor::Module,
@@ -20,7 +21,8 @@ pub static RAISE_CUSTOM_LAYERS: Pass = Pass::new(
     },
 );
 
-/// Files often leave them out, and the reader cannot infer them from quantized operands.
+/// Infers the result shapes of known custom ops. Files often leave them out, and the reader cannot infer them from
+/// quantized operands.
 pub(crate) fn give_custom_shapes(ir: &mut Ir) {
     for op in ir.walk(ir.root()) {
         let inferred = ir.is::<Custom>(op).then(|| ir.infer_types(op).ok()).flatten();
@@ -31,7 +33,8 @@ pub(crate) fn give_custom_shapes(ir: &mut Ir) {
     Func::all_in(ir, ir.root()).into_iter().for_each(|function| Func::update_type(ir, function));
 }
 
-/// Lowers the ops that `target` lacks. One that it has no ops for either is left to the application.
+/// Lowers the custom ops that `target` lacks by their definitions. One that cannot be lowered is left to the
+/// application.
 pub(crate) fn lower_custom_ops(ir: &mut Ir, target: Target) {
     replace(ir, &|rw, custom| {
         require!(custom.is_lacking_on(target));
@@ -46,7 +49,8 @@ pub(crate) fn lower_custom_ops(ir: &mut Ir, target: Target) {
 
 type Rule<'a> = &'a dyn Fn(&mut Rewriter, &Custom) -> Result<Vec<Value>, Declined>;
 
-/// The driver would also fold the rest of the program, and so widen its weights.
+/// Applies `rule` once to each custom op. The rewrite driver would also fold the rest of the program, and so widen its
+/// weights.
 fn replace(ir: &mut Ir, rule: Rule) {
     for op in ir.walk(ir.root()) {
         let Some(custom) = ir.get::<Custom>(op) else { continue };

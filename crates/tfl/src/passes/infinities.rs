@@ -25,8 +25,9 @@ pub static KEEP_INFINITIES: Pass = Pass::new(
     run,
 );
 
-/// Corrects a `log` between the inputs and an output, whose 88 the caller would take for a result. Integers hold no
-/// infinity, and the selection would tie the scales of both sides, so it is not for a model that will be quantized.
+/// Corrects a `log` between the inputs and an output. Its kernel gives about 88 for an infinity, which the caller would
+/// take for a result. It is not for a model that will be quantized: integers hold no infinity, and the selection would
+/// tie the scales of both sides.
 pub static GUARD_LOGARITHMS: Pass = Pass::new(
     "tfl-guard-logarithms",
     Anchor::Function,

@@ -1,4 +1,5 @@
-//! A product of 8-bit integers runs as a dense layer on floats. Its weights stay 8 bits in the file.
+//! Stores the weights of a product of 8-bit integers in 8 bits. Such a product runs as a dense layer on floats, whose
+//! weights would otherwise take four times the room.
 
 use std::iter::successors;
 

@@ -61,7 +61,7 @@ fn unwritten_results(ir: &Ir, branch: BlockId) -> Vec<usize> {
     (0..results.len()).filter(is_lost).collect()
 }
 
-/// A cast is the one copy that no kernel does early or in place.
+/// Yields casts in place of the results at `positions`. A cast is the one copy that no kernel does early or in place.
 fn copy_results(ir: &mut Ir, block: BlockId, positions: Vec<usize>) -> Option<()> {
     let end = ir.last_op(block)?;
     for at in positions {

@@ -42,7 +42,7 @@ fn run(ir: &mut Ir, function: OpId, context: &mut Context<'_>) -> PassResult {
             obscured.insert(argument);
         }
     }
-    // An op that is at fault stands for all that it holds.
+    // The ops inside an illegal op get no errors of their own.
     let is_reachable = |&op: &OpId| {
         ir.ancestors(op)
             .skip(1)

@@ -99,14 +99,14 @@ impl Formula {
         self.known().is_some_and(|flags| flags.to_bytes().iter().any(|&flag| flag != 0))
     }
 
-    /// These integers, from a kernel that fails if one of the `faults` is true. Where those are not
-    /// known yet, a fault becomes a division by 0, which is an error when the model runs.
-    pub(super) fn failing_on(&self, faults: &Self, message: &str) -> Result<Term> {
-        ensure!(!faults.is_ever_true(), "{message}");
-        if faults.known().is_some() {
+    /// These integers, from a kernel that fails if one of the `failures` is true. Where those are not
+    /// known yet, a failure becomes a division by 0, which is an error when the model runs.
+    pub(super) fn failing_on(&self, failures: &Self, message: &str) -> Result<Term> {
+        ensure!(!failures.is_ever_true(), "{message}");
+        if failures.known().is_some() {
             return self.0.clone();
         }
-        let any = faults.then(|x| x.reduce(Binary::Or, &Vec::from_iter(0..x.rank()?), false));
+        let any = failures.then(|x| x.reduce(Binary::Or, &Vec::from_iter(0..x.rank()?), false));
         let zero = Self::from(1) / (!&any).to(I32) - 1;
         self.then(|x| x.add(&zero.0?.convert(x.dtype())?)).0
     }

@@ -106,7 +106,8 @@ fn resize_bilinear(x: &Term, size: &Term, sampling: Sampling) -> Result<Term> {
 fn neighbours([from, to]: [i64; 2], sampling: Sampling, dtype: DType) -> Vec<Neighbours> {
     const ONE: i64 = 1 << WEIGHT_BITS;
     let corners = i64::from(sampling == Sampling::AlignCorners && to > 1);
-    let [old, new] = [from - corners, to - corners];
+    let old = from - corners;
+    let new = to - corners;
     let half = i64::from(sampling == Sampling::HalfPixel);
     let in_floats = |pixel: i64| {
         let offset = half as f32 / 2.0;

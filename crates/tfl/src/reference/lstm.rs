@@ -129,7 +129,9 @@ fn basic(call: &Call<'_>) -> Option<Result<Vec<Term>>> {
     /// The integer bits of the cell state.
     const CELL_BITS: i32 = 4;
     let of_type = |at: usize, dtype| call.quantized(at).filter(|x| x.encoding.dtype == dtype);
-    let [x, output, weights] = [of_type(0, U8)?, of_type(1, U8)?, of_type(2, U8)?];
+    let x = of_type(0, U8)?;
+    let output = of_type(1, U8)?;
+    let weights = of_type(2, U8)?;
     let bias = of_type(3, I32)?;
     let cell = of_type(4, I16)?;
     let next_cell = Encoding::of(call.ir.ty(*call.ir.results(call.op).get(1)?))?;

@@ -15,7 +15,8 @@ use crate::{Activation, Svdf};
 pub(super) fn run(call: &Call<'_>) -> Option<Result<Vec<Term>>> {
     let op = call.ir.get::<Svdf>(call.op)?;
     let bytes = |at: usize| call.quantized(at).filter(|x| x.encoding.dtype == I8);
-    let [x, weights] = [bytes(0)?, bytes(1)?];
+    let x = bytes(0)?;
+    let weights = bytes(1)?;
     let state = call.quantized(4).filter(|state| matches!(state.encoding.dtype, I8 | I16))?;
     let time = call.quantized(2).filter(|time| time.encoding.dtype == state.encoding.dtype)?;
     // The kernel asks for RELU, but leaves it to the range of the result.

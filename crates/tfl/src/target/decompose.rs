@@ -1,4 +1,4 @@
-//! Replaces each op that a target in force lacks with ops that all of them have.
+//! Replaces each op that an active target lacks with ops that all of them have.
 
 use tensorkiln_ir::dialects::quant::Uniform;
 use tensorkiln_ir::pass::{PassResult, Pipeline};
@@ -23,7 +23,7 @@ pub(super) enum Stage {
     AfterQuantizing,
 }
 
-/// A model that fits stays as it is.
+/// Rewrites the ops that a target lacks. A model that has none stays as it is.
 pub(super) fn run(ir: &mut Ir, stage: Stage) -> PassResult {
     if ir.walk(ir.root()).into_iter().all(|op| in_force::is_supported(ir, op)) {
         return Ok(());
@@ -61,7 +61,7 @@ fn is_quantized(rw: &Rewriter, value: Value) -> bool {
     rw.ty(value).quantization().is_some()
 }
 
-/// A dense layer takes more kinds of quantized weights than a product of matrices does.
+/// A quantized `batch_matmul(x, w)` becomes `fully_connected(x, w)`, which takes more kinds of weights.
 fn multiply_as_dense(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
     require!(is_quantized(rw, product.x) && !product.adj_x && is_lacking(rw));
     let stored = rw.known(product.y)?;
@@ -77,7 +77,7 @@ fn multiply_as_dense(rw: &mut Rewriter, product: BatchMatMul) -> Rewrite {
     })
 }
 
-/// By its definition, the layer would become every single product.
+/// `dense(x, keep_num_dims)` becomes `reshape(dense(x))`. Its definition would spell out every single product.
 fn flatten_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     require!(dense.keep_num_dims && is_lacking(rw));
     let result = rw.ty(rw.output());
@@ -94,7 +94,8 @@ fn flatten_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     rw.replace_with(Reshape { input: product, shape })
 }
 
-/// Convolutions took a scale per channel long before dense layers did, and a pointwise one is the same product.
+/// `dense(x, w)` becomes `reshape(conv(reshape(x), w))` with a 1×1 filter. Convolutions took a scale per channel long
+/// before dense layers did.
 fn convolve_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     require!(is_quantized(rw, dense.input) && is_lacking(rw));
     require!(dense.weights_format == WeightsFormat::Default);
@@ -125,7 +126,7 @@ fn convolve_rows(rw: &mut Rewriter, dense: FullyConnected) -> Rewrite {
     rw.replace_with(Reshape { input: product, shape })
 }
 
-/// `VALID` windows that give as many results are the same windows.
+/// `conv(x, SAME)` becomes `conv(x, VALID)` if that gives as many results, since the windows are then the same.
 fn drop_idle_padding(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!((rw.is::<Conv2d>(op) || rw.is::<DepthwiseConv2d>(op)) && is_lacking(rw));
     require!(rw.attrs(op).get("padding") == Some(Padding::Same));
@@ -138,7 +139,8 @@ fn drop_idle_padding(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace(rw.result(valid))
 }
 
-/// Unlike its definition, this keeps the op's bias, and works on quantized tensors.
+/// `op(x, activation)` becomes `activation(op(x))`. Unlike the op's definition, this keeps its bias and works on
+/// quantized tensors.
 fn unfuse_activation(rw: &mut Rewriter, op: OpId) -> Rewrite {
     let activation = Activation::fused_in(rw, op);
     require!(activation != Activation::None && rw.has(op, Traits::PURE) && is_lacking(rw));
@@ -152,7 +154,8 @@ fn unfuse_activation(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace(rw.result(clamp))
 }
 
-/// Positions are `i64` unless a model says otherwise. The next two rules drop the cast where they can.
+/// An `arg_max(x)` or `arg_min(x)` in `i64` becomes a cast of one in `i32`. The next two rules drop the cast where they
+/// can.
 fn search_in_i32(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.is::<ArgMax>(op) || rw.is::<ArgMin>(op));
     let positions = rw.ty(rw.output());
@@ -173,6 +176,7 @@ fn before_widening(rw: &Rewriter, value: Value) -> Result<Value, Declined> {
     Ok(input)
 }
 
+/// `cast(cast(x, i64), t)` becomes `cast(x, t)`, for an `x` of `i32`.
 fn skip_widening(rw: &mut Rewriter, cast: Cast) -> Rewrite {
     let input = before_widening(rw, cast.input)?;
     require!(is_lacking(rw));
@@ -182,6 +186,7 @@ fn skip_widening(rw: &mut Rewriter, cast: Cast) -> Rewrite {
     }
 }
 
+/// `gather(x, i)` takes its indices in `i32`, if they are constant or were widened from that.
 fn narrow_indices(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!((rw.is::<Gather>(op) || rw.is::<GatherNd>(op)) && is_lacking(rw));
     let mut state = rw.state(op);
@@ -193,23 +198,27 @@ fn narrow_indices(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace_with_state(state)
 }
 
-/// The steps of GELU's definition span too many magnitudes for integers, and the quantizer has a better form.
+/// Like [`by_definition`], but leaves GELU to the quantizer, which has a better form. The steps of its definition span
+/// too many magnitudes for integers.
 fn by_definition_unless_gelu(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(!rw.is::<Gelu>(op));
     by_definition(rw, op)
 }
 
+/// Like [`by_definition`], but leaves the ops that the NPU will take in 8 bits.
 fn by_definition_unless_for_npu(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(!ethos_u::is_bound_for_npu(rw, op));
     by_definition(rw, op)
 }
 
+/// An op that a target lacks becomes its definition, lowered to the kernels that every target has.
 fn by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.has(op, Traits::PURE) && is_lacking(rw) && !ethos_u::fails_in_floats(rw, op));
     Lowering::new(rw, &TARGET).replace_by_definition()
 }
 
-/// Runs a quantized op on floats. Not so a layer, whose weights would grow fourfold unasked.
+/// A quantized `op(x)` becomes `quantize(op(dequantize(x)))`. Layers are left out, since their weights would grow
+/// fourfold unasked.
 fn in_floats(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.has(op, Traits::PURE) && rw.def(op).get::<Weighted>().is_none());
     require!(!rw.is::<Quantize>(op) && !rw.is::<Dequantize>(op) && is_lacking(rw));

@@ -7,7 +7,7 @@ use super::decompose::{self, Stage};
 use super::{Target, Targets, ethos_u, gpu, micro, release, unpack};
 use crate::passes::avoid_runtime_faults;
 
-/// Comes first, since the others do not look into what it spells out.
+/// Expands composites, sparse weights and custom ops. It comes first, since the other passes do not look into those.
 pub static UNPACK: Pass = Pass::new(
     "tfl-unpack-for-targets",
     Anchor::Module,
@@ -18,7 +18,7 @@ pub static UNPACK: Pass = Pass::new(
     },
 );
 
-/// Shapes must be static. `tfl-optimize` would undo some of it.
+/// Fits ops to the GPU delegate. Shapes must be static, and `tfl-optimize` would undo some of it.
 pub static FIT_GPU: Pass = Pass::new(
     "tfl-fit-gpu",
     Anchor::Module,
@@ -26,7 +26,7 @@ pub static FIT_GPU: Pass = Pass::new(
     |ir, _, _| gpu::fit(ir),
 );
 
-/// Shapes must be static. `tfl-optimize` would undo some of it.
+/// Fits ops to an Ethos-U. Shapes must be static, and `tfl-optimize` would undo some of it.
 pub static FIT_ETHOS_U: Pass = Pass::new(
     "tfl-fit-ethos-u",
     Anchor::Module,
@@ -34,7 +34,7 @@ pub static FIT_ETHOS_U: Pass = Pass::new(
     |ir, _, _| ethos_u::fit(ir),
 );
 
-/// The tensors that it adds need calibration.
+/// Decomposes linear ops for an Ethos-U. The tensors that it adds need calibration, so the quantizer must follow.
 pub static EXPAND_FOR_ETHOS_U: Pass = Pass::new(
     "tfl-expand-for-ethos-u",
     Anchor::Module,
@@ -42,7 +42,7 @@ pub static EXPAND_FOR_ETHOS_U: Pass = Pass::new(
     |ir, _, _| ethos_u::expand(ir),
 );
 
-/// What cannot be rewritten stays, for [`VERIFY`] to report.
+/// Decomposes the ops that a target lacks. What cannot be rewritten stays, for [`VERIFY`] to report.
 pub static DECOMPOSE: Pass = Pass::new(
     "tfl-decompose-for-targets",
     Anchor::Module,
@@ -50,7 +50,7 @@ pub static DECOMPOSE: Pass = Pass::new(
     |ir, _, _| decompose::run(ir, Stage::BeforeQuantizing),
 );
 
-/// It folds nothing, which would widen quantized weights again.
+/// The last rewrites for every target. It does no constant folding, which would widen quantized weights again.
 pub static FINISH: Pass = Pass::new(
     "tfl-finish-for-targets",
     Anchor::Module,

@@ -12,7 +12,10 @@ fn fit(ir: &mut Ir) {
     for_target(Target::Gpu, &[&UNPACK, &FIT_GPU], ir);
     assert_eq!(Target::Gpu.unsupported_ops(ir), [], "{ir}");
     let mut values = ir.walk(ir.root()).into_iter().flat_map(|op| ir.defined_by(op));
-    assert!(values.all(|it| ir.ty(it).shape().and_then(|it| it.rank()) <= Some(4)), "{ir}");
+    assert!(
+        values.all(|value| ir.ty(value).shape().and_then(|shape| shape.rank()) <= Some(4)),
+        "{ir}"
+    );
 }
 
 fn signed(sizes: &[usize]) -> Vec<i64> {
@@ -61,7 +64,8 @@ fn any_step(net: &mut Net, x: Value) -> Value {
             net.by(tfl::Mul::of, x, &other)
         }
         3 => {
-            let wider = Vec::from_iter(sizes.iter().map(|&it| it.max(1 + usize::from(may_grow))));
+            let wider =
+                Vec::from_iter(sizes.iter().map(|&size| size.max(1 + usize::from(may_grow))));
             let other = thinned(net, &wider);
             let other = input(net, &other);
             net.op(tfl::Sub::of(other, x))
@@ -195,7 +199,7 @@ fn types_that_the_delegate_lacks_are_reported_for_each_op() {
     for element in ["i64", "!quant.uniform<i16:f32, 0.5>"] {
         let errors = left_alone(&shuffle(element));
         assert_eq!(errors.len(), 3);
-        assert!(errors.iter().all(|it| it.contains("computes no tensors of")), "{errors:?}");
+        assert!(errors.iter().all(|error| error.contains("computes no tensors of")), "{errors:?}");
     }
 }
 
@@ -218,7 +222,10 @@ fn an_interface_of_five_axes_stays_and_is_reported() {
     let mut ir = parse(&leaky_relu("tensor<2x2x2x2x2xf32>", "0.5"));
     for_target(Target::Gpu, &[&UNPACK, &FIT_GPU], &mut ir);
     let errors = Target::Gpu.unsupported_ops(&ir);
-    assert!(errors.len() == 2 && errors.iter().all(|it| it.message.contains("5 axes")), "{ir}");
+    assert!(
+        errors.len() == 2 && errors.iter().all(|error| error.message.contains("5 axes")),
+        "{ir}"
+    );
 }
 
 #[test]

@@ -305,7 +305,7 @@ impl Net {
             let found = found.to_vec::<f32>();
             let largest = wanted
                 .iter()
-                .filter(|it| it.is_finite())
+                .filter(|number| number.is_finite())
                 .fold(1.0_f32, |most, it| most.max(it.abs()));
             let agree =
                 wanted.iter().zip(&found).all(|(a, b)| a == b || (a - b).abs() <= 2e-4 * largest);

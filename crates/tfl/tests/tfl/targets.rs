@@ -17,7 +17,7 @@ fn fitted(target: &str, source: &str) -> (Ir, Vec<String>) {
         [&target::UNPACK].into_iter().chain(unpin).chain([&target::DECOMPOSE, &target::FINISH]);
     for_target(target, &Vec::from_iter(fitting), &mut ir);
     ir.verify().unwrap();
-    let unsupported = target.unsupported_ops(&ir).into_iter().map(|it| it.message).collect();
+    let unsupported = target.unsupported_ops(&ir).into_iter().map(|error| error.message).collect();
     (ir, unsupported)
 }
 
@@ -148,7 +148,7 @@ fn many_parallel_branches_are_put_in_sequence() {
     let source =
         graph(&Vec::from_iter(wide.chain((1..=BRANCHES).map(|at| (at, BRANCHES + at - 1, 4)))));
     let [before, after] =
-        [parse(&source), fitted("micro", &source).0].map(|it| Arena::of(&it).tensor_bytes());
+        [parse(&source), fitted("micro", &source).0].map(|ir| Arena::of(&ir).tensor_bytes());
     assert!(before > 16_000_000 && after < 2_500_000, "{before} {after}");
 }
 

@@ -61,8 +61,9 @@ fn mapped_op(net: &mut Net, kind: usize, input: Value, other: Value) -> Value {
     let rank = sizes.len();
     let at = net.pick(&Vec::from_iter(0..sizes.len()));
     let axis = at as i64 - net.pick(&[0, rank as i64]);
-    let only_at =
-        |usual, special| Vec::from_iter((0..rank).map(|it| if it == at { special } else { usual }));
+    let only_at = |usual, special| {
+        Vec::from_iter((0..rank).map(|axis| if axis == at { special } else { usual }))
+    };
     match kind {
         0 => net.op(Tanh { x: input }),
         1 => net.op(Sub::of(input, other)),
@@ -75,11 +76,13 @@ fn mapped_op(net: &mut Net, kind: usize, input: Value, other: Value) -> Value {
             net.op(Add::of(lower_rank, input))
         }
         4 => {
-            let padding = net.pairs(&Vec::from_iter(only_at(0, 1).into_iter().map(|it| [it, 0])));
+            let padding =
+                net.pairs(&Vec::from_iter(only_at(0, 1).into_iter().map(|amount| [amount, 0])));
             net.op(Pad { input, padding })
         }
         5 => {
-            let pad = net.pairs(&Vec::from_iter(only_at(0, 1).into_iter().map(|it| [0, it])));
+            let pad =
+                net.pairs(&Vec::from_iter(only_at(0, 1).into_iter().map(|amount| [0, amount])));
             net.op(MirrorPad { input, pad, mode: MirrorMode(Mirror::Symmetric) })
         }
         6 => {
@@ -178,7 +181,7 @@ fn random_graph(net: &mut Net) -> Vec<Value> {
     for _ in 0..14 {
         let input = net.pick(&values[values.len().saturating_sub(3)..]);
         let mut alike = values.clone();
-        alike.retain(|&it| net.sizes(it) == net.sizes(input));
+        alike.retain(|&value| net.sizes(value) == net.sizes(input));
         let other = net.pick(&alike);
         let kind = net.pick(&Vec::from_iter(0..KINDS));
         let value = match net.pick(&[0, 0, 1, 2, 2, 2]) {

@@ -33,8 +33,15 @@ pub(super) struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub(super) fn new(ir: &'a Ir, model: &'a mut Model) -> Self {
-        let (graph, indices, positions, moved, names) = Default::default();
-        Self { ir, model, graph, indices, positions, moved, names }
+        Self {
+            ir,
+            model,
+            graph: Subgraph::default(),
+            indices: FxHashMap::default(),
+            positions: FxHashMap::default(),
+            moved: FxHashMap::default(),
+            names: UniqueNames::default(),
+        }
     }
 
     /// Makes a subgraph of `region`. It takes the block's arguments and then `passed`, the values

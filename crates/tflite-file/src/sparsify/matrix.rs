@@ -29,7 +29,9 @@ impl Matrix<'_> {
 
     /// Compressed sparse rows of blocks of `length`, unless the result could not be read again.
     pub(super) fn encode(&self, length: usize) -> Option<Sparsity> {
-        let (mut values, mut segments, mut indices) = (Vec::new(), vec![0], Vec::new());
+        let mut values = Vec::new();
+        let mut segments = vec![0];
+        let mut indices = Vec::new();
         for row in self.bytes.chunks(self.depth() * self.dtype.size()) {
             let blocks = row.chunks(length * self.dtype.size()).zip(0..);
             for (block, index) in blocks.filter(|(block, _)| !is_zero(block, self.dtype)) {

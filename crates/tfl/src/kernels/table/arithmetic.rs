@@ -103,7 +103,7 @@ pub(super) const ROWS: &[Kernel] = &[
         .micro(micro("SelectV2", TO_16)),
 ];
 
-/// The kernel aborts on it.
+/// Whether an operand has a scale of 1 or more, on which the kernel aborts.
 fn has_coarse_scale(usage: &Usage<'_>) -> bool {
     let types = usage.ir.operands(usage.op).iter().map(|&operand| usage.ir.ty(operand));
     let mut mappings =

@@ -176,7 +176,8 @@ fn has_great_row_sum(usage: &Usage<'_>) -> bool {
         let matrix = Term::from(weights.clone()).reshape(&[Dim::new(rows), Dim::UNKNOWN]).ok()?;
         let share = |row: &[f32]| {
             // In lanes, so that the compiler vectorizes the loop.
-            let [mut sums, mut peaks] = [[0.0; 8], [f32::MIN_POSITIVE; 8]];
+            let mut sums = [0.0; 8];
+            let mut peaks = [f32::MIN_POSITIVE; 8];
             for lanes in row.chunks(8) {
                 for ((sum, peak), weight) in zip(zip(&mut sums, &mut peaks), lanes) {
                     *sum += weight;

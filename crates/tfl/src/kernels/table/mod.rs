@@ -20,7 +20,7 @@ pub(super) const FAMILIES: &[&[Kernel]] = &[
     layout::ROWS,
     reductions::ROWS,
     state::ROWS,
-    state::UNINTERPRETED,
+    state::NEVER_EMITTED,
 ];
 
 /// What every family needs.

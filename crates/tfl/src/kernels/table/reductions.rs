@@ -14,7 +14,7 @@ const fn along_axes(method: &'static str, dtypes: &'static [DType]) -> Micro {
     Micro::new(method, dtypes).lacks(&[WIDE_INDICES])
 }
 
-/// It wrote past the ends of its lists of axes.
+/// TFLite Micro's sum or mean, which used to write past the ends of its lists of axes.
 const fn adding(method: &'static str) -> Micro {
     const FAULTS: &[Fault<Month>] = &[
         WIDE_INDICES,

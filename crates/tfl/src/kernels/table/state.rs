@@ -38,9 +38,9 @@ fn is_basic_lstm(usage: &Usage<'_>) -> bool {
     usage.ir.operands(usage.op).len() == 5
 }
 
-/// No conversion emits these.
+/// The kernels that only existing files use.
 #[rustfmt::skip]
-pub(super) const UNINTERPRETED: &[Kernel] = &[
+pub(super) const NEVER_EMITTED: &[Kernel] = &[
     any(Opcode::HashtableLookup, V1_5),
     any(Opcode::LshProjection, V1_5),
     any(Opcode::Lstm, V1_7).recurs().weights_in_operand(2).versions(&[

@@ -42,7 +42,8 @@ impl Pool {
         let [height, width] = self.taps;
         let padded = x.with_rank(4)?.padded_for(1, height, down, &lowest)?;
         let padded = padded.padded_for(2, width, across, &lowest)?.computed();
-        let [mut best, mut number] = [lowest, x.literal(0.0)];
+        let mut best = lowest;
+        let mut number = x.literal(0.0);
         for tap in 0..height * width {
             let rows = padded.slice_axis(1, down.span_of(tap / width, height))?;
             let element = rows.slice_axis(2, across.span_of(tap % width, width))?;

@@ -38,7 +38,8 @@ pub(super) fn hadamard_rotation(op: &Custom, m: &Math) -> Result<Terms> {
     let butterfly = |x: Term, level: u32| {
         let pairs = [count.divide(2 << level)?, Dim::new(2), Dim::new(1 << level)];
         let halves = x.reshape(&pairs)?.split_evenly(1, 2)?;
-        let [sums, differences] = [halves[0].add(&halves[1])?, halves[0].sub(&halves[1])?];
+        let sums = halves[0].add(&halves[1])?;
+        let differences = halves[0].sub(&halves[1])?;
         Result::<_>::Ok(Term::concat(&[sums, differences], 1)?.computed())
     };
     let rotated = (0..size.ilog2()).try_fold(x.clone(), butterfly)?;

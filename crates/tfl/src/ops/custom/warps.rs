@@ -86,7 +86,8 @@ pub(super) fn by_matrix(op: &Custom, m: &Math) -> Result<Terms> {
         |name, axis| Term::positions(F32, Dim::new(options.count(name)?), axis, 4)?.offset(0.5);
     let [x, y] =
         transformed(matrix, [&centers("output_width", 2)?, &centers("output_height", 1)?])?;
-    let [x, y] = [x.offset(-0.5)?.computed(), y.offset(-0.5)?.computed()];
+    let x = x.offset(-0.5)?.computed();
+    let y = y.offset(-0.5)?.computed();
     let is_outside = |coordinate: &Term, axis| {
         coordinate.is_below(0.0)?.or(&coordinate.is_above(image.dim(axis)?.known()? as f64 - 1.0)?)
     };
@@ -126,7 +127,8 @@ pub(super) fn crop_around_landmarks(op: &Custom, m: &Math) -> Result<Terms> {
     let right = points(vec![options.number("right_rotation_idx")? as i32])?;
     let slope = right[1].sub(&left[1])?.binary(Binary::Atan2, &right[0].sub(&left[0])?)?;
     let angle = slope.offset(-options.number("target_rotation_radians")?)?;
-    let [cos, sin] = [angle.unary(Unary::Cos)?, angle.unary(Unary::Sin)?];
+    let cos = angle.unary(Unary::Cos)?;
+    let sin = angle.unary(Unary::Sin)?;
 
     let [x, y] = points(options.ints("subset_idxs")?)?;
     // Along one side of the box: the size of a pixel, and where the crop starts.

@@ -172,7 +172,8 @@ impl Cell for LstmCell<'_> {
 
     fn step(&self, x: &Term, auxiliary: Option<&Term>, states: &[Term]) -> Result<Vec<Term>> {
         let Self { products, parameters, activation, .. } = *self;
-        let [output, cell] = [&states[0], &states[1]];
+        let output = &states[0];
+        let cell = &states[1];
         let given = |at: usize| products.m.optional(*parameters.get(at)?);
         let times = |x: &Term, at: usize| match given(at) {
             Some(diagonal) if diagonal.rank()? == 1 => x.mul(diagonal),
@@ -271,7 +272,8 @@ impl Semantics for BidirectionalSequenceLstm {
         let [input, operands @ ..] = exactly::<48>(&self.inputs)?;
         let (weights, rest) = operands.split_at(2 * STATES);
         let (states, rest) = rest.split_at(4);
-        let (second, second_weights) = (rest[0], &rest[1..]);
+        let second = rest[0];
+        let second_weights = &rest[1..];
         let parameters = [0, 1]
             .map(|way| [&weights[way * STATES..][..STATES], &states[way * 2..][..2]].concat());
         let [forward, backward] = [0, 1].map(|way| LstmCell {

@@ -44,6 +44,7 @@ pub(super) fn differences(rw: &Rewriter, lhs: Value, rhs: Value) -> usize {
     subs.filter(|sub| (sub.lhs, sub.rhs, sub.activation) == (lhs, rhs, Activation::None)).count()
 }
 
+/// `square(a - b)` becomes `squared_difference(a, b)`, unless another op computes `a - b` too.
 fn fuse_square_into_difference(rw: &mut Rewriter, square: Square) -> Rewrite {
     let Sub { lhs, rhs, activation } = rw.single_use_producer(square.x)?;
     require!(activation == Activation::None && dims(rw, square.x)?.len() <= 4);
@@ -51,11 +52,13 @@ fn fuse_square_into_difference(rw: &mut Rewriter, square: Square) -> Rewrite {
     rw.replace_with(SquaredDifference { lhs, rhs })
 }
 
+/// `c + x` becomes `x + c`.
 fn move_addend_right(rw: &mut Rewriter, add: Add) -> Rewrite {
     require!(rw.constant(add.lhs).is_some() && rw.constant(add.rhs).is_none());
     rw.replace_with(Add { lhs: add.rhs, rhs: add.lhs, ..add })
 }
 
+/// `c * x` becomes `x * c`.
 fn move_factor_right(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     require!(rw.constant(mul.lhs).is_some() && rw.constant(mul.rhs).is_none());
     rw.replace_with(Mul { lhs: mul.rhs, rhs: mul.lhs, ..mul })
@@ -73,13 +76,14 @@ pub(super) fn is_normal(term: &Term) -> bool {
     })
 }
 
+/// `x - c` becomes `x + -c`.
 fn add_instead_of_subtracting(rw: &mut Rewriter, sub: Sub) -> Rewrite {
     require!(is_float(rw, sub.rhs));
     let rhs = rw.add_known(&replaceable(rw, sub.rhs).matched()?.unary(Unary::Neg)?)?;
     rw.replace_with(Add { lhs: sub.lhs, rhs, activation: sub.activation })
 }
 
-/// This changes the last bit, as TensorFlow does too when it runs a graph.
+/// `x / c` becomes `x * (1 / c)`. This changes the last bit, as TensorFlow does too when it runs a graph.
 fn multiply_instead_of_dividing(rw: &mut Rewriter, div: Div) -> Rewrite {
     let divisor = replaceable(rw, div.rhs).filter(|_| is_float(rw, div.rhs)).matched()?;
     let reciprocal = divisor.literal(1.0).div(&divisor)?;
@@ -88,6 +92,7 @@ fn multiply_instead_of_dividing(rw: &mut Rewriter, div: Div) -> Rewrite {
     rw.replace_with(Mul { lhs: div.lhs, rhs, activation: div.activation })
 }
 
+/// `x + 0` becomes `x`.
 fn drop_added_zero(rw: &mut Rewriter, add: Add) -> Rewrite {
     require!(
         add.activation == Activation::None
@@ -97,6 +102,7 @@ fn drop_added_zero(rw: &mut Rewriter, add: Add) -> Rewrite {
     rw.replace(add.lhs)
 }
 
+/// `x * 1` becomes `x`.
 fn drop_factor_one(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     require!(
         mul.activation == Activation::None
@@ -106,6 +112,7 @@ fn drop_factor_one(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     rw.replace(mul.lhs)
 }
 
+/// `(x * a) * b` becomes `x * ab`, for constants `a` and `b`.
 fn merge_factors(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     let inner: Mul = rw.single_use_producer(outer.lhs)?;
     require!(inner.activation == Activation::None && is_float(rw, inner.lhs));

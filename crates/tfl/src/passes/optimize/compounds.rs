@@ -11,7 +11,7 @@ pub(super) fn rules() -> Vec<Rule> {
     rules![fuse_mean, fuse_prelu]
 }
 
-/// `sum(x) * (1 / n)`
+/// `sum(x) * (1 / n)` becomes `mean(x)`, where `n` elements are summed.
 fn fuse_mean(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     let Sum { input, axes, keep_dims } = rw.single_use_producer(mul.lhs)?;
     let like = rw.ty(input).term()?;
@@ -26,7 +26,7 @@ fn fuse_mean(rw: &mut Rewriter, mul: Mul) -> Rewrite {
     rw.replace_with(Mean { input, axes, keep_dims })
 }
 
-/// `relu(x) + relu(-x) * c`, where `c` varies only by channel.
+/// `relu(x) + relu(-x) * c` becomes `prelu(x, -c)`, where `c` varies only by channel.
 fn fuse_prelu(rw: &mut Rewriter, add: Add) -> Rewrite {
     let Relu { x } = rw.single_use_producer(add.lhs)?;
     let mul: Mul = rw.single_use_producer(add.rhs)?;

@@ -17,7 +17,8 @@ use crate::{
     Activation, Add, FullyConnected, Mul, Padding, Square, SquaredDifference, Sub, TransposeConv,
 };
 
-/// It folds no constants, so quantized weights stay as they are.
+/// Folds gains and offsets into the layers that follow them. It does no constant folding, so quantized weights stay as
+/// they are.
 pub static FOLD_NORMALIZATION: Pass = Pass::new(
     "tfl-fold-normalization",
     Anchor::Function,
@@ -34,7 +35,8 @@ pub static FOLD_NORMALIZATION: Pass = Pass::new(
     },
 );
 
-/// They are needed anyway, and XNNPACK is quicker to square them than to subtract again.
+/// `squared_difference(x, m)` becomes `square(x - m)` if `x - m` is computed anyway. XNNPACK is quicker to square that
+/// than to subtract again.
 fn square_the_deviations(
     rw: &mut Rewriter,
     SquaredDifference { lhs, rhs }: SquaredDifference,
@@ -44,7 +46,8 @@ fn square_the_deviations(
     rw.replace_with(Square { x })
 }
 
-/// A layer norm multiplies a number per row by its gain, which only makes that as large as the rows.
+/// `x * (r * gain)` becomes `(x * r) * gain`, for one `r` per row as in a layer norm. That spares a product as large as
+/// `x`, and lets the gain fold into the next layer.
 fn apply_gain_last(rw: &mut Rewriter, outer: Mul) -> Rewrite {
     let factors @ [rows, per_row, gain] = three_factors(rw, &outer)?;
     let rows = dims(rw, rows)?;
@@ -74,6 +77,7 @@ fn check_users(rw: &Rewriter, input: Value, constant: Value, shifts: bool) -> Re
     Ok(())
 }
 
+/// `layer(x + c, w, b)` becomes `layer(x, w, b + w · c)`, if every user of the sum is such a layer.
 fn fuse_input_shift_into_bias(rw: &mut Rewriter, mut layer: Layer) -> Rewrite {
     /// The products that now cancel in the layer's sum leave an error of this times 2⁻²⁴ or so.
     const MAX_CANCELLED: f64 = 16.0;
@@ -134,7 +138,8 @@ fn weighted_sums(filter: &Term, shift: &Term) -> Result<[Vec<f64>; 2], Declined>
     Ok(totals)
 }
 
-/// Queries, keys and values share their input.
+/// `layer(x * c, w)` becomes `layer(x, w * c)`, also if several layers share the product, as the projections of
+/// attention do.
 fn fuse_shared_scale_into_filter(rw: &mut Rewriter, layer: Layer) -> Rewrite {
     let mul: Mul = rw.producer(layer.input())?;
     check_users(rw, layer.input(), mul.rhs, false)?;

@@ -72,10 +72,12 @@ fn gather_as_reshape(rw: &mut Rewriter, gather: Gather) -> Rewrite {
     replace_with_reshape(rw, gather.params)
 }
 
+/// `squeeze(x)` becomes `reshape(x)`, which merges with its neighbours.
 fn squeeze_as_reshape(rw: &mut Rewriter, squeeze: Squeeze) -> Rewrite {
     replace_with_reshape(rw, squeeze.input)
 }
 
+/// `expand_dims(x)` becomes `reshape(x)`, likewise.
 fn expand_dims_as_reshape(rw: &mut Rewriter, expand: ExpandDims) -> Rewrite {
     replace_with_reshape(rw, expand.input)
 }

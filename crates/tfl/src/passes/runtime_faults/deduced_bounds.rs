@@ -35,7 +35,8 @@ pub(super) fn hide(ir: &mut Ir, scope: OpId) {
     }
 }
 
-/// It errs towards yes, which costs only a copy, so that it need not follow each of XNNPACK's rules.
+/// Whether XNNPACK may deduce that the result of `op` is uniform. It errs towards yes, which costs only a copy, so that
+/// it need not follow each of XNNPACK's rules.
 fn may_be_deduced(ir: &Ir, op: OpId, deduced: &FxHashSet<Value>) -> bool {
     let &[first, ref others @ ..] = ir.operands(op) else { return false };
     if !ir.def(op).is_in(&crate::DIALECT) || ir.is::<Pad>(op) {

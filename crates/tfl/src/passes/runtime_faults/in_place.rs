@@ -91,7 +91,7 @@ fn is_last_reader(ir: &Ir, first: Value, operand: Value, writer: OpId) -> bool {
     true
 }
 
-/// XNNPACK takes a maximum, which also keeps a quantized type. A cast takes the remaining types.
+/// Gives `operand` a copy: `maximum(x, x)`, which XNNPACK takes and which keeps a quantized type, or else a cast.
 fn copy(ir: &mut Ir, operand: Use) {
     let input = ir.operands(operand.user)[operand.index()];
     let at = At::Before(operand.user);

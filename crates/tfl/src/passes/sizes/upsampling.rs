@@ -12,7 +12,7 @@ use super::{Sizes, erase_dead_ops};
 use crate::passes::optimize::replaceable;
 use crate::{Conv2d, DepthToSpace, Pad, Padding, TransposeConv, build};
 
-/// It follows `tfl-optimize`, which fuses nothing across a `depth_to_space`.
+/// Replaces such transposed convolutions. It follows `tfl-optimize`, which fuses nothing across a `depth_to_space`.
 pub static CONVOLVE_TO_UPSAMPLE: Pass = Pass::new(
     "tfl-convolve-to-upsample",
     Anchor::Function,

@@ -48,7 +48,7 @@ fn resize_by_matrices(rw: &mut Rewriter, OnCpu(resize): OnCpu<ResizeBilinear>) -
     })
 }
 
-/// The quantizer has better forms than their definitions for the ops that compute, so this takes the linear ones.
+/// A linear op that Vela would leave to the CPU becomes its definition. For the others the quantizer has better forms.
 fn replace_by_definition(rw: &mut Rewriter, OnCpu(op): OnCpu<OpId>) -> Rewrite {
     use Opcode::*;
     require!(matches!(

@@ -33,7 +33,8 @@ pub(super) fn late_rules() -> Vec<Rule> {
     rules![merge_views, fill_channels]
 }
 
-/// The NPU works on 16 channels at a time, so an elementwise op on one channel takes the width as its channels.
+/// An elementwise op on one channel becomes `reshape(op(reshape(x)))`, with the width as its channels. The NPU works on
+/// 16 channels at a time.
 fn fill_channels(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(is_elementwise(rw, op) && rw.results(op).len() == 1);
     let result = sizes(rw, on_npu(rw, rw.output())?)?;
@@ -65,7 +66,7 @@ fn depth_to_space(rw: &mut Rewriter, OnCpu(op): OnCpu<DepthToSpace>) -> Rewrite 
     replace_reshaped(rw, result)
 }
 
-/// The inverse, likewise.
+/// `space_to_depth(x)` becomes `reshape(transpose(reshape(x)))`.
 fn space_to_depth(rw: &mut Rewriter, OnCpu(op): OnCpu<SpaceToDepth>) -> Rewrite {
     let &[batch, height, width, channels] = &sizes(rw, rw.output())?[..] else {
         return Err(Declined::NO_MATCH);
@@ -92,9 +93,10 @@ fn tile_to_broadcast(rw: &mut Rewriter, OnCpu(op): OnCpu<BroadcastTo>) -> Rewrit
     rw.replace(result)
 }
 
-/// Upsampling by whole factors repeats each pixel, and then each row.
+/// `resize_nearest_neighbor(x)` by whole factors becomes two tiles, which repeat each pixel and then each row.
 fn tile_to_upsample(rw: &mut Rewriter, OnCpu(op): OnCpu<ResizeNearestNeighbor>) -> Rewrite {
-    let [from, to] = [sizes(rw, op.input)?, sizes(rw, rw.output())?];
+    let from = sizes(rw, op.input)?;
+    let to = sizes(rw, rw.output())?;
     let (&[batch, height, width, channels], &[_, rows, columns, _]) = (&from[..], &to[..]) else {
         return Err(Declined::NO_MATCH);
     };

@@ -1,4 +1,5 @@
-//! Ops that work along some axes, and treat all others alike.
+//! Fits the ops that work along some axes to the GPU delegate: `op(x)` becomes `reshape(op(reshape(x)))`, with the
+//! other axes merged into four.
 
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{Binary, DType, Span};
@@ -61,6 +62,7 @@ fn split_unevenly_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Split
     })
 }
 
+/// `gather(x, i)` becomes `reshape(gather(x, reshape(i)))`, with a vector of indices and a table of at most four axes.
 fn gather_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Gather>) -> Rewrite {
     let mut own = sizes(rw, op.params)?;
     let axis = axis_of(rw, op.params, op.axis.into())?;
@@ -82,6 +84,7 @@ fn softmax_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Softmax>) ->
     along(rw, -1, |rw, view, _| Ok(OpState::of(Softmax { input: view.of(rw, op.input)?, ..op })))
 }
 
+/// `softmax(x, beta)` becomes `softmax(x * beta)`.
 fn scale_before_softmax(rw: &mut Rewriter, Unsupported(op): Unsupported<Softmax>) -> Rewrite {
     require!(op.beta != 1.0);
     let beta = build::scalar(rw, op.input, op.beta.into())?;
@@ -97,6 +100,7 @@ fn accumulate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Cumsum>) 
     })
 }
 
+/// A reversed `cumsum(x)` becomes `reverse(cumsum(reverse(x)))`, and an exclusive one shifts `x` by a zero first.
 fn accumulate_forwards(rw: &mut Rewriter, Unsupported(op): Unsupported<Cumsum>) -> Rewrite {
     require!((op.exclusive || op.reverse) && rw.ty(op.input).dtype() == Some(DType::F32));
     let axis = axis_of(rw, op.input, rw.known(op.axis)?.int()?)?;
@@ -111,7 +115,8 @@ fn accumulate_forwards(rw: &mut Rewriter, Unsupported(op): Unsupported<Cumsum>) 
     l.replace_by(&[x.cumulative(Binary::Add, axis, false, false)?.reverse(&flipped)?])
 }
 
-/// If reduced and kept axes alternate too often, the last reduced ones go first.
+/// `reduce(x)` becomes `reshape(reduce(reshape(x)))`. If reduced and kept axes alternate too often, it takes several,
+/// with the last axes first.
 fn reduce_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<OpId>) -> Rewrite {
     const KEEP_DIMS: &str = "keep_dims";
     require!(rw.def(op).declares_attr(KEEP_DIMS));

@@ -32,7 +32,8 @@ fn is_all_constant(rw: &Rewriter, op: OpId) -> bool {
         .all(|&operand| rw.constant(operand).is_some() || rw.ty(operand).is_none())
 }
 
-/// Folding leaves the ops that grow a constant, but the delegate runs none without an input.
+/// An op of constants becomes its result. Constant folding leaves the ops that grow a constant, but the delegate runs
+/// none without an input.
 fn precompute(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.has(op, Traits::PURE) && is_all_constant(rw, op) && check(rw, op).is_err());
     let mut values = rw.operands(op).iter().chain(rw.results(op));
@@ -45,6 +46,7 @@ fn precompute(rw: &mut Rewriter, op: OpId) -> Rewrite {
     rw.replace_all(&constants)
 }
 
+/// An op that the delegate lacks becomes its definition, if the delegate has a kernel for each op of that.
 fn replace_by_definition(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) -> Rewrite {
     require!(rw.has(op, Traits::PURE) && !is_all_constant(rw, op));
     let is_progress = |rw: &Rewriter, new: OpId| {
@@ -55,7 +57,7 @@ fn replace_by_definition(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) 
     only_adding(rw, |rw| Lowering::new(rw, &GPU).replace_by_definition(), is_progress)
 }
 
-/// Declining a step gets it expanded into simpler ones.
+/// Lowers a primitive. One that is declined gets expanded into simpler ones.
 fn step(l: &mut Lowering, step: Step) -> Result<Value, Declined> {
     let is_expanded = match (step.primitive, step.operands) {
         (Primitive::DynamicUpdateSlice(_), _) => true,

@@ -26,6 +26,7 @@ fn is_elementwise(ir: &Ir, op: OpId) -> bool {
     properties::is_elementwise(ir, op) || ir.is_any(op, ops![Cast, Dequantize, Quantize, SelectV2])
 }
 
+/// `op(x, x)` becomes `op(x, -(-x))`, since the delegate needs two different tensors.
 fn copy_repeated_operand(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some() && repeats_operand(rw, op));
     let mut state = root_state(rw);
@@ -41,14 +42,16 @@ fn copy_repeated_operand(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) 
 fn compute_first_operand(rw: &mut Rewriter, Unsupported(op): Unsupported<OpId>) -> Rewrite {
     require!(rw.def(op).get::<Broadcasts>().is_some() && swaps_operands(rw, op));
     let mut state = root_state(rw);
-    let [constant, x] = [state.operands[0], state.operands[1]];
+    let constant = state.operands[0];
+    let x = state.operands[1];
     require!(rw.constant(x).is_none());
     let difference = rw.add(Sub::of(x, constant))?;
     state.operands[0] = rw.add(Sub::of(x, difference))?;
     rw.replace_with_state(state)
 }
 
-/// Shaders leave the power of a negative base undefined, even for a whole exponent.
+/// `pow(x, n)` becomes products, by repeated squaring. Shaders leave the power of a negative base undefined, even for a
+/// whole exponent.
 fn multiply_instead_of_raising(rw: &mut Rewriter, Pow { lhs: base, rhs }: Pow) -> Rewrite {
     let exponent = rw.constant(rhs).matched()?.uniform_value().matched()?;
     require!(exponent.fract() == 0.0 && (1.0..=f64::from(u32::MAX)).contains(&exponent.abs()));
@@ -68,7 +71,8 @@ fn multiply_instead_of_raising(rw: &mut Rewriter, Pow { lhs: base, rhs }: Pow) -
     rw.replace(power)
 }
 
-/// Joins the axes that broadcast alike. Where that is not enough, operands are repeated first.
+/// `op(x, y)` becomes `reshape(op(reshape(x), reshape(y)))`, with the axes merged that broadcast alike. Where that is
+/// not enough, operands are tiled first.
 fn map_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<OpId>) -> Rewrite {
     require!(is_elementwise(rw, op));
     let result = sizes(rw, rw.output())?;

@@ -79,6 +79,7 @@ fn replace_repeated(rw: &mut Rewriter, x: Value) -> Rewrite {
     rw.replace(result)
 }
 
+/// `broadcast_to(x)` becomes `tile(reshape(x))`.
 fn broadcast_as_tile(rw: &mut Rewriter, Unsupported(op): Unsupported<BroadcastTo>) -> Rewrite {
     replace_repeated(rw, op.input)
 }

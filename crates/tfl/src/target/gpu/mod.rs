@@ -65,7 +65,7 @@ fn driver() -> Driver {
 
 /// An error for each op that the delegate does not take. A loop or branch stands for all it holds.
 pub(super) fn unsupported_ops(ir: &Ir) -> Vec<Diagnostic> {
-    // One unknown size would put nearly every op at fault.
+    // One unknown size would give nearly every op an error.
     let unknown_sizes = static_shapes::unsupported_ops(ir);
     if !unknown_sizes.is_empty() {
         return unknown_sizes;

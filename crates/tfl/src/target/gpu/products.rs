@@ -24,6 +24,7 @@ pub(super) fn rules() -> Vec<Rule> {
     ]
 }
 
+/// `dense(x)` becomes `reshape(dense(reshape(x), keep_num_dims))`.
 fn dense_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<FullyConnected>) -> Rewrite {
     let [units, depth] = sizes(rw, op.filter)?[..] else { return Err(Declined::NO_MATCH) };
     let result = sizes(rw, rw.output())?;
@@ -48,6 +49,7 @@ fn stacked(rw: &mut Rewriter, x: Value, batch: &[usize], swaps: bool) -> Result<
     if swaps { transposed(rw, image, &[0, 1, 3, 2]) } else { Ok(image) }
 }
 
+/// `matmul(x, y)` becomes one of two stacks of shape `[1, batch, rows, columns]`, with broadcasts and adjoints as ops.
 fn multiply_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<BatchMatMul>) -> Rewrite {
     let (batch, [rows, columns]) = matrices(rw, rw.output())?;
     let x = stacked(rw, op.x, &batch, op.adj_x)?;
@@ -56,7 +58,7 @@ fn multiply_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<BatchMatMul
     replace_viewed(rw, product, &[vec![1, batch.iter().product(), rows, columns]])
 }
 
-/// With the constant on the left, the layer gives the transposed product.
+/// `matmul(x, w)` becomes `dense(x, wᵀ)`, and `matmul(w, x)` becomes `dense(xᵀ, w)ᵀ`, for a constant matrix `w`.
 fn constant_factor_as_dense_layer(
     rw: &mut Rewriter,
     Unsupported(op): Unsupported<BatchMatMul>,
@@ -86,6 +88,7 @@ fn constant_factor_as_dense_layer(
     replace_reshaped(rw, product)
 }
 
+/// A depthwise convolution with a depth multiplier becomes one without, on an input whose channels are repeated.
 fn repeat_channels_for_multiplier(
     rw: &mut Rewriter,
     Unsupported(op): Unsupported<DepthwiseConv2d>,
@@ -101,13 +104,14 @@ fn repeat_channels_for_multiplier(
     rw.replace_with(DepthwiseConv2d { input, depth_multiplier: 1, ..op })
 }
 
+/// `depthwise_conv(x, w)` becomes `depthwise_conv(x, w, zeros)`.
 fn add_zero_bias(rw: &mut Rewriter, Unsupported(op): Unsupported<DepthwiseConv2d>) -> Rewrite {
     require!(rw.ty(op.bias).is_none());
     let bias = build::zero_bias(rw, op.input, op.filter)?;
     rw.replace_with(DepthwiseConv2d { bias, ..op })
 }
 
-/// `SAME` keeps the middle of what `VALID` gives.
+/// `transpose_conv(x, SAME)` becomes `slice(transpose_conv(x, VALID))`, which keeps the middle.
 fn crop_after_transposed_convolution(
     rw: &mut Rewriter,
     Unsupported(op): Unsupported<TransposeConv>,
@@ -133,6 +137,7 @@ fn crop_after_transposed_convolution(
     rw.replace_with(Slice { input, begin, size })
 }
 
+/// `transpose_conv(x, activation)` becomes `activation(transpose_conv(x))`.
 fn activate_after_transposed_convolution(rw: &mut Rewriter, op: TransposeConv) -> Rewrite {
     let activation = op.activation;
     let ty = rw.ty(rw.output());

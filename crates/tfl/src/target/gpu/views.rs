@@ -15,6 +15,7 @@ pub(super) fn rules() -> Vec<Rule> {
     rules![merge_views, scalar_as_sum]
 }
 
+/// `reshape(x, [])` becomes `sum(reshape(x, [1]))`, since the delegate does not reshape to a scalar.
 fn scalar_as_sum(rw: &mut Rewriter, Unsupported(op): Unsupported<Reshape>) -> Rewrite {
     require!(sizes(rw, rw.output())?.is_empty());
     let mut input = reshaped(rw, op.input, &[1])?;

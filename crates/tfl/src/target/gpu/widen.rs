@@ -22,7 +22,8 @@ fn is_tied_table(ir: &Ir, value: Value) -> bool {
         && ir.users(value).all(|op| gathers(op) || multiplies(op))
 }
 
-/// A gather needs its table in `f32`. The layer then reads that too, so that the file holds no second copy.
+/// `dequantize(table)` becomes a constant of `f32` if a gather and a dense layer share it. The gather needs that type,
+/// and the file then holds no second copy.
 fn widen_tied_table(rw: &mut Rewriter, _: Dequantize) -> Rewrite {
     let narrow = stored(rw, rw.output()).matched()?.clone();
     require!(is_tied_table(rw, rw.output()));
@@ -30,8 +31,8 @@ fn widen_tied_table(rw: &mut Rewriter, _: Dequantize) -> Rewrite {
     rw.replace(wide)
 }
 
-/// An op that does not fit gets plain constants, which the other rules can reshape and repeat.
-/// Not so a layer, which mostly fits with its weights as they are.
+/// `op(dequantize(c))` becomes `op(c)` with `c` in `f32` if the op does not fit, so that the other rules can reshape
+/// and repeat `c`. Layers are left out, since they mostly fit with their weights as they are.
 fn widen_ahead(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(rw.def(op).get::<Weighted>().is_none());
     require!(rw.operands(op).iter().any(|&operand| stored(rw, operand).is_some()));

@@ -25,7 +25,8 @@ impl Needs {
     /// `None` for a kernel of the application, and for one that the options would not set up.
     pub(super) fn of(ir: &Ir, op: OpId) -> Option<Self> {
         let custom: Custom = ir.get(op)?;
-        let (options, input) = (custom.options().ok()?, *custom.input.first()?);
+        let options = custom.options().ok()?;
+        let input = *custom.input.first()?;
         // With these bounds no product overflows.
         let option = |name| Some((options.number(name).ok()? as u64).min(1 << 24));
         let size = |value: Value, axis| size(ir, value, axis).clamp(1, 1 << 24);
@@ -60,7 +61,8 @@ impl Needs {
             }
             _ => {
                 custom.detected_classes()?;
-                let (boxes, listed) = (size(input, 1), option("max_detections")?);
+                let boxes = size(input, 1);
+                let listed = option("max_detections")?;
                 let floats_per_box = [4, size(*custom.input.get(1)?, -1), 1, 1, listed, listed, 1]
                     .into_iter()
                     .chain([listed, listed.max(option("num_classes")?), listed.min(boxes)]);

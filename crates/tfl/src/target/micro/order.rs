@@ -9,7 +9,7 @@ use super::records::scratch_buffers;
 use super::sizes::planned_bytes;
 use crate::builtin::Builtin;
 
-/// Nothing changes unless the arena shrinks.
+/// Reorders the ops of each block, by a beam search or depth first. An order is kept only if the arena shrinks.
 pub(in crate::target) fn for_least_memory(ir: &mut Ir) {
     let regions = ir.walk(ir.root()).into_iter().skip(1).flat_map(|op| ir.regions(op).to_vec());
     let blocks: Vec<BlockId> = regions.filter_map(|region| ir.entry(region)).collect();

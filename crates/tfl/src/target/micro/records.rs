@@ -129,9 +129,12 @@ fn prepared_bytes(ir: &Ir, op: OpId) -> u64 {
 /// The descriptions of its tensors that the kernel of `op` borrows while it is prepared.
 fn borrowed_bytes(ir: &Ir, op: OpId) -> u64 {
     use Opcode::*;
-    let sum = |values: &[Value]| values.iter().map(|&it| description_bytes(ir, it)).sum::<u64>();
-    let (operands, results) = (ir.operands(op), ir.results(op));
-    let (first, all) = (sum(operands.get(..1).unwrap_or_default()), sum(operands) + sum(results));
+    let sum =
+        |values: &[Value]| values.iter().map(|&value| description_bytes(ir, value)).sum::<u64>();
+    let operands = ir.operands(op);
+    let results = ir.results(op);
+    let first = sum(operands.get(..1).unwrap_or_default());
+    let all = sum(operands) + sum(results);
     // Some ask for a tensor several times, and nothing is given back before the end.
     match Opcode::of(ir, op) {
         Some(ArgMax | ArgMin | Pack | Unpack) => 0,
