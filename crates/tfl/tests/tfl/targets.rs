@@ -1,7 +1,8 @@
 //! Fitting a program to an older runtime or to TFLite Micro.
 
 use proptest::prelude::*;
-use tensorkiln_ir::Ir;
+use tensorkiln_ir::tensor::{DType, Tensor};
+use tensorkiln_ir::{Interpreter, Ir};
 use tensorkiln_tfl::kernels::Release;
 use tensorkiln_tfl::target::Target;
 use tensorkiln_tfl::target::micro::Arena;
@@ -64,6 +65,19 @@ fn a_version_that_a_file_states_counts() {
     let source = program(r#""tfl.tanh"(%x) {tfl.version = 3 : i32} : (!f) -> !f"#);
     let unsupported = |release| Target::LiteRt(release).unsupported_ops(&parse(&source)).len();
     assert_eq!([Release(2, 2, 0), Release(2, 3, 0)].map(unsupported), [1, 0]);
+}
+
+#[test]
+fn input_bytes_wrap_around_when_micro_casts_them_to_i8() {
+    let source = r#"func.func @main(%x: tensor<4xui8>) -> tensor<4xi8> {
+        %y = "tfl.cast"(%x) : (tensor<4xui8>) -> tensor<4xi8>
+        return %y : tensor<4xi8>
+    }"#;
+    let (ir, unsupported) = fitted("micro", source);
+    assert_eq!(unsupported, [""; 0]);
+    let bytes = Tensor::vector(DType::U8, vec![0_i64, 127, 128, 255]);
+    let cast = Interpreter::new(&ir).run("main", &[bytes]).unwrap();
+    assert_eq!(cast[0].to_vec::<i64>(), [0, 127, -128, -1]);
 }
 
 #[test]

@@ -41,7 +41,14 @@ pub(in crate::target) fn scale_byte_inputs(ir: &mut Ir) {
                     ir.erase(cast);
                 } else if let Ok(value) = Rewriter::before(ir, cast, |rw| {
                     let floats = rw.add_typed(Dequantize { input }, rw.ty(input).expressed());
-                    build::cast(rw, floats, rw.ty(result).term()?.dtype())
+                    let dtype = rw.ty(result).term()?.dtype();
+                    // Bytes above 127 must wrap around, and a cast of floats out of range is undefined.
+                    let source = if dtype == DType::I8 {
+                        build::cast(rw, floats, DType::I32)?
+                    } else {
+                        floats
+                    };
+                    build::cast(rw, source, dtype)
                 }) {
                     ir.replace_op(cast, &[value]);
                 }
