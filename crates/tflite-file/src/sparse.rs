@@ -44,6 +44,9 @@ impl Sparsity {
         };
         let mut dense = vec![0; length];
         let offsets = self.offsets(sizes, length)?;
+        if values.len() / width < offsets.len() {
+            return corrupt("a sparse tensor has fewer values than positions");
+        }
         for (offset, value) in offsets.into_iter().zip(values.chunks_exact(width)) {
             let Some(place) = dense.chunks_exact_mut(width).nth(offset) else {
                 return corrupt("a sparse position is out of range");

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use tensorkiln_ir::Ir;
-use tensorkiln_tflite_file::{SparsityLimits, read, sparsify};
+use tensorkiln_tflite_file::{ReadError, SparsityLimits, read, sparsify};
 
 use crate::round_trip::{parse, write};
 
@@ -20,6 +20,26 @@ fn dense_layer(weights: &[f32], depth: usize) -> Ir {
             return %y : tensor<1x{rows}xf32>
         }}"#
     ))
+}
+
+#[test]
+fn missing_values_are_not_read_as_zeros() {
+    let kept = [1.5_f32, 2.5, 3.5, 4.5];
+    let mut weights = vec![0.0; 16 * 256];
+    weights[..kept.len()].copy_from_slice(&kept);
+    let mut ir = dense_layer(&weights, 256);
+    assert_eq!(sparsify(&mut ir, SparsityLimits::default()), 1);
+    let mut file = write(&ir).to_vec();
+
+    // The buffer's length comes right before its values.
+    let values = kept.map(f32::to_le_bytes).concat();
+    let start = file.windows(values.len()).position(|bytes| bytes == values).unwrap();
+    file[start - 4..start].copy_from_slice(&8_u32.to_le_bytes());
+    let refusal = read(&file.into()).err();
+    assert!(
+        matches!(&refusal, Some(ReadError::Corrupt(why)) if why.contains("fewer values")),
+        "{refusal:?}"
+    );
 }
 
 proptest! {
