@@ -57,7 +57,7 @@ pub(super) fn reason(ir: &Ir, op: OpId) -> Option<&'static str> {
     marked(ir, op).map(|(_, text)| text)
 }
 
-/// Goes backwards, since an op is exempt for the sake of its users.
+/// Marks the ops that stay in floats. It goes backwards, since an op is exempt for the sake of its users.
 pub(super) fn mark(ir: &mut Ir, layers: &Layers, range: RangeOf) {
     for op in ir.walk(ir.root()).into_iter().rev() {
         for step in loop_condition_slice(ir, op) {
@@ -166,7 +166,7 @@ fn spans_magnitudes(ir: &Ir, op: OpId, result: Value, range: RangeOf) -> bool {
     if let Some(tfl::Log { x }) = ir.get(op) {
         return is_wide(x);
     }
-    let activation = ir.attrs(op).get(Activation::ATTRIBUTE).unwrap_or(Activation::None);
+    let activation = Activation::fused_in(ir, op);
     let rectifies =
         activation != Activation::None || ir.is::<tfl::Relu>(op) || ir.is::<tfl::Relu6>(op);
     let mut readers = ir.users(result).filter(|&user| !ir.is::<tfl::Shape>(user)).peekable();

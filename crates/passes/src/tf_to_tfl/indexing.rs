@@ -22,7 +22,7 @@ pub(super) fn rules() -> Vec<Rule> {
     ]
 }
 
-/// That of `value`, as far as the last `depth` ops show. Sizes and positions are small.
+/// A bound on the integers of `value`, as far as the last `depth` ops show. Sizes and positions are small.
 fn magnitude(rw: &Rewriter, value: Value, depth: usize) -> Magnitude {
     if let Some(known) = rw.constant(value) {
         return Magnitude::of(known);
@@ -79,12 +79,10 @@ fn lower_slice(rw: &mut Rewriter, slice: tf::Slice) -> Rewrite {
 /// axis. The entries are gathered from the op's own vectors, so they need not be constant.
 fn lower_strided_slice(rw: &mut Rewriter, slice: tf::StridedSlice) -> Rewrite {
     check_root(rw)?;
-    let [input, begin, end, strides] =
-        [slice.input, slice.begin, slice.end, slice.strides].map(|operand| rw.term(operand));
-    let input = input?;
-    let begin = begin?;
-    let end = end?;
-    let strides = strides?;
+    let input = rw.term(slice.input)?;
+    let begin = rw.term(slice.begin)?;
+    let end = rw.term(slice.end)?;
+    let strides = rw.term(slice.strides)?;
     let subscripts = slice.subscripts([&input, &begin, &end, &strides])?;
     let entries = entries_per_axis(&slice, begin.partial_ints()?.len(), input.rank()?);
 
@@ -101,17 +99,11 @@ fn lower_strided_slice(rw: &mut Rewriter, slice: tf::StridedSlice) -> Rewrite {
         let end = spread(rw, slice.end, &entries, 0)?;
         let strides = spread(rw, slice.strides, &entries, 1)?;
         result = rw.add(tfl::StridedSlice {
-            input: result,
-            begin,
-            end,
-            strides,
             // TensorFlow ignores these masks for an axis that it drops, and LiteRT does not.
             begin_mask: mask(slice.begin_mask, true) & !shrink_axis_mask,
             end_mask: mask(slice.end_mask, true) & !shrink_axis_mask,
-            ellipsis_mask: 0,
-            new_axis_mask: 0,
             shrink_axis_mask,
-            offset: false,
+            ..tfl::StridedSlice::of(result, [begin, end, strides])
         })?;
     }
     let kept = subscripts.iter().filter(|subscript| !matches!(subscript, Subscript::Index(_)));
@@ -154,18 +146,18 @@ fn spread(
         return Ok(vector);
     }
     let values = vec![vector, build::ints(rw, [filler])?];
-    let params = rw.add(tfl::Concatenation { values, axis: 0, activation: Activation::None })?;
+    let params = rw.add(tfl::Concatenation::of(values, 0))?;
     let indices = build::axes(
         rw,
         &entries.iter().map(|entry| entry.unwrap_or(known.len())).collect::<Vec<_>>(),
     )?;
-    rw.add(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })
+    rw.add(tfl::Gather::rows(params, indices))
 }
 
 /// The axis of `value` that the constant `axis` names, as the constant that kernels read.
 fn axis_operand(rw: &mut Rewriter, value: Value, axis: Value) -> Result<Value, Declined> {
     let axis = rw.ty(value).term()?.axis(rw.term(axis)?.int()?)?;
-    Ok(rw.add_constant(Tensor::scalar(DType::I32, axis as i64)))
+    Ok(build::axis(rw, axis))
 }
 
 fn lower_split(rw: &mut Rewriter, tf::Split { split_dim, value }: tf::Split) -> Rewrite {
@@ -188,13 +180,13 @@ fn lower_split_v(rw: &mut Rewriter, split: tf::SplitV) -> Rewrite {
 fn lower_unpack(rw: &mut Rewriter, tf::Unpack { value, axis }: tf::Unpack) -> Rewrite {
     /// More parts are the steps of an unrolled loop, and not the fields of a row.
     const MAX_FIELDS: usize = 16;
-    const MAX_RANK: usize = 5;
+
     let input = rw.ty(value).term()?;
     let axis = input.axis(axis)?;
     let count = rw.results(rw.root()).len();
     let rank = input.rank()?;
     let may_be_empty = check_root(rw)?.iter().any(|part| part.shape().sizes().is_none());
-    if !may_be_empty || count > MAX_FIELDS || rank > MAX_RANK {
+    if !may_be_empty || count > MAX_FIELDS || rank > tfl::Slice::MAX_RANK {
         return rw.replace_with(tfl::Unpack {
             input: value,
             num: int32(count)?,
@@ -228,7 +220,7 @@ fn wide_indices(rw: &mut Rewriter, indices: Value) -> Result<Value, Declined> {
 
 fn lower_gather(rw: &mut Rewriter, tf::Gather { params, indices }: tf::Gather) -> Rewrite {
     let indices = wide_indices(rw, indices)?;
-    rw.replace_with(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })
+    rw.replace_with(tfl::Gather::rows(params, indices))
 }
 
 fn lower_gather_v2(rw: &mut Rewriter, gather: tf::GatherV2) -> Rewrite {
@@ -260,7 +252,7 @@ fn lower_band_part(rw: &mut Rewriter, band: tf::MatrixBandPart) -> Rewrite {
     let mut positions = |axis: usize| {
         let [indices, start, delta] =
             [axis as i64, 0, 1].map(|number| rw.add_constant(Tensor::scalar(DType::I32, number)));
-        let limit = rw.add(tfl::Gather { params, indices, axis: 0, batch_dims: 0 })?;
+        let limit = rw.add(tfl::Gather::rows(params, indices))?;
         rw.add(tfl::Range { start, limit, delta })
     };
     let row = positions(rank - 2)?;

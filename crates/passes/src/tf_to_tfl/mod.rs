@@ -18,22 +18,24 @@ mod einsum;
 mod elementwise;
 mod gradients;
 mod indexing;
+mod initializer;
 mod layout;
 mod linear;
 mod logarithms;
 mod normalization;
 mod reduction;
+mod refusals;
 mod selection;
 mod spare_rows;
 mod state;
 mod suppression;
 mod values;
 
-pub use custom::TO_CUSTOM_OPS;
+pub(crate) use custom::TO_CUSTOM_OPS;
 pub use detection::{DETECTION, FUSE_DETECTION};
-pub use gradients::SUM_BROADCAST_AXES;
-pub use spare_rows::ADD_SPARE_ROWS;
-pub use state::CALL_INITIALIZER;
+pub(crate) use gradients::SUM_BROADCAST_AXES;
+pub(crate) use initializer::CALL_INITIALIZER;
+pub(crate) use spare_rows::ADD_SPARE_ROWS;
 
 use tensorkiln_ir::pass::{Anchor, Pass, Pipeline};
 use tensorkiln_ir::{OpId, Registry};
@@ -49,7 +51,7 @@ pub static LEGALIZE: Pass = Pass::new(
     Anchor::Function,
     "Convert tf ops to tfl ops",
     |ir, function, context| {
-        values::refuse_augmentation(ir, function)?;
+        refusals::refuse_augmentation(ir, function)?;
         let families = [
             convolution::rules(),
             einsum::rules(),
@@ -65,6 +67,7 @@ pub static LEGALIZE: Pass = Pass::new(
             state::rules(),
             suppression::rules(),
             values::rules(),
+            refusals::rules(),
             rules![lower_by_definition],
         ];
         context.convert(ir, function, families.into_iter().flatten().collect())
@@ -106,15 +109,9 @@ mod prelude {
     pub(super) use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
     pub(super) use tensorkiln_ir::tensor::{DType, Dim, Term};
     pub(super) use tensorkiln_ir::{Value, require, rules};
-    pub(super) use tensorkiln_tfl::{Activation, build};
+    pub(super) use tensorkiln_tfl::Activation;
+    pub(super) use tensorkiln_tfl::build::{self, int32};
     pub(super) use {tensorkiln_tf_dialect as tf, tensorkiln_tfl as tfl};
-
-    /// An attribute in the width that files store.
-    pub(super) fn int32<T: TryInto<i32> + Copy + std::fmt::Display>(
-        value: T,
-    ) -> Result<i32, Declined> {
-        value.try_into().map_err(|_| Declined::because(format!("{value} does not fit in 32 bits")))
-    }
 
     /// What is known of the root's results. Declines with the reason if they cannot be inferred.
     pub(super) fn check_root(rw: &Rewriter) -> Result<Vec<Term>, Declined> {

@@ -1,7 +1,7 @@
 //! The `nn` ops for which LiteRT has a kernel. Other types than `f32` are left to their definitions.
 
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewrite, Rewriter, Rule};
-use tensorkiln_ir::tensor::{DType, Dim, Mirror, Tensor};
+use tensorkiln_ir::tensor::{DType, Dim, Mirror};
 use tensorkiln_ir::{Op, Value, require, rules};
 use tensorkiln_nn as nn;
 use tensorkiln_tfl::{self as tfl, build};
@@ -89,7 +89,8 @@ fn lower_attention(rw: &mut Rewriter, op: nn::Attention) -> Rewrite {
     require_floats(rw)?;
     let mut l = Lowering::new(rw, &tfl::TARGET);
     let mask = op.mask.map(|mask| l.trace(mask)).transpose()?;
-    let (query, key) = (l.trace(op.query)?, l.trace(op.key)?);
+    let query = l.trace(op.query)?;
+    let key = l.trace(op.key)?;
     let scores = nn::Scores::of(&query, &key, mask.as_ref(), op.scale, op.causal)?;
     let logits = l.write(&scores.logits)?;
     let weights = l.add(softmax(logits))?;
@@ -153,8 +154,7 @@ pub(super) fn resize(
 
 fn lower_mirror_pad(rw: &mut Rewriter, op: nn::MirrorPad) -> Rewrite {
     let amounts = nn::MirrorPad::amounts(&op.before, &op.after)?;
-    let listed = amounts.concat().into_iter().map(|amount| amount as i64).collect();
-    let pad = rw.add_constant(Tensor::from_values(DType::I32, &[amounts.len(), 2], listed)?);
+    let pad = build::paddings(rw, &amounts)?;
     let mode = tfl::MirrorMode(if op.symmetric { Mirror::Symmetric } else { Mirror::Reflect });
     rw.replace_with(tfl::MirrorPad { input: op.input, pad, mode })
 }

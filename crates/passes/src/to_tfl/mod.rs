@@ -15,7 +15,7 @@ pub(crate) mod suppression;
 
 pub use channels_last::{CHANNELS_LAST, ChannelsLast};
 pub use composites::OUTLINE_COMPOSITES;
-pub use norm::CANONICALIZE_NORMS;
+pub(crate) use norm::CANONICALIZE_NORMS;
 #[cfg(any(feature = "aten-to-tfl", feature = "onnx-to-tfl", feature = "stablehlo-to-tfl"))]
 pub(crate) use padding::pad_or_trim;
 
@@ -70,7 +70,8 @@ pub static PIPELINE: Pass = Pass::new(
     },
 );
 
-/// It leaves the ops that it cannot convert, and records why for `tfl-runtime-verify` to report.
+/// Replaces `nn` ops and ops with a definition by `tfl` ops. It leaves those that it cannot convert, and records why
+/// for `tfl-runtime-verify` to report.
 pub static LEGALIZE: Pass = Pass::new(
     "tfl-legalize",
     Anchor::Function,

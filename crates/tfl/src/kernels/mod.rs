@@ -79,6 +79,9 @@ struct Fault<Date> {
 
 /// The segments of a look-up table for 16 bits.
 pub(crate) const TABLE_SEGMENTS: u16 = 512;
+/// The most tensors that TFLite Micro concatenates at once.
+pub(crate) const MAX_JOINED_ON_MICRO: usize = 10;
+
 /// The most axes that a sum or a mean of an old TFLite Micro has room for.
 pub(crate) const MAX_SUMMED_AXES: usize = 2;
 /// The most adjacent elements of 8 bits that a sum or a mean adds up rightly everywhere. On x86 without
@@ -145,7 +148,7 @@ pub(crate) fn exists_for(ir: &Ir, op: OpId) -> bool {
     Usage::of(ir, op).is_some_and(|usage| usage.check().is_ok())
 }
 
-/// The words in which the table is written.
+/// The builder methods for the table's rows.
 impl Kernel {
     /// A kernel that takes `f32` of any rank, and has been there `since` a release.
     const fn new(code: Opcode, since: Release) -> Self {

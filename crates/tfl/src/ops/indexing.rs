@@ -19,6 +19,11 @@ pub struct Slice {
     pub size: Value,
 }
 
+impl Slice {
+    /// The most axes that the kernel takes, and that of [`StridedSlice`].
+    pub const MAX_RANK: usize = 5;
+}
+
 impl Semantics for Slice {
     fn define(&self, m: &Math) -> Result<Terms> {
         Ok(m[self.input].slice_block(&m[self.begin], &m[self.size])?.into())
@@ -64,17 +69,16 @@ pub struct StridedSlice {
 impl StridedSlice {
     /// A range for each axis, with no mask set.
     pub fn of(input: Value, [begin, end, strides]: [Value; 3]) -> Self {
-        let [begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask] = [0; 5];
         Self {
             input,
             begin,
             end,
             strides,
-            begin_mask,
-            end_mask,
-            ellipsis_mask,
-            new_axis_mask,
-            shrink_axis_mask,
+            begin_mask: 0,
+            end_mask: 0,
+            ellipsis_mask: 0,
+            new_axis_mask: 0,
+            shrink_axis_mask: 0,
             offset: false,
         }
     }
@@ -179,6 +183,13 @@ pub struct Gather {
     /// How many leading axes are shared with `indices`.
     #[op(default)]
     pub batch_dims: i32,
+}
+
+impl Gather {
+    /// Picks along the first axis.
+    pub fn rows(params: Value, indices: Value) -> Self {
+        Self { params, indices, axis: 0, batch_dims: 0 }
+    }
 }
 
 impl Semantics for Gather {

@@ -4,8 +4,9 @@ use tensorkiln_ir::tensor::{Binary, Bytes, Comparison, Dim, Error, Shape, Span, 
 
 use super::listed::{listed, terms};
 use super::prelude::*;
+use crate::builtin::string_buffer;
 
-/// Their number grows exponentially with their length.
+/// The most n-grams of one sentence. Their number grows exponentially with their length.
 const MAX_NGRAMS: usize = 1 << 20;
 
 listed! { OPS;
@@ -89,7 +90,8 @@ impl Semantics for LshProjection {
         let [seeds, features] = terms(m, given)?;
         let weights = weights.first().and_then(|&weights| m.optional(weights));
         let [hashes, bits] = seeds.dims_array()?;
-        let [hashes, bits] = [hashes.known()?, bits.known()?];
+        let hashes = hashes.known()?;
+        let bits = bits.known()?;
         ensure!(
             seeds.dtype() == F32 && (1..=32).contains(&bits),
             "a hash has 1 to 32 seeds of f32"
@@ -103,7 +105,9 @@ impl Semantics for LshProjection {
             return Ok(Term::unknown(I32, Shape::of(&[length])).into());
         }
         let count = features.dim(0)?.known()?;
-        let bytes = stored_bytes(features.tensor()?);
+        let stored = features.tensor()?;
+        let bytes =
+            stored.to_strings().map_or_else(|| stored.to_bytes(), |all| string_buffer(&all));
         ensure!(count > 0, "it needs at least one row of features");
         let weights = match weights {
             Some(weights) => weights.with_shape(&Shape::of(&[count]))?.tensor()?.to_vec(),
@@ -128,17 +132,6 @@ impl Semantics for LshProjection {
         }
         Ok(Term::from(Tensor::vector(I32, signs)).into())
     }
-}
-
-/// The bytes of a tensor in a runtime's memory. Strings follow their count and their offsets.
-fn stored_bytes(tensor: &Tensor) -> Bytes {
-    let Some(strings) = tensor.to_strings() else { return tensor.to_bytes() };
-    let mut header = vec![strings.len(), 4 * (strings.len() + 2)];
-    for string in &strings {
-        header.push(header[header.len() - 1] + string.len());
-    }
-    let header = header.into_iter().flat_map(|number| (number as u32).to_le_bytes());
-    header.chain(strings.concat()).collect()
 }
 
 impl Semantics for SkipGram {

@@ -1,7 +1,8 @@
 //! Fitting a program to an older runtime or to TFLite Micro.
 
 use proptest::prelude::*;
-use tensorkiln_ir::Ir;
+use tensorkiln_ir::tensor::{DType, Tensor};
+use tensorkiln_ir::{Interpreter, Ir};
 use tensorkiln_tfl::kernels::Release;
 use tensorkiln_tfl::target::Target;
 use tensorkiln_tfl::target::micro::Arena;
@@ -17,7 +18,7 @@ fn fitted(target: &str, source: &str) -> (Ir, Vec<String>) {
         [&target::UNPACK].into_iter().chain(unpin).chain([&target::DECOMPOSE, &target::FINISH]);
     for_target(target, &Vec::from_iter(fitting), &mut ir);
     ir.verify().unwrap();
-    let unsupported = target.unsupported_ops(&ir).into_iter().map(|it| it.message).collect();
+    let unsupported = target.unsupported_ops(&ir).into_iter().map(|error| error.message).collect();
     (ir, unsupported)
 }
 
@@ -46,10 +47,37 @@ fn an_op_is_decomposed_only_for_a_release_that_lacks_it() {
 }
 
 #[test]
+fn sparse_weights_become_a_plain_constant_where_a_target_lacks_them() {
+    let source = r#"func.func @main(%x: !f) -> !f {
+        %sparse = arith.constant dense<[[0.0, 2.0], [0.0, 0.0]]> : !f
+        %sizes = arith.constant dense<2> : tensor<2xi32>
+        %dense = "tfl.densify"(%sparse) : (!f) -> !f
+        %guarded = "tfl.reshape"(%dense, %sizes) : (!f, tensor<2xi32>) -> !f
+        %y = "tfl.batch_matmul"(%x, %guarded) : (!f, !f) -> !f
+        return %y : !f
+    }"#;
+    assert_eq!(ops(&fitted("litert@2.14", source).0, "main"), "densify reshape batch_matmul");
+    assert_eq!(ops(&fitted("micro", source).0, "main"), "batch_matmul");
+}
+
+#[test]
 fn a_version_that_a_file_states_counts() {
     let source = program(r#""tfl.tanh"(%x) {tfl.version = 3 : i32} : (!f) -> !f"#);
     let unsupported = |release| Target::LiteRt(release).unsupported_ops(&parse(&source)).len();
     assert_eq!([Release(2, 2, 0), Release(2, 3, 0)].map(unsupported), [1, 0]);
+}
+
+#[test]
+fn input_bytes_wrap_around_when_micro_casts_them_to_i8() {
+    let source = r#"func.func @main(%x: tensor<4xui8>) -> tensor<4xi8> {
+        %y = "tfl.cast"(%x) : (tensor<4xui8>) -> tensor<4xi8>
+        return %y : tensor<4xi8>
+    }"#;
+    let (ir, unsupported) = fitted("micro", source);
+    assert_eq!(unsupported, [""; 0]);
+    let bytes = Tensor::vector(DType::U8, vec![0_i64, 127, 128, 255]);
+    let cast = Interpreter::new(&ir).run("main", &[bytes]).unwrap();
+    assert_eq!(cast[0].to_vec::<i64>(), [0, 127, -128, -1]);
 }
 
 #[test]
@@ -134,7 +162,7 @@ fn many_parallel_branches_are_put_in_sequence() {
     let source =
         graph(&Vec::from_iter(wide.chain((1..=BRANCHES).map(|at| (at, BRANCHES + at - 1, 4)))));
     let [before, after] =
-        [parse(&source), fitted("micro", &source).0].map(|it| Arena::of(&it).tensor_bytes());
+        [parse(&source), fitted("micro", &source).0].map(|ir| Arena::of(&ir).tensor_bytes());
     assert!(before > 16_000_000 && after < 2_500_000, "{before} {after}");
 }
 

@@ -5,6 +5,7 @@
 
 mod densify;
 mod kernels;
+mod matrix;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
@@ -14,9 +15,7 @@ use tensorkiln_tfl::kernels::releases::{Release, V2_14};
 use tensorkiln_tfl::{Densify, METADATA, RUNTIME, SPARSITY};
 
 use crate::details::Sparsity;
-use crate::sparse::Matrix;
-use crate::versions;
-pub use densify::unguard_sparse_weights;
+use matrix::Matrix;
 
 /// The oldest runtime that is known to read the encodings rightly.
 pub const OLDEST_FOR_SPARSITY: Release = V2_14;
@@ -124,7 +123,7 @@ fn overhead(ir: &Ir, constant: Value) -> usize {
 }
 
 fn require_runtime(ir: &mut Ir, release: Release) {
-    let release = versions::stated_runtime(ir).map_or(release, |stated| stated.max(release));
+    let release = Release::stated_by(ir).map_or(release, |stated| stated.max(release));
     let root = ir.root();
     let entries: Attrs = ir.attrs(root).get(METADATA).unwrap_or_default();
     ir.attrs_mut(root).set(METADATA, entries.with(RUNTIME, release.to_string()));

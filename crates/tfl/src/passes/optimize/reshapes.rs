@@ -44,7 +44,7 @@ fn merge_reshapes(rw: &mut Rewriter, outer: Reshape) -> Rewrite {
 pub(super) fn replace_with_reshape(rw: &mut Rewriter, input: Value) -> Rewrite {
     let sizes = dims(rw, rw.output())?;
     require!(is_describable(sizes));
-    let shape = build::ints(rw, sizes.iter().map(|size| size.signed()))?;
+    let shape = build::shape(rw, sizes)?;
     rw.replace_with(Reshape { input, shape })
 }
 
@@ -72,10 +72,12 @@ fn gather_as_reshape(rw: &mut Rewriter, gather: Gather) -> Rewrite {
     replace_with_reshape(rw, gather.params)
 }
 
+/// `squeeze(x)` becomes `reshape(x)`, which merges with its neighbours.
 fn squeeze_as_reshape(rw: &mut Rewriter, squeeze: Squeeze) -> Rewrite {
     replace_with_reshape(rw, squeeze.input)
 }
 
+/// `expand_dims(x)` becomes `reshape(x)`, likewise.
 fn expand_dims_as_reshape(rw: &mut Rewriter, expand: ExpandDims) -> Rewrite {
     replace_with_reshape(rw, expand.input)
 }

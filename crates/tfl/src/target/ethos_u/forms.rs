@@ -2,17 +2,18 @@
 
 use tensorkiln_ir::rewrite::{Declined, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{Interpolation, Sampling};
-use tensorkiln_ir::{OpId, Value, ops, require, rules};
+use tensorkiln_ir::{Op, OpId, Value, ops, require, rules};
 
-use super::{OnCpu, on_npu};
+use super::{OnCpu, fails_in_floats, on_npu};
 use crate::kernels::ethos_u::MEAN_AXIS_LIMIT;
 use crate::properties::is_elementwise;
 use crate::target::views::{
     lifted, merge_views, output_sized, replace_reshaped, reshaped, resized, root_state, sizes,
+    transposed,
 };
 use crate::{
-    BroadcastTo, DepthToSpace, Mean, ReduceMax, ReduceMin, ResizeNearestNeighbor, Softmax,
-    SpaceToDepth, Sum, Tile, Transpose, build,
+    ArgMax, ArgMin, BroadcastTo, DepthToSpace, Mean, Neg, ReduceMax, ReduceMin,
+    ResizeNearestNeighbor, Softmax, SpaceToDepth, Sum, Tile, build,
 };
 
 pub(super) fn rules() -> Vec<Rule> {
@@ -32,7 +33,8 @@ pub(super) fn late_rules() -> Vec<Rule> {
     rules![merge_views, fill_channels]
 }
 
-/// The NPU works on 16 channels at a time, so an elementwise op on one channel takes the width as its channels.
+/// An elementwise op on one channel becomes `reshape(op(reshape(x)))`, with the width as its channels. The NPU works on
+/// 16 channels at a time.
 fn fill_channels(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(is_elementwise(rw, op) && rw.results(op).len() == 1);
     let result = sizes(rw, on_npu(rw, rw.output())?)?;
@@ -48,10 +50,9 @@ fn fill_channels(rw: &mut Rewriter, op: OpId) -> Rewrite {
 }
 
 /// `x`, viewed with four `sizes`, with the middle two axes swapped.
-fn swapped(rw: &mut Rewriter, x: Value, [a, b, c, d]: [usize; 4]) -> Result<Value, Declined> {
-    let input = reshaped(rw, x, &[a, b, c, d])?;
-    let perm = build::axes(rw, &[0, 2, 1, 3])?;
-    let result = rw.add_typed(Transpose { input, perm }, resized(rw, input, &[a, c, b, d])?);
+fn swapped(rw: &mut Rewriter, x: Value, sizes: [usize; 4]) -> Result<Value, Declined> {
+    let input = reshaped(rw, x, &sizes)?;
+    let result = transposed(rw, input, &[0, 2, 1, 3])?;
     on_npu(rw, result)
 }
 
@@ -65,7 +66,7 @@ fn depth_to_space(rw: &mut Rewriter, OnCpu(op): OnCpu<DepthToSpace>) -> Rewrite 
     replace_reshaped(rw, result)
 }
 
-/// The inverse, likewise.
+/// `space_to_depth(x)` becomes `reshape(transpose(reshape(x)))`.
 fn space_to_depth(rw: &mut Rewriter, OnCpu(op): OnCpu<SpaceToDepth>) -> Rewrite {
     let &[batch, height, width, channels] = &sizes(rw, rw.output())?[..] else {
         return Err(Declined::NO_MATCH);
@@ -92,9 +93,10 @@ fn tile_to_broadcast(rw: &mut Rewriter, OnCpu(op): OnCpu<BroadcastTo>) -> Rewrit
     rw.replace(result)
 }
 
-/// Upsampling by whole factors repeats each pixel, and then each row.
+/// `resize_nearest_neighbor(x)` by whole factors becomes two tiles, which repeat each pixel and then each row.
 fn tile_to_upsample(rw: &mut Rewriter, OnCpu(op): OnCpu<ResizeNearestNeighbor>) -> Rewrite {
-    let [from, to] = [sizes(rw, op.input)?, sizes(rw, rw.output())?];
+    let from = sizes(rw, op.input)?;
+    let to = sizes(rw, rw.output())?;
     let (&[batch, height, width, channels], &[_, rows, columns, _]) = (&from[..], &to[..]) else {
         return Err(Declined::NO_MATCH);
     };
@@ -169,4 +171,13 @@ fn scalars_as_vectors(rw: &mut Rewriter, OnCpu(op): OnCpu<OpId>) -> Rewrite {
     let op = rw.add_state(state);
     let result = on_npu(rw, rw.result(op))?;
     replace_reshaped(rw, result)
+}
+
+/// `arg_max(x)` on floats becomes `arg_min(-x)`, on which Vela does not fail.
+pub(in crate::target) fn search_negation(rw: &mut Rewriter, op: OpId) -> Rewrite {
+    require!(rw.is::<ArgMax>(op) && fails_in_floats(rw, op));
+    let mut state = rw.state(op);
+    state.def = ArgMin::def();
+    state.operands[0] = rw.add(Neg { x: state.operands[0] })?;
+    rw.replace_with_state(state)
 }

@@ -1,8 +1,9 @@
-//! Ops that work along some axes, and treat all others alike.
+//! Fits the ops that work along some axes to the GPU delegate: `op(x)` becomes `reshape(op(reshape(x)))`, with the
+//! other axes merged into four.
 
 use tensorkiln_ir::rewrite::{Declined, Lowering, Matched, Rewrite, Rewriter, Rule};
 use tensorkiln_ir::tensor::{Binary, DType, Span};
-use tensorkiln_ir::{OpId, OpState, Value, require, rules};
+use tensorkiln_ir::{OpId, OpState, require, rules};
 
 use super::definitions::GPU;
 use super::kernels::{Misshapen, Unsupported};
@@ -38,10 +39,6 @@ fn along(
     replace_viewed(rw, op, &viewed)
 }
 
-fn scalar_axis(rw: &mut Rewriter, like: Value, place: usize) -> Result<Value, Declined> {
-    build::scalar(rw, like, place as f64)
-}
-
 fn concatenate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Concatenation>) -> Rewrite {
     along(rw, op.axis.into(), |rw, view, place| {
         let values = op.values.iter().map(|&value| view.of(rw, value)).collect::<Result<_, _>>()?;
@@ -52,7 +49,7 @@ fn concatenate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Concaten
 fn split_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Split>) -> Rewrite {
     along(rw, rw.known(op.split_dim)?.int()?, |rw, view, place| {
         let value = view.of(rw, op.value)?;
-        let split_dim = scalar_axis(rw, op.split_dim, place)?;
+        let split_dim = build::scalar(rw, op.split_dim, place as f64)?;
         Ok(OpState::of(Split { value, split_dim, ..op }))
     })
 }
@@ -60,11 +57,12 @@ fn split_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Split>) -> Rew
 fn split_unevenly_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<SplitV>) -> Rewrite {
     along(rw, rw.known(op.split_dim)?.int()?, |rw, view, place| {
         let value = view.of(rw, op.value)?;
-        let split_dim = scalar_axis(rw, op.split_dim, place)?;
+        let split_dim = build::scalar(rw, op.split_dim, place as f64)?;
         Ok(OpState::of(SplitV { value, split_dim, ..op }))
     })
 }
 
+/// `gather(x, i)` becomes `reshape(gather(x, reshape(i)))`, with a vector of indices and a table of at most four axes.
 fn gather_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Gather>) -> Rewrite {
     let mut own = sizes(rw, op.params)?;
     let axis = axis_of(rw, op.params, op.axis.into())?;
@@ -86,6 +84,7 @@ fn softmax_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Softmax>) ->
     along(rw, -1, |rw, view, _| Ok(OpState::of(Softmax { input: view.of(rw, op.input)?, ..op })))
 }
 
+/// `softmax(x, beta)` becomes `softmax(x * beta)`.
 fn scale_before_softmax(rw: &mut Rewriter, Unsupported(op): Unsupported<Softmax>) -> Rewrite {
     require!(op.beta != 1.0);
     let beta = build::scalar(rw, op.input, op.beta.into())?;
@@ -96,11 +95,12 @@ fn scale_before_softmax(rw: &mut Rewriter, Unsupported(op): Unsupported<Softmax>
 fn accumulate_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<Cumsum>) -> Rewrite {
     along(rw, rw.known(op.axis)?.int()?, |rw, view, place| {
         let input = view.of(rw, op.input)?;
-        let axis = scalar_axis(rw, op.axis, place)?;
+        let axis = build::scalar(rw, op.axis, place as f64)?;
         Ok(OpState::of(Cumsum { input, axis, ..op }))
     })
 }
 
+/// A reversed `cumsum(x)` becomes `reverse(cumsum(reverse(x)))`, and an exclusive one shifts `x` by a zero first.
 fn accumulate_forwards(rw: &mut Rewriter, Unsupported(op): Unsupported<Cumsum>) -> Rewrite {
     require!((op.exclusive || op.reverse) && rw.ty(op.input).dtype() == Some(DType::F32));
     let axis = axis_of(rw, op.input, rw.known(op.axis)?.int()?)?;
@@ -115,7 +115,8 @@ fn accumulate_forwards(rw: &mut Rewriter, Unsupported(op): Unsupported<Cumsum>) 
     l.replace_by(&[x.cumulative(Binary::Add, axis, false, false)?.reverse(&flipped)?])
 }
 
-/// If reduced and kept axes alternate too often, the last reduced ones go first.
+/// `reduce(x)` becomes `reshape(reduce(reshape(x)))`. If reduced and kept axes alternate too often, it takes several,
+/// with the last axes first.
 fn reduce_in_four_axes(rw: &mut Rewriter, Misshapen(op): Misshapen<OpId>) -> Rewrite {
     const KEEP_DIMS: &str = "keep_dims";
     require!(rw.def(op).declares_attr(KEEP_DIMS));

@@ -1,36 +1,16 @@
-//! The custom ops that TFLite Micro ships: its signal library, and the end of an SSD.
+//! The memory of the custom ops that TFLite Micro ships: its signal library, and an SSD's post-processing.
 
-use tensorkiln_ir::rewrite::Rewriter;
-use tensorkiln_ir::{Ir, OpId, Use, Value, require};
+use tensorkiln_ir::{Ir, OpId, Value};
 
 use super::sizes::{aligned, elements, size};
-use crate::passes::give_custom_shapes;
-use crate::{Custom, Dequantize};
+
+use crate::Custom;
 
 /// The largest struct of parameters among the kernels, beyond what every custom op is given.
 const PARAMETERS: u64 = 32;
 const RING_HEADER: u64 = 48;
 const FFT_HEADER: u64 = 304;
 const POINTER: u64 = 8;
-
-/// The detection kernel takes only floats, and leaves the sizes of its results to the file.
-pub(in crate::target) fn fit_detection(ir: &mut Ir) {
-    let detects = |op: &OpId| ir.get(*op).is_some_and(|op: Custom| op.detected_classes().is_some());
-    let ops = Vec::from_iter(ir.walk(ir.root()).into_iter().filter(detects));
-    for &op in &ops {
-        for (at, input) in ir.operands(op).to_vec().into_iter().enumerate() {
-            if let Ok(floats) = Rewriter::before(ir, op, |rw| {
-                require!(rw.ty(input).quantization().is_some());
-                Ok(rw.add_typed(Dequantize { input }, rw.ty(input).expressed()))
-            }) {
-                ir.set_operand(Use::new(op, at), floats);
-            }
-        }
-    }
-    if !ops.is_empty() {
-        give_custom_shapes(ir);
-    }
-}
 
 /// The memory of one kernel.
 #[derive(Default)]
@@ -45,7 +25,8 @@ impl Needs {
     /// `None` for a kernel of the application, and for one that the options would not set up.
     pub(super) fn of(ir: &Ir, op: OpId) -> Option<Self> {
         let custom: Custom = ir.get(op)?;
-        let (options, input) = (custom.options().ok()?, *custom.input.first()?);
+        let options = custom.options().ok()?;
+        let input = *custom.input.first()?;
         // With these bounds no product overflows.
         let option = |name| Some((options.number(name).ok()? as u64).min(1 << 24));
         let size = |value: Value, axis| size(ir, value, axis).clamp(1, 1 << 24);
@@ -80,7 +61,8 @@ impl Needs {
             }
             _ => {
                 custom.detected_classes()?;
-                let (boxes, listed) = (size(input, 1), option("max_detections")?);
+                let boxes = size(input, 1);
+                let listed = option("max_detections")?;
                 let floats_per_box = [4, size(*custom.input.get(1)?, -1), 1, 1, listed, listed, 1]
                     .into_iter()
                     .chain([listed, listed.max(option("num_classes")?), listed.min(boxes)]);

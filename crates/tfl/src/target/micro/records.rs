@@ -7,6 +7,7 @@ use tensorkiln_ir::{Ir, OpId, Type, Value};
 use super::custom::Needs;
 use super::sizes::{aligned, bytes, elements, size};
 use crate::builtin::{Builtin, Opcode};
+use crate::lstm_operands::CELL_STATE;
 use crate::{AssignVariable, BatchMatMul, INTERMEDIATES, State, Weighted, While};
 
 /// The allocator and the planner.
@@ -128,9 +129,12 @@ fn prepared_bytes(ir: &Ir, op: OpId) -> u64 {
 /// The descriptions of its tensors that the kernel of `op` borrows while it is prepared.
 fn borrowed_bytes(ir: &Ir, op: OpId) -> u64 {
     use Opcode::*;
-    let sum = |values: &[Value]| values.iter().map(|&it| description_bytes(ir, it)).sum::<u64>();
-    let (operands, results) = (ir.operands(op), ir.results(op));
-    let (first, all) = (sum(operands.get(..1).unwrap_or_default()), sum(operands) + sum(results));
+    let sum =
+        |values: &[Value]| values.iter().map(|&value| description_bytes(ir, value)).sum::<u64>();
+    let operands = ir.operands(op);
+    let results = ir.results(op);
+    let first = sum(operands.get(..1).unwrap_or_default());
+    let all = sum(operands) + sum(results);
     // Some ask for a tensor several times, and nothing is given back before the end.
     match Opcode::of(ir, op) {
         Some(ArgMax | ArgMin | Pack | Unpack) => 0,
@@ -201,7 +205,7 @@ pub(super) fn scratch_buffers(ir: &Ir, op: OpId) -> Vec<u64> {
         }
         // Four gates, each as large as the cell's state.
         (Some(Opcode::UnidirectionalSequenceLstm), _) => {
-            vec![operands.get(19).map_or(0, |&cell| bytes(ir, cell)); 4]
+            vec![operands.get(CELL_STATE).map_or(0, |&cell| bytes(ir, cell)); 4]
         }
         _ => Needs::of(ir, op).unwrap_or_default().scratch,
     };
