@@ -55,7 +55,7 @@ pub(super) fn run(
         observer: Some(std::sync::Arc::new(trace.for_machine_code())),
     };
     let mut summary = compiler.compile(model, output, &name, &options)?;
-    summary.notes.iter_mut().for_each(|note| *note = super::with_flags(note));
+    super::spell_as_flags(&mut summary.notes);
     super::print(&format!("{summary}\n"))
 }
 

@@ -12,7 +12,7 @@ use super::quantization::QuantizationFlags;
 use super::selection::SelectionFlags;
 use super::tflite_convert::{ModelFlags, TfliteConvertFlags};
 use super::trace::TraceFlags;
-use super::{Failure, choice, print, usage, with_flags};
+use super::{Failure, choice, print, spell_as_flags, usage};
 use crate::{Compiler, Decoding, Format, Input, Language, Options, Rnn, Runtime, Verification};
 
 const EXAMPLES: &str = "\
@@ -119,7 +119,7 @@ pub(super) fn run(
         ..flags.for_output(&output).map_err(usage)?
     };
     let mut summary = compiler.convert(input, output, &options)?;
-    summary.notes.iter_mut().for_each(|note| *note = with_flags(note));
+    spell_as_flags(&mut summary.notes);
     print(&format!("{summary}\n"))
 }
 

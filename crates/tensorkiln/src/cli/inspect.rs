@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::selection::SelectionFlags;
-use super::{Failure, print, with_flags};
+use super::{Failure, print, spell_as_flags};
 use crate::Compiler;
 
 const EXAMPLES: &str = "\
@@ -32,10 +32,15 @@ pub(super) fn run(
     compiler: &Compiler,
     Arguments { model, json, dot, selection }: Arguments,
 ) -> Result<(), Failure> {
-    let inspection = compiler.inspect(model, &selection.into())?;
+    let mut inspection = compiler.inspect(model, &selection.into())?;
+    // Only our own messages name settings. The rest may be the model's text.
+    spell_as_flags(&mut inspection.summary.notes);
+    for reason in inspection.targets.iter_mut().flat_map(|(_, reasons)| reasons) {
+        spell_as_flags(reason.help.iter_mut().chain([&mut reason.message]));
+    }
     print(&match (json, dot) {
-        (true, _) => with_flags(&inspection.to_json()),
+        (true, _) => inspection.to_json(),
         (_, true) => inspection.to_dot(),
-        _ => with_flags(&format!("{inspection}\n")),
+        _ => format!("{inspection}\n"),
     })
 }

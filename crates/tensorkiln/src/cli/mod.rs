@@ -72,9 +72,12 @@ pub fn run(compiler: &Compiler, mut arguments: Vec<OsString>, runtimes: &[Arc<dy
     })
 }
 
-/// `text` with the settings that it names spelled as flags.
-fn with_flags(text: &str) -> String {
-    if text.contains('`') { console::with_flags(&mut command(), text) } else { text.to_owned() }
+/// Replaces each setting that `messages` name in backticks with its flag.
+fn spell_as_flags<'a>(messages: impl IntoIterator<Item = &'a mut String>) {
+    let mut command = command();
+    for message in messages.into_iter().filter(|message| message.contains('`')) {
+        *message = console::with_flags(&mut command, message);
+    }
 }
 
 /// Parses one of the names of a `T`.

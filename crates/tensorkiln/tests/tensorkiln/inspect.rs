@@ -64,7 +64,11 @@ fn a_product_counts_its_multiply_adds() {
     assert_eq!(found["multiply_adds"], 3 * 5 * 7);
     assert_eq!(found["signatures"][0]["outputs"][0]["shape"], json!([-1, 3, 7]));
     let layers = found["layers"].as_array().unwrap();
-    assert!(layers.iter().any(|it| it["op"] == "batch_matmul" && it["has_unknown_sizes"] == true));
+    assert!(
+        layers
+            .iter()
+            .any(|layer| layer["op"] == "batch_matmul" && layer["has_unknown_sizes"] == true)
+    );
 }
 
 #[test]
@@ -87,6 +91,17 @@ fn names_stay_text() {
     let dot = tensorkiln(folder.path(), &["inspect", "model.mlir", "--dot"], "").succeeds();
     assert!(dot.contains(r#"label="a\"];\\u{1b}[2J\\n&amp;lt;\\N"];"#), "{dot}");
     assert_eq!(dot.matches(" -> ").count(), 3);
+}
+
+#[test]
+fn backticks_in_a_model_are_not_taken_for_settings() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |arguments: &[&str]| tensorkiln(folder.path(), arguments, "").succeeds();
+    run(&["convert", EXAMPLE, "-o", "model.tflite", "--model-description", "takes `input`"]);
+    for flags in [&[][..], &["--json"]] {
+        let text = run(&[&["inspect", "model.tflite"], flags].concat());
+        assert!(text.contains("takes `input`") && text.contains("--input-shape"), "{text}");
+    }
 }
 
 #[test]
