@@ -10,7 +10,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::Error;
-use crate::output::write_atomically;
+use crate::output::{extension, write_atomically};
 
 /// Tensors with their names, as an `.npz` file holds them. NumPy calls those without one `arr_0`, `arr_1` and so on.
 pub type Arrays = Vec<(String, Tensor)>;
@@ -35,6 +35,11 @@ const CODES: [(DType, &str); 14] = [
 
 pub(crate) fn numpy_has(dtype: DType) -> bool {
     dtype == DType::String || CODES.iter().any(|&(known, _)| known == dtype)
+}
+
+/// Whether `path` ends in `.npy` or `.npz`.
+pub(crate) fn is_array_file(path: &Path) -> bool {
+    matches!(extension(path).as_deref(), Some("npy" | "npz"))
 }
 
 /// Reads the arrays of an `.npz` file, with their names and in the file's order.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tensorkiln_ir::pass::{Finished, Pass, Pipeline};
 use tensorkiln_ir::{Diagnostic, Ir};
 
+use crate::output::extension;
 use crate::{
     Deployment, Metadata, Mode, Quantization, Recording, Rnn, Runtime, Selection, Verification,
 };
@@ -50,8 +51,7 @@ impl Format {
         output: &Path,
         version: Option<&str>,
     ) -> Result<Self, Diagnostic> {
-        let extension = output.extension().and_then(|extension| extension.to_str());
-        match (language, extension, version) {
+        match (language, extension(output).as_deref(), version) {
             #[cfg(feature = "stablehlo")]
             (Language::Stablehlo, Some("mlirbc"), version) => {
                 let version = version.map(str::parse).transpose();
@@ -68,11 +68,24 @@ impl Format {
                 "end the output in .mlir for text, or in .mlirbc for a portable artifact",
             )),
             #[cfg(feature = "language")]
-            (Language::Tflite, Some(ending), _) if ending.eq_ignore_ascii_case("litertlm") => {
-                Ok(Self::Litertlm)
-            }
+            (Language::Tflite, Some("litertlm"), _) => Ok(Self::Litertlm),
             (Language::Tflite, ..) => Ok(Self::Tflite),
         }
+    }
+
+    /// Fails if a `.tflite` file would get the extension of another format.
+    pub(crate) fn check_extension(self, output: &Path) -> Result<(), Diagnostic> {
+        let Some(extension) = extension(output).filter(|_| self == Self::Tflite) else {
+            return Ok(());
+        };
+        let help = match extension.as_str() {
+            "mlir" | "mlirbc" => "pass `to` stablehlo, or end it in .tflite",
+            "o" | "a" | "so" => "use `compile` for machine code, or end it in .tflite",
+            "onnx" | "pb" | "pt2" => "end it in .tflite",
+            _ => return Ok(()),
+        };
+        let problem = format!("the output would be a .tflite file, but ends in .{extension}");
+        Err(Diagnostic::options(problem).help(help))
     }
 
     /// Whether it is a `.tflite` file, bare or in a bundle.

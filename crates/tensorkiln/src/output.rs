@@ -44,6 +44,11 @@ pub(crate) fn write_atomically(
     files.commit()
 }
 
+/// The extension of `path`, in lower case.
+pub(crate) fn extension(path: &Path) -> Option<String> {
+    Some(path.extension()?.to_str()?.to_ascii_lowercase())
+}
+
 /// Where the converted model goes.
 pub(crate) enum Output<'a> {
     File(&'a Path),

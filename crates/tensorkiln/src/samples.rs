@@ -7,7 +7,8 @@ use tensorkiln_ir::tensor::{self, DType, Dim, Span, Tensor, Term};
 use tensorkiln_ir::{Diagnostic, Ir, Symbol, Type};
 use tensorkiln_quantize::{Feedback, Sample};
 
-use crate::arrays::{read_npy, read_npz};
+use crate::arrays::{is_array_file, read_npy, read_npz};
+use crate::output::extension;
 use crate::{Arrays, Error};
 
 /// What NumPy calls the first array that is saved without a name. An `.npy` file's is called so too.
@@ -55,7 +56,7 @@ impl Calibration {
         match self {
             Self::Files(_) => {
                 for file in self.files()? {
-                    let arrays = match has_extension(&file, "npy") {
+                    let arrays = match extension(&file).as_deref() == Some("npy") {
                         true => vec![(UNNAMED.to_owned(), read_npy(&file)?)],
                         false => read_npz(&file)?,
                     };
@@ -121,10 +122,6 @@ fn signatures(ir: &Ir, feedback: &[Feedback]) -> Vec<Signature> {
     Func::all_public(ir).into_iter().filter_map(signature).collect()
 }
 
-fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
-}
-
 fn files_in(path: &Path) -> Result<Vec<PathBuf>, Error> {
     let listed =
         path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
@@ -133,9 +130,7 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>, Error> {
     let is_hidden = |file: &Path| {
         file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
     };
-    files.retain(|file| {
-        (has_extension(file, "npy") || has_extension(file, "npz")) && !is_hidden(file)
-    });
+    files.retain(|file| is_array_file(file) && !is_hidden(file));
     files.sort();
     Ok(files)
 }

@@ -13,6 +13,7 @@ use super::selection::SelectionFlags;
 use super::tflite_convert::{ModelFlags, TfliteConvertFlags};
 use super::trace::TraceFlags;
 use super::{Failure, choice, print, spell_as_flags, usage};
+use crate::output::extension;
 use crate::{Compiler, Decoding, Format, Input, Language, Options, Rnn, Runtime, Verification};
 
 const EXAMPLES: &str = "\
@@ -98,7 +99,7 @@ pub(super) fn run(
     runtimes: &[Arc<dyn Runtime>],
 ) -> Result<(), Failure> {
     // In `--verify MODEL`, the flag has taken the model for its value.
-    let is_model = |path: &mut PathBuf| path.extension().is_none_or(|extension| extension != "npz");
+    let is_model = |path: &mut PathBuf| extension(path).as_deref() != Some("npz");
     let input = match &input[..] {
         [] => {
             let path = model.path()?.or_else(|| flags.verify.as_mut()?.take_if(is_model));

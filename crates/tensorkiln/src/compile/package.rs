@@ -11,12 +11,13 @@ use tensorkiln_ir::Diagnostic;
 use tensorkiln_native::Machine;
 
 use crate::Error;
+use crate::output::extension;
 
 pub(super) type Packager = fn(Vec<u8>) -> io::Result<Vec<u8>>;
 
 /// What makes the bytes of `output`, by its extension.
 pub(super) fn packager(output: &Path, machine: &Machine) -> Result<Packager, Error> {
-    match output.extension().and_then(|extension| extension.to_str()) {
+    match extension(output).as_deref() {
         Some("o") => Ok(Ok),
         Some("a") => Ok(archive),
         Some("so") if machine.is_host() || std::env::var_os("CC").is_some() => Ok(link),

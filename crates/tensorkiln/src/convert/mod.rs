@@ -72,6 +72,9 @@ impl Compiler {
         options: &Options,
     ) -> Result<Summary, Error> {
         options.check().map_err(Error::Options)?;
+        if let Some(path) = output.path() {
+            options.format.check_extension(path).map_err(Error::Options)?;
+        }
         let model = self.open(model)?;
         check_files(&model, output.path().as_slice(), options)?;
         let path = model.path.clone();

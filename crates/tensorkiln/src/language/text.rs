@@ -7,6 +7,7 @@ use tensorkiln_hf_import::Tokenizer;
 use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::tensor::{DType, Tensor};
 
+use crate::arrays::is_array_file;
 use crate::{Calibration, Error, Verification};
 
 /// What `verify` runs unless it is given a text.
@@ -23,9 +24,9 @@ pub(super) struct Reader<'a> {
     pub(super) vocabulary: usize,
 }
 
-/// Whether `path` is a file, and none of arrays.
+/// Whether `path` names a text file, as opposed to arrays or a folder of them.
 pub(super) fn is_text(path: &Path) -> bool {
-    !path.is_dir() && !path.extension().is_some_and(|ending| ending == "npz" || ending == "npy")
+    !path.is_dir() && !is_array_file(path)
 }
 
 impl Reader<'_> {

@@ -77,6 +77,23 @@ fn a_failure_names_its_cause_and_touches_no_file() {
 }
 
 #[test]
+fn the_extension_of_the_output_tells_its_format() {
+    let folder = tempfile::tempdir().unwrap();
+    for (output, help) in [
+        ("model.mlir", "pass --to stablehlo"),
+        ("model.MLIRBC", "pass --to stablehlo"),
+        ("model.so", "use `compile`"),
+        ("model.onnx", "end it in .tflite"),
+    ] {
+        tensorkiln(folder.path(), &["convert", EXAMPLE, "-o", output], "").fails(2, help);
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    tensorkiln(folder.path(), &["convert", EXAMPLE, "-o", "A.MLIR", "--to=stablehlo"], "")
+        .succeeds();
+    assert!(fs::read_to_string(folder.path().join("A.MLIR")).unwrap().contains("stablehlo."));
+}
+
+#[test]
 fn a_write_that_fails_halfway_leaves_the_earlier_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.tflite");
