@@ -233,11 +233,12 @@ class TFLiteConverter:
             dataset = None
         ops = _members(OpsSet, self.target_spec.supported_ops)
         only_dense = "dense" if self._experimental_disable_per_channel_quantization_for_dense_layers else None
+        per_tensor = "all" if self._experimental_disable_per_channel else only_dense
         return {
             "quantize": mode,
             "calibration": dataset,
             "integer_only": mode == "int8" and dataset is not None and ops == {OpsSet.TFLITE_BUILTINS_INT8},
-            "per_tensor": mode and ("all" if self._experimental_disable_per_channel else only_dense),
+            "per_tensor": None if mode in (None, "float16") else per_tensor,
             # Without samples there is no check to turn off.
             "min_snr": None if dataset is None and self.min_snr == "off" else self.min_snr,
             "input_type": self.inference_input_type,

@@ -122,7 +122,6 @@ impl Quantization {
         self.changes_io()
             || self.calibration.is_some()
             || self.statistics.is_some()
-            || self.per_tensor.is_some()
             || self.default_range.is_some()
             || self.min_snr.is_some_and(f64::is_finite)
             || self.integer_only

@@ -44,6 +44,8 @@ fn a_pipeline_can_be_watched() {
 
 #[test]
 fn bad_usage_is_told_from_bad_input() {
+    opt(&[EXAMPLE, "--split-input-file"], "").fails(2, "need MLIR text");
+    opt(&[EXAMPLE, "--verify-diagnostics"], "").fails(2, "need MLIR text");
     opt(&["--pass-pipeline=nothing"], "").fails(2, "no pass 'nothing'");
     opt(&["--tf-shape-inference=max-iterations=many"], "").fails(2, "takes an integer");
     opt(&["--pass-pipeline=cse", "--cse"], "").fails(2, "cannot be used with");

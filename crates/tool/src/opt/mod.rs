@@ -110,6 +110,10 @@ impl Job {
         }
         let printed = match read(self)? {
             Input::Text(name, text) => self.on_text(&name, &text)?,
+            Input::Program(_) if self.flags.split_input_file || self.flags.verify_diagnostics => {
+                let problem = "--split-input-file and --verify-diagnostics need MLIR text, with no part selected";
+                return Err(Failure::Usage(problem.into()));
+            }
             Input::Program(ir) => self.transform(*ir)?,
         };
         let Some(output) = self.output() else { return print(&printed) };
