@@ -29,9 +29,13 @@ pub(crate) fn default_function(ir: &Ir, path: &Path) -> Result<OpId, Error> {
     let is_default = |&&function: &&OpId| {
         matches!(ir.symbol(function).map(Symbol::as_str), Some("main" | "serving_default"))
     };
-    let help = "pass one `signatures`, or call the function @main";
     let found = public.iter().find(is_default).or(public.first().filter(|_| public.len() == 1));
-    found.copied().ok_or_else(|| Error::unsuitable(path, "it is not clear what to run", help))
+    found.copied().ok_or_else(|| {
+        let keys = public.iter().filter_map(|&function| EntryPoint::of(ir, function).signature);
+        let keys = Vec::from_iter(keys);
+        let help = format!("pass one `signatures` of {keys:?}, or call the function @main");
+        Error::unsuitable(path, "it is not clear what to run", &help)
+    })
 }
 
 impl Compiler {
@@ -139,9 +143,10 @@ pub(crate) fn arguments(
     let mismatch = || {
         let wanted: Vec<_> = entry.inputs.iter().map(|port| &port.name).collect();
         let given: Vec<_> = arrays.iter().map(|(name, _)| name).collect();
-        Diagnostic::options(format!(
+        let error = Diagnostic::options(format!(
             "the model's inputs are {wanted:?}, but the arrays are {given:?}"
-        ))
+        ));
+        error.help("give an .npz file with an array per input")
     };
     if arrays.len() != types.len() {
         return Err(mismatch());

@@ -96,6 +96,15 @@ fn the_extension_of_the_output_tells_its_format() {
 }
 
 #[test]
+fn run_says_what_it_lacks() {
+    let folder = tempfile::tempdir().unwrap();
+    tensorkiln(folder.path(), &["run", EXAMPLE], "").fails(1, "give an .npz file");
+    let function = |name| format!("func.func @{name}() {{ return }}\n");
+    fs::write(folder.path().join("two.mlir"), function("a") + &function("b")).unwrap();
+    tensorkiln(folder.path(), &["run", "two.mlir"], "").fails(1, r#"--signature of ["a", "b"]"#);
+}
+
+#[test]
 fn a_write_that_fails_halfway_leaves_the_earlier_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.tflite");
