@@ -15,14 +15,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 _FAILED = 1
-_UNAVAILABLE = 3
+_UNAVAILABLE = 69
 
 Caller = Callable[[dict[str, Any], Sequence[Any]], list[Any]]
 
 
 def _exit(status: int, why: object) -> NoReturn:
     """The last line of the standard error is the reason."""
-    print("\n" + " ".join(str(why).split()), file=sys.stderr)
+    sys.stderr.flush()
+    sys.stderr.buffer.write(("\n" + " ".join(str(why).split()) + "\n").encode(errors="backslashreplace"))
     sys.exit(status)
 
 

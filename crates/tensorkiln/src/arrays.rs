@@ -44,9 +44,7 @@ pub(crate) fn is_array_file(path: &Path) -> bool {
 
 /// Reads the arrays of an `.npz` file, with their names and in the file's order.
 pub fn read_npz(path: &Path) -> Result<Arrays, Error> {
-    File::open(path)
-        .and_then(decode_npz)
-        .map_err(|cause| Error::Read { path: path.to_owned(), cause })
+    File::open(path).and_then(decode_npz).map_err(Error::reading(path))
 }
 
 pub(crate) fn decode_npz(file: File) -> io::Result<Arrays> {
@@ -65,10 +63,7 @@ pub(crate) fn decode_npz(file: File) -> io::Result<Arrays> {
 
 /// Reads the array of an `.npy` file.
 pub(crate) fn read_npy(path: &Path) -> Result<Tensor, Error> {
-    File::open(path)
-        .map(io::BufReader::new)
-        .and_then(parse_npy)
-        .map_err(|cause| Error::Read { path: path.to_owned(), cause })
+    File::open(path).map(io::BufReader::new).and_then(parse_npy).map_err(Error::reading(path))
 }
 
 /// Reads an array in the form of an `.npy` file.

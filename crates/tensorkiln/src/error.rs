@@ -95,6 +95,16 @@ impl Error {
         Self::Refused { path: path.to_owned(), errors: errors.into() }
     }
 
+    /// For `map_err`: the file at `path` cannot be read.
+    pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self + Copy {
+        move |cause| Self::Read { path: path.to_owned(), cause }
+    }
+
+    /// For `map_err`: the file at `path` cannot be written.
+    pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Self + Copy {
+        move |cause| Self::Write { path: path.to_owned(), cause }
+    }
+
     /// The options do not suit the file at `path`.
     pub(crate) fn unsuitable(path: &Path, problem: impl std::fmt::Display, help: &str) -> Self {
         Self::refused(path, Diagnostic::options(problem).help(help))

@@ -20,8 +20,7 @@ impl Files {
         path: &Path,
         write: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> Result<(), Error> {
-        let staged = Staged::new(path, write)
-            .map_err(|cause| Error::Write { path: path.to_owned(), cause })?;
+        let staged = Staged::new(path, write).map_err(Error::writing(path))?;
         self.0.push((path.to_owned(), staged));
         Ok(())
     }
@@ -52,6 +51,8 @@ pub(crate) fn extension(path: &Path) -> Option<String> {
 /// Where the converted model goes.
 pub(crate) enum Output<'a> {
     File(&'a Path),
+    /// An open file that has no name.
+    Temporary(&'a mut File),
     Memory(&'a mut Vec<u8>),
 }
 
@@ -69,6 +70,7 @@ impl<'a> Output<'a> {
     ) -> Result<(), Error> {
         match self {
             Self::File(path) => files.add(path, |file| fill(file)),
+            Self::Temporary(file) => fill(file).map_err(Error::writing(&std::env::temp_dir())),
             Self::Memory(bytes) => {
                 let room = bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX));
                 let filled = room.map_err(io::Error::other).and_then(|()| fill(bytes));
@@ -129,7 +131,7 @@ impl<'a> SideFile<'a> {
 pub(crate) fn check_paths(read: &[PathBuf], written: &[&Path]) -> Result<(), Error> {
     let mut taken: Vec<PathBuf> = read.iter().filter_map(|path| path.canonicalize().ok()).collect();
     for &path in written {
-        let unwritable = |cause| Error::Write { path: path.to_owned(), cause };
+        let unwritable = Error::writing(path);
         let folder =
             path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
         let resolved = path

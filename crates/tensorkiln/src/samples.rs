@@ -125,8 +125,7 @@ fn signatures(ir: &Ir, feedback: &[Feedback]) -> Vec<Signature> {
 fn files_in(path: &Path) -> Result<Vec<PathBuf>, Error> {
     let listed =
         path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> =
-        listed.map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
+    let mut files: Vec<PathBuf> = listed.map_err(Error::reading(path))?;
     let is_hidden = |file: &Path| {
         file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
     };

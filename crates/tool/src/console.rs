@@ -3,9 +3,13 @@
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::{panic, thread};
 
 use clap::{ArgMatches, Command, FromArgMatches};
 use tensorkiln_ir::Diagnostics;
+
+/// The readers' limits on nesting assume the stack of a main thread on Linux. Windows gives it an eighth of that.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Why a command failed.
 pub enum Failure {
@@ -28,8 +32,25 @@ impl From<Diagnostics> for Failure {
     }
 }
 
-/// Parses `arguments`, does the `work`, shows what went wrong, and gives the exit status.
+/// Parses `arguments`, does the `work`, prints any errors, and returns the exit status.
 pub fn run(
+    command: Command,
+    arguments: Vec<OsString>,
+    work: impl FnOnce(&ArgMatches) -> Result<(), Failure> + Send,
+) -> u8 {
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().name("main".into()).stack_size(STACK_BYTES);
+        match worker.spawn_scoped(scope, || run_here(command, arguments, work)) {
+            Ok(worker) => worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
+            Err(error) => {
+                report(format_args!("error: cannot start a thread: {error}"));
+                1
+            }
+        }
+    })
+}
+
+fn run_here(
     mut command: Command,
     arguments: Vec<OsString>,
     work: impl FnOnce(&ArgMatches) -> Result<(), Failure>,

@@ -130,8 +130,7 @@ impl Compiler {
             job.timed("compile", || native::compile_showing(&ir, function, &name, &machine, &show));
         let Compiled { object, header: text, workspace_size, state_size, .. } =
             compiled.map_err(|cause| Error::refused(&path, cause))?;
-        let bytes =
-            package(object).map_err(|cause| Error::Write { path: output.to_owned(), cause })?;
+        let bytes = package(object).map_err(Error::writing(output))?;
         outcome.files.add(output, |file| file.write_all(&bytes))?;
         outcome.files.add(&header, |file| file.write_all(text.as_bytes()))?;
         let Outcome { notes, accuracy, report, files } = outcome;

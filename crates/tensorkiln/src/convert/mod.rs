@@ -65,7 +65,7 @@ impl Compiler {
         Ok((bytes, summary))
     }
 
-    fn convert_to(
+    pub(crate) fn convert_to(
         &self,
         model: Input,
         output: Output<'_>,

@@ -54,9 +54,7 @@ impl Job<'_> {
         let layout =
             Layout::of(ir).map_err(|cause| Error::refused(self.path, Diagnostic::from(cause)))?;
         let mut bytes = Vec::new();
-        layout
-            .write(&mut bytes)
-            .map_err(|cause| Error::Write { path: self.path.to_owned(), cause })?;
+        layout.write(&mut bytes).map_err(Error::writing(self.path))?;
         self.progress.begin("verifying");
         self.timed("verify", || check.verify(&bytes.into()))
     }

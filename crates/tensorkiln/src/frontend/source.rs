@@ -24,7 +24,7 @@ pub struct Source {
 impl Source {
     /// A file is mapped, so that its weights are read only when they are needed.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let unreadable = |cause| Error::Read { path: path.to_owned(), cause };
+        let unreadable = Error::reading(path);
         let metadata = fs::metadata(path).map_err(|cause| match mistakes::checkpoint(path) {
             Ok(()) => unreadable(cause),
             Err(error) => Error::refused(path, error),
@@ -41,7 +41,7 @@ impl Source {
     /// Reads MLIR text or bytecode from a stream, which messages will call `name`. Of anything else, which might
     /// never end, it takes only the start.
     pub fn read(name: &Path, mut reader: impl Read) -> Result<Self, Error> {
-        let unreadable = |cause| Error::Read { path: name.to_owned(), cause };
+        let unreadable = Error::reading(name);
         let mut bytes = Vec::new();
         reader.by_ref().take(HEAD as u64).read_to_end(&mut bytes).map_err(unreadable)?;
         if is_text(&bytes) || bytes.starts_with(bytecode::MAGIC) {

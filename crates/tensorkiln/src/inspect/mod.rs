@@ -10,10 +10,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use tensorkiln_ir::tensor::map_open_file;
 use tensorkiln_ir::{Diagnostic, Ir, Type};
 use tensorkiln_tflite_file::{Layout, read_to_describe};
 
 use crate::frontend::{Source, is_tflite};
+use crate::output::Output;
 use crate::{Compiler, Error, Input, Options, Rnn, Selection, Summary, Target};
 pub use layers::Layer;
 
@@ -66,18 +68,19 @@ impl Compiler {
         {
             return Inspection::of_bundle(source);
         }
-        // A file is mapped, so a model of any size takes little memory.
-        let folder = tempfile::tempdir()
-            .map_err(|cause| Error::Write { path: std::env::temp_dir(), cause })?;
-        let path = folder.path().join("model.tflite");
+        // Mapping a file keeps memory low. It has no name, since Windows cannot delete a file while it is mapped.
+        let folder = std::env::temp_dir();
+        let mut file = tempfile::tempfile().map_err(Error::writing(&folder))?;
         let lines = Arc::new(lines::Lines::default());
         let options = Options {
             selection: selection.clone(),
             observer: Some(lines.clone()),
             ..Options::default()
         };
-        self.convert(model, &path, &options)?;
-        let mut inspection = Inspection::of(&Source::open(&path)?, true)?;
+        self.convert_to(model, Output::Temporary(&mut file), &options)?;
+        let bytes = map_open_file(&file).map_err(Error::reading(&folder))?;
+        let converted = Source::in_memory(Path::new("the converted model"), bytes);
+        let mut inspection = Inspection::of(&converted, true)?;
         inspection.layers.iter_mut().for_each(|layer| layer.line = lines.of(&layer.name));
         Ok(inspection)
     }

@@ -57,7 +57,7 @@ impl Reader<'_> {
         model: &Path,
     ) -> Result<Vec<Vec<i64>>, Error> {
         match inputs {
-            Verification::Random => self.passages(BUILT_IN, model, MAX_VERIFIED),
+            Verification::Random => self.passages(&normalized(BUILT_IN), model, MAX_VERIFIED),
             Verification::Inputs(path) if is_text(path) => {
                 self.passages(&read(path)?, path, MAX_VERIFIED)
             }
@@ -101,7 +101,10 @@ impl Reader<'_> {
 }
 
 fn read(path: &Path) -> Result<String, Error> {
-    let text =
-        fs::read_to_string(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(normalized(&fs::read_to_string(path).map_err(Error::reading(path))?))
+}
+
+/// `text` without the byte-order mark and the CRLF that editors and Git write on Windows.
+fn normalized(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }

@@ -14,7 +14,7 @@ pub(super) struct List<'a> {
 
 impl<'a> List<'a> {
     pub(super) fn read(path: &'a Path) -> Result<Self, Error> {
-        let bytes = fs::read(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
+        let bytes = fs::read(path).map_err(Error::reading(path))?;
         let invalid =
             |problem: &str, help| Error::refused(path, Diagnostic::invalid(problem).help(help));
         let Some(text) = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) else {

@@ -230,7 +230,6 @@ fn is_reproduced(text: &str, rendering: &str) -> bool {
 }
 
 fn read<T>(path: &Path, parse: fn(&str) -> Result<T, quantize::Error>) -> Result<T, Error> {
-    let text =
-        fs::read_to_string(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
+    let text = fs::read_to_string(path).map_err(Error::reading(path))?;
     parse(&text).map_err(|cause| Error::refused(path, cause))
 }

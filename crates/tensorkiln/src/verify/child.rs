@@ -18,13 +18,16 @@ use crate::arrays::{decode_npz, encode_npz, numpy_has};
 /// Reference kernels may take this many times as long as the interpreter.
 const SLOWDOWN: u32 = 200;
 const POLL: Duration = Duration::from_millis(10);
-/// The exit status of a child that has a reason not to try.
-const UNAVAILABLE: i32 = 3;
+/// `EX_UNAVAILABLE` of `sysexits.h`. A crash must not look like it, and on Windows `abort` can exit with 3.
+const UNAVAILABLE: i32 = 69;
 
 /// A command that reads a trial from its standard input, and writes the results to its standard output.
 ///
 /// Both are `.npz` files. The first has the bytes `model`, the bytes `calls` in JSON, and each input as
 /// `CALL/POSITION`. The second has the outputs of all calls in order.
+///
+/// The command exits with 1 if the runtime refuses the model, and with 69 if it cannot try. The last line of its standard
+/// error, in UTF-8, is the reason. Any other failure counts as a crash.
 #[derive(Debug)]
 pub struct ChildRuntime {
     /// What messages call it.

@@ -143,3 +143,16 @@ fn statistics_reach_their_pass_by_a_flag() {
         assert!(printed.contains("dense<[-3.000000e+00, 5.000000e+00]>"), "{printed}");
     }
 }
+
+#[test]
+#[cfg(unix)]
+fn deep_nesting_needs_no_large_main_stack() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("deep.mlir");
+    std::fs::write(&file, "\"a.b\"() ({\n".repeat(120) + &"}) : () -> ()\n".repeat(120)).unwrap();
+    let script = r#"ulimit -s 256 && exec "$0" opt --allow-unregistered-dialect "$1""#;
+    let mut shell = std::process::Command::new("sh");
+    let done =
+        shell.args(["-c", script, env!("CARGO_BIN_EXE_tensorkiln")]).arg(file).output().unwrap();
+    assert!(done.status.success(), "{done:?}");
+}
