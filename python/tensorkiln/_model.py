@@ -43,7 +43,7 @@ class Model(bytes):
         outputs = runner(**{name: _as_port(value, ports[name]["dtype"]) for name, value in given.items()})
         if not all(re.fullmatch(r"output_\d+", name) for name in outputs):
             return outputs
-        ordered = tuple(outputs[f"output_{at}"] for at in range(len(outputs)))
+        ordered = tuple(outputs[name] for name in sorted(outputs, key=lambda name: int(name.removeprefix("output_"))))
         return ordered[0] if len(ordered) == 1 else ordered
 
     @cached_property
