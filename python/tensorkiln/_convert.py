@@ -54,8 +54,8 @@ def convert_to_file(
     After an error or Ctrl-C, an earlier file at `output` is still whole.
     """
     for source in model.values() if isinstance(model, Mapping) else [model]:
-        if isinstance(source, str | os.PathLike) and os.path.realpath(source) == os.path.realpath(output):
-            raise ConverterError(f"{output}: this is the input; choose another output")
+        if isinstance(source, str | os.PathLike):
+            _sources.check_is_not_overwritten(source, output)
     return run(_export(model, example_inputs, example_kwargs, dynamic_shapes), output, options)[1]
 
 

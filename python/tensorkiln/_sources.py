@@ -9,6 +9,7 @@ from typing import Any
 
 from . import _keras, _keras_files, _native, _onnx, _signatures, _torch
 from ._diagnostics import ConverterError, warn
+from ._options import StrPath
 
 _KERAS_SUFFIXES = {".keras", ".h5", ".hdf5"}
 
@@ -92,6 +93,12 @@ def jax_export(exported: Any, folder: Path) -> Source:
         warn(f"the arguments at {dropped} are unused, so JAX left them out; jax.jit(keep_unused=True) keeps them")
     (folder / "model.mlirbc").write_bytes(exported.mlir_module_serialized)
     return Source(folder / "model.mlirbc", f"the function {exported.fun_name!r}")
+
+
+def check_is_not_overwritten(model: StrPath, output: StrPath) -> None:
+    """The native module checks this only for the files that it reads itself."""
+    if os.path.exists(model) and os.path.exists(output) and os.path.samefile(model, output):
+        raise ConverterError(f"{os.fspath(output)}: this is the input; choose another output")
 
 
 def is_keras_file(path: Path) -> bool:
