@@ -112,11 +112,21 @@ impl Compiler {
         let progress = Arc::new(Progress::new(shows_progress, None));
         let job = Job { compiler: self, path: &path, options: &options, progress };
         let kinds = [model.is_tflite(), model.is_linked()];
+        #[cfg(feature = "language")]
+        let is_decoder = model.is_decoder();
         let mut ir = job.timed("read", || model.load(self.registry(), &options.selection))?;
         let function = default_function(&ir, &path)?;
         isolate(&mut ir, function, &path)?;
         let reading = Reading::of(&ir, kinds, true);
-        let (ir, mut outcome) = job.compilable(ir, reading, output)?;
+        let (mut ir, mut outcome) = match options.quantization.is_wanted() {
+            #[cfg(feature = "language")]
+            true if is_decoder => {
+                let signatures = job.lower_decoder(false, output)?.signatures;
+                (signatures.ir, signatures.outcome)
+            }
+            _ => job.quantize_for_machine_code(ir, reading, output)?,
+        };
+        job.apply(&pipeline(&ir, &self.frontends_of(&ir)), &mut ir)?;
 
         job.progress.begin("compiling");
         let function = default_function(&ir, &path)?;
@@ -150,9 +160,9 @@ impl Compiler {
 }
 
 impl Job<'_> {
-    /// `ir` as machine code can trace it. A model that is or declares to be quantized first becomes LiteRT's ops,
-    /// whose integer kernels say what it computes.
-    fn compilable(
+    /// Lowers a model that is to be quantized, or that declares scales, to LiteRT's ops, whose integer kernels define
+    /// what it computes. Any other model stays as it is.
+    fn quantize_for_machine_code(
         &self,
         mut ir: Ir,
         reading: Reading,
@@ -173,7 +183,7 @@ impl Job<'_> {
                 ),
             }
         }
-        self.apply(&pipeline(&ir, &self.compiler.frontends_of(&ir)), &mut ir)?;
+
         Ok((ir, outcome))
     }
 }

@@ -156,7 +156,7 @@ impl Job<'_> {
                     "`sparse`, `task` and other metadata do not apply to a Hugging Face folder";
                 return Err(Error::unsuitable(path, problem, "leave them out"));
             }
-            return self.convert_folder(output);
+            return self.convert_decoder(output);
         }
         if options.decoding != Decoding::default() {
             let problem =

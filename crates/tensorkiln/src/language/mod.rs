@@ -38,6 +38,17 @@ struct Texts {
     passages: Option<Vec<Vec<i64>>>,
 }
 
+/// The decoder of a Hugging Face folder in LiteRT's ops, with what it takes to verify and bundle it.
+pub(crate) struct LoweredDecoder<'a> {
+    /// The prefill and decode signatures.
+    pub(crate) signatures: Lowered<'a>,
+    forward: Ir,
+    quantized_forward: Option<Ir>,
+    serving: Serving,
+    window: Option<usize>,
+    texts: Texts,
+}
+
 impl Decoding {
     /// The signatures of `decoder`, with a cache of fixed sizes.
     pub(crate) fn serving(&self, decoder: &Decoder) -> Serving {
@@ -51,44 +62,60 @@ impl Decoding {
 }
 
 impl Job<'_> {
-    pub(crate) fn convert_folder(&self, output: Output<'_>) -> Result<Summary, Error> {
+    /// Converts the Hugging Face folder of this job.
+    pub(crate) fn convert_decoder(&self, output: Output<'_>) -> Result<Summary, Error> {
+        let Self { path, options, .. } = *self;
+        // Only the newest LiteRT on a CPU is known to take sizes that change from call to call.
+        let slices_cache = options.deployment.targets.is_empty() && options.format.is_for_litert();
+        let LoweredDecoder { mut signatures, forward, quantized_forward, serving, window, texts } =
+            self.lower_decoder(slices_cache, output.path().unwrap_or(path))?;
+        let check = texts.passages.map(|passages| Decoded {
+            path,
+            options,
+            progress: &self.progress,
+            serving: &serving,
+            window,
+            passages,
+            forward: &forward,
+            float: signatures.quantized.as_ref().map(|done| &done.float),
+            quantized_forward: quantized_forward.as_ref(),
+        });
+        let check = check.as_ref().map(|check| check as &dyn Check);
+        let bundle = texts.bundle.as_ref();
+        let summary =
+            self.encode(&signatures.ir, output, bundle, check, &mut signatures.outcome)?;
+        signatures.outcome.conclude(summary)
+    }
+
+    /// Builds the decoder of this job's folder, and lowers it to LiteRT's ops. A report is named after `title`.
+    pub(crate) fn lower_decoder(
+        &self,
+        slices_cache: bool,
+        title: &Path,
+    ) -> Result<LoweredDecoder<'_>, Error> {
         let Self { path, options, .. } = *self;
         let in_model = |error| Error::refused(path, error);
         check_options(options, path)?;
         let decoder = self.timed("read", || Decoder::open(path)).map_err(in_model)?;
         let mut serving = options.decoding.serving(&decoder);
-        // Only the newest LiteRT on a CPU is known to take sizes that change from call to call.
-        serving.slices_cache =
-            options.deployment.targets.is_empty() && options.format.is_for_litert();
+        serving.slices_cache = slices_cache;
         let mut program = decoder.serving(&serving).map_err(in_model)?;
         options.selection.apply(&mut program).map_err(in_model)?;
         let mut notes = notes(&decoder, &serving);
-        let Texts { bundle, samples, passages } =
-            self.read_texts(&decoder, &serving, &mut notes)?;
+        let mut texts = self.read_texts(&decoder, &serving, &mut notes)?;
 
         let forward = decoder.forward(text::PASSAGE).map_err(in_model)?;
-        let title = output.path().unwrap_or(path);
-        let quantize = || self.quantize_forward(&forward, samples, title);
-        let mut precedent = options.quantization.is_wanted().then(quantize).transpose()?;
-        let lowered = self.follow(program, precedent.as_ref(), title)?;
+        let quantize = || self.quantize_forward(&forward, texts.samples.take(), title);
+        let precedent = options.quantization.is_wanted().then(quantize).transpose()?;
+        let mut signatures = self.lower_signatures(program, precedent.as_ref(), title)?;
 
-        let outcome = precedent.as_mut().map(|own| std::mem::take(&mut own.outcome));
-        let mut outcome = outcome.unwrap_or_default();
-        outcome.notes.extend(notes);
-        let check = passages.map(|passages| Decoded {
-            path,
-            options,
-            progress: &self.progress,
-            serving: &serving,
-            window: decoder.sliding_window(),
-            passages,
-            forward: &forward,
-            float: lowered.quantized.as_ref().map(|done| &done.float),
-            quantized_forward: precedent.as_ref().map(|own| &own.ir),
-        });
-        let check = check.as_ref().map(|check| check as &dyn Check);
-        let summary = self.encode(&lowered.ir, output, bundle.as_ref(), check, &mut outcome)?;
-        outcome.conclude(summary)
+        // The forward pass is what was measured, so its notes and files are the ones to keep.
+        let (quantized_forward, outcome) =
+            precedent.map(|precedent| (precedent.ir, precedent.outcome)).unzip();
+        signatures.outcome = outcome.unwrap_or_default();
+        signatures.outcome.notes.extend(notes);
+        let window = decoder.sliding_window();
+        Ok(LoweredDecoder { signatures, forward, quantized_forward, serving, window, texts })
     }
 
     /// A bare model that is neither calibrated nor verified needs no tokenizer.
@@ -162,7 +189,7 @@ impl Job<'_> {
     }
 
     /// Converts the signatures of `program`, whose weights become what they are in the `precedent`.
-    fn follow(
+    fn lower_signatures(
         &self,
         program: Ir,
         precedent: Option<&Lowered>,
