@@ -29,6 +29,7 @@ mod deployment;
 mod error;
 pub mod frontend;
 mod inspect;
+mod job;
 #[cfg(feature = "language")]
 mod language;
 mod metadata;

@@ -82,15 +82,12 @@ impl Model {
     /// `arrays` match the inputs by name. They match by
     /// position if the model does not state its inputs' names and they have others, or if they are called `arr_0`, `arr_1` and so on.
     pub fn run(&self, arrays: &[(String, Tensor)]) -> Result<Arrays, Error> {
-        let ir = &self.ir;
-        let entry = EntryPoint::of(&self.ir, self.function);
-        let inputs = arguments(&self.ir, self.function, arrays)
-            .map_err(|error| Error::refused(&self.path, error))?;
-        let name = ir.symbol(self.function).map_or("", Symbol::as_str);
-        let outputs = Interpreter::new(ir).run(name, &inputs);
+        let inputs = self.arguments(arrays)?;
+        let name = self.ir.symbol(self.function).map_or("", Symbol::as_str);
+        let outputs = Interpreter::new(&self.ir).run(name, &inputs);
         let outputs = outputs
             .map_err(|error| Error::Running { path: self.path.clone(), errors: error.into() })?;
-        Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())
+        Ok(self.named(outputs))
     }
 
     /// Like [`run`](Self::run), but compiles the model for the shapes of `arrays`, and runs it on `threads`.
@@ -100,17 +97,11 @@ impl Model {
         arrays: &[(String, Tensor)],
         threads: std::num::NonZeroUsize,
     ) -> Result<Arrays, Error> {
+        let inputs = self.arguments(arrays)?;
         let mut ir = self.unlowered.clone();
-        let entry = EntryPoint::of(&self.ir, self.function);
-        let inputs = arguments(&self.ir, self.function, arrays)
-            .map_err(|error| Error::refused(&self.path, error))?;
-        for (&argument, input) in self
-            .unlowered
-            .body(self.function)
-            .iter()
-            .flat_map(|&block| self.unlowered.arguments(block))
-            .zip(&inputs)
-        {
+        let parameters =
+            self.unlowered.body(self.function).map(|body| self.unlowered.arguments(body));
+        for (&argument, input) in parameters.into_iter().flatten().zip(&inputs) {
             ir.set_type(argument, Type::tensor(input.shape(), ir.ty(argument).element()));
         }
         Func::update_type(&mut ir, self.function);
@@ -119,7 +110,17 @@ impl Model {
         prepared.map_err(|errors| Error::Conversion { path: self.path.clone(), errors })?;
         let outputs = tensorkiln_native::run(&ir, self.function, &inputs, threads)
             .map_err(|cause| Error::refused(&self.path, cause))?;
-        Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())
+        Ok(self.named(outputs))
+    }
+
+    fn arguments(&self, arrays: &[(String, Tensor)]) -> Result<Vec<Tensor>, Error> {
+        arguments(&self.ir, self.function, arrays)
+            .map_err(|error| Error::refused(&self.path, error))
+    }
+
+    fn named(&self, outputs: Vec<Tensor>) -> Arrays {
+        let ports = EntryPoint::of(&self.ir, self.function).outputs;
+        ports.into_iter().map(|port| port.name).zip(outputs).collect()
     }
 }
 

@@ -38,9 +38,7 @@ pub(crate) fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<(), Error> {
-    let mut files = Files::default();
-    files.add(path, write)?;
-    files.commit()
+    tensorkiln_tool::output::write_atomically(path, write).map_err(Error::writing(path))
 }
 
 /// The extension of `path`, in lower case.

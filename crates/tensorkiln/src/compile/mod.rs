@@ -16,10 +16,10 @@ use tensorkiln_passes::frontends::Frontends;
 use tensorkiln_passes::pipelines;
 use tensorkiln_tfl as tfl;
 
-use crate::convert::{Job, Reading, check_files};
+use crate::job::{Job, Provenance};
 use crate::model::default_function;
 use crate::output::Outcome;
-use crate::progress::Progress;
+
 use crate::quantization::Quantizing;
 use crate::summary::{Size, write_worst_outputs};
 use crate::{
@@ -107,34 +107,33 @@ impl Compiler {
             Options { selection, quantization, observer, shows_progress, ..Options::default() };
         options.check().map_err(Error::Options)?;
         let model = self.open(model)?;
-        check_files(&model, &[output, &header], &options)?;
         let path = model.path.clone();
-        let progress = Arc::new(Progress::new(shows_progress, None));
-        let job = Job { compiler: self, path: &path, options: &options, progress };
-        let kinds = [model.is_tflite(), model.is_linked()];
+        let job = Job::new(self, &path, &options);
+        job.check_files(&model, &[output, &header])?;
         #[cfg(feature = "language")]
         let is_decoder = model.is_decoder();
-        let mut ir = job.timed("read", || model.load(self.registry(), &options.selection))?;
+        let (mut ir, mut provenance, notes) = job.read(model)?;
+        // Machine code needs every size, also those that the model leaves to be inferred.
+        provenance.has_new_shapes = true;
         let function = default_function(&ir, &path)?;
         isolate(&mut ir, function, &path)?;
-        let reading = Reading::of(&ir, kinds, true);
         let (mut ir, mut outcome) = match options.quantization.is_wanted() {
             #[cfg(feature = "language")]
             true if is_decoder => {
                 let signatures = job.lower_decoder(false, output)?.signatures;
                 (signatures.ir, signatures.outcome)
             }
-            _ => job.quantize_for_machine_code(ir, reading, output)?,
+            _ => job.quantize_for_machine_code(ir, provenance, output)?,
         };
+        outcome.notes.extend(notes);
         job.apply(&pipeline(&ir, &self.frontends_of(&ir)), &mut ir)?;
 
         job.progress.begin("compiling");
         let function = default_function(&ir, &path)?;
         let show = |stage: native::Stage, text: &dyn fmt::Display| {
-            options
-                .observer
-                .iter()
-                .for_each(|observer| observer.after_codegen_stage(stage.name(), text));
+            if let Some(observer) = &options.observer {
+                observer.after_codegen_stage(stage.name(), text);
+            }
         };
         let compiled =
             job.timed("compile", || native::compile_showing(&ir, function, &name, &machine, &show));
@@ -165,17 +164,17 @@ impl Job<'_> {
     fn quantize_for_machine_code(
         &self,
         mut ir: Ir,
-        reading: Reading,
+        provenance: Provenance,
         output: &Path,
     ) -> Result<(Ir, Outcome), Error> {
         let quantization = &self.options.quantization;
         let frontends = self.compiler.frontends_of(&ir);
         let mut outcome = Outcome::default();
         if quantization.is_wanted()
-            || !reading.is_tflite && pipelines::declares_scales(&ir, &frontends)
+            || !provenance.is_tflite && pipelines::declares_scales(&ir, &frontends)
         {
             let quantizing = Quantizing::new(quantization, self.path, &self.progress);
-            match self.lower(ir.clone(), reading, quantizing, output) {
+            match self.lower(ir.clone(), provenance, quantizing, output) {
                 Ok(lowered) => (ir, outcome) = (lowered.ir, lowered.outcome),
                 Err(error) if quantization.is_wanted() => return Err(error),
                 Err(_) => outcome.notes.push(

@@ -5,21 +5,27 @@ use std::sync::Arc;
 use tensorkiln_ir::Ir;
 use tensorkiln_ir::pass::Pipeline;
 use tensorkiln_ir::text::{self, PrintOptions};
+use tensorkiln_passes::frontends::Frontends;
 use tensorkiln_passes::{pipelines, stages};
 
-use super::{Job, Origin};
+use crate::job::{Job, Provenance};
 use crate::output::{Envelope, Files, Output};
 use crate::quantization::Quantizing;
 use crate::verify::Check;
 use crate::{Error, Format, Summary};
 
 impl Job<'_> {
-    pub(super) fn pipeline_to_stablehlo(
+    pub(crate) fn pipeline_to_stablehlo(
         &self,
-        origin: &Origin<'_>,
+        ir: &Ir,
+        frontends: &Frontends,
+        provenance: Provenance,
         quantizing: &Arc<Quantizing>,
     ) -> Result<Pipeline, Error> {
-        let ir = origin.ir;
+        if !self.options.channels_last.is_empty() {
+            let problem = "`channels_last` applies only when a .tflite file is written";
+            return Err(Error::unsuitable(self.path, problem, "leave it out"));
+        }
         let quantization = quantizing.setting();
         let quantizes = quantization.is_asked;
         if quantizes && crate::quantization::has_quantized_tensors(ir) {
@@ -31,11 +37,10 @@ impl Job<'_> {
         }
         let is_foreign = |op| tensorkiln_passes::to_stablehlo::is_foreign(ir, op);
         let converting = match ir.walk(ir.root()).into_iter().any(is_foreign) {
-            true => pipelines::to_stablehlo(&origin.frontends),
-            false => pipelines::to_plain_stablehlo(
-                &origin.frontends,
-                quantizes || origin.reading.refines,
-            ),
+            true => pipelines::to_stablehlo(frontends),
+            false => {
+                pipelines::to_plain_stablehlo(frontends, quantizes || provenance.has_new_shapes)
+            }
         };
         let own = converting.stage(&stages::OPTIMIZE, [Pipeline::of(&self.options.passes)]);
         Ok(own.then(pipelines::quantizing_stablehlo(quantization).only_if(quantizes)))

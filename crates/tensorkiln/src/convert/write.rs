@@ -8,7 +8,7 @@ use tensorkiln_ir::{Diagnostic, Ir};
 use tensorkiln_litertlm_file::Bundle;
 use tensorkiln_tflite_file::Layout;
 
-use super::Job;
+use crate::job::Job;
 use crate::output::{Envelope, Files, Outcome, Output};
 use crate::verify::Check;
 use crate::{Error, Summary, Verified};

@@ -6,7 +6,8 @@ use tensorkiln_hf_import::{self as hf, Decoder};
 use tensorkiln_ir::{Diagnostic, Dialect, Ir, Registry};
 use tensorkiln_litertlm_file::{Bundle, is_bundle};
 
-use super::{Frontend, Source, Tflite};
+use super::tflite::Tflite;
+use super::{Frontend, Source};
 use crate::{Decoding, Error, Selection};
 
 pub(crate) struct HuggingFace;

@@ -53,7 +53,8 @@ pub(super) fn checkpoint(path: &Path) -> Result<(), Diagnostic> {
         || extension.starts_with("data-0")
         || path.ends_with("checkpoint");
     let is_whole = || Path::new(&prefix).exists() || path.join("checkpoint").is_file();
-    if if path.is_file() { is_part } else { is_whole() } {
+    let is_checkpoint = if path.is_file() { is_part } else { is_whole() };
+    if is_checkpoint {
         let error = Diagnostic::invalid("this is a checkpoint, which holds weights but no graph");
         return Err(error.help(
             "restore it into its model and export that with tf.saved_model.save(model, FOLDER)",

@@ -12,9 +12,13 @@ mod port_order;
 mod pytorch;
 #[cfg(feature = "tensorflow")]
 mod sample_lists;
+#[cfg(any(feature = "onnx", feature = "pytorch"))]
+mod shared;
 mod source;
 #[cfg(feature = "tensorflow")]
 mod tensorflow;
+#[cfg(feature = "tflite")]
+mod tflite;
 
 use std::path::PathBuf;
 
@@ -75,30 +79,13 @@ pub(crate) const BUILT_IN: &[&dyn Frontend] = &[
     #[cfg(feature = "pytorch")]
     &pytorch::ExportedProgram,
     #[cfg(feature = "tflite")]
-    &Tflite,
+    &tflite::Tflite,
     #[cfg(feature = "language")]
     &language::Litertlm,
     MLIR,
 ];
 
 pub(crate) const MLIR: &dyn Frontend = &mlir::Mlir;
-
-/// `pass` with some of its own options.
-#[cfg(any(feature = "onnx", feature = "pytorch"))]
-fn with(pass: &'static tensorkiln_ir::pass::Pass, options: &str) -> tensorkiln_ir::pass::Pipeline {
-    tensorkiln_ir::pass::Pipeline::default()
-        .then_with(pass, options)
-        .expect("the pass has these options")
-}
-
-/// What a reader found wrong with `source`.
-#[cfg(any(feature = "onnx", feature = "pytorch"))]
-fn refused(source: &Source, errors: tensorkiln_ir::Diagnostics) -> Error {
-    match errors.as_slice() {
-        [_] => Error::refused(source.path(), errors),
-        _ => Error::Conversion { path: source.path().to_owned(), errors },
-    }
-}
 
 pub(crate) fn is_tflite(source: &Source) -> bool {
     source.bytes().get(4..8) == Some(b"TFL3")
@@ -111,26 +98,4 @@ pub(crate) fn holds_tflite(source: &Source) -> bool {
         return true;
     }
     is_tflite(source)
-}
-
-#[cfg(feature = "tflite")]
-struct Tflite;
-
-#[cfg(feature = "tflite")]
-impl Frontend for Tflite {
-    fn description(&self) -> &'static str {
-        "a .tflite file"
-    }
-
-    fn recognizes(&self, source: &Source) -> Result<bool, Diagnostic> {
-        Ok(is_tflite(source))
-    }
-
-    fn import(&self, source: &Source, _: &Registry, selection: &Selection) -> Result<Ir, Error> {
-        let path = source.path();
-        let mut ir = tensorkiln_tflite_file::read(source.bytes())
-            .map_err(|error| Error::refused(path, Diagnostic::from(error)))?;
-        selection.apply(&mut ir).map_err(|error| Error::refused(path, error))?;
-        Ok(ir)
-    }
 }

@@ -9,8 +9,9 @@ use tensorkiln_nn::LOWER_SCANS;
 use tensorkiln_onnx::passes::*;
 use tensorkiln_passes::onnx_to_tfl::LEGALIZE;
 
-use super::{Backend, Frontend, FrontendPasses, Phase, Source, refused, with};
-use crate::{Error, Rnn, Selection};
+use super::shared::{import_error, lower_recurrent, with_options};
+use super::{Backend, Frontend, FrontendPasses, Phase, Source};
+use crate::{Error, Selection};
 
 pub(super) struct Onnx;
 
@@ -25,7 +26,7 @@ impl Frontend for Onnx {
 
     fn import(&self, source: &Source, _: &Registry, selection: &Selection) -> Result<Ir, Error> {
         tensorkiln_onnx_import::read(source.bytes(), source.path(), selection)
-            .map_err(|errors| refused(source, errors))
+            .map_err(|errors| import_error(source, errors))
     }
 
     fn dialects(&self) -> Vec<&'static Dialect> {
@@ -47,21 +48,14 @@ impl Frontend for Onnx {
 
 fn passes(phase: Phase, backend: Backend<'_>) -> Pipeline {
     match (phase, backend) {
-        (Phase::Normalize, Backend::Tflite(settings)) => {
-            let cells = if settings.rnn == Rnn::Fused { "keep-cells-whole" } else { "" };
-            passes![REFUSE_FOREIGN_OPS]
-                .only_if(!settings.allow_custom_ops)
-                .then(passes![DECLARE_SCALES])
-                .then(with(&LOWER_RECURRENT, cells))
-                .then(passes![LOWER_SCANS])
-        }
+        (Phase::Normalize, Backend::Tflite(settings)) => passes![REFUSE_FOREIGN_OPS]
+            .only_if(!settings.allow_custom_ops)
+            .then(passes![DECLARE_SCALES])
+            .then(lower_recurrent(&LOWER_RECURRENT, settings.rnn))
+            .then(passes![LOWER_SCANS]),
         (Phase::Normalize, _) => passes![REFUSE_FOREIGN_OPS, LOWER_RECURRENT, LOWER_SCANS],
-        (Phase::Resolve, Backend::Tflite(_)) => with(&WIDEN_FLOATS, "keep-rounding").then(passes![
-            CANONICALIZE,
-            FOLD_SIZES,
-            RESOLVE,
-            TO_NN
-        ]),
+        (Phase::Resolve, Backend::Tflite(_)) => with_options(&WIDEN_FLOATS, "keep-rounding")
+            .then(passes![CANONICALIZE, FOLD_SIZES, RESOLVE, TO_NN]),
         (Phase::Resolve, Backend::Native) => passes![WIDEN_FLOATS],
         (Phase::Resolve, Backend::Stablehlo) => passes![FOLD_SIZES, RESOLVE],
         (Phase::Legalize, Backend::Tflite(_)) => passes![LEGALIZE],

@@ -7,8 +7,9 @@ use tensorkiln_ir::{Diagnostic, Dialect, Ir, Registry, passes};
 use tensorkiln_nn::LOWER_SCANS;
 use tensorkiln_passes::aten_to_tfl::LEGALIZE;
 
-use super::{Backend, Frontend, FrontendPasses, Phase, Source, refused, with};
-use crate::{Error, Rnn, Selection};
+use super::shared::{import_error, lower_recurrent, with_options};
+use super::{Backend, Frontend, FrontendPasses, Phase, Source};
+use crate::{Error, Selection};
 
 pub(super) struct ExportedProgram;
 
@@ -23,7 +24,7 @@ impl Frontend for ExportedProgram {
 
     fn import(&self, source: &Source, _: &Registry, selection: &Selection) -> Result<Ir, Error> {
         tensorkiln_torch_import::read(source.bytes(), selection)
-            .map_err(|errors| refused(source, errors))
+            .map_err(|errors| import_error(source, errors))
     }
 
     fn dialects(&self) -> Vec<&'static Dialect> {
@@ -42,12 +43,12 @@ impl Frontend for ExportedProgram {
 fn passes(phase: Phase, backend: Backend<'_>) -> Pipeline {
     match (phase, backend) {
         (Phase::Normalize, Backend::Tflite(settings)) => {
-            let cells = if settings.rnn == Rnn::Fused { "keep-cells-whole" } else { "" };
-            with(&LOWER_RECURRENT, cells).then(passes![LOWER_SCANS, DECLARE_SCALES])
+            lower_recurrent(&LOWER_RECURRENT, settings.rnn)
+                .then(passes![LOWER_SCANS, DECLARE_SCALES])
         }
         (Phase::Normalize, _) => passes![LOWER_RECURRENT, LOWER_SCANS],
         (Phase::Resolve, Backend::Tflite(_)) => passes![DROP_ASSERTIONS]
-            .then(with(&WIDEN_FLOATS, "keep-rounding"))
+            .then(with_options(&WIDEN_FLOATS, "keep-rounding"))
             .then(passes![CANONICALIZE, TO_NN]),
         (Phase::Resolve, Backend::Native) => passes![DROP_ASSERTIONS, WIDEN_FLOATS],
         (Phase::Resolve, Backend::Stablehlo) => passes![DROP_ASSERTIONS],

@@ -87,9 +87,8 @@ impl Source {
 
     /// The file as text.
     pub fn text(&self) -> Result<&str, Error> {
-        let cause = || io::Error::other("it is not UTF-8");
-        str::from_utf8(&self.bytes)
-            .map_err(|_| Error::Read { path: self.path.clone(), cause: cause() })
+        let text = str::from_utf8(&self.bytes).map_err(|_| io::Error::other("it is not UTF-8"));
+        text.map_err(Error::reading(&self.path))
     }
 }
 

@@ -12,9 +12,9 @@ use tensorkiln_hf_import::{Decoder, Serving, Tokenizer};
 use tensorkiln_ir::Ir;
 use tensorkiln_litertlm_file::{Backend, Bundle};
 
-use crate::convert::{Job, Lowered};
 use crate::frontend::Source;
 use crate::frontend::language::read_bundle;
+use crate::job::{Job, Lowered};
 use crate::output::Output;
 use crate::quantization::Quantizing;
 use crate::verify::{Check, Decoded};
@@ -65,6 +65,11 @@ impl Job<'_> {
     /// Converts the Hugging Face folder of this job.
     pub(crate) fn convert_decoder(&self, output: Output<'_>) -> Result<Summary, Error> {
         let Self { path, options, .. } = *self;
+        if options.sparse || options.metadata.is_wanted() {
+            let problem =
+                "`sparse`, `task` and other metadata do not apply to a Hugging Face folder";
+            return Err(Error::unsuitable(path, problem, "leave them out"));
+        }
         // Only the newest LiteRT on a CPU is known to take sizes that change from call to call.
         let slices_cache = options.deployment.targets.is_empty() && options.format.is_for_litert();
         let LoweredDecoder { mut signatures, forward, quantized_forward, serving, window, texts } =
