@@ -92,6 +92,12 @@ impl Deployment {
     }
 }
 
+/// Parses a size such as `256k` or `1.5M` for [`Deployment::max_ram`]. A `k` is 1024 bytes.
+pub fn parse_size(text: &str) -> Result<u64, Diagnostic> {
+    let size = parse_size::Config::new().with_binary().parse_size(text.trim());
+    size.map_err(|_| Diagnostic::options("write a size as 262144, 256k, 256KiB or 1.5M"))
+}
+
 /// A note for each kind of op that an NPU leaves to the CPU, with the reason.
 fn cpu_notes(ir: &Ir) -> Vec<String> {
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();

@@ -101,9 +101,3 @@ impl Named for Language {
         ),
     ];
 }
-
-/// A number of bytes, as in `256k` or `1.5M`, where `k` is 1024.
-pub fn parse_size(text: &str) -> Result<u64, Diagnostic> {
-    let size = parse_size::Config::new().with_binary().parse_size(text.trim());
-    size.map_err(|_| Diagnostic::options("write a size as 262144, 256k, 256KiB or 1.5M"))
-}

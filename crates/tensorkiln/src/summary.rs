@@ -119,8 +119,7 @@ impl fmt::Display for GraphSummary {
         }
         for (role, tensors) in [("input", &self.inputs), ("output", &self.outputs)] {
             for (name, ty) in abridged(tensors) {
-                let shape = ty.shape().map(ToString::to_string).unwrap_or_default();
-                write!(f, "{role:<9} {}: {}{shape}", printable(&name), ty.stored().element())?;
+                write!(f, "{role:<9} {}: {}", printable(&name), describe(ty))?;
                 if let Some(mapping) = ty.quantization().and_then(|uniform| uniform.mappings.only())
                 {
                     write!(
@@ -257,6 +256,11 @@ pub(crate) fn write_worst_outputs(f: &mut fmt::Formatter<'_>, accuracy: &Accurac
         }
     }
     Ok(())
+}
+
+/// A tensor's type as it is stored, such as `f32[1, ?]`.
+pub(crate) fn describe(ty: Type) -> String {
+    format!("{}{}", ty.stored().element(), ty.shape().map(ToString::to_string).unwrap_or_default())
 }
 
 /// A number of bytes, which displays in a fitting unit.

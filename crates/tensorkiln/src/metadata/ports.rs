@@ -4,6 +4,7 @@ use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::tensor::{DType, Dim};
 
 use crate::TensorSummary;
+use crate::summary::describe;
 
 pub(super) const OTHER_TASK: &str = "choose the `task` that the model is for";
 
@@ -44,12 +45,9 @@ pub(super) fn wrong_count(ports: &[TensorSummary], side: &str, wanted: &str) -> 
 }
 
 pub(super) fn misfit(port: &TensorSummary, side: &str, wanted: &str) -> Diagnostic {
-    let shape = port.ty.shape().map(ToString::to_string).unwrap_or_default();
-    let TensorSummary { name, ty } = port;
-    Diagnostic::options(format!(
-        "the {side} '{name}' is {}{shape}, but MediaPipe needs {wanted}",
-        ty.stored().element()
-    ))
+    let name = &port.name;
+    let ty = describe(port.ty);
+    Diagnostic::options(format!("the {side} '{name}' is {ty}, but MediaPipe needs {wanted}"))
 }
 
 pub(super) fn move_channels(port: &TensorSummary) -> String {

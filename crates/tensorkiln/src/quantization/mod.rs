@@ -1,7 +1,7 @@
 //! The options for quantizing, and the files that go in and come out beside the model.
 
 mod feedback;
-mod job;
+mod stage;
 
 use std::fs;
 use std::iter::zip;
@@ -15,7 +15,7 @@ use tensorkiln_quantize::{
 
 use crate::output::SideFile;
 use crate::{Calibration, Error};
-pub(crate) use job::{Done, Quantizing};
+pub(crate) use stage::{Done, Quantizing};
 
 /// The layers whose weights get one scale, instead of one per channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,8 +4,9 @@ use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::dialects::func::EntryPoint;
 use tensorkiln_ir::tensor::Tensor;
 
+use super::conversion::ADVICE;
 use super::program::{Call, Program, numbers};
-use super::{ADVICE, Conversion, Verification, random};
+use super::{Conversion, Verification, random};
 use crate::{Error, model, read_npz};
 
 impl Conversion<'_> {

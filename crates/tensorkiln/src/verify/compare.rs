@@ -130,6 +130,11 @@ impl Agreement {
         }
     }
 
+    /// The greatest error among the outputs of all signatures.
+    pub(super) fn worst_error(signatures: &[Vec<Self>]) -> f64 {
+        signatures.iter().flatten().map(|agreement| agreement.error).fold(0.0, f64::max)
+    }
+
     /// Where rounding decides most numbers, the others may agree by chance.
     pub(super) fn is_telling(self) -> bool {
         self.compared > self.unstable

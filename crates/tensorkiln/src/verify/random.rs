@@ -79,8 +79,12 @@ pub(super) fn calls(
     let mut improve = |plan: &mut Plan, change: &dyn Fn(&mut Plan)| {
         let mut changed = plan.clone();
         change(&mut changed);
-        let found = search.flaws(&changed).ok().filter(|&found| found <= flaws);
-        found.inspect(|&found| (*plan, flaws) = (changed, found)).is_some()
+        let Some(found) = search.flaws(&changed).ok().filter(|&found| found <= flaws) else {
+            return false;
+        };
+        *plan = changed;
+        flaws = found;
+        true
     };
     for (at, port) in ports.iter().enumerate() {
         // A mask runs with other integers too, but then saturates all that follows.
@@ -97,7 +101,8 @@ pub(super) fn calls(
     }
     let _ = [GAIN, 1.0].into_iter().any(|gain| {
         improve(&mut plan, &|trial| {
-            (trial.seed, trial.floats) = (trial.seed + 1, trial.floats.map(|x| x * gain))
+            trial.seed += 1;
+            trial.floats = trial.floats.map(|x| x * gain);
         })
     });
     Ok([first, search.draw(&plan)?])

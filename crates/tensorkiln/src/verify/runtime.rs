@@ -5,17 +5,19 @@ use std::fmt::Debug;
 use std::iter::zip;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::{Bytes, Tensor};
 use tensorkiln_quantize::RUINED_BELOW;
 use tensorkiln_tfl as tfl;
 
+use super::compare::Agreement;
 use super::program::{Call, Program, Results};
 use super::reference::{Reference, Symptom};
 use super::report::{Finding, OutputNoise, RuntimeCheck};
 use super::{Conversion, mismatch, noise};
+use crate::quantization::has_quantized_tensors;
 use crate::{Arrays, Error, Options, TensorSummary};
 
 /// How many decibels other rounding may cost an output that is poor on the interpreter too.
@@ -159,10 +161,7 @@ pub(super) fn invocation(program: &Program, call: &Call) -> Result<Invocation, R
 /// How closely `results` match the source.
 pub(super) fn agreement(reference: &mut Reference, results: &Results) -> Result<Finding, Symptom> {
     reference.allow_for_rounding(results);
-    let agreements = reference.compare(results)?;
-    Ok(Finding::Matches(
-        agreements.iter().flatten().map(|agreement| agreement.error).fold(0.0, f64::max),
-    ))
+    Ok(Finding::Matches(Agreement::worst_error(&reference.compare(results)?)))
 }
 
 /// Kernels round in their own ways, so near ties of an integer output, such as an argmax, may flip.
@@ -176,6 +175,20 @@ fn is_ruined(interpreted: &OutputNoise, found: &OutputNoise) -> bool {
 }
 
 impl Conversion<'_> {
+    /// Interprets a file that this conversion did not quantize.
+    pub(super) fn rehearse(
+        &self,
+        reference: &Reference,
+        program: Program,
+    ) -> Result<Rehearsal, Error> {
+        let start = Instant::now();
+        let results = reference.run(&program).map_err(|symptom| self.unverifiable(symptom))?;
+        let time = start.elapsed();
+        // A file that came quantized is its own standard, which kernels meet only up to rounding.
+        let quantized = has_quantized_tensors(&program.ir).then(|| [results.clone(), results]);
+        Ok(Rehearsal { calls: reference.calls.clone(), time, quantized, program })
+    }
+
     /// Fails if one of the runtimes cannot run `file`, or gets other results.
     pub(super) fn check_on_runtimes(
         &self,

@@ -250,7 +250,8 @@ fn relative_error(rows: impl IntoIterator<Item = [Vec<f32>; 2]>) -> f64 {
         let mean = row.iter().sum::<f64>() / row.len() as f64;
         row.iter().map(|x| (x - mean).powi(2)).sum::<f64>()
     };
-    let [mut signal, mut noise] = [f64::MIN_POSITIVE, 0.0];
+    let mut signal = f64::MIN_POSITIVE;
+    let mut noise = 0.0;
     for [expected, found] in rows {
         if expected.len() != found.len() {
             return f64::INFINITY;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tensorkiln_ir::pass::PassResult;
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir};
-use tensorkiln_passes::quantization::{self as stage, Quantize};
+use tensorkiln_passes::quantization::{Quantization as StageSetting, Quantize};
 use tensorkiln_quantize::{
     self as quantize, Backend, Feedback, Quantized, Quantizer, Recipe, Report, Sample, Statistics,
 };
@@ -77,8 +77,8 @@ impl Quantizing {
         }
     }
 
-    pub(crate) fn setting(self: &Arc<Self>) -> stage::Quantization {
-        stage::Quantization { quantizer: Some(self.clone()), is_asked: self.options.is_wanted() }
+    pub(crate) fn setting(self: &Arc<Self>) -> StageSetting {
+        StageSetting { quantizer: Some(self.clone()), is_asked: self.options.is_wanted() }
     }
 
     pub(crate) fn has_samples(&self) -> bool {

@@ -1,15 +1,20 @@
 //! Turns the arrays that a user has into calls of a model.
 
+mod inputs;
+
 use std::path::{Path, PathBuf};
 
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
-use tensorkiln_ir::tensor::{self, DType, Dim, Span, Tensor, Term};
+use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Diagnostic, Ir, Symbol, Type};
 use tensorkiln_quantize::{Feedback, Sample};
 
 use crate::arrays::{is_array_file, read_npy, read_npz};
 use crate::output::extension;
+use crate::summary::describe;
 use crate::{Arrays, Error};
+pub(crate) use inputs::whole_or_split;
+use inputs::{converted, split, zeros};
 
 /// What NumPy calls the first array that is saved without a name. An `.npy` file's is called so too.
 const UNNAMED: &str = "arr_0";
@@ -149,10 +154,6 @@ fn expectation(signatures: &[Signature]) -> String {
     format!("expected the arrays {}, each with its samples along the first axis", all.join(" and "))
 }
 
-fn describe(ty: Type) -> String {
-    format!("{}{}", ty.element(), ty.shape().map(ToString::to_string).unwrap_or_default())
-}
-
 /// The calls that `arrays` hold, each of which `split` cuts into inputs.
 fn calls(
     signatures: &[Signature],
@@ -222,105 +223,4 @@ fn calls(
             .help(expectation(signatures)));
     }
     Ok(samples)
-}
-
-/// An input of type `ty`, in which an unknown size is 1.
-fn zeros(ty: Type) -> Result<Tensor, Diagnostic> {
-    let term = ty.term()?;
-    let sizes = Vec::from_iter(term.dims()?.iter().map(|dim| dim.get().unwrap_or(1)));
-    Ok(term.literal(0.0).tensor()?.splat(&sizes)?)
-}
-
-/// `array` with the elements of `ty`, unless that changes more than the precision of floats.
-fn converted(array: &Tensor, ty: Type) -> Result<Tensor, Diagnostic> {
-    let given = array.dtype();
-    let wanted = ty.dtype().unwrap_or(DType::String);
-    let mismatch = || Diagnostic::invalid(format!("holds {given}, but must hold {}", ty.element()));
-    if !given.is_real() && given != DType::Bool || !wanted.is_real() && wanted != DType::Bool {
-        return if given == wanted { Ok(array.clone()) } else { Err(mismatch()) };
-    }
-    let cast = |x: &Tensor, dtype| {
-        Ok::<_, tensor::Error>(Term::from(x.clone()).convert(dtype)?.tensor()?.computed())
-    };
-    let result = cast(array, wanted).map_err(|_| mismatch())?;
-    if !wanted.is_float() {
-        let is_exact = array.to_vec::<f64>() == result.to_vec::<f64>();
-        return if is_exact {
-            Ok(result)
-        } else {
-            Err(Diagnostic::invalid(format!("has numbers that {wanted} cannot hold")))
-        };
-    }
-    match result.to_vec::<f32>().iter().position(|x| !x.is_finite()) {
-        Some(at) => {
-            let sample = at * array.sizes().first().unwrap_or(&1) / array.len();
-            let problem = format!("has NaN or an infinity at index {sample} of its first axis");
-            Err(Diagnostic::invalid(problem).help("expected finite numbers"))
-        }
-        None => Ok(result),
-    }
-}
-
-/// `array` as one input, unless it only makes sense as several.
-pub(crate) fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Diagnostic> {
-    match ty.shape().is_some_and(|shape| shape.unify(&array.shape()).is_ok()) {
-        true => Ok(vec![array.clone()]),
-        false => split(array, ty),
-    }
-}
-
-/// The inputs of type `ty` that `array` holds.
-fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Diagnostic> {
-    let dims = ty.shape().and_then(|shape| shape.dims().ok()).unwrap_or_default();
-    let sizes = array.sizes();
-    let fits = |sizes: &[usize], dims: &[Dim]| {
-        sizes.len() == dims.len()
-            && sizes
-                .iter()
-                .zip(dims)
-                .all(|(&size, dim)| dim.get().is_none_or(|fixed| fixed == size))
-    };
-    let batch = dims.first().map(|dim| dim.get().unwrap_or(1));
-    let ones = vec![1; dims.len()];
-    // How many rows make an input, and its sizes.
-    let (rows, each) = match (sizes, batch) {
-        ([0, ..], _) => {
-            return Err(
-                Diagnostic::invalid("has no samples").help("expected them along its first axis")
-            );
-        }
-        ([_, each @ ..], _) if fits(each, dims) => (1, each.to_vec()),
-        ([_, 1, each @ ..], _) if fits(each, dims) => (1, each.to_vec()),
-        ([count, rest @ ..], Some(batch @ 1..)) if fits(rest, &dims[1..]) && *count >= batch => {
-            (batch, [&[batch], rest].concat())
-        }
-        (_, Some(1)) if fits(sizes, &dims[1..]) => {
-            (*sizes.first().unwrap_or(&1), [&[1], sizes].concat())
-        }
-        // Each number is an input of one element.
-        ([] | [_], _) if fits(&ones, dims) => (1, ones),
-        _ => {
-            let rest: String = dims
-                .iter()
-                .skip(usize::from(batch == Some(1)))
-                .map(|dim| format!(", {dim}"))
-                .collect();
-            let expected = format!("expected [samples{rest}], for an input of {}", describe(ty));
-            return Err(Diagnostic::invalid(format!("has the shape {sizes:?}")).help(expected));
-        }
-    };
-    let each: Vec<Dim> = each.into_iter().map(Dim::new).collect();
-    let whole = Term::from(array.clone());
-    let part = |at: usize| {
-        let rows = if sizes.is_empty() {
-            whole.clone()
-        } else {
-            whole.slice_axis(0, Span::at(at * rows, rows))?
-        };
-        rows.reshape(&each)?.tensor().cloned()
-    };
-    (0..sizes.first().unwrap_or(&1) / rows)
-        .map(part)
-        .collect::<tensor::Result<_>>()
-        .map_err(Diagnostic::from)
 }
