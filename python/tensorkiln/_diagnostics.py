@@ -15,7 +15,8 @@ class ConverterWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warns at the user's line, however deep in this package the cause is."""
-    level, package = 1, os.path.dirname(__file__)
+    level = 1
+    package = os.path.dirname(__file__)
     while os.path.dirname(sys._getframe(level - 1).f_code.co_filename) == package:
         level += 1
     warnings.warn(message, ConverterWarning, stacklevel=level)

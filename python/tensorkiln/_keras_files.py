@@ -53,14 +53,13 @@ def _description(path: Path) -> tuple[str, list[dict[str, Any]]]:
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                version, config = (
-                    json.loads(archive.read("metadata.json"))["keras_version"],
-                    archive.read("config.json"),
-                )
+                version = json.loads(archive.read("metadata.json"))["keras_version"]
+                config = archive.read("config.json")
         else:
             with importlib.import_module("h5py").File(path, "r") as file:
                 # Keras 1 did not always record its version.
-                version, config = file.attrs.get("keras_version", "1.0"), file.attrs["model_config"]
+                version = file.attrs.get("keras_version", "1.0")
+                config = file.attrs["model_config"]
         return version.decode() if isinstance(version, bytes) else str(version), list(_objects(json.loads(config)))
     except (OSError, KeyError, ValueError, zipfile.BadZipFile):
         return "", []

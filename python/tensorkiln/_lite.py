@@ -97,7 +97,8 @@ class TFLiteConverter:
     """
 
     def __init__(self, export: Export, **options: Any) -> None:
-        self._export, self._options = export, options
+        self._export = export
+        self._options = options
         self.optimizations: Any = set()
         self.representative_dataset: Any = None
         self.target_spec: Any = TargetSpec()
@@ -227,7 +228,8 @@ class TFLiteConverter:
             yield "OpsSet.EXPERIMENTAL_STABLEHLO_OPS, and writes LiteRT's classic ops"
 
     def _quantization(self) -> dict[str, Any]:
-        mode, dataset = self._mode(), getattr(self.representative_dataset, "input_gen", self.representative_dataset)
+        mode = self._mode()
+        dataset = getattr(self.representative_dataset, "input_gen", self.representative_dataset)
         if dataset is not None and mode not in ("int8", "int16x8"):
             warn(f"Tensorkiln ignores representative_dataset, since the model is to be in {mode or 'float32'}")
             dataset = None

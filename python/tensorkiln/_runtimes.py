@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 Command = tuple[str, str, list[str], int]
-"""What the native module needs to start one: its name, its program, its arguments and its patience."""
+"""What the native module needs to start one: its name, its program, its arguments and its timeout."""
 
 _SCRIPT = Path(__file__).with_name("_runtime_child.py")
 _RESOLVERS = {"LiteRT with XNNPACK": "AUTO", "LiteRT without XNNPACK": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
-PATIENCE = 30
+_MIN_TIMEOUT = 30
 """The seconds after which a small model counts as hanging. A larger one gets more."""
 
 
@@ -29,7 +29,7 @@ def onnx_runtime(models: Mapping[str, Path]) -> Command | None:
 
 
 def _command(name: str, *arguments: str) -> Command:
-    return name, sys.executable, [os.fspath(_SCRIPT), *arguments, *map(os.fspath, sys.path)], PATIENCE
+    return name, sys.executable, [os.fspath(_SCRIPT), *arguments, *map(os.fspath, sys.path)], _MIN_TIMEOUT
 
 
 def _can_start(package: str) -> bool:

@@ -46,7 +46,8 @@ class Program:
         if inputs is None and keywords is None:
             raise ValueError("a module needs example inputs, as in convert(model, (torch.rand(1, 3, 224, 224),))")
         if isinstance(inputs, Mapping) and keywords is None:
-            inputs, keywords = (), inputs
+            keywords = inputs
+            inputs = ()
         inputs = tuple(inputs) if isinstance(inputs, list | tuple) else () if inputs is None else (inputs,)
         try:
             exported = torch.export.export(model, inputs, dict(keywords or {}), dynamic_shapes=dynamic_shapes)
@@ -100,7 +101,10 @@ def record(programs: Mapping[str, Program], input_shapes: Mapping[str, Sequence[
     runnable = {key: program for key, program in programs.items() if program.exported.example_inputs is not None}
     try:
         modules = copy.deepcopy(
-            {key: it.exported.module() if it.module is None else it.module for key, it in runnable.items()}
+            {
+                key: program.exported.module() if program.module is None else program.module
+                for key, program in runnable.items()
+            }
         )
     except Exception as error:
         warn(f"the model is not compared with PyTorch, since it cannot be copied: {error}")

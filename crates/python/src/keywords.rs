@@ -88,8 +88,8 @@ enum Switch {
 impl Keywords {
     pub(crate) fn for_output(self, output: &Path) -> Result<Options, Diagnostic> {
         let mut options = Options::default();
-        let language = named(self.to, "to")?.unwrap_or_default();
-        options.format = Format::of(language, output, self.stablehlo_version.as_deref())?;
+        let family = named(self.to, "to")?.unwrap_or_default();
+        options.format = Format::of(family, output, self.stablehlo_version.as_deref())?;
         options.rnn = named(self.rnn, "rnn")?.unwrap_or_default();
         options.allow_custom_ops = self.allow_custom_ops == Some(true);
         options.channels_last = self.channels_last;

@@ -28,7 +28,7 @@ use tensorkiln::{
 use keywords::{ConverterAttributes, Keywords};
 
 /// How long Ctrl-C may go unnoticed.
-const PATIENCE: Duration = Duration::from_millis(50);
+const SIGNAL_POLL: Duration = Duration::from_millis(50);
 /// What a main thread has on Linux. The limits on nesting count on it.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -86,7 +86,7 @@ type Converted<'py> = (Option<Bound<'py, PyBytes>>, String, Vec<String>);
 type ChildCommand = (String, OsString, Vec<OsString>, u64);
 
 fn as_runtime((name, program, arguments, seconds): ChildCommand) -> Arc<dyn Runtime> {
-    Arc::new(ChildRuntime { name, program, arguments, patience: Duration::from_secs(seconds) })
+    Arc::new(ChildRuntime { name, program, arguments, min_timeout: Duration::from_secs(seconds) })
 }
 
 fn decoded(arrays: Encoded) -> PyResult<Arrays> {
@@ -110,9 +110,9 @@ fn interruptibly<T: Send + 'static>(
     threads.map_err(io::Error::other)?.spawn(move || drop(sender.send(work())));
     let receiver = Mutex::new(receiver);
     loop {
-        match py
-            .detach(|| receiver.lock().expect("only this thread locks it").recv_timeout(PATIENCE))
-        {
+        match py.detach(|| {
+            receiver.lock().expect("only this thread locks it").recv_timeout(SIGNAL_POLL)
+        }) {
             Ok(result) => return Ok(result),
             Err(RecvTimeoutError::Timeout) => {
                 py.check_signals().inspect_err(|_| stop.store(true, Ordering::Relaxed))?;

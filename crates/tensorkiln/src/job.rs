@@ -15,7 +15,7 @@ use tensorkiln_tfl as tfl;
 use crate::compiler::Opened;
 use crate::output::{Outcome, SideFile, check_paths};
 use crate::progress::Progress;
-use crate::quantization::{Done, Quantizing};
+use crate::quantization::{QuantizeResult, QuantizeStage};
 use crate::verify::Original;
 use crate::{Compiler, Error, Options, Rnn};
 
@@ -40,7 +40,7 @@ pub(crate) struct Provenance {
 /// A program that the pipeline has run on.
 pub(crate) struct Lowered<'a> {
     pub(crate) ir: Ir,
-    pub(crate) quantized: Option<Done>,
+    pub(crate) quantized: Option<QuantizeResult>,
     pub(crate) outcome: Outcome,
     /// The program before, if it is needed for a comparison.
     pub(crate) original: Option<Original<'a>>,
@@ -89,18 +89,18 @@ impl<'a> Job<'a> {
         &self,
         mut ir: Ir,
         provenance: Provenance,
-        quantizing: Quantizing,
+        quantize_stage: QuantizeStage,
         title: &Path,
     ) -> Result<Lowered<'_>, Error> {
         self.progress.begin("converting");
-        let quantizing = Arc::new(quantizing);
+        let quantize_stage = Arc::new(quantize_stage);
         let frontends = self.compiler.frontends_of(&ir);
         let pipeline = match self.options.format.is_for_litert() {
             #[cfg(feature = "stablehlo")]
-            false => self.pipeline_to_stablehlo(&ir, &frontends, reading, &quantizing)?,
-            _ => self.pipeline_to_tflite(&frontends, reading, &quantizing),
+            false => self.pipeline_to_stablehlo(&ir, &frontends, provenance, &quantize_stage)?,
+            _ => self.pipeline_to_tflite(&frontends, provenance, &quantize_stage),
         };
-        let is_compared = self.options.verify.is_some() || quantizing.has_samples();
+        let is_compared = self.options.verify.is_some() || quantize_stage.has_samples();
         let original = is_compared.then(|| Original {
             ir: ir.clone(),
             preparation: match provenance.is_tflite {
@@ -110,10 +110,10 @@ impl<'a> Job<'a> {
             channels_last: &self.options.channels_last,
         });
         let passed = self.apply(&pipeline, &mut ir);
-        let quantized = quantizing.take()?;
+        let quantized = quantize_stage.take()?;
         passed?;
 
-        let conclude = |done| quantizing.conclude(done, &ir, original.as_ref(), title);
+        let conclude = |done| quantize_stage.conclude(done, &ir, original.as_ref(), title);
         let outcome = match &quantized {
             Some(done) => self.timed("measure", || conclude(done))?,
             None => Outcome::default(),
@@ -125,7 +125,7 @@ impl<'a> Job<'a> {
         &self,
         frontends: &Frontends,
         provenance: Provenance,
-        quantizing: &Arc<Quantizing>,
+        quantize_stage: &Arc<QuantizeStage>,
     ) -> Pipeline {
         let options = self.options;
         let mut settings = Settings::default();
@@ -134,7 +134,7 @@ impl<'a> Job<'a> {
         settings.channels_last = options.channels_last.clone();
         settings.passes = options.passes.clone();
         settings.targets = options.deployment.targets.clone();
-        settings.quantization = quantizing.setting();
+        settings.quantization = quantize_stage.setting();
         // A file's ops stay as they are. Its types may be stale, and its kernels take more than ours emit.
         let keeps_ops = options.rnn == Rnn::Loop && options.channels_last.is_empty();
         match provenance.is_tflite && keeps_ops {

@@ -4,7 +4,8 @@
 //!
 //! ```
 //! let folder = tempfile::tempdir()?;
-//! let (model, output) = (folder.path().join("tanh.mlir"), folder.path().join("tanh.tflite"));
+//! let model = folder.path().join("tanh.mlir");
+//! let output = folder.path().join("tanh.tflite");
 //! std::fs::write(&model, "func.func @main(%x: tensor<?x4xf32>) -> tensor<?x4xf32> {
 //!     %y = stablehlo.tanh %x : tensor<?x4xf32>
 //!     return %y : tensor<?x4xf32>
@@ -57,7 +58,7 @@ pub use inspect::{Inspection, Layer, inspect};
 pub use metadata::{Metadata, MetadataSummary, ScoreActivation, Task};
 pub use model::Model;
 pub use names::Named;
-pub use options::{Decoding, Format, Language, Observer, Options};
+pub use options::{Decoding, Format, FormatFamily, Observer, Options};
 pub use quantization::{PerTensor, Quantization};
 pub use samples::Calibration;
 pub use summary::{BundleSummary, GraphSummary, Summary, TensorSummary};

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::Diagnostic;
 
-use crate::{IoType, Language, Mode, PerTensor, Rnn, ScoreActivation, Task};
+use crate::{FormatFamily, IoType, Mode, PerTensor, Rnn, ScoreActivation, Task};
 
 /// A choice among a few named values.
 pub trait Named: Copy + 'static {
@@ -90,7 +90,7 @@ impl Named for ScoreActivation {
     ];
 }
 
-impl Named for Language {
+impl Named for FormatFamily {
     const NAMES: &[(&str, Self, &str)] = &[
         ("tflite", Self::Tflite, "A .tflite file"),
         #[cfg(feature = "stablehlo")]

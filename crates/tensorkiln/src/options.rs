@@ -35,7 +35,7 @@ pub enum Format {
 /// A [`Format`], but for what the output's name says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Language {
+pub enum FormatFamily {
     /// A `.tflite` file.
     #[default]
     Tflite,
@@ -47,13 +47,13 @@ pub enum Language {
 impl Format {
     /// The format of `output`. `version` is the oldest StableHLO that must read an artifact, as in `1.10.0`.
     pub fn of(
-        language: Language,
+        family: FormatFamily,
         output: &Path,
         version: Option<&str>,
     ) -> Result<Self, Diagnostic> {
-        match (language, extension(output).as_deref(), version) {
+        match (family, extension(output).as_deref(), version) {
             #[cfg(feature = "stablehlo")]
-            (Language::Stablehlo, Some("mlirbc"), version) => {
+            (FormatFamily::Stablehlo, Some("mlirbc"), version) => {
                 let version = version.map(str::parse).transpose();
                 let invalid = |why| Diagnostic::options(why).context("invalid `stablehlo_version`");
                 Ok(Self::StablehloArtifact(version.map_err(invalid)?.unwrap_or_default()))
@@ -62,14 +62,14 @@ impl Format {
                 "`stablehlo_version` needs `to` stablehlo and an output that ends in .mlirbc",
             )),
             #[cfg(feature = "stablehlo")]
-            (Language::Stablehlo, Some("mlir"), _) => Ok(Self::StablehloText),
+            (FormatFamily::Stablehlo, Some("mlir"), _) => Ok(Self::StablehloText),
             #[cfg(feature = "stablehlo")]
-            (Language::Stablehlo, ..) => Err(Diagnostic::options(
+            (FormatFamily::Stablehlo, ..) => Err(Diagnostic::options(
                 "end the output in .mlir for text, or in .mlirbc for a portable artifact",
             )),
             #[cfg(feature = "language")]
-            (Language::Tflite, Some("litertlm"), _) => Ok(Self::Litertlm),
-            (Language::Tflite, ..) => Ok(Self::Tflite),
+            (FormatFamily::Tflite, Some("litertlm"), _) => Ok(Self::Litertlm),
+            (FormatFamily::Tflite, ..) => Ok(Self::Tflite),
         }
     }
 

@@ -53,7 +53,10 @@ impl Progress {
 
     pub(crate) fn advance(&self, stage: &'static str, done: u64, total: u64) {
         self.show(stage, "{msg} {wide_bar} {percent}%");
-        self.bar.update(|state| _ = (state.set_len(total), state.set_pos(done)));
+        self.bar.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        });
     }
 
     fn show(&self, stage: &'static str, template: &str) {

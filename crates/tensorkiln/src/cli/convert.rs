@@ -14,7 +14,7 @@ use super::tflite_convert::{ModelFlags, TfliteConvertFlags};
 use super::trace::TraceFlags;
 use super::{Failure, choice, print, spell_as_flags, usage};
 use crate::output::extension;
-use crate::{Compiler, Decoding, Format, Input, Language, Options, Rnn, Runtime, Verification};
+use crate::{Compiler, Decoding, Format, FormatFamily, Input, Options, Rnn, Runtime, Verification};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,8 +47,8 @@ pub(super) struct Arguments {
 #[derive(Args)]
 struct OptionFlags {
     /// What to write
-    #[arg(long, value_name = "FORMAT", default_value = "tflite", value_parser = choice::<Language>())]
-    to: Language,
+    #[arg(long, value_name = "FORMAT", default_value = "tflite", value_parser = choice::<FormatFamily>())]
+    to: FormatFamily,
     /// The oldest StableHLO that must read the artifact [default: 1.10.0]
     #[arg(long, value_name = "VERSION")]
     stablehlo_version: Option<String>,

@@ -26,7 +26,7 @@ pub(super) struct QuantizationFlags {
     #[arg(long, value_name = "PATH")]
     calibration: Option<PathBuf>,
     /// An output that is the next call's input, as a streaming model's state is; samples then need no such array
-    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = Quantization::parse_feedback)]
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = parse_feedback)]
     feedback: Vec<(String, String)>,
     /// The type of the inputs and outputs that are floats [default: float32]
     #[arg(long, value_name = "TYPE", value_parser = choice::<IoType>())]
@@ -59,6 +59,13 @@ pub(super) struct QuantizationFlags {
     /// Write the statistics that were used
     #[arg(long, value_name = "FILE")]
     save_statistics: Option<PathBuf>,
+}
+
+fn parse_feedback(text: &str) -> Result<(String, String), Diagnostic> {
+    let names = text
+        .split_once('=')
+        .map(|(output, input)| (output.trim().to_owned(), input.trim().to_owned()));
+    names.ok_or_else(|| Diagnostic::options("expected OUTPUT=INPUT, such as next_state=state"))
 }
 
 impl TryFrom<QuantizationFlags> for Quantization {

@@ -20,7 +20,7 @@ use crate::job::{Job, Provenance};
 use crate::model::default_function;
 use crate::output::Outcome;
 
-use crate::quantization::Quantizing;
+use crate::quantization::QuantizeStage;
 use crate::summary::{Size, write_worst_outputs};
 use crate::{
     Accuracy, Compiler, Error, GraphSummary, Input, Observer, Options, Quantization, Report,
@@ -163,7 +163,7 @@ impl Job<'_> {
     /// what it computes. Any other model stays as it is.
     fn quantize_for_machine_code(
         &self,
-        mut ir: Ir,
+        ir: Ir,
         provenance: Provenance,
         output: &Path,
     ) -> Result<(Ir, Outcome), Error> {
@@ -173,9 +173,9 @@ impl Job<'_> {
         if quantization.is_wanted()
             || !provenance.is_tflite && pipelines::declares_scales(&ir, &frontends)
         {
-            let quantizing = Quantizing::new(quantization, self.path, &self.progress);
-            match self.lower(ir.clone(), provenance, quantizing, output) {
-                Ok(lowered) => (ir, outcome) = (lowered.ir, lowered.outcome),
+            let quantize_stage = QuantizeStage::new(quantization, self.path, &self.progress);
+            match self.lower(ir.clone(), provenance, quantize_stage, output) {
+                Ok(lowered) => return Ok((lowered.ir, lowered.outcome)),
                 Err(error) if quantization.is_wanted() => return Err(error),
                 Err(_) => outcome.notes.push(
                     "the model's scales are applied in floats, since it cannot become LiteRT's ops; `convert` says why".into(),

@@ -50,7 +50,8 @@ fn archive(object: Vec<u8>) -> io::Result<Vec<u8>> {
 fn link(object: Vec<u8>) -> io::Result<Vec<u8>> {
     let folder = tempfile::tempdir()?;
     let linker = std::env::var_os("CC").unwrap_or("cc".into());
-    let [from, to] = ["model.o", "model.so"].map(|name| folder.path().join(name));
+    let from = folder.path().join("model.o");
+    let to = folder.path().join("model.so");
     fs::write(&from, object)?;
     let failure = |why: &dyn fmt::Display| {
         io::Error::other(format!(

@@ -11,8 +11,8 @@ use crate::compiler::Opened;
 use crate::job::{Job, Lowered};
 use crate::metadata::Sources;
 use crate::output::Output;
-use crate::quantization::Quantizing;
-use crate::verify::{Check, Conversion};
+use crate::quantization::QuantizeStage;
+use crate::verify::{Check, ConversionCheck};
 use crate::{Compiler, Decoding, Error, Input, Options, Summary};
 
 /// Converts the model at `input` to a file at `output`, with the default [`Compiler`]. On an error, whatever was
@@ -98,9 +98,9 @@ impl Job<'_> {
         sparsity::prepare(&mut ir, &options.deployment.targets);
         let metadata = Sources::read(options, &ir)?;
 
-        let quantizing = Quantizing::new(&options.quantization, path, &self.progress);
+        let quantize_stage = QuantizeStage::new(&options.quantization, path, &self.progress);
         let Lowered { mut ir, quantized, mut outcome, original, pipeline } =
-            self.lower(ir, provenance, quantizing, output.path().unwrap_or(path))?;
+            self.lower(ir, provenance, quantize_stage, output.path().unwrap_or(path))?;
         outcome.notes.extend(batch_notes.into_iter().chain(notes));
         if options.sparse {
             outcome.notes.extend(sparsity::apply(&mut ir, options));
@@ -109,9 +109,10 @@ impl Job<'_> {
             true => metadata.apply(&mut ir, path, &mut outcome.notes)?,
             false => None,
         };
-        let float = quantized.map(|done| done.float);
-        let check = original
-            .and_then(|source| Conversion::new(compiler, path, options, source, pipeline, float));
+        let float = quantized.map(|result| result.float);
+        let check = original.and_then(|source| {
+            ConversionCheck::new(compiler, path, options, source, pipeline, float)
+        });
         let check = check.as_ref().map(|check| check as &dyn Check);
         // The source does not normalize its pixels, so it is compared with the ops that follow those which do.
         let verified = without_pixels

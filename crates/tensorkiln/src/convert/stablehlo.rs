@@ -10,7 +10,7 @@ use tensorkiln_passes::{pipelines, stages};
 
 use crate::job::{Job, Provenance};
 use crate::output::{Envelope, Files, Output};
-use crate::quantization::Quantizing;
+use crate::quantization::QuantizeStage;
 use crate::verify::Check;
 use crate::{Error, Format, Summary};
 
@@ -20,13 +20,13 @@ impl Job<'_> {
         ir: &Ir,
         frontends: &Frontends,
         provenance: Provenance,
-        quantizing: &Arc<Quantizing>,
+        quantize_stage: &Arc<QuantizeStage>,
     ) -> Result<Pipeline, Error> {
         if !self.options.channels_last.is_empty() {
             let problem = "`channels_last` applies only when a .tflite file is written";
             return Err(Error::unsuitable(self.path, problem, "leave it out"));
         }
-        let quantization = quantizing.setting();
+        let quantization = quantize_stage.setting();
         let quantizes = quantization.is_asked;
         if quantizes && crate::quantization::has_quantized_tensors(ir) {
             return Err(Error::unsuitable(

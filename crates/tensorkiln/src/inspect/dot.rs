@@ -14,19 +14,19 @@ impl Inspection {
     /// The graph for Graphviz's `dot`, with a frame per subgraph. Constants are part of their layers,
     /// and dashed arrows lead from a body back to its loop or branch.
     pub fn to_dot(&self) -> String {
-        let mut picture =
-            Picture { ir: &self.ir, sources: HashMap::new(), lines: Vec::new(), nodes: 0 };
+        let mut graph =
+            DotGraph { ir: &self.ir, sources: HashMap::new(), lines: Vec::new(), nodes: 0 };
         for (number, function) in Func::all_in(&self.ir, self.ir.root()).into_iter().enumerate() {
             let name = self.ir.symbol(function).map_or("", |symbol| symbol.as_str());
-            picture.lines.push(format!("subgraph cluster_{number} {{ label={};", label(&[name])));
-            picture.draw(function, self);
-            picture.lines.push("}".to_owned());
+            graph.lines.push(format!("subgraph cluster_{number} {{ label={};", label(&[name])));
+            graph.draw(function, self);
+            graph.lines.push("}".to_owned());
         }
-        format!("digraph model {{\nnode [shape=box];\n{}\n}}\n", picture.lines.join("\n"))
+        format!("digraph model {{\nnode [shape=box];\n{}\n}}\n", graph.lines.join("\n"))
     }
 }
 
-struct Picture<'a> {
+struct DotGraph<'a> {
     ir: &'a Ir,
     /// The node that each value comes from.
     sources: HashMap<Value, usize>,
@@ -34,7 +34,7 @@ struct Picture<'a> {
     nodes: usize,
 }
 
-impl Picture<'_> {
+impl DotGraph<'_> {
     fn draw(&mut self, function: OpId, inspection: &Inspection) {
         let ir = self.ir;
         let ports = GraphSummary::of(self.ir, function);

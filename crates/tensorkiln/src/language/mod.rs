@@ -16,8 +16,8 @@ use crate::frontend::Source;
 use crate::frontend::language::read_bundle;
 use crate::job::{Job, Lowered};
 use crate::output::Output;
-use crate::quantization::Quantizing;
-use crate::verify::{Check, Decoded};
+use crate::quantization::QuantizeStage;
+use crate::verify::{Check, DecoderCheck};
 use crate::{
     Calibration, Decoding, Error, Format, Options, Quantization, Selection, Summary, Target,
 };
@@ -74,7 +74,7 @@ impl Job<'_> {
         let slices_cache = options.deployment.targets.is_empty() && options.format.is_for_litert();
         let LoweredDecoder { mut signatures, forward, quantized_forward, serving, window, texts } =
             self.lower_decoder(slices_cache, output.path().unwrap_or(path))?;
-        let check = texts.passages.map(|passages| Decoded {
+        let check = texts.passages.map(|passages| DecoderCheck {
             path,
             options,
             progress: &self.progress,
@@ -82,7 +82,7 @@ impl Job<'_> {
             window,
             passages,
             forward: &forward,
-            float: signatures.quantized.as_ref().map(|done| &done.float),
+            float: signatures.quantized.as_ref().map(|result| &result.float),
             quantized_forward: quantized_forward.as_ref(),
         });
         let check = check.as_ref().map(|check| check as &dyn Check);
@@ -176,10 +176,10 @@ impl Job<'_> {
         read_bundle(source).map(Some)
     }
 
-    fn quantizing(&self, options: &Quantization) -> Quantizing {
-        let mut quantizing = Quantizing::new(options, self.path, &self.progress);
-        quantizing.rotation = Some(ROTATION);
-        quantizing
+    fn quantize_stage(&self, options: &Quantization) -> QuantizeStage {
+        let mut quantize_stage = QuantizeStage::new(options, self.path, &self.progress);
+        quantize_stage.rotation = Some(ROTATION);
+        quantize_stage
     }
 
     fn quantize_forward(
@@ -189,8 +189,8 @@ impl Job<'_> {
         title: &Path,
     ) -> Result<Lowered<'_>, Error> {
         let quantization = Quantization { calibration, ..self.options.quantization.clone() };
-        let quantizing = self.quantizing(&quantization);
-        self.lower(forward.clone(), Default::default(), quantizing, title)
+        let quantize_stage = self.quantize_stage(&quantization);
+        self.lower(forward.clone(), Default::default(), quantize_stage, title)
     }
 
     /// Converts the signatures of `program`, whose weights become what they are in the `precedent`.
@@ -202,10 +202,10 @@ impl Job<'_> {
     ) -> Result<Lowered<'_>, Error> {
         let Quantization { mode, per_tensor, recipe, .. } = self.options.quantization.clone();
         let rules = Quantization { mode, per_tensor, recipe, ..Quantization::default() };
-        let mut quantizing = self.quantizing(&rules);
-        quantizing.precedent =
+        let mut quantize_stage = self.quantize_stage(&rules);
+        quantize_stage.precedent =
             precedent.and_then(|own| Some(own.quantized.as_ref()?.quantized.clone()));
-        self.lower(program, Default::default(), quantizing, title)
+        self.lower(program, Default::default(), quantize_stage, title)
     }
 }
 

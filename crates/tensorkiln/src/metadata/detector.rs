@@ -7,7 +7,9 @@ use tensorkiln_ir::{Diagnostic, Ir};
 use tensorkiln_tfl::Custom;
 use tensorkiln_tflite_file::metadata::{detector_options, from_float};
 
-use super::ports::{OTHER_TASK, check_score_types, dims, has_word, is_single, misfit, wrong_count};
+use super::ports::{
+    OTHER_TASK, check_score_types, dims, has_word, is_single, wrong_count, wrong_type,
+};
 use super::tasks::{AXIS_LABELS, features, tensor};
 use super::{Draft, OUTPUTS, ScoreActivation};
 use crate::TensorSummary;
@@ -79,7 +81,7 @@ impl Draft<'_> {
             };
             // Files seldom state the shapes of a custom op's results.
             if !results[at].as_ref().map_or(fits, |&(result, _)| result == role) {
-                return Err(misfit(&outputs[at], "output", &format!("{wanted} there"))
+                return Err(wrong_type(&outputs[at], "output", &format!("{wanted} there"))
                     .help("check `task` and `task_ports`"));
             }
             described[at] = output(role);
@@ -109,7 +111,7 @@ impl Draft<'_> {
         };
         let sized = |port| {
             rows_and_depth(port)
-                .ok_or_else(|| misfit(port, "output", "a row per anchor").help(OTHER_TASK))
+                .ok_or_else(|| wrong_type(port, "output", "a row per anchor").help(OTHER_TASK))
         };
         let sizes = [sized(&outputs[0])?, sized(&outputs[1])?];
         let is_scores = |at: usize| match sizes.map(|(_, depth)| depth == 4) {
@@ -117,16 +119,25 @@ impl Draft<'_> {
             are_boxes => !are_boxes[at],
         };
         if !sizes.iter().any(|&(_, depth)| depth == 4) {
-            return Err(misfit(&outputs[0], "output", "one output of boxes as [1, anchors, 4]")
-                .help(OTHER_TASK));
+            return Err(wrong_type(
+                &outputs[0],
+                "output",
+                "one output of boxes as [1, anchors, 4]",
+            )
+            .help(OTHER_TASK));
         }
         let positions =
             self.positions(outputs, &["boxes", "scores"], &|at| Some(is_scores(at).into()))?;
-        let (boxes, scores) = (positions[0], positions[1]);
+        let boxes = positions[0];
+        let scores = positions[1];
         let (count, classes) = sizes[scores];
         if sizes[boxes] != (count, 4) {
-            return Err(misfit(&outputs[boxes], "output", &format!("boxes as [1, {count}, 4]"))
-                .help("check `task` and `task_ports`"));
+            return Err(wrong_type(
+                &outputs[boxes],
+                "output",
+                &format!("boxes as [1, {count}, 4]"),
+            )
+            .help("check `task` and `task_ports`"));
         }
 
         let given = &self.sources.options.metadata;

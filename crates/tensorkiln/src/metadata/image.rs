@@ -12,7 +12,9 @@ use tensorkiln_tfl::{self as tfl, build};
 use tensorkiln_tflite_file::metadata::{from_float, items, to_float};
 
 use super::Draft;
-use super::ports::{OTHER_TASK, check_type, dims, is_single, known, misfit, move_channels, only};
+use super::ports::{
+    OTHER_TASK, check_type, dims, is_single, known, move_channels, only, wrong_type,
+};
 use super::tasks::tensor;
 use crate::TensorSummary;
 
@@ -75,7 +77,7 @@ impl Normalization {
 impl Draft<'_> {
     pub(super) fn image_input(&mut self, inputs: &[TensorSummary]) -> Result<Value, Diagnostic> {
         let input = only(inputs, "input")?;
-        let wanted = || misfit(input, "input", "an RGB image as [1, height, width, 3]");
+        let wanted = || wrong_type(input, "input", "an RGB image as [1, height, width, 3]");
         match dims(input) {
             [batch, ..] if dims(input).len() == 4 && !is_single(batch) => {
                 return Err(wanted().help("export the model with a batch of 1"));
@@ -110,7 +112,8 @@ impl Draft<'_> {
             )
         })?;
         let Some(channels) = normalization.channels(3) else {
-            let (means, deviations) = (given.mean.len(), given.std.len());
+            let means = given.mean.len();
+            let deviations = given.std.len();
             let problem = format!(
                 "`mean` has {means} numbers and `std` {deviations}, but '{}' has 3 channels",
                 input.name

@@ -19,8 +19,9 @@ pub(super) fn is_single(dim: &Dim) -> bool {
 }
 
 pub(super) fn known(input: &TensorSummary, dim: Dim) -> Result<usize, Diagnostic> {
-    dim.get()
-        .ok_or_else(|| misfit(input, "input", "known sizes").help("set them with `input_shapes`"))
+    dim.get().ok_or_else(|| {
+        wrong_type(input, "input", "known sizes").help("set them with `input_shapes`")
+    })
 }
 
 pub(super) fn has_word(port: &TensorSummary, words: &[&str]) -> bool {
@@ -44,7 +45,7 @@ pub(super) fn wrong_count(ports: &[TensorSummary], side: &str, wanted: &str) -> 
         .help(format!("{OTHER_TASK}, or export it with such {side}s"))
 }
 
-pub(super) fn misfit(port: &TensorSummary, side: &str, wanted: &str) -> Diagnostic {
+pub(super) fn wrong_type(port: &TensorSummary, side: &str, wanted: &str) -> Diagnostic {
     let name = &port.name;
     let ty = describe(port.ty);
     Diagnostic::options(format!("the {side} '{name}' is {ty}, but MediaPipe needs {wanted}"))
@@ -67,9 +68,9 @@ pub(super) fn check_type(
             && types.contains(&DType::U8)
             && port.ty.quantization().is_some();
         let help = if has_option { format!("use `{side}_type` uint8") } else { help.to_owned() };
-        return Err(misfit(port, side, &names).help(help));
+        return Err(wrong_type(port, side, &names).help(help));
     } else if side == "output" && port.ty.expressed().dtype() != Some(DType::F32) {
-        return Err(misfit(port, side, "a scale for its integers").help(help));
+        return Err(wrong_type(port, side, "a scale for its integers").help(help));
     }
     Ok(())
 }
@@ -82,7 +83,7 @@ pub(super) fn check_score_types(outputs: &[TensorSummary]) -> Result<(), Diagnos
     for output in outputs {
         check_type(output, "output", &[DType::F32, DType::U8], "let the model give it as floats")?;
         if output.ty.stored().dtype() != first.ty.stored().dtype() {
-            return Err(misfit(output, "output", "one type for all outputs")
+            return Err(wrong_type(output, "output", "one type for all outputs")
                 .help("use `output_type` float32"));
         }
     }

@@ -11,7 +11,8 @@ use tensorkiln_tflite_file::metadata::segmenter_options;
 
 use super::lists::List;
 use super::ports::{
-    OTHER_TASK, check_score_types, check_type, dims, is_single, known, misfit, move_channels, only,
+    OTHER_TASK, check_score_types, check_type, dims, is_single, known, move_channels, only,
+    wrong_type,
 };
 use super::unsigned::make_unsigned;
 use super::{Draft, INPUTS, OUTPUTS, ScoreActivation, Task, graphs};
@@ -41,7 +42,8 @@ impl Draft<'_> {
             )
             .help("`rnn` fused or unrolled removes the loops of recurrent layers"));
         }
-        let (inputs, outputs) = (&graph.inputs[..], &graph.outputs[..]);
+        let inputs = &graph.inputs[..];
+        let outputs = &graph.outputs[..];
         let (mut subgraph, mut parser) = match task {
             Task::TextClassifier => self.text_inputs(inputs)?,
             Task::AudioClassifier => (json!({ INPUTS: [self.audio_input(inputs)?] }), "1.3.0"),
@@ -65,7 +67,11 @@ impl Draft<'_> {
         let samples = match dims(input) {
             [samples] => samples,
             [batch, samples] if is_single(batch) => samples,
-            _ => return Err(misfit(input, "input", "a waveform as [1, samples]").help(OTHER_TASK)),
+            _ => {
+                return Err(
+                    wrong_type(input, "input", "a waveform as [1, samples]").help(OTHER_TASK)
+                );
+            }
         };
         known(input, *samples)?;
         let audio =
@@ -80,7 +86,9 @@ impl Draft<'_> {
             let classes = match dims(output).split_last() {
                 Some((classes, outer)) if outer.iter().all(is_single) => *classes,
                 _ => {
-                    return Err(misfit(output, "output", "scores as [1, classes]").help(OTHER_TASK));
+                    return Err(
+                        wrong_type(output, "output", "scores as [1, classes]").help(OTHER_TASK)
+                    );
                 }
             };
             let mut scores = features(&output.name);
@@ -105,7 +113,7 @@ impl Draft<'_> {
             &[DType::F32, DType::U8, DType::I8],
             "let it give scores, not an argmax",
         )?;
-        let wanted = || misfit(output, "output", "scores as [1, height, width, classes]");
+        let wanted = || wrong_type(output, "output", "scores as [1, height, width, classes]");
         let (&[batch, height, width, classes], &[_, image_height, image_width, _]) =
             (dims(output), dims(image))
         else {

@@ -8,7 +8,9 @@ use tensorkiln_ir::{self as ir, Diagnostic, Ir};
 use tensorkiln_tfl::builtin::Opcode;
 
 use super::lists::List;
-use super::ports::{OTHER_TASK, check_type, dims, has_word, is_single, known, misfit, wrong_count};
+use super::ports::{
+    OTHER_TASK, check_type, dims, has_word, is_single, known, wrong_count, wrong_type,
+};
 use super::tasks::features;
 use super::{Draft, INPUTS};
 use crate::TensorSummary;
@@ -43,7 +45,9 @@ impl<'a> Draft<'a> {
                 [batch, _] if is_single(batch) => Some("one length for all inputs"),
                 _ => Some("tokens as [1, length]"),
             };
-            wanted.map_or(Ok(()), |wanted| Err(misfit(input, "input", wanted).help(OTHER_TASK)))?;
+            wanted.map_or(Ok(()), |wanted| {
+                Err(wrong_type(input, "input", wanted).help(OTHER_TASK))
+            })?;
             check_type(input, "input", &[DType::I32], "export the model with inputs of int32")?;
         }
         let Some(vocabulary) = &self.sources.vocabulary else {

@@ -1,4 +1,4 @@
-//! MediaPipe takes no `int8`. Quantizing changes only ports of floats, so this changes those that a file came with.
+//! MediaPipe takes no `int8`. QuantizeStage changes only ports of floats, so this changes those that a file came with.
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::dialects::quant::{Mapping, Storage, Uniform};

@@ -25,7 +25,8 @@ pub(super) fn resolve(ir: &Ir, names: &[(String, String)]) -> Result<Vec<Feedbac
                 continue;
             };
             let (argument_types, result_types) = Func::signature(ir, op);
-            let [given, taken] = [result_types[output], argument_types[input]];
+            let given = result_types[output];
+            let taken = argument_types[input];
             let fits = given
                 .shape()
                 .zip(taken.shape())

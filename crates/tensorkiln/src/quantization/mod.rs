@@ -15,7 +15,7 @@ use tensorkiln_quantize::{
 
 use crate::output::SideFile;
 use crate::{Calibration, Error};
-pub(crate) use stage::{Done, Quantizing};
+pub(crate) use stage::{QuantizeResult, QuantizeStage};
 
 /// The layers whose weights get one scale, instead of one per channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,14 +89,6 @@ impl Quantization {
         let ratio = text.parse().ok().filter(|ratio: &f64| ratio.is_finite());
         ratio
             .ok_or_else(|| Diagnostic::options("expected a number of decibels, such as 30, or off"))
-    }
-
-    /// An entry of [`feedback`](Self::feedback) that is written as `OUTPUT=INPUT`.
-    pub fn parse_feedback(text: &str) -> Result<(String, String), Diagnostic> {
-        let names = text
-            .split_once('=')
-            .map(|(output, input)| (output.trim().to_owned(), input.trim().to_owned()));
-        names.ok_or_else(|| Diagnostic::options("expected OUTPUT=INPUT, such as next_state=state"))
     }
 
     /// Whether anything is asked for, beyond what the model declares.

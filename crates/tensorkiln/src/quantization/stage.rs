@@ -19,7 +19,7 @@ use crate::progress::Progress;
 use crate::verify::Original;
 
 /// The quantizer of one conversion. The pipeline runs it, and it keeps what it made for the steps that follow.
-pub(crate) struct Quantizing {
+pub(crate) struct QuantizeStage {
     options: Quantization,
     model: PathBuf,
     progress: Arc<Progress>,
@@ -27,11 +27,11 @@ pub(crate) struct Quantizing {
     pub(crate) precedent: Option<Arc<Quantized>>,
     /// The size of the Hadamard rotation that `dynamic-int8` gets, if any.
     pub(crate) rotation: Option<usize>,
-    result: Mutex<Option<Result<Done, Error>>>,
+    result: Mutex<Option<Result<QuantizeResult, Error>>>,
 }
 
 /// A program that has been quantized.
-pub(crate) struct Done {
+pub(crate) struct QuantizeResult {
     /// The program before.
     pub(crate) float: Ir,
     setup: Setup,
@@ -48,7 +48,7 @@ struct Setup {
     statistics: Statistics,
 }
 
-impl Quantize for Quantizing {
+impl Quantize for QuantizeStage {
     fn quantize(&self, ir: &mut Ir, backend: &'static dyn Backend) -> PassResult {
         let result = self.run(ir, backend).transpose();
         let failure =
@@ -58,13 +58,13 @@ impl Quantize for Quantizing {
     }
 }
 
-impl fmt::Debug for Quantizing {
+impl fmt::Debug for QuantizeStage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.options.fmt(f)
     }
 }
 
-impl Quantizing {
+impl QuantizeStage {
     pub(crate) fn new(options: &Quantization, model: &Path, progress: &Arc<Progress>) -> Self {
         let options = options.clone();
         Self {
@@ -86,7 +86,7 @@ impl Quantizing {
     }
 
     /// What the pipeline's stage came to. Its error names the file at fault, which that of a pass cannot.
-    pub(crate) fn take(&self) -> Result<Option<Done>, Error> {
+    pub(crate) fn take(&self) -> Result<Option<QuantizeResult>, Error> {
         self.result.lock().unwrap_or_else(PoisonError::into_inner).take().transpose()
     }
 
@@ -113,7 +113,11 @@ impl Quantizing {
         work(&quantizer)
     }
 
-    fn run(&self, ir: &mut Ir, backend: &'static dyn Backend) -> Result<Option<Done>, Error> {
+    fn run(
+        &self,
+        ir: &mut Ir,
+        backend: &'static dyn Backend,
+    ) -> Result<Option<QuantizeResult>, Error> {
         let Self { options, model, .. } = self;
         let recipe = options.rules(ir, self.rotation)?;
         if recipe.is_none() && !Quantizer::has_declared_scales(ir) {
@@ -144,18 +148,18 @@ impl Quantizing {
             Ok::<_, Error>((quantized, report.transpose().map_err(in_model)?))
         })?;
         let float = std::mem::replace(ir, quantized.ir.clone());
-        Ok(Some(Done { float, setup, quantized: quantized.into(), report }))
+        Ok(Some(QuantizeResult { float, setup, quantized: quantized.into(), report }))
     }
 
     /// Holds the `finished` program to the `original` if there are samples, and writes the files that go with `output`.
     pub(crate) fn conclude(
         &self,
-        done: &Done,
+        done: &QuantizeResult,
         finished: &Ir,
         original: Option<&Original<'_>>,
         output: &Path,
     ) -> Result<Outcome, Error> {
-        let Done { float, setup, quantized, report } = done;
+        let QuantizeResult { float, setup, quantized, report } = done;
         let options = &self.options;
         let mut outcome = Outcome {
             notes: quantized.notes.clone(),

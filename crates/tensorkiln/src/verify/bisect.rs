@@ -11,7 +11,7 @@ use tensorkiln_ir::{Ir, Value};
 
 use tensorkiln_passes::to_tfl::CHANNELS_LAST;
 
-use super::Conversion;
+use super::ConversionCheck;
 use super::compare::{Difference, Expected};
 use super::program::{Program, numbers};
 use super::reference::{Reference, Symptom};
@@ -24,7 +24,7 @@ const MAX_KEPT: usize = 512 << 20;
 
 /// Stage `n` is the program after `n` changes.
 struct Search<'a> {
-    conversion: &'a Conversion<'a>,
+    conversion: &'a ConversionCheck<'a>,
     reference: &'a Reference<'a>,
     changes: Vec<Change>,
     /// The last stage before channels are moved.
@@ -35,7 +35,7 @@ struct Search<'a> {
 
 /// The first change after which the program shows `symptom`, if it is one of a pass.
 pub(super) fn find(
-    conversion: &Conversion<'_>,
+    conversion: &ConversionCheck<'_>,
     reference: &Reference,
     symptom: &Symptom,
 ) -> Option<Culprit> {
@@ -60,7 +60,7 @@ pub(super) fn find(
 
 /// Converts again, and collects what `pick` makes of each stage's number, program and last change.
 fn replay<T: Send + 'static>(
-    conversion: &Conversion<'_>,
+    conversion: &ConversionCheck<'_>,
     pick: impl Fn(usize, &Ir, Change) -> Option<T> + Send + Sync + 'static,
 ) -> Vec<T> {
     let mut ir = conversion.source.ir.clone();

@@ -6,10 +6,10 @@ use tensorkiln_ir::tensor::Tensor;
 
 use super::conversion::ADVICE;
 use super::program::{Call, Program, numbers};
-use super::{Conversion, Verification, random};
+use super::{ConversionCheck, Verification, random};
 use crate::{Error, model, read_npz};
 
-impl Conversion<'_> {
+impl ConversionCheck<'_> {
     /// For each signature, the arrays that it takes, if it finds them all.
     pub(super) fn given_inputs(&self, source: &Program) -> Result<Vec<Option<Vec<Tensor>>>, Error> {
         let Verification::Inputs(path) = self.inputs else {

@@ -37,7 +37,7 @@ pub struct ChildRuntime {
     /// Its arguments.
     pub arguments: Vec<OsString>,
     /// The least time that it gets.
-    pub patience: Duration,
+    pub min_timeout: Duration,
 }
 
 impl Runtime for ChildRuntime {
@@ -89,7 +89,7 @@ impl ChildRuntime {
     }
 
     fn wait(&self, mut child: Child, trial: &Trial<'_>) -> Result<ExitStatus, RuntimeError> {
-        let limit = self.patience + SLOWDOWN * trial.interpreted_in;
+        let limit = self.min_timeout + SLOWDOWN * trial.interpreted_in;
         let start = Instant::now();
         let why = loop {
             match child.try_wait() {

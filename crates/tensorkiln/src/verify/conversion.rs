@@ -24,7 +24,7 @@ const DRAWS: &str = "draws random numbers";
 const WITHOUT_IT: &str = "select a part without it, or convert without `verify`";
 
 /// A conversion that is to be checked.
-pub(crate) struct Conversion<'a> {
+pub(crate) struct ConversionCheck<'a> {
     compiler: &'a Compiler,
     pub(super) path: &'a Path,
     pub(super) options: &'a Options,
@@ -36,7 +36,7 @@ pub(crate) struct Conversion<'a> {
     pub(super) float: Option<Ir>,
 }
 
-impl<'a> Conversion<'a> {
+impl<'a> ConversionCheck<'a> {
     /// `None` unless `options` ask for a check.
     pub(crate) fn new(
         compiler: &'a Compiler,
@@ -53,7 +53,7 @@ impl<'a> Conversion<'a> {
     }
 }
 
-impl Check for Conversion<'_> {
+impl Check for ConversionCheck<'_> {
     fn verify(&self, file: &Bytes) -> Result<Verified, Error> {
         let written = self.read_back(file).map_err(|why| {
             self.mismatch(&format!("it cannot be read: {why}"), None, "writing the file")
@@ -63,7 +63,7 @@ impl Check for Conversion<'_> {
             .prepared(self.source.ir.clone())
             .map_err(|errors| self.unverifiable(errors))?;
         let source = Program::new(source);
-        // Quantizing changes the results, so the program before it is the one that must match.
+        // QuantizeStage changes the results, so the program before it is the one that must match.
         let strict = self.float.as_ref().unwrap_or(&written);
         let strict = Program::like(&source, strict.clone(), &self.options.channels_last).map_err(
             |error| self.mismatch(&Symptom::Failure(error), None, "a change of the interface"),
@@ -130,17 +130,17 @@ impl Check for Conversion<'_> {
             None => None,
         };
         if self.options.format.is_for_litert() {
-            let rehearse = || measured.map_or_else(|| self.rehearse(&reference, strict), Ok);
+            let interpret = || measured.map_or_else(|| self.interpret(&reference, strict), Ok);
             verified.runtimes = Some(match self.options.runtimes.is_empty() {
                 true => Vec::new(),
-                false => self.check_on_runtimes(file, &rehearse()?, &mut reference)?,
+                false => self.check_on_runtimes(file, &interpret()?, &mut reference)?,
             });
         }
         Ok(verified)
     }
 }
 
-impl Conversion<'_> {
+impl ConversionCheck<'_> {
     fn read_back(&self, file: &Bytes) -> Result<Ir, Box<dyn std::error::Error>> {
         if self.options.format.is_for_litert() {
             return Ok(tensorkiln_tflite_file::read(file)?);

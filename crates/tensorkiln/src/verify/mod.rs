@@ -22,9 +22,9 @@ use tensorkiln_ir::tensor::Bytes;
 
 use crate::Error;
 pub use child::ChildRuntime;
-pub(crate) use conversion::Conversion;
+pub(crate) use conversion::ConversionCheck;
 #[cfg(feature = "language")]
-pub(crate) use language::Decoded;
+pub(crate) use language::DecoderCheck;
 pub use recording::{RecordedCall, Recording};
 pub use report::{Culprit, Finding, Mismatch, OutputNoise, Perplexity, RuntimeCheck, Verified};
 pub use runtime::{Invocation, Runtime, RuntimeError, Trial};

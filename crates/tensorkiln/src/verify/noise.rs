@@ -9,14 +9,14 @@ use super::compare::{distances, floats};
 use super::conversion::{GIVEN, RANDOM};
 use super::program::{Call, Program, Results};
 use super::reference::{Reference, Symptom};
-use super::runtime::Rehearsal;
-use super::{Conversion, OutputNoise, Verified};
+use super::runtime::InterpretedCalls;
+use super::{ConversionCheck, OutputNoise, Verified};
 use crate::Error;
 
 /// The most calibration samples of a signature on which the noise is measured.
 const MAX_SAMPLES: usize = 8;
 
-impl Conversion<'_> {
+impl ConversionCheck<'_> {
     /// Records the quantization noise of each output in `verified`, and returns the calls that measured it.
     pub(super) fn measure_noise(
         &self,
@@ -24,7 +24,7 @@ impl Conversion<'_> {
         strict: &Program,
         written: &Ir,
         verified: &mut Verified,
-    ) -> Result<Rehearsal, Error> {
+    ) -> Result<InterpretedCalls, Error> {
         let float = Program::new(strict.ir.clone());
         let position =
             |function| float.signatures.iter().position(|signature| signature.function == function);
@@ -77,7 +77,7 @@ impl Conversion<'_> {
                 `min_snr` off writes the model anyway";
             return Err(self.mismatch(&symptom, None, cause));
         }
-        Ok(Rehearsal { program, calls, time, quantized: Some([exact, found]) })
+        Ok(InterpretedCalls { program, calls, time, quantized: Some([exact, found]) })
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tensorkiln_ir::tensor::{Tensor, Term};
 
-use super::Conversion;
+use super::ConversionCheck;
 use super::program::{Call, Program, Signature};
 use super::reference::Reference;
 use super::report::Finding;
@@ -53,7 +53,7 @@ fn as_declared(tensors: &[Tensor], ports: &[TensorSummary]) -> Vec<Tensor> {
         .collect()
 }
 
-impl Conversion<'_> {
+impl ConversionCheck<'_> {
     /// Fails if `source` gives other results than its framework did. Gives the calls that were compared.
     pub(super) fn check_recording(
         &self,

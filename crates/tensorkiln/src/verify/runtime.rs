@@ -16,7 +16,7 @@ use super::compare::Agreement;
 use super::program::{Call, Program, Results};
 use super::reference::{Reference, Symptom};
 use super::report::{Finding, OutputNoise, RuntimeCheck};
-use super::{Conversion, mismatch, noise};
+use super::{ConversionCheck, mismatch, noise};
 use crate::quantization::has_quantized_tensors;
 use crate::{Arrays, Error, Options, TensorSummary};
 
@@ -83,7 +83,7 @@ pub enum RuntimeError {
 }
 
 /// Some calls of the written file, and what the interpreter made of them.
-pub(super) struct Rehearsal {
+pub(super) struct InterpretedCalls {
     pub(super) program: Program,
     pub(super) calls: Vec<Call>,
     pub(super) time: Duration,
@@ -91,7 +91,7 @@ pub(super) struct Rehearsal {
     pub(super) quantized: Option<[Results; 2]>,
 }
 
-impl Rehearsal {
+impl InterpretedCalls {
     /// A fused recurrent op keeps its state on a runtime, so only a signature's first call is comparable.
     fn comparable_calls(&self) -> &[Call] {
         let ir = &self.program.ir;
@@ -174,31 +174,31 @@ fn is_ruined(interpreted: &OutputNoise, found: &OutputNoise) -> bool {
     changed(found) > 2.0 * changed(interpreted) + count / 4.0 + 2.0
 }
 
-impl Conversion<'_> {
+impl ConversionCheck<'_> {
     /// Interprets a file that this conversion did not quantize.
-    pub(super) fn rehearse(
+    pub(super) fn interpret(
         &self,
         reference: &Reference,
         program: Program,
-    ) -> Result<Rehearsal, Error> {
+    ) -> Result<InterpretedCalls, Error> {
         let start = Instant::now();
         let results = reference.run(&program).map_err(|symptom| self.unverifiable(symptom))?;
         let time = start.elapsed();
         // A file that came quantized is its own standard, which kernels meet only up to rounding.
         let quantized = has_quantized_tensors(&program.ir).then(|| [results.clone(), results]);
-        Ok(Rehearsal { calls: reference.calls.clone(), time, quantized, program })
+        Ok(InterpretedCalls { calls: reference.calls.clone(), time, quantized, program })
     }
 
     /// Fails if one of the runtimes cannot run `file`, or gets other results.
     pub(super) fn check_on_runtimes(
         &self,
         file: &Bytes,
-        rehearsal: &Rehearsal,
+        interpreted: &InterpretedCalls,
         reference: &mut Reference,
     ) -> Result<Vec<RuntimeCheck>, Error> {
         check_each(self.path, self.options, |runtime| {
-            let results = rehearsal.run_on(runtime, file, self.options.stop.as_deref())?;
-            let finding = rehearsal.judge(&results, reference);
+            let results = interpreted.run_on(runtime, file, self.options.stop.as_deref())?;
+            let finding = interpreted.judge(&results, reference);
             finding.map_err(|symptom| RuntimeError::Failed(symptom.to_string()))
         })
     }

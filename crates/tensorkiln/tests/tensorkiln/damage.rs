@@ -12,7 +12,7 @@ proptest! {
     #[test]
     fn a_damaged_file_is_rewritten_or_named(at: Index, flip in 1..=255_u8, cut: bool) {
         let folder = tempfile::tempdir().unwrap();
-        let [damaged, output] = ["damaged.tflite", "out.tflite"].map(|it| folder.path().join(it));
+        let [damaged, output] = ["damaged.tflite", "out.tflite"].map(|name| folder.path().join(name));
         convert(EXAMPLE, &damaged, &Options::default()).unwrap();
         let mut bytes = fs::read(&damaged).unwrap();
         if cut { bytes.truncate(at.index(bytes.len())) } else { *at.get_mut(&mut bytes) ^= flip }

@@ -48,8 +48,11 @@ struct Subject {
 impl Subject {
     fn of(def: &'static OpDef) -> Self {
         let all: Vec<_> = ATTRIBUTES.split([';', '\n']).map(str::trim).collect();
-        let attributes = def.fields().iter().filter(|it| it.kind == FieldKind::Attribute);
-        Self { def, choices: attributes.map(|it| (it.name, (it.optional, all.clone()))).collect() }
+        let attributes = def.fields().iter().filter(|field| field.kind == FieldKind::Attribute);
+        Self {
+            def,
+            choices: attributes.map(|field| (field.name, (field.optional, all.clone()))).collect(),
+        }
     }
 
     /// Gives a program that the parser does not refuse for the kind of an attribute.
@@ -64,7 +67,7 @@ impl Subject {
             let picked: Vec<_> = picked.collect();
             let source = program(self.def, &picked, random);
             let parsed = panic::catch_unwind(panic::AssertUnwindSafe(|| {
-                text::parse(registry, "-", &source).err().map(|it| it.to_string())
+                text::parse(registry, "-", &source).err().map(|errors| errors.to_string())
             }));
             let error = parsed.ok().flatten().unwrap_or_default();
             let is_refused = |it: &&(&str, &str)| error.contains(&format!("'{}' to be", it.0));
@@ -117,7 +120,8 @@ fn program(def: &OpDef, attributes: &[(&str, &str)], random: &mut Rng) -> String
     let operands = list("", types.len());
     let names = list("y", count);
     let attributes = Vec::from_iter(attributes.iter().map(|(name, it)| format!("{name} = {it}")));
-    let [arguments, types, attributes] = [arguments, types, attributes].map(|it| it.join(", "));
+    let [arguments, types, attributes] =
+        [arguments, types, attributes].map(|parts| parts.join(", "));
     format!(
         "func.func @main({arguments}) -> ({results}) {{\n{body}\
          {names} = \"{}\"({operands}) {{{attributes}}} : ({types}) -> ({results})\n\
@@ -135,7 +139,10 @@ fn no_op_panics_on_what_does_not_fit_it() {
     let dialects = ["tf", "tfl", "stablehlo", "chlo", "aten", "onnx"]
         .map(|name| registry.dialect(name).unwrap());
     let mut panics = Vec::new();
-    for def in dialects.iter().flat_map(|it| it.op_defs()).filter(|it| it.result_count() != Some(0))
+    for def in dialects
+        .iter()
+        .flat_map(|dialect| dialect.op_defs())
+        .filter(|def| def.result_count() != Some(0))
     {
         let mut subject = Subject::of(def);
         panics.extend((0..rounds).map(|_| subject.program(&registry, &mut random)).find(

@@ -225,7 +225,7 @@ fn the_flag_stands_anywhere_and_changes_no_byte() {
     ] {
         assert!(run(arguments).succeeds().contains(inputs));
         let [plain, checked] =
-            ["plain", "checked"].map(|it| fs::read(folder.path().join(it)).unwrap());
+            ["plain", "checked"].map(|name| fs::read(folder.path().join(name)).unwrap());
         assert_eq!(plain, checked);
     }
     for arguments in [

@@ -29,7 +29,7 @@ const STEPS: usize = 2;
 const DECODER: &str = "the conversion of the decoder";
 
 /// A converted decoder that is to be checked.
-pub(crate) struct Decoded<'a> {
+pub(crate) struct DecoderCheck<'a> {
     pub(crate) path: &'a Path,
     pub(crate) options: &'a Options,
     pub(crate) progress: &'a Progress,
@@ -54,7 +54,7 @@ struct Generated {
     calls: usize,
 }
 
-impl Check for Decoded<'_> {
+impl Check for DecoderCheck<'_> {
     fn verify(&self, file: &Bytes) -> Result<Verified, Error> {
         let unreadable =
             |why| self.mismatch(format!("it cannot be read: {why}"), "writing the file");
@@ -106,7 +106,7 @@ impl Check for Decoded<'_> {
     }
 }
 
-impl Decoded<'_> {
+impl DecoderCheck<'_> {
     /// The logits of the first of `passages`, and the perplexity on all.
     fn score(&self, forward: &Ir, passages: &[Vec<i64>]) -> Result<(Tensor, f64), Error> {
         let run = |passage: &Vec<i64>| {
