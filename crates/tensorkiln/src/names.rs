@@ -23,48 +23,58 @@ pub trait Named: Copy + 'static {
 
 impl Named for Mode {
     const NAMES: &[(&str, Self, &str)] = &[
-        ("float16", Self::Float16, "Weights in half precision"),
+        ("float16", Self::Float16, "Float16 quantization: weights in half precision"),
         (
             "dynamic-int8",
             Self::DynamicInt8,
-            "Weights in 8 bits, and kernels that round their inputs as they run; only for .tflite",
+            "Dynamic range quantization: 8-bit weights, and activations quantized at run time; not for StableHLO",
         ),
-        ("weight-int8", Self::WeightInt8, "Weights in 8 bits, and arithmetic in floats"),
+        (
+            "weight-int8",
+            Self::WeightInt8,
+            "Weight-only quantization: 8-bit weights, and arithmetic in floats",
+        ),
         (
             "weight-int4",
             Self::WeightInt4,
-            "Weights in 4 bits, with a scale per channel or per block",
+            "Weight-only quantization: 4-bit weights, with a scale per block or per channel",
         ),
-        ("int8", Self::Int8, "Weights and activations in 8 bits; needs samples"),
+        (
+            "int8",
+            Self::Int8,
+            "Static quantization: 8-bit weights and activations; needs --calibration",
+        ),
         (
             "int16x8",
             Self::Int16x8,
-            "Weights in 8 bits and activations in 16; needs samples, and is only for .tflite",
+            "Static quantization: 8-bit weights and 16-bit activations; needs --calibration; not for StableHLO",
         ),
     ];
 }
 
 impl Named for IoType {
     const NAMES: &[(&str, Self, &str)] = &[
-        ("float32", Self::Float32, "Floats"),
+        ("float32", Self::Float32, "32-bit floats"),
         ("float", Self::Float32, ""),
-        ("int8", Self::Int8, "Signed bytes"),
-        ("uint8", Self::Uint8, "Unsigned bytes"),
+        ("int8", Self::Int8, "Signed 8-bit integers"),
+        ("uint8", Self::Uint8, "Unsigned 8-bit integers"),
         ("quantized_uint8", Self::Uint8, ""),
-        ("int16", Self::Int16, "Signed integers of 16 bits"),
+        ("int16", Self::Int16, "Signed 16-bit integers"),
     ];
 }
 
 impl Named for PerTensor {
-    const NAMES: &[(&str, Self, &str)] =
-        &[("dense", Self::DenseLayers, "Dense layers"), ("all", Self::AllLayers, "All layers")];
+    const NAMES: &[(&str, Self, &str)] = &[
+        ("dense", Self::DenseLayers, "Fully connected layers"),
+        ("all", Self::AllLayers, "All layers"),
+    ];
 }
 
 impl Named for Rnn {
     const NAMES: &[(&str, Self, &str)] = &[
-        ("loop", Self::Loop, "Keep the loop; no call depends on an earlier one"),
-        ("fused", Self::Fused, "Use the fused LSTM op, whose state the caller must reset"),
-        ("unrolled", Self::Unrolled, "Replace each loop with copies of its body"),
+        ("loop", Self::Loop, "A WHILE loop, which keeps no state between calls"),
+        ("fused", Self::Fused, "The fused LSTM operator, whose state the caller must reset"),
+        ("unrolled", Self::Unrolled, "A copy of the cell for each time step"),
     ];
 }
 
@@ -81,18 +91,22 @@ impl Named for Task {
 impl Named for ScoreActivation {
     const NAMES: &[(&str, Self, &str)] = &[
         ("none", Self::None, "The model gives scores"),
-        ("sigmoid", Self::Sigmoid, "It gives the logits of independent classes"),
+        ("sigmoid", Self::Sigmoid, "The model gives the logits of independent classes"),
         (
             "softmax",
             Self::Softmax,
-            "It gives the logits of exclusive classes; only for a segmenter",
+            "The model gives the logits of exclusive classes; only for a segmenter",
         ),
     ];
 }
 
 impl Named for FormatFamily {
     const NAMES: &[(&str, Self, &str)] = &[
-        ("tflite", Self::Tflite, "A .tflite file"),
+        (
+            "tflite",
+            Self::Tflite,
+            "A .tflite file, or a .litertlm bundle if the output ends in that",
+        ),
         #[cfg(feature = "stablehlo")]
         (
             "stablehlo",

@@ -21,16 +21,17 @@ Examples:
 pub(super) struct Arguments {
     /// Any model that `convert` takes
     model: PathBuf,
-    /// The object (.o), archive (.a) or shared library (.so) to write; the header goes beside it
+    /// The object file (.o), static library (.a) or shared library (.so) to write; the C header goes beside it
     #[arg(short, long)]
     output: PathBuf,
-    /// What the names of the C functions start with
+    /// The prefix of the C functions, as in NAME_run
     #[arg(long, default_value = "model")]
     name: String,
-    /// The system that the code is for, such as aarch64-linux-gnu, thumbv7em-none-eabihf or wasm32 [default: this one]
+    /// The target triple to cross-compile for, such as aarch64-linux-gnu, thumbv7em-none-eabihf or wasm32 [default:
+    /// the host]
     #[arg(long)]
     triple: Option<String>,
-    /// The processor that the code is for, such as x86-64-v3 or cortex-a76 [default: this one, or the triple's most basic]
+    /// The target CPU, such as x86-64-v3 or cortex-a76 [default: the host's, or the baseline of --triple]
     #[arg(long)]
     cpu: Option<String>,
     #[command(flatten)]

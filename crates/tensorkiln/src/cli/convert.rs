@@ -16,6 +16,8 @@ use super::{Failure, choice, print, spell_as_flags, usage};
 use crate::output::extension;
 use crate::{Compiler, Decoding, Format, FormatFamily, Input, Options, Rnn, Runtime, Verification};
 
+const CONVERSION: &str = "Operators and layout";
+
 const EXAMPLES: &str = "\
 Examples:
   tensorkiln convert my_model -o model.tflite --verify
@@ -29,11 +31,11 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Arguments {
-    /// A SavedModel's folder, a language model's Hugging Face folder, a frozen GraphDef, a .pt2, .onnx, .tflite or
-    /// .litertlm file, or StableHLO or other MLIR, as text or bytecode. Several, each written KEY=INPUT, become the signatures of one file
+    /// The model: a SavedModel or Hugging Face folder, a frozen GraphDef, a .pt2, .onnx, .tflite or .litertlm file,
+    /// or StableHLO or other MLIR. Several models, each written as KEY=INPUT, become the signatures of one file
     #[arg(required_unless_present_any = ["verify", "ModelFlags"], conflicts_with = "ModelFlags")]
     input: Vec<PathBuf>,
-    /// The file to write. For a language model, one that ends in .litertlm is a bundle for LiteRT-LM
+    /// The file to write: .tflite, .litertlm for a language model, or .mlir or .mlirbc with --to stablehlo
     #[arg(short, long, alias = "output_file")]
     output: PathBuf,
     #[command(flatten)]
@@ -46,27 +48,27 @@ pub(super) struct Arguments {
 
 #[derive(Args)]
 struct OptionFlags {
-    /// What to write
+    /// The output format
     #[arg(long, value_name = "FORMAT", default_value = "tflite", value_parser = choice::<FormatFamily>())]
     to: FormatFamily,
-    /// The oldest StableHLO that must read the artifact [default: 1.10.0]
+    /// The oldest StableHLO version that must be able to read a .mlirbc output [default: 1.10.0]
     #[arg(long, value_name = "VERSION")]
     stablehlo_version: Option<String>,
-    /// What becomes of recurrent layers
-    #[arg(long, value_name = "FORM", default_value = "loop", value_parser = choice::<Rnn>())]
+    /// How to convert recurrent layers such as LSTM and GRU
+    #[arg(long, value_name = "FORM", default_value = "loop", value_parser = choice::<Rnn>(), help_heading = CONVERSION)]
     rnn: Rnn,
-    /// Write TensorFlow and ONNX ops of unknown kinds as custom ops, for the application to register
-    #[arg(long)]
+    /// Write unknown TensorFlow and ONNX operators as custom ops, which the application must register
+    #[arg(long, help_heading = CONVERSION)]
     allow_custom_ops: bool,
-    /// Write the file only if it computes what the source does, on these inputs or on random ones. A language model
-    /// takes a text file
+    /// Compare the converted model with its source, and write it only if their outputs match. It uses the inputs in
+    /// this file, or else random ones. A language model takes a text file
     #[arg(long, value_name = "FILE.npz")]
     verify: Option<Option<PathBuf>>,
-    /// Move axis 1 of this input or output to the end, as from NCHW to NHWC; may be repeated
-    #[arg(long, value_name = "NAME")]
+    /// Change this input or output from NCHW to NHWC by moving axis 1 to the end; repeat it for several
+    #[arg(long, value_name = "NAME", help_heading = CONVERSION)]
     channels_last: Vec<String>,
-    /// Store pruned weights without their zeros, where that makes the file smaller
-    #[arg(long)]
+    /// Store pruned weights in a sparse format, where that makes the file smaller
+    #[arg(long, help_heading = CONVERSION)]
     sparse: bool,
     #[command(flatten)]
     selection: SelectionFlags,
@@ -85,10 +87,11 @@ struct OptionFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Language models")]
 struct DecodingFlags {
-    /// The most tokens of a prompt and its replies together [default: 2048, or the model's own limit if that is lower]
+    /// The size of the KV cache: the most tokens of a prompt and its replies together [default: 2048, or the model's
+    /// own limit if that is lower]
     #[arg(long, value_name = "N")]
     context_length: Option<usize>,
-    /// How many tokens each prefill signature takes [default: 128,32]
+    /// The number of tokens that each prefill signature takes [default: 128,32]
     #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = |text: &str| text.trim().parse::<usize>())]
     prefill_lengths: Vec<usize>,
 }

@@ -16,12 +16,12 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Arguments {
-    /// A .tflite file, a .litertlm bundle, or any other model, which is described as `convert` writes it
+    /// A .tflite file or a .litertlm bundle. Any other model is converted first, and the result is described
     model: PathBuf,
-    /// Print JSON
+    /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
-    /// Print the graph for Graphviz's `dot`
+    /// Print the graph in Graphviz's DOT format
     #[arg(long, conflicts_with = "json")]
     dot: bool,
     #[command(flatten)]

@@ -10,53 +10,55 @@ use crate::{Metadata, ScoreActivation, Task};
 #[derive(Args)]
 #[command(next_help_heading = "Metadata for MediaPipe Tasks and Android")]
 pub(super) struct MetadataFlags {
-    /// Describe the inputs and outputs for this task
+    /// Write the metadata that this MediaPipe task needs
     #[arg(long, value_parser = choice::<Task>())]
     task: Option<Task>,
-    /// The names of the classes, one per line; repeat it for a classifier with several outputs
+    /// A text file with one class name per line; repeat it for a classifier with several outputs
     #[arg(long, value_name = "FILE")]
     labels: Vec<PathBuf>,
-    /// The model takes (pixel - mean) / std of pixels from 0 to 255; one number, or one per channel
+    /// The mean for image normalization: the model takes (pixel - mean) / std, for pixels from 0 to 255. One number,
+    /// or one per channel
     #[arg(long, value_name = "N,N,N", value_delimiter = ',', value_parser = number, allow_hyphen_values = true)]
     mean: Vec<f32>,
     /// The standard deviation that goes with --mean
     #[arg(long, value_name = "N,N,N", value_delimiter = ',', value_parser = number)]
     std: Vec<f32>,
-    /// The tokens of a text classifier, one per line
+    /// A text file with one token per line, for a text classifier
     #[arg(long, value_name = "FILE")]
     vocabulary: Option<PathBuf>,
     /// What separates the words for a text classifier with one input [default: [^\w\']+]
     #[arg(long, value_name = "REGEX")]
     delimiter_regex: Option<String>,
-    /// The samples per second of an audio classifier
+    /// The sample rate that an audio classifier expects
     #[arg(long, value_name = "HZ")]
     sample_rate: Option<u32>,
-    /// For a detector that gives boxes and scores: the center's y and x, the height and the width of each anchor
+    /// The anchor boxes of a detector that outputs raw boxes and scores: a row of center y, center x, height and
+    /// width for each
     #[arg(long, value_name = "FILE.npy")]
     anchors: Option<PathBuf>,
-    /// What the offsets from the anchors are divided by, as in 10,10,5,5
+    /// The divisors of the box offsets, as in 10,10,5,5 for SSD
     #[arg(long, value_name = "Y,X,H,W", value_delimiter = ',', value_parser = number)]
     box_scales: Vec<f32>,
-    /// What MediaPipe applies to the scores of a segmenter, or of a detector with anchors
+    /// The activation that MediaPipe applies to the scores of a segmenter, or of a detector with anchors
     #[arg(long, value_name = "FUNCTION", value_parser = choice::<ScoreActivation>())]
     score_activation: Option<ScoreActivation>,
-    /// Where names do not tell: BERT's ids, mask and segments, or a detector's boxes, classes, scores and count, or
-    /// its boxes and scores
+    /// Which tensor is which, if the names do not tell: BERT's ids, mask and segments; a detector's boxes, classes,
+    /// scores and count; or its boxes and scores
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = name)]
     task_ports: Vec<String>,
     /// The model's name
     #[arg(long, value_name = "TEXT")]
     model_name: Option<String>,
-    /// What it does
+    /// A description of the model
     #[arg(long, value_name = "TEXT")]
     model_description: Option<String>,
-    /// Its version
+    /// The model's version
     #[arg(long, value_name = "TEXT")]
     model_version: Option<String>,
-    /// Who made it
+    /// The model's author
     #[arg(long, value_name = "TEXT")]
     model_author: Option<String>,
-    /// Its licence
+    /// The model's licence
     #[arg(long, value_name = "TEXT")]
     model_license: Option<String>,
 }

@@ -105,19 +105,23 @@ fn command() -> Command {
             ),
             subcommand(
                 "compile",
-                "Compile a model to machine code with a C header",
+                "Compile a model ahead of time to machine code with a C header",
                 compile::Arguments::augment_args,
             ),
-            subcommand("run", "Run a model", run::Arguments::augment_args),
+            subcommand(
+                "run",
+                "Run inference on the arrays of an .npz file",
+                run::Arguments::augment_args,
+            ),
             subcommand(
                 "inspect",
-                "Describe a model's signatures, layers and targets",
+                "Show a model's signatures, operators, size and supported targets",
                 inspect::Arguments::augment_args,
             ),
             subcommand("opt", opt::ABOUT, opt::with_flags),
             subcommand(
                 "completions",
-                "Print the script that completes this command in a shell",
+                "Print a shell completion script",
                 completions::Arguments::augment_args,
             ),
         ])

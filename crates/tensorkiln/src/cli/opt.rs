@@ -10,7 +10,7 @@ use super::{Failure, parsed};
 use crate::frontend::Source;
 use crate::{Compiler, Selection};
 
-pub(super) const ABOUT: &str = "Run passes on a model or on MLIR, and print the IR";
+pub(super) const ABOUT: &str = "Run compiler passes on a model or on MLIR, and print the IR";
 
 const EXAMPLES: &str = "\
 Examples:

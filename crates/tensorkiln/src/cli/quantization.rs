@@ -11,52 +11,53 @@ use crate::{Calibration, IoType, Mode, PerTensor, Quantization};
 #[derive(Args)]
 #[command(next_help_heading = "Quantization")]
 pub(super) struct QuantizationFlags {
-    /// How to store and compute the layers
+    /// Apply post-training quantization. Without it, a model from quantization-aware training keeps its own scales
     #[arg(long, value_name = "MODE", value_parser = choice::<Mode>())]
     quantize: Option<Mode>,
-    /// With weight-int4, how many weights of a dense layer or a table share a scale: 32, 64, 128, 256, or 0 for
-    /// a whole channel [default: 32]
+    /// With weight-int4, the number of weights of a dense layer or an embedding that share a scale: 32, 64, 128, 256,
+    /// or 0 for a whole channel [default: 32]
     #[arg(long, value_name = "N")]
     block_size: Option<usize>,
-    /// Give the weights of these layers one scale, instead of one per channel
+    /// Quantize the weights of these layers per tensor instead of per channel
     #[arg(long, value_name = "LAYERS", value_parser = choice::<PerTensor>())]
     per_tensor: Option<PerTensor>,
-    /// Samples of the inputs: an .npz file with an array per input, an .npy file, or a folder of either. A language
-    /// model takes a text file
+    /// The representative dataset: an .npz file with an array per input, an .npy file, or a folder of either. A
+    /// language model takes a text file
     #[arg(long, value_name = "PATH")]
     calibration: Option<PathBuf>,
-    /// An output that is the next call's input, as a streaming model's state is; samples then need no such array
+    /// For a streaming model, feed this output to this input of the next call during calibration; repeat it for
+    /// several
     #[arg(long, value_name = "OUTPUT=INPUT", value_parser = parse_feedback)]
     feedback: Vec<(String, String)>,
-    /// The type of the inputs and outputs that are floats [default: float32]
+    /// The type that the model's float inputs and outputs get [default: float32]
     #[arg(long, value_name = "TYPE", value_parser = choice::<IoType>())]
     io_type: Option<IoType>,
-    /// The same for the inputs alone
+    /// Like --io-type, for the inputs only
     #[arg(long, alias = "inference_input_type", value_name = "TYPE", ignore_case = true, value_parser = choice::<IoType>())]
     input_type: Option<IoType>,
-    /// The same for the outputs alone
+    /// Like --io-type, for the outputs only
     #[arg(long, alias = "inference_output_type", value_name = "TYPE", ignore_case = true, value_parser = choice::<IoType>())]
     output_type: Option<IoType>,
-    /// Leave no layer in floats, and raise those that need it to 16 bits; for NPUs and DSPs
+    /// Full integer quantization, for NPUs and DSPs: no layer stays in floats, and sensitive ones get 16 bits
     #[arg(long)]
     integer_only: bool,
-    /// Make layers more precise until each output has this signal-to-noise ratio [default: 20 for int8];
-    /// `off` raises none, and writes the model even if an output has under 10 dB
+    /// Mixed precision: give sensitive layers more bits until each output has this signal-to-noise ratio [default: 20
+    /// for int8]. `off` changes no layer, and writes the model even if an output has under 10 dB
     #[arg(long, value_name = "DB", value_parser = Quantization::parse_snr, allow_negative_numbers = true)]
     min_snr: Option<f64>,
-    /// Print the error of each layer, and write it as an HTML page if one is named
+    /// Print the quantization error of each layer, and also write it to this HTML file if one is named
     #[arg(long, value_name = "PAGE")]
     report: Option<Option<PathBuf>>,
-    /// Rules for single layers, in the JSON of ai-edge-quantizer; they come after --quantize
+    /// A recipe with rules for single layers, in the JSON of ai-edge-quantizer; its rules override --quantize
     #[arg(long, value_name = "FILE")]
     recipe: Option<PathBuf>,
-    /// Write the rules that were used, with those for the layers that were raised
+    /// Write the recipe that was used, including the choices of mixed precision
     #[arg(long, value_name = "FILE")]
     save_recipe: Option<PathBuf>,
-    /// Ranges by tensor name or pattern, in JSON; they come before those of --calibration
+    /// A JSON file of tensor ranges by name or pattern; they override those from --calibration
     #[arg(long, value_name = "FILE")]
     statistics: Option<PathBuf>,
-    /// Write the statistics that were used
+    /// Write the calibration statistics, for reuse with --statistics
     #[arg(long, value_name = "FILE")]
     save_statistics: Option<PathBuf>,
 }

@@ -20,9 +20,9 @@ const MAX_SHOWN: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Engine {
-    /// Compute each op by its definition
+    /// The reference interpreter
     Interpreter,
-    /// Compile the model to machine code first
+    /// Just-in-time compilation to machine code
     Native,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Arguments {
     /// The .npz file to write, with an array per output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// What computes the model
+    /// The engine that runs the model
     #[arg(long, default_value = "interpreter")]
     engine: Engine,
     /// The most threads that the native engine uses [default: one per core]

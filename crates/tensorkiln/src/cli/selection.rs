@@ -6,21 +6,22 @@ use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::tensor::{Dim, Shape};
 
 #[derive(Args)]
-#[command(next_help_heading = "Part of the model")]
+#[command(next_help_heading = "Signatures, inputs and outputs")]
 pub(super) struct SelectionFlags {
-    /// The signature of a SavedModel; repeat it for several [default: all]
+    /// The signature to use; repeat it for several [default: all, or serving_default for `run` and `compile`]
     #[arg(long = "signature", alias = "saved_model_signature_key", value_name = "KEY")]
     signatures: Vec<String>,
-    /// The tags of a SavedModel's graph [default: its only graph, or else `serve`]
+    /// The tag set of a SavedModel's graph [default: its only graph, or else `serve`]
     #[arg(long, alias = "saved_model_tag_set", value_name = "T", value_delimiter = ',')]
     tags: Vec<String>,
-    /// The inputs, in order: names in the signature, or tensors of a GraphDef or an ONNX model
+    /// The inputs, in order: names in a SavedModel's signature, or any tensors of a GraphDef or an ONNX model
     #[arg(long, alias = "input_arrays", value_name = "A,B", value_delimiter = ',')]
     inputs: Vec<String>,
-    /// The outputs, in order
+    /// The outputs, in order, named as for --inputs
     #[arg(long, alias = "output_arrays", value_name = "C,D", value_delimiter = ',')]
     outputs: Vec<String>,
-    /// The shape of an input; `?` leaves a size open, and `NAME=` is a scalar; repeat it for several
+    /// Fix the shape of an input, such as its batch size; `?` leaves a dimension dynamic, and `NAME=` is a scalar;
+    /// repeat it for several
     #[arg(long = "input-shape", value_name = "NAME=1,224,224,3", value_parser = parse_shape)]
     input_shapes: Vec<(String, Shape)>,
 }

@@ -48,7 +48,7 @@ pub(super) struct TfliteConvertFlags {
     /// The shape of each of --input_arrays
     #[arg(long = "input_shapes", value_name = "1,8:1,4", value_delimiter = ':', value_parser = parse_sizes, allow_hyphen_values = true)]
     shapes: Vec<Shape>,
-    /// Quantize to int8 if the model has scales or there is --calibration, and else to dynamic-int8
+    /// Quantize to int8 if the model has scales or --calibration is given, and otherwise to dynamic-int8
     #[arg(long, alias = "quantize_weights", conflicts_with = "quantize")]
     post_training_quantize: bool,
     /// Quantize to float16
@@ -57,7 +57,7 @@ pub(super) struct TfliteConvertFlags {
     /// With INT8 or UINT8, quantize to int8, and give the inputs and outputs this type
     #[arg(long, value_name = "TYPE", ignore_case = true, hide_possible_values = true, value_parser = choice::<IoType>())]
     inference_type: Option<IoType>,
-    /// For each input of integers, the one that stands for 0
+    /// The zero point of each quantized input
     #[arg(
         long,
         value_name = "A,B",
@@ -66,13 +66,13 @@ pub(super) struct TfliteConvertFlags {
         requires = "std_dev_values"
     )]
     mean_values: Vec<f32>,
-    /// For each input of integers, the number of steps from 0 to 1
+    /// The reciprocal of the scale of each quantized input
     #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "mean_values")]
     std_dev_values: Vec<f32>,
-    /// The least value of the tensors that have no range
+    /// The minimum for tensors that have no range
     #[arg(long, value_name = "X", allow_negative_numbers = true, requires = "default_ranges_max")]
     default_ranges_min: Option<f32>,
-    /// Their greatest value
+    /// The maximum for tensors that have no range
     #[arg(long, value_name = "X", allow_negative_numbers = true, requires = "default_ranges_min")]
     default_ranges_max: Option<f32>,
     #[arg(long = "allow_custom_ops", hide = true, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
