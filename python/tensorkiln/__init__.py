@@ -2,8 +2,8 @@
 
     model = tensorkiln.convert("my_model", quantize="int8", calibration=images)
 
-A script that has `tf.lite.TFLiteConverter` can have `tensorkiln.TFLiteConverter` in its place. One that has
-`import litert_torch` can have `from tensorkiln import litert_torch`.
+`tensorkiln.TFLiteConverter` is a drop-in replacement for `tf.lite.TFLiteConverter`, and `tensorkiln.litert_torch`
+for `litert_torch`.
 """
 
 from ._convert import convert, convert_to_file

@@ -1,4 +1,4 @@
-"""From any model to bytes or a file."""
+"""`convert` and `convert_to_file`."""
 
 import logging
 import os
@@ -24,9 +24,9 @@ def convert(
     dynamic_shapes: Any = None,
     **options: Unpack[Options],
 ) -> Model:
-    """Gives the bytes of the `.tflite` file, or with `to="stablehlo"` those of a portable artifact.
+    """Converts a model and returns the bytes of the `.tflite` file, or of a StableHLO artifact with `to="stablehlo"`.
 
-    `model` is a path, the bytes of a file, a Keras model, a concrete function, what `jax.export.export` gives, an
+    `model` is a path, the bytes of a file, a Keras model, a concrete function, the result of `jax.export.export`, an
     ONNX `ModelProto`, or a PyTorch module or exported program. A module needs what `torch.export.export` takes:
     example inputs, and any `dynamic_shapes`. A dict of models gives a signature for each key. In it, a module is a
     tuple with its examples, and `dynamic_shapes` is a dict by the same keys.
@@ -35,7 +35,7 @@ def convert(
 
     Raises:
         ConverterError: The model cannot be read or converted, or does not verify.
-        ValueError: The options make no sense.
+        ValueError: The options are invalid or contradict each other.
     """
     return Model(run(_export(model, example_inputs, example_kwargs, dynamic_shapes), None, options)[0])
 
@@ -49,7 +49,7 @@ def convert_to_file(
     dynamic_shapes: Any = None,
     **options: Unpack[Options],
 ) -> str:
-    """Like `convert`, but writes `output` without holding it in memory, and gives the summary.
+    """Like `convert`, but writes `output` without holding it in memory, and returns the summary.
 
     After an error or Ctrl-C, an earlier file at `output` is still whole.
     """
@@ -85,7 +85,7 @@ def run(
     attributes: ConverterAttributes | None = None,
     spelling: Mapping[str, str] | None = None,
 ) -> tuple[bytes, str]:
-    """Converts what `export` puts into a folder. `spelling` has what messages call the options, if not their names."""
+    """Converts the model that `export` saves into a folder. `spelling` maps keywords to their names in messages."""
     _options.check_keywords(options)
     samples = Samples.of(options.get("calibration"))
     given = {keyword: value for keyword, value in options.items() if value is not None}

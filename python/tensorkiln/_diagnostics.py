@@ -10,7 +10,7 @@ __all__ = ["ConverterError", "ConverterWarning", "warn"]
 
 
 class ConverterWarning(UserWarning):
-    """The model converts, but the application must do something, or may not expect something."""
+    """The model converted, but something about the result needs attention."""
 
 
 def warn(message: str) -> None:

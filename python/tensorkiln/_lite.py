@@ -1,4 +1,4 @@
-"""What stands in for `tf.lite`'s converter."""
+"""A drop-in replacement for `tf.lite.TFLiteConverter`."""
 
 import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from ._options import ConverterAttributes, Options, StrPath, type_name
 
 
 class Optimize(enum.Enum):
-    """What `TFLiteConverter.optimizations` holds. Each but sparsity turns quantization on."""
+    """The values of `TFLiteConverter.optimizations`. All but sparsity turn on post-training quantization."""
 
     DEFAULT = "DEFAULT"
     OPTIMIZE_FOR_SIZE = "OPTIMIZE_FOR_SIZE"
@@ -22,7 +22,7 @@ class Optimize(enum.Enum):
 
 
 class OpsSet(enum.Enum):
-    """What `TargetSpec.supported_ops` holds. Only built-in ops are written, so `SELECT_TF_OPS` changes nothing."""
+    """The values of `TargetSpec.supported_ops`. No Flex op is ever written, so `SELECT_TF_OPS` has no effect."""
 
     TFLITE_BUILTINS = "TFLITE_BUILTINS"
     SELECT_TF_OPS = "SELECT_TF_OPS"
@@ -34,14 +34,14 @@ class OpsSet(enum.Enum):
 
 
 class RepresentativeDataset:
-    """Wraps a function that yields samples. The function alone does as well."""
+    """Wraps a function that yields calibration samples. The bare function is accepted too."""
 
     def __init__(self, input_gen: Callable[[], Iterable[Any]]) -> None:
         self.input_gen = input_gen
 
 
 class TargetSpec:
-    """The kinds of op and the element types that the device has."""
+    """The operator sets and the element types that the target device supports."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class TargetSpec:
         self.experimental_supported_backends: Any = experimental_supported_backends or set()
 
 
-# These only choose among the workings of TensorFlow's converter, or allow what is done here anyway.
+# These only select internals of TensorFlow's converter, or enable what Tensorkiln always does.
 _IMMATERIAL = {
     "experimental_new_converter",
     "experimental_new_quantizer",
@@ -70,7 +70,7 @@ _IMMATERIAL = {
     "_experimental_default_to_single_batch_in_tensor_list_ops",
     "experimental_select_user_tf_ops",
 }
-# Any other attribute asks for nothing while it is false or empty. These ask for nothing while they are true.
+# These default to true in TensorFlow. All others default to false or empty.
 _TRUE_BY_DEFAULT = {
     "experimental_enable_resource_variables",
     "canonicalizing_inf_as_min_max_float",
@@ -90,10 +90,10 @@ _SPELLING = {keyword: f"{keyword} of tensorkiln.convert" for keyword in Options.
 
 
 class TFLiteConverter:
-    """Stands in for `tf.lite.TFLiteConverter` and its `compat.v1` form. Make one with a `from_` method.
+    """A drop-in replacement for `tf.lite.TFLiteConverter` and its `compat.v1` form. Create one with a `from_` method.
 
-    It takes TensorFlow's enums and types as well as ours. `convert` warns of each attribute that it passes over,
-    unless that cannot matter.
+    It takes TensorFlow's enums and types as well as ours. `convert` warns about each attribute that it ignores,
+    unless that attribute cannot affect the result.
     """
 
     def __init__(self, export: Export, **options: Any) -> None:
@@ -184,7 +184,7 @@ class TFLiteConverter:
 
     @property
     def target_ops(self) -> Any:
-        """What `compat.v1` also calls `target_spec.supported_ops`."""
+        """The `compat.v1` alias of `target_spec.supported_ops`."""
         return self.target_spec.supported_ops
 
     @target_ops.setter
@@ -196,7 +196,7 @@ class TFLiteConverter:
         return list(self._options.get("inputs") or [])
 
     def convert(self) -> bytes:
-        """Gives the bytes of the `.tflite` file.
+        """Converts the model and returns the bytes of the `.tflite` file.
 
         Raises:
             ConverterError: The model cannot be read or converted.

@@ -1,4 +1,4 @@
-"""A converted model, which can be saved and called as that of litert-torch can."""
+"""A converted model, which can be saved and called like the model that litert-torch returns."""
 
 import os
 import re
@@ -13,17 +13,19 @@ from ._signatures import DEFAULT
 
 
 class Model(bytes):
-    """The bytes of a `.tflite` file."""
+    """The bytes of a `.tflite` file, with methods to save and run it."""
 
     @classmethod
     def load(cls, path: StrPath) -> "Model":
+        """Reads a `.tflite` file."""
         return cls(Path(path).read_bytes())
 
     def model_content(self) -> bytes:
+        """Returns the file as plain `bytes`."""
         return bytes(self)
 
     def export(self, path: StrPath) -> None:
-        """Writes the file. After an error, an earlier one is still whole."""
+        """Writes the file atomically, and creates its folder if needed."""
         folder = Path(path).absolute().parent
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as staging:
@@ -31,7 +33,10 @@ class Model(bytes):
             os.replace(Path(staging) / "model", path)
 
     def __call__(self, *args: Any, signature_name: str = DEFAULT, **kwargs: Any) -> Any:
-        """Runs it on LiteRT, which keeps its state. Gives one array, a tuple, or a dict if the results have names."""
+        """Runs the model on LiteRT, keeping its state between calls.
+
+        Returns one array, a tuple of arrays, or a dict if the outputs have names.
+        """
         keys = list(self._interpreter.get_signature_list())
         if signature_name not in keys:
             raise ValueError(f"there is no signature {signature_name!r}; the model has {keys}")

@@ -79,7 +79,7 @@ class Options(TypedDict, total=False):
 
 @dataclass
 class ConverterAttributes:
-    """What `TFLiteConverter` can ask for that no keyword stands for. They are the flags of `tflite_convert`."""
+    """The attributes of `TFLiteConverter` that have no keyword. They match the flags of `tflite_convert`."""
 
     post_training_quantize: bool = False
     quantize_to_float16: bool = False
@@ -129,7 +129,7 @@ def _normalized(keyword: str, value: Any) -> Any:
 
 
 def in_keywords(message: str, spelling: Mapping[str, str]) -> str:
-    """`message`, where each keyword in backticks is bare, or is what `spelling` has for it."""
+    """Replaces each keyword in backticks with its entry in `spelling`, or else with the bare keyword."""
     message = message.replace("`min_snr` off", '`min_snr`="off"')
     named = rf"`({'|'.join(_KEYWORDS)})`(?: with an \.npz file that has an array per input)?"
     return re.sub(named, lambda found: spelling.get(found[1], found[1]), message)

@@ -1,4 +1,4 @@
-"""The interface of `litert_torch`, with its names for inputs.
+"""A drop-in replacement for `litert_torch`, which also names inputs as it does.
 
 from tensorkiln import litert_torch
 
@@ -15,7 +15,7 @@ from ._signatures import DEFAULT
 
 __all__ = ["Converter", "Model", "convert", "load", "signature", "to_channel_last_io"]
 
-# They tune litert-torch's own way through JAX. The file keeps the types of the module whatever `enable_x64` says.
+# These tune litert-torch's lowering through JAX. The file keeps the types of the module whatever `enable_x64` says.
 _IMMATERIAL = {"strict_export", "lightweight_conversion", "enable_x64", "runtime_constant_folding"}
 
 load = Model.load
@@ -30,6 +30,7 @@ class Converter:
     def signature(
         self, name: str, module: Any, sample_args: Any = None, sample_kwargs: Any = None, dynamic_shapes: Any = None
     ) -> "Converter":
+        """Exports `module` as the signature `name`, and returns this converter."""
         if name in self._programs:
             raise ValueError(f"there is a signature {name!r} already")
         program = _torch.Program.of(module, sample_args, sample_kwargs, dynamic_shapes)
@@ -81,7 +82,7 @@ def convert(module: Any = None, sample_args: Any = None, sample_kwargs: Any = No
 
 
 def to_channel_last_io(module: Any, args: Iterable[int] | None = None, outputs: Iterable[int] | None = None) -> Any:
-    """A module whose arguments and results at these positions have their channels last."""
+    """Wraps `module` so that its arguments and outputs at these positions are NHWC instead of NCHW."""
     import torch
 
     moved_args = set(args or ())

@@ -43,7 +43,7 @@ pyo3::create_exception!(
     tensorkiln._native,
     OptionError,
     PyValueError,
-    "The options make no sense."
+    "The options are invalid or contradict each other."
 );
 
 /// Named arrays, each in the form of an `.npy` file.

@@ -12,7 +12,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use crate::Error;
 use crate::output::{extension, write_atomically};
 
-/// Tensors with their names, as an `.npz` file holds them. NumPy calls those without one `arr_0`, `arr_1` and so on.
+/// Named tensors, as in an `.npz` file. NumPy calls unnamed arrays `arr_0`, `arr_1` and so on.
 pub type Arrays = Vec<(String, Tensor)>;
 
 /// NumPy's code for each element type that it has, without the byte order.
@@ -66,7 +66,7 @@ pub(crate) fn read_npy(path: &Path) -> Result<Tensor, Error> {
     File::open(path).map(io::BufReader::new).and_then(parse_npy).map_err(Error::reading(path))
 }
 
-/// Reads an array in the form of an `.npy` file.
+/// Parses one array in the `.npy` format.
 pub fn parse_npy(mut file: impl Read) -> io::Result<Tensor> {
     let header = NpyHeader::from_reader(&mut file)?;
     let description = header.dtype().descr();

@@ -41,12 +41,12 @@ pub struct Compiler {
     passes: Frontends,
 }
 
-/// A model to work on.
+/// The model that a [`Compiler`] works on.
 #[non_exhaustive]
 pub enum Input {
     /// A file or a folder that a front end recognizes.
     Path(PathBuf),
-    /// The same, opened already or held in memory.
+    /// A file that is already open or in memory.
     Source(Source),
     /// A program whose public functions are its signatures.
     Ir(Box<Ir>),
@@ -54,7 +54,7 @@ pub enum Input {
     Signatures(Vec<(String, Input)>),
 }
 
-/// A model whose front end is known, and that is yet to be read.
+/// A model whose front end has been chosen, but that has not been imported yet.
 pub(crate) struct Opened {
     /// What messages call it.
     pub(crate) path: PathBuf,
@@ -67,13 +67,13 @@ enum Content {
     Ir(Box<Ir>),
 }
 
-/// Every dialect and pass of the default [`Compiler`].
+/// Returns the dialects and passes of the default [`Compiler`].
 pub fn registry() -> Registry {
     Compiler::new().registry
 }
 
 impl Compiler {
-    /// A compiler with the front ends whose features are on.
+    /// Creates a compiler with the built-in front ends whose Cargo features are enabled.
     pub fn new() -> Self {
         let registry = tensorkiln_passes::registry();
         #[cfg(feature = "tf-opt")]
@@ -95,14 +95,14 @@ impl Compiler {
         Self { registry: self.registry.with_passes(passes), ..self }
     }
 
-    /// Adds a front end, with its dialects and passes. It is asked before those that were added earlier.
+    /// Adds a front end, with its dialects and passes. It takes precedence over those that were added earlier.
     pub fn with_frontend(mut self, frontend: &'static dyn Frontend) -> Self {
         self.readers.insert(0, frontend);
         self.passes.0.extend(frontend.passes());
         frontend.dialects().into_iter().fold(self, Self::with_dialect)
     }
 
-    /// Its dialects and passes.
+    /// Returns the registered dialects and passes.
     pub fn registry(&self) -> &Registry {
         &self.registry
     }
@@ -158,7 +158,7 @@ impl Opened {
         Ok(self.load_with_notes(registry, selection)?.0)
     }
 
-    /// The model, and what its front end has to say about it.
+    /// Imports the model, and also returns the notes of its front end.
     pub(crate) fn load_with_notes(
         self,
         registry: &Registry,

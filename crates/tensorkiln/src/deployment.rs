@@ -13,15 +13,15 @@ use tensorkiln_tflite_file::Layout;
 use crate::output::{Outcome, SideFile};
 use crate::{Error, Target, c_sources};
 
-/// Where the model is to run. The default is the newest LiteRT on a CPU.
+/// The deployment targets of a `.tflite` file. The default is the newest LiteRT on a CPU.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Deployment {
     /// The model is rewritten to fit all of these, or else refused.
     pub targets: Vec<Target>,
-    /// The most bytes that the arena of [`Target::Micro`] may take.
+    /// The maximum size in bytes of the tensor arena for [`Target::Micro`].
     pub max_ram: Option<u64>,
-    /// Where to write the model as a C array too.
+    /// Where to also write the model as a C array.
     pub c_array: Option<PathBuf>,
     /// Where to write a C++ header that registers the model's kernels with TFLite Micro.
     pub op_resolver: Option<PathBuf>,

@@ -8,7 +8,7 @@ use thiserror::Error;
 
 use crate::Target;
 
-/// Why a model could not be read, converted, run or written. Its text names settings in backticks.
+/// An error from reading, converting, running or writing a model. Its message names options in backticks.
 #[derive(Debug, Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -34,7 +34,7 @@ pub enum Error {
     /// MLIR text does not parse or verify. Each location names its file.
     #[error(transparent)]
     Text(#[from] Diagnostics),
-    /// A file holds the wrong thing, or the options do not suit it.
+    /// A file is invalid or unsupported, or the options do not apply to it.
     #[error("{}: {errors}", path.display())]
     Refused {
         /// The model, or another file that was read or is to be written.
@@ -42,7 +42,7 @@ pub enum Error {
         /// Each cause.
         errors: Diagnostics,
     },
-    /// Some ops have no form in the output.
+    /// Some operators cannot be converted to the output format.
     #[error("{}: the model cannot be converted:{}", path.display(), indented(errors))]
     Conversion {
         /// The model.
@@ -68,7 +68,7 @@ pub enum Error {
         /// Each cause, with its location.
         errors: Diagnostics,
     },
-    /// Verifying found other results than the source's.
+    /// Verification found that the converted model gives other results than the source.
     #[error("{}: the converted model is wrong, so nothing was written:\n{mismatch}", path.display())]
     Mismatch {
         /// The model.
@@ -76,7 +76,7 @@ pub enum Error {
         /// What differs, and which step made it so.
         mismatch: Box<crate::Mismatch>,
     },
-    /// Verifying could not compare the results.
+    /// Verification could not compare the results.
     #[error("{}: the conversion cannot be verified, so nothing was written: {errors}", path.display())]
     Unverifiable {
         /// The model.
@@ -90,7 +90,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// A [refusal](Self::Refused) of the file at `path`.
+    /// Creates an [`Error::Refused`] for the file at `path`.
     pub fn refused(path: &Path, errors: impl Into<Diagnostics>) -> Self {
         Self::Refused { path: path.to_owned(), errors: errors.into() }
     }
@@ -110,7 +110,7 @@ impl Error {
         Self::refused(path, Diagnostic::options(problem).help(help))
     }
 
-    /// Each cause with its kind, place and help. A failure of the system, or a mismatch, has none.
+    /// Returns each cause with its kind, location and help. I/O errors and mismatches have none.
     pub fn diagnostics(&self) -> &[Diagnostic] {
         match self {
             Self::Options(error) => std::slice::from_ref(error),

@@ -39,8 +39,8 @@ pub(crate) fn default_function(ir: &Ir, path: &Path) -> Result<OpId, Error> {
 }
 
 impl Compiler {
-    /// Makes `model` ready to run. Of several functions it takes `main` or `serving_default`, unless
-    /// `selection` names one signature.
+    /// Loads `model` for running. If it has several signatures, this takes `main` or `serving_default`, unless
+    /// `selection` names another.
     pub fn model(&self, model: impl Into<Input>, selection: &Selection) -> Result<Model, Error> {
         Model::load(self, self.open(model)?, selection)
     }
@@ -78,9 +78,11 @@ impl Model {
         })
     }
 
-    /// Computes the outputs, with their names, from the state that the model has once it is loaded.
-    /// `arrays` match the inputs by name. They match by
-    /// position if the model does not state its inputs' names and they have others, or if they are called `arr_0`, `arr_1` and so on.
+    /// Runs the model on the interpreter and returns its named outputs. Variables start from their initial values in
+    /// every call.
+    ///
+    /// `arrays` are matched to the inputs by name. They are matched by position if they are called `arr_0`, `arr_1`
+    /// and so on, or if the model declares no input names.
     pub fn run(&self, arrays: &[(String, Tensor)]) -> Result<Arrays, Error> {
         let inputs = self.arguments(arrays)?;
         let name = self.ir.symbol(self.function).map_or("", Symbol::as_str);
@@ -90,7 +92,8 @@ impl Model {
         Ok(self.named(outputs))
     }
 
-    /// Like [`run`](Self::run), but compiles the model for the shapes of `arrays`, and runs it on `threads`.
+    /// Like [`run`](Self::run), but compiles the model to machine code for the shapes of `arrays`, and runs that on
+    /// `threads`.
     #[cfg(feature = "native")]
     pub fn run_natively(
         &self,

@@ -4,12 +4,12 @@ use tensorkiln_ir::Diagnostic;
 
 use crate::{FormatFamily, IoType, Mode, PerTensor, Rnn, ScoreActivation, Task};
 
-/// A choice among a few named values.
+/// An option whose values have names, such as [`Mode`].
 pub trait Named: Copy + 'static {
-    /// Each name, its value, and what that means. A name without a meaning is only another for the value before it.
+    /// Each name with its value and its help text. A name with no help text is an alias.
     const NAMES: &[(&'static str, Self, &'static str)];
 
-    /// The value called `name`, as that of `setting`.
+    /// Looks up `name`, ignoring case. The error mentions `setting` and lists the valid names.
     fn named(name: &str, setting: &str) -> Result<Self, Diagnostic> {
         let found = Self::NAMES.iter().find(|(own, ..)| own.eq_ignore_ascii_case(name));
         found.map(|&(_, value, _)| value).ok_or_else(|| {

@@ -14,7 +14,7 @@ use crate::{
     Deployment, Metadata, Mode, Quantization, Recording, Rnn, Runtime, Selection, Verification,
 };
 
-/// What to write.
+/// The output format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
@@ -32,20 +32,21 @@ pub enum Format {
     StablehloArtifact(crate::StablehloVersion),
 }
 
-/// A [`Format`], but for what the output's name says.
+/// The value of `--to`. [`Format::of`] combines it with the extension of the output.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FormatFamily {
-    /// A `.tflite` file.
+    /// A `.tflite` file, bare or in a `.litertlm` bundle.
     #[default]
     Tflite,
-    /// StableHLO.
+    /// StableHLO, as text or as a portable artifact.
     #[cfg(feature = "stablehlo")]
     Stablehlo,
 }
 
 impl Format {
-    /// The format of `output`. `version` is the oldest StableHLO that must read an artifact, as in `1.10.0`.
+    /// Picks the format from the extension of `output`. `version` is the oldest StableHLO that must be able to read
+    /// an artifact, such as `1.10.0`.
     pub fn of(
         family: FormatFamily,
         output: &Path,
@@ -100,7 +101,7 @@ impl Format {
     }
 }
 
-/// The signatures that the language model of a Hugging Face folder gets.
+/// The sizes of the KV cache and the prefill signatures, for a language model in a Hugging Face folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Decoding {
@@ -111,69 +112,73 @@ pub struct Decoding {
     pub prefill_lengths: Vec<usize>,
 }
 
-/// Follows a conversion, to show or to time it.
+/// Callbacks for tracing or timing a conversion.
 pub trait Observer: Debug + Send + Sync {
-    /// Sees the passes before they run. An error ends the conversion.
+    /// Called with the pipeline before it runs. An error aborts the conversion.
     fn before_passes(&self, pipeline: &Pipeline) -> Result<(), Diagnostic>;
 
-    /// Sees the program after each pass.
+    /// Called with the program after each pass.
     fn after_pass(&self, ir: &Ir, finished: Finished);
 
-    /// Hears how long the work around the passes took: `read`, `measure`, `verify` and `write`.
+    /// Called with the duration of each step outside the pipeline: `read`, `measure`, `compile`, `verify` and
+    /// `write`.
     fn after_step(&self, name: &'static str, time: Duration);
 
-    /// Sees each form on the way to machine code, such as `plan` or `llvm`. Its text is made only if it is displayed.
+    /// Called after each stage of code generation, such as `plan` or `llvm`. `text` is rendered only if it is
+    /// displayed.
     fn after_codegen_stage(&self, _name: &'static str, _text: &dyn Display) {}
 }
 
-/// How to convert. The default converts the whole model, as it is declared, to `.tflite`.
+/// Options for [`convert`](crate::convert). The default converts the whole model to a `.tflite` file, and keeps its
+/// types and shapes.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// Which part of the model to convert.
     pub selection: Selection,
-    /// What to write.
+    /// The output format.
     pub format: Format,
-    /// What becomes of recurrent layers in a `.tflite` file.
+    /// How recurrent layers are converted for a `.tflite` file.
     pub rnn: Rnn,
-    /// Whether TensorFlow ops of unknown kinds become custom ops of a `.tflite` file instead of errors.
+    /// Whether unknown TensorFlow and ONNX operators become custom ops of a `.tflite` file instead of errors.
     pub allow_custom_ops: bool,
     /// The inputs and outputs of a `.tflite` file whose axis 1 moves to the end, by name. Input shapes
     /// are given in the source's layout, and calibration samples in the new one.
     pub channels_last: Vec<String>,
     /// Whether pruned weights are stored without their zeros, where that makes a `.tflite` file smaller.
     pub sparse: bool,
-    /// What a `.tflite` file tells MediaPipe Tasks and Android's tools.
+    /// The model metadata for MediaPipe Tasks and Android's tools.
     pub metadata: Metadata,
     /// The cache and the signatures of a language model.
     pub decoding: Decoding,
     /// How to quantize.
     pub quantization: Quantization,
-    /// Where a `.tflite` file is to run.
+    /// The deployment targets of a `.tflite` file.
     pub deployment: Deployment,
     /// Passes of your own. They run on the `tfl` or StableHLO ops after the usual optimizations, and
     /// before fitting a target and quantizing.
     pub passes: Vec<&'static Pass>,
-    /// If given, the file is written only if it computes what the source does on these inputs.
+    /// If set, the converted model is compared with the source on these inputs, and written only if they match.
     pub verify: Option<Verification>,
     /// The real runtimes on which `verify` also runs a `.tflite` file.
     pub runtimes: Vec<Arc<dyn Runtime>>,
-    /// What the model's own framework computes. With `verify`, the source and the file must do the same.
+    /// Calls that were recorded in the model's own framework. With `verify`, the source and the file must reproduce
+    /// them.
     pub recording: Option<Recording>,
-    /// What runs the source in its own framework. It gets the calls of `verify` without a file, and the source must
-    /// give its results.
+    /// Runs the source in its own framework. It gets the calls of `verify` with no file, and the imported source must
+    /// match its results.
     pub framework: Option<Arc<dyn Runtime>>,
-    /// What follows the passes as they run.
+    /// Receives each pass and step as it finishes.
     pub observer: Option<Arc<dyn Observer>>,
-    /// Whether long work says how far it is, if the standard error is a terminal.
+    /// Whether to show a progress bar when the standard error is a terminal.
     pub shows_progress: bool,
-    /// Once another thread sets this, the conversion ends with [`Error::Stopped`](crate::Error::Stopped),
-    /// after the pass, sample or slab of weights that it is at.
+    /// A cancellation flag. Once another thread sets it, the conversion ends with
+    /// [`Error::Stopped`](crate::Error::Stopped) after the current pass, sample or slab of weights.
     pub stop: Option<Arc<AtomicBool>>,
 }
 
 impl Options {
-    /// Fails if they contradict each other.
+    /// Fails if the options contradict each other, whatever the model.
     pub fn check(&self) -> Result<(), Diagnostic> {
         let Self { deployment, quantization, .. } = self;
         let is_tflite = self.format.is_for_litert();

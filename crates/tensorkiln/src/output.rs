@@ -9,7 +9,7 @@ use tensorkiln_tool::output::Staged;
 
 use crate::{Accuracy, Error, Report, Summary};
 
-/// The files of one command. None takes its place until all are complete.
+/// The output files of one command. None is renamed into place until all are complete.
 #[derive(Default)]
 pub(crate) struct Files(Vec<(PathBuf, Staged)>);
 
@@ -157,7 +157,7 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
-    /// Gives all files their places, and adds the rest to the model's `summary`.
+    /// Commits all files, and adds the notes and measurements to `summary`.
     pub(crate) fn conclude(self, mut summary: Summary) -> Result<Summary, Error> {
         self.files.commit()?;
         summary.notes.extend(self.notes);

@@ -11,7 +11,7 @@ use tensorkiln_tflite_file::Layout;
 
 use crate::{Accuracy, MetadataSummary, OutputAccuracy, Report, Rnn, RowAccuracy, Verified};
 
-/// What a conversion wrote. It displays as a few lines for a terminal.
+/// The result of a conversion. Its `Display` form is the summary that the command prints.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
@@ -23,15 +23,15 @@ pub struct Summary {
     pub size: u64,
     /// The oldest LiteRT or StableHLO that reads it, such as `2.9.0`. Text states none.
     pub min_runtime_version: Option<String>,
-    /// What the application must do, or might not expect.
+    /// Warnings and advice for the user.
     pub notes: Vec<String>,
     /// The signal-to-noise ratio of the noisiest output on the samples, in decibels, if it was measured.
     pub snr: Option<f64>,
-    /// How near each output is to the source's on the samples, if there are any.
+    /// The accuracy of each output against the source, if there are calibration samples.
     pub accuracy: Option<Accuracy>,
-    /// The error of each layer, if that was asked for.
+    /// The quantization error of each layer, if [`Quantization::report`](crate::Quantization::report) was set.
     pub report: Option<Report>,
-    /// How the file agrees with its source, if that was checked.
+    /// The result of [`Options::verify`](crate::Options::verify), if that was set.
     pub verified: Option<Verified>,
     /// What the file holds beside the model, if it is a `.litertlm` bundle.
     pub bundle: Option<BundleSummary>,
@@ -43,13 +43,13 @@ pub struct Summary {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BundleSummary {
-    /// What each section is, in the file's order.
+    /// A description of each section, in the file's order.
     pub sections: Vec<String>,
     /// The most tokens of a prompt and its replies together, if the bundle says.
     pub context_length: Option<usize>,
-    /// What the runtime puts before the first prompt: a token's number, or text in quotes.
+    /// The token that the runtime puts before the first prompt: its id, or its text in quotes.
     pub start_token: Option<String>,
-    /// What ends a reply, likewise.
+    /// The tokens that end a reply, in the same form.
     pub stop_tokens: Vec<String>,
     /// The Jinja template that makes a prompt of messages.
     pub chat_template: Option<String>,
@@ -276,7 +276,7 @@ impl fmt::Display for Size {
     }
 }
 
-/// `text` with escapes for what a terminal would act on or hide.
+/// Escapes the control and invisible characters of `text`, for a terminal.
 pub(crate) fn printable(text: &str) -> String {
     let escaped =
         |c| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().collect() };

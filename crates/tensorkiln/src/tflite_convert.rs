@@ -1,4 +1,4 @@
-//! The options of TensorFlow's `tflite_convert` and `compat.v1` converter that are more than another name for one of ours.
+//! The options of TensorFlow's `tflite_convert` and `compat.v1` converter that are not mere aliases of ours.
 
 use std::iter::zip;
 
@@ -6,7 +6,7 @@ use tensorkiln_ir::Diagnostic;
 
 use crate::{IoType, Mode, Quantization, Range};
 
-/// How those ask for quantization.
+/// The quantization options of `tflite_convert` and of TensorFlow's `compat.v1` converter.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TfliteConvertOptions {
@@ -16,16 +16,16 @@ pub struct TfliteConvertOptions {
     pub quantize_to_float16: bool,
     /// An integer type means `int8`, with inputs and outputs of that type.
     pub inference_type: Option<IoType>,
-    /// For each input of integers, the one that stands for 0.
+    /// The zero point of each quantized input.
     pub mean_values: Vec<f32>,
-    /// For each input of integers, the number of steps from 0 to 1.
+    /// The reciprocal of the scale of each quantized input.
     pub std_dev_values: Vec<f32>,
     /// The range of the tensors that have none.
     pub default_range: Option<Range>,
 }
 
 impl TfliteConvertOptions {
-    /// Adds what they ask for to `options`.
+    /// Translates them into `options`.
     pub fn apply(&self, options: &mut Quantization) -> Result<(), Diagnostic> {
         let refuse = |problem| Err(Diagnostic::options(problem));
         let io_type = self.inference_type.filter(|&ty| ty != IoType::Float32);

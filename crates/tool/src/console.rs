@@ -13,9 +13,9 @@ const STACK_BYTES: usize = 8 << 20;
 
 /// Why a command failed.
 pub enum Failure {
-    /// Its flags make no sense.
+    /// The flags are invalid. The exit status is 2.
     Usage(String),
-    /// Its input is bad, as these messages say.
+    /// The input is invalid, as these messages say. The exit status is 1.
     Errors(Vec<String>),
 }
 
@@ -73,7 +73,7 @@ fn run_here(
     status
 }
 
-/// `message` with each setting that it names in backticks spelled as the flag of `command`.
+/// Replaces each setting that `message` names in backticks with the matching flag of `command`.
 pub fn with_flags(command: &mut Command, message: &str) -> String {
     command.build();
     let all = command.get_subcommands().chain([&*command]).flat_map(Command::get_arguments);
@@ -87,12 +87,12 @@ pub fn with_flags(command: &mut Command, message: &str) -> String {
     )
 }
 
-/// The flags of `T`, with which the command must have been built.
+/// Extracts the flags of `T`. Panics unless the command was built with them.
 pub fn parsed<T: FromArgMatches>(matches: &ArgMatches) -> T {
     T::from_arg_matches(matches).expect("clap has checked them")
 }
 
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+/// Writes to standard output. A closed pipe, as with `head`, is not an error.
 pub fn print(text: &impl AsRef<[u8]>) -> Result<(), Failure> {
     match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -102,7 +102,7 @@ pub fn print(text: &impl AsRef<[u8]>) -> Result<(), Failure> {
     }
 }
 
-/// Writes a line to standard error, where a failure has nowhere to be reported.
+/// Writes a line to standard error, and ignores a failure to do so.
 pub fn report(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }

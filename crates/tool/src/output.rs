@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-/// A complete file that has yet to take its place. Dropping it leaves that place as it was, and no other file.
-/// On Linux that holds even if the process is killed.
+/// A complete temporary file that [`commit`](Self::commit) moves to its path. Dropping it instead leaves that path as
+/// it was and removes the file. On Linux that holds even if the process is killed.
 pub struct Staged {
     target: PathBuf,
     content: Content,
@@ -22,7 +22,7 @@ enum Content {
 }
 
 impl Staged {
-    /// Lets `write` fill a new file that is to take the place of `path`.
+    /// Calls `write` to fill a temporary file that is to replace `path`.
     pub fn new(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
         let existing = fs::metadata(path).ok();
         // A link keeps pointing at the file.
@@ -48,7 +48,7 @@ impl Staged {
         Ok(Self { target, content: Content::Named(named) })
     }
 
-    /// Gives the file its name, which writes no more data.
+    /// Moves the file to its path. This writes no more data.
     pub fn commit(self) -> io::Result<()> {
         match self.content {
             Content::Sent => {}
@@ -66,7 +66,7 @@ impl Staged {
     }
 }
 
-/// Lets `write` fill a new file, which then takes the place of `path`. If anything fails, `path` is untouched.
+/// Calls `write` to fill a temporary file, which then replaces `path`. If anything fails, `path` is untouched.
 pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut File) -> io::Result<()>,

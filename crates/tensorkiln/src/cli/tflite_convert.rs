@@ -1,4 +1,4 @@
-//! The flags of TensorFlow's `tflite_convert` that are more than another name for one of ours.
+//! The flags of TensorFlow's `tflite_convert` that are not mere aliases of ours.
 
 use std::iter::zip;
 use std::path::PathBuf;

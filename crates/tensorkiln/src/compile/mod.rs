@@ -27,25 +27,25 @@ use crate::{
     Selection,
 };
 
-/// How to compile. The default compiles the whole model for this processor.
+/// Options for [`compile`]. The default compiles the whole model for the host CPU.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CompileOptions {
     /// Which part of the model to compile, and for which shapes.
     pub selection: Selection,
-    /// The system that the code is for, such as `aarch64-linux-gnu`.
+    /// The target triple, such as `aarch64-linux-gnu`. The default is the host.
     pub triple: Option<String>,
-    /// The processor that the code is for, such as `cortex-a76`.
+    /// The target CPU, such as `cortex-a76`.
     pub cpu: Option<String>,
-    /// How to quantize. The code then gives the bits of the `.tflite` file that `convert` would write.
+    /// How to quantize. The code then computes the same bits as the `.tflite` file that `convert` would write.
     pub quantization: Quantization,
-    /// What follows the passes and the stages of code generation.
+    /// Receives each pass and each stage of code generation.
     pub observer: Option<Arc<dyn Observer>>,
-    /// Whether long work says how far it is, if the standard error is a terminal.
+    /// Whether to show a progress bar when the standard error is a terminal.
     pub shows_progress: bool,
 }
 
-/// What compiling wrote. It displays as a few lines for a terminal.
+/// The result of [`compile`]. Its `Display` form is the summary that the command prints.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CompileSummary {
@@ -57,15 +57,15 @@ pub struct CompileSummary {
     pub state_size: Option<usize>,
     /// The length of the output in bytes.
     pub size: u64,
-    /// What a processor needs to run the code.
+    /// The CPU features that the code requires.
     pub processor: String,
     /// The C header, beside the output.
     pub header: PathBuf,
-    /// How near each output is to the source's, if it was quantized with samples.
+    /// The accuracy of each output against the source, if the model was quantized with calibration samples.
     pub accuracy: Option<Accuracy>,
-    /// The error of each layer, if that was asked for.
+    /// The quantization error of each layer, if [`Quantization::report`] was set.
     pub report: Option<Report>,
-    /// What the application must do, or might not expect.
+    /// Warnings and advice for the user.
     pub notes: Vec<String>,
 }
 

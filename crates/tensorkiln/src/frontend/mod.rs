@@ -29,15 +29,16 @@ pub(crate) use mistakes::unrecognized;
 pub use source::Source;
 pub use tensorkiln_passes::frontends::{Backend, FrontendPasses, Phase};
 
-/// A reader of one kind of model. Add it to a compiler with [`with_frontend`](crate::Compiler::with_frontend).
+/// An importer for one model format. Register it with [`with_frontend`](crate::Compiler::with_frontend).
 pub trait Frontend: Sync {
-    /// What a message calls such a model, as in "a SavedModel".
+    /// The name of the format in messages, such as "a SavedModel".
     fn description(&self) -> &'static str;
 
-    /// Whether it reads `source`. An error says why something that is meant for it cannot be read.
+    /// Whether `source` is in this format. Return an error if it is a variant of the format that cannot be read.
     fn recognizes(&self, source: &Source) -> Result<bool, Diagnostic>;
 
-    /// Reads the model as verified IR. [`Selection::apply`] serves a front end that cannot cut its graph.
+    /// Imports the model as verified IR. If the format cannot be cut at arbitrary tensors, import all of it and call
+    /// [`Selection::apply`].
     fn import(
         &self,
         source: &Source,
@@ -45,22 +46,22 @@ pub trait Frontend: Sync {
         selection: &Selection,
     ) -> Result<Ir, Error>;
 
-    /// The dialects that it imports to.
+    /// The dialects of the ops that it creates.
     fn dialects(&self) -> Vec<&'static Dialect> {
         Vec::new()
     }
 
-    /// The passes that its ops need, if not all have definitions. They also run on MLIR that has those ops.
+    /// The passes that lower those of its ops that have no definition. They also run on MLIR input that has such ops.
     fn passes(&self) -> Option<FrontendPasses> {
         None
     }
 
-    /// The files and folders that the model is made of, which no output may replace.
+    /// The files and folders that make up the model. No output may overwrite them.
     fn files(&self, source: &Source) -> Vec<PathBuf> {
         vec![source.path().to_owned()]
     }
 
-    /// What the summary is to say about how the model was read as `ir`.
+    /// Notes for the summary about how the model was imported.
     fn notes(&self, _source: &Source, _ir: &Ir) -> Vec<String> {
         Vec::new()
     }

@@ -69,7 +69,7 @@ fn picked<T: Clone>(items: &[T], order: &[usize]) -> Vec<T> {
     order.iter().map(|&at| items[at].clone()).collect()
 }
 
-/// Lets each of the first arguments take over the part of the one at its place in `order`.
+/// Permutes the leading arguments: argument `at` takes the type, location and uses of argument `order[at]`.
 fn reorder_arguments(ir: &mut Ir, function: OpId, order: &[usize]) {
     let Some(body) = ir.body(function) else { return };
     let arguments = ir.arguments(body).to_vec();

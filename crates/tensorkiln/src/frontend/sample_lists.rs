@@ -20,8 +20,9 @@ struct Assignment {
 }
 
 impl Compiler {
-    /// Gives the items of each list among `calls` to the inputs of the SavedModel at `model`, in the order
-    /// in which its function takes them, or else as their shapes dictate. Returns notes on what was assumed.
+    /// Names the arrays of each sample in `calls` that is a plain list, after the inputs of the SavedModel at
+    /// `model`. Shapes decide where they can, and otherwise the order of the saved function's arguments does. Returns
+    /// a note for each signature whose order had to be assumed.
     pub fn name_listed_samples(
         &self,
         calls: &mut [Arrays],

@@ -13,7 +13,7 @@ use crate::Error;
 /// How much of a file is looked at to tell its kind.
 const HEAD: usize = 8192;
 
-/// A file with its bytes, or a folder.
+/// The input of a [`Frontend`](crate::Frontend): a file with its bytes, or a folder.
 #[derive(Clone, Debug)]
 pub struct Source {
     path: PathBuf,
@@ -22,7 +22,7 @@ pub struct Source {
 }
 
 impl Source {
-    /// A file is mapped, so that its weights are read only when they are needed.
+    /// Opens a file or a folder. A file is memory-mapped, so its weights are read only when they are needed.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let unreadable = Error::reading(path);
         let metadata = fs::metadata(path).map_err(|cause| match mistakes::checkpoint(path) {
@@ -38,8 +38,8 @@ impl Source {
         }
     }
 
-    /// Reads MLIR text or bytecode from a stream, which messages will call `name`. Of anything else, which might
-    /// never end, it takes only the start.
+    /// Reads MLIR text or bytecode from a stream, which messages will call `name`. Any other stream is read only far
+    /// enough to tell its format, since it might never end.
     pub fn read(name: &Path, mut reader: impl Read) -> Result<Self, Error> {
         let unreadable = Error::reading(name);
         let mut bytes = Vec::new();
@@ -65,12 +65,12 @@ impl Source {
         self.is_folder
     }
 
-    /// All of the file.
+    /// The contents of the file.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
 
-    /// The first few thousand bytes.
+    /// The first 8 KiB, from which to detect the format.
     pub fn head(&self) -> &[u8] {
         &self.bytes[..self.bytes.len().min(HEAD)]
     }

@@ -7,7 +7,7 @@ use super::{Inspection, Layer};
 use crate::{GraphSummary, TensorSummary};
 
 impl Inspection {
-    /// All of it as a JSON object.
+    /// Returns the inspection as a JSON object.
     pub fn to_json(&self) -> String {
         let summary = &self.summary;
         let ops: Map<_, _> =

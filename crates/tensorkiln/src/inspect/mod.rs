@@ -19,11 +19,11 @@ use crate::output::Output;
 use crate::{Compiler, Error, Input, Options, Rnn, Selection, Summary, Target};
 pub use layers::Layer;
 
-/// What a `.tflite` file holds. It displays as a table and a few lines for a terminal.
+/// A description of a `.tflite` file. Its `Display` form is what `tensorkiln inspect` prints.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Inspection {
-    /// Whether the model is not such a file itself, and this describes what [`convert`](crate::convert) makes of it.
+    /// Whether the model was in another format, so that this describes the result of [`convert`](crate::convert).
     pub is_converted: bool,
     /// The signatures, the op counts, the size and the oldest runtime.
     pub summary: Summary,
@@ -33,7 +33,7 @@ pub struct Inspection {
     pub weights: BTreeMap<String, u64>,
     /// The number of computed tensors, by how they are stored.
     pub activations: BTreeMap<String, u64>,
-    /// Each target with what keeps the file, as it is, from running there.
+    /// Each target, with the reasons why the file cannot run there unchanged.
     pub targets: Vec<(Target, Vec<Diagnostic>)>,
     ir: Ir,
 }

@@ -32,42 +32,42 @@ pub enum ScoreActivation {
     Softmax,
 }
 
-/// The model metadata of a `.tflite` file. The default adds none, and keeps what a `.tflite` input has.
+/// Options for the model metadata of a `.tflite` file. The default adds none, and keeps that of a `.tflite` input.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Metadata {
-    /// What the inputs and outputs are described for. Every field but those of the model needs it.
+    /// The MediaPipe task to describe the inputs and outputs for. All fields but the `model_` ones require it.
     pub task: Option<Task>,
     /// For each output with classes, a text file with a name per line.
     pub labels: Vec<PathBuf>,
     /// The model takes `(pixel - mean) / std` of pixels from 0 to 255. One number, or one per channel.
     pub mean: Vec<f32>,
-    /// See `mean`.
+    /// The standard deviation that goes with `mean`.
     pub std: Vec<f32>,
     /// A text file with a token per line.
     pub vocabulary: Option<PathBuf>,
-    /// What separates the words for a text classifier with one input.
+    /// The regular expression that separates words, for a text classifier with one input.
     pub delimiter_regex: Option<String>,
-    /// The samples per second of an audio classifier.
+    /// The sample rate of an audio classifier, in hertz.
     pub sample_rate: Option<u32>,
     /// An `.npy` file with the center's y and x, the height and the width of each anchor, as fractions of the image.
     pub anchors: Option<PathBuf>,
-    /// What a detector's offsets in y, x, height and width are divided by.
+    /// The divisors of a detector's box offsets: y, x, height and width.
     pub box_scales: Vec<f32>,
-    /// What turns the outputs into scores.
+    /// The activation that turns the outputs into scores.
     pub score_activation: Option<ScoreActivation>,
     /// The names of BERT's ids, mask and segments, of a detector's boxes, classes, scores and count, or of its
     /// boxes and scores.
     pub task_ports: Vec<String>,
     /// The model's name.
     pub model_name: Option<String>,
-    /// What it does.
+    /// A description of the model.
     pub model_description: Option<String>,
-    /// Its version.
+    /// The model's version.
     pub model_version: Option<String>,
-    /// Who made it.
+    /// The model's author.
     pub model_author: Option<String>,
-    /// Its licence.
+    /// The model's licence.
     pub model_license: Option<String>,
 }
 

@@ -36,7 +36,7 @@ impl MetadataSummary {
         Some(Self(tree))
     }
 
-    /// Its tables with the schema's names, the sizes of its `files`, and whether it `has_newer_fields`.
+    /// Returns the metadata with the schema's field names, plus the sizes of its `files` and `has_newer_fields`.
     pub fn as_json(&self) -> &Value {
         &self.0
     }

@@ -17,59 +17,62 @@ use crate::output::SideFile;
 use crate::{Calibration, Error};
 pub(crate) use stage::{QuantizeResult, QuantizeStage};
 
-/// The layers whose weights get one scale, instead of one per channel.
+/// The layers whose weights are quantized per tensor instead of per channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PerTensor {
-    /// Those that become `FULLY_CONNECTED`.
+    /// The layers that become `FULLY_CONNECTED`.
     DenseLayers,
-    /// All.
+    /// All layers.
     AllLayers,
 }
 
-/// How to quantize. The default keeps to the scales that the model itself declares, if it has any.
+/// Options for post-training quantization. The default keeps the scales that the model declares, as after
+/// quantization-aware training, and otherwise leaves it in floats.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Quantization {
     /// The scheme of all layers for which `recipe` has no rule.
     pub mode: Option<Mode>,
-    /// Whether `mode` is passed over if the model declares scales.
+    /// Whether to ignore `mode` if the model declares scales.
     pub prefers_own_scales: bool,
-    /// Where `mode` is to give weights one scale.
+    /// The layers whose weights `mode` quantizes per tensor.
     pub per_tensor: Option<PerTensor>,
-    /// A file of rules in the JSON of ai-edge-quantizer.
+    /// A recipe file in the JSON of ai-edge-quantizer. Its rules override `mode`.
     pub recipe: Option<PathBuf>,
-    /// Samples of the inputs.
+    /// The representative dataset.
     pub calibration: Option<Calibration>,
-    /// The names of outputs, each with that of the input which gets it in the next call. Calibration does likewise.
+    /// Pairs of an output and an input. During calibration, each such input gets that output of the previous call.
     pub feedback: Vec<(String, String)>,
-    /// A file of ranges by name or pattern, which come before those that calibration finds.
+    /// A file of tensor ranges by name or pattern. They override the calibrated ones.
     pub statistics: Option<PathBuf>,
-    /// What the integers of each input are to cover, in order, if the model has one signature.
+    /// The real range that each quantized input must cover, in order. The model must have one signature.
     pub input_ranges: Vec<Range>,
-    /// The range of each tensor that `statistics` do not name.
+    /// The range of each tensor that `statistics` does not name.
     pub default_range: Option<Range>,
-    /// What the float inputs become, if not what the recipe says of `INPUT`.
+    /// The type that float inputs get. It overrides the recipe's rule for `INPUT`.
     pub input_type: Option<IoType>,
-    /// What the float outputs become, if not what the recipe says of `OUTPUT`.
+    /// The type that float outputs get. It overrides the recipe's rule for `OUTPUT`.
     pub output_type: Option<IoType>,
-    /// Layers are made more precise until each output has this signal-to-noise ratio, in decibels. Without it,
-    /// [`Mode::Int8`] aims for 20 dB, and an output under 10 dB on the samples is an error. [`f64::NEG_INFINITY`] accepts any result.
+    /// The goal of mixed precision: layers get more bits until each output has this signal-to-noise ratio, in
+    /// decibels. By default [`Mode::Int8`] aims for 20 dB, and an output under 10 dB is an error.
+    /// [`f64::NEG_INFINITY`] accepts any result.
     pub min_snr: Option<f64>,
-    /// Whether no layer may stay in floats. Those that need more precision then get 16 bits.
+    /// Full integer quantization: no layer stays in floats, and sensitive ones get 16 bits.
     pub integer_only: bool,
-    /// Whether to measure the error of each layer, for the summary.
+    /// Whether to measure the quantization error of each layer, for the summary.
     pub report: bool,
-    /// Where to write that as an HTML page.
+    /// Where to write that report as an HTML page.
     pub save_report: Option<PathBuf>,
-    /// Where to write the rules that were used.
+    /// Where to write the recipe that was used.
     pub save_recipe: Option<PathBuf>,
     /// Where to write the statistics that were used.
     pub save_statistics: Option<PathBuf>,
 }
 
 impl Quantization {
-    /// Gives each run of `size` weights its own scale, or each channel for 0. The mode must be [`Mode::WeightInt4`].
+    /// Makes blocks of `size` weights share a scale, or whole channels if it is 0. The mode must be
+    /// [`Mode::WeightInt4`].
     pub fn set_block_size(&mut self, size: usize) -> Result<(), Diagnostic> {
         if ![0, 32, 64, 128, 256].contains(&size) {
             let error = Diagnostic::options(format!("invalid value '{size}' for `block_size`"));
@@ -81,7 +84,7 @@ impl Quantization {
         Ok(())
     }
 
-    /// The [`min_snr`](Self::min_snr) that is written as a number of decibels, or as `off`.
+    /// Parses a value of [`min_snr`](Self::min_snr): a number of decibels, or `off`.
     pub fn parse_snr(text: &str) -> Result<f64, Diagnostic> {
         if text.trim().eq_ignore_ascii_case("off") {
             return Ok(f64::NEG_INFINITY);
@@ -216,7 +219,7 @@ pub(crate) fn has_quantized_tensors(ir: &Ir) -> bool {
     values.any(|value| ir.ty(value).quantization().is_some())
 }
 
-/// A file that a person wrote differs from our own rendering of it, if only in its layout.
+/// Whether Tensorkiln wrote `text`. A file that a person wrote differs from our `rendering` of it, if only in layout.
 fn is_reproduced(text: &str, rendering: &str) -> bool {
     text.lines().eq(rendering.lines())
 }

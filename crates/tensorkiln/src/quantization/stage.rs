@@ -18,7 +18,7 @@ use crate::output::Outcome;
 use crate::progress::Progress;
 use crate::verify::Original;
 
-/// The quantizer of one conversion. The pipeline runs it, and it keeps what it made for the steps that follow.
+/// The quantizer of one conversion. The pipeline runs it, and it keeps its result for the steps that follow.
 pub(crate) struct QuantizeStage {
     options: Quantization,
     model: PathBuf,
@@ -85,7 +85,7 @@ impl QuantizeStage {
         self.options.calibration.is_some()
     }
 
-    /// What the pipeline's stage came to. Its error names the file at fault, which that of a pass cannot.
+    /// Takes the result of the stage. Unlike the pipeline's error, this one names the file at fault.
     pub(crate) fn take(&self) -> Result<Option<QuantizeResult>, Error> {
         self.result.lock().unwrap_or_else(PoisonError::into_inner).take().transpose()
     }
@@ -151,7 +151,8 @@ impl QuantizeStage {
         Ok(Some(QuantizeResult { float, setup, quantized: quantized.into(), report }))
     }
 
-    /// Holds the `finished` program to the `original` if there are samples, and writes the files that go with `output`.
+    /// Measures the `finished` program against the `original` if there are samples, and stages the report, the recipe
+    /// and the statistics.
     pub(crate) fn conclude(
         &self,
         done: &QuantizeResult,

@@ -5,14 +5,14 @@ use tensorkiln_ir::{Diagnostic, Type};
 
 use crate::summary::describe;
 
-/// An input of type `ty`, in which an unknown size is 1.
+/// Zeros of type `ty`, with 1 for each unknown size.
 pub(super) fn zeros(ty: Type) -> Result<Tensor, Diagnostic> {
     let term = ty.term()?;
     let sizes = Vec::from_iter(term.dims()?.iter().map(|dim| dim.get().unwrap_or(1)));
     Ok(term.literal(0.0).tensor()?.splat(&sizes)?)
 }
 
-/// `array` with the elements of `ty`, unless that changes more than the precision of floats.
+/// Casts `array` to the element type of `ty`. Only floats may lose precision.
 pub(super) fn converted(array: &Tensor, ty: Type) -> Result<Tensor, Diagnostic> {
     let given = array.dtype();
     let wanted = ty.dtype().unwrap_or(DType::String);
@@ -50,7 +50,7 @@ pub(crate) fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Di
     }
 }
 
-/// The inputs of type `ty` that `array` holds.
+/// Splits `array` along its first axis into inputs of type `ty`.
 pub(super) fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Diagnostic> {
     let dims = ty.shape().and_then(|shape| shape.dims().ok()).unwrap_or_default();
     let sizes = array.sizes();

@@ -19,14 +19,14 @@ use inputs::{converted, split, zeros};
 /// What NumPy calls the first array that is saved without a name. An `.npy` file's is called so too.
 const UNNAMED: &str = "arr_0";
 
-/// Samples of a model's inputs. Arrays feed every signature whose inputs they are named after, and
-/// `KEY/NAME` is for the signature `KEY` alone.
+/// A representative dataset for calibration. An array feeds each signature that has an input of its name, and one
+/// called `KEY/NAME` feeds only the signature `KEY`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Calibration {
     /// An `.npz` file with an array per input, an `.npy` file, or a folder of either. Samples run along the first axis.
     Files(PathBuf),
-    /// What such a file holds.
+    /// An array per input, with the samples along the first axis.
     Stacked(Arrays),
     /// The inputs of each call.
     Calls(Vec<Arrays>),
@@ -47,7 +47,8 @@ impl Calibration {
         self.streams(ir, model, &[])
     }
 
-    /// The same, where each call gets its state from the one before. Each file is a stream of its own.
+    /// Like [`samples`](Self::samples), where `feedback` passes state from each call to the next. Each file is a
+    /// stream of its own.
     pub(crate) fn streams(
         &self,
         ir: &Ir,

@@ -30,13 +30,13 @@ const UNAVAILABLE: i32 = 69;
 /// error, in UTF-8, is the reason. Any other failure counts as a crash.
 #[derive(Debug)]
 pub struct ChildRuntime {
-    /// What messages call it.
+    /// The runtime's name in messages.
     pub name: String,
     /// The program to start.
     pub program: OsString,
     /// Its arguments.
     pub arguments: Vec<OsString>,
-    /// The least time that it gets.
+    /// The timeout for a small model. It grows with the time that the interpreter took.
     pub min_timeout: Duration,
 }
 
@@ -72,7 +72,7 @@ impl Runtime for ChildRuntime {
 }
 
 impl ChildRuntime {
-    /// The child, its output and its messages. Files without names never fill up, and leave nothing behind.
+    /// Returns the child, its standard output and its standard error. Unlike pipes, temporary files never fill up.
     fn start(&self, trial: &Trial<'_>) -> io::Result<(Child, File, File)> {
         let mut job = tempfile::tempfile()?;
         encode_npz(&mut job, &arrays_of(trial))?;

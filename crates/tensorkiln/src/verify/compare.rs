@@ -5,7 +5,7 @@ use std::fmt;
 use tensorkiln_ir::Type;
 use tensorkiln_ir::tensor::{DType, Tensor};
 
-/// A float that is off by more of its scale says nothing, even if rounding explains it.
+/// A float whose relative error is larger counts as not compared, even if rounding explains the error.
 const MAX_TELLING_ERROR: f64 = 1e-2;
 /// An element is an outlier, such as the -1e9 of a mask, if it is this many times the lower quartile.
 const OUTLIER: f64 = 1e3;
@@ -135,7 +135,7 @@ impl Agreement {
         signatures.iter().flatten().map(|agreement| agreement.error).fold(0.0, f64::max)
     }
 
-    /// Where rounding decides most numbers, the others may agree by chance.
+    /// Whether the comparison is meaningful. Where rounding decides most numbers, the others may agree by chance.
     pub(super) fn is_telling(self) -> bool {
         self.compared > self.unstable
     }

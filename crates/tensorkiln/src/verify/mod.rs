@@ -37,8 +37,8 @@ pub enum Verification {
     /// Seeded random inputs, or a built-in text for a language model.
     #[default]
     Random,
-    /// An `.npz` file with an array per input of the source. A signature that it does not serve gets random inputs.
-    /// The language model of a Hugging Face folder takes a text file.
+    /// An `.npz` file with an array per input of the source. A signature whose inputs it lacks gets random ones. For
+    /// a Hugging Face folder it is a text file.
     Inputs(PathBuf),
 }
 

@@ -85,7 +85,8 @@ impl Program {
         Ok(Self { signatures: signatures.collect::<Result<_, Diagnostic>>()?, ir: own.ir })
     }
 
-    /// For a program that is the source of the one that it is [`like`](Self::like), and not its converted form.
+    /// Reverses each transposition, for when this is the source and the program that it is [`like`](Self::like) is
+    /// the converted one.
     pub(super) fn with_layouts_inverted(mut self) -> Self {
         for signature in &mut self.signatures {
             for link in signature.inputs.iter_mut().chain(&mut signature.outputs) {

@@ -155,7 +155,7 @@ impl Search<'_> {
         best.ok_or_else(|| errors.swap_remove(0))
     }
 
-    /// How much of the outputs says nothing, being empty or not finite. Each counts up to 1.
+    /// The share of each output that is useless for a comparison, being empty or not finite, summed over the outputs.
     fn flaws(&self, plan: &Plan) -> Result<f64, Diagnostic> {
         let mut interpreter = Interpreter::new(&self.source.ir);
         interpreter.limit_rounds(MAX_ROUNDS);

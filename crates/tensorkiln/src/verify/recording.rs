@@ -1,4 +1,4 @@
-//! Holds the source, as it was read, to what its own framework computes.
+//! Compares the imported source with what its own framework computes.
 
 use std::fmt::Display;
 use std::iter::zip;
@@ -16,10 +16,10 @@ use crate::{Error, RuntimeCheck, TensorSummary};
 /// A framework may approximate a sigmoid to this absolute error, which is all of a probability that is near zero.
 const APPROXIMATION: f64 = 3e-7;
 
-/// Calls that the model's own framework has made, in order, from the state that it was saved in.
+/// Calls that were made in the model's own framework, in order, starting from the model's saved state.
 #[derive(Clone, Debug)]
 pub struct Recording {
-    /// What messages call the framework.
+    /// The framework's name in messages.
     pub framework: String,
     /// The calls.
     pub calls: Vec<RecordedCall>,

@@ -127,8 +127,8 @@ impl<'s> Reference<'s> {
         self.run(self.source).and_then(|again| self.compare(&again)).is_err()
     }
 
-    /// Runs the source with noisy floats to learn which numbers are at the mercy of rounding, until
-    /// that explains `results`. No fixed tolerance suits an argmax, or a difference of near equals.
+    /// Reruns the source with noise in its floats to find the outputs that are sensitive to rounding, until that
+    /// explains `results`. No fixed tolerance suits an argmax or a catastrophic cancellation.
     pub(super) fn allow_for_rounding(&mut self, results: &Results) {
         for seed in 0..NOISY_RUNS_FOR_TIES {
             match self.compare(results) {

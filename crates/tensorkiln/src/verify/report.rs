@@ -4,22 +4,22 @@ use std::fmt;
 
 use tensorkiln_ir::Location;
 
-/// How a written file agrees with its source.
+/// The result of a successful verification.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Verified {
     /// How many calls were compared, of all signatures.
     pub calls: usize,
-    /// The greatest error of a float, as a share of its tensor's scale. For a quantized model, this is
-    /// of the graph before it was quantized.
+    /// The largest error of a float output, relative to its tensor's magnitude. For a quantized model, it is that of
+    /// the graph before quantization.
     pub error: f64,
-    /// For a quantized model, how close each output is to that graph's.
+    /// For a quantized model, the quantization noise of each output.
     pub quantized: Vec<OutputNoise>,
     /// For a quantized language model, how well it and the float one predict a text.
     pub perplexity: Option<Perplexity>,
     /// What could not be compared.
     pub gaps: Vec<String>,
-    /// What each of [`Options::runtimes`](crate::Options::runtimes) made of the file. StableHLO has `None`.
+    /// The result on each of [`Options::runtimes`](crate::Options::runtimes). It is `None` for StableHLO.
     pub runtimes: Option<Vec<RuntimeCheck>>,
     /// How the source agrees with [`Options::recording`](crate::Options::recording) or
     /// [`Options::framework`](crate::Options::framework).
@@ -29,13 +29,13 @@ pub struct Verified {
     pub(super) noise_inputs: &'static str,
 }
 
-/// What quantizing does to a language model. The lower a perplexity, the better a model predicts the text.
+/// The perplexity of a language model on a text, before and after quantization. Lower is better.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Perplexity {
-    /// That of the model in floats.
+    /// The perplexity of the float model.
     pub float: f64,
-    /// That of the quantized model.
+    /// The perplexity of the quantized model.
     pub quantized: f64,
     /// How many tokens were predicted.
     pub tokens: usize,
@@ -49,7 +49,7 @@ impl fmt::Display for Perplexity {
     }
 }
 
-/// What quantizing does to one output.
+/// The quantization noise of one output.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct OutputNoise {
@@ -71,19 +71,19 @@ pub struct OutputNoise {
 pub struct RuntimeCheck {
     /// The runtime's name.
     pub runtime: String,
-    /// What it showed.
+    /// The outcome.
     pub finding: Finding,
 }
 
-/// What a runtime showed of a file that it did not find wrong.
+/// The outcome of a check on a runtime that did not fail.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Finding {
-    /// It matches the source, with this greatest error as a share of a tensor's scale.
+    /// The outputs match the source, with this largest error relative to a tensor's magnitude.
     Matches(f64),
-    /// It is quantized, and its outputs have this noise.
+    /// The file is quantized, and its outputs have this noise.
     Noise(Vec<OutputNoise>),
-    /// Nothing, for this reason.
+    /// The check was skipped, for this reason.
     Skipped(String),
 }
 

@@ -26,16 +26,17 @@ const MARGIN: f64 = 6.0;
 const CAUSE: &str = "that runtime's kernels, since the file is right on the interpreter. \
     Try a newer runtime or other options; without `verify` the file is written anyway";
 
-/// Something other than the interpreter that runs `.tflite` files, such as LiteRT.
+/// A runtime that executes `.tflite` files for verification, such as LiteRT.
 pub trait Runtime: Debug + Send + Sync {
-    /// What the summary and messages call it.
+    /// The runtime's name in the summary and in messages.
     fn name(&self) -> &str;
 
-    /// Loads the file once and makes the calls in order. Gives the outputs of each, as the file stores them.
+    /// Loads the file once and makes the calls in order. Returns the outputs of each call, in the file's element
+    /// types.
     fn run(&self, trial: &Trial<'_>) -> Result<Vec<Vec<Tensor>>, RuntimeError>;
 }
 
-/// What a [`Runtime`] is asked to do.
+/// The file and the calls that a [`Runtime`] is to run.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Trial<'a> {
@@ -43,9 +44,9 @@ pub struct Trial<'a> {
     pub file: &'a [u8],
     /// The calls.
     pub calls: Vec<Invocation>,
-    /// How long the interpreter took for them, by which to tell a slow run from one that hangs.
+    /// How long the interpreter took for these calls, from which to derive a timeout.
     pub interpreted_in: Duration,
-    /// Once this is set, the results are no longer wanted.
+    /// A cancellation flag. Once it is set, the results are no longer needed.
     pub stop: Option<&'a AtomicBool>,
 }
 
@@ -78,11 +79,11 @@ pub struct Invocation {
 pub enum RuntimeError {
     /// It refused the file, crashed or hung. The conversion fails.
     Failed(String),
-    /// It could not try, which says nothing about the file. The summary gives the reason.
+    /// The runtime could not be tried, so nothing is known about the file. The summary gives the reason.
     Unavailable(String),
 }
 
-/// Some calls of the written file, and what the interpreter made of them.
+/// Calls of the written file with the interpreter's results, for a runtime to repeat.
 pub(super) struct InterpretedCalls {
     pub(super) program: Program,
     pub(super) calls: Vec<Call>,

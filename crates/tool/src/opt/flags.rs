@@ -58,7 +58,7 @@ pub(super) struct Flags {
     pub(super) mlir_timing: bool,
 }
 
-/// LLVM's tools take `-flag` for `--flag`.
+/// Rewrites `-flag` as `--flag`, since LLVM's tools take both.
 pub fn with_two_dashes(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut arguments = Vec::from_iter(arguments);
     for argument in arguments.iter_mut().take_while(|argument| *argument != "--") {

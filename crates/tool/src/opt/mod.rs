@@ -34,9 +34,9 @@ pub fn opt(registry: Registry, arguments: impl IntoIterator<Item: Into<OsString>
     }))
 }
 
-/// What the passes run on.
+/// The input of a [`Job`].
 pub enum Input {
-    /// MLIR text, which may have several parts, and the name that messages give it.
+    /// The file's name for messages, and its MLIR text.
     Text(String, String),
     /// A verified program.
     Program(Box<Ir>),
@@ -71,7 +71,7 @@ pub struct Job {
     pub registry: Registry,
     /// The passes to run.
     pub pipeline: Pipeline,
-    /// What writes the result, if that is not to be MLIR.
+    /// The writer of the result, if it is not MLIR.
     pub encode: Option<Encoder>,
 }
 
@@ -81,7 +81,7 @@ impl Job {
         Flags::augment_args(command)
     }
 
-    /// The job that `matches` ask for.
+    /// Creates the job from parsed flags.
     pub fn new(matches: &ArgMatches, registry: Registry) -> Result<Self, Failure> {
         let flags: Flags = parsed(matches);
         let registry = registry.allowing_unregistered_dialects(flags.allow_unregistered_dialect);
@@ -103,7 +103,7 @@ impl Job {
         unless_standard(&self.flags.output)
     }
 
-    /// Does the job on what `read` gives.
+    /// Runs the passes on the input that `read` returns, and writes the result.
     pub fn run(&self, read: impl FnOnce(&Self) -> Result<Input, Failure>) -> Result<(), Failure> {
         if self.flags.list_passes {
             return print(&passes::list(&self.registry));
