@@ -62,13 +62,14 @@ impl Compiler {
         options: &Options,
     ) -> Result<Summary, Error> {
         options.check().map_err(Error::Options)?;
-        if let Some(path) = output.path() {
-            options.format.check_extension(path).map_err(Error::Options)?;
-        }
+
         let model = self.open(model)?;
         let path = model.path.clone();
         let job = Job::new(self, &path, options);
         job.check_files(&model, output.path().as_slice())?;
+        if let Some(path) = output.path() {
+            options.format.check_extension(path).map_err(Error::Options)?;
+        }
         // Each step that is stopped fails in its own way.
         job.convert(model, output)
             .map_err(|error| if job.progress.is_stopped() { Error::Stopped } else { error })
