@@ -10,9 +10,9 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::Error;
-use crate::output::write_atomically;
+use crate::output::{extension, write_atomically};
 
-/// Tensors with their names, as an `.npz` file holds them. NumPy calls those without one `arr_0`, `arr_1` and so on.
+/// Named tensors, as in an `.npz` file. NumPy calls unnamed arrays `arr_0`, `arr_1` and so on.
 pub type Arrays = Vec<(String, Tensor)>;
 
 /// NumPy's code for each element type that it has, without the byte order.
@@ -37,11 +37,14 @@ pub(crate) fn numpy_has(dtype: DType) -> bool {
     dtype == DType::String || CODES.iter().any(|&(known, _)| known == dtype)
 }
 
+/// Whether `path` ends in `.npy` or `.npz`.
+pub(crate) fn is_array_file(path: &Path) -> bool {
+    matches!(extension(path).as_deref(), Some("npy" | "npz"))
+}
+
 /// Reads the arrays of an `.npz` file, with their names and in the file's order.
 pub fn read_npz(path: &Path) -> Result<Arrays, Error> {
-    File::open(path)
-        .and_then(decode_npz)
-        .map_err(|cause| Error::Read { path: path.to_owned(), cause })
+    File::open(path).and_then(decode_npz).map_err(Error::reading(path))
 }
 
 pub(crate) fn decode_npz(file: File) -> io::Result<Arrays> {
@@ -60,13 +63,10 @@ pub(crate) fn decode_npz(file: File) -> io::Result<Arrays> {
 
 /// Reads the array of an `.npy` file.
 pub(crate) fn read_npy(path: &Path) -> Result<Tensor, Error> {
-    File::open(path)
-        .map(io::BufReader::new)
-        .and_then(parse_npy)
-        .map_err(|cause| Error::Read { path: path.to_owned(), cause })
+    File::open(path).map(io::BufReader::new).and_then(parse_npy).map_err(Error::reading(path))
 }
 
-/// Reads an array in the form of an `.npy` file.
+/// Parses one array in the `.npy` format.
 pub fn parse_npy(mut file: impl Read) -> io::Result<Tensor> {
     let header = NpyHeader::from_reader(&mut file)?;
     let description = header.dtype().descr();

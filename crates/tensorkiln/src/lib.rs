@@ -4,7 +4,8 @@
 //!
 //! ```
 //! let folder = tempfile::tempdir()?;
-//! let (model, output) = (folder.path().join("tanh.mlir"), folder.path().join("tanh.tflite"));
+//! let model = folder.path().join("tanh.mlir");
+//! let output = folder.path().join("tanh.tflite");
 //! std::fs::write(&model, "func.func @main(%x: tensor<?x4xf32>) -> tensor<?x4xf32> {
 //!     %y = stablehlo.tanh %x : tensor<?x4xf32>
 //!     return %y : tensor<?x4xf32>
@@ -29,6 +30,7 @@ mod deployment;
 mod error;
 pub mod frontend;
 mod inspect;
+mod job;
 #[cfg(feature = "language")]
 mod language;
 mod metadata;
@@ -49,14 +51,14 @@ pub use arrays::{Arrays, parse_npy, read_npz, write_npz};
 pub use compile::{CompileOptions, CompileSummary, compile};
 pub use compiler::{Compiler, Input, registry};
 pub use convert::{convert, convert_to_bytes};
-pub use deployment::Deployment;
+pub use deployment::{Deployment, parse_size};
 pub use error::Error;
 pub use frontend::Frontend;
 pub use inspect::{Inspection, Layer, inspect};
 pub use metadata::{Metadata, MetadataSummary, ScoreActivation, Task};
 pub use model::Model;
-pub use names::{Named, parse_size};
-pub use options::{Decoding, Format, Language, Observer, Options};
+pub use names::Named;
+pub use options::{Decoding, Format, FormatFamily, Observer, Options};
 pub use quantization::{PerTensor, Quantization};
 pub use samples::Calibration;
 pub use summary::{BundleSummary, GraphSummary, Summary, TensorSummary};

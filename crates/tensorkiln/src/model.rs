@@ -29,14 +29,18 @@ pub(crate) fn default_function(ir: &Ir, path: &Path) -> Result<OpId, Error> {
     let is_default = |&&function: &&OpId| {
         matches!(ir.symbol(function).map(Symbol::as_str), Some("main" | "serving_default"))
     };
-    let help = "pass one `signatures`, or call the function @main";
     let found = public.iter().find(is_default).or(public.first().filter(|_| public.len() == 1));
-    found.copied().ok_or_else(|| Error::unsuitable(path, "it is not clear what to run", help))
+    found.copied().ok_or_else(|| {
+        let keys = public.iter().filter_map(|&function| EntryPoint::of(ir, function).signature);
+        let keys = Vec::from_iter(keys);
+        let help = format!("pass one `signatures` of {keys:?}, or call the function @main");
+        Error::unsuitable(path, "it is not clear what to run", &help)
+    })
 }
 
 impl Compiler {
-    /// Makes `model` ready to run. Of several functions it takes `main` or `serving_default`, unless
-    /// `selection` names one signature.
+    /// Loads `model` for running. If it has several signatures, this takes `main` or `serving_default`, unless
+    /// `selection` names another.
     pub fn model(&self, model: impl Into<Input>, selection: &Selection) -> Result<Model, Error> {
         Model::load(self, self.open(model)?, selection)
     }
@@ -74,39 +78,33 @@ impl Model {
         })
     }
 
-    /// Computes the outputs, with their names, from the state that the model has once it is loaded.
-    /// `arrays` match the inputs by name. They match by
-    /// position if the model does not state its inputs' names and they have others, or if they are called `arr_0`, `arr_1` and so on.
+    /// Runs the model on the interpreter and returns its named outputs. Variables start from their initial values in
+    /// every call.
+    ///
+    /// `arrays` are matched to the inputs by name. They are matched by position if they are called `arr_0`, `arr_1`
+    /// and so on, or if the model declares no input names.
     pub fn run(&self, arrays: &[(String, Tensor)]) -> Result<Arrays, Error> {
-        let ir = &self.ir;
-        let entry = EntryPoint::of(&self.ir, self.function);
-        let inputs = arguments(&self.ir, self.function, arrays)
-            .map_err(|error| Error::refused(&self.path, error))?;
-        let name = ir.symbol(self.function).map_or("", Symbol::as_str);
-        let outputs = Interpreter::new(ir).run(name, &inputs);
+        let inputs = self.arguments(arrays)?;
+        let name = self.ir.symbol(self.function).map_or("", Symbol::as_str);
+        let outputs = Interpreter::new(&self.ir).run(name, &inputs);
         let outputs = outputs
             .map_err(|error| Error::Running { path: self.path.clone(), errors: error.into() })?;
-        Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())
+        Ok(self.named(outputs))
     }
 
-    /// Like [`run`](Self::run), but compiles the model for the shapes of `arrays`, and runs it on `threads`.
+    /// Like [`run`](Self::run), but compiles the model to machine code for the shapes of `arrays`, and runs that on
+    /// `threads`.
     #[cfg(feature = "native")]
     pub fn run_natively(
         &self,
         arrays: &[(String, Tensor)],
         threads: std::num::NonZeroUsize,
     ) -> Result<Arrays, Error> {
+        let inputs = self.arguments(arrays)?;
         let mut ir = self.unlowered.clone();
-        let entry = EntryPoint::of(&self.ir, self.function);
-        let inputs = arguments(&self.ir, self.function, arrays)
-            .map_err(|error| Error::refused(&self.path, error))?;
-        for (&argument, input) in self
-            .unlowered
-            .body(self.function)
-            .iter()
-            .flat_map(|&block| self.unlowered.arguments(block))
-            .zip(&inputs)
-        {
+        let parameters =
+            self.unlowered.body(self.function).map(|body| self.unlowered.arguments(body));
+        for (&argument, input) in parameters.into_iter().flatten().zip(&inputs) {
             ir.set_type(argument, Type::tensor(input.shape(), ir.ty(argument).element()));
         }
         Func::update_type(&mut ir, self.function);
@@ -115,7 +113,17 @@ impl Model {
         prepared.map_err(|errors| Error::Conversion { path: self.path.clone(), errors })?;
         let outputs = tensorkiln_native::run(&ir, self.function, &inputs, threads)
             .map_err(|cause| Error::refused(&self.path, cause))?;
-        Ok(entry.outputs.into_iter().map(|port| port.name).zip(outputs).collect())
+        Ok(self.named(outputs))
+    }
+
+    fn arguments(&self, arrays: &[(String, Tensor)]) -> Result<Vec<Tensor>, Error> {
+        arguments(&self.ir, self.function, arrays)
+            .map_err(|error| Error::refused(&self.path, error))
+    }
+
+    fn named(&self, outputs: Vec<Tensor>) -> Arrays {
+        let ports = EntryPoint::of(&self.ir, self.function).outputs;
+        ports.into_iter().map(|port| port.name).zip(outputs).collect()
     }
 }
 
@@ -139,9 +147,10 @@ pub(crate) fn arguments(
     let mismatch = || {
         let wanted: Vec<_> = entry.inputs.iter().map(|port| &port.name).collect();
         let given: Vec<_> = arrays.iter().map(|(name, _)| name).collect();
-        Diagnostic::options(format!(
+        let error = Diagnostic::options(format!(
             "the model's inputs are {wanted:?}, but the arrays are {given:?}"
-        ))
+        ));
+        error.help("give an .npz file with an array per input")
     };
     if arrays.len() != types.len() {
         return Err(mismatch());

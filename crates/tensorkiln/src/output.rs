@@ -9,7 +9,7 @@ use tensorkiln_tool::output::Staged;
 
 use crate::{Accuracy, Error, Report, Summary};
 
-/// The files of one command. None takes its place until all are complete.
+/// The output files of one command. None is renamed into place until all are complete.
 #[derive(Default)]
 pub(crate) struct Files(Vec<(PathBuf, Staged)>);
 
@@ -20,8 +20,7 @@ impl Files {
         path: &Path,
         write: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> Result<(), Error> {
-        let staged = Staged::new(path, write)
-            .map_err(|cause| Error::Write { path: path.to_owned(), cause })?;
+        let staged = Staged::new(path, write).map_err(Error::writing(path))?;
         self.0.push((path.to_owned(), staged));
         Ok(())
     }
@@ -39,14 +38,19 @@ pub(crate) fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<(), Error> {
-    let mut files = Files::default();
-    files.add(path, write)?;
-    files.commit()
+    tensorkiln_tool::output::write_atomically(path, write).map_err(Error::writing(path))
+}
+
+/// The extension of `path`, in lower case.
+pub(crate) fn extension(path: &Path) -> Option<String> {
+    Some(path.extension()?.to_str()?.to_ascii_lowercase())
 }
 
 /// Where the converted model goes.
 pub(crate) enum Output<'a> {
     File(&'a Path),
+    /// An open file that has no name.
+    Temporary(&'a mut File),
     Memory(&'a mut Vec<u8>),
 }
 
@@ -64,6 +68,7 @@ impl<'a> Output<'a> {
     ) -> Result<(), Error> {
         match self {
             Self::File(path) => files.add(path, |file| fill(file)),
+            Self::Temporary(file) => fill(file).map_err(Error::writing(&std::env::temp_dir())),
             Self::Memory(bytes) => {
                 let room = bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX));
                 let filled = room.map_err(io::Error::other).and_then(|()| fill(bytes));
@@ -124,7 +129,7 @@ impl<'a> SideFile<'a> {
 pub(crate) fn check_paths(read: &[PathBuf], written: &[&Path]) -> Result<(), Error> {
     let mut taken: Vec<PathBuf> = read.iter().filter_map(|path| path.canonicalize().ok()).collect();
     for &path in written {
-        let unwritable = |cause| Error::Write { path: path.to_owned(), cause };
+        let unwritable = Error::writing(path);
         let folder =
             path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
         let resolved = path
@@ -152,7 +157,7 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
-    /// Gives all files their places, and adds the rest to the model's `summary`.
+    /// Commits all files, and adds the notes and measurements to `summary`.
     pub(crate) fn conclude(self, mut summary: Summary) -> Result<Summary, Error> {
         self.files.commit()?;
         summary.notes.extend(self.notes);

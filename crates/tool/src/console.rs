@@ -3,15 +3,19 @@
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::{panic, thread};
 
 use clap::{ArgMatches, Command, FromArgMatches};
 use tensorkiln_ir::Diagnostics;
 
+/// The readers' limits on nesting assume the stack of a main thread on Linux. Windows gives it an eighth of that.
+const STACK_BYTES: usize = 8 << 20;
+
 /// Why a command failed.
 pub enum Failure {
-    /// Its flags make no sense.
+    /// The flags are invalid. The exit status is 2.
     Usage(String),
-    /// Its input is bad, as these messages say.
+    /// The input is invalid, as these messages say. The exit status is 1.
     Errors(Vec<String>),
 }
 
@@ -28,8 +32,25 @@ impl From<Diagnostics> for Failure {
     }
 }
 
-/// Parses `arguments`, does the `work`, shows what went wrong, and gives the exit status.
+/// Parses `arguments`, does the `work`, prints any errors, and returns the exit status.
 pub fn run(
+    command: Command,
+    arguments: Vec<OsString>,
+    work: impl FnOnce(&ArgMatches) -> Result<(), Failure> + Send,
+) -> u8 {
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().name("main".into()).stack_size(STACK_BYTES);
+        match worker.spawn_scoped(scope, || run_here(command, arguments, work)) {
+            Ok(worker) => worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
+            Err(error) => {
+                report(format_args!("error: cannot start a thread: {error}"));
+                1
+            }
+        }
+    })
+}
+
+fn run_here(
     mut command: Command,
     arguments: Vec<OsString>,
     work: impl FnOnce(&ArgMatches) -> Result<(), Failure>,
@@ -52,7 +73,7 @@ pub fn run(
     status
 }
 
-/// `message` with each setting that it names in backticks spelled as the flag of `command`.
+/// Replaces each setting that `message` names in backticks with the matching flag of `command`.
 pub fn with_flags(command: &mut Command, message: &str) -> String {
     command.build();
     let all = command.get_subcommands().chain([&*command]).flat_map(Command::get_arguments);
@@ -66,12 +87,12 @@ pub fn with_flags(command: &mut Command, message: &str) -> String {
     )
 }
 
-/// The flags of `T`, with which the command must have been built.
+/// Extracts the flags of `T`. Panics unless the command was built with them.
 pub fn parsed<T: FromArgMatches>(matches: &ArgMatches) -> T {
     T::from_arg_matches(matches).expect("clap has checked them")
 }
 
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+/// Writes to standard output. A closed pipe, as with `head`, is not an error.
 pub fn print(text: &impl AsRef<[u8]>) -> Result<(), Failure> {
     match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -81,7 +102,7 @@ pub fn print(text: &impl AsRef<[u8]>) -> Result<(), Failure> {
     }
 }
 
-/// Writes a line to standard error, where a failure has nowhere to be reported.
+/// Writes a line to standard error, and ignores a failure to do so.
 pub fn report(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }

@@ -72,9 +72,12 @@ pub fn run(compiler: &Compiler, mut arguments: Vec<OsString>, runtimes: &[Arc<dy
     })
 }
 
-/// `text` with the settings that it names spelled as flags.
-fn with_flags(text: &str) -> String {
-    if text.contains('`') { console::with_flags(&mut command(), text) } else { text.to_owned() }
+/// Replaces each setting that `messages` name in backticks with its flag.
+fn spell_as_flags<'a>(messages: impl IntoIterator<Item = &'a mut String>) {
+    let mut command = command();
+    for message in messages.into_iter().filter(|message| message.contains('`')) {
+        *message = console::with_flags(&mut command, message);
+    }
 }
 
 /// Parses one of the names of a `T`.
@@ -102,19 +105,23 @@ fn command() -> Command {
             ),
             subcommand(
                 "compile",
-                "Compile a model to machine code with a C header",
+                "Compile a model ahead of time to machine code with a C header",
                 compile::Arguments::augment_args,
             ),
-            subcommand("run", "Run a model", run::Arguments::augment_args),
+            subcommand(
+                "run",
+                "Run inference on the arrays of an .npz file",
+                run::Arguments::augment_args,
+            ),
             subcommand(
                 "inspect",
-                "Describe a model's signatures, layers and targets",
+                "Show a model's signatures, operators, size and supported targets",
                 inspect::Arguments::augment_args,
             ),
             subcommand("opt", opt::ABOUT, opt::with_flags),
             subcommand(
                 "completions",
-                "Print the script that completes this command in a shell",
+                "Print a shell completion script",
                 completions::Arguments::augment_args,
             ),
         ])

@@ -16,36 +16,36 @@ use tensorkiln_passes::frontends::Frontends;
 use tensorkiln_passes::pipelines;
 use tensorkiln_tfl as tfl;
 
-use crate::convert::{Job, Reading, check_files};
+use crate::job::{Job, Provenance};
 use crate::model::default_function;
 use crate::output::Outcome;
-use crate::progress::Progress;
-use crate::quantization::Quantizing;
+
+use crate::quantization::QuantizeStage;
 use crate::summary::{Size, write_worst_outputs};
 use crate::{
     Accuracy, Compiler, Error, GraphSummary, Input, Observer, Options, Quantization, Report,
     Selection,
 };
 
-/// How to compile. The default compiles the whole model for this processor.
+/// Options for [`compile`]. The default compiles the whole model for the host CPU.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CompileOptions {
     /// Which part of the model to compile, and for which shapes.
     pub selection: Selection,
-    /// The system that the code is for, such as `aarch64-linux-gnu`.
+    /// The target triple, such as `aarch64-linux-gnu`. The default is the host.
     pub triple: Option<String>,
-    /// The processor that the code is for, such as `cortex-a76`.
+    /// The target CPU, such as `cortex-a76`.
     pub cpu: Option<String>,
-    /// How to quantize. The code then gives the bits of the `.tflite` file that `convert` would write.
+    /// How to quantize. The code then computes the same bits as the `.tflite` file that `convert` would write.
     pub quantization: Quantization,
-    /// What follows the passes and the stages of code generation.
+    /// Receives each pass and each stage of code generation.
     pub observer: Option<Arc<dyn Observer>>,
-    /// Whether long work says how far it is, if the standard error is a terminal.
+    /// Whether to show a progress bar when the standard error is a terminal.
     pub shows_progress: bool,
 }
 
-/// What compiling wrote. It displays as a few lines for a terminal.
+/// The result of [`compile`]. Its `Display` form is the summary that the command prints.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CompileSummary {
@@ -57,15 +57,15 @@ pub struct CompileSummary {
     pub state_size: Option<usize>,
     /// The length of the output in bytes.
     pub size: u64,
-    /// What a processor needs to run the code.
+    /// The CPU features that the code requires.
     pub processor: String,
     /// The C header, beside the output.
     pub header: PathBuf,
-    /// How near each output is to the source's, if it was quantized with samples.
+    /// The accuracy of each output against the source, if the model was quantized with calibration samples.
     pub accuracy: Option<Accuracy>,
-    /// The error of each layer, if that was asked for.
+    /// The quantization error of each layer, if [`Quantization::report`] was set.
     pub report: Option<Report>,
-    /// What the application must do, or might not expect.
+    /// Warnings and advice for the user.
     pub notes: Vec<String>,
 }
 
@@ -107,31 +107,39 @@ impl Compiler {
             Options { selection, quantization, observer, shows_progress, ..Options::default() };
         options.check().map_err(Error::Options)?;
         let model = self.open(model)?;
-        check_files(&model, &[output, &header], &options)?;
         let path = model.path.clone();
-        let progress = Arc::new(Progress::new(shows_progress, None));
-        let job = Job { compiler: self, path: &path, options: &options, progress };
-        let kinds = [model.is_tflite(), model.is_linked()];
-        let mut ir = job.timed("read", || model.load(self.registry(), &options.selection))?;
+        let job = Job::new(self, &path, &options);
+        job.check_files(&model, &[output, &header])?;
+        #[cfg(feature = "language")]
+        let is_decoder = model.is_decoder();
+        let (mut ir, mut provenance, notes) = job.read(model)?;
+        // Machine code needs every size, also those that the model leaves to be inferred.
+        provenance.has_new_shapes = true;
         let function = default_function(&ir, &path)?;
         isolate(&mut ir, function, &path)?;
-        let reading = Reading::of(&ir, kinds, true);
-        let (ir, mut outcome) = job.compilable(ir, reading, output)?;
+        let (mut ir, mut outcome) = match options.quantization.is_wanted() {
+            #[cfg(feature = "language")]
+            true if is_decoder => {
+                let signatures = job.lower_decoder(false, output)?.signatures;
+                (signatures.ir, signatures.outcome)
+            }
+            _ => job.quantize_for_machine_code(ir, provenance, output)?,
+        };
+        outcome.notes.extend(notes);
+        job.apply(&pipeline(&ir, &self.frontends_of(&ir)), &mut ir)?;
 
         job.progress.begin("compiling");
         let function = default_function(&ir, &path)?;
         let show = |stage: native::Stage, text: &dyn fmt::Display| {
-            options
-                .observer
-                .iter()
-                .for_each(|observer| observer.after_codegen_stage(stage.name(), text));
+            if let Some(observer) = &options.observer {
+                observer.after_codegen_stage(stage.name(), text);
+            }
         };
         let compiled =
             job.timed("compile", || native::compile_showing(&ir, function, &name, &machine, &show));
         let Compiled { object, header: text, workspace_size, state_size, .. } =
             compiled.map_err(|cause| Error::refused(&path, cause))?;
-        let bytes =
-            package(object).map_err(|cause| Error::Write { path: output.to_owned(), cause })?;
+        let bytes = package(object).map_err(Error::writing(output))?;
         outcome.files.add(output, |file| file.write_all(&bytes))?;
         outcome.files.add(&header, |file| file.write_all(text.as_bytes()))?;
         let Outcome { notes, accuracy, report, files } = outcome;
@@ -151,30 +159,30 @@ impl Compiler {
 }
 
 impl Job<'_> {
-    /// `ir` as machine code can trace it. A model that is or declares to be quantized first becomes LiteRT's ops,
-    /// whose integer kernels say what it computes.
-    fn compilable(
+    /// Lowers a model that is to be quantized, or that declares scales, to LiteRT's ops, whose integer kernels define
+    /// what it computes. Any other model stays as it is.
+    fn quantize_for_machine_code(
         &self,
-        mut ir: Ir,
-        reading: Reading,
+        ir: Ir,
+        provenance: Provenance,
         output: &Path,
     ) -> Result<(Ir, Outcome), Error> {
         let quantization = &self.options.quantization;
         let frontends = self.compiler.frontends_of(&ir);
         let mut outcome = Outcome::default();
         if quantization.is_wanted()
-            || !reading.is_tflite && pipelines::declares_scales(&ir, &frontends)
+            || !provenance.is_tflite && pipelines::declares_scales(&ir, &frontends)
         {
-            let quantizing = Quantizing::new(quantization, self.path, &self.progress);
-            match self.lower(ir.clone(), reading, quantizing, output) {
-                Ok(lowered) => (ir, outcome) = (lowered.ir, lowered.outcome),
+            let quantize_stage = QuantizeStage::new(quantization, self.path, &self.progress);
+            match self.lower(ir.clone(), provenance, quantize_stage, output) {
+                Ok(lowered) => return Ok((lowered.ir, lowered.outcome)),
                 Err(error) if quantization.is_wanted() => return Err(error),
                 Err(_) => outcome.notes.push(
                     "the model's scales are applied in floats, since it cannot become LiteRT's ops; `convert` says why".into(),
                 ),
             }
         }
-        self.apply(&pipeline(&ir, &self.compiler.frontends_of(&ir)), &mut ir)?;
+
         Ok((ir, outcome))
     }
 }

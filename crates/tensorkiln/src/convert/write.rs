@@ -8,7 +8,7 @@ use tensorkiln_ir::{Diagnostic, Ir};
 use tensorkiln_litertlm_file::Bundle;
 use tensorkiln_tflite_file::Layout;
 
-use super::Job;
+use crate::job::Job;
 use crate::output::{Envelope, Files, Outcome, Output};
 use crate::verify::Check;
 use crate::{Error, Summary, Verified};
@@ -54,9 +54,7 @@ impl Job<'_> {
         let layout =
             Layout::of(ir).map_err(|cause| Error::refused(self.path, Diagnostic::from(cause)))?;
         let mut bytes = Vec::new();
-        layout
-            .write(&mut bytes)
-            .map_err(|cause| Error::Write { path: self.path.to_owned(), cause })?;
+        layout.write(&mut bytes).map_err(Error::writing(self.path))?;
         self.progress.begin("verifying");
         self.timed("verify", || check.verify(&bytes.into()))
     }

@@ -12,9 +12,13 @@ mod port_order;
 mod pytorch;
 #[cfg(feature = "tensorflow")]
 mod sample_lists;
+#[cfg(any(feature = "onnx", feature = "pytorch"))]
+mod shared;
 mod source;
 #[cfg(feature = "tensorflow")]
 mod tensorflow;
+#[cfg(feature = "tflite")]
+mod tflite;
 
 use std::path::PathBuf;
 
@@ -25,15 +29,16 @@ pub(crate) use mistakes::unrecognized;
 pub use source::Source;
 pub use tensorkiln_passes::frontends::{Backend, FrontendPasses, Phase};
 
-/// A reader of one kind of model. Add it to a compiler with [`with_frontend`](crate::Compiler::with_frontend).
+/// An importer for one model format. Register it with [`with_frontend`](crate::Compiler::with_frontend).
 pub trait Frontend: Sync {
-    /// What a message calls such a model, as in "a SavedModel".
+    /// The name of the format in messages, such as "a SavedModel".
     fn description(&self) -> &'static str;
 
-    /// Whether it reads `source`. An error says why something that is meant for it cannot be read.
+    /// Whether `source` is in this format. Return an error if it is a variant of the format that cannot be read.
     fn recognizes(&self, source: &Source) -> Result<bool, Diagnostic>;
 
-    /// Reads the model as verified IR. [`Selection::apply`] serves a front end that cannot cut its graph.
+    /// Imports the model as verified IR. If the format cannot be cut at arbitrary tensors, import all of it and call
+    /// [`Selection::apply`].
     fn import(
         &self,
         source: &Source,
@@ -41,22 +46,22 @@ pub trait Frontend: Sync {
         selection: &Selection,
     ) -> Result<Ir, Error>;
 
-    /// The dialects that it imports to.
+    /// The dialects of the ops that it creates.
     fn dialects(&self) -> Vec<&'static Dialect> {
         Vec::new()
     }
 
-    /// The passes that its ops need, if not all have definitions. They also run on MLIR that has those ops.
+    /// The passes that lower those of its ops that have no definition. They also run on MLIR input that has such ops.
     fn passes(&self) -> Option<FrontendPasses> {
         None
     }
 
-    /// The files and folders that the model is made of, which no output may replace.
+    /// The files and folders that make up the model. No output may overwrite them.
     fn files(&self, source: &Source) -> Vec<PathBuf> {
         vec![source.path().to_owned()]
     }
 
-    /// What the summary is to say about how the model was read as `ir`.
+    /// Notes for the summary about how the model was imported.
     fn notes(&self, _source: &Source, _ir: &Ir) -> Vec<String> {
         Vec::new()
     }
@@ -75,30 +80,13 @@ pub(crate) const BUILT_IN: &[&dyn Frontend] = &[
     #[cfg(feature = "pytorch")]
     &pytorch::ExportedProgram,
     #[cfg(feature = "tflite")]
-    &Tflite,
+    &tflite::Tflite,
     #[cfg(feature = "language")]
     &language::Litertlm,
     MLIR,
 ];
 
 pub(crate) const MLIR: &dyn Frontend = &mlir::Mlir;
-
-/// `pass` with some of its own options.
-#[cfg(any(feature = "onnx", feature = "pytorch"))]
-fn with(pass: &'static tensorkiln_ir::pass::Pass, options: &str) -> tensorkiln_ir::pass::Pipeline {
-    tensorkiln_ir::pass::Pipeline::default()
-        .then_with(pass, options)
-        .expect("the pass has these options")
-}
-
-/// What a reader found wrong with `source`.
-#[cfg(any(feature = "onnx", feature = "pytorch"))]
-fn refused(source: &Source, errors: tensorkiln_ir::Diagnostics) -> Error {
-    match errors.as_slice() {
-        [_] => Error::refused(source.path(), errors),
-        _ => Error::Conversion { path: source.path().to_owned(), errors },
-    }
-}
 
 pub(crate) fn is_tflite(source: &Source) -> bool {
     source.bytes().get(4..8) == Some(b"TFL3")
@@ -111,26 +99,4 @@ pub(crate) fn holds_tflite(source: &Source) -> bool {
         return true;
     }
     is_tflite(source)
-}
-
-#[cfg(feature = "tflite")]
-struct Tflite;
-
-#[cfg(feature = "tflite")]
-impl Frontend for Tflite {
-    fn description(&self) -> &'static str {
-        "a .tflite file"
-    }
-
-    fn recognizes(&self, source: &Source) -> Result<bool, Diagnostic> {
-        Ok(is_tflite(source))
-    }
-
-    fn import(&self, source: &Source, _: &Registry, selection: &Selection) -> Result<Ir, Error> {
-        let path = source.path();
-        let mut ir = tensorkiln_tflite_file::read(source.bytes())
-            .map_err(|error| Error::refused(path, Diagnostic::from(error)))?;
-        selection.apply(&mut ir).map_err(|error| Error::refused(path, error))?;
-        Ok(ir)
-    }
 }

@@ -7,6 +7,7 @@ use tensorkiln_hf_import::Tokenizer;
 use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::tensor::{DType, Tensor};
 
+use crate::arrays::is_array_file;
 use crate::{Calibration, Error, Verification};
 
 /// What `verify` runs unless it is given a text.
@@ -23,9 +24,9 @@ pub(super) struct Reader<'a> {
     pub(super) vocabulary: usize,
 }
 
-/// Whether `path` is a file, and none of arrays.
+/// Whether `path` names a text file, as opposed to arrays or a folder of them.
 pub(super) fn is_text(path: &Path) -> bool {
-    !path.is_dir() && !path.extension().is_some_and(|ending| ending == "npz" || ending == "npy")
+    !path.is_dir() && !is_array_file(path)
 }
 
 impl Reader<'_> {
@@ -56,7 +57,7 @@ impl Reader<'_> {
         model: &Path,
     ) -> Result<Vec<Vec<i64>>, Error> {
         match inputs {
-            Verification::Random => self.passages(BUILT_IN, model, MAX_VERIFIED),
+            Verification::Random => self.passages(&normalized(BUILT_IN), model, MAX_VERIFIED),
             Verification::Inputs(path) if is_text(path) => {
                 self.passages(&read(path)?, path, MAX_VERIFIED)
             }
@@ -100,7 +101,10 @@ impl Reader<'_> {
 }
 
 fn read(path: &Path) -> Result<String, Error> {
-    let text =
-        fs::read_to_string(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(normalized(&fs::read_to_string(path).map_err(Error::reading(path))?))
+}
+
+/// `text` without the byte-order mark and the CRLF that editors and Git write on Windows.
+fn normalized(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }

@@ -4,11 +4,12 @@ use tensorkiln_ir::Diagnostic;
 use tensorkiln_ir::dialects::func::EntryPoint;
 use tensorkiln_ir::tensor::Tensor;
 
+use super::conversion::ADVICE;
 use super::program::{Call, Program, numbers};
-use super::{ADVICE, Conversion, Verification, random};
+use super::{ConversionCheck, Verification, random};
 use crate::{Error, model, read_npz};
 
-impl Conversion<'_> {
+impl ConversionCheck<'_> {
     /// For each signature, the arrays that it takes, if it finds them all.
     pub(super) fn given_inputs(&self, source: &Program) -> Result<Vec<Option<Vec<Tensor>>>, Error> {
         let Verification::Inputs(path) = self.inputs else {

@@ -18,23 +18,26 @@ use crate::arrays::{decode_npz, encode_npz, numpy_has};
 /// Reference kernels may take this many times as long as the interpreter.
 const SLOWDOWN: u32 = 200;
 const POLL: Duration = Duration::from_millis(10);
-/// The exit status of a child that has a reason not to try.
-const UNAVAILABLE: i32 = 3;
+/// `EX_UNAVAILABLE` of `sysexits.h`. A crash must not look like it, and on Windows `abort` can exit with 3.
+const UNAVAILABLE: i32 = 69;
 
 /// A command that reads a trial from its standard input, and writes the results to its standard output.
 ///
 /// Both are `.npz` files. The first has the bytes `model`, the bytes `calls` in JSON, and each input as
 /// `CALL/POSITION`. The second has the outputs of all calls in order.
+///
+/// The command exits with 1 if the runtime refuses the model, and with 69 if it cannot try. The last line of its standard
+/// error, in UTF-8, is the reason. Any other failure counts as a crash.
 #[derive(Debug)]
 pub struct ChildRuntime {
-    /// What messages call it.
+    /// The runtime's name in messages.
     pub name: String,
     /// The program to start.
     pub program: OsString,
     /// Its arguments.
     pub arguments: Vec<OsString>,
-    /// The least time that it gets.
-    pub patience: Duration,
+    /// The timeout for a small model. It grows with the time that the interpreter took.
+    pub min_timeout: Duration,
 }
 
 impl Runtime for ChildRuntime {
@@ -69,7 +72,7 @@ impl Runtime for ChildRuntime {
 }
 
 impl ChildRuntime {
-    /// The child, its output and its messages. Files without names never fill up, and leave nothing behind.
+    /// Returns the child, its standard output and its standard error. Unlike pipes, temporary files never fill up.
     fn start(&self, trial: &Trial<'_>) -> io::Result<(Child, File, File)> {
         let mut job = tempfile::tempfile()?;
         encode_npz(&mut job, &arrays_of(trial))?;
@@ -86,7 +89,7 @@ impl ChildRuntime {
     }
 
     fn wait(&self, mut child: Child, trial: &Trial<'_>) -> Result<ExitStatus, RuntimeError> {
-        let limit = self.patience + SLOWDOWN * trial.interpreted_in;
+        let limit = self.min_timeout + SLOWDOWN * trial.interpreted_in;
         let start = Instant::now();
         let why = loop {
             match child.try_wait() {

@@ -5,17 +5,19 @@ use std::fmt::Debug;
 use std::iter::zip;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tensorkiln_ir::dialects::func::Func;
 use tensorkiln_ir::tensor::{Bytes, Tensor};
 use tensorkiln_quantize::RUINED_BELOW;
 use tensorkiln_tfl as tfl;
 
+use super::compare::Agreement;
 use super::program::{Call, Program, Results};
 use super::reference::{Reference, Symptom};
 use super::report::{Finding, OutputNoise, RuntimeCheck};
-use super::{Conversion, mismatch, noise};
+use super::{ConversionCheck, mismatch, noise};
+use crate::quantization::has_quantized_tensors;
 use crate::{Arrays, Error, Options, TensorSummary};
 
 /// How many decibels other rounding may cost an output that is poor on the interpreter too.
@@ -24,16 +26,17 @@ const MARGIN: f64 = 6.0;
 const CAUSE: &str = "that runtime's kernels, since the file is right on the interpreter. \
     Try a newer runtime or other options; without `verify` the file is written anyway";
 
-/// Something other than the interpreter that runs `.tflite` files, such as LiteRT.
+/// A runtime that executes `.tflite` files for verification, such as LiteRT.
 pub trait Runtime: Debug + Send + Sync {
-    /// What the summary and messages call it.
+    /// The runtime's name in the summary and in messages.
     fn name(&self) -> &str;
 
-    /// Loads the file once and makes the calls in order. Gives the outputs of each, as the file stores them.
+    /// Loads the file once and makes the calls in order. Returns the outputs of each call, in the file's element
+    /// types.
     fn run(&self, trial: &Trial<'_>) -> Result<Vec<Vec<Tensor>>, RuntimeError>;
 }
 
-/// What a [`Runtime`] is asked to do.
+/// The file and the calls that a [`Runtime`] is to run.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Trial<'a> {
@@ -41,9 +44,9 @@ pub struct Trial<'a> {
     pub file: &'a [u8],
     /// The calls.
     pub calls: Vec<Invocation>,
-    /// How long the interpreter took for them, by which to tell a slow run from one that hangs.
+    /// How long the interpreter took for these calls, from which to derive a timeout.
     pub interpreted_in: Duration,
-    /// Once this is set, the results are no longer wanted.
+    /// A cancellation flag. Once it is set, the results are no longer needed.
     pub stop: Option<&'a AtomicBool>,
 }
 
@@ -76,12 +79,12 @@ pub struct Invocation {
 pub enum RuntimeError {
     /// It refused the file, crashed or hung. The conversion fails.
     Failed(String),
-    /// It could not try, which says nothing about the file. The summary gives the reason.
+    /// The runtime could not be tried, so nothing is known about the file. The summary gives the reason.
     Unavailable(String),
 }
 
-/// Some calls of the written file, and what the interpreter made of them.
-pub(super) struct Rehearsal {
+/// Calls of the written file with the interpreter's results, for a runtime to repeat.
+pub(super) struct InterpretedCalls {
     pub(super) program: Program,
     pub(super) calls: Vec<Call>,
     pub(super) time: Duration,
@@ -89,7 +92,7 @@ pub(super) struct Rehearsal {
     pub(super) quantized: Option<[Results; 2]>,
 }
 
-impl Rehearsal {
+impl InterpretedCalls {
     /// A fused recurrent op keeps its state on a runtime, so only a signature's first call is comparable.
     fn comparable_calls(&self) -> &[Call] {
         let ir = &self.program.ir;
@@ -159,10 +162,7 @@ pub(super) fn invocation(program: &Program, call: &Call) -> Result<Invocation, R
 /// How closely `results` match the source.
 pub(super) fn agreement(reference: &mut Reference, results: &Results) -> Result<Finding, Symptom> {
     reference.allow_for_rounding(results);
-    let agreements = reference.compare(results)?;
-    Ok(Finding::Matches(
-        agreements.iter().flatten().map(|agreement| agreement.error).fold(0.0, f64::max),
-    ))
+    Ok(Finding::Matches(Agreement::worst_error(&reference.compare(results)?)))
 }
 
 /// Kernels round in their own ways, so near ties of an integer output, such as an argmax, may flip.
@@ -175,17 +175,31 @@ fn is_ruined(interpreted: &OutputNoise, found: &OutputNoise) -> bool {
     changed(found) > 2.0 * changed(interpreted) + count / 4.0 + 2.0
 }
 
-impl Conversion<'_> {
+impl ConversionCheck<'_> {
+    /// Interprets a file that this conversion did not quantize.
+    pub(super) fn interpret(
+        &self,
+        reference: &Reference,
+        program: Program,
+    ) -> Result<InterpretedCalls, Error> {
+        let start = Instant::now();
+        let results = reference.run(&program).map_err(|symptom| self.unverifiable(symptom))?;
+        let time = start.elapsed();
+        // A file that came quantized is its own standard, which kernels meet only up to rounding.
+        let quantized = has_quantized_tensors(&program.ir).then(|| [results.clone(), results]);
+        Ok(InterpretedCalls { calls: reference.calls.clone(), time, quantized, program })
+    }
+
     /// Fails if one of the runtimes cannot run `file`, or gets other results.
     pub(super) fn check_on_runtimes(
         &self,
         file: &Bytes,
-        rehearsal: &Rehearsal,
+        interpreted: &InterpretedCalls,
         reference: &mut Reference,
     ) -> Result<Vec<RuntimeCheck>, Error> {
         check_each(self.path, self.options, |runtime| {
-            let results = rehearsal.run_on(runtime, file, self.options.stop.as_deref())?;
-            let finding = rehearsal.judge(&results, reference);
+            let results = interpreted.run_on(runtime, file, self.options.stop.as_deref())?;
+            let finding = interpreted.judge(&results, reference);
             finding.map_err(|symptom| RuntimeError::Failed(symptom.to_string()))
         })
     }

@@ -58,6 +58,8 @@ fn a_failure_names_its_cause_and_touches_no_file() {
         (&[EXAMPLE, "--input-shape", "picture=1"], 1, "no input 'picture'; the model has 'image'"),
         (&[EXAMPLE, "--outputs", "scores,scores"], 1, "listed twice"),
         (&[EXAMPLE, "--input-shape", "image=1x28"], 2, "'1x28' is not a size"),
+        (&[EXAMPLE, "--quantize=float16", "--per-tensor=all"], 2, "--per-tensor needs"),
+        (&[EXAMPLE, "--recipe=rules.json", "--per-tensor=all"], 2, "--per-tensor needs"),
         (&[EXAMPLE, "--unknown"], 2, "--unknown"),
     ] {
         tensorkiln(folder.path(), &[&["convert", "-o", "earlier.tflite"], arguments].concat(), "")
@@ -74,6 +76,32 @@ fn a_failure_names_its_cause_and_touches_no_file() {
     assert!(
         files.iter().all(|(name, content)| fs::read(folder.path().join(name)).unwrap() == *content)
     );
+}
+
+#[test]
+fn the_extension_of_the_output_tells_its_format() {
+    let folder = tempfile::tempdir().unwrap();
+    for (output, help) in [
+        ("model.mlir", "pass --to stablehlo"),
+        ("model.MLIRBC", "pass --to stablehlo"),
+        ("model.so", "use `compile`"),
+        ("model.onnx", "end it in .tflite"),
+    ] {
+        tensorkiln(folder.path(), &["convert", EXAMPLE, "-o", output], "").fails(2, help);
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    tensorkiln(folder.path(), &["convert", EXAMPLE, "-o", "A.MLIR", "--to=stablehlo"], "")
+        .succeeds();
+    assert!(fs::read_to_string(folder.path().join("A.MLIR")).unwrap().contains("stablehlo."));
+}
+
+#[test]
+fn run_says_what_it_lacks() {
+    let folder = tempfile::tempdir().unwrap();
+    tensorkiln(folder.path(), &["run", EXAMPLE], "").fails(1, "give an .npz file");
+    let function = |name| format!("func.func @{name}() {{ return }}\n");
+    fs::write(folder.path().join("two.mlir"), function("a") + &function("b")).unwrap();
+    tensorkiln(folder.path(), &["run", "two.mlir"], "").fails(1, r#"--signature of ["a", "b"]"#);
 }
 
 #[test]

@@ -29,7 +29,7 @@ const STEPS: usize = 2;
 const DECODER: &str = "the conversion of the decoder";
 
 /// A converted decoder that is to be checked.
-pub(crate) struct Decoded<'a> {
+pub(crate) struct DecoderCheck<'a> {
     pub(crate) path: &'a Path,
     pub(crate) options: &'a Options,
     pub(crate) progress: &'a Progress,
@@ -54,7 +54,7 @@ struct Generated {
     calls: usize,
 }
 
-impl Check for Decoded<'_> {
+impl Check for DecoderCheck<'_> {
     fn verify(&self, file: &Bytes) -> Result<Verified, Error> {
         let unreadable =
             |why| self.mismatch(format!("it cannot be read: {why}"), "writing the file");
@@ -106,7 +106,7 @@ impl Check for Decoded<'_> {
     }
 }
 
-impl Decoded<'_> {
+impl DecoderCheck<'_> {
     /// The logits of the first of `passages`, and the perplexity on all.
     fn score(&self, forward: &Ir, passages: &[Vec<i64>]) -> Result<(Tensor, f64), Error> {
         let run = |passage: &Vec<i64>| {
@@ -250,7 +250,8 @@ fn relative_error(rows: impl IntoIterator<Item = [Vec<f32>; 2]>) -> f64 {
         let mean = row.iter().sum::<f64>() / row.len() as f64;
         row.iter().map(|x| (x - mean).powi(2)).sum::<f64>()
     };
-    let [mut signal, mut noise] = [f64::MIN_POSITIVE, 0.0];
+    let mut signal = f64::MIN_POSITIVE;
+    let mut noise = 0.0;
     for [expected, found] in rows {
         if expected.len() != found.len() {
             return f64::INFINITY;

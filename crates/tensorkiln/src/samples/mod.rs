@@ -1,26 +1,32 @@
 //! Turns the arrays that a user has into calls of a model.
 
+mod inputs;
+
 use std::path::{Path, PathBuf};
 
 use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port};
-use tensorkiln_ir::tensor::{self, DType, Dim, Span, Tensor, Term};
+use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Diagnostic, Ir, Symbol, Type};
 use tensorkiln_quantize::{Feedback, Sample};
 
-use crate::arrays::{read_npy, read_npz};
+use crate::arrays::{is_array_file, read_npy, read_npz};
+use crate::output::extension;
+use crate::summary::describe;
 use crate::{Arrays, Error};
+pub(crate) use inputs::whole_or_split;
+use inputs::{converted, split, zeros};
 
 /// What NumPy calls the first array that is saved without a name. An `.npy` file's is called so too.
 const UNNAMED: &str = "arr_0";
 
-/// Samples of a model's inputs. Arrays feed every signature whose inputs they are named after, and
-/// `KEY/NAME` is for the signature `KEY` alone.
+/// A representative dataset for calibration. An array feeds each signature that has an input of its name, and one
+/// called `KEY/NAME` feeds only the signature `KEY`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Calibration {
     /// An `.npz` file with an array per input, an `.npy` file, or a folder of either. Samples run along the first axis.
     Files(PathBuf),
-    /// What such a file holds.
+    /// An array per input, with the samples along the first axis.
     Stacked(Arrays),
     /// The inputs of each call.
     Calls(Vec<Arrays>),
@@ -41,7 +47,8 @@ impl Calibration {
         self.streams(ir, model, &[])
     }
 
-    /// The same, where each call gets its state from the one before. Each file is a stream of its own.
+    /// Like [`samples`](Self::samples), where `feedback` passes state from each call to the next. Each file is a
+    /// stream of its own.
     pub(crate) fn streams(
         &self,
         ir: &Ir,
@@ -55,7 +62,7 @@ impl Calibration {
         match self {
             Self::Files(_) => {
                 for file in self.files()? {
-                    let arrays = match has_extension(&file, "npy") {
+                    let arrays = match extension(&file).as_deref() == Some("npy") {
                         true => vec![(UNNAMED.to_owned(), read_npy(&file)?)],
                         false => read_npz(&file)?,
                     };
@@ -121,21 +128,14 @@ fn signatures(ir: &Ir, feedback: &[Feedback]) -> Vec<Signature> {
     Func::all_public(ir).into_iter().filter_map(signature).collect()
 }
 
-fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
-}
-
 fn files_in(path: &Path) -> Result<Vec<PathBuf>, Error> {
     let listed =
         path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> =
-        listed.map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
+    let mut files: Vec<PathBuf> = listed.map_err(Error::reading(path))?;
     let is_hidden = |file: &Path| {
         file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
     };
-    files.retain(|file| {
-        (has_extension(file, "npy") || has_extension(file, "npz")) && !is_hidden(file)
-    });
+    files.retain(|file| is_array_file(file) && !is_hidden(file));
     files.sort();
     Ok(files)
 }
@@ -153,10 +153,6 @@ fn expectation(signatures: &[Signature]) -> String {
     let all: Vec<_> =
         signatures.iter().filter(|signature| !signature.inputs.is_empty()).map(of).collect();
     format!("expected the arrays {}, each with its samples along the first axis", all.join(" and "))
-}
-
-fn describe(ty: Type) -> String {
-    format!("{}{}", ty.element(), ty.shape().map(ToString::to_string).unwrap_or_default())
 }
 
 /// The calls that `arrays` hold, each of which `split` cuts into inputs.
@@ -228,105 +224,4 @@ fn calls(
             .help(expectation(signatures)));
     }
     Ok(samples)
-}
-
-/// An input of type `ty`, in which an unknown size is 1.
-fn zeros(ty: Type) -> Result<Tensor, Diagnostic> {
-    let term = ty.term()?;
-    let sizes = Vec::from_iter(term.dims()?.iter().map(|dim| dim.get().unwrap_or(1)));
-    Ok(term.literal(0.0).tensor()?.splat(&sizes)?)
-}
-
-/// `array` with the elements of `ty`, unless that changes more than the precision of floats.
-fn converted(array: &Tensor, ty: Type) -> Result<Tensor, Diagnostic> {
-    let given = array.dtype();
-    let wanted = ty.dtype().unwrap_or(DType::String);
-    let mismatch = || Diagnostic::invalid(format!("holds {given}, but must hold {}", ty.element()));
-    if !given.is_real() && given != DType::Bool || !wanted.is_real() && wanted != DType::Bool {
-        return if given == wanted { Ok(array.clone()) } else { Err(mismatch()) };
-    }
-    let cast = |x: &Tensor, dtype| {
-        Ok::<_, tensor::Error>(Term::from(x.clone()).convert(dtype)?.tensor()?.computed())
-    };
-    let result = cast(array, wanted).map_err(|_| mismatch())?;
-    if !wanted.is_float() {
-        let is_exact = array.to_vec::<f64>() == result.to_vec::<f64>();
-        return if is_exact {
-            Ok(result)
-        } else {
-            Err(Diagnostic::invalid(format!("has numbers that {wanted} cannot hold")))
-        };
-    }
-    match result.to_vec::<f32>().iter().position(|x| !x.is_finite()) {
-        Some(at) => {
-            let sample = at * array.sizes().first().unwrap_or(&1) / array.len();
-            let problem = format!("has NaN or an infinity at index {sample} of its first axis");
-            Err(Diagnostic::invalid(problem).help("expected finite numbers"))
-        }
-        None => Ok(result),
-    }
-}
-
-/// `array` as one input, unless it only makes sense as several.
-pub(crate) fn whole_or_split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Diagnostic> {
-    match ty.shape().is_some_and(|shape| shape.unify(&array.shape()).is_ok()) {
-        true => Ok(vec![array.clone()]),
-        false => split(array, ty),
-    }
-}
-
-/// The inputs of type `ty` that `array` holds.
-fn split(array: &Tensor, ty: Type) -> Result<Vec<Tensor>, Diagnostic> {
-    let dims = ty.shape().and_then(|shape| shape.dims().ok()).unwrap_or_default();
-    let sizes = array.sizes();
-    let fits = |sizes: &[usize], dims: &[Dim]| {
-        sizes.len() == dims.len()
-            && sizes
-                .iter()
-                .zip(dims)
-                .all(|(&size, dim)| dim.get().is_none_or(|fixed| fixed == size))
-    };
-    let batch = dims.first().map(|dim| dim.get().unwrap_or(1));
-    let ones = vec![1; dims.len()];
-    // How many rows make an input, and its sizes.
-    let (rows, each) = match (sizes, batch) {
-        ([0, ..], _) => {
-            return Err(
-                Diagnostic::invalid("has no samples").help("expected them along its first axis")
-            );
-        }
-        ([_, each @ ..], _) if fits(each, dims) => (1, each.to_vec()),
-        ([_, 1, each @ ..], _) if fits(each, dims) => (1, each.to_vec()),
-        ([count, rest @ ..], Some(batch @ 1..)) if fits(rest, &dims[1..]) && *count >= batch => {
-            (batch, [&[batch], rest].concat())
-        }
-        (_, Some(1)) if fits(sizes, &dims[1..]) => {
-            (*sizes.first().unwrap_or(&1), [&[1], sizes].concat())
-        }
-        // Each number is an input of one element.
-        ([] | [_], _) if fits(&ones, dims) => (1, ones),
-        _ => {
-            let rest: String = dims
-                .iter()
-                .skip(usize::from(batch == Some(1)))
-                .map(|dim| format!(", {dim}"))
-                .collect();
-            let expected = format!("expected [samples{rest}], for an input of {}", describe(ty));
-            return Err(Diagnostic::invalid(format!("has the shape {sizes:?}")).help(expected));
-        }
-    };
-    let each: Vec<Dim> = each.into_iter().map(Dim::new).collect();
-    let whole = Term::from(array.clone());
-    let part = |at: usize| {
-        let rows = if sizes.is_empty() {
-            whole.clone()
-        } else {
-            whole.slice_axis(0, Span::at(at * rows, rows))?
-        };
-        rows.reshape(&each)?.tensor().cloned()
-    };
-    (0..sizes.first().unwrap_or(&1) / rows)
-        .map(part)
-        .collect::<tensor::Result<_>>()
-        .map_err(Diagnostic::from)
 }
