@@ -265,20 +265,14 @@ def outcome(trial, step):
         return "wrong", " ".join(str(error).split())[:300]
 
 
-def read_pictures(folder):
+def read_pictures(paths):
     import tensorflow as tf
 
-    return [tf.io.decode_jpeg(path.read_bytes(), 3).numpy() for path in sorted(folder.glob("*.jpg"))[:SAMPLES]]
+    return [tf.io.decode_jpeg(path.read_bytes(), 3).numpy() for path in paths[:SAMPLES]]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("paths", nargs="+", type=Path)
-    parser.add_argument("--pictures", type=Path, required=True, help="a folder of JPEG photographs")
-    parser.add_argument("--steps", type=lambda text: text.split(","), default=STEPS)
-    arguments = parser.parse_args()
-    pictures = read_pictures(arguments.pictures)
-    files = [file for path in arguments.paths for file in (sorted(path.rglob("*.tflite")) if path.is_dir() else [path])]
+def sweep(files, pictures, steps):
+    """Prints each verdict and the reasons for refusals, and gives each step with its verdict and remark."""
     runtimes = {
         "litert": Runtime("litert@2.21"),
         "xnnpack": Runtime("litert@2.21", xnnpack=True),
@@ -287,12 +281,14 @@ def main():
         "micro": Runtime("micro@2026-10"),
         "old_micro": Runtime("micro"),
     }
-    counts, reasons = {step: Counter() for step in arguments.steps}, Counter()
+    counts, reasons = {step: Counter() for step in steps}, Counter()
+    outcomes = []
     for file in files:
         with tempfile.TemporaryDirectory() as folder:
             trial = Trial(file, Path(folder), pictures, runtimes)
-            for step in arguments.steps:
+            for step in steps:
                 verdict, remark = outcome(trial, step)
+                outcomes.append((step, verdict, remark))
                 counts[step][verdict] += 1
                 reasons[step, remark] += verdict == "refused"
                 print(f"{verdict:10} {step:12} {file}  {remark}", flush=True)
@@ -303,7 +299,18 @@ def main():
         for (own, remark), count in (+reasons).most_common():
             if own == step:
                 print(f"  {count:4} {remark}")
-    return any(verdicts["wrong"] for verdicts in counts.values())
+    return outcomes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("--pictures", type=Path, required=True, help="a folder of JPEG photographs")
+    parser.add_argument("--steps", type=lambda text: text.split(","), default=STEPS)
+    arguments = parser.parse_args()
+    pictures = read_pictures(sorted(arguments.pictures.glob("*.jpg")))
+    files = [file for path in arguments.paths for file in (sorted(path.rglob("*.tflite")) if path.is_dir() else [path])]
+    return any(verdict == "wrong" for _, verdict, _ in sweep(files, pictures, arguments.steps))
 
 
 if __name__ == "__main__":

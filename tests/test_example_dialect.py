@@ -1,6 +1,5 @@
 """The dialect in examples/dsp-dialect, from its own `opt` to LiteRT."""
 
-import re
 import subprocess
 
 import numpy as np
@@ -16,10 +15,3 @@ def test_the_lowered_program_runs_on_litert(tmp_path):
     frames = values(3, 8)
     tapered = frames * 10 ** (6 / 20) * tf.signal.hann_window(8).numpy()
     Converted(lowered).check_by_position([frames], [10 * np.log10(tapered**2 + 1e-10)])
-
-
-def test_the_tutorial_quotes_the_crate():
-    sources = "".join(file.read_text() for file in [CRATE / "loudness.mlir", *CRATE.glob("src/**/*.rs")])
-    quotes = re.findall(r"```(?:rust|mlir)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
-    assert quotes
-    assert [quote for quote in quotes if quote not in sources] == []

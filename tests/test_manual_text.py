@@ -1,4 +1,4 @@
-"""The links of all Markdown files, the flags that the manual names, and the harness that follows its pages."""
+"""The links of all Markdown files, the code and the flags that the manual quotes, and the harness that follows its pages."""
 
 import functools
 import re
@@ -19,6 +19,10 @@ FOREIGN_FLAGS = {"--features", "--path", "--release"}
 def markdown_files():
     listed = subprocess.run(["git", "ls-files", "*.md"], cwd=ROOT, capture_output=True, text=True).stdout
     return sorted({*listed.splitlines(), *manual.ALL_PAGES})
+
+
+def source_files(folder):
+    return [file for file in folder.rglob("*") if file.suffix in (".rs", ".mlir")]
 
 
 def inline(page):
@@ -46,6 +50,15 @@ def test_links_resolve(page):
         urlsplit(it.attrs.get("href") or it.attrs["src"]) for it in inline(page) if it.type in ("link_open", "image")
     ]
     assert [link.geturl() for link in links if not link.scheme and not resolves(link)] == []
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/extending.md"])
+def test_quoted_code_is_in_the_source(page):
+    files = [file for top in ("crates", "examples/dsp-dialect") for file in source_files(ROOT / top)]
+    source = " ".join(word for file in files for word in file.read_text().split())
+    quotes = [" ".join(block.code.split()) for block in manual.blocks(page) if block.language in ("rust", "mlir")]
+    assert quotes
+    assert [quote for quote in quotes if quote not in source] == []
 
 
 def flags_in_the_manual():

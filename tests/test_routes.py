@@ -81,10 +81,7 @@ def in_a_folder_with_samples(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("route", ROUTES)
-def test_a_route_gives_the_results_of_tensorflow(sources, tmp_path, request, source, route):
-    if source == "jax.mlirbc" and f"stablehlo {SHAPE}" in route:
-        reason = "legalize-to-stablehlo has no rule for the tensor.cast that --input-shape adds"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=RefusedError, strict=True))
+def test_a_route_gives_the_results_of_tensorflow(sources, tmp_path, source, route):
     command, _, output, *flags = route.split()
     if command == "compile":
         [found] = Library(tmp_path, sources / source, *flags).run([IMAGE])
@@ -101,6 +98,29 @@ def test_a_refusal_names_the_way_out(sources, tmp_path, source, route):
     with pytest.raises(RefusedError, match=REFUSALS[route]):
         tensorkiln(*route.split(), sources / source)
     assert [path.name for path in tmp_path.iterdir()] == ["samples.npz"]
+
+
+def test_a_quantized_file_says_what_it_cannot_take(sources):
+    tensorkiln("convert", sources / "saved_model", "-o", "int8.tflite", *INT8.split())
+    assert "no layer computes in floats" in tensorkiln("convert", "int8.tflite", "-o", "again.tflite", *INT8.split())
+    with pytest.raises(RefusedError, match="start from the model in floats"):
+        tensorkiln("convert", "int8.tflite", "-o", "out.mlir", "--to", "stablehlo")
+
+
+def test_only_tensorflow_models_become_a_graph_def(sources):
+    with pytest.raises(RefusedError, match="start from a TensorFlow model"):
+        tensorkiln("opt", sources / "lite.tflite", "--emit-graphdef", "-o", "out.pb")
+
+
+def test_files_of_weights_alone_are_named_as_such():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
+    model.save_weights("model.weights.h5")
+    tf.train.Checkpoint(weights=tf.Variable(1.0)).write("written/weights")
+    for path in "model.weights.h5", "written":
+        with pytest.raises(RefusedError, match="holds weights but no graph"):
+            tensorkiln("convert", path, "-o", "out.tflite")
+        with pytest.raises(package.ConverterError, match="holds weights but no graph"):
+            package.convert(path)
 
 
 def test_a_model_whose_outputs_do_not_start_at_0_can_be_called(tmp_path):

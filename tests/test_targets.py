@@ -226,7 +226,7 @@ def test_an_input_of_bytes_reaches_micro(tmp_path, old_micro):
 
     inputs = [np.uint8([0, 1, 128, 255])]
     path, flags, expected = freeze(tmp_path, function, inputs)
-    assert_all_close(old_micro.run(Converted(path, *flags, "--target", "micro").path, inputs), expected)
+    assert_all_close(old_micro.run(Converted(path, *flags, "--target", "micro", "--verify").path, inputs), expected)
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])

@@ -240,7 +240,7 @@ class TFLiteConverter:
             "quantize": mode,
             "calibration": dataset,
             "integer_only": mode == "int8" and dataset is not None and ops == {OpsSet.TFLITE_BUILTINS_INT8},
-            "per_tensor": None if mode in (None, "float16") else per_tensor,
+            "per_tensor": mode and per_tensor,
             # Without samples there is no check to turn off.
             "min_snr": None if dataset is None and self.min_snr == "off" else self.min_snr,
             "input_type": self.inference_input_type,

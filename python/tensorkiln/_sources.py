@@ -102,7 +102,9 @@ def check_is_not_overwritten(model: StrPath, output: StrPath) -> None:
 
 
 def is_keras_file(path: Path) -> bool:
-    return path.suffix.lower() in _KERAS_SUFFIXES and path.is_file()
+    """A file of weights alone is left to the native module, which explains it."""
+    has_layers = not path.name.lower().endswith(".weights.h5")
+    return path.suffix.lower() in _KERAS_SUFFIXES and has_layers and path.is_file()
 
 
 def keras_file(path: Path, folder: Path, custom_objects: Any = None) -> Source:

@@ -1,5 +1,7 @@
 """A Hugging Face folder through the commands other than `convert`, which `tests/language` covers."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -65,3 +67,21 @@ def test_compile_quantizes_as_convert_does(tmp_path, decoder, flags):
 def test_compile_names_the_way_out(tmp_path, decoder, flags, way_out):
     with pytest.raises(RefusedError, match=way_out):
         tensorkiln("compile", decoder[0], "-o", tmp_path / "model.o", *flags)
+
+
+def test_a_file_that_slices_its_cache_is_compiled_from_its_folder(tmp_path, decoder):
+    tensorkiln("convert", decoder[0], "-o", tmp_path / "model.tflite")
+    with pytest.raises(RefusedError, match="compile its Hugging Face folder"):
+        tensorkiln("compile", tmp_path / "model.tflite", *DECODE, "-o", tmp_path / "model.o")
+
+
+def test_a_tensorflow_checkpoint_beside_the_weights_is_ignored(tmp_path, decoder):
+    folder = shutil.copytree(decoder[0], tmp_path / "folder")
+    for name in "checkpoint", "model.ckpt.index":
+        (folder / name).write_text("")
+    assert "decode" in tensorkiln("convert", folder, "-o", tmp_path / "model.tflite")
+
+
+def test_channels_last_is_refused(tmp_path, decoder):
+    with pytest.raises(RefusedError, match="a language model has no channels"):
+        tensorkiln("convert", decoder[0], "-o", tmp_path / "model.tflite", "--channels-last", "mask")

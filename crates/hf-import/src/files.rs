@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tensorkiln_ir::Diagnostic;
-use tensorkiln_ir::tensor::{Bytes, map_file};
+use tensorkiln_ir::tensor::{Bytes, is_lfs_pointer, map_file};
 
 use crate::Result;
 
@@ -41,7 +41,7 @@ pub(crate) fn map(folder: &Path, name: &str) -> Result<Option<Bytes>> {
     let bytes = map_file(&path).map_err(|cause| {
         Diagnostic::invalid(format!("{name} cannot be read: {cause}")).help("download it again")
     })?;
-    if bytes.starts_with(b"version https://git-lfs") {
+    if is_lfs_pointer(&bytes) {
         let error = Diagnostic::invalid(format!("{name} is a Git LFS pointer"));
         return Err(error.help("run `git lfs pull` in the folder to get the file"));
     }

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 use tensorkiln_ir::Diagnostic;
-use tensorkiln_ir::tensor::{Bytes, map_file};
+use tensorkiln_ir::tensor::{Bytes, is_lfs_pointer, map_file};
 
 use crate::{Result, proto};
 
@@ -75,7 +75,7 @@ impl Folder {
             return Err(unreadable(std::io::Error::other("it is not a file")));
         }
         let bytes = map_file(&real).map_err(unreadable)?;
-        if bytes.starts_with(b"version https://git-lfs") {
+        if is_lfs_pointer(&bytes) {
             return Err(Diagnostic::invalid(format!(
                 "its data file '{location}' is a Git LFS pointer"
             ))

@@ -3,7 +3,7 @@
 use std::iter::zip;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensorkiln_ir::dialects::func::{EntryPoint, Func, Port, Return};
+use tensorkiln_ir::dialects::func::{DEFAULT_SIGNATURE, EntryPoint, Func, Port, Return};
 use tensorkiln_ir::tensor::{Dim, Shape};
 use tensorkiln_ir::{Diagnostic, Diagnostics, Ir, Location, OpState, Selection, Type, UniqueNames};
 use tensorkiln_onnx::Foreign;
@@ -15,8 +15,6 @@ use crate::graph::{Importer, Scope};
 use crate::operators::Operators;
 use crate::schedule::Schedule;
 use crate::{Result, proto, tensors};
-
-const SIGNATURE: &str = "serving_default";
 
 struct Source<'m> {
     model: &'m proto::Model,
@@ -220,7 +218,7 @@ impl<'m> Source<'m> {
 
     fn function(&self, inputs: &[&'m str], types: &[Type], outputs: &[&'m str]) -> Result<Ir> {
         let mut ir = Ir::new();
-        let (function, block) = Func::append(&mut ir, SIGNATURE, &[]);
+        let (function, block) = Func::append(&mut ir, DEFAULT_SIGNATURE, &[]);
         let mut scope = Scope::of_model(self.model);
         for (&name, &ty) in inputs.iter().zip(types) {
             let argument = Binding::Tensor(ir.add_argument(block, ty, Location::named(name)));
@@ -242,7 +240,7 @@ impl<'m> Source<'m> {
         let mut ir = importer.b.ir;
         Func::update_type(&mut ir, function);
         EntryPoint {
-            signature: Some(SIGNATURE.to_owned()),
+            signature: Some(DEFAULT_SIGNATURE.to_owned()),
             inputs: ports(inputs),
             outputs: ports(outputs),
         }
@@ -253,10 +251,5 @@ impl<'m> Source<'m> {
 
 fn ports(names: &[&str]) -> Vec<Port> {
     let mut taken = UniqueNames::default();
-    // Commas part the names of tensors.
-    names
-        .iter()
-        .map(|name| taken.fresh(name))
-        .map(|name| Port { tensor: name.replace(',', "_"), name })
-        .collect()
+    names.iter().map(|name| taken.fresh(name)).map(Port::named).collect()
 }

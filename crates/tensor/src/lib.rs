@@ -48,7 +48,7 @@ pub use error::{Error, Result};
 pub use float_format::FloatFormat;
 pub use identity::{Contents, Identity};
 pub use integrity::find_damage_beside;
-pub use mapping::{map_file, map_open_file};
+pub use mapping::{is_lfs_pointer, map_file, map_open_file};
 pub use primitive::{Binary, Comparison, Contraction, Extreme, Padding, Span, Unary, Window};
 pub use shape::Shape;
 pub use slabs::Slabs;

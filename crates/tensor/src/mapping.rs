@@ -30,6 +30,11 @@ impl AsRef<[u8]> for Mapping {
     }
 }
 
+/// Whether a file holds only the text that Git LFS leaves in place of one that it has not fetched.
+pub fn is_lfs_pointer(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"version https://git-lfs")
+}
+
 /// Maps the file at `path`. The mapping lasts as long as any slice of the bytes does.
 pub fn map_file(path: &Path) -> io::Result<Bytes> {
     // Opening a pipe would wait for a writer.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tensorkiln_ir::dialects::func::{EntryPoint, Func};
+use tensorkiln_ir::dialects::func::{DEFAULT_SIGNATURE, EntryPoint, Func};
 use tensorkiln_ir::tensor::Tensor;
 use tensorkiln_ir::{Diagnostic, Interpreter, Ir, OpId, Symbol, Type};
 
@@ -27,7 +27,7 @@ pub struct Model {
 pub(crate) fn default_function(ir: &Ir, path: &Path) -> Result<OpId, Error> {
     let public = Func::all_public(ir);
     let is_default = |&&function: &&OpId| {
-        matches!(ir.symbol(function).map(Symbol::as_str), Some("main" | "serving_default"))
+        matches!(ir.symbol(function).map(Symbol::as_str), Some("main" | DEFAULT_SIGNATURE))
     };
     let found = public.iter().find(is_default).or(public.first().filter(|_| public.len() == 1));
     found.copied().ok_or_else(|| {

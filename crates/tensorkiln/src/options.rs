@@ -203,10 +203,8 @@ impl Options {
             && quantization.mode.is_some_and(|mode| !matches!(mode, Mode::Int8 | Mode::Int16x8))
         {
             "`integer_only` needs `quantize` int8 or int16x8"
-        } else if quantization.per_tensor.is_some()
-            && matches!(quantization.mode, None | Some(Mode::Float16))
-        {
-            "`per_tensor` needs a `quantize` mode with integer weights"
+        } else if quantization.per_tensor.is_some() && quantization.mode.is_none() {
+            "`per_tensor` needs `quantize`"
         } else if quantization.is_reported() && !has_samples {
             "`report` needs `calibration`"
         } else {

@@ -143,7 +143,7 @@ impl From<prost::DecodeError> for Cause {
 /// Maps the file at `path`, or fails with its name.
 pub(crate) fn map(path: &Path) -> Result<bytes::Bytes, Error> {
     match tensorkiln_ir::tensor::map_file(path) {
-        Ok(bytes) if bytes.starts_with(b"version https://git-lfs") => Err(Cause::LfsPointer),
+        Ok(bytes) if tensorkiln_ir::tensor::is_lfs_pointer(&bytes) => Err(Cause::LfsPointer),
         mapped => mapped.map_err(Cause::from),
     }
     .map_err(|error| error.in_file(path))

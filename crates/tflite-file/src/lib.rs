@@ -40,7 +40,6 @@ pub use layout::Layout;
 pub use read::{ReadError, read, read_pinned, read_to_describe};
 pub use sparse::sparse_size;
 pub use sparsify::{OLDEST_FOR_SPARSITY, SparsityLimits, sparsify};
-pub use tensorkiln_tfl::target::unguard_sparse_weights;
 
 use tensorkiln_ir::Diagnostic;
 use tensorkiln_tfl::{INTERMEDIATES, METADATA, RUNTIME};

@@ -27,6 +27,7 @@ mod storage;
 mod synonyms;
 mod weights;
 
+use tensorkiln_ir::dialects::func::DEFAULT_SIGNATURE;
 use tensorkiln_ir::tensor::Bytes;
 use tensorkiln_ir::{Diagnostics, Ir, Selection};
 
@@ -46,7 +47,7 @@ fn import(archive: &mut Archive, selection: &Selection) -> Result<Ir, Diagnostic
     let mut notes = Vec::new();
     let names = archive.programs()?;
     for name in &names {
-        let signature = if names.len() == 1 { "serving_default" } else { name };
+        let signature = if names.len() == 1 { DEFAULT_SIGNATURE } else { name };
         notes.extend(program::import(&mut ir, archive, name, signature, selection)?);
     }
     if !notes.is_empty() {

@@ -71,13 +71,11 @@ pub(crate) fn import(
 
     ir.build(At::End(block), &Location::UNKNOWN, Return { operands }, &[]);
     Func::update_type(ir, function);
-    // Commas part the names of tensors.
-    let port = |name: String| Port { tensor: name.replace(',', "_"), name };
-    let inputs = inputs.into_iter().map(|(name, _)| port(name)).collect();
+    let inputs = inputs.into_iter().map(|(name, _)| Port::named(name)).collect();
     EntryPoint {
         signature: Some(signature.to_owned()),
         inputs,
-        outputs: outputs.into_iter().map(port).collect(),
+        outputs: outputs.into_iter().map(Port::named).collect(),
     }
     .attach(ir, function);
     Ok(notes)

@@ -67,7 +67,13 @@ fn open_input(ir: &Ir, argument: Value, name: &str) -> Option<Diagnostic> {
 }
 
 pub(super) fn uncompilable(ir: &Ir, op: OpId, why: tensor::Error) -> Diagnostic {
-    Diagnostic::from(why).context("cannot be compiled").of(ir, op)
+    let is_dynamic = matches!(why, tensor::Error::Unknown(_));
+    let error = Diagnostic::from(why).context("cannot be compiled").of(ir, op);
+    if !is_dynamic {
+        return error;
+    }
+    error
+        .help("let no size depend on values; for a language model, compile its Hugging Face folder")
 }
 
 pub(super) struct Tracer<'a> {

@@ -6,7 +6,7 @@ mod dynamic;
 pub(crate) use dynamic::LOWER_COMPUTED_BOUNDS;
 
 use tensorkiln_ir::control::Branch;
-use tensorkiln_ir::dialects::{builtin, func};
+use tensorkiln_ir::dialects::{builtin, func, tensor};
 use tensorkiln_ir::pass::{Anchor, Context, Pass, PassResult};
 use tensorkiln_ir::rewrite::{Lowering, Matched, Rewrite, Rewriter};
 use tensorkiln_ir::tensor::{DType, Term};
@@ -29,7 +29,11 @@ fn run(ir: &mut Ir, module: OpId, context: &mut Context<'_>) -> PassResult {
     let foreign =
         |ir: &Ir| ir.walk(module).into_iter().filter(|&op| is_foreign(ir, op)).collect::<Vec<_>>();
     foreign(ir).into_iter().for_each(|op| _ = lower_control_flow(ir, op));
-    context.convert(ir, module, rules![lower_constant, lower_by_definition, dynamic::lower])?;
+    context.convert(
+        ir,
+        module,
+        rules![lower_constant, lower_cast, lower_by_definition, dynamic::lower],
+    )?;
     let error = |op| {
         let why = context.reasons.get(&op).cloned();
         let why = why.unwrap_or(Diagnostic::unsupported("StableHLO has nothing like it"));
@@ -77,9 +81,19 @@ fn lower_control_flow(ir: &mut Ir, op: OpId) -> Option<()> {
 fn lower_constant(rw: &mut Rewriter, op: OpId) -> Rewrite {
     require!(is_foreign(rw, op) && rw.has(op, Traits::CONSTANT));
     let tensor = rw.constant(rw.output()).matched()?.clone();
-    require!(tensor.dtype() != DType::String && rw.ty(rw.output()).quantization().is_none());
+    require!(tensor.dtype() != DType::String && !is_quantized(rw, rw.output()));
     let constant = rw.add_state((hlo::DIALECT.constant)(tensor.into()));
     rw.replace(rw.result(constant))
+}
+
+/// `tensor.cast(x)` becomes `convert(x)`, which may state another shape too, or just `x` if the types are equal.
+fn lower_cast(rw: &mut Rewriter, tensor::Cast { source }: tensor::Cast) -> Rewrite {
+    let ty = rw.ty(rw.output());
+    if ty == rw.ty(source) {
+        return rw.replace(source);
+    }
+    let converted = rw.add_typed(hlo::Convert { operand: source }, ty);
+    rw.replace(converted)
 }
 
 fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
@@ -88,9 +102,17 @@ fn lower_by_definition(rw: &mut Rewriter, op: OpId) -> Rewrite {
             && rw.interface::<dyn Semantics>(op).is_some()
             && rw.has(op, Traits::PURE)
     );
+    if rw.operands(op).iter().chain(rw.results(op)).any(|&value| is_quantized(rw, value)) {
+        let error = Diagnostic::unsupported("quantized values are not supported");
+        return Err(error.help("start from the model in floats, and pass `quantize`").into());
+    }
     let mut l = Lowering::new(rw, &hlo::TARGET);
     let results = l.define(op, Lowering::trace)?;
     replace_by(l, &results)
+}
+
+fn is_quantized(ir: &Ir, value: Value) -> bool {
+    ir.ty(value).quantization().is_some()
 }
 
 /// Like [`Lowering::replace_by`], also where the root's types say more than its operands'.

@@ -96,7 +96,6 @@ impl Job<'_> {
         let (mut ir, mut provenance, notes) = self.read(model)?;
         let batch_notes = options.deployment.fix_batch(&mut ir);
         provenance.has_new_shapes |= !batch_notes.is_empty();
-        sparsity::prepare(&mut ir, &options.deployment.targets);
         let metadata = Sources::read(options, &ir)?;
 
         let quantize_stage = QuantizeStage::new(&options.quantization, path, &self.progress);

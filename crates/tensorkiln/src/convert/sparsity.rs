@@ -1,9 +1,7 @@
 //! Sparse weights on request.
 
 use tensorkiln_ir::{Diagnostic, Ir};
-use tensorkiln_tflite_file::{
-    OLDEST_FOR_SPARSITY, SparsityLimits, sparsify, unguard_sparse_weights,
-};
+use tensorkiln_tflite_file::{OLDEST_FOR_SPARSITY, SparsityLimits, sparsify};
 
 use crate::{Options, Target};
 
@@ -16,13 +14,6 @@ pub(crate) fn check(options: &Options) -> Result<(), Diagnostic> {
         ))
         .help("leave out one of them")),
         None => Ok(()),
-    }
-}
-
-/// Readies the sparse weights of a `.tflite` input for a target that makes them dense.
-pub(super) fn prepare(ir: &mut Ir, targets: &[Target]) {
-    if targets.iter().any(|target| !matches!(target, Target::LiteRt(_))) {
-        unguard_sparse_weights(ir);
     }
 }
 

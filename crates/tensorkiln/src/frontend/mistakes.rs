@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use tensorkiln_ir::Diagnostic;
+use tensorkiln_ir::tensor::is_lfs_pointer;
 
 use super::{Frontend, Source};
 
@@ -27,7 +28,7 @@ pub(super) fn lookalike(source: &Source) -> Option<Diagnostic> {
             ("a GGUF file", "give the Hugging Face folder that it was made from")
         }
         [0x89, b'H', b'D', b'F', ..] => ("an HDF5 file, which holds no graph", EXPORT),
-        head if head.starts_with(b"version https://git-lfs") => {
+        head if is_lfs_pointer(head) => {
             ("a Git LFS pointer", "run `git lfs pull` to get the model")
         }
         [0x08, 1, 0x12, ..] => {
@@ -44,15 +45,19 @@ pub(super) fn lookalike(source: &Source) -> Option<Diagnostic> {
     Some(Diagnostic::invalid(format!("this is {what}")).help(help))
 }
 
-/// Fails if `path` is a checkpoint's folder, its prefix, or one of its files.
+/// Fails if `path` is a file of Keras weights, or a checkpoint's folder, its prefix or one of its files.
 pub(super) fn checkpoint(path: &Path) -> Result<(), Diagnostic> {
     let mut prefix = path.as_os_str().to_owned();
     prefix.push(".index");
     let extension = path.extension().and_then(|extension| extension.to_str()).unwrap_or("");
+    if path.is_file() && path.to_string_lossy().to_lowercase().ends_with(".weights.h5") {
+        let error = Diagnostic::invalid("this file holds weights but no graph");
+        return Err(error.help("call model.load_weights(FILE), and then model.export(FOLDER)"));
+    }
     let is_part = ["index", "ckpt", "meta"].contains(&extension)
         || extension.starts_with("data-0")
         || path.ends_with("checkpoint");
-    let is_whole = || Path::new(&prefix).exists() || path.join("checkpoint").is_file();
+    let is_whole = || Path::new(&prefix).exists() || holds_checkpoint(path);
     let is_checkpoint = if path.is_file() { is_part } else { is_whole() };
     if is_checkpoint {
         let error = Diagnostic::invalid("this is a checkpoint, which holds weights but no graph");
@@ -63,9 +68,20 @@ pub(super) fn checkpoint(path: &Path) -> Result<(), Diagnostic> {
     Ok(())
 }
 
+/// `Checkpoint.save` leaves a file called `checkpoint`, and `Checkpoint.write` only an index and its shards.
+fn holds_checkpoint(folder: &Path) -> bool {
+    let mut files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    files.any(|file| {
+        file.ends_with("checkpoint") && file.is_file() || file.extension() == Some("index".as_ref())
+    })
+}
+
 /// The error for a `source` that none of the `frontends` reads.
 pub(crate) fn unrecognized(source: &Source, frontends: &[&dyn Frontend]) -> Diagnostic {
     if source.is_folder() {
+        if let Err(error) = checkpoint(source.path()) {
+            return error;
+        }
         let error = Diagnostic::invalid("this folder has no saved_model.pb and no config.json");
         return error
             .help("give the folder of a SavedModel or of a Hugging Face model, or a model file");

@@ -22,7 +22,10 @@ impl Frontend for SavedModel {
     fn recognizes(&self, source: &Source) -> Result<bool, Diagnostic> {
         let path = source.path();
         if !path.join(SAVED_MODEL).exists() {
-            mistakes::checkpoint(path)?;
+            // Another front end may read a folder that has a checkpoint too.
+            if !source.is_folder() {
+                mistakes::checkpoint(path)?;
+            }
             if path.join("saved_model.pbtxt").exists() {
                 let error = Diagnostic::unsupported(
                     "this SavedModel is in text form, which is not supported",

@@ -211,8 +211,9 @@ impl Job<'_> {
 
 fn check_options(options: &Options, model: &Path) -> Result<(), Error> {
     let is_whole = options.format == Format::Litertlm || options.verify.is_some();
-    let is_changed = options.selection != Selection::default() || !options.channels_last.is_empty();
-    let (problem, help) = if is_whole && is_changed {
+    let (problem, help) = if !options.channels_last.is_empty() {
+        ("a language model has no channels for `channels_last` to move", "leave it out")
+    } else if is_whole && options.selection != Selection::default() {
         (
             "a bundle and `verify` need all signatures as they are",
             "set their sizes with `context_length` and `prefill_lengths`",

@@ -2,7 +2,7 @@
 
 use tensorkiln_ir::dialects::func::{Func, Port};
 use tensorkiln_ir::layout::Permutation;
-use tensorkiln_ir::tensor::{self, Shape, Tensor, Term};
+use tensorkiln_ir::tensor::{self, DType, Shape, Tensor, Term};
 use tensorkiln_ir::{Diagnostic, Interpreter, Ir, OpId, Symbol, Type};
 use tensorkiln_passes::quantize_tfl::LiteRt;
 use tensorkiln_passes::to_tfl::ChannelsLast;
@@ -146,7 +146,12 @@ impl Signature {
     /// The same in the element types that it stores.
     pub(super) fn stored(&self, inputs: &[Tensor]) -> tensor::Result<Vec<Tensor>> {
         let numbers = self.arguments(inputs)?.into_iter().zip(&self.interface.inputs);
-        numbers.map(|(numbers, port)| known(&port.ty.quantize(numbers.into())?)).collect()
+        let store = |numbers: Term, ty: Type| match ty.quantization() {
+            // A target may give a scale to an input that is a plain integer in the source.
+            Some(_) if numbers.dtype().is_integer() => ty.quantize(numbers.convert(DType::F32)?),
+            _ => ty.quantize(numbers),
+        };
+        numbers.map(|(numbers, port)| known(&store(numbers.into(), port.ty)?)).collect()
     }
 
     /// This function's `outputs` as the source gives them.

@@ -58,7 +58,6 @@ fn a_failure_names_its_cause_and_touches_no_file() {
         (&[EXAMPLE, "--input-shape", "picture=1"], 1, "no input 'picture'; the model has 'image'"),
         (&[EXAMPLE, "--outputs", "scores,scores"], 1, "listed twice"),
         (&[EXAMPLE, "--input-shape", "image=1x28"], 2, "'1x28' is not a size"),
-        (&[EXAMPLE, "--quantize=float16", "--per-tensor=all"], 2, "--per-tensor needs"),
         (&[EXAMPLE, "--recipe=rules.json", "--per-tensor=all"], 2, "--per-tensor needs"),
         (&[EXAMPLE, "--unknown"], 2, "--unknown"),
     ] {

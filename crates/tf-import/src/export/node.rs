@@ -159,7 +159,8 @@ fn kind(ir: &Ir, op: OpId) -> Result<String, Diagnostic> {
         _ if ir.is::<arith::Constant>(op) => "Const".to_owned(),
         name if def.is_in(&executor::DIALECT) => name.trim_end_matches(".Source").to_owned(),
         _ if !def.is_in(&tf::DIALECT) => {
-            return Err(Diagnostic::unsupported("only tf ops can be").help(SKIP_PASS));
+            let help = format!("start from a TensorFlow model, or {SKIP_PASS}");
+            return Err(Diagnostic::unsupported("only tf ops can be").help(help));
         }
         _ if !ir.regions(op).is_empty() => {
             return Err(Diagnostic::unsupported("a node has no regions"));

@@ -25,7 +25,6 @@ use crate::kernels::{Month, Release, Usage};
 
 pub use in_force::{integer_kernel, is_supported, runs_rightly};
 pub use passes::{DECOMPOSE, EXPAND_FOR_ETHOS_U, FINISH, FIT_ETHOS_U, FIT_GPU, UNPACK, VERIFY};
-pub use unpack::unguard_sparse_weights;
 
 /// A runtime that takes only some of LiteRT's ops. Several are fitted in the order of this type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

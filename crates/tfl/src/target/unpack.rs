@@ -25,7 +25,7 @@ pub(super) fn run(ir: &mut Ir, target: Target) {
 
 /// `reshape(densify(w))` to the same type becomes `densify(w)`. Such a reshape only keeps a layer from XNNPACK, and
 /// other runtimes need the layer's weights to be a constant.
-pub fn unguard_sparse_weights(ir: &mut Ir) {
+fn unguard_sparse_weights(ir: &mut Ir) {
     for op in ir.walk(ir.root()) {
         if let Some(Reshape { input, shape }) = ir.get(op)
             && ir.producer::<Densify>(input).is_some()

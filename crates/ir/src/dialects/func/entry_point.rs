@@ -27,6 +27,11 @@ pub struct Port {
 }
 
 impl Port {
+    /// A port whose tensor has its name too, but for commas, which separate the tensors in an attribute.
+    pub fn named(name: String) -> Self {
+        Self { tensor: name.replace(',', "_"), name }
+    }
+
     /// `name` without the suffix `:0`, which is implied for a node's first output.
     pub fn short_name(name: &str) -> &str {
         name.strip_suffix(":0").unwrap_or(name)

@@ -58,3 +58,21 @@ func.func @not_two_rows_of_a_reversal(%x: tensor<4x2xf32>) -> tensor<2x2xf32> {
   %y = "tfl.slice"(%reversed, %begin, %size) : (tensor<4x2xf32>, tensor<2xi32>, tensor<2xi32>) -> tensor<2x2xf32>
   return %y : tensor<2x2xf32>
 }
+
+func.func @square_of_a_difference(%x: tensor<4xf32>, %y: tensor<4xf32>) -> tensor<4xf32> {
+  %difference = "tfl.sub"(%x, %y) {fused_activation_function = "NONE"} : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %square = "tfl.square"(%difference) : (tensor<4xf32>) -> tensor<4xf32>
+  return %square : tensor<4xf32>
+}
+
+func.func @not_a_square_of_a_clamped_difference(%x: tensor<4xf32>, %y: tensor<4xf32>) -> tensor<4xf32> {
+  %difference = "tfl.sub"(%x, %y) {fused_activation_function = "RELU"} : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %square = "tfl.square"(%difference) : (tensor<4xf32>) -> tensor<4xf32>
+  return %square : tensor<4xf32>
+}
+
+func.func @not_a_square_of_a_difference_with_five_axes(%x: tensor<2x2x2x2x2xf32>, %y: tensor<2xf32>) -> tensor<2x2x2x2x2xf32> {
+  %difference = "tfl.sub"(%x, %y) {fused_activation_function = "NONE"} : (tensor<2x2x2x2x2xf32>, tensor<2xf32>) -> tensor<2x2x2x2x2xf32>
+  %square = "tfl.square"(%difference) : (tensor<2x2x2x2x2xf32>) -> tensor<2x2x2x2x2xf32>
+  return %square : tensor<2x2x2x2x2xf32>
+}

@@ -1,22 +1,22 @@
-"""Compiles int8 `.tflite` files for a Cortex-M4 and a Cortex-M55, and runs the firmware example on QEMU.
+"""The int8 files of MLPerf Tiny as firmware for a Cortex-M4 and a Cortex-M55, on QEMU.
 
-It prints their sizes and instruction counts, and fails if a result differs from that of LiteRT's reference kernels.
-Run it from the repository's root with the Python of `.venv`, after a release build with the feature `native`.
+It fails if a result differs from that of LiteRT's reference kernels.
 """
 
 import json
 import re
 import subprocess
-import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-BINARY = Path("target/release/tensorkiln").resolve()
-FIRMWARE = Path("examples/native/firmware").resolve()
+from . import BINARY, ROOT, data, page
+
+FIRMWARE = ROOT / "examples/native/firmware"
 CALLS = 3
 
 
@@ -41,7 +41,8 @@ def write_inputs(model: Path, folder: Path) -> tuple[str, bytes]:
     """Writes random inputs for the firmware. Gives their shape, and LiteRT's outputs."""
     litert = Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     litert.allocate_tensors()
-    (port,), (result,) = litert.get_input_details(), litert.get_output_details()
+    (port,) = litert.get_input_details()
+    (result,) = litert.get_output_details()
     inputs = np.random.default_rng(0).normal(0, 40, (CALLS, *port["shape"])).clip(-128, 127).astype(np.int8)
     inputs.tofile(folder / "input.bin")
     outputs = b""
@@ -62,27 +63,23 @@ def instructions(board: Board, folder: Path) -> int:
     return max(map(int, ticks)) * 1000 // board.megahertz
 
 
-def measure(model: Path, folder: Path) -> None:
-    shape, wanted = write_inputs(model, folder)
-    multiply_adds = json.loads(shell(folder, BINARY, "inspect", model, "--json"))["multiply_adds"]
-    for board in BOARDS:
-        flags = ["--triple", board.triple, "--cpu", board.cpu, "--input-shape", f"0={shape}"]
-        (workspace,) = re.findall(r"workspace (\d+)", shell(folder, BINARY, "compile", model, "-o", "model.o", *flags))
-        count = instructions(board, folder)
-        if (folder / "output.bin").read_bytes() != wanted:
-            sys.exit(f"{model.name} gives other results on the {board.cpu} than on LiteRT")
-        sizes = (f"{size / 1e3:.1f}" for size in (model.stat().st_size, (folder / "model.o").stat().st_size))
-        cells = [model.stem, board.cpu, *sizes, f"{int(workspace) / 1e3:.1f}", f"{count / multiply_adds:.2f}"]
-        print("|", " | ".join(cells), "|", flush=True)
-
-
-def main() -> None:
-    print("| Model | Core | `.tflite`, kB | Object, kB | Workspace, kB | Instructions per multiply-add |")
-    print("|---|---|--:|--:|--:|--:|")
-    for model in sys.argv[1:]:
-        with tempfile.TemporaryDirectory() as folder:
-            measure(Path(model).resolve(), Path(folder))
+def rows(name: str) -> Iterator[page.Row]:
+    _, model = data.mlperf_tiny(name)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        shape, wanted = write_inputs(model, folder)
+        multiply_adds = json.loads(shell(folder, BINARY, "inspect", model, "--json"))["multiply_adds"]
+        for board in BOARDS:
+            flags = ["--triple", board.triple, "--cpu", board.cpu, "--input-shape", f"0={shape}"]
+            summary = shell(folder, BINARY, "compile", model, "-o", "model.o", *flags)
+            (workspace,) = re.findall(r"workspace (\d+)", summary)
+            count = instructions(board, folder)
+            if (folder / "output.bin").read_bytes() != wanted:
+                raise SystemExit(f"{name} gives other results on the {board.cpu} than on LiteRT")
+            sizes = [model.stat().st_size, (folder / "model.o").stat().st_size, int(workspace)]
+            yield [name, board.cpu, *(size / 1e3 for size in sizes), count / multiply_adds]
 
 
 if __name__ == "__main__":
-    main()
+    header = ["Model", "Core", "`.tflite`, kB", "Object, kB", "Workspace, kB", "Instructions per multiply-add"]
+    page.publish("boards", page.table(header, (row for name in data.MLPERF_TINY for row in rows(name)), labels=2))

@@ -1,14 +1,12 @@
-"""Prints how time and memory grow when a program has ten times the ops, for each shape of program."""
+"""How time and memory grow when a program has ten times the operators, for each shape of program."""
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-BINARY = os.environ.get("TENSORKILN", str(Path(__file__).parent.parent / "target/release/tensorkiln"))
+from . import cost, page
+
 T = "tensor<1x8xf32>"
 FUNCTIONS = ["Tanh", "Sin", "Abs", "Sigmoid"]
 
@@ -82,31 +80,21 @@ SHAPES: dict[str, tuple[Callable[[int], Iterator[str]], int]] = {
 }
 
 
-def measure(lines: Iterator[str]) -> tuple[float, float]:
-    """The seconds of the quickest of three conversions, and the megabytes of one."""
+def measure(lines: Iterator[str]) -> cost.Cost:
     with tempfile.TemporaryDirectory() as folder:
-        model, peak = Path(folder) / "model", Path(folder) / "peak"
+        model = Path(folder, "model")
         with model.open("w") as file:
             file.writelines(line + "\n" for line in lines)
-        # A child of Python would count this process's memory as its own.
-        command = ["/usr/bin/time", "-f%M", f"-o{peak}", BINARY, "convert", str(model), "-o", os.devnull]
-        times = []
-        for _ in range(3):
-            start = time.perf_counter()
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            times.append(time.perf_counter() - start)
-        return min(times), int(peak.read_text()) / 1024
+        return cost.of_conversion(model, Path(os.devnull), runs=3)
 
 
-def main(scale: float) -> None:
-    print("| Program | Count | Time, s | Peak MB | Ten times the count: time | Memory |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for name, (program, full) in SHAPES.items():
-        count = int(full * scale) if full > 10_000 else full
-        small, large = (measure(program(it)) for it in (count, 10 * count))
-        ratios = " | ".join(f"{b / a:.1f}" for a, b in zip(small, large, strict=True))
-        print(f"| {name} | {10 * count:,} | {large[0]:.2f} | {large[1]:.0f} | {ratios} |", flush=True)
+def rows() -> Iterator[page.Row]:
+    for name, (program, count) in SHAPES.items():
+        small = measure(program(count))
+        large = measure(program(10 * count))
+        yield [name, 10 * count, *large, large.seconds / small.seconds, large.megabytes / small.megabytes]
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 1.0)
+    header = ["Program", "Count", "Time, s", "Peak MB", "Time over a tenth's", "Memory over a tenth's"]
+    page.publish("growth", page.table(header, rows()))
