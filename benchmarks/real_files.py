@@ -36,13 +36,15 @@ def main() -> None:
     models = [file for content, file in files.items() if content[4:8] == b"TFL3"]
     outcomes = real_files.sweep(models, real_files.read_pictures(data.photographs()), list(COMMANDS))
     counts = Counter((step, verdict) for step, verdict, _ in outcomes)
-    rows = ([f"`{command}`", *(counts[step, verdict] for verdict in VERDICTS)] for step, command in COMMANDS.items())
+    rows: list[page.Row] = [
+        [f"`{command}`", *(counts[step, verdict] for verdict in VERDICTS)] for step, command in COMMANDS.items()
+    ]
     verdicts = page.table(["Command", *map(str.capitalize, VERDICTS)], rows)
 
     remarks = "\n".join(remark for _, _, remark in outcomes)
     ratios = np.array(re.findall(r"over, (\S+), on the newest (\S+)", remarks), float).T
     runtimes = ["The larger need of TFLite Micro of May 2024 and October 2026", "The need of the newer one"]
-    spreads = ([name, *np.percentile(ratio, [0, 50, 100])] for name, ratio in zip(runtimes, ratios, strict=True))
+    spreads = ([name, ratio.min(), np.median(ratio), ratio.max()] for name, ratio in zip(runtimes, ratios, strict=True))
     arenas = page.table(["The estimate of the arena, over", "Least", "Median", "Most"], spreads)
     page.publish("real_files", verdicts, arenas)
 

@@ -193,12 +193,13 @@ def test_channels_last_in_a_quantized_file(tmp_path, mode):
 
 
 def test_channels_last_refusals(tmp_path):
-    model, output = serve(tmp_path, two_dense_heads, [1, 3, 6, 10]), tmp_path / "refused.mlir"
+    model = serve(tmp_path, two_dense_heads, [1, 3, 6, 10])
     for source, flags, message in [
         (model, ["image"], r"'image', which is no input or output; the inputs are \[\"x\"\] and the outputs are \[\"y"),
         (model, ["y"], "the output 'y': it is a tensor<1x5xf32>, but needs 3 to 5 axes"),
         (model, ["x", "--to", "stablehlo"], "only when a .tflite file is written"),
     ]:
+        output = tmp_path / ("refused.mlir" if "--to" in flags else "refused.tflite")
         with pytest.raises(RefusedError, match=message):
             tensorkiln("convert", source, "-o", output, "--channels-last", *flags)
         assert not output.exists()

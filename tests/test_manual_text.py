@@ -1,4 +1,4 @@
-"""The links of all Markdown files, the code and the flags that the manual quotes, and the harness that follows its pages."""
+"""The links of all Markdown files, the code and flags that the manual quotes, and the harness that follows it."""
 
 import functools
 import re

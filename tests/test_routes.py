@@ -100,9 +100,8 @@ def test_a_refusal_names_the_way_out(sources, tmp_path, source, route):
     assert [path.name for path in tmp_path.iterdir()] == ["samples.npz"]
 
 
-def test_a_quantized_file_says_what_it_cannot_take(sources):
+def test_a_quantized_file_is_refused_as_stablehlo(sources):
     tensorkiln("convert", sources / "saved_model", "-o", "int8.tflite", *INT8.split())
-    assert "no layer computes in floats" in tensorkiln("convert", "int8.tflite", "-o", "again.tflite", *INT8.split())
     with pytest.raises(RefusedError, match="start from the model in floats"):
         tensorkiln("convert", "int8.tflite", "-o", "out.mlir", "--to", "stablehlo")
 

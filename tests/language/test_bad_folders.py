@@ -133,7 +133,7 @@ def test_unusable_weights_are_named(folder, change, flags, message):
         (["--context-length", 0], "--context-length must be from 2"),
         (["--context-length", 64, "--prefill-lengths", 65], "--prefill-lengths must"),
         (["--context-length", 1021], "a prime such as 1021.*--context-length 1020"),
-        (["--channels-last", "mask"], "need all signatures"),
+        (["--channels-last", "mask"], "has no channels"),
         (["--prefill-lengths", "8, 8"], "must differ"),
         (["--quantize", "int8", "--calibration", decoders.TEXT_FILE], "stay in floats.*dynamic-int8"),
         (["--signature", "decode"], "need all signatures"),

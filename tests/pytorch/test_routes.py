@@ -80,8 +80,3 @@ def test_a_tensorflow_checkpoint_beside_the_weights_is_ignored(tmp_path, decoder
     for name in "checkpoint", "model.ckpt.index":
         (folder / name).write_text("")
     assert "decode" in tensorkiln("convert", folder, "-o", tmp_path / "model.tflite")
-
-
-def test_channels_last_is_refused(tmp_path, decoder):
-    with pytest.raises(RefusedError, match="a language model has no channels"):
-        tensorkiln("convert", decoder[0], "-o", tmp_path / "model.tflite", "--channels-last", "mask")

@@ -5,7 +5,6 @@ use tensorkiln_ir::Ir;
 use crate::declared::{DECLARED_DYNAMIC, DECLARED_SCALES, declared_widths};
 use crate::gather::CalibrationCache;
 use crate::precedent::WeightChoices;
-use crate::program::{computing_ops, has_floats};
 use crate::ties::Kernels;
 use crate::{
     Backend, Error, Feedback, IoType, Layers, Progress, Recipe, Report, Result, Sample, Scheme,
@@ -126,12 +125,6 @@ impl<'a> Quantizer<'a> {
         quantized.notes.extend(slowdown.map(|ratio| {
             format!("on a CPU this is likely slower than floats, by a factor of about {ratio:.1}; `quantize` dynamic-int8 is fast there")
         }));
-        let is_float_layer = |op| has_floats(&ir, op) && !self.backend.is_cast(&ir, op);
-        if self.recipe.is_some() && !computing_ops(&ir).into_iter().any(is_float_layer) {
-            quantized
-                .notes
-                .push("nothing is left to quantize, since no layer computes in floats".into());
-        }
         quantized.notes.extend(holdout::too_few_samples(self, &quantized.layers));
         let layers =
             quantized.layers.all.iter().map(|layer| (layer.kind.as_str(), layer.scope.as_str()));
