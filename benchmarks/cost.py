@@ -46,6 +46,7 @@ def of_peer(work: Callable[[], float], log: Path) -> Cost | None:
         except Exception as error:
             with log.open("a") as file:
                 print(repr(error), error.__cause__, file=file)
+            print(f"the other tool has failed: see {log}")
             return None
 
 

@@ -1,6 +1,7 @@
 """A language model as a `.litertlm` bundle beside litert-torch's, on LiteRT-LM with one thread."""
 
 import math
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -23,7 +24,8 @@ ONE_THREAD = {"backend": litert_lm.Backend.CPU(thread_count=1), "cache_dir": ":n
 
 
 def with_litert_torch(source: Path, recipe: str) -> float:
-    # With this package, transformers fails to import a model that litert-torch patches.
+    # With the package `kernels`, transformers fails to import a model that litert-torch patches.
+    os.environ["USE_HUB_KERNELS"] = "NO"
     sys.modules["kernels"] = None  # type: ignore[assignment]
     from litert_torch.generative.export_hf import export
 
@@ -53,9 +55,10 @@ def row(converter: str, bundle: Path, spent: cost.Cost | None) -> page.Row:
         litert_lm.Benchmark(str(bundle), prefill_tokens=count, decode_tokens=64, **ONE_THREAD).run()
         for count in PROMPT_TOKENS
     )
-    prefill = [early.last_prefill_tokens_per_second, late.last_prefill_tokens_per_second]
+    # The short prefill would mostly measure the runtime's first call.
+    prefill = late.last_prefill_tokens_per_second
     decode = [early.last_decode_tokens_per_second, late.last_decode_tokens_per_second]
-    return [converter, perplexity(bundle), *prefill, *decode, bundle.stat().st_size / 1e6, *spent]
+    return [converter, perplexity(bundle), prefill, *decode, bundle.stat().st_size / 1e6, *spent]
 
 
 def rows() -> Iterator[page.Row]:
@@ -79,6 +82,6 @@ def rows() -> Iterator[page.Row]:
 if __name__ == "__main__":
     litert_lm.set_min_log_severity(litert_lm.LogSeverity.ERROR)
     FOLDER.mkdir(parents=True, exist_ok=True)
-    rates = [f"Prefill of {count}" for count in PROMPT_TOKENS] + [f"Decode after {count}" for count in PROMPT_TOKENS]
+    rates = [f"Prefill of {PROMPT_TOKENS[-1]}", *(f"Decode after {count}" for count in PROMPT_TOKENS)]
     header = ["Converter", "Perplexity", *rates, "File, MB", "Time, s", "Peak MB"]
     page.publish("language", page.table(header, rows()))

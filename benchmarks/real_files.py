@@ -1,7 +1,10 @@
 """Published `.tflite` files through every command and target, as `tests/real_files.py` judges them."""
 
+import multiprocessing
 import re
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import real_files
@@ -28,13 +31,18 @@ COMMANDS = {
     "gpu": "--target gpu",
 }
 VERDICTS = ["right", "not judged", "refused", "wrong"]
+# Each starts six runtimes.
+WORKERS = 2
 
 
 def main() -> None:
     files = {file.read_bytes(): file for name in REPOSITORIES for file in data.fetch(name, "*.tflite")}
     # Some of the repositories hold pointers to files that are stored elsewhere.
     models = [file for content, file in files.items() if content[4:8] == b"TFL3"]
-    outcomes = real_files.sweep(models, real_files.read_pictures(data.photographs()), list(COMMANDS))
+    sweep = partial(real_files.sweep, pictures=real_files.read_pictures(data.photographs()), steps=list(COMMANDS))
+    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as pool:
+        shares = pool.map(sweep, [models[first::WORKERS] for first in range(WORKERS)])
+        outcomes = [outcome for share in shares for outcome in share]
     counts = Counter((step, verdict) for step, verdict, _ in outcomes)
     rows: list[page.Row] = [
         [f"`{command}`", *(counts[step, verdict] for verdict in VERDICTS)] for step, command in COMMANDS.items()

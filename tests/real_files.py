@@ -29,6 +29,8 @@ SAMPLES = 4
 FLOAT_DECIBELS, INTEGER_DECIBELS = 40, 15
 # Weights that are rounded anew leave a model's integers only near what they were.
 REGRIDDED_DECIBELS = 6
+# LiteRT's own kernels disagree about up to 3% of a segmenter's labels.
+LABEL_POINTS = 3
 
 
 class RefusedError(Exception):
@@ -207,6 +209,12 @@ class Trial:
             given.append(real(own.run(self.output, inputs), ports(self.output)[1]))
         given = list(map(paired, given, wanted)) if self.is_detector else given
         given, wanted = ([it for call in side for it in call] for side in (given, wanted))
+        labels = re.search(r"^labels\s+([\d.]+)%", summary, re.MULTILINE)
+        # The distance between two class indices means nothing.
+        if labels and not said:
+            share = 100 * np.mean(np.concatenate([(a == b).ravel() for a, b in zip(given, wanted, strict=True)]))
+            expect(share >= float(labels[1]) - LABEL_POINTS, f"{share:.1f}% equal, where the summary has {labels[1]}")
+            return f"{share:.1f}% equal"
         ratio, least = decibels(given, wanted), min(float(said[1]) - 6, INTEGER_DECIBELS) if said else INTEGER_DECIBELS
         expect(not ratio < least, f"{ratio:.1f} dB, where the summary has {said and said[1]}")
         return f"{ratio:.1f} dB"
