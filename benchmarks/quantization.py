@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import cost, data, litert, page, pytorch_models
+from . import cost, data, litert, page, pytorch, pytorch_models
 
 MODELS = [
     "timm/resnet18.a1_in1k",
@@ -66,7 +66,7 @@ def files(name: str, folder: Path) -> Iterator[tuple[str, Path, cost.Cost | None
         samples = ["--calibration", str(folder / "samples.npy")] if mode.startswith("int8") else []
         yield f"Tensorkiln `{mode}`", output, cost.of_conversion(source, output, "--quantize", *mode.split(), *samples)
     if not (folder / "theirs.tflite").exists():
-        cost.of_peer(partial(pytorch_models.with_litert_torch, name), folder / "theirs.log")
+        pytorch.peer(name)
     for recipe in THEIR_RECIPES:
         output = folder / f"{recipe}.tflite"
         spent = cost.of_peer(partial(with_ai_edge_quantizer, folder, recipe, output), output.with_suffix(".log"))
